@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+/*
+ * What Ferrule adds to the ERDMA user ABI, which stays at version 1.
+ *
+ * A provider sends struct ferrule_negotiation as the driver data of its
+ * context request, and offers room for struct ferrule_uresp_alloc_ctx, zeroed.
+ * A feature is in force only if the reply carries the signature and its bit.
+ */
+#ifndef FERRULE_ABI_H
+#define FERRULE_ABI_H
+
+#include <linux/types.h>
+#include <rdma/erdma-abi.h>
+
+/* "FERRULE1", as it reads in memory. */
+#define FERRULE_ABI_SIGNATURE 0x31454c5552524546ULL
+
+/* Creating an address handle returns struct ferrule_uresp_create_ah. */
+#define FERRULE_FEATURE_AH_NUMBER (1ULL << 0)
+
+struct ferrule_negotiation {
+	__aligned_u64 signature;
+	__aligned_u64 features;
+};
+
+struct ferrule_uresp_alloc_ctx {
+	struct erdma_uresp_alloc_ctx base;
+	struct ferrule_negotiation granted;
+};
+
+struct ferrule_uresp_create_ah {
+	__u32 ahn;
+	__u32 reserved;
+};
+
+#endif /* FERRULE_ABI_H */

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Commands and their replies.
+//!
+//! A command takes four blocks of the command ring: a header word, then its fields. Offsets in the
+//! layouts count from the header. The adapter answers each in the reply ring, a completion queue.
+
+mod address;
+mod cq;
+mod device;
+mod mr;
+mod qp;
+mod stats;
+
+pub use address::{AddressVector, CreateAh, DestroyAh, Network, SetGid};
+pub use cq::{CreateCq, CreateEq, DestroyCq, DestroyEq, EqKind};
+pub use device::{
+    AllocDoorbells, Capabilities, ConfigureDevice, ConfigureMtu, Doorbells, Firmware,
+    FreeDoorbells, QueryDevice, QueryFirmware,
+};
+pub use mr::{DeregisterRegion, RegionKind, RegisterRegion};
+pub use qp::{
+    CreateQp, DestroyQp, ModifyQp, QpDoorbells, QpState, QpStatus, QueryQp, Reflush, Service,
+    WorkRing,
+};
+pub use stats::{GetStats, Stats};
+
+use crate::{
+    cqe::{Source, OWNER},
+    layout::{bits, bytes, nested, Field},
+    ring::BLOCK_WORDS,
+    Malformed,
+};
+
+/// Blocks in a command.
+pub const BLOCKS: u16 = 4;
+/// Words in a command.
+pub const WORDS: usize = BLOCKS as usize * BLOCK_WORDS;
+
+layout! {
+    struct Header[1] {
+        // The index after this command.
+        end: u16 = bits(0, 15, 0),
+        // The module, above the opcode.
+        code: u16 = bits(0, 25, 16),
+        more_blocks: u16 = bits(0, 54, 52),
+    }
+
+    struct RawReply[4] {
+        owner: bool = OWNER,
+        source: Source = bytes(2, 1),
+        error: u8 = bytes(3, 1),
+        index: u16 = bytes(6, 2).big_endian(),
+        halves: [u32; 4] = bytes(8, 4).big_endian(),
+    }
+}
+
+macro_rules! commands {
+    ($($name:ident = $code:literal,)*) => {
+        /// Any command.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Command {$(
+            #[doc = concat!("See [`", stringify!($name), "`].")]
+            $name($name),
+        )*}
+
+        $(impl From<$name> for Command {
+            fn from(command: $name) -> Self {
+                Self::$name(command)
+            }
+        })*
+
+        impl Command {
+            /// The command's words, for the block at `index`.
+            pub fn encode(&self, index: u16) -> [u64; WORDS] {
+                let mut words = [0; WORDS];
+                let code = match self {
+                    $(Self::$name(command) => {
+                        command.put(&mut words, nested(0));
+                        $code
+                    })*
+                };
+                let end = index.wrapping_add(BLOCKS);
+                Header { end, code, more_blocks: BLOCKS - 1 }.put(&mut words, nested(0));
+                words
+            }
+
+            /// The command in `words`.
+            pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
+                match Header::decode(words)?.code {
+                    $($code => $name::get(words, nested(0)).map(Self::$name),)*
+                    _ => Err(Malformed("Command")),
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    QueryDevice = 0x000,
+    CreateQp = 0x001,
+    DestroyQp = 0x002,
+    ModifyQp = 0x003,
+    CreateCq = 0x004,
+    DestroyCq = 0x005,
+    Reflush = 0x006,
+    RegisterRegion = 0x008,
+    DeregisterRegion = 0x009,
+    SetGid = 0x00e,
+    CreateAh = 0x00f,
+    DestroyAh = 0x010,
+    QueryQp = 0x011,
+    CreateEq = 0x100,
+    DestroyEq = 0x101,
+    QueryFirmware = 0x102,
+    ConfigureMtu = 0x103,
+    GetStats = 0x104,
+    ConfigureDevice = 0x105,
+    AllocDoorbells = 0x108,
+    FreeDoorbells = 0x109,
+}
+
+/// The adapter's answer to a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// The free-running index of the command's first block.
+    pub index: u16,
+    /// Zero if the command worked.
+    pub error: u8,
+    /// The result, for the commands that have one.
+    pub data: [u64; 2],
+}
+
+impl Reply {
+    /// The entry's words, with the [owner bit](crate::ring::Depth::owner) of its lap.
+    pub fn encode(&self, owner: bool) -> [u64; BLOCK_WORDS] {
+        RawReply {
+            owner,
+            source: Source::Command,
+            error: self.error,
+            index: self.index,
+            halves: Field::get(&self.data, bytes(0, 4)).unwrap_or_default(),
+        }
+        .encode()
+    }
+
+    /// The reply in `words`.
+    pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
+        let raw = RawReply::decode(words)?;
+        let mut data = [0; 2];
+        raw.halves.put(&mut data, bytes(0, 4));
+        Ok(Self {
+            index: raw.index,
+            error: raw.error,
+            data,
+        })
+    }
+}

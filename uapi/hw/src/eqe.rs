@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Event queue entries: 16 bytes each.
+
+use crate::{
+    layout::{bit, bits, bytes, Span},
+    Cqn,
+};
+
+/// Words in an entry.
+pub const WORDS: usize = 2;
+
+pub(crate) const OWNER: Span = bit(0, 31);
+
+codes! {
+    /// What an [`AsyncEvent`] reports.
+    pub enum EventKind {
+        /// A queue pair failed.
+        QpFatal = 0,
+        /// A queue pair failed on an invalid request from its peer.
+        QpRequestError = 1,
+        /// A queue pair failed on an access violation by its peer.
+        QpAccessError = 2,
+        /// A completion queue failed.
+        CqError = 3,
+        /// A queue pair failed for another reason.
+        Other = 4,
+    }
+}
+
+layout! {
+    /// An armed completion queue, or the reply ring, has a new entry.
+    pub struct CompletionEvent[WORDS] {
+        /// The queue.
+        pub cqn: Cqn = bits(0, 19, 0),
+        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        pub owner: bool = OWNER,
+        /// The queue's producer index.
+        pub producer: u32 = bits(0, 55, 32),
+    }
+
+    /// Something happened that no completion can report.
+    pub struct AsyncEvent[WORDS] {
+        /// What happened.
+        pub kind: EventKind = bits(0, 23, 16),
+        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        pub owner: bool = OWNER,
+        /// The completion queue's number for [`EventKind::CqError`], otherwise the queue pair's.
+        pub object: u32 = bytes(4, 4),
+    }
+}

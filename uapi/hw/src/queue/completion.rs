@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The consumer of a completion queue, or of the reply ring.
+
+use crate::{
+    cqe::{OWNER, QPN},
+    doorbell::CompletionDoorbell,
+    ring::{published, store_blocks, Depth, Memory, BLOCK_WORDS},
+    Cqn, Qpn,
+};
+
+/// The consumer of a completion queue. Its ring starts out zeroed.
+pub struct CompletionQueue {
+    cqn: Cqn,
+    depth: Depth,
+    consumer: u32,
+    doorbells: u8,
+}
+
+impl CompletionQueue {
+    /// The consumer of a new queue.
+    pub const fn new(cqn: Cqn, depth: Depth) -> Self {
+        Self {
+            cqn,
+            depth,
+            consumer: 0,
+            doorbells: 0,
+        }
+    }
+
+    /// The number of entries in the ring.
+    pub const fn depth(&self) -> Depth {
+        self.depth
+    }
+
+    #[inline]
+    fn peek(&self, ring: &impl Memory, ahead: u32) -> Option<[u64; BLOCK_WORDS]> {
+        published(ring, self.depth, self.consumer.wrapping_add(ahead), OWNER)
+    }
+
+    /// Whether there is no entry to take.
+    #[inline]
+    pub fn is_empty(&self, ring: &impl Memory) -> bool {
+        self.peek(ring, 0).is_none()
+    }
+
+    /// Takes a copy of the next entry, for [`Completion`] or [`Reply`] to decode.
+    ///
+    /// [`Completion`]: crate::cqe::Completion
+    /// [`Reply`]: crate::cmd::Reply
+    #[inline]
+    pub fn pop(&mut self, ring: &impl Memory) -> Option<[u64; BLOCK_WORDS]> {
+        let words = self.peek(ring, 0)?;
+        self.consumer = self.consumer.wrapping_add(1);
+        Some(words)
+    }
+
+    /// The doorbell that asks for the next event, after `events` have been seen.
+    pub fn arm(&mut self, solicited: bool, events: u8) -> u64 {
+        let doorbell = CompletionDoorbell {
+            consumer: self.consumer,
+            events,
+            solicited,
+            arm: true,
+            cqn: self.cqn,
+            sequence: self.doorbells,
+        };
+        self.doorbells = self.doorbells.wrapping_add(1);
+        doorbell.encode()[0]
+    }
+
+    /// Removes the entries of `qpn`, which the adapter has reset or destroyed.
+    ///
+    /// The others close up towards the producer, so they keep their order and the room is freed.
+    pub fn purge(&mut self, ring: &impl Memory, qpn: Qpn) {
+        let mut waiting = 0;
+        while waiting < self.depth.entries() && self.peek(ring, waiting).is_some() {
+            waiting += 1;
+        }
+
+        let owner_bit = {
+            let mut word = [0];
+            OWNER.write(&mut word, 1);
+            word[0]
+        };
+        let mut removed = 0;
+        for ahead in (0..waiting).rev() {
+            let Some(mut words) = self.peek(ring, ahead) else {
+                continue;
+            };
+            if QPN.read(&words) == u64::from(qpn.0) {
+                removed += 1;
+            } else if removed != 0 {
+                let index = self.consumer.wrapping_add(ahead + removed);
+                words[0] &= !owner_bit;
+                OWNER.write(&mut words, self.depth.owner(index).into());
+                store_blocks(ring, self.depth, index, &words);
+            }
+        }
+        self.consumer = self.consumer.wrapping_add(removed);
+    }
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Send queue entries: one to four blocks, which may go round the end of the ring.
+
+mod codec;
+mod payload;
+
+pub use codec::{blocks, Encoded};
+pub use payload::{Payload, TooLong};
+
+use crate::{cqe::Opcode, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key, Qpn, Sge};
+
+/// Blocks in the longest entry.
+pub const MAX_BLOCKS: u32 = 4;
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The first byte, in the region's own address space.
+    pub address: u64,
+    /// The peer's region.
+    pub key: Key,
+}
+
+/// What a connected send carries beside its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// Nothing.
+    None,
+    /// Immediate data, in the CPU's byte order.
+    Immediate(u32),
+    /// One of the peer's keys, to invalidate.
+    Invalidate(Key),
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// The path.
+    pub ahn: Ahn,
+    /// The queue pair at its end.
+    pub qpn: Qpn,
+    /// That queue pair's key.
+    pub qkey: u32,
+}
+
+/// An operation on one aligned 64-bit word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Stores `swap` if the word equals `compare`.
+    CompareSwap {
+        /// The value expected.
+        compare: u64,
+        /// The new value.
+        swap: u64,
+    },
+    /// Adds to the word.
+    FetchAdd(u64),
+}
+
+/// A fast registration. The region keeps the page size that it was created with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registration {
+    /// The region's index, and its new tag.
+    pub key: Key,
+    /// The address of the first byte. Its low bits are that byte's offset in the first page.
+    pub start: u64,
+    /// The number of bytes.
+    pub length: u32,
+    /// The rights to grant.
+    pub access: Access,
+    /// The number of pages.
+    pub pages: u32,
+    /// The pages' addresses, or `None` to use the table that the region was created with.
+    pub inline: Option<[DmaAddress; INLINE_PAGES]>,
+}
+
+/// What a send entry asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// A message to the connected peer.
+    Send {
+        /// The message.
+        payload: Payload,
+        /// What goes with it.
+        extra: Extra,
+    },
+    /// A message from an unconnected queue pair.
+    Datagram {
+        /// The message.
+        payload: Payload,
+        /// Immediate data, in the CPU's byte order.
+        immediate: Option<u32>,
+        /// Where it goes.
+        to: Destination,
+    },
+    /// RDMA write.
+    Write {
+        /// The bytes to write.
+        payload: Payload,
+        /// Immediate data, in the CPU's byte order.
+        immediate: Option<u32>,
+        /// Where they go.
+        to: Remote,
+    },
+    /// RDMA read.
+    Read {
+        /// Where the bytes come from.
+        from: Remote,
+        /// Where they go, and how many.
+        into: Sge,
+        /// A local key to invalidate afterwards.
+        invalidate: Option<Key>,
+    },
+    /// An atomic on the peer's memory.
+    Atomic {
+        /// What to do.
+        atomic: Atomic,
+        /// The word.
+        target: Remote,
+        /// Where its old value goes.
+        into: Sge,
+    },
+    /// Fast registration.
+    Register(Registration),
+    /// Invalidation of a local key.
+    Invalidate(Key),
+}
+
+impl Operation {
+    /// The operation's code, in its entry and in its completion.
+    #[inline]
+    pub const fn opcode(&self) -> Opcode {
+        match self {
+            Self::Send { extra, .. } => match extra {
+                Extra::None => Opcode::Send,
+                Extra::Immediate(_) => Opcode::SendWithImmediate,
+                Extra::Invalidate(_) => Opcode::SendWithInvalidate,
+            },
+            Self::Datagram { immediate, .. } => match immediate {
+                None => Opcode::Send,
+                Some(_) => Opcode::SendWithImmediate,
+            },
+            Self::Write { immediate, .. } => match immediate {
+                None => Opcode::Write,
+                Some(_) => Opcode::WriteWithImmediate,
+            },
+            Self::Read { invalidate, .. } => match invalidate {
+                None => Opcode::Read,
+                Some(_) => Opcode::ReadWithInvalidate,
+            },
+            Self::Atomic { atomic, .. } => match atomic {
+                Atomic::CompareSwap { .. } => Opcode::CompareSwap,
+                Atomic::FetchAdd(_) => Opcode::FetchAdd,
+            },
+            Self::Register(_) => Opcode::RegisterRegion,
+            Self::Invalidate(_) => Opcode::LocalInvalidate,
+        }
+    }
+}
+
+/// A send queue entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SendEntry {
+    /// What to do.
+    pub operation: Operation,
+    /// Report success with a completion. Failure is always reported.
+    pub signaled: bool,
+    /// Raise a solicited event at the peer.
+    pub solicited: bool,
+    /// Wait for earlier reads and atomics.
+    pub fence: bool,
+}

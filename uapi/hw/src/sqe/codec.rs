@@ -1,0 +1,378 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Where a send entry's fields lie in its blocks.
+
+use super::{
+    Atomic, Destination, Extra, Operation, Payload, Registration, Remote, SendEntry, MAX_BLOCKS,
+};
+use crate::{
+    cmd::Service,
+    cqe::Opcode,
+    layout::{bit, bits, bytes, nested, Field, Span},
+    limits::{INLINE_PAGES, MAX_MESSAGE},
+    ring::BLOCK_WORDS,
+    Access, Ahn, DmaAddress, Key, Malformed, Qpn, Sge,
+};
+
+const MAX_WORDS: usize = MAX_BLOCKS as usize * BLOCK_WORDS;
+
+/// The blocks that follow the first.
+const MORE_BLOCKS: Span = bits(0, 54, 52);
+const IMMEDIATE: Span = bytes(8, 4).big_endian();
+/// The key that a send or a read invalidates, in the place of the immediate data.
+const INVALIDATE: Span = bytes(8, 4);
+const LENGTH: Span = bytes(12, 4);
+
+/// The word at which a connected send's payload starts. Any other starts with the second block.
+const SEND_PAYLOAD: usize = 2;
+
+layout! {
+    struct Header[1] {
+        // The index after this entry.
+        end: u16 = bits(0, 15, 0),
+        signaled: bool = bit(0, 22),
+        solicited: bool = bit(0, 23),
+        fence: bool = bit(0, 24),
+        inline: bool = bit(0, 25),
+        opcode: Opcode = bits(0, 31, 27),
+        qpn: Qpn = bits(0, 51, 32),
+        more_blocks: u8 = MORE_BLOCKS,
+        count: u8 = bits(0, 63, 56),
+    }
+
+    struct DatagramBody[4] {
+        qkey: u32 = bytes(16, 4),
+        qpn: Qpn = bytes(20, 4),
+        ahn: Ahn = bytes(24, 4),
+    }
+
+    struct WriteBody[4] {
+        key: Key = bytes(16, 4),
+        address: u64 = bytes(20, 8),
+    }
+
+    struct ReadBody[6] {
+        length: u32 = LENGTH,
+        key: Key = bytes(16, 4),
+        address: u64 = bytes(20, 8),
+        remote: Sge = nested(32),
+    }
+
+    struct AtomicBody[8] {
+        swap_or_add: u64 = bytes(16, 8),
+        compare: u64 = bytes(24, 8),
+        remote: Sge = nested(32),
+        local: Sge = nested(48),
+    }
+
+    #[derive(Default)]
+    struct RegionBody[8] {
+        start: u64 = bytes(8, 8),
+        length: u32 = bytes(16, 4),
+        key: Key = bytes(20, 4),
+        access: Access = bits(24, 5, 1),
+        // 0 for `inline`, 1 for the region's table.
+        levels: u8 = bits(24, 7, 6),
+        pages: u32 = bits(24, 31, 12),
+        inline: [DmaAddress; INLINE_PAGES] = bytes(32, 8),
+    }
+}
+
+/// The number of blocks that an entry claims in its first word: 1 to 8, of which 4 are valid.
+#[inline]
+pub fn blocks(header: u64) -> u16 {
+    u16::get(&[header], MORE_BLOCKS).unwrap_or(0) + 1
+}
+
+/// An entry's words, ready for the ring.
+pub struct Encoded {
+    words: [u64; MAX_WORDS],
+    used: usize,
+}
+
+impl Encoded {
+    /// The words that mean something. The rest of the last block need not be written.
+    #[inline]
+    pub fn words(&self) -> &[u64] {
+        self.words.get(..self.used).unwrap_or(&self.words)
+    }
+
+    /// The number of blocks that the entry takes.
+    #[inline]
+    pub fn blocks(&self) -> u16 {
+        blocks(self.words[0])
+    }
+
+    /// Merges `words` in from the word `at` on, and ends the entry after them.
+    #[inline]
+    fn merge(&mut self, at: usize, words: &[u64]) {
+        for (place, word) in self.words.iter_mut().skip(at).zip(words) {
+            *place |= word;
+        }
+        self.used = at + words.len();
+    }
+
+    #[inline]
+    fn set(&mut self, at: Span, value: Option<u32>) {
+        value.unwrap_or(0).put(&mut self.words, at);
+    }
+
+    #[inline]
+    fn payload(&mut self, at: usize, payload: &Payload) -> (u8, bool) {
+        self.set(LENGTH, Some(payload.length()));
+        self.merge(at, payload.words());
+        payload.shape()
+    }
+
+    /// Lays out all but the header, and returns the payload's shape.
+    #[inline]
+    fn body(&mut self, operation: &Operation) -> (u8, bool) {
+        match operation {
+            Operation::Send { payload, extra } => {
+                match *extra {
+                    Extra::None => {}
+                    Extra::Immediate(value) => self.set(IMMEDIATE, Some(value)),
+                    Extra::Invalidate(key) => self.set(INVALIDATE, Some(key.0)),
+                }
+                return self.payload(SEND_PAYLOAD, payload);
+            }
+            Operation::Datagram {
+                payload,
+                immediate,
+                to,
+            } => {
+                let Destination { ahn, qpn, qkey } = *to;
+                self.set(IMMEDIATE, *immediate);
+                self.merge(0, &DatagramBody { qkey, qpn, ahn }.encode());
+                return self.payload(BLOCK_WORDS, payload);
+            }
+            Operation::Write {
+                payload,
+                immediate,
+                to,
+            } => {
+                let Remote { address, key } = *to;
+                self.set(IMMEDIATE, *immediate);
+                self.merge(0, &WriteBody { key, address }.encode());
+                return self.payload(BLOCK_WORDS, payload);
+            }
+            Operation::Read {
+                from,
+                into,
+                invalidate,
+            } => {
+                let body = ReadBody {
+                    length: into.length,
+                    key: into.key,
+                    address: into.address,
+                    remote: from.range(into.length),
+                };
+                self.set(INVALIDATE, invalidate.map(|key| key.0));
+                self.merge(0, &body.encode());
+            }
+            Operation::Atomic {
+                atomic,
+                target,
+                into,
+            } => {
+                let (swap_or_add, compare) = match *atomic {
+                    Atomic::CompareSwap { compare, swap } => (swap, compare),
+                    Atomic::FetchAdd(add) => (add, 0),
+                };
+                let body = AtomicBody {
+                    swap_or_add,
+                    compare,
+                    remote: target.range(0),
+                    local: *into,
+                };
+                self.merge(0, &body.encode());
+            }
+            Operation::Register(region) => {
+                let body = RegionBody {
+                    start: region.start,
+                    length: region.length,
+                    key: region.key,
+                    access: region.access,
+                    levels: region.inline.is_none().into(),
+                    pages: region.pages,
+                    inline: region.inline.unwrap_or_default(),
+                };
+                self.merge(0, &body.encode());
+                let inline = region.inline.map_or(0, |_| region.pages as usize);
+                self.used = BLOCK_WORDS + inline.min(INLINE_PAGES);
+            }
+            Operation::Invalidate(key) => {
+                let body = RegionBody {
+                    key: *key,
+                    ..RegionBody::default()
+                };
+                self.merge(0, &body.encode());
+                self.used = BLOCK_WORDS;
+            }
+        }
+        (0, false)
+    }
+}
+
+impl Remote {
+    fn range(self, length: u32) -> Sge {
+        Sge {
+            address: self.address,
+            length,
+            key: self.key,
+        }
+    }
+
+    fn start_of(Sge { address, key, .. }: Sge) -> Self {
+        Self { address, key }
+    }
+}
+
+impl SendEntry {
+    /// Encodes the entry for the block at `index` of `qpn`'s send queue.
+    #[inline]
+    pub fn encode(&self, qpn: Qpn, index: u16) -> Encoded {
+        let mut entry = Encoded {
+            words: [0; MAX_WORDS],
+            used: 0,
+        };
+        let (count, inline) = entry.body(&self.operation);
+        let more_blocks = u8::try_from((entry.used - 1) / BLOCK_WORDS).unwrap_or(0);
+        [entry.words[0]] = Header {
+            end: index.wrapping_add(u16::from(more_blocks) + 1),
+            signaled: self.signaled,
+            solicited: self.solicited,
+            fence: self.fence,
+            inline,
+            opcode: self.operation.opcode(),
+            qpn,
+            more_blocks,
+            count,
+        }
+        .encode();
+        entry
+    }
+
+    /// Decodes an entry of a `service` queue pair from `words`, which hold at least its [`blocks`].
+    #[inline]
+    pub fn decode(words: &[u64], service: Service) -> Result<Self, Malformed> {
+        let header = Header::decode(words)?;
+        let words = words
+            .get(..(usize::from(header.more_blocks) + 1) * BLOCK_WORDS)
+            .filter(|words| words.len() <= MAX_WORDS)
+            .ok_or(Malformed("entry size"))?;
+        Ok(Self {
+            operation: decode_operation(&header, words, service)?,
+            signaled: header.signaled,
+            solicited: header.solicited,
+            fence: header.fence,
+        })
+    }
+}
+
+#[inline]
+fn decode_operation(
+    header: &Header,
+    words: &[u64],
+    service: Service,
+) -> Result<Operation, Malformed> {
+    let opcode = header.opcode;
+    let payload = |at: usize| {
+        let rest = words.get(at..).unwrap_or_default();
+        Payload::decode(rest, header.count, header.inline)
+    };
+    let two_blocks = || (words.get(..2 * BLOCK_WORDS)).ok_or(Malformed("entry size"));
+    let immediate = matches!(
+        opcode,
+        Opcode::SendWithImmediate | Opcode::WriteWithImmediate
+    )
+    .then_some(u32::get(words, IMMEDIATE)?);
+    let invalidate = matches!(
+        opcode,
+        Opcode::SendWithInvalidate | Opcode::ReadWithInvalidate
+    )
+    .then_some(Key::get(words, INVALIDATE)?);
+
+    Ok(match (service, opcode) {
+        (Service::Datagram, Opcode::Send | Opcode::SendWithImmediate) => {
+            let DatagramBody { qkey, qpn, ahn } = DatagramBody::decode(words)?;
+            Operation::Datagram {
+                payload: payload(BLOCK_WORDS)?,
+                immediate,
+                to: Destination { ahn, qpn, qkey },
+            }
+        }
+        (Service::Datagram, _) => return Err(Malformed("Opcode")),
+        (_, Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate) => {
+            Operation::Send {
+                payload: payload(SEND_PAYLOAD)?,
+                extra: (immediate.map(Extra::Immediate))
+                    .or(invalidate.map(Extra::Invalidate))
+                    .unwrap_or(Extra::None),
+            }
+        }
+        (_, Opcode::Write | Opcode::WriteWithImmediate) => {
+            let WriteBody { key, address } = WriteBody::decode(words)?;
+            Operation::Write {
+                payload: payload(BLOCK_WORDS)?,
+                immediate,
+                to: Remote { address, key },
+            }
+        }
+        (_, Opcode::Read | Opcode::ReadWithInvalidate) => {
+            let body = ReadBody::decode(two_blocks()?)?;
+            if body.length > MAX_MESSAGE {
+                return Err(Malformed("length"));
+            }
+            Operation::Read {
+                from: Remote::start_of(body.remote),
+                into: Sge {
+                    address: body.address,
+                    length: body.length,
+                    key: body.key,
+                },
+                invalidate,
+            }
+        }
+        (_, Opcode::CompareSwap | Opcode::FetchAdd) => {
+            let body = AtomicBody::decode(two_blocks()?)?;
+            Operation::Atomic {
+                atomic: match opcode {
+                    Opcode::FetchAdd => Atomic::FetchAdd(body.swap_or_add),
+                    _ => Atomic::CompareSwap {
+                        compare: body.compare,
+                        swap: body.swap_or_add,
+                    },
+                },
+                target: Remote::start_of(body.remote),
+                into: body.local,
+            }
+        }
+        (_, Opcode::RegisterRegion) => Operation::Register(decode_registration(words)?),
+        (_, Opcode::LocalInvalidate) => Operation::Invalidate(RegionBody::decode(words)?.key),
+        _ => return Err(Malformed("Opcode")),
+    })
+}
+
+fn decode_registration(words: &[u64]) -> Result<Registration, Malformed> {
+    let mut body = RegionBody::decode(words)?;
+    let pages = body.pages as usize;
+    let inline = match body.levels {
+        0 if pages <= INLINE_PAGES && BLOCK_WORDS + pages <= words.len() => {
+            for unused in body.inline.iter_mut().skip(pages) {
+                *unused = DmaAddress(0);
+            }
+            Some(body.inline)
+        }
+        1 => None,
+        _ => return Err(Malformed("page list")),
+    };
+    Ok(Registration {
+        key: body.key,
+        start: body.start,
+        length: body.length,
+        access: body.access,
+        pages: body.pages,
+        inline,
+    })
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The data of a send or a write: a gather list, or the bytes themselves.
+
+use crate::{
+    limits::{MAX_INLINE, MAX_MESSAGE, MAX_SEND_SGE},
+    Malformed, Sge,
+};
+
+const WORDS: usize = MAX_INLINE as usize / 8;
+
+/// A payload has no room for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLong;
+
+/// The data of a send or a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Payload {
+    words: [u64; WORDS],
+    /// Bytes if `inline`, otherwise elements.
+    count: u8,
+    inline: bool,
+    length: u32,
+}
+
+impl Payload {
+    #[inline]
+    const fn empty(inline: bool) -> Self {
+        Self {
+            words: [0; WORDS],
+            count: 0,
+            inline,
+            length: 0,
+        }
+    }
+
+    /// The bytes that `elements` name, for the adapter to fetch.
+    #[inline]
+    pub fn gather(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
+        let mut payload = Self::empty(false);
+        let mut places = payload.words.chunks_exact_mut(2);
+        for element in elements {
+            let place = places.next().ok_or(TooLong)?;
+            place.copy_from_slice(&element.encode());
+            payload.count += 1;
+            payload.length = (payload.length.checked_add(element.length))
+                .filter(|length| *length <= MAX_MESSAGE)
+                .ok_or(TooLong)?;
+        }
+        Ok(payload)
+    }
+
+    /// A copy of `pieces`, joined, to travel in the entry.
+    #[inline]
+    pub fn inline<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, TooLong> {
+        let mut bytes = [0; WORDS * 8];
+        let mut end = 0usize;
+        for piece in pieces {
+            let start = end;
+            end = end.checked_add(piece.len()).ok_or(TooLong)?;
+            (bytes.get_mut(start..end).ok_or(TooLong)?).copy_from_slice(piece);
+        }
+        let mut payload = Self::empty(true);
+        payload.count = u8::try_from(end).map_err(|_| TooLong)?;
+        payload.length = payload.count.into();
+        for (word, chunk) in payload.words.iter_mut().zip(bytes.chunks_exact(8)) {
+            *word = chunk.try_into().map_or(0, u64::from_le_bytes);
+        }
+        Ok(payload)
+    }
+
+    /// The length of the message.
+    #[inline]
+    pub const fn length(&self) -> u32 {
+        self.length
+    }
+
+    /// The gather list; empty if the payload is inline.
+    #[inline]
+    pub fn elements(&self) -> impl Iterator<Item = Sge> + '_ {
+        let words = if self.inline { &[] } else { self.words() };
+        words
+            .chunks_exact(2)
+            .filter_map(|pair| Sge::decode(pair).ok())
+    }
+
+    /// The inline data, followed by zeros; `None` if the payload is a gather list.
+    #[inline]
+    pub fn inline_bytes(&self) -> Option<[u8; MAX_INLINE as usize]> {
+        self.inline.then(|| {
+            let mut bytes = [0; WORDS * 8];
+            for (chunk, word) in bytes.chunks_exact_mut(8).zip(self.words) {
+                chunk.copy_from_slice(&word.to_le_bytes());
+            }
+            bytes
+        })
+    }
+
+    /// The header's two fields for this payload: its count, and whether it is inline.
+    #[inline]
+    pub(super) const fn shape(&self) -> (u8, bool) {
+        (self.count, self.inline)
+    }
+
+    /// The words that the payload takes in an entry.
+    #[inline]
+    pub(super) fn words(&self) -> &[u64] {
+        let used = Self::words_for(self.count, self.inline);
+        self.words.get(..used).unwrap_or(&self.words)
+    }
+
+    #[inline]
+    fn words_for(count: u8, inline: bool) -> usize {
+        match inline {
+            true => usize::from(count).div_ceil(8),
+            false => usize::from(count) * 2,
+        }
+    }
+
+    /// The payload at the start of `words`, the rest of an entry.
+    #[inline]
+    pub(super) fn decode(words: &[u64], count: u8, inline: bool) -> Result<Self, Malformed> {
+        const BAD: Malformed = Malformed("Payload");
+        let limit = if inline { MAX_INLINE } else { MAX_SEND_SGE };
+        if u32::from(count) > limit {
+            return Err(BAD);
+        }
+        let words = words.get(..Self::words_for(count, inline)).ok_or(BAD)?;
+        if !inline {
+            let pairs = words.chunks_exact(2);
+            return Self::gather(pairs.filter_map(|pair| Sge::decode(pair).ok())).map_err(|_| BAD);
+        }
+        let mut payload = Self::empty(true);
+        payload.count = count;
+        payload.length = count.into();
+        let mut left = u32::from(count);
+        for (place, word) in payload.words.iter_mut().zip(words) {
+            // What follows the last byte is left over from an earlier entry.
+            *place = word & (u64::MAX >> (64 - 8 * left.min(8)));
+            left = left.saturating_sub(8);
+        }
+        Ok(payload)
+    }
+}
