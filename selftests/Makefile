@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# make KSFT_DIR=<linux>/tools/testing/selftests OUTPUT=<dir> INSTALL_PATH=<dir> install
+#
+# installs a complete kselftest tree whose one collection is "ferrule".
+
+ifeq ($(KSFT_DIR),)
+$(error Set KSFT_DIR to tools/testing/selftests in a Linux source tree)
+endif
+
+COLLECTION := ferrule
+
+# In the order in which they run: the last ones disturb the device.
+TEST_GEN_PROGS := tools transfer
+TEST_GEN_FILES := witness.so
+
+CFLAGS += -O2 -g -Wall -Wextra -Werror -fPIC -Ilib -I../uapi
+LDLIBS += -lrdmacm -libverbs
+LOCAL_HDRS += $(wildcard lib/*.h ../uapi/*.h)
+
+include $(KSFT_DIR)/lib.mk
+
+HELPERS := $(patsubst lib/%.c,$(OUTPUT)/lib/%.o,$(filter-out lib/witness.c,$(wildcard lib/*.c)))
+EXTRA_CLEAN += $(OUTPUT)/lib/*.o
+
+$(TEST_GEN_PROGS): $(HELPERS)
+
+$(OUTPUT)/lib/%.o: lib/%.c $(LOCAL_HDRS)
+	$(call msg,CC,,$@)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE.c) $< -o $@
+
+$(OUTPUT)/witness.so: $(addprefix $(OUTPUT)/lib/,witness.o identity.o system.o check.o)
+	$(call msg,LD,,$@)
+	$(Q)$(LINK.c) -shared $^ -o $@
+
+# lib.mk installs one collection. The runner and its list, which a kernel
+# tree's top-level selftests Makefile would add, go one folder above.
+ifdef INSTALL_PATH
+INSTALL_ROOT := $(INSTALL_PATH)
+override INSTALL_PATH := $(INSTALL_ROOT)/$(COLLECTION)
+
+install: install_runner
+
+install_runner:
+	mkdir -p $(INSTALL_ROOT)
+	cp -R $(KSFT_DIR)/run_kselftest.sh $(KSFT_DIR)/kselftest $(INSTALL_ROOT)/
+	$(MAKE) -s emit_tests >$(INSTALL_ROOT)/kselftest-list.txt
+
+.PHONY: install_runner
+endif

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "check.h"
+
+#define PATIENCE_SECONDS 90
+
+static void print_note(const char *text)
+{
+	fprintf(stderr, "# %s\n", text);
+}
+
+static void (*note_sink)(const char *text) = print_note;
+
+void divert_notes(void (*sink)(const char *text))
+{
+	note_sink = sink;
+}
+
+void note(const char *format, ...)
+{
+	char text[NOTE_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	note_sink(text);
+}
+
+static double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+double deadline(void)
+{
+	return now() + PATIENCE_SECONDS;
+}
+
+bool expired(double deadline)
+{
+	return now() > deadline;
+}
+
+static bool readable_within(int fd, int seconds)
+{
+	struct pollfd input = { .fd = fd, .events = POLLIN };
+
+	return poll(&input, 1, seconds * 1000) == 1;
+}
+
+bool input_arrives(int fd)
+{
+	return readable_within(fd, PATIENCE_SECONDS);
+}
+
+bool has_input(int fd)
+{
+	return readable_within(fd, 0);
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* One end of a conversation: a device context with a queue pair and its CQ. */
+#ifndef ENDPOINT_H
+#define ENDPOINT_H
+
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+
+#include "buffer.h"
+
+#define PORT 1
+#define QUEUE_DEPTH 64
+#define QKEY 0x1234abcd
+#define GRH_LENGTH 40
+
+/* The base interface's limits. */
+#define MAX_SEND_SGE 6
+#define MAX_INLINE 96
+
+/* What the other end needs to know. */
+struct address {
+	union ibv_gid gid;
+	uint32_t qpn, psn;
+};
+
+struct endpoint {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+	struct ibv_qp *qp;
+	int gid_index;
+	struct address address;
+};
+
+struct ibv_context *device_open(void);
+
+/* The index of the GID of an IPv4 address, or -1. */
+int gid_index_of(struct ibv_context *context, struct in_addr address);
+
+/* Opens the device and makes everything but the queue pair. */
+void endpoint_open(struct endpoint *endpoint);
+void endpoint_close(struct endpoint *endpoint);
+
+struct ibv_qp_init_attr endpoint_qp_attr(const struct endpoint *endpoint, enum ibv_qp_type type);
+
+/* Replaces the queue pair, if there is one, with a new one in RESET. */
+void endpoint_create_qp(struct endpoint *endpoint, enum ibv_qp_type type);
+void endpoint_destroy_qp(struct endpoint *endpoint);
+
+/* Takes the queue pair from RESET to RTS. A UD queue pair ignores @remote. */
+void endpoint_connect(struct endpoint *endpoint, const struct address *remote);
+
+/* Makes a new RC queue pair that is connected to itself. */
+void endpoint_loop_back(struct endpoint *endpoint);
+
+struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote);
+void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state);
+enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
+
+/*
+ * A signalled request with one element, which refers to @sge. @remote may be
+ * NULL for a send.
+ */
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge,
+			   const struct buffer *remote, size_t offset);
+
+void post_send(struct endpoint *endpoint, struct ibv_send_wr *wr);
+void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id);
+
+struct ibv_wc await_completion(struct ibv_cq *cq);
+bool cq_empty(struct ibv_cq *cq);
+
+/* Waits for the next event on @cq's channel, which must be @cq's. */
+void await_cq_event(struct ibv_cq *cq);
+
+/* Posts one request and returns the status of its completion. */
+enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr);
+
+/* Keeps the send queue full of copies of @wr until one fails, and returns its status. */
+enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr);
+
+/* Writes between two new buffers through a looped-back queue pair, and compares. */
+bool loopback_write_works(struct endpoint *endpoint, size_t length);
+
+#endif

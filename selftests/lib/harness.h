@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* The kernel's test harness, with the fixtures that the test programs share. */
+#ifndef HARNESS_H
+#define HARNESS_H
+
+#include "kselftest_harness.h"
+
+#include "check.h"
+#include "peer.h"
+
+/* Guests may be emulated, and run a kernel with sanitizers. */
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 600
+
+/* The harness prints numbers, and these read better as names. */
+#define ASSERT_STATUS(expected, seen) \
+	ASSERT_STREQ(ibv_wc_status_str(expected), ibv_wc_status_str(seen))
+
+/* Expects a verb that returns an object to fail with @error. */
+#define EXPECT_REFUSED(error, call)						\
+	do {									\
+		errno = 0;							\
+		const void *object = (call);					\
+		int seen = errno;						\
+										\
+		EXPECT_EQ(NULL, object);					\
+		EXPECT_EQ(error, seen);						\
+	} while (0)
+
+/* In a fixture's set-up: skips the test unless the lab's FERRULE_@name is @value. */
+#define REQUIRE(name, value)							\
+	do {									\
+		if (!lab_says(name, value))					\
+			SKIP(return, "needs FERRULE_%s=%s", name, value);	\
+	} while (0)
+
+/* Runs each test of a fixture with its peer in this guest, and in another. */
+#define IN_BOTH_PLACES(name)							\
+	FIXTURE_VARIANT(name) { enum place place; };				\
+	FIXTURE_VARIANT_ADD(name, one_guest) { ONE_GUEST };			\
+	FIXTURE_VARIANT_ADD(name, two_guests) { TWO_GUESTS }
+
+#define START_PEER()								\
+	do {									\
+		if (variant->place == TWO_GUESTS && lab_says("GUESTS", "1"))	\
+			SKIP(return, "needs a second guest");			\
+		self->peer = peer_start(variant->place);			\
+	} while (0)
+
+/* A fixture in which self->local and self->peer have connected RC queue pairs. */
+#define CONNECTED_FIXTURE(name)							\
+	FIXTURE(name) {								\
+		struct endpoint local;						\
+		struct peer peer;						\
+	};									\
+	IN_BOTH_PLACES(name);							\
+	FIXTURE_SETUP(name)							\
+	{									\
+		START_PEER();							\
+		endpoint_open(&self->local);					\
+		peer_pair(&self->peer, &self->local, IBV_QPT_RC);		\
+	}									\
+	FIXTURE_TEARDOWN(name)							\
+	{									\
+		endpoint_close(&self->local);					\
+		peer_stop(&self->peer);						\
+	}
+
+/* A fixture in which self->local's queue pair is connected to itself. */
+#define LOOPBACK_FIXTURE(name, requirements)					\
+	FIXTURE(name) {								\
+		struct endpoint local;						\
+	};									\
+	FIXTURE_SETUP(name)							\
+	{									\
+		requirements;							\
+		endpoint_open(&self->local);					\
+		endpoint_loop_back(&self->local);				\
+	}									\
+	FIXTURE_TEARDOWN(name)							\
+	{									\
+		endpoint_close(&self->local);					\
+	}
+
+/* Guest 1 runs the tests, and guest 2 provides its peers. */
+int main(int argc, char **argv)
+{
+	/* Loads the providers once, instead of in every test and peer. */
+	CHECK(ibv_get_device_list(NULL));
+
+	if (guests_meet())
+		return test_harness_run(argc, argv);
+
+	ksft_print_header();
+	ksft_set_plan(0);
+	return KSFT_PASS;
+}
+
+#endif

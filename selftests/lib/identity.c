@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "check.h"
+#include "identity.h"
+#include "system.h"
+
+struct identity context_identity(struct ibv_context *context)
+{
+	char link[PATH_MAX], module[PATH_MAX] = "";
+	struct identity identity;
+	const char *library;
+	Dl_info code;
+
+	snprintf(link, sizeof(link), "%s/device/driver/module", context->device->ibdev_path);
+	CHECK(readlink(link, module, sizeof(module) - 1) > 0);
+
+	/* libibverbs maps every provider, so the process's maps would prove nothing. */
+	CHECK(dladdr(context->ops.post_send, &code));
+	library = basename(code.dli_fname);
+
+	snprintf(identity.text, sizeof(identity.text), "%.24s/%.*s", basename(module),
+		 (int)strcspn(library, "-."), library);
+	return identity;
+}
+
+struct identity requested_identity(void)
+{
+	struct identity identity;
+
+	snprintf(identity.text, sizeof(identity.text), "%s/%s", lab("DRIVER"),
+		 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");
+	return identity;
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* The peer's side of a call. */
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "call.h"
+#include "tool.h"
+
+static int caller;
+static struct endpoint endpoint;
+static struct tool tool;
+
+void call_send(int socket, const struct call *call)
+{
+	/* A note about this failure could not be sent either. */
+	if (send(socket, call, sizeof(*call), MSG_NOSIGNAL) != sizeof(*call)) {
+		perror("# cannot reach the other end of the test");
+		_exit(1);
+	}
+}
+
+bool call_receive(int socket, struct call *call)
+{
+	return recv(socket, call, sizeof(*call), MSG_WAITALL) == sizeof(*call);
+}
+
+static void send_note(const char *text)
+{
+	struct call call = { .operation = NOTE };
+
+	snprintf(call.text, sizeof(call.text), "%s", text);
+	call_send(caller, &call);
+}
+
+/* Peers that only start tools never open the device. */
+static struct endpoint *opened(void)
+{
+	if (!endpoint.context)
+		endpoint_open(&endpoint);
+	return &endpoint;
+}
+
+static void move_to_other_pd(struct buffer *buffer)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(endpoint.context);
+
+	CHECK(pd);
+	buffer_deregister(buffer);
+	buffer_register(buffer, pd, ACCESS_ALL);
+}
+
+static void execute(struct call *call)
+{
+	struct buffer *buffer = &call->buffer;
+
+	switch (call->operation) {
+	case CREATE_QP:
+		endpoint_create_qp(opened(), call->value);
+		call->address = endpoint.address;
+		break;
+	case CONNECT:
+		endpoint_connect(&endpoint, &call->address);
+		break;
+	case DESTROY_QP:
+		endpoint_destroy_qp(&endpoint);
+		break;
+	case BUFFER:
+		*buffer = buffer_new(opened()->pd, call->length, call->offset, call->value);
+		break;
+	case FREE:
+		buffer_free(buffer);
+		break;
+	case DEREGISTER:
+		buffer_deregister(buffer);
+		break;
+	case MOVE_TO_OTHER_PD:
+		move_to_other_pd(buffer);
+		break;
+	case WIPE:
+		buffer_wipe(buffer);
+		break;
+	case FILL:
+		buffer_fill(buffer, call->offset, call->length, call->value);
+		break;
+	case HOLDS:
+		call->value = buffer_holds(buffer, call->offset, call->length, call->value);
+		break;
+	case PEEK:
+		CHECK(call->length <= sizeof(call->text));
+		memcpy(call->text, buffer->data + call->offset, call->length);
+		break;
+	case POST_RECV:
+		post_recv(&endpoint, call->sge, call->value);
+		break;
+	case COMPLETION:
+		call->wc = await_completion(endpoint.cq);
+		break;
+	case CQ_EMPTY:
+		call->value = cq_empty(endpoint.cq);
+		break;
+	case PERFORM:
+		call->wr.sg_list = &call->sge;
+		call->value = perform(&endpoint, call->wr);
+		break;
+	case STREAM:
+		call->wr.sg_list = &call->sge;
+		call->value = stream(&endpoint, call->wr);
+		break;
+	case TRAFFIC:
+		call->traffic = port_traffic();
+		break;
+	case IS_AS_REQUESTED:
+		call->value = !strcmp(context_identity(opened()->context).text,
+				      requested_identity().text);
+		break;
+	case TOOL_LISTENS:
+		tool_start(&tool, call->text);
+		call->value = tool_listens(&tool);
+		break;
+	case TOOL_SUCCEEDS:
+		call->value = tool_succeeds(&tool, call->text);
+		break;
+	case NOTE:
+		break;
+	}
+}
+
+pid_t serve(int socket, int unused)
+{
+	pid_t pid = fork();
+	struct call call;
+
+	CHECK(pid >= 0);
+	if (pid) {
+		close(socket);
+		return pid;
+	}
+
+	close(unused);
+	caller = socket;
+	divert_notes(send_note);
+	while (call_receive(caller, &call)) {
+		execute(&call);
+		call_send(caller, &call);
+	}
+	if (endpoint.context)
+		endpoint_close(&endpoint);
+	_exit(0);
+}

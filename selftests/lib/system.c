@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <inttypes.h>
+#include <limits.h>
+#include <netdb.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "check.h"
+#include "system.h"
+
+#define COUNTERS "/sys/class/infiniband/%s/ports/1/hw_counters/%s"
+
+const char *lab(const char *name)
+{
+	char variable[32];
+	const char *value;
+
+	snprintf(variable, sizeof(variable), "FERRULE_%s", name);
+	value = getenv(variable);
+	if (!value) {
+		note("%s is not set: run the selftests through ferrule-lab", variable);
+		_exit(1);
+	}
+	return value;
+}
+
+bool lab_says(const char *name, const char *value)
+{
+	return !strcmp(lab(name), value);
+}
+
+int this_guest(void)
+{
+	return atoi(lab("GUEST"));
+}
+
+struct sockaddr_in guest_address(int guest, uint16_t port)
+{
+	struct addrinfo hints = { .ai_family = AF_INET }, *found;
+	struct sockaddr_in address;
+	char name[32];
+
+	snprintf(name, sizeof(name), "guest%d", guest);
+	CHECK(!getaddrinfo(name, NULL, &hints, &found));
+	memcpy(&address, found->ai_addr, sizeof(address));
+	freeaddrinfo(found);
+	address.sin_port = htons(port);
+	return address;
+}
+
+static FILE *open_file(const char *path, const char *mode)
+{
+	FILE *file = fopen(path, mode);
+
+	if (!file)
+		note("cannot open %s", path);
+	CHECK(file);
+	return file;
+}
+
+uint64_t read_number(const char *format, ...)
+{
+	char path[PATH_MAX];
+	uint64_t value;
+	va_list args;
+	FILE *file;
+
+	va_start(args, format);
+	vsnprintf(path, sizeof(path), format, args);
+	va_end(args);
+
+	file = open_file(path, "r");
+	CHECK(fscanf(file, "%" SCNu64, &value) == 1);
+	fclose(file);
+	return value;
+}
+
+void write_number(const char *path, uint64_t value)
+{
+	FILE *file = open_file(path, "w");
+
+	fprintf(file, "%" PRIu64 "\n", value);
+	CHECK(!fclose(file));
+}
+
+/* The number after @key in a file of "key value" lines. */
+static uint64_t read_field(const char *path, const char *key)
+{
+	FILE *file = open_file(path, "r");
+	char line[256];
+
+	do {
+		CHECK(fgets(line, sizeof(line), file));
+	} while (strncmp(line, key, strlen(key)));
+	fclose(file);
+	return strtoull(line + strlen(key), NULL, 10);
+}
+
+char *shell(const char *format, ...)
+{
+	char command[512], *output = NULL;
+	size_t capacity = 0;
+	va_list args;
+	FILE *pipe;
+	int status;
+
+	va_start(args, format);
+	vsnprintf(command, sizeof(command), format, args);
+	va_end(args);
+
+	CHECK(pipe = popen(command, "r"));
+	if (getdelim(&output, &capacity, '\0', pipe) < 0) {
+		free(output);
+		output = strdup("");
+	}
+	status = pclose(pipe);
+	if (status)
+		note("command: %s", command);
+	CHECK(!status);
+	return output;
+}
+
+struct traffic port_traffic(void)
+{
+	const char *device = lab("DEV");
+	char lifespan[PATH_MAX];
+
+	/* ib_core would otherwise answer from its cache. */
+	snprintf(lifespan, sizeof(lifespan), COUNTERS, device, "lifespan");
+	write_number(lifespan, 0);
+
+	return (struct traffic){
+		.tx_packets = read_number(COUNTERS, device, "tx_packets_cnt"),
+		.tx_bytes = read_number(COUNTERS, device, "tx_bytes_cnt"),
+		.rx_packets = read_number(COUNTERS, device, "rx_packets_cnt"),
+		.rx_bytes = read_number(COUNTERS, device, "rx_bytes_cnt"),
+	};
+}
+
+uint64_t pinned_pages(void)
+{
+	/* Folds each CPU's share of the counts into the totals. */
+	write_number("/proc/sys/vm/stat_refresh", 1);
+	return read_field("/proc/vmstat", "nr_foll_pin_acquired") -
+	       read_field("/proc/vmstat", "nr_foll_pin_released");
+}
+
+uint64_t own_pinned_pages(void)
+{
+	return read_field("/proc/self/status", "VmPin:") * KIB / PAGE;
+}
+
+struct usage usage_now(void)
+{
+	/* Without the device's index, which changes when its driver is reloaded. */
+	char *resources = strstr(shell("rdma resource show %s", lab("DEV")), "pd ");
+
+	CHECK(resources);
+	resources[strcspn(resources, "\n")] = '\0';
+	return (struct usage){ .pinned_pages = pinned_pages(), .resources = resources };
+}
+
+bool usage_is(const struct usage *expected)
+{
+	struct usage found = usage_now();
+
+	if (found.pinned_pages == expected->pinned_pages &&
+	    !strcmp(found.resources, expected->resources))
+		return true;
+
+	note("expected %" PRIu64 " pinned pages, %s", expected->pinned_pages, expected->resources);
+	note("found %" PRIu64 " pinned pages, %s", found.pinned_pages, found.resources);
+	return false;
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* What the lab, procfs and sysfs say about this guest and its device. */
+#ifndef SYSTEM_H
+#define SYSTEM_H
+
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The lab's variable FERRULE_@name, which must be set. */
+const char *lab(const char *name);
+bool lab_says(const char *name, const char *value);
+
+/* The IPv4 address of a guest, numbered from 1. */
+struct sockaddr_in guest_address(int guest, uint16_t port);
+int this_guest(void);
+
+uint64_t read_number(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void write_number(const char *path, uint64_t value);
+
+/* Runs a shell command, which must succeed, and returns its output. */
+char *shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+struct traffic {
+	uint64_t tx_packets, tx_bytes, rx_packets, rx_bytes;
+};
+
+struct traffic port_traffic(void);
+
+/* Pages pinned for DMA: in the whole guest, and charged to this process. */
+uint64_t pinned_pages(void);
+uint64_t own_pinned_pages(void);
+
+/* Everything that a program could leave behind in the kernel. */
+struct usage {
+	uint64_t pinned_pages;
+	char *resources;
+};
+
+struct usage usage_now(void);
+bool usage_is(const struct usage *expected);
+
+#endif

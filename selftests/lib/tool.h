@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* An unmodified RDMA tool, run under witness.so. */
+#ifndef TOOL_H
+#define TOOL_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct tool {
+	pid_t pid;
+	int pipe;
+	size_t length;
+	char output[16384];
+};
+
+/* @command is expanded by the shell. The tool dies with the calling process. */
+void tool_start(struct tool *tool, const char *command);
+
+/* Waits until the tool listens for a client. False if it ends instead. */
+bool tool_listens(struct tool *tool);
+
+/*
+ * Waits for the tool to end. It succeeded if it exited with 0, printed a line
+ * that matches @summary and no complaint about its data, and opened the device
+ * only through the driver and provider that the lab was asked for.
+ */
+bool tool_succeeds(struct tool *tool, const char *summary);
+
+#endif

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Preloaded into an unmodified tool, this reports what serves each context
+ * that the tool opens and the moment at which it starts to listen. It changes
+ * no call's arguments or result.
+ */
+#include <dlfcn.h>
+#include <rdma/rdma_cma.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "identity.h"
+
+#define REAL(function) ((typeof(&function))dlsym(RTLD_NEXT, #function))
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *context = REAL(ibv_open_device)(device);
+
+	if (context)
+		fprintf(stderr, WITNESS_CONTEXT "%s\n", context_identity(context).text);
+	return context;
+}
+
+static int announce(int error)
+{
+	if (!error)
+		fputs(WITNESS_LISTENING "\n", stderr);
+	return error;
+}
+
+int listen(int socket, int backlog)
+{
+	return announce(REAL(listen)(socket, backlog));
+}
+
+int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+	return announce(REAL(rdma_listen)(id, backlog));
+}
