@@ -46,8 +46,8 @@ static void expect_traffic(struct __test_metadata *_metadata, struct traffic bef
 {
 	EXPECT_GE(after.tx_bytes - before.tx_bytes, ROUNDS * sent);
 	EXPECT_GE(after.rx_bytes - before.rx_bytes, ROUNDS * received);
-	EXPECT_GE(after.tx_packets - before.tx_packets, sent ? ROUNDS : 1U);
-	EXPECT_GE(after.rx_packets - before.rx_packets, received ? ROUNDS : 1U);
+	EXPECT_GE(after.tx_packets - before.tx_packets, sent ? ROUNDS : 1);
+	EXPECT_GE(after.rx_packets - before.rx_packets, received ? ROUNDS : 1);
 }
 
 /* The peer runs the server, and this process the client. */

@@ -153,8 +153,8 @@ TEST_F(transfer, send_without_elements_completes_at_both_ends)
 	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)));
 	wc = peer_completion(&self->peer);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
-	EXPECT_EQ(7U, wc.wr_id);
-	EXPECT_EQ(0U, wc.byte_len);
+	EXPECT_EQ(7, wc.wr_id);
+	EXPECT_EQ(0, wc.byte_len);
 }
 
 TEST_F(transfer, is_served_by_the_requested_driver_and_provider)

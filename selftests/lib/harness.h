@@ -8,6 +8,9 @@
 #include "check.h"
 #include "peer.h"
 
+/* The assertions copy constants into variables, which makes 0 and every enumerator "signed". */
+#pragma GCC diagnostic ignored "-Wsign-compare"
+
 /* Guests may be emulated, and run a kernel with sanitizers. */
 #undef TEST_TIMEOUT_DEFAULT
 #define TEST_TIMEOUT_DEFAULT 600
