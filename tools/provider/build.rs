@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Generates bindings to the private interface of libibverbs, from the tree at `RDMA_CORE_SRC`.
+
+use std::{
+    env, fs, io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+const FUNCTIONS: &str = "ibv_cmd_(get_context|query_(device_any|port|qp)|(de)?alloc_pd|\
+    (de)?reg_mr|(create|destroy)_(ah|cq|qp)|modify_qp)|ibv_do(nt)?fork_range|\
+    _verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)";
+const TYPES: &str = "verbs_device_ops|rdma_driver_id|ibv_(qp_attr_mask|send_flags|wc_flags)";
+/// Commands and replies that libibverbs fills in and reads itself: only their sizes matter.
+const OPAQUE: &str = "ibv_(get_context|query_(port|qp)|alloc_pd|reg_mr|create_(cq|qp)|modify_qp)|\
+    ib_uverbs_(get_context|alloc_pd|reg_mr|create_(ah|cq|qp))_resp";
+
+fn main() -> ExitCode {
+    println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");
+    println!("cargo::rerun-if-changed=include");
+    match build() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            eprintln!("{message}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn build() -> Result<(), String> {
+    let tree = env::var_os("RDMA_CORE_SRC")
+        .map(PathBuf::from)
+        .filter(|tree| tree.is_absolute())
+        .ok_or(
+            "Set RDMA_CORE_SRC to the absolute path of the installed rdma-core's source tree.",
+        )?;
+    let unsuitable = |why: String| {
+        let tree = tree.display();
+        format!("RDMA_CORE_SRC is {tree}, which is not an rdma-core source tree: {why}.")
+    };
+    let read = |name: &str| {
+        let path = tree.join(name);
+        println!("cargo::rerun-if-changed={}", path.display());
+        fs::read_to_string(path).map_err(|error| unsuitable(format!("{name}: {error}")))
+    };
+
+    let abi = private_abi(&read("CMakeLists.txt")?)
+        .ok_or_else(|| unsuitable("CMakeLists.txt sets no IBVERBS_PABI_VERSION".into()))?;
+    let commands = read("kernel-headers/rdma/ib_user_verbs.h")?;
+    read("libibverbs/driver.h")?;
+
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("Build the provider with cargo.")?);
+    let headers = out.join("headers");
+    stage_headers(&tree, &headers, &commands)
+        .map_err(|error| format!("Cannot write {}: {error}.", headers.display()))?;
+    bindgen(&tree, &headers, abi, &out.join("bindings.rs"))?;
+
+    println!("cargo::rustc-env=IBVERBS_PABI_VERSION={abi}");
+    println!("cargo::rustc-link-lib=ibverbs");
+    // A tree that does not match the installed library must fail here, not in `dlopen`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--no-undefined");
+    Ok(())
+}
+
+/// The version of the interface between libibverbs and its providers.
+fn private_abi(cmake_lists: &str) -> Option<u32> {
+    let (_, rest) = cmake_lists.split_once("set(IBVERBS_PABI_VERSION \"")?;
+    rest.split_once('"')?.0.parse().ok()
+}
+
+/// Gives the tree's headers the names by which they include one another.
+fn stage_headers(tree: &Path, headers: &Path, commands: &str) -> io::Result<()> {
+    if headers.exists() {
+        fs::remove_dir_all(headers)?;
+    }
+    for (folder, target) in [("library", "libibverbs"), ("kernel", "kernel-headers/rdma")] {
+        fs::create_dir_all(headers.join(folder))?;
+        symlink(tree.join(target), headers.join(folder).join("infiniband"))?;
+    }
+
+    // rdma-core generates an anonymous copy of each command, to put in a union with the command
+    // itself. With `-fms-extensions` the name of the structure serves as one.
+    let mut copies = String::new();
+    for line in commands.lines() {
+        if let ["struct", name, "{"] = line.split_whitespace().collect::<Vec<_>>()[..] {
+            copies += &format!("#define _STRUCT_{name} struct {name}\n");
+        }
+    }
+    fs::create_dir(headers.join("kernel/kernel-abi"))?;
+    fs::write(headers.join("kernel/kernel-abi/ib_user_verbs.h"), copies)
+}
+
+fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), String> {
+    let mut command = Command::new("bindgen");
+    command
+        .arg(headers.join("library/infiniband/driver.h"))
+        .args(["--rust-target=1.85", "--rust-edition=2024"])
+        .args(["--formatter=prettyplease", "--no-doc-comments"])
+        .args(["--no-prepend-enum-name", "--with-derive-default"])
+        .arg("--wrap-unsafe-ops")
+        .args(["--allowlist-function", FUNCTIONS])
+        .args(["--allowlist-type", TYPES])
+        .args(["--allowlist-var", "VERBS_MATCH_.*"])
+        .args(["--opaque-type", OPAQUE])
+        .arg("--output")
+        .arg(output)
+        .args([
+            "--",
+            "-w",
+            "-fms-extensions",
+            &format!("-DIBVERBS_PABI_VERSION={abi}"),
+        ]);
+    for folder in [
+        Path::new("include"),
+        &headers.join("library"),
+        &headers.join("kernel"),
+        &tree.join("kernel-headers"),
+        tree,
+    ] {
+        command.arg("-I").arg(folder);
+    }
+    match command.status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(_) => Err(format!(
+            "bindgen cannot read the headers in {}; the provider builds with rdma-core 56.",
+            tree.display()
+        )),
+        Err(error) => Err(format!("Cannot run bindgen, so install it: {error}.")),
+    }
+}

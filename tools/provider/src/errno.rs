@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Errors, and the two ways in which a verb reports them.
+
+use ferrule_hw::{Malformed, queue::Full, sqe::TooLong};
+use std::{collections::TryReserveError, ffi::c_int, io, ptr};
+
+/// A positive `errno` value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Errno(pub(crate) c_int);
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Errno>;
+
+pub(crate) const EBUSY: Errno = Errno(libc::EBUSY);
+pub(crate) const EINVAL: Errno = Errno(libc::EINVAL);
+pub(crate) const EIO: Errno = Errno(libc::EIO);
+pub(crate) const ENOMEM: Errno = Errno(libc::ENOMEM);
+pub(crate) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
+/// The driver's reply is not one that the ABI allows.
+pub(crate) const EPROTO: Errno = Errno(libc::EPROTO);
+
+impl Errno {
+    /// The thread's `errno`.
+    pub(crate) fn last() -> Self {
+        io::Error::last_os_error().raw_os_error().map_or(EIO, Self)
+    }
+
+    fn set(self) {
+        // SAFETY: The C library gives each thread a valid `errno` of its own.
+        unsafe { libc::__errno_location().write(self.0) };
+    }
+}
+
+impl From<TryReserveError> for Errno {
+    fn from(_: TryReserveError) -> Self {
+        ENOMEM
+    }
+}
+
+impl From<Full> for Errno {
+    fn from(_: Full) -> Self {
+        ENOMEM
+    }
+}
+
+impl From<TooLong> for Errno {
+    fn from(_: TooLong) -> Self {
+        EINVAL
+    }
+}
+
+impl From<Malformed> for Errno {
+    fn from(_: Malformed) -> Self {
+        EPROTO
+    }
+}
+
+/// The result of a libibverbs command, which returns zero or an `errno` value.
+pub(crate) fn check(status: c_int) -> Result {
+    match status {
+        0 => Ok(()),
+        _ => Err(Errno(status)),
+    }
+}
+
+/// Runs a verb that returns zero or an `errno` value. Programs also look in `errno` itself.
+pub(crate) fn status(verb: impl FnOnce() -> Result) -> c_int {
+    verb()
+        .inspect_err(|error| error.set())
+        .map_or_else(|error| error.0, |()| 0)
+}
+
+/// Runs a verb that returns an object, or null with `errno` set.
+pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    verb()
+        .inspect_err(|error| error.set())
+        .unwrap_or(ptr::null_mut())
+}

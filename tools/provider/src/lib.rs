@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ferrule's libibverbs provider.
+//!
+//! [`verbs`] is the C interface, with a module for each verbs object. [`queue`] is the data path,
+//! in safe code, and [`memory`] is what it shares with the adapter. Layouts and ring arithmetic
+//! come from [`ferrule_hw`].
+//!
+//! The library exports no symbol: it registers itself with libibverbs when it is loaded.
+
+mod errno;
+mod lock;
+mod memory;
+mod queue;
+mod sys;
+mod verbs;

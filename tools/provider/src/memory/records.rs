@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Doorbell records. The driver pins them by the page, so a context's queues share pages.
+
+use super::Pages;
+use crate::{
+    errno::{ENOMEM, Result},
+    lock::lock,
+};
+use ferrule_hw::{abi::QP_RECORDS_SIZE, limits::PAGE_SIZE};
+use std::{
+    ptr,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+const WORDS: usize = QP_RECORDS_SIZE / 8;
+const PER_PAGE: usize = PAGE_SIZE / QP_RECORDS_SIZE;
+
+struct RecordPage {
+    memory: Pages,
+    /// The places of the records not in use. It has room for them all, so it never grows.
+    free: Vec<usize>,
+}
+
+impl RecordPage {
+    fn new() -> Result<Self> {
+        let mut free = Vec::new();
+        free.try_reserve_exact(PER_PAGE)?;
+        free.extend((0..PER_PAGE).rev());
+        let memory = Pages::new(PAGE_SIZE)?;
+        Ok(Self { memory, free })
+    }
+
+    fn take(&mut self) -> Option<*const [AtomicU64; WORDS]> {
+        let words = self.memory.words().get(self.free.pop()? * WORDS..)?;
+        words.first_chunk().map(ptr::from_ref)
+    }
+
+    /// The place of the record at `address`, if it is in this page.
+    fn place_of(&self, address: u64) -> Option<usize> {
+        let offset = usize::try_from(address.checked_sub(self.memory.address())?).ok()?;
+        (offset < PAGE_SIZE).then_some(offset / QP_RECORDS_SIZE)
+    }
+}
+
+/// The records of one context.
+///
+/// # Invariants
+///
+/// A page stays in the pool for as long as one of its records is in use.
+#[derive(Default)]
+pub(crate) struct RecordPool(Mutex<Vec<RecordPage>>);
+
+impl RecordPool {
+    /// A record of zeros.
+    pub(crate) fn allocate(&self) -> Result<Record<'_>> {
+        let mut pages = lock(&self.0);
+        if pages.iter().all(|page| page.free.is_empty()) {
+            pages.try_reserve(1)?;
+            pages.push(RecordPage::new()?);
+        }
+        let words = pages.iter_mut().find_map(RecordPage::take).ok_or(ENOMEM)?;
+        // INVARIANT: `take` has marked the record as in use.
+        let record = Record { words, pool: self };
+        record.clear();
+        Ok(record)
+    }
+
+    fn release(&self, address: u64) {
+        lock(&self.0).retain_mut(|page| {
+            page.free.extend(page.place_of(address));
+            // INVARIANT: Only a page with no record in use is dropped.
+            page.free.len() < PER_PAGE
+        });
+    }
+}
+
+/// The doorbell records of a queue pair, or of a completion queue, which uses the first word.
+///
+/// # Invariants
+///
+/// `words` is a record in `pool` that is in use by this value.
+pub(crate) struct Record<'a> {
+    words: *const [AtomicU64; WORDS],
+    pool: &'a RecordPool,
+}
+
+// SAFETY: The value stands for shared references to atomics and to a mutex.
+unsafe impl Send for Record<'_> {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Record<'_> {}
+
+impl Record<'_> {
+    /// Where the record is, for the driver.
+    pub(crate) fn address(&self) -> u64 {
+        self.words.expose_provenance() as u64
+    }
+
+    #[inline]
+    pub(crate) fn words(&self) -> &[AtomicU64; WORDS] {
+        // SAFETY: The record is in use, so the pool keeps its page mapped.
+        unsafe { &*self.words }
+    }
+
+    pub(crate) fn clear(&self) {
+        for word in self.words() {
+            word.store(0, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        self.pool.release(self.address());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn records_are_distinct_aligned_and_packed() {
+        let pool = RecordPool::default();
+        let records: Vec<_> = (0..257).map(|_| pool.allocate().unwrap()).collect();
+        let addresses: BTreeSet<_> = records.iter().map(Record::address).collect();
+        assert_eq!(addresses.len(), 257);
+        assert!(addresses.iter().all(|address| address % 16 == 0));
+        let pages: BTreeSet<_> = addresses.iter().map(|address| address / 4096).collect();
+        assert_eq!(pages.len(), 2);
+    }
+
+    #[test]
+    fn a_page_goes_with_its_last_record() {
+        let pool = RecordPool::default();
+        let mut records: Vec<_> = (0..257).map(|_| pool.allocate().unwrap()).collect();
+        records.drain(1..256);
+        assert_eq!(lock(&pool.0).len(), 2);
+        records.remove(0);
+        assert_eq!(lock(&pool.0).len(), 1);
+        records.clear();
+        assert_eq!(lock(&pool.0).len(), 0);
+    }
+
+    #[test]
+    fn a_record_is_reused_clean() {
+        let pool = RecordPool::default();
+        let (_kept, used) = (pool.allocate().unwrap(), pool.allocate().unwrap());
+        let address = used.address();
+        used.words()[1].store(7, Ordering::Relaxed);
+        drop(used);
+        let again = pool.allocate().unwrap();
+        assert_eq!(again.address(), address);
+        assert_eq!(again.words()[1].load(Ordering::Relaxed), 0);
+    }
+}

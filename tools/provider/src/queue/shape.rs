@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The sizes of queues: what a program may ask for, and what it gets.
+
+use crate::{
+    errno::{EINVAL, Result},
+    sys::{ibv_device_attr, ibv_qp_cap},
+};
+use ferrule_hw::{
+    abi::{self, QpReply},
+    limits::{MAX_INLINE, MAX_SEND_REQUESTS, MAX_SEND_SGE, PAGE_SIZE},
+    queue::{self, Slot},
+    ring::{BLOCK_SIZE, Depth},
+};
+
+pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
+pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
+
+/// The largest queues that both the device and the entry format allow.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    requests: u32,
+    send_elements: u32,
+    completions: u32,
+}
+
+impl Limits {
+    pub(crate) fn new(device: &ibv_device_attr) -> Self {
+        let count = |limit| u32::try_from(limit).unwrap_or(0);
+        Self {
+            requests: count(device.max_qp_wr).min(MAX_SEND_REQUESTS),
+            send_elements: count(device.max_sge).min(MAX_SEND_SGE),
+            completions: count(device.max_cqe),
+        }
+    }
+
+    /// The entries to ask the driver for, to hold `wanted` completions.
+    ///
+    /// A ring takes a whole page however short it is, so a short one grows to fill it.
+    pub(super) fn completions(&self, wanted: i32) -> Result<u32> {
+        #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
+        const PER_PAGE: u32 = (PAGE_SIZE / BLOCK_SIZE) as u32;
+        match u32::try_from(wanted) {
+            Ok(wanted) if (1..=self.completions).contains(&wanted) => {
+                Ok(wanted.max(PER_PAGE).min(self.completions))
+            }
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// The smallest queue pair that has the `wanted` capabilities.
+    pub(crate) fn shape(&self, wanted: &ibv_qp_cap) -> Result<Shape> {
+        if wanted.max_send_wr > self.requests
+            || wanted.max_recv_wr > self.requests
+            || wanted.max_send_sge > self.send_elements
+            || wanted.max_recv_sge > 1
+            || wanted.max_inline_data > MAX_INLINE
+        {
+            return Err(EINVAL);
+        }
+        Ok(Shape {
+            send: SendQueue::depth_for(wanted.max_send_wr).ok_or(EINVAL)?,
+            receive: ReceiveQueue::depth_for(wanted.max_recv_wr).ok_or(EINVAL)?,
+            limits: *self,
+        })
+    }
+}
+
+/// The sizes of a queue pair's rings.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(super) send: Depth,
+    pub(super) receive: Depth,
+    limits: Limits,
+}
+
+impl Shape {
+    /// What the queue pair can do. Given these, the driver arrives at the same rings.
+    pub(crate) fn capabilities(&self) -> ibv_qp_cap {
+        ibv_qp_cap {
+            max_send_wr: SendQueue::capacity(self.send).min(self.limits.requests),
+            max_recv_wr: ReceiveQueue::capacity(self.receive).min(self.limits.requests),
+            max_send_sge: self.limits.send_elements,
+            max_recv_sge: 1,
+            max_inline_data: MAX_INLINE,
+        }
+    }
+
+    /// The bytes that both rings take.
+    pub(super) fn bytes(&self) -> usize {
+        abi::receive_offset(self.send) + self.receive.block_bytes()
+    }
+
+    /// Whether the driver has made the rings that this describes.
+    pub(super) fn matches(&self, reply: &QpReply) -> bool {
+        reply.send_blocks == self.send.entries()
+            && reply.receive_entries == self.receive.entries()
+            && reply.receive_offset as usize == abi::receive_offset(self.send)
+    }
+}

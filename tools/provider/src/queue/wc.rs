@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A completion entry, as a verbs work completion.
+
+use crate::sys::{self, ibv_wc};
+use ferrule_hw::{
+    cmd::Service,
+    cqe::{Completion, Opcode, Source, Status},
+};
+
+#[inline]
+fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
+    match opcode {
+        Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate => sys::IBV_WC_SEND,
+        Opcode::Write | Opcode::WriteWithImmediate => sys::IBV_WC_RDMA_WRITE,
+        Opcode::Read | Opcode::ReadWithInvalidate => sys::IBV_WC_RDMA_READ,
+        Opcode::CompareSwap => sys::IBV_WC_COMP_SWAP,
+        Opcode::FetchAdd => sys::IBV_WC_FETCH_ADD,
+        Opcode::LocalInvalidate => sys::IBV_WC_LOCAL_INV,
+        // A process cannot post one, so verbs has no name for it.
+        Opcode::RegisterRegion => sys::IBV_WC_DRIVER1,
+        Opcode::Receive | Opcode::ReceiveImmediate | Opcode::ReceiveInvalidate => sys::IBV_WC_RECV,
+        Opcode::ReceiveWriteImmediate => sys::IBV_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+/// The work completion of the request `id`, on a queue pair of `service`.
+#[inline]
+pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
+    let received = completion.source == Source::Receive;
+    let mut wc = ibv_wc {
+        wr_id: id,
+        qp_num: completion.qpn.0,
+        opcode: opcode(completion.opcode),
+        ..ibv_wc::default()
+    };
+    if completion.status != Status::Success {
+        wc.status = completion.status.verbs_status();
+        wc.vendor_err = completion.status.vendor_error();
+        // Verbs promises no opcode here, but programs use it to tell the two queues apart.
+        if received != (wc.opcode & sys::IBV_WC_RECV != 0) {
+            wc.opcode = if received {
+                sys::IBV_WC_RECV
+            } else {
+                sys::IBV_WC_SEND
+            };
+        }
+        return wc;
+    }
+
+    wc.byte_len = completion.length;
+    if !received {
+        return wc;
+    }
+    if let Some(immediate) = completion.immediate() {
+        wc.wc_flags |= sys::IBV_WC_WITH_IMM;
+        wc.__bindgen_anon_1.imm_data = immediate.to_be();
+    } else if let Some(key) = completion.invalidated() {
+        wc.wc_flags |= sys::IBV_WC_WITH_INV;
+        wc.__bindgen_anon_1.invalidated_rkey = key.0;
+    }
+    if service == Service::Datagram {
+        wc.wc_flags |= sys::IBV_WC_GRH;
+        wc.src_qp = completion.sender.qpn.0;
+        wc.sl = completion.sender.service_level;
+    }
+    wc
+}

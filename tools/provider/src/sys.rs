@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The private interface of libibverbs, as the build script generates it.
+
+#![allow(
+    clippy::all,
+    clippy::pedantic,
+    clippy::undocumented_unsafe_blocks,
+    dead_code,
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    unreachable_pub
+)]
+
+include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+
+unsafe extern "C" {
+    #[link_name = concat!("verbs_register_driver_", env!("IBVERBS_PABI_VERSION"))]
+    pub fn verbs_register_driver(ops: *const verbs_device_ops);
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Registration with libibverbs, and the devices that the provider takes.
+
+use super::{context, object::Object};
+use crate::{errno, sys};
+use ferrule_hw::abi;
+use std::mem;
+
+type Device = Object<sys::verbs_device, ()>;
+
+/// A table for libibverbs, which only reads it.
+#[repr(transparent)]
+struct Table<T>(T);
+
+// SAFETY: Nothing writes to a table, or to anything that it points to.
+unsafe impl<T> Sync for Table<T> {}
+
+// SAFETY: Each field is an integer or a pointer. The entry of zeros ends a list of matches.
+const END: sys::verbs_match_ent = unsafe { mem::zeroed() };
+
+static MATCHES: Table<[sys::verbs_match_ent; 2]> = Table([
+    sys::verbs_match_ent {
+        #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
+        kind: sys::VERBS_MATCH_DRIVER_ID as u8,
+        u: sys::verbs_match_ent__bindgen_ty_1 {
+            driver_id: sys::RDMA_DRIVER_ERDMA as u64,
+        },
+        ..END
+    },
+    END,
+]);
+
+static DRIVER: Table<sys::verbs_device_ops> = Table(sys::verbs_device_ops {
+    name: c"ferrule".as_ptr(),
+    match_min_abi_version: abi::VERSION,
+    match_max_abi_version: abi::VERSION,
+    match_table: MATCHES.0.as_ptr(),
+    alloc_device: Some(allocate),
+    uninit_device: Some(free),
+    alloc_context: Some(context::open),
+    // SAFETY: Each field is an integer, a pointer or an optional function.
+    ..unsafe { mem::zeroed() }
+});
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REGISTER_ON_LOAD: extern "C" fn() = register;
+
+extern "C" fn register() {
+    // SAFETY: The table is complete and static, and libibverbs never unloads a provider.
+    unsafe { sys::verbs_register_driver(&DRIVER.0) };
+}
+
+extern "C" fn allocate(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {
+    errno::pointer(|| Device::create(|_| Ok(())))
+}
+
+unsafe extern "C" fn free(device: *mut sys::verbs_device) {
+    // SAFETY: libibverbs has finished with a device that `allocate` made.
+    unsafe { Device::free(device) }
+}
