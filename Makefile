@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+
+LAB := tools/ferrule-lab
+TALLY := tools/lab/scripts/tally
+
+.PHONY: help demo test test-debug lint bench
+
+help:
+	@echo 'make demo        boot two guests and show RDMA between them'
+	@echo 'make test        run the unit tests, the tests of the lab, and the selftests'
+	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
+	@echo 'make lint        check formatting, and run clippy and shellcheck'
+	@echo "make bench       compare bandwidth and latency with Soft-RoCE's"
+	@echo 'make modules KDIR=DIR'
+	@echo '                 build ferrule.ko for the kernel that was built in DIR'
+	@echo
+	@echo "All but the last do their own set-up, by $(LAB)."
+
+demo:
+	@lab=$$PWD/$(LAB) guest=$$PWD/tools/lab/guest meeting=$$(mktemp -d) && \
+	trap 'rm -r "$$meeting"' EXIT && cd "$$meeting" && \
+	"$$lab" run --guests 2 --cpus 1 --timeout 300 --share "$$guest" -- "$$guest/demo"
+
+test:
+	@$(TALLY) '$(LAB) exec -- cargo test --locked --workspace --no-fail-fast' \
+		tools/lab/selftest 'selftests/matrix quick'
+
+test-debug:
+	@$(TALLY) 'selftests/matrix debug'
+
+lint:
+	@$(LAB) exec -- tools/lab/scripts/lint
+
+bench:
+	@$(LAB) bench
+
+-include mk/module.mk

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What is built from the checkout: the adapter, the provider, the modules and the selftests.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use anyhow::Result;
+
+use super::{Cache, Kernel, Root, Sandbox, cache::copy, rdma_core_source, sandbox::script};
+use crate::options::{Driver, Options, Provider};
+
+const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
+const SELFTEST_MODULE: &str = "selftests/module";
+
+/// Builds what `options` need, and puts it in `stage`, where later builds leave it alone: `local`
+/// is the guests' /usr/local and `modules` their /usr/lib/modules.
+pub(crate) fn install(
+    cache: &Cache,
+    kernel: &Kernel,
+    options: &Options,
+    stage: &Path,
+) -> Result<()> {
+    let local = stage.join("local");
+    for folder in ["bin", "lib", "libexec"] {
+        fs::create_dir_all(local.join(folder))?;
+    }
+    if options.has_adapter() {
+        cargo(
+            cache,
+            "ferrule-adapter",
+            "ferrule-adapter",
+            &local.join("bin/ferrule-adapter"),
+        )?;
+    }
+    if options.has_pci() && options.provider == Provider::Ferrule {
+        cargo(
+            cache,
+            "ferrule-provider",
+            "libferrule.so",
+            &local.join("lib/libferrule-rdmav34.so"),
+        )?;
+    }
+    if cache.checkout.join("selftests/Makefile").exists() {
+        selftests(cache, kernel, &local)?;
+    }
+    let with_driver = options.drivers().contains(&Driver::Ferrule);
+    modules(cache, kernel, with_driver, &stage.join("modules"))
+}
+
+/// Builds `package` and links its `artifact` to `to`. Cargo tracks the inputs.
+fn cargo(cache: &Cache, package: &str, artifact: &str, to: &Path) -> Result<()> {
+    let mut sandbox = Sandbox::new(cache, &Root::base(cache));
+    sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.inside());
+    let target = cache.own("target");
+    let _target = target.update("", || Ok(()))?;
+    let arguments = [
+        "cargo",
+        "build",
+        "--locked",
+        "--release",
+        "--package",
+        package,
+    ];
+    sandbox.step(&format!("building {package}"), &target, &arguments)?;
+    copy("-l", target.path.join("release").join(artifact), to)
+}
+
+fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
+    let root = Root::base(cache);
+    let inputs = cache.digest_of(&["selftests", "uapi"])?
+        + kernel.source.inside()
+        + &root.versions(&["gcc-14", "libibverbs1"])?;
+    let (objects, installed) = (cache.own("selftests-objects"), cache.own("selftests"));
+    let _installed = installed.remake(&inputs, || {
+        fs::create_dir_all(&objects.path)?;
+        Sandbox::new(cache, &root).step(
+            "building the selftests",
+            &installed,
+            &[
+                "make",
+                &jobs(),
+                "-C",
+                "selftests",
+                &format!(
+                    "KSFT_DIR={}/tools/testing/selftests",
+                    kernel.source.inside()
+                ),
+                &format!("OUTPUT={}", objects.inside()),
+                &format!("INSTALL_PATH={}", installed.inside()),
+                "install",
+            ],
+        )
+    })?;
+    copy(
+        "-al",
+        &installed.path,
+        local.join("libexec/ferrule-selftests"),
+    )?;
+
+    let starter = local.join("bin/ferrule-selftests");
+    let text = "#!/bin/sh\nexec /usr/local/libexec/ferrule-selftests/run_kselftest.sh \"$@\"\n";
+    fs::write(&starter, text)?;
+    Ok(fs::set_permissions(
+        starter,
+        fs::Permissions::from_mode(0o755),
+    )?)
+}
+
+/// Builds the checkout's modules and indexes them together with the kernel's own.
+fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Result<()> {
+    let (kind, kdir) = (kernel.kind, kernel.build.inside());
+    let mut inputs = kernel.image.inside().to_owned();
+    let mut files = Vec::new();
+    let mut locks = Vec::new();
+    let mut build = |name: &str, sources: &[&str], arguments: &[&str]| -> Result<()> {
+        let product = cache.own(&format!("{name}-{kind}"));
+        let sources = cache.digest_of(sources)? + kernel.image.inside();
+        locks.push(product.update(&sources, || {
+            let (jobs, output) = (jobs(), format!("MO={}", product.inside()));
+            let arguments = [&["make", &jobs, &output, "modules"], arguments].concat();
+            kernel
+                .sandbox()
+                .step(&format!("building {name}.ko"), &product, &arguments)
+        })?);
+        inputs += &sources;
+        files.push(format!("{}/{name}.ko", product.inside()));
+        Ok(())
+    };
+    if with_driver {
+        build("ferrule", DRIVER_SOURCES, &[&format!("KDIR={kdir}")])?;
+    }
+    if cache.checkout.join(SELFTEST_MODULE).exists() {
+        let folder = format!("M=/src/{SELFTEST_MODULE}");
+        build(
+            "ferrule_selftest",
+            &["selftests", "uapi"],
+            &["-C", kdir, &folder],
+        )?;
+    }
+
+    let variant = if with_driver { "all" } else { "peers" };
+    let tree = cache.own(&format!("modules-{kind}-{variant}"));
+    let _tree = tree.remake(&inputs, || {
+        let (script, release) = (script("index-modules"), kernel.release()?);
+        let own = format!("{}/modules", kernel.image.inside());
+        let mut arguments = vec![script.as_str(), tree.inside(), &own, &release];
+        arguments.extend(files.iter().map(String::as_str));
+        kernel
+            .sandbox()
+            .step("indexing the modules", &tree, &arguments)
+    })?;
+    copy("-al", &tree.path, to)
+}
+
+fn jobs() -> String {
+    format!(
+        "-j{}",
+        std::thread::available_parallelism().map_or(1, usize::from)
+    )
+}

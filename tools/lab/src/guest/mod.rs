@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The lab inside a guest: init, which makes the system, and its child the agent, which brings up
+//! RDMA and runs the task.
+
+mod agent;
+mod init;
+mod rdma;
+
+use std::{
+    fs,
+    path::Path,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::protocol::GUEST_ERROR;
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
+
+/// How long a device may take to appear.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) fn init() -> Result<u8> {
+    ensure!(
+        std::process::id() == 1,
+        "only a guest's kernel may start this"
+    );
+    init::run().inspect_err(log_error)
+}
+
+pub(crate) fn agent() -> Result<u8> {
+    ensure!(
+        std::os::unix::process::parent_id() == 1,
+        "only a guest's init may start this"
+    );
+    agent::run().inspect_err(log_error)
+}
+
+/// Leaves the error where the supervisor will find it once the guest has died.
+fn log_error(error: &anyhow::Error) {
+    let text = format!("{error:#}").replace('\n', " ");
+    let _ = log(&format!("{GUEST_ERROR}{text:.800}"));
+}
+
+fn log(line: &str) -> Result<()> {
+    write("/dev/kmsg", &format!("<2>{line}\n"))
+}
+
+fn write(path: &str, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write to {path}"))
+}
+
+/// The value of a sysfs attribute.
+fn attribute(path: impl AsRef<Path>) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().into())
+}
+
+/// Runs a command line whose words need no quoting.
+fn system(line: &str) -> Result<()> {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    let output = command
+        .args(words)
+        .output()
+        .with_context(|| format!("cannot run `{line}`"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "`{line}` failed: {}",
+        complaint.trim()
+    );
+    Ok(())
+}
+
+fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(found) = look() {
+            return Ok(found);
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    bail!("{what} did not appear within {} s", PATIENCE.as_secs())
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Brings up a guest's network and its RDMA device.
+
+use std::{fs, net::Ipv6Addr, path::Path};
+
+use anyhow::{Context, Result};
+
+use super::{attribute, system, wait_for, write};
+use crate::{options::Driver, protocol::GuestId};
+
+pub(super) const NETDEV: &str = "eth0";
+
+/// An active RDMA port.
+pub(super) struct Port {
+    pub(super) device: String,
+    /// The index of the GID for the guest's IPv4 address.
+    pub(super) gid: u32,
+}
+
+pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port> {
+    // Upstream erdma wants its netdev to exist when it probes.
+    system("modprobe -a virtio_net ib_uverbs rdma_ucm")?;
+    write(&format!("/proc/sys/net/ipv6/conf/{NETDEV}/accept_dad"), "0")?;
+    system("ip link set lo up")?;
+    system(&format!(
+        "ip address add {}/24 dev {NETDEV}",
+        guest.address()
+    ))?;
+
+    // Upstream erdma tells the adapter only of an MTU that changes after it has probed.
+    let link_up = format!("ip link set {NETDEV} mtu {mtu} up");
+    if driver.is_pci() {
+        system(&format!("modprobe {driver}"))?;
+        system(&link_up)?;
+    } else {
+        system(&link_up)?;
+        system(&format!(
+            "rdma link add {driver}0 type {driver} netdev {NETDEV}"
+        ))?;
+    }
+
+    // Modules probe as they load, so there is nothing to wait for.
+    let device = fs::read_dir("/sys/class/infiniband")?.next();
+    let device = device.with_context(|| format!("{driver} made no RDMA device"))??;
+    let port = device.path().join("ports/1");
+    wait_for("an active RDMA port", || {
+        attribute(port.join("state")).filter(|state| state.ends_with(" ACTIVE"))
+    })?;
+    let gid = match driver {
+        // An iWARP port has one GID, made from its MAC address.
+        Driver::Siw => 0,
+        _ => wait_for("the GID of the IPv4 address", || {
+            find_gid(&port, guest.address().to_ipv6_mapped())
+        })?,
+    };
+    let device = device.file_name().to_string_lossy().into();
+    Ok(Port { device, gid })
+}
+
+fn find_gid(port: &Path, address: Ipv6Addr) -> Option<u32> {
+    let gids =
+        (0..).map_while(|index| Some((index, attribute(port.join(format!("gids/{index}")))?)));
+    let mut matches = gids
+        .filter(|(_, gid)| gid.parse() == Ok(address))
+        .map(|(index, _)| index);
+    matches.find(|index| {
+        attribute(port.join(format!("gid_attrs/types/{index}"))).as_deref() == Some("RoCE v2")
+    })
+}

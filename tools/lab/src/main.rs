@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Builds Ferrule and runs commands in QEMU guests that are joined by RDMA.
+//!
+//! One static program plays three parts. On the host it builds what a run needs ([`build`]) and
+//! makes a sandbox for the run. In that sandbox it supervises the adapter and the guests ([`run`]).
+//! In each guest it is init ([`guest`]).
+
+mod bench;
+mod build;
+mod guest;
+mod options;
+mod protocol;
+mod run;
+
+use std::{ffi::OsString, os::unix::process::CommandExt, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::{
+    build::{Cache, Kernel},
+    options::{Action, Cli, KernelKind},
+    protocol::Task,
+};
+
+/// The exit status when the lab, the adapter or a guest's kernel failed, rather than COMMAND.
+const LAB_FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().action {
+        Action::Run { options, command } => run::launch(&options.checked(), Task::Run(command)),
+        Action::Shell { options } => {
+            let options = options.checked();
+            run::shell_task().and_then(|task| run::launch(&options, task))
+        }
+        Action::Exec { kernel, command } => exec(kernel, &command),
+        Action::Bench { rounds } => bench::compare(rounds),
+        Action::Clean => Err(anyhow::anyhow!("start the lab by tools/ferrule-lab")),
+        Action::Supervise => run::supervise(),
+        Action::Init => guest::init(),
+        Action::Agent => guest::agent(),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        eprintln!("ferrule-lab: {error:#}");
+        LAB_FAILED
+    }))
+}
+
+/// Replaces this process by `command`, in the build root.
+fn exec(kernel: KernelKind, command: &[OsString]) -> Result<u8> {
+    let cache = Cache::from_env()?;
+    let rdma_core = build::rdma_core_source(&cache)?;
+    let kernel = Kernel::build(&cache, kernel)?;
+    let sandbox = kernel
+        .sandbox()
+        .env("RDMA_CORE_SRC", rdma_core.inside())
+        .env("KDIR", kernel.build.inside())
+        .env("MO", format!("/build/exec-{}", kernel.kind))
+        .bind(&cache.checkout, "/src");
+
+    let here = std::env::current_dir().context("cannot find the working directory")?;
+    let sandbox = match here.strip_prefix(&cache.checkout) {
+        Ok(folder) => sandbox.chdir(std::path::Path::new("/src").join(folder)),
+        Err(_) => sandbox.bind(&here, "/mnt").chdir("/mnt"),
+    };
+    Err(sandbox.command(command).exec()).context("cannot enter the build root")
+}

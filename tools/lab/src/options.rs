@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command line.
+
+use std::{ffi::OsString, fmt, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
+use serde::{Deserialize, Serialize};
+
+const MAX_GUESTS: u8 = 8;
+
+/// Runs commands in QEMU guests that are joined by RDMA, building whatever is missing.
+#[derive(Parser)]
+#[command(name = "ferrule-lab", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) action: Action,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Action {
+    /// Run COMMAND in every guest
+    Run {
+        #[command(flatten)]
+        options: Options,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Open an interactive shell in guest 1
+    Shell {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Run COMMAND in the build root, with the toolchain, KDIR and RDMA_CORE_SRC
+    Exec {
+        /// The kernel that KDIR names
+        #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
+        kernel: KernelKind,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Compare Ferrule's bandwidth and latency with Soft-RoCE's
+    Bench {
+        /// How often each is measured
+        #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
+        rounds: u8,
+    },
+    /// Empty the cache
+    Clean,
+    #[command(hide = true)]
+    Supervise,
+    #[command(hide = true)]
+    Init,
+    #[command(hide = true)]
+    Agent,
+}
+
+/// What the guests are like.
+#[derive(Args, Clone, Serialize, Deserialize)]
+pub(crate) struct Options {
+    /// How many guests, 1 to 8 [default: one for each driver]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
+    guests: Option<u8>,
+    /// The RDMA protocol; iwarp is not supported yet
+    #[arg(long, value_enum, default_value_t = Mode::Roce)]
+    pub(crate) mode: Mode,
+    /// The kernel driver; a comma list gives one for each guest
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "ferrule")]
+    driver: Vec<Driver>,
+    /// The libibverbs provider for the adapter
+    #[arg(long, value_enum, default_value_t = Provider::Ferrule)]
+    pub(crate) provider: Provider,
+    /// The adapter's feature set
+    #[arg(long, value_enum, default_value_t = Profile::Extended)]
+    pub(crate) profile: Profile,
+    /// How RDMA traffic passes between guests; wire is not supported yet
+    #[arg(long, value_enum, default_value_t = Link::Local)]
+    link: Link,
+    /// Debian's own kernel, or one built here with sanitizers
+    #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
+    pub(crate) kernel: KernelKind,
+    /// Drop RDMA frames (not supported yet)
+    #[arg(long, value_name = "PERCENT")]
+    loss: Option<String>,
+    /// Reorder RDMA frames (not supported yet)
+    #[arg(long, value_name = "PERCENT")]
+    reorder: Option<String>,
+    /// Duplicate RDMA frames (not supported yet)
+    #[arg(long, value_name = "PERCENT")]
+    duplicate: Option<String>,
+    /// Corrupt RDMA frames (not supported yet)
+    #[arg(long, value_name = "PERCENT")]
+    corrupt: Option<String>,
+    /// Capture every frame (not supported yet)
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Another host folder, writable at the same path; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub(crate) share: Vec<PathBuf>,
+    /// Another Debian package for the guests; repeatable
+    #[arg(long, value_name = "PACKAGE", value_parser = package)]
+    pub(crate) with: Vec<String>,
+    /// The guests' Ethernet MTU
+    #[arg(long, value_name = "BYTES", default_value_t = 4200, value_parser = value_parser!(u16).range(576..=9000))]
+    pub(crate) mtu: u16,
+    /// Put the adapter behind a virtual IOMMU
+    #[arg(long)]
+    pub(crate) iommu: bool,
+    /// CPUs in each guest
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
+    pub(crate) cpus: u8,
+    /// Memory in each guest, in MiB or with the suffix M or G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
+    pub(crate) memory: u32,
+    /// Fail if the run, from boot and without any building, takes longer
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) timeout: Option<u32>,
+    /// Seed the random numbers that QEMU gives to the guests
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// Boot without the shortcuts that save time under emulation
+    #[arg(long)]
+    pub(crate) plain_boot: bool,
+}
+
+impl Options {
+    /// Returns the options if they can be honoured, and otherwise exits as for any usage error.
+    pub(crate) fn checked(self) -> Self {
+        if let Err(reason) = self.check() {
+            clap::Error::raw(ErrorKind::ValueValidation, format!("{reason}\n")).exit();
+        }
+        self
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.mode == Mode::Iwarp {
+            return Err("--mode iwarp is not supported yet".into());
+        }
+        if self.link == Link::Wire {
+            return Err("--link wire is not supported yet".into());
+        }
+        for (name, given) in [
+            ("--loss", self.loss.is_some()),
+            ("--reorder", self.reorder.is_some()),
+            ("--duplicate", self.duplicate.is_some()),
+            ("--corrupt", self.corrupt.is_some()),
+            ("--pcap", self.pcap.is_some()),
+        ] {
+            if given {
+                return Err(format!(
+                    "{name} needs --link wire, which is not supported yet"
+                ));
+            }
+        }
+        match (self.guests, self.driver.len()) {
+            (_, drivers) if drivers > MAX_GUESTS.into() => Err(format!(
+                "--driver names {drivers} drivers, but there are at most {MAX_GUESTS} guests"
+            )),
+            (Some(guests), drivers @ 2..) if drivers != guests.into() => Err(format!(
+                "--driver names {drivers} drivers, but --guests is {guests}"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each guest's driver.
+    pub(crate) fn drivers(&self) -> Vec<Driver> {
+        match (self.guests, self.driver.as_slice()) {
+            (Some(guests), &[driver]) => vec![driver; guests.into()],
+            _ => self.driver.clone(),
+        }
+    }
+
+    /// Whether any guest has the adapter's PCI function.
+    pub(crate) fn has_pci(&self) -> bool {
+        self.driver.iter().any(|driver| driver.is_pci())
+    }
+
+    /// Whether the adapter runs, be it only as an Ethernet switch.
+    pub(crate) fn has_adapter(&self) -> bool {
+        self.has_pci() || self.drivers().len() > 1
+    }
+}
+
+fn mebibytes(text: &str) -> Result<u32, String> {
+    let (digits, unit) = match text.strip_suffix(['G', 'g']) {
+        Some(digits) => (digits, 1024),
+        None => (text.strip_suffix(['M', 'm']).unwrap_or(text), 1),
+    };
+    let size = digits.parse().ok().and_then(|n: u32| n.checked_mul(unit));
+    size.filter(|&size| size >= 256)
+        .ok_or_else(|| "expected a size of at least 256M, such as 512M or 2G".into())
+}
+
+fn package(text: &str) -> Result<String, String> {
+    let letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    // To apt, a final minus sign means "remove".
+    let valid = text.starts_with(letter)
+        && !text.ends_with('-')
+        && text.chars().all(|c| letter(c) || "+-.".contains(c));
+    valid
+        .then(|| text.into())
+        .ok_or_else(|| "expected the name of one Debian package".into())
+}
+
+/// Declares options' values, which print as they are spelt on the command line.
+macro_rules! choices {
+    ($($name:ident { $($variant:ident),+ })+) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+        pub(crate) enum $name {
+            $($variant),+
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+            }
+        }
+    )+};
+}
+
+choices! {
+    Mode { Roce, Iwarp }
+    Driver { Ferrule, Erdma, Rxe, Siw }
+    Provider { Ferrule, Stock }
+    Profile { Extended, Erdma }
+    Link { Local, Wire }
+    KernelKind { Stock, Debug }
+}
+
+impl Driver {
+    /// Whether it drives the adapter, rather than doing RDMA in software.
+    pub(crate) fn is_pci(self) -> bool {
+        matches!(self, Self::Ferrule | Self::Erdma)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// Parses and checks the options of `run`.
+    pub(crate) fn parse(options: &str) -> Result<Options, String> {
+        let line = format!("ferrule-lab run {options} -- true");
+        let cli = Cli::try_parse_from(line.split_whitespace()).map_err(|e| e.to_string())?;
+        let Action::Run { options, .. } = cli.action else {
+            unreachable!()
+        };
+        options.check().map(|()| options)
+    }
+
+    #[test]
+    fn each_guest_gets_a_driver() {
+        let drivers = |options| parse(options).unwrap().drivers();
+        assert_eq!(drivers(""), [Driver::Ferrule]);
+        assert_eq!(drivers("--guests 3 --driver rxe"), [Driver::Rxe; 3]);
+        assert_eq!(drivers("--driver erdma,siw"), [Driver::Erdma, Driver::Siw]);
+        assert_eq!(drivers("--guests 2 --driver rxe,rxe"), [Driver::Rxe; 2]);
+    }
+
+    #[test]
+    fn what_cannot_be_honoured_is_refused_by_name() {
+        for options in [
+            "--mode iwarp",
+            "--link wire",
+            "--loss 1",
+            "--reorder 1",
+            "--duplicate 1",
+            "--corrupt 1",
+            "--pcap file",
+            "--guests 0",
+            "--guests 9",
+            "--guests 3 --driver rxe,siw",
+            "--driver rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe",
+            "--driver mlx5",
+            "--cpus 0",
+            "--memory 64",
+            "--memory 4194304G",
+            "--mtu 100",
+            "--timeout 0",
+            "--with bash-",
+            "--with a/b",
+        ] {
+            let message = parse(options).err().expect(options);
+            let name = options.split(' ').next().unwrap();
+            assert!(message.contains(name), "{options}: {message}");
+        }
+    }
+
+    #[test]
+    fn memory_has_units() {
+        for (text, size) in [("768", 768), ("512M", 512), ("2G", 2048), ("3g", 3072)] {
+            assert_eq!(mebibytes(text), Ok(size));
+        }
+    }
+}

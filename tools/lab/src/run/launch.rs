@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The host's side of a run: builds its parts and starts the supervisor in a sandbox.
+//!
+//! The supervisor is the first process of new PID and network namespaces, and dies with this one. So
+//! however a run ends, the kernel removes its processes and sockets.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::termios;
+
+use super::paths::{GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE};
+use crate::{
+    build::{self, Cache, Kernel, Root, Sandbox},
+    options::Options,
+    protocol::{self, Plan, Task},
+};
+
+/// How many runs' logs the cache keeps.
+const RUNS_KEPT: usize = 100;
+
+/// Folders without whose own content a guest cannot work.
+const SYSTEM_FOLDERS: &[&str] = &[
+    "/dev",
+    "/etc",
+    "/proc",
+    "/sys",
+    "/usr/bin",
+    "/usr/lib/modules",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib64",
+    "/usr/local/bin",
+    "/usr/local/lib",
+    "/usr/local/libexec",
+    "/usr/sbin",
+];
+
+/// Runs `task` and returns the lab's exit status.
+pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
+    let working_directory = env::current_dir().context("cannot find the working directory")?;
+    let shares = shares(&working_directory, &options.share)?;
+    rustix::process::umask(0o022.into());
+
+    let cache = Cache::from_env()?;
+    let guest_root = Root::with(&cache, &options.with)?;
+    let kernel = Kernel::build(&cache, options.kernel)?;
+    let folder = RunFolder::create(&cache)?;
+    let stage = folder.stage();
+    build::install(&cache, &kernel, options, &stage)?;
+    fs::copy("/proc/self/exe", stage.join("ferrule-lab"))?;
+
+    let modules = format!("{GUEST_ROOT}/usr/lib/modules");
+    let mut sandbox = Sandbox::new(&cache, &Root::base(&cache))
+        .option("--unshare-net", &[])
+        .option("--as-pid-1", &[])
+        .option("--dev-bind-try", &[&"/dev/kvm", &"/dev/kvm"])
+        .bind(&folder.path, LOGS)
+        .bind_read_only(&stage, STAGE)
+        .bind_read_only(&kernel.image.path, KERNEL);
+    for name in ["usr", "etc", "var"] {
+        sandbox =
+            sandbox.bind_read_only(guest_root.path.join(name), format!("{GUEST_ROOT}/{name}"));
+    }
+    sandbox = sandbox
+        .bind_read_only(stage.join("local"), format!("{GUEST_ROOT}/usr/local"))
+        .bind_read_only(stage.join("modules"), &modules)
+        .bind_read_only(
+            kernel.image.path.join("modules/kernel"),
+            format!("{modules}/{}/kernel", kernel.release()?),
+        );
+    for (index, share) in shares.iter().enumerate() {
+        sandbox = sandbox.bind(share, format!("{SHARES}/{}", protocol::share_tag(index)));
+    }
+
+    let plan = Plan {
+        options: options.clone(),
+        task,
+        working_directory,
+        shares,
+        logs: folder.path.clone(),
+    };
+    protocol::send(File::create(stage.join("plan"))?, &plan)?;
+
+    // QEMU makes the terminal raw for a shell, and is killed before it can undo that.
+    let terminal = matches!(plan.task, Task::Shell { .. }).then(|| termios::tcgetattr(io::stdin()));
+    let status = sandbox
+        .command(&[format!("{STAGE}/ferrule-lab").as_str(), "supervise"])
+        .status()?;
+    if let Some(Ok(settings)) = terminal {
+        termios::tcsetattr(io::stdin(), termios::OptionalActions::Now, &settings)?;
+    }
+    let code = status.code().and_then(|code| code.try_into().ok());
+    code.with_context(|| format!("the run ended by {status}"))
+}
+
+/// A shell that fits the caller's terminal.
+pub(crate) fn shell_task() -> Result<Task> {
+    ensure!(
+        io::stdin().is_terminal(),
+        "a shell needs a terminal; for a script, use `run`"
+    );
+    let size = termios::tcgetwinsize(io::stdin())?;
+    Ok(Task::Shell {
+        rows: size.ws_row,
+        columns: size.ws_col,
+        term: env::var_os("TERM").unwrap_or("dumb".into()),
+    })
+}
+
+/// The paths to mount, each before those beneath it.
+fn shares(working_directory: &Path, others: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut shares = Vec::new();
+    for given in others
+        .iter()
+        .map(PathBuf::as_path)
+        .chain([working_directory])
+    {
+        let refusal = || format!("cannot share {}", given.display());
+        let real = given.canonicalize().with_context(refusal)?;
+        ensure!(real.is_dir(), "{}: it is not a folder", refusal());
+        ensure!(
+            !SYSTEM_FOLDERS
+                .iter()
+                .any(|system| Path::new(system).starts_with(&real)),
+            "{}: it would hide the guests' own system; use another folder",
+            refusal()
+        );
+        shares.push(real);
+        // A folder that was named through a link is wanted under that name too.
+        if given.is_absolute() && !given.components().any(|part| part.as_os_str() == "..") {
+            shares.push(given.components().collect());
+        }
+    }
+    shares.sort();
+    shares.dedup_by(|later, earlier| later.starts_with(earlier));
+    Ok(shares)
+}
+
+/// Holds a run's logs and, while it lasts, its copies of the build products.
+struct RunFolder {
+    path: PathBuf,
+    _in_use: Option<File>,
+}
+
+impl RunFolder {
+    fn create(cache: &Cache) -> Result<Self> {
+        let runs = cache.folder.join("runs");
+        fs::create_dir_all(&runs)?;
+        let mut old: Vec<_> = fs::read_dir(&runs)?
+            .flatten()
+            .map(|run| run.path())
+            .collect();
+        old.sort();
+        for run in old.iter().rev().skip(RUNS_KEPT) {
+            if let Ok(Some(_unused)) = build::lock(&run.join(".lock")) {
+                // What stays is tried again by the next run.
+                let _ = fs::remove_dir_all(run);
+            }
+        }
+
+        let time = SystemTime::UNIX_EPOCH.elapsed()?.as_millis();
+        let path = runs.join(format!("{time}-{}", std::process::id()));
+        fs::create_dir(&path)?;
+        let _in_use = build::lock(&path.join(".lock"))?;
+        Ok(Self { path, _in_use })
+    }
+
+    fn stage(&self) -> PathBuf {
+        self.path.join("stage")
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.stage());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_beneath_a_share_is_not_shared_again() {
+        let others =
+            ["/usr/share/doc/", "/usr/include", "/usr/include/../share"].map(PathBuf::from);
+        let shares = shares(Path::new("/usr/include"), &others).unwrap();
+        assert_eq!(shares, ["/usr/include", "/usr/share"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn only_folders_that_leave_the_system_visible_are_shared() {
+        for path in [
+            "/",
+            "/usr",
+            "/bin",
+            "/etc",
+            "/etc/passwd",
+            "/no/such/folder",
+        ] {
+            let error = shares(Path::new("/tmp"), &[path.into()]).unwrap_err();
+            assert!(error.to_string().contains(path), "{error}");
+        }
+    }
+}
