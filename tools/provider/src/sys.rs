@@ -19,3 +19,12 @@ unsafe extern "C" {
     #[link_name = concat!("verbs_register_driver_", env!("IBVERBS_PABI_VERSION"))]
     pub fn verbs_register_driver(ops: *const verbs_device_ops);
 }
+
+#[cfg(test)]
+impl ibv_wc {
+    /// The bytes of the immediate data, or of the invalidated key.
+    pub fn value(&self) -> [u8; 4] {
+        // SAFETY: Both members of the union are the same integer.
+        unsafe { self.__bindgen_anon_1.imm_data }.to_ne_bytes()
+    }
+}

@@ -19,7 +19,7 @@ use ferrule_hw::{
 use std::{
     collections::HashMap,
     hash::{BuildHasherDefault, Hasher},
-    mem::{self, MaybeUninit},
+    mem,
     ops::Deref,
     ptr,
     sync::atomic::{AtomicU8, Ordering},
@@ -122,12 +122,12 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
-    /// Fills the start of `out` with completions, and returns how many.
+    /// Lets `put` fill the start of `out` with completions, and returns how many.
     ///
     /// An entry that matches no request is the adapter's fault. It is dropped, and reported as
     /// `EIO` once the completions before it have been returned.
     #[inline]
-    pub(crate) fn poll(&self, out: &mut [MaybeUninit<ibv_wc>]) -> Result<usize> {
+    pub(crate) fn poll<T>(&self, out: &mut [T], put: impl Fn(&mut T, ibv_wc)) -> Result<usize> {
         let ring = self.ring.ring(0);
         let mut consumer = self.consumer.lock();
         let mut polled = 0;
@@ -137,7 +137,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
             };
             match consumer.complete(&words) {
                 Some(completion) => {
-                    place.write(completion);
+                    put(place, completion);
                     polled += 1;
                 }
                 None => consumer.stray = true,

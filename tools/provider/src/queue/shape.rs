@@ -98,3 +98,62 @@ impl Shape {
             && reply.receive_offset as usize == abi::receive_offset(self.send)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits {
+        requests: 5000,
+        send_elements: 6,
+        completions: 1000,
+    };
+
+    fn shape([send, receive, gather, scatter, inline]: [u32; 5]) -> Result<Shape> {
+        LIMITS.shape(&ibv_qp_cap {
+            max_send_wr: send,
+            max_recv_wr: receive,
+            max_send_sge: gather,
+            max_recv_sge: scatter,
+            max_inline_data: inline,
+        })
+    }
+
+    #[test]
+    fn the_driver_makes_the_same_rings_of_the_capabilities() {
+        for wanted in 0..=LIMITS.requests {
+            let shape = shape([wanted, wanted, 0, 0, 0]).unwrap();
+            let got = shape.capabilities();
+            for requests in [got.max_send_wr, got.max_recv_wr] {
+                assert!((wanted.max(1)..=LIMITS.requests).contains(&requests));
+            }
+            assert_eq!(
+                shape.send.entries(),
+                (got.max_send_wr * 4).next_power_of_two()
+            );
+            assert_eq!(shape.receive.entries(), got.max_recv_wr.next_power_of_two());
+        }
+    }
+
+    #[test]
+    fn one_more_than_any_limit_is_refused() {
+        let largest = [5000, 5000, 6, 1, 96];
+        assert!(shape(largest).is_ok());
+        for field in 0..largest.len() {
+            for excess in [largest[field] + 1, u32::MAX] {
+                let mut wanted = largest;
+                wanted[field] = excess;
+                assert_eq!(shape(wanted).err(), Some(EINVAL));
+            }
+        }
+    }
+
+    #[test]
+    fn a_completion_queue_fills_its_page_within_the_limit() {
+        let entries = [1, 129, 1000].map(|wanted| LIMITS.completions(wanted));
+        assert_eq!(entries, [Ok(128), Ok(129), Ok(1000)]);
+        for wanted in [i32::MIN, -1, 0, 1001, i32::MAX] {
+            assert_eq!(LIMITS.completions(wanted), Err(EINVAL));
+        }
+    }
+}

@@ -1,1 +1,330 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
+//! The data path, with the test in the adapter's place.
+
+use super::*;
+use crate::{
+    errno::{EIO, ENOMEM, EPROTO},
+    sys::{self, ibv_qp_cap, ibv_wc},
+};
+use ferrule_hw::{
+    Cqn, Key, Qpn, Sge,
+    abi::{CqReply, QpReply},
+    cmd::Service,
+    cqe::{Completion, Opcode, Sender, Source, Status},
+    doorbell::{self, CompletionDoorbell, WorkDoorbell},
+    ring::{self, Depth, Memory},
+    sqe::{Operation, SendEntry},
+};
+use std::{cell::Cell, ops::Range, sync::atomic::Ordering};
+
+const CQ_DEPTH: Depth = Depth::fixed::<7>();
+
+fn doorbells() -> Doorbells {
+    Doorbells {
+        send: DoorbellPage::in_memory(),
+        receive: DoorbellPage::in_memory(),
+        completion: DoorbellPage::in_memory(),
+        records: RecordPool::default(),
+    }
+}
+
+fn limits() -> Limits {
+    Limits::new(&sys::ibv_device_attr {
+        max_qp_wr: 8192,
+        max_sge: 6,
+        max_cqe: 1000,
+        ..Default::default()
+    })
+}
+
+fn new_pair(doorbells: &Doorbells) -> NewQueuePair<'_> {
+    let wanted = ibv_qp_cap {
+        max_send_wr: 4,
+        max_recv_wr: 4,
+        ..Default::default()
+    };
+    NewQueuePair::new(doorbells, limits().shape(&wanted).unwrap()).unwrap()
+}
+
+fn reply(qpn: u32) -> QpReply {
+    QpReply {
+        qpn: Qpn(qpn),
+        send_blocks: 16,
+        receive_entries: 4,
+        receive_offset: 4096,
+    }
+}
+
+/// A queue pair in RTS that holds four requests each way.
+fn pair(doorbells: &Doorbells, qpn: u32) -> QueuePair<'_> {
+    let pair = new_pair(doorbells).created(&reply(qpn), Service::Reliable);
+    let pair = pair.unwrap();
+    pair.set_readiness(Readiness::Everything);
+    pair
+}
+
+/// Posts a list of one-block sends.
+fn send(pair: &QueuePair<'_>, mut ids: Range<u64>) -> Result {
+    let entry = SendEntry {
+        operation: Operation::Invalidate(Key(1)),
+        signaled: true,
+        solicited: false,
+        fence: false,
+    };
+    pair.send(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, &entry)?)))
+}
+
+fn receive(pair: &QueuePair<'_>, mut ids: Range<u64>) -> Result {
+    let buffer = Sge {
+        address: 0xb0ff,
+        ..Sge::default()
+    };
+    pair.receive(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, buffer)?)))
+}
+
+fn records(pair: &QueuePair<'_>) -> [u64; 2] {
+    (pair.record.words().each_ref()).map(|word| word.load(Ordering::Relaxed))
+}
+
+fn work_doorbell(qpn: u32, producer: u16) -> u64 {
+    let qpn = Qpn(qpn);
+    WorkDoorbell { producer, qpn }.encode()[0]
+}
+
+/// A completion queue, and the adapter's index into it.
+struct Cq<'ctx, 'a> {
+    queue: CompletionQueue<'ctx, &'a QueuePair<'ctx>>,
+    producer: Cell<u32>,
+}
+
+impl<'ctx, 'a> Cq<'ctx, 'a> {
+    fn new(doorbells: &'ctx Doorbells, pairs: &[&'a QueuePair<'ctx>]) -> Self {
+        let reply = CqReply {
+            cqn: Cqn(3),
+            entries: CQ_DEPTH.entries(),
+        };
+        let new = NewCompletionQueue::new(doorbells, &limits(), 1).unwrap();
+        let queue = new.created(&reply).unwrap();
+        pairs.iter().for_each(|&pair| queue.attach(pair).unwrap());
+        Self {
+            queue,
+            producer: Cell::new(0),
+        }
+    }
+
+    fn complete(&self, qpn: u32, source: Source, index: u16) {
+        let completion = Completion {
+            qpn: Qpn(qpn),
+            source,
+            index,
+            opcode: Opcode::Send,
+            status: Status::Success,
+            length: 0,
+            value: 0,
+            sender: Sender::default(),
+        };
+        let at = self.producer.replace(self.producer.get() + 1);
+        let words = completion.encode(CQ_DEPTH.owner(at));
+        ring::store_blocks(&self.queue.ring.ring(0), CQ_DEPTH, at, &words);
+    }
+
+    /// The identifiers of up to `room` completions.
+    fn poll(&self, room: usize) -> Result<Vec<u64>> {
+        let mut ids = vec![0; room];
+        let polled = self.queue.poll(&mut ids, |id, wc: ibv_wc| *id = wc.wr_id)?;
+        ids.truncate(polled);
+        Ok(ids)
+    }
+}
+
+#[test]
+fn a_list_is_announced_in_the_record_and_the_register() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 37);
+    send(&pair, 0..3).unwrap();
+    receive(&pair, 0..2).unwrap();
+
+    let expected = [work_doorbell(37, 3), work_doorbell(37, 2)];
+    let rung = [
+        doorbells.send.take(doorbell::send_offset(Qpn(37))),
+        doorbells.receive.take(doorbell::receive_offset(Qpn(37))),
+    ];
+    assert_eq!((records(&pair), rung), (expected, expected));
+    assert_eq!(pair.rings.ring(4096).load(2), 0xb0ff);
+}
+
+#[test]
+fn a_list_that_overflows_is_announced_as_far_as_it_went() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 5);
+    let rung = || doorbells.send.take(doorbell::send_offset(Qpn(5)));
+    assert_eq!(send(&pair, 0..5), Err(ENOMEM));
+    assert_eq!(rung(), work_doorbell(5, 4));
+    assert_eq!(send(&pair, 4..5), Err(ENOMEM));
+    assert_eq!(rung(), 0);
+}
+
+#[test]
+fn the_state_decides_what_may_be_posted() {
+    let (roce, iwarp) = (sys::IBV_TRANSPORT_IB, sys::IBV_TRANSPORT_IWARP);
+    let doorbells = doorbells();
+    for (state, transport, sends, receives) in [
+        (sys::IBV_QPS_RESET, roce, Err(EINVAL), Err(EINVAL)),
+        (sys::IBV_QPS_INIT, roce, Err(EINVAL), Ok(())),
+        (sys::IBV_QPS_RTR, roce, Err(EINVAL), Ok(())),
+        (sys::IBV_QPS_RTS, roce, Ok(()), Ok(())),
+        (sys::IBV_QPS_ERR, roce, Ok(()), Ok(())),
+        (sys::IBV_QPS_RESET, iwarp, Err(EINVAL), Err(EINVAL)),
+        (sys::IBV_QPS_INIT, iwarp, Ok(()), Ok(())),
+    ] {
+        let pair = pair(&doorbells, 5);
+        pair.set_readiness(Readiness::of(state, transport));
+        assert_eq!((send(&pair, 0..1), receive(&pair, 0..1)), (sends, receives));
+    }
+}
+
+#[test]
+fn a_reply_with_other_rings_is_refused() {
+    let doorbells = doorbells();
+    let changes: [fn(&mut QpReply); 3] = [
+        |reply| reply.send_blocks = 32,
+        |reply| reply.receive_entries = 0,
+        |reply| reply.receive_offset = 512,
+    ];
+    for change in changes {
+        let mut reply = reply(5);
+        change(&mut reply);
+        let pair = new_pair(&doorbells).created(&reply, Service::Reliable);
+        assert_eq!(pair.err(), Some(EPROTO));
+    }
+
+    let new = NewCompletionQueue::new(&doorbells, &limits(), 200).unwrap();
+    let (cqn, entries) = (Cqn(1), 200);
+    assert_eq!(
+        new.created::<()>(&CqReply { cqn, entries }).err(),
+        Some(EPROTO)
+    );
+}
+
+#[test]
+fn a_completion_frees_the_unsignaled_requests_before_it() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 5);
+    let cq = Cq::new(&doorbells, &[&pair]);
+    // Long enough for the 16-bit index to wrap, and the completion queue many times.
+    for first in (0..70_000).step_by(4) {
+        send(&pair, first..first + 4).unwrap();
+        cq.complete(5, Source::Send, ((first + 3) % 65536).try_into().unwrap());
+        assert_eq!(cq.poll(2), Ok(vec![first + 3]));
+    }
+}
+
+#[test]
+fn a_poll_takes_no_more_than_it_has_room_for() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 5);
+    let cq = Cq::new(&doorbells, &[&pair]);
+    receive(&pair, 10..13).unwrap();
+    (0..3).for_each(|index| cq.complete(5, Source::Receive, index));
+    assert_eq!(cq.poll(2), Ok(vec![10, 11]));
+    assert_eq!(cq.poll(2), Ok(vec![12]));
+    assert_eq!(cq.poll(2), Ok(vec![]));
+}
+
+#[test]
+fn a_stray_entry_is_reported_once_and_in_order() {
+    for (qpn, source, index) in [
+        (6, Source::Send, 1),
+        (5, Source::Send, 9),
+        (5, Source::Receive, 0),
+        (5, Source::Command, 1),
+    ] {
+        let doorbells = doorbells();
+        let pair = pair(&doorbells, 5);
+        let cq = Cq::new(&doorbells, &[&pair]);
+        send(&pair, 10..12).unwrap();
+        cq.complete(5, Source::Send, 0);
+        cq.complete(qpn, source, index);
+        cq.complete(5, Source::Send, 1);
+        assert_eq!(cq.poll(8), Ok(vec![10]));
+        assert_eq!(cq.poll(8), Err(EIO));
+        assert_eq!(cq.poll(8), Ok(vec![11]));
+    }
+}
+
+#[test]
+fn a_reset_pair_starts_again_and_others_keep_their_completions() {
+    let doorbells = doorbells();
+    let (reset, other) = (pair(&doorbells, 5), pair(&doorbells, 6));
+    let cq = Cq::new(&doorbells, &[&reset, &other]);
+    send(&reset, 10..14).unwrap();
+    receive(&reset, 14..15).unwrap();
+    send(&other, 20..22).unwrap();
+    for (qpn, index) in [(6, 0), (5, 0), (6, 1), (5, 1)] {
+        cq.complete(qpn, Source::Send, index);
+    }
+
+    cq.queue.purge(&reset);
+    reset.reset();
+    assert_eq!(records(&reset), [0, 0]);
+    send(&reset, 30..34).unwrap();
+    assert_eq!(records(&reset), [work_doorbell(5, 4), 0]);
+    cq.complete(5, Source::Send, 0);
+    assert_eq!(cq.poll(8), Ok(vec![20, 21, 30]));
+}
+
+#[test]
+fn a_detached_pair_leaves_nothing_behind() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 5);
+    let cq = Cq::new(&doorbells, &[&pair]);
+    send(&pair, 10..11).unwrap();
+    cq.complete(5, Source::Send, 0);
+    assert!(cq.queue.is_in_use());
+    cq.queue.detach(&pair);
+    assert!(!cq.queue.is_in_use());
+    assert_eq!(cq.poll(8), Ok(vec![]));
+}
+
+#[test]
+fn a_number_may_be_reused_before_its_old_pair_is_detached() {
+    let doorbells = doorbells();
+    let (old, new) = (pair(&doorbells, 5), pair(&doorbells, 5));
+    let cq = Cq::new(&doorbells, &[&old]);
+    send(&old, 10..11).unwrap();
+    cq.complete(5, Source::Send, 0);
+
+    cq.queue.attach(&new).unwrap();
+    send(&new, 20..21).unwrap();
+    assert_eq!(cq.poll(8), Ok(vec![]));
+    cq.complete(5, Source::Send, 0);
+    cq.queue.detach(&old);
+    assert_eq!(cq.poll(8), Ok(vec![20]));
+}
+
+#[test]
+fn arming_tells_the_position_and_the_events_seen() {
+    let doorbells = doorbells();
+    let pair = pair(&doorbells, 5);
+    let cq = Cq::new(&doorbells, &[&pair]);
+    cq.queue.arm(false);
+    send(&pair, 10..11).unwrap();
+    cq.complete(5, Source::Send, 0);
+    cq.queue.count_event();
+    cq.poll(1).unwrap();
+    cq.queue.arm(true);
+
+    let rung = doorbells
+        .completion
+        .take(doorbell::completion_offset(Cqn(3)));
+    let expected = CompletionDoorbell {
+        consumer: 1,
+        events: 1,
+        solicited: true,
+        arm: true,
+        cqn: Cqn(3),
+        sequence: 1,
+    };
+    assert_eq!(CompletionDoorbell::decode(&[rung]), Ok(expected));
+}

@@ -66,3 +66,73 @@ pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ib
     }
     wc
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ferrule_hw::{Qpn, cqe::Sender};
+
+    fn received(opcode: Opcode, status: Status, service: Service) -> ibv_wc {
+        let completion = Completion {
+            qpn: Qpn(5),
+            source: Source::Receive,
+            index: 0,
+            opcode,
+            status,
+            length: 140,
+            value: 0x0102_0304,
+            sender: Sender {
+                qpn: Qpn(9),
+                service_level: 3,
+                ..Sender::default()
+            },
+        };
+        describe(&completion, 77, service)
+    }
+
+    #[test]
+    fn a_datagram_has_a_header_and_a_sender() {
+        let wc = received(Opcode::Receive, Status::Success, Service::Datagram);
+        assert_eq!((wc.wr_id, wc.qp_num, wc.byte_len), (77, 5, 140));
+        assert_eq!((wc.wc_flags, wc.src_qp, wc.sl), (sys::IBV_WC_GRH, 9, 3));
+        let wc = received(Opcode::Receive, Status::Success, Service::Reliable);
+        assert_eq!((wc.wc_flags, wc.src_qp, wc.sl), (0, 0, 0));
+    }
+
+    #[test]
+    fn immediate_data_is_in_network_order_and_a_key_is_not() {
+        let fields = |opcode| {
+            let wc = received(opcode, Status::Success, Service::Reliable);
+            (wc.opcode, wc.wc_flags, wc.value())
+        };
+        assert_eq!(
+            fields(Opcode::ReceiveWriteImmediate),
+            (
+                sys::IBV_WC_RECV_RDMA_WITH_IMM,
+                sys::IBV_WC_WITH_IMM,
+                [1, 2, 3, 4]
+            )
+        );
+        assert_eq!(
+            fields(Opcode::ReceiveInvalidate),
+            (
+                sys::IBV_WC_RECV,
+                sys::IBV_WC_WITH_INV,
+                0x0102_0304_u32.to_ne_bytes()
+            )
+        );
+    }
+
+    #[test]
+    fn a_failed_receive_is_a_receive_with_no_data() {
+        let wc = received(Opcode::Write, Status::LocalRange, Service::Datagram);
+        assert_eq!(
+            (wc.status, wc.vendor_err),
+            (sys::IBV_WC_LOC_ACCESS_ERR, 0x31)
+        );
+        assert_eq!(
+            (wc.opcode, wc.wc_flags, wc.byte_len),
+            (sys::IBV_WC_RECV, 0, 0)
+        );
+    }
+}

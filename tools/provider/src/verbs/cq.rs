@@ -9,7 +9,7 @@ use crate::{
     sys,
 };
 use ferrule_hw::abi::CqReply;
-use std::{ffi::c_int, slice};
+use std::{ffi::c_int, mem::MaybeUninit, slice};
 
 pub(super) type Cq<'ctx> = CompletionQueue<'ctx, Attached<'ctx>>;
 pub(super) type CqObject<'ctx> = Object<sys::ibv_cq, Cq<'ctx>>;
@@ -77,7 +77,7 @@ pub(super) unsafe extern "C" fn poll(
         _ => return -EINVAL.0,
     };
     // SAFETY: The verb's contract.
-    match unsafe { CqObject::state(cq) }.poll(out) {
+    match unsafe { CqObject::state(cq) }.poll(out, |place, wc| *place = MaybeUninit::new(wc)) {
         Ok(polled) => polled.try_into().unwrap_or(room),
         Err(error) => error.0.wrapping_neg(),
     }

@@ -2,6 +2,9 @@
 
 //! A work request, checked and turned into a queue entry.
 
+#[cfg(test)]
+mod tests;
+
 use super::ah;
 use crate::{
     errno::{EINVAL, Result},
