@@ -11,7 +11,9 @@ endif
 COLLECTION := ferrule
 
 # In the order in which they run: the last ones disturb the device.
-TEST_GEN_PROGS := tools transfer
+TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
+TEST_GEN_PROGS += connections isolation udata provider limits port teardown
+TEST_PROGS := kernel_verbs.sh
 TEST_GEN_FILES := witness.so
 
 CFLAGS += -O2 -g -Wall -Wextra -Werror -fPIC -Ilib -I../uapi

@@ -76,14 +76,6 @@ static void move_each(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) 
 	peer_free(&self->peer, &ends.remote);
 }
 
-static size_t path_mtu(const struct endpoint *endpoint)
-{
-	struct ibv_port_attr port;
-
-	CHECK(!ibv_query_port(endpoint->context, PORT, &port));
-	return 128 << port.active_mtu;
-}
-
 #define FOR_EACH_OPERATION(name, ...)						\
 	static void name(struct __test_metadata *_metadata,			\
 			 FIXTURE_DATA(transfer) *self, enum ibv_wr_opcode opcode) \
@@ -96,7 +88,7 @@ static size_t path_mtu(const struct endpoint *endpoint)
 	TEST_F(transfer, write_##name) { name(_metadata, self, IBV_WR_RDMA_WRITE); } \
 	TEST_F(transfer, read_##name) { name(_metadata, self, IBV_WR_RDMA_READ); }
 
-#define MTU path_mtu(&self->local)
+#define MTU endpoint_mtu(&self->local)
 
 FOR_EACH_OPERATION(of_0_to_257_bytes, 0, 1, 2, 3, 4, 5, 7, 8, 9, 31, 32, 33, 63, 64, 65, 255, 257)
 FOR_EACH_OPERATION(around_the_mtu, MTU - 1, MTU, MTU + 1, 2 * MTU - 1, 2 * MTU, 2 * MTU + 1)

@@ -23,6 +23,7 @@ enum operation {
 	CQ_EMPTY,
 	PERFORM,
 	STREAM,
+	ECHO,
 	TRAFFIC,
 	IS_AS_REQUESTED,
 	TOOL_LISTENS,

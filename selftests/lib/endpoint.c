@@ -100,6 +100,19 @@ struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct 
 	};
 }
 
+static enum ibv_mtu active_mtu(const struct endpoint *endpoint)
+{
+	struct ibv_port_attr port;
+
+	CHECK(!(errno = ibv_query_port(endpoint->context, PORT, &port)));
+	return port.active_mtu;
+}
+
+size_t endpoint_mtu(const struct endpoint *endpoint)
+{
+	return 128 << active_mtu(endpoint);
+}
+
 static void modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
 {
 	attr->qp_state = state;
@@ -109,8 +122,8 @@ static void modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_stat
 void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 {
 	struct ibv_qp *qp = endpoint->qp;
-	struct ibv_port_attr port;
 	struct ibv_qp_attr attr = {
+		.path_mtu = active_mtu(endpoint),
 		.port_num = PORT,
 		.qkey = QKEY,
 		.qp_access_flags = ACCESS_ALL,
@@ -133,15 +146,9 @@ void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 		return;
 	}
 
-	CHECK(!(errno = ibv_query_port(endpoint->context, PORT, &port)));
-	attr.path_mtu = port.active_mtu;
-	modify(qp, &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-	modify(qp, &attr, IBV_QPS_RTR,
-	       IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-	       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-	modify(qp, &attr, IBV_QPS_RTS,
-	       IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-	       IBV_QP_MAX_QP_RD_ATOMIC);
+	modify(qp, &attr, IBV_QPS_INIT, RC_INIT_MASK);
+	modify(qp, &attr, IBV_QPS_RTR, RC_RTR_MASK);
+	modify(qp, &attr, IBV_QPS_RTS, RC_RTS_MASK);
 }
 
 void endpoint_loop_back(struct endpoint *endpoint)
@@ -229,6 +236,16 @@ void await_cq_event(struct ibv_cq *cq)
 	CHECK(!ibv_get_cq_event(cq->channel, &notified, &context));
 	CHECK(notified == cq);
 	ibv_ack_cq_events(cq, 1);
+}
+
+struct ibv_async_event await_async_event(struct ibv_context *context)
+{
+	struct ibv_async_event event;
+
+	CHECK(input_arrives(context->async_fd));
+	CHECK(!ibv_get_async_event(context, &event));
+	ibv_ack_async_event(&event);
+	return event;
 }
 
 enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr)

@@ -17,6 +17,19 @@
 #define MAX_SEND_SGE 6
 #define MAX_INLINE 96
 
+/* The nearest that it has to statuses that it lacks: see Documentation/adapter.rst. */
+#define REFUSED_BY_RESPONDER IBV_WC_GENERAL_ERR
+#define BAD_RECEIVE_BUFFER IBV_WC_LOC_ACCESS_ERR
+
+/* The attributes that each step from RESET to RTS needs. */
+#define RC_INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define RC_RTR_MASK								\
+	(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |	\
+	 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define RC_RTS_MASK								\
+	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |	\
+	 IBV_QP_MAX_QP_RD_ATOMIC)
+
 /* What the other end needs to know. */
 struct address {
 	union ibv_gid gid;
@@ -55,6 +68,7 @@ void endpoint_connect(struct endpoint *endpoint, const struct address *remote);
 void endpoint_loop_back(struct endpoint *endpoint);
 
 struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote);
+size_t endpoint_mtu(const struct endpoint *endpoint);
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
 
@@ -73,6 +87,9 @@ bool cq_empty(struct ibv_cq *cq);
 
 /* Waits for the next event on @cq's channel, which must be @cq's. */
 void await_cq_event(struct ibv_cq *cq);
+
+/* Waits for the next asynchronous event, and acknowledges it. */
+struct ibv_async_event await_async_event(struct ibv_context *context);
 
 /* Posts one request and returns the status of its completion. */
 enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr);

@@ -172,6 +172,11 @@ enum ibv_wc_status peer_end_stream(struct peer *peer)
 	return await_reply(peer).value;
 }
 
+enum ibv_wc_status peer_echo(struct peer *peer, const struct buffer *buffer, struct ibv_wc wc)
+{
+	return CALL(peer, ECHO, .buffer = *buffer, .wc = wc).value;
+}
+
 struct traffic peer_traffic(struct peer *peer)
 {
 	return CALL(peer, TRAFFIC).traffic;

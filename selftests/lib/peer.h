@@ -65,6 +65,9 @@ enum ibv_wc_status peer_perform(struct peer *peer, struct ibv_send_wr wr);
 void peer_begin_stream(struct peer *peer, struct ibv_send_wr wr);
 enum ibv_wc_status peer_end_stream(struct peer *peer);
 
+/* Sends the datagram that @wc reported in @buffer back to where it came from. */
+enum ibv_wc_status peer_echo(struct peer *peer, const struct buffer *buffer, struct ibv_wc wc);
+
 struct traffic peer_traffic(struct peer *peer);
 bool peer_is_as_requested(struct peer *peer);
 

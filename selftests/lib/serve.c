@@ -49,6 +49,19 @@ static void move_to_other_pd(struct buffer *buffer)
 	buffer_register(buffer, pd, ACCESS_ALL);
 }
 
+static enum ibv_wc_status echo(const struct buffer *buffer, struct ibv_wc *wc)
+{
+	struct ibv_sge sge = buffer_sge(buffer, GRH_LENGTH, wc->byte_len - GRH_LENGTH);
+	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+	struct ibv_grh grh;
+
+	memcpy(&grh, buffer->data, sizeof(grh));
+	CHECK(wr.wr.ud.ah = ibv_create_ah_from_wc(endpoint.pd, wc, &grh, PORT));
+	wr.wr.ud.remote_qpn = wc->src_qp;
+	wr.wr.ud.remote_qkey = QKEY;
+	return perform(&endpoint, wr);
+}
+
 static void execute(struct call *call)
 {
 	struct buffer *buffer = &call->buffer;
@@ -105,6 +118,9 @@ static void execute(struct call *call)
 	case STREAM:
 		call->wr.sg_list = &call->sge;
 		call->value = stream(&endpoint, call->wr);
+		break;
+	case ECHO:
+		call->value = echo(buffer, &call->wc);
 		break;
 	case TRAFFIC:
 		call->traffic = port_traffic();

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * A kernel consumer of the first RDMA device, for the selftests. It has two
+ * parameters in sysfs:
+ *
+ * run          Reading lists the cases. Writing a name runs that case, and the
+ *              write fails if the case does; the kernel log says why.
+ * kernel_page  The DMA lkey, the DMA address of a page that no process may
+ *              reach, and whether that page is "intact" or "changed".
+ */
+#include "rig.h"
+
+#include <linux/module.h>
+
+static const struct test_case *const suites[] = { message_cases, region_cases };
+
+/* Guards the variables below, and keeps the device while a case runs. */
+static DEFINE_MUTEX(lock);
+static struct ib_pd *pd;
+static u8 *page;
+static dma_addr_t page_dma;
+
+static int add_device(struct ib_device *device)
+{
+	struct ib_pd *new_pd;
+
+	guard(mutex)(&lock);
+	if (pd)
+		return -EOPNOTSUPP;
+
+	new_pd = ib_alloc_pd(device, 0);
+	if (IS_ERR(new_pd))
+		return PTR_ERR(new_pd);
+	page = dma_alloc_coherent(device->dma_device, PAGE_SIZE, &page_dma, GFP_KERNEL);
+	if (!page) {
+		ib_dealloc_pd(new_pd);
+		return -ENOMEM;
+	}
+	/* Unlike GUARD, so that a process's buffer would show a copy of it. */
+	memset(page, (u8)~GUARD, PAGE_SIZE);
+	pd = new_pd;
+	return 0;
+}
+
+static void remove_device(struct ib_device *device, void *data)
+{
+	guard(mutex)(&lock);
+	dma_free_coherent(device->dma_device, PAGE_SIZE, page, page_dma);
+	ib_dealloc_pd(pd);
+	pd = NULL;
+}
+
+static struct ib_client client = {
+	.name = KBUILD_MODNAME,
+	.add = add_device,
+	.remove = remove_device,
+};
+
+static int run_case(const struct test_case *test)
+{
+	struct rig *rig;
+	bool passed;
+
+	guard(mutex)(&lock);
+	pr_info("%s\n", test->name);
+	if (!pd)
+		return -ENODEV;
+	rig = kvzalloc(sizeof(*rig), GFP_KERNEL);
+	if (!rig)
+		return -ENOMEM;
+
+	passed = rig_open(rig, pd->device) && test->run(rig);
+	rig_close(rig);
+	kvfree(rig);
+	return passed ? 0 : -EIO;
+}
+
+#define for_each_case(test)							\
+	for (int suite = 0; suite < ARRAY_SIZE(suites); suite++)		\
+		for (const struct test_case *test = suites[suite]; test->name; test++)
+
+static int run_named_case(const char *name, const struct kernel_param *param)
+{
+	for_each_case(test)
+		if (sysfs_streq(name, test->name))
+			return run_case(test);
+	return -ENOENT;
+}
+
+static int list_cases(char *text, const struct kernel_param *param)
+{
+	int length = 0;
+
+	for_each_case(test)
+		length += sysfs_emit_at(text, length, "%s\n", test->name);
+	return length;
+}
+
+static int describe_page(char *text, const struct kernel_param *param)
+{
+	guard(mutex)(&lock);
+	if (!pd)
+		return -ENODEV;
+	return sysfs_emit(text, "%x %llx %s\n", pd->local_dma_lkey, (u64)page_dma,
+			  memchr_inv(page, (u8)~GUARD, PAGE_SIZE) ? "changed" : "intact");
+}
+
+static int refuse(const char *value, const struct kernel_param *param)
+{
+	return -EPERM;
+}
+
+static const struct kernel_param_ops run_ops = { .set = run_named_case, .get = list_cases };
+static const struct kernel_param_ops kernel_page_ops = { .set = refuse, .get = describe_page };
+
+module_param_cb(run, &run_ops, NULL, 0600);
+module_param_cb(kernel_page, &kernel_page_ops, NULL, 0400);
+
+static int __init selftest_init(void)
+{
+	return ib_register_client(&client);
+}
+
+static void __exit selftest_exit(void)
+{
+	ib_unregister_client(&client);
+}
+
+module_init(selftest_init);
+module_exit(selftest_exit);
+
+MODULE_DESCRIPTION("Kernel verbs selftests for Ferrule");
+MODULE_LICENSE("Dual MIT/GPL");

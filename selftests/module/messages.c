@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Posting, completions, draining and datagrams. */
+#include "rig.h"
+
+#define IMMEDIATE cpu_to_be32(0x01020384)
+
+/* Sends the pattern in @wr, which has @length bytes, and checks what arrives. */
+static bool delivers(struct rig *rig, struct ib_send_wr *wr, size_t length, struct ib_wc *wc)
+{
+	fill(&rig->b, 0, 0);
+	CHECK(post_recv(&rig->b, dma_sge(&rig->b, 5, length + 10)));
+	CHECK(performs(&rig->a, wr, IB_WC_SEND));
+	CHECK(completes(&rig->b, IB_WC_SUCCESS, wc));
+	CHECK(wc->opcode == IB_WC_RECV && wc->byte_len == length);
+	return holds(&rig->b, 5, length);
+}
+
+static bool sends(struct rig *rig, size_t length)
+{
+	struct ib_sge sge = dma_sge(&rig->a, 3, length);
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
+	struct ib_wc wc;
+
+	fill(&rig->a, 3, length);
+	return delivers(rig, &wr, length, &wc);
+}
+
+static bool dma_lkey_sends_complete_by_polling(struct rig *rig)
+{
+	CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_DIRECT, 0));
+	return sends(rig, 0) && sends(rig, 1) && sends(rig, 4097) && sends(rig, SZ_1M + 1);
+}
+
+static bool callbacks_run_from_softirq_on_every_vector(struct rig *rig)
+{
+	for (int vector = 0; vector < rig->device->num_comp_vectors; vector++) {
+		CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_SOFTIRQ, vector));
+		CHECK(sends(rig, 100) && sends(rig, 10000));
+	}
+	return true;
+}
+
+static bool callbacks_run_from_a_workqueue(struct rig *rig)
+{
+	CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_WORKQUEUE, 0));
+	return sends(rig, 100) && sends(rig, 10000);
+}
+
+/* Each completion races with the rearming after the one before. */
+static bool no_callback_is_lost_as_the_queues_wrap(struct rig *rig)
+{
+	enum { COUNT = 30 * QUEUE_DEPTH, PIECE = 77 };
+
+	fill(&rig->a, 0, COUNT * PIECE);
+	for (size_t i = 0; i < COUNT; i++) {
+		struct ib_sge sge = dma_sge(&rig->a, i * PIECE, PIECE);
+		struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
+
+		CHECK(post_recv(&rig->b, dma_sge(&rig->b, i * PIECE, PIECE)));
+		CHECK(performs(&rig->a, &wr, IB_WC_SEND));
+		CHECK(completes(&rig->b, IB_WC_SUCCESS, NULL));
+	}
+	return holds(&rig->b, 0, COUNT * PIECE);
+}
+
+static bool send_gathers_elements_and_carries_immediate_data(struct rig *rig)
+{
+	enum { COUNT = 6, PIECE = 1001 };
+	struct ib_sge sges[COUNT];
+	struct ib_send_wr wr = {
+		.opcode = IB_WR_SEND_WITH_IMM,
+		.sg_list = sges,
+		.num_sge = COUNT,
+		.ex.imm_data = IMMEDIATE,
+	};
+	struct ib_wc wc;
+
+	fill(&rig->a, 0, COUNT * PIECE);
+	for (int i = 0; i < COUNT; i++)
+		sges[i] = dma_sge(&rig->a, i * PIECE, PIECE);
+	CHECK(delivers(rig, &wr, COUNT * PIECE, &wc));
+	CHECK(wc.wc_flags & IB_WC_WITH_IMM && wc.ex.imm_data == IMMEDIATE);
+	return true;
+}
+
+static bool inline_send_takes_a_kernel_address(struct rig *rig)
+{
+	struct ib_sge sge = { .addr = (uintptr_t)rig->a.memory, .length = 96 };
+	struct ib_send_wr wr = {
+		.opcode = IB_WR_SEND,
+		.send_flags = IB_SEND_INLINE,
+		.sg_list = &sge,
+		.num_sge = 1,
+	};
+	struct ib_wc wc;
+
+	fill(&rig->a, 0, sge.length);
+	return delivers(rig, &wr, sge.length, &wc);
+}
+
+static bool drain_returns_after_every_request_is_flushed(struct rig *rig)
+{
+	enum { COUNT = QUEUE_DEPTH / 2 };
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND };
+
+	/* The sends stay queued, as the other end has no receive. */
+	for (int i = 0; i < COUNT; i++)
+		CHECK(post_send(&rig->a, &wr) && post_recv(&rig->a, dma_sge(&rig->a, 0, 100)));
+	ib_drain_qp(rig->a.qp);
+
+	CHECK(kfifo_len(&rig->a.completions) == 2 * COUNT);
+	for (int i = 0; i < 2 * COUNT; i++)
+		CHECK(completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL));
+	return holds(&rig->a, 0, 0);
+}
+
+/* The MAD layer makes and destroys address handles under spinlocks. */
+static bool address_handles_work_in_atomic_context(struct rig *rig)
+{
+	static DEFINE_SPINLOCK(lock);
+	struct ib_sge sge;
+	struct ib_ud_wr wr = {
+		.wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 },
+		.remote_qkey = QKEY,
+	};
+	struct ib_wc wc;
+	int error;
+
+	CHECK(rig_queues(rig, IB_QPT_UD, IB_POLL_SOFTIRQ, 0));
+	scoped_guard(spinlock_irqsave, &lock)
+		wr.ah = rdma_create_ah(rig->pd, &rig->route, 0);
+	CHECK(!IS_ERR(wr.ah));
+	rig->ah = wr.ah;
+
+	fill(&rig->a, 0, 100);
+	sge = dma_sge(&rig->a, 0, 100);
+	wr.remote_qpn = rig->b.qp->qp_num;
+	CHECK(post_recv(&rig->b, dma_sge(&rig->b, 0, PAGE_SIZE)));
+	CHECK(performs(&rig->a, &wr.wr, IB_WC_SEND));
+	CHECK(completes(&rig->b, IB_WC_SUCCESS, &wc));
+	CHECK(wc.byte_len == sizeof(struct ib_grh) + 100 && wc.src_qp == rig->a.qp->qp_num);
+	CHECK(wc.wc_flags & IB_WC_GRH && wc.network_hdr_type == RDMA_NETWORK_IPV4);
+	memset(rig->b.memory, GUARD, sizeof(struct ib_grh));
+	CHECK(holds(&rig->b, sizeof(struct ib_grh), 100));
+
+	rig->ah = NULL;
+	scoped_guard(spinlock_irqsave, &lock)
+		error = rdma_destroy_ah_user(wr.ah, 0, NULL);
+	CHECK(!error);
+	return true;
+}
+
+const struct test_case message_cases[] = {
+	TEST_CASE(dma_lkey_sends_complete_by_polling),
+	TEST_CASE(callbacks_run_from_softirq_on_every_vector),
+	TEST_CASE(callbacks_run_from_a_workqueue),
+	TEST_CASE(no_callback_is_lost_as_the_queues_wrap),
+	TEST_CASE(send_gathers_elements_and_carries_immediate_data),
+	TEST_CASE(inline_send_takes_a_kernel_address),
+	TEST_CASE(drain_returns_after_every_request_is_flushed),
+	TEST_CASE(address_handles_work_in_atomic_context),
+	{}
+};

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* What each case starts with: two connected queue pairs on one port, and memory. */
+#ifndef RIG_H
+#define RIG_H
+
+#define pr_fmt(format) KBUILD_MODNAME ": " format
+
+#include <linux/kfifo.h>
+#include <linux/sizes.h>
+#include <rdma/ib_verbs.h>
+
+#define PORT 1
+#define QUEUE_DEPTH 32
+#define QKEY 0x1234abcd
+#define GUARD 0xa5
+#define MEMORY_PAGES 512
+#define MEMORY_SIZE (MEMORY_PAGES * PAGE_SIZE)
+
+/* Fails the case. rig_close() releases whatever the rig holds. */
+#define CHECK(condition)							\
+	do {									\
+		if (!(condition)) {						\
+			pr_info("%s:%d: failed: %s\n", __func__, __LINE__, #condition); \
+			return false;						\
+		}								\
+	} while (0)
+
+struct end {
+	struct ib_cq *cq;
+	struct ib_qp *qp;
+	/* Every request's wr_cqe, whose callback queues the completion. */
+	struct ib_cqe cqe;
+	DECLARE_KFIFO(completions, struct ib_wc, 4 * QUEUE_DEPTH);
+	wait_queue_head_t wait;
+	u8 *memory;
+	dma_addr_t dma;
+};
+
+struct rig {
+	struct ib_device *device;
+	struct ib_pd *pd;
+	struct rdma_ah_attr route;
+	/* @a makes the requests. */
+	struct end a, b;
+	struct ib_mr *mr;
+	struct scatterlist pages[MEMORY_PAGES];
+	struct ib_ah *ah;
+};
+
+struct test_case {
+	const char *name;
+	bool (*run)(struct rig *rig);
+};
+
+#define TEST_CASE(function) { #function, function }
+
+/* Each list ends with an empty case. */
+extern const struct test_case message_cases[], region_cases[];
+
+/* @rig must be zeroed, and must be closed even if opening fails. */
+bool rig_open(struct rig *rig, struct ib_device *device);
+void rig_close(struct rig *rig);
+
+/* Replaces both ends' queues, and connects them if they are RC. */
+bool rig_queues(struct rig *rig, enum ib_qp_type type, enum ib_poll_context context, int vector);
+
+static inline bool rig_reconnect(struct rig *rig)
+{
+	return rig_queues(rig, IB_QPT_RC, IB_POLL_SOFTIRQ, 0);
+}
+
+/* An element of @end's memory, through the DMA lkey. */
+struct ib_sge dma_sge(const struct end *end, size_t offset, size_t length);
+
+/* Posts @wr as a signalled request. */
+bool post_send(struct end *end, struct ib_send_wr *wr);
+bool post_recv(struct end *end, struct ib_sge sge);
+
+/* Whether the next completion has @status. @wc may be NULL. */
+bool completes(struct end *end, enum ib_wc_status status, struct ib_wc *wc);
+
+/* Whether @wr can be posted and then succeeds as an @opcode. */
+bool performs(struct end *end, struct ib_send_wr *wr, enum ib_wc_opcode opcode);
+
+/* Byte @index of the test pattern, which is never GUARD. */
+u8 pattern(size_t index);
+
+/* Sets all of @end's memory to GUARD, except for the pattern in the range. */
+void fill(struct end *end, size_t offset, size_t length);
+bool holds(const struct end *end, size_t offset, size_t length);
+
+#endif

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* The port follows its network interface. */
+#include <arpa/inet.h>
+
+#include "harness.h"
+
+/* Set aside for documentation (RFC 5737), and only ever given to this guest. */
+#define EXTRA_ADDRESS "198.51.100.7"
+
+LOOPBACK_FIXTURE(port, )
+
+static struct ibv_port_attr port_attr(struct ibv_context *context)
+{
+	struct ibv_port_attr attr;
+
+	CHECK(!ibv_query_port(context, PORT, &attr));
+	return attr;
+}
+
+/* The GID table reports its own changes in between. */
+static struct ibv_async_event await_port_event(struct ibv_context *context)
+{
+	struct ibv_async_event event;
+
+	do {
+		event = await_async_event(context);
+	} while (event.event_type == IBV_EVENT_GID_CHANGE);
+	CHECK(event.element.port_num == PORT);
+	return event;
+}
+
+TEST_F(port, new_ipv4_address_adds_a_gid_that_carries_traffic)
+{
+	struct in_addr address = { inet_addr(EXTRA_ADDRESS) };
+	struct endpoint *local = &self->local;
+
+	ASSERT_EQ(-1, gid_index_of(local->context, address));
+	shell("ip address add " EXTRA_ADDRESS "/32 dev %s", lab("NETDEV"));
+	EXPECT_EQ(IBV_EVENT_GID_CHANGE, await_async_event(local->context).event_type);
+	AWAIT((local->gid_index = gid_index_of(local->context, address)) >= 0);
+
+	EXPECT_EQ(0, ibv_query_gid(local->context, PORT, local->gid_index, &local->address.gid));
+	endpoint_loop_back(local);
+	EXPECT_TRUE(loopback_write_works(local, 3 * PAGE));
+	endpoint_destroy_qp(local);
+
+	shell("ip address del " EXTRA_ADDRESS "/32 dev %s", lab("NETDEV"));
+	AWAIT(gid_index_of(local->context, address) < 0);
+}
+
+TEST_F(port, mtu_follows_the_interface)
+{
+	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab("NETDEV"));
+	size_t path_mtu = endpoint_mtu(&self->local);
+	uint64_t packets;
+
+	shell("ip link set %s mtu 1500", lab("NETDEV"));
+	EXPECT_EQ(1024, endpoint_mtu(&self->local));
+	endpoint_loop_back(&self->local);
+	packets = port_traffic().tx_packets;
+	EXPECT_TRUE(loopback_write_works(&self->local, 100 * KIB));
+	EXPECT_GE(port_traffic().tx_packets - packets, 100);
+
+	shell("ip link set %s mtu %lu", lab("NETDEV"), mtu);
+	EXPECT_EQ(path_mtu, endpoint_mtu(&self->local));
+}
+
+TEST_F(port, link_down_and_up_give_events)
+{
+	struct ibv_context *context = self->local.context;
+	struct endpoint again;
+
+	endpoint_destroy_qp(&self->local);
+	shell("ip link set %s down", lab("NETDEV"));
+	EXPECT_EQ(IBV_EVENT_PORT_ERR, await_port_event(context).event_type);
+	EXPECT_EQ(IBV_PORT_DOWN, port_attr(context).state);
+
+	shell("ip link set %s up", lab("NETDEV"));
+	EXPECT_EQ(IBV_EVENT_PORT_ACTIVE, await_port_event(context).event_type);
+	EXPECT_EQ(IBV_PORT_ACTIVE, port_attr(context).state);
+
+	endpoint_open(&again);
+	endpoint_loop_back(&again);
+	EXPECT_TRUE(loopback_write_works(&again, 3 * PAGE));
+	endpoint_close(&again);
+}
