@@ -216,6 +216,7 @@ impl Completion {
     }
 
     /// Converts `value` to or from its stored form: a key is big-endian, immediate data is not.
+    #[inline]
     fn reorder(opcode: Opcode, value: u32) -> u32 {
         match opcode {
             Opcode::ReceiveInvalidate => value.swap_bytes(),

@@ -33,6 +33,7 @@ pub(crate) struct Span {
 }
 
 /// Bits `high` down to `low` of the little-endian value at byte offset `byte`.
+#[inline(always)]
 pub(crate) const fn bits(byte: usize, high: usize, low: usize) -> Span {
     Span {
         start: byte * 8 + low,
@@ -43,11 +44,13 @@ pub(crate) const fn bits(byte: usize, high: usize, low: usize) -> Span {
 }
 
 /// One bit of the little-endian value at byte offset `byte`.
+#[inline(always)]
 pub(crate) const fn bit(byte: usize, index: usize) -> Span {
     bits(byte, index, index)
 }
 
 /// `len` whole bytes at byte offset `byte`. An array takes the span of its first element.
+#[inline(always)]
 pub(crate) const fn bytes(byte: usize, len: usize) -> Span {
     bits(byte, len * 8 - 1, 0)
 }
@@ -74,10 +77,12 @@ impl Span {
         }
     }
 
+    #[inline(always)]
     pub(crate) const fn word(self) -> usize {
         self.start / 64
     }
 
+    #[inline(always)]
     const fn element(self, index: usize) -> Self {
         Self {
             start: self.start + index * self.width,
@@ -85,6 +90,7 @@ impl Span {
         }
     }
 
+    #[inline(always)]
     const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.width)
     }

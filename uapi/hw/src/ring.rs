@@ -124,9 +124,15 @@ pub(crate) fn published<const N: usize>(
 /// Stores `words` from the block at `index` on, going round the end of the ring.
 #[inline]
 pub fn store_blocks(memory: &impl Memory, depth: Depth, index: u32, words: &[u64]) {
-    let base = depth.slot(index) * BLOCK_WORDS;
-    let mask = (BLOCK_WORDS << depth.log2()) - 1;
     for (offset, word) in words.iter().enumerate() {
-        memory.store((base + offset) & mask, *word);
+        store_word(memory, depth, index, offset, *word);
     }
+}
+
+/// Stores the word that is `offset` words after the start of the block at `index`.
+#[inline(always)]
+pub(crate) fn store_word(memory: &impl Memory, depth: Depth, index: u32, offset: usize, word: u64) {
+    let mask = depth.slot(u32::MAX) * BLOCK_WORDS + (BLOCK_WORDS - 1);
+    let place = (index as usize * BLOCK_WORDS).wrapping_add(offset);
+    memory.store(place & mask, word);
 }

@@ -46,8 +46,13 @@ pub(super) unsafe extern "C" fn send(
         // SAFETY: The verb's contract: each link is null or a valid request.
         while let Some(request) = unsafe { list.as_ref() } {
             // SAFETY: The request is valid for this queue pair, which `sender` describes.
-            let entry = unsafe { sender.entry(request) }?;
-            queue.post(ring, request.wr_id, &entry)?;
+            unsafe {
+                sender.translate(
+                    request,
+                    #[inline(always)]
+                    |entry| Ok(queue.post(ring, request.wr_id, entry)?),
+                )
+            }?;
             list = request.next;
         }
         Ok(())

@@ -74,86 +74,81 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    /// The entry for `request`, with a copy of any inline data.
+    /// Gives `post` the entry for `request`, with a copy of any inline data.
+    ///
+    /// Each kind of request has a call to `post` of its own, which the compiler reduces to the few
+    /// stores of that kind. Returning the entry would copy it several times.
     ///
     /// # Safety
     ///
     /// The request is as `ibv_post_send` takes it for this queue pair, which is this provider's.
-    #[inline]
-    pub(super) unsafe fn entry(&self, request: &ibv_send_wr) -> Result<SendEntry> {
-        let flags = request.send_flags;
+    #[inline(always)]
+    pub(super) unsafe fn translate<T>(
+        &self,
+        request: &ibv_send_wr,
+        post: impl FnOnce(&SendEntry) -> Result<T>,
+    ) -> Result<T> {
+        let (opcode, flags) = (request.opcode, request.send_flags);
         if flags & !SEND_FLAGS != 0 {
             return Err(EINVAL);
         }
-        // SAFETY: The request is valid for the service, which says what its unions hold.
-        let operation = unsafe {
-            match self.service {
-                Service::Reliable => self.connected(request),
-                Service::Datagram => self.datagram(request),
-            }
-        }?;
-        Ok(SendEntry {
+        let entry = |operation| SendEntry {
             operation,
             signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
             solicited: flags & sys::IBV_SEND_SOLICITED != 0,
             fence: flags & sys::IBV_SEND_FENCE != 0,
-        })
-    }
+        };
 
-    /// # Safety
-    ///
-    /// The request is valid for a connected queue pair.
-    #[inline]
-    unsafe fn connected(&self, request: &ibv_send_wr) -> Result<Operation> {
-        // SAFETY: The request is valid, and each arm reads only the members that its opcode uses.
+        // SAFETY: The request is valid. The service and the opcode say what its unions hold, and
+        // each arm reads nothing else.
         unsafe {
-            let payload = || self.payload(request);
-            let send = |extra| payload().map(|payload| Operation::Send { payload, extra });
-            let immediate = || u32::from_be(request.__bindgen_anon_1.imm_data);
+            let immediate = || {
+                matches!(
+                    opcode,
+                    sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_RDMA_WRITE_WITH_IMM
+                )
+                .then(|| u32::from_be(request.__bindgen_anon_1.imm_data))
+            };
             let key = || Key(request.__bindgen_anon_1.invalidate_rkey);
             let remote = || Remote {
                 address: request.wr.rdma.remote_addr,
                 key: Key(request.wr.rdma.rkey),
             };
-            let write = |immediate| {
-                Ok(Operation::Write {
-                    payload: payload()?,
-                    immediate,
-                    to: remote(),
-                })
-            };
-            let atomic = |atomic| {
-                Ok(Operation::Atomic {
-                    atomic,
-                    target: Remote {
-                        address: request.wr.atomic.remote_addr,
-                        key: Key(request.wr.atomic.rkey),
-                    },
-                    into: sink(request)
-                        .ok()
-                        .filter(|into| into.length == 8)
-                        .ok_or(EINVAL)?,
-                })
-            };
-            match request.opcode {
-                sys::IBV_WR_SEND => send(Extra::None),
-                sys::IBV_WR_SEND_WITH_IMM => send(Extra::Immediate(immediate())),
-                sys::IBV_WR_SEND_WITH_INV => send(Extra::Invalidate(key())),
-                sys::IBV_WR_RDMA_WRITE => write(None),
-                sys::IBV_WR_RDMA_WRITE_WITH_IMM => write(Some(immediate())),
-                sys::IBV_WR_RDMA_READ => Ok(Operation::Read {
+            let datagram = self.service == Service::Datagram;
+            match opcode {
+                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM if datagram => {
+                    post(&entry(Operation::Datagram {
+                        immediate: immediate(),
+                        to: self.destination(request)?,
+                        payload: self.payload(request)?,
+                    }))
+                }
+                _ if datagram => Err(EINVAL),
+                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_SEND_WITH_INV => {
+                    post(&entry(Operation::Send {
+                        extra: match opcode {
+                            sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
+                            _ => immediate().map_or(Extra::None, Extra::Immediate),
+                        },
+                        payload: self.payload(request)?,
+                    }))
+                }
+                sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => {
+                    post(&entry(Operation::Write {
+                        immediate: immediate(),
+                        to: remote(),
+                        payload: self.payload(request)?,
+                    }))
+                }
+                sys::IBV_WR_RDMA_READ => post(&entry(Operation::Read {
                     from: remote(),
                     into: sink(request)?,
                     invalidate: None,
-                }),
-                sys::IBV_WR_ATOMIC_CMP_AND_SWP => atomic(Atomic::CompareSwap {
-                    compare: request.wr.atomic.compare_add,
-                    swap: request.wr.atomic.swap,
-                }),
-                sys::IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                    atomic(Atomic::FetchAdd(request.wr.atomic.compare_add))
+                })),
+                sys::IBV_WR_ATOMIC_CMP_AND_SWP | sys::IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                    post(&entry(atomic(request)?))
                 }
-                sys::IBV_WR_LOCAL_INV => Ok(Operation::Invalidate(key())),
+                sys::IBV_WR_LOCAL_INV => post(&entry(Operation::Invalidate(key()))),
                 _ => Err(EINVAL),
             }
         }
@@ -161,34 +156,23 @@ impl Sender {
 
     /// # Safety
     ///
-    /// The request is valid for a datagram queue pair of this provider's.
+    /// The request is a valid send for a datagram queue pair of this provider's.
     #[inline]
-    unsafe fn datagram(&self, request: &ibv_send_wr) -> Result<Operation> {
-        // SAFETY: The request is valid. It is a send, so it has a destination, whose address handle
-        // is null or live; the immediate data is read only for the opcode that has it.
-        unsafe {
-            let immediate = match request.opcode {
-                sys::IBV_WR_SEND => None,
-                sys::IBV_WR_SEND_WITH_IMM => Some(u32::from_be(request.__bindgen_anon_1.imm_data)),
-                _ => return Err(EINVAL),
-            };
-            let to = request.wr.ud;
-            if to.remote_qpn > MAX_QPN {
-                return Err(EINVAL);
-            }
-            Ok(Operation::Datagram {
-                payload: self.payload(request)?,
-                immediate,
-                to: Destination {
-                    ahn: ah::number(to.ah, self.context)?,
-                    qpn: Qpn(to.remote_qpn),
-                    qkey: match to.remote_qkey & OWN_QKEY {
-                        0 => to.remote_qkey,
-                        _ => self.qkey,
-                    },
-                },
-            })
+    unsafe fn destination(&self, request: &ibv_send_wr) -> Result<Destination> {
+        // SAFETY: A datagram has this member.
+        let to = unsafe { request.wr.ud };
+        if to.remote_qpn > MAX_QPN {
+            return Err(EINVAL);
         }
+        Ok(Destination {
+            // SAFETY: The request's handle is null or live, and the context is this provider's.
+            ahn: unsafe { ah::number(to.ah, self.context) }?,
+            qpn: Qpn(to.remote_qpn),
+            qkey: match to.remote_qkey & OWN_QKEY {
+                0 => to.remote_qkey,
+                _ => self.qkey,
+            },
+        })
     }
 
     /// The data of a send or a write.
@@ -196,7 +180,7 @@ impl Sender {
     /// # Safety
     ///
     /// The request's list is valid, and so is the memory that it names if the data is inline.
-    #[inline]
+    #[inline(always)]
     unsafe fn payload(&self, request: &ibv_send_wr) -> Result<Payload> {
         // SAFETY: The request's list is valid.
         let elements = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
@@ -231,4 +215,33 @@ unsafe fn sink(request: &ibv_send_wr) -> Result<Sge> {
         return Err(EINVAL);
     }
     Ok(sink)
+}
+
+/// # Safety
+///
+/// The request is a valid atomic.
+#[inline(always)]
+unsafe fn atomic(request: &ibv_send_wr) -> Result<Operation> {
+    // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
+    unsafe {
+        let into = sink(request)?;
+        if into.length != 8 {
+            return Err(EINVAL);
+        }
+        let operand = request.wr.atomic.compare_add;
+        Ok(Operation::Atomic {
+            atomic: match request.opcode {
+                sys::IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::FetchAdd(operand),
+                _ => Atomic::CompareSwap {
+                    compare: operand,
+                    swap: request.wr.atomic.swap,
+                },
+            },
+            target: Remote {
+                address: request.wr.atomic.remote_addr,
+                key: Key(request.wr.atomic.rkey),
+            },
+            into,
+        })
+    }
 }

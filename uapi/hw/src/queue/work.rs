@@ -4,7 +4,7 @@
 
 use crate::{
     doorbell::WorkDoorbell,
-    ring::{store_blocks, Depth, Memory},
+    ring::{store_blocks, store_word, Depth, Memory},
     rqe::ReceiveEntry,
     sqe::{SendEntry, MAX_BLOCKS},
     Qpn, Sge,
@@ -56,22 +56,17 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
         (self.oldest + age) & (self.slots.len() - 1)
     }
 
-    #[inline]
-    fn push(
-        &mut self,
-        ring: &impl Memory,
-        id: u64,
-        words: &[u64],
-        blocks: u16,
-    ) -> Result<(), Full> {
+    /// Adds the request `id`. `write` stores its entry at an index, and returns the one after it.
+    #[inline(always)]
+    fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), Full> {
         if self.count == self.slots.len() {
             return Err(Full);
         }
         let (place, index) = (self.place(self.count), self.producer);
-        *self.slots.get_mut(place).ok_or(Full)? = Slot { id, index };
-        store_blocks(ring, self.depth, index.into(), words);
+        let slot = self.slots.get_mut(place).ok_or(Full)?;
+        self.producer = write(index);
+        *slot = Slot { id, index };
         self.count += 1;
-        self.producer = index.wrapping_add(blocks);
         Ok(())
     }
 
@@ -152,10 +147,18 @@ work_queue!(
 
 impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
     /// Writes `entry` into `ring`, and remembers `id` for its completion.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, ring: &impl Memory, id: u64, entry: &SendEntry) -> Result<(), Full> {
-        let encoded = entry.encode(self.0.qpn, self.0.producer);
-        self.0.push(ring, id, encoded.words(), encoded.blocks())
+        let (qpn, depth) = (self.0.qpn, self.0.depth);
+        self.0.push(
+            id,
+            #[inline(always)]
+            |index| {
+                entry.emit(qpn, index, |offset, word| {
+                    store_word(ring, depth, index.into(), offset, word);
+                })
+            },
+        )
     }
 }
 
@@ -163,11 +166,13 @@ impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
     /// Writes an entry for `buffer` into `ring`, and remembers `id` for its completion.
     #[inline]
     pub fn post(&mut self, ring: &impl Memory, id: u64, buffer: Sge) -> Result<(), Full> {
-        let doorbell = WorkDoorbell {
-            producer: self.0.producer.wrapping_add(1),
-            qpn: self.0.qpn,
-        };
-        let words = ReceiveEntry { doorbell, buffer }.encode();
-        self.0.push(ring, id, &words, 1)
+        let (qpn, depth) = (self.0.qpn, self.0.depth);
+        self.0.push(id, |index| {
+            let producer = index.wrapping_add(1);
+            let doorbell = WorkDoorbell { producer, qpn };
+            let words = ReceiveEntry { doorbell, buffer }.encode();
+            store_blocks(ring, depth, index.into(), &words);
+            producer
+        })
     }
 }

@@ -102,31 +102,42 @@ impl Encoded {
     pub fn blocks(&self) -> u16 {
         blocks(self.words[0])
     }
+}
 
-    /// Merges `words` in from the word `at` on, and ends the entry after them.
-    #[inline]
-    fn merge(&mut self, at: usize, words: &[u64]) {
-        for (place, word) in self.words.iter_mut().skip(at).zip(words) {
+/// The words of an entry that come before its payload.
+///
+/// Everything here is inlined, so that where the operation is known they never leave registers.
+#[derive(Default)]
+struct Head {
+    words: [u64; 2 * BLOCK_WORDS],
+    used: usize,
+}
+
+impl Head {
+    /// Merges `words` in, and ends the head after them.
+    #[inline(always)]
+    fn merge(&mut self, words: &[u64]) {
+        for (place, word) in self.words.iter_mut().zip(words) {
             *place |= word;
         }
-        self.used = at + words.len();
+        self.used = words.len();
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, at: Span, value: Option<u32>) {
         value.unwrap_or(0).put(&mut self.words, at);
     }
 
-    #[inline]
-    fn payload(&mut self, at: usize, payload: &Payload) -> (u8, bool) {
+    #[inline(always)]
+    fn payload<'a>(&mut self, at: usize, payload: &'a Payload) -> Option<&'a Payload> {
         self.set(LENGTH, Some(payload.length()));
-        self.merge(at, payload.words());
-        payload.shape()
+        self.used = at;
+        Some(payload)
     }
 
-    /// Lays out all but the header, and returns the payload's shape.
-    #[inline]
-    fn body(&mut self, operation: &Operation) -> (u8, bool) {
+    /// Lays out all but the header, and returns the payload that follows.
+    #[inline(always)]
+    fn body<'a>(&mut self, operation: &'a Operation) -> Option<&'a Payload> {
         match operation {
             Operation::Send { payload, extra } => {
                 match *extra {
@@ -143,7 +154,7 @@ impl Encoded {
             } => {
                 let Destination { ahn, qpn, qkey } = *to;
                 self.set(IMMEDIATE, *immediate);
-                self.merge(0, &DatagramBody { qkey, qpn, ahn }.encode());
+                self.merge(&DatagramBody { qkey, qpn, ahn }.encode());
                 return self.payload(BLOCK_WORDS, payload);
             }
             Operation::Write {
@@ -153,7 +164,7 @@ impl Encoded {
             } => {
                 let Remote { address, key } = *to;
                 self.set(IMMEDIATE, *immediate);
-                self.merge(0, &WriteBody { key, address }.encode());
+                self.merge(&WriteBody { key, address }.encode());
                 return self.payload(BLOCK_WORDS, payload);
             }
             Operation::Read {
@@ -168,7 +179,7 @@ impl Encoded {
                     remote: from.range(into.length),
                 };
                 self.set(INVALIDATE, invalidate.map(|key| key.0));
-                self.merge(0, &body.encode());
+                self.merge(&body.encode());
             }
             Operation::Atomic {
                 atomic,
@@ -185,7 +196,7 @@ impl Encoded {
                     remote: target.range(0),
                     local: *into,
                 };
-                self.merge(0, &body.encode());
+                self.merge(&body.encode());
             }
             Operation::Register(region) => {
                 let body = RegionBody {
@@ -197,7 +208,7 @@ impl Encoded {
                     pages: region.pages,
                     inline: region.inline.unwrap_or_default(),
                 };
-                self.merge(0, &body.encode());
+                self.merge(&body.encode());
                 let inline = region.inline.map_or(0, |_| region.pages as usize);
                 self.used = BLOCK_WORDS + inline.min(INLINE_PAGES);
             }
@@ -206,15 +217,16 @@ impl Encoded {
                     key: *key,
                     ..RegionBody::default()
                 };
-                self.merge(0, &body.encode());
+                self.merge(&body.encode());
                 self.used = BLOCK_WORDS;
             }
         }
-        (0, false)
+        None
     }
 }
 
 impl Remote {
+    #[inline]
     fn range(self, length: u32) -> Sge {
         Sge {
             address: self.address,
@@ -236,10 +248,25 @@ impl SendEntry {
             words: [0; MAX_WORDS],
             used: 0,
         };
-        let (count, inline) = entry.body(&self.operation);
-        let more_blocks = u8::try_from((entry.used - 1) / BLOCK_WORDS).unwrap_or(0);
-        [entry.words[0]] = Header {
-            end: index.wrapping_add(u16::from(more_blocks) + 1),
+        self.emit(qpn, index, |at, word| {
+            if let Some(place) = entry.words.get_mut(at) {
+                (*place, entry.used) = (word, at + 1);
+            }
+        });
+        entry
+    }
+
+    /// Gives `put` each word of the entry in turn, with its place, and returns the index after it.
+    #[inline(always)]
+    pub(crate) fn emit(&self, qpn: Qpn, index: u16, mut put: impl FnMut(usize, u64)) -> u16 {
+        let mut head = Head::default();
+        let payload = head.body(&self.operation);
+        let (count, inline) = payload.map_or((0, false), Payload::shape);
+        let tail = payload.map_or(&[][..], Payload::words);
+        let more_blocks = u8::try_from((head.used + tail.len() - 1) / BLOCK_WORDS).unwrap_or(0);
+        let end = index.wrapping_add(u16::from(more_blocks) + 1);
+        [head.words[0]] = Header {
+            end,
             signaled: self.signaled,
             solicited: self.solicited,
             fence: self.fence,
@@ -250,7 +277,13 @@ impl SendEntry {
             count,
         }
         .encode();
-        entry
+        for (at, word) in head.words.into_iter().enumerate().take(head.used) {
+            put(at, word);
+        }
+        for (at, word) in (head.used..).zip(tail) {
+            put(at, *word);
+        }
+        end
     }
 
     /// Decodes an entry of a `service` queue pair from `words`, which hold at least its [`blocks`].

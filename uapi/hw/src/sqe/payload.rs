@@ -35,7 +35,7 @@ impl Payload {
     }
 
     /// The bytes that `elements` name, for the adapter to fetch.
-    #[inline]
+    #[inline(always)]
     pub fn gather(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
         let mut payload = Self::empty(false);
         let mut places = payload.words.chunks_exact_mut(2);

@@ -44,7 +44,7 @@ fn entry(
     };
     fill(&mut request);
     // SAFETY: Each test passes a real list, real inline data and a real handle, or else null.
-    unsafe { sender.entry(&request) }
+    unsafe { sender.translate(&request, |entry| Ok(*entry)) }
 }
 
 fn connected(
