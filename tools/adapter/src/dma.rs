@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A guest's bus addresses, as QEMU has mapped them.
+//!
+//! Guest memory is reached only through volatile slices and atomics, never through references to
+//! plain data: the guest may change it at any time.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ferrule_hw::DmaAddress;
+use ferrule_transport::Violation;
+use tracing::error;
+use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
+
+use crate::mac::Mac;
+
+/// Behind an IOMMU each page is a mapping, so this allows 16 GiB to be mapped at once.
+const MAX_MAPPINGS: usize = 1 << 22;
+/// After this many faults only every power of two is logged.
+const LOGGED_FAULTS: u64 = 16;
+const WORD: usize = size_of::<u64>();
+
+/// An access that no mapping allows. It has been logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fault;
+
+impl From<Fault> for Violation {
+    fn from(_: Fault) -> Self {
+        Self::Unreachable
+    }
+}
+
+/// What the adapter does to the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+/// A range of bus addresses.
+#[derive(Clone, Debug)]
+pub(crate) struct Mapping {
+    /// The file under it, mapped whole; `None` if QEMU does not share this memory.
+    pub(crate) file: Option<Arc<MmapRegion>>,
+    /// Where it starts in the file.
+    pub(crate) offset: u64,
+    pub(crate) length: u64,
+    pub(crate) readable: bool,
+    pub(crate) writable: bool,
+}
+
+/// Everything that one function can reach.
+pub(crate) struct AddressSpace {
+    port: Mac,
+    /// By first address. They never overlap.
+    mappings: BTreeMap<u64, Mapping>,
+    faults: Cell<u64>,
+}
+
+impl AddressSpace {
+    pub(crate) fn new(port: Mac) -> Self {
+        Self {
+            port,
+            mappings: BTreeMap::new(),
+            faults: Cell::new(0),
+        }
+    }
+
+    /// Adds a mapping in the place of any that it overlaps.
+    pub(crate) fn map(&mut self, start: u64, mapping: Mapping) {
+        self.unmap(start, mapping.length);
+        if mapping.length > 0 && self.mappings.len() < MAX_MAPPINGS {
+            self.mappings.insert(start, mapping);
+        }
+    }
+
+    /// Removes a range, which may cover many mappings or part of one.
+    pub(crate) fn unmap(&mut self, start: u64, length: u64) {
+        let Some(last) = length.checked_sub(1).map(|span| start.saturating_add(span)) else {
+            return;
+        };
+        self.split(start);
+        if let Some(end) = last.checked_add(1) {
+            self.split(end);
+        }
+        while let Some((&address, _)) = self.mappings.range(start..=last).next() {
+            self.mappings.remove(&address);
+        }
+    }
+
+    /// Makes sure that no mapping has bytes on both sides of `address`.
+    fn split(&mut self, address: u64) {
+        let Some((start, head)) = self.mappings.range_mut(..address).next_back() else {
+            return;
+        };
+        let kept = address - start;
+        if kept < head.length {
+            let (offset, length) = (head.offset.saturating_add(kept), head.length - kept);
+            let tail = Mapping {
+                offset,
+                length,
+                ..head.clone()
+            };
+            head.length = kept;
+            self.mappings.insert(address, tail);
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        *self = Self::new(self.port);
+    }
+
+    /// Returns the longest contiguous start of the `length` bytes at `address`.
+    pub(crate) fn prefix(
+        &self,
+        address: DmaAddress,
+        length: usize,
+        direction: Direction,
+    ) -> Result<VolatileSlice<'_>, Fault> {
+        let fault = |reason| self.fault(address, direction, reason);
+        let (skip, mapping) = (self.mappings.range(..=address.0).next_back())
+            .map(|(start, mapping)| (address.0 - start, mapping))
+            .filter(|(skip, mapping)| *skip < mapping.length)
+            .ok_or_else(|| fault("it is not mapped"))?;
+        let allowed = match direction {
+            Direction::Read => mapping.readable,
+            Direction::Write => mapping.writable,
+        };
+        if !allowed {
+            return Err(fault("its mapping forbids that"));
+        }
+        let file = mapping.file.as_ref().ok_or_else(|| {
+            fault("QEMU does not share it; give the guest a memory-backend-memfd with share=on")
+        })?;
+        let length = length.min(usize::try_from(mapping.length - skip).unwrap_or(usize::MAX));
+        usize::try_from(mapping.offset.saturating_add(skip))
+            .ok()
+            .and_then(|offset| file.get_slice(offset, length).ok())
+            .ok_or_else(|| fault("it is beyond the end of its file"))
+    }
+
+    /// Reads little-endian words, in order. They must be aligned, and in one mapping.
+    pub(crate) fn read<const N: usize>(&self, address: DmaAddress) -> Result<[u64; N], Fault> {
+        let slice = self.prefix(address, N * WORD, Direction::Read)?;
+        let mut words = [0; N];
+        for (index, word) in words.iter_mut().enumerate() {
+            let loaded = slice.load(index * WORD, Ordering::Acquire);
+            *word = u64::from_le(loaded.map_err(|_| self.misaligned(address, Direction::Read))?);
+        }
+        Ok(words)
+    }
+
+    /// Writes little-endian words, the first one last: that is where an entry's owner bit is.
+    pub(crate) fn publish(&self, address: DmaAddress, words: &[u64]) -> Result<(), Fault> {
+        let slice = self.prefix(address, words.len() * WORD, Direction::Write)?;
+        for (index, word) in words.iter().enumerate().rev() {
+            (slice.store(word.to_le(), index * WORD, Ordering::Release))
+                .map_err(|_| self.misaligned(address, Direction::Write))?;
+        }
+        Ok(())
+    }
+
+    fn misaligned(&self, address: DmaAddress, direction: Direction) -> Fault {
+        self.fault(address, direction, "it is misaligned")
+    }
+
+    #[cold]
+    fn fault(&self, address: DmaAddress, direction: Direction, reason: &str) -> Fault {
+        let count = self.faults.get().saturating_add(1);
+        self.faults.set(count);
+        if count <= LOGGED_FAULTS || count.is_power_of_two() {
+            let (port, address) = (self.port, address.0);
+            error!("{port}: DMA fault {count}: {direction:?} at {address:#x}, but {reason}");
+        }
+        Fault
+    }
+
+    #[cfg(test)]
+    pub(crate) fn faults(&self) -> u64 {
+        self.faults.get()
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Doorbells. One that names a queue of another owner, or none, is ignored.
+
+use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
+use ferrule_hw::limits::PAGE_SIZE;
+use ferrule_hw::{DoorbellPage, Eqn, regs};
+
+use super::Function;
+use super::contexts::{Owner, Purpose, classify};
+use super::eq::ASYNC_EQ;
+use crate::dma::AddressSpace;
+
+impl Function {
+    pub(super) fn ring(&mut self, offset: usize, value: u64, memory: &AddressSpace) {
+        match u16::try_from(offset / PAGE_SIZE)
+            .ok()
+            .map(DoorbellPage)
+            .and_then(classify)
+        {
+            Some((owner, Purpose::Send)) => self.ring_send(owner, value),
+            Some((owner, Purpose::ReceiveOrCompletion)) => self.ring_other(owner, value, memory),
+            None => self.ring_register(offset, value, memory),
+        };
+    }
+
+    fn ring_register(&mut self, offset: usize, value: u64, memory: &AddressSpace) -> Option<()> {
+        let (commands, events) = (self.commands.as_mut()?, &mut self.shared.events);
+        let event = EventDoorbell::decode(&[value]).ok()?;
+        match offset {
+            regs::COMMAND_DOORBELL => {
+                commands.announce(WorkDoorbell::decode(&[value]).ok()?.producer)
+            }
+            regs::REPLY_DOORBELL => {
+                commands
+                    .replies
+                    .ring(memory, events, CompletionDoorbell::decode(&[value]).ok()?);
+            }
+            regs::AEQ_DOORBELL => events.ring(memory, ASYNC_EQ, event),
+            regs::EQ_DOORBELLS..regs::COMMAND_DOORBELL => {
+                let eqn = Eqn(((offset - regs::EQ_DOORBELLS) / 8).try_into().ok()?);
+                events.ring(memory, eqn, event);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn ring_send(&mut self, owner: Owner, value: u64) -> Option<()> {
+        let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
+        self.qps
+            .get_mut(qpn.0)
+            .filter(|qp| qp.owner == owner)?
+            .announce_sends(producer);
+        self.schedule.wake(qpn);
+        Some(())
+    }
+
+    /// Rings a receive or a completion doorbell.
+    ///
+    /// Only the latter should have the arming bit. But the stock provider leaves that bit of a
+    /// receive doorbell uninitialised, so a word that could be either is settled by the records.
+    fn ring_other(&mut self, owner: Owner, value: u64, memory: &AddressSpace) -> Option<()> {
+        let receive = WorkDoorbell::decode(&[value]).ok()?;
+        let completion = CompletionDoorbell::decode(&[value]).ok()?;
+        let qp = self
+            .qps
+            .get_mut(receive.qpn.0)
+            .filter(|qp| qp.owner == owner);
+        let cq = self.shared.cqs.get_mut(completion.cqn.0);
+        let cq = cq.filter(|cq| cq.owner == owner && completion.arm);
+        let qp = match (qp, cq) {
+            (None, cq) => {
+                cq?.ring(memory, &mut self.shared.events, completion);
+                return Some(());
+            }
+            (Some(qp), None) if !completion.arm => {
+                qp.announce_receives(receive.producer);
+                qp
+            }
+            (Some(qp), cq) => {
+                // If the record is newer, its own doorbell is on the way.
+                if let Some(cq) = cq.filter(|cq| memory.read(cq.record) == Ok([value])) {
+                    cq.ring(memory, &mut self.shared.events, completion);
+                }
+                qp.look_for_receives(memory);
+                qp
+            }
+        };
+        if qp.has_failed() {
+            self.schedule.wake(receive.qpn);
+        }
+        Some(())
+    }
+}

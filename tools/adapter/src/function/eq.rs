@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Event queues, and the interrupts that they raise.
+
+use std::collections::BTreeMap;
+
+use ferrule_hw::cmd::{CreateEq, EqKind};
+use ferrule_hw::doorbell::EventDoorbell;
+use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind};
+use ferrule_hw::regs::MSIX_VECTORS;
+use ferrule_hw::ring::Depth;
+use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn};
+
+use super::limits::LOG2_SHORT_RING;
+use super::refusal::{Refusal, require};
+use super::table::Table;
+use crate::dma::AddressSpace;
+
+/// The queue that announces replies to commands.
+pub(super) const REPLY_EQ: Eqn = Eqn(0);
+/// The number that the asynchronous event queue has here. Drivers have none for it.
+pub(super) const ASYNC_EQ: Eqn = Eqn(u8::MAX as u16 + 1);
+
+/// What an event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Cq(Cqn),
+    Qp(Qpn),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Event {
+    /// A completion queue has reached this producer index.
+    Completion(u32),
+    Async(EventKind),
+}
+
+struct EventQueue {
+    ring: DmaAddress,
+    depth: Depth,
+    vector: u8,
+    producer: u16,
+    consumer: u16,
+    armed: bool,
+    /// Events that the ring has no room for: at most one for each object, so none is ever lost and
+    /// no process can crowd out another's.
+    backlog: BTreeMap<Subject, Event>,
+}
+
+impl EventQueue {
+    fn has_room(&self) -> bool {
+        u32::from(self.producer.wrapping_sub(self.consumer)) < self.depth.entries()
+    }
+
+    fn write(&mut self, memory: &AddressSpace, subject: Subject, event: Event) {
+        let owner = self.depth.owner(self.producer.into());
+        let (Subject::Cq(Cqn(object)) | Subject::Qp(Qpn(object))) = subject;
+        let words = match event {
+            Event::Completion(producer) => CompletionEvent {
+                cqn: Cqn(object),
+                owner,
+                producer,
+            }
+            .encode(),
+            Event::Async(kind) => AsyncEvent {
+                kind,
+                owner,
+                object,
+            }
+            .encode(),
+        };
+        let offset = self.depth.slot(self.producer.into()) * size_of::<[u64; eqe::WORDS]>();
+        // There is nowhere to report a fault but the log.
+        let _ = memory.publish(self.ring.offset(offset as u64), &words);
+        self.producer = self.producer.wrapping_add(1);
+    }
+
+    /// Returns the bit of its vector, if an interrupt is due.
+    fn interrupt(&mut self) -> u32 {
+        let due = self.armed && self.producer != self.consumer;
+        self.armed &= !due;
+        u32::from(due) << self.vector
+    }
+}
+
+/// A function's event queues.
+pub(super) struct Events {
+    queues: Table<EventQueue>,
+    /// The vectors to raise, one bit each.
+    interrupts: u32,
+}
+
+impl Events {
+    pub(super) fn new() -> Self {
+        Self {
+            queues: Table::new(u32::from(ASYNC_EQ.0) + 1),
+            interrupts: 0,
+        }
+    }
+
+    /// Adds a queue, which starts armed.
+    pub(super) fn add(
+        &mut self,
+        eqn: Eqn,
+        ring: DmaAddress,
+        depth: Depth,
+        vector: u8,
+    ) -> Result<(), Refusal> {
+        require(depth.log2() <= LOG2_SHORT_RING && u32::from(vector) < MSIX_VECTORS)?;
+        let backlog = BTreeMap::new();
+        let queue = EventQueue {
+            ring,
+            depth,
+            vector,
+            producer: 0,
+            consumer: 0,
+            armed: true,
+            backlog,
+        };
+        self.queues.insert(eqn.0.into(), queue)
+    }
+
+    pub(super) fn create(&mut self, command: &CreateEq) -> Result<(), Refusal> {
+        require(command.kind == EqKind::Completion && is_for_completions(command.eqn))?;
+        self.add(command.eqn, command.ring, command.depth, command.vector)
+    }
+
+    pub(super) fn destroy(&mut self, eqn: Eqn) -> Result<(), Refusal> {
+        require(is_for_completions(eqn))?;
+        self.queues.remove(eqn.0.into()).map(drop)
+    }
+
+    /// Returns whether a completion queue may send its events to `eqn`.
+    pub(super) fn takes_completions(&self, eqn: Eqn) -> bool {
+        is_for_completions(eqn) && self.queues.get(eqn.0.into()).is_some()
+    }
+
+    pub(super) fn post(&mut self, memory: &AddressSpace, eqn: Eqn, subject: Subject, event: Event) {
+        let Some(queue) = self.queues.get_mut(eqn.0.into()) else {
+            return;
+        };
+        if queue.has_room() {
+            queue.write(memory, subject, event);
+        } else {
+            queue.backlog.insert(subject, event);
+        }
+        self.interrupts |= queue.interrupt();
+    }
+
+    /// Drops the waiting event of an object that is gone, whose number may be used again.
+    pub(super) fn forget(&mut self, eqn: Eqn, subject: Subject) {
+        if let Some(queue) = self.queues.get_mut(eqn.0.into()) {
+            queue.backlog.remove(&subject);
+        }
+    }
+
+    pub(super) fn ring(&mut self, memory: &AddressSpace, eqn: Eqn, doorbell: EventDoorbell) {
+        let Some(queue) = self.queues.get_mut(eqn.0.into()) else {
+            return;
+        };
+        let unread = |consumer| queue.producer.wrapping_sub(consumer);
+        if unread(doorbell.consumer) <= unread(queue.consumer) {
+            queue.consumer = doorbell.consumer;
+        }
+        queue.armed |= doorbell.arm;
+        while queue.has_room() {
+            let Some((subject, event)) = queue.backlog.pop_first() else {
+                break;
+            };
+            queue.write(memory, subject, event);
+        }
+        self.interrupts |= queue.interrupt();
+    }
+
+    pub(super) fn take_interrupts(&mut self) -> u32 {
+        std::mem::take(&mut self.interrupts)
+    }
+}
+
+fn is_for_completions(eqn: Eqn) -> bool {
+    (1..MSIX_VECTORS).contains(&eqn.0.into())
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Buffers made of pages: queues and regions.
+//!
+//! Translation tables stay in guest memory and are walked on each access, so the adapter's own
+//! memory does not grow with a buffer's size.
+
+use ferrule_hw::DmaAddress;
+use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT};
+use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
+
+use super::refusal::{Refusal, require};
+use crate::dma::{AddressSpace, Fault};
+
+/// log2 of the bytes in a table entry.
+const ENTRY_SHIFT: u8 = 3;
+const MAX_PAGE_SHIFT: u8 = 30;
+
+/// Where the pages' addresses are.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PageList {
+    Inline([DmaAddress; INLINE_PAGES]),
+    /// The top table is contiguous. Each table below it is `4 KiB << order` long.
+    Table {
+        root: DmaAddress,
+        levels: u8,
+        order: u8,
+    },
+}
+
+impl PageList {
+    pub(super) fn flat(root: DmaAddress) -> Self {
+        Self::Table {
+            root,
+            levels: 1,
+            order: 0,
+        }
+    }
+}
+
+/// A buffer's geometry, as a command gives it.
+pub(super) struct Geometry {
+    pub(super) list: PageList,
+    pub(super) count: u64,
+    /// log2 of the page size.
+    pub(super) shift: u8,
+    /// Where the buffer starts in its first page.
+    pub(super) offset: u64,
+}
+
+/// A buffer whose pages are known to cover it. A page need not be aligned to its size.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pages {
+    list: PageList,
+    shift: u8,
+    offset: u64,
+}
+
+impl Pages {
+    pub(super) fn new(geometry: &Geometry, length: u64) -> Result<Self, Refusal> {
+        let Geometry {
+            list,
+            count,
+            shift,
+            offset,
+        } = *geometry;
+        require((PAGE_SHIFT..=MAX_PAGE_SHIFT).contains(&shift))?;
+        require(match list {
+            PageList::Inline(_) => count <= INLINE_PAGES as u64,
+            PageList::Table { levels: 1, .. } => true,
+            PageList::Table { levels, order, .. } => {
+                (2..=MAX_TABLE_LEVELS).contains(&levels)
+                    && order < 8
+                    && count <= 1 << (index_bits(order) * levels)
+            }
+        })?;
+        let end = offset.checked_add(length).ok_or(Refusal::Invalid)?;
+        require(end.div_ceil(1 << shift) <= count)?;
+        Ok(Self {
+            list,
+            shift,
+            offset,
+        })
+    }
+
+    /// Returns the address of the byte at `position`, and how much of its page is left from there.
+    ///
+    /// The position must be below the length that the buffer was made with.
+    pub(super) fn locate(
+        &self,
+        memory: &AddressSpace,
+        position: u64,
+    ) -> Result<(DmaAddress, u64), Fault> {
+        let size = 1 << self.shift;
+        let position = position.wrapping_add(self.offset);
+        let (page, within) = (position >> self.shift, position & (size - 1));
+        let start = match self.list {
+            PageList::Inline(pages) => *usize::try_from(page)
+                .ok()
+                .and_then(|page| pages.get(page))
+                .ok_or(Fault)?,
+            PageList::Table {
+                root,
+                levels,
+                order,
+            } => {
+                let (mut address, mut rest) = (root, page);
+                for below in (0..levels).rev() {
+                    let bits = index_bits(order) * below;
+                    let [entry] = memory.read(address.offset((rest >> bits) << ENTRY_SHIFT))?;
+                    (address, rest) = (DmaAddress(entry), rest & ((1 << bits) - 1));
+                }
+                address
+            }
+        };
+        Ok((start.offset(within), size - within))
+    }
+}
+
+/// Returns how many bits of a page number one table resolves.
+fn index_bits(order: u8) -> u8 {
+    PAGE_SHIFT + order - ENTRY_SHIFT
+}
+
+/// A ring of 32-byte blocks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ring {
+    pages: Pages,
+    pub(super) depth: Depth,
+}
+
+impl Ring {
+    pub(super) fn new(geometry: &Geometry, depth: Depth) -> Result<Self, Refusal> {
+        // No block may straddle two pages.
+        require(geometry.offset % BLOCK_SIZE as u64 == 0)?;
+        Ok(Self {
+            pages: Pages::new(geometry, depth.block_bytes() as u64)?,
+            depth,
+        })
+    }
+
+    /// Makes a ring that is contiguous on the bus.
+    pub(super) fn contiguous(start: DmaAddress, depth: Depth) -> Self {
+        let list = PageList::Inline([start; INLINE_PAGES]);
+        Self {
+            pages: Pages {
+                list,
+                shift: MAX_PAGE_SHIFT,
+                offset: 0,
+            },
+            depth,
+        }
+    }
+
+    /// Returns the address of the block on which the free-running `index` falls.
+    pub(super) fn block(&self, memory: &AddressSpace, index: u32) -> Result<DmaAddress, Fault> {
+        let position = (self.depth.slot(index) * BLOCK_SIZE) as u64;
+        Ok(self.pages.locate(memory, position)?.0)
+    }
+
+    /// Fills `words` with whole blocks from `index` on, going round the end of the ring.
+    pub(super) fn read(
+        &self,
+        memory: &AddressSpace,
+        index: u16,
+        words: &mut [u64],
+    ) -> Result<(), Fault> {
+        for (index, block) in (u32::from(index)..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
+            block.copy_from_slice(&memory.read::<BLOCK_WORDS>(self.block(memory, index)?)?);
+        }
+        Ok(())
+    }
+}

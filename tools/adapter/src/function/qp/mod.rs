@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queue pairs: two rings, a state, and the transport between them and the link.
+
+mod receive;
+mod ring;
+mod send;
+mod state;
+mod status;
+mod traffic;
+
+use std::time::Duration;
+
+use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
+use ferrule_hw::{Cqn, Qpn};
+use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
+
+use super::Shared;
+use super::contexts::Owner;
+use super::limits::{CAPABILITIES, LOG2_SHORT_RING};
+use super::mr::Accessor;
+use super::refusal::Refusal;
+use crate::dma::AddressSpace;
+use receive::{ReceiveQueue, Receiver};
+use ring::WorkQueue;
+use send::{Posted, Sender};
+
+/// What never changes about a queue pair.
+#[derive(Clone, Copy)]
+struct Identity {
+    qpn: Qpn,
+    service: Service,
+    accessor: Accessor,
+}
+
+/// A reliable connection, from RTR on.
+struct Connection {
+    path: AddressVector,
+    peer: transport::Qpn,
+    mtu: Mtu,
+    responder: Responder,
+    /// Present from RTS on.
+    requester: Option<Requester<Posted>>,
+    /// The two halves take turns, so that neither starves the other.
+    responder_first: bool,
+    /// Whether the responder's failure has been acted on.
+    reported: bool,
+}
+
+enum Transport {
+    Reliable(Option<Connection>),
+    Datagram(datagram::Endpoint),
+}
+
+impl Transport {
+    fn new(identity: Identity) -> Self {
+        match identity.service {
+            Service::Reliable => Self::Reliable(None),
+            Service::Datagram => Self::Datagram(datagram::Endpoint {
+                qpn: transport::Qpn(identity.qpn.0),
+                qkey: 0,
+                psn: Psn::default(),
+            }),
+        }
+    }
+}
+
+/// A queue pair's rings.
+struct Queues {
+    identity: Identity,
+    send: WorkQueue,
+    receive: ReceiveQueue,
+}
+
+impl Queues {
+    fn sender<'a, 'm>(
+        &'a mut self,
+        shared: &'a mut Shared,
+        memory: &'m AddressSpace,
+    ) -> Sender<'a, 'm> {
+        Sender {
+            identity: self.identity,
+            queue: &mut self.send,
+            shared,
+            memory,
+            paused: false,
+        }
+    }
+
+    fn receiver<'a, 'm>(
+        &'a mut self,
+        shared: &'a mut Shared,
+        memory: &'m AddressSpace,
+    ) -> Receiver<'a, 'm> {
+        Receiver {
+            identity: self.identity,
+            queue: &mut self.receive,
+            shared,
+            memory,
+        }
+    }
+}
+
+pub(super) struct Qp {
+    pub(super) owner: Owner,
+    state: QpState,
+    /// Whether it was reset after use, so that its rings must be emptied when it leaves that state.
+    used: bool,
+    queues: Queues,
+    transport: Transport,
+    /// A datagram that the link is carrying.
+    sent: Option<Posted>,
+}
+
+impl Qp {
+    pub(super) fn new(command: &CreateQp, owner: Owner) -> Result<Self, Refusal> {
+        let accessor = Accessor {
+            pdn: command.pdn,
+            privileged: owner == Owner::Kernel,
+        };
+        let identity = Identity {
+            qpn: command.qpn,
+            service: command.service,
+            accessor,
+        };
+        let send = WorkQueue::new(&command.send, LOG2_SHORT_RING)?;
+        let ring = WorkQueue::new(&command.receive, CAPABILITIES.log2_receive_depth)?;
+        Ok(Self {
+            owner,
+            state: QpState::Reset,
+            used: false,
+            queues: Queues {
+                identity,
+                send,
+                receive: ReceiveQueue {
+                    ring,
+                    claimed: None,
+                },
+            },
+            transport: Transport::new(identity),
+            sent: None,
+        })
+    }
+
+    pub(super) fn cqns(&self) -> [Cqn; 2] {
+        [self.queues.send.cqn, self.queues.receive.ring.cqn]
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.state == QpState::Error
+    }
+
+    pub(super) fn announce_sends(&mut self, producer: u16) {
+        self.queues.send.announce(producer);
+    }
+
+    pub(super) fn announce_receives(&mut self, producer: u16) {
+        self.queues.receive.ring.announce(producer);
+    }
+
+    /// Takes the receive queue's producer index from its doorbell record.
+    pub(super) fn look_for_receives(&mut self, memory: &AddressSpace) {
+        self.queues.receive.ring.look_ahead(memory);
+    }
+
+    fn requester(&self) -> Option<&Requester<Posted>> {
+        match &self.transport {
+            Transport::Reliable(Some(connection)) => connection.requester.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Returns when it needs a turn even if nothing happens.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.requester()?.deadline()
+    }
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The nearest base status for each of the transport's errors.
+//!
+//! Nearest is judged by the verbs status that drivers report for it.
+
+use ferrule_hw::cqe::Status;
+use ferrule_transport::{ReceiveError, SendError, Violation};
+
+pub(super) fn of_send(error: SendError) -> Status {
+    match error {
+        SendError::LocalLength | SendError::LocalOperation => Status::LocalFormat,
+        SendError::LocalProtection(violation) | SendError::MemoryManagement(violation) => {
+            local(violation)
+        }
+        // A NAK does not say which check failed.
+        SendError::RemoteAccess => Status::RemoteKey,
+        SendError::RemoteInvalidRequest => Status::RemoteFormat,
+        SendError::RemoteOperation | SendError::BadResponse => Status::General,
+        SendError::RetryExceeded | SendError::RnrRetryExceeded => Status::RetryExceeded,
+        SendError::Flushed => Status::Flushed,
+    }
+}
+
+pub(super) fn of_receive(error: ReceiveError) -> Status {
+    match error {
+        ReceiveError::Length => Status::LocalRange,
+        ReceiveError::Protection(violation) | ReceiveError::Invalidation(violation) => {
+            local(violation)
+        }
+        ReceiveError::InvalidRequest => Status::RemoteFormat,
+        ReceiveError::Flushed => Status::Flushed,
+    }
+}
+
+fn local(violation: Violation) -> Status {
+    match violation {
+        Violation::Key => Status::LocalKey,
+        Violation::Domain => Status::LocalDomain,
+        Violation::Bounds => Status::LocalRange,
+        Violation::Wrap => Status::LocalWrap,
+        Violation::Rights => Status::LocalRights,
+        Violation::Unreachable => Status::General,
+    }
+}

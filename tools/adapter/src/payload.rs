@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! References to the bytes of one packet, and the one copy that moves them.
+
+use std::sync::atomic::Ordering;
+
+use arrayvec::ArrayVec;
+use ferrule_hw::DmaAddress;
+use ferrule_hw::limits::{MAX_INLINE, MAX_SEND_SGE};
+use ferrule_transport::Violation;
+use vm_memory::{Bytes, VolatileSlice};
+
+use crate::dma::{AddressSpace, Direction};
+
+/// A packet is at most a page long, so each element puts at most two pieces in it.
+const MAX_PIECES: usize = 2 * MAX_SEND_SGE as usize;
+
+/// Pieces of guest memory. The borrow keeps them from outliving an engine step.
+#[derive(Debug, Default)]
+pub(crate) struct Pieces<'m>(ArrayVec<VolatileSlice<'m>, MAX_PIECES>);
+
+impl<'m> Pieces<'m> {
+    /// Appends the `length` bytes at `address`.
+    pub(crate) fn push(
+        &mut self,
+        memory: &'m AddressSpace,
+        mut address: DmaAddress,
+        mut length: usize,
+        direction: Direction,
+    ) -> Result<(), Violation> {
+        while length > 0 {
+            let piece = memory.prefix(address, length, direction)?;
+            address = address.offset(piece.len() as u64);
+            length -= piece.len();
+            self.0.try_push(piece).map_err(|_| Violation::Unreachable)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn first(&self) -> Option<&VolatileSlice<'m>> {
+        self.0.first()
+    }
+}
+
+/// The bytes of one packet.
+#[derive(Debug)]
+pub(crate) enum Payload<'m> {
+    /// Bytes that are still in the sender's memory, and their number.
+    Guest(Pieces<'m>, u32),
+    /// A few bytes from a queue entry or from the adapter itself, and their number.
+    Inline([u8; MAX_INLINE as usize], u32),
+}
+
+impl Default for Payload<'_> {
+    fn default() -> Self {
+        Self::Guest(Pieces::default(), 0)
+    }
+}
+
+impl ferrule_transport::Payload for Payload<'_> {
+    fn length(&self) -> u32 {
+        match self {
+            Self::Guest(_, length) | Self::Inline(_, length) => *length,
+        }
+    }
+}
+
+impl Payload<'_> {
+    pub(crate) fn from_array<const N: usize>(array: [u8; N]) -> Self {
+        const { assert!(N <= MAX_INLINE as usize) };
+        let mut bytes = [0; MAX_INLINE as usize];
+        bytes[..N].copy_from_slice(&array);
+        Self::Inline(bytes, u32::try_from(N).unwrap_or(MAX_INLINE))
+    }
+
+    /// Copies the bytes into `to`, which is as long.
+    ///
+    /// With `last`, the final byte is stored after all others, because programs poll on it.
+    pub(crate) fn copy_to(&self, to: &Pieces<'_>, last: bool) {
+        match self {
+            Self::Guest(from, _) => copy(&from.0, &to.0, last),
+            Self::Inline(bytes, length) => {
+                let mut bytes = *bytes;
+                let used = bytes.get_mut(..*length as usize).unwrap_or_default();
+                copy(&[used.into()], &to.0, last);
+            }
+        }
+    }
+}
+
+fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], last: bool) {
+    let (Some(source), Some(target)) = (from.last(), to.last()) else {
+        return;
+    };
+    let end_of = |piece: &VolatileSlice<'_>| piece.len().saturating_sub(1);
+    // It is read first because the two sides may overlap.
+    let held_back = last.then(|| source.load::<u8>(end_of(source), Ordering::Relaxed));
+    let total: usize = to.iter().map(VolatileSlice::len).sum();
+    copy_first(from, to, total.saturating_sub(last.into()));
+    if let Some(Ok(byte)) = held_back {
+        // The piece is not empty, so the offset is in range.
+        let _ = target.store(byte, end_of(target), Ordering::Release);
+    }
+}
+
+/// Copies the first `left` bytes.
+fn copy_first(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], mut left: usize) -> Option<()> {
+    let (mut from, mut to) = (from.iter().copied(), to.iter().copied());
+    let (mut source, mut target) = (from.next()?, to.next()?);
+    while left > 0 {
+        if source.is_empty() {
+            source = from.next()?;
+        }
+        if target.is_empty() {
+            target = to.next()?;
+        }
+        let count = left.min(source.len()).min(target.len());
+        source
+            .subslice(0, count)
+            .ok()?
+            .copy_to_volatile_slice(target);
+        (source, target) = (source.offset(count).ok()?, target.offset(count).ok()?);
+        left -= count;
+    }
+    Some(())
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The unreliable datagram service (section 9.8.3).
+
+use crate::{Body, Header, Mtu, Psn, Qpn, SendError};
+
+/// A Q_Key with this bit in a work request stands for the sender's own (section 10.2.5).
+const OWN_QKEY: u32 = 1 << 31;
+
+/// A work request to send one datagram.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    /// The receiver.
+    pub destination: Qpn,
+    /// The Q_Key to send.
+    pub qkey: u32,
+    /// The immediate data, if any.
+    pub immediate: Option<u32>,
+    /// The length of the message.
+    pub length: u32,
+    /// Whether it asks for a solicited event.
+    pub solicited: bool,
+}
+
+/// What a datagram that was accepted tells its receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accepted {
+    /// The sender.
+    pub source: Qpn,
+    /// The immediate data, if any.
+    pub immediate: Option<u32>,
+}
+
+/// The transport state of a datagram queue pair.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    /// Its own number.
+    pub qpn: Qpn,
+    /// The Q_Key that it accepts.
+    pub qkey: u32,
+    /// The PSN of its next datagram, which no receiver checks.
+    pub psn: Psn,
+}
+
+impl Endpoint {
+    /// Makes the header for a datagram, which must fit in one packet.
+    pub fn send(&mut self, work: &Work, mtu: Mtu) -> Result<Header, SendError> {
+        if work.length > mtu.bytes() {
+            return Err(SendError::LocalLength);
+        }
+        let psn = self.psn;
+        self.psn = psn.after(1);
+        Ok(Header {
+            destination: work.destination,
+            psn,
+            solicited: work.solicited,
+            ack_request: false,
+            body: Body::Datagram {
+                qkey: if work.qkey & OWN_QKEY == 0 {
+                    work.qkey
+                } else {
+                    self.qkey
+                },
+                source: self.qpn,
+                immediate: work.immediate,
+            },
+        })
+    }
+
+    /// Accepts a datagram with the right Q_Key. Anything else is to be dropped.
+    pub fn accept(&self, header: &Header) -> Option<Accepted> {
+        match header.body {
+            Body::Datagram {
+                qkey,
+                source,
+                immediate,
+            } if qkey == self.qkey => Some(Accepted { source, immediate }),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORK: Work = Work {
+        destination: Qpn(3),
+        qkey: 7,
+        immediate: Some(9),
+        length: 256,
+        solicited: false,
+    };
+
+    fn endpoint(qkey: u32) -> Endpoint {
+        Endpoint {
+            qpn: Qpn(2),
+            qkey,
+            psn: Psn::new(0),
+        }
+    }
+
+    #[test]
+    fn only_the_matching_qkey_is_accepted() {
+        let header = endpoint(1).send(&WORK, Mtu::MIN).unwrap();
+        let accepted = Accepted {
+            source: Qpn(2),
+            immediate: Some(9),
+        };
+        assert_eq!(header.body.opcode(), 0x65);
+        assert_eq!(endpoint(7).accept(&header), Some(accepted));
+        assert_eq!(endpoint(1).accept(&header), None);
+    }
+
+    #[test]
+    fn a_controlled_qkey_cannot_be_forged() {
+        let work = Work {
+            qkey: 0x8001_0000,
+            ..WORK
+        };
+        let header = endpoint(1).send(&work, Mtu::MIN).unwrap();
+        assert_eq!(endpoint(0x8001_0000).accept(&header), None);
+        assert!(endpoint(1).accept(&header).is_some());
+    }
+
+    #[test]
+    fn a_datagram_must_fit_the_mtu() {
+        let work = Work {
+            length: 257,
+            ..WORK
+        };
+        assert_eq!(
+            endpoint(1).send(&work, Mtu::MIN),
+            Err(SendError::LocalLength)
+        );
+    }
+}

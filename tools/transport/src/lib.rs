@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The InfiniBand transport, as RoCEv2 carries it, with no I/O and no clock.
+//!
+//! A reliable connection is a [`Requester`] and a [`Responder`] at each end.
+//! Their owner moves [`Packet`]s between the ends, says what time it is, and
+//! gives access to queues and memory through [`SendQueue`] and [`Target`].
+//! Unreliable datagrams are in [`datagram`].
+//!
+//! A packet's payload is whatever the owner uses to refer to bytes. The state
+//! machines look only at its length and never keep it: a retransmission asks
+//! for the bytes again.
+//!
+//! Times are durations since any fixed origin. Section numbers refer to volume
+//! 1 of the InfiniBand Architecture Specification.
+
+#![forbid(unsafe_code)]
+
+pub mod datagram;
+mod error;
+mod packet;
+mod parameters;
+mod psn;
+mod requester;
+mod responder;
+mod work;
+
+pub use error::{ReceiveError, ResponderError, SendError, Violation};
+pub use packet::{
+    Atomic, Body, Extent, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request, Response,
+    Rkey, Syndrome, Trailer,
+};
+pub use parameters::{AckTimeout, Mtu, Permissions, RnrRetry, RnrTimer};
+pub use psn::Psn;
+pub use requester::{Progress, Requester, RequesterConfig};
+pub use responder::{Responder, ResponderConfig};
+pub use work::{Arrival, Fence, MAX_MESSAGE, Operation, Right, SendQueue, Target, Work};

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Packet sequence numbers.
+
+/// A packet sequence number: 24 bits that wrap (section 9.7.1).
+///
+/// There is no `Ord`, because order exists only within half of the space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Psn(u32);
+
+impl Psn {
+    const MASK: u32 = (1 << 24) - 1;
+
+    /// The most packets that may be unacknowledged at once.
+    pub const HALF: u32 = 1 << 23;
+
+    /// Takes the low 24 bits of `value`.
+    pub const fn new(value: u32) -> Self {
+        Self(value & Self::MASK)
+    }
+
+    /// Returns the number as it is sent.
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+
+    /// Returns the number `count` packets later.
+    #[must_use]
+    pub const fn after(self, count: u32) -> Self {
+        Self::new(self.0.wrapping_add(count))
+    }
+
+    /// Returns the number of the packet before this one.
+    #[must_use]
+    pub const fn previous(self) -> Self {
+        Self::new(self.0.wrapping_sub(1))
+    }
+
+    /// Counts the packets from `earlier` up to, but not including, this one.
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & Self::MASK
+    }
+
+    /// Returns whether this number is in the half of the space before `other`.
+    pub const fn precedes(self, other: Self) -> bool {
+        matches!(other.since(self), 1..=Self::HALF)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arithmetic_wraps_at_24_bits() {
+        let last = Psn::new(0xff_ffff);
+        assert_eq!(last.after(3), Psn::new(2));
+        assert_eq!(Psn::new(0).previous(), last);
+        assert_eq!(Psn::new(2).since(last), 3);
+    }
+
+    #[test]
+    fn exactly_half_of_the_space_precedes_a_number() {
+        let psn = Psn::new(5);
+        assert!(!psn.precedes(psn));
+        assert!(psn.precedes(psn.after(1)));
+        assert!(psn.precedes(psn.after(Psn::HALF)));
+        assert!(!psn.precedes(psn.after(Psn::HALF + 1)));
+    }
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A requester's timer and retry counters (section 9.7.6.1).
+
+use std::time::Duration;
+
+use super::RequesterConfig;
+use crate::{RnrRetry, RnrTimer, SendError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Timer {
+    Stopped,
+    /// A response is due by this time.
+    Response(Duration),
+    /// After an RNR NAK, nothing may be sent until this time.
+    Pause(Duration),
+}
+
+/// Decides when to send again, and when to give up.
+#[derive(Debug)]
+pub(super) struct Recovery {
+    timeout: Option<Duration>,
+    max_retries: u8,
+    max_rnr_retries: RnrRetry,
+    timer: Timer,
+    /// Retries since the last progress.
+    retries: u8,
+    /// RNR retries since the last progress.
+    rnr_retries: u8,
+    /// Whether a loss is being repaired. One loss shows in many responses.
+    repairing: bool,
+}
+
+impl Recovery {
+    pub(super) fn new(config: &RequesterConfig) -> Self {
+        Self {
+            timeout: config.timeout.duration(),
+            max_retries: config.retries,
+            max_rnr_retries: config.rnr_retries,
+            timer: Timer::Stopped,
+            retries: 0,
+            rnr_retries: 0,
+            repairing: false,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        match self.timer {
+            Timer::Stopped => None,
+            Timer::Response(deadline) | Timer::Pause(deadline) => Some(deadline),
+        }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        matches!(self.timer, Timer::Pause(_))
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.timer = Timer::Stopped;
+    }
+
+    /// Notes that a packet awaits a response.
+    pub(super) fn sent(&mut self, now: Duration) {
+        if let (Timer::Stopped, Some(timeout)) = (self.timer, self.timeout) {
+            self.timer = Timer::Response(now + timeout);
+        }
+    }
+
+    /// Notes that the oldest packet was acknowledged.
+    pub(super) fn progressed(&mut self, now: Duration, outstanding: bool) {
+        (self.retries, self.rnr_retries, self.repairing) = (0, 0, false);
+        self.stop();
+        if outstanding {
+            self.sent(now);
+        }
+    }
+
+    /// Runs the timer, and returns whether to send again.
+    pub(super) fn expire(&mut self, now: Duration) -> Result<bool, SendError> {
+        match self.timer {
+            Timer::Response(deadline) if deadline <= now => self.retry(),
+            Timer::Pause(deadline) if deadline <= now => {
+                self.stop();
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Notes evidence that a packet was lost, and returns whether to send again.
+    pub(super) fn lost(&mut self) -> Result<bool, SendError> {
+        if self.repairing || self.is_paused() {
+            return Ok(false);
+        }
+        self.retry()
+    }
+
+    /// Notes an RNR NAK.
+    pub(super) fn not_ready(&mut self, now: Duration, wait: RnrTimer) -> Result<(), SendError> {
+        if self.is_paused() {
+            return Ok(());
+        }
+        if let RnrRetry::Times(limit) = self.max_rnr_retries {
+            if self.rnr_retries >= limit {
+                return Err(SendError::RnrRetryExceeded);
+            }
+            self.rnr_retries += 1;
+        }
+        // The peer is alive, so losses during a long wait must not add up.
+        (self.retries, self.repairing) = (0, false);
+        self.timer = Timer::Pause(now + wait.duration());
+        Ok(())
+    }
+
+    fn retry(&mut self) -> Result<bool, SendError> {
+        if self.retries >= self.max_retries {
+            return Err(SendError::RetryExceeded);
+        }
+        self.retries += 1;
+        self.repairing = true;
+        self.stop();
+        Ok(true)
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! How a requester handles responses (section 9.7.6).
+
+use std::time::Duration;
+
+use super::{Requester, psn_of};
+use crate::{Body, Nak, Operation, Packet, Payload, Response, SendError, SendQueue, Syndrome};
+
+impl<E> Requester<E> {
+    /// Handles a response. Other packets, duplicates and strays are ignored.
+    pub fn receive<Q: SendQueue<E>>(
+        &mut self,
+        now: Duration,
+        packet: &Packet<Q::Payload>,
+        queue: &mut Q,
+    ) {
+        let Body::Response { response, .. } = packet.header.body else {
+            return;
+        };
+        let serial = self.acked + u64::from(packet.header.psn.since(psn_of(self.acked)));
+        if self.failed || serial >= self.sent {
+            return;
+        }
+        if let Err(error) = self.respond(now, serial, response, &packet.payload, queue) {
+            self.fail(error, queue);
+        }
+    }
+
+    fn respond<Q: SendQueue<E>>(
+        &mut self,
+        now: Duration,
+        serial: u64,
+        response: Response,
+        payload: &Q::Payload,
+        queue: &mut Q,
+    ) -> Result<(), SendError> {
+        // Every response acknowledges what came before it, and an ACK its own PSN too.
+        let implied = serial + u64::from(response == Response::Acknowledge(Syndrome::Ack));
+        let reached = self.first_unanswered(implied);
+        self.advance(now, reached, queue);
+        if reached < implied {
+            return self.repair();
+        }
+        let Some(head) = self.pending.front() else {
+            return Ok(());
+        };
+        match (response, head.work.operation) {
+            (Response::Acknowledge(syndrome), _) => return self.acknowledged(now, syndrome),
+            (Response::Read(position), Operation::Read(_)) => {
+                let (offset, length) = head.span(serial, self.config.mtu);
+                let last = serial + 1 == head.end;
+                // A resumed read starts again with a first packet, anywhere in the message.
+                let in_place = position.is_last() == last && (position.is_first() || offset > 0);
+                if !in_place || payload.length() != length {
+                    return Err(SendError::BadResponse);
+                }
+                queue.scatter(&head.entry, offset, payload, last)?;
+            }
+            (Response::Atomic(original), Operation::Atomic(..)) => {
+                queue.store(&head.entry, original)?;
+            }
+            _ => return Err(SendError::BadResponse),
+        }
+        self.advance(now, serial + 1, queue);
+        Ok(())
+    }
+
+    fn acknowledged(&mut self, now: Duration, syndrome: Syndrome) -> Result<(), SendError> {
+        match syndrome {
+            Syndrome::Ack => Ok(()),
+            Syndrome::NotReady(wait) => self.recovery.not_ready(now, wait),
+            Syndrome::Nak(Nak::Sequence) => self.repair(),
+            Syndrome::Nak(Nak::InvalidRequest) => Err(SendError::RemoteInvalidRequest),
+            Syndrome::Nak(Nak::RemoteAccess) => Err(SendError::RemoteAccess),
+            Syndrome::Nak(Nak::RemoteOperation) => Err(SendError::RemoteOperation),
+        }
+    }
+
+    /// Returns the first serial below `limit` whose data has not arrived, or else `limit`.
+    fn first_unanswered(&self, limit: u64) -> u64 {
+        self.pending
+            .iter()
+            .take_while(|pending| pending.first < limit)
+            .find(|pending| pending.work.operation.fetches())
+            .map_or(limit, |pending| pending.first.max(self.acked))
+    }
+
+    /// Treats every serial below `serial` as acknowledged.
+    fn advance(&mut self, now: Duration, serial: u64, queue: &mut impl SendQueue<E>) {
+        if serial <= self.acked {
+            return;
+        }
+        // The wait was for the packet that is now acknowledged, and its successors were dropped.
+        let resume = self.recovery.is_paused();
+        self.acked = serial;
+        self.next = self.next.max(serial);
+        if resume {
+            self.rewind();
+        }
+        self.recovery.progressed(now, serial < self.sent);
+        self.retire(queue);
+    }
+
+    fn repair(&mut self) -> Result<(), SendError> {
+        if !self.failed && self.recovery.lost()? {
+            self.rewind();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a responder still has to send, in PSN order (section 9.7.5).
+
+use std::collections::VecDeque;
+
+use super::nak_for;
+use crate::{Extent, Mtu, Position, Psn, ResponderError, Response, Syndrome, Target, Violation};
+
+#[derive(Clone, Copy, Debug)]
+enum Data {
+    Read { rest: Extent, begun: bool },
+    Atomic(u64),
+}
+
+/// The unsent part of the answer to a read or an atomic.
+#[derive(Clone, Copy, Debug)]
+struct Answer {
+    /// The PSN of its next packet.
+    psn: Psn,
+    /// The PSN after its last packet, which resuming a read does not change.
+    end: Psn,
+    msn: Psn,
+    data: Data,
+    /// Whether it answers a duplicate, which the peer may no longer care about.
+    repeated: bool,
+}
+
+/// One response.
+pub(super) struct Reply<P> {
+    pub(super) psn: Psn,
+    pub(super) msn: Psn,
+    pub(super) response: Response,
+    pub(super) payload: P,
+    /// Set when this is a NAK that ends the connection.
+    pub(super) violation: Option<Violation>,
+}
+
+#[derive(Debug)]
+pub(super) struct Replies {
+    mtu: Mtu,
+    max_reads: usize,
+    answers: VecDeque<Answer>,
+    /// The ACK or NAK that follows the answers. A newer one replaces it.
+    acknowledgement: Option<(Psn, Syndrome)>,
+    /// What the latest atomics found, so that a duplicate need not run again.
+    atomics: VecDeque<(Psn, u64)>,
+}
+
+impl Replies {
+    pub(super) fn new(mtu: Mtu, max_reads: u8) -> Self {
+        Self {
+            mtu,
+            max_reads: max_reads.into(),
+            answers: VecDeque::new(),
+            acknowledgement: None,
+            atomics: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.answers.is_empty() && self.acknowledgement.is_none()
+    }
+
+    /// Returns whether the peer may start another read or atomic.
+    pub(super) fn has_room(&self) -> bool {
+        self.answers
+            .iter()
+            .filter(|answer| !answer.repeated)
+            .count()
+            < self.max_reads
+    }
+
+    pub(super) fn acknowledge(&mut self, psn: Psn, syndrome: Syndrome) {
+        self.acknowledgement = Some((psn, syndrome));
+    }
+
+    /// Acknowledges `psn` again, unless a NAK that implies as much is waiting.
+    pub(super) fn repeat_ack(&mut self, psn: Psn) {
+        if matches!(self.acknowledgement, None | Some((_, Syndrome::Ack))) {
+            self.acknowledge(psn, Syndrome::Ack);
+        }
+    }
+
+    /// Turns a waiting NAK, whose packet has come after all, into the ACK that it implies.
+    pub(super) fn withdraw_nak(&mut self) {
+        if let Some((psn, Syndrome::Nak(_) | Syndrome::NotReady(_))) = self.acknowledgement {
+            self.acknowledge(psn.previous(), Syndrome::Ack);
+        }
+    }
+
+    pub(super) fn read(&mut self, psn: Psn, msn: Psn, rest: Extent) {
+        self.push(self.answer(psn, msn, Data::Read { rest, begun: false }));
+    }
+
+    pub(super) fn atomic(&mut self, psn: Psn, msn: Psn, original: u64) {
+        self.atomics.truncate(self.max_reads.saturating_sub(1));
+        self.atomics.push_front((psn, original));
+        self.push(self.answer(psn, msn, Data::Atomic(original)));
+    }
+
+    pub(super) fn repeat_read(&mut self, psn: Psn, msn: Psn, rest: Extent) {
+        self.repeat(self.answer(psn, msn, Data::Read { rest, begun: false }));
+    }
+
+    /// Repeats an atomic's answer. One too old to be remembered is no longer awaited.
+    pub(super) fn repeat_atomic(&mut self, psn: Psn, msn: Psn) {
+        if let Some(&(_, original)) = self.atomics.iter().find(|(saved, _)| *saved == psn) {
+            self.repeat(self.answer(psn, msn, Data::Atomic(original)));
+        }
+    }
+
+    fn answer(&self, psn: Psn, msn: Psn, data: Data) -> Answer {
+        let packets = match data {
+            Data::Read { rest, .. } => self.mtu.packets(rest.length),
+            Data::Atomic(_) => 1,
+        };
+        Answer {
+            psn,
+            end: psn.after(packets),
+            msn,
+            data,
+            repeated: false,
+        }
+    }
+
+    fn push(&mut self, answer: Answer) {
+        // An answer acknowledges everything before it.
+        self.acknowledgement = None;
+        self.answers.push_back(answer);
+    }
+
+    fn repeat(&mut self, answer: Answer) {
+        self.answers.retain(|queued| queued.end != answer.end);
+        if self.answers.len() < 2 * self.max_reads {
+            let place = self
+                .answers
+                .partition_point(|queued| queued.end.precedes(answer.end));
+            self.answers.insert(
+                place,
+                Answer {
+                    repeated: true,
+                    ..answer
+                },
+            );
+        }
+    }
+
+    /// Takes the next response. `msn` is the current one, for an acknowledgement.
+    pub(super) fn next<T: Target>(
+        &mut self,
+        msn: Psn,
+        target: &mut T,
+    ) -> Option<Reply<T::Payload>> {
+        let bare = |psn, msn, response| Reply {
+            psn,
+            msn,
+            response,
+            payload: T::Payload::default(),
+            violation: None,
+        };
+        let Some(answer) = self.answers.pop_front() else {
+            let (psn, syndrome) = self.acknowledgement.take()?;
+            return Some(bare(psn, msn, Response::Acknowledge(syndrome)));
+        };
+        let Answer { psn, msn, .. } = answer;
+        let (rest, begun) = match answer.data {
+            Data::Atomic(original) => return Some(bare(psn, msn, Response::Atomic(original))),
+            Data::Read { rest, begun } => (rest, begun),
+        };
+
+        let length = rest.length.min(self.mtu.bytes());
+        let last = length == rest.length;
+        let payload = match length {
+            0 => Ok(T::Payload::default()),
+            _ => target.read(Extent { length, ..rest }),
+        };
+        match payload {
+            Ok(payload) => {
+                if !last {
+                    let data = Data::Read {
+                        rest: rest.after(length),
+                        begun: true,
+                    };
+                    self.answers.push_front(Answer {
+                        psn: psn.after(1),
+                        data,
+                        ..answer
+                    });
+                }
+                let response = Response::Read(Position::new(!begun, last));
+                Some(Reply {
+                    payload,
+                    ..bare(psn, msn, response)
+                })
+            }
+            Err(violation) => {
+                // A stale duplicate may name a region that was rightly released since. Its NAK
+                // fails a requester that still waits, and any other ignores it.
+                let fatal = !answer.repeated;
+                if fatal {
+                    self.answers.clear();
+                    self.acknowledgement = None;
+                }
+                let nak = Syndrome::Nak(nak_for(ResponderError::Access(violation)));
+                Some(Reply {
+                    violation: fatal.then_some(violation),
+                    ..bare(psn, msn, Response::Acknowledge(nak))
+                })
+            }
+        }
+    }
+}
