@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * A kernel consumer of the first RDMA device, for the selftests. It has two
+ * A kernel consumer of the first RDMA adapter, for the selftests. It has two
  * parameters in sysfs:
  *
  * run          Reading lists the cases. Writing a name runs that case, and the
@@ -25,7 +25,8 @@ static int add_device(struct ib_device *device)
 	struct ib_pd *new_pd;
 
 	guard(mutex)(&lock);
-	if (pd)
+	/* Software devices have no DMA addresses to test. */
+	if (pd || !device->dma_device)
 		return -EOPNOTSUPP;
 
 	new_pd = ib_alloc_pd(device, 0);
