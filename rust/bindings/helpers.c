@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * What bindgen cannot reach: inline functions, macros and bitfields, and the
+ * fields of structures that stay opaque to Rust. This file is also its input.
+ */
+
+#include <linux/interrupt.h>
+#include <linux/netdevice.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iter.h>
+#include <rdma/uverbs_ioctl.h>
+
+/* Only Rust calls these, so none has a prototype elsewhere. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+struct ib_device *rust_helper_ib_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct device *rust_helper_ib_device_dev(struct ib_device *device)
+{
+	return &device->dev;
+}
+
+void rust_helper_ib_port_attr_set_ip_gids(struct ib_port_attr *attr)
+{
+	attr->ip_gids = true;
+}
+
+enum ib_port_state rust_helper_ib_get_curr_port_state(struct net_device *netdev)
+{
+	return ib_get_curr_port_state(netdev);
+}
+
+enum ib_mtu rust_helper_iboe_get_mtu(int mtu)
+{
+	return iboe_get_mtu(mtu);
+}
+
+u16 rust_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
+struct ib_udata *rust_helper_uverbs_driver_udata(struct uverbs_attr_bundle *attrs)
+{
+	return &attrs->driver_udata;
+}
+
+struct ib_ucontext *rust_helper_rdma_udata_to_ucontext(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+int rust_helper_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+int rust_helper_rdma_user_mmap_page(struct ib_ucontext *context, struct vm_area_struct *vma,
+				    phys_addr_t address, struct rdma_user_mmap_entry *entry)
+{
+	return rdma_user_mmap_io(context, vma, PHYS_PFN(address), PAGE_SIZE,
+				 pgprot_device(vma->vm_page_prot), entry);
+}
+
+u64 rust_helper_rdma_user_mmap_get_offset(const struct rdma_user_mmap_entry *entry)
+{
+	return rdma_user_mmap_get_offset(entry);
+}
+
+struct ib_umem *rust_helper_ib_umem_get_va(struct ib_device *device, unsigned long address,
+					   size_t size, int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)
+{
+	return ib_umem_num_dma_blocks(umem, page_size);
+}
+
+void rust_helper_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+					    unsigned long page_size)
+{
+	__rdma_umem_block_iter_start(iter, umem, page_size);
+}
+
+bool rust_helper_rdma_umem_block_iter_next(struct ib_block_iter *iter)
+{
+	return __rdma_umem_block_iter_next(iter);
+}
+
+dma_addr_t rust_helper_rdma_block_iter_dma_address(struct ib_block_iter *iter)
+{
+	return rdma_block_iter_dma_address(iter);
+}
+
+struct net_device *rust_helper_netdev_notifier_info_to_dev(const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+void rust_helper_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
+
+unsigned int rust_helper_netdev_mtu(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->mtu);
+}
+
+const unsigned char *rust_helper_netdev_perm_addr(const struct net_device *netdev)
+{
+	return netdev->perm_addr;
+}
+
+struct device *rust_helper_netdev_parent(const struct net_device *netdev)
+{
+	return netdev->dev.parent;
+}
+
+bool rust_helper_netdev_is_registered(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->reg_state) == NETREG_REGISTERED;
+}
+
+int rust_helper_irq_set_affinity_local(unsigned int irq, struct device *dev, unsigned int index)
+{
+	return irq_set_affinity(irq, cpumask_of(cpumask_local_spread(index, dev_to_node(dev))));
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Paths, and address handles: the paths of datagrams.
+
+use crate::{
+    bindings,
+    gid::Gid,
+    object::{status, Object},
+    pd::PdObject,
+    port::PORT,
+    sync::MaySleep,
+    user::User,
+    Device, Provider,
+};
+use core::mem::ManuallyDrop;
+use kernel::prelude::*;
+
+/// The way to another port, with its next hop resolved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Path {
+    /// The destination.
+    pub gid: Gid,
+    /// The source's place in the GID table.
+    pub source_index: u8,
+    /// The next hop's Ethernet address.
+    pub mac: [u8; 6],
+    /// The IPv6 flow label.
+    pub flow_label: u32,
+    /// The IP hop limit.
+    pub hop_limit: u8,
+    /// The IP traffic class.
+    pub traffic_class: u8,
+    /// The service level.
+    pub service_level: u8,
+}
+
+impl Path {
+    /// The UDP source port that keeps a flow on one route: from the flow label if there is one,
+    /// otherwise from two numbers that identify the flow, such as its queue pairs'.
+    pub fn source_port(&self, local: u32, remote: u32) -> u16 {
+        // SAFETY: It only does arithmetic.
+        unsafe { bindings::rdma_get_udp_sport(self.flow_label, local, remote) }
+    }
+
+    pub(crate) fn from_raw(raw: &bindings::rdma_ah_attr) -> Result<Self> {
+        let routed = u32::from(raw.ah_flags) & bindings::ib_ah_flags_IB_AH_GRH != 0;
+        if raw.type_ != bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE || !routed {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            gid: Gid::from_raw(&raw.grh.dgid),
+            source_index: raw.grh.sgid_index,
+            // SAFETY: The type says that this member is in use.
+            mac: unsafe { raw.__bindgen_anon_1.roce.dmac },
+            flow_label: raw.grh.flow_label & bindings::IB_GRH_FLOWLABEL_MASK,
+            hop_limit: raw.grh.hop_limit,
+            traffic_class: raw.grh.traffic_class,
+            service_level: raw.sl,
+        })
+    }
+
+    pub(crate) fn write_to(&self, raw: &mut bindings::rdma_ah_attr) {
+        raw.type_ = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE;
+        raw.ah_flags = bindings::ib_ah_flags_IB_AH_GRH as u8;
+        raw.port_num = PORT;
+        self.gid.write_to(&mut raw.grh.dgid);
+        raw.grh.sgid_index = self.source_index;
+        raw.__bindgen_anon_1.roce = ManuallyDrop::new(bindings::roce_ah_attr { dmac: self.mac });
+        raw.grh.flow_label = self.flow_label;
+        raw.grh.hop_limit = self.hop_limit;
+        raw.grh.traffic_class = self.traffic_class;
+        raw.sl = self.service_level;
+    }
+}
+
+/// A device that has address handles.
+///
+/// Kernel consumers make and destroy them in atomic context too, so these callbacks may sleep only
+/// when `sleep` is `Some`, and dropping an [`Ah`](Self::Ah) may never sleep.
+pub trait AddressHandles: Provider {
+    /// An address handle.
+    type Ah: Send + Sync;
+
+    /// Makes a handle for `path`. `user` is `None` for a kernel consumer.
+    fn create_ah(
+        &self,
+        pd: &Self::Pd,
+        path: &Path,
+        user: Option<&User<'_, Self>>,
+        sleep: Option<&MaySleep>,
+    ) -> Result<Self::Ah>;
+
+    /// Ends a handle, just before it is dropped.
+    fn destroy_ah(&self, ah: &Self::Ah, sleep: Option<&MaySleep>);
+}
+
+pub(crate) struct AhData<T: AddressHandles> {
+    pub(crate) ah: T::Ah,
+    path: Path,
+}
+
+pub(crate) type AhObject<T> = Object<bindings::ib_ah, AhData<T>>;
+
+/// # Safety
+///
+/// Only for the core to call, as `create_ah` or `create_user_ah` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create<T: AddressHandles>(
+    raw: *mut bindings::ib_ah,
+    init: *mut bindings::rdma_ah_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core has set the handle's device and its live domain. It passes valid
+    // attributes, and null or the command's udata.
+    let (device, pd, flags, path, user) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        let pd = PdObject::<T>::data((*raw).pd);
+        let user = User::from_raw(device, udata);
+        (device, pd, (*init).flags, &*(*init).ah_attr, user)
+    };
+    let sleepable = flags & bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE != 0;
+    status(|| {
+        let path = Path::from_raw(path)?;
+        let sleep = sleepable.then(MaySleep::claim);
+        let ah = device.create_ah(pd, &path, user.as_ref(), sleep.as_ref())?;
+        // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy` before it frees them.
+        unsafe { AhObject::<T>::init(raw, Ok(AhData { ah, path })) }
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `query_ah` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query<T: AddressHandles>(
+    raw: *mut bindings::ib_ah,
+    out: *mut bindings::rdma_ah_attr,
+) -> c_int {
+    // SAFETY: The core passes a live handle and a place for the result, in which zero is valid.
+    unsafe {
+        out.write_bytes(0, 1);
+        AhObject::<T>::data(raw).path.write_to(&mut *out);
+    }
+    0
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `destroy_ah` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn destroy<T: AddressHandles>(
+    raw: *mut bindings::ib_ah,
+    flags: u32,
+) -> c_int {
+    // SAFETY: The core passes a live handle of our device.
+    let (device, data) = unsafe {
+        (
+            Device::<T>::from_raw((*raw).device),
+            AhObject::<T>::data(raw),
+        )
+    };
+    let sleepable = flags & bindings::rdma_destroy_ah_flags_RDMA_DESTROY_AH_SLEEPABLE != 0;
+    device.destroy_ah(&data.ah, sleepable.then(MaySleep::claim).as_ref());
+    // SAFETY: This is the core's last use of the handle.
+    unsafe { AhObject::<T>::destroy(raw) };
+    0
+}

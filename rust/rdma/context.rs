@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! User contexts: a process's handle on a device.
+
+use crate::{
+    bindings,
+    mmap::{Mapper, Mappings},
+    object::{status, Object},
+    sync::MaySleep,
+    user::Udata,
+    Device, Provider,
+};
+use kernel::prelude::*;
+
+/// A user context. It is dropped after the process's other objects and mappings.
+pub trait Context<T: Provider>: Send + Sync + Sized {
+    /// Opens the device for a process.
+    fn new(device: &T, data: &Udata<'_>, mapper: Mapper<'_>, sleep: &MaySleep) -> Result<Self>;
+}
+
+pub(crate) struct ContextData<T: Provider> {
+    /// First, so that the offers end before the driver takes its pages back.
+    _mappings: Mappings,
+    pub(crate) context: T::Context,
+}
+
+pub(crate) type ContextObject<T> = Object<bindings::ib_ucontext, ContextData<T>>;
+
+/// # Safety
+///
+/// Only for the core to call, as `alloc_ucontext` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create<T: Provider>(
+    raw: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core has set the context's device, and passes the command's udata. The mappings
+    // are dropped in this function or in `destroy`, so before the context is freed.
+    let (device, data, mut mappings) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        (device, Udata::from_raw(udata), Mappings::new(raw))
+    };
+    status(|| {
+        let (data, mapper) = (data.ok_or(EINVAL)?, Mapper(&mut mappings));
+        let context = T::Context::new(device, &data, mapper, &MaySleep::claim())?;
+        let data = ContextData {
+            _mappings: mappings,
+            context,
+        };
+        // SAFETY: The core allocated `size_ib_ucontext` bytes, and calls `destroy` before it frees
+        // them.
+        unsafe { ContextObject::<T>::init(raw, Ok(data)) }
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `dealloc_ucontext` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn destroy<T: Provider>(raw: *mut bindings::ib_ucontext) {
+    // SAFETY: This is the core's last use of a live context.
+    unsafe { ContextObject::<T>::destroy(raw) }
+}
+
+/// Having this callback lets a device go while processes have it open. The core does the work: it
+/// replaces their mappings and destroys their objects.
+pub(crate) extern "C" fn disassociate(_raw: *mut bindings::ib_ucontext) {}

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The port's counters, as `rdma statistic` and sysfs show them.
+
+use crate::{bindings, sync::MaySleep, Device, Provider};
+use kernel::{error::from_result, prelude::*};
+
+/// A device whose port has counters.
+pub trait Counters: Provider {
+    /// The counters' names.
+    const NAMES: &'static [&'static CStr];
+
+    /// Stores the counters in `values`, in the order of [`Self::NAMES`].
+    fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result;
+}
+
+/// The counters' names, in the core's form.
+pub(crate) struct Descriptions(KVec<bindings::rdma_stat_desc>);
+
+impl Descriptions {
+    pub(crate) fn new(names: &'static [&'static CStr]) -> Result<Self> {
+        let mut all = KVec::with_capacity(names.len(), GFP_KERNEL)?;
+        for name in names {
+            let description = bindings::rdma_stat_desc {
+                name: name.as_char_ptr(),
+                flags: 0,
+                priv_: core::ptr::null(),
+            };
+            all.push(description, GFP_KERNEL)?;
+        }
+        Ok(Self(all))
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `alloc_hw_port_stats` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn allocate<T: Counters>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: The core passes our device.
+    let Descriptions(all) = &unsafe { Device::<T>::from_raw(device) }.data().counters;
+    let Ok(count) = c_int::try_from(all.len()) else {
+        return core::ptr::null_mut();
+    };
+    let lifespan = bindings::RDMA_HW_STATS_DEFAULT_LIFESPAN as c_ulong;
+    // SAFETY: There are `count` descriptions. The core reads them only while the device is
+    // registered, and they last as long as the device's data.
+    unsafe { bindings::rdma_alloc_hw_stats_struct(all.as_ptr(), count, lifespan) }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `get_hw_stats` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn read<T: Counters>(
+    device: *mut bindings::ib_device,
+    stats: *mut bindings::rdma_hw_stats,
+    _port: u32,
+    _index: c_int,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The core passes our device, and what `allocate` returned, which it has locked.
+        // That ends in `num_counters` initialised values.
+        let (device, count, values) = unsafe {
+            let count = (*stats).num_counters;
+            let first = (&raw mut (*stats).value).cast::<u64>();
+            let values = core::slice::from_raw_parts_mut(first, count.try_into()?);
+            (Device::<T>::from_raw(device), count, values)
+        };
+        device.read_counters(values, &MaySleep::claim())?;
+        Ok(count)
+    })
+}

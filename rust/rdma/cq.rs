@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion queues.
+
+use crate::{
+    bindings,
+    object::{status, Object},
+    sync::MaySleep,
+    table::{Found, Listed},
+    user::User,
+    wc::Completions,
+    Device, Provider,
+};
+use kernel::{error::from_result, prelude::*};
+
+/// What a consumer asks of a new completion queue, checked against the device's limits.
+#[derive(Clone, Copy, Debug)]
+pub struct Init {
+    /// The least number of entries; at least one.
+    pub entries: u32,
+    /// The completion vector that serves it.
+    pub vector: u32,
+}
+
+/// Which completion raises the next event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notify {
+    /// Any.
+    Next,
+    /// One that is solicited, or that failed.
+    Solicited,
+}
+
+/// A completion queue. It is dropped after the queue pairs that use it.
+pub trait CompletionQueue<T: Provider>: Send + Sync + Sized {
+    /// Makes a queue. `user` is `None` for a kernel consumer.
+    fn new(device: &T, init: Init, user: Option<&User<'_, T>>, sleep: &MaySleep) -> Result<Self>;
+
+    /// The number by which [`Device::cq`] finds it.
+    fn number(&self) -> u32;
+
+    /// The number of entries that it really has.
+    fn entries(&self) -> u32;
+
+    /// Moves a kernel queue's completions to `out`, until either runs out.
+    fn poll(&self, device: &Device<T>, out: &mut Completions<'_>) -> Result;
+
+    /// Asks for a kernel queue's next event, and returns whether completions are waiting.
+    fn arm(&self, notify: Notify) -> Result<bool>;
+}
+
+pub(crate) type CqObject<T> = Object<bindings::ib_cq, Listed<<T as Provider>::Cq>>;
+
+/// A completion queue that [`Device::cq`] found. Its destruction waits for the handle to go.
+pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_cq, T::Cq>);
+
+impl<T: Provider> Handle<'_, T> {
+    /// Tells the consumer that the event it asked for has come.
+    ///
+    /// The consumer may poll, arm and post before this returns, so hold no lock that those take.
+    pub fn notify(&self) {
+        let raw = self.0.as_raw();
+        // SAFETY: The handle keeps the queue live, and its consumer's handler with it.
+        unsafe {
+            if let Some(handler) = (*raw).comp_handler {
+                handler(raw, (*raw).cq_context);
+            }
+        }
+    }
+
+    /// Tells the consumer that the queue has failed.
+    pub fn report_error(&self) {
+        let raw = self.0.as_raw();
+        // SAFETY: The handle keeps the queue live, and its consumer's handler with it. An event is
+        // pointers and integers, so zero is valid.
+        unsafe {
+            let mut event: bindings::ib_event = core::mem::zeroed();
+            event.device = (*raw).device;
+            *event.element.cq = raw;
+            event.event = bindings::ib_event_type_IB_EVENT_CQ_ERR;
+            if let Some(handler) = (*raw).event_handler {
+                handler(&mut event, (*raw).cq_context);
+            }
+        }
+    }
+}
+
+impl<T: Provider> core::ops::Deref for Handle<'_, T> {
+    type Target = T::Cq;
+
+    fn deref(&self) -> &T::Cq {
+        self.0.data()
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `create_cq` or `create_user_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create<T: Provider>(
+    raw: *mut bindings::ib_cq,
+    init: *const bindings::ib_cq_init_attr,
+    command: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The core has set the queue's device. It passes valid attributes, and null or the
+    // command that this thread runs.
+    let (device, vectors, init, user) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        let user = match command.is_null() {
+            true => None,
+            false => User::from_raw(device, bindings::uverbs_driver_udata(command)),
+        };
+        (device, (*device.as_raw()).num_comp_vectors, &*init, user)
+    };
+    status(|| {
+        if init.flags != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let (entries, vector) = (init.cqe, init.comp_vector);
+        if entries == 0 || entries > device.attributes().max_cqe || vector >= vectors.try_into()? {
+            return Err(EINVAL);
+        }
+        let init = Init { entries, vector };
+        let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::claim());
+        let finish = |cq: &T::Cq| {
+            // SAFETY: This is the driver's field to set, and the queue is not yet shared.
+            unsafe { (*raw).cqe = cq.entries().try_into().unwrap_or(c_int::MAX) };
+            cq.number()
+        };
+        // SAFETY: The core allocated `size_ib_cq` bytes, and calls `destroy` before it frees them.
+        unsafe { device.data().cqs.create(raw, cq, finish) }
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `destroy_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+    raw: *mut bindings::ib_cq,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: This is the core's last use of a queue that `create` put in its device's table.
+    unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        device.data().cqs.destroy(raw, &MaySleep::claim());
+    }
+    0
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `poll_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn poll<T: Provider>(
+    raw: *mut bindings::ib_cq,
+    count: c_int,
+    array: *mut bindings::ib_wc,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The consumer passes a live queue of our device, and room for `count` completions
+        // that only this call uses.
+        let (device, cq, mut out) = unsafe {
+            let device = Device::<T>::from_raw((*raw).device);
+            let out = Completions::new(array, count.try_into()?);
+            (device, &CqObject::<T>::data(raw).data, out)
+        };
+        cq.poll(device, &mut out)?;
+        Ok(c_int::try_from(out.filled())?)
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `req_notify_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn arm<T: Provider>(
+    raw: *mut bindings::ib_cq,
+    flags: bindings::ib_cq_notify_flags,
+) -> c_int {
+    // SAFETY: The consumer passes a live queue of our device.
+    let cq = &unsafe { CqObject::<T>::data(raw) }.data;
+    let notify = match flags & bindings::ib_cq_notify_flags_IB_CQ_SOLICITED_MASK {
+        bindings::ib_cq_notify_flags_IB_CQ_SOLICITED => Notify::Solicited,
+        _ => Notify::Next,
+    };
+    let report = flags & bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
+    from_result(|| Ok(c_int::from(cq.arm(notify)? && report)))
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The GID table, which the core fills from the network device's IP addresses.
+
+use crate::{bindings, object::status, sync::MaySleep, Device, Provider};
+use kernel::prelude::*;
+
+/// A port's address: an IPv6 address, or an IPv4-mapped one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    pub(crate) fn from_raw(raw: &bindings::ib_gid) -> Self {
+        // SAFETY: Every member of the union is 16 plain bytes.
+        Self(unsafe { core::ptr::from_ref(raw).cast::<[u8; 16]>().read() })
+    }
+
+    pub(crate) fn write_to(self, raw: &mut bindings::ib_gid) {
+        // SAFETY: Every member of the union is 16 plain bytes.
+        unsafe { core::ptr::from_mut(raw).cast::<[u8; 16]>().write(self.0) }
+    }
+}
+
+/// A device that keeps a copy of its port's GID table.
+pub trait GidTable: Provider {
+    /// Puts `gid` in the entry at `index`.
+    fn add_gid(&self, index: u16, gid: Gid, sleep: &MaySleep) -> Result;
+
+    /// Clears the entry at `index`.
+    fn remove_gid(&self, index: u16, sleep: &MaySleep);
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `add_gid` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn add<T: GidTable>(
+    entry: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of our device's table, and has the table locked.
+    let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
+    status(|| device.add_gid(entry.index, Gid::from_raw(&entry.gid), &MaySleep::claim()))
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `del_gid` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn remove<T: GidTable>(
+    entry: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of our device's table, and has the table locked.
+    let (index, device) = unsafe { ((*entry).index, Device::<T>::from_raw((*entry).device)) };
+    device.remove_gid(index, &MaySleep::claim());
+    0
+}

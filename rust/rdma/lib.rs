@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Safe abstractions for writing an RDMA provider: a driver that registers an `ib_device`.
+//!
+//! A driver implements [`Provider`] for its device, and one trait for each kind of verbs object:
+//! [`context::Context`], [`pd::ProtectionDomain`], [`mr::MemoryRegion`], [`cq::CompletionQueue`]
+//! and [`qp::QueuePair`]. Optional verbs are optional traits, which [`Verbs`] turns on.
+//! [`pci::Adapter`] then does probe, interrupts and removal.
+//!
+//! # Lifetimes of objects
+//!
+//! - A constructor returns a whole object or an error. The RDMA core allocates the object, the
+//!   driver's part is initialised in place, and only then do [`Device::cq`] and [`Device::qp`]
+//!   find it.
+//! - Destruction is `Drop`, so it cannot fail. It runs once lookups no longer find the object and
+//!   those in progress have ended. It may sleep, unless the object's trait says otherwise.
+//! - A callback may sleep only if it is given a [`MaySleep`](sync::MaySleep).
+//!
+//! Every device has one port, on Ethernet, paired with the network device that has its address.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use rdma_bindings as bindings;
+
+/// Declares an enum that mirrors a C one, with a checked conversion from it.
+macro_rules! c_enum {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident else $error:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = $value:ident,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u32)]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant = $crate::bindings::$value,)*
+        }
+
+        impl TryFrom<u32> for $name {
+            type Error = kernel::error::Error;
+
+            fn try_from(value: u32) -> kernel::error::Result<Self> {
+                match value {
+                    $($crate::bindings::$value => Ok(Self::$variant),)*
+                    _ => Err(kernel::error::code::$error),
+                }
+            }
+        }
+    };
+}
+
+pub mod ah;
+pub mod context;
+pub mod counters;
+pub mod cq;
+mod device;
+pub mod dma;
+pub mod gid;
+pub mod mmap;
+pub mod mr;
+mod netdev;
+mod object;
+pub mod pci;
+pub mod pd;
+pub mod port;
+pub mod qp;
+mod registration;
+pub mod sync;
+mod table;
+pub mod umem;
+pub mod user;
+mod verbs;
+pub mod wc;
+pub mod wr;
+
+pub use device::{Attributes, Device, DriverId, Provider};
+pub use verbs::Verbs;

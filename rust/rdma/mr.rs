@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory regions.
+
+use crate::{
+    bindings,
+    pd::PdObject,
+    sync::MaySleep,
+    umem::Umem,
+    user::{self, User},
+    Device, Provider,
+};
+use kernel::{
+    dma::DmaAddress,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+    types::Opaque,
+};
+
+/// The rights that a region or a queue pair grants. Local reads are always allowed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access(u32);
+
+impl Access {
+    /// Local requests may write.
+    pub const LOCAL_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE);
+    /// Peers may write.
+    pub const REMOTE_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE);
+    /// Peers may read.
+    pub const REMOTE_READ: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_READ);
+    /// Peers may run atomics.
+    pub const REMOTE_ATOMIC: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC);
+
+    /// Flags that change what a region means, and that no driver here can honour.
+    const UNSUPPORTED: u32 =
+        bindings::ib_access_flags_IB_ZERO_BASED | bindings::ib_access_flags_IB_ACCESS_ON_DEMAND;
+
+    /// Whether all of `rights` are granted.
+    pub const fn contains(self, rights: Self) -> bool {
+        self.0 & rights.0 == rights.0
+    }
+
+    pub(crate) fn from_raw(raw: c_int) -> Result<Self> {
+        match u32::try_from(raw)? {
+            flags if flags & Self::UNSUPPORTED == 0 => Ok(Self(flags)),
+            _ => Err(EOPNOTSUPP),
+        }
+    }
+
+    pub(crate) fn to_raw(self) -> c_int {
+        self.0 as c_int
+    }
+}
+
+/// The keys under which requests name a region.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    /// For local requests.
+    pub local: u32,
+    /// For peers.
+    pub remote: u32,
+}
+
+/// A process's memory, to be registered.
+pub struct UserRegion {
+    /// The memory.
+    pub memory: Umem,
+    /// The address of its first byte in requests.
+    pub start: u64,
+    /// Its length: at least one, and at most the device's limit.
+    pub length: u64,
+    /// The rights to grant.
+    pub access: Access,
+}
+
+/// A memory region.
+pub trait MemoryRegion<T: Provider>: Send + Sync + Sized {
+    /// Registers a process's memory.
+    fn new_user(device: &T, pd: &T::Pd, region: UserRegion, sleep: &MaySleep) -> Result<Self>;
+
+    /// Registers all of the bus's address space, for a kernel consumer.
+    fn new_dma(device: &T, pd: &T::Pd, access: Access, sleep: &MaySleep) -> Result<Self>;
+
+    /// The keys that the region starts with.
+    fn keys(&self) -> Keys;
+}
+
+/// A region that a kernel consumer can point at new pages with a work request.
+pub trait FastRegion<T: Provider>: MemoryRegion<T> {
+    /// Makes a region, as yet invalid, with room for `pages` pages, at most the device's limit.
+    fn new_fast(device: &T, pd: &T::Pd, pages: u32, sleep: &MaySleep) -> Result<Self>;
+
+    /// Notes that page `index` of the next registration is `size` bytes at `address`.
+    ///
+    /// The pages come in order, from zero. An error ends the list before this page.
+    fn set_page(&self, index: u32, address: DmaAddress, size: u32) -> Result;
+}
+
+/// Unlike other objects, a region is allocated by its driver.
+#[repr(C)]
+#[pin_data]
+pub(crate) struct MrObject<T: Provider> {
+    #[pin]
+    raw: Opaque<bindings::ib_mr>,
+    pub(crate) region: T::Mr,
+    /// How many pages the last scatterlist gave.
+    pub(crate) pages: Atomic<u32>,
+}
+
+impl<T: Provider> MrObject<T> {
+    /// # Safety
+    ///
+    /// `raw` must be a region of a `Device<T>` that is not destroyed during `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *const bindings::ib_mr) -> &'a Self {
+        // SAFETY: Every such region is the first field of a `Self`.
+        unsafe { &*raw.cast() }
+    }
+
+    /// Wraps what `make` returns, for the core.
+    ///
+    /// # Safety
+    ///
+    /// `pd` must be a live domain of a `Device<T>`.
+    unsafe fn create(
+        pd: *mut bindings::ib_pd,
+        make: impl FnOnce(&Device<T>, &T::Pd, &MaySleep) -> Result<T::Mr>,
+    ) -> *mut bindings::ib_mr {
+        // SAFETY: The caller guarantees both.
+        let (device, pd) =
+            unsafe { (Device::<T>::from_raw((*pd).device), PdObject::<T>::data(pd)) };
+        let object = try_init!(Self {
+            raw: Opaque::zeroed(),
+            region: make(device, pd, &MaySleep::claim())?,
+            pages: Atomic::new(0),
+        });
+        KBox::init(object, GFP_KERNEL).map_or_else(Error::to_ptr, |object| {
+            let keys = object.region.keys();
+            let raw = KBox::into_raw(object).cast::<bindings::ib_mr>();
+            // SAFETY: `raw` is the first field, zeroed, and not yet shared.
+            unsafe { ((*raw).lkey, (*raw).rkey) = (keys.local, keys.remote) };
+            raw
+        })
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `reg_user_mr` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create_user<T: Provider>(
+    pd: *mut bindings::ib_pd,
+    address: u64,
+    length: u64,
+    start: u64,
+    access: c_int,
+    handle: *mut bindings::ib_dmah,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
+        // SAFETY: The core passes null or the command's udata.
+        let user = unsafe {
+            user::refuse_data(udata)?;
+            User::from_raw(device, udata)
+        };
+        let user = user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
+        let access = Access::from_raw(access)?;
+        if length == 0 || length > device.attributes().max_mr_size {
+            return Err(EINVAL);
+        }
+        let region = UserRegion {
+            memory: user.pin(address, length, access)?,
+            start,
+            length,
+            access,
+        };
+        T::Mr::new_user(device, pd, region, sleep)
+    };
+    // SAFETY: The core passes a live domain of our device.
+    unsafe { MrObject::<T>::create(pd, make) }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `get_dma_mr` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create_dma<T: Provider>(
+    pd: *mut bindings::ib_pd,
+    access: c_int,
+) -> *mut bindings::ib_mr {
+    let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
+        T::Mr::new_dma(device, pd, Access::from_raw(access)?, sleep)
+    };
+    // SAFETY: The core passes a live domain of our device.
+    unsafe { MrObject::<T>::create(pd, make) }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `alloc_mr` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create_fast<T: Provider<Mr: FastRegion<T>>>(
+    pd: *mut bindings::ib_pd,
+    kind: bindings::ib_mr_type,
+    pages: u32,
+) -> *mut bindings::ib_mr {
+    let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
+        if kind != bindings::ib_mr_type_IB_MR_TYPE_MEM_REG {
+            return Err(EOPNOTSUPP);
+        }
+        if pages == 0 || pages > device.attributes().max_fast_pages {
+            return Err(EINVAL);
+        }
+        T::Mr::new_fast(device, pd, pages, sleep)
+    };
+    // SAFETY: The core passes a live domain of our device.
+    unsafe { MrObject::<T>::create(pd, make) }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `map_mr_sg` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn map_scatterlist<T: Provider<Mr: FastRegion<T>>>(
+    raw: *mut bindings::ib_mr,
+    list: *mut bindings::scatterlist,
+    count: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: The core passes one of our regions, and its consumer's mapped scatterlist.
+    unsafe {
+        MrObject::<T>::from_raw(raw).pages.store(0, Relaxed);
+        bindings::ib_sg_to_pages(raw, list, count, offset, Some(add_page::<T>))
+    }
+}
+
+/// # Safety
+///
+/// Only for `ib_sg_to_pages` to call, on a region of a `Device<T>`.
+unsafe extern "C" fn add_page<T: Provider<Mr: FastRegion<T>>>(
+    raw: *mut bindings::ib_mr,
+    address: u64,
+) -> c_int {
+    // SAFETY: It passes the region that it was given, whose page size the core has set.
+    let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
+    crate::object::status(|| {
+        let index = object.pages.load(Relaxed);
+        object.region.set_page(index, address, size)?;
+        object.pages.store(index.saturating_add(1), Relaxed);
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `dereg_mr` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+    raw: *mut bindings::ib_mr,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The region came from `KBox::into_raw`, and this is the core's last use of it.
+    drop(unsafe { KBox::from_raw(raw.cast::<MrObject<T>>()) });
+    0
+}

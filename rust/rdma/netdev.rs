@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Keeping a port paired with the network device that has its address.
+
+use crate::{bindings, port::PORT, sync::MaySleep, Device, Provider};
+use core::ptr::{self, NonNull};
+use kernel::{container_of, error::to_result, prelude::*, types::Opaque};
+
+/// A counted reference to a network device.
+///
+/// # Invariants
+///
+/// The pointer is valid, and this value holds one reference on it.
+pub(crate) struct NetDevice(NonNull<bindings::net_device>);
+
+impl NetDevice {
+    /// The network device that `device` is paired with.
+    pub(crate) fn of<T: Provider>(device: &Device<T>) -> Option<Self> {
+        // SAFETY: The device is valid.
+        // INVARIANT: The core takes a reference for its caller.
+        NonNull::new(unsafe { bindings::ib_device_get_netdev(device.as_raw(), PORT) }).map(Self)
+    }
+
+    pub(crate) fn mtu(&self) -> u32 {
+        // SAFETY: The pointer is valid, by the type invariant.
+        unsafe { bindings::netdev_mtu(self.0.as_ptr()) }
+    }
+
+    /// Whether it is up, and has a carrier.
+    pub(crate) fn is_active(&self) -> bool {
+        // SAFETY: The pointer is valid, by the type invariant.
+        let state = unsafe { bindings::ib_get_curr_port_state(self.0.as_ptr()) };
+        state == bindings::ib_port_state_IB_PORT_ACTIVE
+    }
+}
+
+impl Drop for NetDevice {
+    fn drop(&mut self) {
+        // SAFETY: This gives up the reference of the type invariant.
+        unsafe { bindings::dev_put(self.0.as_ptr()) }
+    }
+}
+
+/// Follows network devices as they come, go and change their MTU.
+///
+/// The core itself reports the port going up and down.
+///
+/// # Invariants
+///
+/// `block` is registered.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Pairing<'a, T: Provider> {
+    device: &'a Device<T>,
+    #[pin]
+    block: Opaque<bindings::notifier_block>,
+}
+
+// SAFETY: A notifier may be unregistered on any thread, and `Device` is `Sync`.
+unsafe impl<T: Provider> Send for Pairing<'_, T> {}
+
+impl<'a, T: Provider> Pairing<'a, T> {
+    /// Pairs `device`, or fails with `EPROBE_DEFER`.
+    ///
+    /// # Safety
+    ///
+    /// The result must be dropped before `'a` ends.
+    pub(crate) unsafe fn new(device: &'a Device<T>) -> Result<Pin<KBox<Self>>> {
+        let pairing = try_pin_init!(Self {
+            device,
+            block <- Opaque::try_ffi_init(|block: *mut bindings::notifier_block| {
+                // SAFETY: `block` is pinned and valid for writes. The callback uses only the
+                // `device` field, which is initialised.
+                // INVARIANT: The initialiser fails unless this registers it.
+                to_result(unsafe {
+                    block.write(bindings::notifier_block {
+                        notifier_call: Some(Self::callback),
+                        ..Default::default()
+                    });
+                    bindings::register_netdevice_notifier(block)
+                })
+            }),
+        });
+        // Registering replays the arrival of every network device that exists.
+        let pairing = KBox::pin_init(pairing, GFP_KERNEL)?;
+        NetDevice::of(device).ok_or(EPROBE_DEFER)?;
+        Ok(pairing)
+    }
+
+    /// # Safety
+    ///
+    /// Only for the network core to call, on a `Pairing`'s block.
+    unsafe extern "C" fn callback(
+        block: *mut bindings::notifier_block,
+        event: c_ulong,
+        info: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `block` is a field of a `Pairing` whose `device` is initialised.
+        let device = unsafe { (*container_of!(Opaque::cast_from(block), Self, block)).device };
+        // SAFETY: `info` describes the event, and its network device is valid throughout.
+        unsafe {
+            let netdev = bindings::netdev_notifier_info_to_dev(info);
+            follow(device, netdev, event as u32);
+        }
+        bindings::NOTIFY_DONE as c_int
+    }
+}
+
+#[pinned_drop]
+impl<T: Provider> PinnedDrop for Pairing<'_, T> {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The block is registered, by the type invariant.
+        unsafe { bindings::unregister_netdevice_notifier(self.block.get()) };
+    }
+}
+
+/// Applies one event. The RTNL lock keeps these calls apart.
+///
+/// # Safety
+///
+/// `netdev` must be valid throughout.
+unsafe fn follow<T: Provider>(device: &Device<T>, netdev: *mut bindings::net_device, event: u32) {
+    let paired = NetDevice::of(device);
+    let is_ours = paired.as_ref().map(|paired| paired.0.as_ptr()) == Some(netdev);
+    // SAFETY: `netdev` is valid, and its permanent address has room for any kind of address.
+    let (address, is_hardware, is_registered) = unsafe {
+        (
+            bindings::netdev_perm_addr(netdev).cast::<[u8; 6]>().read(),
+            // Whoever owns a namespace can make a software device with any address.
+            !bindings::netdev_parent(netdev).is_null(),
+            bindings::netdev_is_registered(netdev),
+        )
+    };
+
+    let partner = match event {
+        bindings::netdev_cmd_NETDEV_REGISTER
+            if paired.is_none() && is_hardware && address == device.port().address =>
+        {
+            netdev
+        }
+        // A move to another namespace looks like a removal, but the device stays registered.
+        bindings::netdev_cmd_NETDEV_UNREGISTER if is_ours && !is_registered => ptr::null_mut(),
+        bindings::netdev_cmd_NETDEV_CHANGEMTU if is_ours => netdev,
+        _ => return,
+    };
+    // SAFETY: The device is valid, and so is `partner` unless it is null.
+    // This fails only for want of memory on the first pairing, which `Pairing::new` then misses.
+    unsafe { bindings::ib_device_set_netdev(device.as_raw(), partner, PORT) };
+    if let Some(netdev) = NetDevice::of(device) {
+        device.set_mtu(netdev.mtu(), &MaySleep::claim());
+    }
+}

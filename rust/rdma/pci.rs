@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! RDMA devices on PCI.
+//!
+//! Interrupt handlers and a registered device borrow from the bound PCI device, so leaking either
+//! would let it run after unbinding. [`Adapter`] keeps both where a driver cannot reach them, and
+//! with them the order of probe and removal:
+//!
+//! 1. The function is enabled, and gets its DMA mask and its MSI-X vectors.
+//! 2. [`Driver::probe`] makes the provider.
+//! 3. Interrupts start to reach [`Driver::interrupt`].
+//! 4. [`Driver::interrupts_enabled`] runs.
+//! 5. The device is paired with its network device, and registered.
+//!
+//! Removal undoes the steps in reverse.
+//!
+//! A module declares its driver with [`module_pci_driver!`](crate::module_pci_driver).
+
+use crate::{
+    bindings,
+    mmap::IoPage,
+    registration::{Owner, Registration},
+    sync::MaySleep,
+    Device, Provider,
+};
+use core::marker::PhantomData;
+use kernel::{
+    cpu::nr_cpu_ids,
+    device::{Bound, Core},
+    dma::{Device as _, DmaMask},
+    driver, irq,
+    page::PAGE_SIZE,
+    pci::{self, IrqType, IrqTypes, IrqVectorRegistration},
+    prelude::*,
+    types::Opaque,
+};
+
+/// An MSI-X vector's purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vector {
+    /// Vector 0, for whatever is not a completion.
+    Control,
+    /// The completion vector with this number, which is one less than its MSI-X vector's.
+    Completion(u32),
+}
+
+/// The driver of an RDMA device on PCI.
+pub trait Driver: 'static {
+    /// The device's state, which may borrow from the bound function.
+    type Provider<'bound>: Provider + 'bound;
+
+    /// The functions that it drives.
+    const ID_TABLE: pci::IdTable<()>;
+    /// The addresses that they can reach.
+    const DMA_MASK: DmaMask;
+    /// The most completion vectors that one has. It gets one for each CPU, up to this many.
+    const MAX_COMPLETION_VECTORS: u32;
+
+    /// Starts a function that has `vectors` completion vectors. No interrupt is handled yet.
+    fn probe<'bound>(
+        pdev: &'bound pci::Device<Bound>,
+        vectors: u32,
+        sleep: &MaySleep,
+    ) -> Result<impl PinInit<Self::Provider<'bound>, Error>>;
+
+    /// Called once interrupts are handled, for the driver to ask for its first.
+    fn interrupts_enabled(provider: &Self::Provider<'_>);
+
+    /// Handles an interrupt, in hard interrupt context.
+    fn interrupt(device: &Device<Self::Provider<'_>>, vector: Vector);
+}
+
+fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
+    // `pci::Device` is a transparent wrapper around an `Opaque<pci_dev>`.
+    core::ptr::from_ref(pdev).cast_mut().cast()
+}
+
+/// Stops the function from mastering the bus, after which memory that it was using may be freed.
+///
+/// It may be called in any context. The function raises no more interrupts either.
+pub fn stop_dma(pdev: &pci::Device<Bound>) {
+    // SAFETY: The device is valid, and bound to the caller.
+    unsafe { bindings::pci_clear_master(as_raw(pdev)) }
+}
+
+/// The page at `offset` in a BAR, or `EINVAL` if the BAR has no such whole page.
+pub fn bar_page(pdev: &pci::Device<Bound>, bar: u32, offset: usize) -> Result<IoPage<'_>> {
+    let (start, length) = (pdev.resource_start(bar)?, pdev.resource_len(bar)?);
+    let (offset, size) = (u64::try_from(offset)?, u64::try_from(PAGE_SIZE)?);
+    // An I/O port BAR is at most 256 bytes, so it has no whole page.
+    if offset.checked_add(size).is_none_or(|end| end > length) || (start + offset) % size != 0 {
+        return Err(EINVAL);
+    }
+    // INVARIANT: The page is aligned, and inside a BAR of the bound device.
+    Ok(IoPage {
+        address: start + offset,
+        device: pdev.as_ref(),
+    })
+}
+
+/// An enabled function, and a master of the bus.
+struct Enabled<'bound>(&'bound pci::Device<Bound>);
+
+impl Drop for Enabled<'_> {
+    fn drop(&mut self) {
+        // SAFETY: The device is valid, and this value stands for one enabling of it.
+        unsafe { bindings::pci_disable_device(as_raw(self.0)) }
+    }
+}
+
+struct Handler<'bound, T: Driver> {
+    device: &'bound Device<T::Provider<'bound>>,
+    vector: Vector,
+}
+
+impl<T: Driver> irq::Handler for Handler<'_, T> {
+    fn handle(&self) -> irq::IrqReturn {
+        T::interrupt(self.device, self.vector);
+        irq::IrqReturn::Handled
+    }
+}
+
+type Interrupt<'bound, T> = Pin<KBox<irq::Registration<'bound, Handler<'bound, T>>>>;
+
+/// All that probe sets up. The fields are dropped in order, and each borrows from later ones.
+pub struct Running<'bound, T: Driver> {
+    _registration: Registration<'bound, T::Provider<'bound>>,
+    _interrupts: KVec<Interrupt<'bound, T>>,
+    _device: Owner<T::Provider<'bound>>,
+    _vectors: Vectors<'bound>,
+    _enabled: Enabled<'bound>,
+}
+
+/// MSI-X vectors that stay in place while their owner moves.
+type Vectors<'bound> = kernel::sync::Arc<IrqVectorRegistration<'bound>>;
+
+impl<'bound, T: Driver> Running<'bound, T> {
+    /// # Safety
+    ///
+    /// The result must be dropped before the device is unbound.
+    unsafe fn new(core: &'bound pci::Device<Core<'_>>) -> Result<Self> {
+        let pdev: &'bound pci::Device<Bound> = core;
+        core.enable_device_mem()?;
+        let enabled = Enabled(pdev);
+        // SAFETY: Probe has only begun, so nothing allocates or maps memory for the device.
+        unsafe {
+            core.dma_set_mask_and_coherent(T::DMA_MASK)?;
+            // Without this the DMA layer cuts huge pages into 64 KiB segments.
+            core.dma_set_max_seg_size(u32::MAX);
+        }
+        core.set_master();
+
+        let wanted = nr_cpu_ids().min(T::MAX_COMPLETION_VECTORS);
+        let msix = IrqTypes::default().with(IrqType::MsiX);
+        let vectors = pdev.alloc_irq_vectors(2, wanted.saturating_add(1), msix)?;
+        let vectors = Vectors::new(vectors, GFP_KERNEL)?;
+        let completions = u32::try_from(vectors.len() - 1)?;
+        let sleep = MaySleep::claim();
+        let owner = Owner::new(T::probe(pdev, completions, &sleep)?, completions)?;
+
+        // SAFETY: Neither moves with its owner. These references go only into `interrupts` and
+        // `registration`, which are dropped before the owners: as later locals if this function
+        // fails, and as earlier fields if it succeeds.
+        let (device, all): (&'bound Device<_>, &'bound IrqVectorRegistration<'bound>) = unsafe {
+            (
+                &*core::ptr::from_ref(&*owner),
+                &*core::ptr::from_ref(&*vectors),
+            )
+        };
+        let mut interrupts = KVec::with_capacity(all.len(), GFP_KERNEL)?;
+        for index in 0..=completions {
+            let vector = index
+                .checked_sub(1)
+                .map_or(Vector::Control, Vector::Completion);
+            let request = irq::IrqRequest::from(all.index(index.try_into()?)?);
+            let line = request.irq();
+            let handler = Ok(Handler { device, vector });
+            let (flags, name) = (irq::Flags::TRIGGER_NONE, <T::Provider<'bound>>::NAME);
+            // SAFETY: It is dropped with `interrupts`, which the caller does not leak.
+            let interrupt = unsafe { irq::Registration::new(request, flags, name, handler) };
+            interrupts.push(KBox::pin_init(interrupt, GFP_KERNEL)?, GFP_KERNEL)?;
+            if let Vector::Completion(number) = vector {
+                // SAFETY: The line is ours, and the device is valid. Failure costs only locality.
+                unsafe {
+                    bindings::irq_set_affinity_local(line, &raw mut (*as_raw(pdev)).dev, number)
+                };
+            }
+        }
+        T::interrupts_enabled(device);
+
+        // SAFETY: The device is new, and the caller does not leak the result.
+        let registration = unsafe { Registration::new(device, pdev.as_ref()) };
+        let registration = registration.inspect_err(|error| {
+            if *error == EPROBE_DEFER {
+                let [a, b, c, d, e, f] = device.port().address;
+                dev_info!(
+                    pdev,
+                    "waiting for a network device with the address \
+                     {a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}\n"
+                );
+            }
+        })?;
+        Ok(Self {
+            _registration: registration,
+            _interrupts: interrupts,
+            _device: owner,
+            _vectors: vectors,
+            _enabled: enabled,
+        })
+    }
+}
+
+/// The PCI driver for `T`. It is private, because whoever called `probe` could leak the result.
+struct Glue<T>(PhantomData<T>);
+
+impl<T: Driver> pci::Driver for Glue<T> {
+    type IdInfo = ();
+    type Data<'bound> = Running<'bound, T>;
+
+    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
+
+    fn probe<'bound>(
+        pdev: &'bound pci::Device<Core<'_>>,
+        _info: Option<&'bound ()>,
+    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
+        // SAFETY: Only the driver core calls this, and it drops the result when it unbinds.
+        unsafe { Running::new(pdev) }
+    }
+}
+
+/// Registers a [`Driver`] with the PCI core.
+pub struct Adapter<T>(PhantomData<T>);
+
+// SAFETY: This is the layout of `pci::Adapter<Glue<T>>`, to which all else is handed.
+unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
+    type DriverType = bindings::pci_driver;
+    type DriverData<'bound> = Running<'bound, T>;
+
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Glue<T>>::DEVICE_DRIVER_OFFSET;
+}
+
+// SAFETY: Both functions are those of `pci::Adapter<Glue<T>>`.
+unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
+    unsafe fn register(
+        driver: &Opaque<bindings::pci_driver>,
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> Result {
+        // SAFETY: The requirements are the same.
+        unsafe { pci::Adapter::<Glue<T>>::register(driver, name, module) }
+    }
+
+    unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
+        // SAFETY: The requirements are the same.
+        unsafe { pci::Adapter::<Glue<T>>::unregister(driver) }
+    }
+}
+
+/// Declares a module that is one [`Driver`]. The arguments are those of [`module!`].
+#[macro_export]
+macro_rules! module_pci_driver {
+    ($($argument:tt)*) => {
+        ::kernel::module_driver!(<T>, $crate::pci::Adapter<T>, { $($argument)* });
+    };
+}

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queue pairs.
+
+mod attributes;
+
+pub use attributes::{Attributes, Change, State};
+
+use crate::{
+    bindings,
+    cq::CqObject,
+    object::{status, Object},
+    pd::PdObject,
+    port::PORT,
+    sync::MaySleep,
+    table::{Found, Listed},
+    user::{self, User},
+    wr::{ReceiveRequests, SendRequests},
+    Device, Provider,
+};
+use kernel::prelude::*;
+
+c_enum! {
+    /// A queue pair's transport service.
+    pub enum Kind else EOPNOTSUPP {
+        /// Queue pair 1, which carries connection management as datagrams.
+        GeneralServices = ib_qp_type_IB_QPT_GSI,
+        /// Reliable connection.
+        Reliable = ib_qp_type_IB_QPT_RC,
+        /// Unreliable datagram.
+        Datagram = ib_qp_type_IB_QPT_UD,
+    }
+}
+
+c_enum! {
+    /// Why a queue pair failed, when no completion can say.
+    pub enum Event else EINVAL {
+        /// For a reason of its own.
+        Fatal = ib_event_type_IB_EVENT_QP_FATAL,
+        /// Its peer made an invalid request.
+        InvalidRequest = ib_event_type_IB_EVENT_QP_REQ_ERR,
+        /// Its peer violated a region's protection.
+        AccessViolation = ib_event_type_IB_EVENT_QP_ACCESS_ERR,
+    }
+}
+
+/// The sizes of a queue pair.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Requests in its send queue.
+    pub send_requests: u32,
+    /// Requests in its receive queue.
+    pub receive_requests: u32,
+    /// Elements in a send request.
+    pub send_sge: u32,
+    /// Elements in a receive request.
+    pub receive_sge: u32,
+    /// Bytes of inline data in a send request.
+    pub inline_data: u32,
+}
+
+impl Capacity {
+    fn write_to(&self, raw: &mut bindings::ib_qp_cap) {
+        raw.max_send_wr = self.send_requests;
+        raw.max_recv_wr = self.receive_requests;
+        raw.max_send_sge = self.send_sge;
+        raw.max_recv_sge = self.receive_sge;
+        raw.max_inline_data = self.inline_data;
+    }
+}
+
+/// What a consumer asks of a new queue pair.
+pub struct Init<'a, T: Provider> {
+    /// Its transport service.
+    pub kind: Kind,
+    /// Its domain.
+    pub pd: &'a T::Pd,
+    /// The queue for its send completions.
+    pub send_cq: &'a T::Cq,
+    /// The queue for its receive completions.
+    pub receive_cq: &'a T::Cq,
+    /// Its least sizes. All but the inline data are within the device's limits.
+    pub capacity: Capacity,
+    /// Whether every send request is signaled.
+    pub signal_all: bool,
+}
+
+/// A queue pair.
+pub trait QueuePair<T: Provider>: Send + Sync + Sized {
+    /// Makes a queue pair in [`State::Reset`]. `user` is `None` for a kernel consumer.
+    fn new(
+        device: &T,
+        init: &Init<'_, T>,
+        user: Option<&User<'_, T>>,
+        sleep: &MaySleep,
+    ) -> Result<impl PinInit<Self, Error>>;
+
+    /// Its number on the network, by which [`Device::qp`] finds it.
+    fn number(&self) -> u32;
+
+    /// The sizes that it really has.
+    fn capacity(&self) -> Capacity;
+
+    /// Whether every send request is signaled.
+    fn signals_all(&self) -> bool;
+
+    /// Changes it. Calls may overlap, so the driver checks `change` under its own lock.
+    fn modify(&self, change: &Change, sleep: &MaySleep) -> Result;
+
+    /// Its state, and its other attributes.
+    fn query(&self, sleep: &MaySleep) -> Result<Attributes>;
+
+    /// Posts a kernel consumer's send requests, in order, up to the first that fails.
+    fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
+
+    /// Posts a kernel consumer's receive requests, in order, up to the first that fails.
+    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+}
+
+pub(crate) type QpObject<T> = Object<bindings::ib_qp, Listed<<T as Provider>::Qp>>;
+
+/// A queue pair that [`Device::qp`] found. Its destruction waits for the handle to go.
+pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_qp, T::Qp>);
+
+impl<T: Provider> Handle<'_, T> {
+    /// Tells the consumer of an event. It may post before this returns.
+    pub fn report(&self, what: Event) {
+        let raw = self.0.as_raw();
+        // SAFETY: The handle keeps the queue pair live, and its consumer's handler with it. An
+        // event is pointers and integers, so zero is valid.
+        unsafe {
+            let mut event: bindings::ib_event = core::mem::zeroed();
+            event.device = (*raw).device;
+            *event.element.qp = raw;
+            event.event = what as u32;
+            if let Some(handler) = (*raw).event_handler {
+                handler(&mut event, (*raw).qp_context);
+            }
+        }
+    }
+}
+
+impl<T: Provider> core::ops::Deref for Handle<'_, T> {
+    type Target = T::Qp;
+
+    fn deref(&self) -> &T::Qp {
+        self.0.data()
+    }
+}
+
+impl<'a, T: Provider> Init<'a, T> {
+    /// # Safety
+    ///
+    /// `pd` and each completion queue in `raw` must be null, or objects of `device` that are live
+    /// for `'a`.
+    unsafe fn from_raw(
+        device: &Device<T>,
+        pd: *mut bindings::ib_pd,
+        raw: &bindings::ib_qp_init_attr,
+    ) -> Result<Self> {
+        let kind = Kind::try_from(raw.qp_type)?;
+        if raw.create_flags != 0 || !raw.srq.is_null() || !raw.rwq_ind_tbl.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        let (limits, asked) = (device.attributes(), &raw.cap);
+        if pd.is_null()
+            || raw.send_cq.is_null()
+            || raw.recv_cq.is_null()
+            || asked.max_send_wr.max(asked.max_recv_wr) > limits.max_qp_requests
+            || asked.max_send_sge > limits.max_send_sge
+            || asked.max_recv_sge > limits.max_receive_sge
+        {
+            return Err(EINVAL);
+        }
+        // SAFETY: None is null, so each is live, as the caller guarantees.
+        let (pd, send_cq, receive_cq) = unsafe {
+            (
+                PdObject::<T>::data(pd),
+                &CqObject::<T>::data(raw.send_cq).data,
+                &CqObject::<T>::data(raw.recv_cq).data,
+            )
+        };
+        Ok(Self {
+            kind,
+            pd,
+            send_cq,
+            receive_cq,
+            capacity: Capacity {
+                send_requests: asked.max_send_wr,
+                receive_requests: asked.max_recv_wr,
+                send_sge: asked.max_send_sge,
+                receive_sge: asked.max_recv_sge,
+                inline_data: asked.max_inline_data,
+            },
+            signal_all: raw.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
+        })
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `create_qp` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn create<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    attributes: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    status(|| {
+        // SAFETY: The core has set the device, and holds the domain and the completion queues. It
+        // passes attributes that only this call uses, and null or the command's udata.
+        let (device, attributes, init, user) = unsafe {
+            let device = Device::<T>::from_raw((*raw).device);
+            let init = Init::from_raw(device, (*raw).pd, &*attributes)?;
+            (
+                device,
+                &mut *attributes,
+                init,
+                User::from_raw(device, udata),
+            )
+        };
+        let sleep = MaySleep::claim();
+        let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
+        let finish = |qp: &T::Qp| {
+            qp.capacity().write_to(&mut attributes.cap);
+            let number = qp.number();
+            // SAFETY: This is the driver's field to set, and the queue pair is not yet shared.
+            unsafe { (*raw).qp_num = number };
+            number
+        };
+        // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy` before it frees them.
+        unsafe { device.data().qps.create(raw, qp, finish) }
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `modify_qp` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn modify<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    attributes: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    status(|| {
+        // SAFETY: The core passes a live queue pair of our device, valid attributes, and null or
+        // the command's udata.
+        let (device, qp, kind, attributes) = unsafe {
+            user::refuse_data(udata)?;
+            let device = Device::<T>::from_raw((*raw).device);
+            let qp = &QpObject::<T>::data(raw).data;
+            (device, qp, (*raw).qp_type.try_into()?, &*attributes)
+        };
+        let change = Change::from_raw(attributes, mask, kind, device.attributes().max_reads)?;
+        qp.modify(&change, &MaySleep::claim())
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `query_qp` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    out: *mut bindings::ib_qp_attr,
+    _mask: c_int,
+    init: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    // SAFETY: The core passes a live queue pair of our device, and two places that only this call
+    // uses. Both are integers and pointers, so zero is valid.
+    let (qp, out, init) = unsafe {
+        out.write_bytes(0, 1);
+        init.write_bytes(0, 1);
+        (*init).qp_type = (*raw).qp_type;
+        ((*init).send_cq, (*init).recv_cq) = ((*raw).send_cq, (*raw).recv_cq);
+        (&QpObject::<T>::data(raw).data, &mut *out, &mut *init)
+    };
+    (out.port_num, init.port_num) = (PORT, PORT);
+    qp.capacity().write_to(&mut out.cap);
+    qp.capacity().write_to(&mut init.cap);
+    init.sq_sig_type = match qp.signals_all() {
+        true => bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
+        false => bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
+    };
+    status(|| {
+        qp.query(&MaySleep::claim())
+            .map(|known| known.write_to(out))
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `destroy_qp` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: This is the core's last use of a queue pair that `create` put in its device's table.
+    unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        device.data().qps.destroy(raw, &MaySleep::claim());
+    }
+    0
+}
+
+/// # Safety
+///
+/// Only for `ib_post_send` to call, on a queue pair of a `Device<T>`.
+pub(crate) unsafe extern "C" fn post_send<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The consumer passes a live queue pair, and requests that suit its type. They are the
+    // kernel's own: posting is not among the commands that a device offers to processes.
+    let (qp, mut requests) = unsafe {
+        let datagram = matches!(
+            Kind::try_from((*raw).qp_type),
+            Ok(Kind::Datagram | Kind::GeneralServices)
+        );
+        let requests = SendRequests::new(first, datagram);
+        (&QpObject::<T>::data(raw).data, requests)
+    };
+    status(|| {
+        // SAFETY: `ib_post_send` always passes a place for the bad request.
+        (qp.post_send(&mut requests)).inspect_err(|_| unsafe { bad.write(requests.blamed) })
+    })
+}
+
+/// # Safety
+///
+/// Only for `ib_post_recv` to call, on a queue pair of a `Device<T>`.
+pub(crate) unsafe extern "C" fn post_receive<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The consumer passes a live queue pair, and valid requests.
+    let (qp, mut requests) =
+        unsafe { (&QpObject::<T>::data(raw).data, ReceiveRequests::new(first)) };
+    status(|| {
+        // SAFETY: `ib_post_recv` always passes a place for the bad request.
+        (qp.post_receive(&mut requests)).inspect_err(|_| unsafe { bad.write(requests.blamed) })
+    })
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A queue pair's state and attributes.
+
+use super::Kind;
+use crate::{ah::Path, bindings, mr::Access, port::Mtu, port::PORT};
+use kernel::prelude::*;
+
+c_enum! {
+    /// A queue pair's state (InfiniBand specification, 10.3.1).
+    pub enum State else EINVAL {
+        /// Reset.
+        Reset = ib_qp_state_IB_QPS_RESET,
+        /// Initialised: it takes receive requests.
+        Init = ib_qp_state_IB_QPS_INIT,
+        /// Ready to receive.
+        ReadyToReceive = ib_qp_state_IB_QPS_RTR,
+        /// Ready to send.
+        ReadyToSend = ib_qp_state_IB_QPS_RTS,
+        /// Send queue drained.
+        SendDrained = ib_qp_state_IB_QPS_SQD,
+        /// Send queue error.
+        SendError = ib_qp_state_IB_QPS_SQE,
+        /// Error: every request is flushed.
+        Error = ib_qp_state_IB_QPS_ERR,
+    }
+}
+
+/// Packet sequence numbers and queue pair numbers have 24 bits.
+const MASK_24: u32 = 0xff_ffff;
+
+/// Checks that `value` fits in `bits` bits.
+fn narrow(value: u8, bits: u32) -> Result<u8> {
+    (value >> bits == 0).then_some(value).ok_or(EINVAL)
+}
+
+/// The one list of attributes: each with its bit in the mask, and its conversions from and to C.
+macro_rules! attributes {
+    (|$raw:ident, $value:ident| $(
+        $(#[$meta:meta])*
+        $field:ident: $ty:ty = $bit:ident, $get:expr, $set:expr;
+    )*) => {
+        /// Some of a queue pair's attributes: those to change, or those that are known.
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct Attributes {$(
+            $(#[$meta])*
+            pub $field: Option<$ty>,
+        )*}
+
+        impl Attributes {
+            const MASK: u32 = 0 $(| bindings::$bit)*;
+
+            /// Replaces each attribute that `other` has.
+            pub fn update(&mut self, other: &Self) {
+                $(self.$field = other.$field.or(self.$field);)*
+            }
+
+            fn from_raw($raw: &bindings::ib_qp_attr, mask: u32) -> Result<Self> {
+                Ok(Self {$(
+                    $field: match mask & bindings::$bit {
+                        0 => None,
+                        _ => Some($get),
+                    },
+                )*})
+            }
+
+            pub(super) fn write_to(&self, $raw: &mut bindings::ib_qp_attr) {
+                $(if let Some($value) = self.$field {
+                    $set;
+                })*
+            }
+        }
+    };
+}
+
+attributes! { |raw, value|
+    /// Its state.
+    state: State = ib_qp_attr_mask_IB_QP_STATE,
+        raw.qp_state.try_into()?,
+        (raw.qp_state, raw.cur_qp_state) = (value as u32, value as u32);
+    /// What its peer may do.
+    access: Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
+        Access::from_raw(raw.qp_access_flags)?,
+        raw.qp_access_flags = value.to_raw();
+    /// The key that incoming datagrams must carry.
+    qkey: u32 = ib_qp_attr_mask_IB_QP_QKEY,
+        raw.qkey,
+        raw.qkey = value;
+    /// The path to its peer.
+    path: Path = ib_qp_attr_mask_IB_QP_AV,
+        Path::from_raw(&raw.ah_attr)?,
+        value.write_to(&mut raw.ah_attr);
+    /// The most payload in a packet on that path.
+    path_mtu: Mtu = ib_qp_attr_mask_IB_QP_PATH_MTU,
+        raw.path_mtu.try_into()?,
+        raw.path_mtu = value as u32;
+    /// Its peer.
+    peer: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
+        raw.dest_qp_num & MASK_24,
+        raw.dest_qp_num = value;
+    /// The next packet sequence number that it sends.
+    send_psn: u32 = ib_qp_attr_mask_IB_QP_SQ_PSN,
+        raw.sq_psn & MASK_24,
+        raw.sq_psn = value;
+    /// The next packet sequence number that it expects.
+    receive_psn: u32 = ib_qp_attr_mask_IB_QP_RQ_PSN,
+        raw.rq_psn & MASK_24,
+        raw.rq_psn = value;
+    /// How long it waits for an acknowledgement: `4.096 µs << timeout`, or for ever if zero.
+    timeout: u8 = ib_qp_attr_mask_IB_QP_TIMEOUT,
+        narrow(raw.timeout, 5)?,
+        raw.timeout = value;
+    /// How often it sends a request again when there is no answer.
+    retries: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
+        narrow(raw.retry_cnt, 3)?,
+        raw.retry_cnt = value;
+    /// How often it sends a request again when the peer has no receive; 7 is for ever.
+    rnr_retries: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
+        narrow(raw.rnr_retry, 3)?,
+        raw.rnr_retry = value;
+    /// The code for how long it has its peer wait when it has no receive.
+    rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
+        narrow(raw.min_rnr_timer, 5)?,
+        raw.min_rnr_timer = value;
+    /// The reads and atomics that it may have in flight.
+    outgoing_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
+        raw.max_rd_atomic,
+        raw.max_rd_atomic = value;
+    /// The reads and atomics that its peer may have in flight.
+    incoming_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
+        raw.max_dest_rd_atomic,
+        raw.max_dest_rd_atomic = value;
+}
+
+/// A consumer's request to change a queue pair, not yet checked against its state.
+pub struct Change {
+    attributes: Attributes,
+    /// The state that the consumer believes the queue pair to be in.
+    assumed: Option<State>,
+    kind: Kind,
+    mask: u32,
+}
+
+impl Change {
+    /// Checks all that does not depend on the queue pair's state.
+    pub(super) fn from_raw(
+        raw: &bindings::ib_qp_attr,
+        mask: c_int,
+        kind: Kind,
+        max_reads: u8,
+    ) -> Result<Self> {
+        const CURRENT: u32 = bindings::ib_qp_attr_mask_IB_QP_CUR_STATE;
+        const PORT_NUMBER: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;
+        const PKEY_INDEX: u32 = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX;
+
+        let mask = mask as u32;
+        if mask & !(Attributes::MASK | CURRENT | PORT_NUMBER | PKEY_INDEX) != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let attributes = Attributes::from_raw(raw, mask)?;
+        if (mask & PORT_NUMBER != 0 && raw.port_num != PORT)
+            || (mask & PKEY_INDEX != 0 && raw.pkey_index != 0)
+            || attributes.outgoing_reads.max(attributes.incoming_reads) > Some(max_reads)
+        {
+            return Err(EINVAL);
+        }
+        let assumed = (mask & CURRENT != 0).then(|| raw.cur_qp_state.try_into());
+        Ok(Self {
+            attributes,
+            assumed: assumed.transpose()?,
+            kind,
+            mask,
+        })
+    }
+
+    /// The state that it asks for, if any.
+    pub fn target(&self) -> Option<State> {
+        self.attributes.state
+    }
+
+    /// The attributes to set, if the specification allows the change in `current`.
+    pub fn starting_from(&self, current: State) -> Result<&Attributes> {
+        let next = self.attributes.state.unwrap_or(current);
+        // SAFETY: The states and the type, which it uses as indices, are valid.
+        let allowed = unsafe {
+            bindings::ib_modify_qp_is_ok(current as u32, next as u32, self.kind as u32, self.mask)
+        };
+        (allowed && self.assumed.unwrap_or(current) == current)
+            .then_some(&self.attributes)
+            .ok_or(EINVAL)
+    }
+}

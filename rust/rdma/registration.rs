@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Owning a device, and offering it to consumers.
+//!
+//! A provider may borrow from its bus device, so these values must be dropped, never leaked. That
+//! is why drivers do not get them: a bus adapter such as [`crate::pci::Adapter`] keeps them.
+
+use crate::{
+    bindings,
+    counters::Descriptions,
+    device::{DeviceData, DeviceObject},
+    netdev::Pairing,
+    port::PORT,
+    table::Table,
+    Device, Provider,
+};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    device::{self, Bound},
+    error::to_result,
+    prelude::*,
+    str::CString,
+};
+
+/// The owner of a [`Device`].
+///
+/// # Invariants
+///
+/// `raw` is a live `DeviceObject<T>` from `ib_alloc_device`, which only this value ends.
+pub(crate) struct Owner<T: Provider> {
+    raw: NonNull<bindings::ib_device>,
+    _provider: PhantomData<T>,
+}
+
+// SAFETY: An `ib_device` may be released on any thread, and `T` is `Send`.
+unsafe impl<T: Provider> Send for Owner<T> {}
+
+impl<T: Provider> Owner<T> {
+    /// Allocates a device with `vectors` completion vectors.
+    pub(crate) fn new(provider: impl PinInit<T, Error>, vectors: u32) -> Result<Self> {
+        let vectors = c_int::try_from(vectors)?;
+        // SAFETY: The size covers an `ib_device`.
+        let raw = unsafe { bindings::ib_alloc_device(DeviceObject::<T>::SIZE) };
+        let device = NonNull::new(raw).ok_or(ENOMEM)?;
+
+        let data = try_pin_init!(DeviceData::<T> {
+            provider <- provider,
+            cqs <- Table::new(),
+            qps <- Table::new(),
+            counters: {
+                let verbs = provider.verbs();
+                // SAFETY: Nothing else knows of the device, and the core copies the table.
+                unsafe { bindings::ib_set_device_ops(raw, &verbs.ops) };
+                Descriptions::new(verbs.counters)?
+            },
+        });
+        // SAFETY: The allocation has the right size, and `drop` destroys it before it is freed.
+        if let Err(error) = unsafe { DeviceObject::<T>::init(raw, data) } {
+            // SAFETY: The device was allocated above, and never registered.
+            unsafe { bindings::ib_dealloc_device(raw) };
+            return Err(error);
+        }
+        // INVARIANT: The object is live.
+        let owner = Self {
+            raw: device,
+            _provider: PhantomData,
+        };
+
+        let (guid, attributes) = (owner.port().guid(), owner.attributes());
+        let mut description = [0; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
+        for (place, byte) in description.iter_mut().zip(T::DESCRIPTION.bytes()) {
+            *place = byte;
+        }
+        // SAFETY: These are the driver's fields to set, and nothing else knows of the device.
+        unsafe {
+            (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
+            (*raw).node_guid = guid;
+            (*raw).node_desc = description;
+            (*raw).phys_port_cnt = PORT;
+            (*raw).num_comp_vectors = vectors;
+            (*raw).local_dma_lkey = attributes.dma_key.unwrap_or(0);
+        }
+        Ok(owner)
+    }
+}
+
+impl<T: Provider> core::ops::Deref for Owner<T> {
+    type Target = Device<T>;
+
+    fn deref(&self) -> &Device<T> {
+        // SAFETY: The object is live for as long as `self` is, by the type invariant.
+        unsafe { Device::from_raw(self.raw.as_ptr()) }
+    }
+}
+
+impl<T: Provider> Drop for Owner<T> {
+    fn drop(&mut self) {
+        // SAFETY: Whatever borrowed the device, its registration included, has gone, so the core
+        // makes no more callbacks.
+        unsafe {
+            DeviceObject::<T>::destroy(self.raw.as_ptr());
+            bindings::ib_dealloc_device(self.raw.as_ptr());
+        }
+    }
+}
+
+/// A device that consumers can use. Dropping it destroys every object that they made.
+///
+/// # Invariants
+///
+/// `device` is registered.
+pub(crate) struct Registration<'a, T: Provider> {
+    device: &'a Device<T>,
+    pairing: Option<Pin<KBox<Pairing<'a, T>>>>,
+}
+
+impl<'a, T: Provider> Registration<'a, T> {
+    /// Pairs `device` with its network device, and registers it as a child of `parent`.
+    ///
+    /// Fails with `EPROBE_DEFER` if there is no such network device yet.
+    ///
+    /// # Safety
+    ///
+    /// `device` must never have been registered, and the result must be dropped before `'a` ends.
+    pub(crate) unsafe fn new(
+        device: &'a Device<T>,
+        parent: &'a device::Device<Bound>,
+    ) -> Result<Self> {
+        let name = CString::try_from_fmt(fmt!("{}%d", T::NAME))?;
+        // `device::Device` is a transparent wrapper.
+        let parent = core::ptr::from_ref(parent)
+            .cast::<bindings::device>()
+            .cast_mut();
+        // SAFETY: The core does not look at the parent until the device is registered.
+        unsafe { (*bindings::ib_device_dev(device.as_raw())).parent = parent };
+
+        // SAFETY: The pairing is dropped below, or with the result.
+        let pairing = unsafe { Pairing::new(device) }?;
+        // SAFETY: The device is complete and unregistered, `name` is a string, and `parent` stays
+        // bound for as long as the registration lasts.
+        to_result(unsafe {
+            bindings::ib_register_device(device.as_raw(), name.as_char_ptr(), parent)
+        })?;
+        // INVARIANT: That succeeded.
+        Ok(Self {
+            device,
+            pairing: Some(pairing),
+        })
+    }
+}
+
+impl<T: Provider> Drop for Registration<'_, T> {
+    fn drop(&mut self) {
+        // Unregistering lets go of the network device, and nothing may pair it again.
+        self.pairing = None;
+        // SAFETY: The device is registered, by the type invariant.
+        unsafe { bindings::ib_unregister_device(self.device.as_raw()) }
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Sleeping.
+
+use crate::bindings;
+use kernel::{
+    prelude::*,
+    time::{msecs_to_jiffies, Msecs},
+    types::{NotThreadSafe, Opaque},
+};
+
+/// Evidence that the current context may sleep.
+///
+/// Callbacks that the RDMA core runs in process context are given one, and whatever waits asks
+/// for one, so an atomic callback cannot wait by accident.
+pub struct MaySleep(NotThreadSafe);
+
+impl MaySleep {
+    /// Claims that the current context may sleep, as a destructor must do for itself.
+    ///
+    /// A kernel with `CONFIG_DEBUG_ATOMIC_SLEEP` checks the claim.
+    #[track_caller]
+    pub fn claim() -> Self {
+        kernel::task::might_sleep();
+        Self(NotThreadSafe)
+    }
+}
+
+/// A completion that can be used again, and waited for with a timeout.
+///
+/// # Invariants
+///
+/// `inner` is an initialised `struct completion`.
+#[pin_data]
+pub struct Signal {
+    #[pin]
+    inner: Opaque<bindings::completion>,
+}
+
+// SAFETY: A `struct completion` is not tied to a thread.
+unsafe impl Send for Signal {}
+
+// SAFETY: A `struct completion` has its own lock.
+unsafe impl Sync for Signal {}
+
+impl Signal {
+    /// A signal that has not been raised.
+    pub fn new() -> impl PinInit<Self> {
+        // INVARIANT: `init_completion` initialises it.
+        pin_init!(Self {
+            inner <- Opaque::ffi_init(|slot: *mut bindings::completion| {
+                // SAFETY: `slot` is valid for writes, and pinned.
+                unsafe { bindings::init_completion(slot) }
+            }),
+        })
+    }
+
+    /// Ends one wait, present or future. It may be called from an interrupt.
+    pub fn raise(&self) {
+        // SAFETY: `inner` is initialised, by the type invariant.
+        unsafe { bindings::complete(self.inner.get()) }
+    }
+
+    /// Waits, uninterruptibly, and returns whether the signal was raised within `timeout`.
+    pub fn wait(&self, timeout: Msecs, _: &MaySleep) -> bool {
+        let jiffies = msecs_to_jiffies(timeout);
+        // SAFETY: `inner` is initialised, by the type invariant.
+        unsafe { bindings::wait_for_completion_timeout(self.inner.get(), jiffies) != 0 }
+    }
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Finding an object by its number, from any context.
+
+use core::{cell::Cell, marker::PhantomData, ptr::NonNull};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    sync::{Refcount, SpinLockIrq},
+};
+
+use crate::{
+    object::Object,
+    sync::{MaySleep, Signal},
+};
+
+/// Rust's part of an object that a [`Table`] holds.
+#[pin_data]
+pub(crate) struct Listed<D> {
+    #[pin]
+    pub(crate) data: D,
+    /// One for the table, and one for each [`Found`].
+    users: Refcount,
+    #[pin]
+    unused: Signal,
+    /// The object's key in the table, written once before it is published.
+    number: Cell<u32>,
+}
+
+/// The objects of one kind, by number.
+///
+/// # Invariants
+///
+/// Each pointer in `objects` is a live `Object<C, Listed<D>>`, on which the table holds one count.
+#[pin_data]
+pub(crate) struct Table<C, D> {
+    #[pin]
+    objects: SpinLockIrq<RBTree<u32, NonNull<C>>>,
+    _data: PhantomData<D>,
+}
+
+// SAFETY: The table hands `&D` to any thread and drops `D` on any thread. The core's objects are
+// not tied to a thread, and `Listed::number` does not change while an object is shared.
+unsafe impl<C, D: Send + Sync> Send for Table<C, D> {}
+
+// SAFETY: As for `Send`; the tree itself is behind a lock.
+unsafe impl<C, D: Send + Sync> Sync for Table<C, D> {}
+
+impl<C, D> Table<C, D> {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        // INVARIANT: There are no objects.
+        pin_init!(Self {
+                    objects <- new_spinlock_irq!(RBTree::new()),
+        _data: PhantomData,
+                })
+    }
+
+    /// Makes the object live, has `finish` complete it and name its number, then publishes it.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must start an allocation for an `Object<C, Listed<D>>` that is not live. If this
+    /// succeeds, the allocation must not be freed before [`Self::destroy`].
+    pub(crate) unsafe fn create(
+        &self,
+        raw: *mut C,
+        data: impl PinInit<D, Error>,
+        finish: impl FnOnce(&D) -> u32,
+    ) -> Result {
+        let object = NonNull::new(raw).ok_or(EINVAL)?;
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let listed = try_pin_init!(Listed::<D> {
+            data <- data,
+            users: Refcount::new(1),
+            unused <- Signal::new(),
+            number: Cell::new(0),
+        });
+        // SAFETY: The caller's guarantees are the ones needed.
+        unsafe { Object::init(raw, listed) }?;
+        // SAFETY: The object is live, and nothing else can reach it yet.
+        let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
+        listed.number.set(finish(&listed.data));
+
+        if let Entry::Vacant(entry) = self.objects.lock().entry(listed.number.get()) {
+            // INVARIANT: The object is live, and its first count is the table's.
+            entry.insert(object, node);
+            return Ok(());
+        }
+        // SAFETY: The object is live, and was never published.
+        unsafe { Object::<C, Listed<D>>::destroy(raw) };
+        Err(EEXIST)
+    }
+
+    /// Unpublishes the object, waits until no lookup holds it, and drops it.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be an object that [`Self::create`] put in this table, and the core must have
+    /// finished with it.
+    pub(crate) unsafe fn destroy(&self, raw: *mut C, sleep: &MaySleep) {
+        // SAFETY: The object is live until the end of this function.
+        let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
+        let node = self.objects.lock().remove_node(&listed.number.get());
+        drop(node);
+        if !listed.users.dec_and_test() {
+            while !listed.unused.wait(1000, sleep) {}
+        }
+        // SAFETY: The table cannot find the object, and every `Found` for it has gone.
+        unsafe { Object::<C, Listed<D>>::destroy(raw) };
+    }
+
+    /// The object called `number`.
+    pub(crate) fn find(&self, number: u32) -> Option<Found<'_, C, D>> {
+        let objects = self.objects.lock();
+        let raw = *objects.get(&number)?;
+        // SAFETY: By the type invariant the object is live, and stays so while the lock is held.
+        let listed = unsafe { Object::<C, Listed<D>>::data(raw.as_ptr()) };
+        listed.users.inc();
+        // INVARIANT: The count that was just taken is the new value's.
+        Some(Found {
+            raw,
+            _table: PhantomData,
+        })
+    }
+}
+
+/// An object that a lookup found. Its destruction waits for this value to be dropped.
+///
+/// # Invariants
+///
+/// `raw` is an `Object<C, Listed<D>>` on which this value holds one count, which keeps it live.
+pub(crate) struct Found<'a, C, D> {
+    raw: NonNull<C>,
+    _table: PhantomData<&'a Table<C, D>>,
+}
+
+impl<C, D> Found<'_, C, D> {
+    pub(crate) fn as_raw(&self) -> *mut C {
+        self.raw.as_ptr()
+    }
+
+    fn listed(&self) -> &Listed<D> {
+        // SAFETY: The object is live for as long as `self` is, by the type invariant.
+        unsafe { Object::<C, Listed<D>>::data(self.as_raw()) }
+    }
+
+    pub(crate) fn data(&self) -> &D {
+        &self.listed().data
+    }
+}
+
+impl<C, D> Drop for Found<'_, C, D> {
+    fn drop(&mut self) {
+        // The count reaches zero only once the destroyer has given up the table's, and it then
+        // waits for the signal before it frees anything.
+        let listed = self.listed();
+        if listed.users.dec_and_test() {
+            listed.unused.raise();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Pinned user memory.
+
+use crate::{bindings, mr::Access, Device, Provider};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{device, dma::DmaAddress, error::from_err_ptr, prelude::*, sync::aref::ARef};
+
+/// User memory that is pinned, and mapped for a device, until this value is dropped.
+///
+/// The CPU has no access to it through this type. Dropping it may sleep.
+///
+/// # Invariants
+///
+/// `raw` came from `ib_umem_get_va`, and only this value releases it.
+pub struct Umem {
+    raw: NonNull<bindings::ib_umem>,
+    /// The RDMA device and its DMA device, through which releasing unmaps.
+    _devices: [ARef<device::Device>; 2],
+}
+
+// SAFETY: Any thread may release a umem, which remembers its own address space.
+unsafe impl Send for Umem {}
+
+// SAFETY: A shared reference gives no access to it.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// # Safety
+    ///
+    /// The current thread must be running a process's command on `device`.
+    pub(crate) unsafe fn pin<T: Provider>(
+        device: &Device<T>,
+        address: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Self> {
+        let (address, length) = (address.try_into()?, length.try_into()?);
+        let device = device.as_raw();
+        // SAFETY: The device is registered, and the thread has an address space.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_umem_get_va(device, address, length, access.to_raw())
+        })?;
+        // INVARIANT: That succeeded.
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            // SAFETY: Both devices are valid while the RDMA device is registered.
+            _devices: unsafe {
+                [bindings::ib_device_dev(device), (*device).dma_device]
+                    .map(|device| device::Device::get_device(device))
+            },
+        })
+    }
+
+    /// The memory as the fewest pages of one of `sizes`, a mask, when its first byte is at `start`
+    /// in the device's eyes. That byte lies `start % size` into the first page.
+    ///
+    /// Fails with `EINVAL` if no size will do.
+    pub fn pages(&mut self, sizes: u64, start: u64) -> Result<Pages<'_>> {
+        let raw = self.raw.as_ptr();
+        // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
+        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes.try_into()?, start) };
+        if size == 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The umem is valid, and `size` suits it. The iterator is integers and a pointer,
+        // so zero is valid.
+        // INVARIANT: The iterator is started on the umem that the result borrows.
+        unsafe {
+            let mut blocks = core::mem::zeroed();
+            bindings::rdma_umem_block_iter_start(&mut blocks, raw, size);
+            Ok(Pages {
+                blocks,
+                size,
+                left: bindings::ib_umem_num_dma_blocks(raw, size),
+                _umem: PhantomData,
+            })
+        }
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: This value owns the umem, and the devices that it refers to are still held.
+        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+    }
+}
+
+/// The bus addresses of a [`Umem`]'s pages, in order.
+///
+/// # Invariants
+///
+/// `blocks` walks the scatterlist of a umem that is borrowed for `'a`.
+pub struct Pages<'a> {
+    blocks: bindings::ib_block_iter,
+    size: usize,
+    left: usize,
+    _umem: PhantomData<&'a mut Umem>,
+}
+
+impl Pages<'_> {
+    /// The size of each page, a power of two.
+    pub fn page_size(&self) -> usize {
+        self.size
+    }
+}
+
+impl Iterator for Pages<'_> {
+    type Item = DmaAddress;
+
+    fn next(&mut self) -> Option<DmaAddress> {
+        self.left = self.left.checked_sub(1)?;
+        // SAFETY: The iterator and its scatterlist are valid, by the type invariant.
+        unsafe {
+            bindings::rdma_umem_block_iter_next(&mut self.blocks)
+                .then(|| bindings::rdma_block_iter_dma_address(&mut self.blocks))
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Pages<'_> {}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The process behind a command, and the driver's own part of that command.
+
+use crate::{bindings, context::ContextObject, mr::Access, umem::Umem, Device, Provider};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{error::to_result, prelude::*};
+use zerocopy::Immutable;
+
+/// The data that a provider library adds to a command, and the room for the driver's reply.
+///
+/// # Invariants
+///
+/// `raw` is the udata of a command that the current thread runs throughout `'a`.
+pub struct Udata<'a> {
+    raw: NonNull<bindings::ib_udata>,
+    _command: PhantomData<&'a ()>,
+}
+
+impl Udata<'_> {
+    /// # Safety
+    ///
+    /// `raw` must be null, or the udata of a command that the current thread runs throughout the
+    /// result's lifetime.
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::ib_udata) -> Option<Self> {
+        // INVARIANT: The caller guarantees it.
+        NonNull::new(raw).map(|raw| Self {
+            raw,
+            _command: PhantomData,
+        })
+    }
+
+    /// Copies in a request, of which the first `required` bytes must be there.
+    ///
+    /// What an older library leaves out reads as zero. What a newer one adds must be zero, or this
+    /// fails with `EOPNOTSUPP`.
+    pub fn request<R: FromBytes + IntoBytes>(&self, required: usize) -> Result<R> {
+        let mut request = R::new_zeroed();
+        let bytes = request.as_mut_bytes();
+        // SAFETY: The udata is valid, by the type invariant, and `bytes` takes any contents.
+        to_result(unsafe {
+            bindings::_ib_copy_validate_udata_in(
+                self.raw.as_ptr(),
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+                required,
+            )
+        })?;
+        Ok(request)
+    }
+
+    /// Copies out as much of a reply as there is room for, and zeroes any room that is left.
+    ///
+    /// Fails with `EINVAL` if there is no room for the first `required` bytes.
+    pub fn reply<R: IntoBytes + Immutable>(&self, reply: &R, required: usize) -> Result {
+        // SAFETY: The udata is valid, by the type invariant.
+        if unsafe { (*self.raw.as_ptr()).outlen } < required {
+            return Err(EINVAL);
+        }
+        let bytes = reply.as_bytes();
+        // SAFETY: The udata is valid, and `bytes` is initialised throughout.
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.raw.as_ptr(), bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}
+
+/// The process that asks for an object.
+pub struct User<'a, T: Provider> {
+    device: &'a Device<T>,
+    /// Its context.
+    pub context: &'a T::Context,
+    /// The driver's part of its command.
+    pub data: Udata<'a>,
+}
+
+impl<'a, T: Provider> User<'a, T> {
+    /// # Safety
+    ///
+    /// `udata` must be null, or the udata of a command on an object of `device`, which the current
+    /// thread runs throughout `'a`.
+    pub(crate) unsafe fn from_raw(
+        device: &'a Device<T>,
+        udata: *mut bindings::ib_udata,
+    ) -> Option<Self> {
+        // SAFETY: The caller guarantees what `Udata` needs. Such a command has a context of this
+        // device, which the core keeps live until the command ends.
+        unsafe {
+            Some(Self {
+                device,
+                data: Udata::from_raw(udata)?,
+                context: &ContextObject::<T>::data(bindings::rdma_udata_to_ucontext(udata)).context,
+            })
+        }
+    }
+
+    /// Pins `length` bytes of the process's memory, and maps them for the device.
+    ///
+    /// They count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a right
+    /// that changes memory.
+    pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+        // SAFETY: `self` exists only on the thread that runs the process's command.
+        unsafe { Umem::pin(self.device, address, length, access) }
+    }
+}
+
+/// Checks that a command that has no driver data came with none, and zeroes its reply.
+///
+/// # Safety
+///
+/// `udata` must be null, or the udata of the command that the current thread runs.
+pub(crate) unsafe fn refuse_data(udata: *mut bindings::ib_udata) -> Result {
+    // SAFETY: The helper accepts both.
+    to_result(unsafe { bindings::ib_no_udata_io(udata) })
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Work completions, for kernel consumers.
+
+use crate::{bindings, port::PORT, qp, wr::Extra, Provider};
+use core::mem::{ManuallyDrop, MaybeUninit};
+use kernel::ffi::c_int;
+
+c_enum! {
+    /// How a request ended (InfiniBand specification, 11.6.2).
+    pub enum Status else EINVAL {
+        /// It worked.
+        Success = ib_wc_status_IB_WC_SUCCESS,
+        /// The message is too long, or the receive buffer too short.
+        LocalLength = ib_wc_status_IB_WC_LOC_LEN_ERR,
+        /// The request is malformed.
+        LocalOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
+        /// A local region does not allow it.
+        LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
+        /// The queue pair failed before the request finished.
+        Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
+        /// The peer answered with the wrong kind of packet.
+        BadResponse = ib_wc_status_IB_WC_BAD_RESP_ERR,
+        /// A local buffer could not be accessed.
+        LocalAccess = ib_wc_status_IB_WC_LOC_ACCESS_ERR,
+        /// The peer found the request invalid.
+        RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
+        /// The peer's region does not allow it.
+        RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
+        /// The peer could not carry it out.
+        RemoteOperation = ib_wc_status_IB_WC_REM_OP_ERR,
+        /// The peer never answered.
+        RetryExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
+        /// The peer never had a receive posted.
+        RnrRetryExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
+        /// Anything else.
+        General = ib_wc_status_IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What a request did.
+    pub enum Opcode else EINVAL {
+        /// It sent a message.
+        Send = ib_wc_opcode_IB_WC_SEND,
+        /// It wrote the peer's memory.
+        Write = ib_wc_opcode_IB_WC_RDMA_WRITE,
+        /// It read the peer's memory.
+        Read = ib_wc_opcode_IB_WC_RDMA_READ,
+        /// It compared and swapped.
+        CompareSwap = ib_wc_opcode_IB_WC_COMP_SWAP,
+        /// It fetched and added.
+        FetchAdd = ib_wc_opcode_IB_WC_FETCH_ADD,
+        /// It invalidated a local key.
+        Invalidate = ib_wc_opcode_IB_WC_LOCAL_INV,
+        /// It registered a region.
+        Register = ib_wc_opcode_IB_WC_REG_MR,
+        /// It received a message.
+        Receive = ib_wc_opcode_IB_WC_RECV,
+        /// It received a write's immediate data.
+        ReceiveWrite = ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+c_enum! {
+    /// The header at the start of a datagram's receive buffer.
+    pub enum Network else EINVAL {
+        /// IPv4, in the last 20 of 40 bytes.
+        Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,
+        /// IPv6.
+        Ipv6 = rdma_network_type_RDMA_NETWORK_IPV6,
+    }
+}
+
+/// Who sent a datagram.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    /// Its queue pair.
+    pub qpn: u32,
+    /// The service level that it used.
+    pub service_level: u8,
+    /// The header that came with it.
+    pub network: Network,
+}
+
+/// The end of a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    /// The identifier that the request was posted with.
+    pub id: u64,
+    /// How it ended.
+    pub status: Status,
+    /// The device's own code for an error.
+    pub vendor_error: u32,
+    /// What it did.
+    pub opcode: Opcode,
+    /// The bytes transferred.
+    pub length: u32,
+    /// What came with a message.
+    pub extra: Extra,
+    /// Who sent it, if it was a datagram.
+    pub sender: Option<Sender>,
+}
+
+/// A consumer's room for completions.
+pub struct Completions<'a> {
+    array: &'a mut [MaybeUninit<bindings::ib_wc>],
+    filled: usize,
+}
+
+impl Completions<'_> {
+    /// # Safety
+    ///
+    /// `array` must be valid for writes of `count` completions, and unused by anything else, for
+    /// the result's lifetime.
+    pub(crate) unsafe fn new(array: *mut bindings::ib_wc, count: usize) -> Self {
+        Self {
+            array: match count {
+                0 => &mut [],
+                // SAFETY: The caller guarantees it.
+                _ => unsafe { core::slice::from_raw_parts_mut(array.cast(), count) },
+            },
+            filled: 0,
+        }
+    }
+
+    pub(crate) fn filled(&self) -> usize {
+        self.filled
+    }
+
+    /// Whether there is no room for another.
+    pub fn is_full(&self) -> bool {
+        self.filled == self.array.len()
+    }
+
+    /// Adds a completion of `qp`, unless there is no room.
+    pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
+        let Some(place) = self.array.get_mut(self.filled) else {
+            return;
+        };
+        // SAFETY: A completion is integers and a pointer, so zero is valid.
+        let wc = place.write(unsafe { core::mem::zeroed() });
+        self.filled += 1;
+
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(completion.id);
+        wc.status = completion.status as u32;
+        wc.vendor_err = completion.vendor_error;
+        wc.opcode = completion.opcode as u32;
+        wc.byte_len = completion.length;
+        wc.qp = qp.0.as_raw();
+        wc.port_num = PORT;
+        let mut flags = match completion.extra {
+            Extra::None => 0,
+            Extra::Immediate(value) => {
+                wc.ex.imm_data = ManuallyDrop::new(value.to_be());
+                bindings::ib_wc_flags_IB_WC_WITH_IMM
+            }
+            Extra::Invalidate(key) => {
+                wc.ex.invalidate_rkey = ManuallyDrop::new(key);
+                bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE
+            }
+        };
+        if let Some(sender) = completion.sender {
+            wc.src_qp = sender.qpn;
+            wc.sl = sender.service_level;
+            wc.network_hdr_type = sender.network as u8;
+            flags |=
+                bindings::ib_wc_flags_IB_WC_GRH | bindings::ib_wc_flags_IB_WC_WITH_NETWORK_HDR_TYPE;
+        }
+        wc.wc_flags = flags as c_int;
+    }
+}
