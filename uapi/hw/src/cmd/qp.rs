@@ -148,6 +148,11 @@ layout! {
     }
 }
 
+impl ModifyQp {
+    /// The highest peer that the command can name. The network has room for 24 bits.
+    pub const MAX_PEER: Qpn = Qpn((1 << 20) - 1);
+}
+
 /// The places of a [`WorkRing`]'s fields. Each of the receive queue's follows the send queue's.
 struct RingSpans {
     depth: Span,

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command queue.
+//!
+//! A command has the *slot* on which its ring index falls until the adapter replies. Its caller has
+//! a *mailbox* until it has read that reply, so a caller that is slow to run holds up no other.
+//! Replies may come in any order, and whoever looks first delivers them all: the interrupt handler
+//! or a caller. So commands also work with no interrupts.
+
+use crate::{registers::Registers, ring::Ring};
+use ferrule_hw::{
+    cmd::{self, Command, Reply},
+    doorbell::WorkDoorbell,
+    queue::CompletionQueue,
+    regs,
+    ring::{store_blocks, Depth, BLOCK_WORDS},
+    Cqn, Qpn,
+};
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::SpinLockIrq,
+    time::{
+        delay::{fsleep, udelay},
+        Delta, Instant, Monotonic, Msecs,
+    },
+};
+use rdma::sync::{MaySleep, Signal};
+
+/// Blocks in the command ring, and entries in the reply ring.
+const DEPTH: Depth = Depth::fixed::<9>();
+const SLOTS: usize = DEPTH.entries() as usize / cmd::BLOCKS as usize;
+
+const MAILBOXES: usize = SLOTS;
+/// The mailboxes that sleepers may take. The rest are for callers that cannot wait for a sleeper.
+const SLEEPERS: usize = MAILBOXES / 2;
+
+/// How long a caller that can sleep waits for the adapter.
+const SLEEPING_LIMIT: Delta = Delta::from_secs(15);
+/// How long one that must spin does: less than it takes to be reported as a lockup.
+const SPINNING_LIMIT: Delta = Delta::from_secs(5);
+/// How often a sleeper looks for itself, in case no interrupt comes.
+const LOOK_EVERY: Msecs = 5;
+const PAUSE: Delta = Delta::from_micros(10);
+
+/// Why a command did not work.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Failure {
+    /// The adapter refused it, and did nothing.
+    Refused,
+    /// The adapter did not answer, and may yet do anything.
+    Silent,
+}
+
+/// A command that the adapter has yet to answer.
+#[derive(Clone, Copy)]
+struct InFlight {
+    index: u16,
+    /// `None` if nobody wants the reply.
+    mailbox: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Mailbox {
+    Free,
+    Awaited { asleep: bool },
+    Answered(Reply),
+}
+
+struct State {
+    producer: u16,
+    slots: KVec<Option<InFlight>>,
+    mailboxes: KVec<Mailbox>,
+    replies: CompletionQueue,
+    interrupts: u8,
+}
+
+fn slot_of(index: u16) -> usize {
+    usize::from(index / cmd::BLOCKS) % SLOTS
+}
+
+#[pin_data]
+pub(crate) struct Commands {
+    ring: Ring,
+    reply_ring: Ring,
+    #[pin]
+    state: SpinLockIrq<State>,
+    /// Wakes the sleeper of each mailbox.
+    #[pin]
+    answered: [Signal; MAILBOXES],
+}
+
+impl Commands {
+    pub(crate) fn new(registers: &Registers<'_>) -> Result<impl PinInit<Self, Error>> {
+        let ring = Ring::new(registers.pdev, DEPTH, BLOCK_WORDS)?;
+        let reply_ring = Ring::new(registers.pdev, DEPTH, BLOCK_WORDS)?;
+        let state = State {
+            producer: 0,
+            slots: KVec::from_elem(None, SLOTS, GFP_KERNEL)?,
+            mailboxes: KVec::from_elem(Mailbox::Free, MAILBOXES, GFP_KERNEL)?,
+            replies: CompletionQueue::new(Cqn(0), DEPTH),
+            interrupts: 0,
+        };
+        Ok(try_pin_init!(Self {
+            ring,
+            reply_ring,
+            state <- new_spinlock_irq!(state),
+            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+        }))
+    }
+
+    /// Tells the adapter where the rings are.
+    pub(crate) fn place(&self, registers: &Registers<'_>) -> Result {
+        registers.place(&self.ring, regs::COMMAND_RING, regs::COMMAND_RECORD)?;
+        registers.place(&self.reply_ring, regs::REPLY_RING, regs::REPLY_RECORD)?;
+        registers.write(regs::COMMAND_DEPTH, DEPTH.entries())
+    }
+
+    /// Delivers new replies. One that answers no command is dropped.
+    fn collect(&self, state: &mut State) {
+        for _ in 0..DEPTH.entries() {
+            let Some(words) = state.replies.pop(&self.reply_ring) else {
+                return;
+            };
+            let Ok(reply) = Reply::decode(&words) else {
+                continue;
+            };
+            let slot = &mut state.slots[slot_of(reply.index)];
+            let answered = slot.take_if(|command| command.index == reply.index);
+            if let Some(mailbox) = answered.and_then(|command| command.mailbox) {
+                if let Mailbox::Awaited { asleep: true } = state.mailboxes[mailbox] {
+                    self.answered[mailbox].raise();
+                }
+                state.mailboxes[mailbox] = Mailbox::Answered(reply);
+            }
+        }
+    }
+
+    /// Collects replies, and asks for an interrupt for the next.
+    pub(crate) fn arm(&self, registers: &Registers<'_>) {
+        let state = &mut *self.state.lock();
+        self.collect(state);
+        let doorbell = state.replies.arm(false, state.interrupts);
+        state.interrupts = state.interrupts.wrapping_add(1);
+        registers.ring(&self.reply_ring, regs::REPLY_DOORBELL, doorbell);
+    }
+
+    /// Writes `command` to the ring, if its slot is free.
+    fn issue(
+        &self,
+        state: &mut State,
+        registers: &Registers<'_>,
+        command: &Command,
+        mailbox: Option<usize>,
+    ) -> Option<()> {
+        self.collect(state);
+        let index = state.producer;
+        let slot @ None = &mut state.slots[slot_of(index)] else {
+            return None;
+        };
+        *slot = Some(InFlight { index, mailbox });
+        state.producer = index.wrapping_add(cmd::BLOCKS);
+        store_blocks(&self.ring, DEPTH, index.into(), &command.encode(index));
+        let (producer, qpn) = (state.producer, Qpn(0));
+        let [doorbell] = WorkDoorbell { producer, qpn }.encode();
+        registers.ring(&self.ring, regs::COMMAND_DOORBELL, doorbell);
+        Some(())
+    }
+
+    /// Runs `command`, and returns its result. It spins unless it may `sleep`.
+    pub(crate) fn execute(
+        &self,
+        registers: &Registers<'_>,
+        command: &Command,
+        sleep: Option<&MaySleep>,
+    ) -> Result<[u64; 2], Failure> {
+        let asleep = sleep.is_some();
+        let issue = || {
+            let state = &mut *self.state.lock();
+            let mut usable = state
+                .mailboxes
+                .iter()
+                .take(if asleep { SLEEPERS } else { MAILBOXES });
+            let mailbox = usable.rposition(|mailbox| matches!(mailbox, Mailbox::Free))?;
+            self.issue(state, registers, command, Some(mailbox))?;
+            state.mailboxes[mailbox] = Mailbox::Awaited { asleep };
+            Some(mailbox)
+        };
+        let mailbox = retry(issue, sleep, |_| fsleep(PAUSE))?;
+
+        let take = || {
+            let state = &mut *self.state.lock();
+            self.collect(state);
+            let Mailbox::Answered(reply) = state.mailboxes[mailbox] else {
+                return None;
+            };
+            state.mailboxes[mailbox] = Mailbox::Free;
+            Some(reply)
+        };
+        let nap = |sleep: &MaySleep| _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
+        let reply = retry(take, sleep, nap)?;
+        (reply.error == 0)
+            .then_some(reply.data)
+            .ok_or(Failure::Refused)
+    }
+
+    /// Issues `command` from any context, and does not wait for its reply.
+    pub(crate) fn submit(
+        &self,
+        registers: &Registers<'_>,
+        command: &Command,
+    ) -> Result<(), Failure> {
+        let issue = || self.issue(&mut self.state.lock(), registers, command, None);
+        retry(issue, None, |_| ())
+    }
+}
+
+/// Repeats `attempt` until it works or time runs out, with a `nap` in between if it may `sleep`.
+fn retry<R>(
+    attempt: impl Fn() -> Option<R>,
+    sleep: Option<&MaySleep>,
+    nap: impl Fn(&MaySleep),
+) -> Result<R, Failure> {
+    let limit = sleep.map_or(SPINNING_LIMIT, |_| SLEEPING_LIMIT);
+    let start = Instant::<Monotonic>::now();
+    loop {
+        // Read first, so that a thread that was held up gets one more attempt.
+        let late = start.elapsed() > limit;
+        match (attempt(), sleep) {
+            (Some(result), _) => return Ok(result),
+            (None, _) if late => return Err(Failure::Silent),
+            (None, Some(sleep)) => nap(sleep),
+            (None, None) => udelay(PAUSE),
+        }
+    }
+}

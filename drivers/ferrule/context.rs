@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! User contexts. Each owns three doorbell pages, which the adapter ties its queues to.
+
+use crate::{
+    adapter::Live,
+    device::{garbled, Ferrule},
+    records::Records,
+};
+use ferrule_hw::{
+    abi::{self, ContextReply, Negotiation},
+    cmd::{AllocDoorbells, Doorbells, FreeDoorbells},
+    regs, DoorbellPage,
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{mmap::Mapper, pci::bar_page, sync::MaySleep, user::Udata};
+
+/// What this driver can add to upstream's ABI.
+const FEATURES: u64 = abi::FEATURE_AH_NUMBER;
+
+pub(crate) struct Context<'a> {
+    _live: Live<'a, FreeDoorbells>,
+    pub(crate) doorbells: Doorbells,
+    pub(crate) records: Arc<Records>,
+    pub(crate) granted: Negotiation,
+}
+
+impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
+    fn new(
+        device: &Ferrule<'a>,
+        data: &Udata<'_>,
+        mut mapper: Mapper<'_>,
+        sleep: &MaySleep,
+    ) -> Result<Self> {
+        // A process that rang the kernel's doorbells would have the kernel's privileges.
+        if !device.capabilities.context_doorbells {
+            return Err(EOPNOTSUPP);
+        }
+        let asked = Negotiation::decode(&data.request::<[u64; 2]>(0)?).map_err(|_| EINVAL)?;
+        let granted = match asked.is_signed() {
+            true => Negotiation::new(asked.features & FEATURES),
+            false => Negotiation::default(),
+        };
+
+        let adapter = &device.adapter;
+        let all = AllocDoorbells {
+            send: true,
+            receive: true,
+            completion: true,
+        };
+        // The one reason to refuse this is that the pages have run out.
+        let exhausted = |error| if error == EINVAL { ENOMEM } else { error };
+        let reply = adapter.execute(all, sleep).map_err(exhausted)?;
+        let doorbells = Doorbells::decode(&reply).map_err(garbled)?;
+        let free = FreeDoorbells {
+            send: Some(doorbells.send),
+            receive: Some(doorbells.receive),
+            completion: Some(doorbells.completion),
+        };
+        let context = Self {
+            _live: Live::adopt(adapter, free),
+            doorbells,
+            records: Records::new()?,
+            granted,
+        };
+
+        let mut offer = |page: DoorbellPage| {
+            if page < regs::KERNEL_FIRST_PAGE {
+                // That is the control registers.
+                return Err(EIO);
+            }
+            mapper.offer(bar_page(adapter.pdev(), regs::REGISTER_BAR, page.offset())?)
+        };
+        let reply = ContextReply {
+            device_id: adapter.pdev().device_id().into(),
+            send_doorbell_kind: abi::SEND_DOORBELL_PAGE,
+            send_doorbells: offer(doorbells.send)?,
+            receive_doorbells: offer(doorbells.receive)?,
+            completion_doorbells: offer(doorbells.completion)?,
+            granted,
+        };
+        data.reply(&reply.encode(), ContextReply::BASE_WORDS * 8)?;
+        Ok(context)
+    }
+}

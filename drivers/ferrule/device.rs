@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The RDMA device: its limits, its port and its counters.
+
+use crate::{
+    adapter::Adapter, context::Context, cq::Cq, mr::Mr, number::Pool, pd::Pd, qp::Qp,
+    registers::Registers,
+};
+use ferrule_hw::{
+    abi,
+    cmd::{
+        Capabilities, ConfigureDevice, ConfigureMtu, Firmware, GetStats, Network, QueryDevice,
+        QueryFirmware, SetGid, Stats,
+    },
+    limits,
+    regs::{self, Protocol},
+    DmaAddress, Malformed, Qpn,
+};
+use kernel::{
+    device::Bound,
+    pci,
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
+use rdma::{
+    counters::Counters,
+    dma::Words,
+    gid::{Gid, GidTable},
+    port::Port,
+    sync::MaySleep,
+    Attributes, DriverId, Provider, Verbs,
+};
+
+/// The error for an answer from the adapter that makes no sense.
+pub(crate) fn garbled(_: Malformed) -> Error {
+    EIO
+}
+
+/// `2^log2`, as reported by the adapter, but no more than `2^most`.
+fn power(log2: u8, most: u8) -> u32 {
+    1 << log2.min(most)
+}
+
+/// The pools of numbers. Zero is never one, so that a zeroed entry names nothing.
+pub(crate) struct Numbers {
+    pub(crate) pds: Arc<Pool>,
+    pub(crate) ahs: Arc<Pool>,
+    pub(crate) regions: Arc<Pool>,
+    pub(crate) cqs: Arc<Pool>,
+    pub(crate) qps: Arc<Pool>,
+    /// Just [`Qpn::GSI`].
+    pub(crate) gsi: Arc<Pool>,
+    /// Counts registrations, to give each a different key tag.
+    pub(crate) tags: Atomic<u32>,
+}
+
+impl Numbers {
+    /// Commands have 20 bits for a number.
+    const BITS: u8 = 20;
+
+    fn new(capabilities: &Capabilities) -> Result<Self> {
+        let below = |limit: u32| limit.min(1 << Self::BITS);
+        let after_gsi = Qpn::GSI.0 + 1;
+        Ok(Self {
+            pds: Pool::new(1..limits::MAX_PD)?,
+            ahs: Pool::new(1..power(capabilities.log2_address_handles, Self::BITS))?,
+            regions: Pool::new(1..below(capabilities.regions()))?,
+            cqs: Pool::new(1..below(capabilities.completion_queues()))?,
+            qps: Pool::new(after_gsi..below(capabilities.queue_pairs()))?,
+            gsi: Pool::new(Qpn::GSI.0..after_gsi)?,
+            tags: Atomic::new(0),
+        })
+    }
+}
+
+/// One function of an adapter.
+pub(crate) struct Ferrule<'a> {
+    pub(crate) adapter: Arc<Adapter<'a>>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) numbers: Numbers,
+    firmware: Firmware,
+    address: [u8; 6],
+}
+
+impl<'a> Ferrule<'a> {
+    pub(crate) fn new(
+        pdev: &'a pci::Device<Bound>,
+        vectors: u32,
+        sleep: &MaySleep,
+    ) -> Result<Self> {
+        let registers = Registers::new(pdev)?;
+        if matches!(registers.read(regs::VERSION)?, 0 | u32::MAX) {
+            return Err(ENODEV);
+        }
+        if Protocol::try_from(u64::from(registers.read(regs::PROTOCOL)?)) != Ok(Protocol::RoceV2) {
+            dev_err!(pdev, "the adapter is not in RoCEv2 mode\n");
+            return Err(ENODEV);
+        }
+        let (low, high) = (
+            registers.read(regs::MAC_LOW)?,
+            registers.read(regs::MAC_HIGH)?,
+        );
+
+        let adapter = Adapter::start(registers, vectors, sleep)?;
+        let capabilities =
+            Capabilities::decode(&adapter.execute(QueryDevice, sleep)?).map_err(garbled)?;
+        if capabilities.context_doorbells {
+            let page_shift = Some(limits::PAGE_SHIFT);
+            adapter.execute(ConfigureDevice { page_shift }, sleep)?;
+        }
+        Ok(Self {
+            firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
+            numbers: Numbers::new(&capabilities)?,
+            address: regs::mac_from_registers(low, high),
+            capabilities,
+            adapter,
+        })
+    }
+
+    fn max_region_size(&self) -> u64 {
+        let most = match self.capabilities.table_levels {
+            // Three levels of 512 entries, over the smallest pages, however the region is aligned.
+            true => 38,
+            // The command's 20-bit page count, likewise.
+            false => 31,
+        };
+        1 << self.capabilities.log2_region_size.min(most)
+    }
+}
+
+impl<'a> Provider for Ferrule<'a> {
+    type OwnerModule = crate::LocalModule;
+    type Context = Context<'a>;
+    type Pd = Pd;
+    type Mr = Mr<'a>;
+    type Cq = Cq<'a>;
+    type Qp = Qp<'a>;
+
+    const NAME: &'static CStr = c"ferrule";
+    const DESCRIPTION: &'static str = "Ferrule on an Elastic RDMA Adapter";
+    const DRIVER_ID: DriverId = DriverId(abi::DRIVER_ID);
+    const ABI_VERSION: u32 = abi::VERSION;
+
+    fn verbs(&self) -> Verbs<Self> {
+        Verbs::roce().with_fast_registration().with_counters()
+    }
+
+    fn attributes(&self) -> Attributes {
+        let (pdev, capabilities) = (self.adapter.pdev(), &self.capabilities);
+        Attributes {
+            vendor_id: regs::VENDOR_ID.into(),
+            part_id: pdev.device_id().into(),
+            hardware_version: pdev.revision_id().into(),
+            firmware_version: self.firmware.version.into(),
+            max_pd: self.numbers.pds.size(),
+            max_ah: self.numbers.ahs.size(),
+            max_mr: self.numbers.regions.size(),
+            max_mr_size: self.max_region_size(),
+            page_sizes: limits::REGION_PAGE_SIZES,
+            max_fast_pages: limits::MAX_FAST_PAGES,
+            max_cq: self.numbers.cqs.size(),
+            // A deeper ring has more pages than the command can count.
+            max_cqe: power(capabilities.log2_completion_depth, 22),
+            max_qp: self.numbers.qps.size(),
+            max_qp_requests: power(capabilities.log2_receive_depth, 15)
+                .min(limits::MAX_SEND_REQUESTS),
+            max_send_sge: limits::MAX_SEND_SGE,
+            max_receive_sge: 1,
+            max_read_sge: 1,
+            max_reads: limits::MAX_READS,
+            atomics: capabilities.atomics,
+            rnr_naks: true,
+            dma_key: Some(capabilities.dma_key.0),
+        }
+    }
+
+    fn port(&self) -> Port {
+        Port {
+            address: self.address,
+            // A path has eight bits for its GID's index.
+            gids: power(self.capabilities.log2_gids, 8) as u16,
+            max_message: limits::MAX_MESSAGE,
+        }
+    }
+
+    fn set_mtu(&self, mtu: u32, sleep: &MaySleep) {
+        if let Err(error) = self.adapter.execute(ConfigureMtu { mtu }, sleep) {
+            dev_warn!(
+                self.adapter.pdev(),
+                "cannot set the MTU to {mtu}: {error:?}\n"
+            );
+        }
+    }
+}
+
+impl GidTable for Ferrule<'_> {
+    fn add_gid(&self, index: u16, Gid(gid): Gid, sleep: &MaySleep) -> Result {
+        let command = SetGid {
+            index,
+            network: Network::of(&gid),
+            delete: false,
+            gid,
+        };
+        self.adapter.execute(command, sleep).map(drop)
+    }
+
+    fn remove_gid(&self, index: u16, sleep: &MaySleep) {
+        let command = SetGid {
+            index,
+            network: Network::default(),
+            delete: true,
+            gid: [0; 16],
+        };
+        self.adapter.destroy(command, Some(sleep));
+    }
+}
+
+impl Counters for Ferrule<'_> {
+    const NAMES: &'static [&'static CStr] = Stats::NAMES;
+
+    fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
+        let buffer = Words::zeroed(self.adapter.pdev().as_ref(), Stats::WORDS)?;
+        let command = GetStats {
+            address: DmaAddress(buffer.address()),
+            length: (Stats::WORDS * 8) as u32,
+        };
+        self.adapter.execute(command, sleep)?;
+        let words: [u64; Stats::WORDS] = core::array::from_fn(|at| buffer.load(at).unwrap_or(0));
+        let stats = Stats::decode(&words).map_err(garbled)?;
+        for (place, value) in values.iter_mut().zip(stats.values()) {
+            *place = value;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ferrule: a driver for the Elastic RDMA Adapter, in RoCEv2 mode.
+//!
+//! `ferrule_hw` has the adapter's layouts and `rdma` the kernel's side of each verb; a module here
+//! joins the two for one kind of object.
+//!
+//! # Lock order
+//!
+//! 1. A queue pair's attributes, or a context's doorbell records (mutexes).
+//! 2. A completion queue.
+//! 3. A send or receive queue.
+//! 4. The command queue, an event queue or a pool of numbers.
+//!
+//! All but the mutexes are spinlocks that turn interrupts off. No consumer's callback runs under
+//! any of them.
+
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod ah;
+mod command;
+mod context;
+mod cq;
+mod device;
+mod event;
+mod mr;
+mod number;
+mod pd;
+mod qp;
+mod records;
+mod registers;
+mod ring;
+mod translation;
+mod user_ring;
+
+use device::Ferrule;
+use ferrule_hw::regs;
+use kernel::{device::Bound, dma::DmaMask, pci, prelude::*};
+use rdma::{pci::Vector, sync::MaySleep};
+
+rdma::module_pci_driver! {
+    type: Driver,
+    name: "ferrule",
+    authors: ["The Ferrule developers"],
+    description: "Elastic RDMA Adapter driver in Rust",
+    license: "Dual MIT/GPL",
+}
+
+kernel::pci_device_table!(
+    PCI_TABLE,
+    (),
+    [(
+        pci::DeviceId::from_id(pci::Vendor::ALIBABA, regs::DEVICE_ID as u32),
+        ()
+    )]
+);
+
+struct Driver;
+
+impl rdma::pci::Driver for Driver {
+    type Provider<'bound> = Ferrule<'bound>;
+
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+    const DMA_MASK: DmaMask = DmaMask::new::<64>();
+    const MAX_COMPLETION_VECTORS: u32 = regs::MSIX_VECTORS - 1;
+
+    fn probe<'bound>(
+        pdev: &'bound pci::Device<Bound>,
+        vectors: u32,
+        sleep: &MaySleep,
+    ) -> Result<impl PinInit<Ferrule<'bound>, Error>> {
+        Ferrule::new(pdev, vectors, sleep).map(Ok)
+    }
+
+    fn interrupts_enabled(device: &Ferrule<'_>) {
+        device.adapter.commands.arm(&device.adapter.registers);
+    }
+
+    fn interrupt(device: &rdma::Device<Ferrule<'_>>, vector: Vector) {
+        event::handle(device, vector);
+    }
+}

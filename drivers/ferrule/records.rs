@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The doorbell records of a process's queues.
+//!
+//! Providers pack many records into a page. It is pinned once, so that it counts once against
+//! `RLIMIT_MEMLOCK`.
+
+use crate::device::Ferrule;
+use ferrule_hw::{limits::PAGE_SIZE, DmaAddress};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex},
+};
+use rdma::{mr::Access, umem::Umem, user::User};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+
+struct Page {
+    _memory: Umem,
+    address: DmaAddress,
+    users: u64,
+}
+
+/// A context's pinned pages of records, by their address in the process.
+#[pin_data]
+pub(crate) struct Records {
+    #[pin]
+    pages: Mutex<RBTree<u64, Page>>,
+}
+
+impl Records {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let records = pin_init!(Self {
+            pages <- new_mutex!(RBTree::new()),
+        });
+        Arc::pin_init(records, GFP_KERNEL)
+    }
+}
+
+/// One queue's records, pinned until this value is dropped.
+pub(crate) struct Record {
+    records: Arc<Records>,
+    page: u64,
+    pub(crate) address: DmaAddress,
+}
+
+impl Record {
+    /// Pins `words` records at `address`, which must be aligned and within one page.
+    pub(crate) fn pin(user: &User<'_, Ferrule<'_>>, address: u64, words: u64) -> Result<Self> {
+        let offset = address % PAGE;
+        if offset % 8 != 0 || offset + words * 8 > PAGE {
+            return Err(EINVAL);
+        }
+        let (records, start) = (&user.context.records, address - offset);
+        let mut pages = records.pages.lock();
+        if pages.get(&start).is_none() {
+            // Pinning for writes keeps a later write by the process from moving the page.
+            let mut memory = user.pin(start, PAGE, Access::LOCAL_WRITE)?;
+            let page = Page {
+                address: DmaAddress(memory.pages(PAGE, start)?.next().ok_or(EINVAL)?),
+                _memory: memory,
+                users: 0,
+            };
+            pages.try_create_and_insert(start, page, GFP_KERNEL)?;
+        }
+        let page = pages.get_mut(&start).ok_or(EINVAL)?;
+        page.users += 1;
+        Ok(Self {
+            records: records.clone(),
+            page: start,
+            address: page.address.offset(offset),
+        })
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let mut pages = self.records.pages.lock();
+        let unused = pages.get_mut(&self.page).is_some_and(|page| {
+            page.users -= 1;
+            page.users == 0
+        });
+        if unused {
+            pages.remove(&self.page);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The register BAR.
+
+use crate::ring::Ring;
+use ferrule_hw::{limits, regs, DmaAddress};
+use kernel::{
+    device::Bound,
+    io::{poll::read_poll_timeout, Io},
+    pci,
+    prelude::*,
+    sync::barrier::{dma_mb, Write},
+    time::Delta,
+};
+use rdma::sync::MaySleep;
+
+// Doorbell pages are counted, and mapped into processes, in pages of both kinds.
+static_assert!(kernel::page::PAGE_SIZE == limits::PAGE_SIZE);
+
+/// The registers and the kernel's doorbell pages.
+const SIZE: usize = regs::KERNEL_COMPLETION_PAGE.offset() + limits::PAGE_SIZE;
+
+/// The function's registers. Dropping them resets it, and takes it off the bus.
+pub(crate) struct Registers<'a> {
+    pub(crate) pdev: &'a pci::Device<Bound>,
+    bar: pci::Bar<'a, SIZE>,
+}
+
+impl<'a> Registers<'a> {
+    pub(crate) fn new(pdev: &'a pci::Device<Bound>) -> Result<Self> {
+        let bar = pdev.iomap_region_sized(regs::REGISTER_BAR, c"ferrule")?;
+        Ok(Self { pdev, bar })
+    }
+
+    pub(crate) fn read(&self, offset: usize) -> Result<u32> {
+        self.bar.try_read32(offset)
+    }
+
+    pub(crate) fn write(&self, offset: usize, value: u32) -> Result {
+        self.bar.try_write32(value, offset)
+    }
+
+    /// Tells the adapter where `ring` and its doorbell record are.
+    pub(crate) fn place(&self, ring: &Ring, ring_offset: usize, record_offset: usize) -> Result {
+        let DmaAddress(address) = ring.address();
+        self.write(ring_offset + 4, (address >> 32) as u32)?;
+        self.write(ring_offset, address as u32)?;
+        self.bar.try_write64(ring.record_address().0, record_offset)
+    }
+
+    /// Stores `doorbell` in `ring`'s record, and writes it at `offset`.
+    pub(crate) fn ring(&self, ring: &Ring, offset: usize, doorbell: u64) {
+        // The adapter may act on the record before the doorbell arrives.
+        dma_mb(Write);
+        ring.set_record(doorbell);
+        // Every caller's offset is a kernel doorbell, and `SIZE` covers those.
+        let _ = self.bar.try_write64(doorbell, offset);
+    }
+
+    /// Asks for [`regs::INIT`] or [`regs::RESET`], and waits until it is done.
+    pub(crate) fn control(&self, request: u32, limit: Delta, _: &MaySleep) -> Result {
+        self.write(regs::CONTROL, request)?;
+        let status = || match self.read(regs::STATUS)? {
+            // This is what a function that has left the bus reads as.
+            u32::MAX => Err(ENODEV),
+            status => Ok(status),
+        };
+        let done = |status: &u32| status & request != 0;
+        read_poll_timeout(status, done, Delta::from_millis(1), limit).map(drop)
+    }
+}
+
+impl Drop for Registers<'_> {
+    fn drop(&mut self) {
+        // Whether or not it answers, the function reaches no memory after the second step.
+        let _ = self.control(regs::RESET, Delta::from_secs(1), &MaySleep::claim());
+        rdma::pci::stop_dma(self.pdev);
+    }
+}

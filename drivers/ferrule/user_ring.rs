@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Rings in a process's memory, and how a command describes any ring of blocks.
+
+use crate::{device::Ferrule, ring::Ring, translation::Translation};
+use ferrule_hw::{
+    abi::QueueRequest,
+    limits::{INLINE_PAGES, PAGE_SHIFT, PAGE_SIZE},
+    ring::Depth,
+    DmaAddress,
+};
+use kernel::prelude::*;
+use rdma::{mr::Access, umem::Umem, user::User};
+
+/// The page sizes of a ring: 4 KiB to 512 KiB.
+const PAGE_SIZES: u64 = (1 << 20) - PAGE_SIZE as u64;
+
+/// Where a ring is, in the terms that the commands for both kinds of queue use.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub(crate) page_order: u8,
+    pub(crate) offset: u32,
+    pub(crate) pages: u16,
+    pub(crate) table: bool,
+    pub(crate) addresses: [DmaAddress; INLINE_PAGES],
+}
+
+fn order(page_size: usize) -> u8 {
+    (page_size.trailing_zeros() as u8).saturating_sub(PAGE_SHIFT)
+}
+
+impl Placement {
+    /// A kernel ring is contiguous, so it passes for a single page.
+    pub(crate) fn of(ring: &Ring) -> Self {
+        let mut addresses = [DmaAddress(0); INLINE_PAGES];
+        addresses[0] = ring.address();
+        Self {
+            page_order: order(ring.depth().block_bytes()),
+            offset: 0,
+            pages: 1,
+            table: false,
+            addresses,
+        }
+    }
+}
+
+/// Reads and checks a process's request for a queue whose rings take `bytes`.
+pub(crate) fn request(user: &User<'_, Ferrule<'_>>, bytes: usize) -> Result<QueueRequest> {
+    let words = user.data.request::<[u64; 3]>(size_of::<[u64; 3]>())?;
+    let request = QueueRequest::decode(&words).map_err(|_| EINVAL)?;
+    if request.reserved != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    let fits =
+        request.length as usize >= bytes && request.rings.checked_add(bytes as u64).is_some();
+    (fits && request.rings % PAGE_SIZE as u64 == 0)
+        .then_some(request)
+        .ok_or(EINVAL)
+}
+
+/// A pinned ring.
+pub(crate) struct UserRing {
+    pub(crate) placement: Placement,
+    _translation: Translation,
+    _memory: Umem,
+}
+
+impl UserRing {
+    /// Pins the ring at `address`, for a command that has room for `inline` pages.
+    pub(crate) fn pin(
+        device: &Ferrule<'_>,
+        user: &User<'_, Ferrule<'_>>,
+        address: u64,
+        depth: Depth,
+        inline: usize,
+    ) -> Result<Self> {
+        // Even a ring that the adapter only reads is pinned for writes. Otherwise the process's
+        // first write to a fresh page would move it.
+        let mut memory = user.pin(address, depth.block_bytes() as u64, Access::LOCAL_WRITE)?;
+        let pages = memory.pages(PAGE_SIZES, address)?;
+        let (size, count) = (pages.page_size(), pages.len());
+        let translation = Translation::flat(device.adapter.pdev(), pages, inline)?;
+        Ok(Self {
+            placement: Placement {
+                page_order: order(size),
+                offset: (address & (size as u64).wrapping_sub(1)).try_into()?,
+                pages: count.try_into()?,
+                table: translation.levels != 0,
+                addresses: translation.addresses,
+            },
+            _translation: translation,
+            _memory: memory,
+        })
+    }
+}
