@@ -21,7 +21,7 @@ use std::{ffi::c_int, ptr, slice};
 const SEND_FLAGS: u32 =
     sys::IBV_SEND_FENCE | sys::IBV_SEND_SIGNALED | sys::IBV_SEND_SOLICITED | sys::IBV_SEND_INLINE;
 
-/// A Q_Key with this bit set stands for the queue pair's own (InfiniBand 10.2.5).
+/// A Q_Key with this bit set stands for the queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
 
 const MAX_QPN: u32 = 0xff_ffff;
