@@ -17,10 +17,11 @@ pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
 pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
 
 /// The largest queues that both the device and the entry format allow.
+///
+/// The device's `max_sge` is no guide to sends: it is the smaller of the limits for the two queues.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     requests: u32,
-    send_elements: u32,
     completions: u32,
 }
 
@@ -29,7 +30,6 @@ impl Limits {
         let count = |limit| u32::try_from(limit).unwrap_or(0);
         Self {
             requests: count(device.max_qp_wr).min(MAX_SEND_REQUESTS),
-            send_elements: count(device.max_sge).min(MAX_SEND_SGE),
             completions: count(device.max_cqe),
         }
     }
@@ -52,7 +52,7 @@ impl Limits {
     pub(crate) fn shape(&self, wanted: &ibv_qp_cap) -> Result<Shape> {
         if wanted.max_send_wr > self.requests
             || wanted.max_recv_wr > self.requests
-            || wanted.max_send_sge > self.send_elements
+            || wanted.max_send_sge > MAX_SEND_SGE
             || wanted.max_recv_sge > 1
             || wanted.max_inline_data > MAX_INLINE
         {
@@ -80,7 +80,7 @@ impl Shape {
         ibv_qp_cap {
             max_send_wr: SendQueue::capacity(self.send).min(self.limits.requests),
             max_recv_wr: ReceiveQueue::capacity(self.receive).min(self.limits.requests),
-            max_send_sge: self.limits.send_elements,
+            max_send_sge: MAX_SEND_SGE,
             max_recv_sge: 1,
             max_inline_data: MAX_INLINE,
         }
@@ -105,7 +105,6 @@ mod tests {
 
     const LIMITS: Limits = Limits {
         requests: 5000,
-        send_elements: 6,
         completions: 1000,
     };
 

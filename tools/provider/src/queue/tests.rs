@@ -32,7 +32,7 @@ fn doorbells() -> Doorbells {
 fn limits() -> Limits {
     Limits::new(&sys::ibv_device_attr {
         max_qp_wr: 8192,
-        max_sge: 6,
+        max_sge: 1,
         max_cqe: 1000,
         ..Default::default()
     })
@@ -42,6 +42,7 @@ fn new_pair(doorbells: &Doorbells) -> NewQueuePair<'_> {
     let wanted = ibv_qp_cap {
         max_send_wr: 4,
         max_recv_wr: 4,
+        max_send_sge: 6,
         ..Default::default()
     };
     NewQueuePair::new(doorbells, limits().shape(&wanted).unwrap()).unwrap()

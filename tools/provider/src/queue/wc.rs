@@ -24,6 +24,13 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
     }
 }
 
+/// The verbs status and the vendor's code. Out of line, so that a success takes no jump table.
+#[cold]
+#[inline(never)]
+fn failure(status: Status) -> (sys::ibv_wc_status, u32) {
+    (status.verbs_status(), status.vendor_error())
+}
+
 /// The work completion of the request `id`, on a queue pair of `service`.
 #[inline]
 pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
@@ -35,16 +42,13 @@ pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ib
         ..ibv_wc::default()
     };
     if completion.status != Status::Success {
-        wc.status = completion.status.verbs_status();
-        wc.vendor_err = completion.status.vendor_error();
+        (wc.status, wc.vendor_err) = failure(completion.status);
         // Verbs promises no opcode here, but programs use it to tell the two queues apart.
-        if received != (wc.opcode & sys::IBV_WC_RECV != 0) {
-            wc.opcode = if received {
-                sys::IBV_WC_RECV
-            } else {
-                sys::IBV_WC_SEND
-            };
-        }
+        wc.opcode = match (received, wc.opcode & sys::IBV_WC_RECV != 0) {
+            (true, false) => sys::IBV_WC_RECV,
+            (false, true) => sys::IBV_WC_SEND,
+            _ => wc.opcode,
+        };
         return wc;
     }
 
