@@ -53,8 +53,8 @@ pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
         add("-cpu", "host");
     } else {
         add("-accel", "tcg,thread=multi");
-        // x86-64-v2: wider vectors only cost time when they are emulated.
-        add("-cpu", "Nehalem");
+        // x86-64-v2, as wider vectors only cost time when emulated. RDRAND seeds the kernel at once.
+        add("-cpu", "Nehalem,+rdrand");
     }
     // With one possible CPU, TCG drops the barriers and atomics that the adapter depends on.
     add(
