@@ -177,11 +177,6 @@ impl Options {
     pub(crate) fn has_pci(&self) -> bool {
         self.driver.iter().any(|driver| driver.is_pci())
     }
-
-    /// Whether the adapter runs, be it only as an Ethernet switch.
-    pub(crate) fn has_adapter(&self) -> bool {
-        self.has_pci() || self.drivers().len() > 1
-    }
 }
 
 fn mebibytes(text: &str) -> Result<u32, String> {

@@ -24,14 +24,8 @@ pub(crate) fn install(
     for folder in ["bin", "lib", "libexec"] {
         fs::create_dir_all(local.join(folder))?;
     }
-    if options.has_adapter() {
-        cargo(
-            cache,
-            "ferrule-adapter",
-            "ferrule-adapter",
-            &local.join("bin/ferrule-adapter"),
-        )?;
-    }
+    let adapter = "ferrule-adapter";
+    cargo(cache, adapter, adapter, &local.join("bin").join(adapter))?;
     if options.has_pci() && options.provider == Provider::Ferrule {
         cargo(
             cache,
@@ -133,7 +127,7 @@ fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Resu
         let folder = format!("M=/src/{SELFTEST_MODULE}");
         build(
             "ferrule_selftest",
-            &["selftests", "uapi"],
+            &[SELFTEST_MODULE, "uapi"],
             &["-C", kdir, &folder],
         )?;
     }

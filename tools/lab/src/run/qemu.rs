@@ -26,110 +26,99 @@ const SKIPPED_INITCALLS: &[&str] = &[
 
 /// The command that runs `guest`.
 pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
-    let options = &plan.options;
-    let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
-        .stdin(Stdio::null());
-    let mut add = |name: &str, value: &str| {
-        qemu.args([name, value]);
-    };
+    let mut qemu = Qemu(Command::new("qemu-system-x86_64"));
+    qemu.machine(&plan.options, guest);
+    qemu.kernel(&plan.options, guest);
+    qemu.file_systems(plan.shares.len());
+    qemu.ports(matches!(plan.task, Task::Shell { .. }), guest);
+    qemu.adapter(&plan.options, guest);
+    qemu.0
+}
 
-    add("-name", &guest.to_string());
-    add("-display", "none");
-    add(
-        "-machine",
-        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
-    );
-    // The adapter maps the guest's memory.
-    add(
-        "-object",
-        &format!(
-            "memory-backend-memfd,id=ram,size={}M,share=on",
-            options.memory
-        ),
-    );
-    if has_kvm() {
-        add("-accel", "kvm");
-        add("-cpu", "host");
-    } else {
-        add("-accel", "tcg,thread=multi");
-        // x86-64-v2, as wider vectors only cost time when emulated. RDRAND seeds the kernel at once.
-        add("-cpu", "Nehalem,+rdrand");
-    }
-    // With one possible CPU, TCG drops the barriers and atomics that the adapter depends on.
-    add(
-        "-smp",
-        &format!("{},maxcpus={}", options.cpus, options.cpus.max(2)),
-    );
-    if let Some(seed) = options.seed {
-        add("-seed", &seed.wrapping_add(guest.0.into()).to_string());
-    }
-    if options.iommu {
-        add("-device", "intel-iommu,caching-mode=on,intremap=off");
+struct Qemu(Command);
+
+impl Qemu {
+    /// Adds an option and, if a space follows it, its value.
+    fn add(&mut self, option: impl AsRef<str>) {
+        self.0.args(option.as_ref().splitn(2, ' '));
     }
 
-    let compressed = options.plain_boot && options.kernel == KernelKind::Stock;
-    let image = if compressed { "vmlinuz" } else { "vmlinux" };
-    add("-kernel", &format!("{}/{image}", paths::KERNEL));
-    add("-initrd", &scratch(guest, "initramfs"));
-    add("-append", &kernel_arguments(options));
-    add("-serial", &format!("file:{}/{guest}.log", paths::LOGS));
-
-    let export = "local,security_model=none,multidevs=remap";
-    add(
-        "-virtfs",
-        &format!(
-            "{export},mount_tag={ROOT_TAG},path={},readonly=on",
-            paths::GUEST_ROOT
-        ),
-    );
-    for tag in (0..plan.shares.len()).map(protocol::share_tag) {
-        add(
-            "-virtfs",
-            &format!("{export},mount_tag={tag},path={}/{tag}", paths::SHARES),
-        );
+    fn machine(&mut self, options: &Options, guest: GuestId) {
+        let Options { cpus, memory, .. } = *options;
+        self.add("-nodefaults");
+        self.add("-no-user-config");
+        self.add("-no-reboot");
+        self.add("-display none");
+        self.add(format!("-name {guest}"));
+        self.add("-machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off");
+        // The adapter maps the guest's memory.
+        let ram = format!("id=ram,size={memory}M,share=on");
+        self.add(format!("-object memory-backend-memfd,{ram}"));
+        if has_kvm() {
+            self.add("-accel kvm");
+            self.add("-cpu host");
+        } else {
+            self.add("-accel tcg,thread=multi");
+            // x86-64-v2: wider vectors only cost time when emulated. RDRAND seeds the kernel.
+            self.add("-cpu Nehalem,+rdrand");
+        }
+        // With one possible CPU, TCG drops the barriers and atomics that the adapter depends on.
+        self.add(format!("-smp {cpus},maxcpus={}", cpus.max(2)));
+        if let Some(seed) = options.seed {
+            self.add(format!("-seed {}", seed.wrapping_add(guest.0.into())));
+        }
+        if options.iommu {
+            self.add("-device intel-iommu,caching-mode=on,intremap=off");
+        }
     }
 
-    add("-device", "virtio-serial-pci,max_ports=2");
-    add(
-        "-chardev",
-        &format!("socket,id=control,path={}", scratch(guest, "control")),
-    );
-    add(
-        "-device",
-        &format!("virtserialport,chardev=control,name={CONTROL_PORT}"),
-    );
-
-    if options.has_adapter() {
-        let socket = scratch(guest, "net");
-        add(
-            "-netdev",
-            &format!("stream,id=net,server=off,addr.type=unix,addr.path={socket}"),
-        );
-    } else {
-        add("-netdev", "hubport,id=net,hubid=0");
-    }
-    add(
-        "-device",
-        &format!("virtio-net-pci,netdev=net,mac={},romfile=", guest.mac()),
-    );
-    if options.drivers()[guest.index()].is_pci() {
-        // A reply that outlasts the timeout breaks the connection for good.
-        let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, scratch(guest, "pci"));
-        add(
-            "-device",
-            &format!(r#"{{"driver":"vfio-user-pci","x-msg-timeout":60000,"socket":{socket}}}"#),
-        );
+    fn kernel(&mut self, options: &Options, guest: GuestId) {
+        let compressed = options.plain_boot && options.kernel == KernelKind::Stock;
+        let image = if compressed { "vmlinuz" } else { "vmlinux" };
+        self.add(format!("-kernel {}/{image}", paths::KERNEL));
+        self.add(format!("-initrd {}", scratch(guest, "initramfs")));
+        self.add(format!("-append {}", kernel_arguments(options)));
+        self.add(format!("-serial file:{}/{guest}.log", paths::LOGS));
     }
 
-    if matches!(plan.task, Task::Shell { .. }) && guest == GuestId(1) {
-        add("-chardev", "stdio,id=terminal,signal=off");
-        add("-device", "virtconsole,chardev=terminal");
-        qemu.stdin(Stdio::inherit());
-    } else {
-        qemu.stdout(Stdio::null());
+    fn file_systems(&mut self, shares: usize) {
+        let export = "-virtfs local,security_model=none,multidevs=remap";
+        let root = format!("path={},readonly=on", paths::GUEST_ROOT);
+        self.add(format!("{export},mount_tag={ROOT_TAG},{root}"));
+        for tag in (0..shares).map(protocol::share_tag) {
+            let path = format!("{}/{tag}", paths::SHARES);
+            self.add(format!("{export},mount_tag={tag},path={path}"));
+        }
     }
-    qemu
+
+    /// The agent's control port and, for a shell, the first guest's terminal.
+    fn ports(&mut self, for_shell: bool, guest: GuestId) {
+        let socket = scratch(guest, "control");
+        self.add("-device virtio-serial-pci,max_ports=2");
+        self.add(format!("-chardev socket,id=control,path={socket}"));
+        let port = format!("chardev=control,name={CONTROL_PORT}");
+        self.add(format!("-device virtserialport,{port}"));
+        if for_shell && guest == GuestId(1) {
+            self.add("-chardev stdio,id=terminal,signal=off");
+            self.add("-device virtconsole,chardev=terminal");
+        } else {
+            self.0.stdin(Stdio::null()).stdout(Stdio::null());
+        }
+    }
+
+    fn adapter(&mut self, options: &Options, guest: GuestId) {
+        let address = format!("addr.type=unix,addr.path={}", scratch(guest, "net"));
+        self.add(format!("-netdev stream,id=net,server=off,{address}"));
+        let card = format!("netdev=net,mac={},romfile=", guest.mac());
+        self.add(format!("-device virtio-net-pci,{card}"));
+        if options.drivers()[guest.index()].is_pci() {
+            let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, scratch(guest, "pci"));
+            // A reply that outlasts the timeout breaks the connection for good.
+            self.add(format!(
+                r#"-device {{"driver":"vfio-user-pci","x-msg-timeout":60000,"socket":{socket}}}"#
+            ));
+        }
+    }
 }
 
 fn kernel_arguments(options: &Options) -> String {

@@ -64,7 +64,7 @@ struct Guest {
 
 struct Supervisor {
     plan: Plan,
-    adapter: Option<Child>,
+    adapter: Child,
     guests: Vec<Guest>,
     events: Receiver<(GuestId, Event)>,
     start: Instant,
@@ -76,11 +76,7 @@ struct Supervisor {
 /// Carries out the plan, and returns the lab's exit status.
 pub(crate) fn supervise() -> Result<u8> {
     let plan: Plan = protocol::receive(File::open(Path::new(paths::STAGE).join("plan"))?)?;
-    let adapter = plan
-        .options
-        .has_adapter()
-        .then(|| adapter::start(&plan.options));
-    let adapter = adapter.transpose()?;
+    let adapter = adapter::start(&plan.options)?;
     let (sender, events) = mpsc::sync_channel(64);
     let guests = GuestId::all().take(plan.options.drivers().len());
     let guests = guests.map(|id| Guest::boot(&plan, id, sender.clone()));
@@ -226,7 +222,7 @@ impl Supervisor {
     }
 
     fn check_adapter(&mut self) -> Result<(), Failure> {
-        if let Some(Ok(Some(status))) = self.adapter.as_mut().map(Child::try_wait) {
+        if let Ok(Some(status)) = self.adapter.try_wait() {
             let cause = format!("the adapter ended with {status}");
             return Err(self.failure(LAB_FAILED, &cause, adapter::LOG));
         }
