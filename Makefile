@@ -34,4 +34,4 @@ lint:
 bench:
 	@$(LAB) bench
 
--include mk/module.mk
+include mk/module.mk
