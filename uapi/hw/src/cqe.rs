@@ -217,10 +217,10 @@ impl Completion {
 
     /// Converts `value` to or from its stored form: a key is big-endian, immediate data is not.
     #[inline]
-    fn reorder(opcode: Opcode, value: u32) -> u32 {
-        match opcode {
-            Opcode::ReceiveInvalidate => value.swap_bytes(),
-            _ => value,
+    fn reorder(opcode: u8, value: u32) -> u32 {
+        match opcode == Opcode::ReceiveInvalidate as u8 {
+            true => value.swap_bytes(),
+            false => value,
         }
     }
 
@@ -239,7 +239,7 @@ impl Completion {
             status: self.status as u8,
             index: self.index,
             qpn: self.qpn,
-            value: Self::reorder(self.opcode, self.value),
+            value: Self::reorder(self.opcode as u8, self.value),
             length: self.length,
             sender: u32::get(&sender.encode(), bytes(0, 4)).unwrap_or(0),
         }
@@ -267,7 +267,7 @@ impl Completion {
             opcode,
             status,
             length: raw.length,
-            value: Self::reorder(opcode, raw.value),
+            value: Self::reorder(raw.opcode, raw.value),
             sender: Sender {
                 qpn: sender.qpn,
                 service_level: sender.service_level,

@@ -17,33 +17,11 @@ use ferrule_hw::{
     ring::Depth,
 };
 use std::{
-    collections::HashMap,
-    hash::{BuildHasherDefault, Hasher},
     mem,
     ops::Deref,
     ptr,
     sync::atomic::{AtomicU8, Ordering},
 };
-
-/// Fibonacci hashing. The driver chooses the keys, so nothing stronger is needed.
-#[derive(Default)]
-struct QpnHasher(u64);
-
-impl Hasher for QpnHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
-    }
-
-    #[inline]
-    fn write_u32(&mut self, value: u32) {
-        self.0 = (self.0 ^ u64::from(value)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
 
 /// The memory of a completion queue that the driver has yet to create.
 pub(crate) struct NewCompletionQueue<'ctx> {
@@ -81,7 +59,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         Ok(CompletionQueue {
             consumer: SpinLock::new(Consumer {
                 entries: queue::CompletionQueue::new(reply.cqn, self.depth),
-                pairs: HashMap::default(),
+                pairs: Vec::new(),
                 stray: false,
             }),
             events: AtomicU8::new(0),
@@ -94,7 +72,8 @@ impl<'ctx> NewCompletionQueue<'ctx> {
 
 struct Consumer<P> {
     entries: queue::CompletionQueue,
-    pairs: HashMap<Qpn, P, BuildHasherDefault<QpnHasher>>,
+    /// Sorted by number.
+    pairs: Vec<(Qpn, P)>,
     /// An entry matched no request, and the program has not been told.
     stray: bool,
 }
@@ -112,10 +91,16 @@ pub(crate) struct CompletionQueue<'ctx, P> {
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
+    /// The place of the queue pair `qpn`, or else where it belongs.
+    #[inline]
+    fn find(&self, qpn: Qpn) -> std::result::Result<usize, usize> {
+        self.pairs.binary_search_by_key(&qpn, |(qpn, _)| *qpn)
+    }
+
     #[inline]
     fn complete(&self, words: &[u64]) -> Option<ibv_wc> {
         let completion = Completion::decode(words).ok()?;
-        let pair = self.pairs.get(&completion.qpn)?;
+        let (_, pair) = self.pairs.get(self.find(completion.qpn).ok()?)?;
         let id = pair.retire(completion.source, completion.index)?;
         Some(wc::describe(&completion, id, pair.service))
     }
@@ -174,9 +159,15 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         let mut consumer = self.consumer.lock();
         let qpn = pair.qpn;
         consumer.pairs.try_reserve(1)?;
-        if consumer.pairs.insert(qpn, pair).is_some() {
-            consumer.entries.purge(&self.ring.ring(0), qpn);
-        }
+        let place = match consumer.find(qpn) {
+            Err(place) => place,
+            Ok(place) => {
+                consumer.pairs.remove(place);
+                consumer.entries.purge(&self.ring.ring(0), qpn);
+                place
+            }
+        };
+        consumer.pairs.insert(place, (qpn, pair));
         Ok(())
     }
 
@@ -189,9 +180,12 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
     /// Forgets a queue pair that the adapter has destroyed, and drops its completions.
     pub(crate) fn detach(&self, pair: &QueuePair<'ctx>) {
         let mut consumer = self.consumer.lock();
-        let attached = consumer.pairs.get(&pair.qpn);
-        if attached.is_some_and(|attached| ptr::eq(&**attached, pair)) {
-            consumer.pairs.remove(&pair.qpn);
+        let Ok(place) = consumer.find(pair.qpn) else {
+            return;
+        };
+        let attached = consumer.pairs.get(place);
+        if attached.is_some_and(|(_, attached)| ptr::eq(&**attached, pair)) {
+            consumer.pairs.remove(place);
             consumer.entries.purge(&self.ring.ring(0), pair.qpn);
         }
     }

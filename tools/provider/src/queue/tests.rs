@@ -222,6 +222,24 @@ fn a_completion_frees_the_unsignaled_requests_before_it() {
 }
 
 #[test]
+fn each_of_many_pairs_gets_its_own_completions() {
+    let doorbells = doorbells();
+    let numbers = || (0..100).map(|n| n * 37 % 101);
+    let pairs: Vec<_> = numbers().map(|qpn| pair(&doorbells, qpn)).collect();
+    let cq = Cq::new(&doorbells, &pairs.iter().collect::<Vec<_>>());
+    for (qpn, pair) in numbers().zip(&pairs) {
+        send(pair, qpn.into()..u64::from(qpn) + 1).unwrap();
+        cq.complete(qpn, Source::Send, 0);
+    }
+    pairs
+        .iter()
+        .step_by(2)
+        .for_each(|pair| cq.queue.detach(pair));
+    let kept = numbers().skip(1).step_by(2).map(u64::from);
+    assert_eq!(cq.poll(100), Ok(kept.collect()));
+}
+
+#[test]
 fn a_poll_takes_no_more_than_it_has_room_for() {
     let doorbells = doorbells();
     let pair = pair(&doorbells, 5);

@@ -24,11 +24,17 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
     }
 }
 
-/// The verbs status and the vendor's code. Out of line, so that a success takes no jump table.
+/// The status, vendor's code and opcode of a failure. Out of line, to keep a success short.
 #[cold]
 #[inline(never)]
-fn failure(status: Status) -> (sys::ibv_wc_status, u32) {
-    (status.verbs_status(), status.vendor_error())
+fn failure(status: Status, received: bool, opcode: u32) -> (u32, u32, u32) {
+    // Verbs promises no opcode here, but programs use it to tell the two queues apart.
+    let opcode = match (received, opcode & sys::IBV_WC_RECV != 0) {
+        (true, false) => sys::IBV_WC_RECV,
+        (false, true) => sys::IBV_WC_SEND,
+        _ => opcode,
+    };
+    (status.verbs_status(), status.vendor_error(), opcode)
 }
 
 /// The work completion of the request `id`, on a queue pair of `service`.
@@ -42,13 +48,7 @@ pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ib
         ..ibv_wc::default()
     };
     if completion.status != Status::Success {
-        (wc.status, wc.vendor_err) = failure(completion.status);
-        // Verbs promises no opcode here, but programs use it to tell the two queues apart.
-        wc.opcode = match (received, wc.opcode & sys::IBV_WC_RECV != 0) {
-            (true, false) => sys::IBV_WC_RECV,
-            (false, true) => sys::IBV_WC_SEND,
-            _ => wc.opcode,
-        };
+        (wc.status, wc.vendor_err, wc.opcode) = failure(completion.status, received, wc.opcode);
         return wc;
     }
 
