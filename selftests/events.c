@@ -96,11 +96,11 @@ TEST_F(events, recreated_cq_gives_one_event_for_one_completion)
 }
 
 /* How often each of the device's interrupts has fired, on all CPUs. */
-static void count_interrupts(struct ibv_context *context, uint64_t counts[MAX_INTERRUPTS])
+static void count_interrupts(uint64_t counts[MAX_INTERRUPTS])
 {
-	char *line = shell("for irq in %s/device/msi_irqs/*; do"
+	char *line = shell("for irq in %s/msi_irqs/*; do"
 			   " read -r counts </sys/kernel/irq/${irq##*/}/per_cpu_count && echo $counts;"
-			   " done", context->device->ibdev_path);
+			   " done", pci_function());
 
 	for (int irq = 0; *line; line++) {
 		CHECK(irq < MAX_INTERRUPTS);
@@ -115,10 +115,10 @@ static int interrupt_of(struct endpoint *local)
 	uint64_t before[MAX_INTERRUPTS] = {}, after[MAX_INTERRUPTS] = {};
 	int busiest = 0;
 
-	count_interrupts(local->context, before);
+	count_interrupts(before);
 	for (int i = 0; i < 20; i++)
 		notify_one(local);
-	count_interrupts(local->context, after);
+	count_interrupts(after);
 
 	for (int irq = 0; irq < MAX_INTERRUPTS; irq++)
 		if (after[irq] - before[irq] > after[busiest] - before[busiest])

@@ -14,7 +14,7 @@ struct identity context_identity(struct ibv_context *context)
 	const char *library;
 	Dl_info code;
 
-	snprintf(link, sizeof(link), "%s/device/driver/module", context->device->ibdev_path);
+	snprintf(link, sizeof(link), "%s/driver/module", pci_function());
 	CHECK(readlink(link, module, sizeof(module) - 1) > 0);
 
 	/* libibverbs maps every provider, so the process's maps would prove nothing. */

@@ -15,8 +15,8 @@ struct identity {
 };
 
 /*
- * "MODULE/LIBRARY": the kernel module that is bound to the context's PCI
- * function, and the library whose code posts its requests.
+ * "MODULE/LIBRARY": the kernel module that is bound to the guest's adapter,
+ * and the library whose code posts the context's requests.
  */
 struct identity context_identity(struct ibv_context *context);
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <netdb.h>
@@ -8,6 +9,9 @@
 
 #include "check.h"
 #include "system.h"
+
+#define ERDMA_VENDOR 0x1ded
+#define ERDMA_DEVICE 0x107f
 
 #define COUNTERS "/sys/class/infiniband/%s/ports/1/hw_counters/%s"
 
@@ -62,7 +66,7 @@ static FILE *open_file(const char *path, const char *mode)
 uint64_t read_number(const char *format, ...)
 {
 	char path[PATH_MAX];
-	uint64_t value;
+	int64_t value;
 	va_list args;
 	FILE *file;
 
@@ -71,7 +75,7 @@ uint64_t read_number(const char *format, ...)
 	va_end(args);
 
 	file = open_file(path, "r");
-	CHECK(fscanf(file, "%" SCNu64, &value) == 1);
+	CHECK(fscanf(file, "%" SCNi64, &value) == 1);
 	fclose(file);
 	return value;
 }
@@ -119,6 +123,27 @@ char *shell(const char *format, ...)
 		note("command: %s", command);
 	CHECK(!status);
 	return output;
+}
+
+const char *pci_function(void)
+{
+	static const char *found;
+	glob_t all;
+
+	if (found)
+		return found;
+
+	CHECK(!glob("/sys/bus/pci/devices/*", 0, NULL, &all));
+	for (char **path = all.gl_pathv; *path; path++) {
+		if (read_number("%s/vendor", *path) == ERDMA_VENDOR &&
+		    read_number("%s/device", *path) == ERDMA_DEVICE) {
+			CHECK(!found);
+			found = strdup(*path);
+		}
+	}
+	globfree(&all);
+	CHECK(found);
+	return found;
 }
 
 struct traffic port_traffic(void)

@@ -22,6 +22,9 @@ void write_number(const char *path, uint64_t value);
 /* Runs a shell command, which must succeed, and returns its output. */
 char *shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The sysfs folder of the guest's adapter. Upstream's driver does not link its device to it. */
+const char *pci_function(void);
+
 struct traffic {
 	uint64_t tx_packets, tx_bytes, rx_packets, rx_bytes;
 };
