@@ -66,12 +66,12 @@ impl Sandbox {
         command
     }
 
-    /// Runs a step of building `product`, with its output in the product's log and its progress on
-    /// standard error.
+    /// Runs a step of building `product` in the checkout, with its output in the product's log and
+    /// its progress on standard error.
     pub(super) fn step(self, title: &str, product: &Product, arguments: &[&str]) -> Result<()> {
         let log = product.log();
         let output = File::create(&log)?;
-        let mut command = self.command(arguments);
+        let mut command = self.chdir("/src").command(arguments);
         command
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)

@@ -60,6 +60,7 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     let mut sandbox = Sandbox::new(&cache, &Root::base(&cache))
         .option("--unshare-net", &[])
         .option("--as-pid-1", &[])
+        .chdir("/")
         .option("--dev-bind-try", &[&"/dev/kvm", &"/dev/kvm"])
         .bind(&folder.path, LOGS)
         .bind_read_only(&stage, STAGE)
