@@ -102,7 +102,7 @@ pub struct Requester<E> {
 }
 
 fn psn_of(serial: u64) -> Psn {
-    Psn::new((serial & u64::from(u32::MAX)) as u32)
+    Psn::new((serial & 0xff_ffff) as u32)
 }
 
 impl<E> Requester<E> {

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queues and memory for one end, in plain vectors.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use ferrule_transport::{
+    Arrival, Atomic, Extent, Fence, Operation, Payload, ReceiveError, Remote, Right, Rkey,
+    SendError, SendQueue, Target, Violation, Work,
+};
+
+/// The key of the one region, which covers all of [`Host::memory`].
+pub(crate) const KEY: Rkey = Rkey(0x1200);
+pub(crate) const MEMORY: u32 = 16 << 10;
+
+pub(crate) fn at(address: u32) -> Remote {
+    Remote {
+        key: KEY,
+        address: address.into(),
+    }
+}
+
+pub(crate) fn work(operation: Operation, length: u32) -> Work {
+    Work {
+        operation,
+        length,
+        solicited: false,
+        fence: Fence::None,
+    }
+}
+
+/// The bytes of the message in a queue's `index`th request.
+pub(crate) fn message(index: usize, length: u32) -> Vec<u8> {
+    (0..length as usize)
+        .map(|offset| ((index * 31 + offset) % 251).to_le_bytes()[0])
+        .collect()
+}
+
+pub(crate) fn apply(memory: &mut [u8], atomic: Atomic) -> u64 {
+    let original = u64::from_le_bytes(memory[..8].try_into().unwrap());
+    let new = match atomic {
+        Atomic::FetchAdd(add) => original.wrapping_add(add),
+        Atomic::CompareSwap { compare, swap } if compare == original => swap,
+        Atomic::CompareSwap { .. } => original,
+    };
+    memory[..8].copy_from_slice(&new.to_le_bytes());
+    original
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bytes(pub(crate) Vec<u8>);
+
+impl Payload for Bytes {
+    fn length(&self) -> u32 {
+        self.0.len().try_into().unwrap()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Received {
+    pub(crate) arrival: Arrival,
+    pub(crate) length: u32,
+    pub(crate) solicited: bool,
+    pub(crate) data: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Host {
+    pub(crate) memory: Vec<u8>,
+    /// Whether the region has been taken away.
+    pub(crate) revoked: bool,
+    pub(crate) invalidated: Vec<Rkey>,
+
+    /// The send queue. An entry is its index here.
+    pub(crate) requests: Vec<Work>,
+    pub(crate) fetched: usize,
+    /// A request whose local buffer may not be read.
+    pub(crate) unreadable: Option<usize>,
+    pub(crate) executed: Vec<usize>,
+    /// For each request that completed, what it fetched.
+    pub(crate) completions: Vec<Result<Vec<u8>, SendError>>,
+    pub(crate) arriving: Vec<u8>,
+
+    /// The sizes of the receives that are posted.
+    pub(crate) receives: VecDeque<u32>,
+    pub(crate) claimed: Option<(u32, Vec<u8>)>,
+    pub(crate) received: Vec<Result<Received, ReceiveError>>,
+}
+
+impl Host {
+    pub(crate) fn new() -> Self {
+        Self {
+            memory: vec![0; MEMORY as usize],
+            ..Self::default()
+        }
+    }
+
+    fn range(&self, start: Remote, length: u32) -> Result<Range<usize>, Violation> {
+        assert!(length > 0, "an empty range must check no key");
+        if start.key != KEY || self.revoked {
+            return Err(Violation::Key);
+        }
+        let first = usize::try_from(start.address).unwrap();
+        let end = first
+            .checked_add(length as usize)
+            .filter(|end| *end <= self.memory.len());
+        Ok(first..end.ok_or(Violation::Bounds)?)
+    }
+}
+
+impl SendQueue<usize> for Host {
+    type Payload = Bytes;
+
+    fn fetch(&mut self) -> Option<(usize, Result<Work, SendError>)> {
+        let work = *self.requests.get(self.fetched)?;
+        self.fetched += 1;
+        Some((self.fetched - 1, Ok(work)))
+    }
+
+    fn gather(&mut self, &entry: &usize, offset: u32, length: u32) -> Result<Bytes, SendError> {
+        assert!(
+            entry >= self.completions.len(),
+            "a completed request's buffer was read"
+        );
+        assert!(offset + length <= self.requests[entry].length);
+        if self.unreadable == Some(entry) {
+            return Err(SendError::LocalProtection(Violation::Key));
+        }
+        Ok(Bytes(
+            message(entry, offset + length).split_off(offset as usize),
+        ))
+    }
+
+    fn scatter(
+        &mut self,
+        &entry: &usize,
+        offset: u32,
+        payload: &Bytes,
+        last: bool,
+    ) -> Result<(), SendError> {
+        assert_eq!(
+            (entry, offset as usize),
+            (self.completions.len(), self.arriving.len())
+        );
+        assert_eq!(
+            last,
+            offset + payload.length() == self.requests[entry].length
+        );
+        self.arriving.extend(&payload.0);
+        Ok(())
+    }
+
+    fn store(&mut self, entry: &usize, original: u64) -> Result<(), SendError> {
+        self.scatter(entry, 0, &Bytes(original.to_le_bytes().into()), true)
+    }
+
+    fn execute(&mut self, &entry: &usize) -> Result<(), SendError> {
+        if self.requests[entry].fence == Fence::All {
+            assert_eq!(entry, self.completions.len(), "it overtook its fence");
+        }
+        self.executed.push(entry);
+        Ok(())
+    }
+
+    fn complete(&mut self, entry: usize, result: Result<(), SendError>) {
+        assert_eq!(
+            entry,
+            self.completions.len(),
+            "completions are out of order"
+        );
+        let data = std::mem::take(&mut self.arriving);
+        self.completions.push(result.map(|()| data));
+    }
+}
+
+impl Target for Host {
+    type Payload = Bytes;
+
+    fn claim(&mut self) -> bool {
+        assert!(self.claimed.is_none(), "one message claimed two receives");
+        self.claimed = self.receives.pop_front().map(|size| (size, Vec::new()));
+        self.claimed.is_some()
+    }
+
+    fn fill(&mut self, offset: u32, payload: &Bytes, _: bool) -> Result<(), ReceiveError> {
+        let (size, data) = self.claimed.as_mut().unwrap();
+        assert_eq!(offset as usize, data.len());
+        if offset + payload.length() > *size {
+            return Err(ReceiveError::Length);
+        }
+        data.extend(&payload.0);
+        Ok(())
+    }
+
+    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
+        let (_, data) = self.claimed.take().unwrap();
+        self.received.push(Ok(Received {
+            arrival,
+            length,
+            solicited,
+            data,
+        }));
+    }
+
+    fn reject(&mut self, error: ReceiveError) {
+        self.claimed.take().unwrap();
+        self.received.push(Err(error));
+    }
+
+    fn check(&mut self, extent: Extent, _: Right) -> Result<(), Violation> {
+        self.range(extent.start, extent.length).map(drop)
+    }
+
+    fn write(&mut self, to: Remote, payload: &Bytes, _: bool) -> Result<(), Violation> {
+        let range = self.range(to, payload.length())?;
+        self.memory[range].copy_from_slice(&payload.0);
+        Ok(())
+    }
+
+    fn read(&mut self, from: Extent) -> Result<Bytes, Violation> {
+        Ok(Bytes(
+            self.memory[self.range(from.start, from.length)?].into(),
+        ))
+    }
+
+    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {
+        let range = self.range(word, Atomic::SIZE)?;
+        Ok(apply(&mut self.memory[range], atomic))
+    }
+
+    fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
+        self.invalidated.push(key);
+        Ok(())
+    }
+}

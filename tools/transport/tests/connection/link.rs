@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The simulation: two ends, the packets between them, and the time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ferrule_transport::{
+    AckTimeout, Body, Header, Mtu, Packet, Permissions, Progress, Psn, Qpn, Requester,
+    RequesterConfig, Responder, ResponderConfig, RnrRetry, RnrTimer, SendError,
+};
+
+use crate::host::{Bytes, Host};
+
+/// Each half of each end sends at most one packet in this time.
+pub(crate) const TICK: Duration = Duration::from_micros(10);
+
+pub(crate) const REQUESTER: RequesterConfig = RequesterConfig {
+    peer: Qpn(2),
+    mtu: Mtu::MIN,
+    // About 100 ticks.
+    timeout: AckTimeout::new(8),
+    retries: 7,
+    rnr_retries: RnrRetry::Forever,
+    max_reads: 4,
+    window: 16,
+};
+
+pub(crate) const RESPONDER: ResponderConfig = ResponderConfig {
+    peer: Qpn(2),
+    mtu: Mtu::MIN,
+    // 16 ticks.
+    rnr_timer: RnrTimer::new(8),
+    max_reads: 4,
+    permissions: Permissions::ALL,
+};
+
+pub(crate) struct End {
+    pub(crate) host: Host,
+    pub(crate) requester: Requester<usize>,
+    pub(crate) responder: Responder,
+}
+
+pub(crate) struct Link {
+    pub(crate) ends: [End; 2],
+    pub(crate) now: Duration,
+    /// Every header that was sent, and when.
+    pub(crate) log: Vec<(Duration, Header)>,
+    /// By arrival time and order of sending: the receiving end, and the packet.
+    in_flight: BTreeMap<(Duration, usize), (usize, Packet<Bytes>)>,
+    copies: usize,
+}
+
+/// A link's behaviour: for a header, the ticks that each of its copies takes.
+pub(crate) trait Weather: FnMut(&Header) -> Vec<u32> {}
+impl<F: FnMut(&Header) -> Vec<u32>> Weather for F {}
+
+pub(crate) fn perfect(_: &Header) -> Vec<u32> {
+    vec![1]
+}
+
+impl Link {
+    pub(crate) fn new(requester: RequesterConfig, responder: ResponderConfig, psn: Psn) -> Self {
+        let end = |_| End {
+            host: Host::new(),
+            requester: Requester::new(requester, psn),
+            responder: Responder::new(responder, psn),
+        };
+        let (now, log, in_flight) = Default::default();
+        Self {
+            ends: std::array::from_fn(end),
+            now,
+            log,
+            in_flight,
+            copies: 0,
+        }
+    }
+
+    pub(crate) fn tick(&mut self, weather: &mut impl Weather) {
+        self.now += TICK;
+        while let Some(due) = self
+            .in_flight
+            .first_entry()
+            .filter(|due| due.key().0 <= self.now)
+        {
+            let (to, packet) = due.remove();
+            let end = &mut self.ends[to];
+            match packet.header.body {
+                Body::Request(_) => end.responder.receive(&packet, &mut end.host),
+                _ => end.requester.receive(self.now, &packet, &mut end.host),
+            }
+        }
+        for (from, end) in self.ends.iter_mut().enumerate() {
+            let request = match end.requester.transmit(self.now, &mut end.host) {
+                Progress::Packet(packet) => Some(packet),
+                Progress::Idle | Progress::Local => None,
+            };
+            if end.requester.has_failed() {
+                end.host
+                    .completions
+                    .resize(end.host.requests.len(), Err(SendError::Flushed));
+            }
+            for packet in request
+                .into_iter()
+                .chain(end.responder.transmit(&mut end.host))
+            {
+                self.log.push((self.now, packet.header));
+                for ticks in weather(&packet.header) {
+                    self.copies += 1;
+                    let key = (self.now + TICK * ticks, self.copies);
+                    self.in_flight.insert(key, (1 - from, packet.clone()));
+                }
+            }
+        }
+    }
+
+    /// Returns whether every request has completed and no packet is left.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.in_flight.is_empty()
+            && self.ends.iter().all(|end| {
+                let done = end.host.completions.len() == end.host.requests.len();
+                done && !end.responder.has_output()
+            })
+    }
+
+    pub(crate) fn run(&mut self, mut weather: impl Weather) {
+        while !self.is_quiet() {
+            assert!(
+                self.now < Duration::from_secs(10),
+                "the connection is stuck"
+            );
+            self.tick(&mut weather);
+        }
+    }
+
+    pub(crate) fn requests(&self) -> impl Iterator<Item = &Header> {
+        let headers = self.log.iter().map(|(_, header)| header);
+        headers.filter(|header| matches!(header.body, Body::Request(_)))
+    }
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Whatever the link does, the outcome is that of running each request once, in order.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use ferrule_transport::{
+    Arrival, Atomic, Body, Extent, Fence, Header, Mtu, Nak, Operation, Packet, Position, Progress,
+    Psn, Qpn, Request, RequesterConfig, ResponderConfig, Response, Rkey, RnrTimer, Syndrome,
+    Trailer, Work,
+};
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
+
+use crate::host::{Bytes, Host, MEMORY, Received, apply, at, message};
+use crate::link::{Link, REQUESTER, RESPONDER, TICK};
+
+const LONGEST: u32 = 3000;
+
+fn length() -> impl Strategy<Value = u32> {
+    prop_oneof![0..3u32, 255..258u32, 511..514u32, 0..LONGEST]
+}
+
+fn trailer() -> impl Strategy<Value = Trailer> {
+    prop_oneof![
+        Just(Trailer::None),
+        any::<u32>().prop_map(Trailer::Immediate),
+        any::<u32>().prop_map(|key| Trailer::Invalidate(Rkey(key))),
+    ]
+}
+
+fn atomic() -> impl Strategy<Value = Atomic> {
+    prop_oneof![
+        (1..3u64).prop_map(Atomic::FetchAdd),
+        (0..3u64, 0..3u64).prop_map(|(compare, swap)| Atomic::CompareSwap { compare, swap }),
+    ]
+}
+
+fn any_work() -> impl Strategy<Value = Work> {
+    let place = || (0..MEMORY - LONGEST).prop_map(at);
+    let operation = prop_oneof![
+        3 => (trailer().prop_map(Operation::Send), length()),
+        3 => ((place(), any::<Option<u32>>()).prop_map(|(to, data)| Operation::Write(to, data)), length()),
+        3 => (place().prop_map(Operation::Read), length()),
+        3 => (0..4u32, atomic()).prop_map(|(word, atomic)| (Operation::Atomic(at(word * 8), atomic), 8)),
+        1 => Just((Operation::Local, 0)),
+    ];
+    let fence = prop_oneof![8 => Just(Fence::None), 1 => Just(Fence::Reads), 1 => Just(Fence::All)];
+    (operation, any::<bool>(), fence).prop_map(|((operation, length), solicited, fence)| Work {
+        operation,
+        length,
+        solicited,
+        fence,
+    })
+}
+
+/// The peer's memory that a request touches.
+fn footprint(work: &Work) -> Range<usize> {
+    let start = match work.operation {
+        Operation::Write(place, _) | Operation::Read(place) | Operation::Atomic(place, _) => place,
+        Operation::Send(_) | Operation::Local => return 0..0,
+    };
+    let start = usize::try_from(start.address).unwrap();
+    start..start + work.length as usize
+}
+
+/// Fences each change to memory that an earlier read may still be reading, as programs must.
+fn fence_hazards(mut requests: Vec<Work>) -> Vec<Work> {
+    let mut reads: Vec<Range<usize>> = Vec::new();
+    for work in &mut requests {
+        let range = footprint(work);
+        let is_read = matches!(work.operation, Operation::Read(_));
+        let overlaps = reads
+            .iter()
+            .any(|read| read.start < range.end && range.start < read.end);
+        if overlaps && !is_read && work.fence == Fence::None {
+            work.fence = Fence::Reads;
+        }
+        if work.fence != Fence::None {
+            reads.clear();
+        }
+        reads.extend(is_read.then_some(range));
+    }
+    requests
+}
+
+/// Runs `requests` with no transport at all, and returns the requester's and the responder's hosts.
+fn model(requests: &[Work]) -> (Host, Host) {
+    let (mut here, mut there) = (Host::new(), Host::new());
+    for (index, work) in requests.iter().enumerate() {
+        let Work {
+            length, solicited, ..
+        } = *work;
+        let mut arrive = |arrival, data| {
+            there.received.push(Ok(Received {
+                arrival,
+                length,
+                solicited,
+                data,
+            }))
+        };
+        let memory = &mut there.memory[footprint(work)];
+        let mut fetched = Vec::new();
+        match work.operation {
+            Operation::Send(trailer) => {
+                arrive(Arrival::Send(trailer), message(index, length));
+                if let Trailer::Invalidate(key) = trailer {
+                    there.invalidated.push(key);
+                }
+            }
+            Operation::Write(_, immediate) => {
+                memory.copy_from_slice(&message(index, length));
+                if let Some(immediate) = immediate {
+                    arrive(Arrival::Write(immediate), Vec::new());
+                }
+            }
+            Operation::Read(_) => fetched = memory.into(),
+            Operation::Atomic(_, atomic) => fetched = apply(memory, atomic).to_le_bytes().into(),
+            Operation::Local => here.executed.push(index),
+        }
+        here.completions.push(Ok(fetched));
+    }
+    (here, there)
+}
+
+fn any_body() -> impl Strategy<Value = Body> {
+    let extent = || {
+        let length = prop_oneof![length(), any::<u32>()];
+        (0..2 * MEMORY, length).prop_map(|(address, length)| Extent {
+            start: at(address),
+            length,
+        })
+    };
+    let request = prop_oneof![
+        (any::<bool>(), prop::option::of(trailer()))
+            .prop_map(|(first, last)| Request::Send { first, last }),
+        (prop::option::of(extent()), any::<Option<Option<u32>>>())
+            .prop_map(|(first, last)| Request::Write { first, last }),
+        extent().prop_map(Request::Read),
+        (0..32u32, atomic()).prop_map(|(address, atomic)| Request::Atomic(at(address), atomic)),
+    ];
+    let response = prop::sample::select(vec![
+        Response::Acknowledge(Syndrome::Ack),
+        Response::Acknowledge(Syndrome::NotReady(RnrTimer::new(1))),
+        Response::Acknowledge(Syndrome::Nak(Nak::Sequence)),
+        Response::Acknowledge(Syndrome::Nak(Nak::RemoteAccess)),
+        Response::Read(Position::First),
+        Response::Read(Position::Middle),
+        Response::Read(Position::Last),
+        Response::Read(Position::Only),
+        Response::Atomic(7),
+    ]);
+    prop_oneof![
+        request.prop_map(Body::Request),
+        response.prop_map(|response| Body::Response { response, msn: 0 })
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_faulty_link_changes_no_outcome(
+        queues in [0, 1].map(|_| prop::collection::vec(any_work(), 0..40).prop_map(fence_hazards)),
+        [loss, reordering, duplication] in [0..20u32, 0..20u32, 0..20u32],
+        psn in prop_oneof![any::<u32>(), 0xff_ffc0..0x100_0000u32],
+        mtu in (256..2048u32).prop_map(|bytes| Mtu::at_most(bytes).unwrap()),
+        window in 1..40u16,
+        max_reads in 1..6u8,
+        seed: [u8; 16],
+    ) {
+        let mut rng = TestRng::from_seed(RngAlgorithm::XorShift, &seed);
+        let mut link = Link::new(
+            RequesterConfig { mtu, window, max_reads, retries: 40, ..REQUESTER },
+            ResponderConfig { mtu, max_reads, ..RESPONDER },
+            Psn::new(psn),
+        );
+        for (end, requests) in link.ends.iter_mut().zip(&queues) {
+            end.host.requests.clone_from(requests);
+        }
+
+        while !link.is_quiet() {
+            prop_assert!(link.now < Duration::from_secs(10), "the connection is stuck");
+            // Receives come late, so that senders meet RNR NAKs.
+            if rng.random_ratio(1, 10) {
+                link.ends[rng.random_range(0..2)].host.receives.push_back(LONGEST);
+            }
+            link.tick(&mut |_: &Header| {
+                let copies = u32::from(!rng.random_ratio(loss, 100)) + u32::from(rng.random_ratio(duplication, 100));
+                // A late packet may be later than the timeout.
+                (0..copies).map(|_| if rng.random_ratio(reordering, 100) { rng.random_range(4..200) } else { 3 }).collect()
+            });
+        }
+
+        for (from, requests) in queues.iter().enumerate() {
+            let (here, there) = model(requests);
+            let (requester, responder) = (&link.ends[from], &link.ends[1 - from]);
+            prop_assert_eq!(responder.responder.failure(), None);
+            prop_assert_eq!(&requester.host.completions, &here.completions);
+            prop_assert_eq!(&requester.host.executed, &here.executed);
+            prop_assert_eq!(&responder.host.received, &there.received);
+            prop_assert_eq!(&responder.host.invalidated, &there.invalidated);
+            prop_assert!(responder.host.memory == there.memory);
+            prop_assert_eq!(requester.requester.psn(), responder.responder.psn());
+            prop_assert_eq!(requester.requester.deadline(), None);
+        }
+    }
+
+    /// The host's assertions hold too: nothing is placed, claimed or completed out of turn.
+    #[test]
+    fn a_peer_that_talks_nonsense_strands_no_request(
+        requests in prop::collection::vec(any_work(), 1..10),
+        packets in prop::collection::vec((any_body(), 0..8u32, length()), 0..60),
+    ) {
+        let mut link = Link::new(REQUESTER, RESPONDER, Psn::new(2));
+        let end = &mut link.ends[0];
+        end.host.requests = requests;
+        end.host.receives.extend([600; 4]);
+        let mut now = Duration::ZERO;
+        let mut packets = packets.into_iter();
+        while !end.requester.has_failed() && end.host.completions.len() < end.host.requests.len() {
+            prop_assert!(now < Duration::from_secs(1), "the requester is stuck");
+            now += TICK;
+            while !matches!(end.requester.transmit(now, &mut end.host), Progress::Idle) {}
+            if let Some((body, psn, length)) = packets.next() {
+                let header = Header { destination: Qpn(2), psn: Psn::new(psn), solicited: false, ack_request: true, body };
+                let packet = Packet { header, payload: Bytes(message(0, length)) };
+                end.requester.receive(now, &packet, &mut end.host);
+                end.responder.receive(&packet, &mut end.host);
+                end.responder.transmit(&mut end.host);
+            }
+        }
+        prop_assert_eq!(end.host.completions.len(), end.host.fetched);
+    }
+}

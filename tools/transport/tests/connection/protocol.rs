@@ -1,0 +1,390 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Single rules of the protocol, each on a link that does one chosen thing.
+
+use ferrule_transport::{
+    Atomic, Body, Extent, Header, Mtu, Nak, Operation, Permissions, Psn, ReceiveError, Remote,
+    Request, RequesterConfig, ResponderConfig, ResponderError, Response, Rkey, RnrRetry, SendError,
+    Syndrome, Trailer, Violation, Work,
+};
+
+use crate::host::{MEMORY, at, message, work};
+use crate::link::{Link, REQUESTER, RESPONDER, Weather, perfect};
+
+const SEND: Operation = Operation::Send(Trailer::None);
+const ADD: Atomic = Atomic::FetchAdd(1);
+
+fn link_with(requester: RequesterConfig, responder: ResponderConfig, requests: &[Work]) -> Link {
+    let mut link = Link::new(requester, responder, Psn::new(0));
+    link.ends[0].host.requests = requests.into();
+    link
+}
+
+fn link(requests: &[Work]) -> Link {
+    link_with(REQUESTER, RESPONDER, requests)
+}
+
+fn errors(link: &Link) -> Vec<Option<SendError>> {
+    link.ends[0]
+        .host
+        .completions
+        .iter()
+        .map(|result| result.as_ref().err().copied())
+        .collect()
+}
+
+/// Loses the first packet with this opcode and PSN.
+fn lose(opcode: u8, psn: u32) -> impl Weather {
+    let mut lost = false;
+    move |header: &Header| {
+        let hit = !lost && (header.body.opcode(), header.psn.get()) == (opcode, psn);
+        lost |= hit;
+        if hit { vec![] } else { vec![1] }
+    }
+}
+
+#[test]
+fn messages_are_segmented_with_the_specifications_opcodes() {
+    let (immediate, invalidate) = (Trailer::Immediate(1), Trailer::Invalidate(Rkey(1)));
+    let swap = Atomic::CompareSwap {
+        compare: 0,
+        swap: 1,
+    };
+    let cases: [(Operation, u32, &[u8]); 14] = [
+        (SEND, 0, &[0x04, 0x11]),
+        (SEND, 513, &[0x00, 0x01, 0x02, 0x11]),
+        (Operation::Send(immediate), 256, &[0x05, 0x11]),
+        (Operation::Send(immediate), 257, &[0x00, 0x03, 0x11]),
+        (Operation::Send(invalidate), 1, &[0x17, 0x11]),
+        (Operation::Send(invalidate), 512, &[0x00, 0x16, 0x11]),
+        (Operation::Write(at(0), None), 255, &[0x0a, 0x11]),
+        (
+            Operation::Write(at(0), None),
+            513,
+            &[0x06, 0x07, 0x08, 0x11],
+        ),
+        (Operation::Write(at(0), Some(1)), 0, &[0x0b, 0x11]),
+        (Operation::Write(at(0), Some(1)), 257, &[0x06, 0x09, 0x11]),
+        (Operation::Read(at(0)), 0, &[0x0c, 0x10]),
+        (Operation::Read(at(0)), 513, &[0x0c, 0x0d, 0x0e, 0x0f]),
+        (Operation::Atomic(at(0), swap), 8, &[0x13, 0x12]),
+        (Operation::Atomic(at(0), ADD), 8, &[0x14, 0x12]),
+    ];
+    for (operation, length, expected) in cases {
+        let mut link = link(&[work(operation, length)]);
+        link.ends[1].host.receives.push_back(1000);
+        link.run(perfect);
+        let opcodes: Vec<u8> = link
+            .log
+            .iter()
+            .map(|(_, header)| header.body.opcode())
+            .collect();
+        assert_eq!(opcodes, expected, "{operation:?} of {length} bytes");
+        assert!(matches!(
+            link.log.last().unwrap().1.body,
+            Body::Response { msn: 1, .. }
+        ));
+    }
+}
+
+#[test]
+fn a_gap_gets_one_nak_and_is_repaired_without_a_timeout() {
+    let mut link = link(&[work(Operation::Write(at(0), None), 2560)]);
+    link.run(lose(0x07, 2));
+    let nak = Response::Acknowledge(Syndrome::Nak(Nak::Sequence));
+    let naks = link.log.iter().filter(|(_, header)| {
+        header.body
+            == Body::Response {
+                response: nak,
+                msn: 0,
+            }
+    });
+    assert_eq!(
+        naks.map(|(_, header)| header.psn.get()).collect::<Vec<_>>(),
+        [2]
+    );
+    assert!(link.now < REQUESTER.timeout.duration().unwrap());
+    assert_eq!(link.ends[1].host.memory[..2560], message(0, 2560));
+}
+
+#[test]
+fn a_read_resumes_where_its_response_broke_off() {
+    let mut link = link(&[work(Operation::Read(at(100)), 1100)]);
+    link.ends[1].host.memory = message(5, MEMORY);
+    link.run(lose(0x0e, 2));
+    let reads: Vec<_> = link
+        .requests()
+        .map(|header| (header.psn.get(), header.body))
+        .collect();
+    let read = |address, length| {
+        Body::Request(Request::Read(Extent {
+            start: at(address),
+            length,
+        }))
+    };
+    assert_eq!(reads, [(0, read(100, 1100)), (2, read(612, 588))]);
+    assert_eq!(
+        link.ends[0].host.completions,
+        [Ok(message(5, 1200).split_off(100))]
+    );
+}
+
+#[test]
+fn an_atomic_whose_answer_is_lost_runs_once() {
+    let mut link = link(&[work(Operation::Atomic(at(0), ADD), 8)]);
+    link.run(lose(0x12, 0));
+    assert_eq!(link.requests().count(), 2);
+    assert_eq!(link.ends[1].host.memory[0], 1);
+    assert_eq!(link.ends[0].host.completions, [Ok(vec![0; 8])]);
+}
+
+#[test]
+fn a_silent_peer_exhausts_the_retries() {
+    for retries in [0, 3] {
+        let config = RequesterConfig {
+            retries,
+            ..REQUESTER
+        };
+        let mut link = link_with(config, RESPONDER, &[work(SEND, 1); 2]);
+        link.run(|_: &Header| vec![]);
+        assert_eq!(
+            errors(&link),
+            [Some(SendError::RetryExceeded), Some(SendError::Flushed)]
+        );
+        assert_eq!(link.requests().count(), 2 * (usize::from(retries) + 1));
+        assert!(link.now >= config.timeout.duration().unwrap() * (u32::from(retries) + 1));
+    }
+}
+
+#[test]
+fn rnr_retries_are_counted_and_spaced_by_the_responders_timer() {
+    for times in [0, 2] {
+        let config = RequesterConfig {
+            rnr_retries: RnrRetry::Times(times),
+            ..REQUESTER
+        };
+        let mut link = link_with(config, RESPONDER, &[work(SEND, 1)]);
+        link.run(perfect);
+        assert_eq!(errors(&link), [Some(SendError::RnrRetryExceeded)]);
+        let sends: Vec<_> = link
+            .log
+            .iter()
+            .filter(|(_, header)| header.body.opcode() == 0x04)
+            .collect();
+        assert_eq!(sends.len(), usize::from(times) + 1);
+        assert!(
+            sends
+                .windows(2)
+                .all(|pair| pair[1].0 - pair[0].0 >= RESPONDER.rnr_timer.duration())
+        );
+    }
+}
+
+#[test]
+fn endless_rnr_retries_succeed_once_a_receive_is_posted() {
+    let mut link = link(&[work(SEND, 1)]);
+    while link.requests().count() < 300 {
+        link.tick(&mut perfect);
+    }
+    link.ends[1].host.receives.push_back(1);
+    link.run(perfect);
+    assert_eq!(errors(&link), [None]);
+}
+
+#[test]
+fn the_window_and_the_read_depth_bound_what_is_outstanding() {
+    let write = work(Operation::Write(at(0), None), MEMORY);
+    let read = work(Operation::Read(at(0)), 1);
+    for (request, limit) in [
+        (write, REQUESTER.window),
+        (read, REQUESTER.max_reads.into()),
+    ] {
+        let mut link = link(&[request; 20]);
+        (0..50).for_each(|_| link.tick(&mut |_: &Header| vec![]));
+        assert_eq!(link.requests().count(), usize::from(limit));
+    }
+}
+
+#[test]
+fn each_refusal_has_its_cause_at_both_ends_and_changes_no_memory() {
+    use SendError::{RemoteAccess, RemoteInvalidRequest};
+    let wrong_key = Remote {
+        key: Rkey(1),
+        address: 0,
+    };
+    let (key, bounds) = (
+        ResponderError::Access(Violation::Key),
+        ResponderError::Access(Violation::Bounds),
+    );
+    let invalid = ResponderError::InvalidRequest;
+    let nothing = Permissions {
+        read: false,
+        write: false,
+        atomic: false,
+    };
+    let closed = ResponderConfig {
+        permissions: nothing,
+        ..RESPONDER
+    };
+    let cases = [
+        (
+            RESPONDER,
+            Operation::Write(wrong_key, None),
+            1,
+            RemoteAccess,
+            key,
+        ),
+        (
+            RESPONDER,
+            Operation::Write(at(MEMORY - 512), None),
+            513,
+            RemoteAccess,
+            bounds,
+        ),
+        (
+            RESPONDER,
+            Operation::Read(at(MEMORY - 512)),
+            513,
+            RemoteAccess,
+            bounds,
+        ),
+        (
+            RESPONDER,
+            Operation::Atomic(wrong_key, ADD),
+            8,
+            RemoteAccess,
+            key,
+        ),
+        (
+            RESPONDER,
+            Operation::Atomic(at(4), ADD),
+            8,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            RESPONDER,
+            SEND,
+            11,
+            RemoteInvalidRequest,
+            ResponderError::Receive(ReceiveError::Length),
+        ),
+        (
+            closed,
+            Operation::Write(at(0), None),
+            1,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            closed,
+            Operation::Read(at(0)),
+            1,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            closed,
+            Operation::Atomic(at(0), ADD),
+            8,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            ResponderConfig {
+                max_reads: 0,
+                ..RESPONDER
+            },
+            Operation::Read(at(0)),
+            1,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            ResponderConfig {
+                mtu: Mtu::MAX,
+                ..RESPONDER
+            },
+            SEND,
+            257,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+    ];
+    for (config, operation, length, reported, cause) in cases {
+        let after = work(Operation::Write(at(0), None), 8);
+        let mut link = link_with(
+            REQUESTER,
+            config,
+            &[work(SEND, 1), work(operation, length), after],
+        );
+        link.ends[1].host.receives.extend([10, 10]);
+        link.run(perfect);
+        assert_eq!(
+            errors(&link),
+            [None, Some(reported), Some(SendError::Flushed)],
+            "{operation:?}"
+        );
+        assert_eq!(
+            link.ends[1].responder.failure(),
+            Some(cause),
+            "{operation:?}"
+        );
+        assert!(
+            link.ends[1].host.memory.iter().all(|byte| *byte == 0),
+            "{operation:?}"
+        );
+    }
+}
+
+#[test]
+fn a_local_error_waits_for_earlier_requests() {
+    let mut link = link(&[work(SEND, 1); 3]);
+    link.ends[0].host.unreadable = Some(1);
+    link.ends[1].host.receives.extend([1; 3]);
+    link.run(lose(0x04, 0));
+    assert_eq!(
+        errors(&link),
+        [
+            None,
+            Some(SendError::LocalProtection(Violation::Key)),
+            Some(SendError::Flushed)
+        ]
+    );
+    assert_eq!(link.ends[1].host.received.len(), 1);
+}
+
+#[test]
+fn a_region_that_goes_in_mid_transfer_fails_the_transfer() {
+    for operation in [Operation::Write(at(0), None), Operation::Read(at(0))] {
+        let mut link = link(&[work(operation, MEMORY)]);
+        (0..10).for_each(|_| link.tick(&mut perfect));
+        link.ends[1].host.revoked = true;
+        link.run(perfect);
+        assert_eq!(errors(&link), [Some(SendError::RemoteAccess)]);
+        assert_eq!(
+            link.ends[1].responder.failure(),
+            Some(ResponderError::Access(Violation::Key))
+        );
+    }
+}
+
+#[test]
+fn a_stale_read_of_a_released_region_harms_nothing() {
+    let mut link = link(&[work(Operation::Read(at(0)), 1)]);
+    while link.ends[0].host.completions.is_empty() {
+        link.tick(&mut |header: &Header| {
+            if header.body.opcode() == 0x0c {
+                vec![1, 50]
+            } else {
+                vec![1]
+            }
+        });
+    }
+    link.ends[1].host.revoked = true;
+    link.run(perfect);
+    link.ends[0].host.requests.push(work(SEND, 1));
+    link.ends[1].host.receives.push_back(1);
+    link.run(perfect);
+    assert_eq!(errors(&link), [None, None]);
+}
