@@ -19,6 +19,8 @@ mod payload;
 mod pci;
 mod socket;
 mod switch;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -41,8 +41,14 @@ use schedule::Schedule;
 use table::Table;
 
 pub(crate) use contexts::REGISTER_BAR_SIZE;
+#[cfg(test)]
+pub(crate) use refusal::Refusal;
 
 /// What one step of a queue pair did.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would allocate for each packet"
+)]
 pub(crate) enum Step<'m> {
     /// Nothing, and it has nothing to do.
     Idle,

@@ -86,7 +86,7 @@ impl Function {
 
     pub(crate) fn write64(&mut self, offset: usize, value: u64, memory: &AddressSpace) {
         if offset < END && offset != regs::AEQ_DOORBELL {
-            self.write32(offset, (value & u64::from(u32::MAX)) as u32);
+            self.write32(offset, (value & 0xffff_ffff) as u32);
             self.write32(offset + 4, (value >> 32) as u32);
         } else if offset % 8 == 0 {
             self.ring(offset, value, memory);

@@ -48,7 +48,7 @@ struct Connection {
 }
 
 enum Transport {
-    Reliable(Option<Connection>),
+    Reliable(Option<Box<Connection>>),
     Datagram(datagram::Endpoint),
 }
 

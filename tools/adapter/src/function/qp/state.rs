@@ -88,7 +88,7 @@ impl Qp {
                 endpoint.psn = send_psn.unwrap_or(endpoint.psn);
             }
             Transport::Reliable(place @ None) if to == QpState::ReadyToReceive => {
-                *place = Some(Connection::new(change, shared.mtu)?);
+                *place = Some(Box::new(Connection::new(change, shared.mtu)?));
             }
             Transport::Reliable(None) => {}
             Transport::Reliable(Some(connection)) => {
@@ -121,12 +121,10 @@ impl Qp {
     /// Enters the error state, and flushes what is in flight. Later steps flush the rings.
     pub(super) fn fail(&mut self, shared: &mut Shared, memory: &AddressSpace) {
         self.state = QpState::Error;
-        if let Transport::Reliable(Some(Connection {
-            requester: Some(requester),
-            ..
-        })) = &mut self.transport
-        {
-            requester.flush(&mut self.queues.sender(shared, memory));
+        if let Transport::Reliable(Some(connection)) = &mut self.transport {
+            if let Some(requester) = &mut connection.requester {
+                requester.flush(&mut self.queues.sender(shared, memory));
+            }
         }
         self.queues.send.look_ahead(memory);
         self.queues.receive.ring.look_ahead(memory);

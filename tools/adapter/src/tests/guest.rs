@@ -1,0 +1,465 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A guest: its memory, and the part of a driver that starts a function and gives it commands.
+
+use std::cell::{Cell, RefCell};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_hw::cmd::{
+    self, AddressVector, Command, CreateEq, EqKind, GetStats, Network, RegionKind, RegisterRegion,
+    Reply, SetGid, Stats,
+};
+use ferrule_hw::doorbell::WorkDoorbell;
+use ferrule_hw::eqe::{AsyncEvent, CompletionEvent, EventKind};
+use ferrule_hw::ring::Depth;
+use ferrule_hw::{Access, Cqn, DmaAddress, Eqn, Key, Pdn, Qpn, Sge, regs};
+use vm_memory::{Bytes, MmapRegion, VolatileMemory};
+
+use crate::dma::Mapping;
+use crate::engine::{Engine, Request};
+use crate::frame::Gid;
+use crate::function::Refusal;
+use crate::mac::Mac;
+
+pub(super) const PAGE: u64 = 4096;
+/// The bus address of a guest's memory.
+pub(super) const RAM: u64 = 1 << 32;
+pub(super) const RAM_SIZE: u64 = 16 << 20;
+pub(super) const PD: Pdn = Pdn(5);
+pub(super) const EVERYTHING: Access = Access(0x1f);
+/// The depth of the command ring and of every event queue.
+pub(super) const DEPTH: Depth = Depth::fixed::<4>();
+pub(super) const CEQ: Eqn = Eqn(1);
+
+pub(super) fn pattern(length: u32) -> Vec<u8> {
+    (0..length)
+        .map(|offset| (offset % 251 + 1).to_le_bytes()[0])
+        .collect()
+}
+
+pub(super) fn refused(refusal: Refusal) -> Result<[u64; 2], u8> {
+    Err(refusal as u8)
+}
+
+struct Adapter {
+    engine: Engine,
+    now: Duration,
+}
+
+pub(super) struct Guest {
+    adapter: Rc<RefCell<Adapter>>,
+    port: u8,
+    ram: Arc<MmapRegion>,
+    free: Cell<u64>,
+    numbers: Cell<u32>,
+    commands: Cell<u16>,
+    /// The command, reply, reply event, asynchronous event and completion event rings, a page each.
+    rings: Cell<DmaAddress>,
+    vectors: [UnixStream; 2],
+}
+
+/// Returns two guests on one adapter, with their functions started.
+pub(super) fn guests() -> [Guest; 2] {
+    let engine = Engine::new(&[mac(0), mac(1)]);
+    let adapter = Rc::new(RefCell::new(Adapter {
+        engine,
+        now: Duration::ZERO,
+    }));
+    [0, 1].map(|port| {
+        let vectors = [0, 1].map(|vector| {
+            let (ours, theirs) = UnixStream::pair().unwrap();
+            ours.set_nonblocking(true).unwrap();
+            theirs.set_nonblocking(true).unwrap();
+            let eventfd = Some(OwnedFd::from(theirs).into());
+            adapter
+                .borrow_mut()
+                .engine
+                .handle(port.into(), Request::Route { vector, eventfd });
+            ours
+        });
+        let guest = Guest {
+            adapter: Rc::clone(&adapter),
+            port,
+            ram: Arc::new(MmapRegion::new(RAM_SIZE.try_into().unwrap()).unwrap()),
+            free: Cell::new(RAM),
+            numbers: Cell::new(2),
+            commands: Cell::new(0),
+            rings: Cell::default(),
+            vectors,
+        };
+        guest.map(DmaAddress(RAM), RAM_SIZE, true);
+        guest.start();
+        guest
+    })
+}
+
+fn mac(port: u8) -> Mac {
+    Mac([2, 0, 0, 0, 0, port])
+}
+
+impl Guest {
+    pub(super) fn request(&self, request: Request) -> u32 {
+        self.adapter
+            .borrow_mut()
+            .engine
+            .handle(self.port.into(), request)
+    }
+
+    pub(super) fn map(&self, address: DmaAddress, length: u64, writable: bool) {
+        let (file, offset) = (Some(Arc::clone(&self.ram)), address.0 - RAM);
+        let mapping = Mapping {
+            file,
+            offset,
+            length,
+            readable: true,
+            writable,
+        };
+        self.request(Request::Map {
+            address: address.0,
+            mapping,
+        });
+    }
+
+    pub(super) fn write_register(&self, offset: usize, value: u32) {
+        self.request(Request::Write32 { offset, value });
+    }
+
+    pub(super) fn ring(&self, offset: usize, [value]: [u64; 1]) {
+        self.request(Request::Write64 { offset, value });
+    }
+
+    /// Does what a driver's probe does.
+    pub(super) fn start(&self) {
+        self.request(Request::BusMaster(true));
+        self.rings.set(self.allocate(5 * PAGE));
+        self.commands.set(0);
+        let rings = [
+            regs::COMMAND_RING,
+            regs::REPLY_RING,
+            regs::REPLY_EQ_RING,
+            regs::AEQ_RING,
+        ];
+        for (index, register) in (0..).zip(rings) {
+            self.ring(register, [self.ring_address(index).0]);
+        }
+        for register in [regs::COMMAND_DEPTH, regs::REPLY_EQ_DEPTH, regs::AEQ_DEPTH] {
+            self.write_register(register, DEPTH.entries());
+        }
+        self.write_register(regs::CONTROL, regs::INIT);
+        assert_eq!(
+            self.request(Request::Read {
+                offset: regs::STATUS
+            }),
+            regs::INIT
+        );
+
+        let (ring, record) = (self.ring_address(4), self.allocate(8));
+        self.must(CreateEq {
+            ring,
+            vector: 1,
+            eqn: CEQ,
+            depth: DEPTH,
+            kind: EqKind::Completion,
+            record,
+        });
+        for (index, network) in [(0, Network::Ipv4), (1, Network::Ipv6)] {
+            self.must(SetGid {
+                index,
+                network,
+                delete: false,
+                gid: self.gid(network),
+            });
+        }
+    }
+
+    fn ring_address(&self, index: u64) -> DmaAddress {
+        self.rings.get().offset(index * PAGE)
+    }
+
+    pub(super) fn gid(&self, network: Network) -> Gid {
+        match network {
+            Network::Ipv4 => [
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0xff,
+                0xff,
+                192,
+                0,
+                2,
+                self.port + 1,
+            ],
+            Network::Ipv6 => [
+                0xfe,
+                0x80,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                self.port + 1,
+            ],
+        }
+    }
+
+    /// Returns the path that leads to this guest.
+    pub(super) fn path(&self, network: Network) -> AddressVector {
+        let (mac, gid) = (mac(self.port).0, self.gid(network));
+        AddressVector {
+            network,
+            gid_index: network as u16,
+            mac,
+            gid,
+            hop_limit: 64,
+            ..Default::default()
+        }
+    }
+
+    /// Returns a number that no object of this guest has.
+    pub(super) fn number(&self) -> u32 {
+        self.numbers.replace(self.numbers.get() + 1)
+    }
+
+    /// Returns zeroed pages.
+    pub(super) fn allocate(&self, length: u64) -> DmaAddress {
+        DmaAddress(
+            self.free
+                .replace(self.free.get() + length.next_multiple_of(PAGE)),
+        )
+    }
+
+    pub(super) fn write(&self, address: u64, bytes: &[u8]) {
+        let offset = (address - RAM).try_into().unwrap();
+        self.ram
+            .as_volatile_slice()
+            .write_slice(bytes, offset)
+            .unwrap();
+    }
+
+    pub(super) fn read(&self, address: u64, length: u32) -> Vec<u8> {
+        let (mut bytes, offset) = (
+            vec![0; length as usize],
+            (address - RAM).try_into().unwrap(),
+        );
+        self.ram
+            .as_volatile_slice()
+            .read_slice(&mut bytes, offset)
+            .unwrap();
+        bytes
+    }
+
+    pub(super) fn store(&self, address: DmaAddress, words: &[u64]) {
+        self.write(
+            address.0,
+            &words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
+        );
+    }
+
+    pub(super) fn load<const N: usize>(&self, address: DmaAddress) -> [u64; N] {
+        let word = |index| {
+            self.read(address.0 + 8 * index as u64, 8)
+                .try_into()
+                .unwrap()
+        };
+        std::array::from_fn(|index| u64::from_le_bytes(word(index)))
+    }
+
+    /// Gives the adapter one turn.
+    pub(super) fn turn(&self) {
+        let Adapter { engine, now } = &mut *self.adapter.borrow_mut();
+        engine.turn(*now);
+    }
+
+    /// Runs the adapter for `span` of simulated time.
+    pub(super) fn run_for(&self, span: Duration) {
+        let Adapter { engine, now } = &mut *self.adapter.borrow_mut();
+        let end = *now + span;
+        for _ in 0..100_000 {
+            let Some(next) = engine.next_turn().filter(|next| *next <= end) else {
+                *now = end;
+                return;
+            };
+            *now = next.max(*now);
+            engine.turn(*now);
+        }
+        panic!("the adapter never comes to rest");
+    }
+
+    /// Runs the adapter until it would sleep.
+    pub(super) fn run(&self) {
+        self.run_for(Duration::ZERO);
+        self.turn();
+    }
+
+    pub(super) fn adapter_has_no_timer(&self) -> bool {
+        self.adapter.borrow().engine.next_turn().is_none()
+    }
+
+    pub(super) fn faults(&self) -> u64 {
+        self.adapter.borrow().engine.faults(self.port.into())
+    }
+
+    /// Submits a command's words for a single turn, and returns their index.
+    pub(super) fn submit_unchecked(&self, words: &[u64; cmd::WORDS]) -> u16 {
+        let index = self
+            .commands
+            .replace(self.commands.get().wrapping_add(cmd::BLOCKS));
+        self.store(
+            self.ring_address(0)
+                .offset(32 * DEPTH.slot(index.into()) as u64),
+            words,
+        );
+        let doorbell = WorkDoorbell {
+            producer: self.commands.get(),
+            qpn: Qpn(0),
+        };
+        self.ring(regs::COMMAND_DOORBELL, doorbell.encode());
+        self.turn();
+        index
+    }
+
+    pub(super) fn submit(&self, words: &[u64; cmd::WORDS]) -> Result<[u64; 2], u8> {
+        let index = self.submit_unchecked(words);
+        let count = u32::from(index / cmd::BLOCKS);
+        let entry = self.load(self.ring_address(1).offset(32 * DEPTH.slot(count) as u64));
+        let reply = Reply::decode(&entry).unwrap();
+        assert_eq!(
+            (reply.index, entry),
+            (index, reply.encode(DEPTH.owner(count)))
+        );
+        if reply.error == 0 {
+            Ok(reply.data)
+        } else {
+            Err(reply.error)
+        }
+    }
+
+    pub(super) fn command(&self, command: impl Into<Command>) -> Result<[u64; 2], u8> {
+        self.submit(&command.into().encode(self.commands.get()))
+    }
+
+    #[track_caller]
+    pub(super) fn must(&self, command: impl Into<Command>) -> [u64; 2] {
+        self.command(command).unwrap()
+    }
+
+    /// Returns the command for a new region whose addresses equal its bus addresses.
+    pub(super) fn region(&self, length: u32, access: Access) -> RegisterRegion {
+        let (start, pages) = (
+            self.allocate(length.into()),
+            u64::from(length).div_ceil(PAGE),
+        );
+        let table = self.allocate(8 * pages);
+        self.store(
+            table,
+            &(0..pages)
+                .map(|page| start.0 + page * PAGE)
+                .collect::<Vec<_>>(),
+        );
+        RegisterRegion {
+            key: Key::new(self.number(), 0x42),
+            pdn: PD,
+            kind: RegionKind::Normal,
+            access,
+            start: start.0,
+            length: length.into(),
+            page_shift: 12,
+            pages,
+            levels: 1,
+            table_order: 0,
+            addresses: [table; 4],
+        }
+    }
+
+    pub(super) fn register(&self, region: RegisterRegion) -> Sge {
+        self.must(region);
+        Sge {
+            address: region.start,
+            length: region.length.try_into().unwrap(),
+            key: region.key,
+        }
+    }
+
+    /// Returns a new region of zeros that grants everything.
+    pub(super) fn buffer(&self, length: u32) -> Sge {
+        self.register(self.region(length, EVERYTHING))
+    }
+
+    /// Returns a new region that holds the [`pattern`].
+    pub(super) fn message(&self, length: u32) -> Sge {
+        let buffer = self.buffer(length);
+        self.write(buffer.address, &pattern(length));
+        buffer
+    }
+
+    pub(super) fn contents(&self, buffer: Sge) -> Vec<u8> {
+        self.read(buffer.address, buffer.length)
+    }
+
+    pub(super) fn is_zero(&self, buffer: Sge) -> bool {
+        self.contents(buffer) == vec![0; buffer.length as usize]
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        let address = self.allocate(256);
+        self.must(GetStats {
+            address,
+            length: 256,
+        });
+        Stats::decode(&self.load::<{ Stats::WORDS }>(address)).unwrap()
+    }
+
+    /// Counts the interrupts on a vector since the last call.
+    pub(super) fn interrupts(&self, vector: usize) -> usize {
+        self.run();
+        (&self.vectors[vector]).read(&mut [0; 4096]).unwrap_or(0) / 8
+    }
+
+    fn events(&self, ring: u64, from: u32) -> impl Iterator<Item = [u64; 2]> {
+        self.run();
+        (from..from + DEPTH.entries()).map_while(move |index| {
+            let entry = self.load(
+                self.ring_address(ring)
+                    .offset(16 * DEPTH.slot(index) as u64),
+            );
+            (CompletionEvent::decode(&entry).unwrap().owner == DEPTH.owner(index)).then_some(entry)
+        })
+    }
+
+    /// Returns the completion events from the index `from` on.
+    pub(super) fn completion_events(&self, from: u32) -> Vec<Cqn> {
+        self.events(4, from)
+            .map(|entry| CompletionEvent::decode(&entry).unwrap().cqn)
+            .collect()
+    }
+
+    pub(super) fn async_events(&self) -> Vec<(EventKind, u32)> {
+        let events = self
+            .events(3, 0)
+            .map(|entry| AsyncEvent::decode(&entry).unwrap());
+        events.map(|event| (event.kind, event.object)).collect()
+    }
+}

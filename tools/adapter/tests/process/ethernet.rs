@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The switch.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::Adapter;
+
+const BROADCAST: [u8; 6] = [0xff; 6];
+/// Only a failing test waits this long.
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+
+fn mac(last: u8) -> [u8; 6] {
+    [2, 0, 0, 0, 0, last]
+}
+
+struct Station(UnixStream);
+
+impl Station {
+    fn connect(adapter: &Adapter, port: u8) -> Self {
+        let stream = UnixStream::connect(adapter.socket(&format!("net{port}"))).unwrap();
+        stream.set_read_timeout(PATIENCE).unwrap();
+        stream.set_write_timeout(PATIENCE).unwrap();
+        Self(stream)
+    }
+
+    fn send(&self, to: [u8; 6], from: [u8; 6], body: &[u8]) {
+        let length = u32::try_from(14 + body.len()).unwrap().to_be_bytes();
+        (&self.0)
+            .write_all(&[&length[..], &to, &from, &[8, 0], body].concat())
+            .unwrap();
+    }
+
+    fn body(&self) -> Vec<u8> {
+        let mut length = [0; 4];
+        (&self.0).read_exact(&mut length).unwrap();
+        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+        (&self.0).read_exact(&mut frame).unwrap();
+        frame.split_off(14)
+    }
+}
+
+/// Connects a station to each port. Once a frame from one has arrived, the switch knows of it.
+fn stations(adapter: &Adapter) -> [Station; 3] {
+    let all = [0, 1, 2].map(|port| Station::connect(adapter, port));
+    // Frames for port 0 are dropped until the switch has accepted its connection.
+    all[0]
+        .0
+        .set_read_timeout(Some(Duration::from_millis(10)))
+        .unwrap();
+    let mut heard = false;
+    for _ in 0..6000 {
+        all[1].send(mac(0), mac(1), b"early");
+        heard = (&all[0].0).read_exact(&mut [0; 23]).is_ok();
+        if heard {
+            break;
+        }
+    }
+    assert!(heard);
+    all[0].0.set_read_timeout(PATIENCE).unwrap();
+    for port in [1, 2] {
+        all[usize::from(port)].send(mac(0), mac(port), b"here");
+        while all[0].body() != b"here" {}
+    }
+    all
+}
+
+#[test]
+fn frames_are_flooded_until_their_destination_is_learned() {
+    let adapter = Adapter::start();
+    let [a, b, c] = stations(&adapter);
+    a.send(mac(9), mac(0), b"unknown");
+    assert_eq!([b.body(), c.body()], [b"unknown"; 2]);
+    b.send(mac(0), mac(9), b"answer");
+    assert_eq!(a.body(), b"answer");
+    a.send(mac(9), mac(0), b"learned");
+    a.send(BROADCAST, mac(0), b"all");
+    assert_eq!(
+        [b.body(), b.body(), c.body()],
+        [&b"learned"[..], b"all", b"all"]
+    );
+}
+
+#[test]
+fn a_port_cannot_take_over_anothers_address() {
+    let adapter = Adapter::start();
+    let [a, b, c] = stations(&adapter);
+    c.send(mac(0), mac(1), b"claim");
+    assert_eq!(a.body(), b"claim");
+    a.send(mac(1), mac(0), b"private");
+    a.send(BROADCAST, mac(0), b"all");
+    assert_eq!([b.body(), c.body()], [&b"private"[..], b"all"]);
+}
+
+#[test]
+fn a_stalled_or_broken_port_holds_up_no_other() {
+    let adapter = Adapter::start();
+    let [a, b, _stalled] = stations(&adapter);
+    for round in 0..3000u32 {
+        let body = round.to_be_bytes().repeat(1000);
+        a.send(BROADCAST, mac(0), &body);
+        assert_eq!(b.body(), body);
+    }
+    (&b.0).write_all(&u32::MAX.to_be_bytes()).unwrap();
+    assert_eq!(
+        (&b.0).read(&mut [0]).unwrap(),
+        0,
+        "an absurd length ends the connection"
+    );
+    a.send(mac(1), mac(0), b"absent");
+    Station::connect(&adapter, 1).send(mac(0), mac(1), b"back");
+    assert_eq!(a.body(), b"back");
+}

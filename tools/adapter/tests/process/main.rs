@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The program as a whole, through its command line and its sockets.
+
+mod ethernet;
+mod pci;
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use vmm_sys_util::tempdir::TempDir;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ferrule-adapter");
+
+fn folder() -> TempDir {
+    TempDir::new_with_prefix(std::env::temp_dir().join("ferrule")).unwrap()
+}
+
+/// A running adapter with three ports, of which the first has a PCI function.
+struct Adapter {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Adapter {
+    fn start() -> Self {
+        let folder = folder();
+        let mut child = Command::new(PROGRAM)
+            .current_dir(folder.as_path())
+            .args(["--port", "mac=02:00:00:00:00:00,net=net0,pci=pci0"])
+            .args(["--port", "mac=02:00:00:00:00:01,net=net1"])
+            .args(["--port", "mac=02:00:00:00:00:02,net=net2"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+        let adapter = Self { child, folder };
+        assert_eq!(line.unwrap().unwrap(), "ready");
+        adapter
+    }
+
+    fn socket(&self, name: &str) -> PathBuf {
+        self.folder.as_path().join(name)
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn a_signal_ends_it_cleanly() {
+    for signal in ["TERM", "INT"] {
+        let mut adapter = Adapter::start();
+        assert_eq!(adapter.folder.as_path().read_dir().unwrap().count(), 4);
+        let kill = format!("kill -{signal} {}", adapter.child.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(adapter.child.wait().unwrap().success());
+        assert_eq!(adapter.folder.as_path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn mistakes_are_named_and_leave_nothing() {
+    let folder = folder();
+    std::fs::write(folder.as_path().join("taken"), "kept").unwrap();
+    for (arguments, message) in [
+        ("", "--port"),
+        ("--mode iwarp --port mac=02:00:00:00:00:01,net=a", "iwarp"),
+        ("--port mac=02:00:00:00:01,net=a", "not a MAC address"),
+        (
+            "--port mac=03:00:00:00:00:01,net=a",
+            "not a unicast address",
+        ),
+        ("--port mac=02:00:00:00:00:01", "net= is missing"),
+        ("--port mac=02:00:00:00:00:01,net=a,net=b", "given twice"),
+        (
+            "--port mac=02:00:00:00:00:01,net=a,vlan=1",
+            "unknown field 'vlan'",
+        ),
+        ("--port mac=02:00:00:00:00:01,net=a,pci=a", "named twice"),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --port mac=02:00:00:00:00:01,net=b",
+            "two ports",
+        ),
+        (
+            "--port mac=02:00:00:00:00:01,net=a,pci=taken",
+            "cannot listen on taken: it exists",
+        ),
+    ] {
+        let mut command = Command::new(PROGRAM);
+        let output = command
+            .current_dir(folder.as_path())
+            .args(arguments.split_whitespace())
+            .output()
+            .unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && error.contains(message),
+            "{arguments}: {error}"
+        );
+        assert_eq!(
+            folder.as_path().read_dir().unwrap().count(),
+            1,
+            "{arguments}"
+        );
+    }
+}
