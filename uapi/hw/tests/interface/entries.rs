@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Send, receive, completion and event entries, and doorbells.
+
+use crate::{memory, queues::Ring, seeded};
+use ferrule_hw::{
+    cmd::{Network, Service},
+    cqe::*,
+    doorbell::*,
+    eqe::*,
+    queue::SendQueue,
+    ring::Depth,
+    rqe::ReceiveEntry,
+    sqe::*,
+    *,
+};
+use proptest::prelude::*;
+
+const QPN: Qpn = Qpn(0x1_2345);
+const BUFFER: Sge = Sge {
+    address: 0x7f00_0000_1000,
+    length: 8,
+    key: Key(0x0142),
+};
+const BUFFER_BYTES: &str = "00100000007f0000 08000000 42010000";
+const REMOTE: Remote = Remote {
+    address: 0x1122_3344_5566_7788,
+    key: Key(0xaabb),
+};
+
+fn posted(entry: &SendEntry) -> [u64; 16] {
+    let depth = Depth::fixed::<2>();
+    let ring = Ring::new(depth);
+    let mut queue = SendQueue::new(QPN, depth, vec![Default::default()]).unwrap();
+    queue.post(&ring, 0, entry).unwrap();
+    ring.words().try_into().unwrap()
+}
+
+/// Checks a signaled `operation`, as the first entry of its queue, against `hex`.
+#[track_caller]
+fn pin(operation: Operation, hex: &str) {
+    let entry = SendEntry {
+        operation,
+        signaled: true,
+        solicited: false,
+        fence: false,
+    };
+    let service = match operation {
+        Operation::Datagram { .. } => Service::Datagram,
+        _ => Service::Reliable,
+    };
+    assert_eq!(posted(&entry), memory(hex));
+    assert_eq!(SendEntry::decode(&memory::<16>(hex), service), Ok(entry));
+}
+
+#[test]
+fn sends() {
+    let payload = Payload::gather([BUFFER]).unwrap();
+    let send = |extra| Operation::Send { payload, extra };
+    pin(
+        send(Extra::None),
+        &format!("01004010 45230101 00000000 08000000 {BUFFER_BYTES}"),
+    );
+    pin(
+        send(Extra::Immediate(0x0102_0304)),
+        &format!("01004018 45230101 01020304 08000000 {BUFFER_BYTES}"),
+    );
+    pin(
+        send(Extra::Invalidate(Key(0x0102_0304))),
+        &format!("01004068 45230101 04030201 08000000 {BUFFER_BYTES}"),
+    );
+    let to = Destination {
+        ahn: Ahn(9),
+        qpn: Qpn(1),
+        qkey: 0x8001_0000,
+    };
+    pin(Operation::Datagram { payload, immediate: None, to },
+        &format!("02004010 45231101 00000000 08000000 00000180 01000000 09000000 00000000 {BUFFER_BYTES}"));
+}
+
+#[test]
+fn an_inline_write() {
+    let payload = Payload::inline([&b"abc"[..], b"defghi"]).unwrap();
+    pin(
+        Operation::Write {
+            payload,
+            immediate: Some(1),
+            to: REMOTE,
+        },
+        "0200404a 45231109 00000001 09000000 bbaa0000 8877665544332211 00000000 616263646566676869",
+    );
+}
+
+#[test]
+fn reads_and_atomics() {
+    pin(
+        Operation::Read {
+            from: REMOTE,
+            into: BUFFER,
+            invalidate: Some(BUFFER.key),
+        },
+        "02004080 45231100 42010000 08000000 42010000 00100000007f0000 00000000
+         8877665544332211 08000000 bbaa0000",
+    );
+    let atomic = Atomic::CompareSwap {
+        compare: 1,
+        swap: 2,
+    };
+    pin(
+        Operation::Atomic {
+            atomic,
+            target: REMOTE,
+            into: BUFFER,
+        },
+        &format!(
+            "02004088 45231100 0000000000000000 0200000000000000 0100000000000000
+                  8877665544332211 00000000 bbaa0000 {BUFFER_BYTES}"
+        ),
+    );
+}
+
+#[test]
+fn registration_and_invalidation() {
+    let region = Registration {
+        key: Key(0x0143),
+        start: 0x5010,
+        length: 0x1800,
+        access: Access::LOCAL_READ | Access::LOCAL_WRITE,
+        pages: 2,
+        inline: Some([0x5000, 0x9000, 0, 0].map(DmaAddress)),
+    };
+    pin(
+        Operation::Register(region),
+        "02004070 45231100 1050000000000000 00180000 43010000 0c200000 00000000
+        0050000000000000 0090000000000000",
+    );
+    pin(
+        Operation::Register(Registration {
+            pages: 5,
+            inline: None,
+            ..region
+        }),
+        "01004070 45230100 1050000000000000 00180000 43010000 4c500000",
+    );
+    pin(
+        Operation::Invalidate(region.key),
+        "01004078 45230100 0000000000000000 00000000 43010000",
+    );
+}
+
+#[test]
+fn a_payload_stops_at_the_limits() {
+    assert!(Payload::gather([BUFFER; 6]).is_ok());
+    assert_eq!(Payload::gather([BUFFER; 7]), Err(TooLong));
+    assert_eq!(
+        Payload::gather([
+            Sge {
+                length: 1 << 31,
+                ..BUFFER
+            },
+            BUFFER
+        ]),
+        Err(TooLong)
+    );
+    assert!(Payload::inline([&[0; 96][..]]).is_ok());
+    assert_eq!(Payload::inline([&[0; 96][..], &[0]]), Err(TooLong));
+}
+
+#[test]
+fn a_receive_starts_with_its_doorbell() {
+    let entry = ReceiveEntry {
+        doorbell: WorkDoorbell {
+            producer: 0x102,
+            qpn: QPN,
+        },
+        buffer: BUFFER,
+    };
+    assert_eq!(
+        entry.encode(),
+        memory(&format!(
+            "02010000 45230100 0000000000000000 {BUFFER_BYTES}"
+        ))
+    );
+}
+
+#[test]
+fn completions() {
+    let immediate = Completion {
+        qpn: QPN,
+        source: Source::Receive,
+        index: 0x102,
+        opcode: Opcode::ReceiveImmediate,
+        status: Status::Success,
+        length: 140,
+        value: 0x0102_0304,
+        sender: Sender {
+            qpn: Qpn(0x6_789a),
+            service_level: 5,
+            network: Network::Ipv6,
+        },
+    };
+    let invalidate = Completion {
+        opcode: Opcode::ReceiveInvalidate,
+        status: Status::Flushed,
+        ..immediate
+    };
+    for (completion, head, value) in [
+        (immediate, "800c0100", "04030201"),
+        (invalidate, "8006010f", "01020304"),
+    ] {
+        let words = memory(&format!(
+            "{head} 00000102 00012345 {value} 0000008c 0000000000000000 8056789a"
+        ));
+        assert_eq!(completion.encode(true), words);
+        assert_eq!(Completion::decode(&words), Ok(completion));
+    }
+}
+
+#[test]
+fn an_unknown_opcode_or_status_is_never_a_success() {
+    for head in ["80630000", "80020063"] {
+        assert_eq!(
+            Completion::decode(&memory::<4>(head)).unwrap().status,
+            Status::General
+        );
+    }
+}
+
+#[test]
+fn events_and_doorbells() {
+    let event = CompletionEvent {
+        cqn: Cqn(0x1_2345),
+        owner: true,
+        producer: 7,
+    };
+    assert_eq!(event.encode(), memory("45230180 07000000"));
+    let event = AsyncEvent {
+        kind: EventKind::CqError,
+        owner: true,
+        object: 0x99,
+    };
+    assert_eq!(event.encode(), memory("00000380 99000000"));
+    let doorbell = CompletionDoorbell {
+        consumer: 0x12_3456,
+        events: 2,
+        solicited: true,
+        arm: true,
+        cqn: Cqn(0x789),
+        sequence: 0xab,
+    };
+    assert_eq!(doorbell.encode(), [0xab00_0789_e012_3456]);
+    assert_eq!(
+        EventDoorbell {
+            consumer: 0x1234,
+            arm: true
+        }
+        .encode(),
+        [0x8000_1234]
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4096, ..seeded() })]
+
+    #[test]
+    fn whatever_decodes_survives_a_round_trip(mut words: [u64; 16], count in 0..100u64, datagram: bool) {
+        words[0] = (words[0] << 8 >> 8) | (count << 56);
+        let service = if datagram { Service::Datagram } else { Service::Reliable };
+        if let Ok(entry) = SendEntry::decode(&words, service) {
+            prop_assert_eq!(SendEntry::decode(&posted(&entry), service), Ok(entry));
+        }
+    }
+}

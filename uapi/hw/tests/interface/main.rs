@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Pins the layouts, byte by byte, and checks the queues against simple models.
+
+mod commands;
+mod entries;
+mod queues;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The words of memory that holds `hex`, padded with zeros to `N`.
+fn memory<const N: usize>(hex: &str) -> [u64; N] {
+    let digits: String = hex.split_whitespace().collect();
+    let mut words = [0; N];
+    for (index, pair) in digits.as_bytes().chunks(2).enumerate() {
+        let byte = u64::from_str_radix(std::str::from_utf8(pair).unwrap(), 16).unwrap();
+        words[index / 8] |= byte << (index % 8 * 8);
+    }
+    words
+}
+
+fn seeded() -> Config {
+    Config {
+        rng_seed: RngSeed::Fixed(0x107f),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
