@@ -60,7 +60,7 @@ TEST_F(limits, oversized_request_is_einval_and_logs_nothing)
 	const struct ibv_qp_cap caps[] = {
 		{ limits.max_qp_wr + 1, 1, 1, 1, 0 },
 		{ 1, limits.max_qp_wr + 1, 1, 1, 0 },
-		{ 1, 1, limits.max_sge + 1, 1, 0 },
+		{ 1, 1, MAX_SEND_SGE + 1, 1, 0 },
 		{ 1, 1, 1, limits.max_sge + 1, 0 },
 		{ 1, 1, 1, 1, MAX_INLINE + 1 },
 		{ UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX },
@@ -98,7 +98,7 @@ TEST_F(limits, largest_queues_hold_what_they_advertise)
 	ASSERT_NE(NULL, local->cq);
 	ASSERT_GE(local->cq->cqe, limits.max_cqe);
 	local->qp = create_qp(local, (struct ibv_qp_cap){ limits.max_qp_wr, limits.max_qp_wr,
-							  limits.max_sge, 1, MAX_INLINE });
+							  MAX_SEND_SGE, limits.max_sge, MAX_INLINE });
 	ASSERT_NE(NULL, local->qp);
 	local->address.qpn = local->qp->qp_num;
 	endpoint_connect(local, &local->address);

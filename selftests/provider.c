@@ -264,7 +264,7 @@ TEST_F(provider, offers_datagrams_only_on_ferrules_driver)
 
 	ASSERT_EQ(0, ibv_query_device(self->local.context, &device));
 	if (lab_says("DRIVER", "ferrule")) {
-		EXPECT_NE(NULL, ibv_create_qp(self->local.pd, &attr));
+		endpoint_create_qp(&self->local, IBV_QPT_UD);
 		EXPECT_NE(NULL, ibv_create_ah(self->local.pd, &route));
 		EXPECT_LT(0, device.max_ah);
 	} else {

@@ -44,10 +44,13 @@ FIXTURE_TEARDOWN(tools)
 static void expect_traffic(struct __test_metadata *_metadata, struct traffic before,
 			   struct traffic after, size_t sent, size_t received)
 {
+	/* Atomics have no payload: a request and its answer are all headers. */
+	bool atomic = !sent && !received;
+
 	EXPECT_GE(after.tx_bytes - before.tx_bytes, ROUNDS * sent);
 	EXPECT_GE(after.rx_bytes - before.rx_bytes, ROUNDS * received);
-	EXPECT_GE(after.tx_packets - before.tx_packets, sent ? ROUNDS : 1);
-	EXPECT_GE(after.rx_packets - before.rx_packets, received ? ROUNDS : 1);
+	EXPECT_GE(after.tx_packets - before.tx_packets, sent || atomic ? ROUNDS : 1);
+	EXPECT_GE(after.rx_packets - before.rx_packets, received || atomic ? ROUNDS : 1);
 }
 
 /* The peer runs the server, and this process the client. */
@@ -135,8 +138,8 @@ PERFTEST(ib_write_bw, SIZE, SIZE, 0)
 PERFTEST(ib_write_lat, SIZE, SIZE, SIZE)
 PERFTEST(ib_read_bw, SIZE, 0, SIZE)
 PERFTEST(ib_read_lat, SIZE, 0, SIZE)
-PERFTEST(ib_atomic_bw, ATOMIC_SIZE, ATOMIC_SIZE, ATOMIC_SIZE)
-PERFTEST(ib_atomic_lat, ATOMIC_SIZE, ATOMIC_SIZE, ATOMIC_SIZE)
+PERFTEST(ib_atomic_bw, ATOMIC_SIZE, 0, 0)
+PERFTEST(ib_atomic_lat, ATOMIC_SIZE, 0, 0)
 
 TEST_F(tools, rdma_cm_connects_64_queue_pairs)
 {
