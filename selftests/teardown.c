@@ -161,9 +161,10 @@ TEST_F(removal, of_a_responder_by_sigkill_leaves_nothing)
 	peer_kill(&self->peer);
 	EXPECT_EQ(self->idle.pinned_pages + own_pinned_pages(), pinned_pages());
 
-	/* The kernel destroys the queue pair first, and nothing answers for it. */
+	/* A read may meet the peer without its region, or already without its queue pair. */
 	status = finish_reading(&reader);
-	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, status);
+	EXPECT_TRUE(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_RETRY_EXC_ERR)
+		TH_LOG("%s", ibv_wc_status_str(status));
 }
 
 TEST_F(removal, of_the_module_leaves_nothing_and_it_loads_again)
