@@ -17,6 +17,8 @@
 
 /* Creating an address handle returns struct ferrule_uresp_create_ah. */
 #define FERRULE_FEATURE_AH_NUMBER (1ULL << 0)
+/* All queues of the context have extended entries, in rings of the base sizes. */
+#define FERRULE_FEATURE_EXTENDED_QUEUES (1ULL << 1)
 
 struct ferrule_negotiation {
 	__aligned_u64 signature;

@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
+use ferrule_hw::extended::{Announcement, FEATURE_CORE};
 
 use crate::mac::Mac;
 
@@ -23,7 +24,7 @@ pub(crate) struct Options {
 
     /// The interface that guests see
     #[arg(long, default_value = "extended")]
-    profile: Profile,
+    pub(crate) profile: Profile,
 
     /// A guest's port; repeatable
     ///
@@ -49,11 +50,23 @@ enum Mode {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Profile {
-    /// ERDMA and every extension; there are none, so it is the same as erdma
+pub(crate) enum Profile {
+    /// ERDMA and every extension
     Extended,
     /// Only what ERDMA hardware has
     Erdma,
+}
+
+impl Profile {
+    /// Returns the extensions that a function announces, if it announces any.
+    pub(crate) fn announcement(self) -> Option<Announcement> {
+        match self {
+            Self::Extended => Some(Announcement {
+                features: FEATURE_CORE,
+            }),
+            Self::Erdma => None,
+        }
+    }
 }
 
 /// One `--port`.

@@ -10,6 +10,7 @@ use std::io::Write;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
+use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::MSIX_VECTORS;
 
 use crate::dma::{AddressSpace, Mapping};
@@ -134,9 +135,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(macs: &[Mac]) -> Self {
+    pub(crate) fn new(macs: &[Mac], announcement: Option<Announcement>) -> Self {
         Self {
-            functions: macs.iter().copied().map(Function::new).collect(),
+            functions: macs
+                .iter()
+                .map(|mac| Function::new(*mac, announcement))
+                .collect(),
             memories: macs.iter().copied().map(AddressSpace::new).collect(),
             vectors: macs.iter().map(|_| Vectors::default()).collect(),
         }

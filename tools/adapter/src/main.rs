@@ -63,6 +63,7 @@ fn run(options: &Options) -> io::Result<()> {
     let (calls, inbox) = engine::channel();
     let switch = Arc::new(Switch::new(options.ports.iter().map(|port| port.mac)));
     let mut functions = Vec::new();
+    let announcement = options.profile.announcement();
 
     for (index, port) in options.ports.iter().enumerate() {
         let (switch, listener) = (Arc::clone(&switch), sockets.listen(&port.net)?);
@@ -74,11 +75,13 @@ fn run(options: &Options) -> io::Result<()> {
             let engine = Handle::new(functions.len(), calls.clone());
             functions.push(mac);
             spawn(format!("pci{index}"), move || {
-                pci::serve(mac, listener, &engine)
+                pci::serve(mac, announcement, listener, &engine)
             })?;
         }
     }
-    spawn("engine".into(), move || Engine::new(&functions).run(&inbox))?;
+    spawn("engine".into(), move || {
+        Engine::new(&functions, announcement).run(&inbox)
+    })?;
 
     writeln!(io::stdout(), "ready")?;
     signals.forever().next();

@@ -6,6 +6,7 @@
 //! and reply. Either side works with upstream's other side.
 
 use crate::{
+    extended::Format,
     layout::{bytes, nested},
     limits::PAGE_SIZE,
     ring::Depth,
@@ -23,6 +24,11 @@ pub const SIGNATURE: u64 = u64::from_le_bytes(*b"FERRULE1");
 
 /// The driver answers the creation of an address handle with an [`AhReply`].
 pub const FEATURE_AH_NUMBER: u64 = 1 << 0;
+
+/// All of the context's queues are in [`Format::Extended`], with rings of the base sizes.
+///
+/// [`Format::Extended`]: crate::extended::Format::Extended
+pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
 
 /// Bytes in a queue pair's doorbell records: the send queue's, then the receive queue's.
 pub const QP_RECORDS_SIZE: usize = 16;
@@ -112,6 +118,14 @@ impl Negotiation {
     /// Whether the other side is Ferrule.
     pub const fn is_signed(&self) -> bool {
         self.signature == SIGNATURE
+    }
+
+    /// The format of the queues of a context that has been granted this.
+    pub const fn format(&self) -> Format {
+        match self.has(FEATURE_EXTENDED_QUEUES) {
+            true => Format::Extended,
+            false => Format::Base,
+        }
     }
 
     /// Whether the mask is signed, and has all of `features`.

@@ -23,10 +23,13 @@ pub use qp::{
     CreateQp, DestroyQp, ModifyQp, QpDoorbells, QpState, QpStatus, QueryQp, Reflush, Service,
     WorkRing,
 };
-pub use stats::{GetStats, Stats};
+pub use stats::{GetStats, Stats, WireStats};
 
 use crate::{
     cqe::{Source, OWNER},
+    extended::{
+        CreateExtendedCq, CreateExtendedQp, Enable, GetWireStats, ModifyExtendedQp, SetVlanGid,
+    },
     layout::{bits, bytes, nested, Field},
     ring::BLOCK_WORDS,
     Malformed,
@@ -118,6 +121,12 @@ commands! {
     ConfigureDevice = 0x105,
     AllocDoorbells = 0x108,
     FreeDoorbells = 0x109,
+    Enable = 0x300,
+    CreateExtendedQp = 0x301,
+    ModifyExtendedQp = 0x303,
+    CreateExtendedCq = 0x304,
+    SetVlanGid = 0x30e,
+    GetWireStats = 0x320,
 }
 
 /// The adapter's answer to a command.

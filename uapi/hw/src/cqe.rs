@@ -56,7 +56,7 @@ codes! {
         FetchAdd = 18,
     }
 
-    /// How a request ended.
+    /// How a request ended. Only an extended queue has the statuses that say so.
     pub enum Status {
         /// It worked.
         Success = 0,
@@ -92,20 +92,67 @@ codes! {
         Flushed = 15,
         /// The peer never answered.
         RetryExceeded = 16,
+        /// Extended: the message is too long, or the receive buffer too short.
+        LocalLength = 0x41,
+        /// Extended: a local region does not allow the access.
+        LocalProtection = 0x44,
+        /// Extended: a registration or an invalidation was refused.
+        MemoryManagement = 0x46,
+        /// Extended: the answer does not fit the request.
+        BadResponse = 0x47,
+        /// Extended: a write with immediate data was refused access to the receiver's memory.
+        LocalAccess = 0x48,
+        /// Extended: the responder found the request invalid.
+        RemoteInvalidRequest = 0x49,
+        /// Extended: the responder refused access to its memory.
+        RemoteAccess = 0x4a,
+        /// Extended: the responder failed for a reason of its own.
+        RemoteOperation = 0x4b,
+        /// Extended: the responder had no receive for too long.
+        RnrRetryExceeded = 0x4d,
     }
 }
 
+// The verbs statuses.
+const SUCCESS: u32 = 0;
+const LOC_LEN_ERR: u32 = 1;
+const LOC_QP_OP_ERR: u32 = 2;
+const LOC_PROT_ERR: u32 = 4;
+const WR_FLUSH_ERR: u32 = 5;
+const MW_BIND_ERR: u32 = 6;
+const BAD_RESP_ERR: u32 = 7;
+const LOC_ACCESS_ERR: u32 = 8;
+const REM_INV_REQ_ERR: u32 = 9;
+const REM_ACCESS_ERR: u32 = 10;
+const REM_OP_ERR: u32 = 11;
+const RETRY_EXC_ERR: u32 = 12;
+const RNR_RETRY_EXC_ERR: u32 = 13;
+const GENERAL_ERR: u32 = 21;
+
 impl Status {
+    /// The exact status for a verbs status, or [`Self::General`].
+    #[inline]
+    pub(crate) const fn from_verbs(status: u32) -> Self {
+        match status {
+            SUCCESS => Self::Success,
+            LOC_QP_OP_ERR => Self::LocalFormat,
+            WR_FLUSH_ERR => Self::Flushed,
+            RETRY_EXC_ERR => Self::RetryExceeded,
+            LOC_LEN_ERR => Self::LocalLength,
+            LOC_PROT_ERR => Self::LocalProtection,
+            MW_BIND_ERR => Self::MemoryManagement,
+            BAD_RESP_ERR => Self::BadResponse,
+            LOC_ACCESS_ERR => Self::LocalAccess,
+            REM_INV_REQ_ERR => Self::RemoteInvalidRequest,
+            REM_ACCESS_ERR => Self::RemoteAccess,
+            REM_OP_ERR => Self::RemoteOperation,
+            RNR_RETRY_EXC_ERR => Self::RnrRetryExceeded,
+            _ => Self::General,
+        }
+    }
+
     /// The nearest verbs status: the kernel's `enum ib_wc_status`, and `enum ibv_wc_status`.
     pub const fn verbs_status(self) -> u32 {
-        const SUCCESS: u32 = 0;
-        const LOC_QP_OP_ERR: u32 = 2;
-        const WR_FLUSH_ERR: u32 = 5;
-        const LOC_ACCESS_ERR: u32 = 8;
-        const REM_ACCESS_ERR: u32 = 10;
-        const RETRY_EXC_ERR: u32 = 12;
-        const GENERAL_ERR: u32 = 21;
-
         match self {
             Self::Success => SUCCESS,
             Self::General | Self::RemoteFormat | Self::LocalReadDepth => GENERAL_ERR,
@@ -122,13 +169,21 @@ impl Status {
             | Self::LocalWrap => LOC_ACCESS_ERR,
             Self::Flushed => WR_FLUSH_ERR,
             Self::RetryExceeded => RETRY_EXC_ERR,
+            Self::LocalLength => LOC_LEN_ERR,
+            Self::LocalProtection => LOC_PROT_ERR,
+            Self::MemoryManagement => MW_BIND_ERR,
+            Self::BadResponse => BAD_RESP_ERR,
+            Self::LocalAccess => LOC_ACCESS_ERR,
+            Self::RemoteInvalidRequest => REM_INV_REQ_ERR,
+            Self::RemoteAccess => REM_ACCESS_ERR,
+            Self::RemoteOperation => REM_OP_ERR,
+            Self::RnrRetryExceeded => RNR_RETRY_EXC_ERR,
         }
     }
 
     /// The `vendor_err` that tells apart the causes behind one verbs status.
     pub const fn vendor_error(self) -> u32 {
         match self {
-            Self::Success | Self::General | Self::Flushed | Self::RetryExceeded => 0,
             Self::RemoteFormat => 0x01,
             Self::RemoteKey => 0x02,
             Self::RemoteRange => 0x03,
@@ -142,7 +197,18 @@ impl Status {
             Self::LocalRights => 0x32,
             Self::LocalDomain => 0x33,
             Self::LocalWrap => 0x34,
+            _ => 0,
         }
+    }
+}
+
+/// What a completion with `opcode` and `status` reports. No unknown operation is a success.
+#[inline(always)]
+pub(crate) fn outcome(opcode: u8, status: Status) -> (Opcode, Status) {
+    match (Opcode::try_from(u64::from(opcode)), status) {
+        (Ok(opcode), status) => (opcode, status),
+        (Err(_), Status::Success) => (Opcode::Send, Status::General),
+        (Err(_), status) => (Opcode::Send, status),
     }
 }
 
@@ -155,6 +221,8 @@ pub struct Sender {
     pub service_level: u8,
     /// The kind of header at the start of the receive buffer.
     pub network: Network,
+    /// The VLAN that it came on. Only an extended queue reports it.
+    pub vlan: Option<u16>,
 }
 
 layout! {
@@ -254,12 +322,9 @@ impl Completion {
     pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
         let raw = Raw::decode(words)?;
         let sender = RawSender::decode(&[raw.sender.into()])?;
-        let status = Status::try_from(u64::from(raw.status)).unwrap_or(Status::General);
-        let (opcode, status) = match (Opcode::try_from(u64::from(raw.opcode)), status) {
-            (Ok(opcode), status) => (opcode, status),
-            (Err(_), Status::Success) => (Opcode::Send, Status::General),
-            (Err(_), status) => (Opcode::Send, status),
-        };
+        let status = Status::try_from(u64::from(raw.status)).ok();
+        let status = status.filter(|_| raw.status <= Status::RetryExceeded as u8);
+        let (opcode, status) = outcome(raw.opcode, status.unwrap_or(Status::General));
         Ok(Self {
             qpn: raw.qpn,
             source: raw.source,
@@ -272,6 +337,7 @@ impl Completion {
                 qpn: sender.qpn,
                 service_level: sender.service_level,
                 network: sender.network,
+                vlan: None,
             },
         })
     }

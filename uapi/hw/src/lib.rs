@@ -21,6 +21,7 @@ pub mod cmd;
 pub mod cqe;
 pub mod doorbell;
 pub mod eqe;
+pub mod extended;
 mod ids;
 pub mod limits;
 pub mod queue;

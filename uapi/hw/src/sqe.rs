@@ -58,6 +58,28 @@ pub enum Atomic {
     FetchAdd(u64),
 }
 
+impl Atomic {
+    /// The atomic that `opcode` asks for, with the two words that an entry has for it.
+    pub(crate) fn new(opcode: Opcode, swap_or_add: u64, compare: u64) -> Self {
+        match opcode {
+            Opcode::FetchAdd => Self::FetchAdd(swap_or_add),
+            _ => Self::CompareSwap {
+                compare,
+                swap: swap_or_add,
+            },
+        }
+    }
+
+    /// Those two words.
+    #[inline]
+    pub(crate) const fn operands(self) -> (u64, u64) {
+        match self {
+            Self::CompareSwap { compare, swap } => (swap, compare),
+            Self::FetchAdd(add) => (add, 0),
+        }
+    }
+}
+
 /// A fast registration. The region keeps the page size that it was created with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registration {

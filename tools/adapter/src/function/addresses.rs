@@ -13,7 +13,8 @@ use crate::frame::{Gid, NO_GID};
 const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 
 pub(super) struct Addresses {
-    gids: [Option<Gid>; GIDS],
+    /// Each with its VLAN, if it is on one.
+    gids: [Option<(Gid, Option<u16>)>; GIDS],
     handles: Table<(Pdn, AddressVector)>,
 }
 
@@ -30,12 +31,12 @@ impl Addresses {
         }
     }
 
-    pub(super) fn set_gid(&mut self, command: &SetGid) -> Result<(), Refusal> {
+    pub(super) fn set_gid(&mut self, command: &SetGid, vlan: Option<u16>) -> Result<(), Refusal> {
         let place = self
             .gids
             .get_mut(usize::from(command.index))
             .ok_or(Refusal::Invalid)?;
-        *place = (!command.delete).then_some(command.gid);
+        *place = (!command.delete).then_some((command.gid, vlan));
         Ok(())
     }
 
@@ -45,11 +46,16 @@ impl Addresses {
             .get(usize::from(path.gid_index))
             .copied()
             .flatten()
-            .unwrap_or(NO_GID)
+            .map_or(NO_GID, |(gid, _)| gid)
     }
 
     pub(super) fn is_local(&self, gid: &Gid) -> bool {
-        self.gids.iter().flatten().any(|own| own == gid)
+        self.gids.iter().flatten().any(|(own, _)| own == gid)
+    }
+
+    /// Returns the VLAN of one of the port's own GIDs.
+    pub(super) fn vlan_of(&self, gid: &Gid) -> Option<u16> {
+        self.gids.iter().flatten().find(|(own, _)| own == gid)?.1
     }
 
     pub(super) fn create_handle(&mut self, command: &CreateAh) -> Result<(), Refusal> {

@@ -2,7 +2,8 @@
 
 //! The command queue. Commands run in order, each between two steps of the queue pairs.
 
-use ferrule_hw::cmd::{self, Command, CreateCq, CreateQp, Firmware, GetStats, Reply};
+use ferrule_hw::cmd::{self, Command, CreateCq, CreateQp, Firmware, GetStats, ModifyQp, Reply};
+use ferrule_hw::extended::{ConnectionAttributes, Enable, FEATURE_CORE, Format};
 use ferrule_hw::limits::PAGE_SHIFT;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Qpn};
@@ -66,7 +67,7 @@ impl CommandQueue {
         let mut words = [0; cmd::WORDS];
         let read = self
             .ring
-            .read(memory, index, &mut words)
+            .read(memory, index.into(), &mut words)
             .map_err(Refusal::from);
         Some((index, read.and_then(|()| Ok(Command::decode(&words)?))))
     }
@@ -106,7 +107,36 @@ impl Function {
 
     fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Result<[u64; 2], Refusal> {
         let shared = &mut self.shared;
+        let extended = self.features & FEATURE_CORE != 0;
         match command {
+            Command::Enable(Enable { features }) => {
+                // A function that announces nothing does not know the command.
+                require(
+                    self.announcement
+                        .is_some_and(|offer| features & !offer.features == 0),
+                )?;
+                self.features |= features;
+            }
+            Command::CreateExtendedCq(_)
+            | Command::CreateExtendedQp(_)
+            | Command::ModifyExtendedQp(_)
+            | Command::SetVlanGid(_)
+            | Command::GetWireStats(_)
+                if !extended =>
+            {
+                return Err(Refusal::Invalid);
+            }
+            Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Format::Extended)?,
+            Command::CreateExtendedQp(qp) => {
+                self.create_qp(&qp.base, Some([qp.send_order, qp.receive_order]))?
+            }
+            Command::ModifyExtendedQp(change) => {
+                self.modify_qp(&change.base, Some(&change.connection), memory)?
+            }
+            Command::SetVlanGid(gid) => shared.addresses.set_gid(&gid.base, Some(gid.vlan))?,
+            Command::GetWireStats(buffer) => {
+                write_stats(&shared.counters.encode(), &buffer.base, memory)?
+            }
             Command::QueryDevice(_) => return Ok(CAPABILITIES.encode()),
             Command::QueryFirmware(_) => {
                 return Ok(Firmware {
@@ -128,23 +158,19 @@ impl Function {
                 require(device.page_shift.is_none_or(|shift| shift == PAGE_SHIFT))?;
             }
             Command::ConfigureMtu(ethernet) => shared.mtu = limits::path_mtu(ethernet.mtu),
-            Command::GetStats(buffer) => self.write_stats(buffer, memory)?,
+            Command::GetStats(buffer) => write_stats(&shared.stats.encode(), buffer, memory)?,
             Command::CreateEq(eq) => shared.events.create(eq)?,
             Command::DestroyEq(eq) => shared.events.destroy(eq.eqn)?,
-            Command::CreateCq(cq) => self.create_cq(cq)?,
+            Command::CreateCq(cq) => self.create_cq(cq, Format::Base)?,
             Command::DestroyCq(cq) => self.destroy_cq(cq.cqn)?,
             Command::RegisterRegion(region) => shared.regions.register(region)?,
             Command::DeregisterRegion(region) => shared.regions.deregister(region.key)?,
-            Command::SetGid(gid) => shared.addresses.set_gid(gid)?,
+            Command::SetGid(gid) => shared.addresses.set_gid(gid, None)?,
             Command::CreateAh(ah) => shared.addresses.create_handle(ah)?,
             Command::DestroyAh(ah) => shared.addresses.destroy_handle(ah)?,
-            Command::CreateQp(qp) => self.create_qp(qp)?,
+            Command::CreateQp(qp) => self.create_qp(qp, None)?,
             Command::DestroyQp(qp) => self.destroy_qp(qp.qpn)?,
-            Command::ModifyQp(change) => {
-                let qp = self.qps.get_mut(change.qpn.0).ok_or(Refusal::Missing)?;
-                qp.modify(change, shared, memory)?;
-                self.schedule.wake(change.qpn);
-            }
+            Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
             Command::Reflush(flush) => {
                 // Drivers send it from delayed work, which a reset may have overtaken.
                 let qp = self.qps.get_mut(flush.qpn.0).ok_or(Refusal::Missing)?;
@@ -158,19 +184,9 @@ impl Function {
         Ok([0; 2])
     }
 
-    fn write_stats(&self, buffer: &GetStats, memory: &AddressSpace) -> Result<(), Refusal> {
-        let words = self.shared.stats.encode();
-        require(buffer.length as usize >= size_of_val(&words))?;
-        // Word by word, because the buffer may cross pages.
-        for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {
-            memory.publish(buffer.address.offset(offset), &[word])?;
-        }
-        Ok(())
-    }
-
-    fn create_cq(&mut self, command: &CreateCq) -> Result<(), Refusal> {
+    fn create_cq(&mut self, command: &CreateCq, format: Format) -> Result<(), Refusal> {
         let owner = self.contexts.owner(command.doorbell)?;
-        let cq = Cq::create(command, owner, &self.shared.events)?;
+        let cq = Cq::create(command, format, owner, &self.shared.events)?;
         self.shared.cqs.insert(command.cqn.0, cq)?;
         self.contexts.hold(owner);
         Ok(())
@@ -186,20 +202,33 @@ impl Function {
         Ok(())
     }
 
-    fn create_qp(&mut self, command: &CreateQp) -> Result<(), Refusal> {
+    /// Creates an extended queue pair if there are `orders` for its send and receive entries.
+    fn create_qp(&mut self, command: &CreateQp, orders: Option<[u8; 2]>) -> Result<(), Refusal> {
         let pages = command
             .doorbells
             .into_iter()
             .flat_map(|pages| [pages.send, pages.receive]);
         let owner = self.contexts.owner(pages)?;
-        let qp = Qp::new(command, owner)?;
+        let qp = Qp::new(command, orders, owner)?;
         let cqns = qp.cqns();
-        if cqns.iter().any(|cqn| self.shared.cqs.get(cqn.0).is_none()) {
-            return Err(Refusal::Missing);
+        for cqn in cqns {
+            require(self.shared.cqs.get(cqn.0).ok_or(Refusal::Missing)?.format == qp.format())?;
         }
         self.qps.insert(command.qpn.0, qp)?;
         self.contexts.hold(owner);
         self.count_users(cqns, |users| users + 1);
+        Ok(())
+    }
+
+    fn modify_qp(
+        &mut self,
+        change: &ModifyQp,
+        attributes: Option<&ConnectionAttributes>,
+        memory: &AddressSpace,
+    ) -> Result<(), Refusal> {
+        let qp = self.qps.get_mut(change.qpn.0).ok_or(Refusal::Missing)?;
+        qp.modify(change, attributes, &mut self.shared, memory)?;
+        self.schedule.wake(change.qpn);
         Ok(())
     }
 
@@ -219,4 +248,13 @@ impl Function {
             }
         }
     }
+}
+
+fn write_stats(words: &[u64], buffer: &GetStats, memory: &AddressSpace) -> Result<(), Refusal> {
+    require(buffer.length as usize >= size_of_val(words))?;
+    // Word by word, because the buffer may cross pages.
+    for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {
+        memory.publish(buffer.address.offset(offset), &[*word])?;
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@
 use ferrule_hw::cmd::CreateCq;
 use ferrule_hw::doorbell::CompletionDoorbell;
 use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::Format;
 use ferrule_hw::limits::{INLINE_PAGES, PAGE_SHIFT};
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::{Cqn, DmaAddress, Eqn};
@@ -36,6 +37,7 @@ pub(super) struct Cq {
     eqn: Eqn,
     pub(super) record: DmaAddress,
     pub(super) owner: Owner,
+    pub(super) format: Format,
     /// The work queues that complete here.
     pub(super) users: u32,
     producer: u32,
@@ -54,6 +56,7 @@ impl Cq {
             eqn,
             record,
             owner,
+            format: Format::Base,
             users: 0,
             producer: 0,
             since_solicited: u32::MAX,
@@ -64,6 +67,7 @@ impl Cq {
 
     pub(super) fn create(
         command: &CreateCq,
+        format: Format,
         owner: Owner,
         events: &Events,
     ) -> Result<Self, Refusal> {
@@ -82,13 +86,10 @@ impl Cq {
             offset: command.offset.into(),
         };
         let ring = Ring::new(&geometry, command.depth)?;
-        Ok(Self::new(
-            command.cqn,
-            ring,
-            command.eqn,
-            command.record,
-            owner,
-        ))
+        Ok(Self {
+            format,
+            ..Self::new(command.cqn, ring, command.eqn, command.record, owner)
+        })
     }
 
     /// Drops the events that still wait for room, before the queue is destroyed.

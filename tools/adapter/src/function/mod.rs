@@ -19,8 +19,9 @@ mod table;
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{AddressVector, Stats};
+use ferrule_hw::cmd::{AddressVector, Stats, WireStats};
 use ferrule_hw::cqe::{Completion, Status};
+use ferrule_hw::extended::Announcement;
 use ferrule_hw::{Cqn, Qpn};
 use ferrule_transport::{Mtu, Packet, Payload as _};
 
@@ -66,6 +67,7 @@ struct Shared {
     addresses: Addresses,
     mtu: Mtu,
     stats: Stats,
+    counters: WireStats,
 }
 
 impl Shared {
@@ -78,8 +80,9 @@ impl Shared {
     ) {
         if let Some(cq) = self.cqs.get_mut(cqn.0) {
             let solicited = solicited || completion.status != Status::Success;
+            let format = cq.format;
             cq.push(memory, &mut self.events, solicited, |owner| {
-                completion.encode(owner)
+                format.encode_completion(completion, owner)
             });
         }
     }
@@ -104,6 +107,9 @@ fn count(counter: &mut u64, amount: u32) {
 /// Without bus mastering it has no objects and no command queue, so it does no DMA.
 pub(crate) struct Function {
     bus_master: bool,
+    announcement: Option<Announcement>,
+    /// The extensions that the driver has turned on.
+    features: u32,
     registers: Registers,
     commands: Option<CommandQueue>,
     contexts: Contexts,
@@ -113,9 +119,11 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub(crate) fn new(mac: Mac) -> Self {
+    pub(crate) fn new(mac: Mac, announcement: Option<Announcement>) -> Self {
         Self {
             bus_master: false,
+            announcement,
+            features: 0,
             registers: Registers::default(),
             commands: None,
             contexts: Contexts::new(),
@@ -129,6 +137,7 @@ impl Function {
                 addresses: Addresses::new(),
                 mtu: limits::path_mtu(limits::DEFAULT_MTU),
                 stats: Stats::default(),
+                counters: WireStats::default(),
             },
         }
     }
@@ -141,7 +150,7 @@ impl Function {
     fn reset(&mut self) {
         *self = Self {
             bus_master: self.bus_master,
-            ..Self::new(self.mac())
+            ..Self::new(self.mac(), self.announcement)
         };
     }
 

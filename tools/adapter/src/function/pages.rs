@@ -162,10 +162,10 @@ impl Ring {
     pub(super) fn read(
         &self,
         memory: &AddressSpace,
-        index: u16,
+        index: u32,
         words: &mut [u64],
     ) -> Result<(), Fault> {
-        for (index, block) in (u32::from(index)..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
+        for (index, block) in (index..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
             block.copy_from_slice(&memory.read::<BLOCK_WORDS>(self.block(memory, index)?)?);
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 //! PCI configuration space: a PCI Express endpoint with MSI-X and function-level reset.
 
+use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::{DEVICE_ID, MSIX_BAR, MSIX_VECTORS, REGISTER_BAR, VENDOR_ID};
 
 use crate::function::REGISTER_BAR_SIZE;
@@ -18,6 +19,7 @@ const SUBSYSTEM_IDS: usize = 0x2c;
 const CAPABILITIES: usize = 0x34;
 const MSIX: u8 = 0x40;
 const EXPRESS: u8 = 0x50;
+const EXTENSIONS: u8 = 0x90;
 const DEVICE_CONTROL: usize = EXPRESS as usize + 8;
 
 const COMMAND_MEMORY: u32 = 1 << 1;
@@ -41,7 +43,7 @@ pub(super) struct ConfigSpace {
 }
 
 impl ConfigSpace {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(announcement: Option<Announcement>) -> Self {
         let mut space = Self {
             bytes: [0; SIZE],
             writable: [0; SIZE],
@@ -70,9 +72,15 @@ impl ConfigSpace {
         space.define(msix + 8, MSIX_PENDING_OFFSET | MSIX_BAR, 0);
 
         let express = usize::from(EXPRESS);
-        space.define(express, EXPRESS_ID | EXPRESS_V2_ENDPOINT, 0);
+        let next = announcement.map_or(0, |_| u32::from(EXTENSIONS));
+        space.define(express, EXPRESS_ID | (next << 8) | EXPRESS_V2_ENDPOINT, 0);
         space.define(express + 4, CAN_RESET, 0);
         space.define(DEVICE_CONTROL, 0, 0xffff);
+
+        let registers = announcement.iter().flat_map(Announcement::encode);
+        for (offset, value) in (usize::from(EXTENSIONS)..).step_by(4).zip(registers) {
+            space.define(offset, value, 0);
+        }
         space
     }
 

@@ -15,6 +15,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Weak};
 use std::thread;
 
+use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::{MSIX_BAR, MSIX_VECTORS, REGISTER_BAR};
 use tracing::{debug, warn};
 use vfio_bindings::bindings::vfio::{
@@ -33,7 +34,12 @@ use crate::socket::ACCEPT_PAUSE;
 use config::ConfigSpace;
 
 /// Serves one guest after another, for ever.
-pub(crate) fn serve(mac: Mac, listener: UnixListener, engine: &Handle) {
+pub(crate) fn serve(
+    mac: Mac,
+    announcement: Option<Announcement>,
+    listener: UnixListener,
+    engine: &Handle,
+) {
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(irq).collect();
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
     let server = Server::from_owned_fd(listener.into(), true, irqs, regions);
@@ -41,7 +47,8 @@ pub(crate) fn serve(mac: Mac, listener: UnixListener, engine: &Handle) {
         let mut backend = Backend {
             mac,
             engine,
-            config: ConfigSpace::new(),
+            announcement,
+            config: ConfigSpace::new(announcement),
             files: HashMap::new(),
         };
         let result = server.run(&mut backend);
@@ -102,6 +109,7 @@ fn region(index: u32) -> ServerRegion {
 struct Backend<'a> {
     mac: Mac,
     engine: &'a Handle,
+    announcement: Option<Announcement>,
     config: ConfigSpace,
     /// The guest's memory files, by device and inode. Behind an IOMMU each page brings a descriptor
     /// of its own, and mapping them all would exhaust `vm.max_map_count`.
@@ -135,7 +143,7 @@ impl Backend<'_> {
     }
 
     fn reset_function(&mut self) {
-        self.config = ConfigSpace::new();
+        self.config = ConfigSpace::new(self.announcement);
         self.engine.call(Request::BusMaster(false));
     }
 

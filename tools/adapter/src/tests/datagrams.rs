@@ -77,7 +77,8 @@ fn a_datagram_arrives_behind_its_ip_header() {
             Sender {
                 qpn: ours.qpn,
                 service_level: 3,
-                network
+                network,
+                vlan: None
             }
         );
         let (bytes, source, target) = (peer.contents(buffer), a.gid(network), peer.gid(network));

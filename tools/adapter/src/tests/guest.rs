@@ -65,7 +65,10 @@ pub(super) struct Guest {
 
 /// Returns two guests on one adapter, with their functions started.
 pub(super) fn guests() -> [Guest; 2] {
-    let engine = Engine::new(&[mac(0), mac(1)]);
+    let engine = Engine::new(
+        &[mac(0), mac(1)],
+        crate::cli::Profile::Extended.announcement(),
+    );
     let adapter = Rc::new(RefCell::new(Adapter {
         engine,
         now: Duration::ZERO,

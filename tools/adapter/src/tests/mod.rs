@@ -5,6 +5,7 @@
 mod commands;
 mod datagrams;
 mod events;
+mod extended;
 mod guest;
 mod hostile;
 mod protection;

@@ -88,6 +88,11 @@ impl Responder {
         }
     }
 
+    /// Changes what may change on a live connection. It applies to the requests that come next.
+    pub fn set_rules(&mut self, permissions: Permissions, rnr_timer: RnrTimer) {
+        (self.config.permissions, self.config.rnr_timer) = (permissions, rnr_timer);
+    }
+
     /// Returns the PSN that it expects next.
     pub fn psn(&self) -> Psn {
         self.expected

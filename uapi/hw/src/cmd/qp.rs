@@ -102,7 +102,7 @@ layout! {
         /// Its state.
         pub state: Option<QpState> = bits(8, 31, 24).when(bit(16, 0)),
         /// Its peer.
-        pub peer: Option<Qpn> = bits(12, 19, 0).when(bit(16, 5)),
+        pub peer: Option<Qpn> = bits(12, 23, 0).when(bit(16, 5)),
         /// The key that incoming datagrams must carry.
         pub qkey: Option<u32> = bytes(20, 4).when(bit(16, 1)),
         /// The next packet sequence number that it expects.
@@ -149,7 +149,7 @@ layout! {
 }
 
 impl ModifyQp {
-    /// The highest peer that the command can name. The network has room for 24 bits.
+    /// The highest peer of a base queue pair. The network has room for 24 bits.
     pub const MAX_PEER: Qpn = Qpn((1 << 20) - 1);
 }
 

@@ -17,18 +17,25 @@ layout! {
     }
 }
 
-/// The one list that gives the counters their order, their fields and their names for users.
+const MAGIC: u16 = 0x5566;
+const MAGIC_AT: Span = bytes(0, 2);
+const VALUES_AT: Span = bytes(16, 8);
+
+/// The one list that gives a set of counters their order, their fields and their names for users.
 macro_rules! counters {
-    ($($(#[$meta:meta])* $field:ident = $name:literal,)*) => {
-        /// The port's counters.
+    ($(#[$set_meta:meta])* $set:ident; $($(#[$meta:meta])* $field:ident = $name:literal,)*) => {
+        $(#[$set_meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct Stats {$(
+        pub struct $set {$(
             $(#[$meta])*
             pub $field: u64,
         )*}
 
-        impl Stats {
-            /// The counters' names in `rdma statistic`, which are the same on every ERDMA driver.
+        impl $set {
+            /// Words in the buffer that the adapter fills.
+            pub const WORDS: usize = 32;
+
+            /// The counters' names in `rdma statistic`.
             pub const NAMES: &'static [&'static core::ffi::CStr] = &[$($name),*];
 
             /// The counters, in the order of [`Self::NAMES`].
@@ -36,14 +43,29 @@ macro_rules! counters {
                 [$(self.$field),*]
             }
 
-            const fn from_values([$($field),*]: [u64; Self::NAMES.len()]) -> Self {
-                Self { $($field),* }
+            /// The buffer's words.
+            pub fn encode(&self) -> [u64; Self::WORDS] {
+                let mut words = [0; Self::WORDS];
+                MAGIC.put(&mut words, MAGIC_AT);
+                self.values().put(&mut words, VALUES_AT);
+                words
+            }
+
+            /// The counters in a buffer.
+            pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
+                if u16::get(words, MAGIC_AT)? != MAGIC {
+                    return Err(Malformed(stringify!($set)));
+                }
+                let [$($field),*] = Field::get(words, VALUES_AT)?;
+                Ok(Self { $($field),* })
             }
         }
     };
 }
 
 counters! {
+    /// The port's counters. They have the same names on every ERDMA driver.
+    Stats;
     /// Send requests taken.
     tx_requests = c"tx_reqs_cnt",
     /// Packets sent.
@@ -68,27 +90,35 @@ counters! {
     rx_packet_limit_drops = c"rx_pps_limit_drop_cnt",
 }
 
-impl Stats {
-    /// Words in the buffer that [`GetStats`] fills.
-    pub const WORDS: usize = 32;
-
-    const MAGIC: u16 = 0x5566;
-    const MAGIC_AT: Span = bytes(0, 2);
-    const VALUES_AT: Span = bytes(16, 8);
-
-    /// The buffer's words.
-    pub fn encode(&self) -> [u64; Self::WORDS] {
-        let mut words = [0; Self::WORDS];
-        Self::MAGIC.put(&mut words, Self::MAGIC_AT);
-        self.values().put(&mut words, Self::VALUES_AT);
-        words
-    }
-
-    /// The counters in a buffer.
-    pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
-        if u16::get(words, Self::MAGIC_AT)? != Self::MAGIC {
-            return Err(Malformed("Stats"));
-        }
-        Field::get(words, Self::VALUES_AT).map(Self::from_values)
-    }
+counters! {
+    /// The transport's counters, which only an extended adapter has.
+    WireStats;
+    /// Request packets sent again.
+    retransmissions = c"retransmissions",
+    /// Times that an acknowledgement was overdue.
+    timeouts = c"timeouts",
+    /// NAKs sent for a gap in the sequence.
+    seq_naks_sent = c"seq_naks_sent",
+    /// NAKs received for a gap in the sequence.
+    seq_naks_received = c"seq_naks_received",
+    /// NAKs sent for want of a receive.
+    rnr_naks_sent = c"rnr_naks_sent",
+    /// NAKs received for want of a receive.
+    rnr_naks_received = c"rnr_naks_received",
+    /// NAKs sent that end a connection.
+    other_naks_sent = c"other_naks_sent",
+    /// NAKs received that end a connection.
+    other_naks_received = c"other_naks_received",
+    /// Request packets that had arrived before.
+    duplicate_requests = c"duplicate_requests",
+    /// Frames whose invariant CRC was wrong.
+    crc_errors = c"crc_errors",
+    /// Frames that could not be parsed.
+    malformed_frames = c"malformed_frames",
+    /// Frames that the network had marked as congested.
+    ecn_marks_received = c"ecn_marks_received",
+    /// Congestion notifications sent.
+    cnps_sent = c"cnps_sent",
+    /// Congestion notifications received.
+    cnps_received = c"cnps_received",
 }

@@ -5,6 +5,7 @@
 use crate::{
     cqe::{OWNER, QPN},
     doorbell::CompletionDoorbell,
+    extended::{Format, COMPLETION_QPN},
     ring::{published, store_blocks, Depth, Memory, BLOCK_WORDS},
     Cqn, Qpn,
 };
@@ -13,6 +14,7 @@ use crate::{
 pub struct CompletionQueue {
     cqn: Cqn,
     depth: Depth,
+    format: Format,
     consumer: u32,
     doorbells: u8,
 }
@@ -23,9 +25,21 @@ impl CompletionQueue {
         Self {
             cqn,
             depth,
+            format: Format::Base,
             consumer: 0,
             doorbells: 0,
         }
+    }
+
+    /// The same new queue, with entries in `format`.
+    pub const fn in_format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
+    /// The format of its entries.
+    #[inline]
+    pub const fn format(&self) -> Format {
+        self.format
     }
 
     /// The number of entries in the ring.
@@ -44,9 +58,8 @@ impl CompletionQueue {
         self.peek(ring, 0).is_none()
     }
 
-    /// Takes a copy of the next entry, for [`Completion`] or [`Reply`] to decode.
+    /// Takes a copy of the next entry, for its [`Format`] or [`Reply`] to decode.
     ///
-    /// [`Completion`]: crate::cqe::Completion
     /// [`Reply`]: crate::cmd::Reply
     #[inline]
     pub fn pop(&mut self, ring: &impl Memory) -> Option<[u64; BLOCK_WORDS]> {
@@ -83,12 +96,16 @@ impl CompletionQueue {
             OWNER.write(&mut word, 1);
             word[0]
         };
+        let named = match self.format {
+            Format::Base => QPN,
+            Format::Extended => COMPLETION_QPN,
+        };
         let mut removed = 0;
         for ahead in (0..waiting).rev() {
             let Some(mut words) = self.peek(ring, ahead) else {
                 continue;
             };
-            if QPN.read(&words) == u64::from(qpn.0) {
+            if named.read(&words) == u64::from(qpn.0) {
                 removed += 1;
             } else if removed != 0 {
                 let index = self.consumer.wrapping_add(ahead + removed);

@@ -4,6 +4,7 @@
 
 use crate::{
     doorbell::WorkDoorbell,
+    extended::{self, Format},
     ring::{store_blocks, store_word, Depth, Memory},
     rqe::ReceiveEntry,
     sqe::{SendEntry, MAX_BLOCKS},
@@ -19,7 +20,7 @@ pub struct Full;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
     id: u64,
-    /// The index of the request's first block.
+    /// The index of the request's entry.
     index: u16,
 }
 
@@ -31,7 +32,8 @@ struct Pending<S> {
     count: usize,
     qpn: Qpn,
     depth: Depth,
-    /// The index of the next block to write.
+    format: Format,
+    /// The index of the next entry.
     producer: u16,
 }
 
@@ -46,6 +48,7 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
             count: 0,
             qpn,
             depth,
+            format: Format::Base,
             producer: 0,
         })
     }
@@ -105,6 +108,12 @@ macro_rules! work_queue {
                 Pending::new(qpn, depth, Self::capacity(depth), slots).map(Self)
             }
 
+            /// The same new queue, with entries in `format`.
+            pub fn in_format(mut self, format: Format) -> Self {
+                self.0.format = format;
+                self
+            }
+
             /// The index after the last entry.
             pub fn producer(&self) -> u16 {
                 self.0.producer
@@ -149,14 +158,21 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
     /// Writes `entry` into `ring`, and remembers `id` for its completion.
     #[inline(always)]
     pub fn post(&mut self, ring: &impl Memory, id: u64, entry: &SendEntry) -> Result<(), Full> {
-        let (qpn, depth) = (self.0.qpn, self.0.depth);
+        let (qpn, depth, format) = (self.0.qpn, self.0.depth, self.0.format);
         self.0.push(
             id,
             #[inline(always)]
-            |index| {
-                entry.emit(qpn, index, |offset, word| {
+            |index| match format {
+                Format::Base => entry.emit(qpn, index, |offset, word| {
                     store_word(ring, depth, index.into(), offset, word);
-                })
+                }),
+                Format::Extended => {
+                    let block = u32::from(index) * MAX_BLOCKS;
+                    extended::emit_send(entry, |offset, word| {
+                        store_word(ring, depth, block, offset, word);
+                    });
+                    index.wrapping_add(1)
+                }
             },
         )
     }
@@ -166,11 +182,14 @@ impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
     /// Writes an entry for `buffer` into `ring`, and remembers `id` for its completion.
     #[inline]
     pub fn post(&mut self, ring: &impl Memory, id: u64, buffer: Sge) -> Result<(), Full> {
-        let (qpn, depth) = (self.0.qpn, self.0.depth);
+        let (qpn, depth, format) = (self.0.qpn, self.0.depth, self.0.format);
         self.0.push(id, |index| {
             let producer = index.wrapping_add(1);
             let doorbell = WorkDoorbell { producer, qpn };
-            let words = ReceiveEntry { doorbell, buffer }.encode();
+            let words = match format {
+                Format::Base => ReceiveEntry { doorbell, buffer }.encode(),
+                Format::Extended => extended::emit_receive(buffer),
+            };
             store_blocks(ring, depth, index.into(), &words);
             producer
         })

@@ -186,10 +186,7 @@ impl Head {
                 target,
                 into,
             } => {
-                let (swap_or_add, compare) = match *atomic {
-                    Atomic::CompareSwap { compare, swap } => (swap, compare),
-                    Atomic::FetchAdd(add) => (add, 0),
-                };
+                let (swap_or_add, compare) = atomic.operands();
                 let body = AtomicBody {
                     swap_or_add,
                     compare,
@@ -370,13 +367,7 @@ fn decode_operation(
         (_, Opcode::CompareSwap | Opcode::FetchAdd) => {
             let body = AtomicBody::decode(two_blocks()?)?;
             Operation::Atomic {
-                atomic: match opcode {
-                    Opcode::FetchAdd => Atomic::FetchAdd(body.swap_or_add),
-                    _ => Atomic::CompareSwap {
-                        compare: body.compare,
-                        swap: body.swap_or_add,
-                    },
-                },
+                atomic: Atomic::new(opcode, body.swap_or_add, body.compare),
                 target: Remote::start_of(body.remote),
                 into: body.local,
             }

@@ -98,13 +98,13 @@ impl Payload {
 
     /// The header's two fields for this payload: its count, and whether it is inline.
     #[inline]
-    pub(super) const fn shape(&self) -> (u8, bool) {
+    pub(crate) const fn shape(&self) -> (u8, bool) {
         (self.count, self.inline)
     }
 
     /// The words that the payload takes in an entry.
     #[inline]
-    pub(super) fn words(&self) -> &[u64] {
+    pub(crate) fn words(&self) -> &[u64] {
         let used = Self::words_for(self.count, self.inline);
         self.words.get(..used).unwrap_or(&self.words)
     }
@@ -119,7 +119,7 @@ impl Payload {
 
     /// The payload at the start of `words`, the rest of an entry.
     #[inline]
-    pub(super) fn decode(words: &[u64], count: u8, inline: bool) -> Result<Self, Malformed> {
+    pub(crate) fn decode(words: &[u64], count: u8, inline: bool) -> Result<Self, Malformed> {
         const BAD: Malformed = Malformed("Payload");
         let limit = if inline { MAX_INLINE } else { MAX_SEND_SGE };
         if u32::from(count) > limit {

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 
 /// Checks `command`, at index 0x100, against its opcode and module, and the bytes after its header.
 #[track_caller]
-fn pin(command: impl Into<Command>, code: &str, body: &str) {
+pub(crate) fn pin(command: impl Into<Command>, code: &str, body: &str) {
     let command = command.into();
     let words: [u64; WORDS] = memory(&format!("0401 {code} 00003000 {body}"));
     assert_eq!(command.encode(0x100), words);

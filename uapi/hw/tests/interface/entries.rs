@@ -197,6 +197,7 @@ fn completions() {
             qpn: Qpn(0x6_789a),
             service_level: 5,
             network: Network::Ipv6,
+            vlan: None,
         },
     };
     let invalidate = Completion {

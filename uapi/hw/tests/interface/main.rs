@@ -4,6 +4,7 @@
 
 mod commands;
 mod entries;
+mod extended;
 mod queues;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -2,6 +2,7 @@
 
 //! Queue pairs: two rings, a state, and the transport between them and the link.
 
+mod attributes;
 mod receive;
 mod ring;
 mod send;
@@ -12,6 +13,7 @@ mod traffic;
 use std::time::Duration;
 
 use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
+use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Format};
 use ferrule_hw::{Cqn, Qpn};
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
@@ -19,7 +21,7 @@ use super::Shared;
 use super::contexts::Owner;
 use super::limits::{CAPABILITIES, LOG2_SHORT_RING};
 use super::mr::Accessor;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, require};
 use crate::dma::AddressSpace;
 use receive::{ReceiveQueue, Receiver};
 use ring::WorkQueue;
@@ -30,6 +32,7 @@ use send::{Posted, Sender};
 struct Identity {
     qpn: Qpn,
     service: Service,
+    format: Format,
     accessor: Accessor,
 }
 
@@ -104,6 +107,8 @@ impl Queues {
 pub(super) struct Qp {
     pub(super) owner: Owner,
     state: QpState,
+    /// What an extended queue pair has been given since it was reset.
+    attributes: ConnectionAttributes,
     /// Whether it was reset after use, so that its rings must be emptied when it leaves that state.
     used: bool,
     queues: Queues,
@@ -113,7 +118,14 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn new(command: &CreateQp, owner: Owner) -> Result<Self, Refusal> {
+    pub(super) fn new(
+        command: &CreateQp,
+        orders: Option<[u8; 2]>,
+        owner: Owner,
+    ) -> Result<Self, Refusal> {
+        let [send_order, receive_order] = orders.unwrap_or_default();
+        require(send_order.max(receive_order) <= CreateExtendedQp::MAX_ORDER)?;
+        require(orders.is_none() || send_order > 0)?;
         let accessor = Accessor {
             pdn: command.pdn,
             privileged: owner == Owner::Kernel,
@@ -121,13 +133,19 @@ impl Qp {
         let identity = Identity {
             qpn: command.qpn,
             service: command.service,
+            format: orders.map_or(Format::Base, |_| Format::Extended),
             accessor,
         };
-        let send = WorkQueue::new(&command.send, LOG2_SHORT_RING)?;
-        let ring = WorkQueue::new(&command.receive, CAPABILITIES.log2_receive_depth)?;
+        let send = WorkQueue::new(&command.send, send_order, LOG2_SHORT_RING)?;
+        let ring = WorkQueue::new(
+            &command.receive,
+            receive_order,
+            CAPABILITIES.log2_receive_depth,
+        )?;
         Ok(Self {
             owner,
             state: QpState::Reset,
+            attributes: ConnectionAttributes::default(),
             used: false,
             queues: Queues {
                 identity,
@@ -144,6 +162,10 @@ impl Qp {
 
     pub(super) fn cqns(&self) -> [Cqn; 2] {
         [self.queues.send.cqn, self.queues.receive.ring.cqn]
+    }
+
+    pub(super) fn format(&self) -> Format {
+        self.queues.identity.format
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -3,6 +3,7 @@
 //! A receive queue and the memory that peers may reach, as the transport sees them.
 
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
+use ferrule_hw::extended::{self, Format};
 use ferrule_hw::limits::GRH_SIZE;
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::rqe::ReceiveEntry;
@@ -104,6 +105,7 @@ impl<'m> Receiver<'_, 'm> {
                 qpn: Qpn(accepted.source.0),
                 service_level: frame.path.service_level,
                 network: frame.network(),
+                vlan: self.shared.addresses.vlan_of(&frame.path.gid),
             },
             ..self.finish()
         };
@@ -134,9 +136,10 @@ impl<'m> Target for Receiver<'_, 'm> {
         }
         let mut words = [0; BLOCK_WORDS];
         let entry = ring.peek(self.memory, 0, &mut words).ok();
-        self.queue.claimed = entry
-            .and_then(|()| ReceiveEntry::decode(&words).ok())
-            .map(|entry| entry.buffer);
+        self.queue.claimed = entry.and_then(|()| match self.identity.format {
+            Format::Base => ReceiveEntry::decode(&words).ok().map(|entry| entry.buffer),
+            Format::Extended => extended::decode_receive(&words).ok(),
+        });
         true
     }
 
@@ -171,7 +174,7 @@ impl<'m> Target for Receiver<'_, 'm> {
 
     fn reject(&mut self, error: ReceiveError) {
         let completion = Completion {
-            status: status::of_receive(error),
+            status: status::of_receive(error, self.identity.format),
             ..self.finish()
         };
         self.report(&completion, false);

@@ -5,15 +5,17 @@
 use ferrule_hw::cmd::WorkRing;
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::limits::PAGE_SHIFT;
+use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::{Cqn, DmaAddress};
 
 use crate::dma::{AddressSpace, Fault};
 use crate::function::pages::{Geometry, PageList, Ring};
 use crate::function::refusal::{Refusal, require};
 
-/// A ring of requests. Its indices count blocks and wrap at 2^16.
+/// A ring of requests. Its indices count units of `2^order` blocks, and wrap at 2^16.
 pub(super) struct WorkQueue {
     ring: Ring,
+    order: u8,
     pub(super) cqn: Cqn,
     record: DmaAddress,
     /// What the record held before the last reset, until a doorbell shows that it is in use again.
@@ -23,8 +25,9 @@ pub(super) struct WorkQueue {
 }
 
 impl WorkQueue {
-    pub(super) fn new(command: &WorkRing, max_log2: u8) -> Result<Self, Refusal> {
-        require(command.depth.log2() <= max_log2 && command.record.0 % 8 == 0)?;
+    pub(super) fn new(command: &WorkRing, order: u8, max_log2: u8) -> Result<Self, Refusal> {
+        let units = command.depth.log2().checked_sub(order);
+        require(units.is_some_and(|log2| log2 <= max_log2) && command.record.0 % 8 == 0)?;
         let geometry = Geometry {
             list: match command.table {
                 true => PageList::flat(command.addresses[0]),
@@ -36,6 +39,7 @@ impl WorkQueue {
         };
         Ok(Self {
             ring: Ring::new(&geometry, command.depth)?,
+            order,
             cqn: command.cqn,
             record: command.record,
             stale_record: None,
@@ -44,7 +48,12 @@ impl WorkQueue {
         })
     }
 
-    /// Returns the number of blocks that are posted and not yet taken.
+    /// Returns the number of words in a unit.
+    pub(super) fn unit_words(&self) -> usize {
+        BLOCK_WORDS << self.order
+    }
+
+    /// Returns the number of units that are posted and not yet taken.
     pub(super) fn available(&self) -> u16 {
         self.producer.wrapping_sub(self.consumer)
     }
@@ -67,7 +76,9 @@ impl WorkQueue {
     /// claims more than the ring holds, and both are ignored.
     fn advance(&mut self, producer: u16) {
         let claimed = producer.wrapping_sub(self.consumer);
-        if claimed > self.available() && u32::from(claimed) <= self.ring.depth.entries() {
+        if claimed > self.available()
+            && u32::from(claimed) <= self.ring.depth.entries() >> self.order
+        {
             self.producer = producer;
         }
     }
@@ -83,21 +94,21 @@ impl WorkQueue {
         self.producer = self.consumer;
     }
 
-    /// Copies out blocks, from `skip` blocks after the next on.
+    /// Copies out blocks, from `skip` units after the next on.
     pub(super) fn peek(
         &self,
         memory: &AddressSpace,
         skip: u16,
         words: &mut [u64],
     ) -> Result<(), Fault> {
-        self.ring
-            .read(memory, self.consumer.wrapping_add(skip), words)
+        let unit = u32::from(self.consumer.wrapping_add(skip));
+        self.ring.read(memory, unit << self.order, words)
     }
 
-    /// Takes up to `blocks` blocks, and returns the index of the first.
-    pub(super) fn take(&mut self, blocks: u16) -> u16 {
+    /// Takes up to `units` units, and returns the index of the first.
+    pub(super) fn take(&mut self, units: u16) -> u16 {
         let index = self.consumer;
-        self.consumer = index.wrapping_add(blocks.min(self.available()));
+        self.consumer = index.wrapping_add(units.min(self.available()));
         index
     }
 }

@@ -4,6 +4,7 @@
 
 use ferrule_hw::cmd::{AddressVector, Service};
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
+use ferrule_hw::extended::{self, Format};
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::sqe::{self, Extra, MAX_BLOCKS, Operation, SendEntry};
 use ferrule_hw::{Access, Sge};
@@ -66,7 +67,7 @@ impl<'m> Sender<'_, 'm> {
         })
     }
 
-    /// Decodes the next entry, and says how many blocks to skip for it.
+    /// Decodes the next entry, and says how far to skip for it.
     fn read(&self, service: Service) -> (u16, Result<SendEntry, SendError>) {
         // With the ring out of reach, there is no telling where its other entries start.
         let lost = (
@@ -74,6 +75,18 @@ impl<'m> Sender<'_, 'm> {
             Err(SendError::LocalProtection(Violation::Unreachable)),
         );
         let mut words = [0; MAX_BLOCKS as usize * BLOCK_WORDS];
+        if self.identity.format == Format::Extended {
+            // No request within the limits is longer than a base one.
+            let length = self.queue.unit_words().min(words.len());
+            let words = &mut words[..length];
+            return match self.queue.peek(self.memory, 0, words) {
+                Ok(()) => (
+                    1,
+                    extended::decode_send(words, service).map_err(|_| SendError::LocalOperation),
+                ),
+                Err(_) => (1, lost.1),
+            };
+        }
         if self
             .queue
             .peek(self.memory, 0, &mut words[..BLOCK_WORDS])
@@ -269,7 +282,10 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
             source: Source::Send,
             index: posted.index,
             opcode: operation.map_or(Opcode::Send, Operation::opcode),
-            status: result.map_or_else(status::of_send, |()| Status::Success),
+            status: result.map_or_else(
+                |error| status::of_send(error, self.identity.format),
+                |()| Status::Success,
+            ),
             length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
             value: 0,
             sender: cqe::Sender::default(),

@@ -3,18 +3,15 @@
 //! A queue pair's state machine (InfiniBand specification, 10.3.1).
 
 use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus};
-use ferrule_hw::limits::MAX_READS;
-use ferrule_transport::{
-    self as transport, Mtu, Permissions, Psn, Requester, RequesterConfig, Responder,
-    ResponderConfig,
-};
+use ferrule_hw::extended::{ConnectionAttributes, Format};
+use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder};
 
-use super::{Connection, Qp, Transport};
+use super::{Connection, Qp, Transport, attributes};
 use crate::dma::AddressSpace;
+use crate::function::Shared;
 use crate::function::addresses::check_path;
 use crate::function::contexts::Owner;
-use crate::function::refusal::Refusal;
-use crate::function::{Shared, limits};
+use crate::function::refusal::{Refusal, require};
 
 fn is_allowed(from: QpState, to: QpState) -> bool {
     use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendDrained, SendError};
@@ -32,16 +29,11 @@ fn is_allowed(from: QpState, to: QpState) -> bool {
 }
 
 impl Connection {
-    fn new(change: &ModifyQp, mtu: Mtu) -> Result<Self, Refusal> {
+    fn new(change: &ModifyQp, given: &ConnectionAttributes, port: Mtu) -> Result<Self, Refusal> {
         let (path, peer) = change.path.zip(change.peer).ok_or(Refusal::Invalid)?;
         let peer = transport::Qpn(peer.0);
-        let config = ResponderConfig {
-            peer,
-            mtu,
-            rnr_timer: limits::RNR_TIMER,
-            max_reads: MAX_READS,
-            permissions: Permissions::ALL,
-        };
+        let mtu = attributes::path_mtu(given, port)?;
+        let config = attributes::responder(given, peer, mtu);
         let responder = Responder::new(config, Psn::new(change.receive_psn.unwrap_or(0)));
         Ok(Self {
             path,
@@ -54,16 +46,8 @@ impl Connection {
         })
     }
 
-    fn start_sending(&mut self, psn: Psn) {
-        let config = RequesterConfig {
-            peer: self.peer,
-            mtu: self.mtu,
-            timeout: limits::ACK_TIMEOUT,
-            retries: limits::RETRIES,
-            rnr_retries: limits::RNR_RETRIES,
-            max_reads: MAX_READS,
-            window: limits::WINDOW,
-        };
+    fn start_sending(&mut self, given: &ConnectionAttributes, psn: Psn) {
+        let config = attributes::requester(given, self.peer, self.mtu);
         self.requester = Some(Requester::new(config, psn));
     }
 }
@@ -72,6 +56,7 @@ impl Qp {
     pub(in crate::function) fn modify(
         &mut self,
         change: &ModifyQp,
+        extension: Option<&ConnectionAttributes>,
         shared: &mut Shared,
         memory: &AddressSpace,
     ) -> Result<(), Refusal> {
@@ -80,6 +65,12 @@ impl Qp {
             return Err(Refusal::State);
         }
         change.path.as_ref().map_or(Ok(()), check_path)?;
+        let mut given = self.attributes;
+        if let Some(extension) = extension {
+            require(self.format() == Format::Extended)?;
+            attributes::check(extension, shared.mtu)?;
+            given.update(extension);
+        }
 
         let send_psn = change.send_psn.map(Psn::new);
         match &mut self.transport {
@@ -88,13 +79,17 @@ impl Qp {
                 endpoint.psn = send_psn.unwrap_or(endpoint.psn);
             }
             Transport::Reliable(place @ None) if to == QpState::ReadyToReceive => {
-                *place = Some(Box::new(Connection::new(change, shared.mtu)?));
+                *place = Some(Box::new(Connection::new(change, &given, shared.mtu)?));
             }
             Transport::Reliable(None) => {}
             Transport::Reliable(Some(connection)) => {
                 connection.path = change.path.unwrap_or(connection.path);
+                let config = attributes::responder(&given, connection.peer, connection.mtu);
+                connection
+                    .responder
+                    .set_rules(config.permissions, config.rnr_timer);
                 if (from, to) == (QpState::ReadyToReceive, QpState::ReadyToSend) {
-                    connection.start_sending(send_psn.unwrap_or_default());
+                    connection.start_sending(&given, send_psn.unwrap_or_default());
                 }
             }
         }
@@ -105,8 +100,10 @@ impl Qp {
             self.queues.send.restart(memory, kernel);
             self.queues.receive.ring.restart(memory, kernel);
         }
+        self.attributes = given;
         match to {
             QpState::Reset => {
+                self.attributes = ConnectionAttributes::default();
                 self.used |= from != QpState::Reset;
                 self.transport = Transport::new(self.queues.identity);
                 self.queues.receive.claimed = None;

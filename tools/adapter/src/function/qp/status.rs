@@ -1,13 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The nearest base status for each of the transport's errors.
+//! The status for each of the transport's errors.
 //!
-//! Nearest is judged by the verbs status that drivers report for it.
+//! An extended queue gets the exact one. A base queue gets the nearest, as judged by the verbs
+//! status that drivers report for it.
 
 use ferrule_hw::cqe::Status;
+use ferrule_hw::extended::Format;
 use ferrule_transport::{ReceiveError, SendError, Violation};
 
-pub(super) fn of_send(error: SendError) -> Status {
+pub(super) fn of_send(error: SendError, format: Format) -> Status {
+    match error {
+        _ if format == Format::Base => nearest_send(error),
+        SendError::LocalLength => Status::LocalLength,
+        SendError::LocalOperation => Status::LocalFormat,
+        SendError::LocalProtection(_) => Status::LocalProtection,
+        SendError::MemoryManagement(_) => Status::MemoryManagement,
+        SendError::BadResponse => Status::BadResponse,
+        SendError::RemoteInvalidRequest => Status::RemoteInvalidRequest,
+        SendError::RemoteAccess => Status::RemoteAccess,
+        SendError::RemoteOperation => Status::RemoteOperation,
+        SendError::RetryExceeded => Status::RetryExceeded,
+        SendError::RnrRetryExceeded => Status::RnrRetryExceeded,
+        SendError::Flushed => Status::Flushed,
+    }
+}
+
+pub(super) fn of_receive(error: ReceiveError, format: Format) -> Status {
+    match error {
+        _ if format == Format::Base => nearest_receive(error),
+        ReceiveError::Length => Status::LocalLength,
+        ReceiveError::Protection(_) => Status::LocalProtection,
+        ReceiveError::Invalidation(_) => Status::MemoryManagement,
+        ReceiveError::InvalidRequest => Status::RemoteInvalidRequest,
+        ReceiveError::Flushed => Status::Flushed,
+    }
+}
+
+fn nearest_send(error: SendError) -> Status {
     match error {
         SendError::LocalLength | SendError::LocalOperation => Status::LocalFormat,
         SendError::LocalProtection(violation) | SendError::MemoryManagement(violation) => {
@@ -22,7 +52,7 @@ pub(super) fn of_send(error: SendError) -> Status {
     }
 }
 
-pub(super) fn of_receive(error: ReceiveError) -> Status {
+fn nearest_receive(error: ReceiveError) -> Status {
     match error {
         ReceiveError::Length => Status::LocalRange,
         ReceiveError::Protection(violation) | ReceiveError::Invalidation(violation) => {

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A connection's attributes in the transport's terms. One that was not given has its base value.
+
+use ferrule_hw::Access;
+use ferrule_hw::extended::ConnectionAttributes;
+use ferrule_hw::limits::MAX_READS;
+use ferrule_transport::{
+    AckTimeout, Mtu, Permissions, Qpn, RequesterConfig, ResponderConfig, RnrRetry, RnrTimer,
+};
+
+use crate::function::limits;
+use crate::function::refusal::{Refusal, require};
+
+/// Refuses values beyond the limits of a port whose active MTU is `port`.
+pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), Refusal> {
+    require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
+    path_mtu(attributes, port).map(drop)
+}
+
+pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, Refusal> {
+    let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
+    require(bytes <= port.bytes())?;
+    Mtu::at_most(bytes).ok_or(Refusal::Invalid)
+}
+
+pub(super) fn responder(attributes: &ConnectionAttributes, peer: Qpn, mtu: Mtu) -> ResponderConfig {
+    ResponderConfig {
+        peer,
+        mtu,
+        rnr_timer: attributes
+            .rnr_timer
+            .map_or(limits::RNR_TIMER, RnrTimer::new),
+        max_reads: attributes.incoming_reads.unwrap_or(MAX_READS),
+        permissions: attributes
+            .access
+            .map_or(Permissions::ALL, |access| Permissions {
+                read: access.contains(Access::REMOTE_READ),
+                write: access.contains(Access::REMOTE_WRITE),
+                atomic: access.contains(Access::REMOTE_ATOMIC),
+            }),
+    }
+}
+
+pub(super) fn requester(attributes: &ConnectionAttributes, peer: Qpn, mtu: Mtu) -> RequesterConfig {
+    RequesterConfig {
+        peer,
+        mtu,
+        timeout: attributes
+            .timeout
+            .map_or(limits::ACK_TIMEOUT, AckTimeout::new),
+        retries: attributes.retries.unwrap_or(limits::RETRIES),
+        rnr_retries: match attributes.rnr_retries {
+            None => limits::RNR_RETRIES,
+            Some(7) => RnrRetry::Forever,
+            Some(times) => RnrRetry::Times(times),
+        },
+        max_reads: attributes.outgoing_reads.unwrap_or(MAX_READS),
+        window: limits::WINDOW,
+    }
+}

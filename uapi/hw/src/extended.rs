@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ferrule's extensions to the interface, which no physical adapter has.
+//!
+//! An adapter announces them in a PCI capability, the driver turns them on with [`Enable`], and
+//! each queue opts in by the command that creates it. Whoever does not ask sees the base interface.
+//! `Documentation/interface.rst` has the entry format as tables, with the fields that are reserved.
+
+mod capability;
+mod commands;
+mod completion;
+mod work;
+
+pub use capability::Announcement;
+pub use commands::{
+    ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, Enable, GetWireStats,
+    ModifyExtendedQp, SetVlanGid,
+};
+pub(crate) use completion::QPN as COMPLETION_QPN;
+pub use work::{decode_receive, decode_send};
+pub(crate) use work::{emit_receive, emit_send};
+
+use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
+
+/// Extended queues, with their exact statuses and connection attributes; GIDs on VLANs; and
+/// [`WireStats`](crate::cmd::WireStats).
+pub const FEATURE_CORE: u32 = 1 << 0;
+
+/// The layout of a queue's entries. A queue pair and its completion queues have the same one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// ERDMA's. A send entry takes one to four blocks, and indices count blocks.
+    #[default]
+    Base,
+    /// Ferrule's. All of a queue's entries have one size, and indices count entries.
+    Extended,
+}
+
+impl Format {
+    /// The words of `completion`, with the [owner bit](crate::ring::Depth::owner) of its lap.
+    #[inline]
+    pub fn encode_completion(self, completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS] {
+        match self {
+            Self::Base => completion.encode(owner),
+            Self::Extended => completion::encode(completion, owner),
+        }
+    }
+
+    /// The completion in `words`.
+    #[inline(always)]
+    pub fn decode_completion(self, words: &[u64]) -> Result<Completion, Malformed> {
+        match self {
+            Self::Base => Completion::decode(words),
+            Self::Extended => completion::decode(words),
+        }
+    }
+}

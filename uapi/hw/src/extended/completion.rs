@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion entries: one block each. The last word is reserved for a timestamp.
+
+use crate::{
+    cmd::Network,
+    cqe::{self, Completion, Sender, Source, Status},
+    layout::{bit, bits, bytes, Span},
+    ring::BLOCK_WORDS,
+    Malformed, Qpn,
+};
+
+pub(crate) const QPN: Span = bytes(4, 3);
+
+layout! {
+    struct Raw[BLOCK_WORDS] {
+        source: Source = bits(0, 1, 0),
+        owner: bool = cqe::OWNER,
+        opcode: u8 = bytes(1, 1),
+        index: u16 = bytes(2, 2),
+        qpn: Qpn = QPN,
+        // The verbs status itself, so that every one of them fits.
+        status: u32 = bytes(7, 1),
+        length: u32 = bytes(8, 4),
+        value: u32 = bytes(12, 4),
+        sender: Qpn = bytes(16, 3),
+        service_level: u8 = bits(19, 3, 0),
+        network: Network = bit(19, 4),
+        vlan: Option<u16> = bits(20, 11, 0).when(bit(19, 5)),
+    }
+}
+
+#[inline]
+pub(super) fn encode(completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS] {
+    Raw {
+        source: completion.source,
+        owner,
+        opcode: completion.opcode as u8,
+        index: completion.index,
+        qpn: completion.qpn,
+        status: completion.status.verbs_status(),
+        length: completion.length,
+        value: completion.value,
+        sender: completion.sender.qpn,
+        service_level: completion.sender.service_level,
+        network: completion.sender.network,
+        vlan: completion.sender.vlan,
+    }
+    .encode()
+}
+
+#[inline(always)]
+pub(super) fn decode(words: &[u64]) -> Result<Completion, Malformed> {
+    let raw = Raw::decode(words)?;
+    let (opcode, status) = cqe::outcome(raw.opcode, Status::from_verbs(raw.status));
+    Ok(Completion {
+        qpn: raw.qpn,
+        source: raw.source,
+        index: raw.index,
+        opcode,
+        status,
+        length: raw.length,
+        value: raw.value,
+        sender: Sender {
+            qpn: raw.sender,
+            service_level: raw.service_level,
+            network: raw.network,
+            vlan: raw.vlan,
+        },
+    })
+}
