@@ -22,7 +22,7 @@ use crate::protocol::GUEST_ERROR;
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
 
 /// How long a device may take to appear.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub(crate) fn init() -> Result<u8> {
     ensure!(

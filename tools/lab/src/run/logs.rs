@@ -15,7 +15,6 @@ const OPENINGS: &[&str] = &[
     "watchdog: BUG",
     "rust_kernel: panicked",
     "INFO: trying to register non-static key",
-    "unreferenced object",
     "kmemleak: unreferenced object",
     "kmemleak: Kernel memory leak detector disabled",
     "DMA-API: debugging out of memory",
@@ -74,7 +73,7 @@ mod tests {
             "kernel BUG at lib/list_debug.c:29!",
             "watchdog: BUG: soft lockup - CPU#0 stuck for 26s!",
             "rust_kernel: panicked at drivers/ferrule/qp.rs:1:1:",
-            "unreferenced object 0xffff888001234000 (size 64):",
+            "kmemleak: unreferenced object 0xffff888001234000 (size 64):",
         ] {
             for prefix in ["[    3.000000] ", "[    3.000000][   T12] ", ""] {
                 let log = format!("{HARMLESS}{prefix}{report}\r\n[ 4.0] Kernel panic\r\n");

@@ -131,7 +131,8 @@ fn kernel_arguments(options: &Options) -> String {
         line += " intel_iommu=on iommu.strict=1";
     }
     match options.kernel {
-        KernelKind::Debug => line += " kmemleak.verbose=1",
+        // Any slab_debug turns off SLUB's sheaves, whose stale pointers hide leaks from kmemleak.
+        KernelKind::Debug => line += " kmemleak.verbose=1 slab_debug=Z",
         KernelKind::Stock if options.plain_boot => {}
         KernelKind::Stock => {
             line += " rodata=off cryptomgr.notests mitigations=off initcall_blacklist=";
