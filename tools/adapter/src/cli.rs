@@ -3,6 +3,7 @@
 //! The command line.
 
 use std::collections::HashSet;
+use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -10,7 +11,10 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 use ferrule_hw::extended::{Announcement, FEATURE_CORE};
 
+use crate::classes::Policy;
+use crate::link;
 use crate::mac::Mac;
+use crate::switch::Rates;
 
 /// An emulated RDMA adapter and Ethernet switch for QEMU guests.
 ///
@@ -38,9 +42,39 @@ pub(crate) struct Options {
     )]
     pub(crate) ports: Vec<Port>,
 
+    /// A port to another adapter or to a TAP device; repeatable
+    ///
+    /// One adapter listens on a socket and the other connects to it, in either order. A TAP device
+    /// is created unless it exists.
+    #[arg(long = "uplink", value_name = "listen=SOCKET|connect=SOCKET|tap=NAME")]
+    pub(crate) uplinks: Vec<Uplink>,
+
+    /// How this adapter's functions reach each other [default: local]
+    #[arg(long)]
+    link: Option<link::Kind>,
+
+    /// How service levels 0 to 7 share a function: the highest first, or by weights from 1 to 255
+    #[arg(
+        long,
+        default_value = "priority",
+        value_name = "priority|weights=W0,...,W7"
+    )]
+    pub(crate) classes: Policy,
+
+    /// Capture every frame, after the faults; implies --link wire
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pcap: Option<PathBuf>,
+
+    /// Fix the pattern of faults [default: a new one, which is logged]
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+
     /// Also log refused commands and failed queue pairs
     #[arg(short, long)]
     pub(crate) verbose: bool,
+
+    #[command(flatten)]
+    pub(crate) rates: Rates,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -113,6 +147,36 @@ impl FromStr for Port {
     }
 }
 
+/// One `--uplink`.
+#[derive(Clone, Debug)]
+pub(crate) enum Uplink {
+    Listen(PathBuf),
+    Connect(PathBuf),
+    Tap(String),
+}
+
+impl FromStr for Uplink {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const LONGEST_NAME: usize = 15;
+        match text.split_once('=') {
+            Some((kind @ ("listen" | "connect" | "tap"), "")) => {
+                Err(format!("{kind}= needs a value"))
+            }
+            Some(("listen", path)) => Ok(Self::Listen(path.into())),
+            Some(("connect", path)) => SocketAddr::from_pathname(path)
+                .map(|_| Self::Connect(path.into()))
+                .map_err(|error| error.to_string()),
+            Some(("tap", name)) if name.len() <= LONGEST_NAME => Ok(Self::Tap(name.into())),
+            Some(("tap", _)) => Err(format!(
+                "an interface's name has at most {LONGEST_NAME} bytes"
+            )),
+            _ => Err("expected listen=SOCKET, connect=SOCKET or tap=NAME".into()),
+        }
+    }
+}
+
 impl Options {
     /// Parses the command line, or exits with a message.
     pub(crate) fn from_command_line() -> Self {
@@ -125,7 +189,21 @@ impl Options {
         options
     }
 
+    fn needs_wire(&self) -> bool {
+        self.rates.any() || self.pcap.is_some()
+    }
+
+    pub(crate) fn link(&self) -> link::Kind {
+        self.link.unwrap_or(match self.needs_wire() {
+            true => link::Kind::Wire,
+            false => link::Kind::Local,
+        })
+    }
+
     fn conflict(&self) -> Option<String> {
+        if self.needs_wire() && self.link() == link::Kind::Local {
+            return Some("faults and --pcap need frames, so they rule out --link local".into());
+        }
         let (mut macs, mut paths) = (HashSet::new(), HashSet::new());
         if let Some(port) = self.ports.iter().find(|port| !macs.insert(port.mac)) {
             return Some(format!("two ports have the address {}", port.mac));
@@ -133,7 +211,11 @@ impl Options {
         let mut sockets = self
             .ports
             .iter()
-            .flat_map(|port| port.pci.iter().chain([&port.net]));
+            .flat_map(|port| port.pci.iter().chain([&port.net]))
+            .chain(self.uplinks.iter().filter_map(|uplink| match uplink {
+                Uplink::Listen(path) | Uplink::Connect(path) => Some(path),
+                Uplink::Tap(_) => None,
+            }));
         let path = sockets.find(|path| !paths.insert(*path))?;
         Some(format!("the socket {} is named twice", path.display()))
     }

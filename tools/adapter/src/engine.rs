@@ -7,21 +7,31 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::MSIX_VECTORS;
+use ferrule_transport::roce::MAX_FRAME;
 
+use crate::classes::{CLASSES, Policy};
 use crate::dma::{AddressSpace, Mapping};
 use crate::function::Function;
-use crate::link::Link;
+use crate::link::{self, Link};
 use crate::mac::Mac;
+use crate::switch::{Queue, Switch};
 
 /// Calls that may wait. Beyond that a socket thread stops reading.
 const BACKLOG: usize = 4096;
 /// Calls to handle between two turns.
 const CALL_BUDGET: usize = 256;
+/// Packets and queue entries that a queue pair may handle in one turn: at most 256 KiB of copying.
+const TURN_BUDGET: u32 = 64;
+/// The same while a more urgent class is in use, whose requests have to wait for the turn to end.
+const SHORT_TURN_BUDGET: u32 = 8;
+/// How long a class is in use after its last packet.
+const CLASS_MEMORY: Duration = Duration::from_millis(100);
 
 /// What a socket thread asks of its function.
 #[derive(Debug)]
@@ -63,18 +73,25 @@ pub(crate) struct Call {
     reply: Option<SyncSender<u32>>,
 }
 
-pub(crate) fn channel() -> (SyncSender<Call>, Receiver<Call>) {
+/// What wakes the engine.
+pub(crate) enum Message {
+    Call(Call),
+    /// The switch has news.
+    News,
+}
+
+pub(crate) fn channel() -> (SyncSender<Message>, Receiver<Message>) {
     mpsc::sync_channel(BACKLOG)
 }
 
 /// A socket thread's way to its function.
 pub(crate) struct Handle {
     port: usize,
-    calls: SyncSender<Call>,
+    calls: SyncSender<Message>,
 }
 
 impl Handle {
-    pub(crate) fn new(port: usize, calls: SyncSender<Call>) -> Self {
+    pub(crate) fn new(port: usize, calls: SyncSender<Message>) -> Self {
         Self { port, calls }
     }
 
@@ -92,11 +109,11 @@ impl Handle {
 
     fn send(&self, request: Request, reply: Option<SyncSender<u32>>) {
         // The engine outlives every handle.
-        let _ = self.calls.send(Call {
+        let _ = self.calls.send(Message::Call(Call {
             port: self.port,
             request,
             reply,
-        });
+        }));
     }
 }
 
@@ -127,45 +144,72 @@ impl Vectors {
     }
 }
 
+/// How the functions behave.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) announcement: Option<Announcement>,
+    pub(crate) link: link::Kind,
+    pub(crate) policy: Policy,
+}
+
 /// The functions, and at the same indices their memory and their vectors.
 pub(crate) struct Engine {
     functions: Vec<Function>,
     memories: Vec<AddressSpace>,
     vectors: Vec<Vectors>,
+    settings: Settings,
+    switch: Arc<Switch>,
+    /// When the switch's next timer expires.
+    switch_deadline: Option<Duration>,
+    arrivals: Queue,
+    buffer: Box<[u8; MAX_FRAME]>,
+    /// The function that goes first. It moves on, so that all get a share of a congested port.
+    first: usize,
+    /// Until when each class is in use.
+    in_use: [Duration; CLASSES],
 }
 
 impl Engine {
-    pub(crate) fn new(macs: &[Mac], announcement: Option<Announcement>) -> Self {
+    pub(crate) fn new(macs: &[Mac], settings: Settings, switch: Arc<Switch>) -> Self {
         Self {
             functions: macs
                 .iter()
-                .map(|mac| Function::new(*mac, announcement))
+                .map(|mac| Function::new(*mac, settings.announcement))
                 .collect(),
             memories: macs.iter().copied().map(AddressSpace::new).collect(),
             vectors: macs.iter().map(|_| Vectors::default()).collect(),
+            settings,
+            switch,
+            switch_deadline: None,
+            arrivals: Queue::default(),
+            buffer: Box::new([0; MAX_FRAME]),
+            first: 0,
+            in_use: [Duration::ZERO; CLASSES],
         }
     }
 
     /// Serves calls until every handle is gone. With nothing to do, it sleeps.
-    pub(crate) fn run(mut self, calls: &Receiver<Call>) {
-        let origin = Instant::now();
+    pub(crate) fn run(mut self, calls: &Receiver<Message>) {
         loop {
             let first = match self.next_turn() {
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
-                Some(time) => calls.recv_timeout(time.saturating_sub(origin.elapsed())),
+                Some(time) => calls.recv_timeout(time.saturating_sub(self.switch.now())),
                 None => calls.recv().map_err(Into::into),
             };
             if matches!(first, Err(RecvTimeoutError::Disconnected)) {
                 return;
             }
-            for call in first.into_iter().chain(calls.try_iter().take(CALL_BUDGET)) {
+            for message in first.into_iter().chain(calls.try_iter().take(CALL_BUDGET)) {
+                let Message::Call(call) = message else {
+                    continue;
+                };
                 let answer = self.handle(call.port, call.request);
                 if let Some(reply) = call.reply {
                     // The caller is waiting, and its channel has room.
                     let _ = reply.try_send(answer);
                 }
             }
-            self.turn(origin.elapsed());
+            self.turn(self.switch.now());
         }
     }
 
@@ -198,25 +242,69 @@ impl Engine {
 
     /// Returns when a turn is next needed; zero if there is work now.
     pub(crate) fn next_turn(&self) -> Option<Duration> {
-        self.functions.iter().filter_map(Function::next_turn).min()
+        let functions = self.functions.iter().filter_map(Function::next_turn);
+        let news = self.switch.has_news().then_some(Duration::ZERO);
+        functions.chain(self.switch_deadline).chain(news).min()
     }
 
     /// Lets each function run a few commands and one queue pair, then raises its interrupts.
     pub(crate) fn turn(&mut self, now: Duration) {
-        let mut link = Link {
-            functions: &mut self.functions,
-            memories: &self.memories,
-            now,
-        };
-        for (port, memory) in self.memories.iter().enumerate() {
-            link.functions[port].run_commands(memory);
-            if let Some(qpn) = link.functions[port].next_ready(now) {
-                link.serve(port, qpn);
-            }
+        // Answers that have arrived come before the timers that wait for them.
+        self.collect(now);
+        let (first, count) = (self.first, self.functions.len());
+        for port in (first..count).chain(0..first) {
+            self.functions[port].run_commands(&self.memories[port]);
+            self.serve(port, now);
+            // Before any command, so that what was just sent arrives as on the local link.
+            self.collect(now);
         }
         for (function, vectors) in self.functions.iter_mut().zip(&mut self.vectors) {
             vectors.raise(function.take_interrupts());
         }
+    }
+
+    fn link(&mut self, now: Duration) -> Link<'_> {
+        Link {
+            kind: self.settings.link,
+            functions: &mut self.functions,
+            memories: &self.memories,
+            switch: &self.switch,
+            buffer: &mut self.buffer,
+            now,
+        }
+    }
+
+    fn serve(&mut self, port: usize, now: Duration) {
+        let policy = self.settings.policy;
+        let Some((qpn, class)) = self.functions[port].next_ready(policy, now) else {
+            return;
+        };
+        let budget = match self.in_use[class + 1..].iter().any(|until| now < *until) {
+            true => SHORT_TURN_BUDGET,
+            false => TURN_BUDGET,
+        };
+        let bytes = self.link(now).serve(port, qpn, budget);
+        if bytes > 0 {
+            self.functions[port].charge(policy, class, bytes);
+            self.in_use[class] = now + CLASS_MEMORY;
+        }
+    }
+
+    /// Takes what the switch has for the functions.
+    fn collect(&mut self, now: Duration) {
+        if !self.switch.has_news() && self.switch_deadline.is_none_or(|time| now < time) {
+            return;
+        }
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        let news = self.switch.collect(&mut arrivals, now);
+        self.switch_deadline = news.deadline;
+        if news.room {
+            self.functions.iter_mut().for_each(Function::unpark);
+            self.first = (self.first + 1) % self.functions.len().max(1);
+        }
+        let mut link = self.link(now);
+        arrivals.frames().for_each(|frame| link.arrive(frame));
+        self.arrivals = arrivals;
     }
 
     #[cfg(test)]

@@ -1,72 +1,169 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The local link, which hands packets from one function to another in this process.
+//! The two links, and a queue pair's turn on them.
 //!
-//! It queues nothing. A packet's payload still lies in the sender's memory when the receiver
-//! copies it, and the answer comes back before the next packet leaves.
+//! The local link hands packets from one function to another in this process, and queues nothing.
+//! A packet's payload still lies in the sender's memory when the receiver copies it, and the answer
+//! comes back before the next packet leaves. The wire link makes frames for the switch.
 
 use std::time::Duration;
 
 use ferrule_hw::Qpn;
+use ferrule_transport::roce::MAX_FRAME;
+use ferrule_transport::{Body, Payload as _, Request};
 
 use crate::dma::AddressSpace;
 use crate::frame::{Frame, NO_GID};
 use crate::function::{Function, Step};
 use crate::mac::Mac;
+use crate::switch::Switch;
 
-/// Packets and queue entries that a queue pair may handle in one turn: at most 256 KiB of copying.
-const BUDGET: u32 = 64;
+/// About what a packet costs besides its payload, in bytes.
+const OVERHEAD: u32 = 64;
+/// Enough for a congestion notification, a short read's response and an acknowledgement.
+const PROMPT_ANSWERS: u32 = 3;
+
+/// How the functions of one adapter reach each other. Everything else is on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Kind {
+    /// Copy once, from guest to guest
+    Local,
+    /// Send RoCEv2 frames through the switch
+    Wire,
+}
+
+/// Where a frame went.
+enum Delivery {
+    /// To the function with this index.
+    Local(usize),
+    /// To the switch, which has room for this many more bytes.
+    Wire(usize),
+    Nowhere,
+}
 
 /// The functions, and at the same indices their memory, for the length of one turn.
 pub(crate) struct Link<'a> {
+    pub(crate) kind: Kind,
     pub(crate) functions: &'a mut [Function],
     pub(crate) memories: &'a [AddressSpace],
+    pub(crate) switch: &'a Switch,
+    pub(crate) buffer: &'a mut [u8; MAX_FRAME],
     pub(crate) now: Duration,
 }
 
 impl Link<'_> {
-    /// Gives a queue pair its turn.
-    pub(crate) fn serve(&mut self, port: usize, qpn: Qpn) {
+    /// Lets a queue pair handle up to `budget` packets and entries. Returns the bytes that moved.
+    pub(crate) fn serve(&mut self, port: usize, qpn: Qpn, budget: u32) -> u32 {
+        let mut room =
+            (self.functions[port].next_hop(qpn)).map_or(usize::MAX, |to| self.room(port, to));
+        if room == 0 {
+            self.functions[port].park(qpn, self.now);
+            return 0;
+        }
         let memories = self.memories;
-        let mut spent = 0;
-        while spent < BUDGET {
+        let (mut spent, mut bytes) = (0, 0);
+        while spent < budget && room > 0 {
             spent += 1;
-            let frame = match self.functions[port].transmit(qpn, &memories[port], self.now) {
-                Step::Idle => return self.functions[port].rest(qpn),
+            let mut frame = match self.functions[port].transmit(qpn, &memories[port], self.now) {
+                Step::Idle => {
+                    self.functions[port].rest(qpn);
+                    return bytes;
+                }
                 Step::Worked => continue,
                 Step::Frame(frame) => frame,
             };
-            let Some(peer) = self.deliver(port, qpn, &frame) else {
-                continue;
+            let size = frame.packet.payload.length() + OVERHEAD;
+            bytes += size;
+            // Its next turn may be far off, and its timer is running.
+            let header = &mut frame.packet.header;
+            header.ack_request |= matches!(header.body, Body::Request(_))
+                && (spent == budget || room <= (size + OVERHEAD) as usize);
+
+            let peer = match self.deliver(port, qpn, &frame) {
+                Delivery::Local(peer) => peer,
+                Delivery::Wire(left) => {
+                    room = left;
+                    continue;
+                }
+                Delivery::Nowhere => continue,
             };
             // The first answer is free. Otherwise a receiver that sees its completion could destroy
             // its queue pair before the acknowledgement has left.
             let responder = Qpn(frame.packet.header.destination.0);
-            while let Some(answer) = self.functions[peer].respond(responder, &memories[peer]) {
-                self.deliver(peer, responder, &answer);
-                spent += 1;
-                if spent >= BUDGET {
+            while let Some(size) = self.answer(peer, responder, true) {
+                (spent, bytes) = (spent + 1, bytes + size);
+                if spent >= budget {
                     break;
                 }
             }
         }
         self.functions[port].wake(qpn);
+        bytes
     }
 
-    /// Hands a frame to the port that it is for, and returns that port.
-    fn deliver(&mut self, from: usize, sender: Qpn, frame: &Frame<'_>) -> Option<usize> {
-        let to = match frame.source {
-            NO_GID => None,
-            source if source == frame.path.gid => Some(from),
-            _ => self
-                .functions
-                .iter()
-                .position(|function| function.mac() == Mac(frame.path.mac)),
+    /// Hands a frame from the switch to its function, and answers it before any command can run.
+    pub(crate) fn arrive(&mut self, bytes: &mut [u8]) {
+        let Some(port) = Mac::of_frame(bytes).and_then(|[to, _]| self.function_at(to)) else {
+            return;
         };
-        if let Some(to) = to {
-            self.functions[to].receive(frame, &self.memories[to], self.now);
+        let frame = match Frame::decode(bytes) {
+            Ok(frame) => frame,
+            Err(defect) => return self.functions[port].discard(defect),
+        };
+        if !self.functions[port].receive(&frame, &self.memories[port], self.now) {
+            return;
         }
-        self.functions[from].sent(sender, frame, to.is_some(), &self.memories[from]);
-        to
+        let header = frame.packet.header;
+        let qpn = Qpn(header.destination.0);
+        // Only a read's first packet goes out of turn.
+        let mut data = matches!(header.body, Body::Request(Request::Read(_)))
+            && (self.functions[port].next_hop(qpn)).is_some_and(|to| self.room(port, to) > 0);
+        for _ in 0..PROMPT_ANSWERS {
+            if self.answer(port, qpn, std::mem::take(&mut data)).is_none() {
+                break;
+            }
+        }
+    }
+
+    /// Sends a queue pair's next response, and returns its cost. A read's goes only with `data`.
+    fn answer(&mut self, port: usize, qpn: Qpn, data: bool) -> Option<u32> {
+        let memories = self.memories;
+        let frame = self.functions[port].respond(qpn, &memories[port], self.now, data)?;
+        self.deliver(port, qpn, &frame);
+        Some(frame.packet.payload.length() + OVERHEAD)
+    }
+
+    fn function_at(&self, mac: Mac) -> Option<usize> {
+        (self.functions.iter()).position(|function| function.mac() == mac)
+    }
+
+    fn room(&self, from: usize, to: Mac) -> usize {
+        match self.function_at(to) {
+            Some(_) => usize::MAX,
+            None => self.switch.room(self.functions[from].mac(), to, self.now),
+        }
+    }
+
+    fn deliver(&mut self, from: usize, sender: Qpn, frame: &Frame<'_>) -> Delivery {
+        let route = &frame.route;
+        let to = self.function_at(Mac(route.destination_mac));
+        // A queue pair that refuses its own request fails once the NAK has left, and could not
+        // take it from the switch.
+        let header = &frame.packet.header;
+        let own_refusal =
+            to == Some(from) && header.destination.0 == sender.0 && header.body.is_refusal();
+        let delivery = match to {
+            _ if route.source == NO_GID || !route.is_valid() => Delivery::Nowhere,
+            Some(to) if self.kind == Kind::Local || own_refusal => {
+                self.functions[to].receive(frame, &self.memories[to], self.now);
+                Delivery::Local(to)
+            }
+            _ => (frame.encode(self.buffer))
+                .and_then(|bytes| self.switch.send(bytes, self.now))
+                .map_or(Delivery::Nowhere, Delivery::Wire),
+        };
+        let routed = !matches!(delivery, Delivery::Nowhere);
+        self.functions[from].sent(sender, frame, routed, &self.memories[from]);
+        delivery
     }
 }

@@ -10,6 +10,12 @@ use std::str::FromStr;
 pub(crate) struct Mac(pub(crate) [u8; 6]);
 
 impl Mac {
+    /// Returns the destination and the source of a frame that has a whole header.
+    pub(crate) fn of_frame(frame: &[u8]) -> Option<[Self; 2]> {
+        let header: &[u8; 14] = frame.first_chunk()?;
+        Some([0, 6].map(|at| Self(std::array::from_fn(|byte| header[at + byte]))))
+    }
+
     /// Whether it can name one station.
     pub(crate) fn is_unicast(self) -> bool {
         self.0[0] & 1 == 0 && self.0 != [0; 6]

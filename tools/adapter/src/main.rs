@@ -4,10 +4,11 @@
 //!
 //! Each port has a thread for its vfio-user socket ([`pci`]), which only decodes and enqueues. One
 //! thread runs the [`engine`], which owns every [`function`] and does all DMA. The Ethernet
-//! [`switch`] has threads of its own and shares nothing with the rest.
+//! [`switch`] has threads of its own, and queues RoCEv2 frames for the engine's [`link`].
 
 #![forbid(unsafe_code)]
 
+mod classes;
 mod cli;
 mod dma;
 mod engine;
@@ -22,19 +23,22 @@ mod switch;
 #[cfg(test)]
 mod tests;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 use std::thread;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tracing::Level;
+use tracing::{Level, info};
 
-use cli::Options;
-use engine::{Engine, Handle};
+use cli::{Options, Uplink};
+use engine::{Engine, Handle, Message, Settings};
 use socket::Sockets;
-use switch::Switch;
+use switch::{Capture, Faults, Station, Switch, stream, tap};
 
 fn main() -> ExitCode {
     let options = Options::from_command_line();
@@ -61,15 +65,12 @@ fn run(options: &Options) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let mut sockets = Sockets::default();
     let (calls, inbox) = engine::channel();
-    let switch = Arc::new(Switch::new(options.ports.iter().map(|port| port.mac)));
+    let switch = Arc::new(new_switch(options, calls.clone())?);
     let mut functions = Vec::new();
     let announcement = options.profile.announcement();
 
     for (index, port) in options.ports.iter().enumerate() {
-        let (switch, listener) = (Arc::clone(&switch), sockets.listen(&port.net)?);
-        spawn(format!("net{index}"), move || {
-            switch.serve(index, &listener)
-        })?;
+        listen(&switch, index, &port.net, &mut sockets)?;
         if let Some(path) = &port.pci {
             let (mac, listener) = (port.mac, sockets.listen(path)?);
             let engine = Handle::new(functions.len(), calls.clone());
@@ -79,13 +80,56 @@ fn run(options: &Options) -> io::Result<()> {
             })?;
         }
     }
+    for (index, uplink) in (options.ports.len()..).zip(&options.uplinks) {
+        let (name, switch) = (format!("net{index}"), Arc::clone(&switch));
+        match uplink.clone() {
+            Uplink::Listen(path) => listen(&switch, index, &path, &mut sockets)?,
+            Uplink::Connect(path) => spawn(name, move || stream::dial(&switch, index, &path))?,
+            Uplink::Tap(device) => {
+                let device = tap::open(&device)?;
+                spawn(name, move || tap::serve(&switch, index, &device))?;
+            }
+        }
+    }
+    let settings = Settings {
+        announcement,
+        link: options.link(),
+        policy: options.classes,
+    };
+    let for_engine = Arc::clone(&switch);
     spawn("engine".into(), move || {
-        Engine::new(&functions, announcement).run(&inbox)
+        Engine::new(&functions, settings, for_engine).run(&inbox)
     })?;
 
     writeln!(io::stdout(), "ready")?;
     signals.forever().next();
-    Ok(())
+    switch.finish()
+}
+
+/// Makes a switch with the guests' ports first, and then the uplinks.
+fn new_switch(options: &Options, engine: SyncSender<Message>) -> io::Result<Switch> {
+    let guests = options.ports.iter().map(|port| match port.pci {
+        Some(_) => Station::Function(port.mac),
+        None => Station::Plain(port.mac),
+    });
+    let uplinks = options.uplinks.iter().map(|_| Station::Uplink);
+    let stations: Vec<_> = guests.chain(uplinks).collect();
+    let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(()));
+    if options.rates.any() {
+        info!("the faults follow --seed {seed}");
+    }
+    let faults = Faults::new(options.rates, seed);
+    let capture = options.pcap.as_deref().map(Capture::create).transpose()?;
+    // If its channel is full, the engine is awake.
+    let wake = move || drop(engine.try_send(Message::News));
+    Ok(Switch::new(&stations, faults, capture, wake))
+}
+
+fn listen(switch: &Arc<Switch>, port: usize, path: &Path, sockets: &mut Sockets) -> io::Result<()> {
+    let (switch, listener, path) = (Arc::clone(switch), sockets.listen(path)?, path.to_owned());
+    spawn(format!("net{port}"), move || {
+        stream::listen(&switch, port, &listener, &path)
+    })
 }
 
 fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<()> {

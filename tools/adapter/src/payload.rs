@@ -20,6 +20,15 @@ const MAX_PIECES: usize = 2 * MAX_SEND_SGE as usize;
 pub(crate) struct Pieces<'m>(ArrayVec<VolatileSlice<'m>, MAX_PIECES>);
 
 impl<'m> Pieces<'m> {
+    /// Refers to the bytes of a frame.
+    pub(crate) fn of(bytes: &'m mut [u8]) -> Self {
+        let mut pieces = Self::default();
+        if !bytes.is_empty() {
+            pieces.0.push(bytes.into());
+        }
+        pieces
+    }
+
     /// Appends the `length` bytes at `address`.
     pub(crate) fn push(
         &mut self,
@@ -45,7 +54,7 @@ impl<'m> Pieces<'m> {
 /// The bytes of one packet.
 #[derive(Debug)]
 pub(crate) enum Payload<'m> {
-    /// Bytes that are still in the sender's memory, and their number.
+    /// Bytes that are still in the sender's memory or in a frame, and their number.
     Guest(Pieces<'m>, u32),
     /// A few bytes from a queue entry or from the adapter itself, and their number.
     Inline([u8; MAX_INLINE as usize], u32),

@@ -5,7 +5,8 @@
 //! A reliable connection is a [`Requester`] and a [`Responder`] at each end.
 //! Their owner moves [`Packet`]s between the ends, says what time it is, and
 //! gives access to queues and memory through [`SendQueue`] and [`Target`].
-//! Unreliable datagrams are in [`datagram`].
+//! Unreliable datagrams are in [`datagram`], and [`roce`] turns packets into
+//! Ethernet frames and back.
 //!
 //! A packet's payload is whatever the owner uses to refer to bytes. The state
 //! machines look only at its length and never keep it: a retransmission asks
@@ -23,6 +24,7 @@ mod parameters;
 mod psn;
 mod requester;
 mod responder;
+pub mod roce;
 mod work;
 
 pub use error::{ReceiveError, ResponderError, SendError, Violation};
@@ -32,6 +34,6 @@ pub use packet::{
 };
 pub use parameters::{AckTimeout, Mtu, Permissions, RnrRetry, RnrTimer};
 pub use psn::Psn;
-pub use requester::{Progress, Requester, RequesterConfig};
+pub use requester::{Progress, Requester, RequesterConfig, Tally};
 pub use responder::{Responder, ResponderConfig};
 pub use work::{Arrival, Fence, MAX_MESSAGE, Operation, Right, SendQueue, Target, Work};

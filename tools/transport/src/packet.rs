@@ -191,9 +191,33 @@ pub enum Body {
         /// The immediate data, if any.
         immediate: Option<u32>,
     },
+    /// A congestion notification, or CNP: the receiver's packets arrive marked (A17.9.3).
+    Congestion,
 }
 
 impl Body {
+    /// Returns whether it is a NAK that ends the connection.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::Response { response: Response::Acknowledge(Syndrome::Nak(nak)), .. }
+                if *nak != Nak::Sequence
+        )
+    }
+
+    /// Returns whether its opcode allows a payload.
+    pub fn has_payload(&self) -> bool {
+        matches!(
+            self,
+            Self::Request(Request::Send { .. } | Request::Write { .. })
+                | Self::Response {
+                    response: Response::Read(_),
+                    ..
+                }
+                | Self::Datagram { .. }
+        )
+    }
+
     /// Returns the opcode of the base transport header (section 9.2.1).
     pub fn opcode(&self) -> u8 {
         match *self {
@@ -230,6 +254,7 @@ impl Body {
                 immediate: None, ..
             } => 0x64,
             Self::Datagram { .. } => 0x65,
+            Self::Congestion => 0x81,
         }
     }
 }

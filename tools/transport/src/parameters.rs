@@ -56,6 +56,11 @@ impl RnrTimer {
         Self(code & 31)
     }
 
+    /// Returns the code.
+    pub const fn code(self) -> u8 {
+        self.0
+    }
+
     /// Returns the time.
     pub fn duration(self) -> Duration {
         // The scale doubles every second step, and 0 stands for step 32.

@@ -40,22 +40,19 @@ impl Addresses {
         Ok(())
     }
 
-    /// Returns the GID that a path starts from, or [`NO_GID`] if it has been removed.
-    pub(super) fn source(&self, path: &AddressVector) -> Gid {
+    /// Returns the GID that a path starts from, or [`NO_GID`] if it has been removed, and its VLAN.
+    pub(super) fn source(&self, path: &AddressVector) -> (Gid, Option<u16>) {
         self.gids
             .get(usize::from(path.gid_index))
             .copied()
             .flatten()
-            .map_or(NO_GID, |(gid, _)| gid)
+            .unwrap_or((NO_GID, None))
     }
 
-    pub(super) fn is_local(&self, gid: &Gid) -> bool {
-        self.gids.iter().flatten().any(|(own, _)| own == gid)
-    }
-
-    /// Returns the VLAN of one of the port's own GIDs.
-    pub(super) fn vlan_of(&self, gid: &Gid) -> Option<u16> {
-        self.gids.iter().flatten().find(|(own, _)| own == gid)?.1
+    /// Returns whether the port has a GID on a VLAN. VLAN 0 stands for none.
+    pub(super) fn is_local(&self, gid: &Gid, vlan: Option<u16>) -> bool {
+        (self.gids.iter().flatten())
+            .any(|(own, on)| own == gid && on.unwrap_or(0) == vlan.unwrap_or(0))
     }
 
     pub(super) fn create_handle(&mut self, command: &CreateAh) -> Result<(), Refusal> {

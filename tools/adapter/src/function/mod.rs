@@ -5,6 +5,7 @@
 mod addresses;
 mod commands;
 mod contexts;
+mod counters;
 mod cq;
 mod doorbells;
 mod eq;
@@ -16,19 +17,18 @@ mod refusal;
 mod registers;
 mod schedule;
 mod table;
+mod traffic;
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{AddressVector, Stats, WireStats};
+use ferrule_hw::Cqn;
+use ferrule_hw::cmd::{Stats, WireStats};
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::extended::Announcement;
-use ferrule_hw::{Cqn, Qpn};
-use ferrule_transport::{Mtu, Packet, Payload as _};
+use ferrule_transport::Mtu;
 
 use crate::dma::AddressSpace;
-use crate::frame::Frame;
 use crate::mac::Mac;
-use crate::payload::Payload;
 use addresses::Addresses;
 use commands::CommandQueue;
 use contexts::Contexts;
@@ -44,19 +44,7 @@ use table::Table;
 pub(crate) use contexts::REGISTER_BAR_SIZE;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
-
-/// What one step of a queue pair did.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would allocate for each packet"
-)]
-pub(crate) enum Step<'m> {
-    /// Nothing, and it has nothing to do.
-    Idle,
-    /// Something that sends no packet.
-    Worked,
-    Frame(Frame<'m>),
-}
+pub(crate) use traffic::Step;
 
 /// What queue pairs use and share.
 struct Shared {
@@ -85,14 +73,6 @@ impl Shared {
                 format.encode_completion(completion, owner)
             });
         }
-    }
-
-    fn frame<'m>(&self, path: AddressVector, packet: Packet<Payload<'m>>) -> Step<'m> {
-        Step::Frame(Frame {
-            source: self.addresses.source(&path),
-            path,
-            packet,
-        })
     }
 }
 
@@ -173,88 +153,6 @@ impl Function {
         match self.commands.as_ref().is_some_and(CommandQueue::has_work) {
             true => Some(Duration::ZERO),
             false => self.schedule.next_due(),
-        }
-    }
-
-    /// Picks the queue pair whose turn it is. The turn ends in [`Self::rest`] or [`Self::wake`].
-    pub(crate) fn next_ready(&mut self, now: Duration) -> Option<Qpn> {
-        self.schedule.pop(now)
-    }
-
-    /// Gives a queue pair another turn.
-    pub(crate) fn wake(&mut self, qpn: Qpn) {
-        if self.qps.get(qpn.0).is_some() {
-            self.schedule.wake(qpn);
-        }
-    }
-
-    /// Lets an idle queue pair sleep until its timer expires.
-    pub(crate) fn rest(&mut self, qpn: Qpn) {
-        self.schedule
-            .set_alarm(qpn, self.qps.get(qpn.0).and_then(Qp::deadline));
-    }
-
-    /// Lets a queue pair take one step.
-    pub(crate) fn transmit<'m>(
-        &mut self,
-        qpn: Qpn,
-        memory: &'m AddressSpace,
-        now: Duration,
-    ) -> Step<'m> {
-        match self.qps.get_mut(qpn.0) {
-            Some(qp) => qp.transmit(&mut self.shared, memory, now),
-            None => Step::Idle,
-        }
-    }
-
-    /// Takes a queue pair's next response, if it has one.
-    pub(crate) fn respond<'m>(&mut self, qpn: Qpn, memory: &'m AddressSpace) -> Option<Frame<'m>> {
-        match self.qps.get_mut(qpn.0)?.respond(&mut self.shared, memory) {
-            Step::Frame(frame) => Some(frame),
-            Step::Idle | Step::Worked => None,
-        }
-    }
-
-    /// Tells a queue pair that the link has delivered its frame, or had no port for it.
-    pub(crate) fn sent(
-        &mut self,
-        qpn: Qpn,
-        frame: &Frame<'_>,
-        routed: bool,
-        memory: &AddressSpace,
-    ) {
-        let stats = &mut self.shared.stats;
-        if routed {
-            count(&mut stats.tx_packets, 1);
-            count(&mut stats.tx_bytes, frame.packet.payload.length());
-        } else {
-            count(&mut stats.tx_drops, 1);
-        }
-        if let Some(qp) = self.qps.get_mut(qpn.0) {
-            qp.settle(&mut self.shared, memory);
-        }
-    }
-
-    /// Handles a frame from the link.
-    pub(crate) fn receive<'m>(
-        &mut self,
-        frame: &Frame<'m>,
-        memory: &'m AddressSpace,
-        now: Duration,
-    ) {
-        let qpn = Qpn(frame.packet.header.destination.0);
-        let qp = self
-            .qps
-            .get_mut(qpn.0)
-            .filter(|_| self.shared.addresses.is_local(&frame.path.gid));
-        let taken = qp.is_some_and(|qp| qp.receive(frame, &mut self.shared, memory, now));
-        let stats = &mut self.shared.stats;
-        if taken {
-            count(&mut stats.rx_packets, 1);
-            count(&mut stats.rx_bytes, frame.packet.payload.length());
-            self.schedule.wake(qpn);
-        } else {
-            count(&mut stats.rx_drops, 1);
         }
     }
 }

@@ -7,18 +7,27 @@ use std::time::Duration;
 
 use ferrule_hw::Qpn;
 
+use crate::classes::{CLASSES, Policy};
+
 #[derive(Clone, Copy, Default)]
 struct Slot {
+    class: u8,
     ready: bool,
+    parked: bool,
     alarm: Option<Duration>,
 }
 
-/// A round robin with timers. It holds each number at most once, and a turn for a queue pair that
-/// has nothing to do, or is gone, is harmless.
+/// A round robin for each class, with timers. It holds each number at most once, and a turn for a
+/// queue pair that has nothing to do, or is gone, is harmless.
 #[derive(Default)]
 pub(super) struct Schedule {
     slots: Vec<Slot>,
-    ready: VecDeque<Qpn>,
+    ready: [VecDeque<Qpn>; CLASSES],
+    parked: VecDeque<Qpn>,
+    /// For each class, the bytes that it has sent over its weight: its virtual time.
+    served: [u128; CLASSES],
+    /// The virtual time at which the last turn began. An idle class saves up nothing before it.
+    clock: u128,
     alarms: BTreeSet<(Duration, Qpn)>,
 }
 
@@ -33,8 +42,41 @@ impl Schedule {
     }
 
     pub(super) fn wake(&mut self, qpn: Qpn) {
-        if !std::mem::replace(&mut self.slot(qpn).ready, true) {
-            self.ready.push_back(qpn);
+        let slot = self.slot(qpn);
+        if !std::mem::replace(&mut slot.ready, true) {
+            let class = usize::from(slot.class);
+            self.ready[class].push_back(qpn);
+        }
+    }
+
+    /// Sets the class in which a queue pair is next woken, from a service level.
+    pub(super) fn set_class(&mut self, qpn: Qpn, level: u8) {
+        self.slot(qpn).class = level & 7;
+    }
+
+    pub(super) fn park(&mut self, qpn: Qpn) {
+        if !std::mem::replace(&mut self.slot(qpn).parked, true) {
+            self.parked.push_back(qpn);
+        }
+    }
+
+    /// Wakes the parked queue pairs, those that have waited longest first.
+    pub(super) fn unpark(&mut self) {
+        while let Some(qpn) = self.parked.pop_back() {
+            let slot = self.slot(qpn);
+            slot.parked = false;
+            if !std::mem::replace(&mut slot.ready, true) {
+                let class = usize::from(slot.class);
+                self.ready[class].push_front(qpn);
+            }
+        }
+    }
+
+    pub(super) fn charge(&mut self, policy: Policy, class: usize, bytes: u32) {
+        if let (Policy::Weights(weights), 1..) = (policy, bytes) {
+            self.clock = self.clock.max(self.served[class]);
+            let cost = (u64::from(bytes) << 8) / u64::from(weights[class].get());
+            self.served[class] = self.clock + u128::from(cost);
         }
     }
 
@@ -51,19 +93,26 @@ impl Schedule {
 
     /// Returns when a queue pair is next due; zero if one is ready.
     pub(super) fn next_due(&self) -> Option<Duration> {
-        match self.ready.is_empty() {
+        match self.ready.iter().all(VecDeque::is_empty) {
             true => self.alarms.first().map(|(time, _)| *time),
             false => Some(Duration::ZERO),
         }
     }
 
-    pub(super) fn pop(&mut self, now: Duration) -> Option<Qpn> {
+    pub(super) fn pop(&mut self, policy: Policy, now: Duration) -> Option<(Qpn, usize)> {
         while let Some(&(_, qpn)) = self.alarms.first().filter(|(time, _)| *time <= now) {
             self.set_alarm(qpn, None);
             self.wake(qpn);
         }
-        let qpn = self.ready.pop_front()?;
+        let mut waiting = (0..CLASSES)
+            .rev()
+            .filter(|class| !self.ready[*class].is_empty());
+        let class = match policy {
+            Policy::Priority => waiting.next(),
+            Policy::Weights(_) => waiting.min_by_key(|class| self.served[*class]),
+        }?;
+        let qpn = self.ready[class].pop_front()?;
         self.slot(qpn).ready = false;
-        Some(qpn)
+        Some((qpn, class))
     }
 }

@@ -76,7 +76,8 @@ fn a_datagram_arrives_behind_its_ip_header() {
             completion.sender,
             Sender {
                 qpn: ours.qpn,
-                service_level: 3,
+                // Only a VLAN tag carries it.
+                service_level: 0,
                 network,
                 vlan: None
             }
@@ -137,7 +138,7 @@ fn stray_datagrams_are_counted_and_dropped() {
         assert_eq!(ours.execute(datagram(message, to)), Status::Success);
     }
     assert_eq!(theirs.poll(), []);
-    assert_eq!((a.stats().tx_drops, b.stats().rx_drops), (2, 4));
+    assert_eq!((a.stats().tx_drops, b.stats().rx_drops), (3, 3));
 }
 
 #[test]

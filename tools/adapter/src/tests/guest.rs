@@ -20,11 +20,15 @@ use ferrule_hw::ring::Depth;
 use ferrule_hw::{Access, Cqn, DmaAddress, Eqn, Key, Pdn, Qpn, Sge, regs};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
+use crate::classes::Policy;
+use crate::cli::Profile;
 use crate::dma::Mapping;
-use crate::engine::{Engine, Request};
+use crate::engine::{Engine, Request, Settings};
 use crate::frame::Gid;
 use crate::function::Refusal;
+use crate::link::Kind;
 use crate::mac::Mac;
+use crate::switch::{Faults, Rates, Station, Switch};
 
 pub(super) const PAGE: u64 = 4096;
 /// The bus address of a guest's memory.
@@ -63,12 +67,46 @@ pub(super) struct Guest {
     vectors: [UnixStream; 2],
 }
 
+/// What the command line would say.
+#[derive(Clone, Copy)]
+pub(super) struct Setup {
+    pub(super) link: Kind,
+    pub(super) policy: Policy,
+    pub(super) rates: Option<Rates>,
+}
+
+impl Setup {
+    pub(super) const LOCAL: Self = Self {
+        link: Kind::Local,
+        policy: Policy::Priority,
+        rates: None,
+    };
+    pub(super) const WIRE: Self = Self {
+        link: Kind::Wire,
+        ..Self::LOCAL
+    };
+}
+
 /// Returns two guests on one adapter, with their functions started.
 pub(super) fn guests() -> [Guest; 2] {
-    let engine = Engine::new(
-        &[mac(0), mac(1)],
-        crate::cli::Profile::Extended.announcement(),
-    );
+    guests_on(Setup::LOCAL)
+}
+
+/// Does the same for any adapter. Its third port is an uplink.
+pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
+    let stations = [
+        Station::Function(mac(0)),
+        Station::Function(mac(1)),
+        Station::Uplink,
+    ];
+    let faults = Faults::new(setup.rates.unwrap_or_default(), 1);
+    let switch = Arc::new(Switch::new(&stations, faults, None, || {}));
+    let settings = Settings {
+        announcement: Profile::Extended.announcement(),
+        link: setup.link,
+        policy: setup.policy,
+    };
+    let engine = Engine::new(&[mac(0), mac(1)], settings, Arc::clone(&switch));
     let adapter = Rc::new(RefCell::new(Adapter {
         engine,
         now: Duration::ZERO,

@@ -6,6 +6,7 @@ mod commands;
 mod datagrams;
 mod events;
 mod extended;
+mod framed;
 mod guest;
 mod hostile;
 mod protection;

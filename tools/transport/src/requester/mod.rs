@@ -5,8 +5,10 @@
 //! Packets are numbered here by 64-bit serials that never wrap, and whose low
 //! 24 bits are their PSNs. Recovery is go-back-N.
 
+mod probe;
 mod recovery;
 mod responses;
+mod window;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,7 +17,8 @@ use crate::{
     AckTimeout, Atomic, Body, Extent, Fence, Header, MAX_MESSAGE, Mtu, Operation, Packet, Psn, Qpn,
     Request, RnrRetry, SendError, SendQueue, Work,
 };
-use recovery::Recovery;
+use recovery::{Expiry, Recovery};
+use window::Window;
 
 /// A requester's attributes.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +35,17 @@ pub struct RequesterConfig {
     pub rnr_retries: RnrRetry,
     /// How many reads and atomics may be outstanding.
     pub max_reads: u8,
-    /// How many packets may be unacknowledged. Zero counts as one.
+    /// How many packets may be unacknowledged when nothing is congested. Zero counts as one.
     pub window: u16,
+}
+
+/// What a requester has done to recover.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Packets that it sent again.
+    pub retransmissions: u32,
+    /// Times that it waited for a response in vain.
+    pub timeouts: u32,
 }
 
 /// What one call to [`Requester::transmit`] did.
@@ -98,6 +110,8 @@ pub struct Requester<E> {
     /// Reads and atomics that have started and not completed.
     reads: u8,
     recovery: Recovery,
+    window: Window,
+    tally: Tally,
     failed: bool,
 }
 
@@ -109,11 +123,9 @@ impl<E> Requester<E> {
     /// Makes a requester whose first packet has the number `psn`.
     pub fn new(config: RequesterConfig, psn: Psn) -> Self {
         let serial = psn.get().into();
+        let window = config.window.max(1);
         Self {
-            config: RequesterConfig {
-                window: config.window.max(1),
-                ..config
-            },
+            config: RequesterConfig { window, ..config },
             pending: VecDeque::new(),
             cursor: 0,
             acked: serial,
@@ -121,6 +133,8 @@ impl<E> Requester<E> {
             sent: serial,
             reads: 0,
             recovery: Recovery::new(&config),
+            window: Window::new(window),
+            tally: Tally::default(),
             failed: false,
         }
     }
@@ -145,6 +159,11 @@ impl<E> Requester<E> {
         self.recovery.deadline()
     }
 
+    /// Returns what it has done to recover since the last call.
+    pub fn take_tally(&mut self) -> Tally {
+        std::mem::take(&mut self.tally)
+    }
+
     /// Stops, and completes every entry that it holds as flushed.
     pub fn flush(&mut self, queue: &mut impl SendQueue<E>) {
         self.failed = true;
@@ -160,16 +179,27 @@ impl<E> Requester<E> {
         now: Duration,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
-        match self.recovery.expire(now) {
-            Ok(true) => self.rewind(),
-            Ok(false) => {}
-            Err(error) => self.fail(error, queue),
+        if let Some(expiry) = self.recovery.expire(now) {
+            if expiry != Expiry::Pause {
+                self.tally.timeouts = self.tally.timeouts.saturating_add(1);
+                self.window.shrink();
+            }
+            match expiry {
+                Expiry::Pause | Expiry::Silence => self.rewind(),
+                Expiry::Exhausted => self.fail(SendError::RetryExceeded, queue),
+            }
         }
         if self.failed || self.recovery.is_paused() || !self.seek(queue) || !self.start() {
             return Progress::Idle;
         }
+        let (serial, again) = (self.next, self.next < self.sent);
         match self.step(queue) {
             Ok(Some(packet)) => {
+                self.tally.retransmissions =
+                    self.tally.retransmissions.saturating_add(again.into());
+                if packet.header.ack_request {
+                    self.recovery.probe.sent(now, serial, again);
+                }
                 self.recovery.sent(now);
                 return Progress::Packet(packet);
             }
@@ -182,7 +212,7 @@ impl<E> Requester<E> {
 
     /// Moves the cursor to an entry with something to do, if the window allows one.
     fn seek(&mut self, queue: &mut impl SendQueue<E>) -> bool {
-        if self.next - self.acked >= self.config.window.into() {
+        if self.next - self.acked >= self.window.size() {
             return false;
         }
         while let Some(pending) = self.pending.get(self.cursor) {
@@ -303,13 +333,15 @@ impl<E> Requester<E> {
                     ..
                 }
         );
-        // Any window's worth of packets holds a request for an acknowledgement.
-        let interval = u64::from(self.config.window).div_ceil(4);
+        // The window may have changed size, so the packet that fills it asks too.
+        let ack_request = next == pending.end
+            || (next - pending.first) % self.window.size().div_ceil(4) == 0
+            || next - self.acked >= self.window.size();
         let header = Header {
             destination: self.config.peer,
             psn: psn_of(serial),
             solicited: work.solicited && consumes_receive,
-            ack_request: next == pending.end || (next - pending.first) % interval == 0,
+            ack_request,
             body: Body::Request(request),
         };
         self.next = next;

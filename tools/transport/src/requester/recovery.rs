@@ -5,7 +5,23 @@
 use std::time::Duration;
 
 use super::RequesterConfig;
+use super::probe::Probe;
 use crate::{RnrRetry, RnrTimer, SendError};
+
+/// A shorter timeout doubles towards this while the peer is silent, so that retries outlast a
+/// peer whose CPU was taken away. The specification allows four times what was asked for.
+const LONG_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Why the timer went off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Expiry {
+    /// The wait after an RNR NAK is over.
+    Pause,
+    /// No response came.
+    Silence,
+    /// No response came, and no retry is left.
+    Exhausted,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Timer {
@@ -23,6 +39,9 @@ pub(super) struct Recovery {
     max_retries: u8,
     max_rnr_retries: RnrRetry,
     timer: Timer,
+    pub(super) probe: Probe,
+    /// When to send again before the timeout. That uses up no retry.
+    early: Option<Duration>,
     /// Retries since the last progress.
     retries: u8,
     /// RNR retries since the last progress.
@@ -38,6 +57,8 @@ impl Recovery {
             max_retries: config.retries,
             max_rnr_retries: config.rnr_retries,
             timer: Timer::Stopped,
+            probe: Probe::default(),
+            early: None,
             retries: 0,
             rnr_retries: 0,
             repairing: false,
@@ -47,7 +68,7 @@ impl Recovery {
     pub(super) fn deadline(&self) -> Option<Duration> {
         match self.timer {
             Timer::Stopped => None,
-            Timer::Response(deadline) | Timer::Pause(deadline) => Some(deadline),
+            Timer::Response(deadline) | Timer::Pause(deadline) => self.early.or(Some(deadline)),
         }
     }
 
@@ -56,13 +77,19 @@ impl Recovery {
     }
 
     pub(super) fn stop(&mut self) {
-        self.timer = Timer::Stopped;
+        (self.timer, self.early) = (Timer::Stopped, None);
     }
 
     /// Notes that a packet awaits a response.
     pub(super) fn sent(&mut self, now: Duration) {
         if let (Timer::Stopped, Some(timeout)) = (self.timer, self.timeout) {
-            self.timer = Timer::Response(now + timeout);
+            let stretched = (timeout * (1 << self.retries.min(2))).min(LONG_TIMEOUT);
+            self.timer = Timer::Response(now + timeout.max(stretched));
+        }
+        if let (Timer::Response(deadline), None) = (self.timer, self.early) {
+            self.early = (self.probe.patience())
+                .map(|patience| now.saturating_add(patience))
+                .filter(|early| *early < deadline);
         }
     }
 
@@ -75,16 +102,22 @@ impl Recovery {
         }
     }
 
-    /// Runs the timer, and returns whether to send again.
-    pub(super) fn expire(&mut self, now: Duration) -> Result<bool, SendError> {
-        match self.timer {
-            Timer::Response(deadline) if deadline <= now => self.retry(),
-            Timer::Pause(deadline) if deadline <= now => {
-                self.stop();
-                Ok(true)
-            }
-            _ => Ok(false),
+    /// Runs the timer.
+    pub(super) fn expire(&mut self, now: Duration) -> Option<Expiry> {
+        if self.deadline()? > now {
+            return None;
         }
+        if self.is_paused() {
+            self.stop();
+            return Some(Expiry::Pause);
+        }
+        self.probe.silence();
+        if self.early.take().is_some() {
+            self.repairing = true;
+            return Some(Expiry::Silence);
+        }
+        self.probe.timed_out();
+        Some(self.retry().map_or(Expiry::Exhausted, |()| Expiry::Silence))
     }
 
     /// Notes evidence that a packet was lost, and returns whether to send again.
@@ -92,7 +125,9 @@ impl Recovery {
         if self.repairing || self.is_paused() {
             return Ok(false);
         }
-        self.retry()
+        self.probe.refused();
+        self.probe.distrust();
+        self.retry().map(|()| true)
     }
 
     /// Notes an RNR NAK.
@@ -108,17 +143,18 @@ impl Recovery {
         }
         // The peer is alive, so losses during a long wait must not add up.
         (self.retries, self.repairing) = (0, false);
-        self.timer = Timer::Pause(now + wait.duration());
+        self.probe.refused();
+        (self.timer, self.early) = (Timer::Pause(now + wait.duration()), None);
         Ok(())
     }
 
-    fn retry(&mut self) -> Result<bool, SendError> {
+    fn retry(&mut self) -> Result<(), SendError> {
         if self.retries >= self.max_retries {
             return Err(SendError::RetryExceeded);
         }
         self.retries += 1;
         self.repairing = true;
         self.stop();
-        Ok(true)
+        Ok(())
     }
 }

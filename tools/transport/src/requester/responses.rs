@@ -8,15 +8,17 @@ use super::{Requester, psn_of};
 use crate::{Body, Nak, Operation, Packet, Payload, Response, SendError, SendQueue, Syndrome};
 
 impl<E> Requester<E> {
-    /// Handles a response. Other packets, duplicates and strays are ignored.
+    /// Handles a response or a congestion notification. Other packets, duplicates and strays are ignored.
     pub fn receive<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
         packet: &Packet<Q::Payload>,
         queue: &mut Q,
     ) {
-        let Body::Response { response, .. } = packet.header.body else {
-            return;
+        let response = match packet.header.body {
+            Body::Response { response, .. } => response,
+            Body::Congestion => return self.window.notify(self.acked, self.sent),
+            Body::Request(_) | Body::Datagram { .. } => return,
         };
         let serial = self.acked + u64::from(packet.header.psn.since(psn_of(self.acked)));
         if self.failed || serial >= self.sent {
@@ -93,6 +95,9 @@ impl<E> Requester<E> {
         }
         // The wait was for the packet that is now acknowledged, and its successors were dropped.
         let resume = self.recovery.is_paused();
+        let packets = serial - self.acked;
+        self.window.grow(packets);
+        self.recovery.probe.progressed(now, serial, packets);
         self.acked = serial;
         self.next = self.next.max(serial);
         if resume {
@@ -104,6 +109,7 @@ impl<E> Requester<E> {
 
     fn repair(&mut self) -> Result<(), SendError> {
         if !self.failed && self.recovery.lost()? {
+            self.window.shrink();
             self.rewind();
         }
         Ok(())

@@ -103,6 +103,11 @@ impl Responder {
         !self.replies.is_empty()
     }
 
+    /// Returns whether that packet is part of a read's response.
+    pub fn has_data(&self) -> bool {
+        self.replies.starts_with_data()
+    }
+
     /// Returns why it stopped, once it has nothing left to tell the peer.
     pub fn failure(&self) -> Option<ResponderError> {
         self.error.filter(|_| !self.has_output())

@@ -62,6 +62,10 @@ impl Replies {
         self.answers.is_empty() && self.acknowledgement.is_none()
     }
 
+    pub(super) fn starts_with_data(&self) -> bool {
+        (self.answers.front()).is_some_and(|answer| matches!(answer.data, Data::Read { .. }))
+    }
+
     /// Returns whether the peer may start another read or atomic.
     pub(super) fn has_room(&self) -> bool {
         self.answers

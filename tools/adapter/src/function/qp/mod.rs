@@ -3,6 +3,7 @@
 //! Queue pairs: two rings, a state, and the transport between them and the link.
 
 mod attributes;
+mod pace;
 mod receive;
 mod ring;
 mod send;
@@ -23,6 +24,7 @@ use super::limits::{CAPABILITIES, LOG2_SHORT_RING};
 use super::mr::Accessor;
 use super::refusal::{Refusal, require};
 use crate::dma::AddressSpace;
+use pace::{Bucket, Congestion};
 use receive::{ReceiveQueue, Receiver};
 use ring::WorkQueue;
 use send::{Posted, Sender};
@@ -48,6 +50,7 @@ struct Connection {
     responder_first: bool,
     /// Whether the responder's failure has been acted on.
     reported: bool,
+    congestion: Congestion,
 }
 
 enum Transport {
@@ -115,6 +118,9 @@ pub(super) struct Qp {
     transport: Transport,
     /// A datagram that the link is carrying.
     sent: Option<Posted>,
+    /// Where its last datagram went.
+    last_path: Option<AddressVector>,
+    bucket: Bucket,
 }
 
 impl Qp {
@@ -157,6 +163,8 @@ impl Qp {
             },
             transport: Transport::new(identity),
             sent: None,
+            last_path: None,
+            bucket: Bucket::default(),
         })
     }
 
@@ -192,8 +200,35 @@ impl Qp {
         }
     }
 
+    /// Returns the path that its next packet is likely to take, if it may send one.
+    pub(super) fn path(&self) -> Option<&AddressVector> {
+        match (self.state, &self.transport) {
+            (QpState::Error | QpState::SendError, _) => None,
+            (_, Transport::Reliable(connection)) => connection.as_ref().map(|held| &held.path),
+            (_, Transport::Datagram(_)) => self.last_path.as_ref(),
+        }
+    }
+
+    /// Returns the service level by which it is scheduled.
+    pub(super) fn class(&self) -> u8 {
+        match self.queues.identity.qpn {
+            // No flow may starve connection management.
+            Qpn::GSI => u8::MAX,
+            _ => self.path().map_or(0, |path| path.service_level),
+        }
+    }
+
     /// Returns when it needs a turn even if nothing happens.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.requester()?.deadline()
+        self.bucket.deadline().or_else(|| match &self.transport {
+            Transport::Reliable(Some(connection)) if !self.has_failed() => {
+                let timer = connection.requester.as_ref().and_then(Requester::deadline);
+                timer
+                    .into_iter()
+                    .chain(connection.congestion.deadline())
+                    .min()
+            }
+            _ => None,
+        })
     }
 }

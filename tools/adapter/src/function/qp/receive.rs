@@ -2,6 +2,7 @@
 
 //! A receive queue and the memory that peers may reach, as the transport sees them.
 
+use ferrule_hw::cmd::Network;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
 use ferrule_hw::extended::{self, Format};
 use ferrule_hw::limits::GRH_SIZE;
@@ -103,9 +104,9 @@ impl<'m> Receiver<'_, 'm> {
             value: accepted.immediate.unwrap_or(0),
             sender: cqe::Sender {
                 qpn: Qpn(accepted.source.0),
-                service_level: frame.path.service_level,
-                network: frame.network(),
-                vlan: self.shared.addresses.vlan_of(&frame.path.gid),
+                service_level: frame.route.vlan.map_or(0, |tag| tag.priority),
+                network: Network::of(&frame.route.source),
+                vlan: frame.vlan(),
             },
             ..self.finish()
         };

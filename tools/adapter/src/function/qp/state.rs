@@ -6,7 +6,7 @@ use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus};
 use ferrule_hw::extended::{ConnectionAttributes, Format};
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder};
 
-use super::{Connection, Qp, Transport, attributes};
+use super::{Congestion, Connection, Qp, Transport, attributes};
 use crate::dma::AddressSpace;
 use crate::function::Shared;
 use crate::function::addresses::check_path;
@@ -43,6 +43,7 @@ impl Connection {
             requester: None,
             responder_first: false,
             reported: false,
+            congestion: Congestion::default(),
         })
     }
 

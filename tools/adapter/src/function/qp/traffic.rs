@@ -8,8 +8,10 @@ use ferrule_hw::Qpn;
 use ferrule_hw::cmd::QpState;
 use ferrule_hw::eqe::EventKind;
 use ferrule_transport::datagram::Accepted;
+use ferrule_transport::roce::Ecn;
 use ferrule_transport::{
-    Body, Progress, ReceiveError, Requester, ResponderError, SendError, SendQueue, Target,
+    Body, Header, Packet, Payload as _, Progress, Psn, ReceiveError, Requester, ResponderError,
+    SendError, SendQueue, Target,
 };
 use tracing::debug;
 
@@ -18,7 +20,8 @@ use super::{Qp, Transport};
 use crate::dma::AddressSpace;
 use crate::frame::Frame;
 use crate::function::eq::{ASYNC_EQ, Event, Subject};
-use crate::function::{Shared, Step};
+use crate::function::{Shared, Step, count};
+use crate::payload::Payload;
 
 impl Qp {
     pub(in crate::function) fn transmit<'m>(
@@ -27,21 +30,30 @@ impl Qp {
         memory: &'m AddressSpace,
         now: Duration,
     ) -> Step<'m> {
+        let allowed = self.within_limit(now);
         match (self.state, &mut self.transport) {
             (QpState::Error | QpState::SendError, _) => self.flush(shared, memory),
+            _ if !allowed => self.respond(shared, memory, now, false),
             (QpState::ReadyToSend, Transport::Datagram(_)) => self.send_datagram(shared, memory),
             (_, Transport::Reliable(Some(connection))) => {
                 connection.responder_first ^= true;
                 if connection.responder_first && connection.responder.has_output() {
-                    return self.respond(shared, memory);
+                    if let step @ Step::Frame(_) = self.respond(shared, memory, now, true) {
+                        return step;
+                    }
                 }
                 match self.request(shared, memory, now) {
-                    Step::Idle => self.respond(shared, memory),
+                    Step::Idle => self.respond(shared, memory, now, true),
                     step => step,
                 }
             }
             _ => Step::Idle,
         }
+    }
+
+    fn within_limit(&mut self, now: Duration) -> bool {
+        self.bucket
+            .refill(self.attributes.rate_limit.unwrap_or(0), now)
     }
 
     fn flush<'m>(&mut self, shared: &mut Shared, memory: &'m AddressSpace) -> Step<'m> {
@@ -71,8 +83,14 @@ impl Qp {
             paused,
             ..self.queues.sender(shared, memory)
         };
-        match requester.transmit(now, &mut sender) {
-            Progress::Packet(packet) => shared.frame(connection.path, packet),
+        let progress = requester.transmit(now, &mut sender);
+        shared.count_recovery(requester.take_tally());
+        match progress {
+            Progress::Packet(mut packet) => {
+                // The next packet may be later than the timeout.
+                packet.header.ack_request |= self.bucket.is_emptied_by(packet.payload.length());
+                shared.frame(&connection.path, packet)
+            }
             _ if requester.has_failed() => {
                 self.fail(shared, memory);
                 Step::Worked
@@ -82,22 +100,40 @@ impl Qp {
         }
     }
 
+    /// Makes a congestion notification or the next response. A read's goes only with `data`.
     pub(in crate::function) fn respond<'m>(
         &mut self,
         shared: &mut Shared,
         memory: &'m AddressSpace,
+        now: Duration,
+        data: bool,
     ) -> Step<'m> {
+        let data = data && self.within_limit(now);
         let connection = match &mut self.transport {
             Transport::Reliable(Some(connection)) if self.state != QpState::Error => connection,
             _ => return Step::Idle,
         };
+        if connection.congestion.take_notification() {
+            let header = Header {
+                destination: connection.peer,
+                psn: Psn::default(),
+                solicited: false,
+                ack_request: false,
+                body: Body::Congestion,
+            };
+            let payload = Payload::default();
+            return shared.frame(&connection.path, Packet { header, payload });
+        }
+        if !(connection.congestion.allows_reads(now) && data) && connection.responder.has_data() {
+            return Step::Idle;
+        }
         let Some(packet) = connection
             .responder
             .transmit(&mut self.queues.receiver(shared, memory))
         else {
             return Step::Idle;
         };
-        shared.frame(connection.path, packet)
+        shared.frame(&connection.path, packet)
     }
 
     fn send_datagram<'m>(&mut self, shared: &mut Shared, memory: &'m AddressSpace) -> Step<'m> {
@@ -111,8 +147,8 @@ impl Qp {
         };
         match sender.datagram(&posted, endpoint, mtu) {
             Ok((path, packet)) => {
-                self.sent = Some(posted);
-                shared.frame(path, packet)
+                (self.sent, self.last_path) = (Some(posted), Some(path));
+                shared.frame(&path, packet)
             }
             Err(error) => {
                 sender.complete(posted, Err(error));
@@ -124,7 +160,13 @@ impl Qp {
 
     /// Finishes what had to wait until the link was done with the last packet: a datagram refers to
     /// its sender's buffers, and a NAK may be for this same queue pair.
-    pub(in crate::function) fn settle(&mut self, shared: &mut Shared, memory: &AddressSpace) {
+    pub(in crate::function) fn settle(
+        &mut self,
+        length: u32,
+        shared: &mut Shared,
+        memory: &AddressSpace,
+    ) {
+        self.bucket.spend(length);
         if let Some(posted) = self.sent.take() {
             self.queues.sender(shared, memory).complete(posted, Ok(()));
         }
@@ -176,21 +218,29 @@ impl Qp {
                     self.receive_datagram(frame, accepted, shared, memory)
                 });
             }
-            Transport::Reliable(Some(connection)) if connection.path.gid == frame.source => {
+            Transport::Reliable(Some(connection)) if connection.path.gid == frame.route.source => {
                 connection
             }
             Transport::Reliable(_) => return false,
         };
         match (packet.header.body, &mut connection.requester) {
             (Body::Request(_), _) => {
+                let duplicate = packet.header.psn.precedes(connection.responder.psn());
+                count(&mut shared.counters.duplicate_requests, duplicate.into());
                 connection
                     .responder
                     .receive(packet, &mut self.queues.receiver(shared, memory));
             }
-            (Body::Response { .. }, Some(requester)) => {
+            (Body::Response { .. } | Body::Congestion, Some(requester)) => {
                 requester.receive(now, packet, &mut self.queues.sender(shared, memory));
             }
+            (Body::Congestion, None) => {}
             (Body::Response { .. } | Body::Datagram { .. }, _) => return false,
+        }
+        if packet.header.body == Body::Congestion {
+            connection.congestion.notified(now);
+        } else if Ecn::of(frame.route.traffic_class) == Ecn::Congested {
+            connection.congestion.marked(now);
         }
         if self.requester().is_some_and(Requester::has_failed) {
             self.fail(shared, memory);

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A function as the links see it: turns, and frames in and out.
+
+use std::time::Duration;
+
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::AddressVector;
+use ferrule_transport::roce::{Defect, Ecn, Route, Vlan};
+use ferrule_transport::{Body, Packet, Payload as _, Response};
+
+use super::qp::Qp;
+use super::{Function, Shared, count};
+use crate::classes::Policy;
+use crate::dma::AddressSpace;
+use crate::frame::Frame;
+use crate::mac::Mac;
+use crate::payload::Payload;
+
+/// The UDP source ports that RoCEv2 uses have these bits.
+const DYNAMIC_PORTS: u16 = 0xc000;
+/// How often a queue pair that waits for a port looks whether that port has stalled.
+const PARKING_TIME: Duration = Duration::from_millis(250);
+
+/// What one step of a queue pair did.
+pub(crate) enum Step<'m> {
+    /// Nothing, and it has nothing to do.
+    Idle,
+    /// Something that sends no packet.
+    Worked,
+    Frame(Frame<'m>),
+}
+
+impl Shared {
+    /// Returns where a path's frames go first. One to its own source stays in this port.
+    pub(super) fn next_hop(&self, path: &AddressVector) -> Mac {
+        match self.addresses.source(path).0 == path.gid {
+            true => self.mac,
+            false => Mac(path.mac),
+        }
+    }
+
+    pub(super) fn frame<'m>(&self, path: &AddressVector, packet: Packet<Payload<'m>>) -> Step<'m> {
+        let (source, vlan) = self.addresses.source(path);
+        // Only what a congestion notification can slow down asks to be marked.
+        let ecn = match packet.header.body {
+            Body::Request(_)
+            | Body::Response {
+                response: Response::Read(_),
+                ..
+            } => Ecn::Capable,
+            _ => Ecn::Incapable,
+        };
+        let route = Route {
+            destination_mac: self.next_hop(path).0,
+            source_mac: self.mac.0,
+            vlan: vlan.map(|id| Vlan {
+                id,
+                priority: path.service_level & 7,
+            }),
+            source,
+            destination: path.gid,
+            traffic_class: ecn.within(path.traffic_class),
+            flow_label: path.flow_label,
+            hop_limit: path.hop_limit,
+            source_port: path.source_port | DYNAMIC_PORTS,
+        };
+        Step::Frame(Frame {
+            route,
+            packet,
+            ip_header: None,
+        })
+    }
+}
+
+impl Function {
+    /// Picks the queue pair whose turn it is, and says its class. The turn ends in [`Self::rest`],
+    /// [`Self::wake`] or [`Self::park`].
+    pub(crate) fn next_ready(&mut self, policy: Policy, now: Duration) -> Option<(Qpn, usize)> {
+        self.schedule.pop(policy, now)
+    }
+
+    /// Charges a class for the bytes of a turn.
+    pub(crate) fn charge(&mut self, policy: Policy, class: usize, bytes: u32) {
+        self.schedule.charge(policy, class, bytes);
+    }
+
+    /// Gives a queue pair another turn.
+    pub(crate) fn wake(&mut self, qpn: Qpn) {
+        if let Some(qp) = self.qps.get(qpn.0) {
+            self.schedule.set_class(qpn, qp.class());
+            self.schedule.wake(qpn);
+        }
+    }
+
+    /// Lets an idle queue pair sleep until its timer expires.
+    pub(crate) fn rest(&mut self, qpn: Qpn) {
+        let qp = self.qps.get(qpn.0);
+        self.schedule.set_class(qpn, qp.map_or(0, Qp::class));
+        self.schedule.set_alarm(qpn, qp.and_then(Qp::deadline));
+    }
+
+    /// Lets a queue pair sleep until [`Self::unpark`], because its next hop has no room.
+    pub(crate) fn park(&mut self, qpn: Qpn, now: Duration) {
+        self.schedule.park(qpn);
+        self.schedule.set_alarm(qpn, Some(now + PARKING_TIME));
+    }
+
+    pub(crate) fn unpark(&mut self) {
+        self.schedule.unpark();
+    }
+
+    /// Returns where a queue pair's next frame is likely to go.
+    pub(crate) fn next_hop(&self, qpn: Qpn) -> Option<Mac> {
+        Some(self.shared.next_hop(self.qps.get(qpn.0)?.path()?))
+    }
+
+    /// Lets a queue pair take one step.
+    pub(crate) fn transmit<'m>(
+        &mut self,
+        qpn: Qpn,
+        memory: &'m AddressSpace,
+        now: Duration,
+    ) -> Step<'m> {
+        match self.qps.get_mut(qpn.0) {
+            Some(qp) => qp.transmit(&mut self.shared, memory, now),
+            None => Step::Idle,
+        }
+    }
+
+    /// Takes a queue pair's next response, if it has one. A read's goes only with `data`.
+    pub(crate) fn respond<'m>(
+        &mut self,
+        qpn: Qpn,
+        memory: &'m AddressSpace,
+        now: Duration,
+        data: bool,
+    ) -> Option<Frame<'m>> {
+        match (self.qps.get_mut(qpn.0)?).respond(&mut self.shared, memory, now, data) {
+            Step::Frame(frame) => Some(frame),
+            Step::Idle | Step::Worked => None,
+        }
+    }
+
+    /// Tells a queue pair that the link has taken its frame, or had no port for it.
+    pub(crate) fn sent(
+        &mut self,
+        qpn: Qpn,
+        frame: &Frame<'_>,
+        routed: bool,
+        memory: &AddressSpace,
+    ) {
+        if routed {
+            self.shared.count_sent(frame);
+        } else {
+            count(&mut self.shared.stats.tx_drops, 1);
+        }
+        if let Some(qp) = self.qps.get_mut(qpn.0) {
+            qp.settle(frame.packet.payload.length(), &mut self.shared, memory);
+        }
+    }
+
+    /// Handles a frame from a link, and returns whether a queue pair took it.
+    pub(crate) fn receive<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        memory: &'m AddressSpace,
+        now: Duration,
+    ) -> bool {
+        let qpn = Qpn(frame.packet.header.destination.0);
+        let ours = (self.shared.addresses).is_local(&frame.route.destination, frame.vlan());
+        let qp = self.qps.get_mut(qpn.0).filter(|_| ours);
+        let taken = qp.is_some_and(|qp| qp.receive(frame, &mut self.shared, memory, now));
+        if taken {
+            self.shared.count_received(frame);
+            self.schedule.wake(qpn);
+        } else {
+            count(&mut self.shared.stats.rx_drops, 1);
+        }
+        taken
+    }
+
+    /// Counts a frame from the wire that could not be decoded.
+    pub(crate) fn discard(&mut self, defect: Defect) {
+        self.shared.count_defect(defect);
+    }
+}

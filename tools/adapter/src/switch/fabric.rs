@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Where a frame goes: the ports, their addresses and their queues.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar};
+use std::time::Duration;
+
+use ferrule_transport::roce;
+
+use super::{Capture, Queue, Station};
+use crate::mac::Mac;
+
+/// Addresses that one port may teach the switch. Frames for any others are flooded.
+const MAX_LEARNED: usize = 1024;
+/// A port that takes nothing for this long no longer holds its senders back, so that they time out.
+const STALL: Duration = Duration::from_secs(1);
+
+pub(super) struct Port {
+    station: Station,
+    /// Present while the port is connected.
+    pub(super) queue: Option<Queue>,
+    /// Wakes its writer, which then has frames or must end.
+    pub(super) filled: Arc<Condvar>,
+    /// Since when a function has been waiting for room.
+    pub(super) awaited: Option<Duration>,
+    /// How many entries of [`Fabric::learned`] name it.
+    learned: usize,
+}
+
+pub(super) struct Fabric {
+    pub(super) ports: Vec<Port>,
+    learned: HashMap<Mac, usize>,
+    /// RoCEv2 frames for the functions.
+    pub(super) inbox: Queue,
+    pub(super) capture: Option<Capture>,
+}
+
+impl Fabric {
+    pub(super) fn new(stations: &[Station], capture: Option<Capture>) -> Self {
+        let port = |&station| Port {
+            station,
+            queue: None,
+            filled: Arc::default(),
+            awaited: None,
+            learned: 0,
+        };
+        Self {
+            ports: stations.iter().map(port).collect(),
+            learned: HashMap::new(),
+            inbox: Queue::default(),
+            capture,
+        }
+    }
+
+    /// Returns the port that was configured with an address, which no other can take over.
+    pub(super) fn configured(&self, mac: Mac) -> Option<usize> {
+        (self.ports.iter()).position(|port| port.station.mac() == Some(mac))
+    }
+
+    pub(super) fn has_function(&self, mac: Mac) -> bool {
+        (self.ports.iter()).any(|port| port.station == Station::Function(mac))
+    }
+
+    pub(super) fn learn(&mut self, mac: Mac, port: usize) {
+        if !mac.is_unicast() || self.configured(mac).is_some() {
+            return;
+        }
+        if let Some(previous) = self.learned.remove(&mac) {
+            self.ports[previous].learned -= 1;
+        }
+        if self.ports[port].learned < MAX_LEARNED {
+            self.learned.insert(mac, port);
+            self.ports[port].learned += 1;
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, index: usize) {
+        self.learned.retain(|_, owner| *owner != index);
+        let port = &mut self.ports[index];
+        (port.queue, port.awaited, port.learned) = (None, None, 0);
+        port.filled.notify_one();
+    }
+
+    /// Returns the ports that get a frame for `to` from the port `from`.
+    fn targets(&mut self, from: usize, to: Mac) -> impl Iterator<Item = &mut Port> {
+        let known = (self.configured(to)).or_else(|| self.learned.get(&to).copied());
+        (self.ports.iter_mut().enumerate())
+            .filter(move |(index, _)| *index != from && known.is_none_or(|known| known == *index))
+            .map(|(_, port)| port)
+    }
+
+    /// Returns whether a RoCEv2 frame would reach any queue.
+    pub(super) fn reaches(&mut self, from: usize, to: Mac) -> bool {
+        self.has_function(to)
+            || (self.targets(from, to))
+                .any(|port| port.queue.as_ref().is_some_and(|queue| !queue.is_full()))
+    }
+
+    /// Returns how many more bytes a function should send, and notes if it has to wait.
+    pub(super) fn room(&mut self, from: usize, to: Mac, now: Duration) -> usize {
+        // The engine empties the inbox after each queue pair's turn.
+        if self.has_function(to) {
+            return usize::MAX;
+        }
+        let room_at = |port: &mut Port| {
+            let room = port.queue.as_ref()?.room();
+            (room > 0 || now < *port.awaited.get_or_insert(now) + STALL).then_some(room)
+        };
+        (self.targets(from, to).filter_map(room_at).min()).unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn deliver(&mut self, from: usize, frame: &[u8], now: Duration) {
+        let Some([to, _]) = Mac::of_frame(frame) else {
+            return;
+        };
+        if let Some(capture) = &mut self.capture {
+            capture.record(frame, now);
+        }
+        if self.has_function(to) && roce::transport_offset(frame).is_some() {
+            self.inbox.push(frame);
+            return;
+        }
+        for port in self.targets(from, to) {
+            let Some(queue) = &mut port.queue else {
+                continue;
+            };
+            if queue.is_empty() {
+                port.filled.notify_one();
+            }
+            let congested = queue.is_long();
+            if let Some(copy) = queue.push(frame).filter(|_| congested) {
+                roce::mark_congestion(copy);
+            }
+        }
+    }
+}

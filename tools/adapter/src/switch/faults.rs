@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Faults on purpose. What happens to the nth RoCEv2 frame depends only on the seed and on n.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ferrule_transport::roce;
+
+/// A frame is held back behind at most this many others.
+const MAX_OVERTAKERS: u8 = 3;
+/// A frame is held back for at most this long.
+const MAX_DELAY: Duration = Duration::from_micros(500);
+/// The invariant CRC leaves out a byte of the base transport header, and covers all from here on.
+const COVERED_FROM: usize = 5;
+
+/// A share of frames.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Percent(pub(crate) f64);
+
+impl FromStr for Percent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        (text.parse().ok())
+            .filter(|percent| (0.0..=100.0).contains(percent))
+            .map(Self)
+            .ok_or_else(|| "expected a percentage from 0 to 100, such as 0.5".into())
+    }
+}
+
+/// How often each fault happens. They are independent.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Faults, in percent of RoCEv2 frames; each implies --link wire")]
+pub(crate) struct Rates {
+    /// Drop frames
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub(crate) loss: Option<Percent>,
+
+    /// Hold frames back behind up to three others
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub(crate) reorder: Option<Percent>,
+
+    /// Deliver frames twice
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub(crate) duplicate: Option<Percent>,
+
+    /// Flip a bit that the invariant CRC covers
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub(crate) corrupt: Option<Percent>,
+
+    /// Mark ECN-capable frames as having met congestion
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub(crate) mark: Option<Percent>,
+}
+
+impl Rates {
+    fn all(&self) -> [Option<Percent>; 5] {
+        [
+            self.loss,
+            self.reorder,
+            self.duplicate,
+            self.corrupt,
+            self.mark,
+        ]
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        self.all().iter().any(Option::is_some)
+    }
+}
+
+struct Held {
+    from: usize,
+    frame: Vec<u8>,
+    overtakers: u8,
+    until: Duration,
+}
+
+pub(crate) struct Faults {
+    rates: Rates,
+    rng: Rng,
+    /// Oldest first. Each later frame brings them all nearer to release, which bounds them.
+    held: Vec<Held>,
+}
+
+impl Faults {
+    pub(crate) fn new(rates: Rates, seed: u64) -> Self {
+        Self {
+            rates,
+            rng: Rng::with_seed(seed),
+            held: Vec::new(),
+        }
+    }
+
+    /// Takes a frame from the port `from`, and gives `deliver` those that go on now.
+    pub(super) fn pass(
+        &mut self,
+        from: usize,
+        frame: &mut [u8],
+        now: Duration,
+        mut deliver: impl FnMut(usize, &[u8]),
+    ) {
+        let transport = self.rates.any().then(|| roce::transport_offset(frame));
+        let Some(transport) = transport.flatten() else {
+            return deliver(from, frame);
+        };
+        // However many numbers this frame uses, the next one's are the same.
+        let mut rng = self.rng.fork();
+        let [lose, reorder, duplicate, corrupt, mark] =
+            (self.rates.all()).map(|rate| rng.f64() * 100.0 < rate.unwrap_or_default().0);
+        let overtakers = rng.u8(1..=MAX_OVERTAKERS);
+
+        if mark {
+            roce::mark_congestion(frame);
+        }
+        if corrupt && frame.len() > transport + COVERED_FROM {
+            frame[rng.usize(transport + COVERED_FROM..frame.len())] ^= 1 << rng.u8(..8);
+        }
+        for held in &mut self.held {
+            held.overtakers -= 1;
+        }
+        if !lose {
+            if duplicate {
+                deliver(from, frame);
+            }
+            if reorder {
+                self.held.push(Held {
+                    from,
+                    frame: frame.into(),
+                    overtakers,
+                    until: now + MAX_DELAY,
+                });
+            } else {
+                deliver(from, frame);
+            }
+        }
+        self.release(|held| held.overtakers == 0, deliver);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.held.first().map(|held| held.until)
+    }
+
+    /// Gives `deliver` the frames that have waited long enough.
+    pub(super) fn expire(&mut self, now: Duration, deliver: impl FnMut(usize, &[u8])) {
+        self.release(|held| held.until <= now, deliver);
+    }
+
+    fn release(&mut self, is_due: impl Fn(&Held) -> bool, mut deliver: impl FnMut(usize, &[u8])) {
+        self.held.retain(|held| {
+            let due = is_due(held);
+            if due {
+                deliver(held.from, &held.frame);
+            }
+            !due
+        });
+    }
+}

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A learning Ethernet switch between guests, uplinks and the functions.
+//!
+//! Each connected port has a reading thread, and a writing thread with a bounded queue, so a slow
+//! port loses only its own frames. RoCEv2 frames for a function's address go to the engine instead
+//! of its guest. Every frame meets the [`faults`] first, and is captured as it then is.
+
+mod capture;
+mod fabric;
+mod faults;
+mod queue;
+pub(crate) mod stream;
+pub(crate) mod tap;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::mac::Mac;
+use fabric::Fabric;
+
+pub(crate) use capture::Capture;
+pub(crate) use faults::{Faults, Rates};
+pub(crate) use queue::Queue;
+
+/// The longest frame that QEMU sends.
+const MAX_FRAME: usize = 68 << 10;
+
+/// What is behind a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Station {
+    /// A guest with a function.
+    Function(Mac),
+    /// A guest with only Ethernet.
+    Plain(Mac),
+    /// Any number of stations.
+    Uplink,
+}
+
+impl Station {
+    fn mac(self) -> Option<Mac> {
+        match self {
+            Self::Function(mac) | Self::Plain(mac) => Some(mac),
+            Self::Uplink => None,
+        }
+    }
+}
+
+/// What the engine must know besides the frames that have arrived.
+pub(crate) struct News {
+    /// Whether a port that a function waits for has room again.
+    pub(crate) room: bool,
+    /// When to call [`Switch::collect`] even if nothing happens.
+    pub(crate) deadline: Option<Duration>,
+}
+
+struct State {
+    fabric: Fabric,
+    faults: Faults,
+    /// What the next [`News::room`] will be.
+    room: bool,
+    /// The last [`News::deadline`].
+    announced: Option<Duration>,
+}
+
+impl State {
+    fn deadline(&self) -> Option<Duration> {
+        let flush = self.fabric.capture.as_ref().and_then(Capture::deadline);
+        flush.into_iter().chain(self.faults.deadline()).min()
+    }
+
+    fn has_news(&self) -> bool {
+        self.room || !self.fabric.inbox.is_empty() || self.deadline() != self.announced
+    }
+
+    fn forward(&mut self, from: usize, frame: &mut [u8], now: Duration) {
+        let Self { fabric, faults, .. } = self;
+        faults.pass(from, frame, now, |from, frame| {
+            fabric.deliver(from, frame, now)
+        });
+    }
+}
+
+/// The switch. The only I/O under its lock is the capture's, which must miss no frame.
+pub(crate) struct Switch {
+    state: Mutex<State>,
+    /// Wakes the readers that wait for room in the inbox.
+    collected: Condvar,
+    /// Lets the engine skip the lock. It changes only under the lock.
+    news: AtomicBool,
+    wake_engine: Box<dyn Fn() + Send + Sync>,
+    origin: Instant,
+}
+
+impl Switch {
+    /// Makes a switch with a port for each station. `wake_engine` must not block.
+    pub(crate) fn new(
+        stations: &[Station],
+        faults: Faults,
+        capture: Option<Capture>,
+        wake_engine: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            state: Mutex::new(State {
+                fabric: Fabric::new(stations, capture),
+                faults,
+                room: false,
+                announced: None,
+            }),
+            collected: Condvar::new(),
+            news: AtomicBool::new(false),
+            wake_engine: Box::new(wake_engine),
+            origin: Instant::now(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the time on the clock that it shares with the engine.
+    pub(crate) fn now(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    /// Ends the capture.
+    pub(crate) fn finish(&self) -> io::Result<()> {
+        let capture = self.state().fabric.capture.take();
+        capture.map_or(Ok(()), Capture::finish)
+    }
+
+    /// Unlocks, and wakes the engine if there is news that it has not been told of.
+    fn publish(&self, state: MutexGuard<'_, State>) {
+        let fresh = state.has_news() && !self.news.swap(true, Ordering::Relaxed);
+        drop(state);
+        if fresh {
+            (self.wake_engine)();
+        }
+    }
+
+    /// Starts queueing frames for a port.
+    pub(crate) fn connect(&self, port: usize) {
+        self.state().fabric.ports[port].queue = Some(Queue::default());
+    }
+
+    fn disconnect(&self, port: usize) {
+        let mut state = self.state();
+        state.room |= state.fabric.ports[port].awaited.is_some();
+        state.fabric.disconnect(port);
+        self.publish(state);
+    }
+
+    /// Takes a frame from a port. It waits while the engine is behind, which holds the peer back.
+    pub(crate) fn receive(&self, port: usize, frame: &mut [u8], now: Duration) {
+        let Some([_, source]) = Mac::of_frame(frame) else {
+            return;
+        };
+        let is_behind = |state: &mut State| state.fabric.inbox.room() == 0;
+        let mut state = (self.collected.wait_while(self.state(), is_behind))
+            .unwrap_or_else(PoisonError::into_inner);
+        state.fabric.learn(source, port);
+        state.forward(port, frame, now);
+        self.publish(state);
+    }
+
+    /// Waits for a port's frames and moves them to `batch`. Returns false once it is disconnected.
+    pub(crate) fn next_batch(&self, port: usize, batch: &mut Queue) -> bool {
+        let state = self.state();
+        let filled = Arc::clone(&state.fabric.ports[port].filled);
+        let is_idle = |state: &mut State| {
+            (state.fabric.ports[port].queue.as_ref()).is_some_and(Queue::is_empty)
+        };
+        let mut state = (filled.wait_while(state, is_idle)).unwrap_or_else(PoisonError::into_inner);
+        let port = &mut state.fabric.ports[port];
+        let Some(queue) = &mut port.queue else {
+            return false;
+        };
+        batch.clear();
+        std::mem::swap(queue, batch);
+        state.room |= port.awaited.take().is_some();
+        self.publish(state);
+        true
+    }
+
+    /// Returns how many more bytes the function at `source` should send to `to`. After a zero,
+    /// [`News::room`] tells when to ask again.
+    pub(crate) fn room(&self, source: Mac, to: Mac, now: Duration) -> usize {
+        let fabric = &mut self.state().fabric;
+        (fabric.configured(source)).map_or(usize::MAX, |from| fabric.room(from, to, now))
+    }
+
+    /// Takes a function's frame, and returns the [room](Self::room) left, if any port wants it.
+    pub(crate) fn send(&self, frame: &mut [u8], now: Duration) -> Option<usize> {
+        let [to, source] = Mac::of_frame(frame)?;
+        let mut state = self.state();
+        let from = state.fabric.configured(source)?;
+        let reaches = state.fabric.reaches(from, to);
+        state.forward(from, frame, now);
+        self.news.store(state.has_news(), Ordering::Relaxed);
+        reaches.then(|| state.fabric.room(from, to, now))
+    }
+
+    /// Returns whether the engine should call [`Self::collect`].
+    pub(crate) fn has_news(&self) -> bool {
+        self.news.load(Ordering::Relaxed)
+    }
+
+    /// Runs the timers, and moves the functions' frames to `arrivals`.
+    pub(crate) fn collect(&self, arrivals: &mut Queue, now: Duration) -> News {
+        let mut state = self.state();
+        let State { fabric, faults, .. } = &mut *state;
+        faults.expire(now, |from, frame| fabric.deliver(from, frame, now));
+        if let Some(capture) = &mut fabric.capture {
+            capture.expire(now);
+        }
+        if fabric.inbox.room() == 0 {
+            self.collected.notify_all();
+        }
+        arrivals.clear();
+        std::mem::swap(&mut fabric.inbox, arrivals);
+        state.announced = state.deadline();
+        self.news.store(false, Ordering::Relaxed);
+        News {
+            room: std::mem::take(&mut state.room),
+            deadline: state.announced,
+        }
+    }
+}

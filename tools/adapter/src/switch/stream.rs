@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Ports on stream sockets, framed as QEMU's `-netdev stream` does it.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::{MAX_FRAME, Queue, Switch};
+use crate::socket::ACCEPT_PAUSE;
+
+const BUFFER_SIZE: usize = 64 << 10;
+/// How long to wait before connecting again.
+const DIAL_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves one peer after another on the socket at `path`, for ever.
+pub(crate) fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path) {
+    for stream in listener.incoming() {
+        if let Err(error) = stream.and_then(|stream| serve(switch, port, &stream)) {
+            warn!("{}: {error}", path.display());
+            thread::sleep(ACCEPT_PAUSE);
+        }
+    }
+}
+
+/// Connects to the socket at `path` whenever something listens there, for ever.
+pub(crate) fn dial(switch: &Switch, port: usize, path: &Path) {
+    let (name, mut last_failure) = (path.display(), None);
+    loop {
+        match UnixStream::connect(path) {
+            Ok(stream) => {
+                last_failure = None;
+                info!("{name}: the uplink is connected");
+                match serve(switch, port, &stream) {
+                    Ok(()) => info!("{name}: the uplink has closed"),
+                    Err(error) => warn!("{name}: {error}"),
+                }
+            }
+            Err(error) if last_failure.replace(error.kind()) != Some(error.kind()) => {
+                info!("{name}: waiting for the uplink: {error}");
+            }
+            Err(_) => {}
+        }
+        thread::sleep(DIAL_PAUSE);
+    }
+}
+
+fn serve(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
+    switch.connect(port);
+    let result = thread::scope(|scope| {
+        let result = thread::Builder::new()
+            .spawn_scoped(scope, || write_frames(switch, port, stream))
+            .and_then(|_| read_frames(switch, port, stream));
+        switch.disconnect(port);
+        let _ = stream.shutdown(Shutdown::Both);
+        result
+    });
+    result.or_else(|error| match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Ok(()),
+        _ => Err(error),
+    })
+}
+
+fn read_frames(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
+    let mut reader = BufReader::with_capacity(BUFFER_SIZE, stream);
+    let mut buffer = vec![0; MAX_FRAME];
+    loop {
+        let mut prefix = [0; 4];
+        reader.read_exact(&mut prefix)?;
+        let length = u32::from_be_bytes(prefix) as usize;
+        let Some(frame) = buffer.get_mut(..length) else {
+            let message = format!("a frame of {length} bytes; is the peer a -netdev stream?");
+            return Err(io::Error::new(ErrorKind::InvalidData, message));
+        };
+        reader.read_exact(frame)?;
+        switch.receive(port, frame, switch.now());
+    }
+}
+
+/// A write fails only when the peer has gone, which the reader sees too.
+fn write_frames(switch: &Switch, port: usize, mut stream: &UnixStream) {
+    let mut batch = Queue::default();
+    while switch.next_batch(port, &mut batch) && stream.write_all(batch.as_stream()).is_ok() {}
+}

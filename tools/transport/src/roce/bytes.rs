@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Cursors over a frame's bytes. Numbers are big-endian.
+
+use super::Defect;
+
+/// The bytes that have not been read.
+pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+
+impl Reader<'_> {
+    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Defect> {
+        let (first, rest) = self.0.split_first_chunk().ok_or(Defect::Malformed)?;
+        self.0 = rest;
+        Ok(*first)
+    }
+
+    pub(super) fn u16(&mut self) -> Result<u16, Defect> {
+        self.take().map(u16::from_be_bytes)
+    }
+
+    pub(super) fn u32(&mut self) -> Result<u32, Defect> {
+        self.take().map(u32::from_be_bytes)
+    }
+
+    pub(super) fn u64(&mut self) -> Result<u64, Defect> {
+        self.take().map(u64::from_be_bytes)
+    }
+
+    /// Reads a byte and the 24-bit number after it.
+    pub(super) fn tagged(&mut self) -> Result<(u8, u32), Defect> {
+        let [tag, high, middle, low] = self.take()?;
+        Ok((tag, u32::from_be_bytes([0, high, middle, low])))
+    }
+}
+
+/// Fills a buffer, which the caller has made long enough.
+pub(super) struct Writer<'a> {
+    buffer: &'a mut [u8],
+    length: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn new(buffer: &'a mut [u8]) -> Self {
+        Self { buffer, length: 0 }
+    }
+
+    pub(super) fn reserve(&mut self, count: usize) -> &mut [u8] {
+        let start = self.length;
+        self.length += count;
+        &mut self.buffer[start..self.length]
+    }
+
+    pub(super) fn put<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.reserve(N).copy_from_slice(&bytes);
+    }
+
+    /// Writes a byte and the low 24 bits of a number.
+    pub(super) fn tagged(&mut self, tag: u8, number: u32) {
+        let [_, high, middle, low] = number.to_be_bytes();
+        self.put([tag, high, middle, low]);
+    }
+
+    pub(super) fn written(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+
+    pub(super) fn finish(self) -> &'a mut [u8] {
+        &mut self.buffer[..self.length]
+    }
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The base and extended transport headers (sections 9.2 and 9.3).
+
+use super::Defect;
+use super::bytes::{Reader, Writer};
+use crate::{
+    Atomic, Body, Extent, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
+    RnrTimer, Syndrome, Trailer,
+};
+
+pub(super) const BASE_SIZE: usize = 12;
+/// The base header and an AtomicETH.
+const MAX_SIZE: usize = BASE_SIZE + 28;
+
+const SOLICITED: u8 = 0x80;
+/// The state of a connection that has no alternate path.
+const MIGRATED: u8 = 0x40;
+const PAD_SHIFT: u8 = 4;
+const VERSION: u8 = 0xf;
+const BACKWARD_CONGESTION: u8 = 0x40;
+const ACK_REQUEST: u8 = 0x80;
+/// A full member of the default partition, which is a port's only one.
+const PKEY: u16 = 0xffff;
+const FULL_MEMBER: u16 = 0x8000;
+/// What follows the base header of a congestion notification (A17.9.3).
+const CNP_RESERVED: usize = 16;
+
+pub(super) fn size(body: &Body) -> usize {
+    let mut scratch = [0; MAX_SIZE];
+    let mut writer = Writer::new(&mut scratch);
+    write_extended(&mut writer, body);
+    BASE_SIZE + writer.written().len()
+}
+
+pub(super) fn write(writer: &mut Writer<'_>, header: &Header, pad: u8) {
+    let flag = |set: bool, bit: u8| u8::from(set) * bit;
+    let flags = flag(header.solicited, SOLICITED) | MIGRATED | (pad << PAD_SHIFT);
+    writer.put([header.body.opcode(), flags]);
+    writer.put(PKEY.to_be_bytes());
+    let congestion = flag(header.body == Body::Congestion, BACKWARD_CONGESTION);
+    writer.tagged(congestion, header.destination.0);
+    writer.tagged(flag(header.ack_request, ACK_REQUEST), header.psn.get());
+    write_extended(writer, &header.body);
+}
+
+fn write_extended(writer: &mut Writer<'_>, body: &Body) {
+    let last_word = match *body {
+        Body::Request(Request::Send { last, .. }) => match last {
+            None | Some(Trailer::None) => None,
+            Some(Trailer::Immediate(word) | Trailer::Invalidate(Rkey(word))) => Some(word),
+        },
+        Body::Request(Request::Write { first, last }) => {
+            if let Some(Extent { start, length }) = first {
+                write_remote(writer, start);
+                writer.put(length.to_be_bytes());
+            }
+            last.flatten()
+        }
+        Body::Request(Request::Read(Extent { start, length })) => {
+            write_remote(writer, start);
+            Some(length)
+        }
+        Body::Request(Request::Atomic(word, atomic)) => {
+            let (operand, compare) = match atomic {
+                Atomic::CompareSwap { compare, swap } => (swap, compare),
+                Atomic::FetchAdd(add) => (add, 0),
+            };
+            write_remote(writer, word);
+            writer.put(operand.to_be_bytes());
+            writer.put(compare.to_be_bytes());
+            None
+        }
+        Body::Response { response, msn } => {
+            match response {
+                Response::Read(Position::Middle) => {}
+                Response::Read(_) => writer.tagged(code_of(Syndrome::Ack), msn),
+                Response::Acknowledge(syndrome) => writer.tagged(code_of(syndrome), msn),
+                Response::Atomic(original) => {
+                    writer.tagged(code_of(Syndrome::Ack), msn);
+                    writer.put(original.to_be_bytes());
+                }
+            }
+            None
+        }
+        Body::Datagram {
+            qkey,
+            source,
+            immediate,
+        } => {
+            writer.put(qkey.to_be_bytes());
+            writer.tagged(0, source.0);
+            immediate
+        }
+        Body::Congestion => {
+            writer.put([0; CNP_RESERVED]);
+            None
+        }
+    };
+    if let Some(word) = last_word {
+        writer.put(word.to_be_bytes());
+    }
+}
+
+fn write_remote(writer: &mut Writer<'_>, remote: Remote) {
+    writer.put(remote.address.to_be_bytes());
+    writer.put(remote.key.0.to_be_bytes());
+}
+
+/// Returns the headers and the pad count.
+pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
+    let ([opcode, flags], pkey) = (reader.take()?, reader.u16()?);
+    let ((_, destination), (ack_request, psn)) = (reader.tagged()?, reader.tagged()?);
+    if flags & VERSION != 0 {
+        return Err(Defect::Malformed);
+    }
+    if pkey | FULL_MEMBER != PKEY {
+        return Err(Defect::Partition);
+    }
+    let body = match opcode {
+        0x0d..=0x12 => read_response(reader, opcode)?,
+        0x64 | 0x65 => Body::Datagram {
+            qkey: reader.u32()?,
+            source: Qpn(reader.tagged()?.1),
+            immediate: (opcode == 0x65).then(|| reader.u32()).transpose()?,
+        },
+        0x81 => reader.take::<CNP_RESERVED>().map(|_| Body::Congestion)?,
+        _ => Body::Request(read_request(reader, opcode)?),
+    };
+    let header = Header {
+        destination: Qpn(destination),
+        psn: Psn::new(psn),
+        solicited: flags & SOLICITED != 0,
+        ack_request: ack_request & ACK_REQUEST != 0,
+        body,
+    };
+    Ok((header, (flags >> PAD_SHIFT) & 3))
+}
+
+fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, Defect> {
+    Ok(match opcode {
+        0x00..=0x05 | 0x16 | 0x17 => Request::Send {
+            first: matches!(opcode, 0x00 | 0x04 | 0x05 | 0x17),
+            last: match opcode {
+                0x00 | 0x01 => None,
+                0x02 | 0x04 => Some(Trailer::None),
+                0x03 | 0x05 => Some(Trailer::Immediate(reader.u32()?)),
+                _ => Some(Trailer::Invalidate(Rkey(reader.u32()?))),
+            },
+        },
+        0x06..=0x0b => Request::Write {
+            first: match opcode {
+                0x06 | 0x0a | 0x0b => Some(read_extent(reader)?),
+                _ => None,
+            },
+            last: match opcode {
+                0x06 | 0x07 => None,
+                0x08 | 0x0a => Some(None),
+                _ => Some(Some(reader.u32()?)),
+            },
+        },
+        0x0c => Request::Read(read_extent(reader)?),
+        0x13 | 0x14 => {
+            let (word, swap, compare) = (read_remote(reader)?, reader.u64()?, reader.u64()?);
+            match opcode {
+                0x13 => Request::Atomic(word, Atomic::CompareSwap { compare, swap }),
+                _ => Request::Atomic(word, Atomic::FetchAdd(swap)),
+            }
+        }
+        _ => return Err(Defect::Malformed),
+    })
+}
+
+fn read_response(reader: &mut Reader<'_>, opcode: u8) -> Result<Body, Defect> {
+    let (code, msn) = match opcode {
+        0x0e => (code_of(Syndrome::Ack), 0),
+        _ => reader.tagged()?,
+    };
+    let response = match (opcode, syndrome_of(code)?) {
+        (0x0d, Syndrome::Ack) => Response::Read(Position::First),
+        (0x0e, Syndrome::Ack) => Response::Read(Position::Middle),
+        (0x0f, Syndrome::Ack) => Response::Read(Position::Last),
+        (0x10, Syndrome::Ack) => Response::Read(Position::Only),
+        (0x11, syndrome) => Response::Acknowledge(syndrome),
+        (0x12, Syndrome::Ack) => Response::Atomic(reader.u64()?),
+        _ => return Err(Defect::Malformed),
+    };
+    Ok(Body::Response { response, msn })
+}
+
+fn read_remote(reader: &mut Reader<'_>) -> Result<Remote, Defect> {
+    Ok(Remote {
+        address: reader.u64()?,
+        key: Rkey(reader.u32()?),
+    })
+}
+
+fn read_extent(reader: &mut Reader<'_>) -> Result<Extent, Defect> {
+    Ok(Extent {
+        start: read_remote(reader)?,
+        length: reader.u32()?,
+    })
+}
+
+/// Encodes a syndrome (section 9.7.5.2).
+fn code_of(syndrome: Syndrome) -> u8 {
+    match syndrome {
+        // The credit count that means "not counted".
+        Syndrome::Ack => 0x1f,
+        Syndrome::NotReady(timer) => 0x20 | timer.code(),
+        Syndrome::Nak(Nak::Sequence) => 0x60,
+        Syndrome::Nak(Nak::InvalidRequest) => 0x61,
+        Syndrome::Nak(Nak::RemoteAccess) => 0x62,
+        Syndrome::Nak(Nak::RemoteOperation) => 0x63,
+    }
+}
+
+fn syndrome_of(code: u8) -> Result<Syndrome, Defect> {
+    Ok(match code & 0x7f {
+        0x00..=0x1f => Syndrome::Ack,
+        0x20..=0x3f => Syndrome::NotReady(RnrTimer::new(code)),
+        0x60 => Syndrome::Nak(Nak::Sequence),
+        0x61 => Syndrome::Nak(Nak::InvalidRequest),
+        0x62 => Syndrome::Nak(Nak::RemoteAccess),
+        0x63 => Syndrome::Nak(Nak::RemoteOperation),
+        _ => return Err(Defect::Malformed),
+    })
+}

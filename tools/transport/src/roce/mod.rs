@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Packets as Ethernet frames (the specification's annex A17).
+//!
+//! A frame is an Ethernet header, perhaps a VLAN tag, an IPv4 or IPv6 header, a UDP header, the
+//! transport headers, the payload, padding to a multiple of four bytes, and the invariant CRC.
+
+mod bytes;
+mod headers;
+mod network;
+
+use std::ops::Range;
+
+use crate::{Body, Header, Mtu};
+use bytes::{Reader, Writer};
+use network::Layout;
+
+pub use network::{Ecn, Gid, ROUTE_HEADER, Route, Vlan};
+
+/// The UDP destination port of every frame.
+pub const UDP_PORT: u16 = 4791;
+
+/// No frame that [`encode`] makes is longer.
+pub const MAX_FRAME: usize = 128 + Mtu::MAX.bytes() as usize;
+
+const CRC_SIZE: usize = 4;
+/// The byte of the base transport header that switches may change.
+const VARIANT_BYTE: usize = 4;
+
+/// Why a frame is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// It is truncated or inconsistent, or its version or opcode is unknown.
+    Malformed,
+    /// Its invariant CRC is wrong.
+    Crc,
+    /// Its P_Key is not the default partition's.
+    Partition,
+}
+
+/// A frame that passed every check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decoded {
+    /// Its addresses.
+    pub route: Route,
+    /// Its transport headers.
+    pub header: Header,
+    /// Where its IP header is.
+    pub ip_header: Range<usize>,
+    /// Where its payload is.
+    pub payload: Range<usize>,
+}
+
+/// Returns the length of the UDP payload that carries a packet with `length` bytes.
+fn udp_payload(body: &Body, length: usize) -> usize {
+    headers::size(body) + length.next_multiple_of(4) + CRC_SIZE
+}
+
+/// Makes a frame in `buffer`. `fill` stores its `length` bytes of payload.
+///
+/// Returns `None` if the payload exceeds the largest MTU, or the route [is not
+/// valid](Route::is_valid).
+pub fn encode<'b>(
+    buffer: &'b mut [u8; MAX_FRAME],
+    route: &Route,
+    header: &Header,
+    length: u32,
+    fill: impl FnOnce(&mut [u8]),
+) -> Option<&'b mut [u8]> {
+    if length > Mtu::MAX.bytes() || !route.is_valid() {
+        return None;
+    }
+    let pad = length.wrapping_neg().to_le_bytes()[0] % 4;
+    let mut writer = Writer::new(buffer);
+    let layout = route.write(&mut writer, udp_payload(&header.body, length as usize));
+    headers::write(&mut writer, header, pad);
+    fill(writer.reserve(length as usize));
+    writer.reserve(pad.into()).fill(0);
+    let crc = invariant_crc(writer.written(), layout);
+    writer.put(crc.to_le_bytes());
+    Some(writer.finish())
+}
+
+/// Checks a frame and takes it apart.
+pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
+    let layout = Layout::of(frame).ok_or(Defect::Malformed)?;
+    let (route, end) = Route::read(frame, layout)?;
+    let (covered, crc) = (frame[..end].split_last_chunk::<CRC_SIZE>())
+        .filter(|(covered, _)| covered.len() >= layout.transport() + headers::BASE_SIZE)
+        .ok_or(Defect::Malformed)?;
+    if invariant_crc(covered, layout) != u32::from_le_bytes(*crc) {
+        return Err(Defect::Crc);
+    }
+    let mut reader = Reader(&covered[layout.transport()..]);
+    let (header, pad) = headers::read(&mut reader)?;
+    let padded = reader.0.len();
+    let limit = match header.body.has_payload() {
+        true => Mtu::MAX.bytes() as usize,
+        false => 0,
+    };
+    if padded % 4 != 0 || padded < pad.into() || padded > limit {
+        return Err(Defect::Malformed);
+    }
+    Ok(Decoded {
+        route,
+        header,
+        ip_header: layout.ip..layout.udp(),
+        payload: covered.len() - padded..covered.len() - usize::from(pad),
+    })
+}
+
+/// If `frame` is addressed to the RoCEv2 port, returns where its transport headers start.
+pub fn transport_offset(frame: &[u8]) -> Option<usize> {
+    Layout::of(frame).map(Layout::transport)
+}
+
+/// Marks a RoCEv2 frame as having met congestion, if its sender understands that.
+pub fn mark_congestion(frame: &mut [u8]) {
+    if let Some(layout) = Layout::of(frame) {
+        layout.mark_congestion(frame);
+    }
+}
+
+/// Returns what precedes a datagram of `length` bytes in its receive buffer (A17.4.5.2), as
+/// [`encode`] would have written it.
+pub fn route_header(route: &Route, body: &Body, length: u32) -> [u8; ROUTE_HEADER] {
+    route.ip_header(udp_payload(body, length as usize))
+}
+
+/// Computes the CRC of a frame that reaches at least to the end of its base transport header.
+///
+/// Ones stand in for InfiniBand's local route header, and for each field that the network may
+/// change (A17.3.3).
+fn invariant_crc(frame: &[u8], layout: Layout) -> u32 {
+    const LOCAL_ROUTE_HEADER: usize = 8;
+    let (head, rest) = frame.split_at(layout.transport() + headers::BASE_SIZE);
+    let head = &head[layout.ip..];
+    let mut masked = [0xff; 128];
+    let copy = &mut masked[LOCAL_ROUTE_HEADER..][..head.len()];
+    copy.copy_from_slice(head);
+    layout.mask(copy);
+    copy[layout.transport() - layout.ip + VARIANT_BYTE] = 0xff;
+
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&masked[..LOCAL_ROUTE_HEADER + head.len()]);
+    crc.update(rest);
+    crc.finalize()
+}
