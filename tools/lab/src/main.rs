@@ -12,6 +12,7 @@ mod guest;
 mod options;
 mod protocol;
 mod run;
+mod wire;
 
 use std::{ffi::OsString, os::unix::process::CommandExt, process::ExitCode};
 
@@ -34,7 +35,11 @@ fn main() -> ExitCode {
             let options = options.checked();
             run::shell_task().and_then(|task| run::launch(&options, task))
         }
-        Action::Exec { kernel, command } => exec(kernel, &command),
+        Action::Exec {
+            kernel,
+            with,
+            command,
+        } => exec(kernel, &with, &command),
         Action::Bench { rounds } => bench::compare(rounds),
         Action::Clean => Err(anyhow::anyhow!("start the lab by tools/ferrule-lab")),
         Action::Supervise => run::supervise(),
@@ -48,10 +53,10 @@ fn main() -> ExitCode {
 }
 
 /// Replaces this process by `command`, in the build root.
-fn exec(kernel: KernelKind, command: &[OsString]) -> Result<u8> {
+fn exec(kernel: KernelKind, packages: &[String], command: &[OsString]) -> Result<u8> {
     let cache = Cache::from_env()?;
     let rdma_core = build::rdma_core_source(&cache)?;
-    let kernel = Kernel::build(&cache, kernel)?;
+    let kernel = Kernel::build(&cache, kernel)?.with(packages)?;
     let sandbox = kernel
         .sandbox()
         .env("RDMA_CORE_SRC", rdma_core.inside())

@@ -7,6 +7,8 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
 use serde::{Deserialize, Serialize};
 
+use crate::{protocol::GuestId, wire::Wire};
+
 const MAX_GUESTS: u8 = 8;
 
 /// Runs commands in QEMU guests that are joined by RDMA, building whatever is missing.
@@ -37,6 +39,9 @@ pub(crate) enum Action {
         /// The kernel that KDIR names
         #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
         kernel: KernelKind,
+        /// Another Debian package for the build root; repeatable
+        #[arg(long, value_name = "PACKAGE", value_parser = package)]
+        with: Vec<String>,
         /// The program and its arguments
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
@@ -75,27 +80,9 @@ pub(crate) struct Options {
     /// The adapter's feature set
     #[arg(long, value_enum, default_value_t = Profile::Extended)]
     pub(crate) profile: Profile,
-    /// How RDMA traffic passes between guests; wire is not supported yet
-    #[arg(long, value_enum, default_value_t = Link::Local)]
-    link: Link,
     /// Debian's own kernel, or one built here with sanitizers
     #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
     pub(crate) kernel: KernelKind,
-    /// Drop RDMA frames (not supported yet)
-    #[arg(long, value_name = "PERCENT")]
-    loss: Option<String>,
-    /// Reorder RDMA frames (not supported yet)
-    #[arg(long, value_name = "PERCENT")]
-    reorder: Option<String>,
-    /// Duplicate RDMA frames (not supported yet)
-    #[arg(long, value_name = "PERCENT")]
-    duplicate: Option<String>,
-    /// Corrupt RDMA frames (not supported yet)
-    #[arg(long, value_name = "PERCENT")]
-    corrupt: Option<String>,
-    /// Capture every frame (not supported yet)
-    #[arg(long, value_name = "FILE")]
-    pcap: Option<PathBuf>,
     /// Another host folder, writable at the same path; repeatable
     #[arg(long, value_name = "DIR")]
     pub(crate) share: Vec<PathBuf>,
@@ -117,12 +104,14 @@ pub(crate) struct Options {
     /// Fail if the run, from boot and without any building, takes longer
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
     pub(crate) timeout: Option<u32>,
-    /// Seed the random numbers that QEMU gives to the guests
+    /// Seed the pattern of faults, and the random numbers that QEMU gives to the guests
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
     /// Boot without the shortcuts that save time under emulation
     #[arg(long)]
     pub(crate) plain_boot: bool,
+    #[command(flatten)]
+    pub(crate) wire: Wire,
 }
 
 impl Options {
@@ -138,22 +127,6 @@ impl Options {
         if self.mode == Mode::Iwarp {
             return Err("--mode iwarp is not supported yet".into());
         }
-        if self.link == Link::Wire {
-            return Err("--link wire is not supported yet".into());
-        }
-        for (name, given) in [
-            ("--loss", self.loss.is_some()),
-            ("--reorder", self.reorder.is_some()),
-            ("--duplicate", self.duplicate.is_some()),
-            ("--corrupt", self.corrupt.is_some()),
-            ("--pcap", self.pcap.is_some()),
-        ] {
-            if given {
-                return Err(format!(
-                    "{name} needs --link wire, which is not supported yet"
-                ));
-            }
-        }
         match (self.guests, self.driver.len()) {
             (_, drivers) if drivers > MAX_GUESTS.into() => Err(format!(
                 "--driver names {drivers} drivers, but there are at most {MAX_GUESTS} guests"
@@ -161,8 +134,12 @@ impl Options {
             (Some(guests), drivers @ 2..) if drivers != guests.into() => Err(format!(
                 "--driver names {drivers} drivers, but --guests is {guests}"
             )),
-            _ => Ok(()),
+            _ => self.wire.check(self.drivers().len()),
         }
+    }
+
+    pub(crate) fn guests(&self) -> impl Iterator<Item = GuestId> + use<> {
+        GuestId::all().take(self.drivers().len())
     }
 
     /// Each guest's driver.
@@ -222,6 +199,7 @@ choices! {
     Provider { Ferrule, Stock }
     Profile { Extended, Erdma }
     Link { Local, Wire }
+    Uplink { Socket, Tap }
     KernelKind { Stock, Debug }
 }
 
@@ -259,12 +237,15 @@ pub(crate) mod tests {
     fn what_cannot_be_honoured_is_refused_by_name() {
         for options in [
             "--mode iwarp",
-            "--link wire",
-            "--loss 1",
-            "--reorder 1",
-            "--duplicate 1",
-            "--corrupt 1",
-            "--pcap file",
+            "--link radio",
+            "--loss 101",
+            "--loss 5%",
+            "--reorder -1",
+            "--duplicate NaN",
+            "--corrupt 1 --link local",
+            "--pcap file --link local",
+            "--uplink tap --guests 2 --link local",
+            "--uplink socket",
             "--guests 0",
             "--guests 9",
             "--guests 3 --driver rxe,siw",

@@ -5,7 +5,7 @@
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
-    net::Ipv4Addr,
+    net::{Ipv4Addr, Ipv6Addr},
     path::PathBuf,
 };
 
@@ -77,6 +77,11 @@ impl GuestId {
     /// In a /24 that RFC 5737 keeps off real networks.
     pub(crate) fn address(self) -> Ipv4Addr {
         Ipv4Addr::new(192, 0, 2, self.0)
+    }
+
+    /// In a /64 that RFC 3849 keeps off real networks.
+    pub(crate) fn ipv6_address(self) -> Ipv6Addr {
+        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, self.0.into())
     }
 }
 

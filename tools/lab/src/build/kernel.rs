@@ -14,6 +14,7 @@ use super::{
 use crate::options::KernelKind;
 
 const SERIES: &str = "7.3";
+const DEBUG_COMPILER: &str = "clang";
 const FRAGMENT: &str = "tools/lab/debug.config";
 
 pub(crate) struct Kernel<'a> {
@@ -51,7 +52,7 @@ impl<'a> Kernel<'a> {
                 (root, inputs)
             }
             KernelKind::Debug => {
-                let root = Root::with(cache, &["clang".into()])?;
+                let root = Root::with(cache, &[DEBUG_COMPILER.into()])?;
                 let fragment = fs::read_to_string(cache.checkout.join(FRAGMENT))?;
                 let options = fragment
                     .split_inclusive('\n')
@@ -144,6 +145,16 @@ impl<'a> Kernel<'a> {
             // With Rust, KASAN needs clang.
             KernelKind::Debug => sandbox.env("MAKEFLAGS", "CC=clang"),
         }
+    }
+
+    /// Adds `packages` to what [`Self::sandbox`] has.
+    pub(crate) fn with(self, packages: &[String]) -> Result<Self> {
+        let mut packages = packages.to_vec();
+        if self.kind == KernelKind::Debug {
+            packages.push(DEBUG_COMPILER.into());
+        }
+        let root = Root::with(self.cache, &packages)?;
+        Ok(Self { root, ..self })
     }
 
     /// What `uname -r` prints.

@@ -12,4 +12,4 @@ pub(crate) use cache::{Cache, lock};
 pub(crate) use checkout::install;
 pub(crate) use kernel::Kernel;
 pub(crate) use root::{Root, rdma_core_source};
-pub(crate) use sandbox::{Sandbox, tail};
+pub(crate) use sandbox::{Sandbox, script, tail};

@@ -95,7 +95,7 @@ impl Sandbox {
 }
 
 /// The path in a sandbox of one of the lab's scripts.
-pub(super) fn script(name: &str) -> String {
+pub(crate) fn script(name: &str) -> String {
     format!("/src/tools/lab/scripts/{name}")
 }
 

@@ -136,6 +136,8 @@ pub(super) fn run() -> Result<u8> {
 /// group of its own, and the usual message and status if the program cannot be run.
 fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> Command {
     let options = &setup.plan.options;
+    let faults = options.wire.faults();
+    let faults = Vec::from_iter(faults.map(|(name, percent)| format!("{name}={percent}")));
     let mut command = Command::new("setsid");
     command
         .args(flags)
@@ -147,10 +149,14 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
         ("FERRULE_GUESTS", options.drivers().len().to_string()),
         ("FERRULE_DRIVER", driver.to_string()),
         ("FERRULE_PROVIDER", options.provider.to_string()),
+        ("FERRULE_PROFILE", options.profile.to_string()),
+        ("FERRULE_LINK", options.wire.link().to_string()),
+        ("FERRULE_FAULTS", faults.join(",")),
         ("FERRULE_NETDEV", rdma::NETDEV.into()),
         ("FERRULE_DEV", port.device.clone()),
         ("FERRULE_GID", port.gid.to_string()),
     ]);
+    command.envs(port.gid6.map(|gid| ("FERRULE_GID6", gid.to_string())));
     if driver.is_pci() && options.provider == Provider::Ferrule {
         command.env("RDMAV_DRIVERS", PROVIDER);
     }

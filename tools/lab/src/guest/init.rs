@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use super::{PATH, write};
-use crate::protocol::{self, EARLY_MODULES, GuestId, ROOT_TAG, SETUP_FILE, Setup};
+use crate::protocol::{self, EARLY_MODULES, ROOT_TAG, SETUP_FILE, Setup};
 
 /// The type, the place and the options of each file system that has no source.
 const VIRTUAL_FILE_SYSTEMS: &[(&str, &str, &CStr)] = &[
@@ -123,8 +123,9 @@ fn name_hosts(setup: &Setup) -> Result<()> {
     let name = setup.guest.to_string();
     system::sethostname(name.as_bytes())?;
     let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    for guest in GuestId::all().take(setup.plan.options.drivers().len()) {
+    for guest in setup.plan.options.guests() {
         hosts += &format!("{} {guest}\n", guest.address());
+        hosts += &format!("{} {guest}-ipv6\n", guest.ipv6_address());
     }
     write("/etc/hostname", &(name + "\n"))?;
     write("/etc/hosts", &hosts)?;

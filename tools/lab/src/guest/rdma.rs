@@ -11,11 +11,16 @@ use crate::{options::Driver, protocol::GuestId};
 
 pub(super) const NETDEV: &str = "eth0";
 
+/// IPv6 turns itself off below this MTU.
+const IPV6_MIN_MTU: u16 = 1280;
+
 /// An active RDMA port.
 pub(super) struct Port {
     pub(super) device: String,
     /// The index of the GID for the guest's IPv4 address.
     pub(super) gid: u32,
+    /// The same for its IPv6 address, if it has one.
+    pub(super) gid6: Option<u32>,
 }
 
 pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port> {
@@ -40,6 +45,16 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port>
         ))?;
     }
 
+    let has_ipv6 = mtu >= IPV6_MIN_MTU;
+    if has_ipv6 {
+        write(
+            &format!("/proc/sys/net/ipv6/conf/{NETDEV}/keep_addr_on_down"),
+            "1",
+        )?;
+        let address = guest.ipv6_address();
+        system(&format!("ip address add {address}/64 dev {NETDEV}"))?;
+    }
+
     // Modules probe as they load, so there is nothing to wait for.
     let device = fs::read_dir("/sys/class/infiniband")?.next();
     let device = device.with_context(|| format!("{driver} made no RDMA device"))??;
@@ -47,15 +62,15 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port>
     wait_for("an active RDMA port", || {
         attribute(port.join("state")).filter(|state| state.ends_with(" ACTIVE"))
     })?;
-    let gid = match driver {
+    let gid_of = |address: Ipv6Addr| match driver {
         // An iWARP port has one GID, made from its MAC address.
-        Driver::Siw => 0,
-        _ => wait_for("the GID of the IPv4 address", || {
-            find_gid(&port, guest.address().to_ipv6_mapped())
-        })?,
+        Driver::Siw => Ok(0),
+        _ => wait_for(&format!("the GID {address}"), || find_gid(&port, address)),
     };
+    let gid = gid_of(guest.address().to_ipv6_mapped())?;
+    let gid6 = has_ipv6.then(|| gid_of(guest.ipv6_address())).transpose()?;
     let device = device.file_name().to_string_lossy().into();
-    Ok(Port { device, gid })
+    Ok(Port { device, gid, gid6 })
 }
 
 fn find_gid(port: &Path, address: Ipv6Addr) -> Option<u32> {

@@ -1,48 +1,173 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapter's process.
+//! The adapters' processes: one for all guests or, with `--uplink`, one for each.
+//!
+//! Several adapters form a star around the first. Every frame between two guests crosses that one
+//! exactly once, so it alone injects the faults and takes the capture.
 
 use std::{
     fs::File,
     io::{BufRead, BufReader},
     path::Path,
     process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{paths, scratch};
-use crate::{build::tail, options::Options, protocol::GuestId};
+use crate::{
+    build::{script, tail},
+    options::{Link, Options, Uplink},
+    protocol::GuestId,
+};
 
-pub(super) const LOG: &str = "adapter.log";
+const HUB: GuestId = GuestId(1);
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Starts the adapter with a port for each guest, and waits until it listens.
-pub(super) fn start(options: &Options) -> Result<Child> {
-    let mut command = Command::new(format!("{}/local/bin/ferrule-adapter", paths::STAGE));
-    command.args(["--mode", &options.mode.to_string()]);
-    command.args(["--profile", &options.profile.to_string()]);
-    for (guest, driver) in GuestId::all().zip(options.drivers()) {
-        let mut port = format!("mac={},net={}", guest.mac(), scratch(guest, "net"));
-        if driver.is_pci() {
-            port += &format!(",pci={}", scratch(guest, "pci"));
+pub(super) struct Adapter {
+    pub(super) process: Child,
+    /// The name of its log.
+    pub(super) log: String,
+}
+
+impl Adapter {
+    /// Lets it complete the capture. One that does not end in time dies with the sandbox.
+    pub(super) fn stop(&mut self) {
+        let start = Instant::now();
+        let pid = Pid::from_child(&self.process);
+        let mut runs = || matches!(self.process.try_wait(), Ok(None));
+        if runs() && kill_process(pid, Signal::TERM).is_ok() {
+            while runs() && start.elapsed() < STOP_PATIENCE {
+                thread::sleep(Duration::from_millis(5));
+            }
         }
-        command.args(["--port", &port]);
+    }
+}
+
+/// Starts the adapters, and waits until they listen.
+pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
+    let Some(uplink) = options.wire.uplink else {
+        return Ok(vec![spawn(command(options, HUB), "adapter.log".into())?]);
+    };
+    if uplink == Uplink::Tap {
+        let mut join = Command::new(script("join-by-tap"));
+        let output = join
+            .args(options.guests().map(|guest| guest.to_string()))
+            .output()?;
+        ensure!(
+            output.status.success(),
+            "cannot make the network for --uplink tap:\n{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+    }
+    let start = |guest| spawn(command(options, guest), format!("{guest}-adapter.log"));
+    options.guests().map(start).collect()
+}
+
+/// The command that runs the adapter of `owner`.
+fn command(options: &Options, owner: GuestId) -> Command {
+    let wire = &options.wire;
+    let program = format!("{}/local/bin/ferrule-adapter", paths::STAGE);
+    let mut command = Command::new(&program);
+    if wire.uplink == Some(Uplink::Tap) {
+        command = Command::new("nsenter");
+        command.args([format!("--net=/run/netns/{owner}"), program]);
+    }
+    command.arg(format!("--mode={}", options.mode));
+    command.arg(format!("--profile={}", options.profile));
+    if wire.link() == Link::Wire {
+        command.arg("--link=wire");
     }
 
-    let log = Path::new(paths::LOGS).join(LOG);
+    for (guest, driver) in options.guests().zip(options.drivers()) {
+        match wire.uplink.filter(|_| guest != owner) {
+            None => {
+                let mut port = format!("mac={},net={}", guest.mac(), scratch(guest, "net"));
+                if driver.is_pci() {
+                    port += &format!(",pci={}", scratch(guest, "pci"));
+                }
+                command.arg(format!("--port={port}"))
+            }
+            Some(_) if owner != HUB && guest != HUB => continue,
+            Some(Uplink::Tap) => command.arg(format!("--uplink=tap=to-{guest}")),
+            Some(Uplink::Socket) if owner == HUB => {
+                command.arg(format!("--uplink=listen={}", scratch(guest, "uplink")))
+            }
+            Some(Uplink::Socket) => {
+                command.arg(format!("--uplink=connect={}", scratch(owner, "uplink")))
+            }
+        };
+    }
+
+    if owner == HUB && wire.link() == Link::Wire {
+        let faults = wire.faults();
+        command.args(faults.map(|(name, percent)| format!("--{name}={percent}")));
+        command.args(options.seed.map(|seed| format!("--seed={seed}")));
+        if wire.pcap.is_some() {
+            command.arg(format!("--pcap={}", paths::CAPTURE));
+        }
+    }
+    command
+}
+
+fn spawn(mut command: Command, log: String) -> Result<Adapter> {
+    let path = Path::new(paths::LOGS).join(&log);
     command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
-        .stderr(File::create(&log)?);
-    let mut child = command.spawn().context("cannot start the adapter")?;
+        .stderr(File::create(&path)?);
+    let mut process = command.spawn().context("cannot start the adapter")?;
     let mut line = String::new();
-    if let Some(stdout) = &mut child.stdout {
+    if let Some(stdout) = &mut process.stdout {
         BufReader::new(stdout).read_line(&mut line)?;
     }
     ensure!(
         line == "ready\n",
         "the adapter did not start:\n{}",
-        tail(&log, 20)
+        tail(&path, 20)
     );
-    Ok(child)
+    Ok(Adapter { process, log })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::tests::parse;
+
+    /// The arguments that follow the mode and the profile.
+    fn arguments(options: &str, owner: u8) -> Vec<String> {
+        let command = command(&parse(options).unwrap(), GuestId(owner));
+        let words = command.get_args().map(|word| word.to_str().unwrap().into());
+        words
+            .skip_while(|word: &String| !word.starts_with("--link"))
+            .collect()
+    }
+
+    #[test]
+    fn adapters_form_a_star_whose_hub_has_the_faults() {
+        let options = "--guests 3 --driver rxe --uplink socket --loss 0.5 --seed 7 --pcap file";
+        assert_eq!(
+            arguments(options, 1),
+            [
+                "--link=wire",
+                "--port=mac=02:fe:00:00:00:01,net=/run/guest1.net",
+                "--uplink=listen=/run/guest2.uplink",
+                "--uplink=listen=/run/guest3.uplink",
+                "--loss=0.5",
+                "--seed=7",
+                "--pcap=/run/capture",
+            ]
+        );
+        assert_eq!(
+            arguments(options, 3),
+            [
+                "--link=wire",
+                "--uplink=connect=/run/guest3.uplink",
+                "--port=mac=02:fe:00:00:00:03,net=/run/guest3.net",
+            ]
+        );
+    }
 }

@@ -9,6 +9,7 @@ use std::{
     env,
     fs::{self, File},
     io::{self, IsTerminal},
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -16,15 +17,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::termios;
 
-use super::paths::{GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE};
+use super::paths::{CAPTURE, GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE};
 use crate::{
     build::{self, Cache, Kernel, Root, Sandbox},
-    options::Options,
+    options::{Options, Uplink},
     protocol::{self, Plan, Task},
 };
 
 /// How many runs' logs the cache keeps.
 const RUNS_KEPT: usize = 100;
+
+const TUN: &str = "/dev/net/tun";
 
 /// Folders without whose own content a guest cannot work.
 const SYSTEM_FOLDERS: &[&str] = &[
@@ -46,6 +49,12 @@ const SYSTEM_FOLDERS: &[&str] = &[
 pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     let working_directory = env::current_dir().context("cannot find the working directory")?;
     let shares = shares(&working_directory, &options.share)?;
+    let capture = options.wire.pcap.as_deref().map(capture).transpose()?;
+    let has_taps = options.wire.uplink == Some(Uplink::Tap);
+    if has_taps {
+        let tun = File::options().read(true).write(true).open(TUN);
+        tun.with_context(|| format!("--uplink tap needs {TUN}"))?;
+    }
     rustix::process::umask(0o022.into());
 
     let cache = Cache::from_env()?;
@@ -78,6 +87,15 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
         );
     for (index, share) in shares.iter().enumerate() {
         sandbox = sandbox.bind(share, format!("{SHARES}/{}", protocol::share_tag(index)));
+    }
+    if let Some(capture) = capture {
+        sandbox = sandbox.bind(capture, CAPTURE);
+    }
+    if has_taps {
+        sandbox = sandbox
+            .option("--dev-bind", &[&TUN, &TUN])
+            .option("--cap-add", &[&"CAP_NET_ADMIN"])
+            .option("--cap-add", &[&"CAP_SYS_ADMIN"]);
     }
 
     let plan = Plan {
@@ -113,6 +131,20 @@ pub(crate) fn shell_task() -> Result<Task> {
         columns: size.ws_col,
         term: env::var_os("TERM").unwrap_or("dumb".into()),
     })
+}
+
+/// Makes the file for `--pcap`, and returns its real path.
+fn capture(file: &Path) -> Result<PathBuf> {
+    // A pipe is left alone: to open and close it would end its reader's input.
+    let is_pipe = file.metadata().is_ok_and(|file| file.file_type().is_fifo());
+    let created = if is_pipe {
+        Ok(())
+    } else {
+        File::create(file).map(drop)
+    };
+    created
+        .and_then(|()| file.canonicalize())
+        .with_context(|| format!("cannot write the capture to {}", file.display()))
 }
 
 /// The paths to mount, each before those beneath it.

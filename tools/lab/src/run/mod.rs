@@ -25,6 +25,8 @@ mod paths {
     pub(super) const GUEST_ROOT: &str = "/run/guest";
     /// Holds the shared folders, by their 9p tags.
     pub(super) const SHARES: &str = "/run/shares";
+    /// The file that `--pcap` names.
+    pub(super) const CAPTURE: &str = "/run/capture";
     /// Holds the lab and the plan.
     pub(super) const STAGE: &str = "/run/stage";
 }

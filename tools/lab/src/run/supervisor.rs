@@ -15,7 +15,12 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{adapter, initramfs, logs, output::Output, paths, qemu, scratch};
+use super::{
+    adapter::{self, Adapter},
+    initramfs, logs,
+    output::Output,
+    paths, qemu, scratch,
+};
 use crate::{
     LAB_FAILED,
     build::tail,
@@ -64,7 +69,7 @@ struct Guest {
 
 struct Supervisor {
     plan: Plan,
-    adapter: Child,
+    adapters: Vec<Adapter>,
     guests: Vec<Guest>,
     events: Receiver<(GuestId, Event)>,
     start: Instant,
@@ -76,14 +81,14 @@ struct Supervisor {
 /// Carries out the plan, and returns the lab's exit status.
 pub(crate) fn supervise() -> Result<u8> {
     let plan: Plan = protocol::receive(File::open(Path::new(paths::STAGE).join("plan"))?)?;
-    let adapter = adapter::start(&plan.options)?;
+    let adapters = adapter::start(&plan.options)?;
     let (sender, events) = mpsc::sync_channel(64);
-    let guests = GuestId::all().take(plan.options.drivers().len());
+    let guests = plan.options.guests();
     let guests = guests.map(|id| Guest::boot(&plan, id, sender.clone()));
     let mut supervisor = Supervisor {
         guests: guests.collect::<Result<_>>()?,
         plan,
-        adapter,
+        adapters,
         events,
         start: Instant::now(),
         failed_at: None,
@@ -91,6 +96,9 @@ pub(crate) fn supervise() -> Result<u8> {
     };
     if let Err(failure) = supervisor.run() {
         supervisor.failures.push(failure);
+    }
+    if supervisor.plan.options.wire.pcap.is_some() {
+        supervisor.adapters[0].stop();
     }
     Ok(supervisor.judge())
 }
@@ -167,7 +175,7 @@ impl Supervisor {
                 // Only now, so that a guest's last words are passed on before its death is.
                 self.check_guests()?;
             }
-            self.check_adapter()?;
+            self.check_adapters()?;
             self.check_time(stage, began)?;
         }
         Ok(())
@@ -221,10 +229,15 @@ impl Supervisor {
         Ok(())
     }
 
-    fn check_adapter(&mut self) -> Result<(), Failure> {
-        if let Ok(Some(status)) = self.adapter.try_wait() {
-            let cause = format!("the adapter ended with {status}");
-            return Err(self.failure(LAB_FAILED, &cause, adapter::LOG));
+    fn check_adapters(&mut self) -> Result<(), Failure> {
+        for adapter in &mut self.adapters {
+            if let Ok(Some(status)) = adapter.process.try_wait() {
+                let (cause, log) = (
+                    format!("the adapter ended with {status}"),
+                    adapter.log.clone(),
+                );
+                return Err(self.failure(LAB_FAILED, &cause, &log));
+            }
         }
         Ok(())
     }
@@ -265,8 +278,10 @@ impl Supervisor {
             let _ = (guest.stdout.end_line(), guest.stderr.end_line());
         }
         let mut failures = Vec::new();
-        if let Some(line) = logs::adapter_fault(&read_log(adapter::LOG)) {
-            failures.push(self.failure(LAB_FAILED, &format!("adapter: {line}"), adapter::LOG));
+        for Adapter { log, .. } in &self.adapters {
+            if let Some(line) = logs::adapter_fault(&read_log(log)) {
+                failures.push(self.failure(LAB_FAILED, &format!("adapter: {line}"), log));
+            }
         }
         for guest in &self.guests {
             if let Some(line) = logs::kernel_fault(&read_log(&guest.log())) {

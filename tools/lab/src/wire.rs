@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The options that say what lies between the guests.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::options::{Link, Uplink};
+
+#[derive(Args, Clone, Serialize, Deserialize)]
+#[command(next_help_heading = "The link (each option after the first implies --link wire)")]
+pub(crate) struct Wire {
+    /// How RDMA traffic passes between guests [default: local]
+    #[arg(long, value_enum)]
+    link: Option<Link>,
+    /// Drop this share of RDMA frames
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    loss: Option<f64>,
+    /// Let later frames overtake this share of RDMA frames
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    reorder: Option<f64>,
+    /// Deliver this share of RDMA frames twice
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    duplicate: Option<f64>,
+    /// Damage this share of RDMA frames
+    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
+    corrupt: Option<f64>,
+    /// Capture every frame
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pcap: Option<PathBuf>,
+    /// Give each guest an adapter of its own, and join them this way
+    #[arg(long, value_enum)]
+    pub(crate) uplink: Option<Uplink>,
+}
+
+impl Wire {
+    pub(crate) fn check(&self, guests: usize) -> Result<(), String> {
+        match (self.link, self.implied_by()) {
+            (Some(Link::Local), Some(name)) => Err(format!(
+                "--{name} needs the wire link, and so excludes --link local"
+            )),
+            _ if self.uplink.is_some() && guests < 2 => {
+                Err("--uplink joins the adapters of several guests, but there is only one".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn link(&self) -> Link {
+        let implied = self.implied_by().map(|_| Link::Wire);
+        self.link.or(implied).unwrap_or(Link::Local)
+    }
+
+    /// The faults that were asked for: each one's option, and its percentage.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        let faults = [
+            ("loss", self.loss),
+            ("reorder", self.reorder),
+            ("duplicate", self.duplicate),
+            ("corrupt", self.corrupt),
+        ];
+        faults
+            .into_iter()
+            .filter_map(|(name, percent)| Some((name, percent?)))
+    }
+
+    /// An option that was given and that needs the wire link.
+    fn implied_by(&self) -> Option<&'static str> {
+        let fault = self.faults().next().map(|(name, _)| name);
+        fault
+            .or(self.pcap.as_ref().map(|_| "pcap"))
+            .or(self.uplink.map(|_| "uplink"))
+    }
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text.parse::<f64>().ok();
+    number
+        .filter(|number| number.is_sign_positive() && *number <= 100.0)
+        .ok_or_else(|| "expected a number from 0 to 100, such as 5 or 0.1".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::tests::parse;
+
+    #[test]
+    fn faults_captures_and_uplinks_imply_the_wire() {
+        assert_eq!(parse("--seed 1").unwrap().wire.link(), Link::Local);
+        for options in [
+            "--link wire",
+            "--loss 0",
+            "--reorder 0.5",
+            "--duplicate 100",
+            "--corrupt 5",
+            "--pcap file",
+            "--uplink tap --guests 2",
+        ] {
+            assert_eq!(parse(options).unwrap().wire.link(), Link::Wire, "{options}");
+        }
+    }
+}
