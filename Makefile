@@ -3,14 +3,15 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug lint bench
+.PHONY: help demo test test-debug test-wire lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
 	@echo 'make test        run the unit tests, the tests of the lab, and the selftests'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
+	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make lint        check formatting, and run clippy and shellcheck'
-	@echo "make bench       compare bandwidth and latency with Soft-RoCE's"
+	@echo "make bench       compare bandwidth and latency with Soft-RoCE's, and measure QoS"
 	@echo 'make modules KDIR=DIR'
 	@echo '                 build ferrule.ko for the kernel that was built in DIR'
 	@echo
@@ -27,6 +28,9 @@ test:
 
 test-debug:
 	@$(TALLY) 'selftests/matrix debug'
+
+test-wire:
+	@$(TALLY) 'tools/lab/selftest wire' 'selftests/matrix wire'
 
 lint:
 	@$(LAB) exec -- tools/lab/scripts/lint

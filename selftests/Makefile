@@ -12,8 +12,11 @@ COLLECTION := ferrule
 
 # In the order in which they run: the last ones disturb the device.
 TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
+TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
 TEST_PROGS := kernel_verbs.sh
+# For `make bench`.
+TEST_GEN_PROGS_EXTENDED := qos
 TEST_GEN_FILES := witness.so
 
 CFLAGS += -O2 -g -Wall -Wextra -Werror -fPIC -Ilib -I../uapi
@@ -25,7 +28,7 @@ include $(KSFT_DIR)/lib.mk
 HELPERS := $(patsubst lib/%.c,$(OUTPUT)/lib/%.o,$(filter-out lib/witness.c,$(wildcard lib/*.c)))
 EXTRA_CLEAN += $(OUTPUT)/lib/*.o
 
-$(TEST_GEN_PROGS): $(HELPERS)
+$(TEST_GEN_PROGS) $(TEST_GEN_PROGS_EXTENDED): $(HELPERS)
 
 $(OUTPUT)/lib/%.o: lib/%.c $(LOCAL_HDRS)
 	$(call msg,CC,,$@)

@@ -7,6 +7,9 @@
 /* Set aside for documentation (RFC 5737), and only ever given to this guest. */
 #define EXTRA_ADDRESS "198.51.100.7"
 
+/* What ib_core sets aside for IP, UDP and transport headers and the CRC. */
+#define HEADROOM 96
+
 LOOPBACK_FIXTURE(port, )
 
 static struct ibv_port_attr port_attr(struct ibv_context *context)
@@ -63,6 +66,23 @@ TEST_F(port, mtu_follows_the_interface)
 
 	shell("ip link set %s mtu %lu", lab("NETDEV"), mtu);
 	EXPECT_EQ(path_mtu, endpoint_mtu(&self->local));
+}
+
+TEST_F(port, active_mtu_is_the_largest_that_leaves_room_for_the_headers)
+{
+	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab("NETDEV"));
+
+	for (size_t path_mtu = 4096; path_mtu > 256; path_mtu /= 2) {
+		shell("ip link set %s mtu %zu", lab("NETDEV"), path_mtu + HEADROOM);
+		EXPECT_EQ(path_mtu, endpoint_mtu(&self->local));
+		shell("ip link set %s mtu %zu", lab("NETDEV"), path_mtu + HEADROOM - 1);
+		EXPECT_EQ(path_mtu / 2, endpoint_mtu(&self->local));
+	}
+	shell("ip link set %s mtu %lu", lab("NETDEV"), mtu);
+	/* An MTU below 1280 has turned IPv6 off, and taken its settings with it. */
+	shell("sysctl net.ipv6.conf.%s.keep_addr_on_down=1", lab("NETDEV"));
+	shell("ip address replace %s/64 dev %s nodad", network_address(IPV6, this_guest()).text,
+	      lab("NETDEV"));
 }
 
 TEST_F(port, link_down_and_up_give_events)

@@ -7,6 +7,7 @@
 #include "peer.h"
 
 enum operation {
+	CONFIGURE,
 	CREATE_QP,
 	CONNECT,
 	DESTROY_QP,
@@ -25,7 +26,10 @@ enum operation {
 	STREAM,
 	ECHO,
 	TRAFFIC,
+	COUNTER,
+	SHELL,
 	IS_AS_REQUESTED,
+	TOOL_START,
 	TOOL_LISTENS,
 	TOOL_SUCCEEDS,
 	/* From the peer, ahead of its reply: a diagnostic in @text. */
@@ -41,6 +45,7 @@ struct call {
 	struct ibv_sge sge;
 	union {
 		struct address address;
+		struct settings settings;
 		struct ibv_send_wr wr;
 		struct ibv_wc wc;
 		struct traffic traffic;

@@ -31,7 +31,7 @@ void note(const char *format, ...)
 	note_sink(text);
 }
 
-static double now(void)
+double now(void)
 {
 	struct timespec time;
 

@@ -34,6 +34,9 @@ void divert_notes(void (*sink)(const char *text));
 		}								\
 	} while (0)
 
+/* Seconds. A test may show that something was not early, never that it was not late. */
+double now(void);
+
 /*
  * Deadlines only turn a hang into a failure with a line number. No test passes
  * because time has gone by.

@@ -6,6 +6,17 @@
 /* Close enough to the end of the 24-bit space that most tests wrap around. */
 #define FIRST_PSN 0xfffff0
 
+static const struct settings defaults = {
+	.network = IPV4,
+	.access = ACCESS_ALL,
+	.timeout = 16,
+	.retry_cnt = 7,
+	.rnr_retry = 7,
+	.min_rnr_timer = 12,
+	.max_rd_atomic = 16,
+	.max_dest_rd_atomic = 16,
+};
+
 struct ibv_context *device_open(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL), **device;
@@ -23,30 +34,28 @@ struct ibv_context *device_open(void)
 
 int gid_index_of(struct ibv_context *context, struct in_addr address)
 {
-	union ibv_gid wanted = { .raw = { [10] = 0xff, [11] = 0xff } };
-	struct ibv_gid_entry table[32];
-	ssize_t count = ibv_query_gid_table(context, table, sizeof(table) / sizeof(*table), 0);
+	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
 
-	CHECK(count >= 0);
-	memcpy(&wanted.raw[12], &address, sizeof(address));
-	for (ssize_t i = 0; i < count; i++)
-		if (table[i].gid_type == IBV_GID_TYPE_ROCE_V2 &&
-		    !memcmp(&table[i].gid, &wanted, sizeof(wanted)))
-			return table[i].gid_index;
-	return -1;
+	memcpy(&gid.raw[12], &address, sizeof(address));
+	return gid_index(context, gid);
+}
+
+void endpoint_configure(struct endpoint *endpoint, struct settings settings)
+{
+	endpoint->settings = settings;
+	endpoint->address.gid = network_gid(settings.network, this_guest());
+	AWAIT((endpoint->gid_index = gid_index(endpoint->context, endpoint->address.gid)) >= 0);
 }
 
 void endpoint_open(struct endpoint *endpoint)
 {
-	struct in_addr address = guest_address(this_guest(), 0).sin_addr;
 	struct ibv_context *context = device_open();
 
 	*endpoint = (struct endpoint){ .context = context };
 	CHECK(endpoint->pd = ibv_alloc_pd(context));
 	CHECK(endpoint->channel = ibv_create_comp_channel(context));
 	CHECK(endpoint->cq = ibv_create_cq(context, 4 * QUEUE_DEPTH, NULL, endpoint->channel, 0));
-	AWAIT((endpoint->gid_index = gid_index_of(context, address)) >= 0);
-	CHECK(!ibv_query_gid(context, PORT, endpoint->gid_index, &endpoint->address.gid));
+	endpoint_configure(endpoint, defaults);
 }
 
 /* The PD, and any regions that are left, go with the context. */
@@ -95,7 +104,13 @@ struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct 
 {
 	return (struct ibv_ah_attr){
 		.is_global = 1,
-		.grh = { .dgid = remote->gid, .sgid_index = endpoint->gid_index, .hop_limit = 64 },
+		.grh = {
+			.dgid = remote->gid,
+			.sgid_index = endpoint->gid_index,
+			.hop_limit = 64,
+			.traffic_class = endpoint->settings.traffic_class,
+		},
+		.sl = endpoint->settings.service_level,
 		.port_num = PORT,
 	};
 }
@@ -121,22 +136,23 @@ static void modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_stat
 
 void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 {
+	const struct settings *settings = &endpoint->settings;
 	struct ibv_qp *qp = endpoint->qp;
 	struct ibv_qp_attr attr = {
-		.path_mtu = active_mtu(endpoint),
+		.path_mtu = settings->path_mtu ?: active_mtu(endpoint),
 		.port_num = PORT,
 		.qkey = QKEY,
-		.qp_access_flags = ACCESS_ALL,
+		.qp_access_flags = settings->access,
 		.ah_attr = endpoint_route(endpoint, remote),
 		.dest_qp_num = remote->qpn,
 		.rq_psn = remote->psn,
 		.sq_psn = endpoint->address.psn,
-		.max_dest_rd_atomic = 16,
-		.max_rd_atomic = 16,
-		.min_rnr_timer = 12,
-		.timeout = 16,
-		.retry_cnt = 7,
-		.rnr_retry = 7,
+		.max_dest_rd_atomic = settings->max_dest_rd_atomic,
+		.max_rd_atomic = settings->max_rd_atomic,
+		.min_rnr_timer = settings->min_rnr_timer,
+		.timeout = settings->timeout,
+		.retry_cnt = settings->retry_cnt,
+		.rnr_retry = settings->rnr_retry,
 	};
 
 	if (qp->qp_type == IBV_QPT_UD) {

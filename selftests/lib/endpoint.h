@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 
 #include "buffer.h"
+#include "network.h"
 
 #define PORT 1
 #define QUEUE_DEPTH 64
@@ -36,6 +37,17 @@ struct address {
 	uint32_t qpn, psn;
 };
 
+/* What endpoint_connect() and endpoint_route() ask for. */
+struct settings {
+	enum network network;
+	/* 0 stands for the port's active MTU. */
+	enum ibv_mtu path_mtu;
+	int access;
+	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer;
+	uint8_t max_rd_atomic, max_dest_rd_atomic;
+	uint8_t service_level, traffic_class;
+};
+
 struct endpoint {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
@@ -44,6 +56,7 @@ struct endpoint {
 	struct ibv_qp *qp;
 	int gid_index;
 	struct address address;
+	struct settings settings;
 };
 
 struct ibv_context *device_open(void);
@@ -54,6 +67,9 @@ int gid_index_of(struct ibv_context *context, struct in_addr address);
 /* Opens the device and makes everything but the queue pair. */
 void endpoint_open(struct endpoint *endpoint);
 void endpoint_close(struct endpoint *endpoint);
+
+/* Replaces the default settings, for queue pairs that are yet to be connected. */
+void endpoint_configure(struct endpoint *endpoint, struct settings settings);
 
 struct ibv_qp_init_attr endpoint_qp_attr(const struct endpoint *endpoint, enum ibv_qp_type type);
 

@@ -37,6 +37,14 @@
 			SKIP(return, "needs FERRULE_%s=%s", name, value);	\
 	} while (0)
 
+/* The same for the extended profile, which a queue pair has only if every layer asks for it. */
+#define REQUIRE_EXTENDED()							\
+	do {									\
+		REQUIRE("PROFILE", "extended");					\
+		REQUIRE("DRIVER", "ferrule");					\
+		REQUIRE("PROVIDER", "ferrule");					\
+	} while (0)
+
 /* Runs each test of a fixture with its peer in this guest, and in another. */
 #define IN_BOTH_PLACES(name)							\
 	FIXTURE_VARIANT(name) { enum place place; };				\
@@ -49,6 +57,32 @@
 			SKIP(return, "needs a second guest");			\
 		self->peer = peer_start(variant->place);			\
 	} while (0)
+
+/* In a fixture without variants: starts self->peer in guest 2, and opens self->local. */
+#define OPEN_IN_TWO_GUESTS()							\
+	do {									\
+		if (lab_says("GUESTS", "1"))					\
+			SKIP(return, "needs a second guest");			\
+		self->peer = peer_start(TWO_GUESTS);				\
+		endpoint_open(&self->local);					\
+	} while (0)
+
+/* A fixture of no more than that, for tests that choose their own settings. */
+#define TWO_GUEST_FIXTURE(name, requirements)					\
+	FIXTURE(name) {								\
+		struct endpoint local;						\
+		struct peer peer;						\
+	};									\
+	FIXTURE_SETUP(name)							\
+	{									\
+		requirements;							\
+		OPEN_IN_TWO_GUESTS();						\
+	}									\
+	FIXTURE_TEARDOWN(name)							\
+	{									\
+		endpoint_close(&self->local);					\
+		peer_stop(&self->peer);						\
+	}
 
 /* A fixture in which self->local and self->peer have connected RC queue pairs. */
 #define CONNECTED_FIXTURE(name)							\

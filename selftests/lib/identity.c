@@ -14,8 +14,11 @@ struct identity context_identity(struct ibv_context *context)
 	const char *library;
 	Dl_info code;
 
-	snprintf(link, sizeof(link), "%s/driver/module", pci_function());
-	CHECK(readlink(link, module, sizeof(module) - 1) > 0);
+	/* Soft-RoCE has no adapter, but its library serves no other driver. */
+	if (!lab_says("DRIVER", "rxe")) {
+		snprintf(link, sizeof(link), "%s/driver/module", pci_function());
+		CHECK(readlink(link, module, sizeof(module) - 1) > 0);
+	}
 
 	/* libibverbs maps every provider, so the process's maps would prove nothing. */
 	CHECK(dladdr(context->ops.post_send, &code));
@@ -29,6 +32,9 @@ struct identity context_identity(struct ibv_context *context)
 struct identity requested_identity(void)
 {
 	struct identity identity;
+
+	if (lab_says("DRIVER", "rxe"))
+		return (struct identity){ "/librxe" };
 
 	snprintf(identity.text, sizeof(identity.text), "%s/%s", lab("DRIVER"),
 		 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");

@@ -76,6 +76,19 @@ struct address peer_pair(struct peer *peer, struct endpoint *local, enum ibv_qp_
 	return remote;
 }
 
+void peer_configure(struct peer *peer, struct settings settings)
+{
+	CALL(peer, CONFIGURE, .settings = settings);
+}
+
+struct address peer_pair_with(struct peer *peer, struct endpoint *local, enum ibv_qp_type type,
+			      struct settings settings)
+{
+	endpoint_configure(local, settings);
+	peer_configure(peer, settings);
+	return peer_pair(peer, local, type);
+}
+
 void peer_destroy_qp(struct peer *peer)
 {
 	CALL(peer, DESTROY_QP);
@@ -187,21 +200,38 @@ bool peer_is_as_requested(struct peer *peer)
 	return CALL(peer, IS_AS_REQUESTED).value;
 }
 
-static bool call_with_text(struct peer *peer, enum operation operation, const char *text)
+static struct call call_with_text(struct peer *peer, enum operation operation, const char *text)
 {
 	struct call call = { .operation = operation };
 
 	CHECK(strlen(text) < sizeof(call.text));
 	strcpy(call.text, text);
-	return make_call(peer, call).value;
+	return make_call(peer, call);
+}
+
+uint64_t peer_counter(struct peer *peer, const char *name)
+{
+	return call_with_text(peer, COUNTER, name).value;
+}
+
+char *peer_shell(struct peer *peer, const char *command)
+{
+	struct call reply = call_with_text(peer, SHELL, command);
+
+	return strdup(reply.text);
+}
+
+void peer_tool_start(struct peer *peer, const char *command)
+{
+	call_with_text(peer, TOOL_START, command);
 }
 
 bool peer_tool_listens(struct peer *peer, const char *command)
 {
-	return call_with_text(peer, TOOL_LISTENS, command);
+	return call_with_text(peer, TOOL_LISTENS, command).value;
 }
 
 bool peer_tool_succeeds(struct peer *peer, const char *summary)
 {
-	return call_with_text(peer, TOOL_SUCCEEDS, summary);
+	return call_with_text(peer, TOOL_SUCCEEDS, summary).value;
 }

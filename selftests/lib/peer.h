@@ -33,7 +33,12 @@ void peer_kill(struct peer *peer);
 /* Gives both ends new queue pairs, connected to each other. */
 struct address peer_pair(struct peer *peer, struct endpoint *local, enum ibv_qp_type type);
 
-/* The two steps of that, for an end that is not a struct endpoint. */
+/* The same, after giving both ends @settings. */
+struct address peer_pair_with(struct peer *peer, struct endpoint *local, enum ibv_qp_type type,
+			      struct settings settings);
+void peer_configure(struct peer *peer, struct settings settings);
+
+/* The two steps of pairing, for an end that is not a struct endpoint. */
 struct address peer_create_qp(struct peer *peer, enum ibv_qp_type type);
 void peer_connect(struct peer *peer, const struct address *remote);
 void peer_destroy_qp(struct peer *peer);
@@ -69,10 +74,15 @@ enum ibv_wc_status peer_end_stream(struct peer *peer);
 enum ibv_wc_status peer_echo(struct peer *peer, const struct buffer *buffer, struct ibv_wc wc);
 
 struct traffic peer_traffic(struct peer *peer);
+uint64_t peer_counter(struct peer *peer, const char *name);
 bool peer_is_as_requested(struct peer *peer);
 
-/* Starts a tool in the peer's guest, and waits until it listens. */
+/* Returns the first NOTE_MAX - 1 bytes of the command's output. */
+char *peer_shell(struct peer *peer, const char *command);
+
+/* These start a tool in the peer's guest. The first also waits until it listens. */
 bool peer_tool_listens(struct peer *peer, const char *command);
+void peer_tool_start(struct peer *peer, const char *command);
 bool peer_tool_succeeds(struct peer *peer, const char *summary);
 
 /*

@@ -67,6 +67,9 @@ static void execute(struct call *call)
 	struct buffer *buffer = &call->buffer;
 
 	switch (call->operation) {
+	case CONFIGURE:
+		endpoint_configure(opened(), call->settings);
+		break;
 	case CREATE_QP:
 		endpoint_create_qp(opened(), call->value);
 		call->address = endpoint.address;
@@ -125,9 +128,18 @@ static void execute(struct call *call)
 	case TRAFFIC:
 		call->traffic = port_traffic();
 		break;
+	case COUNTER:
+		call->value = port_counter(call->text);
+		break;
+	case SHELL:
+		snprintf(call->text, sizeof(call->text), "%s", shell("%s", call->text));
+		break;
 	case IS_AS_REQUESTED:
 		call->value = !strcmp(context_identity(opened()->context).text,
 				      requested_identity().text);
+		break;
+	case TOOL_START:
+		tool_start(&tool, call->text);
 		break;
 	case TOOL_LISTENS:
 		tool_start(&tool, call->text);

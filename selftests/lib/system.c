@@ -146,20 +146,25 @@ const char *pci_function(void)
 	return found;
 }
 
-struct traffic port_traffic(void)
+uint64_t port_counter(const char *name)
 {
-	const char *device = lab("DEV");
 	char lifespan[PATH_MAX];
 
 	/* ib_core would otherwise answer from its cache. */
-	snprintf(lifespan, sizeof(lifespan), COUNTERS, device, "lifespan");
+	snprintf(lifespan, sizeof(lifespan), COUNTERS, lab("DEV"), "lifespan");
 	write_number(lifespan, 0);
+	return read_number(COUNTERS, lab("DEV"), name);
+}
+
+struct traffic port_traffic(void)
+{
+	bool rxe = lab_says("DRIVER", "rxe");
 
 	return (struct traffic){
-		.tx_packets = read_number(COUNTERS, device, "tx_packets_cnt"),
-		.tx_bytes = read_number(COUNTERS, device, "tx_bytes_cnt"),
-		.rx_packets = read_number(COUNTERS, device, "rx_packets_cnt"),
-		.rx_bytes = read_number(COUNTERS, device, "rx_bytes_cnt"),
+		.tx_packets = port_counter(rxe ? "sent_pkts" : "tx_packets_cnt"),
+		.tx_bytes = port_counter(rxe ? "sent_bytes" : "tx_bytes_cnt"),
+		.rx_packets = port_counter(rxe ? "rcvd_pkts" : "rx_packets_cnt"),
+		.rx_bytes = port_counter(rxe ? "rcvd_bytes" : "rx_bytes_cnt"),
 	};
 }
 

@@ -25,6 +25,9 @@ char *shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* The sysfs folder of the guest's adapter. Upstream's driver does not link its device to it. */
 const char *pci_function(void);
 
+/* One of the counters that `rdma statistic` shows. */
+uint64_t port_counter(const char *name);
+
 struct traffic {
 	uint64_t tx_packets, tx_bytes, rx_packets, rx_bytes;
 };

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* On the extended profile, each attribute of a reliable connection has its effect. */
+#include "exchange.h"
+#include "harness.h"
+
+/* A timeout is 4.096 us times 2 to this power. */
+#define NO_TIMEOUT 0
+#define TIMEOUT_1_MS 8
+#define TIMEOUT_1074_MS 18
+
+#define RNR_TIMER_492_MS 31
+#define RNR_RETRY_FOR_EVER 7
+
+TWO_GUEST_FIXTURE(attributes, REQUIRE_EXTENDED())
+
+/* Connects both ends anew, after a change to self->local.settings. */
+#define PAIR() peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings)
+
+static struct ibv_send_wr empty_send(void)
+{
+	return request(IBV_WR_SEND, NULL, NULL, 0);
+}
+
+TEST_F(attributes, path_mtu_sets_the_number_of_packets)
+{
+	self->local.settings.timeout = NO_TIMEOUT;
+	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
+		uint64_t packets = port_traffic().tx_packets;
+
+		self->local.settings.path_mtu = mtu;
+		PAIR();
+		ASSERT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 64 * KIB));
+		EXPECT_EQ(64 * KIB / (128 << mtu), port_traffic().tx_packets - packets);
+	}
+}
+
+TEST_F(attributes, retry_count_sets_the_number_of_tries)
+{
+	self->local.settings.timeout = TIMEOUT_1_MS;
+	for (int retries = 0; retries <= 7; retries++) {
+		uint64_t timeouts = port_counter("timeouts");
+
+		self->local.settings.retry_cnt = retries;
+		PAIR();
+		peer_destroy_qp(&self->peer);
+		ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(&self->local, empty_send()));
+		EXPECT_EQ(retries + 1, port_counter("timeouts") - timeouts);
+	}
+}
+
+/* The first queue pair starts earlier, so with equal timeouts it would fail first. */
+TEST_F(attributes, timeout_sets_how_long_a_try_lasts)
+{
+	struct ibv_send_wr wr = empty_send();
+	struct endpoint impatient;
+	struct address gone;
+	double start;
+
+	self->local.settings.retry_cnt = 0;
+	self->local.settings.timeout = NO_TIMEOUT;
+	gone = PAIR();
+	peer_destroy_qp(&self->peer);
+	post_send(&self->local, &wr);
+
+	endpoint_open(&impatient);
+	impatient.settings.retry_cnt = 0;
+	impatient.settings.timeout = TIMEOUT_1074_MS;
+	endpoint_create_qp(&impatient, IBV_QPT_RC);
+	endpoint_connect(&impatient, &gone);
+	start = now();
+	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(&impatient, wr));
+	EXPECT_TRUE(now() - start > 1.0);
+	EXPECT_TRUE(cq_empty(self->local.cq));
+	endpoint_close(&impatient);
+}
+
+TEST_F(attributes, rnr_retry_below_7_sets_the_number_of_tries)
+{
+	for (int retries = 0; retries < RNR_RETRY_FOR_EVER; retries++) {
+		uint64_t received = port_counter("rnr_naks_received");
+		uint64_t sent = peer_counter(&self->peer, "rnr_naks_sent");
+
+		self->local.settings.rnr_retry = retries;
+		PAIR();
+		ASSERT_STATUS(IBV_WC_RNR_RETRY_EXC_ERR, perform(&self->local, empty_send()));
+		EXPECT_EQ(retries + 1, port_counter("rnr_naks_received") - received);
+		EXPECT_EQ(retries + 1, peer_counter(&self->peer, "rnr_naks_sent") - sent);
+	}
+}
+
+TEST_F(attributes, rnr_retry_of_7_lasts_until_a_receive_is_posted)
+{
+	uint64_t refusals = port_counter("rnr_naks_received");
+	struct ibv_send_wr wr = empty_send();
+
+	self->local.settings.rnr_retry = RNR_RETRY_FOR_EVER;
+	PAIR();
+	post_send(&self->local, &wr);
+	AWAIT(port_counter("rnr_naks_received") > refusals + 20);
+	ASSERT_TRUE(cq_empty(self->local.cq));
+
+	peer_post_recv(&self->peer, (struct ibv_sge){}, 0);
+	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
+	ASSERT_STATUS(IBV_WC_SUCCESS, peer_completion(&self->peer).status);
+}
+
+TEST_F(attributes, rnr_timer_of_the_responder_delays_the_retry)
+{
+	struct settings responder = self->local.settings;
+	double start;
+
+	responder.min_rnr_timer = RNR_TIMER_492_MS;
+	peer_configure(&self->peer, responder);
+	self->local.settings.rnr_retry = 1;
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	start = now();
+	ASSERT_STATUS(IBV_WC_RNR_RETRY_EXC_ERR, perform(&self->local, empty_send()));
+	EXPECT_TRUE(now() - start > 0.45);
+}
+
+TEST_F(attributes, access_flags_each_admit_one_operation)
+{
+	static const struct {
+		int flag;
+		enum ibv_wr_opcode opcode;
+	} rights[] = {
+		{ IBV_ACCESS_REMOTE_WRITE, IBV_WR_RDMA_WRITE },
+		{ IBV_ACCESS_REMOTE_READ, IBV_WR_RDMA_READ },
+		{ IBV_ACCESS_REMOTE_ATOMIC, IBV_WR_ATOMIC_FETCH_AND_ADD },
+	};
+	struct buffer here = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
+	struct buffer there = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&here, 0, 8);
+
+	for (size_t i = 0; i < ARRAY_SIZE(rights); i++) {
+		struct ibv_send_wr wr = request(rights[i].opcode, &sge, &there, 0);
+
+		buffer_fill(&here, 0, 8, 1);
+		peer_wipe(&self->peer, &there);
+		self->local.settings.access = ACCESS_ALL & ~rights[i].flag;
+		PAIR();
+		ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, perform(&self->local, wr));
+		EXPECT_TRUE(buffer_holds(&here, 0, 8, 1));
+		EXPECT_TRUE(peer_untouched(&self->peer, &there));
+
+		self->local.settings.access = rights[i].flag;
+		PAIR();
+		ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	}
+}
+
+TEST_F(attributes, read_depth_of_the_requester_bounds_its_unanswered_reads)
+{
+	struct buffer sink = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
+	struct buffer source = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&sink, 0, 8);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, &source, 0);
+
+	self->local.settings.timeout = NO_TIMEOUT;
+	for (int depth = 1; depth <= 16; depth *= 4) {
+		uint64_t packets = port_traffic().tx_packets;
+
+		self->local.settings.max_rd_atomic = depth;
+		PAIR();
+		peer_destroy_qp(&self->peer);
+		for (int i = 0; i < 32; i++)
+			post_send(&self->local, &wr);
+		AWAIT(port_traffic().tx_packets >= packets + depth);
+		endpoint_destroy_qp(&self->local);
+		EXPECT_EQ(depth, port_traffic().tx_packets - packets);
+	}
+}
+
+TEST_F(attributes, read_depth_of_0_at_the_responder_admits_no_read)
+{
+	struct buffer sink = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
+	struct buffer source = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&sink, 0, 8);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, &source, 0);
+
+	self->local.settings.max_dest_rd_atomic = 0;
+	PAIR();
+	ASSERT_STATUS(IBV_WC_REM_INV_REQ_ERR, perform(&self->local, wr));
+
+	self->local.settings.max_dest_rd_atomic = 1;
+	PAIR();
+	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+}
+
+/* 1 MiB takes a second at this rate. `make bench` shows that it takes no longer. */
+TEST_F(attributes, rate_limit_is_advertised_and_delays_a_write)
+{
+	struct ibv_qp_rate_limit_attr limit = { .rate_limit = 8 * MIB / 1000 };
+	struct ibv_device_attr_ex device;
+	double start;
+
+	ASSERT_EQ(0, ibv_query_device_ex(self->local.context, NULL, &device));
+	EXPECT_TRUE(ibv_is_qpt_supported(device.packet_pacing_caps.supported_qpts, IBV_QPT_RC));
+	EXPECT_LE(device.packet_pacing_caps.qp_rate_limit_min, limit.rate_limit);
+	EXPECT_GE(device.packet_pacing_caps.qp_rate_limit_max, limit.rate_limit);
+
+	PAIR();
+	ASSERT_EQ(0, ibv_modify_qp_rate_limit(self->local.qp, &limit));
+	start = now();
+	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, MIB));
+	EXPECT_TRUE(now() - start > 0.9);
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "check.h"
+#include "peer.h"
+
+/* Set aside for documentation (RFC 5737). */
+#define VLAN_PREFIX "203.0.113."
+
+#define ADD_VLAN								\
+	"modprobe 8021q && "							\
+	"ip link add link $FERRULE_NETDEV name tagged up type vlan id 100 && "	\
+	"ip address add " VLAN_PREFIX "$FERRULE_GUEST/24 dev tagged"
+#define DELETE_VLAN "ip link delete tagged"
+
+struct address_text network_address(enum network network, int guest)
+{
+	static const char *const prefixes[] = {
+		[IPV4] = "192.0.2.",
+		[IPV6] = "2001:db8::",
+		[VLAN] = VLAN_PREFIX,
+	};
+	struct address_text address;
+
+	snprintf(address.text, sizeof(address.text), "%s%d", prefixes[network], guest);
+	return address;
+}
+
+union ibv_gid network_gid(enum network network, int guest)
+{
+	struct address_text address = network_address(network, guest);
+	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
+
+	if (network == IPV6)
+		CHECK(inet_pton(AF_INET6, address.text, gid.raw) == 1);
+	else
+		CHECK(inet_pton(AF_INET, address.text, &gid.raw[12]) == 1);
+	return gid;
+}
+
+int gid_index(struct ibv_context *context, union ibv_gid gid)
+{
+	struct ibv_gid_entry table[32];
+	ssize_t count = ibv_query_gid_table(context, table, sizeof(table) / sizeof(*table), 0);
+
+	CHECK(count >= 0);
+	for (ssize_t i = 0; i < count; i++)
+		if (table[i].gid_type == IBV_GID_TYPE_ROCE_V2 &&
+		    !memcmp(&table[i].gid, &gid, sizeof(gid)))
+			return table[i].gid_index;
+	return -1;
+}
+
+void network_up(enum network network, struct peer *peer)
+{
+	if (network == VLAN) {
+		shell(ADD_VLAN);
+		peer_shell(peer, ADD_VLAN);
+	}
+}
+
+void network_down(enum network network, struct peer *peer)
+{
+	if (network == VLAN) {
+		shell(DELETE_VLAN);
+		peer_shell(peer, DELETE_VLAN);
+	}
+}

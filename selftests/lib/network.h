@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* The networks over which two guests can do RDMA. */
+#ifndef NETWORK_H
+#define NETWORK_H
+
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+
+struct peer;
+
+/* The lab makes the first two. VLAN is IPv4 with the tag 100. */
+enum network { IPV4, IPV6, VLAN };
+
+struct address_text {
+	char text[INET6_ADDRSTRLEN];
+};
+
+struct address_text network_address(enum network network, int guest);
+union ibv_gid network_gid(enum network network, int guest);
+
+/* The index of a RoCEv2 GID, or -1. */
+int gid_index(struct ibv_context *context, union ibv_gid gid);
+
+/* Makes and removes @network in this guest and in @peer's, unless it is the lab's. */
+void network_up(enum network network, struct peer *peer);
+void network_down(enum network network, struct peer *peer);
+
+#endif
