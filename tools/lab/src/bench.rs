@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Measures Ferrule beside Soft-RoCE with perftest. Documentation/performance.rst has the method.
+//! Measures Ferrule beside Soft-RoCE with perftest, and then its quality of service.
+//! Documentation/performance.rst has the method.
+
+mod qos;
 
 use std::{
-    env, fs,
+    env,
+    fmt::Display,
+    fs,
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -63,19 +69,20 @@ impl Samples {
         (self.0[(count - 1) / 2] + self.0[count / 2]) / 2.0
     }
 
-    fn print(&self, driver: Driver) {
+    fn print(&self, label: impl Display) {
         let (least, most) = (self.0[0], self.0[self.0.len() - 1]);
         println!(
-            "  {driver:8} {:10.1}  ({least:.1} to {most:.1})",
+            "  {label:8} {:10.1}  ({least:.1} to {most:.1})",
             self.median()
         );
     }
 }
 
-/// Prints the comparison. The exit status says whether the target was met.
+/// Prints the comparison. The exit status says whether every target was met.
 pub(crate) fn compare(rounds: u8) -> Result<u8> {
     let drivers = [Driver::Ferrule, Driver::Rxe];
     let (mut bandwidth, mut latency) = <([Samples; 2], [Samples; 2])>::default();
+    let mut qos = qos::Figures::default();
     for round in 1..=rounds {
         for (side, driver) in drivers.into_iter().enumerate() {
             eprintln!("ferrule-lab: round {round} of {rounds}: {driver}");
@@ -83,6 +90,8 @@ pub(crate) fn compare(rounds: u8) -> Result<u8> {
             bandwidth[side].add(BANDWIDTH.read(&output)?);
             latency[side].add(LATENCY.read(&output)?);
         }
+        eprintln!("ferrule-lab: round {round} of {rounds}: quality of service");
+        qos.add(&in_two_guests(&["--link=wire"], Path::new(qos::PROGRAM))?)?;
     }
 
     println!("Between two guests: the median of {rounds} rounds, and the range");
@@ -95,14 +104,24 @@ pub(crate) fn compare(rounds: u8) -> Result<u8> {
     }
     let [bandwidth, latency] = [bandwidth, latency].map(|[ours, rxe]| ours.median() / rxe.median());
     let met = bandwidth >= TARGET;
-    let verdict = if met { "met" } else { "MISSED" };
+    let verdict = verdict(met);
     println!("Latency is {latency:.3} times rxe's.");
     println!("Bandwidth is {bandwidth:.1} times rxe's: the target of {TARGET} is {verdict}.");
-    Ok(u8::from(!met))
+    let qos_met = qos.report();
+    Ok(u8::from(!(met && qos_met)))
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
 }
 
 /// Boots two guests, and returns what perftest prints in them.
 fn measure(driver: Driver) -> Result<String> {
+    in_two_guests(&["--driver", &driver.to_string()], Path::new("bench"))
+}
+
+/// Returns what `program` prints. A relative name is that of a script in tools/lab/guest.
+fn in_two_guests(options: &[&str], program: &Path) -> Result<String> {
     let cache = Cache::from_env()?;
     let scripts = cache.checkout.join("tools/lab/guest");
     let meeting = cache
@@ -111,14 +130,19 @@ fn measure(driver: Driver) -> Result<String> {
     fs::create_dir_all(&meeting)?;
     let output = Command::new(env::current_exe()?)
         .args(["run", "--guests=2", "--cpus=1", "--timeout=600"])
-        .args(["--driver", &driver.to_string(), "--share"])
-        .args([&scripts, &"--".into(), &scripts.join("bench")])
+        .args(options)
+        .arg("--share")
+        .args([&scripts, &"--".into(), &scripts.join(program)])
         .current_dir(&meeting)
         .stderr(Stdio::inherit())
         .output()?;
     fs::remove_dir_all(meeting)?;
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(output.status.success(), "cannot measure {driver}:\n{text}");
+    ensure!(
+        output.status.success(),
+        "cannot measure with {}:\n{text}",
+        options.join(" ")
+    );
     Ok(text)
 }
 
