@@ -142,7 +142,8 @@ TEST_F(datagram, longer_than_the_mtu_is_not_sent)
 	struct ibv_sge sge = buffer_sge(&self->source, 0, self->mtu + 1);
 
 	peer_post_recv(&self->peer, buffer_sge(&self->sink, 0, self->sink.length), 0);
-	ASSERT_STATUS(IBV_WC_LOC_QP_OP_ERR, perform(&self->local, datagram(self, &sge)));
+	ASSERT_STATUS(EXACT_OR(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR),
+		      perform(&self->local, datagram(self, &sge)));
 	EXPECT_TRUE(peer_cq_empty(&self->peer));
 	EXPECT_TRUE(peer_untouched(&self->peer, &self->sink));
 }

@@ -121,7 +121,7 @@ TEST_F(kernel_memory, cannot_be_received_into_with_the_dma_lkey)
 
 	post_recv(&link->plain, self->page, 0);
 	raw_ring(&link->raw, RAW_SEND, raw_queue_send(&link->raw, whole(&link->raw_buffer)));
-	ASSERT_STATUS(BAD_RECEIVE_BUFFER, await_completion(link->plain.cq).status);
+	ASSERT_STATUS(BAD_LOCAL_BUFFER, await_completion(link->plain.cq).status);
 }
 
 TEST_F(kernel_memory, cannot_be_named_in_a_read_write_or_atomic)
@@ -137,7 +137,7 @@ TEST_F(kernel_memory, cannot_be_named_in_a_read_write_or_atomic)
 	self->page.length = 8;
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
 		endpoint_loop_back(local);
-		ASSERT_STATUS(IBV_WC_LOC_ACCESS_ERR,
+		ASSERT_STATUS(BAD_LOCAL_BUFFER,
 			      perform(local, request(opcodes[i], &self->page, own, 0)));
 		endpoint_loop_back(local);
 		ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,

@@ -98,10 +98,10 @@ static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) 
 	}
 
 	if (side == RECEIVE) {
-		ASSERT_STATUS(REFUSED_BY_RESPONDER, status);
-		ASSERT_STATUS(BAD_RECEIVE_BUFFER, peer_completion(&self->peer).status);
+		ASSERT_STATUS(FAILED_IN_RESPONDER, status);
+		ASSERT_STATUS(BAD_LOCAL_BUFFER, peer_completion(&self->peer).status);
 	} else {
-		ASSERT_STATUS(side == LOCAL ? IBV_WC_LOC_ACCESS_ERR : IBV_WC_REM_ACCESS_ERR, status)
+		ASSERT_STATUS(side == LOCAL ? BAD_LOCAL_BUFFER : IBV_WC_REM_ACCESS_ERR, status)
 			TH_LOG("with opcode %d", opcode);
 	}
 	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->local));
@@ -156,7 +156,7 @@ TEST_F(protection, bad_last_element_stops_the_whole_write)
 
 	buffer_fill(&source, 0, MIB, 1);
 	wr.num_sge = ARRAY_SIZE(sges);
-	ASSERT_STATUS(IBV_WC_LOC_ACCESS_ERR, perform(&self->local, wr));
+	ASSERT_STATUS(BAD_LOCAL_BUFFER, perform(&self->local, wr));
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));
 }
 
@@ -168,8 +168,9 @@ TEST_F(protection, send_does_not_overrun_a_short_receive)
 
 	buffer_fill(&source, 0, 101, 1);
 	peer_post_recv(&self->peer, buffer_sge(&sink, 0, 100), 0);
-	ASSERT_STATUS(REFUSED_BY_RESPONDER, perform(&self->local, request(IBV_WR_SEND, &sge, NULL, 0)));
-	ASSERT_STATUS(BAD_RECEIVE_BUFFER, peer_completion(&self->peer).status);
+	ASSERT_STATUS(INVALID_FOR_RESPONDER,
+		      perform(&self->local, request(IBV_WR_SEND, &sge, NULL, 0)));
+	ASSERT_STATUS(SHORT_RECEIVE_BUFFER, peer_completion(&self->peer).status);
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));
 }
 
@@ -180,7 +181,7 @@ TEST_F(protection, misaligned_atomic_is_refused)
 	struct ibv_sge sge = buffer_sge(&result, 0, 8);
 
 	peer_fill(&self->peer, &words, 0, 16, 1);
-	ASSERT_STATUS(REFUSED_BY_RESPONDER,
+	ASSERT_STATUS(INVALID_FOR_RESPONDER,
 		      perform(&self->local, request(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &words, 4)));
 	EXPECT_TRUE(peer_holds(&self->peer, &words, 0, 16, 1));
 	EXPECT_TRUE(buffer_untouched(&result));

@@ -107,7 +107,7 @@ TEST_F(deregistration, stops_read_responses_before_it_returns)
 		start_reading(&reader, &self->local, &self->peer, &sink);
 		buffer_deregister(&sink);
 		stamp(&sink);
-		ASSERT_STATUS(IBV_WC_LOC_ACCESS_ERR, finish_reading(&reader));
+		ASSERT_STATUS(BAD_LOCAL_BUFFER, finish_reading(&reader));
 		ASSERT_TRUE(stamps_intact(&sink));
 	}
 }

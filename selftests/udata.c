@@ -123,7 +123,9 @@ TEST(context_gets_only_known_features_that_it_asks_for)
 	REQUIRE("DRIVER", "ferrule");
 	ASSERT_EQ(0, negotiate(&wanted, FULL_REPLY, &granted));
 	EXPECT_EQ(FERRULE_ABI_SIGNATURE, granted.signature);
-	EXPECT_EQ(FERRULE_FEATURE_AH_NUMBER, granted.features);
+	EXPECT_EQ(FERRULE_FEATURE_AH_NUMBER |
+		  (lab_says("PROFILE", "extended") ? FERRULE_FEATURE_EXTENDED_QUEUES : 0),
+		  granted.features);
 
 	wanted.features = 0;
 	ASSERT_EQ(0, negotiate(&wanted, FULL_REPLY, &granted));

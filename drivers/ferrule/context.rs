@@ -10,13 +10,19 @@ use crate::{
 use ferrule_hw::{
     abi::{self, ContextReply, Negotiation},
     cmd::{AllocDoorbells, Doorbells, FreeDoorbells},
+    extended::Format,
     regs, DoorbellPage,
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{mmap::Mapper, pci::bar_page, sync::MaySleep, user::Udata};
 
-/// What this driver can add to upstream's ABI.
-const FEATURES: u64 = abi::FEATURE_AH_NUMBER;
+/// What this driver can add to upstream's ABI, on an adapter whose best format is `format`.
+fn features(format: Format) -> u64 {
+    match format {
+        Format::Base => abi::FEATURE_AH_NUMBER,
+        Format::Extended => abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES,
+    }
+}
 
 pub(crate) struct Context<'a> {
     _live: Live<'a, FreeDoorbells>,
@@ -38,7 +44,7 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         }
         let asked = Negotiation::decode(&data.request::<[u64; 2]>(0)?).map_err(|_| EINVAL)?;
         let granted = match asked.is_signed() {
-            true => Negotiation::new(asked.features & FEATURES),
+            true => Negotiation::new(asked.features & features(device.format)),
             false => Negotiation::default(),
         };
 

@@ -13,9 +13,11 @@ use crate::{
 };
 use ferrule_hw::{
     abi::CqReply,
-    cmd::{CreateCq, DestroyCq, Network},
+    cmd::{Command, CreateCq, DestroyCq, Network},
     cqe::{self, Completion, Source},
-    doorbell, queue, regs,
+    doorbell,
+    extended::{CreateExtendedCq, Format},
+    queue, regs,
     ring::{Depth, BLOCK_WORDS},
     Cqn, Qpn,
 };
@@ -94,7 +96,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
     ) -> Result<Self> {
         let depth = Depth::at_least(init.entries).ok_or(EINVAL)?;
         let number = Number::take(&device.numbers.cqs)?;
-        let cqn = Cqn(number.get());
+        let (cqn, format) = (Cqn(number.get()), device.format_for(user));
 
         let (placement, record, owner) = if let Some(user) = user {
             let request = user_ring::request(user, depth.block_bytes())?;
@@ -113,7 +115,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             let kernel = try_pin_init!(KernelCq {
                 cqn,
                 ring: Ring::new(device.adapter.pdev(), depth, BLOCK_WORDS)?,
-                consumer <- new_spinlock_irq!(queue::CompletionQueue::new(*cqn, depth)),
+                consumer <- new_spinlock_irq!(queue::CompletionQueue::new(*cqn, depth).in_format(format)),
                 events: Atomic::new(0),
             });
             let kernel = Arc::pin_init(kernel, GFP_KERNEL)?;
@@ -121,7 +123,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             (placement, address, Owner::Kernel(kernel))
         };
 
-        let command = CreateCq {
+        let base = CreateCq {
             cqn,
             depth,
             page_order: placement.page_order,
@@ -132,6 +134,10 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             record,
             eqn: event::eqn_of(init.vector)?,
             doorbell: user.map(|user| user.context.doorbells.completion),
+        };
+        let command: Command = match format {
+            Format::Base => base.into(),
+            Format::Extended => CreateExtendedCq { base }.into(),
         };
         Ok(Self {
             live: Live::create(&device.adapter, command, DestroyCq { cqn }, sleep)?,
@@ -160,7 +166,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             let Some(words) = consumer.pop(&kernel.ring) else {
                 break;
             };
-            let Ok(entry) = Completion::decode(&words) else {
+            let Ok(entry) = consumer.format().decode_completion(&words) else {
                 continue;
             };
             let Some(qp) = device.qp(entry.qpn.0) else {
@@ -197,6 +203,7 @@ fn completion(id: u64, entry: &Completion, datagram: bool) -> wc::Completion {
     let sender = wc::Sender {
         qpn: entry.sender.qpn.0,
         service_level: entry.sender.service_level,
+        vlan: entry.sender.vlan,
         network: match entry.sender.network {
             Network::Ipv4 => wc::Network::Ipv4,
             Network::Ipv6 => wc::Network::Ipv6,

@@ -9,15 +9,17 @@ use crate::{
 use ferrule_hw::{
     abi,
     cmd::{
-        Capabilities, ConfigureDevice, ConfigureMtu, Firmware, GetStats, Network, QueryDevice,
-        QueryFirmware, SetGid, Stats,
+        Capabilities, Command, ConfigureDevice, ConfigureMtu, Firmware, GetStats, Network,
+        QueryDevice, QueryFirmware, SetGid, Stats, WireStats,
     },
+    extended::{self, Announcement, Enable, Format, GetWireStats, SetVlanGid},
     limits,
     regs::{self, Protocol},
     DmaAddress, Malformed, Qpn,
 };
 use kernel::{
     device::Bound,
+    io::Io,
     pci,
     prelude::*,
     sync::{atomic::Atomic, Arc},
@@ -28,6 +30,7 @@ use rdma::{
     gid::{Gid, GidTable},
     port::Port,
     sync::MaySleep,
+    user::User,
     Attributes, DriverId, Provider, Verbs,
 };
 
@@ -78,6 +81,8 @@ pub(crate) struct Ferrule<'a> {
     pub(crate) adapter: Arc<Adapter<'a>>,
     pub(crate) capabilities: Capabilities,
     pub(crate) numbers: Numbers,
+    /// The best that the adapter has, and so the format of kernel queues.
+    pub(crate) format: Format,
     firmware: Firmware,
     address: [u8; 6],
 }
@@ -108,13 +113,42 @@ impl<'a> Ferrule<'a> {
             let page_shift = Some(limits::PAGE_SHIFT);
             adapter.execute(ConfigureDevice { page_shift }, sleep)?;
         }
+        let offer = Announcement::find(|offset| pdev.config_space().try_read32(offset).ok());
+        let features = offer.map_or(0, |offer| offer.features & extended::FEATURE_CORE);
+        let format = match features {
+            0 => Format::Base,
+            _ => adapter
+                .execute(Enable { features }, sleep)
+                .map(|_| Format::Extended)?,
+        };
         Ok(Self {
+            format,
             firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
             numbers: Numbers::new(&capabilities)?,
             address: regs::mac_from_registers(low, high),
             capabilities,
             adapter,
         })
+    }
+
+    /// The format of the queues that `user` makes, or that the kernel does.
+    pub(crate) fn format_for(&self, user: Option<&User<'_, Self>>) -> Format {
+        user.map_or(self.format, |user| user.context.granted.format())
+    }
+
+    /// Runs a `command` that has the adapter write a set of counters, and returns their words.
+    fn fetch_counters<C: Into<Command>>(
+        &self,
+        command: impl FnOnce(GetStats) -> C,
+        sleep: &MaySleep,
+    ) -> Result<[u64; Stats::WORDS]> {
+        let buffer = Words::zeroed(self.adapter.pdev().as_ref(), Stats::WORDS)?;
+        let place = GetStats {
+            address: DmaAddress(buffer.address()),
+            length: (Stats::WORDS * 8) as u32,
+        };
+        self.adapter.execute(command(place), sleep)?;
+        Ok(core::array::from_fn(|at| buffer.load(at).unwrap_or(0)))
     }
 
     fn max_region_size(&self) -> u64 {
@@ -194,12 +228,18 @@ impl<'a> Provider for Ferrule<'a> {
 }
 
 impl GidTable for Ferrule<'_> {
-    fn add_gid(&self, index: u16, Gid(gid): Gid, sleep: &MaySleep) -> Result {
-        let command = SetGid {
+    fn add_gid(&self, index: u16, Gid(gid): Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result {
+        let base = SetGid {
             index,
             network: Network::of(&gid),
             delete: false,
             gid,
+        };
+        let command: Command = match (vlan, self.format) {
+            (Some(vlan), Format::Extended) => SetVlanGid { base, vlan }.into(),
+            // The base command has no room for a VLAN, so its frames would leave untagged.
+            (Some(_), Format::Base) => return Err(EOPNOTSUPP),
+            (None, _) => base.into(),
         };
         self.adapter.execute(command, sleep).map(drop)
     }
@@ -216,18 +256,26 @@ impl GidTable for Ferrule<'_> {
 }
 
 impl Counters for Ferrule<'_> {
-    const NAMES: &'static [&'static CStr] = Stats::NAMES;
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+        let more = WireStats::NAMES
+            .iter()
+            .filter(|_| self.format == Format::Extended);
+        Iterator::chain(Stats::NAMES.iter(), more).copied()
+    }
 
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
-        let buffer = Words::zeroed(self.adapter.pdev().as_ref(), Stats::WORDS)?;
-        let command = GetStats {
-            address: DmaAddress(buffer.address()),
-            length: (Stats::WORDS * 8) as u32,
+        let stats = Stats::decode(&self.fetch_counters(|base| base, sleep)?).map_err(garbled)?;
+        let more = match self.format {
+            Format::Base => WireStats::default(),
+            Format::Extended => {
+                let words = self.fetch_counters(|base| GetWireStats { base }, sleep)?;
+                WireStats::decode(&words).map_err(garbled)?
+            }
         };
-        self.adapter.execute(command, sleep)?;
-        let words: [u64; Stats::WORDS] = core::array::from_fn(|at| buffer.load(at).unwrap_or(0));
-        let stats = Stats::decode(&words).map_err(garbled)?;
-        for (place, value) in values.iter_mut().zip(stats.values()) {
+        for (place, value) in values
+            .iter_mut()
+            .zip(Iterator::chain(stats.values().into_iter(), more.values()))
+        {
             *place = value;
         }
         Ok(())

@@ -18,7 +18,7 @@ use rdma::{
 };
 
 /// The adapter's form of `access`.
-fn rights(access: mr::Access) -> Access {
+pub(crate) fn rights(access: mr::Access) -> Access {
     [
         (mr::Access::LOCAL_WRITE, Access::LOCAL_WRITE),
         (mr::Access::REMOTE_READ, Access::REMOTE_READ),

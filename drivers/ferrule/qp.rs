@@ -4,10 +4,10 @@
 
 mod kernel_queues;
 mod request;
+mod state;
 
 use crate::{
     adapter::Live,
-    ah::address_vector,
     device::{garbled, Ferrule},
     number::Number,
     records::Record,
@@ -15,10 +15,9 @@ use crate::{
 };
 use ferrule_hw::{
     abi::{self, QpReply},
-    cmd::{
-        CreateQp, DestroyQp, ModifyQp, QpDoorbells, QpState, QpStatus, QueryQp, Service, WorkRing,
-    },
+    cmd::{Command, CreateQp, DestroyQp, QpDoorbells, QpStatus, QueryQp, Service, WorkRing},
     cqe::Completion,
+    extended::{CreateExtendedQp, Format},
     limits::{INLINE_PAGES, MAX_INLINE, MAX_SEND_SGE},
     ring::Depth,
     Cqn, DmaAddress, Qpn,
@@ -103,6 +102,7 @@ pub(crate) struct Qp<'a> {
     owner: Owner,
     number: Number,
     service: Service,
+    format: Format,
     depths: Both<Depth>,
     signal_all: bool,
     /// What the consumer has set. The adapter may since have moved the state on, to an error.
@@ -122,17 +122,6 @@ fn work_ring(depth: Depth, cqn: Cqn, (placement, record): Located) -> WorkRing {
         record,
     }
 }
-
-/// Each state in the consumer's terms and in the adapter's.
-const STATES: [(State, QpState); 7] = [
-    (State::Reset, QpState::Reset),
-    (State::Init, QpState::Init),
-    (State::ReadyToReceive, QpState::ReadyToReceive),
-    (State::ReadyToSend, QpState::ReadyToSend),
-    (State::SendDrained, QpState::SendDrained),
-    (State::SendError, QpState::SendError),
-    (State::Error, QpState::Error),
-];
 
 impl Qp<'_> {
     fn qpn(&self) -> Qpn {
@@ -162,10 +151,7 @@ impl Qp<'_> {
             .adapter
             .execute(QueryQp { qpn: self.qpn() }, sleep)?;
         let status = QpStatus::decode(&reply).map_err(garbled)?;
-        known.state = STATES
-            .iter()
-            .find(|pair| pair.1 == status.state)
-            .map(|pair| pair.0);
+        known.state = Some(state::from_adapter(status.state));
         known.send_psn = Some(status.send_psn);
         known.receive_psn = Some(status.receive_psn);
         Ok(())
@@ -202,7 +188,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             Owner::User(queues) => queues.locate(),
             Owner::Kernel(queues) => queues.locate(),
         };
-        let command = CreateQp {
+        let base = CreateQp {
             qpn,
             pdn: init.pd.pdn(),
             service,
@@ -213,13 +199,18 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 receive: user.context.doorbells.receive,
             }),
         };
-        let signal_all = init.signal_all;
+        let (format, signal_all) = (device.format_for(user), init.signal_all);
+        let command: Command = match format {
+            Format::Base => base.into(),
+            Format::Extended => CreateExtendedQp::new(base).into(),
+        };
         // `live` is made last, so that there is no moment at which it could be dropped after the
         // memory that it guards.
         Ok(try_pin_init!(Self {
             owner,
             number,
             service,
+            format,
             depths,
             signal_all,
             attributes <- new_mutex!(Attributes::default()),
@@ -261,20 +252,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             return Err(EOPNOTSUPP);
         }
 
-        // The adapter has fixed values for the other attributes, which are only remembered.
-        let (qpn, peer) = (self.qpn(), new.peer.or(known.peer).unwrap_or(0));
-        let command = ModifyQp {
-            qpn,
-            state: STATES.iter().find(|pair| pair.0 == next).map(|pair| pair.1),
-            peer: new.peer.map(Qpn),
-            qkey: new.qkey,
-            receive_psn: new.receive_psn,
-            send_psn: new.send_psn,
-            path: new.path.map(|path| address_vector(&path, qpn.0, peer)),
-        };
-        if peer > ModifyQp::MAX_PEER.0 {
-            return Err(EINVAL);
-        }
+        let command = state::command(self.qpn(), self.format, &known, new, next)?;
         self.live.adapter.execute(command, sleep)?;
 
         if next == State::Reset {

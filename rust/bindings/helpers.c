@@ -7,6 +7,7 @@
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
 #include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>

@@ -7,19 +7,20 @@ use kernel::{error::from_result, prelude::*};
 
 /// A device whose port has counters.
 pub trait Counters: Provider {
-    /// The counters' names.
-    const NAMES: &'static [&'static CStr];
+    /// The counters' names. It is asked once.
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr>;
 
-    /// Stores the counters in `values`, in the order of [`Self::NAMES`].
+    /// Stores the counters in `values`, in the order of their names.
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result;
 }
 
 /// The counters' names, in the core's form.
+#[derive(Default)]
 pub(crate) struct Descriptions(KVec<bindings::rdma_stat_desc>);
 
 impl Descriptions {
-    pub(crate) fn new(names: &'static [&'static CStr]) -> Result<Self> {
-        let mut all = KVec::with_capacity(names.len(), GFP_KERNEL)?;
+    pub(crate) fn new(names: impl Iterator<Item = &'static CStr>) -> Result<Self> {
+        let mut all = KVec::new();
         for name in names {
             let description = bindings::rdma_stat_desc {
                 name: name.as_char_ptr(),

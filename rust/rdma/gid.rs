@@ -3,7 +3,10 @@
 //! The GID table, which the core fills from the network device's IP addresses.
 
 use crate::{bindings, object::status, sync::MaySleep, Device, Provider};
-use kernel::prelude::*;
+use kernel::{error::to_result, prelude::*};
+
+/// What the core gives as the VLAN of an address that is on none.
+const NO_VLAN: u16 = 0xffff;
 
 /// A port's address: an IPv6 address, or an IPv4-mapped one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,8 +26,8 @@ impl Gid {
 
 /// A device that keeps a copy of its port's GID table.
 pub trait GidTable: Provider {
-    /// Puts `gid` in the entry at `index`.
-    fn add_gid(&self, index: u16, gid: Gid, sleep: &MaySleep) -> Result;
+    /// Puts `gid`, which is on `vlan` if there is one, in the entry at `index`.
+    fn add_gid(&self, index: u16, gid: Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result;
 
     /// Clears the entry at `index`.
     fn remove_gid(&self, index: u16, sleep: &MaySleep);
@@ -39,7 +42,20 @@ pub(crate) unsafe extern "C" fn add<T: GidTable>(
 ) -> c_int {
     // SAFETY: The core passes an entry of our device's table, and has the table locked.
     let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
-    status(|| device.add_gid(entry.index, Gid::from_raw(&entry.gid), &MaySleep::claim()))
+    status(|| {
+        let mut vlan = 0;
+        // SAFETY: The entry is valid, and so is the place for the one result that is asked for.
+        to_result(unsafe {
+            bindings::rdma_read_gid_l2_fields(entry, &mut vlan, core::ptr::null_mut())
+        })?;
+        let vlan = Some(vlan).filter(|vlan| *vlan != NO_VLAN);
+        device.add_gid(
+            entry.index,
+            Gid::from_raw(&entry.gid),
+            vlan,
+            &MaySleep::claim(),
+        )
+    })
 }
 
 /// # Safety

@@ -7,7 +7,6 @@
 
 use crate::{
     bindings,
-    counters::Descriptions,
     device::{DeviceData, DeviceObject},
     netdev::Pairing,
     port::PORT,
@@ -51,7 +50,7 @@ impl<T: Provider> Owner<T> {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.
                 unsafe { bindings::ib_set_device_ops(raw, &verbs.ops) };
-                Descriptions::new(verbs.counters)?
+                (verbs.counters)(&provider)?
             },
         });
         // SAFETY: The allocation has the right size, and `drop` destroys it before it is freed.

@@ -2,7 +2,11 @@
 
 //! The table of operations.
 
-use crate::{ah, bindings, context, counters, cq, device, gid, mmap, mr, pd, port, qp, Provider};
+use crate::{
+    ah, bindings, context,
+    counters::{self, Descriptions},
+    cq, device, gid, mmap, mr, pd, port, qp, Provider,
+};
 use core::marker::PhantomData;
 use kernel::{module::this_module, prelude::*};
 
@@ -13,7 +17,7 @@ use kernel::{module::this_module, prelude::*};
 /// Every callback and object size in `ops` is the one for `T`.
 pub struct Verbs<T> {
     pub(crate) ops: bindings::ib_device_ops,
-    pub(crate) counters: &'static [&'static CStr],
+    pub(crate) counters: fn(&T) -> Result<Descriptions>,
     /// Invariant in `T`, because the callbacks both take and make `T`'s objects.
     _provider: PhantomData<fn(T) -> T>,
 }
@@ -53,7 +57,7 @@ impl<T: Provider> Verbs<T> {
     where
         T: counters::Counters,
     {
-        self.counters = T::NAMES;
+        self.counters = |device| Descriptions::new(device.counter_names());
         self.ops.alloc_hw_port_stats = Some(counters::allocate::<T>);
         self.ops.get_hw_stats = Some(counters::read::<T>);
         self
@@ -103,7 +107,7 @@ impl<T: Provider> Verbs<T> {
         // INVARIANT: All of the above is for `T`, as is all that the other methods add.
         Self {
             ops,
-            counters: &[],
+            counters: |_| Ok(Descriptions::default()),
             _provider: PhantomData,
         }
     }

@@ -19,6 +19,8 @@ c_enum! {
         LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
         /// The queue pair failed before the request finished.
         Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
+        /// A registration, an invalidation or a bind was refused.
+        MemoryManagement = ib_wc_status_IB_WC_MW_BIND_ERR,
         /// The peer answered with the wrong kind of packet.
         BadResponse = ib_wc_status_IB_WC_BAD_RESP_ERR,
         /// A local buffer could not be accessed.
@@ -81,6 +83,8 @@ pub struct Sender {
     pub service_level: u8,
     /// The header that came with it.
     pub network: Network,
+    /// The VLAN that it came on, if the device says.
+    pub vlan: Option<u16>,
 }
 
 /// The end of a request.
@@ -166,6 +170,10 @@ impl Completions<'_> {
             wc.network_hdr_type = sender.network as u8;
             flags |=
                 bindings::ib_wc_flags_IB_WC_GRH | bindings::ib_wc_flags_IB_WC_WITH_NETWORK_HDR_TYPE;
+            if let Some(vlan) = sender.vlan {
+                wc.vlan_id = vlan;
+                flags |= bindings::ib_wc_flags_IB_WC_WITH_VLAN;
+            }
         }
         wc.wc_flags = flags as c_int;
     }

@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 
 #include "buffer.h"
+#include "identity.h"
 #include "network.h"
 
 #define PORT 1
@@ -18,9 +19,12 @@
 #define MAX_SEND_SGE 6
 #define MAX_INLINE 96
 
-/* The nearest that it has to statuses that it lacks: see Documentation/adapter.rst. */
-#define REFUSED_BY_RESPONDER IBV_WC_GENERAL_ERR
-#define BAD_RECEIVE_BUFFER IBV_WC_LOC_ACCESS_ERR
+/* A status that only extended queues have, or else the nearest: see Documentation/adapter.rst. */
+#define EXACT_OR(exact, nearest) (has_extended_queues() ? (exact) : (nearest))
+#define BAD_LOCAL_BUFFER EXACT_OR(IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_ACCESS_ERR)
+#define SHORT_RECEIVE_BUFFER EXACT_OR(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_ACCESS_ERR)
+#define INVALID_FOR_RESPONDER EXACT_OR(IBV_WC_REM_INV_REQ_ERR, IBV_WC_GENERAL_ERR)
+#define FAILED_IN_RESPONDER EXACT_OR(IBV_WC_REM_OP_ERR, IBV_WC_GENERAL_ERR)
 
 /* The attributes that each step from RESET to RTS needs. */
 #define RC_INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)

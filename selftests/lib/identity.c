@@ -40,3 +40,9 @@ struct identity requested_identity(void)
 		 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");
 	return identity;
 }
+
+bool has_extended_queues(void)
+{
+	return lab_says("PROFILE", "extended") && lab_says("DRIVER", "ferrule") &&
+	       lab_says("PROVIDER", "ferrule");
+}

@@ -23,4 +23,7 @@ struct identity context_identity(struct ibv_context *context);
 /* The same for the driver and provider that the lab was asked for. */
 struct identity requested_identity(void);
 
+/* Whether adapter, driver and provider all have the extensions, so that queues opt in. */
+bool has_extended_queues(void);
+
 #endif

@@ -10,12 +10,12 @@ use std::{
 };
 
 const FUNCTIONS: &str = "ibv_cmd_(get_context|query_(device_any|port|qp)|(de)?alloc_pd|\
-    (de)?reg_mr|(create|destroy)_(ah|cq|qp)|modify_qp)|ibv_do(nt)?fork_range|\
+    (de)?reg_mr|(create|destroy)_(ah|cq|qp)|modify_qp_ex)|ibv_do(nt)?fork_range|\
     _verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)";
 const TYPES: &str = "verbs_device_ops|rdma_driver_id|ibv_(qp_attr_mask|send_flags|wc_flags)";
 /// Commands and replies that libibverbs fills in and reads itself: only their sizes matter.
-const OPAQUE: &str = "ibv_(get_context|query_(port|qp)|alloc_pd|reg_mr|create_(cq|qp)|modify_qp)|\
-    ib_uverbs_(get_context|alloc_pd|reg_mr|create_(ah|cq|qp))_resp";
+const OPAQUE: &str = "ibv_(get_context|query_(port|qp)|alloc_pd|reg_mr|create_(cq|qp)|modify_qp_ex)|\
+    ib_uverbs_(get_context|alloc_pd|reg_mr|create_(ah|cq|qp)|ex_modify_qp)_resp";
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");

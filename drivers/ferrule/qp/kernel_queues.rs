@@ -113,8 +113,8 @@ impl KernelQueues {
         let (sender, receiver) = sender.zip(receiver).ok_or(EINVAL)?;
         let queues = pin_init!(Self {
             halves,
-            send <- new_spinlock_irq!(sender),
-            receive <- new_spinlock_irq!(receiver),
+            send <- new_spinlock_irq!(sender.in_format(device.format)),
+            receive <- new_spinlock_irq!(receiver.in_format(device.format)),
             qkey: Atomic::new(0),
             flushing: AtomicFlag::new(false),
         });

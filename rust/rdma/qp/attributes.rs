@@ -130,6 +130,10 @@ attributes! { |raw, value|
     incoming_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
         raw.max_dest_rd_atomic,
         raw.max_dest_rd_atomic = value;
+    /// The most that it sends, in kbit/s, or zero for no limit.
+    rate_limit: u32 = ib_qp_attr_mask_IB_QP_RATE_LIMIT,
+        raw.rate_limit,
+        raw.rate_limit = value;
 }
 
 /// A consumer's request to change a queue pair, not yet checked against its state.

@@ -26,7 +26,7 @@ use crate::{
     errno::{EINVAL, Result},
     memory::{DoorbellPage, Pages, Record, RecordPool},
 };
-use ferrule_hw::abi::QueueRequest;
+use ferrule_hw::{abi::QueueRequest, extended::Format};
 
 /// What the queues of one context share.
 pub(crate) struct Doorbells {
@@ -34,6 +34,7 @@ pub(crate) struct Doorbells {
     pub(crate) receive: DoorbellPage,
     pub(crate) completion: DoorbellPage,
     pub(crate) records: RecordPool,
+    pub(crate) format: Format,
 }
 
 /// Tells the driver where a new queue's memory is.

@@ -38,6 +38,7 @@ fn operations() -> sys::verbs_context_ops {
         destroy_qp: Some(qp::destroy),
         free_context: Some(context::close),
         modify_qp: Some(qp::modify),
+        modify_qp_rate_limit: Some(qp::limit_rate),
         poll_cq: Some(cq::poll),
         post_recv: Some(post::receive),
         post_send: Some(post::send),

@@ -12,7 +12,6 @@ use crate::{
 use ferrule_hw::{
     Qpn,
     abi::{CqReply, QueueRequest},
-    cqe::Completion,
     doorbell, queue,
     ring::Depth,
 };
@@ -58,7 +57,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         let offset = doorbell::completion_offset(reply.cqn);
         Ok(CompletionQueue {
             consumer: SpinLock::new(Consumer {
-                entries: queue::CompletionQueue::new(reply.cqn, self.depth),
+                entries: queue::CompletionQueue::new(reply.cqn, self.depth).in_format(self.doorbells.format),
                 pairs: Vec::new(),
                 stray: false,
             }),
@@ -99,7 +98,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
 
     #[inline]
     fn complete(&self, words: &[u64]) -> Option<ibv_wc> {
-        let completion = Completion::decode(words).ok()?;
+        let completion = self.entries.format().decode_completion(words).ok()?;
         let (_, pair) = self.pairs.get(self.find(completion.qpn).ok()?)?;
         let id = pair.retire(completion.source, completion.index)?;
         Some(wc::describe(&completion, id, pair.service))

@@ -50,13 +50,19 @@ impl Context {
         self.granted.has(abi::FEATURE_AH_NUMBER)
     }
 
+    /// Whether the adapter can limit a queue pair's rate.
+    pub(super) fn has_rate_limits(&self) -> bool {
+        self.granted.has(abi::FEATURE_EXTENDED_QUEUES)
+    }
+
     /// Asks the driver for a context.
     ///
     /// # Safety
     ///
     /// libibverbs has initialised `header`, and no other thread knows of it.
     unsafe fn new(header: *mut sys::verbs_context) -> Result<Self> {
-        let mut command = Message::new(Negotiation::new(abi::FEATURE_AH_NUMBER).encode());
+        let wanted = abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES;
+let mut command = Message::new(Negotiation::new(wanted).encode());
         let mut reply = Message::<_, 7>::reply();
         // SAFETY: The header is initialised, and each buffer goes with its size.
         check(unsafe {
@@ -99,6 +105,7 @@ impl Context {
                 receive: DoorbellPage::map(fd, reply.receive_doorbells)?,
                 completion: DoorbellPage::map(fd, reply.completion_doorbells)?,
                 records: RecordPool::default(),
+format: reply.granted.format(),
             },
             limits: Limits::new(&device.orig_attr),
             transport,
@@ -186,13 +193,21 @@ pub(super) unsafe extern "C" fn query_device(
     size: usize,
 ) -> c_int {
     // SAFETY: The verb's contract. However short `attributes` is, a query that succeeds has filled
-    // in the original attributes at its start.
+    // in the original attributes at its start. A later field is written only if `size` covers it.
     errno::status(|| unsafe {
         let version = query(context, input, attributes, size)?;
         let original = &mut *attributes.cast::<sys::ibv_device_attr>();
         original.fw_ver = firmware_text(version);
         if !Context::of(context).has_datagrams() {
             original.max_ah = 0;
+        }
+        let pacing_end = offset_of!(sys::ibv_device_attr_ex, packet_pacing_caps) + size_of::<sys::ibv_packet_pacing_caps>();
+        if size >= pacing_end && Context::of(context).has_rate_limits() {
+            (*attributes).packet_pacing_caps = sys::ibv_packet_pacing_caps {
+                qp_rate_limit_min: 1,
+                qp_rate_limit_max: u32::MAX,
+                supported_qpts: (1 << sys::IBV_QPT_RC) | (1 << sys::IBV_QPT_UD),
+            };
         }
         Ok(())
     })
