@@ -3,20 +3,30 @@
 //! The running adapter, which every object shares.
 
 use crate::{
-    command::{Commands, Failure},
+    command::{
+        Commands,
+        Failure, //
+    },
     event::Events,
-    registers::Registers,
+    registers::Registers, //
 };
-use ferrule_hw::{cmd::Command, regs};
+use ferrule_hw::{
+    cmd::Command,
+    regs, //
+};
 use kernel::{
     device::Bound,
     pci,
     prelude::*,
     sync::{
-        atomic::{Acquire, AtomicFlag, Release},
-        Arc,
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Release, //
+        },
+        Arc, //
     },
-    time::Delta,
+    time::Delta, //
 };
 use rdma::sync::MaySleep;
 

@@ -2,17 +2,33 @@
 
 //! Address handles.
 
-use crate::{device::Ferrule, number::Number, pd::Pd};
+use crate::{
+    device::Ferrule,
+    number::Number,
+    pd::Pd, //
+};
 use ferrule_hw::{
-    abi::{self, AhReply},
-    cmd::{AddressVector, CreateAh, DestroyAh, Network},
-    Ahn, Pdn,
+    abi::{
+        self,
+        AhReply, //
+    },
+    cmd::{
+        AddressVector,
+        CreateAh,
+        DestroyAh,
+        Network, //
+    },
+    Ahn,
+    Pdn, //
 };
 use kernel::prelude::*;
 use rdma::{
-    ah::{AddressHandles, Path},
+    ah::{
+        AddressHandles,
+        Path, //
+    },
     sync::MaySleep,
-    user::User,
+    user::User, //
 };
 
 /// The adapter's form of `path`, for the flow between `local` and `remote`.

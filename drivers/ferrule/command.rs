@@ -7,25 +7,46 @@
 //! Replies may come in any order, and whoever looks first delivers them all: the interrupt handler
 //! or a caller. So commands also work with no interrupts.
 
-use crate::{registers::Registers, ring::Ring};
+use crate::{
+    registers::Registers,
+    ring::Ring, //
+};
 use ferrule_hw::{
-    cmd::{self, Command, Reply},
+    cmd::{
+        self,
+        Command,
+        Reply, //
+    },
     doorbell::WorkDoorbell,
     queue::CompletionQueue,
     regs,
-    ring::{store_blocks, Depth, BLOCK_WORDS},
-    Cqn, Qpn,
+    ring::{
+        store_blocks,
+        Depth,
+        BLOCK_WORDS, //
+    },
+    Cqn,
+    Qpn, //
 };
 use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::SpinLockIrq,
     time::{
-        delay::{fsleep, udelay},
-        Delta, Instant, Monotonic, Msecs,
-    },
+        delay::{
+            fsleep,
+            udelay, //
+        },
+        Delta,
+        Instant,
+        Monotonic,
+        Msecs, //
+    }, //
 };
-use rdma::sync::{MaySleep, Signal};
+use rdma::sync::{
+    MaySleep,
+    Signal, //
+};
 
 /// Blocks in the command ring, and entries in the reply ring.
 const DEPTH: Depth = Depth::fixed::<9>();

@@ -4,17 +4,37 @@
 
 use crate::{
     adapter::Live,
-    device::{garbled, Ferrule},
-    records::Records,
+    device::{
+        garbled,
+        Ferrule, //
+    },
+    records::Records, //
 };
 use ferrule_hw::{
-    abi::{self, ContextReply, Negotiation},
-    cmd::{AllocDoorbells, Doorbells, FreeDoorbells},
+    abi::{
+        self,
+        ContextReply,
+        Negotiation, //
+    },
+    cmd::{
+        AllocDoorbells,
+        Doorbells,
+        FreeDoorbells, //
+    },
     extended::Format,
-    regs, DoorbellPage,
+    regs,
+    DoorbellPage, //
 };
-use kernel::{prelude::*, sync::Arc};
-use rdma::{mmap::Mapper, pci::bar_page, sync::MaySleep, user::Udata};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    mmap::Mapper,
+    pci::bar_page,
+    sync::MaySleep,
+    user::Udata, //
+};
 
 /// What this driver can add to upstream's ABI, on an adapter whose best format is `format`.
 fn features(format: Format) -> u64 {

@@ -9,32 +9,64 @@ use crate::{
     number::Number,
     records::Record,
     ring::Ring,
-    user_ring::{self, Placement, UserRing},
+    user_ring::{
+        self,
+        Placement,
+        UserRing, //
+    }, //
 };
 use ferrule_hw::{
     abi::CqReply,
-    cmd::{Command, CreateCq, DestroyCq, Network},
-    cqe::{self, Completion, Source},
+    cmd::{
+        Command,
+        CreateCq,
+        DestroyCq,
+        Network, //
+    },
+    cqe::{
+        self,
+        Completion,
+        Source, //
+    },
     doorbell,
-    extended::{CreateExtendedCq, Format},
-    queue, regs,
-    ring::{Depth, BLOCK_WORDS},
-    Cqn, Qpn,
+    extended::{
+        CreateExtendedCq,
+        Format, //
+    },
+    queue,
+    regs,
+    ring::{
+        Depth,
+        BLOCK_WORDS, //
+    },
+    Cqn,
+    Qpn, //
 };
 use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, SpinLockIrq,
-    },
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
 use rdma::{
-    cq::{CompletionQueue, Init, Notify},
+    cq::{
+        CompletionQueue,
+        Init,
+        Notify, //
+    },
     sync::MaySleep,
     user::User,
-    wc::{self, Completions},
-    wr::Extra,
+    wc::{
+        self,
+        Completions, //
+    },
+    wr::Extra, //
 };
 
 /// A ring that the kernel consumes. Its queue pairs share it, to remove their entries.

@@ -3,35 +3,72 @@
 //! The RDMA device: its limits, its port and its counters.
 
 use crate::{
-    adapter::Adapter, context::Context, cq::Cq, mr::Mr, number::Pool, pd::Pd, qp::Qp,
-    registers::Registers,
+    adapter::Adapter,
+    context::Context,
+    cq::Cq,
+    mr::Mr,
+    number::Pool,
+    pd::Pd,
+    qp::Qp,
+    registers::Registers, //
 };
 use ferrule_hw::{
     abi,
     cmd::{
-        Capabilities, Command, ConfigureDevice, ConfigureMtu, Firmware, GetStats, Network,
-        QueryDevice, QueryFirmware, SetGid, Stats, WireStats,
+        Capabilities,
+        Command,
+        ConfigureDevice,
+        ConfigureMtu,
+        Firmware,
+        GetStats,
+        Network,
+        QueryDevice,
+        QueryFirmware,
+        SetGid,
+        Stats,
+        WireStats, //
     },
-    extended::{self, Announcement, Enable, Format, GetWireStats, SetVlanGid},
+    extended::{
+        self,
+        Announcement,
+        Enable,
+        Format,
+        GetWireStats,
+        SetVlanGid, //
+    },
     limits,
-    regs::{self, Protocol},
-    DmaAddress, Malformed, Qpn,
+    regs::{
+        self,
+        Protocol, //
+    },
+    DmaAddress,
+    Malformed,
+    Qpn, //
 };
 use kernel::{
     device::Bound,
     io::Io,
     pci,
     prelude::*,
-    sync::{atomic::Atomic, Arc},
+    sync::{
+        atomic::Atomic,
+        Arc, //
+    }, //
 };
 use rdma::{
     counters::Counters,
     dma::Words,
-    gid::{Gid, GidTable},
+    gid::{
+        Gid,
+        GidTable, //
+    },
     port::Port,
     sync::MaySleep,
     user::User,
-    Attributes, DriverId, Provider, Verbs,
+    Attributes,
+    DriverId,
+    Provider,
+    Verbs, //
 };
 
 /// The error for an answer from the adapter that makes no sense.

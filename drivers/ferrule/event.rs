@@ -5,17 +5,38 @@
 //! Vector 0 serves the queue that announces replies and the queue of asynchronous events.
 //! Completion vector `n` serves event queue `n + 1`, on the MSI-X vector of that number.
 
-use crate::{device::Ferrule, registers::Registers, ring::Ring};
+use crate::{
+    device::Ferrule,
+    registers::Registers,
+    ring::Ring, //
+};
 use ferrule_hw::{
-    cmd::{CreateEq, EqKind},
-    eqe::{self, AsyncEvent, CompletionEvent, EventKind},
+    cmd::{
+        CreateEq,
+        EqKind, //
+    },
+    eqe::{
+        self,
+        AsyncEvent,
+        CompletionEvent,
+        EventKind, //
+    },
     queue::EventQueue,
     regs,
     ring::Depth,
-    Eqn,
+    Eqn, //
 };
-use kernel::{device::Bound, new_spinlock_irq, pci, prelude::*, sync::SpinLockIrq};
-use rdma::{pci::Vector, qp};
+use kernel::{
+    device::Bound,
+    new_spinlock_irq,
+    pci,
+    prelude::*,
+    sync::SpinLockIrq, //
+};
+use rdma::{
+    pci::Vector,
+    qp, //
+};
 
 const REPLY_DEPTH: Depth = Depth::fixed::<7>();
 const DEPTH: Depth = Depth::fixed::<12>();

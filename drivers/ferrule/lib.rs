@@ -36,8 +36,16 @@ mod user_ring;
 
 use device::Ferrule;
 use ferrule_hw::regs;
-use kernel::{device::Bound, dma::DmaMask, pci, prelude::*};
-use rdma::{pci::Vector, sync::MaySleep};
+use kernel::{
+    device::Bound,
+    dma::DmaMask,
+    pci,
+    prelude::*, //
+};
+use rdma::{
+    pci::Vector,
+    sync::MaySleep, //
+};
 
 rdma::module_pci_driver! {
     type: Driver,

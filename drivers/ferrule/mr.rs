@@ -2,19 +2,46 @@
 
 //! Memory regions.
 
-use crate::{adapter::Live, device::Ferrule, number::Number, pd::Pd, translation::Translation};
-use ferrule_hw::{
-    cmd::{DeregisterRegion, RegionKind, RegisterRegion},
-    limits::{INLINE_PAGES, PAGE_SHIFT, PAGE_SIZE, REGION_PAGE_SIZES},
-    sqe, Access, DmaAddress, Key,
+use crate::{
+    adapter::Live,
+    device::Ferrule,
+    number::Number,
+    pd::Pd,
+    translation::Translation, //
 };
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use ferrule_hw::{
+    cmd::{
+        DeregisterRegion,
+        RegionKind,
+        RegisterRegion, //
+    },
+    limits::{
+        INLINE_PAGES,
+        PAGE_SHIFT,
+        PAGE_SIZE,
+        REGION_PAGE_SIZES, //
+    },
+    sqe,
+    Access,
+    DmaAddress,
+    Key, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 use rdma::{
     dma::Words,
-    mr::{self, FastRegion, Keys, MemoryRegion, UserRegion},
+    mr::{
+        self,
+        FastRegion,
+        Keys,
+        MemoryRegion,
+        UserRegion, //
+    },
     sync::MaySleep,
     umem::Umem,
-    wr,
+    wr, //
 };
 
 /// The adapter's form of `access`.

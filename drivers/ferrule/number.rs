@@ -7,7 +7,10 @@ use kernel::{
     bitmap::BitmapVec,
     new_spinlock_irq,
     prelude::*,
-    sync::{Arc, SpinLockIrq},
+    sync::{
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
 
 struct State {

@@ -2,10 +2,16 @@
 
 //! Protection domains. The adapter knows one only as a number that objects have in common.
 
-use crate::{device::Ferrule, number::Number};
+use crate::{
+    device::Ferrule,
+    number::Number, //
+};
 use ferrule_hw::Pdn;
 use kernel::prelude::*;
-use rdma::{pd::ProtectionDomain, sync::MaySleep};
+use rdma::{
+    pd::ProtectionDomain,
+    sync::MaySleep, //
+};
 
 pub(crate) struct Pd(Number);
 

@@ -8,27 +8,74 @@ mod state;
 
 use crate::{
     adapter::Live,
-    device::{garbled, Ferrule},
+    device::{
+        garbled,
+        Ferrule, //
+    },
     number::Number,
     records::Record,
-    user_ring::{self, Placement, UserRing},
+    user_ring::{
+        self,
+        Placement,
+        UserRing, //
+    }, //
 };
 use ferrule_hw::{
-    abi::{self, QpReply},
-    cmd::{Command, CreateQp, DestroyQp, QpDoorbells, QpStatus, QueryQp, Service, WorkRing},
+    abi::{
+        self,
+        QpReply, //
+    },
+    cmd::{
+        Command,
+        CreateQp,
+        DestroyQp,
+        QpDoorbells,
+        QpStatus,
+        QueryQp,
+        Service,
+        WorkRing, //
+    },
     cqe::Completion,
-    extended::{CreateExtendedQp, Format},
-    limits::{INLINE_PAGES, MAX_INLINE, MAX_SEND_SGE},
+    extended::{
+        CreateExtendedQp,
+        Format, //
+    },
+    limits::{
+        INLINE_PAGES,
+        MAX_INLINE,
+        MAX_SEND_SGE, //
+    },
     ring::Depth,
-    Cqn, DmaAddress, Qpn,
+    Cqn,
+    DmaAddress,
+    Qpn, //
 };
-use kernel::{new_mutex, prelude::*, sync::Mutex};
-use kernel_queues::{KernelQueues, ReceiveQueue, SendQueue};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::Mutex, //
+};
+use kernel_queues::{
+    KernelQueues,
+    ReceiveQueue,
+    SendQueue, //
+};
 use rdma::{
-    qp::{Attributes, Capacity, Change, Init, Kind, QueuePair, State},
+    qp::{
+        Attributes,
+        Capacity,
+        Change,
+        Init,
+        Kind,
+        QueuePair,
+        State, //
+    },
     sync::MaySleep,
     user::User,
-    wr::{ReceiveRequests, SendRequests},
+    wr::{
+        ReceiveRequests,
+        SendRequests, //
+    }, //
 };
 
 /// A queue pair's two of something.

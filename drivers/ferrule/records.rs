@@ -6,14 +6,24 @@
 //! `RLIMIT_MEMLOCK`.
 
 use crate::device::Ferrule;
-use ferrule_hw::{limits::PAGE_SIZE, DmaAddress};
+use ferrule_hw::{
+    limits::PAGE_SIZE,
+    DmaAddress, //
+};
 use kernel::{
     new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc,
+        Mutex, //
+    }, //
 };
-use rdma::{mr::Access, umem::Umem, user::User};
+use rdma::{
+    mr::Access,
+    umem::Umem,
+    user::User, //
+};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 

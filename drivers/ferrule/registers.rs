@@ -3,14 +3,24 @@
 //! The register BAR.
 
 use crate::ring::Ring;
-use ferrule_hw::{limits, regs, DmaAddress};
+use ferrule_hw::{
+    limits,
+    regs,
+    DmaAddress, //
+};
 use kernel::{
     device::Bound,
-    io::{poll::read_poll_timeout, Io},
+    io::{
+        poll::read_poll_timeout,
+        Io, //
+    },
     pci,
     prelude::*,
-    sync::barrier::{dma_mb, Write},
-    time::Delta,
+    sync::barrier::{
+        dma_mb,
+        Write, //
+    },
+    time::Delta, //
 };
 use rdma::sync::MaySleep;
 

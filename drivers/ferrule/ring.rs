@@ -3,14 +3,20 @@
 //! The memory of a kernel queue.
 
 use ferrule_hw::{
-    ring::{Depth, Memory},
-    DmaAddress,
+    ring::{
+        Depth,
+        Memory, //
+    },
+    DmaAddress, //
 };
 use kernel::{
     device::Bound,
     pci,
     prelude::*,
-    sync::barrier::{dma_mb, Read},
+    sync::barrier::{
+        dma_mb,
+        Read, //
+    }, //
 };
 use rdma::dma::Words;
 

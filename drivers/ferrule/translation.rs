@@ -3,10 +3,18 @@
 //! Translation tables: lists of page addresses, for the adapter to read.
 
 use ferrule_hw::{
-    limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SIZE},
-    DmaAddress,
+    limits::{
+        INLINE_PAGES,
+        MAX_TABLE_LEVELS,
+        PAGE_SIZE, //
+    },
+    DmaAddress, //
 };
-use kernel::{device::Bound, pci, prelude::*};
+use kernel::{
+    device::Bound,
+    pci,
+    prelude::*, //
+};
 use rdma::dma::Words;
 
 /// The entries in each table of a tree.

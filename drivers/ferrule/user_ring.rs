@@ -2,15 +2,27 @@
 
 //! Rings in a process's memory, and how a command describes any ring of blocks.
 
-use crate::{device::Ferrule, ring::Ring, translation::Translation};
+use crate::{
+    device::Ferrule,
+    ring::Ring,
+    translation::Translation, //
+};
 use ferrule_hw::{
     abi::QueueRequest,
-    limits::{INLINE_PAGES, PAGE_SHIFT, PAGE_SIZE},
+    limits::{
+        INLINE_PAGES,
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
     ring::Depth,
-    DmaAddress,
+    DmaAddress, //
 };
 use kernel::prelude::*;
-use rdma::{mr::Access, umem::Umem, user::User};
+use rdma::{
+    mr::Access,
+    umem::Umem,
+    user::User, //
+};
 
 /// The page sizes of a ring: 4 KiB to 512 KiB.
 const PAGE_SIZES: u64 = (1 << 20) - PAGE_SIZE as u64;

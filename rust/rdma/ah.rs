@@ -5,12 +5,16 @@
 use crate::{
     bindings,
     gid::Gid,
-    object::{status, Object},
+    object::{
+        status,
+        Object, //
+    },
     pd::PdObject,
     port::PORT,
     sync::MaySleep,
     user::User,
-    Device, Provider,
+    Device,
+    Provider, //
 };
 use core::mem::ManuallyDrop;
 use kernel::prelude::*;

@@ -4,11 +4,18 @@
 
 use crate::{
     bindings,
-    mmap::{Mapper, Mappings},
-    object::{status, Object},
+    mmap::{
+        Mapper,
+        Mappings, //
+    },
+    object::{
+        status,
+        Object, //
+    },
     sync::MaySleep,
     user::Udata,
-    Device, Provider,
+    Device,
+    Provider, //
 };
 use kernel::prelude::*;
 

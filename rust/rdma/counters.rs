@@ -2,8 +2,16 @@
 
 //! The port's counters, as `rdma statistic` and sysfs show them.
 
-use crate::{bindings, sync::MaySleep, Device, Provider};
-use kernel::{error::from_result, prelude::*};
+use crate::{
+    bindings,
+    sync::MaySleep,
+    Device,
+    Provider, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
 
 /// A device whose port has counters.
 pub trait Counters: Provider {

@@ -4,14 +4,24 @@
 
 use crate::{
     bindings,
-    object::{status, Object},
+    object::{
+        status,
+        Object, //
+    },
     sync::MaySleep,
-    table::{Found, Listed},
+    table::{
+        Found,
+        Listed, //
+    },
     user::User,
     wc::Completions,
-    Device, Provider,
+    Device,
+    Provider, //
 };
-use kernel::{error::from_result, prelude::*};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
 
 /// What a consumer asks of a new completion queue, checked against the device's limits.
 #[derive(Clone, Copy, Debug)]

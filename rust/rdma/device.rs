@@ -3,11 +3,25 @@
 //! The device, and the trait that a driver implements for it.
 
 use crate::{
-    bindings, context::Context, counters::Descriptions, cq, mr::MemoryRegion, object::status,
-    object::Object, pd::ProtectionDomain, port::Port, qp, sync::MaySleep, table::Table, user,
-    Verbs,
+    bindings,
+    context::Context,
+    counters::Descriptions,
+    cq,
+    mr::MemoryRegion,
+    object::status,
+    object::Object,
+    pd::ProtectionDomain,
+    port::Port,
+    qp,
+    sync::MaySleep,
+    table::Table,
+    user,
+    Verbs, //
 };
-use kernel::{module::ModuleMetadata, prelude::*};
+use kernel::{
+    module::ModuleMetadata,
+    prelude::*, //
+};
 
 /// The identifier by which rdma-core chooses a provider library: an `enum rdma_driver_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,16 @@
 //! Kernel memory that a device shares.
 
 use kernel::{
-    device::{Bound, Device},
-    dma::{attrs::DMA_ATTR_NO_WARN, Coherent, DmaAddress},
-    prelude::*,
+    device::{
+        Bound,
+        Device, //
+    },
+    dma::{
+        attrs::DMA_ATTR_NO_WARN,
+        Coherent,
+        DmaAddress, //
+    },
+    prelude::*, //
 };
 
 /// Contiguous, coherent memory, as little-endian 64-bit words.

@@ -2,8 +2,17 @@
 
 //! The GID table, which the core fills from the network device's IP addresses.
 
-use crate::{bindings, object::status, sync::MaySleep, Device, Provider};
-use kernel::{error::to_result, prelude::*};
+use crate::{
+    bindings,
+    object::status,
+    sync::MaySleep,
+    Device,
+    Provider, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*, //
+};
 
 /// What the core gives as the VLAN of an address that is on none.
 const NO_VLAN: u16 = 0xffff;

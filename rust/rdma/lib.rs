@@ -74,5 +74,10 @@ mod verbs;
 pub mod wc;
 pub mod wr;
 
-pub use device::{Attributes, Device, DriverId, Provider};
+pub use device::{
+    Attributes,
+    Device,
+    DriverId,
+    Provider, //
+};
 pub use verbs::Verbs;

@@ -2,14 +2,20 @@
 
 //! Offering pages of a device's registers to a process.
 
-use crate::{bindings, object::status};
+use crate::{
+    bindings,
+    object::status, //
+};
 use core::ptr::NonNull;
 use kernel::{
-    device::{self, Bound},
+    device::{
+        self,
+        Bound, //
+    },
     error::to_result,
     page::PAGE_SIZE,
     prelude::*,
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// One page of a device's registers; see [`crate::pci::bar_page`].

@@ -7,14 +7,21 @@ use crate::{
     pd::PdObject,
     sync::MaySleep,
     umem::Umem,
-    user::{self, User},
-    Device, Provider,
+    user::{
+        self,
+        User, //
+    },
+    Device,
+    Provider, //
 };
 use kernel::{
     dma::DmaAddress,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+    types::Opaque, //
 };
 
 /// The rights that a region or a queue pair grants. Local reads are always allowed.

@@ -2,9 +2,23 @@
 
 //! Keeping a port paired with the network device that has its address.
 
-use crate::{bindings, port::PORT, sync::MaySleep, Device, Provider};
-use core::ptr::{self, NonNull};
-use kernel::{container_of, error::to_result, prelude::*, types::Opaque};
+use crate::{
+    bindings,
+    port::PORT,
+    sync::MaySleep,
+    Device,
+    Provider, //
+};
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use kernel::{
+    container_of,
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
 
 /// A counted reference to a network device.
 ///

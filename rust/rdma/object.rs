@@ -3,7 +3,10 @@
 //! The memory of a verbs object.
 
 use crate::bindings;
-use kernel::{prelude::*, types::Opaque};
+use kernel::{
+    prelude::*,
+    types::Opaque, //
+};
 
 /// The core's structure `C`, followed by Rust's data `D`, in one allocation.
 ///

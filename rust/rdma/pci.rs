@@ -19,20 +19,36 @@
 use crate::{
     bindings,
     mmap::IoPage,
-    registration::{Owner, Registration},
+    registration::{
+        Owner,
+        Registration, //
+    },
     sync::MaySleep,
-    Device, Provider,
+    Device,
+    Provider, //
 };
 use core::marker::PhantomData;
 use kernel::{
     cpu::nr_cpu_ids,
-    device::{Bound, Core},
-    dma::{Device as _, DmaMask},
-    driver, irq,
+    device::{
+        Bound,
+        Core, //
+    },
+    dma::{
+        Device as _,
+        DmaMask, //
+    },
+    driver,
+    irq,
     page::PAGE_SIZE,
-    pci::{self, IrqType, IrqTypes, IrqVectorRegistration},
+    pci::{
+        self,
+        IrqType,
+        IrqTypes,
+        IrqVectorRegistration, //
+    },
     prelude::*,
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// An MSI-X vector's purpose.

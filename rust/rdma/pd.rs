@@ -4,9 +4,14 @@
 
 use crate::{
     bindings,
-    object::{status, Object},
+    object::{
+        status,
+        Object, //
+    },
     sync::MaySleep,
-    user, Device, Provider,
+    user,
+    Device,
+    Provider, //
 };
 use kernel::prelude::*;
 

@@ -2,7 +2,12 @@
 
 //! The device's one port. Its state and MTU are those of its network device.
 
-use crate::{bindings, netdev::NetDevice, Device, Provider};
+use crate::{
+    bindings,
+    netdev::NetDevice,
+    Device,
+    Provider, //
+};
 use kernel::prelude::*;
 
 /// The port's number.

@@ -4,19 +4,36 @@
 
 mod attributes;
 
-pub use attributes::{Attributes, Change, State};
+pub use attributes::{
+    Attributes,
+    Change,
+    State, //
+};
 
 use crate::{
     bindings,
     cq::CqObject,
-    object::{status, Object},
+    object::{
+        status,
+        Object, //
+    },
     pd::PdObject,
     port::PORT,
     sync::MaySleep,
-    table::{Found, Listed},
-    user::{self, User},
-    wr::{ReceiveRequests, SendRequests},
-    Device, Provider,
+    table::{
+        Found,
+        Listed, //
+    },
+    user::{
+        self,
+        User, //
+    },
+    wr::{
+        ReceiveRequests,
+        SendRequests, //
+    },
+    Device,
+    Provider, //
 };
 use kernel::prelude::*;
 

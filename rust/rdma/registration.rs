@@ -7,18 +7,28 @@
 
 use crate::{
     bindings,
-    device::{DeviceData, DeviceObject},
+    device::{
+        DeviceData,
+        DeviceObject, //
+    },
     netdev::Pairing,
     port::PORT,
     table::Table,
-    Device, Provider,
+    Device,
+    Provider, //
 };
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
 use kernel::{
-    device::{self, Bound},
+    device::{
+        self,
+        Bound, //
+    },
     error::to_result,
     prelude::*,
-    str::CString,
+    str::CString, //
 };
 
 /// The owner of a [`Device`].

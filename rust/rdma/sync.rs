@@ -5,8 +5,14 @@
 use crate::bindings;
 use kernel::{
     prelude::*,
-    time::{msecs_to_jiffies, Msecs},
-    types::{NotThreadSafe, Opaque},
+    time::{
+        msecs_to_jiffies,
+        Msecs, //
+    },
+    types::{
+        NotThreadSafe,
+        Opaque, //
+    }, //
 };
 
 /// Evidence that the current context may sleep.

@@ -2,17 +2,31 @@
 
 //! Finding an object by its number, from any context.
 
-use core::{cell::Cell, marker::PhantomData, ptr::NonNull};
+use core::{
+    cell::Cell,
+    marker::PhantomData,
+    ptr::NonNull, //
+};
 use kernel::{
     new_spinlock_irq,
     prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNodeReservation},
-    sync::{Refcount, SpinLockIrq},
+    rbtree::{
+        Entry,
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        Refcount,
+        SpinLockIrq, //
+    }, //
 };
 
 use crate::{
     object::Object,
-    sync::{MaySleep, Signal},
+    sync::{
+        MaySleep,
+        Signal, //
+    }, //
 };
 
 /// Rust's part of an object that a [`Table`] holds.

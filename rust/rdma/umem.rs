@@ -2,9 +2,23 @@
 
 //! Pinned user memory.
 
-use crate::{bindings, mr::Access, Device, Provider};
-use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{device, dma::DmaAddress, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use crate::{
+    bindings,
+    mr::Access,
+    Device,
+    Provider, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    device,
+    dma::DmaAddress,
+    error::from_err_ptr,
+    prelude::*,
+    sync::aref::ARef, //
+};
 
 /// User memory that is pinned, and mapped for a device, until this value is dropped.
 ///

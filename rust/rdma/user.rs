@@ -2,9 +2,22 @@
 
 //! The process behind a command, and the driver's own part of that command.
 
-use crate::{bindings, context::ContextObject, mr::Access, umem::Umem, Device, Provider};
-use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{error::to_result, prelude::*};
+use crate::{
+    bindings,
+    context::ContextObject,
+    mr::Access,
+    umem::Umem,
+    Device,
+    Provider, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*, //
+};
 use zerocopy::Immutable;
 
 /// The data that a provider library adds to a command, and the room for the driver's reply.

@@ -3,12 +3,28 @@
 //! The table of operations.
 
 use crate::{
-    ah, bindings, context,
-    counters::{self, Descriptions},
-    cq, device, gid, mmap, mr, pd, port, qp, Provider,
+    ah,
+    bindings,
+    context,
+    counters::{
+        self,
+        Descriptions, //
+    },
+    cq,
+    device,
+    gid,
+    mmap,
+    mr,
+    pd,
+    port,
+    qp,
+    Provider, //
 };
 use core::marker::PhantomData;
-use kernel::{module::this_module, prelude::*};
+use kernel::{
+    module::this_module,
+    prelude::*, //
+};
 
 /// The verbs of a device: those that every device has, and the optional ones that it adds.
 ///

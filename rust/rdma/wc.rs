@@ -2,8 +2,17 @@
 
 //! Work completions, for kernel consumers.
 
-use crate::{bindings, port::PORT, qp, wr::Extra, Provider};
-use core::mem::{ManuallyDrop, MaybeUninit};
+use crate::{
+    bindings,
+    port::PORT,
+    qp,
+    wr::Extra,
+    Provider, //
+};
+use core::mem::{
+    ManuallyDrop,
+    MaybeUninit, //
+};
 use kernel::ffi::c_int;
 
 c_enum! {

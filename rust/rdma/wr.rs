@@ -3,13 +3,22 @@
 //! Work requests, from kernel consumers.
 
 use crate::{
-    ah::{AddressHandles, AhObject},
+    ah::{
+        AddressHandles,
+        AhObject, //
+    },
     bindings,
-    mr::{Access, MrObject},
-    Provider,
+    mr::{
+        Access,
+        MrObject, //
+    },
+    Provider, //
 };
 use core::marker::PhantomData;
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 
 /// A range of a local region.
 #[derive(Clone, Copy, Debug)]

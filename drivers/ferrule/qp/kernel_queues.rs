@@ -2,33 +2,59 @@
 
 //! The send and receive queues of a kernel consumer.
 
-use super::{Both, Located};
+use super::{
+    Both,
+    Located, //
+};
 use crate::{
     adapter::Adapter,
-    cq::{Cq, KernelCq},
+    cq::{
+        Cq,
+        KernelCq, //
+    },
     device::Ferrule,
     ring::Ring,
-    user_ring::Placement,
+    user_ring::Placement, //
 };
 use ferrule_hw::{
     cmd::Reflush,
-    cqe::{Completion, Source},
+    cqe::{
+        Completion,
+        Source, //
+    },
     doorbell,
-    queue::{self, Full, Slot},
+    queue::{
+        self,
+        Full,
+        Slot, //
+    },
     regs,
-    ring::{Depth, BLOCK_WORDS},
+    ring::{
+        Depth,
+        BLOCK_WORDS, //
+    },
     sqe::SendEntry,
-    Cqn, Qpn, Sge,
+    Cqn,
+    Qpn,
+    Sge, //
 };
 use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc, SpinLockIrq,
-    },
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
-use rdma::qp::{Init, State};
+use rdma::qp::{
+    Init,
+    State, //
+};
 
 pub(super) type SendQueue = queue::SendQueue<KVVec<Slot>>;
 pub(super) type ReceiveQueue = queue::ReceiveQueue<KVVec<Slot>>;

@@ -2,14 +2,34 @@
 
 //! Turning a kernel consumer's requests into the adapter's entries.
 
-use super::{kernel_queues::KernelQueues, Qp};
-use crate::{device::Ferrule, mr};
+use super::{
+    kernel_queues::KernelQueues,
+    Qp, //
+};
+use crate::{
+    device::Ferrule,
+    mr, //
+};
 use ferrule_hw::{
-    sqe::{Atomic, Destination, Extra, Operation, Payload, Remote, SendEntry},
-    Ahn, Key, Qpn, Sge,
+    sqe::{
+        Atomic,
+        Destination,
+        Extra,
+        Operation,
+        Payload,
+        Remote,
+        SendEntry, //
+    },
+    Ahn,
+    Key,
+    Qpn,
+    Sge, //
 };
 use kernel::prelude::*;
-use rdma::wr::{self, SendRequest};
+use rdma::wr::{
+    self,
+    SendRequest, //
+};
 
 fn element(sge: &wr::Sge) -> Sge {
     Sge {

@@ -2,14 +2,28 @@
 
 //! A queue pair's state and attributes, in the adapter's terms.
 
-use crate::{ah::address_vector, mr::rights};
+use crate::{
+    ah::address_vector,
+    mr::rights, //
+};
 use ferrule_hw::{
-    cmd::{Command, ModifyQp, QpState},
-    extended::{ConnectionAttributes, Format, ModifyExtendedQp},
-    Qpn,
+    cmd::{
+        Command,
+        ModifyQp,
+        QpState, //
+    },
+    extended::{
+        ConnectionAttributes,
+        Format,
+        ModifyExtendedQp, //
+    },
+    Qpn, //
 };
 use kernel::prelude::*;
-use rdma::qp::{Attributes, State};
+use rdma::qp::{
+    Attributes,
+    State, //
+};
 
 macro_rules! conversions {
     ($($state:ident),*) => {

@@ -3,7 +3,13 @@
 //! A queue pair's state and attributes.
 
 use super::Kind;
-use crate::{ah::Path, bindings, mr::Access, port::Mtu, port::PORT};
+use crate::{
+    ah::Path,
+    bindings,
+    mr::Access,
+    port::Mtu,
+    port::PORT, //
+};
 use kernel::prelude::*;
 
 c_enum! {
