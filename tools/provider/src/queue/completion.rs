@@ -57,7 +57,8 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         let offset = doorbell::completion_offset(reply.cqn);
         Ok(CompletionQueue {
             consumer: SpinLock::new(Consumer {
-                entries: queue::CompletionQueue::new(reply.cqn, self.depth).in_format(self.doorbells.format),
+                entries: queue::CompletionQueue::new(reply.cqn, self.depth)
+                    .in_format(self.doorbells.format),
                 pairs: Vec::new(),
                 stray: false,
             }),

@@ -137,11 +137,15 @@ impl<'ctx> NewQueuePair<'ctx> {
             qpn,
             service,
             send: WorkQueue::new(
-                SendQueue::new(qpn, shape.send, self.send_slots).ok_or(EINVAL)?.in_format(doorbells.format),
+                SendQueue::new(qpn, shape.send, self.send_slots)
+                    .ok_or(EINVAL)?
+                    .in_format(doorbells.format),
                 doorbells.send.doorbell(doorbell::send_offset(qpn)),
             ),
             receive: WorkQueue::new(
-                ReceiveQueue::new(qpn, shape.receive, self.receive_slots).ok_or(EINVAL)?.in_format(doorbells.format),
+                ReceiveQueue::new(qpn, shape.receive, self.receive_slots)
+                    .ok_or(EINVAL)?
+                    .in_format(doorbells.format),
                 doorbells.receive.doorbell(doorbell::receive_offset(qpn)),
             ),
             receive_offset: abi::receive_offset(shape.send),

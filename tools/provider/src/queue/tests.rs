@@ -26,7 +26,7 @@ fn doorbells() -> Doorbells {
         receive: DoorbellPage::in_memory(),
         completion: DoorbellPage::in_memory(),
         records: RecordPool::default(),
-format: Default::default(),
+        format: Default::default(),
     }
 }
 

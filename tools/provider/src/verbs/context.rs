@@ -62,7 +62,7 @@ impl Context {
     /// libibverbs has initialised `header`, and no other thread knows of it.
     unsafe fn new(header: *mut sys::verbs_context) -> Result<Self> {
         let wanted = abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES;
-let mut command = Message::new(Negotiation::new(wanted).encode());
+        let mut command = Message::new(Negotiation::new(wanted).encode());
         let mut reply = Message::<_, 7>::reply();
         // SAFETY: The header is initialised, and each buffer goes with its size.
         check(unsafe {
@@ -105,7 +105,7 @@ let mut command = Message::new(Negotiation::new(wanted).encode());
                 receive: DoorbellPage::map(fd, reply.receive_doorbells)?,
                 completion: DoorbellPage::map(fd, reply.completion_doorbells)?,
                 records: RecordPool::default(),
-format: reply.granted.format(),
+                format: reply.granted.format(),
             },
             limits: Limits::new(&device.orig_attr),
             transport,
@@ -201,7 +201,8 @@ pub(super) unsafe extern "C" fn query_device(
         if !Context::of(context).has_datagrams() {
             original.max_ah = 0;
         }
-        let pacing_end = offset_of!(sys::ibv_device_attr_ex, packet_pacing_caps) + size_of::<sys::ibv_packet_pacing_caps>();
+        let pacing_end = offset_of!(sys::ibv_device_attr_ex, packet_pacing_caps)
+            + size_of::<sys::ibv_packet_pacing_caps>();
         if size >= pacing_end && Context::of(context).has_rate_limits() {
             (*attributes).packet_pacing_caps = sys::ibv_packet_pacing_caps {
                 qp_rate_limit_min: 1,

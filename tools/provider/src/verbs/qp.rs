@@ -211,7 +211,15 @@ pub(super) unsafe extern "C" fn modify(
         let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
         // SAFETY: The verb's contract, and each buffer goes with its size.
         check(unsafe {
-            sys::ibv_cmd_modify_qp_ex(header, attributes, mask, command.as_mut_ptr(), command.size(), reply.as_mut_ptr(), reply.size())
+            sys::ibv_cmd_modify_qp_ex(
+                header,
+                attributes,
+                mask,
+                command.as_mut_ptr(),
+                command.size(),
+                reply.as_mut_ptr(),
+                reply.size(),
+            )
         })?;
         if let Some(qkey) = qkey {
             qp.qkey.store(qkey, Ordering::Relaxed);
@@ -221,14 +229,20 @@ pub(super) unsafe extern "C" fn modify(
     errno::status(|| qp.change(state, command))
 }
 
-pub(super) unsafe extern "C" fn limit_rate(header: *mut sys::ibv_qp, limit: *mut sys::ibv_qp_rate_limit_attr) -> c_int {
+pub(super) unsafe extern "C" fn limit_rate(
+    header: *mut sys::ibv_qp,
+    limit: *mut sys::ibv_qp_rate_limit_attr,
+) -> c_int {
     // SAFETY: The verb's contract.
     let (context, limit) = unsafe { (Context::of((*header).context), &*limit) };
     // The adapter chooses the size of a burst. The typical packet size is only a hint.
     if !context.has_rate_limits() || limit.max_burst_sz != 0 || limit.comp_mask != 0 {
         return EOPNOTSUPP.0;
     }
-    let mut attributes = sys::ibv_qp_attr { rate_limit: limit.rate_limit, ..Default::default() };
+    let mut attributes = sys::ibv_qp_attr {
+        rate_limit: limit.rate_limit,
+        ..Default::default()
+    };
     let mask = c_int::from_ne_bytes(sys::IBV_QP_RATE_LIMIT.to_ne_bytes());
     // SAFETY: The verb's contract, and the attribute that the mask names is initialised.
     unsafe { modify(header, &mut attributes, mask) }
