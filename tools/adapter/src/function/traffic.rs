@@ -23,6 +23,10 @@ const DYNAMIC_PORTS: u16 = 0xc000;
 const PARKING_TIME: Duration = Duration::from_millis(250);
 
 /// What one step of a queue pair did.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would allocate for each packet"
+)]
 pub(crate) enum Step<'m> {
     /// Nothing, and it has nothing to do.
     Idle,

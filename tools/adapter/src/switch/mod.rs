@@ -22,6 +22,8 @@ use crate::mac::Mac;
 use fabric::Fabric;
 
 pub(crate) use capture::Capture;
+#[cfg(test)]
+pub(crate) use faults::Percent;
 pub(crate) use faults::{Faults, Rates};
 pub(crate) use queue::Queue;
 

@@ -21,7 +21,7 @@ use super::guest::{Guest, guests, pattern, refused};
 use super::queue_pair::{FIRST_PSN, Mode, Qp, RING, read, send, signaled, write};
 use crate::function::Refusal;
 
-const ENABLE: Enable = Enable {
+pub(super) const ENABLE: Enable = Enable {
     features: FEATURE_CORE,
 };
 
@@ -51,7 +51,7 @@ fn blueprint(guest: &Guest) -> (Qp<'_>, CreateCq, CreateQp) {
     (qp, cq, created)
 }
 
-fn extended(guest: &Guest) -> Qp<'_> {
+pub(super) fn extended(guest: &Guest) -> Qp<'_> {
     let (qp, base, created) = blueprint(guest);
     guest.must(ENABLE);
     guest.must(CreateExtendedCq { base });
@@ -59,7 +59,7 @@ fn extended(guest: &Guest) -> Qp<'_> {
     qp
 }
 
-fn start(qp: &Qp<'_>, peer: &Qp<'_>, connection: ConnectionAttributes) {
+pub(super) fn start(qp: &Qp<'_>, peer: &Qp<'_>, connection: ConnectionAttributes) {
     let (path, peer, psn) = (
         Some(peer.guest.path(Network::Ipv4)),
         Some(peer.qpn),
@@ -77,6 +77,16 @@ fn start(qp: &Qp<'_>, peer: &Qp<'_>, connection: ConnectionAttributes) {
     }
 }
 
+/// Posts the first request of an extended queue pair.
+pub(super) fn post_first(qp: &Qp<'_>, operation: Operation) {
+    let slots = vec![Slot::default(); RING.entries() as usize / 4];
+    let mut queue = SendQueue::new(qp.qpn, RING, slots)
+        .unwrap()
+        .in_format(Format::Extended);
+    queue.post(qp, 0, &signaled(operation)).unwrap();
+    qp.guest.ring(qp.pages.send.offset(), [queue.doorbell()]);
+}
+
 /// Connects two extended queue pairs, runs one request for up to a second, and returns its status.
 fn outcome(
     [a, b]: &[Guest; 2],
@@ -86,12 +96,7 @@ fn outcome(
     let (qp, peer) = (extended(a), extended(b));
     start(&qp, &peer, ours);
     start(&peer, &qp, theirs);
-    let slots = vec![Slot::default(); RING.entries() as usize / 4];
-    let mut queue = SendQueue::new(qp.qpn, RING, slots)
-        .unwrap()
-        .in_format(Format::Extended);
-    queue.post(&qp, 0, &signaled(operation)).unwrap();
-    a.ring(qp.pages.send.offset(), [queue.doorbell()]);
+    post_first(&qp, operation);
     a.run_for(Duration::from_secs(1));
     let words = a.load::<4>(qp.cq.ring);
     (words != [0; 4]).then(|| Format::Extended.decode_completion(&words).unwrap().status)

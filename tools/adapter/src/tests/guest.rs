@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use ferrule_hw::cmd::{
     self, AddressVector, Command, CreateEq, EqKind, GetStats, Network, RegionKind, RegisterRegion,
-    Reply, SetGid, Stats,
+    Reply, SetGid, Stats, WireStats,
 };
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::eqe::{AsyncEvent, CompletionEvent, EventKind};
+use ferrule_hw::extended::GetWireStats;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Access, Cqn, DmaAddress, Eqn, Key, Pdn, Qpn, Sge, regs};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
@@ -57,6 +58,7 @@ struct Adapter {
 
 pub(super) struct Guest {
     adapter: Rc<RefCell<Adapter>>,
+    pub(super) switch: Arc<Switch>,
     port: u8,
     ram: Arc<MmapRegion>,
     free: Cell<u64>,
@@ -125,6 +127,7 @@ pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
         });
         let guest = Guest {
             adapter: Rc::clone(&adapter),
+            switch: Arc::clone(&switch),
             port,
             ram: Arc::new(MmapRegion::new(RAM_SIZE.try_into().unwrap()).unwrap()),
             free: Cell::new(RAM),
@@ -355,6 +358,10 @@ impl Guest {
         self.turn();
     }
 
+    pub(super) fn now(&self) -> Duration {
+        self.adapter.borrow().now
+    }
+
     pub(super) fn adapter_has_no_timer(&self) -> bool {
         self.adapter.borrow().engine.next_turn().is_none()
     }
@@ -471,6 +478,17 @@ impl Guest {
             length: 256,
         });
         Stats::decode(&self.load::<{ Stats::WORDS }>(address)).unwrap()
+    }
+
+    pub(super) fn counters(&self) -> WireStats {
+        let address = self.allocate(256);
+        let base = GetStats {
+            address,
+            length: 256,
+        };
+        self.must(super::extended::ENABLE);
+        self.must(GetWireStats { base });
+        WireStats::decode(&self.load::<{ WireStats::WORDS }>(address)).unwrap()
     }
 
     /// Counts the interrupts on a vector since the last call.

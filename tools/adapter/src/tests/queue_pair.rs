@@ -5,8 +5,8 @@
 use std::cell::Cell;
 
 use ferrule_hw::cmd::{
-    AllocDoorbells, CreateCq, CreateQp, Doorbells, ModifyQp, Network, QpDoorbells, QpState,
-    QpStatus, QueryQp, Service, WorkRing,
+    AddressVector, AllocDoorbells, CreateCq, CreateQp, Doorbells, ModifyQp, Network, QpDoorbells,
+    QpState, QpStatus, QueryQp, Service, WorkRing,
 };
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{CompletionDoorbell, WorkDoorbell};
@@ -174,7 +174,11 @@ impl<'g> Qp<'g> {
 
     /// Goes from RESET to RTS.
     pub(super) fn start(&self, peer: &Qp<'_>) {
-        let (path, peer) = (Some(peer.guest.path(Network::Ipv4)), Some(peer.qpn));
+        self.start_on(peer.guest.path(Network::Ipv4), peer.qpn);
+    }
+
+    pub(super) fn start_on(&self, path: AddressVector, peer: Qpn) {
+        let (path, peer) = (Some(path), Some(peer));
         let psn = Some(FIRST_PSN);
         self.guest.must(ModifyQp {
             qkey: Some(QKEY),

@@ -8,32 +8,32 @@ use std::time::Duration;
 
 use crate::Adapter;
 
-const BROADCAST: [u8; 6] = [0xff; 6];
+pub(crate) const BROADCAST: [u8; 6] = [0xff; 6];
 /// Only a failing test waits this long.
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+pub(crate) const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 
-fn mac(last: u8) -> [u8; 6] {
+pub(crate) fn mac(last: u8) -> [u8; 6] {
     [2, 0, 0, 0, 0, last]
 }
 
-struct Station(UnixStream);
+pub(crate) struct Station(pub(crate) UnixStream);
 
 impl Station {
-    fn connect(adapter: &Adapter, port: u8) -> Self {
+    pub(crate) fn connect(adapter: &Adapter, port: u8) -> Self {
         let stream = UnixStream::connect(adapter.socket(&format!("net{port}"))).unwrap();
         stream.set_read_timeout(PATIENCE).unwrap();
         stream.set_write_timeout(PATIENCE).unwrap();
         Self(stream)
     }
 
-    fn send(&self, to: [u8; 6], from: [u8; 6], body: &[u8]) {
+    pub(crate) fn send(&self, to: [u8; 6], from: [u8; 6], body: &[u8]) {
         let length = u32::try_from(14 + body.len()).unwrap().to_be_bytes();
         (&self.0)
             .write_all(&[&length[..], &to, &from, &[8, 0], body].concat())
             .unwrap();
     }
 
-    fn body(&self) -> Vec<u8> {
+    pub(crate) fn body(&self) -> Vec<u8> {
         let mut length = [0; 4];
         (&self.0).read_exact(&mut length).unwrap();
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
@@ -43,7 +43,7 @@ impl Station {
 }
 
 /// Connects a station to each port. Once a frame from one has arrived, the switch knows of it.
-fn stations(adapter: &Adapter) -> [Station; 3] {
+pub(crate) fn stations(adapter: &Adapter) -> [Station; 3] {
     let all = [0, 1, 2].map(|port| Station::connect(adapter, port));
     // Frames for port 0 are dropped until the switch has accepted its connection.
     all[0]

@@ -4,6 +4,7 @@
 
 mod ethernet;
 mod pci;
+mod wire;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -25,12 +26,17 @@ struct Adapter {
 
 impl Adapter {
     fn start() -> Self {
+        Self::with(&[])
+    }
+
+    fn with(arguments: &[&str]) -> Self {
         let folder = folder();
         let mut child = Command::new(PROGRAM)
             .current_dir(folder.as_path())
             .args(["--port", "mac=02:00:00:00:00:00,net=net0,pci=pci0"])
             .args(["--port", "mac=02:00:00:00:00:01,net=net1"])
             .args(["--port", "mac=02:00:00:00:00:02,net=net2"])
+            .args(arguments)
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
@@ -38,6 +44,18 @@ impl Adapter {
         let adapter = Self { child, folder };
         assert_eq!(line.unwrap().unwrap(), "ready");
         adapter
+    }
+
+    fn stop(&mut self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.child.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(self.child.wait().unwrap().success());
     }
 
     fn socket(&self, name: &str) -> PathBuf {
@@ -57,15 +75,7 @@ fn a_signal_ends_it_cleanly() {
     for signal in ["TERM", "INT"] {
         let mut adapter = Adapter::start();
         assert_eq!(adapter.folder.as_path().read_dir().unwrap().count(), 4);
-        let kill = format!("kill -{signal} {}", adapter.child.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
-        assert!(adapter.child.wait().unwrap().success());
+        adapter.stop(signal);
         assert_eq!(adapter.folder.as_path().read_dir().unwrap().count(), 0);
     }
 }
@@ -76,6 +86,26 @@ fn mistakes_are_named_and_leave_nothing() {
     std::fs::write(folder.as_path().join("taken"), "kept").unwrap();
     for (arguments, message) in [
         ("", "--port"),
+        ("--loss 100.1", "a percentage"),
+        ("--reorder -1", "a percentage"),
+        ("--mark NaN", "a percentage"),
+        ("--classes weights=1,2", "8 weights"),
+        ("--classes weights=0,1,1,1,1,1,1,1", "8 weights"),
+        ("--uplink tcp=a", "expected listen="),
+        ("--uplink tap=", "needs a value"),
+        ("--uplink tap=sixteen-letters-", "at most 15"),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --uplink connect=a",
+            "named twice",
+        ),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --link local --loss 1",
+            "rule out --link local",
+        ),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --pcap no/file",
+            "cannot write the capture no/file",
+        ),
         ("--mode iwarp --port mac=02:00:00:00:00:01,net=a", "iwarp"),
         ("--port mac=02:00:00:00:01,net=a", "not a MAC address"),
         (

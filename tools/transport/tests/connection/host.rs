@@ -32,7 +32,11 @@ pub(crate) fn work(operation: Operation, length: u32) -> Work {
 
 /// The bytes of the message in a queue's `index`th request.
 pub(crate) fn message(index: usize, length: u32) -> Vec<u8> {
-    (0..length as usize)
+    part(index, 0..length)
+}
+
+fn part(index: usize, range: Range<u32>) -> Vec<u8> {
+    (range.start as usize..range.end as usize)
         .map(|offset| ((index * 31 + offset) % 251).to_le_bytes()[0])
         .collect()
 }
@@ -127,9 +131,7 @@ impl SendQueue<usize> for Host {
         if self.unreadable == Some(entry) {
             return Err(SendError::LocalProtection(Violation::Key));
         }
-        Ok(Bytes(
-            message(entry, offset + length).split_off(offset as usize),
-        ))
+        Ok(Bytes(part(entry, offset..offset + length)))
     }
 
     fn scatter(

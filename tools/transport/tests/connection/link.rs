@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The simulation: two ends, the packets between them, and the time.
+//! The simulation: two ends, the frames between them, and the time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ferrule_transport::roce::{self, Defect, Route};
 use ferrule_transport::{
-    AckTimeout, Body, Header, Mtu, Packet, Permissions, Progress, Psn, Qpn, Requester,
-    RequesterConfig, Responder, ResponderConfig, RnrRetry, RnrTimer, SendError,
+    AckTimeout, Body, Header, Mtu, Permissions, Progress, Psn, Qpn, Requester, RequesterConfig,
+    Responder, ResponderConfig, RnrRetry, RnrTimer, SendError,
 };
 
-use crate::host::{Bytes, Host};
+use crate::frames::{ROUTE, decode, encode};
+use crate::host::Host;
 
 /// Each half of each end sends at most one packet in this time.
 pub(crate) const TICK: Duration = Duration::from_micros(10);
@@ -46,8 +48,11 @@ pub(crate) struct Link {
     pub(crate) now: Duration,
     /// Every header that was sent, and when.
     pub(crate) log: Vec<(Duration, Header)>,
-    /// By arrival time and order of sending: the receiving end, and the packet.
-    in_flight: BTreeMap<(Duration, usize), (usize, Packet<Bytes>)>,
+    /// By arrival time and order of sending: the receiving end, and the frame.
+    in_flight: BTreeMap<(Duration, usize), (usize, Vec<u8>)>,
+    pub(crate) route: Route,
+    /// Given a number of bits at the end of a frame, picks one to flip, if any.
+    pub(crate) noise: Box<dyn FnMut(usize) -> Option<usize>>,
     copies: usize,
 }
 
@@ -72,6 +77,8 @@ impl Link {
             now,
             log,
             in_flight,
+            route: ROUTE,
+            noise: Box::new(|_| None),
             copies: 0,
         }
     }
@@ -83,7 +90,16 @@ impl Link {
             .first_entry()
             .filter(|due| due.key().0 <= self.now)
         {
-            let (to, packet) = due.remove();
+            let (to, mut frame) = due.remove();
+            let length = frame.len();
+            // The CRC covers all but the fifth byte of the transport headers.
+            let covered = length - roce::transport_offset(&frame).unwrap() - 5;
+            if let Some(bit) = (self.noise)(8 * covered) {
+                frame[length - 1 - bit / 8] ^= 1 << (bit % 8);
+                assert_eq!(roce::decode(&frame), Err(Defect::Crc));
+                continue;
+            }
+            let packet = decode(&frame).unwrap();
             let end = &mut self.ends[to];
             match packet.header.body {
                 Body::Request(_) => end.responder.receive(&packet, &mut end.host),
@@ -108,7 +124,8 @@ impl Link {
                 for ticks in weather(&packet.header) {
                     self.copies += 1;
                     let key = (self.now + TICK * ticks, self.copies);
-                    self.in_flight.insert(key, (1 - from, packet.clone()));
+                    self.in_flight
+                        .insert(key, (1 - from, encode(&self.route, &packet)));
                 }
             }
         }

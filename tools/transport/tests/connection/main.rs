@@ -2,6 +2,8 @@
 
 //! Two ends of a reliable connection on a simulated link and clock.
 
+mod congestion;
+mod frames;
 mod host;
 mod link;
 mod model;

@@ -13,13 +13,14 @@ use ferrule_transport::{
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
+use crate::frames::any_route;
 use crate::host::{Bytes, Host, MEMORY, Received, apply, at, message};
 use crate::link::{Link, REQUESTER, RESPONDER, TICK};
 
-const LONGEST: u32 = 3000;
+const LONGEST: u32 = 9000;
 
 fn length() -> impl Strategy<Value = u32> {
-    prop_oneof![0..3u32, 255..258u32, 511..514u32, 0..LONGEST]
+    prop_oneof![0..3u32, 255..258u32, 511..514u32, 0..3000u32, 4095..LONGEST]
 }
 
 fn trailer() -> impl Strategy<Value = Trailer> {
@@ -124,7 +125,7 @@ fn model(requests: &[Work]) -> (Host, Host) {
     (here, there)
 }
 
-fn any_body() -> impl Strategy<Value = Body> {
+pub(crate) fn any_body() -> impl Strategy<Value = Body> {
     let extent = || {
         let length = prop_oneof![length(), any::<u32>()];
         (0..2 * MEMORY, length).prop_map(|(address, length)| Extent {
@@ -145,6 +146,8 @@ fn any_body() -> impl Strategy<Value = Body> {
         Response::Acknowledge(Syndrome::NotReady(RnrTimer::new(1))),
         Response::Acknowledge(Syndrome::Nak(Nak::Sequence)),
         Response::Acknowledge(Syndrome::Nak(Nak::RemoteAccess)),
+        Response::Acknowledge(Syndrome::Nak(Nak::InvalidRequest)),
+        Response::Acknowledge(Syndrome::Nak(Nak::RemoteOperation)),
         Response::Read(Position::First),
         Response::Read(Position::Middle),
         Response::Read(Position::Last),
@@ -152,8 +155,9 @@ fn any_body() -> impl Strategy<Value = Body> {
         Response::Atomic(7),
     ]);
     prop_oneof![
-        request.prop_map(Body::Request),
-        response.prop_map(|response| Body::Response { response, msn: 0 })
+        5 => request.prop_map(Body::Request),
+        5 => response.prop_map(|response| Body::Response { response, msn: 0 }),
+        1 => Just(Body::Congestion),
     ]
 }
 
@@ -167,9 +171,10 @@ proptest! {
     #[test]
     fn a_faulty_link_changes_no_outcome(
         queues in [0, 1].map(|_| prop::collection::vec(any_work(), 0..40).prop_map(fence_hazards)),
-        [loss, reordering, duplication] in [0..20u32, 0..20u32, 0..20u32],
+        [loss, reordering, duplication, corruption] in [0..20u32, 0..20u32, 0..20u32, 0..10u32],
+        route in any_route(),
         psn in prop_oneof![any::<u32>(), 0xff_ffc0..0x100_0000u32],
-        mtu in (256..2048u32).prop_map(|bytes| Mtu::at_most(bytes).unwrap()),
+        mtu in (8..=12u32).prop_map(|log2| Mtu::at_most(1 << log2).unwrap()),
         window in 1..40u16,
         max_reads in 1..6u8,
         seed: [u8; 16],
@@ -180,6 +185,9 @@ proptest! {
             ResponderConfig { mtu, max_reads, ..RESPONDER },
             Psn::new(psn),
         );
+        let mut noise = rng.clone();
+        link.noise = Box::new(move |bits| noise.random_ratio(corruption, 100).then(|| noise.random_range(0..bits)));
+        link.route = route;
         for (end, requests) in link.ends.iter_mut().zip(&queues) {
             end.host.requests.clone_from(requests);
         }

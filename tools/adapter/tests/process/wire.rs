@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Uplinks, faults and captures.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::time::Duration;
+
+use crate::Adapter;
+use crate::ethernet::{BROADCAST, PATIENCE, Station, mac, stations};
+
+/// An IPv4 packet to the RoCEv2 port, whose payload repeats a number.
+fn roce(number: u16) -> Vec<u8> {
+    let ip = [
+        0x45, 0, 0, 52, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2,
+    ];
+    let udp = [0xc0, 0, 0x12, 0xb7, 0, 32, 0, 0];
+    [&ip[..], &udp, &number.to_be_bytes().repeat(12)].concat()
+}
+
+/// Sends until a frame gets through, and then a last one. Returns once that has arrived.
+fn reach(from: &Station, to: &Station) {
+    to.0.set_read_timeout(Some(Duration::from_millis(10)))
+        .unwrap();
+    assert!((0..6000).any(|_| {
+        from.send(BROADCAST, mac(8), b"early");
+        (&to.0).read_exact(&mut [0; 23]).is_ok()
+    }));
+    to.0.set_read_timeout(PATIENCE).unwrap();
+    from.send(BROADCAST, mac(8), b"through");
+    while to.body() != b"through" {}
+}
+
+#[test]
+fn adapters_find_each_other_in_either_order_and_again() {
+    let folder = crate::folder();
+    let socket = folder.as_path().join("uplink");
+    let [listen, connect] =
+        ["listen", "connect"].map(|role| format!("{role}={}", socket.display()));
+    let mut adapters = [&connect, &listen].map(|role| Adapter::with(&["--uplink", role]));
+    for restart in [Some((1, &listen)), Some((0, &connect)), None] {
+        let [a, b] = adapters
+            .each_ref()
+            .map(|adapter| Station::connect(adapter, 1));
+        reach(&a, &b);
+        reach(&b, &a);
+        if let Some((index, role)) = restart {
+            adapters[index].stop("TERM");
+            adapters[index] = Adapter::with(&["--uplink", role]);
+        }
+    }
+}
+
+/// Sends 1000 numbered frames between plain ports. Returns what arrived, which is what was captured.
+fn through_faults(faults: &str) -> Vec<Vec<u8>> {
+    let arguments: Vec<_> = faults.split(' ').chain(["--pcap", "capture"]).collect();
+    let mut adapter = Adapter::with(&arguments);
+    let [_, b, c] = stations(&adapter);
+    for number in 0..1000 {
+        b.send(mac(2), mac(1), &roce(number));
+    }
+    b.send(mac(2), mac(1), b"end");
+    let arrived: Vec<_> = std::iter::repeat_with(|| c.body())
+        .take_while(|body| body != b"end")
+        .collect();
+    adapter.stop("TERM");
+
+    let file = std::fs::read(adapter.socket("capture")).unwrap();
+    let (header, mut rest) = file.split_at(24);
+    assert_eq!(header[..8], [0x4d, 0x3c, 0xb2, 0xa1, 2, 0, 4, 0]);
+    assert_eq!(header[20..], [1, 0, 0, 0]);
+    let mut captured = Vec::new();
+    while let Some((record, tail)) = rest.split_first_chunk::<16>() {
+        assert_eq!(record[8..12], record[12..]);
+        let length = u32::from_le_bytes(record[12..].try_into().unwrap());
+        let frame;
+        (frame, rest) = tail.split_at(length as usize);
+        captured.extend((frame[..6] == mac(2)).then(|| frame[14..].to_vec()));
+    }
+    assert!(captured.starts_with(&arrived) && captured[arrived.len()] == b"end");
+    arrived
+}
+
+#[test]
+fn each_fault_happens_at_its_rate_and_is_captured() {
+    let all: Vec<_> = (0..1000).map(roce).collect();
+    assert_eq!(through_faults("--link wire"), all);
+
+    let lossy = through_faults("--seed 1 --loss 10.5");
+    assert!(lossy.is_sorted() && (860..930).contains(&lossy.len()));
+
+    let mut doubled = through_faults("--seed 1 --duplicate 10");
+    assert!((1070..1130).contains(&doubled.len()));
+    doubled.dedup();
+    assert_eq!(doubled, all);
+
+    let damaged = through_faults("--seed 1 --corrupt 10");
+    let changed = damaged.iter().zip(&all).filter(|(got, sent)| got != sent);
+    assert!(damaged.len() == 1000 && (70..130).contains(&changed.count()));
+
+    // The last few may still be held back.
+    let shuffled = through_faults("--seed 1 --reorder 10");
+    let distinct: BTreeSet<_> = shuffled.iter().collect();
+    assert!(!shuffled.is_sorted() && distinct.len() == shuffled.len() && distinct.len() >= 997);
+}
+
+#[test]
+fn the_seed_fixes_the_pattern() {
+    let run = |seed| through_faults(&format!("--loss 5 --duplicate 5 --corrupt 5 --seed {seed}"));
+    assert_eq!(run(7), run(7));
+    assert_ne!(run(7), run(8));
+}

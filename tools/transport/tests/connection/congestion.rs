@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! How a requester slows down, and how soon it recovers.
+
+use std::time::Duration;
+
+use ferrule_transport::{
+    AckTimeout, Atomic, Body, Header, Operation, Packet, Psn, Qpn, RequesterConfig, SendError,
+    Tally, Work,
+};
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::host::{Bytes, MEMORY, at, message, work};
+use crate::link::{Link, REQUESTER, RESPONDER, TICK, perfect};
+
+fn link(config: RequesterConfig, request: Work, count: usize) -> Link {
+    let mut link = Link::new(config, RESPONDER, Psn::new(0xff_ff00));
+    link.ends[0].host.requests = vec![request; count];
+    link
+}
+
+fn write(length: u32) -> Work {
+    work(Operation::Write(at(0), None), length)
+}
+
+/// Lets everything finish, and then counts the packets that go out with no answer.
+fn window(link: &mut Link) -> usize {
+    link.run(perfect);
+    let before = link.requests().count();
+    link.ends[0].host.requests.push(write(16 * 256));
+    (0..20).for_each(|_| link.tick(&mut |_: &Header| vec![30]));
+    let sent = link.requests().count() - before;
+    link.run(|_: &Header| vec![30]);
+    sent
+}
+
+fn notify(link: &mut Link) {
+    let header = Header {
+        destination: Qpn(2),
+        psn: Psn::new(0),
+        solicited: false,
+        ack_request: false,
+        body: Body::Congestion,
+    };
+    let (end, payload) = (&mut link.ends[0], Bytes::default());
+    (end.requester).receive(link.now, &Packet { header, payload }, &mut end.host);
+}
+
+#[test]
+fn notifications_halve_the_window_once_for_each_round_trip_and_it_recovers() {
+    let mut link = link(REQUESTER, write(256), 1);
+    link.tick(&mut perfect);
+    (0..5).for_each(|_| notify(&mut link));
+    assert_eq!(window(&mut link), 8);
+    link.ends[0].host.requests.extend([write(MEMORY); 2]);
+    assert_eq!(window(&mut link), 16);
+    assert_eq!(link.ends[0].requester.take_tally(), Tally::default());
+}
+
+#[test]
+fn a_loss_halves_the_window() {
+    let mut link = link(REQUESTER, write(512), 1);
+    link.tick(&mut |_: &Header| vec![]);
+    assert_eq!(window(&mut link), 8);
+    let tally = Tally {
+        retransmissions: 2,
+        timeouts: 0,
+    };
+    assert_eq!(link.ends[0].requester.take_tally(), tally);
+}
+
+#[test]
+fn progress_restores_the_retries() {
+    let config = RequesterConfig {
+        retries: 1,
+        ..REQUESTER
+    };
+    let mut link = link(config, write(MEMORY), 4);
+    let mut seen = Vec::new();
+    // Every fifth packet is lost the first time.
+    link.run(|header: &Header| {
+        let psn = header.psn.get();
+        let new = matches!(header.body, Body::Request(_)) && !seen.contains(&psn);
+        seen.extend(new.then_some(psn));
+        vec![1; usize::from(!(new && psn % 5 == 0))]
+    });
+    assert_eq!(link.ends[0].host.completions, vec![Ok(vec![]); 4]);
+}
+
+#[test]
+fn a_peer_that_dies_on_a_lossy_path_is_given_up_in_time() {
+    let config = RequesterConfig {
+        timeout: AckTimeout::new(11),
+        retries: 3,
+        ..REQUESTER
+    };
+    let mut link = link(config, write(512), 1);
+    link.tick(&mut |_: &Header| vec![]);
+    link.run(perfect);
+    let (start, timeout) = (link.now, config.timeout.duration().unwrap());
+    link.ends[0].host.requests.push(write(1));
+    link.run(|_: &Header| vec![]);
+    let outcomes = [Ok(vec![]), Err(SendError::RetryExceeded)];
+    assert_eq!(link.ends[0].host.completions, outcomes);
+    assert!((4 * timeout..16 * timeout).contains(&(link.now - start)));
+}
+
+/// Waiting out the timeout for each loss that no NAK repairs would take minutes here.
+#[test]
+fn heavy_loss_costs_round_trips_and_not_timeouts() {
+    let config = RequesterConfig {
+        timeout: AckTimeout::new(17),
+        window: 128,
+        ..REQUESTER
+    };
+    for (request, count) in [
+        (write(MEMORY), 32),
+        (work(Operation::Read(at(0)), MEMORY), 32),
+        (work(Operation::Atomic(at(0), Atomic::FetchAdd(1)), 8), 2048),
+    ] {
+        let mut link = link(config, request, count);
+        let mut rng = TestRng::from_seed(RngAlgorithm::XorShift, &[1; 16]);
+        link.run(|_: &Header| {
+            let copies = u32::from(!rng.random_ratio(1, 10)) + u32::from(rng.random_ratio(1, 20));
+            (0..copies)
+                .map(|_| if rng.random_ratio(1, 20) { 4 } else { 1 })
+                .collect()
+        });
+        let [here, there] = &link.ends;
+        assert!(here.host.completions.iter().all(Result::is_ok));
+        match request.operation {
+            Operation::Write(..) => assert!(there.host.memory == message(count - 1, MEMORY)),
+            Operation::Atomic(..) => assert_eq!(there.host.memory[..8], 2048u64.to_le_bytes()),
+            _ => {}
+        }
+        assert!(
+            link.now < Duration::from_secs(1),
+            "{request:?}: {:?}",
+            link.now
+        );
+    }
+}
+
+#[test]
+fn a_slow_peer_on_a_clean_path_gets_nothing_twice() {
+    let config = RequesterConfig {
+        timeout: AckTimeout::new(14),
+        ..REQUESTER
+    };
+    let mut link = link(config, write(MEMORY), 1);
+    link.run(|_: &Header| vec![2000]);
+    assert!(link.now > 4 * 4000 * TICK);
+    assert_eq!(link.requests().count(), 64);
+}
