@@ -139,7 +139,8 @@ TEST_F(attributes, access_flags_each_admit_one_operation)
 		peer_wipe(&self->peer, &there);
 		self->local.settings.access = ACCESS_ALL & ~rights[i].flag;
 		PAIR();
-		ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, perform(&self->local, wr));
+		/* As on Soft-RoCE: an access error is for what a region refuses. */
+		ASSERT_STATUS(IBV_WC_REM_INV_REQ_ERR, perform(&self->local, wr));
 		EXPECT_TRUE(buffer_holds(&here, 0, 8, 1));
 		EXPECT_TRUE(peer_untouched(&self->peer, &there));
 
