@@ -3,7 +3,7 @@
 //! The command queue.
 //!
 //! A command has the *slot* on which its ring index falls until the adapter replies. Its caller has
-//! a *mailbox* until it has read that reply, so a caller that is slow to run holds up no other.
+//! a *mailbox* until it has read that reply, so a caller that is slow to run leaves the ring free.
 //! Replies may come in any order, and whoever looks first delivers them all: the interrupt handler
 //! or a caller. So commands also work with no interrupts.
 
@@ -31,7 +31,13 @@ use ferrule_hw::{
 use kernel::{
     new_spinlock_irq,
     prelude::*,
-    sync::SpinLockIrq,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        SpinLockIrq, //
+    },
     time::{
         delay::{
             fsleep,
@@ -106,6 +112,8 @@ pub(crate) struct Commands {
     reply_ring: Ring,
     #[pin]
     state: SpinLockIrq<State>,
+    /// A caller has given up, and kept its mailbox.
+    silent: AtomicFlag,
     /// Wakes the sleeper of each mailbox.
     #[pin]
     answered: [Signal; MAILBOXES],
@@ -123,11 +131,12 @@ impl Commands {
             interrupts: 0,
         };
         Ok(try_pin_init!(Self {
-            ring,
-            reply_ring,
-            state <- new_spinlock_irq!(state),
-            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
-        }))
+                    ring,
+                    reply_ring,
+                    state <- new_spinlock_irq!(state),
+        silent: AtomicFlag::new(false),
+                    answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+                }))
     }
 
     /// Tells the adapter where the rings are.
@@ -188,6 +197,33 @@ impl Commands {
         Some(())
     }
 
+    /// Takes a mailbox.
+    ///
+    /// How soon one is free depends on the scheduling of other callers, which processes control. So
+    /// a sleeper waits for as long as it takes, and never blames the adapter.
+    fn mailbox(&self, sleep: Option<&MaySleep>) -> Result<usize, Failure> {
+        let asleep = sleep.is_some();
+        let take = || {
+            let mailboxes = &mut self.state.lock().mailboxes;
+            let mut usable = mailboxes
+                .iter()
+                .take(if asleep { SLEEPERS } else { MAILBOXES });
+            let mailbox = usable.rposition(|mailbox| matches!(mailbox, Mailbox::Free))?;
+            mailboxes[mailbox] = Mailbox::Awaited { asleep };
+            Some(mailbox)
+        };
+        if !asleep {
+            return self.retry(take, None, |_| ());
+        }
+        while !self.silent.load(Relaxed) {
+            match take() {
+                Some(mailbox) => return Ok(mailbox),
+                None => fsleep(Delta::from_millis(1)),
+            }
+        }
+        Err(Failure::Silent)
+    }
+
     /// Runs `command`, and returns its result. It spins unless it may `sleep`.
     pub(crate) fn execute(
         &self,
@@ -195,19 +231,9 @@ impl Commands {
         command: &Command,
         sleep: Option<&MaySleep>,
     ) -> Result<[u64; 2], Failure> {
-        let asleep = sleep.is_some();
-        let issue = || {
-            let state = &mut *self.state.lock();
-            let mut usable = state
-                .mailboxes
-                .iter()
-                .take(if asleep { SLEEPERS } else { MAILBOXES });
-            let mailbox = usable.rposition(|mailbox| matches!(mailbox, Mailbox::Free))?;
-            self.issue(state, registers, command, Some(mailbox))?;
-            state.mailboxes[mailbox] = Mailbox::Awaited { asleep };
-            Some(mailbox)
-        };
-        let mailbox = retry(issue, sleep, |_| fsleep(PAUSE))?;
+        let mailbox = self.mailbox(sleep)?;
+        let issue = || self.issue(&mut self.state.lock(), registers, command, Some(mailbox));
+        self.retry(issue, sleep, |_| fsleep(PAUSE))?;
 
         let take = || {
             let state = &mut *self.state.lock();
@@ -219,7 +245,7 @@ impl Commands {
             Some(reply)
         };
         let nap = |sleep: &MaySleep| _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
-        let reply = retry(take, sleep, nap)?;
+        let reply = self.retry(take, sleep, nap)?;
         (reply.error == 0)
             .then_some(reply.data)
             .ok_or(Failure::Refused)
@@ -232,26 +258,30 @@ impl Commands {
         command: &Command,
     ) -> Result<(), Failure> {
         let issue = || self.issue(&mut self.state.lock(), registers, command, None);
-        retry(issue, None, |_| ())
+        self.retry(issue, None, |_| ())
     }
-}
 
-/// Repeats `attempt` until it works or time runs out, with a `nap` in between if it may `sleep`.
-fn retry<R>(
-    attempt: impl Fn() -> Option<R>,
-    sleep: Option<&MaySleep>,
-    nap: impl Fn(&MaySleep),
-) -> Result<R, Failure> {
-    let limit = sleep.map_or(SPINNING_LIMIT, |_| SLEEPING_LIMIT);
-    let start = Instant::<Monotonic>::now();
-    loop {
-        // Read first, so that a thread that was held up gets one more attempt.
-        let late = start.elapsed() > limit;
-        match (attempt(), sleep) {
-            (Some(result), _) => return Ok(result),
-            (None, _) if late => return Err(Failure::Silent),
-            (None, Some(sleep)) => nap(sleep),
-            (None, None) => udelay(PAUSE),
+    /// Repeats `attempt` until it works or time runs out, with a `nap` between if it may `sleep`.
+    fn retry<R>(
+        &self,
+        attempt: impl Fn() -> Option<R>,
+        sleep: Option<&MaySleep>,
+        nap: impl Fn(&MaySleep),
+    ) -> Result<R, Failure> {
+        let limit = sleep.map_or(SPINNING_LIMIT, |_| SLEEPING_LIMIT);
+        let start = Instant::<Monotonic>::now();
+        loop {
+            // Read first, so that a thread that was held up gets one more attempt.
+            let late = start.elapsed() > limit;
+            match (attempt(), sleep) {
+                (Some(result), _) => return Ok(result),
+                (None, _) if late => {
+                    self.silent.store(true, Relaxed);
+                    return Err(Failure::Silent);
+                }
+                (None, Some(sleep)) => nap(sleep),
+                (None, None) => udelay(PAUSE),
+            }
         }
     }
 }
