@@ -141,6 +141,20 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
     })
 }
 
+/// Ends a queue's events before `ib_free_cq` cancels its polling, which a late one would restart.
+///
+/// # Safety
+///
+/// Only for the core to call, as `pre_destroy_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn silence<T: Provider>(raw: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: This thread is about to destroy a queue that `create` put in its device's table.
+    unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        device.data().cqs.retire(raw, &MaySleep::claim());
+    }
+    0
+}
+
 /// # Safety
 ///
 /// Only for the core to call, as `destroy_cq` of a `Device<T>`.

@@ -106,22 +106,37 @@ impl<C, D> Table<C, D> {
         Err(EEXIST)
     }
 
-    /// Unpublishes the object, waits until no lookup holds it, and drops it.
+    /// Unpublishes the object, and waits until no lookup holds it. Doing so again has no effect.
     ///
     /// # Safety
     ///
-    /// `raw` must be an object that [`Self::create`] put in this table, and the core must have
-    /// finished with it.
-    pub(crate) unsafe fn destroy(&self, raw: *mut C, sleep: &MaySleep) {
-        // SAFETY: The object is live until the end of this function.
+    /// `raw` must be an object that [`Self::create`] put in this table, and that no other thread
+    /// retires or destroys.
+    pub(crate) unsafe fn retire(&self, raw: *mut C, sleep: &MaySleep) {
+        // SAFETY: The object is live until it is destroyed.
         let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
-        let node = self.objects.lock().remove_node(&listed.number.get());
+        let node = match self.objects.lock().find_mut(&listed.number.get()) {
+            Some(entry) if entry.get().as_ptr() == raw => entry.remove_node(),
+            _ => return,
+        };
         drop(node);
         if !listed.users.dec_and_test() {
             while !listed.unused.wait(1000, sleep) {}
         }
-        // SAFETY: The table cannot find the object, and every `Found` for it has gone.
-        unsafe { Object::<C, Listed<D>>::destroy(raw) };
+    }
+
+    /// Retires the object, and drops it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::retire`], and the core must have finished with the object.
+    pub(crate) unsafe fn destroy(&self, raw: *mut C, sleep: &MaySleep) {
+        // SAFETY: The caller guarantees what the first call needs. After it the table cannot find
+        // the object, and every `Found` for it has gone.
+        unsafe {
+            self.retire(raw, sleep);
+            Object::<C, Listed<D>>::destroy(raw);
+        }
     }
 
     /// The object called `number`.

@@ -108,6 +108,7 @@ impl<T: Provider> Verbs<T> {
         ops.size_ib_cq = cq::CqObject::<T>::SIZE;
         ops.create_cq = Some(cq::create::<T>);
         ops.create_user_cq = Some(cq::create::<T>);
+        ops.pre_destroy_cq = Some(cq::silence::<T>);
         ops.destroy_cq = Some(cq::destroy::<T>);
         ops.poll_cq = Some(cq::poll::<T>);
         ops.req_notify_cq = Some(cq::arm::<T>);
