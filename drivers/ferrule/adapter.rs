@@ -79,11 +79,17 @@ impl<'a> Adapter<'a> {
         }
     }
 
+    /// Fails with `EIO` if the adapter has been taken off the bus.
+    pub(crate) fn check(&self) -> Result {
+        match self.abandoned.load(Acquire) {
+            true => Err(EIO),
+            false => Ok(()),
+        }
+    }
+
     /// Runs `action` on the command queue. After an error the adapter holds nothing that it named.
     fn attempt<R>(&self, action: impl FnOnce(&Commands) -> Result<R, Failure>) -> Result<R> {
-        if self.abandoned.load(Acquire) {
-            return Err(EIO);
-        }
+        self.check()?;
         action(&self.commands).map_err(|failure| match failure {
             Failure::Refused => EINVAL,
             Failure::Silent => {

@@ -202,6 +202,7 @@ impl KernelQueues {
         adapter: &Adapter<'_>,
         mut entries: impl Iterator<Item = Result<(u64, SendEntry)>>,
     ) -> Result {
+        adapter.check()?;
         let (half, mut queue) = (&self.halves.send, self.send.lock());
         let result = entries.try_for_each(|entry| {
             let (id, entry) = entry?;
@@ -221,6 +222,7 @@ impl KernelQueues {
         adapter: &Adapter<'_>,
         mut buffers: impl Iterator<Item = Result<(u64, Sge)>>,
     ) -> Result {
+        adapter.check()?;
         let (half, mut queue) = (&self.halves.receive, self.receive.lock());
         let result = buffers.try_for_each(|buffer| {
             let (id, buffer) = buffer?;
