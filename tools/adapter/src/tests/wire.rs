@@ -344,6 +344,19 @@ fn a_notification_pauses_a_reads_response() {
 }
 
 #[test]
+fn a_read_that_is_asked_for_again_starts_slowly() {
+    let [a, _] = with_uplink(guests());
+    let qp = towards(&a, FOREIGN);
+    let request = frame(route(&a), &qp, 0, read_of(a.buffer(12 * 4096)), 0);
+    for expected in [12, 8] {
+        inject(&a, request.clone());
+        assert_eq!(sent(&a).len(), expected);
+    }
+    a.run_for(Duration::from_millis(1));
+    assert_eq!(sent(&a).len(), 4);
+}
+
+#[test]
 fn a_slow_port_holds_a_large_read_back_and_loses_nothing() {
     let [a, b] = with_uplink(guests());
     let (qp, [ours, _theirs]) = (towards(&a, FOREIGN), connect(&a, &b, Mode::User));

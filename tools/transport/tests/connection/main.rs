@@ -4,6 +4,7 @@
 
 mod congestion;
 mod frames;
+mod golden;
 mod host;
 mod link;
 mod model;

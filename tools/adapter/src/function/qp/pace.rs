@@ -2,6 +2,7 @@
 
 //! What slows a queue pair down: its rate limit, and congestion notifications.
 
+use std::ops::Range;
 use std::time::Duration;
 
 /// Credit builds up for this long, which makes up for an engine that the host wakes late.
@@ -14,6 +15,9 @@ const CREDIT_PER_BYTE: i64 = 8_000_000;
 const NOTIFICATION_INTERVAL: Duration = Duration::from_micros(50);
 /// Responses to reads have no window to shrink, so a notification stops them for this long.
 const READ_PAUSE: Duration = Duration::from_micros(200);
+/// A requester that asks again has lost part of a read, and will drop all that follows a new loss.
+/// So responses start again with bursts of these sizes, each twice the last, with pauses between.
+const READ_BURSTS: Range<u32> = 8..256;
 
 /// A token bucket for payload bytes. A packet may go while there is no debt.
 #[derive(Default)]
@@ -70,6 +74,8 @@ pub(super) struct Congestion {
     /// Marks before this time are covered by the last notification.
     quiet_until: Duration,
     reads_paused_until: Option<Duration>,
+    /// While responses are starting again, the packets sent of this burst, and its size.
+    burst: Option<(u32, u32)>,
 }
 
 impl Congestion {
@@ -88,6 +94,23 @@ impl Congestion {
     /// Notes a notification from the peer.
     pub(super) fn notified(&mut self, now: Duration) {
         self.reads_paused_until = Some(now + READ_PAUSE);
+    }
+
+    /// Notes that the peer has asked for a read again.
+    pub(super) fn read_repeated(&mut self) {
+        (self.burst, self.reads_paused_until) = (Some((0, READ_BURSTS.start)), None);
+    }
+
+    /// Notes that a packet of a read's response has gone.
+    pub(super) fn read_sent(&mut self, now: Duration) {
+        self.burst = match self.burst {
+            Some((sent, size)) if sent + 1 < size => Some((sent + 1, size)),
+            Some((_, size)) => {
+                self.reads_paused_until = Some(now + READ_PAUSE);
+                READ_BURSTS.contains(&(2 * size)).then_some((0, 2 * size))
+            }
+            None => None,
+        };
     }
 
     /// Returns whether responses to reads may go.

@@ -10,8 +10,8 @@ use ferrule_hw::eqe::EventKind;
 use ferrule_transport::datagram::Accepted;
 use ferrule_transport::roce::Ecn;
 use ferrule_transport::{
-    Body, Header, Packet, Payload as _, Progress, Psn, ReceiveError, Requester, ResponderError,
-    SendError, SendQueue, Target,
+    Body, Header, Packet, Payload as _, Progress, Psn, ReceiveError, Request, Requester,
+    ResponderError, SendError, SendQueue, Target,
 };
 use tracing::debug;
 
@@ -124,8 +124,12 @@ impl Qp {
             let payload = Payload::default();
             return shared.frame(&connection.path, Packet { header, payload });
         }
-        if !(connection.congestion.allows_reads(now) && data) && connection.responder.has_data() {
-            return Step::Idle;
+        let allowed = connection.congestion.allows_reads(now) && data;
+        if connection.responder.has_data() {
+            if !allowed {
+                return Step::Idle;
+            }
+            connection.congestion.read_sent(now);
         }
         let Some(packet) = connection
             .responder
@@ -224,9 +228,12 @@ impl Qp {
             Transport::Reliable(_) => return false,
         };
         match (packet.header.body, &mut connection.requester) {
-            (Body::Request(_), _) => {
+            (Body::Request(request), _) => {
                 let duplicate = packet.header.psn.precedes(connection.responder.psn());
                 count(&mut shared.counters.duplicate_requests, duplicate.into());
+                if duplicate && matches!(request, Request::Read(_)) {
+                    connection.congestion.read_repeated();
+                }
                 connection
                     .responder
                     .receive(packet, &mut self.queues.receiver(shared, memory));
