@@ -27,7 +27,8 @@ static void deliver_immediate(struct __test_metadata *_metadata, FIXTURE_DATA(op
 	wc = peer_completion(&self->peer);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM, wc.opcode);
-	EXPECT_EQ(IBV_WC_WITH_IMM, wc.wc_flags);
+	/* Soft-RoCE claims a GRH for every receive. */
+	EXPECT_EQ(IBV_WC_WITH_IMM | (peer_is_soft_roce(&self->peer) ? IBV_WC_GRH : 0), wc.wc_flags);
 	EXPECT_EQ(IMMEDIATE, wc.imm_data);
 	EXPECT_EQ(length, wc.wr_id);
 	EXPECT_EQ(length, wc.byte_len);

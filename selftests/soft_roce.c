@@ -11,7 +11,7 @@
 	do {									\
 		REQUIRE_EXTENDED();						\
 		OPEN_IN_TWO_GUESTS();						\
-		if (strcmp(peer_shell(&self->peer, "echo $FERRULE_DRIVER"), "rxe\n")) \
+		if (!peer_is_soft_roce(&self->peer))				\
 			SKIP(return, "needs --driver ferrule,rxe");		\
 	} while (0)
 

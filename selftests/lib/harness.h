@@ -40,9 +40,8 @@
 /* The same for the extended profile, which a queue pair has only if every layer asks for it. */
 #define REQUIRE_EXTENDED()							\
 	do {									\
-		REQUIRE("PROFILE", "extended");					\
-		REQUIRE("DRIVER", "ferrule");					\
-		REQUIRE("PROVIDER", "ferrule");					\
+		if (!has_extended_queues())					\
+			SKIP(return, "needs the extended profile");		\
 	} while (0)
 
 /* Runs each test of a fixture with its peer in this guest, and in another. */

@@ -221,6 +221,11 @@ char *peer_shell(struct peer *peer, const char *command)
 	return strdup(reply.text);
 }
 
+bool peer_is_soft_roce(struct peer *peer)
+{
+	return !strcmp(peer_shell(peer, "echo $FERRULE_DRIVER"), "rxe\n");
+}
+
 void peer_tool_start(struct peer *peer, const char *command)
 {
 	call_with_text(peer, TOOL_START, command);

@@ -76,6 +76,7 @@ enum ibv_wc_status peer_echo(struct peer *peer, const struct buffer *buffer, str
 struct traffic peer_traffic(struct peer *peer);
 uint64_t peer_counter(struct peer *peer, const char *name);
 bool peer_is_as_requested(struct peer *peer);
+bool peer_is_soft_roce(struct peer *peer);
 
 /* Returns the first NOTE_MAX - 1 bytes of the command's output. */
 char *peer_shell(struct peer *peer, const char *command);
