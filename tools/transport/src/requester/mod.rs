@@ -7,6 +7,7 @@
 
 mod probe;
 mod recovery;
+mod replay;
 mod responses;
 mod window;
 
@@ -18,6 +19,7 @@ use crate::{
     Request, RnrRetry, SendError, SendQueue, Work,
 };
 use recovery::{Expiry, Recovery};
+use replay::Replay;
 use window::Window;
 
 /// A requester's attributes.
@@ -110,6 +112,7 @@ pub struct Requester<E> {
     /// Reads and atomics that have started and not completed.
     reads: u8,
     recovery: Recovery,
+    replay: Replay,
     window: Window,
     tally: Tally,
     failed: bool,
@@ -133,6 +136,7 @@ impl<E> Requester<E> {
             sent: serial,
             reads: 0,
             recovery: Recovery::new(&config),
+            replay: Replay::default(),
             window: Window::new(window),
             tally: Tally::default(),
             failed: false,
@@ -179,7 +183,12 @@ impl<E> Requester<E> {
         now: Duration,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
-        if let Some(expiry) = self.recovery.expire(now) {
+        let cheap = || {
+            (self.pending.iter())
+                .filter(|pending| pending.work.operation.fetches() && pending.first < self.sent)
+                .all(|read| self.replay.is_cheap(read.end - read.first.max(self.acked)))
+        };
+        if let Some(expiry) = self.recovery.expire(now, cheap) {
             if expiry != Expiry::Pause {
                 self.tally.timeouts = self.tally.timeouts.saturating_add(1);
                 self.window.shrink();

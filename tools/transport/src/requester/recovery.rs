@@ -102,8 +102,17 @@ impl Recovery {
         }
     }
 
-    /// Runs the timer.
-    pub(super) fn expire(&mut self, now: Duration) -> Option<Expiry> {
+    /// Notes that the peer is busy answering, so that its silence has not begun.
+    pub(super) fn postpone(&mut self, now: Duration) {
+        if matches!(self.timer, Timer::Response(_)) {
+            self.stop();
+            self.sent(now);
+        }
+    }
+
+    /// Runs the timer. It goes off before the timeout only if sending again is `cheap`.
+    pub(super) fn expire(&mut self, now: Duration, cheap: impl FnOnce() -> bool) -> Option<Expiry> {
+        self.early.take_if(|early| *early <= now && !cheap());
         if self.deadline()? > now {
             return None;
         }

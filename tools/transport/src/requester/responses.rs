@@ -42,6 +42,12 @@ impl<E> Requester<E> {
         let reached = self.first_unanswered(implied);
         self.advance(now, reached, queue);
         if reached < implied {
+            if let Response::Read(_) = response {
+                self.replay.strayed(serial);
+                if !self.replay.restarts() {
+                    self.recovery.postpone(now);
+                }
+            }
             return self.repair();
         }
         let Some(head) = self.pending.front() else {
@@ -57,6 +63,8 @@ impl<E> Requester<E> {
                 if !in_place || payload.length() != length {
                     return Err(SendError::BadResponse);
                 }
+                self.replay
+                    .filled(position.is_first() && offset > 0, head.end);
                 queue.scatter(&head.entry, offset, payload, last)?;
             }
             (Response::Atomic(original), Operation::Atomic(..)) => {

@@ -5,17 +5,19 @@
 use std::time::Duration;
 
 use ferrule_transport::{
-    AckTimeout, Atomic, Body, Header, Operation, Packet, Psn, Qpn, RequesterConfig, SendError,
-    Tally, Work,
+    AckTimeout, Atomic, Body, Header, Operation, Packet, Position, Progress, Psn, Qpn,
+    RequesterConfig, Response, SendError, Tally, Work,
 };
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::host::{Bytes, MEMORY, at, message, work};
-use crate::link::{Link, REQUESTER, RESPONDER, TICK, perfect};
+use crate::link::{End, Link, REQUESTER, RESPONDER, TICK, perfect};
+
+const FIRST_PSN: u32 = 0xff_ff00;
 
 fn link(config: RequesterConfig, request: Work, count: usize) -> Link {
-    let mut link = Link::new(config, RESPONDER, Psn::new(0xff_ff00));
+    let mut link = Link::new(config, RESPONDER, Psn::new(FIRST_PSN));
     link.ends[0].host.requests = vec![request; count];
     link
 }
@@ -35,14 +37,18 @@ fn window(link: &mut Link) -> usize {
     sent
 }
 
-fn notify(link: &mut Link) {
-    let header = Header {
+fn header(psn: Psn, body: Body) -> Header {
+    Header {
         destination: Qpn(2),
-        psn: Psn::new(0),
+        psn,
         solicited: false,
         ack_request: false,
-        body: Body::Congestion,
-    };
+        body,
+    }
+}
+
+fn notify(link: &mut Link) {
+    let header = header(Psn::new(0), Body::Congestion);
     let (end, payload) = (&mut link.ends[0], Bytes::default());
     (end.requester).receive(link.now, &Packet { header, payload }, &mut end.host);
 }
@@ -140,6 +146,40 @@ fn heavy_loss_costs_round_trips_and_not_timeouts() {
             link.now
         );
     }
+}
+
+#[test]
+fn a_peer_that_finishes_its_response_first_is_asked_again_only_once() {
+    let config = RequesterConfig {
+        timeout: AckTimeout::new(12),
+        ..REQUESTER
+    };
+    let mut link = link(config, work(Operation::Read(at(0)), MEMORY), 1);
+    let End {
+        requester, host, ..
+    } = &mut link.ends[0];
+    let (mut now, mut requests) = (Duration::ZERO, 0);
+    // The second packet is lost. The rest outlast the timeout, and the replay has no first.
+    for index in [0].into_iter().chain(2..64).chain(1..64) {
+        while let Progress::Packet(_) = requester.transmit(now, host) {
+            requests += 1;
+        }
+        // An early retransmission would be allowed near the end of the read.
+        now += Duration::from_micros(if index < 48 { 8000 } else { 10 });
+        assert!(matches!(requester.transmit(now, host), Progress::Idle));
+        let response = Response::Read(match index {
+            0 => Position::First,
+            63 => Position::Last,
+            _ => Position::Middle,
+        });
+        let header = header(
+            Psn::new(FIRST_PSN).after(index),
+            Body::Response { response, msn: 0 },
+        );
+        let payload = Bytes(message(0, 256));
+        requester.receive(now, &Packet { header, payload }, host);
+    }
+    assert_eq!((requests, host.completions[0].is_ok()), (2, true));
 }
 
 #[test]
