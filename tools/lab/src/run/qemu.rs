@@ -132,7 +132,8 @@ fn kernel_arguments(options: &Options) -> String {
     }
     match options.kernel {
         // Any slab_debug turns off SLUB's sheaves, whose stale pointers hide leaks from kmemleak.
-        KernelKind::Debug => line += " kmemleak.verbose=1 slab_debug=Z",
+        // Drivers allocate from these caches. With all of them, an emulated guest crawls.
+        KernelKind::Debug => line += " kmemleak.verbose=1 slab_debug=Z,kmalloc-*",
         KernelKind::Stock if options.plain_boot => {}
         KernelKind::Stock => {
             line += " rodata=off cryptomgr.notests mitigations=off initcall_blacklist=";
