@@ -17,7 +17,12 @@
 
 /* Creating an address handle returns struct ferrule_uresp_create_ah. */
 #define FERRULE_FEATURE_AH_NUMBER (1ULL << 0)
-/* All queues of the context have extended entries, in rings of the base sizes. */
+/*
+ * All queues of the context have extended entries, and it may use the verbs of
+ * the extended profile. Creating a shared receive queue, and resizing it or a
+ * completion queue, take struct erdma_ureq_create_cq, with no record address in
+ * a resize. A completion queue has two records, of 8 bytes each.
+ */
 #define FERRULE_FEATURE_EXTENDED_QUEUES (1ULL << 1)
 
 struct ferrule_negotiation {
@@ -25,6 +30,7 @@ struct ferrule_negotiation {
 	__aligned_u64 features;
 };
 
+/* Also the driver data of the reply to an extended query of the device. */
 struct ferrule_uresp_alloc_ctx {
 	struct erdma_uresp_alloc_ctx base;
 	struct ferrule_negotiation granted;

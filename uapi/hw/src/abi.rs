@@ -25,13 +25,20 @@ pub const SIGNATURE: u64 = u64::from_le_bytes(*b"FERRULE1");
 /// The driver answers the creation of an address handle with an [`AhReply`].
 pub const FEATURE_AH_NUMBER: u64 = 1 << 0;
 
-/// All of the context's queues are in [`Format::Extended`], with rings of the base sizes.
+/// All of the context's queues are in [`Format::Extended`], and it may use the extensions' verbs.
+///
+/// Rings have the sizes that [`Geometry`](crate::queue::Geometry) gives. A queue pair that asks for
+/// no send requests has no send ring, and one that asks for no receive requests, or has a shared
+/// queue, no receive ring.
 ///
 /// [`Format::Extended`]: crate::extended::Format::Extended
 pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
 
 /// Bytes in a queue pair's doorbell records: the send queue's, then the receive queue's.
 pub const QP_RECORDS_SIZE: usize = 16;
+
+/// Bytes in an extended completion queue's records: the doorbell's, then the consumer's.
+pub const CQ_RECORDS_SIZE: usize = 16;
 
 /// In [`ContextReply::send_doorbell_kind`]: the context has a page of send doorbells to itself.
 pub const SEND_DOORBELL_PAGE: u32 = 0;
@@ -47,6 +54,9 @@ layout! {
     }
 
     /// The reply to the creation of a context.
+    ///
+    /// The driver repeats it after an extended query of the device that offers room for it, which
+    /// is how a process learns of a context that it has imported.
     pub struct ContextReply[7] {
         /// The PCI device identifier.
         pub device_id: u32 = bytes(0, 4),
@@ -62,11 +72,13 @@ layout! {
         pub granted: Negotiation = nested(40),
     }
 
-    /// The request to create a completion queue or a queue pair.
+    /// The request to create a completion queue, a shared receive queue or a queue pair.
+    ///
+    /// It also gives the new ring of a queue that is resized, with `records` zero.
     pub struct QueueRequest[3] {
         /// The address of the doorbell records.
         pub records: u64 = bytes(0, 8),
-        /// The address of the rings, on a page boundary; see [`receive_offset`].
+        /// The address of the rings, on a page boundary; see [`receive_offset`]. Zero if none.
         pub rings: u64 = bytes(8, 8),
         /// The bytes at `rings`.
         pub length: u32 = bytes(16, 4),
@@ -74,7 +86,7 @@ layout! {
         pub reserved: u32 = bytes(20, 4),
     }
 
-    /// The reply to the creation of a completion queue.
+    /// The reply to the creation or resizing of a completion queue.
     pub struct CqReply[1] {
         /// Its number.
         pub cqn: Cqn = bytes(0, 4),
@@ -86,9 +98,9 @@ layout! {
     pub struct QpReply[2] {
         /// Its number.
         pub qpn: Qpn = bytes(0, 4),
-        /// The blocks in its send queue.
+        /// The blocks in its send queue; zero if it has none.
         pub send_blocks: u32 = bytes(4, 4),
-        /// The entries in its receive queue.
+        /// The entries in its receive queue; zero if it has none.
         pub receive_entries: u32 = bytes(8, 4),
         /// Where its receive queue starts; see [`receive_offset`].
         pub receive_offset: u32 = bytes(12, 4),

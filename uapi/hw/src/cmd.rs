@@ -16,7 +16,7 @@ pub use address::{AddressVector, CreateAh, DestroyAh, Network, SetGid};
 pub use cq::{CreateCq, CreateEq, DestroyCq, DestroyEq, EqKind};
 pub use device::{
     AllocDoorbells, Capabilities, ConfigureDevice, ConfigureMtu, Doorbells, Firmware,
-    FreeDoorbells, QueryDevice, QueryFirmware,
+    FreeDoorbells, QueryDevice, QueryFirmware, QueryLimits,
 };
 pub use mr::{DeregisterRegion, RegionKind, RegisterRegion};
 pub use qp::{
@@ -28,7 +28,9 @@ pub use stats::{GetStats, Stats, WireStats};
 use crate::{
     cqe::{Source, OWNER},
     extended::{
-        CreateExtendedCq, CreateExtendedQp, Enable, GetWireStats, ModifyExtendedQp, SetVlanGid,
+        AllocWindow, AttachGroup, CreateExtendedCq, CreateExtendedQp, CreateSrq, DestroySrq,
+        DetachGroup, Enable, GetWireStats, ModerateCq, ModifyExtendedQp, ModifySrq, QuerySrq,
+        RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetVlanGid,
     },
     layout::{bits, bytes, nested, Field},
     ring::BLOCK_WORDS,
@@ -125,8 +127,20 @@ commands! {
     CreateExtendedQp = 0x301,
     ModifyExtendedQp = 0x303,
     CreateExtendedCq = 0x304,
+    RegisterExtendedRegion = 0x308,
     SetVlanGid = 0x30e,
     GetWireStats = 0x320,
+    QueryLimits = 0x321,
+    ResizeCq = 0x322,
+    ModerateCq = 0x323,
+    ReregisterRegion = 0x324,
+    AllocWindow = 0x325,
+    CreateSrq = 0x326,
+    ModifySrq = 0x327,
+    QuerySrq = 0x328,
+    DestroySrq = 0x329,
+    AttachGroup = 0x32a,
+    DetachGroup = 0x32b,
 }
 
 /// The adapter's answer to a command.

@@ -20,6 +20,8 @@ codes! {
         Receive = 1,
         /// The command ring.
         Command = 2,
+        /// Extended: a shared receive queue.
+        Shared = 3,
     }
 
     /// An operation, in a send entry or a completion.
@@ -54,6 +56,12 @@ codes! {
         CompareSwap = 17,
         /// Atomic fetch and add.
         FetchAdd = 18,
+        /// Extended: binding of a memory window.
+        BindWindow = 0x20,
+        /// Extended: atomic write of one word.
+        AtomicWrite = 0x21,
+        /// Extended: flush of the peer's memory.
+        Flush = 0x22,
     }
 
     /// How a request ended. Only an extended queue has the statuses that say so.
@@ -96,7 +104,7 @@ codes! {
         LocalLength = 0x41,
         /// Extended: a local region does not allow the access.
         LocalProtection = 0x44,
-        /// Extended: a registration or an invalidation was refused.
+        /// Extended: a registration, a binding or an invalidation was refused.
         MemoryManagement = 0x46,
         /// Extended: the answer does not fit the request.
         BadResponse = 0x47,
@@ -252,7 +260,7 @@ pub struct Completion {
     pub qpn: Qpn,
     /// Which of its queues.
     pub source: Source,
-    /// The free-running index of the request's first block.
+    /// The free-running index of the request's entry, or its tag in a shared queue.
     pub index: u16,
     /// What was done. It means nothing unless `status` is [`Status::Success`].
     pub opcode: Opcode,
@@ -264,6 +272,8 @@ pub struct Completion {
     pub value: u32,
     /// Who sent a datagram.
     pub sender: Sender,
+    /// The adapter's clock, if the queue is extended and was created with timestamps.
+    pub timestamp: u64,
 }
 
 impl Completion {
@@ -339,6 +349,7 @@ impl Completion {
                 network: sender.network,
                 vlan: None,
             },
+            timestamp: 0,
         })
     }
 }

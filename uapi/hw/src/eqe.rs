@@ -25,6 +25,16 @@ codes! {
         CqError = 3,
         /// A queue pair failed for another reason.
         Other = 4,
+        /// Extended: a connected queue pair got its first packet while it was ready to receive.
+        Established = 0x40,
+        /// Extended: a queue pair that was asked to say so has drained its send queue.
+        SendDrained = 0x41,
+        /// Extended: a failed queue pair will take no more from its shared receive queue.
+        LastReceive = 0x42,
+        /// Extended: a shared receive queue has fallen below its limit, which is now zero.
+        SrqLimit = 0x43,
+        /// Extended: a shared receive queue failed.
+        SrqError = 0x44,
     }
 }
 
@@ -45,7 +55,7 @@ layout! {
         pub kind: EventKind = bits(0, 23, 16),
         /// See [`Depth::owner`](crate::ring::Depth::owner).
         pub owner: bool = OWNER,
-        /// The completion queue's number for [`EventKind::CqError`], otherwise the queue pair's.
+        /// The number of the completion queue, shared queue or queue pair, as `kind` says.
         pub object: u32 = bytes(4, 4),
     }
 }

@@ -4,26 +4,30 @@
 //!
 //! An adapter announces them in a PCI capability, the driver turns them on with [`Enable`], and
 //! each queue opts in by the command that creates it. Whoever does not ask sees the base interface.
-//! `Documentation/interface.rst` has the entry format as tables, with the fields that are reserved.
+//! `Documentation/interface.rst` specifies them.
 
 mod capability;
 mod commands;
 mod completion;
+mod cq;
+mod memory;
+mod qp;
+mod srq;
 mod work;
 
 pub use capability::Announcement;
-pub use commands::{
-    ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, Enable, GetWireStats,
-    ModifyExtendedQp, SetVlanGid,
-};
+pub use commands::{AttachGroup, DetachGroup, Enable, GetWireStats, Limits, SetVlanGid};
 pub(crate) use completion::QPN as COMPLETION_QPN;
-pub use work::{decode_receive, decode_send};
+pub use cq::{CreateExtendedCq, ModerateCq, ResizeCq, CLOCK_KHZ, CLOCK_OFFSET, CONSUMER_RECORD};
+pub use memory::{AllocWindow, RegisterExtendedRegion, ReregisterRegion, WindowKind};
+pub use qp::{ConnectionAttributes, CreateExtendedQp, ModifyExtendedQp};
+pub use srq::{CreateSrq, DestroySrq, ModifySrq, PagedRing, QuerySrq, SrqStatus};
+pub use work::{decode_receive, decode_send, Receive};
 pub(crate) use work::{emit_receive, emit_send};
 
 use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
 
-/// Extended queues, with their exact statuses and connection attributes; GIDs on VLANs; and
-/// [`WireStats`](crate::cmd::WireStats).
+/// Everything in this module.
 pub const FEATURE_CORE: u32 = 1 << 0;
 
 /// The layout of a queue's entries. A queue pair and its completion queues have the same one.

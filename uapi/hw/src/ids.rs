@@ -8,6 +8,8 @@ use core::ops::BitOr;
 newtypes! {
     /// A queue pair's number.
     Qpn(u32);
+    /// A shared receive queue's number.
+    Srqn(u32);
     /// A completion queue's number.
     Cqn(u32);
     /// An event queue's number. Queue 0 belongs to the command queue.
@@ -66,6 +68,10 @@ impl Access {
     pub const REMOTE_READ: Self = Self(1 << 3);
     /// Peers may write the region.
     pub const REMOTE_WRITE: Self = Self(1 << 4);
+    /// Extended: windows may be bound to the region.
+    pub const BIND: Self = Self(1 << 5);
+    /// Extended: peers may flush the region to global visibility.
+    pub const REMOTE_FLUSH: Self = Self(1 << 6);
 
     /// Whether all of `rights` are granted.
     pub const fn contains(self, rights: Self) -> bool {

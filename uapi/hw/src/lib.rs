@@ -30,5 +30,5 @@ pub mod ring;
 pub mod rqe;
 pub mod sqe;
 
-pub use ids::{Access, Ahn, Cqn, DmaAddress, DoorbellPage, Eqn, Key, Pdn, Qpn, Sge};
+pub use ids::{Access, Ahn, Cqn, DmaAddress, DoorbellPage, Eqn, Key, Pdn, Qpn, Sge, Srqn};
 pub use layout::Malformed;

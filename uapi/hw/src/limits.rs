@@ -20,10 +20,14 @@ pub const MAX_FAST_PAGES: u32 = 512;
 pub const MAX_PD: u32 = 128 * 1024;
 /// Requests in a send queue.
 pub const MAX_SEND_REQUESTS: u32 = 8192;
-/// Gather elements in a send or a write. Receives, reads and atomics have one element.
+/// Gather elements in a base send or write. Base receives, reads and atomics have one element.
 pub const MAX_SEND_SGE: u32 = 6;
-/// Bytes of inline data.
+/// Bytes of inline data in a base entry.
 pub const MAX_INLINE: u32 = 96;
+/// Elements in an extended send, write, read or receive.
+pub const MAX_EXTENDED_SGE: u32 = 16;
+/// Bytes of inline data in an extended entry.
+pub const MAX_EXTENDED_INLINE: u32 = 256;
 /// Reads and atomics in flight on a queue pair, in each direction.
 pub const MAX_READS: u8 = 128;
 /// Bytes in a message.

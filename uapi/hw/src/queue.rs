@@ -8,8 +8,12 @@
 
 mod completion;
 mod event;
+mod geometry;
+mod shared;
 mod work;
 
 pub use completion::CompletionQueue;
 pub use event::EventQueue;
-pub use work::{Full, ReceiveQueue, SendQueue, Slot};
+pub use geometry::Geometry;
+pub use shared::SharedQueue;
+pub use work::{ReceiveQueue, SendQueue, Slot, Unposted};

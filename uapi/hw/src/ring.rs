@@ -27,7 +27,7 @@ pub trait Memory {
 }
 
 /// The number of entries in a ring, a power of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Depth(u8);
 
 impl Depth {

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Send queue entries: one to four blocks, which may go round the end of the ring.
+//! Send queue entries. A base one is one to four blocks, which may go round the end of the ring.
 
 mod codec;
 mod payload;
+mod scatter;
 
 pub use codec::{blocks, Encoded};
 pub use payload::{Payload, TooLong};
+pub use scatter::Scatter;
 
-use crate::{cqe::Opcode, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key, Qpn, Sge};
+use crate::{
+    cqe::Opcode, extended::WindowKind, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key, Qpn, Sge,
+};
 
 /// Blocks in the longest entry.
 pub const MAX_BLOCKS: u32 = 4;
@@ -97,6 +101,42 @@ pub struct Registration {
     pub inline: Option<[DmaAddress; INLINE_PAGES]>,
 }
 
+/// The binding of a memory window to part of a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Binding {
+    /// The window's key, as it is now. Only its index counts for a type 2 window.
+    pub window: Key,
+    /// The window's type, as the request takes it to be.
+    pub kind: WindowKind,
+    /// The tag of the window's new key.
+    pub tag: u8,
+    /// The region.
+    pub region: Key,
+    /// The first byte, in the region's own address space.
+    pub start: u64,
+    /// The number of bytes. With none, a type 1 window is unbound and `region` means nothing.
+    pub length: u64,
+    /// The remote rights to grant.
+    pub access: Access,
+    /// The peer names the first byte 0, not `start`. Only a type 2 window can do so.
+    pub zero_based: bool,
+}
+
+/// What a flush asks of the peer (InfiniBand specification, annex A19).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    /// The first byte.
+    pub start: Remote,
+    /// The number of bytes.
+    pub length: u32,
+    /// Make earlier writes visible to all.
+    pub global: bool,
+    /// Make them persistent.
+    pub persistent: bool,
+    /// Flush the whole region, whatever the range.
+    pub whole_region: bool,
+}
+
 /// What a send entry asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -130,7 +170,7 @@ pub enum Operation {
         /// Where the bytes come from.
         from: Remote,
         /// Where they go, and how many.
-        into: Sge,
+        into: Scatter,
         /// A local key to invalidate afterwards.
         invalidate: Option<Key>,
     },
@@ -147,6 +187,17 @@ pub enum Operation {
     Register(Registration),
     /// Invalidation of a local key.
     Invalidate(Key),
+    /// Extended: binding of a window.
+    Bind(Binding),
+    /// Extended: a write of one aligned 64-bit word, which the peer sees whole or not at all.
+    AtomicWrite {
+        /// The word's bytes, as a little-endian number.
+        value: u64,
+        /// Where it goes.
+        to: Remote,
+    },
+    /// Extended: a flush of the peer's memory.
+    Flush(Flush),
 }
 
 impl Operation {
@@ -177,6 +228,9 @@ impl Operation {
             },
             Self::Register(_) => Opcode::RegisterRegion,
             Self::Invalidate(_) => Opcode::LocalInvalidate,
+            Self::Bind(_) => Opcode::BindWindow,
+            Self::AtomicWrite { .. } => Opcode::AtomicWrite,
+            Self::Flush(_) => Opcode::Flush,
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     DoorbellPage, Key, Malformed,
 };
 
+/// Declares commands that have no fields.
 macro_rules! bare_commands {
     ($($(#[$meta:meta])* $name:ident;)*) => {$(
         $(#[$meta])*
@@ -28,6 +29,8 @@ bare_commands! {
     QueryDevice;
     /// Asks for the [`Firmware`].
     QueryFirmware;
+    /// Asks for the [`Limits`](crate::extended::Limits) of the extensions.
+    QueryLimits;
 }
 
 layout! {

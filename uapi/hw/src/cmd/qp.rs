@@ -4,6 +4,7 @@
 
 use super::AddressVector;
 use crate::{
+    cqe::Opcode,
     layout::{bit, bits, bytes, nested, Field, Span},
     limits::{INLINE_PAGES, PAGE_SHIFT},
     ring::Depth,
@@ -17,6 +18,8 @@ codes! {
         Reliable = 0,
         /// Unreliable datagram.
         Datagram = 1,
+        /// Unreliable connection. Only an extended queue pair has it.
+        Unreliable = 2,
     }
 
     /// The state of a RoCEv2 queue pair (InfiniBand specification, 10.3.1).
@@ -38,8 +41,24 @@ codes! {
     }
 }
 
+impl Service {
+    /// Whether a send queue of this service takes `opcode` (InfiniBand specification, 11.4.1.1).
+    #[inline]
+    pub const fn has(self, opcode: Opcode) -> bool {
+        match opcode {
+            Opcode::Send | Opcode::SendWithImmediate => true,
+            Opcode::Write
+            | Opcode::WriteWithImmediate
+            | Opcode::BindWindow
+            | Opcode::RegisterRegion
+            | Opcode::LocalInvalidate => !matches!(self, Self::Datagram),
+            _ => matches!(self, Self::Reliable),
+        }
+    }
+}
+
 /// The send or the receive half of [`CreateQp`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WorkRing {
     /// Its blocks.
     pub depth: Depth,

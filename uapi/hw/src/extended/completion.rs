@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion entries: one block each. The last word is reserved for a timestamp.
+//! Completion entries: one block each.
 
 use crate::{
     cmd::Network,
@@ -27,6 +27,7 @@ layout! {
         service_level: u8 = bits(19, 3, 0),
         network: Network = bit(19, 4),
         vlan: Option<u16> = bits(20, 11, 0).when(bit(19, 5)),
+        timestamp: u64 = bytes(24, 8),
     }
 }
 
@@ -45,6 +46,7 @@ pub(super) fn encode(completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS]
         service_level: completion.sender.service_level,
         network: completion.sender.network,
         vlan: completion.sender.vlan,
+        timestamp: completion.timestamp,
     }
     .encode()
 }
@@ -67,5 +69,6 @@ pub(super) fn decode(words: &[u64]) -> Result<Completion, Malformed> {
             network: raw.network,
             vlan: raw.vlan,
         },
+        timestamp: raw.timestamp,
     })
 }

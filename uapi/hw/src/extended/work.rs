@@ -6,13 +6,17 @@
 //! and the first word holds only the opcode, the flags and an operand that the adapter ignores. So
 //! one compare-and-swap on that word can test the operand and turn one operation into another.
 
+use super::WindowKind;
 use crate::{
     cmd::Service,
     cqe::Opcode,
     layout::{bit, bits, bytes, nested},
     limits::{INLINE_PAGES, MAX_MESSAGE},
     ring::BLOCK_WORDS,
-    sqe::{Atomic, Destination, Extra, Operation, Payload, Registration, Remote, SendEntry},
+    sqe::{
+        Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Registration, Remote,
+        Scatter, SendEntry,
+    },
     Access, Ahn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
 
@@ -25,13 +29,13 @@ layout! {
         solicited: bool = bit(1, 1),
         fence: bool = bit(1, 2),
         inline: bool = bit(1, 3),
-        // Immediate data, a key to invalidate, or a registration's length.
+        // Immediate data, a key to invalidate, or the length of a registration or a flush.
         value: u32 = bytes(8, 4),
         // Bytes if `inline`, otherwise elements.
         count: u16 = bytes(12, 2),
-        // The remote address, a datagram's `Target`, or a registration's start.
+        // The remote address, a datagram's `Target`, or the start of a registration or a binding.
         address: u64 = bytes(16, 8),
-        // The remote key, a datagram's Q_Key, or the key to register.
+        // The remote key, a datagram's Q_Key, the key to register, or the window to bind.
         key: u32 = bytes(24, 4),
     }
 
@@ -52,11 +56,37 @@ layout! {
         inline: Option<[DmaAddress; INLINE_PAGES]> = bytes(8, 8).when(bit(5, 0)),
     }
 
-    // The first word has the count. Its low half is reserved for a shared queue's tag.
-    struct Receive[BLOCK_WORDS] {
-        count: u16 = bytes(4, 2),
-        first: Sge = nested(16),
+    struct BindBody[2] {
+        length: u64 = bytes(0, 8),
+        region: Key = bytes(8, 4),
+        tag: u8 = bytes(12, 1),
+        access: Access = bytes(13, 1),
+        kind: WindowKind = bits(14, 1, 0),
+        zero_based: bool = bit(14, 2),
     }
+
+    struct FlushBody[1] {
+        global: bool = bit(0, 0),
+        persistent: bool = bit(0, 1),
+        whole_region: bool = bit(0, 2),
+    }
+
+    struct ReceiveHead[RECEIVE_ELEMENTS] {
+        tag: u16 = bytes(0, 2),
+        count: u16 = bytes(4, 2),
+    }
+}
+
+/// The word at which a receive entry's elements start.
+const RECEIVE_ELEMENTS: usize = 2;
+
+/// A receive entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receive {
+    /// What the completion of a shared queue's entry has in the place of an index.
+    pub tag: u16,
+    /// Where the message goes, unless the list is malformed.
+    pub buffers: Result<Scatter, Malformed>,
 }
 
 /// Gives `put` each word of `entry` that means something, with its place.
@@ -80,7 +110,7 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
     };
     let mut payload = |head: &mut Head, payload: &Payload| {
         let (count, inline) = payload.shape();
-        (head.count, head.inline) = (count.into(), inline);
+        (head.count, head.inline) = (count, inline);
         body(payload.words());
     };
     match &entry.operation {
@@ -118,9 +148,9 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
             into,
             invalidate,
         } => {
-            (head.address, head.key, head.count) = (from.address, from.key.0, 1);
+            (head.address, head.key, head.count) = (from.address, from.key.0, into.count());
             head.value = invalidate.map_or(0, |key| key.0);
-            body(&into.encode());
+            emit_elements(BLOCK_WORDS, into.elements().iter().copied(), &mut put);
         }
         Operation::Atomic {
             atomic,
@@ -156,18 +186,49 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
             );
         }
         Operation::Invalidate(key) => head.value = key.0,
+        Operation::Bind(binding) => {
+            (head.address, head.key) = (binding.start, binding.window.0);
+            let rest = BindBody {
+                length: binding.length,
+                region: binding.region,
+                tag: binding.tag,
+                access: binding.access,
+                kind: binding.kind,
+                zero_based: binding.zero_based,
+            };
+            body(&rest.encode());
+        }
+        Operation::AtomicWrite { value, to } => {
+            (head.address, head.key) = (to.address, to.key.0);
+            body(&[*value]);
+        }
+        Operation::Flush(flush) => {
+            (head.address, head.key) = (flush.start.address, flush.start.key.0);
+            head.value = flush.length;
+            let rest = FlushBody {
+                global: flush.global,
+                persistent: flush.persistent,
+                whole_region: flush.whole_region,
+            };
+            body(&rest.encode());
+        }
     }
     for (at, word) in head.encode().into_iter().enumerate() {
         put(at, word);
     }
 }
 
-/// The buffer of an entry that has `count` elements in `words`, of which it may have one.
-fn only(count: u16, words: &[u64]) -> Result<Sge, Malformed> {
-    match count {
-        0 => Ok(Sge::default()),
-        1 => Sge::decode(words.get(..2).ok_or(TOO_SHORT)?),
-        _ => Err(Malformed("element count")),
+/// Gives `put` the words of `elements`, from the place `first` on.
+#[inline(always)]
+fn emit_elements(
+    first: usize,
+    elements: impl Iterator<Item = Sge>,
+    put: &mut impl FnMut(usize, u64),
+) {
+    for (index, element) in elements.enumerate() {
+        let [address, rest] = element.encode();
+        put(first + 2 * index, address);
+        put(first + 2 * index + 1, rest);
     }
 }
 
@@ -175,10 +236,7 @@ fn only(count: u16, words: &[u64]) -> Result<Sge, Malformed> {
 pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malformed> {
     let head = Head::decode(words)?;
     let body = words.get(BLOCK_WORDS..).ok_or(TOO_SHORT)?;
-    let payload = || {
-        let count = u8::try_from(head.count).map_err(|_| Malformed("Payload"))?;
-        Payload::decode(body, count, head.inline)
-    };
+    let payload = || Payload::decode(body, head.count, head.inline);
     let remote = Remote {
         address: head.address,
         key: Key(head.key),
@@ -204,7 +262,6 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
                 },
             }
         }
-        (Service::Datagram, _) => return Err(Malformed("Opcode")),
         (_, Opcode::Send) => send(Extra::None)?,
         (_, Opcode::SendWithImmediate) => send(Extra::Immediate(head.value))?,
         (_, Opcode::SendWithInvalidate) => send(Extra::Invalidate(Key(head.value)))?,
@@ -215,8 +272,8 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
         },
         (_, Opcode::Read | Opcode::ReadWithInvalidate) => Operation::Read {
             from: remote,
-            into: Some(only(head.count, body)?)
-                .filter(|into| into.length <= MAX_MESSAGE)
+            into: Some(Scatter::decode(body, head.count)?)
+                .filter(|into| into.length() <= MAX_MESSAGE.into())
                 .ok_or(Malformed("length"))?,
             invalidate: value_if(Opcode::ReadWithInvalidate).map(Key),
         },
@@ -247,8 +304,38 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             })
         }
         (_, Opcode::LocalInvalidate) => Operation::Invalidate(Key(head.value)),
+        (_, Opcode::BindWindow) => {
+            let body = BindBody::decode(body.get(..2).ok_or(TOO_SHORT)?)?;
+            Operation::Bind(Binding {
+                window: remote.key,
+                kind: body.kind,
+                tag: body.tag,
+                region: body.region,
+                start: head.address,
+                length: body.length,
+                access: body.access,
+                zero_based: body.zero_based,
+            })
+        }
+        (_, Opcode::AtomicWrite) => Operation::AtomicWrite {
+            value: *body.first().ok_or(TOO_SHORT)?,
+            to: remote,
+        },
+        (_, Opcode::Flush) => {
+            let body = FlushBody::decode(body.get(..1).ok_or(TOO_SHORT)?)?;
+            Operation::Flush(Flush {
+                start: remote,
+                length: head.value,
+                global: body.global,
+                persistent: body.persistent,
+                whole_region: body.whole_region,
+            })
+        }
         _ => return Err(Malformed("Opcode")),
     };
+    if !service.has(head.opcode) {
+        return Err(Malformed("Opcode"));
+    }
     Ok(SendEntry {
         operation,
         signaled: head.signaled,
@@ -257,18 +344,25 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
     })
 }
 
-/// The words of a receive entry for `buffer`.
-#[inline]
-pub(crate) fn emit_receive(buffer: Sge) -> [u64; BLOCK_WORDS] {
-    Receive {
-        count: 1,
-        first: buffer,
-    }
-    .encode()
+/// Gives `put` each word of a receive entry for `buffers`, which fit it, with its place.
+#[inline(always)]
+pub(crate) fn emit_receive(
+    tag: u16,
+    buffers: impl ExactSizeIterator<Item = Sge>,
+    mut put: impl FnMut(usize, u64),
+) {
+    let count = u16::try_from(buffers.len()).unwrap_or(0);
+    emit_elements(RECEIVE_ELEMENTS, buffers.take(count.into()), &mut put);
+    let [first, _reserved] = ReceiveHead { tag, count }.encode();
+    put(0, first);
 }
 
-/// The buffer in the receive entry `words`.
-pub fn decode_receive(words: &[u64]) -> Result<Sge, Malformed> {
-    let Receive { count, first } = Receive::decode(words)?;
-    only(count, &first.encode())
+/// Decodes the receive entry `words`.
+pub fn decode_receive(words: &[u64]) -> Receive {
+    let head = ReceiveHead::decode(words);
+    let elements = words.get(RECEIVE_ELEMENTS..).unwrap_or_default();
+    Receive {
+        tag: head.map_or(0, |head| head.tag),
+        buffers: head.and_then(|head| Scatter::decode(elements, head.count)),
+    }
 }

@@ -3,7 +3,7 @@
 //! The consumer of a completion queue, or of the reply ring.
 
 use crate::{
-    cqe::{OWNER, QPN},
+    cqe::{Source, OWNER, QPN},
     doorbell::CompletionDoorbell,
     extended::{Format, COMPLETION_QPN},
     ring::{published, store_blocks, Depth, Memory, BLOCK_WORDS},
@@ -68,6 +68,31 @@ impl CompletionQueue {
         Some(words)
     }
 
+    /// The word for an extended queue's consumer record, which frees the entries taken so far.
+    ///
+    /// The store must be ordered after the loads of those entries.
+    #[inline]
+    pub const fn consumed(&self) -> u64 {
+        self.consumer as u64
+    }
+
+    /// Marks every entry of `ring` as not yet written, so that the adapter can move the queue there.
+    ///
+    /// Nothing may be taken from then until the adapter has answered.
+    pub fn prepare(&self, ring: &impl Memory, depth: Depth) {
+        for ahead in 0..depth.entries() {
+            let index = self.consumer.wrapping_add(ahead);
+            let mut word = [0];
+            OWNER.write(&mut word, (!depth.owner(index)).into());
+            store_blocks(ring, depth, index, &word);
+        }
+    }
+
+    /// The adapter has moved the queue to the [prepared](Self::prepare) ring of `depth`.
+    pub fn resized(&mut self, depth: Depth) {
+        self.depth = depth;
+    }
+
     /// The doorbell that asks for the next event, after `events` have been seen.
     pub fn arm(&mut self, solicited: bool, events: u8) -> u64 {
         let doorbell = CompletionDoorbell {
@@ -85,7 +110,8 @@ impl CompletionQueue {
     /// Removes the entries of `qpn`, which the adapter has reset or destroyed.
     ///
     /// The others close up towards the producer, so they keep their order and the room is freed.
-    pub fn purge(&mut self, ring: &impl Memory, qpn: Qpn) {
+    /// `release` gets the tag of each removed entry that came from a shared queue.
+    pub fn purge(&mut self, ring: &impl Memory, qpn: Qpn, mut release: impl FnMut(u16)) {
         let mut waiting = 0;
         while waiting < self.depth.entries() && self.peek(ring, waiting).is_some() {
             waiting += 1;
@@ -107,6 +133,10 @@ impl CompletionQueue {
             };
             if named.read(&words) == u64::from(qpn.0) {
                 removed += 1;
+                let entry = self.format.decode_completion(&words).ok();
+                if let Some(entry) = entry.filter(|entry| entry.source == Source::Shared) {
+                    release(entry.index);
+                }
             } else if removed != 0 {
                 let index = self.consumer.wrapping_add(ahead + removed);
                 words[0] &= !owner_bit;

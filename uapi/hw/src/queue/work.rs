@@ -2,26 +2,34 @@
 
 //! The producer of a send or receive queue.
 
+use super::Geometry;
 use crate::{
     doorbell::WorkDoorbell,
     extended::{self, Format},
-    ring::{store_blocks, store_word, Depth, Memory},
+    ring::{store_blocks, store_word, Memory},
     rqe::ReceiveEntry,
-    sqe::{SendEntry, MAX_BLOCKS},
+    sqe::SendEntry,
     Qpn, Sge,
 };
 use core::ops::DerefMut;
 
-/// The queue holds as many requests as it can.
+/// Why a request was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Full;
+pub enum Unposted {
+    /// The queue holds as many requests as it can.
+    Full,
+    /// The request has more elements or inline bytes than the queue's entries hold.
+    TooLong,
+    /// The queue's format has no such operation.
+    Unsupported,
+}
 
 /// What a queue remembers of a request until it completes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
-    id: u64,
-    /// The index of the request's entry.
-    index: u16,
+    pub(super) id: u64,
+    /// The index of the request's entry. In a shared queue, the next free tag or a mark.
+    pub(super) index: u16,
 }
 
 /// The requests in a ring, oldest first.
@@ -31,24 +39,19 @@ struct Pending<S> {
     oldest: usize,
     count: usize,
     qpn: Qpn,
-    depth: Depth,
-    format: Format,
+    geometry: Geometry,
     /// The index of the next entry.
     producer: u16,
 }
 
 impl<S: DerefMut<Target = [Slot]>> Pending<S> {
-    /// A ring of `depth` blocks, or `None` unless there is one slot for each of its `requests`.
-    fn new(qpn: Qpn, depth: Depth, requests: u32, slots: S) -> Option<Self> {
-        // A 16-bit index must tell a full ring from an empty one.
-        let fits = depth.log2() < 16 && requests != 0 && slots.len() == requests as usize;
-        fits.then_some(Self {
+    fn new(qpn: Qpn, geometry: Geometry, slots: S) -> Option<Self> {
+        (slots.len() == geometry.requests() as usize).then_some(Self {
             slots,
             oldest: 0,
             count: 0,
             qpn,
-            depth,
-            format: Format::Base,
+            geometry,
             producer: 0,
         })
     }
@@ -61,16 +64,27 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
 
     /// Adds the request `id`. `write` stores its entry at an index, and returns the one after it.
     #[inline(always)]
-    fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), Full> {
+    fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), Unposted> {
         if self.count == self.slots.len() {
-            return Err(Full);
+            return Err(Unposted::Full);
         }
         let (place, index) = (self.place(self.count), self.producer);
-        let slot = self.slots.get_mut(place).ok_or(Full)?;
+        let slot = self.slots.get_mut(place).ok_or(Unposted::Full)?;
         self.producer = write(index);
         *slot = Slot { id, index };
         self.count += 1;
         Ok(())
+    }
+
+    fn withdraw(&mut self, count: usize) {
+        let kept = self.count.saturating_sub(count);
+        if let Some(first) = self
+            .slots
+            .get(self.place(kept))
+            .filter(|_| kept < self.count)
+        {
+            (self.producer, self.count) = (first.index, kept);
+        }
     }
 
     #[inline]
@@ -86,32 +100,22 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
 
 /// Gives a queue the methods that do not depend on its kind of entry.
 macro_rules! work_queue {
-    ($(#[$meta:meta])* $name:ident, $blocks:expr) => {
+    ($(#[$meta:meta])* $name:ident) => {
         $(#[$meta])*
         ///
         /// `S` is the caller's storage for the queue's [`Slot`]s, such as a boxed slice.
         pub struct $name<S>(Pending<S>);
 
         impl<S: DerefMut<Target = [Slot]>> $name<S> {
-            /// The smallest ring that holds `requests`, and at least one.
-            pub fn depth_for(requests: u32) -> Option<Depth> {
-                Depth::at_least(requests.max(1).checked_mul($blocks)?)
+            /// An empty queue. `None` unless there is one slot for each of its requests.
+            pub fn new(qpn: Qpn, geometry: Geometry, slots: S) -> Option<Self> {
+                Pending::new(qpn, geometry, slots).map(Self)
             }
 
-            /// The requests that a ring of `depth` holds, whatever their size.
-            pub const fn capacity(depth: Depth) -> u32 {
-                depth.entries() / $blocks
-            }
-
-            /// An empty queue. `None` if the ring is too deep, or `slots` is not its capacity.
-            pub fn new(qpn: Qpn, depth: Depth, slots: S) -> Option<Self> {
-                Pending::new(qpn, depth, Self::capacity(depth), slots).map(Self)
-            }
-
-            /// The same new queue, with entries in `format`.
-            pub fn in_format(mut self, format: Format) -> Self {
-                self.0.format = format;
-                self
+            /// Its sizes.
+            #[inline]
+            pub fn geometry(&self) -> Geometry {
+                self.0.geometry
             }
 
             /// The index after the last entry.
@@ -134,6 +138,11 @@ macro_rules! work_queue {
                 self.0.retire(index)
             }
 
+            /// Takes back the last `count` requests, which no doorbell or record has announced.
+            pub fn withdraw(&mut self, count: usize) {
+                self.0.withdraw(count);
+            }
+
             /// Forgets every request, as the adapter does when a queue pair is reset.
             pub fn reset(&mut self) {
                 (self.0.oldest, self.0.count, self.0.producer) = (0, 0, 0);
@@ -144,30 +153,30 @@ macro_rules! work_queue {
 
 work_queue!(
     /// The producer of a send queue.
-    SendQueue,
-    MAX_BLOCKS
+    SendQueue
 );
 
 work_queue!(
     /// The producer of a receive queue.
-    ReceiveQueue,
-    1
+    ReceiveQueue
 );
 
 impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
     /// Writes `entry` into `ring`, and remembers `id` for its completion.
     #[inline(always)]
-    pub fn post(&mut self, ring: &impl Memory, id: u64, entry: &SendEntry) -> Result<(), Full> {
-        let (qpn, depth, format) = (self.0.qpn, self.0.depth, self.0.format);
+    pub fn post(&mut self, ring: &impl Memory, id: u64, entry: &SendEntry) -> Result<(), Unposted> {
+        let (qpn, geometry) = (self.0.qpn, self.0.geometry);
+        let depth = geometry.depth();
+        geometry.admit(&entry.operation)?;
         self.0.push(
             id,
             #[inline(always)]
-            |index| match format {
+            |index| match geometry.format() {
                 Format::Base => entry.emit(qpn, index, |offset, word| {
                     store_word(ring, depth, index.into(), offset, word);
                 }),
                 Format::Extended => {
-                    let block = u32::from(index) * MAX_BLOCKS;
+                    let block = geometry.block(index);
                     extended::emit_send(entry, |offset, word| {
                         store_word(ring, depth, block, offset, word);
                     });
@@ -179,18 +188,32 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
 }
 
 impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
-    /// Writes an entry for `buffer` into `ring`, and remembers `id` for its completion.
+    /// Writes an entry for `buffers` into `ring`, and remembers `id` for its completion.
     #[inline]
-    pub fn post(&mut self, ring: &impl Memory, id: u64, buffer: Sge) -> Result<(), Full> {
-        let (qpn, depth, format) = (self.0.qpn, self.0.depth, self.0.format);
+    pub fn post(
+        &mut self,
+        ring: &impl Memory,
+        id: u64,
+        mut buffers: impl ExactSizeIterator<Item = Sge>,
+    ) -> Result<(), Unposted> {
+        let (qpn, geometry) = (self.0.qpn, self.0.geometry);
+        if buffers.len() > geometry.elements() as usize {
+            return Err(Unposted::TooLong);
+        }
         self.0.push(id, |index| {
             let producer = index.wrapping_add(1);
-            let doorbell = WorkDoorbell { producer, qpn };
-            let words = match format {
-                Format::Base => ReceiveEntry { doorbell, buffer }.encode(),
-                Format::Extended => extended::emit_receive(buffer),
-            };
-            store_blocks(ring, depth, index.into(), &words);
+            match geometry.format() {
+                Format::Base => {
+                    let entry = ReceiveEntry {
+                        doorbell: WorkDoorbell { producer, qpn },
+                        buffer: buffers.next().unwrap_or_default(),
+                    };
+                    store_blocks(ring, geometry.depth(), index.into(), &entry.encode());
+                }
+                Format::Extended => extended::emit_receive(0, buffers, |offset, word| {
+                    store_word(ring, geometry.depth(), geometry.block(index), offset, word);
+                }),
+            }
             producer
         })
     }

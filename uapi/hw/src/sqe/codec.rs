@@ -9,7 +9,7 @@ use crate::{
     cmd::Service,
     cqe::Opcode,
     layout::{bit, bits, bytes, nested, Field, Span},
-    limits::{INLINE_PAGES, MAX_MESSAGE},
+    limits::{INLINE_PAGES, MAX_INLINE, MAX_MESSAGE, MAX_SEND_SGE},
     ring::BLOCK_WORDS,
     Access, Ahn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
@@ -37,7 +37,7 @@ layout! {
         opcode: Opcode = bits(0, 31, 27),
         qpn: Qpn = bits(0, 51, 32),
         more_blocks: u8 = MORE_BLOCKS,
-        count: u8 = bits(0, 63, 56),
+        count: u16 = bits(0, 63, 56),
     }
 
     struct DatagramBody[4] {
@@ -172,6 +172,7 @@ impl Head {
                 into,
                 invalidate,
             } => {
+                let into = into.elements().first().copied().unwrap_or_default();
                 let body = ReadBody {
                     length: into.length,
                     key: into.key,
@@ -217,6 +218,10 @@ impl Head {
                 self.merge(&body.encode());
                 self.used = BLOCK_WORDS;
             }
+            // The header's opcode is too narrow for these, and no base queue takes them.
+            Operation::Bind(_) | Operation::AtomicWrite { .. } | Operation::Flush(_) => {
+                self.used = 1;
+            }
         }
         None
     }
@@ -238,7 +243,7 @@ impl Remote {
 }
 
 impl SendEntry {
-    /// Encodes the entry for the block at `index` of `qpn`'s send queue.
+    /// Encodes the entry for the block at `index` of `qpn`'s base send queue, which it must fit.
     #[inline]
     pub fn encode(&self, qpn: Qpn, index: u16) -> Encoded {
         let mut entry = Encoded {
@@ -308,6 +313,14 @@ fn decode_operation(
 ) -> Result<Operation, Malformed> {
     let opcode = header.opcode;
     let payload = |at: usize| {
+        let limit = if header.inline {
+            MAX_INLINE
+        } else {
+            MAX_SEND_SGE
+        };
+        if u32::from(header.count) > limit {
+            return Err(Malformed("Payload"));
+        }
         let rest = words.get(at..).unwrap_or_default();
         Payload::decode(rest, header.count, header.inline)
     };
@@ -360,7 +373,8 @@ fn decode_operation(
                     address: body.address,
                     length: body.length,
                     key: body.key,
-                },
+                }
+                .into(),
                 invalidate,
             }
         }

@@ -3,11 +3,12 @@
 //! The data of a send or a write: a gather list, or the bytes themselves.
 
 use crate::{
-    limits::{MAX_INLINE, MAX_MESSAGE, MAX_SEND_SGE},
+    limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_MESSAGE},
     Malformed, Sge,
 };
 
-const WORDS: usize = MAX_INLINE as usize / 8;
+const WORDS: usize = MAX_EXTENDED_INLINE as usize / 8;
+const _: () = assert!(WORDS == 2 * MAX_EXTENDED_SGE as usize);
 
 /// A payload has no room for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub struct TooLong;
 pub struct Payload {
     words: [u64; WORDS],
     /// Bytes if `inline`, otherwise elements.
-    count: u8,
+    count: u16,
     inline: bool,
     length: u32,
 }
@@ -61,7 +62,7 @@ impl Payload {
             (bytes.get_mut(start..end).ok_or(TooLong)?).copy_from_slice(piece);
         }
         let mut payload = Self::empty(true);
-        payload.count = u8::try_from(end).map_err(|_| TooLong)?;
+        payload.count = u16::try_from(end).map_err(|_| TooLong)?;
         payload.length = payload.count.into();
         for (word, chunk) in payload.words.iter_mut().zip(bytes.chunks_exact(8)) {
             *word = chunk.try_into().map_or(0, u64::from_le_bytes);
@@ -86,7 +87,7 @@ impl Payload {
 
     /// The inline data, followed by zeros; `None` if the payload is a gather list.
     #[inline]
-    pub fn inline_bytes(&self) -> Option<[u8; MAX_INLINE as usize]> {
+    pub fn inline_bytes(&self) -> Option<[u8; MAX_EXTENDED_INLINE as usize]> {
         self.inline.then(|| {
             let mut bytes = [0; WORDS * 8];
             for (chunk, word) in bytes.chunks_exact_mut(8).zip(self.words) {
@@ -98,7 +99,7 @@ impl Payload {
 
     /// The header's two fields for this payload: its count, and whether it is inline.
     #[inline]
-    pub(crate) const fn shape(&self) -> (u8, bool) {
+    pub(crate) const fn shape(&self) -> (u16, bool) {
         (self.count, self.inline)
     }
 
@@ -110,7 +111,7 @@ impl Payload {
     }
 
     #[inline]
-    fn words_for(count: u8, inline: bool) -> usize {
+    fn words_for(count: u16, inline: bool) -> usize {
         match inline {
             true => usize::from(count).div_ceil(8),
             false => usize::from(count) * 2,
@@ -119,9 +120,12 @@ impl Payload {
 
     /// The payload at the start of `words`, the rest of an entry.
     #[inline]
-    pub(crate) fn decode(words: &[u64], count: u8, inline: bool) -> Result<Self, Malformed> {
+    pub(crate) fn decode(words: &[u64], count: u16, inline: bool) -> Result<Self, Malformed> {
         const BAD: Malformed = Malformed("Payload");
-        let limit = if inline { MAX_INLINE } else { MAX_SEND_SGE };
+        let limit = match inline {
+            true => MAX_EXTENDED_INLINE,
+            false => MAX_EXTENDED_SGE,
+        };
         if u32::from(count) > limit {
             return Err(BAD);
         }
