@@ -58,6 +58,15 @@ impl CompletionQueue {
         self.peek(ring, 0).is_none()
     }
 
+    /// The number of entries to take.
+    pub fn waiting(&self, ring: &impl Memory) -> u32 {
+        let mut waiting = 0;
+        while waiting < self.depth.entries() && self.peek(ring, waiting).is_some() {
+            waiting += 1;
+        }
+        waiting
+    }
+
     /// Takes a copy of the next entry, for its [`Format`] or [`Reply`] to decode.
     ///
     /// [`Reply`]: crate::cmd::Reply
@@ -112,11 +121,6 @@ impl CompletionQueue {
     /// The others close up towards the producer, so they keep their order and the room is freed.
     /// `release` gets the tag of each removed entry that came from a shared queue.
     pub fn purge(&mut self, ring: &impl Memory, qpn: Qpn, mut release: impl FnMut(u16)) {
-        let mut waiting = 0;
-        while waiting < self.depth.entries() && self.peek(ring, waiting).is_some() {
-            waiting += 1;
-        }
-
         let owner_bit = {
             let mut word = [0];
             OWNER.write(&mut word, 1);
@@ -127,7 +131,7 @@ impl CompletionQueue {
             Format::Extended => COMPLETION_QPN,
         };
         let mut removed = 0;
-        for ahead in (0..waiting).rev() {
+        for ahead in (0..self.waiting(ring)).rev() {
             let Some(mut words) = self.peek(ring, ahead) else {
                 continue;
             };
