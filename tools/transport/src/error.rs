@@ -28,7 +28,7 @@ pub enum SendError {
     LocalOperation,
     /// A local buffer may not be accessed.
     LocalProtection(Violation),
-    /// A registration or invalidation was refused.
+    /// A registration, a binding or an invalidation was refused.
     MemoryManagement(Violation),
     /// The response does not fit the request.
     BadResponse,
@@ -55,6 +55,8 @@ pub enum ReceiveError {
     Protection(Violation),
     /// The key that the message names may not be invalidated.
     Invalidation(Violation),
+    /// The RDMA write that brought the immediate data was refused access to memory.
+    Access(Violation),
     /// The message broke the protocol after it had begun.
     InvalidRequest,
     /// The queue pair failed before a message filled the receive.

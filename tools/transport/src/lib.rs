@@ -2,8 +2,8 @@
 
 //! The InfiniBand transport, as RoCEv2 carries it, with no I/O and no clock.
 //!
-//! A reliable connection is a [`Requester`] and a [`Responder`] at each end.
-//! Their owner moves [`Packet`]s between the ends, says what time it is, and
+//! A connection, reliable or not, is a [`Requester`] and a [`Responder`] at each
+//! end. Their owner moves [`Packet`]s between the ends, says what time it is, and
 //! gives access to queues and memory through [`SendQueue`] and [`Target`].
 //! Unreliable datagrams are in [`datagram`], and [`roce`] turns packets into
 //! Ethernet frames and back.
@@ -29,10 +29,10 @@ mod work;
 
 pub use error::{ReceiveError, ResponderError, SendError, Violation};
 pub use packet::{
-    Atomic, Body, Extent, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request, Response,
-    Rkey, Syndrome, Trailer,
+    Atomic, Body, Extent, Flush, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request,
+    Response, Rkey, Syndrome, Trailer,
 };
-pub use parameters::{AckTimeout, Mtu, Permissions, RnrRetry, RnrTimer};
+pub use parameters::{AckTimeout, Mtu, Permissions, RnrRetry, RnrTimer, Service};
 pub use psn::Psn;
 pub use requester::{Progress, Requester, RequesterConfig, Tally};
 pub use responder::{Responder, ResponderConfig};

@@ -2,11 +2,16 @@
 
 //! Packets, as typed headers and a reference to their payload (section 9.2).
 
-use crate::{Psn, RnrTimer};
+use crate::{Psn, RnrTimer, Service};
 
 /// A queue pair number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Qpn(pub u32);
+
+impl Qpn {
+    /// Stands for every queue pair that is attached to a multicast group.
+    pub const MULTICAST: Self = Self(0xff_ffff);
+}
 
 /// A key to the responder's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +72,19 @@ pub enum Atomic {
 impl Atomic {
     /// The size and the alignment of the word.
     pub const SIZE: u32 = 8;
+}
+
+/// A request to finish placing earlier writes: the FETH and its RETH (annex A19).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    /// The memory.
+    pub extent: Extent,
+    /// Whether the data must become visible to everything in the responder's machine.
+    pub global: bool,
+    /// Whether the data must outlast a loss of power.
+    pub persistent: bool,
+    /// Whether it covers all of the region, so that only the key of `extent` counts.
+    pub whole_region: bool,
 }
 
 /// What the last packet of a send carries besides data.
@@ -133,6 +151,46 @@ pub enum Request {
     Read(Extent),
     /// An atomic.
     Atomic(Remote, Atomic),
+    /// A write of one word, whose bytes are the value's, least significant first.
+    AtomicWrite(Extent, u64),
+    /// A flush.
+    Flush(Flush),
+}
+
+impl Request {
+    /// Returns its opcode on a reliable connection.
+    fn opcode(&self) -> u8 {
+        match *self {
+            Self::Send { first, last } => match (first, last) {
+                (true, None) => 0x00,
+                (false, None) => 0x01,
+                (false, Some(Trailer::None)) => 0x02,
+                (false, Some(Trailer::Immediate(_))) => 0x03,
+                (true, Some(Trailer::None)) => 0x04,
+                (true, Some(Trailer::Immediate(_))) => 0x05,
+                (false, Some(Trailer::Invalidate(_))) => 0x16,
+                (true, Some(Trailer::Invalidate(_))) => 0x17,
+            },
+            Self::Write { first, last } => match (first, last) {
+                (Some(_), None) => 0x06,
+                (None, None) => 0x07,
+                (None, Some(None)) => 0x08,
+                (None, Some(Some(_))) => 0x09,
+                (Some(_), Some(None)) => 0x0a,
+                (Some(_), Some(Some(_))) => 0x0b,
+            },
+            Self::Read(_) => 0x0c,
+            Self::Atomic(_, Atomic::CompareSwap { .. }) => 0x13,
+            Self::Atomic(_, Atomic::FetchAdd(_)) => 0x14,
+            Self::Flush(_) => 0x1c,
+            Self::AtomicWrite(..) => 0x1d,
+        }
+    }
+
+    /// Returns whether it is part of a send or a write: it has a payload, and an ACK answers it.
+    pub(crate) fn is_transfer(&self) -> bool {
+        matches!(self, Self::Send { .. } | Self::Write { .. })
+    }
 }
 
 /// Why a responder refuses a packet (section 9.7.5.2).
@@ -164,7 +222,7 @@ pub enum Syndrome {
 pub enum Response {
     /// An ACK or a NAK.
     Acknowledge(Syndrome),
-    /// Part of the data that a read asked for.
+    /// Part of the data that a read asked for. An empty one answers an atomic write or a flush.
     Read(Position),
     /// What an atomic found in its word.
     Atomic(u64),
@@ -182,6 +240,8 @@ pub enum Body {
         /// How many messages the responder has finished, modulo 2^24.
         msn: u32,
     },
+    /// A request on an unreliable connection: part of a write, or of a send that invalidates nothing.
+    Unreliable(Request),
     /// An unreliable datagram.
     Datagram {
         /// The Q_Key, which must be the receiver's.
@@ -196,6 +256,15 @@ pub enum Body {
 }
 
 impl Body {
+    /// Returns the request in it, if it is one of this service.
+    pub fn request(&self, service: Service) -> Option<Request> {
+        match (*self, service) {
+            (Self::Request(request), Service::Reliable)
+            | (Self::Unreliable(request), Service::Unreliable) => Some(request),
+            _ => None,
+        }
+    }
+
     /// Returns whether it is a NAK that ends the connection.
     pub fn is_refusal(&self) -> bool {
         matches!(
@@ -207,39 +276,19 @@ impl Body {
 
     /// Returns whether its opcode allows a payload.
     pub fn has_payload(&self) -> bool {
-        matches!(
-            self,
-            Self::Request(Request::Send { .. } | Request::Write { .. })
-                | Self::Response {
-                    response: Response::Read(_),
-                    ..
-                }
-                | Self::Datagram { .. }
-        )
+        match self {
+            Self::Request(request) | Self::Unreliable(request) => request.is_transfer(),
+            Self::Response { response, .. } => matches!(response, Response::Read(_)),
+            Self::Datagram { .. } => true,
+            Self::Congestion => false,
+        }
     }
 
     /// Returns the opcode of the base transport header (section 9.2.1).
     pub fn opcode(&self) -> u8 {
         match *self {
-            Self::Request(Request::Send { first, last }) => match (first, last) {
-                (true, None) => 0x00,
-                (false, None) => 0x01,
-                (false, Some(Trailer::None)) => 0x02,
-                (false, Some(Trailer::Immediate(_))) => 0x03,
-                (true, Some(Trailer::None)) => 0x04,
-                (true, Some(Trailer::Immediate(_))) => 0x05,
-                (false, Some(Trailer::Invalidate(_))) => 0x16,
-                (true, Some(Trailer::Invalidate(_))) => 0x17,
-            },
-            Self::Request(Request::Write { first, last }) => match (first, last) {
-                (Some(_), None) => 0x06,
-                (None, None) => 0x07,
-                (None, Some(None)) => 0x08,
-                (None, Some(Some(_))) => 0x09,
-                (Some(_), Some(None)) => 0x0a,
-                (Some(_), Some(Some(_))) => 0x0b,
-            },
-            Self::Request(Request::Read(_)) => 0x0c,
+            Self::Request(request) => request.opcode(),
+            Self::Unreliable(request) => 0x20 | request.opcode(),
             Self::Response { response, .. } => match response {
                 Response::Read(Position::First) => 0x0d,
                 Response::Read(Position::Middle) => 0x0e,
@@ -248,8 +297,6 @@ impl Body {
                 Response::Acknowledge(_) => 0x11,
                 Response::Atomic(_) => 0x12,
             },
-            Self::Request(Request::Atomic(_, Atomic::CompareSwap { .. })) => 0x13,
-            Self::Request(Request::Atomic(_, Atomic::FetchAdd(_))) => 0x14,
             Self::Datagram {
                 immediate: None, ..
             } => 0x64,

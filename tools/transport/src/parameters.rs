@@ -4,6 +4,15 @@
 
 use std::time::Duration;
 
+/// What a connection promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// RC: every message arrives once and in order, or its request fails (section 9.7).
+    Reliable,
+    /// UC: only sends and writes, which nothing acknowledges (section 9.8.2).
+    Unreliable,
+}
+
 /// A path MTU: the most payload that one packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mtu(u32);
@@ -87,10 +96,12 @@ pub enum RnrRetry {
 pub struct Permissions {
     /// RDMA reads.
     pub read: bool,
-    /// RDMA writes.
+    /// RDMA writes, atomic or not.
     pub write: bool,
     /// Atomics.
     pub atomic: bool,
+    /// Flushes.
+    pub flush: bool,
 }
 
 impl Permissions {
@@ -99,6 +110,7 @@ impl Permissions {
         read: true,
         write: true,
         atomic: true,
+        flush: true,
     };
 }
 

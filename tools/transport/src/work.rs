@@ -2,7 +2,9 @@
 
 //! What the state machines need from the owner of the queues and the memory.
 
-use crate::{Atomic, Extent, Payload, ReceiveError, Remote, Rkey, SendError, Trailer, Violation};
+use crate::{
+    Atomic, Extent, Flush, Payload, ReceiveError, Remote, Rkey, SendError, Trailer, Violation,
+};
 
 /// The length of the longest message.
 pub const MAX_MESSAGE: u32 = 1 << 31;
@@ -18,14 +20,23 @@ pub enum Operation {
     Read(Remote),
     /// An atomic.
     Atomic(Remote, Atomic),
-    /// Something that sends no packet but keeps its place in the queue.
+    /// A write of one aligned word, whose bytes are the value's, least significant first.
+    AtomicWrite(Remote, u64),
+    /// A flush.
+    Flush(Flush),
+    /// Something that sends no packet but keeps its place in the queue, such as binding a window.
     Local,
 }
 
 impl Operation {
-    /// Returns whether only a response with data can complete it.
-    pub(crate) fn fetches(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::Atomic(..))
+    /// Returns whether only a response of its own can complete it, and no ACK.
+    pub(crate) fn needs_answer(&self) -> bool {
+        !matches!(self, Self::Send(_) | Self::Write(..) | Self::Local)
+    }
+
+    /// Returns whether only a reliable connection has it.
+    pub(crate) fn needs_reliability(&self) -> bool {
+        self.needs_answer() || matches!(self, Self::Send(Trailer::Invalidate(_)))
     }
 }
 
@@ -34,18 +45,18 @@ impl Operation {
 pub enum Fence {
     /// Nothing.
     None,
-    /// Every earlier read and atomic.
+    /// Every earlier read, atomic, atomic write and flush.
     Reads,
     /// Every earlier request.
     All,
 }
 
-/// A work request on a reliable connection.
+/// A work request on a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Work {
     /// What it does.
     pub operation: Operation,
-    /// The length of its local buffers.
+    /// The length of its local buffers. An atomic write and a flush ignore it.
     pub length: u32,
     /// Whether it asks for a solicited event.
     pub solicited: bool,
@@ -112,6 +123,9 @@ pub trait Target {
     type Payload: Payload;
 
     /// Takes the next receive for the message that is arriving, if there is one.
+    ///
+    /// It stays claimed until it is delivered or rejected. On an unreliable connection that may
+    /// take several messages, each of which fills it from the start.
     fn claim(&mut self) -> bool;
 
     /// Stores part of a send in the claimed receive. `last` marks the final part.
@@ -139,6 +153,12 @@ pub trait Target {
 
     /// Applies an atomic to an aligned word, and returns what the word held.
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation>;
+
+    /// Stores an aligned word at once, after everything that was written before it.
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation>;
+
+    /// Finishes placing what has been written to some memory.
+    fn flush(&mut self, flush: Flush) -> Result<(), Violation>;
 
     /// Invalidates a key at the peer's request.
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation>;

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending half of a reliable connection (section 9.7).
+//! The sending half of a connection (sections 9.7 and 9.8.2).
 //!
 //! Packets are numbered here by 64-bit serials that never wrap, and whose low
-//! 24 bits are their PSNs. Recovery is go-back-N.
+//! 24 bits are their PSNs. Recovery is go-back-N. On an unreliable connection a
+//! packet counts as acknowledged once the link has taken it.
 
+mod pending;
 mod probe;
 mod recovery;
 mod replay;
@@ -15,9 +17,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::{
-    AckTimeout, Atomic, Body, Extent, Fence, Header, MAX_MESSAGE, Mtu, Operation, Packet, Psn, Qpn,
-    Request, RnrRetry, SendError, SendQueue, Work,
+    AckTimeout, Body, Fence, Header, Mtu, Packet, Psn, Qpn, Request, RnrRetry, SendError,
+    SendQueue, Service,
 };
+use pending::{Pending, Stage};
 use recovery::{Expiry, Recovery};
 use replay::Replay;
 use window::Window;
@@ -25,6 +28,8 @@ use window::Window;
 /// A requester's attributes.
 #[derive(Clone, Copy, Debug)]
 pub struct RequesterConfig {
+    /// The service. An unreliable one has no use for the timeout, the retries or `max_reads`.
+    pub service: Service,
     /// The queue pair at the other end.
     pub peer: Qpn,
     /// The path MTU, which must be the peer's.
@@ -35,7 +40,7 @@ pub struct RequesterConfig {
     pub retries: u8,
     /// How often to send again after an RNR NAK.
     pub rnr_retries: RnrRetry,
-    /// How many reads and atomics may be outstanding.
+    /// How many reads, atomics, atomic writes and flushes may be outstanding.
     pub max_reads: u8,
     /// How many packets may be unacknowledged when nothing is congested. Zero counts as one.
     pub window: u16,
@@ -61,39 +66,6 @@ pub enum Progress<P> {
     Packet(Packet<P>),
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Stage {
-    /// Not begun: a fence or the limit on reads may still hold it back.
-    Waiting,
-    Started,
-    /// It fails once everything before it has completed.
-    Doomed(SendError),
-}
-
-/// An entry between fetch and completion.
-#[derive(Debug)]
-struct Pending<E> {
-    entry: E,
-    work: Work,
-    stage: Stage,
-    /// The serial of its first packet.
-    first: u64,
-    /// The serial after its last packet.
-    end: u64,
-}
-
-impl<E> Pending<E> {
-    /// Returns the offset and the length of the bytes that go with `serial`.
-    fn span(&self, serial: u64, mtu: Mtu) -> (u32, u32) {
-        let offset = (serial - self.first) * u64::from(mtu.bytes());
-        let offset = u32::try_from(offset).unwrap_or(u32::MAX);
-        (
-            offset,
-            self.work.length.saturating_sub(offset).min(mtu.bytes()),
-        )
-    }
-}
-
 /// Turns work requests into packets, and responses into completions.
 ///
 /// `E` is the owner's record of one send queue entry.
@@ -109,12 +81,13 @@ pub struct Requester<E> {
     next: u64,
     /// The lowest serial that was never sent.
     sent: u64,
-    /// Reads and atomics that have started and not completed.
+    /// Requests that count against `max_reads`, and have started and not completed.
     reads: u8,
     recovery: Recovery,
     replay: Replay,
     window: Window,
     tally: Tally,
+    draining: bool,
     failed: bool,
 }
 
@@ -139,8 +112,20 @@ impl<E> Requester<E> {
             replay: Replay::default(),
             window: Window::new(window),
             tally: Tally::default(),
+            draining: false,
             failed: false,
         }
+    }
+
+    /// Takes the timeout, the retry counts and `max_reads` of `config`. The rest cannot change.
+    pub fn reconfigure(&mut self, config: RequesterConfig) {
+        self.config.max_reads = config.max_reads;
+        self.recovery.reconfigure(&config);
+    }
+
+    /// While it is draining, it finishes the entries that have started and starts no other.
+    pub fn set_draining(&mut self, draining: bool) {
+        self.draining = draining;
     }
 
     /// Returns the first PSN that has not been used.
@@ -148,9 +133,9 @@ impl<E> Requester<E> {
         psn_of(self.sent)
     }
 
-    /// Returns whether every entry that was fetched has completed.
+    /// Returns whether every entry that has started has completed.
     pub fn is_drained(&self) -> bool {
-        self.pending.is_empty()
+        (self.pending.front()).is_none_or(|head| matches!(head.stage, Stage::Waiting))
     }
 
     /// Returns whether it has stopped for good, with every entry completed.
@@ -168,8 +153,9 @@ impl<E> Requester<E> {
         std::mem::take(&mut self.tally)
     }
 
-    /// Stops, and completes every entry that it holds as flushed.
+    /// Stops, and completes every unfinished entry as flushed.
     pub fn flush(&mut self, queue: &mut impl SendQueue<E>) {
+        self.release(queue);
         self.failed = true;
         self.recovery.stop();
         for pending in self.pending.drain(..) {
@@ -178,14 +164,21 @@ impl<E> Requester<E> {
     }
 
     /// Does a bounded amount of work. Call it until it is [`Progress::Idle`].
+    ///
+    /// The link must be done with the last packet, because this may complete its entry.
     pub fn transmit<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
+        if self.release(queue) {
+            return Progress::Local;
+        }
         let cheap = || {
             (self.pending.iter())
-                .filter(|pending| pending.work.operation.fetches() && pending.first < self.sent)
+                .filter(|pending| {
+                    pending.work.operation.needs_answer() && pending.first < self.sent
+                })
                 .all(|read| self.replay.is_cheap(read.end - read.first.max(self.acked)))
         };
         if let Some(expiry) = self.recovery.expire(now, cheap) {
@@ -198,11 +191,16 @@ impl<E> Requester<E> {
                 Expiry::Exhausted => self.fail(SendError::RetryExceeded, queue),
             }
         }
-        if self.failed || self.recovery.is_paused() || !self.seek(queue) || !self.start() {
+        if self.failed || self.recovery.is_paused() || !self.seek(queue) {
+            return Progress::Idle;
+        }
+        if !self.start() {
+            self.retire(queue);
             return Progress::Idle;
         }
         let (serial, again) = (self.next, self.next < self.sent);
         match self.step(queue) {
+            Ok(Some(packet)) if !self.is_reliable() => return Progress::Packet(packet),
             Ok(Some(packet)) => {
                 self.tally.retransmissions =
                     self.tally.retransmissions.saturating_add(again.into());
@@ -219,6 +217,21 @@ impl<E> Requester<E> {
         Progress::Local
     }
 
+    fn is_reliable(&self) -> bool {
+        self.config.service == Service::Reliable
+    }
+
+    /// Stands in for the ACK that an unreliable packet lacks. Returns whether an entry completed.
+    fn release(&mut self, queue: &mut impl SendQueue<E>) -> bool {
+        if self.is_reliable() || self.acked == self.sent {
+            return false;
+        }
+        let before = self.pending.len();
+        self.acked = self.sent;
+        self.retire(queue);
+        self.pending.len() < before
+    }
+
     /// Moves the cursor to an entry with something to do, if the window allows one.
     fn seek(&mut self, queue: &mut impl SendQueue<E>) -> bool {
         if self.next - self.acked >= self.window.size() {
@@ -230,48 +243,14 @@ impl<E> Requester<E> {
             }
             self.cursor += 1;
         }
-        if self.pending.len() >= self.config.window.into() {
+        if self.draining || self.pending.len() >= self.config.window.into() {
             return false;
         }
         let Some((entry, work)) = queue.fetch() else {
             return false;
         };
-        let (work, stage) = match work.and_then(|work| self.admit(work)) {
-            Ok(work) => (work, Stage::Waiting),
-            Err(error) => (Self::NO_WORK, Stage::Doomed(error)),
-        };
-        let packets = match work.operation {
-            Operation::Local => 0,
-            _ => self.config.mtu.packets(work.length),
-        };
-        let (first, end) = (self.sent, self.sent + u64::from(packets));
-        self.pending.push_back(Pending {
-            entry,
-            work,
-            stage,
-            first,
-            end,
-        });
-        self.retire(queue);
-        !self.failed
-    }
-
-    const NO_WORK: Work = Work {
-        operation: Operation::Local,
-        length: 0,
-        solicited: false,
-        fence: Fence::None,
-    };
-
-    fn admit(&self, work: Work) -> Result<Work, SendError> {
-        match work.operation {
-            Operation::Atomic(..) if work.length != Atomic::SIZE => Err(SendError::LocalLength),
-            _ if work.length > MAX_MESSAGE => Err(SendError::LocalLength),
-            operation if operation.fetches() && self.config.max_reads == 0 => {
-                Err(SendError::LocalOperation)
-            }
-            _ => Ok(work),
-        }
+        (self.pending).push_back(Pending::new(entry, work, self.sent, &self.config));
+        true
     }
 
     /// Returns whether the entry at the cursor may go ahead, and starts it if it has not.
@@ -280,6 +259,7 @@ impl<E> Requester<E> {
         match pending.stage {
             Stage::Started => return true,
             Stage::Doomed(_) => return false,
+            Stage::Waiting if self.draining => return false,
             Stage::Waiting => {}
         }
         let fenced = match pending.work.fence {
@@ -290,7 +270,11 @@ impl<E> Requester<E> {
         if fenced {
             return false;
         }
-        if pending.work.operation.fetches() {
+        if pending.work.operation.needs_answer() {
+            if self.config.max_reads == 0 {
+                pending.stage = Stage::Doomed(SendError::LocalOperation);
+                return false;
+            }
             // A read claims all of its PSNs at once, and they must stay unambiguous.
             if self.reads >= self.config.max_reads || pending.end - self.acked > Psn::HALF.into() {
                 return false;
@@ -309,27 +293,10 @@ impl<E> Requester<E> {
         let pending = &self.pending[self.cursor];
         let (serial, work) = (self.next, pending.work);
         let (offset, length) = pending.span(serial, self.config.mtu);
-        let (first, last) = (serial == pending.first, serial + 1 == pending.end);
-        let whole = |start| Extent {
-            start,
-            length: work.length,
+        let Some(request) = pending.request(serial, offset) else {
+            return queue.execute(&pending.entry).map(|()| None);
         };
-
-        let request = match work.operation {
-            Operation::Local => return queue.execute(&pending.entry).map(|()| None),
-            Operation::Send(trailer) => Request::Send {
-                first,
-                last: last.then_some(trailer),
-            },
-            Operation::Write(start, immediate) => Request::Write {
-                first: first.then(|| whole(start)),
-                last: last.then_some(immediate),
-            },
-            // After a loss, this asks only for what has not arrived.
-            Operation::Read(start) => Request::Read(whole(start).after(offset)),
-            Operation::Atomic(word, atomic) => Request::Atomic(word, atomic),
-        };
-        let (payload, next) = if work.operation.fetches() {
+        let (payload, next) = if work.operation.needs_answer() {
             (Q::Payload::default(), pending.end)
         } else {
             (queue.gather(&pending.entry, offset, length)?, serial + 1)
@@ -350,8 +317,11 @@ impl<E> Requester<E> {
             destination: self.config.peer,
             psn: psn_of(serial),
             solicited: work.solicited && consumes_receive,
-            ack_request,
-            body: Body::Request(request),
+            ack_request: ack_request && self.is_reliable(),
+            body: match self.config.service {
+                Service::Reliable => Body::Request(request),
+                Service::Unreliable => Body::Unreliable(request),
+            },
         };
         self.next = next;
         self.sent = self.sent.max(next);
@@ -372,7 +342,7 @@ impl<E> Requester<E> {
                 Stage::Started if head.end <= self.acked => {}
                 Stage::Started | Stage::Waiting => return,
             }
-            self.reads -= u8::from(head.work.operation.fetches());
+            self.reads -= u8::from(head.work.operation.needs_answer());
             self.cursor = self.cursor.saturating_sub(1);
             if let Some(head) = self.pending.pop_front() {
                 queue.complete(head.entry, Ok(()));

@@ -65,6 +65,11 @@ impl Recovery {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, config: &RequesterConfig) {
+        self.timeout = config.timeout.duration();
+        (self.max_retries, self.max_rnr_retries) = (config.retries, config.rnr_retries);
+    }
+
     pub(super) fn deadline(&self) -> Option<Duration> {
         match self.timer {
             Timer::Stopped => None,

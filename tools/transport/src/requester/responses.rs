@@ -5,7 +5,9 @@
 use std::time::Duration;
 
 use super::{Requester, psn_of};
-use crate::{Body, Nak, Operation, Packet, Payload, Response, SendError, SendQueue, Syndrome};
+use crate::{
+    Body, Nak, Operation, Packet, Payload, Position, Response, SendError, SendQueue, Syndrome,
+};
 
 impl<E> Requester<E> {
     /// Handles a response or a congestion notification. Other packets, duplicates and strays are ignored.
@@ -16,9 +18,10 @@ impl<E> Requester<E> {
         queue: &mut Q,
     ) {
         let response = match packet.header.body {
+            _ if !self.is_reliable() => return,
             Body::Response { response, .. } => response,
             Body::Congestion => return self.window.notify(self.acked, self.sent),
-            Body::Request(_) | Body::Datagram { .. } => return,
+            Body::Request(_) | Body::Unreliable(_) | Body::Datagram { .. } => return,
         };
         let serial = self.acked + u64::from(packet.header.psn.since(psn_of(self.acked)));
         if self.failed || serial >= self.sent {
@@ -70,6 +73,8 @@ impl<E> Requester<E> {
             (Response::Atomic(original), Operation::Atomic(..)) => {
                 queue.store(&head.entry, original)?;
             }
+            (Response::Read(Position::Only), Operation::AtomicWrite(..) | Operation::Flush(_))
+                if payload.length() == 0 => {}
             _ => return Err(SendError::BadResponse),
         }
         self.advance(now, serial + 1, queue);
@@ -92,7 +97,7 @@ impl<E> Requester<E> {
         self.pending
             .iter()
             .take_while(|pending| pending.first < limit)
-            .find(|pending| pending.work.operation.fetches())
+            .find(|pending| pending.work.operation.needs_answer())
             .map_or(limit, |pending| pending.first.max(self.acked))
     }
 

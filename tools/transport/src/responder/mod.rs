@@ -1,26 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving half of a reliable connection (section 9.7.4).
+//! The receiving half of a connection (sections 9.7.4 and 9.8.2).
 
+mod execute;
 mod replies;
+mod unreliable;
 
 use crate::{
-    Arrival, Atomic, Body, Extent, Header, MAX_MESSAGE, Mtu, Nak, Packet, Payload, Permissions,
-    Psn, Qpn, ReceiveError, Remote, Request, ResponderError, Right, RnrTimer, Syndrome, Target,
-    Trailer, Violation,
+    Body, Extent, Header, Mtu, Nak, Packet, Permissions, Psn, Qpn, ReceiveError, Request,
+    ResponderError, RnrTimer, Service, Syndrome, Target, Violation,
 };
-use replies::Replies;
+use replies::{Empty, Replies};
 
 /// A responder's attributes.
 #[derive(Clone, Copy, Debug)]
 pub struct ResponderConfig {
+    /// The service. An unreliable one has no use for the RNR timer or `max_reads`.
+    pub service: Service,
     /// The queue pair at the other end.
     pub peer: Qpn,
     /// The path MTU, which must be the peer's.
     pub mtu: Mtu,
     /// How long the peer should wait when there is no receive.
     pub rnr_timer: RnrTimer,
-    /// How many reads and atomics the peer may have outstanding.
+    /// How many reads, atomics and atomic writes the peer may have outstanding.
     pub max_reads: u8,
     /// What the peer may do.
     pub permissions: Permissions,
@@ -30,7 +33,6 @@ pub struct ResponderConfig {
 #[derive(Clone, Copy, Debug)]
 enum Incoming {
     None,
-    /// A send, which holds a receive.
     Send {
         received: u32,
     },
@@ -38,15 +40,25 @@ enum Incoming {
         extent: Extent,
         received: u32,
     },
+    /// An unreliable message that has been given up.
+    Dropped,
+}
+
+/// Whether a request has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Established {
+    No,
+    Unreported,
+    Reported,
 }
 
 /// Why a packet with the expected PSN was not executed.
 enum Refusal {
     NotReady,
+    /// Too many answers are waiting, so the packet is as good as lost.
+    Busy,
     Fatal(ResponderError),
 }
-
-const INVALID: Refusal = Refusal::Fatal(ResponderError::InvalidRequest);
 
 impl From<Violation> for Refusal {
     fn from(violation: Violation) -> Self {
@@ -60,7 +72,10 @@ impl From<ReceiveError> for Refusal {
     }
 }
 
-/// Executes requests exactly once and in order, and answers them.
+/// Executes requests.
+///
+/// A reliable one executes each exactly once and in order, and answers it. An unreliable one
+/// completes the messages that arrive whole, and says nothing.
 #[derive(Debug)]
 pub struct Responder {
     config: ResponderConfig,
@@ -68,6 +83,10 @@ pub struct Responder {
     /// Counts finished messages, in the same 24 bits as a PSN.
     msn: Psn,
     incoming: Incoming,
+    /// Whether it has claimed a receive and not finished it.
+    holds_receive: bool,
+    established: Established,
+    dropped: u32,
     /// Whether the peer was told to resume at `expected`. It is told only once.
     stalled: bool,
     replies: Replies,
@@ -82,15 +101,40 @@ impl Responder {
             expected: psn,
             msn: Psn::default(),
             incoming: Incoming::None,
+            holds_receive: false,
+            established: Established::No,
+            dropped: 0,
             stalled: false,
             replies: Replies::new(config.mtu, config.max_reads),
             error: None,
         }
     }
 
-    /// Changes what may change on a live connection. It applies to the requests that come next.
-    pub fn set_rules(&mut self, permissions: Permissions, rnr_timer: RnrTimer) {
-        (self.config.permissions, self.config.rnr_timer) = (permissions, rnr_timer);
+    /// Takes the permissions, the RNR timer and `max_reads` of `config`, for the requests that come
+    /// next. The rest cannot change.
+    pub fn reconfigure(&mut self, config: ResponderConfig) {
+        self.config = ResponderConfig {
+            permissions: config.permissions,
+            rnr_timer: config.rnr_timer,
+            max_reads: config.max_reads,
+            ..self.config
+        };
+        self.replies.set_max_reads(config.max_reads);
+    }
+
+    /// Returns true once, after the first request has arrived: communication is established.
+    pub fn take_established(&mut self) -> bool {
+        let news = self.established == Established::Unreported;
+        if news {
+            self.established = Established::Reported;
+        }
+        news
+    }
+
+    /// Returns how many unreliable messages it has dropped since the last call, of those that it
+    /// saw a part of.
+    pub fn take_dropped(&mut self) -> u32 {
+        std::mem::take(&mut self.dropped)
     }
 
     /// Returns the PSN that it expects next.
@@ -134,20 +178,28 @@ impl Responder {
         })
     }
 
-    /// Handles a request. Other packets are ignored.
+    /// Handles a request of its service. Other packets are ignored.
     pub fn receive<T: Target>(&mut self, packet: &Packet<T::Payload>, target: &mut T) {
-        let Header {
-            psn,
-            body: Body::Request(request),
-            ack_request,
-            ..
-        } = packet.header
-        else {
+        let request = packet.header.body.request(self.config.service);
+        let Some(request) = request.filter(|_| self.error.is_none()) else {
             return;
         };
-        if self.error.is_some() {
-            return;
+        if self.established == Established::No {
+            self.established = Established::Unreported;
         }
+        match self.config.service {
+            Service::Reliable => self.receive_reliably(request, packet, target),
+            Service::Unreliable => self.receive_unreliably(request, packet, target),
+        }
+    }
+
+    fn receive_reliably<T: Target>(
+        &mut self,
+        request: Request,
+        packet: &Packet<T::Payload>,
+        target: &mut T,
+    ) {
+        let psn = packet.header.psn;
         if psn.precedes(self.expected) {
             return self.duplicate(psn, request);
         }
@@ -162,10 +214,11 @@ impl Responder {
                 self.expected = psn.after(packets);
                 self.stalled = false;
                 self.replies.withdraw_nak();
-                if ack_request && matches!(request, Request::Send { .. } | Request::Write { .. }) {
+                if packet.header.ack_request && request.is_transfer() {
                     self.replies.acknowledge(psn, Syndrome::Ack);
                 }
             }
+            Err(Refusal::Busy) => {}
             Err(Refusal::NotReady) => self.stall(Syndrome::NotReady(self.config.rnr_timer)),
             Err(Refusal::Fatal(error)) => {
                 self.stall(Syndrome::Nak(nak_for(error)));
@@ -179,9 +232,9 @@ impl Responder {
         self.replies.acknowledge(self.expected, syndrome);
     }
 
-    /// Stops for good, and fails the receive that a half-arrived send holds.
+    /// Stops for good, and fails the receive that it holds.
     fn abandon(&mut self, error: ResponderError, target: &mut impl Target) {
-        let holds_receive = matches!(self.incoming, Incoming::Send { .. });
+        let holds_receive = std::mem::take(&mut self.holds_receive);
         self.incoming = Incoming::None;
         let error = match error {
             ResponderError::InvalidRequest if holds_receive => {
@@ -210,162 +263,11 @@ impl Responder {
                 }
             }
             Request::Atomic(..) => self.replies.repeat_atomic(psn, self.msn),
-        }
-    }
-
-    /// Executes the expected packet, and returns how many PSNs it takes.
-    fn execute<T: Target>(
-        &mut self,
-        request: Request,
-        packet: &Packet<T::Payload>,
-        target: &mut T,
-    ) -> Result<u32, Refusal> {
-        match request {
-            Request::Send { first, last } => self.send(first, last, packet, target).map(|()| 1),
-            Request::Write { first, last } => self.write(first, last, packet, target).map(|()| 1),
-            Request::Read(_) | Request::Atomic(..)
-                if !matches!(self.incoming, Incoming::None)
-                    || packet.payload.length() != 0
-                    || !self.replies.has_room() =>
-            {
-                Err(INVALID)
+            Request::AtomicWrite(..) => {
+                self.replies.repeat_empty(psn, self.msn, Empty::AtomicWrite);
             }
-            Request::Read(extent) => self.read(extent, target),
-            Request::Atomic(word, atomic) => self.atomic(word, atomic, target).map(|()| 1),
+            Request::Flush(_) => self.replies.repeat_empty(psn, self.msn, Empty::Flush),
         }
-    }
-
-    /// Returns whether a packet in this place may have this length (section 9.7.4.1.6).
-    fn fits(&self, first: bool, last: bool, length: u32) -> bool {
-        let mtu = self.config.mtu.bytes();
-        if last {
-            length <= mtu && (first || length > 0)
-        } else {
-            length == mtu
-        }
-    }
-
-    fn finish_message(&mut self) {
-        self.incoming = Incoming::None;
-        self.msn = self.msn.after(1);
-    }
-
-    fn send<T: Target>(
-        &mut self,
-        first: bool,
-        last: Option<Trailer>,
-        packet: &Packet<T::Payload>,
-        target: &mut T,
-    ) -> Result<(), Refusal> {
-        let length = packet.payload.length();
-        let offset = match self.incoming {
-            Incoming::None if first => 0,
-            Incoming::Send { received } if !first => received,
-            _ => return Err(INVALID),
-        };
-        if !self.fits(first, last.is_some(), length) || offset + length > MAX_MESSAGE {
-            return Err(INVALID);
-        }
-        if first && !target.claim() {
-            return Err(Refusal::NotReady);
-        }
-        let received = offset + length;
-        self.incoming = Incoming::Send { received };
-        if length > 0 {
-            target.fill(offset, &packet.payload, last.is_some())?;
-        }
-        if let Some(trailer) = last {
-            if let Trailer::Invalidate(key) = trailer {
-                target.invalidate(key).map_err(ReceiveError::Invalidation)?;
-            }
-            target.deliver(Arrival::Send(trailer), received, packet.header.solicited);
-            self.finish_message();
-        }
-        Ok(())
-    }
-
-    fn write<T: Target>(
-        &mut self,
-        first: Option<Extent>,
-        last: Option<Option<u32>>,
-        packet: &Packet<T::Payload>,
-        target: &mut T,
-    ) -> Result<(), Refusal> {
-        let length = packet.payload.length();
-        let (extent, offset) = match (self.incoming, first) {
-            (Incoming::None, Some(extent)) => (extent, 0),
-            (Incoming::Write { extent, received }, None) => (extent, received),
-            _ => return Err(INVALID),
-        };
-        let rest = extent.after(offset);
-        let agrees = if last.is_some() {
-            length == rest.length
-        } else {
-            length < rest.length
-        };
-        if !self.config.permissions.write
-            || !self.fits(first.is_some(), last.is_some(), length)
-            || !agrees
-            || extent.length > MAX_MESSAGE
-        {
-            return Err(INVALID);
-        }
-        if first.is_some() && extent.length > 0 {
-            target.check(extent, Right::Write)?;
-        }
-        let immediate = last.flatten();
-        if immediate.is_some() && !target.claim() {
-            return Err(Refusal::NotReady);
-        }
-        if length > 0 {
-            let written = target.write(rest.start, &packet.payload, last.is_some());
-            if written.is_err() && immediate.is_some() {
-                target.reject(ReceiveError::Flushed);
-            }
-            written?;
-        }
-        self.incoming = Incoming::Write {
-            extent,
-            received: offset + length,
-        };
-        if let Some(immediate) = immediate {
-            target.deliver(
-                Arrival::Write(immediate),
-                extent.length,
-                packet.header.solicited,
-            );
-        }
-        if last.is_some() {
-            self.finish_message();
-        }
-        Ok(())
-    }
-
-    fn read(&mut self, extent: Extent, target: &mut impl Target) -> Result<u32, Refusal> {
-        if !self.config.permissions.read || extent.length > MAX_MESSAGE {
-            return Err(INVALID);
-        }
-        if extent.length > 0 {
-            target.check(extent, Right::Read)?;
-        }
-        self.finish_message();
-        self.replies.read(self.expected, self.msn, extent);
-        Ok(self.config.mtu.packets(extent.length))
-    }
-
-    fn atomic(
-        &mut self,
-        word: Remote,
-        atomic: Atomic,
-        target: &mut impl Target,
-    ) -> Result<(), Refusal> {
-        if !self.config.permissions.atomic || word.address % u64::from(Atomic::SIZE) != 0 {
-            return Err(INVALID);
-        }
-        let original = target.atomic(word, atomic)?;
-        self.finish_message();
-        self.replies.atomic(self.expected, self.msn, original);
-        Ok(())
     }
 }
 
@@ -377,10 +279,13 @@ fn nak_for(error: ResponderError) -> Nak {
             Nak::InvalidRequest
         }
         ResponderError::Access(Violation::Unreachable)
-        | ResponderError::Receive(ReceiveError::Protection(_) | ReceiveError::Flushed) => {
-            Nak::RemoteOperation
-        }
-        ResponderError::Access(_) | ResponderError::Receive(ReceiveError::Invalidation(_)) => {
+        | ResponderError::Receive(
+            ReceiveError::Access(Violation::Unreachable)
+            | ReceiveError::Protection(_)
+            | ReceiveError::Flushed,
+        ) => Nak::RemoteOperation,
+        ResponderError::Access(_)
+        | ResponderError::Receive(ReceiveError::Access(_) | ReceiveError::Invalidation(_)) => {
             Nak::RemoteAccess
         }
     }

@@ -7,13 +7,25 @@ use std::collections::VecDeque;
 use super::nak_for;
 use crate::{Extent, Mtu, Position, Psn, ResponderError, Response, Syndrome, Target, Violation};
 
+/// How many answers may wait ahead of a flush's. rxe sends flushes whatever its limit on reads, so
+/// only its window of 128 packets bounds them.
+const FLUSH_BACKLOG: usize = 256;
+
+/// A request whose answer is a read response with no data.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Empty {
+    AtomicWrite,
+    Flush,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Data {
     Read { rest: Extent, begun: bool },
     Atomic(u64),
+    Empty(Empty),
 }
 
-/// The unsent part of the answer to a read or an atomic.
+/// The unsent part of an answer: a response that no ACK can stand in for.
 #[derive(Clone, Copy, Debug)]
 struct Answer {
     /// The PSN of its next packet.
@@ -58,6 +70,10 @@ impl Replies {
         }
     }
 
+    pub(super) fn set_max_reads(&mut self, max_reads: u8) {
+        self.max_reads = max_reads.into();
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.answers.is_empty() && self.acknowledgement.is_none()
     }
@@ -66,13 +82,17 @@ impl Replies {
         (self.answers.front()).is_some_and(|answer| matches!(answer.data, Data::Read { .. }))
     }
 
-    /// Returns whether the peer may start another read or atomic.
+    /// Returns whether the peer may start another read, atomic or atomic write.
     pub(super) fn has_room(&self) -> bool {
         self.answers
             .iter()
-            .filter(|answer| !answer.repeated)
+            .filter(|answer| !answer.repeated && !matches!(answer.data, Data::Empty(Empty::Flush)))
             .count()
             < self.max_reads
+    }
+
+    pub(super) fn has_room_for_flush(&self) -> bool {
+        self.answers.len() < FLUSH_BACKLOG
     }
 
     pub(super) fn acknowledge(&mut self, psn: Psn, syndrome: Syndrome) {
@@ -103,6 +123,14 @@ impl Replies {
         self.push(self.answer(psn, msn, Data::Atomic(original)));
     }
 
+    pub(super) fn empty(&mut self, psn: Psn, msn: Psn, request: Empty) {
+        self.push(self.answer(psn, msn, Data::Empty(request)));
+    }
+
+    pub(super) fn repeat_empty(&mut self, psn: Psn, msn: Psn, request: Empty) {
+        self.repeat(self.answer(psn, msn, Data::Empty(request)));
+    }
+
     pub(super) fn repeat_read(&mut self, psn: Psn, msn: Psn, rest: Extent) {
         self.repeat(self.answer(psn, msn, Data::Read { rest, begun: false }));
     }
@@ -117,7 +145,7 @@ impl Replies {
     fn answer(&self, psn: Psn, msn: Psn, data: Data) -> Answer {
         let packets = match data {
             Data::Read { rest, .. } => self.mtu.packets(rest.length),
-            Data::Atomic(_) => 1,
+            Data::Atomic(_) | Data::Empty(_) => 1,
         };
         Answer {
             psn,
@@ -170,6 +198,7 @@ impl Replies {
         let Answer { psn, msn, .. } = answer;
         let (rest, begun) = match answer.data {
             Data::Atomic(original) => return Some(bare(psn, msn, Response::Atomic(original))),
+            Data::Empty(_) => return Some(bare(psn, msn, Response::Read(Position::Only))),
             Data::Read { rest, begun } => (rest, begun),
         };
 

@@ -5,7 +5,7 @@
 use super::Defect;
 use super::bytes::{Reader, Writer};
 use crate::{
-    Atomic, Body, Extent, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
+    Atomic, Body, Extent, Flush, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
     RnrTimer, Syndrome, Trailer,
 };
 
@@ -26,6 +26,16 @@ const FULL_MEMBER: u16 = 0x8000;
 /// What follows the base header of a congestion notification (A17.9.3).
 const CNP_RESERVED: usize = 16;
 
+// The FETH: two placement types, and a selectivity level.
+const FLUSH_GLOBAL: u8 = 0x01;
+const FLUSH_PERSISTENT: u8 = 0x02;
+const FLUSH_REGION: u8 = 0x10;
+const FLUSH_RESERVED: u8 = 0xc0;
+
+fn flag(set: bool, bit: u8) -> u8 {
+    u8::from(set) * bit
+}
+
 pub(super) fn size(body: &Body) -> usize {
     let mut scratch = [0; MAX_SIZE];
     let mut writer = Writer::new(&mut scratch);
@@ -34,7 +44,6 @@ pub(super) fn size(body: &Body) -> usize {
 }
 
 pub(super) fn write(writer: &mut Writer<'_>, header: &Header, pad: u8) {
-    let flag = |set: bool, bit: u8| u8::from(set) * bit;
     let flags = flag(header.solicited, SOLICITED) | MIGRATED | (pad << PAD_SHIFT);
     writer.put([header.body.opcode(), flags]);
     writer.put(PKEY.to_be_bytes());
@@ -45,44 +54,17 @@ pub(super) fn write(writer: &mut Writer<'_>, header: &Header, pad: u8) {
 }
 
 fn write_extended(writer: &mut Writer<'_>, body: &Body) {
-    let last_word = match *body {
-        Body::Request(Request::Send { last, .. }) => match last {
-            None | Some(Trailer::None) => None,
-            Some(Trailer::Immediate(word) | Trailer::Invalidate(Rkey(word))) => Some(word),
+    match *body {
+        Body::Request(request) | Body::Unreliable(request) => write_request(writer, request),
+        Body::Response { response, msn } => match response {
+            Response::Read(Position::Middle) => {}
+            Response::Read(_) => writer.tagged(code_of(Syndrome::Ack), msn),
+            Response::Acknowledge(syndrome) => writer.tagged(code_of(syndrome), msn),
+            Response::Atomic(original) => {
+                writer.tagged(code_of(Syndrome::Ack), msn);
+                writer.put(original.to_be_bytes());
+            }
         },
-        Body::Request(Request::Write { first, last }) => {
-            if let Some(Extent { start, length }) = first {
-                write_remote(writer, start);
-                writer.put(length.to_be_bytes());
-            }
-            last.flatten()
-        }
-        Body::Request(Request::Read(Extent { start, length })) => {
-            write_remote(writer, start);
-            Some(length)
-        }
-        Body::Request(Request::Atomic(word, atomic)) => {
-            let (operand, compare) = match atomic {
-                Atomic::CompareSwap { compare, swap } => (swap, compare),
-                Atomic::FetchAdd(add) => (add, 0),
-            };
-            write_remote(writer, word);
-            writer.put(operand.to_be_bytes());
-            writer.put(compare.to_be_bytes());
-            None
-        }
-        Body::Response { response, msn } => {
-            match response {
-                Response::Read(Position::Middle) => {}
-                Response::Read(_) => writer.tagged(code_of(Syndrome::Ack), msn),
-                Response::Acknowledge(syndrome) => writer.tagged(code_of(syndrome), msn),
-                Response::Atomic(original) => {
-                    writer.tagged(code_of(Syndrome::Ack), msn);
-                    writer.put(original.to_be_bytes());
-                }
-            }
-            None
-        }
         Body::Datagram {
             qkey,
             source,
@@ -90,16 +72,60 @@ fn write_extended(writer: &mut Writer<'_>, body: &Body) {
         } => {
             writer.put(qkey.to_be_bytes());
             writer.tagged(0, source.0);
-            immediate
+            write_immediate(writer, immediate);
         }
-        Body::Congestion => {
-            writer.put([0; CNP_RESERVED]);
-            None
+        Body::Congestion => writer.put([0; CNP_RESERVED]),
+    }
+}
+
+fn write_request(writer: &mut Writer<'_>, request: Request) {
+    match request {
+        Request::Send { last, .. } => match last {
+            None | Some(Trailer::None) => {}
+            Some(Trailer::Immediate(word) | Trailer::Invalidate(Rkey(word))) => {
+                writer.put(word.to_be_bytes());
+            }
+        },
+        Request::Write { first, last } => {
+            if let Some(extent) = first {
+                write_extent(writer, extent);
+            }
+            write_immediate(writer, last.flatten());
         }
-    };
-    if let Some(word) = last_word {
+        Request::Read(extent) => write_extent(writer, extent),
+        Request::Atomic(word, atomic) => {
+            let (operand, compare) = match atomic {
+                Atomic::CompareSwap { compare, swap } => (swap, compare),
+                Atomic::FetchAdd(add) => (add, 0),
+            };
+            write_remote(writer, word);
+            writer.put(operand.to_be_bytes());
+            writer.put(compare.to_be_bytes());
+        }
+        // The specification calls the word a payload, so its bytes keep their order.
+        Request::AtomicWrite(extent, value) => {
+            write_extent(writer, extent);
+            writer.put(value.to_le_bytes());
+        }
+        Request::Flush(flush) => {
+            let kind = flag(flush.global, FLUSH_GLOBAL)
+                | flag(flush.persistent, FLUSH_PERSISTENT)
+                | flag(flush.whole_region, FLUSH_REGION);
+            writer.put([0, 0, 0, kind]);
+            write_extent(writer, flush.extent);
+        }
+    }
+}
+
+fn write_immediate(writer: &mut Writer<'_>, immediate: Option<u32>) {
+    if let Some(word) = immediate {
         writer.put(word.to_be_bytes());
     }
+}
+
+fn write_extent(writer: &mut Writer<'_>, extent: Extent) {
+    write_remote(writer, extent.start);
+    writer.put(extent.length.to_be_bytes());
 }
 
 fn write_remote(writer: &mut Writer<'_>, remote: Remote) {
@@ -119,6 +145,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
     }
     let body = match opcode {
         0x0d..=0x12 => read_response(reader, opcode)?,
+        0x20..=0x2b => Body::Unreliable(read_request(reader, opcode - 0x20)?),
         0x64 | 0x65 => Body::Datagram {
             qkey: reader.u32()?,
             source: Qpn(reader.tagged()?.1),
@@ -167,7 +194,22 @@ fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, Defect> 
                 _ => Request::Atomic(word, Atomic::FetchAdd(swap)),
             }
         }
+        0x1c => Request::Flush(read_flush(reader)?),
+        0x1d => Request::AtomicWrite(read_extent(reader)?, u64::from_le_bytes(reader.take()?)),
         _ => return Err(Defect::Malformed),
+    })
+}
+
+fn read_flush(reader: &mut Reader<'_>) -> Result<Flush, Defect> {
+    let [_, _, _, kind] = reader.take()?;
+    if kind & !(FLUSH_GLOBAL | FLUSH_PERSISTENT | FLUSH_REGION | FLUSH_RESERVED) != 0 {
+        return Err(Defect::Malformed);
+    }
+    Ok(Flush {
+        extent: read_extent(reader)?,
+        global: kind & FLUSH_GLOBAL != 0,
+        persistent: kind & FLUSH_PERSISTENT != 0,
+        whole_region: kind & FLUSH_REGION != 0,
     })
 }
 

@@ -7,6 +7,7 @@
 
 mod bytes;
 mod headers;
+mod multicast;
 mod network;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ use crate::{Body, Header, Mtu};
 use bytes::{Reader, Writer};
 use network::Layout;
 
+pub use multicast::{group, multicast_mac};
 pub use network::{Ecn, Gid, ROUTE_HEADER, Route, Vlan};
 
 /// The UDP destination port of every frame.

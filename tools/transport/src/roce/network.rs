@@ -29,7 +29,7 @@ pub const ROUTE_HEADER: usize = IPV6_SIZE;
 /// A GID, which in RoCEv2 is an IPv6 address or an IPv4-mapped one.
 pub type Gid = [u8; 16];
 
-fn ipv4(gid: Gid) -> Option<[u8; 4]> {
+pub(super) fn ipv4(gid: Gid) -> Option<[u8; 4]> {
     Ipv6Addr::from(gid).to_ipv4_mapped().map(|ip| ip.octets())
 }
 

@@ -94,7 +94,9 @@ fn a_frame_with_a_good_crc_is_still_checked() {
         ("another partition", BTH + 3, 0xfe, Some(Partition)),
         ("transport version", BTH + 1, 0x41, Some(Malformed)),
         ("reserved opcode", BTH, 0x1f, Some(Malformed)),
-        ("another service", BTH, 0x24, Some(Malformed)),
+        ("another service", BTH, 0x44, Some(Malformed)),
+        ("unreliable send", BTH, 0x24, None),
+        ("unreliable invalidation", BTH, 0x37, Some(Malformed)),
         ("truncated RETH", BTH, 0x0a, Some(Malformed)),
         ("ACK with a payload", BTH, 0x11, Some(Malformed)),
         ("IP version", IP, 0x55, Some(Malformed)),
@@ -103,6 +105,20 @@ fn a_frame_with_a_good_crc_is_still_checked() {
         let mut frame = good.clone();
         frame[at] = value;
         assert_eq!(roce::decode(&seal(frame)).err(), expected, "{what}");
+    }
+
+    // A read on UC, an atomic write of 4 and of 12 bytes, a flush with data, and unknown flushes.
+    for (opcode, length, kind) in [
+        (0x2c, 16, 0),
+        (0x1d, 20, 0),
+        (0x1d, 28, 0),
+        (0x1c, 24, 0x01),
+        (0x1c, 20, 0x04),
+        (0x1c, 20, 0x21),
+    ] {
+        let mut frame = encode(&ROUTE, &send(length));
+        (frame[BTH], frame[BTH + 15]) = (opcode, kind);
+        assert_eq!(roce::decode(&seal(frame)), Err(Malformed), "{opcode:#x}");
     }
 
     let mut padded = encode(&ROUTE, &send(0));

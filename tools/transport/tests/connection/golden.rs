@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Frames captured between the adapter and rxe. Each is in groups: Ethernet, IP, UDP, the base
-//! transport header, the rest, and the CRC.
+//! Whole frames, most of them captured between the adapter and rxe. Each is in groups: Ethernet,
+//! IP, UDP, the base transport header, the rest, and the CRC.
 
 use ferrule_transport::roce::{self, Vlan};
 use ferrule_transport::{
-    Atomic, Body, Extent, Position, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
+    Atomic, Body, Extent, Flush, Position, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
 };
 
 use crate::frames::{decode, encode};
@@ -47,6 +47,14 @@ fn check(frame: &[u8], (destination, psn): (u32, u32), body: Body, payload: &str
     let header = packet.header;
     assert_eq!((header.destination.0, header.psn.get()), (destination, psn));
     assert_eq!((header.body, packet.payload.0), (body, bytes(payload)));
+}
+
+#[track_caller]
+fn check_both_ways(hex: &str, numbers: (u32, u32), body: Body, payload: &str) {
+    let frame = bytes(hex);
+    check(&frame, numbers, body, payload);
+    let route = roce::decode(&frame).unwrap().route;
+    assert_eq!(encode(&route, &decode(&frame).unwrap()), frame);
 }
 
 #[test]
@@ -107,11 +115,75 @@ fn frames_that_rxe_accepted_are_made_again() {
         (read, (0x17, 0x2d_67a6), request, ""),
         (unreliable, (0x12, 0x32_63be), datagram(3), "7b7b7b7b7b7b"),
     ] {
-        let frame = bytes(hex);
-        check(&frame, numbers, body, payload);
-        let route = roce::decode(&frame).unwrap().route;
-        assert_eq!(encode(&route, &decode(&frame).unwrap()), frame);
+        check_both_ways(hex, numbers, body, payload);
     }
+}
+
+/// These are not captures. They were assembled, without this crate, from the layouts that rxe has.
+#[test]
+fn assembled_frames_are_understood_and_made_again() {
+    let start = remote(0x558f_8a8d_5000, 0x504);
+    let extent = |length| Extent { start, length };
+
+    let hex = "02fe0000000202fe000000010800 45000044000040004011b6a5c0000201c0000202
+        c12312b700300000 1d40ffff0000000680000007
+        0000558f8a8d500000000504000000080102030405060708 50c1bda8";
+    let request = Request::AtomicWrite(extent(8), 0x0807_0605_0403_0201);
+    check_both_ways(hex, (6, 7), Body::Request(request), "");
+
+    let range = "02fe0000000202fe000000010800 45000040000040004011b6a9c0000201c0000202
+        c12312b7002c0000 1c40ffff0000000680000008
+        000000010000558f8a8d50000000050400001000 41d083ee";
+    let region = "02fe0000000202fe000000010800 45000040000040004011b6a9c0000201c0000202
+        c12312b7002c0000 1c40ffff0000000680000008
+        000000120000558f8a8d50000000050400001000 b81248aa";
+    for (hex, global) in [(range, true), (region, false)] {
+        let flush = Flush {
+            extent: extent(0x1000),
+            global,
+            persistent: !global,
+            whole_region: !global,
+        };
+        check_both_ways(hex, (6, 8), Body::Request(Request::Flush(flush)), "");
+    }
+
+    let hex = "02fe0000000202fe000000010800 45000030000040004011b6b9c0000201c0000202
+        c12312b7001c0000 1040ffff0000000600000008
+        1f000001 407188c9";
+    check_both_ways(hex, (6, 8), response(Response::Read(Position::Only)), "");
+
+    let hex = "02fe0000000202fe000000010800 45000034000040004011b6b5c0000201c0000202
+        c12312b700200000 2550ffff0000000600000009
+        a1a2a3a47b7b7b00 9e5fe7d7";
+    let (first, last) = (true, Some(Trailer::Immediate(0xa1a2_a3a4)));
+    check_both_ways(
+        hex,
+        (6, 9),
+        Body::Unreliable(Request::Send { first, last }),
+        "7b7b7b",
+    );
+
+    let hex = "02fe0000000202fe000000010800 45000044000040004011b6a5c0000201c0000202
+        c12312b700300000 2b40ffff000000060000000a
+        0000558f8a8d50000000050400000004a1a2a3a47b7b7b7b 9522aace";
+    let (first, last) = (Some(extent(4)), Some(Some(0xa1a2_a3a4)));
+    check_both_ways(
+        hex,
+        (6, 10),
+        Body::Unreliable(Request::Write { first, last }),
+        "7b7b7b7b",
+    );
+
+    let hex = "01005e01020302fe000000010800 45000038000040004011872fc0000201ef810203
+        c12312b700240000 6440ffff00ffffff0000000b
+        11111111000000037b7b7b7b 9ae0acf9";
+    check_both_ways(hex, (0xff_ffff, 11), datagram(3), "7b7b7b7b");
+    let decoded = roce::decode(&bytes(hex)).unwrap();
+    let group = roce::group(&decoded.route, &decoded.header);
+    assert_eq!(
+        group.and_then(roce::multicast_mac),
+        Some(decoded.route.destination_mac)
+    );
 }
 
 #[test]

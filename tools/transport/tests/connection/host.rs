@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ferrule_transport::{
-    Arrival, Atomic, Extent, Fence, Operation, Payload, ReceiveError, Remote, Right, Rkey,
+    Arrival, Atomic, Extent, Fence, Flush, Operation, Payload, ReceiveError, Remote, Right, Rkey,
     SendError, SendQueue, Target, Violation, Work,
 };
 
@@ -27,6 +27,17 @@ pub(crate) fn work(operation: Operation, length: u32) -> Work {
         length,
         solicited: false,
         fence: Fence::None,
+    }
+}
+
+/// A flush of a range to global visibility.
+pub(crate) fn flush(address: u32, length: u32) -> Flush {
+    let start = at(address);
+    Flush {
+        extent: Extent { start, length },
+        global: true,
+        persistent: false,
+        whole_region: false,
     }
 }
 
@@ -75,12 +86,15 @@ pub(crate) struct Host {
     /// Whether the region has been taken away.
     pub(crate) revoked: bool,
     pub(crate) invalidated: Vec<Rkey>,
+    pub(crate) flushed: Vec<Flush>,
 
     /// The send queue. An entry is its index here.
     pub(crate) requests: Vec<Work>,
     pub(crate) fetched: usize,
     /// A request whose local buffer may not be read.
     pub(crate) unreadable: Option<usize>,
+    /// A local request that is refused.
+    pub(crate) refused: Option<usize>,
     pub(crate) executed: Vec<usize>,
     /// For each request that completed, what it fetched.
     pub(crate) completions: Vec<Result<Vec<u8>, SendError>>,
@@ -161,6 +175,9 @@ impl SendQueue<usize> for Host {
         if self.requests[entry].fence == Fence::All {
             assert_eq!(entry, self.completions.len(), "it overtook its fence");
         }
+        if self.refused == Some(entry) {
+            return Err(SendError::MemoryManagement(Violation::Rights));
+        }
         self.executed.push(entry);
         Ok(())
     }
@@ -187,6 +204,9 @@ impl Target for Host {
 
     fn fill(&mut self, offset: u32, payload: &Bytes, _: bool) -> Result<(), ReceiveError> {
         let (size, data) = self.claimed.as_mut().unwrap();
+        if offset == 0 {
+            data.clear();
+        }
         assert_eq!(offset as usize, data.len());
         if offset + payload.length() > *size {
             return Err(ReceiveError::Length);
@@ -196,7 +216,11 @@ impl Target for Host {
     }
 
     fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
-        let (_, data) = self.claimed.take().unwrap();
+        let (_, mut data) = self.claimed.take().unwrap();
+        // A message that was dropped may have left some bytes.
+        if length == 0 || matches!(arrival, Arrival::Write(_)) {
+            data.clear();
+        }
         self.received.push(Ok(Received {
             arrival,
             length,
@@ -229,6 +253,30 @@ impl Target for Host {
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {
         let range = self.range(word, Atomic::SIZE)?;
         Ok(apply(&mut self.memory[range], atomic))
+    }
+
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation> {
+        assert_eq!(word.address % 8, 0);
+        self.write(word, &Bytes(value.to_le_bytes().into()), true)
+    }
+
+    fn flush(&mut self, flush: Flush) -> Result<(), Violation> {
+        let Extent { start, length } = flush.extent;
+        match flush.whole_region {
+            true => self.range(
+                Remote {
+                    address: 0,
+                    ..start
+                },
+                MEMORY,
+            )?,
+            false => self.range(start, length)?,
+        };
+        if flush.persistent {
+            return Err(Violation::Rights);
+        }
+        self.flushed.push(flush);
+        Ok(())
     }
 
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {

@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use ferrule_transport::roce::{self, Defect, Route};
 use ferrule_transport::{
-    AckTimeout, Body, Header, Mtu, Permissions, Progress, Psn, Qpn, Requester, RequesterConfig,
-    Responder, ResponderConfig, RnrRetry, RnrTimer, SendError,
+    AckTimeout, Body, Header, Mtu, Packet, Permissions, Progress, Psn, Qpn, Requester,
+    RequesterConfig, Responder, ResponderConfig, RnrRetry, RnrTimer, SendError, Service, Work,
 };
 
 use crate::frames::{ROUTE, decode, encode};
-use crate::host::Host;
+use crate::host::{Bytes, Host, message};
 
 /// Each half of each end sends at most one packet in this time.
 pub(crate) const TICK: Duration = Duration::from_micros(10);
 
 pub(crate) const REQUESTER: RequesterConfig = RequesterConfig {
+    service: Service::Reliable,
     peer: Qpn(2),
     mtu: Mtu::MIN,
     // About 100 ticks.
@@ -29,6 +30,7 @@ pub(crate) const REQUESTER: RequesterConfig = RequesterConfig {
 };
 
 pub(crate) const RESPONDER: ResponderConfig = ResponderConfig {
+    service: Service::Reliable,
     peer: Qpn(2),
     mtu: Mtu::MIN,
     // 16 ticks.
@@ -102,7 +104,9 @@ impl Link {
             let packet = decode(&frame).unwrap();
             let end = &mut self.ends[to];
             match packet.header.body {
-                Body::Request(_) => end.responder.receive(&packet, &mut end.host),
+                Body::Request(_) | Body::Unreliable(_) => {
+                    end.responder.receive(&packet, &mut end.host)
+                }
                 _ => end.requester.receive(self.now, &packet, &mut end.host),
             }
         }
@@ -152,6 +156,58 @@ impl Link {
 
     pub(crate) fn requests(&self) -> impl Iterator<Item = &Header> {
         let headers = self.log.iter().map(|(_, header)| header);
-        headers.filter(|header| matches!(header.body, Body::Request(_)))
+        headers.filter(|header| matches!(header.body, Body::Request(_) | Body::Unreliable(_)))
     }
+
+    pub(crate) fn opcodes(&self) -> Vec<u8> {
+        (self.log.iter().map(|(_, header)| header.body.opcode())).collect()
+    }
+}
+
+/// A link whose first end has `requests` to make.
+pub(crate) fn link_with(
+    requester: RequesterConfig,
+    responder: ResponderConfig,
+    requests: &[Work],
+) -> Link {
+    let mut link = Link::new(requester, responder, Psn::new(0));
+    link.ends[0].host.requests = requests.into();
+    link
+}
+
+pub(crate) fn link(requests: &[Work]) -> Link {
+    link_with(REQUESTER, RESPONDER, requests)
+}
+
+/// How each request of the first end ended.
+pub(crate) fn errors(link: &Link) -> Vec<Option<SendError>> {
+    link.ends[0]
+        .host
+        .completions
+        .iter()
+        .map(|result| result.as_ref().err().copied())
+        .collect()
+}
+
+/// Loses the first packet with this opcode and PSN.
+pub(crate) fn lose(opcode: u8, psn: u32) -> impl Weather {
+    let mut lost = false;
+    move |header: &Header| {
+        let hit = !lost && (header.body.opcode(), header.psn.get()) == (opcode, psn);
+        lost |= hit;
+        if hit { vec![] } else { vec![1] }
+    }
+}
+
+/// A packet with `length` bytes that no end has made.
+pub(crate) fn packet(psn: u32, body: Body, length: u32) -> Packet<Bytes> {
+    let header = Header {
+        destination: Qpn(2),
+        psn: Psn::new(psn),
+        solicited: false,
+        ack_request: true,
+        body,
+    };
+    let payload = Bytes(message(0, length));
+    Packet { header, payload }
 }

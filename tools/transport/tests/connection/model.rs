@@ -6,20 +6,20 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ferrule_transport::{
-    Arrival, Atomic, Body, Extent, Fence, Header, Mtu, Nak, Operation, Packet, Position, Progress,
-    Psn, Qpn, Request, RequesterConfig, ResponderConfig, Response, Rkey, RnrTimer, Syndrome,
-    Trailer, Work,
+    Arrival, Atomic, Body, Extent, Fence, Flush, Header, Mtu, Nak, Operation, Position, Progress,
+    Psn, Request, RequesterConfig, ResponderConfig, Response, Rkey, RnrTimer, Syndrome, Trailer,
+    Work,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
 use crate::frames::any_route;
-use crate::host::{Bytes, Host, MEMORY, Received, apply, at, message};
-use crate::link::{Link, REQUESTER, RESPONDER, TICK};
+use crate::host::{Host, MEMORY, Received, apply, at, flush, message};
+use crate::link::{Link, REQUESTER, RESPONDER, TICK, packet};
 
-const LONGEST: u32 = 9000;
+pub(crate) const LONGEST: u32 = 9000;
 
-fn length() -> impl Strategy<Value = u32> {
+pub(crate) fn length() -> impl Strategy<Value = u32> {
     prop_oneof![0..3u32, 255..258u32, 511..514u32, 0..3000u32, 4095..LONGEST]
 }
 
@@ -38,6 +38,16 @@ fn atomic() -> impl Strategy<Value = Atomic> {
     ]
 }
 
+fn any_flush() -> impl Strategy<Value = Flush> {
+    (0..MEMORY - LONGEST, length(), any::<[bool; 2]>()).prop_map(
+        |(address, length, [global, whole_region])| Flush {
+            global,
+            whole_region,
+            ..flush(address, length)
+        },
+    )
+}
+
 fn any_work() -> impl Strategy<Value = Work> {
     let place = || (0..MEMORY - LONGEST).prop_map(at);
     let operation = prop_oneof![
@@ -45,6 +55,8 @@ fn any_work() -> impl Strategy<Value = Work> {
         3 => ((place(), any::<Option<u32>>()).prop_map(|(to, data)| Operation::Write(to, data)), length()),
         3 => (place().prop_map(Operation::Read), length()),
         3 => (0..4u32, atomic()).prop_map(|(word, atomic)| (Operation::Atomic(at(word * 8), atomic), 8)),
+        2 => (0..4u32, 0..3u64).prop_map(|(word, value)| (Operation::AtomicWrite(at(word * 8), value), 8)),
+        1 => any_flush().prop_map(|flush| (Operation::Flush(flush), 0)),
         1 => Just((Operation::Local, 0)),
     ];
     let fence = prop_oneof![8 => Just(Fence::None), 1 => Just(Fence::Reads), 1 => Just(Fence::All)];
@@ -59,8 +71,11 @@ fn any_work() -> impl Strategy<Value = Work> {
 /// The peer's memory that a request touches.
 fn footprint(work: &Work) -> Range<usize> {
     let start = match work.operation {
-        Operation::Write(place, _) | Operation::Read(place) | Operation::Atomic(place, _) => place,
-        Operation::Send(_) | Operation::Local => return 0..0,
+        Operation::Write(place, _)
+        | Operation::Read(place)
+        | Operation::Atomic(place, _)
+        | Operation::AtomicWrite(place, _) => place,
+        Operation::Send(_) | Operation::Flush(_) | Operation::Local => return 0..0,
     };
     let start = usize::try_from(start.address).unwrap();
     start..start + work.length as usize
@@ -118,6 +133,9 @@ fn model(requests: &[Work]) -> (Host, Host) {
             }
             Operation::Read(_) => fetched = memory.into(),
             Operation::Atomic(_, atomic) => fetched = apply(memory, atomic).to_le_bytes().into(),
+            Operation::AtomicWrite(_, value) => memory.copy_from_slice(&value.to_le_bytes()),
+            Operation::Flush(flush) if !flush.whole_region && flush.extent.length == 0 => {}
+            Operation::Flush(flush) => there.flushed.push(flush),
             Operation::Local => here.executed.push(index),
         }
         here.completions.push(Ok(fetched));
@@ -140,6 +158,20 @@ pub(crate) fn any_body() -> impl Strategy<Value = Body> {
             .prop_map(|(first, last)| Request::Write { first, last }),
         extent().prop_map(Request::Read),
         (0..32u32, atomic()).prop_map(|(address, atomic)| Request::Atomic(at(address), atomic)),
+        (extent(), any::<u64>()).prop_map(|(word, value)| Request::AtomicWrite(word, value)),
+        (any_flush(), any::<bool>()).prop_map(|(flush, persistent)| Request::Flush(Flush {
+            persistent,
+            ..flush
+        })),
+    ];
+    let immediate = || prop::option::of(any::<Option<u32>>());
+    let unreliable = prop_oneof![
+        (any::<bool>(), immediate()).prop_map(|(first, last)| Request::Send {
+            first,
+            last: last.map(|data| data.map_or(Trailer::None, Trailer::Immediate)),
+        }),
+        (prop::option::of(extent()), immediate())
+            .prop_map(|(first, last)| Request::Write { first, last }),
     ];
     let response = prop::sample::select(vec![
         Response::Acknowledge(Syndrome::Ack),
@@ -157,6 +189,7 @@ pub(crate) fn any_body() -> impl Strategy<Value = Body> {
     prop_oneof![
         5 => request.prop_map(Body::Request),
         5 => response.prop_map(|response| Body::Response { response, msn: 0 }),
+        2 => unreliable.prop_map(Body::Unreliable),
         1 => Just(Body::Congestion),
     ]
 }
@@ -198,6 +231,9 @@ proptest! {
             if rng.random_ratio(1, 10) {
                 link.ends[rng.random_range(0..2)].host.receives.push_back(LONGEST);
             }
+            if rng.random_ratio(1, 50) {
+                link.ends[rng.random_range(0..2)].requester.set_draining(rng.random());
+            }
             link.tick(&mut |_: &Header| {
                 let copies = u32::from(!rng.random_ratio(loss, 100)) + u32::from(rng.random_ratio(duplication, 100));
                 // A late packet may be later than the timeout.
@@ -213,6 +249,7 @@ proptest! {
             prop_assert_eq!(&requester.host.executed, &here.executed);
             prop_assert_eq!(&responder.host.received, &there.received);
             prop_assert_eq!(&responder.host.invalidated, &there.invalidated);
+            prop_assert_eq!(&responder.host.flushed, &there.flushed);
             prop_assert!(responder.host.memory == there.memory);
             prop_assert_eq!(requester.requester.psn(), responder.responder.psn());
             prop_assert_eq!(requester.requester.deadline(), None);
@@ -236,8 +273,7 @@ proptest! {
             now += TICK;
             while !matches!(end.requester.transmit(now, &mut end.host), Progress::Idle) {}
             if let Some((body, psn, length)) = packets.next() {
-                let header = Header { destination: Qpn(2), psn: Psn::new(psn), solicited: false, ack_request: true, body };
-                let packet = Packet { header, payload: Bytes(message(0, length)) };
+                let packet = packet(psn, body, length);
                 end.requester.receive(now, &packet, &mut end.host);
                 end.responder.receive(&packet, &mut end.host);
                 end.responder.transmit(&mut end.host);

@@ -3,45 +3,16 @@
 //! Single rules of the protocol, each on a link that does one chosen thing.
 
 use ferrule_transport::{
-    Atomic, Body, Extent, Header, Mtu, Nak, Operation, Permissions, Psn, ReceiveError, Remote,
+    Atomic, Body, Extent, Flush, Header, Mtu, Nak, Operation, Permissions, ReceiveError, Remote,
     Request, RequesterConfig, ResponderConfig, ResponderError, Response, Rkey, RnrRetry, SendError,
-    Syndrome, Trailer, Violation, Work,
+    Syndrome, Trailer, Violation,
 };
 
-use crate::host::{MEMORY, at, message, work};
-use crate::link::{Link, REQUESTER, RESPONDER, Weather, perfect};
+use crate::host::{MEMORY, at, flush, message, work};
+use crate::link::{REQUESTER, RESPONDER, errors, link, link_with, lose, perfect};
 
 const SEND: Operation = Operation::Send(Trailer::None);
 const ADD: Atomic = Atomic::FetchAdd(1);
-
-fn link_with(requester: RequesterConfig, responder: ResponderConfig, requests: &[Work]) -> Link {
-    let mut link = Link::new(requester, responder, Psn::new(0));
-    link.ends[0].host.requests = requests.into();
-    link
-}
-
-fn link(requests: &[Work]) -> Link {
-    link_with(REQUESTER, RESPONDER, requests)
-}
-
-fn errors(link: &Link) -> Vec<Option<SendError>> {
-    link.ends[0]
-        .host
-        .completions
-        .iter()
-        .map(|result| result.as_ref().err().copied())
-        .collect()
-}
-
-/// Loses the first packet with this opcode and PSN.
-fn lose(opcode: u8, psn: u32) -> impl Weather {
-    let mut lost = false;
-    move |header: &Header| {
-        let hit = !lost && (header.body.opcode(), header.psn.get()) == (opcode, psn);
-        lost |= hit;
-        if hit { vec![] } else { vec![1] }
-    }
-}
 
 #[test]
 fn messages_are_segmented_with_the_specifications_opcodes() {
@@ -50,7 +21,7 @@ fn messages_are_segmented_with_the_specifications_opcodes() {
         compare: 0,
         swap: 1,
     };
-    let cases: [(Operation, u32, &[u8]); 14] = [
+    let cases: [(Operation, u32, &[u8]); 16] = [
         (SEND, 0, &[0x04, 0x11]),
         (SEND, 513, &[0x00, 0x01, 0x02, 0x11]),
         (Operation::Send(immediate), 256, &[0x05, 0x11]),
@@ -69,17 +40,14 @@ fn messages_are_segmented_with_the_specifications_opcodes() {
         (Operation::Read(at(0)), 513, &[0x0c, 0x0d, 0x0e, 0x0f]),
         (Operation::Atomic(at(0), swap), 8, &[0x13, 0x12]),
         (Operation::Atomic(at(0), ADD), 8, &[0x14, 0x12]),
+        (Operation::Flush(flush(0, 1000)), 1000, &[0x1c, 0x10]),
+        (Operation::AtomicWrite(at(0), 1), 8, &[0x1d, 0x10]),
     ];
     for (operation, length, expected) in cases {
         let mut link = link(&[work(operation, length)]);
         link.ends[1].host.receives.push_back(1000);
         link.run(perfect);
-        let opcodes: Vec<u8> = link
-            .log
-            .iter()
-            .map(|(_, header)| header.body.opcode())
-            .collect();
-        assert_eq!(opcodes, expected, "{operation:?} of {length} bytes");
+        assert_eq!(link.opcodes(), expected, "{operation:?} of {length} bytes");
         assert!(matches!(
             link.log.last().unwrap().1.body,
             Body::Response { msn: 1, .. }
@@ -198,6 +166,14 @@ fn the_window_and_the_read_depth_bound_what_is_outstanding() {
     for (request, limit) in [
         (write, REQUESTER.window),
         (read, REQUESTER.max_reads.into()),
+        (
+            work(Operation::AtomicWrite(at(0), 1), 8),
+            REQUESTER.max_reads.into(),
+        ),
+        (
+            work(Operation::Flush(flush(0, 1)), 0),
+            REQUESTER.max_reads.into(),
+        ),
     ] {
         let mut link = link(&[request; 20]);
         (0..50).for_each(|_| link.tick(&mut |_: &Header| vec![]));
@@ -221,10 +197,15 @@ fn each_refusal_has_its_cause_at_both_ends_and_changes_no_memory() {
         read: false,
         write: false,
         atomic: false,
+        flush: false,
     };
     let closed = ResponderConfig {
         permissions: nothing,
         ..RESPONDER
+    };
+    let persistent = Flush {
+        persistent: true,
+        ..flush(0, 1)
     };
     let cases = [
         (
@@ -310,6 +291,62 @@ fn each_refusal_has_its_cause_at_both_ends_and_changes_no_memory() {
             RemoteInvalidRequest,
             invalid,
         ),
+        (
+            RESPONDER,
+            Operation::Write(wrong_key, Some(1)),
+            1,
+            RemoteAccess,
+            ResponderError::Receive(ReceiveError::Access(Violation::Key)),
+        ),
+        (
+            RESPONDER,
+            Operation::Write(wrong_key, Some(1)),
+            257,
+            RemoteAccess,
+            key,
+        ),
+        (
+            RESPONDER,
+            Operation::AtomicWrite(wrong_key, 1),
+            8,
+            RemoteAccess,
+            key,
+        ),
+        (
+            RESPONDER,
+            Operation::AtomicWrite(at(4), 1),
+            8,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            closed,
+            Operation::AtomicWrite(at(0), 1),
+            8,
+            RemoteInvalidRequest,
+            invalid,
+        ),
+        (
+            RESPONDER,
+            Operation::Flush(flush(1, MEMORY)),
+            0,
+            RemoteAccess,
+            bounds,
+        ),
+        (
+            RESPONDER,
+            Operation::Flush(persistent),
+            0,
+            RemoteAccess,
+            ResponderError::Access(Violation::Rights),
+        ),
+        (
+            closed,
+            Operation::Flush(flush(0, 1)),
+            0,
+            RemoteInvalidRequest,
+            invalid,
+        ),
     ];
     for (config, operation, length, reported, cause) in cases {
         let after = work(Operation::Write(at(0), None), 8);
@@ -352,6 +389,56 @@ fn a_local_error_waits_for_earlier_requests() {
         ]
     );
     assert_eq!(link.ends[1].host.received.len(), 1);
+}
+
+#[test]
+fn a_refused_write_fails_the_receive_of_its_immediate_data_if_there_is_one() {
+    let failed = ReceiveError::Access(Violation::Bounds);
+    for (receives, cause, received) in [
+        (1, ResponderError::Receive(failed), vec![Err(failed)]),
+        (0, ResponderError::Access(Violation::Bounds), vec![]),
+    ] {
+        let mut link = link(&[work(Operation::Write(at(MEMORY), Some(1)), 1)]);
+        link.ends[1].host.receives.resize(receives, 0);
+        link.run(perfect);
+        assert_eq!(errors(&link), [Some(SendError::RemoteAccess)]);
+        assert_eq!(link.ends[1].responder.failure(), Some(cause));
+        assert_eq!(link.ends[1].host.received, received);
+    }
+}
+
+#[test]
+fn a_local_request_runs_once_before_what_follows_and_a_refusal_stops_the_queue() {
+    let (send, local) = (work(SEND, 1), work(Operation::Local, 0));
+    let mut link = link(&[send, local, send, local, send]);
+    link.ends[0].host.refused = Some(3);
+    link.ends[1].host.receives.extend([1; 3]);
+    let mut weather = lose(0x04, 0);
+    while link.requests().count() < 2 {
+        link.tick(&mut weather);
+    }
+    assert_eq!(link.ends[0].host.executed, [1]);
+    link.run(weather);
+    let refused = Some(SendError::MemoryManagement(Violation::Rights));
+    assert_eq!(
+        errors(&link),
+        [None, None, None, refused, Some(SendError::Flushed)]
+    );
+    assert_eq!(link.ends[0].host.executed, [1]);
+    assert_eq!(link.ends[1].host.received.len(), 2);
+}
+
+#[test]
+fn the_first_request_alone_establishes_communication() {
+    let mut link = link(&[]);
+    link.ends[1].host.receives.extend([1; 2]);
+    assert!(!link.ends[1].responder.take_established());
+    for news in [true, false] {
+        link.ends[0].host.requests.push(work(SEND, 1));
+        link.run(perfect);
+        assert_eq!(link.ends[1].responder.take_established(), news);
+    }
+    assert!(!link.ends[0].responder.take_established());
 }
 
 #[test]

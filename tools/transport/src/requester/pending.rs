@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A send queue entry between fetch and completion, and the requests that it becomes.
+
+use super::RequesterConfig;
+use crate::{
+    Atomic, Extent, Fence, MAX_MESSAGE, Mtu, Operation, Request, SendError, Service, Work,
+};
+
+const NO_WORK: Work = Work {
+    operation: Operation::Local,
+    length: 0,
+    solicited: false,
+    fence: Fence::None,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stage {
+    /// Not begun: a fence, the limit on reads or draining may still hold it back.
+    Waiting,
+    Started,
+    /// It fails once everything before it has completed.
+    Doomed(SendError),
+}
+
+#[derive(Debug)]
+pub(super) struct Pending<E> {
+    pub(super) entry: E,
+    pub(super) work: Work,
+    pub(super) stage: Stage,
+    /// The serial of its first packet.
+    pub(super) first: u64,
+    /// The serial after its last packet.
+    pub(super) end: u64,
+}
+
+impl<E> Pending<E> {
+    pub(super) fn new(
+        entry: E,
+        work: Result<Work, SendError>,
+        first: u64,
+        config: &RequesterConfig,
+    ) -> Self {
+        let (work, stage) = match work.and_then(|work| admit(work, config.service)) {
+            Ok(work) => (work, Stage::Waiting),
+            Err(error) => (NO_WORK, Stage::Doomed(error)),
+        };
+        let packets = match work.operation {
+            Operation::Local => 0,
+            _ => config.mtu.packets(work.length),
+        };
+        Self {
+            entry,
+            work,
+            stage,
+            first,
+            end: first + u64::from(packets),
+        }
+    }
+
+    /// Returns the offset and the length of the bytes that go with `serial`.
+    pub(super) fn span(&self, serial: u64, mtu: Mtu) -> (u32, u32) {
+        let offset = (serial - self.first) * u64::from(mtu.bytes());
+        let offset = u32::try_from(offset).unwrap_or(u32::MAX);
+        (
+            offset,
+            self.work.length.saturating_sub(offset).min(mtu.bytes()),
+        )
+    }
+
+    /// Returns the request that goes with `serial` and its `offset`, unless the entry is local.
+    pub(super) fn request(&self, serial: u64, offset: u32) -> Option<Request> {
+        let (first, last) = (serial == self.first, serial + 1 == self.end);
+        let extent = |start, length| Extent { start, length };
+        let length = self.work.length;
+        Some(match self.work.operation {
+            Operation::Local => return None,
+            Operation::Send(trailer) => Request::Send {
+                first,
+                last: last.then_some(trailer),
+            },
+            Operation::Write(start, immediate) => Request::Write {
+                first: first.then(|| extent(start, length)),
+                last: last.then_some(immediate),
+            },
+            // After a loss, this asks only for what has not arrived.
+            Operation::Read(start) => Request::Read(extent(start, length).after(offset)),
+            Operation::Atomic(word, atomic) => Request::Atomic(word, atomic),
+            Operation::AtomicWrite(word, value) => {
+                Request::AtomicWrite(extent(word, Atomic::SIZE), value)
+            }
+            Operation::Flush(flush) => Request::Flush(flush),
+        })
+    }
+}
+
+fn admit(work: Work, service: Service) -> Result<Work, SendError> {
+    match work.operation {
+        operation if service == Service::Unreliable && operation.needs_reliability() => {
+            Err(SendError::LocalOperation)
+        }
+        Operation::Atomic(..) if work.length != Atomic::SIZE => Err(SendError::LocalLength),
+        Operation::Flush(flush) if flush.extent.length > MAX_MESSAGE => Err(SendError::LocalLength),
+        Operation::AtomicWrite(..) | Operation::Flush(_) => Ok(Work { length: 0, ..work }),
+        _ if work.length > MAX_MESSAGE => Err(SendError::LocalLength),
+        _ => Ok(work),
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checking and executing a packet that is in sequence.
+
+use super::replies::Empty;
+use super::{Incoming, Refusal, Responder};
+use crate::{
+    Arrival, Atomic, Extent, Flush, MAX_MESSAGE, Packet, Payload, ReceiveError, Remote, Request,
+    ResponderError, Right, Service, Target, Trailer, Violation,
+};
+
+const INVALID: Refusal = Refusal::Fatal(ResponderError::InvalidRequest);
+
+fn is_aligned(word: Remote) -> bool {
+    word.address % u64::from(Atomic::SIZE) == 0
+}
+
+impl Responder {
+    /// Executes the expected packet, and returns how many PSNs it takes.
+    pub(super) fn execute<T: Target>(
+        &mut self,
+        request: Request,
+        packet: &Packet<T::Payload>,
+        target: &mut T,
+    ) -> Result<u32, Refusal> {
+        match request {
+            Request::Send { first, last } => self.send(first, last, packet, target).map(|()| 1),
+            Request::Write { first, last } => self.write(first, last, packet, target).map(|()| 1),
+            _ if !matches!(self.incoming, Incoming::None) || packet.payload.length() != 0 => {
+                Err(INVALID)
+            }
+            Request::Flush(flush) => self.flush(flush, target).map(|()| 1),
+            _ if !self.replies.has_room() => Err(INVALID),
+            Request::Read(extent) => self.read(extent, target),
+            Request::Atomic(word, atomic) => self.atomic(word, atomic, target).map(|()| 1),
+            Request::AtomicWrite(word, value) => self.atomic_write(word, value, target).map(|()| 1),
+        }
+    }
+
+    /// Returns whether a packet in this place may have this length (section 9.7.4.1.6).
+    fn fits(&self, first: bool, last: bool, length: u32) -> bool {
+        let mtu = self.config.mtu.bytes();
+        if last {
+            length <= mtu && (first || length > 0)
+        } else {
+            length == mtu
+        }
+    }
+
+    /// Makes sure that it holds a receive, and returns whether it does.
+    fn claim(&mut self, target: &mut impl Target) -> bool {
+        self.holds_receive = self.holds_receive || target.claim();
+        self.holds_receive
+    }
+
+    fn finish_message(&mut self) {
+        self.incoming = Incoming::None;
+        self.msn = self.msn.after(1);
+    }
+
+    fn send<T: Target>(
+        &mut self,
+        first: bool,
+        last: Option<Trailer>,
+        packet: &Packet<T::Payload>,
+        target: &mut T,
+    ) -> Result<(), Refusal> {
+        let length = packet.payload.length();
+        let offset = match self.incoming {
+            Incoming::None if first => 0,
+            Incoming::Send { received } if !first => received,
+            _ => return Err(INVALID),
+        };
+        if !self.fits(first, last.is_some(), length) || offset + length > MAX_MESSAGE {
+            return Err(INVALID);
+        }
+        if !self.claim(target) {
+            return Err(Refusal::NotReady);
+        }
+        let received = offset + length;
+        self.incoming = Incoming::Send { received };
+        if length > 0 {
+            target.fill(offset, &packet.payload, last.is_some())?;
+        }
+        if let Some(trailer) = last {
+            if let Trailer::Invalidate(key) = trailer {
+                target.invalidate(key).map_err(ReceiveError::Invalidation)?;
+            }
+            self.holds_receive = false;
+            target.deliver(Arrival::Send(trailer), received, packet.header.solicited);
+            self.finish_message();
+        }
+        Ok(())
+    }
+
+    fn write<T: Target>(
+        &mut self,
+        first: Option<Extent>,
+        last: Option<Option<u32>>,
+        packet: &Packet<T::Payload>,
+        target: &mut T,
+    ) -> Result<(), Refusal> {
+        let length = packet.payload.length();
+        let (extent, offset) = match (self.incoming, first) {
+            (Incoming::None, Some(extent)) => (extent, 0),
+            (Incoming::Write { extent, received }, None) => (extent, received),
+            _ => return Err(INVALID),
+        };
+        let rest = extent.after(offset);
+        let agrees = if last.is_some() {
+            length == rest.length
+        } else {
+            length < rest.length
+        };
+        if !self.config.permissions.write
+            || !self.fits(first.is_some(), last.is_some(), length)
+            || !agrees
+            || extent.length > MAX_MESSAGE
+        {
+            return Err(INVALID);
+        }
+        let immediate = last.flatten();
+        if first.is_some() && extent.length > 0 {
+            (target.check(extent, Right::Write))
+                .map_err(|violation| self.refuse_write(violation, immediate, target))?;
+        }
+        if immediate.is_some() && !self.claim(target) {
+            return Err(Refusal::NotReady);
+        }
+        if length > 0 {
+            (target.write(rest.start, &packet.payload, last.is_some()))
+                .map_err(|violation| self.refuse_write(violation, immediate, target))?;
+        }
+        self.incoming = Incoming::Write {
+            extent,
+            received: offset + length,
+        };
+        if let Some(immediate) = immediate {
+            self.holds_receive = false;
+            target.deliver(
+                Arrival::Write(immediate),
+                extent.length,
+                packet.header.solicited,
+            );
+        }
+        if last.is_some() {
+            self.finish_message();
+        }
+        Ok(())
+    }
+
+    /// Blames a receive for a violation, if the packet has a right to one.
+    fn refuse_write(
+        &mut self,
+        violation: Violation,
+        immediate: Option<u32>,
+        target: &mut impl Target,
+    ) -> Refusal {
+        if self.config.service == Service::Reliable && immediate.is_some() && self.claim(target) {
+            ReceiveError::Access(violation).into()
+        } else {
+            violation.into()
+        }
+    }
+
+    fn read(&mut self, extent: Extent, target: &mut impl Target) -> Result<u32, Refusal> {
+        if !self.config.permissions.read || extent.length > MAX_MESSAGE {
+            return Err(INVALID);
+        }
+        if extent.length > 0 {
+            target.check(extent, Right::Read)?;
+        }
+        self.finish_message();
+        self.replies.read(self.expected, self.msn, extent);
+        Ok(self.config.mtu.packets(extent.length))
+    }
+
+    fn atomic(
+        &mut self,
+        word: Remote,
+        atomic: Atomic,
+        target: &mut impl Target,
+    ) -> Result<(), Refusal> {
+        if !self.config.permissions.atomic || !is_aligned(word) {
+            return Err(INVALID);
+        }
+        let original = target.atomic(word, atomic)?;
+        self.finish_message();
+        self.replies.atomic(self.expected, self.msn, original);
+        Ok(())
+    }
+
+    fn atomic_write(
+        &mut self,
+        word: Extent,
+        value: u64,
+        target: &mut impl Target,
+    ) -> Result<(), Refusal> {
+        if !self.config.permissions.write || word.length != Atomic::SIZE || !is_aligned(word.start)
+        {
+            return Err(INVALID);
+        }
+        target.atomic_write(word.start, value)?;
+        self.finish_message();
+        (self.replies).empty(self.expected, self.msn, Empty::AtomicWrite);
+        Ok(())
+    }
+
+    fn flush(&mut self, flush: Flush, target: &mut impl Target) -> Result<(), Refusal> {
+        let allowed = self.config.permissions.flush && self.config.max_reads > 0;
+        if !allowed || flush.extent.length > MAX_MESSAGE {
+            return Err(INVALID);
+        }
+        if !self.replies.has_room_for_flush() {
+            return Err(Refusal::Busy);
+        }
+        if flush.whole_region || flush.extent.length > 0 {
+            target.flush(flush)?;
+        }
+        self.finish_message();
+        self.replies.empty(self.expected, self.msn, Empty::Flush);
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! How an unreliable responder finds whole messages among what arrives (section 9.8.2).
+
+use super::{Incoming, Refusal, Responder};
+use crate::{Packet, Request, ResponderError, Target, Trailer};
+
+impl Responder {
+    pub(super) fn receive_unreliably<T: Target>(
+        &mut self,
+        request: Request,
+        packet: &Packet<T::Payload>,
+        target: &mut T,
+    ) {
+        let (first, last) = match request {
+            Request::Send {
+                last: Some(Trailer::Invalidate(_)),
+                ..
+            } => return,
+            Request::Send { first, last } => (first, last.is_some()),
+            Request::Write { first, last } => (first.is_some(), last.is_some()),
+            _ => return,
+        };
+        let in_sequence = packet.header.psn == self.expected;
+        self.expected = packet.header.psn.after(1);
+
+        // A first packet starts a message whatever its PSN, and ends the one before.
+        if first {
+            if !matches!(self.incoming, Incoming::None) {
+                self.drop_message();
+            }
+            self.incoming = Incoming::None;
+        }
+        let outcome = (first || in_sequence).then(|| self.execute(request, packet, target));
+        match outcome {
+            Some(Ok(_)) => {}
+            // The receive is at fault, and would fail every other message too.
+            Some(Err(Refusal::Fatal(error @ ResponderError::Receive(_)))) => {
+                self.abandon(error, target);
+            }
+            Some(Err(_)) | None => self.drop_message(),
+        }
+        if last {
+            self.incoming = Incoming::None;
+        }
+    }
+
+    /// Gives up the message that is arriving. A receive that it holds is kept for the next.
+    fn drop_message(&mut self) {
+        let news = !matches!(self.incoming, Incoming::Dropped);
+        self.dropped = self.dropped.saturating_add(news.into());
+        self.incoming = Incoming::Dropped;
+    }
+}
