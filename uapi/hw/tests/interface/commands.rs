@@ -15,11 +15,11 @@ pub(crate) fn pin(command: impl Into<Command>, code: &str, body: &str) {
     assert_eq!(Command::decode(&words), Ok(command));
 }
 
-fn addresses(first: u64) -> [DmaAddress; 4] {
+pub(crate) fn addresses(first: u64) -> [DmaAddress; 4] {
     [0, 1, 2, 3].map(|index| DmaAddress(first + index * 0x1000))
 }
 
-const PATH: AddressVector = AddressVector {
+pub(crate) const PATH: AddressVector = AddressVector {
     flow_label: 0x5_4321,
     network: Network::Ipv6,
     traffic_class: 0x68,
@@ -335,10 +335,10 @@ fn the_context_reply_appends_to_upstreams() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig { cases: 8192, ..seeded() })]
 
     #[test]
-    fn whatever_decodes_survives_a_round_trip(mut words: [u64; WORDS], module in 0..2u64, opcode in 0..18u64) {
+    fn whatever_decodes_survives_a_round_trip(mut words: [u64; WORDS], module in 0..4u64, opcode in 0..0x2cu64) {
         words[0] = (module << 24) | (opcode << 16);
         if let Ok(command) = Command::decode(&words) {
             let again = Command::decode(&command.encode(0)).unwrap();

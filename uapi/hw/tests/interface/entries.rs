@@ -2,14 +2,14 @@
 
 //! Send, receive, completion and event entries, and doorbells.
 
-use crate::{memory, queues::Ring, seeded};
+use crate::{memory, queues::send_queue, seeded};
 use ferrule_hw::{
     cmd::{Network, Service},
     cqe::*,
     doorbell::*,
     eqe::*,
-    queue::SendQueue,
-    ring::Depth,
+    extended::Format,
+    queue::Geometry,
     rqe::ReceiveEntry,
     sqe::*,
     *,
@@ -29,9 +29,8 @@ const REMOTE: Remote = Remote {
 };
 
 fn posted(entry: &SendEntry) -> [u64; 16] {
-    let depth = Depth::fixed::<2>();
-    let ring = Ring::new(depth);
-    let mut queue = SendQueue::new(QPN, depth, vec![Default::default()]).unwrap();
+    let geometry = Geometry::for_sends(Format::Base, 1, 0, 0).unwrap();
+    let (ring, mut queue) = send_queue(QPN, geometry);
     queue.post(&ring, 0, entry).unwrap();
     ring.words().try_into().unwrap()
 }
@@ -96,7 +95,7 @@ fn reads_and_atomics() {
     pin(
         Operation::Read {
             from: REMOTE,
-            into: BUFFER,
+            into: BUFFER.into(),
             invalidate: Some(BUFFER.key),
         },
         "02004080 45231100 42010000 08000000 42010000 00100000007f0000 00000000
@@ -150,8 +149,13 @@ fn registration_and_invalidation() {
 
 #[test]
 fn a_payload_stops_at_the_limits() {
-    assert!(Payload::gather([BUFFER; 6]).is_ok());
-    assert_eq!(Payload::gather([BUFFER; 7]), Err(TooLong));
+    assert!(Payload::gather([BUFFER; 16]).is_ok());
+    assert_eq!(Payload::gather([BUFFER; 17]), Err(TooLong));
+    assert_eq!(
+        Scatter::new([BUFFER; 16]).map(|list| list.length()),
+        Ok(128)
+    );
+    assert_eq!(Scatter::new([BUFFER; 17]), Err(TooLong));
     assert_eq!(
         Payload::gather([
             Sge {
@@ -162,8 +166,17 @@ fn a_payload_stops_at_the_limits() {
         ]),
         Err(TooLong)
     );
-    assert!(Payload::inline([&[0; 96][..]]).is_ok());
-    assert_eq!(Payload::inline([&[0; 96][..], &[0]]), Err(TooLong));
+    assert!(Payload::inline([&[0; 256][..]]).is_ok());
+    assert_eq!(Payload::inline([&[0; 256][..], &[0]]), Err(TooLong));
+}
+
+#[test]
+fn a_base_entry_has_only_the_base_limits() {
+    // A write of four blocks, with a count in its last byte and perhaps the inline flag.
+    for (flags, count, valid) in [(0, 6, true), (0, 7, false), (2, 96, true), (2, 97, false)] {
+        let words = memory::<16>(&format!("040000{flags:02x} 000030{count:02x}"));
+        assert_eq!(SendEntry::decode(&words, Service::Reliable).is_ok(), valid);
+    }
 }
 
 #[test]
@@ -199,6 +212,7 @@ fn completions() {
             network: Network::Ipv6,
             vlan: None,
         },
+        timestamp: 0,
     };
     let invalidate = Completion {
         opcode: Opcode::ReceiveInvalidate,
@@ -219,7 +233,7 @@ fn completions() {
 
 #[test]
 fn an_unknown_opcode_or_status_is_never_a_success() {
-    for head in ["80630000", "80020063"] {
+    for head in ["80630000", "80020063", "80020041"] {
         assert_eq!(
             Completion::decode(&memory::<4>(head)).unwrap().status,
             Status::General
@@ -241,6 +255,22 @@ fn events_and_doorbells() {
         object: 0x99,
     };
     assert_eq!(event.encode(), memory("00000380 99000000"));
+    for (kind, code) in [
+        (EventKind::Established, "40"),
+        (EventKind::SendDrained, "41"),
+        (EventKind::LastReceive, "42"),
+        (EventKind::SrqLimit, "43"),
+        (EventKind::SrqError, "44"),
+    ] {
+        let (event, words) = (
+            AsyncEvent { kind, ..event },
+            memory(&format!("0000{code}80 99")),
+        );
+        assert_eq!(
+            (event.encode(), AsyncEvent::decode(&words)),
+            (words, Ok(event))
+        );
+    }
     let doorbell = CompletionDoorbell {
         consumer: 0x12_3456,
         events: 2,

@@ -3,9 +3,13 @@
 //! Pins the layouts, byte by byte, and checks the queues against simple models.
 
 mod commands;
+mod completions;
 mod entries;
-mod extended;
+mod extended_commands;
+mod extended_entries;
+mod geometry;
 mod queues;
+mod shared;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The producers and consumers, against models.
+//! The producers of send and receive queues, against models.
 
 use crate::seeded;
 use ferrule_hw::{
     cmd::Service,
-    cqe::{Completion, Opcode, Source, Status},
-    queue::{CompletionQueue, Full, SendQueue},
-    ring::{store_blocks, Depth, Memory, BLOCK_WORDS},
-    sqe::{self, Extra, Operation, Payload, SendEntry},
-    Cqn, Qpn,
+    extended::{decode_receive, decode_send, Format},
+    queue::{Geometry, ReceiveQueue, SendQueue, Slot, Unposted},
+    ring::{Depth, Memory, BLOCK_WORDS},
+    sqe::{self, Extra, Operation, Payload, Remote, Scatter, SendEntry},
+    Key, Qpn, Sge,
 };
 use proptest::{collection::vec, prelude::*};
 use std::{cell::Cell, collections::VecDeque};
@@ -23,6 +23,15 @@ impl Ring {
 
     pub(crate) fn words(&self) -> Vec<u64> {
         self.0.iter().map(Cell::get).collect()
+    }
+
+    /// The words of the extended entry at `index`.
+    pub(crate) fn entry(&self, geometry: Geometry, index: u16) -> Vec<u64> {
+        let size = BLOCK_WORDS << geometry.order();
+        let place = usize::from(index) % geometry.requests() as usize;
+        (place * size..(place + 1) * size)
+            .map(|word| self.load(word))
+            .collect()
     }
 }
 
@@ -38,27 +47,115 @@ impl Memory for Ring {
     fn read_barrier(&self) {}
 }
 
-fn send(length: usize, fill: u8) -> SendEntry {
-    let payload = Payload::inline([&vec![fill; length][..]]).unwrap();
+pub(crate) fn slots(geometry: Geometry) -> Vec<Slot> {
+    vec![Slot::default(); geometry.requests() as usize]
+}
+
+pub(crate) fn send_queue(qpn: Qpn, geometry: Geometry) -> (Ring, SendQueue<Vec<Slot>>) {
+    let queue = SendQueue::new(qpn, geometry, slots(geometry));
+    (Ring::new(geometry.depth()), queue.unwrap())
+}
+
+/// A list of `count` buffers that only `id` has.
+pub(crate) fn buffers(id: u64, count: u32) -> impl ExactSizeIterator<Item = Sge> {
+    (0..count).map(move |length| Sge {
+        address: id,
+        length,
+        key: Key(7),
+    })
+}
+
+fn entry(operation: Operation) -> SendEntry {
     SendEntry {
-        operation: Operation::Send {
-            payload,
-            extra: Extra::None,
-        },
+        operation,
         signaled: false,
         solicited: false,
         fence: false,
     }
 }
 
+fn send(length: usize, fill: u8) -> SendEntry {
+    let payload = Payload::inline([&vec![fill; length][..]]).unwrap();
+    entry(Operation::Send {
+        payload,
+        extra: Extra::None,
+    })
+}
+
+fn any_format() -> impl Strategy<Value = Format> {
+    prop_oneof![Just(Format::Base), Just(Format::Extended)]
+}
+
 #[test]
 fn a_send_queue_outlasts_its_16_bit_index() {
-    let depth = Depth::fixed::<3>();
-    let ring = Ring::new(depth);
-    let mut queue = SendQueue::new(Qpn(2), depth, vec![Default::default(); 2]).unwrap();
-    for id in 0..30_000 {
-        let index = queue.producer();
-        queue.post(&ring, id, &send(70, 1)).unwrap();
+    for format in [Format::Base, Format::Extended] {
+        let (ring, mut queue) = send_queue(Qpn(2), Geometry::for_sends(format, 2, 0, 0).unwrap());
+        for id in 0..70_000 {
+            let index = queue.producer();
+            queue.post(&ring, id, &send(70, 1)).unwrap();
+            assert_eq!(queue.retire(index), Some(id));
+        }
+    }
+}
+
+#[test]
+fn what_an_entry_cannot_hold_is_refused_and_leaves_no_trace() {
+    use Unposted::{TooLong, Unsupported};
+    let to = Remote {
+        address: 0,
+        key: Key(1),
+    };
+    let write = |count| {
+        let payload = Payload::gather(buffers(1, count)).unwrap();
+        entry(Operation::Write {
+            payload,
+            immediate: None,
+            to,
+        })
+    };
+    let read = |count| {
+        let into = Scatter::new(buffers(1, count)).unwrap();
+        entry(Operation::Read {
+            from: to,
+            into,
+            invalidate: None,
+        })
+    };
+    let atomic_write = entry(Operation::AtomicWrite { value: 1, to });
+    for (format, fits, refused, why) in [
+        (Format::Base, send(96, 1), send(97, 1), TooLong),
+        (Format::Base, write(6), write(7), TooLong),
+        (Format::Base, read(1), read(2), TooLong),
+        (Format::Base, write(0), atomic_write, Unsupported),
+        (Format::Extended, send(96, 1), send(97, 1), TooLong),
+        (Format::Extended, read(6), read(7), TooLong),
+        (Format::Extended, atomic_write, write(7), TooLong),
+    ] {
+        let (ring, mut queue) = send_queue(Qpn(2), Geometry::for_sends(format, 1, 1, 0).unwrap());
+        assert_eq!(queue.post(&ring, 0, &refused), Err(why));
+        assert_eq!((queue.producer(), ring.words()), (0, vec![0; 16]));
+        assert_eq!(queue.post(&ring, 0, &fits), Ok(()));
+    }
+}
+
+#[test]
+fn a_receive_queue_keeps_its_limits_and_takes_back_what_is_unannounced() {
+    let geometry = Geometry::for_receives(Format::Extended, 2, 3).unwrap();
+    let ring = Ring::new(geometry.depth());
+    assert!(ReceiveQueue::new(Qpn(2), geometry, vec![Slot::default()]).is_none());
+    let mut queue = ReceiveQueue::new(Qpn(2), geometry, slots(geometry)).unwrap();
+    assert_eq!(queue.post(&ring, 0, buffers(0, 4)), Err(Unposted::TooLong));
+    assert_eq!(queue.post(&ring, 1, buffers(1, 3)), Ok(()));
+    assert_eq!(queue.post(&ring, 2, buffers(2, 3)), Ok(()));
+    assert_eq!(queue.post(&ring, 3, buffers(3, 3)), Err(Unposted::Full));
+    queue.withdraw(1);
+    assert_eq!(queue.post(&ring, 4, buffers(4, 0)), Ok(()));
+    assert_eq!(queue.doorbell(), 0x2_0000_0002);
+    for (index, id, count) in [(0, 1, 3), (1, 4, 0)] {
+        let posted = decode_receive(&ring.entry(geometry, index))
+            .buffers
+            .unwrap();
+        assert_eq!(Ok(posted), Scatter::new(buffers(id, count)));
         assert_eq!(queue.retire(index), Some(id));
     }
 }
@@ -66,62 +163,51 @@ fn a_send_queue_outlasts_its_16_bit_index() {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// Each step posts an entry, or completes an index that may or may not be pending.
+    /// Each step posts an entry, withdraws some, or completes an index that may or may not be pending.
     #[test]
-    fn pending_sends_stay_intact_and_retire_in_order(steps in vec((any::<bool>(), 0..=96usize, any::<u8>()), 0..200)) {
-        let depth = Depth::fixed::<4>();
-        let ring = Ring::new(depth);
-        let mut queue = SendQueue::new(Qpn(2), depth, vec![Default::default(); 4]).unwrap();
+    fn pending_sends_stay_intact_and_retire_in_order(
+        format in any_format(),
+        inline in 0..=256u32,
+        steps in vec((0..8u8, 0..=256u32, any::<u8>()), 0..200),
+    ) {
+        let inline = if format == Format::Base { 96 } else { inline };
+        let geometry = Geometry::for_sends(format, 4, 0, inline).unwrap();
+        let (ring, mut queue) = send_queue(Qpn(2), geometry);
         let mut model = VecDeque::<(u16, u64, SendEntry)>::new();
-        for (id, (post, length, byte)) in (0..).zip(steps) {
-            if post {
-                let (index, entry) = (queue.producer(), send(length, byte));
-                let room = model.len() < 4;
-                prop_assert_eq!(queue.post(&ring, id, &entry), room.then_some(()).ok_or(Full));
-                model.extend(room.then_some((index, id, entry)));
-            } else {
-                let index = queue.producer().wrapping_sub((byte % 18).into());
-                let age = model.iter().position(|pending| pending.0 == index);
-                let ended = age.and_then(|age| model.drain(..=age).next_back());
-                prop_assert_eq!(queue.retire(index), ended.map(|pending| pending.1));
+        for (id, (action, length, byte)) in (0..).zip(steps) {
+            match action {
+                0..4 => {
+                    let length = length % (geometry.inline() + 1);
+                    let (index, entry) = (queue.producer(), send(length as usize, byte));
+                    let room = model.len() < 4;
+                    prop_assert_eq!(queue.post(&ring, id, &entry), room.then_some(()).ok_or(Unposted::Full));
+                    model.extend(room.then_some((index, id, entry)));
+                }
+                4 => {
+                    let (count, before) = (usize::from(byte % 6), queue.producer());
+                    queue.withdraw(count);
+                    let first = model.drain(model.len().saturating_sub(count)..).next();
+                    prop_assert_eq!(queue.producer(), first.map_or(before, |pending| pending.0));
+                }
+                _ => {
+                    let index = queue.producer().wrapping_sub((byte % 18).into());
+                    let age = model.iter().position(|pending| pending.0 == index);
+                    let ended = age.and_then(|age| model.drain(..=age).next_back());
+                    prop_assert_eq!(queue.retire(index), ended.map(|pending| pending.1));
+                }
             }
             for (index, _, entry) in &model {
-                let mut words = ring.words();
-                words.rotate_left(depth.slot((*index).into()) * BLOCK_WORDS);
-                words.truncate(usize::from(sqe::blocks(words[0])) * BLOCK_WORDS);
-                prop_assert_eq!(SendEntry::decode(&words, Service::Reliable), Ok(*entry));
+                let decoded = match format {
+                    Format::Base => {
+                        let mut words = ring.words();
+                        words.rotate_left(geometry.depth().slot((*index).into()) * BLOCK_WORDS);
+                        words.truncate(usize::from(sqe::blocks(words[0])) * BLOCK_WORDS);
+                        SendEntry::decode(&words, Service::Reliable)
+                    }
+                    Format::Extended => decode_send(&ring.entry(geometry, *index), Service::Reliable),
+                };
+                prop_assert_eq!(decoded, Ok(*entry));
             }
-        }
-    }
-
-    #[test]
-    fn purging_keeps_the_other_completions_in_order(steps in vec((0..5u8, 2..5u32), 0..200)) {
-        let depth = Depth::fixed::<3>();
-        let ring = Ring::new(depth);
-        let mut queue = CompletionQueue::new(Cqn(1), depth);
-        let (mut model, mut producer) = (VecDeque::new(), 0);
-        for (action, qpn) in steps {
-            match action {
-                0 => {
-                    let entry = queue.pop(&ring).map(|words| Completion::decode(&words).unwrap());
-                    prop_assert_eq!(entry, model.pop_front());
-                }
-                1 => {
-                    queue.purge(&ring, Qpn(qpn));
-                    model.retain(|entry| entry.qpn != Qpn(qpn));
-                }
-                _ if model.len() < 8 => {
-                    let entry = Completion {
-                        qpn: Qpn(qpn), source: Source::Send, index: 0, opcode: Opcode::Send,
-                        status: Status::Success, length: producer, value: 0, sender: Default::default(),
-                    };
-                    store_blocks(&ring, depth, producer, &entry.encode(depth.owner(producer)));
-                    model.push_back(entry);
-                    producer += 1;
-                }
-                _ => {}
-            }
-            prop_assert_eq!(queue.is_empty(&ring), model.is_empty());
         }
     }
 }

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The consumer of a completion queue, against a model of the adapter.
+
+use crate::{extended_entries::COMPLETION, queues::Ring, seeded};
+use ferrule_hw::{
+    cqe::{Completion, Source, Status},
+    extended::Format,
+    queue::CompletionQueue,
+    ring::{store_blocks, Depth, Memory, BLOCK_WORDS},
+    Cqn, Qpn,
+};
+use proptest::{collection::vec, prelude::*};
+use std::collections::VecDeque;
+
+/// The completion that is written at `index`. In an extended queue, every other has a tag.
+fn completion(format: Format, qpn: Qpn, index: u16) -> Completion {
+    let shared = format == Format::Extended && index % 2 == 0;
+    Completion {
+        qpn,
+        source: if shared { Source::Shared } else { Source::Send },
+        index,
+        status: Status::Success,
+        sender: Default::default(),
+        timestamp: 0,
+        ..COMPLETION
+    }
+}
+
+fn write(ring: &Ring, queue: &CompletionQueue, index: u32, entry: &Completion) {
+    let words = queue
+        .format()
+        .encode_completion(entry, queue.depth().owner(index));
+    store_blocks(ring, queue.depth(), index, &words);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn purging_and_resizing_keep_the_other_completions_in_order(
+        extended: bool,
+        steps in vec((0..12u8, 0..6u8), 0..400),
+    ) {
+        let format = if extended { Format::Extended } else { Format::Base };
+        let mut queue = CompletionQueue::new(Cqn(1), Depth::fixed::<3>()).in_format(format);
+        let mut ring = Ring::new(queue.depth());
+        let (mut model, mut producer) = (VecDeque::new(), 0u16);
+        for (action, number) in steps {
+            let (qpn, depth) = (Qpn((number % 3).into()), Depth::from_log2(number).unwrap());
+            match action {
+                0..4 => {
+                    let entry = queue.pop(&ring).map(|words| format.decode_completion(&words).unwrap());
+                    prop_assert_eq!(entry, model.pop_front());
+                }
+                4 => {
+                    let mut released = Vec::new();
+                    queue.purge(&ring, qpn, |tag| released.push(tag));
+                    released.sort_unstable();
+                    let tagged = model.iter().filter(|entry| (entry.qpn, entry.source) == (qpn, Source::Shared));
+                    prop_assert_eq!(released, tagged.map(|entry| entry.index).collect::<Vec<_>>());
+                    model.retain(|entry| entry.qpn != qpn);
+                }
+                5 if extended && model.len() <= depth.entries() as usize => {
+                    // The new ring need not start out zeroed.
+                    ring = Ring::new(depth);
+                    (0..BLOCK_WORDS << number).for_each(|word| ring.store(word, u64::MAX));
+                    queue.prepare(&ring, depth);
+                    queue.resized(depth);
+                    for (index, entry) in (u32::try_from(queue.consumed()).unwrap()..).zip(&model) {
+                        write(&ring, &queue, index, entry);
+                    }
+                }
+                _ if model.len() < queue.depth().entries() as usize => {
+                    let entry = completion(format, qpn, producer);
+                    write(&ring, &queue, producer.into(), &entry);
+                    model.push_back(entry);
+                    producer += 1;
+                }
+                _ => {}
+            }
+            prop_assert_eq!(queue.is_empty(&ring), model.is_empty());
+            prop_assert_eq!(queue.consumed() + model.len() as u64, u64::from(producer));
+        }
+    }
+}

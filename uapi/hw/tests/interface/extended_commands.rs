@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The extensions' capability, commands and replies.
+
+use crate::{
+    commands::{addresses, pin, PATH},
+    memory,
+};
+use ferrule_hw::{cmd::*, extended::*, ring::Depth, *};
+
+const RING: PagedRing = PagedRing {
+    address: DmaAddress(0x1_2345_6000),
+    offset: 0x1040,
+    pages: 0x2001,
+    page_order: 9,
+    table: true,
+    depth: Depth::fixed::<20>(),
+};
+const RING_BYTES: &str = "0060452301000000 40100000 0120 89 14";
+
+/// The bytes of a base command, from its header up to `end`.
+fn body_of(command: impl Into<Command>, end: usize) -> String {
+    let words = command.into().encode(0);
+    let words = words[1..end / 8].iter();
+    words
+        .map(|word| format!("{:016x} ", word.swap_bytes()))
+        .collect::<Vec<_>>()
+        .concat()
+}
+
+#[test]
+fn the_capability_is_found_by_its_signature() {
+    let announcement = Announcement { features: 5 };
+    assert_eq!(
+        announcement.encode(),
+        [0x0110_0009, 0x5252_4546, 0x3145_4c55, 5]
+    );
+    let mut space = [0; 64];
+    // The list starts with another vendor's capability, of the same length and version.
+    (space[0x34 / 4], space[0x40 / 4]) = (0x40, 0x0110_9009);
+    space[0x90 / 4..][..4].copy_from_slice(&announcement.encode());
+    let find = |space: [u32; 64]| Announcement::find(|offset| space.get(offset / 4).copied());
+    assert_eq!(find(space), Some(announcement));
+    space[0x40 / 4] = 0x0110_4009;
+    assert_eq!(find(space), None, "the list is a loop");
+    assert_eq!(find([u32::MAX; 64]), None, "the function has gone");
+}
+
+#[test]
+fn function_and_connection_commands() {
+    pin(
+        Enable {
+            features: FEATURE_CORE,
+        },
+        "0003",
+        "01",
+    );
+    let connection = ConnectionAttributes {
+        path_mtu: Some(5),
+        timeout: Some(14),
+        retries: Some(6),
+        rnr_retries: Some(7),
+        rnr_timer: Some(12),
+        access: Some(Access::REMOTE_READ),
+        outgoing_reads: Some(16),
+        incoming_reads: Some(32),
+        rate_limit: Some(0x1_0000),
+    };
+    let base = ModifyQp {
+        qpn: Qpn(2),
+        peer: Some(Qpn(0xab_cdef)),
+        ..Default::default()
+    };
+    let path = "00".repeat(52);
+    pin(
+        ModifyExtendedQp {
+            base,
+            connection,
+            notify_drained: true,
+        },
+        "0303",
+        &format!("02000000 efcdab00 20000000 {path} ff01050e06070c08 1020000000000100 01"),
+    );
+    let base = SetGid {
+        index: 3,
+        network: Network::Ipv4,
+        delete: false,
+        gid: [0; 16],
+    };
+    pin(
+        SetVlanGid { base, vlan: 0x123 },
+        "0e03",
+        &format!("03000000 {} 2301", "00".repeat(20)),
+    );
+    let base = GetStats {
+        address: DmaAddress(0x1000),
+        length: 256,
+    };
+    pin(
+        GetWireStats { base },
+        "2003",
+        "0000000000000000 0010000000000000 00010000",
+    );
+}
+
+#[test]
+fn limits_and_groups() {
+    pin(QueryLimits, "2103", "");
+    let limits = Limits {
+        shared_queues: 0x1_0203,
+        log2_shared_depth: 15,
+        groups: 0x405,
+        group_members: 0x607,
+    };
+    assert_eq!(limits.encode(), memory("03020100 0f000000 0504 0706"));
+    let member = AttachGroup {
+        qpn: Qpn(0x1_2345),
+        gid: PATH.gid,
+    };
+    let body = "45230100 00000000 fe800000000000000102030405060708";
+    pin(member, "2a03", body);
+    pin(DetachGroup { member }, "2b03", body);
+}
+
+#[test]
+fn a_queue_pair_may_lack_either_ring() {
+    let ring = WorkRing {
+        cqn: Cqn(0x11),
+        addresses: addresses(0x1_0000),
+        ..WorkRing::default()
+    };
+    let base = CreateQp {
+        qpn: Qpn(2),
+        pdn: Pdn(7),
+        service: Service::Unreliable,
+        send: ring,
+        receive: ring,
+        doorbells: None,
+    };
+    assert_eq!(Command::from(base).encode(0)[14], 2 << 32);
+    for (send_order, receive_order, shared, tail) in [
+        (Some(4), Some(3), None, "04030300"),
+        (Some(2), None, Some(Srqn(0xab_cdef)), "02000500 efcdab"),
+        (None, Some(0), None, "00000200"),
+    ] {
+        let command = CreateExtendedQp {
+            base,
+            send_order,
+            receive_order,
+            shared,
+        };
+        pin(command, "0103", &(body_of(base, 120) + tail));
+    }
+}
+
+#[test]
+fn completion_queue_commands() {
+    let cqn = Cqn(0xa_bcde);
+    let base = CreateCq {
+        cqn,
+        page_order: 0,
+        depth: RING.depth,
+        ring: RING.address,
+        eqn: Eqn(4),
+        table: true,
+        pages: 0x2000,
+        record: DmaAddress(0xab0),
+        offset: 0x1000,
+        doorbell: Some(DoorbellPage(0x183)),
+    };
+    for (timestamps, tail) in [(true, "01"), (false, "02")] {
+        let command = CreateExtendedCq {
+            base,
+            timestamps,
+            ignore_overrun: !timestamps,
+        };
+        pin(command, "0403", &(body_of(base, 40) + tail));
+    }
+    pin(
+        ResizeCq { cqn, ring: RING },
+        "2203",
+        &format!("debc0a00 00000000 {RING_BYTES}"),
+    );
+    pin(
+        ModerateCq {
+            cqn,
+            count: 0x102,
+            period: 0x304,
+        },
+        "2303",
+        "debc0a00 0201 0403",
+    );
+}
+
+#[test]
+fn region_and_window_commands() {
+    let (key, pdn) = (Key(0x0abc_de42), Pdn(0x1_2345));
+    let base = RegisterRegion {
+        key,
+        pdn,
+        kind: RegionKind::Normal,
+        access: Access(0),
+        start: 0x123,
+        length: 0x3f00,
+        page_shift: 12,
+        pages: 4,
+        levels: 0,
+        table_order: 0,
+        addresses: addresses(0x1_0000),
+    };
+    let region = RegisterExtendedRegion {
+        base,
+        access: Access::LOCAL_READ | Access::BIND | Access::REMOTE_FLUSH,
+    };
+    let body = body_of(base, 64) + "62";
+    pin(region, "0803", &body);
+    pin(ReregisterRegion { region }, "2403", &body);
+    for (kind, body) in [
+        (WindowKind::Type1, "42debc0a 45230101"),
+        (WindowKind::Type2, "42debc0a 45230102"),
+    ] {
+        pin(AllocWindow { key, pdn, kind }, "2503", body);
+    }
+}
+
+#[test]
+fn shared_queue_commands() {
+    let srqn = Srqn(0xab_cdef);
+    let create = CreateSrq {
+        srqn,
+        order: 4,
+        pdn: Pdn(0x1_2345),
+        privileged: true,
+        ring: RING,
+        record: DmaAddress(0x2_0000_0ab8),
+    };
+    pin(
+        create,
+        "2603",
+        &format!("efcdab04 45230180 {RING_BYTES} b80a000002"),
+    );
+    for (limit, ring, body) in [
+        (Some(0x102), None, "efcdab01 0201".into()),
+        (None, Some(RING), format!("efcdab02 00000000 {RING_BYTES}")),
+    ] {
+        pin(ModifySrq { srqn, limit, ring }, "2703", &body);
+    }
+    pin(QuerySrq { srqn }, "2803", "efcdab");
+    pin(DestroySrq { srqn }, "2903", "efcdab");
+    assert_eq!(
+        SrqStatus {
+            limit: 0x102,
+            failed: true
+        }
+        .encode(),
+        memory("020101")
+    );
+}
