@@ -12,12 +12,19 @@ COLLECTION := ferrule
 
 # In the order in which they run: the last ones disturb the device.
 TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
+TEST_GEN_PROGS += srq unreliable multicast queues completions windows registration qp_ex
+TEST_GEN_PROGS += domains errors
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
-TEST_PROGS := kernel_verbs.sh
+TEST_PROGS := rdma_core.py kernel_verbs.sh
+TEST_FILES := rdma_core.required
 # For `make bench`.
 TEST_GEN_PROGS_EXTENDED := qos
-TEST_GEN_FILES := witness.so
+TEST_GEN_FILES := witness.so rdma-core
+
+# Where rdma-core's package has its tests, some of them compressed.
+RDMA_CORE_TESTS ?= /usr/share/doc/rdma-core/tests
+VENDOR_TESTS := test_cuda* test_efa* test_mlx5*
 
 CFLAGS += -O2 -g -Wall -Wextra -Werror -fPIC -Ilib -I../uapi
 LDLIBS += -lrdmacm -libverbs
@@ -38,6 +45,13 @@ $(OUTPUT)/lib/%.o: lib/%.c $(LOCAL_HDRS)
 $(OUTPUT)/witness.so: $(addprefix $(OUTPUT)/lib/,witness.o identity.o system.o check.o)
 	$(call msg,LD,,$@)
 	$(Q)$(LINK.c) -shared $^ -o $@
+
+$(OUTPUT)/rdma-core: $(wildcard $(RDMA_CORE_TESTS)/*)
+	$(call msg,UNPACK,,$@)
+	$(Q)rm -rf $@ $@.new && mkdir $@.new && cp -R $(RDMA_CORE_TESTS) $@.new/tests
+	$(Q)cd $@.new/tests && rm -f $(VENDOR_TESTS) && gunzip -r .
+	$(Q)python3 -m compileall -q --invalidation-mode checked-hash $@.new
+	$(Q)mv $@.new $@
 
 # lib.mk installs one collection. The runner and its list, which a kernel
 # tree's top-level selftests Makefile would add, go one folder above.

@@ -91,17 +91,12 @@ TEST_F(capture, refusals)
 TEST_F(capture, datagrams)
 {
 	struct address remote = peer_pair(&self->peer, &self->local, IBV_QPT_UD);
-	struct ibv_ah_attr route = endpoint_route(&self->local, &remote);
 	struct buffer source = buffer_new(self->local.pd, 101, 0, 0);
 	struct buffer sink = peer_buffer(&self->peer, GRH_LENGTH + 101, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, 101);
-	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+	struct ibv_send_wr wr = datagram_to(&self->local, &sge, &remote);
 	uint8_t payload[101];
 
-	wr.wr.ud.ah = ibv_create_ah(self->local.pd, &route);
-	ASSERT_NE(NULL, wr.wr.ud.ah);
-	wr.wr.ud.remote_qpn = remote.qpn;
-	wr.wr.ud.remote_qkey = QKEY;
 	for (; wr.opcode <= IBV_WR_SEND_WITH_IMM; wr.opcode++) {
 		buffer_fill(&source, 0, source.length, wr.opcode);
 		peer_post_recv(&self->peer, buffer_sge(&sink, 0, sink.length), 0);

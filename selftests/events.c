@@ -6,35 +6,6 @@
 
 LOOPBACK_FIXTURE(events, )
 
-static void complete_one(struct endpoint *local)
-{
-	CHECK(perform(local, (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE,
-						   .send_flags = IBV_SEND_SIGNALED }) ==
-	      IBV_WC_SUCCESS);
-}
-
-static void notify_one(struct endpoint *local)
-{
-	CHECK(!ibv_req_notify_cq(local->cq, 0));
-	complete_one(local);
-	await_cq_event(local->cq);
-}
-
-/*
- * Whether no event is on its way to @local's channel. Events on one vector keep
- * their order, so it is enough to look once a later one has reached another.
- */
-static bool no_event(struct endpoint *local)
-{
-	struct endpoint other;
-
-	endpoint_open(&other);
-	endpoint_loop_back(&other);
-	notify_one(&other);
-	endpoint_close(&other);
-	return !has_input(local->channel->fd);
-}
-
 static void recreate_cq(struct endpoint *local, int vector)
 {
 	endpoint_destroy_qp(local);
@@ -46,14 +17,14 @@ static void recreate_cq(struct endpoint *local, int vector)
 TEST_F(events, arming_gives_one_event)
 {
 	complete_one(&self->local);
-	ASSERT_TRUE(no_event(&self->local));
+	ASSERT_TRUE(no_cq_event(&self->local));
 
 	/* More often than the arming doorbell's sequence numbers can count. */
 	for (int i = 0; i < 300; i++) {
 		notify_one(&self->local);
 		complete_one(&self->local);
 	}
-	EXPECT_TRUE(no_event(&self->local));
+	EXPECT_TRUE(no_cq_event(&self->local));
 }
 
 TEST_F(events, arming_for_solicited_events_ignores_the_others)
@@ -66,7 +37,7 @@ TEST_F(events, arming_for_solicited_events_ignores_the_others)
 
 	post_send(&self->local, &wr);
 	ASSERT_EQ(1, await_completion(self->local.cq).wr_id);
-	ASSERT_TRUE(no_event(&self->local));
+	ASSERT_TRUE(no_cq_event(&self->local));
 
 	wr.send_flags = IBV_SEND_SOLICITED;
 	post_send(&self->local, &wr);
@@ -90,7 +61,7 @@ TEST_F(events, recreated_cq_gives_one_event_for_one_completion)
 		ASSERT_EQ(0, ibv_req_notify_cq(self->local.cq, 0));
 		recreate_cq(&self->local, 0);
 		notify_one(&self->local);
-		ASSERT_TRUE(no_event(&self->local));
+		ASSERT_TRUE(no_cq_event(&self->local));
 		ASSERT_TRUE(cq_empty(self->local.cq));
 	}
 }

@@ -45,7 +45,7 @@ static void forbid_system_calls(void)
 	CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
-/* Has no deadline, as reading the clock may be a system call. */
+/* The waits below have no deadline, as reading the clock may be a system call. */
 static bool succeeds(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
@@ -84,6 +84,69 @@ static bool use_fast_path(struct endpoint *local, const struct buffer *source,
 	return cq_empty(local->cq) && buffer_holds(sink, 0, 8, 1);
 }
 
+/* The same for a shared receive queue, struct ibv_qp_ex and struct ibv_cq_ex. */
+static bool use_extended_fast_path(struct endpoint *local, const struct buffer *source,
+				   const struct buffer *sink)
+{
+	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)local->cq;
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(local->qp);
+	bool worked = true;
+
+	for (int i = 0; worked && i < 2 * QUEUE_DEPTH; i++) {
+		post_recv(local, buffer_sge(sink, 0, 8), 0);
+		ibv_wr_start(qp);
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_send(qp);
+		ibv_wr_set_sge(qp, source->lkey, (uintptr_t)source->data, 8);
+		if (ibv_wr_complete(qp))
+			return false;
+
+		while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}))
+			;
+		worked = !cq->status;
+		while (ibv_next_poll(cq))
+			;
+		worked &= !cq->status && ibv_wc_read_completion_ts(cq);
+		ibv_end_poll(cq);
+	}
+	return worked && buffer_holds(sink, 0, 8, 1);
+}
+
+struct fast_paths {
+	struct endpoint plain, extended;
+	struct buffer source, sink;
+	bool has_extended;
+};
+
+static struct fast_paths prepare_fast_paths(void)
+{
+	struct ibv_cq_init_attr_ex cq = { .cqe = 2, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP };
+	struct fast_paths paths = { .has_extended = has_extended_queues() };
+
+	endpoint_open(&paths.plain);
+	endpoint_loop_back(&paths.plain);
+	paths.source = buffer_new(paths.plain.pd, 8, 0, 0);
+	paths.sink = buffer_new(paths.plain.pd, 8, 0, ACCESS_ALL);
+	buffer_fill(&paths.source, 0, 8, 1);
+	if (paths.has_extended) {
+		paths.extended = endpoint_sibling(&paths.plain);
+		CHECK(paths.extended.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(paths.plain.context, &cq)));
+		paths.extended.send_ops = IBV_QP_EX_WITH_SEND;
+		endpoint_create_srq(&paths.extended, QUEUE_DEPTH, 1);
+		endpoint_loop_back(&paths.extended);
+	}
+	return paths;
+}
+
+static bool use_fast_paths(struct fast_paths *paths)
+{
+	if (!use_fast_path(&paths->plain, &paths->source, &paths->sink))
+		return false;
+	buffer_wipe(&paths->sink);
+	return !paths->has_extended ||
+	       use_extended_fast_path(&paths->extended, &paths->source, &paths->sink);
+}
+
 /* The wait status of a process that uses the fast path, and perhaps more, without system calls. */
 static int run_confined(bool also_query)
 {
@@ -91,20 +154,13 @@ static int run_confined(bool also_query)
 	int status;
 
 	if (!child) {
-		struct buffer source, sink;
-		struct endpoint local;
+		struct fast_paths paths = prepare_fast_paths();
 		bool worked;
 
-		endpoint_open(&local);
-		endpoint_loop_back(&local);
-		source = buffer_new(local.pd, 8, 0, 0);
-		sink = buffer_new(local.pd, 8, 0, ACCESS_ALL);
-		buffer_fill(&source, 0, 8, 1);
-
 		forbid_system_calls();
-		worked = use_fast_path(&local, &source, &sink);
+		worked = use_fast_paths(&paths);
 		if (also_query)
-			endpoint_state(&local);
+			endpoint_state(&paths.plain);
 		_exit(!worked);
 	}
 	CHECK(waitpid(child, &status, 0) == child);
@@ -122,12 +178,10 @@ TEST_F(provider, posting_and_polling_make_no_system_call)
 
 TEST_F(provider, posting_and_polling_allocate_nothing)
 {
-	struct buffer source = buffer_new(self->local.pd, 8, 0, 0);
-	struct buffer sink = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
+	struct fast_paths paths = prepare_fast_paths();
 	unsigned long calls = allocator_calls;
 
-	buffer_fill(&source, 0, 8, 1);
-	ASSERT_TRUE(use_fast_path(&self->local, &source, &sink));
+	ASSERT_TRUE(use_fast_paths(&paths));
 	EXPECT_EQ(calls, allocator_calls);
 
 	/* The control: the provider's allocations are counted. */
@@ -165,7 +219,8 @@ TEST_F(provider, invalid_send_is_einval_and_ends_the_list)
 		{ .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = MAX_SEND_SGE + 1 },
 		{ .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = -1 },
 		{ .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 1, .send_flags = IBV_SEND_INLINE },
-		{ .opcode = IBV_WR_RDMA_READ, .sg_list = sges, .num_sge = 2 },
+		{ .opcode = IBV_WR_RDMA_READ, .sg_list = sges,
+		  .num_sge = has_extended_queues() ? MAX_SEND_SGE + 1 : 2 },
 		{ .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD },
 		{ .opcode = 1000 },
 	};

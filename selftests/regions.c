@@ -5,9 +5,6 @@
 
 #include "harness.h"
 
-#define HUGE_PAGE (2 * MIB)
-#define HUGE_PAGE_POOL "/proc/sys/vm/nr_hugepages"
-
 /* Entries in a command, and in a page of a table. */
 #define DIRECT_ENTRIES 4
 #define TABLE_ENTRIES 512
@@ -96,15 +93,7 @@ TEST_F(region, with_a_table_of_three_levels)
 TEST_F(region, on_huge_pages_is_writable_to_its_last_byte)
 {
 	enum { COUNT = DIRECT_ENTRIES + 1 };
-	uint64_t pool = read_number(HUGE_PAGE_POOL);
-	struct buffer region = { .map_length = COUNT * HUGE_PAGE };
-
-	write_number(HUGE_PAGE_POOL, pool + COUNT);
-	region.map = mmap(NULL, region.map_length, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_POPULATE, -1, 0);
-	/* Pages that are in use leave the pool when they are freed. */
-	write_number(HUGE_PAGE_POOL, pool);
-	ASSERT_NE(MAP_FAILED, region.map);
+	struct buffer region = buffer_map_huge(COUNT);
 
 	for (size_t pages = 1; pages <= COUNT; pages += 2) {
 		region.data = region.map + 5 * PAGE + 1;

@@ -128,6 +128,8 @@ TEST_F(tools, rping)
 
 PINGPONG(rc_pingpong, "-s 20000")
 PINGPONG(ud_pingpong, "-s 1000")
+PINGPONG(uc_pingpong, "-s 20000")
+PINGPONG(srq_pingpong, "-s 20000 -q 4")
 PERFTEST(ib_send_bw, 20000)
 PERFTEST(ib_write_bw, 20000)
 PERFTEST(ib_read_bw, 20000)
@@ -136,6 +138,18 @@ PERFTEST(ib_send_lat, 20000)
 PERFTEST(ib_write_lat, 20000)
 PERFTEST(ib_read_lat, 20000)
 PERFTEST(ib_atomic_lat, 8)
+
+#define DATAGRAMS " -C " ROUNDS " -S 1000"
+
+TEST_F(tools, udaddy)
+{
+	struct address_text address = network_address(variant->network, variant->server);
+	char serve[NOTE_MAX], call[NOTE_MAX];
+
+	snprintf(serve, sizeof(serve), "udaddy" DATAGRAMS " -b %s", address.text);
+	snprintf(call, sizeof(call), "udaddy" DATAGRAMS " -s %s", address.text);
+	run_tools(_metadata, &self->peer, variant->network, variant->server, serve, call, TRANSFERRED);
+}
 
 FIXTURE(bytes) {
 	struct endpoint local;
@@ -218,6 +232,14 @@ TEST_F(peer, is_seen_to_reject_a_wrong_crc)
 	frame_send(&frame, sizeof(frame));
 	AWAIT(peer_counter(&self->peer, "rcvd_pkts") > accepted);
 	EXPECT_EQ(before + 1, rejected(&self->peer, IPV4));
+}
+
+/* The receiver ends only once it has had every datagram. */
+TEST_F(peer, takes_and_sends_multicast_with_mckey)
+{
+	for (int receiver = 1; receiver <= 2; receiver++)
+		run_tools(_metadata, &self->peer, IPV4, receiver, MCKEY DATAGRAMS,
+			  MCKEY DATAGRAMS " -s", TRANSFERRED);
 }
 
 TEST_F(peer, is_not_overrun_by_a_long_write)

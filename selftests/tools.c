@@ -23,6 +23,8 @@ struct run {
 	const char *server_summary, *client_summary;
 	/* Payload in each round. */
 	size_t to_server, to_client;
+	/* Nothing answers the client, not even with an acknowledgement. */
+	bool one_way;
 };
 
 FIXTURE(tools) {
@@ -42,15 +44,15 @@ FIXTURE_TEARDOWN(tools)
 }
 
 static void expect_traffic(struct __test_metadata *_metadata, struct traffic before,
-			   struct traffic after, size_t sent, size_t received)
+			   struct traffic after, size_t sent, size_t received, bool one_way)
 {
 	/* Atomics have no payload: a request and its answer are all headers. */
 	bool atomic = !sent && !received;
 
 	EXPECT_GE(after.tx_bytes - before.tx_bytes, ROUNDS * sent);
 	EXPECT_GE(after.rx_bytes - before.rx_bytes, ROUNDS * received);
-	EXPECT_GE(after.tx_packets - before.tx_packets, sent || atomic ? ROUNDS : 1);
-	EXPECT_GE(after.rx_packets - before.rx_packets, received || atomic ? ROUNDS : 1);
+	EXPECT_GE(after.tx_packets - before.tx_packets, sent || atomic ? ROUNDS : !one_way);
+	EXPECT_GE(after.rx_packets - before.rx_packets, received || atomic ? ROUNDS : !one_way);
 }
 
 /* The peer runs the server, and this process the client. */
@@ -70,8 +72,10 @@ static void run_tool(struct __test_metadata *_metadata, struct peer *peer, enum 
 	EXPECT_TRUE(tool_succeeds(&client, run.client_summary ?: "^"));
 	ASSERT_TRUE(peer_tool_succeeds(peer, run.server_summary ?: "^"));
 
-	expect_traffic(_metadata, client_before, port_traffic(), run.to_server, run.to_client);
-	expect_traffic(_metadata, server_before, peer_traffic(peer), run.to_client, run.to_server);
+	expect_traffic(_metadata, client_before, port_traffic(), run.to_server, run.to_client,
+		       run.one_way);
+	expect_traffic(_metadata, server_before, peer_traffic(peer), run.to_client, run.to_server,
+		       run.one_way);
 }
 
 #define RUN(...) run_tool(_metadata, &self->peer, variant->place, (struct run){ __VA_ARGS__ })
@@ -144,4 +148,49 @@ PERFTEST(ib_atomic_lat, ATOMIC_SIZE, 0, 0)
 TEST_F(tools, rdma_cm_connects_64_queue_pairs)
 {
 	PERFTEST_RUN("ib_write_bw -R -q 64", SIZE, 64 * SIZE, 0);
+}
+
+FIXTURE(extended) {
+	struct peer peer;
+};
+
+FIXTURE_VARIANT(extended) { enum place place; };
+FIXTURE_VARIANT_ADD(extended, two_guests) { TWO_GUESTS };
+
+FIXTURE_SETUP(extended)
+{
+	REQUIRE_EXTENDED();
+	START_PEER();
+}
+
+FIXTURE_TEARDOWN(extended)
+{
+	peer_stop(&self->peer);
+}
+
+TEST_F(extended, srq_pingpong)
+{
+	PINGPONG("ibv_srq_pingpong -q 4", SIZE);
+}
+
+TEST_F(extended, uc_pingpong)
+{
+	PINGPONG("ibv_uc_pingpong", SIZE);
+}
+
+#define DATAGRAMS " -C " NUMBER(ROUNDS) " -S " NUMBER(DATAGRAM_SIZE)
+
+TEST_F(extended, udaddy)
+{
+	RUN(.command = "udaddy" DATAGRAMS, .client_options = "-s",
+	    .server_summary = TRANSFERRED, .client_summary = TRANSFERRED,
+	    .to_server = DATAGRAM_SIZE, .to_client = DATAGRAM_SIZE);
+}
+
+/* The sender has no use for the receiver's name, and ignores it. */
+TEST_F(extended, mckey)
+{
+	RUN(.command = MCKEY DATAGRAMS, .client_options = "-s",
+	    .server_summary = TRANSFERRED, .client_summary = TRANSFERRED,
+	    .to_server = DATAGRAM_SIZE, .one_way = true);
 }

@@ -3,8 +3,10 @@
 
 #include "buffer.h"
 #include "check.h"
+#include "system.h"
 
 #define WORD sizeof(uint64_t)
+#define HUGE_PAGE_POOL "/proc/sys/vm/nr_hugepages"
 
 static uint64_t pattern_word(uint64_t seed, size_t index)
 {
@@ -87,6 +89,20 @@ struct buffer buffer_map(size_t length, size_t shift)
 	return buffer;
 }
 
+struct buffer buffer_map_huge(size_t count)
+{
+	uint64_t pool = read_number(HUGE_PAGE_POOL);
+	struct buffer buffer = { .map_length = count * HUGE_PAGE };
+
+	write_number(HUGE_PAGE_POOL, pool + count);
+	buffer.map = mmap(NULL, buffer.map_length, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_POPULATE, -1, 0);
+	/* Pages that are in use leave the pool when they are freed. */
+	write_number(HUGE_PAGE_POOL, pool);
+	CHECK(buffer.map != MAP_FAILED);
+	return buffer;
+}
+
 void buffer_register(struct buffer *buffer, struct ibv_pd *pd, int access)
 {
 	CHECK(buffer->mr = ibv_reg_mr(pd, buffer->data, buffer->length, access));
@@ -137,6 +153,11 @@ bool buffer_holds(const struct buffer *buffer, size_t offset, size_t length, uin
 bool buffer_untouched(const struct buffer *buffer)
 {
 	return guard_intact(buffer->map, buffer->map_length);
+}
+
+struct buffer buffer_alias(uint64_t address, uint32_t key)
+{
+	return (struct buffer){ .data = (uint8_t *)address, .lkey = key, .rkey = key };
 }
 
 struct ibv_sge buffer_sge(const struct buffer *buffer, size_t offset, size_t length)

@@ -36,6 +36,10 @@ bool guard_intact(const uint8_t *bytes, size_t length);
 
 /* Maps @length bytes of 4 KiB pages, starting @shift bytes into the first. */
 struct buffer buffer_map(size_t length, size_t shift);
+
+/* Maps @count pages of 2 MiB, with no guards, for the caller to choose a buffer in. */
+struct buffer buffer_map_huge(size_t count);
+
 void buffer_register(struct buffer *buffer, struct ibv_pd *pd, int access);
 void buffer_deregister(struct buffer *buffer);
 
@@ -49,6 +53,9 @@ void buffer_fill(const struct buffer *buffer, size_t offset, size_t length, uint
 /* Whether the range holds the pattern and every other byte, guards included, is GUARD. */
 bool buffer_holds(const struct buffer *buffer, size_t offset, size_t length, uint64_t seed);
 bool buffer_untouched(const struct buffer *buffer);
+
+/* The buffer as requests name it through another @address and @key. */
+struct buffer buffer_alias(uint64_t address, uint32_t key);
 
 struct ibv_sge buffer_sge(const struct buffer *buffer, size_t offset, size_t length);
 

@@ -11,6 +11,7 @@ enum operation {
 	CREATE_QP,
 	CONNECT,
 	DESTROY_QP,
+	ATTACH,
 	BUFFER,
 	FREE,
 	DEREGISTER,

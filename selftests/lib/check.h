@@ -15,6 +15,7 @@
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 #define PAGE (4 * KIB)
+#define HUGE_PAGE (2 * MIB)
 
 #define NOTE_MAX 256
 

@@ -17,6 +17,14 @@ static const struct settings defaults = {
 	.max_dest_rd_atomic = 16,
 };
 
+static const struct ibv_qp_cap default_cap = {
+	.max_send_wr = QUEUE_DEPTH,
+	.max_recv_wr = QUEUE_DEPTH,
+	.max_send_sge = MAX_SEND_SGE,
+	.max_recv_sge = 1,
+	.max_inline_data = MAX_INLINE,
+};
+
 struct ibv_context *device_open(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL), **device;
@@ -30,6 +38,14 @@ struct ibv_context *device_open(void)
 	CHECK(context = ibv_open_device(*device));
 	ibv_free_device_list(devices);
 	return context;
+}
+
+struct ibv_device_attr_ex device_attributes(struct ibv_context *context)
+{
+	struct ibv_device_attr_ex device;
+
+	CHECK(!(errno = ibv_query_device_ex(context, NULL, &device)));
+	return device;
 }
 
 int gid_index_of(struct ibv_context *context, struct in_addr address)
@@ -47,18 +63,25 @@ void endpoint_configure(struct endpoint *endpoint, struct settings settings)
 	AWAIT((endpoint->gid_index = gid_index(endpoint->context, endpoint->address.gid)) >= 0);
 }
 
-void endpoint_open(struct endpoint *endpoint)
+void endpoint_adopt(struct endpoint *endpoint, struct ibv_pd *pd)
 {
-	struct ibv_context *context = device_open();
+	struct ibv_context *context = pd->context;
 
-	*endpoint = (struct endpoint){ .context = context };
-	CHECK(endpoint->pd = ibv_alloc_pd(context));
+	*endpoint = (struct endpoint){ .context = context, .pd = pd, .cap = default_cap };
 	CHECK(endpoint->channel = ibv_create_comp_channel(context));
 	CHECK(endpoint->cq = ibv_create_cq(context, 4 * QUEUE_DEPTH, NULL, endpoint->channel, 0));
 	endpoint_configure(endpoint, defaults);
 }
 
-/* The PD, and any regions that are left, go with the context. */
+void endpoint_open(struct endpoint *endpoint)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(device_open());
+
+	CHECK(pd);
+	endpoint_adopt(endpoint, pd);
+}
+
+/* The PD, and any other objects that are left, go with the context. */
 void endpoint_close(struct endpoint *endpoint)
 {
 	endpoint_destroy_qp(endpoint);
@@ -67,28 +90,55 @@ void endpoint_close(struct endpoint *endpoint)
 	CHECK(!ibv_close_device(endpoint->context));
 }
 
+struct endpoint endpoint_sibling(const struct endpoint *endpoint)
+{
+	struct endpoint sibling = *endpoint;
+
+	sibling.qp = NULL;
+	return sibling;
+}
+
+void endpoint_replace_cq(struct endpoint *endpoint, struct ibv_cq *cq)
+{
+	CHECK(cq);
+	endpoint_destroy_qp(endpoint);
+	CHECK(!(errno = ibv_destroy_cq(endpoint->cq)));
+	endpoint->cq = cq;
+}
+
+void endpoint_create_srq(struct endpoint *endpoint, uint32_t requests, uint32_t elements)
+{
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = requests, .max_sge = elements } };
+
+	CHECK(endpoint->srq = ibv_create_srq(endpoint->pd, &init));
+}
+
 struct ibv_qp_init_attr endpoint_qp_attr(const struct endpoint *endpoint, enum ibv_qp_type type)
 {
 	return (struct ibv_qp_init_attr){
 		.qp_type = type,
 		.send_cq = endpoint->cq,
 		.recv_cq = endpoint->cq,
-		.cap = {
-			.max_send_wr = QUEUE_DEPTH,
-			.max_recv_wr = QUEUE_DEPTH,
-			.max_send_sge = MAX_SEND_SGE,
-			.max_recv_sge = 1,
-			.max_inline_data = MAX_INLINE,
-		},
+		.srq = endpoint->srq,
+		.cap = endpoint->cap,
 	};
 }
 
 void endpoint_create_qp(struct endpoint *endpoint, enum ibv_qp_type type)
 {
 	struct ibv_qp_init_attr attr = endpoint_qp_attr(endpoint, type);
+	struct ibv_qp_init_attr_ex extended = {
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = endpoint->pd,
+		.send_ops_flags = endpoint->send_ops,
+	};
 
+	/* The two begin alike, but the first ends in padding. */
+	memcpy(&extended, &attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	endpoint_destroy_qp(endpoint);
-	CHECK(endpoint->qp = ibv_create_qp(endpoint->pd, &attr));
+	endpoint->qp = endpoint->send_ops ? ibv_create_qp_ex(endpoint->context, &extended) :
+					    ibv_create_qp(endpoint->pd, &attr);
+	CHECK(endpoint->qp);
 	endpoint->address.qpn = endpoint->qp->qp_num;
 	endpoint->address.psn = FIRST_PSN - endpoint->qp->qp_num % 8;
 }
@@ -134,8 +184,14 @@ static void modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_stat
 	CHECK(!(errno = ibv_modify_qp(qp, attr, IBV_QP_STATE | mask)));
 }
 
-void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
+static void advance(struct endpoint *endpoint, const struct address *remote,
+		    enum ibv_qp_state goal)
 {
+	static const int masks[][IBV_QPS_RTS + 1] = {
+		[IBV_QPT_RC] = { 0, RC_INIT_MASK, RC_RTR_MASK, RC_RTS_MASK },
+		[IBV_QPT_UC] = { 0, RC_INIT_MASK, UC_RTR_MASK, IBV_QP_SQ_PSN },
+		[IBV_QPT_UD] = { 0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN },
+	};
 	const struct settings *settings = &endpoint->settings;
 	struct ibv_qp *qp = endpoint->qp;
 	struct ibv_qp_attr attr = {
@@ -155,16 +211,26 @@ void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 		.rnr_retry = settings->rnr_retry,
 	};
 
-	if (qp->qp_type == IBV_QPT_UD) {
-		modify(qp, &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-		modify(qp, &attr, IBV_QPS_RTR, 0);
-		modify(qp, &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN);
-		return;
-	}
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= goal; state++)
+		modify(qp, &attr, state, masks[qp->qp_type][state]);
+}
 
-	modify(qp, &attr, IBV_QPS_INIT, RC_INIT_MASK);
-	modify(qp, &attr, IBV_QPS_RTR, RC_RTR_MASK);
-	modify(qp, &attr, IBV_QPS_RTS, RC_RTS_MASK);
+void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
+{
+	advance(endpoint, remote, IBV_QPS_RTS);
+}
+
+void endpoint_listen(struct endpoint *endpoint, const struct address *remote)
+{
+	advance(endpoint, remote, IBV_QPS_RTR);
+}
+
+void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type)
+{
+	endpoint_create_qp(one, type);
+	endpoint_create_qp(other, type);
+	endpoint_connect(one, &other->address);
+	endpoint_connect(other, &one->address);
 }
 
 void endpoint_loop_back(struct endpoint *endpoint)
@@ -209,6 +275,18 @@ struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge,
 	return wr;
 }
 
+struct ibv_send_wr datagram_to(const struct endpoint *endpoint, struct ibv_sge *sge,
+			       const struct address *remote)
+{
+	struct ibv_send_wr wr = request(IBV_WR_SEND, sge, NULL, 0);
+	struct ibv_ah_attr route = endpoint_route(endpoint, remote);
+
+	CHECK(wr.wr.ud.ah = ibv_create_ah(endpoint->pd, &route));
+	wr.wr.ud.remote_qpn = remote->qpn;
+	wr.wr.ud.remote_qkey = QKEY;
+	return wr;
+}
+
 void post_send(struct endpoint *endpoint, struct ibv_send_wr *wr)
 {
 	struct ibv_send_wr *bad;
@@ -216,12 +294,18 @@ void post_send(struct endpoint *endpoint, struct ibv_send_wr *wr)
 	CHECK(!(errno = ibv_post_send(endpoint->qp, wr, &bad)));
 }
 
+int try_recv(struct endpoint *endpoint, struct ibv_sge *sges, int count, uint64_t wr_id)
+{
+	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = sges, .num_sge = count }, *bad;
+
+	return endpoint->srq ? ibv_post_srq_recv(endpoint->srq, &wr, &bad) :
+			       ibv_post_recv(endpoint->qp, &wr, &bad);
+}
+
 void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id)
 {
 	/* An element without an address stands for a receive without elements. */
-	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = !!sge.addr }, *bad;
-
-	CHECK(!(errno = ibv_post_recv(endpoint->qp, &wr, &bad)));
+	CHECK(!(errno = try_recv(endpoint, &sge, !!sge.addr, wr_id)));
 }
 
 struct ibv_wc await_completion(struct ibv_cq *cq)
@@ -243,27 +327,6 @@ bool cq_empty(struct ibv_cq *cq)
 	return !ibv_poll_cq(cq, 1, &wc);
 }
 
-void await_cq_event(struct ibv_cq *cq)
-{
-	struct ibv_cq *notified;
-	void *context;
-
-	CHECK(input_arrives(cq->channel->fd));
-	CHECK(!ibv_get_cq_event(cq->channel, &notified, &context));
-	CHECK(notified == cq);
-	ibv_ack_cq_events(cq, 1);
-}
-
-struct ibv_async_event await_async_event(struct ibv_context *context)
-{
-	struct ibv_async_event event;
-
-	CHECK(input_arrives(context->async_fd));
-	CHECK(!ibv_get_async_event(context, &event));
-	ibv_ack_async_event(&event);
-	return event;
-}
-
 enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr)
 {
 	struct ibv_wc wc;
@@ -273,6 +336,14 @@ enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr)
 	CHECK(wc.wr_id == wr.wr_id);
 	CHECK(wc.qp_num == endpoint->qp->qp_num);
 	return wc.status;
+}
+
+enum ibv_wc_status transfer(struct endpoint *endpoint, enum ibv_wr_opcode opcode,
+			    const struct buffer *local, const struct buffer *remote, size_t length)
+{
+	struct ibv_sge sge = buffer_sge(local, 0, length);
+
+	return perform(endpoint, request(opcode, &sge, remote, 0));
 }
 
 enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr)
@@ -293,12 +364,11 @@ bool loopback_write_works(struct endpoint *endpoint, size_t length)
 {
 	struct buffer source = buffer_new(endpoint->pd, length, 1, 0);
 	struct buffer sink = buffer_new(endpoint->pd, length, 2, ACCESS_ALL);
-	struct ibv_sge sge = buffer_sge(&source, 0, length);
 	enum ibv_wc_status status;
 	bool equal;
 
 	buffer_fill(&source, 0, length, length);
-	status = perform(endpoint, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
+	status = transfer(endpoint, IBV_WR_RDMA_WRITE, &source, &sink, length);
 	if (status)
 		note("write: %s", ibv_wc_status_str(status));
 	equal = buffer_holds(&sink, 0, length, length);

@@ -6,6 +6,7 @@
 #include "kselftest_harness.h"
 
 #include "check.h"
+#include "event.h"
 #include "peer.h"
 
 /* The assertions copy constants into variables, which makes 0 and every enumerator "signed". */
@@ -84,7 +85,7 @@
 	}
 
 /* A fixture in which self->local and self->peer have connected RC queue pairs. */
-#define CONNECTED_FIXTURE(name)							\
+#define CONNECTED_FIXTURE(name, requirements...)				\
 	FIXTURE(name) {								\
 		struct endpoint local;						\
 		struct peer peer;						\
@@ -92,6 +93,7 @@
 	IN_BOTH_PLACES(name);							\
 	FIXTURE_SETUP(name)							\
 	{									\
+		requirements;							\
 		START_PEER();							\
 		endpoint_open(&self->local);					\
 		peer_pair(&self->peer, &self->local, IBV_QPT_RC);		\
@@ -117,6 +119,41 @@
 	{									\
 		endpoint_close(&self->local);					\
 	}
+
+/* Several packets. */
+#define PAIR_LENGTH (3 * PAGE + 8)
+
+/*
+ * A fixture for tests of the extensions that need verbs at both ends: two
+ * contexts in this process, with connected RC queue pairs. The local one has
+ * self->source, with the pattern for seed 1, and the remote one self->sink.
+ */
+#define PAIR_FIXTURE(name)							\
+	FIXTURE(name) {								\
+		struct endpoint local, remote;					\
+		struct buffer source, sink;					\
+	};									\
+	FIXTURE_SETUP(name)							\
+	{									\
+		REQUIRE_EXTENDED();						\
+		endpoint_open(&self->local);					\
+		endpoint_open(&self->remote);					\
+		PAIR_ANEW(IBV_QPT_RC);						\
+		self->source = buffer_new(self->local.pd, PAIR_LENGTH, 8, ACCESS_ALL); \
+		self->sink = buffer_new(self->remote.pd, PAIR_LENGTH, 64, ACCESS_ALL); \
+		buffer_fill(&self->source, 0, PAIR_LENGTH, 1);			\
+	}									\
+	FIXTURE_TEARDOWN(name)							\
+	{									\
+		endpoint_close(&self->local);					\
+		endpoint_close(&self->remote);					\
+	}
+
+#define PAIR_ANEW(type) endpoint_pair(&self->local, &self->remote, type)
+
+/* In that fixture: the status of a write of all of self->source to @target. */
+#define WRITE_TO(target) \
+	transfer(&self->local, IBV_WR_RDMA_WRITE, &self->source, target, PAIR_LENGTH)
 
 /* Guest 1 runs the tests, and guest 2 provides its peers. */
 int main(int argc, char **argv)

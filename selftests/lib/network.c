@@ -39,6 +39,18 @@ union ibv_gid network_gid(enum network network, int guest)
 	return gid;
 }
 
+/* 239.0.0.0/8 and ff05::/16 are each site's own (RFC 2365, RFC 4291). */
+union ibv_gid group_gid(enum network network, uint16_t number)
+{
+	union ibv_gid gid = { .raw = { [10] = 0xff, 0xff, 239, 1 } };
+
+	if (network == IPV6)
+		gid = (union ibv_gid){ .raw = { 0xff, 0x05, [13] = 1 } };
+	gid.raw[14] = number >> 8;
+	gid.raw[15] = number;
+	return gid;
+}
+
 int gid_index(struct ibv_context *context, union ibv_gid gid)
 {
 	struct ibv_gid_entry table[32];

@@ -18,6 +18,10 @@ struct address_text {
 struct address_text network_address(enum network network, int guest);
 union ibv_gid network_gid(enum network network, int guest);
 
+/* The multicast group @number on @network, and the queue pair that stands for any group. */
+union ibv_gid group_gid(enum network network, uint16_t number);
+#define MULTICAST_QPN 0xffffff
+
 /* The index of a RoCEv2 GID, or -1. */
 int gid_index(struct ibv_context *context, union ibv_gid gid);
 

@@ -94,6 +94,11 @@ void peer_destroy_qp(struct peer *peer)
 	CALL(peer, DESTROY_QP);
 }
 
+void peer_attach(struct peer *peer, const struct address *group, bool attach)
+{
+	CALL(peer, ATTACH, .address = *group, .value = attach);
+}
+
 struct buffer peer_buffer(struct peer *peer, size_t length, size_t shift, int access)
 {
 	return CALL(peer, BUFFER, .length = length, .offset = shift, .value = access).buffer;

@@ -43,6 +43,9 @@ struct address peer_create_qp(struct peer *peer, enum ibv_qp_type type);
 void peer_connect(struct peer *peer, const struct address *remote);
 void peer_destroy_qp(struct peer *peer);
 
+/* Attaches the peer's UD queue pair to a multicast group, or detaches it. */
+void peer_attach(struct peer *peer, const struct address *group, bool attach);
+
 struct buffer peer_buffer(struct peer *peer, size_t length, size_t shift, int access);
 void peer_free(struct peer *peer, struct buffer *buffer);
 void peer_deregister(struct peer *peer, struct buffer *buffer);

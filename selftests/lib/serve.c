@@ -80,6 +80,11 @@ static void execute(struct call *call)
 	case DESTROY_QP:
 		endpoint_destroy_qp(&endpoint);
 		break;
+	case ATTACH:
+		errno = call->value ? ibv_attach_mcast(endpoint.qp, &call->address.gid, 0) :
+				      ibv_detach_mcast(endpoint.qp, &call->address.gid, 0);
+		CHECK(!errno);
+		break;
 	case BUFFER:
 		*buffer = buffer_new(opened()->pd, call->length, call->offset, call->value);
 		break;

@@ -6,6 +6,12 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* Joins a group over IPv4: rdma_cm has no other multicast on RoCEv2. */
+#define MCKEY "mckey -m 239.1.0.1 -b guest$FERRULE_GUEST"
+
+/* What mckey and udaddy print once they have had every datagram. */
+#define TRANSFERRED "^data transfers complete"
+
 struct tool {
 	pid_t pid;
 	int pipe;
@@ -16,7 +22,7 @@ struct tool {
 /* @command is expanded by the shell. The tool dies with the calling process. */
 void tool_start(struct tool *tool, const char *command);
 
-/* Waits until the tool listens for a client. False if it ends instead. */
+/* Waits until the tool listens for a client, or has joined a group. False if it ends. */
 bool tool_listens(struct tool *tool);
 
 /*

@@ -38,3 +38,8 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
 	return announce(REAL(rdma_listen)(id, backlog));
 }
+
+int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return announce(REAL(ibv_attach_mcast)(qp, gid, lid));
+}

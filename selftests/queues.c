@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Extended work queues: long lists, inline data, empty queues, and draining. */
+#include "harness.h"
+#include "scatter.h"
+
+PAIR_FIXTURE(queues)
+
+static void widen(FIXTURE_DATA(queues) *self)
+{
+	self->local.cap.max_send_sge = EXTENDED_SGE;
+	self->local.cap.max_inline_data = EXTENDED_INLINE;
+	self->remote.cap.max_recv_sge = EXTENDED_SGE;
+	PAIR_ANEW(IBV_QPT_RC);
+}
+
+static enum ibv_wc_status perform_list(FIXTURE_DATA(queues) *self, enum ibv_wr_opcode opcode,
+				       struct scatter *list)
+{
+	struct ibv_send_wr wr = request(opcode, list->sges, &self->sink, 0);
+
+	wr.num_sge = EXTENDED_SGE;
+	return perform(&self->local, wr);
+}
+
+TEST_F(queues, send_goes_from_16_elements_to_16_others_as_the_queues_wrap)
+{
+	struct scatter from = scatter_new(self->local.pd, 0), to = scatter_new(self->remote.pd, 5);
+
+	self->local.cap.max_send_wr = self->remote.cap.max_recv_wr = 2;
+	widen(self);
+	for (int seed = 0; seed < 5; seed++) {
+		scatter_fill(&from, seed);
+		ASSERT_EQ(0, try_recv(&self->remote, to.sges, EXTENDED_SGE, 0));
+		ASSERT_STATUS(IBV_WC_SUCCESS, perform_list(self, IBV_WR_SEND, &from));
+		ASSERT_EQ(to.length, await_completion(self->remote.cq).byte_len);
+		ASSERT_TRUE(scatter_took(&to, seed));
+	}
+}
+
+TEST_F(queues, write_gathers_and_read_scatters_16_elements)
+{
+	struct scatter from = scatter_new(self->local.pd, 0), to = scatter_new(self->local.pd, 9);
+
+	EXPECT_EQ(EXTENDED_SGE, device_attributes(self->local.context).orig_attr.max_sge_rd);
+	widen(self);
+	scatter_fill(&from, 2);
+	ASSERT_STATUS(IBV_WC_SUCCESS, perform_list(self, IBV_WR_RDMA_WRITE, &from));
+	ASSERT_TRUE(buffer_holds(&self->sink, 0, from.length, 2));
+	ASSERT_STATUS(IBV_WC_SUCCESS, perform_list(self, IBV_WR_RDMA_READ, &to));
+	EXPECT_TRUE(scatter_took(&to, 2));
+}
+
+TEST_F(queues, bad_last_element_stops_a_whole_read_or_receive)
+{
+	struct scatter here = scatter_new(self->local.pd, 0), there = scatter_new(self->remote.pd, 0);
+
+	here.sges[EXTENDED_SGE - 1].lkey ^= 1;
+	there.sges[EXTENDED_SGE - 1].lkey ^= 1;
+	buffer_fill(&self->sink, 0, PAIR_LENGTH, 2);
+	widen(self);
+	ASSERT_STATUS(IBV_WC_LOC_PROT_ERR, perform_list(self, IBV_WR_RDMA_READ, &here));
+	EXPECT_TRUE(buffer_untouched(&here.buffer));
+
+	widen(self);
+	ASSERT_EQ(0, try_recv(&self->remote, there.sges, EXTENDED_SGE, 0));
+	ASSERT_STATUS(IBV_WC_REM_OP_ERR,
+		      transfer(&self->local, IBV_WR_SEND, &self->source, NULL, there.length));
+	ASSERT_STATUS(IBV_WC_LOC_PROT_ERR, await_completion(self->remote.cq).status);
+	EXPECT_TRUE(buffer_untouched(&there.buffer));
+}
+
+TEST_F(queues, most_inline_data_is_copied_while_posting_and_more_is_einval)
+{
+	uint8_t bytes[EXTENDED_INLINE + 1];
+	struct ibv_sge sge = { .addr = (uintptr_t)bytes, .length = sizeof(bytes) };
+	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0), *bad;
+
+	widen(self);
+	wr.send_flags |= IBV_SEND_INLINE;
+	pattern_store(bytes, sizeof(bytes), 2, 0);
+	ASSERT_EQ(EINVAL, ibv_post_send(self->local.qp, &wr, &bad));
+	sge.length = EXTENDED_INLINE;
+	post_send(&self->local, &wr);
+	explicit_bzero(bytes, sizeof(bytes));
+
+	post_recv(&self->remote, buffer_sge(&self->sink, 0, PAIR_LENGTH), 0);
+	ASSERT_EQ(EXTENDED_INLINE, await_completion(self->remote.cq).byte_len);
+	EXPECT_TRUE(buffer_holds(&self->sink, 0, EXTENDED_INLINE, 2));
+}
+
+static struct ibv_qp_attr query(struct endpoint *endpoint)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	CHECK(!(errno = ibv_query_qp(endpoint->qp, &attr, IBV_QP_STATE | IBV_QP_CAP, &init)));
+	return attr;
+}
+
+TEST_F(queues, one_with_only_a_send_queue_talks_to_one_with_only_a_receive_queue)
+{
+	struct ibv_send_wr wr = request(IBV_WR_SEND, NULL, NULL, 0), *bad;
+
+	self->local.cap.max_recv_wr = self->local.cap.max_recv_sge = 0;
+	self->remote.cap = (struct ibv_qp_cap){ .max_recv_wr = 1, .max_recv_sge = 1 };
+	PAIR_ANEW(IBV_QPT_RC);
+	EXPECT_EQ(0, query(&self->local).cap.max_recv_wr);
+	EXPECT_EQ(0, query(&self->remote).cap.max_send_wr);
+	EXPECT_NE(0, try_recv(&self->local, NULL, 0, 0));
+	EXPECT_NE(0, ibv_post_send(self->remote.qp, &wr, &bad));
+
+	post_recv(&self->remote, buffer_sge(&self->sink, 0, PAIR_LENGTH), 0);
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      transfer(&self->local, IBV_WR_SEND, &self->source, NULL, PAIR_LENGTH));
+	ASSERT_EQ(PAIR_LENGTH, await_completion(self->remote.cq).byte_len);
+	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
+}
+
+TEST_F(queues, one_with_neither_queue_serves_writes_and_reads_but_no_send)
+{
+	self->local.settings.rnr_retry = 0;
+	self->remote.cap = (struct ibv_qp_cap){};
+	PAIR_ANEW(IBV_QPT_RC);
+	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
+	buffer_wipe(&self->source);
+	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(&self->local, IBV_WR_RDMA_READ, &self->source,
+					       &self->sink, PAIR_LENGTH));
+	EXPECT_TRUE(buffer_holds(&self->source, 0, PAIR_LENGTH, 1));
+	ASSERT_STATUS(IBV_WC_RNR_RETRY_EXC_ERR,
+		      perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)));
+}
+
+TEST_F(queues, draining_finishes_what_has_started_and_holds_back_the_rest)
+{
+	struct ibv_sge sge = buffer_sge(&self->source, 0, PAIR_LENGTH);
+	struct ibv_send_wr started = request(IBV_WR_SEND, NULL, NULL, 0);
+	struct ibv_send_wr held = request(IBV_WR_RDMA_WRITE, &sge, &self->sink, 0);
+	uint64_t refusals = port_counter("rnr_naks_received");
+
+	post_send(&self->local, &started);
+	AWAIT(port_counter("rnr_naks_received") > refusals);
+	endpoint_drain(&self->local);
+	post_send(&self->local, &held);
+	ASSERT_TRUE(no_async_event(&self->local));
+	EXPECT_TRUE(query(&self->local).sq_draining);
+
+	post_recv(&self->remote, (struct ibv_sge){}, 0);
+	ASSERT_TRUE(async_event_is(self->local.context, IBV_EVENT_SQ_DRAINED, self->local.qp));
+	ASSERT_EQ(started.wr_id, await_completion(self->local.cq).wr_id);
+	ASSERT_TRUE(no_async_event(&self->local));
+	EXPECT_EQ(IBV_QPS_SQD, query(&self->local).qp_state);
+	EXPECT_FALSE(query(&self->local).sq_draining);
+	EXPECT_TRUE(cq_empty(self->local.cq));
+	EXPECT_TRUE(buffer_untouched(&self->sink));
+
+	endpoint_set_state(&self->local, IBV_QPS_RTS);
+	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
+	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
+}
+
+TEST_F(queues, drained_queue_pair_still_responds_and_takes_new_attributes)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .rnr_retry = 0 };
+
+	endpoint_set_state(&self->remote, IBV_QPS_SQD);
+	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
+	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
+	/* It was not asked for one. */
+	EXPECT_TRUE(no_async_event(&self->remote));
+
+	ASSERT_EQ(0, ibv_modify_qp(self->remote.qp, &attr, IBV_QP_STATE | IBV_QP_RNR_RETRY));
+	endpoint_set_state(&self->remote, IBV_QPS_RTS);
+	ASSERT_STATUS(IBV_WC_RNR_RETRY_EXC_ERR,
+		      perform(&self->remote, request(IBV_WR_SEND, NULL, NULL, 0)));
+}

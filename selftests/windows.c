@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Memory windows. The region beneath each grants nothing remotely, so any access is the window's. */
+#include "harness.h"
+
+/* Where a window is in its region. */
+#define START 104
+#define LENGTH (2 * PAGE)
+
+#define BINDABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
+#define REMOTE_ALL (ACCESS_ALL & ~IBV_ACCESS_LOCAL_WRITE)
+
+struct window {
+	struct endpoint *owner;
+	struct buffer region;
+	struct ibv_mw *mw;
+	/* What the next binding asks for. */
+	struct ibv_mw_bind_info binding;
+	/* How requests name the last one. */
+	struct buffer name;
+};
+
+static struct window window_new(struct endpoint *owner, enum ibv_mw_type type, int region_access)
+{
+	struct window window = { .owner = owner };
+
+	window.region = buffer_new(owner->pd, PAIR_LENGTH, 0, region_access);
+	CHECK(window.mw = ibv_alloc_mw(owner->pd, type));
+	window.binding = (struct ibv_mw_bind_info){
+		window.region.mr, (uintptr_t)window.region.data + START, LENGTH, REMOTE_ALL,
+	};
+	window.name = buffer_alias(window.binding.addr, window.mw->rkey);
+	return window;
+}
+
+static enum ibv_wc_status window_bind(struct window *window)
+{
+	struct ibv_send_wr wr = request(IBV_WR_BIND_MW, NULL, NULL, 0);
+	struct ibv_mw_bind type_1 = { wr.wr_id, IBV_SEND_SIGNALED, window->binding };
+	struct ibv_mw *mw = window->mw;
+	struct ibv_wc wc;
+
+	if (mw->type == IBV_MW_TYPE_1) {
+		CHECK(!(errno = ibv_bind_mw(window->owner->qp, mw, &type_1)));
+		window->name.rkey = mw->rkey;
+	} else {
+		wr.bind_mw.mw = mw;
+		wr.bind_mw.rkey = window->name.rkey = ibv_inc_rkey(window->name.rkey);
+		wr.bind_mw.bind_info = window->binding;
+		post_send(window->owner, &wr);
+	}
+	wc = await_completion(window->owner->cq);
+	CHECK(wc.wr_id == wr.wr_id && (wc.status || wc.opcode == IBV_WC_BIND_MW));
+	return wc.status;
+}
+
+static struct window window_bound(struct endpoint *owner, enum ibv_mw_type type)
+{
+	struct window window = window_new(owner, type, BINDABLE);
+
+	CHECK(window_bind(&window) == IBV_WC_SUCCESS);
+	return window;
+}
+
+/* Writes all of a window through @name. Nothing else may change, nor anything if it is refused. */
+static enum ibv_wc_status write_through(struct endpoint *writer, struct window *window,
+					struct buffer name)
+{
+	struct buffer source = buffer_new(writer->pd, LENGTH, 0, 0);
+	enum ibv_wc_status status;
+
+	buffer_fill(&source, 0, LENGTH, 1);
+	buffer_wipe(&window->region);
+	status = transfer(writer, IBV_WR_RDMA_WRITE, &source, &name, LENGTH);
+	CHECK(buffer_holds(&window->region, START, status ? 0 : LENGTH, 1));
+	return status;
+}
+
+#define ASSERT_OPEN(window, name) \
+	ASSERT_STATUS(IBV_WC_SUCCESS, write_through(&self->local, &window, name))
+#define ASSERT_SHUT(window, name) \
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, write_through(&self->local, &window, name))
+
+PAIR_FIXTURE(window)
+
+FIXTURE_VARIANT(window) { enum ibv_mw_type type; };
+FIXTURE_VARIANT_ADD(window, type_1) { IBV_MW_TYPE_1 };
+FIXTURE_VARIANT_ADD(window, type_2) { IBV_MW_TYPE_2 };
+
+TEST_F(window, grants_its_range_and_no_byte_more)
+{
+	for (int step = -1; step <= 1; step += 2) {
+		struct window window = window_bound(&self->remote, variant->type);
+
+		ASSERT_OPEN(window, window.name);
+		ASSERT_SHUT(window, buffer_alias(window.binding.addr + step, window.name.rkey));
+		PAIR_ANEW(IBV_QPT_RC);
+	}
+}
+
+TEST_F(window, grants_only_its_rights)
+{
+	const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD };
+	const int rights[] = { IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_ATOMIC };
+
+	for (int i = 0; i < 2; i++) {
+		struct window window = window_new(&self->remote, variant->type, BINDABLE);
+
+		window.binding.mw_access_flags = rights[i];
+		ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+		buffer_fill(&window.region, START, 8, 2);
+		buffer_wipe(&self->source);
+		ASSERT_STATUS(IBV_WC_SUCCESS,
+			      transfer(&self->local, opcodes[i], &self->source, &window.name, 8));
+		EXPECT_TRUE(buffer_holds(&self->source, 0, 8, 2));
+		ASSERT_SHUT(window, window.name);
+		PAIR_ANEW(IBV_QPT_RC);
+	}
+}
+
+TEST_F(window, that_is_unbound_or_freed_reaches_nothing)
+{
+	struct window window = window_new(&self->remote, variant->type, BINDABLE);
+
+	ASSERT_SHUT(window, window.name);
+	PAIR_ANEW(IBV_QPT_RC);
+	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+	ASSERT_OPEN(window, window.name);
+	ASSERT_EQ(0, ibv_dealloc_mw(window.mw));
+	ASSERT_SHUT(window, window.name);
+}
+
+TEST_F(window, whose_region_is_deregistered_or_reregistered_reaches_nothing)
+{
+	struct window window = window_bound(&self->remote, variant->type);
+
+	ASSERT_OPEN(window, window.name);
+	buffer_deregister(&window.region);
+	/* It does not come back with a new region in the old one's place. */
+	buffer_register(&window.region, self->remote.pd, BINDABLE);
+	ASSERT_SHUT(window, window.name);
+
+	PAIR_ANEW(IBV_QPT_RC);
+	window = window_bound(&self->remote, variant->type);
+	ASSERT_EQ(0, ibv_rereg_mr(window.region.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+				  BINDABLE | IBV_ACCESS_REMOTE_READ));
+	ASSERT_SHUT(window, window.name);
+}
+
+TEST_F(window, is_not_bound_beyond_what_its_region_allows)
+{
+	const struct {
+		int access;
+		size_t length;
+	} faults[] = {
+		{ IBV_ACCESS_LOCAL_WRITE, LENGTH },
+		{ IBV_ACCESS_MW_BIND, LENGTH },
+		{ BINDABLE, PAIR_LENGTH - START + 1 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++) {
+		struct window window = window_new(&self->remote, variant->type, faults[i].access);
+
+		window.binding.length = faults[i].length;
+		ASSERT_STATUS(IBV_WC_MW_BIND_ERR, window_bind(&window));
+		EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->remote));
+		PAIR_ANEW(IBV_QPT_RC);
+		ASSERT_SHUT(window, window.name);
+		PAIR_ANEW(IBV_QPT_RC);
+	}
+}
+
+TEST_F(window, is_open_to_other_queue_pairs_only_if_of_type_1)
+{
+	struct endpoint from = endpoint_sibling(&self->local), to = endpoint_sibling(&self->remote);
+	struct window window = window_bound(&self->remote, variant->type);
+
+	endpoint_pair(&from, &to, IBV_QPT_RC);
+	ASSERT_STATUS(variant->type == IBV_MW_TYPE_1 ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR,
+		      write_through(&from, &window, window.name));
+	ASSERT_OPEN(window, window.name);
+	endpoint_destroy_qp(&from);
+	endpoint_destroy_qp(&to);
+}
+
+PAIR_FIXTURE(type_1)
+
+TEST_F(type_1, binding_replaces_the_last_and_an_empty_one_shuts_the_window)
+{
+	struct window window = window_bound(&self->remote, IBV_MW_TYPE_1);
+	struct buffer first = window.name;
+
+	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+	ASSERT_OPEN(window, window.name);
+	ASSERT_SHUT(window, first);
+
+	PAIR_ANEW(IBV_QPT_RC);
+	window.binding.length = 0;
+	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+	ASSERT_SHUT(window, window.name);
+}
+
+PAIR_FIXTURE(type_2)
+
+TEST_F(type_2, can_be_bound_again_only_after_an_invalidation)
+{
+	struct window window = window_bound(&self->remote, IBV_MW_TYPE_2);
+	struct ibv_send_wr wr = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+
+	wr.invalidate_rkey = window.name.rkey;
+	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->remote, wr));
+	ASSERT_SHUT(window, window.name);
+
+	PAIR_ANEW(IBV_QPT_RC);
+	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+	ASSERT_OPEN(window, window.name);
+	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, window_bind(&window));
+}
+
+TEST_F(type_2, may_be_zero_based)
+{
+	struct window window = window_new(&self->remote, IBV_MW_TYPE_2, BINDABLE);
+
+	window.binding.mw_access_flags |= IBV_ACCESS_ZERO_BASED;
+	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
+	ASSERT_OPEN(window, buffer_alias(0, window.name.rkey));
+	ASSERT_SHUT(window, window.name);
+}
+
+CONNECTED_FIXTURE(send_with_invalidate, REQUIRE_EXTENDED())
+
+TEST_F(send_with_invalidate, shows_the_key_to_the_receiver_and_shuts_its_window)
+{
+	struct window window = window_bound(&self->local, IBV_MW_TYPE_2);
+	struct buffer source = peer_buffer(&self->peer, LENGTH, 0, 0);
+	struct ibv_sge sge = buffer_sge(&source, 0, LENGTH);
+	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &sge, &window.name, 0);
+	struct ibv_send_wr send = request(IBV_WR_SEND_WITH_INV, NULL, NULL, 0);
+	struct ibv_wc wc;
+
+	peer_fill(&self->peer, &source, 0, LENGTH, 1);
+	ASSERT_STATUS(IBV_WC_SUCCESS, peer_perform(&self->peer, write));
+
+	post_recv(&self->local, (struct ibv_sge){}, 0);
+	send.invalidate_rkey = window.name.rkey;
+	ASSERT_STATUS(IBV_WC_SUCCESS, peer_perform(&self->peer, send));
+	wc = await_completion(self->local.cq);
+	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
+	EXPECT_EQ(IBV_WC_WITH_INV, wc.wc_flags);
+	EXPECT_EQ(window.name.rkey, wc.invalidated_rkey);
+
+	peer_fill(&self->peer, &source, 0, LENGTH, 2);
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, peer_perform(&self->peer, write));
+	EXPECT_TRUE(buffer_holds(&window.region, START, LENGTH, 1));
+}
