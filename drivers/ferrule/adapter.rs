@@ -108,6 +108,16 @@ impl<'a> Adapter<'a> {
         self.execute_anywhere(command, Some(sleep))
     }
 
+    /// Runs a command whose one reason to be refused is that the adapter has run out of something.
+    pub(crate) fn reserve(
+        &self,
+        command: impl Into<Command>,
+        sleep: &MaySleep,
+    ) -> Result<[u64; 2]> {
+        let exhausted = |error| if error == EINVAL { ENOMEM } else { error };
+        self.execute(command, sleep).map_err(exhausted)
+    }
+
     /// Runs a command, spinning unless it may `sleep`.
     pub(crate) fn execute_anywhere(
         &self,

@@ -74,7 +74,7 @@ impl AddressHandles for Ferrule<'_> {
         let (pdn, ahn) = (ah.pdn, ah.ahn());
         if let Some(user) = user {
             // A handle is of no use to a provider that cannot learn its number.
-            if !user.context.granted.has(abi::FEATURE_AH_NUMBER) {
+            if !user.context.granted().has(abi::FEATURE_AH_NUMBER) {
                 return Err(EOPNOTSUPP);
             }
             let reply = AhReply { ahn }.encode();

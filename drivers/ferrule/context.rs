@@ -48,7 +48,14 @@ pub(crate) struct Context<'a> {
     _live: Live<'a, FreeDoorbells>,
     pub(crate) doorbells: Doorbells,
     pub(crate) records: Arc<Records>,
-    pub(crate) granted: Negotiation,
+    /// What its process was told, for others that import it.
+    reply: ContextReply,
+}
+
+impl Context<'_> {
+    pub(crate) fn granted(&self) -> Negotiation {
+        self.reply.granted
+    }
 }
 
 impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
@@ -64,7 +71,7 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         }
         let asked = Negotiation::decode(&data.request::<[u64; 2]>(0)?).map_err(|_| EINVAL)?;
         let granted = match asked.is_signed() {
-            true => Negotiation::new(asked.features & features(device.format)),
+            true => Negotiation::new(asked.features & features(device.format())),
             false => Negotiation::default(),
         };
 
@@ -74,21 +81,15 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
             receive: true,
             completion: true,
         };
-        // The one reason to refuse this is that the pages have run out.
-        let exhausted = |error| if error == EINVAL { ENOMEM } else { error };
-        let reply = adapter.execute(all, sleep).map_err(exhausted)?;
+        let reply = adapter.reserve(all, sleep)?;
         let doorbells = Doorbells::decode(&reply).map_err(garbled)?;
         let free = FreeDoorbells {
             send: Some(doorbells.send),
             receive: Some(doorbells.receive),
             completion: Some(doorbells.completion),
         };
-        let context = Self {
-            _live: Live::adopt(adapter, free),
-            doorbells,
-            records: Records::new()?,
-            granted,
-        };
+        let live = Live::adopt(adapter, free);
+        let records = Records::new()?;
 
         let mut offer = |page: DoorbellPage| {
             if page < regs::KERNEL_FIRST_PAGE {
@@ -106,6 +107,16 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
             granted,
         };
         data.reply(&reply.encode(), ContextReply::BASE_WORDS * 8)?;
-        Ok(context)
+        Ok(Self {
+            _live: live,
+            doorbells,
+            records,
+            reply,
+        })
+    }
+
+    fn describe(&self, data: &Udata<'_>) -> Result {
+        data.refuse()?;
+        data.reply(&self.reply.encode(), 0)
     }
 }

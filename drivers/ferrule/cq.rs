@@ -2,13 +2,16 @@
 
 //! Completion queues.
 
+mod kernel_cq;
+
+pub(crate) use kernel_cq::Link;
+
 use crate::{
     adapter::Live,
     device::Ferrule,
     event,
     number::Number,
     records::Record,
-    ring::Ring,
     user_ring::{
         self,
         Placement,
@@ -16,34 +19,26 @@ use crate::{
     }, //
 };
 use ferrule_hw::{
-    abi::CqReply,
+    abi::{
+        CqReply,
+        CQ_RECORDS_SIZE, //
+    },
     cmd::{
         Command,
         CreateCq,
-        DestroyCq,
-        Network, //
+        DestroyCq, //
     },
-    cqe::{
-        self,
-        Completion,
-        Source, //
-    },
-    doorbell,
     extended::{
         CreateExtendedCq,
-        Format, //
+        Format,
+        ModerateCq,
+        ResizeCq, //
     },
-    queue,
-    regs,
-    ring::{
-        Depth,
-        BLOCK_WORDS, //
-    },
-    Cqn,
-    Qpn, //
+    ring::Depth,
+    Cqn, //
 };
 use kernel::{
-    new_spinlock_irq,
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{
@@ -51,51 +46,38 @@ use kernel::{
             Relaxed, //
         },
         Arc,
-        SpinLockIrq, //
+        Mutex, //
     }, //
 };
+use kernel_cq::KernelCq;
 use rdma::{
     cq::{
         CompletionQueue,
         Init,
-        Notify, //
+        Moderate,
+        Moderation,
+        Notify,
+        Resize, //
     },
     sync::MaySleep,
     user::User,
-    wc::{
-        self,
-        Completions, //
-    },
-    wr::Extra, //
+    wc::Completions, //
 };
-
-/// A ring that the kernel consumes. Its queue pairs share it, to remove their entries.
-#[pin_data]
-pub(crate) struct KernelCq {
-    pub(crate) cqn: Cqn,
-    ring: Ring,
-    #[pin]
-    consumer: SpinLockIrq<queue::CompletionQueue>,
-    events: Atomic<u32>,
-}
-
-impl KernelCq {
-    /// Removes the entries of `qpn`, which the adapter has reset or destroyed.
-    pub(crate) fn purge(&self, qpn: Qpn) {
-        self.consumer.lock().purge(&self.ring, qpn);
-    }
-}
 
 enum Owner {
     Kernel(Arc<KernelCq>),
-    User { _ring: UserRing, _record: Record },
+    User {
+        ring: Pin<KBox<Mutex<UserRing>>>,
+        _record: Record,
+    },
 }
 
 pub(crate) struct Cq<'a> {
     live: Live<'a, DestroyCq>,
     owner: Owner,
     number: Number,
-    depth: Depth,
+    format: Format,
+    entries: Atomic<u32>,
 }
 
 impl Cq<'_> {
@@ -114,9 +96,15 @@ impl Cq<'_> {
     /// Notes an event, which the next doorbell acknowledges. A provider counts its own.
     pub(crate) fn count_event(&self) {
         if let Ok(kernel) = self.kernel() {
-            kernel.events.add(1, Relaxed);
+            kernel.count_event();
         }
     }
+}
+
+fn reply(user: &User<'_, Ferrule<'_>>, cqn: Cqn, depth: Depth) -> Result {
+    let entries = depth.entries();
+    let reply = CqReply { cqn, entries }.encode();
+    user.data.reply(&reply, size_of_val(&reply))
 }
 
 impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
@@ -126,32 +114,33 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
         user: Option<&User<'_, Ferrule<'a>>>,
         sleep: &MaySleep,
     ) -> Result<Self> {
+        let format = device.format_for(user.map(|user| user.context));
+        // A kernel consumer can read no timestamp, and must not lose a completion.
+        if (init.timestamps || init.ignore_overrun) && (user.is_none() || format == Format::Base) {
+            return Err(EOPNOTSUPP);
+        }
         let depth = Depth::at_least(init.entries).ok_or(EINVAL)?;
         let number = Number::take(&device.numbers.cqs)?;
-        let (cqn, format) = (Cqn(number.get()), device.format_for(user));
+        let cqn = Cqn(number.get());
 
         let (placement, record, owner) = if let Some(user) = user {
             let request = user_ring::request(user, depth.block_bytes())?;
             let ring = UserRing::pin(device, user, request.rings, depth, 1)?;
-            let record = Record::pin(user, request.records, 1)?;
-            let entries = depth.entries();
-            let reply = CqReply { cqn, entries }.encode();
-            user.data.reply(&reply, size_of_val(&reply))?;
+            let words = match format {
+                Format::Base => 1,
+                Format::Extended => CQ_RECORDS_SIZE as u64 / 8,
+            };
+            let record = Record::pin(user, request.records, words)?;
+            reply(user, cqn, depth)?;
             let (placement, address) = (ring.placement, record.address);
             let owner = Owner::User {
-                _ring: ring,
+                ring: KBox::pin_init(new_mutex!(ring), GFP_KERNEL)?,
                 _record: record,
             };
             (placement, address, owner)
         } else {
-            let kernel = try_pin_init!(KernelCq {
-                cqn,
-                ring: Ring::new(device.adapter.pdev(), depth, BLOCK_WORDS)?,
-                consumer <- new_spinlock_irq!(queue::CompletionQueue::new(*cqn, depth).in_format(format)),
-                events: Atomic::new(0),
-            });
-            let kernel = Arc::pin_init(kernel, GFP_KERNEL)?;
-            let (placement, address) = (Placement::of(&kernel.ring), kernel.ring.record_address());
+            let kernel = KernelCq::new(device, cqn, depth)?;
+            let (placement, address) = (Placement::of(&kernel.ring)?, kernel.ring.record_address());
             (placement, address, Owner::Kernel(kernel))
         };
 
@@ -169,13 +158,18 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
         };
         let command: Command = match format {
             Format::Base => base.into(),
-            Format::Extended => CreateExtendedCq { base }.into(),
+            Format::Extended => Command::from(CreateExtendedCq {
+                base,
+                timestamps: init.timestamps,
+                ignore_overrun: init.ignore_overrun,
+            }),
         };
         Ok(Self {
             live: Live::create(&device.adapter, command, DestroyCq { cqn }, sleep)?,
             owner,
             number,
-            depth,
+            format,
+            entries: Atomic::new(depth.entries()),
         })
     }
 
@@ -184,82 +178,49 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
     }
 
     fn entries(&self) -> u32 {
-        self.depth.entries()
+        self.entries.load(Relaxed)
     }
 
     fn poll(&self, device: &rdma::Device<Ferrule<'a>>, out: &mut Completions<'_>) -> Result {
-        let kernel = self.kernel()?;
-        let mut consumer = kernel.consumer.lock();
-        // One lap at most, however fast the adapter writes entries that end no request.
-        for _ in 0..self.depth.entries() {
-            if out.is_full() {
-                break;
-            }
-            let Some(words) = consumer.pop(&kernel.ring) else {
-                break;
-            };
-            let Ok(entry) = consumer.format().decode_completion(&words) else {
-                continue;
-            };
-            let Some(qp) = device.qp(entry.qpn.0) else {
-                continue;
-            };
-            if let Some(id) = qp.retire(kernel.cqn, &entry) {
-                out.push(&qp, &completion(id, &entry, qp.is_datagram()));
-            }
-        }
-        Ok(())
+        self.kernel().map(|kernel| kernel.poll(device, out))
     }
 
     fn arm(&self, notify: Notify) -> Result<bool> {
-        let kernel = self.kernel()?;
-        let offset =
-            regs::KERNEL_COMPLETION_PAGE.offset() + doorbell::completion_offset(kernel.cqn);
-        let mut consumer = kernel.consumer.lock();
-        let doorbell = consumer.arm(
-            notify == Notify::Solicited,
-            kernel.events.load(Relaxed) as u8,
-        );
-        self.live
-            .adapter
-            .registers
-            .ring(&kernel.ring, offset, doorbell);
-        Ok(!consumer.is_empty(&kernel.ring))
+        Ok(self.kernel()?.arm(&self.live.adapter.registers, notify))
     }
 }
 
-/// The consumer's form of `entry`, which ends the request `id`.
-fn completion(id: u64, entry: &Completion, datagram: bool) -> wc::Completion {
-    use cqe::Opcode as Op;
+impl<'a> Moderate<Ferrule<'a>> for Cq<'a> {
+    fn moderate(&self, Moderation { count, period }: Moderation, sleep: &MaySleep) -> Result {
+        if self.format == Format::Base {
+            return Err(EOPNOTSUPP);
+        }
+        let cqn = self.cqn();
+        let command = ModerateCq { cqn, count, period };
+        self.live.adapter.execute(command, sleep).map(drop)
+    }
+}
 
-    let sender = wc::Sender {
-        qpn: entry.sender.qpn.0,
-        service_level: entry.sender.service_level,
-        vlan: entry.sender.vlan,
-        network: match entry.sender.network {
-            Network::Ipv4 => wc::Network::Ipv4,
-            Network::Ipv6 => wc::Network::Ipv6,
-        },
-    };
-    wc::Completion {
-        id,
-        status: (entry.status.verbs_status().try_into()).unwrap_or(wc::Status::General),
-        vendor_error: entry.status.vendor_error(),
-        opcode: match entry.opcode {
-            Op::Send | Op::SendWithImmediate | Op::SendWithInvalidate => wc::Opcode::Send,
-            Op::Write | Op::WriteWithImmediate => wc::Opcode::Write,
-            Op::Read | Op::ReadWithInvalidate => wc::Opcode::Read,
-            Op::CompareSwap => wc::Opcode::CompareSwap,
-            Op::FetchAdd => wc::Opcode::FetchAdd,
-            Op::RegisterRegion => wc::Opcode::Register,
-            Op::LocalInvalidate => wc::Opcode::Invalidate,
-            Op::Receive | Op::ReceiveImmediate | Op::ReceiveInvalidate => wc::Opcode::Receive,
-            Op::ReceiveWriteImmediate => wc::Opcode::ReceiveWrite,
-        },
-        length: entry.length,
-        extra: (entry.immediate().map(Extra::Immediate))
-            .or(entry.invalidated().map(|key| Extra::Invalidate(key.0)))
-            .unwrap_or(Extra::None),
-        sender: (datagram && entry.source == Source::Receive).then_some(sender),
+impl<'a> Resize<Ferrule<'a>> for Cq<'a> {
+    fn resize(
+        &self,
+        device: &Ferrule<'a>,
+        entries: u32,
+        user: &User<'_, Ferrule<'a>>,
+        sleep: &MaySleep,
+    ) -> Result {
+        let Owner::User { ring: current, .. } = &self.owner else {
+            return Err(EINVAL);
+        };
+        let (cqn, depth) = (self.cqn(), Depth::at_least(entries).ok_or(EINVAL)?);
+        let new = UserRing::replacement(device, user, depth)?;
+        reply(user, cqn, depth)?;
+
+        let (mut current, ring) = (current.lock(), new.placement.paged());
+        device.adapter.execute(ResizeCq { cqn, ring }, sleep)?;
+        // Only now has the adapter finished with the old ring, which this releases.
+        *current = new;
+        self.entries.store(depth.entries(), Relaxed);
+        Ok(())
     }
 }

@@ -2,15 +2,21 @@
 
 //! The RDMA device: its limits, its port and its counters.
 
+mod attributes;
+
 use crate::{
     adapter::Adapter,
     context::Context,
     cq::Cq,
     mr::Mr,
-    number::Pool,
+    number::{
+        Number,
+        Pool, //
+    },
     pd::Pd,
     qp::Qp,
-    registers::Registers, //
+    registers::Registers,
+    srq::Srq, //
 };
 use ferrule_hw::{
     abi,
@@ -24,6 +30,7 @@ use ferrule_hw::{
         Network,
         QueryDevice,
         QueryFirmware,
+        QueryLimits,
         SetGid,
         Stats,
         WireStats, //
@@ -34,6 +41,7 @@ use ferrule_hw::{
         Enable,
         Format,
         GetWireStats,
+        Limits,
         SetVlanGid, //
     },
     limits,
@@ -42,6 +50,7 @@ use ferrule_hw::{
         Protocol, //
     },
     DmaAddress,
+    Key,
     Malformed,
     Qpn, //
 };
@@ -51,7 +60,10 @@ use kernel::{
     pci,
     prelude::*,
     sync::{
-        atomic::Atomic,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Arc, //
     }, //
 };
@@ -64,7 +76,6 @@ use rdma::{
     },
     port::Port,
     sync::MaySleep,
-    user::User,
     Attributes,
     DriverId,
     Provider,
@@ -85,13 +96,14 @@ fn power(log2: u8, most: u8) -> u32 {
 pub(crate) struct Numbers {
     pub(crate) pds: Arc<Pool>,
     pub(crate) ahs: Arc<Pool>,
-    pub(crate) regions: Arc<Pool>,
+    /// For windows too.
+    regions: Arc<Pool>,
     pub(crate) cqs: Arc<Pool>,
     pub(crate) qps: Arc<Pool>,
     /// Just [`Qpn::GSI`].
     pub(crate) gsi: Arc<Pool>,
     /// Counts registrations, to give each a different key tag.
-    pub(crate) tags: Atomic<u32>,
+    tags: Atomic<u32>,
 }
 
 impl Numbers {
@@ -111,6 +123,29 @@ impl Numbers {
             tags: Atomic::new(0),
         })
     }
+
+    /// Takes the index of a new region or window, and makes its first key.
+    pub(crate) fn take_key(&self) -> Result<(Number, Key)> {
+        let number = Number::take(&self.regions)?;
+        let key = Key::new(number.get(), self.tags.fetch_add(1, Relaxed) as u8);
+        Ok((number, key))
+    }
+}
+
+/// What an adapter has beyond the base interface.
+pub(crate) struct Extensions {
+    limits: Limits,
+    /// The numbers of shared receive queues.
+    pub(crate) srqs: Arc<Pool>,
+}
+
+impl Extensions {
+    fn enable(adapter: &Adapter<'_>, features: u32, sleep: &MaySleep) -> Result<Self> {
+        adapter.execute(Enable { features }, sleep)?;
+        let limits = Limits::decode(&adapter.execute(QueryLimits, sleep)?).map_err(garbled)?;
+        let srqs = Pool::new(1..limits.shared_queues.min(1 << Numbers::BITS))?;
+        Ok(Self { limits, srqs })
+    }
 }
 
 /// One function of an adapter.
@@ -118,8 +153,7 @@ pub(crate) struct Ferrule<'a> {
     pub(crate) adapter: Arc<Adapter<'a>>,
     pub(crate) capabilities: Capabilities,
     pub(crate) numbers: Numbers,
-    /// The best that the adapter has, and so the format of kernel queues.
-    pub(crate) format: Format,
+    pub(crate) extensions: Option<Extensions>,
     firmware: Firmware,
     address: [u8; 6],
 }
@@ -152,14 +186,9 @@ impl<'a> Ferrule<'a> {
         }
         let offer = Announcement::find(|offset| pdev.config_space().try_read32(offset).ok());
         let features = offer.map_or(0, |offer| offer.features & extended::FEATURE_CORE);
-        let format = match features {
-            0 => Format::Base,
-            _ => adapter
-                .execute(Enable { features }, sleep)
-                .map(|_| Format::Extended)?,
-        };
+        let extensions = (features != 0).then(|| Extensions::enable(&adapter, features, sleep));
         Ok(Self {
-            format,
+            extensions: extensions.transpose()?,
             firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
             numbers: Numbers::new(&capabilities)?,
             address: regs::mac_from_registers(low, high),
@@ -168,9 +197,17 @@ impl<'a> Ferrule<'a> {
         })
     }
 
-    /// The format of the queues that `user` makes, or that the kernel does.
-    pub(crate) fn format_for(&self, user: Option<&User<'_, Self>>) -> Format {
-        user.map_or(self.format, |user| user.context.granted.format())
+    /// The best format that the adapter has, and so that of kernel queues.
+    pub(crate) fn format(&self) -> Format {
+        match self.extensions {
+            Some(_) => Format::Extended,
+            None => Format::Base,
+        }
+    }
+
+    /// The format of the queues of `context`, or else of the kernel's.
+    pub(crate) fn format_for(&self, context: Option<&Context<'_>>) -> Format {
+        context.map_or(self.format(), |context| context.granted().format())
     }
 
     /// Runs a `command` that has the adapter write a set of counters, and returns their words.
@@ -187,16 +224,6 @@ impl<'a> Ferrule<'a> {
         self.adapter.execute(command(place), sleep)?;
         Ok(core::array::from_fn(|at| buffer.load(at).unwrap_or(0)))
     }
-
-    fn max_region_size(&self) -> u64 {
-        let most = match self.capabilities.table_levels {
-            // Three levels of 512 entries, over the smallest pages, however the region is aligned.
-            true => 38,
-            // The command's 20-bit page count, likewise.
-            false => 31,
-        };
-        1 << self.capabilities.log2_region_size.min(most)
-    }
 }
 
 impl<'a> Provider for Ferrule<'a> {
@@ -206,6 +233,7 @@ impl<'a> Provider for Ferrule<'a> {
     type Mr = Mr<'a>;
     type Cq = Cq<'a>;
     type Qp = Qp<'a>;
+    type Srq = Srq<'a>;
 
     const NAME: &'static CStr = c"ferrule";
     const DESCRIPTION: &'static str = "Ferrule on an Elastic RDMA Adapter";
@@ -213,35 +241,25 @@ impl<'a> Provider for Ferrule<'a> {
     const ABI_VERSION: u32 = abi::VERSION;
 
     fn verbs(&self) -> Verbs<Self> {
-        Verbs::roce().with_fast_registration().with_counters()
+        let base = Verbs::roce().with_fast_registration().with_counters();
+        match self.format() {
+            Format::Base => base,
+            Format::Extended => base
+                .with_shared_queues()
+                .with_multicast()
+                .with_windows()
+                .with_reregistration()
+                .with_dma_bufs()
+                .with_cq_resize()
+                .with_moderation()
+                .with_context_import(),
+        }
     }
 
-    fn attributes(&self) -> Attributes {
-        let (pdev, capabilities) = (self.adapter.pdev(), &self.capabilities);
-        Attributes {
-            vendor_id: regs::VENDOR_ID.into(),
-            part_id: pdev.device_id().into(),
-            hardware_version: pdev.revision_id().into(),
-            firmware_version: self.firmware.version.into(),
-            max_pd: self.numbers.pds.size(),
-            max_ah: self.numbers.ahs.size(),
-            max_mr: self.numbers.regions.size(),
-            max_mr_size: self.max_region_size(),
-            page_sizes: limits::REGION_PAGE_SIZES,
-            max_fast_pages: limits::MAX_FAST_PAGES,
-            max_cq: self.numbers.cqs.size(),
-            // A deeper ring has more pages than the command can count.
-            max_cqe: power(capabilities.log2_completion_depth, 22),
-            max_qp: self.numbers.qps.size(),
-            max_qp_requests: power(capabilities.log2_receive_depth, 15)
-                .min(limits::MAX_SEND_REQUESTS),
-            max_send_sge: limits::MAX_SEND_SGE,
-            max_receive_sge: 1,
-            max_read_sge: 1,
-            max_reads: limits::MAX_READS,
-            atomics: capabilities.atomics,
-            rnr_naks: true,
-            dma_key: Some(capabilities.dma_key.0),
+    fn attributes(&self, context: Option<&Context<'a>>) -> Attributes {
+        match (self.format_for(context), &self.extensions) {
+            (Format::Extended, Some(extensions)) => self.extended_attributes(extensions),
+            _ => self.base_attributes(),
         }
     }
 
@@ -272,7 +290,7 @@ impl GidTable for Ferrule<'_> {
             delete: false,
             gid,
         };
-        let command: Command = match (vlan, self.format) {
+        let command: Command = match (vlan, self.format()) {
             (Some(vlan), Format::Extended) => SetVlanGid { base, vlan }.into(),
             // The base command has no room for a VLAN, so its frames would leave untagged.
             (Some(_), Format::Base) => return Err(EOPNOTSUPP),
@@ -296,13 +314,13 @@ impl Counters for Ferrule<'_> {
     fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
         let more = WireStats::NAMES
             .iter()
-            .filter(|_| self.format == Format::Extended);
+            .filter(|_| self.format() == Format::Extended);
         Iterator::chain(Stats::NAMES.iter(), more).copied()
     }
 
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
         let stats = Stats::decode(&self.fetch_counters(|base| base, sleep)?).map_err(garbled)?;
-        let more = match self.format {
+        let more = match self.format() {
             Format::Base => WireStats::default(),
             Format::Extended => {
                 let words = self.fetch_counters(|base| GetWireStats { base }, sleep)?;

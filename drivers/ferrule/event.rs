@@ -35,7 +35,8 @@ use kernel::{
 };
 use rdma::{
     pci::Vector,
-    qp, //
+    qp,
+    srq, //
 };
 
 const REPLY_DEPTH: Depth = Depth::fixed::<7>();
@@ -154,11 +155,17 @@ fn notify(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Option<()> {
 
 fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Option<()> {
     let AsyncEvent { kind, object, .. } = AsyncEvent::decode(words).ok()?;
-    let event = match kind {
-        EventKind::CqError => return device.cq(object).map(|cq| cq.report_error()),
-        EventKind::QpRequestError => qp::Event::InvalidRequest,
-        EventKind::QpAccessError => qp::Event::AccessViolation,
-        EventKind::QpFatal | EventKind::Other => qp::Event::Fatal,
-    };
-    device.qp(object).map(|qp| qp.report(event))
+    let on_qp = |event| device.qp(object).map(|qp| qp.report(event));
+    let on_srq = |event| device.srq(object).map(|srq| srq.report(event));
+    match kind {
+        EventKind::CqError => device.cq(object).map(|cq| cq.report_error()),
+        EventKind::QpRequestError => on_qp(qp::Event::InvalidRequest),
+        EventKind::QpAccessError => on_qp(qp::Event::AccessViolation),
+        EventKind::QpFatal | EventKind::Other => on_qp(qp::Event::Fatal),
+        EventKind::Established => on_qp(qp::Event::Established),
+        EventKind::SendDrained => on_qp(qp::Event::SendDrained),
+        EventKind::LastReceive => on_qp(qp::Event::LastReceive),
+        EventKind::SrqLimit => on_srq(srq::Event::LimitReached),
+        EventKind::SrqError => on_srq(srq::Event::Error),
+    }
 }

@@ -7,9 +7,10 @@
 //!
 //! # Lock order
 //!
-//! 1. A queue pair's attributes, or a context's doorbell records (mutexes).
+//! 1. One mutex: a queue pair's attributes or groups, the ring of a queue that can be resized, or
+//!    a context's doorbell records.
 //! 2. A completion queue.
-//! 3. A send or receive queue.
+//! 3. A send, receive or shared receive queue.
 //! 4. The command queue, an event queue or a pool of numbers.
 //!
 //! All but the mutexes are spinlocks that turn interrupts off. No consumer's callback runs under
@@ -25,14 +26,17 @@ mod cq;
 mod device;
 mod event;
 mod mr;
+mod mw;
 mod number;
 mod pd;
 mod qp;
 mod records;
 mod registers;
 mod ring;
+mod srq;
 mod translation;
 mod user_ring;
+mod work;
 
 use device::Ferrule;
 use ferrule_hw::regs;

@@ -4,6 +4,7 @@
 
 use crate::{
     adapter::Live,
+    context::Context,
     device::Ferrule,
     number::Number,
     pd::Pd,
@@ -11,9 +12,15 @@ use crate::{
 };
 use ferrule_hw::{
     cmd::{
+        Command,
         DeregisterRegion,
         RegionKind,
         RegisterRegion, //
+    },
+    extended::{
+        Format,
+        RegisterExtendedRegion,
+        ReregisterRegion, //
     },
     limits::{
         INLINE_PAGES,
@@ -26,10 +33,7 @@ use ferrule_hw::{
     DmaAddress,
     Key, //
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use kernel::prelude::*;
 use rdma::{
     dma::Words,
     mr::{
@@ -37,6 +41,8 @@ use rdma::{
         FastRegion,
         Keys,
         MemoryRegion,
+        Reregister,
+        Reregistration,
         UserRegion, //
     },
     sync::MaySleep,
@@ -51,18 +57,59 @@ pub(crate) fn rights(access: mr::Access) -> Access {
         (mr::Access::REMOTE_READ, Access::REMOTE_READ),
         (mr::Access::REMOTE_WRITE, Access::REMOTE_WRITE),
         (mr::Access::REMOTE_ATOMIC, Access::REMOTE_ATOMIC),
+        (mr::Access::BIND, Access::BIND),
+        (mr::Access::REMOTE_FLUSH, Access::REMOTE_FLUSH),
     ]
     .into_iter()
     .filter(|(asked, _)| access.contains(*asked))
     .fold(Access::LOCAL_READ, |all, (_, right)| all | right)
 }
 
+/// A process's memory, and the adapter's way to it.
+struct Mapped {
+    translation: Translation,
+    region: UserRegion,
+    page_shift: u8,
+    pages: u64,
+}
+
+impl Mapped {
+    fn new(device: &Ferrule<'_>, mut region: UserRegion) -> Result<Self> {
+        let pages = region.memory.pages(REGION_PAGE_SIZES, region.start)?;
+        let (page_size, count) = (pages.page_size(), pages.len());
+        // Only the command for a tree has room for a length of more than 32 bits.
+        let large = Translation::needs_tree(count) || u32::try_from(region.length).is_err();
+        let translation = match large && device.capabilities.table_levels {
+            true => Translation::tree(device.adapter.pdev(), pages),
+            false => Translation::flat(device.adapter.pdev(), pages, INLINE_PAGES),
+        }?;
+        Ok(Self {
+            page_shift: page_size.trailing_zeros().try_into()?,
+            pages: count.try_into()?,
+            translation,
+            region,
+        })
+    }
+
+    /// The command for a region on this memory. Its base has no room for the extensions' rights.
+    fn command(&self, key: Key, pd: &Pd, access: mr::Access) -> RegisterExtendedRegion {
+        let access = rights(access);
+        let base = RegisterRegion {
+            start: self.region.start,
+            length: self.region.length,
+            page_shift: self.page_shift,
+            pages: self.pages,
+            levels: self.translation.levels,
+            addresses: self.translation.addresses,
+            ..command(key, pd, RegionKind::Normal, access)
+        };
+        RegisterExtendedRegion { base, access }
+    }
+}
+
 /// The memory that the adapter may use for as long as it has the region.
 enum Backing {
-    User {
-        _translation: Translation,
-        _memory: Umem,
-    },
+    User(Mapped, mr::Access),
     /// The table of the pages of the next fast registration.
     Fast(Words),
     Dma,
@@ -75,10 +122,10 @@ pub(crate) struct Mr<'a> {
     key: Key,
 }
 
-/// The command for a region with no pages, and as yet no key.
-fn command(pd: &Pd, kind: RegionKind, access: Access) -> RegisterRegion {
+/// The command for a region with no pages.
+fn command(key: Key, pd: &Pd, kind: RegionKind, access: Access) -> RegisterRegion {
     RegisterRegion {
-        key: Key(0),
+        key,
         pdn: pd.pdn(),
         kind,
         access,
@@ -95,16 +142,11 @@ fn command(pd: &Pd, kind: RegionKind, access: Access) -> RegisterRegion {
 impl<'a> Mr<'a> {
     fn register(
         device: &Ferrule<'a>,
-        command: RegisterRegion,
+        (number, key): (Number, Key),
+        command: impl Into<Command>,
         backing: Backing,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        let number = Number::take(&device.numbers.regions)?;
-        let key = Key::new(
-            number.get(),
-            device.numbers.tags.fetch_add(1, Relaxed) as u8,
-        );
-        let command = RegisterRegion { key, ..command };
         Ok(Self {
             _live: Live::create(&device.adapter, command, DeregisterRegion { key }, sleep)?,
             backing,
@@ -117,38 +159,21 @@ impl<'a> Mr<'a> {
 impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
     fn new_user(
         device: &Ferrule<'a>,
+        context: &Context<'a>,
         pd: &Pd,
         region: UserRegion,
+        access: mr::Access,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        let UserRegion {
-            mut memory,
-            start,
-            length,
-            access,
-        } = region;
-        let pages = memory.pages(REGION_PAGE_SIZES, start)?;
-        let (page_size, count) = (pages.page_size(), pages.len());
-        // Only the command for a tree has room for a length of more than 32 bits.
-        let large = Translation::needs_tree(count) || u32::try_from(length).is_err();
-        let translation = match large && device.capabilities.table_levels {
-            true => Translation::tree(device.adapter.pdev(), pages),
-            false => Translation::flat(device.adapter.pdev(), pages, INLINE_PAGES),
-        }?;
-        let command = RegisterRegion {
-            start,
-            length,
-            page_shift: page_size.trailing_zeros().try_into()?,
-            pages: count.try_into()?,
-            levels: translation.levels,
-            addresses: translation.addresses,
-            ..command(pd, RegionKind::Normal, rights(access))
+        let mapped = Mapped::new(device, region)?;
+        let (number, key) = device.numbers.take_key()?;
+        let extended = mapped.command(key, pd, access);
+        let command: Command = match device.format_for(Some(context)) {
+            Format::Base => extended.base.into(),
+            Format::Extended => extended.into(),
         };
-        let backing = Backing::User {
-            _translation: translation,
-            _memory: memory,
-        };
-        Self::register(device, command, backing, sleep)
+        let backing = Backing::User(mapped, access);
+        Self::register(device, (number, key), command, backing, sleep)
     }
 
     fn new_dma(
@@ -157,8 +182,9 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
         access: mr::Access,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        let command = command(pd, RegionKind::Dma, rights(access));
-        Self::register(device, command, Backing::Dma, sleep)
+        let (number, key) = device.numbers.take_key()?;
+        let command = command(key, pd, RegionKind::Dma, rights(access));
+        Self::register(device, (number, key), command, Backing::Dma, sleep)
     }
 
     fn keys(&self) -> Keys {
@@ -169,16 +195,47 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
     }
 }
 
+impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
+    fn registered(&self) -> Option<(&Umem, mr::Access)> {
+        match &self.backing {
+            Backing::User(mapped, access) => Some((&mapped.region.memory, *access)),
+            Backing::Fast(_) | Backing::Dma => None,
+        }
+    }
+
+    fn reregister(
+        &mut self,
+        device: &Ferrule<'a>,
+        to: Reregistration<'_, Ferrule<'a>>,
+        sleep: &MaySleep,
+    ) -> Result {
+        let Backing::User(mapped, access) = &mut self.backing else {
+            return Err(EINVAL);
+        };
+        let moved = to.region.map(|region| Mapped::new(device, region));
+        let moved = moved.transpose()?;
+        let region = (moved.as_ref().unwrap_or(mapped)).command(self.key, to.pd, to.access);
+        device.adapter.execute(ReregisterRegion { region }, sleep)?;
+        // Only now has the adapter finished with the old memory, which this releases.
+        if let Some(moved) = moved {
+            *mapped = moved;
+        }
+        *access = to.access;
+        Ok(())
+    }
+}
+
 impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
     fn new_fast(device: &Ferrule<'a>, pd: &Pd, pages: u32, sleep: &MaySleep) -> Result<Self> {
         let table = Words::zeroed(device.adapter.pdev().as_ref(), pages.try_into()?)?;
         // Each registration brings its own rights.
         let most =
             Access::LOCAL_READ | Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
-        let mut command = command(pd, RegionKind::Fast, most);
+        let (number, key) = device.numbers.take_key()?;
+        let mut command = command(key, pd, RegionKind::Fast, most);
         (command.pages, command.levels) = (pages.into(), 1);
         command.addresses[0] = DmaAddress(table.address());
-        Self::register(device, command, Backing::Fast(table), sleep)
+        Self::register(device, (number, key), command, Backing::Fast(table), sleep)
     }
 
     fn set_page(&self, index: u32, address: u64, size: u32) -> Result {

@@ -3,8 +3,10 @@
 //! Queue pairs: their making, their state and their attributes.
 
 mod kernel_queues;
+mod multicast;
 mod request;
 mod state;
+mod user_queues;
 
 use crate::{
     adapter::Live,
@@ -13,18 +15,10 @@ use crate::{
         Ferrule, //
     },
     number::Number,
-    records::Record,
-    user_ring::{
-        self,
-        Placement,
-        UserRing, //
-    }, //
+    srq::Srq,
+    user_ring::Placement, //
 };
 use ferrule_hw::{
-    abi::{
-        self,
-        QpReply, //
-    },
     cmd::{
         Command,
         CreateQp,
@@ -40,12 +34,7 @@ use ferrule_hw::{
         CreateExtendedQp,
         Format, //
     },
-    limits::{
-        INLINE_PAGES,
-        MAX_INLINE,
-        MAX_SEND_SGE, //
-    },
-    ring::Depth,
+    queue::Geometry,
     Cqn,
     DmaAddress,
     Qpn, //
@@ -55,11 +44,8 @@ use kernel::{
     prelude::*,
     sync::Mutex, //
 };
-use kernel_queues::{
-    KernelQueues,
-    ReceiveQueue,
-    SendQueue, //
-};
+use kernel_queues::KernelQueues;
+use multicast::Groups;
 use rdma::{
     qp::{
         Attributes,
@@ -77,6 +63,7 @@ use rdma::{
         SendRequests, //
     }, //
 };
+use user_queues::UserQueues;
 
 /// A queue pair's two of something.
 #[derive(Clone, Copy)]
@@ -88,58 +75,24 @@ struct Both<T> {
 /// A ring, and its doorbell record.
 type Located = (Placement, DmaAddress);
 
-/// The pinned memory of a process's queue pair.
-struct UserQueues {
-    rings: Both<UserRing>,
-    records: Record,
-}
+/// The sizes of the queues that a queue pair has.
+type Shape = Both<Option<Geometry>>;
 
-impl UserQueues {
-    fn pin(
-        device: &Ferrule<'_>,
-        user: &User<'_, Ferrule<'_>>,
-        qpn: Qpn,
-        depths: Both<Depth>,
-    ) -> Result<Self> {
-        let offset = abi::receive_offset(depths.send);
-        let request = user_ring::request(user, offset + depths.receive.block_bytes())?;
-        let pin = |offset: usize, depth| {
-            UserRing::pin(
-                device,
-                user,
-                request.rings + offset as u64,
-                depth,
-                INLINE_PAGES,
-            )
-        };
-        let queues = Self {
-            rings: Both {
-                send: pin(0, depths.send)?,
-                receive: pin(offset, depths.receive)?,
-            },
-            records: Record::pin(user, request.records, 2)?,
-        };
-        let reply = QpReply {
-            qpn,
-            send_blocks: depths.send.entries(),
-            receive_entries: depths.receive.entries(),
-            receive_offset: offset.try_into()?,
-        }
-        .encode();
-        user.data.reply(&reply, size_of_val(&reply))?;
-        Ok(queues)
-    }
-
-    fn locate(&self) -> Both<Located> {
-        Both {
-            send: (self.rings.send.placement, self.records.address),
-            receive: (self.rings.receive.placement, self.records.address.offset(8)),
-        }
+impl Shape {
+    fn new(format: Format, asked: &Capacity) -> Option<Self> {
+        let (sends, receives) = (asked.send_requests, asked.receive_requests);
+        let send = Geometry::for_sends(format, sends, asked.send_sge, asked.inline_data)?;
+        let receive = Geometry::for_receives(format, receives, asked.receive_sge)?;
+        // A base queue pair always has both.
+        Some(Self {
+            send: (format == Format::Base || sends != 0).then_some(send),
+            receive: (format == Format::Base || receives != 0).then_some(receive),
+        })
     }
 }
 
 enum Owner {
-    Kernel(Pin<KBox<KernelQueues>>),
+    Kernel(KernelQueues),
     User(UserQueues),
 }
 
@@ -150,16 +103,24 @@ pub(crate) struct Qp<'a> {
     number: Number,
     service: Service,
     format: Format,
-    depths: Both<Depth>,
+    shape: Shape,
     signal_all: bool,
     /// What the consumer has set. The adapter may since have moved the state on, to an error.
     #[pin]
     attributes: Mutex<Attributes>,
+    #[pin]
+    groups: Mutex<Groups>,
 }
 
-fn work_ring(depth: Depth, cqn: Cqn, (placement, record): Located) -> WorkRing {
+fn work_ring(cqn: Cqn, ring: Option<Located>) -> WorkRing {
+    let Some((placement, record)) = ring else {
+        return WorkRing {
+            cqn,
+            ..WorkRing::default()
+        };
+    };
     WorkRing {
-        depth,
+        depth: placement.depth,
         cqn,
         page_order: placement.page_order,
         offset: placement.offset,
@@ -199,6 +160,7 @@ impl Qp<'_> {
             .execute(QueryQp { qpn: self.qpn() }, sleep)?;
         let status = QpStatus::decode(&reply).map_err(garbled)?;
         known.state = Some(state::from_adapter(status.state));
+        known.draining = status.draining;
         known.send_psn = Some(status.send_psn);
         known.receive_psn = Some(status.receive_psn);
         Ok(())
@@ -212,45 +174,47 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         user: Option<&User<'_, Ferrule<'a>>>,
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Self, Error>> {
-        if init.capacity.inline_data > MAX_INLINE {
-            return Err(EINVAL);
-        }
-        let depths = Both {
-            send: SendQueue::depth_for(init.capacity.send_requests).ok_or(EINVAL)?,
-            receive: ReceiveQueue::depth_for(init.capacity.receive_requests).ok_or(EINVAL)?,
-        };
+        let format = device.format_for(user.map(|user| user.context));
         let (service, pool) = match init.kind {
+            Kind::Unreliable if format == Format::Base => return Err(EOPNOTSUPP),
+            Kind::Unreliable => (Service::Unreliable, &device.numbers.qps),
             Kind::Reliable => (Service::Reliable, &device.numbers.qps),
             Kind::Datagram => (Service::Datagram, &device.numbers.qps),
             Kind::GeneralServices => (Service::Datagram, &device.numbers.gsi),
         };
+        let shape = Shape::new(format, &init.capacity).ok_or(EINVAL)?;
         let number = Number::take(pool)?;
         let qpn = Qpn(number.get());
 
         let owner = match user {
-            Some(user) => Owner::User(UserQueues::pin(device, user, qpn, depths)?),
-            None => Owner::Kernel(KernelQueues::new(device, init, qpn, depths)?),
+            Some(user) => Owner::User(UserQueues::pin(device, user, qpn, shape)?),
+            None => Owner::Kernel(KernelQueues::new(device, init, qpn, shape)?),
         };
         let rings = match &owner {
             Owner::User(queues) => queues.locate(),
-            Owner::Kernel(queues) => queues.locate(),
+            Owner::Kernel(queues) => queues.locate()?,
         };
         let base = CreateQp {
             qpn,
             pdn: init.pd.pdn(),
             service,
-            send: work_ring(depths.send, init.send_cq.cqn(), rings.send),
-            receive: work_ring(depths.receive, init.receive_cq.cqn(), rings.receive),
+            send: work_ring(init.send_cq.cqn(), rings.send),
+            receive: work_ring(init.receive_cq.cqn(), rings.receive),
             doorbells: user.map(|user| QpDoorbells {
                 send: user.context.doorbells.send,
                 receive: user.context.doorbells.receive,
             }),
         };
-        let (format, signal_all) = (device.format_for(user), init.signal_all);
         let command: Command = match format {
             Format::Base => base.into(),
-            Format::Extended => CreateExtendedQp::new(base).into(),
+            Format::Extended => Command::from(CreateExtendedQp {
+                base,
+                send_order: shape.send.map(Geometry::order),
+                receive_order: shape.receive.map(Geometry::order),
+                shared: init.srq.map(Srq::srqn),
+            }),
         };
+        let signal_all = init.signal_all;
         // `live` is made last, so that there is no moment at which it could be dropped after the
         // memory that it guards.
         Ok(try_pin_init!(Self {
@@ -258,9 +222,10 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             number,
             service,
             format,
-            depths,
+            shape,
             signal_all,
             attributes <- new_mutex!(Attributes::default()),
+            groups <- new_mutex!(Groups::new()),
             live: Live::create(&device.adapter, command, DestroyQp { qpn }, sleep)?,
         }))
     }
@@ -270,12 +235,13 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     }
 
     fn capacity(&self) -> Capacity {
+        let Both { send, receive } = self.shape;
         Capacity {
-            send_requests: SendQueue::capacity(self.depths.send),
-            receive_requests: ReceiveQueue::capacity(self.depths.receive),
-            send_sge: MAX_SEND_SGE,
-            receive_sge: 1,
-            inline_data: MAX_INLINE,
+            send_requests: send.map_or(0, Geometry::requests),
+            receive_requests: receive.map_or(0, Geometry::requests),
+            send_sge: send.map_or(0, Geometry::elements),
+            receive_sge: receive.map_or(0, Geometry::elements),
+            inline_data: send.map_or(0, Geometry::inline),
         }
     }
 
@@ -287,18 +253,16 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         let mut known = self.attributes.lock();
         // A queue pair that carries traffic can fail by itself. Only a move to reset or to error
         // is allowed whether or not it has.
-        let active = matches!(known.state, Some(State::ReadyToSend | State::SendError));
+        let active = matches!(
+            known.state,
+            Some(State::ReadyToSend | State::SendDrained | State::SendError)
+        );
         if active && !matches!(change.target(), Some(State::Reset | State::Error)) {
             self.refresh(&mut known, sleep)?;
         }
         let current = known.state.unwrap_or(State::Reset);
         let new = change.starting_from(current)?;
         let next = new.state.unwrap_or(current);
-        if next == State::SendDrained {
-            // The adapter has no event to say that the queue has drained.
-            return Err(EOPNOTSUPP);
-        }
-
         let command = state::command(self.qpn(), self.format, &known, new, next)?;
         self.live.adapter.execute(command, sleep)?;
 
@@ -326,7 +290,6 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     }
 
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let buffers = requests.map(|request| Ok((request.id, request::only(request.elements)?)));
-        self.kernel()?.post_receive(&self.live.adapter, buffers)
+        self.kernel()?.post_receive(&self.live.adapter, requests)
     }
 }

@@ -22,7 +22,10 @@ use kernel::{
 use rdma::{
     mr::Access,
     umem::Umem,
-    user::User, //
+    user::{
+        AddressSpace,
+        User, //
+    }, //
 };
 
 const PAGE: u64 = PAGE_SIZE as u64;
@@ -33,11 +36,11 @@ struct Page {
     users: u64,
 }
 
-/// A context's pinned pages of records, by their address in the process.
+/// A context's pinned pages of records, by their process and their address in it.
 #[pin_data]
 pub(crate) struct Records {
     #[pin]
-    pages: Mutex<RBTree<u64, Page>>,
+    pages: Mutex<RBTree<(AddressSpace, u64), Page>>,
 }
 
 impl Records {
@@ -52,7 +55,7 @@ impl Records {
 /// One queue's records, pinned until this value is dropped.
 pub(crate) struct Record {
     records: Arc<Records>,
-    page: u64,
+    page: (AddressSpace, u64),
     pub(crate) address: DmaAddress,
 }
 
@@ -64,8 +67,9 @@ impl Record {
             return Err(EINVAL);
         }
         let (records, start) = (&user.context.records, address - offset);
+        let key = (user.address_space(), start);
         let mut pages = records.pages.lock();
-        if pages.get(&start).is_none() {
+        if pages.get(&key).is_none() {
             // Pinning for writes keeps a later write by the process from moving the page.
             let mut memory = user.pin(start, PAGE, Access::LOCAL_WRITE)?;
             let page = Page {
@@ -73,13 +77,13 @@ impl Record {
                 _memory: memory,
                 users: 0,
             };
-            pages.try_create_and_insert(start, page, GFP_KERNEL)?;
+            pages.try_create_and_insert(key, page, GFP_KERNEL)?;
         }
-        let page = pages.get_mut(&start).ok_or(EINVAL)?;
+        let page = pages.get_mut(&key).ok_or(EINVAL)?;
         page.users += 1;
         Ok(Self {
             records: records.clone(),
-            page: start,
+            page: key,
             address: page.address.offset(offset),
         })
     }

@@ -16,10 +16,6 @@ use kernel::{
     },
     pci,
     prelude::*,
-    sync::barrier::{
-        dma_mb,
-        Write, //
-    },
     time::Delta, //
 };
 use rdma::sync::MaySleep;
@@ -60,8 +56,6 @@ impl<'a> Registers<'a> {
 
     /// Stores `doorbell` in `ring`'s record, and writes it at `offset`.
     pub(crate) fn ring(&self, ring: &Ring, offset: usize, doorbell: u64) {
-        // The adapter may act on the record before the doorbell arrives.
-        dma_mb(Write);
         ring.set_record(doorbell);
         // Every caller's offset is a kernel doorbell, and `SIZE` covers those.
         let _ = self.bar.try_write64(doorbell, offset);

@@ -2,7 +2,9 @@
 
 //! The memory of a kernel queue.
 
+use crate::translation::Translation;
 use ferrule_hw::{
+    extended::CONSUMER_RECORD,
     ring::{
         Depth,
         Memory, //
@@ -13,26 +15,44 @@ use kernel::{
     device::Bound,
     pci,
     prelude::*,
+    sizes::SZ_128K,
     sync::barrier::{
         dma_mb,
-        Read, //
+        Full,
+        Read,
+        Write, //
     }, //
 };
 use rdma::dma::Words;
 
-/// A contiguous ring, and its doorbell record.
+/// The words in each piece of a long ring. Much more contiguous memory than this is often not to
+/// be had. The command and event rings, which must be contiguous, are shorter.
+const PIECE_WORDS: usize = SZ_128K / 8;
+
+/// The word of the records at which an extended completion queue has its consumer's.
+const CONSUMER_WORD: usize = CONSUMER_RECORD / 8;
+
+/// A ring, and its records.
 pub(crate) struct Ring {
-    entries: Words,
-    record: Words,
+    pieces: KVec<Words>,
+    translation: Translation,
+    records: Words,
     depth: Depth,
 }
 
 impl Ring {
     /// A zeroed ring whose entries are `entry_words` long.
     pub(crate) fn new(pdev: &pci::Device<Bound>, depth: Depth, entry_words: usize) -> Result<Self> {
+        let words = entry_words << depth.log2();
+        let mut pieces = KVec::new();
+        for _ in 0..words.div_ceil(PIECE_WORDS) {
+            let piece = Words::zeroed(pdev.as_ref(), words.min(PIECE_WORDS))?;
+            pieces.push(piece, GFP_KERNEL)?;
+        }
         Ok(Self {
-            entries: Words::zeroed(pdev.as_ref(), entry_words << depth.log2())?,
-            record: Words::zeroed(pdev.as_ref(), 1)?,
+            translation: Translation::flat(pdev, pieces.iter().map(Words::address), 1)?,
+            pieces,
+            records: Words::zeroed(pdev.as_ref(), CONSUMER_WORD + 1)?,
             depth,
         })
     }
@@ -41,27 +61,46 @@ impl Ring {
         self.depth
     }
 
+    /// How many contiguous pieces it has, all of one size.
+    pub(crate) fn pieces(&self) -> usize {
+        self.pieces.len()
+    }
+
+    /// Where its only piece is, or else the table of them.
     pub(crate) fn address(&self) -> DmaAddress {
-        DmaAddress(self.entries.address())
+        self.translation.addresses[0]
     }
 
     pub(crate) fn record_address(&self) -> DmaAddress {
-        DmaAddress(self.record.address())
+        DmaAddress(self.records.address())
     }
 
-    pub(crate) fn set_record(&self, doorbell: u64) {
-        // The record has exactly this word.
-        let _ = self.record.store(0, doorbell);
+    /// Stores the producer's or the doorbell's record, after the entries that it announces.
+    pub(crate) fn set_record(&self, word: u64) {
+        dma_mb(Write);
+        // The records have this word.
+        let _ = self.records.store(0, word);
+    }
+
+    /// Stores the consumer's record, after the last use of the entries that it frees.
+    pub(crate) fn set_consumed(&self, word: u64) {
+        dma_mb(Full);
+        // The records have this word.
+        let _ = self.records.store(CONSUMER_WORD, word);
     }
 }
 
 impl Memory for Ring {
     fn load(&self, index: usize) -> u64 {
-        self.entries.load(index).unwrap_or(0)
+        (self.pieces.get(index / PIECE_WORDS))
+            .and_then(|piece| piece.load(index % PIECE_WORDS))
+            .unwrap_or(0)
     }
 
     fn store(&self, index: usize, value: u64) {
-        let _ = self.entries.store(index, value);
+        if let Some(piece) = self.pieces.get(index / PIECE_WORDS) {
+            let _ = piece.store(index % PIECE_WORDS, value);
+        }
     }
 
     fn read_barrier(&self) {

@@ -9,6 +9,7 @@ use crate::{
 };
 use ferrule_hw::{
     abi::QueueRequest,
+    extended::PagedRing,
     limits::{
         INLINE_PAGES,
         PAGE_SHIFT,
@@ -27,9 +28,10 @@ use rdma::{
 /// The page sizes of a ring: 4 KiB to 512 KiB.
 const PAGE_SIZES: u64 = (1 << 20) - PAGE_SIZE as u64;
 
-/// Where a ring is, in the terms that the commands for both kinds of queue use.
+/// Where a ring is, in the terms that the commands for every kind of queue use.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
+    pub(crate) depth: Depth,
     pub(crate) page_order: u8,
     pub(crate) offset: u32,
     pub(crate) pages: u16,
@@ -42,16 +44,29 @@ fn order(page_size: usize) -> u8 {
 }
 
 impl Placement {
-    /// A kernel ring is contiguous, so it passes for a single page.
-    pub(crate) fn of(ring: &Ring) -> Self {
+    /// Each piece of a kernel ring passes for a page.
+    pub(crate) fn of(ring: &Ring) -> Result<Self> {
         let mut addresses = [DmaAddress(0); INLINE_PAGES];
         addresses[0] = ring.address();
-        Self {
-            page_order: order(ring.depth().block_bytes()),
+        Ok(Self {
+            depth: ring.depth(),
+            page_order: order(ring.depth().block_bytes() / ring.pieces()),
             offset: 0,
-            pages: 1,
-            table: false,
+            pages: ring.pieces().try_into()?,
+            table: ring.pieces() > 1,
             addresses,
+        })
+    }
+
+    /// The extensions' form of a ring that has only one address.
+    pub(crate) fn paged(&self) -> PagedRing {
+        PagedRing {
+            address: self.addresses[0],
+            offset: self.offset,
+            pages: self.pages,
+            page_order: self.page_order,
+            table: self.table,
+            depth: self.depth,
         }
     }
 }
@@ -94,6 +109,7 @@ impl UserRing {
         let translation = Translation::flat(device.adapter.pdev(), pages, inline)?;
         Ok(Self {
             placement: Placement {
+                depth,
                 page_order: order(size),
                 offset: (address & (size as u64).wrapping_sub(1)).try_into()?,
                 pages: count.try_into()?,
@@ -103,5 +119,19 @@ impl UserRing {
             _translation: translation,
             _memory: memory,
         })
+    }
+
+    /// Pins the ring to which `user` asks to move a completion queue or a shared receive queue.
+    pub(crate) fn replacement(
+        device: &Ferrule<'_>,
+        user: &User<'_, Ferrule<'_>>,
+        depth: Depth,
+    ) -> Result<Self> {
+        let request = request(user, depth.block_bytes())?;
+        // The records stay where they are.
+        if request.records != 0 {
+            return Err(EINVAL);
+        }
+        Self::pin(device, user, request.rings, depth, 1)
     }
 }

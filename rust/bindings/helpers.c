@@ -58,6 +58,11 @@ struct ib_ucontext *rust_helper_rdma_udata_to_ucontext(struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+struct ib_ucontext *rust_helper_rdma_udata_to_file_ucontext(struct ib_udata *udata)
+{
+	return ib_uverbs_get_ucontext(rdma_udata_to_uverbs_attr_bundle(udata));
+}
+
 int rust_helper_ib_no_udata_io(struct ib_udata *udata)
 {
 	return ib_no_udata_io(udata);
@@ -79,6 +84,14 @@ struct ib_umem *rust_helper_ib_umem_get_va(struct ib_device *device, unsigned lo
 					   size_t size, int access)
 {
 	return ib_umem_get_va(device, address, size, access);
+}
+
+struct ib_umem *rust_helper_ib_umem_get_dmabuf(struct ib_device *device, unsigned long offset,
+					       size_t size, int fd, int access)
+{
+	struct ib_umem_dmabuf *pinned = ib_umem_dmabuf_get_pinned(device, offset, size, fd, access);
+
+	return IS_ERR(pinned) ? ERR_CAST(pinned) : &pinned->umem;
 }
 
 size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)

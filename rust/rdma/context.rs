@@ -23,6 +23,11 @@ use kernel::prelude::*;
 pub trait Context<T: Provider>: Send + Sync + Sized {
     /// Opens the device for a process.
     fn new(device: &T, data: &Udata<'_>, mapper: Mapper<'_>, sleep: &MaySleep) -> Result<Self>;
+
+    /// Answers the driver's part of an extended query of the device.
+    fn describe(&self, data: &Udata<'_>) -> Result {
+        data.refuse()
+    }
 }
 
 pub(crate) struct ContextData<T: Provider> {
@@ -65,6 +70,15 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
 pub(crate) unsafe extern "C" fn destroy<T: Provider>(raw: *mut bindings::ib_ucontext) {
     // SAFETY: This is the core's last use of a live context.
     unsafe { ContextObject::<T>::destroy(raw) }
+}
+
+/// Having this callback lets a process import another's context. The core answers what libibverbs
+/// needs, and [`Context::describe`] what the provider library does.
+pub(crate) extern "C" fn query(
+    _raw: *mut bindings::ib_ucontext,
+    _command: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    0
 }
 
 /// Having this callback lets a device go while processes have it open. The core does the work: it

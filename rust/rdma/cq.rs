@@ -4,6 +4,10 @@
 
 use crate::{
     bindings,
+    event::{
+        self,
+        Subject, //
+    },
     object::{
         status,
         Object, //
@@ -15,6 +19,7 @@ use crate::{
     },
     user::User,
     wc::Completions,
+    Attributes,
     Device,
     Provider, //
 };
@@ -30,6 +35,47 @@ pub struct Init {
     pub entries: u32,
     /// The completion vector that serves it.
     pub vector: u32,
+    /// Each completion says when it happened. Only a device with a clock is asked for this.
+    pub timestamps: bool,
+    /// An overrun loses completions, and is no error.
+    pub ignore_overrun: bool,
+}
+
+impl Init {
+    fn from_raw(
+        raw: &bindings::ib_cq_init_attr,
+        limits: &Attributes,
+        vectors: u32,
+    ) -> Result<Self> {
+        const TIMESTAMPS: u32 =
+            bindings::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+        const IGNORE_OVERRUN: u32 =
+            bindings::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
+
+        let init = Self {
+            entries: raw.cqe,
+            vector: raw.comp_vector,
+            timestamps: raw.flags & TIMESTAMPS != 0,
+            ignore_overrun: raw.flags & IGNORE_OVERRUN != 0,
+        };
+        if raw.flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0
+            || (init.timestamps && limits.clock_khz == 0)
+        {
+            return Err(EOPNOTSUPP);
+        }
+        ((1..=limits.max_cqe).contains(&init.entries) && init.vector < vectors)
+            .then_some(init)
+            .ok_or(EINVAL)
+    }
+}
+
+/// How long an event may wait for more completions. If either limit is zero, it does not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moderation {
+    /// Until there are this many.
+    pub count: u16,
+    /// For this many microseconds at most.
+    pub period: u16,
 }
 
 /// Which completion raises the next event.
@@ -59,6 +105,19 @@ pub trait CompletionQueue<T: Provider>: Send + Sync + Sized {
     fn arm(&self, notify: Notify) -> Result<bool>;
 }
 
+/// A completion queue whose events can be delayed.
+pub trait Moderate<T: Provider>: CompletionQueue<T> {
+    /// Sets the delay, which is within the limits that the device has for the kernel.
+    fn moderate(&self, moderation: Moderation, sleep: &MaySleep) -> Result;
+}
+
+/// A completion queue that its process can resize.
+pub trait Resize<T: Provider>: CompletionQueue<T> {
+    /// Gives it at least `entries`, from one to the device's limit, and keeps the completions that
+    /// it holds. After an error it is as it was. Calls may overlap.
+    fn resize(&self, device: &T, entries: u32, user: &User<'_, T>, sleep: &MaySleep) -> Result;
+}
+
 pub(crate) type CqObject<T> = Object<bindings::ib_cq, Listed<<T as Provider>::Cq>>;
 
 /// A completion queue that [`Device::cq`] found. Its destruction waits for the handle to go.
@@ -80,18 +139,9 @@ impl<T: Provider> Handle<'_, T> {
 
     /// Tells the consumer that the queue has failed.
     pub fn report_error(&self) {
-        let raw = self.0.as_raw();
-        // SAFETY: The handle keeps the queue live, and its consumer's handler with it. An event is
-        // pointers and integers, so zero is valid.
-        unsafe {
-            let mut event: bindings::ib_event = core::mem::zeroed();
-            event.device = (*raw).device;
-            *event.element.cq = raw;
-            event.event = bindings::ib_event_type_IB_EVENT_CQ_ERR;
-            if let Some(handler) = (*raw).event_handler {
-                handler(&mut event, (*raw).cq_context);
-            }
-        }
+        let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
+        // SAFETY: The handle keeps the queue live, and the event is a completion queue's.
+        unsafe { event::report(Subject::Cq(self.0.as_raw()), kind) }
     }
 }
 
@@ -101,6 +151,11 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
     fn deref(&self) -> &T::Cq {
         self.0.data()
     }
+}
+
+/// The size of `cq`, in the core's form.
+fn size<T: Provider>(cq: &impl CompletionQueue<T>) -> c_int {
+    cq.entries().try_into().unwrap_or(c_int::MAX)
 }
 
 /// # Safety
@@ -115,29 +170,69 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
     // command that this thread runs.
     let (device, vectors, init, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        let user = match command.is_null() {
-            true => None,
-            false => User::from_raw(device, bindings::uverbs_driver_udata(command)),
-        };
+        let user = User::from_command(device, command);
         (device, (*device.as_raw()).num_comp_vectors, &*init, user)
     };
     status(|| {
-        if init.flags != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let (entries, vector) = (init.cqe, init.comp_vector);
-        if entries == 0 || entries > device.attributes().max_cqe || vector >= vectors.try_into()? {
-            return Err(EINVAL);
-        }
-        let init = Init { entries, vector };
+        let init = Init::from_raw(init, &device.limits(user.as_ref()), vectors.try_into()?)?;
         let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::claim());
         let finish = |cq: &T::Cq| {
             // SAFETY: This is the driver's field to set, and the queue is not yet shared.
-            unsafe { (*raw).cqe = cq.entries().try_into().unwrap_or(c_int::MAX) };
+            unsafe { (*raw).cqe = size(cq) };
             cq.number()
         };
         // SAFETY: The core allocated `size_ib_cq` bytes, and calls `destroy` before it frees them.
         unsafe { device.data().cqs.create(raw, cq, finish) }
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `resize_user_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn resize<T: Provider<Cq: Resize<T>>>(
+    raw: *mut bindings::ib_cq,
+    entries: c_uint,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a live queue of our device, and the command's udata.
+    let (device, cq, user) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        let cq = &CqObject::<T>::data(raw).data;
+        (device, cq, User::from_raw(device, udata))
+    };
+    status(|| {
+        let user = user.filter(|user| user.limits().cq_resize);
+        let user = user.ok_or(EOPNOTSUPP)?;
+        if !(1..=user.limits().max_cqe).contains(&entries) {
+            return Err(EINVAL);
+        }
+        cq.resize(device, entries, &user, &MaySleep::claim())?;
+        // SAFETY: This is the driver's field to set. Other commands may use it meanwhile, so the
+        // store is the kernel's `WRITE_ONCE`.
+        unsafe { (&raw mut (*raw).cqe).write_volatile(size(cq)) };
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `modify_cq` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
+    raw: *mut bindings::ib_cq,
+    count: u16,
+    period: u16,
+) -> c_int {
+    // SAFETY: The core passes a live queue of our device.
+    let (device, cq) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        (device, &CqObject::<T>::data(raw).data)
+    };
+    status(|| {
+        let most = device.limits(None).max_moderation;
+        if count > most.count || period > most.period {
+            return Err(EINVAL);
+        }
+        cq.moderate(Moderation { count, period }, &MaySleep::claim())
     })
 }
 

@@ -22,9 +22,17 @@ const NO_VLAN: u16 = 0xffff;
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// # Safety
+    ///
+    /// `raw` must be valid for reads. It need not be aligned: the core casts arrays of bytes.
+    pub(crate) unsafe fn read(raw: *const bindings::ib_gid) -> Self {
+        // SAFETY: It is readable, and every member of the union is 16 plain bytes.
+        Self(unsafe { raw.cast::<[u8; 16]>().read() })
+    }
+
     pub(crate) fn from_raw(raw: &bindings::ib_gid) -> Self {
-        // SAFETY: Every member of the union is 16 plain bytes.
-        Self(unsafe { core::ptr::from_ref(raw).cast::<[u8; 16]>().read() })
+        // SAFETY: A reference is valid for reads.
+        unsafe { Self::read(raw) }
     }
 
     pub(crate) fn write_to(self, raw: &mut bindings::ib_gid) {

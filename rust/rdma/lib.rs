@@ -4,14 +4,15 @@
 //!
 //! A driver implements [`Provider`] for its device, and one trait for each kind of verbs object:
 //! [`context::Context`], [`pd::ProtectionDomain`], [`mr::MemoryRegion`], [`cq::CompletionQueue`]
-//! and [`qp::QueuePair`]. Optional verbs are optional traits, which [`Verbs`] turns on.
-//! [`pci::Adapter`] then does probe, interrupts and removal.
+//! and [`qp::QueuePair`]. Optional verbs are optional traits, which [`Verbs`] turns on, and
+//! which [`Provider::attributes`] may keep from a process. [`pci::Adapter`] then does probe,
+//! interrupts and removal.
 //!
 //! # Lifetimes of objects
 //!
 //! - A constructor returns a whole object or an error. The RDMA core allocates the object, the
-//!   driver's part is initialised in place, and only then do [`Device::cq`] and [`Device::qp`]
-//!   find it.
+//!   driver's part is initialised in place, and only then do [`Device::cq`], [`Device::qp`] and
+//!   [`Device::srq`] find it.
 //! - Destruction is `Drop`, so it cannot fail. It runs once lookups no longer find the object and
 //!   those in progress have ended. It may sleep, unless the object's trait says otherwise.
 //! - A callback may sleep only if it is given a [`MaySleep`](sync::MaySleep).
@@ -56,9 +57,12 @@ pub mod counters;
 pub mod cq;
 mod device;
 pub mod dma;
+mod event;
 pub mod gid;
 pub mod mmap;
 pub mod mr;
+pub mod multicast;
+pub mod mw;
 mod netdev;
 mod object;
 pub mod pci;
@@ -66,6 +70,7 @@ pub mod pd;
 pub mod port;
 pub mod qp;
 mod registration;
+pub mod srq;
 pub mod sync;
 mod table;
 pub mod umem;

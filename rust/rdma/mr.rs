@@ -2,15 +2,18 @@
 
 //! Memory regions.
 
+pub(crate) mod user;
+
+pub use user::{
+    Reregister,
+    Reregistration,
+    UserRegion, //
+};
+
 use crate::{
     bindings,
     pd::PdObject,
     sync::MaySleep,
-    umem::Umem,
-    user::{
-        self,
-        User, //
-    },
     Device,
     Provider, //
 };
@@ -25,6 +28,8 @@ use kernel::{
 };
 
 /// The rights that a region or a queue pair grants. Local reads are always allowed.
+///
+/// Hints that a device is free to ignore, such as relaxed ordering, are accepted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access(u32);
 
@@ -37,6 +42,10 @@ impl Access {
     pub const REMOTE_READ: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_READ);
     /// Peers may run atomics.
     pub const REMOTE_ATOMIC: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC);
+    /// Windows may be bound to it.
+    pub const BIND: Self = Self(bindings::ib_access_flags_IB_ACCESS_MW_BIND);
+    /// Peers may flush to global visibility.
+    pub const REMOTE_FLUSH: Self = Self(bindings::ib_access_flags_IB_ACCESS_FLUSH_GLOBAL);
 
     /// Flags that change what a region means, and that no driver here can honour.
     const UNSUPPORTED: u32 =
@@ -68,22 +77,17 @@ pub struct Keys {
     pub remote: u32,
 }
 
-/// A process's memory, to be registered.
-pub struct UserRegion {
-    /// The memory.
-    pub memory: Umem,
-    /// The address of its first byte in requests.
-    pub start: u64,
-    /// Its length: at least one, and at most the device's limit.
-    pub length: u64,
-    /// The rights to grant.
-    pub access: Access,
-}
-
 /// A memory region.
 pub trait MemoryRegion<T: Provider>: Send + Sync + Sized {
-    /// Registers a process's memory.
-    fn new_user(device: &T, pd: &T::Pd, region: UserRegion, sleep: &MaySleep) -> Result<Self>;
+    /// Registers memory of the process with `context`.
+    fn new_user(
+        device: &T,
+        context: &T::Context,
+        pd: &T::Pd,
+        region: UserRegion,
+        access: Access,
+        sleep: &MaySleep,
+    ) -> Result<Self>;
 
     /// Registers all of the bus's address space, for a kernel consumer.
     fn new_dma(device: &T, pd: &T::Pd, access: Access, sleep: &MaySleep) -> Result<Self>;
@@ -131,7 +135,7 @@ impl<T: Provider> MrObject<T> {
     unsafe fn create(
         pd: *mut bindings::ib_pd,
         make: impl FnOnce(&Device<T>, &T::Pd, &MaySleep) -> Result<T::Mr>,
-    ) -> *mut bindings::ib_mr {
+    ) -> Result<*mut bindings::ib_mr> {
         // SAFETY: The caller guarantees both.
         let (device, pd) =
             unsafe { (Device::<T>::from_raw((*pd).device), PdObject::<T>::data(pd)) };
@@ -140,7 +144,7 @@ impl<T: Provider> MrObject<T> {
             region: make(device, pd, &MaySleep::claim())?,
             pages: Atomic::new(0),
         });
-        KBox::init(object, GFP_KERNEL).map_or_else(Error::to_ptr, |object| {
+        KBox::init(object, GFP_KERNEL).map(|object| {
             let keys = object.region.keys();
             let raw = KBox::into_raw(object).cast::<bindings::ib_mr>();
             // SAFETY: `raw` is the first field, zeroed, and not yet shared.
@@ -148,41 +152,6 @@ impl<T: Provider> MrObject<T> {
             raw
         })
     }
-}
-
-/// # Safety
-///
-/// Only for the core to call, as `reg_user_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create_user<T: Provider>(
-    pd: *mut bindings::ib_pd,
-    address: u64,
-    length: u64,
-    start: u64,
-    access: c_int,
-    handle: *mut bindings::ib_dmah,
-    udata: *mut bindings::ib_udata,
-) -> *mut bindings::ib_mr {
-    let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
-        // SAFETY: The core passes null or the command's udata.
-        let user = unsafe {
-            user::refuse_data(udata)?;
-            User::from_raw(device, udata)
-        };
-        let user = user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
-        let access = Access::from_raw(access)?;
-        if length == 0 || length > device.attributes().max_mr_size {
-            return Err(EINVAL);
-        }
-        let region = UserRegion {
-            memory: user.pin(address, length, access)?,
-            start,
-            length,
-            access,
-        };
-        T::Mr::new_user(device, pd, region, sleep)
-    };
-    // SAFETY: The core passes a live domain of our device.
-    unsafe { MrObject::<T>::create(pd, make) }
 }
 
 /// # Safety
@@ -196,7 +165,7 @@ pub(crate) unsafe extern "C" fn create_dma<T: Provider>(
         T::Mr::new_dma(device, pd, Access::from_raw(access)?, sleep)
     };
     // SAFETY: The core passes a live domain of our device.
-    unsafe { MrObject::<T>::create(pd, make) }
+    unsafe { MrObject::<T>::create(pd, make) }.unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety
@@ -211,13 +180,13 @@ pub(crate) unsafe extern "C" fn create_fast<T: Provider<Mr: FastRegion<T>>>(
         if kind != bindings::ib_mr_type_IB_MR_TYPE_MEM_REG {
             return Err(EOPNOTSUPP);
         }
-        if pages == 0 || pages > device.attributes().max_fast_pages {
+        if pages == 0 || pages > device.limits(None).max_fast_pages {
             return Err(EINVAL);
         }
         T::Mr::new_fast(device, pd, pages, sleep)
     };
     // SAFETY: The core passes a live domain of our device.
-    unsafe { MrObject::<T>::create(pd, make) }
+    unsafe { MrObject::<T>::create(pd, make) }.unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety

@@ -13,12 +13,17 @@ pub use attributes::{
 use crate::{
     bindings,
     cq::CqObject,
+    event::{
+        self,
+        Subject, //
+    },
     object::{
         status,
         Object, //
     },
     pd::PdObject,
     port::PORT,
+    srq::SrqObject,
     sync::MaySleep,
     table::{
         Found,
@@ -44,20 +49,28 @@ c_enum! {
         GeneralServices = ib_qp_type_IB_QPT_GSI,
         /// Reliable connection.
         Reliable = ib_qp_type_IB_QPT_RC,
+        /// Unreliable connection.
+        Unreliable = ib_qp_type_IB_QPT_UC,
         /// Unreliable datagram.
         Datagram = ib_qp_type_IB_QPT_UD,
     }
 }
 
 c_enum! {
-    /// Why a queue pair failed, when no completion can say.
+    /// What happened to a queue pair, when no completion can say.
     pub enum Event else EINVAL {
-        /// For a reason of its own.
+        /// It failed, for a reason of its own.
         Fatal = ib_event_type_IB_EVENT_QP_FATAL,
-        /// Its peer made an invalid request.
+        /// It failed, because its peer made an invalid request.
         InvalidRequest = ib_event_type_IB_EVENT_QP_REQ_ERR,
-        /// Its peer violated a region's protection.
+        /// It failed, because its peer violated a region's protection.
         AccessViolation = ib_event_type_IB_EVENT_QP_ACCESS_ERR,
+        /// Its first packet came while it was in [`State::ReadyToReceive`].
+        Established = ib_event_type_IB_EVENT_COMM_EST,
+        /// It is in [`State::SendDrained`], and has nothing in flight any more.
+        SendDrained = ib_event_type_IB_EVENT_SQ_DRAINED,
+        /// It has failed, and takes no more requests from its shared receive queue.
+        LastReceive = ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED,
     }
 }
 
@@ -96,6 +109,8 @@ pub struct Init<'a, T: Provider> {
     pub send_cq: &'a T::Cq,
     /// The queue for its receive completions.
     pub receive_cq: &'a T::Cq,
+    /// The queue from which it receives, if not its own. `capacity` then asks for no receives.
+    pub srq: Option<&'a T::Srq>,
     /// Its least sizes. All but the inline data are within the device's limits.
     pub capacity: Capacity,
     /// Whether every send request is signaled.
@@ -142,18 +157,8 @@ pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_qp, T::Qp>)
 impl<T: Provider> Handle<'_, T> {
     /// Tells the consumer of an event. It may post before this returns.
     pub fn report(&self, what: Event) {
-        let raw = self.0.as_raw();
-        // SAFETY: The handle keeps the queue pair live, and its consumer's handler with it. An
-        // event is pointers and integers, so zero is valid.
-        unsafe {
-            let mut event: bindings::ib_event = core::mem::zeroed();
-            event.device = (*raw).device;
-            *event.element.qp = raw;
-            event.event = what as u32;
-            if let Some(handler) = (*raw).event_handler {
-                handler(&mut event, (*raw).qp_context);
-            }
-        }
+        // SAFETY: The handle keeps the queue pair live, and the event is a queue pair's.
+        unsafe { event::report(Subject::Qp(self.0.as_raw()), what as u32) }
     }
 }
 
@@ -168,33 +173,41 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
 impl<'a, T: Provider> Init<'a, T> {
     /// # Safety
     ///
-    /// `pd` and each completion queue in `raw` must be null, or objects of `device` that are live
-    /// for `'a`.
+    /// `pd` and each queue in `raw` must be null, or objects of a `Device<T>` that are live for
+    /// `'a`.
     unsafe fn from_raw(
-        device: &Device<T>,
+        limits: &crate::Attributes,
         pd: *mut bindings::ib_pd,
         raw: &bindings::ib_qp_init_attr,
     ) -> Result<Self> {
         let kind = Kind::try_from(raw.qp_type)?;
-        if raw.create_flags != 0 || !raw.srq.is_null() || !raw.rwq_ind_tbl.is_null() {
+        if raw.create_flags != 0 || !raw.rwq_ind_tbl.is_null() {
             return Err(EOPNOTSUPP);
         }
-        let (limits, asked) = (device.attributes(), &raw.cap);
+        let own_receives = |asked| if raw.srq.is_null() { asked } else { 0 };
+        let capacity = Capacity {
+            send_requests: raw.cap.max_send_wr,
+            receive_requests: own_receives(raw.cap.max_recv_wr),
+            send_sge: raw.cap.max_send_sge,
+            receive_sge: own_receives(raw.cap.max_recv_sge),
+            inline_data: raw.cap.max_inline_data,
+        };
         if pd.is_null()
             || raw.send_cq.is_null()
             || raw.recv_cq.is_null()
-            || asked.max_send_wr.max(asked.max_recv_wr) > limits.max_qp_requests
-            || asked.max_send_sge > limits.max_send_sge
-            || asked.max_recv_sge > limits.max_receive_sge
+            || capacity.send_requests.max(capacity.receive_requests) > limits.max_qp_requests
+            || capacity.send_sge > limits.max_send_sge
+            || capacity.receive_sge > limits.max_receive_sge
         {
             return Err(EINVAL);
         }
-        // SAFETY: None is null, so each is live, as the caller guarantees.
-        let (pd, send_cq, receive_cq) = unsafe {
+        // SAFETY: None that is used is null, so each is live, as the caller guarantees.
+        let (pd, send_cq, receive_cq, srq) = unsafe {
             (
                 PdObject::<T>::data(pd),
                 &CqObject::<T>::data(raw.send_cq).data,
                 &CqObject::<T>::data(raw.recv_cq).data,
+                (!raw.srq.is_null()).then(|| &SrqObject::<T>::data(raw.srq).data),
             )
         };
         Ok(Self {
@@ -202,13 +215,8 @@ impl<'a, T: Provider> Init<'a, T> {
             pd,
             send_cq,
             receive_cq,
-            capacity: Capacity {
-                send_requests: asked.max_send_wr,
-                receive_requests: asked.max_recv_wr,
-                send_sge: asked.max_send_sge,
-                receive_sge: asked.max_recv_sge,
-                inline_data: asked.max_inline_data,
-            },
+            srq,
+            capacity,
             signal_all: raw.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
         })
     }
@@ -223,17 +231,13 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     status(|| {
-        // SAFETY: The core has set the device, and holds the domain and the completion queues. It
-        // passes attributes that only this call uses, and null or the command's udata.
+        // SAFETY: The core has set the device, and holds the domain and the queues. It passes
+        // attributes that only this call uses, and null or the command's udata.
         let (device, attributes, init, user) = unsafe {
             let device = Device::<T>::from_raw((*raw).device);
-            let init = Init::from_raw(device, (*raw).pd, &*attributes)?;
-            (
-                device,
-                &mut *attributes,
-                init,
-                User::from_raw(device, udata),
-            )
+            let user = User::from_raw(device, udata);
+            let init = Init::from_raw(&device.limits(user.as_ref()), (*raw).pd, &*attributes)?;
+            (device, &mut *attributes, init, user)
         };
         let sleep = MaySleep::claim();
         let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
@@ -261,13 +265,14 @@ pub(crate) unsafe extern "C" fn modify<T: Provider>(
     status(|| {
         // SAFETY: The core passes a live queue pair of our device, valid attributes, and null or
         // the command's udata.
-        let (device, qp, kind, attributes) = unsafe {
+        let (limits, qp, kind, attributes) = unsafe {
             user::refuse_data(udata)?;
             let device = Device::<T>::from_raw((*raw).device);
             let qp = &QpObject::<T>::data(raw).data;
-            (device, qp, (*raw).qp_type.try_into()?, &*attributes)
+            let limits = device.limits(User::from_raw(device, udata).as_ref());
+            (limits, qp, (*raw).qp_type.try_into()?, &*attributes)
         };
-        let change = Change::from_raw(attributes, mask, kind, device.attributes().max_reads)?;
+        let change = Change::from_raw(attributes, mask, kind, limits.max_reads)?;
         qp.modify(&change, &MaySleep::claim())
     })
 }
@@ -286,7 +291,7 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
     let (qp, out, init) = unsafe {
         out.write_bytes(0, 1);
         init.write_bytes(0, 1);
-        (*init).qp_type = (*raw).qp_type;
+        ((*init).qp_type, (*init).srq) = ((*raw).qp_type, (*raw).srq);
         ((*init).send_cq, (*init).recv_cq) = ((*raw).send_cq, (*raw).recv_cq);
         (&QpObject::<T>::data(raw).data, &mut *out, &mut *init)
     };

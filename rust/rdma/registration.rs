@@ -56,6 +56,7 @@ impl<T: Provider> Owner<T> {
             provider <- provider,
             cqs <- Table::new(),
             qps <- Table::new(),
+            srqs <- Table::new(),
             counters: {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.
@@ -75,7 +76,7 @@ impl<T: Provider> Owner<T> {
             _provider: PhantomData,
         };
 
-        let (guid, attributes) = (owner.port().guid(), owner.attributes());
+        let (guid, attributes) = (owner.port().guid(), owner.attributes(None));
         let mut description = [0; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
         for (place, byte) in description.iter_mut().zip(T::DESCRIPTION.bytes()) {
             *place = byte;

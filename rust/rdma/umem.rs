@@ -15,18 +15,21 @@ use core::{
 use kernel::{
     device,
     dma::DmaAddress,
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::aref::ARef, //
 };
 
-/// User memory that is pinned, and mapped for a device, until this value is dropped.
+/// User memory or a dma-buf that is pinned, and mapped for a device, until this value is dropped.
 ///
 /// The CPU has no access to it through this type. Dropping it may sleep.
 ///
 /// # Invariants
 ///
-/// `raw` came from `ib_umem_get_va`, and only this value releases it.
+/// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`, and only this value releases it.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
     /// The RDMA device and its DMA device, through which releasing unmaps.
@@ -36,24 +39,30 @@ pub struct Umem {
 // SAFETY: Any thread may release a umem, which remembers its own address space.
 unsafe impl Send for Umem {}
 
-// SAFETY: A shared reference gives no access to it.
+// SAFETY: A shared reference only reads fields that never change.
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    /// Pins a range of the file `dma_buf` if there is one, otherwise of the process's memory.
+    ///
     /// # Safety
     ///
     /// The current thread must be running a process's command on `device`.
     pub(crate) unsafe fn pin<T: Provider>(
         device: &Device<T>,
+        dma_buf: Option<c_int>,
         address: u64,
         length: u64,
         access: Access,
     ) -> Result<Self> {
         let (address, length) = (address.try_into()?, length.try_into()?);
-        let device = device.as_raw();
-        // SAFETY: The device is registered, and the thread has an address space.
+        let (device, access) = (device.as_raw(), access.to_raw());
+        // SAFETY: The device is registered, and the thread has an address space and files.
         let raw = from_err_ptr(unsafe {
-            bindings::ib_umem_get_va(device, address, length, access.to_raw())
+            match dma_buf {
+                Some(fd) => bindings::ib_umem_get_dmabuf(device, address, length, fd, access),
+                None => bindings::ib_umem_get_va(device, address, length, access),
+            }
         })?;
         // INVARIANT: That succeeded.
         Ok(Self {
@@ -63,6 +72,14 @@ impl Umem {
                 [bindings::ib_device_dev(device), (*device).dma_device]
                     .map(|device| device::Device::get_device(device))
             },
+        })
+    }
+
+    /// Checks that a region on this memory may have the changes in `flags`, and end with `access`.
+    pub(crate) fn check_reregistration(&self, flags: c_int, access: Access) -> Result {
+        // SAFETY: The umem is valid, and the call only reads how it was pinned.
+        to_result(unsafe {
+            bindings::ib_umem_check_rereg(self.raw.as_ptr(), flags, access.to_raw())
         })
     }
 

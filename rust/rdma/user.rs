@@ -7,6 +7,7 @@ use crate::{
     context::ContextObject,
     mr::Access,
     umem::Umem,
+    Attributes,
     Device,
     Provider, //
 };
@@ -62,6 +63,12 @@ impl Udata<'_> {
         Ok(request)
     }
 
+    /// Checks that the library added nothing but zeros, and zeroes any room for a reply.
+    pub fn refuse(&self) -> Result {
+        // SAFETY: The udata is valid, by the type invariant.
+        unsafe { refuse_data(self.raw.as_ptr()) }
+    }
+
     /// Copies out as much of a reply as there is room for, and zeroes any room that is left.
     ///
     /// Fails with `EINVAL` if there is no room for the first `required` bytes.
@@ -77,6 +84,12 @@ impl Udata<'_> {
         })
     }
 }
+
+/// Tells apart the processes that share a context, as after `fork` or an import.
+///
+/// No other process has the same value while memory that this one pinned is still pinned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AddressSpace(usize);
 
 /// The process that asks for an object.
 pub struct User<'a, T: Provider> {
@@ -107,13 +120,47 @@ impl<'a, T: Provider> User<'a, T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Self::from_raw`], but of the command that has the udata.
+    pub(crate) unsafe fn from_command(
+        device: &'a Device<T>,
+        command: *mut bindings::uverbs_attr_bundle,
+    ) -> Option<Self> {
+        let command = NonNull::new(command)?;
+        // SAFETY: The command is valid, and the caller guarantees the rest.
+        unsafe { Self::from_raw(device, bindings::uverbs_driver_udata(command.as_ptr())) }
+    }
+
+    /// The device's limits, for this process.
+    pub(crate) fn limits(&self) -> Attributes {
+        self.device.attributes(Some(self.context))
+    }
+
+    /// The address space in which [`Self::pin`] looks.
+    pub fn address_space(&self) -> AddressSpace {
+        AddressSpace(current!().mm().map_or(0, |mm| mm.as_raw().addr()))
+    }
+
     /// Pins `length` bytes of the process's memory, and maps them for the device.
     ///
     /// They count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a right
     /// that changes memory.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
         // SAFETY: `self` exists only on the thread that runs the process's command.
-        unsafe { Umem::pin(self.device, address, length, access) }
+        unsafe { Umem::pin(self.device, None, address, length, access) }
+    }
+
+    /// Pins and maps `length` bytes at `offset` in the dma-buf that the process has open as `fd`.
+    pub(crate) fn pin_dma_buf(
+        &self,
+        fd: c_int,
+        offset: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Umem> {
+        // SAFETY: `self` exists only on the thread that runs the process's command.
+        unsafe { Umem::pin(self.device, Some(fd), offset, length, access) }
     }
 }
 

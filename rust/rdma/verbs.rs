@@ -15,9 +15,12 @@ use crate::{
     gid,
     mmap,
     mr,
+    multicast,
+    mw,
     pd,
     port,
     qp,
+    srq,
     Provider, //
 };
 use core::marker::PhantomData;
@@ -27,6 +30,9 @@ use kernel::{
 };
 
 /// The verbs of a device: those that every device has, and the optional ones that it adds.
+///
+/// The core offers processes the commands whose operations are here, and answers the others with
+/// `EOPNOTSUPP`. Its default mask of commands stays, because that leaves out posting and polling.
 ///
 /// # Invariants
 ///
@@ -68,6 +74,80 @@ impl<T: Provider> Verbs<T> {
         self
     }
 
+    /// Adds re-registration.
+    pub fn with_reregistration(mut self) -> Self
+    where
+        T::Mr: mr::Reregister<T>,
+    {
+        self.ops.rereg_user_mr = Some(mr::user::reregister::<T>);
+        self
+    }
+
+    /// Adds regions on dma-bufs. They are pinned, so to the driver they are like any user memory.
+    pub fn with_dma_bufs(mut self) -> Self {
+        self.ops.reg_user_mr_dmabuf = Some(mr::user::create_dma_buf::<T>);
+        self
+    }
+
+    /// Adds memory windows.
+    pub fn with_windows(mut self) -> Self
+    where
+        T: mw::Windows,
+    {
+        self.ops.size_ib_mw = mw::MwObject::<T>::SIZE;
+        self.ops.alloc_mw = Some(mw::create::<T>);
+        self.ops.dealloc_mw = Some(mw::destroy::<T>);
+        self
+    }
+
+    /// Adds shared receive queues.
+    pub fn with_shared_queues(mut self) -> Self
+    where
+        T::Srq: srq::SharedQueue<T>,
+    {
+        self.ops.size_ib_srq = srq::SrqObject::<T>::SIZE;
+        self.ops.create_srq = Some(srq::create::<T>);
+        self.ops.modify_srq = Some(srq::modify::<T>);
+        self.ops.query_srq = Some(srq::query::<T>);
+        self.ops.destroy_srq = Some(srq::destroy::<T>);
+        self.ops.post_srq_recv = Some(srq::post::<T>);
+        self
+    }
+
+    /// Adds multicast.
+    pub fn with_multicast(mut self) -> Self
+    where
+        T::Qp: multicast::Member<T>,
+    {
+        self.ops.attach_mcast = Some(multicast::attach::<T>);
+        self.ops.detach_mcast = Some(multicast::detach::<T>);
+        self
+    }
+
+    /// Adds the resizing of a process's completion queues.
+    pub fn with_cq_resize(mut self) -> Self
+    where
+        T::Cq: cq::Resize<T>,
+    {
+        self.ops.resize_user_cq = Some(cq::resize::<T>);
+        self
+    }
+
+    /// Adds the moderation of completion events.
+    pub fn with_moderation(mut self) -> Self
+    where
+        T::Cq: cq::Moderate<T>,
+    {
+        self.ops.modify_cq = Some(cq::moderate::<T>);
+        self
+    }
+
+    /// Lets a process import another's context; see [`context::Context::describe`].
+    pub fn with_context_import(mut self) -> Self {
+        self.ops.query_ucontext = Some(context::query);
+        self
+    }
+
     /// Adds the port's counters.
     pub fn with_counters(mut self) -> Self
     where
@@ -101,7 +181,7 @@ impl<T: Provider> Verbs<T> {
         ops.alloc_pd = Some(pd::create::<T>);
         ops.dealloc_pd = Some(pd::destroy::<T>);
 
-        ops.reg_user_mr = Some(mr::create_user::<T>);
+        ops.reg_user_mr = Some(mr::user::create::<T>);
         ops.get_dma_mr = Some(mr::create_dma::<T>);
         ops.dereg_mr = Some(mr::destroy::<T>);
 

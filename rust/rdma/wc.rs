@@ -66,6 +66,12 @@ c_enum! {
         Invalidate = ib_wc_opcode_IB_WC_LOCAL_INV,
         /// It registered a region.
         Register = ib_wc_opcode_IB_WC_REG_MR,
+        /// It bound a window.
+        Bind = ib_wc_opcode_IB_WC_BIND_MW,
+        /// It wrote one word of the peer's memory, atomically.
+        AtomicWrite = ib_wc_opcode_IB_WC_ATOMIC_WRITE,
+        /// It flushed the peer's memory.
+        Flush = ib_wc_opcode_IB_WC_FLUSH,
         /// It received a message.
         Receive = ib_wc_opcode_IB_WC_RECV,
         /// It received a write's immediate data.

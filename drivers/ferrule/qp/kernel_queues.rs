@@ -4,17 +4,17 @@
 
 use super::{
     Both,
-    Located, //
+    Located,
+    Shape, //
 };
 use crate::{
     adapter::Adapter,
-    cq::{
-        Cq,
-        KernelCq, //
-    },
+    cq::Link,
     device::Ferrule,
     ring::Ring,
-    user_ring::Placement, //
+    srq::Srq,
+    user_ring::Placement,
+    work, //
 };
 use ferrule_hw::{
     cmd::Reflush,
@@ -25,18 +25,14 @@ use ferrule_hw::{
     doorbell,
     queue::{
         self,
-        Full,
+        Geometry,
         Slot, //
     },
     regs,
-    ring::{
-        Depth,
-        BLOCK_WORDS, //
-    },
+    ring::BLOCK_WORDS,
     sqe::SendEntry,
     Cqn,
-    Qpn,
-    Sge, //
+    Qpn, //
 };
 use kernel::{
     new_spinlock_irq,
@@ -47,78 +43,72 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
-        Arc,
         SpinLockIrq, //
     }, //
 };
-use rdma::qp::{
-    Init,
-    State, //
+use rdma::{
+    qp::{
+        Init,
+        State, //
+    },
+    wr::ReceiveRequests, //
 };
 
-pub(super) type SendQueue = queue::SendQueue<KVVec<Slot>>;
-pub(super) type ReceiveQueue = queue::ReceiveQueue<KVVec<Slot>>;
+type SendQueue = queue::SendQueue<KVVec<Slot>>;
+type ReceiveQueue = queue::ReceiveQueue<KVVec<Slot>>;
 
-/// One queue's ring, and the completion queue that it reports to.
-struct Half {
-    qpn: Qpn,
+/// One queue: its ring, and the producer `Q`.
+#[pin_data]
+struct Half<Q> {
     ring: Ring,
     doorbell: usize,
-    cq: Arc<KernelCq>,
+    #[pin]
+    queue: SpinLockIrq<Q>,
 }
 
-impl Half {
+/// A queue, if the queue pair has it.
+type MaybeHalf<Q> = Option<Pin<KBox<Half<Q>>>>;
+
+impl<Q: Unpin> Half<Q> {
     fn new(
         device: &Ferrule<'_>,
-        qpn: Qpn,
-        depth: Depth,
+        geometry: Option<Geometry>,
         doorbell: usize,
-        cq: &Cq<'_>,
-    ) -> Result<Self> {
-        Ok(Self {
-            qpn,
-            ring: Ring::new(device.adapter.pdev(), depth, BLOCK_WORDS)?,
+        producer: impl FnOnce(Geometry, KVVec<Slot>) -> Option<Q>,
+    ) -> Result<MaybeHalf<Q>> {
+        let Some(geometry) = geometry else {
+            return Ok(None);
+        };
+        let queue = producer(geometry, work::slots(geometry)?).ok_or(EINVAL)?;
+        let half = try_pin_init!(Self {
+            ring: Ring::new(device.adapter.pdev(), geometry.depth(), BLOCK_WORDS)?,
             doorbell,
-            cq: cq.kernel()?.clone(),
-        })
+            queue <- new_spinlock_irq!(queue),
+        });
+        KBox::pin_init(half, GFP_KERNEL).map(Some)
     }
 
-    fn locate(&self) -> Located {
-        (Placement::of(&self.ring), self.ring.record_address())
+    fn locate(&self) -> Result<Located> {
+        Ok((Placement::of(&self.ring)?, self.ring.record_address()))
     }
 
-    /// Forgets what the adapter has been told and what it has answered.
-    fn clear(&self) {
-        self.cq.purge(self.qpn);
+    /// Forgets what the adapter has been told.
+    fn reset(&self, reset: fn(&mut Q)) {
         self.ring.set_record(0);
+        reset(&mut self.queue.lock());
     }
 }
 
-impl Drop for Half {
-    fn drop(&mut self) {
-        // No entry may be left for the next queue pair with this number.
-        self.clear();
-    }
-}
-
-#[pin_data]
 pub(super) struct KernelQueues {
-    halves: Both<Half>,
-    #[pin]
-    send: SpinLockIrq<SendQueue>,
-    #[pin]
-    receive: SpinLockIrq<ReceiveQueue>,
+    qpn: Qpn,
+    links: Both<Link>,
+    send: MaybeHalf<SendQueue>,
+    receive: MaybeHalf<ReceiveQueue>,
+    /// It receives from a shared queue.
+    shared: bool,
     qkey: Atomic<u32>,
     /// The consumer has moved the queue pair to the error state.
     flushing: AtomicFlag,
-}
-
-fn slots(count: u32) -> Result<KVVec<Slot>> {
-    Ok(KVVec::from_elem(
-        Slot::default(),
-        count.try_into()?,
-        GFP_KERNEL,
-    )?)
 }
 
 impl KernelQueues {
@@ -126,32 +116,37 @@ impl KernelQueues {
         device: &Ferrule<'_>,
         init: &Init<'_, Ferrule<'_>>,
         qpn: Qpn,
-        Both { send, receive }: Both<Depth>,
-    ) -> Result<Pin<KBox<Self>>> {
+        shape: Shape,
+    ) -> Result<Self> {
         let send_doorbell = regs::KERNEL_SEND_PAGE.offset();
         let receive_doorbell = regs::KERNEL_RECEIVE_PAGE.offset() + doorbell::receive_offset(qpn);
-        let halves = Both {
-            send: Half::new(device, qpn, send, send_doorbell, init.send_cq)?,
-            receive: Half::new(device, qpn, receive, receive_doorbell, init.receive_cq)?,
-        };
-        let sender = SendQueue::new(qpn, send, slots(SendQueue::capacity(send))?);
-        let receiver = ReceiveQueue::new(qpn, receive, slots(ReceiveQueue::capacity(receive))?);
-        let (sender, receiver) = sender.zip(receiver).ok_or(EINVAL)?;
-        let queues = pin_init!(Self {
-            halves,
-            send <- new_spinlock_irq!(sender.in_format(device.format)),
-            receive <- new_spinlock_irq!(receiver.in_format(device.format)),
+        let srq = init.srq.map(Srq::kernel).transpose()?;
+        Ok(Self {
+            qpn,
+            links: Both {
+                send: Link::new(init.send_cq.kernel()?, qpn, None)?,
+                receive: Link::new(init.receive_cq.kernel()?, qpn, srq)?,
+            },
+            send: Half::new(device, shape.send, send_doorbell, |geometry, slots| {
+                SendQueue::new(qpn, geometry, slots)
+            })?,
+            receive: Half::new(
+                device,
+                shape.receive,
+                receive_doorbell,
+                |geometry, slots| ReceiveQueue::new(qpn, geometry, slots),
+            )?,
+            shared: srq.is_some(),
             qkey: Atomic::new(0),
             flushing: AtomicFlag::new(false),
-        });
-        KBox::pin_init(queues, GFP_KERNEL)
+        })
     }
 
-    pub(super) fn locate(&self) -> Both<Located> {
-        Both {
-            send: self.halves.send.locate(),
-            receive: self.halves.receive.locate(),
-        }
+    pub(super) fn locate(&self) -> Result<Both<Option<Located>>> {
+        Ok(Both {
+            send: self.send.as_deref().map(Half::locate).transpose()?,
+            receive: self.receive.as_deref().map(Half::locate).transpose()?,
+        })
     }
 
     pub(super) fn qkey(&self) -> u32 {
@@ -168,10 +163,14 @@ impl KernelQueues {
             self.qkey.store(qkey, Relaxed);
         }
         if state == State::Reset {
-            self.halves.send.clear();
-            self.halves.receive.clear();
-            self.send.lock().reset();
-            self.receive.lock().reset();
+            self.links.send.purge();
+            self.links.receive.purge();
+            if let Some(half) = &self.send {
+                half.reset(SendQueue::reset);
+            }
+            if let Some(half) = &self.receive {
+                half.reset(ReceiveQueue::reset);
+            }
         }
         self.flushing.store(state == State::Error, Relaxed);
         self.reflush(adapter);
@@ -185,63 +184,74 @@ impl KernelQueues {
         if !self.is_flushing() {
             return;
         }
-        let send_producer = self.send.lock().producer();
-        let receive_producer = self.receive.lock().producer();
+        let (send, receive) = (self.send.as_ref(), self.receive.as_ref());
         let command = Reflush {
-            qpn: self.halves.send.qpn,
-            send_producer,
-            receive_producer,
+            qpn: self.qpn,
+            send_producer: send.map_or(0, |half| half.queue.lock().producer()),
+            receive_producer: receive.map_or(0, |half| half.queue.lock().producer()),
         };
         // It fails only if the adapter has been stopped, which has been logged.
         let _ = adapter.submit(command);
     }
 
-    /// Posts `entries` up to the first that fails, and rings once for them all.
+    /// Has `fill` post to `half`, and rings once for all that it posted, even if it then failed.
+    fn post<Q: Unpin>(
+        &self,
+        adapter: &Adapter<'_>,
+        half: &MaybeHalf<Q>,
+        doorbell: impl FnOnce(&Q) -> u64,
+        fill: impl FnOnce(&mut Q, &Ring) -> Result,
+    ) -> Result {
+        // A queue with room for no request is always full.
+        let half = half.as_ref().ok_or(ENOMEM)?;
+        adapter.check()?;
+        let mut queue = half.queue.lock();
+        let result = fill(&mut queue, &half.ring);
+        (adapter.registers).ring(&half.ring, half.doorbell, doorbell(&queue));
+        drop(queue);
+        self.reflush(adapter);
+        result
+    }
+
+    /// Posts `entries` up to the first that fails.
     pub(super) fn post_send(
         &self,
         adapter: &Adapter<'_>,
         mut entries: impl Iterator<Item = Result<(u64, SendEntry)>>,
     ) -> Result {
-        adapter.check()?;
-        let (half, mut queue) = (&self.halves.send, self.send.lock());
-        let result = entries.try_for_each(|entry| {
-            let (id, entry) = entry?;
-            queue.post(&half.ring, id, &entry).map_err(|Full| ENOMEM)
-        });
-        adapter
-            .registers
-            .ring(&half.ring, half.doorbell, queue.doorbell());
-        drop(queue);
-        self.reflush(adapter);
-        result
+        self.post(adapter, &self.send, SendQueue::doorbell, |queue, ring| {
+            entries.try_for_each(|entry| {
+                let (id, entry) = entry?;
+                queue.post(ring, id, &entry).map_err(work::unposted)
+            })
+        })
     }
 
-    /// Posts `buffers` up to the first that fails, and rings once for them all.
+    /// Posts `requests` up to the first that fails.
     pub(super) fn post_receive(
         &self,
         adapter: &Adapter<'_>,
-        mut buffers: impl Iterator<Item = Result<(u64, Sge)>>,
+        requests: &mut ReceiveRequests<'_>,
     ) -> Result {
-        adapter.check()?;
-        let (half, mut queue) = (&self.halves.receive, self.receive.lock());
-        let result = buffers.try_for_each(|buffer| {
-            let (id, buffer) = buffer?;
-            queue.post(&half.ring, id, buffer).map_err(|Full| ENOMEM)
-        });
-        adapter
-            .registers
-            .ring(&half.ring, half.doorbell, queue.doorbell());
-        drop(queue);
-        self.reflush(adapter);
-        result
+        if self.shared {
+            return Err(EINVAL);
+        }
+        let fill = |queue: &mut ReceiveQueue, ring: &Ring| {
+            requests
+                .try_for_each(|next| queue.post(ring, next.id, work::elements(next.elements)))
+                .map_err(work::unposted)
+        };
+        self.post(adapter, &self.receive, ReceiveQueue::doorbell, fill)
     }
 
     /// Ends the request that `entry`, from `cqn`, names, and returns its identifier.
     pub(super) fn retire(&self, cqn: Cqn, entry: &Completion) -> Option<u64> {
         match entry.source {
-            Source::Send if cqn == self.halves.send.cq.cqn => self.send.lock().retire(entry.index),
-            Source::Receive if cqn == self.halves.receive.cq.cqn => {
-                self.receive.lock().retire(entry.index)
+            Source::Send if cqn == self.links.send.cqn() => {
+                self.send.as_ref()?.queue.lock().retire(entry.index)
+            }
+            Source::Receive if cqn == self.links.receive.cqn() => {
+                self.receive.as_ref()?.queue.lock().retire(entry.index)
             }
             _ => None,
         }

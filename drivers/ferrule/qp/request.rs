@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     device::Ferrule,
-    mr, //
+    mr,
+    work::elements, //
 };
 use ferrule_hw::{
     sqe::{
@@ -18,6 +19,7 @@ use ferrule_hw::{
         Operation,
         Payload,
         Remote,
+        Scatter,
         SendEntry, //
     },
     Ahn,
@@ -31,23 +33,6 @@ use rdma::wr::{
     SendRequest, //
 };
 
-fn element(sge: &wr::Sge) -> Sge {
-    Sge {
-        address: sge.address,
-        length: sge.length,
-        key: Key(sge.key),
-    }
-}
-
-/// The buffer of a request that may have at most one element.
-pub(super) fn only(elements: &[wr::Sge]) -> Result<Sge> {
-    match elements {
-        [] => Ok(Sge::default()),
-        [sge] => Ok(element(sge)),
-        _ => Err(EINVAL),
-    }
-}
-
 fn remote(place: wr::Remote) -> Remote {
     Remote {
         address: place.address,
@@ -58,19 +43,22 @@ fn remote(place: wr::Remote) -> Remote {
 fn payload(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Payload> {
     match request.inline_data() {
         Some(pieces) => Payload::inline(pieces),
-        None => Payload::gather(request.elements().iter().map(element)),
+        None => Payload::gather(elements(request.elements())),
     }
     .map_err(|_| EINVAL)
 }
 
 fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
-    let atomic = |atomic, target| match only(request.elements())? {
-        into @ Sge { length: 8, .. } => Ok(Operation::Atomic {
-            atomic,
-            target: remote(target),
-            into,
-        }),
-        _ => Err(EINVAL),
+    let atomic = |atomic, target| {
+        let mut list = elements(request.elements());
+        match (list.next(), list.next()) {
+            (Some(into @ Sge { length: 8, .. }), None) => Ok(Operation::Atomic {
+                atomic,
+                target: remote(target),
+                into,
+            }),
+            _ => Err(EINVAL),
+        }
     };
     match request.operation()? {
         wr::Operation::Send(extra) => Ok(Operation::Send {
@@ -88,7 +76,7 @@ fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
         }),
         wr::Operation::Read { from, invalidate } => Ok(Operation::Read {
             from: remote(from),
-            into: only(request.elements())?,
+            into: Scatter::new(elements(request.elements())).map_err(|_| EINVAL)?,
             invalidate: invalidate.map(Key),
         }),
         wr::Operation::CompareSwap {
@@ -137,11 +125,15 @@ pub(super) fn entry(
     queues: &KernelQueues,
     request: &SendRequest<'_, Ferrule<'_>>,
 ) -> Result<SendEntry> {
+    let operation = match qp.is_datagram() {
+        true => datagram(queues, request)?,
+        false => connected(request)?,
+    };
+    if !qp.service.has(operation.opcode()) {
+        return Err(EINVAL);
+    }
     Ok(SendEntry {
-        operation: match qp.is_datagram() {
-            true => datagram(queues, request)?,
-            false => connected(request)?,
-        },
+        operation,
         signaled: qp.signal_all || request.is_signaled(),
         solicited: request.is_solicited(),
         fence: request.is_fenced(),

@@ -81,7 +81,13 @@ pub(super) fn command(
         rate_limit: new.rate_limit,
     };
     match format {
-        Format::Extended => Ok(ModifyExtendedQp { base, connection }.into()),
+        Format::Extended => Ok(Command::from(ModifyExtendedQp {
+            base,
+            connection,
+            notify_drained: new.notify_drained == Some(true),
+        })),
+        // The base interface has no event to say that the queue has drained.
+        Format::Base if next == State::SendDrained => Err(EOPNOTSUPP),
         Format::Base if new.rate_limit.is_some() => Err(EOPNOTSUPP),
         Format::Base if peer > ModifyQp::MAX_PEER => Err(EINVAL),
         // Every connection must name the other attributes, so they are accepted. The adapter has

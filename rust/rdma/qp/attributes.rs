@@ -51,7 +51,10 @@ macro_rules! attributes {
         pub struct Attributes {$(
             $(#[$meta])*
             pub $field: Option<$ty>,
-        )*}
+        )*
+            /// It is in [`State::SendDrained`], with requests still in flight. This is never a change.
+            pub draining: bool,
+        }
 
         impl Attributes {
             const MASK: u32 = 0 $(| bindings::$bit)*;
@@ -67,13 +70,14 @@ macro_rules! attributes {
                         0 => None,
                         _ => Some($get),
                     },
-                )*})
+                )* draining: false })
             }
 
             pub(super) fn write_to(&self, $raw: &mut bindings::ib_qp_attr) {
                 $(if let Some($value) = self.$field {
                     $set;
                 })*
+                $raw.sq_draining = self.draining.into();
             }
         }
     };
@@ -84,6 +88,10 @@ attributes! { |raw, value|
     state: State = ib_qp_attr_mask_IB_QP_STATE,
         raw.qp_state.try_into()?,
         (raw.qp_state, raw.cur_qp_state) = (value as u32, value as u32);
+    /// Whether a move to [`State::SendDrained`] ends with an event.
+    notify_drained: bool = ib_qp_attr_mask_IB_QP_EN_SQD_ASYNC_NOTIFY,
+        raw.en_sqd_async_notify != 0,
+        raw.en_sqd_async_notify = value.into();
     /// What its peer may do.
     access: Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
         Access::from_raw(raw.qp_access_flags)?,

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The limits of the base interface, and what the extensions add.
+
+use super::{
+    power,
+    Extensions,
+    Ferrule, //
+};
+use ferrule_hw::{
+    extended::CLOCK_KHZ,
+    limits,
+    regs, //
+};
+use rdma::{
+    cq::Moderation,
+    Attributes, //
+};
+
+impl Ferrule<'_> {
+    fn max_region_size(&self) -> u64 {
+        let most = match self.capabilities.table_levels {
+            // Three levels of 512 entries, over the smallest pages, however the region is aligned.
+            true => 38,
+            // The command's 20-bit page count, likewise.
+            false => 31,
+        };
+        1 << self.capabilities.log2_region_size.min(most)
+    }
+
+    pub(super) fn base_attributes(&self) -> Attributes {
+        let (pdev, capabilities) = (self.adapter.pdev(), &self.capabilities);
+        Attributes {
+            vendor_id: regs::VENDOR_ID.into(),
+            part_id: pdev.device_id().into(),
+            hardware_version: pdev.revision_id().into(),
+            firmware_version: self.firmware.version.into(),
+            max_pd: self.numbers.pds.size(),
+            max_ah: self.numbers.ahs.size(),
+            max_mr: self.numbers.regions.size(),
+            max_mr_size: self.max_region_size(),
+            page_sizes: limits::REGION_PAGE_SIZES,
+            max_fast_pages: limits::MAX_FAST_PAGES,
+            max_cq: self.numbers.cqs.size(),
+            // A deeper ring has more pages than the command can count.
+            max_cqe: power(capabilities.log2_completion_depth, 22),
+            max_qp: self.numbers.qps.size(),
+            max_qp_requests: power(capabilities.log2_receive_depth, 15)
+                .min(limits::MAX_SEND_REQUESTS),
+            max_send_sge: limits::MAX_SEND_SGE,
+            max_receive_sge: 1,
+            max_read_sge: 1,
+            max_reads: limits::MAX_READS,
+            atomics: capabilities.atomics,
+            rnr_naks: true,
+            dma_key: Some(capabilities.dma_key.0),
+            ..Attributes::default()
+        }
+    }
+
+    pub(super) fn extended_attributes(&self, extensions: &Extensions) -> Attributes {
+        Attributes {
+            max_send_sge: limits::MAX_EXTENDED_SGE,
+            max_receive_sge: limits::MAX_EXTENDED_SGE,
+            max_read_sge: limits::MAX_EXTENDED_SGE,
+            max_mw: self.numbers.regions.size(),
+            max_moderation: Moderation {
+                count: u16::MAX,
+                period: u16::MAX,
+            },
+            clock_khz: CLOCK_KHZ,
+            max_srq: extensions.srqs.size(),
+            max_srq_requests: power(extensions.limits.log2_shared_depth, 15),
+            max_srq_sge: limits::MAX_EXTENDED_SGE,
+            max_groups: extensions.limits.groups.into(),
+            max_group_members: extensions.limits.group_members.into(),
+            cq_resize: true,
+            srq_resize: true,
+            reregistration: true,
+            dma_buf: true,
+            atomic_write: true,
+            flush: true,
+            port_active_event: true,
+            system_guid: true,
+            ..self.base_attributes()
+        }
+    }
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Asynchronous events about one object.
+
+use crate::bindings;
+use core::mem::ManuallyDrop;
+
+/// The object that an event is about.
+pub(crate) enum Subject {
+    Cq(*mut bindings::ib_cq),
+    Qp(*mut bindings::ib_qp),
+    Srq(*mut bindings::ib_srq),
+}
+
+/// Runs the handler of the consumer of `subject`, if it has one.
+///
+/// # Safety
+///
+/// `subject` must be live throughout, and `kind` must be an event of its type.
+pub(crate) unsafe fn report(subject: Subject, kind: bindings::ib_event_type) {
+    // SAFETY: An event is pointers and integers, so zero is valid.
+    let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
+    // SAFETY: The object is live, and these fields do not change after its creation.
+    let (device, handler, context) = unsafe {
+        match subject {
+            Subject::Cq(raw) => {
+                event.element.cq = ManuallyDrop::new(raw);
+                ((*raw).device, (*raw).event_handler, (*raw).cq_context)
+            }
+            Subject::Qp(raw) => {
+                event.element.qp = ManuallyDrop::new(raw);
+                ((*raw).device, (*raw).event_handler, (*raw).qp_context)
+            }
+            Subject::Srq(raw) => {
+                event.element.srq = ManuallyDrop::new(raw);
+                ((*raw).device, (*raw).event_handler, (*raw).srq_context)
+            }
+        }
+    };
+    (event.device, event.event) = (device, kind);
+    if let Some(handler) = handler {
+        // SAFETY: A consumer's handler and its context last as long as the object.
+        unsafe { handler(&mut event, context) };
+    }
+}
