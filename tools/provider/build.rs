@@ -9,13 +9,19 @@ use std::{
     process::{Command, ExitCode},
 };
 
-const FUNCTIONS: &str = "ibv_cmd_(get_context|query_(device_any|port|qp)|(de)?alloc_pd|\
-    (de)?reg_mr|(create|destroy)_(ah|cq|qp)|modify_qp_ex)|ibv_do(nt)?fork_range|\
-    _verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)";
-const TYPES: &str = "verbs_device_ops|rdma_driver_id|ibv_(qp_attr_mask|send_flags|wc_flags)";
+const FUNCTIONS: &str = "ibv_cmd_((get|query)_context|query_(device_any|port|qp|srq|mr)|\
+    (de)?alloc_(pd|mw)|(de|re)?reg_mr|reg_dmabuf_mr|create_(ah|cq_ex|qp|srq)|\
+    destroy_(ah|cq|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq|(at|de)tach_mcast)|\
+    ibv_do(nt)?fork_range|_verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)";
+const TYPES: &str = "verbs_(device_ops|qp|qp_mask)|rdma_driver_id|ib_uverbs_device_cap_flags|\
+    ibv_((qp|srq)_attr_mask|(send|wc|access|device_cap)_flags|create_cq_(wc|attr)_flags|\
+    (cq|qp|srq|parent_domain)_init_attr_mask|qp_create_send_ops_flags|placement_type|\
+    selectivity_level|values_mask)";
 /// Commands and replies that libibverbs fills in and reads itself: only their sizes matter.
-const OPAQUE: &str = "ibv_(get_context|query_(port|qp)|alloc_pd|reg_mr|create_(cq|qp)|modify_qp_ex)|\
-    ib_uverbs_(get_context|alloc_pd|reg_mr|create_(ah|cq|qp)|ex_modify_qp)_resp";
+const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?reg_mr|\
+    create_(cq_ex|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq)|\
+    ib_uverbs_(get_context|alloc_(pd|mw)|(re)?reg_mr|create_(ah|qp|srq)|resize_cq|\
+    ex_(create_cq|modify_qp))_resp";
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");

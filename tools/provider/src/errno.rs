@@ -2,7 +2,7 @@
 
 //! Errors, and the two ways in which a verb reports them.
 
-use ferrule_hw::{Malformed, queue::Full, sqe::TooLong};
+use ferrule_hw::{Malformed, queue::Unposted, sqe::TooLong};
 use std::{collections::TryReserveError, ffi::c_int, io, ptr};
 
 /// A positive `errno` value.
@@ -14,6 +14,7 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Errno>;
 pub(crate) const EBUSY: Errno = Errno(libc::EBUSY);
 pub(crate) const EINVAL: Errno = Errno(libc::EINVAL);
 pub(crate) const EIO: Errno = Errno(libc::EIO);
+pub(crate) const ENOENT: Errno = Errno(libc::ENOENT);
 pub(crate) const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub(crate) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
 /// The driver's reply is not one that the ABI allows.
@@ -37,9 +38,12 @@ impl From<TryReserveError> for Errno {
     }
 }
 
-impl From<Full> for Errno {
-    fn from(_: Full) -> Self {
-        ENOMEM
+impl From<Unposted> for Errno {
+    fn from(reason: Unposted) -> Self {
+        match reason {
+            Unposted::Full => ENOMEM,
+            Unposted::TooLong | Unposted::Unsupported => EINVAL,
+        }
     }
 }
 

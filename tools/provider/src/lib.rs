@@ -13,4 +13,5 @@ mod lock;
 mod memory;
 mod queue;
 mod sys;
+mod users;
 mod verbs;

@@ -18,9 +18,27 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Whether a [`SpinLock`] has to keep threads apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Locking {
+    elided: bool,
+}
+
+impl Locking {
+    /// Locks that take no atomic instruction if `elided`.
+    ///
+    /// # Safety
+    ///
+    /// If `elided`, one thread at a time uses each lock that is made with the result.
+    pub(crate) const unsafe fn elided_if(elided: bool) -> Self {
+        Self { elided }
+    }
+}
+
 /// A lock that never makes a system call, even when it is contended.
 pub(crate) struct SpinLock<T> {
     held: AtomicBool,
+    locking: Locking,
     value: UnsafeCell<T>,
 }
 
@@ -28,16 +46,28 @@ pub(crate) struct SpinLock<T> {
 unsafe impl<T: Send> Sync for SpinLock<T> {}
 
 impl<T> SpinLock<T> {
-    pub(crate) const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T, locking: Locking) -> Self {
         Self {
             held: AtomicBool::new(false),
+            locking,
             value: UnsafeCell::new(value),
         }
     }
 
     #[inline]
+    fn try_take(&self) -> bool {
+        if !self.locking.elided {
+            return !self.held.swap(true, Ordering::Acquire);
+        }
+        // The flag still keeps the one thread from holding two guards.
+        let held = self.held.load(Ordering::Relaxed);
+        self.held.store(true, Ordering::Relaxed);
+        !held
+    }
+
+    #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        while self.held.swap(true, Ordering::Acquire) {
+        while !self.try_take() {
             while self.held.load(Ordering::Relaxed) {
                 hint::spin_loop();
             }
@@ -85,12 +115,22 @@ mod tests {
 
     #[test]
     fn no_increment_is_lost() {
-        let counter = SpinLock::new(0);
+        let counter = SpinLock::new(0, Locking::default());
         thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| (0..20_000).for_each(|_| *counter.lock() += 1));
             }
         });
         assert_eq!(*counter.lock(), 80_000);
+    }
+
+    #[test]
+    fn an_elided_lock_has_one_guard_at_a_time() {
+        // SAFETY: Only this thread has the lock.
+        let lock = SpinLock::new((), unsafe { Locking::elided_if(true) });
+        let guard = lock.lock();
+        assert!(!lock.try_take());
+        drop(guard);
+        assert!(lock.try_take());
     }
 }

@@ -2,10 +2,12 @@
 
 //! The memory that the process shares with the adapter: rings, doorbell records and doorbells.
 
+mod allocator;
 mod doorbell;
 mod pages;
 mod records;
 
+pub(crate) use allocator::{Allocator, Resource};
 pub(crate) use doorbell::{Doorbell, DoorbellPage};
 pub(crate) use pages::{Pages, Ring};
 pub(crate) use records::{Record, RecordPool};
@@ -14,7 +16,7 @@ use crate::errno::{Errno, Result};
 use std::{
     ffi::{c_int, c_void},
     ptr,
-    sync::atomic::{Ordering, compiler_fence},
+    sync::atomic::{AtomicU64, Ordering, compiler_fence},
 };
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -36,6 +38,12 @@ fn read_barrier() {
     compiler_fence(Ordering::Acquire);
 }
 
+/// Stores `value` in a queue's `record`, after every earlier load and store.
+#[inline]
+pub(crate) fn publish(record: &AtomicU64, value: u64) {
+    record.store(value.to_le(), Ordering::Release);
+}
+
 /// A range of the address space.
 ///
 /// # Invariants
@@ -52,15 +60,13 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps `file` from an offset for writing, or else new zeroed memory.
+    /// Maps `file` from an offset, or else new zeroed memory.
     fn new(length: usize, file: Option<(c_int, libc::off_t)>) -> Result<Self> {
-        let (protection, flags) = match file {
-            Some(_) => (libc::PROT_WRITE, libc::MAP_SHARED),
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = match file {
+            Some(_) => libc::MAP_SHARED,
             // Upstream's driver pins queues for reading only, so each page must be ours already.
-            None => (
-                libc::PROT_READ | libc::PROT_WRITE,
-                libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
-            ),
+            None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
         };
         let (fd, offset) = file.unwrap_or((-1, 0));
         // SAFETY: Without `MAP_FIXED` the call changes no existing mapping.

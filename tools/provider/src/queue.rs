@@ -1,32 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data path: queue pairs and completion queues, apart from their C interface.
+//! The data path: work queues and completion queues, apart from their C interface.
 //!
 //! Posting, polling and arming make no system call and no allocation.
 //!
 //! # Lock order
 //!
-//! A work queue's requests are locked last: under its gate to post, and under a completion queue's
-//! lock to complete. No thread holds two gates, or the locks of two completion queues.
+//! A work queue's requests, or a shared queue's, are locked last: under a gate to post, and under a
+//! completion queue's lock to complete. The holder of a gate may poll. Nothing waits for a gate
+//! under another lock of the data path, and no thread holds the locks of two completion queues.
 
 #![forbid(unsafe_code)]
 
 mod completion;
 mod pair;
+#[cfg(test)]
+pub(crate) mod rig;
 mod shape;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod wc;
+mod work;
 
 pub(crate) use completion::{CompletionQueue, NewCompletionQueue};
-pub(crate) use pair::{NewQueuePair, QueuePair, Readiness};
+pub(crate) use pair::{NewQueuePair, PairLocking, QueuePair, Readiness};
 pub(crate) use shape::{Limits, Shape};
+pub(crate) use shared::SharedQueue;
+pub(crate) use work::Batch;
 
 use crate::{
     errno::{EINVAL, Result},
     memory::{DoorbellPage, Pages, Record, RecordPool},
 };
-use ferrule_hw::{abi::QueueRequest, extended::Format};
+use ferrule_hw::{abi::QueueRequest, extended::Format, queue::Slot};
 
 /// What the queues of one context share.
 pub(crate) struct Doorbells {
@@ -37,12 +44,19 @@ pub(crate) struct Doorbells {
     pub(crate) format: Format,
 }
 
-/// Tells the driver where a new queue's memory is.
-fn request(rings: &Pages, record: &Record<'_>) -> Result<QueueRequest> {
+/// Tells the driver where a queue's memory is. One that is being resized keeps its record.
+fn request(rings: &Pages, record: Option<&Record<'_>>) -> Result<QueueRequest> {
     Ok(QueueRequest {
-        records: record.address(),
+        records: record.map_or(0, Record::address),
         rings: rings.address(),
         length: rings.length().try_into().map_err(|_| EINVAL)?,
         reserved: 0,
     })
+}
+
+fn slots(count: usize) -> Result<Vec<Slot>> {
+    let mut slots = Vec::new();
+    slots.try_reserve_exact(count)?;
+    slots.resize(count, Slot::default());
+    Ok(slots)
 }

@@ -20,7 +20,6 @@ unsafe extern "C" {
     pub fn verbs_register_driver(ops: *const verbs_device_ops);
 }
 
-#[cfg(test)]
 impl ibv_wc {
     /// The bytes of the immediate data, or of the invalidated key.
     pub fn value(&self) -> [u8; 4] {

@@ -10,20 +10,28 @@
 //! context outlives the use of its objects.
 
 mod ah;
+mod builder;
 mod command;
 mod context;
 mod cq;
 mod device;
 mod mr;
+mod mw;
 mod object;
 mod pd;
 mod post;
 mod qp;
+mod query;
+mod reader;
 mod request;
+mod srq;
+mod state;
+#[cfg(test)]
+mod tests;
 
 use crate::sys;
 
-/// The verbs that a context offers. libibverbs answers the rest with `EOPNOTSUPP`.
+/// The verbs that every context offers. libibverbs answers the rest with `EOPNOTSUPP`.
 fn operations() -> sys::verbs_context_ops {
     sys::verbs_context_ops {
         alloc_pd: Some(pd::allocate),
@@ -31,22 +39,57 @@ fn operations() -> sys::verbs_context_ops {
         create_ah: Some(ah::create),
         create_cq: Some(cq::create),
         create_qp: Some(qp::create),
+        create_qp_ex: Some(qp::create_extended),
         dealloc_pd: Some(pd::deallocate),
         dereg_mr: Some(mr::deregister),
         destroy_ah: Some(ah::destroy),
         destroy_cq: Some(cq::destroy),
         destroy_qp: Some(qp::destroy),
         free_context: Some(context::close),
-        modify_qp: Some(qp::modify),
-        modify_qp_rate_limit: Some(qp::limit_rate),
+        modify_qp: Some(state::modify),
         poll_cq: Some(cq::poll),
         post_recv: Some(post::receive),
         post_send: Some(post::send),
-        query_device_ex: Some(context::query_device),
-        query_port: Some(context::query_port),
-        query_qp: Some(qp::query),
+        query_device_ex: Some(query::device),
+        query_port: Some(query::port),
+        query_qp: Some(state::query),
         reg_mr: Some(mr::register),
         req_notify_cq: Some(cq::arm),
+        ..Default::default()
+    }
+}
+
+/// The verbs that a context with extended queues has as well.
+///
+/// `query_qp_data_in_order` is left to libibverbs, which answers that no order is promised. The
+/// adapter stores a message's last byte last, but the others in any order.
+fn extended_operations() -> sys::verbs_context_ops {
+    sys::verbs_context_ops {
+        alloc_mw: Some(mw::allocate),
+        alloc_parent_domain: Some(pd::allocate_parent),
+        alloc_td: Some(pd::allocate_thread),
+        attach_mcast: Some(sys::ibv_cmd_attach_mcast),
+        bind_mw: Some(mw::bind),
+        create_cq_ex: Some(cq::create_extended),
+        create_srq: Some(srq::create),
+        create_srq_ex: Some(srq::create_extended),
+        dealloc_mw: Some(mw::deallocate),
+        dealloc_td: Some(pd::deallocate_thread),
+        destroy_srq: Some(srq::destroy),
+        detach_mcast: Some(sys::ibv_cmd_detach_mcast),
+        import_mr: Some(mr::import),
+        import_pd: Some(pd::import),
+        modify_cq: Some(cq::moderate),
+        modify_qp_rate_limit: Some(state::limit_rate),
+        modify_srq: Some(srq::modify),
+        post_srq_recv: Some(post::receive_shared),
+        query_rt_values: Some(query::clock),
+        query_srq: Some(srq::query),
+        reg_dmabuf_mr: Some(mr::register_dmabuf),
+        rereg_mr: Some(mr::reregister),
+        resize_cq: Some(cq::resize),
+        unimport_mr: Some(mr::unimport),
+        unimport_pd: Some(pd::unimport),
         ..Default::default()
     }
 }

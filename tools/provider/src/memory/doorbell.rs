@@ -2,15 +2,12 @@
 
 //! The adapter's doorbell registers.
 
-use super::{Mapping, write_barrier};
+use super::{Mapping, publish, write_barrier};
 use crate::errno::{EPROTO, Result};
-use ferrule_hw::limits::PAGE_SIZE;
-use std::{
-    ffi::c_int,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use ferrule_hw::{extended::CLOCK_OFFSET, limits::PAGE_SIZE};
+use std::{ffi::c_int, sync::atomic::AtomicU64};
 
-/// A page of doorbell registers, mapped for writing.
+/// A page of doorbell registers.
 pub(crate) struct DoorbellPage(Mapping);
 
 impl DoorbellPage {
@@ -18,6 +15,13 @@ impl DoorbellPage {
     pub(crate) fn map(fd: c_int, offset: u64) -> Result<Self> {
         let offset = offset.try_into().map_err(|_| EPROTO)?;
         Mapping::new(PAGE_SIZE, Some((fd, offset))).map(Self)
+    }
+
+    /// Reads the clock of an extended adapter.
+    pub(crate) fn clock(&self) -> u64 {
+        const { assert!(CLOCK_OFFSET % 8 == 0 && CLOCK_OFFSET < PAGE_SIZE) };
+        // SAFETY: The word is aligned and in the page, which is mapped for reading too.
+        u64::from_le(unsafe { (self.0.start.byte_add(CLOCK_OFFSET).cast::<u64>()).read_volatile() })
     }
 
     /// The register that is `offset` bytes into the page.
@@ -46,8 +50,7 @@ impl Doorbell<'_> {
     /// An adapter that sees either of them also sees every earlier store.
     #[inline]
     pub(crate) fn ring(&self, record: &AtomicU64, value: u64) {
-        write_barrier();
-        record.store(value.to_le(), Ordering::Relaxed);
+        publish(record, value);
         write_barrier();
         let register = self.page.0.start.cast::<u64>().wrapping_add(self.word);
         // SAFETY: By the invariant the register is aligned and in the page, which is borrowed.

@@ -2,27 +2,25 @@
 
 //! Memory for the driver to pin, and the rings in it.
 
-use super::{Mapping, read_barrier};
+use super::{Allocator, Mapping, Resource, allocator::Loan, read_barrier};
 use crate::{
     errno::{ENOMEM, Result},
     sys,
 };
 use ferrule_hw::{limits::PAGE_SIZE, ring::Memory};
 use std::{
-    slice,
+    ptr, slice,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// Whole pages, zeroed at first, that stay with the parent across `fork`.
+/// A mapping that stays with the parent across `fork`.
 ///
 /// The kernel gives a child its own copy of a pinned page. For a program that has called
 /// `ibv_fork_init`, the child does not get the pages at all.
-pub(crate) struct Pages(Mapping);
+struct Unforked(Mapping);
 
-impl Pages {
-    /// The fewest pages that hold `bytes`.
-    pub(crate) fn new(bytes: usize) -> Result<Self> {
-        let length = bytes.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)?;
+impl Unforked {
+    fn new(length: usize) -> Result<Self> {
         let mapping = Mapping::new(length, None)?;
         // SAFETY: The range is mapped, and `drop` undoes the call before it is unmapped.
         match unsafe { sys::ibv_dontfork_range(mapping.start, length) } {
@@ -30,35 +28,107 @@ impl Pages {
             _ => Err(ENOMEM),
         }
     }
+}
 
-    /// Where the pages start, for the driver.
+impl Drop for Unforked {
+    fn drop(&mut self) {
+        // SAFETY: `new` passed the same range to `ibv_dontfork_range`, and it is still mapped.
+        unsafe { sys::ibv_dofork_range(self.0.start, self.0.length) };
+    }
+}
+
+#[expect(dead_code, reason = "the fields are there to be dropped")]
+enum Owner {
+    Nobody,
+    Provider(Unforked),
+    Program(Loan),
+}
+
+/// Whole pages, zeroed at first. There may be none.
+///
+/// # Invariants
+///
+/// `start` is aligned and not null, and `_owner` keeps `length` initialised bytes there.
+pub(crate) struct Pages {
+    start: *const AtomicU64,
+    length: usize,
+    _owner: Owner,
+}
+
+// SAFETY: The memory belongs to the process, not to a thread.
+unsafe impl Send for Pages {}
+// SAFETY: Shared pages give out nothing but atomics.
+unsafe impl Sync for Pages {}
+
+fn whole_pages(bytes: usize) -> Result<usize> {
+    bytes.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)
+}
+
+impl Pages {
+    /// The fewest pages that hold `bytes`.
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        let length = whole_pages(bytes)?;
+        let (start, owner) = match length {
+            0 => (ptr::dangling(), Owner::Nobody),
+            _ => {
+                let own = Unforked::new(length)?;
+                (own.0.start.cast_const().cast(), Owner::Provider(own))
+            }
+        };
+        // INVARIANT: A new mapping is aligned and zeroed.
+        Ok(Self {
+            start,
+            length,
+            _owner: owner,
+        })
+    }
+
+    /// The same for `resource`, from the program's allocator if it has one.
+    pub(crate) fn for_ring(
+        bytes: usize,
+        allocator: Option<Allocator>,
+        resource: Resource,
+    ) -> Result<Self> {
+        let length = whole_pages(bytes)?;
+        let loan = match allocator {
+            Some(allocator) if length != 0 => allocator.borrow(length, resource)?,
+            _ => None,
+        };
+        let Some(loan) = loan else {
+            return Self::new(length);
+        };
+        // INVARIANT: `borrow` has checked the alignment and zeroed the memory.
+        Ok(Self {
+            start: loan.start.cast_const().cast(),
+            length,
+            _owner: Owner::Program(loan),
+        })
+    }
+
+    /// Where the pages start, for the driver. Zero if there are none.
     pub(crate) fn address(&self) -> u64 {
-        self.0.start.expose_provenance() as u64
+        match self.length {
+            0 => 0,
+            _ => self.start.expose_provenance() as u64,
+        }
     }
 
     /// Their size in bytes.
     pub(crate) fn length(&self) -> usize {
-        self.0.length
+        self.length
     }
 
     #[inline]
     pub(super) fn words(&self) -> &[AtomicU64] {
-        // SAFETY: The range is aligned, initialised and mapped for as long as `self` lives. Atomics
-        // allow the adapter to change it at any time.
-        unsafe { slice::from_raw_parts(self.0.start.cast(), self.0.length / 8) }
+        // SAFETY: The invariant holds for as long as `self` lives. Atomics allow the adapter to
+        // change the memory at any time.
+        unsafe { slice::from_raw_parts(self.start, self.length / 8) }
     }
 
     /// The ring that starts `offset` bytes in.
     #[inline]
     pub(crate) fn ring(&self, offset: usize) -> Ring<'_> {
         Ring(self.words().get(offset / 8..).unwrap_or_default())
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: `new` passed the same range to `ibv_dontfork_range`, and it is still mapped.
-        unsafe { sys::ibv_dofork_range(self.0.start, self.0.length) };
     }
 }
 

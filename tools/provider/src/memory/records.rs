@@ -7,7 +7,10 @@ use crate::{
     errno::{ENOMEM, Result},
     lock::lock,
 };
-use ferrule_hw::{abi::QP_RECORDS_SIZE, limits::PAGE_SIZE};
+use ferrule_hw::{
+    abi::{CQ_RECORDS_SIZE, QP_RECORDS_SIZE},
+    limits::PAGE_SIZE,
+};
 use std::{
     ptr,
     sync::{
@@ -17,6 +20,7 @@ use std::{
 };
 
 const WORDS: usize = QP_RECORDS_SIZE / 8;
+const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE);
 const PER_PAGE: usize = PAGE_SIZE / QP_RECORDS_SIZE;
 
 struct RecordPage {
@@ -78,7 +82,7 @@ impl RecordPool {
     }
 }
 
-/// The doorbell records of a queue pair, or of a completion queue, which uses the first word.
+/// The records of a queue pair, of a completion queue, or of a shared queue, which has only one.
 ///
 /// # Invariants
 ///

@@ -5,8 +5,8 @@
 use super::{Doorbells, Limits, QueuePair, wc};
 use crate::{
     errno::{EINVAL, EIO, EPROTO, Result},
-    lock::SpinLock,
-    memory::{Doorbell, Pages, Record},
+    lock::{Locking, SpinLock},
+    memory::{Allocator, Doorbell, Pages, Record, Resource, publish},
     sys::ibv_wc,
 };
 use ferrule_hw::{
@@ -22,56 +22,88 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
+/// A ring that the driver has yet to hear of.
+struct NewRing {
+    /// The number of entries to ask the driver for.
+    entries: u32,
+    depth: Depth,
+    pages: Pages,
+}
+
+impl NewRing {
+    fn new(limits: &Limits, wanted: u32, allocator: Option<Allocator>) -> Result<Self> {
+        let entries = limits.completions(wanted)?;
+        let depth = Depth::at_least(entries).ok_or(EINVAL)?;
+        Ok(Self {
+            entries,
+            depth,
+            pages: Pages::for_ring(depth.block_bytes(), allocator, Resource::CompletionQueue)?,
+        })
+    }
+}
+
 /// The memory of a completion queue that the driver has yet to create.
 pub(crate) struct NewCompletionQueue<'ctx> {
     doorbells: &'ctx Doorbells,
-    /// The number of entries to ask the driver for.
-    pub(crate) entries: i32,
-    depth: Depth,
-    ring: Pages,
+    allocator: Option<Allocator>,
+    ring: NewRing,
     record: Record<'ctx>,
 }
 
 impl<'ctx> NewCompletionQueue<'ctx> {
-    pub(crate) fn new(doorbells: &'ctx Doorbells, limits: &Limits, wanted: i32) -> Result<Self> {
-        let entries = limits.completions(wanted)?;
-        let depth = Depth::at_least(entries).ok_or(EINVAL)?;
+    pub(crate) fn new(
+        doorbells: &'ctx Doorbells,
+        limits: &Limits,
+        wanted: u32,
+        allocator: Option<Allocator>,
+    ) -> Result<Self> {
         Ok(Self {
             doorbells,
-            entries: entries.try_into().map_err(|_| EINVAL)?,
-            depth,
-            ring: Pages::new(depth.block_bytes())?,
+            allocator,
+            ring: NewRing::new(limits, wanted, allocator)?,
             record: doorbells.records.allocate()?,
         })
     }
 
+    /// The number of entries to ask the driver for.
+    pub(crate) fn entries(&self) -> u32 {
+        self.ring.entries
+    }
+
     pub(crate) fn request(&self) -> Result<QueueRequest> {
-        super::request(&self.ring, &self.record)
+        super::request(&self.ring.pages, Some(&self.record))
     }
 
     /// The queue that the driver has made of the request.
-    pub(crate) fn created<P>(self, reply: &CqReply) -> Result<CompletionQueue<'ctx, P>> {
-        if reply.entries != self.depth.entries() {
+    pub(crate) fn created<P>(
+        self,
+        reply: &CqReply,
+        locking: Locking,
+    ) -> Result<CompletionQueue<'ctx, P>> {
+        let NewRing { depth, pages, .. } = self.ring;
+        if reply.entries != depth.entries() {
             return Err(EPROTO);
         }
+        let consumer = Consumer {
+            entries: queue::CompletionQueue::new(reply.cqn, depth).in_format(self.doorbells.format),
+            ring: pages,
+            pairs: Vec::new(),
+            stray: false,
+        };
         let offset = doorbell::completion_offset(reply.cqn);
         Ok(CompletionQueue {
-            consumer: SpinLock::new(Consumer {
-                entries: queue::CompletionQueue::new(reply.cqn, self.depth)
-                    .in_format(self.doorbells.format),
-                pairs: Vec::new(),
-                stray: false,
-            }),
+            consumer: SpinLock::new(consumer, locking),
             events: AtomicU8::new(0),
             doorbell: self.doorbells.completion.doorbell(offset),
-            ring: self.ring,
+            allocator: self.allocator,
             record: self.record,
         })
     }
 }
 
-struct Consumer<P> {
+pub(super) struct Consumer<P> {
     entries: queue::CompletionQueue,
+    pub(super) ring: Pages,
     /// Sorted by number.
     pairs: Vec<(Qpn, P)>,
     /// An entry matched no request, and the program has not been told.
@@ -83,11 +115,11 @@ struct Consumer<P> {
 /// A queue pair is only ever reached under the queue's lock, so no poller uses one that has been
 /// detached.
 pub(crate) struct CompletionQueue<'ctx, P> {
-    consumer: SpinLock<Consumer<P>>,
+    pub(super) consumer: SpinLock<Consumer<P>>,
     events: AtomicU8,
     doorbell: Doorbell<'ctx>,
-    pub(super) ring: Pages,
-    record: Record<'ctx>,
+    allocator: Option<Allocator>,
+    pub(super) record: Record<'ctx>,
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
@@ -98,31 +130,63 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
     }
 
     #[inline]
-    fn complete(&self, words: &[u64]) -> Option<ibv_wc> {
+    fn complete(&self, words: &[u64]) -> Option<(ibv_wc, u64)> {
         let completion = self.entries.format().decode_completion(words).ok()?;
         let (_, pair) = self.pairs.get(self.find(completion.qpn).ok()?)?;
         let id = pair.retire(completion.source, completion.index)?;
-        Some(wc::describe(&completion, id, pair.service))
+        let wc = wc::describe(&completion, id, pair.service);
+        Some((wc, completion.timestamp))
+    }
+
+    /// Tells an extended adapter which entries it may write again. A base one never looks.
+    ///
+    /// This comes before their requests' places can be used again. Otherwise another thread could
+    /// overrun a queue that has room for every request.
+    #[inline]
+    fn free_entries(&self, record: &Record<'_>) {
+        let [_, consumed] = record.words();
+        publish(consumed, self.entries.consumed());
+    }
+
+    /// Drops the completions of `pair`, and frees the places that they had in its shared queue.
+    fn purge(&mut self, pair: &QueuePair<'_>, record: &Record<'_>) {
+        let mut shared = pair.shared.map(|shared| shared.lock());
+        self.entries.purge(&self.ring.ring(0), pair.qpn, |tag| {
+            if let Some(shared) = &mut shared {
+                shared.retire(tag);
+            }
+        });
+        self.free_entries(record);
+    }
+
+    /// Forgets the queue pair at `place`, and drops its completions.
+    fn remove(&mut self, place: usize, record: &Record<'_>) {
+        let (_, pair) = self.pairs.remove(place);
+        self.purge(&pair, record);
     }
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
-    /// Lets `put` fill the start of `out` with completions, and returns how many.
+    /// Lets `put` fill the start of `out` from completions and their timestamps; returns how many.
     ///
     /// An entry that matches no request is the adapter's fault. It is dropped, and reported as
     /// `EIO` once the completions before it have been returned.
     #[inline]
-    pub(crate) fn poll<T>(&self, out: &mut [T], put: impl Fn(&mut T, ibv_wc)) -> Result<usize> {
-        let ring = self.ring.ring(0);
-        let mut consumer = self.consumer.lock();
+    pub(crate) fn poll<T>(
+        &self,
+        out: &mut [T],
+        put: impl Fn(&mut T, ibv_wc, u64),
+    ) -> Result<usize> {
+        let consumer = &mut *self.consumer.lock();
         let mut polled = 0;
         while let (Some(place), false) = (out.get_mut(polled), consumer.stray) {
-            let Some(words) = consumer.entries.pop(&ring) else {
+            let Some(words) = consumer.entries.pop(&consumer.ring.ring(0)) else {
                 return Ok(polled);
             };
+            consumer.free_entries(&self.record);
             match consumer.complete(&words) {
-                Some(completion) => {
-                    put(place, completion);
+                Some((wc, timestamp)) => {
+                    put(place, wc, timestamp);
                     polled += 1;
                 }
                 None => consumer.stray = true,
@@ -132,6 +196,28 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
             true => Err(EIO),
             false => Ok(polled),
         }
+    }
+
+    /// Moves an extended queue to a ring for `wanted` completions. Pollers wait meanwhile.
+    ///
+    /// `command` tells the driver of the ring and its entries. Nothing changes if it fails.
+    pub(crate) fn resize(
+        &self,
+        limits: &Limits,
+        wanted: u32,
+        command: impl FnOnce(u32, QueueRequest) -> Result,
+    ) -> Result {
+        // Whichever ring is left here goes back to the program's allocator after the lock.
+        let mut spare = NewRing::new(limits, wanted, self.allocator)?;
+        let Consumer { entries, ring, .. } = &mut *self.consumer.lock();
+        if entries.waiting(&ring.ring(0)) > wanted {
+            return Err(EINVAL);
+        }
+        entries.prepare(&spare.pages.ring(0), spare.depth);
+        command(spare.entries, super::request(&spare.pages, None)?)?;
+        entries.resized(spare.depth);
+        mem::swap(ring, &mut spare.pages);
+        Ok(())
     }
 
     /// Asks for an event for the next completion.
@@ -162,8 +248,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         let place = match consumer.find(qpn) {
             Err(place) => place,
             Ok(place) => {
-                consumer.pairs.remove(place);
-                consumer.entries.purge(&self.ring.ring(0), qpn);
+                consumer.remove(place, &self.record);
                 place
             }
         };
@@ -173,8 +258,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
 
     /// Drops the completions of a queue pair that the adapter has reset.
     pub(crate) fn purge(&self, pair: &QueuePair<'_>) {
-        let mut consumer = self.consumer.lock();
-        consumer.entries.purge(&self.ring.ring(0), pair.qpn);
+        self.consumer.lock().purge(pair, &self.record);
     }
 
     /// Forgets a queue pair that the adapter has destroyed, and drops its completions.
@@ -185,8 +269,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         };
         let attached = consumer.pairs.get(place);
         if attached.is_some_and(|(_, attached)| ptr::eq(&**attached, pair)) {
-            consumer.pairs.remove(place);
-            consumer.entries.purge(&self.ring.ring(0), pair.qpn);
+            consumer.remove(place, &self.record);
         }
     }
 

@@ -3,24 +3,23 @@
 //! A queue pair's send and receive queues.
 
 use super::{
-    Doorbells, Shape,
-    shape::{ReceiveQueue, SendQueue},
+    Batch, Doorbells, Shape, SharedQueue,
+    work::{ReceiveQueue, SendQueue, WorkQueue},
 };
 use crate::{
     errno::{EINVAL, EPROTO, Result},
-    lock::SpinLock,
-    memory::{Doorbell, Pages, Record, Ring},
+    lock::Locking,
+    memory::{Allocator, Pages, Record, Resource, Ring},
     sys,
 };
 use ferrule_hw::{
     Qpn,
-    abi::{self, QpReply, QueueRequest},
+    abi::{QpReply, QueueRequest},
     cmd::Service,
     cqe::Source,
     doorbell,
-    queue::Slot,
+    queue::{Geometry, Slot},
 };
-use std::sync::atomic::AtomicU64;
 
 /// The requests that a queue pair's state allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +31,7 @@ pub(crate) enum Readiness {
 
 impl Readiness {
     /// The readiness in `state`. A failed queue pair takes requests, and the adapter flushes them.
+    /// One in SQD takes sends, and the adapter holds them.
     ///
     /// On iWARP the kernel connects a queue pair, and the process never sees it reach RTS.
     pub(crate) fn of(state: sys::ibv_qp_state, transport: sys::ibv_transport_type) -> Self {
@@ -44,54 +44,15 @@ impl Readiness {
     }
 }
 
-/// The way into a work queue.
-struct Gate<'ctx> {
-    open: bool,
-    doorbell: Doorbell<'ctx>,
-}
-
-/// A send or a receive queue.
-///
-/// A poster holds the gate until it has rung, which keeps doorbells in order. It lets go of the
-/// requests first, so that a poller never waits for a doorbell, which may trap.
-struct WorkQueue<'ctx, Q> {
-    gate: SpinLock<Gate<'ctx>>,
-    requests: SpinLock<Q>,
-}
-
-impl<'ctx, Q> WorkQueue<'ctx, Q> {
-    fn new(requests: Q, doorbell: Doorbell<'ctx>) -> Self {
-        Self {
-            gate: SpinLock::new(Gate {
-                open: false,
-                doorbell,
-            }),
-            requests: SpinLock::new(requests),
-        }
-    }
-
-    /// Lets `fill` add requests, then rings once for all that it added, even if it failed.
-    #[inline]
-    fn post(
-        &self,
-        record: &AtomicU64,
-        doorbell: impl Fn(&Q) -> u64,
-        fill: impl FnOnce(&mut Q) -> Result,
-    ) -> Result {
-        let gate = self.gate.lock();
-        if !gate.open {
-            return Err(EINVAL);
-        }
-        let mut requests = self.requests.lock();
-        let before = doorbell(&requests);
-        let result = fill(&mut requests);
-        let after = doorbell(&requests);
-        drop(requests);
-        if after != before {
-            gate.doorbell.ring(record, after);
-        }
-        result
-    }
+/// Which of a queue pair's locks have to keep threads apart.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PairLocking {
+    /// Between those who post.
+    pub(crate) posting: Locking,
+    /// Between them and those who poll the send queue's completions.
+    pub(crate) sends: Locking,
+    /// The same for the receive queue.
+    pub(crate) receives: Locking,
 }
 
 /// The memory of a queue pair that the driver has yet to create.
@@ -104,51 +65,62 @@ pub(crate) struct NewQueuePair<'ctx> {
     receive_slots: Vec<Slot>,
 }
 
-fn slots(requests: u32) -> Result<Vec<Slot>> {
-    let mut slots = Vec::new();
-    slots.try_reserve_exact(requests as usize)?;
-    slots.resize(requests as usize, Slot::default());
-    Ok(slots)
+fn slots(geometry: Option<Geometry>) -> Result<Vec<Slot>> {
+    super::slots(geometry.map_or(0, Geometry::requests) as usize)
 }
 
 impl<'ctx> NewQueuePair<'ctx> {
-    pub(crate) fn new(doorbells: &'ctx Doorbells, shape: Shape) -> Result<Self> {
+    pub(crate) fn new(
+        doorbells: &'ctx Doorbells,
+        shape: Shape,
+        allocator: Option<Allocator>,
+    ) -> Result<Self> {
         Ok(Self {
             doorbells,
             shape,
-            rings: Pages::new(shape.bytes())?,
+            rings: Pages::for_ring(shape.bytes(), allocator, Resource::QueuePair)?,
             record: doorbells.records.allocate()?,
-            send_slots: slots(SendQueue::capacity(shape.send))?,
-            receive_slots: slots(ReceiveQueue::capacity(shape.receive))?,
+            send_slots: slots(shape.send)?,
+            receive_slots: slots(shape.receive)?,
         })
     }
 
     pub(crate) fn request(&self) -> Result<QueueRequest> {
-        super::request(&self.rings, &self.record)
+        super::request(&self.rings, Some(&self.record))
     }
 
     /// The queue pair, in RESET, that the driver has made of the request.
-    pub(crate) fn created(self, reply: &QpReply, service: Service) -> Result<QueuePair<'ctx>> {
+    pub(crate) fn created(
+        self,
+        reply: &QpReply,
+        service: Service,
+        shared: Option<&'ctx SharedQueue<'ctx>>,
+        locking: PairLocking,
+    ) -> Result<QueuePair<'ctx>> {
         let (qpn, shape, doorbells) = (reply.qpn, self.shape, self.doorbells);
         if !shape.matches(reply) {
             return Err(EPROTO);
         }
+        let sends = |geometry| SendQueue::new(qpn, geometry, self.send_slots).ok_or(EINVAL);
+        let receives =
+            |geometry| ReceiveQueue::new(qpn, geometry, self.receive_slots).ok_or(EINVAL);
         Ok(QueuePair {
             qpn,
             service,
             send: WorkQueue::new(
-                SendQueue::new(qpn, shape.send, self.send_slots)
-                    .ok_or(EINVAL)?
-                    .in_format(doorbells.format),
+                shape.send.map(sends).transpose()?,
                 doorbells.send.doorbell(doorbell::send_offset(qpn)),
+                locking.posting,
+                locking.sends,
             ),
             receive: WorkQueue::new(
-                ReceiveQueue::new(qpn, shape.receive, self.receive_slots)
-                    .ok_or(EINVAL)?
-                    .in_format(doorbells.format),
+                shape.receive.map(receives).transpose()?,
                 doorbells.receive.doorbell(doorbell::receive_offset(qpn)),
+                locking.posting,
+                locking.receives,
             ),
-            receive_offset: abi::receive_offset(shape.send),
+            shared,
+            receive_offset: shape.receive_offset(),
             rings: self.rings,
             record: self.record,
         })
@@ -161,12 +133,21 @@ pub(crate) struct QueuePair<'ctx> {
     pub(crate) service: Service,
     send: WorkQueue<'ctx, SendQueue>,
     receive: WorkQueue<'ctx, ReceiveQueue>,
+    /// The queue from which it receives instead.
+    pub(super) shared: Option<&'ctx SharedQueue<'ctx>>,
     receive_offset: usize,
     pub(super) rings: Pages,
     pub(super) record: Record<'ctx>,
 }
 
-impl QueuePair<'_> {
+impl<'ctx> QueuePair<'ctx> {
+    /// Waits for the send queue, and starts a batch of requests for it.
+    #[inline]
+    pub(crate) fn batch(&self) -> Batch<'_, 'ctx> {
+        let [record, _] = self.record.words();
+        Batch::new(&self.send, self.rings.ring(0), record)
+    }
+
     /// Lets `fill` post to the send queue, and rings its doorbell once.
     #[inline]
     pub(crate) fn send(&self, fill: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) -> Result {
@@ -190,22 +171,24 @@ impl QueuePair<'_> {
     #[inline]
     pub(super) fn retire(&self, source: Source, index: u16) -> Option<u64> {
         match source {
-            Source::Send => self.send.requests.lock().retire(index),
-            Source::Receive => self.receive.requests.lock().retire(index),
+            Source::Send => self.send.with_requests(|queue| queue.retire(index))?,
+            Source::Receive => self.receive.with_requests(|queue| queue.retire(index))?,
+            Source::Shared => self.shared?.lock().retire(index),
             Source::Command => None,
         }
     }
 
     /// Opens or closes each queue. When this returns, nobody is posting to a closed one.
     pub(crate) fn set_readiness(&self, readiness: Readiness) {
-        self.send.gate.lock().open = readiness >= Readiness::Everything;
-        self.receive.gate.lock().open = readiness >= Readiness::Receives;
+        self.send.set_open(readiness >= Readiness::Everything);
+        self.receive
+            .set_open(readiness >= Readiness::Receives && self.shared.is_none());
     }
 
     /// Forgets every request. The queues must be closed, and their completions purged.
     pub(crate) fn reset(&self) {
-        self.send.requests.lock().reset();
-        self.receive.requests.lock().reset();
+        self.send.with_requests(SendQueue::reset);
+        self.receive.with_requests(ReceiveQueue::reset);
         self.record.clear();
     }
 }

@@ -4,32 +4,37 @@
 
 use crate::{
     errno::{EINVAL, Result},
-    sys::{ibv_device_attr, ibv_qp_cap},
+    sys::{ibv_device_attr, ibv_qp_cap, ibv_srq_attr},
 };
 use ferrule_hw::{
     abi::{self, QpReply},
-    limits::{MAX_INLINE, MAX_SEND_REQUESTS, MAX_SEND_SGE, PAGE_SIZE},
-    queue::{self, Slot},
-    ring::{BLOCK_SIZE, Depth},
+    extended::Format,
+    limits::{MAX_SEND_REQUESTS, PAGE_SIZE},
+    queue::Geometry,
+    ring::BLOCK_SIZE,
 };
-
-pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
-pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
 
 /// The largest queues that both the device and the entry format allow.
 ///
 /// The device's `max_sge` is no guide to sends: it is the smaller of the limits for the two queues.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
+    format: Format,
     requests: u32,
+    shared_requests: u32,
     completions: u32,
 }
 
 impl Limits {
-    pub(crate) fn new(device: &ibv_device_attr) -> Self {
+    pub(crate) fn new(device: &ibv_device_attr, format: Format) -> Self {
         let count = |limit| u32::try_from(limit).unwrap_or(0);
         Self {
-            requests: count(device.max_qp_wr).min(MAX_SEND_REQUESTS),
+            format,
+            requests: match format {
+                Format::Base => count(device.max_qp_wr).min(MAX_SEND_REQUESTS),
+                Format::Extended => count(device.max_qp_wr),
+            },
+            shared_requests: count(device.max_srq_wr),
             completions: count(device.max_cqe),
         }
     }
@@ -37,65 +42,89 @@ impl Limits {
     /// The entries to ask the driver for, to hold `wanted` completions.
     ///
     /// A ring takes a whole page however short it is, so a short one grows to fill it.
-    pub(super) fn completions(&self, wanted: i32) -> Result<u32> {
+    pub(super) fn completions(&self, wanted: u32) -> Result<u32> {
         #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
         const PER_PAGE: u32 = (PAGE_SIZE / BLOCK_SIZE) as u32;
-        match u32::try_from(wanted) {
-            Ok(wanted) if (1..=self.completions).contains(&wanted) => {
-                Ok(wanted.max(PER_PAGE).min(self.completions))
-            }
-            _ => Err(EINVAL),
+        match (1..=self.completions).contains(&wanted) {
+            true => Ok(wanted.max(PER_PAGE).min(self.completions)),
+            false => Err(EINVAL),
         }
     }
 
+    /// The smallest shared queue for `requests` of `elements`, and what it can do.
+    pub(crate) fn shared(&self, requests: u32, elements: u32) -> Result<(Geometry, ibv_srq_attr)> {
+        let geometry = Geometry::for_receives(Format::Extended, requests, elements)
+            .filter(|_| (1..=self.shared_requests).contains(&requests))
+            .ok_or(EINVAL)?;
+        let capabilities = ibv_srq_attr {
+            max_wr: geometry.requests().min(self.shared_requests),
+            max_sge: geometry.elements(),
+            srq_limit: 0,
+        };
+        Ok((geometry, capabilities))
+    }
+
     /// The smallest queue pair that has the `wanted` capabilities.
-    pub(crate) fn shape(&self, wanted: &ibv_qp_cap) -> Result<Shape> {
-        if wanted.max_send_wr > self.requests
-            || wanted.max_recv_wr > self.requests
-            || wanted.max_send_sge > MAX_SEND_SGE
-            || wanted.max_recv_sge > 1
-            || wanted.max_inline_data > MAX_INLINE
-        {
-            return Err(EINVAL);
-        }
+    ///
+    /// Those for receiving mean nothing if it has a `shared` queue.
+    pub(crate) fn shape(&self, wanted: &ibv_qp_cap, shared: bool) -> Result<Shape> {
+        let queue = |requests, geometry: Option<Geometry>| {
+            let geometry = geometry.filter(|_| requests <= self.requests).ok_or(EINVAL);
+            geometry
+                .map(|geometry| (requests != 0 || self.format == Format::Base).then_some(geometry))
+        };
+        let (sends, gather) = (wanted.max_send_wr, wanted.max_send_sge);
+        let (receives, scatter) = match shared {
+            true => (0, 0),
+            false => (wanted.max_recv_wr, wanted.max_recv_sge),
+        };
+        let send = Geometry::for_sends(self.format, sends, gather, wanted.max_inline_data);
+        let receive = Geometry::for_receives(self.format, receives, scatter);
         Ok(Shape {
-            send: SendQueue::depth_for(wanted.max_send_wr).ok_or(EINVAL)?,
-            receive: ReceiveQueue::depth_for(wanted.max_recv_wr).ok_or(EINVAL)?,
-            limits: *self,
+            send: queue(sends, send)?,
+            receive: queue(receives, receive)?,
+            most_requests: self.requests,
         })
     }
 }
 
-/// The sizes of a queue pair's rings.
-#[derive(Clone, Copy)]
+/// The sizes of a queue pair's rings. An extended one may lack either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
-    pub(super) send: Depth,
-    pub(super) receive: Depth,
-    limits: Limits,
+    pub(super) send: Option<Geometry>,
+    pub(super) receive: Option<Geometry>,
+    most_requests: u32,
 }
 
 impl Shape {
     /// What the queue pair can do. Given these, the driver arrives at the same rings.
     pub(crate) fn capabilities(&self) -> ibv_qp_cap {
+        let requests = |queue: Geometry| queue.requests().min(self.most_requests);
         ibv_qp_cap {
-            max_send_wr: SendQueue::capacity(self.send).min(self.limits.requests),
-            max_recv_wr: ReceiveQueue::capacity(self.receive).min(self.limits.requests),
-            max_send_sge: MAX_SEND_SGE,
-            max_recv_sge: 1,
-            max_inline_data: MAX_INLINE,
+            max_send_wr: self.send.map_or(0, requests),
+            max_recv_wr: self.receive.map_or(0, requests),
+            max_send_sge: self.send.map_or(0, Geometry::elements),
+            max_recv_sge: self.receive.map_or(0, Geometry::elements),
+            max_inline_data: self.send.map_or(0, Geometry::inline),
         }
+    }
+
+    /// Where the receive ring starts, in bytes.
+    pub(super) fn receive_offset(&self) -> usize {
+        (self.send).map_or(0, |send| abi::receive_offset(send.depth()))
     }
 
     /// The bytes that both rings take.
     pub(super) fn bytes(&self) -> usize {
-        abi::receive_offset(self.send) + self.receive.block_bytes()
+        let receive = self.receive.map(|receive| receive.depth().block_bytes());
+        self.receive_offset() + receive.unwrap_or(0)
     }
 
     /// Whether the driver has made the rings that this describes.
     pub(super) fn matches(&self, reply: &QpReply) -> bool {
-        reply.send_blocks == self.send.entries()
-            && reply.receive_entries == self.receive.entries()
-            && reply.receive_offset as usize == abi::receive_offset(self.send)
+        reply.send_blocks == self.send.map_or(0, |send| send.depth().entries())
+            && reply.receive_entries == self.receive.map_or(0, Geometry::requests)
+            && (self.receive.is_none() || reply.receive_offset as usize == self.receive_offset())
     }
 }
 
@@ -103,56 +132,114 @@ impl Shape {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits {
+    const BASE: Limits = Limits {
+        format: Format::Base,
         requests: 5000,
+        shared_requests: 3000,
         completions: 1000,
     };
+    const EXTENDED: Limits = Limits {
+        format: Format::Extended,
+        ..BASE
+    };
 
-    fn shape([send, receive, gather, scatter, inline]: [u32; 5]) -> Result<Shape> {
-        LIMITS.shape(&ibv_qp_cap {
+    fn wanted([send, receive, gather, scatter, inline]: [u32; 5]) -> ibv_qp_cap {
+        ibv_qp_cap {
             max_send_wr: send,
             max_recv_wr: receive,
             max_send_sge: gather,
             max_recv_sge: scatter,
             max_inline_data: inline,
-        })
+        }
+    }
+
+    fn granted(shape: Shape) -> [u32; 5] {
+        let got = shape.capabilities();
+        let (send, receive) = (got.max_send_wr, got.max_recv_wr);
+        [
+            send,
+            receive,
+            got.max_send_sge,
+            got.max_recv_sge,
+            got.max_inline_data,
+        ]
     }
 
     #[test]
-    fn the_driver_makes_the_same_rings_of_the_capabilities() {
-        for wanted in 0..=LIMITS.requests {
-            let shape = shape([wanted, wanted, 0, 0, 0]).unwrap();
-            let got = shape.capabilities();
-            for requests in [got.max_send_wr, got.max_recv_wr] {
-                assert!((wanted.max(1)..=LIMITS.requests).contains(&requests));
+    fn a_base_driver_makes_the_same_rings_of_the_capabilities() {
+        for count in 0..=BASE.requests {
+            let shape = BASE.shape(&wanted([count, count, 0, 0, 0]), false).unwrap();
+            let [sends, receives, ..] = granted(shape);
+            for requests in [sends, receives] {
+                assert!((count.max(1)..=BASE.requests).contains(&requests));
             }
-            assert_eq!(
-                shape.send.entries(),
-                (got.max_send_wr * 4).next_power_of_two()
-            );
-            assert_eq!(shape.receive.entries(), got.max_recv_wr.next_power_of_two());
+            let blocks = |queue: Option<Geometry>| queue.unwrap().depth().entries();
+            assert_eq!(blocks(shape.send), (sends * 4).next_power_of_two());
+            assert_eq!(blocks(shape.receive), receives.next_power_of_two());
+        }
+    }
+
+    #[test]
+    fn extended_capabilities_cover_the_request_and_give_the_same_rings() {
+        for count in [1, 3, 64, 4097, 5000] {
+            for (elements, inline) in (0..=16).flat_map(|n| (0..=256).map(move |m| (n, m))) {
+                let asked = [count, count, elements, elements, inline];
+                let shape = EXTENDED.shape(&wanted(asked), false).unwrap();
+                assert!(granted(shape).iter().zip(asked).all(|(got, n)| *got >= n));
+                assert_eq!(EXTENDED.shape(&shape.capabilities(), false), Ok(shape));
+            }
+        }
+    }
+
+    #[test]
+    fn an_extended_queue_of_no_requests_takes_no_memory() {
+        for (asked, shared, got, bytes) in [
+            ([0, 4, 1, 1, 8], false, [0, 4, 0, 1, 0], 128),
+            ([4, 0, 1, 1, 8], false, [4, 0, 6, 0, 96], 4096),
+            ([4, u32::MAX, 1, 99, 8], true, [4, 0, 6, 0, 96], 4096),
+            ([0; 5], false, [0; 5], 0),
+        ] {
+            let shape = EXTENDED.shape(&wanted(asked), shared).unwrap();
+            assert_eq!((granted(shape), shape.bytes()), (got, bytes));
         }
     }
 
     #[test]
     fn one_more_than_any_limit_is_refused() {
-        let largest = [5000, 5000, 6, 1, 96];
-        assert!(shape(largest).is_ok());
-        for field in 0..largest.len() {
-            for excess in [largest[field] + 1, u32::MAX] {
-                let mut wanted = largest;
-                wanted[field] = excess;
-                assert_eq!(shape(wanted).err(), Some(EINVAL));
+        for (limits, largest) in [
+            (BASE, [5000, 5000, 6, 1, 96]),
+            (EXTENDED, [5000, 5000, 16, 16, 256]),
+        ] {
+            assert!(limits.shape(&wanted(largest), false).is_ok());
+            for field in 0..largest.len() {
+                for excess in [largest[field] + 1, u32::MAX] {
+                    let mut asked = largest;
+                    asked[field] = excess;
+                    assert_eq!(limits.shape(&wanted(asked), false), Err(EINVAL));
+                }
             }
         }
     }
 
     #[test]
+    fn a_shared_queue_is_rounded_up_within_the_limits() {
+        let granted = |requests, elements| {
+            let shared = EXTENDED.shared(requests, elements);
+            shared.map(|(_, got)| (got.max_wr, got.max_sge))
+        };
+        assert_eq!(granted(100, 2), Ok((128, 3)));
+        assert_eq!(granted(2049, 16), Ok((3000, 16)));
+        for (requests, elements) in [(0, 1), (3001, 1), (u32::MAX, 1), (1, 17)] {
+            assert_eq!(granted(requests, elements), Err(EINVAL));
+        }
+    }
+
+    #[test]
     fn a_completion_queue_fills_its_page_within_the_limit() {
-        let entries = [1, 129, 1000].map(|wanted| LIMITS.completions(wanted));
+        let entries = [1, 129, 1000].map(|wanted| BASE.completions(wanted));
         assert_eq!(entries, [Ok(128), Ok(129), Ok(1000)]);
-        for wanted in [i32::MIN, -1, 0, 1001, i32::MAX] {
-            assert_eq!(LIMITS.completions(wanted), Err(EINVAL));
+        for wanted in [0, 1001, u32::MAX] {
+            assert_eq!(BASE.completions(wanted), Err(EINVAL));
         }
     }
 }

@@ -2,79 +2,41 @@
 
 //! The data path, with the test in the adapter's place.
 
-use super::*;
+mod extended;
+
+use super::{rig::*, *};
 use crate::{
     errno::{EIO, ENOMEM, EPROTO},
-    sys::{self, ibv_qp_cap, ibv_wc},
+    lock::Locking,
+    sys::{self, ibv_wc},
 };
 use ferrule_hw::{
     Cqn, Key, Qpn, Sge,
     abi::{CqReply, QpReply},
     cmd::Service,
-    cqe::{Completion, Opcode, Sender, Source, Status},
+    cqe::Source,
     doorbell::{self, CompletionDoorbell, WorkDoorbell},
-    ring::{self, Depth, Memory},
+    ring::Memory,
     sqe::{Operation, SendEntry},
 };
-use std::{cell::Cell, ops::Range, sync::atomic::Ordering};
+use std::{cell::Cell, iter, ops::Range};
 
-const CQ_DEPTH: Depth = Depth::fixed::<7>();
-
-fn doorbells() -> Doorbells {
-    Doorbells {
-        send: DoorbellPage::in_memory(),
-        receive: DoorbellPage::in_memory(),
-        completion: DoorbellPage::in_memory(),
-        records: RecordPool::default(),
-        format: Default::default(),
-    }
-}
-
-fn limits() -> Limits {
-    Limits::new(&sys::ibv_device_attr {
-        max_qp_wr: 8192,
-        max_sge: 1,
-        max_cqe: 1000,
-        ..Default::default()
-    })
-}
-
-fn new_pair(doorbells: &Doorbells) -> NewQueuePair<'_> {
-    let wanted = ibv_qp_cap {
-        max_send_wr: 4,
-        max_recv_wr: 4,
-        max_send_sge: 6,
-        ..Default::default()
-    };
-    NewQueuePair::new(doorbells, limits().shape(&wanted).unwrap()).unwrap()
-}
-
-fn reply(qpn: u32) -> QpReply {
-    QpReply {
-        qpn: Qpn(qpn),
-        send_blocks: 16,
-        receive_entries: 4,
-        receive_offset: 4096,
-    }
-}
+const SHORT: SendEntry = SendEntry {
+    operation: Operation::Invalidate(Key(1)),
+    signaled: true,
+    solicited: false,
+    fence: false,
+};
 
 /// A queue pair in RTS that holds four requests each way.
 fn pair(doorbells: &Doorbells, qpn: u32) -> QueuePair<'_> {
-    let pair = new_pair(doorbells).created(&reply(qpn), Service::Reliable);
-    let pair = pair.unwrap();
-    pair.set_readiness(Readiness::Everything);
-    pair
+    let wanted = four_each_way(doorbells.format);
+    pair_with(doorbells, qpn, Service::Reliable, &wanted, None)
 }
 
 /// Posts a list of one-block sends.
 fn send(pair: &QueuePair<'_>, mut ids: Range<u64>) -> Result {
-    let entry = SendEntry {
-        operation: Operation::Invalidate(Key(1)),
-        signaled: true,
-        solicited: false,
-        fence: false,
-    };
-    pair.send(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, &entry)?)))
+    pair.send(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, &SHORT)?)))
 }
 
 fn receive(pair: &QueuePair<'_>, mut ids: Range<u64>) -> Result {
@@ -82,11 +44,13 @@ fn receive(pair: &QueuePair<'_>, mut ids: Range<u64>) -> Result {
         address: 0xb0ff,
         ..Sge::default()
     };
-    pair.receive(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, buffer)?)))
+    pair.receive(|queue, ring| {
+        ids.try_for_each(|id| Ok(queue.post(ring, id, iter::once(buffer))?))
+    })
 }
 
 fn records(pair: &QueuePair<'_>) -> [u64; 2] {
-    (pair.record.words().each_ref()).map(|word| word.load(Ordering::Relaxed))
+    words(&pair.record)
 }
 
 fn work_doorbell(qpn: u32, producer: u16) -> u64 {
@@ -97,44 +61,32 @@ fn work_doorbell(qpn: u32, producer: u16) -> u64 {
 /// A completion queue, and the adapter's index into it.
 struct Cq<'ctx, 'a> {
     queue: CompletionQueue<'ctx, &'a QueuePair<'ctx>>,
+    format: Format,
     producer: Cell<u32>,
 }
 
 impl<'ctx, 'a> Cq<'ctx, 'a> {
     fn new(doorbells: &'ctx Doorbells, pairs: &[&'a QueuePair<'ctx>]) -> Self {
-        let reply = CqReply {
-            cqn: Cqn(3),
-            entries: CQ_DEPTH.entries(),
-        };
-        let new = NewCompletionQueue::new(doorbells, &limits(), 1).unwrap();
-        let queue = new.created(&reply).unwrap();
+        let queue = completion_queue(doorbells);
         pairs.iter().for_each(|&pair| queue.attach(pair).unwrap());
         Self {
             queue,
+            format: doorbells.format,
             producer: Cell::new(0),
         }
     }
 
     fn complete(&self, qpn: u32, source: Source, index: u16) {
-        let completion = Completion {
-            qpn: Qpn(qpn),
-            source,
-            index,
-            opcode: Opcode::Send,
-            status: Status::Success,
-            length: 0,
-            value: 0,
-            sender: Sender::default(),
-        };
         let at = self.producer.replace(self.producer.get() + 1);
-        let words = completion.encode(CQ_DEPTH.owner(at));
-        ring::store_blocks(&self.queue.ring.ring(0), CQ_DEPTH, at, &words);
+        complete(&self.queue, self.format, at, &success(qpn, source, index));
     }
 
     /// The identifiers of up to `room` completions.
     fn poll(&self, room: usize) -> Result<Vec<u64>> {
         let mut ids = vec![0; room];
-        let polled = self.queue.poll(&mut ids, |id, wc: ibv_wc| *id = wc.wr_id)?;
+        let polled = self
+            .queue
+            .poll(&mut ids, |id, wc: ibv_wc, _| *id = wc.wr_id)?;
         ids.truncate(polled);
         Ok(ids)
     }
@@ -142,7 +94,7 @@ impl<'ctx, 'a> Cq<'ctx, 'a> {
 
 #[test]
 fn a_list_is_announced_in_the_record_and_the_register() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 37);
     send(&pair, 0..3).unwrap();
     receive(&pair, 0..2).unwrap();
@@ -158,7 +110,7 @@ fn a_list_is_announced_in_the_record_and_the_register() {
 
 #[test]
 fn a_list_that_overflows_is_announced_as_far_as_it_went() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let rung = || doorbells.send.take(doorbell::send_offset(Qpn(5)));
     assert_eq!(send(&pair, 0..5), Err(ENOMEM));
@@ -170,12 +122,14 @@ fn a_list_that_overflows_is_announced_as_far_as_it_went() {
 #[test]
 fn the_state_decides_what_may_be_posted() {
     let (roce, iwarp) = (sys::IBV_TRANSPORT_IB, sys::IBV_TRANSPORT_IWARP);
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     for (state, transport, sends, receives) in [
         (sys::IBV_QPS_RESET, roce, Err(EINVAL), Err(EINVAL)),
         (sys::IBV_QPS_INIT, roce, Err(EINVAL), Ok(())),
         (sys::IBV_QPS_RTR, roce, Err(EINVAL), Ok(())),
         (sys::IBV_QPS_RTS, roce, Ok(()), Ok(())),
+        (sys::IBV_QPS_SQD, roce, Ok(()), Ok(())),
+        (sys::IBV_QPS_SQE, roce, Ok(()), Ok(())),
         (sys::IBV_QPS_ERR, roce, Ok(()), Ok(())),
         (sys::IBV_QPS_RESET, iwarp, Err(EINVAL), Err(EINVAL)),
         (sys::IBV_QPS_INIT, iwarp, Ok(()), Ok(())),
@@ -188,30 +142,34 @@ fn the_state_decides_what_may_be_posted() {
 
 #[test]
 fn a_reply_with_other_rings_is_refused() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
+    let limits = limits(Format::Base);
     let changes: [fn(&mut QpReply); 3] = [
         |reply| reply.send_blocks = 32,
         |reply| reply.receive_entries = 0,
         |reply| reply.receive_offset = 512,
     ];
     for change in changes {
-        let mut reply = reply(5);
+        let shape = limits.shape(&four_each_way(Format::Base), false).unwrap();
+        let mut reply = reply(5, shape);
         change(&mut reply);
-        let pair = new_pair(&doorbells).created(&reply, Service::Reliable);
+        let new = NewQueuePair::new(&doorbells, shape, None).unwrap();
+        let pair = new.created(&reply, Service::Reliable, None, PairLocking::default());
         assert_eq!(pair.err(), Some(EPROTO));
     }
 
-    let new = NewCompletionQueue::new(&doorbells, &limits(), 200).unwrap();
+    let new = NewCompletionQueue::new(&doorbells, &limits, 200, None).unwrap();
     let (cqn, entries) = (Cqn(1), 200);
     assert_eq!(
-        new.created::<()>(&CqReply { cqn, entries }).err(),
+        new.created::<()>(&CqReply { cqn, entries }, Locking::default())
+            .err(),
         Some(EPROTO)
     );
 }
 
 #[test]
 fn a_completion_frees_the_unsignaled_requests_before_it() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     // Long enough for the 16-bit index to wrap, and the completion queue many times.
@@ -224,7 +182,7 @@ fn a_completion_frees_the_unsignaled_requests_before_it() {
 
 #[test]
 fn each_of_many_pairs_gets_its_own_completions() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let numbers = || (0..100).map(|n| n * 37 % 101);
     let pairs: Vec<_> = numbers().map(|qpn| pair(&doorbells, qpn)).collect();
     let cq = Cq::new(&doorbells, &pairs.iter().collect::<Vec<_>>());
@@ -242,7 +200,7 @@ fn each_of_many_pairs_gets_its_own_completions() {
 
 #[test]
 fn a_poll_takes_no_more_than_it_has_room_for() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     receive(&pair, 10..13).unwrap();
@@ -259,8 +217,9 @@ fn a_stray_entry_is_reported_once_and_in_order() {
         (5, Source::Send, 9),
         (5, Source::Receive, 0),
         (5, Source::Command, 1),
+        (5, Source::Shared, 0),
     ] {
-        let doorbells = doorbells();
+        let doorbells = doorbells(Format::Base);
         let pair = pair(&doorbells, 5);
         let cq = Cq::new(&doorbells, &[&pair]);
         send(&pair, 10..12).unwrap();
@@ -275,7 +234,7 @@ fn a_stray_entry_is_reported_once_and_in_order() {
 
 #[test]
 fn a_reset_pair_starts_again_and_others_keep_their_completions() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let (reset, other) = (pair(&doorbells, 5), pair(&doorbells, 6));
     let cq = Cq::new(&doorbells, &[&reset, &other]);
     send(&reset, 10..14).unwrap();
@@ -296,7 +255,7 @@ fn a_reset_pair_starts_again_and_others_keep_their_completions() {
 
 #[test]
 fn a_detached_pair_leaves_nothing_behind() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     send(&pair, 10..11).unwrap();
@@ -309,7 +268,7 @@ fn a_detached_pair_leaves_nothing_behind() {
 
 #[test]
 fn a_number_may_be_reused_before_its_old_pair_is_detached() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let (old, new) = (pair(&doorbells, 5), pair(&doorbells, 5));
     let cq = Cq::new(&doorbells, &[&old]);
     send(&old, 10..11).unwrap();
@@ -325,7 +284,7 @@ fn a_number_may_be_reused_before_its_old_pair_is_detached() {
 
 #[test]
 fn arming_tells_the_position_and_the_events_seen() {
-    let doorbells = doorbells();
+    let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     cq.queue.arm(false);

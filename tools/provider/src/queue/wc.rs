@@ -17,6 +17,9 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
         Opcode::CompareSwap => sys::IBV_WC_COMP_SWAP,
         Opcode::FetchAdd => sys::IBV_WC_FETCH_ADD,
         Opcode::LocalInvalidate => sys::IBV_WC_LOCAL_INV,
+        Opcode::BindWindow => sys::IBV_WC_BIND_MW,
+        Opcode::AtomicWrite => sys::IBV_WC_ATOMIC_WRITE,
+        Opcode::Flush => sys::IBV_WC_FLUSH,
         // A process cannot post one, so verbs has no name for it.
         Opcode::RegisterRegion => sys::IBV_WC_DRIVER1,
         Opcode::Receive | Opcode::ReceiveImmediate | Opcode::ReceiveInvalidate => sys::IBV_WC_RECV,
@@ -40,7 +43,7 @@ fn failure(status: Status, received: bool, opcode: u32) -> (u32, u32, u32) {
 /// The work completion of the request `id`, on a queue pair of `service`.
 #[inline]
 pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
-    let received = completion.source == Source::Receive;
+    let received = matches!(completion.source, Source::Receive | Source::Shared);
     let mut wc = ibv_wc {
         wr_id: id,
         qp_num: completion.qpn.0,
@@ -90,6 +93,7 @@ mod tests {
                 service_level: 3,
                 ..Sender::default()
             },
+            timestamp: 0,
         };
         describe(&completion, 77, service)
     }

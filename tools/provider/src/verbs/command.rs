@@ -35,6 +35,11 @@ impl<C: Default, const N: usize> Message<C, N> {
         size_of::<Self>()
     }
 
+    /// The core part.
+    pub(super) fn core(&self) -> &C {
+        &self.core
+    }
+
     /// The driver's part.
     pub(super) fn words(&self) -> [u64; N] {
         self.driver.map(u64::from_le_bytes)

@@ -1,18 +1,95 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues.
+//! Completion queues. [`reader`](super::reader) has the extended way to poll.
 
-use super::{command::Message, context::Context, object::Object, qp::Attached};
+use super::{
+    command::Message,
+    context::Context,
+    object::Object,
+    pd::{self, Placement},
+    qp::Attached,
+    reader::{self, Reader},
+};
 use crate::{
-    errno::{self, EBUSY, EINVAL, check},
+    errno::{self, EBUSY, EINVAL, EOPNOTSUPP, EPROTO, Result, check},
+    lock::Locking,
     queue::{CompletionQueue, NewCompletionQueue},
     sys,
 };
-use ferrule_hw::abi::CqReply;
+use ferrule_hw::abi::{CqReply, QueueRequest};
 use std::{ffi::c_int, mem::MaybeUninit, slice};
 
-pub(super) type Cq<'ctx> = CompletionQueue<'ctx, Attached<'ctx>>;
-pub(super) type CqObject<'ctx> = Object<sys::ibv_cq, Cq<'ctx>>;
+pub(super) type CqObject<'ctx> = Object<sys::verbs_cq, Cq<'ctx>>;
+
+const FLAGS: u32 = sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | sys::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+
+/// A completion queue.
+pub(super) struct Cq<'ctx> {
+    pub(super) queue: CompletionQueue<'ctx, Attached<'ctx>>,
+    pub(super) reader: Reader<'ctx>,
+    pub(super) placement: Placement<'ctx>,
+}
+
+impl<'ctx> Cq<'ctx> {
+    /// The state behind `cq`.
+    ///
+    /// # Safety
+    ///
+    /// `cq` is this provider's, and is not destroyed during `'ctx`.
+    #[inline]
+    pub(super) unsafe fn of(cq: *mut sys::ibv_cq) -> &'ctx Self {
+        // SAFETY: The public part starts the header of an object that `make` made.
+        unsafe { CqObject::state(cq.cast()) }
+    }
+}
+
+/// Asks the driver for a queue. Both masks of `attributes` have been checked.
+///
+/// # Safety
+///
+/// `context` is this provider's, and `attributes` are as `ibv_create_cq_ex` takes them.
+unsafe fn make(
+    context: *mut sys::ibv_context,
+    mut attributes: sys::ibv_cq_init_attr_ex,
+    placement: Placement<'_>,
+) -> Result<*mut sys::verbs_cq> {
+    // SAFETY: The context is this provider's.
+    let state = unsafe { Context::of(context) };
+    let alone = attributes.flags & sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0;
+    // SAFETY: Either is the program's promise that one thread at a time uses the queue.
+    let locking = unsafe { Locking::elided_if(alone || placement.has_thread()) };
+    let (limits, allocator) = (&state.limits, placement.allocator);
+    CqObject::create(|header| {
+        let new = NewCompletionQueue::new(&state.doorbells, limits, attributes.cqe, allocator)?;
+        attributes.cqe = new.entries();
+        let mut command = Message::new(new.request()?.encode());
+        let mut reply = Message::<_, 1>::reply();
+        // SAFETY: The attributes are valid, the header is new, and each buffer goes with its size.
+        check(unsafe {
+            sys::ibv_cmd_create_cq_ex(
+                context,
+                &attributes,
+                header,
+                command.as_mut_ptr(),
+                command.size(),
+                reply.as_mut_ptr(),
+                reply.size(),
+                0,
+            )
+        })?;
+        let created = || new.created(&CqReply::decode(&reply.words())?, locking);
+        let queue = created().inspect_err(|_| {
+            // SAFETY: The driver has made the queue, and nothing else knows of it. The zeros in
+            // its header are an unlocked mutex.
+            unsafe { sys::ibv_cmd_destroy_cq(header.cast()) };
+        })?;
+        Ok(Cq {
+            queue,
+            reader: Reader::new(locking),
+            placement,
+        })
+    })
+}
 
 pub(super) unsafe extern "C" fn create(
     context: *mut sys::ibv_context,
@@ -20,34 +97,100 @@ pub(super) unsafe extern "C" fn create(
     channel: *mut sys::ibv_comp_channel,
     vector: c_int,
 ) -> *mut sys::ibv_cq {
+    errno::pointer(|| {
+        let attributes = sys::ibv_cq_init_attr_ex {
+            cqe: entries.try_into().map_err(|_| EINVAL)?,
+            channel,
+            comp_vector: vector.try_into().map_err(|_| EINVAL)?,
+            ..Default::default()
+        };
+        // SAFETY: The verb's contract.
+        Ok(unsafe { make(context, attributes, Placement::default()) }?.cast())
+    })
+}
+
+pub(super) unsafe extern "C" fn create_extended(
+    context: *mut sys::ibv_context,
+    given: *mut sys::ibv_cq_init_attr_ex,
+) -> *mut sys::ibv_cq_ex {
+    const WITH_FLAGS: u32 = sys::IBV_CQ_INIT_ATTR_MASK_FLAGS;
+    const WITH_DOMAIN: u32 = sys::IBV_CQ_INIT_ATTR_MASK_PD;
+    // SAFETY: The verb's contract: the attributes have the fields that their mask names. The
+    // program has not seen the new header.
+    errno::pointer(|| unsafe {
+        let mask = (*given).comp_mask;
+        let attributes = sys::ibv_cq_init_attr_ex {
+            cqe: (*given).cqe,
+            channel: (*given).channel,
+            comp_vector: (*given).comp_vector,
+            wc_flags: (*given).wc_flags,
+            comp_mask: WITH_FLAGS,
+            flags: if mask & WITH_FLAGS == 0 {
+                0
+            } else {
+                (*given).flags
+            },
+            ..Default::default()
+        };
+        if mask & !(WITH_FLAGS | WITH_DOMAIN) != 0
+            || attributes.flags & !FLAGS != 0
+            || attributes.wc_flags & !u64::from(reader::FIELDS) != 0
+        {
+            return Err(EOPNOTSUPP);
+        }
+        let placement = match mask & WITH_DOMAIN {
+            0 => Placement::default(),
+            _ => Some((*given).parent_domain)
+                .filter(|pd| pd::belongs(*pd, context))
+                .map(|pd| Placement::of(pd))
+                .filter(Placement::is_parent)
+                .ok_or(EINVAL)?,
+        };
+        let header = make(context, attributes, placement)?.cast::<sys::ibv_cq_ex>();
+        reader::install(&mut *header);
+        Ok(header)
+    })
+}
+
+pub(super) unsafe extern "C" fn resize(cq: *mut sys::ibv_cq, entries: c_int) -> c_int {
     // SAFETY: The verb's contract.
-    let state = unsafe { Context::of(context) };
-    let init = |cq| {
-        let new = NewCompletionQueue::new(&state.doorbells, &state.limits, entries)?;
-        let mut command = Message::new(new.request()?.encode());
-        let mut reply = Message::<_, 1>::reply();
-        // SAFETY: The verb's contract. The header is new, and each buffer goes with its size.
+    let (state, context) = unsafe { (Cq::of(cq), Context::of((*cq).context)) };
+    let command = |entries: u32, ring: QueueRequest| {
+        let (mut command, mut reply) = (Message::new(ring.encode()), Message::<_, 1>::reply());
+        // SAFETY: The verb's contract, and each buffer goes with its size.
         check(unsafe {
-            sys::ibv_cmd_create_cq(
-                context,
-                new.entries,
-                channel,
-                vector,
+            sys::ibv_cmd_resize_cq(
                 cq,
+                entries.try_into().map_err(|_| EINVAL)?,
                 command.as_mut_ptr(),
                 command.size(),
                 reply.as_mut_ptr(),
                 reply.size(),
             )
         })?;
-        let created = || new.created(&CqReply::decode(&reply.words())?);
-        created().inspect_err(|_| {
-            // SAFETY: The driver has made the queue, and nothing else knows of it. The zeros in
-            // its header are an unlocked mutex.
-            unsafe { sys::ibv_cmd_destroy_cq(cq) };
-        })
+        let agrees = CqReply::decode(&reply.words())?.entries == entries.next_power_of_two();
+        agrees.then_some(()).ok_or(EPROTO)
     };
-    errno::pointer(|| CqObject::create(init))
+    errno::status(|| {
+        let entries = entries.try_into().map_err(|_| EINVAL)?;
+        state.queue.resize(&context.limits, entries, command)
+    })
+}
+
+pub(super) unsafe extern "C" fn moderate(
+    cq: *mut sys::ibv_cq,
+    attributes: *mut sys::ibv_modify_cq_attr,
+) -> c_int {
+    let mut command = Message::new([]);
+    // SAFETY: The verb's contract, and the command goes with its size.
+    errno::status(|| unsafe {
+        check(sys::ibv_cmd_modify_cq(
+            cq,
+            attributes,
+            command.as_mut_ptr(),
+            command.size(),
+        ))
+    })
 }
 
 pub(super) unsafe extern "C" fn destroy(cq: *mut sys::ibv_cq) -> c_int {
@@ -55,11 +198,11 @@ pub(super) unsafe extern "C" fn destroy(cq: *mut sys::ibv_cq) -> c_int {
     // go, nothing uses it.
     errno::status(|| unsafe {
         // The driver checks this too, but only for as long as the device is there.
-        if CqObject::state(cq).is_in_use() {
+        if Cq::of(cq).queue.is_in_use() {
             return Err(EBUSY);
         }
         check(sys::ibv_cmd_destroy_cq(cq))?;
-        CqObject::free(cq);
+        CqObject::free(cq.cast());
         Ok(())
     })
 }
@@ -77,7 +220,10 @@ pub(super) unsafe extern "C" fn poll(
         _ => return -EINVAL.0,
     };
     // SAFETY: The verb's contract.
-    match unsafe { CqObject::state(cq) }.poll(out, |place, wc| *place = MaybeUninit::new(wc)) {
+    match unsafe { Cq::of(cq) }
+        .queue
+        .poll(out, |place, wc, _| *place = MaybeUninit::new(wc))
+    {
         Ok(polled) => polled.try_into().unwrap_or(room),
         Err(error) => error.0.wrapping_neg(),
     }
@@ -85,11 +231,11 @@ pub(super) unsafe extern "C" fn poll(
 
 pub(super) unsafe extern "C" fn arm(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {
     // SAFETY: The verb's contract.
-    unsafe { CqObject::state(cq) }.arm(solicited_only != 0);
+    unsafe { Cq::of(cq) }.queue.arm(solicited_only != 0);
     0
 }
 
 pub(super) unsafe extern "C" fn count_event(cq: *mut sys::ibv_cq) {
     // SAFETY: A queue cannot be destroyed until the program has acknowledged this event.
-    unsafe { CqObject::state(cq) }.count_event();
+    unsafe { Cq::of(cq) }.queue.count_event();
 }

@@ -39,6 +39,7 @@ static DRIVER: Table<sys::verbs_device_ops> = Table(sys::verbs_device_ops {
     alloc_device: Some(allocate),
     uninit_device: Some(free),
     alloc_context: Some(context::open),
+    import_context: Some(context::import),
     // SAFETY: Each field is an integer, a pointer or an optional function.
     ..unsafe { mem::zeroed() }
 });

@@ -3,11 +3,13 @@
 //! Posting lists of work requests.
 
 use super::{
-    qp::QpObject,
-    request::{self, Sender},
+    qp::Qp,
+    request::{elements, sge},
+    srq::SrqObject,
 };
 use crate::{errno::Result, sys};
-use std::{ffi::c_int, sync::atomic::Ordering};
+use ferrule_hw::limits::MAX_EXTENDED_SGE;
+use std::ffi::c_int;
 
 /// The status of a list that was posted as far as `rest`. An empty list is never at fault.
 ///
@@ -34,15 +36,9 @@ pub(super) unsafe extern "C" fn send(
     bad: *mut *mut sys::ibv_send_wr,
 ) -> c_int {
     // SAFETY: The verb's contract.
-    let (qp, context) = unsafe { (QpObject::state(header), (*header).context) };
+    let qp = unsafe { Qp::of(header) };
     let result = qp.queues.send(|queue, ring| {
-        let sender = Sender {
-            context,
-            service: qp.queues.service,
-            max_elements: qp.capabilities.max_send_sge,
-            signal_all: qp.signal_all,
-            qkey: qp.qkey.load(Ordering::Relaxed),
-        };
+        let sender = qp.sender();
         // SAFETY: The verb's contract: each link is null or a valid request.
         while let Some(request) = unsafe { list.as_ref() } {
             // SAFETY: The request is valid for this queue pair, which `sender` describes.
@@ -61,22 +57,54 @@ pub(super) unsafe extern "C" fn send(
     unsafe { finish(result, list, bad) }
 }
 
+/// Gives `post` the identifier and the buffers of each request, and leaves `list` at the rest.
+///
+/// # Safety
+///
+/// `list` is as `ibv_post_recv` takes it.
+#[inline(always)]
+unsafe fn each_receive(
+    list: &mut *mut sys::ibv_recv_wr,
+    mut post: impl FnMut(u64, &[sys::ibv_sge]) -> Result,
+) -> Result {
+    // SAFETY: Each link is null or a valid request.
+    while let Some(request) = unsafe { list.as_ref() } {
+        // SAFETY: The request's list is valid.
+        let buffers = unsafe { elements(request.sg_list, request.num_sge, MAX_EXTENDED_SGE) }?;
+        post(request.wr_id, buffers)?;
+        *list = request.next;
+    }
+    Ok(())
+}
+
 pub(super) unsafe extern "C" fn receive(
     header: *mut sys::ibv_qp,
     mut list: *mut sys::ibv_recv_wr,
     bad: *mut *mut sys::ibv_recv_wr,
 ) -> c_int {
     // SAFETY: The verb's contract.
-    let qp = unsafe { QpObject::state(header) };
-    let result = qp.queues.receive(|queue, ring| {
-        // SAFETY: The verb's contract: each link is null or a valid request.
-        while let Some(request) = unsafe { list.as_ref() } {
-            // SAFETY: The request is valid.
-            queue.post(ring, request.wr_id, unsafe { request::buffer(request) }?)?;
-            list = request.next;
-        }
-        Ok(())
-    });
+    unsafe {
+        let result = Qp::of(header).queues.receive(|queue, ring| {
+            each_receive(&mut list, |id, buffers| {
+                Ok(queue.post(ring, id, buffers.iter().map(sge))?)
+            })
+        });
+        finish(result, list, bad)
+    }
+}
+
+pub(super) unsafe extern "C" fn receive_shared(
+    header: *mut sys::ibv_srq,
+    mut list: *mut sys::ibv_recv_wr,
+    bad: *mut *mut sys::ibv_recv_wr,
+) -> c_int {
     // SAFETY: The verb's contract.
-    unsafe { finish(result, list, bad) }
+    unsafe {
+        let result = SrqObject::state(header).queue.post(|queue, ring| {
+            each_receive(&mut list, |id, buffers| {
+                Ok(queue.post(ring, id, buffers.iter().map(sge))?)
+            })
+        });
+        finish(result, list, bad)
+    }
 }

@@ -1,18 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs, from creation to destruction. [`post`](super::post) has the requests.
+//! Creating and destroying queue pairs.
+//!
+//! [`state`](super::state) has their attributes. [`post`](super::post) and
+//! [`builder`](super::builder) have their requests.
 
 use super::{
+    builder::{self, Builder},
     command::Message,
     context::Context,
-    cq::{Cq, CqObject},
+    cq::Cq,
     object::Object,
+    pd::{self, Placement},
+    request::Sender,
+    srq::SrqObject,
 };
 use crate::{
     errno::{self, EINVAL, EOPNOTSUPP, Result, check},
-    lock::lock,
-    queue::{NewQueuePair, QueuePair, Readiness},
+    lock::Locking,
+    queue::{NewQueuePair, PairLocking, QueuePair, Readiness},
     sys,
+    users::Use,
 };
 use ferrule_hw::{abi::QpReply, cmd::Service};
 use std::{
@@ -26,19 +34,23 @@ use std::{
     },
 };
 
-pub(super) type QpObject<'ctx> = Object<sys::ibv_qp, Qp<'ctx>>;
+pub(super) type QpObject<'ctx> = Object<sys::verbs_qp, Qp<'ctx>>;
 
 /// A queue pair.
 pub(super) struct Qp<'ctx> {
     pub(super) queues: QueuePair<'ctx>,
+    pub(super) context: *mut sys::ibv_context,
     pub(super) capabilities: sys::ibv_qp_cap,
     pub(super) signal_all: bool,
     pub(super) qkey: AtomicU32,
     /// Held across a command that changes or reads the state, so that it follows the driver's.
-    readiness: Mutex<Readiness>,
-    transport: sys::ibv_transport_type,
-    send_cq: &'ctx Cq<'ctx>,
-    receive_cq: &'ctx Cq<'ctx>,
+    pub(super) readiness: Mutex<Readiness>,
+    pub(super) transport: sys::ibv_transport_type,
+    pub(super) send_cq: &'ctx Cq<'ctx>,
+    pub(super) receive_cq: &'ctx Cq<'ctx>,
+    pub(super) _shared: Option<Use<'ctx>>,
+    pub(super) _placement: Placement<'ctx>,
+    pub(super) builder: Builder<'ctx>,
 }
 
 /// A completion queue's pointer to a queue pair.
@@ -61,7 +73,28 @@ impl<'ctx> Deref for Attached<'ctx> {
     }
 }
 
+/// The service of a queue pair of `kind`, if `context` can have one.
+fn service(context: &Context, kind: sys::ibv_qp_type) -> Result<Service> {
+    match kind {
+        sys::IBV_QPT_RC => Ok(Service::Reliable),
+        sys::IBV_QPT_UC if context.is_extended() => Ok(Service::Unreliable),
+        sys::IBV_QPT_UD if context.has_datagrams() => Ok(Service::Datagram),
+        _ => Err(EOPNOTSUPP),
+    }
+}
+
 impl<'ctx> Qp<'ctx> {
+    /// The state behind `qp`.
+    ///
+    /// # Safety
+    ///
+    /// `qp` is this provider's, and is not destroyed during `'ctx`.
+    #[inline]
+    pub(super) unsafe fn of(qp: *mut sys::ibv_qp) -> &'ctx Self {
+        // SAFETY: The public part starts the header of an object that `make` made.
+        unsafe { QpObject::state(qp.cast()) }
+    }
+
     /// Asks the driver for a queue pair.
     ///
     /// # Safety
@@ -73,23 +106,36 @@ impl<'ctx> Qp<'ctx> {
         mut attributes: sys::ibv_qp_init_attr,
     ) -> Result<Self> {
         // SAFETY: The domain is live, and of this provider's context.
-        let (owner, context) = unsafe { ((*pd).context, Context::of((*pd).context)) };
-        let service = match attributes.qp_type {
-            _ if !attributes.srq.is_null() => return Err(EOPNOTSUPP),
-            sys::IBV_QPT_RC => Service::Reliable,
-            sys::IBV_QPT_UD if context.has_datagrams() => Service::Datagram,
-            _ => return Err(EOPNOTSUPP),
+        let (owner, context, placement) =
+            unsafe { ((*pd).context, Context::of((*pd).context), Placement::of(pd)) };
+        let service = service(context, attributes.qp_type)?;
+        // SAFETY: A queue that is not null is live. If it is of the same context this provider
+        // made it, and refuses to destroy it while a queue pair is attached or counted.
+        let ([send_cq, receive_cq], srq) = unsafe {
+            let own = |cq: *mut sys::ibv_cq| !cq.is_null() && (*cq).context == owner;
+            let srq = match attributes.srq {
+                srq if srq.is_null() => None,
+                _ if !context.is_extended() => return Err(EOPNOTSUPP),
+                srq if (*srq).context == owner => Some(SrqObject::state(srq)),
+                _ => return Err(EINVAL),
+            };
+            let cqs = [attributes.send_cq, attributes.recv_cq];
+            (cqs.map(|cq| own(cq).then(|| Cq::of(cq))), srq)
         };
-        let [send_cq, receive_cq] = [attributes.send_cq, attributes.recv_cq].map(|cq| {
-            // SAFETY: A queue that is not null is live. If it is of the same context this provider
-            // made it, and refuses to destroy it while a queue pair is attached.
-            unsafe { (!cq.is_null() && (*cq).context == owner).then(|| CqObject::state(cq)) }
-        });
         let (send_cq, receive_cq) = send_cq.zip(receive_cq).ok_or(EINVAL)?;
-        let shape = context.limits.shape(&attributes.cap)?;
+        let shape = context.limits.shape(&attributes.cap, srq.is_some())?;
         attributes.cap = shape.capabilities();
+        // SAFETY: One thread at a time uses the objects of a thread domain. Only the queue pair's
+        // own verbs take a gate, and only they and its completion queue's take its requests.
+        let locking = unsafe {
+            PairLocking {
+                posting: Locking::elided_if(placement.has_thread()),
+                sends: Locking::elided_if(placement.shares_thread(&send_cq.placement)),
+                receives: Locking::elided_if(placement.shares_thread(&receive_cq.placement)),
+            }
+        };
 
-        let new = NewQueuePair::new(&context.doorbells, shape)?;
+        let new = NewQueuePair::new(&context.doorbells, shape, placement.allocator)?;
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 2>::reply();
         // SAFETY: The caller vouches for its arguments, and each buffer goes with its size.
@@ -104,7 +150,8 @@ impl<'ctx> Qp<'ctx> {
                 reply.size(),
             )
         })?;
-        let created = || new.created(&QpReply::decode(&reply.words())?, service);
+        let shared = srq.map(|srq| &srq.queue);
+        let created = || new.created(&QpReply::decode(&reply.words())?, service, shared, locking);
         let queues = created().inspect_err(|_| {
             // SAFETY: The driver has made the queue pair, and nothing else knows of it.
             unsafe { sys::ibv_cmd_destroy_qp(header) };
@@ -112,6 +159,7 @@ impl<'ctx> Qp<'ctx> {
 
         Ok(Self {
             queues,
+            context: owner,
             capabilities: shape.capabilities(),
             signal_all: attributes.sq_sig_all != 0,
             qkey: AtomicU32::new(0),
@@ -119,34 +167,39 @@ impl<'ctx> Qp<'ctx> {
             transport: context.transport,
             send_cq,
             receive_cq,
+            _shared: srq.map(|srq| srq.users.add()),
+            _placement: placement,
+            builder: Builder::default(),
         })
     }
 
+    /// What its send entries take from it.
+    #[inline]
+    pub(super) fn sender(&self) -> Sender {
+        Sender {
+            context: self.context,
+            service: self.queues.service,
+            max_elements: self.capabilities.max_send_sge,
+            signal_all: self.signal_all,
+            qkey: self.qkey.load(Ordering::Relaxed),
+        }
+    }
+
     /// Each of the queue pair's completion queues, once.
-    fn completion_queues(&self) -> impl Iterator<Item = &'ctx Cq<'ctx>> {
+    pub(super) fn completion_queues(&self) -> impl Iterator<Item = &'ctx Cq<'ctx>> {
         let distinct = !ptr::eq(self.send_cq, self.receive_cq);
         iter::once(self.send_cq).chain(distinct.then_some(self.receive_cq))
     }
 
-    /// Runs a `command` that changes the state to `state`, or else leaves it as it is.
-    fn change(&self, state: Option<sys::ibv_qp_state>, command: impl FnOnce() -> Result) -> Result {
-        let mut readiness = lock(&self.readiness);
-        let resetting = state == Some(sys::IBV_QPS_RESET);
-        if resetting {
-            // No doorbell with an old index may reach the adapter after it has reset the queues.
-            self.queues.set_readiness(Readiness::Nothing);
-        }
-        let result = command();
-        if let (Ok(()), Some(state)) = (result, state) {
-            *readiness = Readiness::of(state, self.transport);
-            if resetting {
-                self.completion_queues()
-                    .for_each(|cq| cq.purge(&self.queues));
-                self.queues.reset();
-            }
-        }
-        self.queues.set_readiness(*readiness);
-        result
+    /// Has its completion queues take its completions.
+    ///
+    /// # Safety
+    ///
+    /// The queue pair is in its object, which only [`free`] frees.
+    pub(super) unsafe fn attach(&self) -> Result {
+        // INVARIANT: `free` detaches the queue pair first.
+        let pointer = || Attached(NonNull::from(&self.queues));
+        (self.completion_queues()).try_for_each(|cq| cq.queue.attach(pointer()))
     }
 }
 
@@ -155,127 +208,81 @@ impl<'ctx> Qp<'ctx> {
 /// # Safety
 ///
 /// `header` is that of a queue pair of this provider's, which is not used again.
-unsafe fn free(header: *mut sys::ibv_qp) {
+pub(super) unsafe fn free(header: *mut sys::ibv_qp) {
     // SAFETY: The object is alive until it is freed below.
-    let qp = unsafe { QpObject::state(header) };
-    qp.completion_queues().for_each(|cq| cq.detach(&qp.queues));
+    let qp = unsafe { Qp::of(header) };
+    qp.completion_queues()
+        .for_each(|cq| cq.queue.detach(&qp.queues));
     // SAFETY: No poller can reach the queue pair now, and the caller has finished with it.
-    unsafe { QpObject::free(header) };
+    unsafe { QpObject::free(header.cast()) };
+}
+
+/// Creates a queue pair, and writes its capabilities back.
+///
+/// # Safety
+///
+/// The arguments are as `ibv_create_qp` takes them, and `pd` is this provider's.
+unsafe fn make(
+    pd: *mut sys::ibv_pd,
+    attributes: *mut sys::ibv_qp_init_attr,
+) -> Result<*mut sys::verbs_qp> {
+    // SAFETY: The caller vouches for its arguments. The header is new, and the program has not
+    // seen a queue pair that is destroyed here.
+    unsafe {
+        let header = QpObject::create(|header| Qp::new(header.cast(), pd, *attributes))?;
+        let qp = Qp::of(header.cast());
+        if let Err(error) = qp.attach() {
+            sys::ibv_cmd_destroy_qp(header.cast());
+            free(header.cast());
+            return Err(error);
+        }
+        (*attributes).cap = qp.capabilities;
+        Ok(header)
+    }
 }
 
 pub(super) unsafe extern "C" fn create(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_qp_init_attr,
 ) -> *mut sys::ibv_qp {
-    errno::pointer(|| {
-        // SAFETY: The verb's contract, and the header is new.
-        let header = QpObject::create(|header| unsafe { Qp::new(header, pd, *attributes) })?;
-        // SAFETY: The object has just been made.
-        let qp = unsafe { QpObject::state(header) };
-        // INVARIANT: `free` detaches the queue pair first.
-        let attach = |cq: &Cq<'_>| cq.attach(Attached(NonNull::from(&qp.queues).cast()));
-        if let Err(error) = qp.completion_queues().try_for_each(attach) {
-            // SAFETY: The driver has made the queue pair, and the program has not seen it.
-            unsafe {
-                sys::ibv_cmd_destroy_qp(header);
-                free(header);
-            }
-            return Err(error);
+    // SAFETY: The verb's contract.
+    errno::pointer(|| unsafe { make(pd, attributes) }).cast()
+}
+
+pub(super) unsafe extern "C" fn create_extended(
+    owner: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_qp_init_attr_ex,
+) -> *mut sys::ibv_qp {
+    const DOMAIN: u32 = sys::IBV_QP_INIT_ATTR_PD;
+    const FLAGS: u32 = sys::IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    const OPERATIONS: u32 = sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    // SAFETY: The verb's contract: the attributes start with the original ones, and have the
+    // fields that their mask names. The program has not seen the new header.
+    errno::pointer(|| unsafe {
+        let (context, mask) = (Context::of(owner), (*attributes).comp_mask);
+        let offered =
+            context.operations & builder::offered_on(service(context, (*attributes).qp_type)?);
+        let building = mask & OPERATIONS != 0;
+        if mask & !(DOMAIN | FLAGS | OPERATIONS) != 0
+            || (mask & FLAGS != 0 && (*attributes).create_flags != 0)
+            || (building && (*attributes).send_ops_flags & !u64::from(offered) != 0)
+            || (building && !context.is_extended())
+        {
+            return Err(EOPNOTSUPP);
         }
-        // SAFETY: The verb's contract.
-        unsafe { (*attributes).cap = qp.capabilities };
-        Ok(header)
+        if mask & DOMAIN == 0 || !pd::belongs((*attributes).pd, owner) {
+            return Err(EINVAL);
+        }
+        let header = make((*attributes).pd, attributes.cast())?;
+        if building {
+            builder::install(&mut *header.cast());
+            (*header).comp_mask |= sys::VERBS_QP_EX;
+        }
+        Ok(header.cast())
     })
 }
 
 pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_qp) -> c_int {
     // SAFETY: The verb's contract. Once the driver has let go, the program may not use the object.
     errno::status(|| unsafe { check(sys::ibv_cmd_destroy_qp(header)).map(|()| free(header)) })
-}
-
-pub(super) unsafe extern "C" fn modify(
-    header: *mut sys::ibv_qp,
-    attributes: *mut sys::ibv_qp_attr,
-    mask: c_int,
-) -> c_int {
-    let given = |attribute: sys::ibv_qp_attr_mask| i64::from(mask) & i64::from(attribute) != 0;
-    // SAFETY: The verb's contract: the attributes that the mask names are initialised.
-    let (qp, state, qkey) = unsafe {
-        (
-            QpObject::state(header),
-            given(sys::IBV_QP_STATE).then(|| (*attributes).qp_state),
-            given(sys::IBV_QP_QKEY).then(|| (*attributes).qkey),
-        )
-    };
-    let command = || {
-        let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-        // SAFETY: The verb's contract, and each buffer goes with its size.
-        check(unsafe {
-            sys::ibv_cmd_modify_qp_ex(
-                header,
-                attributes,
-                mask,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-            )
-        })?;
-        if let Some(qkey) = qkey {
-            qp.qkey.store(qkey, Ordering::Relaxed);
-        }
-        Ok(())
-    };
-    errno::status(|| qp.change(state, command))
-}
-
-pub(super) unsafe extern "C" fn limit_rate(
-    header: *mut sys::ibv_qp,
-    limit: *mut sys::ibv_qp_rate_limit_attr,
-) -> c_int {
-    // SAFETY: The verb's contract.
-    let (context, limit) = unsafe { (Context::of((*header).context), &*limit) };
-    // The adapter chooses the size of a burst. The typical packet size is only a hint.
-    if !context.has_rate_limits() || limit.max_burst_sz != 0 || limit.comp_mask != 0 {
-        return EOPNOTSUPP.0;
-    }
-    let mut attributes = sys::ibv_qp_attr {
-        rate_limit: limit.rate_limit,
-        ..Default::default()
-    };
-    let mask = c_int::from_ne_bytes(sys::IBV_QP_RATE_LIMIT.to_ne_bytes());
-    // SAFETY: The verb's contract, and the attribute that the mask names is initialised.
-    unsafe { modify(header, &mut attributes, mask) }
-}
-
-pub(super) unsafe extern "C" fn query(
-    header: *mut sys::ibv_qp,
-    attributes: *mut sys::ibv_qp_attr,
-    mask: c_int,
-    initial: *mut sys::ibv_qp_init_attr,
-) -> c_int {
-    // SAFETY: The verb's contract.
-    let qp = unsafe { QpObject::state(header) };
-    errno::status(|| {
-        let mut readiness = lock(&qp.readiness);
-        let mut command = Message::new([]);
-        // SAFETY: The verb's contract, and the command goes with its size. It fills in the state.
-        let state = unsafe {
-            let (buffer, size) = (command.as_mut_ptr(), command.size());
-            check(sys::ibv_cmd_query_qp(
-                header, attributes, mask, initial, buffer, size,
-            ))?;
-            // Upstream's driver counts the send queue in blocks, and forgets `sq_sig_all`.
-            (*attributes).cap = qp.capabilities;
-            (*initial).cap = qp.capabilities;
-            (*initial).sq_sig_all = qp.signal_all.into();
-            (*attributes).qp_state
-        };
-        // This is how the process learns that the adapter has failed a queue pair in RTR.
-        if state == sys::IBV_QPS_ERR {
-            *readiness = Readiness::of(state, qp.transport);
-            qp.queues.set_readiness(*readiness);
-        }
-        Ok(())
-    })
 }

@@ -5,16 +5,18 @@
 #[cfg(test)]
 mod tests;
 
-use super::ah;
+use super::{ah, mw};
 use crate::{
     errno::{EINVAL, Result},
-    sys::{self, ibv_recv_wr, ibv_send_wr, ibv_sge},
+    sys::{self, ibv_send_wr, ibv_sge},
 };
 use ferrule_hw::{
     Key, Qpn, Sge,
     cmd::Service,
-    limits::{MAX_INLINE, MAX_MESSAGE},
-    sqe::{Atomic, Destination, Extra, Operation, Payload, Remote, SendEntry},
+    cqe::Opcode,
+    extended::WindowKind,
+    limits::{MAX_EXTENDED_INLINE, MAX_MESSAGE},
+    sqe::{Atomic, Destination, Extra, Operation, Payload, Remote, Scatter, SendEntry},
 };
 use std::{ffi::c_int, ptr, slice};
 
@@ -32,7 +34,11 @@ const MAX_QPN: u32 = 0xff_ffff;
 ///
 /// `list` is null or has `count` elements, which do not change during `'a`.
 #[inline]
-unsafe fn elements<'a>(list: *const ibv_sge, count: c_int, limit: u32) -> Result<&'a [ibv_sge]> {
+pub(super) unsafe fn elements<'a>(
+    list: *const ibv_sge,
+    count: c_int,
+    limit: u32,
+) -> Result<&'a [ibv_sge]> {
     match u32::try_from(count) {
         Ok(0) => Ok(&[]),
         Ok(count) if count <= limit && !list.is_null() => {
@@ -44,24 +50,12 @@ unsafe fn elements<'a>(list: *const ibv_sge, count: c_int, limit: u32) -> Result
 }
 
 #[inline]
-fn sge(element: &ibv_sge) -> Sge {
+pub(super) fn sge(element: &ibv_sge) -> Sge {
     Sge {
         address: element.addr,
         length: element.length,
         key: Key(element.lkey),
     }
-}
-
-/// The buffer of a receive request.
-///
-/// # Safety
-///
-/// The request is as `ibv_post_recv` takes it.
-#[inline]
-pub(super) unsafe fn buffer(request: &ibv_recv_wr) -> Result<Sge> {
-    // SAFETY: The request's list is valid.
-    let elements = unsafe { elements(request.sg_list, request.num_sge, 1) }?;
-    Ok(elements.first().map(sge).unwrap_or_default())
 }
 
 /// What a send entry takes from its queue pair.
@@ -74,6 +68,31 @@ pub(super) struct Sender {
 }
 
 impl Sender {
+    /// The entry for `operation` with the send `flags`, if the service has it.
+    #[inline(always)]
+    pub(super) fn entry(&self, flags: u32, operation: Operation) -> Result<SendEntry> {
+        self.check(flags, operation.opcode())?;
+        Ok(self.flagged(flags, operation))
+    }
+
+    #[inline(always)]
+    fn check(&self, flags: u32, opcode: Opcode) -> Result {
+        match flags & !SEND_FLAGS == 0 && self.service.has(opcode) {
+            true => Ok(()),
+            false => Err(EINVAL),
+        }
+    }
+
+    #[inline(always)]
+    fn flagged(&self, flags: u32, operation: Operation) -> SendEntry {
+        SendEntry {
+            operation,
+            signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
+            solicited: flags & sys::IBV_SEND_SOLICITED != 0,
+            fence: flags & sys::IBV_SEND_FENCE != 0,
+        }
+    }
+
     /// Gives `post` the entry for `request`, with a copy of any inline data.
     ///
     /// Each kind of request has a call to `post` of its own, which the compiler reduces to the few
@@ -86,18 +105,16 @@ impl Sender {
     pub(super) unsafe fn translate<T>(
         &self,
         request: &ibv_send_wr,
-        post: impl FnOnce(&SendEntry) -> Result<T>,
+        mut post: impl FnMut(&SendEntry) -> Result<T>,
     ) -> Result<T> {
         let (opcode, flags) = (request.opcode, request.send_flags);
-        if flags & !SEND_FLAGS != 0 {
-            return Err(EINVAL);
+        macro_rules! post {
+            ($operation:expr) => {{
+                let entry = self.flagged(flags, $operation);
+                self.check(flags, entry.operation.opcode())?;
+                post(&entry)
+            }};
         }
-        let entry = |operation| SendEntry {
-            operation,
-            signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
-            solicited: flags & sys::IBV_SEND_SOLICITED != 0,
-            fence: flags & sys::IBV_SEND_FENCE != 0,
-        };
 
         // SAFETY: The request is valid. The service and the opcode say what its unions hold, and
         // each arm reads nothing else.
@@ -116,39 +133,64 @@ impl Sender {
             };
             let datagram = self.service == Service::Datagram;
             match opcode {
-                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM if datagram => {
-                    post(&entry(Operation::Datagram {
-                        immediate: immediate(),
-                        to: self.destination(request)?,
-                        payload: self.payload(request)?,
-                    }))
-                }
+                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM if datagram => self.with_payload(
+                    request,
+                    #[inline(always)]
+                    |payload| {
+                        post!(Operation::Datagram {
+                            immediate: immediate(),
+                            to: self.destination(request)?,
+                            payload,
+                        })
+                    },
+                ),
                 _ if datagram => Err(EINVAL),
                 sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_SEND_WITH_INV => {
-                    post(&entry(Operation::Send {
-                        extra: match opcode {
-                            sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
-                            _ => immediate().map_or(Extra::None, Extra::Immediate),
-                        },
-                        payload: self.payload(request)?,
-                    }))
+                    let extra = match opcode {
+                        sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
+                        _ => immediate().map_or(Extra::None, Extra::Immediate),
+                    };
+                    self.with_payload(
+                        request,
+                        #[inline(always)]
+                        |payload| post!(Operation::Send { payload, extra }),
+                    )
                 }
-                sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => {
-                    post(&entry(Operation::Write {
-                        immediate: immediate(),
-                        to: remote(),
-                        payload: self.payload(request)?,
-                    }))
+                sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => self.with_payload(
+                    request,
+                    #[inline(always)]
+                    |payload| {
+                        post!(Operation::Write {
+                            immediate: immediate(),
+                            to: remote(),
+                            payload,
+                        })
+                    },
+                ),
+                sys::IBV_WR_RDMA_READ => {
+                    let read = |into| Operation::Read {
+                        from: remote(),
+                        into,
+                        invalidate: None,
+                    };
+                    match self.sinks(request)? {
+                        [only] => post!(read(sge(only).into())),
+                        sinks => post!(read(Scatter::new(sinks.iter().map(sge))?)),
+                    }
                 }
-                sys::IBV_WR_RDMA_READ => post(&entry(Operation::Read {
-                    from: remote(),
-                    into: sink(request)?,
-                    invalidate: None,
-                })),
                 sys::IBV_WR_ATOMIC_CMP_AND_SWP | sys::IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                    post(&entry(atomic(request)?))
+                    post!(self.atomic(request)?)
                 }
-                sys::IBV_WR_LOCAL_INV => post(&entry(Operation::Invalidate(key()))),
+                sys::IBV_WR_LOCAL_INV => post!(Operation::Invalidate(key())),
+                sys::IBV_WR_BIND_MW => {
+                    let bind = &request.__bindgen_anon_2.bind_mw;
+                    post!(mw::binding(
+                        bind.mw,
+                        WindowKind::Type2,
+                        bind.rkey,
+                        &bind.bind_info
+                    )?)
+                }
                 _ => Err(EINVAL),
             }
         }
@@ -175,73 +217,90 @@ impl Sender {
         })
     }
 
-    /// The data of a send or a write.
+    /// Gives `then` the data of a send or a write.
+    ///
+    /// The usual list, of one element, has a call of its own. There the compiler keeps the payload
+    /// in registers, and never clears the room for a longer one.
     ///
     /// # Safety
     ///
     /// The request's list is valid, and so is the memory that it names if the data is inline.
     #[inline(always)]
-    unsafe fn payload(&self, request: &ibv_send_wr) -> Result<Payload> {
+    unsafe fn with_payload<T>(
+        &self,
+        request: &ibv_send_wr,
+        mut then: impl FnMut(Payload) -> Result<T>,
+    ) -> Result<T> {
         // SAFETY: The request's list is valid.
         let elements = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
-        if request.send_flags & sys::IBV_SEND_INLINE == 0 {
-            return Ok(Payload::gather(elements.iter().map(sge))?);
+        match (elements, request.send_flags & sys::IBV_SEND_INLINE != 0) {
+            ([only], false) => then(Payload::gather([sge(only)])?),
+            (_, false) => then(Payload::gather(elements.iter().map(sge))?),
+            // SAFETY: The memory of inline data is valid.
+            (_, true) => then(unsafe { inline(elements) }?),
         }
+    }
 
-        let pieces = elements.iter().filter(|piece| piece.length != 0);
-        if (pieces.clone()).any(|piece| piece.length > MAX_INLINE || piece.addr == 0) {
+    /// Where the result of a read or an atomic goes.
+    ///
+    /// # Safety
+    ///
+    /// The request's list is valid.
+    #[inline]
+    unsafe fn sinks<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
+        // SAFETY: The request's list is valid.
+        let sinks = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
+        let length: u64 = sinks.iter().map(|sink| u64::from(sink.length)).sum();
+        if length > MAX_MESSAGE.into() || request.send_flags & sys::IBV_SEND_INLINE != 0 {
             return Err(EINVAL);
         }
-        Ok(Payload::inline(pieces.map(|piece| {
-            #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
-            let start = ptr::with_exposed_provenance(piece.addr as usize);
-            // SAFETY: The address is not null, and the program lends the bytes for the call.
-            unsafe { slice::from_raw_parts(start, piece.length as usize) }
-        }))?)
+        Ok(sinks)
+    }
+
+    /// # Safety
+    ///
+    /// The request is a valid atomic.
+    #[inline(always)]
+    unsafe fn atomic(&self, request: &ibv_send_wr) -> Result<Operation> {
+        // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
+        unsafe {
+            let [into @ ibv_sge { length: 8, .. }] = self.sinks(request)? else {
+                return Err(EINVAL);
+            };
+            let operand = request.wr.atomic.compare_add;
+            Ok(Operation::Atomic {
+                atomic: match request.opcode {
+                    sys::IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::FetchAdd(operand),
+                    _ => Atomic::CompareSwap {
+                        compare: operand,
+                        swap: request.wr.atomic.swap,
+                    },
+                },
+                target: Remote {
+                    address: request.wr.atomic.remote_addr,
+                    key: Key(request.wr.atomic.rkey),
+                },
+                into: sge(into),
+            })
+        }
     }
 }
 
-/// Where the result of a read or an atomic goes.
+/// A copy of the bytes that `elements` name.
 ///
 /// # Safety
 ///
-/// The request's list is valid.
-#[inline]
-unsafe fn sink(request: &ibv_send_wr) -> Result<Sge> {
-    // SAFETY: The request's list is valid.
-    let elements = unsafe { elements(request.sg_list, request.num_sge, 1) }?;
-    let sink = elements.first().map(sge).unwrap_or_default();
-    if sink.length > MAX_MESSAGE || request.send_flags & sys::IBV_SEND_INLINE != 0 {
+/// Each element is empty, has a null address, or names memory that may be read.
+#[inline(always)]
+unsafe fn inline(elements: &[ibv_sge]) -> Result<Payload> {
+    let pieces = elements.iter().filter(|piece| piece.length != 0);
+    if (pieces.clone()).any(|piece| piece.length > MAX_EXTENDED_INLINE || piece.addr == 0) {
         return Err(EINVAL);
     }
-    Ok(sink)
-}
-
-/// # Safety
-///
-/// The request is a valid atomic.
-#[inline(always)]
-unsafe fn atomic(request: &ibv_send_wr) -> Result<Operation> {
-    // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
-    unsafe {
-        let into = sink(request)?;
-        if into.length != 8 {
-            return Err(EINVAL);
-        }
-        let operand = request.wr.atomic.compare_add;
-        Ok(Operation::Atomic {
-            atomic: match request.opcode {
-                sys::IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::FetchAdd(operand),
-                _ => Atomic::CompareSwap {
-                    compare: operand,
-                    swap: request.wr.atomic.swap,
-                },
-            },
-            target: Remote {
-                address: request.wr.atomic.remote_addr,
-                key: Key(request.wr.atomic.rkey),
-            },
-            into,
-        })
-    }
+    Ok(Payload::inline(pieces.map(|piece| {
+        #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
+        let start = ptr::with_exposed_provenance(piece.addr as usize);
+        // SAFETY: The address is not null, and the program lends the bytes for the call.
+        unsafe { slice::from_raw_parts(start, piece.length as usize) }
+    }))?)
 }

@@ -112,13 +112,13 @@ fn an_atomic_takes_its_operands_from_the_right_fields() {
 
 #[test]
 fn inline_pieces_are_joined_up_to_the_limit() {
-    let bytes: Vec<u8> = (0..97).collect();
+    let bytes: Vec<u8> = (0..=255).chain([0]).collect();
     let empty = ibv_sge::default();
-    let list = [piece(&bytes[..5]), empty, piece(&bytes[5..96])];
+    let list = [piece(&bytes[..5]), empty, piece(&bytes[5..256])];
     let Ok(Operation::Send { payload, .. }) = connected(sys::IBV_WR_SEND, &list, inline) else {
         panic!("not a send");
     };
-    assert_eq!(payload.inline_bytes().unwrap(), bytes[..96]);
+    assert_eq!(payload.inline_bytes().unwrap(), bytes[..256]);
 
     let list = [piece(&bytes[..5]), piece(&bytes[5..])];
     assert_eq!(connected(sys::IBV_WR_SEND, &list, inline), Err(EINVAL));
@@ -158,10 +158,12 @@ fn a_request_that_has_no_entry_is_refused() {
         connected(send, &[element(1), element(u32::MAX)], |_| ()),
         connected(send, &[element(u32::MAX)], inline),
         connected(send, &[ibv_sge { addr: 0, ..one[0] }], inline),
-        connected(read, &[element(1); 2], |_| ()),
+        connected(read, &[element(1); 7], |_| ()),
+        connected(read, &[element(1 << 31), element(1)], |_| ()),
         connected(read, &[element(u32::MAX)], |_| ()),
         connected(read, &one, inline),
         connected(add, &[], |_| ()),
+        connected(add, &[element(8); 2], |_| ()),
         connected(add, &[element(4)], |_| ()),
         connected(sys::IBV_WR_BIND_MW, &[], |_| ()),
         connected(u32::MAX, &[], |_| ()),
@@ -198,16 +200,17 @@ fn a_datagram_names_its_destination() {
 }
 
 #[test]
-fn a_receive_has_at_most_one_buffer() {
-    let mut list = [element(5), element(6)];
-    let buffers = [0, 1, 2, -1].map(|num_sge| {
-        let request = ibv_recv_wr {
-            sg_list: list.as_mut_ptr(),
-            num_sge,
-            ..Default::default()
-        };
-        // SAFETY: The list has at least that many elements.
-        unsafe { buffer(&request) }.map(|buffer| buffer.length)
-    });
-    assert_eq!(buffers, [Ok(0), Ok(5), Err(EINVAL), Err(EINVAL)]);
+fn an_unreliable_connection_only_sends_and_writes() {
+    let sender = sender(Service::Unreliable);
+    for (opcode, allowed) in [
+        (sys::IBV_WR_SEND_WITH_IMM, true),
+        (sys::IBV_WR_RDMA_WRITE_WITH_IMM, true),
+        (sys::IBV_WR_LOCAL_INV, true),
+        (sys::IBV_WR_SEND_WITH_INV, false),
+        (sys::IBV_WR_RDMA_READ, false),
+        (sys::IBV_WR_ATOMIC_CMP_AND_SWP, false),
+    ] {
+        let error = entry(&sender, opcode, &[element(8)], |_| ()).err();
+        assert_eq!(error, (!allowed).then_some(EINVAL), "opcode {opcode}");
+    }
 }

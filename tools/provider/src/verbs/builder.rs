@@ -1,0 +1,383 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Posting through `ibv_qp_ex`: a builder starts each request, and setters complete it.
+//!
+//! Setters come in any order or not at all, so a request is a draft until the next builder or the
+//! end. A draft is an `ibv_send_wr`, and takes the same way into the ring as one that is posted.
+
+use super::{mw, qp::Qp, request::Sender};
+use crate::{
+    errno::{EINVAL, Result},
+    queue::Batch,
+    sys::{self, ibv_qp_ex, ibv_send_wr, ibv_sge},
+};
+use ferrule_hw::{
+    Key,
+    cmd::Service,
+    cqe::Opcode,
+    extended::WindowKind,
+    limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE},
+    sqe::{Flush, Operation, Remote},
+};
+use std::{
+    cell::UnsafeCell,
+    ffi::{c_int, c_void},
+    mem::{self, ManuallyDrop},
+    ptr, slice,
+};
+
+const OPERATIONS: [(u32, Opcode); 12] = [
+    (sys::IBV_QP_EX_WITH_RDMA_WRITE, Opcode::Write),
+    (
+        sys::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
+        Opcode::WriteWithImmediate,
+    ),
+    (sys::IBV_QP_EX_WITH_SEND, Opcode::Send),
+    (sys::IBV_QP_EX_WITH_SEND_WITH_IMM, Opcode::SendWithImmediate),
+    (sys::IBV_QP_EX_WITH_RDMA_READ, Opcode::Read),
+    (sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, Opcode::CompareSwap),
+    (sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, Opcode::FetchAdd),
+    (sys::IBV_QP_EX_WITH_LOCAL_INV, Opcode::LocalInvalidate),
+    (sys::IBV_QP_EX_WITH_BIND_MW, Opcode::BindWindow),
+    (
+        sys::IBV_QP_EX_WITH_SEND_WITH_INV,
+        Opcode::SendWithInvalidate,
+    ),
+    (sys::IBV_QP_EX_WITH_FLUSH, Opcode::Flush),
+    (sys::IBV_QP_EX_WITH_ATOMIC_WRITE, Opcode::AtomicWrite),
+];
+
+/// The `IBV_QP_EX_WITH_` flags of the opcodes that are `offered`.
+fn operations(offered: impl Fn(Opcode) -> bool) -> u32 {
+    let chosen = OPERATIONS.iter().filter(|(_, opcode)| offered(*opcode));
+    chosen.fold(0, |all, (flag, _)| all | flag)
+}
+
+/// The operations that `service` has.
+pub(super) fn offered_on(service: Service) -> u32 {
+    operations(|opcode| service.has(opcode))
+}
+
+/// The operations that `device` has.
+pub(super) fn offered_by(device: &sys::ibv_device_attr_ex) -> u32 {
+    let has = |flag| device.device_cap_flags_ex & flag != 0;
+    operations(|opcode| match opcode {
+        Opcode::CompareSwap | Opcode::FetchAdd => {
+            device.orig_attr.atomic_cap != sys::IBV_ATOMIC_NONE
+        }
+        Opcode::BindWindow => device.orig_attr.max_mw > 0,
+        Opcode::Flush => has(sys::IB_UVERBS_DEVICE_FLUSH_GLOBAL),
+        Opcode::AtomicWrite => has(sys::IB_UVERBS_DEVICE_ATOMIC_WRITE),
+        _ => true,
+    })
+}
+
+/// What a setter would apply to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Last {
+    /// No builder has been called, so a setter is an error.
+    Nothing,
+    Draft,
+    /// A request that takes no data, and is in the ring already.
+    Added,
+}
+
+/// The requests between `ibv_wr_start` and `ibv_wr_complete`.
+struct Section<'qp> {
+    /// It is never dropped with the queue pair, whose locks would have gone.
+    batch: ManuallyDrop<Option<Batch<'qp, 'qp>>>,
+    last: Last,
+    draft: ibv_send_wr,
+    /// The draft's list, and its inline data. The program may reuse its own at once.
+    elements: [ibv_sge; MAX_EXTENDED_SGE as usize],
+    bytes: [u8; MAX_EXTENDED_INLINE as usize],
+}
+
+/// A queue pair's [`Section`]. Only the thread that holds the send queue's gate touches it.
+pub(super) struct Builder<'qp>(UnsafeCell<Section<'qp>>);
+
+impl Default for Builder<'_> {
+    fn default() -> Self {
+        Self(UnsafeCell::new(Section {
+            batch: ManuallyDrop::new(None),
+            last: Last::Nothing,
+            draft: ibv_send_wr::default(),
+            elements: Default::default(),
+            bytes: [0; MAX_EXTENDED_INLINE as usize],
+        }))
+    }
+}
+
+impl Section<'_> {
+    /// Adds the draft, if there is one, to the batch.
+    ///
+    /// # Safety
+    ///
+    /// `sender` is the queue pair's, and the draft's address handle is null or live.
+    unsafe fn finish(&mut self, sender: &Sender) {
+        let last = mem::replace(&mut self.last, Last::Added);
+        let (Last::Draft, Some(batch)) = (last, &mut *self.batch) else {
+            return;
+        };
+        if self.draft.send_flags & sys::IBV_SEND_INLINE != 0 {
+            self.elements[0].addr = self.bytes.as_ptr().expose_provenance() as u64;
+        }
+        self.draft.sg_list = self.elements.as_mut_ptr();
+        let draft = &self.draft;
+        // SAFETY: The draft has the members that its opcode needs, and its data is in `self`.
+        batch.add(|queue, ring| unsafe {
+            sender.translate(
+                draft,
+                #[inline(always)]
+                |entry| Ok(queue.post(ring, draft.wr_id, entry)?),
+            )
+        });
+    }
+
+    /// Runs a setter. The batch fails if that gives `None`, or if there is no request to set.
+    #[inline(always)]
+    fn set(&mut self, setter: impl FnOnce(&mut Self) -> Option<()>) {
+        if self.last == Last::Nothing || setter(self).is_none() {
+            self.batch.iter_mut().for_each(Batch::refuse);
+        }
+    }
+
+    #[inline(always)]
+    fn set_elements(&mut self, list: &[ibv_sge]) -> Option<()> {
+        self.elements.get_mut(..list.len())?.copy_from_slice(list);
+        self.draft.num_sge = list.len().try_into().ok()?;
+        self.draft.send_flags &= !sys::IBV_SEND_INLINE;
+        Some(())
+    }
+
+    /// # Safety
+    ///
+    /// Each piece is empty, has a null address, or names memory that may be read.
+    #[inline(always)]
+    unsafe fn set_bytes(&mut self, pieces: &[sys::ibv_data_buf]) -> Option<()> {
+        let mut end = 0usize;
+        for piece in pieces.iter().filter(|piece| piece.length != 0) {
+            let place = self.bytes.get_mut(end..end.checked_add(piece.length)?)?;
+            // SAFETY: The caller vouches for the piece.
+            place.copy_from_slice(unsafe { list(piece.addr.cast(), piece.length) }?);
+            end += piece.length;
+        }
+        self.elements[0].length = end.try_into().ok()?;
+        self.draft.num_sge = 1;
+        self.draft.send_flags |= sys::IBV_SEND_INLINE;
+        Some(())
+    }
+}
+
+/// The `count` items at `start`, unless there are some and that is null.
+///
+/// # Safety
+///
+/// `start` is null or has `count` items, which do not change during `'a`.
+#[inline]
+unsafe fn list<'a, T>(start: *const T, count: usize) -> Option<&'a [T]> {
+    match count {
+        0 => Some(&[]),
+        // SAFETY: The list is not null, so it has that many items.
+        _ => (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, count) }),
+    }
+}
+
+/// The queue pair behind `header`, and its section.
+///
+/// # Safety
+///
+/// `header` is this provider's, and this thread holds its send queue's gate. Nothing else has the
+/// section during `'a`.
+#[inline]
+unsafe fn section<'a>(header: *mut ibv_qp_ex) -> (&'a Qp<'a>, &'a mut Section<'a>) {
+    // SAFETY: The caller vouches for the queue pair, and that the reference is the only one.
+    unsafe {
+        let qp = Qp::of(header.cast());
+        (qp, &mut *qp.builder.0.get())
+    }
+}
+
+/// Ends the last request, and starts a draft of `opcode` with no data.
+///
+/// # Safety
+///
+/// As for [`section`].
+#[inline]
+unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a mut ibv_send_wr {
+    // SAFETY: The caller has the gate, so the header's fields are its own too. A program keeps an
+    // address handle until its request completes.
+    unsafe {
+        let (qp, section) = section(header);
+        section.finish(&qp.sender());
+        section.last = Last::Draft;
+        let draft = &mut section.draft;
+        // The setter says whether data is inline.
+        draft.send_flags = (*header).wr_flags & !sys::IBV_SEND_INLINE;
+        (draft.wr_id, draft.opcode, draft.num_sge) = ((*header).wr_id, opcode, 0);
+        draft.wr.ud.ah = ptr::null_mut();
+        draft
+    }
+}
+
+/// Ends the last request, and adds one that needs no setter.
+///
+/// # Safety
+///
+/// As for [`section`].
+unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation>) {
+    // SAFETY: As in `draft`.
+    let (sender, section, id, flags) = unsafe {
+        let (qp, section) = section(header);
+        section.finish(&qp.sender());
+        (qp.sender(), section, (*header).wr_id, (*header).wr_flags)
+    };
+    if let Some(batch) = &mut *section.batch {
+        batch.add(|queue, ring| Ok(queue.post(ring, id, &sender.entry(flags, operation?)?)?));
+    }
+}
+
+unsafe extern "C" fn start(header: *mut ibv_qp_ex) {
+    // SAFETY: The verb's contract. The batch holds the gate by the time that the section is used.
+    unsafe {
+        let batch = Qp::of(header.cast()).queues.batch();
+        let (_, section) = section(header);
+        (*section.batch, section.last) = (Some(batch), Last::Nothing);
+    }
+}
+
+unsafe extern "C" fn complete(header: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: The verb's contract. The section is left before the batch lets go of the gate.
+    let batch = unsafe {
+        let (qp, section) = section(header);
+        section.finish(&qp.sender());
+        section.batch.take()
+    };
+    let result = batch.map_or(Err(EINVAL), Batch::commit);
+    result.map_or_else(|error| error.0, |()| 0)
+}
+
+unsafe extern "C" fn abort(header: *mut ibv_qp_ex) {
+    // SAFETY: As in `complete`.
+    let batch = unsafe { section(header) }.1.batch.take();
+    drop(batch);
+}
+
+/// Sets each builder or setter of `$qp`. In its body `$header` is that of a started queue pair.
+macro_rules! functions {
+    ($qp:ident, $header:ident: $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        unsafe extern "C" fn $name($header: *mut ibv_qp_ex, $($argument: $type),*) {
+            // SAFETY: The verb's contract: this thread has called `ibv_wr_start`, and so holds the
+            // gate, and each pointer is null or has what the other arguments say.
+            unsafe { $body }
+        }
+        $qp.$name = Some($name);
+    )*};
+}
+
+fn aim(draft: &mut ibv_send_wr, key: u32, address: u64) -> &mut ibv_send_wr {
+    (draft.wr.rdma.rkey, draft.wr.rdma.remote_addr) = (key, address);
+    draft
+}
+
+fn aim_atomic(draft: &mut ibv_send_wr, key: u32, address: u64, operand: u64, swap: u64) {
+    (draft.wr.atomic.rkey, draft.wr.atomic.remote_addr) = (key, address);
+    (draft.wr.atomic.compare_add, draft.wr.atomic.swap) = (operand, swap);
+}
+
+/// A flush to the `kinds` of placement, of a range or of its whole region as `level` says.
+fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operation> {
+    if kinds == 0 || kinds & !(sys::IBV_FLUSH_GLOBAL | sys::IBV_FLUSH_PERSISTENT) != 0 {
+        return Err(EINVAL);
+    }
+    Ok(Operation::Flush(Flush {
+        start,
+        length: match level {
+            sys::IBV_FLUSH_RANGE => length.try_into().map_err(|_| EINVAL)?,
+            sys::IBV_FLUSH_MR => 0,
+            _ => return Err(EINVAL),
+        },
+        global: kinds & sys::IBV_FLUSH_GLOBAL != 0,
+        persistent: kinds & sys::IBV_FLUSH_PERSISTENT != 0,
+        whole_region: level == sys::IBV_FLUSH_MR,
+    }))
+}
+
+/// Gives a new queue pair of this provider's its functions.
+pub(super) fn install(qp: &mut ibv_qp_ex) {
+    qp.wr_start = Some(start);
+    qp.wr_complete = Some(complete);
+    qp.wr_abort = Some(abort);
+    functions! { qp, header:
+        fn wr_send() {
+            draft(header, sys::IBV_WR_SEND);
+        }
+        fn wr_send_imm(immediate: u32) {
+            draft(header, sys::IBV_WR_SEND_WITH_IMM).__bindgen_anon_1.imm_data = immediate;
+        }
+        fn wr_send_inv(key: u32) {
+            draft(header, sys::IBV_WR_SEND_WITH_INV).__bindgen_anon_1.invalidate_rkey = key;
+        }
+        fn wr_rdma_write(key: u32, address: u64) {
+            aim(draft(header, sys::IBV_WR_RDMA_WRITE), key, address);
+        }
+        fn wr_rdma_write_imm(key: u32, address: u64, immediate: u32) {
+            let write = draft(header, sys::IBV_WR_RDMA_WRITE_WITH_IMM);
+            aim(write, key, address).__bindgen_anon_1.imm_data = immediate;
+        }
+        fn wr_rdma_read(key: u32, address: u64) {
+            aim(draft(header, sys::IBV_WR_RDMA_READ), key, address);
+        }
+        fn wr_atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64) {
+            aim_atomic(draft(header, sys::IBV_WR_ATOMIC_CMP_AND_SWP), key, address, compare, swap);
+        }
+        fn wr_atomic_fetch_add(key: u32, address: u64, addend: u64) {
+            aim_atomic(draft(header, sys::IBV_WR_ATOMIC_FETCH_AND_ADD), key, address, addend, 0);
+        }
+
+        fn wr_local_inv(key: u32) {
+            add(header, Ok(Operation::Invalidate(Key(key))));
+        }
+        fn wr_bind_mw(window: *mut sys::ibv_mw, key: u32, to: *const sys::ibv_mw_bind_info) {
+            let to = to.as_ref().ok_or(EINVAL);
+            add(header, to.and_then(|to| mw::binding(window, WindowKind::Type2, key, to)));
+        }
+        fn wr_atomic_write(key: u32, address: u64, bytes: *const c_void) {
+            let to = Remote { address, key: Key(key) };
+            let value = bytes.cast::<[u8; 8]>().as_ref().copied().map(u64::from_le_bytes);
+            add(header, value.map(|value| Operation::AtomicWrite { value, to }).ok_or(EINVAL));
+        }
+        fn wr_flush(key: u32, address: u64, length: usize, kinds: u8, level: u8) {
+            let start = Remote { address, key: Key(key) };
+            add(header, flush(start, length, kinds.into(), level.into()));
+        }
+        fn wr_send_tso(_start: *mut c_void, _length: u16, _segment: u16) {
+            add(header, Err(EINVAL));
+        }
+
+        fn wr_set_sge(lkey: u32, addr: u64, length: u32) {
+            section(header).1.set(|section| section.set_elements(&[ibv_sge { addr, length, lkey }]));
+        }
+        fn wr_set_sge_list(count: usize, start: *const ibv_sge) {
+            section(header).1.set(|section| section.set_elements(list(start, count)?));
+        }
+        fn wr_set_inline_data(addr: *mut c_void, length: usize) {
+            let piece = sys::ibv_data_buf { addr, length };
+            section(header).1.set(|section| section.set_bytes(&[piece]));
+        }
+        fn wr_set_inline_data_list(count: usize, start: *const sys::ibv_data_buf) {
+            section(header).1.set(|section| section.set_bytes(list(start, count)?));
+        }
+        fn wr_set_ud_addr(ah: *mut sys::ibv_ah, qpn: u32, qkey: u32) {
+            let (qp, section) = section(header);
+            section.set(|section| {
+                let to = &mut section.draft.wr.ud;
+                (to.ah, to.remote_qpn, to.remote_qkey) = (ah, qpn, qkey);
+                (qp.queues.service == Service::Datagram).then_some(())
+            });
+        }
+        fn wr_set_xrc_srqn(_number: u32) {
+            section(header).1.set(|_| None);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A queue pair's state and attributes.
+
+use super::{command::Message, qp::Qp};
+use crate::{
+    errno::{self, EOPNOTSUPP, Result, check},
+    lock::lock,
+    queue::Readiness,
+    sys,
+};
+use std::{ffi::c_int, sync::atomic::Ordering};
+
+impl Qp<'_> {
+    /// Runs a `command` that changes the state to `state`, or else leaves it as it is.
+    fn change(&self, state: Option<sys::ibv_qp_state>, command: impl FnOnce() -> Result) -> Result {
+        let mut readiness = lock(&self.readiness);
+        let resetting = state == Some(sys::IBV_QPS_RESET);
+        if resetting {
+            // No doorbell with an old index may reach the adapter after it has reset the queues.
+            self.queues.set_readiness(Readiness::Nothing);
+        }
+        let result = command();
+        if let (Ok(()), Some(state)) = (result, state) {
+            *readiness = Readiness::of(state, self.transport);
+            if resetting {
+                self.completion_queues()
+                    .for_each(|cq| cq.queue.purge(&self.queues));
+                self.queues.reset();
+            }
+        }
+        self.queues.set_readiness(*readiness);
+        result
+    }
+}
+
+pub(super) unsafe extern "C" fn modify(
+    header: *mut sys::ibv_qp,
+    attributes: *mut sys::ibv_qp_attr,
+    mask: c_int,
+) -> c_int {
+    let given = |attribute: sys::ibv_qp_attr_mask| i64::from(mask) & i64::from(attribute) != 0;
+    // SAFETY: The verb's contract: the attributes that the mask names are initialised.
+    let (qp, state, qkey) = unsafe {
+        (
+            Qp::of(header),
+            given(sys::IBV_QP_STATE).then(|| (*attributes).qp_state),
+            given(sys::IBV_QP_QKEY).then(|| (*attributes).qkey),
+        )
+    };
+    let command = || {
+        let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
+        // SAFETY: The verb's contract, and each buffer goes with its size.
+        check(unsafe {
+            sys::ibv_cmd_modify_qp_ex(
+                header,
+                attributes,
+                mask,
+                command.as_mut_ptr(),
+                command.size(),
+                reply.as_mut_ptr(),
+                reply.size(),
+            )
+        })?;
+        if let Some(qkey) = qkey {
+            qp.qkey.store(qkey, Ordering::Relaxed);
+        }
+        Ok(())
+    };
+    errno::status(|| qp.change(state, command))
+}
+
+pub(super) unsafe extern "C" fn limit_rate(
+    header: *mut sys::ibv_qp,
+    limit: *mut sys::ibv_qp_rate_limit_attr,
+) -> c_int {
+    // SAFETY: The verb's contract.
+    let limit = unsafe { &*limit };
+    // The adapter chooses the size of a burst. The typical packet size is only a hint.
+    if limit.max_burst_sz != 0 || limit.comp_mask != 0 {
+        return EOPNOTSUPP.0;
+    }
+    let mut attributes = sys::ibv_qp_attr {
+        rate_limit: limit.rate_limit,
+        ..Default::default()
+    };
+    let mask = c_int::from_ne_bytes(sys::IBV_QP_RATE_LIMIT.to_ne_bytes());
+    // SAFETY: The verb's contract, and the attribute that the mask names is initialised.
+    unsafe { modify(header, &mut attributes, mask) }
+}
+
+pub(super) unsafe extern "C" fn query(
+    header: *mut sys::ibv_qp,
+    attributes: *mut sys::ibv_qp_attr,
+    mask: c_int,
+    initial: *mut sys::ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: The verb's contract.
+    let qp = unsafe { Qp::of(header) };
+    errno::status(|| {
+        let mut readiness = lock(&qp.readiness);
+        let mut command = Message::new([]);
+        // SAFETY: The verb's contract, and the command goes with its size. It fills in the state.
+        let state = unsafe {
+            let (buffer, size) = (command.as_mut_ptr(), command.size());
+            check(sys::ibv_cmd_query_qp(
+                header, attributes, mask, initial, buffer, size,
+            ))?;
+            // Upstream's driver counts the send queue in blocks, and forgets `sq_sig_all`.
+            (*attributes).cap = qp.capabilities;
+            (*initial).cap = qp.capabilities;
+            (*initial).sq_sig_all = qp.signal_all.into();
+            (*attributes).qp_state
+        };
+        // This is how the process learns that the adapter has failed a queue pair in RTR.
+        if state == sys::IBV_QPS_ERR {
+            *readiness = Readiness::of(state, qp.transport);
+            qp.queues.set_readiness(*readiness);
+        }
+        Ok(())
+    })
+}
