@@ -14,6 +14,11 @@ pub struct Malformed(
     pub &'static str,
 );
 
+impl Malformed {
+    /// An entry's elements add up to more than the longest message.
+    pub const LENGTH: Self = Self("length");
+}
+
 impl fmt::Display for Malformed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "invalid {}", self.0)

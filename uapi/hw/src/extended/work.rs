@@ -274,7 +274,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             from: remote,
             into: Some(Scatter::decode(body, head.count)?)
                 .filter(|into| into.length() <= MAX_MESSAGE.into())
-                .ok_or(Malformed("length"))?,
+                .ok_or(Malformed::LENGTH)?,
             invalidate: value_if(Opcode::ReadWithInvalidate).map(Key),
         },
         (_, Opcode::CompareSwap | Opcode::FetchAdd) => {

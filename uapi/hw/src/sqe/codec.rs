@@ -365,7 +365,7 @@ fn decode_operation(
         (_, Opcode::Read | Opcode::ReadWithInvalidate) => {
             let body = ReadBody::decode(two_blocks()?)?;
             if body.length > MAX_MESSAGE {
-                return Err(Malformed("length"));
+                return Err(Malformed::LENGTH);
             }
             Operation::Read {
                 from: Remote::start_of(body.remote),

@@ -132,7 +132,8 @@ impl Payload {
         let words = words.get(..Self::words_for(count, inline)).ok_or(BAD)?;
         if !inline {
             let pairs = words.chunks_exact(2);
-            return Self::gather(pairs.filter_map(|pair| Sge::decode(pair).ok())).map_err(|_| BAD);
+            let elements = pairs.filter_map(|pair| Sge::decode(pair).ok());
+            return Self::gather(elements).map_err(|_| Malformed::LENGTH);
         }
         let mut payload = Self::empty(true);
         payload.count = count;
