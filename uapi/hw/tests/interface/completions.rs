@@ -80,6 +80,7 @@ proptest! {
                 _ => {}
             }
             prop_assert_eq!(queue.is_empty(&ring), model.is_empty());
+            prop_assert_eq!(queue.waiting(&ring) as usize, model.len());
             prop_assert_eq!(queue.consumed() + model.len() as u64, u64::from(producer));
         }
     }

@@ -157,6 +157,16 @@ fn a_count_beyond_the_entry_or_the_limit_is_malformed() {
 }
 
 #[test]
+fn elements_that_exceed_a_message_have_their_own_error() {
+    // A write and a read, of 2 GiB and then none or one byte.
+    for (opcode, more) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let words = [opcode, 2 << 32, 0, 0, 0, 1 << 31, 0, more];
+        let error = decode_send(&words, Service::Reliable).err();
+        assert_eq!(error, (more == 1).then_some(Malformed::LENGTH));
+    }
+}
+
+#[test]
 fn a_receive_entry() {
     let geometry = Geometry::for_receives(Format::Extended, 0x200, 2).unwrap();
     let ring = Ring::new(geometry.depth());
