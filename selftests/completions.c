@@ -40,32 +40,46 @@ static bool consume(FIXTURE_DATA(completions) *self, int first, int end)
 	return true;
 }
 
-/* Flushing is the quickest way to make so many. */
+enum { QUEUES = 125, DEPTH = 8000, BATCH = 250 };
+
+/* The quickest way to many completions: a new queue pair flushes DEPTH receives. */
+static struct endpoint flush_receives(const struct endpoint *owner, int first_id)
+{
+	struct endpoint queue = endpoint_sibling(owner);
+	struct ibv_recv_wr wrs[BATCH], *bad;
+
+	queue.cap = (struct ibv_qp_cap){ .max_recv_wr = DEPTH };
+	endpoint_create_qp(&queue, IBV_QPT_UD);
+	endpoint_listen(&queue, &queue.address);
+	for (int id = first_id; id < first_id + DEPTH; id += BATCH) {
+		for (int i = 0; i < BATCH; i++)
+			wrs[i] = (struct ibv_recv_wr){ .wr_id = id + i, .next = &wrs[i + 1] };
+		wrs[BATCH - 1].next = NULL;
+		CHECK(!ibv_post_recv(queue.qp, wrs, &bad));
+	}
+	endpoint_set_state(&queue, IBV_QPS_ERR);
+	return queue;
+}
+
 TEST_F(completions, a_million_wait_in_one_queue)
 {
-	enum { QUEUES = 125, DEPTH = 8000, BATCH = 250 };
-	struct endpoint *owner = &self->remote, queues[QUEUES];
-	struct ibv_recv_wr wrs[BATCH] = {}, *bad;
+	struct endpoint *owner = &self->remote, queues[QUEUES], last;
 	int taken[QUEUES] = {};
 	struct ibv_wc wcs[BATCH];
 
 	endpoint_replace_cq(owner, ibv_create_cq(owner->context, QUEUES * DEPTH, NULL, NULL, 0));
-	owner->cap = (struct ibv_qp_cap){ .max_recv_wr = DEPTH };
-	for (int queue = 0; queue < QUEUES; queue++) {
-		queues[queue] = endpoint_sibling(owner);
-		endpoint_create_qp(&queues[queue], IBV_QPT_UD);
-		endpoint_listen(&queues[queue], &owner->address);
-		for (int i = 0; i < DEPTH; i++) {
-			wrs[i % BATCH].wr_id = queue * DEPTH + i;
-			wrs[i % BATCH].next = (i + 1) % BATCH ? &wrs[(i + 1) % BATCH] : NULL;
-			if (!wrs[i % BATCH].next)
-				CHECK(!ibv_post_recv(queues[queue].qp, wrs, &bad));
-		}
-		endpoint_set_state(&queues[queue], IBV_QPS_ERR);
-	}
+	for (int queue = 0; queue < QUEUES; queue++)
+		queues[queue] = flush_receives(owner, queue * DEPTH);
+
+	/* Queue pairs take turns, so the others have finished when one that starts later has. */
+	endpoint_replace_cq(&self->local, ibv_create_cq(self->local.context, DEPTH, NULL, NULL, 0));
+	last = flush_receives(&self->local, 0);
+	while (await_completion(last.cq).wr_id < DEPTH - 1)
+		;
+	endpoint_destroy_qp(&last);
 
 	for (int left = QUEUES * DEPTH, count; left; left -= count) {
-		AWAIT((count = ibv_poll_cq(owner->cq, BATCH, wcs)));
+		count = ibv_poll_cq(owner->cq, BATCH, wcs);
 		ASSERT_GT(count, 0);
 		for (struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
 			CHECK(wc->status == IBV_WC_WR_FLUSH_ERR && wc->wr_id < QUEUES * DEPTH);

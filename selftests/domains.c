@@ -93,9 +93,14 @@ static void vacate(struct endpoint *endpoint)
 /* Whether an empty send goes round. */
 static bool send_works(struct endpoint *endpoint)
 {
+	struct ibv_send_wr wr = request(IBV_WR_SEND, NULL, NULL, 0);
+
 	post_recv(endpoint, (struct ibv_sge){}, 1);
-	post_send(endpoint, &(struct ibv_send_wr){ .opcode = IBV_WR_SEND });
-	return await_completion(endpoint->cq).status == IBV_WC_SUCCESS && cq_empty(endpoint->cq);
+	post_send(endpoint, &wr);
+	for (int ends = 0; ends < 2; ends++)
+		if (await_completion(endpoint->cq).status != IBV_WC_SUCCESS)
+			return false;
+	return cq_empty(endpoint->cq);
 }
 
 LOOPBACK_FIXTURE(domains, REQUIRE_EXTENDED())

@@ -88,6 +88,27 @@ TEST_F(queues, most_inline_data_is_copied_while_posting_and_more_is_einval)
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, EXTENDED_INLINE, 2));
 }
 
+/* That is less than ibv_query_qp_data_in_order() can promise. */
+TEST_F(queues, last_byte_of_a_write_is_the_only_one_in_order)
+{
+	const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND };
+	struct ibv_sge sge = buffer_sge(&self->source, 0, PAIR_LENGTH);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, &self->sink, 0);
+	double until = deadline();
+
+	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
+		EXPECT_EQ(0, ibv_query_qp_data_in_order(self->remote.qp, opcodes[i], 0));
+		EXPECT_EQ(0, ibv_query_qp_data_in_order(self->remote.qp, opcodes[i],
+							IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS));
+	}
+
+	ASSERT_NE(GUARD, self->source.data[PAIR_LENGTH - 1]);
+	post_send(&self->local, &wr);
+	while (__atomic_load_n(&self->sink.data[PAIR_LENGTH - 1], __ATOMIC_ACQUIRE) == GUARD)
+		CHECK(!expired(until));
+	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
+}
+
 static struct ibv_qp_attr query(struct endpoint *endpoint)
 {
 	struct ibv_qp_init_attr init;
@@ -106,8 +127,8 @@ TEST_F(queues, one_with_only_a_send_queue_talks_to_one_with_only_a_receive_queue
 	PAIR_ANEW(IBV_QPT_RC);
 	EXPECT_EQ(0, query(&self->local).cap.max_recv_wr);
 	EXPECT_EQ(0, query(&self->remote).cap.max_send_wr);
-	EXPECT_NE(0, try_recv(&self->local, NULL, 0, 0));
-	EXPECT_NE(0, ibv_post_send(self->remote.qp, &wr, &bad));
+	EXPECT_EQ(ENOMEM, try_recv(&self->local, NULL, 0, 0));
+	EXPECT_EQ(ENOMEM, ibv_post_send(self->remote.qp, &wr, &bad));
 
 	post_recv(&self->remote, buffer_sge(&self->sink, 0, PAIR_LENGTH), 0);
 	ASSERT_STATUS(IBV_WC_SUCCESS,

@@ -42,7 +42,7 @@ TEST_F(registration, again_at_other_memory_releases_the_old)
 
 TEST_F(registration, again_grants_and_withdraws_rights)
 {
-	struct buffer region = buffer_new(self->remote.pd, PAIR_LENGTH, 0, 0);
+	struct buffer region = buffer_new(self->remote.pd, PAIR_LENGTH, 0, IBV_ACCESS_LOCAL_WRITE);
 
 	ASSERT_EQ(0, reregister(&region, IBV_REREG_MR_CHANGE_ACCESS, NULL, ACCESS_ALL));
 	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&region));
@@ -86,7 +86,7 @@ TEST_F(registration, again_moves_a_region_between_pds)
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
 }
 
-/* @mr is the remote end's, at @iova. Its keys must reach just @memory, which is not yet wiped. */
+/* @mr is the remote end's, at @iova. Its keys must reach @memory, and no byte more. */
 static void expect_region(struct __test_metadata *_metadata, FIXTURE_DATA(registration) *self,
 			  struct ibv_mr *mr, uint64_t iova, const struct buffer *memory)
 {

@@ -97,6 +97,34 @@ REFUSED(queue_that_wraps, EINVAL, KNOWN.qbuf_va = -PAGE)
 REFUSED(record_in_a_hole, EFAULT, KNOWN.db_record_va = (uintptr_t)self->hole)
 REFUSED(record_across_two_pages, EINVAL, KNOWN.db_record_va -= 4)
 
+/* What the stock provider has: it cannot come by the extensions merely by asking for them. */
+TEST(context_that_has_not_negotiated_is_refused_the_extensions)
+{
+	struct ib_uverbs_create_srq srq = { .max_wr = 1, .max_sge = 1 };
+	struct ib_uverbs_alloc_mw window = { .mw_type = IBV_MW_TYPE_1 };
+	struct ib_uverbs_resize_cq resize = { .cqe = 256 };
+	struct ib_uverbs_create_qp unreliable;
+	struct ib_uverbs_create_qp_resp reply;
+	struct raw raw;
+	const struct raw_command commands[] = {
+		{ IB_USER_VERBS_CMD_CREATE_SRQ, RAW_PART(core, &srq), RAW_PART(core_reply, &reply) },
+		{ IB_USER_VERBS_CMD_ALLOC_MW, RAW_PART(core, &window), RAW_PART(core_reply, &reply) },
+		{ IB_USER_VERBS_CMD_RESIZE_CQ, RAW_PART(core, &resize), RAW_PART(core_reply, &reply) },
+		{ IB_USER_VERBS_CMD_CREATE_QP, RAW_PART(core, &unreliable), RAW_PART(core_reply, &reply) },
+	};
+
+	REQUIRE("DRIVER", "ferrule");
+	raw_open(&raw);
+	srq.pd_handle = window.pd_handle = raw.pd_handle;
+	resize.cq_handle = raw.cq_handle;
+	raw_qp_command(&raw, &unreliable);
+	unreliable.qp_type = IBV_QPT_UC;
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		EXPECT_EQ(EOPNOTSUPP, raw_execute(raw.fd, commands[i]))
+			TH_LOG("with command %u", commands[i].command);
+	}
+}
+
 /* Asks for a context on a new file, and returns what the driver grants. */
 static int negotiate(struct ferrule_negotiation *wanted, size_t reply_size,
 		     struct ferrule_negotiation *granted)

@@ -60,6 +60,19 @@ TEST_F(unreliable, message_that_the_peer_cannot_take_is_dropped_and_the_next_arr
 	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_SEND, 100));
 }
 
+/* The message takes a quarter of a second at this rate. */
+TEST_F(unreliable, rate_limit_delays_a_send)
+{
+	struct ibv_qp_rate_limit_attr limit = { .rate_limit = 8 * MIB / 1000 };
+	double start;
+
+	PAIR();
+	ASSERT_EQ(0, ibv_modify_qp_rate_limit(self->local.qp, &limit));
+	start = now();
+	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_SEND, 256 * KIB));
+	EXPECT_TRUE(now() - start > 0.2);
+}
+
 TEST_F(unreliable, reads_and_atomics_cannot_be_posted)
 {
 	struct buffer word = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
