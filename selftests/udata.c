@@ -110,7 +110,8 @@ TEST(context_that_has_not_negotiated_is_refused_the_extensions)
 		{ IB_USER_VERBS_CMD_CREATE_SRQ, RAW_PART(core, &srq), RAW_PART(core_reply, &reply) },
 		{ IB_USER_VERBS_CMD_ALLOC_MW, RAW_PART(core, &window), RAW_PART(core_reply, &reply) },
 		{ IB_USER_VERBS_CMD_RESIZE_CQ, RAW_PART(core, &resize), RAW_PART(core_reply, &reply) },
-		{ IB_USER_VERBS_CMD_CREATE_QP, RAW_PART(core, &unreliable), RAW_PART(core_reply, &reply) },
+		{ IB_USER_VERBS_CMD_CREATE_QP, RAW_PART(core, &unreliable),
+		  RAW_PART(core_reply, &reply) },
 	};
 
 	REQUIRE("DRIVER", "ferrule");
