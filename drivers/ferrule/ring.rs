@@ -25,9 +25,10 @@ use kernel::{
 };
 use rdma::dma::Words;
 
-/// The words in each piece of a long ring. Much more contiguous memory than this is often not to
+/// The bytes in each piece of a long ring. Much more contiguous memory than this is often not to
 /// be had. The command and event rings, which must be contiguous, are shorter.
-const PIECE_WORDS: usize = SZ_128K / 8;
+pub(crate) const PIECE_SIZE: usize = SZ_128K;
+const PIECE_WORDS: usize = PIECE_SIZE / 8;
 
 /// The word of the records at which an extended completion queue has its consumer's.
 const CONSUMER_WORD: usize = CONSUMER_RECORD / 8;

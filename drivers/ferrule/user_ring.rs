@@ -4,7 +4,10 @@
 
 use crate::{
     device::Ferrule,
-    ring::Ring,
+    ring::{
+        Ring,
+        PIECE_SIZE, //
+    },
     translation::Translation, //
 };
 use ferrule_hw::{
@@ -50,7 +53,7 @@ impl Placement {
         addresses[0] = ring.address();
         Ok(Self {
             depth: ring.depth(),
-            page_order: order(ring.depth().block_bytes() / ring.pieces()),
+            page_order: order(ring.depth().block_bytes().min(PIECE_SIZE)),
             offset: 0,
             pages: ring.pieces().try_into()?,
             table: ring.pieces() > 1,

@@ -29,7 +29,7 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`, and only this value releases it.
+/// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`. Only this value releases it.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
     /// The RDMA device and its DMA device, through which releasing unmaps.

@@ -52,7 +52,7 @@ macro_rules! attributes {
             $(#[$meta])*
             pub $field: Option<$ty>,
         )*
-            /// It is in [`State::SendDrained`], with requests still in flight. This is never a change.
+            /// It is in [`State::SendDrained`], with requests in flight. Only a query says so.
             pub draining: bool,
         }
 
