@@ -3,8 +3,9 @@
  * A kernel consumer of the first RDMA adapter, for the selftests. It has two
  * parameters in sysfs:
  *
- * run          Reading lists the cases. Writing a name runs that case, and the
- *              write fails if the case does; the kernel log says why.
+ * run          Reading lists the cases that suit the device. Writing a name runs
+ *              that case, and the write fails if the case does; the kernel log
+ *              says why.
  * kernel_page  The DMA lkey, the DMA address of a page that no process may
  *              reach, and whether that page is "intact" or "changed".
  */
@@ -12,7 +13,7 @@
 
 #include <linux/module.h>
 
-static const struct test_case *const suites[] = { message_cases, region_cases };
+static const struct test_case *const suites[] = { message_cases, region_cases, shared_cases };
 
 /* Guards the variables below, and keeps the device while a case runs. */
 static DEFINE_MUTEX(lock);
@@ -57,6 +58,12 @@ static struct ib_client client = {
 	.remove = remove_device,
 };
 
+/* With no device every case is, and fails. */
+static bool is_offered(const struct test_case *test)
+{
+	return !pd || !test->suits || test->suits(pd->device);
+}
+
 static int run_case(const struct test_case *test)
 {
 	struct rig *rig;
@@ -66,6 +73,8 @@ static int run_case(const struct test_case *test)
 	pr_info("%s\n", test->name);
 	if (!pd)
 		return -ENODEV;
+	if (!is_offered(test))
+		return -EOPNOTSUPP;
 	rig = kvzalloc(sizeof(*rig), GFP_KERNEL);
 	if (!rig)
 		return -ENOMEM;
@@ -92,8 +101,10 @@ static int list_cases(char *text, const struct kernel_param *param)
 {
 	int length = 0;
 
+	guard(mutex)(&lock);
 	for_each_case(test)
-		length += sysfs_emit_at(text, length, "%s\n", test->name);
+		if (is_offered(test))
+			length += sysfs_emit_at(text, length, "%s\n", test->name);
 	return length;
 }
 

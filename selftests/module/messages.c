@@ -83,9 +83,36 @@ static bool send_gathers_elements_and_carries_immediate_data(struct rig *rig)
 	return true;
 }
 
-static bool inline_send_takes_a_kernel_address(struct rig *rig)
+static bool message_is_gathered_from_and_scattered_to_16_elements(struct rig *rig)
 {
-	struct ib_sge sge = { .addr = (uintptr_t)rig->a.memory, .length = 96 };
+	enum { LENGTH = 20000 };
+	struct ib_sge from[MAX_SGE + 1], to[MAX_SGE + 1];
+	struct ib_send_wr send = { .opcode = IB_WR_SEND, .sg_list = from };
+	struct ib_recv_wr receive = { .wr_cqe = &rig->b.cqe, .sg_list = to };
+	struct ib_wc wc;
+
+	rig->cap.max_recv_sge = MAX_SGE;
+	CHECK(rig_reconnect(rig));
+	send.num_sge = receive.num_sge = MAX_SGE + 1;
+	split_sge(dma_sge(&rig->a, 0, LENGTH), from, MAX_SGE + 1);
+	split_sge(dma_sge(&rig->b, 0, LENGTH), to, MAX_SGE + 1);
+	CHECK(ib_post_send(rig->a.qp, &send, NULL) == -EINVAL);
+	CHECK(ib_post_recv(rig->b.qp, &receive, NULL) == -EINVAL);
+
+	/* The two lists break at different places, and the message ends in the last element. */
+	send.num_sge = receive.num_sge = MAX_SGE;
+	split_sge(dma_sge(&rig->a, 3, LENGTH), from, MAX_SGE);
+	split_sge(dma_sge(&rig->b, 5, LENGTH + 20), to, MAX_SGE);
+	fill(&rig->a, 3, LENGTH);
+	CHECK(!ib_post_recv(rig->b.qp, &receive, NULL));
+	CHECK(performs(&rig->a, &send, IB_WC_SEND));
+	CHECK(completes(&rig->b, IB_WC_SUCCESS, &wc) && wc.byte_len == LENGTH);
+	return holds(&rig->b, 5, LENGTH);
+}
+
+static bool sends_inline(struct rig *rig, u32 length)
+{
+	struct ib_sge sge = { .addr = (uintptr_t)rig->a.memory, .length = length };
 	struct ib_send_wr wr = {
 		.opcode = IB_WR_SEND,
 		.send_flags = IB_SEND_INLINE,
@@ -96,6 +123,34 @@ static bool inline_send_takes_a_kernel_address(struct rig *rig)
 
 	fill(&rig->a, 0, sge.length);
 	return delivers(rig, &wr, sge.length, &wc);
+}
+
+static bool inline_send_takes_a_kernel_address(struct rig *rig)
+{
+	return sends_inline(rig, 96);
+}
+
+static bool inline_send_takes_256_bytes(struct rig *rig)
+{
+	rig->cap.max_inline_data = 256;
+	return rig_reconnect(rig) && sends_inline(rig, 256);
+}
+
+/* Neither ring is contiguous, and the sends run on through several pieces of theirs. */
+static bool the_largest_queues_carry_messages(struct rig *rig)
+{
+	rig->cap.max_send_wr = rig->device->attrs.max_qp_wr;
+	rig->cq_entries = rig->device->attrs.max_cqe;
+	return rig_reconnect(rig) && no_callback_is_lost_as_the_queues_wrap(rig);
+}
+
+static bool unreliable_connection_sends_but_does_not_read(struct rig *rig)
+{
+	struct ib_rdma_wr read = { .wr.opcode = IB_WR_RDMA_READ };
+
+	CHECK(rig_queues(rig, IB_QPT_UC, IB_POLL_SOFTIRQ, 0));
+	CHECK(ib_post_send(rig->a.qp, &read.wr, NULL) == -EINVAL);
+	return sends(rig, 1) && sends(rig, 10000);
 }
 
 static bool drain_returns_after_every_request_is_flushed(struct rig *rig)
@@ -156,7 +211,11 @@ const struct test_case message_cases[] = {
 	TEST_CASE(callbacks_run_from_a_workqueue),
 	TEST_CASE(no_callback_is_lost_as_the_queues_wrap),
 	TEST_CASE(send_gathers_elements_and_carries_immediate_data),
+	EXTENDED_CASE(message_is_gathered_from_and_scattered_to_16_elements),
 	TEST_CASE(inline_send_takes_a_kernel_address),
+	EXTENDED_CASE(inline_send_takes_256_bytes),
+	EXTENDED_CASE(the_largest_queues_carry_messages),
+	EXTENDED_CASE(unreliable_connection_sends_but_does_not_read),
 	TEST_CASE(drain_returns_after_every_request_is_flushed),
 	TEST_CASE(address_handles_work_in_atomic_context),
 	{}

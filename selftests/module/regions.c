@@ -110,6 +110,22 @@ static bool fast_registration_of_many_pages(struct rig *rig)
 	return true;
 }
 
+static bool read_scatters_to_16_elements(struct rig *rig)
+{
+	struct ib_sge sges[MAX_SGE];
+	struct ib_rdma_wr wr = {
+		.wr = { .opcode = IB_WR_RDMA_READ, .sg_list = sges, .num_sge = MAX_SGE },
+	};
+
+	CHECK(registers(rig, 5, EVERY_RIGHT) && region_works(rig));
+	wr.remote_addr = rig->mr->iova;
+	wr.rkey = rig->mr->rkey;
+	split_sge(dma_sge(&rig->a, 7, rig->mr->length), sges, MAX_SGE);
+	fill(&rig->a, 0, 0);
+	CHECK(performs(&rig->a, &wr.wr, IB_WC_RDMA_READ));
+	return holds(&rig->a, 7, rig->mr->length);
+}
+
 static bool fast_registration_takes_the_requests_key(struct rig *rig)
 {
 	u32 old_key;
@@ -204,6 +220,7 @@ static bool dma_lkey_is_no_rkey(struct rig *rig)
 const struct test_case region_cases[] = {
 	TEST_CASE(fast_registration_of_few_pages),
 	TEST_CASE(fast_registration_of_many_pages),
+	EXTENDED_CASE(read_scatters_to_16_elements),
 	TEST_CASE(fast_registration_takes_the_requests_key),
 	TEST_CASE(fast_registration_takes_the_requests_rights),
 	TEST_CASE(local_invalidation_closes_the_region),

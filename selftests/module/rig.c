@@ -4,14 +4,20 @@
 #include <net/ipv6.h>
 #include <rdma/ib_cache.h>
 
-/* Only turns a hang into a failure. */
-#define PATIENCE (60 * HZ)
-
 static void on_completion(struct ib_cq *cq, struct ib_wc *wc)
 {
-	struct end *end = container_of(wc->wr_cqe, struct end, cqe);
+	struct end *end = cq->cq_context;
 
 	kfifo_put(&end->completions, *wc);
+	wake_up(&end->wait);
+}
+
+static void on_qp_event(struct ib_event *event, void *context)
+{
+	struct end *end = context;
+
+	if (event->event == IB_EVENT_QP_LAST_WQE_REACHED)
+		atomic_inc(&end->last_wqe_events);
 	wake_up(&end->wait);
 }
 
@@ -58,6 +64,14 @@ bool rig_open(struct rig *rig, struct ib_device *device)
 	CHECK(!IS_ERR(pd));
 	rig->device = device;
 	rig->pd = pd;
+	rig->cap = (struct ib_qp_cap){
+		.max_send_wr = QUEUE_DEPTH,
+		.max_recv_wr = QUEUE_DEPTH,
+		.max_send_sge = device->attrs.max_send_sge,
+		.max_recv_sge = 1,
+		.max_inline_data = 96,
+	};
+	rig->cq_entries = 2 * QUEUE_DEPTH;
 	return find_route(rig) && open_end(rig, &rig->a) && open_end(rig, &rig->b) &&
 	       rig_reconnect(rig);
 }
@@ -85,6 +99,8 @@ void rig_close(struct rig *rig)
 {
 	destroy_queues(&rig->a);
 	destroy_queues(&rig->b);
+	if (rig->srq)
+		ib_destroy_srq(rig->srq);
 	if (rig->ah)
 		rdma_destroy_ah(rig->ah, RDMA_DESTROY_AH_SLEEPABLE);
 	if (rig->mr)
@@ -101,13 +117,10 @@ static bool create_queues(struct rig *rig, struct end *end, enum ib_qp_type type
 	struct ib_qp_init_attr attr = {
 		.qp_type = type,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.cap = {
-			.max_send_wr = QUEUE_DEPTH,
-			.max_recv_wr = QUEUE_DEPTH,
-			.max_send_sge = rig->device->attrs.max_send_sge,
-			.max_recv_sge = 1,
-			.max_inline_data = 96,
-		},
+		.event_handler = on_qp_event,
+		.qp_context = end,
+		.srq = rig->srq,
+		.cap = rig->cap,
 	};
 	struct ib_cq *cq;
 	struct ib_qp *qp;
@@ -115,7 +128,7 @@ static bool create_queues(struct rig *rig, struct end *end, enum ib_qp_type type
 	destroy_queues(end);
 	INIT_KFIFO(end->completions);
 
-	cq = ib_alloc_cq(rig->device, NULL, 2 * QUEUE_DEPTH, vector, context);
+	cq = ib_alloc_cq(rig->device, end, rig->cq_entries, vector, context);
 	CHECK(!IS_ERR(cq));
 	end->cq = attr.send_cq = attr.recv_cq = cq;
 	qp = ib_create_qp(rig->pd, &attr);
@@ -137,6 +150,8 @@ static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
 		{ IB_QPS_RTS, IB_QP_SQ_PSN | IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
 			      IB_QP_MAX_QP_RD_ATOMIC, IB_QP_SQ_PSN },
 	};
+	const int reliability = IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER | IB_QP_TIMEOUT |
+				IB_QP_RETRY_CNT | IB_QP_RNR_RETRY | IB_QP_MAX_QP_RD_ATOMIC;
 	struct ib_qp_attr attr = {
 		.port_num = PORT,
 		.qkey = QKEY,
@@ -154,8 +169,10 @@ static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
 	};
 
 	for (int i = 0; i < ARRAY_SIZE(steps); i++) {
-		int mask = qp->qp_type == IB_QPT_RC ? steps[i].rc_mask : steps[i].ud_mask;
+		int mask = qp->qp_type == IB_QPT_UD ? steps[i].ud_mask : steps[i].rc_mask;
 
+		if (qp->qp_type == IB_QPT_UC)
+			mask &= ~reliability;
 		attr.qp_state = steps[i].state;
 		CHECK(!ib_modify_qp(qp, &attr, IB_QP_STATE | mask));
 	}
@@ -177,6 +194,17 @@ struct ib_sge dma_sge(const struct end *end, size_t offset, size_t length)
 		.length = length,
 		.lkey = end->qp->pd->local_dma_lkey,
 	};
+}
+
+void split_sge(struct ib_sge whole, struct ib_sge *sges, int count)
+{
+	for (int i = 0; i < count; i++) {
+		sges[i] = whole;
+		if (i < count - 1)
+			sges[i].length = whole.length / 3;
+		whole.addr += sges[i].length;
+		whole.length -= sges[i].length;
+	}
 }
 
 bool post_send(struct end *end, struct ib_send_wr *wr)

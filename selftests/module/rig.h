@@ -13,8 +13,12 @@
 #define QUEUE_DEPTH 32
 #define QKEY 0x1234abcd
 #define GUARD 0xa5
+#define MAX_SGE 16
 #define MEMORY_PAGES 512
 #define MEMORY_SIZE (MEMORY_PAGES * PAGE_SIZE)
+
+/* Only turns a hang into a failure. */
+#define PATIENCE (60 * HZ)
 
 /* Fails the case. rig_close() releases whatever the rig holds. */
 #define CHECK(condition)							\
@@ -28,9 +32,11 @@
 struct end {
 	struct ib_cq *cq;
 	struct ib_qp *qp;
-	/* Every request's wr_cqe, whose callback queues the completion. */
+	/* Every request's wr_cqe, whose callback queues the completion at its CQ's end. */
 	struct ib_cqe cqe;
 	DECLARE_KFIFO(completions, struct ib_wc, 4 * QUEUE_DEPTH);
+	/* How often the queue pair has raised IB_EVENT_QP_LAST_WQE_REACHED. */
+	atomic_t last_wqe_events;
 	wait_queue_head_t wait;
 	u8 *memory;
 	dma_addr_t dma;
@@ -40,6 +46,11 @@ struct rig {
 	struct ib_device *device;
 	struct ib_pd *pd;
 	struct rdma_ah_attr route;
+	/* What rig_queues() asks for. */
+	struct ib_qp_cap cap;
+	int cq_entries;
+	struct ib_srq *srq;
+	atomic_t srq_limit_events;
 	/* @a makes the requests. */
 	struct end a, b;
 	struct ib_mr *mr;
@@ -50,18 +61,27 @@ struct rig {
 struct test_case {
 	const char *name;
 	bool (*run)(struct rig *rig);
+	/* If set, the case is left out on a device for which this is false. */
+	bool (*suits)(const struct ib_device *device);
 };
 
 #define TEST_CASE(function) { #function, function }
+#define EXTENDED_CASE(function) { #function, function, is_extended }
+
+/* The extensions come together, and neither base driver has shared receive queues. */
+static inline bool is_extended(const struct ib_device *device)
+{
+	return device->attrs.max_srq;
+}
 
 /* Each list ends with an empty case. */
-extern const struct test_case message_cases[], region_cases[];
+extern const struct test_case message_cases[], region_cases[], shared_cases[];
 
 /* @rig must be zeroed, and must be closed even if opening fails. */
 bool rig_open(struct rig *rig, struct ib_device *device);
 void rig_close(struct rig *rig);
 
-/* Replaces both ends' queues, and connects them if they are RC. */
+/* Replaces both ends' queues, and connects them unless they are UD. */
 bool rig_queues(struct rig *rig, enum ib_qp_type type, enum ib_poll_context context, int vector);
 
 static inline bool rig_reconnect(struct rig *rig)
@@ -71,6 +91,9 @@ static inline bool rig_reconnect(struct rig *rig)
 
 /* An element of @end's memory, through the DMA lkey. */
 struct ib_sge dma_sge(const struct end *end, size_t offset, size_t length);
+
+/* Splits that element into @count of unequal lengths. */
+void split_sge(struct ib_sge whole, struct ib_sge *sges, int count);
 
 /* Posts @wr as a signalled request. */
 bool post_send(struct end *end, struct ib_send_wr *wr);
