@@ -121,12 +121,8 @@ impl<'a> Queues<'a> {
 
     fn complete(&self, at: u32, completion: &Completion) {
         // SAFETY: The queue lives until `drop`.
-        rig::complete(
-            &unsafe { Cq::of(self.cq.cast()) }.queue,
-            FORMAT,
-            at,
-            completion,
-        );
+        let cq = unsafe { Cq::of(self.cq.cast()) };
+        rig::complete(&cq.queue, FORMAT, at, completion);
     }
 
     fn current(&self) -> (u64, u32) {
@@ -405,10 +401,8 @@ fn completions_are_read_a_field_at_a_time() {
             ..Default::default()
         };
         // SAFETY: The request is valid.
-        assert_eq!(
-            unsafe { post::receive(queues.qp.cast(), &mut request, ptr::null_mut()) },
-            0
-        );
+        let status = unsafe { post::receive(queues.qp.cast(), &mut request, ptr::null_mut()) };
+        assert_eq!(status, 0);
     }
     let first = Completion {
         opcode: Opcode::ReceiveImmediate,
