@@ -36,7 +36,7 @@ const CLASS_MEMORY: Duration = Duration::from_millis(100);
 /// What a socket thread asks of its function.
 #[derive(Debug)]
 pub(crate) enum Request {
-    /// Reads a 32-bit register.
+    /// Reads 8 bytes of the register BAR.
     Read {
         offset: usize,
     },
@@ -70,7 +70,7 @@ pub(crate) enum Request {
 pub(crate) struct Call {
     port: usize,
     request: Request,
-    reply: Option<SyncSender<u32>>,
+    reply: Option<SyncSender<u64>>,
 }
 
 /// What wakes the engine.
@@ -101,13 +101,13 @@ impl Handle {
     }
 
     /// Waits until a request, and so every earlier one, has taken effect.
-    pub(crate) fn call(&self, request: Request) -> u32 {
+    pub(crate) fn call(&self, request: Request) -> u64 {
         let (reply, answer) = mpsc::sync_channel(1);
         self.send(request, Some(reply));
-        answer.recv().unwrap_or(u32::MAX)
+        answer.recv().unwrap_or(u64::MAX)
     }
 
-    fn send(&self, request: Request, reply: Option<SyncSender<u32>>) {
+    fn send(&self, request: Request, reply: Option<SyncSender<u64>>) {
         // The engine outlives every handle.
         let _ = self.calls.send(Message::Call(Call {
             port: self.port,
@@ -203,7 +203,7 @@ impl Engine {
                 let Message::Call(call) = message else {
                     continue;
                 };
-                let answer = self.handle(call.port, call.request);
+                let answer = self.handle(call.port, call.request, self.switch.now());
                 if let Some(reply) = call.reply {
                     // The caller is waiting, and its channel has room.
                     let _ = reply.try_send(answer);
@@ -214,10 +214,11 @@ impl Engine {
     }
 
     /// Carries out a request. Only a read has an answer.
-    pub(crate) fn handle(&mut self, port: usize, request: Request) -> u32 {
+    pub(crate) fn handle(&mut self, port: usize, request: Request, now: Duration) -> u64 {
         let (function, memory) = (&mut self.functions[port], &mut self.memories[port]);
+        function.set_time(now);
         match request {
-            Request::Read { offset } => return function.read32(offset),
+            Request::Read { offset } => return function.read(offset),
             Request::Write32 { offset, value } => function.write32(offset, value),
             Request::Write64 { offset, value } => function.write64(offset, value, memory),
             Request::Map { address, mapping } => memory.map(address, mapping),
@@ -249,11 +250,12 @@ impl Engine {
 
     /// Lets each function run a few commands and one queue pair, then raises its interrupts.
     pub(crate) fn turn(&mut self, now: Duration) {
+        (self.functions.iter_mut()).for_each(|function| function.set_time(now));
         // Answers that have arrived come before the timers that wait for them.
         self.collect(now);
         let (first, count) = (self.first, self.functions.len());
         for port in (first..count).chain(0..first) {
-            self.functions[port].run_commands(&self.memories[port]);
+            self.functions[port].begin_turn(&self.memories[port]);
             self.serve(port, now);
             // Before any command, so that what was just sent arrives as on the local link.
             self.collect(now);

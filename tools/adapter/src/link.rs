@@ -5,6 +5,8 @@
 //! The local link hands packets from one function to another in this process, and queues nothing.
 //! A packet's payload still lies in the sender's memory when the receiver copies it, and the answer
 //! comes back before the next packet leaves. The wire link makes frames for the switch.
+//!
+//! Multicast goes through the switch on either link, so that it has one way to each member.
 
 use std::time::Duration;
 
@@ -41,7 +43,7 @@ enum Delivery {
     Nowhere,
 }
 
-/// The functions, and at the same indices their memory, for the length of one turn.
+/// The functions, and at the same indices their memory, for the length of one queue pair's turn.
 pub(crate) struct Link<'a> {
     pub(crate) kind: Kind,
     pub(crate) functions: &'a mut [Function],
@@ -104,7 +106,7 @@ impl Link<'_> {
     /// Hands a frame from the switch to its function, and answers it before any command can run.
     pub(crate) fn arrive(&mut self, bytes: &mut [u8]) {
         let Some(port) = Mac::of_frame(bytes).and_then(|[to, _]| self.function_at(to)) else {
-            return;
+            return self.multicast(bytes);
         };
         let frame = match Frame::decode(bytes) {
             Ok(frame) => frame,
@@ -121,6 +123,18 @@ impl Link<'_> {
         for _ in 0..PROMPT_ANSWERS {
             if self.answer(port, qpn, std::mem::take(&mut data)).is_none() {
                 break;
+            }
+        }
+    }
+
+    /// Offers a frame that is for no one function to all that have joined a group.
+    fn multicast(&mut self, bytes: &mut [u8]) {
+        let frame = Frame::decode(bytes);
+        let functions = self.functions.iter_mut().zip(self.memories);
+        for (function, memory) in functions.filter(|(function, _)| function.has_groups()) {
+            match &frame {
+                Ok(frame) => function.receive_multicast(frame, memory, self.now),
+                Err(defect) => function.discard(*defect),
             }
         }
     }
@@ -162,6 +176,10 @@ impl Link<'_> {
                 .and_then(|bytes| self.switch.send(bytes, self.now))
                 .map_or(Delivery::Nowhere, Delivery::Wire),
         };
+        if Mac(route.destination_mac).is_group() {
+            // The rest of this turn's packets must not overtake it.
+            self.kind = Kind::Wire;
+        }
         let routed = !matches!(delivery, Delivery::Nowhere);
         self.functions[from].sent(sender, frame, routed, &self.memories[from]);
         delivery

@@ -16,6 +16,11 @@ impl Mac {
         Some([0, 6].map(|at| Self(std::array::from_fn(|byte| header[at + byte]))))
     }
 
+    /// Whether it stands for IPv4 or IPv6 multicast groups (RFC 1112, RFC 2464).
+    pub(crate) fn is_group(self) -> bool {
+        matches!(self.0, [0x01, 0x00, 0x5e, ..] | [0x33, 0x33, ..])
+    }
+
     /// Whether it can name one station.
     pub(crate) fn is_unicast(self) -> bool {
         self.0[0] & 1 == 0 && self.0 != [0; 6]

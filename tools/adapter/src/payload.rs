@@ -6,27 +6,49 @@ use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
 use ferrule_hw::DmaAddress;
-use ferrule_hw::limits::{MAX_INLINE, MAX_SEND_SGE};
+use ferrule_hw::limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_SEND_SGE};
 use ferrule_transport::Violation;
 use vm_memory::{Bytes, VolatileSlice};
 
 use crate::dma::{AddressSpace, Direction};
 
 /// A packet is at most a page long, so each element puts at most two pieces in it.
-const MAX_PIECES: usize = 2 * MAX_SEND_SGE as usize;
+const MAX_PIECES: usize = 2 * MAX_EXTENDED_SGE as usize;
+/// Packets are passed by value, so they have room for only this many. More go on the heap.
+const FEW_PIECES: usize = 2 * MAX_SEND_SGE as usize;
 
 /// Pieces of guest memory. The borrow keeps them from outliving an engine step.
-#[derive(Debug, Default)]
-pub(crate) struct Pieces<'m>(ArrayVec<VolatileSlice<'m>, MAX_PIECES>);
+#[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would allocate for each packet"
+)]
+pub(crate) enum Pieces<'m> {
+    Few(ArrayVec<VolatileSlice<'m>, FEW_PIECES>),
+    Many(Vec<VolatileSlice<'m>>),
+}
+
+impl Default for Pieces<'_> {
+    fn default() -> Self {
+        Self::Few(ArrayVec::new())
+    }
+}
 
 impl<'m> Pieces<'m> {
     /// Refers to the bytes of a frame.
     pub(crate) fn of(bytes: &'m mut [u8]) -> Self {
-        let mut pieces = Self::default();
+        let mut pieces = ArrayVec::new();
         if !bytes.is_empty() {
-            pieces.0.push(bytes.into());
+            pieces.push(bytes.into());
         }
-        pieces
+        Self::Few(pieces)
+    }
+
+    fn as_slice(&self) -> &[VolatileSlice<'m>] {
+        match self {
+            Self::Few(pieces) => pieces,
+            Self::Many(pieces) => pieces,
+        }
     }
 
     /// Appends the `length` bytes at `address`.
@@ -41,13 +63,18 @@ impl<'m> Pieces<'m> {
             let piece = memory.prefix(address, length, direction)?;
             address = address.offset(piece.len() as u64);
             length -= piece.len();
-            self.0.try_push(piece).map_err(|_| Violation::Unreachable)?;
+            match self {
+                Self::Few(pieces) if !pieces.is_full() => pieces.push(piece),
+                Self::Few(pieces) => *self = Self::Many([pieces.as_slice(), &[piece]].concat()),
+                Self::Many(pieces) if pieces.len() < MAX_PIECES => pieces.push(piece),
+                Self::Many(_) => return Err(Violation::Unreachable),
+            }
         }
         Ok(())
     }
 
     pub(crate) fn first(&self) -> Option<&VolatileSlice<'m>> {
-        self.0.first()
+        self.as_slice().first()
     }
 }
 
@@ -57,7 +84,7 @@ pub(crate) enum Payload<'m> {
     /// Bytes that are still in the sender's memory or in a frame, and their number.
     Guest(Pieces<'m>, u32),
     /// A few bytes from a queue entry or from the adapter itself, and their number.
-    Inline([u8; MAX_INLINE as usize], u32),
+    Inline([u8; MAX_EXTENDED_INLINE as usize], u32),
 }
 
 impl Default for Payload<'_> {
@@ -76,10 +103,10 @@ impl ferrule_transport::Payload for Payload<'_> {
 
 impl Payload<'_> {
     pub(crate) fn from_array<const N: usize>(array: [u8; N]) -> Self {
-        const { assert!(N <= MAX_INLINE as usize) };
-        let mut bytes = [0; MAX_INLINE as usize];
+        const { assert!(N <= MAX_EXTENDED_INLINE as usize) };
+        let mut bytes = [0; MAX_EXTENDED_INLINE as usize];
         bytes[..N].copy_from_slice(&array);
-        Self::Inline(bytes, u32::try_from(N).unwrap_or(MAX_INLINE))
+        Self::Inline(bytes, u32::try_from(N).unwrap_or(MAX_EXTENDED_INLINE))
     }
 
     /// Copies the bytes into `to`, which is as long.
@@ -87,11 +114,11 @@ impl Payload<'_> {
     /// With `last`, the final byte is stored after all others, because programs poll on it.
     pub(crate) fn copy_to(&self, to: &Pieces<'_>, last: bool) {
         match self {
-            Self::Guest(from, _) => copy(&from.0, &to.0, last),
+            Self::Guest(from, _) => copy(from.as_slice(), to.as_slice(), last),
             Self::Inline(bytes, length) => {
                 let mut bytes = *bytes;
                 let used = bytes.get_mut(..*length as usize).unwrap_or_default();
-                copy(&[used.into()], &to.0, last);
+                copy(&[used.into()], to.as_slice(), last);
             }
         }
     }

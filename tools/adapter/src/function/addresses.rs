@@ -55,6 +55,11 @@ impl Addresses {
             .any(|(own, on)| own == gid && on.unwrap_or(0) == vlan.unwrap_or(0))
     }
 
+    /// Returns whether the port has any GID on a VLAN.
+    pub(super) fn is_on(&self, vlan: Option<u16>) -> bool {
+        (self.gids.iter().flatten()).any(|(_, on)| on.unwrap_or(0) == vlan.unwrap_or(0))
+    }
+
     pub(super) fn create_handle(&mut self, command: &CreateAh) -> Result<(), Refusal> {
         check_path(&command.path)?;
         self.handles

@@ -2,22 +2,27 @@
 
 //! The command queue. Commands run in order, each between two steps of the queue pairs.
 
-use ferrule_hw::cmd::{self, Command, CreateCq, CreateQp, Firmware, GetStats, ModifyQp, Reply};
-use ferrule_hw::extended::{ConnectionAttributes, Enable, FEATURE_CORE, Format};
+use std::task::Poll;
+
+use ferrule_hw::cmd::{self, Command, Firmware, GetStats, Reply};
+use ferrule_hw::extended::{DetachGroup, Enable, ReregisterRegion};
 use ferrule_hw::limits::PAGE_SHIFT;
 use ferrule_hw::ring::Depth;
-use ferrule_hw::{Cqn, DmaAddress, Qpn};
+use ferrule_hw::{Cqn, DmaAddress};
 use tracing::debug;
 
 use super::Function;
 use super::contexts::Owner;
 use super::cq::Cq;
-use super::eq::{ASYNC_EQ, REPLY_EQ, Subject};
-use super::limits::{self, CAPABILITIES, FIRMWARE_VERSION, LOG2_SHORT_RING};
+use super::eq::REPLY_EQ;
+use super::limits::{self, CAPABILITIES, FIRMWARE_VERSION, LIMITS, LOG2_SHORT_RING};
 use super::pages::Ring;
-use super::qp::Qp;
 use super::refusal::{Refusal, require};
+use super::srq::Srq;
 use crate::dma::AddressSpace;
+
+/// What a command has come to: a reply's data or error code, or that it needs another turn.
+type Outcome = Result<Poll<[u64; 2]>, Refusal>;
 
 /// Commands that a function may run in one turn.
 const BUDGET: usize = 8;
@@ -26,6 +31,8 @@ pub(super) struct CommandQueue {
     ring: Ring,
     producer: u16,
     consumer: u16,
+    /// A command that needs more turns, with its index. Later ones wait for it.
+    unfinished: Option<(u16, Command)>,
     pub(super) replies: Cq,
 }
 
@@ -42,6 +49,7 @@ impl CommandQueue {
             ring: Ring::contiguous(commands, depth),
             producer: 0,
             consumer: 0,
+            unfinished: None,
             replies: Cq::new(Cqn(0), replies, REPLY_EQ, reply_record, Owner::Kernel),
         })
     }
@@ -54,13 +62,16 @@ impl CommandQueue {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.producer.wrapping_sub(self.consumer) >= cmd::BLOCKS
+        self.unfinished.is_some() || self.producer.wrapping_sub(self.consumer) >= cmd::BLOCKS
     }
 
     /// Takes the next command, with its index.
     fn pop(&mut self, memory: &AddressSpace) -> Option<(u16, Result<Command, Refusal>)> {
         if !self.has_work() {
             return None;
+        }
+        if let Some((index, command)) = self.unfinished.take() {
+            return Some((index, Ok(command)));
         }
         let index = self.consumer;
         self.consumer = index.wrapping_add(cmd::BLOCKS);
@@ -74,85 +85,46 @@ impl CommandQueue {
 }
 
 impl Function {
-    pub(crate) fn run_commands(&mut self, memory: &AddressSpace) {
+    pub(super) fn run_commands(&mut self, memory: &AddressSpace) {
         for _ in 0..BUDGET {
             let Some((index, command)) = self.commands.as_mut().and_then(|queue| queue.pop(memory))
             else {
                 return;
             };
-            let reply = match command.and_then(|command| self.execute(&command, memory)) {
-                Ok(data) => Reply {
-                    index,
-                    error: 0,
-                    data,
-                },
+            let outcome = command.and_then(|command| self.execute(&command, memory));
+            self.fail_doomed(memory);
+            let (Some(queue), shared) = (&mut self.commands, &mut self.shared) else {
+                return;
+            };
+            let (error, data) = match outcome {
+                Ok(Poll::Ready(data)) => (0, data),
+                Ok(Poll::Pending) => {
+                    queue.unfinished = command.ok().map(|command| (index, command));
+                    return;
+                }
                 Err(refusal) => {
-                    debug!("{}: refused as {refusal:?}: {command:x?}", self.mac());
-                    Reply {
-                        index,
-                        error: refusal as u8,
-                        data: [0; 2],
-                    }
+                    debug!("{}: refused as {refusal:?}: {command:x?}", shared.mac);
+                    (refusal as u8, [0; 2])
                 }
             };
-            if let Some(queue) = &mut self.commands {
-                queue
-                    .replies
-                    .push(memory, &mut self.shared.events, false, |owner| {
-                        reply.encode(owner)
-                    });
-            }
+            let encode = |owner| Reply { index, error, data }.encode(owner);
+            (queue.replies).push(memory, &mut shared.events, shared.now, false, encode);
         }
     }
 
-    fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Result<[u64; 2], Refusal> {
-        let shared = &mut self.shared;
-        let extended = self.features & FEATURE_CORE != 0;
+    fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Outcome {
+        let (extended, shared) = (self.is_extended(), &mut self.shared);
+        let answer = |data| Ok(Poll::Ready(data));
         match command {
-            Command::Enable(Enable { features }) => {
-                // A function that announces nothing does not know the command.
-                require(
-                    self.announcement
-                        .is_some_and(|offer| features & !offer.features == 0),
-                )?;
-                self.features |= features;
-            }
-            Command::CreateExtendedCq(_)
-            | Command::CreateExtendedQp(_)
-            | Command::ModifyExtendedQp(_)
-            | Command::SetVlanGid(_)
-            | Command::GetWireStats(_)
-                if !extended =>
-            {
-                return Err(Refusal::Invalid);
-            }
-            Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Format::Extended)?,
-            Command::CreateExtendedQp(qp) => {
-                self.create_qp(&qp.base, Some([qp.send_order, qp.receive_order]))?
-            }
-            Command::ModifyExtendedQp(change) => {
-                self.modify_qp(&change.base, Some(&change.connection), memory)?
-            }
-            Command::SetVlanGid(gid) => shared.addresses.set_gid(&gid.base, Some(gid.vlan))?,
-            Command::GetWireStats(buffer) => {
-                write_stats(&shared.counters.encode(), &buffer.base, memory)?
-            }
-            Command::QueryDevice(_) => return Ok(CAPABILITIES.encode()),
+            Command::QueryDevice(_) => return answer(CAPABILITIES.encode()),
             Command::QueryFirmware(_) => {
-                return Ok(Firmware {
-                    version: FIRMWARE_VERSION,
-                }
-                .encode());
+                let version = FIRMWARE_VERSION;
+                return answer(Firmware { version }.encode());
             }
             Command::QueryQp(query) => {
-                return Ok(self
-                    .qps
-                    .get(query.qpn.0)
-                    .ok_or(Refusal::Missing)?
-                    .status()
-                    .encode());
+                return answer(self.qps.find(query.qpn.0)?.status().encode());
             }
-            Command::AllocDoorbells(_) => return Ok(self.contexts.allocate()?.encode()),
+            Command::AllocDoorbells(_) => return answer(self.contexts.allocate()?.encode()),
             Command::FreeDoorbells(pages) => self.contexts.free(pages)?,
             Command::ConfigureDevice(device) => {
                 require(device.page_shift.is_none_or(|shift| shift == PAGE_SHIFT))?;
@@ -161,92 +133,74 @@ impl Function {
             Command::GetStats(buffer) => write_stats(&shared.stats.encode(), buffer, memory)?,
             Command::CreateEq(eq) => shared.events.create(eq)?,
             Command::DestroyEq(eq) => shared.events.destroy(eq.eqn)?,
-            Command::CreateCq(cq) => self.create_cq(cq, Format::Base)?,
+            Command::CreateCq(cq) => self.create_cq(cq, None)?,
             Command::DestroyCq(cq) => self.destroy_cq(cq.cqn)?,
-            Command::RegisterRegion(region) => shared.regions.register(region)?,
+            Command::RegisterRegion(region) => shared.regions.register(region, region.access)?,
             Command::DeregisterRegion(region) => shared.regions.deregister(region.key)?,
             Command::SetGid(gid) => shared.addresses.set_gid(gid, None)?,
             Command::CreateAh(ah) => shared.addresses.create_handle(ah)?,
             Command::DestroyAh(ah) => shared.addresses.destroy_handle(ah)?,
             Command::CreateQp(qp) => self.create_qp(qp, None)?,
-            Command::DestroyQp(qp) => self.destroy_qp(qp.qpn)?,
+            Command::DestroyQp(qp) => self.destroy_qp(qp.qpn, memory)?,
             Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
             Command::Reflush(flush) => {
                 // Drivers send it from delayed work, which a reset may have overtaken.
-                let qp = self.qps.get_mut(flush.qpn.0).ok_or(Refusal::Missing)?;
+                let qp = self.qps.find(flush.qpn.0)?;
                 if qp.has_failed() {
                     qp.announce_sends(flush.send_producer);
                     qp.announce_receives(flush.receive_producer);
                     self.schedule.wake(flush.qpn);
                 }
             }
-        }
-        Ok([0; 2])
-    }
+            Command::Enable(Enable { features }) => {
+                // A function that announces nothing does not know the command.
+                require((self.announcement).is_some_and(|offer| features & !offer.features == 0))?;
+                self.features |= features;
+            }
 
-    fn create_cq(&mut self, command: &CreateCq, format: Format) -> Result<(), Refusal> {
-        let owner = self.contexts.owner(command.doorbell)?;
-        let cq = Cq::create(command, format, owner, &self.shared.events)?;
-        self.shared.cqs.insert(command.cqn.0, cq)?;
-        self.contexts.hold(owner);
-        Ok(())
-    }
-
-    fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), Refusal> {
-        if self.shared.cqs.get(cqn.0).is_some_and(|cq| cq.users > 0) {
-            return Err(Refusal::Busy);
-        }
-        let cq = self.shared.cqs.remove(cqn.0)?;
-        cq.forget_events(&mut self.shared.events);
-        self.contexts.release(cq.owner);
-        Ok(())
-    }
-
-    /// Creates an extended queue pair if there are `orders` for its send and receive entries.
-    fn create_qp(&mut self, command: &CreateQp, orders: Option<[u8; 2]>) -> Result<(), Refusal> {
-        let pages = command
-            .doorbells
-            .into_iter()
-            .flat_map(|pages| [pages.send, pages.receive]);
-        let owner = self.contexts.owner(pages)?;
-        let qp = Qp::new(command, orders, owner)?;
-        let cqns = qp.cqns();
-        for cqn in cqns {
-            require(self.shared.cqs.get(cqn.0).ok_or(Refusal::Missing)?.format == qp.format())?;
-        }
-        self.qps.insert(command.qpn.0, qp)?;
-        self.contexts.hold(owner);
-        self.count_users(cqns, |users| users + 1);
-        Ok(())
-    }
-
-    fn modify_qp(
-        &mut self,
-        change: &ModifyQp,
-        attributes: Option<&ConnectionAttributes>,
-        memory: &AddressSpace,
-    ) -> Result<(), Refusal> {
-        let qp = self.qps.get_mut(change.qpn.0).ok_or(Refusal::Missing)?;
-        qp.modify(change, attributes, &mut self.shared, memory)?;
-        self.schedule.wake(change.qpn);
-        Ok(())
-    }
-
-    fn destroy_qp(&mut self, qpn: Qpn) -> Result<(), Refusal> {
-        let qp = self.qps.remove(qpn.0)?;
-        self.schedule.set_alarm(qpn, None);
-        self.shared.events.forget(ASYNC_EQ, Subject::Qp(qpn));
-        self.contexts.release(qp.owner);
-        self.count_users(qp.cqns(), |users| users - 1);
-        Ok(())
-    }
-
-    fn count_users(&mut self, cqns: [Cqn; 2], change: impl Fn(u32) -> u32) {
-        for cqn in cqns {
-            if let Some(cq) = self.shared.cqs.get_mut(cqn.0) {
-                cq.users = change(cq.users);
+            // Every command below is an extension.
+            _ if !extended => return Err(Refusal::Invalid),
+            Command::QueryLimits(_) => return answer(LIMITS.encode()),
+            Command::GetWireStats(buffer) => {
+                write_stats(&shared.counters.encode(), &buffer.base, memory)?;
+            }
+            Command::SetVlanGid(gid) => shared.addresses.set_gid(&gid.base, Some(gid.vlan))?,
+            Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Some(cq))?,
+            Command::ResizeCq(change) => {
+                let progress = shared
+                    .cqs
+                    .find(change.cqn.0)?
+                    .resize(&change.ring, memory)?;
+                return Ok(progress.map(|()| [0; 2]));
+            }
+            Command::ModerateCq(change) => {
+                (shared.cqs.find(change.cqn.0)?).moderate(change, memory, &mut shared.events)?;
+            }
+            Command::RegisterExtendedRegion(region) => {
+                shared.regions.register(&region.base, region.access)?;
+            }
+            Command::ReregisterRegion(ReregisterRegion { region }) => {
+                shared.regions.reregister(&region.base, region.access)?;
+            }
+            Command::AllocWindow(window) => shared.regions.allocate_window(window)?,
+            Command::CreateSrq(srq) => shared.srqs.insert(srq.srqn.0, Srq::new(srq)?)?,
+            Command::ModifySrq(change) => {
+                shared.srqs.find(change.srqn.0)?.modify(change, memory)?
+            }
+            Command::QuerySrq(srq) => {
+                return answer(shared.srqs.find(srq.srqn.0)?.status().encode());
+            }
+            Command::DestroySrq(srq) => shared.destroy_srq(srq.srqn)?,
+            Command::CreateExtendedQp(qp) => self.create_qp(&qp.base, Some(qp))?,
+            Command::ModifyExtendedQp(change) => {
+                self.modify_qp(&change.base, Some(change), memory)?
+            }
+            Command::AttachGroup(member) => self.attach(member)?,
+            Command::DetachGroup(DetachGroup { member }) => {
+                self.groups.detach(member.gid, member.qpn)?
             }
         }
+        answer([0; 2])
     }
 }
 

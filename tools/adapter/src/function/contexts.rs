@@ -35,7 +35,7 @@ pub(super) enum Purpose {
 }
 
 /// Returns what a page is for, whether or not it is allocated.
-pub(super) fn classify(page: DoorbellPage) -> Option<(Owner, Purpose)> {
+fn classify(page: DoorbellPage) -> Option<(Owner, Purpose)> {
     let (owner, send) = if (KERNEL_FIRST_PAGE..=KERNEL_COMPLETION_PAGE).contains(&page) {
         (Owner::Kernel, page < KERNEL_RECEIVE_PAGE)
     } else {
@@ -53,6 +53,11 @@ pub(super) fn classify(page: DoorbellPage) -> Option<(Owner, Purpose)> {
             Purpose::ReceiveOrCompletion
         },
     ))
+}
+
+/// Does the same for the page that has a byte of the register BAR.
+pub(super) fn classify_offset(offset: usize) -> Option<(Owner, Purpose)> {
+    classify(DoorbellPage((offset / PAGE_SIZE).try_into().ok()?))
 }
 
 /// The user contexts.

@@ -3,21 +3,16 @@
 //! Doorbells. One that names a queue of another owner, or none, is ignored.
 
 use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
-use ferrule_hw::limits::PAGE_SIZE;
-use ferrule_hw::{DoorbellPage, Eqn, regs};
+use ferrule_hw::{Eqn, regs};
 
 use super::Function;
-use super::contexts::{Owner, Purpose, classify};
+use super::contexts::{Owner, Purpose, classify_offset};
 use super::eq::ASYNC_EQ;
 use crate::dma::AddressSpace;
 
 impl Function {
     pub(super) fn ring(&mut self, offset: usize, value: u64, memory: &AddressSpace) {
-        match u16::try_from(offset / PAGE_SIZE)
-            .ok()
-            .map(DoorbellPage)
-            .and_then(classify)
-        {
+        match classify_offset(offset) {
             Some((owner, Purpose::Send)) => self.ring_send(owner, value),
             Some((owner, Purpose::ReceiveOrCompletion)) => self.ring_other(owner, value, memory),
             None => self.ring_register(offset, value, memory),
@@ -32,9 +27,8 @@ impl Function {
                 commands.announce(WorkDoorbell::decode(&[value]).ok()?.producer)
             }
             regs::REPLY_DOORBELL => {
-                commands
-                    .replies
-                    .ring(memory, events, CompletionDoorbell::decode(&[value]).ok()?);
+                let doorbell = CompletionDoorbell::decode(&[value]).ok()?;
+                (commands.replies).ring(memory, events, self.shared.now, doorbell);
             }
             regs::AEQ_DOORBELL => events.ring(memory, ASYNC_EQ, event),
             regs::EQ_DOORBELLS..regs::COMMAND_DOORBELL => {
@@ -71,7 +65,7 @@ impl Function {
         let cq = cq.filter(|cq| cq.owner == owner && completion.arm);
         let qp = match (qp, cq) {
             (None, cq) => {
-                cq?.ring(memory, &mut self.shared.events, completion);
+                cq?.ring(memory, &mut self.shared.events, self.shared.now, completion);
                 return Some(());
             }
             (Some(qp), None) if !completion.arm => {
@@ -81,7 +75,7 @@ impl Function {
             (Some(qp), cq) => {
                 // If the record is newer, its own doorbell is on the way.
                 if let Some(cq) = cq.filter(|cq| memory.read(cq.record) == Ok([value])) {
-                    cq.ring(memory, &mut self.shared.events, completion);
+                    cq.ring(memory, &mut self.shared.events, self.shared.now, completion);
                 }
                 qp.look_for_receives(memory);
                 qp

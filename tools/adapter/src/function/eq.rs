@@ -2,14 +2,15 @@
 
 //! Event queues, and the interrupts that they raise.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use ferrule_hw::cmd::{CreateEq, EqKind};
 use ferrule_hw::doorbell::EventDoorbell;
 use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind};
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::ring::Depth;
-use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn};
+use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn, Srqn};
 
 use super::limits::LOG2_SHORT_RING;
 use super::refusal::{Refusal, require};
@@ -25,6 +26,7 @@ pub(super) const ASYNC_EQ: Eqn = Eqn(u8::MAX as u16 + 1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject {
     Cq(Cqn),
+    Srq(Srqn),
     Qp(Qpn),
 }
 
@@ -35,6 +37,15 @@ pub(super) enum Event {
     Async(EventKind),
 }
 
+impl Event {
+    fn kind(self) -> Option<EventKind> {
+        match self {
+            Self::Completion(_) => None,
+            Self::Async(kind) => Some(kind),
+        }
+    }
+}
+
 struct EventQueue {
     ring: DmaAddress,
     depth: Depth,
@@ -42,9 +53,9 @@ struct EventQueue {
     producer: u16,
     consumer: u16,
     armed: bool,
-    /// Events that the ring has no room for: at most one for each object, so none is ever lost and
-    /// no process can crowd out another's.
-    backlog: BTreeMap<Subject, Event>,
+    /// Events that the ring has no room for: at most one of each kind for each object, so none is
+    /// ever lost and no process can crowd out another's.
+    backlog: BTreeMap<Subject, VecDeque<Event>>,
 }
 
 impl EventQueue {
@@ -54,7 +65,8 @@ impl EventQueue {
 
     fn write(&mut self, memory: &AddressSpace, subject: Subject, event: Event) {
         let owner = self.depth.owner(self.producer.into());
-        let (Subject::Cq(Cqn(object)) | Subject::Qp(Qpn(object))) = subject;
+        let (Subject::Cq(Cqn(object)) | Subject::Srq(Srqn(object)) | Subject::Qp(Qpn(object))) =
+            subject;
         let words = match event {
             Event::Completion(producer) => CompletionEvent {
                 cqn: Cqn(object),
@@ -75,6 +87,27 @@ impl EventQueue {
         self.producer = self.producer.wrapping_add(1);
     }
 
+    fn hold(&mut self, subject: Subject, event: Event) {
+        let held = self.backlog.entry(subject).or_default();
+        held.retain(|older| older.kind() != event.kind());
+        held.push_back(event);
+    }
+
+    /// Writes as much of the backlog as there is room for.
+    fn release(&mut self, memory: &AddressSpace) {
+        while self.has_room() {
+            let Some((subject, mut held)) = self.backlog.pop_first() else {
+                break;
+            };
+            if let Some(event) = held.pop_front() {
+                self.write(memory, subject, event);
+            }
+            if !held.is_empty() {
+                self.backlog.insert(subject, held);
+            }
+        }
+    }
+
     /// Returns the bit of its vector, if an interrupt is due.
     fn interrupt(&mut self) -> u32 {
         let due = self.armed && self.producer != self.consumer;
@@ -88,6 +121,8 @@ pub(super) struct Events {
     queues: Table<EventQueue>,
     /// The vectors to raise, one bit each.
     interrupts: u32,
+    /// When each event that a completion queue's moderation holds back is due.
+    pub(super) timers: BTreeSet<(Duration, Cqn)>,
 }
 
 impl Events {
@@ -95,6 +130,7 @@ impl Events {
         Self {
             queues: Table::new(u32::from(ASYNC_EQ.0) + 1),
             interrupts: 0,
+            timers: BTreeSet::new(),
         }
     }
 
@@ -142,12 +178,17 @@ impl Events {
         if queue.has_room() {
             queue.write(memory, subject, event);
         } else {
-            queue.backlog.insert(subject, event);
+            queue.hold(subject, event);
         }
         self.interrupts |= queue.interrupt();
     }
 
-    /// Drops the waiting event of an object that is gone, whose number may be used again.
+    /// Posts an asynchronous event.
+    pub(super) fn report(&mut self, memory: &AddressSpace, subject: Subject, kind: EventKind) {
+        self.post(memory, ASYNC_EQ, subject, Event::Async(kind));
+    }
+
+    /// Drops the waiting events of an object that is gone, whose number may be used again.
     pub(super) fn forget(&mut self, eqn: Eqn, subject: Subject) {
         if let Some(queue) = self.queues.get_mut(eqn.0.into()) {
             queue.backlog.remove(&subject);
@@ -163,12 +204,7 @@ impl Events {
             queue.consumer = doorbell.consumer;
         }
         queue.armed |= doorbell.arm;
-        while queue.has_room() {
-            let Some((subject, event)) = queue.backlog.pop_first() else {
-                break;
-            };
-            queue.write(memory, subject, event);
-        }
+        queue.release(memory);
         self.interrupts |= queue.interrupt();
     }
 

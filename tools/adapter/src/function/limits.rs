@@ -4,6 +4,7 @@
 
 use ferrule_hw::Key;
 use ferrule_hw::cmd::Capabilities;
+use ferrule_hw::extended::Limits;
 use ferrule_transport::{AckTimeout, Mtu, RnrRetry, RnrTimer};
 
 pub(super) const INTERFACE_VERSION: u32 = 1;
@@ -24,6 +25,13 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     congestion_control: 0,
     // Its index is beyond every region's.
     dma_key: Key::new(0xf_ffff, 0),
+};
+
+pub(super) const LIMITS: Limits = Limits {
+    shared_queues: CAPABILITIES.queue_pairs(),
+    log2_shared_depth: LOG2_SHORT_RING,
+    groups: 1024,
+    group_members: 64,
 };
 
 /// log2 of the deepest ring whose indices are 16 bits wide.

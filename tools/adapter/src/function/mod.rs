@@ -9,22 +9,25 @@ mod counters;
 mod cq;
 mod doorbells;
 mod eq;
+mod groups;
 mod limits;
 mod mr;
+mod objects;
 mod pages;
 mod qp;
 mod refusal;
 mod registers;
+mod ring;
 mod schedule;
+mod srq;
 mod table;
 mod traffic;
 
 use std::time::Duration;
 
-use ferrule_hw::Cqn;
+use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{Stats, WireStats};
-use ferrule_hw::cqe::{Completion, Status};
-use ferrule_hw::extended::Announcement;
+use ferrule_hw::extended::{Announcement, CLOCK_KHZ, FEATURE_CORE};
 use ferrule_transport::Mtu;
 
 use crate::dma::AddressSpace;
@@ -34,11 +37,13 @@ use commands::CommandQueue;
 use contexts::Contexts;
 use cq::Cq;
 use eq::Events;
-use limits::CAPABILITIES;
+use groups::Groups;
+use limits::{CAPABILITIES, LIMITS};
 use mr::Regions;
 use qp::Qp;
 use registers::Registers;
 use schedule::Schedule;
+use srq::Srq;
 use table::Table;
 
 pub(crate) use contexts::REGISTER_BAR_SIZE;
@@ -49,8 +54,13 @@ pub(crate) use traffic::Step;
 /// What queue pairs use and share.
 struct Shared {
     mac: Mac,
+    /// When the present turn or register access began.
+    now: Duration,
     regions: Regions,
     cqs: Table<Cq>,
+    srqs: Table<Srq>,
+    /// Queue pairs that must fail before the next step, because a queue that they need has.
+    doomed: Vec<Qpn>,
     events: Events,
     addresses: Addresses,
     mtu: Mtu,
@@ -58,22 +68,10 @@ struct Shared {
     counters: WireStats,
 }
 
-impl Shared {
-    fn complete(
-        &mut self,
-        memory: &AddressSpace,
-        cqn: Cqn,
-        completion: &Completion,
-        solicited: bool,
-    ) {
-        if let Some(cq) = self.cqs.get_mut(cqn.0) {
-            let solicited = solicited || completion.status != Status::Success;
-            let format = cq.format;
-            cq.push(memory, &mut self.events, solicited, |owner| {
-                format.encode_completion(completion, owner)
-            });
-        }
-    }
+/// Returns a time as the clock shows it.
+fn ticks(time: Duration) -> u64 {
+    const { assert!(CLOCK_KHZ == 1_000_000) };
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
 }
 
 fn count(counter: &mut u64, amount: u32) {
@@ -94,6 +92,9 @@ pub(crate) struct Function {
     commands: Option<CommandQueue>,
     contexts: Contexts,
     qps: Table<Qp>,
+    /// How many it has ever had.
+    qps_made: u64,
+    groups: Groups,
     schedule: Schedule,
     shared: Shared,
 }
@@ -108,11 +109,16 @@ impl Function {
             commands: None,
             contexts: Contexts::new(),
             qps: Table::new(CAPABILITIES.queue_pairs()),
+            qps_made: 0,
+            groups: Groups::default(),
             schedule: Schedule::default(),
             shared: Shared {
                 mac,
+                now: Duration::ZERO,
                 regions: Regions::new(),
                 cqs: Table::new(CAPABILITIES.completion_queues()),
+                srqs: Table::new(LIMITS.shared_queues),
+                doomed: Vec::new(),
                 events: Events::new(),
                 addresses: Addresses::new(),
                 mtu: limits::path_mtu(limits::DEFAULT_MTU),
@@ -124,6 +130,21 @@ impl Function {
 
     pub(crate) fn mac(&self) -> Mac {
         self.shared.mac
+    }
+
+    fn is_extended(&self) -> bool {
+        self.features & FEATURE_CORE != 0
+    }
+
+    pub(crate) fn set_time(&mut self, now: Duration) {
+        self.shared.now = now;
+    }
+
+    /// Starts a turn: raises the events that are due, and runs a few commands.
+    pub(crate) fn begin_turn(&mut self, memory: &AddressSpace) {
+        self.fail_doomed(memory);
+        self.shared.raise_due_events(memory);
+        self.run_commands(memory);
     }
 
     /// Forgets every object, ring and register.
@@ -150,9 +171,13 @@ impl Function {
 
     /// Returns when it next needs a turn; zero if it has work now.
     pub(crate) fn next_turn(&self) -> Option<Duration> {
-        match self.commands.as_ref().is_some_and(CommandQueue::has_work) {
+        let commands = self.commands.as_ref().is_some_and(CommandQueue::has_work);
+        match commands || !self.shared.doomed.is_empty() {
             true => Some(Duration::ZERO),
-            false => self.schedule.next_due(),
+            false => {
+                let event = self.shared.events.timers.first().map(|(due, _)| *due);
+                self.schedule.next_due().into_iter().chain(event).min()
+            }
         }
     }
 }

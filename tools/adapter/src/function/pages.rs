@@ -6,6 +6,8 @@
 //! memory does not grow with a buffer's size.
 
 use ferrule_hw::DmaAddress;
+use ferrule_hw::cmd::WorkRing;
+use ferrule_hw::extended::PagedRing;
 use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
 
@@ -34,6 +36,13 @@ impl PageList {
             root,
             levels: 1,
             order: 0,
+        }
+    }
+
+    fn of_ring(addresses: [DmaAddress; INLINE_PAGES], table: bool) -> Self {
+        match table {
+            true => Self::flat(addresses[0]),
+            false => Self::Inline(addresses),
         }
     }
 }
@@ -83,6 +92,14 @@ impl Pages {
         })
     }
 
+    /// Returns the part from `position` on, which must be below the length.
+    pub(super) fn after(self, position: u64) -> Self {
+        Self {
+            offset: self.offset.wrapping_add(position),
+            ..self
+        }
+    }
+
     /// Returns the address of the byte at `position`, and how much of its page is left from there.
     ///
     /// The position must be below the length that the buffer was made with.
@@ -130,13 +147,36 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(geometry: &Geometry, depth: Depth) -> Result<Self, Refusal> {
+    fn new(geometry: &Geometry, depth: Depth) -> Result<Self, Refusal> {
         // No block may straddle two pages.
         require(geometry.offset % BLOCK_SIZE as u64 == 0)?;
         Ok(Self {
             pages: Pages::new(geometry, depth.block_bytes() as u64)?,
             depth,
         })
+    }
+
+    /// Makes a completion queue's or a shared queue's ring.
+    pub(super) fn paged(ring: &PagedRing) -> Result<Self, Refusal> {
+        require(ring.table || ring.pages == 1)?;
+        let geometry = Geometry {
+            list: PageList::of_ring([ring.address; INLINE_PAGES], ring.table),
+            count: ring.pages.into(),
+            shift: PAGE_SHIFT + ring.page_order,
+            offset: ring.offset.into(),
+        };
+        Self::new(&geometry, ring.depth)
+    }
+
+    /// Makes one of a queue pair's rings.
+    pub(super) fn for_work(ring: &WorkRing) -> Result<Self, Refusal> {
+        let geometry = Geometry {
+            list: PageList::of_ring(ring.addresses, ring.table),
+            count: ring.pages.into(),
+            shift: PAGE_SHIFT + ring.page_order,
+            offset: ring.offset.into(),
+        };
+        Self::new(&geometry, ring.depth)
     }
 
     /// Makes a ring that is contiguous on the bus.
@@ -153,9 +193,19 @@ impl Ring {
     }
 
     /// Returns the address of the block on which the free-running `index` falls.
-    pub(super) fn block(&self, memory: &AddressSpace, index: u32) -> Result<DmaAddress, Fault> {
+    fn block(&self, memory: &AddressSpace, index: u32) -> Result<DmaAddress, Fault> {
         let position = (self.depth.slot(index) * BLOCK_SIZE) as u64;
         Ok(self.pages.locate(memory, position)?.0)
+    }
+
+    /// Writes the block at `index`, its first word last.
+    pub(super) fn publish(
+        &self,
+        memory: &AddressSpace,
+        index: u32,
+        words: &[u64; BLOCK_WORDS],
+    ) -> Result<(), Fault> {
+        memory.publish(self.block(memory, index)?, words)
     }
 
     /// Fills `words` with whole blocks from `index` on, going round the end of the ring.
@@ -165,7 +215,8 @@ impl Ring {
         index: u32,
         words: &mut [u64],
     ) -> Result<(), Fault> {
-        for (index, block) in (index..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
+        for (ahead, block) in (0..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
+            let index = index.wrapping_add(ahead);
             block.copy_from_slice(&memory.read::<BLOCK_WORDS>(self.block(memory, index)?)?);
         }
         Ok(())

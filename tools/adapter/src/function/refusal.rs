@@ -17,9 +17,9 @@ pub(crate) enum Refusal {
     Exists = 3,
     /// Another object still uses this one.
     Busy = 4,
-    /// The queue pair cannot go to that state from its present one.
+    /// The queue pair cannot go to that state from its present one, or the queue has failed.
     State = 5,
-    /// There are no doorbell pages left.
+    /// There are no doorbell pages left, or there is no room for a member of a group.
     Exhausted = 6,
     /// Its memory cannot be reached.
     Fault = 7,

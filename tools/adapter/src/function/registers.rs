@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The registers at the start of the first BAR.
+//! The registers at the start of the first BAR, and the clock.
 
 use ferrule_hw::DmaAddress;
+use ferrule_hw::extended::CLOCK_OFFSET;
+use ferrule_hw::limits::PAGE_SIZE;
 use ferrule_hw::regs::{self, Protocol};
 use ferrule_hw::ring::Depth;
 use tracing::debug;
 
 use super::commands::CommandQueue;
+use super::contexts::classify_offset;
 use super::eq::{ASYNC_EQ, Events, REPLY_EQ};
 use super::refusal::Refusal;
-use super::{Function, limits};
+use super::{Function, limits, ticks};
 use crate::dma::AddressSpace;
 
 /// The end of the registers that describe rings.
@@ -62,7 +65,18 @@ impl Registers {
 }
 
 impl Function {
-    pub(crate) fn read32(&self, offset: usize) -> u32 {
+    /// Reads the 8 bytes at `offset`, all at one moment.
+    pub(crate) fn read(&self, offset: usize) -> u64 {
+        if self.is_extended() && classify_offset(offset).is_some() {
+            return match (offset % PAGE_SIZE).checked_sub(CLOCK_OFFSET) {
+                Some(byte @ (0 | 4)) => ticks(self.shared.now) >> (8 * byte),
+                _ => 0,
+            };
+        }
+        u64::from(self.read32(offset)) | (u64::from(self.read32(offset.saturating_add(4))) << 32)
+    }
+
+    fn read32(&self, offset: usize) -> u32 {
         let (mac_low, mac_high) = regs::mac_to_registers(self.mac().0);
         match offset {
             regs::VERSION => limits::INTERFACE_VERSION,

@@ -27,6 +27,11 @@ impl<T> Table<T> {
         self.slots.get_mut(number as usize)?.as_deref_mut()
     }
 
+    /// Returns the object that a command names.
+    pub(super) fn find(&mut self, number: u32) -> Result<&mut T, Refusal> {
+        self.get_mut(number).ok_or(Refusal::Missing)
+    }
+
     pub(super) fn insert(&mut self, number: u32, object: T) -> Result<(), Refusal> {
         require(number < self.limit)?;
         let index = number as usize;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::AddressVector;
-use ferrule_transport::roce::{Defect, Ecn, Route, Vlan};
+use ferrule_transport::roce::{self, Defect, Ecn, Route, Vlan};
 use ferrule_transport::{Body, Packet, Payload as _, Response};
 
 use super::qp::Qp;
@@ -38,9 +38,10 @@ pub(crate) enum Step<'m> {
 impl Shared {
     /// Returns where a path's frames go first. One to its own source stays in this port.
     pub(super) fn next_hop(&self, path: &AddressVector) -> Mac {
-        match self.addresses.source(path).0 == path.gid {
-            true => self.mac,
-            false => Mac(path.mac),
+        match roce::multicast_mac(path.gid) {
+            Some(group) => Mac(group),
+            None if self.addresses.source(path).0 == path.gid => self.mac,
+            None => Mac(path.mac),
         }
     }
 
@@ -126,6 +127,7 @@ impl Function {
         memory: &'m AddressSpace,
         now: Duration,
     ) -> Step<'m> {
+        self.fail_doomed(memory);
         match self.qps.get_mut(qpn.0) {
             Some(qp) => qp.transmit(&mut self.shared, memory, now),
             None => Step::Idle,
@@ -162,6 +164,7 @@ impl Function {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.settle(frame.packet.payload.length(), &mut self.shared, memory);
         }
+        self.fail_doomed(memory);
     }
 
     /// Handles a frame from a link, and returns whether a queue pair took it.
@@ -173,15 +176,51 @@ impl Function {
     ) -> bool {
         let qpn = Qpn(frame.packet.header.destination.0);
         let ours = (self.shared.addresses).is_local(&frame.route.destination, frame.vlan());
-        let qp = self.qps.get_mut(qpn.0).filter(|_| ours);
-        let taken = qp.is_some_and(|qp| qp.receive(frame, &mut self.shared, memory, now));
-        if taken {
-            self.shared.count_received(frame);
-            self.schedule.wake(qpn);
-        } else {
-            count(&mut self.shared.stats.rx_drops, 1);
+        self.offer(ours.then_some(qpn), frame, memory, now)
+    }
+
+    /// Returns whether frames for multicast groups concern it.
+    pub(crate) fn has_groups(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    /// Gives a datagram to each member of its group.
+    pub(crate) fn receive_multicast<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        memory: &'m AddressSpace,
+        now: Duration,
+    ) {
+        let group = roce::group(&frame.route, &frame.packet.header);
+        if let Some(group) = group.filter(|_| self.shared.addresses.is_on(frame.vlan())) {
+            for qpn in self.groups.members(&group) {
+                self.offer(Some(qpn), frame, memory, now);
+            }
         }
-        taken
+    }
+
+    /// Lets a queue pair take a frame, and counts the frame as received or as dropped.
+    #[inline]
+    fn offer<'m>(
+        &mut self,
+        qpn: Option<Qpn>,
+        frame: &Frame<'m>,
+        memory: &'m AddressSpace,
+        now: Duration,
+    ) -> bool {
+        let taker = qpn.filter(|qpn| {
+            (self.qps.get_mut(qpn.0))
+                .is_some_and(|qp| qp.receive(frame, &mut self.shared, memory, now))
+        });
+        match taker {
+            Some(qpn) => {
+                self.shared.count_received(frame);
+                self.schedule.wake(qpn);
+            }
+            None => count(&mut self.shared.stats.rx_drops, 1),
+        }
+        self.fail_doomed(memory);
+        taker.is_some()
     }
 
     /// Counts a frame from the wire that could not be decoded.

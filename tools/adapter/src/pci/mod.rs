@@ -169,11 +169,10 @@ impl ServerBackend for Backend<'_> {
         match region {
             VFIO_PCI_CONFIG_REGION_INDEX => self.config.read(offset, data),
             REGISTER_BAR => {
-                for (half, place) in data.chunks_exact_mut(4).take(2).enumerate() {
-                    let offset = offset.saturating_add(4 * half);
-                    place
-                        .copy_from_slice(&self.engine.call(Request::Read { offset }).to_le_bytes());
-                }
+                let bytes = self.engine.call(Request::Read { offset }).to_le_bytes();
+                // Only whole registers are read.
+                let length = data.len().min(bytes.len()) / 4 * 4;
+                data[..length].copy_from_slice(&bytes[..length]);
             }
             _ => {}
         }

@@ -83,17 +83,22 @@ impl Fabric {
     }
 
     /// Returns the ports that get a frame for `to` from the port `from`.
-    fn targets(&mut self, from: usize, to: Mac) -> impl Iterator<Item = &mut Port> {
+    ///
+    /// If it is `rdma` for a group, a function gets it in the place of its port.
+    fn targets(&mut self, from: usize, to: Mac, rdma: bool) -> impl Iterator<Item = &mut Port> {
+        let diverted = rdma && to.is_group();
         let known = (self.configured(to)).or_else(|| self.learned.get(&to).copied());
         (self.ports.iter_mut().enumerate())
             .filter(move |(index, _)| *index != from && known.is_none_or(|known| known == *index))
             .map(|(_, port)| port)
+            .filter(move |port| !(diverted && matches!(port.station, Station::Function(_))))
     }
 
     /// Returns whether a RoCEv2 frame would reach any queue.
     pub(super) fn reaches(&mut self, from: usize, to: Mac) -> bool {
         self.has_function(to)
-            || (self.targets(from, to))
+            || to.is_group()
+            || (self.targets(from, to, true))
                 .any(|port| port.queue.as_ref().is_some_and(|queue| !queue.is_full()))
     }
 
@@ -107,7 +112,7 @@ impl Fabric {
             let room = port.queue.as_ref()?.room();
             (room > 0 || now < *port.awaited.get_or_insert(now) + STALL).then_some(room)
         };
-        (self.targets(from, to).filter_map(room_at).min()).unwrap_or(usize::MAX)
+        (self.targets(from, to, true).filter_map(room_at).min()).unwrap_or(usize::MAX)
     }
 
     pub(super) fn deliver(&mut self, from: usize, frame: &[u8], now: Duration) {
@@ -117,11 +122,14 @@ impl Fabric {
         if let Some(capture) = &mut self.capture {
             capture.record(frame, now);
         }
-        if self.has_function(to) && roce::transport_offset(frame).is_some() {
+        let rdma = roce::transport_offset(frame).is_some();
+        if rdma && (self.has_function(to) || to.is_group()) {
             self.inbox.push(frame);
-            return;
+            if !to.is_group() {
+                return;
+            }
         }
-        for port in self.targets(from, to) {
+        for port in self.targets(from, to, rdma) {
             let Some(queue) = &mut port.queue else {
                 continue;
             };

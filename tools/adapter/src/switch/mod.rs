@@ -3,8 +3,9 @@
 //! A learning Ethernet switch between guests, uplinks and the functions.
 //!
 //! Each connected port has a reading thread, and a writing thread with a bounded queue, so a slow
-//! port loses only its own frames. RoCEv2 frames for a function's address go to the engine instead
-//! of its guest. Every frame meets the [`faults`] first, and is captured as it then is.
+//! port loses only its own frames. RoCEv2 frames for a function's address, or for a multicast group,
+//! go to the engine instead of the function's guest. Every frame meets the [`faults`] first, and is
+//! captured as it then is.
 
 mod capture;
 mod fabric;

@@ -268,11 +268,6 @@ fn init_needs_valid_rings_and_bus_mastering() {
             a.write_register(register, depth);
         }
         a.write_register(regs::CONTROL, regs::INIT);
-        assert_eq!(
-            a.request(Request::Read {
-                offset: regs::STATUS
-            }),
-            status
-        );
+        assert_eq!(a.read_register(regs::STATUS), status);
     }
 }

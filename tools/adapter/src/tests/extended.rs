@@ -1,90 +1,268 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The negotiation of the extensions, and what a queue that opts in gets.
+//! The negotiation of the extensions, and the attributes of a queue pair that opts in.
 
 use std::time::Duration;
 
 use ferrule_hw::cmd::{
-    CreateCq, CreateQp, DestroyCq, DestroyQp, ModifyQp, Network, QpState, Service,
+    Command, CreateQp, GetStats, Network, QpState, QueryLimits, Service, SetGid,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::{
-    ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, Enable, FEATURE_CORE, Format,
-    ModifyExtendedQp,
+    AllocWindow, AttachGroup, CLOCK_OFFSET, ConnectionAttributes, CreateExtendedCq,
+    CreateExtendedQp, CreateSrq, DestroySrq, DetachGroup, Enable, GetWireStats, Limits, ModerateCq,
+    ModifyExtendedQp, ModifySrq, QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq,
+    SetVlanGid, WindowKind,
 };
-use ferrule_hw::queue::{SendQueue, Slot};
-use ferrule_hw::ring::Memory;
+use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::Operation;
-use ferrule_hw::{Access, Key, Sge, regs};
+use ferrule_hw::{Access, Cqn, Key, Qpn, Sge, Srqn, regs};
 
-use super::guest::{Guest, guests, pattern, refused};
-use super::queue_pair::{FIRST_PSN, Mode, Qp, RING, read, send, signaled, write};
+use super::guest::{EVERYTHING, Guest, PD, Setup, guests, guests_on, pattern, refused};
+use super::multicast::GROUPS;
+use super::queue_pair::{self as base, Mode, read, remote, send, write};
+use super::software::{Area, ENABLE, Qp};
+use crate::cli::Profile;
+use crate::engine::Request;
 use crate::function::Refusal;
 
-pub(super) const ENABLE: Enable = Enable {
-    features: FEATURE_CORE,
-};
+/// Returns one of each command that extends the interface, in an order in which all work.
+fn extensions(guest: &Guest) -> Vec<Command> {
+    let model = base::Qp::new(guest, Service::Datagram, Mode::User);
+    let (cqn, qpn, srqn) = (Cqn(100), Qpn(100), Srqn(100));
+    let mut cq = CreateExtendedCq {
+        base: model.cq,
+        timestamps: true,
+        ignore_overrun: false,
+    };
+    let mut qp = CreateExtendedQp {
+        base: model.created,
+        send_order: None,
+        receive_order: None,
+        shared: None,
+    };
+    let mut change = ModifyExtendedQp {
+        base: model.to(QpState::Init),
+        connection: ConnectionAttributes::default(),
+        notify_drained: false,
+    };
+    (cq.base.cqn, qp.base.qpn, change.base.qpn) = (cqn, qpn, qpn);
+    let (ring, record) = (
+        Area::new(guest, Depth::fixed::<4>()).ring,
+        guest.allocate(256),
+    );
+    let region = RegisterExtendedRegion {
+        base: guest.region(8, EVERYTHING),
+        access: Access::BIND,
+    };
+    let (gid, network) = (guest.gid(Network::Ipv4), Network::Ipv4);
+    let member = AttachGroup {
+        qpn,
+        gid: GROUPS[0],
+    };
+    vec![
+        QueryLimits.into(),
+        GetWireStats {
+            base: GetStats {
+                address: record,
+                length: 256,
+            },
+        }
+        .into(),
+        SetVlanGid {
+            base: SetGid {
+                index: 2,
+                network,
+                delete: false,
+                gid,
+            },
+            vlan: 7,
+        }
+        .into(),
+        cq.into(),
+        ResizeCq { cqn, ring }.into(),
+        ModerateCq {
+            cqn,
+            count: 2,
+            period: 2,
+        }
+        .into(),
+        qp.into(),
+        change.into(),
+        member.into(),
+        DetachGroup { member }.into(),
+        region.into(),
+        ReregisterRegion { region }.into(),
+        AllocWindow {
+            key: Key::new(100, 0),
+            pdn: PD,
+            kind: WindowKind::Type1,
+        }
+        .into(),
+        CreateSrq {
+            srqn,
+            order: 0,
+            pdn: PD,
+            privileged: false,
+            ring,
+            record,
+        }
+        .into(),
+        ModifySrq {
+            srqn,
+            limit: Some(1),
+            ring: None,
+        }
+        .into(),
+        QuerySrq { srqn }.into(),
+        DestroySrq { srqn }.into(),
+    ]
+}
 
-/// The first page of a queue pair's send ring.
-impl Memory for Qp<'_> {
-    fn load(&self, index: usize) -> u64 {
-        self.guest
-            .load::<1>(self.created.send.addresses[0].offset(8 * index as u64))[0]
-    }
-
-    fn store(&self, index: usize, value: u64) {
-        self.guest.store(
-            self.created.send.addresses[0].offset(8 * index as u64),
-            &[value],
+fn assert_base(guest: &Guest) {
+    for command in extensions(guest) {
+        assert_eq!(
+            guest.command(command),
+            refused(Refusal::Invalid),
+            "{command:?}"
         );
     }
-
-    fn read_barrier(&self) {}
+    guest.run_for(Duration::from_secs(1));
+    let offset = regs::KERNEL_COMPLETION_PAGE.offset() + CLOCK_OFFSET;
+    assert_eq!(guest.request(Request::Read { offset }), 0);
 }
 
-/// Makes a base queue pair, and destroys it to leave its memory and its numbers.
-fn blueprint(guest: &Guest) -> (Qp<'_>, CreateCq, CreateQp) {
-    let qp = Qp::new(guest, Service::Reliable, Mode::User);
-    guest.must(DestroyQp { qpn: qp.qpn });
-    guest.must(DestroyCq { cqn: qp.cq.cqn });
-    let (cq, created) = (qp.cq, qp.created);
-    (qp, cq, created)
-}
-
-pub(super) fn extended(guest: &Guest) -> Qp<'_> {
-    let (qp, base, created) = blueprint(guest);
-    guest.must(ENABLE);
-    guest.must(CreateExtendedCq { base });
-    guest.must(CreateExtendedQp::new(created));
-    qp
-}
-
-pub(super) fn start(qp: &Qp<'_>, peer: &Qp<'_>, connection: ConnectionAttributes) {
-    let (path, peer, psn) = (
-        Some(peer.guest.path(Network::Ipv4)),
-        Some(peer.qpn),
-        Some(FIRST_PSN),
+#[test]
+fn extensions_work_only_between_enabling_and_reset() {
+    let [a, _] = guests();
+    assert_eq!(
+        a.command(Enable { features: 1 << 31 }),
+        refused(Refusal::Invalid)
     );
-    for state in [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
-        let base = ModifyQp {
-            path,
-            peer,
-            send_psn: psn,
-            receive_psn: psn,
-            ..qp.to(state)
-        };
-        qp.guest.must(ModifyExtendedQp { base, connection });
+    assert_base(&a);
+    a.must(ENABLE);
+    for command in extensions(&a) {
+        assert!(a.command(command).is_ok(), "{command:?}");
+    }
+    a.write_register(regs::CONTROL, regs::RESET);
+    a.start();
+    assert_base(&a);
+}
+
+#[test]
+fn the_erdma_profile_has_no_extension() {
+    let profile = Profile::Erdma;
+    let [a, _] = guests_on(Setup {
+        profile,
+        ..Setup::LOCAL
+    });
+    assert_eq!(a.command(ENABLE), refused(Refusal::Invalid));
+    assert_base(&a);
+}
+
+#[test]
+fn the_limits_are_those_of_the_manual() {
+    let [a, _] = guests();
+    a.must(ENABLE);
+    let expected = Limits {
+        shared_queues: 16_384,
+        log2_shared_depth: 15,
+        groups: 1024,
+        group_members: 64,
+    };
+    assert_eq!(Limits::decode(&a.must(QueryLimits)), Ok(expected));
+}
+
+#[test]
+fn formats_do_not_mix() {
+    let [a, _] = guests();
+    let new = Qp::new(&a, Service::Reliable);
+    let old = base::Qp::new(&a, Service::Datagram, Mode::User);
+    let (qpn, cqn) = (Qpn(100), old.cq.cqn);
+    let on_base_cq = CreateExtendedQp {
+        base: CreateQp { qpn, ..old.created },
+        ..new.created
+    };
+    let commands: [Command; 7] = [
+        CreateQp {
+            qpn,
+            ..new.created.base
+        }
+        .into(),
+        on_base_cq.into(),
+        CreateQp {
+            qpn,
+            service: Service::Unreliable,
+            ..old.created
+        }
+        .into(),
+        ModifyExtendedQp {
+            base: old.to(QpState::Init),
+            ..new.to(QpState::Init)
+        }
+        .into(),
+        ResizeCq {
+            cqn,
+            ring: new.cq.area.get().ring,
+        }
+        .into(),
+        ModerateCq {
+            cqn,
+            count: 2,
+            period: 2,
+        }
+        .into(),
+        AttachGroup {
+            qpn: old.qpn,
+            gid: GROUPS[0],
+        }
+        .into(),
+    ];
+    for command in commands {
+        assert_eq!(a.command(command), refused(Refusal::Invalid), "{command:?}");
     }
 }
 
-/// Posts the first request of an extended queue pair.
-pub(super) fn post_first(qp: &Qp<'_>, operation: Operation) {
-    let slots = vec![Slot::default(); RING.entries() as usize / 4];
-    let mut queue = SendQueue::new(qp.qpn, RING, slots)
-        .unwrap()
-        .in_format(Format::Extended);
-    queue.post(qp, 0, &signaled(operation)).unwrap();
-    qp.guest.ring(qp.pages.send.offset(), [queue.doorbell()]);
+#[test]
+fn an_entrys_size_must_be_possible() {
+    let [a, _] = guests();
+    let mut valid = Qp::new(&a, Service::Reliable).created;
+    valid.base.qpn = Qpn(100);
+    let mut shallow = valid;
+    shallow.base.receive.depth = Depth::fixed::<3>();
+    let sends = [0, 5, 255].map(|order| CreateExtendedQp {
+        send_order: Some(order),
+        ..valid
+    });
+    let receives = [5, 255].map(|order| CreateExtendedQp {
+        receive_order: Some(order),
+        ..valid
+    });
+    for command in sends.into_iter().chain(receives).chain([shallow]) {
+        assert_eq!(a.command(command), refused(Refusal::Invalid), "{command:?}");
+    }
+    a.must(valid);
+}
+
+#[test]
+fn a_base_queue_pair_ignores_an_atomic_write() {
+    let [a, b] = guests();
+    let (ours, target) = (Qp::new(&a, Service::Reliable), b.buffer(8));
+    let theirs = base::Qp::new(&b, Service::Reliable, Mode::User);
+    theirs.start_on(a.path(Network::Ipv4), ours.qpn);
+    ours.start_on(
+        b.path(Network::Ipv4),
+        theirs.qpn,
+        ConnectionAttributes::default(),
+    );
+    ours.post(Operation::AtomicWrite {
+        value: 1,
+        to: remote(target),
+    });
+    a.run_for(Duration::from_secs(10));
+    assert_eq!(ours.statuses(), [Status::RetryExceeded]);
+    assert!(b.is_zero(target));
+    assert_eq!(theirs.status().state, QpState::ReadyToSend);
 }
 
 /// Connects two extended queue pairs, runs one request for up to a second, and returns its status.
@@ -93,58 +271,12 @@ fn outcome(
     [ours, theirs]: [ConnectionAttributes; 2],
     operation: Operation,
 ) -> Option<Status> {
-    let (qp, peer) = (extended(a), extended(b));
-    start(&qp, &peer, ours);
-    start(&peer, &qp, theirs);
-    post_first(&qp, operation);
+    let [qp, peer] = [a, b].map(|guest| Qp::new(guest, Service::Reliable));
+    qp.start(&peer, ours);
+    peer.start(&qp, theirs);
+    qp.post(operation);
     a.run_for(Duration::from_secs(1));
-    let words = a.load::<4>(qp.cq.ring);
-    (words != [0; 4]).then(|| Format::Extended.decode_completion(&words).unwrap().status)
-}
-
-#[test]
-fn extensions_work_only_between_enabling_and_reset() {
-    let [a, _] = guests();
-    let (_, base, _) = blueprint(&a);
-    assert_eq!(
-        a.command(CreateExtendedCq { base }),
-        refused(Refusal::Invalid)
-    );
-    assert_eq!(
-        a.command(Enable { features: 1 << 31 }),
-        refused(Refusal::Invalid)
-    );
-    a.must(ENABLE);
-    a.must(CreateExtendedCq { base });
-    a.write_register(regs::CONTROL, regs::RESET);
-    a.start();
-    let (_, base, _) = blueprint(&a);
-    assert_eq!(
-        a.command(CreateExtendedCq { base }),
-        refused(Refusal::Invalid)
-    );
-}
-
-#[test]
-fn formats_do_not_mix() {
-    let [a, _] = guests();
-    let (_, base, created) = blueprint(&a);
-    a.must(ENABLE);
-    a.must(CreateExtendedCq { base });
-    assert_eq!(a.command(created), refused(Refusal::Invalid));
-    for send_order in [0, 5, 255] {
-        let command = CreateExtendedQp {
-            send_order,
-            ..CreateExtendedQp::new(created)
-        };
-        assert_eq!(a.command(command), refused(Refusal::Invalid));
-    }
-    let base = Qp::new(&a, Service::Reliable, Mode::User).to(QpState::Init);
-    let connection = ConnectionAttributes::default();
-    assert_eq!(
-        a.command(ModifyExtendedQp { base, connection }),
-        refused(Refusal::Invalid)
-    );
+    qp.statuses().pop()
 }
 
 #[test]

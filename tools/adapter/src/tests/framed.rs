@@ -4,7 +4,7 @@
 
 #![allow(clippy::duplicate_mod, reason = "each copy has its own `guests`")]
 
-use super::queue_pair;
+use super::{queue_pair, software, wire};
 
 mod guest {
     pub(super) use crate::tests::guest::*;
@@ -16,9 +16,23 @@ mod guest {
 
 #[path = "datagrams.rs"]
 mod datagrams;
+#[path = "elements.rs"]
+mod elements;
+#[path = "multicast.rs"]
+mod multicast;
+#[path = "outcomes.rs"]
+mod outcomes;
+#[path = "placement.rs"]
+mod placement;
 #[path = "protection.rs"]
 mod protection;
+#[path = "shared.rs"]
+mod shared;
 #[path = "states.rs"]
 mod states;
 #[path = "transfers.rs"]
 mod transfers;
+#[path = "unreliable.rs"]
+mod unreliable;
+#[path = "windows.rs"]
+mod windows;

@@ -34,7 +34,7 @@ use crate::switch::{Faults, Rates, Station, Switch};
 pub(super) const PAGE: u64 = 4096;
 /// The bus address of a guest's memory.
 pub(super) const RAM: u64 = 1 << 32;
-pub(super) const RAM_SIZE: u64 = 16 << 20;
+pub(super) const RAM_SIZE: u64 = 64 << 20;
 pub(super) const PD: Pdn = Pdn(5);
 pub(super) const EVERYTHING: Access = Access(0x1f);
 /// The depth of the command ring and of every event queue.
@@ -72,6 +72,7 @@ pub(super) struct Guest {
 /// What the command line would say.
 #[derive(Clone, Copy)]
 pub(super) struct Setup {
+    pub(super) profile: Profile,
     pub(super) link: Kind,
     pub(super) policy: Policy,
     pub(super) rates: Option<Rates>,
@@ -79,6 +80,7 @@ pub(super) struct Setup {
 
 impl Setup {
     pub(super) const LOCAL: Self = Self {
+        profile: Profile::Extended,
         link: Kind::Local,
         policy: Policy::Priority,
         rates: None,
@@ -94,17 +96,18 @@ pub(super) fn guests() -> [Guest; 2] {
     guests_on(Setup::LOCAL)
 }
 
-/// Does the same for any adapter. Its third port is an uplink.
+/// Does the same for any adapter. Its third port is an uplink, and its fourth is plain Ethernet.
 pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
     let stations = [
         Station::Function(mac(0)),
         Station::Function(mac(1)),
         Station::Uplink,
+        Station::Plain(mac(3)),
     ];
     let faults = Faults::new(setup.rates.unwrap_or_default(), 1);
     let switch = Arc::new(Switch::new(&stations, faults, None, || {}));
     let settings = Settings {
-        announcement: Profile::Extended.announcement(),
+        announcement: setup.profile.announcement(),
         link: setup.link,
         policy: setup.policy,
     };
@@ -119,10 +122,11 @@ pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
             ours.set_nonblocking(true).unwrap();
             theirs.set_nonblocking(true).unwrap();
             let eventfd = Some(OwnedFd::from(theirs).into());
-            adapter
-                .borrow_mut()
-                .engine
-                .handle(port.into(), Request::Route { vector, eventfd });
+            adapter.borrow_mut().engine.handle(
+                port.into(),
+                Request::Route { vector, eventfd },
+                Duration::ZERO,
+            );
             ours
         });
         let guest = Guest {
@@ -147,11 +151,13 @@ fn mac(port: u8) -> Mac {
 }
 
 impl Guest {
-    pub(super) fn request(&self, request: Request) -> u32 {
-        self.adapter
-            .borrow_mut()
-            .engine
-            .handle(self.port.into(), request)
+    pub(super) fn request(&self, request: Request) -> u64 {
+        let Adapter { engine, now } = &mut *self.adapter.borrow_mut();
+        engine.handle(self.port.into(), request, *now)
+    }
+
+    pub(super) fn read_register(&self, offset: usize) -> u32 {
+        (self.request(Request::Read { offset }) & 0xffff_ffff) as u32
     }
 
     pub(super) fn map(&self, address: DmaAddress, length: u64, writable: bool) {
@@ -195,12 +201,7 @@ impl Guest {
             self.write_register(register, DEPTH.entries());
         }
         self.write_register(regs::CONTROL, regs::INIT);
-        assert_eq!(
-            self.request(Request::Read {
-                offset: regs::STATUS
-            }),
-            regs::INIT
-        );
+        assert_eq!(self.read_register(regs::STATUS), regs::INIT);
 
         let (ring, record) = (self.ring_address(4), self.allocate(8));
         self.must(CreateEq {
@@ -392,7 +393,15 @@ impl Guest {
     pub(super) fn submit(&self, words: &[u64; cmd::WORDS]) -> Result<[u64; 2], u8> {
         let index = self.submit_unchecked(words);
         let count = u32::from(index / cmd::BLOCKS);
-        let entry = self.load(self.ring_address(1).offset(32 * DEPTH.slot(count) as u64));
+        let place = self.ring_address(1).offset(32 * DEPTH.slot(count) as u64);
+        // Resizing a completion queue may take several turns.
+        for _ in 0..100 {
+            if Reply::decode(&self.load::<4>(place)).unwrap().index == index {
+                break;
+            }
+            self.turn();
+        }
+        let entry = self.load(place);
         let reply = Reply::decode(&entry).unwrap();
         assert_eq!(
             (reply.index, entry),
@@ -486,7 +495,7 @@ impl Guest {
             address,
             length: 256,
         };
-        self.must(super::extended::ENABLE);
+        self.must(super::software::ENABLE);
         self.must(GetWireStats { base });
         WireStats::decode(&self.load::<{ WireStats::WORDS }>(address)).unwrap()
     }
@@ -516,8 +525,12 @@ impl Guest {
     }
 
     pub(super) fn async_events(&self) -> Vec<(EventKind, u32)> {
+        self.async_events_from(0)
+    }
+
+    pub(super) fn async_events_from(&self, index: u32) -> Vec<(EventKind, u32)> {
         let events = self
-            .events(3, 0)
+            .events(3, index)
             .map(|entry| AsyncEvent::decode(&entry).unwrap());
         events.map(|event| (event.kind, event.object)).collect()
     }

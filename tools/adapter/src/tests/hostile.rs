@@ -18,6 +18,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
+use super::arsenal::Arsenal;
 use super::guest::{EVERYTHING, PD, RAM, guests, pattern};
 use super::queue_pair::{Mode, QKEY, Qp, connect, gather, read, remote, send, signaled, write};
 
@@ -30,13 +31,20 @@ enum Act {
     Register(usize, u64),
     Scribble(Index, u64),
     Wait(u64),
+    /// A request on an extended queue pair, of which the entry's first words are flipped.
+    PostExtended(Index, Index, Vec<Index>),
+    /// The same for a receive, on the queue pair or on the shared queue.
+    ReceiveExtended(Option<Index>, Vec<Index>),
+    /// A value for the shared queue's record, and for a completion queue's consumer record.
+    Records(Index, u64),
+    Arm(Index, bool),
 }
 
 fn flips() -> impl Strategy<Value = Vec<Index>> {
     prop::collection::vec(any::<Index>(), 0..4)
 }
 
-fn flip(words: &mut [u64], flips: &[Index]) {
+pub(super) fn flip(words: &mut [u64], flips: &[Index]) {
     for bit in flips
         .iter()
         .map(|flip| flip.index(64 * words.len()))
@@ -50,12 +58,16 @@ fn act() -> impl Strategy<Value = Act> {
     let index = any::<Index>;
     let word = || prop_oneof![any::<u64>(), 0..64u64, (0..64u64).prop_map(|small| !small)];
     prop_oneof![
-        4 => (index(), flips()).prop_map(|(which, flips)| Act::Command(which, flips)),
+        8 => (index(), flips()).prop_map(|(which, flips)| Act::Command(which, flips)),
         8 => (index(), index(), flips()).prop_map(|(qp, which, flips)| Act::Post(qp, which, flips)),
         2 => (index(), word(), any::<u32>()).prop_map(|(qp, offset, length)| Act::Receive(qp, offset, length)),
         1 => (index(), prop_oneof![0..300u16, any::<u16>()]).prop_map(|(qp, producer)| Act::Doorbell(qp, producer)),
         1 => (prop_oneof![0x18..0x200usize, 0x208..1usize << 20], word()).prop_map(|(offset, value)| Act::Register(offset & !3, value)),
         1 => (index(), word()).prop_map(|(place, value)| Act::Scribble(place, value)),
+        8 => (index(), index(), flips()).prop_map(|(qp, which, flips)| Act::PostExtended(qp, which, flips)),
+        4 => (any::<Option<Index>>(), flips()).prop_map(|(qp, flips)| Act::ReceiveExtended(qp, flips)),
+        1 => (index(), word()).prop_map(|(qp, value)| Act::Records(qp, value)),
+        1 => (index(), any::<bool>()).prop_map(|(qp, solicited)| Act::Arm(qp, solicited)),
         1 => (0..20u64).prop_map(Act::Wait),
     ]
 }
@@ -100,7 +112,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_hostile_guest_harms_only_itself(acts in prop::collection::vec(act(), 1..60)) {
+    fn a_hostile_guest_harms_only_itself(acts in prop::collection::vec(act(), 1..120)) {
         let [a, b] = guests();
         let [bystander, _its_peer] = connect(&b, &b, Mode::User);
         let secret = b.register(b.region(5000, Access::LOCAL_WRITE));
@@ -121,8 +133,9 @@ proptest! {
         qps.push(Qp::new(&a, Service::Datagram, Mode::User));
         qps[6].start(&qps[6]);
 
+        let arsenal = Arsenal::new(&a, &b, secret);
         let qp = &qps[0];
-        let commands: &[Command] = &[
+        let mut commands: Vec<Command> = vec![
             a.region(20_000, EVERYTHING).into(),
             RegisterRegion { levels: 3, ..a.region(20_000, EVERYTHING) }.into(),
             DeregisterRegion { key: ours.key }.into(),
@@ -139,6 +152,7 @@ proptest! {
             GetStats { address: DmaAddress(ours.address), length: 256 }.into(),
             ah.into(),
         ];
+        commands.extend(arsenal.commands());
         let registration = Registration { key: fast.key, start: fast.start, length: 8192, access: EVERYTHING, pages: 2, inline: None };
         let operations = [
             send(ours),
@@ -160,8 +174,9 @@ proptest! {
         for act in acts {
             match act {
                 Act::Command(which, flips) => {
-                    let mut words = which.get(commands).encode(0);
-                    flip(&mut words[..8], &flips);
+                    let mut words = which.get(&commands).encode(0);
+                    let used = words.iter().rposition(|word| *word != 0).unwrap_or(0) + 1;
+                    flip(&mut words[..used], &flips);
                     a.submit_unchecked(&words);
                 }
                 Act::Post(qp, which, flips) => {
@@ -178,6 +193,10 @@ proptest! {
                 }
                 Act::Register(offset, value) => a.ring(offset, [value]),
                 Act::Scribble(place, value) => a.store(DmaAddress(RAM + 8 * place.index(words_in_use) as u64), &[value]),
+                Act::PostExtended(qp, which, flips) => arsenal.post(qp, which, &flips),
+                Act::ReceiveExtended(qp, flips) => arsenal.receive(qp, &flips),
+                Act::Records(qp, value) => arsenal.set_records(qp, value),
+                Act::Arm(qp, solicited) => qp.get(&arsenal.qps).cq.arm(solicited),
                 Act::Wait(millis) => a.run_for(Duration::from_millis(millis)),
             }
             a.turn();

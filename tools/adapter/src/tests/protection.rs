@@ -285,7 +285,7 @@ fn a_fast_region_works_under_the_requests_key_until_it_is_invalidated() {
             "local" => theirs.post(Operation::Invalidate(buffer.key)),
             "read" => theirs.post(Operation::Read {
                 from: remote(message),
-                into: buffer,
+                into: buffer.into(),
                 invalidate: Some(buffer.key),
             }),
             _ => {

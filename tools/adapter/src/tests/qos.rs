@@ -8,9 +8,9 @@ use ferrule_hw::Sge;
 use ferrule_hw::cmd::{AddressVector, ModifyQp, Network, Service};
 use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
 
-use super::extended::{extended, post_first, start};
 use super::guest::{Guest, Setup, guests, guests_on};
 use super::queue_pair::{Mode, Qp, read, write};
+use super::software;
 use super::wire::{FOREIGN, acknowledge, sent, towards, with_uplink};
 
 const BULK: u32 = 3 << 20;
@@ -110,6 +110,10 @@ fn classes_share_a_congested_port_by_priority_or_by_weight() {
     }
 }
 
+fn extended(guest: &Guest) -> software::Qp<'_> {
+    software::Qp::new(guest, Service::Reliable)
+}
+
 fn limit(rate: u32) -> ConnectionAttributes {
     ConnectionAttributes {
         rate_limit: Some(rate),
@@ -125,11 +129,11 @@ fn a_rate_limit_holds_for_requests_and_for_responses() {
         let message = a.message(BULK);
         for reading in [false, true] {
             let (limited, peer, target) = (extended(&a), extended(&b), b.buffer(BULK));
-            start(&limited, &peer, limit(8192));
-            start(&peer, &limited, limit(0));
+            limited.start(&peer, limit(8192));
+            peer.start(&limited, limit(0));
             match reading {
-                false => post_first(&limited, write(message, target)),
-                true => post_first(&peer, read(message, target)),
+                false => limited.post(write(message, target)),
+                true => peer.post(read(message, target)),
             }
             a.run_for(Duration::from_secs(2));
             assert!((495..=510).contains(&pages(&b, target)));
@@ -141,6 +145,7 @@ fn a_rate_limit_holds_for_requests_and_for_responses() {
             a.must(ModifyExtendedQp {
                 base,
                 connection: limit(0),
+                notify_drained: false,
             });
             a.run();
             assert!(b.contents(target) == a.contents(message));
@@ -153,9 +158,9 @@ fn a_rate_limit_holds_for_requests_and_for_responses() {
 fn a_limit_that_spaces_packets_beyond_the_timeout_causes_none() {
     let [a, b] = with_uplink(guests());
     let (limited, peer, target) = (extended(&a), extended(&b), b.buffer(40_000));
-    start(&limited, &peer, limit(100));
-    start(&peer, &limited, limit(0));
-    post_first(&limited, write(a.message(40_000), target));
+    limited.start(&peer, limit(100));
+    peer.start(&limited, limit(0));
+    limited.post(write(a.message(40_000), target));
     a.run_for(Duration::from_secs(4));
     assert_eq!((pages(&b, target), a.counters().timeouts), (10, 0));
 }

@@ -63,7 +63,7 @@ pub(super) fn write(from: Sge, to: Sge) -> Operation {
 pub(super) fn read(from: Sge, into: Sge) -> Operation {
     Operation::Read {
         from: remote(from),
-        into,
+        into: into.into(),
         invalidate: None,
     }
 }

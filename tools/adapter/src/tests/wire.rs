@@ -14,12 +14,13 @@ use ferrule_transport::{
     Body, Extent, Header, Psn, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
 };
 
-use super::extended::ENABLE;
 use super::guest::{Guest, guests, pattern};
 use super::queue_pair::{FIRST_PSN, Mode, QKEY, Qp, connect, write};
+use super::software::ENABLE;
 use crate::switch::Queue;
 
-const UPLINK: usize = 2;
+pub(super) const UPLINK: usize = 2;
+pub(super) const PLAIN: usize = 3;
 pub(super) const FOREIGN: AddressVector = AddressVector {
     flow_label: 0,
     network: Network::Ipv4,
@@ -54,7 +55,7 @@ pub(super) fn towards(guest: &Guest, path: AddressVector) -> Qp<'_> {
 }
 
 /// Returns the route from the foreign device to a guest.
-fn route(to: &Guest) -> Route {
+pub(super) fn route(to: &Guest) -> Route {
     let path = to.path(Network::Ipv4);
     Route {
         destination_mac: path.mac,
@@ -82,7 +83,7 @@ pub(super) fn frame(route: Route, to: &Qp<'_>, index: u32, body: Body, length: u
     (roce::encode(&mut [0; MAX_FRAME], &route, &header, length, fill).unwrap()).into()
 }
 
-fn inject(guest: &Guest, mut frame: Vec<u8>) {
+pub(super) fn inject(guest: &Guest, mut frame: Vec<u8>) {
     guest.switch.receive(UPLINK, &mut frame, guest.now());
     guest.run();
 }
@@ -98,7 +99,7 @@ pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
 }
 
 /// Takes every frame that waits for a port.
-fn waiting(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
+pub(super) fn waiting(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
     // A last frame keeps the call from waiting.
     guest.switch.receive(1, &mut [0xff; 14], guest.now());
     let mut batch = Queue::default();

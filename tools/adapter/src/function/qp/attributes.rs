@@ -7,6 +7,7 @@ use ferrule_hw::extended::ConnectionAttributes;
 use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::{
     AckTimeout, Mtu, Permissions, Qpn, RequesterConfig, ResponderConfig, RnrRetry, RnrTimer,
+    Service,
 };
 
 use crate::function::limits;
@@ -24,8 +25,14 @@ pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<M
     Mtu::at_most(bytes).ok_or(Refusal::Invalid)
 }
 
-pub(super) fn responder(attributes: &ConnectionAttributes, peer: Qpn, mtu: Mtu) -> ResponderConfig {
+pub(super) fn responder(
+    attributes: &ConnectionAttributes,
+    service: Service,
+    peer: Qpn,
+    mtu: Mtu,
+) -> ResponderConfig {
     ResponderConfig {
+        service,
         peer,
         mtu,
         rnr_timer: attributes
@@ -38,12 +45,19 @@ pub(super) fn responder(attributes: &ConnectionAttributes, peer: Qpn, mtu: Mtu) 
                 read: access.contains(Access::REMOTE_READ),
                 write: access.contains(Access::REMOTE_WRITE),
                 atomic: access.contains(Access::REMOTE_ATOMIC),
+                flush: access.contains(Access::REMOTE_FLUSH),
             }),
     }
 }
 
-pub(super) fn requester(attributes: &ConnectionAttributes, peer: Qpn, mtu: Mtu) -> RequesterConfig {
+pub(super) fn requester(
+    attributes: &ConnectionAttributes,
+    service: Service,
+    peer: Qpn,
+    mtu: Mtu,
+) -> RequesterConfig {
     RequesterConfig {
+        service,
         peer,
         mtu,
         timeout: attributes

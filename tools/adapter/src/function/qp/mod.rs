@@ -2,10 +2,13 @@
 
 //! Queue pairs: two rings, a state, and the transport between them and the link.
 
+mod arrival;
 mod attributes;
+mod entry;
+mod failure;
 mod pace;
+mod queues;
 mod receive;
-mod ring;
 mod send;
 mod state;
 mod status;
@@ -13,33 +16,25 @@ mod traffic;
 
 use std::time::Duration;
 
+use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
-use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Format};
-use ferrule_hw::{Cqn, Qpn};
+use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp};
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
-use super::Shared;
 use super::contexts::Owner;
-use super::limits::{CAPABILITIES, LOG2_SHORT_RING};
-use super::mr::Accessor;
-use super::refusal::{Refusal, require};
+use super::refusal::Refusal;
+use super::srq::Srq;
+use super::table::Table;
 use crate::dma::AddressSpace;
 use pace::{Bucket, Congestion};
-use receive::{ReceiveQueue, Receiver};
-use ring::WorkQueue;
-use send::{Posted, Sender};
+use queues::Queues;
+use send::Posted;
 
-/// What never changes about a queue pair.
-#[derive(Clone, Copy)]
-struct Identity {
-    qpn: Qpn,
-    service: Service,
-    format: Format,
-    accessor: Accessor,
-}
+pub(super) use queues::{Identity, Serial};
 
-/// A reliable connection, from RTR on.
+/// A connection, from RTR on.
 struct Connection {
+    service: transport::Service,
     path: AddressVector,
     peer: transport::Qpn,
     mtu: Mtu,
@@ -54,55 +49,19 @@ struct Connection {
 }
 
 enum Transport {
-    Reliable(Option<Box<Connection>>),
+    Connected(Option<Box<Connection>>),
     Datagram(datagram::Endpoint),
 }
 
 impl Transport {
     fn new(identity: Identity) -> Self {
         match identity.service {
-            Service::Reliable => Self::Reliable(None),
+            Service::Reliable | Service::Unreliable => Self::Connected(None),
             Service::Datagram => Self::Datagram(datagram::Endpoint {
                 qpn: transport::Qpn(identity.qpn.0),
                 qkey: 0,
                 psn: Psn::default(),
             }),
-        }
-    }
-}
-
-/// A queue pair's rings.
-struct Queues {
-    identity: Identity,
-    send: WorkQueue,
-    receive: ReceiveQueue,
-}
-
-impl Queues {
-    fn sender<'a, 'm>(
-        &'a mut self,
-        shared: &'a mut Shared,
-        memory: &'m AddressSpace,
-    ) -> Sender<'a, 'm> {
-        Sender {
-            identity: self.identity,
-            queue: &mut self.send,
-            shared,
-            memory,
-            paused: false,
-        }
-    }
-
-    fn receiver<'a, 'm>(
-        &'a mut self,
-        shared: &'a mut Shared,
-        memory: &'m AddressSpace,
-    ) -> Receiver<'a, 'm> {
-        Receiver {
-            identity: self.identity,
-            queue: &mut self.receive,
-            shared,
-            memory,
         }
     }
 }
@@ -114,6 +73,8 @@ pub(super) struct Qp {
     attributes: ConnectionAttributes,
     /// Whether it was reset after use, so that its rings must be emptied when it leaves that state.
     used: bool,
+    /// Whether it owes an event once its send queue has drained.
+    announce_drained: bool,
     queues: Queues,
     transport: Transport,
     /// A datagram that the link is carrying.
@@ -126,54 +87,28 @@ pub(super) struct Qp {
 impl Qp {
     pub(super) fn new(
         command: &CreateQp,
-        orders: Option<[u8; 2]>,
+        extension: Option<&CreateExtendedQp>,
         owner: Owner,
+        serial: Serial,
+        srqs: &Table<Srq>,
     ) -> Result<Self, Refusal> {
-        let [send_order, receive_order] = orders.unwrap_or_default();
-        require(send_order.max(receive_order) <= CreateExtendedQp::MAX_ORDER)?;
-        require(orders.is_none() || send_order > 0)?;
-        let accessor = Accessor {
-            pdn: command.pdn,
-            privileged: owner == Owner::Kernel,
-        };
-        let identity = Identity {
-            qpn: command.qpn,
-            service: command.service,
-            format: orders.map_or(Format::Base, |_| Format::Extended),
-            accessor,
-        };
-        let send = WorkQueue::new(&command.send, send_order, LOG2_SHORT_RING)?;
-        let ring = WorkQueue::new(
-            &command.receive,
-            receive_order,
-            CAPABILITIES.log2_receive_depth,
-        )?;
+        let queues = Queues::new(command, extension, owner, serial, srqs)?;
         Ok(Self {
             owner,
             state: QpState::Reset,
             attributes: ConnectionAttributes::default(),
             used: false,
-            queues: Queues {
-                identity,
-                send,
-                receive: ReceiveQueue {
-                    ring,
-                    claimed: None,
-                },
-            },
-            transport: Transport::new(identity),
+            announce_drained: false,
+            transport: Transport::new(queues.identity),
+            queues,
             sent: None,
             last_path: None,
             bucket: Bucket::default(),
         })
     }
 
-    pub(super) fn cqns(&self) -> [Cqn; 2] {
-        [self.queues.send.cqn, self.queues.receive.ring.cqn]
-    }
-
-    pub(super) fn format(&self) -> Format {
-        self.queues.identity.format
+    pub(super) fn identity(&self) -> Identity {
+        self.queues.identity
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -181,30 +116,41 @@ impl Qp {
     }
 
     pub(super) fn announce_sends(&mut self, producer: u16) {
-        self.queues.send.announce(producer);
+        if let Some(ring) = &mut self.queues.send {
+            ring.announce(producer);
+        }
     }
 
     pub(super) fn announce_receives(&mut self, producer: u16) {
-        self.queues.receive.ring.announce(producer);
+        if let Some(ring) = &mut self.queues.receive.ring {
+            ring.announce(producer);
+        }
     }
 
     /// Takes the receive queue's producer index from its doorbell record.
     pub(super) fn look_for_receives(&mut self, memory: &AddressSpace) {
-        self.queues.receive.ring.look_ahead(memory);
+        if let Some(ring) = &mut self.queues.receive.ring {
+            ring.look_ahead(memory);
+        }
     }
 
     fn requester(&self) -> Option<&Requester<Posted>> {
         match &self.transport {
-            Transport::Reliable(Some(connection)) => connection.requester.as_ref(),
+            Transport::Connected(Some(connection)) => connection.requester.as_ref(),
             _ => None,
         }
+    }
+
+    /// Returns whether every send that has started has completed.
+    fn is_drained(&self) -> bool {
+        self.requester().is_none_or(Requester::is_drained)
     }
 
     /// Returns the path that its next packet is likely to take, if it may send one.
     pub(super) fn path(&self) -> Option<&AddressVector> {
         match (self.state, &self.transport) {
             (QpState::Error | QpState::SendError, _) => None,
-            (_, Transport::Reliable(connection)) => connection.as_ref().map(|held| &held.path),
+            (_, Transport::Connected(connection)) => connection.as_ref().map(|held| &held.path),
             (_, Transport::Datagram(_)) => self.last_path.as_ref(),
         }
     }
@@ -221,7 +167,7 @@ impl Qp {
     /// Returns when it needs a turn even if nothing happens.
     pub(super) fn deadline(&self) -> Option<Duration> {
         self.bucket.deadline().or_else(|| match &self.transport {
-            Transport::Reliable(Some(connection)) if !self.has_failed() => {
+            Transport::Connected(Some(connection)) if !self.has_failed() => {
                 let timer = connection.requester.as_ref().and_then(Requester::deadline);
                 timer
                     .into_iter()

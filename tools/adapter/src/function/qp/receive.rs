@@ -4,81 +4,94 @@
 
 use ferrule_hw::cmd::Network;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
-use ferrule_hw::extended::{self, Format};
+use ferrule_hw::extended::Format;
 use ferrule_hw::limits::GRH_SIZE;
-use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::rqe::ReceiveEntry;
 use ferrule_hw::{Access, Key, Qpn, Sge};
 use ferrule_transport::datagram::Accepted;
 use ferrule_transport::{
-    Arrival, Atomic, Extent, Payload as _, ReceiveError, Remote, Right, Rkey, Target, Trailer,
-    Violation,
+    Arrival, Atomic, Extent, Flush, Payload as _, ReceiveError, Remote, Right, Rkey, Target,
+    Trailer, Violation,
 };
 
-use super::ring::WorkQueue;
 use super::{Identity, status};
 use crate::dma::AddressSpace;
 use crate::frame::Frame;
 use crate::function::Shared;
-use crate::function::mr::View;
+use crate::function::mr::{Accessor, View};
+use crate::function::ring::{Claim, Flaw, WorkQueue};
 use crate::payload::{Payload, Pieces};
 
 /// A receive ring, and the entry that an arriving message is filling.
 pub(super) struct ReceiveQueue {
-    pub(super) ring: WorkQueue,
-    /// A private copy of the buffer in the ring's next entry, which stays there until it completes.
-    pub(super) claimed: Option<Sge>,
+    /// Absent if the entries come from a shared queue, or from nowhere.
+    pub(super) ring: Option<WorkQueue>,
+    /// On whose behalf the entries' buffers are filled.
+    pub(super) accessor: Accessor,
+    pub(super) claimed: Option<Claim>,
 }
 
 /// Everything that a receive queue touches, for the length of one step.
 pub(super) struct Receiver<'a, 'm> {
-    pub(super) identity: Identity,
+    pub(super) identity: &'a Identity,
     pub(super) queue: &'a mut ReceiveQueue,
     pub(super) shared: &'a mut Shared,
     pub(super) memory: &'m AddressSpace,
 }
 
 impl<'m> Receiver<'_, 'm> {
+    /// Returns the memory that the peer may name.
     fn view(&self) -> View<'_, 'm> {
         self.shared
             .regions
             .view(self.identity.accessor, self.memory)
     }
 
-    /// Returns the claimed buffer, if it has room for `length` bytes.
-    fn buffer(&self, length: u32) -> Result<Sge, ReceiveError> {
-        let buffer = self
-            .queue
-            .claimed
-            .ok_or(ReceiveError::Protection(Violation::Unreachable))?;
-        (length <= buffer.length)
-            .then_some(buffer)
+    /// Returns the claimed buffers, if they have room for `length` bytes.
+    fn buffers(&self, length: u32) -> Result<&[Sge], ReceiveError> {
+        let buffers = (self.queue.claimed.as_ref()).and_then(|claim| claim.buffers.as_ref().ok());
+        let buffers = buffers.ok_or(ReceiveError::Protection(Violation::Unreachable))?;
+        (u64::from(length) <= buffers.length())
+            .then_some(buffers.elements())
             .ok_or(ReceiveError::Length)
     }
 
-    /// Takes the next entry off the ring, and starts its completion.
+    /// Gives up the claimed entry, and starts its completion.
     fn finish(&mut self) -> Completion {
+        let claim = self.queue.claimed.as_ref();
+        let (source, index) = match self.identity.srqn {
+            Some(_) => (Source::Shared, claim.map_or(0, |claim| claim.tag)),
+            None => (Source::Receive, claim.map_or(0, |claim| claim.index)),
+        };
         self.queue.claimed = None;
         Completion {
             qpn: self.identity.qpn,
-            source: Source::Receive,
-            index: self.queue.ring.take(1),
+            source,
+            index,
             opcode: Opcode::Receive,
             status: Status::Success,
             length: 0,
             value: 0,
             sender: cqe::Sender::default(),
+            timestamp: 0,
         }
     }
 
-    fn report(&mut self, completion: &Completion, solicited: bool) {
-        self.shared
-            .complete(self.memory, self.queue.ring.cqn, completion, solicited);
+    fn report(&mut self, completion: Completion, solicited: bool) {
+        (self.shared).complete(
+            self.memory,
+            self.identity.receive_cqn,
+            completion,
+            solicited,
+        );
     }
 
-    /// Flushes the next entry, and returns whether there was one.
+    /// Flushes the claimed entry or the ring's next, and returns whether there was one.
     pub(super) fn flush_one(&mut self) -> bool {
-        let posted = self.queue.ring.available() > 0;
+        let queue = &mut *self.queue;
+        if queue.claimed.is_none() {
+            queue.claimed = queue.ring.as_mut().and_then(WorkQueue::skip_receive);
+        }
+        let posted = queue.claimed.is_some();
         if posted {
             self.reject(ReceiveError::Flushed);
         }
@@ -93,7 +106,7 @@ impl<'m> Receiver<'_, 'm> {
     ) -> Result<(), ReceiveError> {
         let payload = &frame.packet.payload;
         let length = GRH_SIZE + payload.length();
-        self.buffer(length)?;
+        self.buffers(length)?;
         self.fill(0, &Payload::from_array(frame.route_header()), false)?;
         self.fill(GRH_SIZE, payload, true)?;
         let completion = Completion {
@@ -110,7 +123,7 @@ impl<'m> Receiver<'_, 'm> {
             },
             ..self.finish()
         };
-        self.report(&completion, frame.packet.header.solicited);
+        self.report(completion, frame.packet.header.solicited);
         Ok(())
     }
 }
@@ -127,33 +140,31 @@ impl<'m> Target for Receiver<'_, 'm> {
     type Payload = Payload<'m>;
 
     fn claim(&mut self) -> bool {
-        let ring = &mut self.queue.ring;
-        if ring.available() == 0 {
-            // The peer's packet may have overtaken the doorbell.
-            ring.look_ahead(self.memory);
+        let (queue, identity) = (&mut *self.queue, self.identity);
+        if queue.claimed.is_some() {
+            return true;
         }
-        if ring.available() == 0 {
-            return false;
+        if let Some(ring) = &mut queue.ring {
+            if ring.available() == 0 {
+                // The peer's packet may have overtaken the doorbell.
+                ring.look_ahead(self.memory);
+            }
+            queue.claimed = ring.take_receive(self.memory, identity.format);
+        } else if let Some(srqn) = identity.srqn {
+            queue.claimed = self.shared.take_shared(srqn, identity.qpn, self.memory);
         }
-        let mut words = [0; BLOCK_WORDS];
-        let entry = ring.peek(self.memory, 0, &mut words).ok();
-        self.queue.claimed = entry.and_then(|()| match self.identity.format {
-            Format::Base => ReceiveEntry::decode(&words).ok().map(|entry| entry.buffer),
-            Format::Extended => extended::decode_receive(&words).ok(),
-        });
-        true
+        queue.claimed.is_some()
     }
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
-        let buffer = self.buffer(offset.saturating_add(payload.length()))?;
-        let view = self.view();
+        let buffers = self.buffers(offset.saturating_add(payload.length()))?;
+        let view = self.shared.regions.view(self.queue.accessor, self.memory);
         if offset == 0 {
             // A bad buffer fails the receive before any byte moves.
-            view.check(buffer, Access::LOCAL_WRITE)
+            view.check_buffers(buffers)
                 .map_err(ReceiveError::Protection)?;
         }
-        let address = buffer.address.wrapping_add(offset.into());
-        view.write(buffer.key, address, Access::LOCAL_WRITE, payload, last)
+        view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
             .map_err(ReceiveError::Protection)
     }
 
@@ -170,15 +181,24 @@ impl<'m> Target for Receiver<'_, 'm> {
             value,
             ..self.finish()
         };
-        self.report(&completion, solicited);
+        self.report(completion, solicited);
     }
 
     fn reject(&mut self, error: ReceiveError) {
+        let malformed = |claim: &Claim| claim.buffers == Err(Flaw::Malformed);
+        let status = match (error, self.identity.format) {
+            (ReceiveError::Protection(_), Format::Extended)
+                if self.queue.claimed.as_ref().is_some_and(malformed) =>
+            {
+                Status::LocalFormat
+            }
+            (error, format) => status::of_receive(error, format),
+        };
         let completion = Completion {
-            status: status::of_receive(error, self.identity.format),
+            status,
             ..self.finish()
         };
-        self.report(&completion, false);
+        self.report(completion, false);
     }
 
     fn check(&mut self, extent: Extent, right: Right) -> Result<(), Violation> {
@@ -190,13 +210,9 @@ impl<'m> Target for Receiver<'_, 'm> {
     }
 
     fn write(&mut self, to: Remote, payload: &Payload<'m>, last: bool) -> Result<(), Violation> {
-        self.view().write(
-            Key(to.key.0),
-            to.address,
-            Access::REMOTE_WRITE,
-            payload,
-            last,
-        )
+        let length = payload.length();
+        let to = range(Extent { start: to, length });
+        (self.view()).write(&[to], 0, Access::REMOTE_WRITE, payload, last)
     }
 
     fn read(&mut self, from: Extent) -> Result<Payload<'m>, Violation> {
@@ -210,9 +226,17 @@ impl<'m> Target for Receiver<'_, 'm> {
         self.view().atomic(Key(word.key.0), word.address, atomic)
     }
 
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation> {
+        (self.view()).atomic_write(Key(word.key.0), word.address, value)
+    }
+
+    fn flush(&mut self, flush: Flush) -> Result<(), Violation> {
+        self.view().flush(range(flush.extent), &flush)
+    }
+
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
         self.shared
             .regions
-            .invalidate(self.identity.accessor, Key(key.0))
+            .invalidate(self.identity.accessor, Key(key.0), true)
     }
 }

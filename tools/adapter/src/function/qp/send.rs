@@ -2,22 +2,19 @@
 
 //! A send queue, as the transport sees it.
 
-use ferrule_hw::cmd::{AddressVector, Service};
+use ferrule_hw::cmd::AddressVector;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
-use ferrule_hw::extended::{self, Format};
-use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::sqe::{self, Extra, MAX_BLOCKS, Operation, SendEntry};
+use ferrule_hw::extended::Format;
+use ferrule_hw::sqe::{Operation, SendEntry};
 use ferrule_hw::{Access, Sge};
-use ferrule_transport::{
-    self as transport, Fence, Mtu, Packet, Rkey, SendError, SendQueue, Trailer, Violation, Work,
-    datagram,
-};
+use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
 use tracing::debug;
 
-use super::ring::WorkQueue;
+use super::entry::{describe, length_of, read_base, read_extended};
 use super::{Identity, status};
 use crate::dma::AddressSpace;
 use crate::function::mr::View;
+use crate::function::ring::WorkQueue;
 use crate::function::{Shared, count};
 use crate::payload::{Payload, Pieces};
 
@@ -39,12 +36,10 @@ impl Posted {
 
 /// Everything that a send queue touches, for the length of one step.
 pub(super) struct Sender<'a, 'm> {
-    pub(super) identity: Identity,
-    pub(super) queue: &'a mut WorkQueue,
+    pub(super) identity: &'a Identity,
+    pub(super) queue: Option<&'a mut WorkQueue>,
     pub(super) shared: &'a mut Shared,
     pub(super) memory: &'m AddressSpace,
-    /// Whether new entries must wait.
-    pub(super) paused: bool,
 }
 
 impl<'m> Sender<'_, 'm> {
@@ -56,56 +51,17 @@ impl<'m> Sender<'_, 'm> {
 
     /// Takes the next entry off the ring.
     pub(super) fn pop(&mut self) -> Option<Posted> {
-        if self.queue.available() == 0 {
-            return None;
-        }
-        let (blocks, entry) = self.read(self.identity.service);
+        let queue = self.queue.as_mut().filter(|queue| queue.available() > 0)?;
+        let (service, memory) = (self.identity.service, self.memory);
+        let (units, entry) = match self.identity.format {
+            Format::Base => read_base(queue, service, memory),
+            Format::Extended => (1, read_extended(queue, service, memory)),
+        };
         count(&mut self.shared.stats.tx_requests, 1);
         Some(Posted {
-            index: self.queue.take(blocks),
+            index: queue.take(units),
             entry,
         })
-    }
-
-    /// Decodes the next entry, and says how far to skip for it.
-    fn read(&self, service: Service) -> (u16, Result<SendEntry, SendError>) {
-        // With the ring out of reach, there is no telling where its other entries start.
-        let lost = (
-            u16::MAX,
-            Err(SendError::LocalProtection(Violation::Unreachable)),
-        );
-        let mut words = [0; MAX_BLOCKS as usize * BLOCK_WORDS];
-        if self.identity.format == Format::Extended {
-            // No request within the limits is longer than a base one.
-            let length = self.queue.unit_words().min(words.len());
-            let words = &mut words[..length];
-            return match self.queue.peek(self.memory, 0, words) {
-                Ok(()) => (
-                    1,
-                    extended::decode_send(words, service).map_err(|_| SendError::LocalOperation),
-                ),
-                Err(_) => (1, lost.1),
-            };
-        }
-        if self
-            .queue
-            .peek(self.memory, 0, &mut words[..BLOCK_WORDS])
-            .is_err()
-        {
-            return lost;
-        }
-        let blocks = sqe::blocks(words[0]);
-        let rest = words.get_mut(BLOCK_WORDS..usize::from(blocks) * BLOCK_WORDS);
-        let Some(rest) = rest.filter(|_| blocks <= self.queue.available()) else {
-            return (blocks, Err(SendError::LocalOperation));
-        };
-        if self.queue.peek(self.memory, 1, rest).is_err() {
-            return lost;
-        }
-        (
-            blocks,
-            SendEntry::decode(&words, service).map_err(|_| SendError::LocalOperation),
-        )
     }
 
     /// Checks every local buffer, so that a bad one fails the request before any byte moves.
@@ -117,13 +73,16 @@ impl<'m> Sender<'_, 'm> {
             | Operation::Datagram { payload, .. } => payload
                 .elements()
                 .try_for_each(|element| view.check(element, Access::LOCAL_READ)),
-            Operation::Read { into, .. } | Operation::Atomic { into, .. } => {
-                view.check(*into, Access::LOCAL_WRITE)
-            }
+            Operation::Read { into, .. } => view.check_buffers(into.elements()),
+            Operation::Atomic { into, .. } => view.check(*into, Access::LOCAL_WRITE),
             Operation::Register(_) if !self.identity.accessor.privileged => {
                 return Err(SendError::LocalOperation);
             }
-            Operation::Register(_) | Operation::Invalidate(_) => Ok(()),
+            Operation::Register(_)
+            | Operation::Invalidate(_)
+            | Operation::Bind(_)
+            | Operation::AtomicWrite { .. }
+            | Operation::Flush(_) => Ok(()),
         }
         .map_err(SendError::LocalProtection)
     }
@@ -167,21 +126,23 @@ impl<'m> Sender<'_, 'm> {
     }
 
     fn invalidate(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
-        (self.shared.regions.invalidate(self.identity.accessor, key))
-            .map_err(SendError::MemoryManagement)
+        (self
+            .shared
+            .regions
+            .invalidate(self.identity.accessor, key, false))
+        .map_err(SendError::MemoryManagement)
     }
 
     fn write(
         &self,
-        into: Sge,
+        into: &[Sge],
         offset: u32,
         payload: &Payload<'_>,
         last: bool,
     ) -> Result<(), SendError> {
-        let address = into.address.wrapping_add(offset.into());
         (self
             .view()
-            .write(into.key, address, Access::LOCAL_WRITE, payload, last))
+            .write(into, offset, Access::LOCAL_WRITE, payload, last))
         .map_err(SendError::LocalProtection)
     }
 }
@@ -190,7 +151,7 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
     type Payload = Payload<'m>;
 
     fn fetch(&mut self) -> Option<(Posted, Result<Work, SendError>)> {
-        let posted = if self.paused { None } else { self.pop() }?;
+        let posted = self.pop()?;
         let work = match &posted.entry {
             Ok(entry) => self.check(&entry.operation).and_then(|()| describe(entry)),
             Err(error) => Err(*error),
@@ -211,22 +172,14 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
             return Err(SendError::LocalOperation);
         };
         if let Some(bytes) = payload.inline_bytes() {
-            // Inline data is shorter than the smallest MTU, so this is all of it.
+            // Inline data is no longer than the smallest MTU, so this is all of it.
             return Ok(Payload::Inline(bytes, length));
         }
-        let (view, mut pieces) = (self.view(), Pieces::default());
-        let (mut skip, mut left) = (offset, length);
-        for element in payload.elements() {
-            let skipped = skip.min(element.length);
-            let part = Sge {
-                address: element.address.wrapping_add(skipped.into()),
-                length: left.min(element.length - skipped),
-                key: element.key,
-            };
-            view.resolve(part, Access::LOCAL_READ, &mut pieces)
-                .map_err(SendError::LocalProtection)?;
-            (skip, left) = (skip - skipped, left - part.length);
-        }
+        let (mut pieces, part) = (Pieces::default(), (offset, length));
+        (self
+            .view()
+            .resolve_list(payload.elements(), part, Access::LOCAL_READ, &mut pieces))
+        .map_err(SendError::LocalProtection)?;
         Ok(Payload::Guest(pieces, length))
     }
 
@@ -239,11 +192,11 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
     ) -> Result<(), SendError> {
         let Operation::Read {
             into, invalidate, ..
-        } = *posted.operation()?
+        } = posted.operation()?
         else {
             return Err(SendError::BadResponse);
         };
-        self.write(into, offset, payload, last)?;
+        self.write(into.elements(), offset, payload, last)?;
         invalidate
             .filter(|_| last)
             .map_or(Ok(()), |key| self.invalidate(key))
@@ -253,13 +206,21 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
         let Operation::Atomic { into, .. } = *posted.operation()? else {
             return Err(SendError::BadResponse);
         };
-        self.write(into, 0, &Payload::from_array(original.to_le_bytes()), true)
+        self.write(
+            &[into],
+            0,
+            &Payload::from_array(original.to_le_bytes()),
+            true,
+        )
     }
 
     fn execute(&mut self, posted: &Posted) -> Result<(), SendError> {
         match posted.operation()? {
             Operation::Register(request) => (self.shared.regions)
                 .fast_register(self.identity.accessor, request)
+                .map_err(SendError::MemoryManagement),
+            Operation::Bind(request) => (self.shared.regions)
+                .bind(self.identity.accessor, request)
                 .map_err(SendError::MemoryManagement),
             Operation::Invalidate(key) => self.invalidate(*key),
             _ => Err(SendError::LocalOperation),
@@ -289,60 +250,9 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
             length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
             value: 0,
             sender: cqe::Sender::default(),
+            timestamp: 0,
         };
         self.shared
-            .complete(self.memory, self.queue.cqn, &completion, false);
+            .complete(self.memory, self.identity.send_cqn, completion, false);
     }
-}
-
-fn length_of(operation: &Operation) -> u32 {
-    match operation {
-        Operation::Send { payload, .. }
-        | Operation::Write { payload, .. }
-        | Operation::Datagram { payload, .. } => payload.length(),
-        Operation::Read { into, .. } | Operation::Atomic { into, .. } => into.length,
-        Operation::Register(_) | Operation::Invalidate(_) => 0,
-    }
-}
-
-/// Restates an entry of a reliable queue pair in the transport's terms.
-fn describe(entry: &SendEntry) -> Result<Work, SendError> {
-    let remote = |place: sqe::Remote| transport::Remote {
-        key: Rkey(place.key.0),
-        address: place.address,
-    };
-    let operation = match entry.operation {
-        Operation::Send { extra, .. } => transport::Operation::Send(match extra {
-            Extra::None => Trailer::None,
-            Extra::Immediate(value) => Trailer::Immediate(value),
-            Extra::Invalidate(key) => Trailer::Invalidate(Rkey(key.0)),
-        }),
-        Operation::Write { to, immediate, .. } => {
-            transport::Operation::Write(remote(to), immediate)
-        }
-        Operation::Read { from, .. } => transport::Operation::Read(remote(from)),
-        Operation::Atomic { atomic, target, .. } => transport::Operation::Atomic(
-            remote(target),
-            match atomic {
-                sqe::Atomic::CompareSwap { compare, swap } => {
-                    transport::Atomic::CompareSwap { compare, swap }
-                }
-                sqe::Atomic::FetchAdd(add) => transport::Atomic::FetchAdd(add),
-            },
-        ),
-        Operation::Register(_) | Operation::Invalidate(_) => transport::Operation::Local,
-        Operation::Datagram { .. } => return Err(SendError::LocalOperation),
-    };
-    let fence = match entry.operation {
-        // An earlier request needs its keys again if it is retransmitted.
-        Operation::Invalidate(_) => Fence::All,
-        _ if entry.fence => Fence::Reads,
-        _ => Fence::None,
-    };
-    Ok(Work {
-        operation,
-        length: length_of(&entry.operation),
-        solicited: entry.solicited,
-        fence,
-    })
 }

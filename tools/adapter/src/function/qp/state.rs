@@ -2,8 +2,8 @@
 
 //! A queue pair's state machine (InfiniBand specification, 10.3.1).
 
-use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus};
-use ferrule_hw::extended::{ConnectionAttributes, Format};
+use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Service};
+use ferrule_hw::extended::{ConnectionAttributes, Format, ModifyExtendedQp};
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder};
 
 use super::{Congestion, Connection, Qp, Transport, attributes};
@@ -29,13 +29,23 @@ fn is_allowed(from: QpState, to: QpState) -> bool {
 }
 
 impl Connection {
-    fn new(change: &ModifyQp, given: &ConnectionAttributes, port: Mtu) -> Result<Self, Refusal> {
+    fn new(
+        service: Service,
+        change: &ModifyQp,
+        given: &ConnectionAttributes,
+        port: Mtu,
+    ) -> Result<Self, Refusal> {
         let (path, peer) = change.path.zip(change.peer).ok_or(Refusal::Invalid)?;
         let peer = transport::Qpn(peer.0);
         let mtu = attributes::path_mtu(given, port)?;
-        let config = attributes::responder(given, peer, mtu);
+        let service = match service {
+            Service::Unreliable => transport::Service::Unreliable,
+            _ => transport::Service::Reliable,
+        };
+        let config = attributes::responder(given, service, peer, mtu);
         let responder = Responder::new(config, Psn::new(change.receive_psn.unwrap_or(0)));
         Ok(Self {
+            service,
             path,
             peer,
             mtu,
@@ -47,9 +57,33 @@ impl Connection {
         })
     }
 
-    fn start_sending(&mut self, given: &ConnectionAttributes, psn: Psn) {
-        let config = attributes::requester(given, self.peer, self.mtu);
-        self.requester = Some(Requester::new(config, psn));
+    /// Applies attributes, and a move between two states after RTR.
+    fn modify(
+        &mut self,
+        change: &ModifyQp,
+        given: &ConnectionAttributes,
+        (from, to): (QpState, QpState),
+    ) {
+        let (service, peer, mtu) = (self.service, self.peer, self.mtu);
+        self.path = change.path.unwrap_or(self.path);
+        (self.responder).reconfigure(attributes::responder(given, service, peer, mtu));
+        let config = attributes::requester(given, service, peer, mtu);
+        match (from, to, &mut self.requester) {
+            (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
+                *place = Some(Requester::new(
+                    config,
+                    Psn::new(change.send_psn.unwrap_or(0)),
+                ));
+            }
+            (QpState::SendError, QpState::ReadyToSend, Some(failed)) => {
+                *failed = Requester::new(config, failed.psn());
+            }
+            (QpState::SendDrained, QpState::SendDrained, Some(requester)) => {
+                requester.reconfigure(config);
+            }
+            (_, _, Some(requester)) => requester.set_draining(to == QpState::SendDrained),
+            (_, _, None) => {}
+        }
     }
 }
 
@@ -57,7 +91,7 @@ impl Qp {
     pub(in crate::function) fn modify(
         &mut self,
         change: &ModifyQp,
-        extension: Option<&ConnectionAttributes>,
+        extension: Option<&ModifyExtendedQp>,
         shared: &mut Shared,
         memory: &AddressSpace,
     ) -> Result<(), Refusal> {
@@ -66,48 +100,42 @@ impl Qp {
             return Err(Refusal::State);
         }
         change.path.as_ref().map_or(Ok(()), check_path)?;
-        let mut given = self.attributes;
+        let (identity, mut given) = (self.queues.identity, self.attributes);
         if let Some(extension) = extension {
-            require(self.format() == Format::Extended)?;
-            attributes::check(extension, shared.mtu)?;
-            given.update(extension);
+            require(identity.format == Format::Extended)?;
+            attributes::check(&extension.connection, shared.mtu)?;
+            given.update(&extension.connection);
         }
 
-        let send_psn = change.send_psn.map(Psn::new);
         match &mut self.transport {
             Transport::Datagram(endpoint) => {
                 endpoint.qkey = change.qkey.unwrap_or(endpoint.qkey);
-                endpoint.psn = send_psn.unwrap_or(endpoint.psn);
+                endpoint.psn = change.send_psn.map_or(endpoint.psn, Psn::new);
             }
-            Transport::Reliable(place @ None) if to == QpState::ReadyToReceive => {
-                *place = Some(Box::new(Connection::new(change, &given, shared.mtu)?));
+            Transport::Connected(place @ None) if to == QpState::ReadyToReceive => {
+                let connection = Connection::new(identity.service, change, &given, shared.mtu)?;
+                *place = Some(Box::new(connection));
             }
-            Transport::Reliable(None) => {}
-            Transport::Reliable(Some(connection)) => {
-                connection.path = change.path.unwrap_or(connection.path);
-                let config = attributes::responder(&given, connection.peer, connection.mtu);
-                connection
-                    .responder
-                    .set_rules(config.permissions, config.rnr_timer);
-                if (from, to) == (QpState::ReadyToReceive, QpState::ReadyToSend) {
-                    connection.start_sending(&given, send_psn.unwrap_or_default());
-                }
+            Transport::Connected(None) => {}
+            Transport::Connected(Some(connection)) => {
+                connection.modify(change, &given, (from, to));
             }
         }
 
         if from == QpState::Reset && to != QpState::Reset && self.used {
             // By now the driver or the provider has done its half of the reset.
             let kernel = self.owner == Owner::Kernel;
-            self.queues.send.restart(memory, kernel);
-            self.queues.receive.ring.restart(memory, kernel);
+            (self.queues.rings()).for_each(|ring| ring.restart(memory, kernel));
         }
         self.attributes = given;
+        self.announce_drained |= extension.is_some_and(|extension| extension.notify_drained);
+        self.announce_drained &= to == QpState::SendDrained;
         match to {
             QpState::Reset => {
                 self.attributes = ConnectionAttributes::default();
                 self.used |= from != QpState::Reset;
-                self.transport = Transport::new(self.queues.identity);
-                self.queues.receive.claimed = None;
+                self.transport = Transport::new(identity);
+                self.abandon_receive(shared, memory);
             }
             QpState::Error => self.fail(shared, memory),
             _ => {}
@@ -116,36 +144,21 @@ impl Qp {
         Ok(())
     }
 
-    /// Enters the error state, and flushes what is in flight. Later steps flush the rings.
-    pub(super) fn fail(&mut self, shared: &mut Shared, memory: &AddressSpace) {
-        self.state = QpState::Error;
-        if let Transport::Reliable(Some(connection)) = &mut self.transport {
-            if let Some(requester) = &mut connection.requester {
-                requester.flush(&mut self.queues.sender(shared, memory));
-            }
-        }
-        self.queues.send.look_ahead(memory);
-        self.queues.receive.ring.look_ahead(memory);
-    }
-
     pub(in crate::function) fn status(&self) -> QpStatus {
         let (send, receive) = match &self.transport {
             Transport::Datagram(endpoint) => (Some(endpoint.psn), None),
-            Transport::Reliable(connection) => (
+            Transport::Connected(connection) => (
                 self.requester().map(Requester::psn),
                 connection
                     .as_ref()
                     .map(|connection| connection.responder.psn()),
             ),
         };
-        let busy = self
-            .requester()
-            .is_some_and(|requester| !requester.is_drained());
         QpStatus {
             send_psn: send.map_or(0, Psn::get),
             receive_psn: receive.map_or(0, Psn::get),
             state: self.state,
-            draining: self.state == QpState::SendDrained && busy,
+            draining: self.state == QpState::SendDrained && !self.is_drained(),
         }
     }
 }

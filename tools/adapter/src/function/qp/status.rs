@@ -32,6 +32,7 @@ pub(super) fn of_receive(error: ReceiveError, format: Format) -> Status {
         ReceiveError::Length => Status::LocalLength,
         ReceiveError::Protection(_) => Status::LocalProtection,
         ReceiveError::Invalidation(_) => Status::MemoryManagement,
+        ReceiveError::Access(_) => Status::LocalAccess,
         ReceiveError::InvalidRequest => Status::RemoteInvalidRequest,
         ReceiveError::Flushed => Status::Flushed,
     }
@@ -59,7 +60,7 @@ fn nearest_receive(error: ReceiveError) -> Status {
             local(violation)
         }
         ReceiveError::InvalidRequest => Status::RemoteFormat,
-        ReceiveError::Flushed => Status::Flushed,
+        ReceiveError::Access(_) | ReceiveError::Flushed => Status::Flushed,
     }
 }
 

@@ -1,26 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The steps of a queue pair: one packet in or out, or one entry flushed.
+//! The steps of a queue pair: one packet out, or one entry finished.
 
 use std::time::Duration;
 
-use ferrule_hw::Qpn;
 use ferrule_hw::cmd::QpState;
 use ferrule_hw::eqe::EventKind;
-use ferrule_transport::datagram::Accepted;
-use ferrule_transport::roce::Ecn;
-use ferrule_transport::{
-    Body, Header, Packet, Payload as _, Progress, Psn, ReceiveError, Request, Requester,
-    ResponderError, SendError, SendQueue, Target,
-};
-use tracing::debug;
+use ferrule_transport::{Body, Header, Packet, Payload as _, Progress, Psn, SendQueue, Service};
 
-use super::send::Sender;
 use super::{Qp, Transport};
 use crate::dma::AddressSpace;
-use crate::frame::Frame;
-use crate::function::eq::{ASYNC_EQ, Event, Subject};
-use crate::function::{Shared, Step, count};
+use crate::function::{Shared, Step};
 use crate::payload::Payload;
 
 impl Qp {
@@ -30,12 +20,16 @@ impl Qp {
         memory: &'m AddressSpace,
         now: Duration,
     ) -> Step<'m> {
+        if self.announce_drained && self.state == QpState::SendDrained && self.is_drained() {
+            self.announce_drained = false;
+            self.report(EventKind::SendDrained, shared, memory);
+        }
         let allowed = self.within_limit(now);
         match (self.state, &mut self.transport) {
             (QpState::Error | QpState::SendError, _) => self.flush(shared, memory),
             _ if !allowed => self.respond(shared, memory, now, false),
             (QpState::ReadyToSend, Transport::Datagram(_)) => self.send_datagram(shared, memory),
-            (_, Transport::Reliable(Some(connection))) => {
+            (_, Transport::Connected(Some(connection))) => {
                 connection.responder_first ^= true;
                 if connection.responder_first && connection.responder.has_output() {
                     if let step @ Step::Frame(_) = self.respond(shared, memory, now, true) {
@@ -56,43 +50,29 @@ impl Qp {
             .refill(self.attributes.rate_limit.unwrap_or(0), now)
     }
 
-    fn flush<'m>(&mut self, shared: &mut Shared, memory: &'m AddressSpace) -> Step<'m> {
-        let mut sender = self.queues.sender(shared, memory);
-        if let Some(posted) = sender.pop() {
-            sender.complete(posted, Err(SendError::Flushed));
-        } else if !(self.has_failed() && self.queues.receiver(shared, memory).flush_one()) {
-            return Step::Idle;
-        }
-        Step::Worked
-    }
-
     fn request<'m>(
         &mut self,
         shared: &mut Shared,
         memory: &'m AddressSpace,
         now: Duration,
     ) -> Step<'m> {
-        let Transport::Reliable(Some(connection)) = &mut self.transport else {
+        let Transport::Connected(Some(connection)) = &mut self.transport else {
             return Step::Idle;
         };
         let Some(requester) = &mut connection.requester else {
             return Step::Idle;
         };
-        let paused = self.state == QpState::SendDrained;
-        let mut sender = Sender {
-            paused,
-            ..self.queues.sender(shared, memory)
-        };
-        let progress = requester.transmit(now, &mut sender);
+        let progress = requester.transmit(now, &mut self.queues.sender(shared, memory));
         shared.count_recovery(requester.take_tally());
         match progress {
             Progress::Packet(mut packet) => {
                 // The next packet may be later than the timeout.
-                packet.header.ack_request |= self.bucket.is_emptied_by(packet.payload.length());
+                packet.header.ack_request |= connection.service == Service::Reliable
+                    && self.bucket.is_emptied_by(packet.payload.length());
                 shared.frame(&connection.path, packet)
             }
             _ if requester.has_failed() => {
-                self.fail(shared, memory);
+                self.fail_sending(shared, memory);
                 Step::Worked
             }
             Progress::Local => Step::Worked,
@@ -110,7 +90,7 @@ impl Qp {
     ) -> Step<'m> {
         let data = data && self.within_limit(now);
         let connection = match &mut self.transport {
-            Transport::Reliable(Some(connection)) if self.state != QpState::Error => connection,
+            Transport::Connected(Some(connection)) if self.state != QpState::Error => connection,
             _ => return Step::Idle,
         };
         if connection.congestion.take_notification() {
@@ -156,7 +136,7 @@ impl Qp {
             }
             Err(error) => {
                 sender.complete(posted, Err(error));
-                self.state = QpState::SendError;
+                self.fail_sending(shared, memory);
                 Step::Worked
             }
         }
@@ -174,110 +154,6 @@ impl Qp {
         if let Some(posted) = self.sent.take() {
             self.queues.sender(shared, memory).complete(posted, Ok(()));
         }
-        let Transport::Reliable(Some(connection)) = &mut self.transport else {
-            return;
-        };
-        let Some(error) = connection
-            .responder
-            .failure()
-            .filter(|_| !connection.reported)
-        else {
-            return;
-        };
-        connection.reported = true;
-        let (qpn, mtu) = (self.queues.identity.qpn, connection.mtu.bytes());
-        debug!(
-            "{}: {qpn:?}, with a path MTU of {mtu}, failed as responder: {error:?}",
-            shared.mac
-        );
-        let kind = match error {
-            ResponderError::Receive(_) => None,
-            ResponderError::InvalidRequest => Some(EventKind::QpRequestError),
-            ResponderError::Access(_) => Some(EventKind::QpAccessError),
-        };
-        if let Some(kind) = kind {
-            shared
-                .events
-                .post(memory, ASYNC_EQ, Subject::Qp(qpn), Event::Async(kind));
-        }
-        self.fail(shared, memory);
-    }
-
-    /// Handles a frame, and returns whether it was taken rather than dropped.
-    pub(in crate::function) fn receive<'m>(
-        &mut self,
-        frame: &Frame<'m>,
-        shared: &mut Shared,
-        memory: &'m AddressSpace,
-        now: Duration,
-    ) -> bool {
-        if matches!(self.state, QpState::Reset | QpState::Init | QpState::Error) {
-            return false;
-        }
-        let packet = &frame.packet;
-        let connection = match &mut self.transport {
-            Transport::Datagram(endpoint) => {
-                let accepted = endpoint.accept(&packet.header);
-                return accepted.is_some_and(|accepted| {
-                    self.receive_datagram(frame, accepted, shared, memory)
-                });
-            }
-            Transport::Reliable(Some(connection)) if connection.path.gid == frame.route.source => {
-                connection
-            }
-            Transport::Reliable(_) => return false,
-        };
-        match (packet.header.body, &mut connection.requester) {
-            (Body::Request(request), _) => {
-                let duplicate = packet.header.psn.precedes(connection.responder.psn());
-                count(&mut shared.counters.duplicate_requests, duplicate.into());
-                if duplicate && matches!(request, Request::Read(_)) {
-                    connection.congestion.read_repeated();
-                }
-                connection
-                    .responder
-                    .receive(packet, &mut self.queues.receiver(shared, memory));
-            }
-            (Body::Response { .. } | Body::Congestion, Some(requester)) => {
-                requester.receive(now, packet, &mut self.queues.sender(shared, memory));
-            }
-            (Body::Congestion, None) => {}
-            (Body::Response { .. } | Body::Datagram { .. }, _) => return false,
-        }
-        if packet.header.body == Body::Congestion {
-            connection.congestion.notified(now);
-        } else if Ecn::of(frame.route.traffic_class) == Ecn::Congested {
-            connection.congestion.marked(now);
-        }
-        if self.requester().is_some_and(Requester::has_failed) {
-            self.fail(shared, memory);
-        }
-        true
-    }
-
-    fn receive_datagram<'m>(
-        &mut self,
-        frame: &Frame<'m>,
-        accepted: Accepted,
-        shared: &mut Shared,
-        memory: &'m AddressSpace,
-    ) -> bool {
-        let general_services = self.queues.identity.qpn == Qpn::GSI;
-        let mut receiver = self.queues.receiver(shared, memory);
-        if !receiver.claim() {
-            return false;
-        }
-        // The sender chooses the length, so that must not stop the queue pair. Nor may it use up
-        // QP1's receives, which ib_core does not post again after an error.
-        match receiver.datagram(frame, accepted) {
-            Ok(()) => {}
-            Err(ReceiveError::Length) if general_services => return false,
-            Err(error @ ReceiveError::Length) => receiver.reject(error),
-            Err(error) => {
-                receiver.reject(error);
-                self.fail(shared, memory);
-            }
-        }
-        true
+        self.check_responder(shared, memory);
     }
 }

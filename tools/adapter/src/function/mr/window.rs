@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory windows (InfiniBand specification, 10.6.7.2). They have keys in the table of regions.
+
+use ferrule_hw::Access;
+use ferrule_hw::extended::{AllocWindow, WindowKind};
+use ferrule_hw::sqe::Binding;
+use ferrule_transport::Violation;
+
+use super::{Accessor, Kind, Region, Regions, Span};
+use crate::function::qp::Serial;
+use crate::function::refusal::Refusal;
+
+/// What a window is bound to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bound {
+    /// The region's index.
+    region: u32,
+    /// Its generation. A window outlives that, and then reaches nothing.
+    generation: u64,
+    /// The only queue pair through which peers reach it, if it is of type 2.
+    qp: Option<Serial>,
+    /// The part of the region, with the addresses that peers use.
+    span: Span,
+}
+
+impl Bound {
+    pub(super) fn admits(&self, accessor: Accessor) -> bool {
+        self.qp.is_none() || self.qp == accessor.qp
+    }
+}
+
+impl Regions {
+    pub(in crate::function) fn allocate_window(
+        &mut self,
+        command: &AllocWindow,
+    ) -> Result<(), Refusal> {
+        let window = Region {
+            tag: command.key.tag(),
+            pdn: command.pdn,
+            access: Access::default(),
+            kind: Kind::Window {
+                kind: command.kind,
+                bound: None,
+            },
+        };
+        self.table.insert(command.key.index(), window)
+    }
+
+    /// Binds a window, or unbinds one of type 1, and gives it a new tag.
+    pub(in crate::function) fn bind(
+        &mut self,
+        accessor: Accessor,
+        request: &Binding,
+    ) -> Result<(), Violation> {
+        let target = match request.length {
+            0 => None,
+            _ => Some(self.target_of(accessor, request)?),
+        };
+        let window = self.region_mut(accessor, request.window)?;
+        let Kind::Window { kind, bound } = &mut window.kind else {
+            return Err(Violation::Key);
+        };
+        let allowed = match kind {
+            WindowKind::Type1 => window.tag == request.window.tag() && !request.zero_based,
+            WindowKind::Type2 => bound.is_none() && target.is_some(),
+        };
+        if *kind != request.kind || !allowed {
+            return Err(Violation::Key);
+        }
+        (*bound, window.tag, window.access) = (target, request.tag, request.access);
+        Ok(())
+    }
+
+    /// Checks that a region allows a binding that is not empty.
+    fn target_of(&mut self, accessor: Accessor, request: &Binding) -> Result<Bound, Violation> {
+        let region = self.region_mut(accessor, request.region)?;
+        let (span, generation) = match &region.kind {
+            Kind::Normal { span, generation } if region.tag == request.region.tag() => {
+                (span, *generation)
+            }
+            _ => return Err(Violation::Key),
+        };
+        let writes = [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC];
+        let needed = match writes.iter().any(|right| request.access.contains(*right)) {
+            true => Access::BIND | Access::LOCAL_WRITE,
+            false => Access::BIND,
+        };
+        if !region.access.contains(needed) {
+            return Err(Violation::Rights);
+        }
+        let position = span.position(request.start, request.length)?;
+        Ok(Bound {
+            region: request.region.index(),
+            generation,
+            qp: accessor.qp.filter(|_| request.kind == WindowKind::Type2),
+            span: Span {
+                start: if request.zero_based { 0 } else { request.start },
+                length: request.length,
+                pages: span.pages.after(position),
+            },
+        })
+    }
+
+    /// Returns what a peer reaches through a window.
+    pub(super) fn through<'r>(&self, bound: &'r Bound, accessor: Accessor) -> Option<&'r Span> {
+        let alive = matches!(
+            self.table.get(bound.region)?.kind,
+            Kind::Normal { generation, .. } if generation == bound.generation
+        );
+        (alive && bound.admits(accessor)).then_some(&bound.span)
+    }
+}

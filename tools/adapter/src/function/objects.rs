@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The commands that tie queues to each other: who uses what, and what may be destroyed.
+
+use std::collections::BTreeSet;
+
+use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, Service};
+use ferrule_hw::extended::{
+    AttachGroup, CreateExtendedCq, CreateExtendedQp, Format, ModifyExtendedQp,
+};
+use ferrule_hw::{Cqn, Qpn};
+
+use super::cq::Cq;
+use super::eq::{ASYNC_EQ, Subject};
+use super::qp::{Identity, Qp, Serial};
+use super::refusal::{Refusal, require};
+use super::{Function, Shared};
+use crate::dma::AddressSpace;
+
+impl Function {
+    pub(super) fn create_cq(
+        &mut self,
+        command: &CreateCq,
+        extension: Option<&CreateExtendedCq>,
+    ) -> Result<(), Refusal> {
+        let owner = self.contexts.owner(command.doorbell)?;
+        let cq = Cq::create(command, extension, owner, &self.shared.events)?;
+        self.shared.cqs.insert(command.cqn.0, cq)?;
+        self.contexts.hold(owner);
+        Ok(())
+    }
+
+    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), Refusal> {
+        if !self.shared.cqs.find(cqn.0)?.users.is_empty() {
+            return Err(Refusal::Busy);
+        }
+        let mut cq = self.shared.cqs.remove(cqn.0)?;
+        cq.forget_events(&mut self.shared.events);
+        self.contexts.release(cq.owner);
+        Ok(())
+    }
+
+    pub(super) fn create_qp(
+        &mut self,
+        command: &CreateQp,
+        extension: Option<&CreateExtendedQp>,
+    ) -> Result<(), Refusal> {
+        let pages = command
+            .doorbells
+            .into_iter()
+            .flat_map(|pages| [pages.send, pages.receive]);
+        let owner = self.contexts.owner(pages)?;
+        let serial = Serial(self.qps_made);
+        let qp = Qp::new(command, extension, owner, serial, &self.shared.srqs)?;
+        let identity = qp.identity();
+        for cqn in identity.cqns() {
+            require(self.shared.cqs.find(cqn.0)?.format == identity.format)?;
+        }
+        self.qps.insert(command.qpn.0, qp)?;
+        self.qps_made += 1;
+        self.contexts.hold(owner);
+        self.shared.update_users(identity, BTreeSet::insert);
+        Ok(())
+    }
+
+    pub(super) fn modify_qp(
+        &mut self,
+        change: &ModifyQp,
+        extension: Option<&ModifyExtendedQp>,
+        memory: &AddressSpace,
+    ) -> Result<(), Refusal> {
+        let qp = self.qps.find(change.qpn.0)?;
+        qp.modify(change, extension, &mut self.shared, memory)?;
+        self.schedule.wake(change.qpn);
+        Ok(())
+    }
+
+    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &AddressSpace) -> Result<(), Refusal> {
+        let mut qp = self.qps.remove(qpn.0)?;
+        let identity = qp.identity();
+        qp.abandon_receive(&mut self.shared, memory);
+        self.schedule.set_alarm(qpn, None);
+        self.shared.events.forget(ASYNC_EQ, Subject::Qp(qpn));
+        self.contexts.release(qp.owner);
+        (self.shared).update_users(identity, |users, qpn| users.remove(&qpn));
+        if identity.service == Service::Datagram {
+            self.groups.detach_from_all(qpn);
+        }
+        Ok(())
+    }
+
+    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result<(), Refusal> {
+        let identity = self.qps.find(command.qpn.0)?.identity();
+        require((identity.service, identity.format) == (Service::Datagram, Format::Extended))?;
+        self.groups.attach(command.gid, command.qpn)
+    }
+
+    /// Fails the queue pairs whose completion queue or shared queue has failed.
+    ///
+    /// It comes between any two steps or commands, so none of them runs again.
+    #[inline]
+    pub(super) fn fail_doomed(&mut self, memory: &AddressSpace) {
+        while let Some(qpn) = self.shared.doomed.pop() {
+            if let Some(qp) = self.qps.get_mut(qpn.0) {
+                qp.abort(&mut self.shared, memory);
+                self.schedule.wake(qpn);
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Applies `change` to the users of each queue that a queue pair needs.
+    fn update_users(&mut self, qp: Identity, change: fn(&mut BTreeSet<Qpn>, Qpn) -> bool) {
+        for cqn in qp.cqns() {
+            if let Some(cq) = self.cqs.get_mut(cqn.0) {
+                change(&mut cq.users, qp.qpn);
+            }
+        }
+        if let Some(srq) = qp.srqn.and_then(|srqn| self.srqs.get_mut(srqn.0)) {
+            change(&mut srq.users, qp.qpn);
+        }
+    }
+}

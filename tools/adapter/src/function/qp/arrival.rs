@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a queue pair does with a packet that arrives.
+
+use std::time::Duration;
+
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::QpState;
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::Format;
+use ferrule_transport::datagram::Accepted;
+use ferrule_transport::roce::Ecn;
+use ferrule_transport::{Body, ReceiveError, Request, Requester, Service, Target};
+
+use super::{Qp, Transport};
+use crate::dma::AddressSpace;
+use crate::frame::Frame;
+use crate::function::{Shared, count};
+
+impl Qp {
+    /// Handles a frame, and returns whether it was taken rather than dropped.
+    pub(in crate::function) fn receive<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        shared: &mut Shared,
+        memory: &'m AddressSpace,
+        now: Duration,
+    ) -> bool {
+        if matches!(self.state, QpState::Reset | QpState::Init | QpState::Error) {
+            return false;
+        }
+        let (packet, base) = (&frame.packet, self.queues.identity.format == Format::Base);
+        let connection = match &mut self.transport {
+            Transport::Datagram(endpoint) => {
+                let accepted = endpoint.accept(&packet.header);
+                return accepted.is_some_and(|accepted| {
+                    self.receive_datagram(frame, accepted, shared, memory)
+                });
+            }
+            Transport::Connected(Some(connection)) if connection.path.gid == frame.route.source => {
+                connection
+            }
+            Transport::Connected(_) => return false,
+        };
+        let reliable = connection.service == Service::Reliable;
+        match (packet.header.body, &mut connection.requester) {
+            (Body::Unreliable(_), _) if !reliable => {
+                let responder = &mut connection.responder;
+                responder.receive(packet, &mut self.queues.receiver(shared, memory));
+                count(&mut shared.stats.rx_drops, responder.take_dropped());
+                self.check_established(shared, memory);
+                // No NAK has to leave first.
+                self.check_responder(shared, memory);
+                return true;
+            }
+            _ if !reliable => return false,
+            (Body::Request(Request::AtomicWrite(..) | Request::Flush(_)), _) if base => {
+                return false;
+            }
+            (Body::Request(request), _) => {
+                let duplicate = packet.header.psn.precedes(connection.responder.psn());
+                count(&mut shared.counters.duplicate_requests, duplicate.into());
+                if duplicate && matches!(request, Request::Read(_)) {
+                    connection.congestion.read_repeated();
+                }
+                connection
+                    .responder
+                    .receive(packet, &mut self.queues.receiver(shared, memory));
+            }
+            (Body::Response { .. } | Body::Congestion, Some(requester)) => {
+                requester.receive(now, packet, &mut self.queues.sender(shared, memory));
+            }
+            (Body::Congestion, None) => {}
+            (Body::Response { .. } | Body::Datagram { .. } | Body::Unreliable(_), _) => {
+                return false;
+            }
+        }
+        if packet.header.body == Body::Congestion {
+            connection.congestion.notified(now);
+        } else if Ecn::of(frame.route.traffic_class) == Ecn::Congested {
+            connection.congestion.marked(now);
+        }
+        self.check_established(shared, memory);
+        if self.requester().is_some_and(Requester::has_failed) {
+            self.fail(shared, memory);
+        }
+        true
+    }
+
+    /// Tells an extended queue pair's owner if the first request has come before RTS.
+    #[inline]
+    fn check_established(&mut self, shared: &mut Shared, memory: &AddressSpace) {
+        if let (QpState::ReadyToReceive, Format::Extended, Transport::Connected(Some(connection))) =
+            (self.state, self.queues.identity.format, &mut self.transport)
+        {
+            if connection.responder.take_established() {
+                self.report(EventKind::Established, shared, memory);
+            }
+        }
+    }
+
+    fn receive_datagram<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        accepted: Accepted,
+        shared: &mut Shared,
+        memory: &'m AddressSpace,
+    ) -> bool {
+        let general_services = self.queues.identity.qpn == Qpn::GSI;
+        let mut receiver = self.queues.receiver(shared, memory);
+        if !receiver.claim() {
+            return false;
+        }
+        // The sender chooses the length, so that must not stop the queue pair. Nor may it use up
+        // QP1's receives, which ib_core does not post again after an error.
+        match receiver.datagram(frame, accepted) {
+            Ok(()) => {}
+            Err(ReceiveError::Length) if general_services => return false,
+            Err(error @ ReceiveError::Length) => receiver.reject(error),
+            Err(error) => {
+                receiver.reject(error);
+                self.fail(shared, memory);
+            }
+        }
+        true
+    }
+}

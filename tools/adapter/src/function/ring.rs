@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The adapter's side of a send ring, a receive ring or a shared one.
+
+use ferrule_hw::DmaAddress;
+use ferrule_hw::doorbell::WorkDoorbell;
+use ferrule_hw::extended::{self, CreateExtendedQp, Format};
+use ferrule_hw::ring::BLOCK_WORDS;
+use ferrule_hw::rqe::ReceiveEntry;
+use ferrule_hw::sqe::Scatter;
+
+use super::pages::Ring;
+use super::refusal::{Refusal, require};
+use crate::dma::{AddressSpace, Fault};
+
+/// Words in the longest entry.
+const MAX_WORDS: usize = BLOCK_WORDS << CreateExtendedQp::MAX_ORDER;
+
+/// Why a receive entry has no buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    Unreachable,
+    Malformed,
+}
+
+/// A private copy of a receive entry, from when it is taken to its completion.
+pub(super) struct Claim {
+    pub(super) index: u16,
+    /// What a shared queue's completion has in the place of `index`.
+    pub(super) tag: u16,
+    pub(super) buffers: Result<Scatter, Flaw>,
+}
+
+/// A ring of requests. Its indices count units of `2^order` blocks, and wrap at 2^16.
+#[derive(Clone, Copy)]
+pub(super) struct WorkQueue {
+    ring: Ring,
+    order: u8,
+    record: DmaAddress,
+    /// What the record held before the last reset, until a doorbell shows that it is in use again.
+    stale_record: Option<u64>,
+    producer: u16,
+    consumer: u16,
+}
+
+impl WorkQueue {
+    /// Makes an empty queue, if `ring` has from one to `2^max_log2` units.
+    pub(super) fn new(
+        ring: Ring,
+        order: u8,
+        max_log2: u8,
+        record: DmaAddress,
+    ) -> Result<Self, Refusal> {
+        let units = ring.depth.log2().checked_sub(order);
+        require(units.is_some_and(|log2| log2 <= max_log2) && record.0 % 8 == 0)?;
+        require(order <= CreateExtendedQp::MAX_ORDER)?;
+        Ok(Self {
+            ring,
+            order,
+            record,
+            stale_record: None,
+            producer: 0,
+            consumer: 0,
+        })
+    }
+
+    /// Returns the same queue in another ring, if what is posted fits there.
+    pub(super) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self, Refusal> {
+        let empty = Self::new(ring, self.order, max_log2, self.record)?;
+        require(u32::from(self.available()) <= empty.capacity())?;
+        Ok(Self { ring, ..self })
+    }
+
+    /// Returns the number of units that it holds.
+    pub(super) fn capacity(&self) -> u32 {
+        self.ring.depth.entries() >> self.order
+    }
+
+    /// Returns the number of units that are posted and not yet taken.
+    pub(super) fn available(&self) -> u16 {
+        self.producer.wrapping_sub(self.consumer)
+    }
+
+    /// Takes the index in a doorbell.
+    pub(super) fn announce(&mut self, producer: u16) {
+        self.stale_record = None;
+        self.advance(producer);
+    }
+
+    /// Takes the index in the doorbell record, which is written before each doorbell.
+    pub(super) fn try_look_ahead(&mut self, memory: &AddressSpace) -> Result<(), Fault> {
+        let [word] = memory.read(self.record)?;
+        if Some(word) != self.stale_record {
+            self.advance(producer_in(word));
+        }
+        Ok(())
+    }
+
+    /// Does the same for a queue that can do without its record, because it has a doorbell.
+    pub(super) fn look_ahead(&mut self, memory: &AddressSpace) {
+        let _ = self.try_look_ahead(memory);
+    }
+
+    /// Moves the producer on. A doorbell that the record has overtaken looks the same as one that
+    /// claims more than the ring holds, and both are ignored.
+    fn advance(&mut self, producer: u16) {
+        let claimed = producer.wrapping_sub(self.consumer);
+        if claimed > self.available() && u32::from(claimed) <= self.capacity() {
+            self.producer = producer;
+        }
+    }
+
+    /// Empties the ring for use after a reset.
+    ///
+    /// Kernel drivers start again from zero, and may leave the old index in the record. Providers
+    /// either zero both or, like the stock one, carry on counting.
+    pub(super) fn restart(&mut self, memory: &AddressSpace, kernel: bool) {
+        let [word] = memory.read(self.record).unwrap_or_default();
+        self.stale_record = Some(word);
+        self.consumer = if kernel { 0 } else { producer_in(word) };
+        self.producer = self.consumer;
+    }
+
+    /// Copies out blocks, from `skip` units after the next on.
+    pub(super) fn peek(
+        &self,
+        memory: &AddressSpace,
+        skip: u16,
+        words: &mut [u64],
+    ) -> Result<(), Fault> {
+        let unit = u32::from(self.consumer.wrapping_add(skip));
+        self.ring.read(memory, unit << self.order, words)
+    }
+
+    /// Decodes the next entry, which is one unit long.
+    ///
+    /// Most use no more than their first `SHORT` words. The rest are fetched only if what `decode`
+    /// makes of those is not `whole`.
+    #[inline]
+    pub(super) fn decode<const SHORT: usize, T>(
+        &self,
+        memory: &AddressSpace,
+        decode: impl Fn(&[u64]) -> T,
+        whole: impl Fn(&T) -> bool,
+    ) -> Result<T, Fault> {
+        let size = BLOCK_WORDS << self.order;
+        let start = &mut [0; SHORT][..size.min(SHORT)];
+        self.peek(memory, 0, start)?;
+        let entry = decode(start);
+        if size <= SHORT || whole(&entry) {
+            return Ok(entry);
+        }
+        let all = &mut [0; MAX_WORDS][..size];
+        self.peek(memory, 0, all)?;
+        Ok(decode(all))
+    }
+
+    /// Takes the next receive entry, if one is posted.
+    #[inline]
+    pub(super) fn take_receive(&mut self, memory: &AddressSpace, format: Format) -> Option<Claim> {
+        if self.available() == 0 {
+            return None;
+        }
+        let decode = |words: &[u64]| match format {
+            Format::Base => extended::Receive {
+                tag: 0,
+                buffers: ReceiveEntry::decode(words).map(|entry| entry.buffer.into()),
+            },
+            Format::Extended => extended::decode_receive(words),
+        };
+        let entry = self.decode::<BLOCK_WORDS, _>(memory, decode, |entry| entry.buffers.is_ok());
+        let (tag, buffers) = match entry {
+            Ok(entry) => (entry.tag, entry.buffers.map_err(|_| Flaw::Malformed)),
+            Err(Fault) => (0, Err(Flaw::Unreachable)),
+        };
+        Some(Claim {
+            index: self.take(1),
+            tag,
+            buffers,
+        })
+    }
+
+    /// Does the same without reading it, for a flush.
+    pub(super) fn skip_receive(&mut self) -> Option<Claim> {
+        (self.available() > 0).then(|| Claim {
+            index: self.take(1),
+            tag: 0,
+            buffers: Ok(Scatter::default()),
+        })
+    }
+
+    /// Takes up to `units` units, and returns the index of the first.
+    pub(super) fn take(&mut self, units: u16) -> u16 {
+        let index = self.consumer;
+        self.consumer = index.wrapping_add(units.min(self.available()));
+        index
+    }
+}
+
+fn producer_in(record: u64) -> u16 {
+    WorkDoorbell::decode(&[record]).map_or(0, |doorbell| doorbell.producer)
+}
