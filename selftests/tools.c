@@ -83,14 +83,17 @@ static void run_tool(struct __test_metadata *_metadata, struct peer *peer, enum 
 	    .client_summary = "^" NUMBER(ROUNDS) " iters in",			\
 	    .to_server = size, .to_client = size)
 
+/* A base queue pair has the port's path MTU whatever it asks for, so both ends ask for that. */
+#define RC_PINGPONG "ibv_rc_pingpong -m 4096"
+
 TEST_F(tools, rc_pingpong_polling)
 {
-	PINGPONG("ibv_rc_pingpong", SIZE);
+	PINGPONG(RC_PINGPONG, SIZE);
 }
 
 TEST_F(tools, rc_pingpong_with_events)
 {
-	PINGPONG("ibv_rc_pingpong -e", SIZE);
+	PINGPONG(RC_PINGPONG " -e", SIZE);
 }
 
 TEST_F(tools, ud_pingpong)
