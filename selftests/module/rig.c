@@ -62,11 +62,20 @@ bool rig_open(struct rig *rig, struct ib_device *device)
 	       rig_reconnect(rig);
 }
 
+/* Upstream's driver refuses the RDMA write with which ib_core drains a UD send queue. */
+static bool can_drain_sends(struct ib_qp *qp)
+{
+	return qp->qp_type != IB_QPT_UD || strcmp(dev_driver_string(qp->device->dma_device), "erdma");
+}
+
 static void destroy_queues(struct end *end)
 {
 	/* Nothing may poll for a queue pair while it goes. */
 	if (end->qp) {
-		ib_drain_qp(end->qp);
+		if (can_drain_sends(end->qp))
+			ib_drain_qp(end->qp);
+		else
+			ib_drain_rq(end->qp);
 		ib_destroy_qp(end->qp);
 	}
 	if (end->cq)
