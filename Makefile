@@ -10,7 +10,7 @@ help:
 	@echo 'make test        run the unit tests, the tests of the lab, and the selftests'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
-	@echo 'make lint        check formatting, and run clippy and shellcheck'
+	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
 	@echo "make bench       compare bandwidth and latency with Soft-RoCE's, and measure QoS"
 	@echo 'make modules KDIR=DIR'
 	@echo '                 build ferrule.ko for the kernel that was built in DIR'
@@ -33,7 +33,7 @@ test-wire:
 	@$(TALLY) 'tools/lab/selftest wire' 'selftests/matrix wire'
 
 lint:
-	@$(LAB) exec -- tools/lab/scripts/lint
+	@$(LAB) exec --with mypy --with python3-pip -- tools/lab/scripts/lint
 
 bench:
 	@$(LAB) bench
