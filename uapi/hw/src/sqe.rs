@@ -3,10 +3,13 @@
 //! Send queue entries. A base one is one to four blocks, which may go round the end of the ring.
 
 mod codec;
+mod data;
 mod payload;
 mod scatter;
 
 pub use codec::{blocks, Encoded};
+pub(crate) use data::{emit_elements, emit_words};
+pub use data::{Buffers, Data, Lent};
 pub use payload::{Payload, TooLong};
 pub use scatter::Scatter;
 
@@ -137,20 +140,23 @@ pub struct Flush {
     pub whole_region: bool,
 }
 
-/// What a send entry asks for.
+/// What a send entry asks for, with its own copy of any data.
+pub type Operation = OperationOf<Payload, Scatter>;
+
+/// What a send entry asks for. `D` is its [`Data`], and `B` the [`Buffers`] of a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
+pub enum OperationOf<D, B> {
     /// A message to the connected peer.
     Send {
         /// The message.
-        payload: Payload,
+        payload: D,
         /// What goes with it.
         extra: Extra,
     },
     /// A message from an unconnected queue pair.
     Datagram {
         /// The message.
-        payload: Payload,
+        payload: D,
         /// Immediate data, in the CPU's byte order.
         immediate: Option<u32>,
         /// Where it goes.
@@ -159,7 +165,7 @@ pub enum Operation {
     /// RDMA write.
     Write {
         /// The bytes to write.
-        payload: Payload,
+        payload: D,
         /// Immediate data, in the CPU's byte order.
         immediate: Option<u32>,
         /// Where they go.
@@ -170,7 +176,7 @@ pub enum Operation {
         /// Where the bytes come from.
         from: Remote,
         /// Where they go, and how many.
-        into: Scatter,
+        into: B,
         /// A local key to invalidate afterwards.
         invalidate: Option<Key>,
     },
@@ -200,9 +206,9 @@ pub enum Operation {
     Flush(Flush),
 }
 
-impl Operation {
+impl<D, B> OperationOf<D, B> {
     /// The operation's code, in its entry and in its completion.
-    #[inline]
+    #[inline(always)]
     pub const fn opcode(&self) -> Opcode {
         match self {
             Self::Send { extra, .. } => match extra {
@@ -235,11 +241,14 @@ impl Operation {
     }
 }
 
+/// A send queue entry, with its own copy of any data.
+pub type SendEntry = SendEntryOf<Payload, Scatter>;
+
 /// A send queue entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendEntry {
+pub struct SendEntryOf<D, B> {
     /// What to do.
-    pub operation: Operation,
+    pub operation: OperationOf<D, B>,
     /// Report success with a completion. Failure is always reported.
     pub signaled: bool,
     /// Raise a solicited event at the peer.

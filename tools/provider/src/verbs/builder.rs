@@ -5,7 +5,11 @@
 //! Setters come in any order or not at all, so a request is a draft until the next builder or the
 //! end. A draft is an `ibv_send_wr`, and takes the same way into the ring as one that is posted.
 
-use super::{mw, qp::Qp, request::Sender};
+use super::{
+    mw,
+    qp::Qp,
+    request::{Operation, Sender},
+};
 use crate::{
     errno::{EINVAL, Result},
     queue::Batch,
@@ -17,7 +21,7 @@ use ferrule_hw::{
     cqe::Opcode,
     extended::WindowKind,
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE},
-    sqe::{Flush, Operation, Remote},
+    sqe::{Flush, Remote},
 };
 use std::{
     cell::UnsafeCell,
@@ -225,7 +229,7 @@ unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a m
 /// # Safety
 ///
 /// As for [`section`].
-unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation>) {
+unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation<'_>>) {
     // SAFETY: As in `draft`.
     let (sender, section, id, flags) = unsafe {
         let (qp, section) = section(header);
@@ -286,7 +290,7 @@ fn aim_atomic(draft: &mut ibv_send_wr, key: u32, address: u64, operand: u64, swa
 }
 
 /// A flush to the `kinds` of placement, of a range or of its whole region as `level` says.
-fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operation> {
+fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operation<'static>> {
     if kinds == 0 || kinds & !(sys::IBV_FLUSH_GLOBAL | sys::IBV_FLUSH_PERSISTENT) != 0 {
         return Err(EINVAL);
     }
@@ -340,7 +344,8 @@ pub(super) fn install(qp: &mut ibv_qp_ex) {
         }
         fn wr_bind_mw(window: *mut sys::ibv_mw, key: u32, to: *const sys::ibv_mw_bind_info) {
             let to = to.as_ref().ok_or(EINVAL);
-            add(header, to.and_then(|to| mw::binding(window, WindowKind::Type2, key, to)));
+            let binding = to.and_then(|to| mw::binding(window, WindowKind::Type2, key, to));
+            add(header, binding.map(Operation::Bind));
         }
         fn wr_atomic_write(key: u32, address: u64, bytes: *const c_void) {
             let to = Remote { address, key: Key(key) };

@@ -2,16 +2,12 @@
 
 //! Memory windows.
 
-use super::{command::Message, object::Object, qp::Qp};
+use super::{command::Message, object::Object, qp::Qp, request::Operation};
 use crate::{
     errno::{self, EINVAL, Result, check},
     sys,
 };
-use ferrule_hw::{
-    Access, Key,
-    extended::WindowKind,
-    sqe::{Binding, Operation},
-};
+use ferrule_hw::{Access, Key, extended::WindowKind, sqe::Binding};
 use std::ffi::c_int;
 
 type Mw = Object<sys::ibv_mw, ()>;
@@ -34,7 +30,7 @@ pub(super) unsafe fn binding(
     kind: WindowKind,
     key: u32,
     to: &sys::ibv_mw_bind_info,
-) -> Result<Operation> {
+) -> Result<Binding> {
     // SAFETY: Each is null or live, and only a binding of the same window would change one.
     let (mw, region) = unsafe { (mw.as_ref().ok_or(EINVAL)?, to.mr.as_ref()) };
     let zero_based = to.mw_access_flags & sys::IBV_ACCESS_ZERO_BASED != 0;
@@ -46,7 +42,7 @@ pub(super) unsafe fn binding(
         return Err(EINVAL);
     }
     let granted = (RIGHTS.iter()).filter(|(flag, _)| to.mw_access_flags & flag != 0);
-    Ok(Operation::Bind(Binding {
+    Ok(Binding {
         window: Key(mw.rkey),
         kind,
         tag: Key(key).tag(),
@@ -55,7 +51,7 @@ pub(super) unsafe fn binding(
         length: to.length,
         access: granted.fold(Access::default(), |all, (_, right)| all | *right),
         zero_based,
-    }))
+    })
 }
 
 pub(super) unsafe extern "C" fn allocate(
@@ -99,7 +95,7 @@ pub(super) unsafe extern "C" fn bind(
     errno::status(|| unsafe {
         let (qp, request, old) = (Qp::of(header), &*request, Key((*mw).rkey));
         let key = Key::new(old.index(), old.tag().wrapping_add(1)).0;
-        let operation = binding(mw, WindowKind::Type1, key, &request.bind_info)?;
+        let operation = Operation::Bind(binding(mw, WindowKind::Type1, key, &request.bind_info)?);
         let entry = qp.sender().entry(request.send_flags, operation)?;
         qp.queues
             .send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))?;

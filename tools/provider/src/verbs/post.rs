@@ -2,13 +2,9 @@
 
 //! Posting lists of work requests.
 
-use super::{
-    qp::Qp,
-    request::{elements, sge},
-    srq::SrqObject,
-};
+use super::{qp::Qp, request::elements, srq::SrqObject};
 use crate::{errno::Result, sys};
-use ferrule_hw::limits::MAX_EXTENDED_SGE;
+use ferrule_hw::{limits::MAX_EXTENDED_SGE, sqe::Buffers};
 use std::ffi::c_int;
 
 /// The status of a list that was posted as far as `rest`. An empty list is never at fault.
@@ -86,7 +82,7 @@ pub(super) unsafe extern "C" fn receive(
     unsafe {
         let result = Qp::of(header).queues.receive(|queue, ring| {
             each_receive(&mut list, |id, buffers| {
-                Ok(queue.post(ring, id, buffers.iter().map(sge))?)
+                Ok(queue.post(ring, id, buffers.buffers())?)
             })
         });
         finish(result, list, bad)
@@ -102,7 +98,7 @@ pub(super) unsafe extern "C" fn receive_shared(
     unsafe {
         let result = SrqObject::state(header).queue.post(|queue, ring| {
             each_receive(&mut list, |id, buffers| {
-                Ok(queue.post(ring, id, buffers.iter().map(sge))?)
+                Ok(queue.post(ring, id, buffers.buffers())?)
             })
         });
         finish(result, list, bad)

@@ -13,12 +13,18 @@ use crate::{
 use ferrule_hw::{
     Key, Qpn, Sge,
     cmd::Service,
-    cqe::Opcode,
     extended::WindowKind,
     limits::{MAX_EXTENDED_INLINE, MAX_MESSAGE},
-    sqe::{Atomic, Destination, Extra, Operation, Payload, Remote, Scatter, SendEntry},
+    sqe::{Atomic, Destination, Extra, Lent, OperationOf, Remote, SendEntryOf},
 };
 use std::{ffi::c_int, ptr, slice};
+
+/// An operation whose data is still the program's.
+pub(super) type Operation<'a> = OperationOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
+pub(super) type SendEntry<'a> = SendEntryOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
+
+/// Room to join the pieces of inline data in.
+type Joined = [u8; MAX_EXTENDED_INLINE as usize];
 
 const SEND_FLAGS: u32 =
     sys::IBV_SEND_FENCE | sys::IBV_SEND_SIGNALED | sys::IBV_SEND_SOLICITED | sys::IBV_SEND_INLINE;
@@ -49,12 +55,14 @@ pub(super) unsafe fn elements<'a>(
     }
 }
 
-#[inline]
-pub(super) fn sge(element: &ibv_sge) -> Sge {
-    Sge {
-        address: element.addr,
-        length: element.length,
-        key: Key(element.lkey),
+impl From<ibv_sge> for Sge {
+    #[inline(always)]
+    fn from(element: ibv_sge) -> Self {
+        Self {
+            address: element.addr,
+            length: element.length,
+            key: Key(element.lkey),
+        }
     }
 }
 
@@ -70,30 +78,19 @@ pub(super) struct Sender {
 impl Sender {
     /// The entry for `operation` with the send `flags`, if the service has it.
     #[inline(always)]
-    pub(super) fn entry(&self, flags: u32, operation: Operation) -> Result<SendEntry> {
-        self.check(flags, operation.opcode())?;
-        Ok(self.flagged(flags, operation))
-    }
-
-    #[inline(always)]
-    fn check(&self, flags: u32, opcode: Opcode) -> Result {
-        match flags & !SEND_FLAGS == 0 && self.service.has(opcode) {
-            true => Ok(()),
-            false => Err(EINVAL),
+    pub(super) fn entry<'a>(&self, flags: u32, operation: Operation<'a>) -> Result<SendEntry<'a>> {
+        if flags & !SEND_FLAGS != 0 || !self.service.has(operation.opcode()) {
+            return Err(EINVAL);
         }
-    }
-
-    #[inline(always)]
-    fn flagged(&self, flags: u32, operation: Operation) -> SendEntry {
-        SendEntry {
+        Ok(SendEntry {
             operation,
             signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
             solicited: flags & sys::IBV_SEND_SOLICITED != 0,
             fence: flags & sys::IBV_SEND_FENCE != 0,
-        }
+        })
     }
 
-    /// Gives `post` the entry for `request`, with a copy of any inline data.
+    /// Gives `post` the entry for `request`.
     ///
     /// Each kind of request has a call to `post` of its own, which the compiler reduces to the few
     /// stores of that kind. Returning the entry would copy it several times.
@@ -105,16 +102,10 @@ impl Sender {
     pub(super) unsafe fn translate<T>(
         &self,
         request: &ibv_send_wr,
-        mut post: impl FnMut(&SendEntry) -> Result<T>,
+        post: impl FnOnce(&SendEntry<'_>) -> Result<T>,
     ) -> Result<T> {
         let (opcode, flags) = (request.opcode, request.send_flags);
-        macro_rules! post {
-            ($operation:expr) => {{
-                let entry = self.flagged(flags, $operation);
-                self.check(flags, entry.operation.opcode())?;
-                post(&entry)
-            }};
-        }
+        let mut joined = None;
 
         // SAFETY: The request is valid. The service and the opcode say what its unions hold, and
         // each arm reads nothing else.
@@ -132,64 +123,54 @@ impl Sender {
                 key: Key(request.wr.rdma.rkey),
             };
             let datagram = self.service == Service::Datagram;
+            macro_rules! post {
+                ($operation:expr) => {
+                    post(&self.entry(flags, $operation)?)
+                };
+            }
             match opcode {
-                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM if datagram => self.with_payload(
-                    request,
-                    #[inline(always)]
-                    |payload| {
-                        post!(Operation::Datagram {
-                            immediate: immediate(),
-                            to: self.destination(request)?,
-                            payload,
-                        })
-                    },
-                ),
+                sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM if datagram => {
+                    post!(Operation::Datagram {
+                        immediate: immediate(),
+                        to: self.destination(request)?,
+                        payload: self.payload(request, &mut joined)?,
+                    })
+                }
                 _ if datagram => Err(EINVAL),
                 sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_SEND_WITH_INV => {
-                    let extra = match opcode {
-                        sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
-                        _ => immediate().map_or(Extra::None, Extra::Immediate),
-                    };
-                    self.with_payload(
-                        request,
-                        #[inline(always)]
-                        |payload| post!(Operation::Send { payload, extra }),
-                    )
+                    post!(Operation::Send {
+                        extra: match opcode {
+                            sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
+                            _ => immediate().map_or(Extra::None, Extra::Immediate),
+                        },
+                        payload: self.payload(request, &mut joined)?,
+                    })
                 }
-                sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => self.with_payload(
-                    request,
-                    #[inline(always)]
-                    |payload| {
-                        post!(Operation::Write {
-                            immediate: immediate(),
-                            to: remote(),
-                            payload,
-                        })
-                    },
-                ),
-                sys::IBV_WR_RDMA_READ => {
-                    let read = |into| Operation::Read {
-                        from: remote(),
-                        into,
-                        invalidate: None,
-                    };
-                    match self.sinks(request)? {
-                        [only] => post!(read(sge(only).into())),
-                        sinks => post!(read(Scatter::new(sinks.iter().map(sge))?)),
-                    }
+                sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => {
+                    post!(Operation::Write {
+                        immediate: immediate(),
+                        to: remote(),
+                        payload: self.payload(request, &mut joined)?,
+                    })
                 }
+                sys::IBV_WR_RDMA_READ => post!(Operation::Read {
+                    from: remote(),
+                    into: self.sinks(request)?,
+                    invalidate: None,
+                }),
                 sys::IBV_WR_ATOMIC_CMP_AND_SWP | sys::IBV_WR_ATOMIC_FETCH_AND_ADD => {
                     post!(self.atomic(request)?)
                 }
                 sys::IBV_WR_LOCAL_INV => post!(Operation::Invalidate(key())),
                 sys::IBV_WR_BIND_MW => {
                     let bind = &request.__bindgen_anon_2.bind_mw;
-                    post!(mw::binding(
+                    let to = &bind.bind_info;
+                    post!(Operation::Bind(mw::binding(
                         bind.mw,
                         WindowKind::Type2,
                         bind.rkey,
-                        &bind.bind_info
-                    )?)
+                        to
+                    )?))
                 }
                 _ => Err(EINVAL),
             }
@@ -217,27 +198,27 @@ impl Sender {
         })
     }
 
-    /// Gives `then` the data of a send or a write.
-    ///
-    /// The usual list, of one element, has a call of its own. There the compiler keeps the payload
-    /// in registers, and never clears the room for a longer one.
+    /// The data of a send or a write. Inline data of several pieces is copied to `joined`.
     ///
     /// # Safety
     ///
     /// The request's list is valid, and so is the memory that it names if the data is inline.
     #[inline(always)]
-    unsafe fn with_payload<T>(
+    unsafe fn payload<'a>(
         &self,
-        request: &ibv_send_wr,
-        mut then: impl FnMut(Payload) -> Result<T>,
-    ) -> Result<T> {
-        // SAFETY: The request's list is valid.
-        let elements = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
-        match (elements, request.send_flags & sys::IBV_SEND_INLINE != 0) {
-            ([only], false) => then(Payload::gather([sge(only)])?),
-            (_, false) => then(Payload::gather(elements.iter().map(sge))?),
-            // SAFETY: The memory of inline data is valid.
-            (_, true) => then(unsafe { inline(elements) }?),
+        request: &'a ibv_send_wr,
+        joined: &'a mut Option<Joined>,
+    ) -> Result<Lent<'a, ibv_sge>> {
+        // SAFETY: The request's list is valid, and so is the memory of inline data.
+        unsafe {
+            let elements = elements(request.sg_list, request.num_sge, self.max_elements)?;
+            if request.send_flags & sys::IBV_SEND_INLINE == 0 {
+                return Ok(Lent::gather(elements)?);
+            }
+            Ok(Lent::inline(match elements {
+                [only] => bytes(only)?,
+                _ => join(elements, joined)?,
+            })?)
         }
     }
 
@@ -246,7 +227,7 @@ impl Sender {
     /// # Safety
     ///
     /// The request's list is valid.
-    #[inline]
+    #[inline(always)]
     unsafe fn sinks<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
         // SAFETY: The request's list is valid.
         let sinks = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
@@ -261,7 +242,7 @@ impl Sender {
     ///
     /// The request is a valid atomic.
     #[inline(always)]
-    unsafe fn atomic(&self, request: &ibv_send_wr) -> Result<Operation> {
+    unsafe fn atomic(&self, request: &ibv_send_wr) -> Result<Operation<'static>> {
         // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
         unsafe {
             let [into @ ibv_sge { length: 8, .. }] = self.sinks(request)? else {
@@ -280,27 +261,44 @@ impl Sender {
                     address: request.wr.atomic.remote_addr,
                     key: Key(request.wr.atomic.rkey),
                 },
-                into: sge(into),
+                into: (*into).into(),
             })
         }
     }
 }
 
-/// A copy of the bytes that `elements` name.
+/// The bytes of a piece of inline data.
 ///
 /// # Safety
 ///
-/// Each element is empty, has a null address, or names memory that may be read.
+/// The piece is empty, has a null address, or names memory that does not change during `'a`.
 #[inline(always)]
-unsafe fn inline(elements: &[ibv_sge]) -> Result<Payload> {
-    let pieces = elements.iter().filter(|piece| piece.length != 0);
-    if (pieces.clone()).any(|piece| piece.length > MAX_EXTENDED_INLINE || piece.addr == 0) {
-        return Err(EINVAL);
+unsafe fn bytes<'a>(piece: &ibv_sge) -> Result<&'a [u8]> {
+    #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
+    let start = ptr::with_exposed_provenance::<u8>(piece.addr as usize);
+    match piece.length {
+        0 => Ok(&[]),
+        1..=MAX_EXTENDED_INLINE if !start.is_null() => {
+            // SAFETY: The address is not null, so the program lends the bytes.
+            Ok(unsafe { slice::from_raw_parts(start, piece.length as usize) })
+        }
+        _ => Err(EINVAL),
     }
-    Ok(Payload::inline(pieces.map(|piece| {
-        #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
-        let start = ptr::with_exposed_provenance(piece.addr as usize);
-        // SAFETY: The address is not null, and the program lends the bytes for the call.
-        unsafe { slice::from_raw_parts(start, piece.length as usize) }
-    }))?)
+}
+
+/// Copies the [`bytes`] of each of `pieces` to `room`, one after another.
+///
+/// # Safety
+///
+/// Each piece is as [`bytes`] takes it.
+unsafe fn join<'a>(pieces: &[ibv_sge], room: &'a mut Option<Joined>) -> Result<&'a [u8]> {
+    let (room, mut end) = (room.insert([0; size_of::<Joined>()]), 0);
+    for piece in pieces {
+        // SAFETY: The caller vouches for the piece.
+        let piece = unsafe { bytes(piece) }?;
+        let place = room.get_mut(end..end + piece.len()).ok_or(EINVAL)?;
+        place.copy_from_slice(piece);
+        end += piece.len();
+    }
+    room.get(..end).ok_or(EINVAL)
 }

@@ -14,8 +14,8 @@ use crate::{
     limits::{INLINE_PAGES, MAX_MESSAGE},
     ring::BLOCK_WORDS,
     sqe::{
-        Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Registration, Remote,
-        Scatter, SendEntry,
+        emit_elements, emit_words, Atomic, Binding, Buffers, Data, Destination, Extra, Flush,
+        Operation, OperationOf, Payload, Registration, Remote, Scatter, SendEntry, SendEntryOf,
     },
     Access, Ahn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
@@ -89,9 +89,21 @@ pub struct Receive {
     pub buffers: Result<Scatter, Malformed>,
 }
 
+impl Head {
+    /// Describes `data`, and gives `put` its words.
+    #[inline(always)]
+    fn carry(&mut self, data: &impl Data, put: &mut impl FnMut(usize, u64)) {
+        (self.count, self.inline) = data.shape();
+        data.emit(BLOCK_WORDS, put);
+    }
+}
+
 /// Gives `put` each word of `entry` that means something, with its place.
 #[inline(always)]
-pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
+pub(crate) fn emit_send(
+    entry: &SendEntryOf<impl Data, impl Buffers>,
+    mut put: impl FnMut(usize, u64),
+) {
     let mut head = Head {
         opcode: entry.operation.opcode(),
         signaled: entry.signaled,
@@ -103,18 +115,8 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
         address: 0,
         key: 0,
     };
-    let mut body = |words: &[u64]| {
-        for (at, word) in (BLOCK_WORDS..).zip(words) {
-            put(at, *word);
-        }
-    };
-    let mut payload = |head: &mut Head, payload: &Payload| {
-        let (count, inline) = payload.shape();
-        (head.count, head.inline) = (count, inline);
-        body(payload.words());
-    };
     match &entry.operation {
-        Operation::Send {
+        OperationOf::Send {
             payload: data,
             extra,
         } => {
@@ -122,9 +124,9 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
                 Extra::None => 0,
                 Extra::Immediate(value) | Extra::Invalidate(Key(value)) => value,
             };
-            payload(&mut head, data);
+            head.carry(data, &mut put);
         }
-        Operation::Datagram {
+        OperationOf::Datagram {
             payload: data,
             immediate,
             to,
@@ -132,43 +134,42 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
             let Destination { ahn, qpn, qkey } = *to;
             ([head.address], head.key) = (Target { ahn, qpn }.encode(), qkey);
             head.value = immediate.unwrap_or(0);
-            payload(&mut head, data);
+            head.carry(data, &mut put);
         }
-        Operation::Write {
+        OperationOf::Write {
             payload: data,
             immediate,
             to,
         } => {
             (head.address, head.key) = (to.address, to.key.0);
             head.value = immediate.unwrap_or(0);
-            payload(&mut head, data);
+            head.carry(data, &mut put);
         }
-        Operation::Read {
+        OperationOf::Read {
             from,
             into,
             invalidate,
         } => {
-            (head.address, head.key, head.count) = (from.address, from.key.0, into.count());
+            (head.address, head.key) = (from.address, from.key.0);
+            head.count = u16::try_from(into.buffers().len()).unwrap_or(0);
             head.value = invalidate.map_or(0, |key| key.0);
-            emit_elements(BLOCK_WORDS, into.elements().iter().copied(), &mut put);
+            emit_elements(BLOCK_WORDS, into.buffers(), &mut put);
         }
-        Operation::Atomic {
+        OperationOf::Atomic {
             atomic,
             target,
             into,
         } => {
             (head.address, head.key, head.count) = (target.address, target.key.0, 1);
             let (swap_or_add, compare) = atomic.operands();
-            body(
-                &AtomicBody {
-                    into: *into,
-                    swap_or_add,
-                    compare,
-                }
-                .encode(),
-            );
+            let rest = AtomicBody {
+                into: *into,
+                swap_or_add,
+                compare,
+            };
+            emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
-        Operation::Register(region) => {
+        OperationOf::Register(region) => {
             (head.address, head.key, head.value) = (region.start, region.key.0, region.length);
             let Registration {
                 pages,
@@ -176,17 +177,15 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
                 inline,
                 ..
             } = *region;
-            body(
-                &RegionBody {
-                    pages,
-                    access,
-                    inline,
-                }
-                .encode(),
-            );
+            let rest = RegionBody {
+                pages,
+                access,
+                inline,
+            };
+            emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
-        Operation::Invalidate(key) => head.value = key.0,
-        Operation::Bind(binding) => {
+        OperationOf::Invalidate(key) => head.value = key.0,
+        OperationOf::Bind(binding) => {
             (head.address, head.key) = (binding.start, binding.window.0);
             let rest = BindBody {
                 length: binding.length,
@@ -196,13 +195,13 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
                 kind: binding.kind,
                 zero_based: binding.zero_based,
             };
-            body(&rest.encode());
+            emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
-        Operation::AtomicWrite { value, to } => {
+        OperationOf::AtomicWrite { value, to } => {
             (head.address, head.key) = (to.address, to.key.0);
-            body(&[*value]);
+            emit_words(BLOCK_WORDS, &[*value], &mut put);
         }
-        Operation::Flush(flush) => {
+        OperationOf::Flush(flush) => {
             (head.address, head.key) = (flush.start.address, flush.start.key.0);
             head.value = flush.length;
             let rest = FlushBody {
@@ -210,26 +209,10 @@ pub(crate) fn emit_send(entry: &SendEntry, mut put: impl FnMut(usize, u64)) {
                 persistent: flush.persistent,
                 whole_region: flush.whole_region,
             };
-            body(&rest.encode());
+            emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
     }
-    for (at, word) in head.encode().into_iter().enumerate() {
-        put(at, word);
-    }
-}
-
-/// Gives `put` the words of `elements`, from the place `first` on.
-#[inline(always)]
-fn emit_elements(
-    first: usize,
-    elements: impl Iterator<Item = Sge>,
-    put: &mut impl FnMut(usize, u64),
-) {
-    for (index, element) in elements.enumerate() {
-        let [address, rest] = element.encode();
-        put(first + 2 * index, address);
-        put(first + 2 * index + 1, rest);
-    }
+    emit_words(0, &head.encode(), &mut put);
 }
 
 /// Decodes the send entry `words` of a `service` queue pair.

@@ -8,7 +8,7 @@ use crate::{
     extended::{CreateExtendedQp, Format},
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_INLINE, MAX_SEND_SGE},
     ring::{Depth, BLOCK_SIZE},
-    sqe::{Operation, MAX_BLOCKS},
+    sqe::{Buffers, Data, OperationOf, MAX_BLOCKS},
 };
 
 const ELEMENT_SIZE: u32 = 16;
@@ -143,22 +143,29 @@ impl Geometry {
 
     /// Checks that an entry of this send queue can hold `operation`.
     #[inline(always)]
-    pub(super) fn admit(self, operation: &Operation) -> Result<(), Unposted> {
+    pub(super) fn admit(
+        self,
+        operation: &OperationOf<impl Data, impl Buffers>,
+    ) -> Result<(), Unposted> {
         let base = self.format == Format::Base;
         let (count, most) = match operation {
-            Operation::Send { payload, .. }
-            | Operation::Datagram { payload, .. }
-            | Operation::Write { payload, .. } => match payload.shape() {
-                (count, true) => (count, self.inline),
-                (count, false) => (count, self.elements),
+            OperationOf::Send { payload, .. }
+            | OperationOf::Datagram { payload, .. }
+            | OperationOf::Write { payload, .. } => match payload.shape() {
+                (count, true) => (count.into(), self.inline),
+                (count, false) => (count.into(), self.elements),
             },
-            Operation::Read { into, .. } => (into.count(), if base { 1 } else { self.elements }),
-            Operation::Bind(_) | Operation::AtomicWrite { .. } | Operation::Flush(_) if base => {
+            OperationOf::Read { into, .. } => {
+                (into.buffers().len(), if base { 1 } else { self.elements })
+            }
+            OperationOf::Bind(_) | OperationOf::AtomicWrite { .. } | OperationOf::Flush(_)
+                if base =>
+            {
                 return Err(Unposted::Unsupported);
             }
             _ => return Ok(()),
         };
-        match u32::from(count) <= most {
+        match count <= most as usize {
             true => Ok(()),
             false => Err(Unposted::TooLong),
         }

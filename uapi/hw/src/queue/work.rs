@@ -8,7 +8,7 @@ use crate::{
     extended::{self, Format},
     ring::{store_blocks, store_word, Memory},
     rqe::ReceiveEntry,
-    sqe::SendEntry,
+    sqe::{Buffers, Data, SendEntryOf},
     Qpn, Sge,
 };
 use core::ops::DerefMut;
@@ -57,7 +57,7 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
     }
 
     /// The slot of the request that is `age` places after the oldest.
-    #[inline]
+    #[inline(always)]
     fn place(&self, age: usize) -> usize {
         (self.oldest + age) & (self.slots.len() - 1)
     }
@@ -164,7 +164,12 @@ work_queue!(
 impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
     /// Writes `entry` into `ring`, and remembers `id` for its completion.
     #[inline(always)]
-    pub fn post(&mut self, ring: &impl Memory, id: u64, entry: &SendEntry) -> Result<(), Unposted> {
+    pub fn post(
+        &mut self,
+        ring: &impl Memory,
+        id: u64,
+        entry: &SendEntryOf<impl Data, impl Buffers>,
+    ) -> Result<(), Unposted> {
         let (qpn, geometry) = (self.0.qpn, self.0.geometry);
         let depth = geometry.depth();
         geometry.admit(&entry.operation)?;
@@ -172,14 +177,23 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
             id,
             #[inline(always)]
             |index| match geometry.format() {
-                Format::Base => entry.emit(qpn, index, |offset, word| {
-                    store_word(ring, depth, index.into(), offset, word);
-                }),
+                Format::Base => entry.emit(
+                    qpn,
+                    index,
+                    #[inline(always)]
+                    |offset, word| {
+                        store_word(ring, depth, index.into(), offset, word);
+                    },
+                ),
                 Format::Extended => {
                     let block = geometry.block(index);
-                    extended::emit_send(entry, |offset, word| {
-                        store_word(ring, depth, block, offset, word);
-                    });
+                    extended::emit_send(
+                        entry,
+                        #[inline(always)]
+                        |offset, word| {
+                            store_word(ring, depth, block, offset, word);
+                        },
+                    );
                     index.wrapping_add(1)
                 }
             },

@@ -3,7 +3,9 @@
 //! Where a send entry's fields lie in its blocks.
 
 use super::{
-    Atomic, Destination, Extra, Operation, Payload, Registration, Remote, SendEntry, MAX_BLOCKS,
+    data::{emit_words, words_for},
+    Atomic, Buffers, Data, Destination, Extra, Operation, OperationOf, Payload, Registration,
+    Remote, SendEntry, SendEntryOf, MAX_BLOCKS,
 };
 use crate::{
     cmd::Service,
@@ -129,7 +131,7 @@ impl Head {
     }
 
     #[inline(always)]
-    fn payload<'a>(&mut self, at: usize, payload: &'a Payload) -> Option<&'a Payload> {
+    fn payload<'a, D: Data>(&mut self, at: usize, payload: &'a D) -> Option<&'a D> {
         self.set(LENGTH, Some(payload.length()));
         self.used = at;
         Some(payload)
@@ -137,9 +139,9 @@ impl Head {
 
     /// Lays out all but the header, and returns the payload that follows.
     #[inline(always)]
-    fn body<'a>(&mut self, operation: &'a Operation) -> Option<&'a Payload> {
+    fn body<'a, D: Data>(&mut self, operation: &'a OperationOf<D, impl Buffers>) -> Option<&'a D> {
         match operation {
-            Operation::Send { payload, extra } => {
+            OperationOf::Send { payload, extra } => {
                 match *extra {
                     Extra::None => {}
                     Extra::Immediate(value) => self.set(IMMEDIATE, Some(value)),
@@ -147,7 +149,7 @@ impl Head {
                 }
                 return self.payload(SEND_PAYLOAD, payload);
             }
-            Operation::Datagram {
+            OperationOf::Datagram {
                 payload,
                 immediate,
                 to,
@@ -157,7 +159,7 @@ impl Head {
                 self.merge(&DatagramBody { qkey, qpn, ahn }.encode());
                 return self.payload(BLOCK_WORDS, payload);
             }
-            Operation::Write {
+            OperationOf::Write {
                 payload,
                 immediate,
                 to,
@@ -167,12 +169,12 @@ impl Head {
                 self.merge(&WriteBody { key, address }.encode());
                 return self.payload(BLOCK_WORDS, payload);
             }
-            Operation::Read {
+            OperationOf::Read {
                 from,
                 into,
                 invalidate,
             } => {
-                let into = into.elements().first().copied().unwrap_or_default();
+                let into = into.buffers().next().unwrap_or_default();
                 let body = ReadBody {
                     length: into.length,
                     key: into.key,
@@ -182,7 +184,7 @@ impl Head {
                 self.set(INVALIDATE, invalidate.map(|key| key.0));
                 self.merge(&body.encode());
             }
-            Operation::Atomic {
+            OperationOf::Atomic {
                 atomic,
                 target,
                 into,
@@ -196,7 +198,7 @@ impl Head {
                 };
                 self.merge(&body.encode());
             }
-            Operation::Register(region) => {
+            OperationOf::Register(region) => {
                 let body = RegionBody {
                     start: region.start,
                     length: region.length,
@@ -210,7 +212,7 @@ impl Head {
                 let inline = region.inline.map_or(0, |_| region.pages as usize);
                 self.used = BLOCK_WORDS + inline.min(INLINE_PAGES);
             }
-            Operation::Invalidate(key) => {
+            OperationOf::Invalidate(key) => {
                 let body = RegionBody {
                     key: *key,
                     ..RegionBody::default()
@@ -219,7 +221,7 @@ impl Head {
                 self.used = BLOCK_WORDS;
             }
             // The header's opcode is too narrow for these, and no base queue takes them.
-            Operation::Bind(_) | Operation::AtomicWrite { .. } | Operation::Flush(_) => {
+            OperationOf::Bind(_) | OperationOf::AtomicWrite { .. } | OperationOf::Flush(_) => {
                 self.used = 1;
             }
         }
@@ -242,7 +244,7 @@ impl Remote {
     }
 }
 
-impl SendEntry {
+impl<D: Data, B: Buffers> SendEntryOf<D, B> {
     /// Encodes the entry for the block at `index` of `qpn`'s base send queue, which it must fit.
     #[inline]
     pub fn encode(&self, qpn: Qpn, index: u16) -> Encoded {
@@ -263,9 +265,9 @@ impl SendEntry {
     pub(crate) fn emit(&self, qpn: Qpn, index: u16, mut put: impl FnMut(usize, u64)) -> u16 {
         let mut head = Head::default();
         let payload = head.body(&self.operation);
-        let (count, inline) = payload.map_or((0, false), Payload::shape);
-        let tail = payload.map_or(&[][..], Payload::words);
-        let more_blocks = u8::try_from((head.used + tail.len() - 1) / BLOCK_WORDS).unwrap_or(0);
+        let (count, inline) = payload.map_or((0, false), D::shape);
+        let tail = words_for((count, inline));
+        let more_blocks = u8::try_from((head.used + tail - 1) / BLOCK_WORDS).unwrap_or(0);
         let end = index.wrapping_add(u16::from(more_blocks) + 1);
         [head.words[0]] = Header {
             end,
@@ -279,15 +281,15 @@ impl SendEntry {
             count,
         }
         .encode();
-        for (at, word) in head.words.into_iter().enumerate().take(head.used) {
-            put(at, word);
-        }
-        for (at, word) in (head.used..).zip(tail) {
-            put(at, *word);
+        emit_words(0, head.words.get(..head.used).unwrap_or_default(), &mut put);
+        if let Some(payload) = payload {
+            payload.emit(head.used, &mut put);
         }
         end
     }
+}
 
+impl SendEntry {
     /// Decodes an entry of a `service` queue pair from `words`, which hold at least its [`blocks`].
     #[inline]
     pub fn decode(words: &[u64], service: Service) -> Result<Self, Malformed> {

@@ -2,6 +2,7 @@
 
 //! The data of a send or a write: a gather list, or the bytes themselves.
 
+use super::data::{emit_words, words_for, Data};
 use crate::{
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_MESSAGE},
     Malformed, Sge,
@@ -97,25 +98,11 @@ impl Payload {
         })
     }
 
-    /// The header's two fields for this payload: its count, and whether it is inline.
-    #[inline]
-    pub(crate) const fn shape(&self) -> (u16, bool) {
-        (self.count, self.inline)
-    }
-
     /// The words that the payload takes in an entry.
     #[inline]
-    pub(crate) fn words(&self) -> &[u64] {
-        let used = Self::words_for(self.count, self.inline);
+    fn words(&self) -> &[u64] {
+        let used = words_for(self.shape());
         self.words.get(..used).unwrap_or(&self.words)
-    }
-
-    #[inline]
-    fn words_for(count: u16, inline: bool) -> usize {
-        match inline {
-            true => usize::from(count).div_ceil(8),
-            false => usize::from(count) * 2,
-        }
     }
 
     /// The payload at the start of `words`, the rest of an entry.
@@ -129,7 +116,7 @@ impl Payload {
         if u32::from(count) > limit {
             return Err(BAD);
         }
-        let words = words.get(..Self::words_for(count, inline)).ok_or(BAD)?;
+        let words = words.get(..words_for((count, inline))).ok_or(BAD)?;
         if !inline {
             let pairs = words.chunks_exact(2);
             let elements = pairs.filter_map(|pair| Sge::decode(pair).ok());
@@ -145,5 +132,22 @@ impl Payload {
             left = left.saturating_sub(8);
         }
         Ok(payload)
+    }
+}
+
+impl Data for Payload {
+    #[inline]
+    fn shape(&self) -> (u16, bool) {
+        (self.count, self.inline)
+    }
+
+    #[inline]
+    fn length(&self) -> u32 {
+        self.length
+    }
+
+    #[inline]
+    fn emit(&self, first: usize, put: &mut impl FnMut(usize, u64)) {
+        emit_words(first, self.words(), put);
     }
 }

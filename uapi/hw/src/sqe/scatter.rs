@@ -2,7 +2,7 @@
 
 //! The buffers of a read or a receive.
 
-use super::TooLong;
+use super::{Buffers, TooLong};
 use crate::{limits::MAX_EXTENDED_SGE, Malformed, Sge};
 
 /// The buffers that incoming bytes fill, in order.
@@ -42,11 +42,6 @@ impl Scatter {
             .sum()
     }
 
-    #[inline]
-    pub(crate) const fn count(&self) -> u16 {
-        self.count
-    }
-
     /// The list of `count` elements at the start of `words`, the rest of an entry.
     pub(crate) fn decode(words: &[u64], count: u16) -> Result<Self, Malformed> {
         const BAD: Malformed = Malformed("element count");
@@ -55,6 +50,13 @@ impl Scatter {
             .ok_or(BAD)?
             .chunks_exact(2);
         Self::new(pairs.filter_map(|pair| Sge::decode(pair).ok())).map_err(|_| BAD)
+    }
+}
+
+impl Buffers for Scatter {
+    #[inline]
+    fn buffers(&self) -> impl ExactSizeIterator<Item = Sge> {
+        self.elements().iter().copied()
     }
 }
 

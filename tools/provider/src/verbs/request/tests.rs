@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 use super::*;
-use crate::verbs::ah::Ah;
-use ferrule_hw::Ahn;
+use crate::{queue::rig, verbs::ah::Ah};
+use ferrule_hw::{
+    Ahn,
+    extended::Format,
+    sqe::{Operation, Payload, SendEntry},
+};
 
 fn sender(service: Service) -> Sender {
     Sender {
@@ -43,8 +47,14 @@ fn entry(
         ..Default::default()
     };
     fill(&mut request);
+    let doorbells = rig::doorbells(Format::Extended);
+    let wanted = rig::four_each_way(Format::Extended);
+    let pair = rig::pair_with(&doorbells, 5, sender.service, &wanted, None);
     // SAFETY: Each test passes a real list, real inline data and a real handle, or else null.
-    unsafe { sender.translate(&request, |entry| Ok(*entry)) }
+    pair.send(|queue, ring| unsafe {
+        sender.translate(&request, |entry| Ok(queue.post(ring, 0, entry)?))
+    })?;
+    Ok(rig::sent(&pair, 0))
 }
 
 fn connected(
@@ -68,7 +78,7 @@ fn a_write_carries_its_target_and_immediate_data() {
         request.wr.rdma.rkey = 9;
     });
     let expected = Operation::Write {
-        payload: Payload::gather(list.iter().map(sge)).unwrap(),
+        payload: Payload::gather(list.map(Sge::from)).unwrap(),
         immediate: Some(0x0102_0304),
         to: Remote {
             address: 0x2000,
@@ -98,7 +108,7 @@ fn an_atomic_takes_its_operands_from_the_right_fields() {
             address: 0x2000,
             key: Key(9),
         };
-        let into = sge(&element(8));
+        let into = element(8).into();
         assert_eq!(
             operation,
             Ok(Operation::Atomic {
@@ -212,5 +222,38 @@ fn an_unreliable_connection_only_sends_and_writes() {
     ] {
         let error = entry(&sender, opcode, &[element(8)], |_| ()).err();
         assert_eq!(error, (!allowed).then_some(EINVAL), "opcode {opcode}");
+    }
+}
+
+#[test]
+fn lent_data_makes_the_same_base_entry_as_a_copy() {
+    let (bytes, list): (Vec<u8>, _) = ((1..=96).collect(), [1, 2, 3, 4, 5, 6].map(element));
+    let copy = Payload::inline;
+    let inlined = (0..=96).map(|n| (vec![piece(&bytes[..n])], true, copy([&bytes[..n]])));
+    let gathered = (0..=6).map(|n| {
+        let elements = list[..n].iter().copied().map(Sge::from);
+        (list[..n].to_vec(), false, Payload::gather(elements))
+    });
+    for (mut list, inlined, payload) in inlined.chain(gathered) {
+        let request = ibv_send_wr {
+            opcode: sys::IBV_WR_SEND,
+            sg_list: list.as_mut_ptr(),
+            num_sge: list.len().try_into().unwrap(),
+            send_flags: if inlined { sys::IBV_SEND_INLINE } else { 0 },
+            ..Default::default()
+        };
+        let sender = sender(Service::Reliable);
+        // SAFETY: The list and the inline data are real.
+        let lent = unsafe { sender.translate(&request, |entry| Ok(entry.encode(Qpn(5), 0))) };
+        let copied = SendEntry {
+            operation: Operation::Send {
+                payload: payload.unwrap(),
+                extra: Extra::None,
+            },
+            signaled: false,
+            solicited: false,
+            fence: false,
+        };
+        assert_eq!(lent.unwrap().words(), copied.encode(Qpn(5), 0).words());
     }
 }
