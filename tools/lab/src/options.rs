@@ -46,7 +46,7 @@ pub(crate) enum Action {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Compare Ferrule's bandwidth and latency with Soft-RoCE's
+    /// Compare Ferrule's bandwidth and latency with Soft-RoCE's and Soft-iWARP's
     Bench {
         /// How often each is measured
         #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
@@ -68,9 +68,9 @@ pub(crate) struct Options {
     /// How many guests, 1 to 8 [default: one for each driver]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
     guests: Option<u8>,
-    /// The RDMA protocol; iwarp is not supported yet
-    #[arg(long, value_enum, default_value_t = Mode::Roce)]
-    pub(crate) mode: Mode,
+    /// The RDMA protocol [default: roce, or iwarp for a run with siw and without rxe]
+    #[arg(long, value_enum)]
+    mode: Option<Mode>,
     /// The kernel driver; a comma list gives one for each guest
     #[arg(long, value_enum, value_delimiter = ',', default_value = "ferrule")]
     driver: Vec<Driver>,
@@ -124,8 +124,15 @@ impl Options {
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.mode == Mode::Iwarp {
-            return Err("--mode iwarp is not supported yet".into());
+        for driver in &self.driver {
+            match (self.mode, driver.only_mode()) {
+                (Some(mode), Some(only)) if mode != only => {
+                    return Err(format!(
+                        "--mode {mode} excludes --driver {driver}, which speaks only {only}"
+                    ));
+                }
+                _ => {}
+            }
         }
         match (self.guests, self.driver.len()) {
             (_, drivers) if drivers > MAX_GUESTS.into() => Err(format!(
@@ -136,6 +143,13 @@ impl Options {
             )),
             _ => self.wire.check(self.drivers().len()),
         }
+    }
+
+    /// The adapter's protocol.
+    pub(crate) fn mode(&self) -> Mode {
+        let has = |driver| self.driver.contains(&driver);
+        let implied = (has(Driver::Siw) && !has(Driver::Rxe)).then_some(Mode::Iwarp);
+        self.mode.or(implied).unwrap_or(Mode::Roce)
     }
 
     pub(crate) fn guests(&self) -> impl Iterator<Item = GuestId> + use<> {
@@ -206,7 +220,16 @@ choices! {
 impl Driver {
     /// Whether it drives the adapter, rather than doing RDMA in software.
     pub(crate) fn is_pci(self) -> bool {
-        matches!(self, Self::Ferrule | Self::Erdma)
+        self.only_mode().is_none()
+    }
+
+    /// The protocol of a software driver. The others speak the adapter's.
+    pub(crate) fn only_mode(self) -> Option<Mode> {
+        match self {
+            Self::Ferrule | Self::Erdma => None,
+            Self::Rxe => Some(Mode::Roce),
+            Self::Siw => Some(Mode::Iwarp),
+        }
     }
 }
 
@@ -234,9 +257,19 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn siw_implies_iwarp() {
+        let mode = |options| parse(options).unwrap().mode();
+        assert_eq!(mode(""), Mode::Roce);
+        assert_eq!(mode("--mode iwarp"), Mode::Iwarp);
+        assert_eq!(mode("--driver ferrule,siw"), Mode::Iwarp);
+        assert_eq!(mode("--driver ferrule,rxe,siw"), Mode::Roce);
+    }
+
+    #[test]
     fn what_cannot_be_honoured_is_refused_by_name() {
         for options in [
-            "--mode iwarp",
+            "--mode iwarp --driver ferrule,rxe",
+            "--mode roce --driver siw",
             "--link radio",
             "--loss 101",
             "--loss 5%",

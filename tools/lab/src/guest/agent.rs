@@ -71,7 +71,8 @@ pub(super) fn run() -> Result<u8> {
     let options = &setup.plan.options;
     let driver = options.drivers()[setup.guest.index()];
     let control = Arc::new(Control::open()?);
-    let port = rdma::bring_up(setup.guest, driver, options.mtu)?;
+    let mode = driver.only_mode().unwrap_or(options.mode());
+    let port = rdma::bring_up(setup.guest, driver, mode, options.mtu)?;
     control.send(&Report::Ready)?;
     control.await_order()?;
 
@@ -147,6 +148,7 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
     command.envs([
         ("FERRULE_GUEST", setup.guest.0.to_string()),
         ("FERRULE_GUESTS", options.drivers().len().to_string()),
+        ("FERRULE_MODE", port.mode.to_string()),
         ("FERRULE_DRIVER", driver.to_string()),
         ("FERRULE_PROVIDER", options.provider.to_string()),
         ("FERRULE_PROFILE", options.profile.to_string()),

@@ -7,7 +7,10 @@ use std::{fs, net::Ipv6Addr, path::Path};
 use anyhow::{Context, Result};
 
 use super::{attribute, system, wait_for, write};
-use crate::{options::Driver, protocol::GuestId};
+use crate::{
+    options::{Driver, Mode},
+    protocol::GuestId,
+};
 
 pub(super) const NETDEV: &str = "eth0";
 
@@ -17,13 +20,14 @@ const IPV6_MIN_MTU: u16 = 1280;
 /// An active RDMA port.
 pub(super) struct Port {
     pub(super) device: String,
+    pub(super) mode: Mode,
     /// The index of the GID for the guest's IPv4 address.
     pub(super) gid: u32,
     /// The same for its IPv6 address, if it has one.
     pub(super) gid6: Option<u32>,
 }
 
-pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port> {
+pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> Result<Port> {
     // Upstream erdma wants its netdev to exist when it probes.
     system("modprobe -a virtio_net ib_uverbs rdma_ucm")?;
     write(&format!("/proc/sys/net/ipv6/conf/{NETDEV}/accept_dad"), "0")?;
@@ -62,15 +66,20 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mtu: u16) -> Result<Port>
     wait_for("an active RDMA port", || {
         attribute(port.join("state")).filter(|state| state.ends_with(" ACTIVE"))
     })?;
-    let gid_of = |address: Ipv6Addr| match driver {
+    let gid_of = |address: Ipv6Addr| match mode {
         // An iWARP port has one GID, made from its MAC address.
-        Driver::Siw => Ok(0),
-        _ => wait_for(&format!("the GID {address}"), || find_gid(&port, address)),
+        Mode::Iwarp => Ok(0),
+        Mode::Roce => wait_for(&format!("the GID {address}"), || find_gid(&port, address)),
     };
     let gid = gid_of(guest.address().to_ipv6_mapped())?;
     let gid6 = has_ipv6.then(|| gid_of(guest.ipv6_address())).transpose()?;
     let device = device.file_name().to_string_lossy().into();
-    Ok(Port { device, gid, gid6 })
+    Ok(Port {
+        device,
+        mode,
+        gid,
+        gid6,
+    })
 }
 
 fn find_gid(port: &Path, address: Ipv6Addr) -> Option<u32> {

@@ -76,7 +76,7 @@ fn command(options: &Options, owner: GuestId) -> Command {
         command = Command::new("nsenter");
         command.args([format!("--net=/run/netns/{owner}"), program]);
     }
-    command.arg(format!("--mode={}", options.mode));
+    command.arg(format!("--mode={}", options.mode()));
     command.arg(format!("--profile={}", options.profile));
     if wire.link() == Link::Wire {
         command.arg("--link=wire");
