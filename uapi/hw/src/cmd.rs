@@ -8,6 +8,7 @@
 mod address;
 mod cq;
 mod device;
+mod iwarp;
 mod mr;
 mod qp;
 mod stats;
@@ -18,6 +19,7 @@ pub use device::{
     AllocDoorbells, Capabilities, ConfigureDevice, ConfigureMtu, Doorbells, Firmware,
     FreeDoorbells, QueryDevice, QueryFirmware, QueryLimits,
 };
+pub use iwarp::{IwarpState, ModifyIwarpQp, QpCookie};
 pub use mr::{DeregisterRegion, RegionKind, RegisterRegion};
 pub use qp::{
     CreateQp, DestroyQp, ModifyQp, QpDoorbells, QpState, QpStatus, QueryQp, Reflush, Service,
@@ -28,11 +30,12 @@ pub use stats::{GetStats, Stats, WireStats};
 use crate::{
     cqe::{Source, OWNER},
     extended::{
-        AllocWindow, AttachGroup, CreateExtendedCq, CreateExtendedQp, CreateSrq, DestroySrq,
-        DetachGroup, Enable, GetWireStats, ModerateCq, ModifyExtendedQp, ModifySrq, QuerySrq,
-        RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetVlanGid,
+        AllocWindow, AttachGroup, ConnectIwarpQp, CreateExtendedCq, CreateExtendedQp, CreateSrq,
+        DestroySrq, DetachGroup, Enable, GetWireStats, ModerateCq, ModifyExtendedQp, ModifySrq,
+        QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetVlanGid,
     },
     layout::{bits, bytes, nested, Field},
+    regs::Protocol,
     ring::BLOCK_WORDS,
     Malformed,
 };
@@ -61,7 +64,7 @@ layout! {
 }
 
 macro_rules! commands {
-    ($($name:ident = $code:literal,)*) => {
+    ($($name:ident = $code:literal $(in $protocol:ident)?,)*) => {
         /// Any command.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Command {$(
@@ -90,10 +93,12 @@ macro_rules! commands {
                 words
             }
 
-            /// The command in `words`.
-            pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
+            /// The command in `words`, for a function that speaks `protocol`.
+            pub fn decode(words: &[u64], protocol: Protocol) -> Result<Self, Malformed> {
                 match Header::decode(words)?.code {
-                    $($code => $name::get(words, nested(0)).map(Self::$name),)*
+                    $($code $(if protocol == Protocol::$protocol)? => {
+                        $name::get(words, nested(0)).map(Self::$name)
+                    })*
                     _ => Err(Malformed("Command")),
                 }
             }
@@ -105,15 +110,16 @@ commands! {
     QueryDevice = 0x000,
     CreateQp = 0x001,
     DestroyQp = 0x002,
-    ModifyQp = 0x003,
+    ModifyQp = 0x003 in RoceV2,
+    ModifyIwarpQp = 0x003 in Iwarp,
     CreateCq = 0x004,
     DestroyCq = 0x005,
     Reflush = 0x006,
     RegisterRegion = 0x008,
     DeregisterRegion = 0x009,
-    SetGid = 0x00e,
-    CreateAh = 0x00f,
-    DestroyAh = 0x010,
+    SetGid = 0x00e in RoceV2,
+    CreateAh = 0x00f in RoceV2,
+    DestroyAh = 0x010 in RoceV2,
     QueryQp = 0x011,
     CreateEq = 0x100,
     DestroyEq = 0x101,
@@ -125,10 +131,10 @@ commands! {
     FreeDoorbells = 0x109,
     Enable = 0x300,
     CreateExtendedQp = 0x301,
-    ModifyExtendedQp = 0x303,
+    ModifyExtendedQp = 0x303 in RoceV2,
     CreateExtendedCq = 0x304,
     RegisterExtendedRegion = 0x308,
-    SetVlanGid = 0x30e,
+    SetVlanGid = 0x30e in RoceV2,
     GetWireStats = 0x320,
     QueryLimits = 0x321,
     ResizeCq = 0x322,
@@ -139,8 +145,9 @@ commands! {
     ModifySrq = 0x327,
     QuerySrq = 0x328,
     DestroySrq = 0x329,
-    AttachGroup = 0x32a,
-    DetachGroup = 0x32b,
+    AttachGroup = 0x32a in RoceV2,
+    DetachGroup = 0x32b in RoceV2,
+    ConnectIwarpQp = 0x32c in Iwarp,
 }
 
 /// The adapter's answer to a command.

@@ -7,6 +7,7 @@ use std::task::Poll;
 use ferrule_hw::cmd::{self, Command, Firmware, GetStats, Reply};
 use ferrule_hw::extended::{DetachGroup, Enable, ReregisterRegion};
 use ferrule_hw::limits::PAGE_SHIFT;
+use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress};
 use tracing::debug;
@@ -80,7 +81,7 @@ impl CommandQueue {
             .ring
             .read(memory, index.into(), &mut words)
             .map_err(Refusal::from);
-        Some((index, read.and_then(|()| Ok(Command::decode(&words)?))))
+        Some((index, read.and_then(|()| Ok(Command::decode(&words, Protocol::RoceV2)?))))
     }
 }
 
@@ -195,6 +196,7 @@ impl Function {
             Command::ModifyExtendedQp(change) => {
                 self.modify_qp(&change.base, Some(change), memory)?
             }
+            Command::ModifyIwarpQp(_) | Command::ConnectIwarpQp(_) => return Err(Refusal::Invalid),
             Command::AttachGroup(member) => self.attach(member)?,
             Command::DetachGroup(DetachGroup { member }) => {
                 self.groups.detach(member.gid, member.qpn)?

@@ -3,16 +3,20 @@
 //! Commands, replies and the user ABI.
 
 use crate::{memory, seeded};
-use ferrule_hw::{abi, cmd::*, regs, ring::Depth, *};
+use ferrule_hw::{abi, cmd::*, regs, regs::Protocol, ring::Depth, *};
 use proptest::prelude::*;
 
 /// Checks `command`, at index 0x100, against its opcode and module, and the bytes after its header.
 #[track_caller]
 pub(crate) fn pin(command: impl Into<Command>, code: &str, body: &str) {
-    let command = command.into();
+    pin_for(Protocol::RoceV2, command.into(), code, body);
+}
+
+#[track_caller]
+pub(crate) fn pin_for(protocol: Protocol, command: Command, code: &str, body: &str) {
     let words: [u64; WORDS] = memory(&format!("0401 {code} 00003000 {body}"));
     assert_eq!(command.encode(0x100), words);
-    assert_eq!(Command::decode(&words), Ok(command));
+    assert_eq!(Command::decode(&words, protocol), Ok(command));
 }
 
 pub(crate) fn addresses(first: u64) -> [DmaAddress; 4] {
@@ -340,9 +344,11 @@ proptest! {
     #[test]
     fn whatever_decodes_survives_a_round_trip(mut words: [u64; WORDS], module in 0..4u64, opcode in 0..0x2cu64) {
         words[0] = (module << 24) | (opcode << 16);
-        if let Ok(command) = Command::decode(&words) {
-            let again = Command::decode(&command.encode(0)).unwrap();
-            prop_assert_eq!(again.encode(0), command.encode(0));
+        for protocol in [Protocol::RoceV2, Protocol::Iwarp] {
+            if let Ok(command) = Command::decode(&words, protocol) {
+                let again = Command::decode(&command.encode(0), protocol).unwrap();
+                prop_assert_eq!(again.encode(0), command.encode(0), protocol);
+            }
         }
     }
 }
