@@ -1,24 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The InfiniBand transport, as RoCEv2 carries it, with no I/O and no clock.
+//! RoCEv2 and iWARP, with no I/O and no clock.
 //!
-//! A connection, reliable or not, is a [`Requester`] and a [`Responder`] at each
-//! end. Their owner moves [`Packet`]s between the ends, says what time it is, and
-//! gives access to queues and memory through [`SendQueue`] and [`Target`].
-//! Unreliable datagrams are in [`datagram`], and [`roce`] turns packets into
-//! Ethernet frames and back.
+//! A RoCEv2 connection, reliable or not, is a [`Requester`] and a [`Responder`]
+//! at each end. Their owner moves [`Packet`]s between the ends, says what time
+//! it is, and gives access to queues and memory through [`SendQueue`] and
+//! [`Target`]. Unreliable datagrams are in [`datagram`], and [`roce`] turns
+//! packets into Ethernet frames and back. [`iwarp`] uses the same two traits.
 //!
 //! A packet's payload is whatever the owner uses to refer to bytes. The state
 //! machines look only at its length and never keep it: a retransmission asks
 //! for the bytes again.
 //!
-//! Times are durations since any fixed origin. Section numbers refer to volume
-//! 1 of the InfiniBand Architecture Specification.
+//! Times are durations since any fixed origin. Where no RFC is named, section
+//! numbers refer to volume 1 of the InfiniBand Architecture Specification.
 
 #![forbid(unsafe_code)]
 
 pub mod datagram;
 mod error;
+pub mod iwarp;
 mod packet;
 mod parameters;
 mod psn;

@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The half of an endpoint that executes the peer's requests, and answers its reads and atomics.
+
+use std::collections::VecDeque;
+
+use super::{Cause, Failure, Fault, Header, MaskedAtomic, Receipt, Segment};
+use crate::{
+    Arrival, Atomic, Extent, MAX_MESSAGE, Payload, Permissions, ReceiveError, Remote,
+    ResponderError, Right, Target, Trailer, Violation,
+};
+
+/// How often a masked atomic tries to change a word that something else keeps changing.
+const ATOMIC_ATTEMPTS: u32 = 1024;
+
+/// A response that is owed.
+#[derive(Clone, Copy, Debug)]
+enum Reply {
+    Read {
+        msn: u32,
+        sink: Remote,
+        source: Extent,
+    },
+    Atomic {
+        id: u32,
+        original: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Responder {
+    pub(super) permissions: Permissions,
+    max_reads: u16,
+    /// Whether the next message may be a ready-to-receive read, which `max_reads` does not limit.
+    first: bool,
+    /// The MSNs that it expects, and the one that its next atomic response has.
+    send_msn: u32,
+    request_msn: u32,
+    atomic_msn: u32,
+    /// Whether it has claimed a receive and not finished it.
+    holds_receive: bool,
+    /// How many bytes of the send that is arriving have come.
+    received: u32,
+    /// How many bytes of the write that is arriving have come.
+    writing: u32,
+    /// The length of the last request if that was a write, for immediate data to report.
+    written: u32,
+    replies: VecDeque<Reply>,
+    /// How many bytes of the oldest reply have been sent.
+    replied: u32,
+}
+
+fn refused(violation: Violation, number: fn(Violation) -> Cause) -> Fault {
+    Fault {
+        cause: number(violation),
+        failure: Failure::Responder(ResponderError::Access(violation)),
+    }
+}
+
+fn require(permission: bool) -> Result<(), Violation> {
+    permission.then_some(()).ok_or(Violation::Rights)
+}
+
+impl Responder {
+    pub(super) fn new(max_reads: u16, permissions: Permissions) -> Self {
+        Self {
+            permissions,
+            max_reads,
+            first: true,
+            send_msn: 1,
+            request_msn: 1,
+            atomic_msn: 1,
+            holds_receive: false,
+            received: 0,
+            writing: 0,
+            written: 0,
+            replies: VecDeque::new(),
+            replied: 0,
+        }
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    /// Returns whether it has sent part of a response.
+    pub(super) fn is_midway(&self) -> bool {
+        self.replied > 0
+    }
+
+    /// Forgets the responses that it owes.
+    pub(super) fn stop(&mut self) {
+        self.replies.clear();
+    }
+
+    /// Makes sure that it holds a receive, and returns whether it does.
+    pub(super) fn claim(&mut self, target: &mut impl Target) -> bool {
+        self.holds_receive = self.holds_receive || target.claim();
+        self.holds_receive
+    }
+
+    /// Executes a segment of a request.
+    pub(super) fn receive<T: Target>(
+        &mut self,
+        Segment { header, payload }: &Segment<T::Payload>,
+        target: &mut T,
+    ) -> Result<Receipt, Fault> {
+        let mut written = 0;
+        match *header {
+            Header::Write { to, last } => written = self.write(to, last, payload, target)?,
+            Header::Send { msn, .. } | Header::Immediate { msn, .. } if msn != self.send_msn => {
+                return Err(Fault::invalid(Cause::MSN));
+            }
+            Header::Send { offset, .. } if offset != self.received => {
+                return Err(Fault::invalid(Cause::OFFSET));
+            }
+            Header::Immediate { .. } if self.received > 0 => {
+                return Err(Fault::invalid(Cause::OFFSET));
+            }
+            Header::Send { .. } | Header::Immediate { .. } if !self.claim(target) => {
+                return Ok(Receipt::Wait);
+            }
+            Header::Send {
+                last,
+                solicited,
+                trailer,
+                ..
+            } => (self.send(last.then_some(trailer), solicited, payload, target))
+                .map_err(|error| self.reject(error, target))?,
+            Header::Immediate {
+                solicited, data, ..
+            } => {
+                let arrival = Arrival::Write((data >> 32) as u32);
+                self.deliver(arrival, self.written, solicited, target);
+            }
+            Header::ReadRequest { msn, sink, source } => {
+                self.admit(msn, self.first && source.length == 0)?;
+                self.read(source, target)?;
+                self.replies.push_back(Reply::Read { msn, sink, source });
+            }
+            Header::AtomicRequest {
+                msn,
+                id,
+                word,
+                atomic,
+            } => {
+                self.admit(msn, false)?;
+                let original = self.atomic(word, atomic, target)?;
+                self.replies.push_back(Reply::Atomic { id, original });
+            }
+            Header::ReadResponse { .. } | Header::AtomicResponse { .. } | Header::Terminate(_) => {
+                return Err(Fault::invalid(Cause::OPCODE));
+            }
+        }
+        (self.first, self.written) = (false, written);
+        Ok(Receipt::Taken)
+    }
+
+    /// Places part of a write, and returns the message's length if that ends it.
+    fn write<T: Target>(
+        &mut self,
+        to: Remote,
+        last: bool,
+        payload: &T::Payload,
+        target: &mut T,
+    ) -> Result<u32, Fault> {
+        if payload.length() > 0 {
+            require(self.permissions.write)
+                .and_then(|()| target.write(to, payload, last))
+                .map_err(|violation| refused(violation, Cause::of_placement))?;
+        }
+        self.writing = self.writing.saturating_add(payload.length());
+        Ok(match last {
+            true => std::mem::take(&mut self.writing),
+            false => 0,
+        })
+    }
+
+    fn send<T: Target>(
+        &mut self,
+        last: Option<Trailer>,
+        solicited: bool,
+        payload: &T::Payload,
+        target: &mut T,
+    ) -> Result<(), ReceiveError> {
+        if payload.length() > MAX_MESSAGE - self.received {
+            return Err(ReceiveError::Length);
+        }
+        if payload.length() > 0 {
+            target.fill(self.received, payload, last.is_some())?;
+        }
+        self.received += payload.length();
+        if let Some(trailer) = last {
+            if let Trailer::Invalidate(key) = trailer {
+                target.invalidate(key).map_err(ReceiveError::Invalidation)?;
+            }
+            self.deliver(Arrival::Send(trailer), self.received, solicited, target);
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool, to: &mut impl Target) {
+        (self.holds_receive, self.received) = (false, 0);
+        self.send_msn = self.send_msn.wrapping_add(1);
+        to.deliver(arrival, length, solicited);
+    }
+
+    fn reject(&mut self, error: ReceiveError, target: &mut impl Target) -> Fault {
+        self.holds_receive = false;
+        target.reject(error);
+        Fault {
+            cause: match error {
+                ReceiveError::Length => Cause::TOO_LONG,
+                ReceiveError::Invalidation(_) => Cause::CANNOT_INVALIDATE,
+                _ => Cause::UNSPECIFIED,
+            },
+            failure: Failure::Responder(ResponderError::Receive(error)),
+        }
+    }
+
+    /// Checks that a read or an atomic is the next one, and that there is room for its reply.
+    fn admit(&mut self, msn: u32, greeting: bool) -> Result<(), Fault> {
+        if msn != self.request_msn {
+            return Err(Fault::invalid(Cause::MSN));
+        }
+        if self.replies.len() >= self.max_reads.into() && !greeting {
+            return Err(Fault::invalid(Cause::BROKEN_STREAM));
+        }
+        self.request_msn = msn.wrapping_add(1);
+        Ok(())
+    }
+
+    fn read(&self, source: Extent, target: &mut impl Target) -> Result<(), Fault> {
+        match source.length {
+            0 => Ok(()),
+            1..=MAX_MESSAGE => require(self.permissions.read)
+                .and_then(|()| target.check(source, Right::Read))
+                .map_err(|violation| refused(violation, Cause::of_request)),
+            _ => Err(Fault::invalid(Cause::BROKEN_STREAM)),
+        }
+    }
+
+    fn atomic(
+        &self,
+        word: Remote,
+        atomic: MaskedAtomic,
+        target: &mut impl Target,
+    ) -> Result<u64, Fault> {
+        if word.address % u64::from(Atomic::SIZE) != 0 {
+            return Err(Fault::invalid(Cause::BROKEN_STREAM));
+        }
+        require(self.permissions.atomic)
+            .and_then(|()| match atomic.plain() {
+                Some(plain) => target.atomic(word, plain),
+                None => emulate(word, atomic, target),
+            })
+            .map_err(|violation| refused(violation, Cause::of_request))
+    }
+
+    /// Makes the next segment of a response, which counts only once it is [`sent`](Self::sent).
+    ///
+    /// An error comes with the request that can no longer be answered.
+    pub(super) fn offer<T: Target>(
+        &self,
+        limit: u32,
+        target: &mut T,
+    ) -> Result<Option<Segment<T::Payload>>, (Fault, Header)> {
+        let (msn, sink, source) = match self.replies.front() {
+            None => return Ok(None),
+            Some(&Reply::Atomic { id, original }) => {
+                let msn = self.atomic_msn;
+                return Ok(Some(Header::AtomicResponse { msn, id, original }.into()));
+            }
+            Some(&Reply::Read { msn, sink, source }) => (msn, sink, source),
+        };
+        let rest = source.after(self.replied);
+        let length = rest.length.min(limit);
+        let header = Header::ReadResponse {
+            to: sink.after(self.replied),
+            last: length == rest.length,
+        };
+        if length == 0 {
+            return Ok(Some(header.into()));
+        }
+        match target.read(Extent { length, ..rest }) {
+            Ok(payload) => Ok(Some(Segment { header, payload })),
+            Err(violation) => Err((
+                refused(violation, Cause::of_request),
+                Header::ReadRequest { msn, sink, source },
+            )),
+        }
+    }
+
+    /// Moves past the segment on offer, which had `length` bytes.
+    pub(super) fn sent(&mut self, length: u32) {
+        self.replied += length;
+        match self.replies.front() {
+            Some(Reply::Read { source, .. }) if self.replied < source.length => return,
+            Some(Reply::Atomic { .. }) => self.atomic_msn = self.atomic_msn.wrapping_add(1),
+            _ => {}
+        }
+        self.replied = 0;
+        self.replies.pop_front();
+    }
+}
+
+/// Does a masked atomic with plain ones.
+fn emulate(word: Remote, atomic: MaskedAtomic, target: &mut impl Target) -> Result<u64, Violation> {
+    let mut compare = 0;
+    for _ in 0..ATOMIC_ATTEMPTS {
+        let swap = atomic.apply(compare);
+        match target.atomic(word, Atomic::CompareSwap { compare, swap })? {
+            found if found == compare => return Ok(found),
+            found => compare = found,
+        }
+    }
+    Err(Violation::Unreachable)
+}
