@@ -347,7 +347,7 @@ proptest! {
         for protocol in [Protocol::RoceV2, Protocol::Iwarp] {
             if let Ok(command) = Command::decode(&words, protocol) {
                 let again = Command::decode(&command.encode(0), protocol).unwrap();
-                prop_assert_eq!(again.encode(0), command.encode(0), protocol);
+                prop_assert_eq!(again.encode(0), command.encode(0));
             }
         }
     }
