@@ -26,6 +26,7 @@ mod psn;
 mod requester;
 mod responder;
 pub mod roce;
+pub mod tcp;
 mod work;
 
 pub use error::{ReceiveError, ResponderError, SendError, Violation};

@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One port's watches and streams, and their timers.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::frame::{Frame, Tuple};
+use super::sequence::Sequence;
+use super::stream::{Status, Stream};
+use super::watch::{Ruling, Watch};
+use super::{Refusal, Toward, Verdict};
+use crate::Tally;
+
+/// The most connections that are watched. Those that have shown no MPA request make way first.
+pub const MAX_WATCHES: usize = 2048;
+/// The most streams. Those that are over make way for new ones.
+pub const MAX_STREAMS: usize = 16 << 10;
+/// The most frames that wait to go to the kernel.
+const MAX_RELEASED: usize = 1024;
+/// A poll starts on no further stream after this many frames.
+const POLL_BUDGET: usize = 256;
+
+/// Names a stream. An [`Offload`] never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StreamId(u64);
+
+struct Entry {
+    stream: Stream,
+    /// When it is next polled. Zero is at once.
+    timer: Option<Duration>,
+}
+
+/// Stands between one kernel and the network.
+#[derive(Default)]
+pub struct Offload {
+    watches: BTreeMap<Tuple, Watch>,
+    expiries: BTreeSet<(Duration, Tuple)>,
+    /// Frames that watches have for the kernel.
+    released: VecDeque<Vec<u8>>,
+    streams: BTreeMap<StreamId, Box<Entry>>,
+    /// Which stream gets a connection's frames. No watch has the same tuple.
+    owners: BTreeMap<Tuple, StreamId>,
+    timers: BTreeSet<(Duration, StreamId)>,
+    ready: BTreeSet<StreamId>,
+    next_id: u64,
+    /// The streams that the current round of polling has yet to reach.
+    round: Vec<StreamId>,
+    frame: Vec<u8>,
+    tally: Tally,
+}
+
+impl Offload {
+    /// Returns whether a frame could concern an offload.
+    pub fn is_tcp(frame: &[u8]) -> bool {
+        Frame::locate(frame).is_some()
+    }
+
+    /// Takes a frame from the guest's network device.
+    pub fn kernel_sent(&mut self, frame: &[u8], now: Duration) -> Verdict {
+        let Some(frame) = Frame::locate(frame) else {
+            return Verdict::Pass;
+        };
+        let tuple = frame.path.tuple;
+        if let Some(&id) = self.owners.get(&tuple) {
+            let Some(segment) = frame.segment(Toward::Network) else {
+                return Verdict::Taken;
+            };
+            if !frame.opens() {
+                self.update(id, |stream| stream.kernel_sent(frame.path, &segment, now));
+                return Verdict::Taken;
+            }
+            self.supersede(tuple, now);
+        }
+        self.watch(&frame, Toward::Network, now)
+    }
+
+    /// Takes a frame that is on its way to the guest.
+    pub fn network_sent(&mut self, frame: &[u8], now: Duration) -> Verdict {
+        let Some(frame) = Frame::locate(frame) else {
+            return Verdict::Pass;
+        };
+        let tuple = frame.path.tuple.mirror();
+        if let Some((id, stream)) = self.owner(&frame) {
+            let Some(segment) = frame.segment(Toward::Kernel) else {
+                return Verdict::Taken;
+            };
+            if !(frame.opens() && stream.yields_to(&segment)) {
+                self.update(id, |stream| stream.network_sent(&segment, now));
+                return Verdict::Taken;
+            }
+            self.supersede(tuple, now);
+        }
+        self.watch(&frame, Toward::Kernel, now)
+    }
+
+    /// Returns whether a frame from the network belongs to a stream.
+    pub fn owns(&self, frame: &[u8]) -> bool {
+        Frame::locate(frame).is_some_and(|frame| self.owner(&frame).is_some())
+    }
+
+    /// Returns whether a connection has had an MPA request, and may still be handed over.
+    pub fn watches(&self, tuple: Tuple) -> bool {
+        self.watches.get(&tuple).is_some_and(Watch::is_mpa)
+    }
+
+    /// Takes a connection over. A responder's `send_next` counts the reply that it has yet to send.
+    pub fn hand_over(
+        &mut self,
+        tuple: Tuple,
+        send_next: u32,
+        receive_next: u32,
+        now: Duration,
+    ) -> Result<StreamId, Refusal> {
+        let watch = self.watches.get(&tuple).ok_or(Refusal::Unknown)?;
+        let handover = watch.hand_over(Sequence(send_next), Sequence(receive_next))?;
+        if self.streams.len() >= MAX_STREAMS {
+            let is_spare = |stream: &Stream| stream.is_over() && !stream.attached;
+            let oldest = self.streams.iter().find(|(_, it)| is_spare(&it.stream));
+            self.remove(*oldest.ok_or(Refusal::Full)?.0);
+        }
+        let id = StreamId(self.next_id);
+        self.next_id += 1;
+        let stream = Stream::new(&handover, now);
+        let timer = None;
+        self.streams.insert(id, Box::new(Entry { stream, timer }));
+        self.owners.insert(tuple, id);
+        self.schedule(id, Some(Duration::ZERO));
+        for frame in self.unwatch(tuple) {
+            let held = Frame::locate(&frame).and_then(|frame| frame.segment(Toward::Kernel));
+            if let Some(segment) = held {
+                self.update(id, |stream| stream.network_sent(&segment, now));
+            }
+        }
+        Ok(id)
+    }
+
+    /// Leaves a connection to the kernels, and forgets its watch or its stream. Returns false if
+    /// the stream has gone too far for that.
+    pub fn bypass(&mut self, tuple: Tuple) -> bool {
+        if let Some(&id) = self.owners.get(&tuple) {
+            if !self.streams[&id].stream.is_unused() {
+                return false;
+            }
+            self.remove(id);
+        }
+        self.forget(tuple);
+        true
+    }
+
+    /// Returns a stream that has not been closed, aborted or bypassed. It will be polled.
+    pub fn stream(&mut self, id: StreamId) -> Option<&mut Stream> {
+        self.schedule(id, Some(Duration::ZERO));
+        let stream = &mut self.streams.get_mut(&id)?.stream;
+        stream.attached.then_some(stream)
+    }
+
+    /// Returns a stream that has new bytes, new acknowledgements or a new status.
+    pub fn next_ready(&mut self) -> Option<StreamId> {
+        self.ready.pop_first()
+    }
+
+    /// Lets go of a stream. It delivers what was written and then a FIN, and discards what comes.
+    pub fn close(&mut self, id: StreamId, now: Duration) {
+        self.ready.remove(&id);
+        self.update(id, |stream| stream.detach(now));
+    }
+
+    /// Lets go of a stream, and resets both the peer and the kernel.
+    pub fn abort(&mut self, id: StreamId, now: Duration) {
+        self.update(id, |stream| stream.fail(Status::Reset, Toward::BOTH, now));
+        self.close(id, now);
+    }
+
+    /// Returns when to call [`Self::poll`] and [`Self::next_ready`]; zero if there is work now.
+    pub fn deadline(&self) -> Option<Duration> {
+        let is_idle = self.released.is_empty() && self.ready.is_empty();
+        let timer = self.timers.first().map(|(time, _)| *time);
+        let expiry = self.expiries.first().map(|(time, _)| *time);
+        let at_once = (!is_idle).then_some(Duration::ZERO);
+        [at_once, timer, expiry].into_iter().flatten().min()
+    }
+
+    /// Runs timers, and gives `emit` a bounded number of the frames that are due.
+    pub fn poll(&mut self, now: Duration, mut emit: impl FnMut(Toward, &mut [u8])) {
+        while let Some(&(_, tuple)) = self.expiries.first().filter(|(time, _)| *time <= now) {
+            self.forget(tuple);
+        }
+        for mut frame in self.released.drain(..) {
+            emit(Toward::Kernel, &mut frame);
+        }
+        if self.round.is_empty() {
+            let due = self.timers.iter().take_while(|(time, _)| *time <= now);
+            self.round.extend(due.map(|(_, id)| *id));
+        }
+        let mut frames = 0;
+        while frames < POLL_BUDGET {
+            let Some(id) = self.round.pop() else {
+                break;
+            };
+            let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) else {
+                continue;
+            };
+            let (mark, path) = (stream.mark(), stream.path);
+            let is_owner = self.owners.get(&path.tuple) == Some(&id);
+            stream.poll(now, |toward, segment| {
+                match toward {
+                    _ if !is_owner => return,
+                    Toward::Kernel => path.reverse().write(segment, &mut self.frame),
+                    Toward::Network => path.write(segment, &mut self.frame),
+                }
+                emit(toward, &mut self.frame);
+                frames += 1;
+            });
+            if stream.attached && stream.mark() != mark {
+                self.ready.insert(id);
+            }
+            let (total, tally) = (&mut self.tally, stream.take_tally());
+            total.retransmissions = total.retransmissions.saturating_add(tally.retransmissions);
+            total.timeouts = total.timeouts.saturating_add(tally.timeouts);
+            let deadline = stream.deadline();
+            match stream.is_expired(now) {
+                true => self.remove(id),
+                false => self.schedule(id, deadline),
+            }
+        }
+    }
+
+    /// Returns what all streams have had to repeat since the last call.
+    pub fn take_tally(&mut self) -> Tally {
+        std::mem::take(&mut self.tally)
+    }
+
+    fn owner(&self, frame: &Frame<'_>) -> Option<(StreamId, &Stream)> {
+        let id = self.owners.get(&frame.path.tuple.mirror())?;
+        let stream = &self.streams[id].stream;
+        stream
+            .path
+            .shares_vlan(&frame.path)
+            .then_some((*id, stream))
+    }
+
+    /// Changes a stream, and has it polled.
+    fn update(&mut self, id: StreamId, change: impl FnOnce(&mut Stream)) {
+        if let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) {
+            let mark = stream.mark();
+            change(stream);
+            if stream.attached && stream.mark() != mark {
+                self.ready.insert(id);
+            }
+            self.schedule(id, Some(Duration::ZERO));
+        }
+    }
+
+    fn schedule(&mut self, id: StreamId, time: Option<Duration>) {
+        if let Some(entry) = self.streams.get_mut(&id).filter(|it| it.timer != time) {
+            if let Some(old) = std::mem::replace(&mut entry.timer, time) {
+                self.timers.remove(&(old, id));
+            }
+            self.timers.extend(time.map(|time| (time, id)));
+        }
+    }
+
+    fn supersede(&mut self, tuple: Tuple, now: Duration) {
+        if let Some(id) = self.owners.remove(&tuple) {
+            self.update(id, |stream| stream.supersede(now));
+        }
+    }
+
+    fn remove(&mut self, id: StreamId) {
+        self.schedule(id, None);
+        self.ready.remove(&id);
+        if let Some(tuple) = self.streams.remove(&id).map(|it| it.stream.path.tuple) {
+            if self.owners.get(&tuple) == Some(&id) {
+                self.owners.remove(&tuple);
+            }
+        }
+    }
+
+    fn watch(&mut self, frame: &Frame<'_>, toward: Toward, now: Duration) -> Verdict {
+        let path = match toward {
+            Toward::Network => frame.path,
+            Toward::Kernel => frame.path.reverse(),
+        };
+        let tuple = path.tuple;
+        if frame.opens() && !self.watches.contains_key(&tuple) && !self.owners.contains_key(&tuple)
+        {
+            self.make_room();
+            let watch = Watch::new(path, now);
+            self.expiries.insert((watch.expiry, tuple));
+            self.watches.insert(tuple, watch);
+        }
+        let Some(watch) = self.watches.get_mut(&tuple) else {
+            return Verdict::Pass;
+        };
+        self.expiries.remove(&(watch.expiry, tuple));
+        let ruling = watch.see(frame, toward, now);
+        self.expiries.insert((watch.expiry, tuple));
+        match ruling {
+            Ruling::Pass => Verdict::Pass,
+            Ruling::Take => Verdict::Taken,
+            Ruling::Forget => {
+                self.forget(tuple);
+                Verdict::Pass
+            }
+            Ruling::Replace(frame) => {
+                self.release([frame]);
+                Verdict::Taken
+            }
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.watches.len() >= MAX_WATCHES {
+            let mut tuples = self.expiries.iter().map(|(_, tuple)| *tuple);
+            let plain = tuples.clone().find(|tuple| !self.watches(*tuple));
+            if let Some(tuple) = plain.or(tuples.next()) {
+                self.forget(tuple);
+            }
+        }
+    }
+
+    /// Ends a watch, and returns what it held back.
+    fn unwatch(&mut self, tuple: Tuple) -> Vec<Vec<u8>> {
+        let Some(watch) = self.watches.remove(&tuple) else {
+            return Vec::new();
+        };
+        self.expiries.remove(&(watch.expiry, tuple));
+        watch.held
+    }
+
+    fn forget(&mut self, tuple: Tuple) {
+        let held = self.unwatch(tuple);
+        self.release(held);
+    }
+
+    fn release(&mut self, frames: impl IntoIterator<Item = Vec<u8>>) {
+        let room = MAX_RELEASED - self.released.len();
+        self.released.extend(frames.into_iter().take(room));
+    }
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The receiving half of a stream: reassembly, acknowledgements and the window.
+
+use std::ops::Range;
+
+use super::BUFFER;
+use super::buffer::Buffer;
+use super::frame::Segment;
+use super::sequence::{Position, Sequence, count, span};
+
+/// The most separate stretches that are kept beyond a gap.
+const MAX_ISLANDS: usize = 128;
+/// A peer without selective acknowledgements needs this many duplicates to see a loss.
+const DUPLICATES: u8 = 3;
+/// The least growth of the window that is worth a segment.
+const WINDOW_STEP: i64 = 16 << 10;
+
+pub(super) struct Receiver {
+    origin: Sequence,
+    scale: u8,
+    selective: bool,
+    buffer: Buffer,
+    consumed: Position,
+    /// The end of the bytes that have come in order.
+    filled: Position,
+    /// What has come beyond that, latest first.
+    islands: Vec<Range<Position>>,
+    fin: Option<Position>,
+    /// The window that was last announced.
+    announced: Range<Position>,
+    acks_due: u8,
+}
+
+impl Receiver {
+    pub(super) fn new(origin: Sequence, scale: u8, selective: bool) -> Self {
+        Self {
+            origin,
+            scale,
+            selective,
+            buffer: Buffer::new(0),
+            consumed: 0,
+            filled: 0,
+            islands: Vec::new(),
+            fin: None,
+            announced: 0..0,
+            // The kernel may have delayed its acknowledgement of the peer's MPA frame.
+            acks_due: 1,
+        }
+    }
+
+    pub(super) fn position(&self, sequence: Sequence) -> Position {
+        sequence.position(self.origin, self.filled)
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.fin == Some(self.filled)
+    }
+
+    /// Returns what the peer should send next. A FIN takes up one position.
+    pub(super) fn next(&self) -> Position {
+        self.filled + i64::from(self.is_finished())
+    }
+
+    pub(super) fn last_acknowledged(&self) -> Position {
+        self.announced.start
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.consumed == self.filled
+    }
+
+    pub(super) fn bytes(&mut self) -> &mut [u8] {
+        self.buffer.at(self.consumed..self.filled)
+    }
+
+    pub(super) fn consume(&mut self, bytes: usize) {
+        self.consumed += span(bytes).min(self.filled - self.consumed);
+        self.buffer.discard(self.consumed);
+        if self.window() >= (2 * (self.announced.end - self.next())).max(WINDOW_STEP) {
+            self.acknowledge();
+        }
+    }
+
+    /// Drops all that has come in order, and the memory that it took.
+    pub(super) fn clear(&mut self) {
+        self.consume(BUFFER);
+        self.buffer.shrink();
+    }
+
+    pub(super) fn acknowledge(&mut self) {
+        self.acks_due = self.acks_due.max(1);
+    }
+
+    /// Takes as much of a segment as is new and fits.
+    pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool) {
+        let end = start + span(payload.len());
+        let limit = self.fin.unwrap_or(self.consumed + span(BUFFER));
+        let new = start.max(self.filled)..end.min(limit);
+        let reach = self.islands.iter().map(|island| island.end).max();
+        if fin && self.fin.is_none() && (reach.unwrap_or(self.filled)..=limit).contains(&end) {
+            self.fin = Some(end);
+        }
+        if start > self.filled && !self.selective {
+            self.acks_due = DUPLICATES.min(self.acks_due + 1);
+        }
+        self.acknowledge();
+        if new.is_empty() {
+            return;
+        }
+        let bytes = &payload[count(new.start - start)..count(new.end - start)];
+        self.buffer.at(new.clone()).copy_from_slice(bytes);
+        let mut joined = new;
+        self.islands.retain(|island| {
+            let apart = island.end < joined.start || joined.end < island.start;
+            if !apart {
+                joined = joined.start.min(island.start)..joined.end.max(island.end);
+            }
+            apart
+        });
+        if joined.start == self.filled {
+            self.filled = joined.end;
+        } else if self.islands.len() < MAX_ISLANDS {
+            self.islands.insert(0, joined);
+        }
+    }
+
+    fn window(&self) -> i64 {
+        let free = span(BUFFER) - (self.filled - self.consumed);
+        (free >> self.scale).min(u16::MAX.into()) << self.scale
+    }
+
+    /// Returns whether a segment without data is due.
+    pub(super) fn owes_ack(&self) -> bool {
+        self.acks_due > 0
+    }
+
+    /// Puts the acknowledgement and the window in a segment.
+    pub(super) fn report(&mut self, segment: &mut Segment<'_>) {
+        self.announced = self.next()..self.next() + self.window();
+        segment.ack_number = Some((self.origin + self.next()).into());
+        segment.window_len = u16::try_from(self.window() >> self.scale).unwrap_or(u16::MAX);
+        // A segment with data has no room to tell of gaps, and does not count as a duplicate.
+        if self.islands.is_empty() {
+            self.acks_due = 0;
+        } else if segment.payload.is_empty() {
+            self.acks_due = self.acks_due.saturating_sub(1);
+            let islands = self.islands.iter().filter(|_| self.selective);
+            for (block, island) in segment.sack_ranges.iter_mut().zip(islands) {
+                *block = Some(((self.origin + island.start).0, (self.origin + island.end).0));
+            }
+        }
+    }
+}

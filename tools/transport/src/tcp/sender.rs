@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The sending half of a stream: its bytes, their segments and the peer's window.
+//!
+//! A responder's stream begins with the kernel's MPA reply, at negative positions. Nothing follows
+//! until that is acknowledged, because a kernel takes more bytes with it for a violation.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::BUFFER;
+use super::buffer::Buffer;
+use super::frame::{Control, Segment, bare};
+use super::recovery::Recovery;
+use super::sequence::{Position, Sequence, count, span};
+use super::watch::Handover;
+use crate::Tally;
+
+pub(super) struct Sender {
+    origin: Sequence,
+    scale: u8,
+    pub(super) segment_size: usize,
+    buffer: Buffer,
+    acked: Position,
+    /// The end of what has been sent. A FIN takes up the position `written`.
+    sent: Position,
+    /// The end of what the kernel has given of its reply.
+    supplied: Position,
+    written: Position,
+    closed: bool,
+    /// Where the unsent records end.
+    records: VecDeque<Position>,
+    window_end: Position,
+    /// Where, in the peer's stream, the window was announced.
+    window_age: Position,
+    /// When the peer last had no reason to acknowledge more.
+    progress: Duration,
+    recovery: Recovery,
+}
+
+impl Sender {
+    pub(super) fn new(
+        handover: &Handover,
+        scale: u8,
+        segment_size: usize,
+        selective: bool,
+        now: Duration,
+    ) -> Self {
+        let start = -handover.reply;
+        let first = handover.kernel.first - handover.send_next;
+        Self {
+            origin: handover.send_next,
+            scale,
+            segment_size,
+            buffer: Buffer::new(start),
+            acked: start,
+            sent: start,
+            supplied: start,
+            written: 0,
+            closed: false,
+            records: VecDeque::new(),
+            window_end: first + i64::from(handover.peer.window),
+            window_age: Position::MIN,
+            progress: now,
+            recovery: Recovery::new(span(segment_size), selective),
+        }
+    }
+
+    pub(super) fn written(&self) -> Position {
+        self.written
+    }
+
+    pub(super) fn acked(&self) -> Position {
+        self.acked
+    }
+
+    /// Returns whether anything has been put after the reply.
+    pub(super) fn is_used(&self) -> bool {
+        self.written > 0
+    }
+
+    /// Returns whether the FIN has been acknowledged.
+    pub(super) fn is_finished(&self) -> bool {
+        self.acked > self.written
+    }
+
+    /// Returns whether only a window update would let it go on.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.recovery.is_idle() && self.sent < self.limit()
+    }
+
+    /// Returns since when it has waited in vain for an acknowledgement.
+    pub(super) fn stalled_since(&self) -> Option<Duration> {
+        (self.acked < self.sent.max(0)).then_some(self.progress)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.recovery.deadline()
+    }
+
+    pub(super) fn take_tally(&mut self) -> Tally {
+        std::mem::take(&mut self.recovery.tally)
+    }
+
+    /// Returns the number for a segment without data.
+    pub(super) fn next(&self) -> Sequence {
+        self.origin + self.sent
+    }
+
+    /// Returns a number that the peer has had, and so has to answer.
+    pub(super) fn stale(&self) -> Sequence {
+        self.origin + (self.acked - 1)
+    }
+
+    pub(super) fn room(&self) -> usize {
+        match self.closed {
+            true => 0,
+            false => BUFFER - count(self.written - self.acked.max(0)),
+        }
+    }
+
+    /// Returns the place for a record, which must fit.
+    pub(super) fn append(&mut self, length: usize) -> &mut [u8] {
+        let start = self.written;
+        self.written += span(length);
+        if length > 0 {
+            self.records.push_back(self.written);
+        }
+        self.buffer.at(start..self.written)
+    }
+
+    /// Takes bytes of the reply if they are the next. They must end at zero or before.
+    pub(super) fn supply(&mut self, start: Position, bytes: &[u8]) {
+        let end = start + span(bytes.len());
+        if (start..end).contains(&self.supplied) {
+            let new = &bytes[count(self.supplied - start)..];
+            self.buffer.at(self.supplied..end).copy_from_slice(new);
+            self.supplied = end;
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.closed = true;
+    }
+
+    /// Frees its memory. It must not transmit again.
+    pub(super) fn abandon(&mut self) {
+        self.close();
+        self.buffer = Buffer::new(self.written);
+        self.records = VecDeque::new();
+        self.recovery = Recovery::new(span(self.segment_size), false);
+    }
+
+    /// Takes the acknowledgement in a segment that begins at `age` in the peer's stream. Returns
+    /// false if it cannot be true (RFC 5961, 5.2).
+    pub(super) fn acknowledge(
+        &mut self,
+        segment: &Segment<'_>,
+        age: Position,
+        now: Duration,
+    ) -> bool {
+        let position = |number: Sequence| number.position(self.origin, self.acked);
+        let acked = segment.ack_number.map(|number| position(number.into()));
+        let plausible = self.acked - 2 * span(BUFFER)..=self.sent;
+        let Some(acked) = acked.filter(|acked| plausible.contains(acked)) else {
+            return false;
+        };
+        if acked < self.acked {
+            return true;
+        }
+        let blocks = (segment.sack_ranges.map(Option::unwrap_or_default))
+            .map(|(start, end)| position(Sequence(start))..position(Sequence(end)));
+        if acked > self.acked || age >= self.window_age {
+            self.window_end = acked + (i64::from(segment.window_len) << self.scale);
+            self.window_age = age;
+        }
+        if acked > self.acked || segment.window_len == 0 {
+            self.progress = now;
+        }
+        self.acked = acked;
+        self.buffer.discard(acked.min(self.written));
+        (self.recovery).acknowledge(acked, &blocks, segment.is_empty(), now);
+        true
+    }
+
+    /// Returns the end of the bytes that may go.
+    fn limit(&self) -> Position {
+        match self.acked < 0 {
+            true => self.supplied,
+            false => self.written,
+        }
+    }
+
+    /// Returns where the next new segment ends, if there is one to send.
+    fn cut(&self) -> Option<Position> {
+        if self.closed && self.sent == self.written && self.acked >= 0 {
+            return Some(self.sent + 1);
+        }
+        let most = self.limit().min(self.sent + span(self.segment_size));
+        let whole = self.records.iter().take_while(|end| **end <= most).last();
+        let mut end = whole.copied().unwrap_or(most);
+        // An acknowledgement that is on its way may bring room for all of it.
+        if self.recovery.is_idle() {
+            end = end.min(self.window_end);
+        }
+        (self.sent < end && end <= self.window_end).then_some(end)
+    }
+
+    /// Gives `send` the segments that are due.
+    pub(super) fn transmit(&mut self, now: Duration, mut send: impl FnMut(Segment<'_>)) {
+        let (origin, written) = (self.origin, self.written);
+        let mut send = |buffer: &mut Buffer, range: Range<Position>| {
+            let sequence = origin + range.start;
+            send(match range.end > written {
+                true => bare(Control::Fin, sequence),
+                false => Segment {
+                    payload: buffer.at(range),
+                    ..bare(Control::Psh, sequence)
+                },
+            });
+        };
+        self.recovery.expire(now);
+        let mut room = (self.recovery).repeat(now, |range| send(&mut self.buffer, range));
+        while room > 0 && !self.recovery.is_full() {
+            let Some(end) = self.cut() else {
+                break;
+            };
+            if self.recovery.is_idle() {
+                self.progress = now;
+            }
+            send(&mut self.buffer, self.sent..end);
+            self.recovery.launch(self.sent..end, now);
+            room -= end - self.sent;
+            self.sent = end;
+            let gone = self.records.partition_point(|record| *record <= end);
+            self.records.drain(..gone);
+        }
+    }
+}

@@ -1,0 +1,374 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A connection after the handover: TCP's established and closing states (RFC 9293).
+
+use std::time::Duration;
+
+use super::frame::{Control, Path, Segment, bare};
+use super::frozen::Frozen;
+use super::receiver::Receiver;
+use super::sender::Sender;
+use super::sequence::{Position, Sequence, span};
+use super::timestamps::Timestamps;
+use super::watch::Handover;
+use super::{BUFFER, Toward};
+use crate::Tally;
+
+/// How long the peer may say nothing, or acknowledge nothing.
+const SILENCE_TIME: Duration = Duration::from_secs(30);
+/// How long it may be quiet before it is probed, and how often it is probed then.
+const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
+/// The same while its window is closed.
+const PERSIST: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(500));
+/// How long closing may take, and how long the stream answers late segments afterwards.
+const CLOSE_TIME: Duration = Duration::from_secs(60);
+/// The least time between answers to bad segments without data, which may be answers themselves.
+const CHALLENGE_TIME: Duration = Duration::from_millis(100);
+/// The segment size of an end that names none, and the bounds on one that does.
+const DEFAULT_SEGMENT: u16 = 536;
+const SEGMENT_BOUNDS: (u16, u16) = (88, 9176);
+const TIMESTAMP_OPTION: usize = 12;
+
+/// How a stream is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Neither end has closed.
+    Open,
+    /// The kernel has closed its socket. Nothing more can be sent.
+    Closing,
+    /// The peer has closed, and all its bytes have come.
+    PeerClosed,
+    /// The peer or the kernel has reset it. What had come can still be read.
+    Reset,
+    /// The peer fell silent, or closing took too long.
+    TimedOut,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Live,
+    /// All four FINs have been acknowledged.
+    Closed,
+    Failed(Status),
+}
+
+/// An offloaded connection.
+pub struct Stream {
+    /// That of the kernel's frames.
+    pub(super) path: Path,
+    /// Whether a queue pair uses it.
+    pub(super) attached: bool,
+    phase: Phase,
+    sender: Sender,
+    receiver: Receiver,
+    kernel: Frozen,
+    timestamps: Option<Timestamps>,
+    /// The number of the peer's SYN.
+    peer_syn: Sequence,
+    heard: Duration,
+    next_probe: Duration,
+    next_challenge: Duration,
+    /// When closing has failed or, once the stream is over, when it may be forgotten.
+    expiry: Option<Duration>,
+    /// The number of a RST that is due to each.
+    peer_reset: Option<Sequence>,
+    kernel_reset: Option<Sequence>,
+}
+
+impl Stream {
+    pub(super) fn new(handover: &Handover, now: Duration) -> Self {
+        let Handover { kernel, peer, .. } = handover;
+        let timestamps = Timestamps::new(handover);
+        let (own_scale, peer_scale) = kernel.scale.zip(peer.scale).unwrap_or_default();
+        let selective = kernel.selective && peer.selective;
+        let [own, theirs] = [kernel, peer].map(|it| it.segment_size.unwrap_or(DEFAULT_SEGMENT));
+        let size = usize::from(own.min(theirs).clamp(SEGMENT_BOUNDS.0, SEGMENT_BOUNDS.1))
+            - timestamps.map_or(0, |_| TIMESTAMP_OPTION);
+        Self {
+            path: handover.path,
+            attached: true,
+            phase: Phase::Live,
+            sender: Sender::new(handover, peer_scale, size, selective, now),
+            receiver: Receiver::new(handover.receive_next, own_scale, selective),
+            kernel: Frozen::new(handover),
+            timestamps,
+            peer_syn: peer.first + -1,
+            heard: now,
+            next_probe: now,
+            next_challenge: now,
+            expiry: None,
+            peer_reset: None,
+            kernel_reset: None,
+        }
+    }
+
+    /// Returns how it is doing.
+    pub fn status(&self) -> Status {
+        match self.phase {
+            Phase::Failed(status) => status,
+            _ if self.receiver.is_finished() => Status::PeerClosed,
+            _ if self.kernel.has_closed() => Status::Closing,
+            _ => Status::Open,
+        }
+    }
+
+    /// Returns the most bytes that one segment carries.
+    pub fn segment_size(&self) -> usize {
+        self.sender.segment_size
+    }
+
+    /// Returns how many bytes [`Self::send`] would take.
+    pub fn room(&self) -> usize {
+        self.sender.room()
+    }
+
+    /// Appends a record that `fill` writes, and returns whether it had room. Segments end where
+    /// records do, if they can.
+    pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let fits = length <= self.room();
+        if fits {
+            fill(self.sender.append(length));
+        }
+        fits
+    }
+
+    /// Returns how many bytes [`Self::send`] has taken.
+    pub fn written(&self) -> u64 {
+        self.sender.written().unsigned_abs()
+    }
+
+    /// Returns how many of those the peer has acknowledged.
+    pub fn acknowledged(&self) -> u64 {
+        (self.sender.acked().clamp(0, self.sender.written())).unsigned_abs()
+    }
+
+    /// Returns the bytes that have come in order and have not been consumed.
+    pub fn received(&mut self) -> &mut [u8] {
+        self.receiver.bytes()
+    }
+
+    /// Discards the first bytes of [`Self::received`], which opens the window.
+    pub fn consume(&mut self, count: usize) {
+        self.receiver.consume(count);
+    }
+
+    /// Returns a value that changes whenever there is news for the queue pair.
+    pub(super) fn mark(&self) -> (Position, u64, Status) {
+        (self.receiver.next(), self.acknowledged(), self.status())
+    }
+
+    pub(super) fn take_tally(&mut self) -> Tally {
+        self.sender.take_tally()
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.phase != Phase::Live
+    }
+
+    pub(super) fn is_expired(&self, now: Duration) -> bool {
+        !self.attached && self.is_over() && self.expiry.is_some_and(|time| time <= now)
+    }
+
+    /// Returns whether the kernels could carry on without it.
+    pub(super) fn is_unused(&self) -> bool {
+        !self.is_over() && !self.sender.is_used() && self.receiver.next() == 0
+    }
+
+    /// Returns whether a SYN from the network begins another connection on its ports.
+    pub(super) fn yields_to(&self, syn: &Segment<'_>) -> bool {
+        (self.is_over() || self.is_finished()) && Sequence::from(syn.seq_number) != self.peer_syn
+    }
+
+    /// Returns whether both FINs on the wire have been acknowledged.
+    fn is_finished(&self) -> bool {
+        self.sender.is_finished() && self.receiver.is_finished()
+    }
+
+    pub(super) fn detach(&mut self, now: Duration) {
+        self.attached = false;
+        self.receiver.clear();
+        self.sender.close();
+        self.expiry.get_or_insert(now + CLOSE_TIME);
+    }
+
+    fn end(&mut self, phase: Phase, now: Duration) {
+        self.phase = phase;
+        self.expiry = Some(now + CLOSE_TIME);
+        self.sender.abandon();
+        self.kernel.abandon(false);
+    }
+
+    /// Ends it, with a RST toward each of `notify`.
+    pub(super) fn fail(&mut self, status: Status, notify: &[Toward], now: Duration) {
+        if !self.is_over() {
+            self.end(Phase::Failed(status), now);
+            self.kernel.abandon(notify.contains(&Toward::Kernel));
+            self.peer_reset = (notify.contains(&Toward::Network)).then(|| self.sender.next());
+        }
+    }
+
+    /// Ends it without a word, because its ports belong to another connection.
+    pub(super) fn supersede(&mut self, now: Duration) {
+        self.fail(Status::Reset, &[], now);
+        self.kernel.abandon(false);
+        (self.peer_reset, self.kernel_reset, self.expiry) = (None, None, Some(now));
+    }
+
+    pub(super) fn kernel_sent(&mut self, path: Path, segment: &Segment<'_>, now: Duration) {
+        self.path = path;
+        if let Some((timestamps, stamp)) = self.timestamps.as_mut().zip(segment.timestamp) {
+            timestamps.kernel_sent(stamp, now);
+        }
+        match (self.phase, segment.control) {
+            (Phase::Live, Control::Rst) if self.is_finished() => self.end(Phase::Closed, now),
+            (_, Control::Rst) => self.fail(Status::Reset, &[Toward::Network], now),
+            (Phase::Failed(_), _) => self.kernel_reset = segment.ack_number.map(Into::into),
+            (_, Control::Syn) => {}
+            _ => match self.kernel.take(segment) {
+                Some(start) if !self.is_over() => self.sender.supply(start, segment.payload),
+                Some(_) => {}
+                None => self.fail(Status::Reset, Toward::BOTH, now),
+            },
+        }
+        if self.kernel.has_closed() {
+            self.sender.close();
+            self.expiry.get_or_insert(now + CLOSE_TIME);
+        }
+    }
+
+    pub(super) fn network_sent(&mut self, segment: &Segment<'_>, now: Duration) {
+        let start = self.receiver.position(segment.seq_number.into());
+        let ahead = start - self.receiver.next();
+        // Old segments count too: with loss both ways, they may bring the only acknowledgements.
+        let is_near = ahead.abs() <= 2 * span(BUFFER);
+        let stamp = self.timestamps.zip(segment.timestamp);
+        let is_old = stamp.is_some_and(|(timestamps, stamp)| timestamps.is_old(stamp));
+        match (self.phase, segment.control) {
+            (Phase::Closed | Phase::Failed(_), Control::Rst) => {}
+            (Phase::Failed(_), _) => self.peer_reset = segment.ack_number.map(Into::into),
+            // RFC 1337: what remains to be done concerns only the kernel.
+            (_, Control::Rst) if self.is_finished() => {}
+            // RFC 5961, 3.2. Some stacks do not count their FIN.
+            (_, Control::Rst) if ahead == 0 || (ahead == -1 && self.receiver.is_finished()) => {
+                self.fail(Status::Reset, &[Toward::Kernel], now);
+            }
+            (_, Control::Rst) if !is_near || ahead < 0 => {}
+            (_, Control::Rst | Control::Syn) => self.challenge(segment, now),
+            _ if !is_near || is_old => self.challenge(segment, now),
+            _ if !self.sender.acknowledge(segment, start, now) => self.challenge(segment, now),
+            _ => self.accept(segment, start, now),
+        }
+    }
+
+    fn accept(&mut self, segment: &Segment<'_>, start: Position, now: Duration) {
+        self.heard = now;
+        if let Some((timestamps, stamp)) = self.timestamps.as_mut().zip(segment.timestamp) {
+            if start <= self.receiver.last_acknowledged() {
+                timestamps.peer_sent(stamp);
+            }
+        }
+        if !segment.is_empty() {
+            (self.receiver).take(start, segment.payload, segment.control == Control::Fin);
+        } else if start < self.receiver.next() {
+            self.challenge(segment, now);
+        }
+        if !self.attached {
+            self.receiver.clear();
+        }
+        if self.receiver.is_finished() {
+            self.expiry.get_or_insert(now + CLOSE_TIME);
+        }
+    }
+
+    /// Tells the peer where the stream stands.
+    fn challenge(&mut self, segment: &Segment<'_>, now: Duration) {
+        if !segment.payload.is_empty() || now >= self.next_challenge {
+            self.next_challenge = now + CHALLENGE_TIME;
+            self.receiver.acknowledge();
+        }
+    }
+
+    fn failure_time(&self) -> Option<Duration> {
+        let quiet = (!self.is_finished()).then_some(self.heard);
+        let since = quiet.into_iter().chain(self.sender.stalled_since());
+        since
+            .map(|time| time + SILENCE_TIME)
+            .chain(self.expiry)
+            .min()
+    }
+
+    /// Returns when to make the peer speak, and how long to wait after that.
+    fn probe_time(&self) -> Option<(Duration, Duration)> {
+        let (quiet, interval) = match self.sender.is_blocked() {
+            true => PERSIST,
+            false => KEEP_ALIVE,
+        };
+        (!self.is_finished()).then(|| (self.next_probe.max(self.heard + quiet), interval))
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let own = match self.phase {
+            Phase::Live => [
+                self.sender.deadline(),
+                self.failure_time(),
+                self.probe_time().map(|(time, _)| time),
+            ],
+            _ => [self.expiry.filter(|_| !self.attached), None, None],
+        };
+        own.into_iter()
+            .chain([self.kernel.deadline()])
+            .flatten()
+            .min()
+    }
+
+    /// Runs its timers, and gives `send` the segments that are due.
+    pub(super) fn poll(&mut self, now: Duration, mut send: impl FnMut(Toward, Segment<'_>)) {
+        if self.failure_time().is_some_and(|time| time <= now) {
+            self.fail(Status::TimedOut, Toward::BOTH, now);
+        }
+        if let Phase::Failed(_) = self.phase {
+            let answer = |number| bare(Control::Rst, number);
+            if let Some(segment) = self.peer_reset.take().map(answer) {
+                send(Toward::Network, segment);
+            }
+            if let Some(segment) = (self.kernel_reset.take().map(answer)).or(self.kernel.reset(now))
+            {
+                send(Toward::Kernel, segment);
+            }
+            return;
+        }
+        self.transmit(now, |segment| send(Toward::Network, segment));
+        let acked = match self.kernel.has_closed() && self.sender.is_finished() {
+            true => 1,
+            false => self.sender.acked().min(0),
+        };
+        // The driver must not hear of the end before the last message has been placed.
+        let ended = self.receiver.is_finished() && self.receiver.is_empty();
+        if let Some(mut segment) = self.kernel.relay(acked, ended, now) {
+            segment.timestamp = self.timestamps.map(|it| it.for_kernel());
+            send(Toward::Kernel, segment);
+        }
+        if self.phase == Phase::Live && self.kernel.is_finished() {
+            self.end(Phase::Closed, now);
+        }
+    }
+
+    fn transmit(&mut self, now: Duration, mut send: impl FnMut(Segment<'_>)) {
+        let timestamp = self.timestamps.map(|it| it.for_peer(now));
+        let mut send = |receiver: &mut Receiver, mut segment: Segment<'_>| {
+            receiver.report(&mut segment);
+            segment.timestamp = timestamp;
+            send(segment);
+        };
+        if self.phase == Phase::Live {
+            (self.sender).transmit(now, |segment| send(&mut self.receiver, segment));
+        }
+        while self.receiver.owes_ack() {
+            send(&mut self.receiver, bare(Control::None, self.sender.next()));
+        }
+        if let Some((_, interval)) = self.probe_time().filter(|(time, _)| *time <= now) {
+            self.next_probe = now + interval;
+            send(&mut self.receiver, bare(Control::None, self.sender.stale()));
+        }
+    }
+}

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Follows a kernel's connection from its SYN to the handover, to learn what the driver omits.
+
+use std::time::Duration;
+
+use super::frame::{Control, Frame, Path, Segment};
+use super::sequence::{Position, Sequence, count, span};
+use super::{BUFFER, Refusal, Toward};
+
+/// How long a connection has for its handshake and its MPA request.
+const REQUEST_TIME: Duration = Duration::from_secs(60);
+/// How long an application has to accept.
+const REPLY_TIME: Duration = Duration::from_secs(120);
+/// How long the initiator's driver has to hand over.
+const HANDOVER_TIME: Duration = Duration::from_secs(10);
+/// The bytes of frames that may be held back. The peer has to repeat any more.
+const HOLD_LIMIT: usize = 64 << 10;
+
+// The MPA request and reply (RFC 5044, 7.1).
+const REQUEST_KEY: &[u8; 16] = b"MPA ID Req Frame";
+const REPLY_KEY: &[u8; 16] = b"MPA ID Rep Frame";
+const HEADER: usize = 20;
+const REJECTED: u8 = 0x20;
+const MAX_PRIVATE_DATA: i64 = 512;
+/// ERDMA's revision, whose header has more bytes that its length does not count.
+const ERDMA_REVISION: u8 = 129;
+const ERDMA_EXTRA: i64 = 8;
+
+/// What one end has said.
+#[derive(Clone, Copy)]
+pub(super) struct Side {
+    /// The number of its first byte.
+    pub(super) first: Sequence,
+    pub(super) segment_size: Option<u16>,
+    pub(super) scale: Option<u8>,
+    pub(super) selective: bool,
+    /// Its latest timestamp, and when that came.
+    pub(super) timestamp: Option<(Sequence, Duration)>,
+    /// The window in its SYN, which is not scaled.
+    pub(super) window: u16,
+    /// The end of what it has sent.
+    reach: Position,
+    header: [Option<u8>; HEADER],
+}
+
+impl Side {
+    fn new(syn: &Segment<'_>, now: Duration) -> Self {
+        Self {
+            first: Sequence::from(syn.seq_number) + 1,
+            segment_size: syn.max_seg_size,
+            scale: syn.window_scale,
+            selective: syn.sack_permitted,
+            timestamp: syn.timestamp.map(|stamp| (Sequence(stamp.tsval), now)),
+            window: syn.window_len,
+            reach: 0,
+            header: [None; HEADER],
+        }
+    }
+
+    fn is_answered_by(&self, segment: &Segment<'_>) -> bool {
+        segment.ack_number == Some(self.first.into())
+    }
+
+    fn note_time(&mut self, segment: &Segment<'_>, now: Duration) {
+        if let (Some((latest, _)), Some(stamp)) = (self.timestamp, segment.timestamp) {
+            if Sequence(stamp.tsval) - latest > 0 {
+                self.timestamp = Some((Sequence(stamp.tsval), now));
+            }
+        }
+    }
+
+    /// Notes the bytes at `start`, and returns whether they may be an MPA frame with this key.
+    fn read(&mut self, start: Position, payload: &[u8], key: &[u8; 16]) -> bool {
+        for (place, byte) in self.header.iter_mut().skip(count(start)).zip(payload) {
+            place.get_or_insert(*byte);
+        }
+        self.reach = self.reach.max(start + span(payload.len()));
+        (self.header.iter().zip(key)).all(|(seen, due)| seen.is_none_or(|seen| seen == *due))
+    }
+
+    /// Returns the length of its MPA frame, once the header is whole.
+    fn length(&self) -> Option<Position> {
+        let [.., Some(revision), Some(high), Some(low)] = self.header else {
+            return None;
+        };
+        let extra = i64::from(revision == ERDMA_REVISION) * ERDMA_EXTRA;
+        (self.header.iter().all(Option::is_some))
+            .then(|| span(HEADER) + extra + i64::from(u16::from_be_bytes([high, low])))
+    }
+
+    fn rejects(&self) -> bool {
+        self.header[REPLY_KEY.len()].is_some_and(|flags| flags & REJECTED != 0)
+    }
+}
+
+/// What to do with a frame.
+pub(super) enum Ruling {
+    Pass,
+    /// Pass it and end the watch: there will be no handover.
+    Forget,
+    Take,
+    /// Give the kernel this frame in its place.
+    Replace(Vec<u8>),
+}
+
+/// A connection at the handover.
+pub(super) struct Handover {
+    pub(super) path: Path,
+    pub(super) kernel: Side,
+    pub(super) peer: Side,
+    pub(super) send_next: Sequence,
+    pub(super) receive_next: Sequence,
+    /// The length of the MPA reply, if the kernel has yet to send it.
+    pub(super) reply: Position,
+}
+
+/// A connection that may turn out to be iWARP.
+pub(super) struct Watch {
+    /// That of the kernel's frames.
+    path: Path,
+    /// Whether the kernel connected.
+    active: bool,
+    kernel: Option<Side>,
+    peer: Option<Side>,
+    /// The latest SYN from the network. It counts once the kernel answers it.
+    offer: Option<Side>,
+    /// Frames that the kernel must not see if it is going to hand over.
+    pub(super) held: Vec<Vec<u8>>,
+    pub(super) expiry: Duration,
+}
+
+impl Watch {
+    pub(super) fn new(path: Path, now: Duration) -> Self {
+        Self {
+            path,
+            active: false,
+            kernel: None,
+            peer: None,
+            offer: None,
+            held: Vec::new(),
+            expiry: now + REQUEST_TIME,
+        }
+    }
+
+    /// Returns whether an MPA request has been seen.
+    pub(super) fn is_mpa(&self) -> bool {
+        let initiator = if self.active {
+            &self.kernel
+        } else {
+            &self.peer
+        };
+        initiator.is_some_and(|side| side.length().is_some())
+    }
+
+    pub(super) fn see(&mut self, frame: &Frame<'_>, toward: Toward, now: Duration) -> Ruling {
+        let Some(segment) = frame.segment(toward) else {
+            return Ruling::Pass;
+        };
+        let was_mpa = self.is_mpa();
+        let ruling = match toward {
+            Toward::Network => self.kernel_sent(frame.path, &segment, now),
+            Toward::Kernel if self.path.shares_vlan(&frame.path) => {
+                self.network_sent(frame, segment, now)
+            }
+            Toward::Kernel => Ruling::Pass,
+        };
+        if !was_mpa && self.is_mpa() {
+            self.expiry = now + REPLY_TIME;
+        }
+        ruling
+    }
+
+    fn kernel_sent(&mut self, path: Path, segment: &Segment<'_>, now: Duration) -> Ruling {
+        if segment.control == Control::Syn {
+            let side = Side::new(segment, now);
+            let offer = self.offer.filter(|offer| offer.is_answered_by(segment));
+            let is_new = self.kernel.is_none_or(|known| known.first != side.first);
+            if is_new && (offer.is_some() || segment.ack_number.is_none()) {
+                *self = Self {
+                    active: offer.is_none(),
+                    kernel: Some(side),
+                    peer: offer,
+                    ..Self::new(path, now)
+                };
+            }
+        }
+        let Some(kernel) = &mut self.kernel else {
+            return match segment.control {
+                Control::Rst => Ruling::Forget,
+                _ => Ruling::Pass,
+            };
+        };
+        let start = Sequence::from(segment.seq_number) - kernel.first;
+        if !(-1..=kernel.reach + span(BUFFER)).contains(&start) {
+            return Ruling::Pass;
+        }
+        self.path = path;
+        kernel.note_time(segment, now);
+        let goes_on = match segment.control {
+            Control::Fin => false,
+            // Any other answers a stray segment of an earlier connection.
+            Control::Rst => start != kernel.reach,
+            _ if start < 0 || segment.payload.is_empty() => true,
+            // A kernel that replies without a handover, or sends FPDUs, does its own iWARP.
+            _ => {
+                (self.active && kernel.read(start, segment.payload, REQUEST_KEY))
+                    && kernel.length().is_none_or(|end| kernel.reach <= end)
+            }
+        };
+        if goes_on {
+            Ruling::Pass
+        } else {
+            Ruling::Forget
+        }
+    }
+
+    fn network_sent(&mut self, frame: &Frame<'_>, segment: Segment<'_>, now: Duration) -> Ruling {
+        if frame.opens() {
+            self.offer = Some(Side::new(&segment, now));
+            return Ruling::Pass;
+        }
+        let holds = self.active && self.is_mpa();
+        let Some(peer) = &mut self.peer else {
+            let answers = self
+                .kernel
+                .is_some_and(|side| side.is_answered_by(&segment));
+            match segment.control {
+                Control::Syn if answers => self.peer = Some(Side::new(&segment, now)),
+                Control::Rst if answers => return Ruling::Forget,
+                _ => {}
+            }
+            return Ruling::Pass;
+        };
+        let start = Sequence::from(segment.seq_number) - peer.first;
+        if !(0..span(BUFFER)).contains(&start) || segment.control == Control::Syn {
+            return Ruling::Pass;
+        }
+        if segment.control == Control::Rst {
+            return match peer.length() {
+                Some(length) if holds && start >= length => self.hold(frame),
+                _ if start == peer.reach => Ruling::Forget,
+                _ => Ruling::Pass,
+            };
+        }
+        let key = if self.active { REPLY_KEY } else { REQUEST_KEY };
+        let is_mpa = segment.payload.is_empty() || peer.read(start, segment.payload, key);
+        let (end, fin) = (
+            start + span(segment.payload.len()),
+            segment.control == Control::Fin,
+        );
+        let length = peer.length();
+        let limit = length.unwrap_or(span(HEADER));
+        let overruns = length.is_some_and(|length| peer.reach > length);
+        let is_over = match holds {
+            true => peer.rejects() || (fin && end < limit),
+            false => fin || overruns,
+        };
+        if !is_mpa || is_over {
+            return Ruling::Forget;
+        }
+        if holds && length.is_some() {
+            self.expiry = self.expiry.min(now + HANDOVER_TIME);
+        }
+        if !holds || (end <= limit && !fin) {
+            peer.note_time(&segment, now);
+            return Ruling::Pass;
+        }
+        if start >= limit {
+            return self.hold(frame);
+        }
+        peer.note_time(&segment, now);
+        self.hold(frame);
+        let front = Segment {
+            control: Control::Psh,
+            payload: &segment.payload[..count(limit - start)],
+            ..segment
+        };
+        let mut bytes = Vec::new();
+        frame.path.write(front, &mut bytes);
+        Ruling::Replace(bytes)
+    }
+
+    fn hold(&mut self, frame: &Frame<'_>) -> Ruling {
+        if self.held.iter().map(Vec::len).sum::<usize>() + frame.bytes.len() <= HOLD_LIMIT {
+            self.held.push(frame.bytes.to_vec());
+        }
+        Ruling::Take
+    }
+
+    /// Checks the driver's numbers against what was seen.
+    pub(super) fn hand_over(
+        &self,
+        send_next: Sequence,
+        receive_next: Sequence,
+    ) -> Result<Handover, Refusal> {
+        let sides = self.kernel.zip(self.peer).filter(|_| self.is_mpa());
+        let (kernel, peer) = sides.ok_or(Refusal::Unknown)?;
+        let sent = send_next - kernel.first;
+        let fits = match self.active {
+            true => kernel.length() == Some(sent),
+            false => (0..=ERDMA_EXTRA + MAX_PRIVATE_DATA).contains(&(sent - span(HEADER))),
+        };
+        if !fits || peer.length() != Some(receive_next - peer.first) {
+            return Err(Refusal::Sequence);
+        }
+        Ok(Handover {
+            path: self.path,
+            kernel,
+            peer,
+            send_next,
+            receive_next,
+            reply: if self.active { 0 } else { sent },
+        })
+    }
+}
