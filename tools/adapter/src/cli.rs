@@ -10,6 +10,7 @@ use std::str::FromStr;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 use ferrule_hw::extended::{Announcement, FEATURE_CORE};
+use ferrule_hw::regs::Protocol;
 
 use crate::classes::Policy;
 use crate::link;
@@ -24,7 +25,7 @@ use crate::switch::Rates;
 pub(crate) struct Options {
     /// The RDMA transport
     #[arg(long, default_value = "roce")]
-    mode: Mode,
+    pub(crate) mode: Mode,
 
     /// The interface that guests see
     #[arg(long, default_value = "extended")]
@@ -78,9 +79,20 @@ pub(crate) struct Options {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Mode {
-    /// RoCEv2
+pub(crate) enum Mode {
+    /// RoCEv2: RDMA over UDP
     Roce,
+    /// iWARP: RDMA over TCP
+    Iwarp,
+}
+
+impl From<Mode> for Protocol {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Roce => Self::RoceV2,
+            Mode::Iwarp => Self::Iwarp,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

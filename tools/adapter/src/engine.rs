@@ -12,12 +12,13 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
 use ferrule_hw::extended::Announcement;
-use ferrule_hw::regs::MSIX_VECTORS;
+use ferrule_hw::regs::{MSIX_VECTORS, Protocol};
 use ferrule_transport::roce::MAX_FRAME;
 
 use crate::classes::{CLASSES, Policy};
 use crate::dma::{AddressSpace, Mapping};
 use crate::function::Function;
+use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
 use crate::switch::{Queue, Switch};
@@ -147,6 +148,7 @@ impl Vectors {
 /// How the functions behave.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
+    pub(crate) protocol: Protocol,
     pub(crate) announcement: Option<Announcement>,
     pub(crate) link: link::Kind,
     pub(crate) policy: Policy,
@@ -157,6 +159,8 @@ pub(crate) struct Engine {
     functions: Vec<Function>,
     memories: Vec<AddressSpace>,
     vectors: Vec<Vectors>,
+    /// In iWARP mode, their shares of TCP. Otherwise there are none.
+    ports: Vec<iwarp::Port>,
     settings: Settings,
     switch: Arc<Switch>,
     /// When the switch's next timer expires.
@@ -174,10 +178,14 @@ impl Engine {
         Self {
             functions: macs
                 .iter()
-                .map(|mac| Function::new(*mac, settings.announcement))
+                .map(|mac| Function::new(*mac, settings.protocol, settings.announcement))
                 .collect(),
             memories: macs.iter().copied().map(AddressSpace::new).collect(),
             vectors: macs.iter().map(|_| Vectors::default()).collect(),
+            ports: match settings.protocol {
+                Protocol::Iwarp => macs.iter().map(|_| iwarp::Port::default()).collect(),
+                Protocol::RoceV2 => Vec::new(),
+            },
             settings,
             switch,
             switch_deadline: None,
@@ -245,18 +253,22 @@ impl Engine {
     pub(crate) fn next_turn(&self) -> Option<Duration> {
         let functions = self.functions.iter().filter_map(Function::next_turn);
         let news = self.switch.has_news().then_some(Duration::ZERO);
-        functions.chain(self.switch_deadline).chain(news).min()
+        let tcp = self.ports.iter().filter_map(iwarp::Port::deadline);
+        (functions.chain(tcp).chain(self.switch_deadline).chain(news)).min()
     }
 
     /// Lets each function run a few commands and one queue pair, then raises its interrupts.
     pub(crate) fn turn(&mut self, now: Duration) {
         (self.functions.iter_mut()).for_each(|function| function.set_time(now));
+        self.with_iwarp(now, |links| links.settle());
         // Answers that have arrived come before the timers that wait for them.
         self.collect(now);
         let (first, count) = (self.first, self.functions.len());
         for port in (first..count).chain(0..first) {
             self.functions[port].begin_turn(&self.memories[port]);
+            self.with_iwarp(now, |links| links.settle());
             self.serve(port, now);
+            self.with_iwarp(now, |links| links.poll());
             // Before any command, so that what was just sent arrives as on the local link.
             self.collect(now);
         }
@@ -276,6 +288,21 @@ impl Engine {
         }
     }
 
+    /// Lets `act` work the links of iWARP mode, if that is the mode.
+    #[inline]
+    fn with_iwarp<T>(&mut self, now: Duration, act: impl FnOnce(&mut Links<'_>) -> T) -> Option<T> {
+        (self.settings.protocol == Protocol::Iwarp).then(|| {
+            act(&mut Links {
+                kind: self.settings.link,
+                functions: &mut self.functions,
+                memories: &self.memories,
+                ports: &mut self.ports,
+                switch: &self.switch,
+                now,
+            })
+        })
+    }
+
     fn serve(&mut self, port: usize, now: Duration) {
         let policy = self.settings.policy;
         let Some((qpn, class)) = self.functions[port].next_ready(policy, now) else {
@@ -285,7 +312,10 @@ impl Engine {
             true => SHORT_TURN_BUDGET,
             false => TURN_BUDGET,
         };
-        let bytes = self.link(now).serve(port, qpn, budget);
+        // An iWARP queue pair with no connection can only flush, which is the same in both modes.
+        let connected = self.with_iwarp(now, |links| links.serve(port, qpn, budget));
+        let bytes =
+            (connected.flatten()).unwrap_or_else(|| self.link(now).serve(port, qpn, budget));
         if bytes > 0 {
             self.functions[port].charge(policy, class, bytes);
             self.in_use[class] = now + CLASS_MEMORY;
@@ -304,8 +334,15 @@ impl Engine {
             self.functions.iter_mut().for_each(Function::unpark);
             self.first = (self.first + 1) % self.functions.len().max(1);
         }
-        let mut link = self.link(now);
-        arrivals.frames().for_each(|frame| link.arrive(frame));
+        let steered = self.with_iwarp(now, |links| {
+            let frames = news.passages.into_iter().zip(arrivals.frames());
+            frames.for_each(|(passage, frame)| links.steer(passage, frame));
+            links.poll();
+        });
+        if steered.is_none() {
+            let mut link = self.link(now);
+            arrivals.frames().for_each(|frame| link.arrive(frame));
+        }
         self.arrivals = arrivals;
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The two links, and a queue pair's turn on them.
+//! The two links in RoCEv2 mode, and a queue pair's turn on them.
 //!
 //! The local link hands packets from one function to another in this process, and queues nothing.
 //! A packet's payload still lies in the sender's memory when the receiver copies it, and the answer
@@ -21,7 +21,7 @@ use crate::mac::Mac;
 use crate::switch::Switch;
 
 /// About what a packet costs besides its payload, in bytes.
-const OVERHEAD: u32 = 64;
+pub(crate) const OVERHEAD: u32 = 64;
 /// Enough for a congestion notification, a short read's response and an acknowledgement.
 const PROMPT_ANSWERS: u32 = 3;
 
@@ -30,7 +30,7 @@ const PROMPT_ANSWERS: u32 = 3;
 pub(crate) enum Kind {
     /// Copy once, from guest to guest
     Local,
-    /// Send RoCEv2 frames through the switch
+    /// Send frames through the switch
     Wire,
 }
 

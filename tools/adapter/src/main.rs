@@ -4,7 +4,8 @@
 //!
 //! Each port has a thread for its vfio-user socket ([`pci`]), which only decodes and enqueues. One
 //! thread runs the [`engine`], which owns every [`function`] and does all DMA. The Ethernet
-//! [`switch`] has threads of its own, and queues RoCEv2 frames for the engine's [`link`].
+//! [`switch`] has threads of its own, and queues RoCEv2 frames for the engine's [`link`], or TCP
+//! frames for its [`iwarp`] links.
 
 #![forbid(unsafe_code)]
 
@@ -14,6 +15,7 @@ mod dma;
 mod engine;
 mod frame;
 mod function;
+mod iwarp;
 mod link;
 mod mac;
 mod payload;
@@ -92,6 +94,7 @@ fn run(options: &Options) -> io::Result<()> {
         }
     }
     let settings = Settings {
+        protocol: options.mode.into(),
         announcement,
         link: options.link(),
         policy: options.classes,
@@ -122,7 +125,8 @@ fn new_switch(options: &Options, engine: SyncSender<Message>) -> io::Result<Swit
     let capture = options.pcap.as_deref().map(Capture::create).transpose()?;
     // If its channel is full, the engine is awake.
     let wake = move || drop(engine.try_send(Message::News));
-    Ok(Switch::new(&stations, faults, capture, wake))
+    let protocol = options.mode.into();
+    Ok(Switch::new(&stations, protocol, faults, capture, wake))
 }
 
 fn listen(switch: &Arc<Switch>, port: usize, path: &Path, sockets: &mut Sockets) -> io::Result<()> {

@@ -12,8 +12,8 @@ use vm_memory::{Bytes, VolatileSlice};
 
 use crate::dma::{AddressSpace, Direction};
 
-/// A packet is at most a page long, so each element puts at most two pieces in it.
-const MAX_PIECES: usize = 2 * MAX_EXTENDED_SGE as usize;
+/// The longest packet is an FPDU of 16 pages, and each element adds at most two pieces to those.
+const MAX_PIECES: usize = 16 + 2 * MAX_EXTENDED_SGE as usize;
 /// Packets are passed by value, so they have room for only this many. More go on the heap.
 const FEW_PIECES: usize = 2 * MAX_SEND_SGE as usize;
 

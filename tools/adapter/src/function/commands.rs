@@ -67,7 +67,11 @@ impl CommandQueue {
     }
 
     /// Takes the next command, with its index.
-    fn pop(&mut self, memory: &AddressSpace) -> Option<(u16, Result<Command, Refusal>)> {
+    fn pop(
+        &mut self,
+        protocol: Protocol,
+        memory: &AddressSpace,
+    ) -> Option<(u16, Result<Command, Refusal>)> {
         if !self.has_work() {
             return None;
         }
@@ -81,15 +85,18 @@ impl CommandQueue {
             .ring
             .read(memory, index.into(), &mut words)
             .map_err(Refusal::from);
-        Some((index, read.and_then(|()| Ok(Command::decode(&words, Protocol::RoceV2)?))))
+        Some((
+            index,
+            read.and_then(|()| Ok(Command::decode(&words, protocol)?)),
+        ))
     }
 }
 
 impl Function {
     pub(super) fn run_commands(&mut self, memory: &AddressSpace) {
         for _ in 0..BUDGET {
-            let Some((index, command)) = self.commands.as_mut().and_then(|queue| queue.pop(memory))
-            else {
+            let next = (self.commands.as_mut()).and_then(|queue| queue.pop(self.protocol, memory));
+            let Some((index, command)) = next else {
                 return;
             };
             let outcome = command.and_then(|command| self.execute(&command, memory));
@@ -144,6 +151,7 @@ impl Function {
             Command::CreateQp(qp) => self.create_qp(qp, None)?,
             Command::DestroyQp(qp) => self.destroy_qp(qp.qpn, memory)?,
             Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
+            Command::ModifyIwarpQp(change) => self.modify_iwarp_qp(change, memory)?,
             Command::Reflush(flush) => {
                 // Drivers send it from delayed work, which a reset may have overtaken.
                 let qp = self.qps.find(flush.qpn.0)?;
@@ -196,7 +204,7 @@ impl Function {
             Command::ModifyExtendedQp(change) => {
                 self.modify_qp(&change.base, Some(change), memory)?
             }
-            Command::ModifyIwarpQp(_) | Command::ConnectIwarpQp(_) => return Err(Refusal::Invalid),
+            Command::ConnectIwarpQp(handover) => self.connect_qp(handover, memory)?,
             Command::AttachGroup(member) => self.attach(member)?,
             Command::DetachGroup(DetachGroup { member }) => {
                 self.groups.detach(member.gid, member.qpn)?

@@ -81,7 +81,7 @@ impl Function {
                 qp
             }
         };
-        if qp.has_failed() {
+        if qp.has_failed() || qp.waits_until().is_some() {
             self.schedule.wake(receive.qpn);
         }
         Some(())

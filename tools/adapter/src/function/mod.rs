@@ -19,6 +19,7 @@ mod refusal;
 mod registers;
 mod ring;
 mod schedule;
+mod sessions;
 mod srq;
 mod table;
 mod traffic;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{Stats, WireStats};
 use ferrule_hw::extended::{Announcement, CLOCK_KHZ, FEATURE_CORE};
+use ferrule_hw::regs::Protocol;
 use ferrule_transport::Mtu;
 
 use crate::dma::AddressSpace;
@@ -49,6 +51,7 @@ use table::Table;
 pub(crate) use contexts::REGISTER_BAR_SIZE;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
+pub(crate) use sessions::Notice;
 pub(crate) use traffic::Step;
 
 /// What queue pairs use and share.
@@ -61,6 +64,8 @@ struct Shared {
     srqs: Table<Srq>,
     /// Queue pairs that must fail before the next step, because a queue that they need has.
     doomed: Vec<Qpn>,
+    /// What the links of iWARP mode have yet to be told.
+    notices: Vec<Notice>,
     events: Events,
     addresses: Addresses,
     mtu: Mtu,
@@ -85,6 +90,7 @@ fn count(counter: &mut u64, amount: u32) {
 /// Without bus mastering it has no objects and no command queue, so it does no DMA.
 pub(crate) struct Function {
     bus_master: bool,
+    protocol: Protocol,
     announcement: Option<Announcement>,
     /// The extensions that the driver has turned on.
     features: u32,
@@ -100,9 +106,10 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub(crate) fn new(mac: Mac, announcement: Option<Announcement>) -> Self {
+    pub(crate) fn new(mac: Mac, protocol: Protocol, announcement: Option<Announcement>) -> Self {
         Self {
             bus_master: false,
+            protocol,
             announcement,
             features: 0,
             registers: Registers::default(),
@@ -119,6 +126,7 @@ impl Function {
                 cqs: Table::new(CAPABILITIES.completion_queues()),
                 srqs: Table::new(LIMITS.shared_queues),
                 doomed: Vec::new(),
+                notices: Vec::new(),
                 events: Events::new(),
                 addresses: Addresses::new(),
                 mtu: limits::path_mtu(limits::DEFAULT_MTU),
@@ -151,8 +159,11 @@ impl Function {
     fn reset(&mut self) {
         *self = Self {
             bus_master: self.bus_master,
-            ..Self::new(self.mac(), self.announcement)
+            ..Self::new(self.mac(), self.protocol, self.announcement)
         };
+        if self.protocol == Protocol::Iwarp {
+            self.shared.notices.push(Notice::Reset);
+        }
     }
 
     /// Turning bus mastering off resets the function. A driver may then free any memory, and the
@@ -172,7 +183,7 @@ impl Function {
     /// Returns when it next needs a turn; zero if it has work now.
     pub(crate) fn next_turn(&self) -> Option<Duration> {
         let commands = self.commands.as_ref().is_some_and(CommandQueue::has_work);
-        match commands || !self.shared.doomed.is_empty() {
+        match commands || !self.shared.doomed.is_empty() || self.has_notices() {
             true => Some(Duration::ZERO),
             false => {
                 let event = self.shared.events.timers.first().map(|(due, _)| *due);

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, Service};
+use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
 use ferrule_hw::extended::{
     AttachGroup, CreateExtendedCq, CreateExtendedQp, Format, ModifyExtendedQp,
 };
+use ferrule_hw::regs::Protocol;
 use ferrule_hw::{Cqn, Qpn};
 
 use super::cq::Cq;
@@ -51,7 +52,12 @@ impl Function {
             .flat_map(|pages| [pages.send, pages.receive]);
         let owner = self.contexts.owner(pages)?;
         let serial = Serial(self.qps_made);
-        let qp = Qp::new(command, extension, owner, serial, &self.shared.srqs)?;
+        let state = match (self.protocol, command.service) {
+            (Protocol::RoceV2, _) => QpState::Reset,
+            (Protocol::Iwarp, Service::Reliable) => QpState::Init,
+            (Protocol::Iwarp, _) => return Err(Refusal::Invalid),
+        };
+        let qp = Qp::new(command, extension, owner, serial, state, &self.shared.srqs)?;
         let identity = qp.identity();
         for cqn in identity.cqns() {
             require(self.shared.cqs.find(cqn.0)?.format == identity.format)?;
@@ -78,6 +84,7 @@ impl Function {
     pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &AddressSpace) -> Result<(), Refusal> {
         let mut qp = self.qps.remove(qpn.0)?;
         let identity = qp.identity();
+        qp.leave(&mut self.shared);
         qp.abandon_receive(&mut self.shared, memory);
         self.schedule.set_alarm(qpn, None);
         self.shared.events.forget(ASYNC_EQ, Subject::Qp(qpn));

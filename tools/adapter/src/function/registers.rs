@@ -5,7 +5,7 @@
 use ferrule_hw::DmaAddress;
 use ferrule_hw::extended::CLOCK_OFFSET;
 use ferrule_hw::limits::PAGE_SIZE;
-use ferrule_hw::regs::{self, Protocol};
+use ferrule_hw::regs;
 use ferrule_hw::ring::Depth;
 use tracing::debug;
 
@@ -80,7 +80,7 @@ impl Function {
         let (mac_low, mac_high) = regs::mac_to_registers(self.mac().0);
         match offset {
             regs::VERSION => limits::INTERFACE_VERSION,
-            regs::PROTOCOL => Protocol::RoceV2 as u32,
+            regs::PROTOCOL => self.protocol as u32,
             regs::STATUS if self.commands.is_some() => regs::INIT,
             regs::STATUS => regs::RESET,
             regs::MAC_LOW => mac_low,

@@ -6,9 +6,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
+use ferrule_hw::regs::Protocol;
 use ferrule_transport::roce;
+use ferrule_transport::tcp::Offload;
 
-use super::{Capture, Queue, Station};
+use super::{Capture, Passage, Queue, Station};
 use crate::mac::Mac;
 
 /// Addresses that one port may teach the switch. Frames for any others are flooded.
@@ -17,7 +19,7 @@ const MAX_LEARNED: usize = 1024;
 const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Port {
-    station: Station,
+    pub(super) station: Station,
     /// Present while the port is connected.
     pub(super) queue: Option<Queue>,
     /// Wakes its writer, which then has frames or must end.
@@ -28,16 +30,35 @@ pub(super) struct Port {
     learned: usize,
 }
 
+impl Port {
+    /// Queues a frame, and marks it if it has met congestion.
+    pub(super) fn push(&mut self, frame: &[u8]) {
+        let Some(queue) = &mut self.queue else {
+            return;
+        };
+        if queue.is_empty() {
+            self.filled.notify_one();
+        }
+        let congested = queue.is_long();
+        if let Some(copy) = queue.push(frame).filter(|_| congested) {
+            roce::mark_congestion(copy);
+        }
+    }
+}
+
 pub(super) struct Fabric {
+    protocol: Protocol,
     pub(super) ports: Vec<Port>,
     learned: HashMap<Mac, usize>,
-    /// RoCEv2 frames for the functions.
+    /// RoCEv2 frames for the functions, or in iWARP mode TCP frames.
     pub(super) inbox: Queue,
+    /// In iWARP mode, one for each frame in the inbox.
+    pub(super) passages: Vec<Passage>,
     pub(super) capture: Option<Capture>,
 }
 
 impl Fabric {
-    pub(super) fn new(stations: &[Station], capture: Option<Capture>) -> Self {
+    pub(super) fn new(stations: &[Station], protocol: Protocol, capture: Option<Capture>) -> Self {
         let port = |&station| Port {
             station,
             queue: None,
@@ -46,9 +67,11 @@ impl Fabric {
             learned: 0,
         };
         Self {
+            protocol,
             ports: stations.iter().map(port).collect(),
             learned: HashMap::new(),
             inbox: Queue::default(),
+            passages: Vec::new(),
             capture,
         }
     }
@@ -115,6 +138,18 @@ impl Fabric {
         (self.targets(from, to, true).filter_map(room_at).min()).unwrap_or(usize::MAX)
     }
 
+    /// Returns whether the engine must see a frame if it is to or from a function's guest.
+    pub(super) fn is_watched(&self, frame: &[u8]) -> bool {
+        self.protocol == Protocol::Iwarp && Offload::is_tcp(frame)
+    }
+
+    /// Queues a TCP frame for the engine.
+    pub(super) fn divert(&mut self, passage: Passage, frame: &[u8]) {
+        if self.inbox.push(frame).is_some() {
+            self.passages.push(passage);
+        }
+    }
+
     pub(super) fn deliver(&mut self, from: usize, frame: &[u8], now: Duration) {
         let Some([to, _]) = Mac::of_frame(frame) else {
             return;
@@ -122,24 +157,16 @@ impl Fabric {
         if let Some(capture) = &mut self.capture {
             capture.record(frame, now);
         }
-        let rdma = roce::transport_offset(frame).is_some();
+        if self.is_watched(frame) && self.has_function(to) && self.configured(to) != Some(from) {
+            return self.divert(Passage::ToGuest, frame);
+        }
+        let rdma = self.protocol == Protocol::RoceV2 && roce::transport_offset(frame).is_some();
         if rdma && (self.has_function(to) || to.is_group()) {
             self.inbox.push(frame);
             if !to.is_group() {
                 return;
             }
         }
-        for port in self.targets(from, to, rdma) {
-            let Some(queue) = &mut port.queue else {
-                continue;
-            };
-            if queue.is_empty() {
-                port.filled.notify_one();
-            }
-            let congested = queue.is_long();
-            if let Some(copy) = queue.push(frame).filter(|_| congested) {
-                roce::mark_congestion(copy);
-            }
-        }
+        (self.targets(from, to, rdma)).for_each(|port| port.push(frame));
     }
 }

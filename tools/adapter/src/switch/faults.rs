@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Faults on purpose. What happens to the nth RoCEv2 frame depends only on the seed and on n.
+//! Faults on purpose. What happens to the nth RDMA frame depends only on the seed and on n.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -14,6 +14,8 @@ const MAX_OVERTAKERS: u8 = 3;
 const MAX_DELAY: Duration = Duration::from_micros(500);
 /// The invariant CRC leaves out a byte of the base transport header, and covers all from here on.
 const COVERED_FROM: usize = 5;
+/// TCP's checksum covers every byte from here on, even behind a VLAN tag and an IPv6 header.
+const TCP_COVERED_FROM: usize = 14 + 4 + 40;
 
 /// A share of frames.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,7 +34,7 @@ impl FromStr for Percent {
 
 /// How often each fault happens. They are independent.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Faults, in percent of RoCEv2 frames; each implies --link wire")]
+#[command(next_help_heading = "Faults, in percent of RDMA frames; each implies --link wire")]
 pub(crate) struct Rates {
     /// Drop frames
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
@@ -46,7 +48,7 @@ pub(crate) struct Rates {
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     pub(crate) duplicate: Option<Percent>,
 
-    /// Flip a bit that the invariant CRC covers
+    /// Flip a bit that the invariant CRC or TCP's checksum covers
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     pub(crate) corrupt: Option<Percent>,
 
@@ -94,16 +96,25 @@ impl Faults {
         }
     }
 
-    /// Takes a frame from the port `from`, and gives `deliver` those that go on now.
+    pub(super) fn any(&self) -> bool {
+        self.rates.any()
+    }
+
+    /// Takes a frame from the port `from`, and gives `deliver` those that go on now. Only RoCEv2's
+    /// frames suffer, and those of an `offloaded` TCP stream.
     pub(super) fn pass(
         &mut self,
         from: usize,
         frame: &mut [u8],
+        offloaded: bool,
         now: Duration,
         mut deliver: impl FnMut(usize, &[u8]),
     ) {
-        let transport = self.rates.any().then(|| roce::transport_offset(frame));
-        let Some(transport) = transport.flatten() else {
+        let covered = self.any().then(|| match offloaded {
+            true => Some(TCP_COVERED_FROM),
+            false => roce::transport_offset(frame).map(|offset| offset + COVERED_FROM),
+        });
+        let Some(covered) = covered.flatten() else {
             return deliver(from, frame);
         };
         // However many numbers this frame uses, the next one's are the same.
@@ -115,8 +126,8 @@ impl Faults {
         if mark {
             roce::mark_congestion(frame);
         }
-        if corrupt && frame.len() > transport + COVERED_FROM {
-            frame[rng.usize(transport + COVERED_FROM..frame.len())] ^= 1 << rng.u8(..8);
+        if corrupt && frame.len() > covered {
+            frame[rng.usize(covered..frame.len())] ^= 1 << rng.u8(..8);
         }
         for held in &mut self.held {
             held.overtakers -= 1;

@@ -5,12 +5,13 @@
 //! Each connected port has a reading thread, and a writing thread with a bounded queue, so a slow
 //! port loses only its own frames. RoCEv2 frames for a function's address, or for a multicast group,
 //! go to the engine instead of the function's guest. Every frame meets the [`faults`] first, and is
-//! captured as it then is.
+//! captured as it then is. In iWARP mode the engine gets TCP frames instead, by [`steering`].
 
 mod capture;
 mod fabric;
 mod faults;
 mod queue;
+mod steering;
 pub(crate) mod stream;
 pub(crate) mod tap;
 
@@ -18,6 +19,8 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use ferrule_hw::regs::Protocol;
 
 use crate::mac::Mac;
 use fabric::Fabric;
@@ -27,6 +30,7 @@ pub(crate) use capture::Capture;
 pub(crate) use faults::Percent;
 pub(crate) use faults::{Faults, Rates};
 pub(crate) use queue::Queue;
+pub(crate) use steering::Passage;
 
 /// The longest frame that QEMU sends.
 const MAX_FRAME: usize = 68 << 10;
@@ -57,6 +61,8 @@ pub(crate) struct News {
     pub(crate) room: bool,
     /// When to call [`Switch::collect`] even if nothing happens.
     pub(crate) deadline: Option<Duration>,
+    /// In iWARP mode, one for each frame.
+    pub(crate) passages: Vec<Passage>,
 }
 
 struct State {
@@ -78,9 +84,9 @@ impl State {
         self.room || !self.fabric.inbox.is_empty() || self.deadline() != self.announced
     }
 
-    fn forward(&mut self, from: usize, frame: &mut [u8], now: Duration) {
+    fn forward(&mut self, from: usize, frame: &mut [u8], offloaded: bool, now: Duration) {
         let Self { fabric, faults, .. } = self;
-        faults.pass(from, frame, now, |from, frame| {
+        faults.pass(from, frame, offloaded, now, |from, frame| {
             fabric.deliver(from, frame, now)
         });
     }
@@ -101,13 +107,14 @@ impl Switch {
     /// Makes a switch with a port for each station. `wake_engine` must not block.
     pub(crate) fn new(
         stations: &[Station],
+        protocol: Protocol,
         faults: Faults,
         capture: Option<Capture>,
         wake_engine: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         Self {
             state: Mutex::new(State {
-                fabric: Fabric::new(stations, capture),
+                fabric: Fabric::new(stations, protocol, capture),
                 faults,
                 room: false,
                 announced: None,
@@ -157,14 +164,17 @@ impl Switch {
 
     /// Takes a frame from a port. It waits while the engine is behind, which holds the peer back.
     pub(crate) fn receive(&self, port: usize, frame: &mut [u8], now: Duration) {
-        let Some([_, source]) = Mac::of_frame(frame) else {
+        let Some([to, source]) = Mac::of_frame(frame) else {
             return;
         };
         let is_behind = |state: &mut State| state.fabric.inbox.room() == 0;
         let mut state = (self.collected.wait_while(self.state(), is_behind))
             .unwrap_or_else(PoisonError::into_inner);
         state.fabric.learn(source, port);
-        state.forward(port, frame, now);
+        match state.detour(port, to, frame) {
+            Some(passage) => state.fabric.divert(passage, frame),
+            None => state.forward(port, frame, false, now),
+        }
         self.publish(state);
     }
 
@@ -200,7 +210,7 @@ impl Switch {
         let mut state = self.state();
         let from = state.fabric.configured(source)?;
         let reaches = state.fabric.reaches(from, to);
-        state.forward(from, frame, now);
+        state.forward(from, frame, false, now);
         self.news.store(state.has_news(), Ordering::Relaxed);
         reaches.then(|| state.fabric.room(from, to, now))
     }
@@ -228,6 +238,7 @@ impl Switch {
         News {
             room: std::mem::take(&mut state.room),
             deadline: state.announced,
+            passages: std::mem::take(&mut state.fabric.passages),
         }
     }
 }

@@ -17,6 +17,7 @@ use ferrule_hw::cmd::{
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::eqe::{AsyncEvent, CompletionEvent, EventKind};
 use ferrule_hw::extended::GetWireStats;
+use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Access, Cqn, DmaAddress, Eqn, Key, Pdn, Qpn, Sge, regs};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
@@ -59,7 +60,7 @@ struct Adapter {
 pub(super) struct Guest {
     adapter: Rc<RefCell<Adapter>>,
     pub(super) switch: Arc<Switch>,
-    port: u8,
+    pub(super) port: u8,
     ram: Arc<MmapRegion>,
     free: Cell<u64>,
     numbers: Cell<u32>,
@@ -72,6 +73,7 @@ pub(super) struct Guest {
 /// What the command line would say.
 #[derive(Clone, Copy)]
 pub(super) struct Setup {
+    pub(super) protocol: Protocol,
     pub(super) profile: Profile,
     pub(super) link: Kind,
     pub(super) policy: Policy,
@@ -80,6 +82,7 @@ pub(super) struct Setup {
 
 impl Setup {
     pub(super) const LOCAL: Self = Self {
+        protocol: Protocol::RoceV2,
         profile: Profile::Extended,
         link: Kind::Local,
         policy: Policy::Priority,
@@ -105,8 +108,9 @@ pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
         Station::Plain(mac(3)),
     ];
     let faults = Faults::new(setup.rates.unwrap_or_default(), 1);
-    let switch = Arc::new(Switch::new(&stations, faults, None, || {}));
+    let switch = Arc::new(Switch::new(&stations, setup.protocol, faults, None, || {}));
     let settings = Settings {
+        protocol: setup.protocol,
         announcement: setup.profile.announcement(),
         link: setup.link,
         policy: setup.policy,
@@ -212,6 +216,9 @@ impl Guest {
             kind: EqKind::Completion,
             record,
         });
+        if self.read_register(regs::PROTOCOL) == Protocol::Iwarp as u32 {
+            return;
+        }
         for (index, network) in [(0, Network::Ipv4), (1, Network::Ipv6)] {
             self.must(SetGid {
                 index,

@@ -106,7 +106,7 @@ fn mistakes_are_named_and_leave_nothing() {
             "--port mac=02:00:00:00:00:01,net=a --pcap no/file",
             "cannot write the capture no/file",
         ),
-        ("--mode iwarp --port mac=02:00:00:00:00:01,net=a", "iwarp"),
+        ("--mode ib --port mac=02:00:00:00:00:01,net=a", "iwarp"),
         ("--port mac=02:00:00:00:01,net=a", "not a MAC address"),
         (
             "--port mac=03:00:00:00:00:01,net=a",

@@ -40,7 +40,7 @@ impl Qp {
             Transport::Connected(Some(connection)) if connection.path.gid == frame.route.source => {
                 connection
             }
-            Transport::Connected(_) => return false,
+            Transport::Connected(_) | Transport::Session(_) => return false,
         };
         let reliable = connection.service == Service::Reliable;
         match (packet.header.body, &mut connection.requester) {

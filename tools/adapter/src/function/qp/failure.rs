@@ -27,6 +27,7 @@ impl Qp {
                 requester.flush(&mut self.queues.sender(shared, memory));
             }
         }
+        self.close(SendError::Flushed, shared, memory);
         self.queues.rings().for_each(|ring| ring.look_ahead(memory));
         if self.queues.identity.srqn.is_some() && before != QpState::Error {
             self.abandon_receive(shared, memory);
@@ -96,7 +97,7 @@ impl Qp {
 }
 
 /// Returns the event for a responder's failure, unless a completion has reported it.
-fn event_for(error: ResponderError, format: Format) -> Option<EventKind> {
+pub(super) fn event_for(error: ResponderError, format: Format) -> Option<EventKind> {
     match (error, format) {
         (ResponderError::InvalidRequest, _) => Some(EventKind::QpRequestError),
         // The peer had every right.

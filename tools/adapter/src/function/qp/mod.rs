@@ -10,6 +10,7 @@ mod pace;
 mod queues;
 mod receive;
 mod send;
+mod session;
 mod state;
 mod status;
 mod traffic;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
 use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp};
+use ferrule_transport::iwarp::Endpoint;
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
 use super::contexts::Owner;
@@ -28,11 +30,12 @@ use super::table::Table;
 use crate::dma::AddressSpace;
 use pace::{Bucket, Congestion};
 use queues::Queues;
-use send::Posted;
 
 pub(super) use queues::{Identity, Serial};
+pub(super) use send::Posted;
+pub(super) use session::Reach;
 
-/// A connection, from RTR on.
+/// A RoCEv2 connection, from RTR on.
 struct Connection {
     service: transport::Service,
     path: AddressVector,
@@ -51,6 +54,8 @@ struct Connection {
 enum Transport {
     Connected(Option<Box<Connection>>),
     Datagram(datagram::Endpoint),
+    /// An iWARP connection. Before and after it, the queue pair has `Connected(None)`.
+    Session(Box<Endpoint<Posted>>),
 }
 
 impl Transport {
@@ -90,12 +95,13 @@ impl Qp {
         extension: Option<&CreateExtendedQp>,
         owner: Owner,
         serial: Serial,
+        state: QpState,
         srqs: &Table<Srq>,
     ) -> Result<Self, Refusal> {
         let queues = Queues::new(command, extension, owner, serial, srqs)?;
         Ok(Self {
             owner,
-            state: QpState::Reset,
+            state,
             attributes: ConnectionAttributes::default(),
             used: false,
             announce_drained: false,
@@ -149,7 +155,7 @@ impl Qp {
     /// Returns the path that its next packet is likely to take, if it may send one.
     pub(super) fn path(&self) -> Option<&AddressVector> {
         match (self.state, &self.transport) {
-            (QpState::Error | QpState::SendError, _) => None,
+            (QpState::Error | QpState::SendError, _) | (_, Transport::Session(_)) => None,
             (_, Transport::Connected(connection)) => connection.as_ref().map(|held| &held.path),
             (_, Transport::Datagram(_)) => self.last_path.as_ref(),
         }

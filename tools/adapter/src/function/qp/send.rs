@@ -20,7 +20,7 @@ use crate::payload::{Payload, Pieces};
 
 /// A private copy of a send entry, from its fetch to its completion.
 #[derive(Debug)]
-pub(super) struct Posted {
+pub(in crate::function) struct Posted {
     index: u16,
     entry: Result<SendEntry, SendError>,
 }

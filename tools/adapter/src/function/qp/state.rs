@@ -116,37 +116,45 @@ impl Qp {
                 let connection = Connection::new(identity.service, change, &given, shared.mtu)?;
                 *place = Some(Box::new(connection));
             }
-            Transport::Connected(None) => {}
+            Transport::Connected(None) | Transport::Session(_) => {}
             Transport::Connected(Some(connection)) => {
                 connection.modify(change, &given, (from, to));
             }
         }
 
+        self.attributes = given;
+        self.announce_drained |= extension.is_some_and(|extension| extension.notify_drained);
+        self.announce_drained &= to == QpState::SendDrained;
+        self.change_state(to, shared, memory);
+        Ok(())
+    }
+
+    /// Makes a transition that has been checked.
+    pub(super) fn change_state(&mut self, to: QpState, shared: &mut Shared, memory: &AddressSpace) {
+        let from = self.state;
         if from == QpState::Reset && to != QpState::Reset && self.used {
             // By now the driver or the provider has done its half of the reset.
             let kernel = self.owner == Owner::Kernel;
             (self.queues.rings()).for_each(|ring| ring.restart(memory, kernel));
         }
-        self.attributes = given;
-        self.announce_drained |= extension.is_some_and(|extension| extension.notify_drained);
-        self.announce_drained &= to == QpState::SendDrained;
         match to {
             QpState::Reset => {
                 self.attributes = ConnectionAttributes::default();
                 self.used |= from != QpState::Reset;
-                self.transport = Transport::new(identity);
+                self.leave(shared);
+                self.transport = Transport::new(self.queues.identity);
                 self.abandon_receive(shared, memory);
             }
             QpState::Error => self.fail(shared, memory),
             _ => {}
         }
         self.state = to;
-        Ok(())
     }
 
     pub(in crate::function) fn status(&self) -> QpStatus {
         let (send, receive) = match &self.transport {
             Transport::Datagram(endpoint) => (Some(endpoint.psn), None),
+            Transport::Session(_) => (None, None),
             Transport::Connected(connection) => (
                 self.requester().map(Requester::psn),
                 connection
