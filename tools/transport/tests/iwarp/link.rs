@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Endpoints with their machines, and the two kinds of link between them.
+
+use std::time::Duration;
+
+use ferrule_transport::iwarp::{Config, Endpoint, Header, Output, Receipt, Segment, Start, mpa};
+use ferrule_transport::{Payload, Permissions, SendError, Work};
+
+use crate::host::{Bytes, Host};
+use crate::machine::Machine;
+
+pub(crate) const CONFIG: Config = Config {
+    ird: 4,
+    ord: 4,
+    permissions: Permissions::ALL,
+    start: Start::Open,
+};
+/// The longest payload, unless a test chooses another.
+pub(crate) const LIMIT: u32 = 100;
+
+pub(crate) fn hex(text: &str) -> Vec<u8> {
+    let digits = text.chars().filter(|digit| !digit.is_whitespace());
+    let digits: Vec<u32> = digits.map(|digit| digit.to_digit(16).unwrap()).collect();
+    (digits.chunks(2).map(|pair| pair[0] * 16 + pair[1]))
+        .map(|byte| byte.try_into().unwrap())
+        .collect()
+}
+
+pub(crate) fn frame(Segment { header, payload }: &Segment<Bytes>, crc: bool) -> Vec<u8> {
+    let mut buffer = vec![0xee; mpa::size(header, payload.length())];
+    let fill = |data: &mut [u8]| data.copy_from_slice(&payload.0);
+    let size = mpa::frame(header, payload.length(), crc, &mut buffer, fill);
+    assert_eq!(size, Some(buffer.len()));
+    buffer
+}
+
+/// Makes an FPDU with no CRC of any bytes at all.
+pub(crate) fn raw(segment: &[u8]) -> Vec<u8> {
+    let length = u16::try_from(segment.len()).unwrap();
+    let mut fpdu = [&length.to_be_bytes(), segment].concat();
+    fpdu.resize(fpdu.len().next_multiple_of(4) + 4, 0);
+    fpdu
+}
+
+pub(crate) struct End {
+    pub(crate) endpoint: Endpoint<usize>,
+    pub(crate) machine: Machine,
+    pub(crate) now: Duration,
+    pub(crate) limit: u32,
+    /// The headers that it has sent.
+    pub(crate) log: Vec<Header>,
+    /// The stream that it has sent, and how much of the peer's it has consumed.
+    pub(crate) stream: Vec<u8>,
+    pub(crate) consumed: usize,
+}
+
+impl End {
+    pub(crate) fn new(config: Config, requests: &[Work]) -> Self {
+        let mut host = Host::new();
+        host.requests = requests.into();
+        Self {
+            endpoint: Endpoint::new(config),
+            machine: Machine {
+                host,
+                violation: None,
+                contention: 0,
+            },
+            now: Duration::ZERO,
+            limit: LIMIT,
+            log: Vec::new(),
+            stream: Vec::new(),
+            consumed: 0,
+        }
+    }
+
+    pub(crate) fn host(&mut self) -> &mut Host {
+        &mut self.machine.host
+    }
+
+    /// Returns how its requests have completed.
+    pub(crate) fn results(&self) -> Vec<Result<(), SendError>> {
+        let completions = self.machine.host.completions.iter().cloned();
+        completions.map(|result| result.map(drop)).collect()
+    }
+
+    pub(crate) fn offer(&mut self) -> Option<Segment<Bytes>> {
+        loop {
+            match self.endpoint.transmit(self.limit, &mut self.machine) {
+                Output::Idle => return None,
+                Output::Local => {}
+                Output::Segment(segment) => return Some(segment),
+            }
+        }
+    }
+
+    pub(crate) fn receive(&mut self, segment: &Segment<Bytes>) -> Receipt {
+        self.endpoint.receive(self.now, segment, &mut self.machine)
+    }
+
+    /// Offers one segment to `peer` on the local link, and returns whether that changed anything.
+    pub(crate) fn hand(&mut self, peer: &mut Self) -> bool {
+        let Some(segment) = self.offer() else {
+            return false;
+        };
+        let failed = peer.endpoint.failure().is_some();
+        match peer.receive(&segment) {
+            Receipt::Taken => self.endpoint.delivered(&mut self.machine),
+            Receipt::Wait => return false,
+            Receipt::Refused => return !failed,
+        }
+        self.log.push(segment.header);
+        true
+    }
+
+    /// Adds one FPDU to its stream, and returns whether it had one.
+    pub(crate) fn write(&mut self, crc: bool) -> bool {
+        let Some(segment) = self.offer() else {
+            return false;
+        };
+        self.stream.extend(frame(&segment, crc));
+        self.endpoint.sent(self.stream.len() as u64);
+        self.log.push(segment.header);
+        true
+    }
+
+    pub(crate) fn write_all(&mut self, crc: bool) {
+        while self.write(crc) {}
+    }
+
+    /// Takes what it can from the peer's `stream` so far, seen as two slices that meet at `wrap`.
+    pub(crate) fn read(&mut self, stream: &[u8], wrap: usize, crc: bool) {
+        while self.endpoint.failure().is_none() {
+            let rest = &stream[self.consumed..];
+            let (first, second) = rest.split_at(wrap.saturating_sub(self.consumed).min(rest.len()));
+            let fpdu = match mpa::deframe([first, second], crc) {
+                Ok(Some(fpdu)) => fpdu,
+                Ok(None) => return,
+                Err(terminate) => return self.endpoint.refuse(terminate, &mut self.machine),
+            };
+            let (header, payload) = (fpdu.segment.header, Bytes(fpdu.segment.payload.0.concat()));
+            assert!(rest[fpdu.payload_at..fpdu.size].starts_with(&payload.0));
+            if self.receive(&Segment { header, payload }) != Receipt::Taken {
+                return;
+            }
+            self.consumed += fpdu.size;
+        }
+    }
+
+    /// Takes the next bytes of a peer that uses no CRC.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
+        self.consumed = 0;
+        self.read(bytes, 0, false);
+    }
+
+    pub(crate) fn acknowledge(&mut self, position: usize) {
+        (self.endpoint).acknowledge(position as u64, &mut self.machine);
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Link {
+    Local,
+    Wire { crc: bool },
+}
+
+pub(crate) const LINKS: [Link; 3] = [
+    Link::Local,
+    Link::Wire { crc: false },
+    Link::Wire { crc: true },
+];
+
+impl Link {
+    /// Runs until nothing moves. On the wire an acknowledgement comes after any answer.
+    pub(crate) fn settle(self, a: &mut End, b: &mut End) {
+        let Self::Wire { crc } = self else {
+            while a.hand(b) | b.hand(a) {}
+            return;
+        };
+        loop {
+            let before = (a.consumed, b.consumed, a.stream.len(), b.stream.len());
+            a.write_all(crc);
+            b.read(&a.stream, 0, crc);
+            b.write_all(crc);
+            a.read(&b.stream, 0, crc);
+            a.acknowledge(b.consumed);
+            b.acknowledge(a.consumed);
+            let after = (a.consumed, b.consumed, a.stream.len(), b.stream.len());
+            if after == before && !a.endpoint.has_output() {
+                return;
+            }
+        }
+    }
+}
