@@ -3,15 +3,16 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire lint bench
+.PHONY: help demo test test-debug test-wire test-iwarp lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
 	@echo 'make test        run the unit tests, the tests of the lab, and the selftests'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
+	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
-	@echo "make bench       compare bandwidth and latency with Soft-RoCE's, and measure QoS"
+	@echo "make bench       compare bandwidth and latency with rxe's and siw's, and measure QoS"
 	@echo 'make modules KDIR=DIR'
 	@echo '                 build ferrule.ko for the kernel that was built in DIR'
 	@echo
@@ -31,6 +32,9 @@ test-debug:
 
 test-wire:
 	@$(TALLY) 'tools/lab/selftest wire' 'selftests/matrix wire'
+
+test-iwarp:
+	@$(TALLY) 'selftests/matrix iwarp'
 
 lint:
 	@$(LAB) exec --with mypy --with python3-pip -- tools/lab/scripts/lint

@@ -16,8 +16,10 @@ TEST_GEN_PROGS += srq unreliable multicast queues completions windows registrati
 TEST_GEN_PROGS += domains errors
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
+# These need iWARP mode.
+TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh
-TEST_FILES := rdma_core.required
+TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
 # For `make bench`.
 TEST_GEN_PROGS_EXTENDED := qos
 TEST_GEN_FILES := witness.so rdma-core

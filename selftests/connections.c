@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Connections made by the connection manager, whose messages use QP1. */
+/* Connections made by the connection manager, whose messages use QP1 or, on iWARP, TCP. */
 #include <rdma/rdma_cma.h>
 
 #include "harness.h"

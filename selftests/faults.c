@@ -63,34 +63,40 @@ static void expect_faults_counted(struct __test_metadata *_metadata, FIXTURE_DAT
 	}
 }
 
-TEST_F(all_faults, sends_of_256_mib_arrive_intact_and_in_order)
+static void expect_256_mib(struct __test_metadata *_metadata, struct endpoint *local,
+			   struct peer *peer)
 {
-	struct buffer source = buffer_new(self->local.pd, TOTAL, 0, 0);
-	struct buffer sink = peer_buffer(&self->peer, TOTAL, 0, ACCESS_ALL);
+	struct buffer source = buffer_new(local->pd, TOTAL, 0, 0);
+	struct buffer sink = peer_buffer(peer, TOTAL, 0, ACCESS_ALL);
 
 	buffer_fill(&source, 0, TOTAL, 1);
 	for (int i = 0; i < QUEUE_DEPTH; i++)
-		peer_post_recv(&self->peer, buffer_sge(&sink, i * MESSAGE, MESSAGE), i);
+		peer_post_recv(peer, buffer_sge(&sink, i * MESSAGE, MESSAGE), i);
 	for (int i = 0; i < QUEUE_DEPTH; i++) {
 		struct ibv_sge sge = buffer_sge(&source, i * MESSAGE, MESSAGE);
 		struct ibv_send_wr wr = request(IBV_WR_SEND_WITH_IMM, &sge, NULL, 0);
 
 		wr.wr_id = wr.imm_data = i;
-		post_send(&self->local, &wr);
+		post_send(local, &wr);
 	}
 	for (int i = 0; i < QUEUE_DEPTH; i++) {
-		struct ibv_wc wc = await_completion(self->local.cq);
+		struct ibv_wc wc = await_completion(local->cq);
 
 		ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 		ASSERT_EQ(i, wc.wr_id);
-		wc = peer_completion(&self->peer);
+		wc = peer_completion(peer);
 		ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 		ASSERT_EQ(i, wc.wr_id);
 		ASSERT_EQ(i, wc.imm_data);
 		ASSERT_EQ(MESSAGE, wc.byte_len);
 	}
-	EXPECT_TRUE(peer_holds(&self->peer, &sink, 0, TOTAL, 1));
-	EXPECT_TRUE(peer_cq_empty(&self->peer));
+	EXPECT_TRUE(peer_holds(peer, &sink, 0, TOTAL, 1));
+	EXPECT_TRUE(peer_cq_empty(peer));
+}
+
+TEST_F(all_faults, sends_of_256_mib_arrive_intact_and_in_order)
+{
+	expect_256_mib(_metadata, &self->local, &self->peer);
 	expect_faults_counted(_metadata, self);
 }
 
@@ -122,6 +128,18 @@ TEST_F(all_faults, writes_and_reads_arrive_intact)
 	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 8 * MIB + 1));
 	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_READ, 8 * MIB + 1));
 	expect_faults_counted(_metadata, self);
+}
+
+TWO_GUEST_FIXTURE(lossy_stream, REQUIRE("MODE", "iwarp"); REQUIRE("FAULTS", "loss=2,reorder=2"))
+
+TEST_F(lossy_stream, delivers_256_mib_intact_and_in_order)
+{
+	uint64_t retransmissions = port_counter("retransmissions");
+
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	expect_256_mib(_metadata, &self->local, &self->peer);
+	EXPECT_TRUE(both_move(&self->local, &self->peer, 8 * MIB + 1));
+	EXPECT_GT(port_counter("retransmissions"), retransmissions);
 }
 
 TWO_GUEST_FIXTURE(some_loss, REQUIRE("FAULTS", "loss=1"); REQUIRE_EXTENDED())

@@ -3,7 +3,8 @@
 """Run rdma-core's vendor-neutral tests, unmodified, and report them in KTAP.
 
 The guests of a run share the tests out. On the extended profile each test that
-rdma_core.required lists must pass; any other may skip, but not fail.
+rdma_core.required lists must pass; any other may skip, but not fail. In iWARP mode
+that list is rdma_core.iwarp-required, and those in rdma_core.iwarp-excluded do not run.
 """
 
 import argparse
@@ -26,7 +27,9 @@ from pathlib import Path
 from typing import NoReturn
 
 HERE = Path(__file__).resolve().parent
-REQUIRED = HERE / "rdma_core.required"
+IS_IWARP = os.environ.get("FERRULE_MODE") == "iwarp"
+REQUIRED = HERE / ("rdma_core.iwarp-required" if IS_IWARP else "rdma_core.required")
+EXCLUDED = HERE / "rdma_core.iwarp-excluded"
 # The Makefile unpacks and compiles the suite, which an emulated CPU would be slow to do.
 SUITE = HERE / "rdma-core"
 
@@ -60,14 +63,20 @@ def lab(name: str) -> str:
     return value
 
 
+def listed(path: Path) -> set[str]:
+    return {line for line in path.read_text().splitlines() if line and line[0] != "#"}
+
+
 def required_names() -> set[str]:
     if (lab("PROFILE"), lab("DRIVER"), lab("PROVIDER")) != ("extended", "ferrule", "ferrule"):
         return set()
-    return {line for line in REQUIRED.read_text().splitlines() if line and line[0] != "#"}
+    return listed(REQUIRED)
 
 
 def gid_index() -> int:
     """Find the guest's IPv4 GID, which moves when an earlier program reloads the driver."""
+    if IS_IWARP:
+        return 0
     address = ipaddress.IPv6Address("::ffff:" + socket.gethostbyname(f"guest{lab('GUEST')}"))
     port = Path("/sys/class/infiniband", lab("DEV"), "ports/1")
     for entry in (port / "gids").iterdir():
@@ -188,7 +197,10 @@ def main() -> Verdict:
     gc.disable()
     required = required_names()
     tests = load(["--dev", lab("DEV"), "--gid", str(gid_index())])
-    names = sorted(tests.keys() | required)
+    excluded = listed(EXCLUDED) if IS_IWARP else set()
+    if strays := excluded - (tests.keys() - required):
+        sys.exit(f"# {EXCLUDED.name} lists what is required or is no test: {sorted(strays)}")
+    names = sorted((tests.keys() | required) - excluded)
     for part in arguments.parts:
         if not any(part in name for name in names):
             parser.error(f"no test has {part!r} in its name")

@@ -63,7 +63,7 @@ TEST_F(srq, serves_its_queue_pairs_in_order_as_it_wraps)
 
 	share(self, 1, IBV_QPT_RC);
 	to = endpoint_sibling(&self->remote);
-	endpoint_pair(&from, &to, IBV_QPT_UC);
+	endpoint_pair(&from, &to, is_iwarp() ? IBV_QPT_RC : IBV_QPT_UC);
 	for (size_t i = 0; i < 4 * DEPTH; i += 5) {
 		expect_pieces(self, i, i + 5);
 		ASSERT_TRUE(PIECES_ARRIVE(i, i + 2));

@@ -121,8 +121,10 @@ FIXTURE(removal) {
 
 FIXTURE_SETUP(removal)
 {
-	self->idle = usage_now();
 	self->peer = peer_start(ONE_GUEST);
+	if (is_iwarp())
+		cm_warm_up();
+	self->idle = usage_now();
 	endpoint_open(&self->local);
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	self->sink = buffer_new(self->local.pd, LENGTH, 0, ACCESS_ALL);
@@ -132,6 +134,8 @@ FIXTURE_SETUP(removal)
 FIXTURE_TEARDOWN(removal)
 {
 	ibv_close_device(self->local.context);
+	if (is_iwarp())
+		rdma_destroy_event_channel(self->local.cm_events);
 	EXPECT_EQ(0, own_pinned_pages());
 
 	endpoint_open(&self->local);
@@ -163,7 +167,8 @@ TEST_F(removal, of_a_responder_by_sigkill_leaves_nothing)
 
 	/* A read may meet the peer without its region, or already without its queue pair. */
 	status = finish_reading(&reader);
-	EXPECT_TRUE(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_RETRY_EXC_ERR)
+	EXPECT_TRUE(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_RETRY_EXC_ERR ||
+		    (is_iwarp() && status == IBV_WC_WR_FLUSH_ERR))
 		TH_LOG("%s", ibv_wc_status_str(status));
 }
 

@@ -12,9 +12,6 @@
 #define DATAGRAM_SIZE 1000
 #define ATOMIC_SIZE 8
 
-#define TEXT(number) #number
-#define NUMBER(macro) TEXT(macro)
-
 struct run {
 	const char *command;
 	/* What follows the command in the server, and precedes the address in the client. */
@@ -49,6 +46,8 @@ static void expect_traffic(struct __test_metadata *_metadata, struct traffic bef
 	/* Atomics have no payload: a request and its answer are all headers. */
 	bool atomic = !sent && !received;
 
+	/* TCP's acknowledgements are not counted. */
+	one_way |= is_iwarp();
 	EXPECT_GE(after.tx_bytes - before.tx_bytes, ROUNDS * sent);
 	EXPECT_GE(after.rx_bytes - before.rx_bytes, ROUNDS * received);
 	EXPECT_GE(after.tx_packets - before.tx_packets, sent || atomic ? ROUNDS : !one_way);
@@ -120,6 +119,17 @@ TEST_F(tools, ucmatose)
 	    .client_options = "-s",
 	    .server_summary = "^return status 0", .client_summary = "^return status 0",
 	    .to_server = SIZE, .to_client = SIZE);
+}
+
+TEST_F(tools, rdma_server_and_client)
+{
+	struct tool client;
+
+	ASSERT_TRUE(peer_tool_listens(&self->peer, "rdma_server"));
+	tool_start(&client, variant->place == TWO_GUESTS ? "rdma_client -s guest2" :
+							   "rdma_client -s guest1");
+	EXPECT_TRUE(tool_succeeds(&client, "^rdma_client: end 0"));
+	EXPECT_TRUE(peer_tool_succeeds(&self->peer, "^rdma_server: end 0"));
 }
 
 /* perftest's result line starts with the message size and the number of messages. */

@@ -6,11 +6,20 @@
 #include "check.h"
 #include "peer.h"
 
+#define PEER_PORT 18600
+
 enum operation {
 	CONFIGURE,
 	CREATE_QP,
 	CONNECT,
 	DESTROY_QP,
+	CM_LISTEN,
+	CM_DIAL,
+	CM_EXPECT,
+	CM_ACCEPT,
+	CM_DISCONNECT,
+	PLAIN,
+	DIE,
 	ATTACH,
 	BUFFER,
 	FREE,
@@ -58,6 +67,12 @@ void call_send(int socket, const struct call *call);
 
 /* False if the other side has hung up. */
 bool call_receive(int socket, struct call *call);
+
+/* Sends @call and waits for the reply. */
+struct call make_call(struct peer *peer, struct call call);
+
+/* The peer's side of a PLAIN call. */
+void plain_execute(struct call *call);
 
 /* Forks a process that answers the calls on @socket, and closes @unused in it. */
 pid_t serve(int socket, int unused);

@@ -17,6 +17,9 @@
 #define PAGE (4 * KIB)
 #define HUGE_PAGE (2 * MIB)
 
+#define TEXT(number) #number
+#define NUMBER(macro) TEXT(macro)
+
 #define NOTE_MAX 256
 
 /* Prints one line of KTAP diagnostics. */

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <stdlib.h>
+
 #include "check.h"
+#include "cm.h"
 #include "endpoint.h"
 #include "system.h"
 
@@ -60,6 +63,8 @@ void endpoint_configure(struct endpoint *endpoint, struct settings settings)
 {
 	endpoint->settings = settings;
 	endpoint->address.gid = network_gid(settings.network, this_guest());
+	if (is_iwarp())
+		return;
 	AWAIT((endpoint->gid_index = gid_index(endpoint->context, endpoint->address.gid)) >= 0);
 }
 
@@ -68,6 +73,9 @@ void endpoint_adopt(struct endpoint *endpoint, struct ibv_pd *pd)
 	struct ibv_context *context = pd->context;
 
 	*endpoint = (struct endpoint){ .context = context, .pd = pd, .cap = default_cap };
+	/* It takes less. */
+	if (lab_says("DRIVER", "siw"))
+		endpoint->cap.max_inline_data = 0;
 	CHECK(endpoint->channel = ibv_create_comp_channel(context));
 	CHECK(endpoint->cq = ibv_create_cq(context, 4 * QUEUE_DEPTH, NULL, endpoint->channel, 0));
 	endpoint_configure(endpoint, defaults);
@@ -95,6 +103,9 @@ struct endpoint endpoint_sibling(const struct endpoint *endpoint)
 	struct endpoint sibling = *endpoint;
 
 	sibling.qp = NULL;
+	sibling.cm_events = NULL;
+	sibling.id = sibling.listener = NULL;
+	sibling.twin = NULL;
 	return sibling;
 }
 
@@ -148,6 +159,11 @@ void endpoint_destroy_qp(struct endpoint *endpoint)
 	if (endpoint->qp)
 		CHECK(!(errno = ibv_destroy_qp(endpoint->qp)));
 	endpoint->qp = NULL;
+	cm_close(endpoint);
+	if (endpoint->twin)
+		endpoint_destroy_qp(endpoint->twin);
+	free(endpoint->twin);
+	endpoint->twin = NULL;
 }
 
 struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote)
@@ -229,14 +245,27 @@ void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_typ
 {
 	endpoint_create_qp(one, type);
 	endpoint_create_qp(other, type);
-	endpoint_connect(one, &other->address);
-	endpoint_connect(other, &one->address);
+	if (is_iwarp()) {
+		cm_pair(one, other);
+	} else {
+		endpoint_connect(one, &other->address);
+		endpoint_connect(other, &one->address);
+	}
 }
 
 void endpoint_loop_back(struct endpoint *endpoint)
 {
-	endpoint_create_qp(endpoint, IBV_QPT_RC);
-	endpoint_connect(endpoint, &endpoint->address);
+	if (is_iwarp()) {
+		struct endpoint *twin = malloc(sizeof(*twin));
+
+		CHECK(twin);
+		*twin = endpoint_sibling(endpoint);
+		endpoint_pair(endpoint, twin, IBV_QPT_RC);
+		endpoint->twin = twin;
+	} else {
+		endpoint_create_qp(endpoint, IBV_QPT_RC);
+		endpoint_connect(endpoint, &endpoint->address);
+	}
 }
 
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state)
@@ -299,7 +328,7 @@ int try_recv(struct endpoint *endpoint, struct ibv_sge *sges, int count, uint64_
 	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = sges, .num_sge = count }, *bad;
 
 	return endpoint->srq ? ibv_post_srq_recv(endpoint->srq, &wr, &bad) :
-			       ibv_post_recv(endpoint->qp, &wr, &bad);
+			       ibv_post_recv((endpoint->twin ?: endpoint)->qp, &wr, &bad);
 }
 
 void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id)

@@ -42,6 +42,8 @@
 struct address {
 	union ibv_gid gid;
 	uint32_t qpn, psn;
+	/* On iWARP: where it listens, at the IP address in @gid. */
+	uint16_t port;
 };
 
 /* What endpoint_connect() and endpoint_route() ask for. */
@@ -53,6 +55,8 @@ struct settings {
 	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer;
 	uint8_t max_rd_atomic, max_dest_rd_atomic;
 	uint8_t service_level, traffic_class;
+	/* On iWARP: which end of peer_pair() makes the connection. */
+	bool peer_dials;
 };
 
 struct endpoint {
@@ -68,6 +72,10 @@ struct endpoint {
 	struct ibv_qp_cap cap;
 	struct ibv_srq *srq;
 	uint64_t send_ops;
+	/* On iWARP: see cm.h, and endpoint_loop_back(). */
+	struct rdma_event_channel *cm_events;
+	struct rdma_cm_id *id, *listener;
+	struct endpoint *twin;
 };
 
 struct ibv_context *device_open(void);
@@ -110,7 +118,10 @@ void endpoint_listen(struct endpoint *endpoint, const struct address *remote);
 /* Gives two endpoints of this process new queue pairs, connected to each other. */
 void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type);
 
-/* Makes a new RC queue pair that is connected to itself. */
+/*
+ * Makes a new RC queue pair that is connected to itself. iWARP cannot do that,
+ * so there it gets a twin with the same PD and CQ, which takes its receives.
+ */
 void endpoint_loop_back(struct endpoint *endpoint);
 
 struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote);

@@ -76,9 +76,11 @@ bool no_async_event(struct endpoint *endpoint)
 	struct endpoint other = endpoint_sibling(endpoint);
 	bool first;
 
-	endpoint_loop_back(&other);
-	endpoint_drain(&other);
-	first = async_event_is(other.context, IBV_EVENT_SQ_DRAINED, other.qp);
+	endpoint_create_srq(&other, 1, 1);
+	endpoint_create_qp(&other, IBV_QPT_RC);
+	endpoint_set_state(&other, IBV_QPS_ERR);
+	first = async_event_is(other.context, IBV_EVENT_QP_LAST_WQE_REACHED, other.qp);
 	endpoint_destroy_qp(&other);
+	CHECK(!(errno = ibv_destroy_srq(other.srq)));
 	return first;
 }

@@ -34,6 +34,10 @@ static bool moves(struct endpoint *local, struct peer *peer, bool peer_posts,
 		CHECK(status || wc.byte_len == length);
 	}
 
+	/* On iWARP a write may complete before it is placed, but a later send arrives after it. */
+	if (is_iwarp() && opcode == IBV_WR_RDMA_WRITE && !status)
+		CHECK(moves(local, peer, peer_posts, IBV_WR_SEND, 1));
+
 	equal = !status && buffer_holds(&here, 0, length, length) &&
 		peer_holds(peer, &there, 0, length, length);
 	if (!equal)

@@ -10,8 +10,6 @@
 
 #include "call.h"
 
-#define PEER_PORT 18600
-
 static int lifeline;
 
 static int tcp_socket(void)

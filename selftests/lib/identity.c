@@ -7,6 +7,11 @@
 #include "identity.h"
 #include "system.h"
 
+static bool is_software(void)
+{
+	return lab_says("DRIVER", "rxe") || lab_says("DRIVER", "siw");
+}
+
 struct identity context_identity(struct ibv_context *context)
 {
 	char link[PATH_MAX], module[PATH_MAX] = "";
@@ -14,8 +19,8 @@ struct identity context_identity(struct ibv_context *context)
 	const char *library;
 	Dl_info code;
 
-	/* Soft-RoCE has no adapter, but its library serves no other driver. */
-	if (!lab_says("DRIVER", "rxe")) {
+	/* A software device has no adapter, but its library serves no other driver. */
+	if (!is_software()) {
 		snprintf(link, sizeof(link), "%s/driver/module", pci_function());
 		CHECK(readlink(link, module, sizeof(module) - 1) > 0);
 	}
@@ -33,11 +38,11 @@ struct identity requested_identity(void)
 {
 	struct identity identity;
 
-	if (lab_says("DRIVER", "rxe"))
-		return (struct identity){ "/librxe" };
-
-	snprintf(identity.text, sizeof(identity.text), "%s/%s", lab("DRIVER"),
-		 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");
+	if (is_software())
+		snprintf(identity.text, sizeof(identity.text), "/lib%s", lab("DRIVER"));
+	else
+		snprintf(identity.text, sizeof(identity.text), "%s/%s", lab("DRIVER"),
+			 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");
 	return identity;
 }
 

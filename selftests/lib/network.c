@@ -39,6 +39,16 @@ union ibv_gid network_gid(enum network network, int guest)
 	return gid;
 }
 
+union socket_address socket_address(union ibv_gid gid, uint16_t port)
+{
+	struct in6_addr ip;
+
+	memcpy(&ip, gid.raw, sizeof(ip));
+	if (IN6_IS_ADDR_V4MAPPED(&ip))
+		return (union socket_address){ .ipv4 = { AF_INET, htons(port), { ip.s6_addr32[3] } } };
+	return (union socket_address){ .ipv6 = { AF_INET6, htons(port), .sin6_addr = ip } };
+}
+
 /* 239.0.0.0/8 and ff05::/16 are each site's own (RFC 2365, RFC 4291). */
 union ibv_gid group_gid(enum network network, uint16_t number)
 {

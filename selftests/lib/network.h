@@ -18,6 +18,15 @@ struct address_text {
 struct address_text network_address(enum network network, int guest);
 union ibv_gid network_gid(enum network network, int guest);
 
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+/* The IP address that a RoCEv2 GID stands for, with a port. */
+union socket_address socket_address(union ibv_gid gid, uint16_t port);
+
 /* The multicast group @number on @network, and the queue pair that stands for any group. */
 union ibv_gid group_gid(enum network network, uint16_t number);
 #define MULTICAST_QPN 0xffffff

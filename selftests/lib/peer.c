@@ -20,7 +20,7 @@ static struct call await_reply(struct peer *peer)
 	}
 }
 
-static struct call make_call(struct peer *peer, struct call call)
+struct call make_call(struct peer *peer, struct call call)
 {
 	call_send(peer->socket, &call);
 	return await_reply(peer);
@@ -50,9 +50,13 @@ void peer_kill(struct peer *peer)
 {
 	int status;
 
-	CHECK(peer->pid > 0 && !kill(peer->pid, SIGKILL));
-	CHECK(waitpid(peer->pid, &status, 0) == peer->pid);
-	CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+	if (peer->pid) {
+		CHECK(!kill(peer->pid, SIGKILL));
+		CHECK(waitpid(peer->pid, &status, 0) == peer->pid);
+		CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+	} else {
+		call_send(peer->socket, &(struct call){ .operation = DIE });
+	}
 	close(peer->socket);
 }
 
@@ -66,13 +70,60 @@ void peer_connect(struct peer *peer, const struct address *remote)
 	CALL(peer, CONNECT, .address = *remote);
 }
 
+struct address peer_listen(struct peer *peer)
+{
+	return CALL(peer, CM_LISTEN).address;
+}
+
+void peer_dial(struct peer *peer, const struct address *remote)
+{
+	CALL(peer, CM_DIAL, .address = *remote);
+}
+
+void peer_expect(struct peer *peer, enum rdma_cm_event_type type)
+{
+	CALL(peer, CM_EXPECT, .value = type);
+}
+
+void peer_accept(struct peer *peer)
+{
+	CALL(peer, CM_ACCEPT);
+}
+
+void peer_disconnect(struct peer *peer)
+{
+	CALL(peer, CM_DISCONNECT);
+}
+
+static void connect_by_cm(struct peer *peer, struct endpoint *local)
+{
+	if (local->settings.peer_dials) {
+		cm_listen(local);
+		peer_dial(peer, &local->address);
+		cm_expect(local, RDMA_CM_EVENT_CONNECT_REQUEST);
+		CHECK(!cm_accept(local, NULL));
+	} else {
+		struct address remote = peer_listen(peer);
+
+		cm_dial(local, &remote, NULL);
+		peer_expect(peer, RDMA_CM_EVENT_CONNECT_REQUEST);
+		peer_accept(peer);
+	}
+	cm_expect(local, RDMA_CM_EVENT_ESTABLISHED);
+	peer_expect(peer, RDMA_CM_EVENT_ESTABLISHED);
+}
+
 struct address peer_pair(struct peer *peer, struct endpoint *local, enum ibv_qp_type type)
 {
 	struct address remote = peer_create_qp(peer, type);
 
 	endpoint_create_qp(local, type);
-	endpoint_connect(local, &remote);
-	peer_connect(peer, &local->address);
+	if (is_iwarp()) {
+		connect_by_cm(peer, local);
+	} else {
+		endpoint_connect(local, &remote);
+		peer_connect(peer, &local->address);
+	}
 	return remote;
 }
 

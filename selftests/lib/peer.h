@@ -11,6 +11,7 @@
 #ifndef PEER_H
 #define PEER_H
 
+#include "cm.h"
 #include "endpoint.h"
 #include "identity.h"
 #include "system.h"
@@ -27,7 +28,7 @@ struct peer {
 struct peer peer_start(enum place place);
 void peer_stop(struct peer *peer);
 
-/* Sends SIGKILL to a peer in this guest, and waits until it is gone. */
+/* Sends SIGKILL to a peer. If that is in this guest, waits until it is gone. */
 void peer_kill(struct peer *peer);
 
 /* Gives both ends new queue pairs, connected to each other. */
@@ -42,6 +43,13 @@ void peer_configure(struct peer *peer, struct settings settings);
 struct address peer_create_qp(struct peer *peer, enum ibv_qp_type type);
 void peer_connect(struct peer *peer, const struct address *remote);
 void peer_destroy_qp(struct peer *peer);
+
+/* The steps on iWARP. */
+struct address peer_listen(struct peer *peer);
+void peer_dial(struct peer *peer, const struct address *remote);
+void peer_expect(struct peer *peer, enum rdma_cm_event_type type);
+void peer_accept(struct peer *peer);
+void peer_disconnect(struct peer *peer);
 
 /* Attaches the peer's UD queue pair to a multicast group, or detaches it. */
 void peer_attach(struct peer *peer, const struct address *group, bool attach);

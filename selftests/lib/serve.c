@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* The peer's side of a call. */
+#include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -79,6 +80,28 @@ static void execute(struct call *call)
 		break;
 	case DESTROY_QP:
 		endpoint_destroy_qp(&endpoint);
+		break;
+	case CM_LISTEN:
+		cm_listen(&endpoint);
+		call->address = endpoint.address;
+		break;
+	case CM_DIAL:
+		cm_dial(&endpoint, &call->address, NULL);
+		break;
+	case CM_EXPECT:
+		cm_expect(&endpoint, call->value);
+		break;
+	case CM_ACCEPT:
+		CHECK(!cm_accept(&endpoint, NULL));
+		break;
+	case CM_DISCONNECT:
+		CHECK(!rdma_disconnect(endpoint.id));
+		break;
+	case PLAIN:
+		plain_execute(call);
+		break;
+	case DIE:
+		raise(SIGKILL);
 		break;
 	case ATTACH:
 		errno = call->value ? ibv_attach_mcast(endpoint.qp, &call->address.gid, 0) :

@@ -34,6 +34,11 @@ bool lab_says(const char *name, const char *value)
 	return !strcmp(lab(name), value);
 }
 
+bool is_iwarp(void)
+{
+	return lab_says("MODE", "iwarp");
+}
+
 int this_guest(void)
 {
 	return atoi(lab("GUEST"));
@@ -123,6 +128,11 @@ char *shell(const char *format, ...)
 		note("command: %s", command);
 	CHECK(!status);
 	return output;
+}
+
+void reload_driver(const char *parameters)
+{
+	shell("rmmod ferrule && modprobe ferrule %s", parameters);
 }
 
 const char *pci_function(void)

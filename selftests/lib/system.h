@@ -11,6 +11,7 @@
 /* The lab's variable FERRULE_@name, which must be set. */
 const char *lab(const char *name);
 bool lab_says(const char *name, const char *value);
+bool is_iwarp(void);
 
 /* The IPv4 address of a guest, numbered from 1. */
 struct sockaddr_in guest_address(int guest, uint16_t port);
@@ -21,6 +22,9 @@ void write_number(const char *path, uint64_t value);
 
 /* Runs a shell command, which must succeed, and returns its output. */
 char *shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Removes Ferrule's driver, and loads it with @parameters. */
+void reload_driver(const char *parameters);
 
 /* The sysfs folder of the guest's adapter. Upstream's driver does not link its device to it. */
 const char *pci_function(void);

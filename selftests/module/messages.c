@@ -205,6 +205,16 @@ static bool address_handles_work_in_atomic_context(struct rig *rig)
 	return true;
 }
 
+static bool has_datagrams(const struct ib_device *device)
+{
+	return !is_iwarp(device);
+}
+
+static bool has_unreliable_connections(const struct ib_device *device)
+{
+	return is_extended(device) && !is_iwarp(device);
+}
+
 const struct test_case message_cases[] = {
 	TEST_CASE(dma_lkey_sends_complete_by_polling),
 	TEST_CASE(callbacks_run_from_softirq_on_every_vector),
@@ -215,8 +225,8 @@ const struct test_case message_cases[] = {
 	TEST_CASE(inline_send_takes_a_kernel_address),
 	EXTENDED_CASE(inline_send_takes_256_bytes),
 	EXTENDED_CASE(the_largest_queues_carry_messages),
-	EXTENDED_CASE(unreliable_connection_sends_but_does_not_read),
+	CASE_IF(has_unreliable_connections, unreliable_connection_sends_but_does_not_read),
 	TEST_CASE(drain_returns_after_every_request_is_flushed),
-	TEST_CASE(address_handles_work_in_atomic_context),
+	CASE_IF(has_datagrams, address_handles_work_in_atomic_context),
 	{}
 };

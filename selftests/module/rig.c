@@ -72,8 +72,8 @@ bool rig_open(struct rig *rig, struct ib_device *device)
 		.max_inline_data = 96,
 	};
 	rig->cq_entries = 2 * QUEUE_DEPTH;
-	return find_route(rig) && open_end(rig, &rig->a) && open_end(rig, &rig->b) &&
-	       rig_reconnect(rig);
+	return (is_iwarp(device) || find_route(rig)) && open_end(rig, &rig->a) &&
+	       open_end(rig, &rig->b) && rig_reconnect(rig);
 }
 
 /* Upstream's driver refuses the RDMA write with which ib_core drains a UD send queue. */
@@ -92,8 +92,11 @@ static void destroy_queues(struct end *end)
 			ib_drain_rq(end->qp);
 		ib_destroy_qp(end->qp);
 	}
+	if (end->id)
+		rdma_destroy_id(end->id);
 	if (end->cq)
 		ib_free_cq(end->cq);
+	end->id = NULL;
 	end->qp = NULL;
 	end->cq = NULL;
 }
@@ -190,9 +193,12 @@ static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
 
 bool rig_queues(struct rig *rig, enum ib_qp_type type, enum ib_poll_context context, int vector)
 {
-	return create_queues(rig, &rig->a, type, context, vector) &&
-	       create_queues(rig, &rig->b, type, context, vector) &&
-	       make_ready(rig, rig->a.qp, rig->b.qp->qp_num) &&
+	if (!create_queues(rig, &rig->a, type, context, vector) ||
+	    !create_queues(rig, &rig->b, type, context, vector))
+		return false;
+	if (is_iwarp(rig->device))
+		return rig_dial(rig);
+	return make_ready(rig, rig->a.qp, rig->b.qp->qp_num) &&
 	       make_ready(rig, rig->b.qp, rig->a.qp->qp_num);
 }
 

@@ -8,6 +8,7 @@
 #include <linux/kfifo.h>
 #include <linux/sizes.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
 
 #define PORT 1
 #define QUEUE_DEPTH 32
@@ -37,6 +38,9 @@ struct end {
 	DECLARE_KFIFO(completions, struct ib_wc, 4 * QUEUE_DEPTH);
 	/* How often the queue pair has raised IB_EVENT_QP_LAST_WQE_REACHED. */
 	atomic_t last_wqe_events;
+	/* On iWARP: its connection, and a bit for each rdma_cm event that it has had. */
+	struct rdma_cm_id *id;
+	unsigned long cm_events;
 	wait_queue_head_t wait;
 	u8 *memory;
 	dma_addr_t dma;
@@ -66,12 +70,18 @@ struct test_case {
 };
 
 #define TEST_CASE(function) { #function, function }
-#define EXTENDED_CASE(function) { #function, function, is_extended }
+#define CASE_IF(suits, function) { #function, function, suits }
+#define EXTENDED_CASE(function) CASE_IF(is_extended, function)
 
 /* The extensions come together, and neither base driver has shared receive queues. */
 static inline bool is_extended(const struct ib_device *device)
 {
 	return device->attrs.max_srq;
+}
+
+static inline bool is_iwarp(const struct ib_device *device)
+{
+	return rdma_protocol_iwarp(device, PORT);
 }
 
 /* Each list ends with an empty case. */
@@ -83,6 +93,9 @@ void rig_close(struct rig *rig);
 
 /* Replaces both ends' queues, and connects them unless they are UD. */
 bool rig_queues(struct rig *rig, enum ib_qp_type type, enum ib_poll_context context, int vector);
+
+/* Connects the two ends' new queue pairs through rdma_cm. */
+bool rig_dial(struct rig *rig);
 
 static inline bool rig_reconnect(struct rig *rig)
 {

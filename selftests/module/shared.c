@@ -114,7 +114,8 @@ static bool failed_queue_pair_reaches_its_last_wqe_and_leaves_the_srq_alone(stru
 	CHECK(shares(rig, IB_POLL_SOFTIRQ) && has_room_for(rig, &rig->b, QUEUE_DEPTH));
 	CHECK(!ib_modify_qp(rig->b.qp, &error, IB_QP_STATE));
 	CHECK(wait_event_timeout(rig->b.wait, atomic_read(&rig->b.last_wqe_events), PATIENCE));
-	CHECK(!atomic_read(&rig->a.last_wqe_events));
+	/* On iWARP the other end goes down with the connection. */
+	CHECK(is_iwarp(rig->device) || !atomic_read(&rig->a.last_wqe_events));
 
 	CHECK(rig_reconnect(rig));
 	CHECK(atomic_read(&rig->b.last_wqe_events) == 1);

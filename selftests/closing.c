@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* However an iWARP connection ends, the other end hears of it and nothing is left. */
+#include "exchange.h"
+#include "harness.h"
+#include "mpa.h"
+#include "tidy.h"
+
+#define WAYS 8
+
+TIDY_FIXTURE(cycles, , )
+
+/* Either end dials, and either end disconnects or just destroys its queue pair. */
+static void cycle(struct __test_metadata *_metadata, FIXTURE_DATA(cycles) *self, int count)
+{
+	struct buffer source = buffer_new(self->local.pd, count, 0, 0);
+	struct buffer sink = peer_buffer(&self->peer, count, 0, ACCESS_ALL);
+
+	buffer_fill(&source, 0, count, 1);
+	for (int i = 0; i < count; i++) {
+		struct ibv_sge sge = buffer_sge(&source, i, 1);
+		bool by_peer = i & 2, orderly = i & 4;
+
+		self->local.settings.peer_dials = i & 1;
+		peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+		ASSERT_STATUS(IBV_WC_SUCCESS,
+			      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, i)));
+
+		if (by_peer)
+			(orderly ? peer_disconnect : peer_destroy_qp)(&self->peer);
+		else if (orderly)
+			CHECK(!rdma_disconnect(self->local.id));
+		else
+			endpoint_destroy_qp(&self->local);
+		if (by_peer || orderly)
+			cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
+		if (!by_peer || orderly)
+			peer_expect(&self->peer, RDMA_CM_EVENT_DISCONNECTED);
+	}
+	EXPECT_TRUE(peer_holds(&self->peer, &sink, 0, count, 1));
+}
+
+TEST_F(cycles, of_every_kind)
+{
+	cycle(_metadata, self, 4 * WAYS);
+}
+
+TEST_F(cycles, a_thousand)
+{
+	cycle(_metadata, self, 1000);
+}
+
+TIDY_FIXTURE(killing, ,
+	     peer_create_qp(&self->peer, IBV_QPT_RC); endpoint_create_qp(&self->local, IBV_QPT_RC))
+
+/* The teardown needs a peer to stop. */
+#define KILL_PEER()								\
+	do {									\
+		peer_kill(&self->peer);						\
+		self->peer = peer_start(TWO_GUESTS);				\
+	} while (0)
+
+TEST_F(killing, a_responder_that_has_not_read_the_request)
+{
+	struct address remote = peer_listen(&self->peer);
+
+	cm_dial(&self->local, &remote, NULL);
+	KILL_PEER();
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_REJECTED, cm_await(&self->local));
+}
+
+TEST_F(killing, a_responder_that_has_not_accepted)
+{
+	struct address remote = peer_listen(&self->peer);
+
+	cm_dial(&self->local, &remote, NULL);
+	peer_expect(&self->peer, RDMA_CM_EVENT_CONNECT_REQUEST);
+	KILL_PEER();
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_REJECTED, cm_await(&self->local));
+}
+
+TEST_F(killing, a_responder_that_has_accepted)
+{
+	struct address remote = peer_listen(&self->peer);
+
+	cm_dial(&self->local, &remote, NULL);
+	peer_expect(&self->peer, RDMA_CM_EVENT_CONNECT_REQUEST);
+	peer_accept(&self->peer);
+	KILL_PEER();
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_ESTABLISHED, cm_await(&self->local));
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_DISCONNECTED, cm_await(&self->local));
+}
+
+static void await_request(FIXTURE_DATA(killing) *self)
+{
+	cm_listen(&self->local);
+	peer_dial(&self->peer, &self->local.address);
+	cm_expect(&self->local, RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
+/* The death races with the acceptance, and either may win. */
+TEST_F(killing, an_initiator_that_waits_for_the_reply)
+{
+	int error;
+
+	await_request(self);
+	KILL_PEER();
+	error = cm_accept(&self->local, NULL);
+	if (error) {
+		EXPECT_EQ(ECONNRESET, error);
+	} else {
+		ASSERT_CM_EVENT(RDMA_CM_EVENT_ESTABLISHED, cm_await(&self->local));
+		ASSERT_CM_EVENT(RDMA_CM_EVENT_DISCONNECTED, cm_await(&self->local));
+	}
+}
+
+TEST_F(killing, an_initiator_long_before_the_reply)
+{
+	await_request(self);
+	KILL_PEER();
+	AWAIT(!*shell("ss -Htn state established sport = %d", self->local.address.port));
+	EXPECT_EQ(ECONNRESET, cm_accept(&self->local, NULL));
+}
+
+TEST_F(killing, an_initiator_that_has_been_accepted)
+{
+	await_request(self);
+	ASSERT_EQ(0, cm_accept(&self->local, NULL));
+	KILL_PEER();
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_ESTABLISHED, cm_await(&self->local));
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_DISCONNECTED, cm_await(&self->local));
+}
+
+TEST_F(killing, a_peer_in_mid_transfer)
+{
+	struct buffer source = peer_buffer(&self->peer, 4 * MIB, 0, ACCESS_ALL);
+	struct buffer sink = buffer_new(self->local.pd, 4 * MIB, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&sink, 0, sink.length);
+
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	KILL_PEER();
+	stream(&self->local, request(IBV_WR_RDMA_READ, &sge, &source, 0));
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_DISCONNECTED, cm_await(&self->local));
+	for (int i = 1; i < QUEUE_DEPTH; i++) {
+		ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);
+	}
+}
+
+TIDY_FIXTURE(rmmod, REQUIRE("DRIVER", "ferrule"), )
+
+/* Closes a context whose device has gone, and opens the new one. */
+static void reopen(struct endpoint *local)
+{
+	rdma_destroy_event_channel(local->cm_events);
+	ibv_close_device(local->context);
+	shell("modprobe ferrule");
+	endpoint_open(local);
+}
+
+TEST_F(rmmod, ends_a_connection_in_mid_transfer)
+{
+	struct buffer source = peer_buffer(&self->peer, MIB, 0, 0);
+	struct buffer sink = buffer_new(self->local.pd, MIB, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&source, 0, MIB);
+
+	peer_fill(&self->peer, &source, 0, MIB, 1);
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	peer_begin_stream(&self->peer, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
+	AWAIT(*(volatile uint8_t *)sink.data != GUARD);
+
+	shell("rmmod ferrule");
+	buffer_wipe(&sink);
+	peer_end_stream(&self->peer);
+	peer_expect(&self->peer, RDMA_CM_EVENT_DISCONNECTED);
+	EXPECT_TRUE(buffer_untouched(&sink));
+	/* A disconnection may come first. */
+	while (cm_await(&self->local).type != RDMA_CM_EVENT_DEVICE_REMOVAL)
+		;
+
+	reopen(&self->local);
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	EXPECT_TRUE(both_move(&self->local, &self->peer, 3 * PAGE));
+}
+
+TEST_F(rmmod, ends_a_listener_and_every_stage_of_a_handshake)
+{
+	struct peer silent = peer_start(TWO_GUESTS), mumbling = peer_start(TWO_GUESTS);
+	struct endpoint caller = endpoint_sibling(&self->local);
+	struct address remote = plain_listen(&silent);
+
+	endpoint_create_qp(&caller, IBV_QPT_RC);
+	cm_dial(&caller, &remote, NULL);
+	plain_accept(&silent);
+	mpa_receive(&silent);
+
+	cm_listen(&self->local);
+	plain_connect(&mumbling, &self->local.address);
+	plain_send(&mumbling, REQUEST_KEY, 3);
+	peer_create_qp(&self->peer, IBV_QPT_RC);
+	peer_dial(&self->peer, &self->local.address);
+	cm_expect(&self->local, RDMA_CM_EVENT_CONNECT_REQUEST);
+
+	shell("rmmod ferrule");
+	ASSERT_CM_EVENT(RDMA_CM_EVENT_DEVICE_REMOVAL, cm_await(&self->local));
+	peer_expect(&self->peer, RDMA_CM_EVENT_REJECTED);
+	EXPECT_EQ(0, plain_await_end(&silent));
+	EXPECT_EQ(0, plain_await_end(&mumbling));
+	peer_stop(&silent);
+	peer_stop(&mumbling);
+	rdma_destroy_event_channel(caller.cm_events);
+	reopen(&self->local);
+}

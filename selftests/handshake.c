@@ -1,0 +1,480 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * iWARP's connection manager, against a plain socket in guest 2 that says
+ * whatever a test needs. Every test ends by showing that nothing is left.
+ */
+#include "exchange.h"
+#include "harness.h"
+#include "mpa.h"
+#include "tidy.h"
+
+static const struct mpa garbage = { .key = "GET / HTTP/1.1\r\n" };
+
+static const struct mpa standard_request = {
+	REQUEST_KEY, MPA_ENHANCED, 2, .ird = 8, .ord = 8, .text = "question",
+};
+
+static const struct mpa standard_reply = {
+	REPLY_KEY, MPA_ENHANCED, 2, MPA_PEER_TO_PEER | 8, MPA_WRITE_FIRST | 8, "answer",
+};
+
+static const struct mpa erdma_request = { REQUEST_KEY, 0, ERDMA_REVISION, .text = "question" };
+static const struct mpa erdma_reply = { REPLY_KEY, 0, ERDMA_REVISION, .text = "answer" };
+
+static const struct ibv_send_wr empty_send = { 7, .opcode = IBV_WR_SEND, IBV_SEND_SIGNALED };
+
+static bool is_standard(void)
+{
+	return lab_says("PROFILE", "extended");
+}
+
+/* The frames of the revision that the driver prefers. */
+#define OWN_REQUEST (is_standard() ? standard_request : erdma_request)
+#define OWN_REPLY (is_standard() ? standard_reply : erdma_reply)
+
+/* Within the key, after it, after the header, and one byte short of either frame's end. */
+#define FOR_EACH_CUT(cut, bytes)						\
+	for (size_t cuts[] = { 1, 16, MPA_HEADER, MPA_HEADER + 2, (bytes).length - 1, 0 }, \
+	     i = 0, cut; (cut = cuts[i]); i++)
+
+#define FOR_EACH_ENDING(ending) for (enum ending ending = BY_FIN; ending <= BY_RST; ending++)
+
+#define EXPECT_FAILURE(expected, error)						\
+	do {									\
+		struct cm_event failure = cm_await(&self->local);		\
+										\
+		ASSERT_CM_EVENT(expected, failure);				\
+		EXPECT_EQ(-(error), failure.status);				\
+	} while (0)
+
+TIDY_FIXTURE(initiator, REQUIRE("DRIVER", "ferrule"), )
+
+static void dial(struct endpoint *local, const struct address *remote)
+{
+	endpoint_create_qp(local, IBV_QPT_RC);
+	cm_dial(local, remote, "question");
+}
+
+/* Dials the plain socket, and returns the request that arrives there. */
+static struct mpa call(struct endpoint *local, struct peer *peer, const struct address *remote)
+{
+	dial(local, remote);
+	plain_accept(peer);
+	return mpa_receive(peer);
+}
+
+#define CALL(remote) call(&self->local, &self->peer, remote)
+
+/* The control for the failures below. */
+TEST_F(initiator, exchanges_private_data_in_its_own_revision)
+{
+	struct address remote = plain_listen(&self->peer);
+	struct mpa request = CALL(&remote);
+
+	EXPECT_STREQ(REQUEST_KEY, request.key);
+	EXPECT_EQ(OWN_REQUEST.revision, request.revision);
+	EXPECT_EQ(OWN_REQUEST.flags, request.flags);
+	EXPECT_STREQ("question", request.text);
+
+	mpa_send(&self->peer, OWN_REPLY);
+	EXPECT_STREQ("answer", cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED).text);
+	EXPECT_EQ(IBV_QPS_RTS, endpoint_state(&self->local));
+}
+
+TEST_F(initiator, is_refused_where_nobody_listens)
+{
+	dial(&self->local, &(struct address){ network_gid(IPV4, 2), .port = 18603 });
+	EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNREFUSED);
+}
+
+TEST_F(initiator, reports_a_rejection_and_does_not_try_again)
+{
+	struct address remote = plain_listen(&self->peer);
+	struct mpa reply = OWN_REPLY;
+	struct cm_event event;
+
+	CALL(&remote);
+	reply.flags |= MPA_REJECT;
+	mpa_send(&self->peer, reply);
+	plain_close(&self->peer, BY_FIN);
+
+	event = cm_expect(&self->local, RDMA_CM_EVENT_REJECTED);
+	EXPECT_EQ(-ECONNREFUSED, event.status);
+	EXPECT_STREQ("answer", event.text);
+	EXPECT_FALSE(plain_has_caller(&self->peer));
+}
+
+TEST_F(initiator, gives_up_on_a_host_that_is_silent)
+{
+	struct address remote = plain_listen(&self->peer);
+
+	plain_go_deaf(&self->peer);
+	dial(&self->local, &remote);
+	EXPECT_FAILURE(RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT);
+}
+
+TEST_F(initiator, gives_up_on_a_responder_that_is_silent)
+{
+	struct address remote = plain_listen(&self->peer);
+
+	CALL(&remote);
+	EXPECT_FAILURE(RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT);
+	EXPECT_EQ(0, plain_await_end(&self->peer));
+	EXPECT_FALSE(plain_has_caller(&self->peer));
+}
+
+TEST_F(initiator, refuses_garbage_and_replies_that_it_cannot_honour)
+{
+	struct address remote = plain_listen(&self->peer);
+	struct mpa replies[] = { OWN_REQUEST, OWN_REPLY, OWN_REPLY, OWN_REPLY, garbage };
+
+	replies[1].flags |= MPA_MARKERS;
+	replies[2].revision = 77;
+	memset(replies[3].text, 'x', UINT8_MAX + 1);
+	for (size_t i = 0; i < ARRAY_SIZE(replies); i++) {
+		CALL(&remote);
+		mpa_send(&self->peer, replies[i]);
+		EXPECT_FAILURE(RDMA_CM_EVENT_CONNECT_ERROR, EPROTO);
+		EXPECT_EQ(0, plain_await_end(&self->peer));
+		plain_close(&self->peer, BY_FIN);
+		EXPECT_FALSE(plain_has_caller(&self->peer));
+	}
+}
+
+TEST_F(initiator, does_not_try_again_after_part_of_a_reply)
+{
+	struct address remote = plain_listen(&self->peer);
+	struct bytes reply = mpa_encode(OWN_REPLY);
+
+	FOR_EACH_CUT(cut, reply) {
+		CALL(&remote);
+		plain_send(&self->peer, reply.data, cut);
+		plain_close(&self->peer, BY_FIN);
+		EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNRESET);
+		EXPECT_FALSE(plain_has_caller(&self->peer));
+	}
+}
+
+TEST_F(initiator, gives_up_when_each_revision_meets_a_close)
+{
+	struct address remote = plain_listen(&self->peer);
+
+	FOR_EACH_ENDING(ending) {
+		CALL(&remote);
+		plain_close(&self->peer, ending);
+		if (is_standard()) {
+			plain_accept(&self->peer);
+			plain_close(&self->peer, ending);
+		}
+		EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNRESET);
+		EXPECT_FALSE(plain_has_caller(&self->peer));
+	}
+}
+
+TEST_F(initiator, stops_when_its_queue_pair_is_destroyed)
+{
+	struct address remote = plain_listen(&self->peer);
+
+	CALL(&remote);
+	ASSERT_EQ(0, ibv_destroy_qp(self->local.qp));
+	self->local.qp = NULL;
+	EXPECT_FAILURE(RDMA_CM_EVENT_CONNECT_ERROR, ECONNABORTED);
+	EXPECT_EQ(0, plain_await_end(&self->peer));
+}
+
+TIDY_FIXTURE(responder, REQUIRE("DRIVER", "ferrule"),
+	     endpoint_create_qp(&self->local, IBV_QPT_RC); cm_listen(&self->local))
+
+/* Sends @request from a new socket, and returns the event that it causes. */
+static struct cm_event request_arrives(struct endpoint *local, struct peer *peer, struct mpa request)
+{
+	plain_connect(peer, &local->address);
+	mpa_send(peer, request);
+	return cm_expect(local, RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
+/* Also shows that no earlier connection has caused an event. */
+static void expect_answer(struct __test_metadata *_metadata, struct endpoint *local,
+			  struct peer *peer, struct mpa request)
+{
+	struct buffer sink = buffer_new(local->pd, 100, 0, ACCESS_ALL);
+	uint8_t payload[33];
+	struct bytes fpdu;
+	struct mpa reply;
+
+	strcpy(request.text, "the last question");
+	ASSERT_STREQ(request.text, request_arrives(local, peer, request).text);
+	ASSERT_EQ(0, cm_accept(local, "answer"));
+	cm_expect(local, RDMA_CM_EVENT_ESTABLISHED);
+	reply = mpa_receive(peer);
+	EXPECT_STREQ(REPLY_KEY, reply.key);
+	EXPECT_EQ(request.revision, reply.revision);
+	EXPECT_EQ(request.flags, reply.flags);
+	EXPECT_STREQ("answer", reply.text);
+
+	pattern_store(payload, sizeof(payload), 1, 0);
+	fpdu = fpdu_send(1, payload, sizeof(payload), request.flags & MPA_CRC);
+	post_recv(local, buffer_sge(&sink, 0, sink.length), 0);
+	plain_send(peer, fpdu.data, fpdu.length);
+	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(local->cq).status);
+	EXPECT_TRUE(buffer_holds(&sink, 0, sizeof(payload), 1));
+}
+
+#define EXPECT_ANSWER(...) expect_answer(_metadata, &self->local, &self->peer, __VA_ARGS__)
+
+TEST_F(responder, answers_erdmas_revision)
+{
+	EXPECT_ANSWER(erdma_request);
+}
+
+TEST_F(responder, passes_a_rejection_on)
+{
+	struct mpa reply;
+
+	request_arrives(&self->local, &self->peer, OWN_REQUEST);
+	ASSERT_EQ(0, rdma_reject(self->local.id, "no", 2));
+	reply = mpa_receive(&self->peer);
+	EXPECT_TRUE(reply.flags & MPA_REJECT);
+	EXPECT_STREQ("no", reply.text);
+	EXPECT_EQ(0, plain_await_end(&self->peer));
+}
+
+TEST_F(responder, drops_an_initiator_that_is_silent)
+{
+	plain_connect(&self->peer, &self->local.address);
+	EXPECT_EQ(0, plain_await_end(&self->peer));
+	plain_close(&self->peer, BY_FIN);
+	EXPECT_ANSWER(OWN_REQUEST);
+}
+
+TEST_F(responder, drops_garbage_and_unknown_revisions)
+{
+	struct mpa requests[] = { garbage, OWN_REPLY, OWN_REQUEST, standard_request };
+
+	requests[2].revision = 77;
+	for (size_t i = 0; i < ARRAY_SIZE(requests) - is_standard(); i++) {
+		plain_connect(&self->peer, &self->local.address);
+		mpa_send(&self->peer, requests[i]);
+		EXPECT_EQ(0, plain_await_end(&self->peer));
+		plain_close(&self->peer, BY_FIN);
+	}
+	EXPECT_ANSWER(OWN_REQUEST);
+}
+
+TEST_F(responder, rejects_markers_and_too_much_private_data)
+{
+	struct mpa requests[] = { OWN_REQUEST, OWN_REQUEST };
+
+	requests[0].flags |= MPA_MARKERS;
+	memset(requests[1].text, 'x', UINT8_MAX + 1);
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
+		plain_connect(&self->peer, &self->local.address);
+		mpa_send(&self->peer, requests[i]);
+		EXPECT_TRUE(mpa_receive(&self->peer).flags & MPA_REJECT);
+		EXPECT_EQ(0, plain_await_end(&self->peer));
+		plain_close(&self->peer, BY_FIN);
+	}
+	EXPECT_ANSWER(OWN_REQUEST);
+}
+
+TEST_F(responder, ignores_part_of_a_request)
+{
+	struct bytes request = mpa_encode(OWN_REQUEST);
+
+	FOR_EACH_ENDING(ending) {
+		FOR_EACH_CUT(cut, request) {
+			plain_connect(&self->peer, &self->local.address);
+			plain_send(&self->peer, request.data, cut);
+			plain_close(&self->peer, ending);
+		}
+	}
+	EXPECT_ANSWER(OWN_REQUEST);
+}
+
+TEST_F(responder, takes_the_longest_request_a_byte_at_a_time)
+{
+	struct mpa request = OWN_REQUEST;
+	struct bytes bytes;
+
+	memset(request.text, 'x', UINT8_MAX);
+	bytes = mpa_encode(request);
+	plain_connect(&self->peer, &self->local.address);
+	for (size_t i = 0; i < bytes.length; i++)
+		plain_send(&self->peer, bytes.data + i, 1);
+	EXPECT_STREQ(request.text, cm_expect(&self->local, RDMA_CM_EVENT_CONNECT_REQUEST).text);
+}
+
+TEST_F(responder, that_stops_listening_closes_what_it_has_not_accepted)
+{
+	plain_connect(&self->peer, &self->local.address);
+	plain_send(&self->peer, REQUEST_KEY, 3);
+	cm_close(&self->local);
+	EXPECT_EQ(0, plain_await_end(&self->peer));
+}
+
+TIDY_FIXTURE(standard, REQUIRE_STANDARD(), )
+
+static struct ibv_qp_attr depths(struct endpoint *local)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	CHECK(!ibv_query_qp(local->qp, &attr, IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC,
+			    &init));
+	return attr;
+}
+
+TEST_F(standard, initiator_agrees_on_depths_and_starts_as_it_is_told)
+{
+	const struct {
+		uint16_t flag;
+		enum rdmap_opcode opcode;
+	} starts[] = { { MPA_WRITE_FIRST, RDMAP_WRITE }, { MPA_READ_FIRST, RDMAP_READ_REQUEST } };
+	struct address remote = plain_listen(&self->peer);
+
+	self->local.settings.max_rd_atomic = 12;
+	self->local.settings.max_dest_rd_atomic = 7;
+	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+		struct mpa request, reply = standard_reply;
+
+		request = CALL(&remote);
+		EXPECT_EQ(MPA_PEER_TO_PEER | 7, request.ird);
+		EXPECT_EQ(MPA_WRITE_FIRST | MPA_READ_FIRST | 12, request.ord);
+
+		reply.ird = MPA_PEER_TO_PEER | 3;
+		reply.ord = starts[i].flag | 7;
+		mpa_send(&self->peer, reply);
+		cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED);
+		EXPECT_EQ(3, depths(&self->local).max_rd_atomic);
+		EXPECT_EQ(7, depths(&self->local).max_dest_rd_atomic);
+		EXPECT_EQ(starts[i].opcode, fpdu_receive(&self->peer, false).data[3] & 0xf);
+		plain_close(&self->peer, BY_FIN);
+		cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
+		EXPECT_TRUE(cq_empty(self->local.cq));
+	}
+}
+
+TEST_F(standard, initiator_falls_back_after_a_close_with_no_reply)
+{
+	struct address remote = plain_listen(&self->peer);
+
+	FOR_EACH_ENDING(ending) {
+		struct mpa request;
+
+		ASSERT_EQ(2, CALL(&remote).revision);
+		plain_close(&self->peer, ending);
+
+		plain_accept(&self->peer);
+		request = mpa_receive(&self->peer);
+		ASSERT_EQ(ERDMA_REVISION, request.revision);
+		EXPECT_STREQ("question", request.text);
+		mpa_send(&self->peer, erdma_reply);
+		EXPECT_STREQ("answer", cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED).text);
+		ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, empty_send));
+		plain_close(&self->peer, BY_RST);
+	}
+}
+
+TEST_F(standard, responder_answers_revisions_1_and_2_with_and_without_crc)
+{
+	const struct mpa requests[] = {
+		{ REQUEST_KEY, .revision = 1 },
+		{ REQUEST_KEY, MPA_CRC, .revision = 1 },
+		{ REQUEST_KEY, .revision = 2 },
+		{ REQUEST_KEY, MPA_ENHANCED, 2, .ird = 1 },
+		{ REQUEST_KEY, MPA_ENHANCED | MPA_CRC, 2, .ord = 1 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
+		endpoint_create_qp(&self->local, IBV_QPT_RC);
+		cm_listen(&self->local);
+		EXPECT_ANSWER(requests[i]);
+		plain_close(&self->peer, BY_FIN);
+	}
+}
+
+TEST_F(standard, responder_agrees_on_depths_and_sends_after_the_peer_to_peer_start)
+{
+	struct mpa request = standard_request, reply;
+	struct ibv_send_wr wr = empty_send;
+	struct bytes start = fpdu_write(&(struct buffer){}, "", 0, false);
+	struct cm_event event;
+
+	request.ird = MPA_PEER_TO_PEER | 3;
+	request.ord = MPA_WRITE_FIRST | 5;
+	endpoint_create_qp(&self->local, IBV_QPT_RC);
+	cm_listen(&self->local);
+	event = request_arrives(&self->local, &self->peer, request);
+	EXPECT_EQ(3, event.initiator_depth);
+	EXPECT_EQ(5, event.responder_resources);
+
+	ASSERT_EQ(0, cm_accept(&self->local, NULL));
+	cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED);
+	post_send(&self->local, &wr);
+	reply = mpa_receive(&self->peer);
+	EXPECT_TRUE(reply.ird & MPA_PEER_TO_PEER);
+	EXPECT_GE(reply.ird & MPA_DEPTH_MASK, 5);
+	EXPECT_EQ(MPA_WRITE_FIRST | 3, reply.ord);
+
+	plain_send(&self->peer, start.data, start.length);
+	EXPECT_EQ(RDMAP_SEND, fpdu_receive(&self->peer, false).data[3] & 0xf);
+	ASSERT_EQ(wr.wr_id, await_completion(self->local.cq).wr_id);
+	EXPECT_TRUE(cq_empty(self->local.cq));
+}
+
+TEST_F(standard, connects_over_ipv6_and_a_vlan_from_either_end)
+{
+	struct settings settings = self->local.settings;
+
+	for (settings.network = IPV6; settings.network <= VLAN; settings.network++) {
+		network_up(settings.network, &self->peer);
+		for (int i = 0; i < 2; i++) {
+			settings.peer_dials = i;
+			peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, settings);
+			EXPECT_TRUE(both_move(&self->local, &self->peer, 100 * KIB + 1));
+		}
+		/* The sockets must close while they have a network. */
+		peer_destroy_qp(&self->peer);
+		endpoint_destroy_qp(&self->local);
+		EXPECT_TRUE(no_stray_socket(&self->tidy));
+		network_down(settings.network, &self->peer);
+	}
+}
+
+FIXTURE(crc) {
+	struct tidy tidy;
+	struct endpoint local;
+	struct peer peer;
+};
+
+FIXTURE_SETUP(crc)
+{
+	REQUIRE_STANDARD();
+	reload_driver("mpa_crc=1");
+	BEGIN_TIDY();
+}
+
+FIXTURE_TEARDOWN(crc)
+{
+	END_TIDY();
+	reload_driver("");
+}
+
+TEST_F(crc, is_asked_for_in_requests_and_replies_by_the_module_parameter)
+{
+	struct address remote = plain_listen(&self->peer);
+	struct mpa reply = standard_reply;
+
+	EXPECT_TRUE(CALL(&remote).flags & MPA_CRC);
+	reply.flags |= MPA_CRC;
+	mpa_send(&self->peer, reply);
+	cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED);
+	fpdu_receive(&self->peer, true);
+	plain_close(&self->peer, BY_FIN);
+
+	endpoint_create_qp(&self->local, IBV_QPT_RC);
+	cm_listen(&self->local);
+	request_arrives(&self->local, &self->peer, standard_request);
+	ASSERT_EQ(0, cm_accept(&self->local, NULL));
+	EXPECT_TRUE(mpa_receive(&self->peer).flags & MPA_CRC);
+}

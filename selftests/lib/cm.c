@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include "check.h"
+#include "cm.h"
+
+/* Below the ephemeral ports, since rdma_cm does not know which of those TCP has taken. */
+#define FIRST_PORT 18700
+#define BACKLOG 8
+#define RESOLVE_MS 30000
+
+static struct rdma_cm_id *new_id(struct endpoint *endpoint)
+{
+	struct rdma_cm_id *id;
+
+	if (!endpoint->cm_events)
+		CHECK(endpoint->cm_events = rdma_create_event_channel());
+	CHECK(!rdma_create_id(endpoint->cm_events, &id, NULL, RDMA_PS_TCP));
+	return id;
+}
+
+void cm_listen(struct endpoint *endpoint)
+{
+	struct address *own = &endpoint->address;
+
+	endpoint->listener = new_id(endpoint);
+	for (own->port = FIRST_PORT;; own->port++) {
+		union socket_address address = socket_address(own->gid, own->port);
+
+		if (!rdma_bind_addr(endpoint->listener, &address.any))
+			break;
+		CHECK(errno == EADDRINUSE);
+	}
+	CHECK(!rdma_listen(endpoint->listener, BACKLOG));
+}
+
+/* Takes the queue pair to INIT, which rdma_cm does only for one that it has made itself. */
+static struct rdma_conn_param prepare(struct endpoint *endpoint, const char *text)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	int mask;
+
+	CHECK(!rdma_init_qp_attr(endpoint->id, &attr, &mask));
+	CHECK(!(errno = ibv_modify_qp(endpoint->qp, &attr, mask)));
+	return (struct rdma_conn_param){
+		.private_data = text,
+		.private_data_len = text ? strlen(text) : 0,
+		.initiator_depth = endpoint->settings.max_rd_atomic,
+		.responder_resources = endpoint->settings.max_dest_rd_atomic,
+		.srq = !!endpoint->srq,
+		.qp_num = endpoint->qp->qp_num,
+	};
+}
+
+void cm_dial(struct endpoint *endpoint, const struct address *remote, const char *text)
+{
+	union socket_address address = socket_address(remote->gid, remote->port);
+	struct rdma_conn_param param;
+
+	endpoint->id = new_id(endpoint);
+	CHECK(!rdma_resolve_addr(endpoint->id, NULL, &address.any, RESOLVE_MS));
+	cm_expect(endpoint, RDMA_CM_EVENT_ADDR_RESOLVED);
+	CHECK(!rdma_resolve_route(endpoint->id, RESOLVE_MS));
+	cm_expect(endpoint, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	param = prepare(endpoint, text);
+	CHECK(!rdma_connect(endpoint->id, &param));
+}
+
+int cm_accept(struct endpoint *endpoint, const char *text)
+{
+	struct rdma_conn_param param = prepare(endpoint, text);
+
+	return rdma_accept(endpoint->id, &param) ? errno : 0;
+}
+
+struct cm_event cm_await(struct endpoint *endpoint)
+{
+	struct rdma_cm_event *event;
+	struct cm_event copy;
+
+	CHECK(input_arrives(endpoint->cm_events->fd));
+	CHECK(!rdma_get_cm_event(endpoint->cm_events, &event));
+	copy = (struct cm_event){
+		.type = event->event,
+		.status = event->status,
+		.initiator_depth = event->param.conn.initiator_depth,
+		.responder_resources = event->param.conn.responder_resources,
+		.text = strndup(event->param.conn.private_data ?: "", event->param.conn.private_data_len),
+	};
+	if (copy.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		CHECK(!endpoint->id);
+		endpoint->id = event->id;
+	}
+	CHECK(!rdma_ack_cm_event(event));
+	return copy;
+}
+
+struct cm_event cm_expect(struct endpoint *endpoint, enum rdma_cm_event_type type)
+{
+	struct cm_event event = cm_await(endpoint);
+
+	if (event.type != type)
+		note("got %s with status %d, not %s", rdma_event_str(event.type), event.status,
+		     rdma_event_str(type));
+	CHECK(event.type == type);
+	return event;
+}
+
+void cm_pair(struct endpoint *active, struct endpoint *passive)
+{
+	cm_listen(passive);
+	cm_dial(active, &passive->address, NULL);
+	cm_expect(passive, RDMA_CM_EVENT_CONNECT_REQUEST);
+	CHECK(!cm_accept(passive, NULL));
+	cm_expect(passive, RDMA_CM_EVENT_ESTABLISHED);
+	cm_expect(active, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+void cm_close(struct endpoint *endpoint)
+{
+	if (endpoint->id)
+		CHECK(!rdma_destroy_id(endpoint->id));
+	if (endpoint->listener)
+		CHECK(!rdma_destroy_id(endpoint->listener));
+	if (endpoint->cm_events)
+		rdma_destroy_event_channel(endpoint->cm_events);
+	endpoint->id = endpoint->listener = NULL;
+	endpoint->cm_events = NULL;
+}
+
+void cm_warm_up(void)
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL);
+
+	CHECK(contexts);
+	rdma_free_devices(contexts);
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* The adapter in guest 1 works with Soft-iWARP in guest 2, whichever connects, with CRC or without. */
+#include "exchange.h"
+#include "harness.h"
+#include "mpa.h"
+#include "tidy.h"
+#include "tool.h"
+
+FIXTURE(siw) {
+	struct tidy tidy;
+	struct endpoint local;
+	struct peer peer;
+	uint64_t crc_errors;
+};
+
+FIXTURE_VARIANT(siw) {
+	bool peer_dials, crc;
+};
+
+FIXTURE_VARIANT_ADD(siw, client) { false, false };
+FIXTURE_VARIANT_ADD(siw, server) { true, false };
+FIXTURE_VARIANT_ADD(siw, client_with_crc) { false, true };
+FIXTURE_VARIANT_ADD(siw, server_with_crc) { true, true };
+
+FIXTURE_SETUP(siw)
+{
+	REQUIRE_STANDARD();
+	if (variant->crc)
+		reload_driver("mpa_crc=1");
+	BEGIN_TIDY();
+	if (strcmp(peer_shell(&self->peer, "echo $FERRULE_DRIVER"), "siw\n"))
+		SKIP(return, "needs --driver ferrule,siw");
+	self->local.settings.peer_dials = variant->peer_dials;
+	self->crc_errors = port_counter("crc_errors");
+}
+
+FIXTURE_TEARDOWN(siw)
+{
+	EXPECT_EQ(self->crc_errors, port_counter("crc_errors"));
+	END_TIDY();
+	if (variant->crc)
+		reload_driver("");
+}
+
+TEST_F(siw, sends_writes_and_reads_arrive_on_each_network)
+{
+	/* Each amount of padding occurs. */
+	const size_t lengths[] = { 1, 102, 20003, MIB };
+	struct settings settings = self->local.settings;
+
+	for (settings.network = IPV4; settings.network <= IPV6; settings.network++) {
+		peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, settings);
+		/* siw has no peer-to-peer start, so as the initiator it must send first. */
+		if (variant->peer_dials) {
+			ASSERT_TRUE(peer_moves(&self->local, &self->peer, IBV_WR_SEND, 1));
+		}
+		for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+			ASSERT_TRUE(both_move(&self->local, &self->peer, lengths[i]));
+		}
+	}
+}
+
+TEST_F(siw, terminates_are_understood_both_ways)
+{
+	struct buffer here = buffer_new(self->local.pd, 100, 0, ACCESS_ALL);
+	struct buffer there = peer_buffer(&self->peer, 100, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&there, 0, 100);
+
+	buffer_fill(&here, 0, 100, 1);
+	here.rkey ^= 1;
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	EXPECT_NE(IBV_WC_SUCCESS, peer_perform(&self->peer, request(IBV_WR_RDMA_READ, &sge, &here, 0)));
+	peer_expect(&self->peer, RDMA_CM_EVENT_DISCONNECTED);
+	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
+	EXPECT_TRUE(peer_untouched(&self->peer, &there));
+
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	ASSERT_TRUE(peer_moves(&self->local, &self->peer, IBV_WR_SEND, 1));
+	there.rkey ^= 0x100;
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, transfer(&self->local, IBV_WR_RDMA_READ, &here, &there, 100));
+	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
+	EXPECT_TRUE(buffer_holds(&here, 0, 100, 1));
+}
+
+TEST_F(siw, tools_pass)
+{
+#define PERFTEST(name) { name " -R -F -n 20 -s 20000", "", "", "^ 20000 +20 +[0-9]+\\.[0-9]+" }
+	const struct {
+		const char *command, *server, *client, *summary;
+	} tools[] = {
+		{ "rping -V -C 20 -S 20000", "-s", "-c -a", "^" },
+		PERFTEST("ib_send_bw"), PERFTEST("ib_write_bw"), PERFTEST("ib_read_bw"),
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(tools); i++) {
+		char serve[NOTE_MAX], call[NOTE_MAX];
+		struct tool tool;
+
+		snprintf(serve, sizeof(serve), "%s %s", tools[i].command, tools[i].server);
+		snprintf(call, sizeof(call), "%s %s guest%d", tools[i].command, tools[i].client,
+			 variant->peer_dials ? 1 : 2);
+		if (variant->peer_dials) {
+			tool_start(&tool, serve);
+			ASSERT_TRUE(tool_listens(&tool));
+			peer_tool_start(&self->peer, call);
+		} else {
+			ASSERT_TRUE(peer_tool_listens(&self->peer, serve));
+			tool_start(&tool, call);
+		}
+		EXPECT_TRUE(tool_succeeds(&tool, variant->peer_dials ? "^" : tools[i].summary));
+		ASSERT_TRUE(peer_tool_succeeds(&self->peer, variant->peer_dials ? tools[i].summary : "^"));
+	}
+}
