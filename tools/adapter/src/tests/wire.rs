@@ -101,7 +101,8 @@ pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
 /// Takes every frame that waits for a port.
 pub(super) fn waiting(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
     // A last frame keeps the call from waiting.
-    guest.switch.receive(1, &mut [0xff; 14], guest.now());
+    let other = usize::from(port != 1);
+    guest.switch.receive(other, &mut [0xff; 14], guest.now());
     let mut batch = Queue::default();
     assert!(guest.switch.next_batch(port, &mut batch));
     let frames = batch.frames().filter(|frame| frame.len() > 14);
