@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! TCP offload, between model kernels and against a scripted peer, on a simulated clock.
+
+mod closing;
+mod handover;
+mod hostile;
+mod kernel;
+mod network;
+mod script;
+mod transfer;
+mod wire;
