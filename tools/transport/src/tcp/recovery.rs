@@ -55,6 +55,9 @@ pub(super) struct Recovery {
     serial: u64,
     /// The latest transmission that is sure to have been overtaken or delivered.
     delivered: u64,
+    /// The latest retransmission. It may have prompted the answer to any earlier segment, so only
+    /// later ones measure the round trip.
+    repeated: u64,
     duplicates: u32,
     window: i64,
     threshold: i64,
@@ -78,6 +81,7 @@ impl Recovery {
             flights: VecDeque::new(),
             serial: 0,
             delivered: 0,
+            repeated: 0,
             duplicates: 0,
             window: INITIAL_SEGMENTS * segment,
             threshold: span(BUFFER),
@@ -104,6 +108,7 @@ impl Recovery {
             {
                 self.serial += 1;
                 (flight.fate, flight.latest, flight.sent) = (Fate::Unknown, self.serial, now);
+                self.repeated = self.serial;
                 room -= length(flight);
                 self.tally.retransmissions += 1;
                 send(flight.range.clone());
@@ -149,7 +154,7 @@ impl Recovery {
             if flight.fate != Fate::Delivered && (end <= acked || blocks.iter().any(covers)) {
                 flight.fate = Fate::Delivered;
                 self.delivered = self.delivered.max(flight.first);
-                sample = (flight.first == flight.latest).then_some(flight.sent);
+                sample = (flight.first > self.repeated).then_some(flight.sent);
             }
         }
         if let Some(sent) = sample {
