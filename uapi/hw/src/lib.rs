@@ -24,6 +24,7 @@ pub mod eqe;
 pub mod extended;
 mod ids;
 pub mod limits;
+pub mod mpa;
 pub mod queue;
 pub mod regs;
 pub mod ring;
