@@ -6,6 +6,7 @@ mod attributes;
 
 use crate::{
     adapter::Adapter,
+    cm::Requests,
     context::Context,
     cq::Cq,
     mr::Mr,
@@ -76,6 +77,7 @@ use rdma::{
     },
     port::Port,
     sync::MaySleep,
+    task::Task,
     Attributes,
     DriverId,
     Provider,
@@ -115,7 +117,8 @@ impl Numbers {
         let after_gsi = Qpn::GSI.0 + 1;
         Ok(Self {
             pds: Pool::new(1..limits::MAX_PD)?,
-            ahs: Pool::new(1..power(capabilities.log2_address_handles, Self::BITS))?,
+            // An adapter in iWARP mode may report none, and no pool is empty.
+            ahs: Pool::new(1..power(capabilities.log2_address_handles.max(1), Self::BITS))?,
             regions: Pool::new(1..below(capabilities.regions()))?,
             cqs: Pool::new(1..below(capabilities.completion_queues()))?,
             qps: Pool::new(after_gsi..below(capabilities.queue_pairs()))?,
@@ -154,6 +157,8 @@ pub(crate) struct Ferrule<'a> {
     pub(crate) capabilities: Capabilities,
     pub(crate) numbers: Numbers,
     pub(crate) extensions: Option<Extensions>,
+    /// Only in iWARP mode.
+    pub(crate) requests: Option<Arc<Task<Requests>>>,
     firmware: Firmware,
     address: [u8; 6],
 }
@@ -168,10 +173,14 @@ impl<'a> Ferrule<'a> {
         if matches!(registers.read(regs::VERSION)?, 0 | u32::MAX) {
             return Err(ENODEV);
         }
-        if Protocol::try_from(u64::from(registers.read(regs::PROTOCOL)?)) != Ok(Protocol::RoceV2) {
-            dev_err!(pdev, "the adapter is not in RoCEv2 mode\n");
-            return Err(ENODEV);
-        }
+        let requests = match Protocol::try_from(u64::from(registers.read(regs::PROTOCOL)?)) {
+            Ok(Protocol::RoceV2) => None,
+            Ok(Protocol::Iwarp) => Some(Requests::start()?),
+            Err(_) => {
+                dev_err!(pdev, "the adapter is in neither RoCEv2 nor iWARP mode\n");
+                return Err(ENODEV);
+            }
+        };
         let (low, high) = (
             registers.read(regs::MAC_LOW)?,
             registers.read(regs::MAC_HIGH)?,
@@ -192,9 +201,14 @@ impl<'a> Ferrule<'a> {
             firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
             numbers: Numbers::new(&capabilities)?,
             address: regs::mac_from_registers(low, high),
+            requests,
             capabilities,
             adapter,
         })
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.requests.is_some()
     }
 
     /// The best format that the adapter has, and so that of kernel queues.
@@ -241,12 +255,16 @@ impl<'a> Provider for Ferrule<'a> {
     const ABI_VERSION: u32 = abi::VERSION;
 
     fn verbs(&self) -> Verbs<Self> {
-        let base = Verbs::roce().with_fast_registration().with_counters();
+        let protocol = match (self.is_iwarp(), self.format()) {
+            (true, _) => Verbs::iwarp(),
+            (false, Format::Base) => Verbs::roce(),
+            (false, Format::Extended) => Verbs::roce().with_multicast(),
+        };
+        let base = protocol.with_fast_registration().with_counters();
         match self.format() {
             Format::Base => base,
             Format::Extended => base
                 .with_shared_queues()
-                .with_multicast()
                 .with_windows()
                 .with_reregistration()
                 .with_dma_bufs()
@@ -257,9 +275,13 @@ impl<'a> Provider for Ferrule<'a> {
     }
 
     fn attributes(&self, context: Option<&Context<'a>>) -> Attributes {
-        match (self.format_for(context), &self.extensions) {
+        let all = match (self.format_for(context), &self.extensions) {
             (Format::Extended, Some(extensions)) => self.extended_attributes(extensions),
             _ => self.base_attributes(),
+        };
+        match self.is_iwarp() {
+            true => attributes::for_iwarp(all),
+            false => all,
         }
     }
 

@@ -157,11 +157,17 @@ fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Option<()> {
     let AsyncEvent { kind, object, .. } = AsyncEvent::decode(words).ok()?;
     let on_qp = |event| device.qp(object).map(|qp| qp.report(event));
     let on_srq = |event| device.srq(object).map(|srq| srq.report(event));
+    let failure = |event| {
+        let qp = device.qp(object)?;
+        qp.failed();
+        qp.report(event);
+        Some(())
+    };
     match kind {
         EventKind::CqError => device.cq(object).map(|cq| cq.report_error()),
-        EventKind::QpRequestError => on_qp(qp::Event::InvalidRequest),
-        EventKind::QpAccessError => on_qp(qp::Event::AccessViolation),
-        EventKind::QpFatal | EventKind::Other => on_qp(qp::Event::Fatal),
+        EventKind::QpRequestError => failure(qp::Event::InvalidRequest),
+        EventKind::QpAccessError => failure(qp::Event::AccessViolation),
+        EventKind::QpFatal | EventKind::Other => failure(qp::Event::Fatal),
         EventKind::Established => on_qp(qp::Event::Established),
         EventKind::SendDrained => on_qp(qp::Event::SendDrained),
         EventKind::LastReceive => on_qp(qp::Event::LastReceive),

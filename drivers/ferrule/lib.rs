@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ferrule: a driver for the Elastic RDMA Adapter, in RoCEv2 mode.
+//! Ferrule: a driver for the Elastic RDMA Adapter, in RoCEv2 or iWARP mode.
 //!
 //! `ferrule_hw` has the adapter's layouts and `rdma` the kernel's side of each verb; a module here
 //! joins the two for one kind of object.
@@ -9,9 +9,11 @@
 //!
 //! 1. One mutex: a queue pair's attributes or groups, the ring of a queue that can be resized, or
 //!    a context's doorbell records.
-//! 2. A completion queue.
-//! 3. A send, receive or shared receive queue.
-//! 4. The command queue, an event queue or a pool of numbers.
+//! 2. An iWARP queue pair's connection, or a listener's handshakes: both mutexes.
+//! 3. The mutex of the requests that await an answer.
+//! 4. A completion queue.
+//! 5. A send, receive or shared receive queue.
+//! 6. The command queue, an event queue or a pool of numbers.
 //!
 //! All but the mutexes are spinlocks that turn interrupts off. No consumer's callback runs under
 //! any of them.
@@ -20,6 +22,7 @@
 
 mod adapter;
 mod ah;
+mod cm;
 mod command;
 mod context;
 mod cq;
@@ -57,6 +60,12 @@ rdma::module_pci_driver! {
     authors: ["The Ferrule developers"],
     description: "Elastic RDMA Adapter driver in Rust",
     license: "Dual MIT/GPL",
+    params: {
+        mpa_crc: bool {
+            default: false,
+            description: "Ask for CRC32c on iWARP connections that use standard MPA",
+        },
+    },
 }
 
 kernel::pci_device_table!(

@@ -2,6 +2,7 @@
 
 //! Queue pairs: their making, their state and their attributes.
 
+mod iwarp;
 mod kernel_queues;
 mod multicast;
 mod request;
@@ -23,6 +24,7 @@ use ferrule_hw::{
         Command,
         CreateQp,
         DestroyQp,
+        QpCookie,
         QpDoorbells,
         QpStatus,
         QueryQp,
@@ -39,6 +41,7 @@ use ferrule_hw::{
     DmaAddress,
     Qpn, //
 };
+use iwarp::Iwarp;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -110,6 +113,7 @@ pub(crate) struct Qp<'a> {
     attributes: Mutex<Attributes>,
     #[pin]
     groups: Mutex<Groups>,
+    iwarp: Option<Pin<KBox<Iwarp>>>,
 }
 
 fn work_ring(cqn: Cqn, ring: Option<Located>) -> WorkRing {
@@ -176,6 +180,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     ) -> Result<impl PinInit<Self, Error>> {
         let format = device.format_for(user.map(|user| user.context));
         let (service, pool) = match init.kind {
+            kind if device.is_iwarp() && kind != Kind::Reliable => return Err(EOPNOTSUPP),
             Kind::Unreliable if format == Format::Base => return Err(EOPNOTSUPP),
             Kind::Unreliable => (Service::Unreliable, &device.numbers.qps),
             Kind::Reliable => (Service::Reliable, &device.numbers.qps),
@@ -215,6 +220,10 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             }),
         };
         let signal_all = init.signal_all;
+        let iwarp = init
+            .waker
+            .map(|waker| Iwarp::new(device, waker))
+            .transpose()?;
         // `live` is made last, so that there is no moment at which it could be dropped after the
         // memory that it guards.
         Ok(try_pin_init!(Self {
@@ -226,7 +235,15 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             signal_all,
             attributes <- new_mutex!(Attributes::default()),
             groups <- new_mutex!(Groups::new()),
-            live: Live::create(&device.adapter, command, DestroyQp { qpn }, sleep)?,
+            iwarp,
+            live: {
+                let reply = device.adapter.execute(command, sleep)?;
+                let live = Live::adopt(&device.adapter, DestroyQp { qpn });
+                if let Some(iwarp) = iwarp {
+                    iwarp.set_cookie(QpCookie::decode(&reply).map_err(garbled)?);
+                }
+                live
+            },
         }))
     }
 
@@ -250,6 +267,9 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     }
 
     fn modify(&self, change: &Change, sleep: &MaySleep) -> Result {
+        if let Some(mut session) = self.session(sleep) {
+            return session.modify(change);
+        }
         let mut known = self.attributes.lock();
         // A queue pair that carries traffic can fail by itself. Only a move to reset or to error
         // is allowed whether or not it has.
@@ -277,6 +297,9 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     }
 
     fn query(&self, sleep: &MaySleep) -> Result<Attributes> {
+        if let Some(mut session) = self.session(sleep) {
+            return session.query();
+        }
         let mut known = self.attributes.lock();
         self.refresh(&mut known, sleep)?;
         Ok(*known)

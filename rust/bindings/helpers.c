@@ -6,12 +6,16 @@
 
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
+#include <linux/tcp.h>
+#include <net/ip.h>
+#include <net/ipv6.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
+#include <rdma/iw_cm.h>
 #include <rdma/uverbs_ioctl.h>
 
 /* Only Rust calls these, so none has a prototype elsewhere. */
@@ -41,6 +45,11 @@ enum ib_port_state rust_helper_ib_get_curr_port_state(struct net_device *netdev)
 enum ib_mtu rust_helper_iboe_get_mtu(int mtu)
 {
 	return iboe_get_mtu(mtu);
+}
+
+bool rust_helper_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
 }
 
 u16 rust_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
@@ -143,6 +152,94 @@ struct device *rust_helper_netdev_parent(const struct net_device *netdev)
 bool rust_helper_netdev_is_registered(const struct net_device *netdev)
 {
 	return READ_ONCE(netdev->reg_state) == NETREG_REGISTERED;
+}
+
+int rust_helper_netdev_ifindex(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->ifindex);
+}
+
+struct net *rust_helper_netdev_get_net(const struct net_device *netdev)
+{
+	guard(rcu)();
+	return maybe_get_net(dev_net_rcu(netdev));
+}
+
+void rust_helper_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+bool rust_helper_current_is_kthread(void)
+{
+	return current->flags & PF_KTHREAD;
+}
+
+bool rust_helper_current_is_in_net(const struct net *net)
+{
+	return current->nsproxy && net_eq(current->nsproxy->net_ns, net);
+}
+
+void rust_helper_sock_set_v6only(struct sock *sk, bool only)
+{
+	sk->sk_ipv6only = only;
+}
+
+void rust_helper_ip6_sock_set_tclass(struct sock *sk, u8 tclass)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	inet6_sk(sk)->tclass = tclass & INET_DSCP_MASK;
+#endif
+}
+
+bool rust_helper_tcp_sock_is_connecting(const struct sock *sk)
+{
+	return BIT(inet_sk_state_load(sk)) & (TCPF_SYN_SENT | TCPF_SYN_RECV);
+}
+
+u32 rust_helper_tcp_sock_write_seq(const struct sock *sk)
+{
+	return READ_ONCE(tcp_sk(sk)->write_seq);
+}
+
+u32 rust_helper_tcp_sock_copied_seq(const struct sock *sk)
+{
+	return READ_ONCE(tcp_sk(sk)->copied_seq);
+}
+
+void rust_helper_iw_cm_id_get(struct iw_cm_id *id)
+{
+	id->add_ref(id);
+}
+
+void rust_helper_iw_cm_id_put(struct iw_cm_id *id)
+{
+	id->rem_ref(id);
+}
+
+int rust_helper_iw_cm_id_raise(struct iw_cm_id *id, struct iw_cm_event *event)
+{
+	return id->event_handler(id, event);
+}
+
+bool rust_helper_iw_cm_id_afonly(const struct iw_cm_id *id)
+{
+	return id->afonly;
+}
+
+void rust_helper_init_delayed_work(struct delayed_work *work, work_func_t function)
+{
+	INIT_DELAYED_WORK(work, function);
+}
+
+void rust_helper_queue_unbound_work(struct delayed_work *work, unsigned long delay)
+{
+	queue_delayed_work(system_dfl_wq, work, delay);
+}
+
+void rust_helper_hasten_unbound_work(struct delayed_work *work)
+{
+	mod_delayed_work(system_dfl_wq, work, 0);
 }
 
 int rust_helper_irq_set_affinity_local(unsigned int irq, struct device *dev, unsigned int index)

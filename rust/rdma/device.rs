@@ -116,6 +116,11 @@ impl<T: Provider> Device<T> {
         core::ptr::from_ref(self).cast_mut().cast()
     }
 
+    pub(crate) fn is_iwarp(&self) -> bool {
+        // SAFETY: The device is live, and this field does not change.
+        unsafe { (*self.as_raw()).node_type == bindings::RDMA_NODE_RNIC as u8 }
+    }
+
     pub(crate) fn data(&self) -> &DeviceData<T> {
         // SAFETY: The object is live, by the type invariant.
         unsafe { DeviceObject::<T>::data(self.as_raw()) }

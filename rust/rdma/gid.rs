@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The GID table, which the core fills from the network device's IP addresses.
+//! The GID table. For RoCEv2 the core fills it from the network device's IP addresses. For iWARP
+//! its one entry is the Ethernet address.
 
 use crate::{
     bindings,
+    netdev::NetDevice,
     object::status,
+    port::PORT,
     sync::MaySleep,
     Device,
     Provider, //
@@ -86,4 +89,43 @@ pub(crate) unsafe extern "C" fn remove<T: GidTable>(
     let (index, device) = unsafe { ((*entry).index, Device::<T>::from_raw((*entry).device)) };
     device.remove_gid(index, &MaySleep::claim());
     0
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `query_gid` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query_iwarp<T: Provider>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    _index: c_int,
+    out: *mut bindings::ib_gid,
+) -> c_int {
+    // SAFETY: The core passes our device, and a place that only this call uses.
+    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
+    let mut gid = Gid::default();
+    // The core's entry holds the network device, and only a GID of zero clears it.
+    if NetDevice::of(device).is_some_and(|netdev| netdev.is_registered()) {
+        gid.0[..6].copy_from_slice(&device.port().address);
+    }
+    gid.write_to(out);
+    0
+}
+
+/// Has the core ask again, soon, for the GID of an iWARP device. Returns whether it has one now.
+pub(crate) fn refresh_iwarp<T: Provider>(device: &Device<T>) -> bool {
+    let raw = device.as_raw();
+    // SAFETY: The device is valid, and has a table for as long as a count keeps it registered. An
+    // event and a GID are pointers and integers, so zero is valid.
+    unsafe {
+        if !device.is_iwarp() || !bindings::ib_device_try_get(raw) {
+            return false;
+        }
+        let (mut gid, mut event): (_, bindings::ib_event) = core::mem::zeroed();
+        let present = bindings::rdma_query_gid(raw, PORT, 0, &mut gid) == 0;
+        (event.device, event.event) = (raw, bindings::ib_event_type_IB_EVENT_GID_CHANGE);
+        event.element.port_num = core::mem::ManuallyDrop::new(PORT);
+        bindings::ib_dispatch_event(&event);
+        bindings::ib_device_put(raw);
+        present
+    }
 }

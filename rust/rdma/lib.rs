@@ -8,6 +8,9 @@
 //! which [`Provider::attributes`] may keep from a process. [`pci::Adapter`] then does probe,
 //! interrupts and removal.
 //!
+//! An iWARP device is also an [`iw::Manager`], which makes its connections on [`tcp`] sockets, in
+//! [`task`]s.
+//!
 //! # Lifetimes of objects
 //!
 //! - A constructor returns a whole object or an error. The RDMA core allocates the object, the
@@ -59,6 +62,7 @@ mod device;
 pub mod dma;
 mod event;
 pub mod gid;
+pub mod iw;
 pub mod mmap;
 pub mod mr;
 pub mod multicast;
@@ -73,6 +77,8 @@ mod registration;
 pub mod srq;
 pub mod sync;
 mod table;
+pub mod task;
+pub mod tcp;
 pub mod umem;
 pub mod user;
 mod verbs;

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    gid,
     port::PORT,
     sync::MaySleep,
     Device,
@@ -40,6 +41,23 @@ impl NetDevice {
         unsafe { bindings::netdev_mtu(self.0.as_ptr()) }
     }
 
+    pub(crate) fn index(&self) -> c_int {
+        // SAFETY: The pointer is valid, by the type invariant.
+        unsafe { bindings::netdev_ifindex(self.0.as_ptr()) }
+    }
+
+    /// Its namespace, unless that is being torn down.
+    pub(crate) fn namespace(&self) -> Option<Namespace> {
+        // SAFETY: The pointer is valid, by the type invariant.
+        // INVARIANT: The helper takes a reference for its caller.
+        NonNull::new(unsafe { bindings::netdev_get_net(self.0.as_ptr()) }).map(Namespace)
+    }
+
+    pub(crate) fn is_registered(&self) -> bool {
+        // SAFETY: The pointer is valid, by the type invariant.
+        unsafe { bindings::netdev_is_registered(self.0.as_ptr()) }
+    }
+
     /// Whether it is up, and has a carrier.
     pub(crate) fn is_active(&self) -> bool {
         // SAFETY: The pointer is valid, by the type invariant.
@@ -52,6 +70,38 @@ impl Drop for NetDevice {
     fn drop(&mut self) {
         // SAFETY: This gives up the reference of the type invariant.
         unsafe { bindings::dev_put(self.0.as_ptr()) }
+    }
+}
+
+/// A counted reference to a network namespace.
+///
+/// # Invariants
+///
+/// The pointer is valid, and this value holds one reference on it.
+pub(crate) struct Namespace(NonNull<bindings::net>);
+
+// SAFETY: The reference may be dropped on any thread.
+unsafe impl Send for Namespace {}
+
+// SAFETY: The network core locks what it changes in a namespace.
+unsafe impl Sync for Namespace {}
+
+impl Namespace {
+    pub(crate) fn as_raw(&self) -> *mut bindings::net {
+        self.0.as_ptr()
+    }
+
+    /// Whether the current task is the kernel's, or a process in this namespace.
+    pub(crate) fn admits_current(&self) -> bool {
+        // SAFETY: Both only read the current task.
+        unsafe { bindings::current_is_kthread() || bindings::current_is_in_net(self.as_raw()) }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // SAFETY: This gives up the reference of the type invariant.
+        unsafe { bindings::put_net(self.as_raw()) }
     }
 }
 
@@ -152,7 +202,14 @@ unsafe fn follow<T: Provider>(device: &Device<T>, netdev: *mut bindings::net_dev
             netdev
         }
         // A move to another namespace looks like a removal, but the device stays registered.
-        bindings::netdev_cmd_NETDEV_UNREGISTER if is_ours && !is_registered => ptr::null_mut(),
+        bindings::netdev_cmd_NETDEV_UNREGISTER if is_ours && !is_registered => {
+            // The core clears an iWARP GID, and with it a reference, only while the port is paired.
+            // This event is repeated every second until the last reference has gone.
+            if gid::refresh_iwarp(device) {
+                return;
+            }
+            ptr::null_mut()
+        }
         bindings::netdev_cmd_NETDEV_CHANGEMTU if is_ours => netdev,
         _ => return,
     };
@@ -161,5 +218,8 @@ unsafe fn follow<T: Provider>(device: &Device<T>, netdev: *mut bindings::net_dev
     unsafe { bindings::ib_device_set_netdev(device.as_raw(), partner, PORT) };
     if let Some(netdev) = NetDevice::of(device) {
         device.set_mtu(netdev.mtu(), &MaySleep::claim());
+        if !is_ours {
+            gid::refresh_iwarp(device);
+        }
     }
 }

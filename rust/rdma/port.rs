@@ -47,7 +47,7 @@ impl Mtu {
 pub struct Port {
     /// The permanent Ethernet address of the network device to pair with.
     pub address: [u8; 6],
-    /// Entries in the GID table.
+    /// Entries in the GID table of a RoCEv2 device.
     pub gids: u16,
     /// Bytes in the longest message.
     pub max_message: u32,
@@ -61,29 +61,15 @@ impl Port {
     }
 }
 
-/// # Safety
-///
-/// Only for the core to call, as `query_port` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query<T: Provider>(
-    device: *mut bindings::ib_device,
-    number: u32,
-    out: *mut bindings::ib_port_attr,
-) -> c_int {
-    // SAFETY: The core passes our device, and zeroed attributes that only this call uses.
-    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    let port = device.port();
-    out.gid_tbl_len = port.gids.into();
-    out.pkey_tbl_len = 1;
-    out.max_msg_sz = port.max_message;
+/// Writes what both protocols say of the port.
+fn describe<T: Provider>(device: &Device<T>, out: &mut bindings::ib_port_attr) {
+    out.max_msg_sz = device.port().max_message;
     out.max_vl_num = 1;
     out.port_cap_flags = bindings::ib_port_capability_mask_bits_IB_PORT_CM_SUP;
-    // SAFETY: `out` is valid.
-    unsafe { bindings::ib_port_attr_set_ip_gids(out) };
 
     let (active, mtu) =
         NetDevice::of(device).map_or((false, 0), |net| (net.is_active(), net.mtu()));
     out.max_mtu = Mtu::Bytes4096 as u32;
-    out.active_mtu = Mtu::within(mtu) as u32;
     out.phys_mtu = mtu;
     (out.state, out.phys_state) = match active {
         true => (
@@ -101,7 +87,56 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
     out.active_width = bindings::ib_port_width_IB_WIDTH_1X as u8;
     let (speed, width) = (&mut out.active_speed, &mut out.active_width);
     // SAFETY: The device is valid, and both results are valid for writes.
-    unsafe { bindings::ib_get_eth_speed(device.as_raw(), number, speed, width) };
+    unsafe { bindings::ib_get_eth_speed(device.as_raw(), PORT, speed, width) };
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `query_port` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query_roce<T: Provider>(
+    device: *mut bindings::ib_device,
+    _number: u32,
+    out: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The core passes our device, and zeroed attributes that only this call uses.
+    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
+    describe(device, out);
+    out.active_mtu = Mtu::within(out.phys_mtu) as u32;
+    out.gid_tbl_len = device.port().gids.into();
+    out.pkey_tbl_len = 1;
+    // SAFETY: `out` is valid.
+    unsafe { bindings::ib_port_attr_set_ip_gids(out) };
+    0
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `query_port` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query_iwarp<T: Provider>(
+    device: *mut bindings::ib_device,
+    _number: u32,
+    out: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The core passes our device, and attributes that only this call uses. It has set the
+    // active MTU.
+    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
+    describe(device, out);
+    out.gid_tbl_len = 1;
+    0
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `get_port_immutable`.
+pub(crate) unsafe extern "C" fn iwarp_immutable(
+    _device: *mut bindings::ib_device,
+    _number: u32,
+    out: *mut bindings::ib_port_immutable,
+) -> c_int {
+    // SAFETY: The core passes zeroed attributes that only this call uses.
+    let out = unsafe { &mut *out };
+    out.gid_tbl_len = 1;
+    out.core_cap_flags = bindings::RDMA_CORE_PORT_IWARP;
     0
 }
 

@@ -29,6 +29,7 @@ use crate::{
         Found,
         Listed, //
     },
+    task::Waker,
     user::{
         self,
         User, //
@@ -115,6 +116,8 @@ pub struct Init<'a, T: Provider> {
     pub capacity: Capacity,
     /// Whether every send request is signaled.
     pub signal_all: bool,
+    /// On an iWARP device, what has its [job](crate::iw::Endpoint) run.
+    pub waker: Option<&'a Waker>,
 }
 
 /// A queue pair.
@@ -179,6 +182,7 @@ impl<'a, T: Provider> Init<'a, T> {
         limits: &crate::Attributes,
         pd: *mut bindings::ib_pd,
         raw: &bindings::ib_qp_init_attr,
+        waker: Option<&'a Waker>,
     ) -> Result<Self> {
         let kind = Kind::try_from(raw.qp_type)?;
         if raw.create_flags != 0 || !raw.rwq_ind_tbl.is_null() {
@@ -218,6 +222,7 @@ impl<'a, T: Provider> Init<'a, T> {
             srq,
             capacity,
             signal_all: raw.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
+            waker,
         })
     }
 }
@@ -230,27 +235,43 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
     attributes: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    status(|| {
-        // SAFETY: The core has set the device, and holds the domain and the queues. It passes
-        // attributes that only this call uses, and null or the command's udata.
-        let (device, attributes, init, user) = unsafe {
-            let device = Device::<T>::from_raw((*raw).device);
-            let user = User::from_raw(device, udata);
-            let init = Init::from_raw(&device.limits(user.as_ref()), (*raw).pd, &*attributes)?;
-            (device, &mut *attributes, init, user)
-        };
-        let sleep = MaySleep::claim();
-        let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
-        let finish = |qp: &T::Qp| {
-            qp.capacity().write_to(&mut attributes.cap);
-            let number = qp.number();
-            // SAFETY: This is the driver's field to set, and the queue pair is not yet shared.
-            unsafe { (*raw).qp_num = number };
-            number
-        };
-        // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy` before it frees them.
-        unsafe { device.data().qps.create(raw, qp, finish) }
-    })
+    // SAFETY: These are the core's arguments.
+    status(|| unsafe { create_with::<T>(raw, attributes, udata, None) })
+}
+
+/// # Safety
+///
+/// The first three arguments must be those of `create_qp` of a `Device<T>`.
+pub(crate) unsafe fn create_with<T: Provider>(
+    raw: *mut bindings::ib_qp,
+    attributes: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+    waker: Option<&Waker>,
+) -> Result {
+    // SAFETY: The core has set the device, and holds the domain and the queues. It passes
+    // attributes that only this call uses, and null or the command's udata.
+    let (device, attributes, init, user) = unsafe {
+        let device = Device::<T>::from_raw((*raw).device);
+        let user = User::from_raw(device, udata);
+        let init = Init::from_raw(
+            &device.limits(user.as_ref()),
+            (*raw).pd,
+            &*attributes,
+            waker,
+        )?;
+        (device, &mut *attributes, init, user)
+    };
+    let sleep = MaySleep::claim();
+    let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
+    let finish = |qp: &T::Qp| {
+        qp.capacity().write_to(&mut attributes.cap);
+        let number = qp.number();
+        // SAFETY: This is the driver's field to set, and the queue pair is not yet shared.
+        unsafe { (*raw).qp_num = number };
+        number
+    };
+    // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy` before it frees them.
+    unsafe { device.data().qps.create(raw, qp, finish) }
 }
 
 /// # Safety

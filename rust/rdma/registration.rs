@@ -60,7 +60,10 @@ impl<T: Provider> Owner<T> {
             counters: {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.
-                unsafe { bindings::ib_set_device_ops(raw, &verbs.ops) };
+                unsafe {
+                    bindings::ib_set_device_ops(raw, &verbs.ops);
+                    (*raw).node_type = verbs.node_type;
+                }
                 (verbs.counters)(&provider)?
             },
         });
@@ -83,9 +86,10 @@ impl<T: Provider> Owner<T> {
         }
         // SAFETY: These are the driver's fields to set, and nothing else knows of the device.
         unsafe {
-            (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = guid;
             (*raw).node_desc = description;
+            // The sockets of an iWARP device hold their own ports, so `iwpmd` must not.
+            (*raw).iw_driver_flags = bindings::iw_flags_IW_F_NO_PORT_MAP;
             (*raw).phys_port_cnt = PORT;
             (*raw).num_comp_vectors = vectors;
             (*raw).local_dma_lkey = attributes.dma_key.unwrap_or(0);

@@ -113,6 +113,21 @@ impl<C, D> Table<C, D> {
     /// `raw` must be an object that [`Self::create`] put in this table, and that no other thread
     /// retires or destroys.
     pub(crate) unsafe fn retire(&self, raw: *mut C, sleep: &MaySleep) {
+        // SAFETY: The requirements are the same.
+        unsafe { self.retire_with(raw, |_| (), sleep) }
+    }
+
+    /// Like [`Self::retire`], but before it waits it has `release` end the lookups that last.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::retire`].
+    pub(crate) unsafe fn retire_with(
+        &self,
+        raw: *mut C,
+        release: impl FnOnce(&D),
+        sleep: &MaySleep,
+    ) {
         // SAFETY: The object is live until it is destroyed.
         let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
         let node = match self.objects.lock().find_mut(&listed.number.get()) {
@@ -120,6 +135,7 @@ impl<C, D> Table<C, D> {
             _ => return,
         };
         drop(node);
+        release(&listed.data);
         if !listed.users.dec_and_test() {
             while !listed.unused.wait(1000, sleep) {}
         }
@@ -167,6 +183,25 @@ pub(crate) struct Found<'a, C, D> {
 impl<C, D> Found<'_, C, D> {
     pub(crate) fn as_raw(&self) -> *mut C {
         self.raw.as_ptr()
+    }
+
+    /// Leaves the count to C.
+    pub(crate) fn into_raw(self) -> *mut C {
+        core::mem::ManuallyDrop::new(self).as_raw()
+    }
+
+    /// Takes the count back.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be from [`Self::into_raw`], and not have been taken back before.
+    pub(crate) unsafe fn from_raw(raw: *mut C) -> Self {
+        // INVARIANT: The count is that of the value that `into_raw` forgot.
+        Self {
+            // SAFETY: It was not null in that value.
+            raw: unsafe { NonNull::new_unchecked(raw) },
+            _table: PhantomData,
+        }
     }
 
     fn listed(&self) -> &Listed<D> {

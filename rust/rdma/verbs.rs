@@ -13,6 +13,7 @@ use crate::{
     cq,
     device,
     gid,
+    iw,
     mmap,
     mr,
     multicast,
@@ -39,6 +40,7 @@ use kernel::{
 /// Every callback and object size in `ops` is the one for `T`.
 pub struct Verbs<T> {
     pub(crate) ops: bindings::ib_device_ops,
+    pub(crate) node_type: u8,
     pub(crate) counters: fn(&T) -> Result<Descriptions>,
     /// Invariant in `T`, because the callbacks both take and make `T`'s objects.
     _provider: PhantomData<fn(T) -> T>,
@@ -53,6 +55,7 @@ impl<T: Provider> Verbs<T> {
         let mut verbs = Self::mandatory();
         let ops = &mut verbs.ops;
         ops.get_port_immutable = Some(port::roce_immutable::<T>);
+        ops.query_port = Some(port::query_roce::<T>);
         ops.query_pkey = Some(port::query_pkey);
         ops.add_gid = Some(gid::add::<T>);
         ops.del_gid = Some(gid::remove::<T>);
@@ -61,6 +64,33 @@ impl<T: Provider> Verbs<T> {
         ops.create_user_ah = Some(ah::create::<T>);
         ops.query_ah = Some(ah::query::<T>);
         ops.destroy_ah = Some(ah::destroy::<T>);
+        verbs
+    }
+
+    /// The verbs of an iWARP device, which makes its own connections.
+    pub fn iwarp() -> Self
+    where
+        T: iw::Manager,
+    {
+        use iw::callbacks;
+
+        let mut verbs = Self::mandatory();
+        verbs.node_type = bindings::RDMA_NODE_RNIC as u8;
+        let ops = &mut verbs.ops;
+        ops.get_port_immutable = Some(port::iwarp_immutable);
+        ops.query_port = Some(port::query_iwarp::<T>);
+        ops.query_gid = Some(gid::query_iwarp::<T>);
+        ops.size_ib_qp = callbacks::EndpointObject::<T>::SIZE;
+        ops.create_qp = Some(callbacks::create_qp::<T>);
+        ops.destroy_qp = Some(callbacks::destroy_qp::<T>);
+        ops.iw_get_qp = Some(callbacks::find_qp::<T>);
+        ops.iw_add_ref = Some(callbacks::hold_qp);
+        ops.iw_rem_ref = Some(callbacks::release_qp::<T>);
+        ops.iw_connect = Some(callbacks::connect::<T>);
+        ops.iw_accept = Some(callbacks::accept::<T>);
+        ops.iw_reject = Some(callbacks::reject::<T>);
+        ops.iw_create_listen = Some(callbacks::listen::<T>);
+        ops.iw_destroy_listen = Some(callbacks::stop_listening::<T>);
         verbs
     }
 
@@ -167,7 +197,6 @@ impl<T: Provider> Verbs<T> {
         ops.uverbs_abi_ver = T::ABI_VERSION;
 
         ops.query_device = Some(device::query::<T>);
-        ops.query_port = Some(port::query::<T>);
         ops.get_link_layer = Some(port::link_layer);
 
         ops.size_ib_ucontext = context::ContextObject::<T>::SIZE;
@@ -204,6 +233,7 @@ impl<T: Provider> Verbs<T> {
         // INVARIANT: All of the above is for `T`, as is all that the other methods add.
         Self {
             ops,
+            node_type: bindings::RDMA_NODE_IB_CA as u8,
             counters: |_| Ok(Descriptions::default()),
             _provider: PhantomData,
         }

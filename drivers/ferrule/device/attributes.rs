@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The limits of the base interface, and what the extensions add.
+//! The limits of the base interface, what the extensions add, and what iWARP lacks.
 
 use super::{
     power,
@@ -16,6 +16,19 @@ use rdma::{
     cq::Moderation,
     Attributes, //
 };
+
+/// What is left of `all` in iWARP mode.
+pub(super) fn for_iwarp(all: Attributes) -> Attributes {
+    Attributes {
+        max_ah: 0,
+        max_groups: 0,
+        max_group_members: 0,
+        atomic_write: false,
+        flush: false,
+        rnr_naks: false,
+        ..all
+    }
+}
 
 impl Ferrule<'_> {
     fn max_region_size(&self) -> u64 {

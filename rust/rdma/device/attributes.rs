@@ -159,7 +159,6 @@ impl Attributes {
         out.max_mcast_grp = self.max_groups;
         out.max_mcast_qp_attach = self.max_group_members;
         out.max_total_mcast_qp_attach = self.max_groups.saturating_mul(self.max_group_members);
-        out.max_pkeys = 1;
         out.atomic_cap = match self.atomics {
             true => bindings::ib_atomic_cap_IB_ATOMIC_GLOB,
             false => bindings::ib_atomic_cap_IB_ATOMIC_NONE,
@@ -199,6 +198,7 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
             context = Some(own);
         }
         device.attributes(context).write_to(out);
+        out.max_pkeys = (!device.is_iwarp()).into();
         out.sys_image_guid = device.port().guid();
         Ok(())
     })

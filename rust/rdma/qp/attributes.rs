@@ -196,6 +196,13 @@ impl Change {
         self.attributes.state
     }
 
+    /// The attributes to set on an iWARP queue pair, whose moves need no particular ones.
+    pub fn on_iwarp(&self, current: State) -> Result<&Attributes> {
+        (self.assumed.unwrap_or(current) == current)
+            .then_some(&self.attributes)
+            .ok_or(EINVAL)
+    }
+
     /// The attributes to set, if the specification allows the change in `current`.
     pub fn starting_from(&self, current: State) -> Result<&Attributes> {
         let next = self.attributes.state.unwrap_or(current);

@@ -1,0 +1,398 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An iWARP queue pair: its connection, and the states that follow from it.
+//!
+//! After the handover the socket carries no data. It stays open to keep the port, to hear the peer
+//! close, and to close in turn. Every end takes one path: [`Session::close`].
+
+mod handover;
+
+use super::Qp;
+use crate::{
+    cm::{
+        reported,
+        Attempt,
+        Channel,
+        Peer,
+        Progress, //
+    },
+    device::Ferrule,
+    module_parameters, //
+};
+use ferrule_hw::{
+    cmd::{
+        IwarpState,
+        ModifyIwarpQp,
+        QpCookie, //
+    },
+    mpa::{
+        self,
+        Kind,
+        Terms, //
+    }, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        Mutex,
+        MutexGuard, //
+    }, //
+};
+use rdma::{
+    iw::{
+        self,
+        Accept,
+        Connect,
+        Connecting,
+        Connection,
+        Endpoint, //
+    },
+    qp::{
+        Attributes,
+        Change,
+        State, //
+    },
+    sync::MaySleep,
+    task::{
+        Deadline,
+        Job,
+        Waker, //
+    },
+    tcp::Stream, //
+};
+
+/// Dropping one closes its socket, then tells its consumer.
+#[derive(Default)]
+enum Link {
+    #[default]
+    None,
+    Connecting(KBox<Attempt>, Connecting),
+    Connected {
+        channel: Channel,
+        _consumer: Connection,
+    },
+}
+
+/// What a queue pair has only in iWARP mode.
+#[pin_data]
+pub(super) struct Iwarp {
+    waker: Waker,
+    /// The adapter has the extensions: standard MPA, IPv6, and a query.
+    extended: bool,
+    congestion_control: u8,
+    cookie: Atomic<u32>,
+    /// The adapter has reported a failure.
+    failed: AtomicFlag,
+    #[pin]
+    link: Mutex<Link>,
+}
+
+impl Iwarp {
+    pub(super) fn new(device: &Ferrule<'_>, waker: &Waker) -> Result<Pin<KBox<Self>>> {
+        let iwarp = pin_init!(Self {
+            waker: waker.clone(),
+            extended: device.extensions.is_some(),
+            congestion_control: device.capabilities.congestion_control,
+            cookie: Atomic::new(0),
+            failed: AtomicFlag::new(false),
+            link <- new_mutex!(Link::None),
+        });
+        KBox::pin_init(iwarp, GFP_KERNEL)
+    }
+
+    pub(super) fn set_cookie(&self, QpCookie { cookie }: QpCookie) {
+        self.cookie.store(cookie, Relaxed);
+    }
+
+    /// What this end brings to a connection for which its consumer asks for `depths`.
+    fn local(&self, iw::Depths { incoming, outgoing }: iw::Depths) -> mpa::Local {
+        mpa::Local {
+            crc: module_parameters::mpa_crc.value(),
+            depths: mpa::Depths { incoming, outgoing },
+            erdma: mpa::Erdma {
+                cookie: self.cookie.load(Relaxed),
+                congestion_control: self.congestion_control,
+            },
+        }
+    }
+}
+
+/// An iWARP queue pair, locked.
+pub(super) struct Session<'s, 'a> {
+    qp: &'s Qp<'a>,
+    iwarp: &'s Iwarp,
+    link: MutexGuard<'s, Link>,
+    known: MutexGuard<'s, Attributes>,
+    sleep: &'s MaySleep,
+}
+
+impl<'a> Qp<'a> {
+    /// Locks it, if it is an iWARP queue pair.
+    pub(super) fn session<'s>(&'s self, sleep: &'s MaySleep) -> Option<Session<'s, 'a>> {
+        let iwarp = self.iwarp.as_deref()?;
+        Some(Session {
+            qp: self,
+            iwarp,
+            known: self.attributes.lock(),
+            link: iwarp.link.lock(),
+            sleep,
+        })
+    }
+
+    /// Notes, in an interrupt, that the adapter has stopped it. Its connection then has to end.
+    pub(crate) fn failed(&self) {
+        if let Some(iwarp) = &self.iwarp {
+            iwarp.failed.store(true, Relaxed);
+            iwarp.waker.wake();
+        }
+    }
+}
+
+impl Session<'_, '_> {
+    fn state(&self) -> State {
+        self.known.state.unwrap_or(State::Reset)
+    }
+
+    fn tell(&self, state: IwarpState) -> Result {
+        let command = ModifyIwarpQp {
+            qpn: self.qp.qpn(),
+            state,
+            ..ModifyIwarpQp::default()
+        };
+        (self.qp.live.adapter.execute(command, self.sleep)).map(drop)
+    }
+
+    /// Follows a change that the adapter has made.
+    fn enter(&mut self, state: State) {
+        self.known.state = Some(state);
+        if let Ok(queues) = self.qp.kernel() {
+            queues.modified(&self.qp.live.adapter, state, None);
+        }
+    }
+
+    /// Stops the queue pair and flushes it, then ends its connection, even if the adapter refuses.
+    fn close(&mut self, how: IwarpState) -> Result {
+        let mut result = Ok(());
+        if self.state() != State::Error {
+            result = self.tell(how);
+            self.enter(State::Error);
+        }
+        *self.link = Link::None;
+        result
+    }
+
+    fn abort(&mut self) {
+        let _ = self.close(IwarpState::Error);
+    }
+
+    fn reset(&mut self) -> Result {
+        if self.state() != State::Reset || !matches!(*self.link, Link::None) {
+            // The adapter forgets posted requests only on the way from an error.
+            self.close(IwarpState::Error)?;
+            self.tell(IwarpState::Idle)?;
+            self.iwarp.failed.store(false, Relaxed);
+            *self.known = Attributes::default();
+            self.enter(State::Reset);
+        }
+        Ok(())
+    }
+
+    /// Checks that it can take a connection, and moves it out of the reset state.
+    fn prepare(&mut self) -> Result {
+        match (self.state(), &*self.link) {
+            (State::Reset, Link::None) => self.open(State::Init),
+            (State::Init | State::ReadyToReceive, Link::None) => Ok(()),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// Moves among the states before a connection, which are all one to the adapter.
+    fn open(&mut self, next: State) -> Result {
+        // After a reset, the first command has the adapter restart the rings.
+        if self.known.state == Some(State::Reset) {
+            self.tell(IwarpState::Idle)?;
+        }
+        self.enter(next);
+        Ok(())
+    }
+
+    pub(super) fn modify(&mut self, change: &Change) -> Result {
+        use State::{
+            Error,
+            Init,
+            ReadyToReceive,
+            ReadyToSend,
+            Reset,
+            SendDrained, //
+        };
+
+        let new = change.on_iwarp(self.state())?;
+        if new.rate_limit.is_some() {
+            return Err(EOPNOTSUPP);
+        }
+        match (self.state(), new.state) {
+            (_, Some(Reset)) => return self.reset(),
+            (_, Some(Error)) => return self.close(IwarpState::Error),
+            (_, Some(SendDrained)) => return self.close(IwarpState::Closing),
+            (Reset | Init | ReadyToReceive, Some(next @ (Init | ReadyToReceive))) => {
+                self.open(next)?;
+            }
+            // Only a connection makes it ready to send.
+            (ReadyToSend, Some(ReadyToSend)) | (_, None) => {}
+            _ => return Err(EINVAL),
+        }
+        // rdma_cm names access flags for every connection. Regions alone decide, though.
+        self.known.access = new.access.or(self.known.access);
+        Ok(())
+    }
+
+    pub(super) fn query(&mut self) -> Result<Attributes> {
+        // A consumer can see a failed completion before the interrupt comes.
+        let mut actual = Attributes::default();
+        if self.iwarp.extended && self.state() == State::ReadyToSend {
+            self.qp.refresh(&mut actual, self.sleep)?;
+        }
+        if actual.state == Some(State::Error) || self.iwarp.failed.load(Relaxed) {
+            self.abort();
+        }
+        Ok(Attributes {
+            state: Some(self.state()),
+            ..*self.known
+        })
+    }
+
+    /// Gives the adapter `stream`, on which this end has yet to send `unsent` bytes.
+    fn hand_over(&mut self, stream: &mut Stream, unsent: u32, terms: &Terms) -> Result {
+        let mut position = stream.position();
+        position.send = position.send.wrapping_add(unsent);
+        let command = handover::command(self.qp.qpn(), stream.ends(), position, terms);
+        self.qp.live.adapter.execute(command, self.sleep)?;
+        self.known.incoming_reads = Some(terms.depths.incoming);
+        self.known.outgoing_reads = Some(terms.depths.outgoing);
+        self.enter(State::ReadyToSend);
+        Ok(())
+    }
+
+    fn connect(&mut self, call: Connect<'_>) -> Result {
+        let (ends, standard) = (call.ends, self.iwarp.extended);
+        if ends.remote.is_ipv6() && !standard {
+            return Err(EAFNOSUPPORT);
+        }
+        self.prepare()?;
+        let (local, mut private_data) = (self.iwarp.local(call.depths), KVec::new());
+        private_data.extend_from_slice(call.private_data, GFP_KERNEL)?;
+        let place = KBox::new_uninit(GFP_KERNEL)?;
+
+        let (consumer, network) = call.begin();
+        let attempt = place.write(Attempt::new(network, ends, local, standard, private_data));
+        *self.link = Link::Connecting(attempt, consumer);
+        self.iwarp.waker.wake();
+        Ok(())
+    }
+
+    fn accept(&mut self, device: &Ferrule<'_>, call: Accept<'_>) -> Result {
+        self.prepare()?;
+        let (mut channel, request) = device.requests.as_ref().ok_or(EINVAL)?.take(call.ticket)?;
+        if channel.peer(self.sleep) != Peer::Quiet {
+            return Err(ECONNRESET);
+        }
+        channel.stream.watch(&self.iwarp.waker)?;
+        let (reply, terms) = self.iwarp.local(call.depths).accept(&request);
+
+        // The peer may send as soon as it has the reply, so the adapter must be ready first.
+        let sleep = self.sleep;
+        let hand_over = |stream: &mut Stream, unsent| self.hand_over(stream, unsent, &terms);
+        let _consumer = (channel.send_after(&reply, call.private_data, hand_over, sleep))
+            .and_then(|()| call.establish(reported(terms.depths)))
+            .inspect_err(|_| self.abort())?;
+        *self.link = Link::Connected { channel, _consumer };
+        Ok(())
+    }
+
+    /// Ends an attempt that the peer has accepted.
+    fn establish(&mut self, mut channel: Channel, terms: &Terms, consumer: Connecting) {
+        let peer = channel.peer(self.sleep);
+        let ready = match peer {
+            Peer::Quiet => self.hand_over(&mut channel.stream, 0, terms),
+            // It has accepted and then disconnected, so the consumer hears of both.
+            Peer::Gone => self.close(IwarpState::Closing),
+            Peer::Early => Err(EPROTO),
+        };
+        if let Err(error) = ready {
+            return consumer.fail(error, &[]);
+        }
+        let (ends, depths) = (channel.stream.ends(), reported(terms.depths));
+        match consumer.establish(ends, depths, channel.private_data(Kind::Reply)) {
+            Ok(_consumer) if peer == Peer::Quiet => {
+                *self.link = Link::Connected { channel, _consumer };
+            }
+            _ => self.abort(),
+        }
+    }
+
+    fn advance(&mut self) -> Option<Deadline> {
+        if self.iwarp.failed.load(Relaxed) {
+            self.abort();
+        }
+        if let Link::Connected { channel, .. } = &mut *self.link {
+            let _ = match channel.peer(self.sleep) {
+                Peer::Quiet => Ok(()),
+                Peer::Gone => self.close(IwarpState::Closing),
+                Peer::Early => self.close(IwarpState::Error),
+            };
+            return None;
+        }
+        let Link::Connecting(mut attempt, consumer) = core::mem::take(&mut *self.link) else {
+            return None;
+        };
+        match attempt.advance(&self.iwarp.waker, self.sleep) {
+            Ok(Progress::Waiting(deadline)) => {
+                *self.link = Link::Connecting(attempt, consumer);
+                return Some(deadline);
+            }
+            Ok(Progress::Accepted(channel, terms)) => self.establish(channel, &terms, consumer),
+            Ok(Progress::Rejected(channel)) => {
+                consumer.fail(ECONNREFUSED, channel.private_data(Kind::Reply));
+            }
+            // This is the one error that rdma_cm reports as an unreachable peer.
+            Err(error) if error == EHOSTUNREACH || error == ENETUNREACH => {
+                consumer.fail(ETIMEDOUT, &[]);
+            }
+            Err(error) => consumer.fail(error, &[]),
+        }
+        None
+    }
+}
+
+impl Job for Qp<'_> {
+    fn run(&self, _: &Waker, sleep: &MaySleep) -> Option<Deadline> {
+        self.session(sleep)?.advance()
+    }
+}
+
+impl<'a> Endpoint<Ferrule<'a>> for Qp<'a> {
+    fn connect(&self, _: &Ferrule<'a>, call: Connect<'_>, sleep: &MaySleep) -> Result {
+        self.session(sleep).ok_or(EINVAL)?.connect(call)
+    }
+
+    fn accept(&self, device: &Ferrule<'a>, call: Accept<'_>, sleep: &MaySleep) -> Result {
+        self.session(sleep).ok_or(EINVAL)?.accept(device, call)
+    }
+
+    fn abandon(&self, sleep: &MaySleep) {
+        let Some(mut session) = self.session(sleep) else {
+            return;
+        };
+        // With no connection there is nothing to stop, and a flush would only fill its queues.
+        if session.state() != State::ReadyToSend {
+            session.known.state = Some(State::Error);
+        }
+        session.abort();
+    }
+}

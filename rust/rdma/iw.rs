@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! iWARP connection management.
+//!
+//! The core's connection manager, `iw_cm`, stops the machine if events come in the wrong order,
+//! and waits for ever if one is missing. So a driver raises none itself. It holds a value for each
+//! state, whose methods and destructor raise the events that may follow:
+//!
+//! ```text
+//! Connect ──begin──▶ Connecting ──establish──▶ Connection ──drop──▶ closed
+//!                        └──fail, or drop──▶ failed    ▲
+//! Listen ──begin──▶ Listening ──offer──▶ Accept ──establish
+//!                                  └──▶ Manager::reject
+//! ```
+//!
+//! A request that awaits its answer is named by a [`Ticket`], never by a pointer: the core may drop
+//! it without a word, or answer it twice.
+//!
+//! C header: [`include/rdma/iw_cm.h`](srctree/include/rdma/iw_cm.h)
+
+pub(crate) mod callbacks;
+mod id;
+
+use crate::{
+    bindings,
+    qp::QueuePair,
+    sync::MaySleep,
+    task::Job,
+    tcp::{
+        Ends,
+        Network, //
+    },
+    Provider, //
+};
+use core::{
+    cell::Cell,
+    net::SocketAddr, //
+};
+use id::{
+    Event,
+    Id, //
+};
+use kernel::prelude::*;
+
+/// The most private data that an event can carry, or a consumer give.
+pub const MAX_PRIVATE_DATA: usize = u8::MAX as usize;
+
+/// The reads and atomics that may be in flight, as this end sees them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Depths {
+    /// The peer's: the IRD.
+    pub incoming: u8,
+    /// Its own: the ORD.
+    pub outgoing: u8,
+}
+
+/// The driver's name for a request that it has offered to a consumer. Zero is never one.
+pub type Ticket = core::num::NonZeroUsize;
+
+/// A device that makes iWARP connections.
+pub trait Manager: Provider<Qp: Endpoint<Self>> {
+    /// What listens, until it is dropped.
+    type Listener: Send;
+
+    /// Starts to listen.
+    fn listen(&self, call: Listen, sleep: &MaySleep) -> Result<Self::Listener>;
+
+    /// Refuses a request. The ticket may be one that the driver no longer knows.
+    fn reject(&self, ticket: Ticket, private_data: &[u8], sleep: &MaySleep) -> Result;
+}
+
+/// A queue pair that can be an end of a connection.
+///
+/// Its [`Job`] runs for as long as it exists, woken by [`Init::waker`](crate::qp::Init::waker).
+///
+/// The core closes a connection by moving the queue pair to the error state, or to
+/// [`SendDrained`](crate::qp::State::SendDrained) for an orderly close.
+pub trait Endpoint<T: Provider>: QueuePair<T> + Job {
+    /// Starts to connect. The result counts only if it does not call [`Connect::begin`].
+    fn connect(&self, device: &T, call: Connect<'_>, sleep: &MaySleep) -> Result;
+
+    /// Accepts a request. Unless it calls [`Accept::establish`], the result is the consumer's error,
+    /// and [`Manager::reject`] follows.
+    fn accept(&self, device: &T, call: Accept<'_>, sleep: &MaySleep) -> Result;
+
+    /// Drops its [`Connecting`] or [`Connection`], and refuses any more, because it is about to be
+    /// destroyed. The core holds on to a queue pair until then, and destruction waits for the core.
+    fn abandon(&self, sleep: &MaySleep);
+}
+
+/// A consumer's call to listen.
+pub struct Listen {
+    id: Id,
+    /// Where to make the socket.
+    pub network: Network,
+    /// The address, which may be unspecified.
+    pub local: SocketAddr,
+    /// An unspecified IPv6 address does not stand for IPv4 addresses too.
+    pub v6_only: bool,
+    /// How many requests may wait for the consumer.
+    pub backlog: u32,
+}
+
+impl Listen {
+    /// The means to offer requests.
+    pub fn begin(self) -> Listening {
+        Listening(self.id)
+    }
+}
+
+/// A consumer that listens, or once did.
+pub struct Listening(Id);
+
+impl Listening {
+    /// Offers a request, with the depths that would suit the peer.
+    ///
+    /// The answer may come before this returns, or never. It fails with `ENOMEM` while the backlog
+    /// is full.
+    pub fn offer(&self, ticket: Ticket, ends: Ends, depths: Depths, private_data: &[u8]) -> Result {
+        let event = Event {
+            ticket: Some(ticket),
+            ends: Some(ends),
+            depths,
+            private_data,
+            ..Event::default()
+        };
+        // SAFETY: The identifier has been given to `iw_create_listen`.
+        unsafe {
+            (self.0).raise(
+                bindings::iw_cm_event_type_IW_CM_EVENT_CONNECT_REQUEST,
+                event,
+            )
+        }
+    }
+}
+
+/// What calls to connect and to accept have in common.
+struct Call<'a> {
+    id: Id,
+    /// Set once an event is certain, after which the call must not fail.
+    committed: &'a Cell<bool>,
+}
+
+impl Call<'_> {
+    fn commit(self) -> Id {
+        self.committed.set(true);
+        self.id
+    }
+}
+
+/// A consumer's call to connect.
+pub struct Connect<'a> {
+    call: Call<'a>,
+    /// Where to make the socket.
+    pub network: Network,
+    /// The addresses.
+    pub ends: Ends,
+    /// What it asks for, within the device's limits.
+    pub depths: Depths,
+    /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
+    pub private_data: &'a [u8],
+}
+
+impl Connect<'_> {
+    /// Makes the call succeed, and promises the consumer an outcome.
+    pub fn begin(self) -> (Connecting, Network) {
+        // INVARIANT: The call now succeeds, and no event has been raised.
+        (Connecting(Some(self.call.commit())), self.network)
+    }
+}
+
+/// A consumer that awaits the outcome of its call. Dropping this fails it with `ECONNABORTED`.
+///
+/// # Invariants
+///
+/// `iw_connect` succeeds for the identifier, if there still is one, and it has had no event.
+pub struct Connecting(Option<Id>);
+
+impl Connecting {
+    /// Raises the one reply. If that fails, the core has queued nothing and it may be tried again.
+    fn reply(&mut self, event: Event<'_>) -> Result<Id> {
+        let id = self.0.as_ref().ok_or(EINVAL)?;
+        // SAFETY: By the type invariant the core awaits this event.
+        unsafe { id.raise(bindings::iw_cm_event_type_IW_CM_EVENT_CONNECT_REPLY, event) }?;
+        self.0.take().ok_or(EINVAL)
+    }
+
+    /// Reports success. If that cannot be done, the consumer hears of a failure.
+    pub fn establish(
+        mut self,
+        ends: Ends,
+        depths: Depths,
+        private_data: &[u8],
+    ) -> Result<Connection> {
+        let event = Event {
+            ends: Some(ends),
+            depths,
+            private_data,
+            ..Event::default()
+        };
+        // INVARIANT: The reply says that the connection is established.
+        self.reply(event).map(Connection)
+    }
+
+    /// Reports failure. To a consumer `ECONNREFUSED` and `ECONNRESET` are a rejection, and
+    /// `ETIMEDOUT` is an unreachable peer.
+    pub fn fail(mut self, error: Error, private_data: &[u8]) {
+        // The core may have no memory for a copy of the data. It needs none for the event.
+        for private_data in [private_data, &[]] {
+            let _ = self.reply(Event {
+                error: Some(error),
+                private_data,
+                ..Event::default()
+            });
+        }
+    }
+}
+
+impl Drop for Connecting {
+    fn drop(&mut self) {
+        let _ = self.reply(Event {
+            error: Some(ECONNABORTED),
+            ..Event::default()
+        });
+    }
+}
+
+/// A consumer's call to accept a request.
+pub struct Accept<'a> {
+    call: Call<'a>,
+    /// The request, which may be one that the driver no longer knows.
+    pub ticket: Ticket,
+    /// What it asks for, within the device's limits.
+    pub depths: Depths,
+    /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
+    pub private_data: &'a [u8],
+}
+
+impl Accept<'_> {
+    /// Makes the call succeed, and reports the connection.
+    pub fn establish(self, depths: Depths) -> Result<Connection> {
+        let event = Event {
+            depths,
+            ..Event::default()
+        };
+        // SAFETY: This is the first call of `iw_accept` for the identifier, and it now succeeds.
+        unsafe { (self.call.id).raise(bindings::iw_cm_event_type_IW_CM_EVENT_ESTABLISHED, event) }?;
+        // INVARIANT: That was the event.
+        Ok(Connection(self.call.commit()))
+    }
+}
+
+/// A consumer that has a connection. Dropping this tells it that the connection has ended, which
+/// its queue pair must by then show.
+///
+/// # Invariants
+///
+/// The identifier's one event so far says that it is established.
+pub struct Connection(Id);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // It cannot fail: the core has set aside room for this event.
+        // SAFETY: By the type invariant this event may follow, and no other will.
+        let _ = unsafe {
+            (self.0).raise(
+                bindings::iw_cm_event_type_IW_CM_EVENT_CLOSE,
+                Event::default(),
+            )
+        };
+    }
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Work that runs whenever something may have changed, and never after its owner has gone.
+//!
+//! A source of events, such as a socket or an interrupt handler, holds only a [`Waker`], through
+//! which no driver state can be reached. The [`Job`] runs later, in process context, and looks for
+//! itself. Dropping its [`Task`] waits for a run in progress, and makes every waker do nothing.
+
+use crate::{
+    bindings,
+    sync::MaySleep, //
+};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::{
+        Arc,
+        SetOnce, //
+    },
+    time::{
+        msecs_to_jiffies,
+        Delta,
+        Instant,
+        Monotonic,
+        Msecs, //
+    },
+    types::Opaque, //
+};
+
+/// A time at which a job has something to do.
+#[derive(Clone, Copy)]
+pub struct Deadline(Instant<Monotonic>);
+
+impl Deadline {
+    /// The time that is `delay` from now.
+    pub fn after(delay: Delta) -> Self {
+        Self(Instant::now() + delay)
+    }
+
+    /// Whether the time has come.
+    pub fn has_passed(self) -> bool {
+        !self.0.elapsed().is_negative()
+    }
+
+    fn left(self) -> Msecs {
+        let left = (self.0 - Instant::now()).as_millis_ceil();
+        left.max(0).try_into().unwrap_or(Msecs::MAX)
+    }
+}
+
+/// A state machine that a task drives.
+pub trait Job: Send + Sync {
+    /// Does all that can be done now, and says when to run again if nothing wakes it first.
+    ///
+    /// Runs never overlap, and one may come for no reason.
+    fn run(&self, waker: &Waker, sleep: &MaySleep) -> Option<Deadline>;
+}
+
+/// A [`Job`] of any lifetime.
+struct Target(*const dyn Job);
+
+// SAFETY: It stands for a shared reference to a `Job`, which is `Sync`.
+unsafe impl Send for Target {}
+
+// SAFETY: As for `Send`.
+unsafe impl Sync for Target {}
+
+/// # Invariants
+///
+/// `work` is initialised, and runs [`Self::callback`]. Until it is disabled and idle, a [`Runner`]
+/// holds a count on this value and the target, if there is one, is valid.
+#[pin_data]
+struct Shared {
+    #[pin]
+    work: Opaque<bindings::delayed_work>,
+    target: SetOnce<Target>,
+}
+
+// SAFETY: A work item is not tied to a thread.
+unsafe impl Send for Shared {}
+
+// SAFETY: The workqueue's functions may be called on one item from several threads.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// # Safety
+    ///
+    /// Only for the workqueue to call, on a `Shared`'s item.
+    unsafe extern "C" fn callback(work: *mut bindings::work_struct) {
+        // SAFETY: `work` is the item in a `Shared`, which is in an `Arc` that the runner keeps
+        // until this call has ended.
+        let shared: Arc<Self> = unsafe {
+            let work = container_of!(work, bindings::delayed_work, work);
+            let shared = container_of!(Opaque::cast_from(work), Self, work);
+            kernel::sync::ArcBorrow::from_raw(shared).into()
+        };
+        let waker = Waker(shared);
+        let Some(Target(job)) = waker.0.target.as_ref() else {
+            return;
+        };
+        // SAFETY: The item is not idle, so the target is valid.
+        let Some(deadline) = unsafe { &**job }.run(&waker, &MaySleep::claim()) else {
+            return;
+        };
+        // This does nothing if the item is pending, so it never puts off a wake-up.
+        // SAFETY: The item is initialised.
+        unsafe {
+            bindings::queue_unbound_work(waker.0.work.get(), msecs_to_jiffies(deadline.left()))
+        };
+    }
+}
+
+/// The means to have a job run. It may outlive the job.
+#[derive(Clone)]
+pub struct Waker(Arc<Shared>);
+
+impl Waker {
+    /// Has the job run soon, if it still exists. It may be called from an interrupt.
+    pub fn wake(&self) {
+        // SAFETY: The item is initialised. It is queued only if it has not been disabled, in which
+        // case the runner still keeps it.
+        unsafe { bindings::hasten_unbound_work(self.0.work.get()) }
+    }
+}
+
+/// The owner of a work item. Dropping it sleeps.
+pub(crate) struct Runner(Waker);
+
+impl Runner {
+    /// A runner with no job yet.
+    pub(crate) fn new() -> Result<Self> {
+        // INVARIANT: This initialises the item, there is no target, and the count is the runner's.
+        let shared = pin_init!(Shared {
+            work <- Opaque::ffi_init(|work: *mut bindings::delayed_work| {
+                // SAFETY: `work` is valid for writes, and pinned.
+                unsafe { bindings::init_delayed_work(work, Some(Shared::callback)) }
+            }),
+            target: SetOnce::new(),
+        });
+        Ok(Self(Waker(Arc::pin_init(shared, GFP_KERNEL)?)))
+    }
+
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.0
+    }
+
+    /// Starts to run `job`.
+    ///
+    /// # Safety
+    ///
+    /// `job`, and all that it borrows, must stay valid until the runner has been dropped.
+    pub(crate) unsafe fn start<'a>(&self, job: &(dyn Job + 'a)) {
+        // SAFETY: The types differ only in a lifetime, for which the caller answers.
+        let job = unsafe { core::mem::transmute::<*const (dyn Job + 'a), *const dyn Job>(job) };
+        // INVARIANT: The caller keeps it valid.
+        self.waker().0.target.populate(Target(job));
+        self.waker().wake();
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        // SAFETY: The item is initialised.
+        // INVARIANT: It is now disabled and idle for good.
+        unsafe { bindings::disable_delayed_work_sync(self.waker().0.work.get()) };
+    }
+}
+
+/// A running job, to which it dereferences.
+///
+/// Dropping it waits for the job, so the job itself must not do that.
+pub struct Task<J> {
+    /// First, so that it stops before the job is dropped.
+    runner: Runner,
+    job: Pin<KBox<J>>,
+}
+
+impl<J: Job + 'static> Task<J> {
+    /// Starts the job that `make` gives for its waker. The first run comes by itself.
+    pub fn new<I: PinInit<J, Error>>(make: impl FnOnce(&Waker) -> Result<I>) -> Result<Self> {
+        let runner = Runner::new()?;
+        let job = KBox::pin_init(make(runner.waker())?, GFP_KERNEL)?;
+        let task = Self { runner, job };
+        // SAFETY: The job borrows nothing, does not move, and is dropped only after the runner.
+        unsafe { task.runner.start(&*task.job) };
+        Ok(task)
+    }
+
+    /// Has the job run soon.
+    pub fn wake(&self) {
+        self.runner.waker().wake();
+    }
+}
+
+impl<J> core::ops::Deref for Task<J> {
+    type Target = J;
+
+    fn deref(&self) -> &J {
+        &self.job
+    }
+}

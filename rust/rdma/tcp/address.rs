@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Socket addresses, to and from C.
+
+use crate::bindings::{
+    self,
+    sockaddr_in,
+    sockaddr_in6, //
+};
+use core::{
+    net::{
+        SocketAddr,
+        SocketAddrV6, //
+    },
+    ptr, //
+};
+use kernel::prelude::*;
+
+pub(crate) type Storage = bindings::__kernel_sockaddr_storage;
+
+/// The address in `raw`. One that is IPv4 mapped into IPv6 is given as IPv4.
+pub(crate) fn read(raw: &Storage) -> Result<SocketAddr> {
+    let raw = ptr::from_ref(raw);
+    // SAFETY: The storage is initialised, and has the size and alignment for any address. Both of
+    // these are integers.
+    let (v4, v6) = unsafe { (&*raw.cast::<sockaddr_in>(), &*raw.cast::<sockaddr_in6>()) };
+    let port = u16::from_be(v4.sin_port);
+    match v4.sin_family.into() {
+        bindings::AF_INET => Ok((v4.sin_addr.s_addr.to_ne_bytes(), port).into()),
+        bindings::AF_INET6 => {
+            // SAFETY: Every member of the union is 16 plain bytes.
+            let ip = core::net::Ipv6Addr::from(unsafe { v6.sin6_addr.in6_u.u6_addr8 });
+            Ok(match ip.to_ipv4_mapped() {
+                Some(ip) => (ip, port).into(),
+                None => SocketAddrV6::new(ip, port, 0, v6.sin6_scope_id).into(),
+            })
+        }
+        _ => Err(EAFNOSUPPORT),
+    }
+}
+
+/// The family of `address`.
+pub(super) fn family(address: SocketAddr) -> u16 {
+    match address {
+        SocketAddr::V4(_) => bindings::AF_INET as u16,
+        SocketAddr::V6(_) => bindings::AF_INET6 as u16,
+    }
+}
+
+/// `address` as C has it.
+pub(crate) fn write(address: SocketAddr) -> Storage {
+    let mut storage = Storage::default();
+    let raw = ptr::from_mut(&mut storage);
+    let (family, port) = (family(address), address.port().to_be());
+    match address {
+        SocketAddr::V4(address) => {
+            // SAFETY: The storage is zeroed, and has the size and alignment for any address.
+            let out = unsafe { &mut *raw.cast::<sockaddr_in>() };
+            (out.sin_family, out.sin_port) = (family, port);
+            out.sin_addr.s_addr = u32::from_ne_bytes(address.ip().octets());
+        }
+        SocketAddr::V6(address) => {
+            // SAFETY: As above.
+            let out = unsafe { &mut *raw.cast::<sockaddr_in6>() };
+            (out.sin6_family, out.sin6_port) = (family, port);
+            out.sin6_addr.in6_u.u6_addr8 = address.ip().octets();
+            out.sin6_scope_id = address.scope_id();
+        }
+    }
+    storage
+}

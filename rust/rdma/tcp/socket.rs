@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Owning a socket, and hearing from it.
+
+use super::address::{
+    self,
+    Storage, //
+};
+use crate::{
+    bindings,
+    netdev::Namespace,
+    task::Waker, //
+};
+use core::{
+    net::SocketAddr,
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+use kernel::{
+    container_of,
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+/// An entry in a socket's wait queue, as `poll` would make.
+///
+/// # Invariants
+///
+/// `entry` is on `queue`, which is valid.
+#[pin_data(PinnedDrop)]
+struct Watch {
+    waker: Waker,
+    queue: *mut bindings::wait_queue_head,
+    #[pin]
+    entry: Opaque<bindings::wait_queue_entry>,
+}
+
+impl Watch {
+    /// # Safety
+    ///
+    /// Only for a wait queue to call, on a `Watch`'s entry.
+    unsafe extern "C" fn callback(
+        entry: *mut bindings::wait_queue_entry,
+        _mode: c_uint,
+        _flags: c_int,
+        _key: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The entry is in a `Watch` whose waker is initialised. The caller holds the queue's
+        // lock, which dropping the watch takes first.
+        unsafe { &(*container_of!(Opaque::cast_from(entry), Self, entry)).waker }.wake();
+        0
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Watch {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The entry is on the queue, by the type invariant.
+        unsafe { bindings::remove_wait_queue(self.queue, self.entry.get()) }
+    }
+}
+
+/// A TCP socket of the kernel's own. Dropping it closes it, and sleeps.
+///
+/// # Invariants
+///
+/// `raw` is a TCP socket with no file, which only this value releases. A watch is on its queue.
+pub(super) struct Socket {
+    raw: NonNull<bindings::socket>,
+    watch: Option<Pin<KBox<Watch>>>,
+}
+
+// SAFETY: A socket is not tied to a thread.
+unsafe impl Send for Socket {}
+
+// SAFETY: A socket has its own lock, and the watch changes only through `&mut self`.
+unsafe impl Sync for Socket {}
+
+impl Socket {
+    /// Has `make` write a new socket.
+    ///
+    /// # Safety
+    ///
+    /// Unless it returns an error, `make` must write a TCP socket with no file, and give it up.
+    pub(super) unsafe fn make(
+        make: impl FnOnce(*mut *mut bindings::socket) -> c_int,
+    ) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        to_result(make(&mut raw))?;
+        let raw = NonNull::new(raw).ok_or(EINVAL)?;
+        // INVARIANT: The caller guarantees what the socket is.
+        Ok(Self { raw, watch: None })
+    }
+
+    /// An unbound socket for addresses like `local`, which keeps `namespace` alive.
+    pub(super) fn new(namespace: &Namespace, local: SocketAddr, tos: u8) -> Result<Self> {
+        let family = address::family(local).into();
+        let (kind, protocol) = (bindings::sock_type_SOCK_STREAM, bindings::IPPROTO_TCP);
+        // SAFETY: The namespace is alive, and this makes a TCP socket with no file.
+        let socket = unsafe {
+            Self::make(|out| {
+                let net = namespace.as_raw();
+                bindings::sock_create_kern(net, family, kind as c_int, protocol as c_int, out)
+            })
+        }?;
+        // SAFETY: The socket is new, so it has no count on its namespace yet, which is alive.
+        unsafe {
+            bindings::sk_net_refcnt_upgrade(socket.sock());
+            bindings::sock_set_reuseaddr(socket.sock());
+            bindings::tcp_sock_set_nodelay(socket.sock());
+            bindings::ip_sock_set_tos(socket.sock(), tos.into());
+        }
+        if local.is_ipv6() {
+            // SAFETY: It is an IPv6 socket that nothing else uses.
+            unsafe { bindings::ip6_sock_set_tclass(socket.sock(), tos) };
+        }
+        Ok(socket)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::socket {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn sock(&self) -> *mut bindings::sock {
+        // SAFETY: The socket is valid, and this field changes only when it is released.
+        unsafe { (*self.as_raw()).sk }
+    }
+
+    pub(super) fn bind(&self, local: SocketAddr) -> Result {
+        let mut local = address::write(local);
+        let size = size_of::<Storage>() as c_int;
+        // SAFETY: The socket is valid, and the address has that size.
+        to_result(unsafe { bindings::kernel_bind(self.as_raw(), (&raw mut local).cast(), size) })
+    }
+
+    /// This end's address.
+    pub(super) fn local(&self) -> Result<SocketAddr> {
+        let mut out = Storage::default();
+        // SAFETY: The socket is valid, and `out` has room for any address.
+        to_result(unsafe { bindings::kernel_getsockname(self.as_raw(), (&raw mut out).cast()) })?;
+        address::read(&out)
+    }
+
+    /// The peer's address, while there is a connection.
+    pub(super) fn remote(&self) -> Result<SocketAddr> {
+        let mut out = Storage::default();
+        // SAFETY: The socket is valid, and `out` has room for any address.
+        to_result(unsafe { bindings::kernel_getpeername(self.as_raw(), (&raw mut out).cast()) })?;
+        address::read(&out)
+    }
+
+    /// Wakes `waker`, and no other, now and whenever the socket changes.
+    pub(super) fn watch(&mut self, waker: &Waker) -> Result {
+        // SAFETY: The socket is valid.
+        let queue = unsafe { &raw mut (*self.as_raw()).wq.wait };
+        let watch = pin_init!(Watch {
+            waker: waker.clone(),
+            queue,
+            entry <- Opaque::ffi_init(|entry: *mut bindings::wait_queue_entry| {
+                // SAFETY: `entry` is pinned and valid for writes. The callback uses only the
+                // waker, which is initialised.
+                // INVARIANT: The queue is part of the socket, which drops the watch first.
+                unsafe {
+                    entry.write(bindings::wait_queue_entry {
+                        func: Some(Watch::callback),
+                        ..Default::default()
+                    });
+                    bindings::add_wait_queue(*queue, entry);
+                }
+            }),
+        });
+        self.watch = Some(KBox::pin_init(watch, GFP_KERNEL)?);
+        // For whatever came before. Queueing work is also the barrier that `skwq_has_sleeper` needs.
+        waker.wake();
+        Ok(())
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.watch = None;
+        // SAFETY: This value owns the socket, and nothing is on its queue any more.
+        unsafe { bindings::sock_release(self.as_raw()) }
+    }
+}
