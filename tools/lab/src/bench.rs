@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Measures Ferrule beside Soft-RoCE with perftest, and then its quality of service.
+//! Measures Ferrule beside Soft-RoCE and Soft-iWARP with perftest, and then its quality of service.
 //! Documentation/performance.rst has the method.
 
 mod qos;
@@ -15,9 +15,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{build::Cache, options::Driver};
+use crate::{
+    build::Cache,
+    options::{Driver, Mode},
+};
 
-/// Ferrule's bandwidth must be this many times Soft-RoCE's.
+/// Ferrule's bandwidth must be this many times the software driver's.
 const TARGET: f64 = 50.0;
 
 const BANDWIDTH: Measure = Measure {
@@ -78,46 +81,80 @@ impl Samples {
     }
 }
 
-/// Prints the comparison. The exit status says whether every target was met.
+/// Ferrule's figures in one mode, and then those of the software driver for that mode.
+struct Comparison {
+    mode: Mode,
+    drivers: [Driver; 2],
+    bandwidth: [Samples; 2],
+    latency: [Samples; 2],
+}
+
+impl Comparison {
+    fn new(mode: Mode, software: Driver) -> Self {
+        Self {
+            mode,
+            drivers: [Driver::Ferrule, software],
+            bandwidth: Default::default(),
+            latency: Default::default(),
+        }
+    }
+
+    /// Boots two guests on each driver, and adds what perftest prints in them.
+    fn measure(&mut self, round: &str) -> Result<()> {
+        let mode = self.mode.to_string();
+        for (side, driver) in self.drivers.into_iter().enumerate() {
+            eprintln!("ferrule-lab: {round}: {driver}, {mode}");
+            let options = ["--mode", &mode, "--driver", &driver.to_string()];
+            let output = in_two_guests(&options, Path::new("bench"))?;
+            self.bandwidth[side].add(BANDWIDTH.read(&output)?);
+            self.latency[side].add(LATENCY.read(&output)?);
+        }
+        Ok(())
+    }
+
+    /// Prints the figures, and returns whether the target is met.
+    fn report(&self) -> bool {
+        let figures = [(BANDWIDTH, &self.bandwidth), (LATENCY, &self.latency)];
+        let [bandwidth, latency] = figures.map(|(measure, [ours, theirs])| {
+            println!("{}: {}", self.mode, measure.title);
+            ours.print(self.drivers[0]);
+            theirs.print(self.drivers[1]);
+            ours.median() / theirs.median()
+        });
+        let met = bandwidth >= TARGET;
+        let (other, verdict) = (self.drivers[1], verdict(met));
+        println!("Latency is {latency:.3} times {other}'s.");
+        println!(
+            "Bandwidth is {bandwidth:.1} times {other}'s: the target of {TARGET} is {verdict}."
+        );
+        met
+    }
+}
+
+/// Prints the comparisons. The exit status says whether every target was met.
 pub(crate) fn compare(rounds: u8) -> Result<u8> {
-    let drivers = [Driver::Ferrule, Driver::Rxe];
-    let (mut bandwidth, mut latency) = <([Samples; 2], [Samples; 2])>::default();
+    let mut comparisons = [
+        Comparison::new(Mode::Roce, Driver::Rxe),
+        Comparison::new(Mode::Iwarp, Driver::Siw),
+    ];
     let mut qos = qos::Figures::default();
     for round in 1..=rounds {
-        for (side, driver) in drivers.into_iter().enumerate() {
-            eprintln!("ferrule-lab: round {round} of {rounds}: {driver}");
-            let output = measure(driver)?;
-            bandwidth[side].add(BANDWIDTH.read(&output)?);
-            latency[side].add(LATENCY.read(&output)?);
+        let round = format!("round {round} of {rounds}");
+        for comparison in &mut comparisons {
+            comparison.measure(&round)?;
         }
-        eprintln!("ferrule-lab: round {round} of {rounds}: quality of service");
+        eprintln!("ferrule-lab: {round}: quality of service");
         qos.add(&in_two_guests(&["--link=wire"], Path::new(qos::PROGRAM))?)?;
     }
 
     println!("Between two guests: the median of {rounds} rounds, and the range");
-    for (measure, samples) in [(BANDWIDTH, &bandwidth), (LATENCY, &latency)] {
-        println!("{}", measure.title);
-        samples
-            .iter()
-            .zip(drivers)
-            .for_each(|(samples, driver)| samples.print(driver));
-    }
-    let [bandwidth, latency] = [bandwidth, latency].map(|[ours, rxe]| ours.median() / rxe.median());
-    let met = bandwidth >= TARGET;
-    let verdict = verdict(met);
-    println!("Latency is {latency:.3} times rxe's.");
-    println!("Bandwidth is {bandwidth:.1} times rxe's: the target of {TARGET} is {verdict}.");
+    let [roce, iwarp] = comparisons.map(|comparison| comparison.report());
     let qos_met = qos.report();
-    Ok(u8::from(!(met && qos_met)))
+    Ok(u8::from(!(roce && iwarp && qos_met)))
 }
 
 fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
-}
-
-/// Boots two guests, and returns what perftest prints in them.
-fn measure(driver: Driver) -> Result<String> {
-    in_two_guests(&["--driver", &driver.to_string()], Path::new("bench"))
 }
 
 /// Returns what `program` prints. A relative name is that of a script in tools/lab/guest.
