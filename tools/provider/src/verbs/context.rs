@@ -46,9 +46,20 @@ impl Context {
         unsafe { ContextObject::state(header(context)) }
     }
 
-    /// Whether the driver tells the number of an address handle, which a datagram must carry.
+    /// Whether the device speaks iWARP, which has only reliable connections and no rate limit.
+    pub(super) fn is_iwarp(&self) -> bool {
+        self.transport == sys::IBV_TRANSPORT_IWARP
+    }
+
+    /// Whether it has UD. A datagram needs the driver to tell its address handle's number.
     pub(super) fn has_datagrams(&self) -> bool {
-        self.granted.has(abi::FEATURE_AH_NUMBER)
+        !self.is_iwarp() && self.granted.has(abi::FEATURE_AH_NUMBER)
+    }
+
+    /// Whether a move to RESET restarts the adapter's rings. On iWARP, upstream's driver does not
+    /// tell the adapter of one.
+    pub(super) fn resets_rings(&self) -> bool {
+        !self.is_iwarp() || self.granted.is_signed()
     }
 
     /// Whether it has extended queues, and with them the extensions' verbs.

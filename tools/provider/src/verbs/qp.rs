@@ -77,7 +77,7 @@ impl<'ctx> Deref for Attached<'ctx> {
 fn service(context: &Context, kind: sys::ibv_qp_type) -> Result<Service> {
     match kind {
         sys::IBV_QPT_RC => Ok(Service::Reliable),
-        sys::IBV_QPT_UC if context.is_extended() => Ok(Service::Unreliable),
+        sys::IBV_QPT_UC if context.is_extended() && !context.is_iwarp() => Ok(Service::Unreliable),
         sys::IBV_QPT_UD if context.has_datagrams() => Ok(Service::Datagram),
         _ => Err(EOPNOTSUPP),
     }

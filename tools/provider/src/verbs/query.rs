@@ -78,7 +78,7 @@ pub(super) unsafe extern "C" fn device(
             + size_of::<sys::ibv_packet_pacing_caps>();
         if !context.is_extended() {
             hide_extensions(original);
-        } else if size >= pacing_end {
+        } else if size >= pacing_end && !context.is_iwarp() {
             (*attributes).packet_pacing_caps = sys::ibv_packet_pacing_caps {
                 qp_rate_limit_min: 1,
                 qp_rate_limit_max: u32::MAX,

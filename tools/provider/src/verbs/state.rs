@@ -2,7 +2,7 @@
 
 //! A queue pair's state and attributes.
 
-use super::{command::Message, qp::Qp};
+use super::{command::Message, context::Context, qp::Qp};
 use crate::{
     errno::{self, EOPNOTSUPP, Result, check},
     lock::lock,
@@ -13,9 +13,14 @@ use std::{ffi::c_int, sync::atomic::Ordering};
 
 impl Qp<'_> {
     /// Runs a `command` that changes the state to `state`, or else leaves it as it is.
-    fn change(&self, state: Option<sys::ibv_qp_state>, command: impl FnOnce() -> Result) -> Result {
+    fn change(
+        &self,
+        context: &Context,
+        state: Option<sys::ibv_qp_state>,
+        command: impl FnOnce() -> Result,
+    ) -> Result {
         let mut readiness = lock(&self.readiness);
-        let resetting = state == Some(sys::IBV_QPS_RESET);
+        let resetting = state == Some(sys::IBV_QPS_RESET) && context.resets_rings();
         if resetting {
             // No doorbell with an old index may reach the adapter after it has reset the queues.
             self.queues.set_readiness(Readiness::Nothing);
@@ -41,8 +46,9 @@ pub(super) unsafe extern "C" fn modify(
 ) -> c_int {
     let given = |attribute: sys::ibv_qp_attr_mask| i64::from(mask) & i64::from(attribute) != 0;
     // SAFETY: The verb's contract: the attributes that the mask names are initialised.
-    let (qp, state, qkey) = unsafe {
+    let (context, qp, state, qkey) = unsafe {
         (
+            Context::of((*header).context),
             Qp::of(header),
             given(sys::IBV_QP_STATE).then(|| (*attributes).qp_state),
             given(sys::IBV_QP_QKEY).then(|| (*attributes).qkey),
@@ -67,7 +73,7 @@ pub(super) unsafe extern "C" fn modify(
         }
         Ok(())
     };
-    errno::status(|| qp.change(state, command))
+    errno::status(|| qp.change(context, state, command))
 }
 
 pub(super) unsafe extern "C" fn limit_rate(
