@@ -40,7 +40,7 @@ FIXTURE_SETUP(multicast)
 	endpoint_create_qp(&self->member, IBV_QPT_UD);
 	endpoint_connect(&self->member, &self->remote);
 
-	self->group = (struct address){ group_gid(variant->network, 1), MULTICAST_QPN, 0 };
+	self->group = (struct address){ group_gid(variant->network, 1), .qpn = MULTICAST_QPN };
 	ASSERT_EQ(0, ibv_attach_mcast(self->member.qp, &self->group.gid, 0));
 	peer_attach(&self->peer, &self->group, true);
 }
@@ -100,7 +100,7 @@ static void expect_reach(struct __test_metadata *_metadata, FIXTURE_DATA(multica
 
 TEST_F(multicast, reaches_each_member_of_its_group_once)
 {
-	struct address other = { group_gid(variant->network, 2), MULTICAST_QPN, 0 };
+	struct address other = { group_gid(variant->network, 2), .qpn = MULTICAST_QPN };
 
 	ASSERT_EQ(0, ibv_attach_mcast(self->member.qp, &self->group.gid, 0));
 	expect_reach(_metadata, self, &self->group, true, true);
