@@ -139,6 +139,13 @@ fn flow(from: &mut End, to: &mut End, reach: usize, wrap: usize, crc: bool) -> b
     before != (from.stream.len(), to.consumed)
 }
 
+fn is_done(end: &End, peer: &End) -> bool {
+    let host = &end.machine.host;
+    host.fetched == host.requests.len()
+        && end.endpoint.is_drained()
+        && peer.consumed == end.stream.len()
+}
+
 fn cases(cases: u32) -> ProptestConfig {
     let mut config = ProptestConfig::with_cases(cases);
     (config.rng_seed, config.failure_persistence) = (RngSeed::Fixed(1), None);
@@ -158,14 +165,13 @@ proptest! {
     ) {
         let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed);
         let passive = if start == Start::Open { start } else { Start::Wait };
-        let [mut a, mut b] = [(start, &queues[0]), (passive, &queues[1])]
-            .map(|(start, requests)| End::new(Config { ird: depth, ord: depth, start, ..CONFIG }, requests));
+        let config = Config { ird: depth, ord: depth, start, ..CONFIG };
+        let mut a = End::new(config, &queues[0]);
+        let mut b = End::new(Config { start: passive, ..config }, &queues[1]);
         let (mut from, mut to, mut arrived) = (&mut a, &mut b, [0, 0]);
         for step in 0.. {
             prop_assert!(step < 100_000, "the connection is stuck");
-            if [&from, &to].iter().all(|end| end.endpoint.is_drained() && end.machine.host.fetched == end.machine.host.requests.len())
-                && from.consumed == to.stream.len() && to.consumed == from.stream.len()
-            {
+            if is_done(from, to) && is_done(to, from) {
                 break;
             }
             if rng.random() {
@@ -183,7 +189,8 @@ proptest! {
                 (6, _) => from.acknowledge(rng.random_range(0..=arrived[0]).max(to.consumed)),
                 (_, Link::Wire { crc }) => {
                     arrived[0] = from.stream.len().min(arrived[0] + rng.random_range(0..900));
-                    to.read(&from.stream[..arrived[0]], to.consumed + rng.random_range(0..200), crc);
+                    let wrap = to.consumed + rng.random_range(0..200);
+                    to.read(&from.stream[..arrived[0]], wrap, crc);
                 }
             }
             prop_assert_eq!((from.endpoint.failure(), to.endpoint.failure()), (None, None));
@@ -252,7 +259,9 @@ proptest! {
             for cut in 0.. {
                 let [mut a, mut b] = pair(&queues);
                 for reach in [cut, usize::MAX] {
-                    while flow(&mut a, &mut b, reach, cut, crc) | flow(&mut b, &mut a, reach, cut, crc) {}
+                    while flow(&mut a, &mut b, reach, cut, crc)
+                        | flow(&mut b, &mut a, reach, cut, crc)
+                    {}
                 }
                 assert_outcomes(&a, &b);
                 if cut >= a.stream.len().max(b.stream.len()) {
@@ -267,11 +276,15 @@ proptest! {
         for crc in [false, true] {
             let [mut a, mut b] = pair(&queues);
             let mut reach = [0, 0];
-            while {
+            for step in 0.. {
+                prop_assert!(step < 100_000, "the connection is stuck");
+                if is_done(&a, &b) && is_done(&b, &a) {
+                    break;
+                }
                 reach = [a.stream.len().min(reach[0] + 1), b.stream.len().min(reach[1] + 1)];
-                let moved = flow(&mut a, &mut b, reach[0], 0, crc) | flow(&mut b, &mut a, reach[1], 0, crc);
-                moved || reach != [a.stream.len(), b.stream.len()]
-            } {}
+                flow(&mut a, &mut b, reach[0], 0, crc);
+                flow(&mut b, &mut a, reach[1], 0, crc);
+            }
             assert_outcomes(&a, &b);
         }
     }
