@@ -18,6 +18,14 @@ fn roce(number: u16) -> Vec<u8> {
     [&ip[..], &udp, &number.to_be_bytes().repeat(12)].concat()
 }
 
+/// An IPv4 packet with a TCP segment of no connection.
+fn tcp(number: u8) -> Vec<u8> {
+    let ip = [
+        0x45, 0, 0, 40, 0, 0, 0, 0, 64, 6, 0xf6, 0xcc, 192, 0, 2, 1, 192, 0, 2, 2,
+    ];
+    [&ip[..], &[number; 12], &[0x50, 0x10], &[0; 6]].concat()
+}
+
 /// Sends until a frame gets through, and then a last one. Returns once that has arrived.
 fn reach(from: &Station, to: &Station) {
     to.0.set_read_timeout(Some(Duration::from_millis(10)))
@@ -102,6 +110,23 @@ fn each_fault_happens_at_its_rate_and_is_captured() {
     let shuffled = through_faults("--seed 1 --reorder 10");
     let distinct: BTreeSet<_> = shuffled.iter().collect();
     assert!(!shuffled.is_sorted() && distinct.len() == shuffled.len() && distinct.len() >= 997);
+}
+
+#[test]
+fn in_iwarp_mode_a_guests_own_traffic_passes_its_function_and_is_captured_once() {
+    let mut adapter = Adapter::with(&["--mode", "iwarp", "--reorder", "0", "--pcap", "capture"]);
+    let [a, b, _] = stations(&adapter);
+    let bodies = [tcp(1), tcp(2), roce(3), roce(4)];
+    for (body, (from, to)) in bodies.iter().zip([(0, 1), (1, 0)].repeat(2)) {
+        let both = [&a, &b];
+        both[usize::from(from)].send(mac(to), mac(from), body);
+        assert_eq!(both[usize::from(to)].body(), *body);
+    }
+    adapter.stop("TERM");
+    let file = std::fs::read(adapter.socket("capture")).unwrap();
+    for body in bodies {
+        assert_eq!(file.windows(body.len()).filter(|it| *it == body).count(), 1);
+    }
 }
 
 #[test]
