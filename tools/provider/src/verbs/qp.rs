@@ -156,6 +156,12 @@ impl<'ctx> Qp<'ctx> {
             // SAFETY: The driver has made the queue pair, and nothing else knows of it.
             unsafe { sys::ibv_cmd_destroy_qp(header) };
         })?;
+        // iWARP's first state, Idle, is the verbs' INIT.
+        let readiness = match context.is_iwarp() {
+            true => Readiness::of(sys::IBV_QPS_INIT, context.transport),
+            false => Readiness::Nothing,
+        };
+        queues.set_readiness(readiness);
 
         Ok(Self {
             queues,
@@ -163,7 +169,7 @@ impl<'ctx> Qp<'ctx> {
             capabilities: shape.capabilities(),
             signal_all: attributes.sq_sig_all != 0,
             qkey: AtomicU32::new(0),
-            readiness: Mutex::new(Readiness::Nothing),
+            readiness: Mutex::new(readiness),
             transport: context.transport,
             send_cq,
             receive_cq,
