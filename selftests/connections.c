@@ -15,7 +15,7 @@ FIXTURE(connections) {
 
 FIXTURE_SETUP(connections)
 {
-	struct endpoint *objects = &self->objects;
+	struct ibv_pd *pd;
 
 	self->address = guest_address(this_guest(), CM_PORT);
 	CHECK(self->client_events = rdma_create_event_channel());
@@ -24,9 +24,8 @@ FIXTURE_SETUP(connections)
 	CHECK(!rdma_bind_addr(self->listener, (struct sockaddr *)&self->address));
 	CHECK(!rdma_listen(self->listener, 1));
 
-	objects->context = self->listener->verbs;
-	CHECK(objects->pd = ibv_alloc_pd(objects->context));
-	CHECK(objects->cq = ibv_create_cq(objects->context, QUEUE_DEPTH, NULL, NULL, 0));
+	CHECK(pd = ibv_alloc_pd(self->listener->verbs));
+	endpoint_adopt(&self->objects, pd);
 }
 
 FIXTURE_TEARDOWN(connections)
