@@ -50,7 +50,7 @@ TEST_F(siw, sends_writes_and_reads_arrive_on_each_network)
 
 	for (settings.network = IPV4; settings.network <= IPV6; settings.network++) {
 		peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, settings);
-		/* siw has no peer-to-peer start, so as the initiator it must send first. */
+		/* siw has no peer-to-peer start, so the adapter would wait for it to send first. */
 		if (variant->peer_dials) {
 			ASSERT_TRUE(peer_moves(&self->local, &self->peer, IBV_WR_SEND, 1));
 		}
@@ -89,6 +89,8 @@ TEST_F(siw, tools_pass)
 		const char *command, *server, *client, *summary;
 	} tools[] = {
 		{ "rping -V -C 20 -S 20000", "-s", "-c -a", "^" },
+		/* Its server sends first. */
+		{ "ucmatose -c 4 -C 10", "", "-s", "^return status 0" },
 		PERFTEST("ib_send_bw"), PERFTEST("ib_write_bw"), PERFTEST("ib_read_bw"),
 	};
 

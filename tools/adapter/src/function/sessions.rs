@@ -158,7 +158,7 @@ impl Function {
         self.step(qpn, memory, |end, reach| end.refuse(terminate, reach));
     }
 
-    /// Refuses a message that has waited too long for a receive.
+    /// Ends a wait that has lasted too long, for a receive or for the peer to begin.
     pub(crate) fn expire(&mut self, qpn: Qpn, memory: &AddressSpace) {
         let now = self.shared.now;
         self.step(qpn, memory, |end, reach| end.expire(now, reach));
@@ -173,7 +173,7 @@ impl Function {
         }
     }
 
-    /// Lets an idle queue pair sleep. If it is `waiting`, or a message is, it soon looks again: a
+    /// Lets an idle queue pair sleep. If it is `waiting`, or its endpoint is, it soon looks again: a
     /// shared receive queue has no doorbell.
     pub(crate) fn doze(&mut self, qpn: Qpn, waiting: bool) {
         const INTERVAL: Duration = Duration::from_millis(2);

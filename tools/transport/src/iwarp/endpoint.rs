@@ -12,6 +12,12 @@ use crate::{Payload, Permissions, SendError};
 /// How long a message may wait for a receive.
 pub const RECEIVE_WAIT: Duration = Duration::from_secs(4);
 
+/// How long an endpoint waits for its peer to send first.
+///
+/// RFC 5044 sets no limit, and leaves it to the initiator's application to send. But siw's responder
+/// does not wait at all, so programs that work between two siws may have the responder begin.
+pub const START_WAIT: Duration = Duration::from_secs(2);
+
 /// The segment that the link was last offered, with the length of its payload.
 #[derive(Clone, Copy, Debug)]
 enum Offer {
@@ -33,6 +39,8 @@ pub struct Endpoint<E> {
     responder_first: bool,
     /// When the message that waits for a receive gives up, and what it says then.
     waiting: Option<(Duration, Terminate)>,
+    /// When it stops waiting for the peer to send first.
+    opens: Option<Duration>,
     failure: Option<Failure>,
     /// What the peer has yet to hear.
     terminate: Option<Terminate>,
@@ -47,6 +55,7 @@ impl<E> Endpoint<E> {
             offer: None,
             responder_first: false,
             waiting: None,
+            opens: None,
             failure: None,
             terminate: None,
         }
@@ -72,9 +81,13 @@ impl<E> Endpoint<E> {
         self.requester.is_drained() && !self.has_output()
     }
 
-    /// Returns when to call [`expire`](Self::expire), while a message waits for a receive.
+    /// Returns when to call [`expire`](Self::expire), while it waits for the peer to send first or
+    /// a message waits for a receive.
     pub fn deadline(&self) -> Option<Duration> {
-        self.waiting.as_ref().map(|(deadline, _)| *deadline)
+        match self.requester.muted && self.failure.is_none() {
+            true => Some(self.opens.unwrap_or_default()),
+            false => self.waiting.as_ref().map(|(deadline, _)| *deadline),
+        }
     }
 
     /// Does a bounded amount of work. Call it until it is [`Output::Idle`].
@@ -198,8 +211,9 @@ impl<E> Endpoint<E> {
     }
 
     /// Fails if a message has waited too long for a receive. If it finds one instead, the message
-    /// can be given again.
+    /// can be given again. The first call starts [`START_WAIT`].
     pub fn expire(&mut self, now: Duration, host: &mut impl Host<E>) {
+        self.requester.muted &= now < *self.opens.get_or_insert(now.saturating_add(START_WAIT));
         let expired = self.waiting.take_if(|(deadline, _)| *deadline <= now);
         if let Some((_, terminate)) = expired {
             if !self.responder.claim(&mut host.target()) {

@@ -15,7 +15,7 @@ mod responder;
 mod segment;
 mod terminate;
 
-pub use endpoint::{Endpoint, RECEIVE_WAIT};
+pub use endpoint::{Endpoint, RECEIVE_WAIT, START_WAIT};
 pub use segment::{Header, MaskedAtomic, Segment};
 pub use terminate::{Cause, Terminate};
 
@@ -42,7 +42,7 @@ pub enum Start {
     Write,
     /// It first says that it is ready to receive, with an empty read.
     Read,
-    /// It sends nothing until the peer has.
+    /// It sends nothing until the peer has, or for [`START_WAIT`].
     Wait,
 }
 

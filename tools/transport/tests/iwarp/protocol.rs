@@ -2,8 +2,10 @@
 
 //! When an endpoint sends, waits and completes.
 
+use std::time::Duration;
+
 use ferrule_transport::iwarp::{
-    Config, Failure, Header, MaskedAtomic, RECEIVE_WAIT, Receipt, Segment, Start,
+    Config, Failure, Header, MaskedAtomic, RECEIVE_WAIT, START_WAIT, Receipt, Segment, Start,
 };
 use ferrule_transport::{
     Arrival, Fence, Operation, Permissions, ResponderError, SendError, Trailer, Violation, Work,
@@ -101,6 +103,21 @@ fn the_passive_side_waits_for_a_message_that_nobody_sees() {
         );
         assert!(active.endpoint.is_drained() && passive.endpoint.is_drained());
     }
+}
+
+#[test]
+fn the_passive_side_begins_if_the_active_side_does_not() {
+    let start = Start::Wait;
+    let mut passive = End::new(Config { start, ..CONFIG }, &[work(SEND, 3)]);
+    let handover = Duration::from_secs(7);
+    for now in [handover, handover + START_WAIT - Duration::from_nanos(1)] {
+        passive.endpoint.expire(now, &mut passive.machine);
+        assert_eq!(passive.endpoint.deadline(), Some(handover + START_WAIT));
+        assert!(passive.offer().is_none());
+    }
+    (passive.endpoint).expire(handover + START_WAIT, &mut passive.machine);
+    assert_eq!(passive.endpoint.deadline(), None);
+    assert!(passive.offer().is_some());
 }
 
 #[test]

@@ -18,7 +18,7 @@ codes! {
         Write = 1,
         /// It first sends a read of no bytes, which has no completion.
         Read = 2,
-        /// It sends nothing until the peer's first FPDU has come.
+        /// It sends nothing until the peer's first FPDU has come, or for two seconds.
         Wait = 3,
     }
 }

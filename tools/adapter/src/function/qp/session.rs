@@ -167,7 +167,7 @@ impl Qp {
         }
     }
 
-    /// Returns when a message that waits for a receive will be refused.
+    /// Returns when its endpoint gives up waiting, for a receive or for the peer to begin.
     pub(in crate::function) fn waits_until(&self) -> Option<Duration> {
         match &self.transport {
             Transport::Session(endpoint) => endpoint.deadline(),
