@@ -42,6 +42,11 @@ function end_program(g, line,    name) {
 	next
 }
 
+# The lab does not name a guest that is alone.
+guests == 1 {
+	$0 = "guest1: " $0
+}
+
 match($0, /^guest[0-9]+: /) {
 	g = substr($0, 6, RLENGTH - 7) + 0
 	line = substr($0, RLENGTH + 1)
