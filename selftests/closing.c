@@ -153,6 +153,7 @@ static void reopen(struct endpoint *local)
 	rdma_destroy_event_channel(local->cm_events);
 	ibv_close_device(local->context);
 	shell("modprobe ferrule");
+	cm_warm_up();
 	endpoint_open(local);
 }
 
