@@ -6,11 +6,8 @@
  */
 #include "harness.h"
 
-/*
- * Several packets, so that a check made too late would let some through. On
- * iWARP one segment, since each is checked alone: none tells the whole length.
- */
-#define LENGTH (is_iwarp() ? 1000 : 3 * PAGE + 8)
+/* Several packets, so that a check made too late would let some through. */
+#define LENGTH checked_at_once(3 * PAGE + 8)
 
 CONNECTED_FIXTURE(protection)
 

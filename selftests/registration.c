@@ -90,6 +90,7 @@ TEST_F(registration, again_moves_a_region_between_pds)
 static void expect_region(struct __test_metadata *_metadata, FIXTURE_DATA(registration) *self,
 			  struct ibv_mr *mr, uint64_t iova, const struct buffer *memory)
 {
+	size_t tail = checked_at_once(PAIR_LENGTH);
 	struct buffer name;
 
 	ASSERT_NE(NULL, mr)
@@ -105,8 +106,9 @@ static void expect_region(struct __test_metadata *_metadata, FIXTURE_DATA(regist
 		      transfer(&self->remote, IBV_WR_RDMA_WRITE, &name, &self->source, PAIR_LENGTH));
 	ASSERT_TRUE(buffer_holds(&self->source, 0, PAIR_LENGTH, 1));
 
-	name = buffer_alias(iova + 1, mr->rkey);
-	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, WRITE_TO(&name));
+	name = buffer_alias(iova + PAIR_LENGTH - tail + 1, mr->rkey);
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,
+		      transfer(&self->local, IBV_WR_RDMA_WRITE, &self->source, &name, tail));
 	EXPECT_TRUE(buffer_holds(memory, 0, PAIR_LENGTH, 1));
 	EXPECT_EQ(0, ibv_dereg_mr(mr));
 	PAIR_ANEW(IBV_QPT_RC);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* The adapter in guest 1 works with Soft-iWARP in guest 2, whichever connects, with CRC or without. */
+#include "duet.h"
 #include "exchange.h"
 #include "harness.h"
 #include "mpa.h"
 #include "tidy.h"
-#include "tool.h"
 
 FIXTURE(siw) {
 	struct tidy tidy;
@@ -96,20 +96,12 @@ TEST_F(siw, tools_pass)
 
 	for (size_t i = 0; i < ARRAY_SIZE(tools); i++) {
 		char serve[NOTE_MAX], call[NOTE_MAX];
-		struct tool tool;
+		struct part server = { serve }, client = { call, tools[i].summary };
 
 		snprintf(serve, sizeof(serve), "%s %s", tools[i].command, tools[i].server);
 		snprintf(call, sizeof(call), "%s %s guest%d", tools[i].command, tools[i].client,
 			 variant->peer_dials ? 1 : 2);
-		if (variant->peer_dials) {
-			tool_start(&tool, serve);
-			ASSERT_TRUE(tool_listens(&tool));
-			peer_tool_start(&self->peer, call);
-		} else {
-			ASSERT_TRUE(peer_tool_listens(&self->peer, serve));
-			tool_start(&tool, call);
-		}
-		EXPECT_TRUE(tool_succeeds(&tool, variant->peer_dials ? "^" : tools[i].summary));
-		ASSERT_TRUE(peer_tool_succeeds(&self->peer, variant->peer_dials ? tools[i].summary : "^"));
+		ASSERT_TRUE(duet_passes(&self->peer, !variant->peer_dials, server, client))
+			TH_LOG("%s", tools[i].command);
 	}
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* The adapter in guest 1 works with Soft-RoCE in guest 2, whichever takes the lead. */
+#include "duet.h"
 #include "exchange.h"
 #include "frame.h"
 #include "harness.h"
@@ -70,19 +71,9 @@ static void run_tools(struct __test_metadata *_metadata, struct peer *peer, enum
 {
 	uint64_t datagrams = offered(peer, network), damaged = port_counter("crc_errors");
 	uint64_t malformed = port_counter("malformed_frames");
-	struct tool tool;
 
-	if (server == 1) {
-		tool_start(&tool, serve);
-		ASSERT_TRUE(tool_listens(&tool));
-		peer_tool_start(peer, call);
-	} else {
-		ASSERT_TRUE(peer_tool_listens(peer, serve));
-		tool_start(&tool, call);
-	}
-	EXPECT_TRUE(tool_succeeds(&tool, server == 1 ? "^" : summary));
-	EXPECT_TRUE(peer_tool_succeeds(peer, server == 1 ? summary : "^"));
-
+	EXPECT_TRUE(duet_passes(peer, server == 2, (struct part){ serve },
+				(struct part){ call, summary }));
 	EXPECT_GT(offered(peer, network), datagrams);
 	EXPECT_EQ(damaged, port_counter("crc_errors"));
 	EXPECT_EQ(malformed, port_counter("malformed_frames"));

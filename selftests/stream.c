@@ -50,7 +50,10 @@ FIXTURE_SETUP(stream)
 		mpa_receive(peer);
 		strcpy(frame.key, REPLY_KEY);
 		mpa_send(peer, frame);
-		fpdu_receive(peer, true);
+		/* The adapter repeats its empty write to a peer that is silent. */
+		for (int i = 0; i < 2; i++) {
+			ASSERT_EQ(RDMAP_WRITE, fpdu_receive(peer, true).data[3] & 0xf);
+		}
 	} else {
 		cm_listen(local);
 		plain_connect(peer, &local->address);

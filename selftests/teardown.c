@@ -2,6 +2,7 @@
 /* Taking a region, a process or the driver away in the middle of a transfer. */
 #include <pthread.h>
 
+#include "cm.h"
 #include "harness.h"
 
 #define LENGTH (4 * MIB)
@@ -134,8 +135,7 @@ FIXTURE_SETUP(removal)
 FIXTURE_TEARDOWN(removal)
 {
 	ibv_close_device(self->local.context);
-	if (is_iwarp())
-		rdma_destroy_event_channel(self->local.cm_events);
+	cm_close(&self->local);
 	EXPECT_EQ(0, own_pinned_pages());
 
 	endpoint_open(&self->local);

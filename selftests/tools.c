@@ -4,6 +4,7 @@
  * each test checks which driver and provider served both of its processes, and
  * that both ports counted its traffic.
  */
+#include "duet.h"
 #include "harness.h"
 #include "tool.h"
 
@@ -59,17 +60,13 @@ static void run_tool(struct __test_metadata *_metadata, struct peer *peer, enum 
 		     struct run run)
 {
 	struct traffic client_before = port_traffic(), server_before = peer_traffic(peer);
-	char command[NOTE_MAX];
-	struct tool client;
+	char serve[NOTE_MAX], call[NOTE_MAX];
+	struct part server = { serve, run.server_summary }, client = { call, run.client_summary };
 
-	snprintf(command, sizeof(command), "%s %s", run.command, run.server_options ?: "");
-	ASSERT_TRUE(peer_tool_listens(peer, command));
-
-	snprintf(command, sizeof(command), "%s %s guest%d", run.command, run.client_options ?: "",
+	snprintf(serve, sizeof(serve), "%s %s", run.command, run.server_options ?: "");
+	snprintf(call, sizeof(call), "%s %s guest%d", run.command, run.client_options ?: "",
 		 place == TWO_GUESTS ? 2 : 1);
-	tool_start(&client, command);
-	EXPECT_TRUE(tool_succeeds(&client, run.client_summary ?: "^"));
-	ASSERT_TRUE(peer_tool_succeeds(peer, run.server_summary ?: "^"));
+	ASSERT_TRUE(duet_passes(peer, true, server, client));
 
 	expect_traffic(_metadata, client_before, port_traffic(), run.to_server, run.to_client,
 		       run.one_way);
@@ -123,13 +120,12 @@ TEST_F(tools, ucmatose)
 
 TEST_F(tools, rdma_server_and_client)
 {
-	struct tool client;
+	struct part server = { "rdma_server", "^rdma_server: end 0" };
+	struct part client = { "rdma_client -s guest1", "^rdma_client: end 0" };
 
-	ASSERT_TRUE(peer_tool_listens(&self->peer, "rdma_server"));
-	tool_start(&client, variant->place == TWO_GUESTS ? "rdma_client -s guest2" :
-							   "rdma_client -s guest1");
-	EXPECT_TRUE(tool_succeeds(&client, "^rdma_client: end 0"));
-	EXPECT_TRUE(peer_tool_succeeds(&self->peer, "^rdma_server: end 0"));
+	if (variant->place == TWO_GUESTS)
+		client.command = "rdma_client -s guest2";
+	EXPECT_TRUE(duet_passes(&self->peer, true, server, client));
 }
 
 /* perftest's result line starts with the message size and the number of messages. */

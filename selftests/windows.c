@@ -4,7 +4,7 @@
 
 /* Where a window is in its region. */
 #define START 104
-#define LENGTH (2 * PAGE)
+#define LENGTH checked_at_once(2 * PAGE)
 
 #define BINDABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
 #define REMOTE_ALL (ACCESS_ALL & ~IBV_ACCESS_LOCAL_WRITE)

@@ -287,9 +287,9 @@ void peer_tool_start(struct peer *peer, const char *command)
 	call_with_text(peer, TOOL_START, command);
 }
 
-bool peer_tool_listens(struct peer *peer, const char *command)
+bool peer_tool_listens(struct peer *peer)
 {
-	return call_with_text(peer, TOOL_LISTENS, command).value;
+	return call_with_text(peer, TOOL_LISTENS, "").value;
 }
 
 bool peer_tool_succeeds(struct peer *peer, const char *summary)

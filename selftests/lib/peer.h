@@ -92,9 +92,9 @@ bool peer_is_soft_roce(struct peer *peer);
 /* Returns the first NOTE_MAX - 1 bytes of the command's output. */
 char *peer_shell(struct peer *peer, const char *command);
 
-/* These start a tool in the peer's guest. The first also waits until it listens. */
-bool peer_tool_listens(struct peer *peer, const char *command);
+/* As in tool.h, for a tool in the peer's guest. */
 void peer_tool_start(struct peer *peer, const char *command);
+bool peer_tool_listens(struct peer *peer);
 bool peer_tool_succeeds(struct peer *peer, const char *summary);
 
 /*

@@ -170,7 +170,6 @@ static void execute(struct call *call)
 		tool_start(&tool, call->text);
 		break;
 	case TOOL_LISTENS:
-		tool_start(&tool, call->text);
 		call->value = tool_listens(&tool);
 		break;
 	case TOOL_SUCCEEDS:

@@ -13,6 +13,15 @@ const char *lab(const char *name);
 bool lab_says(const char *name, const char *value);
 bool is_iwarp(void);
 
+/*
+ * The length, up to @most, of a write that is checked whole before any of it is
+ * placed. On iWARP that is one segment, since none tells the message's length.
+ */
+static inline size_t checked_at_once(size_t most)
+{
+	return is_iwarp() && most > 1000 ? 1000 : most;
+}
+
 /* The IPv4 address of a guest, numbered from 1. */
 struct sockaddr_in guest_address(int guest, uint16_t port);
 int this_guest(void);

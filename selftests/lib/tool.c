@@ -18,21 +18,23 @@
 void tool_start(struct tool *tool, const char *command)
 {
 	char *line, *self;
-	int ends[2];
+	int ends[2], gate[2];
 
 	CHECK(self = realpath("/proc/self/exe", NULL));
 	CHECK(asprintf(&line, "LD_PRELOAD='%s/witness.so' exec %s", dirname(self), command) > 0);
-	CHECK(!pipe2(ends, O_CLOEXEC));
+	CHECK(!pipe2(ends, O_CLOEXEC) && !pipe2(gate, O_CLOEXEC));
 
-	*tool = (struct tool){ .pid = fork(), .pipe = ends[0] };
+	*tool = (struct tool){ .pid = fork(), .pipe = ends[0], .gate = gate[1] };
 	CHECK(tool->pid >= 0);
 	if (!tool->pid) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		dup2(gate[0], STDIN_FILENO);
 		dup2(ends[1], STDOUT_FILENO);
 		dup2(ends[1], STDERR_FILENO);
 		execl("/bin/sh", "sh", "-c", line, NULL);
 		_exit(127);
 	}
+	close(gate[0]);
 	close(ends[1]);
 	free(line);
 	free(self);
@@ -60,12 +62,15 @@ static void show_output(struct tool *tool)
 
 bool tool_listens(struct tool *tool)
 {
-	while (!strstr(tool->output, WITNESS_LISTENING)) {
+	const char *report;
+
+	while (!(report = strstr(tool->output + tool->heard, WITNESS_LISTENING))) {
 		if (!read_more(tool)) {
 			show_output(tool);
 			return false;
 		}
 	}
+	tool->heard = report + 1 - tool->output;
 	return true;
 }
 
@@ -100,6 +105,7 @@ bool tool_succeeds(struct tool *tool, const char *summary)
 	struct identity identity = requested_identity();
 	int status;
 
+	close(tool->gate);
 	while (read_more(tool))
 		;
 	close(tool->pipe);

@@ -14,21 +14,24 @@
 
 struct tool {
 	pid_t pid;
-	int pipe;
-	size_t length;
+	/* Its output, and its input. */
+	int pipe, gate;
+	/* How much it has printed, and how much of that tool_listens() has used. */
+	size_t length, heard;
 	char output[16384];
 };
 
 /* @command is expanded by the shell. The tool dies with the calling process. */
 void tool_start(struct tool *tool, const char *command);
 
-/* Waits until the tool listens for a client, or has joined a group. False if it ends. */
+/* Waits until the tool next listens for a client, or joins a group. False if it ends. */
 bool tool_listens(struct tool *tool);
 
 /*
- * Waits for the tool to end. It succeeded if it exited with 0, printed a line
- * that matches @summary and no complaint about its data, and opened the device
- * only through the driver and provider that the lab was asked for.
+ * Lets the tool make more than one connection, and waits for it to end. It
+ * succeeded if it exited with 0, printed a line that matches @summary and no
+ * complaint about its data, and opened the device only through the driver and
+ * provider that the lab was asked for.
  */
 bool tool_succeeds(struct tool *tool, const char *summary);
 

@@ -2,7 +2,8 @@
 /*
  * Preloaded into an unmodified tool, this reports what serves each context
  * that the tool opens and the moment at which it starts to listen. It changes
- * no call's arguments or result.
+ * no call's arguments or result, but holds back a second connection until its
+ * standard input ends.
  */
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
@@ -37,6 +38,16 @@ int listen(int socket, int backlog)
 int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
 	return announce(REAL(rdma_listen)(id, backlog));
+}
+
+/* perftest makes its second connection without waiting for the server to listen again. */
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	static int calls;
+
+	if (++calls == 2)
+		getchar();
+	return REAL(rdma_connect)(id, param);
 }
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

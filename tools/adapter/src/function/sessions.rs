@@ -12,7 +12,7 @@ use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::iwarp::{Cause, Endpoint, Header, Output, Receipt, Segment, Terminate};
 use ferrule_transport::{Payload as _, Tally};
 
-use super::qp::{Posted, Reach};
+use super::qp::{Posted, Qp, Reach};
 use super::refusal::Refusal;
 use super::{Function, count};
 use crate::dma::AddressSpace;
@@ -173,12 +173,15 @@ impl Function {
         }
     }
 
-    /// Lets an idle queue pair sleep. If it is `waiting`, or its endpoint is, it soon looks again: a
+    /// Lets an idle queue pair sleep. If it is `waiting`, or a message is, it soon looks again: a
     /// shared receive queue has no doorbell.
     pub(crate) fn doze(&mut self, qpn: Qpn, waiting: bool) {
         const INTERVAL: Duration = Duration::from_millis(2);
-        let waiting = waiting || (self.qps.get(qpn.0)).is_some_and(|qp| qp.waits_until().is_some());
-        let alarm = waiting.then(|| self.shared.now + INTERVAL);
+        let endpoint = self.qps.get(qpn.0).and_then(Qp::endpoint);
+        let alarm = match waiting || endpoint.is_some_and(Endpoint::lacks_receive) {
+            true => Some(self.shared.now + INTERVAL),
+            false => endpoint.and_then(Endpoint::deadline),
+        };
         self.schedule.set_alarm(qpn, alarm);
     }
 

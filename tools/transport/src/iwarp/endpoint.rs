@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::opening::{Opening, Step};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Cause, Config, Failure, Fault, Header, Host, Output, Receipt, Segment, Terminate};
@@ -11,12 +12,6 @@ use crate::{Payload, Permissions, SendError};
 
 /// How long a message may wait for a receive.
 pub const RECEIVE_WAIT: Duration = Duration::from_secs(4);
-
-/// How long an endpoint waits for its peer to send first.
-///
-/// RFC 5044 sets no limit, and leaves it to the initiator's application to send. But siw's responder
-/// does not wait at all, so programs that work between two siws may have the responder begin.
-pub const START_WAIT: Duration = Duration::from_secs(2);
 
 /// The segment that the link was last offered, with the length of its payload.
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +34,7 @@ pub struct Endpoint<E> {
     responder_first: bool,
     /// When the message that waits for a receive gives up, and what it says then.
     waiting: Option<(Duration, Terminate)>,
-    /// When it stops waiting for the peer to send first.
-    opens: Option<Duration>,
+    opening: Opening,
     failure: Option<Failure>,
     /// What the peer has yet to hear.
     terminate: Option<Terminate>,
@@ -55,7 +49,7 @@ impl<E> Endpoint<E> {
             offer: None,
             responder_first: false,
             waiting: None,
-            opens: None,
+            opening: Opening::new(config.start),
             failure: None,
             terminate: None,
         }
@@ -81,13 +75,14 @@ impl<E> Endpoint<E> {
         self.requester.is_drained() && !self.has_output()
     }
 
-    /// Returns when to call [`expire`](Self::expire), while it waits for the peer to send first or
-    /// a message waits for a receive.
+    /// Returns when to call [`expire`](Self::expire). Call that after an acknowledgement too.
     pub fn deadline(&self) -> Option<Duration> {
-        match self.requester.muted && self.failure.is_none() {
-            true => Some(self.opens.unwrap_or_default()),
-            false => self.waiting.as_ref().map(|(deadline, _)| *deadline),
-        }
+        (self.opening.deadline()).or(self.waiting.as_ref().map(|(deadline, _)| *deadline))
+    }
+
+    /// Returns whether a message waits for a receive.
+    pub fn lacks_receive(&self) -> bool {
+        self.waiting.is_some()
     }
 
     /// Does a bounded amount of work. Call it until it is [`Output::Idle`].
@@ -180,7 +175,7 @@ impl<E> Endpoint<E> {
         if self.failure.is_some() {
             return Receipt::Refused;
         }
-        self.requester.muted = false;
+        (self.requester.muted, self.opening) = (false, Opening::Over);
         let receipt = match segment.header {
             Header::ReadResponse { to, last } => (self.requester)
                 .read_response(to, last, segment, &mut host.queue())
@@ -211,9 +206,13 @@ impl<E> Endpoint<E> {
     }
 
     /// Fails if a message has waited too long for a receive. If it finds one instead, the message
-    /// can be given again. The first call starts [`START_WAIT`].
+    /// can be given again. It also ends a silent start: see [`START_WAIT`](super::START_WAIT).
     pub fn expire(&mut self, now: Duration, host: &mut impl Host<E>) {
-        self.requester.muted &= now < *self.opens.get_or_insert(now.saturating_add(START_WAIT));
+        match self.opening.expire(now, self.requester.has_delivered()) {
+            Some(Step::Begin) => self.requester.muted = false,
+            Some(Step::Greet) => self.requester.greet_again(),
+            None => {}
+        }
         let expired = self.waiting.take_if(|(deadline, _)| *deadline <= now);
         if let Some((_, terminate)) = expired {
             if !self.responder.claim(&mut host.target()) {
@@ -244,6 +243,7 @@ impl<E> Endpoint<E> {
 
     fn stop(&mut self, failure: Failure, error: SendError, host: &mut impl Host<E>) {
         (self.failure, self.offer, self.waiting) = (Some(failure), None, None);
+        self.opening = Opening::Over;
         self.responder.stop();
         self.requester.flush(error, &mut host.queue());
     }

@@ -9,13 +9,15 @@
 mod endpoint;
 mod layout;
 pub mod mpa;
+mod opening;
 mod pending;
 mod requester;
 mod responder;
 mod segment;
 mod terminate;
 
-pub use endpoint::{Endpoint, RECEIVE_WAIT, START_WAIT};
+pub use endpoint::{Endpoint, RECEIVE_WAIT};
+pub use opening::START_WAIT;
 pub use segment::{Header, MaskedAtomic, Segment};
 pub use terminate::{Cause, Terminate};
 
@@ -38,7 +40,8 @@ pub trait Host<E> {
 pub enum Start {
     /// It sends when it has something to send.
     Open,
-    /// It first says that it is ready to receive, with an empty write.
+    /// It first says that it is ready to receive, with an empty write. It says so once more if
+    /// the peer is then silent for [`START_WAIT`].
     Write,
     /// It first says that it is ready to receive, with an empty read.
     Read,

@@ -44,11 +44,28 @@ impl<E> Requester<E> {
             atomic_msn: 0,
             muted: start == Start::Wait,
         };
-        if let Some(greeting) = Pending::greeting(start) {
-            requester.pending.push_back(greeting);
-            requester.start();
-        }
+        requester.greet(start);
         requester
+    }
+
+    /// Makes the message that `start` calls for the next to go.
+    fn greet(&mut self, start: Start) {
+        if let Some(greeting) = Pending::greeting(start) {
+            self.pending.insert(self.cursor, greeting);
+            self.start();
+        }
+    }
+
+    /// Sends another empty write, unless the rest of a request is about to go anyway.
+    pub(super) fn greet_again(&mut self) {
+        if !self.is_midway() {
+            self.greet(Start::Write);
+        }
+    }
+
+    /// Returns whether the link has delivered its first greeting, if it had one.
+    pub(super) fn has_delivered(&self) -> bool {
+        (self.pending.front()).is_none_or(|head| head.entry.is_some())
     }
 
     pub(super) fn is_drained(&self) -> bool {

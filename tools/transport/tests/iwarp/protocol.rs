@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferrule_transport::iwarp::{
-    Config, Failure, Header, MaskedAtomic, RECEIVE_WAIT, START_WAIT, Receipt, Segment, Start,
+    Config, Failure, Header, MaskedAtomic, RECEIVE_WAIT, Receipt, START_WAIT, Segment, Start,
 };
 use ferrule_transport::{
     Arrival, Fence, Operation, Permissions, ResponderError, SendError, Trailer, Violation, Work,
@@ -118,6 +118,27 @@ fn the_passive_side_begins_if_the_active_side_does_not() {
     (passive.endpoint).expire(handover + START_WAIT, &mut passive.machine);
     assert_eq!(passive.endpoint.deadline(), None);
     assert!(passive.offer().is_some());
+}
+
+#[test]
+fn the_active_side_greets_a_silent_peer_once_more() {
+    let start = Start::Write;
+    for (link, answers) in LINKS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let answer = [work(Operation::Write(at(0), None), 1)];
+        let mut active = End::new(Config { start, ..CONFIG }, &[]);
+        let mut passive = End::new(CONFIG, &answer[..answers.into()]);
+        // The clock does not run until the first has arrived.
+        let times = [0, 9, 10, 10, 11, 12].map(|waits| START_WAIT * waits);
+        for (turn, now) in times.into_iter().enumerate() {
+            active.endpoint.expire(now, &mut active.machine);
+            if turn > 0 {
+                link.settle(&mut active, &mut passive);
+                assert_eq!(active.log.len(), 1 + usize::from(turn >= 4 && !answers));
+            }
+        }
+        assert!(active.results().is_empty() && active.endpoint.is_drained());
+        assert_eq!(active.endpoint.deadline(), None);
+    }
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 //! An iWARP queue pair: its states, and its end of a connection (RFC 5040).
 
-use std::time::Duration;
-
 use ferrule_hw::cmd::{IwarpState, QpState};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{ConnectIwarpQp, Start};
@@ -167,10 +165,9 @@ impl Qp {
         }
     }
 
-    /// Returns when its endpoint gives up waiting, for a receive or for the peer to begin.
-    pub(in crate::function) fn waits_until(&self) -> Option<Duration> {
+    pub(in crate::function) fn endpoint(&self) -> Option<&Endpoint<Posted>> {
         match &self.transport {
-            Transport::Session(endpoint) => endpoint.deadline(),
+            Transport::Session(endpoint) => Some(endpoint),
             _ => None,
         }
     }
