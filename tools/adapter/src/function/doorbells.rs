@@ -4,6 +4,7 @@
 
 use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
 use ferrule_hw::{Eqn, regs};
+use ferrule_transport::iwarp::Endpoint;
 
 use super::Function;
 use super::contexts::{Owner, Purpose, classify_offset};
@@ -81,7 +82,7 @@ impl Function {
                 qp
             }
         };
-        if qp.has_failed() || qp.waits_until().is_some() {
+        if qp.has_failed() || qp.endpoint().is_some_and(Endpoint::lacks_receive) {
             self.schedule.wake(receive.qpn);
         }
         Some(())
