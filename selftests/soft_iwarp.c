@@ -96,7 +96,7 @@ TEST_F(siw, tools_pass)
 
 	for (size_t i = 0; i < ARRAY_SIZE(tools); i++) {
 		char serve[NOTE_MAX], call[NOTE_MAX];
-		struct part server = { serve }, client = { call, tools[i].summary };
+		struct part server = { serve, NULL }, client = { call, tools[i].summary };
 
 		snprintf(serve, sizeof(serve), "%s %s", tools[i].command, tools[i].server);
 		snprintf(call, sizeof(call), "%s %s guest%d", tools[i].command, tools[i].client,

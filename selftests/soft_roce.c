@@ -72,7 +72,7 @@ static void run_tools(struct __test_metadata *_metadata, struct peer *peer, enum
 	uint64_t datagrams = offered(peer, network), damaged = port_counter("crc_errors");
 	uint64_t malformed = port_counter("malformed_frames");
 
-	EXPECT_TRUE(duet_passes(peer, server == 2, (struct part){ serve },
+	EXPECT_TRUE(duet_passes(peer, server == 2, (struct part){ serve, NULL },
 				(struct part){ call, summary }));
 	EXPECT_GT(offered(peer, network), datagrams);
 	EXPECT_EQ(damaged, port_counter("crc_errors"));
