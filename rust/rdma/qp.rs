@@ -122,7 +122,9 @@ pub struct Init<'a, T: Provider> {
 
 /// A queue pair.
 pub trait QueuePair<T: Provider>: Send + Sync + Sized {
-    /// Makes a queue pair in [`State::Reset`]. `user` is `None` for a kernel consumer.
+    /// Makes a queue pair in [`State::Reset`], or on iWARP in [`State::Init`].
+    ///
+    /// `user` is `None` for a kernel consumer.
     fn new(
         device: &T,
         init: &Init<'_, T>,

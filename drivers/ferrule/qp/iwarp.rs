@@ -156,7 +156,8 @@ impl<'a> Qp<'a> {
 
 impl Session<'_, '_> {
     fn state(&self) -> State {
-        self.known.state.unwrap_or(State::Reset)
+        // iWARP's queue pairs are born idle, which verbs calls initialised.
+        self.known.state.unwrap_or(State::Init)
     }
 
     fn tell(&self, state: IwarpState) -> Result {
@@ -215,7 +216,7 @@ impl Session<'_, '_> {
     /// Moves among the states before a connection, which are all one to the adapter.
     fn open(&mut self, next: State) -> Result {
         // After a reset, the first command has the adapter restart the rings.
-        if self.known.state == Some(State::Reset) {
+        if self.state() == State::Reset {
             self.tell(IwarpState::Idle)?;
         }
         self.enter(next);
