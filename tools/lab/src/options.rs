@@ -13,7 +13,7 @@ const MAX_GUESTS: u8 = 8;
 
 /// Runs commands in QEMU guests that are joined by RDMA, building whatever is missing.
 #[derive(Parser)]
-#[command(name = "ferrule-lab", version)]
+#[command(name = "ferrule-lab", version, args_override_self = true)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) action: Action,
@@ -254,6 +254,13 @@ pub(crate) mod tests {
         assert_eq!(drivers("--guests 3 --driver rxe"), [Driver::Rxe; 3]);
         assert_eq!(drivers("--driver erdma,siw"), [Driver::Erdma, Driver::Siw]);
         assert_eq!(drivers("--guests 2 --driver rxe,rxe"), [Driver::Rxe; 2]);
+    }
+
+    #[test]
+    fn a_later_option_replaces_an_earlier_one() {
+        let options = parse("--cpus 1 --with fio --cpus 4 --with jq").unwrap();
+        assert_eq!(options.cpus, 4);
+        assert_eq!(options.with, ["fio", "jq"]);
     }
 
     #[test]
