@@ -68,6 +68,8 @@ static struct ibv_wc deliver(struct __test_metadata *_metadata, FIXTURE_DATA(dat
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(IBV_WC_RECV, wc.opcode);
 	EXPECT_EQ(GRH_LENGTH + length, wc.byte_len);
+	/* UCX takes this to mean IPv4. */
+	EXPECT_EQ(2, wc.sl);
 	EXPECT_EQ(self->local.qp->qp_num, wc.src_qp);
 	EXPECT_EQ(self->remote.qpn, wc.qp_num);
 	EXPECT_TRUE(wc.wc_flags & IBV_WC_GRH);

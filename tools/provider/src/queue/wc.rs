@@ -4,7 +4,7 @@
 
 use crate::sys::{self, ibv_wc};
 use ferrule_hw::{
-    cmd::Service,
+    cmd::{Network, Service},
     cqe::{Completion, Opcode, Source, Status},
 };
 
@@ -40,6 +40,16 @@ fn failure(status: Status, received: bool, opcode: u32) -> (u32, u32, u32) {
     (status.verbs_status(), status.vendor_error(), opcode)
 }
 
+/// What a datagram reports as its service level.
+///
+/// mlx5 gives these codes there on RoCE, and UCX drops every IPv4 datagram that lacks its code.
+fn packet_type(network: Network) -> u8 {
+    match network {
+        Network::Ipv6 => 1,
+        Network::Ipv4 => 2,
+    }
+}
+
 /// The work completion of the request `id`, on a queue pair of `service`.
 #[inline]
 pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
@@ -69,7 +79,7 @@ pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ib
     if service == Service::Datagram {
         wc.wc_flags |= sys::IBV_WC_GRH;
         wc.src_qp = completion.sender.qpn.0;
-        wc.sl = completion.sender.service_level;
+        wc.sl = packet_type(completion.sender.network);
     }
     wc
 }
@@ -102,7 +112,7 @@ mod tests {
     fn a_datagram_has_a_header_and_a_sender() {
         let wc = received(Opcode::Receive, Status::Success, Service::Datagram);
         assert_eq!((wc.wr_id, wc.qp_num, wc.byte_len), (77, 5, 140));
-        assert_eq!((wc.wc_flags, wc.src_qp, wc.sl), (sys::IBV_WC_GRH, 9, 3));
+        assert_eq!((wc.wc_flags, wc.src_qp, wc.sl), (sys::IBV_WC_GRH, 9, 2));
         let wc = received(Opcode::Receive, Status::Success, Service::Reliable);
         assert_eq!((wc.wc_flags, wc.src_qp, wc.sl), (0, 0, 0));
     }

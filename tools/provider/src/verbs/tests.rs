@@ -17,7 +17,7 @@ use crate::{
 };
 use ferrule_hw::{
     Access, Ahn, Key, Qpn, Sge,
-    cmd::Service,
+    cmd::{Network, Service},
     cqe::{Completion, Opcode, Sender, Source, Status},
     extended::{Format, WindowKind},
     sqe::{Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Remote, Scatter},
@@ -410,7 +410,7 @@ fn completions_are_read_a_field_at_a_time() {
         value: 0x0102_0304,
         sender: Sender {
             qpn: Qpn(9),
-            service_level: 3,
+            network: Network::Ipv6,
             ..Sender::default()
         },
         timestamp: 1 << 40,
@@ -435,7 +435,7 @@ fn completions_are_read_a_field_at_a_time() {
     );
     assert_eq!(call!(cq, read_imm_data).to_ne_bytes(), [1, 2, 3, 4]);
     assert_eq!((call!(cq, read_qp_num), call!(cq, read_src_qp)), (5, 9));
-    assert_eq!((call!(cq, read_byte_len), call!(cq, read_sl)), (140, 3));
+    assert_eq!((call!(cq, read_byte_len), call!(cq, read_sl)), (140, 1));
     assert_eq!(call!(cq, read_completion_ts), 1 << 40);
     // SAFETY: The queue is live.
     assert_eq!(unsafe { super::cq::arm(cq.cast(), 0) }, 0);
