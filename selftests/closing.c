@@ -145,6 +145,26 @@ TEST_F(killing, a_peer_in_mid_transfer)
 	}
 }
 
+TIDY_FIXTURE(interface, REQUIRE("DRIVER", "ferrule"), )
+
+TEST_F(interface, that_is_set_down_ends_connections_and_spares_idle_queue_pairs)
+{
+	struct endpoint idle = endpoint_sibling(&self->local);
+
+	endpoint_create_qp(&idle, IBV_QPT_RC);
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	shell("ip link set %s down", lab("NETDEV"));
+	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
+	shell("ip link set %s up", lab("NETDEV"));
+	peer_expect(&self->peer, RDMA_CM_EVENT_DISCONNECTED);
+	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->local));
+	EXPECT_EQ(IBV_QPS_INIT, endpoint_state(&idle));
+	endpoint_destroy_qp(&idle);
+
+	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	EXPECT_TRUE(both_move(&self->local, &self->peer, 3 * PAGE));
+}
+
 TIDY_FIXTURE(rmmod, REQUIRE("DRIVER", "ferrule"), )
 
 /* Closes a context whose device has gone, and opens the new one. */

@@ -104,3 +104,25 @@ TEST_F(port, link_down_and_up_give_events)
 	EXPECT_TRUE(loopback_write_works(&again, 3 * PAGE));
 	endpoint_close(&again);
 }
+
+TEST_F(port, that_is_down_carries_nothing)
+{
+	struct buffer source = buffer_new(self->local.pd, PAGE, 0, 0);
+	struct buffer sink = buffer_new(self->local.pd, PAGE, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&source, 0, PAGE);
+	enum ibv_wc_status status;
+
+	buffer_fill(&source, 0, PAGE, 1);
+	shell("ip link set %s down", lab("NETDEV"));
+	status = perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
+	shell("ip link set %s up", lab("NETDEV"));
+	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, status);
+	EXPECT_TRUE(buffer_untouched(&sink));
+}
+
+TEST_F(port, that_is_up_again_carries_the_connections_that_it_had)
+{
+	shell("ip link set %s down", lab("NETDEV"));
+	shell("ip link set %s up", lab("NETDEV"));
+	EXPECT_TRUE(loopback_write_works(&self->local, 3 * PAGE));
+}

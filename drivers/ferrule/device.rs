@@ -3,6 +3,7 @@
 //! The RDMA device: its limits, its port and its counters.
 
 mod attributes;
+mod gids;
 
 use crate::{
     adapter::Adapter,
@@ -28,11 +29,9 @@ use ferrule_hw::{
         ConfigureMtu,
         Firmware,
         GetStats,
-        Network,
         QueryDevice,
         QueryFirmware,
         QueryLimits,
-        SetGid,
         Stats,
         WireStats, //
     },
@@ -42,8 +41,7 @@ use ferrule_hw::{
         Enable,
         Format,
         GetWireStats,
-        Limits,
-        SetVlanGid, //
+        Limits, //
     },
     limits,
     regs::{
@@ -55,9 +53,11 @@ use ferrule_hw::{
     Malformed,
     Qpn, //
 };
+use gids::Gids;
 use kernel::{
     device::Bound,
     io::Io,
+    new_mutex,
     pci,
     prelude::*,
     sync::{
@@ -65,16 +65,13 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        Mutex, //
     }, //
 };
 use rdma::{
     counters::Counters,
     dma::Words,
-    gid::{
-        Gid,
-        GidTable, //
-    },
     port::Port,
     sync::MaySleep,
     task::Task,
@@ -159,6 +156,7 @@ pub(crate) struct Ferrule<'a> {
     pub(crate) extensions: Option<Extensions>,
     /// Only in iWARP mode.
     pub(crate) requests: Option<Arc<Task<Requests>>>,
+    gids: Pin<KBox<Mutex<Gids>>>,
     firmware: Firmware,
     address: [u8; 6],
 }
@@ -200,6 +198,7 @@ impl<'a> Ferrule<'a> {
             extensions: extensions.transpose()?,
             firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
             numbers: Numbers::new(&capabilities)?,
+            gids: KBox::pin_init(new_mutex!(Gids::default()), GFP_KERNEL)?,
             address: regs::mac_from_registers(low, high),
             requests,
             capabilities,
@@ -302,33 +301,14 @@ impl<'a> Provider for Ferrule<'a> {
             );
         }
     }
-}
 
-impl GidTable for Ferrule<'_> {
-    fn add_gid(&self, index: u16, Gid(gid): Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result {
-        let base = SetGid {
-            index,
-            network: Network::of(&gid),
-            delete: false,
-            gid,
-        };
-        let command: Command = match (vlan, self.format()) {
-            (Some(vlan), Format::Extended) => SetVlanGid { base, vlan }.into(),
-            // The base command has no room for a VLAN, so its frames would leave untagged.
-            (Some(_), Format::Base) => return Err(EOPNOTSUPP),
-            (None, _) => base.into(),
-        };
-        self.adapter.execute(command, sleep).map(drop)
-    }
-
-    fn remove_gid(&self, index: u16, sleep: &MaySleep) {
-        let command = SetGid {
-            index,
-            network: Network::default(),
-            delete: true,
-            gid: [0; 16],
-        };
-        self.adapter.destroy(command, Some(sleep));
+    fn set_running(device: &rdma::Device<Self>, running: bool, sleep: &MaySleep) {
+        if !device.is_iwarp() {
+            device.withhold_gids(!running, sleep);
+        } else if !running {
+            // The adapter has no way to pause a stream.
+            device.qps().for_each(|qp| qp.cut_off());
+        }
     }
 }
 

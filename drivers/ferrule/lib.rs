@@ -7,8 +7,8 @@
 //!
 //! # Lock order
 //!
-//! 1. One mutex: a queue pair's attributes or groups, the ring of a queue that can be resized, or
-//!    a context's doorbell records.
+//! 1. One mutex: a queue pair's attributes or groups, the ring of a queue that can be resized, a
+//!    context's doorbell records, or the GIDs.
 //! 2. An iWARP queue pair's connection, or a listener's handshakes: both mutexes.
 //! 3. The mutex of the requests that await an answer.
 //! 4. A completion queue.

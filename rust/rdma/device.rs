@@ -72,6 +72,11 @@ pub trait Provider: Send + Sync + Sized {
 
     /// Tells the device its network device's MTU: when they are paired, and when it changes.
     fn set_mtu(&self, mtu: u32, sleep: &MaySleep);
+
+    /// Tells the device that its network device has been set up or down, whatever its carrier does.
+    ///
+    /// The RTNL lock is held, and a call may repeat the one before.
+    fn set_running(device: &Device<Self>, running: bool, sleep: &MaySleep);
 }
 
 /// Rust's part of an `ib_device`.
@@ -134,6 +139,11 @@ impl<T: Provider> Device<T> {
     /// The queue pair called `number`. It may be called from an interrupt.
     pub fn qp(&self, number: u32) -> Option<qp::Handle<'_, T>> {
         self.data().qps.find(number).map(qp::Handle)
+    }
+
+    /// Its queue pairs. One that is made or destroyed meanwhile may be left out.
+    pub fn qps(&self) -> impl Iterator<Item = qp::Handle<'_, T>> {
+        self.data().qps.iter().map(qp::Handle)
     }
 
     /// The shared receive queue called `number`. It may be called from an interrupt.

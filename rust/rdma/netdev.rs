@@ -105,7 +105,7 @@ impl Drop for Namespace {
     }
 }
 
-/// Follows network devices as they come, go and change their MTU.
+/// Follows network devices as they come, go, are set up or down, and change their MTU.
 ///
 /// The core itself reports the port going up and down.
 ///
@@ -211,6 +211,12 @@ unsafe fn follow<T: Provider>(device: &Device<T>, netdev: *mut bindings::net_dev
             ptr::null_mut()
         }
         bindings::netdev_cmd_NETDEV_CHANGEMTU if is_ours => netdev,
+        bindings::netdev_cmd_NETDEV_UP | bindings::netdev_cmd_NETDEV_DOWN if is_ours => {
+            // The end of the pairing also brings `NETDEV_DOWN`, while peers must still be reached.
+            // SAFETY: `netdev` is valid.
+            let running = unsafe { bindings::netif_running(netdev) };
+            return T::set_running(device, running, &MaySleep::claim());
+        }
         _ => return,
     };
     // SAFETY: The device is valid, and so is `partner` unless it is null.

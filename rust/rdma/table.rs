@@ -65,9 +65,9 @@ impl<C, D> Table<C, D> {
     pub(crate) fn new() -> impl PinInit<Self> {
         // INVARIANT: There are no objects.
         pin_init!(Self {
-                    objects <- new_spinlock_irq!(RBTree::new()),
-        _data: PhantomData,
-                })
+            objects <- new_spinlock_irq!(RBTree::new()),
+            _data: PhantomData,
+        })
     }
 
     /// Makes the object live, has `finish` complete it and name its number, then publishes it.
@@ -157,9 +157,30 @@ impl<C, D> Table<C, D> {
 
     /// The object called `number`.
     pub(crate) fn find(&self, number: u32) -> Option<Found<'_, C, D>> {
+        self.choose(|objects| objects.get(&number))
+    }
+
+    /// Each object that is there throughout, and perhaps others. The table is not locked meanwhile.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Found<'_, C, D>> {
+        let mut from = Some(0);
+        core::iter::from_fn(move || {
+            self.choose(|objects| {
+                let number = *objects.cursor_lower_bound(&from?)?.current().0;
+                from = number.checked_add(1);
+                objects.get(&number)
+            })
+        })
+    }
+
+    /// Takes a count on the object that `which` returns from the tree.
+    fn choose(
+        &self,
+        which: impl FnOnce(&RBTree<u32, NonNull<C>>) -> Option<&NonNull<C>>,
+    ) -> Option<Found<'_, C, D>> {
         let objects = self.objects.lock();
-        let raw = *objects.get(&number)?;
-        // SAFETY: By the type invariant the object is live, and stays so while the lock is held.
+        let raw = *which(&objects)?;
+        // SAFETY: Both callers return a value of the tree. By the type invariant that object is
+        // live, and stays so while the lock is held.
         let listed = unsafe { Object::<C, Listed<D>>::data(raw.as_ptr()) };
         listed.users.inc();
         // INVARIANT: The count that was just taken is the new value's.

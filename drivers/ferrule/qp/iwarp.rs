@@ -89,6 +89,8 @@ pub(super) struct Iwarp {
     cookie: Atomic<u32>,
     /// The adapter has reported a failure.
     failed: AtomicFlag,
+    /// The network device has been set down since the job last ran.
+    cut_off: AtomicFlag,
     #[pin]
     link: Mutex<Link>,
 }
@@ -101,6 +103,7 @@ impl Iwarp {
             congestion_control: device.capabilities.congestion_control,
             cookie: Atomic::new(0),
             failed: AtomicFlag::new(false),
+            cut_off: AtomicFlag::new(false),
             link <- new_mutex!(Link::None),
         });
         KBox::pin_init(iwarp, GFP_KERNEL)
@@ -149,6 +152,14 @@ impl<'a> Qp<'a> {
     pub(crate) fn failed(&self) {
         if let Some(iwarp) = &self.iwarp {
             iwarp.failed.store(true, Relaxed);
+            iwarp.waker.wake();
+        }
+    }
+
+    /// Has its connection end, if it has one.
+    pub(crate) fn cut_off(&self) {
+        if let Some(iwarp) = &self.iwarp {
+            iwarp.cut_off.store(true, Relaxed);
             iwarp.waker.wake();
         }
     }
@@ -338,7 +349,8 @@ impl Session<'_, '_> {
     }
 
     fn advance(&mut self) -> Option<Deadline> {
-        if self.iwarp.failed.load(Relaxed) {
+        let cut_off = self.iwarp.cut_off.xchg(false, Relaxed);
+        if self.iwarp.failed.load(Relaxed) || (cut_off && self.state() == State::ReadyToSend) {
             self.abort();
         }
         if let Link::Connected { channel, .. } = &mut *self.link {

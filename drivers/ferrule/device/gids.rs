@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The GID table, which the adapter has only while the network device is up.
+//!
+//! The core does not remove an entry that a queue pair still uses, so that alone would let a
+//! connection run on through a port that is down.
+
+use super::Ferrule;
+use ferrule_hw::{
+    cmd::{
+        Command,
+        Network,
+        SetGid, //
+    },
+    extended::{
+        Format,
+        SetVlanGid, //
+    }, //
+};
+use kernel::prelude::*;
+use rdma::{
+    gid::{
+        Gid,
+        GidTable, //
+    },
+    sync::MaySleep, //
+};
+
+#[derive(Clone, Copy)]
+struct Entry {
+    index: u16,
+    gid: Gid,
+    vlan: Option<u16>,
+}
+
+/// The entries that the core has added and not removed.
+#[derive(Default)]
+pub(super) struct Gids {
+    entries: KVec<Entry>,
+    /// The adapter has none of them.
+    withheld: bool,
+}
+
+impl Ferrule<'_> {
+    fn write_gid(&self, entry: Entry, sleep: &MaySleep) -> Result {
+        let base = SetGid {
+            index: entry.index,
+            network: Network::of(&entry.gid.0),
+            delete: false,
+            gid: entry.gid.0,
+        };
+        let command: Command = match entry.vlan {
+            Some(vlan) => SetVlanGid { base, vlan }.into(),
+            None => base.into(),
+        };
+        self.adapter.execute(command, sleep).map(drop)
+    }
+
+    fn clear_gid(&self, index: u16, sleep: &MaySleep) {
+        let command = SetGid {
+            index,
+            network: Network::default(),
+            delete: true,
+            gid: [0; 16],
+        };
+        self.adapter.destroy(command, Some(sleep));
+    }
+
+    /// Takes every GID from the adapter, or gives them all back.
+    pub(super) fn withhold_gids(&self, withheld: bool, sleep: &MaySleep) {
+        let mut gids = self.gids.lock();
+        if core::mem::replace(&mut gids.withheld, withheld) == withheld {
+            return;
+        }
+        for &entry in &gids.entries {
+            if withheld {
+                self.clear_gid(entry.index, sleep);
+            } else if let Err(error) = self.write_gid(entry, sleep) {
+                dev_warn!(self.adapter.pdev(), "cannot restore a GID: {error:?}\n");
+            }
+        }
+    }
+}
+
+impl GidTable for Ferrule<'_> {
+    fn add_gid(&self, index: u16, gid: Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result {
+        // The base command has no room for a VLAN, so its frames would leave untagged.
+        if vlan.is_some() && self.format() == Format::Base {
+            return Err(EOPNOTSUPP);
+        }
+        let (mut gids, entry) = (self.gids.lock(), Entry { index, gid, vlan });
+        gids.entries.reserve(1, GFP_KERNEL)?;
+        if !gids.withheld {
+            self.write_gid(entry, sleep)?;
+        }
+        Ok(gids.entries.push_within_capacity(entry)?)
+    }
+
+    fn remove_gid(&self, index: u16, sleep: &MaySleep) {
+        let mut gids = self.gids.lock();
+        gids.entries.retain(|entry| entry.index != index);
+        if !gids.withheld {
+            self.clear_gid(index, sleep);
+        }
+    }
+}
