@@ -3,14 +3,16 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire test-iwarp lint bench
+.PHONY: help demo test test-debug test-wire test-iwarp test-workloads lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
-	@echo 'make test        run the unit tests, the tests of the lab, and the selftests'
+	@echo 'make test        run the unit tests, the selftests, NVMe over Fabrics and MPI'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
+	@echo 'make test-workloads'
+	@echo '                 run storage, MPI, VM migration and containers over RDMA'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
 	@echo "make bench       compare bandwidth and latency with rxe's and siw's, and measure QoS"
 	@echo 'make modules KDIR=DIR'
@@ -25,7 +27,7 @@ demo:
 
 test:
 	@$(TALLY) '$(LAB) exec -- cargo test --locked --workspace --no-fail-fast' \
-		tools/lab/selftest 'selftests/matrix quick'
+		tools/lab/selftest 'selftests/matrix quick' 'workloads/matrix quick'
 
 test-debug:
 	@$(TALLY) 'selftests/matrix debug'
@@ -35,6 +37,9 @@ test-wire:
 
 test-iwarp:
 	@$(TALLY) 'selftests/matrix iwarp'
+
+test-workloads:
+	@$(TALLY) 'workloads/matrix all'
 
 lint:
 	@$(LAB) exec --with mypy --with python3-pip -- tools/lab/scripts/lint
