@@ -217,7 +217,7 @@ pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
 }
 
 /// Connects two queue pairs as upstream's driver does. The first is the initiator.
-pub(super) fn link<'g>([(a, ours), (b, theirs)]: [(&'g Guest, Qpn); 2]) -> [Socket<'g>; 2] {
+pub(super) fn link([(a, ours), (b, theirs)]: [(&Guest, Qpn); 2]) -> [Socket<'_>; 2] {
     let [from, to] = [a, b].map(|guest| Address::of(guest, Network::Ipv4));
     let [active, passive] = Socket::pair(a, from, to);
     b.must(base(passive.handover(theirs, true)));
