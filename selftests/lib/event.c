@@ -5,6 +5,7 @@
  */
 #include "check.h"
 #include "event.h"
+#include "system.h"
 
 void await_cq_event(struct ibv_cq *cq)
 {
@@ -78,6 +79,9 @@ bool no_async_event(struct endpoint *endpoint)
 
 	endpoint_create_srq(&other, 1, 1);
 	endpoint_create_qp(&other, IBV_QPT_RC);
+	/* The core allows no step from RESET to ERR. */
+	if (!is_iwarp())
+		endpoint_listen(&other, &other.address);
 	endpoint_set_state(&other, IBV_QPS_ERR);
 	first = async_event_is(other.context, IBV_EVENT_QP_LAST_WQE_REACHED, other.qp);
 	endpoint_destroy_qp(&other);
