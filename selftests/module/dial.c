@@ -48,6 +48,16 @@ static bool prepare(struct end *end, struct rdma_conn_param *param)
 	return !rdma_init_qp_attr(end->id, &attr, &mask) && !ib_modify_qp(end->qp, &attr, mask);
 }
 
+static int accept_outside_handler(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	int error;
+
+	rdma_lock_handler(id);
+	error = rdma_accept(id, param);
+	rdma_unlock_handler(id);
+	return error;
+}
+
 static bool dial(struct rig *rig, struct rdma_cm_id *listener, struct sockaddr *address)
 {
 	struct end *a = &rig->a, *b = &rig->b;
@@ -59,7 +69,7 @@ static bool dial(struct rig *rig, struct rdma_cm_id *listener, struct sockaddr *
 	CHECK(!rdma_resolve_route(a->id, 30000) && gets(a, RDMA_CM_EVENT_ROUTE_RESOLVED));
 	CHECK(prepare(a, &param) && !rdma_connect(a->id, &param));
 	CHECK(gets(b, RDMA_CM_EVENT_CONNECT_REQUEST));
-	CHECK(prepare(b, &param) && !rdma_accept(b->id, &param));
+	CHECK(prepare(b, &param) && !accept_outside_handler(b->id, &param));
 	CHECK(gets(a, RDMA_CM_EVENT_ESTABLISHED) && gets(b, RDMA_CM_EVENT_ESTABLISHED));
 	return true;
 }
