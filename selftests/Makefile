@@ -2,7 +2,8 @@
 #
 # make KSFT_DIR=<linux>/tools/testing/selftests OUTPUT=<dir> INSTALL_PATH=<dir> install
 #
-# installs a complete kselftest tree whose one collection is "ferrule".
+# installs a complete kselftest tree whose one collection is "ferrule". Set
+# PROVIDER_DIR to the folder that has libferrule.so, unless that is installed.
 
 ifeq ($(KSFT_DIR),)
 $(error Set KSFT_DIR to tools/testing/selftests in a Linux source tree)
@@ -13,7 +14,7 @@ COLLECTION := ferrule
 # In the order in which they run: the last ones disturb the device.
 TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
 TEST_GEN_PROGS += srq unreliable multicast queues completions windows registration qp_ex
-TEST_GEN_PROGS += domains errors
+TEST_GEN_PROGS += domains errors chains
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
 # These need iWARP mode.
@@ -30,7 +31,7 @@ VENDOR_TESTS := test_cuda* test_efa* test_mlx5*
 
 CFLAGS += -O2 -g -Wall -Wextra -Werror -fPIC -Ilib -I../uapi
 LDLIBS += -lrdmacm -libverbs
-LOCAL_HDRS += $(wildcard lib/*.h ../uapi/*.h)
+LOCAL_HDRS += $(wildcard lib/*.h ../uapi/*.h ../uapi/infiniband/*.h)
 
 include $(KSFT_DIR)/lib.mk
 
@@ -38,6 +39,8 @@ HELPERS := $(patsubst lib/%.c,$(OUTPUT)/lib/%.o,$(filter-out lib/witness.c,$(wil
 EXTRA_CLEAN += $(OUTPUT)/lib/*.o
 
 $(TEST_GEN_PROGS) $(TEST_GEN_PROGS_EXTENDED): $(HELPERS)
+
+$(OUTPUT)/chains: private LDLIBS += $(addprefix -L,$(PROVIDER_DIR)) -lferrule
 
 $(OUTPUT)/lib/%.o: lib/%.c $(LOCAL_HDRS)
 	$(call msg,CC,,$@)

@@ -24,6 +24,14 @@
  * a resize. A completion queue has two records, of 8 bytes each.
  */
 #define FERRULE_FEATURE_EXTENDED_QUEUES (1ULL << 1)
+/*
+ * The context may post the requests of chains, and create a queue pair with
+ * struct ferrule_ureq_create_qp. Granted only with extended queues.
+ */
+#define FERRULE_FEATURE_CHAINS (1ULL << 2)
+
+#define FERRULE_QP_MANAGED_SEND (1ULL << 0)
+#define FERRULE_QP_MANAGED_RECV (1ULL << 1)
 
 struct ferrule_negotiation {
 	__aligned_u64 signature;
@@ -34,6 +42,11 @@ struct ferrule_negotiation {
 struct ferrule_uresp_alloc_ctx {
 	struct erdma_uresp_alloc_ctx base;
 	struct ferrule_negotiation granted;
+};
+
+struct ferrule_ureq_create_qp {
+	struct erdma_ureq_create_qp base;
+	__aligned_u64 flags;
 };
 
 struct ferrule_uresp_create_ah {

@@ -21,7 +21,6 @@ use ferrule_hw::{
         Doorbells,
         FreeDoorbells, //
     },
-    extended::Format,
     regs,
     DoorbellPage, //
 };
@@ -36,12 +35,15 @@ use rdma::{
     user::Udata, //
 };
 
-/// What this driver can add to upstream's ABI, on an adapter whose best format is `format`.
-fn features(format: Format) -> u64 {
-    match format {
-        Format::Base => abi::FEATURE_AH_NUMBER,
-        Format::Extended => abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES,
-    }
+/// Those of the `asked` features that this driver can add to upstream's ABI on `device`.
+fn features(device: &Ferrule<'_>, asked: u64) -> u64 {
+    let extended = asked & abi::FEATURE_EXTENDED_QUEUES != 0;
+    let more = match device.extensions.as_ref().filter(|_| extended) {
+        None => 0,
+        Some(extensions) if extensions.chains => abi::FEATURE_EXTENDED_QUEUES | abi::FEATURE_CHAINS,
+        Some(_) => abi::FEATURE_EXTENDED_QUEUES,
+    };
+    asked & (abi::FEATURE_AH_NUMBER | more)
 }
 
 pub(crate) struct Context<'a> {
@@ -71,7 +73,7 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         }
         let asked = Negotiation::decode(&data.request::<[u64; 2]>(0)?).map_err(|_| EINVAL)?;
         let granted = match asked.is_signed() {
-            true => Negotiation::new(asked.features & features(device.format())),
+            true => Negotiation::new(features(device, asked.features)),
             false => Negotiation::default(),
         };
 

@@ -132,11 +132,14 @@ impl Numbers {
     }
 }
 
+const KNOWN_FEATURES: u32 = extended::FEATURE_CORE | extended::FEATURE_CHAINS;
+
 /// What an adapter has beyond the base interface.
 pub(crate) struct Extensions {
     limits: Limits,
     /// The numbers of shared receive queues.
     pub(crate) srqs: Arc<Pool>,
+    pub(crate) chains: bool,
 }
 
 impl Extensions {
@@ -144,7 +147,11 @@ impl Extensions {
         adapter.execute(Enable { features }, sleep)?;
         let limits = Limits::decode(&adapter.execute(QueryLimits, sleep)?).map_err(garbled)?;
         let srqs = Pool::new(1..limits.shared_queues.min(1 << Numbers::BITS))?;
-        Ok(Self { limits, srqs })
+        Ok(Self {
+            limits,
+            srqs,
+            chains: features & extended::FEATURE_CHAINS != 0,
+        })
     }
 }
 
@@ -192,8 +199,9 @@ impl<'a> Ferrule<'a> {
             adapter.execute(ConfigureDevice { page_shift }, sleep)?;
         }
         let offer = Announcement::find(|offset| pdev.config_space().try_read32(offset).ok());
-        let features = offer.map_or(0, |offer| offer.features & extended::FEATURE_CORE);
-        let extensions = (features != 0).then(|| Extensions::enable(&adapter, features, sleep));
+        let features = offer.map_or(0, |offer| offer.features & KNOWN_FEATURES);
+        let extensions = (features & extended::FEATURE_CORE != 0)
+            .then(|| Extensions::enable(&adapter, features, sleep));
         Ok(Self {
             extensions: extensions.transpose()?,
             firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,

@@ -34,7 +34,8 @@ use ferrule_hw::{
     cqe::Completion,
     extended::{
         CreateExtendedQp,
-        Format, //
+        Format,
+        Managed, //
     },
     queue::Geometry,
     Cqn,
@@ -195,10 +196,16 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             Some(user) => Owner::User(UserQueues::pin(device, user, qpn, shape)?),
             None => Owner::Kernel(KernelQueues::new(device, init, qpn, shape)?),
         };
-        let rings = match &owner {
-            Owner::User(queues) => queues.locate(),
-            Owner::Kernel(queues) => queues.locate()?,
+        let (rings, managed) = match &owner {
+            Owner::User(queues) => (queues.locate(), queues.managed),
+            Owner::Kernel(queues) => (queues.locate()?, Managed::default()),
         };
+        let manageable = |queue: Option<_>| queue.is_some() && service == Service::Reliable;
+        if (managed.send && !manageable(shape.send))
+            || (managed.receive && !manageable(shape.receive))
+        {
+            return Err(EINVAL);
+        }
         let base = CreateQp {
             qpn,
             pdn: init.pd.pdn(),
@@ -217,6 +224,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 send_order: shape.send.map(Geometry::order),
                 receive_order: shape.receive.map(Geometry::order),
                 shared: init.srq.map(Srq::srqn),
+                managed,
             }),
         };
         let signal_all = init.signal_all;

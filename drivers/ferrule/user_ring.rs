@@ -77,7 +77,11 @@ impl Placement {
 /// Reads and checks a process's request for a queue whose rings take `bytes`.
 pub(crate) fn request(user: &User<'_, Ferrule<'_>>, bytes: usize) -> Result<QueueRequest> {
     let words = user.data.request::<[u64; 3]>(size_of::<[u64; 3]>())?;
-    let request = QueueRequest::decode(&words).map_err(|_| EINVAL)?;
+    check(QueueRequest::decode(&words).map_err(|_| EINVAL)?, bytes)
+}
+
+/// Checks such a request.
+pub(crate) fn check(request: QueueRequest, bytes: usize) -> Result<QueueRequest> {
     if request.reserved != 0 {
         return Err(EOPNOTSUPP);
     }

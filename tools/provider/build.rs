@@ -9,6 +9,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
+const UAPI: &str = "../../uapi";
 const FUNCTIONS: &str = "ibv_cmd_((get|query)_context|query_(device_any|port|qp|srq|mr)|\
     (de)?alloc_(pd|mw)|(de|re)?reg_mr|reg_dmabuf_mr|create_(ah|cq_ex|qp|srq)|\
     destroy_(ah|cq|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq|(at|de)tach_mcast)|\
@@ -16,7 +17,7 @@ const FUNCTIONS: &str = "ibv_cmd_((get|query)_context|query_(device_any|port|qp|
 const TYPES: &str = "verbs_(device_ops|qp|qp_mask)|rdma_driver_id|ib_uverbs_device_cap_flags|\
     ibv_((qp|srq)_attr_mask|(send|wc|access|device_cap)_flags|create_cq_(wc|attr)_flags|\
     (cq|qp|srq|parent_domain)_init_attr_mask|qp_create_send_ops_flags|placement_type|\
-    selectivity_level|values_mask)";
+    selectivity_level|values_mask)|ferruledv_(wr|ring|opcode)";
 /// Commands and replies that libibverbs fills in and reads itself: only their sizes matter.
 const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?reg_mr|\
     create_(cq_ex|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq)|\
@@ -26,6 +27,7 @@ const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?re
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");
     println!("cargo::rerun-if-changed=include");
+    println!("cargo::rerun-if-changed={UAPI}/infiniband");
     match build() {
         Ok(()) => ExitCode::SUCCESS,
         Err(message) => {
@@ -67,6 +69,7 @@ fn build() -> Result<(), String> {
     println!("cargo::rustc-link-lib=ibverbs");
     // A tree that does not match the installed library must fail here, not in `dlopen`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--no-undefined");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libferrule.so.1");
     Ok(())
 }
 
@@ -101,7 +104,7 @@ fn stage_headers(tree: &Path, headers: &Path, commands: &str) -> io::Result<()> 
 fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), String> {
     let mut command = Command::new("bindgen");
     command
-        .arg(headers.join("library/infiniband/driver.h"))
+        .arg("include/bindings.h")
         .args(["--rust-target=1.85", "--rust-edition=2024"])
         .args(["--formatter=prettyplease", "--no-doc-comments"])
         .args(["--no-prepend-enum-name", "--with-derive-default"])
@@ -120,6 +123,7 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
         ]);
     for folder in [
         Path::new("include"),
+        Path::new(UAPI),
         &headers.join("library"),
         &headers.join("kernel"),
         &tree.join("kernel-headers"),

@@ -205,6 +205,8 @@ fn completion(id: u64, entry: &Completion, datagram: bool) -> wc::Completion {
             Op::BindWindow => wc::Opcode::Bind,
             Op::AtomicWrite => wc::Opcode::AtomicWrite,
             Op::Flush => wc::Opcode::Flush,
+            // No kernel consumer can post these.
+            Op::Noop | Op::Wait | Op::Enable | Op::Max | Op::Min => wc::Opcode::Send,
             Op::Receive | Op::ReceiveImmediate | Op::ReceiveInvalidate => wc::Opcode::Receive,
             Op::ReceiveWriteImmediate => wc::Opcode::ReceiveWrite,
         },

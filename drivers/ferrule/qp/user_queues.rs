@@ -18,8 +18,10 @@ use crate::{
 use ferrule_hw::{
     abi::{
         self,
-        QpReply, //
+        QpReply,
+        QpRequest, //
     },
+    extended::Managed,
     limits::INLINE_PAGES,
     queue::Geometry,
     ring::Depth,
@@ -32,6 +34,18 @@ use rdma::user::User;
 pub(super) struct UserQueues {
     rings: Both<Option<UserRing>>,
     records: Record,
+    pub(super) managed: Managed,
+}
+
+/// Reads a process's request, which may have no flag that it has not negotiated.
+fn request(user: &User<'_, Ferrule<'_>>) -> Result<QpRequest> {
+    let words = user.data.request::<[u64; 4]>(size_of::<[u64; 3]>())?;
+    let request = QpRequest::decode(&words).map_err(|_| EINVAL)?;
+    let allowed =
+        request.managed == Managed::default() || user.context.granted().has(abi::FEATURE_CHAINS);
+    (allowed && request.encode() == words)
+        .then_some(request)
+        .ok_or(EOPNOTSUPP)
 }
 
 impl UserQueues {
@@ -48,7 +62,8 @@ impl UserQueues {
             Some(receive) => offset + receive.block_bytes(),
             None => send.map_or(0, Depth::block_bytes),
         };
-        let request = user_ring::request(user, end)?;
+        let QpRequest { queues, managed } = request(user)?;
+        let request = user_ring::check(queues, end)?;
         let pin = |offset: usize, depth| {
             let address = request.rings + offset as u64;
             UserRing::pin(device, user, address, depth, INLINE_PAGES)
@@ -59,6 +74,7 @@ impl UserQueues {
                 receive: receive.map(|depth| pin(offset, depth)).transpose()?,
             },
             records: Record::pin(user, request.records, 2)?,
+            managed,
         };
         let reply = QpReply {
             qpn,

@@ -20,7 +20,7 @@ use crate::function::{Function, Step};
 use crate::mac::Mac;
 use crate::switch::Switch;
 
-/// About what a packet costs besides its payload, in bytes.
+/// About what a packet costs besides its payload, or an entry that sends none, in bytes.
 pub(crate) const OVERHEAD: u32 = 64;
 /// Enough for a congestion notification, a short read's response and an acknowledgement.
 const PROMPT_ANSWERS: u32 = 3;
@@ -71,7 +71,10 @@ impl Link<'_> {
                     self.functions[port].rest(qpn);
                     return bytes;
                 }
-                Step::Worked => continue,
+                Step::Worked => {
+                    bytes += OVERHEAD;
+                    continue;
+                }
                 Step::Frame(frame) => frame,
             };
             let size = frame.packet.payload.length() + OVERHEAD;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Measures Ferrule beside Soft-RoCE and Soft-iWARP with perftest, and then its quality of service.
-//! Documentation/performance.rst has the method.
+//! Measures Ferrule beside Soft-RoCE and Soft-iWARP with perftest, and then its quality of service
+//! and its cache. Documentation/performance.rst has the method.
 
+mod kv;
 mod qos;
 
 use std::{
@@ -14,10 +15,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use crate::{
     build::Cache,
-    options::{Driver, Mode},
+    options::{BenchPart, Driver, Mode},
 };
 
 /// Ferrule's bandwidth must be this many times the software driver's.
@@ -75,7 +77,7 @@ impl Samples {
     fn print(&self, label: impl Display) {
         let (least, most) = (self.0[0], self.0[self.0.len() - 1]);
         println!(
-            "  {label:8} {:10.1}  ({least:.1} to {most:.1})",
+            "  {label:10} {:10.1}  ({least:.1} to {most:.1})",
             self.median()
         );
     }
@@ -98,7 +100,9 @@ impl Comparison {
             latency: Default::default(),
         }
     }
+}
 
+impl Benchmark for Comparison {
     /// Boots two guests on each driver, and adds what perftest prints in them.
     fn measure(&mut self, round: &str) -> Result<()> {
         let mode = self.mode.to_string();
@@ -112,7 +116,6 @@ impl Comparison {
         Ok(())
     }
 
-    /// Prints the figures, and returns whether the target is met.
     fn report(&self) -> bool {
         let figures = [(BANDWIDTH, &self.bandwidth), (LATENCY, &self.latency)];
         let [bandwidth, latency] = figures.map(|(measure, [ours, theirs])| {
@@ -131,26 +134,44 @@ impl Comparison {
     }
 }
 
-/// Prints the comparisons. The exit status says whether every target was met.
-pub(crate) fn compare(rounds: u8) -> Result<u8> {
-    let mut comparisons = [
-        Comparison::new(Mode::Roce, Driver::Rxe),
-        Comparison::new(Mode::Iwarp, Driver::Siw),
-    ];
-    let mut qos = qos::Figures::default();
-    for round in 1..=rounds {
-        let round = format!("round {round} of {rounds}");
-        for comparison in &mut comparisons {
-            comparison.measure(&round)?;
-        }
-        eprintln!("ferrule-lab: {round}: quality of service");
-        qos.add(&in_two_guests(&["--link=wire"], Path::new(qos::PROGRAM))?)?;
-    }
+/// Something that is measured once in each round, and then judged.
+trait Benchmark {
+    fn measure(&mut self, round: &str) -> Result<()>;
 
-    println!("Between two guests: the median of {rounds} rounds, and the range");
-    let [roce, iwarp] = comparisons.map(|comparison| comparison.report());
-    let qos_met = qos.report();
-    Ok(u8::from(!(roce && iwarp && qos_met)))
+    /// Prints the figures, and returns whether the targets are met.
+    fn report(&self) -> bool;
+}
+
+fn benchmark(part: BenchPart) -> Box<dyn Benchmark> {
+    match part {
+        BenchPart::Roce => Box::new(Comparison::new(Mode::Roce, Driver::Rxe)),
+        BenchPart::Iwarp => Box::new(Comparison::new(Mode::Iwarp, Driver::Siw)),
+        BenchPart::Qos => Box::<qos::Figures>::default(),
+        BenchPart::Kv => Box::<kv::Figures>::default(),
+    }
+}
+
+/// Measures `parts`, or else all. The exit status says whether every target was met.
+pub(crate) fn compare(rounds: u8, parts: &[BenchPart]) -> Result<u8> {
+    let all = BenchPart::value_variants().iter().copied();
+    let chosen = all.filter(|part| parts.is_empty() || parts.contains(part));
+    let mut benchmarks = Vec::from_iter(chosen.map(benchmark));
+    for round in 1..=rounds {
+        for benchmark in &mut benchmarks {
+            benchmark.measure(&format!("round {round} of {rounds}"))?;
+        }
+    }
+    println!("The median of {rounds} rounds, and the range");
+    let missed = benchmarks.iter().filter(|benchmark| !benchmark.report());
+    Ok(u8::from(missed.count() > 0))
+}
+
+/// Returns the figure that `guest` has printed behind `name`.
+fn figure(output: &str, guest: u8, name: &str) -> Result<f64> {
+    let start = format!("guest{guest}: {name} ");
+    (output.lines())
+        .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+        .with_context(|| format!("no figure for {name} in:\n{output}"))
 }
 
 fn verdict(met: bool) -> &'static str {

@@ -46,11 +46,13 @@ pub(crate) enum Action {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Compare Ferrule's bandwidth and latency with Soft-RoCE's and Soft-iWARP's
+    /// Measure Ferrule beside what it is meant to beat
     Bench {
         /// How often each is measured
         #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
         rounds: u8,
+        /// What to measure [default: everything]
+        parts: Vec<BenchPart>,
     },
     /// Empty the cache
     Clean,
@@ -60,6 +62,19 @@ pub(crate) enum Action {
     Init,
     #[command(hide = true)]
     Agent,
+}
+
+/// A part of the benchmark.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum BenchPart {
+    /// Bandwidth and latency beside Soft-RoCE
+    Roce,
+    /// The same beside Soft-iWARP
+    Iwarp,
+    /// Rate limits and priorities
+    Qos,
+    /// ferrule-kv's gets beside other kinds
+    Kv,
 }
 
 /// What the guests are like.

@@ -6,7 +6,7 @@
 //! in safe code, and [`memory`] is what it shares with the adapter. Layouts and ring arithmetic
 //! come from [`ferrule_hw`].
 //!
-//! The library exports no symbol: it registers itself with libibverbs when it is loaded.
+//! The library exports only the direct verbs. It registers itself with libibverbs when it is loaded.
 
 mod errno;
 mod lock;

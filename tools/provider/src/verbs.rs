@@ -15,6 +15,7 @@ mod command;
 mod context;
 mod cq;
 mod device;
+mod direct;
 mod mr;
 mod mw;
 mod object;

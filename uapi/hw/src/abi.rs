@@ -6,8 +6,8 @@
 //! and reply. Either side works with upstream's other side.
 
 use crate::{
-    extended::Format,
-    layout::{bytes, nested},
+    extended::{Format, Managed},
+    layout::{bits, bytes, nested},
     limits::PAGE_SIZE,
     ring::Depth,
     Ahn, Cqn, Qpn,
@@ -33,6 +33,9 @@ pub const FEATURE_AH_NUMBER: u64 = 1 << 0;
 ///
 /// [`Format::Extended`]: crate::extended::Format::Extended
 pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
+
+/// The context may make chains. It is granted only with [`FEATURE_EXTENDED_QUEUES`].
+pub const FEATURE_CHAINS: u64 = 1 << 2;
 
 /// Bytes in a queue pair's doorbell records: the send queue's, then the receive queue's.
 pub const QP_RECORDS_SIZE: usize = 16;
@@ -84,6 +87,14 @@ layout! {
         pub length: u32 = bytes(16, 4),
         /// Zero.
         pub reserved: u32 = bytes(20, 4),
+    }
+
+    /// The request to create a queue pair. Its last word may be left out.
+    pub struct QpRequest[4] {
+        /// Where its queues are.
+        pub queues: QueueRequest = nested(0),
+        /// Under [`FEATURE_CHAINS`]: which of them are managed.
+        pub managed: Managed = bits(24, 1, 0),
     }
 
     /// The reply to the creation or resizing of a completion queue.

@@ -62,6 +62,16 @@ codes! {
         AtomicWrite = 0x21,
         /// Extended: flush of the peer's memory.
         Flush = 0x22,
+        /// Chains: nothing.
+        Noop = 0x23,
+        /// Chains: a wait for a count of completions.
+        Wait = 0x24,
+        /// Chains: leave for a managed queue to run.
+        Enable = 0x25,
+        /// Chains: atomic maximum of a local word.
+        Max = 0x26,
+        /// Chains: atomic minimum of a local word.
+        Min = 0x27,
     }
 
     /// How a request ended. Only an extended queue has the statuses that say so.

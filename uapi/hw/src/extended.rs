@@ -7,6 +7,7 @@
 //! `Documentation/interface.rst` specifies them.
 
 mod capability;
+mod chain;
 mod commands;
 mod completion;
 mod cq;
@@ -17,6 +18,7 @@ mod srq;
 mod work;
 
 pub use capability::Announcement;
+pub use chain::{field, Control, Extreme, Managed, Side};
 pub use commands::{AttachGroup, DetachGroup, Enable, GetWireStats, Limits, SetVlanGid};
 pub(crate) use completion::QPN as COMPLETION_QPN;
 pub use cq::{CreateExtendedCq, ModerateCq, ResizeCq, CLOCK_KHZ, CLOCK_OFFSET, CONSUMER_RECORD};
@@ -24,13 +26,16 @@ pub use iwarp::{ConnectIwarpQp, Start};
 pub use memory::{AllocWindow, RegisterExtendedRegion, ReregisterRegion, WindowKind};
 pub use qp::{ConnectionAttributes, CreateExtendedQp, ModifyExtendedQp};
 pub use srq::{CreateSrq, DestroySrq, ModifySrq, PagedRing, QuerySrq, SrqStatus};
-pub use work::{decode_receive, decode_send, Receive};
+pub use work::{decode_receive, decode_send, encode_receive, encode_send, Receive};
 pub(crate) use work::{emit_receive, emit_send};
 
 use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
 
-/// Everything in this module.
+/// Everything in this module but chains.
 pub const FEATURE_CORE: u32 = 1 << 0;
+
+/// [`Managed`] queues and [`Control`] requests, on extended reliable queue pairs.
+pub const FEATURE_CHAINS: u32 = 1 << 1;
 
 /// The layout of a queue's entries. A queue pair and its completion queues have the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -14,7 +14,10 @@ pub use payload::{Payload, TooLong};
 pub use scatter::Scatter;
 
 use crate::{
-    cqe::Opcode, extended::WindowKind, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key, Qpn, Sge,
+    cqe::Opcode,
+    extended::{Control, WindowKind},
+    limits::INLINE_PAGES,
+    Access, Ahn, DmaAddress, Key, Qpn, Sge,
 };
 
 /// Blocks in the longest entry.
@@ -204,6 +207,8 @@ pub enum OperationOf<D, B> {
     },
     /// Extended: a flush of the peer's memory.
     Flush(Flush),
+    /// Chains: a request that sends nothing.
+    Control(Control),
 }
 
 impl<D, B> OperationOf<D, B> {
@@ -237,6 +242,7 @@ impl<D, B> OperationOf<D, B> {
             Self::Bind(_) => Opcode::BindWindow,
             Self::AtomicWrite { .. } => Opcode::AtomicWrite,
             Self::Flush(_) => Opcode::Flush,
+            Self::Control(control) => control.opcode(),
         }
     }
 }

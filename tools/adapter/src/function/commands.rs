@@ -100,7 +100,7 @@ impl Function {
                 return;
             };
             let outcome = command.and_then(|command| self.execute(&command, memory));
-            self.fail_doomed(memory);
+            self.follow_up(memory);
             let (Some(queue), shared) = (&mut self.commands, &mut self.shared) else {
                 return;
             };

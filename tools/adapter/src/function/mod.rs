@@ -3,6 +3,7 @@
 //! One guest's PCI function: its registers and every object that its driver has made.
 
 mod addresses;
+mod chains;
 mod commands;
 mod contexts;
 mod counters;
@@ -35,6 +36,7 @@ use ferrule_transport::Mtu;
 use crate::dma::AddressSpace;
 use crate::mac::Mac;
 use addresses::Addresses;
+use chains::Chains;
 use commands::CommandQueue;
 use contexts::Contexts;
 use cq::Cq;
@@ -64,6 +66,7 @@ struct Shared {
     srqs: Table<Srq>,
     /// Queue pairs that must fail before the next step, because a queue that they need has.
     doomed: Vec<Qpn>,
+    chains: Chains,
     /// What the links of iWARP mode have yet to be told.
     notices: Vec<Notice>,
     events: Events,
@@ -126,6 +129,7 @@ impl Function {
                 cqs: Table::new(CAPABILITIES.completion_queues()),
                 srqs: Table::new(LIMITS.shared_queues),
                 doomed: Vec::new(),
+                chains: Chains::default(),
                 notices: Vec::new(),
                 events: Events::new(),
                 addresses: Addresses::new(),
@@ -150,7 +154,7 @@ impl Function {
 
     /// Starts a turn: raises the events that are due, and runs a few commands.
     pub(crate) fn begin_turn(&mut self, memory: &AddressSpace) {
-        self.fail_doomed(memory);
+        self.follow_up(memory);
         self.shared.raise_due_events(memory);
         self.run_commands(memory);
     }
@@ -183,7 +187,8 @@ impl Function {
     /// Returns when it next needs a turn; zero if it has work now.
     pub(crate) fn next_turn(&self) -> Option<Duration> {
         let commands = self.commands.as_ref().is_some_and(CommandQueue::has_work);
-        match commands || !self.shared.doomed.is_empty() || self.has_notices() {
+        let leftovers = !self.shared.doomed.is_empty() || self.shared.chains.has_signals();
+        match commands || leftovers || self.has_notices() {
             true => Some(Duration::ZERO),
             false => {
                 let event = self.shared.events.timers.first().map(|(due, _)| *due);

@@ -2,18 +2,16 @@
 
 //! The commands that tie queues to each other: who uses what, and what may be destroyed.
 
-use std::collections::BTreeSet;
-
 use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
 use ferrule_hw::extended::{
-    AttachGroup, CreateExtendedCq, CreateExtendedQp, Format, ModifyExtendedQp,
+    AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_CHAINS, Format, ModifyExtendedQp,
 };
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::{Cqn, Qpn};
 
 use super::cq::Cq;
 use super::eq::{ASYNC_EQ, Subject};
-use super::qp::{Identity, Qp, Serial};
+use super::qp::{Birth, Identity, Qp, Serial};
 use super::refusal::{Refusal, require};
 use super::{Function, Shared};
 use crate::dma::AddressSpace;
@@ -32,12 +30,14 @@ impl Function {
     }
 
     pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), Refusal> {
-        if !self.shared.cqs.find(cqn.0)?.users.is_empty() {
+        if self.shared.cqs.find(cqn.0)?.is_in_use() {
             return Err(Refusal::Busy);
         }
         let mut cq = self.shared.cqs.remove(cqn.0)?;
         cq.forget_events(&mut self.shared.events);
         self.contexts.release(cq.owner);
+        // Whoever still waits for it finds that it has gone.
+        self.shared.chains.reach(cqn, u64::MAX);
         Ok(())
     }
 
@@ -57,7 +57,12 @@ impl Function {
             (Protocol::Iwarp, Service::Reliable) => QpState::Init,
             (Protocol::Iwarp, _) => return Err(Refusal::Invalid),
         };
-        let qp = Qp::new(command, extension, owner, serial, state, &self.shared.srqs)?;
+        let birth = Birth {
+            owner,
+            serial,
+            chains: self.features & FEATURE_CHAINS != 0,
+        };
+        let qp = Qp::new(command, extension, birth, state, &self.shared.srqs)?;
         let identity = qp.identity();
         for cqn in identity.cqns() {
             require(self.shared.cqs.find(cqn.0)?.format == identity.format)?;
@@ -65,7 +70,7 @@ impl Function {
         self.qps.insert(command.qpn.0, qp)?;
         self.qps_made += 1;
         self.contexts.hold(owner);
-        self.shared.update_users(identity, BTreeSet::insert);
+        self.shared.add_user(&identity);
         Ok(())
     }
 
@@ -89,7 +94,7 @@ impl Function {
         self.schedule.set_alarm(qpn, None);
         self.shared.events.forget(ASYNC_EQ, Subject::Qp(qpn));
         self.contexts.release(qp.owner);
-        (self.shared).update_users(identity, |users, qpn| users.remove(&qpn));
+        self.shared.remove_user(&identity);
         if identity.service == Service::Datagram {
             self.groups.detach_from_all(qpn);
         }
@@ -102,30 +107,45 @@ impl Function {
         self.groups.attach(command.gid, command.qpn)
     }
 
-    /// Fails the queue pairs whose completion queue or shared queue has failed.
+    /// Fails the queue pairs whose completion queue or shared queue has failed, and wakes those
+    /// that a chain has let go on.
     ///
-    /// It comes between any two steps or commands, so none of them runs again.
+    /// It comes between any two steps or commands, so none that is to fail runs again.
     #[inline]
-    pub(super) fn fail_doomed(&mut self, memory: &AddressSpace) {
+    pub(super) fn follow_up(&mut self, memory: &AddressSpace) {
         while let Some(qpn) = self.shared.doomed.pop() {
             if let Some(qp) = self.qps.get_mut(qpn.0) {
                 qp.abort(&mut self.shared, memory);
                 self.schedule.wake(qpn);
             }
         }
+        self.pass_signals();
     }
 }
 
 impl Shared {
-    /// Applies `change` to the users of each queue that a queue pair needs.
-    fn update_users(&mut self, qp: Identity, change: fn(&mut BTreeSet<Qpn>, Qpn) -> bool) {
+    /// Makes a new queue pair known to the queues that it needs.
+    fn add_user(&mut self, qp: &Identity) {
         for cqn in qp.cqns() {
             if let Some(cq) = self.cqs.get_mut(cqn.0) {
-                change(&mut cq.users, qp.qpn);
+                cq.add_user(qp);
             }
         }
         if let Some(srq) = qp.srqn.and_then(|srqn| self.srqs.get_mut(srqn.0)) {
-            change(&mut srq.users, qp.qpn);
+            srq.users.insert(qp.qpn);
         }
+        self.chains.add(qp);
+    }
+
+    fn remove_user(&mut self, qp: &Identity) {
+        for cqn in qp.cqns() {
+            if let Some(cq) = self.cqs.get_mut(cqn.0) {
+                cq.remove_user(qp);
+            }
+        }
+        if let Some(srq) = qp.srqn.and_then(|srqn| self.srqs.get_mut(srqn.0)) {
+            srq.users.remove(&qp.qpn);
+        }
+        self.chains.remove(qp.qpn);
     }
 }

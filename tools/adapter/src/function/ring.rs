@@ -31,6 +31,15 @@ pub(super) struct Claim {
     pub(super) buffers: Result<Scatter, Flaw>,
 }
 
+/// How far a managed queue has run, and may.
+#[derive(Clone, Copy, Default)]
+struct Leave {
+    started: u64,
+    allowed: u64,
+    /// Whether a send has started and not completed.
+    busy: bool,
+}
+
 /// A ring of requests. Its indices count units of `2^order` blocks, and wrap at 2^16.
 #[derive(Clone, Copy)]
 pub(super) struct WorkQueue {
@@ -41,6 +50,8 @@ pub(super) struct WorkQueue {
     stale_record: Option<u64>,
     producer: u16,
     consumer: u16,
+    /// Present if it is managed. `producer` then means nothing.
+    leave: Option<Leave>,
 }
 
 impl WorkQueue {
@@ -61,7 +72,38 @@ impl WorkQueue {
             stale_record: None,
             producer: 0,
             consumer: 0,
+            leave: None,
         })
+    }
+
+    /// Makes a new queue a managed one.
+    pub(super) fn manage(&mut self) {
+        self.leave = Some(Leave::default());
+    }
+
+    pub(super) fn is_managed(&self) -> bool {
+        self.leave.is_some()
+    }
+
+    /// Lets a managed queue start `count` requests in all. No leave is taken back.
+    pub(super) fn enable(&mut self, count: u64) {
+        if let Some(leave) = &mut self.leave {
+            leave.allowed = leave.allowed.max(count);
+        }
+    }
+
+    /// Puts a managed queue back at its start, with no leave to run.
+    pub(super) fn disable(&mut self) {
+        if self.is_managed() {
+            (self.leave, self.consumer) = (Some(Leave::default()), 0);
+        }
+    }
+
+    /// Says whether a send is under way, during which a managed queue reads no other.
+    pub(super) fn set_busy(&mut self, busy: bool) {
+        if let Some(leave) = &mut self.leave {
+            leave.busy = busy;
+        }
     }
 
     /// Returns the same queue in another ring, if what is posted fits there.
@@ -76,9 +118,13 @@ impl WorkQueue {
         self.ring.depth.entries() >> self.order
     }
 
-    /// Returns the number of units that are posted and not yet taken.
+    /// Returns the number of units that are posted and not yet taken. A managed queue offers one
+    /// at a time.
     pub(super) fn available(&self) -> u16 {
-        self.producer.wrapping_sub(self.consumer)
+        match self.leave {
+            None => self.producer.wrapping_sub(self.consumer),
+            Some(leave) => (leave.started < leave.allowed && !leave.busy).into(),
+        }
     }
 
     /// Takes the index in a doorbell.
@@ -115,6 +161,9 @@ impl WorkQueue {
     /// Kernel drivers start again from zero, and may leave the old index in the record. Providers
     /// either zero both or, like the stock one, carry on counting.
     pub(super) fn restart(&mut self, memory: &AddressSpace, kernel: bool) {
+        if self.is_managed() {
+            return;
+        }
         let [word] = memory.read(self.record).unwrap_or_default();
         self.stale_record = Some(word);
         self.consumer = if kernel { 0 } else { producer_in(word) };
@@ -180,9 +229,9 @@ impl WorkQueue {
         })
     }
 
-    /// Does the same without reading it, for a flush.
+    /// Does the same without reading it, for a flush. A managed queue has nothing to flush.
     pub(super) fn skip_receive(&mut self) -> Option<Claim> {
-        (self.available() > 0).then(|| Claim {
+        (self.available() > 0 && !self.is_managed()).then(|| Claim {
             index: self.take(1),
             tag: 0,
             buffers: Ok(Scatter::default()),
@@ -191,8 +240,11 @@ impl WorkQueue {
 
     /// Takes up to `units` units, and returns the index of the first.
     pub(super) fn take(&mut self, units: u16) -> u16 {
-        let index = self.consumer;
-        self.consumer = index.wrapping_add(units.min(self.available()));
+        let (index, units) = (self.consumer, units.min(self.available()));
+        self.consumer = index.wrapping_add(units);
+        if let Some(leave) = &mut self.leave {
+            leave.started += u64::from(units);
+        }
         index
     }
 }

@@ -92,7 +92,7 @@ impl Function {
         if qp.has_failed() {
             self.schedule.wake(qpn);
         }
-        self.fail_doomed(memory);
+        self.follow_up(memory);
         result
     }
 
@@ -169,7 +169,7 @@ impl Function {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.hang_up(orderly, &mut self.shared, memory);
             self.schedule.wake(qpn);
-            self.fail_doomed(memory);
+            self.follow_up(memory);
         }
     }
 

@@ -127,7 +127,7 @@ impl Function {
         memory: &'m AddressSpace,
         now: Duration,
     ) -> Step<'m> {
-        self.fail_doomed(memory);
+        self.follow_up(memory);
         match self.qps.get_mut(qpn.0) {
             Some(qp) => qp.transmit(&mut self.shared, memory, now),
             None => Step::Idle,
@@ -164,7 +164,7 @@ impl Function {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.settle(frame.packet.payload.length(), &mut self.shared, memory);
         }
-        self.fail_doomed(memory);
+        self.follow_up(memory);
     }
 
     /// Handles a frame from a link, and returns whether a queue pair took it.
@@ -219,7 +219,7 @@ impl Function {
             }
             None => count(&mut self.shared.stats.rx_drops, 1),
         }
-        self.fail_doomed(memory);
+        self.follow_up(memory);
         taker.is_some()
     }
 

@@ -39,7 +39,7 @@ impl Links<'_> {
         let (source, target) = (&self.memories[from.port], &self.memories[to.port]);
         let segment = match self.functions[from.port].next_segment(from.qpn, MAX_PAYLOAD, source) {
             Output::Idle => return None,
-            Output::Local => return Some(0),
+            Output::Local => return Some(OVERHEAD),
             Output::Segment(segment) => segment,
         };
         if self.functions[to.port].receive_segment(to.qpn, &segment, target) != Receipt::Taken {

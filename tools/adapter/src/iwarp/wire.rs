@@ -100,7 +100,7 @@ impl Links<'_> {
                 false => Output::Idle,
             };
             match output {
-                Output::Local => {}
+                Output::Local => bytes += OVERHEAD,
                 Output::Segment(segment) if wire.send(stream, &segment) => {
                     let length = segment.payload.length();
                     function.segment_sent(qpn, length, Some(stream.written()), memory);

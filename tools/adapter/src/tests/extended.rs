@@ -40,6 +40,7 @@ fn extensions(guest: &Guest) -> Vec<Command> {
         send_order: None,
         receive_order: None,
         shared: None,
+        managed: Default::default(),
     };
     let mut change = ModifyExtendedQp {
         base: model.to(QpState::Init),

@@ -12,8 +12,8 @@ use ferrule_hw::cmd::{
 use ferrule_hw::cqe::{Completion, Source, Status};
 use ferrule_hw::extended::{
     CONSUMER_RECORD, ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, CreateSrq, Enable,
-    FEATURE_CORE, Format, ModifyExtendedQp, ModifySrq, PagedRing, QuerySrq, RegisterExtendedRegion,
-    ResizeCq, SrqStatus,
+    FEATURE_CHAINS, FEATURE_CORE, Format, ModifyExtendedQp, ModifySrq, PagedRing, QuerySrq,
+    RegisterExtendedRegion, ResizeCq, SrqStatus,
 };
 use ferrule_hw::queue::{CompletionQueue, Geometry, ReceiveQueue, SendQueue, SharedQueue, Slot};
 use ferrule_hw::ring::{Depth, Memory};
@@ -24,7 +24,7 @@ use super::guest::{CEQ, Guest, PAGE, PD};
 use super::queue_pair::{ALLOC, FIRST_PSN, QKEY, gather, signaled};
 
 pub(super) const ENABLE: Enable = Enable {
-    features: FEATURE_CORE,
+    features: FEATURE_CORE | FEATURE_CHAINS,
 };
 /// The requests in a work queue, and the entries in a completion queue, unless a test says.
 pub(super) const REQUESTS: u32 = 16;
@@ -304,6 +304,7 @@ impl<'g> Qp<'g> {
             send_order: Some(sends.order()),
             receive_order: Some(receives.order()),
             shared: None,
+            managed: Default::default(),
         };
         edit(&mut created);
         guest.must(created);

@@ -2,11 +2,13 @@
 
 //! Judges the figures of selftests/qos.c: rate limits, and priority beside bulk flows.
 
-use anyhow::{Context, Result};
+use std::path::Path;
 
-use super::{Samples, verdict};
+use anyhow::Result;
 
-pub(super) const PROGRAM: &str = "/usr/local/libexec/ferrule-selftests/ferrule/qos";
+use super::{Benchmark, Samples, figure, in_two_guests, verdict};
+
+const PROGRAM: &str = "/usr/local/libexec/ferrule-selftests/ferrule/qos";
 
 /// In Mbit/s.
 const LIMITS: [u16; 3] = [10, 100, 1000];
@@ -26,14 +28,8 @@ pub(super) struct Figures {
 
 impl Figures {
     /// Adds one round's output.
-    pub(super) fn add(&mut self, output: &str) -> Result<()> {
-        let figure = |name: &str| {
-            let start = format!("guest1: {name} ");
-            let mut lines = output.lines();
-            lines
-                .find_map(|line| line.strip_prefix(&start)?.parse().ok())
-                .with_context(|| format!("no figure for {name} in:\n{output}"))
-        };
+    fn add(&mut self, output: &str) -> Result<()> {
+        let figure = |name: &str| figure(output, 1, name);
         for (samples, limit) in self.rates.iter_mut().zip(LIMITS) {
             samples.add(figure(&format!("rate-{limit}"))?);
         }
@@ -42,9 +38,15 @@ impl Figures {
         }
         Ok(())
     }
+}
 
-    /// Prints the figures, and returns whether they meet the targets.
-    pub(super) fn report(&self) -> bool {
+impl Benchmark for Figures {
+    fn measure(&mut self, round: &str) -> Result<()> {
+        eprintln!("ferrule-lab: {round}: quality of service");
+        self.add(&in_two_guests(&["--link=wire"], Path::new(PROGRAM))?)
+    }
+
+    fn report(&self) -> bool {
         println!("Writes on the wire link under a rate limit (Mbit/s)");
         let mut error: f64 = 0.0;
         for (samples, limit) in self.rates.iter().zip(LIMITS) {

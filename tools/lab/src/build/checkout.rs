@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is built from the checkout: the adapter, the provider, the modules and the selftests.
+//! What is built from the checkout: the programs, the provider, the modules and the selftests.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+};
 
 use anyhow::Result;
 
@@ -11,6 +15,15 @@ use crate::options::{Driver, Options, Provider};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
+/// What cargo builds, and where each goes in /usr/local.
+const PROGRAMS: &[(&str, &str)] = &[
+    ("ferrule-adapter", "bin/ferrule-adapter"),
+    ("ferrule-cc", "bin/ferrule-cc"),
+    ("ferrule-kv", "bin/ferrule-kv"),
+    ("ferrule-kv-get", "bin/ferrule-kv-get"),
+    ("examples/kv-bench", "libexec/kv-bench"),
+    ("examples/kv-check", "libexec/kv-check"),
+];
 
 /// Builds what `options` need, and puts it in `stage`, where later builds leave it alone: `local`
 /// is the guests' /usr/local and `modules` their /usr/lib/modules.
@@ -21,18 +34,12 @@ pub(crate) fn install(
     stage: &Path,
 ) -> Result<()> {
     let local = stage.join("local");
-    for folder in ["bin", "lib", "libexec"] {
+    for folder in ["bin", "include", "lib", "libexec", "share/ferrule"] {
         fs::create_dir_all(local.join(folder))?;
     }
-    let adapter = "ferrule-adapter";
-    cargo(cache, adapter, adapter, &local.join("bin").join(adapter))?;
+    programs(cache, &local)?;
     if options.has_pci() && options.provider == Provider::Ferrule {
-        cargo(
-            cache,
-            "ferrule-provider",
-            "libferrule.so",
-            &local.join("lib/libferrule-rdmav34.so"),
-        )?;
+        provider(cache, &local)?;
     }
     if cache.checkout.join("selftests/Makefile").exists() {
         selftests(cache, kernel, &local)?;
@@ -41,22 +48,44 @@ pub(crate) fn install(
     modules(cache, kernel, with_driver, &stage.join("modules"))
 }
 
-/// Builds `package` and links its `artifact` to `to`. Cargo tracks the inputs.
-fn cargo(cache: &Cache, package: &str, artifact: &str, to: &Path) -> Result<()> {
+/// Builds the provider and the programs, and installs the latter. Cargo tracks the inputs.
+fn programs(cache: &Cache, local: &Path) -> Result<()> {
     let mut sandbox = Sandbox::new(cache, &Root::base(cache));
     sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.inside());
     let target = cache.own("target");
     let _target = target.update("", || Ok(()))?;
-    let arguments = [
-        "cargo",
-        "build",
-        "--locked",
-        "--release",
-        "--package",
-        package,
-    ];
-    sandbox.step(&format!("building {package}"), &target, &arguments)?;
-    copy("-l", target.path.join("release").join(artifact), to)
+    let command = "cargo build --locked --release --workspace --exclude ferrule-lab";
+    let mut arguments = Vec::from_iter(command.split(' '));
+    arguments.extend(["--lib", "--bins", "--examples"]);
+    sandbox.step(
+        "building the adapter, the provider and the tools",
+        &target,
+        &arguments,
+    )?;
+    let examples = cache.checkout.join("tools/chain/examples");
+    copy("-r", examples, local.join("share/ferrule/examples"))?;
+    (PROGRAMS.iter()).try_for_each(|(from, to)| {
+        copy("-l", target.path.join("release").join(from), local.join(to))
+    })
+}
+
+/// Installs the provider, for libibverbs to load and for programs to link with.
+fn provider(cache: &Cache, local: &Path) -> Result<()> {
+    let (name, target) = ("libferrule-rdmav34.so", cache.own("target"));
+    let _target = target.update("", || Ok(()))?;
+    copy(
+        "-l",
+        target.path.join("release/libferrule.so"),
+        local.join("lib").join(name),
+    )?;
+    for link in ["libferrule.so", "libferrule.so.1"] {
+        symlink(name, local.join("lib").join(link))?;
+    }
+    copy(
+        "-r",
+        cache.checkout.join("uapi/infiniband"),
+        local.join("include/infiniband"),
+    )
 }
 
 fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
@@ -79,6 +108,7 @@ fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
                     "KSFT_DIR={}/tools/testing/selftests",
                     kernel.source.inside()
                 ),
+                &format!("PROVIDER_DIR={}/release", cache.own("target").inside()),
                 &format!("OUTPUT={}", objects.inside()),
                 &format!("INSTALL_PATH={}", installed.inside()),
                 "install",

@@ -41,6 +41,8 @@ const LINKS: &[(&str, &str)] = &[
     ("/sbin", "usr/sbin"),
     ("/lib", "usr/lib"),
     ("/lib64", "usr/lib64"),
+    // The loader's cache knows nothing of /usr/local.
+    ("/usr/lib/libferrule.so.1", "../local/lib/libferrule.so.1"),
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "fd/0"),
     ("/dev/stdout", "fd/1"),

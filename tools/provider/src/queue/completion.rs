@@ -10,7 +10,7 @@ use crate::{
     sys::ibv_wc,
 };
 use ferrule_hw::{
-    Qpn,
+    Cqn, Qpn,
     abi::{CqReply, QueueRequest},
     doorbell, queue,
     ring::Depth,
@@ -230,6 +230,10 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         let [record, _] = self.record.words();
         self.doorbell
             .ring(record, consumer.entries.arm(solicited, events));
+    }
+
+    pub(crate) fn cqn(&self) -> Cqn {
+        self.consumer.lock().entries.cqn()
     }
 
     /// Counts an event that the program has read.

@@ -14,10 +14,11 @@ use crate::{
 };
 use ferrule_hw::{
     Qpn,
-    abi::{QpReply, QueueRequest},
+    abi::{QpReply, QpRequest},
     cmd::Service,
     cqe::Source,
     doorbell,
+    extended::{Managed, Side},
     queue::{Geometry, Slot},
 };
 
@@ -59,6 +60,7 @@ pub(crate) struct PairLocking {
 pub(crate) struct NewQueuePair<'ctx> {
     doorbells: &'ctx Doorbells,
     shape: Shape,
+    managed: Managed,
     rings: Pages,
     record: Record<'ctx>,
     send_slots: Vec<Slot>,
@@ -78,6 +80,7 @@ impl<'ctx> NewQueuePair<'ctx> {
         Ok(Self {
             doorbells,
             shape,
+            managed: Managed::default(),
             rings: Pages::for_ring(shape.bytes(), allocator, Resource::QueuePair)?,
             record: doorbells.records.allocate()?,
             send_slots: slots(shape.send)?,
@@ -85,8 +88,15 @@ impl<'ctx> NewQueuePair<'ctx> {
         })
     }
 
-    pub(crate) fn request(&self) -> Result<QueueRequest> {
-        super::request(&self.rings, Some(&self.record))
+    pub(crate) fn managing(self, managed: Managed) -> Self {
+        Self { managed, ..self }
+    }
+
+    pub(crate) fn request(&self) -> Result<QpRequest> {
+        Ok(QpRequest {
+            queues: super::request(&self.rings, Some(&self.record))?,
+            managed: self.managed,
+        })
     }
 
     /// The queue pair, in RESET, that the driver has made of the request.
@@ -98,6 +108,7 @@ impl<'ctx> NewQueuePair<'ctx> {
         locking: PairLocking,
     ) -> Result<QueuePair<'ctx>> {
         let (qpn, shape, doorbells) = (reply.qpn, self.shape, self.doorbells);
+        let managed = self.managed;
         if !shape.matches(reply) {
             return Err(EPROTO);
         }
@@ -109,17 +120,19 @@ impl<'ctx> NewQueuePair<'ctx> {
             service,
             send: WorkQueue::new(
                 shape.send.map(sends).transpose()?,
-                doorbells.send.doorbell(doorbell::send_offset(qpn)),
+                (!managed.send).then(|| doorbells.send.doorbell(doorbell::send_offset(qpn))),
                 locking.posting,
                 locking.sends,
             ),
             receive: WorkQueue::new(
                 shape.receive.map(receives).transpose()?,
-                doorbells.receive.doorbell(doorbell::receive_offset(qpn)),
+                (!managed.receive)
+                    .then(|| doorbells.receive.doorbell(doorbell::receive_offset(qpn))),
                 locking.posting,
                 locking.receives,
             ),
             shared,
+            managed,
             receive_offset: shape.receive_offset(),
             rings: self.rings,
             record: self.record,
@@ -135,6 +148,7 @@ pub(crate) struct QueuePair<'ctx> {
     receive: WorkQueue<'ctx, ReceiveQueue>,
     /// The queue from which it receives instead.
     pub(super) shared: Option<&'ctx SharedQueue<'ctx>>,
+    managed: Managed,
     receive_offset: usize,
     pub(super) rings: Pages,
     pub(super) record: Record<'ctx>,
@@ -167,10 +181,32 @@ impl<'ctx> QueuePair<'ctx> {
         self.receive.post(record, ReceiveQueue::doorbell, fill)
     }
 
-    /// Ends the request that a completion names, and returns its identifier.
+    /// The address and the sizes of a ring, if it has that one.
+    pub(crate) fn ring(&self, side: Side) -> Option<(usize, Geometry)> {
+        let (offset, geometry) = match side {
+            Side::Send => (0, self.send.with_requests(|queue| queue.geometry())),
+            Side::Receive => (
+                self.receive_offset,
+                self.receive.with_requests(|queue| queue.geometry()),
+            ),
+        };
+        Some((
+            usize::try_from(self.rings.address()).ok()? + offset,
+            geometry?,
+        ))
+    }
+
+    /// Ends the request that a completion names, and returns its identifier. That of a managed
+    /// queue stays.
     #[inline]
     pub(super) fn retire(&self, source: Source, index: u16) -> Option<u64> {
         match source {
+            Source::Send if self.managed.send => {
+                self.send.with_requests(|queue| queue.recall(index))?
+            }
+            Source::Receive if self.managed.receive => {
+                self.receive.with_requests(|queue| queue.recall(index))?
+            }
             Source::Send => self.send.with_requests(|queue| queue.retire(index))?,
             Source::Receive => self.receive.with_requests(|queue| queue.retire(index))?,
             Source::Shared => self.shared?.lock().retire(index),

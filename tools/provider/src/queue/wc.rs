@@ -20,8 +20,13 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
         Opcode::BindWindow => sys::IBV_WC_BIND_MW,
         Opcode::AtomicWrite => sys::IBV_WC_ATOMIC_WRITE,
         Opcode::Flush => sys::IBV_WC_FLUSH,
-        // A process cannot post one, so verbs has no name for it.
-        Opcode::RegisterRegion => sys::IBV_WC_DRIVER1,
+        // Verbs has no name for these.
+        Opcode::RegisterRegion
+        | Opcode::Noop
+        | Opcode::Wait
+        | Opcode::Enable
+        | Opcode::Max
+        | Opcode::Min => sys::IBV_WC_DRIVER1,
         Opcode::Receive | Opcode::ReceiveImmediate | Opcode::ReceiveInvalidate => sys::IBV_WC_RECV,
         Opcode::ReceiveWriteImmediate => sys::IBV_WC_RECV_RDMA_WITH_IMM,
     }

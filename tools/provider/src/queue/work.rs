@@ -16,7 +16,17 @@ pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
 /// The way into a work queue.
 struct Gate<'ctx> {
     open: bool,
-    doorbell: Doorbell<'ctx>,
+    /// A managed queue has none.
+    doorbell: Option<Doorbell<'ctx>>,
+}
+
+impl Gate<'_> {
+    #[inline]
+    fn ring(&self, record: &AtomicU64, value: u64) {
+        if let Some(doorbell) = &self.doorbell {
+            doorbell.ring(record, value);
+        }
+    }
 }
 
 /// A send or a receive queue.
@@ -33,7 +43,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     /// A closed queue. `posting` is for the gate, and `completing` for the requests.
     pub(super) fn new(
         requests: Option<Q>,
-        doorbell: Doorbell<'ctx>,
+        doorbell: Option<Doorbell<'ctx>>,
         posting: Locking,
         completing: Locking,
     ) -> Self {
@@ -77,7 +87,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         let after = doorbell(requests);
         drop(guard);
         if after != before {
-            gate.doorbell.ring(record, after);
+            gate.ring(record, after);
         }
         result
     }
@@ -138,7 +148,7 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
     pub(crate) fn commit(mut self) -> Result {
         let doorbell = self.outcome?;
         if self.added != 0 {
-            self.gate.doorbell.ring(self.record, doorbell);
+            self.gate.ring(self.record, doorbell);
             self.added = 0;
         }
         Ok(())

@@ -67,6 +67,10 @@ impl Context {
         self.granted.has(abi::FEATURE_EXTENDED_QUEUES)
     }
 
+    pub(super) fn has_chains(&self) -> bool {
+        self.granted.has(abi::FEATURE_CHAINS)
+    }
+
     /// Takes up the context that `reply` describes, and gives it its verbs.
     ///
     /// # Safety
@@ -153,7 +157,7 @@ pub(super) unsafe extern "C" fn open(
     fd: c_int,
     _: *mut c_void,
 ) -> *mut sys::verbs_context {
-    let wanted = abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES;
+    let wanted = abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES | abi::FEATURE_CHAINS;
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();
     // SAFETY: `create` passes a new, initialised header, and each buffer goes with its size.

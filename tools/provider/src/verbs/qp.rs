@@ -22,7 +22,7 @@ use crate::{
     sys,
     users::Use,
 };
-use ferrule_hw::{abi::QpReply, cmd::Service};
+use ferrule_hw::{abi::QpReply, cmd::Service, extended::Managed};
 use std::{
     ffi::c_int,
     iter,
@@ -104,6 +104,7 @@ impl<'ctx> Qp<'ctx> {
         header: *mut sys::ibv_qp,
         pd: *mut sys::ibv_pd,
         mut attributes: sys::ibv_qp_init_attr,
+        managed: Managed,
     ) -> Result<Self> {
         // SAFETY: The domain is live, and of this provider's context.
         let (owner, context, placement) =
@@ -135,7 +136,8 @@ impl<'ctx> Qp<'ctx> {
             }
         };
 
-        let new = NewQueuePair::new(&context.doorbells, shape, placement.allocator)?;
+        let new =
+            NewQueuePair::new(&context.doorbells, shape, placement.allocator)?.managing(managed);
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 2>::reply();
         // SAFETY: The caller vouches for its arguments, and each buffer goes with its size.
@@ -231,11 +233,12 @@ pub(super) unsafe fn free(header: *mut sys::ibv_qp) {
 unsafe fn make(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_qp_init_attr,
+    managed: Managed,
 ) -> Result<*mut sys::verbs_qp> {
     // SAFETY: The caller vouches for its arguments. The header is new, and the program has not
     // seen a queue pair that is destroyed here.
     unsafe {
-        let header = QpObject::create(|header| Qp::new(header.cast(), pd, *attributes))?;
+        let header = QpObject::create(|header| Qp::new(header.cast(), pd, *attributes, managed))?;
         let qp = Qp::of(header.cast());
         if let Err(error) = qp.attach() {
             sys::ibv_cmd_destroy_qp(header.cast());
@@ -252,19 +255,25 @@ pub(super) unsafe extern "C" fn create(
     attributes: *mut sys::ibv_qp_init_attr,
 ) -> *mut sys::ibv_qp {
     // SAFETY: The verb's contract.
-    errno::pointer(|| unsafe { make(pd, attributes) }).cast()
+    errno::pointer(|| unsafe { make(pd, attributes, Managed::default()) }).cast()
 }
 
-pub(super) unsafe extern "C" fn create_extended(
+/// Does the same from extended attributes.
+///
+/// # Safety
+///
+/// The arguments are as `ibv_create_qp_ex` takes them, and `owner` is this provider's.
+pub(super) unsafe fn make_extended(
     owner: *mut sys::ibv_context,
     attributes: *mut sys::ibv_qp_init_attr_ex,
-) -> *mut sys::ibv_qp {
+    managed: Managed,
+) -> Result<*mut sys::ibv_qp> {
     const DOMAIN: u32 = sys::IBV_QP_INIT_ATTR_PD;
     const FLAGS: u32 = sys::IBV_QP_INIT_ATTR_CREATE_FLAGS;
     const OPERATIONS: u32 = sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: The verb's contract: the attributes start with the original ones, and have the
     // fields that their mask names. The program has not seen the new header.
-    errno::pointer(|| unsafe {
+    unsafe {
         let (context, mask) = (Context::of(owner), (*attributes).comp_mask);
         let offered =
             context.operations & builder::offered_on(service(context, (*attributes).qp_type)?);
@@ -279,13 +288,21 @@ pub(super) unsafe extern "C" fn create_extended(
         if mask & DOMAIN == 0 || !pd::belongs((*attributes).pd, owner) {
             return Err(EINVAL);
         }
-        let header = make((*attributes).pd, attributes.cast())?;
+        let header = make((*attributes).pd, attributes.cast(), managed)?;
         if building {
             builder::install(&mut *header.cast());
             (*header).comp_mask |= sys::VERBS_QP_EX;
         }
         Ok(header.cast())
-    })
+    }
+}
+
+pub(super) unsafe extern "C" fn create_extended(
+    owner: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_qp_init_attr_ex,
+) -> *mut sys::ibv_qp {
+    // SAFETY: The verb's contract.
+    errno::pointer(|| unsafe { make_extended(owner, attributes, Managed::default()) })
 }
 
 pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_qp) -> c_int {

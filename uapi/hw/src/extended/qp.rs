@@ -2,6 +2,7 @@
 
 //! Commands about extended queue pairs.
 
+use super::Managed;
 use crate::{
     cmd::{CreateQp, ModifyQp},
     layout::{bit, bits, bytes, nested},
@@ -21,6 +22,8 @@ layout! {
         pub receive_order: Option<u8> = bytes(121, 1).when(bit(122, 1)),
         /// The shared queue from which it receives. It then has no receive queue of its own.
         pub shared: Option<Srqn> = bytes(124, 3).when(bit(122, 2)),
+        /// Chains: which of its queues are managed.
+        pub managed: Managed = bits(123, 1, 0),
     }
 
     /// The attributes of a connection, in the encodings of the InfiniBand specification.

@@ -6,7 +6,7 @@
 //! and the first word holds only the opcode, the flags and an operand that the adapter ignores. So
 //! one compare-and-swap on that word can test the operand and turn one operation into another.
 
-use super::WindowKind;
+use super::{chain::KeepBody, Control, Extreme, Side, WindowKind};
 use crate::{
     cmd::Service,
     cqe::Opcode,
@@ -17,7 +17,7 @@ use crate::{
         emit_elements, emit_words, Atomic, Binding, Buffers, Data, Destination, Extra, Flush,
         Operation, OperationOf, Payload, Registration, Remote, Scatter, SendEntry, SendEntryOf,
     },
-    Access, Ahn, DmaAddress, Key, Malformed, Qpn, Sge,
+    Access, Ahn, Cqn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
 
 const TOO_SHORT: Malformed = Malformed("entry size");
@@ -29,13 +29,15 @@ layout! {
         solicited: bool = bit(1, 1),
         fence: bool = bit(1, 2),
         inline: bool = bit(1, 3),
-        // Immediate data, a key to invalidate, or the length of a registration or a flush.
+        // Immediate data, a key to invalidate, the length of a registration or a flush, or a `Side`.
         value: u32 = bytes(8, 4),
         // Bytes if `inline`, otherwise elements.
         count: u16 = bytes(12, 2),
-        // The remote address, a datagram's `Target`, or the start of a registration or a binding.
+        // The remote address, a datagram's `Target`, the start of a registration or a binding, or
+        // the count of a WAIT or an ENABLE.
         address: u64 = bytes(16, 8),
-        // The remote key, a datagram's Q_Key, the key to register, or the window to bind.
+        // The remote key, a datagram's Q_Key, the key to register, the window to bind, or the queue
+        // of a WAIT or an ENABLE.
         key: u32 = bytes(24, 4),
     }
 
@@ -211,8 +213,39 @@ pub(crate) fn emit_send(
             };
             emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
+        OperationOf::Control(control) => match *control {
+            Control::Noop => {}
+            Control::Wait { cqn, count } => (head.key, head.address) = (cqn.0, count),
+            Control::Enable { qpn, side, count } => {
+                (head.key, head.value, head.address) = (qpn.0, side as u32, count);
+            }
+            Control::Keep {
+                word, value, into, ..
+            } => {
+                (head.address, head.key, head.count) = (word.address, word.key.0, 1);
+                emit_words(BLOCK_WORDS, &KeepBody { into, value }.encode(), &mut put);
+            }
+        },
     }
     emit_words(0, &head.encode(), &mut put);
+}
+
+/// Stores as much of `entry` as `words` have room for, and leaves the rest of them alone.
+pub fn encode_send(entry: &SendEntry, words: &mut [u64]) {
+    emit_send(entry, store_in(words));
+}
+
+/// Does the same for a receive entry.
+pub fn encode_receive(buffers: &Scatter, words: &mut [u64]) {
+    emit_receive(0, buffers.buffers(), store_in(words));
+}
+
+fn store_in(words: &mut [u64]) -> impl FnMut(usize, u64) + '_ {
+    |index, word| {
+        if let Some(place) = words.get_mut(index) {
+            *place = word;
+        }
+    }
 }
 
 /// Decodes the send entry `words` of a `service` queue pair.
@@ -312,6 +345,28 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
                 global: body.global,
                 persistent: body.persistent,
                 whole_region: body.whole_region,
+            })
+        }
+        (_, Opcode::Noop) => Operation::Control(Control::Noop),
+        (_, Opcode::Wait) => Operation::Control(Control::Wait {
+            cqn: Cqn(head.key),
+            count: head.address,
+        }),
+        (_, Opcode::Enable) => Operation::Control(Control::Enable {
+            qpn: Qpn(head.key),
+            side: Side::try_from(u64::from(head.value))?,
+            count: head.address,
+        }),
+        (_, Opcode::Max | Opcode::Min) => {
+            let KeepBody { into, value } = KeepBody::decode(body.get(..3).ok_or(TOO_SHORT)?)?;
+            Operation::Control(Control::Keep {
+                extreme: match head.opcode {
+                    Opcode::Max => Extreme::Max,
+                    _ => Extreme::Min,
+                },
+                word: remote,
+                value,
+                into,
             })
         }
         _ => return Err(Malformed("Opcode")),

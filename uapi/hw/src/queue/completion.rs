@@ -36,6 +36,11 @@ impl CompletionQueue {
         Self { format, ..self }
     }
 
+    /// Its number.
+    pub const fn cqn(&self) -> Cqn {
+        self.cqn
+    }
+
     /// The format of its entries.
     #[inline]
     pub const fn format(&self) -> Format {

@@ -158,7 +158,10 @@ impl Geometry {
             OperationOf::Read { into, .. } => {
                 (into.buffers().len(), if base { 1 } else { self.elements })
             }
-            OperationOf::Bind(_) | OperationOf::AtomicWrite { .. } | OperationOf::Flush(_)
+            OperationOf::Bind(_)
+            | OperationOf::AtomicWrite { .. }
+            | OperationOf::Flush(_)
+            | OperationOf::Control(_)
                 if base =>
             {
                 return Err(Unposted::Unsupported);

@@ -138,6 +138,13 @@ macro_rules! work_queue {
                 self.0.retire(index)
             }
 
+            /// The identifier of the request that was posted in the place where `index` falls.
+            ///
+            /// It is for a managed queue, whose requests stay and may run again.
+            pub fn recall(&self, index: u16) -> Option<u64> {
+                Some(self.0.slots.get(self.0.place(index.into()))?.id)
+            }
+
             /// Takes back the last `count` requests, which no doorbell or record has announced.
             pub fn withdraw(&mut self, count: usize) {
                 self.0.withdraw(count);

@@ -221,7 +221,10 @@ impl Head {
                 self.used = BLOCK_WORDS;
             }
             // The header's opcode is too narrow for these, and no base queue takes them.
-            OperationOf::Bind(_) | OperationOf::AtomicWrite { .. } | OperationOf::Flush(_) => {
+            OperationOf::Bind(_)
+            | OperationOf::AtomicWrite { .. }
+            | OperationOf::Flush(_)
+            | OperationOf::Control(_) => {
                 self.used = 1;
             }
         }

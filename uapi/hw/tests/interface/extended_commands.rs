@@ -138,16 +138,19 @@ fn a_queue_pair_may_lack_either_ring() {
         doorbells: None,
     };
     assert_eq!(Command::from(base).encode(0)[14], 2 << 32);
-    for (send_order, receive_order, shared, tail) in [
-        (Some(4), Some(3), None, "04030300"),
-        (Some(2), None, Some(Srqn(0xab_cdef)), "02000500 efcdab"),
-        (None, Some(0), None, "00000200"),
+    for (send_order, receive_order, shared, managed, tail) in [
+        (Some(4), Some(3), None, 0, "04030300"),
+        (Some(2), None, Some(Srqn(0xab_cdef)), 0, "02000500 efcdab"),
+        (None, Some(0), None, 0, "00000200"),
+        (Some(4), Some(3), None, 1, "04030301"),
+        (None, Some(0), None, 2, "00000202"),
     ] {
         let command = CreateExtendedQp {
             base,
             send_order,
             receive_order,
             shared,
+            managed: Managed::from_bits(managed),
         };
         pin(command, "0103", &(body_of(base, 120) + tail));
     }

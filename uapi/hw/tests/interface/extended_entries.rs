@@ -80,6 +80,14 @@ fn send_entries() {
             whole_region: !global,
         })
     };
+    let keep = |extreme| {
+        Operation::Control(Control::Keep {
+            extreme,
+            word: REMOTE,
+            value: 2,
+            into: BUFFER,
+        })
+    };
     let (list, long) = (
         Payload::gather([BUFFER; 16]).unwrap(),
         Payload::inline([&[0x7b; 256][..]]).unwrap(),
@@ -97,6 +105,11 @@ fn send_entries() {
         (Operation::AtomicWrite { value: 0x0102, to: REMOTE }, format!("2101000000000000 0000000000000000 {REMOTE_BYTES} 0201")),
         (flush(true), format!("2201000000000000 00180000 00000000 {REMOTE_BYTES} 01")),
         (flush(false), format!("2201000000000000 00180000 00000000 {REMOTE_BYTES} 06")),
+        (Operation::Control(Control::Noop), "2301".into()),
+        (Operation::Control(Control::Wait { cqn: Cqn(0xaabb), count: REMOTE.address }), format!("2401000000000000 0000000000000000 {REMOTE_BYTES}")),
+        (Operation::Control(Control::Enable { qpn: Qpn(0xaabb), side: Side::Receive, count: REMOTE.address }), format!("2501000000000000 0100000000000000 {REMOTE_BYTES}")),
+        (keep(Extreme::Max), format!("2601000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
+        (keep(Extreme::Min), format!("2701000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
         (Operation::Write { payload: list, immediate: Some(1), to: REMOTE }, format!("0901000000000000 01000000 10000000 {REMOTE_BYTES} {sixteen}")),
         (Operation::Write { payload: long, immediate: None, to: REMOTE }, format!("0009000000000000 00000000 00010000 {REMOTE_BYTES} {}", "7b".repeat(256))),
         (Operation::Read { from: REMOTE, into, invalidate: Some(Key(7)) }, format!("1001000000000000 07000000 10000000 {REMOTE_BYTES} {sixteen}")),
@@ -113,7 +126,9 @@ fn send_entries() {
 
 #[test]
 fn each_service_takes_only_its_operations() {
-    let reliable = [0, 1, 2, 3, 9, 13, 14, 15, 16, 17, 18, 0x20, 0x21, 0x22];
+    let reliable = [
+        0, 1, 2, 3, 9, 13, 14, 15, 16, 17, 18, 0x20, 0x21, 0x22, 0x23, 0x24, 0x25, 0x26, 0x27,
+    ];
     for (service, expected) in [
         (Service::Reliable, &reliable[..]),
         (Service::Unreliable, &[0, 2, 3, 9, 14, 15, 0x20]),

@@ -16,13 +16,14 @@ use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CONSUMER_RECORD, CreateExtendedCq, Format, PagedRing};
 use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn};
+use ferrule_hw::{Cqn, DmaAddress, Eqn, Pdn, Qpn};
 
 use super::Shared;
 use super::contexts::Owner;
 use super::eq::{ASYNC_EQ, Events, Subject};
 use super::limits::CAPABILITIES;
 use super::pages::Ring;
+use super::qp::Identity;
 use super::refusal::{Refusal, require};
 use crate::dma::{AddressSpace, Fault};
 use notify::Trigger;
@@ -35,9 +36,11 @@ pub(super) struct Cq {
     pub(super) record: DmaAddress,
     pub(super) owner: Owner,
     pub(super) format: Format,
-    /// The queue pairs that complete here.
-    pub(super) users: BTreeSet<Qpn>,
+    /// The queue pairs that complete here, by domain.
+    users: BTreeSet<(Pdn, Qpn)>,
     producer: u32,
+    /// The same without wrapping.
+    count: u64,
     /// Present if an overrun is an error: the consumer's index when it was last looked at.
     consumer: Option<u32>,
     timestamps: bool,
@@ -64,6 +67,7 @@ impl Cq {
             format: Format::Base,
             users: BTreeSet::new(),
             producer: 0,
+            count: 0,
             consumer: None,
             timestamps: false,
             trigger: Trigger::new(),
@@ -100,6 +104,29 @@ impl Cq {
                 ..base
             },
         })
+    }
+
+    pub(super) fn add_user(&mut self, qp: &Identity) {
+        self.users.insert((qp.accessor.pdn, qp.qpn));
+    }
+
+    pub(super) fn remove_user(&mut self, qp: &Identity) {
+        self.users.remove(&(qp.accessor.pdn, qp.qpn));
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    /// Returns whether a queue pair of the domain `pdn` completes here.
+    pub(super) fn serves(&self, pdn: Pdn) -> bool {
+        let first = self.users.range((pdn, Qpn(0))..).next();
+        first.is_some_and(|(domain, _)| *domain == pdn)
+    }
+
+    /// Returns how many entries it has ever had.
+    pub(super) fn count(&self) -> u64 {
+        self.count
     }
 
     /// Drops the events that still wait, before the queue is destroyed.
@@ -147,6 +174,7 @@ impl Cq {
             return events.report(memory, Subject::Cq(self.cqn), EventKind::CqError);
         }
         self.producer = self.producer.wrapping_add(1);
+        self.count = self.count.saturating_add(1);
         self.added(memory, events, now, solicited);
     }
 }
@@ -171,10 +199,11 @@ impl Shared {
         cq.push(memory, &mut self.events, now, solicited, |owner| {
             format.encode_completion(&completion, owner)
         });
+        self.chains.reach(cq.cqn, cq.count);
         if cq.failed && format == Format::Extended {
             match had_failed {
                 true => self.doomed.push(completion.qpn),
-                false => self.doomed.extend(cq.users.iter().rev()),
+                false => (self.doomed).extend(cq.users.iter().rev().map(|(_, qpn)| qpn)),
             }
         }
     }

@@ -4,6 +4,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
+use ferrule_hw::extended::Extreme;
 use ferrule_hw::{Access, DmaAddress, Key, Sge};
 use ferrule_transport::{Atomic, Flush, Payload as _, Violation};
 use vm_memory::VolatileMemory;
@@ -177,6 +178,20 @@ impl<'r, 'm> View<'r, 'm> {
                     word.compare_exchange(compare, swap, SeqCst, SeqCst);
                 original
             }
+        })
+    }
+
+    /// Runs a local MAX or MIN, and returns what the word held.
+    pub(in crate::function) fn keep(
+        &self,
+        key: Key,
+        address: u64,
+        extreme: Extreme,
+        value: u64,
+    ) -> Result<u64, Violation> {
+        self.with_word((key, address), Access::LOCAL_WRITE, |word| match extreme {
+            Extreme::Max => word.fetch_max(value, SeqCst),
+            Extreme::Min => word.fetch_min(value, SeqCst),
         })
     }
 

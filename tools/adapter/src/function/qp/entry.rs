@@ -3,6 +3,7 @@
 //! A send entry: reading it from its ring, and restating it in the transport's terms.
 
 use ferrule_hw::cmd::Service;
+use ferrule_hw::extended::Control;
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::sqe::{self, Extra, MAX_BLOCKS, Operation, SendEntry};
 use ferrule_hw::{Malformed, extended};
@@ -68,7 +69,8 @@ pub(super) fn length_of(operation: &Operation) -> u32 {
         Operation::Register(_)
         | Operation::Invalidate(_)
         | Operation::Bind(_)
-        | Operation::Flush(_) => 0,
+        | Operation::Flush(_)
+        | Operation::Control(_) => 0,
     }
 }
 
@@ -109,14 +111,17 @@ pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
             persistent: flush.persistent,
             whole_region: flush.whole_region,
         }),
-        Operation::Register(_) | Operation::Invalidate(_) | Operation::Bind(_) => {
-            transport::Operation::Local
-        }
+        Operation::Register(_)
+        | Operation::Invalidate(_)
+        | Operation::Bind(_)
+        | Operation::Control(_) => transport::Operation::Local,
         Operation::Datagram { .. } => return Err(SendError::LocalOperation),
     };
     let fence = match entry.operation {
         // An earlier request needs its keys again if it is retransmitted.
         Operation::Invalidate(_) => Fence::All,
+        // These act on what earlier requests have done.
+        Operation::Control(Control::Enable { .. } | Control::Keep { .. }) => Fence::All,
         _ if entry.fence => Fence::Reads,
         _ => Fence::None,
     };

@@ -6,7 +6,7 @@
 use ferrule_hw::cmd::{QpState, Service};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::Format;
-use ferrule_transport::{ReceiveError, ResponderError, SendError, SendQueue, Violation};
+use ferrule_transport::{ReceiveError, ResponderError, SendError, Violation};
 use tracing::debug;
 
 use super::{Qp, Transport};
@@ -87,12 +87,12 @@ impl Qp {
     /// Flushes one entry of a queue that has stopped.
     pub(super) fn flush<'m>(&mut self, shared: &mut Shared, memory: &'m AddressSpace) -> Step<'m> {
         let mut sender = self.queues.sender(shared, memory);
-        if let Some(posted) = sender.pop() {
-            sender.complete(posted, Err(SendError::Flushed));
-        } else if !(self.has_failed() && self.queues.receiver(shared, memory).flush_one()) {
-            return Step::Idle;
+        match sender.flush_one()
+            || (self.has_failed() && self.queues.receiver(shared, memory).flush_one())
+        {
+            true => Step::Worked,
+            false => Step::Idle,
         }
-        Step::Worked
     }
 }
 

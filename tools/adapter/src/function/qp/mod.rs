@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
-use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp};
+use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Side};
 use ferrule_transport::iwarp::Endpoint;
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
@@ -31,7 +31,7 @@ use crate::dma::AddressSpace;
 use pace::{Bucket, Congestion};
 use queues::Queues;
 
-pub(super) use queues::{Identity, Serial};
+pub(super) use queues::{Birth, Identity, Serial};
 pub(super) use send::Posted;
 pub(super) use session::Reach;
 
@@ -93,14 +93,13 @@ impl Qp {
     pub(super) fn new(
         command: &CreateQp,
         extension: Option<&CreateExtendedQp>,
-        owner: Owner,
-        serial: Serial,
+        birth: Birth,
         state: QpState,
         srqs: &Table<Srq>,
     ) -> Result<Self, Refusal> {
-        let queues = Queues::new(command, extension, owner, serial, srqs)?;
+        let queues = Queues::new(command, extension, birth, srqs)?;
         Ok(Self {
-            owner,
+            owner: birth.owner,
             state,
             attributes: ConnectionAttributes::default(),
             used: false,
@@ -130,6 +129,17 @@ impl Qp {
     pub(super) fn announce_receives(&mut self, producer: u16) {
         if let Some(ring) = &mut self.queues.receive.ring {
             ring.announce(producer);
+        }
+    }
+
+    /// Lets a managed queue run until it has started `count` requests.
+    pub(super) fn enable(&mut self, side: Side, count: u64) {
+        let ring = match side {
+            Side::Send => &mut self.queues.send,
+            Side::Receive => &mut self.queues.receive.ring,
+        };
+        if let Some(ring) = ring {
+            ring.enable(count);
         }
     }
 
@@ -166,6 +176,8 @@ impl Qp {
         match self.queues.identity.qpn {
             // No flow may starve connection management.
             Qpn::GSI => u8::MAX,
+            // Nor may a chain, which need never end, starve anything.
+            _ if self.queues.identity.managed.send => 0,
             _ => self.path().map_or(0, |path| path.service_level),
         }
     }

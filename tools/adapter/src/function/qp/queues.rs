@@ -3,7 +3,7 @@
 //! What a queue pair is made with: its identity and its rings.
 
 use ferrule_hw::cmd::{CreateQp, Service, WorkRing};
-use ferrule_hw::extended::{CreateExtendedQp, Format};
+use ferrule_hw::extended::{CreateExtendedQp, Format, Managed};
 use ferrule_hw::{Cqn, Qpn, Srqn};
 
 use super::receive::{ReceiveQueue, Receiver};
@@ -23,6 +23,15 @@ use crate::function::table::Table;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::function) struct Serial(pub(in crate::function) u64);
 
+/// What a new queue pair gets from its function.
+#[derive(Clone, Copy)]
+pub(in crate::function) struct Birth {
+    pub(in crate::function) owner: Owner,
+    pub(in crate::function) serial: Serial,
+    /// Whether the driver has turned chains on.
+    pub(in crate::function) chains: bool,
+}
+
 /// What never changes about a queue pair.
 #[derive(Clone, Copy)]
 pub(in crate::function) struct Identity {
@@ -34,7 +43,10 @@ pub(in crate::function) struct Identity {
     pub(super) send_cqn: Option<Cqn>,
     /// Absent if it has neither a receive queue nor a shared one.
     pub(super) receive_cqn: Option<Cqn>,
-    pub(super) accessor: Accessor,
+    pub(in crate::function) accessor: Accessor,
+    /// Whether it takes the requests of chains.
+    pub(super) chains: bool,
+    pub(in crate::function) managed: Managed,
 }
 
 impl Identity {
@@ -53,8 +65,7 @@ impl Queues {
     pub(super) fn new(
         command: &CreateQp,
         extension: Option<&CreateExtendedQp>,
-        owner: Owner,
-        serial: Serial,
+        birth: Birth,
         srqs: &Table<Srq>,
     ) -> Result<Self, Refusal> {
         let (format, send_order, receive_order, srqn) = match extension {
@@ -73,14 +84,23 @@ impl Queues {
                 .map(|order| WorkQueue::new(Ring::for_work(ring)?, order, max_log2, ring.record))
                 .transpose()
         };
-        let send = queue(&command.send, send_order, LOG2_SHORT_RING)?;
+        let mut send = queue(&command.send, send_order, LOG2_SHORT_RING)?;
         let max_log2 = CAPABILITIES.log2_receive_depth;
-        let ring = queue(&command.receive, receive_order, max_log2)?;
+        let mut ring = queue(&command.receive, receive_order, max_log2)?;
+
+        let managed = extension.filter(|_| birth.chains);
+        let managed = managed.map_or(Managed::default(), |qp| qp.managed);
+        for (wanted, queue) in [(managed.send, &mut send), (managed.receive, &mut ring)] {
+            if wanted {
+                require(command.service == Service::Reliable)?;
+                queue.as_mut().ok_or(Refusal::Invalid)?.manage();
+            }
+        }
 
         let accessor = Accessor {
             pdn: command.pdn,
-            privileged: owner == Owner::Kernel,
-            qp: Some(serial),
+            privileged: birth.owner == Owner::Kernel,
+            qp: Some(birth.serial),
         };
         let filler = match srqn {
             Some(srqn) => srqs.get(srqn.0).ok_or(Refusal::Missing)?.accessor,
@@ -95,6 +115,8 @@ impl Queues {
             send_cqn: send.is_some().then_some(command.send.cqn),
             receive_cqn: (ring.is_some() || srqn.is_some()).then_some(command.receive.cqn),
             accessor,
+            chains: birth.chains,
+            managed,
         };
         let receive = ReceiveQueue {
             ring,

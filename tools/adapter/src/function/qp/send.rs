@@ -4,7 +4,7 @@
 
 use ferrule_hw::cmd::AddressVector;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
-use ferrule_hw::extended::Format;
+use ferrule_hw::extended::{Control, Format};
 use ferrule_hw::sqe::{Operation, SendEntry};
 use ferrule_hw::{Access, Sge};
 use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
@@ -49,19 +49,45 @@ impl<'m> Sender<'_, 'm> {
             .view(self.identity.accessor, self.memory)
     }
 
-    /// Takes the next entry off the ring.
-    pub(super) fn pop(&mut self) -> Option<Posted> {
+    /// Takes the next entry off the ring, unless it is a WAIT that `may_stall` and has to.
+    #[inline]
+    fn take(&mut self, may_stall: bool) -> Option<Posted> {
         let queue = self.queue.as_mut().filter(|queue| queue.available() > 0)?;
         let (service, memory) = (self.identity.service, self.memory);
-        let (units, entry) = match self.identity.format {
+        let (units, mut entry) = match self.identity.format {
             Format::Base => read_base(queue, service, memory),
             Format::Extended => (1, read_extended(queue, service, memory)),
         };
+        match entry.as_ref().map(|entry| &entry.operation) {
+            Ok(Operation::Control(_)) if !self.identity.chains => {
+                entry = Err(SendError::LocalOperation);
+            }
+            Ok(&Operation::Control(Control::Wait { cqn, count })) if may_stall => {
+                match self.shared.has_reached(self.identity, cqn, count) {
+                    Ok(true) => {}
+                    Ok(false) => return None,
+                    Err(error) => entry = Err(error),
+                }
+            }
+            _ => {}
+        }
         count(&mut self.shared.stats.tx_requests, 1);
-        Some(Posted {
-            index: queue.take(units),
-            entry,
-        })
+        let index = queue.take(units);
+        queue.set_busy(true);
+        Some(Posted { index, entry })
+    }
+
+    /// Takes the next entry that may start.
+    pub(super) fn pop(&mut self) -> Option<Posted> {
+        self.take(true)
+    }
+
+    /// Flushes the next entry, and returns whether there was one. A managed queue has none.
+    pub(super) fn flush_one(&mut self) -> bool {
+        let posted = (!self.identity.managed.send).then(|| self.take(false));
+        (posted.flatten())
+            .map(|posted| self.complete(posted, Err(SendError::Flushed)))
+            .is_some()
     }
 
     /// Checks every local buffer, so that a bad one fails the request before any byte moves.
@@ -75,6 +101,10 @@ impl<'m> Sender<'_, 'm> {
                 .try_for_each(|element| view.check(element, Access::LOCAL_READ)),
             Operation::Read { into, .. } => view.check_buffers(into.elements()),
             Operation::Atomic { into, .. } => view.check(*into, Access::LOCAL_WRITE),
+            Operation::Control(Control::Keep { into, .. }) => match into.length {
+                0 | transport::Atomic::SIZE => view.check(*into, Access::LOCAL_WRITE),
+                _ => return Err(SendError::LocalLength),
+            },
             Operation::Register(_) if !self.identity.accessor.privileged => {
                 return Err(SendError::LocalOperation);
             }
@@ -82,7 +112,8 @@ impl<'m> Sender<'_, 'm> {
             | Operation::Invalidate(_)
             | Operation::Bind(_)
             | Operation::AtomicWrite { .. }
-            | Operation::Flush(_) => Ok(()),
+            | Operation::Flush(_)
+            | Operation::Control(_) => Ok(()),
         }
         .map_err(SendError::LocalProtection)
     }
@@ -131,6 +162,29 @@ impl<'m> Sender<'_, 'm> {
             .regions
             .invalidate(self.identity.accessor, key, false))
         .map_err(SendError::MemoryManagement)
+    }
+
+    fn control(&mut self, request: Control) -> Result<(), SendError> {
+        match request {
+            // A WAIT is taken off the ring only once it is over.
+            Control::Noop | Control::Wait { .. } => Ok(()),
+            Control::Enable { qpn, side, count } => {
+                (self.shared.chains).enable(self.identity.accessor.pdn, qpn, side, count)
+            }
+            Control::Keep {
+                extreme,
+                word,
+                value,
+                into,
+            } => {
+                let kept = self.view().keep(word.key, word.address, extreme, value);
+                let original = kept.map_err(SendError::LocalProtection)?.to_le_bytes();
+                match into.length {
+                    0 => Ok(()),
+                    _ => self.write(&[into], 0, &Payload::from_array(original), true),
+                }
+            }
+        }
     }
 
     fn write(
@@ -223,12 +277,16 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
                 .bind(self.identity.accessor, request)
                 .map_err(SendError::MemoryManagement),
             Operation::Invalidate(key) => self.invalidate(*key),
+            Operation::Control(request) => self.control(*request),
             _ => Err(SendError::LocalOperation),
         }
     }
 
     fn complete(&mut self, posted: Posted, result: Result<(), SendError>) {
         let qpn = self.identity.qpn;
+        if let Some(queue) = &mut self.queue {
+            queue.set_busy(false);
+        }
         match result {
             Ok(()) if posted.entry.as_ref().is_ok_and(|entry| !entry.signaled) => return,
             Ok(()) | Err(SendError::Flushed) => {}

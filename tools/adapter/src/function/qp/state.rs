@@ -12,6 +12,7 @@ use crate::function::Shared;
 use crate::function::addresses::check_path;
 use crate::function::contexts::Owner;
 use crate::function::refusal::{Refusal, require};
+use crate::function::ring::WorkQueue;
 
 fn is_allowed(from: QpState, to: QpState) -> bool {
     use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendDrained, SendError};
@@ -144,6 +145,7 @@ impl Qp {
                 self.leave(shared);
                 self.transport = Transport::new(self.queues.identity);
                 self.abandon_receive(shared, memory);
+                self.queues.rings().for_each(WorkQueue::disable);
             }
             QpState::Error => self.fail(shared, memory),
             _ => {}

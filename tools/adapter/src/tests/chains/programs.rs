@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The examples, and programs that the library builds.
+
+use ferrule_chain::{Builder, Condition, Place};
+
+use super::machine::{Machine, SETUPS, bytes};
+use crate::switch::Rates;
+use crate::tests::guest::{Setup, guests, guests_on};
+
+macro_rules! example {
+    ($name:literal) => {
+        include_str!(concat!("../../../../chain/examples/", $name, ".fc"))
+    };
+}
+
+#[test]
+fn hash_lookup_tells_colliding_keys_apart() {
+    for setup in SETUPS {
+        let guests = guests_on(setup);
+        let (machine, _) = Machine::compile(&guests, example!("hash"));
+        for key in (1..40).chain([22 + (1 << 48), 22 + (1 << 63)]) {
+            let expected = [3, 6, 11, 14, 22].contains(&key).then(|| 100 * key);
+            assert_eq!(machine.call(&[key, key % 8]), Vec::from_iter(expected));
+        }
+    }
+}
+
+#[test]
+fn list_search_breaks_at_its_key() {
+    let guests = guests();
+    let (machine, _) = Machine::compile(&guests, example!("list"));
+    let requests = |key, expected: [u64; 2]| {
+        let before = guests[0].stats().tx_requests;
+        assert_eq!(machine.call(&[key]), expected);
+        guests[0].stats().tx_requests - before
+    };
+    let costs = (1..=8).map(|place| requests(10 * place, [place, place - 1]));
+    assert!(Vec::from_iter(costs).is_sorted_by(|a, b| a < b));
+    requests(35, [0, 8]);
+}
+
+#[test]
+fn the_busy_beaver_leaves_six_ones_after_fourteen_steps() {
+    let lossy = Rates {
+        loss: "2".parse().ok(),
+        duplicate: "2".parse().ok(),
+        reorder: "2".parse().ok(),
+        ..Rates::default()
+    };
+    let lossy = Setup {
+        rates: Some(lossy),
+        ..Setup::WIRE
+    };
+    for setup in SETUPS.into_iter().chain([lossy]) {
+        let guests = guests_on(setup);
+        let (machine, _) = Machine::compile(&guests, example!("busy-beaver"));
+        for _ in 0..2 {
+            assert_eq!(machine.call(&[]), [14, 6]);
+        }
+    }
+}
+
+#[test]
+fn a_bounded_loop_ends_by_its_test_by_a_break_or_by_its_bound() {
+    // Stores 1, 2, 3 and so on from address 8, and skips 2.
+    let mut chain = Builder::new(16);
+    let [limit, stop] = [0, 8].map(|offset| chain.request().part(offset, 8));
+    let (count, pointer) = (chain.word(), chain.word());
+    chain.copy(count, 0);
+    chain.copy(pointer, 0);
+    chain.copy(Place::memory(0, 64), 0);
+    chain.bounded_while(
+        5,
+        |_| Condition::less(count, limit),
+        |chain, round| {
+            chain.add(count, 1);
+            chain.if_then(Condition::equal(count, 2), |chain| {
+                chain.continue_with(round)
+            });
+            chain.if_else(
+                Condition::equal(count, stop),
+                |chain| chain.break_from(round),
+                |chain| chain.copy(Place::at(pointer, 8, 8), count),
+            );
+            chain.add(pointer, 8);
+        },
+    );
+    chain.reply_bytes(Place::memory(8, 0), pointer);
+    let guests = guests();
+    let machine = Machine::load(&guests, &chain.finish().unwrap(), 64);
+    assert_eq!(machine.call(&[3, 0]), [1, 3]);
+    assert_eq!(machine.call(&[9, 4]), [1, 3]);
+    assert_eq!(machine.call(&[9, 0]), [1, 3, 4, 5]);
+    assert!(machine.call(&[0, 0]).is_empty());
+}
+
+#[test]
+fn an_unbounded_loop_runs_for_as_long_as_it_takes() {
+    let mut chain = Builder::new(8);
+    let (left, sum) = (chain.request().as_word().unwrap(), chain.word());
+    chain.copy(sum, 0);
+    chain.while_loop(
+        |_| Condition::signed_less(0, left),
+        |chain, _| {
+            chain.add(sum, left);
+            chain.subtract(left, 1);
+        },
+    );
+    chain.reply(sum);
+    let guests = guests();
+    let machine = Machine::load(&guests, &chain.finish().unwrap(), 8);
+    assert_eq!(machine.call(&[1000]), [500_500]);
+    assert_eq!(machine.call(&[u64::MAX]), [0]);
+}
+
+#[test]
+fn values_of_any_size_are_compared_in_every_byte() {
+    let guests = guests();
+    for size in [1, 6, 7, 48, 49, 101] {
+        let source = format!(
+            "u8 known[{size}]; void main(u8 given[{size}]) {{
+                 if (given == known) reply(1);
+                 reply(2 + (given != known));
+             }}"
+        );
+        let (machine, unit) = Machine::compile(&guests, &source);
+        let known = Vec::from_iter(1..=size);
+        machine.write(unit.global("known").unwrap().offset, &known);
+        assert_eq!(machine.try_call(&known), Some(bytes(&[1])));
+        for byte in 0..known.len() {
+            let mut other = known.clone();
+            other[byte] ^= 0x80;
+            assert_eq!(machine.try_call(&other), Some(bytes(&[3])));
+        }
+    }
+}
+
+#[test]
+fn an_address_out_of_range_fails_only_its_own_connection() {
+    let guests = guests();
+    let (bystander, _) = Machine::compile(&guests, example!("list"));
+    for statement in [
+        "reply(*(u64 *)x);",
+        "*(u64 *)x = 1;",
+        "*(u64 *)x += 1;",
+        "u8 own[2]; own[x] = 1;",
+        "reply(&only, x);",
+    ] {
+        let source = format!("u64 only; void main(u64 x) {{ {statement} }}");
+        let (machine, _) = Machine::compile(&guests, &source);
+        assert!(machine.try_call(&bytes(&[0])).is_some());
+        assert_eq!(machine.try_call(&bytes(&[4096])), None);
+    }
+    assert_eq!(bystander.call(&[20]), [2, 1]);
+}
+
+#[test]
+fn a_program_that_never_ends_leaves_the_adapter_to_others_too() {
+    let guests = guests();
+    let (other, unit) = Machine::compile(&guests, "u64 seen; void main() { seen = 1; }");
+    let (endless, _) = Machine::compile(&guests, "void main() { while (1); }");
+    endless.ask(&[]);
+    (0..20).for_each(|_| guests[0].turn());
+    other.ask(&[]);
+    (0..20).for_each(|_| guests[0].turn());
+    assert_eq!(other.read(unit.globals[0].offset, 1), [1]);
+    assert!(!guests[0].adapter_has_no_timer());
+}

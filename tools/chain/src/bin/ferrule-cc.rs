@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Compiles a source file to a chain of work requests, and lists it, runs it or serves it.
+
+#![forbid(unsafe_code)]
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::thread;
+
+use clap::Parser;
+use ferrule_chain::host::{Client, Server, Service};
+use ferrule_chain::language::{self, MAX_SOURCE, Unit};
+use ferrule_verbs::Memory;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+const MAX_REPLY: u32 = 1 << 20;
+const CLIENTS: usize = 64;
+
+/// Compiles a small C-like language to a chain of RDMA work requests, which the adapter runs by
+/// itself. With no action, it only checks the file.
+#[derive(Parser)]
+#[command(name = "ferrule-cc", version)]
+struct Options {
+    /// The source file
+    file: PathBuf,
+    /// Replace the value of a `const`
+    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = definition)]
+    define: Vec<(String, u64)>,
+    /// Print the chain, one request to a line
+    #[arg(short = 'S', long)]
+    listing: bool,
+    /// Call it once, and print the reply as 64-bit numbers. Each number fills up to 8 bytes of an
+    /// argument
+    #[arg(long, value_name = "NUMBER", num_args = 0.., allow_negative_numbers = true, value_parser = number)]
+    run: Option<Vec<u64>>,
+    /// With --run: call the server there, not a copy on this machine's adapter
+    #[arg(long, value_name = "HOST:PORT", requires = "run")]
+    at: Option<String>,
+    /// Serve it to clients, until it is stopped
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "run")]
+    serve: Option<String>,
+}
+
+fn number(text: &str) -> std::result::Result<u64, String> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let magnitude = match digits.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => digits.parse(),
+    };
+    match (magnitude, digits == text) {
+        (Ok(magnitude), true) => Ok(magnitude),
+        (Ok(magnitude), false) if magnitude <= 1 << 63 => Ok(magnitude.wrapping_neg()),
+        _ => Err("expected a decimal or 0x number of at most 64 bits".into()),
+    }
+}
+
+fn definition(text: &str) -> std::result::Result<(String, u64), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), number(value)?))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut source = Vec::new();
+    (File::open(path)?.take(MAX_SOURCE as u64 + 1)).read_to_end(&mut source)?;
+    Ok(source)
+}
+
+fn resolve(name: &str) -> Result<SocketAddr> {
+    let mut addresses = (name.to_socket_addrs()).map_err(|error| format!("{name}: {error}"))?;
+    Ok(addresses.next().ok_or(format!("{name} has no address"))?)
+}
+
+fn listen(unit: &Unit, address: SocketAddr) -> Result<Server> {
+    let memory = Memory::new(unit.memory_size.try_into()?)?;
+    for (offset, bytes) in &unit.initial {
+        memory.write((*offset).try_into()?, bytes)?;
+    }
+    let service = Service {
+        program: unit.program.clone(),
+        memory,
+        greeting: Vec::new(),
+        clients: CLIENTS,
+    };
+    Ok(Server::bind(address, service)?)
+}
+
+fn serve(mut server: Server) -> io::Error {
+    server.run(|why| eprintln!("ferrule-cc: refused a client: {why}"))
+}
+
+/// Serves `unit` in the background, at the first of this machine's addresses that can.
+fn serve_here(unit: &Unit) -> Result<SocketAddr> {
+    let mut failure = "this machine has no IP address but the loopback's".into();
+    let mut addresses = Vec::from_iter(if_addrs::get_if_addrs()?.iter().map(|found| found.ip()));
+    addresses.retain(|address| !address.is_loopback());
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    for address in addresses {
+        match listen(unit, (address, 0).into()) {
+            Ok(server) => {
+                let address = server.local_address()?;
+                thread::spawn(|| serve(server));
+                return Ok(address);
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn request(unit: &Unit, numbers: &[u64]) -> Result<Vec<u8>> {
+    let mut request = vec![0; unit.program.request_size() as usize];
+    let mut words = Vec::new();
+    for argument in &unit.arguments {
+        let (start, size) = (
+            usize::try_from(argument.offset)?,
+            usize::try_from(argument.size)?,
+        );
+        let parts = (0..size).step_by(8);
+        words.extend(parts.map(|done| (&argument.name, start + done, 8.min(size - done))));
+    }
+    if words.len() != numbers.len() {
+        let (wanted, given) = (words.len(), numbers.len());
+        return Err(format!("`main` takes {wanted} numbers, not {given}").into());
+    }
+    for ((name, start, size), number) in words.into_iter().zip(numbers) {
+        let bytes = number.to_le_bytes();
+        if bytes[size..].iter().any(|byte| *byte != 0) {
+            return Err(format!("{number} does not fit `{name}`").into());
+        }
+        request[start..][..size].copy_from_slice(&bytes[..size]);
+    }
+    Ok(request)
+}
+
+fn call(unit: &Unit, numbers: &[u64], at: Option<&str>) -> Result {
+    let request = request(unit, numbers)?;
+    let address = at.map_or_else(|| serve_here(unit), resolve)?;
+    let mut client = Client::connect(address, unit.program.request_size(), MAX_REPLY)
+        .map_err(|error| format!("cannot connect to {address}: {error}"))?;
+    let mut reply = Vec::new();
+    client
+        .call(&request, &mut reply)
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::TimedOut => format!("no reply came in {:?}", client.timeout),
+            _ => format!("the chain failed, as it does at an address out of range ({error})"),
+        })?;
+    let number = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rfold(0, |high, byte| (high << 8) | u64::from(*byte))
+    };
+    let numbers = Vec::from_iter(reply.chunks(8).map(|bytes| number(bytes).to_string()));
+    Ok(writeln!(io::stdout(), "{}", numbers.join(" "))?)
+}
+
+fn act(options: &Options, unit: &Unit) -> Result {
+    if options.listing {
+        match write!(io::stdout(), "{}", unit.program) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+            _ => {}
+        }
+    }
+    if let Some(address) = &options.serve {
+        let server = listen(unit, resolve(address)?)?;
+        writeln!(io::stdout(), "listening at {}", server.local_address()?)?;
+        return Err(serve(server).into());
+    }
+    (options.run.as_ref()).map_or(Ok(()), |numbers| call(unit, numbers, options.at.as_deref()))
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let path = options.file.display();
+    let constants = Vec::from_iter(options.define.iter().map(|(name, value)| (&**name, *value)));
+    let compiled = read(&options.file).map(|source| language::compile(&source, &constants));
+    match compiled.map(|unit| unit.map(|unit| act(&options, &unit))) {
+        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => eprintln!("ferrule-cc: {error}"),
+        Ok(Err(error)) => eprintln!("{path}:{error}"),
+        Err(error) => eprintln!("ferrule-cc: cannot read {path}: {error}"),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the compiler takes and refuses. The adapter's tests run what it makes.
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use ferrule_chain::language::{MAX_NESTING, MAX_SOURCE, compile};
+use ferrule_chain::{Builder, Condition, Place, TooLarge};
+
+const EXAMPLES: [&str; 3] = [
+    include_str!("../examples/busy-beaver.fc"),
+    include_str!("../examples/hash.fc"),
+    include_str!("../examples/list.fc"),
+];
+
+fn error(source: &str) -> String {
+    compile(source.as_bytes(), &[]).unwrap_err().to_string()
+}
+
+/// Checks that `source` is refused where it has `@`, with a message that has `words`.
+#[track_caller]
+fn refused(source: &str, words: &str) {
+    let before = &source[..source.find('@').unwrap()];
+    let line = before.rsplit('\n').next().unwrap();
+    let place = format!("{}:{}: ", before.matches('\n').count() + 1, line.len() + 1);
+    let error = error(&source.replacen('@', "", 1));
+    assert!(
+        error.starts_with(&place) && error.contains(words),
+        "{source}\n{error}"
+    );
+}
+
+#[test]
+fn errors_say_where_and_what_the_adapter_cannot_do() {
+    for (statement, words) in [
+        ("a = a @* b;", "cannot multiply two variables"),
+        ("a = a @/ 2;", "cannot divide"),
+        ("a = a @% 2;", "cannot divide"),
+        ("a = a @& 7;", "no bitwise AND"),
+        ("a = a @>> 1;", "cannot shift right"),
+        ("a = 1 @<< a;", "cannot shift by a variable"),
+        ("a @*= 2;", "can only add to and subtract from"),
+        ("a = (u64)(p @- p);", "pointers have no difference"),
+        ("a = @1.5;", "no floating point"),
+        ("a = @f(b);", "no stack"),
+        ("u64 *q = @&a;", "only into registered memory"),
+        ("@for (;;);", "use `while`"),
+        ("@return a;", "use `reply`"),
+        ("@int i;", "the integers are"),
+        ("a = b @? 1 : 2;", "use `if`"),
+        ("reply(@\"x\");", "no strings"),
+        ("a = 1 @/ 0;", "no result"),
+        ("a = a @<< 64;", "no result"),
+        ("a = @18446744073709551616;", "more than 64 bits"),
+        ("a = @010;", "octal"),
+        ("a = @1u;", "no suffix"),
+        ("a = @c;", "`c` is not declared"),
+        ("u8 c; u8 @c;", "already a `c`"),
+        ("a = @p;", "expected `u64`, found `struct s*`"),
+        ("p = @1;", "expected `struct s*`, found `i64`"),
+        ("a = p->@y;", "no field `y`"),
+        ("a = p.@x;", "has no fields"),
+        ("a = @*a;", "expected a pointer"),
+        ("a = all[@4].x;", "only 4 elements"),
+        ("if (all[0] @< all[1]);", "does not take"),
+        ("if (@*p);", "neither true nor false"),
+        ("@a + 1 = 2;", "only a variable"),
+        ("@(u8)a = 2;", "only a variable"),
+        ("u8 c[@a];", "must be a constant"),
+        ("u8 c[2] = @{1, 2, 3};", "too many values"),
+        ("@break;", "in no `while`"),
+        ("@reply(1, 2, 3);", "`reply` takes"),
+        ("a = 1 @b = 2;", "expected `;`, found `b`"),
+        ("a = @$;", "unexpected character '$'"),
+        ("@/* a", "has no `*/`"),
+    ] {
+        let start = "struct s { u64 x; };\nstruct s all[4];\nvoid main(u64 a, u64 b, struct s *p)";
+        refused(&format!("{start} {{\n\t{statement}\n}}"), words);
+    }
+    refused("@#include <stdio.h>", "no preprocessor");
+    refused("u64 @helper(u64 a) {}", "no stack");
+    refused("u64 a;\n@", "no `void main`");
+    refused(
+        "struct s { @struct s in; };\nvoid main() {}",
+        "cannot hold itself",
+    );
+    refused("u64 a; u64 b = @a;\nvoid main() {}", "must be a constant");
+    refused("void main() @{ if (1) {}", "has no `}`");
+}
+
+#[test]
+fn line_ends_byte_order_marks_and_tabs_change_nothing() {
+    let marked = |source: &str| format!("\u{feff}{source}");
+    let forms = |source: &str| {
+        [
+            source.replace('\n', "\r\n").into_bytes(),
+            source.replace('\n', "\r").into_bytes(),
+            source.replace(' ', "\t").into_bytes(),
+            marked(&source.replace('\n', "\r\n")).into_bytes(),
+            Vec::from_iter(marked(source).encode_utf16().flat_map(u16::to_le_bytes)),
+        ]
+    };
+    for source in EXAMPLES
+        .into_iter()
+        .chain(["// é\nvoid main() {\n  x = 1;\n}"])
+    {
+        let plain = compile(source.as_bytes(), &[]);
+        for form in forms(source) {
+            assert!(compile(&form, &[]) == plain);
+        }
+    }
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused() {
+    let main = |body: String| format!("u64 g[1];\nvoid main(u64 a) {{ {body} }}");
+    let nest = |open: &str, middle: &str, close: &str, depth| {
+        format!("{}{middle}{}", open.repeat(depth), close.repeat(depth))
+    };
+    for (before, open, middle, close) in [
+        ("", "{", "", "}"),
+        ("", "if (a) ", "", ""),
+        ("", "while (a) ", "", ""),
+        ("a = ", "(", "a", ")"),
+        ("a = ", "- ", "a", ""),
+        ("a = ", "(u8)", "a", ""),
+        ("a = ", "g[", "a", "]"),
+        ("a = ", "min(a, ", "a", ")"),
+        ("a = ", "a + ", "a", ""),
+        ("a = ", "a || ", "a", ""),
+        ("u8 ", "*", "p", ""),
+        ("u8 p", "[1]", "", ""),
+    ] {
+        let source = |depth| main(format!("{before}{};", nest(open, middle, close, depth)));
+        assert!(
+            compile(source(MAX_NESTING as usize - 4).as_bytes(), &[]).is_ok(),
+            "{open}"
+        );
+        assert!(
+            error(&source(50_000)).contains("nests more than 100 deep"),
+            "{open}"
+        );
+    }
+    for (source, words) in [
+        (" ".repeat(MAX_SOURCE + 1), "longer than 1048576 bytes"),
+        (
+            main("a = a - a;".repeat(20_000)),
+            "more than 65536 requests",
+        ),
+        (main("u8 big[65536];".into()), "more than 65536 bytes"),
+        (
+            "void main(u8 big[1 << 37]) {}".into(),
+            "more than 65536 bytes",
+        ),
+        (
+            "u64 a[1 << 40][1 << 40]; void main() {}".into(),
+            "more than 256 GiB",
+        ),
+        (
+            "u8 a[1 << 33]; void main() { a = a; }".into(),
+            "more than 1 GiB",
+        ),
+        (
+            "u8 a[1 << 33]; void main() { if (a == a); }".into(),
+            "more than 65536 requests",
+        ),
+    ] {
+        assert!(error(&source).contains(words), "{words}");
+    }
+    let arms = main("if (a == 1) a = 2; else ".repeat(1000) + ";");
+    assert!(compile(arms.as_bytes(), &[]).is_ok());
+
+    let mut chain = Builder::new(0);
+    chain.bounded_while(u32::MAX, |_| Condition::equal(0, 0), |_, _| {});
+    assert_eq!(chain.finish(), Err(TooLarge::Requests));
+    let mut chain = Builder::new(0);
+    chain.reply(Place::memory(0, u32::MAX));
+    assert_eq!(chain.finish(), Err(TooLarge::Copy));
+}
+
+#[test]
+fn globals_are_laid_out_as_in_c_and_constants_can_be_replaced() {
+    let source = b"const N = 2 + 3 * (1 << 2) % 5; const LOW = -7 / 2;
+        struct s { u8 a; u32 b; u16 c; };
+        u8 first = 'a'; struct s all[N] = {{1, LOW}, {}, {0, 0, sizeof(all[0])}};
+        u32 *pointer = &all[1].b;
+        void main(u8 a, u64 b) {}";
+    let unit = compile(source, &[]).unwrap();
+    let places = |symbols: &[ferrule_chain::language::Symbol]| {
+        Vec::from_iter(symbols.iter().map(|symbol| (symbol.offset, symbol.size)))
+    };
+    assert_eq!(places(&unit.globals), [(8, 1), (12, 48), (64, 8)]);
+    assert_eq!(places(&unit.arguments), [(0, 1), (8, 8)]);
+    let stored = unit.initial.iter().filter(|(_, bytes)| bytes[0] != 0);
+    assert_eq!(
+        Vec::from_iter(stored.map(|(address, bytes)| (*address, &bytes[..]))),
+        [
+            (8, &b"a"[..]),
+            (12, &[1]),
+            (16, &[0xfd, 0xff, 0xff, 0xff]),
+            (44, &[12, 0]),
+            (64, &28_u64.to_le_bytes()),
+        ]
+    );
+    let unit = compile(source, &[("N", 10)]).unwrap();
+    assert_eq!(unit.global("all").unwrap().size, 120);
+    let unknown = compile(source, &[("M", 1)]).unwrap_err();
+    assert!(unknown.message.contains("no `const M`"));
+}
+
+fn cc(arguments: &[&str], source: &str) -> (Option<i32>, String) {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_ferrule-cc"))
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    (child.stdin.take().unwrap().write_all(source.as_bytes())).unwrap();
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = child.wait_with_output().unwrap();
+    (
+        status.code(),
+        String::from_utf8([stdout, stderr].concat()).unwrap(),
+    )
+}
+
+#[test]
+fn the_command_checks_lists_and_complains() {
+    let source = "void main(u8 a) {\n\tif (a == 42)\n\t\treply(a);\n}\n";
+    assert_eq!(cc(&["/dev/stdin"], source), (Some(0), String::new()));
+    let (status, listing) = cc(&["-S", "/dev/stdin"], source);
+    assert_eq!(status, Some(0));
+    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+    assert_eq!(
+        Vec::from_iter(listing.lines().map(words).take(6)),
+        [
+            "page 0",
+            "0 ADD data+8, 2 -> [1]+16",
+            "1 WAIT for a request",
+            "2 READ data+32:1 -> [4].operand:1 ; line 2",
+            "3 CAS [4].header: WRITE|42 to NOOP ; line 2",
+            "4 WRITE jump to page 1 ; line 2",
+        ]
+    );
+    for (arguments, source, message) in [
+        (
+            &["/dev/stdin"][..],
+            "\nx",
+            "/dev/stdin:2:1: error: expected a type, found `x`",
+        ),
+        (
+            &["/dev/zero"],
+            "",
+            "/dev/zero:1:1: error: the file is longer than",
+        ),
+        (
+            &["/absent.fc"],
+            "",
+            "ferrule-cc: cannot read /absent.fc: No such file",
+        ),
+        (
+            &["/dev/stdin", "--run"],
+            source,
+            "ferrule-cc: `main` takes 1 numbers, not 0",
+        ),
+        (
+            &["/dev/stdin", "--run", "256"],
+            source,
+            "ferrule-cc: 256 does not fit `a`",
+        ),
+    ] {
+        let (status, output) = cc(arguments, source);
+        assert!(status == Some(1) && output.starts_with(message), "{output}");
+    }
+}

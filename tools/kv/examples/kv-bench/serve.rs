@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One cache that answers by every method, and the writers that load it or Memcached.
+
+use std::io::{Read, Result, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
+use std::thread;
+
+use ferrule_chain::host::Server;
+use ferrule_kv::text::{self, Cache};
+use ferrule_kv::{Layout, Store};
+use ferrule_verbs::Memory;
+use zerocopy::IntoBytes;
+
+use super::*;
+
+const WRITERS: usize = 16;
+const ANY: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
+
+fn write(port: u16, writer: usize, started: &Barrier, stop: &AtomicBool) -> Result<()> {
+    let mut client = text::Client::connect((Ipv4Addr::LOCALHOST, port))?;
+    started.wait();
+    let numbers = (0..64).cycle().take_while(|_| !stop.load(Relaxed));
+    let mut keys = numbers.map(|number| format!("writer-{writer}-{number}"));
+    keys.try_for_each(|key| client.set(key.as_bytes(), &[0; VALUE_SIZE], 0))
+}
+
+/// Runs `body` while the writers load `port`, unless that is 0.
+fn beside_writers<T>(port: u16, body: impl FnOnce() -> T) -> T {
+    let count = if port == 0 { 0 } else { WRITERS };
+    let (started, stop) = (&Barrier::new(count + 1), &AtomicBool::new(false));
+    thread::scope(|scope| {
+        for writer in 0..count {
+            scope.spawn(move || write(port, writer, started, stop).expect("a writer has failed"));
+        }
+        started.wait();
+        let result = body();
+        stop.store(true, Relaxed);
+        result
+    })
+}
+
+pub(crate) fn run() -> Result<()> {
+    let layout = Layout::new(64, 1)?;
+    let memory = Memory::new(layout.size.try_into().map_err(io::Error::other)?)?;
+    let cache = Cache::new(Store::open(memory.clone(), layout.clone()));
+    let mut chain = Server::bind((ANY, CHAIN_PORT).into(), layout.service(memory.clone(), 1))?;
+    thread::spawn(move || chain.run(|why| panic!("{why}")));
+    let (listener, shared) = (TcpListener::bind((ANY, TEXT_PORT))?, Arc::clone(&cache));
+    thread::spawn(move || shared.serve(&listener, 100));
+    thread::spawn(move || baselines::answer_messages(TWO_SIDED_PORT, &cache));
+    let _reads = thread::spawn(move || baselines::allow_reads(ONE_SIDED_PORT, memory, &layout));
+
+    let (mut control, _) = TcpListener::bind((ANY, CONTROL_PORT))?.accept()?;
+    control.set_nodelay(true)?;
+    let mut port = 0_u16;
+    let mut ended = control.read_exact(port.as_mut_bytes()).is_err();
+    while !ended {
+        // The writers go on for as long as the client names the same port.
+        let loaded = port;
+        beside_writers(loaded, || -> Result<()> {
+            while !ended && port == loaded {
+                control.write_all(counters()?.as_bytes())?;
+                ended = control.read_exact(port.as_mut_bytes()).is_err();
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks that `workloads/kv` makes of a cache of 4 MiB: `kv-check HOST WHAT [ARGUMENT]`.
+
+use std::collections::HashMap;
+use std::io::Result;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use ferrule_kv::{Client, Key, Layout, text};
+
+const FILLED: u64 = 300;
+
+/// Returns a value that could be no other key's, and tells its `version`.
+fn value(key: &[u8], version: u64, length: usize) -> Vec<u8> {
+    let unit = [&version.to_le_bytes(), key].concat();
+    let mut value = unit.repeat(length / unit.len() + 1);
+    value.truncate(length);
+    value
+}
+
+fn filled(number: u64) -> (Vec<u8>, Vec<u8>) {
+    let key = format!(
+        "filled-{number:0width$}",
+        width = usize::from(number.to_le_bytes()[0] % 8 * 8)
+    );
+    let value = value(key.as_bytes(), number, 64);
+    (key.into(), value)
+}
+
+struct Check {
+    host: String,
+    rdma: Client,
+}
+
+impl Check {
+    fn tcp(&self) -> Result<text::Client> {
+        text::Client::connect((&*self.host, 11211))
+    }
+
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.rdma.get(key)?.map(|item| item.value))
+    }
+
+    fn bucket(&self, key: &[u8]) -> u64 {
+        self.rdma.index().bucket(&Key::new(key).unwrap())
+    }
+
+    /// Returns two keys of one bucket, which differ only in the two bytes before `end`.
+    fn twins(&self, length: usize, end: usize) -> [Vec<u8>; 2] {
+        let mut seen = HashMap::new();
+        for bytes in (33..=255).flat_map(|high| (33..=255).map(move |low| [high, low])) {
+            let mut key = vec![b'k'; length];
+            key[end - 2..end].copy_from_slice(&bytes);
+            if let Some(twin) = seen.insert(self.bucket(&key), key.clone()) {
+                return [twin, key];
+            }
+        }
+        panic!("there are more buckets than keys");
+    }
+
+    fn keys(&mut self) -> Result<()> {
+        let mut tcp = self.tcp()?;
+        for length in 1..=Key::MAX {
+            let key = vec![b'l'; length];
+            tcp.set(&key, &value(&key, 0, length - 1), 0)?;
+            assert_eq!(self.get(&key)?, Some(value(&key, 0, length - 1)));
+        }
+        let whole_key = (2..=Key::MAX).step_by(2).map(|end| (Key::MAX, end));
+        for (length, end) in whole_key.chain([(2, 2), (23, 23), (24, 24), (71, 71), (72, 72)]) {
+            let [first, second] = self.twins(length, end);
+            tcp.set(&first, b"first", 0)?;
+            // It is the adapter that tells them apart, and not the checksum.
+            assert_eq!((self.get(&second)?, self.rdma.last_reply_size()), (None, 0));
+            tcp.set(&second, b"second", 0)?;
+            assert_eq!(self.get(&first)?.as_deref(), Some(&b"first"[..]));
+            assert_eq!(self.get(&second)?.as_deref(), Some(&b"second"[..]));
+            assert!(tcp.delete(&first)? && tcp.delete(&second)?);
+        }
+
+        let (bucket, keys) = (
+            self.bucket(b"0"),
+            (0..).map(|number: u32| number.to_string()),
+        );
+        let crowd = keys.filter(|key| self.bucket(key.as_bytes()) == bucket);
+        let crowd = Vec::from_iter(crowd.take(Layout::MAX_CHAIN + 1));
+        (crowd.iter()).try_for_each(|key| tcp.set(key.as_bytes(), key.as_bytes(), 0))?;
+        for (age, key) in crowd.iter().enumerate() {
+            assert_eq!(
+                self.get(key.as_bytes())?,
+                (age > 0).then(|| key.clone().into())
+            );
+        }
+        let largest = value(b"largest", 0, self.rdma.index().max_value());
+        tcp.set(b"largest", &largest, 0)?;
+        assert!(self.get(b"largest")? == Some(largest));
+        assert!(self.get(&[b'k'; Key::MAX + 1]).is_err() && self.get(b"l").is_ok());
+        Ok(())
+    }
+
+    fn expiry(&mut self) -> Result<()> {
+        let mut tcp = self.tcp()?;
+        tcp.set(b"long", b"lived", 3600)?;
+        tcp.set(b"short", b"lived", 1)?;
+        let deadline = ferrule_kv::item::now() + 60_000;
+        while self.get(b"short")?.is_some() {
+            assert!(ferrule_kv::item::now() < deadline);
+            thread::sleep(Duration::from_millis(50));
+        }
+        assert!(self.rdma.last_reply_size() > 0 && self.get(b"long")?.is_some());
+        Ok(())
+    }
+
+    fn eviction(&mut self) -> Result<()> {
+        let (mut tcp, keys) = (
+            self.tcp()?,
+            Vec::from_iter((0..=99).map(|n| [b'e', 33 + n])),
+        );
+        (keys.iter()).try_for_each(|key| tcp.set(key, &value(key, 0, 50_000), 0))?;
+        let mut kept = Vec::new();
+        for key in &keys {
+            let found = self.get(key)?;
+            assert!(found == tcp.get(key)?);
+            kept.push(
+                found
+                    .inspect(|found| assert!(*found == value(key, 0, 50_000)))
+                    .is_some(),
+            );
+        }
+        assert!(kept.is_sorted() && !kept[0] && kept[50], "{kept:?}");
+        Ok(())
+    }
+
+    /// Gets keys while they are set, deleted, and evicted by a log that goes round twice.
+    fn race(&mut self) -> Result<()> {
+        let length = |version: u64| 8 + (version * 7919 % 40_000) as usize;
+        let keys = [self.twins(10, 10), self.twins(100, 100)].concat();
+        let (mut tcp, done) = (self.tcp()?, AtomicBool::new(false));
+        let mut write = |version: u64| {
+            let key = &keys[usize::try_from(version).unwrap() % keys.len()];
+            tcp.set(format!("ballast-{version}").as_bytes(), &[0xff; 9000], 0)?;
+            match version % 7 {
+                0 => tcp.delete(key).map(drop),
+                _ => tcp.set(key, &value(key, version, length(version)), 0),
+            }
+        };
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                let outcome = (0..300).try_for_each(&mut write);
+                done.store(true, Relaxed);
+                outcome
+            });
+            let (mut hits, mut misses) = (0, 0);
+            for key in keys.iter().cycle().take_while(|_| !done.load(Relaxed)) {
+                let Some(found) = self.get(key)? else {
+                    misses += 1;
+                    continue;
+                };
+                let version = u64::from_le_bytes(found[..8].try_into().unwrap());
+                assert!(found == value(key, version, length(version)));
+                hits += 1;
+                thread::yield_now();
+            }
+            println!("Beside the writer: {hits} hits and {misses} misses.");
+            assert!(hits > 0);
+            writer.join().unwrap()
+        })
+    }
+
+    fn clients(&mut self, limit: usize) -> Result<()> {
+        let connect = || Client::connect((&*self.host, 11212));
+        // A place is free once the owner has heard that its client has gone.
+        let patiently = |_| {
+            let mut tries = (0..600).inspect(|_| thread::sleep(Duration::from_millis(100)));
+            tries
+                .find_map(|_| connect().ok())
+                .expect("no place came free")
+        };
+        let mut others = Vec::from_iter((1..limit).map(patiently));
+        assert!(connect().is_err());
+        others[0] = {
+            others.pop();
+            patiently(0)
+        };
+        self.tcp()?.set(b"shared", b"value", 0)?;
+        others
+            .iter_mut()
+            .for_each(|other| assert!(other.get(b"shared").unwrap().is_some()));
+        Ok(())
+    }
+
+    /// Gets the filled keys, and some that are absent, for as long as `more` says.
+    fn gets(&mut self, mut more: impl FnMut(u64) -> bool) -> Result<()> {
+        let items = Vec::from_iter((0..FILLED + 30).map(filled));
+        let mut count = 0;
+        while more(count) {
+            let number = count % items.len() as u64;
+            let (key, value) = &items[usize::try_from(number).unwrap()];
+            assert_eq!(self.get(key)?.as_ref(), (number < FILLED).then_some(value));
+            count += 1;
+        }
+        println!("{count} gets were right.");
+        Ok(())
+    }
+
+    /// The new server has the old one's items, and the adapter sees its changes.
+    fn survivors(&mut self) -> Result<()> {
+        let mut tcp = self.tcp()?;
+        for (key, value) in (0..FILLED).step_by(10).map(filled) {
+            assert_eq!(tcp.get(&key)?, Some(value));
+            tcp.set(&key, b"new", 0)?;
+            assert_eq!(self.get(&key)?.as_deref(), Some(&b"new"[..]));
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Vec::from_iter(env::args().skip(1));
+    let (host, argument) = (arguments[0].clone(), || &arguments[2]);
+    let rdma = Client::connect((&*host, 11212))?;
+    let mut check = Check { host, rdma };
+    match &*arguments[1] {
+        "keys" => check.keys(),
+        "expiry" => check.expiry(),
+        "eviction" => check.eviction(),
+        "race" => check.race(),
+        "clients" => check.clients(argument().parse().unwrap()),
+        "fill" => {
+            let mut tcp = check.tcp()?;
+            (0..FILLED)
+                .map(filled)
+                .try_for_each(|(key, value)| tcp.set(&key, &value, 0))
+        }
+        "gets" => {
+            let total: u64 = argument().parse().unwrap();
+            check.gets(|count| count < total)
+        }
+        // It makes the file once the gets have begun.
+        "gets-while" => check.gets(|count| match count {
+            1000 => fs::write(argument(), "").is_ok(),
+            _ => count == 0 || count % 1000 != 0 || fs::exists(argument()).unwrap(),
+        }),
+        "survivors" => check.survivors(),
+        other => panic!("there is no check `{other}`"),
+    }
+}

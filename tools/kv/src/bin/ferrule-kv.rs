@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The cache's two processes.
+//!
+//! The owner holds the memory, the TCP port and the RDMA objects, and parses nothing that a client
+//! sends. It starts the server, which gets the memory as its standard input and the listening
+//! socket as its standard output, and starts it again whenever it dies.
+
+#![forbid(unsafe_code)]
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::{self, Command, ExitCode};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use clap::{Parser, value_parser};
+use ferrule_chain::host::Server;
+use ferrule_kv::text::Cache;
+use ferrule_kv::{Layout, Store};
+use ferrule_verbs::Memory;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The least time from one start of the server to the next.
+const RESTART_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A cache that speaks Memcached's text protocol over TCP. The RDMA adapter answers gets by itself.
+#[derive(Parser)]
+#[command(name = "ferrule-kv", version)]
+struct Options {
+    /// The TCP port
+    #[arg(short, long, default_value_t = 11211)]
+    port: u16,
+    /// The one address or host name to listen at
+    #[arg(short, long, value_name = "HOST", default_value = "0.0.0.0")]
+    listen: String,
+    /// The memory for the table and the items, in MiB
+    #[arg(short, long, value_name = "MIB", default_value_t = 64)]
+    memory_limit: u32,
+    /// The most TCP connections at once
+    #[arg(short, long, value_name = "COUNT", default_value_t = 1024, value_parser = value_parser!(u64).range(1..))]
+    conn_limit: u64,
+    /// The port for gets over RDMA, or 0 for none [default: the TCP port plus 1, if there is a
+    /// device]
+    #[arg(short, long, value_name = "PORT")]
+    rdma_port: Option<u16>,
+    /// The most RDMA clients at once
+    #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = value_parser!(u16).range(1..=4096))]
+    rdma_clients: u16,
+    /// Be the server of the owner with this process id and this seed.
+    #[arg(long, hide = true, num_args = 2)]
+    owner: Option<Vec<u64>>,
+}
+
+fn serve(options: &Options, owner: u64, seed: u64) -> Result<Infallible> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    if u64::from(parent_id()) != owner {
+        return Err("the owner has gone".into());
+    }
+    let memory = Memory::of_file(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    let listener = TcpListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let store = Store::open(memory, Layout::new(options.memory_limit, seed)?);
+    Cache::new(store).serve(&listener, options.conn_limit)
+}
+
+fn bind(options: &Options) -> io::Result<TcpListener> {
+    let host = options.listen.trim_matches(['[', ']']);
+    let mut addresses = Vec::from_iter((host, options.port).to_socket_addrs()?);
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    TcpListener::bind(&*addresses)
+}
+
+/// Lets the adapter answer gets at `address`, with a thread that admits its clients.
+fn offload(options: &Options, layout: &Layout, file: &File, address: SocketAddr) -> Result<()> {
+    let service = layout.service(
+        Memory::of_file(file.try_clone()?)?,
+        options.rdma_clients.into(),
+    );
+    let mut server = Server::bind(address, service)?;
+    eprintln!("ferrule-kv: RDMA at {}", server.local_address()?);
+    thread::spawn(move || {
+        let error = server.run(|why| eprintln!("ferrule-kv: refused an RDMA client: {why}"));
+        eprintln!("ferrule-kv: no more gets over RDMA: {error}");
+    });
+    Ok(())
+}
+
+fn own(options: &Options) -> Result<Infallible> {
+    let seed = RandomState::new().hash_one(());
+    let layout = Layout::new(options.memory_limit, seed)?;
+    let file = File::from(memfd_create("ferrule-kv", MemfdFlags::CLOEXEC)?);
+    file.set_len(layout.size)?;
+    let Options { listen, port, .. } = options;
+    let listener = bind(options)
+        .map_err(|error| format!("cannot listen at {listen}, port {port}: {error}"))?;
+    let tcp = listener.local_addr()?;
+    let rdma = |port| offload(options, &layout, &file, (tcp.ip(), port).into());
+    match options.rdma_port {
+        Some(0) => {}
+        Some(port) => rdma(port).map_err(|error| format!("cannot serve RDMA: {error}"))?,
+        None => rdma(tcp.port().wrapping_add(1))
+            .unwrap_or_else(|error| eprintln!("ferrule-kv: no gets over RDMA: {error}")),
+    }
+    eprintln!("ferrule-kv: TCP at {tcp}");
+
+    loop {
+        let started = Instant::now();
+        // It is this program even if its file has been replaced, so it has the same layout.
+        let status = Command::new("/proc/self/exe")
+            .arg0("ferrule-kv-server")
+            .args(env::args_os().skip(1))
+            .args([
+                "--owner".into(),
+                process::id().to_string(),
+                seed.to_string(),
+            ])
+            .stdin(file.try_clone()?)
+            .stdout(OwnedFd::from(listener.try_clone()?))
+            .status();
+        let how = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+        eprintln!("ferrule-kv: the server has ended ({how}); starting another");
+        thread::sleep(RESTART_INTERVAL.saturating_sub(started.elapsed()));
+    }
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let Err(error) = match options.owner.as_deref() {
+        Some(&[owner, seed]) => serve(&options, owner, seed),
+        _ => own(&options),
+    };
+    eprintln!("ferrule-kv: {error}");
+    ExitCode::FAILURE
+}

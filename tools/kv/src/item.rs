@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Keys and items, and how they are stored.
+//!
+//! A record is a [`Header`], a body, and the pieces of a long key. Only the header's link changes.
+
+use std::io;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use xxhash_rust::xxh64::{Xxh64, xxh64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The bytes in a key's head, its length among them.
+const HEAD: usize = 24;
+/// The bytes in each further piece.
+const PIECE: usize = 48;
+
+/// The time as items have it: milliseconds since 1970.
+pub fn now() -> u64 {
+    let time = SystemTime::now().duration_since(UNIX_EPOCH);
+    time.map_or(0, |time| time.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
+/// A valid key: its length, its bytes, and zeros to the end of its last piece.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key(Vec<u8>);
+
+impl Key {
+    /// The most bytes in a key.
+    pub const MAX: usize = 250;
+    /// The most that it takes when it is stored.
+    pub const MAX_STORED: usize = HEAD + 5 * PIECE;
+
+    /// Checks a key.
+    pub fn new(bytes: &[u8]) -> io::Result<Self> {
+        let valid = (1..=Self::MAX).contains(&bytes.len())
+            && !bytes.iter().any(|byte| b" \n".contains(byte));
+        let why = "a key has 1 to 250 bytes, and no space or line feed";
+        let length = (u8::try_from(bytes.len()).ok().filter(|_| valid))
+            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, why))?;
+        let mut stored = [&[length], bytes].concat();
+        let rest = stored.len().saturating_sub(HEAD);
+        stored.resize(HEAD + rest.next_multiple_of(PIECE), 0);
+        Ok(Self(stored))
+    }
+
+    pub(crate) fn joined(header: &Header, rest: &[u8]) -> Self {
+        Self([&header.head, rest].concat())
+    }
+
+    /// The key as it is stored, and as a get sends it.
+    pub fn stored(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The part of that which a [`Header`] has.
+    pub fn head(&self) -> &[u8] {
+        &self.0[..HEAD]
+    }
+
+    /// The other part.
+    pub fn rest(&self) -> &[u8] {
+        &self.0[HEAD..]
+    }
+
+    pub(crate) fn hash(&self, seed: u64) -> u64 {
+        xxh64(&self.0, seed)
+    }
+}
+
+/// The start of a record: `struct item` in `get.fc`, up to its body.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    /// The start of the key.
+    pub head: [u8; HEAD],
+    /// The address of the next record in the bucket, or 0.
+    pub next: u64,
+    /// The address of the rest of the key.
+    pub rest: u64,
+    /// The bytes in the body.
+    pub size: u32,
+    /// The pieces in the rest of the key.
+    pub pieces: u32,
+}
+
+impl Header {
+    pub(crate) fn rest_size(&self) -> usize {
+        self.pieces as usize * PIECE
+    }
+
+    /// The bytes in its record.
+    pub(crate) fn record_size(&self) -> usize {
+        record_size(self.size as usize, self.rest_size())
+    }
+}
+
+fn record_size(body: usize, rest: usize) -> usize {
+    size_of::<Header>() + body.next_multiple_of(8) + rest
+}
+
+/// What a body has before the value.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Label {
+    /// Of the key and of the rest of the body. So no other key's body passes for this one's.
+    checksum: u64,
+    expiry: u64,
+    unique: u64,
+    flags: u32,
+    length: u32,
+}
+
+/// The bytes in a body besides the value.
+pub const LABEL: usize = size_of::<Label>();
+
+fn checksum(key: &Key, body: &[u8]) -> u64 {
+    let mut sum = Xxh64::new(0);
+    sum.update(key.stored());
+    sum.update(&body[size_of::<u64>()..]);
+    sum.digest()
+}
+
+/// What a key has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Item {
+    /// The data.
+    pub value: Vec<u8>,
+    /// The number that was stored with it.
+    pub flags: u32,
+    /// What `cas` has to be given to replace it.
+    pub unique: u64,
+    /// The [time](now) from which it is gone.
+    pub expiry: u64,
+}
+
+impl Item {
+    /// The expiry of an item that has none.
+    pub const FOR_EVER: u64 = u64::MAX;
+
+    /// The item in `body`, if that is whole, is `key`'s, and has not expired at the time `now`.
+    pub fn check(key: &Key, body: &[u8], now: u64) -> Option<Self> {
+        let (label, value) = Label::read_from_prefix(body).ok()?;
+        (label.checksum == checksum(key, body) && now < label.expiry).then(|| Self {
+            value: value.to_vec(),
+            flags: label.flags,
+            unique: label.unique,
+            expiry: label.expiry,
+        })
+    }
+
+    /// The bytes in its record.
+    pub(crate) fn record_size(&self, key: &Key) -> usize {
+        record_size(LABEL + self.value.len(), key.rest().len())
+    }
+
+    /// Its record, for `address`, before `next`. The value is no longer than a layout allows.
+    pub(crate) fn record(&self, key: &Key, address: u64, next: u64) -> Vec<u8> {
+        let short = |count: usize| count.try_into().unwrap_or(u32::MAX);
+        let rest = self.record_size(key) - key.rest().len();
+        let mut header = Header {
+            next,
+            rest: address + rest as u64,
+            size: short(LABEL + self.value.len()),
+            pieces: short(key.rest().len() / PIECE),
+            ..Header::default()
+        };
+        header.head.copy_from_slice(key.head());
+        let label = Label {
+            checksum: 0,
+            expiry: self.expiry,
+            unique: self.unique,
+            flags: self.flags,
+            length: short(self.value.len()),
+        };
+        let mut record = [header.as_bytes(), label.as_bytes(), &self.value].concat();
+        let body = &mut record[size_of::<Header>()..];
+        let sum = checksum(key, body);
+        body[..size_of::<u64>()].copy_from_slice(sum.as_bytes());
+        record.resize(rest, 0);
+        record.extend(key.rest());
+        record
+    }
+}

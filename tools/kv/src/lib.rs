@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A cache that speaks Memcached's text protocol, and whose gets over RDMA need no CPU.
+//!
+//! A program that only reads the cache needs [`Client`]:
+//!
+//! ```no_run
+//! let mut cache = ferrule_kv::Client::connect("192.0.2.1:11212")?;
+//! if let Some(item) = cache.get(b"greeting")? {
+//!     println!("{}", String::from_utf8_lossy(&item.value));
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! The rest is the server. Its [`Store`] is in shared memory that has a [`Layout`], where
+//! [`text`] changes it and the chain in `get.fc` reads it.
+
+#![forbid(unsafe_code)]
+
+mod client;
+pub mod item;
+mod layout;
+mod store;
+pub mod text;
+
+pub use client::Client;
+pub use item::{Item, Key};
+pub use layout::{Index, Layout};
+pub use store::{Store, TooLarge, Usage};

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The least of a client, for a program that has no other.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+
+use crate::item::Key;
+
+const MAX_LINE: u64 = 1024;
+
+/// A connection to the TCP port of ferrule-kv, or of Memcached.
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    /// Connects.
+    pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    fn line(&mut self) -> io::Result<String> {
+        let mut line = Vec::new();
+        (&mut self.0).take(MAX_LINE).read_until(b'\n', &mut line)?;
+        let line = line
+            .strip_suffix(b"\r\n")
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(String::from_utf8_lossy(line).into())
+    }
+
+    /// Sends a command about `key`, and returns the first line of the reply.
+    fn ask(&mut self, command: &str, key: &[u8], rest: &[u8]) -> io::Result<String> {
+        Key::new(key)?;
+        let message = [command.as_bytes(), b" ", key, rest, b"\r\n"].concat();
+        self.0.get_mut().write_all(&message)?;
+        self.line()
+    }
+
+    /// Stores `value` for so many `seconds`, or for ever if that is 0.
+    pub fn set(&mut self, key: &[u8], value: &[u8], seconds: u32) -> io::Result<()> {
+        let rest = format!(" 0 {seconds} {}\r\n", value.len());
+        match self.ask("set", key, &[rest.as_bytes(), value].concat())? {
+            reply if reply == "STORED" => Ok(()),
+            reply => Err(io::Error::other(reply)),
+        }
+    }
+
+    /// Removes what `key` has, and returns whether it had anything.
+    pub fn delete(&mut self, key: &[u8]) -> io::Result<bool> {
+        match self.ask("delete", key, b"")? {
+            reply if reply == "DELETED" || reply == "NOT_FOUND" => Ok(reply == "DELETED"),
+            reply => Err(io::Error::other(reply)),
+        }
+    }
+
+    /// Returns what `key` has.
+    pub fn get(&mut self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let reply = self.ask("get", key, b"")?;
+        let length = match Vec::from_iter(reply.split(' '))[..] {
+            ["END"] => return Ok(None),
+            ["VALUE", _, _, length] => length.parse().map_err(io::Error::other)?,
+            _ => return Err(io::Error::other(reply)),
+        };
+        let mut value = Vec::new();
+        (&mut self.0).take(length).read_to_end(&mut value)?;
+        match (self.line()?.is_empty(), self.line()?) {
+            (true, end) if end == "END" => Ok(Some(value)),
+            (_, other) => Err(io::Error::other(other)),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! All of the cache that needs no adapter. `workloads/kv` tests the rest.
+
+mod processes;
+mod protocol;
+mod store;
+
+use ferrule_kv::{Layout, Store};
+use ferrule_verbs::Memory;
+
+/// Returns an empty cache of 1 MiB.
+fn new_store() -> (Store, Memory) {
+    let (layout, memory) = (Layout::new(1, 1).unwrap(), Memory::new(1 << 20).unwrap());
+    (Store::open(memory.clone(), layout), memory)
+}

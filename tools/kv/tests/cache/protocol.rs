@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Commands and their replies.
+
+use std::io::{self, Read, Write};
+
+use fastrand::Rng;
+use ferrule_kv::text::Cache;
+
+use crate::new_store;
+
+/// A client that sends all that it has to say, a few bytes at a time.
+struct Script<'a>(&'a [u8], Vec<u8>);
+
+impl Read for Script<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Read::take(&mut self.0, 61).read(buffer)
+    }
+}
+
+impl Write for Script<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Returns the replies to `lines`, on one connection. Both have `|` for the end of a line.
+fn say(cache: &Cache, lines: &str) -> String {
+    let input = lines.replace('|', "\r\n") + "\r\n";
+    let mut script = Script(input.as_bytes(), Vec::new());
+    let _ = cache.converse(&mut script);
+    (String::from_utf8(script.1).unwrap().trim_end()).replace("\r\n", "|")
+}
+
+#[test]
+fn each_command_has_its_effect_and_its_reply() {
+    let cache = Cache::new(new_store().0);
+    let malformed = "CLIENT_ERROR bad command line format";
+    let (longest, big) = ("k".repeat(250), "v".repeat(65_537));
+    for (lines, replies) in [
+        ("add a 5 0 1|x|add a 0 0 1|y", "STORED|NOT_STORED"),
+        (
+            "replace b 0 0 1|x|append b 0 0 1|x",
+            "NOT_STORED|NOT_STORED",
+        ),
+        (
+            "append a 9 0 2|||prepend a 9 0 1|<|gets a b",
+            "STORED|STORED|VALUE a 5 4 3|<x||END",
+        ),
+        (
+            "cas a 0 0 0 2||cas b 0 0 0 3||cas a 1 0 0 3||get a",
+            "EXISTS|NOT_FOUND|STORED|VALUE a 1 0||END",
+        ),
+        (
+            "set n 3 0 20|18446744073709551615|incr n 3|decr n 9|get n",
+            "STORED|2|0|VALUE n 3 1|0|END",
+        ),
+        (
+            "incr b 1|incr n -1",
+            "NOT_FOUND|CLIENT_ERROR invalid numeric delta argument",
+        ),
+        (
+            "incr a 1",
+            "CLIENT_ERROR cannot increment or decrement non-numeric value",
+        ),
+        (
+            "touch n 100|touch b 100|gat -1 n|get n",
+            "TOUCHED|NOT_FOUND|VALUE n 3 1|0|END|END",
+        ),
+        (
+            "set b 0 2592001 1|x|get b|set b 0 2592000 1|x|delete b|delete b",
+            "STORED|END|STORED|DELETED|NOT_FOUND",
+        ),
+        (
+            "set noreply 0 0 1 noreply|x|delete noreply|flush_all 100|get a",
+            "DELETED|OK|VALUE a 1 0||END",
+        ),
+        ("flush_all noreply|get a|quit|version", "END"),
+        (
+            &format!("set {longest} 0 0 1|x|get {longest}k"),
+            &format!("STORED|{malformed}"),
+        ),
+        (
+            &format!("set {longest}k 0 0 9|flush_all|delete {longest}"),
+            &format!("{malformed}|DELETED"),
+        ),
+        (
+            &format!("set a 0 0 1|x|set a 0 0 65537|{big}|get a"),
+            "STORED|SERVER_ERROR object too large for cache|END",
+        ),
+        (
+            "set a 0 0 1|xyz|get a",
+            "CLIENT_ERROR bad data chunk|ERROR|END",
+        ),
+        (
+            "set a 0 0 -1|set a 4294967296 0 1",
+            &format!("{malformed}|{malformed}"),
+        ),
+        ("|get|set a|bogus noreply", "ERROR|ERROR|ERROR|ERROR"),
+        (&"get ".repeat(100_000), "CLIENT_ERROR line too long"),
+    ] {
+        assert_eq!(say(&cache, lines), replies);
+    }
+    assert!(say(&cache, "stats").contains("STAT limit_maxbytes 1048576|"));
+}
+
+#[test]
+fn any_words_leave_the_cache_working() {
+    let words = "get gets gat set cas append incr decr touch delete flush_all verbosity stats \
+        noreply a 0 1 -1 2592001 4294967295 9223372036854775807 18446744073709551615 | | | | | |";
+    let (words, mut rng) = (Vec::from_iter(words.split(' ')), Rng::with_seed(1));
+    let cache = Cache::new(new_store().0);
+    for _ in 0..3000 {
+        let lines = (0..12).map(|_| words[rng.usize(..words.len())]);
+        say(&cache, &Vec::from_iter(lines).join(" "));
+        assert_eq!(say(&cache, "set a 0 0 1|1|incr a 1"), "STORED|2");
+    }
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The direct verbs of `ferruledv.h`.
+//!
+//! A program calls these by name, so an object that they are given may be another provider's.
+
+use super::{context::Context, cq::Cq, post, qp, qp::Qp, request::Operation};
+use crate::{
+    errno::{self, EINVAL, EOPNOTSUPP, Result},
+    sys,
+};
+use ferrule_hw::{
+    Cqn, Key, Qpn,
+    extended::{Control, Extreme, Managed, Side},
+    queue::Geometry,
+    ring::BLOCK_SIZE,
+    sqe::Remote,
+};
+use std::{ffi::c_int, ptr};
+
+/// Fails unless `context` is this provider's, and has chains.
+///
+/// # Safety
+///
+/// `context` is open.
+unsafe fn require_chains(context: *mut sys::ibv_context) -> Result {
+    let ours: unsafe extern "C" fn(_, _, _) -> _ = post::send;
+    // SAFETY: The context is open, and only one of this provider's has its verb.
+    let has = unsafe {
+        ((*context).ops.post_send).is_some_and(|verb| ptr::fn_addr_eq(verb, ours))
+            && Context::of(context).has_chains()
+    };
+    has.then_some(()).ok_or(EOPNOTSUPP)
+}
+
+/// The number of `cq`.
+///
+/// # Safety
+///
+/// `cq` is null or live.
+unsafe fn cqn(cq: *mut sys::ibv_cq) -> Result<Cqn> {
+    // SAFETY: The queue is live, and this provider's if its context is.
+    unsafe {
+        require_chains(cq.as_ref().ok_or(EINVAL)?.context)?;
+        Ok(Cq::of(cq).queue.cqn())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferruledv_has_chains(context: *mut sys::ibv_context) -> bool {
+    // SAFETY: The verb's contract.
+    unsafe { require_chains(context) }.is_ok()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferruledv_create_qp(
+    context: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_qp_init_attr_ex,
+    flags: u32,
+) -> *mut sys::ibv_qp {
+    // SAFETY: The verb's contract, and the context has been found to be this provider's.
+    errno::pointer(|| unsafe {
+        require_chains(context)?;
+        let managed = Managed::from_bits(flags.into());
+        if managed.bits() != u64::from(flags) {
+            return Err(EOPNOTSUPP);
+        }
+        qp::make_extended(context, attributes, managed)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferruledv_query_qp(
+    header: *mut sys::ibv_qp,
+    send: *mut sys::ferruledv_ring,
+    receive: *mut sys::ferruledv_ring,
+) -> c_int {
+    let describe = |(address, geometry): (usize, Geometry)| sys::ferruledv_ring {
+        buf: ptr::with_exposed_provenance_mut(address),
+        entries: geometry.requests(),
+        stride: u32::try_from(BLOCK_SIZE << geometry.order()).unwrap_or(0),
+    };
+    // SAFETY: The verb's contract: each ring's pointer is null or valid for writing. The queue
+    // pair is this provider's if its context is.
+    errno::status(|| unsafe {
+        require_chains((*header).context)?;
+        for (side, out) in [(Side::Send, send), (Side::Receive, receive)] {
+            if !out.is_null() {
+                let ring = Qp::of(header).queues.ring(side);
+                out.write(ring.map(describe).unwrap_or_default());
+            }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferruledv_query_cq(cq: *mut sys::ibv_cq, number: *mut u32) -> c_int {
+    // SAFETY: The verb's contract.
+    errno::status(|| unsafe { cqn(cq).map(|cqn| number.write(cqn.0)) })
+}
+
+/// What `request` asks of a queue pair of `context`.
+///
+/// # Safety
+///
+/// The object that the request's opcode needs is null or live.
+unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -> Result<Control> {
+    let count = request.value;
+    let keep = |extreme| Control::Keep {
+        extreme,
+        word: Remote {
+            address: request.addr,
+            key: Key(request.lkey),
+        },
+        value: request.value,
+        into: request.old.into(),
+    };
+    let valid_word = request.addr % 8 == 0 && matches!(request.old.length, 0 | 8);
+    // SAFETY: The caller vouches for the objects. A number means something only on its own device.
+    unsafe {
+        let is_near = |other: *mut sys::ibv_context| (*other).device == (*context).device;
+        Ok(match request.opcode {
+            sys::FERRULEDV_OP_NOOP => Control::Noop,
+            sys::FERRULEDV_OP_WAIT if request.cq.as_ref().is_some_and(|cq| is_near(cq.context)) => {
+                let cqn = cqn(request.cq)?;
+                Control::Wait { cqn, count }
+            }
+            sys::FERRULEDV_OP_ENABLE => {
+                let target = request.qp.as_ref().filter(|qp| is_near(qp.context));
+                Control::Enable {
+                    qpn: Qpn(target.ok_or(EINVAL)?.qp_num),
+                    side: Side::try_from(u64::from(request.queue)).map_err(|_| EINVAL)?,
+                    count,
+                }
+            }
+            sys::FERRULEDV_OP_MAX if valid_word => keep(Extreme::Max),
+            sys::FERRULEDV_OP_MIN if valid_word => keep(Extreme::Min),
+            _ => return Err(EINVAL),
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ferruledv_post_send(
+    header: *mut sys::ibv_qp,
+    request: *const sys::ferruledv_wr,
+) -> c_int {
+    errno::status(|| {
+        // SAFETY: The verb's contract. The queue pair is this provider's if its context is.
+        let (qp, request, control) = unsafe {
+            let (context, request) = ((*header).context, &*request);
+            require_chains(context)?;
+            (Qp::of(header), request, control(request, context)?)
+        };
+        if request.send_flags & sys::IBV_SEND_INLINE != 0 {
+            return Err(EINVAL);
+        }
+        let entry = (qp.sender()).entry(request.send_flags, Operation::Control(control))?;
+        (qp.queues).send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))
+    })
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory that an adapter, or another process, may change at any time.
+
+use std::any::Any;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileSlice};
+
+use crate::Raw;
+
+/// A range of shared memory, which starts on a page boundary. A clone is the same range.
+///
+/// # Invariants
+///
+/// `_owner` keeps `length` bytes mapped at `start`, for reading and writing.
+#[derive(Clone)]
+pub struct Memory {
+    start: Arc<Raw<u8>>,
+    length: usize,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Memory {
+    /// # Safety
+    ///
+    /// The arguments meet the type's invariant.
+    pub(crate) unsafe fn from_parts(
+        start: *mut u8,
+        length: usize,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            start: Raw::new("mmap", start)?.into(),
+            length,
+            _owner: owner,
+        })
+    }
+
+    fn mapped(mapping: MmapRegion) -> io::Result<Self> {
+        // SAFETY: The range is the mapping's, which `new` and `of_file` make writable.
+        unsafe { Self::from_parts(mapping.as_ptr(), mapping.size(), Arc::new(mapping)) }
+    }
+
+    /// Makes `length` bytes of zeros.
+    pub fn new(length: usize) -> io::Result<Self> {
+        Self::mapped(MmapRegion::new(length).map_err(io::Error::other)?)
+    }
+
+    /// Maps all of `file`, which must not shrink.
+    pub fn of_file(file: File) -> io::Result<Self> {
+        let length = (file.metadata()?.len().try_into()).map_err(io::Error::other)?;
+        let mapping = MmapRegion::from_file(FileOffset::new(file, 0), length);
+        Self::mapped(mapping.map_err(io::Error::other)?)
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.get()
+    }
+
+    /// Its bytes.
+    pub fn size(&self) -> usize {
+        self.length
+    }
+
+    /// All of it, for [`Bytes`] to read and write.
+    pub fn slice(&self) -> VolatileSlice<'_> {
+        // SAFETY: The range is mapped for as long as `self` lives, and nothing refers to it but
+        // through such a slice.
+        unsafe { VolatileSlice::new(self.start(), self.length) }
+    }
+
+    /// Fills `bytes` from `offset` on.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> io::Result<()> {
+        (self.slice().read_slice(bytes, offset)).map_err(io::Error::other)
+    }
+
+    /// Stores `bytes` at `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
+        (self.slice().write_slice(bytes, offset)).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * Ferrule's direct verbs: the parts from which chains of work requests are
+ * made. Link with -lferrule -libverbs, and see ferruledv(7).
+ */
+#ifndef FERRULEDV_H
+#define FERRULEDV_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <infiniband/verbs.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+bool ferruledv_has_chains(struct ibv_context *context);
+
+enum ferruledv_qp_flags {
+	FERRULEDV_QP_MANAGED_SEND = 1 << 0,
+	FERRULEDV_QP_MANAGED_RECV = 1 << 1,
+};
+
+struct ibv_qp *ferruledv_create_qp(struct ibv_context *context,
+				   struct ibv_qp_init_attr_ex *attr, uint32_t flags);
+
+struct ferruledv_ring {
+	void *buf;
+	uint32_t entries;
+	uint32_t stride;
+};
+
+int ferruledv_query_qp(struct ibv_qp *qp, struct ferruledv_ring *send,
+		       struct ferruledv_ring *recv);
+int ferruledv_query_cq(struct ibv_cq *cq, uint32_t *cqn);
+
+enum ferruledv_opcode {
+	FERRULEDV_OP_WRITE = 0x00,
+	FERRULEDV_OP_READ = 0x01,
+	FERRULEDV_OP_SEND = 0x02,
+	FERRULEDV_OP_SEND_WITH_IMM = 0x03,
+	FERRULEDV_OP_WRITE_WITH_IMM = 0x09,
+	FERRULEDV_OP_CMP_AND_SWP = 0x11,
+	FERRULEDV_OP_FETCH_AND_ADD = 0x12,
+	/* ferruledv_post_send() takes only these. */
+	FERRULEDV_OP_NOOP = 0x23,
+	FERRULEDV_OP_WAIT = 0x24,
+	FERRULEDV_OP_ENABLE = 0x25,
+	FERRULEDV_OP_MAX = 0x26,
+	FERRULEDV_OP_MIN = 0x27,
+};
+
+enum ferruledv_queue {
+	FERRULEDV_SEND_QUEUE = 0,
+	FERRULEDV_RECV_QUEUE = 1,
+};
+
+struct ferruledv_wr {
+	uint64_t wr_id;
+	uint32_t opcode;
+	uint32_t send_flags;
+	/* WAIT and ENABLE: the count. MAX and MIN: the other number. */
+	uint64_t value;
+	/* WAIT */
+	struct ibv_cq *cq;
+	/* ENABLE */
+	struct ibv_qp *qp;
+	uint32_t queue;
+	/* MAX and MIN */
+	uint32_t lkey;
+	uint64_t addr;
+	struct ibv_sge old;
+};
+
+/* The opcode in the completion of such a request. */
+#define FERRULEDV_WC_CONTROL IBV_WC_DRIVER1
+
+int ferruledv_post_send(struct ibv_qp *qp, const struct ferruledv_wr *wr);
+
+/* The start of an entry of a send ring. */
+struct ferruledv_entry {
+	uint64_t header;
+	/* Immediate data, or ENABLE's enum ferruledv_queue. */
+	uint32_t imm;
+	/* Elements, or inline bytes. */
+	uint16_t length;
+	uint16_t reserved1;
+	/* The remote address, MAX's or MIN's word, or WAIT's or ENABLE's count. */
+	uint64_t addr;
+	/* The key for @addr, WAIT's CQ number, or ENABLE's QP number. */
+	uint32_t key;
+	uint32_t reserved2;
+	/* The first element. Others follow it, in the place of the next two fields. */
+	struct ibv_sge sge;
+	/* What an atomic swaps in or adds, or MAX's or MIN's other number. */
+	uint64_t value;
+	uint64_t compare;
+};
+
+enum ferruledv_entry_flags {
+	FERRULEDV_ENTRY_SIGNALED = 1 << 0,
+	FERRULEDV_ENTRY_SOLICITED = 1 << 1,
+	FERRULEDV_ENTRY_FENCE = 1 << 2,
+	FERRULEDV_ENTRY_INLINE = 1 << 3,
+};
+
+/* Where a header has its operand, which the adapter ignores. */
+#define FERRULEDV_OPERAND_OFFSET 2
+#define FERRULEDV_OPERAND_SIZE 6
+
+static inline uint64_t ferruledv_header(uint8_t opcode, uint8_t flags, uint64_t operand)
+{
+	return opcode | (uint64_t)flags << 8 | operand << 16;
+}
+
+/* The entry on which a queue's request number @index falls. */
+static inline struct ferruledv_entry *ferruledv_ring_entry(const struct ferruledv_ring *ring,
+							   uint64_t index)
+{
+	return (struct ferruledv_entry *)((char *)ring->buf +
+					  (index & (ring->entries - 1)) * ring->stride);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* FERRULEDV_H */
