@@ -20,6 +20,7 @@ mod link;
 mod mac;
 mod payload;
 mod pci;
+mod seccomp;
 mod socket;
 mod switch;
 #[cfg(test)]
@@ -65,31 +66,32 @@ fn main() -> ExitCode {
 /// Serves the ports until a signal comes.
 fn run(options: &Options) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let mut sockets = Sockets::default();
+    let mut sockets = Sockets::private();
+    let mut threads = Threads::default();
     let (calls, inbox) = engine::channel();
     let switch = Arc::new(new_switch(options, calls.clone())?);
     let mut functions = Vec::new();
     let announcement = options.profile.announcement();
 
     for (index, port) in options.ports.iter().enumerate() {
-        listen(&switch, index, &port.net, &mut sockets)?;
+        threads.listen(&switch, index, &port.net, &mut sockets)?;
         if let Some(path) = &port.pci {
             let (mac, listener) = (port.mac, sockets.listen(path)?);
             let engine = Handle::new(functions.len(), calls.clone());
             functions.push(mac);
-            spawn(format!("pci{index}"), move || {
+            threads.add(format!("pci{index}"), move || {
                 pci::serve(mac, announcement, listener, &engine)
-            })?;
+            });
         }
     }
     for (index, uplink) in (options.ports.len()..).zip(&options.uplinks) {
         let (name, switch) = (format!("net{index}"), Arc::clone(&switch));
         match uplink.clone() {
-            Uplink::Listen(path) => listen(&switch, index, &path, &mut sockets)?,
-            Uplink::Connect(path) => spawn(name, move || stream::dial(&switch, index, &path))?,
+            Uplink::Listen(path) => threads.listen(&switch, index, &path, &mut sockets)?,
+            Uplink::Connect(path) => threads.add(name, move || stream::dial(&switch, index, &path)),
             Uplink::Tap(device) => {
                 let device = tap::open(&device)?;
-                spawn(name, move || tap::serve(&switch, index, &device))?;
+                threads.add(name, move || tap::serve(&switch, index, &device));
             }
         }
     }
@@ -100,9 +102,12 @@ fn run(options: &Options) -> io::Result<()> {
         policy: options.classes,
     };
     let for_engine = Arc::clone(&switch);
-    spawn("engine".into(), move || {
+    threads.add("engine".into(), move || {
         Engine::new(&functions, settings, for_engine).run(&inbox)
-    })?;
+    });
+    let dials = |uplink| matches!(uplink, &Uplink::Connect(_));
+    seccomp::confine(options.uplinks.iter().any(dials))?;
+    threads.start()?;
 
     writeln!(io::stdout(), "ready")?;
     signals.forever().next();
@@ -129,13 +134,31 @@ fn new_switch(options: &Options, engine: SyncSender<Message>) -> io::Result<Swit
     Ok(Switch::new(&stations, protocol, faults, capture, wake))
 }
 
-fn listen(switch: &Arc<Switch>, port: usize, path: &Path, sockets: &mut Sockets) -> io::Result<()> {
-    let (switch, listener, path) = (Arc::clone(switch), sockets.listen(path)?, path.to_owned());
-    spawn(format!("net{port}"), move || {
-        stream::listen(&switch, port, &listener, &path)
-    })
-}
+/// Threads that have yet to start, so that nothing is read from a guest before seccomp is on.
+#[derive(Default)]
+struct Threads(Vec<(String, Box<dyn FnOnce() + Send>)>);
 
-fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().name(name).spawn(body).map(drop)
+impl Threads {
+    fn add(&mut self, name: String, body: impl FnOnce() + Send + 'static) {
+        self.0.push((name, Box::new(body)));
+    }
+
+    fn listen(
+        &mut self,
+        switch: &Arc<Switch>,
+        port: usize,
+        path: &Path,
+        sockets: &mut Sockets,
+    ) -> io::Result<()> {
+        let (switch, listener, path) = (Arc::clone(switch), sockets.listen(path)?, path.to_owned());
+        self.add(format!("net{port}"), move || {
+            stream::listen(&switch, port, &listener, &path)
+        });
+        Ok(())
+    }
+
+    fn start(self) -> io::Result<()> {
+        (self.0.into_iter())
+            .try_for_each(|(name, body)| thread::Builder::new().name(name).spawn(body).map(drop))
+    }
 }

@@ -2,21 +2,27 @@
 
 //! Listening sockets.
 
-use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, Mode, unlinkat};
 
 /// How long to wait after `accept` fails, so that a lasting failure does not spin.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// The socket files that this process made. Dropping it removes them.
-#[derive(Default)]
 pub(crate) struct Sockets(Vec<PathBuf>);
 
 impl Sockets {
+    /// Makes every later file of the process private from its first moment. Changing a socket's
+    /// mode afterwards would leave time for another user to connect.
+    pub(crate) fn private() -> Self {
+        rustix::process::umask(Mode::XUSR | Mode::RWXG | Mode::RWXO);
+        Self(Vec::new())
+    }
+
     /// Listens on a new socket that only this user may connect to.
     pub(crate) fn listen(&mut self, path: &Path) -> io::Result<UnixListener> {
         let explain = |error: io::Error| {
@@ -31,7 +37,6 @@ impl Sockets {
         };
         let listener = UnixListener::bind(path).map_err(explain)?;
         self.0.push(path.into());
-        fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(explain)?;
         Ok(listener)
     }
 }
@@ -40,7 +45,7 @@ impl Drop for Sockets {
     fn drop(&mut self) {
         for path in &self.0 {
             // Its folder may be gone already.
-            let _ = fs::remove_file(path);
+            let _ = unlinkat(CWD, path, AtFlags::empty());
         }
     }
 }

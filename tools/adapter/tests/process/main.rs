@@ -2,6 +2,7 @@
 
 //! The program as a whole, through its command line and its sockets.
 
+mod confinement;
 mod ethernet;
 mod pci;
 mod wire;
@@ -31,7 +32,8 @@ impl Adapter {
 
     fn with(arguments: &[&str]) -> Self {
         let folder = folder();
-        let mut child = Command::new(PROGRAM)
+        let mut child = Command::new("sh")
+            .args(["-c", r#"umask 0 && exec "$0" "$@""#, PROGRAM])
             .current_dir(folder.as_path())
             .args(["--port", "mac=02:00:00:00:00:00,net=net0,pci=pci0"])
             .args(["--port", "mac=02:00:00:00:00:01,net=net1"])

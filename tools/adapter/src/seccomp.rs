@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The system calls that are left to the adapter once its sockets and files are open.
+//!
+//! Any other fails with `ENOSYS`. Killing the process instead would let a guest end everyone's
+//! adapter by steering the C library into a rare call that it can do without, as when `malloc`
+//! reads `/proc`. That error also makes the library fall back from `clone3`, whose flags no filter
+//! can see, to `clone`.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::{c_int, c_long};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule,
+};
+
+/// Calls that are allowed with any arguments.
+const PLAIN: &[c_long] = &[
+    // Descriptors that it has.
+    libc::SYS_accept4,
+    libc::SYS_close,
+    libc::SYS_fstat,
+    libc::SYS_lseek,
+    libc::SYS_ppoll,
+    libc::SYS_read,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_sendto,
+    libc::SYS_shutdown,
+    libc::SYS_statx,
+    libc::SYS_write,
+    libc::SYS_writev,
+    // Memory.
+    libc::SYS_brk,
+    libc::SYS_madvise,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+    // Threads, time and signals.
+    libc::SYS_clock_gettime,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+    libc::SYS_futex,
+    libc::SYS_getpid,
+    libc::SYS_getrandom,
+    libc::SYS_gettid,
+    libc::SYS_restart_syscall,
+    libc::SYS_rseq,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_sched_getaffinity,
+    libc::SYS_sched_yield,
+    libc::SYS_set_robust_list,
+    libc::SYS_sigaltstack,
+    // Its sockets' files, when it ends.
+    libc::SYS_unlinkat,
+];
+
+/// Allows a call if the bits `mask` of one argument equal `value`.
+fn only_if(argument: u8, mask: c_int, value: c_int) -> Result<Vec<SeccompRule>, BackendError> {
+    let [mask, value] = [mask, value].map(|bits| u32::from_ne_bytes(bits.to_ne_bytes()).into());
+    let test = SeccompCmpOp::MaskedEq(mask);
+    let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?;
+    Ok(vec![SeccompRule::new(vec![condition])?])
+}
+
+/// Compiles the filter. Only an adapter that `dials` an uplink may make sockets.
+fn filter(dials: bool) -> Result<BpfProgram, BackendError> {
+    let own = rustix::process::getpid().as_raw_nonzero().get();
+    let mut rules: BTreeMap<_, _> = PLAIN.iter().map(|call| (*call, Vec::new())).collect();
+    rules.extend([
+        (libc::SYS_mmap, only_if(2, libc::PROT_EXEC, 0)?),
+        (libc::SYS_mprotect, only_if(2, libc::PROT_EXEC, 0)?),
+        (
+            libc::SYS_clone,
+            only_if(0, libc::CLONE_THREAD, libc::CLONE_THREAD)?,
+        ),
+        (libc::SYS_prctl, only_if(0, !0, libc::PR_SET_NAME)?),
+        (libc::SYS_fcntl, only_if(1, !0, libc::F_GETFD)?),
+        (libc::SYS_tgkill, only_if(0, !0, own)?),
+    ]);
+    if dials {
+        rules.insert(libc::SYS_socket, only_if(0, !0, libc::AF_UNIX)?);
+        rules.insert(libc::SYS_connect, Vec::new());
+    }
+    let refuse = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
+    let architecture = std::env::consts::ARCH.try_into()?;
+    SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()
+}
+
+/// Confines every thread of the process, and those that it starts later, for good.
+pub(crate) fn confine(dials: bool) -> io::Result<()> {
+    (filter(dials).map_err(Into::into))
+        .and_then(|program| seccompiler::apply_filter_all_threads(&program))
+        .map_err(|error| io::Error::other(format!("cannot turn seccomp on: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::net::UdpSocket;
+    use std::os::unix::net::UnixDatagram;
+    use std::process::Command;
+    use std::thread;
+
+    use rustix::process::{getpid, test_kill_process};
+    use vm_memory::MmapRegion;
+
+    use super::*;
+
+    fn map(protection: c_int) -> bool {
+        let flags = libc::MAP_ANONYMOUS | libc::MAP_PRIVATE;
+        MmapRegion::<()>::build(None, 4096, protection, flags).is_ok()
+    }
+
+    /// Returns the names of the attempts that succeed in a thread with this filter.
+    fn possible(program: Option<BpfProgram>) -> Vec<&'static str> {
+        let attempt = || {
+            if let Some(program) = program {
+                seccompiler::apply_filter(&program).unwrap();
+            }
+            let attempts = [
+                ("thread", thread::spawn(|| {}).join().is_ok()),
+                ("data", map(libc::PROT_READ | libc::PROT_WRITE)),
+                ("unix", UnixDatagram::unbound().is_ok()),
+                ("code", map(libc::PROT_READ | libc::PROT_EXEC)),
+                ("open", File::open("/dev/null").is_ok()),
+                ("network", UdpSocket::bind("127.0.0.1:0").is_ok()),
+                ("program", Command::new("true").status().is_ok()),
+                ("signal", test_kill_process(getpid()).is_ok()),
+            ];
+            (attempts.into_iter())
+                .filter_map(|(name, works)| works.then_some(name))
+                .collect()
+        };
+        thread::spawn(attempt).join().unwrap()
+    }
+
+    #[test]
+    fn a_confined_thread_gets_no_file_network_program_or_code() {
+        assert_eq!(possible(None).len(), 8);
+        assert_eq!(possible(filter(false).ok()), ["thread", "data"]);
+        assert_eq!(possible(filter(true).ok()), ["thread", "data", "unix"]);
+    }
+}
