@@ -13,12 +13,13 @@ use std::sync::atomic::Ordering;
 use ferrule_hw::DmaAddress;
 use ferrule_transport::Violation;
 use tracing::error;
-use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
+use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
 use crate::mac::Mac;
+use crate::ram::Ram;
 
-/// Behind an IOMMU each page is a mapping, so this allows 16 GiB to be mapped at once.
-const MAX_MAPPINGS: usize = 1 << 22;
+/// Behind an IOMMU each page is a mapping, so this allows 8 GiB to be mapped at once.
+pub(crate) const MAX_MAPPINGS: usize = 1 << 21;
 /// After this many faults only every power of two is logged.
 const LOGGED_FAULTS: u64 = 16;
 const WORD: usize = size_of::<u64>();
@@ -44,7 +45,7 @@ pub(crate) enum Direction {
 #[derive(Clone, Debug)]
 pub(crate) struct Mapping {
     /// The file under it, mapped whole; `None` if QEMU does not share this memory.
-    pub(crate) file: Option<Arc<MmapRegion>>,
+    pub(crate) file: Option<Arc<Ram>>,
     /// Where it starts in the file.
     pub(crate) offset: u64,
     pub(crate) length: u64,
@@ -57,6 +58,7 @@ pub(crate) struct AddressSpace {
     port: Mac,
     /// By first address. They never overlap.
     mappings: BTreeMap<u64, Mapping>,
+    limit: usize,
     faults: Cell<u64>,
 }
 
@@ -65,6 +67,7 @@ impl AddressSpace {
         Self {
             port,
             mappings: BTreeMap::new(),
+            limit: MAX_MAPPINGS,
             faults: Cell::new(0),
         }
     }
@@ -72,7 +75,12 @@ impl AddressSpace {
     /// Adds a mapping in the place of any that it overlaps.
     pub(crate) fn map(&mut self, start: u64, mapping: Mapping) {
         self.unmap(start, mapping.length);
-        if mapping.length > 0 && self.mappings.len() < MAX_MAPPINGS {
+        self.insert(start, mapping);
+    }
+
+    /// Adds a mapping, unless there are too many. Accesses to it then fault.
+    fn insert(&mut self, start: u64, mapping: Mapping) {
+        if mapping.length > 0 && self.mappings.len() < self.limit {
             self.mappings.insert(start, mapping);
         }
     }
@@ -105,7 +113,7 @@ impl AddressSpace {
                 ..head.clone()
             };
             head.length = kept;
-            self.mappings.insert(address, tail);
+            self.insert(address, tail);
         }
     }
 
@@ -135,6 +143,9 @@ impl AddressSpace {
         let file = mapping.file.as_ref().ok_or_else(|| {
             fault("QEMU does not share it; give the guest a memory-backend-memfd with share=on")
         })?;
+        if file.is_lost() {
+            return Err(fault("its file has shrunk, or the host has no page for it"));
+        }
         let length = length.min(usize::try_from(mapping.length - skip).unwrap_or(usize::MAX));
         usize::try_from(mapping.offset.saturating_add(skip))
             .ok()
@@ -181,5 +192,27 @@ impl AddressSpace {
     #[cfg(test)]
     pub(crate) fn faults(&self) -> u64 {
         self.faults.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holes_do_not_make_more_mappings_than_the_limit() {
+        let mut space = AddressSpace::new(Mac([2; 6]));
+        space.limit = 100;
+        let whole = Mapping {
+            file: None,
+            offset: 0,
+            length: 1 << 20,
+            readable: true,
+            writable: true,
+        };
+        space.map(0, whole.clone());
+        (1..200).for_each(|hole| space.unmap(2 * hole, 1));
+        space.map(1 << 30, whole);
+        assert_eq!(space.mappings.len(), 100);
     }
 }

@@ -14,6 +14,8 @@ use std::time::Duration;
 use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::{MSIX_VECTORS, Protocol};
 use ferrule_transport::roce::MAX_FRAME;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use crate::classes::{CLASSES, Policy};
 use crate::dma::{AddressSpace, Mapping};
@@ -138,8 +140,11 @@ impl Vectors {
                 .filter(|_| self.pending & (1 << vector) != 0)
             {
                 self.pending &= !(1 << vector);
-                // It fails only if the counter is full, and then the interrupt is pending anyway.
-                let _ = eventfd.write(&1u64.to_ne_bytes());
+                // Its owner may have made it blocking. If it is full, the interrupt is pending anyway.
+                let waits = &mut [PollFd::new(eventfd, PollFlags::OUT)];
+                if retry_on_intr(|| poll(waits, Some(&Timespec::default()))) == Ok(1) {
+                    let _ = eventfd.write(&1u64.to_ne_bytes());
+                }
             }
         }
     }

@@ -7,7 +7,7 @@
 //! [`switch`] has threads of its own, and queues RoCEv2 frames for the engine's [`link`], or TCP
 //! frames for its [`iwarp`] links.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod classes;
 mod cli;
@@ -20,6 +20,7 @@ mod link;
 mod mac;
 mod payload;
 mod pci;
+mod ram;
 mod seccomp;
 mod socket;
 mod switch;
@@ -34,6 +35,7 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::thread;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{Level, info};
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
 /// Serves the ports until a signal comes.
 fn run(options: &Options) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    allow_descriptors();
     let mut sockets = Sockets::private();
     let mut threads = Threads::default();
     let (calls, inbox) = engine::channel();
@@ -112,6 +115,13 @@ fn run(options: &Options) -> io::Result<()> {
     writeln!(io::stdout(), "ready")?;
     signals.forever().next();
     switch.finish()
+}
+
+/// Raises the limit on descriptors, because the usual one would let a dozen guests take them all.
+fn allow_descriptors() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 /// Makes a switch with the guests' ports first, and then the uplinks.

@@ -2,36 +2,43 @@
 
 //! The vfio-user side of a function: decodes QEMU's messages and passes them to the engine.
 //!
-//! No method returns an error for something that a guest can cause. The server would answer it even
-//! where QEMU expects no reply, which breaks the connection.
+//! Nothing that a guest can cause is answered with an error, so QEMU has no reason to stop it.
 
+mod channel;
 mod config;
+mod files;
+mod message;
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread;
 
 use ferrule_hw::extended::Announcement;
 use ferrule_hw::regs::{MSIX_BAR, MSIX_VECTORS, REGISTER_BAR};
+use rustix::io::Errno;
 use tracing::{debug, warn};
 use vfio_bindings::bindings::vfio::{
-    VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD,
-    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
-    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
+    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_DMA_MAP_FLAG_READ,
+    VFIO_DMA_MAP_FLAG_WRITE, VFIO_DMA_UNMAP_FLAG_ALL, VFIO_IRQ_INFO_EVENTFD,
+    VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX,
+    VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
+    VFIO_REGION_INFO_FLAG_WRITE,
 };
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
-use vm_memory::{FileOffset, MmapRegion};
 
 use crate::dma::Mapping;
 use crate::engine::{Handle, Request};
 use crate::function::REGISTER_BAR_SIZE;
 use crate::mac::Mac;
+use crate::ram::Ram;
 use crate::socket::ACCEPT_PAUSE;
 use config::ConfigSpace;
+use files::Files;
+use message::{Command, MAX_TRANSFER, Place};
+
+/// The `vfio_user` crate has this bit for [`VFIO_DMA_UNMAP_FLAG_ALL`].
+const OTHER_UNMAP_ALL: u32 = 1 << 2;
 
 /// Serves one guest after another, for ever.
 pub(crate) fn serve(
@@ -40,96 +47,173 @@ pub(crate) fn serve(
     listener: UnixListener,
     engine: &Handle,
 ) {
-    let irqs = (0..VFIO_PCI_NUM_IRQS).map(irq).collect();
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
-    let server = Server::from_owned_fd(listener.into(), true, irqs, regions);
-    loop {
-        let mut backend = Backend {
-            mac,
-            engine,
-            announcement,
-            config: ConfigSpace::new(announcement),
-            files: HashMap::new(),
-        };
-        let result = server.run(&mut backend);
-        engine.post(Request::Disconnect);
+    for stream in listener.incoming() {
+        let mut backend = Backend::new(mac, announcement, engine);
+        let result = stream.and_then(|stream| {
+            channel::converse(&stream, |number, body, files, reply| {
+                backend.answer(number, body, files, reply)
+            })
+        });
+        engine.call(Request::Disconnect);
+        let departures = [
+            ErrorKind::UnexpectedEof,
+            ErrorKind::ConnectionReset,
+            ErrorKind::BrokenPipe,
+        ];
         match result {
-            Err(vfio_user::Error::SocketAccept(error)) => {
+            Err(error) if !departures.contains(&error.kind()) => {
                 warn!("{mac}: vfio-user socket: {error}");
                 thread::sleep(ACCEPT_PAUSE);
             }
-            Err(error) => debug!("{mac}: the guest left: {error}"),
-            Ok(()) => debug!("{mac}: the guest left"),
+            _ => debug!("{mac}: the guest left"),
         }
     }
 }
 
-fn irq(index: u32) -> IrqInfo {
-    match index {
-        VFIO_PCI_MSIX_IRQ_INDEX => IrqInfo {
-            index,
-            flags: VFIO_IRQ_INFO_EVENTFD,
-            count: MSIX_VECTORS,
-        },
-        _ => IrqInfo {
-            index,
-            flags: 0,
-            count: 0,
-        },
-    }
+fn put(reply: &mut Vec<u8>, words: &[u32]) {
+    reply.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
 }
 
 /// Describes a region. None can be mapped: QEMU would stop posting writes to all of them.
-fn region(index: u32) -> ServerRegion {
+fn describe_region(index: u32, reply: &mut Vec<u8>) -> Result<(), Errno> {
     let size = match index {
         REGISTER_BAR => REGISTER_BAR_SIZE,
         MSIX_BAR => config::MSIX_BAR_SIZE,
         VFIO_PCI_CONFIG_REGION_INDEX => config::SIZE,
+        VFIO_PCI_NUM_REGIONS.. => return Err(Errno::INVAL),
         _ => 0,
     };
-    let region_info = vfio_region_info {
-        argsz: size_of::<vfio_region_info>().try_into().unwrap_or_default(),
-        flags: if size == 0 {
-            0
-        } else {
-            VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE
-        },
-        index,
-        size: size as u64,
-        ..Default::default()
+    let flags = match size {
+        0 => 0,
+        _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
     };
-    ServerRegion {
-        region_info,
-        sparse_areas: Vec::new(),
-        mmap_fd: None,
-    }
+    put(reply, &[32, flags, index, 0]);
+    reply.extend([size as u64, 0].map(u64::to_ne_bytes).as_flattened());
+    Ok(())
 }
 
 /// The state of one connection.
-struct Backend<'a> {
+pub(crate) struct Backend<'a> {
     mac: Mac,
     engine: &'a Handle,
     announcement: Option<Announcement>,
     config: ConfigSpace,
-    /// The guest's memory files, by device and inode. Behind an IOMMU each page brings a descriptor
-    /// of its own, and mapping them all would exhaust `vm.max_map_count`.
-    files: HashMap<(u64, u64), Weak<MmapRegion>>,
+    files: Files,
+    /// Whether a file has been refused. Behind an IOMMU it would be logged for each page.
+    warned: bool,
 }
 
-impl Backend<'_> {
-    fn share(&mut self, file: File) -> io::Result<Arc<MmapRegion>> {
-        let metadata = file.metadata()?;
-        let identity = (metadata.dev(), metadata.ino());
-        let size = usize::try_from(metadata.len()).map_err(io::Error::other)?;
-        let known = self.files.get(&identity).and_then(Weak::upgrade);
-        if let Some(region) = known.filter(|region| region.size() == size) {
-            return Ok(region);
+impl<'a> Backend<'a> {
+    pub(crate) fn new(mac: Mac, announcement: Option<Announcement>, engine: &'a Handle) -> Self {
+        Self {
+            mac,
+            engine,
+            announcement,
+            config: ConfigSpace::new(announcement),
+            files: Files::default(),
+            warned: false,
         }
-        let region = MmapRegion::from_file(FileOffset::new(file, 0), size);
-        let region = Arc::new(region.map_err(io::Error::other)?);
-        self.files.retain(|_, region| region.strong_count() > 0);
-        self.files.insert(identity, Arc::downgrade(&region));
-        Ok(region)
+    }
+
+    /// Carries out a command, and appends the body of its reply. A description starts with its size.
+    pub(crate) fn answer(
+        &mut self,
+        number: u16,
+        body: &[u8],
+        mut files: Vec<File>,
+        reply: &mut Vec<u8>,
+    ) -> Result<(), Errno> {
+        match Command::decode(number, body)? {
+            Command::Version => {
+                let limits = format!(r#"{{"max_msg_fds":1,"max_data_xfer_size":{MAX_TRANSFER}}}"#);
+                put(reply, &[0]);
+                reply.extend(format!("{{\"capabilities\":{limits}}}\0").bytes());
+            }
+            Command::Map { .. } if files.len() > 1 => return Err(Errno::INVAL),
+            Command::Map {
+                flags,
+                offset,
+                address,
+                length,
+            } => {
+                let mapping = Mapping {
+                    file: files.pop().and_then(|file| self.share(file, address)),
+                    offset,
+                    length,
+                    readable: flags & VFIO_DMA_MAP_FLAG_READ != 0,
+                    writable: flags & VFIO_DMA_MAP_FLAG_WRITE != 0,
+                };
+                // Posting is not enough: a doorbell record lets the engine see work ahead of its queue.
+                self.engine.call(Request::Map { address, mapping });
+            }
+            Command::Unmap {
+                flags,
+                address,
+                length,
+            } => {
+                let (address, length) = match flags & (VFIO_DMA_UNMAP_FLAG_ALL | OTHER_UNMAP_ALL) {
+                    0 => (address, length),
+                    _ => (0, u64::MAX),
+                };
+                self.engine.call(Request::Unmap { address, length });
+                reply.extend(body.iter().take(24));
+            }
+            Command::DescribeDevice => {
+                let flags = VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET;
+                put(reply, &[16, flags, VFIO_PCI_NUM_REGIONS, VFIO_PCI_NUM_IRQS]);
+            }
+            Command::DescribeRegion(index) => describe_region(index, reply)?,
+            Command::DescribeInterrupts(index @ VFIO_PCI_MSIX_IRQ_INDEX) => {
+                put(reply, &[16, VFIO_IRQ_INFO_EVENTFD, index, MSIX_VECTORS]);
+            }
+            Command::DescribeInterrupts(VFIO_PCI_NUM_IRQS..) => return Err(Errno::INVAL),
+            Command::DescribeInterrupts(index) => put(reply, &[16, 0, index, 0]),
+            Command::SetInterrupts {
+                flags,
+                index,
+                start,
+                count,
+            } => self.route(index, flags, start, count, files),
+            Command::Read(place, count) => {
+                reply.extend(body.iter().take(16));
+                let start = reply.len();
+                reply.resize(start + count, 0);
+                self.read(place, &mut reply[start..]);
+            }
+            Command::Write(Place { region, offset }, data) => {
+                match region {
+                    VFIO_PCI_CONFIG_REGION_INDEX => self.write_config(offset, data),
+                    REGISTER_BAR => self.write_register(offset, data),
+                    _ => {}
+                }
+                reply.extend(body.iter().take(16));
+            }
+            Command::Reset => self.reset_function(),
+        }
+        Ok(())
+    }
+
+    fn share(&mut self, file: File, address: u64) -> Option<Arc<Ram>> {
+        let warn = |error: &_| {
+            if !std::mem::replace(&mut self.warned, true) {
+                let mac = self.mac;
+                warn!("{mac}: cannot map the guest's memory at {address:#x}: {error}");
+            }
+        };
+        self.files.share(file).inspect_err(warn).ok()
+    }
+
+    fn read(&self, Place { region, offset }: Place, data: &mut [u8]) {
+        match region {
+            VFIO_PCI_CONFIG_REGION_INDEX => self.config.read(offset, data),
+            REGISTER_BAR => {
+                let bytes = self.engine.call(Request::Read { offset }).to_le_bytes();
+                // Only whole registers are read.
+                let length = data.len().min(bytes.len()) / 4 * 4;
+                data[..length].copy_from_slice(&bytes[..length]);
+            }
+            _ => {}
+        }
     }
 
     fn write_config(&mut self, offset: usize, data: &[u8]) {
@@ -160,108 +244,24 @@ impl Backend<'_> {
             });
         }
     }
-}
 
-impl ServerBackend for Backend<'_> {
-    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        let offset = usize::try_from(offset).unwrap_or(usize::MAX);
-        data.fill(0);
-        match region {
-            VFIO_PCI_CONFIG_REGION_INDEX => self.config.read(offset, data),
-            REGISTER_BAR => {
-                let bytes = self.engine.call(Request::Read { offset }).to_le_bytes();
-                // Only whole registers are read.
-                let length = data.len().min(bytes.len()) / 4 * 4;
-                data[..length].copy_from_slice(&bytes[..length]);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        let offset = usize::try_from(offset).unwrap_or(usize::MAX);
-        match region {
-            VFIO_PCI_CONFIG_REGION_INDEX => self.write_config(offset, data),
-            REGISTER_BAR => self.write_register(offset, data),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn dma_map(
-        &mut self,
-        flags: DmaMapFlags,
-        offset: u64,
-        address: u64,
-        length: u64,
-        file: Option<File>,
-    ) -> io::Result<()> {
-        let file = file
-            .map(|file| self.share(file))
-            .transpose()
-            .unwrap_or_else(|error| {
-                warn!(
-                    "{}: cannot map the guest's memory at {address:#x}: {error}",
-                    self.mac
-                );
-                None
-            });
-        let readable = flags.contains(DmaMapFlags::READ);
-        let writable = flags.contains(DmaMapFlags::WRITE);
-        let mapping = Mapping {
-            file,
-            offset,
-            length,
-            readable,
-            writable,
-        };
-        // Posting is not enough: a doorbell record lets the engine see work ahead of its queue.
-        self.engine.call(Request::Map { address, mapping });
-        Ok(())
-    }
-
-    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, length: u64) -> io::Result<()> {
-        self.engine
-            .call(match flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-                true => Request::Unmap {
-                    address: 0,
-                    length: u64::MAX,
-                },
-                false => Request::Unmap { address, length },
-            });
-        Ok(())
-    }
-
-    fn reset(&mut self) -> io::Result<()> {
-        self.reset_function();
-        Ok(())
-    }
-
-    fn set_irqs(
-        &mut self,
-        index: u32,
-        flags: u32,
-        start: u32,
-        count: u32,
-        files: Vec<File>,
-    ) -> io::Result<()> {
+    fn route(&self, index: u32, flags: u32, start: u32, count: u32, files: Vec<File>) {
         if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
-            return Ok(());
+            return;
         }
         let vectors = match count {
             0 => 0..MSIX_VECTORS,
-            _ if flags & VFIO_IRQ_SET_DATA_EVENTFD == 0 => return Ok(()),
+            _ if flags & VFIO_IRQ_SET_DATA_EVENTFD == 0 => return,
             _ => start..start.saturating_add(count).min(MSIX_VECTORS),
         };
         // A vector that comes with no descriptor is being released.
         let mut files = files.into_iter();
         for vector in vectors {
-            self.engine.post(Request::Route {
+            // Posting would let descriptors pile up in the engine's channel.
+            self.engine.call(Request::Route {
                 vector: vector as usize,
                 eventfd: files.next(),
             });
         }
-        Ok(())
     }
 }

@@ -30,6 +30,7 @@ use crate::frame::Gid;
 use crate::function::Refusal;
 use crate::link::Kind;
 use crate::mac::Mac;
+use crate::ram::Ram;
 use crate::switch::{Faults, Rates, Station, Switch};
 
 pub(super) const PAGE: u64 = 4096;
@@ -61,7 +62,7 @@ pub(super) struct Guest {
     adapter: Rc<RefCell<Adapter>>,
     pub(super) switch: Arc<Switch>,
     pub(super) port: u8,
-    ram: Arc<MmapRegion>,
+    ram: Arc<Ram>,
     free: Cell<u64>,
     numbers: Cell<u32>,
     commands: Cell<u16>,
@@ -137,7 +138,9 @@ pub(super) fn guests_on(setup: Setup) -> [Guest; 2] {
             adapter: Rc::clone(&adapter),
             switch: Arc::clone(&switch),
             port,
-            ram: Arc::new(MmapRegion::new(RAM_SIZE.try_into().unwrap()).unwrap()),
+            ram: Arc::new(Ram::new(
+                MmapRegion::new(RAM_SIZE.try_into().unwrap()).unwrap(),
+            )),
             free: Cell::new(RAM),
             numbers: Cell::new(2),
             commands: Cell::new(0),

@@ -4,6 +4,7 @@
 
 mod confinement;
 mod ethernet;
+mod hostile;
 mod pci;
 mod wire;
 
@@ -28,6 +29,10 @@ struct Adapter {
 impl Adapter {
     fn start() -> Self {
         Self::with(&[])
+    }
+
+    fn with_two_functions() -> Self {
+        Self::with(&["--port", "mac=02:00:00:00:00:03,net=net3,pci=pci3"])
     }
 
     fn with(arguments: &[&str]) -> Self {
@@ -58,6 +63,16 @@ impl Adapter {
                 .success()
         );
         assert!(self.child.wait().unwrap().success());
+    }
+
+    /// Returns one of its files in `/proc`.
+    fn proc(&self, name: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).unwrap()
+    }
+
+    fn descriptors(&self) -> usize {
+        let list = std::fs::read_dir(format!("/proc/{}/fd", self.child.id()));
+        list.unwrap().count()
     }
 
     fn socket(&self, name: &str) -> PathBuf {

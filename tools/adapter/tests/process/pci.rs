@@ -78,69 +78,116 @@ fn it_is_an_erdma_function_whose_bars_can_be_sized() {
     );
 }
 
+/// A client with four pages of memory, and an eventfd for its first vector.
+pub(crate) struct Guest {
+    pub(crate) client: Client,
+    pub(crate) ram: TempFile,
+    pub(crate) interrupt: EventFd,
+}
+
+impl Guest {
+    /// Connects, and starts the function.
+    pub(crate) fn boot(adapter: &Adapter, socket: &str) -> Self {
+        let mut client = Client::new(&adapter.socket(socket)).unwrap();
+        let ram = TempFile::new_in(adapter.folder.as_path()).unwrap();
+        ram.as_file().set_len(4 * 4096).unwrap();
+        for offset in (0..4).map(|page| page * 4096) {
+            let (address, file) = (u64::from(RAM) + offset, ram.as_file().as_raw_fd());
+            client.dma_map(offset, address, 4096, file).unwrap();
+        }
+        let interrupt = EventFd::new(0).unwrap();
+        let flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER;
+        let eventfds = &[interrupt.as_raw_fd()];
+        (client.set_irqs(VFIO_PCI_MSIX_IRQ_INDEX, flags, 0, 1, eventfds)).unwrap();
+        start(&mut client);
+        Self {
+            client,
+            ram,
+            interrupt,
+        }
+    }
+
+    /// Announces the first command, and asks for an interrupt.
+    pub(crate) fn ring(&mut self) {
+        let client = &mut self.client;
+        let arm = CompletionDoorbell {
+            consumer: 0,
+            events: 0,
+            solicited: false,
+            arm: true,
+            cqn: Cqn(0),
+            sequence: 0,
+        };
+        let post = WorkDoorbell {
+            producer: 4,
+            qpn: Qpn(0),
+        };
+        for (offset, [word]) in [
+            (regs::REPLY_DOORBELL, arm.encode()),
+            (regs::COMMAND_DOORBELL, post.encode()),
+        ] {
+            client
+                .region_write(BAR, offset as u64, &word.to_le_bytes())
+                .unwrap();
+        }
+    }
+
+    /// Starts the function afresh, and checks its answer to a command.
+    pub(crate) fn works(&mut self) {
+        let command = Command::from(QueryDevice).encode(0).map(u64::to_le_bytes);
+        let mut contents = command.as_flattened().to_vec();
+        contents.resize(4 * 4096, 0);
+        self.ram.as_file().write_all_at(&contents, 0).unwrap();
+        start(&mut self.client);
+        self.ring();
+        assert_eq!(self.interrupt.read().unwrap(), 1);
+        let mut entry = [[0; 8]; 4];
+        (self
+            .ram
+            .as_file()
+            .read_exact_at(entry.as_flattened_mut(), 4096))
+        .unwrap();
+        let reply = Reply::decode(&entry.map(u64::from_le_bytes)).unwrap();
+        assert!(Capabilities::decode(&reply.data).unwrap().context_doorbells);
+    }
+
+    /// Waits until the engine has had a turn since the last doorbell.
+    pub(crate) fn settle(&mut self) {
+        // A turn follows at most 257 calls.
+        for _ in 0..300 {
+            read(&mut self.client, BAR, regs::STATUS);
+        }
+    }
+}
+
 #[test]
 fn a_command_is_answered_through_shared_memory_and_an_interrupt() {
     let adapter = Adapter::start();
-    let client = &mut Client::new(&adapter.socket("pci0")).unwrap();
-    let ram = TempFile::new_in(adapter.folder.as_path()).unwrap();
-    ram.as_file().set_len(4 * 4096).unwrap();
-    for offset in (0..4).map(|page| page * 4096) {
-        client
-            .dma_map(
-                offset,
-                u64::from(RAM) + offset,
-                4096,
-                ram.as_file().as_raw_fd(),
-            )
-            .unwrap();
-    }
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", adapter.child.id())).unwrap();
-    assert_eq!(maps.matches(ram.as_path().to_str().unwrap()).count(), 1);
+    let mut guest = Guest::boot(&adapter, "pci0");
+    guest.works();
+    let maps = adapter.proc("maps");
+    assert_eq!(
+        maps.matches(guest.ram.as_path().to_str().unwrap()).count(),
+        1
+    );
+}
 
-    let interrupt = EventFd::new(0).unwrap();
-    let flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER;
-    client
-        .set_irqs(
-            VFIO_PCI_MSIX_IRQ_INDEX,
-            flags,
-            0,
-            1,
-            &[interrupt.as_raw_fd()],
-        )
-        .unwrap();
-    start(client);
-    let command = Command::from(QueryDevice).encode(0).map(u64::to_le_bytes);
-    ram.as_file()
-        .write_all_at(command.as_flattened(), 0)
-        .unwrap();
-    let arm = CompletionDoorbell {
-        consumer: 0,
-        events: 0,
-        solicited: false,
-        arm: true,
-        cqn: Cqn(0),
-        sequence: 0,
-    };
-    let post = WorkDoorbell {
-        producer: 4,
-        qpn: Qpn(0),
-    };
-    for (offset, [word]) in [
-        (regs::REPLY_DOORBELL, arm.encode()),
-        (regs::COMMAND_DOORBELL, post.encode()),
-    ] {
-        client
-            .region_write(BAR, offset as u64, &word.to_le_bytes())
-            .unwrap();
+#[test]
+fn a_guest_reboots_or_leaves_and_returns_while_another_goes_on() {
+    let adapter = Adapter::with_two_functions();
+    let mut bystander = Guest::boot(&adapter, "pci3");
+    let mut descriptors = Vec::new();
+    for _ in 0..5 {
+        let mut guest = Guest::boot(&adapter, "pci0");
+        guest.works();
+        guest.client.reset().unwrap();
+        assert_eq!(read(&mut bystander.client, BAR, regs::STATUS), regs::INIT);
+        guest.works();
+        descriptors.push(adapter.descriptors());
+        drop(guest);
+        bystander.works();
     }
-
-    assert_eq!(interrupt.read().unwrap(), 1);
-    let mut entry = [[0; 8]; 4];
-    ram.as_file()
-        .read_exact_at(entry.as_flattened_mut(), 4096)
-        .unwrap();
-    let reply = Reply::decode(&entry.map(u64::from_le_bytes)).unwrap();
-    assert!(Capabilities::decode(&reply.data).unwrap().context_doorbells);
+    assert_eq!(descriptors, [descriptors[0]; 5]);
 }
 
 #[test]
