@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * A process reaches neither the kernel's memory nor another context's queues.
+ * A process reaches neither the kernel's memory nor another context's objects.
  *
  * The kernel test module plays the victim: it maps a page for DMA and says at
  * which address, and what the DMA lkey is. So these requests are refused for
@@ -275,4 +275,106 @@ TEST_F(contexts, are_not_harmed_by_each_others_malformed_entries)
 	raw_ring(raw, RAW_RECEIVE, word ^ 0x7fff);
 
 	EXPECT_TRUE(raw_send_works(&self->owner));
+}
+
+TEST_F(contexts, cannot_use_each_others_keys)
+{
+	struct buffer *theirs = &self->owner.plain_buffer, *own = &self->other.plain_buffer;
+	struct endpoint *thief = &self->other.plain;
+
+	endpoint_loop_back(thief);
+	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(thief, IBV_WR_RDMA_WRITE, own, own, LENGTH));
+
+	buffer_fill(own, 0, LENGTH, 3);
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, transfer(thief, IBV_WR_RDMA_WRITE, own, theirs, LENGTH));
+	endpoint_loop_back(thief);
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, transfer(thief, IBV_WR_RDMA_READ, own, theirs, LENGTH));
+	endpoint_loop_back(thief);
+	ASSERT_STATUS(BAD_LOCAL_BUFFER, transfer(thief, IBV_WR_RDMA_WRITE, theirs, own, LENGTH));
+	endpoint_loop_back(thief);
+	ASSERT_STATUS(BAD_LOCAL_BUFFER, transfer(thief, IBV_WR_RDMA_READ, theirs, own, LENGTH));
+
+	EXPECT_TRUE(buffer_holds(own, 0, LENGTH, 3));
+	EXPECT_TRUE(buffer_untouched(theirs));
+	EXPECT_TRUE(raw_send_works(&self->owner));
+}
+
+TEST_F(contexts, cannot_use_each_others_address_handles)
+{
+	struct endpoint *owner = &self->owner.plain, *thief = &self->other.plain;
+	struct ibv_sge sge = whole(&self->other.plain_buffer);
+	struct ibv_ah_attr route = endpoint_route(owner, &owner->address);
+	struct ibv_send_wr wr;
+
+	endpoint_create_qp(thief, IBV_QPT_UD);
+	endpoint_connect(thief, &thief->address);
+	wr = datagram_to(thief, &sge, &thief->address);
+	ASSERT_STATUS(IBV_WC_SUCCESS, perform(thief, wr));
+
+	wr.wr.ud.ah = ibv_create_ah(owner->pd, &route);
+	ASSERT_NE(NULL, wr.wr.ud.ah);
+	/* Gets the handle's number past the provider's check. */
+	wr.wr.ud.ah->context = thief->context;
+	ASSERT_STATUS(IBV_WC_LOC_QP_OP_ERR, perform(thief, wr));
+}
+
+/* The intruder knows the connection's number and its next PSN. */
+TEST_F(contexts, cannot_speak_on_each_others_connection)
+{
+	struct endpoint *intruder = &self->other.plain;
+	struct link *owner = &self->owner;
+	uint64_t word = queue_message(owner);
+	struct ibv_sge sge = whole(&self->other.plain_buffer);
+
+	endpoint_create_qp(intruder, IBV_QPT_RC);
+	intruder->address.psn = 0;
+	intruder->settings.timeout = 8;
+	endpoint_connect(intruder, &owner->plain.address);
+	buffer_fill(&self->other.plain_buffer, 0, LENGTH, 3);
+	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(intruder, request(IBV_WR_SEND, &sge, NULL, 0)));
+	EXPECT_TRUE(buffer_untouched(&owner->plain_buffer));
+
+	raw_ring(&owner->raw, RAW_SEND, word);
+	EXPECT_TRUE(message_arrives(owner));
+}
+
+/* Puts noise in all that @raw shares with the adapter. Its doorbells also name @victim's queues. */
+static void scribble(struct raw *raw, const struct raw *victim, uint64_t seed)
+{
+	const uint64_t numbers[] = { raw->qpn, raw->cqn, victim->qpn, victim->cqn };
+	uint64_t noise[PAGE / sizeof(uint64_t)];
+
+	pattern_store(raw->sq, PAGE, seed, 0);
+	pattern_store(raw->rq, PAGE, seed, PAGE);
+	pattern_store(raw->cq, PAGE, seed, 2 * PAGE);
+	pattern_store((uint8_t *)noise, PAGE, seed, 3 * PAGE);
+	raw_ring(raw, RAW_SEND, (uint64_t)raw->qpn << 32 | RAW_DEPTH);
+
+	for (size_t i = 0; i < ARRAY_SIZE(noise); i++) {
+		/* Most keep a real number, and an index that is near enough to count. */
+		uint64_t word = i % 5 ? numbers[i % 4] << 32 | (noise[i] & 0xff00001f) : noise[i];
+
+		raw->records[i % RAW_DOORBELLS] = word;
+		raw->doorbells[i % RAW_DOORBELLS][i] = word;
+	}
+}
+
+TEST_F(contexts, are_not_harmed_by_each_others_scribbling)
+{
+	struct link *owner = &self->owner;
+
+	for (uint64_t seed = 1; seed <= 4; seed++) {
+		uint64_t word = queue_message(owner);
+		struct link vandal;
+
+		link_open(&vandal);
+		scribble(&vandal.raw, &owner->raw, seed);
+		/* The adapter takes doorbells in order. */
+		ASSERT_TRUE(raw_send_works(&self->other));
+		EXPECT_TRUE(raw_cq_empty(&owner->raw));
+		EXPECT_FALSE(has_input(owner->raw.channel));
+
+		raw_ring(&owner->raw, RAW_SEND, word);
+		EXPECT_TRUE(message_arrives(owner));
+	}
 }

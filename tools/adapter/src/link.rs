@@ -40,6 +40,8 @@ enum Delivery {
     Local(usize),
     /// To the switch, which has room for this many more bytes.
     Wire(usize),
+    /// To a queue pair that is connected to another.
+    TurnedAway,
     Nowhere,
 }
 
@@ -87,7 +89,7 @@ impl Link<'_> {
                     room = left;
                     continue;
                 }
-                Delivery::Nowhere => continue,
+                Delivery::TurnedAway | Delivery::Nowhere => continue,
             };
             // The first answer is free. Otherwise a receiver that sees its completion could destroy
             // its queue pair before the acknowledgement has left.
@@ -112,6 +114,11 @@ impl Link<'_> {
             Ok(frame) => frame,
             Err(defect) => return self.functions[port].discard(defect),
         };
+        // The switch lets no port use another's address. Elsewhere, routes may differ by direction.
+        let forged = |(hop, _)| hop != Mac(frame.route.source_mac) && self.switch.has_port(hop);
+        if (self.functions[port].expected_sender(&frame)).is_some_and(forged) {
+            return self.functions[port].turn_away();
+        }
         if !self.functions[port].receive(&frame, &self.memories[port], self.now) {
             return;
         }
@@ -166,8 +173,15 @@ impl Link<'_> {
         let header = &frame.packet.header;
         let own_refusal =
             to == Some(from) && header.destination.0 == sender.0 && header.body.is_refusal();
+        let is_stranger = |to: &Function| {
+            (to.expected_sender(frame)).is_some_and(|peer| peer != (Mac(route.source_mac), sender))
+        };
         let delivery = match to {
             _ if route.source == NO_GID || !route.is_valid() => Delivery::Nowhere,
+            Some(to) if is_stranger(&self.functions[to]) => {
+                self.functions[to].turn_away();
+                Delivery::TurnedAway
+            }
             Some(to) if self.kind == Kind::Local || own_refusal => {
                 self.functions[to].receive(frame, &self.memories[to], self.now);
                 Delivery::Local(to)

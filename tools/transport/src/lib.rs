@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
 pub mod datagram;
 mod error;
 pub mod iwarp;
@@ -29,6 +30,7 @@ pub mod roce;
 pub mod tcp;
 mod work;
 
+pub use budget::Budget;
 pub use error::{ReceiveError, ResponderError, SendError, Violation};
 pub use packet::{
     Atomic, Body, Extent, Flush, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request,

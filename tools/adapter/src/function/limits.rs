@@ -46,6 +46,9 @@ pub(super) const RNR_RETRIES: RnrRetry = RnrRetry::Forever;
 /// Packets that a queue pair may have unacknowledged.
 pub(super) const WINDOW: u16 = 128;
 
+/// The bytes that the requests in flight of all queue pairs share.
+pub(crate) const REQUEST_MEMORY: usize = 32 << 20;
+
 /// The Ethernet MTU until the driver gives one.
 pub(super) const DEFAULT_MTU: u32 = 1500;
 

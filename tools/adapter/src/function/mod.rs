@@ -14,6 +14,7 @@ mod limits;
 mod mr;
 mod objects;
 mod pages;
+mod peers;
 mod qp;
 mod refusal;
 mod registers;
@@ -30,7 +31,7 @@ use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{Stats, WireStats};
 use ferrule_hw::extended::{Announcement, CLOCK_KHZ, FEATURE_CORE};
 use ferrule_hw::regs::Protocol;
-use ferrule_transport::Mtu;
+use ferrule_transport::{Budget, Mtu};
 
 use crate::dma::AddressSpace;
 use crate::mac::Mac;
@@ -49,6 +50,8 @@ use srq::Srq;
 use table::Table;
 
 pub(crate) use contexts::REGISTER_BAR_SIZE;
+#[cfg(test)]
+pub(crate) use limits::REQUEST_MEMORY;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
 pub(crate) use sessions::Notice;
@@ -69,6 +72,8 @@ struct Shared {
     events: Events,
     addresses: Addresses,
     mtu: Mtu,
+    /// For the requests in flight.
+    budget: Budget,
     stats: Stats,
     counters: WireStats,
 }
@@ -130,6 +135,7 @@ impl Function {
                 events: Events::new(),
                 addresses: Addresses::new(),
                 mtu: limits::path_mtu(limits::DEFAULT_MTU),
+                budget: Budget::new(limits::REQUEST_MEMORY),
                 stats: Stats::default(),
                 counters: WireStats::default(),
             },

@@ -21,6 +21,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ferrule_hw::regs::Protocol;
+use ferrule_transport::roce;
 
 use crate::mac::Mac;
 use fabric::Fabric;
@@ -29,6 +30,8 @@ pub(crate) use capture::Capture;
 #[cfg(test)]
 pub(crate) use faults::Percent;
 pub(crate) use faults::{Faults, Rates};
+#[cfg(test)]
+pub(crate) use queue::LIMIT as QUEUE_LIMIT;
 pub(crate) use queue::Queue;
 pub(crate) use steering::Passage;
 
@@ -150,6 +153,11 @@ impl Switch {
         }
     }
 
+    /// Returns whether an address is one of its guests'.
+    pub(crate) fn has_port(&self, mac: Mac) -> bool {
+        self.state().fabric.configured(mac).is_some()
+    }
+
     /// Starts queueing frames for a port.
     pub(crate) fn connect(&self, port: usize) {
         self.state().fabric.ports[port].queue = Some(Queue::default());
@@ -170,6 +178,10 @@ impl Switch {
         let is_behind = |state: &mut State| state.fabric.inbox.room() == 0;
         let mut state = (self.collected.wait_while(self.state(), is_behind))
             .unwrap_or_else(PoisonError::into_inner);
+        let is_forged = (state.fabric.configured(source)).is_some_and(|owner| owner != port);
+        if is_forged && roce::transport_offset(frame).is_some() {
+            return;
+        }
         state.fabric.learn(source, port);
         match state.detour(port, to, frame) {
             Some(passage) => state.fabric.divert(passage, frame),

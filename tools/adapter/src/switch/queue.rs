@@ -7,7 +7,7 @@ const SHORT: usize = 64 << 10;
 /// Beyond this many bytes, frames are marked as having met congestion.
 const LONG: usize = 256 << 10;
 /// Beyond this many bytes, frames are dropped.
-const LIMIT: usize = 4 << 20;
+pub(crate) const LIMIT: usize = 4 << 20;
 
 /// A bounded queue. Its reader swaps it for an empty one, so both keep their allocations.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 //! Unreliable connections.
 
-use ferrule_hw::cmd::{QpState, Service};
+use ferrule_hw::cmd::{DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::sqe::{Extra, Operation};
@@ -82,7 +82,8 @@ fn a_message_that_breaks_off_leaves_its_receive_to_the_next() {
         (vec![Status::Flushed], vec![])
     );
 
-    let again = Qp::new(&a, service);
+    a.must(DestroyQp { qpn: ours.qpn });
+    let again = Qp::with(&ours.cq, service, |qp| qp.base.qpn = ours.qpn);
     again.start(&theirs, Default::default());
     again.post(send(a.message(8)));
     let completion = theirs.completion();

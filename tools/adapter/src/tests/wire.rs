@@ -32,7 +32,7 @@ pub(super) const FOREIGN: AddressVector = AddressVector {
     mac: [2, 0, 0, 0, 0, 9],
     gid: Ipv4Addr::new(192, 0, 2, 9).to_ipv6_mapped().octets(),
 };
-const SEND: Body = Body::Request(Request::Send {
+pub(super) const SEND: Body = Body::Request(Request::Send {
     first: true,
     last: Some(Trailer::None),
 });
@@ -126,7 +126,7 @@ fn opcodes(guest: &Guest) -> Vec<u8> {
         .collect()
 }
 
-fn read_of(buffer: Sge) -> Body {
+pub(super) fn read_of(buffer: Sge) -> Body {
     let start = Remote {
         key: Rkey(buffer.key.0),
         address: buffer.address,

@@ -8,7 +8,7 @@ use super::opening::{Opening, Step};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Cause, Config, Failure, Fault, Header, Host, Output, Receipt, Segment, Terminate};
-use crate::{Payload, Permissions, SendError};
+use crate::{Budget, Payload, Permissions, SendError};
 
 /// How long a message may wait for a receive.
 pub const RECEIVE_WAIT: Duration = Duration::from_secs(4);
@@ -53,6 +53,12 @@ impl<E> Endpoint<E> {
             failure: None,
             terminate: None,
         }
+    }
+
+    /// Makes it keep only a few entries in flight while `budget` is spent.
+    pub fn within(mut self, budget: &Budget) -> Self {
+        self.requester.share = budget.share();
+        self
     }
 
     /// Changes what the peer may do.

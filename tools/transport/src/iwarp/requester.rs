@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use super::pending::{Pending, Stage, sink};
 use super::terminate::Quote;
 use super::{Cause, Failure, Fault, Output, Segment, Start};
+use crate::budget::Share;
 use crate::{Fence, Operation, Payload, Remote, SendError, SendQueue, Violation};
 
 /// How many entries may be between fetch and completion.
@@ -15,6 +16,7 @@ const MAX_PENDING: usize = 1024;
 #[derive(Debug)]
 pub(super) struct Requester<E> {
     pending: VecDeque<Pending<E>>,
+    pub(super) share: Share,
     /// The first entry of `pending` that has something to send. No entry after it is fetched.
     cursor: usize,
     /// How far the link has delivered.
@@ -35,6 +37,7 @@ impl<E> Requester<E> {
     pub(super) fn new(max_reads: u16, start: Start) -> Self {
         let mut requester = Self {
             pending: VecDeque::new(),
+            share: Share::unlimited(),
             cursor: 0,
             acked: 0,
             reads: 0,
@@ -85,11 +88,12 @@ impl<E> Requester<E> {
         queue: &mut Q,
     ) -> Result<Output<Q::Payload>, Fault> {
         if self.cursor == self.pending.len() {
-            let room = self.pending.len() < MAX_PENDING;
+            let room = self.share.admits(&mut self.pending) && self.pending.len() < MAX_PENDING;
             let Some((entry, work)) = room.then(|| queue.fetch()).flatten() else {
                 return Ok(Output::Idle);
             };
             (self.pending).push_back(Pending::new(entry, work, self.max_reads));
+            self.share.cover(&mut self.pending);
         }
         match self.pending[self.cursor].stage {
             Stage::Doomed(_) => return self.retire(queue).map(|()| Output::Idle),

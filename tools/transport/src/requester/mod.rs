@@ -16,8 +16,9 @@ mod window;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::budget::Share;
 use crate::{
-    AckTimeout, Body, Fence, Header, Mtu, Packet, Psn, Qpn, Request, RnrRetry, SendError,
+    AckTimeout, Body, Budget, Fence, Header, Mtu, Packet, Psn, Qpn, Request, RnrRetry, SendError,
     SendQueue, Service,
 };
 use pending::{Pending, Stage};
@@ -73,6 +74,7 @@ pub enum Progress<P> {
 pub struct Requester<E> {
     config: RequesterConfig,
     pending: VecDeque<Pending<E>>,
+    share: Share,
     /// No entry of `pending` before this index has anything to send.
     cursor: usize,
     /// The oldest serial that is not acknowledged.
@@ -103,6 +105,7 @@ impl<E> Requester<E> {
         Self {
             config: RequesterConfig { window, ..config },
             pending: VecDeque::new(),
+            share: Share::unlimited(),
             cursor: 0,
             acked: serial,
             next: serial,
@@ -115,6 +118,12 @@ impl<E> Requester<E> {
             draining: false,
             failed: false,
         }
+    }
+
+    /// Makes it keep only a few entries in flight while `budget` is spent.
+    pub fn within(self, budget: &Budget) -> Self {
+        let share = budget.share();
+        Self { share, ..self }
     }
 
     /// Takes the timeout, the retry counts and `max_reads` of `config`. The rest cannot change.
@@ -161,6 +170,7 @@ impl<E> Requester<E> {
         for pending in self.pending.drain(..) {
             queue.complete(pending.entry, Err(SendError::Flushed));
         }
+        self.share.cover(&mut self.pending);
     }
 
     /// Does a bounded amount of work. Call it until it is [`Progress::Idle`].
@@ -243,13 +253,15 @@ impl<E> Requester<E> {
             }
             self.cursor += 1;
         }
-        if self.draining || self.pending.len() >= self.config.window.into() {
+        let room = self.share.admits(&mut self.pending);
+        if self.draining || !room || self.pending.len() >= self.config.window.into() {
             return false;
         }
         let Some((entry, work)) = queue.fetch() else {
             return false;
         };
         (self.pending).push_back(Pending::new(entry, work, self.sent, &self.config));
+        self.share.cover(&mut self.pending);
         true
     }
 

@@ -23,11 +23,15 @@ mod timestamps;
 mod watch;
 
 pub use frame::Tuple;
-pub use offload::{MAX_STREAMS, MAX_WATCHES, Offload, StreamId};
+pub use offload::{MAX_MEMORY, MAX_STREAMS, MAX_WATCHES, Offload, StreamId};
 pub use stream::{Status, Stream};
 
 /// The most bytes that a stream keeps for each direction.
 pub const BUFFER: usize = 256 << 10;
+/// The same while the budget is spent. It holds an FPDU that fills the longest segment.
+const SMALL_BUFFER: usize = 9 << 10;
+/// The most memory that a stream then takes, with all its records.
+pub const FRUGAL_STREAM: usize = 24 << 10;
 
 /// Where a frame is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use super::frame::{Frame, Tuple};
 use super::sequence::Sequence;
 use super::stream::{Status, Stream};
 use super::watch::{Ruling, Watch};
-use super::{Refusal, Toward, Verdict};
-use crate::Tally;
+use super::{FRUGAL_STREAM, Refusal, Toward, Verdict};
+use crate::{Budget, Tally};
 
 /// The most connections that are watched. Those that have shown no MPA request make way first.
 pub const MAX_WATCHES: usize = 2048;
@@ -18,6 +18,12 @@ pub const MAX_WATCHES: usize = 2048;
 pub const MAX_STREAMS: usize = 16 << 10;
 /// The most frames that wait to go to the kernel.
 const MAX_RELEASED: usize = 1024;
+/// The bytes that streams and watches share.
+const BUDGET: usize = 96 << 20;
+/// The most memory that an [`Offload`] takes: the budget with the last growth of each buffer, the
+/// streams and watches that come after it is spent, and the frames for the kernel.
+pub const MAX_MEMORY: usize =
+    BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * FRUGAL_STREAM + (MAX_RELEASED << 16);
 /// A poll starts on no further stream after this many frames.
 const POLL_BUDGET: usize = 256;
 
@@ -32,8 +38,8 @@ struct Entry {
 }
 
 /// Stands between one kernel and the network.
-#[derive(Default)]
 pub struct Offload {
+    budget: Budget,
     watches: BTreeMap<Tuple, Watch>,
     expiries: BTreeSet<(Duration, Tuple)>,
     /// Frames that watches have for the kernel.
@@ -50,7 +56,31 @@ pub struct Offload {
     tally: Tally,
 }
 
+impl Default for Offload {
+    fn default() -> Self {
+        Self::within(BUDGET)
+    }
+}
+
 impl Offload {
+    /// Makes one whose streams and watches share `budget` bytes.
+    pub fn within(budget: usize) -> Self {
+        Self {
+            budget: Budget::new(budget),
+            watches: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+            released: VecDeque::new(),
+            streams: BTreeMap::new(),
+            owners: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            ready: BTreeSet::new(),
+            next_id: 0,
+            round: Vec::new(),
+            frame: Vec::new(),
+            tally: Tally::default(),
+        }
+    }
+
     /// Returns whether a frame could concern an offload.
     pub fn is_tcp(frame: &[u8]) -> bool {
         Frame::locate(frame).is_some()
@@ -121,7 +151,7 @@ impl Offload {
         }
         let id = StreamId(self.next_id);
         self.next_id += 1;
-        let stream = Stream::new(&handover, now);
+        let stream = Stream::new(&handover, self.budget.share(), now);
         let timer = None;
         self.streams.insert(id, Box::new(Entry { stream, timer }));
         self.owners.insert(tuple, id);
@@ -212,6 +242,7 @@ impl Offload {
                 emit(toward, &mut self.frame);
                 frames += 1;
             });
+            stream.account();
             if stream.attached && stream.mark() != mark {
                 self.ready.insert(id);
             }
@@ -245,6 +276,7 @@ impl Offload {
         if let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) {
             let mark = stream.mark();
             change(stream);
+            stream.account();
             if stream.attached && stream.mark() != mark {
                 self.ready.insert(id);
             }
@@ -286,7 +318,7 @@ impl Offload {
         if frame.opens() && !self.watches.contains_key(&tuple) && !self.owners.contains_key(&tuple)
         {
             self.make_room();
-            let watch = Watch::new(path, now);
+            let watch = Watch::new(path, self.budget.share(), now);
             self.expiries.insert((watch.expiry, tuple));
             self.watches.insert(tuple, watch);
         }

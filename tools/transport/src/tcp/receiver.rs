@@ -4,10 +4,10 @@
 
 use std::ops::Range;
 
-use super::BUFFER;
 use super::buffer::Buffer;
 use super::frame::Segment;
 use super::sequence::{Position, Sequence, count, span};
+use super::{BUFFER, SMALL_BUFFER};
 
 /// The most separate stretches that are kept beyond a gap.
 const MAX_ISLANDS: usize = 128;
@@ -85,19 +85,34 @@ impl Receiver {
     /// Drops all that has come in order, and the memory that it took.
     pub(super) fn clear(&mut self) {
         self.consume(BUFFER);
-        self.buffer.shrink();
+        self.shrink();
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.buffer.shrink(self.consumed);
+        self.islands.shrink_to_fit();
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.buffer.memory() + self.islands.capacity() * size_of::<Range<Position>>()
     }
 
     pub(super) fn acknowledge(&mut self) {
         self.acks_due = self.acks_due.max(1);
     }
 
-    /// Takes as much of a segment as is new and fits.
-    pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool) {
+    /// Takes as much of a segment as is new and fits. If it must be `frugal`, it drops what would
+    /// make it grow beyond a little that comes in order, and the peer sends that again.
+    pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool, frugal: bool) {
         let end = start + span(payload.len());
-        let limit = self.fin.unwrap_or(self.consumed + span(BUFFER));
-        let new = start.max(self.filled)..end.min(limit);
         let reach = self.islands.iter().map(|island| island.end).max();
+        let affordable = match frugal {
+            false => self.consumed + span(BUFFER),
+            true if start > self.filled => self.filled,
+            true => (self.consumed + span(SMALL_BUFFER)).max(reach.unwrap_or(self.filled)),
+        };
+        let limit = self.fin.map_or(affordable, |fin| fin.min(affordable));
+        let new = start.max(self.filled)..end.min(limit);
         if fin && self.fin.is_none() && (reach.unwrap_or(self.filled)..=limit).contains(&end) {
             self.fin = Some(end);
         }

@@ -98,6 +98,14 @@ impl Recovery {
         self.flights.is_empty()
     }
 
+    pub(super) fn shrink_memory(&mut self) {
+        self.flights.shrink_to_fit();
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.flights.capacity() * size_of::<Flight>()
+    }
+
     /// Gives `send` the segments to repeat, and returns how many new bytes may follow.
     pub(super) fn repeat(&mut self, now: Duration, mut send: impl FnMut(Range<Position>)) -> i64 {
         let length = |flight: &Flight| flight.range.end - flight.range.start;

@@ -120,6 +120,25 @@ impl Sender {
         }
     }
 
+    /// Returns whether the peer has every record.
+    pub(super) fn is_empty(&self) -> bool {
+        self.acked.max(0) >= self.written
+    }
+
+    /// Gives back its memory, if it has nothing to keep.
+    pub(super) fn shrink(&mut self) {
+        if self.acked >= self.written {
+            self.buffer.shrink(self.written);
+            self.records.shrink_to_fit();
+            self.recovery.shrink_memory();
+        }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let records = self.records.capacity() * size_of::<Position>();
+        self.buffer.memory() + records + self.recovery.memory()
+    }
+
     /// Returns the place for a record, which must fit.
     pub(super) fn append(&mut self, length: usize) -> &mut [u8] {
         let start = self.written;

@@ -11,8 +11,9 @@ use super::sender::Sender;
 use super::sequence::{Position, Sequence, span};
 use super::timestamps::Timestamps;
 use super::watch::Handover;
-use super::{BUFFER, Toward};
+use super::{BUFFER, SMALL_BUFFER, Toward};
 use crate::Tally;
+use crate::budget::Share;
 
 /// How long the peer may say nothing, or acknowledge nothing.
 const SILENCE_TIME: Duration = Duration::from_secs(30);
@@ -61,6 +62,7 @@ pub struct Stream {
     phase: Phase,
     sender: Sender,
     receiver: Receiver,
+    share: Share,
     kernel: Frozen,
     timestamps: Option<Timestamps>,
     /// The number of the peer's SYN.
@@ -76,7 +78,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(handover: &Handover, now: Duration) -> Self {
+    pub(super) fn new(handover: &Handover, share: Share, now: Duration) -> Self {
         let Handover { kernel, peer, .. } = handover;
         let timestamps = Timestamps::new(handover);
         let (own_scale, peer_scale) = kernel.scale.zip(peer.scale).unwrap_or_default();
@@ -90,6 +92,7 @@ impl Stream {
             phase: Phase::Live,
             sender: Sender::new(handover, peer_scale, size, selective, now),
             receiver: Receiver::new(handover.receive_next, own_scale, selective),
+            share,
             kernel: Frozen::new(handover),
             timestamps,
             peer_syn: peer.first + -1,
@@ -117,17 +120,34 @@ impl Stream {
         self.sender.segment_size
     }
 
-    /// Returns how many bytes [`Self::send`] would take.
+    /// Returns how many bytes [`Self::send`] may be given. While the budget is spent, records go one
+    /// at a time, though `send` still takes a last one.
     pub fn room(&self) -> usize {
-        self.sender.room()
+        match self.share.is_spent() {
+            false => self.sender.room(),
+            true if self.sender.is_empty() => self.sender.room().min(SMALL_BUFFER),
+            true => 0,
+        }
+    }
+
+    /// Tells the budget what it uses, after giving back what it can if memory is scarce.
+    pub(super) fn account(&mut self) {
+        if self.share.is_scarce() {
+            self.sender.shrink();
+            if self.receiver.is_empty() || self.share.is_spent() {
+                self.receiver.shrink();
+            }
+        }
+        (self.share).set(self.sender.memory() + self.receiver.memory());
     }
 
     /// Appends a record that `fill` writes, and returns whether it had room. Segments end where
     /// records do, if they can.
     pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let fits = length <= self.room();
+        let fits = length <= self.sender.room();
         if fits {
             fill(self.sender.append(length));
+            self.account();
         }
         fits
     }
@@ -268,7 +288,8 @@ impl Stream {
             }
         }
         if !segment.is_empty() {
-            (self.receiver).take(start, segment.payload, segment.control == Control::Fin);
+            let (fin, frugal) = (segment.control == Control::Fin, self.share.is_spent());
+            self.receiver.take(start, segment.payload, fin, frugal);
         } else if start < self.receiver.next() {
             self.challenge(segment, now);
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::frame::{Control, Frame, Path, Segment};
 use super::sequence::{Position, Sequence, count, span};
 use super::{BUFFER, Refusal, Toward};
+use crate::budget::Share;
 
 /// How long a connection has for its handshake and its MPA request.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
@@ -127,11 +128,12 @@ pub(super) struct Watch {
     offer: Option<Side>,
     /// Frames that the kernel must not see if it is going to hand over.
     pub(super) held: Vec<Vec<u8>>,
+    share: Share,
     pub(super) expiry: Duration,
 }
 
 impl Watch {
-    pub(super) fn new(path: Path, now: Duration) -> Self {
+    pub(super) fn new(path: Path, share: Share, now: Duration) -> Self {
         Self {
             path,
             active: false,
@@ -139,6 +141,7 @@ impl Watch {
             peer: None,
             offer: None,
             held: Vec::new(),
+            share,
             expiry: now + REQUEST_TIME,
         }
     }
@@ -181,7 +184,7 @@ impl Watch {
                     active: offer.is_none(),
                     kernel: Some(side),
                     peer: offer,
-                    ..Self::new(path, now)
+                    ..Self::new(path, self.share.sibling(), now)
                 };
             }
         }
@@ -282,8 +285,10 @@ impl Watch {
     }
 
     fn hold(&mut self, frame: &Frame<'_>) -> Ruling {
-        if self.held.iter().map(Vec::len).sum::<usize>() + frame.bytes.len() <= HOLD_LIMIT {
+        let held = self.held.iter().map(Vec::len).sum::<usize>() + frame.bytes.len();
+        if held <= HOLD_LIMIT && !self.share.is_spent() {
             self.held.push(frame.bytes.to_vec());
+            (self.share).set(held + self.held.capacity() * size_of::<Vec<u8>>());
         }
         Ruling::Take
     }

@@ -6,6 +6,7 @@ mod closing;
 mod handover;
 mod hostile;
 mod kernel;
+mod memory;
 mod network;
 mod script;
 mod transfer;

@@ -161,6 +161,14 @@ impl Qp {
         }
     }
 
+    /// Returns the path to the other end of its RoCEv2 connection, and that end's number.
+    pub(super) fn peer(&self) -> Option<(&AddressVector, Qpn)> {
+        match &self.transport {
+            Transport::Connected(Some(held)) => Some((&held.path, Qpn(held.peer.0))),
+            _ => None,
+        }
+    }
+
     /// Returns the service level by which it is scheduled.
     pub(super) fn class(&self) -> u8 {
         match self.queues.identity.qpn {

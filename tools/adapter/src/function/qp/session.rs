@@ -68,7 +68,7 @@ impl Qp {
         }
         require(handover.incoming_reads.max(handover.outgoing_reads) <= MAX_READS)?;
         self.change_state(QpState::ReadyToSend, shared, memory);
-        self.transport = Transport::Session(Box::new(Endpoint::new(Config {
+        let endpoint = Endpoint::new(Config {
             ird: handover.incoming_reads.into(),
             ord: handover.outgoing_reads.into(),
             permissions: Permissions::ALL,
@@ -78,7 +78,8 @@ impl Qp {
                 Start::Read => iwarp::Start::Read,
                 Start::Wait => iwarp::Start::Wait,
             },
-        })));
+        });
+        self.transport = Transport::Session(Box::new(endpoint.within(&shared.budget)));
         shared.notices.push(Notice::Connected(*handover));
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Service};
 use ferrule_hw::extended::{ConnectionAttributes, Format, ModifyExtendedQp};
-use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder};
+use ferrule_transport::{self as transport, Budget, Mtu, Psn, Requester, Responder};
 
 use super::{Congestion, Connection, Qp, Transport, attributes};
 use crate::dma::AddressSpace;
@@ -63,6 +63,7 @@ impl Connection {
         change: &ModifyQp,
         given: &ConnectionAttributes,
         (from, to): (QpState, QpState),
+        budget: &Budget,
     ) {
         let (service, peer, mtu) = (self.service, self.peer, self.mtu);
         self.path = change.path.unwrap_or(self.path);
@@ -70,13 +71,11 @@ impl Connection {
         let config = attributes::requester(given, service, peer, mtu);
         match (from, to, &mut self.requester) {
             (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
-                *place = Some(Requester::new(
-                    config,
-                    Psn::new(change.send_psn.unwrap_or(0)),
-                ));
+                let psn = Psn::new(change.send_psn.unwrap_or(0));
+                *place = Some(Requester::new(config, psn).within(budget));
             }
             (QpState::SendError, QpState::ReadyToSend, Some(failed)) => {
-                *failed = Requester::new(config, failed.psn());
+                *failed = Requester::new(config, failed.psn()).within(budget);
             }
             (QpState::SendDrained, QpState::SendDrained, Some(requester)) => {
                 requester.reconfigure(config);
@@ -118,7 +117,7 @@ impl Qp {
             }
             Transport::Connected(None) | Transport::Session(_) => {}
             Transport::Connected(Some(connection)) => {
-                connection.modify(change, &given, (from, to));
+                connection.modify(change, &given, (from, to), &shared.budget);
             }
         }
 

@@ -18,7 +18,7 @@ use crate::tests::socket::{ACK, Address, FIN, RST, Socket};
 use crate::tests::software::{Qp, joined, part};
 
 /// Returns a queue pair that has connected to the device, its kernel's socket, and the device's.
-pub(super) fn towards(guest: &Guest, crc: bool) -> (Qp<'_>, [Socket<'_>; 2]) {
+pub(in crate::tests) fn towards(guest: &Guest, crc: bool) -> (Qp<'_>, [Socket<'_>; 2]) {
     let (qp, from) = (new_qp(guest), Address::of(guest, Network::Ipv4));
     let [kernel, device] = Socket::pair(guest, from, Address::FOREIGN);
     device.reply(&kernel);
@@ -30,7 +30,7 @@ pub(super) fn towards(guest: &Guest, crc: bool) -> (Qp<'_>, [Socket<'_>; 2]) {
 }
 
 /// Frames a DDP segment, with no CRC (RFC 5044, 4).
-fn fpdu(parts: &[&[u8]]) -> Vec<u8> {
+pub(in crate::tests) fn fpdu(parts: &[&[u8]]) -> Vec<u8> {
     let segment = parts.concat();
     let mut bytes = [
         &u16::try_from(segment.len()).unwrap().to_be_bytes()[..],

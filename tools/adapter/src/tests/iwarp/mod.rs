@@ -3,7 +3,7 @@
 //! iWARP mode.
 
 mod endings;
-mod foreign;
+pub(super) mod foreign;
 mod handover;
 mod hostile;
 mod transfers;
@@ -16,7 +16,7 @@ use super::guest::{Guest, Setup, guests_on};
 use super::socket::{self, Socket};
 use super::software::Qp;
 
-const LOCAL: Setup = Setup {
+pub(super) const LOCAL: Setup = Setup {
     protocol: Protocol::Iwarp,
     ..Setup::LOCAL
 };
