@@ -3,7 +3,7 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire test-iwarp test-workloads lint bench
+.PHONY: help demo test test-debug test-wire test-iwarp test-workloads fuzz lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -13,6 +13,8 @@ help:
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make test-workloads'
 	@echo '                 run storage, MPI, VM migration and containers over RDMA'
+	@echo 'make fuzz [DURATION=600] [TARGET=NAME [INPUT=FILE]]'
+	@echo '                 fuzz each parser for that many seconds, or replay an input'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
 	@echo "make bench       compare bandwidth and latency with rxe's and siw's, and measure QoS"
 	@echo 'make modules KDIR=DIR'
@@ -40,6 +42,10 @@ test-iwarp:
 
 test-workloads:
 	@$(TALLY) 'workloads/matrix all'
+
+DURATION := 600
+fuzz:
+	@$(LAB) exec --with libfuzzer-19-dev -- tools/fuzz/run '$(DURATION)' '$(TARGET)' '$(INPUT)'
 
 lint:
 	@$(LAB) exec --with mypy --with python3-pip -- tools/lab/scripts/lint

@@ -261,3 +261,38 @@ proptest! {
         prop_assert!(!theirs.crc);
     }
 }
+
+/// The driver runs this on whatever a peer sends.
+#[test]
+fn fuzz_mpa_exchanges() {
+    ferrule_fuzz::check(2000, |input| {
+        let end = local(
+            input.any(),
+            input.any::<u8>() % 129,
+            input.any::<u8>() % 129,
+        );
+        let kind = *input.pick(&[Kind::Request, Kind::Reply]);
+        let (flags, revision, data) = (input.any(), *input.pick(&[1, 2, 129]), input.bytes(40));
+        let rest = [&[flags, revision, 0, input.any::<u8>() % 40], data].concat();
+        let mut stream = match kind {
+            Kind::Request => request(&rest),
+            Kind::Reply => reply(&rest),
+        };
+        input.damage(&mut stream);
+        stream.extend(input.rest());
+        match decode(kind, &stream) {
+            Ok(Decoded::Short(length)) => assert!(stream.len() < length && length <= MAX_FRAME),
+            Ok(Decoded::Whole(theirs, data)) => {
+                assert_eq!(header(kind, &bytes(&theirs, data)), theirs);
+                let terms = match kind {
+                    Kind::Request => theirs.is_supported().then(|| end.accept(&theirs).1),
+                    Kind::Reply => (end.conclude(&end.standard_request(), &theirs))
+                        .or(end.conclude(&end.erdma_request(), &theirs))
+                        .ok(),
+                };
+                assert!(terms.is_none_or(|terms| terms.depths.outgoing <= Depths::MAX.outgoing));
+            }
+            Err(_) => {}
+        }
+    });
+}

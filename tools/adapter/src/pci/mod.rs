@@ -93,7 +93,7 @@ fn describe_region(index: u32, reply: &mut Vec<u8>) -> Result<(), Errno> {
 }
 
 /// The state of one connection.
-pub(crate) struct Backend<'a> {
+struct Backend<'a> {
     mac: Mac,
     engine: &'a Handle,
     announcement: Option<Announcement>,
@@ -104,7 +104,7 @@ pub(crate) struct Backend<'a> {
 }
 
 impl<'a> Backend<'a> {
-    pub(crate) fn new(mac: Mac, announcement: Option<Announcement>, engine: &'a Handle) -> Self {
+    fn new(mac: Mac, announcement: Option<Announcement>, engine: &'a Handle) -> Self {
         Self {
             mac,
             engine,
@@ -116,7 +116,7 @@ impl<'a> Backend<'a> {
     }
 
     /// Carries out a command, and appends the body of its reply. A description starts with its size.
-    pub(crate) fn answer(
+    fn answer(
         &mut self,
         number: u16,
         body: &[u8],
@@ -263,5 +263,36 @@ impl<'a> Backend<'a> {
                 eventfd: files.next(),
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::Profile;
+    use crate::engine;
+
+    #[test]
+    fn fuzz_vfio_user_commands() {
+        ferrule_fuzz::check(256, |input| {
+            // With no engine, each call returns at once.
+            let engine = Handle::new(0, engine::channel().0);
+            let announcement = Profile::Extended.announcement();
+            let mut backend = Backend::new(Mac([2; 6]), announcement, &engine);
+            while !input.is_empty() {
+                let (number, data) = (u16::from(input.any::<u8>() % 16), input.bytes(16));
+                let mut body = input.word().to_ne_bytes().to_vec();
+                let count = data.len().try_into().unwrap();
+                put(&mut body, &[u32::from(input.any::<u8>() % 10), count]);
+                body.extend(data);
+                input.damage(&mut body);
+                let mut reply = Vec::new();
+                let _ = backend.answer(number, &body, Vec::new(), &mut reply);
+                assert!(reply.len() <= 16 + MAX_TRANSFER);
+            }
+            let (region, mut identity) = (VFIO_PCI_CONFIG_REGION_INDEX, [0; 4]);
+            backend.read(Place { region, offset: 0 }, &mut identity);
+            assert_eq!(u32::from_le_bytes(identity), 0x107f_1ded);
+        });
     }
 }

@@ -2,6 +2,7 @@
 
 //! The extended objects, commands and entries that the hostile guest starts from.
 
+use ferrule_fuzz::Input;
 use ferrule_hw::cmd::{
     AddressVector, Command, DeregisterRegion, DestroyCq, DestroyQp, Network, QpState, QueryLimits,
     Service,
@@ -13,10 +14,8 @@ use ferrule_hw::extended::{
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::{Binding, Extra, Operation, Payload, Scatter};
 use ferrule_hw::{Access, Cqn, DmaAddress, Key, Qpn, Sge, Srqn};
-use proptest::sample::Index;
 
 use super::guest::{Guest, PD};
-use super::hostile::flip;
 use super::multicast::{GROUPS, MULTICAST};
 use super::placement::flush;
 use super::queue_pair::{gather, remote, write};
@@ -197,32 +196,32 @@ impl<'g> Arsenal<'g> {
         ]
     }
 
-    /// Flips bits in the head and the first elements of an entry that the adapter has yet to read.
-    fn spoil(&self, entry: Option<DmaAddress>, flips: &[Index]) {
+    /// Damages the head and the first elements of an entry that the adapter has yet to read.
+    fn spoil(&self, entry: Option<DmaAddress>, input: &mut Input<'_>) {
         if let Some(entry) = entry {
             let mut words = self.guest.load::<8>(entry);
-            flip(&mut words, flips);
+            input.damage_words(&mut words);
             self.guest.store(entry, &words);
         }
     }
 
-    pub(super) fn post(&self, qp: Index, which: Index, flips: &[Index]) {
-        self.spoil(
-            qp.get(&self.qps).try_post(*which.get(&self.operations)),
-            flips,
-        );
+    pub(super) fn post(&self, input: &mut Input<'_>) {
+        let entry = (input.pick(&self.qps)).try_post(*input.pick(&self.operations));
+        self.spoil(entry, input);
     }
 
-    pub(super) fn receive(&self, qp: Option<Index>, flips: &[Index]) {
-        let entry = match qp {
-            Some(qp) => qp.get(&self.qps).try_receive(&self.buffers),
-            None => self.srq.try_post(0, &self.buffers),
+    pub(super) fn receive(&self, input: &mut Input<'_>) {
+        let entry = match input.any() {
+            true => input.pick(&self.qps).try_receive(&self.buffers),
+            false => self.srq.try_post(0, &self.buffers),
         };
-        self.spoil(entry, flips);
+        self.spoil(entry, input);
     }
 
-    pub(super) fn set_records(&self, qp: Index, value: u64) {
+    /// Sets the shared queue's record, and a completion queue's consumer record.
+    pub(super) fn set_records(&self, input: &mut Input<'_>) {
+        let value = input.word();
         self.guest.store(self.srq.created.record, &[value]);
-        qp.get(&self.qps).cq.set_consumer_record(value);
+        input.pick(&self.qps).cq.set_consumer_record(value);
     }
 }

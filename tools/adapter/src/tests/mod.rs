@@ -16,6 +16,7 @@ mod hostile;
 mod iwarp;
 mod memory;
 mod multicast;
+mod noise;
 mod outcomes;
 mod placement;
 mod protection;

@@ -111,6 +111,16 @@ pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
     })
 }
 
+/// Stores the invariant CRC in the last bytes of a frame that has been changed, if it has headers.
+pub fn seal(frame: &mut [u8]) {
+    let layout = Layout::of(frame);
+    if let Some((layout, (covered, crc))) = layout.zip(frame.split_last_chunk_mut::<CRC_SIZE>()) {
+        if covered.len() >= layout.transport() + headers::BASE_SIZE {
+            *crc = invariant_crc(covered, layout).to_le_bytes();
+        }
+    }
+}
+
 /// If `frame` is addressed to the RoCEv2 port, returns where its transport headers start.
 pub fn transport_offset(frame: &[u8]) -> Option<usize> {
     Layout::of(frame).map(Layout::transport)

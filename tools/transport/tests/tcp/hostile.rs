@@ -4,10 +4,13 @@
 
 use std::time::Duration;
 
-use ferrule_transport::tcp::{BUFFER, MAX_STREAMS, MAX_WATCHES, Refusal, Status, Toward, Verdict};
+use ferrule_fuzz::{Input, check};
+use ferrule_transport::tcp::{
+    BUFFER, MAX_STREAMS, MAX_WATCHES, Offload, Refusal, Status, Toward, Verdict,
+};
 
 use crate::script::{KERNEL, MPA, PEER, Script, kernel, peer, syn};
-use crate::wire::{ACK, Dice, Ends, FIN, RST, SYN, Segment, mpa, plus};
+use crate::wire::{ACK, Ends, FIN, RST, SYN, Segment, mpa, plus};
 
 #[test]
 fn only_an_exact_reset_counts() {
@@ -129,52 +132,53 @@ fn streams_are_bounded_and_those_that_are_over_make_way() {
 }
 
 /// Returns a segment whose numbers are near enough to `next` to matter.
-fn plausible(dice: &mut Dice, next: [u32; 2], clock: u32) -> Segment {
-    let mut near = |number: u32| match dice.below(8) {
-        0 => number.wrapping_sub(dice.word() % 40),
-        1 => plus(number, dice.below(40)),
-        2 => plus(number, dice.below(2 * BUFFER)),
-        3 => number.wrapping_add(dice.word() & 0xc000_0000),
+fn plausible(input: &mut Input<'_>, next: [u32; 2], clock: u32) -> Segment {
+    let mut near = |number: u32| match input.below(8) {
+        0 => number.wrapping_sub(input.any::<u32>() % 40),
+        1 => plus(number, input.below(40)),
+        2 => plus(number, input.below(2 * BUFFER)),
+        3 => number.wrapping_add(input.any::<u32>() & 0xc000_0000),
         _ => number,
     };
     let (seq, ack, stamp) = (near(next[0]), near(next[1]), (near(clock), 0));
     let blocks = vec![(near(next[1]), near(next[1]))];
     let flags = [SYN, SYN | ACK, RST, FIN | ACK, 0, 0xff];
-    let length = dice.pick(&[0, 0, 1, 19, 30, 3000]);
+    let length = *input.pick(&[0, 0, 1, 19, 30, 3000]);
     Segment {
-        flags: *flags.get(dice.below(100)).unwrap_or(&ACK),
+        flags: *flags.get(input.below(100)).unwrap_or(&ACK),
         seq,
         ack,
-        window: dice.pick(&[0, 1, 500, u16::MAX]),
-        mss: dice.pick(&[None, Some(0), Some(u16::MAX)]),
-        scale: dice.pick(&[None, Some(0), Some(255)]),
-        selective: dice.chance(50),
+        window: *input.pick(&[0, 1, 500, u16::MAX]),
+        mss: *input.pick(&[None, Some(0), Some(u16::MAX)]),
+        scale: *input.pick(&[None, Some(0), Some(255)]),
+        selective: input.chance(50),
         blocks,
-        stamp: dice.chance(20).then_some(stamp),
-        data: [mpa(dice.chance(50), 2), vec![0; 3000]].concat()[..length].to_vec(),
+        stamp: input.chance(20).then_some(stamp),
+        data: [mpa(input.chance(50), 2), vec![0; 3000]].concat()[..length].to_vec(),
     }
 }
 
+/// No frames cause a panic, or are remembered for ever.
 #[test]
-fn no_frames_cause_a_panic_or_stay_for_ever() {
-    for seed in 0..240 {
-        println!("seed {seed}");
-        let (mut dice, mut script) = (Dice(seed), Script::new());
-        script.ends = dice.pick(&[Ends::v4(40000), Ends::tagged_v6()]);
-        match seed % 3 {
+fn fuzz_tcp_segments() {
+    check(1000, |input| {
+        let mut script = Script::new();
+        script.offload = Offload::within(*input.pick(&[usize::MAX, 20_000, 0]));
+        script.ends = *input.pick(&[Ends::v4(40000), Ends::tagged_v6()]);
+        match input.below(3) {
             0 => script.accept(&mpa(true, 2)),
             1 => script.connect(&mpa(true, 2)),
             _ => drop(script.establish()),
         }
         let (mut id, ends) = (script.id, script.ends);
-        let mut next = [plus(PEER, dice.pick(&[0, MPA])), KERNEL];
-        for _ in 0..200 {
+        let mut next = [plus(PEER, *input.pick(&[0, MPA])), KERNEL];
+        while !input.is_empty() {
             let (offload, now) = (&mut script.offload, script.now);
-            let mut frame = match dice.below(10) {
+            let mut frame = match input.below(10) {
                 0 => {
-                    let at = plus(KERNEL, dice.pick(&[0, MPA]));
-                    let mut segment = plausible(&mut dice, [at, plus(PEER, MPA)], KERNEL);
-                    segment.data.truncate(dice.pick(&[0, 0, MPA]));
+                    let at = plus(KERNEL, *input.pick(&[0, MPA]));
+                    let mut segment = plausible(input, [at, plus(PEER, MPA)], KERNEL);
+                    segment.data.truncate(*input.pick(&[0, 0, MPA]));
                     let _ = offload.kernel_sent(&segment.encode(ends), now);
                     continue;
                 }
@@ -182,31 +186,31 @@ fn no_frames_cause_a_panic_or_stay_for_ever() {
                     id = id.or_else(|| script.hand_over().ok());
                     continue;
                 }
-                _ => plausible(&mut dice, next, PEER).encode(ends.reverse()),
+                _ => plausible(input, next, PEER).encode(ends.reverse()),
             };
-            if dice.chance(10) {
-                let at = dice.below(frame.len().min(100));
-                frame[at] = dice.bytes(1)[0];
-                frame.truncate(dice.pick(&[at, usize::MAX]));
+            if input.chance(10) {
+                let at = input.below(frame.len().min(100));
+                frame[at] = input.any();
+                frame.truncate(*input.pick(&[at, usize::MAX]));
                 let _ = offload.kernel_sent(&frame, now);
             }
             let _ = offload.network_sent(&frame, now);
             if let Some(stream) = id.and_then(|id| offload.stream(id)) {
-                stream.send(dice.pick(&[0, 1, 5000, BUFFER + 1]), |_| {});
+                stream.send(*input.pick(&[0, 1, 5000, BUFFER + 1]), |_| {});
                 assert!(stream.received().len() <= BUFFER);
                 assert!(stream.acknowledged() <= stream.written());
-                stream.consume(dice.pick(&[0, 10, usize::MAX]));
+                stream.consume(*input.pick(&[0, 10, usize::MAX]));
             }
-            if let Some(id) = id.filter(|_| dice.chance(1)) {
+            if let Some(id) = id.filter(|_| input.chance(1)) {
                 offload.close(id, now);
             }
-            script.now += Duration::from_millis(dice.pick(&[0, 0, 1, 30, 400]));
+            script.now += Duration::from_millis(*input.pick(&[0, 0, 1, 30, 400]));
             // A watch may release damaged frames, but what goes to the peer is always sound.
             script.offload.poll(script.now, |toward, frame| {
                 if toward == Toward::Network {
                     let sent = Segment::decode(frame, ends);
                     assert!(sent.data.len() <= 9176);
-                    if sent.has(ACK) && dice.chance(50) {
+                    if sent.has(ACK) && input.chance(50) {
                         next = [sent.ack, sent.end()];
                     }
                 }
@@ -218,5 +222,5 @@ fn no_frames_cause_a_panic_or_stay_for_ever() {
             script.offload.poll(script.now, |_, _| {});
         }
         assert_eq!(script.offload.deadline(), None);
-    }
+    });
 }
