@@ -2,7 +2,9 @@
 
 //! The program as a whole, through its command line and its sockets.
 
+mod confinement;
 mod ethernet;
+mod hostile;
 mod pci;
 mod wire;
 
@@ -29,9 +31,14 @@ impl Adapter {
         Self::with(&[])
     }
 
+    fn with_two_functions() -> Self {
+        Self::with(&["--port", "mac=02:00:00:00:00:03,net=net3,pci=pci3"])
+    }
+
     fn with(arguments: &[&str]) -> Self {
         let folder = folder();
-        let mut child = Command::new(PROGRAM)
+        let mut child = Command::new("sh")
+            .args(["-c", r#"umask 0 && exec "$0" "$@""#, PROGRAM])
             .current_dir(folder.as_path())
             .args(["--port", "mac=02:00:00:00:00:00,net=net0,pci=pci0"])
             .args(["--port", "mac=02:00:00:00:00:01,net=net1"])
@@ -56,6 +63,16 @@ impl Adapter {
                 .success()
         );
         assert!(self.child.wait().unwrap().success());
+    }
+
+    /// Returns one of its files in `/proc`.
+    fn proc(&self, name: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).unwrap()
+    }
+
+    fn descriptors(&self) -> usize {
+        let list = std::fs::read_dir(format!("/proc/{}/fd", self.child.id()));
+        list.unwrap().count()
     }
 
     fn socket(&self, name: &str) -> PathBuf {
