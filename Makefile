@@ -7,7 +7,7 @@ TALLY := tools/lab/scripts/tally
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
-	@echo 'make test        run the unit tests, the selftests, NVMe over Fabrics and MPI'
+	@echo 'make test        run the unit tests, the selftests and a few workloads'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
@@ -16,7 +16,7 @@ help:
 	@echo 'make fuzz [DURATION=600] [TARGET=NAME [INPUT=FILE]]'
 	@echo '                 fuzz each parser for that many seconds, or replay an input'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
-	@echo "make bench       compare bandwidth and latency with rxe's and siw's, and measure QoS"
+	@echo "make bench       measure bandwidth, latency, QoS and the cache beside their rivals"
 	@echo 'make modules KDIR=DIR'
 	@echo '                 build ferrule.ko for the kernel that was built in DIR'
 	@echo

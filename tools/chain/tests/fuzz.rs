@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! No source makes the compiler panic, and whatever compiles can be listed and encoded.
+
+use ferrule_chain::Bindings;
+use ferrule_chain::language::compile;
+
+const START: &str = "const N = 2; struct s { u8 x; i64 y; struct s *n; u16 v[30]; };
+    struct s g[N] = {{1, -2, &g[1]}}; void main(u64 a, i64 b, u8 c, struct s *p, struct s t) {";
+const WORDS: &str = "a b c p t g N q x y n v 0 1 7 0xffffffffffffffff 0x4000000000 'z' NULL \
+    u8 u16 u64 i64 struct s if else while break continue reply min max sizeof ( ) [ ] { } , ; \
+    . -> = += -= ++ -- + - * / % << >> & | ^ ~ ! == != < <= > >= && ||";
+
+fn check(source: &[u8]) {
+    match compile(source, &[]) {
+        Ok(unit) if unit.program.requests() < 2000 => {
+            let (image, listing) = (
+                unit.program.link(&Bindings::default()),
+                unit.program.to_string(),
+            );
+            assert_eq!(8 * image.code.len(), unit.program.code_size());
+            assert!(listing.lines().count() > unit.program.requests());
+        }
+        Ok(_) => {}
+        Err(error) => assert!(error.position.line as usize <= source.len() + 1),
+    }
+}
+
+#[test]
+fn fuzz_chain_language() {
+    ferrule_fuzz::check(200, |input| {
+        // Either any bytes, or a `main` that is made of the language's own words.
+        let Some((choice, bytes)) = input.rest().split_first() else {
+            return;
+        };
+        if choice % 4 == 0 {
+            return check(bytes);
+        }
+        let words = Vec::from_iter(WORDS.split_whitespace());
+        let body = bytes
+            .iter()
+            .map(|byte| words[usize::from(*byte) % words.len()]);
+        check(format!("{START} {} }}", Vec::from_iter(body).join(" ")).as_bytes());
+    });
+}
