@@ -8,8 +8,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
+use arrayvec::ArrayVec;
 use ferrule_hw::DmaAddress;
 use ferrule_transport::Violation;
 use tracing::error;
@@ -22,6 +23,8 @@ use crate::ram::Ram;
 pub(crate) const MAX_MAPPINGS: usize = 1 << 21;
 /// After this many faults only every power of two is logged.
 const LOGGED_FAULTS: u64 = 16;
+/// The least bytes in a large mapping.
+const LARGE: u64 = 16 << 20;
 const WORD: usize = size_of::<u64>();
 
 /// An access that no mapping allows. It has been logged.
@@ -58,6 +61,8 @@ pub(crate) struct AddressSpace {
     port: Mac,
     /// By first address. They never overlap.
     mappings: BTreeMap<u64, Mapping>,
+    /// Copies of a few large ones, which are found first. Without an IOMMU they are all the RAM.
+    large: ArrayVec<(u64, Mapping), 4>,
     limit: usize,
     faults: Cell<u64>,
 }
@@ -67,6 +72,7 @@ impl AddressSpace {
         Self {
             port,
             mappings: BTreeMap::new(),
+            large: ArrayVec::new(),
             limit: MAX_MAPPINGS,
             faults: Cell::new(0),
         }
@@ -75,14 +81,18 @@ impl AddressSpace {
     /// Adds a mapping in the place of any that it overlaps.
     pub(crate) fn map(&mut self, start: u64, mapping: Mapping) {
         self.unmap(start, mapping.length);
-        self.insert(start, mapping);
+        if self.insert(start, mapping.clone()) && mapping.length >= LARGE {
+            let _ = self.large.try_push((start, mapping));
+        }
     }
 
     /// Adds a mapping, unless there are too many. Accesses to it then fault.
-    fn insert(&mut self, start: u64, mapping: Mapping) {
-        if mapping.length > 0 && self.mappings.len() < self.limit {
+    fn insert(&mut self, start: u64, mapping: Mapping) -> bool {
+        let fits = mapping.length > 0 && self.mappings.len() < self.limit;
+        if fits {
             self.mappings.insert(start, mapping);
         }
+        fits
     }
 
     /// Removes a range, which may cover many mappings or part of one.
@@ -90,6 +100,8 @@ impl AddressSpace {
         let Some(last) = length.checked_sub(1).map(|span| start.saturating_add(span)) else {
             return;
         };
+        (self.large)
+            .retain(|(first, large)| last < *first || start.saturating_sub(*first) >= large.length);
         self.split(start);
         if let Some(end) = last.checked_add(1) {
             self.split(end);
@@ -121,7 +133,23 @@ impl AddressSpace {
         *self = Self::new(self.port);
     }
 
+    /// Returns the mapping that has `address`, and how far into it that is.
+    #[inline]
+    fn find(&self, DmaAddress(address): DmaAddress) -> Option<(u64, &Mapping)> {
+        let within = |start: u64, mapping: &Mapping| {
+            address
+                .checked_sub(start)
+                .filter(|skip| *skip < mapping.length)
+        };
+        let mut large = self.large.iter();
+        (large.find_map(|(start, large)| Some((within(*start, large)?, large)))).or_else(|| {
+            let (start, mapping) = self.mappings.range(..=address).next_back()?;
+            Some((within(*start, mapping)?, mapping))
+        })
+    }
+
     /// Returns the longest contiguous start of the `length` bytes at `address`.
+    #[inline]
     pub(crate) fn prefix(
         &self,
         address: DmaAddress,
@@ -129,9 +157,8 @@ impl AddressSpace {
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, Fault> {
         let fault = |reason| self.fault(address, direction, reason);
-        let (skip, mapping) = (self.mappings.range(..=address.0).next_back())
-            .map(|(start, mapping)| (address.0 - start, mapping))
-            .filter(|(skip, mapping)| *skip < mapping.length)
+        let (skip, mapping) = self
+            .find(address)
             .ok_or_else(|| fault("it is not mapped"))?;
         let allowed = match direction {
             Direction::Read => mapping.readable,
@@ -153,15 +180,26 @@ impl AddressSpace {
             .ok_or_else(|| fault("it is beyond the end of its file"))
     }
 
-    /// Reads little-endian words, in order. They must be aligned, and in one mapping.
-    pub(crate) fn read<const N: usize>(&self, address: DmaAddress) -> Result<[u64; N], Fault> {
-        let slice = self.prefix(address, N * WORD, Direction::Read)?;
-        let mut words = [0; N];
+    /// Reads little-endian words, each whole and in order. They must be aligned, and in one mapping.
+    #[inline]
+    pub(crate) fn read_into(&self, address: DmaAddress, words: &mut [u64]) -> Result<(), Fault> {
+        let slice = self.prefix(address, size_of_val(words), Direction::Read)?;
+        // The first is aligned only if all are.
+        let shared = (slice.get_atomic_ref::<AtomicU64>(0))
+            .and_then(|_| slice.get_array_ref::<u64>(0, words.len()))
+            .map_err(|_| self.misaligned(address, Direction::Read))?;
         for (index, word) in words.iter_mut().enumerate() {
-            let loaded = slice.load(index * WORD, Ordering::Acquire);
-            *word = u64::from_le(loaded.map_err(|_| self.misaligned(address, Direction::Read))?);
+            *word = u64::from_le(shared.load(index));
         }
-        Ok(words)
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    /// Does the same for a few.
+    #[inline]
+    pub(crate) fn read<const N: usize>(&self, address: DmaAddress) -> Result<[u64; N], Fault> {
+        let mut words = [0; N];
+        self.read_into(address, &mut words).map(|()| words)
     }
 
     /// Writes little-endian words, the first one last: that is where an entry's owner bit is.
@@ -214,5 +252,25 @@ mod tests {
         (1..200).for_each(|hole| space.unmap(2 * hole, 1));
         space.map(1 << 30, whole);
         assert_eq!(space.mappings.len(), 100);
+    }
+
+    #[test]
+    fn a_large_mapping_is_gone_wherever_it_is_unmapped() {
+        let large = Mapping {
+            file: None,
+            offset: 0,
+            length: LARGE,
+            readable: true,
+            writable: true,
+        };
+        for hole in [LARGE - 1, LARGE, LARGE + 7, 2 * LARGE - 1, 2 * LARGE] {
+            let mut space = AddressSpace::new(Mac([2; 6]));
+            space.map(LARGE, large.clone());
+            space.unmap(hole, 1);
+            for address in hole - 1..=hole + 1 {
+                let mapped = address != hole && (LARGE..2 * LARGE).contains(&address);
+                assert_eq!(space.find(DmaAddress(address)).is_some(), mapped);
+            }
+        }
     }
 }

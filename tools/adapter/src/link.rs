@@ -55,7 +55,7 @@ pub(crate) struct Link<'a> {
     pub(crate) now: Duration,
 }
 
-impl Link<'_> {
+impl<'a> Link<'a> {
     /// Lets a queue pair handle up to `budget` packets and entries. Returns the bytes that moved.
     pub(crate) fn serve(&mut self, port: usize, qpn: Qpn, budget: u32) -> u32 {
         let mut room =
@@ -168,7 +168,7 @@ impl Link<'_> {
         }
     }
 
-    fn deliver(&mut self, from: usize, sender: Qpn, frame: &Frame<'_>) -> Delivery {
+    fn deliver(&mut self, from: usize, sender: Qpn, frame: &Frame<'a>) -> Delivery {
         let route = &frame.route;
         let to = self.function_at(Mac(route.destination_mac));
         // A queue pair that refuses its own request fails once the NAK has left, and could not

@@ -4,10 +4,10 @@
 
 use std::sync::atomic::Ordering;
 
-use arrayvec::ArrayVec;
 use ferrule_hw::DmaAddress;
-use ferrule_hw::limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_SEND_SGE};
+use ferrule_hw::limits::MAX_EXTENDED_SGE;
 use ferrule_transport::Violation;
+use smallvec::SmallVec;
 use vm_memory::{Bytes, VolatileSlice};
 
 use crate::dma::{AddressSpace, Direction};
@@ -15,43 +15,29 @@ use crate::dma::{AddressSpace, Direction};
 /// The longest packet is an FPDU of 16 pages, and each element adds at most two pieces to those.
 const MAX_PIECES: usize = 16 + 2 * MAX_EXTENDED_SGE as usize;
 /// Packets are passed by value, so they have room for only this many. More go on the heap.
-const FEW_PIECES: usize = 2 * MAX_SEND_SGE as usize;
+const FEW_PIECES: usize = 3;
+/// The same for bytes of their own.
+const FEW_BYTES: usize = 64;
 
 /// Pieces of guest memory. The borrow keeps them from outliving an engine step.
-#[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would allocate for each packet"
-)]
-pub(crate) enum Pieces<'m> {
-    Few(ArrayVec<VolatileSlice<'m>, FEW_PIECES>),
-    Many(Vec<VolatileSlice<'m>>),
-}
+#[derive(Debug, Default)]
+pub(crate) struct Pieces<'m, const FEW: usize = FEW_PIECES>(SmallVec<[VolatileSlice<'m>; FEW]>);
 
-impl Default for Pieces<'_> {
-    fn default() -> Self {
-        Self::Few(ArrayVec::new())
-    }
-}
+/// Where a packet's bytes go. It is never moved, so it can have more room.
+pub(crate) type Places<'m> = Pieces<'m, { MAX_EXTENDED_SGE as usize }>;
 
-impl<'m> Pieces<'m> {
+impl<'m, const FEW: usize> Pieces<'m, FEW> {
     /// Refers to the bytes of a frame.
     pub(crate) fn of(bytes: &'m mut [u8]) -> Self {
-        let mut pieces = ArrayVec::new();
+        let mut pieces = Self::default();
         if !bytes.is_empty() {
-            pieces.push(bytes.into());
+            pieces.0.push(bytes.into());
         }
-        Self::Few(pieces)
-    }
-
-    fn as_slice(&self) -> &[VolatileSlice<'m>] {
-        match self {
-            Self::Few(pieces) => pieces,
-            Self::Many(pieces) => pieces,
-        }
+        pieces
     }
 
     /// Appends the `length` bytes at `address`.
+    #[inline]
     pub(crate) fn push(
         &mut self,
         memory: &'m AddressSpace,
@@ -63,18 +49,16 @@ impl<'m> Pieces<'m> {
             let piece = memory.prefix(address, length, direction)?;
             address = address.offset(piece.len() as u64);
             length -= piece.len();
-            match self {
-                Self::Few(pieces) if !pieces.is_full() => pieces.push(piece),
-                Self::Few(pieces) => *self = Self::Many([pieces.as_slice(), &[piece]].concat()),
-                Self::Many(pieces) if pieces.len() < MAX_PIECES => pieces.push(piece),
-                Self::Many(_) => return Err(Violation::Unreachable),
+            if self.0.len() == MAX_PIECES {
+                return Err(Violation::Unreachable);
             }
+            self.0.push(piece);
         }
         Ok(())
     }
 
     pub(crate) fn first(&self) -> Option<&VolatileSlice<'m>> {
-        self.as_slice().first()
+        self.0.first()
     }
 }
 
@@ -83,8 +67,8 @@ impl<'m> Pieces<'m> {
 pub(crate) enum Payload<'m> {
     /// Bytes that are still in the sender's memory or in a frame, and their number.
     Guest(Pieces<'m>, u32),
-    /// A few bytes from a queue entry or from the adapter itself, and their number.
-    Inline([u8; MAX_EXTENDED_INLINE as usize], u32),
+    /// A few bytes from a queue entry or from the adapter itself.
+    Inline(SmallVec<[u8; FEW_BYTES]>),
 }
 
 impl Default for Payload<'_> {
@@ -96,29 +80,26 @@ impl Default for Payload<'_> {
 impl ferrule_transport::Payload for Payload<'_> {
     fn length(&self) -> u32 {
         match self {
-            Self::Guest(_, length) | Self::Inline(_, length) => *length,
+            Self::Guest(_, length) => *length,
+            Self::Inline(bytes) => bytes.len().try_into().unwrap_or(u32::MAX),
         }
     }
 }
 
 impl Payload<'_> {
-    pub(crate) fn from_array<const N: usize>(array: [u8; N]) -> Self {
-        const { assert!(N <= MAX_EXTENDED_INLINE as usize) };
-        let mut bytes = [0; MAX_EXTENDED_INLINE as usize];
-        bytes[..N].copy_from_slice(&array);
-        Self::Inline(bytes, u32::try_from(N).unwrap_or(MAX_EXTENDED_INLINE))
+    pub(crate) fn inline(bytes: &[u8]) -> Self {
+        Self::Inline(SmallVec::from_slice(bytes))
     }
 
     /// Copies the bytes into `to`, which is as long.
     ///
     /// With `last`, the final byte is stored after all others, because programs poll on it.
-    pub(crate) fn copy_to(&self, to: &Pieces<'_>, last: bool) {
+    pub(crate) fn copy_to(&self, to: &Places<'_>, last: bool) {
         match self {
-            Self::Guest(from, _) => copy(from.as_slice(), to.as_slice(), last),
-            Self::Inline(bytes, length) => {
-                let mut bytes = *bytes;
-                let used = bytes.get_mut(..*length as usize).unwrap_or_default();
-                copy(&[used.into()], to.as_slice(), last);
+            Self::Guest(from, _) => copy(&from.0, &to.0, last),
+            Self::Inline(bytes) => {
+                let mut bytes = SmallVec::<[u8; FEW_BYTES]>::from_slice(bytes);
+                copy(&[bytes.as_mut_slice().into()], &to.0, last);
             }
         }
     }

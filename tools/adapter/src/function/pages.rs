@@ -8,7 +8,7 @@
 use ferrule_hw::DmaAddress;
 use ferrule_hw::cmd::WorkRing;
 use ferrule_hw::extended::PagedRing;
-use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT};
+use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
 
 use super::refusal::{Refusal, require};
@@ -103,6 +103,7 @@ impl Pages {
     /// Returns the address of the byte at `position`, and how much of its page is left from there.
     ///
     /// The position must be below the length that the buffer was made with.
+    #[inline]
     pub(super) fn locate(
         &self,
         memory: &AddressSpace,
@@ -215,9 +216,17 @@ impl Ring {
         index: u32,
         words: &mut [u64],
     ) -> Result<(), Fault> {
-        for (ahead, block) in (0..).zip(words.chunks_exact_mut(BLOCK_WORDS)) {
-            let index = index.wrapping_add(ahead);
-            block.copy_from_slice(&memory.read::<BLOCK_WORDS>(self.block(memory, index)?)?);
+        let (mut position, mut words) = (self.depth.slot(index) * BLOCK_SIZE, words);
+        while !words.is_empty() {
+            let (address, room) = self.pages.locate(memory, position as u64)?;
+            // Behind an IOMMU each small page is a mapping of its own.
+            let room = room.min(PAGE_SIZE as u64 - address.0 % PAGE_SIZE as u64);
+            let room = usize::try_from(room).unwrap_or(PAGE_SIZE);
+            let room = room.min(self.depth.block_bytes() - position);
+            let part;
+            (part, words) = words.split_at_mut(room.div_ceil(8).min(words.len()));
+            memory.read_into(address, part)?;
+            position = (position + size_of_val(part)) & (self.depth.block_bytes() - 1);
         }
         Ok(())
     }

@@ -16,8 +16,8 @@ const MAX_BACKOFF: u8 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Probe {
-    /// The smoothed round trip and its mean deviation (RFC 6298).
-    estimate: Option<(Duration, Duration)>,
+    /// The smoothed round trip and its mean deviation (RFC 6298), in nanoseconds.
+    estimate: Option<(u64, u64)>,
     /// The serial that is being timed, and when it was sent.
     timed: Option<(u64, Duration)>,
     /// Whether an earlier copy of what is being sent again may yet be answered.
@@ -35,7 +35,7 @@ impl Probe {
     pub(super) fn patience(&self) -> Option<Duration> {
         (self.wary > 0).then(|| {
             let (mean, deviation) = self.estimate.unwrap_or_default();
-            (mean.saturating_add(deviation).saturating_mul(4))
+            Duration::from_nanos(mean.saturating_add(deviation).saturating_mul(4))
                 .max(FLOOR)
                 .saturating_mul(1 << self.backoff)
         })
@@ -55,7 +55,8 @@ impl Probe {
             self.distrust();
         }
         if let Some((_, sent)) = self.timed.take_if(|(serial, _)| *serial < acked) {
-            let sample = now.saturating_sub(sent);
+            let sample = now.saturating_sub(sent).as_nanos();
+            let sample = u64::try_from(sample).unwrap_or(u64::MAX / 2);
             self.backoff = 0;
             self.estimate = Some(match self.estimate {
                 None => (sample, sample / 2),

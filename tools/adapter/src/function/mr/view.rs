@@ -13,7 +13,7 @@ use super::{Accessor, Kind, Regions, Span, last_of};
 use crate::dma::{AddressSpace, Direction};
 use crate::function::limits::CAPABILITIES;
 use crate::function::pages::Pages;
-use crate::payload::{Payload, Pieces};
+use crate::payload::{Payload, Pieces, Places};
 
 /// Guest memory as one queue may see it. An empty range is always allowed, whatever its key.
 pub(in crate::function) struct View<'r, 'm> {
@@ -57,6 +57,7 @@ impl<'r, 'm> View<'r, 'm> {
 
     /// Checks an access to a range that is not empty, and returns where it starts in which pages.
     /// `None` means that it is of bus addresses.
+    #[inline]
     fn authorize(&self, range: Sge, right: Access) -> Result<Option<(&'r Pages, u64)>, Violation> {
         let (address, length) = (range.address, range.length.into());
         match self.open(range.key, right)? {
@@ -79,11 +80,11 @@ impl<'r, 'm> View<'r, 'm> {
     }
 
     /// Checks an access to a range of at most one packet, and appends its memory to `pieces`.
-    pub(in crate::function) fn resolve(
+    pub(in crate::function) fn resolve<const FEW: usize>(
         &self,
         range: Sge,
         right: Access,
-        pieces: &mut Pieces<'m>,
+        pieces: &mut Pieces<'m, FEW>,
     ) -> Result<(), Violation> {
         if range.length == 0 {
             return Ok(());
@@ -108,12 +109,12 @@ impl<'r, 'm> View<'r, 'm> {
 
     /// Does the same for the `length` bytes that follow the first `offset` of a list.
     #[inline]
-    pub(in crate::function) fn resolve_list(
+    pub(in crate::function) fn resolve_list<const FEW: usize>(
         &self,
         elements: impl IntoIterator<Item = Sge>,
         (offset, length): (u32, u32),
         right: Access,
-        pieces: &mut Pieces<'m>,
+        pieces: &mut Pieces<'m, FEW>,
     ) -> Result<(), Violation> {
         let (mut skip, mut left) = (offset, length);
         for element in elements {
@@ -140,7 +141,7 @@ impl<'r, 'm> View<'r, 'm> {
         payload: &Payload<'_>,
         last: bool,
     ) -> Result<(), Violation> {
-        let (mut pieces, part) = (Pieces::default(), (offset, payload.length()));
+        let (mut pieces, part) = (Places::default(), (offset, payload.length()));
         self.resolve_list(buffers.iter().copied(), part, right, &mut pieces)?;
         payload.copy_to(&pieces, last);
         Ok(())
@@ -153,7 +154,7 @@ impl<'r, 'm> View<'r, 'm> {
         right: Access,
         apply: impl FnOnce(&AtomicU64) -> T,
     ) -> Result<T, Violation> {
-        let (mut pieces, length) = (Pieces::default(), Atomic::SIZE);
+        let (mut pieces, length) = (Places::default(), Atomic::SIZE);
         let range = Sge {
             key,
             address,

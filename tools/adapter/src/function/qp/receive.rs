@@ -107,7 +107,7 @@ impl<'m> Receiver<'_, 'm> {
         let payload = &frame.packet.payload;
         let length = GRH_SIZE + payload.length();
         self.buffers(length)?;
-        self.fill(0, &Payload::from_array(frame.route_header()), false)?;
+        self.fill(0, &Payload::inline(&frame.route_header()), false)?;
         self.fill(GRH_SIZE, payload, true)?;
         let completion = Completion {
             opcode: accepted

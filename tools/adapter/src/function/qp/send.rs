@@ -181,7 +181,7 @@ impl<'m> Sender<'_, 'm> {
                 let original = kept.map_err(SendError::LocalProtection)?.to_le_bytes();
                 match into.length {
                     0 => Ok(()),
-                    _ => self.write(&[into], 0, &Payload::from_array(original), true),
+                    _ => self.write(&[into], 0, &Payload::inline(&original), true),
                 }
             }
         }
@@ -227,7 +227,9 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
         };
         if let Some(bytes) = payload.inline_bytes() {
             // Inline data is no longer than the smallest MTU, so this is all of it.
-            return Ok(Payload::Inline(bytes, length));
+            return Ok(Payload::inline(
+                bytes.get(..length as usize).unwrap_or_default(),
+            ));
         }
         let (mut pieces, part) = (Pieces::default(), (offset, length));
         (self
@@ -260,12 +262,7 @@ impl<'m> SendQueue<Posted> for Sender<'_, 'm> {
         let Operation::Atomic { into, .. } = *posted.operation()? else {
             return Err(SendError::BadResponse);
         };
-        self.write(
-            &[into],
-            0,
-            &Payload::from_array(original.to_le_bytes()),
-            true,
-        )
+        self.write(&[into], 0, &Payload::inline(&original.to_le_bytes()), true)
     }
 
     fn execute(&mut self, posted: &Posted) -> Result<(), SendError> {
