@@ -154,10 +154,11 @@ TEST(context_gets_only_known_features_that_it_asks_for)
 	EXPECT_EQ(FERRULE_ABI_SIGNATURE, granted.signature);
 	EXPECT_EQ(FERRULE_FEATURE_AH_NUMBER |
 		  (lab_says("PROFILE", "extended") ?
-		   FERRULE_FEATURE_EXTENDED_QUEUES | FERRULE_FEATURE_CHAINS : 0),
+		   FERRULE_FEATURE_EXTENDED_QUEUES | FERRULE_FEATURE_CHAINS |
+		   FERRULE_FEATURE_HINTS : 0),
 		  granted.features);
 
-	wanted.features = FERRULE_FEATURE_CHAINS;
+	wanted.features = FERRULE_FEATURE_CHAINS | FERRULE_FEATURE_HINTS;
 	ASSERT_EQ(0, negotiate(&wanted, FULL_REPLY, &granted));
 	EXPECT_EQ(0, granted.features);
 

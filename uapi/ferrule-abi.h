@@ -29,6 +29,11 @@
  * struct ferrule_ureq_create_qp. Granted only with extended queues.
  */
 #define FERRULE_FEATURE_CHAINS (1ULL << 2)
+/*
+ * A queue pair has four records: its two, then a hint for each, which is not
+ * zero while the doorbell need not be rung. Granted only with extended queues.
+ */
+#define FERRULE_FEATURE_HINTS (1ULL << 3)
 
 #define FERRULE_QP_MANAGED_SEND (1ULL << 0)
 #define FERRULE_QP_MANAGED_RECV (1ULL << 1)

@@ -38,11 +38,12 @@ use rdma::{
 /// Those of the `asked` features that this driver can add to upstream's ABI on `device`.
 fn features(device: &Ferrule<'_>, asked: u64) -> u64 {
     let extended = asked & abi::FEATURE_EXTENDED_QUEUES != 0;
-    let more = match device.extensions.as_ref().filter(|_| extended) {
-        None => 0,
-        Some(extensions) if extensions.chains => abi::FEATURE_EXTENDED_QUEUES | abi::FEATURE_CHAINS,
-        Some(_) => abi::FEATURE_EXTENDED_QUEUES,
-    };
+    let flag = |has, feature| if has { feature } else { 0 };
+    let more = (device.extensions.as_ref().filter(|_| extended)).map_or(0, |extensions| {
+        abi::FEATURE_EXTENDED_QUEUES
+            | flag(extensions.chains, abi::FEATURE_CHAINS)
+            | flag(extensions.hints, abi::FEATURE_HINTS)
+    });
     asked & (abi::FEATURE_AH_NUMBER | more)
 }
 

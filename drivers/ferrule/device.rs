@@ -132,7 +132,8 @@ impl Numbers {
     }
 }
 
-const KNOWN_FEATURES: u32 = extended::FEATURE_CORE | extended::FEATURE_CHAINS;
+const KNOWN_FEATURES: u32 =
+    extended::FEATURE_CORE | extended::FEATURE_CHAINS | extended::FEATURE_HINTS;
 
 /// What an adapter has beyond the base interface.
 pub(crate) struct Extensions {
@@ -140,6 +141,7 @@ pub(crate) struct Extensions {
     /// The numbers of shared receive queues.
     pub(crate) srqs: Arc<Pool>,
     pub(crate) chains: bool,
+    pub(crate) hints: bool,
 }
 
 impl Extensions {
@@ -151,6 +153,7 @@ impl Extensions {
             limits,
             srqs,
             chains: features & extended::FEATURE_CHAINS != 0,
+            hints: features & extended::FEATURE_HINTS != 0,
         })
     }
 }

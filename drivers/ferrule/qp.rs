@@ -20,6 +20,7 @@ use crate::{
     user_ring::Placement, //
 };
 use ferrule_hw::{
+    abi,
     cmd::{
         Command,
         CreateQp,
@@ -224,6 +225,10 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 send_order: shape.send.map(Geometry::order),
                 receive_order: shape.receive.map(Geometry::order),
                 shared: init.srq.map(Srq::srqn),
+                hints: match user {
+                    Some(user) => user.context.granted().has(abi::FEATURE_HINTS),
+                    None => (device.extensions.as_ref()).is_some_and(|extensions| extensions.hints),
+                },
                 managed,
             }),
         };

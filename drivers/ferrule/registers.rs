@@ -54,9 +54,13 @@ impl<'a> Registers<'a> {
         self.bar.try_write64(ring.record_address().0, record_offset)
     }
 
-    /// Stores `doorbell` in `ring`'s record, and writes it at `offset`.
+    /// Stores `doorbell` in `ring`'s record, and writes it at `offset` unless the adapter is
+    /// watching that record.
     pub(crate) fn ring(&self, ring: &Ring, offset: usize, doorbell: u64) {
         ring.set_record(doorbell);
+        if ring.is_watched() {
+            return;
+        }
         // Every caller's offset is a kernel doorbell, and `SIZE` covers those.
         let _ = self.bar.try_write64(doorbell, offset);
     }

@@ -4,7 +4,10 @@
 
 use crate::translation::Translation;
 use ferrule_hw::{
-    extended::CONSUMER_RECORD,
+    extended::{
+        CONSUMER_RECORD,
+        HINT_OFFSET, //
+    },
     ring::{
         Depth,
         Memory, //
@@ -32,6 +35,8 @@ const PIECE_WORDS: usize = PIECE_SIZE / 8;
 
 /// The word of the records at which an extended completion queue has its consumer's.
 const CONSUMER_WORD: usize = CONSUMER_RECORD / 8;
+/// The word at which a work queue has its hint. It is the last.
+const HINT_WORD: usize = HINT_OFFSET / 8;
 
 /// A ring, and its records.
 pub(crate) struct Ring {
@@ -53,7 +58,7 @@ impl Ring {
         Ok(Self {
             translation: Translation::flat(pdev, pieces.iter().map(Words::address), 1)?,
             pieces,
-            records: Words::zeroed(pdev.as_ref(), CONSUMER_WORD + 1)?,
+            records: Words::zeroed(pdev.as_ref(), HINT_WORD + 1)?,
             depth,
         })
     }
@@ -81,6 +86,12 @@ impl Ring {
         dma_mb(Write);
         // The records have this word.
         let _ = self.records.store(0, word);
+    }
+
+    /// Whether the adapter will see the record that has just been stored, with no doorbell.
+    pub(crate) fn is_watched(&self) -> bool {
+        dma_mb(Full);
+        self.records.load(HINT_WORD).is_some_and(|hint| hint != 0)
     }
 
     /// Stores the consumer's record, after the last use of the entries that it frees.

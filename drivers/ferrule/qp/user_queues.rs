@@ -68,12 +68,13 @@ impl UserQueues {
             let address = request.rings + offset as u64;
             UserRing::pin(device, user, address, depth, INLINE_PAGES)
         };
+        let hints = user.context.granted().has(abi::FEATURE_HINTS);
         let queues = Self {
             rings: Both {
                 send: send.map(|depth| pin(0, depth)).transpose()?,
                 receive: receive.map(|depth| pin(offset, depth)).transpose()?,
             },
-            records: Record::pin(user, request.records, 2)?,
+            records: Record::pin(user, request.records, if hints { 4 } else { 2 })?,
             managed,
         };
         let reply = QpReply {

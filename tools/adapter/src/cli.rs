@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use ferrule_hw::extended::{Announcement, FEATURE_CHAINS, FEATURE_CORE};
+use ferrule_hw::extended::{Announcement, FEATURE_CHAINS, FEATURE_CORE, FEATURE_HINTS};
 use ferrule_hw::regs::Protocol;
 
 use crate::classes::Policy;
@@ -108,7 +108,7 @@ impl Profile {
     pub(crate) fn announcement(self) -> Option<Announcement> {
         match self {
             Self::Extended => Some(Announcement {
-                features: FEATURE_CORE | FEATURE_CHAINS,
+                features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_HINTS,
             }),
             Self::Erdma => None,
         }

@@ -23,6 +23,7 @@ use crate::function::Function;
 use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
+use crate::patience::{Patience, SPELL};
 use crate::switch::{Queue, Switch};
 
 /// Calls that may wait. Beyond that a socket thread stops reading.
@@ -176,6 +177,7 @@ pub(crate) struct Engine {
     first: usize,
     /// Until when each class is in use.
     in_use: [Duration; CLASSES],
+    patience: Patience,
 }
 
 impl Engine {
@@ -198,17 +200,14 @@ impl Engine {
             buffer: Box::new([0; MAX_FRAME]),
             first: 0,
             in_use: [Duration::ZERO; CLASSES],
+            patience: Patience::default(),
         }
     }
 
     /// Serves calls until every handle is gone. With nothing to do, it sleeps.
     pub(crate) fn run(mut self, calls: &Receiver<Message>) {
         loop {
-            let first = match self.next_turn() {
-                Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
-                Some(time) => calls.recv_timeout(time.saturating_sub(self.switch.now())),
-                None => calls.recv().map_err(Into::into),
-            };
+            let first = self.wait(calls);
             if matches!(first, Err(RecvTimeoutError::Disconnected)) {
                 return;
             }
@@ -224,6 +223,59 @@ impl Engine {
             }
             self.turn(self.switch.now());
         }
+    }
+
+    /// Waits until there is a message, or else a turn is needed.
+    fn wait(&mut self, calls: &Receiver<Message>) -> Result<Message, RecvTimeoutError> {
+        let mut due = self.next_turn();
+        if due != Some(Duration::ZERO) && self.functions.iter().any(Function::is_watching) {
+            if let Some(outcome) = self
+                .patience
+                .allows()
+                .then(|| self.poll(calls, due))
+                .flatten()
+            {
+                return outcome.ok_or(RecvTimeoutError::Timeout);
+            }
+            self.stop_watching();
+            due = self.next_turn();
+        }
+        match due {
+            Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
+            Some(time) => calls.recv_timeout(time.saturating_sub(self.switch.now())),
+            None => calls.recv().map_err(Into::into),
+        }
+    }
+
+    /// Does the same without sleeping, and returns `None` if a spell has passed in vain.
+    fn poll(
+        &mut self,
+        calls: &Receiver<Message>,
+        due: Option<Duration>,
+    ) -> Option<Option<Message>> {
+        let end = self.switch.now() + SPELL;
+        loop {
+            if let Ok(message) = calls.try_recv() {
+                return Some(Some(message));
+            }
+            let mut functions = self.functions.iter_mut().zip(&self.memories);
+            let found = functions.any(|(function, memory)| function.look(memory));
+            let now = self.switch.now();
+            if found || now >= end {
+                self.patience.learn(found);
+                return found.then_some(None);
+            }
+            if due.is_some_and(|due| now >= due) {
+                return Some(None);
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Has all software ring its doorbells again. That may turn work up.
+    pub(crate) fn stop_watching(&mut self) {
+        let functions = self.functions.iter_mut().zip(&self.memories);
+        functions.for_each(|(function, memory)| function.stop_watching(memory));
     }
 
     /// Carries out a request. Only a read has an answer.

@@ -16,6 +16,8 @@ pub(crate) const NO_GID: Gid = [0; 16];
 pub(crate) struct Frame<'m> {
     pub(crate) route: Route,
     pub(crate) packet: Packet<Payload<'m>>,
+    /// How many packets it stands for. Only the local link carries bundles.
+    pub(crate) packets: u32,
     /// Present if it came over the wire.
     pub(crate) ip_header: Option<&'m [u8]>,
 }
@@ -32,6 +34,7 @@ impl<'m> Frame<'m> {
                 header: decoded.header,
                 payload: Payload::Guest(Pieces::of(payload), length),
             },
+            packets: 1,
             ip_header: Some(&headers[decoded.ip_header]),
         })
     }

@@ -4,7 +4,8 @@
 //!
 //! The local link hands packets from one function to another in this process, and queues nothing.
 //! A packet's payload still lies in the sender's memory when the receiver copies it, and the answer
-//! comes back before the next packet leaves. The wire link makes frames for the switch.
+//! comes back before the next packet leaves. Runs of a reliable message's packets go as one bundle.
+//! The wire link makes frames for the switch.
 //!
 //! Multicast goes through the switch on either link, so that it has one way to each member.
 
@@ -22,6 +23,8 @@ use crate::switch::Switch;
 
 /// About what a packet costs besides its payload, or an entry that sends none, in bytes.
 pub(crate) const OVERHEAD: u32 = 64;
+/// The most packets in a bundle: as many pages as a payload may refer to.
+const BUNDLE: u32 = 16;
 /// Enough for a congestion notification, a short read's response and an acknowledgement.
 const PROMPT_ANSWERS: u32 = 3;
 
@@ -45,6 +48,10 @@ enum Delivery {
     Nowhere,
 }
 
+fn cost(frame: &Frame<'_>) -> u32 {
+    frame.packet.payload.length() + frame.packets * OVERHEAD
+}
+
 /// The functions, and at the same indices their memory, for the length of one queue pair's turn.
 pub(crate) struct Link<'a> {
     pub(crate) kind: Kind,
@@ -66,21 +73,27 @@ impl<'a> Link<'a> {
         }
         let memories = self.memories;
         let (mut spent, mut bytes) = (0, 0);
+        let bundle = if self.can_bundle(port, qpn) {
+            BUNDLE
+        } else {
+            1
+        };
+        let most = |spent| bundle.min(budget.saturating_sub(spent)).max(1);
         while spent < budget && room > 0 {
-            spent += 1;
-            let mut frame = match self.functions[port].transmit(qpn, &memories[port], self.now) {
+            let step = self.functions[port].transmit(qpn, &memories[port], self.now, most(spent));
+            let mut frame = match step {
                 Step::Idle => {
                     self.functions[port].rest(qpn);
                     return bytes;
                 }
                 Step::Worked => {
-                    bytes += OVERHEAD;
+                    (spent, bytes) = (spent + 1, bytes + OVERHEAD);
                     continue;
                 }
                 Step::Frame(frame) => frame,
             };
-            let size = frame.packet.payload.length() + OVERHEAD;
-            bytes += size;
+            let size = cost(&frame);
+            (spent, bytes) = (spent + frame.packets, bytes + size);
             // Its next turn may be far off, and its timer is running.
             let header = &mut frame.packet.header;
             header.ack_request |= matches!(header.body, Body::Request(_))
@@ -97,8 +110,8 @@ impl<'a> Link<'a> {
             // The first answer is free. Otherwise a receiver that sees its completion could destroy
             // its queue pair before the acknowledgement has left.
             let responder = Qpn(frame.packet.header.destination.0);
-            while let Some(size) = self.answer(peer, responder, true) {
-                (spent, bytes) = (spent + 1, bytes + size);
+            while let Some((packets, size)) = self.answer(peer, responder, most(spent)) {
+                (spent, bytes) = (spent + packets, bytes + size);
                 if spent >= budget {
                     break;
                 }
@@ -131,7 +144,10 @@ impl<'a> Link<'a> {
         let mut data = matches!(header.body, Body::Request(Request::Read(_)))
             && (self.functions[port].next_hop(qpn)).is_some_and(|to| self.room(port, to) > 0);
         for _ in 0..PROMPT_ANSWERS {
-            if self.answer(port, qpn, std::mem::take(&mut data)).is_none() {
+            if self
+                .answer(port, qpn, std::mem::take(&mut data).into())
+                .is_none()
+            {
                 break;
             }
         }
@@ -149,12 +165,24 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// Sends a queue pair's next response, and returns its cost. A read's goes only with `data`.
-    fn answer(&mut self, port: usize, qpn: Qpn, data: bool) -> Option<u32> {
+    /// Sends a queue pair's next response, with up to `most` packets of a read's data. Returns its
+    /// packets and its cost.
+    fn answer(&mut self, port: usize, qpn: Qpn, most: u32) -> Option<(u32, u32)> {
         let memories = self.memories;
-        let frame = self.functions[port].respond(qpn, &memories[port], self.now, data)?;
+        let frame = self.functions[port].respond(qpn, &memories[port], self.now, most)?;
         self.deliver(port, qpn, &frame);
-        Some(frame.packet.payload.length() + OVERHEAD)
+        Some((frame.packets, cost(&frame)))
+    }
+
+    /// Returns whether a queue pair's peer is on the local link, and cuts packets as it does.
+    fn can_bundle(&self, port: usize, qpn: Qpn) -> bool {
+        let agrees = || {
+            let function = &self.functions[port];
+            let (peer, mtu) = function.connection(qpn)?;
+            let other = &self.functions[self.function_at(function.next_hop(qpn)?)?];
+            Some(other.connection(peer)? == (qpn, mtu))
+        };
+        self.kind == Kind::Local && agrees() == Some(true)
     }
 
     fn function_at(&self, mac: Mac) -> Option<usize> {

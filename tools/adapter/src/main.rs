@@ -18,6 +18,7 @@ mod function;
 mod iwarp;
 mod link;
 mod mac;
+mod patience;
 mod payload;
 mod pci;
 mod ram;

@@ -25,11 +25,18 @@ compile_error!("The provider's barriers and page size are those of x86-64.");
 /// Orders earlier stores before later ones, as the adapter sees them.
 ///
 /// x86 keeps stores to ordinary and to uncached memory in order, so only the compiler needs telling.
-/// This does not order a store before a load. That takes `mfence`: QEMU may drop the `lock` prefix
-/// with which the compiler makes its own full fence.
 #[inline]
 fn write_barrier() {
     compiler_fence(Ordering::Release);
+}
+
+/// Orders earlier stores before later loads too.
+///
+/// That takes `mfence`: QEMU may drop the `lock` prefix with which the compiler makes its own fence.
+#[inline]
+fn full_barrier() {
+    // SAFETY: Every x86-64 has the instruction, which touches no memory.
+    unsafe { std::arch::x86_64::_mm_mfence() };
 }
 
 /// Orders earlier loads before later ones. x86 keeps loads in order too.

@@ -37,6 +37,10 @@ pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
 /// The context may make chains. It is granted only with [`FEATURE_EXTENDED_QUEUES`].
 pub const FEATURE_CHAINS: u64 = 1 << 2;
 
+/// Each queue pair's two records are followed by their [hints](crate::extended::HINT_OFFSET). It
+/// is granted only with [`FEATURE_EXTENDED_QUEUES`].
+pub const FEATURE_HINTS: u64 = 1 << 3;
+
 /// Bytes in a queue pair's doorbell records: the send queue's, then the receive queue's.
 pub const QP_RECORDS_SIZE: usize = 16;
 

@@ -31,11 +31,19 @@ pub(crate) use work::{emit_receive, emit_send};
 
 use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
 
-/// Everything in this module but chains.
+/// Everything in this module but what follows.
 pub const FEATURE_CORE: u32 = 1 << 0;
 
 /// [`Managed`] queues and [`Control`] requests, on extended reliable queue pairs.
 pub const FEATURE_CHAINS: u32 = 1 << 1;
+
+/// Hints, by which an adapter that polls a work queue's record spares software the doorbell.
+pub const FEATURE_HINTS: u32 = 1 << 2;
+
+/// The bytes from a work queue's record to its hint, a word that only the adapter sets.
+///
+/// Software stores the record, puts a full barrier, and rings the doorbell unless the hint is set.
+pub const HINT_OFFSET: usize = 16;
 
 /// The layout of a queue's entries. A queue pair and its completion queues have the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

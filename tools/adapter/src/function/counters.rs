@@ -28,7 +28,7 @@ fn count_signal(body: Body, [sequence, not_ready, other, congestion]: [&mut u64;
 
 impl Shared {
     pub(super) fn count_sent(&mut self, frame: &Frame<'_>) {
-        count(&mut self.stats.tx_packets, 1);
+        count(&mut self.stats.tx_packets, frame.packets);
         count(&mut self.stats.tx_bytes, frame.packet.payload.length());
         let counters = &mut self.counters;
         let signals = [
@@ -41,7 +41,7 @@ impl Shared {
     }
 
     pub(super) fn count_received(&mut self, frame: &Frame<'_>) {
-        count(&mut self.stats.rx_packets, 1);
+        count(&mut self.stats.rx_packets, frame.packets);
         count(&mut self.stats.rx_bytes, frame.packet.payload.length());
         let counters = &mut self.counters;
         let marked = Ecn::of(frame.route.traffic_class) == Ecn::Congested;

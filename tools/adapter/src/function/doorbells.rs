@@ -14,7 +14,7 @@ use crate::dma::AddressSpace;
 impl Function {
     pub(super) fn ring(&mut self, offset: usize, value: u64, memory: &AddressSpace) {
         match classify_offset(offset) {
-            Some((owner, Purpose::Send)) => self.ring_send(owner, value),
+            Some((owner, Purpose::Send)) => self.ring_send(owner, value, memory),
             Some((owner, Purpose::ReceiveOrCompletion)) => self.ring_other(owner, value, memory),
             None => self.ring_register(offset, value, memory),
         };
@@ -41,12 +41,11 @@ impl Function {
         Some(())
     }
 
-    fn ring_send(&mut self, owner: Owner, value: u64) -> Option<()> {
+    fn ring_send(&mut self, owner: Owner, value: u64, memory: &AddressSpace) -> Option<()> {
         let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
-        self.qps
-            .get_mut(qpn.0)
-            .filter(|qp| qp.owner == owner)?
-            .announce_sends(producer);
+        let qp = self.qps.get_mut(qpn.0).filter(|qp| qp.owner == owner)?;
+        qp.announce_sends(producer);
+        qp.hint_at_sends(&mut self.shared, memory);
         self.schedule.wake(qpn);
         Some(())
     }
@@ -71,6 +70,7 @@ impl Function {
             }
             (Some(qp), None) if !completion.arm => {
                 qp.announce_receives(receive.producer);
+                qp.hint_at_receives(memory);
                 qp
             }
             (Some(qp), cq) => {

@@ -25,6 +25,7 @@ mod sessions;
 mod srq;
 mod table;
 mod traffic;
+mod watch;
 
 use std::time::Duration;
 
@@ -50,6 +51,7 @@ use registers::Registers;
 use schedule::Schedule;
 use srq::Srq;
 use table::Table;
+use watch::Watchlist;
 
 pub(crate) use contexts::REGISTER_BAR_SIZE;
 #[cfg(test)]
@@ -70,6 +72,7 @@ struct Shared {
     /// Queue pairs that must fail before the next step, because a queue that they need has.
     doomed: Vec<Qpn>,
     chains: Chains,
+    watchlist: Watchlist,
     /// What the links of iWARP mode have yet to be told.
     notices: Vec<Notice>,
     events: Events,
@@ -135,6 +138,7 @@ impl Function {
                 srqs: Table::new(LIMITS.shared_queues),
                 doomed: Vec::new(),
                 chains: Chains::default(),
+                watchlist: Watchlist::default(),
                 notices: Vec::new(),
                 events: Events::new(),
                 addresses: Addresses::new(),
@@ -158,10 +162,11 @@ impl Function {
         self.shared.now = now;
     }
 
-    /// Starts a turn: raises the events that are due, and runs a few commands.
+    /// Starts a turn: raises the events that are due, and takes a few commands and records.
     pub(crate) fn begin_turn(&mut self, memory: &AddressSpace) {
         self.follow_up(memory);
         self.shared.raise_due_events(memory);
+        self.look(memory);
         self.run_commands(memory);
     }
 

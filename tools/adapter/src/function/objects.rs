@@ -4,7 +4,7 @@
 
 use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
 use ferrule_hw::extended::{
-    AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_CHAINS, Format, ModifyExtendedQp,
+    AttachGroup, CreateExtendedCq, CreateExtendedQp, Format, ModifyExtendedQp,
 };
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::{Cqn, Qpn};
@@ -60,7 +60,7 @@ impl Function {
         let birth = Birth {
             owner,
             serial,
-            chains: self.features & FEATURE_CHAINS != 0,
+            features: self.features,
         };
         let qp = Qp::new(command, extension, birth, state, &self.shared.srqs)?;
         let identity = qp.identity();
@@ -90,6 +90,7 @@ impl Function {
         let mut qp = self.qps.remove(qpn.0)?;
         let identity = qp.identity();
         qp.leave(&mut self.shared);
+        qp.withdraw_hints(&mut self.shared, memory);
         qp.abandon_receive(&mut self.shared, memory);
         self.schedule.set_alarm(qpn, None);
         self.shared.events.forget(ASYNC_EQ, Subject::Qp(qpn));

@@ -2,9 +2,11 @@
 
 //! The adapter's side of a send ring, a receive ring or a shared one.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
 use ferrule_hw::DmaAddress;
 use ferrule_hw::doorbell::WorkDoorbell;
-use ferrule_hw::extended::{self, CreateExtendedQp, Format};
+use ferrule_hw::extended::{self, CreateExtendedQp, Format, HINT_OFFSET};
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::rqe::ReceiveEntry;
 use ferrule_hw::sqe::Scatter;
@@ -52,6 +54,8 @@ pub(super) struct WorkQueue {
     consumer: u16,
     /// Present if it is managed. `producer` then means nothing.
     leave: Option<Leave>,
+    /// Present if its record has a hint: whether that is set.
+    hint: Option<bool>,
 }
 
 impl WorkQueue {
@@ -73,12 +77,43 @@ impl WorkQueue {
             producer: 0,
             consumer: 0,
             leave: None,
+            hint: None,
         })
     }
 
     /// Makes a new queue a managed one.
     pub(super) fn manage(&mut self) {
-        self.leave = Some(Leave::default());
+        (self.leave, self.hint) = (Some(Leave::default()), None);
+    }
+
+    /// Notes that a new queue's record has a hint.
+    pub(super) fn give_hints(&mut self) {
+        self.hint = Some(false);
+    }
+
+    fn store_hint(&mut self, memory: &AddressSpace, set: bool) -> bool {
+        let changes = self.hint == Some(!set);
+        if changes {
+            self.hint = Some(set);
+            // If the adapter cannot reach it, nothing that the adapter does is worse for that.
+            let _ = memory.publish(self.record.offset(HINT_OFFSET as u64), &[set.into()]);
+        }
+        changes
+    }
+
+    /// Tells software that it need not ring, and returns whether that is news.
+    pub(super) fn set_hint(&mut self, memory: &AddressSpace) -> bool {
+        self.store_hint(memory, true)
+    }
+
+    /// Tells software to ring again, and returns whether that is news. What it has posted without
+    /// ringing is in the record by then.
+    pub(super) fn clear_hint(&mut self, memory: &AddressSpace) -> bool {
+        let cleared = self.store_hint(memory, false);
+        if cleared {
+            fence(SeqCst);
+        }
+        cleared
     }
 
     pub(super) fn is_managed(&self) -> bool {

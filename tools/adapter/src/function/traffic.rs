@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::AddressVector;
 use ferrule_transport::roce::{self, Defect, Ecn, Route, Vlan};
-use ferrule_transport::{Body, Packet, Payload as _, Response};
+use ferrule_transport::{Body, Mtu, Packet, Payload as _, Response};
 
 use super::qp::Qp;
 use super::{Function, Shared, count};
@@ -45,7 +45,12 @@ impl Shared {
         }
     }
 
-    pub(super) fn frame<'m>(&self, path: &AddressVector, packet: Packet<Payload<'m>>) -> Step<'m> {
+    pub(super) fn frame<'m>(
+        &self,
+        path: &AddressVector,
+        packet: Packet<Payload<'m>>,
+        mtu: Mtu,
+    ) -> Step<'m> {
         let (source, vlan) = self.addresses.source(path);
         // Only what a congestion notification can slow down asks to be marked.
         let ecn = match packet.header.body {
@@ -72,6 +77,7 @@ impl Shared {
         };
         Step::Frame(Frame {
             route,
+            packets: mtu.packets(packet.payload.length()),
             packet,
             ip_header: None,
         })
@@ -120,29 +126,36 @@ impl Function {
         Some(self.shared.next_hop(self.qps.get(qpn.0)?.path()?))
     }
 
-    /// Lets a queue pair take one step.
+    /// Returns the number of a queue pair's peer and their path MTU, if it is connected.
+    pub(crate) fn connection(&self, qpn: Qpn) -> Option<(Qpn, Mtu)> {
+        self.qps.get(qpn.0)?.connection()
+    }
+
+    /// Lets a queue pair take one step, whose frame stands for up to `most` packets.
     pub(crate) fn transmit<'m>(
         &mut self,
         qpn: Qpn,
         memory: &'m AddressSpace,
         now: Duration,
+        most: u32,
     ) -> Step<'m> {
         self.follow_up(memory);
         match self.qps.get_mut(qpn.0) {
-            Some(qp) => qp.transmit(&mut self.shared, memory, now),
+            Some(qp) => qp.transmit(&mut self.shared, memory, now, most),
             None => Step::Idle,
         }
     }
 
-    /// Takes a queue pair's next response, if it has one. A read's goes only with `data`.
+    /// Takes a queue pair's next response, if it has one. It has up to `most` packets of a read's
+    /// data, which may be none.
     pub(crate) fn respond<'m>(
         &mut self,
         qpn: Qpn,
         memory: &'m AddressSpace,
         now: Duration,
-        data: bool,
+        most: u32,
     ) -> Option<Frame<'m>> {
-        match (self.qps.get_mut(qpn.0)?).respond(&mut self.shared, memory, now, data) {
+        match (self.qps.get_mut(qpn.0)?).respond(&mut self.shared, memory, now, most) {
             Step::Frame(frame) => Some(frame),
             Step::Idle | Step::Worked => None,
         }

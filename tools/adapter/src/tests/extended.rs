@@ -40,6 +40,7 @@ fn extensions(guest: &Guest) -> Vec<Command> {
         send_order: None,
         receive_order: None,
         shared: None,
+        hints: false,
         managed: Default::default(),
     };
     let mut change = ModifyExtendedQp {

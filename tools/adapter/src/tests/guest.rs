@@ -369,6 +369,11 @@ impl Guest {
         self.turn();
     }
 
+    /// Does what the engine does before it sleeps.
+    pub(super) fn stop_watching(&self) {
+        self.adapter.borrow_mut().engine.stop_watching();
+    }
+
     pub(super) fn now(&self) -> Duration {
         self.adapter.borrow().now
     }

@@ -13,6 +13,7 @@ mod extended;
 mod faults;
 mod framed;
 mod guest;
+mod hints;
 mod hostile;
 mod iwarp;
 mod memory;

@@ -12,19 +12,19 @@ use ferrule_hw::cmd::{
 use ferrule_hw::cqe::{Completion, Source, Status};
 use ferrule_hw::extended::{
     CONSUMER_RECORD, ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, CreateSrq, Enable,
-    FEATURE_CHAINS, FEATURE_CORE, Format, ModifyExtendedQp, ModifySrq, PagedRing, QuerySrq,
-    RegisterExtendedRegion, ResizeCq, SrqStatus,
+    FEATURE_CHAINS, FEATURE_CORE, FEATURE_HINTS, Format, HINT_OFFSET, ModifyExtendedQp, ModifySrq,
+    PagedRing, QuerySrq, RegisterExtendedRegion, ResizeCq, SrqStatus,
 };
 use ferrule_hw::queue::{CompletionQueue, Geometry, ReceiveQueue, SendQueue, SharedQueue, Slot};
 use ferrule_hw::ring::{Depth, Memory};
 use ferrule_hw::sqe::{Destination, Operation};
-use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, Pdn, Qpn, Sge, Srqn};
+use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, DoorbellPage, Pdn, Qpn, Sge, Srqn};
 
 use super::guest::{CEQ, Guest, PAGE, PD};
 use super::queue_pair::{ALLOC, FIRST_PSN, QKEY, gather, signaled};
 
 pub(super) const ENABLE: Enable = Enable {
-    features: FEATURE_CORE | FEATURE_CHAINS,
+    features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_HINTS,
 };
 /// The requests in a work queue, and the entries in a completion queue, unless a test says.
 pub(super) const REQUESTS: u32 = 16;
@@ -304,6 +304,7 @@ impl<'g> Qp<'g> {
             send_order: Some(sends.order()),
             receive_order: Some(receives.order()),
             shared: None,
+            hints: false,
             managed: Default::default(),
         };
         edit(&mut created);
@@ -369,6 +370,18 @@ impl<'g> Qp<'g> {
         QpStatus::decode(&self.guest.must(QueryQp { qpn: self.qpn })).unwrap()
     }
 
+    /// Returns whether the hint of a record is set.
+    pub(super) fn is_hinted(&self, record: DmaAddress) -> bool {
+        self.guest.load(record.offset(HINT_OFFSET as u64)) != [0]
+    }
+
+    fn announce(&self, record: DmaAddress, page: DoorbellPage, doorbell: [u64; 1]) {
+        self.guest.store(record, &doorbell);
+        if !self.is_hinted(record) {
+            self.guest.ring(page.offset(), doorbell);
+        }
+    }
+
     /// Posts a request, and rings its doorbell. The adapter has no turn yet.
     pub(super) fn post(&self, operation: Operation) {
         self.try_post(operation).unwrap();
@@ -380,8 +393,7 @@ impl<'g> Qp<'g> {
         let entry = self.send_area.entry(queue.producer());
         queue.post(&self.send_area, 0, &signaled(operation)).ok()?;
         let doorbell = [queue.doorbell()];
-        self.guest.store(self.created.base.send.record, &doorbell);
-        self.guest.ring(self.cq.pages.send.offset(), doorbell);
+        self.announce(self.created.base.send.record, self.cq.pages.send, doorbell);
         Some(entry)
     }
 
@@ -396,9 +408,11 @@ impl<'g> Qp<'g> {
             .post(&self.receive_area, 0, buffers.iter().copied())
             .ok()?;
         let doorbell = [queue.doorbell()];
-        self.guest
-            .store(self.created.base.receive.record, &doorbell);
-        self.guest.ring(self.cq.pages.receive.offset(), doorbell);
+        self.announce(
+            self.created.base.receive.record,
+            self.cq.pages.receive,
+            doorbell,
+        );
         Some(entry)
     }
 

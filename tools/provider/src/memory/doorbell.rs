@@ -2,10 +2,13 @@
 
 //! The adapter's doorbell registers.
 
-use super::{Mapping, publish, write_barrier};
+use super::{Mapping, full_barrier, publish, write_barrier};
 use crate::errno::{EPROTO, Result};
 use ferrule_hw::{extended::CLOCK_OFFSET, limits::PAGE_SIZE};
-use std::{ffi::c_int, sync::atomic::AtomicU64};
+use std::{
+    ffi::c_int,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 /// A page of doorbell registers.
 pub(crate) struct DoorbellPage(Mapping);
@@ -52,6 +55,22 @@ impl Doorbell<'_> {
     pub(crate) fn ring(&self, record: &AtomicU64, value: u64) {
         publish(record, value);
         write_barrier();
+        self.write(value);
+    }
+
+    /// Does the same, but leaves the register alone if the adapter has set the queue's `hint`.
+    #[inline]
+    pub(crate) fn ring_unless(&self, hint: &AtomicU64, record: &AtomicU64, value: u64) {
+        publish(record, value);
+        // The adapter clears the hint before its last look at the record, so one sees the other.
+        full_barrier();
+        if hint.load(Ordering::Relaxed) == 0 {
+            self.write(value);
+        }
+    }
+
+    #[inline]
+    fn write(&self, value: u64) {
         let register = self.page.0.start.cast::<u64>().wrapping_add(self.word);
         // SAFETY: By the invariant the register is aligned and in the page, which is borrowed.
         unsafe { register.write_volatile(value.to_le()) };

@@ -9,6 +9,7 @@ use crate::{
 };
 use ferrule_hw::{
     abi::{CQ_RECORDS_SIZE, QP_RECORDS_SIZE},
+    extended::HINT_OFFSET,
     limits::PAGE_SIZE,
 };
 use std::{
@@ -19,9 +20,11 @@ use std::{
     },
 };
 
-const WORDS: usize = QP_RECORDS_SIZE / 8;
-const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE);
-const PER_PAGE: usize = PAGE_SIZE / QP_RECORDS_SIZE;
+/// Two records, and their hints.
+const SIZE: usize = QP_RECORDS_SIZE + HINT_OFFSET;
+const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE && HINT_OFFSET == QP_RECORDS_SIZE);
+const WORDS: usize = SIZE / 8;
+const PER_PAGE: usize = PAGE_SIZE / SIZE;
 
 struct RecordPage {
     memory: Pages,
@@ -46,7 +49,7 @@ impl RecordPage {
     /// The place of the record at `address`, if it is in this page.
     fn place_of(&self, address: u64) -> Option<usize> {
         let offset = usize::try_from(address.checked_sub(self.memory.address())?).ok()?;
-        (offset < PAGE_SIZE).then_some(offset / QP_RECORDS_SIZE)
+        (offset < PAGE_SIZE).then_some(offset / SIZE)
     }
 }
 
@@ -130,9 +133,9 @@ mod tests {
     #[test]
     fn records_are_distinct_aligned_and_packed() {
         let pool = RecordPool::default();
-        let records: Vec<_> = (0..257).map(|_| pool.allocate().unwrap()).collect();
+        let records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
         let addresses: BTreeSet<_> = records.iter().map(Record::address).collect();
-        assert_eq!(addresses.len(), 257);
+        assert_eq!(addresses.len(), 129);
         assert!(addresses.iter().all(|address| address % 16 == 0));
         let pages: BTreeSet<_> = addresses.iter().map(|address| address / 4096).collect();
         assert_eq!(pages.len(), 2);
@@ -141,8 +144,8 @@ mod tests {
     #[test]
     fn a_page_goes_with_its_last_record() {
         let pool = RecordPool::default();
-        let mut records: Vec<_> = (0..257).map(|_| pool.allocate().unwrap()).collect();
-        records.drain(1..256);
+        let mut records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
+        records.drain(1..128);
         assert_eq!(lock(&pool.0).len(), 2);
         records.remove(0);
         assert_eq!(lock(&pool.0).len(), 1);

@@ -144,7 +144,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
     /// overrun a queue that has room for every request.
     #[inline]
     fn free_entries(&self, record: &Record<'_>) {
-        let [_, consumed] = record.words();
+        let [_, consumed, ..] = record.words();
         publish(consumed, self.entries.consumed());
     }
 
@@ -227,7 +227,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
     pub(crate) fn arm(&self, solicited: bool) {
         let mut consumer = self.consumer.lock();
         let events = self.events.load(Ordering::Relaxed);
-        let [record, _] = self.record.words();
+        let [record, ..] = self.record.words();
         self.doorbell
             .ring(record, consumer.entries.arm(solicited, events));
     }

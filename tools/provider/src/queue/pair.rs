@@ -121,6 +121,7 @@ impl<'ctx> NewQueuePair<'ctx> {
             send: WorkQueue::new(
                 shape.send.map(sends).transpose()?,
                 (!managed.send).then(|| doorbells.send.doorbell(doorbell::send_offset(qpn))),
+                doorbells.format,
                 locking.posting,
                 locking.sends,
             ),
@@ -128,6 +129,7 @@ impl<'ctx> NewQueuePair<'ctx> {
                 shape.receive.map(receives).transpose()?,
                 (!managed.receive)
                     .then(|| doorbells.receive.doorbell(doorbell::receive_offset(qpn))),
+                doorbells.format,
                 locking.posting,
                 locking.receives,
             ),
@@ -158,14 +160,14 @@ impl<'ctx> QueuePair<'ctx> {
     /// Waits for the send queue, and starts a batch of requests for it.
     #[inline]
     pub(crate) fn batch(&self) -> Batch<'_, 'ctx> {
-        let [record, _] = self.record.words();
+        let [record @ .., _] = self.record.words();
         Batch::new(&self.send, self.rings.ring(0), record)
     }
 
     /// Lets `fill` post to the send queue, and rings its doorbell once.
     #[inline]
     pub(crate) fn send(&self, fill: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) -> Result {
-        let [record, _] = self.record.words();
+        let [record @ .., _] = self.record.words();
         let fill = |queue: &mut _| fill(queue, &self.rings.ring(0));
         self.send.post(record, SendQueue::doorbell, fill)
     }
@@ -176,7 +178,7 @@ impl<'ctx> QueuePair<'ctx> {
         &self,
         fill: impl FnOnce(&mut ReceiveQueue, &Ring<'_>) -> Result,
     ) -> Result {
-        let [_, record] = self.record.words();
+        let [_, record @ ..] = self.record.words();
         let fill = |queue: &mut _| fill(queue, &self.rings.ring(self.receive_offset));
         self.receive.post(record, ReceiveQueue::doorbell, fill)
     }

@@ -122,7 +122,7 @@ pub(crate) fn complete<P>(
 }
 
 pub(super) fn words(record: &Record<'_>) -> [u64; 2] {
-    (record.words().each_ref()).map(|word| word.load(Ordering::Relaxed))
+    [0, 1].map(|index| record.words()[index].load(Ordering::Relaxed))
 }
 
 /// The words of the extended entry of `order` that is `place` entries into `ring`.

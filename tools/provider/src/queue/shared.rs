@@ -85,7 +85,7 @@ impl<'ctx> SharedQueue<'ctx> {
     pub(crate) fn post(&self, fill: impl FnOnce(&mut Requests, &Ring<'_>) -> Result) -> Result {
         let Producer { requests, ring } = &mut *self.lock();
         let result = fill(requests, &ring.ring(0));
-        let [record, _] = self.record.words();
+        let [record, ..] = self.record.words();
         publish(record, requests.record());
         result
     }

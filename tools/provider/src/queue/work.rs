@@ -7,24 +7,34 @@ use crate::{
     lock::{Guard, Locking, SpinLock},
     memory::{Doorbell, Ring},
 };
-use ferrule_hw::queue::{self, Slot};
+use ferrule_hw::{
+    extended::Format,
+    queue::{self, Slot},
+};
 use std::sync::atomic::AtomicU64;
 
 pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
 pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
+
+/// A work queue's record, a word of the other queue's, and its hint.
+type WorkRecord = [AtomicU64; 3];
 
 /// The way into a work queue.
 struct Gate<'ctx> {
     open: bool,
     /// A managed queue has none.
     doorbell: Option<Doorbell<'ctx>>,
+    /// Only an extended queue's hint is ever set.
+    format: Format,
 }
 
 impl Gate<'_> {
     #[inline]
-    fn ring(&self, record: &AtomicU64, value: u64) {
-        if let Some(doorbell) = &self.doorbell {
-            doorbell.ring(record, value);
+    fn ring(&self, [record, _, hint]: &WorkRecord, value: u64) {
+        match (&self.doorbell, self.format) {
+            (Some(doorbell), Format::Base) => doorbell.ring(record, value),
+            (Some(doorbell), Format::Extended) => doorbell.ring_unless(hint, record, value),
+            (None, _) => {}
         }
     }
 }
@@ -44,12 +54,14 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     pub(super) fn new(
         requests: Option<Q>,
         doorbell: Option<Doorbell<'ctx>>,
+        format: Format,
         posting: Locking,
         completing: Locking,
     ) -> Self {
         let gate = Gate {
             open: false,
             doorbell,
+            format,
         };
         Self {
             gate: SpinLock::new(gate, posting),
@@ -72,7 +84,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     #[inline]
     pub(super) fn post(
         &self,
-        record: &AtomicU64,
+        record: &WorkRecord,
         doorbell: impl Fn(&Q) -> u64,
         fill: impl FnOnce(&mut Q) -> Result,
     ) -> Result {
@@ -101,7 +113,7 @@ pub(crate) struct Batch<'a, 'ctx> {
     gate: Guard<'a, Gate<'ctx>>,
     queue: &'a WorkQueue<'ctx, SendQueue>,
     ring: Ring<'a>,
-    record: &'a AtomicU64,
+    record: &'a WorkRecord,
     /// The requests in the ring that no doorbell has announced.
     added: usize,
     /// The doorbell that announces them, or the first error.
@@ -113,7 +125,7 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
     pub(super) fn new(
         queue: &'a WorkQueue<'ctx, SendQueue>,
         ring: Ring<'a>,
-        record: &'a AtomicU64,
+        record: &'a WorkRecord,
     ) -> Self {
         let gate = queue.gate.lock();
         Self {

@@ -157,7 +157,10 @@ pub(super) unsafe extern "C" fn open(
     fd: c_int,
     _: *mut c_void,
 ) -> *mut sys::verbs_context {
-    let wanted = abi::FEATURE_AH_NUMBER | abi::FEATURE_EXTENDED_QUEUES | abi::FEATURE_CHAINS;
+    let wanted = abi::FEATURE_AH_NUMBER
+        | abi::FEATURE_EXTENDED_QUEUES
+        | abi::FEATURE_CHAINS
+        | abi::FEATURE_HINTS;
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();
     // SAFETY: `create` passes a new, initialised header, and each buffer goes with its size.

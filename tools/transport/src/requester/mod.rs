@@ -181,6 +181,20 @@ impl<E> Requester<E> {
         now: Duration,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
+        self.transmit_bundle(now, 1, queue)
+    }
+
+    /// Does the same, but may join up to `most` packets of a reliable message into a *bundle*.
+    ///
+    /// That has the first one's PSN and all of their bytes. It is for a link that needs no frames,
+    /// to a peer with the same MTU that is told to take it.
+    #[inline]
+    pub fn transmit_bundle<Q: SendQueue<E>>(
+        &mut self,
+        now: Duration,
+        most: u32,
+        queue: &mut Q,
+    ) -> Progress<Q::Payload> {
         if self.release(queue) {
             return Progress::Local;
         }
@@ -209,7 +223,7 @@ impl<E> Requester<E> {
             return Progress::Idle;
         }
         let (serial, again) = (self.next, self.next < self.sent);
-        match self.step(queue) {
+        match self.step(most, queue) {
             Ok(Some(packet)) if !self.is_reliable() => return Progress::Packet(packet),
             Ok(Some(packet)) => {
                 self.tally.retransmissions =
@@ -300,18 +314,22 @@ impl<E> Requester<E> {
     /// Makes the next packet of the entry at the cursor, or executes it if it is local.
     fn step<Q: SendQueue<E>>(
         &mut self,
+        most: u32,
         queue: &mut Q,
     ) -> Result<Option<Packet<Q::Payload>>, SendError> {
         let pending = &self.pending[self.cursor];
         let (serial, work) = (self.next, pending.work);
-        let (offset, length) = pending.span(serial, self.config.mtu);
-        let Some(request) = pending.request(serial, offset) else {
+        let most = if self.is_reliable() { most.into() } else { 1 };
+        let room = self.window.size().saturating_sub(serial - self.acked);
+        let after = serial + (pending.end - serial).min(most).min(room).max(1);
+        let (offset, length) = pending.span(serial..after, self.config.mtu);
+        let Some(request) = pending.request(serial..after, offset) else {
             return queue.execute(&pending.entry).map(|()| None);
         };
         let (payload, next) = if work.operation.needs_answer() {
             (Q::Payload::default(), pending.end)
         } else {
-            (queue.gather(&pending.entry, offset, length)?, serial + 1)
+            (queue.gather(&pending.entry, offset, length)?, after)
         };
         let consumes_receive = matches!(
             request,
@@ -323,6 +341,7 @@ impl<E> Requester<E> {
         );
         // The window may have changed size, so the packet that fills it asks too.
         let ack_request = next == pending.end
+            || next > serial + 1
             || (next - pending.first) % self.window.size().div_ceil(4) == 0
             || next - self.acked >= self.window.size();
         let header = Header {

@@ -2,6 +2,8 @@
 
 //! A send queue entry between fetch and completion, and the requests that it becomes.
 
+use std::ops::Range;
+
 use super::RequesterConfig;
 use crate::{
     Atomic, Extent, Fence, MAX_MESSAGE, Mtu, Operation, Request, SendError, Service, Work,
@@ -58,19 +60,20 @@ impl<E> Pending<E> {
         }
     }
 
-    /// Returns the offset and the length of the bytes that go with `serial`.
-    pub(super) fn span(&self, serial: u64, mtu: Mtu) -> (u32, u32) {
-        let offset = (serial - self.first) * u64::from(mtu.bytes());
-        let offset = u32::try_from(offset).unwrap_or(u32::MAX);
-        (
-            offset,
-            self.work.length.saturating_sub(offset).min(mtu.bytes()),
-        )
+    /// Returns the offset and the length of the bytes that go with `serials`.
+    pub(super) fn span(&self, serials: Range<u64>, mtu: Mtu) -> (u32, u32) {
+        let [start, end] = [serials.start, serials.end].map(|serial| {
+            let offset = (serial - self.first) * u64::from(mtu.bytes());
+            u32::try_from(offset)
+                .unwrap_or(u32::MAX)
+                .min(self.work.length)
+        });
+        (start, end - start)
     }
 
-    /// Returns the request that goes with `serial` and its `offset`, unless the entry is local.
-    pub(super) fn request(&self, serial: u64, offset: u32) -> Option<Request> {
-        let (first, last) = (serial == self.first, serial + 1 == self.end);
+    /// Returns the request that goes with `serials` and their `offset`, unless the entry is local.
+    pub(super) fn request(&self, serials: Range<u64>, offset: u32) -> Option<Request> {
+        let (first, last) = (serials.start == self.first, serials.end == self.end);
         let extent = |start, length| Extent { start, length };
         let length = self.work.length;
         Some(match self.work.operation {

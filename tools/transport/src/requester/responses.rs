@@ -2,6 +2,7 @@
 
 //! How a requester handles responses (section 9.7.6).
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Requester, psn_of};
@@ -17,6 +18,18 @@ impl<E> Requester<E> {
         packet: &Packet<Q::Payload>,
         queue: &mut Q,
     ) {
+        self.receive_bundle(now, packet, 1, queue);
+    }
+
+    /// Does the same for what stands for so many `packets` of a read's response.
+    #[inline]
+    pub fn receive_bundle<Q: SendQueue<E>>(
+        &mut self,
+        now: Duration,
+        packet: &Packet<Q::Payload>,
+        packets: u32,
+        queue: &mut Q,
+    ) {
         let response = match packet.header.body {
             _ if !self.is_reliable() => return,
             Body::Response { response, .. } => response,
@@ -27,7 +40,8 @@ impl<E> Requester<E> {
         if self.failed || serial >= self.sent {
             return;
         }
-        if let Err(error) = self.respond(now, serial, response, &packet.payload, queue) {
+        let serials = serial..serial + u64::from(packets.max(1));
+        if let Err(error) = self.respond(now, serials, response, &packet.payload, queue) {
             self.fail(error, queue);
         }
     }
@@ -35,11 +49,12 @@ impl<E> Requester<E> {
     fn respond<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
-        serial: u64,
+        serials: Range<u64>,
         response: Response,
         payload: &Q::Payload,
         queue: &mut Q,
     ) -> Result<(), SendError> {
+        let (serial, after) = (serials.start, serials.end);
         // Every response acknowledges what came before it, and an ACK its own PSN too.
         let implied = serial + u64::from(response == Response::Acknowledge(Syndrome::Ack));
         let reached = self.first_unanswered(implied);
@@ -59,17 +74,18 @@ impl<E> Requester<E> {
         match (response, head.work.operation) {
             (Response::Acknowledge(syndrome), _) => return self.acknowledged(now, syndrome),
             (Response::Read(position), Operation::Read(_)) => {
-                let (offset, length) = head.span(serial, self.config.mtu);
-                let last = serial + 1 == head.end;
+                let (offset, length) = head.span(serials, self.config.mtu);
+                let last = after == head.end;
                 // A resumed read starts again with a first packet, anywhere in the message.
                 let in_place = position.is_last() == last && (position.is_first() || offset > 0);
-                if !in_place || payload.length() != length {
+                if !in_place || after > head.end || payload.length() != length {
                     return Err(SendError::BadResponse);
                 }
                 self.replay
                     .filled(position.is_first() && offset > 0, head.end);
                 queue.scatter(&head.entry, offset, payload, last)?;
             }
+            _ if after > serial + 1 => return Err(SendError::BadResponse),
             (Response::Atomic(original), Operation::Atomic(..)) => {
                 queue.store(&head.entry, original)?;
             }
@@ -77,7 +93,7 @@ impl<E> Requester<E> {
                 if payload.length() == 0 => {}
             _ => return Err(SendError::BadResponse),
         }
-        self.advance(now, serial + 1, queue);
+        self.advance(now, after, queue);
         Ok(())
     }
 

@@ -23,9 +23,14 @@ impl Responder {
         packet: &Packet<T::Payload>,
         target: &mut T,
     ) -> Result<u32, Refusal> {
+        let packets = self.packets;
         match request {
-            Request::Send { first, last } => self.send(first, last, packet, target).map(|()| 1),
-            Request::Write { first, last } => self.write(first, last, packet, target).map(|()| 1),
+            Request::Send { first, last } => {
+                self.send(first, last, packet, target).map(|()| packets)
+            }
+            Request::Write { first, last } => {
+                self.write(first, last, packet, target).map(|()| packets)
+            }
             _ if !matches!(self.incoming, Incoming::None) || packet.payload.length() != 0 => {
                 Err(INVALID)
             }
@@ -40,8 +45,12 @@ impl Responder {
     /// Returns whether a packet in this place may have this length (section 9.7.4.1.6).
     fn fits(&self, first: bool, last: bool, length: u32) -> bool {
         let mtu = self.config.mtu.bytes();
+        // All but the last of a bundle are full.
+        let Some(length) = length.checked_sub((self.packets - 1).saturating_mul(mtu)) else {
+            return false;
+        };
         if last {
-            length <= mtu && (first || length > 0)
+            length <= mtu && ((first && self.packets == 1) || length > 0)
         } else {
             length == mtu
         }

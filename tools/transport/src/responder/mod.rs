@@ -83,6 +83,8 @@ pub struct Responder {
     /// Counts finished messages, in the same 24 bits as a PSN.
     msn: Psn,
     incoming: Incoming,
+    /// How many packets the one that it is handling stands for.
+    packets: u32,
     /// Whether it has claimed a receive and not finished it.
     holds_receive: bool,
     established: Established,
@@ -101,6 +103,7 @@ impl Responder {
             expected: psn,
             msn: Psn::default(),
             incoming: Incoming::None,
+            packets: 1,
             holds_receive: false,
             established: Established::No,
             dropped: 0,
@@ -159,7 +162,17 @@ impl Responder {
 
     /// Makes the next response, if there is one.
     pub fn transmit<T: Target>(&mut self, target: &mut T) -> Option<Packet<T::Payload>> {
-        let reply = self.replies.next(self.msn, target)?;
+        self.transmit_bundle(1, target)
+    }
+
+    /// Does the same, but may make a [bundle](crate::Requester::transmit_bundle) of up to `most`.
+    #[inline]
+    pub fn transmit_bundle<T: Target>(
+        &mut self,
+        most: u32,
+        target: &mut T,
+    ) -> Option<Packet<T::Payload>> {
+        let reply = self.replies.next(self.msn, most, target)?;
         if let Some(violation) = reply.violation {
             self.abandon(ResponderError::Access(violation), target);
         }
@@ -180,6 +193,18 @@ impl Responder {
 
     /// Handles a request of its service. Other packets are ignored.
     pub fn receive<T: Target>(&mut self, packet: &Packet<T::Payload>, target: &mut T) {
+        self.receive_bundle(packet, 1, target);
+    }
+
+    /// Does the same for what stands for so many `packets` of a send or a write.
+    #[inline]
+    pub fn receive_bundle<T: Target>(
+        &mut self,
+        packet: &Packet<T::Payload>,
+        packets: u32,
+        target: &mut T,
+    ) {
+        self.packets = packets.max(1);
         let request = packet.header.body.request(self.config.service);
         let Some(request) = request.filter(|_| self.error.is_none()) else {
             return;
@@ -215,7 +240,8 @@ impl Responder {
                 self.stalled = false;
                 self.replies.withdraw_nak();
                 if packet.header.ack_request && request.is_transfer() {
-                    self.replies.acknowledge(psn, Syndrome::Ack);
+                    self.replies
+                        .acknowledge(self.expected.previous(), Syndrome::Ack);
                 }
             }
             Err(Refusal::Busy) => {}

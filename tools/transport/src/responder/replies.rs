@@ -178,10 +178,12 @@ impl Replies {
         }
     }
 
-    /// Takes the next response. `msn` is the current one, for an acknowledgement.
+    /// Takes the next response. `msn` is the current one, for an acknowledgement. A read's
+    /// stands for up to `most` packets.
     pub(super) fn next<T: Target>(
         &mut self,
         msn: Psn,
+        most: u32,
         target: &mut T,
     ) -> Option<Reply<T::Payload>> {
         let bare = |psn, msn, response| Reply {
@@ -202,7 +204,9 @@ impl Replies {
             Data::Read { rest, begun } => (rest, begun),
         };
 
-        let length = rest.length.min(self.mtu.bytes());
+        let length = rest
+            .length
+            .min(self.mtu.bytes().saturating_mul(most.max(1)));
         let last = length == rest.length;
         let payload = match length {
             0 => Ok(T::Payload::default()),
@@ -216,7 +220,7 @@ impl Replies {
                         begun: true,
                     };
                     self.answers.push_front(Answer {
-                        psn: psn.after(1),
+                        psn: psn.after(self.mtu.packets(length)),
                         data,
                         ..answer
                     });

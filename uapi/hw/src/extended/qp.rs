@@ -22,6 +22,8 @@ layout! {
         pub receive_order: Option<u8> = bytes(121, 1).when(bit(122, 1)),
         /// The shared queue from which it receives. It then has no receive queue of its own.
         pub shared: Option<Srqn> = bytes(124, 3).when(bit(122, 2)),
+        /// Hints: each of its records has one, at [`HINT_OFFSET`](super::HINT_OFFSET).
+        pub hints: bool = bit(122, 3),
         /// Chains: which of its queues are managed.
         pub managed: Managed = bits(123, 1, 0),
     }

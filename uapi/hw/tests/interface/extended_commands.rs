@@ -143,13 +143,14 @@ fn a_queue_pair_may_lack_either_ring() {
         (Some(2), None, Some(Srqn(0xab_cdef)), 0, "02000500 efcdab"),
         (None, Some(0), None, 0, "00000200"),
         (Some(4), Some(3), None, 1, "04030301"),
-        (None, Some(0), None, 2, "00000202"),
+        (None, Some(0), None, 2, "00000a02"),
     ] {
         let command = CreateExtendedQp {
             base,
             send_order,
             receive_order,
             shared,
+            hints: managed == 2,
             managed: Managed::from_bits(managed),
         };
         pin(command, "0103", &(body_of(base, 120) + tail));

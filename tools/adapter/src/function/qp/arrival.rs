@@ -63,12 +63,15 @@ impl Qp {
                 if duplicate && matches!(request, Request::Read(_)) {
                     connection.congestion.read_repeated();
                 }
-                connection
-                    .responder
-                    .receive(packet, &mut self.queues.receiver(shared, memory));
+                connection.responder.receive_bundle(
+                    packet,
+                    frame.packets,
+                    &mut self.queues.receiver(shared, memory),
+                );
             }
             (Body::Response { .. } | Body::Congestion, Some(requester)) => {
-                requester.receive(now, packet, &mut self.queues.sender(shared, memory));
+                let sender = &mut self.queues.sender(shared, memory);
+                requester.receive_bundle(now, packet, frame.packets, sender);
             }
             (Body::Congestion, None) => {}
             (Body::Response { .. } | Body::Datagram { .. } | Body::Unreliable(_), _) => {

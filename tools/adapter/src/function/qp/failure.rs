@@ -28,6 +28,7 @@ impl Qp {
             }
         }
         self.close(SendError::Flushed, shared, memory);
+        self.withdraw_hints(shared, memory);
         self.queues.rings().for_each(|ring| ring.look_ahead(memory));
         if self.queues.identity.srqn.is_some() && before != QpState::Error {
             self.abandon_receive(shared, memory);

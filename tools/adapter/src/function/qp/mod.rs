@@ -6,6 +6,7 @@ mod arrival;
 mod attributes;
 mod entry;
 mod failure;
+mod hints;
 mod pace;
 mod queues;
 mod receive;
@@ -175,6 +176,14 @@ impl Qp {
     pub(super) fn peer(&self) -> Option<(&AddressVector, Qpn)> {
         match &self.transport {
             Transport::Connected(Some(held)) => Some((&held.path, Qpn(held.peer.0))),
+            _ => None,
+        }
+    }
+
+    /// Returns that end's number and the path MTU.
+    pub(super) fn connection(&self) -> Option<(Qpn, Mtu)> {
+        match &self.transport {
+            Transport::Connected(Some(held)) => Some((Qpn(held.peer.0), held.mtu)),
             _ => None,
         }
     }

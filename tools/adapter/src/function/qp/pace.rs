@@ -44,6 +44,11 @@ impl Bucket {
         self.credit >= 0
     }
 
+    /// Returns how many of `packets` may go as one. Under a limit they go singly.
+    pub(super) fn bound(&self, packets: u32) -> u32 {
+        if self.rate == 0 { packets } else { 1 }
+    }
+
     fn cost(&self, bytes: u32) -> i64 {
         i64::from(self.rate != 0) * i64::from(bytes) * CREDIT_PER_BYTE
     }

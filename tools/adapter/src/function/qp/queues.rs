@@ -3,7 +3,7 @@
 //! What a queue pair is made with: its identity and its rings.
 
 use ferrule_hw::cmd::{CreateQp, Service, WorkRing};
-use ferrule_hw::extended::{CreateExtendedQp, Format, Managed};
+use ferrule_hw::extended::{CreateExtendedQp, FEATURE_CHAINS, FEATURE_HINTS, Format, Managed};
 use ferrule_hw::{Cqn, Qpn, Srqn};
 
 use super::receive::{ReceiveQueue, Receiver};
@@ -28,8 +28,8 @@ pub(in crate::function) struct Serial(pub(in crate::function) u64);
 pub(in crate::function) struct Birth {
     pub(in crate::function) owner: Owner,
     pub(in crate::function) serial: Serial,
-    /// Whether the driver has turned chains on.
-    pub(in crate::function) chains: bool,
+    /// The extensions that the driver has turned on.
+    pub(in crate::function) features: u32,
 }
 
 /// What never changes about a queue pair.
@@ -88,7 +88,13 @@ impl Queues {
         let max_log2 = CAPABILITIES.log2_receive_depth;
         let mut ring = queue(&command.receive, receive_order, max_log2)?;
 
-        let managed = extension.filter(|_| birth.chains);
+        let with = |feature| extension.filter(|_| birth.features & feature != 0);
+        if with(FEATURE_HINTS).is_some_and(|qp| qp.hints) {
+            send.iter_mut()
+                .chain(&mut ring)
+                .for_each(WorkQueue::give_hints);
+        }
+        let managed = with(FEATURE_CHAINS);
         let managed = managed.map_or(Managed::default(), |qp| qp.managed);
         for (wanted, queue) in [(managed.send, &mut send), (managed.receive, &mut ring)] {
             if wanted {
@@ -115,7 +121,7 @@ impl Queues {
             send_cqn: send.is_some().then_some(command.send.cqn),
             receive_cqn: (ring.is_some() || srqn.is_some()).then_some(command.receive.cqn),
             accessor,
-            chains: birth.chains,
+            chains: with(FEATURE_CHAINS).is_some(),
             managed,
         };
         let receive = ReceiveQueue {

@@ -149,6 +149,10 @@ impl<'m> Target for Receiver<'_, 'm> {
                 // The peer's packet may have overtaken the doorbell.
                 ring.look_ahead(self.memory);
             }
+            // Only a doorbell can end a message's wait for a receive.
+            if ring.available() == 0 && ring.clear_hint(self.memory) {
+                ring.look_ahead(self.memory);
+            }
             queue.claimed = ring.take_receive(self.memory, identity.format);
         } else if let Some(srqn) = identity.srqn {
             queue.claimed = self.shared.take_shared(srqn, identity.qpn, self.memory);

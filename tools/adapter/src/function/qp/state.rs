@@ -144,6 +144,7 @@ impl Qp {
                 self.leave(shared);
                 self.transport = Transport::new(self.queues.identity);
                 self.abandon_receive(shared, memory);
+                self.withdraw_hints(shared, memory);
                 self.queues.rings().for_each(WorkQueue::disable);
             }
             QpState::Error => self.fail(shared, memory),

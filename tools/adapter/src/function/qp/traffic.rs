@@ -19,6 +19,7 @@ impl Qp {
         shared: &mut Shared,
         memory: &'m AddressSpace,
         now: Duration,
+        most: u32,
     ) -> Step<'m> {
         if self.announce_drained && self.state == QpState::SendDrained && self.is_drained() {
             self.announce_drained = false;
@@ -27,17 +28,17 @@ impl Qp {
         let allowed = self.within_limit(now);
         match (self.state, &mut self.transport) {
             (QpState::Error | QpState::SendError, _) => self.flush(shared, memory),
-            _ if !allowed => self.respond(shared, memory, now, false),
+            _ if !allowed => self.respond(shared, memory, now, 0),
             (QpState::ReadyToSend, Transport::Datagram(_)) => self.send_datagram(shared, memory),
             (_, Transport::Connected(Some(connection))) => {
                 connection.responder_first ^= true;
                 if connection.responder_first && connection.responder.has_output() {
-                    if let step @ Step::Frame(_) = self.respond(shared, memory, now, true) {
+                    if let step @ Step::Frame(_) = self.respond(shared, memory, now, most) {
                         return step;
                     }
                 }
-                match self.request(shared, memory, now) {
-                    Step::Idle => self.respond(shared, memory, now, true),
+                match self.request(shared, memory, now, most) {
+                    Step::Idle => self.respond(shared, memory, now, most),
                     step => step,
                 }
             }
@@ -55,21 +56,24 @@ impl Qp {
         shared: &mut Shared,
         memory: &'m AddressSpace,
         now: Duration,
+        most: u32,
     ) -> Step<'m> {
+        let most = self.bucket.bound(most);
         let Transport::Connected(Some(connection)) = &mut self.transport else {
             return Step::Idle;
         };
         let Some(requester) = &mut connection.requester else {
             return Step::Idle;
         };
-        let progress = requester.transmit(now, &mut self.queues.sender(shared, memory));
+        let progress =
+            requester.transmit_bundle(now, most, &mut self.queues.sender(shared, memory));
         shared.count_recovery(requester.take_tally());
         match progress {
             Progress::Packet(mut packet) => {
                 // The next packet may be later than the timeout.
                 packet.header.ack_request |= connection.service == Service::Reliable
                     && self.bucket.is_emptied_by(packet.payload.length());
-                shared.frame(&connection.path, packet)
+                shared.frame(&connection.path, packet, connection.mtu)
             }
             _ if requester.has_failed() => {
                 self.fail_sending(shared, memory);
@@ -80,15 +84,17 @@ impl Qp {
         }
     }
 
-    /// Makes a congestion notification or the next response. A read's goes only with `data`.
+    /// Makes a congestion notification or the next response. A read's has up to `most` packets,
+    /// which may be none.
     pub(in crate::function) fn respond<'m>(
         &mut self,
         shared: &mut Shared,
         memory: &'m AddressSpace,
         now: Duration,
-        data: bool,
+        most: u32,
     ) -> Step<'m> {
-        let data = data && self.within_limit(now);
+        let data = most > 0 && self.within_limit(now);
+        let most = self.bucket.bound(most);
         let connection = match &mut self.transport {
             Transport::Connected(Some(connection)) if self.state != QpState::Error => connection,
             _ => return Step::Idle,
@@ -102,7 +108,7 @@ impl Qp {
                 body: Body::Congestion,
             };
             let payload = Payload::default();
-            return shared.frame(&connection.path, Packet { header, payload });
+            return shared.frame(&connection.path, Packet { header, payload }, connection.mtu);
         }
         let allowed = connection.congestion.allows_reads(now) && data;
         if connection.responder.has_data() {
@@ -113,11 +119,11 @@ impl Qp {
         }
         let Some(packet) = connection
             .responder
-            .transmit(&mut self.queues.receiver(shared, memory))
+            .transmit_bundle(most, &mut self.queues.receiver(shared, memory))
         else {
             return Step::Idle;
         };
-        shared.frame(&connection.path, packet)
+        shared.frame(&connection.path, packet, connection.mtu)
     }
 
     fn send_datagram<'m>(&mut self, shared: &mut Shared, memory: &'m AddressSpace) -> Step<'m> {
@@ -132,7 +138,7 @@ impl Qp {
         match sender.datagram(&posted, endpoint, mtu) {
             Ok((path, packet)) => {
                 (self.sent, self.last_path) = (Some(posted), Some(path));
-                shared.frame(&path, packet)
+                shared.frame(&path, packet, mtu)
             }
             Err(error) => {
                 sender.complete(posted, Err(error));

@@ -23,7 +23,7 @@ const IWARP: Setup = Setup {
     protocol: Protocol::Iwarp,
     ..Setup::LOCAL
 };
-pub(super) const SETUPS: [Setup; 4] = [
+pub(in crate::tests) const SETUPS: [Setup; 4] = [
     Setup::LOCAL,
     Setup::WIRE,
     IWARP,
@@ -56,7 +56,7 @@ pub(super) fn register(guest: &Guest, start: DmaAddress, length: u64, access: Ac
 }
 
 /// Connects two queue pairs in either mode.
-fn join<'g>(pair: [&Qp<'g>; 2]) -> Option<[Socket<'g>; 2]> {
+pub(in crate::tests) fn join<'g>(pair: [&Qp<'g>; 2]) -> Option<[Socket<'g>; 2]> {
     if pair[0].guest.read_register(regs::PROTOCOL) == Protocol::Iwarp as u32 {
         return Some(socket::link(pair.map(|qp| (qp.guest, qp.qpn))));
     }

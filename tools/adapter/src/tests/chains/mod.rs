@@ -2,7 +2,7 @@
 
 //! Chains: their primitives, and whole programs.
 
-mod machine;
+pub(super) mod machine;
 mod model;
 mod primitives;
 mod programs;
