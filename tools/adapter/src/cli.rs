@@ -17,11 +17,20 @@ use crate::link;
 use crate::mac::Mac;
 use crate::switch::Rates;
 
+const EXAMPLE: &str = "\
+Example, for two guests:
+  ferrule-adapter --port mac=52:54:00:00:00:01,net=net1.sock,pci=pci1.sock \\
+                  --port mac=52:54:00:00:00:02,net=net2.sock,pci=pci2.sock
+
+Run the same with --qemu-args to see what each guest needs. If QEMU says that 'vfio-user-pci' is
+not a valid device model name, install a QEMU that has it, such as 11.1.";
+
 /// An emulated RDMA adapter and Ethernet switch for QEMU guests.
 ///
-/// Listens on every socket, prints "ready", and runs until SIGINT or SIGTERM.
+/// Listens on every socket, prints "ready", and runs until SIGINT or SIGTERM. SIGUSR1 makes it print
+/// its ports, queue pairs and counters.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(version, after_long_help = EXAMPLE)]
 pub(crate) struct Options {
     /// The RDMA transport
     #[arg(long, default_value = "roce")]
@@ -42,6 +51,10 @@ pub(crate) struct Options {
         value_name = "mac=MAC,net=SOCKET[,pci=SOCKET]"
     )]
     pub(crate) ports: Vec<Port>,
+
+    /// Print QEMU's arguments, a line for each port, and exit
+    #[arg(long)]
+    pub(crate) qemu_args: bool,
 
     /// A port to another adapter or to a TAP device; repeatable
     ///

@@ -81,10 +81,18 @@ pub(crate) enum Message {
     Call(Call),
     /// The switch has news.
     News,
+    Report(SyncSender<String>),
 }
 
 pub(crate) fn channel() -> (SyncSender<Message>, Receiver<Message>) {
     mpsc::sync_channel(BACKLOG)
+}
+
+/// Asks the engine for the state of every port, as lines of text.
+pub(crate) fn report(calls: &SyncSender<Message>) -> String {
+    let (reply, answer) = mpsc::sync_channel(1);
+    let _ = calls.send(Message::Report(reply));
+    answer.recv().unwrap_or_default()
 }
 
 /// A socket thread's way to its function.
@@ -213,8 +221,13 @@ impl Engine {
                 return;
             }
             for message in first.into_iter().chain(calls.try_iter().take(CALL_BUDGET)) {
-                let Message::Call(call) = message else {
-                    continue;
+                let call = match message {
+                    Message::Call(call) => call,
+                    Message::News => continue,
+                    Message::Report(reply) => {
+                        let _ = reply.try_send(self.report());
+                        continue;
+                    }
                 };
                 let answer = self.handle(call.port, call.request, self.switch.now());
                 if let Some(reply) = call.reply {
@@ -252,6 +265,17 @@ impl Engine {
             }
         }
         0
+    }
+
+    pub(crate) fn report(&self) -> String {
+        let describe = |(mac, connected): (Option<Mac>, bool)| {
+            let name = mac.map_or("uplink".into(), |mac| format!("port {mac}"));
+            let state = if connected { "connected" } else { "waiting" };
+            let function = self.functions.iter().find(|it| Some(it.mac()) == mac);
+            let details = function.map(Function::to_string).unwrap_or_default();
+            format!("{name}: {state}\n{details}")
+        };
+        self.switch.ports().into_iter().map(describe).collect()
     }
 
     /// Returns when a turn is next needed; zero if there is work now.

@@ -20,6 +20,7 @@ mod link;
 mod mac;
 mod payload;
 mod pci;
+mod qemu;
 mod ram;
 mod seccomp;
 mod socket;
@@ -36,7 +37,7 @@ use std::sync::mpsc::SyncSender;
 use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 use tracing::{Level, info};
 
@@ -56,7 +57,11 @@ fn main() -> ExitCode {
             Level::INFO
         })
         .init();
-    match run(&options) {
+    let result = match options.qemu_args {
+        true => qemu::print_arguments(&options.ports),
+        false => run(&options),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("ferrule-adapter: {error}");
@@ -67,7 +72,7 @@ fn main() -> ExitCode {
 
 /// Serves the ports until a signal comes.
 fn run(options: &Options) -> io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
     allow_descriptors();
     let mut sockets = Sockets::private();
     let mut threads = Threads::default();
@@ -113,7 +118,10 @@ fn run(options: &Options) -> io::Result<()> {
     threads.start()?;
 
     writeln!(io::stdout(), "ready")?;
-    signals.forever().next();
+    while signals.forever().next() == Some(SIGUSR1) {
+        // The guests go on even if nobody reads it.
+        let _ = writeln!(io::stdout(), "{}", engine::report(&calls));
+    }
     switch.finish()
 }
 

@@ -18,6 +18,7 @@ mod peers;
 mod qp;
 mod refusal;
 mod registers;
+mod report;
 mod ring;
 mod schedule;
 mod sessions;

@@ -27,6 +27,10 @@ impl<T> Table<T> {
         self.slots.get_mut(number as usize)?.as_deref_mut()
     }
 
+    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(Option::as_deref)
+    }
+
     /// Returns the object that a command names.
     pub(super) fn find(&mut self, number: u32) -> Result<&mut T, Refusal> {
         self.get_mut(number).ok_or(Refusal::Missing)

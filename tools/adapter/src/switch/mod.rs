@@ -158,6 +158,13 @@ impl Switch {
         self.state().fabric.configured(mac).is_some()
     }
 
+    /// Returns each port's address, unless it is an uplink, and whether it is connected.
+    pub(crate) fn ports(&self) -> Vec<(Option<Mac>, bool)> {
+        (self.state().fabric.ports.iter())
+            .map(|port| (port.station.mac(), port.queue.is_some()))
+            .collect()
+    }
+
     /// Starts queueing frames for a port.
     pub(crate) fn connect(&self, port: usize) {
         self.state().fabric.ports[port].queue = Some(Queue::default());

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::{MAX_FRAME, Queue, Switch};
+use super::{MAX_FRAME, Queue, Station, Switch};
+use crate::mac::Mac;
 use crate::socket::ACCEPT_PAUSE;
 
 const BUFFER_SIZE: usize = 64 << 10;
@@ -69,6 +70,7 @@ fn serve(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
 fn read_frames(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(BUFFER_SIZE, stream);
     let mut buffer = vec![0; MAX_FRAME];
+    let mut unchecked = Some(switch.state().fabric.ports[port].station);
     loop {
         let mut prefix = [0; 4];
         reader.read_exact(&mut prefix)?;
@@ -78,7 +80,20 @@ fn read_frames(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<
             return Err(io::Error::new(ErrorKind::InvalidData, message));
         };
         reader.read_exact(frame)?;
+        if let Some(station) = unchecked.take() {
+            check_source(station, frame);
+        }
         switch.receive(port, frame, switch.now());
+    }
+}
+
+/// Warns if a guest's first frame shows that its driver will never find its network device.
+fn check_source(station: Station, frame: &[u8]) {
+    match (station, Mac::of_frame(frame)) {
+        (Station::Function(mac), Some([_, source])) if source != mac => {
+            warn!("{mac}: the guest sends from {source}; give its virtio-net-pci device mac={mac}")
+        }
+        _ => {}
     }
 }
 

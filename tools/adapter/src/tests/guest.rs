@@ -377,6 +377,10 @@ impl Guest {
         self.adapter.borrow().engine.next_turn().is_none()
     }
 
+    pub(super) fn report(&self) -> String {
+        self.adapter.borrow().engine.report()
+    }
+
     pub(super) fn faults(&self) -> u64 {
         self.adapter.borrow().engine.faults(self.port.into())
     }

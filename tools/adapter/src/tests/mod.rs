@@ -22,6 +22,7 @@ mod placement;
 mod protection;
 mod qos;
 mod queue_pair;
+mod report;
 mod shared;
 mod socket;
 mod software;

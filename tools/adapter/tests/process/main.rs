@@ -6,13 +6,15 @@ mod confinement;
 mod ethernet;
 mod hostile;
 mod pci;
+mod usage;
 mod wire;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use vmm_sys_util::tempdir::TempDir;
+use vmm_sys_util::tempfile::TempFile;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ferrule-adapter");
 
@@ -24,6 +26,8 @@ fn folder() -> TempDir {
 struct Adapter {
     child: Child,
     folder: TempDir,
+    output: BufReader<ChildStdout>,
+    log: TempFile,
 }
 
 impl Adapter {
@@ -36,7 +40,7 @@ impl Adapter {
     }
 
     fn with(arguments: &[&str]) -> Self {
-        let folder = folder();
+        let (folder, log) = (folder(), TempFile::new().unwrap());
         let mut child = Command::new("sh")
             .args(["-c", r#"umask 0 && exec "$0" "$@""#, PROGRAM])
             .current_dir(folder.as_path())
@@ -45,15 +49,22 @@ impl Adapter {
             .args(["--port", "mac=02:00:00:00:00:02,net=net2"])
             .args(arguments)
             .stdout(Stdio::piped())
+            .stderr(log.as_file().try_clone().unwrap())
             .spawn()
             .unwrap();
-        let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let adapter = Self { child, folder };
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let line = (&mut output).lines().next();
+        let adapter = Self {
+            child,
+            folder,
+            output,
+            log,
+        };
         assert_eq!(line.unwrap().unwrap(), "ready");
         adapter
     }
 
-    fn stop(&mut self, signal: &str) {
+    fn signal(&self, signal: &str) {
         let kill = format!("kill -{signal} {}", self.child.id());
         assert!(
             Command::new("sh")
@@ -62,6 +73,14 @@ impl Adapter {
                 .unwrap()
                 .success()
         );
+    }
+
+    fn log(&self) -> String {
+        std::fs::read_to_string(self.log.as_path()).unwrap()
+    }
+
+    fn stop(&mut self, signal: &str) {
+        self.signal(signal);
         assert!(self.child.wait().unwrap().success());
     }
 
@@ -84,6 +103,7 @@ impl Drop for Adapter {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        eprint!("{}", self.log());
     }
 }
 
@@ -142,7 +162,7 @@ fn mistakes_are_named_and_leave_nothing() {
         ),
         (
             "--port mac=02:00:00:00:00:01,net=a,pci=taken",
-            "cannot listen on taken: it exists",
+            "cannot listen on taken: it exists; remove it",
         ),
     ] {
         let mut command = Command::new(PROGRAM);

@@ -23,7 +23,7 @@ const COMMAND: usize = 4;
 const BUS_MASTER: u32 = 4;
 const DEVICE_CONTROL: usize = 0x58;
 const FUNCTION_RESET: u32 = 1 << 15;
-const RAM: u32 = 0x10_0000;
+pub(crate) const RAM: u32 = 0x10_0000;
 
 fn read(client: &mut Client, region: u32, offset: usize) -> u32 {
     let mut bytes = [0; 4];
