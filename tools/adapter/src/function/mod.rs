@@ -19,6 +19,7 @@ mod peers;
 mod qp;
 mod refusal;
 mod registers;
+mod report;
 mod ring;
 mod schedule;
 mod sessions;
