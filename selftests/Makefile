@@ -22,7 +22,7 @@ TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh
 TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
 # For `make bench`.
-TEST_GEN_PROGS_EXTENDED := qos
+TEST_GEN_PROGS_EXTENDED := qos objects
 TEST_GEN_FILES := witness.so rdma-core
 
 # Where rdma-core's package has its tests, some of them compressed.

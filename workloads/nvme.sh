@@ -6,25 +6,35 @@
 name=nqn.2026-01.example:ferrule
 disk=/dev/nvme0n1
 
-serve() {
-	modprobe brd rd_nr=1 rd_size=$((32 * KIB))
-	modprobe nvmet-rdma
-	mount -t configfs configfs /sys/kernel/config
-	subsystem=/sys/kernel/config/nvmet/subsystems/$name
-	port=/sys/kernel/config/nvmet/ports/1
-	mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
-	echo 1 >"$subsystem/attr_allow_any_host"
-	echo /dev/ram0 >"$subsystem/namespaces/1/device_path"
-	echo 1 >"$subsystem/namespaces/1/enable"
-	echo rdma >"$port/addr_trtype"
+# add_port NUMBER TRANSPORT
+add_port() {
+	modprobe "nvmet-$2"
+	port=/sys/kernel/config/nvmet/ports/$1
+	mkdir "$port"
+	echo "$2" >"$port/addr_trtype"
 	echo ipv4 >"$port/addr_adrfam"
 	echo "$SERVER" >"$port/addr_traddr"
 	echo 4420 >"$port/addr_trsvcid"
 	ln -s "$subsystem" "$port/subsystems/"
 }
 
+serve() {
+	modprobe brd rd_nr=1 rd_size=$((32 * KIB))
+	modprobe nvmet
+	mount -t configfs configfs /sys/kernel/config
+	subsystem=/sys/kernel/config/nvmet/subsystems/$name
+	mkdir "$subsystem" "$subsystem/namespaces/1"
+	echo 1 >"$subsystem/attr_allow_any_host"
+	echo /dev/ram0 >"$subsystem/namespaces/1/device_path"
+	echo 1 >"$subsystem/namespaces/1/enable"
+	add_port 1 rdma
+}
+
+# connect [TRANSPORT]
+# shellcheck disable=SC2120 # Most callers want RDMA.
 connect() {
-	nvme connect --transport=rdma --traddr="$SERVER" --nqn="$name" --reconnect-delay=1 >/dev/null
+	nvme connect --transport="${1:-rdma}" --traddr="$SERVER" --trsvcid=4420 --nqn="$name" \
+		--reconnect-delay=1 >/dev/null
 	await test -b "$disk"
 }
 

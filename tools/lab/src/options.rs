@@ -51,6 +51,9 @@ pub(crate) enum Action {
         /// How often each is measured
         #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
         rounds: u8,
+        /// Draw the ratios, as SVG
+        #[arg(long, value_name = "FILE")]
+        chart: Option<PathBuf>,
         /// What to measure [default: everything]
         parts: Vec<BenchPart>,
     },
@@ -67,10 +70,18 @@ pub(crate) enum Action {
 /// A part of the benchmark.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum BenchPart {
-    /// Bandwidth and latency beside Soft-RoCE
-    Roce,
-    /// The same beside Soft-iWARP
-    Iwarp,
+    /// Long messages beside the host's memcpy
+    Bulk,
+    /// Bandwidth and latency beside Soft-RoCE and Soft-iWARP
+    Software,
+    /// The driver and the provider beside upstream's
+    Drivers,
+    /// NVMe over Fabrics beside upstream's driver and TCP
+    Nvme,
+    /// Two adapters beside the socket that joins them
+    Wire,
+    /// Many queue pairs, and what idle ones cost
+    Scale,
     /// Rate limits and priorities
     Qos,
     /// ferrule-kv's gets beside other kinds

@@ -208,6 +208,20 @@ fn a_refused_resize_changes_nothing() {
 }
 
 #[test]
+fn arming_before_polling_does_not_repeat_an_event() {
+    let [a, _] = guests();
+    let cq = Cq::new(&a, 16);
+    let mut source = Source::new(&cq);
+    source.complete(1);
+    for events in [1, 1] {
+        cq.arm(false);
+        assert_eq!(a.completion_events(0).len(), events);
+    }
+    source.complete(1);
+    assert_eq!(a.completion_events(0).len(), 2);
+}
+
+#[test]
 fn a_moderated_event_waits_for_the_count_or_the_period() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 64);

@@ -2,11 +2,9 @@
 
 //! Compares the figures of tools/kv/examples/kv-bench: gets by a chain, and by three other methods.
 
-use std::path::Path;
-
 use anyhow::Result;
 
-use super::{Benchmark, Samples, figure, in_two_guests};
+use super::{Benchmark, Samples, figure, in_guests};
 
 /// The first is the chain.
 const METHODS: [&str; 4] = ["chain", "two-sided", "one-sided", "memcached"];
@@ -35,10 +33,9 @@ pub(super) struct Figures {
 impl Benchmark for Figures {
     fn measure(&mut self, round: &str) -> Result<()> {
         eprintln!("ferrule-lab: {round}: the cache");
-        let packages = ["--with=libmemcached-tools", "--with=memcached"];
-        let output = in_two_guests(&packages, Path::new("bench-kv"))?;
+        let output = in_guests("--with=libmemcached-tools --with=memcached", "kv")?;
         for (row, (name, _)) in FIGURES.iter().enumerate() {
-            let of = |method| figure(&output, 2, &format!("{method}-{name}"));
+            let of = |method| figure(&output, &format!("{method}-{name}"));
             for (column, method) in METHODS.into_iter().enumerate() {
                 self.values[row][column].add(of(method)?);
                 if let Some(ratios) = self.ratios.get_mut(row) {

@@ -2,11 +2,9 @@
 
 //! Judges the figures of selftests/qos.c: rate limits, and priority beside bulk flows.
 
-use std::path::Path;
-
 use anyhow::Result;
 
-use super::{Benchmark, Samples, figure, in_two_guests, verdict};
+use super::{Benchmark, Samples, figure, in_guests, verdict};
 
 const PROGRAM: &str = "/usr/local/libexec/ferrule-selftests/ferrule/qos";
 
@@ -29,7 +27,7 @@ pub(super) struct Figures {
 impl Figures {
     /// Adds one round's output.
     fn add(&mut self, output: &str) -> Result<()> {
-        let figure = |name: &str| figure(output, 1, name);
+        let figure = |name: &str| figure(output, name);
         for (samples, limit) in self.rates.iter_mut().zip(LIMITS) {
             samples.add(figure(&format!("rate-{limit}"))?);
         }
@@ -43,7 +41,7 @@ impl Figures {
 impl Benchmark for Figures {
     fn measure(&mut self, round: &str) -> Result<()> {
         eprintln!("ferrule-lab: {round}: quality of service");
-        self.add(&in_two_guests(&["--link=wire"], Path::new(PROGRAM))?)
+        self.add(&in_guests("--link=wire", PROGRAM)?)
     }
 
     fn report(&self) -> bool {

@@ -28,6 +28,8 @@ pub(super) struct Trigger {
     armed: Armed,
     /// How many entries have followed the latest solicited or failed one.
     since_solicited: u32,
+    /// How many have followed the latest event.
+    since_event: u32,
     /// The entries that an event waits for, unless `period` passes first.
     count: u32,
     period: Duration,
@@ -42,6 +44,7 @@ impl Trigger {
         Self {
             armed: Armed::No,
             since_solicited: u32::MAX,
+            since_event: 0,
             count: 0,
             period: Duration::ZERO,
             held: 0,
@@ -60,6 +63,7 @@ impl Cq {
         solicited: bool,
     ) {
         let trigger = &mut self.trigger;
+        trigger.since_event = trigger.since_event.saturating_add(1);
         trigger.since_solicited = match solicited {
             true => 0,
             false => trigger.since_solicited.saturating_add(1),
@@ -71,6 +75,9 @@ impl Cq {
     }
 
     /// Arms the queue. The doorbell races with new entries, so an unread one counts as new.
+    ///
+    /// On an extended queue it does not if an event has told of it. A program that arms before it
+    /// polls would get each event twice.
     pub(in crate::function) fn ring(
         &mut self,
         memory: &AddressSpace,
@@ -82,7 +89,10 @@ impl Cq {
             return;
         }
         let trigger = &mut self.trigger;
-        let unread = self.producer.wrapping_sub(doorbell.consumer) & INDEX_MASK;
+        let mut unread = self.producer.wrapping_sub(doorbell.consumer) & INDEX_MASK;
+        if self.format == Format::Extended {
+            unread = unread.min(trigger.since_event);
+        }
         let (armed, missed) = match doorbell.solicited {
             true => (Armed::Solicited, (trigger.since_solicited < unread).into()),
             false => (Armed::Any, unread),
@@ -128,6 +138,7 @@ impl Cq {
 
     fn notify(&mut self, memory: &AddressSpace, events: &mut Events) {
         (self.trigger.armed, self.trigger.held) = (Armed::No, 0);
+        self.trigger.since_event = 0;
         self.stop_timer(events);
         let event = Event::Completion(self.producer);
         events.post(memory, self.eqn, Subject::Cq(self.cqn), event);

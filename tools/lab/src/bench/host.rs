@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What is measured on the host. Each function returns figures as a guest would print them.
+
+use std::fs;
+use std::hint::black_box;
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+const PAGE: usize = 4096;
+const MESSAGE: usize = 1 << 20;
+/// A page of payload, as a RoCEv2 frame over IPv4 behind its length.
+const FRAME: usize = 4 + 14 + 20 + 8 + 12 + PAGE + 4;
+const SPAN: Duration = Duration::from_secs(2);
+/// The queue pairs that workloads/bench/many makes, in both guests.
+const QUEUE_PAIRS: f64 = 18_000.0;
+
+/// Returns how often in a second `work` runs.
+fn rate(mut work: impl FnMut() -> io::Result<()>) -> Result<f64> {
+    let (start, mut count) = (Instant::now(), 0_u32);
+    while start.elapsed() < SPAN {
+        work()?;
+        count += 1;
+    }
+    Ok(f64::from(count) / start.elapsed().as_secs_f64())
+}
+
+/// Copies one message again and again, a page at a time.
+pub(super) fn memcpy() -> Result<String> {
+    let (from, mut to) = (vec![1_u8; MESSAGE], vec![2_u8; MESSAGE]);
+    let mebibytes = rate(|| {
+        for (to, from) in to.chunks_mut(PAGE).zip(from.chunks(PAGE)) {
+            black_box(to).copy_from_slice(black_box(from));
+        }
+        Ok(())
+    })?;
+    Ok(format!("memcpy {mebibytes}\n"))
+}
+
+/// Sends a message's frames from one thread to another, in batches as large as the adapter's.
+pub(super) fn socket() -> Result<String> {
+    const BATCH: usize = 16;
+    let (mut sender, receiver) = UnixStream::pair()?;
+    let reader = thread::spawn(move || {
+        let (mut receiver, mut frame) = (BufReader::with_capacity(64 << 10, receiver), [0; FRAME]);
+        while receiver.read_exact(&mut frame).is_ok() {}
+    });
+    let batch = vec![1; BATCH * FRAME];
+    let mebibytes = rate(|| (0..MESSAGE / PAGE / BATCH).try_for_each(|_| sender.write_all(&batch)))?;
+    drop(sender);
+    ensure!(reader.join().is_ok(), "the reader has failed");
+    Ok(format!("socket {mebibytes}\n"))
+}
+
+/// Returns the folder in /proc of the adapter that descends from the process `id`.
+fn find_adapter(id: &str) -> Option<PathBuf> {
+    let folder = Path::new("/proc").join(id);
+    if fs::read_to_string(folder.join("comm")).ok()? == "ferrule-adapter\n" {
+        return Some(folder);
+    }
+    let mut threads = fs::read_dir(folder.join("task")).ok()?.flatten();
+    threads.find_map(|thread| {
+        let children = fs::read_to_string(thread.path().join("children")).ok()?;
+        children.split_whitespace().find_map(find_adapter)
+    })
+}
+
+/// Returns the seconds that a process has run.
+fn cpu_time(process: &Path) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for thread in fs::read_dir(process.join("task"))? {
+        let text = fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanoseconds += text.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1e9)
+}
+
+/// Returns the KiB of a process's own memory.
+fn memory(process: &Path) -> Result<f64> {
+    let status = fs::read_to_string(process.join("status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    Ok(line.context("no RssAnon")?.trim_end_matches("kB").trim().parse()?)
+}
+
+/// Looks at the adapter of `lab` while workloads/bench/many poses for that.
+pub(super) fn adapter(lab: &mut Child, meeting: &Path) -> Result<String> {
+    let mut look = |pose: &str| -> Result<[f64; 2]> {
+        while !meeting.join(pose).exists() {
+            ensure!(lab.try_wait()?.is_none(), "the guests have ended");
+            thread::sleep(Duration::from_millis(100));
+        }
+        let adapter = find_adapter(&lab.id().to_string()).context("cannot find the adapter")?;
+        let before = cpu_time(&adapter)?;
+        thread::sleep(SPAN);
+        let percent = 100.0 * (cpu_time(&adapter)? - before) / SPAN.as_secs_f64();
+        let figures = [percent, memory(&adapter)?];
+        fs::write(meeting.join(format!("{pose}.seen")), "")?;
+        Ok(figures)
+    };
+    let ([_, empty], [percent, full]) = (look("empty")?, look("full")?);
+    let each = (full - empty) / QUEUE_PAIRS;
+    Ok(format!("idle-cpu {percent}\nqp-memory {each}\n"))
+}
