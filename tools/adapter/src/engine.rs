@@ -344,6 +344,7 @@ impl Engine {
         self.with_iwarp(now, |links| links.settle());
         // Answers that have arrived come before the timers that wait for them.
         self.collect(now);
+        self.switch.flush();
         let (first, count) = (self.first, self.functions.len());
         for port in (first..count).chain(0..first) {
             self.functions[port].begin_turn(&self.memories[port]);
@@ -352,6 +353,7 @@ impl Engine {
             self.with_iwarp(now, |links| links.poll());
             // Before any command, so that what was just sent arrives as on the local link.
             self.collect(now);
+            self.switch.flush();
         }
         for (function, vectors) in self.functions.iter_mut().zip(&mut self.vectors) {
             vectors.raise(function.take_interrupts());

@@ -24,6 +24,7 @@ mod pci;
 mod qemu;
 mod ram;
 mod seccomp;
+mod slice;
 mod socket;
 mod switch;
 #[cfg(test)]
@@ -75,6 +76,7 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
     allow_descriptors();
+    slice::shorten();
     let mut sockets = Sockets::private();
     let mut threads = Threads::default();
     let (calls, inbox) = engine::channel();

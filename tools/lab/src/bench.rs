@@ -36,7 +36,11 @@ fn verdict(met: bool) -> &'static str {
 
 /// Measures `parts`, or else all. The exit status says whether every target was met.
 pub(crate) fn compare(rounds: u8, parts: &[BenchPart], chart: Option<&Path>) -> Result<u8> {
-    let parts = if parts.is_empty() { BenchPart::value_variants() } else { parts };
+    let parts = if parts.is_empty() {
+        BenchPart::value_variants()
+    } else {
+        parts
+    };
     let mut table = Table::new(rows::ROWS.iter().filter(|row| parts.contains(&row.part)));
     let (mut qos, mut kv) = (qos::Figures::default(), kv::Figures::default());
     let mut benchmarks: Vec<&mut dyn Benchmark> = vec![&mut table];
@@ -52,7 +56,10 @@ pub(crate) fn compare(rounds: u8, parts: &[BenchPart], chart: Option<&Path>) -> 
         }
     }
     println!("The median of {rounds} rounds, and the range");
-    let missed = benchmarks.iter().filter(|benchmark| !benchmark.report()).count();
+    let missed = benchmarks
+        .iter()
+        .filter(|benchmark| !benchmark.report())
+        .count();
     if let Some(path) = chart {
         fs::write(path, chart::draw(&table.bars()))
             .with_context(|| format!("cannot write {}", path.display()))?;

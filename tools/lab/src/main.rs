@@ -40,7 +40,11 @@ fn main() -> ExitCode {
             with,
             command,
         } => exec(kernel, &with, &command),
-        Action::Bench { rounds, chart, parts } => bench::compare(rounds, &parts, chart.as_deref()),
+        Action::Bench {
+            rounds,
+            chart,
+            parts,
+        } => bench::compare(rounds, &parts, chart.as_deref()),
         Action::Clean => Err(anyhow::anyhow!("start the lab by tools/ferrule-lab")),
         Action::Supervise => run::supervise(),
         Action::Init => guest::init(),

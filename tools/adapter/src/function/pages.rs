@@ -17,6 +17,8 @@ use crate::dma::{AddressSpace, Fault};
 /// log2 of the bytes in a table entry.
 const ENTRY_SHIFT: u8 = 3;
 const MAX_PAGE_SHIFT: u8 = 30;
+/// The entries of a table that are read at once.
+const AHEAD: usize = 16;
 
 /// Where the pages' addresses are.
 #[derive(Clone, Copy, Debug)]
@@ -117,21 +119,84 @@ impl Pages {
                 .ok()
                 .and_then(|page| pages.get(page))
                 .ok_or(Fault)?,
-            PageList::Table {
-                root,
-                levels,
-                order,
-            } => {
-                let (mut address, mut rest) = (root, page);
-                for below in (0..levels).rev() {
-                    let bits = index_bits(order) * below;
-                    let [entry] = memory.read(address.offset((rest >> bits) << ENTRY_SHIFT))?;
-                    (address, rest) = (DmaAddress(entry), rest & ((1 << bits) - 1));
-                }
-                address
+            PageList::Table { .. } => {
+                DmaAddress(memory.read::<1>(self.entry(memory, page)?.ok_or(Fault)?)?[0])
             }
         };
         Ok((start.offset(within), size - within))
+    }
+
+    /// Gives `each` the runs of bus addresses that the `length` bytes at `position` have, which must
+    /// all be in the buffer.
+    #[inline]
+    pub(super) fn runs<E: From<Fault>>(
+        &self,
+        memory: &AddressSpace,
+        (mut position, mut left): (u64, u64),
+        mut each: impl FnMut(DmaAddress, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut start, mut run) = self.locate(memory, position)?;
+        if run >= left {
+            return each(start, left);
+        }
+        (position, left) = (position + run, left - run);
+        while left > 0 {
+            let mut pages = [0; AHEAD];
+            for page in self.next_pages(memory, position, left, &mut pages)? {
+                if start.offset(run).0 != *page {
+                    each(start, run)?;
+                    (start, run) = (DmaAddress(*page), 0);
+                }
+                let part = left.min(1 << self.shift);
+                (position, left, run) = (position + part, left - part, run + part);
+            }
+        }
+        each(start, run)
+    }
+
+    /// Returns some of the pages that have the `length` bytes at `position`, which starts one.
+    fn next_pages<'a>(
+        &self,
+        memory: &AddressSpace,
+        position: u64,
+        length: u64,
+        pages: &'a mut [u64; AHEAD],
+    ) -> Result<&'a [u64], Fault> {
+        let page = position.wrapping_add(self.offset) >> self.shift;
+        let Some(entry) = self.entry(memory, page)? else {
+            pages[0] = self.locate(memory, position)?.0.0;
+            return Ok(&pages[..1]);
+        };
+        // A table may end with a small page, and so may a mapping.
+        let small = PAGE_SIZE as u64;
+        let in_table = (small >> ENTRY_SHIFT) - page % (small >> ENTRY_SHIFT);
+        let in_mapping = (small - entry.0 % small).div_ceil(1 << ENTRY_SHIFT);
+        let count = length
+            .div_ceil(1 << self.shift)
+            .min(in_table)
+            .min(in_mapping);
+        let pages = &mut pages[..AHEAD.min(count.try_into().unwrap_or(AHEAD))];
+        memory.read_into(entry, pages).map(|()| &*pages)
+    }
+
+    /// Returns where a table has the address of a page, if there are tables.
+    #[inline]
+    fn entry(&self, memory: &AddressSpace, page: u64) -> Result<Option<DmaAddress>, Fault> {
+        let PageList::Table {
+            root,
+            levels,
+            order,
+        } = self.list
+        else {
+            return Ok(None);
+        };
+        let (mut table, mut rest) = (root, page);
+        for below in (1..levels).rev() {
+            let bits = index_bits(order) * below;
+            let [entry] = memory.read(table.offset((rest >> bits) << ENTRY_SHIFT))?;
+            (table, rest) = (DmaAddress(entry), rest & ((1 << bits) - 1));
+        }
+        Ok(Some(table.offset(rest << ENTRY_SHIFT)))
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Port {
     pub(super) queue: Option<Queue>,
     /// Wakes its writer, which then has frames or must end.
     pub(super) filled: Arc<Condvar>,
+    /// Whether its writer has yet to be woken. That waits for the end of a batch of frames.
+    pub(super) unannounced: bool,
     /// Since when a function has been waiting for room.
     pub(super) awaited: Option<Duration>,
     /// How many entries of [`Fabric::learned`] name it.
@@ -36,9 +38,7 @@ impl Port {
         let Some(queue) = &mut self.queue else {
             return;
         };
-        if queue.is_empty() {
-            self.filled.notify_one();
-        }
+        self.unannounced |= queue.is_empty();
         let congested = queue.is_long();
         if let Some(copy) = queue.push(frame).filter(|_| congested) {
             roce::mark_congestion(copy);
@@ -63,6 +63,7 @@ impl Fabric {
             station,
             queue: None,
             filled: Arc::default(),
+            unannounced: false,
             awaited: None,
             learned: 0,
         };

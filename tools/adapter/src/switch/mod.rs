@@ -22,9 +22,10 @@ use std::time::{Duration, Instant};
 
 use ferrule_hw::regs::Protocol;
 use ferrule_transport::roce;
+use smallvec::SmallVec;
 
 use crate::mac::Mac;
-use fabric::Fabric;
+use fabric::{Fabric, Port};
 
 pub(crate) use capture::Capture;
 #[cfg(test)]
@@ -87,6 +88,22 @@ impl State {
         self.room || !self.fabric.inbox.is_empty() || self.deadline() != self.announced
     }
 
+    /// Takes a frame from a port.
+    fn admit(&mut self, port: usize, frame: &mut [u8], now: Duration) {
+        let Some([to, source]) = Mac::of_frame(frame) else {
+            return;
+        };
+        let is_forged = (self.fabric.configured(source)).is_some_and(|owner| owner != port);
+        if is_forged && roce::transport_offset(frame).is_some() {
+            return;
+        }
+        self.fabric.learn(source, port);
+        match self.detour(port, to, frame) {
+            Some(passage) => self.fabric.divert(passage, frame),
+            None => self.forward(port, frame, false, now),
+        }
+    }
+
     fn forward(&mut self, from: usize, frame: &mut [u8], offloaded: bool, now: Duration) {
         let Self { fabric, faults, .. } = self;
         faults.pass(from, frame, offloaded, now, |from, frame| {
@@ -144,10 +161,25 @@ impl Switch {
         capture.map_or(Ok(()), Capture::finish)
     }
 
-    /// Unlocks, and wakes the engine if there is news that it has not been told of.
+    /// Unlocks, and only then wakes the writers that have new frames, since they need the lock.
+    fn wake_writers(mut state: MutexGuard<'_, State>) {
+        let due = |port: &mut Port| {
+            std::mem::take(&mut port.unannounced).then(|| Arc::clone(&port.filled))
+        };
+        let writers: SmallVec<[_; 4]> = state.fabric.ports.iter_mut().filter_map(due).collect();
+        drop(state);
+        writers.iter().for_each(|writer| writer.notify_one());
+    }
+
+    /// Sends on the frames that the engine has given it since the last call.
+    pub(crate) fn flush(&self) {
+        Self::wake_writers(self.state());
+    }
+
+    /// Does the same, and wakes the engine if there is news that it has not been told of.
     fn publish(&self, state: MutexGuard<'_, State>) {
         let fresh = state.has_news() && !self.news.swap(true, Ordering::Relaxed);
-        drop(state);
+        Self::wake_writers(state);
         if fresh {
             (self.wake_engine)();
         }
@@ -179,21 +211,20 @@ impl Switch {
 
     /// Takes a frame from a port. It waits while the engine is behind, which holds the peer back.
     pub(crate) fn receive(&self, port: usize, frame: &mut [u8], now: Duration) {
-        let Some([to, source]) = Mac::of_frame(frame) else {
-            return;
-        };
+        self.receive_all(port, [frame], now);
+    }
+
+    /// Does the same with several, and wakes whoever they are for only once.
+    fn receive_all<'f>(
+        &self,
+        port: usize,
+        frames: impl IntoIterator<Item = &'f mut [u8]>,
+        now: Duration,
+    ) {
         let is_behind = |state: &mut State| state.fabric.inbox.room() == 0;
         let mut state = (self.collected.wait_while(self.state(), is_behind))
             .unwrap_or_else(PoisonError::into_inner);
-        let is_forged = (state.fabric.configured(source)).is_some_and(|owner| owner != port);
-        if is_forged && roce::transport_offset(frame).is_some() {
-            return;
-        }
-        state.fabric.learn(source, port);
-        match state.detour(port, to, frame) {
-            Some(passage) => state.fabric.divert(passage, frame),
-            None => state.forward(port, frame, false, now),
-        }
+        (frames.into_iter()).for_each(|frame| state.admit(port, frame, now));
         self.publish(state);
     }
 

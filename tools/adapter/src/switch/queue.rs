@@ -51,12 +51,16 @@ impl Queue {
     }
 
     pub(crate) fn frames(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let mut rest = self.0.as_mut_slice();
-        std::iter::from_fn(move || {
-            let (length, tail) = std::mem::take(&mut rest).split_first_chunk_mut()?;
-            let (frame, tail) = tail.split_at_mut_checked(u32::from_be_bytes(*length) as usize)?;
-            rest = tail;
-            Some(frame)
-        })
+        frames_in(&mut self.0)
     }
+}
+
+/// Returns the whole frames at the start of some bytes of a stream.
+pub(super) fn frames_in(mut rest: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
+    std::iter::from_fn(move || {
+        let (length, tail) = std::mem::take(&mut rest).split_first_chunk_mut()?;
+        let (frame, tail) = tail.split_at_mut_checked(u32::from_be_bytes(*length) as usize)?;
+        rest = tail;
+        Some(frame)
+    })
 }

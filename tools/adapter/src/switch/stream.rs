@@ -2,7 +2,7 @@
 
 //! Ports on stream sockets, framed as QEMU's `-netdev stream` does it.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -11,11 +11,15 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
+use super::queue::frames_in;
 use super::{MAX_FRAME, Queue, Station, Switch};
 use crate::mac::Mac;
 use crate::socket::ACCEPT_PAUSE;
 
-const BUFFER_SIZE: usize = 64 << 10;
+/// The bytes of the length before each frame.
+const PREFIX: usize = 4;
+/// The least room for one read.
+const BATCH: usize = 64 << 10;
 /// How long to wait before connecting again.
 const DIAL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -67,23 +71,34 @@ fn serve(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
     })
 }
 
-fn read_frames(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(BUFFER_SIZE, stream);
-    let mut buffer = vec![0; MAX_FRAME];
+fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Result<()> {
+    let (mut buffer, mut filled) = (vec![0; PREFIX + MAX_FRAME + BATCH], 0);
     let mut unchecked = Some(switch.state().fabric.ports[port].station);
     loop {
-        let mut prefix = [0; 4];
-        reader.read_exact(&mut prefix)?;
-        let length = u32::from_be_bytes(prefix) as usize;
-        let Some(frame) = buffer.get_mut(..length) else {
+        match stream.read(&mut buffer[filled..]) {
+            Ok(0) => return Ok(()),
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error),
+        }
+        let mut taken = 0;
+        let frames = frames_in(&mut buffer[..filled]).take_while(|frame| frame.len() <= MAX_FRAME);
+        let frames = frames.inspect(|frame| {
+            taken += PREFIX + frame.len();
+            if let Some(station) = unchecked.take() {
+                check_source(station, frame);
+            }
+        });
+        switch.receive_all(port, frames, switch.now());
+        buffer.copy_within(taken..filled, 0);
+        filled -= taken;
+        let next = buffer[..filled]
+            .first_chunk()
+            .map(|prefix| u32::from_be_bytes(*prefix));
+        if let Some(length) = next.filter(|length| *length as usize > MAX_FRAME) {
             let message = format!("a frame of {length} bytes; is the peer a -netdev stream?");
             return Err(io::Error::new(ErrorKind::InvalidData, message));
-        };
-        reader.read_exact(frame)?;
-        if let Some(station) = unchecked.take() {
-            check_source(station, frame);
         }
-        switch.receive(port, frame, switch.now());
     }
 }
 

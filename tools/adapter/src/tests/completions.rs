@@ -249,7 +249,8 @@ fn a_moderated_event_waits_for_the_count_or_the_period() {
     source.complete(1);
     assert_eq!((events_after(39), events_after(1)), (1, 2));
 
-    // Entries that were unread when it was armed count too.
+    // Entries that came before it was armed count too.
+    source.complete(2);
     cq.arm(false);
     assert_eq!(events_after(0), 2);
     source.complete(1);

@@ -27,12 +27,18 @@ fn line([x1, y1, x2, y2]: [f64; 4], colour: &str, width: u8) -> String {
 }
 
 fn text([x, y]: [f64; 2], anchor: &str, words: &str) -> String {
-    format!("<text x='{x}' y='{}' text-anchor='{anchor}'>{words}</text>\n", y + 4.0)
+    format!(
+        "<text x='{x}' y='{}' text-anchor='{anchor}'>{words}</text>\n",
+        y + 4.0
+    )
 }
 
 /// Returns an SVG file.
 pub(super) fn draw(bars: &[Bar]) -> String {
-    let (width, bottom) = (LABELS + 4.0 * DECADE + 60.0, LINE * (bars.len() as f64 + 1.5));
+    let (width, bottom) = (
+        LABELS + 4.0 * DECADE + 60.0,
+        LINE * (bars.len() as f64 + 1.5),
+    );
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {}' \
          font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='#fff'/>\n",

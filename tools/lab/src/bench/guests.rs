@@ -17,8 +17,11 @@ pub(super) fn figure(output: &str, name: &str) -> Result<f64> {
         [.., label, value] if label == name => value.parse().ok(),
         _ => None,
     };
-    (output.lines().find_map(value).filter(|value: &f64| value.is_finite()))
-        .with_context(|| format!("no figure for {name} in:\n{output}"))
+    (output
+        .lines()
+        .find_map(value)
+        .filter(|value: &f64| value.is_finite()))
+    .with_context(|| format!("no figure for {name} in:\n{output}"))
 }
 
 /// Returns what `program` prints. A relative name is that of a script in workloads/bench.
@@ -54,7 +57,10 @@ pub(super) fn beside_guests(
     });
     let status = lab.wait()?;
     fs::remove_dir_all(meeting)?;
-    ensure!(status.success(), "cannot measure {program} {options}:\n{text}");
+    ensure!(
+        status.success(),
+        "cannot measure {program} {options}:\n{text}"
+    );
     Ok(text + &more?)
 }
 
@@ -64,7 +70,8 @@ mod tests {
 
     #[test]
     fn a_figure_is_a_number_behind_its_whole_name() {
-        let output = "guest1: == rate\nguest2: message-rate 1\nguest2: rate 812.5\nodd nan\nown 2\n";
+        let output =
+            "guest1: == rate\nguest2: message-rate 1\nguest2: rate 812.5\nodd nan\nown 2\n";
         assert_eq!(figure(output, "rate").unwrap(), 812.5);
         assert_eq!(figure(output, "own").unwrap(), 2.0);
         assert!(figure(output, "odd").is_err() && figure(output, "message").is_err());

@@ -52,7 +52,8 @@ pub(super) fn socket() -> Result<String> {
         while receiver.read_exact(&mut frame).is_ok() {}
     });
     let batch = vec![1; BATCH * FRAME];
-    let mebibytes = rate(|| (0..MESSAGE / PAGE / BATCH).try_for_each(|_| sender.write_all(&batch)))?;
+    let mebibytes =
+        rate(|| (0..MESSAGE / PAGE / BATCH).try_for_each(|_| sender.write_all(&batch)))?;
     drop(sender);
     ensure!(reader.join().is_ok(), "the reader has failed");
     Ok(format!("socket {mebibytes}\n"))
@@ -84,8 +85,14 @@ fn cpu_time(process: &Path) -> Result<f64> {
 /// Returns the KiB of a process's own memory.
 fn memory(process: &Path) -> Result<f64> {
     let status = fs::read_to_string(process.join("status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    Ok(line.context("no RssAnon")?.trim_end_matches("kB").trim().parse()?)
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    Ok(line
+        .context("no RssAnon")?
+        .trim_end_matches("kB")
+        .trim()
+        .parse()?)
 }
 
 /// Looks at the adapter of `lab` while workloads/bench/many poses for that.

@@ -44,8 +44,10 @@ const SIW: Source = Source::Guests("--driver=siw", "pair");
 const EXTENDED: Source = Source::Guests("--guests=1", "alone");
 const UPSTREAM: Source = Source::Guests("--guests=1 --driver=erdma --provider=stock", "alone");
 const BASE: Source = Source::Guests("--guests=1 --profile=erdma", "alone");
-const UPSTREAM_BASE: Source =
-    Source::Guests("--guests=1 --profile=erdma --driver=erdma --provider=stock", "alone");
+const UPSTREAM_BASE: Source = Source::Guests(
+    "--guests=1 --profile=erdma --driver=erdma --provider=stock",
+    "alone",
+);
 const NVME: Source = Source::Guests("--with=fio --with=nvme-cli", "nvme");
 const UPSTREAM_NVME: Source = Source::Guests("--with=fio --with=nvme-cli --driver=erdma", "nvme");
 

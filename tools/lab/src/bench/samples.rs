@@ -30,7 +30,10 @@ impl Samples {
 
 /// Returns a number with three significant digits, or more before the point.
 pub(super) fn rounded(number: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0, 0.1].iter().filter(|bound| number < **bound).count();
+    let decimals = [100.0, 10.0, 1.0, 0.1]
+        .iter()
+        .filter(|bound| number < **bound)
+        .count();
     format!("{number:.decimals$}")
 }
 

@@ -67,7 +67,10 @@ impl Table {
                 target: better(target),
             }
         };
-        let compared = self.0.iter().filter(|results| !results.row.rivals.is_empty());
+        let compared = self
+            .0
+            .iter()
+            .filter(|results| !results.row.rivals.is_empty());
         compared.map(bar).collect()
     }
 }
@@ -107,7 +110,10 @@ impl Benchmark for Table {
                 Target::AtLeast(bound) => ("at least", rounded(bound)),
                 Target::AtMost(bound) => ("at most", rounded(bound)),
             };
-            println!("  target     {relation} {bound}: {}", verdict(results.is_met()));
+            println!(
+                "  target     {relation} {bound}: {}",
+                verdict(results.is_met())
+            );
         }
         self.0.iter().all(Results::is_met)
     }

@@ -93,18 +93,16 @@ impl<'r, 'm> View<'r, 'm> {
             Access::LOCAL_READ | Access::REMOTE_READ => Direction::Read,
             _ => Direction::Write,
         };
-        let mut left = range.length as usize;
-        let Some((pages, mut position)) = self.authorize(range, right)? else {
-            return pieces.push(self.memory, DmaAddress(range.address), left, direction);
+        let mut push = |address, length: u64| {
+            let length = length.try_into().unwrap_or(usize::MAX);
+            pieces.push(self.memory, address, length, direction)
         };
-        while left > 0 {
-            let (address, room) = pages.locate(self.memory, position)?;
-            let length = left.min(usize::try_from(room).unwrap_or(usize::MAX));
-            pieces.push(self.memory, address, length, direction)?;
-            position += length as u64;
-            left -= length;
+        match self.authorize(range, right)? {
+            Some((pages, position)) => {
+                pages.runs(self.memory, (position, range.length.into()), push)
+            }
+            None => push(DmaAddress(range.address), range.length.into()),
         }
-        Ok(())
     }
 
     /// Does the same for the `length` bytes that follow the first `offset` of a list.
