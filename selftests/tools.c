@@ -187,6 +187,12 @@ TEST_F(extended, uc_pingpong)
 	PINGPONG("ibv_uc_pingpong", SIZE);
 }
 
+/* It arms before it polls, and takes an event to mean that there is a completion. */
+TEST_F(extended, ib_read_lat_with_events)
+{
+	PERFTEST_RUN("ib_read_lat -e -x $FERRULE_GID", SIZE, 0, SIZE);
+}
+
 #define DATAGRAMS " -C " NUMBER(ROUNDS) " -S " NUMBER(DATAGRAM_SIZE)
 
 TEST_F(extended, udaddy)

@@ -195,9 +195,21 @@ impl Builder {
         }
     }
 
+    fn copy_of(&mut self, place: Place) -> Place {
+        let copy = self.variable(place.size);
+        self.copy(copy, place);
+        copy
+    }
+
     /// Sends `value` as the reply, and ends the request. A constant is sent as 8 bytes.
     pub fn reply(&mut self, value: impl Into<Value>) {
-        let place = value.into().place();
+        let mut place = value.into().place();
+        // The next request may come before the reply has gone.
+        let request = self.request();
+        let in_request = place.offset < request.offset + u64::from(request.size);
+        if place.segment() == Segment::Data && in_request && place.size > 0 {
+            place = self.copy_of(place);
+        }
         self.longest_copy = self.longest_copy.max(place.size);
         self.reply_bytes(place, u64::from(place.size));
     }
@@ -207,11 +219,7 @@ impl Builder {
         let place = Place::of(Segment::Reply, element(0) as u64, 16);
         // A place in the code has no address before assembly.
         let start = match start.segment() {
-            Segment::Code => {
-                let copy = self.variable(start.size);
-                self.copy(copy, start);
-                copy
-            }
+            Segment::Code => self.copy_of(start),
             _ => start,
         };
         self.emit(|group| {

@@ -143,6 +143,7 @@ fn what_is_past_a_limit_is_refused() {
         );
     }
     for (source, words) in [
+        ("a".repeat(256), "at most 255 characters"),
         (" ".repeat(MAX_SOURCE + 1), "longer than 1048576 bytes"),
         (
             main("a = a - a;".repeat(20_000)),

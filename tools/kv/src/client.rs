@@ -53,7 +53,7 @@ impl Client {
         self.request.extend(self.index.bucket(&key).to_le_bytes());
         self.request.extend(key.stored());
         self.connection.call(&self.request, &mut self.reply)?;
-        Ok(Item::check(&key, &self.reply, item::now()))
+        Ok(self.index.check(&key, &self.reply, item::now()))
     }
 
     /// The bytes that the adapter sent for the last get: none, unless it found the key.

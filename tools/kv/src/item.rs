@@ -114,8 +114,9 @@ struct Label {
 /// The bytes in a body besides the value.
 pub const LABEL: usize = size_of::<Label>();
 
-fn checksum(key: &Key, body: &[u8]) -> u64 {
-    let mut sum = Xxh64::new(0);
+/// The seed keeps whoever chooses a value from making part of it pass for a body.
+fn checksum(key: &Key, seed: u64, body: &[u8]) -> u64 {
+    let mut sum = Xxh64::new(seed);
     sum.update(key.stored());
     sum.update(&body[size_of::<u64>()..]);
     sum.digest()
@@ -138,10 +139,9 @@ impl Item {
     /// The expiry of an item that has none.
     pub const FOR_EVER: u64 = u64::MAX;
 
-    /// The item in `body`, if that is whole, is `key`'s, and has not expired at the time `now`.
-    pub fn check(key: &Key, body: &[u8], now: u64) -> Option<Self> {
+    pub(crate) fn check(key: &Key, seed: u64, body: &[u8], now: u64) -> Option<Self> {
         let (label, value) = Label::read_from_prefix(body).ok()?;
-        (label.checksum == checksum(key, body) && now < label.expiry).then(|| Self {
+        (label.checksum == checksum(key, seed, body) && now < label.expiry).then(|| Self {
             value: value.to_vec(),
             flags: label.flags,
             unique: label.unique,
@@ -155,7 +155,7 @@ impl Item {
     }
 
     /// Its record, for `address`, before `next`. The value is no longer than a layout allows.
-    pub(crate) fn record(&self, key: &Key, address: u64, next: u64) -> Vec<u8> {
+    pub(crate) fn record(&self, key: &Key, seed: u64, address: u64, next: u64) -> Vec<u8> {
         let short = |count: usize| count.try_into().unwrap_or(u32::MAX);
         let rest = self.record_size(key) - key.rest().len();
         let mut header = Header {
@@ -175,7 +175,7 @@ impl Item {
         };
         let mut record = [header.as_bytes(), label.as_bytes(), &self.value].concat();
         let body = &mut record[size_of::<Header>()..];
-        let sum = checksum(key, body);
+        let sum = checksum(key, seed, body);
         body[..size_of::<u64>()].copy_from_slice(sum.as_bytes());
         record.resize(rest, 0);
         record.extend(key.rest());

@@ -10,7 +10,7 @@ use ferrule_chain::{Program, language};
 use ferrule_verbs::Memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::item::{Key, LABEL};
+use crate::item::{Item, Key, LABEL};
 
 const MIB: u64 = 1 << 20;
 /// The bytes of memory for each bucket.
@@ -41,6 +41,15 @@ impl Index {
     /// The bucket that `key` is in.
     pub fn bucket(&self, key: &Key) -> u64 {
         key.hash(self.seed) % self.buckets
+    }
+
+    /// The item in `body`, if that is whole, is `key`'s, and has not expired at the time `now`.
+    pub fn check(&self, key: &Key, body: &[u8], now: u64) -> Option<Item> {
+        Item::check(key, self.seed, body, now)
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
     }
 
     pub(crate) fn buckets(&self) -> u64 {

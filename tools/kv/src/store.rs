@@ -3,7 +3,8 @@
 //! The cache's contents: a hash table whose buckets are lists of the records in a circular log.
 //!
 //! Adapters read it meanwhile, and the process may be killed at any instruction. So each change
-//! takes effect by one store to a word, and leaves the memory valid before and after that.
+//! takes effect by one store to a word, and leaves the memory valid before and after that. A flush
+//! is many changes, and the next store finishes one that was cut short.
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering;
@@ -12,7 +13,7 @@ use ferrule_verbs::Memory;
 use vm_memory::Bytes;
 use zerocopy::IntoBytes;
 
-use crate::item::{Header, Item, Key};
+use crate::item::{self, Header, Item, Key};
 use crate::layout::Layout;
 
 const IN_RANGE: &str = "a store follows only the addresses that it has made";
@@ -29,6 +30,8 @@ enum State {
     Unique,
     /// The time at which everything that has been stored before then expires.
     Flush,
+    /// Not zero until every item has been given that time.
+    Flushing,
 }
 
 /// A value is longer than the cache allows.
@@ -82,6 +85,9 @@ impl Store {
             }
         }
         store.usage = usage;
+        if store.state(State::Flushing) != 0 {
+            store.flush(store.state(State::Flush), item::now());
+        }
         store
     }
 
@@ -166,7 +172,7 @@ impl Store {
 
     /// Returns what `key` has at the time `now`.
     pub fn get(&self, key: &Key, now: u64) -> Option<Item> {
-        Item::check(key, &self.body(key)?, now)
+        self.layout.index.check(key, &self.body(key)?, now)
     }
 
     /// Returns a number that no item has had.
@@ -209,7 +215,11 @@ impl Store {
     }
 
     /// Adds a record that fits, in the place of the key's last.
-    fn append(&mut self, key: &Key, item: &Item) {
+    fn append(&mut self, key: &Key, mut item: Item, now: u64) {
+        let flush = self.state(State::Flush);
+        if now < flush {
+            item.expiry = item.expiry.min(flush);
+        }
         let (size, mut head) = (item.record_size(key) as u64, self.state(State::Head));
         let (address, room) = self.locate(head);
         if size > room {
@@ -228,9 +238,10 @@ impl Store {
         let first = self.layout.table + 8 * bucket;
         let (link, next) = old.map_or((first, self.word(first)), |old| (old.link, old.header.next));
         let (address, _) = self.locate(head);
-        (self
-            .memory
-            .write(offset(address), &item.record(key, address, next)))
+        (self.memory.write(
+            offset(address),
+            &item.record(key, self.layout.index.seed(), address, next),
+        ))
         .expect(IN_RANGE);
         self.set_state(State::Head, head + size);
         self.set_word(link, address);
@@ -270,8 +281,8 @@ impl Store {
                 let may_move = self.usage.bytes + size <= log_size / 2
                     && tail < first_head
                     && self.free_after(length).is_some();
-                match Item::check(&key, &self.body_of(&record), now) {
-                    Some(item) if may_move => self.append(&key, &item),
+                match self.layout.index.check(&key, &self.body_of(&record), now) {
+                    Some(item) if may_move => self.append(&key, item, now),
                     item => {
                         self.unlink(&record);
                         self.usage.evictions += u64::from(item.is_some());
@@ -283,22 +294,19 @@ impl Store {
     }
 
     /// Gives `key` a new item, and evicts others if it has to.
-    pub fn put(&mut self, key: &Key, mut item: Item, now: u64) -> Result<(), TooLarge> {
+    pub fn put(&mut self, key: &Key, item: Item, now: u64) -> Result<(), TooLarge> {
         if item.value.len() > self.layout.index.max_value() {
             return Err(TooLarge);
         }
-        let flush = self.state(State::Flush);
-        if now < flush {
-            item.expiry = item.expiry.min(flush);
-        }
         self.make_room(item.record_size(key) as u64, now);
-        self.append(key, &item);
+        self.append(key, item, now);
         Ok(())
     }
 
     /// Has everything that is stored before the time `at` expire by then.
     pub fn flush(&mut self, at: u64, now: u64) {
         self.set_state(State::Flush, at);
+        self.set_state(State::Flushing, 1);
         let (mut position, end) = (self.state(State::Tail), self.state(State::Head));
         while position < end {
             let (length, current) = self.read_log(position);
@@ -312,5 +320,6 @@ impl Store {
             }
             position = self.state(State::Tail).max(position + length);
         }
+        self.set_state(State::Flushing, 0);
     }
 }

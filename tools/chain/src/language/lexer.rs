@@ -7,6 +7,7 @@ use std::num::IntErrorKind;
 
 use super::error::{Position, Result};
 
+const MAX_WORD: usize = 255;
 /// Longer ones come before their prefixes.
 const SYMBOLS: &[&str] = &[
     "<<=", ">>=", "->", "++", "--", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "==", "!=",
@@ -116,7 +117,10 @@ impl<'a> Lexer<'a> {
             Some('\'') => self.character().map(Kind::Number),
             Some('"') => self.at.fail("there are no strings; use an array of u8"),
             Some('#') => (self.at).fail("there is no preprocessor; use `const NAME = VALUE;`"),
-            Some(first) if is_word(first) => Ok(Kind::Word(self.take_while(is_word).into())),
+            Some(first) if is_word(first) => match (self.at, self.take_while(is_word)) {
+                (_, word) if word.len() <= MAX_WORD => Ok(Kind::Word(word.into())),
+                (at, _) => at.fail(format!("a name has at most {MAX_WORD} characters")),
+            },
             Some(first) => match SYMBOLS
                 .iter()
                 .find(|symbol| self.rest.starts_with(**symbol))

@@ -161,7 +161,7 @@ impl Reader {
                 Header::read_from_prefix(&record).expect("a buffer holds a header");
             if header.head == key.head() {
                 let body = rest.get(..header.size as usize);
-                return Ok(body.and_then(|body| Item::check(key, body, item::now())));
+                return Ok(body.and_then(|body| self.greeting.index.check(key, body, item::now())));
             }
             address = header.next;
         }

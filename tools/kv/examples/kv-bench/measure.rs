@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use ferrule_chain::host;
-use ferrule_kv::{Client, Item, Key, item, text};
+use ferrule_kv::{Client, Key, item, text};
 use zerocopy::IntoBytes;
 
 use super::*;
@@ -87,6 +87,7 @@ pub(crate) fn run(host: &str) -> Result<()> {
     let (mut messages, mut reply) = (host::Client::connect(at(TWO_SIDED_PORT), 256, 256)?, vec![]);
     let reader = baselines::Reader::connect(at(ONE_SIDED_PORT))?;
     let mut memcached = text::Client::connect(at(MEMCACHED_PORT))?;
+    let index = *chain.index();
     let chain: Get<'_> = Box::new(|key, trips| {
         *trips += 1;
         Ok(chain.get(key)?.map(|item| item.value))
@@ -94,7 +95,9 @@ pub(crate) fn run(host: &str) -> Result<()> {
     let two_sided: Get<'_> = Box::new(|key, trips| {
         *trips += 1;
         messages.call(key, &mut reply)?;
-        Ok(Item::check(&Key::new(key)?, &reply, item::now()).map(|item| item.value))
+        Ok(index
+            .check(&Key::new(key)?, &reply, item::now())
+            .map(|item| item.value))
     });
     let one_sided: Get<'_> =
         Box::new(|key, trips| Ok(reader.get(&Key::new(key)?, trips)?.map(|item| item.value)));

@@ -12,7 +12,7 @@ use crate::item::{self, Item, Key};
 
 /// Clients choose their commands by it, so it is that of the Memcached whose commands these are.
 const VERSION: &str = "1.5.3-ferrule-kv";
-const MAX_LINE: u64 = 256 << 10;
+const MAX_LINE: u64 = 1 << 20;
 const TOO_LARGE: &str = "SERVER_ERROR object too large for cache";
 
 /// A stream that sends what has been written before it waits for more.

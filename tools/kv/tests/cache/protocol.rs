@@ -101,7 +101,7 @@ fn each_command_has_its_effect_and_its_reply() {
             &format!("{malformed}|{malformed}"),
         ),
         ("|get|set a|bogus noreply", "ERROR|ERROR|ERROR|ERROR"),
-        (&"get ".repeat(100_000), "CLIENT_ERROR line too long"),
+        (&"get ".repeat(300_000), "CLIENT_ERROR line too long"),
     ] {
         assert_eq!(say(&cache, lines), replies);
     }

@@ -120,17 +120,38 @@ fn items_expire_by_themselves_and_by_a_flush() {
 }
 
 #[test]
+fn a_delayed_flush_reaches_the_items_that_it_has_to_move() {
+    for changes in (400..700).step_by(30) {
+        let (mut store, _) = new_store();
+        for number in (1..=100).chain([0].repeat(changes)) {
+            store.put(&key(number), item(1000, 0), 0).unwrap();
+        }
+        store.flush(20, 5);
+        let alive = |now| {
+            (0..=100)
+                .filter_map(|number| store.get(&key(number), now))
+                .count()
+        };
+        assert_eq!((alive(19), alive(20)), (101, 0));
+    }
+}
+
+#[test]
 fn a_body_that_is_torn_or_another_keys_is_a_miss() {
     let (mut store, _) = new_store();
     store.put(&key(1), item(20, 1), 0).unwrap();
-    let body = store.body(&key(1)).unwrap();
-    assert_eq!(Item::check(&key(1), &body, 0), Some(item(20, 1)));
-    assert_eq!(Item::check(&key(8), &body, 0), None);
+    let (index, body) = (store.layout().index, store.body(&key(1)).unwrap());
+    assert_eq!(
+        Layout::new(1, 2).unwrap().index.check(&key(1), &body, 0),
+        None
+    );
+    assert_eq!(index.check(&key(1), &body, 0), Some(item(20, 1)));
+    assert_eq!(index.check(&key(8), &body, 0), None);
     for byte in 0..body.len() {
         let mut torn = body.clone();
         torn[byte] ^= 1;
-        assert_eq!(Item::check(&key(1), &torn, 0), None);
-        assert_eq!(Item::check(&key(1), &body[..byte], 0), None);
+        assert_eq!(index.check(&key(1), &torn, 0), None);
+        assert_eq!(index.check(&key(1), &body[..byte], 0), None);
     }
 }
 

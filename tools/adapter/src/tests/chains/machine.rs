@@ -72,7 +72,7 @@ pub(super) fn bytes(words: &[u64]) -> Vec<u8> {
 pub(super) struct Machine<'g> {
     worker: Qp<'g>,
     connection: Qp<'g>,
-    client: Qp<'g>,
+    pub(super) client: Qp<'g>,
     buffer: Sge,
     memory: DmaAddress,
     _sockets: [Option<[Socket<'g>; 2]>; 2],

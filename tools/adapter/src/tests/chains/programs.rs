@@ -2,11 +2,15 @@
 
 //! The examples, and programs that the library builds.
 
+use std::time::Duration;
+
 use ferrule_chain::{Builder, Condition, Place};
 
 use super::machine::{Machine, SETUPS, bytes};
 use crate::switch::Rates;
 use crate::tests::guest::{Setup, guests, guests_on};
+use crate::tests::queue_pair::send;
+use crate::tests::software::part;
 
 macro_rules! example {
     ($name:literal) => {
@@ -134,6 +138,19 @@ fn values_of_any_size_are_compared_in_every_byte() {
             assert_eq!(machine.try_call(&other), Some(bytes(&[3])));
         }
     }
+}
+
+#[test]
+fn requests_that_are_sent_ahead_each_get_their_own_reply() {
+    let guests = guests();
+    let (machine, _) = Machine::compile(&guests, "void main(u64 x) { reply(x); }");
+    let (client, guest) = (&machine.client, &guests[1]);
+    let [requests, replies] = [guest.message(24), guest.buffer(24)];
+    (0..3).for_each(|index| client.post(send(part(requests, 8 * index, 8))));
+    guest.run_for(Duration::from_millis(10));
+    (0..3).for_each(|index| client.receive(&[part(replies, 8 * index, 8)]));
+    guest.run_for(Duration::from_millis(100));
+    assert_eq!(guest.contents(replies), guest.contents(requests));
 }
 
 #[test]
