@@ -70,6 +70,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
 
+    /// Let each guest order its own function to misbehave, to test a driver
+    #[arg(long)]
+    pub(crate) sabotage: bool,
+
     /// Also log refused commands and failed queue pairs
     #[arg(short, long)]
     pub(crate) verbose: bool,

@@ -63,6 +63,8 @@ pub(crate) enum Request {
         eventfd: Option<File>,
     },
     BusMaster(bool),
+    /// Reads the register for sabotage, after writing it if there is an order.
+    Sabotage(Option<u32>),
     /// The guest has gone.
     Disconnect,
 }
@@ -196,6 +198,11 @@ impl Engine {
         }
     }
 
+    /// Lets each guest have its own function misbehave.
+    pub(crate) fn allow_sabotage(&mut self) {
+        self.functions.iter_mut().for_each(Function::allow_sabotage);
+    }
+
     /// Serves calls until every handle is gone. With nothing to do, it sleeps.
     pub(crate) fn run(mut self, calls: &Receiver<Message>) {
         loop {
@@ -225,7 +232,11 @@ impl Engine {
     pub(crate) fn handle(&mut self, port: usize, request: Request, now: Duration) -> u64 {
         let (function, memory) = (&mut self.functions[port], &mut self.memories[port]);
         function.set_time(now);
+        if let Some(answer) = function.ignore(&request) {
+            return answer;
+        }
         match request {
+            Request::Sabotage(order) => return function.sabotage(order, memory).into(),
             Request::Read { offset } => return function.read(offset),
             Request::Write32 { offset, value } => function.write32(offset, value),
             Request::Write64 { offset, value } => function.write64(offset, value, memory),

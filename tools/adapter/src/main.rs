@@ -99,9 +99,13 @@ fn run(options: &Options) -> io::Result<()> {
         link: options.link(),
         policy: options.classes,
     };
-    let for_engine = Arc::clone(&switch);
+    let (for_engine, sabotage) = (Arc::clone(&switch), options.sabotage);
     spawn("engine".into(), move || {
-        Engine::new(&functions, settings, for_engine).run(&inbox)
+        let mut engine = Engine::new(&functions, settings, for_engine);
+        if sabotage {
+            engine.allow_sabotage();
+        }
+        engine.run(&inbox)
     })?;
 
     writeln!(io::stdout(), "ready")?;

@@ -110,6 +110,9 @@ pub(crate) struct Options {
     /// Boot without the shortcuts that save time under emulation
     #[arg(long)]
     pub(crate) plain_boot: bool,
+    /// Let each guest order its adapter to misbehave
+    #[arg(long)]
+    pub(crate) sabotage: bool,
     #[command(flatten)]
     pub(crate) wire: Wire,
 }

@@ -23,7 +23,7 @@ use super::srq::Srq;
 use crate::dma::AddressSpace;
 
 /// What a command has come to: a reply's data or error code, or that it needs another turn.
-type Outcome = Result<Poll<[u64; 2]>, Refusal>;
+pub(super) type Outcome = Result<Poll<[u64; 2]>, Refusal>;
 
 /// Commands that a function may run in one turn.
 const BUDGET: usize = 8;
@@ -99,7 +99,7 @@ impl Function {
             let Some((index, command)) = next else {
                 return;
             };
-            let outcome = command.and_then(|command| self.execute(&command, memory));
+            let outcome = command.and_then(|command| self.execute_or_refuse(&command, memory));
             self.fail_doomed(memory);
             let (Some(queue), shared) = (&mut self.commands, &mut self.shared) else {
                 return;
@@ -120,7 +120,7 @@ impl Function {
         }
     }
 
-    fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Outcome {
+    pub(super) fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Outcome {
         let (extended, shared) = (self.is_extended(), &mut self.shared);
         let answer = |data| Ok(Poll::Ready(data));
         match command {

@@ -18,6 +18,7 @@ mod qp;
 mod refusal;
 mod registers;
 mod ring;
+mod sabotage;
 mod schedule;
 mod sessions;
 mod srq;
@@ -44,6 +45,7 @@ use limits::{CAPABILITIES, LIMITS};
 use mr::Regions;
 use qp::Qp;
 use registers::Registers;
+use sabotage::Sabotage;
 use schedule::Schedule;
 use srq::Srq;
 use table::Table;
@@ -51,6 +53,7 @@ use table::Table;
 pub(crate) use contexts::REGISTER_BAR_SIZE;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
+pub(crate) use sabotage::SABOTAGE_REGISTER;
 pub(crate) use sessions::Notice;
 pub(crate) use traffic::Step;
 
@@ -102,6 +105,8 @@ pub(crate) struct Function {
     qps_made: u64,
     groups: Groups,
     schedule: Schedule,
+    /// Present if the guest may order it.
+    sabotage: Option<Sabotage>,
     shared: Shared,
 }
 
@@ -119,6 +124,7 @@ impl Function {
             qps_made: 0,
             groups: Groups::default(),
             schedule: Schedule::default(),
+            sabotage: None,
             shared: Shared {
                 mac,
                 now: Duration::ZERO,
@@ -159,6 +165,7 @@ impl Function {
     fn reset(&mut self) {
         *self = Self {
             bus_master: self.bus_master,
+            sabotage: self.sabotage.map(Sabotage::after_reset),
             ..Self::new(self.mac(), self.protocol, self.announcement)
         };
         if self.protocol == Protocol::Iwarp {

@@ -28,7 +28,7 @@ use vm_memory::{FileOffset, MmapRegion};
 
 use crate::dma::Mapping;
 use crate::engine::{Handle, Request};
-use crate::function::REGISTER_BAR_SIZE;
+use crate::function::{REGISTER_BAR_SIZE, SABOTAGE_REGISTER};
 use crate::mac::Mac;
 use crate::socket::ACCEPT_PAUSE;
 use config::ConfigSpace;
@@ -133,6 +133,9 @@ impl Backend<'_> {
     }
 
     fn write_config(&mut self, offset: usize, data: &[u8]) {
+        if let (SABOTAGE_REGISTER, Ok(order)) = (offset, data.try_into()) {
+            (self.engine).call(Request::Sabotage(Some(u32::from_le_bytes(order))));
+        }
         let was_master = self.config.is_bus_master();
         self.config.write(offset, data);
         if self.config.wants_reset() {
@@ -167,6 +170,9 @@ impl ServerBackend for Backend<'_> {
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
         data.fill(0);
         match region {
+            VFIO_PCI_CONFIG_REGION_INDEX if (offset, data.len()) == (SABOTAGE_REGISTER, 4) => {
+                data.copy_from_slice(&self.engine.call(Request::Sabotage(None)).to_le_bytes()[..4]);
+            }
             VFIO_PCI_CONFIG_REGION_INDEX => self.config.read(offset, data),
             REGISTER_BAR => {
                 let bytes = self.engine.call(Request::Read { offset }).to_le_bytes();

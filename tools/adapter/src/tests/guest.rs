@@ -160,6 +160,10 @@ impl Guest {
         engine.handle(self.port.into(), request, *now)
     }
 
+    pub(super) fn allow_sabotage(&self) {
+        self.adapter.borrow_mut().engine.allow_sabotage();
+    }
+
     pub(super) fn read_register(&self, offset: usize) -> u32 {
         (self.request(Request::Read { offset }) & 0xffff_ffff) as u32
     }

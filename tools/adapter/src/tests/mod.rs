@@ -20,6 +20,7 @@ mod placement;
 mod protection;
 mod qos;
 mod queue_pair;
+mod sabotage;
 mod shared;
 mod socket;
 mod software;

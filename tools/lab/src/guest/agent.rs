@@ -154,6 +154,8 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
         ("FERRULE_PROFILE", options.profile.to_string()),
         ("FERRULE_LINK", options.wire.link().to_string()),
         ("FERRULE_FAULTS", faults.join(",")),
+        ("FERRULE_SABOTAGE", u8::from(options.sabotage).to_string()),
+        ("FERRULE_KERNEL", options.kernel.to_string()),
         ("FERRULE_NETDEV", rdma::NETDEV.into()),
         ("FERRULE_DEV", port.device.clone()),
         ("FERRULE_GID", port.gid.to_string()),

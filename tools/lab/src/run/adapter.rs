@@ -78,6 +78,7 @@ fn command(options: &Options, owner: GuestId) -> Command {
     }
     command.arg(format!("--mode={}", options.mode()));
     command.arg(format!("--profile={}", options.profile));
+    command.args(options.sabotage.then_some("--sabotage"));
     if wire.link() == Link::Wire {
         command.arg("--link=wire");
     }
