@@ -3,7 +3,7 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire test-iwarp test-workloads lint bench
+.PHONY: help demo test test-debug test-wire test-iwarp test-failure test-workloads lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -11,6 +11,8 @@ help:
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
+	@echo 'make test-failure'
+	@echo '                 make the adapter and allocations fail, and remove the device under load'
 	@echo 'make test-workloads'
 	@echo '                 run storage, MPI, VM migration and containers over RDMA'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
@@ -37,6 +39,9 @@ test-wire:
 
 test-iwarp:
 	@$(TALLY) 'selftests/matrix iwarp'
+
+test-failure:
+	@$(TALLY) 'selftests/matrix failure'
 
 test-workloads:
 	@$(TALLY) 'workloads/matrix all'

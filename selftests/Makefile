@@ -16,6 +16,8 @@ TEST_GEN_PROGS += srq unreliable multicast queues completions windows registrati
 TEST_GEN_PROGS += domains errors
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
+# These need an adapter that misbehaves on request.
+TEST_GEN_PROGS += failure
 # These need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh

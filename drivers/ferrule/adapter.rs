@@ -28,7 +28,10 @@ use kernel::{
     },
     time::Delta, //
 };
-use rdma::sync::MaySleep;
+use rdma::{
+    sync::MaySleep,
+    task::Waker, //
+};
 
 #[pin_data]
 pub(crate) struct Adapter<'a> {
@@ -39,6 +42,7 @@ pub(crate) struct Adapter<'a> {
     pub(crate) events: Events,
     /// The adapter is off the bus for good.
     abandoned: AtomicFlag,
+    pub(crate) monitor: Waker,
 }
 
 impl<'a> Adapter<'a> {
@@ -46,6 +50,7 @@ impl<'a> Adapter<'a> {
     pub(crate) fn start(
         registers: Registers<'a>,
         vectors: u32,
+        monitor: &Waker,
         sleep: &MaySleep,
     ) -> Result<Arc<Self>> {
         let adapter = try_pin_init!(Self {
@@ -53,6 +58,7 @@ impl<'a> Adapter<'a> {
             commands <- Commands::new(registers)?,
             events: Events::new(registers.pdev, vectors)?,
             abandoned: AtomicFlag::new(false),
+            monitor: monitor.clone(),
         });
         let adapter = Arc::pin_init(adapter, GFP_KERNEL)?;
 
@@ -71,17 +77,33 @@ impl<'a> Adapter<'a> {
         self.registers.pdev
     }
 
-    /// Takes the adapter off the bus, because it can no longer be told to leave memory alone.
-    fn abandon(&self, why: &str) {
+    /// Takes the adapter off the bus for good, from any context. Returns whether it was on it.
+    pub(crate) fn stop(&self) -> bool {
+        if self.is_abandoned() {
+            return false;
+        }
         rdma::pci::stop_dma(self.pdev());
-        if !self.abandoned.xchg(true, Release) {
+        let first = !self.abandoned.xchg(true, Release);
+        self.commands.give_up(Failure::Silent);
+        self.monitor.wake();
+        first
+    }
+
+    /// Stops the adapter, because it can no longer be trusted to leave memory alone when told to.
+    pub(crate) fn abandon(&self, why: &str) {
+        if self.stop() {
             dev_err!(self.pdev(), "the adapter {why}; it has been stopped\n");
         }
     }
 
+    /// Whether the adapter has been taken off the bus, and so uses no memory.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Acquire)
+    }
+
     /// Fails with `EIO` if the adapter has been taken off the bus.
     pub(crate) fn check(&self) -> Result {
-        match self.abandoned.load(Acquire) {
+        match self.is_abandoned() {
             true => Err(EIO),
             false => Ok(()),
         }
@@ -96,7 +118,17 @@ impl<'a> Adapter<'a> {
                 self.abandon("did not answer a command");
                 EIO
             }
+            Failure::Garbled => {
+                self.abandon("answered a command that it was not given");
+                EIO
+            }
         })
+    }
+
+    /// Delivers new replies, and asks for an interrupt for the next.
+    pub(crate) fn collect_replies(&self) {
+        // A failure has been dealt with.
+        let _ = self.attempt(|commands| commands.arm(&self.registers));
     }
 
     /// Runs a command, and returns its result.

@@ -32,10 +32,7 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
+        SetOnce,
         SpinLockIrq, //
     },
     time::{
@@ -77,6 +74,8 @@ pub(crate) enum Failure {
     Refused,
     /// The adapter did not answer, and may yet do anything.
     Silent,
+    /// The adapter wrote a reply that answers no command, so none can be believed.
+    Garbled,
 }
 
 /// A command that the adapter has yet to answer.
@@ -112,8 +111,8 @@ pub(crate) struct Commands {
     reply_ring: Ring,
     #[pin]
     state: SpinLockIrq<State>,
-    /// A caller has given up, and kept its mailbox.
-    silent: AtomicFlag,
+    /// Why nobody waits for the adapter any more. Callers that give up keep their mailboxes.
+    failure: SetOnce<Failure>,
     /// Wakes the sleeper of each mailbox.
     #[pin]
     answered: [Signal; MAILBOXES],
@@ -131,12 +130,21 @@ impl Commands {
             interrupts: 0,
         };
         Ok(try_pin_init!(Self {
-                    ring,
-                    reply_ring,
-                    state <- new_spinlock_irq!(state),
-        silent: AtomicFlag::new(false),
-                    answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
-                }))
+            ring,
+            reply_ring,
+            state <- new_spinlock_irq!(state),
+            failure: SetOnce::new(),
+            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+        }))
+    }
+
+    /// Ends every wait for the adapter, present or future.
+    pub(crate) fn give_up(&self, why: Failure) {
+        self.failure.populate(why);
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        self.failure.copy().map_or(Ok(()), Err)
     }
 
     /// Tells the adapter where the rings are.
@@ -146,18 +154,20 @@ impl Commands {
         registers.write(regs::COMMAND_DEPTH, DEPTH.entries())
     }
 
-    /// Delivers new replies. One that answers no command is dropped.
+    /// Delivers new replies.
     fn collect(&self, state: &mut State) {
         for _ in 0..DEPTH.entries() {
             let Some(words) = state.replies.pop(&self.reply_ring) else {
                 return;
             };
-            let Ok(reply) = Reply::decode(&words) else {
-                continue;
+            let answered = Reply::decode(&words).ok().and_then(|reply| {
+                let slot = &mut state.slots[slot_of(reply.index)];
+                Some((slot.take_if(|command| command.index == reply.index)?, reply))
+            });
+            let Some((command, reply)) = answered else {
+                return self.give_up(Failure::Garbled);
             };
-            let slot = &mut state.slots[slot_of(reply.index)];
-            let answered = slot.take_if(|command| command.index == reply.index);
-            if let Some(mailbox) = answered.and_then(|command| command.mailbox) {
+            if let Some(mailbox) = command.mailbox {
                 if let Mailbox::Awaited { asleep: true } = state.mailboxes[mailbox] {
                     self.answered[mailbox].raise();
                 }
@@ -167,12 +177,13 @@ impl Commands {
     }
 
     /// Collects replies, and asks for an interrupt for the next.
-    pub(crate) fn arm(&self, registers: &Registers<'_>) {
+    pub(crate) fn arm(&self, registers: &Registers<'_>) -> Result<(), Failure> {
         let state = &mut *self.state.lock();
         self.collect(state);
         let doorbell = state.replies.arm(false, state.interrupts);
         state.interrupts = state.interrupts.wrapping_add(1);
         registers.ring(&self.reply_ring, regs::REPLY_DOORBELL, doorbell);
+        self.check()
     }
 
     /// Writes `command` to the ring, if its slot is free.
@@ -215,13 +226,13 @@ impl Commands {
         if !asleep {
             return self.retry(take, None, |_| ());
         }
-        while !self.silent.load(Relaxed) {
+        loop {
+            self.check()?;
             match take() {
                 Some(mailbox) => return Ok(mailbox),
                 None => fsleep(Delta::from_millis(1)),
             }
         }
-        Err(Failure::Silent)
     }
 
     /// Runs `command`, and returns its result. It spins unless it may `sleep`.
@@ -273,12 +284,11 @@ impl Commands {
         loop {
             // Read first, so that a thread that was held up gets one more attempt.
             let late = start.elapsed() > limit;
-            match (attempt(), sleep) {
+            let outcome = attempt();
+            self.check()?;
+            match (outcome, sleep) {
                 (Some(result), _) => return Ok(result),
-                (None, _) if late => {
-                    self.silent.store(true, Relaxed);
-                    return Err(Failure::Silent);
-                }
+                (None, _) if late => return Err(Failure::Silent),
                 (None, Some(sleep)) => nap(sleep),
                 (None, None) => udelay(PAUSE),
             }

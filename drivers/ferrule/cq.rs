@@ -4,7 +4,10 @@
 
 mod kernel_cq;
 
-pub(crate) use kernel_cq::Link;
+pub(crate) use kernel_cq::{
+    Link,
+    Side, //
+};
 
 use crate::{
     adapter::Live,

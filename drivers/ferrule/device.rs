@@ -74,7 +74,10 @@ use rdma::{
     dma::Words,
     port::Port,
     sync::MaySleep,
-    task::Task,
+    task::{
+        Task,
+        Waker, //
+    },
     Attributes,
     DriverId,
     Provider,
@@ -165,6 +168,7 @@ impl<'a> Ferrule<'a> {
     pub(crate) fn new(
         pdev: &'a pci::Device<Bound>,
         vectors: u32,
+        monitor: &Waker,
         sleep: &MaySleep,
     ) -> Result<Self> {
         let registers = Registers::new(pdev)?;
@@ -184,7 +188,7 @@ impl<'a> Ferrule<'a> {
             registers.read(regs::MAC_HIGH)?,
         );
 
-        let adapter = Adapter::start(registers, vectors, sleep)?;
+        let adapter = Adapter::start(registers, vectors, monitor, sleep)?;
         let capabilities =
             Capabilities::decode(&adapter.execute(QueryDevice, sleep)?).map_err(garbled)?;
         if capabilities.context_doorbells {

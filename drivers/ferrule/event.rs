@@ -6,7 +6,9 @@
 //! Completion vector `n` serves event queue `n + 1`, on the MSI-X vector of that number.
 
 use crate::{
+    adapter::Adapter,
     device::Ferrule,
+    number::Pool,
     registers::Registers,
     ring::Ring, //
 };
@@ -24,7 +26,8 @@ use ferrule_hw::{
     queue::EventQueue,
     regs,
     ring::Depth,
-    Eqn, //
+    Eqn,
+    Malformed, //
 };
 use kernel::{
     device::Bound,
@@ -69,11 +72,16 @@ impl Queue {
     }
 
     /// Passes new entries to `handle`, with no lock held, and arms the queue if there were any.
-    fn drain(&self, registers: &Registers<'_>, handle: impl Fn(&[u64])) {
-        let entries = core::iter::from_fn(|| self.consumer.lock().pop(&self.ring));
-        if entries.take(BUDGET).map(|words| handle(&words)).count() != 0 {
-            let doorbell = self.consumer.lock().arm();
-            registers.ring(&self.ring, self.doorbell, doorbell);
+    fn drain(&self, adapter: &Adapter<'_>, handle: impl Fn(&[u64]) -> Result<(), Malformed>) {
+        let mut entries = core::iter::from_fn(|| self.consumer.lock().pop(&self.ring)).take(BUDGET);
+        match entries.try_fold(false, |_, words| handle(&words).map(|()| true)) {
+            Ok(false) => {}
+            Ok(true) => {
+                let doorbell = self.consumer.lock().arm();
+                adapter.registers.ring(&self.ring, self.doorbell, doorbell);
+            }
+            // It may have taken the place of one that a consumer waits for.
+            Err(_) => adapter.abandon("wrote a garbled event"),
         }
     }
 }
@@ -128,46 +136,64 @@ impl Events {
 /// Handles an interrupt. An event for an object that has gone is dropped.
 pub(crate) fn handle(device: &rdma::Device<Ferrule<'_>>, vector: Vector) {
     let adapter = &*device.adapter;
-    let (events, registers) = (&adapter.events, &adapter.registers);
+    let events = &adapter.events;
     match vector {
         Vector::Control => {
-            events
-                .replies
-                .drain(registers, |_| adapter.commands.arm(registers));
-            events
-                .asynchronous
-                .drain(registers, |words| _ = report(device, words));
+            events.replies.drain(adapter, |_| {
+                adapter.collect_replies();
+                Ok(())
+            });
+            (events.asynchronous).drain(adapter, |words| report(device, words));
         }
         Vector::Completion(number) => {
             if let Some(queue) = events.completions.get(number as usize) {
-                queue.drain(registers, |words| _ = notify(device, words));
+                queue.drain(adapter, |words| notify(device, words));
             }
         }
     }
 }
 
-fn notify(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Option<()> {
-    let cq = device.cq(CompletionEvent::decode(words).ok()?.cqn.0)?;
-    cq.count_event();
-    cq.notify();
-    Some(())
+/// Refuses a number that no object in `pool` can ever have had.
+fn known(pool: &Pool, number: u32) -> Result<u32, Malformed> {
+    (pool.contains(number).then_some(number)).ok_or(Malformed("number"))
 }
 
-fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Option<()> {
-    let AsyncEvent { kind, object, .. } = AsyncEvent::decode(words).ok()?;
-    let on_qp = |event| device.qp(object).map(|qp| qp.report(event));
-    let on_srq = |event| device.srq(object).map(|srq| srq.report(event));
-    let failure = |event| {
-        let qp = device.qp(object)?;
-        qp.failed();
-        qp.report(event);
-        Some(())
+fn notify(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Result<(), Malformed> {
+    let CompletionEvent { cqn, .. } = CompletionEvent::decode(words)?;
+    if let Some(cq) = device.cq(known(&device.numbers.cqs, cqn.0)?) {
+        cq.count_event();
+        cq.notify();
+    }
+    Ok(())
+}
+
+fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Result<(), Malformed> {
+    let AsyncEvent { kind, object, .. } = AsyncEvent::decode(words)?;
+    let numbers = &device.numbers;
+    let on_qp = |event| {
+        let number = known(&numbers.qps, object).or(known(&numbers.gsi, object))?;
+        if let Some(qp) = device.qp(number).filter(|qp| qp.note(event)) {
+            qp.report(event);
+        }
+        Ok(())
+    };
+    let on_srq = |event| {
+        let extensions = device.extensions.as_ref().ok_or(Malformed("kind"))?;
+        if let Some(srq) = device.srq(known(&extensions.srqs, object)?) {
+            srq.report(event);
+        }
+        Ok(())
     };
     match kind {
-        EventKind::CqError => device.cq(object).map(|cq| cq.report_error()),
-        EventKind::QpRequestError => failure(qp::Event::InvalidRequest),
-        EventKind::QpAccessError => failure(qp::Event::AccessViolation),
-        EventKind::QpFatal | EventKind::Other => failure(qp::Event::Fatal),
+        EventKind::CqError => {
+            if let Some(cq) = device.cq(known(&numbers.cqs, object)?) {
+                cq.report_error();
+            }
+            Ok(())
+        }
+        EventKind::QpRequestError => on_qp(qp::Event::InvalidRequest),
+        EventKind::QpAccessError => on_qp(qp::Event::AccessViolation),
+        EventKind::QpFatal | EventKind::Other => on_qp(qp::Event::Fatal),
         EventKind::Established => on_qp(qp::Event::Established),
         EventKind::SendDrained => on_qp(qp::Event::SendDrained),
         EventKind::LastReceive => on_qp(qp::Event::LastReceive),

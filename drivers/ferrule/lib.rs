@@ -28,6 +28,7 @@ mod context;
 mod cq;
 mod device;
 mod event;
+mod monitor;
 mod mr;
 mod mw;
 mod number;
@@ -51,7 +52,11 @@ use kernel::{
 };
 use rdma::{
     pci::Vector,
-    sync::MaySleep, //
+    sync::MaySleep,
+    task::{
+        Deadline,
+        Waker, //
+    }, //
 };
 
 rdma::module_pci_driver! {
@@ -89,16 +94,21 @@ impl rdma::pci::Driver for Driver {
     fn probe<'bound>(
         pdev: &'bound pci::Device<Bound>,
         vectors: u32,
+        monitor: &Waker,
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Ferrule<'bound>, Error>> {
-        Ferrule::new(pdev, vectors, sleep).map(Ok)
+        Ferrule::new(pdev, vectors, monitor, sleep).map(Ok)
     }
 
     fn interrupts_enabled(device: &Ferrule<'_>) {
-        device.adapter.commands.arm(&device.adapter.registers);
+        device.adapter.collect_replies();
     }
 
     fn interrupt(device: &rdma::Device<Ferrule<'_>>, vector: Vector) {
         event::handle(device, vector);
+    }
+
+    fn monitor(device: &rdma::Device<Ferrule<'_>>, sleep: &MaySleep) -> Option<Deadline> {
+        monitor::run(device, sleep)
     }
 }

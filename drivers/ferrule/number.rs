@@ -42,6 +42,11 @@ impl Pool {
         Arc::pin_init(pool, GFP_KERNEL)
     }
 
+    /// Whether `number` is one of them, taken or not.
+    pub(crate) fn contains(&self, number: u32) -> bool {
+        self.range.contains(&number)
+    }
+
     /// How many numbers there are.
     pub(crate) fn size(&self) -> u32 {
         self.range.end - self.range.start

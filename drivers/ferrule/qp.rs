@@ -31,7 +31,6 @@ use ferrule_hw::{
         Service,
         WorkRing, //
     },
-    cqe::Completion,
     extended::{
         CreateExtendedQp,
         Format, //
@@ -54,6 +53,7 @@ use rdma::{
         Attributes,
         Capacity,
         Change,
+        Event,
         Init,
         Kind,
         QueuePair,
@@ -144,16 +144,38 @@ impl Qp<'_> {
         self.service == Service::Datagram
     }
 
-    fn kernel(&self) -> Result<&KernelQueues> {
+    /// Its queues, or `EINVAL` if they are a process's.
+    pub(crate) fn kernel(&self) -> Result<&KernelQueues> {
         match &self.owner {
             Owner::Kernel(queues) => Ok(queues),
             Owner::User(_) => Err(EINVAL),
         }
     }
 
-    /// Ends the request that `entry`, from `cqn`, names, and returns its identifier.
-    pub(crate) fn retire(&self, cqn: Cqn, entry: &Completion) -> Option<u64> {
-        self.kernel().ok()?.retire(cqn, entry)
+    /// Notes an event from the adapter, and returns whether the consumer is to hear of it.
+    pub(crate) fn note(&self, event: Event) -> bool {
+        match (event, self.kernel()) {
+            (Event::Fatal | Event::InvalidRequest | Event::AccessViolation, _) => self.failed(),
+            (Event::LastReceive, Ok(queues)) => return queues.reach_last_receive(),
+            _ => {}
+        }
+        true
+    }
+
+    /// Runs a `command` that moves it to `next`.
+    ///
+    /// A kernel consumer frees its buffers after a drain whether or not that worked. So its move to
+    /// the error state always succeeds, if need be by stopping the whole adapter.
+    fn change(&self, command: impl Into<Command>, next: State, sleep: &MaySleep) -> Result {
+        let adapter = &self.live.adapter;
+        let result = adapter.execute(command, sleep).map(drop);
+        if result.is_err() && next == State::Error && self.kernel().is_ok() {
+            adapter.abandon("would not stop a queue pair");
+        }
+        match next {
+            State::Reset | State::Error if adapter.is_abandoned() => Ok(()),
+            _ => result,
+        }
     }
 
     /// Brings `known` up to date with what the adapter changes by itself.
@@ -284,7 +306,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         let new = change.starting_from(current)?;
         let next = new.state.unwrap_or(current);
         let command = state::command(self.qpn(), self.format, &known, new, next)?;
-        self.live.adapter.execute(command, sleep)?;
+        self.change(command, next, sleep)?;
 
         if next == State::Reset {
             *known = Attributes::default();

@@ -25,7 +25,12 @@ use crate::{
 };
 use kernel::{
     error::from_result,
-    prelude::*, //
+    prelude::*,
+    sync::atomic::{
+        AtomicFlag,
+        Full,
+        Release, //
+    }, //
 };
 
 /// What a consumer asks of a new completion queue, checked against the device's limits.
@@ -118,18 +123,39 @@ pub trait Resize<T: Provider>: CompletionQueue<T> {
     fn resize(&self, device: &T, entries: u32, user: &User<'_, T>, sleep: &MaySleep) -> Result;
 }
 
-pub(crate) type CqObject<T> = Object<bindings::ib_cq, Listed<<T as Provider>::Cq>>;
+pub(crate) struct CqData<T: Provider> {
+    cq: T::Cq,
+    /// Whether a kernel consumer awaits an event. A process arms its queue unseen.
+    armed: Option<AtomicFlag>,
+}
+
+pub(crate) type CqObject<T> = Object<bindings::ib_cq, Listed<CqData<T>>>;
+
+/// The driver's part of a queue.
+///
+/// # Safety
+///
+/// `raw` must be a queue of a `Device<T>` that stays live for `'a`.
+pub(crate) unsafe fn from_raw<'a, T: Provider + 'a>(raw: *const bindings::ib_cq) -> &'a T::Cq {
+    // SAFETY: The caller guarantees it.
+    &unsafe { CqObject::<T>::data(raw) }.data.cq
+}
 
 /// A completion queue that [`Device::cq`] found. Its destruction waits for the handle to go.
-pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_cq, T::Cq>);
+pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_cq, CqData<T>>);
 
 impl<T: Provider> Handle<'_, T> {
-    /// Tells the consumer that the event it asked for has come.
+    /// Tells the consumer that the event it asked for has come, unless it is a kernel consumer that
+    /// awaits none.
     ///
     /// The consumer may poll, arm and post before this returns, so hold no lock that those take.
     pub fn notify(&self) {
-        let raw = self.0.as_raw();
-        // SAFETY: The handle keeps the queue live, and its consumer's handler with it.
+        let (raw, armed) = (self.0.as_raw(), self.0.data().armed.as_ref());
+        if armed.is_some_and(|armed| !armed.xchg(false, Full)) {
+            return;
+        }
+        // SAFETY: The handle keeps the queue live, and its consumer's handler with it. A process's
+        // handler is ready before the queue exists, and a kernel consumer's before it arms.
         unsafe {
             if let Some(handler) = (*raw).comp_handler {
                 handler(raw, (*raw).cq_context);
@@ -149,7 +175,7 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
     type Target = T::Cq;
 
     fn deref(&self) -> &T::Cq {
-        self.0.data()
+        &self.0.data().cq
     }
 }
 
@@ -176,7 +202,9 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
     status(|| {
         let init = Init::from_raw(init, &device.limits(user.as_ref()), vectors.try_into()?)?;
         let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::claim());
-        let finish = |cq: &T::Cq| {
+        let armed = user.is_none().then(|| AtomicFlag::new(false));
+        let cq = cq.map(|cq| CqData { cq, armed });
+        let finish = |CqData { cq, .. }: &CqData<T>| {
             // SAFETY: This is the driver's field to set, and the queue is not yet shared.
             unsafe { (*raw).cqe = size(cq) };
             cq.number()
@@ -197,7 +225,7 @@ pub(crate) unsafe extern "C" fn resize<T: Provider<Cq: Resize<T>>>(
     // SAFETY: The core passes a live queue of our device, and the command's udata.
     let (device, cq, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        let cq = &CqObject::<T>::data(raw).data;
+        let cq = from_raw::<T>(raw);
         (device, cq, User::from_raw(device, udata))
     };
     status(|| {
@@ -225,7 +253,7 @@ pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
     // SAFETY: The core passes a live queue of our device.
     let (device, cq) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        (device, &CqObject::<T>::data(raw).data)
+        (device, from_raw::<T>(raw))
     };
     status(|| {
         let most = device.limits(None).max_moderation;
@@ -279,7 +307,7 @@ pub(crate) unsafe extern "C" fn poll<T: Provider>(
         let (device, cq, mut out) = unsafe {
             let device = Device::<T>::from_raw((*raw).device);
             let out = Completions::new(array, count.try_into()?);
-            (device, &CqObject::<T>::data(raw).data, out)
+            (device, from_raw::<T>(raw), out)
         };
         cq.poll(device, &mut out)?;
         Ok(c_int::try_from(out.filled())?)
@@ -294,7 +322,10 @@ pub(crate) unsafe extern "C" fn arm<T: Provider>(
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
     // SAFETY: The consumer passes a live queue of our device.
-    let cq = &unsafe { CqObject::<T>::data(raw) }.data;
+    let CqData { cq, armed } = &unsafe { CqObject::<T>::data(raw) }.data;
+    if let Some(armed) = armed {
+        armed.store(true, Release);
+    }
     let notify = match flags & bindings::ib_cq_notify_flags_IB_CQ_SOLICITED_MASK {
         bindings::ib_cq_notify_flags_IB_CQ_SOLICITED => Notify::Solicited,
         _ => Notify::Next,

@@ -12,6 +12,7 @@ use crate::{
     context::Context,
     counters::Descriptions,
     cq,
+    health::Health,
     mr::MemoryRegion,
     object::Object,
     pd::ProtectionDomain,
@@ -85,12 +86,13 @@ pub(crate) struct DeviceData<T: Provider> {
     #[pin]
     pub(crate) provider: T,
     #[pin]
-    pub(crate) cqs: Table<bindings::ib_cq, T::Cq>,
+    pub(crate) cqs: Table<bindings::ib_cq, cq::CqData<T>>,
     #[pin]
     pub(crate) qps: Table<bindings::ib_qp, T::Qp>,
     #[pin]
     pub(crate) srqs: Table<bindings::ib_srq, T::Srq>,
     pub(crate) counters: Descriptions,
+    pub(crate) health: Health,
 }
 
 pub(crate) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
@@ -129,6 +131,17 @@ impl<T: Provider> Device<T> {
     pub(crate) fn data(&self) -> &DeviceData<T> {
         // SAFETY: The object is live, by the type invariant.
         unsafe { DeviceObject::<T>::data(self.as_raw()) }
+    }
+
+    /// Runs `action` if the device is registered, and keeps it so meanwhile.
+    pub(crate) fn if_registered<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
+        // SAFETY: The device is live.
+        unsafe { bindings::ib_device_try_get(self.as_raw()) }.then(|| {
+            let result = action();
+            // SAFETY: This gives up the count that was just taken.
+            unsafe { bindings::ib_device_put(self.as_raw()) };
+            result
+        })
     }
 
     /// The completion queue called `number`. It may be called from an interrupt.

@@ -1,9 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Asynchronous events about one object.
+//! Asynchronous events.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    port::PORT, //
+};
 use core::mem::ManuallyDrop;
+
+/// Queues an event for every consumer of `device`.
+///
+/// # Safety
+///
+/// `device` must be registered throughout, and `kind` must be an event of a device or a port.
+pub(crate) unsafe fn broadcast(device: *mut bindings::ib_device, kind: bindings::ib_event_type) {
+    // SAFETY: An event is pointers and integers, so zero is valid.
+    let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
+    (event.device, event.event) = (device, kind);
+    event.element.port_num = ManuallyDrop::new(PORT);
+    // SAFETY: The core copies the event, and delivers it before the device's unregistration ends.
+    unsafe { bindings::ib_dispatch_event(&event) };
+}
 
 /// The object that an event is about.
 pub(crate) enum Subject {

@@ -5,6 +5,7 @@
 
 use crate::{
     bindings,
+    event,
     netdev::NetDevice,
     object::status,
     port::PORT,
@@ -114,18 +115,11 @@ pub(crate) unsafe extern "C" fn query_iwarp<T: Provider>(
 /// Has the core ask again, soon, for the GID of an iWARP device. Returns whether it has one now.
 pub(crate) fn refresh_iwarp<T: Provider>(device: &Device<T>) -> bool {
     let raw = device.as_raw();
-    // SAFETY: The device is valid, and has a table for as long as a count keeps it registered. An
-    // event and a GID are pointers and integers, so zero is valid.
-    unsafe {
-        if !device.is_iwarp() || !bindings::ib_device_try_get(raw) {
-            return false;
-        }
-        let (mut gid, mut event): (_, bindings::ib_event) = core::mem::zeroed();
-        let present = bindings::rdma_query_gid(raw, PORT, 0, &mut gid) == 0;
-        (event.device, event.event) = (raw, bindings::ib_event_type_IB_EVENT_GID_CHANGE);
-        event.element.port_num = core::mem::ManuallyDrop::new(PORT);
-        bindings::ib_dispatch_event(&event);
-        bindings::ib_device_put(raw);
+    // SAFETY: The device is registered, so it has a table. A GID is bytes, so zero is valid.
+    let refresh = || unsafe {
+        let present = bindings::rdma_query_gid(raw, PORT, 0, &mut core::mem::zeroed()) == 0;
+        event::broadcast(raw, bindings::ib_event_type_IB_EVENT_GID_CHANGE);
         present
-    }
+    };
+    device.is_iwarp() && device.if_registered(refresh) == Some(true)
 }

@@ -62,6 +62,7 @@ mod device;
 pub mod dma;
 mod event;
 pub mod gid;
+mod health;
 pub mod iw;
 pub mod mmap;
 pub mod mr;

@@ -10,7 +10,8 @@
 //! 2. [`Driver::probe`] makes the provider.
 //! 3. Interrupts start to reach [`Driver::interrupt`].
 //! 4. [`Driver::interrupts_enabled`] runs.
-//! 5. The device is paired with its network device, and registered.
+//! 5. [`Driver::monitor`] starts to run.
+//! 6. The device is paired with its network device, and registered.
 //!
 //! Removal undoes the steps in reverse.
 //!
@@ -24,6 +25,13 @@ use crate::{
         Registration, //
     },
     sync::MaySleep,
+    task::{
+        Deadline,
+        Job,
+        Runner,
+        Task,
+        Waker, //
+    },
     Device,
     Provider, //
 };
@@ -73,9 +81,12 @@ pub trait Driver: 'static {
     const MAX_COMPLETION_VECTORS: u32;
 
     /// Starts a function that has `vectors` completion vectors. No interrupt is handled yet.
+    ///
+    /// `monitor` is the means to have [`Self::monitor`] run.
     fn probe<'bound>(
         pdev: &'bound pci::Device<Bound>,
         vectors: u32,
+        monitor: &Waker,
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Self::Provider<'bound>, Error>>;
 
@@ -84,6 +95,11 @@ pub trait Driver: 'static {
 
     /// Handles an interrupt, in hard interrupt context.
     fn interrupt(device: &Device<Self::Provider<'_>>, vector: Vector);
+
+    /// Looks after the device, as a [`Job`], for longer than it has consumers.
+    ///
+    /// One run comes after its registration, for [`Device::report_failure`].
+    fn monitor(device: &Device<Self::Provider<'_>>, sleep: &MaySleep) -> Option<Deadline>;
 }
 
 fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
@@ -136,11 +152,20 @@ impl<T: Driver> irq::Handler for Handler<'_, T> {
     }
 }
 
+struct Monitor<'bound, T: Driver>(&'bound Device<T::Provider<'bound>>);
+
+impl<T: Driver> Job for Monitor<'_, T> {
+    fn run(&self, _: &Waker, sleep: &MaySleep) -> Option<Deadline> {
+        T::monitor(self.0, sleep)
+    }
+}
+
 type Interrupt<'bound, T> = Pin<KBox<irq::Registration<'bound, Handler<'bound, T>>>>;
 
 /// All that probe sets up. The fields are dropped in order, and each borrows from later ones.
 pub struct Running<'bound, T: Driver> {
     _registration: Registration<'bound, T::Provider<'bound>>,
+    _monitor: Task<Monitor<'bound, T>>,
     _interrupts: KVec<Interrupt<'bound, T>>,
     _device: Owner<T::Provider<'bound>>,
     _vectors: Vectors<'bound>,
@@ -171,12 +196,13 @@ impl<'bound, T: Driver> Running<'bound, T> {
         let vectors = pdev.alloc_irq_vectors(2, wanted.saturating_add(1), msix)?;
         let vectors = Vectors::new(vectors, GFP_KERNEL)?;
         let completions = u32::try_from(vectors.len() - 1)?;
-        let sleep = MaySleep::claim();
-        let owner = Owner::new(T::probe(pdev, completions, &sleep)?, completions)?;
+        let (runner, sleep) = (Runner::new()?, MaySleep::claim());
+        let waker = runner.waker().clone();
+        let owner = Owner::new(T::probe(pdev, completions, &waker, &sleep)?, completions)?;
 
-        // SAFETY: Neither moves with its owner. These references go only into `interrupts` and
-        // `registration`, which are dropped before the owners: as later locals if this function
-        // fails, and as earlier fields if it succeeds.
+        // SAFETY: Neither moves with its owner. These references go only into `interrupts`,
+        // `monitor` and `registration`, which are dropped before the owners: as later locals if
+        // this function fails, and as earlier fields if it succeeds.
         let (device, all): (&'bound Device<_>, &'bound IrqVectorRegistration<'bound>) = unsafe {
             (
                 &*core::ptr::from_ref(&*owner),
@@ -203,6 +229,8 @@ impl<'bound, T: Driver> Running<'bound, T> {
             }
         }
         T::interrupts_enabled(device);
+        // SAFETY: It is dropped before `owner`, and the caller does not leak the result.
+        let monitor = unsafe { Task::start(runner, KBox::pin(Monitor(device), GFP_KERNEL)?) };
 
         // SAFETY: The device is new, and the caller does not leak the result.
         let registration = unsafe { Registration::new(device, pdev.as_ref()) };
@@ -216,8 +244,10 @@ impl<'bound, T: Driver> Running<'bound, T> {
                 );
             }
         })?;
+        monitor.wake();
         Ok(Self {
             _registration: registration,
+            _monitor: monitor,
             _interrupts: interrupts,
             _device: owner,
             _vectors: vectors,

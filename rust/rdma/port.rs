@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device's one port. Its state and MTU are those of its network device.
+//! The device's one port. Its state and MTU are those of its network device, until the
+//! device fails.
 
 use crate::{
     bindings,
@@ -71,7 +72,7 @@ fn describe<T: Provider>(device: &Device<T>, out: &mut bindings::ib_port_attr) {
         NetDevice::of(device).map_or((false, 0), |net| (net.is_active(), net.mtu()));
     out.max_mtu = Mtu::Bytes4096 as u32;
     out.phys_mtu = mtu;
-    (out.state, out.phys_state) = match active {
+    (out.state, out.phys_state) = match active && !device.data().health.has_failed() {
         true => (
             bindings::ib_port_state_IB_PORT_ACTIVE,
             bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_LINK_UP as u8,

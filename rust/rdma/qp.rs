@@ -12,7 +12,7 @@ pub use attributes::{
 
 use crate::{
     bindings,
-    cq::CqObject,
+    cq,
     event::{
         self,
         Subject, //
@@ -175,7 +175,7 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
     }
 }
 
-impl<'a, T: Provider> Init<'a, T> {
+impl<'a, T: Provider + 'a> Init<'a, T> {
     /// # Safety
     ///
     /// `pd` and each queue in `raw` must be null, or objects of a `Device<T>` that are live for
@@ -211,8 +211,8 @@ impl<'a, T: Provider> Init<'a, T> {
         let (pd, send_cq, receive_cq, srq) = unsafe {
             (
                 PdObject::<T>::data(pd),
-                &CqObject::<T>::data(raw.send_cq).data,
-                &CqObject::<T>::data(raw.recv_cq).data,
+                cq::from_raw::<T>(raw.send_cq),
+                cq::from_raw::<T>(raw.recv_cq),
                 (!raw.srq.is_null()).then(|| &SrqObject::<T>::data(raw.srq).data),
             )
         };

@@ -11,6 +11,7 @@ use crate::{
         DeviceData,
         DeviceObject, //
     },
+    health::Health,
     netdev::Pairing,
     port::PORT,
     table::Table,
@@ -57,6 +58,7 @@ impl<T: Provider> Owner<T> {
             cqs <- Table::new(),
             qps <- Table::new(),
             srqs <- Table::new(),
+            health: Health::new(),
             counters: {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.

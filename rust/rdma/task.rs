@@ -180,10 +180,23 @@ impl<J: Job + 'static> Task<J> {
     pub fn new<I: PinInit<J, Error>>(make: impl FnOnce(&Waker) -> Result<I>) -> Result<Self> {
         let runner = Runner::new()?;
         let job = KBox::pin_init(make(runner.waker())?, GFP_KERNEL)?;
+        // SAFETY: The job borrows nothing.
+        Ok(unsafe { Self::start(runner, job) })
+    }
+}
+
+impl<J: Job> Task<J> {
+    /// Starts `job` on a `runner` that has none.
+    ///
+    /// # Safety
+    ///
+    /// The result must be dropped before anything that the job borrows.
+    pub(crate) unsafe fn start(runner: Runner, job: Pin<KBox<J>>) -> Self {
         let task = Self { runner, job };
-        // SAFETY: The job borrows nothing, does not move, and is dropped only after the runner.
+        // SAFETY: The job does not move, and is dropped only after the runner. The caller answers
+        // for what it borrows.
         unsafe { task.runner.start(&*task.job) };
-        Ok(task)
+        task
     }
 
     /// Has the job run soon.

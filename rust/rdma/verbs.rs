@@ -13,6 +13,7 @@ use crate::{
     cq,
     device,
     gid,
+    health,
     iw,
     mmap,
     mr,
@@ -198,6 +199,7 @@ impl<T: Provider> Verbs<T> {
 
         ops.query_device = Some(device::query::<T>);
         ops.get_link_layer = Some(port::link_layer);
+        ops.report_port_event = Some(health::report_port_event::<T>);
 
         ops.size_ib_ucontext = context::ContextObject::<T>::SIZE;
         ops.alloc_ucontext = Some(context::create::<T>);

@@ -64,6 +64,12 @@ bool async_event_is(struct ibv_context *context, enum ibv_event_type type, const
 	return false;
 }
 
+void await_event_of_type(struct ibv_context *context, enum ibv_event_type type)
+{
+	while (await_async_event(context).event_type != type)
+		;
+}
+
 void endpoint_drain(struct endpoint *endpoint)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };

@@ -21,6 +21,9 @@ struct ibv_async_event await_async_event(struct ibv_context *context);
 /* The same, and says whether it is of @type and about @object: a CQ, an SRQ or a queue pair. */
 bool async_event_is(struct ibv_context *context, enum ibv_event_type type, const void *object);
 
+/* Takes asynchronous events up to the first of @type. */
+void await_event_of_type(struct ibv_context *context, enum ibv_event_type type);
+
 /* Moves the queue pair to SQD, and asks for IBV_EVENT_SQ_DRAINED. */
 void endpoint_drain(struct endpoint *endpoint);
 

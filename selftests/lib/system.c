@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/pci_regs.h>
 #include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -154,6 +155,26 @@ const char *pci_function(void)
 	globfree(&all);
 	CHECK(found);
 	return found;
+}
+
+bool masters_the_bus(void)
+{
+	char path[PATH_MAX];
+	FILE *config;
+	int command;
+
+	snprintf(path, sizeof(path), "%s/config", pci_function());
+	config = open_file(path, "r");
+	/* Each byte that is read costs a message to the adapter. */
+	setbuf(config, NULL);
+	CHECK(!fseek(config, PCI_COMMAND, SEEK_SET) && (command = fgetc(config)) != EOF);
+	fclose(config);
+	return command & PCI_COMMAND_MASTER;
+}
+
+bool port_is_active(void)
+{
+	return read_number("/sys/class/infiniband/%s/ports/1/state", lab("DEV")) == IBV_PORT_ACTIVE;
 }
 
 uint64_t port_counter(const char *name)

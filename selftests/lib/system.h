@@ -38,6 +38,9 @@ void reload_driver(const char *parameters);
 /* The sysfs folder of the guest's adapter. Upstream's driver does not link its device to it. */
 const char *pci_function(void);
 
+bool masters_the_bus(void);
+bool port_is_active(void);
+
 /* One of the counters that `rdma statistic` shows. */
 uint64_t port_counter(const char *name);
 

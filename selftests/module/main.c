@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * A kernel consumer of the first RDMA adapter, for the selftests. It has two
+ * A kernel consumer of the first RDMA adapter, for the selftests. It has three
  * parameters in sysfs:
  *
  * run          Reading lists the cases that suit the device. Writing a name runs
@@ -8,12 +8,19 @@
  *              says why.
  * kernel_page  The DMA lkey, the DMA address of a page that no process may
  *              reach, and whether that page is "intact" or "changed".
+ * traffic      Writing "own" or "shared" starts sends to that kind of receive
+ *              queue, which go on until one fails or the device is removed.
+ *              Reading gives "idle", "running" or "drained", and four counts:
+ *              requests that succeeded, requests that are pending, DEVICE_FATAL
+ *              events, and the receiver's LAST_WQE_REACHED events.
  */
 #include "rig.h"
 
 #include <linux/module.h>
 
-static const struct test_case *const suites[] = { message_cases, region_cases, shared_cases };
+static const struct test_case *const suites[] = {
+	message_cases, region_cases, shared_cases, overrun_cases
+};
 
 /* Guards the variables below, and keeps the device while a case runs. */
 static DEFINE_MUTEX(lock);
@@ -47,6 +54,7 @@ static int add_device(struct ib_device *device)
 static void remove_device(struct ib_device *device, void *data)
 {
 	guard(mutex)(&lock);
+	traffic_stop();
 	dma_free_coherent(device->dma_device, PAGE_SIZE, page, page_dma);
 	ib_dealloc_pd(pd);
 	pd = NULL;
@@ -103,7 +111,7 @@ static int list_cases(char *text, const struct kernel_param *param)
 
 	guard(mutex)(&lock);
 	for_each_case(test)
-		if (is_offered(test))
+		if (is_offered(test) && !test->unlisted)
 			length += sysfs_emit_at(text, length, "%s\n", test->name);
 	return length;
 }
@@ -117,6 +125,18 @@ static int describe_page(char *text, const struct kernel_param *param)
 			  memchr_inv(page, (u8)~GUARD, PAGE_SIZE) ? "changed" : "intact");
 }
 
+static int start_traffic(const char *kind, const struct kernel_param *param)
+{
+	guard(mutex)(&lock);
+	return pd ? traffic_start(pd->device, sysfs_streq(kind, "shared")) : -ENODEV;
+}
+
+static int describe_traffic(char *text, const struct kernel_param *param)
+{
+	guard(mutex)(&lock);
+	return traffic_describe(text);
+}
+
 static int refuse(const char *value, const struct kernel_param *param)
 {
 	return -EPERM;
@@ -124,9 +144,11 @@ static int refuse(const char *value, const struct kernel_param *param)
 
 static const struct kernel_param_ops run_ops = { .set = run_named_case, .get = list_cases };
 static const struct kernel_param_ops kernel_page_ops = { .set = refuse, .get = describe_page };
+static const struct kernel_param_ops traffic_ops = { .set = start_traffic, .get = describe_traffic };
 
 module_param_cb(run, &run_ops, NULL, 0600);
 module_param_cb(kernel_page, &kernel_page_ops, NULL, 0400);
+module_param_cb(traffic, &traffic_ops, NULL, 0600);
 
 static int __init selftest_init(void)
 {

@@ -38,6 +38,7 @@ struct end {
 	DECLARE_KFIFO(completions, struct ib_wc, 4 * QUEUE_DEPTH);
 	/* How often the queue pair has raised IB_EVENT_QP_LAST_WQE_REACHED. */
 	atomic_t last_wqe_events;
+	atomic_t cq_errors;
 	/* On iWARP: its connection, and a bit for each rdma_cm event that it has had. */
 	struct rdma_cm_id *id;
 	unsigned long cm_events;
@@ -67,11 +68,14 @@ struct test_case {
 	bool (*run)(struct rig *rig);
 	/* If set, the case is left out on a device for which this is false. */
 	bool (*suits)(const struct ib_device *device);
+	/* It runs only for a test that knows its name. */
+	bool unlisted;
 };
 
 #define TEST_CASE(function) { #function, function }
 #define CASE_IF(suits, function) { #function, function, suits }
 #define EXTENDED_CASE(function) CASE_IF(is_extended, function)
+#define UNLISTED_CASE(function) { #function, function, is_extended, .unlisted = true }
 
 /* The extensions come together, and neither base driver has shared receive queues. */
 static inline bool is_extended(const struct ib_device *device)
@@ -85,7 +89,12 @@ static inline bool is_iwarp(const struct ib_device *device)
 }
 
 /* Each list ends with an empty case. */
-extern const struct test_case message_cases[], region_cases[], shared_cases[];
+extern const struct test_case message_cases[], region_cases[], shared_cases[], overrun_cases[];
+
+/* Traffic in the background. Calls must not overlap. */
+int traffic_start(struct ib_device *device, bool shared);
+void traffic_stop(void);
+int traffic_describe(char *text);
 
 /* @rig must be zeroed, and must be closed even if opening fails. */
 bool rig_open(struct rig *rig, struct ib_device *device);

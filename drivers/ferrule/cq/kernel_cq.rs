@@ -24,6 +24,7 @@ use ferrule_hw::{
         BLOCK_WORDS, //
     },
     Cqn,
+    Malformed,
     Qpn, //
 };
 use kernel::{
@@ -51,11 +52,50 @@ use rdma::{
     wr::Extra, //
 };
 
+/// One of a queue pair's two queues.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Side {
+    Send,
+    Receive,
+}
+
+impl Side {
+    fn of(source: Source) -> Option<Self> {
+        match source {
+            Source::Send => Some(Self::Send),
+            Source::Receive | Source::Shared => Some(Self::Receive),
+            Source::Command => None,
+        }
+    }
+}
+
 struct Consumer {
     queue: CompletionQueue,
-    /// The shared queue of each queue pair that has one. It outlasts the lookup of the queue pair,
-    /// so that no request is left pending for ever by a completion that is dropped.
-    shared: RBTree<Qpn, Arc<KernelSrq>>,
+    /// All that completes here, with its shared queue if it has one. That outlasts the lookup of
+    /// the queue pair, so that no request is left pending for ever by a completion that is dropped.
+    links: RBTree<(Qpn, Side), Option<Arc<KernelSrq>>>,
+    /// Some of them may have requests that the adapter has forsaken.
+    flushing: bool,
+}
+
+impl Consumer {
+    /// Flushes those requests, until `out` is full.
+    fn flush(&mut self, device: &rdma::Device<Ferrule<'_>>, out: &mut Completions<'_>) {
+        let linked = self.links.keys();
+        for (qp, side) in linked.filter_map(|(qpn, side)| Some((device.qp(qpn.0)?, *side))) {
+            let forsaken = (qp.kernel().ok()).filter(|queues| queues.is_forsaken(&device.adapter));
+            loop {
+                if out.is_full() {
+                    return;
+                }
+                let Some(id) = forsaken.and_then(|queues| queues.retire_oldest(side)) else {
+                    break;
+                };
+                out.push(&qp, &flushed(id, side));
+            }
+        }
+        self.flushing = false;
+    }
 }
 
 /// A ring that the kernel consumes.
@@ -72,7 +112,8 @@ impl KernelCq {
     pub(super) fn new(device: &Ferrule<'_>, cqn: Cqn, depth: Depth) -> Result<Arc<Self>> {
         let consumer = Consumer {
             queue: CompletionQueue::new(cqn, depth).in_format(device.format()),
-            shared: RBTree::new(),
+            links: RBTree::new(),
+            flushing: false,
         };
         let kernel = try_pin_init!(Self {
             cqn,
@@ -89,79 +130,115 @@ impl KernelCq {
     }
 
     /// Runs `take` on the consumer, then lets the adapter reuse the entries that it took.
-    fn consume(&self, take: impl FnOnce(&mut Consumer)) {
+    fn consume<R>(&self, take: impl FnOnce(&mut Consumer) -> R) -> R {
         let consumer = &mut *self.consumer.lock();
         let before = consumer.queue.consumed();
-        take(consumer);
+        let result = take(consumer);
         let after = consumer.queue.consumed();
         if after != before && consumer.queue.format() == Format::Extended {
             self.ring.set_consumed(after);
         }
+        result
     }
 
     pub(super) fn poll(&self, device: &rdma::Device<Ferrule<'_>>, out: &mut Completions<'_>) {
-        self.consume(|Consumer { queue, shared }| {
-            // One lap at most, however fast the adapter writes entries that end no request.
-            for _ in 0..queue.depth().entries() {
-                if out.is_full() {
-                    break;
-                }
-                let Some(words) = queue.pop(&self.ring) else {
-                    break;
-                };
-                let Ok(entry) = queue.format().decode_completion(&words) else {
-                    continue;
-                };
-                let qp = device.qp(entry.qpn.0);
-                let id = match entry.source {
-                    Source::Shared => shared
-                        .get(&entry.qpn)
-                        .and_then(|srq| srq.retire(entry.index)),
-                    _ => qp.as_ref().and_then(|qp| qp.retire(self.cqn, &entry)),
-                };
-                if let Some((qp, id)) = qp.zip(id) {
-                    out.push(&qp, &completion(id, &entry, qp.is_datagram()));
-                }
+        let result = self.consume(|consumer| {
+            let result = self.take_entries(consumer, device, out);
+            if consumer.flushing && consumer.queue.is_empty(&self.ring) {
+                consumer.flush(device, out);
             }
+            result
         });
+        // It may have taken the place of one that the consumer waits for.
+        if result.is_err() {
+            device.adapter.abandon("wrote a garbled completion");
+        }
+    }
+
+    /// Moves the ring's entries to `out`. One that ends no pending request is dropped.
+    fn take_entries(
+        &self,
+        Consumer { queue, links, .. }: &mut Consumer,
+        device: &rdma::Device<Ferrule<'_>>,
+        out: &mut Completions<'_>,
+    ) -> Result<(), Malformed> {
+        let mut result = Ok(());
+        // One lap at most, however fast the adapter writes entries that end no request.
+        for _ in 0..queue.depth().entries() {
+            if out.is_full() {
+                break;
+            }
+            let Some(words) = queue.pop(&self.ring) else {
+                break;
+            };
+            let linked = queue.format().decode_completion(&words).ok();
+            let linked = linked.and_then(|entry| {
+                let side = Side::of(entry.source)?;
+                Some((links.get(&(entry.qpn, side))?, side, entry))
+            });
+            let Some((srq, side, entry)) = linked else {
+                result = Err(Malformed("Completion"));
+                continue;
+            };
+            let qp = device.qp(entry.qpn.0);
+            let id = match entry.source {
+                Source::Shared => srq.as_ref().and_then(|srq| srq.retire(entry.index)),
+                _ => (qp.as_ref()).and_then(|qp| qp.kernel().ok()?.retire(side, entry.index)),
+            };
+            if let Some((qp, id)) = qp.zip(id) {
+                out.push(&qp, &completion(id, &entry, qp.is_datagram()));
+            }
+        }
+        result
     }
 
     /// Asks for the next event, and returns whether completions are waiting.
     pub(super) fn arm(&self, registers: &Registers<'_>, notify: Notify) -> bool {
         let offset = regs::KERNEL_COMPLETION_PAGE.offset() + doorbell::completion_offset(self.cqn);
-        let queue = &mut self.consumer.lock().queue;
+        let Consumer {
+            queue, flushing, ..
+        } = &mut *self.consumer.lock();
         let doorbell = queue.arm(notify == Notify::Solicited, self.events.load(Relaxed) as u8);
         registers.ring(&self.ring, offset, doorbell);
-        !queue.is_empty(&self.ring)
+        *flushing || !queue.is_empty(&self.ring)
     }
 }
 
-/// A queue pair's use of a completion queue. It ends after the adapter has destroyed the former.
+/// One side's use of a completion queue. It ends after the adapter has destroyed the queue pair.
 pub(crate) struct Link {
     cq: Arc<KernelCq>,
-    qpn: Qpn,
+    key: (Qpn, Side),
 }
 
 impl Link {
-    /// Links `qpn`, whose completions on `cq` may end requests of `srq`.
-    pub(crate) fn new(cq: &Arc<KernelCq>, qpn: Qpn, srq: Option<&Arc<KernelSrq>>) -> Result<Self> {
-        if let Some(srq) = srq {
-            let node = RBTreeNode::new(qpn, srq.clone(), GFP_KERNEL)?;
-            cq.consumer.lock().shared.insert(node);
-        }
-        let cq = cq.clone();
-        Ok(Self { cq, qpn })
+    /// Links a `side` of `qpn`, whose completions on `cq` may end requests of `srq`.
+    pub(crate) fn new(
+        cq: &Arc<KernelCq>,
+        qpn: Qpn,
+        side: Side,
+        srq: Option<&Arc<KernelSrq>>,
+    ) -> Result<Self> {
+        let (cq, key) = (cq.clone(), (qpn, side));
+        let node = RBTreeNode::new(key, srq.cloned(), GFP_KERNEL)?;
+        cq.consumer.lock().links.insert(node);
+        Ok(Self { cq, key })
     }
 
     pub(crate) fn cqn(&self) -> Cqn {
         self.cq.cqn
     }
 
+    /// Has polling look for requests that the adapter has forsaken.
+    pub(crate) fn start_flush(&self) {
+        self.cq.consumer.lock().flushing = true;
+    }
+
     /// Removes the entries of the queue pair, which the adapter has reset or destroyed.
     pub(crate) fn purge(&self) {
-        self.cq.consume(|Consumer { queue, shared }| {
-            let srq = shared.get(&self.qpn);
-            queue.purge(&self.cq.ring, self.qpn, |tag| {
+        let (qpn, _) = self.key;
+        self.cq.consume(|Consumer { queue, links, .. }| {
+            let srq = links.get(&(qpn, Side::Receive)).and_then(Option::as_ref);
+            queue.purge(&self.cq.ring, qpn, |tag| {
                 srq.and_then(|srq| srq.retire(tag));
             });
         });
@@ -172,8 +249,24 @@ impl Drop for Link {
     fn drop(&mut self) {
         // No entry may be left for the next queue pair with this number.
         self.purge();
-        let node = self.cq.consumer.lock().shared.remove_node(&self.qpn);
+        let node = self.cq.consumer.lock().links.remove_node(&self.key);
         drop(node);
+    }
+}
+
+/// The completion of the request `id`, which the driver flushes.
+fn flushed(id: u64, side: Side) -> wc::Completion {
+    wc::Completion {
+        id,
+        status: wc::Status::Flushed,
+        vendor_error: 0,
+        opcode: match side {
+            Side::Send => wc::Opcode::Send,
+            Side::Receive => wc::Opcode::Receive,
+        },
+        length: 0,
+        extra: Extra::None,
+        sender: None,
     }
 }
 

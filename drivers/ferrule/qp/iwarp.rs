@@ -148,11 +148,12 @@ impl<'a> Qp<'a> {
         })
     }
 
-    /// Notes, in an interrupt, that the adapter has stopped it. Its connection then has to end.
+    /// Notes, in any context, that the adapter has stopped it. Its connection then has to end.
     pub(crate) fn failed(&self) {
         if let Some(iwarp) = &self.iwarp {
-            iwarp.failed.store(true, Relaxed);
-            iwarp.waker.wake();
+            if !iwarp.failed.xchg(true, Relaxed) {
+                iwarp.waker.wake();
+            }
         }
     }
 
@@ -177,7 +178,12 @@ impl Session<'_, '_> {
             state,
             ..ModifyIwarpQp::default()
         };
-        (self.qp.live.adapter.execute(command, self.sleep)).map(drop)
+        let next = match state {
+            IwarpState::Idle => State::Reset,
+            IwarpState::Error => State::Error,
+            _ => State::SendDrained,
+        };
+        self.qp.change(command, next, self.sleep)
     }
 
     /// Follows a change that the adapter has made.
@@ -193,6 +199,9 @@ impl Session<'_, '_> {
         let mut result = Ok(());
         if self.state() != State::Error {
             result = self.tell(how);
+            if result.is_err() && how != IwarpState::Error {
+                result = self.tell(IwarpState::Error);
+            }
             self.enter(State::Error);
         }
         *self.link = Link::None;

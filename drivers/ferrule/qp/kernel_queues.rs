@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     adapter::Adapter,
-    cq::Link,
+    cq::{
+        Link,
+        Side, //
+    },
     device::Ferrule,
     ring::Ring,
     srq::Srq,
@@ -18,10 +21,6 @@ use crate::{
 };
 use ferrule_hw::{
     cmd::Reflush,
-    cqe::{
-        Completion,
-        Source, //
-    },
     doorbell,
     queue::{
         self,
@@ -31,7 +30,6 @@ use ferrule_hw::{
     regs,
     ring::BLOCK_WORDS,
     sqe::SendEntry,
-    Cqn,
     Qpn, //
 };
 use kernel::{
@@ -53,6 +51,9 @@ use rdma::{
     },
     wr::ReceiveRequests, //
 };
+
+/// The rounds of the monitor that the adapter has for a flush.
+const FLUSH_ROUNDS: u32 = 3;
 
 type SendQueue = queue::SendQueue<KVVec<Slot>>;
 type ReceiveQueue = queue::ReceiveQueue<KVVec<Slot>>;
@@ -99,7 +100,7 @@ impl<Q: Unpin> Half<Q> {
     }
 }
 
-pub(super) struct KernelQueues {
+pub(crate) struct KernelQueues {
     qpn: Qpn,
     links: Both<Link>,
     send: MaybeHalf<SendQueue>,
@@ -109,6 +110,10 @@ pub(super) struct KernelQueues {
     qkey: Atomic<u32>,
     /// The consumer has moved the queue pair to the error state.
     flushing: AtomicFlag,
+    /// The rounds of the monitor since then.
+    rounds: Atomic<u32>,
+    /// The consumer has been told that it takes no more from its shared queue.
+    last_receive: AtomicFlag,
 }
 
 impl KernelQueues {
@@ -124,8 +129,8 @@ impl KernelQueues {
         Ok(Self {
             qpn,
             links: Both {
-                send: Link::new(init.send_cq.kernel()?, qpn, None)?,
-                receive: Link::new(init.receive_cq.kernel()?, qpn, srq)?,
+                send: Link::new(init.send_cq.kernel()?, qpn, Side::Send, None)?,
+                receive: Link::new(init.receive_cq.kernel()?, qpn, Side::Receive, srq)?,
             },
             send: Half::new(device, shape.send, send_doorbell, |geometry, slots| {
                 SendQueue::new(qpn, geometry, slots)
@@ -139,6 +144,8 @@ impl KernelQueues {
             shared: srq.is_some(),
             qkey: Atomic::new(0),
             flushing: AtomicFlag::new(false),
+            rounds: Atomic::new(0),
+            last_receive: AtomicFlag::new(false),
         })
     }
 
@@ -162,7 +169,11 @@ impl KernelQueues {
         if let Some(qkey) = qkey {
             self.qkey.store(qkey, Relaxed);
         }
+        // Before the purge, which waits for a poll that is flushing.
+        self.flushing.store(state == State::Error, Relaxed);
         if state == State::Reset {
+            self.rounds.store(0, Relaxed);
+            self.last_receive.store(false, Relaxed);
             self.links.send.purge();
             self.links.receive.purge();
             if let Some(half) = &self.send {
@@ -172,15 +183,17 @@ impl KernelQueues {
                 half.reset(ReceiveQueue::reset);
             }
         }
-        self.flushing.store(state == State::Error, Relaxed);
         self.reflush(adapter);
     }
 
-    /// Has the adapter flush all that has been posted, if the queue pair is in the error state.
+    /// Has all that has been posted flushed, if the queue pair or the adapter has failed.
     ///
     /// A poster calls this after it has released its queue's lock, and `modified` takes that lock
     /// after it has set `flushing`. So either the poster sees the flag, or `modified` its requests.
     fn reflush(&self, adapter: &Adapter<'_>) {
+        if adapter.is_abandoned() {
+            return adapter.monitor.wake();
+        }
         if !self.is_flushing() {
             return;
         }
@@ -190,7 +203,7 @@ impl KernelQueues {
             send_producer: send.map_or(0, |half| half.queue.lock().producer()),
             receive_producer: receive.map_or(0, |half| half.queue.lock().producer()),
         };
-        // It fails only if the adapter has been stopped, which has been logged.
+        // It fails only if the adapter has been stopped since, and then the monitor finds them.
         let _ = adapter.submit(command);
     }
 
@@ -204,7 +217,6 @@ impl KernelQueues {
     ) -> Result {
         // A queue with room for no request is always full.
         let half = half.as_ref().ok_or(ENOMEM)?;
-        adapter.check()?;
         let mut queue = half.queue.lock();
         let result = fill(&mut queue, &half.ring);
         (adapter.registers).ring(&half.ring, half.doorbell, doorbell(&queue));
@@ -244,16 +256,43 @@ impl KernelQueues {
         self.post(adapter, &self.receive, ReceiveQueue::doorbell, fill)
     }
 
-    /// Ends the request that `entry`, from `cqn`, names, and returns its identifier.
-    pub(super) fn retire(&self, cqn: Cqn, entry: &Completion) -> Option<u64> {
-        match entry.source {
-            Source::Send if cqn == self.links.send.cqn() => {
-                self.send.as_ref()?.queue.lock().retire(entry.index)
-            }
-            Source::Receive if cqn == self.links.receive.cqn() => {
-                self.receive.as_ref()?.queue.lock().retire(entry.index)
-            }
-            _ => None,
+    /// Ends the request at `index`, and returns its identifier.
+    pub(crate) fn retire(&self, side: Side, index: u16) -> Option<u64> {
+        match side {
+            Side::Send => self.send.as_ref()?.queue.lock().retire(index),
+            Side::Receive => self.receive.as_ref()?.queue.lock().retire(index),
         }
+    }
+
+    /// Ends the oldest request, and returns its identifier.
+    pub(crate) fn retire_oldest(&self, side: Side) -> Option<u64> {
+        match side {
+            Side::Send => self.send.as_ref()?.queue.lock().retire_oldest(),
+            Side::Receive => self.receive.as_ref()?.queue.lock().retire_oldest(),
+        }
+    }
+
+    /// The links of the queues that have requests.
+    pub(crate) fn pending_links(&self) -> impl Iterator<Item = &Link> {
+        let send = (self.send.as_ref()).filter(|half| !half.queue.lock().is_empty());
+        let receive = (self.receive.as_ref()).filter(|half| !half.queue.lock().is_empty());
+        (send.map(|_| &self.links.send).into_iter()).chain(receive.map(|_| &self.links.receive))
+    }
+
+    /// Notes a round of the monitor.
+    pub(crate) fn count_round(&self) {
+        if self.is_flushing() && self.rounds.load(Relaxed) < FLUSH_ROUNDS {
+            self.rounds.add(1, Relaxed);
+        }
+    }
+
+    /// Whether the adapter is done with the requests' memory, and cannot be relied on to say so.
+    pub(crate) fn is_forsaken(&self, adapter: &Adapter<'_>) -> bool {
+        adapter.is_abandoned() || (self.is_flushing() && self.rounds.load(Relaxed) >= FLUSH_ROUNDS)
+    }
+
+    /// Notes that it takes no more from its shared queue. Returns whether that is news.
+    pub(crate) fn reach_last_receive(&self) -> bool {
+        self.shared && !self.last_receive.xchg(true, Relaxed)
     }
 }

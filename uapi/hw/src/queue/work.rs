@@ -138,6 +138,16 @@ macro_rules! work_queue {
                 self.0.retire(index)
             }
 
+            /// Whether no request is pending.
+            pub fn is_empty(&self) -> bool {
+                self.0.count == 0
+            }
+
+            /// Ends the oldest request, for an adapter that will not, and returns its identifier.
+            pub fn retire_oldest(&mut self) -> Option<u64> {
+                self.0.retire(self.0.slots.get(self.0.oldest)?.index)
+            }
+
             /// Takes back the last `count` requests, which no doorbell or record has announced.
             pub fn withdraw(&mut self, count: usize) {
                 self.0.withdraw(count);

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A device that has failed for good.
+
+use crate::{
+    bindings,
+    event,
+    Device,
+    Provider, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        AtomicFlag,
+        Relaxed, //
+    }, //
+};
+
+pub(crate) struct Health {
+    failed: AtomicFlag,
+    /// Consumers have been told.
+    reported: AtomicFlag,
+}
+
+impl Health {
+    pub(crate) fn new() -> Self {
+        Self {
+            failed: AtomicFlag::new(false),
+            reported: AtomicFlag::new(false),
+        }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+}
+
+impl<T: Provider> Device<T> {
+    /// Takes the port down for good, and tells consumers that the device has failed.
+    ///
+    /// They hear of it once, from the first call that finds the device registered. Kernel consumers
+    /// go on to drain their queue pairs, so the driver must still let them move to the error state,
+    /// take requests, and flush them.
+    pub fn report_failure(&self) {
+        let health = &self.data().health;
+        health.failed.store(true, Relaxed);
+        self.if_registered(|| {
+            if health.reported.xchg(true, Relaxed) {
+                return;
+            }
+            // SAFETY: The device is registered, and neither event is about an object.
+            unsafe {
+                event::broadcast(self.as_raw(), bindings::ib_event_type_IB_EVENT_DEVICE_FATAL);
+                event::broadcast(self.as_raw(), bindings::ib_event_type_IB_EVENT_PORT_ERR);
+            }
+        });
+    }
+}
+
+/// Has the core report a change of the network device's state, unless the port is down for good.
+///
+/// # Safety
+///
+/// Only for the core to call, as `report_port_event` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn report_port_event<T: Provider>(
+    device: *mut bindings::ib_device,
+    netdev: *mut bindings::net_device,
+    _event: c_ulong,
+) {
+    // SAFETY: The core passes our device, which it keeps registered, and a valid network device.
+    unsafe {
+        if !Device::<T>::from_raw(device).data().health.has_failed() {
+            bindings::ib_dispatch_port_state_event(device, netdev);
+        }
+    }
+}
