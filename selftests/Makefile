@@ -17,7 +17,7 @@ TEST_GEN_PROGS += domains errors
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown
 # These need an adapter that misbehaves on request.
-TEST_GEN_PROGS += failure
+TEST_GEN_PROGS += failure error_paths
 # These need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh

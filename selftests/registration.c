@@ -1,9 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* Other ways to register memory: again, at another address, from a dma-buf, and with hints. */
-#include <fcntl.h>
-#include <linux/udmabuf.h>
-#include <sys/ioctl.h>
-
 #include "harness.h"
 
 #define IOVA 0xfedc000012345000
@@ -145,29 +141,12 @@ TEST_F(registration, with_relaxed_ordering_works_as_without)
 		    IBV_ACCESS_RELAXED_ORDERING);
 }
 
-/* Returns a dma-buf of @memory->map_length bytes, which it also maps at @memory->map. */
-static int export_memory(struct buffer *memory)
-{
-	int file = memfd_create("exported", MFD_ALLOW_SEALING), device = open("/dev/udmabuf", O_RDWR);
-	struct udmabuf_create request = { .memfd = file, .size = memory->map_length };
-	int dma_buf;
-
-	CHECK(device >= 0);
-	CHECK(!ftruncate(file, request.size) && !fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK));
-	CHECK((dma_buf = ioctl(device, UDMABUF_CREATE, &request)) >= 0);
-	memory->map = mmap(NULL, request.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	CHECK(memory->map != MAP_FAILED);
-	close(device);
-	close(file);
-	return dma_buf;
-}
-
 TEST_F(registration, of_a_dma_buf_reaches_its_pages_and_outlasts_its_descriptor)
 {
 	enum { OFFSET = 2 * PAGE + 123 };
 	struct buffer memory = { .map_length = 8 * PAGE };
 	struct ibv_pd *pd = self->remote.pd;
-	int dma_buf = export_memory(&memory);
+	int dma_buf = buffer_export(&memory);
 	struct ibv_mr *mr;
 
 	EXPECT_REFUSED(EINVAL, ibv_reg_dmabuf_mr(pd, PAGE, memory.map_length, 0, dma_buf, 0));

@@ -1,4 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <fcntl.h>
+#include <linux/udmabuf.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "buffer.h"
@@ -167,4 +170,20 @@ struct ibv_sge buffer_sge(const struct buffer *buffer, size_t offset, size_t len
 		.length = length,
 		.lkey = buffer->lkey,
 	};
+}
+
+int buffer_export(struct buffer *memory)
+{
+	int file = memfd_create("exported", MFD_ALLOW_SEALING), device = open("/dev/udmabuf", O_RDWR);
+	struct udmabuf_create request = { .memfd = file, .size = memory->map_length };
+	int dma_buf;
+
+	CHECK(device >= 0);
+	CHECK(!ftruncate(file, request.size) && !fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK));
+	CHECK((dma_buf = ioctl(device, UDMABUF_CREATE, &request)) >= 0);
+	memory->map = mmap(NULL, request.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	CHECK(memory->map != MAP_FAILED);
+	close(device);
+	close(file);
+	return dma_buf;
 }

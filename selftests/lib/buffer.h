@@ -40,6 +40,9 @@ struct buffer buffer_map(size_t length, size_t shift);
 /* Maps @count pages of 2 MiB, with no guards, for the caller to choose a buffer in. */
 struct buffer buffer_map_huge(size_t count);
 
+/* Returns a dma-buf of @memory->map_length bytes, which it also maps at @memory->map. */
+int buffer_export(struct buffer *memory);
+
 void buffer_register(struct buffer *buffer, struct ibv_pd *pd, int access);
 void buffer_deregister(struct buffer *buffer);
 

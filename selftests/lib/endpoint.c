@@ -194,14 +194,14 @@ size_t endpoint_mtu(const struct endpoint *endpoint)
 	return 128 << active_mtu(endpoint);
 }
 
-static void modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
+static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
 {
 	attr->qp_state = state;
-	CHECK(!(errno = ibv_modify_qp(qp, attr, IBV_QP_STATE | mask)));
+	return ibv_modify_qp(qp, attr, IBV_QP_STATE | mask);
 }
 
-static void advance(struct endpoint *endpoint, const struct address *remote,
-		    enum ibv_qp_state goal)
+int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remote,
+			  enum ibv_qp_state goal)
 {
 	static const int masks[][IBV_QPS_RTS + 1] = {
 		[IBV_QPT_RC] = { 0, RC_INIT_MASK, RC_RTR_MASK, RC_RTS_MASK },
@@ -226,19 +226,21 @@ static void advance(struct endpoint *endpoint, const struct address *remote,
 		.retry_cnt = settings->retry_cnt,
 		.rnr_retry = settings->rnr_retry,
 	};
+	int error = 0;
 
-	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= goal; state++)
-		modify(qp, &attr, state, masks[qp->qp_type][state]);
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= goal && !error; state++)
+		error = modify(qp, &attr, state, masks[qp->qp_type][state]);
+	return error;
 }
 
 void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 {
-	advance(endpoint, remote, IBV_QPS_RTS);
+	CHECK(!(errno = endpoint_try_to_reach(endpoint, remote, IBV_QPS_RTS)));
 }
 
 void endpoint_listen(struct endpoint *endpoint, const struct address *remote)
 {
-	advance(endpoint, remote, IBV_QPS_RTR);
+	CHECK(!(errno = endpoint_try_to_reach(endpoint, remote, IBV_QPS_RTR)));
 }
 
 void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type)
@@ -270,7 +272,7 @@ void endpoint_loop_back(struct endpoint *endpoint)
 
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state)
 {
-	modify(endpoint->qp, &(struct ibv_qp_attr){}, state, 0);
+	CHECK(!(errno = modify(endpoint->qp, &(struct ibv_qp_attr){}, state, 0)));
 }
 
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint)

@@ -115,6 +115,10 @@ void endpoint_connect(struct endpoint *endpoint, const struct address *remote);
 /* The same, but it stops in RTR. */
 void endpoint_listen(struct endpoint *endpoint, const struct address *remote);
 
+/* The same up to @goal, and it returns an errno value. */
+int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remote,
+			  enum ibv_qp_state goal);
+
 /* Gives two endpoints of this process new queue pairs, connected to each other. */
 void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type);
 

@@ -6,6 +6,10 @@
 
 #define CM_PORT 18601
 
+#define FAILURES								\
+	(BIT(RDMA_CM_EVENT_ADDR_ERROR) | BIT(RDMA_CM_EVENT_CONNECT_ERROR) |	\
+	 BIT(RDMA_CM_EVENT_UNREACHABLE) | BIT(RDMA_CM_EVENT_REJECTED))
+
 static int on_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
 	struct end *end = id->context;
@@ -23,7 +27,8 @@ static int on_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 
 static bool gets(struct end *end, enum rdma_cm_event_type type)
 {
-	return wait_event_timeout(end->wait, test_bit_acquire(type, &end->cm_events), PATIENCE);
+	wait_event_timeout(end->wait, READ_ONCE(end->cm_events) & (BIT(type) | FAILURES), PATIENCE);
+	return test_bit_acquire(type, &end->cm_events);
 }
 
 static struct rdma_cm_id *new_id(struct end *end)

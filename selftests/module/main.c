@@ -19,7 +19,7 @@
 #include <linux/module.h>
 
 static const struct test_case *const suites[] = {
-	message_cases, region_cases, shared_cases, overrun_cases
+	message_cases, region_cases, shared_cases, overrun_cases, object_cases
 };
 
 /* Guards the variables below, and keeps the device while a case runs. */

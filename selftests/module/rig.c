@@ -86,9 +86,9 @@ static void destroy_queues(struct end *end)
 {
 	/* Nothing may poll for a queue pair while it goes. */
 	if (end->qp) {
-		if (can_drain_sends(end->qp))
+		if (end->needs_drain && can_drain_sends(end->qp))
 			ib_drain_qp(end->qp);
-		else
+		else if (end->needs_drain)
 			ib_drain_rq(end->qp);
 		ib_destroy_qp(end->qp);
 	}
@@ -146,10 +146,11 @@ static bool create_queues(struct rig *rig, struct end *end, enum ib_qp_type type
 	qp = ib_create_qp(rig->pd, &attr);
 	CHECK(!IS_ERR(qp));
 	end->qp = qp;
+	end->needs_drain = is_iwarp(rig->device);
 	return true;
 }
 
-static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
+static bool make_ready(struct rig *rig, struct end *end, u32 remote_qpn)
 {
 	static const struct {
 		enum ib_qp_state state;
@@ -164,6 +165,7 @@ static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
 	};
 	const int reliability = IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER | IB_QP_TIMEOUT |
 				IB_QP_RETRY_CNT | IB_QP_RNR_RETRY | IB_QP_MAX_QP_RD_ATOMIC;
+	struct ib_qp *qp = end->qp;
 	struct ib_qp_attr attr = {
 		.port_num = PORT,
 		.qkey = QKEY,
@@ -187,6 +189,7 @@ static bool make_ready(struct rig *rig, struct ib_qp *qp, u32 remote_qpn)
 			mask &= ~reliability;
 		attr.qp_state = steps[i].state;
 		CHECK(!ib_modify_qp(qp, &attr, IB_QP_STATE | mask));
+		end->needs_drain = true;
 	}
 	return true;
 }
@@ -198,8 +201,8 @@ bool rig_queues(struct rig *rig, enum ib_qp_type type, enum ib_poll_context cont
 		return false;
 	if (is_iwarp(rig->device))
 		return rig_dial(rig);
-	return make_ready(rig, rig->a.qp, rig->b.qp->qp_num) &&
-	       make_ready(rig, rig->b.qp, rig->a.qp->qp_num);
+	return make_ready(rig, &rig->a, rig->b.qp->qp_num) &&
+	       make_ready(rig, &rig->b, rig->a.qp->qp_num);
 }
 
 struct ib_sge dma_sge(const struct end *end, size_t offset, size_t length)

@@ -33,6 +33,8 @@
 struct end {
 	struct ib_cq *cq;
 	struct ib_qp *qp;
+	/* ib_core cannot drain a queue pair in RESET, and on a shared queue only once. */
+	bool needs_drain;
 	/* Every request's wr_cqe, whose callback queues the completion at its CQ's end. */
 	struct ib_cqe cqe;
 	DECLARE_KFIFO(completions, struct ib_wc, 4 * QUEUE_DEPTH);
@@ -89,7 +91,8 @@ static inline bool is_iwarp(const struct ib_device *device)
 }
 
 /* Each list ends with an empty case. */
-extern const struct test_case message_cases[], region_cases[], shared_cases[], overrun_cases[];
+extern const struct test_case message_cases[], region_cases[], shared_cases[];
+extern const struct test_case overrun_cases[], object_cases[];
 
 /* Traffic in the background. Calls must not overlap. */
 int traffic_start(struct ib_device *device, bool shared);

@@ -68,6 +68,7 @@ static bool await(struct end *end)
 static void drain(struct end *end)
 {
 	ib_drain_qp(end->qp);
+	end->needs_drain = false;
 	while (!kfifo_is_empty(&end->completions))
 		take(end);
 }
