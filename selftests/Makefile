@@ -15,9 +15,11 @@ TEST_GEN_PROGS := tools transfer operations datagram protection flush regions ev
 TEST_GEN_PROGS += srq unreliable multicast queues completions windows registration qp_ex
 TEST_GEN_PROGS += domains errors
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
-TEST_GEN_PROGS += connections isolation udata provider limits port teardown
+TEST_GEN_PROGS += connections isolation udata provider limits port teardown unplug
 # These need an adapter that misbehaves on request.
 TEST_GEN_PROGS += failure error_paths
+# This needs a guest that may reboot.
+TEST_GEN_PROGS += restart
 # These need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh

@@ -78,6 +78,15 @@ TEST_F(adapter, that_fails_ends_the_receives_from_a_shared_queue_once)
 	EXPECT_EQ(1, kernel_traffic().last_wqe_events);
 }
 
+TEST_F(adapter, that_has_failed_works_again_after_a_reset)
+{
+	load_start(&self->load, false);
+	sabotage(GARBLE_REPLIES, SEED);
+	expect_failure(_metadata, &self->load);
+	shell("echo 1 >%s/reset", pci_function());
+	EXPECT_TRUE(port_is_active() && device_works());
+}
+
 TEST_F(adapter, that_has_failed_keeps_its_port_down_when_the_interface_comes_up)
 {
 	load_start(&self->load, false);

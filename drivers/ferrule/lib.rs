@@ -111,4 +111,8 @@ impl rdma::pci::Driver for Driver {
     fn monitor(device: &rdma::Device<Ferrule<'_>>, sleep: &MaySleep) -> Option<Deadline> {
         monitor::run(device, sleep)
     }
+
+    fn shut_down(device: &Ferrule<'_>) {
+        device.adapter.stop();
+    }
 }

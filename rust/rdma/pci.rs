@@ -13,9 +13,13 @@
 //! 5. [`Driver::monitor`] starts to run.
 //! 6. The device is paired with its network device, and registered.
 //!
-//! Removal undoes the steps in reverse.
+//! Removal undoes the steps in reverse. A reset of the function is a removal and a new probe.
 //!
 //! A module declares its driver with [`module_pci_driver!`](crate::module_pci_driver).
+
+mod binding;
+
+pub use binding::Adapter;
 
 use crate::{
     bindings,
@@ -35,7 +39,6 @@ use crate::{
     Device,
     Provider, //
 };
-use core::marker::PhantomData;
 use kernel::{
     cpu::nr_cpu_ids,
     device::{
@@ -46,7 +49,6 @@ use kernel::{
         Device as _,
         DmaMask, //
     },
-    driver,
     irq,
     page::PAGE_SIZE,
     pci::{
@@ -55,8 +57,7 @@ use kernel::{
         IrqTypes,
         IrqVectorRegistration, //
     },
-    prelude::*,
-    types::Opaque, //
+    prelude::*, //
 };
 
 /// An MSI-X vector's purpose.
@@ -100,6 +101,11 @@ pub trait Driver: 'static {
     ///
     /// One run comes after its registration, for [`Device::report_failure`].
     fn monitor(device: &Device<Self::Provider<'_>>, sleep: &MaySleep) -> Option<Deadline>;
+
+    /// Stops the function, because the machine is about to halt or to start another kernel.
+    ///
+    /// Its consumers are still there, and nothing is dropped.
+    fn shut_down(provider: &Self::Provider<'_>);
 }
 
 fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
@@ -163,11 +169,11 @@ impl<T: Driver> Job for Monitor<'_, T> {
 type Interrupt<'bound, T> = Pin<KBox<irq::Registration<'bound, Handler<'bound, T>>>>;
 
 /// All that probe sets up. The fields are dropped in order, and each borrows from later ones.
-pub struct Running<'bound, T: Driver> {
+struct Running<'bound, T: Driver> {
     _registration: Registration<'bound, T::Provider<'bound>>,
     _monitor: Task<Monitor<'bound, T>>,
     _interrupts: KVec<Interrupt<'bound, T>>,
-    _device: Owner<T::Provider<'bound>>,
+    device: Owner<T::Provider<'bound>>,
     _vectors: Vectors<'bound>,
     _enabled: Enabled<'bound>,
 }
@@ -183,7 +189,7 @@ impl<'bound, T: Driver> Running<'bound, T> {
         let pdev: &'bound pci::Device<Bound> = core;
         core.enable_device_mem()?;
         let enabled = Enabled(pdev);
-        // SAFETY: Probe has only begun, so nothing allocates or maps memory for the device.
+        // SAFETY: There is no provider, so nothing allocates or maps memory for the device.
         unsafe {
             core.dma_set_mask_and_coherent(T::DMA_MASK)?;
             // Without this the DMA layer cuts huge pages into 64 KiB segments.
@@ -249,56 +255,10 @@ impl<'bound, T: Driver> Running<'bound, T> {
             _registration: registration,
             _monitor: monitor,
             _interrupts: interrupts,
-            _device: owner,
+            device: owner,
             _vectors: vectors,
             _enabled: enabled,
         })
-    }
-}
-
-/// The PCI driver for `T`. It is private, because whoever called `probe` could leak the result.
-struct Glue<T>(PhantomData<T>);
-
-impl<T: Driver> pci::Driver for Glue<T> {
-    type IdInfo = ();
-    type Data<'bound> = Running<'bound, T>;
-
-    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
-
-    fn probe<'bound>(
-        pdev: &'bound pci::Device<Core<'_>>,
-        _info: Option<&'bound ()>,
-    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
-        // SAFETY: Only the driver core calls this, and it drops the result when it unbinds.
-        unsafe { Running::new(pdev) }
-    }
-}
-
-/// Registers a [`Driver`] with the PCI core.
-pub struct Adapter<T>(PhantomData<T>);
-
-// SAFETY: This is the layout of `pci::Adapter<Glue<T>>`, to which all else is handed.
-unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
-    type DriverType = bindings::pci_driver;
-    type DriverData<'bound> = Running<'bound, T>;
-
-    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Glue<T>>::DEVICE_DRIVER_OFFSET;
-}
-
-// SAFETY: Both functions are those of `pci::Adapter<Glue<T>>`.
-unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
-    unsafe fn register(
-        driver: &Opaque<bindings::pci_driver>,
-        name: &'static CStr,
-        module: &'static ThisModule,
-    ) -> Result {
-        // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<Glue<T>>::register(driver, name, module) }
-    }
-
-    unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
-        // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<Glue<T>>::unregister(driver) }
     }
 }
 

@@ -113,6 +113,9 @@ pub(crate) struct Options {
     /// Let each guest order its adapter to misbehave
     #[arg(long)]
     pub(crate) sabotage: bool,
+    /// How often a guest may reboot; COMMAND starts again each time
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) reboots: u8,
     #[command(flatten)]
     pub(crate) wire: Wire,
 }

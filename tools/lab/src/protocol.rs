@@ -17,6 +17,8 @@ use crate::options::Options;
 pub(crate) const CONTROL_PORT: &str = "ferrule-lab";
 /// The 9p tag of the guests' root file system.
 pub(crate) const ROOT_TAG: &str = "root";
+/// The 9p tag of the kernel and the initramfs, for a guest that may reboot.
+pub(crate) const BOOT_TAG: &str = "boot";
 /// The file in the initramfs that holds the guest's [`Setup`].
 pub(crate) const SETUP_FILE: &str = "setup";
 /// The folder in the initramfs whose modules init loads, in the order of their names.
@@ -100,7 +102,7 @@ pub(crate) fn share_tag(index: usize) -> String {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Every guest is ready.
-    Start,
+    Start { reboots: u8 },
     /// Every guest's task has ended, or has been given up.
     Finish,
 }

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rustix::{
     fs::{Mode, fchmod},
     process::{self, Pid, Signal},
@@ -74,13 +74,16 @@ pub(super) fn run() -> Result<u8> {
     let mode = driver.only_mode().unwrap_or(options.mode());
     let port = rdma::bring_up(setup.guest, driver, mode, options.mtu)?;
     control.send(&Report::Ready)?;
-    control.await_order()?;
+    let Order::Start { reboots } = control.await_order()? else {
+        bail!("the first order is not to start");
+    };
 
     let mut copiers = Vec::new();
     let status = match &setup.plan.task {
         Task::Run(words) => {
             let mut command = session(&setup, driver, &port, &[]);
             command.args(words).stdin(Stdio::null());
+            command.env("FERRULE_BOOT", (u16::from(reboots) + 1).to_string());
             let mut child = command
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped())
@@ -155,6 +158,7 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
         ("FERRULE_LINK", options.wire.link().to_string()),
         ("FERRULE_FAULTS", faults.join(",")),
         ("FERRULE_SABOTAGE", u8::from(options.sabotage).to_string()),
+        ("FERRULE_REBOOTS", options.reboots.to_string()),
         ("FERRULE_KERNEL", options.kernel.to_string()),
         ("FERRULE_NETDEV", rdma::NETDEV.into()),
         ("FERRULE_DEV", port.device.clone()),

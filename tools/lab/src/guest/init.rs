@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use super::{PATH, write};
-use crate::protocol::{self, EARLY_MODULES, ROOT_TAG, SETUP_FILE, Setup};
+use crate::protocol::{self, BOOT_TAG, EARLY_MODULES, ROOT_TAG, SETUP_FILE, Setup};
 
 /// The type, the place and the options of each file system that has no source.
 const VIRTUAL_FILE_SYSTEMS: &[(&str, &str, &CStr)] = &[
@@ -66,6 +66,9 @@ pub(super) fn run() -> Result<u8> {
     // The log now gets every message, whatever the task does to the console's level.
     write("/sys/module/printk/parameters/ignore_loglevel", "1")?;
     name_hosts(&setup)?;
+    if setup.plan.options.reboots != 0 {
+        mount("9p", BOOT_TAG, "/boot", c"ro,trans=virtio,msize=512000")?;
+    }
     for (index, path) in setup.plan.shares.iter().enumerate() {
         // Uncached, so that the host and the other guests see each write at once.
         mount(

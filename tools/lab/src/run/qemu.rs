@@ -10,7 +10,7 @@ use std::{
 use super::{paths, scratch};
 use crate::{
     options::{KernelKind, Options},
-    protocol::{self, CONTROL_PORT, GuestId, Plan, ROOT_TAG, Task},
+    protocol::{self, BOOT_TAG, CONTROL_PORT, GuestId, Plan, ROOT_TAG, Task},
 };
 
 /// Work that Debian's kernel does at boot, that is slow under emulation and that no guest needs.
@@ -29,7 +29,7 @@ pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
     let mut qemu = Qemu(Command::new("qemu-system-x86_64"));
     qemu.machine(&plan.options, guest);
     qemu.kernel(&plan.options, guest);
-    qemu.file_systems(plan.shares.len());
+    qemu.file_systems(plan, guest);
     qemu.ports(matches!(plan.task, Task::Shell { .. }), guest);
     qemu.adapter(&plan.options, guest);
     qemu.0
@@ -47,7 +47,9 @@ impl Qemu {
         let Options { cpus, memory, .. } = *options;
         self.add("-nodefaults");
         self.add("-no-user-config");
-        self.add("-no-reboot");
+        if options.reboots == 0 {
+            self.add("-no-reboot");
+        }
         self.add("-display none");
         self.add(format!("-name {guest}"));
         self.add("-machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off");
@@ -76,16 +78,20 @@ impl Qemu {
         let compressed = options.plain_boot && options.kernel == KernelKind::Stock;
         let image = if compressed { "vmlinuz" } else { "vmlinux" };
         self.add(format!("-kernel {}/{image}", paths::KERNEL));
-        self.add(format!("-initrd {}", scratch(guest, "initramfs")));
+        self.add(format!("-initrd {}/initramfs", scratch(guest, "boot")));
         self.add(format!("-append {}", kernel_arguments(options)));
         self.add(format!("-serial file:{}/{guest}.log", paths::LOGS));
     }
 
-    fn file_systems(&mut self, shares: usize) {
+    fn file_systems(&mut self, plan: &Plan, guest: GuestId) {
         let export = "-virtfs local,security_model=none,multidevs=remap";
         let root = format!("path={},readonly=on", paths::GUEST_ROOT);
         self.add(format!("{export},mount_tag={ROOT_TAG},{root}"));
-        for tag in (0..shares).map(protocol::share_tag) {
+        if plan.options.reboots != 0 {
+            let boot = format!("path={},readonly=on", scratch(guest, "boot"));
+            self.add(format!("{export},mount_tag={BOOT_TAG},{boot}"));
+        }
+        for tag in (0..plan.shares.len()).map(protocol::share_tag) {
             let path = format!("{}/{tag}", paths::SHARES);
             self.add(format!("{export},mount_tag={tag},path={path}"));
         }

@@ -24,6 +24,7 @@ use super::{
 use crate::{
     LAB_FAILED,
     build::tail,
+    options::KernelKind,
     protocol::{self, END_OF_LOG, GuestId, Order, Plan, Report, Setup, Task},
 };
 
@@ -63,6 +64,7 @@ struct Guest {
     qemu: Child,
     control: Option<UnixStream>,
     stage: Stage,
+    reboots: u8,
     stdout: Output<Stdout>,
     stderr: Output<Stderr>,
 }
@@ -109,7 +111,14 @@ impl Guest {
             guest: id,
             plan: plan.clone(),
         };
-        initramfs::write(&setup, &scratch(id, "initramfs"))?;
+        let boot = scratch(id, "boot");
+        fs::create_dir(&boot)?;
+        initramfs::write(&setup, &format!("{boot}/initramfs"))?;
+        // For kexec, which only the stock kernel has.
+        if plan.options.reboots != 0 && plan.options.kernel == KernelKind::Stock {
+            let image = format!("{}/vmlinuz", paths::KERNEL);
+            fs::copy(image, format!("{boot}/vmlinuz"))?;
+        }
 
         let listener = UnixListener::bind(scratch(id, "control"))?;
         // It ends when QEMU does, which the supervisor sees for itself.
@@ -136,9 +145,17 @@ impl Guest {
                 .context("cannot start QEMU")?,
             control: None,
             stage: Stage::Booting,
+            reboots: 0,
             stdout: Output::new(io::stdout(), prefix.clone()),
             stderr: Output::new(io::stderr(), prefix),
         })
+    }
+
+    fn order(&self, order: &Order) {
+        if let Some(control) = &self.control {
+            // This fails only if QEMU is gone, which the next wait reports.
+            let _ = protocol::send(control, order);
+        }
     }
 
     fn log(&self) -> String {
@@ -149,21 +166,14 @@ impl Guest {
 impl Supervisor {
     fn run(&mut self) -> Result<(), Failure> {
         self.wait_for(Stage::Ready)?;
-        self.order(&Order::Start);
+        self.order(&Order::Start { reboots: 0 });
         self.wait_for(Stage::Exited)?;
         self.order(&Order::Finish);
         self.wait_for(Stage::Logged)
     }
 
     fn order(&self, order: &Order) {
-        for control in self
-            .guests
-            .iter()
-            .filter_map(|guest| guest.control.as_ref())
-        {
-            // This fails only if QEMU is gone, which the next wait reports.
-            let _ = protocol::send(control, order);
-        }
+        self.guests.iter().for_each(|guest| guest.order(order));
     }
 
     fn wait_for(&mut self, stage: Stage) -> Result<(), Failure> {
@@ -186,7 +196,18 @@ impl Supervisor {
         let mut written = Ok(());
         match event {
             Event::Connected(stream) => guest.control = Some(stream),
-            Event::Report(Report::Ready) => guest.stage = Stage::Ready,
+            Event::Report(Report::Ready) if guest.stage == Stage::Booting => {
+                guest.stage = Stage::Ready;
+            }
+            Event::Report(Report::Ready) => {
+                if guest.stage != Stage::Ready || guest.reboots == self.plan.options.reboots {
+                    let log = guest.log();
+                    return Err(self.failure(LAB_FAILED, &format!("{id} rebooted"), &log));
+                }
+                guest.reboots += 1;
+                let reboots = guest.reboots;
+                guest.order(&Order::Start { reboots });
+            }
             Event::Report(Report::Stdout(bytes)) => written = guest.stdout.write(&bytes),
             Event::Report(Report::Stderr(bytes)) => written = guest.stderr.write(&bytes),
             Event::Report(Report::Finished) => guest.stage = Stage::Finished,
@@ -214,6 +235,11 @@ impl Supervisor {
         for guest in &mut self.guests {
             if guest.stage == Stage::Finished && read_log(&guest.log()).contains(END_OF_LOG) {
                 guest.stage = Stage::Logged;
+            }
+            // A panic does not end a QEMU that may reboot.
+            if self.plan.options.reboots != 0 && read_log(&guest.log()).contains("Kernel panic") {
+                let (id, log) = (guest.id, guest.log());
+                return Err(self.failure(LAB_FAILED, &format!("{id} died"), &log));
             }
             if let Ok(Some(status)) = guest.qemu.try_wait() {
                 let (id, log) = (guest.id, guest.log());
