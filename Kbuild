@@ -16,7 +16,8 @@ crate-dir := $(abspath $(obj))
 library = --crate-name $(1) --emit=metadata=$(crate-dir)/lib$(1).rmeta -L $(crate-dir)
 
 RUSTFLAGS_rust/bindings/lib.o := $(call library,rdma_bindings)
-RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) --extern rdma_bindings
+RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) --extern rdma_bindings \
+	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
 RUSTFLAGS_drivers/ferrule/lib.o := --crate-name ferrule -L $(crate-dir) \
 	--extern rdma --extern ferrule_hw

@@ -166,3 +166,29 @@ pub(crate) unsafe extern "C" fn destroy<T: AddressHandles>(
     unsafe { AhObject::<T>::destroy(raw) };
     0
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_ah)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_routed_and_reads_back_as_it_was_written() {
+        let path = Path {
+            gid: Gid(core::array::from_fn(|byte| byte as u8)),
+            source_index: 1,
+            mac: [2, 3, 4, 5, 6, 7],
+            flow_label: 0xabcde,
+            hop_limit: 8,
+            traffic_class: 9,
+            service_level: 5,
+        };
+        // SAFETY: It is integers and a pointer, so zero is valid.
+        let mut raw = unsafe { core::mem::zeroed() };
+        path.write_to(&mut raw);
+        raw.grh.flow_label |= 1 << 20;
+        assert_eq!(Path::from_raw(&raw), Ok(path));
+        raw.ah_flags = 0;
+        assert_eq!(Path::from_raw(&raw), Err(EINVAL));
+    }
+}

@@ -306,7 +306,7 @@ pub(crate) unsafe extern "C" fn poll<T: Provider>(
         // that only this call uses.
         let (device, cq, mut out) = unsafe {
             let device = Device::<T>::from_raw((*raw).device);
-            let out = Completions::new(array, count.try_into()?);
+            let out = Completions::new(raw, array, count.try_into()?);
             (device, from_raw::<T>(raw), out)
         };
         cq.poll(device, &mut out)?;
@@ -332,4 +332,38 @@ pub(crate) unsafe extern "C" fn arm<T: Provider>(
     };
     let report = flags & bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
     from_result(|| Ok(c_int::from(cq.arm(notify)? && report)))
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_cq)]
+mod tests {
+    use super::*;
+
+    fn check(cqe: u32, comp_vector: u32, flags: u32) -> Result {
+        let limits = Attributes {
+            max_cqe: 16,
+            ..Attributes::default()
+        };
+        let raw = bindings::ib_cq_init_attr {
+            cqe,
+            comp_vector,
+            flags,
+        };
+        Init::from_raw(&raw, &limits, 2).map(drop)
+    }
+
+    #[test]
+    fn size_and_vector_are_within_the_limits() {
+        assert_eq!(check(1, 0, 0).and(check(16, 1, 0)), Ok(()));
+        assert_eq!(
+            [check(0, 0, 0), check(17, 0, 0), check(1, 2, 0)],
+            [Err(EINVAL); 3]
+        );
+    }
+
+    #[test]
+    fn timestamps_need_a_clock_and_unknown_flags_are_refused() {
+        assert_eq!(check(1, 0, 2), Ok(()));
+        assert_eq!([check(1, 0, 1), check(1, 0, 4)], [Err(EOPNOTSUPP); 2]);
+    }
 }

@@ -50,7 +50,7 @@ pub trait Provider: Send + Sync + Sized {
     /// A [shared receive queue](srq::SharedQueue), or `()` if the driver has none.
     type Srq: Send + Sync;
 
-    /// The stem of devices' names; the core appends a number.
+    /// The stem of devices' names; the core appends a number. Probe fails if it has a `%`.
     const NAME: &'static CStr;
     /// The node description that a device starts with.
     const DESCRIPTION: &'static str;

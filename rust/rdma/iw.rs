@@ -270,3 +270,97 @@ impl Drop for Connection {
         };
     }
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_iw)]
+mod tests {
+    use super::*;
+    use bindings::{
+        iw_cm_event_type_IW_CM_EVENT_CLOSE as CLOSE,
+        iw_cm_event_type_IW_CM_EVENT_CONNECT_REPLY as REPLY, //
+    };
+    use core::net::Ipv4Addr;
+
+    /// Stands in for the core, which has no memory for private data.
+    #[repr(C)]
+    struct Core {
+        id: bindings::iw_cm_id,
+        references: i32,
+        events: KVec<(u32, c_int)>,
+    }
+
+    /// # Safety
+    ///
+    /// `id` must start a `Core` that nothing else uses meanwhile.
+    unsafe extern "C" fn count<const STEP: i32>(id: *mut bindings::iw_cm_id) {
+        // SAFETY: The caller guarantees it.
+        unsafe { (*id.cast::<Core>()).references += STEP };
+    }
+
+    /// # Safety
+    ///
+    /// As for [`count`], and `event` must be valid.
+    unsafe extern "C" fn record(
+        id: *mut bindings::iw_cm_id,
+        event: *mut bindings::iw_cm_event,
+    ) -> c_int {
+        // SAFETY: The caller guarantees both.
+        let (core, event) = unsafe { (&mut *id.cast::<Core>(), &*event) };
+        crate::object::status(|| match event.private_data_len {
+            0 => Ok(core.events.push((event.event, event.status), GFP_KERNEL)?),
+            _ => Err(ENOMEM),
+        })
+    }
+
+    /// Whether `act` causes just the `expected` events, and gives up its reference.
+    fn causes(act: impl FnOnce(Connecting), expected: &[(u32, c_int)]) -> bool {
+        // SAFETY: It is integers, pointers and optional functions, so zero is valid.
+        let mut id: bindings::iw_cm_id = unsafe { core::mem::zeroed() };
+        id.add_ref = Some(count::<1>);
+        id.rem_ref = Some(count::<-1>);
+        id.event_handler = Some(record);
+        let mut core = Core {
+            id,
+            references: 0,
+            events: KVec::new(),
+        };
+        // SAFETY: No test lets the identifier outlive `act`.
+        act(Connecting(Some(unsafe { Id::get((&raw mut core).cast()) })));
+        core.references == 0 && core.events == expected
+    }
+
+    fn establish(call: Connecting, private_data: &[u8]) {
+        let end = (Ipv4Addr::LOCALHOST, 1).into();
+        let ends = Ends {
+            local: end,
+            remote: end,
+        };
+        drop(call.establish(ends, Depths::default(), private_data));
+    }
+
+    #[test]
+    fn a_call_has_one_reply_however_it_ends() {
+        let (aborted, refused) = (ECONNABORTED.to_errno(), ECONNREFUSED.to_errno());
+        assert!(causes(drop, &[(REPLY, aborted)]));
+        assert!(causes(
+            |call| call.fail(ECONNREFUSED, &[]),
+            &[(REPLY, refused)]
+        ));
+        assert!(causes(
+            |call| call.fail(ECONNREFUSED, b"why"),
+            &[(REPLY, refused)]
+        ));
+        assert!(causes(
+            |call| establish(call, b"hello"),
+            &[(REPLY, aborted)]
+        ));
+    }
+
+    #[test]
+    fn a_connection_closes_once() {
+        assert!(causes(
+            |call| establish(call, &[]),
+            &[(REPLY, 0), (CLOSE, 0)]
+        ));
+    }
+}

@@ -233,3 +233,27 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
     drop(unsafe { KBox::from_raw(raw.cast::<MrObject<T>>()) });
     0
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_mr)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hints_pass_and_other_kinds_of_region_do_not() -> Result {
+        let parse = |flags: u32| Access::from_raw(flags as c_int);
+        let relaxed = bindings::ib_access_flags_IB_ACCESS_RELAXED_ORDERING;
+        let access = parse(Access::REMOTE_READ.0 | relaxed)?;
+        assert!(access.contains(Access::REMOTE_READ) && !access.contains(Access::REMOTE_WRITE));
+        assert_eq!(
+            parse(bindings::ib_access_flags_IB_ACCESS_ON_DEMAND),
+            Err(EOPNOTSUPP)
+        );
+        assert_eq!(
+            parse(bindings::ib_access_flags_IB_ZERO_BASED),
+            Err(EOPNOTSUPP)
+        );
+        assert_eq!(Access::from_raw(-1), Err(EINVAL));
+        Ok(())
+    }
+}

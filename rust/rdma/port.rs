@@ -181,3 +181,27 @@ pub(crate) extern "C" fn link_layer(
 ) -> bindings::rdma_link_layer {
     bindings::rdma_link_layer_IB_LINK_LAYER_ETHERNET
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_port)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_guid_is_the_modified_eui_64() {
+        let port = Port {
+            address: [0x02, 0xfe, 3, 4, 5, 6],
+            gids: 1,
+            max_message: 1,
+        };
+        assert_eq!(port.guid().to_ne_bytes(), [0, 0xfe, 3, 0xff, 0xfe, 4, 5, 6]);
+    }
+
+    #[test]
+    fn the_path_mtu_leaves_room_for_headers() {
+        assert_eq!(Mtu::within(0), Mtu::Bytes256);
+        assert_eq!(Mtu::within(1500), Mtu::Bytes1024);
+        assert_eq!(Mtu::within(4096), Mtu::Bytes2048);
+        assert_eq!(Mtu::within(u32::MAX), Mtu::Bytes4096);
+    }
+}

@@ -120,6 +120,14 @@ impl<T: Provider> Drop for Owner<T> {
     }
 }
 
+/// The format from which the core makes a device's name, with one number as its only argument.
+fn name_format(stem: &CStr) -> Result<CString> {
+    if stem.to_bytes().contains(&b'%') {
+        return Err(EINVAL);
+    }
+    CString::try_from_fmt(fmt!("{stem}%d"))
+}
+
 /// A device that consumers can use. Dropping it destroys every object that they made.
 ///
 /// # Invariants
@@ -142,7 +150,7 @@ impl<'a, T: Provider> Registration<'a, T> {
         device: &'a Device<T>,
         parent: &'a device::Device<Bound>,
     ) -> Result<Self> {
-        let name = CString::try_from_fmt(fmt!("{}%d", T::NAME))?;
+        let name = name_format(T::NAME)?;
         // `device::Device` is a transparent wrapper.
         let parent = core::ptr::from_ref(parent)
             .cast::<bindings::device>()
@@ -152,8 +160,8 @@ impl<'a, T: Provider> Registration<'a, T> {
 
         // SAFETY: The pairing is dropped below, or with the result.
         let pairing = unsafe { Pairing::new(device) }?;
-        // SAFETY: The device is complete and unregistered, `name` is a string, and `parent` stays
-        // bound for as long as the registration lasts.
+        // SAFETY: The device is complete and unregistered, `name` formats one integer, and `parent`
+        // stays bound for as long as the registration lasts.
         to_result(unsafe {
             bindings::ib_register_device(device.as_raw(), name.as_char_ptr(), parent)
         })?;
@@ -171,5 +179,18 @@ impl<T: Provider> Drop for Registration<'_, T> {
         self.pairing = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.as_raw()) }
+    }
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_registration)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_add_to_the_format() -> Result {
+        assert_eq!(name_format(c"card")?.to_bytes(), b"card%d");
+        assert_eq!(name_format(c"card%s").err(), Some(EINVAL));
+        Ok(())
     }
 }

@@ -8,13 +8,13 @@ use core::{
     ptr::NonNull, //
 };
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     rbtree::{
         Entry,
         RBTree,
         RBTreeNodeReservation, //
     },
+    static_lock_class,
     sync::{
         Refcount,
         SpinLockIrq, //
@@ -63,9 +63,12 @@ unsafe impl<C, D: Send + Sync> Sync for Table<C, D> {}
 
 impl<C, D> Table<C, D> {
     pub(crate) fn new() -> impl PinInit<Self> {
+        // Lockdep wants one class to have its name at one address, in every crate's copy of this.
+        static NAME: &CStr = c"rdma::Table::objects";
+
         // INVARIANT: There are no objects.
         pin_init!(Self {
-            objects <- new_spinlock_irq!(RBTree::new()),
+            objects <- SpinLockIrq::new(RBTree::new(), NAME, static_lock_class!()),
             _data: PhantomData,
         })
     }
@@ -243,5 +246,135 @@ impl<C, D> Drop for Found<'_, C, D> {
         if listed.users.dec_and_test() {
             listed.unused.raise();
         }
+    }
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_table)]
+mod tests {
+    use super::*;
+    use crate::task::{
+        Deadline,
+        Job,
+        Task,
+        Waker, //
+    };
+    use core::mem::MaybeUninit;
+    use kernel::{
+        sync::{
+            atomic::{
+                AtomicFlag,
+                Relaxed, //
+            },
+            Arc, //
+        },
+        time::{
+            delay::fsleep,
+            Delta, //
+        }, //
+    };
+
+    /// Notes that it has been dropped.
+    struct Data(Arc<AtomicFlag>);
+
+    impl Drop for Data {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    /// An object, as the core would allocate it.
+    struct Member {
+        table: Arc<Table<u64, Data>>,
+        raw: *mut MaybeUninit<Object<u64, Listed<Data>>>,
+        live: bool,
+    }
+
+    impl Member {
+        /// Also returns whether its data has been dropped.
+        fn new(table: &Arc<Table<u64, Data>>, number: u32) -> Result<(Self, Arc<AtomicFlag>)> {
+            let dropped = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+            let (table, data) = (table.clone(), Ok(Data(dropped.clone())));
+            let raw = KBox::into_raw(KBox::new_uninit(GFP_KERNEL)?);
+            // SAFETY: The memory is an unused object's, and `drop` destroys it before freeing it.
+            let live = unsafe { table.create(raw.cast(), data, |_| number) }.is_ok();
+            Ok((Self { table, raw, live }, dropped))
+        }
+    }
+
+    impl Drop for Member {
+        fn drop(&mut self) {
+            // SAFETY: Only this value destroys the object, and frees its box.
+            unsafe {
+                if self.live {
+                    self.table.destroy(self.raw.cast(), &MaySleep::claim());
+                }
+                drop(KBox::from_raw(self.raw));
+            }
+        }
+    }
+
+    #[test]
+    fn a_number_is_found_while_its_one_object_lives() -> Result {
+        let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
+        let (first, dropped) = Member::new(&table, 7)?;
+        let (second, refused) = Member::new(&table, 7)?;
+        assert!(!second.live && refused.load(Relaxed) && !dropped.load(Relaxed));
+        assert_eq!(
+            table.find(7).map(|found| found.as_raw()),
+            Some(first.raw.cast())
+        );
+        assert!(table.find(8).is_none());
+        drop(first);
+        assert!(dropped.load(Relaxed) && table.find(7).is_none());
+        Ok(())
+    }
+
+    #[test]
+    fn iteration_reaches_both_ends_of_the_numbers() -> Result {
+        let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
+        let _members = [Member::new(&table, u32::MAX)?, Member::new(&table, 0)?];
+        let numbers = table.iter().map(|found| found.listed().number.get());
+        assert!(numbers.take(3).eq([0, u32::MAX]));
+        Ok(())
+    }
+
+    /// Keeps object 7 until some time after it has been unpublished.
+    #[pin_data]
+    struct Holder {
+        table: Arc<Table<u64, Data>>,
+        #[pin]
+        holding: Signal,
+        let_go: AtomicFlag,
+    }
+
+    impl Job for Holder {
+        fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
+            let _held = self.table.find(7)?;
+            self.holding.raise();
+            while self.table.find(7).is_some() {
+                fsleep(Delta::from_millis(1));
+            }
+            fsleep(Delta::from_millis(10));
+            self.let_go.store(true, Relaxed);
+            None
+        }
+    }
+
+    #[test]
+    fn destruction_waits_for_a_lookup() -> Result {
+        let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
+        let (member, _) = Member::new(&table, 7)?;
+        let holder = Task::new(|_| {
+            Ok(try_pin_init!(Holder {
+                table,
+                holding <- Signal::new(),
+                let_go: AtomicFlag::new(false),
+            }))
+        })?;
+        assert!(holder.holding.wait(60_000, &MaySleep::claim()));
+        drop(member);
+        assert!(holder.let_go.load(Relaxed));
+        Ok(())
     }
 }

@@ -212,3 +212,63 @@ impl<J> core::ops::Deref for Task<J> {
         &self.job
     }
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_task)]
+mod tests {
+    use super::*;
+    use crate::sync::Signal;
+    use kernel::{
+        sync::atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        time::delay::fsleep, //
+    };
+
+    const PATIENCE: Msecs = 60_000;
+
+    #[pin_data]
+    struct Record {
+        begun: Atomic<u32>,
+        ended: Atomic<u32>,
+        #[pin]
+        running: Signal,
+    }
+
+    /// Each run takes a while, and the first asks for a second.
+    struct Slow(Arc<Record>);
+
+    impl Job for Slow {
+        fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
+            let earlier = self.0.begun.fetch_add(1, Relaxed);
+            self.0.running.raise();
+            fsleep(Delta::from_millis(10));
+            self.0.ended.add(1, Relaxed);
+            (earlier == 0).then(|| Deadline::after(Delta::from_millis(1)))
+        }
+    }
+
+    #[test]
+    fn a_job_runs_when_asked_and_never_after_its_task() -> Result {
+        let record = pin_init!(Record {
+            begun: Atomic::new(0),
+            ended: Atomic::new(0),
+            running <- Signal::new(),
+        });
+        let record: Arc<Record> = Arc::pin_init(record, GFP_KERNEL)?;
+        let begins = || record.running.wait(PATIENCE, &MaySleep::claim());
+        let task = Task::new(|_| Ok(Ok(Slow(record.clone()))))?;
+        let waker = task.runner.waker().clone();
+        assert!(begins() && begins());
+        waker.wake();
+        assert!(begins());
+
+        drop(task);
+        assert_eq!(record.ended.load(Relaxed), 3);
+        waker.wake();
+        assert!(!record.running.wait(10, &MaySleep::claim()));
+        assert_eq!(record.begun.load(Relaxed), 3);
+        Ok(())
+    }
+}

@@ -106,6 +106,9 @@ pub struct Sender {
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     /// The identifier that the request was posted with.
+    ///
+    /// To most consumers it is a pointer, which they follow. Nothing checks it, so it must come from
+    /// the driver's own record of pending requests, and never from the device.
     pub id: u64,
     /// How it ended.
     pub status: Status,
@@ -123,6 +126,8 @@ pub struct Completion {
 
 /// A consumer's room for completions.
 pub struct Completions<'a> {
+    /// The queue that is being polled. It is only compared.
+    cq: *mut bindings::ib_cq,
     array: &'a mut [MaybeUninit<bindings::ib_wc>],
     filled: usize,
 }
@@ -132,8 +137,13 @@ impl Completions<'_> {
     ///
     /// `array` must be valid for writes of `count` completions, and unused by anything else, for
     /// the result's lifetime.
-    pub(crate) unsafe fn new(array: *mut bindings::ib_wc, count: usize) -> Self {
+    pub(crate) unsafe fn new(
+        cq: *mut bindings::ib_cq,
+        array: *mut bindings::ib_wc,
+        count: usize,
+    ) -> Self {
         Self {
+            cq,
             array: match count {
                 0 => &mut [],
                 // SAFETY: The caller guarantees it.
@@ -152,9 +162,13 @@ impl Completions<'_> {
         self.filled == self.array.len()
     }
 
-    /// Adds a completion of `qp`, unless there is no room.
+    /// Adds a completion of `qp`, unless there is no room, or `qp` does not use this queue.
     pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
-        let Some(place) = self.array.get_mut(self.filled) else {
+        // Another queue's consumer would take the queue pair's context for one of its own.
+        // SAFETY: The handle keeps the queue pair live, and these fields do not change.
+        let queues = unsafe { [(*qp.0.as_raw()).send_cq, (*qp.0.as_raw()).recv_cq] };
+        let place = self.array.get_mut(self.filled);
+        let Some(place) = place.filter(|_| queues.contains(&self.cq)) else {
             return;
         };
         // SAFETY: A completion is integers and a pointer, so zero is valid.

@@ -418,3 +418,46 @@ impl<'a> Iterator for ReceiveRequests<'a> {
         }
     }
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_wr)]
+mod tests {
+    use super::*;
+    use core::{
+        mem::ManuallyDrop,
+        ptr, //
+    };
+
+    #[test]
+    fn the_request_that_was_taken_last_is_blamed() -> Result {
+        let mut element = bindings::ib_sge {
+            addr: 1,
+            length: 2,
+            lkey: 3,
+        };
+        // SAFETY: A request is integers and pointers, so zero is valid.
+        let [mut first, mut second]: [bindings::ib_recv_wr; 2] = unsafe { core::mem::zeroed() };
+        (second.sg_list, second.num_sge) = (&raw mut element, 1);
+        second.__bindgen_anon_1.wr_id = ManuallyDrop::new(4);
+        (first.next, first.num_sge) = (&raw mut second, -1);
+        // SAFETY: Both requests are valid, and stay as they are.
+        let mut requests = unsafe { ReceiveRequests::new(&first) };
+
+        assert!(requests.next().ok_or(ENOENT)?.elements.is_empty());
+        assert!(ptr::eq(requests.blamed, &first));
+        let ReceiveRequest { id, elements } = requests.next().ok_or(ENOENT)?;
+        assert!(matches!(
+            (id, elements),
+            (
+                4,
+                [Sge {
+                    address: 1,
+                    length: 2,
+                    key: 3
+                }]
+            )
+        ));
+        assert!(requests.next().is_none() && ptr::eq(requests.blamed, &raw const second));
+        Ok(())
+    }
+}

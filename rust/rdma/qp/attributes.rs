@@ -215,3 +215,72 @@ impl Change {
             .ok_or(EINVAL)
     }
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_qp_attributes)]
+mod tests {
+    use super::*;
+    use bindings::{
+        ib_qp_attr_mask_IB_QP_ALT_PATH as ALTERNATE_PATH,
+        ib_qp_attr_mask_IB_QP_CUR_STATE as CURRENT,
+        ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC as READS,
+        ib_qp_attr_mask_IB_QP_PKEY_INDEX as PKEY,
+        ib_qp_attr_mask_IB_QP_PORT as PORT_NUMBER,
+        ib_qp_attr_mask_IB_QP_QKEY as QKEY,
+        ib_qp_attr_mask_IB_QP_RETRY_CNT as RETRIES,
+        ib_qp_attr_mask_IB_QP_SQ_PSN as PSN,
+        ib_qp_attr_mask_IB_QP_STATE as STATE, //
+    };
+
+    fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<Change> {
+        // SAFETY: It is integers and pointers, so zero is valid.
+        let mut raw: bindings::ib_qp_attr = unsafe { core::mem::zeroed() };
+        (raw.qp_state, raw.port_num) = (State::Init as u32, PORT);
+        set(&mut raw);
+        Change::from_raw(&raw, mask as c_int, Kind::Datagram, 4)
+    }
+
+    #[test]
+    fn a_value_out_of_range_is_refused_only_if_the_mask_names_it() {
+        assert_eq!(change(STATE, |raw| raw.qp_state = 7).err(), Some(EINVAL));
+        assert_eq!(
+            change(CURRENT, |raw| raw.cur_qp_state = 7).err(),
+            Some(EINVAL)
+        );
+        assert_eq!(change(RETRIES, |raw| raw.retry_cnt = 8).err(), Some(EINVAL));
+        assert_eq!(
+            change(READS, |raw| raw.max_rd_atomic = 5).err(),
+            Some(EINVAL)
+        );
+        assert_eq!(
+            change(PORT_NUMBER, |raw| raw.port_num = 2).err(),
+            Some(EINVAL)
+        );
+        assert_eq!(change(PKEY, |raw| raw.pkey_index = 1).err(), Some(EINVAL));
+        assert_eq!(change(ALTERNATE_PATH, |_| ()).err(), Some(EOPNOTSUPP));
+        assert!(change(READS, |raw| (raw.max_rd_atomic, raw.retry_cnt) = (4, 8)).is_ok());
+    }
+
+    #[test]
+    fn a_move_needs_its_state_and_its_attributes() -> Result {
+        let whole = change(STATE | PKEY | PORT_NUMBER | QKEY, |_| ())?;
+        assert!(whole.starting_from(State::Reset).is_ok());
+        assert!(whole.starting_from(State::ReadyToSend).is_err());
+        assert!(change(STATE, |_| ())?.starting_from(State::Reset).is_err());
+
+        let assuming = change(CURRENT, |raw| raw.cur_qp_state = State::Init as u32)?;
+        assert!(assuming.on_iwarp(State::Init).is_ok() && assuming.on_iwarp(State::Error).is_err());
+        Ok(())
+    }
+
+    #[test]
+    fn an_update_keeps_what_it_does_not_name() -> Result {
+        let mut known = change(QKEY | PSN, |raw| (raw.qkey, raw.sq_psn) = (1, 2))?.attributes;
+        known.update(&change(PSN, |raw| raw.sq_psn = 0xff00_0003)?.attributes);
+        assert_eq!(
+            (known.qkey, known.send_psn, known.state),
+            (Some(1), Some(3), None)
+        );
+        Ok(())
+    }
+}

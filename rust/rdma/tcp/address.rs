@@ -69,3 +69,24 @@ pub(crate) fn write(address: SocketAddr) -> Storage {
     }
     storage
 }
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_tcp_address)]
+mod tests {
+    use super::*;
+    use core::net::{
+        Ipv4Addr,
+        Ipv6Addr, //
+    };
+
+    #[test]
+    fn addresses_read_back_and_a_mapped_one_is_ipv4() {
+        let ip = Ipv4Addr::new(192, 0, 2, 1);
+        let v4 = SocketAddr::from((ip, 0x1234));
+        let v6 = SocketAddrV6::new(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1), 0x1234, 0, 7).into();
+        assert_eq!(read(&write(v4)), Ok(v4));
+        assert_eq!(read(&write(v6)), Ok(v6));
+        assert_eq!(read(&write((ip.to_ipv6_mapped(), 0x1234).into())), Ok(v4));
+        assert_eq!(read(&Storage::default()), Err(EAFNOSUPPORT));
+    }
+}

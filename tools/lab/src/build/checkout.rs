@@ -121,7 +121,9 @@ fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Resu
         Ok(())
     };
     if with_driver {
-        build("ferrule", DRIVER_SOURCES, &[&format!("KDIR={kdir}")])?;
+        // Only the debug kernel has KUnit.
+        let arguments = [&format!("KDIR={kdir}"), "CONFIG_FERRULE_KUNIT_TEST=y"];
+        build("ferrule", DRIVER_SOURCES, &arguments)?;
     }
     if cache.checkout.join(SELFTEST_MODULE).exists() {
         let folder = format!("M=/src/{SELFTEST_MODULE}");
