@@ -3,7 +3,8 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire test-iwarp test-failure test-workloads lint bench
+.PHONY: help demo test test-debug test-wire test-iwarp test-failure test-workloads
+.PHONY: test-stress test-scale lint bench
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -13,6 +14,8 @@ help:
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make test-failure'
 	@echo '                 make the adapter and allocations fail, and remove the device under load'
+	@echo 'make test-stress use the verbs at random; STRESS_SECONDS=1800 in each mode'
+	@echo 'make test-scale  use 10,000 queue pairs, a 1 GiB region, and 8 guests'
 	@echo 'make test-workloads'
 	@echo '                 run storage, MPI, VM migration and containers over RDMA'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
@@ -42,6 +45,12 @@ test-iwarp:
 
 test-failure:
 	@$(TALLY) 'selftests/matrix failure'
+
+test-stress:
+	@$(TALLY) 'selftests/matrix stress'
+
+test-scale:
+	@$(TALLY) 'selftests/matrix scale'
 
 test-workloads:
 	@$(TALLY) 'workloads/matrix all'

@@ -20,6 +20,8 @@ TEST_GEN_PROGS += connections isolation udata provider limits port teardown unpl
 TEST_GEN_PROGS += failure error_paths
 # This needs a guest that may reboot.
 TEST_GEN_PROGS += restart
+# These need time, memory or guests.
+TEST_GEN_PROGS += stress scale crowd
 # These need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh
