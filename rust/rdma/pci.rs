@@ -10,11 +10,16 @@
 //! 2. [`Driver::probe`] makes the provider.
 //! 3. Interrupts start to reach [`Driver::interrupt`].
 //! 4. [`Driver::interrupts_enabled`] runs.
-//! 5. The device is paired with its network device, and registered.
+//! 5. [`Driver::monitor`] starts to run.
+//! 6. The device is paired with its network device, and registered.
 //!
-//! Removal undoes the steps in reverse.
+//! Removal undoes the steps in reverse. A reset of the function is a removal and a new probe.
 //!
 //! A module declares its driver with [`module_pci_driver!`](crate::module_pci_driver).
+
+mod binding;
+
+pub use binding::Adapter;
 
 use crate::{
     bindings,
@@ -24,10 +29,16 @@ use crate::{
         Registration, //
     },
     sync::MaySleep,
+    task::{
+        Deadline,
+        Job,
+        Runner,
+        Task,
+        Waker, //
+    },
     Device,
     Provider, //
 };
-use core::marker::PhantomData;
 use kernel::{
     cpu::nr_cpu_ids,
     device::{
@@ -38,7 +49,6 @@ use kernel::{
         Device as _,
         DmaMask, //
     },
-    driver,
     irq,
     page::PAGE_SIZE,
     pci::{
@@ -47,8 +57,7 @@ use kernel::{
         IrqTypes,
         IrqVectorRegistration, //
     },
-    prelude::*,
-    types::Opaque, //
+    prelude::*, //
 };
 
 /// An MSI-X vector's purpose.
@@ -73,9 +82,12 @@ pub trait Driver: 'static {
     const MAX_COMPLETION_VECTORS: u32;
 
     /// Starts a function that has `vectors` completion vectors. No interrupt is handled yet.
+    ///
+    /// `monitor` is the means to have [`Self::monitor`] run.
     fn probe<'bound>(
         pdev: &'bound pci::Device<Bound>,
         vectors: u32,
+        monitor: &Waker,
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Self::Provider<'bound>, Error>>;
 
@@ -84,6 +96,16 @@ pub trait Driver: 'static {
 
     /// Handles an interrupt, in hard interrupt context.
     fn interrupt(device: &Device<Self::Provider<'_>>, vector: Vector);
+
+    /// Looks after the device, as a [`Job`], for longer than it has consumers.
+    ///
+    /// One run comes after its registration, for [`Device::report_failure`].
+    fn monitor(device: &Device<Self::Provider<'_>>, sleep: &MaySleep) -> Option<Deadline>;
+
+    /// Stops the function, because the machine is about to halt or to start another kernel.
+    ///
+    /// Its consumers are still there, and nothing is dropped.
+    fn shut_down(provider: &Self::Provider<'_>);
 }
 
 fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
@@ -136,13 +158,22 @@ impl<T: Driver> irq::Handler for Handler<'_, T> {
     }
 }
 
+struct Monitor<'bound, T: Driver>(&'bound Device<T::Provider<'bound>>);
+
+impl<T: Driver> Job for Monitor<'_, T> {
+    fn run(&self, _: &Waker, sleep: &MaySleep) -> Option<Deadline> {
+        T::monitor(self.0, sleep)
+    }
+}
+
 type Interrupt<'bound, T> = Pin<KBox<irq::Registration<'bound, Handler<'bound, T>>>>;
 
 /// All that probe sets up. The fields are dropped in order, and each borrows from later ones.
-pub struct Running<'bound, T: Driver> {
+struct Running<'bound, T: Driver> {
     _registration: Registration<'bound, T::Provider<'bound>>,
+    _monitor: Task<Monitor<'bound, T>>,
     _interrupts: KVec<Interrupt<'bound, T>>,
-    _device: Owner<T::Provider<'bound>>,
+    device: Owner<T::Provider<'bound>>,
     _vectors: Vectors<'bound>,
     _enabled: Enabled<'bound>,
 }
@@ -158,7 +189,7 @@ impl<'bound, T: Driver> Running<'bound, T> {
         let pdev: &'bound pci::Device<Bound> = core;
         core.enable_device_mem()?;
         let enabled = Enabled(pdev);
-        // SAFETY: Probe has only begun, so nothing allocates or maps memory for the device.
+        // SAFETY: There is no provider, so nothing allocates or maps memory for the device.
         unsafe {
             core.dma_set_mask_and_coherent(T::DMA_MASK)?;
             // Without this the DMA layer cuts huge pages into 64 KiB segments.
@@ -171,12 +202,13 @@ impl<'bound, T: Driver> Running<'bound, T> {
         let vectors = pdev.alloc_irq_vectors(2, wanted.saturating_add(1), msix)?;
         let vectors = Vectors::new(vectors, GFP_KERNEL)?;
         let completions = u32::try_from(vectors.len() - 1)?;
-        let sleep = MaySleep::claim();
-        let owner = Owner::new(T::probe(pdev, completions, &sleep)?, completions)?;
+        let (runner, sleep) = (Runner::new()?, MaySleep::claim());
+        let waker = runner.waker().clone();
+        let owner = Owner::new(T::probe(pdev, completions, &waker, &sleep)?, completions)?;
 
-        // SAFETY: Neither moves with its owner. These references go only into `interrupts` and
-        // `registration`, which are dropped before the owners: as later locals if this function
-        // fails, and as earlier fields if it succeeds.
+        // SAFETY: Neither moves with its owner. These references go only into `interrupts`,
+        // `monitor` and `registration`, which are dropped before the owners: as later locals if
+        // this function fails, and as earlier fields if it succeeds.
         let (device, all): (&'bound Device<_>, &'bound IrqVectorRegistration<'bound>) = unsafe {
             (
                 &*core::ptr::from_ref(&*owner),
@@ -203,6 +235,8 @@ impl<'bound, T: Driver> Running<'bound, T> {
             }
         }
         T::interrupts_enabled(device);
+        // SAFETY: It is dropped before `owner`, and the caller does not leak the result.
+        let monitor = unsafe { Task::start(runner, KBox::pin(Monitor(device), GFP_KERNEL)?) };
 
         // SAFETY: The device is new, and the caller does not leak the result.
         let registration = unsafe { Registration::new(device, pdev.as_ref()) };
@@ -216,59 +250,15 @@ impl<'bound, T: Driver> Running<'bound, T> {
                 );
             }
         })?;
+        monitor.wake();
         Ok(Self {
             _registration: registration,
+            _monitor: monitor,
             _interrupts: interrupts,
-            _device: owner,
+            device: owner,
             _vectors: vectors,
             _enabled: enabled,
         })
-    }
-}
-
-/// The PCI driver for `T`. It is private, because whoever called `probe` could leak the result.
-struct Glue<T>(PhantomData<T>);
-
-impl<T: Driver> pci::Driver for Glue<T> {
-    type IdInfo = ();
-    type Data<'bound> = Running<'bound, T>;
-
-    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
-
-    fn probe<'bound>(
-        pdev: &'bound pci::Device<Core<'_>>,
-        _info: Option<&'bound ()>,
-    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
-        // SAFETY: Only the driver core calls this, and it drops the result when it unbinds.
-        unsafe { Running::new(pdev) }
-    }
-}
-
-/// Registers a [`Driver`] with the PCI core.
-pub struct Adapter<T>(PhantomData<T>);
-
-// SAFETY: This is the layout of `pci::Adapter<Glue<T>>`, to which all else is handed.
-unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
-    type DriverType = bindings::pci_driver;
-    type DriverData<'bound> = Running<'bound, T>;
-
-    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Glue<T>>::DEVICE_DRIVER_OFFSET;
-}
-
-// SAFETY: Both functions are those of `pci::Adapter<Glue<T>>`.
-unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
-    unsafe fn register(
-        driver: &Opaque<bindings::pci_driver>,
-        name: &'static CStr,
-        module: &'static ThisModule,
-    ) -> Result {
-        // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<Glue<T>>::register(driver, name, module) }
-    }
-
-    unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
-        // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<Glue<T>>::unregister(driver) }
     }
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device's one port. Its state and MTU are those of its network device.
+//! The device's one port. Its state and MTU are those of its network device, until the
+//! device fails.
 
 use crate::{
     bindings,
@@ -71,7 +72,7 @@ fn describe<T: Provider>(device: &Device<T>, out: &mut bindings::ib_port_attr) {
         NetDevice::of(device).map_or((false, 0), |net| (net.is_active(), net.mtu()));
     out.max_mtu = Mtu::Bytes4096 as u32;
     out.phys_mtu = mtu;
-    (out.state, out.phys_state) = match active {
+    (out.state, out.phys_state) = match active && !device.data().health.has_failed() {
         true => (
             bindings::ib_port_state_IB_PORT_ACTIVE,
             bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_LINK_UP as u8,
@@ -179,4 +180,28 @@ pub(crate) extern "C" fn link_layer(
     _number: u32,
 ) -> bindings::rdma_link_layer {
     bindings::rdma_link_layer_IB_LINK_LAYER_ETHERNET
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_port)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_guid_is_the_modified_eui_64() {
+        let port = Port {
+            address: [0x02, 0xfe, 3, 4, 5, 6],
+            gids: 1,
+            max_message: 1,
+        };
+        assert_eq!(port.guid().to_ne_bytes(), [0, 0xfe, 3, 0xff, 0xfe, 4, 5, 6]);
+    }
+
+    #[test]
+    fn the_path_mtu_leaves_room_for_headers() {
+        assert_eq!(Mtu::within(0), Mtu::Bytes256);
+        assert_eq!(Mtu::within(1500), Mtu::Bytes1024);
+        assert_eq!(Mtu::within(4096), Mtu::Bytes2048);
+        assert_eq!(Mtu::within(u32::MAX), Mtu::Bytes4096);
+    }
 }

@@ -112,9 +112,13 @@ fn run(options: &Options) -> io::Result<()> {
         link: options.link(),
         policy: options.classes,
     };
-    let for_engine = Arc::clone(&switch);
+    let (for_engine, sabotage) = (Arc::clone(&switch), options.sabotage);
     threads.add("engine".into(), move || {
-        Engine::new(&functions, settings, for_engine).run(&inbox)
+        let mut engine = Engine::new(&functions, settings, for_engine);
+        if sabotage {
+            engine.allow_sabotage();
+        }
+        engine.run(&inbox)
     });
     let dials = |uplink| matches!(uplink, &Uplink::Connect(_));
     seccomp::confine(options.uplinks.iter().any(dials))?;

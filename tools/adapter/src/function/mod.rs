@@ -21,6 +21,7 @@ mod refusal;
 mod registers;
 mod report;
 mod ring;
+mod sabotage;
 mod schedule;
 mod sessions;
 mod srq;
@@ -49,6 +50,7 @@ use limits::{CAPABILITIES, LIMITS};
 use mr::Regions;
 use qp::Qp;
 use registers::Registers;
+use sabotage::Sabotage;
 use schedule::Schedule;
 use srq::Srq;
 use table::Table;
@@ -59,6 +61,7 @@ pub(crate) use contexts::REGISTER_BAR_SIZE;
 pub(crate) use limits::REQUEST_MEMORY;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
+pub(crate) use sabotage::SABOTAGE_REGISTER;
 pub(crate) use sessions::Notice;
 pub(crate) use traffic::Step;
 
@@ -114,6 +117,8 @@ pub(crate) struct Function {
     qps_made: u64,
     groups: Groups,
     schedule: Schedule,
+    /// Present if the guest may order it.
+    sabotage: Option<Sabotage>,
     shared: Shared,
 }
 
@@ -131,6 +136,7 @@ impl Function {
             qps_made: 0,
             groups: Groups::default(),
             schedule: Schedule::default(),
+            sabotage: None,
             shared: Shared {
                 mac,
                 now: Duration::ZERO,
@@ -175,6 +181,7 @@ impl Function {
     fn reset(&mut self) {
         *self = Self {
             bus_master: self.bus_master,
+            sabotage: self.sabotage.map(Sabotage::after_reset),
             ..Self::new(self.mac(), self.protocol, self.announcement)
         };
         if self.protocol == Protocol::Iwarp {

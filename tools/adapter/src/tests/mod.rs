@@ -25,6 +25,7 @@ mod protection;
 mod qos;
 mod queue_pair;
 mod report;
+mod sabotage;
 mod shared;
 mod socket;
 mod software;
