@@ -125,10 +125,10 @@ impl<'a> Adapter<'a> {
         })
     }
 
-    /// Delivers new replies, and asks for an interrupt for the next.
+    /// Delivers new replies, after an interrupt or once there can be any.
     pub(crate) fn collect_replies(&self) {
         // A failure has been dealt with.
-        let _ = self.attempt(|commands| commands.arm(&self.registers));
+        let _ = self.attempt(|commands| commands.interrupted(&self.registers));
     }
 
     /// Runs a command, and returns its result.

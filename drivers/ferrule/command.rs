@@ -63,6 +63,8 @@ const SLEEPERS: usize = MAILBOXES / 2;
 const SLEEPING_LIMIT: Delta = Delta::from_secs(15);
 /// How long one that must spin does: less than it takes to be reported as a lockup.
 const SPINNING_LIMIT: Delta = Delta::from_secs(5);
+/// How long it polls first. Most replies come sooner than an interrupt could report them.
+const POLLING_TIME: Delta = Delta::from_micros(100);
 /// How often a sleeper looks for itself, in case no interrupt comes.
 const LOOK_EVERY: Msecs = 5;
 const PAUSE: Delta = Delta::from_micros(10);
@@ -99,6 +101,8 @@ struct State {
     mailboxes: KVec<Mailbox>,
     replies: CompletionQueue,
     interrupts: u8,
+    /// Whether an interrupt has been asked for, and has not come.
+    armed: bool,
 }
 
 fn slot_of(index: u16) -> usize {
@@ -128,6 +132,8 @@ impl Commands {
             mailboxes: KVec::from_elem(Mailbox::Free, MAILBOXES, GFP_KERNEL)?,
             replies: CompletionQueue::new(Cqn(0), DEPTH),
             interrupts: 0,
+            // None is asked for until the first call of `interrupted`.
+            armed: true,
         };
         Ok(try_pin_init!(Self {
             ring,
@@ -176,13 +182,24 @@ impl Commands {
         }
     }
 
-    /// Collects replies, and asks for an interrupt for the next.
-    pub(crate) fn arm(&self, registers: &Registers<'_>) -> Result<(), Failure> {
+    /// Asks for an interrupt for the next reply, or at once for one that has not been collected.
+    fn arm(&self, state: &mut State, registers: &Registers<'_>) {
+        if !core::mem::replace(&mut state.armed, true) {
+            let doorbell = state.replies.arm(false, state.interrupts);
+            state.interrupts = state.interrupts.wrapping_add(1);
+            registers.ring(&self.reply_ring, regs::REPLY_DOORBELL, doorbell);
+        }
+    }
+
+    /// Collects replies, and asks for another interrupt if a caller still sleeps.
+    pub(crate) fn interrupted(&self, registers: &Registers<'_>) -> Result<(), Failure> {
         let state = &mut *self.state.lock();
         self.collect(state);
-        let doorbell = state.replies.arm(false, state.interrupts);
-        state.interrupts = state.interrupts.wrapping_add(1);
-        registers.ring(&self.reply_ring, regs::REPLY_DOORBELL, doorbell);
+        state.armed = false;
+        let sleeps = |mailbox: &Mailbox| matches!(mailbox, Mailbox::Awaited { asleep: true });
+        if state.mailboxes.iter().any(sleeps) {
+            self.arm(state, registers);
+        }
         self.check()
     }
 
@@ -213,17 +230,17 @@ impl Commands {
     /// How soon one is free depends on the scheduling of other callers, which processes control. So
     /// a sleeper waits for as long as it takes, and never blames the adapter.
     fn mailbox(&self, sleep: Option<&MaySleep>) -> Result<usize, Failure> {
-        let asleep = sleep.is_some();
+        let may_sleep = sleep.is_some();
         let take = || {
             let mailboxes = &mut self.state.lock().mailboxes;
             let mut usable = mailboxes
                 .iter()
-                .take(if asleep { SLEEPERS } else { MAILBOXES });
+                .take(if may_sleep { SLEEPERS } else { MAILBOXES });
             let mailbox = usable.rposition(|mailbox| matches!(mailbox, Mailbox::Free))?;
-            mailboxes[mailbox] = Mailbox::Awaited { asleep };
+            mailboxes[mailbox] = Mailbox::Awaited { asleep: false };
             Some(mailbox)
         };
-        if !asleep {
+        if !may_sleep {
             return self.retry(take, None, |_| ());
         }
         loop {
@@ -255,7 +272,19 @@ impl Commands {
             state.mailboxes[mailbox] = Mailbox::Free;
             Some(reply)
         };
-        let nap = |sleep: &MaySleep| _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
+        let issued = Instant::<Monotonic>::now();
+        let nap = |sleep: &MaySleep| {
+            if issued.elapsed() < POLLING_TIME {
+                return kernel::processor::cpu_relax();
+            }
+            let mut state = self.state.lock();
+            if let Mailbox::Awaited { asleep } = &mut state.mailboxes[mailbox] {
+                *asleep = true;
+                self.arm(&mut state, registers);
+                drop(state);
+                _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
+            }
+        };
         let reply = self.retry(take, sleep, nap)?;
         (reply.error == 0)
             .then_some(reply.data)
