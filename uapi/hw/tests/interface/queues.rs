@@ -99,6 +99,22 @@ fn a_send_queue_outlasts_its_16_bit_index() {
 }
 
 #[test]
+fn requests_retire_oldest_first_without_the_adapter() {
+    for format in [Format::Base, Format::Extended] {
+        let (ring, mut queue) = send_queue(Qpn(2), Geometry::for_sends(format, 2, 0, 0).unwrap());
+        for id in [0, 2, 4] {
+            queue.post(&ring, id, &send(70, 1)).unwrap();
+            queue.post(&ring, id + 1, &send(1, 1)).unwrap();
+            assert_eq!(queue.retire_oldest(), Some(id));
+            assert!(!queue.is_empty());
+            assert_eq!(queue.retire_oldest(), Some(id + 1));
+            assert!(queue.is_empty());
+            assert_eq!(queue.retire_oldest(), None);
+        }
+    }
+}
+
+#[test]
 fn what_an_entry_cannot_hold_is_refused_and_leaves_no_trace() {
     use Unposted::{TooLong, Unsupported};
     let to = Remote {
