@@ -150,12 +150,12 @@ pub(super) fn block(rng: &mut Rng, depth: u8, in_loop: bool) -> Block {
         2 if in_loop && rng.bool() => Statement::Break,
         2 if in_loop => Statement::Continue,
         3 if depth < 2 && rng.u8(..4) == 0 => Statement::Reply(value(rng, 2)),
-        ..8 => Statement::Assign(
+        2..8 => Statement::Assign(
             variable(rng, 1),
             pick(rng, &["=", "+=", "-="]),
             value(rng, 2),
         ),
-        ..12 => {
+        8..12 => {
             let [then, otherwise] = [(); 2].map(|()| block(rng, depth - 1, in_loop));
             Statement::If(value(rng, 2), then, otherwise)
         }

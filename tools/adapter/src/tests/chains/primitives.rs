@@ -36,7 +36,7 @@ fn word(guest: &Guest, at: Sge) -> u64 {
 }
 
 /// Returns a queue pair that is connected to itself.
-fn looped<'g>(guest: &'g Guest, managed: u64, pdn: Option<Pdn>) -> Qp<'g> {
+fn looped(guest: &Guest, managed: u64, pdn: Option<Pdn>) -> Qp<'_> {
     let cq = Cq::with(guest, 128, |cq| cq.ignore_overrun = true);
     let qp = Qp::with(&cq, Service::Reliable, |qp| {
         qp.managed = Managed::from_bits(managed);
