@@ -28,7 +28,7 @@ impl Owner {
             .unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
         let mut lines = (&mut log).lines().map(Result::unwrap);
-        let address = lines.find_map(|line| Some(line.split_once("TCP at ")?.1.to_owned()));
+        let address = lines.find_map(|line| line.split_once("TCP at ").map(|(_, at)| at.into()));
         Self {
             child,
             log,
