@@ -1,16 +1,29 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# ferrule.ko is four crates and one file of C shims. Each library crate also
-# emits the metadata that the crates above it are compiled against.
+# The module is a driver's crate, the library crates under it, and their C shims.
+# Each library also emits the metadata that the crates above it are compiled against.
+# With RDMA_EXAMPLE=NAME the driver is rust/rdma/examples/NAME.rs.
 
-obj-m := ferrule.o
+ifdef RDMA_EXAMPLE
+rdma-module := rdma_$(RDMA_EXAMPLE)
+rdma-driver := rust/rdma/examples/$(RDMA_EXAMPLE).o
+else
+rdma-module := ferrule
+rdma-driver := drivers/ferrule/lib.o
+rdma-hw := uapi/hw/src/lib.o
+endif
 
-ferrule-y := \
+obj-m := $(rdma-module).o
+
+$(rdma-module)-y := \
 	rust/bindings/helpers.o \
+	rust/bindings/trace.o \
 	rust/bindings/lib.o \
 	rust/rdma/lib.o \
-	uapi/hw/src/lib.o \
-	drivers/ferrule/lib.o
+	$(rdma-hw) \
+	$(rdma-driver)
+
+CFLAGS_rust/bindings/trace.o := -I$(src)/rust/bindings -DRDMA_MODULE=$(rdma-module)
 
 crate-dir := $(abspath $(obj))
 library = --crate-name $(1) --emit=metadata=$(crate-dir)/lib$(1).rmeta -L $(crate-dir)
@@ -19,12 +32,12 @@ RUSTFLAGS_rust/bindings/lib.o := $(call library,rdma_bindings)
 RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) --extern rdma_bindings \
 	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
-RUSTFLAGS_drivers/ferrule/lib.o := --crate-name ferrule -L $(crate-dir) \
-	--extern rdma --extern ferrule_hw
+RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) -L $(crate-dir) \
+	--extern rdma $(if $(rdma-hw),--extern ferrule_hw)
 
 $(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
 $(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o
-$(obj)/drivers/ferrule/lib.o: $(obj)/rust/rdma/lib.o $(obj)/uapi/hw/src/lib.o
+$(obj)/$(rdma-driver): $(addprefix $(obj)/,rust/rdma/lib.o $(rdma-hw))
 
 export RDMA_BINDINGS := $(crate-dir)/rust/bindings/generated.rs
 
@@ -49,3 +62,20 @@ $(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c \
 
 targets += rust/bindings/generated.rs
 clean-files += *.rmeta
+
+# With RDMA_DOCS=DIR, rustdoc describes rust/rdma there.
+ifdef RDMA_DOCS
+quiet_cmd_rdma_rustdoc = RUSTDOC $<
+      cmd_rdma_rustdoc = \
+	OBJTREE=$(abspath $(objtree)) $(RUSTDOC) $(filter-out --remap-path-%,$(KBUILD_RUSTFLAGS)) \
+		-Dwarnings -Zunstable-options -Zcrate-attr=no_std \
+		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
+		@$(objtree)/include/generated/rustc_cfg -L $(objtree)/rust -L $(crate-dir) \
+		--extern kernel --extern pin_init --extern rdma_bindings \
+		--crate-name rdma --output $(RDMA_DOCS) $<
+
+$(obj)/rustdoc: $(src)/rust/rdma/lib.rs $(obj)/rust/bindings/lib.o FORCE
+	$(call cmd,rdma_rustdoc)
+
+always-y += rustdoc
+endif

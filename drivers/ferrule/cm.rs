@@ -64,7 +64,7 @@ impl iw::Manager for Ferrule<'_> {
             }
         }
         let requests = self.requests.clone().ok_or(EINVAL)?;
-        Listener::start(call, requests, standard, sleep).map(Some)
+        Listener::start(call, requests, standard, &self.adapter.monitor, sleep).map(Some)
     }
 
     fn reject(&self, ticket: Ticket, private_data: &[u8], sleep: &MaySleep) -> Result {

@@ -46,9 +46,12 @@ use kernel::{
         Msecs, //
     }, //
 };
-use rdma::sync::{
-    MaySleep,
-    Signal, //
+use rdma::{
+    sync::{
+        MaySleep,
+        Signal, //
+    },
+    trace, //
 };
 
 /// Blocks in the command ring, and entries in the reply ring.
@@ -161,7 +164,7 @@ impl Commands {
     }
 
     /// Delivers new replies.
-    fn collect(&self, state: &mut State) {
+    fn collect(&self, state: &mut State, registers: &Registers<'_>) {
         for _ in 0..DEPTH.entries() {
             let Some(words) = state.replies.pop(&self.reply_ring) else {
                 return;
@@ -173,6 +176,11 @@ impl Commands {
             let Some((command, reply)) = answered else {
                 return self.give_up(Failure::Garbled);
             };
+            trace::reply(
+                registers.pdev.as_ref(),
+                reply.index.into(),
+                reply.error.into(),
+            );
             if let Some(mailbox) = command.mailbox {
                 if let Mailbox::Awaited { asleep: true } = state.mailboxes[mailbox] {
                     self.answered[mailbox].raise();
@@ -194,7 +202,7 @@ impl Commands {
     /// Collects replies, and asks for another interrupt if a caller still sleeps.
     pub(crate) fn interrupted(&self, registers: &Registers<'_>) -> Result<(), Failure> {
         let state = &mut *self.state.lock();
-        self.collect(state);
+        self.collect(state, registers);
         state.armed = false;
         let sleeps = |mailbox: &Mailbox| matches!(mailbox, Mailbox::Awaited { asleep: true });
         if state.mailboxes.iter().any(sleeps) {
@@ -211,13 +219,14 @@ impl Commands {
         command: &Command,
         mailbox: Option<usize>,
     ) -> Option<()> {
-        self.collect(state);
+        self.collect(state, registers);
         let index = state.producer;
         let slot @ None = &mut state.slots[slot_of(index)] else {
             return None;
         };
         *slot = Some(InFlight { index, mailbox });
         state.producer = index.wrapping_add(cmd::BLOCKS);
+        trace::command(registers.pdev.as_ref(), index.into(), command.name());
         store_blocks(&self.ring, DEPTH, index.into(), &command.encode(index));
         let (producer, qpn) = (state.producer, Qpn(0));
         let [doorbell] = WorkDoorbell { producer, qpn }.encode();
@@ -265,7 +274,7 @@ impl Commands {
 
         let take = || {
             let state = &mut *self.state.lock();
-            self.collect(state);
+            self.collect(state, registers);
             let Mailbox::Answered(reply) = state.mailboxes[mailbox] else {
                 return None;
             };

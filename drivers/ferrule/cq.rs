@@ -4,10 +4,7 @@
 
 mod kernel_cq;
 
-pub(crate) use kernel_cq::{
-    Link,
-    Side, //
-};
+pub(crate) use kernel_cq::Link;
 
 use crate::{
     adapter::Live,
@@ -62,6 +59,7 @@ use rdma::{
         Notify,
         Resize, //
     },
+    details::Details,
     sync::MaySleep,
     user::User,
     wc::Completions, //
@@ -80,6 +78,7 @@ pub(crate) struct Cq<'a> {
     owner: Owner,
     number: Number,
     format: Format,
+    vector: u32,
     entries: Atomic<u32>,
 }
 
@@ -165,6 +164,8 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
                 base,
                 timestamps: init.timestamps,
                 ignore_overrun: init.ignore_overrun,
+                // A process chooses between polling and events itself.
+                adaptive: user.is_none(),
             }),
         };
         Ok(Self {
@@ -172,6 +173,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             owner,
             number,
             format,
+            vector: init.vector,
             entries: Atomic::new(depth.entries()),
         })
     }
@@ -190,6 +192,13 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
 
     fn arm(&self, notify: Notify) -> Result<bool> {
         Ok(self.kernel()?.arm(&self.live.adapter.registers, notify))
+    }
+
+    fn describe(&self, details: &Details, _: &MaySleep) -> Result {
+        details.number(c"number", self.number.get())?;
+        details.text(c"format", self.format.name())?;
+        details.number(c"vector", self.vector)?;
+        (self.kernel().ok()).map_or(Ok(()), |kernel| kernel.describe(details))
     }
 }
 

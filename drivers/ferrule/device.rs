@@ -187,7 +187,7 @@ impl<'a> Ferrule<'a> {
         }
         let requests = match Protocol::try_from(u64::from(registers.read(regs::PROTOCOL)?)) {
             Ok(Protocol::RoceV2) => None,
-            Ok(Protocol::Iwarp) => Some(Requests::start()?),
+            Ok(Protocol::Iwarp) => Some(Requests::start(monitor)?),
             Err(_) => {
                 dev_err!(pdev, "the adapter is in neither RoCEv2 nor iWARP mode\n");
                 return Err(ENODEV);

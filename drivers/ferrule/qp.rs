@@ -51,6 +51,7 @@ use kernel::{
 use kernel_queues::KernelQueues;
 use multicast::Groups;
 use rdma::{
+    details::Details,
     qp::{
         Attributes,
         Capacity,
@@ -109,7 +110,6 @@ pub(crate) struct Qp<'a> {
     service: Service,
     format: Format,
     shape: Shape,
-    signal_all: bool,
     /// What the consumer has set. The adapter may since have moved the state on, to an error.
     #[pin]
     attributes: Mutex<Attributes>,
@@ -254,7 +254,6 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 managed,
             }),
         };
-        let signal_all = init.signal_all;
         let iwarp = init
             .waker
             .map(|waker| Iwarp::new(device, waker))
@@ -267,7 +266,6 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             service,
             format,
             shape,
-            signal_all,
             attributes <- new_mutex!(Attributes::default()),
             groups <- new_mutex!(Groups::new()),
             iwarp,
@@ -295,10 +293,6 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             receive_sge: receive.map_or(0, Geometry::elements),
             inline_data: send.map_or(0, Geometry::inline),
         }
-    }
-
-    fn signals_all(&self) -> bool {
-        self.signal_all
     }
 
     fn modify(&self, change: &Change, sleep: &MaySleep) -> Result {
@@ -342,12 +336,27 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
 
     fn post_send(&self, requests: &mut SendRequests<'_, Ferrule<'a>>) -> Result {
         let queues = self.kernel()?;
-        let entries =
-            requests.map(|request| Ok((request.id(), request::entry(self, queues, &request)?)));
-        queues.post_send(&self.live.adapter, entries)
+        queues.post_send(&self.live.adapter, requests, |request| {
+            request::entry(self, queues, request)
+        })
     }
 
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
         self.kernel()?.post_receive(&self.live.adapter, requests)
+    }
+
+    fn describe(&self, details: &Details, _: &MaySleep) -> Result {
+        let capacity = self.capacity();
+        details.text(c"format", self.format.name())?;
+        details.number(c"sends", capacity.send_requests)?;
+        details.number(c"send_sge", capacity.send_sge)?;
+        details.number(c"inline", capacity.inline_data)?;
+        details.number(c"receives", capacity.receive_requests)?;
+        details.number(c"receive_sge", capacity.receive_sge)?;
+        if let Ok(Both { send, receive }) = self.kernel().map(KernelQueues::producers) {
+            details.number(c"send_producer", send.into())?;
+            details.number(c"receive_producer", receive.into())?;
+        }
+        Ok(())
     }
 }

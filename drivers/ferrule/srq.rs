@@ -47,6 +47,7 @@ use kernel::{
     }, //
 };
 use rdma::{
+    details::Details,
     srq::{
         Capacity,
         Change,
@@ -75,9 +76,10 @@ impl KernelSrq {
         Arc::pin_init(kernel, GFP_KERNEL)
     }
 
-    /// Ends the request with `tag`, and returns its identifier.
-    pub(crate) fn retire(&self, tag: u16) -> Option<u64> {
-        self.producer.lock().retire(tag)
+    /// Gives `end` the place of the request with `tag`. Returns whether there was one.
+    pub(crate) fn retire(&self, tag: u16, end: impl FnOnce(u32)) -> bool {
+        let mut producer = self.producer.lock();
+        work::ended(producer.retire(tag), end)
     }
 }
 
@@ -227,10 +229,20 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
         let kernel = self.kernel()?;
         self.live.adapter.check()?;
         let mut producer = kernel.producer.lock();
-        let result = requests.try_for_each(|request| {
-            producer.post(&kernel.ring, request.id, work::elements(request.elements))
+        let result = requests.post_each(|buffers| {
+            let buffers = work::elements(buffers);
+            work::placed(producer.vacancy(), |id| {
+                producer.post(&kernel.ring, id, buffers)
+            })
         });
         kernel.ring.set_record(producer.record());
-        result.map_err(work::unposted)
+        result
+    }
+
+    fn describe(&self, details: &Details, sleep: &MaySleep) -> Result {
+        let Capacity { requests, sge } = self.capacity(sleep);
+        details.number(c"number", self.number.get())?;
+        details.number(c"receives", requests)?;
+        details.number(c"receive_sge", sge)
     }
 }

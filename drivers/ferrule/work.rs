@@ -29,11 +29,19 @@ pub(crate) fn elements(list: &[wr::Sge]) -> impl ExactSizeIterator<Item = Sge> +
     })
 }
 
-/// The error for a request that was not posted.
-pub(crate) fn unposted(why: Unposted) -> Error {
-    match why {
-        Unposted::Full => ENOMEM,
-        Unposted::TooLong => EINVAL,
-        Unposted::Unsupported => EOPNOTSUPP,
+/// Has `post` add a request, whose identifier in its queue is its `place`. Returns that.
+pub(crate) fn placed(place: u16, post: impl FnOnce(u64) -> Result<(), Unposted>) -> Result<u32> {
+    match post(place.into()) {
+        Ok(()) => Ok(place.into()),
+        Err(Unposted::Full) => Err(ENOMEM),
+        Err(Unposted::TooLong) => Err(EINVAL),
+        Err(Unposted::Unsupported) => Err(EOPNOTSUPP),
     }
+}
+
+/// Gives `end` the place of a request that has been `retired`, and returns whether one has.
+///
+/// Its queue must still be locked, so that no new request takes that place meanwhile.
+pub(crate) fn ended(retired: Option<u64>, end: impl FnOnce(u32)) -> bool {
+    retired.map(|place| end(place as u32)).is_some()
 }

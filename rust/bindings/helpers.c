@@ -9,14 +9,16 @@
 #include <linux/tcp.h>
 #include <net/ip.h>
 #include <net/ipv6.h>
+#include <net/netlink.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
-#include <rdma/iter.h>
 #include <rdma/iw_cm.h>
 #include <rdma/uverbs_ioctl.h>
+
+#include "trace.h"
 
 /* Only Rust calls these, so none has a prototype elsewhere. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
@@ -108,20 +110,28 @@ size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long pa
 	return ib_umem_num_dma_blocks(umem, page_size);
 }
 
-void rust_helper_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
-					    unsigned long page_size)
+struct sg_table *rust_helper_ib_umem_sg_table(struct ib_umem *umem)
 {
-	__rdma_umem_block_iter_start(iter, umem, page_size);
+	return &umem->sgt_append.sgt;
 }
 
-bool rust_helper_rdma_umem_block_iter_next(struct ib_block_iter *iter)
+/* Reads one mapped entry and returns the next, in one call because there may be one for each page. */
+struct scatterlist *rust_helper_sg_dma_take(struct scatterlist *sg, dma_addr_t *address,
+					    unsigned int *length)
 {
-	return __rdma_umem_block_iter_next(iter);
+	*address = sg_dma_address(sg);
+	*length = sg_dma_len(sg);
+	return sg_next(sg);
 }
 
-dma_addr_t rust_helper_rdma_block_iter_dma_address(struct ib_block_iter *iter)
+struct nlattr *rust_helper_rdma_nl_start_driver(struct sk_buff *message)
 {
-	return rdma_block_iter_dma_address(iter);
+	return nla_nest_start_noflag(message, RDMA_NLDEV_ATTR_DRIVER);
+}
+
+void rust_helper_nla_nest_end(struct sk_buff *message, struct nlattr *nest)
+{
+	nla_nest_end(message, nest);
 }
 
 struct net_device *rust_helper_netdev_notifier_info_to_dev(const void *info)
@@ -250,4 +260,29 @@ void rust_helper_hasten_unbound_work(struct delayed_work *work)
 int rust_helper_irq_set_affinity_local(unsigned int irq, struct device *dev, unsigned int index)
 {
 	return irq_set_affinity(irq, cpumask_of(cpumask_local_spread(index, dev_to_node(dev))));
+}
+
+void rust_helper_trace_rdma_command(const struct device *dev, u32 tag, const char *name, size_t length)
+{
+	trace_rdma_command(dev, tag, name, length);
+}
+
+void rust_helper_trace_rdma_reply(const struct device *dev, u32 tag, u32 error)
+{
+	trace_rdma_reply(dev, tag, error);
+}
+
+void rust_helper_trace_rdma_async_event(const struct ib_event *event, u32 number)
+{
+	trace_rdma_async_event(event, number);
+}
+
+void rust_helper_trace_rdma_cq_event(const struct ib_cq *cq, u32 number)
+{
+	trace_rdma_cq_event(cq, number);
+}
+
+void rust_helper_trace_rdma_completion(const struct ib_wc *wc)
+{
+	trace_rdma_completion(wc);
 }

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    details::Details,
     event::{
         self,
         Subject, //
@@ -108,6 +109,11 @@ pub trait CompletionQueue<T: Provider>: Send + Sync + Sized {
 
     /// Asks for a kernel queue's next event, and returns whether completions are waiting.
     fn arm(&self, notify: Notify) -> Result<bool>;
+
+    /// Adds what only the driver knows to `rdma -dd resource`.
+    fn describe(&self, _details: &Details, _sleep: &MaySleep) -> Result {
+        Ok(())
+    }
 }
 
 /// A completion queue whose events can be delayed.
@@ -157,6 +163,7 @@ impl<T: Provider> Handle<'_, T> {
         // SAFETY: The handle keeps the queue live, and its consumer's handler with it. A process's
         // handler is ready before the queue exists, and a kernel consumer's before it arms.
         unsafe {
+            bindings::trace_rdma_cq_event(raw, self.0.number());
             if let Some(handler) = (*raw).comp_handler {
                 handler(raw, (*raw).cq_context);
             }
@@ -167,7 +174,7 @@ impl<T: Provider> Handle<'_, T> {
     pub fn report_error(&self) {
         let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
         // SAFETY: The handle keeps the queue live, and the event is a completion queue's.
-        unsafe { event::report(Subject::Cq(self.0.as_raw()), kind) }
+        unsafe { event::report(Subject::Cq(self.0.as_raw()), self.0.number(), kind) }
     }
 }
 
@@ -262,6 +269,21 @@ pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
         }
         cq.moderate(Moderation { count, period }, &MaySleep::claim())
     })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `fill_res_cq_entry` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn describe<T: Provider>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_cq,
+) -> c_int {
+    // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
+    // which waits for this call, before it destroys it.
+    unsafe {
+        let cq = from_raw::<T>(raw);
+        Details::fill(message, |details, sleep| cq.describe(details, sleep))
+    }
 }
 
 /// Ends a queue's events before `ib_free_cq` cancels its polling, which a late one would restart.

@@ -21,6 +21,7 @@ use crate::{
     srq,
     sync::MaySleep,
     table::Table,
+    task::Roll,
     user::User,
     Verbs, //
 };
@@ -72,12 +73,12 @@ pub trait Provider: Send + Sync + Sized {
     fn port(&self) -> Port;
 
     /// Tells the device its network device's MTU: when they are paired, and when it changes.
-    fn set_mtu(&self, mtu: u32, sleep: &MaySleep);
+    fn set_mtu(&self, _mtu: u32, _sleep: &MaySleep) {}
 
     /// Tells the device that its network device has been set up or down, whatever its carrier does.
     ///
     /// The RTNL lock is held, and a call may repeat the one before.
-    fn set_running(device: &Device<Self>, running: bool, sleep: &MaySleep);
+    fn set_running(_device: &Device<Self>, _running: bool, _sleep: &MaySleep) {}
 }
 
 /// Rust's part of an `ib_device`.
@@ -88,11 +89,12 @@ pub(crate) struct DeviceData<T: Provider> {
     #[pin]
     pub(crate) cqs: Table<bindings::ib_cq, cq::CqData<T>>,
     #[pin]
-    pub(crate) qps: Table<bindings::ib_qp, T::Qp>,
+    pub(crate) qps: Table<bindings::ib_qp, qp::QpData<T>>,
     #[pin]
-    pub(crate) srqs: Table<bindings::ib_srq, T::Srq>,
+    pub(crate) srqs: Table<bindings::ib_srq, srq::SrqData<T>>,
     pub(crate) counters: Descriptions,
     pub(crate) health: Health,
+    pub(crate) roll: Roll,
 }
 
 pub(crate) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;

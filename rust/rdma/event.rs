@@ -19,7 +19,11 @@ pub(crate) unsafe fn broadcast(device: *mut bindings::ib_device, kind: bindings:
     (event.device, event.event) = (device, kind);
     event.element.port_num = ManuallyDrop::new(PORT);
     // SAFETY: The core copies the event, and delivers it before the device's unregistration ends.
-    unsafe { bindings::ib_dispatch_event(&event) };
+    // A registered device has the parent that the trace names.
+    unsafe {
+        bindings::trace_rdma_async_event(&event, PORT);
+        bindings::ib_dispatch_event(&event);
+    }
 }
 
 /// The object that an event is about.
@@ -29,12 +33,12 @@ pub(crate) enum Subject {
     Srq(*mut bindings::ib_srq),
 }
 
-/// Runs the handler of the consumer of `subject`, if it has one.
+/// Runs the handler of the consumer of `subject`, which is called `number`, if it has one.
 ///
 /// # Safety
 ///
 /// `subject` must be live throughout, and `kind` must be an event of its type.
-pub(crate) unsafe fn report(subject: Subject, kind: bindings::ib_event_type) {
+pub(crate) unsafe fn report(subject: Subject, number: u32, kind: bindings::ib_event_type) {
     // SAFETY: An event is pointers and integers, so zero is valid.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     // SAFETY: The object is live, and these fields do not change after its creation.
@@ -55,6 +59,8 @@ pub(crate) unsafe fn report(subject: Subject, kind: bindings::ib_event_type) {
         }
     };
     (event.device, event.event) = (device, kind);
+    // SAFETY: A device that has objects has the parent that the trace names.
+    unsafe { bindings::trace_rdma_async_event(&event, number) };
     if let Some(handler) = handler {
         // SAFETY: A consumer's handler and its context last as long as the object.
         unsafe { handler(&mut event, context) };

@@ -9,7 +9,7 @@
 //! interrupts and removal.
 //!
 //! An iWARP device is also an [`iw::Manager`], which makes its connections on [`tcp`] sockets, in
-//! [`task`]s.
+//! [`task`]s. `examples/null.rs` is a whole driver.
 //!
 //! # Lifetimes of objects
 //!
@@ -25,6 +25,8 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use rdma_bindings as bindings;
+
+const __LOG_PREFIX: &[u8] = b"rdma\0";
 
 /// Declares an enum that mirrors a C one, with a checked conversion from it.
 macro_rules! c_enum {
@@ -58,12 +60,14 @@ pub mod ah;
 pub mod context;
 pub mod counters;
 pub mod cq;
+pub mod details;
 mod device;
 pub mod dma;
 mod event;
 pub mod gid;
 mod health;
 pub mod iw;
+mod ledger;
 pub mod mmap;
 pub mod mr;
 pub mod multicast;
@@ -80,6 +84,7 @@ pub mod sync;
 mod table;
 pub mod task;
 pub mod tcp;
+pub mod trace;
 pub mod umem;
 pub mod user;
 mod verbs;

@@ -7,7 +7,7 @@ use crate::{
     gid::Gid,
     object::status,
     qp::{
-        QpObject,
+        self,
         QueuePair, //
     },
     sync::MaySleep,
@@ -39,7 +39,7 @@ pub(crate) unsafe extern "C" fn attach<T: Provider<Qp: Member<T>>>(
     _lid: u16,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair of our device, and an address.
-    let (qp, group) = unsafe { (&QpObject::<T>::data(raw).data, Gid::read(group)) };
+    let (qp, group) = unsafe { (&qp::from_raw::<T>(raw).qp, Gid::read(group)) };
     status(|| qp.attach(group, &MaySleep::claim()))
 }
 
@@ -52,7 +52,7 @@ pub(crate) unsafe extern "C" fn detach<T: Provider<Qp: Member<T>>>(
     _lid: u16,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair of our device, and an address.
-    let (qp, group) = unsafe { (&QpObject::<T>::data(raw).data, Gid::read(group)) };
+    let (qp, group) = unsafe { (&qp::from_raw::<T>(raw).qp, Gid::read(group)) };
     match qp.detach(group, &MaySleep::claim()) {
         true => 0,
         false => EINVAL.to_errno(),

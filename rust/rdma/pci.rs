@@ -33,6 +33,7 @@ use crate::{
         Deadline,
         Job,
         Runner,
+        Scope,
         Task,
         Waker, //
     },
@@ -79,6 +80,8 @@ pub trait Driver: 'static {
     /// The addresses that they can reach.
     const DMA_MASK: DmaMask;
     /// The most completion vectors that one has. It gets one for each CPU, up to this many.
+    ///
+    /// With zero it needs no interrupts, and consumers see one vector.
     const MAX_COMPLETION_VECTORS: u32;
 
     /// Starts a function that has `vectors` completion vectors. No interrupt is handled yet.
@@ -92,10 +95,10 @@ pub trait Driver: 'static {
     ) -> Result<impl PinInit<Self::Provider<'bound>, Error>>;
 
     /// Called once interrupts are handled, for the driver to ask for its first.
-    fn interrupts_enabled(provider: &Self::Provider<'_>);
+    fn interrupts_enabled(_provider: &Self::Provider<'_>) {}
 
     /// Handles an interrupt, in hard interrupt context.
-    fn interrupt(device: &Device<Self::Provider<'_>>, vector: Vector);
+    fn interrupt(_device: &Device<Self::Provider<'_>>, _vector: Vector) {}
 
     /// Looks after the device, as a [`Job`], for longer than it has consumers.
     ///
@@ -174,14 +177,57 @@ struct Running<'bound, T: Driver> {
     _monitor: Task<Monitor<'bound, T>>,
     _interrupts: KVec<Interrupt<'bound, T>>,
     device: Owner<T::Provider<'bound>>,
-    _vectors: Vectors<'bound>,
+    _scope: Scope,
+    _vectors: Option<Vectors<'bound>>,
     _enabled: Enabled<'bound>,
 }
 
 /// MSI-X vectors that stay in place while their owner moves.
 type Vectors<'bound> = kernel::sync::Arc<IrqVectorRegistration<'bound>>;
 
+/// The control vector and up to `most` completion vectors, or none if `most` is zero.
+fn allocate_vectors(pdev: &pci::Device<Bound>, most: u32) -> Result<Option<Vectors<'_>>> {
+    if most == 0 {
+        return Ok(None);
+    }
+    let msix = IrqTypes::default().with(IrqType::MsiX);
+    let vectors = pdev.alloc_irq_vectors(2, nr_cpu_ids().min(most).saturating_add(1), msix)?;
+    Ok(Some(Vectors::new(vectors, GFP_KERNEL)?))
+}
+
 impl<'bound, T: Driver> Running<'bound, T> {
+    /// Has each of `vectors` reach `device`.
+    ///
+    /// # Safety
+    ///
+    /// The result must not be leaked.
+    unsafe fn interrupts(
+        pdev: &pci::Device<Bound>,
+        device: &'bound Device<T::Provider<'bound>>,
+        vectors: &'bound IrqVectorRegistration<'bound>,
+    ) -> Result<KVec<Interrupt<'bound, T>>> {
+        let mut interrupts = KVec::with_capacity(vectors.len(), GFP_KERNEL)?;
+        for index in 0..u32::try_from(vectors.len())? {
+            let vector = index
+                .checked_sub(1)
+                .map_or(Vector::Control, Vector::Completion);
+            let request = irq::IrqRequest::from(vectors.index(index.try_into()?)?);
+            let line = request.irq();
+            let handler = Ok(Handler { device, vector });
+            let (flags, name) = (irq::Flags::TRIGGER_NONE, <T::Provider<'bound>>::NAME);
+            // SAFETY: It is dropped with `interrupts`, which the caller does not leak.
+            let interrupt = unsafe { irq::Registration::new(request, flags, name, handler) };
+            interrupts.push(KBox::pin_init(interrupt, GFP_KERNEL)?, GFP_KERNEL)?;
+            if let Vector::Completion(number) = vector {
+                // SAFETY: The line is ours, and the device is valid. Failure costs only locality.
+                unsafe {
+                    bindings::irq_set_affinity_local(line, &raw mut (*as_raw(pdev)).dev, number)
+                };
+            }
+        }
+        Ok(interrupts)
+    }
+
     /// # Safety
     ///
     /// The result must be dropped before the device is unbound.
@@ -197,43 +243,31 @@ impl<'bound, T: Driver> Running<'bound, T> {
         }
         core.set_master();
 
-        let wanted = nr_cpu_ids().min(T::MAX_COMPLETION_VECTORS);
-        let msix = IrqTypes::default().with(IrqType::MsiX);
-        let vectors = pdev.alloc_irq_vectors(2, wanted.saturating_add(1), msix)?;
-        let vectors = Vectors::new(vectors, GFP_KERNEL)?;
-        let completions = u32::try_from(vectors.len() - 1)?;
-        let (runner, sleep) = (Runner::new()?, MaySleep::claim());
+        let vectors = allocate_vectors(pdev, T::MAX_COMPLETION_VECTORS)?;
+        let completions = u32::try_from(vectors.as_ref().map_or(1, |all| all.len() - 1))?;
+        let scope = Scope::new()?;
+        let (runner, sleep) = (Runner::new(scope.roll())?, MaySleep::claim());
         let waker = runner.waker().clone();
-        let owner = Owner::new(T::probe(pdev, completions, &waker, &sleep)?, completions)?;
+        let provider = T::probe(pdev, completions, &waker, &sleep)?;
+        let owner = Owner::new(provider, completions, scope.roll())?;
 
         // SAFETY: Neither moves with its owner. These references go only into `interrupts`,
         // `monitor` and `registration`, which are dropped before the owners: as later locals if
         // this function fails, and as earlier fields if it succeeds.
-        let (device, all): (&'bound Device<_>, &'bound IrqVectorRegistration<'bound>) = unsafe {
+        let (device, all): (
+            &'bound Device<_>,
+            Option<&'bound IrqVectorRegistration<'bound>>,
+        ) = unsafe {
             (
                 &*core::ptr::from_ref(&*owner),
-                &*core::ptr::from_ref(&*vectors),
+                vectors.as_deref().map(|all| &*core::ptr::from_ref(all)),
             )
         };
-        let mut interrupts = KVec::with_capacity(all.len(), GFP_KERNEL)?;
-        for index in 0..=completions {
-            let vector = index
-                .checked_sub(1)
-                .map_or(Vector::Control, Vector::Completion);
-            let request = irq::IrqRequest::from(all.index(index.try_into()?)?);
-            let line = request.irq();
-            let handler = Ok(Handler { device, vector });
-            let (flags, name) = (irq::Flags::TRIGGER_NONE, <T::Provider<'bound>>::NAME);
-            // SAFETY: It is dropped with `interrupts`, which the caller does not leak.
-            let interrupt = unsafe { irq::Registration::new(request, flags, name, handler) };
-            interrupts.push(KBox::pin_init(interrupt, GFP_KERNEL)?, GFP_KERNEL)?;
-            if let Vector::Completion(number) = vector {
-                // SAFETY: The line is ours, and the device is valid. Failure costs only locality.
-                unsafe {
-                    bindings::irq_set_affinity_local(line, &raw mut (*as_raw(pdev)).dev, number)
-                };
-            }
-        }
+        let interrupts = match all {
+            // SAFETY: The caller does not leak the result.
+            Some(all) => unsafe { Self::interrupts(pdev, device, all) }?,
+            None => KVec::new(),
+        };
         T::interrupts_enabled(device);
         // SAFETY: It is dropped before `owner`, and the caller does not leak the result.
         let monitor = unsafe { Task::start(runner, KBox::pin(Monitor(device), GFP_KERNEL)?) };
@@ -256,6 +290,7 @@ impl<'bound, T: Driver> Running<'bound, T> {
             _monitor: monitor,
             _interrupts: interrupts,
             device: owner,
+            _scope: scope,
             _vectors: vectors,
             _enabled: enabled,
         })

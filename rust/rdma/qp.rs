@@ -13,9 +13,14 @@ pub use attributes::{
 use crate::{
     bindings,
     cq,
+    details::Details,
     event::{
         self,
         Subject, //
+    },
+    ledger::{
+        Ledger,
+        Order, //
     },
     object::{
         status,
@@ -23,7 +28,7 @@ use crate::{
     },
     pd::PdObject,
     port::PORT,
-    srq::SrqObject,
+    srq,
     sync::MaySleep,
     table::{
         Found,
@@ -35,6 +40,7 @@ use crate::{
         User, //
     },
     wr::{
+        self,
         ReceiveRequests,
         SendRequests, //
     },
@@ -114,8 +120,6 @@ pub struct Init<'a, T: Provider> {
     pub srq: Option<&'a T::Srq>,
     /// Its least sizes. All but the inline data are within the device's limits.
     pub capacity: Capacity,
-    /// Whether every send request is signaled.
-    pub signal_all: bool,
     /// On an iWARP device, what has its [job](crate::iw::Endpoint) run.
     pub waker: Option<&'a Waker>,
 }
@@ -138,32 +142,56 @@ pub trait QueuePair<T: Provider>: Send + Sync + Sized {
     /// The sizes that it really has.
     fn capacity(&self) -> Capacity;
 
-    /// Whether every send request is signaled.
-    fn signals_all(&self) -> bool;
-
     /// Changes it. Calls may overlap, so the driver checks `change` under its own lock.
     fn modify(&self, change: &Change, sleep: &MaySleep) -> Result;
 
     /// Its state, and its other attributes.
     fn query(&self, sleep: &MaySleep) -> Result<Attributes>;
 
-    /// Posts a kernel consumer's send requests, in order, up to the first that fails.
+    /// Posts a kernel consumer's send requests, by [`SendRequests::post_each`].
     fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
 
-    /// Posts a kernel consumer's receive requests, in order, up to the first that fails.
+    /// Posts a kernel consumer's receive requests, by [`ReceiveRequests::post_each`].
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+
+    /// Adds what only the driver knows to `rdma -dd resource`.
+    fn describe(&self, _details: &Details, _sleep: &MaySleep) -> Result {
+        Ok(())
+    }
 }
 
-pub(crate) type QpObject<T> = Object<bindings::ib_qp, Listed<<T as Provider>::Qp>>;
+/// A process's queue pair has ledgers with no places.
+#[pin_data]
+pub(crate) struct QpData<T: Provider> {
+    #[pin]
+    pub(crate) qp: T::Qp,
+    #[pin]
+    pub(crate) sends: Ledger,
+    #[pin]
+    pub(crate) receives: Ledger,
+    signal_all: bool,
+}
+
+pub(crate) type QpObject<T> = Object<bindings::ib_qp, Listed<QpData<T>>>;
+
+/// Rust's part of a queue pair.
+///
+/// # Safety
+///
+/// `raw` must be a queue pair of a `Device<T>` that stays live for `'a`.
+pub(crate) unsafe fn from_raw<'a, T: Provider + 'a>(raw: *const bindings::ib_qp) -> &'a QpData<T> {
+    // SAFETY: The caller guarantees it.
+    &unsafe { QpObject::<T>::data(raw) }.data
+}
 
 /// A queue pair that [`Device::qp`] found. Its destruction waits for the handle to go.
-pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_qp, T::Qp>);
+pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_qp, QpData<T>>);
 
 impl<T: Provider> Handle<'_, T> {
     /// Tells the consumer of an event. It may post before this returns.
     pub fn report(&self, what: Event) {
         // SAFETY: The handle keeps the queue pair live, and the event is a queue pair's.
-        unsafe { event::report(Subject::Qp(self.0.as_raw()), what as u32) }
+        unsafe { event::report(Subject::Qp(self.0.as_raw()), self.0.number(), what as u32) }
     }
 }
 
@@ -171,7 +199,7 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
     type Target = T::Qp;
 
     fn deref(&self) -> &T::Qp {
-        self.0.data()
+        &self.0.data().qp
     }
 }
 
@@ -213,7 +241,7 @@ impl<'a, T: Provider + 'a> Init<'a, T> {
                 PdObject::<T>::data(pd),
                 cq::from_raw::<T>(raw.send_cq),
                 cq::from_raw::<T>(raw.recv_cq),
-                (!raw.srq.is_null()).then(|| &SrqObject::<T>::data(raw.srq).data),
+                (!raw.srq.is_null()).then(|| &srq::from_raw::<T>(raw.srq).srq),
             )
         };
         Ok(Self {
@@ -223,7 +251,6 @@ impl<'a, T: Provider + 'a> Init<'a, T> {
             receive_cq,
             srq,
             capacity,
-            signal_all: raw.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
             waker,
         })
     }
@@ -265,7 +292,15 @@ pub(crate) unsafe fn create_with<T: Provider>(
     };
     let sleep = MaySleep::claim();
     let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
-    let finish = |qp: &T::Qp| {
+    let signal_all = attributes.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
+    let ledger = |places| Ledger::new(if user.is_none() { places } else { 0 }, Order::AsPosted);
+    let qp = try_pin_init!(QpData::<T> {
+        qp <- qp,
+        sends <- ledger(qp.capacity().send_requests),
+        receives <- ledger(qp.capacity().receive_requests),
+        signal_all,
+    });
+    let finish = |QpData { qp, .. }: &QpData<T>| {
         qp.capacity().write_to(&mut attributes.cap);
         let number = qp.number();
         // SAFETY: This is the driver's field to set, and the queue pair is not yet shared.
@@ -288,15 +323,20 @@ pub(crate) unsafe extern "C" fn modify<T: Provider>(
     status(|| {
         // SAFETY: The core passes a live queue pair of our device, valid attributes, and null or
         // the command's udata.
-        let (limits, qp, kind, attributes) = unsafe {
+        let (limits, data, kind, attributes) = unsafe {
             user::refuse_data(udata)?;
             let device = Device::<T>::from_raw((*raw).device);
-            let qp = &QpObject::<T>::data(raw).data;
+            let data = from_raw::<T>(raw);
             let limits = device.limits(User::from_raw(device, udata).as_ref());
-            (limits, qp, (*raw).qp_type.try_into()?, &*attributes)
+            (limits, data, (*raw).qp_type.try_into()?, &*attributes)
         };
         let change = Change::from_raw(attributes, mask, kind, limits.max_reads)?;
-        qp.modify(&change, &MaySleep::claim())
+        data.qp.modify(&change, &MaySleep::claim())?;
+        if change.target() == Some(State::Reset) {
+            data.sends.clear();
+            data.receives.clear();
+        }
+        Ok(())
     })
 }
 
@@ -311,17 +351,17 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
 ) -> c_int {
     // SAFETY: The core passes a live queue pair of our device, and two places that only this call
     // uses. Both are integers and pointers, so zero is valid.
-    let (qp, out, init) = unsafe {
+    let (QpData { qp, signal_all, .. }, out, init) = unsafe {
         out.write_bytes(0, 1);
         init.write_bytes(0, 1);
         ((*init).qp_type, (*init).srq) = ((*raw).qp_type, (*raw).srq);
         ((*init).send_cq, (*init).recv_cq) = ((*raw).send_cq, (*raw).recv_cq);
-        (&QpObject::<T>::data(raw).data, &mut *out, &mut *init)
+        (from_raw::<T>(raw), &mut *out, &mut *init)
     };
     (out.port_num, init.port_num) = (PORT, PORT);
     qp.capacity().write_to(&mut out.cap);
     qp.capacity().write_to(&mut init.cap);
-    init.sq_sig_type = match qp.signals_all() {
+    init.sq_sig_type = match signal_all {
         true => bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
         false => bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
     };
@@ -329,6 +369,21 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
         qp.query(&MaySleep::claim())
             .map(|known| known.write_to(out))
     })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `fill_res_qp_entry` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn describe<T: Provider>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_qp,
+) -> c_int {
+    // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
+    // which waits for this call, before it destroys it.
+    unsafe {
+        let qp = &from_raw::<T>(raw).qp;
+        Details::fill(message, |details, sleep| qp.describe(details, sleep))
+    }
 }
 
 /// # Safety
@@ -356,18 +411,17 @@ pub(crate) unsafe extern "C" fn post_send<T: Provider>(
 ) -> c_int {
     // SAFETY: The consumer passes a live queue pair, and requests that suit its type. They are the
     // kernel's own: posting is not among the commands that a device offers to processes.
-    let (qp, mut requests) = unsafe {
+    // `ib_post_send` always passes a place for the bad request.
+    unsafe {
         let datagram = matches!(
             Kind::try_from((*raw).qp_type),
             Ok(Kind::Datagram | Kind::GeneralServices)
         );
-        let requests = SendRequests::new(first, datagram);
-        (&QpObject::<T>::data(raw).data, requests)
-    };
-    status(|| {
-        // SAFETY: `ib_post_send` always passes a place for the bad request.
-        (qp.post_send(&mut requests)).inspect_err(|_| unsafe { bad.write(requests.blamed) })
-    })
+        let data = from_raw::<T>(raw);
+        let mut requests = SendRequests::new(first, &data.sends, datagram, data.signal_all);
+        let result = data.qp.post_send(&mut requests);
+        wr::outcome(result, requests.rest(), bad)
+    }
 }
 
 /// # Safety
@@ -378,11 +432,12 @@ pub(crate) unsafe extern "C" fn post_receive<T: Provider>(
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue pair, and valid requests.
-    let (qp, mut requests) =
-        unsafe { (&QpObject::<T>::data(raw).data, ReceiveRequests::new(first)) };
-    status(|| {
-        // SAFETY: `ib_post_recv` always passes a place for the bad request.
-        (qp.post_receive(&mut requests)).inspect_err(|_| unsafe { bad.write(requests.blamed) })
-    })
+    // SAFETY: The consumer passes a live queue pair, and valid requests. `ib_post_recv` always
+    // passes a place for the bad request.
+    unsafe {
+        let data = from_raw::<T>(raw);
+        let mut requests = ReceiveRequests::new(first, &data.receives);
+        let result = data.qp.post_receive(&mut requests);
+        wr::outcome(result, requests.rest(), bad)
+    }
 }

@@ -15,6 +15,7 @@ use crate::{
     netdev::Pairing,
     port::PORT,
     table::Table,
+    task::Roll,
     Device,
     Provider, //
 };
@@ -47,7 +48,7 @@ unsafe impl<T: Provider> Send for Owner<T> {}
 
 impl<T: Provider> Owner<T> {
     /// Allocates a device with `vectors` completion vectors.
-    pub(crate) fn new(provider: impl PinInit<T, Error>, vectors: u32) -> Result<Self> {
+    pub(crate) fn new(provider: impl PinInit<T, Error>, vectors: u32, roll: &Roll) -> Result<Self> {
         let vectors = c_int::try_from(vectors)?;
         // SAFETY: The size covers an `ib_device`.
         let raw = unsafe { bindings::ib_alloc_device(DeviceObject::<T>::SIZE) };
@@ -59,6 +60,7 @@ impl<T: Provider> Owner<T> {
             qps <- Table::new(),
             srqs <- Table::new(),
             health: Health::new(),
+            roll: roll.clone(),
             counters: {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.

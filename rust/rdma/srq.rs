@@ -4,9 +4,14 @@
 
 use crate::{
     bindings,
+    details::Details,
     event::{
         self,
         Subject, //
+    },
+    ledger::{
+        Ledger,
+        Order, //
     },
     object::{
         status,
@@ -19,7 +24,10 @@ use crate::{
         Listed, //
     },
     user::User,
-    wr::ReceiveRequests,
+    wr::{
+        self,
+        ReceiveRequests, //
+    },
     Attributes,
     Device,
     Provider, //
@@ -91,20 +99,45 @@ pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
     /// Its limit.
     fn limit(&self, sleep: &MaySleep) -> Result<u32>;
 
-    /// Posts a kernel consumer's requests, in order, up to the first that fails.
+    /// Posts a kernel consumer's requests, by [`ReceiveRequests::post_each`].
     fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+
+    /// Adds what only the driver knows to `rdma -dd resource`.
+    fn describe(&self, _details: &Details, _sleep: &MaySleep) -> Result {
+        Ok(())
+    }
 }
 
-pub(crate) type SrqObject<T> = Object<bindings::ib_srq, Listed<<T as Provider>::Srq>>;
+/// A process's queue has a ledger with no places.
+#[pin_data]
+pub(crate) struct SrqData<T: Provider> {
+    pub(crate) srq: T::Srq,
+    #[pin]
+    pub(crate) receives: Ledger,
+}
+
+pub(crate) type SrqObject<T> = Object<bindings::ib_srq, Listed<SrqData<T>>>;
+
+/// Rust's part of a queue.
+///
+/// # Safety
+///
+/// `raw` must be a shared queue of a `Device<T>` that stays live for `'a`.
+pub(crate) unsafe fn from_raw<'a, T: Provider + 'a>(
+    raw: *const bindings::ib_srq,
+) -> &'a SrqData<T> {
+    // SAFETY: The caller guarantees it.
+    &unsafe { SrqObject::<T>::data(raw) }.data
+}
 
 /// A shared receive queue that [`Device::srq`] found. Its destruction waits for the handle to go.
-pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_srq, T::Srq>);
+pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_srq, SrqData<T>>);
 
 impl<T: Provider> Handle<'_, T> {
     /// Tells the consumer of an event. It may post before this returns.
     pub fn report(&self, what: Event) {
         // SAFETY: The handle keeps the queue live, and the event is a shared queue's.
-        unsafe { event::report(Subject::Srq(self.0.as_raw()), what as u32) }
+        unsafe { event::report(Subject::Srq(self.0.as_raw()), self.0.number(), what as u32) }
     }
 }
 
@@ -143,10 +176,14 @@ pub(crate) unsafe extern "C" fn create<T: Provider<Srq: SharedQueue<T>>>(
             requests: check_requests(sizes.max_wr, &limits)?,
             sge: sizes.max_sge,
         };
-        let sleep = MaySleep::claim();
-        let srq = T::Srq::new(device, pd, capacity, user.as_ref(), &sleep);
-        let finish = |srq: &T::Srq| {
-            srq.capacity(&sleep).write_to(sizes);
+        let (sleep, user) = (&MaySleep::claim(), user.as_ref());
+        let places = |srq: &T::Srq| user.map_or(srq.capacity(sleep).requests, |_| 0);
+        let srq = try_pin_init!(SrqData::<T> {
+            srq: T::Srq::new(device, pd, capacity, user, sleep)?,
+            receives <- Ledger::new(places(srq), Order::Any),
+        });
+        let finish = |SrqData { srq, .. }: &SrqData<T>| {
+            srq.capacity(sleep).write_to(sizes);
             srq.number()
         };
         // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy` before it frees them.
@@ -174,7 +211,7 @@ pub(crate) unsafe extern "C" fn modify<T: Provider<Srq: SharedQueue<T>>>(
             requests: (mask & REQUESTS != 0).then(|| (*attributes).max_wr),
             limit: (mask & LIMIT != 0).then(|| (*attributes).srq_limit),
         };
-        let srq = &SrqObject::<T>::data(raw).data;
+        let srq = &from_raw::<T>(raw).srq;
         (device, srq, User::from_raw(device, udata), change)
     };
     status(|| {
@@ -201,11 +238,26 @@ pub(crate) unsafe extern "C" fn query<T: Provider<Srq: SharedQueue<T>>>(
     // That is integers, so zero is valid.
     let (srq, out) = unsafe {
         out.write_bytes(0, 1);
-        (&SrqObject::<T>::data(raw).data, &mut *out)
+        (&from_raw::<T>(raw).srq, &mut *out)
     };
     let sleep = MaySleep::claim();
     srq.capacity(&sleep).write_to(out);
     status(|| srq.limit(&sleep).map(|limit| out.srq_limit = limit))
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `fill_res_srq_entry` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn describe<T: Provider<Srq: SharedQueue<T>>>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_srq,
+) -> c_int {
+    // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
+    // which waits for this call, before it destroys it.
+    unsafe {
+        let srq = &from_raw::<T>(raw).srq;
+        Details::fill(message, |details, sleep| srq.describe(details, sleep))
+    }
 }
 
 /// # Safety
@@ -231,11 +283,12 @@ pub(crate) unsafe extern "C" fn post<T: Provider<Srq: SharedQueue<T>>>(
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue, and valid requests.
-    let (srq, mut requests) =
-        unsafe { (&SrqObject::<T>::data(raw).data, ReceiveRequests::new(first)) };
-    status(|| {
-        // SAFETY: `ib_post_srq_recv` always passes a place for the bad request.
-        (srq.post(&mut requests)).inspect_err(|_| unsafe { bad.write(requests.blamed) })
-    })
+    // SAFETY: The consumer passes a live queue, and valid requests. `ib_post_srq_recv` always
+    // passes a place for the bad request.
+    unsafe {
+        let data = from_raw::<T>(raw);
+        let mut requests = ReceiveRequests::new(first, &data.receives);
+        let result = data.srq.post(&mut requests);
+        wr::outcome(result, requests.rest(), bad)
+    }
 }

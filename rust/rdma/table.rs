@@ -236,6 +236,10 @@ impl<C, D> Found<'_, C, D> {
     pub(crate) fn data(&self) -> &D {
         &self.listed().data
     }
+
+    pub(crate) fn number(&self) -> u32 {
+        self.listed().number.get()
+    }
 }
 
 impl<C, D> Drop for Found<'_, C, D> {
@@ -256,6 +260,7 @@ mod tests {
     use crate::task::{
         Deadline,
         Job,
+        Scope,
         Task,
         Waker, //
     };
@@ -334,7 +339,7 @@ mod tests {
     fn iteration_reaches_both_ends_of_the_numbers() -> Result {
         let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
         let _members = [Member::new(&table, u32::MAX)?, Member::new(&table, 0)?];
-        let numbers = table.iter().map(|found| found.listed().number.get());
+        let numbers = table.iter().map(|found| found.number());
         assert!(numbers.take(3).eq([0, u32::MAX]));
         Ok(())
     }
@@ -365,7 +370,8 @@ mod tests {
     fn destruction_waits_for_a_lookup() -> Result {
         let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
         let (member, _) = Member::new(&table, 7)?;
-        let holder = Task::new(|_| {
+        let scope = Scope::new()?;
+        let holder = Task::within(scope.roll(), |_| {
             Ok(try_pin_init!(Holder {
                 table,
                 holding <- Signal::new(),

@@ -5,6 +5,15 @@
 //! A source of events, such as a socket or an interrupt handler, holds only a [`Waker`], through
 //! which no driver state can be reached. The [`Job`] runs later, in process context, and looks for
 //! itself. Dropping its [`Task`] waits for a run in progress, and makes every waker do nothing.
+//! Each task belongs to a device, whose removal waits for it.
+
+mod scope;
+
+pub(crate) use scope::{
+    Member,
+    Roll,
+    Scope, //
+};
 
 use crate::{
     bindings,
@@ -74,6 +83,7 @@ struct Shared {
     #[pin]
     work: Opaque<bindings::delayed_work>,
     target: SetOnce<Target>,
+    roll: Roll,
 }
 
 // SAFETY: A work item is not tied to a thread.
@@ -121,14 +131,22 @@ impl Waker {
         // case the runner still keeps it.
         unsafe { bindings::hasten_unbound_work(self.0.work.get()) }
     }
+
+    /// The roll of the job's device.
+    pub(crate) fn roll(&self) -> &Roll {
+        &self.0.roll
+    }
 }
 
 /// The owner of a work item. Dropping it sleeps.
-pub(crate) struct Runner(Waker);
+pub(crate) struct Runner {
+    waker: Waker,
+    _member: Member,
+}
 
 impl Runner {
     /// A runner with no job yet.
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(roll: &Roll) -> Result<Self> {
         // INVARIANT: This initialises the item, there is no target, and the count is the runner's.
         let shared = pin_init!(Shared {
             work <- Opaque::ffi_init(|work: *mut bindings::delayed_work| {
@@ -136,12 +154,16 @@ impl Runner {
                 unsafe { bindings::init_delayed_work(work, Some(Shared::callback)) }
             }),
             target: SetOnce::new(),
+            roll: roll.clone(),
         });
-        Ok(Self(Waker(Arc::pin_init(shared, GFP_KERNEL)?)))
+        Ok(Self {
+            _member: roll.join()?,
+            waker: Waker(Arc::pin_init(shared, GFP_KERNEL)?),
+        })
     }
 
     pub(crate) fn waker(&self) -> &Waker {
-        &self.0
+        &self.waker
     }
 
     /// Starts to run `job`.
@@ -177,8 +199,21 @@ pub struct Task<J> {
 
 impl<J: Job + 'static> Task<J> {
     /// Starts the job that `make` gives for its waker. The first run comes by itself.
-    pub fn new<I: PinInit<J, Error>>(make: impl FnOnce(&Waker) -> Result<I>) -> Result<Self> {
-        let runner = Runner::new()?;
+    ///
+    /// It belongs to the same device as the job of `sibling`, and must be dropped by the time that
+    /// device's provider is.
+    pub fn new<I: PinInit<J, Error>>(
+        sibling: &Waker,
+        make: impl FnOnce(&Waker) -> Result<I>,
+    ) -> Result<Self> {
+        Self::within(sibling.roll(), make)
+    }
+
+    pub(crate) fn within<I: PinInit<J, Error>>(
+        roll: &Roll,
+        make: impl FnOnce(&Waker) -> Result<I>,
+    ) -> Result<Self> {
+        let runner = Runner::new(roll)?;
         let job = KBox::pin_init(make(runner.waker())?, GFP_KERNEL)?;
         // SAFETY: The job borrows nothing.
         Ok(unsafe { Self::start(runner, job) })
@@ -258,7 +293,8 @@ mod tests {
         });
         let record: Arc<Record> = Arc::pin_init(record, GFP_KERNEL)?;
         let begins = || record.running.wait(PATIENCE, &MaySleep::claim());
-        let task = Task::new(|_| Ok(Ok(Slow(record.clone()))))?;
+        let scope = Scope::new()?;
+        let task = Task::within(scope.roll(), |_| Ok(Ok(Slow(record.clone()))))?;
         let waker = task.runner.waker().clone();
         assert!(begins() && begins());
         waker.wake();

@@ -10,6 +10,7 @@ use crate::{
 };
 use core::{
     marker::PhantomData,
+    ops::Range,
     ptr::NonNull, //
 };
 use kernel::{
@@ -19,6 +20,7 @@ use kernel::{
         from_err_ptr,
         to_result, //
     },
+    page::PAGE_MASK,
     prelude::*,
     sync::aref::ARef, //
 };
@@ -86,22 +88,23 @@ impl Umem {
     /// The memory as the fewest pages of one of `sizes`, a mask, when its first byte is at `start`
     /// in the device's eyes. That byte lies `start % size` into the first page.
     ///
-    /// Fails with `EINVAL` if no size will do.
+    /// Fails with `EINVAL` if no size will do. None below the CPU's page size does.
     pub fn pages(&mut self, sizes: u64, start: u64) -> Result<Pages<'_>> {
         let raw = self.raw.as_ptr();
+        let sizes = usize::try_from(sizes)? & PAGE_MASK;
         // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
-        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes.try_into()?, start) };
+        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes, start) };
         if size == 0 {
             return Err(EINVAL);
         }
-        // SAFETY: The umem is valid, and `size` suits it. The iterator is integers and a pointer,
-        // so zero is valid.
-        // INVARIANT: The iterator is started on the umem that the result borrows.
+        // SAFETY: The umem is valid, and so is its table. `size` suits it.
+        // INVARIANT: These are the mapped entries of the umem that the result borrows.
         unsafe {
-            let mut blocks = core::mem::zeroed();
-            bindings::rdma_umem_block_iter_start(&mut blocks, raw, size);
+            let table = &*bindings::ib_umem_sg_table(raw);
             Ok(Pages {
-                blocks,
+                entry: table.sgl,
+                entries: table.nents,
+                run: 0..0,
                 size,
                 left: bindings::ib_umem_num_dma_blocks(raw, size),
                 _umem: PhantomData,
@@ -121,9 +124,12 @@ impl Drop for Umem {
 ///
 /// # Invariants
 ///
-/// `blocks` walks the scatterlist of a umem that is borrowed for `'a`.
+/// `entry` starts the last `entries` mapped entries of a umem that is borrowed for `'a`.
 pub struct Pages<'a> {
-    blocks: bindings::ib_block_iter,
+    entry: *mut bindings::scatterlist,
+    entries: u32,
+    /// From the next page to the end of the entries that have been read.
+    run: Range<DmaAddress>,
     size: usize,
     left: usize,
     _umem: PhantomData<&'a mut Umem>,
@@ -134,18 +140,35 @@ impl Pages<'_> {
     pub fn page_size(&self) -> usize {
         self.size
     }
+
+    /// Reads one more entry. A page may span several, if they are contiguous.
+    #[inline]
+    fn extend_run(&mut self) -> Option<()> {
+        let (mut start, mut length) = (0, 0);
+        self.entries = self.entries.checked_sub(1)?;
+        // SAFETY: There was an entry left, by the type invariant.
+        // INVARIANT: Both fields have moved on by one.
+        self.entry = unsafe { bindings::sg_dma_take(self.entry, &mut start, &mut length) };
+        if start != self.run.end {
+            self.run.start = start & !(self.size as u64 - 1);
+        }
+        self.run.end = start.saturating_add(length.into());
+        Some(())
+    }
 }
 
 impl Iterator for Pages<'_> {
     type Item = DmaAddress;
 
+    #[inline]
     fn next(&mut self) -> Option<DmaAddress> {
         self.left = self.left.checked_sub(1)?;
-        // SAFETY: The iterator and its scatterlist are valid, by the type invariant.
-        unsafe {
-            bindings::rdma_umem_block_iter_next(&mut self.blocks)
-                .then(|| bindings::rdma_block_iter_dma_address(&mut self.blocks))
+        while self.run.is_empty() {
+            self.extend_run()?;
         }
+        let page = self.run.start;
+        self.run.start = page.saturating_add(self.size as u64);
+        Some(page)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

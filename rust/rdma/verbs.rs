@@ -140,6 +140,7 @@ impl<T: Provider> Verbs<T> {
         self.ops.create_srq = Some(srq::create::<T>);
         self.ops.modify_srq = Some(srq::modify::<T>);
         self.ops.query_srq = Some(srq::query::<T>);
+        self.ops.fill_res_srq_entry = Some(srq::describe::<T>);
         self.ops.destroy_srq = Some(srq::destroy::<T>);
         self.ops.post_srq_recv = Some(srq::post::<T>);
         self
@@ -219,6 +220,7 @@ impl<T: Provider> Verbs<T> {
         ops.size_ib_cq = cq::CqObject::<T>::SIZE;
         ops.create_cq = Some(cq::create::<T>);
         ops.create_user_cq = Some(cq::create::<T>);
+        ops.fill_res_cq_entry = Some(cq::describe::<T>);
         ops.pre_destroy_cq = Some(cq::silence::<T>);
         ops.destroy_cq = Some(cq::destroy::<T>);
         ops.poll_cq = Some(cq::poll::<T>);
@@ -228,6 +230,7 @@ impl<T: Provider> Verbs<T> {
         ops.create_qp = Some(qp::create::<T>);
         ops.modify_qp = Some(qp::modify::<T>);
         ops.query_qp = Some(qp::query::<T>);
+        ops.fill_res_qp_entry = Some(qp::describe::<T>);
         ops.destroy_qp = Some(qp::destroy::<T>);
         ops.post_send = Some(qp::post_send::<T>);
         ops.post_recv = Some(qp::post_receive::<T>);

@@ -4,8 +4,10 @@
 
 use crate::{
     bindings,
+    ledger::Request,
     port::PORT,
     qp,
+    srq,
     wr::Extra,
     Provider, //
 };
@@ -13,7 +15,7 @@ use core::mem::{
     ManuallyDrop,
     MaybeUninit, //
 };
-use kernel::ffi::c_int;
+use kernel::prelude::*;
 
 c_enum! {
     /// How a request ended (InfiniBand specification, 11.6.2).
@@ -102,14 +104,22 @@ pub struct Sender {
     pub vlan: Option<u16>,
 }
 
+/// One of a queue pair's two queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    /// Its send queue.
+    Send,
+    /// Its receive queue, which may be a shared one.
+    Receive,
+}
+
 /// The end of a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
-    /// The identifier that the request was posted with.
-    ///
-    /// To most consumers it is a pointer, which they follow. Nothing checks it, so it must come from
-    /// the driver's own record of pending requests, and never from the device.
-    pub id: u64,
+    /// The queue that it was posted to.
+    pub side: Side,
+    /// The [place](crate::wr::SendRequests::post_each) that it was given there.
+    pub place: u32,
     /// How it ended.
     pub status: Status,
     /// The device's own code for an error.
@@ -122,6 +132,37 @@ pub struct Completion {
     pub extra: Extra,
     /// Who sent it, if it was a datagram.
     pub sender: Option<Sender>,
+}
+
+impl Completion {
+    /// The end of the request in `place`, with nothing to tell but `status`.
+    pub fn plain(side: Side, place: u32, status: Status) -> Self {
+        Self {
+            side,
+            place,
+            status,
+            vendor_error: 0,
+            opcode: match side {
+                Side::Send => Opcode::Send,
+                Side::Receive => Opcode::Receive,
+            },
+            length: 0,
+            extra: Extra::None,
+            sender: None,
+        }
+    }
+
+    /// What the consumer of `request` is to hear, if anything.
+    fn status_for(&self, request: &Request) -> Option<Status> {
+        match (self.status, self.opcode) {
+            (Status::Success, _) if request.unsignaled => None,
+            // The consumer would read beyond its buffers.
+            (Status::Success, Opcode::Receive) if self.length > request.room => {
+                Some(Status::LocalLength)
+            }
+            (status, _) => Some(status),
+        }
+    }
 }
 
 /// A consumer's room for completions.
@@ -162,21 +203,39 @@ impl Completions<'_> {
         self.filled == self.array.len()
     }
 
-    /// Adds a completion of `qp`, unless there is no room, or `qp` does not use this queue.
+    /// Ends the request that `completion` names, if it is pending and completes on this queue.
+    fn end<T: Provider>(&self, qp: &qp::Handle<'_, T>, completion: &Completion) -> Option<Request> {
+        let (raw, data) = (qp.0.as_raw(), qp.0.data());
+        // SAFETY: The handle keeps the queue pair live, and with it its shared queue. These fields
+        // do not change.
+        let (cq, ledger) = unsafe {
+            match (completion.side, (*raw).srq) {
+                (Side::Send, _) => ((*raw).send_cq, &data.sends),
+                (Side::Receive, srq) if srq.is_null() => ((*raw).recv_cq, &data.receives),
+                (Side::Receive, srq) => ((*raw).recv_cq, &srq::from_raw::<T>(srq).receives),
+            }
+        };
+        (cq == self.cq).then(|| ledger.end(completion.place))?
+    }
+
+    /// Adds a completion of `qp`, if there is room.
+    ///
+    /// It is dropped unless it ends a pending request that completes on this queue. So is the
+    /// success of an unsignaled one. The place must not be used again until this has returned.
     pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
-        // Another queue's consumer would take the queue pair's context for one of its own.
-        // SAFETY: The handle keeps the queue pair live, and these fields do not change.
-        let queues = unsafe { [(*qp.0.as_raw()).send_cq, (*qp.0.as_raw()).recv_cq] };
-        let place = self.array.get_mut(self.filled);
-        let Some(place) = place.filter(|_| queues.contains(&self.cq)) else {
+        let request = (!self.is_full())
+            .then(|| self.end(qp, completion))
+            .flatten();
+        let told = request.and_then(|request| Some((request.id, completion.status_for(&request)?)));
+        let Some(((id, status), place)) = told.zip(self.array.get_mut(self.filled)) else {
             return;
         };
         // SAFETY: A completion is integers and a pointer, so zero is valid.
         let wc = place.write(unsafe { core::mem::zeroed() });
         self.filled += 1;
 
-        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(completion.id);
-        wc.status = completion.status as u32;
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(id);
+        wc.status = status as u32;
         wc.vendor_err = completion.vendor_error;
         wc.opcode = completion.opcode as u32;
         wc.byte_len = completion.length;
@@ -205,5 +264,39 @@ impl Completions<'_> {
             }
         }
         wc.wc_flags = flags as c_int;
+        // SAFETY: Its queue pair is live, so that one's device has the parent that the trace names.
+        unsafe { bindings::trace_rdma_completion(wc) };
+    }
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_wc)]
+mod tests {
+    use super::*;
+
+    fn told(completion: Completion, unsignaled: bool) -> Option<Status> {
+        completion.status_for(&Request {
+            id: 0,
+            unsignaled,
+            room: 8,
+        })
+    }
+
+    #[test]
+    fn an_unsignaled_request_is_heard_of_only_if_it_fails() {
+        let send = |status| Completion::plain(Side::Send, 0, status);
+        assert_eq!(told(send(Status::Success), false), Some(Status::Success));
+        assert_eq!(told(send(Status::Success), true), None);
+        assert_eq!(told(send(Status::Flushed), true), Some(Status::Flushed));
+    }
+
+    #[test]
+    fn a_message_is_no_longer_than_its_buffers() {
+        let receive = |length| Completion {
+            length,
+            ..Completion::plain(Side::Receive, 0, Status::Success)
+        };
+        assert_eq!(told(receive(8), false), Some(Status::Success));
+        assert_eq!(told(receive(9), false), Some(Status::LocalLength));
     }
 }

@@ -2,6 +2,14 @@
 
 //! Work requests, from kernel consumers.
 
+mod list;
+
+pub(crate) use list::outcome;
+pub use list::{
+    ReceiveRequests,
+    SendRequests, //
+};
+
 use crate::{
     ah::{
         AddressHandles,
@@ -145,6 +153,7 @@ unsafe fn elements<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge]
 pub struct SendRequest<'a, T> {
     raw: *const bindings::ib_send_wr,
     datagram: bool,
+    signal_all: bool,
     _request: PhantomData<&'a mut T>,
 }
 
@@ -158,15 +167,9 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
         self.head().send_flags & flag != 0
     }
 
-    /// The consumer's identifier, for the completion.
-    pub fn id(&self) -> u64 {
-        // SAFETY: The union's members are both 64 plain bits.
-        unsafe { *self.head().__bindgen_anon_1.wr_id }
-    }
-
-    /// Whether it asks for a completion when it succeeds.
+    /// Whether it, or its queue pair, asks for a completion when it succeeds.
     pub fn is_signaled(&self) -> bool {
-        self.has(bindings::ib_send_flags_IB_SEND_SIGNALED)
+        self.signal_all || self.has(bindings::ib_send_flags_IB_SEND_SIGNALED)
     }
 
     /// Whether it raises a solicited event at the peer.
@@ -324,140 +327,5 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
             // choose.
             qkey: Some(request.remote_qkey).filter(|qkey| qkey >> 31 == 0),
         })
-    }
-}
-
-/// A list of send requests. If posting fails, the last one taken is the one that is blamed.
-///
-/// # Invariants
-///
-/// `next` is null, or the first of a list of requests that each meet [`SendRequest`]'s invariant.
-pub struct SendRequests<'a, T> {
-    next: *const bindings::ib_send_wr,
-    pub(crate) blamed: *const bindings::ib_send_wr,
-    datagram: bool,
-    _requests: PhantomData<SendRequest<'a, T>>,
-}
-
-impl<T> SendRequests<'_, T> {
-    /// # Safety
-    ///
-    /// The arguments must meet the type's invariant.
-    pub(crate) unsafe fn new(first: *const bindings::ib_send_wr, datagram: bool) -> Self {
-        Self {
-            next: first,
-            blamed: first,
-            datagram,
-            _requests: PhantomData,
-        }
-    }
-}
-
-impl<'a, T> Iterator for SendRequests<'a, T> {
-    type Item = SendRequest<'a, T>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let raw = self.next;
-        // SAFETY: `raw` is null or valid, by the type invariant.
-        self.next = unsafe { raw.as_ref() }?.next;
-        self.blamed = raw;
-        // INVARIANT: It follows from this type's.
-        Some(SendRequest {
-            raw,
-            datagram: self.datagram,
-            _request: PhantomData,
-        })
-    }
-}
-
-/// A request for a receive queue.
-pub struct ReceiveRequest<'a> {
-    /// The consumer's identifier, for the completion.
-    pub id: u64,
-    /// Where the message goes.
-    pub elements: &'a [Sge],
-}
-
-/// A list of receive requests. If posting fails, the last one taken is the one that is blamed.
-///
-/// # Invariants
-///
-/// `next` is null, or the first of a list of valid requests that is unchanged during `'a`.
-pub struct ReceiveRequests<'a> {
-    next: *const bindings::ib_recv_wr,
-    pub(crate) blamed: *const bindings::ib_recv_wr,
-    _requests: PhantomData<&'a ()>,
-}
-
-impl ReceiveRequests<'_> {
-    /// # Safety
-    ///
-    /// `first` must meet the type's invariant.
-    pub(crate) unsafe fn new(first: *const bindings::ib_recv_wr) -> Self {
-        Self {
-            next: first,
-            blamed: first,
-            _requests: PhantomData,
-        }
-    }
-}
-
-impl<'a> Iterator for ReceiveRequests<'a> {
-    type Item = ReceiveRequest<'a>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        // SAFETY: `next` is null or valid, by the type invariant.
-        let request = unsafe { self.next.as_ref() }?;
-        (self.blamed, self.next) = (self.next, request.next);
-        // SAFETY: The union's members are both 64 plain bits, and a valid request's list is valid.
-        unsafe {
-            Some(ReceiveRequest {
-                id: *request.__bindgen_anon_1.wr_id,
-                elements: elements(request.sg_list, request.num_sge),
-            })
-        }
-    }
-}
-
-#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
-#[kernel::macros::kunit_tests(rdma_wr)]
-mod tests {
-    use super::*;
-    use core::{
-        mem::ManuallyDrop,
-        ptr, //
-    };
-
-    #[test]
-    fn the_request_that_was_taken_last_is_blamed() -> Result {
-        let mut element = bindings::ib_sge {
-            addr: 1,
-            length: 2,
-            lkey: 3,
-        };
-        // SAFETY: A request is integers and pointers, so zero is valid.
-        let [mut first, mut second]: [bindings::ib_recv_wr; 2] = unsafe { core::mem::zeroed() };
-        (second.sg_list, second.num_sge) = (&raw mut element, 1);
-        second.__bindgen_anon_1.wr_id = ManuallyDrop::new(4);
-        (first.next, first.num_sge) = (&raw mut second, -1);
-        // SAFETY: Both requests are valid, and stay as they are.
-        let mut requests = unsafe { ReceiveRequests::new(&first) };
-
-        assert!(requests.next().ok_or(ENOENT)?.elements.is_empty());
-        assert!(ptr::eq(requests.blamed, &first));
-        let ReceiveRequest { id, elements } = requests.next().ok_or(ENOENT)?;
-        assert!(matches!(
-            (id, elements),
-            (
-                4,
-                [Sge {
-                    address: 1,
-                    length: 2,
-                    key: 3
-                }]
-            )
-        ));
-        assert!(requests.next().is_none() && ptr::eq(requests.blamed, &raw const second));
-        Ok(())
     }
 }

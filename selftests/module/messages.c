@@ -169,6 +169,26 @@ static bool drain_returns_after_every_request_is_flushed(struct rig *rig)
 	return holds(&rig->a, 0, 0);
 }
 
+/* It needs no peer, so the example driver passes it too. */
+static bool signaled_sends_end_and_receives_are_flushed(struct rig *rig)
+{
+	struct ib_send_wr last = { .opcode = IB_WR_SEND };
+	struct ib_send_wr first = { .opcode = IB_WR_SEND, .wr_cqe = &rig->a.cqe };
+
+	for (int i = 0; i < 2; i++)
+		CHECK(post_recv(&rig->a, dma_sge(&rig->a, 0, 100)));
+	for (int i = 0; i < QUEUE_DEPTH / 2; i++)
+		CHECK(post_recv(&rig->b, dma_sge(&rig->b, 0, 100)));
+	for (int i = 0; i < QUEUE_DEPTH / 4; i++) {
+		CHECK(!ib_post_send(rig->a.qp, &first, NULL));
+		CHECK(performs(&rig->a, &last, IB_WC_SEND));
+	}
+	ib_drain_qp(rig->a.qp);
+	CHECK(kfifo_len(&rig->a.completions) == 2);
+	return completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL) &&
+	       completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL);
+}
+
 /* The MAD layer makes and destroys address handles under spinlocks. */
 static bool address_handles_work_in_atomic_context(struct rig *rig)
 {
@@ -227,6 +247,7 @@ const struct test_case message_cases[] = {
 	EXTENDED_CASE(the_largest_queues_carry_messages),
 	CASE_IF(has_unreliable_connections, unreliable_connection_sends_but_does_not_read),
 	TEST_CASE(drain_returns_after_every_request_is_flushed),
+	TEST_CASE(signaled_sends_end_and_receives_are_flushed),
 	CASE_IF(has_datagrams, address_handles_work_in_atomic_context),
 	{}
 };

@@ -63,10 +63,11 @@ impl Listener {
         call: Listen,
         requests: Arc<Task<Requests>>,
         standard: bool,
+        sibling: &Waker,
         sleep: &MaySleep,
     ) -> Result<Task<Self>> {
         let mut socket = (call.network).listen(call.local, call.v6_only, call.backlog, sleep)?;
-        Task::new(|waker| {
+        Task::new(sibling, |waker| {
             socket.watch(waker)?;
             Ok(try_pin_init!(Self {
                 socket,

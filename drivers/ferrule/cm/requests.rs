@@ -52,12 +52,14 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
-    pub(crate) fn start() -> Result<Arc<Task<Self>>> {
+    pub(crate) fn start(sibling: &Waker) -> Result<Arc<Task<Self>>> {
         let state = State {
             waiting: RBTree::new(),
             next: Ticket::MIN,
         };
-        let task = Task::new(|_| Ok(try_pin_init!(Self { state <- new_mutex!(state) })))?;
+        let task = Task::new(sibling, |_| {
+            Ok(try_pin_init!(Self { state <- new_mutex!(state) }))
+        })?;
         Ok(Arc::new(task, GFP_KERNEL)?)
     }
 

@@ -45,27 +45,20 @@ use kernel::{
 };
 use rdma::{
     cq::Notify,
+    details::Details,
     wc::{
         self,
-        Completions, //
+        Completions,
+        Side, //
     },
     wr::Extra, //
 };
 
-/// One of a queue pair's two queues.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Side {
-    Send,
-    Receive,
-}
-
-impl Side {
-    fn of(source: Source) -> Option<Self> {
-        match source {
-            Source::Send => Some(Self::Send),
-            Source::Receive | Source::Shared => Some(Self::Receive),
-            Source::Command => None,
-        }
+fn side_of(source: Source) -> Option<Side> {
+    match source {
+        Source::Send => Some(Side::Send),
+        Source::Receive | Source::Shared => Some(Side::Receive),
+        Source::Command => None,
     }
 }
 
@@ -88,10 +81,11 @@ impl Consumer {
                 if out.is_full() {
                     return;
                 }
-                let Some(id) = forsaken.and_then(|queues| queues.retire_oldest(side)) else {
+                let flushed = |place| wc::Completion::plain(side, place, wc::Status::Flushed);
+                let end = |place| out.push(&qp, &flushed(place));
+                if !forsaken.is_some_and(|queues| queues.retire(side, None, end)) {
                     break;
-                };
-                out.push(&qp, &flushed(id, side));
+                }
             }
         }
         self.flushing = false;
@@ -127,6 +121,12 @@ impl KernelCq {
     /// Notes an event, which the next doorbell acknowledges.
     pub(super) fn count_event(&self) {
         self.events.add(1, Relaxed);
+    }
+
+    pub(super) fn describe(&self, details: &Details) -> Result {
+        let consumed = self.consumer.lock().queue.consumed();
+        details.number(c"consumed", consumed as u32)?;
+        details.number(c"events", self.events.load(Relaxed))
     }
 
     /// Runs `take` on the consumer, then lets the adapter reuse the entries that it took.
@@ -173,7 +173,7 @@ impl KernelCq {
             };
             let linked = queue.format().decode_completion(&words).ok();
             let linked = linked.and_then(|entry| {
-                let side = Side::of(entry.source)?;
+                let side = side_of(entry.source)?;
                 Some((links.get(&(entry.qpn, side))?, side, entry))
             });
             let Some((srq, side, entry)) = linked else {
@@ -181,13 +181,16 @@ impl KernelCq {
                 continue;
             };
             let qp = device.qp(entry.qpn.0);
-            let id = match entry.source {
-                Source::Shared => srq.as_ref().and_then(|srq| srq.retire(entry.index)),
-                _ => (qp.as_ref()).and_then(|qp| qp.kernel().ok()?.retire(side, entry.index)),
+            let end = |place| {
+                if let Some(qp) = &qp {
+                    out.push(qp, &completion(side, place, &entry, qp.is_datagram()));
+                }
             };
-            if let Some((qp, id)) = qp.zip(id) {
-                out.push(&qp, &completion(id, &entry, qp.is_datagram()));
-            }
+            match (entry.source, srq, qp.as_ref().map(|qp| qp.kernel())) {
+                (Source::Shared, Some(srq), _) => srq.retire(entry.index, end),
+                (Source::Shared, None, _) | (_, _, None | Some(Err(_))) => false,
+                (_, _, Some(Ok(queues))) => queues.retire(side, Some(entry.index), end),
+            };
         }
         result
     }
@@ -239,7 +242,7 @@ impl Link {
         self.cq.consume(|Consumer { queue, links, .. }| {
             let srq = links.get(&(qpn, Side::Receive)).and_then(Option::as_ref);
             queue.purge(&self.cq.ring, qpn, |tag| {
-                srq.and_then(|srq| srq.retire(tag));
+                srq.map(|srq| srq.retire(tag, drop));
             });
         });
     }
@@ -254,24 +257,8 @@ impl Drop for Link {
     }
 }
 
-/// The completion of the request `id`, which the driver flushes.
-fn flushed(id: u64, side: Side) -> wc::Completion {
-    wc::Completion {
-        id,
-        status: wc::Status::Flushed,
-        vendor_error: 0,
-        opcode: match side {
-            Side::Send => wc::Opcode::Send,
-            Side::Receive => wc::Opcode::Receive,
-        },
-        length: 0,
-        extra: Extra::None,
-        sender: None,
-    }
-}
-
-/// The consumer's form of `entry`, which ends the request `id`.
-fn completion(id: u64, entry: &Completion, datagram: bool) -> wc::Completion {
+/// The consumer's form of `entry`, which ends the request in `place` on `side`.
+fn completion(side: Side, place: u32, entry: &Completion, datagram: bool) -> wc::Completion {
     use cqe::Opcode as Op;
 
     let sender = wc::Sender {
@@ -284,7 +271,8 @@ fn completion(id: u64, entry: &Completion, datagram: bool) -> wc::Completion {
         },
     };
     wc::Completion {
-        id,
+        side,
+        place,
         status: (entry.status.verbs_status().try_into()).unwrap_or(wc::Status::General),
         vendor_error: entry.status.vendor_error(),
         opcode: match entry.opcode {

@@ -9,10 +9,7 @@ use super::{
 };
 use crate::{
     adapter::Adapter,
-    cq::{
-        Link,
-        Side, //
-    },
+    cq::Link,
     device::Ferrule,
     ring::Ring,
     srq::Srq,
@@ -49,7 +46,12 @@ use rdma::{
         Init,
         State, //
     },
-    wr::ReceiveRequests, //
+    wc::Side,
+    wr::{
+        ReceiveRequests,
+        SendRequest,
+        SendRequests, //
+    }, //
 };
 
 /// The rounds of the monitor that the adapter has for a flush.
@@ -197,11 +199,11 @@ impl KernelQueues {
         if !self.is_flushing() {
             return;
         }
-        let (send, receive) = (self.send.as_ref(), self.receive.as_ref());
+        let producers = self.producers();
         let command = Reflush {
             qpn: self.qpn,
-            send_producer: send.map_or(0, |half| half.queue.lock().producer()),
-            receive_producer: receive.map_or(0, |half| half.queue.lock().producer()),
+            send_producer: producers.send,
+            receive_producer: producers.receive,
         };
         // It fails only if the adapter has been stopped since, and then the monitor finds them.
         let _ = adapter.submit(command);
@@ -225,16 +227,17 @@ impl KernelQueues {
         result
     }
 
-    /// Posts `entries` up to the first that fails.
-    pub(super) fn post_send(
+    /// Posts the `entry` for each of `requests`, up to the first that fails.
+    pub(super) fn post_send<'a>(
         &self,
         adapter: &Adapter<'_>,
-        mut entries: impl Iterator<Item = Result<(u64, SendEntry)>>,
+        requests: &mut SendRequests<'_, Ferrule<'a>>,
+        entry: impl Fn(&SendRequest<'_, Ferrule<'a>>) -> Result<SendEntry>,
     ) -> Result {
         self.post(adapter, &self.send, SendQueue::doorbell, |queue, ring| {
-            entries.try_for_each(|entry| {
-                let (id, entry) = entry?;
-                queue.post(ring, id, &entry).map_err(work::unposted)
+            requests.post_each(|request| {
+                let entry = entry(request)?;
+                work::placed(queue.vacancy(), |id| queue.post(ring, id, &entry))
             })
         })
     }
@@ -249,26 +252,38 @@ impl KernelQueues {
             return Err(EINVAL);
         }
         let fill = |queue: &mut ReceiveQueue, ring: &Ring| {
-            requests
-                .try_for_each(|next| queue.post(ring, next.id, work::elements(next.elements)))
-                .map_err(work::unposted)
+            requests.post_each(|buffers| {
+                work::placed(queue.vacancy(), |id| {
+                    queue.post(ring, id, work::elements(buffers))
+                })
+            })
         };
         self.post(adapter, &self.receive, ReceiveQueue::doorbell, fill)
     }
 
-    /// Ends the request at `index`, and returns its identifier.
-    pub(crate) fn retire(&self, side: Side, index: u16) -> Option<u64> {
-        match side {
-            Side::Send => self.send.as_ref()?.queue.lock().retire(index),
-            Side::Receive => self.receive.as_ref()?.queue.lock().retire(index),
+    /// Gives `end` the place of the request at `index`, or else of the oldest. Returns whether
+    /// there was one.
+    pub(crate) fn retire(&self, side: Side, index: Option<u16>, end: impl FnOnce(u32)) -> bool {
+        match (side, &self.send, &self.receive) {
+            (Side::Send, Some(half), _) => {
+                let mut queue = half.queue.lock();
+                let index = index.or(queue.oldest());
+                work::ended(index.and_then(|index| queue.retire(index)), end)
+            }
+            (Side::Receive, _, Some(half)) => {
+                let mut queue = half.queue.lock();
+                let index = index.or(queue.oldest());
+                work::ended(index.and_then(|index| queue.retire(index)), end)
+            }
+            _ => false,
         }
     }
 
-    /// Ends the oldest request, and returns its identifier.
-    pub(crate) fn retire_oldest(&self, side: Side) -> Option<u64> {
-        match side {
-            Side::Send => self.send.as_ref()?.queue.lock().retire_oldest(),
-            Side::Receive => self.receive.as_ref()?.queue.lock().retire_oldest(),
+    /// The indices after the last send and the last receive.
+    pub(super) fn producers(&self) -> Both<u16> {
+        Both {
+            send: (self.send.as_ref()).map_or(0, |half| half.queue.lock().producer()),
+            receive: (self.receive.as_ref()).map_or(0, |half| half.queue.lock().producer()),
         }
     }
 

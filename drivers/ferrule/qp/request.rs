@@ -134,7 +134,7 @@ pub(super) fn entry(
     }
     Ok(SendEntry {
         operation,
-        signaled: qp.signal_all || request.is_signaled(),
+        signaled: request.is_signaled(),
         solicited: request.is_solicited(),
         fence: request.is_fenced(),
     })

@@ -22,6 +22,7 @@ use crate::{
     },
     qp::{
         self,
+        QpData,
         QpObject, //
     },
     sync::MaySleep,
@@ -56,10 +57,11 @@ pub(crate) unsafe extern "C" fn create_qp<T: Manager>(
     // SAFETY: The core allocated an `EndpointObject<T>`, which starts with a `QpObject<T>`. If this
     // succeeds it calls `destroy_qp`, which drops the runner before the queue pair.
     status(|| unsafe {
-        EndpointObject::<T>::init::<Error>(outer, Ok(Runner::new()?))?;
+        let roll = &Device::<T>::from_raw((*raw).device).data().roll;
+        EndpointObject::<T>::init::<Error>(outer, Ok(Runner::new(roll)?))?;
         let runner = EndpointObject::<T>::data(outer);
         qp::create_with::<T>(raw, attributes, udata, Some(runner.waker()))
-            .inspect(|()| runner.start(&QpObject::<T>::data(raw).data))
+            .inspect(|()| runner.start(&qp::from_raw::<T>(raw).qp))
             .inspect_err(|_| EndpointObject::<T>::destroy(outer))
     })
 }
@@ -76,7 +78,7 @@ pub(crate) unsafe extern "C" fn destroy_qp<T: Manager>(
     // `iw_cm` have gone once it is retired, and nothing else uses the runner.
     unsafe {
         let table = &Device::<T>::from_raw((*raw).device).data().qps;
-        table.retire_with(raw, |qp| qp.abandon(&sleep), &sleep);
+        table.retire_with(raw, |data| data.qp.abandon(&sleep), &sleep);
         EndpointObject::<T>::destroy(raw.cast());
         table.destroy(raw, &sleep);
     }
@@ -106,7 +108,7 @@ pub(crate) extern "C" fn hold_qp(_raw: *mut bindings::ib_qp) {}
 /// Only for the core to call, as `iw_rem_ref` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn release_qp<T: Manager>(raw: *mut bindings::ib_qp) {
     // SAFETY: The core gives up the count that `find_qp` took.
-    drop(unsafe { Found::<_, T::Qp>::from_raw(raw) });
+    drop(unsafe { Found::<_, QpData<T>>::from_raw(raw) });
 }
 
 /// # Safety

@@ -9,7 +9,10 @@ use super::address::{
 use crate::{
     bindings,
     netdev::Namespace,
-    task::Waker, //
+    task::{
+        Member,
+        Waker, //
+    }, //
 };
 use core::{
     net::SocketAddr,
@@ -33,6 +36,7 @@ use kernel::{
 #[pin_data(PinnedDrop)]
 struct Watch {
     waker: Waker,
+    _member: Member,
     queue: *mut bindings::wait_queue_head,
     #[pin]
     entry: Opaque<bindings::wait_queue_entry>,
@@ -156,8 +160,10 @@ impl Socket {
     pub(super) fn watch(&mut self, waker: &Waker) -> Result {
         // SAFETY: The socket is valid.
         let queue = unsafe { &raw mut (*self.as_raw()).wq.wait };
+        let member = waker.roll().join()?;
         let watch = pin_init!(Watch {
             waker: waker.clone(),
+            _member: member,
             queue,
             entry <- Opaque::ffi_init(|entry: *mut bindings::wait_queue_entry| {
                 // SAFETY: `entry` is pinned and valid for writes. The callback uses only the

@@ -22,6 +22,7 @@ use rdma::{
     task,
     umem::Umem,
     user,
+    wc,
     wr,
     Device,
     Provider, //
@@ -82,10 +83,24 @@ fn pages_do_not_outlive_their_pinning(mut memory: Umem) -> Result {
     Ok(())
 }
 
-fn a_request_ends_with_its_post(request: wr::ReceiveRequest<'_>) {
-    is_static(request.id);
+fn a_request_ends_with_its_post(requests: &mut wr::ReceiveRequests<'_>) {
+    let mut kept: &[wr::Sge] = &[];
+    requests.post_each(|buffers| {
+        #[cfg(misuse)]
+        (kept = buffers); // E0521
+        Ok(0)
+    });
+}
+
+fn a_consumers_identifier_is_neither_seen_nor_made<T: Provider>(
+    request: &wr::SendRequest<'_, T>,
+    mut completion: wc::Completion,
+) {
+    completion.place = 1;
     #[cfg(misuse)]
-    is_static(request.elements); // E0521
+    request.id(); // E0599
+    #[cfg(misuse)]
+    (completion.id = 1); // E0609
 }
 
 fn registers_are_offered_only_while_bound(pdev: &pci::Device<Bound>, unbound: &pci::Device) {
@@ -113,11 +128,11 @@ impl task::Job for Borrower<'_> {
     }
 }
 
-fn a_task_that_can_be_leaked_borrows_nothing() {
-    core::mem::forget(task::Task::new(|_| Ok(Ok(Borrower(&0)))));
+fn a_task_that_can_be_leaked_borrows_nothing(waker: &task::Waker) {
+    core::mem::forget(task::Task::new(waker, |_| Ok(Ok(Borrower(&0)))));
     let local = 0;
     #[cfg(misuse)]
-    core::mem::forget(task::Task::new(|_| Ok(Ok(Borrower(&local))))); // E0597
+    core::mem::forget(task::Task::new(waker, |_| Ok(Ok(Borrower(&local))))); // E0597
 }
 
 fn a_driver_has_no_registration_to_leak<T: Provider>() {

@@ -139,6 +139,9 @@ pub(crate) struct Options {
     /// Let each guest order its adapter to misbehave
     #[arg(long)]
     pub(crate) sabotage: bool,
+    /// Give each guest rust/rdma's example, rdma_null.ko, and a device for it
+    #[arg(long)]
+    pub(crate) example: bool,
     /// How often a guest may reboot; COMMAND starts again each time
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) reboots: u8,

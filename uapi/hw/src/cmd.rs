@@ -79,6 +79,13 @@ macro_rules! commands {
         })*
 
         impl Command {
+            /// The name of its type.
+            pub const fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+
             /// The command's words, for the block at `index`.
             pub fn encode(&self, index: u16) -> [u64; WORDS] {
                 let mut words = [0; WORDS];

@@ -56,6 +56,14 @@ pub enum Format {
 }
 
 impl Format {
+    /// Its name, for people.
+    pub const fn name(self) -> &'static core::ffi::CStr {
+        match self {
+            Self::Base => c"base",
+            Self::Extended => c"extended",
+        }
+    }
+
     /// The words of `completion`, with the [owner bit](crate::ring::Depth::owner) of its lap.
     #[inline]
     pub fn encode_completion(self, completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS] {

@@ -44,8 +44,7 @@ pub(crate) fn install(
     if cache.checkout.join("selftests/Makefile").exists() {
         selftests(cache, kernel, &local)?;
     }
-    let with_driver = options.drivers().contains(&Driver::Ferrule);
-    modules(cache, kernel, with_driver, &stage.join("modules"))
+    modules(cache, kernel, options, &stage.join("modules"))
 }
 
 /// Builds the provider and the programs, and installs the latter. Cargo tracks the inputs.
@@ -131,7 +130,8 @@ fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
 }
 
 /// Builds the checkout's modules and indexes them together with the kernel's own.
-fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Result<()> {
+fn modules(cache: &Cache, kernel: &Kernel, options: &Options, to: &Path) -> Result<()> {
+    let with_driver = options.drivers().contains(&Driver::Ferrule);
     let (kind, kdir) = (kernel.kind, kernel.build.inside());
     let mut inputs = kernel.image.inside().to_owned();
     let mut files = Vec::new();
@@ -155,6 +155,10 @@ fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Resu
         let arguments = [&format!("KDIR={kdir}"), "CONFIG_FERRULE_KUNIT_TEST=y"];
         build("ferrule", DRIVER_SOURCES, &arguments)?;
     }
+    if options.example {
+        let arguments = [&format!("KDIR={kdir}"), "RDMA_EXAMPLE=null"];
+        build("rdma_null", &["Kbuild", "mk", "rust"], &arguments)?;
+    }
     if cache.checkout.join(SELFTEST_MODULE).exists() {
         let folder = format!("M=/src/{SELFTEST_MODULE}");
         build(
@@ -165,7 +169,8 @@ fn modules(cache: &Cache, kernel: &Kernel, with_driver: bool, to: &Path) -> Resu
     }
 
     let variant = if with_driver { "all" } else { "peers" };
-    let tree = cache.own(&format!("modules-{kind}-{variant}"));
+    let example = if options.example { "-example" } else { "" };
+    let tree = cache.own(&format!("modules-{kind}-{variant}{example}"));
     let _tree = tree.remake(&inputs, || {
         let (script, release) = (script("index-modules"), kernel.release()?);
         let own = format!("{}/modules", kernel.image.inside());

@@ -32,6 +32,9 @@ pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
     qemu.file_systems(plan, guest);
     qemu.ports(matches!(plan.task, Task::Shell { .. }), guest);
     qemu.adapter(&plan.options, guest);
+    if plan.options.example {
+        qemu.add("-device pci-testdev");
+    }
     qemu.0
 }
 

@@ -32,6 +32,8 @@ layout! {
         pub timestamps: bool = bit(40, 0),
         /// An overrun overwrites entries, and is no error.
         pub ignore_overrun: bool = bit(40, 1),
+        /// Until it is [moderated](ModerateCq), the adapter may delay events while that gathers entries.
+        pub adaptive: bool = bit(40, 2),
     }
 
     /// Moves an extended completion queue to another ring.

@@ -60,6 +60,11 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         self.geometry
     }
 
+    /// The tag that the next request gets.
+    pub fn vacancy(&self) -> u16 {
+        self.free
+    }
+
     /// The word for its record, which announces everything posted so far.
     #[inline]
     pub fn record(&self) -> u64 {

@@ -118,6 +118,11 @@ macro_rules! work_queue {
                 self.0.geometry
             }
 
+            /// A number below its size that no pending request has, for the next one.
+            pub fn vacancy(&self) -> u16 {
+                self.0.place(self.0.count).try_into().unwrap_or(u16::MAX)
+            }
+
             /// The index after the last entry.
             pub fn producer(&self) -> u16 {
                 self.0.producer
@@ -150,9 +155,9 @@ macro_rules! work_queue {
                 self.0.count == 0
             }
 
-            /// Ends the oldest request, for an adapter that will not, and returns its identifier.
-            pub fn retire_oldest(&mut self) -> Option<u64> {
-                self.0.retire(self.0.slots.get(self.0.oldest)?.index)
+            /// The index of the oldest pending request, to retire it for an adapter that will not.
+            pub fn oldest(&self) -> Option<u16> {
+                Some(self.0.slots.get(self.0.oldest).filter(|_| !self.is_empty())?.index)
             }
 
             /// Takes back the last `count` requests, which no doorbell or record has announced.

@@ -172,11 +172,12 @@ fn completion_queue_commands() {
         offset: 0x1000,
         doorbell: Some(DoorbellPage(0x183)),
     };
-    for (timestamps, tail) in [(true, "01"), (false, "02")] {
+    for (timestamps, tail) in [(true, "01"), (false, "06")] {
         let command = CreateExtendedCq {
             base,
             timestamps,
             ignore_overrun: !timestamps,
+            adaptive: !timestamps,
         };
         pin(command, "0403", &(body_of(base, 40) + tail));
     }

@@ -104,12 +104,14 @@ fn requests_retire_oldest_first_without_the_adapter() {
         let (ring, mut queue) = send_queue(Qpn(2), Geometry::for_sends(format, 2, 0, 0).unwrap());
         for id in [0, 2, 4] {
             queue.post(&ring, id, &send(70, 1)).unwrap();
+            assert_eq!(queue.vacancy(), 1);
             queue.post(&ring, id + 1, &send(1, 1)).unwrap();
-            assert_eq!(queue.retire_oldest(), Some(id));
+            assert_eq!(queue.retire(queue.oldest().unwrap()), Some(id));
             assert!(!queue.is_empty());
-            assert_eq!(queue.retire_oldest(), Some(id + 1));
+            assert_eq!(queue.vacancy(), 0);
+            assert_eq!(queue.retire(queue.oldest().unwrap()), Some(id + 1));
             assert!(queue.is_empty());
-            assert_eq!(queue.retire_oldest(), None);
+            assert_eq!(queue.oldest(), None);
         }
     }
 }

@@ -1,0 +1,404 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An RDMA device that discards what kernel consumers send, and receives nothing.
+//!
+//! It binds to QEMU's `pci-testdev`, of which it uses nothing. `Documentation/driver.rst` explains it.
+
+#![forbid(unsafe_code)]
+
+use kernel::{
+    device::Bound,
+    dma::DmaMask,
+    new_spinlock_irq,
+    pci,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        SpinLockIrq, //
+    }, //
+};
+use rdma::{
+    ah,
+    context,
+    cq,
+    gid,
+    mmap::Mapper,
+    mr,
+    pd,
+    port::Port,
+    qp,
+    sync::MaySleep,
+    task::{
+        Deadline,
+        Waker, //
+    },
+    user::{
+        Udata,
+        User, //
+    },
+    wc,
+    wr,
+    Device,
+    Provider, //
+};
+
+rdma::module_pci_driver! {
+    type: Driver,
+    name: "rdma_null",
+    authors: ["The Ferrule developers"],
+    description: "An RDMA device that discards what it is given",
+    license: "Dual MIT/GPL",
+    params: {
+        address: u64 {
+            default: 0,
+            description: "The Ethernet address of the network device to pair with, as a number",
+        },
+    },
+}
+
+kernel::pci_device_table!(
+    PCI_TABLE,
+    (),
+    [(pci::DeviceId::from_id(pci::Vendor::REDHAT, 0x5), ())]
+);
+
+struct Driver;
+
+impl rdma::pci::Driver for Driver {
+    type Provider<'bound> = Null;
+
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+    const DMA_MASK: DmaMask = DmaMask::new::<64>();
+    const MAX_COMPLETION_VECTORS: u32 = 0;
+
+    fn probe<'bound>(
+        _: &'bound pci::Device<Bound>,
+        _: u32,
+        monitor: &Waker,
+        _: &MaySleep,
+    ) -> Result<impl PinInit<Null, Error>> {
+        Ok(Ok(Null {
+            monitor: monitor.clone(),
+            // Queue pairs 0 and 1 are for management.
+            numbers: Atomic::new(2),
+        }))
+    }
+
+    /// Stands in for an interrupt.
+    fn monitor(device: &Device<Null>, _: &MaySleep) -> Option<Deadline> {
+        for qp in device.qps() {
+            for side in [wc::Side::Send, wc::Side::Receive] {
+                let number = qp.queues.lock().ready(side).map(|queue| queue.cq);
+                if let Some(cq) = number.and_then(|number| device.cq(number)) {
+                    cq.notify();
+                }
+            }
+        }
+        None
+    }
+
+    fn shut_down(_: &Null) {}
+}
+
+struct Null {
+    monitor: Waker,
+    numbers: Atomic<u32>,
+}
+
+impl Provider for Null {
+    type OwnerModule = LocalModule;
+    type Context = Never;
+    type Pd = Pd;
+    type Mr = Never;
+    type Cq = Cq;
+    type Qp = Qp;
+    type Srq = ();
+
+    const NAME: &'static CStr = c"null";
+    const DESCRIPTION: &'static str = "A device that discards what it is given";
+    const DRIVER_ID: rdma::DriverId = rdma::DriverId(0);
+    const ABI_VERSION: u32 = 0;
+
+    fn verbs(&self) -> rdma::Verbs<Self> {
+        rdma::Verbs::roce()
+    }
+
+    fn attributes(&self, _: Option<&Never>) -> rdma::Attributes {
+        const MANY: u32 = 4096;
+        rdma::Attributes {
+            max_pd: MANY,
+            max_ah: MANY,
+            max_cq: MANY,
+            max_cqe: MANY,
+            max_qp: MANY,
+            max_qp_requests: MANY,
+            max_send_sge: 2,
+            max_receive_sge: 1,
+            max_reads: 16,
+            dma_key: Some(0),
+            ..Default::default()
+        }
+    }
+
+    fn port(&self) -> Port {
+        let [_, _, address @ ..] = module_parameters::address.value().to_be_bytes();
+        Port {
+            address,
+            gids: 8,
+            max_message: 1 << 31,
+        }
+    }
+}
+
+impl gid::GidTable for Null {
+    fn add_gid(&self, _: u16, _: gid::Gid, _: Option<u16>, _: &MaySleep) -> Result {
+        Ok(())
+    }
+
+    fn remove_gid(&self, _: u16, _: &MaySleep) {}
+}
+
+impl ah::AddressHandles for Null {
+    type Ah = ();
+
+    fn create_ah(
+        &self,
+        _: &Pd,
+        _: &ah::Path,
+        _: Option<&User<'_, Self>>,
+        _: Option<&MaySleep>,
+    ) -> Result {
+        Ok(())
+    }
+
+    fn destroy_ah(&self, (): &(), _: Option<&MaySleep>) {}
+}
+
+/// The objects that it does not have: with no provider library, no process can use it.
+enum Never {}
+
+impl context::Context<Null> for Never {
+    fn new(_: &Null, _: &Udata<'_>, _: Mapper<'_>, _: &MaySleep) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+}
+
+impl mr::MemoryRegion<Null> for Never {
+    fn new_user(
+        _: &Null,
+        context: &Never,
+        _: &Pd,
+        _: mr::UserRegion,
+        _: mr::Access,
+        _: &MaySleep,
+    ) -> Result<Self> {
+        match *context {}
+    }
+
+    fn new_dma(_: &Null, _: &Pd, _: mr::Access, _: &MaySleep) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+
+    fn keys(&self) -> mr::Keys {
+        match *self {}
+    }
+}
+
+struct Pd;
+
+impl pd::ProtectionDomain<Null> for Pd {
+    fn new(_: &Null, _: &MaySleep) -> Result<Self> {
+        Ok(Self)
+    }
+}
+
+/// It holds nothing: polling makes the completions.
+struct Cq {
+    number: u32,
+    entries: u32,
+    monitor: Waker,
+}
+
+impl cq::CompletionQueue<Null> for Cq {
+    fn new(
+        device: &Null,
+        init: cq::Init,
+        _: Option<&User<'_, Null>>,
+        _: &MaySleep,
+    ) -> Result<Self> {
+        Ok(Self {
+            number: device.numbers.fetch_add(1, Relaxed),
+            entries: init.entries,
+            monitor: device.monitor.clone(),
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn entries(&self) -> u32 {
+        self.entries
+    }
+
+    fn poll(&self, device: &Device<Null>, out: &mut wc::Completions<'_>) -> Result {
+        for qp in device.qps() {
+            let mut queues = qp.queues.lock();
+            let status = match queues.state {
+                qp::State::Error => wc::Status::Flushed,
+                _ => wc::Status::Success,
+            };
+            for side in [wc::Side::Send, wc::Side::Receive] {
+                while let Some(queue) = queues.ready(side) {
+                    if queue.cq != self.number || out.is_full() {
+                        break;
+                    }
+                    out.push(&qp, &wc::Completion::plain(side, queue.pop(), status));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn arm(&self, _: cq::Notify) -> Result<bool> {
+        // The event comes for what is waiting already, so the consumer misses nothing.
+        self.monitor.wake();
+        Ok(false)
+    }
+}
+
+/// A ring of places, of which `pending` from `oldest` on are taken.
+#[derive(Default)]
+struct Queue {
+    cq: u32,
+    places: u32,
+    oldest: u32,
+    pending: u32,
+}
+
+impl Queue {
+    fn new(cq: &Cq, places: u32) -> Self {
+        Self {
+            cq: cq.number,
+            places,
+            ..Self::default()
+        }
+    }
+
+    fn push(&mut self) -> Result<u32> {
+        if self.pending == self.places {
+            return Err(ENOMEM);
+        }
+        self.pending += 1;
+        Ok((self.oldest + self.pending - 1) % self.places)
+    }
+
+    fn pop(&mut self) -> u32 {
+        self.pending -= 1;
+        let next = (self.oldest + 1) % self.places;
+        core::mem::replace(&mut self.oldest, next)
+    }
+}
+
+struct Queues {
+    state: qp::State,
+    send: Queue,
+    receive: Queue,
+}
+
+impl Queues {
+    /// The queue on `side`, if a request there can end. A receive can only be flushed.
+    fn ready(&mut self, side: wc::Side) -> Option<&mut Queue> {
+        let queue = match (side, self.state) {
+            (wc::Side::Send, qp::State::ReadyToSend | qp::State::Error) => &mut self.send,
+            (wc::Side::Receive, qp::State::Error) => &mut self.receive,
+            _ => return None,
+        };
+        (queue.pending != 0).then_some(queue)
+    }
+}
+
+#[pin_data]
+struct Qp {
+    number: u32,
+    capacity: qp::Capacity,
+    monitor: Waker,
+    #[pin]
+    queues: SpinLockIrq<Queues>,
+}
+
+impl Qp {
+    /// Runs `change` under the lock, then has the monitor look for what has become ready.
+    fn update(&self, change: impl FnOnce(&mut Queues) -> Result) -> Result {
+        let result = change(&mut self.queues.lock());
+        self.monitor.wake();
+        result
+    }
+}
+
+impl qp::QueuePair<Null> for Qp {
+    fn new(
+        device: &Null,
+        init: &qp::Init<'_, Null>,
+        _: Option<&User<'_, Null>>,
+        _: &MaySleep,
+    ) -> Result<impl PinInit<Self, Error>> {
+        let queues = Queues {
+            state: qp::State::Reset,
+            send: Queue::new(init.send_cq, init.capacity.send_requests),
+            receive: Queue::new(init.receive_cq, init.capacity.receive_requests),
+        };
+        Ok(try_pin_init!(Self {
+            number: match init.kind {
+                qp::Kind::GeneralServices => 1,
+                _ => device.numbers.fetch_add(1, Relaxed),
+            },
+            capacity: init.capacity,
+            monitor: device.monitor.clone(),
+            queues <- new_spinlock_irq!(queues),
+        }))
+    }
+
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn capacity(&self) -> qp::Capacity {
+        self.capacity
+    }
+
+    fn modify(&self, change: &qp::Change, _: &MaySleep) -> Result {
+        self.update(|queues| {
+            let next = change.starting_from(queues.state)?.state;
+            queues.state = next.unwrap_or(queues.state);
+            if queues.state == qp::State::Reset {
+                (queues.send.pending, queues.receive.pending) = (0, 0);
+            }
+            Ok(())
+        })
+    }
+
+    fn query(&self, _: &MaySleep) -> Result<qp::Attributes> {
+        Ok(qp::Attributes {
+            state: Some(self.queues.lock().state),
+            ..Default::default()
+        })
+    }
+
+    fn post_send(&self, requests: &mut wr::SendRequests<'_, Null>) -> Result {
+        self.update(|queues| {
+            requests.post_each(|request| match (request.operation()?, queues.state) {
+                // `ib_drain_sq` posts a write, only to see it flushed.
+                (wr::Operation::Send(_), _) | (_, qp::State::Error) => queues.send.push(),
+                _ => Err(EOPNOTSUPP),
+            })
+        })
+    }
+
+    fn post_receive(&self, requests: &mut wr::ReceiveRequests<'_>) -> Result {
+        self.update(|queues| requests.post_each(|_| queues.receive.push()))
+    }
+}

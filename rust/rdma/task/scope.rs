@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Keeping the module loaded for as long as the kernel can call it.
+//!
+//! Safe code may leak a task or a socket, whose callback would then outlive its code. So each is on
+//! the [`Roll`] of a device, and the removal of that device waits for it.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
+    }, //
+};
+
+/// Counts a [`Scope`] and its members. Zero is for good.
+#[derive(Clone)]
+pub(crate) struct Roll(Arc<Atomic<u32>>);
+
+impl Roll {
+    /// Adds a member, or fails with `ENODEV` if the scope has ended.
+    pub(crate) fn join(&self) -> Result<Member> {
+        let mut count = self.0.load(Relaxed);
+        while count != 0 {
+            match (self.0).cmpxchg(count, count.checked_add(1).ok_or(EOVERFLOW)?, Relaxed) {
+                Ok(_) => return Ok(Member(self.clone())),
+                Err(newer) => count = newer,
+            }
+        }
+        Err(ENODEV)
+    }
+
+    /// Ends the scope, unless it has members.
+    fn close(&self) -> bool {
+        matches!(self.0.cmpxchg(1, 0, Full), Ok(_) | Err(0))
+    }
+}
+
+/// Keeps a scope from ending.
+pub(crate) struct Member(Roll);
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        (self.0).0.fetch_sub(1, Full);
+    }
+}
+
+/// The time for which a device is bound. Dropping it waits until it has no members.
+pub(crate) struct Scope(Roll);
+
+impl Scope {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(Roll(Arc::new(Atomic::new(1), GFP_KERNEL)?)))
+    }
+
+    pub(crate) fn roll(&self) -> &Roll {
+        &self.0
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        while !self.0.close() {
+            pr_err!("waiting for a task or a socket that the driver has leaked\n");
+            fsleep(Delta::from_secs(10));
+        }
+    }
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_scope)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_ends_only_with_no_members_and_then_takes_none() -> Result {
+        let scope = Scope::new()?;
+        let roll = scope.roll().clone();
+        let member = roll.join()?;
+        assert!(!roll.close());
+        drop(member);
+        drop(scope);
+        assert_eq!(roll.join().err(), Some(ENODEV));
+        Ok(())
+    }
+}
