@@ -28,7 +28,15 @@ perftest() {
 	else
 		pair "$command" "$command guest1"
 	fi
-	if [ "$FERRULE_GUEST" = "$FERRULE_GUESTS" ]; then
+	# perftest calibrates its clock after the run. If the host disturbs that, it reports zeros.
+	if [ "$FERRULE_GUEST" = "$FERRULE_GUESTS" ] && grep -q 'Correlation coefficient' /tmp/output; then
+		: >"$meeting/uncalibrated.$meetings"
+	fi
+	meet
+	if [ -e "$meeting/uncalibrated.$((meetings - 1))" ]; then
+		echo "perftest could not calibrate its clock, so $1 is measured again." >&2
+		perftest "$@"
+	elif [ "$FERRULE_GUEST" = "$FERRULE_GUESTS" ]; then
 		awk -v name="$1" -v column="$2" '$1 ~ /^[0-9]+$/ { print name, $column }' /tmp/output
 	fi
 }

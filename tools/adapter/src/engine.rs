@@ -23,7 +23,7 @@ use crate::function::Function;
 use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
-use crate::patience::{Patience, SPELL};
+use crate::patience::Patience;
 use crate::switch::{Queue, Switch};
 
 /// Calls that may wait. Beyond that a socket thread stops reading.
@@ -34,6 +34,10 @@ const CALL_BUDGET: usize = 256;
 const TURN_BUDGET: u32 = 64;
 /// The same while a more urgent class is in use, whose requests have to wait for the turn to end.
 const SHORT_TURN_BUDGET: u32 = 8;
+/// The same where each packet is a frame that this thread both makes and takes apart.
+const SHORT_FRAMED_BUDGET: u32 = 1;
+/// How long an engine that has run out of work polls for more.
+const SPELL: Duration = Duration::from_micros(60);
 /// How long a class is in use after its last packet.
 const CLASS_MEMORY: Duration = Duration::from_millis(100);
 
@@ -187,7 +191,7 @@ pub(crate) struct Engine {
     first: usize,
     /// Until when each class is in use.
     in_use: [Duration; CLASSES],
-    patience: Patience,
+    patience: Patience<256>,
 }
 
 impl Engine {
@@ -403,6 +407,7 @@ impl Engine {
             return;
         };
         let budget = match self.in_use[class + 1..].iter().any(|until| now < *until) {
+            true if self.link(now).frames_for_itself(port, qpn) => SHORT_FRAMED_BUDGET,
             true => SHORT_TURN_BUDGET,
             false => TURN_BUDGET,
         };

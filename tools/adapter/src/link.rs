@@ -185,6 +185,12 @@ impl<'a> Link<'a> {
         self.kind == Kind::Local && agrees() == Some(true)
     }
 
+    /// Returns whether a queue pair's packets are frames for a function of this adapter.
+    pub(crate) fn frames_for_itself(&self, port: usize, qpn: Qpn) -> bool {
+        let next_hop = self.functions[port].next_hop(qpn);
+        self.kind == Kind::Wire && next_hop.is_some_and(|to| self.function_at(to).is_some())
+    }
+
     fn function_at(&self, mac: Mac) -> Option<usize> {
         (self.functions.iter()).position(|function| function.mac() == mac)
     }

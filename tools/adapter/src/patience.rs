@@ -1,34 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whether an engine that has run out of work should poll for more, or sleep.
+//! Whether to wait for something that may not come.
 //!
-//! Polling pays when a guest posts again within microseconds. It does harm when that guest is
-//! waiting for the engine's own CPU. So each vain spell makes the engine sit out more of the next.
+//! The engine polls for a guest's next request, and a completion queue holds an event back for more
+//! entries. Either does harm when the guest is itself waiting, for the engine's CPU or for that
+//! event. So each vain wait rules out more of the next.
 
-use std::time::Duration;
-
-/// How long one spell of polling lasts.
-pub(crate) const SPELL: Duration = Duration::from_micros(60);
-/// At worst, one wait in so many is spent polling.
-const RAREST: u16 = 256;
-
+/// At worst it allows one wait in `RAREST`.
 #[derive(Default)]
-pub(crate) struct Patience {
-    /// The waits to sit out after the next vain spell.
+pub(crate) struct Patience<const RAREST: u16> {
+    /// The waits to sit out after the next vain one.
     penalty: u16,
     /// Those still to be sat out.
     left: u16,
 }
 
-impl Patience {
-    /// Returns whether this wait should start with a spell of polling.
+impl<const RAREST: u16> Patience<RAREST> {
+    /// Returns whether to wait this time.
     pub(crate) fn allows(&mut self) -> bool {
         let allowed = self.left == 0;
         self.left = self.left.saturating_sub(1);
         allowed
     }
 
-    /// Notes whether a spell has `found` work.
+    /// Notes whether a wait has `found` what it was for.
     pub(crate) fn learn(&mut self, found: bool) {
         if found {
             self.penalty -= self.penalty.div_ceil(8);
@@ -44,7 +39,7 @@ mod tests {
     use super::*;
 
     /// Returns how many of 10,000 waits poll, when one spell in `period` is in vain.
-    fn spells(patience: &mut Patience, period: usize) -> usize {
+    fn spells(patience: &mut Patience<256>, period: usize) -> usize {
         let mut spells = 0;
         for _ in 0..10_000 {
             if patience.allows() {

@@ -4,8 +4,11 @@
 
 use std::io::{self, Write};
 use std::path::{self, Path};
+use std::process::Command;
 
 use crate::cli::Port;
+
+const QEMU: &str = "qemu-system-x86_64";
 
 fn absolute(socket: &Path) -> io::Result<String> {
     Ok(path::absolute(socket)?.display().to_string())
@@ -25,9 +28,10 @@ fn arguments(port: &Port) -> io::Result<Vec<[String; 2]>> {
     );
     if let Some(pci) = &port.pci {
         let socket = format!(r#"{{"type":"unix","path":{:?}}}"#, absolute(pci)?);
+        // On a busy host a reply may outlast QEMU's 5 seconds, which ends the connection for good.
         add(
             "-device",
-            &format!(r#"{{"driver":"vfio-user-pci","socket":{socket}}}"#),
+            &format!(r#"{{"driver":"vfio-user-pci","x-msg-timeout":60000,"socket":{socket}}}"#),
         );
         add("-machine", "q35,memory-backend=mem");
         add("-object", "memory-backend-memfd,id=mem,size=1G,share=on");
@@ -35,8 +39,17 @@ fn arguments(port: &Port) -> io::Result<Vec<[String; 2]>> {
     Ok(pairs)
 }
 
+/// Returns whether there is a QEMU on the PATH, and it has no vfio-user.
+fn lacks_vfio_user() -> bool {
+    let devices = Command::new(QEMU).args(["-device", "help"]).output();
+    devices.is_ok_and(|list| !String::from_utf8_lossy(&list.stdout).contains("vfio-user-pci"))
+}
+
 /// Prints a line for each port, quoted for a shell.
 pub(crate) fn print_arguments(ports: &[Port]) -> io::Result<()> {
+    if ports.iter().any(|port| port.pci.is_some()) && lacks_vfio_user() {
+        eprintln!("ferrule-adapter: this {QEMU} has no vfio-user-pci device; install QEMU 11.1");
+    }
     for port in ports {
         let pairs = arguments(port)?;
         let line = shlex::try_join(pairs.as_flattened().iter().map(String::as_str));

@@ -3,12 +3,14 @@
 //! Where a frame goes: the ports, their addresses and their queues.
 
 use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
 use ferrule_hw::regs::Protocol;
 use ferrule_transport::roce;
 use ferrule_transport::tcp::Offload;
+use rustix::net::{SendFlags, send};
 
 use super::{Capture, Passage, Queue, Station};
 use crate::mac::Mac;
@@ -26,6 +28,10 @@ pub(super) struct Port {
     pub(super) filled: Arc<Condvar>,
     /// Whether its writer has yet to be woken. That waits for the end of a batch of frames.
     pub(super) unannounced: bool,
+    /// Its socket, if it has one.
+    pub(super) socket: Option<Arc<UnixStream>>,
+    /// Whether its writer has nothing left to write.
+    pub(super) resting: bool,
     /// Since when a function has been waiting for room.
     pub(super) awaited: Option<Duration>,
     /// How many entries of [`Fabric::learned`] name it.
@@ -43,6 +49,19 @@ impl Port {
         if let Some(copy) = queue.push(frame).filter(|_| congested) {
             roce::mark_congestion(copy);
         }
+    }
+
+    /// Writes what the socket takes at once, which is cheaper than waking the writer. Returns
+    /// whether that was all.
+    pub(super) fn write_through(&mut self) -> bool {
+        let (Some(socket), Some(queue), true) = (&self.socket, &mut self.queue, self.resting)
+        else {
+            return false;
+        };
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        // The writer meets the error again.
+        queue.discard(send(socket, queue.as_stream(), flags).unwrap_or(0));
+        queue.is_empty()
     }
 }
 
@@ -64,6 +83,8 @@ impl Fabric {
             queue: None,
             filled: Arc::default(),
             unannounced: false,
+            socket: None,
+            resting: false,
             awaited: None,
             learned: 0,
         };
@@ -103,6 +124,7 @@ impl Fabric {
         self.learned.retain(|_, owner| *owner != index);
         let port = &mut self.ports[index];
         (port.queue, port.awaited, port.learned) = (None, None, 0);
+        port.socket = None;
         port.filled.notify_one();
     }
 

@@ -88,6 +88,16 @@ impl State {
         self.room || !self.fabric.inbox.is_empty() || self.deadline() != self.announced
     }
 
+    /// Leaves to the writers only the new frames that their sockets have no room for.
+    fn write_through(&mut self) {
+        for port in &mut self.fabric.ports {
+            if port.unannounced && port.write_through() {
+                port.unannounced = false;
+                self.room |= port.awaited.take().is_some();
+            }
+        }
+    }
+
     /// Takes a frame from a port.
     fn admit(&mut self, port: usize, frame: &mut [u8], now: Duration) {
         let Some([to, source]) = Mac::of_frame(frame) else {
@@ -112,7 +122,7 @@ impl State {
     }
 }
 
-/// The switch. The only I/O under its lock is the capture's, which must miss no frame.
+/// The switch. The only I/O that may block under its lock is the capture's, which must miss no frame.
 pub(crate) struct Switch {
     state: Mutex<State>,
     /// Wakes the readers that wait for room in the inbox.
@@ -173,11 +183,15 @@ impl Switch {
 
     /// Sends on the frames that the engine has given it since the last call.
     pub(crate) fn flush(&self) {
-        Self::wake_writers(self.state());
+        let mut state = self.state();
+        state.write_through();
+        self.news.fetch_or(state.room, Ordering::Relaxed);
+        Self::wake_writers(state);
     }
 
     /// Does the same, and wakes the engine if there is news that it has not been told of.
-    fn publish(&self, state: MutexGuard<'_, State>) {
+    fn publish(&self, mut state: MutexGuard<'_, State>) {
+        state.write_through();
         let fresh = state.has_news() && !self.news.swap(true, Ordering::Relaxed);
         Self::wake_writers(state);
         if fresh {
@@ -230,13 +244,15 @@ impl Switch {
 
     /// Waits for a port's frames and moves them to `batch`. Returns false once it is disconnected.
     pub(crate) fn next_batch(&self, port: usize, batch: &mut Queue) -> bool {
-        let state = self.state();
+        let mut state = self.state();
+        state.fabric.ports[port].resting = true;
         let filled = Arc::clone(&state.fabric.ports[port].filled);
         let is_idle = |state: &mut State| {
             (state.fabric.ports[port].queue.as_ref()).is_some_and(Queue::is_empty)
         };
         let mut state = (filled.wait_while(state, is_idle)).unwrap_or_else(PoisonError::into_inner);
         let port = &mut state.fabric.ports[port];
+        port.resting = false;
         let Some(queue) = &mut port.queue else {
             return false;
         };

@@ -46,6 +46,11 @@ impl Queue {
         Some(&mut self.0[start..])
     }
 
+    /// Removes the first `bytes`. What is left is good only as a stream.
+    pub(super) fn discard(&mut self, bytes: usize) {
+        self.0.drain(..bytes.min(self.0.len()));
+    }
+
     pub(super) fn as_stream(&self) -> &[u8] {
         &self.0
     }

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -19,14 +20,14 @@ use crate::socket::ACCEPT_PAUSE;
 /// The bytes of the length before each frame.
 const PREFIX: usize = 4;
 /// The least room for one read.
-const BATCH: usize = 64 << 10;
+const BATCH: usize = 256 << 10;
 /// How long to wait before connecting again.
 const DIAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves one peer after another on the socket at `path`, for ever.
 pub(crate) fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path) {
     for stream in listener.incoming() {
-        if let Err(error) = stream.and_then(|stream| serve(switch, port, &stream)) {
+        if let Err(error) = stream.and_then(|stream| serve(switch, port, stream)) {
             warn!("{}: {error}", path.display());
             thread::sleep(ACCEPT_PAUSE);
         }
@@ -41,7 +42,7 @@ pub(crate) fn dial(switch: &Switch, port: usize, path: &Path) {
             Ok(stream) => {
                 last_failure = None;
                 info!("{name}: the uplink is connected");
-                match serve(switch, port, &stream) {
+                match serve(switch, port, stream) {
                     Ok(()) => info!("{name}: the uplink has closed"),
                     Err(error) => warn!("{name}: {error}"),
                 }
@@ -55,8 +56,10 @@ pub(crate) fn dial(switch: &Switch, port: usize, path: &Path) {
     }
 }
 
-fn serve(switch: &Switch, port: usize, stream: &UnixStream) -> io::Result<()> {
+fn serve(switch: &Switch, port: usize, stream: UnixStream) -> io::Result<()> {
+    let stream = &Arc::new(stream);
     switch.connect(port);
+    switch.state().fabric.ports[port].socket = Some(Arc::clone(stream));
     let result = thread::scope(|scope| {
         let result = thread::Builder::new()
             .spawn_scoped(scope, || write_frames(switch, port, stream))

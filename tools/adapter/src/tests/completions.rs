@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use ferrule_hw::cmd::{DestroyCq, DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Completion, Status};
-use ferrule_hw::doorbell::WorkDoorbell;
+use ferrule_hw::doorbell::{EventDoorbell, WorkDoorbell};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CLOCK_OFFSET, ModerateCq, PagedRing, ResizeCq};
 use ferrule_hw::ring::Depth;
-use ferrule_hw::{Cqn, DmaAddress, Sge};
+use ferrule_hw::{Cqn, DmaAddress, Sge, regs};
 
-use super::guest::{guests, refused};
+use super::guest::{CEQ, guests, refused};
 use super::queue_pair::{send, write};
 use super::software::{Area, Cq, Qp, join};
 use crate::engine::Request;
@@ -256,6 +256,42 @@ fn a_moderated_event_waits_for_the_count_or_the_period() {
     source.complete(1);
     assert_eq!((events_after(0), a.interrupts(1)), (3, 1));
     assert!(a.adapter_has_no_timer());
+}
+
+#[test]
+fn an_adaptive_queue_gathers_a_stream_and_hardly_delays_a_lone_request() {
+    const ENTRIES: u32 = 1000;
+    for streams in [true, false] {
+        let [a, _] = guests();
+        let cq = Cq::with(&a, 64, |cq| cq.adaptive = true);
+        let mut source = Source::new(&cq);
+        let (mut events, mut delayed) = (0, 0);
+        let has_event = |events| !a.completion_events(events).is_empty();
+        cq.arm(false);
+        for _ in 0..ENTRIES {
+            source.complete(1);
+            if !streams && !has_event(events) {
+                delayed += 1;
+                a.run_for(Duration::from_millis(4));
+                assert!(has_event(events));
+            }
+            a.run_for(Duration::from_micros(100));
+            if has_event(events) {
+                events += 1;
+                let (consumer, arm) = (events.try_into().unwrap(), false);
+                a.ring(
+                    regs::eq_doorbell(CEQ),
+                    EventDoorbell { consumer, arm }.encode(),
+                );
+                cq.poll();
+                cq.arm(false);
+            }
+        }
+        match streams {
+            true => assert!(events < ENTRIES / 5, "{events}"),
+            false => assert!((1..12).contains(&delayed), "{delayed}"),
+        }
+    }
 }
 
 #[test]

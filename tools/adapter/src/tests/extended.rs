@@ -34,6 +34,7 @@ fn extensions(guest: &Guest) -> Vec<Command> {
         base: model.cq,
         timestamps: true,
         ignore_overrun: false,
+        adaptive: false,
     };
     let mut qp = CreateExtendedQp {
         base: model.created,

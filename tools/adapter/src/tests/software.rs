@@ -129,6 +129,7 @@ impl<'g> Cq<'g> {
             base,
             timestamps: false,
             ignore_overrun: false,
+            adaptive: false,
         };
         edit(&mut created);
         guest.must(created);

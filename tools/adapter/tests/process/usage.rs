@@ -2,8 +2,10 @@
 
 //! What the program tells someone who runs it without the lab.
 
+use std::fs::{self, Permissions};
 use std::io::BufRead;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::ethernet::{BROADCAST, mac, stations};
@@ -34,6 +36,35 @@ fn qemus_arguments_are_printed_for_each_port_and_nothing_is_started() {
         ]
     );
     assert_eq!(folder.as_path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_qemu_without_vfio_user_is_named() {
+    let folder = folder();
+    let (script, qemu) = (
+        folder.as_path().join("script"),
+        folder.as_path().join("qemu-system-x86_64"),
+    );
+    for (device, warns) in [("vfio-user-pci", false), ("vfio-pci", true)] {
+        fs::write(&script, format!("#!/bin/sh\necho 'name \"{device}\"'\n")).unwrap();
+        fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
+        // A file that this process had open for writing could be busy in another test's fork.
+        assert!(
+            Command::new("cp")
+                .args([&script, &qemu])
+                .status()
+                .unwrap()
+                .success()
+        );
+        let output = Command::new(PROGRAM)
+            .env("PATH", folder.as_path())
+            .args(["--qemu-args", "--port=mac=02:00:00:00:00:01,net=a,pci=b"])
+            .output()
+            .unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(message.contains("install QEMU"), warns, "{message}");
+        assert!(output.status.success() && !output.stdout.is_empty());
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //! The base interface shows a consumer's position only when it arms, so an overrun cannot be seen:
 //! new entries overwrite old ones. An extended queue has a record of that position.
 
+mod adaptive;
 mod notify;
 mod resize;
 
@@ -70,7 +71,7 @@ impl Cq {
             count: 0,
             consumer: None,
             timestamps: false,
-            trigger: Trigger::new(),
+            trigger: Trigger::new(false),
             moving: None,
             failed: false,
         }
@@ -101,6 +102,7 @@ impl Cq {
                 format: Format::Extended,
                 consumer: (!extension.ignore_overrun).then_some(0),
                 timestamps: extension.timestamps,
+                trigger: Trigger::new(extension.adaptive),
                 ..base
             },
         })

@@ -8,6 +8,7 @@ use ferrule_hw::doorbell::CompletionDoorbell;
 use ferrule_hw::extended::{Format, ModerateCq};
 
 use super::Cq;
+use super::adaptive::Adaptive;
 use crate::dma::AddressSpace;
 use crate::function::Shared;
 use crate::function::eq::{Event, Events, Subject};
@@ -37,10 +38,12 @@ pub(super) struct Trigger {
     held: u32,
     /// When that event is due, if there are any.
     timer: Option<Duration>,
+    /// If present, it chooses `count` and `period` for each event.
+    adaptive: Option<Adaptive>,
 }
 
 impl Trigger {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(adaptive: bool) -> Self {
         Self {
             armed: Armed::No,
             since_solicited: u32::MAX,
@@ -49,6 +52,7 @@ impl Trigger {
             period: Duration::ZERO,
             held: 0,
             timer: None,
+            adaptive: adaptive.then(Adaptive::new),
         }
     }
 }
@@ -63,6 +67,9 @@ impl Cq {
         solicited: bool,
     ) {
         let trigger = &mut self.trigger;
+        if let Some(adaptive) = &mut trigger.adaptive {
+            adaptive.note_entry(now);
+        }
         trigger.since_event = trigger.since_event.saturating_add(1);
         trigger.since_solicited = match solicited {
             true => 0,
@@ -112,6 +119,7 @@ impl Cq {
         events: &mut Events,
     ) -> Result<(), Refusal> {
         require(self.format == Format::Extended)?;
+        self.trigger.adaptive = None;
         self.trigger.count = command.count.into();
         self.trigger.period = Duration::from_micros(command.period.into());
         if self.trigger.held > 0 {
@@ -122,6 +130,9 @@ impl Cq {
 
     fn notify_or_hold(&mut self, memory: &AddressSpace, events: &mut Events, now: Duration) {
         let trigger = &mut self.trigger;
+        if let (Some(adaptive), None) = (&mut trigger.adaptive, trigger.timer) {
+            (trigger.count, trigger.period) = adaptive.choose();
+        }
         if trigger.held >= trigger.count || trigger.period.is_zero() {
             self.notify(memory, events);
         } else if trigger.timer.is_none() {
@@ -137,6 +148,9 @@ impl Cq {
     }
 
     fn notify(&mut self, memory: &AddressSpace, events: &mut Events) {
+        if let (Some(adaptive), Some(_)) = (&mut self.trigger.adaptive, self.trigger.timer) {
+            adaptive.note_hold(self.trigger.held);
+        }
         (self.trigger.armed, self.trigger.held) = (Armed::No, 0);
         self.trigger.since_event = 0;
         self.stop_timer(events);
