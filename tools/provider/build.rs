@@ -23,6 +23,11 @@ const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?re
     create_(cq_ex|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq)|\
     ib_uverbs_(get_context|alloc_(pd|mw)|(re)?reg_mr|create_(ah|qp|srq)|resize_cq|\
     ex_(create_cq|modify_qp))_resp";
+/// Arguments that functions have gained since rdma-core 56: the `cfg` for each, and its type.
+const LATER_ARGUMENTS: [(&str, &str); 2] = [
+    ("context_takes_files", "struct ibv_fd_arr"),
+    ("cq_takes_memory", "struct verbs_create_cq_prov_attr"),
+];
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");
@@ -57,7 +62,13 @@ fn build() -> Result<(), String> {
     let abi = private_abi(&read("CMakeLists.txt")?)
         .ok_or_else(|| unsuitable("CMakeLists.txt sets no IBVERBS_PABI_VERSION".into()))?;
     let commands = read("kernel-headers/rdma/ib_user_verbs.h")?;
-    read("libibverbs/driver.h")?;
+    let interface = read("libibverbs/driver.h")?;
+    for (name, mark) in LATER_ARGUMENTS {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        if interface.contains(mark) {
+            println!("cargo::rustc-cfg={name}");
+        }
+    }
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("Build the provider with cargo.")?);
     let headers = out.join("headers");
@@ -134,7 +145,7 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
     match command.status() {
         Ok(status) if status.success() => Ok(()),
         Ok(_) => Err(format!(
-            "bindgen cannot read the headers in {}; the provider builds with rdma-core 56.",
+            "bindgen cannot read the headers in {}; the provider builds with rdma-core 56 to 65.",
             tree.display()
         )),
         Err(error) => Err(format!("Cannot run bindgen, so install it: {error}.")),

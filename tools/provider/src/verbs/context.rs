@@ -169,6 +169,8 @@ pub(super) unsafe extern "C" fn open(
             header,
             command.as_mut_ptr(),
             command.size(),
+            #[cfg(context_takes_files)]
+            ptr::null_mut(),
             reply.as_mut_ptr(),
             reply.size(),
         ))?;

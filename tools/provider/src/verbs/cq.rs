@@ -69,6 +69,8 @@ unsafe fn make(
             sys::ibv_cmd_create_cq_ex(
                 context,
                 &attributes,
+                #[cfg(cq_takes_memory)]
+                std::ptr::null_mut(),
                 header,
                 command.as_mut_ptr(),
                 command.size(),
