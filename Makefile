@@ -4,7 +4,7 @@ LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
 .PHONY: help demo test test-debug test-wire test-iwarp test-failure test-workloads
-.PHONY: test-stress test-scale fuzz lint bench
+.PHONY: test-stress test-scale test-release fuzz lint bench docs
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -18,10 +18,16 @@ help:
 	@echo 'make test-scale  use 10,000 queue pairs, a 1 GiB region, and 8 guests'
 	@echo 'make test-workloads'
 	@echo '                 run storage, MPI, VM migration and containers over RDMA'
+	@echo 'make test-release'
+	@echo "                 test the packages, installing, and the manual's commands"
 	@echo 'make fuzz [DURATION=600] [TARGET=NAME [INPUT=FILE]]'
 	@echo '                 fuzz each parser for that many seconds, or replay an input'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
 	@echo "make bench       measure bandwidth, latency, QoS and the cache beside their rivals"
+	@echo 'make docs        build the manual and the rustdoc, in target/docs'
+	@echo 'make deb         build Debian packages, in target/debian'
+	@echo 'make install [PREFIX=/usr/local] [DESTDIR=DIR]'
+	@echo '                 install the lab, the adapter, the provider and the chain tools'
 	@echo 'make modules KDIR=DIR'
 	@echo '                 build ferrule.ko for the kernel that was built in DIR'
 	@echo
@@ -34,7 +40,7 @@ demo:
 
 test:
 	@$(TALLY) '$(LAB) exec -- cargo test --locked --workspace --no-fail-fast' \
-		tools/lab/selftest 'selftests/matrix quick' 'workloads/matrix quick'
+		tools/lab/selftest tools/release/selftest 'selftests/matrix quick' 'workloads/matrix quick'
 
 test-debug:
 	@$(TALLY) 'selftests/matrix debug'
@@ -57,6 +63,9 @@ test-scale:
 test-workloads:
 	@$(TALLY) 'workloads/matrix all'
 
+test-release:
+	@$(TALLY) 'tools/release/selftest all' tools/release/manual
+
 DURATION := 600
 fuzz:
 	@$(LAB) exec --with libfuzzer-19-dev -- tools/fuzz/run '$(DURATION)' '$(TARGET)' '$(INPUT)'
@@ -67,4 +76,7 @@ lint:
 bench:
 	@$(LAB) bench
 
-include mk/module.mk
+docs:
+	@$(LAB) exec --with python3-sphinx -- mk/build-docs target/docs
+
+include mk/install.mk mk/module.mk

@@ -10,9 +10,7 @@ kbuild = $(MAKE) -C $(KDIR) M=$(CURDIR) $(if $(MO),MO=$(abspath $(MO)))
 
 .PHONY: modules modules_install modules_clean
 modules:
-	@test -e '$(KDIR)/rust/libkernel.rmeta' || { \
-		echo "$(KDIR) has no Rust metadata: set KDIR to a kernel that was built, or" \
-			"prepared, with CONFIG_RUST=y." >&2; exit 1; }
+	@mk/check-kernel '$(KDIR)' '$(if $(LLVM),clang,$(CC))'
 	$(kbuild) modules
 
 modules_install:

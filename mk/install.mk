@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# Installing and packaging. The programs are built in the lab's Debian 13 root; with
+# IN_ROOT= they are built by this machine's cargo, for the rdma-core in RDMA_CORE_SRC.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+IN_ROOT ?= $(LAB) exec --
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+BUILT := target/programs
+
+to = $(DESTDIR)$(PREFIX)
+lib = $(DESTDIR)$(LIBDIR)
+
+# copy-source FOLDER,PATHS. The copies are new, so that a cache of an older version is not trusted.
+copy-source = rm -rf '$(1)' && mkdir -p '$(1)' && \
+	tar -c --exclude-vcs --exclude='*.cmd' --exclude='*.o' --exclude='*.o.d' \
+		--exclude='generated*' --mode=a+rX,go-w $(2) | tar -xmp --no-same-owner -C '$(1)'
+
+.PHONY: programs deb install install-adapter install-chain install-provider install-lab
+.PHONY: install-driver-source
+
+programs: $(BUILT)/abi
+
+# A file, so that `sudo make install` builds nothing after `make programs`.
+$(BUILT)/abi: Cargo.toml Cargo.lock $(shell find tools uapi -type f)
+	$(IN_ROOT) mk/build-programs $(BUILT)
+
+deb: programs
+	$(LAB) exec --with build-essential --with debhelper --with dh-dkms -- \
+		mk/build-packages target/debian
+
+install: install-adapter install-chain install-provider install-lab
+
+install-adapter: programs
+	install -D -t '$(to)/bin' $(BUILT)/ferrule-adapter
+
+install-chain: programs
+	install -D -t '$(to)/bin' $(addprefix $(BUILT)/,ferrule-cc ferrule-kv ferrule-kv-get)
+	install -D -m 644 -t '$(to)/share/ferrule/examples' tools/chain/examples/*
+
+install-provider: programs
+	install -D -m 644 $(BUILT)/libferrule.so '$(lib)/libferrule.so.1'
+	ln -sf libferrule.so.1 '$(lib)/libferrule.so'
+	install -d '$(lib)/libibverbs' '$(lib)/pkgconfig'
+	ln -sf ../libferrule.so.1 '$(lib)/libibverbs/libferrule-rdmav$(file <$(BUILT)/abi).so'
+	sed 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@VERSION@|$(VERSION)|; /^#/d' \
+		tools/provider/libferrule.pc.in >'$(lib)/pkgconfig/libferrule.pc'
+	chmod 644 '$(lib)/pkgconfig/libferrule.pc'
+	install -D -m 644 -t '$(to)/include/infiniband' uapi/infiniband/*.h
+	install -D -m 644 -t '$(to)/share/man/man3' tools/provider/man/*.3
+	install -D -m 644 -t '$(to)/share/man/man7' tools/provider/man/*.7
+
+# The lab builds all that its guests use, so it is installed as source.
+install-lab:
+	$(call copy-source,$(to)/share/ferrule/source,Cargo.toml Cargo.lock Kbuild LICENSES Makefile \
+		drivers mk rust selftests tools uapi workloads)
+	install -d '$(to)/bin'
+	ln -sf ../share/ferrule/source/tools/ferrule-lab '$(to)/bin/ferrule-lab'
+
+install-driver-source:
+	$(call copy-source,$(to)/src/ferrule-$(VERSION),Kbuild drivers mk rust uapi)
