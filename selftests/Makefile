@@ -18,7 +18,7 @@ TEST_GEN_PROGS += domains errors chains
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown unplug
 # These need an adapter that misbehaves on request.
-TEST_GEN_PROGS += failure error_paths
+TEST_GEN_PROGS += failure error_paths death
 # This needs a guest that may reboot.
 TEST_GEN_PROGS += restart
 # These need time, memory or guests.

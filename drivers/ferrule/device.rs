@@ -135,8 +135,10 @@ impl Numbers {
     }
 }
 
-const KNOWN_FEATURES: u32 =
-    extended::FEATURE_CORE | extended::FEATURE_CHAINS | extended::FEATURE_HINTS;
+const KNOWN_FEATURES: u32 = extended::FEATURE_CORE
+    | extended::FEATURE_CHAINS
+    | extended::FEATURE_HINTS
+    | extended::FEATURE_EVENT_HINTS;
 
 /// What an adapter has beyond the base interface.
 pub(crate) struct Extensions {

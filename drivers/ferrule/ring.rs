@@ -35,7 +35,7 @@ const PIECE_WORDS: usize = PIECE_SIZE / 8;
 
 /// The word of the records at which an extended completion queue has its consumer's.
 const CONSUMER_WORD: usize = CONSUMER_RECORD / 8;
-/// The word at which a work queue has its hint. It is the last.
+/// The word at which a work or event queue has its hint. It is the last.
 const HINT_WORD: usize = HINT_OFFSET / 8;
 
 /// A ring, and its records.

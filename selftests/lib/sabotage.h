@@ -17,6 +17,7 @@ enum order {
 	GARBLE_COMPLETION_EVENTS,
 	GARBLE_ASYNC_EVENTS,
 	INVENT_EVENTS,
+	HANG_UP,
 };
 
 /* @argument is how many commands go before the refusal, or the seed of the garbage. */

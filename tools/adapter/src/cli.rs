@@ -9,7 +9,9 @@ use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use ferrule_hw::extended::{Announcement, FEATURE_CHAINS, FEATURE_CORE, FEATURE_HINTS};
+use ferrule_hw::extended::{
+    Announcement, FEATURE_CHAINS, FEATURE_CORE, FEATURE_EVENT_HINTS, FEATURE_HINTS,
+};
 use ferrule_hw::regs::Protocol;
 
 use crate::classes::Policy;
@@ -125,7 +127,7 @@ impl Profile {
     pub(crate) fn announcement(self) -> Option<Announcement> {
         match self {
             Self::Extended => Some(Announcement {
-                features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_HINTS,
+                features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_HINTS | FEATURE_EVENT_HINTS,
             }),
             Self::Erdma => None,
         }

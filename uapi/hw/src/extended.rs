@@ -40,7 +40,10 @@ pub const FEATURE_CHAINS: u32 = 1 << 1;
 /// Hints, by which an adapter that polls a work queue's record spares software the doorbell.
 pub const FEATURE_HINTS: u32 = 1 << 2;
 
-/// The bytes from a work queue's record to its hint, a word that only the adapter sets.
+/// The same for each completion event queue, whose record must have room for a hint.
+pub const FEATURE_EVENT_HINTS: u32 = 1 << 3;
+
+/// The bytes from a queue's record to its hint, a word that only the adapter sets.
 ///
 /// Software stores the record, puts a full barrier, and rings the doorbell unless the hint is set.
 pub const HINT_OFFSET: usize = 16;

@@ -5,7 +5,7 @@
 use std::task::Poll;
 
 use ferrule_hw::cmd::{self, Command, Firmware, GetStats, Reply};
-use ferrule_hw::extended::{DetachGroup, Enable, ReregisterRegion};
+use ferrule_hw::extended::{DetachGroup, Enable, FEATURE_EVENT_HINTS, ReregisterRegion};
 use ferrule_hw::limits::PAGE_SHIFT;
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
@@ -165,6 +165,7 @@ impl Function {
                 // A function that announces nothing does not know the command.
                 require((self.announcement).is_some_and(|offer| features & !offer.features == 0))?;
                 self.features |= features;
+                shared.events.hints = self.features & FEATURE_EVENT_HINTS != 0;
             }
 
             // Every command below is an extension.

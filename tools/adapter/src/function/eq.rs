@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Event queues, and the interrupts that they raise.
+//!
+//! After an interrupt for a single entry, the doorbell that arms the queue again can have no effect
+//! before the next entry. So a hint spares software that doorbell, and the next entry looks at the
+//! record instead. As for [send queues](super::watch), no wake-up is lost.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use ferrule_hw::cmd::{CreateEq, EqKind};
 use ferrule_hw::doorbell::EventDoorbell;
 use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind};
+use ferrule_hw::extended::HINT_OFFSET;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn, Srqn};
@@ -53,6 +59,9 @@ struct EventQueue {
     producer: u16,
     consumer: u16,
     armed: bool,
+    /// Only a completion event queue has one that is used.
+    record: Option<DmaAddress>,
+    hinted: bool,
     /// Events that the ring has no room for: at most one of each kind for each object, so none is
     /// ever lost and no process can crowd out another's.
     backlog: BTreeMap<Subject, VecDeque<Event>>,
@@ -108,10 +117,38 @@ impl EventQueue {
         }
     }
 
+    fn ring(&mut self, doorbell: EventDoorbell) {
+        let unread = |consumer| self.producer.wrapping_sub(consumer);
+        if unread(doorbell.consumer) <= unread(self.consumer) {
+            self.consumer = doorbell.consumer;
+        }
+        self.armed |= doorbell.arm;
+    }
+
+    fn store_hint(&mut self, memory: &AddressSpace, hinted: bool) {
+        if let Some(record) = self.record {
+            self.hinted = hinted;
+            let _ = memory.publish(record.offset(HINT_OFFSET as u64), &[hinted.into()]);
+        }
+    }
+
+    /// Has software ring again, and takes the doorbell that it may have left out.
+    fn withdraw_hint(&mut self, memory: &AddressSpace) -> Option<()> {
+        let record = self.record.filter(|_| self.hinted)?;
+        self.store_hint(memory, false);
+        fence(Ordering::SeqCst);
+        let doorbell = EventDoorbell::decode(&memory.read::<1>(record).ok()?).ok()?;
+        (doorbell.consumer != self.consumer).then(|| self.ring(doorbell))
+    }
+
     /// Returns the bit of its vector, if an interrupt is due.
-    fn interrupt(&mut self) -> u32 {
-        let due = self.armed && self.producer != self.consumer;
+    fn interrupt(&mut self, memory: &AddressSpace, hints: bool) -> u32 {
+        let unread = self.producer.wrapping_sub(self.consumer);
+        let due = self.armed && unread != 0;
         self.armed &= !due;
+        if hints && due && unread == 1 {
+            self.store_hint(memory, true);
+        }
         u32::from(due) << self.vector
     }
 }
@@ -121,6 +158,8 @@ pub(super) struct Events {
     queues: Table<EventQueue>,
     /// The vectors to raise, one bit each.
     interrupts: u32,
+    /// Whether the driver has asked for hints.
+    pub(super) hints: bool,
     /// When each event that a completion queue's moderation holds back is due.
     pub(super) timers: BTreeSet<(Duration, Cqn)>,
 }
@@ -130,6 +169,7 @@ impl Events {
         Self {
             queues: Table::new(u32::from(ASYNC_EQ.0) + 1),
             interrupts: 0,
+            hints: false,
             timers: BTreeSet::new(),
         }
     }
@@ -151,6 +191,8 @@ impl Events {
             producer: 0,
             consumer: 0,
             armed: true,
+            record: None,
+            hinted: false,
             backlog,
         };
         self.queues.insert(eqn.0.into(), queue)
@@ -158,7 +200,9 @@ impl Events {
 
     pub(super) fn create(&mut self, command: &CreateEq) -> Result<(), Refusal> {
         require(command.kind == EqKind::Completion && is_for_completions(command.eqn))?;
-        self.add(command.eqn, command.ring, command.depth, command.vector)
+        self.add(command.eqn, command.ring, command.depth, command.vector)?;
+        self.queues.find(command.eqn.0.into())?.record = Some(command.record);
+        Ok(())
     }
 
     pub(super) fn destroy(&mut self, eqn: Eqn) -> Result<(), Refusal> {
@@ -175,12 +219,13 @@ impl Events {
         let Some(queue) = self.queues.get_mut(eqn.0.into()) else {
             return;
         };
+        queue.withdraw_hint(memory);
         if queue.has_room() {
             queue.write(memory, subject, event);
         } else {
             queue.hold(subject, event);
         }
-        self.interrupts |= queue.interrupt();
+        self.interrupts |= queue.interrupt(memory, self.hints);
     }
 
     /// Posts an asynchronous event.
@@ -199,13 +244,9 @@ impl Events {
         let Some(queue) = self.queues.get_mut(eqn.0.into()) else {
             return;
         };
-        let unread = |consumer| queue.producer.wrapping_sub(consumer);
-        if unread(doorbell.consumer) <= unread(queue.consumer) {
-            queue.consumer = doorbell.consumer;
-        }
-        queue.armed |= doorbell.arm;
+        queue.ring(doorbell);
         queue.release(memory);
-        self.interrupts |= queue.interrupt();
+        self.interrupts |= queue.interrupt(memory, self.hints);
     }
 
     pub(super) fn take_interrupts(&mut self) -> u32 {

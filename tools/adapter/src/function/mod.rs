@@ -61,7 +61,7 @@ pub(crate) use contexts::REGISTER_BAR_SIZE;
 pub(crate) use limits::REQUEST_MEMORY;
 #[cfg(test)]
 pub(crate) use refusal::Refusal;
-pub(crate) use sabotage::SABOTAGE_REGISTER;
+pub(crate) use sabotage::{HUNG_UP, SABOTAGE_REGISTER};
 pub(crate) use sessions::Notice;
 pub(crate) use traffic::Step;
 

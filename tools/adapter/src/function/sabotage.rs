@@ -26,6 +26,10 @@ use crate::engine::Request;
 /// whether a refusal is still to come.
 pub(crate) const SABOTAGE_REGISTER: usize = 0xfc;
 
+/// The order to close the vfio-user socket, and the answer that has that done.
+const HANG_UP: u32 = 9;
+pub(crate) const HUNG_UP: u32 = u32::MAX;
+
 /// The entries of garbage that a queue gets.
 const GARBAGE: usize = 4;
 
@@ -117,7 +121,10 @@ impl Function {
     /// Reads [`SABOTAGE_REGISTER`], after carrying out `order` if there is one.
     pub(crate) fn sabotage(&mut self, order: Option<u32>, memory: &AddressSpace) -> u32 {
         if let Some(order) = order.filter(|_| self.sabotage.is_some()) {
-            self.obey(order & 0xff, order >> 8, memory);
+            match order & 0xff {
+                HANG_UP => return HUNG_UP,
+                code => self.obey(code, order >> 8, memory),
+            }
         }
         self.sabotage.map_or(0, |state| {
             (u32::from(matches!(state.conduct, Conduct::Refusing(_))) << 31) | state.objects

@@ -21,6 +21,9 @@ const MAX_BODY: usize = 16 + MAX_TRANSFER;
 /// The kernel closes any more that come with one message.
 const MAX_DESCRIPTORS: usize = 16;
 
+/// The answer that ends the connection, with no reply.
+pub(super) const HANG_UP: Errno = Errno::SHUTDOWN;
+
 const REPLY: u32 = 1;
 const NO_REPLY: u32 = 1 << 4;
 const ERROR: u32 = 1 << 5;
@@ -65,6 +68,7 @@ pub(super) fn converse(
         reply.clear();
         reply.extend(header);
         let (flags, error) = match answer(number, body, files, &mut reply) {
+            Err(HANG_UP) => return Ok(()),
             _ if word(8) & NO_REPLY != 0 => continue,
             Ok(()) => (REPLY, 0),
             Err(error) => {

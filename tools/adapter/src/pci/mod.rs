@@ -29,7 +29,7 @@ use vfio_bindings::bindings::vfio::{
 
 use crate::dma::Mapping;
 use crate::engine::{Handle, Request};
-use crate::function::{REGISTER_BAR_SIZE, SABOTAGE_REGISTER};
+use crate::function::{HUNG_UP, REGISTER_BAR_SIZE, SABOTAGE_REGISTER};
 use crate::mac::Mac;
 use crate::ram::Ram;
 use crate::socket::ACCEPT_PAUSE;
@@ -182,7 +182,7 @@ impl<'a> Backend<'a> {
             }
             Command::Write(Place { region, offset }, data) => {
                 match region {
-                    VFIO_PCI_CONFIG_REGION_INDEX => self.write_config(offset, data),
+                    VFIO_PCI_CONFIG_REGION_INDEX => self.write_config(offset, data)?,
                     REGISTER_BAR => self.write_register(offset, data),
                     _ => {}
                 }
@@ -219,9 +219,12 @@ impl<'a> Backend<'a> {
         }
     }
 
-    fn write_config(&mut self, offset: usize, data: &[u8]) {
+    fn write_config(&mut self, offset: usize, data: &[u8]) -> Result<(), Errno> {
         if let (SABOTAGE_REGISTER, Ok(order)) = (offset, data.try_into()) {
-            (self.engine).call(Request::Sabotage(Some(u32::from_le_bytes(order))));
+            let order = Request::Sabotage(Some(u32::from_le_bytes(order)));
+            if self.engine.call(order) == u64::from(HUNG_UP) {
+                return Err(channel::HANG_UP);
+            }
         }
         let was_master = self.config.is_bus_master();
         self.config.write(offset, data);
@@ -230,6 +233,7 @@ impl<'a> Backend<'a> {
         } else if self.config.is_bus_master() != was_master {
             self.engine.call(Request::BusMaster(!was_master));
         }
+        Ok(())
     }
 
     fn reset_function(&mut self) {

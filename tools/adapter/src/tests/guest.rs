@@ -197,7 +197,7 @@ impl Guest {
     /// Does what a driver's probe does.
     pub(super) fn start(&self) {
         self.request(Request::BusMaster(true));
-        self.rings.set(self.allocate(5 * PAGE));
+        self.rings.set(self.allocate(6 * PAGE));
         self.commands.set(0);
         let rings = [
             regs::COMMAND_RING,
@@ -214,7 +214,7 @@ impl Guest {
         self.write_register(regs::CONTROL, regs::INIT);
         assert_eq!(self.read_register(regs::STATUS), regs::INIT);
 
-        let (ring, record) = (self.ring_address(4), self.allocate(8));
+        let (ring, record) = (self.ring_address(4), self.event_record());
         self.must(CreateEq {
             ring,
             vector: 1,
@@ -234,6 +234,10 @@ impl Guest {
                 gid: self.gid(network),
             });
         }
+    }
+
+    pub(super) fn event_record(&self) -> DmaAddress {
+        self.ring_address(5)
     }
 
     fn ring_address(&self, index: u64) -> DmaAddress {

@@ -7,9 +7,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use ferrule_hw::cmd::{DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Source, Status};
+use ferrule_hw::doorbell::EventDoorbell;
+use ferrule_hw::extended::{Enable, FEATURE_EVENT_HINTS};
+use ferrule_hw::regs;
 
 use super::chains::machine::{SETUPS, join};
-use super::guest::{Guest, guests, guests_on};
+use super::guest::{CEQ, Guest, guests, guests_on};
 use super::queue_pair::{send, write};
 use super::software::{Cq, Qp, connect};
 
@@ -107,4 +110,42 @@ fn no_order_of_posts_turns_and_sleeps_loses_a_request() {
         }
         assert!(received == 300 && unrung > 30);
     }
+}
+
+#[test]
+fn no_interrupt_is_lost_when_the_driver_leaves_out_event_doorbells() {
+    let [a, b] = guests();
+    let (ours, theirs, message, target) = (hinted(&a), hinted(&b), a.message(8), b.buffer(8));
+    join([&ours, &theirs]);
+    a.must(Enable {
+        features: FEATURE_EVENT_HINTS,
+    });
+    let (record, mut rng) = (a.event_record(), Rng::with_seed(1));
+    let (mut raised, mut consumer, mut spared) = (0, 0_u16, 0);
+    // The steps of the driver's handler that are left: reading, the record, and the hint.
+    let mut steps = 0;
+    for round in 0..3000 {
+        if round < 2900 && rng.u8(..5) == 0 {
+            ours.cq.arm(false);
+            assert_eq!(ours.execute(write(message, target)), Status::Success);
+            raised += 1;
+        }
+        let doorbell = EventDoorbell {
+            consumer,
+            arm: true,
+        }
+        .encode();
+        match steps {
+            0 => steps = 3 * a.interrupts(1).min(1) + 1,
+            3 if consumer == raised => steps = 1,
+            // It may run out of its budget.
+            3 => consumer = rng.u16(consumer + 1..=raised),
+            2 => a.store(record, &doorbell),
+            _ if ours.is_hinted(record) => spared += 1,
+            _ => a.ring(regs::eq_doorbell(CEQ), doorbell),
+        }
+        steps -= 1;
+    }
+    assert_eq!(consumer, raised);
+    assert!(spared > 50, "{spared}");
 }
