@@ -71,7 +71,7 @@ quiet_cmd_rdma_rustdoc = RUSTDOC $<
 		-Dwarnings -Zunstable-options -Zcrate-attr=no_std \
 		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
 		@$(objtree)/include/generated/rustc_cfg -L $(objtree)/rust -L $(crate-dir) \
-		--extern kernel --extern pin_init --extern rdma_bindings \
+		--extern kernel --extern pin_init --extern zerocopy --extern rdma_bindings \
 		--crate-name rdma --output $(RDMA_DOCS) $<
 
 $(obj)/rustdoc: $(src)/rust/rdma/lib.rs $(obj)/rust/bindings/lib.o FORCE

@@ -288,17 +288,21 @@ impl Queue {
         }
     }
 
+    fn place(&self, age: u32) -> u32 {
+        (self.oldest + age).checked_rem(self.places).unwrap_or(0)
+    }
+
     fn push(&mut self) -> Result<u32> {
         if self.pending == self.places {
             return Err(ENOMEM);
         }
         self.pending += 1;
-        Ok((self.oldest + self.pending - 1) % self.places)
+        Ok(self.place(self.pending - 1))
     }
 
     fn pop(&mut self) -> u32 {
         self.pending -= 1;
-        let next = (self.oldest + 1) % self.places;
+        let next = self.place(1);
         core::mem::replace(&mut self.oldest, next)
     }
 }

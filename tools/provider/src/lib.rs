@@ -2,8 +2,8 @@
 
 //! Ferrule's libibverbs provider.
 //!
-//! [`verbs`] is the C interface, with a module for each verbs object. [`queue`] is the data path,
-//! in safe code, and [`memory`] is what it shares with the adapter. Layouts and ring arithmetic
+//! `verbs` is the C interface, with a module for each verbs object. `queue` is the data path,
+//! in safe code, and `memory` is what it shares with the adapter. Layouts and ring arithmetic
 //! come from [`ferrule_hw`].
 //!
 //! The library exports only the direct verbs. It registers itself with libibverbs when it is loaded.

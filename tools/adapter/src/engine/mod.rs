@@ -5,29 +5,29 @@
 //! It alternates between calls from the socket threads and turns of bounded work. Nothing refers
 //! to guest memory between turns, so a call that unmaps or resets takes effect at once.
 
-use std::fs::File;
-use std::io::Write;
+mod calls;
+mod vectors;
+
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use ferrule_hw::extended::Announcement;
-use ferrule_hw::regs::{MSIX_VECTORS, Protocol};
+use ferrule_hw::regs::Protocol;
 use ferrule_transport::roce::MAX_FRAME;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 
 use crate::classes::{CLASSES, Policy};
-use crate::dma::{AddressSpace, Mapping};
+use crate::dma::AddressSpace;
 use crate::function::Function;
 use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
 use crate::patience::Patience;
 use crate::switch::{Queue, Switch};
+use vectors::Vectors;
 
-/// Calls that may wait. Beyond that a socket thread stops reading.
-const BACKLOG: usize = 4096;
+pub(crate) use calls::{Handle, Message, Request, channel, report};
+
 /// Calls to handle between two turns.
 const CALL_BUDGET: usize = 256;
 /// Packets and queue entries that a queue pair may handle in one turn: at most 256 KiB of copying.
@@ -40,130 +40,6 @@ const SHORT_FRAMED_BUDGET: u32 = 1;
 const SPELL: Duration = Duration::from_micros(60);
 /// How long a class is in use after its last packet.
 const CLASS_MEMORY: Duration = Duration::from_millis(100);
-
-/// What a socket thread asks of its function.
-#[derive(Debug)]
-pub(crate) enum Request {
-    /// Reads 8 bytes of the register BAR.
-    Read {
-        offset: usize,
-    },
-    Write32 {
-        offset: usize,
-        value: u32,
-    },
-    Write64 {
-        offset: usize,
-        value: u64,
-    },
-    Map {
-        address: u64,
-        mapping: Mapping,
-    },
-    Unmap {
-        address: u64,
-        length: u64,
-    },
-    /// Sets or removes the eventfd that raises an MSI-X vector.
-    Route {
-        vector: usize,
-        eventfd: Option<File>,
-    },
-    BusMaster(bool),
-    /// Reads the register for sabotage, after writing it if there is an order.
-    Sabotage(Option<u32>),
-    /// The guest has gone.
-    Disconnect,
-}
-
-/// A request on its way to the engine.
-pub(crate) struct Call {
-    port: usize,
-    request: Request,
-    reply: Option<SyncSender<u64>>,
-}
-
-/// What wakes the engine.
-pub(crate) enum Message {
-    Call(Call),
-    /// The switch has news.
-    News,
-    Report(SyncSender<String>),
-}
-
-pub(crate) fn channel() -> (SyncSender<Message>, Receiver<Message>) {
-    mpsc::sync_channel(BACKLOG)
-}
-
-/// Asks the engine for the state of every port, as lines of text.
-pub(crate) fn report(calls: &SyncSender<Message>) -> String {
-    let (reply, answer) = mpsc::sync_channel(1);
-    let _ = calls.send(Message::Report(reply));
-    answer.recv().unwrap_or_default()
-}
-
-/// A socket thread's way to its function.
-pub(crate) struct Handle {
-    port: usize,
-    calls: SyncSender<Message>,
-}
-
-impl Handle {
-    pub(crate) fn new(port: usize, calls: SyncSender<Message>) -> Self {
-        Self { port, calls }
-    }
-
-    /// Queues a request.
-    pub(crate) fn post(&self, request: Request) {
-        self.send(request, None);
-    }
-
-    /// Waits until a request, and so every earlier one, has taken effect.
-    pub(crate) fn call(&self, request: Request) -> u64 {
-        let (reply, answer) = mpsc::sync_channel(1);
-        self.send(request, Some(reply));
-        answer.recv().unwrap_or(u64::MAX)
-    }
-
-    fn send(&self, request: Request, reply: Option<SyncSender<u64>>) {
-        // The engine outlives every handle.
-        let _ = self.calls.send(Message::Call(Call {
-            port: self.port,
-            request,
-            reply,
-        }));
-    }
-}
-
-/// A function's MSI-X vectors. QEMU keeps the table and does the masking.
-#[derive(Default)]
-struct Vectors {
-    eventfds: [Option<File>; MSIX_VECTORS as usize],
-    /// Vectors that were raised and have no eventfd yet, one bit each.
-    pending: u32,
-}
-
-impl Vectors {
-    fn raise(&mut self, vectors: u32) {
-        self.pending |= vectors;
-        if self.pending == 0 {
-            return;
-        }
-        for (vector, eventfd) in self.eventfds.iter_mut().enumerate() {
-            if let Some(eventfd) = eventfd
-                .as_mut()
-                .filter(|_| self.pending & (1 << vector) != 0)
-            {
-                self.pending &= !(1 << vector);
-                // Its owner may have made it blocking. If it is full, the interrupt is pending anyway.
-                let waits = &mut [PollFd::new(eventfd, PollFlags::OUT)];
-                if retry_on_intr(|| poll(waits, Some(&Timespec::default()))) == Ok(1) {
-                    let _ = eventfd.write(&1u64.to_ne_bytes());
-                }
-            }
-        }
-    }
-}
 
 /// How the functions behave.
 #[derive(Clone, Copy)]
