@@ -54,7 +54,7 @@ quiet_cmd_rdma_bindgen = BINDGEN $@
       cmd_rdma_bindgen = \
 	$(BINDGEN) $< $(shell sed '/^$(pound)/d' $(src)/rust/bindings/bindgen_parameters) \
 		-o $@ -- $(bindgen-c-flags) && \
-	sed -Ei 's/pub fn (rust_helper_(\w+))/$(pound)[link_name = "\1"] pub fn \2/' $@
+	sed -Ei 's/pub fn (rust_helper_(\w+))/$(pound)[link_name = "\1"] pub fn \2/g' $@
 
 $(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c \
 		$(src)/rust/bindings/bindgen_parameters FORCE
