@@ -4,7 +4,7 @@
 
 use std::io::{self, Write};
 use std::path::{self, Path};
-use std::process::Command;
+use std::{env, fs};
 
 use crate::cli::Port;
 
@@ -39,10 +39,16 @@ fn arguments(port: &Port) -> io::Result<Vec<[String; 2]>> {
     Ok(pairs)
 }
 
-/// Returns whether there is a QEMU on the PATH, and it has no vfio-user.
+/// Returns whether the QEMU on the PATH, if that is no script, lacks vfio-user.
+///
+/// It reads the file, because starting a process would tie the adapter to the newest C library.
 fn lacks_vfio_user() -> bool {
-    let devices = Command::new(QEMU).args(["-device", "help"]).output();
-    devices.is_ok_and(|list| !String::from_utf8_lossy(&list.stdout).contains("vfio-user-pci"))
+    const DEVICE: &[u8] = b"vfio-user-pci";
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let program = env::split_paths(&folders).find_map(|folder| fs::read(folder.join(QEMU)).ok());
+    program.is_some_and(|bytes| {
+        bytes.starts_with(b"\x7fELF") && !bytes.windows(DEVICE.len()).any(|name| name == DEVICE)
+    })
 }
 
 /// Prints a line for each port, quoted for a shell.

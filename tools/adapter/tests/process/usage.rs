@@ -2,10 +2,9 @@
 
 //! What the program tells someone who runs it without the lab.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::BufRead;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::ethernet::{BROADCAST, mac, stations};
@@ -41,21 +40,13 @@ fn qemus_arguments_are_printed_for_each_port_and_nothing_is_started() {
 #[test]
 fn a_qemu_without_vfio_user_is_named() {
     let folder = folder();
-    let (script, qemu) = (
-        folder.as_path().join("script"),
-        folder.as_path().join("qemu-system-x86_64"),
-    );
-    for (device, warns) in [("vfio-user-pci", false), ("vfio-pci", true)] {
-        fs::write(&script, format!("#!/bin/sh\necho 'name \"{device}\"'\n")).unwrap();
-        fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
-        // A file that this process had open for writing could be busy in another test's fork.
-        assert!(
-            Command::new("cp")
-                .args([&script, &qemu])
-                .status()
-                .unwrap()
-                .success()
-        );
+    let qemus = [
+        ("\x7fELF vfio-user-pci", false),
+        ("\x7fELF vfio-pci", true),
+        ("#!/bin/sh", false),
+    ];
+    for (qemu, warns) in qemus {
+        fs::write(folder.as_path().join("qemu-system-x86_64"), qemu).unwrap();
         let output = Command::new(PROGRAM)
             .env("PATH", folder.as_path())
             .args(["--qemu-args", "--port=mac=02:00:00:00:00:01,net=a,pci=b"])
