@@ -4,6 +4,9 @@
 
 #include "harness.h"
 
+/* The service level that UCX takes to mean IPv4. Soft-RoCE always reports 0. */
+#define IPV4_LEVEL 2
+
 FIXTURE(datagram) {
 	struct endpoint local;
 	struct peer peer;
@@ -68,8 +71,9 @@ static struct ibv_wc deliver(struct __test_metadata *_metadata, FIXTURE_DATA(dat
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(IBV_WC_RECV, wc.opcode);
 	EXPECT_EQ(GRH_LENGTH + length, wc.byte_len);
-	/* UCX takes this to mean IPv4. */
-	EXPECT_EQ(2, wc.sl);
+	if (!peer_is_soft_roce(&self->peer)) {
+		EXPECT_EQ(IPV4_LEVEL, wc.sl);
+	}
 	EXPECT_EQ(self->local.qp->qp_num, wc.src_qp);
 	EXPECT_EQ(self->remote.qpn, wc.qp_num);
 	EXPECT_TRUE(wc.wc_flags & IBV_WC_GRH);
@@ -176,5 +180,6 @@ TEST_F(datagram, can_be_answered_through_a_handle_made_from_its_completion)
 	wc = await_completion(self->local.cq);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(self->remote.qpn, wc.src_qp);
+	EXPECT_EQ(IPV4_LEVEL, wc.sl);
 	EXPECT_TRUE(pattern_matches(reply.data + GRH_LENGTH, 100, 1, 0));
 }
