@@ -66,17 +66,25 @@ FIXTURE_TEARDOWN(tools)
 	peer_stop(&self->peer);
 }
 
-static void run_tools(struct __test_metadata *_metadata, struct peer *peer, enum network network,
-		      int server, const char *serve, const char *call, const char *summary)
+static void run_undamaged(struct __test_metadata *_metadata, struct peer *peer, int server,
+			  const char *serve, const char *call, const char *summary)
 {
-	uint64_t datagrams = offered(peer, network), damaged = port_counter("crc_errors");
-	uint64_t malformed = port_counter("malformed_frames");
+	uint64_t damaged = port_counter("crc_errors"), malformed = port_counter("malformed_frames");
 
 	EXPECT_TRUE(duet_passes(peer, server == 2, (struct part){ serve, NULL },
 				(struct part){ call, summary }));
-	EXPECT_GT(offered(peer, network), datagrams);
 	EXPECT_EQ(damaged, port_counter("crc_errors"));
 	EXPECT_EQ(malformed, port_counter("malformed_frames"));
+}
+
+/* For tools that make the adapter send to Soft-RoCE, on @network. */
+static void run_tools(struct __test_metadata *_metadata, struct peer *peer, enum network network,
+		      int server, const char *serve, const char *call, const char *summary)
+{
+	uint64_t datagrams = offered(peer, network);
+
+	run_undamaged(_metadata, peer, server, serve, call, summary);
+	EXPECT_GT(offered(peer, network), datagrams);
 }
 
 static void run_rping(struct __test_metadata *_metadata, struct peer *peer, enum network network,
@@ -228,9 +236,13 @@ TEST_F(peer, is_seen_to_reject_a_wrong_crc)
 /* The receiver ends only once it has had every datagram. */
 TEST_F(peer, takes_and_sends_multicast_with_mckey)
 {
-	for (int receiver = 1; receiver <= 2; receiver++)
-		run_tools(_metadata, &self->peer, IPV4, receiver, MCKEY DATAGRAMS,
-			  MCKEY DATAGRAMS " -s", TRANSFERRED);
+	uint64_t packets = port_traffic().rx_packets;
+
+	/* Nothing answers a sender, so the adapter sends nothing here. */
+	run_undamaged(_metadata, &self->peer, 1, MCKEY DATAGRAMS, MCKEY DATAGRAMS " -s", TRANSFERRED);
+	EXPECT_GT(port_traffic().rx_packets, packets);
+
+	run_tools(_metadata, &self->peer, IPV4, 2, MCKEY DATAGRAMS, MCKEY DATAGRAMS " -s", TRANSFERRED);
 }
 
 TEST_F(peer, is_not_overrun_by_a_long_write)

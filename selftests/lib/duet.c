@@ -38,6 +38,11 @@ bool duet_passes(struct peer *peer, bool peer_serves, struct part server, struct
 	/* Over rdma_cm, perftest listens once for its parameters and again for its data. */
 	if (strstr(server.command, " -R"))
 		passed = listens(serving, &tool);
+	/* Soft-RoCE drops what is still queued when mckey ends, so that sender ends last. */
+	if (strstr(client.command, MCKEY) && calling && peer_is_soft_roce(calling)) {
+		passed = succeeds(serving, &tool, server);
+		return succeeds(calling, &tool, client) && passed;
+	}
 	passed &= succeeds(calling, &tool, client);
 	return succeeds(serving, &tool, server) && passed;
 }

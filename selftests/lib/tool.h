@@ -28,9 +28,9 @@ void tool_start(struct tool *tool, const char *command);
 bool tool_listens(struct tool *tool);
 
 /*
- * Lets the tool make more than one connection, and waits for it to end. It
- * succeeded if it exited with 0, printed a line that matches @summary and no
- * complaint about its data, and opened the device only through the driver and
+ * Lets the tool make a second connection or leave its group, and waits for it to
+ * end. It succeeded if it exited with 0, printed a line that matches @summary and
+ * no complaint about its data, and opened the device only through the driver and
  * provider that the lab was asked for.
  */
 bool tool_succeeds(struct tool *tool, const char *summary);

@@ -2,8 +2,8 @@
 /*
  * Preloaded into an unmodified tool, this reports what serves each context
  * that the tool opens and the moment at which it starts to listen. It changes
- * no call's arguments or result, but holds back a second connection until its
- * standard input ends.
+ * no call's arguments or result, but holds back a second connection, and
+ * leaving a group, until its standard input ends.
  */
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
@@ -53,4 +53,11 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	return announce(REAL(ibv_attach_mcast)(qp, gid, lid));
+}
+
+/* mckey's sender leaves and destroys its queue pair without waiting for its sends. */
+int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *address)
+{
+	getchar();
+	return REAL(rdma_leave_multicast)(id, address);
 }
