@@ -78,7 +78,8 @@ int main(void)
 		if (other - all + 1 < me)
 			AWAIT(dial(other - all + 1, &other->socket));
 		else
-			CHECK((other->socket = accept(listener, NULL, NULL)) >= 0);
+			CHECK(input_arrives(listener) &&
+			      (other->socket = accept(listener, NULL, NULL)) >= 0);
 		endpoint_open(&other->local);
 		endpoint_create_qp(&other->local, IBV_QPT_RC);
 		other->source = buffer_new(other->local.pd, LENGTH, 0, 0);

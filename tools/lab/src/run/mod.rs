@@ -9,6 +9,7 @@ mod logs;
 mod output;
 mod qemu;
 mod supervisor;
+mod tsc;
 
 pub(crate) use launch::{launch, shell_task};
 pub(crate) use supervisor::supervise;

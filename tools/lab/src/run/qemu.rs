@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{paths, scratch};
+use super::{paths, scratch, tsc};
 use crate::{
     options::{KernelKind, Options},
     protocol::{self, BOOT_TAG, CONTROL_PORT, GuestId, Plan, ROOT_TAG, Task},
@@ -135,6 +135,9 @@ fn kernel_arguments(options: &Options) -> String {
     line += " oops=panic panic=-1";
     // On a busy host the kernel's checks of its timers fail for no fault of theirs.
     line += " no_timer_check tsc=reliable";
+    if !has_kvm() {
+        line += &format!(" tsc_early_khz={}", tsc::host_khz());
+    }
     if options.iommu {
         // Strict, so that the adapter loses a page as soon as the driver unmaps it.
         line += " intel_iommu=on iommu.strict=1";

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The rate of the host's time-stamp counter, which is also that of an emulated guest's.
+//!
+//! Linux measures it against the PIT as it boots. If the host preempts the guest just then, the
+//! result can be 30 times too low, and every timeout in that guest 30 times too short.
+
+use std::{
+    iter, thread,
+    time::{Duration, Instant},
+};
+
+use safe_arch::read_timestamp_counter;
+
+/// Measures the rate, in 20 ms.
+pub(super) fn host_khz() -> u128 {
+    let start = Reading::best_of(Reading::take);
+    thread::sleep(Duration::from_millis(20));
+    Reading::best_of(Reading::take).khz_since(&start)
+}
+
+/// The counter's value at some moment from `time` to `time + doubt`.
+struct Reading {
+    ticks: u64,
+    time: Instant,
+    doubt: Duration,
+}
+
+impl Reading {
+    fn take() -> Self {
+        let time = Instant::now();
+        let ticks = read_timestamp_counter();
+        let doubt = time.elapsed();
+        Self { ticks, time, doubt }
+    }
+
+    /// The lab can be preempted too, but not in each of many readings.
+    fn best_of(take: impl FnMut() -> Self) -> Self {
+        iter::repeat_with(take)
+            .take(100)
+            .min_by_key(|reading| reading.doubt)
+            .expect("there are readings")
+    }
+
+    fn khz_since(&self, start: &Self) -> u128 {
+        let ticks = u128::from(self.ticks.wrapping_sub(start.ticks));
+        ticks * 1_000_000 / (self.time - start.time).as_nanos()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn preemption_does_not_change_the_rate() {
+        let zero = Instant::now();
+        // A counter at 2 GHz, read `late` nanoseconds after the clock.
+        let reading = |time: u64, late: u64| Reading {
+            ticks: 2 * (time + late),
+            time: zero + Duration::from_nanos(time),
+            doubt: Duration::from_nanos(late),
+        };
+        let mut delays = [4_000_000, 30, 9_000_000].into_iter().cycle();
+        let start = Reading::best_of(|| reading(0, delays.next().unwrap()));
+        let end = Reading::best_of(|| reading(20_000_000, delays.next().unwrap()));
+        assert_eq!(end.khz_since(&start), 2_000_000);
+    }
+}
