@@ -58,10 +58,14 @@ static bool take(struct end *end)
 	return wc.status == IB_WC_SUCCESS;
 }
 
-/* It has no timeout, like a consumer that waits for its peer. */
+/*
+ * It has no timeout, like a consumer that waits for its peer. With a shared queue no flush ends
+ * the wait, but only the event.
+ */
 static bool await(struct end *end)
 {
-	wait_event_idle(end->wait, !kfifo_is_empty(&end->completions) || kthread_should_stop());
+	wait_event_idle(end->wait, !kfifo_is_empty(&end->completions) ||
+			atomic_read(&end->last_wqe_events) || kthread_should_stop());
 	return take(end) && !kthread_should_stop();
 }
 
