@@ -154,13 +154,13 @@ impl Completion {
 
     /// What the consumer of `request` is to hear, if anything.
     fn status_for(&self, request: &Request) -> Option<Status> {
-        match (self.status, self.opcode) {
-            (Status::Success, _) if request.unsignaled => None,
+        // Whatever other opcode the device reports, a consumer may take it for a message.
+        let message = self.side == Side::Receive && self.opcode != Opcode::ReceiveWrite;
+        match self.status {
+            Status::Success if request.unsignaled => None,
             // The consumer would read beyond its buffers.
-            (Status::Success, Opcode::Receive) if self.length > request.room => {
-                Some(Status::LocalLength)
-            }
-            (status, _) => Some(status),
+            Status::Success if message && self.length > request.room => Some(Status::LocalLength),
+            status => Some(status),
         }
     }
 }
@@ -298,5 +298,14 @@ mod tests {
         };
         assert_eq!(told(receive(8), false), Some(Status::Success));
         assert_eq!(told(receive(9), false), Some(Status::LocalLength));
+        let long = |opcode| Completion {
+            opcode,
+            ..receive(9)
+        };
+        assert_eq!(told(long(Opcode::Send), false), Some(Status::LocalLength));
+        assert_eq!(
+            told(long(Opcode::ReceiveWrite), false),
+            Some(Status::Success)
+        );
     }
 }
