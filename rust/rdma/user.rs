@@ -147,20 +147,19 @@ impl<'a, T: Provider> User<'a, T> {
     /// They count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a right
     /// that changes memory.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
-        // SAFETY: `self` exists only on the thread that runs the process's command.
-        unsafe { Umem::pin(self.device, None, address, length, access) }
+        self.pin_from(None, address, length, access)
     }
 
-    /// Pins and maps `length` bytes at `offset` in the dma-buf that the process has open as `fd`.
-    pub(crate) fn pin_dma_buf(
+    /// The same, but `address` is an offset in `dma_buf` if the process names one by its descriptor.
+    pub(crate) fn pin_from(
         &self,
-        fd: c_int,
-        offset: u64,
+        dma_buf: Option<c_int>,
+        address: u64,
         length: u64,
         access: Access,
     ) -> Result<Umem> {
         // SAFETY: `self` exists only on the thread that runs the process's command.
-        unsafe { Umem::pin(self.device, Some(fd), offset, length, access) }
+        unsafe { Umem::pin(self.device, dma_buf, address, length, access) }
     }
 }
 

@@ -68,12 +68,8 @@ impl Source {
         if length == 0 || length > limits.max_mr_size {
             return Err(EINVAL);
         }
-        let memory = match self.dma_buf {
-            Some(fd) => user.pin_dma_buf(fd, self.address, length, access),
-            None => user.pin(self.address, length, access),
-        }?;
         Ok(UserRegion {
-            memory,
+            memory: user.pin_from(self.dma_buf, self.address, length, access)?,
             start: self.start,
             length,
         })
