@@ -77,6 +77,7 @@ impl AddressHandles for Ferrule<'_> {
             if !user.context.granted().has(abi::FEATURE_AH_NUMBER) {
                 return Err(EOPNOTSUPP);
             }
+            user.data.refuse()?;
             let reply = AhReply { ahn }.encode();
             user.data.reply(&reply, size_of_val(&reply))?;
         }

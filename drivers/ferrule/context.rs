@@ -95,8 +95,8 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         let records = Records::new()?;
 
         let mut offer = |page: DoorbellPage| {
-            if page < regs::KERNEL_FIRST_PAGE {
-                // That is the control registers.
+            if page <= regs::KERNEL_COMPLETION_PAGE {
+                // Those are the control registers and the kernel's doorbells.
                 return Err(EIO);
             }
             mapper.offer(bar_page(adapter.pdev(), regs::REGISTER_BAR, page.offset())?)

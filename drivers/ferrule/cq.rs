@@ -11,10 +11,10 @@ use crate::{
     device::Ferrule,
     event,
     number::Number,
+    placement::Placement,
     records::Record,
     user_ring::{
         self,
-        Placement,
         UserRing, //
     }, //
 };

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The RDMA device: its limits, its port and its counters.
+//! The RDMA device: how it starts, and what it offers.
 
 mod attributes;
+mod counters;
 mod gids;
+mod numbers;
 
 use crate::{
     adapter::Adapter,
@@ -11,10 +13,7 @@ use crate::{
     context::Context,
     cq::Cq,
     mr::Mr,
-    number::{
-        Number,
-        Pool, //
-    },
+    number::Pool,
     pd::Pd,
     qp::Qp,
     registers::Registers,
@@ -24,23 +23,18 @@ use ferrule_hw::{
     abi,
     cmd::{
         Capabilities,
-        Command,
         ConfigureDevice,
         ConfigureMtu,
         Firmware,
-        GetStats,
         QueryDevice,
         QueryFirmware,
-        QueryLimits,
-        Stats,
-        WireStats, //
+        QueryLimits, //
     },
     extended::{
         self,
         Announcement,
         Enable,
         Format,
-        GetWireStats,
         Limits, //
     },
     limits,
@@ -48,10 +42,7 @@ use ferrule_hw::{
         self,
         Protocol, //
     },
-    DmaAddress,
-    Key,
-    Malformed,
-    Qpn, //
+    Malformed, //
 };
 use gids::Gids;
 use kernel::{
@@ -61,17 +52,12 @@ use kernel::{
     pci,
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
         Arc,
         Mutex, //
     }, //
 };
+use numbers::Numbers;
 use rdma::{
-    counters::Counters,
-    dma::Words,
     port::Port,
     sync::MaySleep,
     task::{
@@ -92,47 +78,6 @@ pub(crate) fn garbled(_: Malformed) -> Error {
 /// `2^log2`, as reported by the adapter, but no more than `2^most`.
 fn power(log2: u8, most: u8) -> u32 {
     1 << log2.min(most)
-}
-
-/// The pools of numbers. Zero is never one, so that a zeroed entry names nothing.
-pub(crate) struct Numbers {
-    pub(crate) pds: Arc<Pool>,
-    pub(crate) ahs: Arc<Pool>,
-    /// For windows too.
-    regions: Arc<Pool>,
-    pub(crate) cqs: Arc<Pool>,
-    pub(crate) qps: Arc<Pool>,
-    /// Just [`Qpn::GSI`].
-    pub(crate) gsi: Arc<Pool>,
-    /// Counts registrations, to give each a different key tag.
-    tags: Atomic<u32>,
-}
-
-impl Numbers {
-    /// Commands have 20 bits for a number.
-    const BITS: u8 = 20;
-
-    fn new(capabilities: &Capabilities) -> Result<Self> {
-        let below = |limit: u32| limit.min(1 << Self::BITS);
-        let after_gsi = Qpn::GSI.0 + 1;
-        Ok(Self {
-            pds: Pool::new(1..limits::MAX_PD)?,
-            // An adapter in iWARP mode may report none, and no pool is empty.
-            ahs: Pool::new(1..power(capabilities.log2_address_handles.max(1), Self::BITS))?,
-            regions: Pool::new(1..below(capabilities.regions()))?,
-            cqs: Pool::new(1..below(capabilities.completion_queues()))?,
-            qps: Pool::new(after_gsi..below(capabilities.queue_pairs()))?,
-            gsi: Pool::new(Qpn::GSI.0..after_gsi)?,
-            tags: Atomic::new(0),
-        })
-    }
-
-    /// Takes the index of a new region or window, and makes its first key.
-    pub(crate) fn take_key(&self) -> Result<(Number, Key)> {
-        let number = Number::take(&self.regions)?;
-        let key = Key::new(number.get(), self.tags.fetch_add(1, Relaxed) as u8);
-        Ok((number, key))
-    }
 }
 
 const KNOWN_FEATURES: u32 = extended::FEATURE_CORE
@@ -239,21 +184,6 @@ impl<'a> Ferrule<'a> {
     pub(crate) fn format_for(&self, context: Option<&Context<'_>>) -> Format {
         context.map_or(self.format(), |context| context.granted().format())
     }
-
-    /// Runs a `command` that has the adapter write a set of counters, and returns their words.
-    fn fetch_counters<C: Into<Command>>(
-        &self,
-        command: impl FnOnce(GetStats) -> C,
-        sleep: &MaySleep,
-    ) -> Result<[u64; Stats::WORDS]> {
-        let buffer = Words::zeroed(self.adapter.pdev().as_ref(), Stats::WORDS)?;
-        let place = GetStats {
-            address: DmaAddress(buffer.address()),
-            length: (Stats::WORDS * 8) as u32,
-        };
-        self.adapter.execute(command(place), sleep)?;
-        Ok(core::array::from_fn(|at| buffer.load(at).unwrap_or(0)))
-    }
 }
 
 impl<'a> Provider for Ferrule<'a> {
@@ -326,32 +256,5 @@ impl<'a> Provider for Ferrule<'a> {
             // The adapter has no way to pause a stream.
             device.qps().for_each(|qp| qp.cut_off());
         }
-    }
-}
-
-impl Counters for Ferrule<'_> {
-    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
-        let more = WireStats::NAMES
-            .iter()
-            .filter(|_| self.format() == Format::Extended);
-        Iterator::chain(Stats::NAMES.iter(), more).copied()
-    }
-
-    fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
-        let stats = Stats::decode(&self.fetch_counters(|base| base, sleep)?).map_err(garbled)?;
-        let more = match self.format() {
-            Format::Base => WireStats::default(),
-            Format::Extended => {
-                let words = self.fetch_counters(|base| GetWireStats { base }, sleep)?;
-                WireStats::decode(&words).map_err(garbled)?
-            }
-        };
-        for (place, value) in values
-            .iter_mut()
-            .zip(Iterator::chain(stats.values().into_iter(), more.values()))
-        {
-            *place = value;
-        }
-        Ok(())
     }
 }

@@ -33,6 +33,7 @@ mod mr;
 mod mw;
 mod number;
 mod pd;
+mod placement;
 mod qp;
 mod records;
 mod registers;

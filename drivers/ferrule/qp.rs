@@ -16,8 +16,8 @@ use crate::{
         Ferrule, //
     },
     number::Number,
-    srq::Srq,
-    user_ring::Placement, //
+    placement::Placement,
+    srq::Srq, //
 };
 use ferrule_hw::{
     abi,
@@ -301,7 +301,8 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         }
         let mut known = self.attributes.lock();
         // A queue pair that carries traffic can fail by itself. Only a move to reset or to error
-        // is allowed whether or not it has.
+        // is allowed whether or not it has. From RTR the one other move is to RTS, which the
+        // adapter refuses after a failure.
         let active = matches!(
             known.state,
             Some(State::ReadyToSend | State::SendDrained | State::SendError)

@@ -10,11 +10,11 @@ use crate::{
     },
     number::Number,
     pd::Pd,
+    placement::Placement,
     records::Record,
     ring::Ring,
     user_ring::{
         self,
-        Placement,
         UserRing, //
     },
     work, //

@@ -1,25 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Rings in a process's memory, and how a command describes any ring of blocks.
+//! Rings in a process's memory.
 
 use crate::{
     device::Ferrule,
-    ring::{
-        Ring,
-        PIECE_SIZE, //
+    placement::{
+        order,
+        Placement, //
     },
     translation::Translation, //
 };
 use ferrule_hw::{
     abi::QueueRequest,
-    extended::PagedRing,
-    limits::{
-        INLINE_PAGES,
-        PAGE_SHIFT,
-        PAGE_SIZE, //
-    },
-    ring::Depth,
-    DmaAddress, //
+    limits::PAGE_SIZE,
+    ring::Depth, //
 };
 use kernel::prelude::*;
 use rdma::{
@@ -30,49 +24,6 @@ use rdma::{
 
 /// The page sizes of a ring: 4 KiB to 512 KiB.
 const PAGE_SIZES: u64 = (1 << 20) - PAGE_SIZE as u64;
-
-/// Where a ring is, in the terms that the commands for every kind of queue use.
-#[derive(Clone, Copy)]
-pub(crate) struct Placement {
-    pub(crate) depth: Depth,
-    pub(crate) page_order: u8,
-    pub(crate) offset: u32,
-    pub(crate) pages: u16,
-    pub(crate) table: bool,
-    pub(crate) addresses: [DmaAddress; INLINE_PAGES],
-}
-
-fn order(page_size: usize) -> u8 {
-    (page_size.trailing_zeros() as u8).saturating_sub(PAGE_SHIFT)
-}
-
-impl Placement {
-    /// Each piece of a kernel ring passes for a page.
-    pub(crate) fn of(ring: &Ring) -> Result<Self> {
-        let mut addresses = [DmaAddress(0); INLINE_PAGES];
-        addresses[0] = ring.address();
-        Ok(Self {
-            depth: ring.depth(),
-            page_order: order(ring.depth().block_bytes().min(PIECE_SIZE)),
-            offset: 0,
-            pages: ring.pieces().try_into()?,
-            table: ring.pieces() > 1,
-            addresses,
-        })
-    }
-
-    /// The extensions' form of a ring that has only one address.
-    pub(crate) fn paged(&self) -> PagedRing {
-        PagedRing {
-            address: self.addresses[0],
-            offset: self.offset,
-            pages: self.pages,
-            page_order: self.page_order,
-            table: self.table,
-            depth: self.depth,
-        }
-    }
-}
 
 /// Reads and checks a process's request for a queue whose rings take `bytes`.
 pub(crate) fn request(user: &User<'_, Ferrule<'_>>, bytes: usize) -> Result<QueueRequest> {

@@ -286,7 +286,7 @@ fn completion(side: Side, place: u32, entry: &Completion, datagram: bool) -> wc:
             Op::BindWindow => wc::Opcode::Bind,
             Op::AtomicWrite => wc::Opcode::AtomicWrite,
             Op::Flush => wc::Opcode::Flush,
-            // No kernel consumer can post these.
+            // The kernel's verbs have no opcode for these.
             Op::Noop | Op::Wait | Op::Enable | Op::Max | Op::Min => wc::Opcode::Send,
             Op::Receive | Op::ReceiveImmediate | Op::ReceiveInvalidate => wc::Opcode::Receive,
             Op::ReceiveWriteImmediate => wc::Opcode::ReceiveWrite,

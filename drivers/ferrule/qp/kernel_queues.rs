@@ -11,9 +11,9 @@ use crate::{
     adapter::Adapter,
     cq::Link,
     device::Ferrule,
+    placement::Placement,
     ring::Ring,
     srq::Srq,
-    user_ring::Placement,
     work, //
 };
 use ferrule_hw::{

@@ -21,7 +21,10 @@ use ferrule_hw::{
         QpReply,
         QpRequest, //
     },
-    extended::Managed,
+    extended::{
+        Managed,
+        HINT_OFFSET, //
+    },
     limits::INLINE_PAGES,
     queue::Geometry,
     ring::Depth,
@@ -69,12 +72,13 @@ impl UserQueues {
             UserRing::pin(device, user, address, depth, INLINE_PAGES)
         };
         let hints = user.context.granted().has(abi::FEATURE_HINTS);
+        let bytes = abi::QP_RECORDS_SIZE + if hints { HINT_OFFSET } else { 0 };
         let queues = Self {
             rings: Both {
                 send: send.map(|depth| pin(0, depth)).transpose()?,
                 receive: receive.map(|depth| pin(offset, depth)).transpose()?,
             },
-            records: Record::pin(user, request.records, if hints { 4 } else { 2 })?,
+            records: Record::pin(user, request.records, bytes as u64 / 8)?,
             managed,
         };
         let reply = QpReply {
