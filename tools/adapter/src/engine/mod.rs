@@ -178,7 +178,7 @@ impl Engine {
         functions.for_each(|(function, memory)| function.stop_watching(memory));
     }
 
-    /// Carries out a request. Only a read has an answer.
+    /// Carries out a request. Only `Read` and `Sabotage` have an answer.
     pub(crate) fn handle(&mut self, port: usize, request: Request, now: Duration) -> u64 {
         let (function, memory) = (&mut self.functions[port], &mut self.memories[port]);
         function.set_time(now);

@@ -4,9 +4,7 @@
 
 use std::task::Poll;
 
-use ferrule_hw::cmd::{self, Command, Firmware, GetStats, Reply};
-use ferrule_hw::extended::{DetachGroup, Enable, FEATURE_EVENT_HINTS, ReregisterRegion};
-use ferrule_hw::limits::PAGE_SHIFT;
+use ferrule_hw::cmd::{self, Command, Reply};
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress};
@@ -16,14 +14,10 @@ use super::Function;
 use super::contexts::Owner;
 use super::cq::Cq;
 use super::eq::REPLY_EQ;
-use super::limits::{self, CAPABILITIES, FIRMWARE_VERSION, LIMITS, LOG2_SHORT_RING};
+use super::limits::LOG2_SHORT_RING;
 use super::pages::Ring;
 use super::refusal::{Refusal, require};
-use super::srq::Srq;
 use crate::dma::AddressSpace;
-
-/// What a command has come to: a reply's data or error code, or that it needs another turn.
-pub(super) type Outcome = Result<Poll<[u64; 2]>, Refusal>;
 
 /// Commands that a function may run in one turn.
 const BUDGET: usize = 8;
@@ -95,11 +89,15 @@ impl CommandQueue {
 impl Function {
     pub(super) fn run_commands(&mut self, memory: &AddressSpace) {
         for _ in 0..BUDGET {
+            let resumed = (self.commands.as_ref()).is_some_and(|queue| queue.unfinished.is_some());
             let next = (self.commands.as_mut()).and_then(|queue| queue.pop(self.protocol, memory));
             let Some((index, command)) = next else {
                 return;
             };
-            let outcome = command.and_then(|command| self.execute_or_refuse(&command, memory));
+            let outcome = command.and_then(|command| match resumed {
+                true => self.execute(&command, memory),
+                false => self.execute_or_refuse(&command, memory),
+            });
             self.follow_up(memory);
             let (Some(queue), shared) = (&mut self.commands, &mut self.shared) else {
                 return;
@@ -117,109 +115,10 @@ impl Function {
             };
             let encode = |owner| Reply { index, error, data }.encode(owner);
             (queue.replies).push(memory, &mut shared.events, shared.now, false, encode);
-        }
-    }
-
-    pub(super) fn execute(&mut self, command: &Command, memory: &AddressSpace) -> Outcome {
-        let (extended, shared) = (self.is_extended(), &mut self.shared);
-        let answer = |data| Ok(Poll::Ready(data));
-        match command {
-            Command::QueryDevice(_) => return answer(CAPABILITIES.encode()),
-            Command::QueryFirmware(_) => {
-                let version = FIRMWARE_VERSION;
-                return answer(Firmware { version }.encode());
-            }
-            Command::QueryQp(query) => {
-                return answer(self.qps.find(query.qpn.0)?.status().encode());
-            }
-            Command::AllocDoorbells(_) => return answer(self.contexts.allocate()?.encode()),
-            Command::FreeDoorbells(pages) => self.contexts.free(pages)?,
-            Command::ConfigureDevice(device) => {
-                require(device.page_shift.is_none_or(|shift| shift == PAGE_SHIFT))?;
-            }
-            Command::ConfigureMtu(ethernet) => shared.mtu = limits::path_mtu(ethernet.mtu),
-            Command::GetStats(buffer) => write_stats(&shared.stats.encode(), buffer, memory)?,
-            Command::CreateEq(eq) => shared.events.create(eq)?,
-            Command::DestroyEq(eq) => shared.events.destroy(eq.eqn)?,
-            Command::CreateCq(cq) => self.create_cq(cq, None)?,
-            Command::DestroyCq(cq) => self.destroy_cq(cq.cqn)?,
-            Command::RegisterRegion(region) => shared.regions.register(region, region.access)?,
-            Command::DeregisterRegion(region) => shared.regions.deregister(region.key)?,
-            Command::SetGid(gid) => shared.addresses.set_gid(gid, None)?,
-            Command::CreateAh(ah) => shared.addresses.create_handle(ah)?,
-            Command::DestroyAh(ah) => shared.addresses.destroy_handle(ah)?,
-            Command::CreateQp(qp) => self.create_qp(qp, None)?,
-            Command::DestroyQp(qp) => self.destroy_qp(qp.qpn, memory)?,
-            Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
-            Command::ModifyIwarpQp(change) => self.modify_iwarp_qp(change, memory)?,
-            Command::Reflush(flush) => {
-                // Drivers send it from delayed work, which a reset may have overtaken.
-                let qp = self.qps.find(flush.qpn.0)?;
-                if qp.has_failed() {
-                    qp.announce_sends(flush.send_producer);
-                    qp.announce_receives(flush.receive_producer);
-                    self.schedule.wake(flush.qpn);
-                }
-            }
-            Command::Enable(Enable { features }) => {
-                // A function that announces nothing does not know the command.
-                require((self.announcement).is_some_and(|offer| features & !offer.features == 0))?;
-                self.features |= features;
-                shared.events.hints = self.features & FEATURE_EVENT_HINTS != 0;
-            }
-
-            // Every command below is an extension.
-            _ if !extended => return Err(Refusal::Invalid),
-            Command::QueryLimits(_) => return answer(LIMITS.encode()),
-            Command::GetWireStats(buffer) => {
-                write_stats(&shared.counters.encode(), &buffer.base, memory)?;
-            }
-            Command::SetVlanGid(gid) => shared.addresses.set_gid(&gid.base, Some(gid.vlan))?,
-            Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Some(cq))?,
-            Command::ResizeCq(change) => {
-                let progress = shared
-                    .cqs
-                    .find(change.cqn.0)?
-                    .resize(&change.ring, memory)?;
-                return Ok(progress.map(|()| [0; 2]));
-            }
-            Command::ModerateCq(change) => {
-                (shared.cqs.find(change.cqn.0)?).moderate(change, memory, &mut shared.events)?;
-            }
-            Command::RegisterExtendedRegion(region) => {
-                shared.regions.register(&region.base, region.access)?;
-            }
-            Command::ReregisterRegion(ReregisterRegion { region }) => {
-                shared.regions.reregister(&region.base, region.access)?;
-            }
-            Command::AllocWindow(window) => shared.regions.allocate_window(window)?,
-            Command::CreateSrq(srq) => shared.srqs.insert(srq.srqn.0, Srq::new(srq)?)?,
-            Command::ModifySrq(change) => {
-                shared.srqs.find(change.srqn.0)?.modify(change, memory)?
-            }
-            Command::QuerySrq(srq) => {
-                return answer(shared.srqs.find(srq.srqn.0)?.status().encode());
-            }
-            Command::DestroySrq(srq) => shared.destroy_srq(srq.srqn)?,
-            Command::CreateExtendedQp(qp) => self.create_qp(&qp.base, Some(qp))?,
-            Command::ModifyExtendedQp(change) => {
-                self.modify_qp(&change.base, Some(change), memory)?
-            }
-            Command::ConnectIwarpQp(handover) => self.connect_qp(handover, memory)?,
-            Command::AttachGroup(member) => self.attach(member)?,
-            Command::DetachGroup(DetachGroup { member }) => {
-                self.groups.detach(member.gid, member.qpn)?
+            // A notice is about the connections of now, which the next command might replace.
+            if self.has_notices() {
+                return;
             }
         }
-        answer([0; 2])
     }
-}
-
-fn write_stats(words: &[u64], buffer: &GetStats, memory: &AddressSpace) -> Result<(), Refusal> {
-    require(buffer.length as usize >= size_of_val(words))?;
-    // Word by word, because the buffer may cross pages.
-    for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {
-        memory.publish(buffer.address.offset(offset), &[*word])?;
-    }
-    Ok(())
 }

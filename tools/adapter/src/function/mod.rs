@@ -10,6 +10,7 @@ mod counters;
 mod cq;
 mod doorbells;
 mod eq;
+mod execute;
 mod groups;
 mod limits;
 mod mr;

@@ -14,9 +14,9 @@ use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::{Cqn, Eqn, Qpn};
 
 use super::Function;
-use super::commands::Outcome;
 use super::cq::Cq;
 use super::eq::{Event, Events, Subject};
+use super::execute::Outcome;
 use super::limits::CAPABILITIES;
 use super::refusal::Refusal;
 use crate::dma::AddressSpace;

@@ -86,7 +86,7 @@ impl Shared {
 
 impl Function {
     /// Picks the queue pair whose turn it is, and says its class. The turn ends in [`Self::rest`],
-    /// [`Self::wake`] or [`Self::park`].
+    /// [`Self::wake`], [`Self::doze`] or [`Self::park`].
     pub(crate) fn next_ready(&mut self, policy: Policy, now: Duration) -> Option<(Qpn, usize)> {
         self.schedule.pop(policy, now)
     }

@@ -15,6 +15,7 @@ use ferrule_hw::{Cqn, DmaAddress, Sge, regs};
 
 use super::guest::{CEQ, guests, refused};
 use super::queue_pair::{send, write};
+use super::sabotage::{REFUSE, order};
 use super::software::{Area, Cq, Qp, join};
 use crate::engine::Request;
 use crate::function::Refusal;
@@ -171,6 +172,19 @@ fn a_long_resize_takes_the_entries_that_come_meanwhile() {
     source.announce(1000);
     cq.resize(16_384).unwrap();
     assert_eq!(indices(cq.poll()), Vec::from_iter(0..5200));
+}
+
+#[test]
+fn sabotage_counts_a_long_resize_as_one_command() {
+    let [a, _] = guests();
+    let cq = Cq::new(&a, 8192);
+    let mut source = Source::new(&cq);
+    source.complete(4000);
+    a.allow_sabotage();
+    order(&a, REFUSE, 1);
+    cq.resize(16_384).unwrap();
+    assert_eq!(cq.resize(4096), refused(Refusal::Exhausted));
+    assert_eq!(indices(cq.poll()), Vec::from_iter(0..4000));
 }
 
 #[test]

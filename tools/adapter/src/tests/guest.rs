@@ -398,8 +398,22 @@ impl Guest {
         self.adapter.borrow().engine.faults(self.port.into())
     }
 
+    /// Submits commands that the adapter finds all at once, and runs it.
+    pub(super) fn submit_together(&self, commands: &[Command]) {
+        for command in commands {
+            self.enqueue(&command.encode(self.commands.get()));
+        }
+        self.run();
+    }
+
     /// Submits a command's words for a single turn, and returns their index.
     pub(super) fn submit_unchecked(&self, words: &[u64; cmd::WORDS]) -> u16 {
+        let index = self.enqueue(words);
+        self.turn();
+        index
+    }
+
+    fn enqueue(&self, words: &[u64; cmd::WORDS]) -> u16 {
         let index = self
             .commands
             .replace(self.commands.get().wrapping_add(cmd::BLOCKS));
@@ -413,7 +427,6 @@ impl Guest {
             qpn: Qpn(0),
         };
         self.ring(regs::COMMAND_DOORBELL, doorbell.encode());
-        self.turn();
         index
     }
 

@@ -10,10 +10,10 @@ use crate::engine::Request;
 use crate::function::Refusal;
 
 const BEHAVE: u32 = 0;
-const REFUSE: u32 = 1;
+pub(super) const REFUSE: u32 = 1;
 const DIE: u32 = 3;
 
-fn order(guest: &Guest, what: u32, argument: u32) -> u64 {
+pub(super) fn order(guest: &Guest, what: u32, argument: u32) -> u64 {
     guest.request(Request::Sabotage(Some((argument << 8) | what)))
 }
 

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{DestroyQp, IwarpState, QpState, Service};
+use ferrule_hw::cmd::{DestroyQp, IwarpState, Network, QpState, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::sqe::{Atomic, Operation};
@@ -13,7 +13,7 @@ use ferrule_hw::{Access, Key, Sge, regs};
 use super::{LOCAL, WIRE, connect, join, new_qp, on_both_links, to};
 use crate::tests::guest::{guests_on, pattern};
 use crate::tests::queue_pair::{self, Mode, read, remote, send, write};
-use crate::tests::socket::{self, ACK, FIN, RST};
+use crate::tests::socket::{self, ACK, Address, FIN, RST, Socket};
 use crate::tests::software::{Cq, Qp, part};
 
 fn events(qp: &Qp<'_>) -> Vec<EventKind> {
@@ -164,4 +164,24 @@ fn an_overrun_completion_queue_ends_the_connection() {
         assert_eq!(events(&pair[1]), [EventKind::QpFatal]);
         assert_eq!(pair[0].status().state, QpState::Error);
     });
+}
+
+#[test]
+fn the_end_of_a_connection_spares_the_next_one_in_the_same_batch_of_commands() {
+    let [a, b] = guests_on(LOCAL);
+    let ([old, ours], _) = connect(&a, &a);
+    let theirs = new_qp(&b);
+    let [from, to_b] = [&a, &b].map(|guest| Address::of(guest, Network::Ipv4));
+    let [active, passive] = Socket::pair(&a, from, to_b);
+    b.must(passive.handover(theirs.qpn, true));
+    passive.reply(&active);
+    a.submit_together(&[
+        to(old.qpn, IwarpState::Error).into(),
+        to(ours.qpn, IwarpState::Error).into(),
+        to(ours.qpn, IwarpState::Idle).into(),
+        active.handover(ours.qpn, false).into(),
+    ]);
+    let (here, there) = (a.message(100), b.buffer(100));
+    assert_eq!(ours.execute(write(here, there)), Status::Success);
+    assert_eq!(b.contents(there), pattern(100));
 }
