@@ -80,6 +80,8 @@ fn build() -> Result<(), String> {
     println!("cargo::rustc-link-lib=ibverbs");
     // A tree that does not match the installed library must fail here, not in `dlopen`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--no-undefined");
+    // libibverbs keeps our table, even if a plugin that links this library is closed.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libferrule.so.1");
     Ok(())
 }

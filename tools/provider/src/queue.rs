@@ -8,7 +8,8 @@
 //!
 //! A work queue's requests, or a shared queue's, are locked last: under a gate to post, and under a
 //! completion queue's lock to complete. The holder of a gate may poll. Nothing waits for a gate
-//! under another lock of the data path, and no thread holds the locks of two completion queues.
+//! under any of those, and no thread holds the locks of two completion queues. A program holds the
+//! reader's lock from `ibv_start_poll` to `ibv_end_poll`, so it chooses that lock's order with a gate.
 
 #![forbid(unsafe_code)]
 

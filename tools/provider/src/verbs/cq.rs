@@ -56,7 +56,8 @@ unsafe fn make(
     // SAFETY: The context is this provider's.
     let state = unsafe { Context::of(context) };
     let alone = attributes.flags & sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0;
-    // SAFETY: Either is the program's promise that one thread at a time uses the queue.
+    // SAFETY: Either is the program's promise that one thread at a time uses the queue, or
+    // makes, resets or destroys a queue pair on it.
     let locking = unsafe { Locking::elided_if(alone || placement.has_thread()) };
     let (limits, allocator) = (&state.limits, placement.allocator);
     CqObject::create(|header| {

@@ -49,7 +49,7 @@ static DRIVER: Table<sys::verbs_device_ops> = Table(sys::verbs_device_ops {
 static REGISTER_ON_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
-    // SAFETY: The table is complete and static, and libibverbs never unloads a provider.
+    // SAFETY: The table is complete and static, and the library is linked with `nodelete`.
     unsafe { sys::verbs_register_driver(&DRIVER.0) };
 }
 

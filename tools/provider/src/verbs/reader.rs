@@ -108,7 +108,7 @@ unsafe extern "C" fn next(header: *mut ibv_cq_ex) -> c_int {
         .map_or_else(|error| error.0, |()| 0)
 }
 
-/// Does nothing after a start that failed, which some programs end too.
+/// Some programs also end a start that failed. If no other thread polls, that does nothing.
 unsafe extern "C" fn end(header: *mut ibv_cq_ex) {
     // SAFETY: The verb's contract. The place is left before the guard lets another thread in.
     let guard = unsafe { held(header) }.take();

@@ -84,7 +84,7 @@ pub(super) unsafe extern "C" fn limit_rate(
     let limit = unsafe { &*limit };
     // The adapter chooses the size of a burst. The typical packet size is only a hint.
     if limit.max_burst_sz != 0 || limit.comp_mask != 0 {
-        return EOPNOTSUPP.0;
+        return errno::status(|| Err(EOPNOTSUPP));
     }
     let mut attributes = sys::ibv_qp_attr {
         rate_limit: limit.rate_limit,
