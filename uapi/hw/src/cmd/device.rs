@@ -52,7 +52,7 @@ layout! {
         pub log2_completion_depth: u8 = bits(0, 47, 40),
         /// log2 of the number of GIDs.
         pub log2_gids: u8 = bits(0, 51, 48),
-        /// log2 of the number of memory windows, which no command makes.
+        /// log2 of the number of memory windows, which no base command makes.
         pub log2_windows: u8 = bits(8, 7, 0),
         /// The number of queue pairs, in units of 1024.
         pub qp_blocks: u16 = bits(8, 27, 16),

@@ -255,7 +255,7 @@ proptest! {
     fn whatever_decodes_survives_a_round_trip(
         mut words in prop::collection::vec(any::<u64>(), 64),
         order in 1..=4usize,
-        opcode in 0..0x24u64,
+        opcode in 0..=0x27u64,
         count in prop_oneof![0..18u64, 0..260u64],
         service in prop::sample::select(vec![Service::Reliable, Service::Unreliable, Service::Datagram]),
     ) {
