@@ -2,8 +2,8 @@
 
 //! Safe Rust for Ferrule's direct verbs, and for as much of libibverbs and librdmacm as they need.
 //!
-//! Each object keeps alive those that it depends on. Registered [`Memory`] is reached only by
-//! volatile and atomic accesses, so no request, however it is edited, can break Rust's rules.
+//! Each object keeps alive those that it depends on. Registered [`Memory`] is only copied to
+//! and from, and never borrowed, so a request, however it is edited, can at worst tear a copy.
 //! All but the direct verbs work on any device.
 
 mod cm;

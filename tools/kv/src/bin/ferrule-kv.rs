@@ -106,7 +106,11 @@ fn own(options: &Options) -> Result<Infallible> {
     match options.rdma_port {
         Some(0) => {}
         Some(port) => rdma(port).map_err(|error| format!("cannot serve RDMA: {error}"))?,
-        None => rdma(tcp.port().wrapping_add(1))
+        None => (tcp.port().checked_add(1))
+            .map_or_else(
+                || Err("no port follows TCP's; give --rdma-port".into()),
+                rdma,
+            )
             .unwrap_or_else(|error| eprintln!("ferrule-kv: no gets over RDMA: {error}")),
     }
     eprintln!("ferrule-kv: TCP at {tcp}");
