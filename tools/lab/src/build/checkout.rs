@@ -41,9 +41,7 @@ pub(crate) fn install(
     if options.has_pci() && options.provider == Provider::Ferrule {
         provider(cache, &local)?;
     }
-    if cache.checkout.join("selftests/Makefile").exists() {
-        selftests(cache, kernel, &local)?;
-    }
+    selftests(cache, kernel, &local)?;
     modules(cache, kernel, options, &stage.join("modules"))
 }
 
@@ -159,14 +157,12 @@ fn modules(cache: &Cache, kernel: &Kernel, options: &Options, to: &Path) -> Resu
         let arguments = [&format!("KDIR={kdir}"), "RDMA_EXAMPLE=null"];
         build("rdma_null", &["Kbuild", "mk", "rust"], &arguments)?;
     }
-    if cache.checkout.join(SELFTEST_MODULE).exists() {
-        let folder = format!("M=/src/{SELFTEST_MODULE}");
-        build(
-            "ferrule_selftest",
-            &[SELFTEST_MODULE, "uapi"],
-            &["-C", kdir, &folder],
-        )?;
-    }
+    let folder = format!("M=/src/{SELFTEST_MODULE}");
+    build(
+        "ferrule_selftest",
+        &[SELFTEST_MODULE, "uapi"],
+        &["-C", kdir, &folder],
+    )?;
 
     let variant = if with_driver { "all" } else { "peers" };
     let example = if options.example { "-example" } else { "" };

@@ -37,6 +37,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const GRACE: Duration = Duration::from_secs(30);
 /// How often processes and logs are looked at.
 const TICK: Duration = Duration::from_millis(50);
+/// How long a guest must have said nothing before it can count as dead.
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// How far a guest has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -65,6 +67,8 @@ struct Guest {
     control: Option<UnixStream>,
     stage: Stage,
     reboots: u8,
+    /// When its last event was handled.
+    heard_at: Instant,
     stdout: Output<Stdout>,
     stderr: Output<Stderr>,
 }
@@ -146,6 +150,7 @@ impl Guest {
             control: None,
             stage: Stage::Booting,
             reboots: 0,
+            heard_at: Instant::now(),
             stdout: Output::new(io::stdout(), prefix.clone()),
             stderr: Output::new(io::stderr(), prefix),
         })
@@ -178,12 +183,15 @@ impl Supervisor {
 
     fn wait_for(&mut self, stage: Stage) -> Result<(), Failure> {
         let began = Instant::now();
+        let mut checked_at = began;
         while self.guests.iter().any(|guest| guest.stage < stage) {
             if let Ok((id, event)) = self.events.recv_timeout(TICK) {
                 self.handle(id, event)?;
-            } else {
-                // Only now, so that a guest's last words are passed on before its death is.
+                self.guests[id.index()].heard_at = Instant::now();
+            }
+            if checked_at.elapsed() >= TICK {
                 self.check_guests()?;
+                checked_at = Instant::now();
             }
             self.check_adapters()?;
             self.check_time(stage, began)?;
@@ -235,6 +243,10 @@ impl Supervisor {
         for guest in &mut self.guests {
             if guest.stage == Stage::Finished && read_log(&guest.log()).contains(END_OF_LOG) {
                 guest.stage = Stage::Logged;
+            }
+            // So that a guest's last words are passed on before its death is.
+            if guest.heard_at.elapsed() < SILENCE {
+                continue;
             }
             // A panic does not end a QEMU that may reboot.
             if self.plan.options.reboots != 0 && read_log(&guest.log()).contains("Kernel panic") {
