@@ -135,10 +135,12 @@ TEST_F(killing, a_peer_in_mid_transfer)
 	struct buffer source = peer_buffer(&self->peer, 4 * MIB, 0, ACCESS_ALL);
 	struct buffer sink = buffer_new(self->local.pd, 4 * MIB, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&sink, 0, sink.length);
+	struct ibv_send_wr read = request(IBV_WR_RDMA_READ, &sge, &source, 0);
 
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
+	stream_begin(&self->local, read);
 	KILL_PEER();
-	stream(&self->local, request(IBV_WR_RDMA_READ, &sge, &source, 0));
+	stream_continue(&self->local, read);
 	ASSERT_CM_EVENT(RDMA_CM_EVENT_DISCONNECTED, cm_await(&self->local));
 	for (int i = 1; i < QUEUE_DEPTH; i++) {
 		ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);

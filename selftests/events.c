@@ -8,9 +8,9 @@ LOOPBACK_FIXTURE(events, )
 
 static void recreate_cq(struct endpoint *local, int vector)
 {
-	endpoint_destroy_qp(local);
-	CHECK(!ibv_destroy_cq(local->cq));
-	CHECK(local->cq = ibv_create_cq(local->context, QUEUE_DEPTH, NULL, local->channel, vector));
+	struct ibv_cq *cq = ibv_create_cq(local->context, QUEUE_DEPTH, NULL, local->channel, vector);
+
+	endpoint_replace_cq(local, cq);
 	endpoint_loop_back(local);
 }
 

@@ -377,13 +377,23 @@ enum ibv_wc_status transfer(struct endpoint *endpoint, enum ibv_wr_opcode opcode
 	return perform(endpoint, request(opcode, &sge, remote, 0));
 }
 
+void stream_begin(struct endpoint *endpoint, struct ibv_send_wr wr)
+{
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		post_send(endpoint, &wr);
+}
+
 enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr)
+{
+	stream_begin(endpoint, wr);
+	return stream_continue(endpoint, wr);
+}
+
+enum ibv_wc_status stream_continue(struct endpoint *endpoint, struct ibv_send_wr wr)
 {
 	double until = deadline();
 	enum ibv_wc_status status;
 
-	for (int i = 0; i < QUEUE_DEPTH; i++)
-		post_send(endpoint, &wr);
 	while ((status = await_completion(endpoint->cq).status) == IBV_WC_SUCCESS) {
 		CHECK(!expired(until));
 		post_send(endpoint, &wr);

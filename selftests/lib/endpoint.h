@@ -162,6 +162,9 @@ enum ibv_wc_status transfer(struct endpoint *endpoint, enum ibv_wr_opcode opcode
 
 /* Keeps the send queue full of copies of @wr until one fails, and returns its status. */
 enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr);
+/* The same in two steps, of which the first only fills the queue. */
+void stream_begin(struct endpoint *endpoint, struct ibv_send_wr wr);
+enum ibv_wc_status stream_continue(struct endpoint *endpoint, struct ibv_send_wr wr);
 
 /* Writes between two new buffers through a looped-back queue pair, and compares. */
 bool loopback_write_works(struct endpoint *endpoint, size_t length);

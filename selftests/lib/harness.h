@@ -58,11 +58,16 @@
 		self->peer = peer_start(variant->place);			\
 	} while (0)
 
-/* In a fixture without variants: starts self->peer in guest 2, and opens self->local. */
-#define OPEN_IN_TWO_GUESTS()							\
+#define REQUIRE_TWO_GUESTS()							\
 	do {									\
 		if (lab_says("GUESTS", "1"))					\
 			SKIP(return, "needs a second guest");			\
+	} while (0)
+
+/* In a fixture without variants: starts self->peer in guest 2, and opens self->local. */
+#define OPEN_IN_TWO_GUESTS()							\
+	do {									\
+		REQUIRE_TWO_GUESTS();						\
 		self->peer = peer_start(TWO_GUESTS);				\
 		endpoint_open(&self->local);					\
 	} while (0)

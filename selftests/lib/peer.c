@@ -65,7 +65,7 @@ struct address peer_create_qp(struct peer *peer, enum ibv_qp_type type)
 	return CALL(peer, CREATE_QP, .value = type).address;
 }
 
-void peer_connect(struct peer *peer, const struct address *remote)
+static void peer_connect(struct peer *peer, const struct address *remote)
 {
 	CALL(peer, CONNECT, .address = *remote);
 }

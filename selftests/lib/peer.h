@@ -39,9 +39,8 @@ struct address peer_pair_with(struct peer *peer, struct endpoint *local, enum ib
 			      struct settings settings);
 void peer_configure(struct peer *peer, struct settings settings);
 
-/* The two steps of pairing, for an end that is not a struct endpoint. */
+/* The peer's queue pair alone, unconnected. */
 struct address peer_create_qp(struct peer *peer, enum ibv_qp_type type);
-void peer_connect(struct peer *peer, const struct address *remote);
 void peer_destroy_qp(struct peer *peer);
 
 /* The steps on iWARP. */

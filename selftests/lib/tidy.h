@@ -25,8 +25,7 @@ bool tidy_end(struct tidy *tidy);
 #define BEGIN_TIDY()								\
 	do {									\
 		REQUIRE("MODE", "iwarp");					\
-		if (lab_says("GUESTS", "1"))					\
-			SKIP(return, "needs a second guest");			\
+		REQUIRE_TWO_GUESTS();						\
 		self->tidy = tidy_begin();					\
 		OPEN_IN_TWO_GUESTS();						\
 	} while (0)
