@@ -126,6 +126,31 @@ TEST(context_that_has_not_negotiated_is_refused_the_extensions)
 	}
 }
 
+TEST(address_handle_with_an_unknown_field_is_refused)
+{
+	struct ib_uverbs_create_ah command = { .attr = { .is_global = 1, .port_num = PORT } };
+	struct ib_uverbs_create_ah_resp reply;
+	struct ferrule_uresp_create_ah number;
+	struct endpoint local = {};
+	uint64_t unknown = 1;
+	const struct raw_command create_ah = {
+		IB_USER_VERBS_CMD_CREATE_AH, RAW_PART(core, &command), RAW_PART(driver, &unknown),
+		RAW_PART(core_reply, &reply), RAW_PART(driver_reply, &number),
+	};
+
+	REQUIRE("DRIVER", "ferrule");
+	REQUIRE("PROVIDER", "ferrule");
+	endpoint_open(&local);
+	endpoint_loop_back(&local);
+	command.pd_handle = local.pd->handle;
+	command.attr.grh.sgid_index = local.gid_index;
+	memcpy(command.attr.grh.dgid, &local.address.gid, sizeof(local.address.gid));
+
+	EXPECT_EQ(EOPNOTSUPP, raw_execute(local.context->cmd_fd, create_ah));
+	unknown = 0;
+	EXPECT_EQ(0, raw_execute(local.context->cmd_fd, create_ah));
+}
+
 /* Asks for a context on a new file, and returns what the driver grants. */
 static int negotiate(struct ferrule_negotiation *wanted, size_t reply_size,
 		     struct ferrule_negotiation *granted)
