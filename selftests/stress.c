@@ -270,7 +270,7 @@ TEST_F_TIMEOUT(stress, random_verbs_keep_their_promises_and_leave_nothing, INT32
 		close(workers[i].b.channel->fd);
 		steps += workers[i].steps;
 	}
-	note("seed %d: %lu steps in %d threads", seed, steps, threads);
+	note("measured: %lu steps in %d threads, from seed %d", steps, threads, seed);
 
 	load_await_progress(&load);
 	load_stop(&load);

@@ -3,7 +3,8 @@
 # Turns one run of the lab into a line for each test case: "ok", "not ok" after
 # the case's diagnostics, or "skip". The input is each guest's nested KTAP
 # behind "guestN: ", and then "lab: STATUS". Whatever does not add up (a plan,
-# an exit status) is one more failure.
+# an exit status) is one more failure. A note that starts with "measured: " is
+# shown whether or not its case fails.
 
 function fail(g, what) {
 	printf "%snot ok %s: %s\n", notes[g], configuration, what
@@ -64,6 +65,9 @@ match($0, /^guest[0-9]+: /) {
 		test_case(g, substr(line, 3))
 	} else if (line ~ /^(not )?ok [0-9]+ /) {
 		end_program(g, line)
+	} else if (sub(/^(# +)*measured: /, "", line)) {
+		print "# " configuration ": " line
+		fflush()
 	} else {
 		sub(/^(# )+/, "", line)
 		notes[g] = notes[g] "#   " line "\n"
