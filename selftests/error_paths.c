@@ -116,7 +116,7 @@ FIXTURE_TEARDOWN(verb)
 			}							\
 			ASSERT_EQ(objects, adapter_objects());			\
 		}								\
-		note("%s: %d steps, %d errors", _metadata->name, steps, errors); \
+		note("measured: %d steps, %d errors", steps, errors);		\
 		failures += errors;						\
 	} while (0)
 
@@ -276,7 +276,7 @@ TEST_F(kernel, verbs_fail_cleanly)
 		}
 		ASSERT_EQ(objects, adapter_objects());
 	}
-	note("kernel verbs: %d steps, %d errors, %d stops", steps, errors, stops);
+	note("measured: %d steps, %d errors, %d stops", steps, errors, stops);
 	close(run);
 	shell("rmmod ferrule_selftest");
 	EXPECT_GT(errors, 0);
@@ -322,6 +322,6 @@ TEST_F_TIMEOUT(kernel, probe_fails_cleanly, 1700)
 		errors += !bound;
 		harmless = bound ? harmless + 1 : 0;
 	}
-	note("probe: %d steps, %d errors", runs, errors);
+	note("measured: %d steps, %d errors", runs, errors);
 	EXPECT_GT(errors, 0);
 }

@@ -60,7 +60,7 @@ TEST_F(scale, ten_thousand_queue_pairs_use_twenty_thousand_regions_up_to_the_lim
 	while (ibv_reg_mr(owner.pd, source.data, PIECE, 0))
 		more++;
 	EXPECT_EQ(ENOMEM, errno);
-	note("refused after %d queue pairs and %d regions", queue_pairs, more);
+	note("measured: refused after %d queue pairs and %d regions", queue_pairs, more);
 	write_each_piece(ends, regions, &sink);
 	EXPECT_TRUE(buffer_holds(&sink, 0, sink.length, 1));
 
