@@ -32,12 +32,22 @@ static void expect_flushed(struct __test_metadata *_metadata, struct endpoint *l
 
 TEST_F(flush, error_state_flushes_both_queues_in_order)
 {
+	struct buffer source = buffer_new(self->local.pd, MIB, 0, 0);
 	struct buffer sink = buffer_new(self->local.pd, PAGE, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&source, 0, source.length);
 
 	post_receives(&self->local, &sink);
-	/* They stay queued, as the peer has no receive. */
+	/*
+	 * They stay queued, as the peer has no receive. On iWARP a send ends when
+	 * the peer's TCP has it, so the first is longer than TCP's buffer.
+	 */
 	for (int i = 0; i < COUNT; i++) {
-		struct ibv_send_wr wr = { .wr_id = COUNT + i, .opcode = IBV_WR_SEND };
+		struct ibv_send_wr wr = {
+			.wr_id = COUNT + i,
+			.opcode = IBV_WR_SEND,
+			.sg_list = &sge,
+			.num_sge = i == 0,
+		};
 
 		post_send(&self->local, &wr);
 	}
