@@ -291,16 +291,21 @@ TEST_F(responder, ignores_part_of_a_request)
 	EXPECT_ANSWER(OWN_REQUEST);
 }
 
-TEST_F(responder, takes_the_longest_request_a_byte_at_a_time)
+/* Each piece is a round trip to the peer, and the listener waits 10 s for all of them. */
+TEST_F(responder, takes_the_longest_request_in_pieces)
 {
 	struct mpa request = OWN_REQUEST;
 	struct bytes bytes;
+	size_t sent;
 
 	memset(request.text, 'x', UINT8_MAX);
 	bytes = mpa_encode(request);
 	plain_connect(&self->peer, &self->local.address);
-	for (size_t i = 0; i < bytes.length; i++)
-		plain_send(&self->peer, bytes.data + i, 1);
+	/* A byte at a time, until the text has begun. */
+	for (sent = 0; sent <= bytes.length - UINT8_MAX; sent++)
+		plain_send(&self->peer, bytes.data + sent, 1);
+	plain_send(&self->peer, bytes.data + sent, bytes.length - sent - 1);
+	plain_send(&self->peer, bytes.data + bytes.length - 1, 1);
 	EXPECT_STREQ(request.text, cm_expect(&self->local, RDMA_CM_EVENT_CONNECT_REQUEST).text);
 }
 
