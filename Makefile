@@ -3,7 +3,7 @@
 LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
-.PHONY: help demo test test-debug test-wire test-iwarp test-failure test-workloads
+.PHONY: help demo test test-debug test-wire test-iwarp test-card test-failure test-workloads
 .PHONY: test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
 
 help:
@@ -12,6 +12,7 @@ help:
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
+	@echo 'make test-card   run each pairing of driver and provider on a card, and its variations'
 	@echo 'make test-failure'
 	@echo '                 make the adapter and allocations fail, and remove the device under load'
 	@echo 'make test-outages'
@@ -54,6 +55,9 @@ test-wire:
 
 test-iwarp:
 	@$(TALLY) 'selftests/matrix iwarp'
+
+test-card:
+	@$(TALLY) 'selftests/matrix card'
 
 test-failure:
 	@$(TALLY) 'selftests/matrix failure'

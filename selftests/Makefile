@@ -17,6 +17,8 @@ TEST_GEN_PROGS += srq unreliable multicast queues completions windows registrati
 TEST_GEN_PROGS += domains errors chains
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown unplug
+# This needs --profile erdma.
+TEST_GEN_PROGS += card
 # These need an adapter that misbehaves on request.
 TEST_GEN_PROGS += failure error_paths device_loss death
 # This needs a guest that may reboot.

@@ -8,10 +8,14 @@ use crate::{
         Failure, //
     },
     event::Events,
+    live::Retained,
     registers::Registers, //
 };
 use ferrule_hw::{
-    cmd::Command,
+    cmd::{
+        Command,
+        Refusal, //
+    },
     regs, //
 };
 use kernel::{
@@ -29,6 +33,7 @@ use kernel::{
     }, //
 };
 use rdma::{
+    log::ratelimit,
     sync::MaySleep,
     task::Waker, //
 };
@@ -40,6 +45,11 @@ pub(crate) struct Adapter<'a> {
     #[pin]
     pub(crate) commands: Commands,
     pub(crate) events: Events,
+    #[pin]
+    pub(crate) retained: Retained,
+    /// The adapter has the extensions. It then has a specification, so anything that it does beyond
+    /// that is a failure. A card has none, and gets all the tolerance of upstream's driver.
+    extended: AtomicFlag,
     /// The Ethernet MTU that it has been given.
     pub(crate) mtu: Atomic<u32>,
     /// The adapter is off the bus for good.
@@ -48,7 +58,7 @@ pub(crate) struct Adapter<'a> {
 }
 
 impl<'a> Adapter<'a> {
-    /// Starts the command queue, and an event queue for each of `vectors` completion vectors.
+    /// Starts the command queue, and allocates an event queue for each of `vectors` vectors.
     pub(crate) fn start(
         registers: Registers<'a>,
         vectors: u32,
@@ -59,6 +69,8 @@ impl<'a> Adapter<'a> {
             registers,
             commands <- Commands::new(registers)?,
             events: Events::new(registers.pdev, vectors)?,
+            retained <- Retained::new(),
+            extended: AtomicFlag::new(false),
             mtu: Atomic::new(0),
             abandoned: AtomicFlag::new(false),
             monitor: monitor.clone(),
@@ -67,12 +79,10 @@ impl<'a> Adapter<'a> {
 
         // Only from here on does the adapter know of any memory.
         let registers = &adapter.registers;
+        registers.reset_if_in_use(sleep)?;
         adapter.commands.place(registers)?;
         adapter.events.place(registers)?;
         registers.control(regs::INIT, 10, sleep)?;
-        for command in adapter.events.creations() {
-            adapter.execute(command, sleep)?;
-        }
         Ok(adapter)
     }
 
@@ -80,11 +90,23 @@ impl<'a> Adapter<'a> {
         self.registers.pdev
     }
 
+    /// Notes that the adapter has the extensions.
+    pub(crate) fn set_extended(&self) {
+        self.extended.store(true, Release);
+        self.commands.expect_exact_replies();
+    }
+
+    pub(crate) fn is_extended(&self) -> bool {
+        self.extended.load(Acquire)
+    }
+
     /// Takes the adapter off the bus for good, from any context. Returns whether it was on it.
     pub(crate) fn stop(&self) -> bool {
         if self.is_abandoned() {
             return false;
         }
+        // Without this a card may keep its queues, and the next kernel would inherit them.
+        let _ = self.registers.write(regs::CONTROL, regs::RESET);
         rdma::pci::stop_dma(self.pdev());
         let first = !self.abandoned.xchg(true, Release);
         self.commands.give_up(Failure::Silent);
@@ -112,19 +134,15 @@ impl<'a> Adapter<'a> {
         }
     }
 
-    /// Runs `action` on the command queue. After an error the adapter holds nothing that it named.
+    /// Runs `action` on the command queue, and stops an adapter that has failed.
     fn attempt<R>(&self, action: impl FnOnce(&Commands) -> Result<R, Failure>) -> Result<R> {
         self.check()?;
-        action(&self.commands).map_err(|failure| match failure {
-            Failure::Refused => EINVAL,
-            Failure::Silent => {
-                self.abandon("did not answer a command");
-                EIO
-            }
-            Failure::Garbled => {
-                self.abandon("answered a command that it was not given");
-                EIO
-            }
+        action(&self.commands).map_err(|failure| {
+            self.abandon(match failure {
+                Failure::Silent => "did not answer a command",
+                Failure::Garbled => "answered a command that it was not given",
+            });
+            EIO
         })
     }
 
@@ -132,6 +150,37 @@ impl<'a> Adapter<'a> {
     pub(crate) fn collect_replies(&self) {
         // A failure has been dealt with.
         let _ = self.attempt(|commands| commands.interrupted(&self.registers));
+    }
+
+    /// The error for a reply's `code`. What a card means by its codes is not known.
+    fn errno(&self, code: u8) -> Option<Error> {
+        let refusal = Refusal::try_from(u64::from(code)).ok();
+        Some(match refusal.filter(|_| self.is_extended())? {
+            Refusal::Invalid | Refusal::State => EINVAL,
+            Refusal::Missing => ENOENT,
+            Refusal::Exists => EEXIST,
+            Refusal::Busy => EBUSY,
+            Refusal::Exhausted => ENOMEM,
+            Refusal::Fault => EFAULT,
+        })
+    }
+
+    /// Runs a command, spinning unless it may `sleep`. A refusal whose cause is not known is the
+    /// error `unknown`. After any error the adapter holds nothing that the command named.
+    fn run(&self, command: Command, unknown: Error, sleep: Option<&MaySleep>) -> Result<[u64; 2]> {
+        let reply = self.attempt(|commands| commands.execute(&self.registers, &command, sleep))?;
+        if reply.error == 0 {
+            return Ok(reply.data);
+        }
+        let (code, error) = (reply.error, self.errno(reply.error).unwrap_or(unknown));
+        if ratelimit() {
+            let name = command.name();
+            dev_warn!(
+                self.pdev(),
+                "{name} was refused with code {code}: {error:?}\n"
+            );
+        }
+        Err(error)
     }
 
     /// Runs a command, and returns its result.
@@ -149,8 +198,7 @@ impl<'a> Adapter<'a> {
         command: impl Into<Command>,
         sleep: &MaySleep,
     ) -> Result<[u64; 2]> {
-        let exhausted = |error| if error == EINVAL { ENOMEM } else { error };
-        self.execute(command, sleep).map_err(exhausted)
+        self.run(command.into(), ENOMEM, Some(sleep))
     }
 
     /// Runs a command, spinning unless it may `sleep`.
@@ -159,58 +207,12 @@ impl<'a> Adapter<'a> {
         command: impl Into<Command>,
         sleep: Option<&MaySleep>,
     ) -> Result<[u64; 2]> {
-        let command = command.into();
-        self.attempt(|commands| commands.execute(&self.registers, &command, sleep))
+        self.run(command.into(), EIO, sleep)
     }
 
     /// Issues a command that names no memory, from any context, and does not wait.
     pub(crate) fn submit(&self, command: impl Into<Command>) -> Result {
         let command = command.into();
         self.attempt(|commands| commands.submit(&self.registers, &command))
-    }
-
-    /// Runs a command that destroys an object. Afterwards the adapter is done with that object, its
-    /// number and its memory, one way or the other.
-    pub(crate) fn destroy(&self, command: impl Into<Command>, sleep: Option<&MaySleep>) {
-        if self.execute_anywhere(command, sleep).is_err() {
-            self.abandon("would not destroy an object");
-        }
-    }
-}
-
-/// An object that exists in the adapter, until this value runs the command `C`.
-///
-/// As the first field of its owner, it keeps the owner's memory and number from being released
-/// while the adapter might use them. Dropping it sleeps.
-pub(crate) struct Live<'a, C: Into<Command> + Copy> {
-    pub(crate) adapter: Arc<Adapter<'a>>,
-    destruction: C,
-}
-
-impl<'a, C: Into<Command> + Copy> Live<'a, C> {
-    /// Stands for an object that `destruction` ends.
-    pub(crate) fn adopt(adapter: &Arc<Adapter<'a>>, destruction: C) -> Self {
-        Self {
-            adapter: adapter.clone(),
-            destruction,
-        }
-    }
-
-    /// Runs `creation`, and stands for what it made.
-    pub(crate) fn create(
-        adapter: &Arc<Adapter<'a>>,
-        creation: impl Into<Command>,
-        destruction: C,
-        sleep: &MaySleep,
-    ) -> Result<Self> {
-        adapter.execute(creation, sleep)?;
-        Ok(Self::adopt(adapter, destruction))
-    }
-}
-
-impl<C: Into<Command> + Copy> Drop for Live<'_, C> {
-    fn drop(&mut self) {
-        self.adapter
-            .destroy(self.destruction, Some(&MaySleep::claim()));
     }
 }

@@ -89,6 +89,6 @@ impl AddressHandles for Ferrule<'_> {
 
     fn destroy_ah(&self, ah: &Ah, sleep: Option<&MaySleep>) {
         let (pdn, ahn) = (ah.pdn, ah.ahn());
-        self.adapter.destroy(DestroyAh { pdn, ahn }, sleep);
+        (self.adapter).destroy(DestroyAh { pdn, ahn }, ah.number.transfer(), sleep);
     }
 }

@@ -73,11 +73,9 @@ const POLLING_TIME: Delta = Delta::from_micros(100);
 const LOOK_EVERY: Msecs = 5;
 const PAUSE: Delta = Delta::from_micros(10);
 
-/// Why a command did not work.
+/// Why a command has no reply.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
-    /// The adapter refused it, and did nothing.
-    Refused,
     /// The adapter did not answer, and may yet do anything.
     Silent,
     /// The adapter wrote a reply that answers no command, so none can be believed.
@@ -107,6 +105,9 @@ struct State {
     interrupts: u8,
     /// Whether an interrupt has been asked for, and has not come.
     armed: bool,
+    /// Whether each reply must have all 16 bits of a pending command's index. Otherwise an index may
+    /// wrap at the ring's size, and a reply that answers no command is skipped.
+    exact: bool,
 }
 
 fn slot_of(index: u16) -> usize {
@@ -138,6 +139,7 @@ impl Commands {
             interrupts: 0,
             // None is asked for until the first call of `interrupted`.
             armed: true,
+            exact: false,
         };
         Ok(try_pin_init!(Self {
             ring,
@@ -151,6 +153,11 @@ impl Commands {
     /// Ends every wait for the adapter, present or future.
     pub(crate) fn give_up(&self, why: Failure) {
         self.failure.populate(why);
+    }
+
+    /// Has any reply that does not name a pending command exactly count as a failure.
+    pub(crate) fn expect_exact_replies(&self) {
+        self.state.lock().exact = true;
     }
 
     fn check(&self) -> Result<(), Failure> {
@@ -171,11 +178,13 @@ impl Commands {
                 return;
             };
             let answered = Reply::decode(&words).ok().and_then(|reply| {
-                let slot = &mut state.slots[slot_of(reply.index)];
-                Some((slot.take_if(|command| command.index == reply.index)?, reply))
+                let matches = |command: &mut InFlight| !state.exact || command.index == reply.index;
+                Some((state.slots[slot_of(reply.index)].take_if(matches)?, reply))
             });
-            let Some((command, reply)) = answered else {
-                return self.give_up(Failure::Garbled);
+            let (command, reply) = match answered {
+                Some(answered) => answered,
+                None if state.exact => return self.give_up(Failure::Garbled),
+                None => continue,
             };
             trace::reply(
                 registers.pdev.as_ref(),
@@ -266,13 +275,13 @@ impl Commands {
         }
     }
 
-    /// Runs `command`, and returns its result. It spins unless it may `sleep`.
+    /// Runs `command`, and returns its reply. It spins unless it may `sleep`.
     pub(crate) fn execute(
         &self,
         registers: &Registers<'_>,
         command: &Command,
         sleep: Option<&MaySleep>,
-    ) -> Result<[u64; 2], Failure> {
+    ) -> Result<Reply, Failure> {
         let mailbox = self.mailbox(registers, sleep)?;
         let issue = || self.issue(&mut self.state.lock(), registers, command, Some(mailbox));
         self.retry(registers, issue, sleep, |_| fsleep(PAUSE))?;
@@ -299,10 +308,7 @@ impl Commands {
                 _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
             }
         };
-        let reply = self.retry(registers, take, sleep, nap)?;
-        (reply.error == 0)
-            .then_some(reply.data)
-            .ok_or(Failure::Refused)
+        self.retry(registers, take, sleep, nap)
     }
 
     /// Issues `command` from any context, and does not wait for its reply.

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! User contexts. Each owns three doorbell pages, which the adapter ties its queues to.
+//! User contexts. Each maps three doorbell pages, and has negotiated its features.
 
 use crate::{
-    adapter::Live,
-    device::{
-        garbled,
-        Ferrule, //
-    },
+    device::Ferrule,
+    doorbells::UserDoorbells,
     records::Records, //
 };
 use ferrule_hw::{
@@ -16,13 +13,7 @@ use ferrule_hw::{
         ContextReply,
         Negotiation, //
     },
-    cmd::{
-        AllocDoorbells,
-        Doorbells,
-        FreeDoorbells, //
-    },
-    regs,
-    DoorbellPage, //
+    regs, //
 };
 use kernel::{
     prelude::*,
@@ -48,8 +39,7 @@ fn features(device: &Ferrule<'_>, asked: u64) -> u64 {
 }
 
 pub(crate) struct Context<'a> {
-    _live: Live<'a, FreeDoorbells>,
-    pub(crate) doorbells: Doorbells,
+    pub(crate) doorbells: UserDoorbells<'a>,
     pub(crate) records: Arc<Records>,
     /// What its process was told, for others that import it.
     reply: ContextReply,
@@ -68,50 +58,29 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         mut mapper: Mapper<'_>,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        // A process that rang the kernel's doorbells would have the kernel's privileges.
-        if !device.capabilities.context_doorbells {
-            return Err(EOPNOTSUPP);
-        }
         let asked = Negotiation::decode(&data.request::<[u64; 2]>(0)?).map_err(|_| EINVAL)?;
         let granted = match asked.is_signed() {
             true => Negotiation::new(features(device, asked.features)),
             false => Negotiation::default(),
         };
 
-        let adapter = &device.adapter;
-        let all = AllocDoorbells {
-            send: true,
-            receive: true,
-            completion: true,
-        };
-        let reply = adapter.reserve(all, sleep)?;
-        let doorbells = Doorbells::decode(&reply).map_err(garbled)?;
-        let free = FreeDoorbells {
-            send: Some(doorbells.send),
-            receive: Some(doorbells.receive),
-            completion: Some(doorbells.completion),
-        };
-        let live = Live::adopt(adapter, free);
+        let doorbells = UserDoorbells::new(device, sleep)?;
         let records = Records::new()?;
 
-        let mut offer = |page: DoorbellPage| {
-            if page <= regs::KERNEL_COMPLETION_PAGE {
-                // Those are the control registers and the kernel's doorbells.
-                return Err(EIO);
-            }
-            mapper.offer(bar_page(adapter.pdev(), regs::REGISTER_BAR, page.offset())?)
-        };
+        let pdev = device.adapter.pdev();
+        let mut offer = |offset| mapper.offer(bar_page(pdev, regs::REGISTER_BAR, offset)?);
+        let [send, receive, completion] = doorbells.offsets;
         let reply = ContextReply {
-            device_id: adapter.pdev().device_id().into(),
+            device_id: pdev.device_id().into(),
             send_doorbell_kind: abi::SEND_DOORBELL_PAGE,
-            send_doorbells: offer(doorbells.send)?,
-            receive_doorbells: offer(doorbells.receive)?,
-            completion_doorbells: offer(doorbells.completion)?,
+            send_doorbell_entry: 0,
+            send_doorbells: offer(send)?,
+            receive_doorbells: offer(receive)?,
+            completion_doorbells: offer(completion)?,
             granted,
         };
         data.reply(&reply.encode(), ContextReply::BASE_WORDS * 8)?;
         Ok(Self {
-            _live: live,
             doorbells,
             records,
             reply,

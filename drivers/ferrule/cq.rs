@@ -8,9 +8,12 @@ mod user_cq;
 pub(crate) use kernel_cq::Link;
 
 use crate::{
-    adapter::Live,
     device::Ferrule,
     event,
+    live::{
+        Live,
+        Resources, //
+    },
     number::Number,
     placement::Placement,
     user_ring::UserRing, //
@@ -63,23 +66,38 @@ enum Owner {
     User(UserCq),
 }
 
-pub(crate) struct Cq<'a> {
-    live: Live<'a, DestroyCq>,
+struct CqResources {
     owner: Owner,
     number: Number,
+}
+
+impl Resources for CqResources {
+    fn orphan(&mut self) {
+        if let Owner::User(queue) = &mut self.owner {
+            queue.orphan();
+        }
+    }
+}
+
+pub(crate) struct Cq<'a> {
+    live: Live<'a, DestroyCq, CqResources>,
     format: Format,
     vector: u32,
     entries: Atomic<u32>,
 }
 
 impl Cq<'_> {
+    fn owner(&self) -> &Owner {
+        &self.live.resources.owner
+    }
+
     pub(crate) fn cqn(&self) -> Cqn {
-        Cqn(self.number.get())
+        Cqn(self.live.resources.number.get())
     }
 
     /// The ring, or `EINVAL` if it is a process's.
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelCq>> {
-        match &self.owner {
+        match self.owner() {
             Owner::Kernel(kernel) => Ok(kernel),
             Owner::User(_) => Err(EINVAL),
         }
@@ -88,7 +106,7 @@ impl Cq<'_> {
     /// Tells the process that has this queue, if one does, to flush its requests itself. Returns
     /// whether that is new to it.
     pub(crate) fn start_user_flush(&self) -> bool {
-        matches!(&self.owner, Owner::User(queue) if queue.start_software_flush())
+        matches!(self.owner(), Owner::User(queue) if queue.start_software_flush())
     }
 
     /// Notes an event, which the next doorbell acknowledges. A provider counts its own.
@@ -128,7 +146,10 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             (placement, address, Owner::User(queue))
         } else {
             let kernel = KernelCq::new(device, cqn, depth)?;
-            let (placement, address) = (Placement::of(&kernel.ring)?, kernel.ring.record_address());
+            let (placement, address) = (
+                Placement::of_queue(&kernel.ring)?,
+                kernel.ring.record_address(),
+            );
             (placement, address, Owner::Kernel(kernel))
         };
 
@@ -142,7 +163,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
             offset: placement.offset,
             record,
             eqn: event::eqn_of(init.vector)?,
-            doorbell: user.map(|user| user.context.doorbells.completion),
+            doorbell: user.and_then(|user| Some(user.context.doorbells.own?.completion)),
         };
         let command: Command = match format {
             Format::Base => base.into(),
@@ -154,10 +175,15 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
                 adaptive: user.is_none(),
             }),
         };
+        let resources = CqResources { owner, number };
         Ok(Self {
-            live: Live::create(&device.adapter, command, DestroyCq { cqn }, sleep)?,
-            owner,
-            number,
+            live: Live::create(
+                &device.adapter,
+                command,
+                DestroyCq { cqn },
+                resources,
+                sleep,
+            )?,
             format,
             vector: init.vector,
             entries: Atomic::new(depth.entries()),
@@ -165,7 +191,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
     }
 
     fn number(&self) -> u32 {
-        self.number.get()
+        self.cqn().0
     }
 
     fn entries(&self) -> u32 {
@@ -181,7 +207,7 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
     }
 
     fn describe(&self, details: &Details, _: &MaySleep) -> Result {
-        details.number(c"number", self.number.get())?;
+        details.number(c"number", self.cqn().0)?;
         details.text(c"format", self.format.name())?;
         details.number(c"vector", self.vector)?;
         (self.kernel().ok()).map_or(Ok(()), |kernel| kernel.describe(details))
@@ -207,7 +233,7 @@ impl<'a> Resize<Ferrule<'a>> for Cq<'a> {
         user: &User<'_, Ferrule<'a>>,
         sleep: &MaySleep,
     ) -> Result {
-        let Owner::User(UserCq { ring: current, .. }) = &self.owner else {
+        let Owner::User(UserCq { ring: current, .. }) = self.owner() else {
             return Err(EINVAL);
         };
         let (cqn, depth) = (self.cqn(), Depth::at_least(entries).ok_or(EINVAL)?);

@@ -12,6 +12,11 @@ use crate::{
     cm::Requests,
     context::Context,
     cq::Cq,
+    doorbells::KernelDoorbells,
+    event::{
+        self,
+        LiveQueues, //
+    },
     mr::Mr,
     number::Pool,
     pd::Pd,
@@ -23,7 +28,6 @@ use ferrule_hw::{
     abi,
     cmd::{
         Capabilities,
-        ConfigureDevice,
         ConfigureMtu,
         Firmware,
         QueryDevice,
@@ -100,6 +104,7 @@ pub(crate) struct Extensions {
 
 impl Extensions {
     fn enable(adapter: &Adapter<'_>, features: u32, sleep: &MaySleep) -> Result<Self> {
+        adapter.set_extended();
         adapter.execute(Enable { features }, sleep)?;
         let limits = Limits::decode(&adapter.execute(QueryLimits, sleep)?).map_err(garbled)?;
         let srqs = Pool::new(1..limits.shared_queues.min(1 << Numbers::BITS))?;
@@ -116,7 +121,9 @@ impl Extensions {
 /// One function of an adapter.
 pub(crate) struct Ferrule<'a> {
     pub(crate) adapter: Arc<Adapter<'a>>,
+    _event_queues: LiveQueues<'a>,
     pub(crate) capabilities: Capabilities,
+    pub(crate) doorbells: KernelDoorbells,
     pub(crate) numbers: Numbers,
     pub(crate) extensions: Option<Extensions>,
     /// Only in iWARP mode.
@@ -151,24 +158,26 @@ impl<'a> Ferrule<'a> {
         );
 
         let adapter = Adapter::start(registers, vectors, monitor, sleep)?;
+        let _event_queues = event::create_queues(&adapter, sleep)?;
         let capabilities =
             Capabilities::decode(&adapter.execute(QueryDevice, sleep)?).map_err(garbled)?;
-        if capabilities.context_doorbells {
-            let page_shift = Some(limits::PAGE_SHIFT);
-            adapter.execute(ConfigureDevice { page_shift }, sleep)?;
-        }
+        let firmware =
+            Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?;
+        let doorbells = KernelDoorbells::configure(&adapter, &capabilities, sleep)?;
         let offer = Announcement::find(|offset| pdev.config_space().try_read32(offset).ok());
         let features = offer.map_or(0, |offer| offer.features & KNOWN_FEATURES);
         let extensions = (features & extended::FEATURE_CORE != 0)
             .then(|| Extensions::enable(&adapter, features, sleep));
         Ok(Self {
             extensions: extensions.transpose()?,
-            firmware: Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?,
-            numbers: Numbers::new(&capabilities)?,
+            firmware,
+            numbers: Numbers::new(&capabilities, adapter.is_extended())?,
             gids: KBox::pin_init(new_mutex!(Gids::default()), GFP_KERNEL)?,
             address: regs::mac_from_registers(low, high),
             requests,
             capabilities,
+            doorbells,
+            _event_queues,
             adapter,
         })
     }
@@ -263,11 +272,13 @@ impl<'a> Provider for Ferrule<'a> {
     }
 
     fn set_running(device: &rdma::Device<Self>, running: bool, sleep: &MaySleep) {
-        if !device.is_iwarp() {
-            device.withhold_gids(!running, sleep);
-        } else if !running {
+        match (device.is_iwarp(), device.format()) {
+            (false, Format::Extended) => device.withhold_gids(!running, sleep),
+            // A card sees its own link, and no other driver takes GIDs from it for this.
+            (false, Format::Base) => {}
             // The adapter has no way to pause a stream.
-            device.qps().for_each(|qp| qp.cut_off());
+            (true, _) if !running => device.qps().for_each(|qp| qp.cut_off()),
+            (true, _) => {}
         }
     }
 }

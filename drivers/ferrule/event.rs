@@ -8,6 +8,7 @@
 use crate::{
     adapter::Adapter,
     device::Ferrule,
+    live::Live,
     number::Pool,
     registers::Registers,
     ring::Ring, //
@@ -15,13 +16,15 @@ use crate::{
 use ferrule_hw::{
     cmd::{
         CreateEq,
+        DestroyEq,
         EqKind, //
     },
     eqe::{
         self,
         AsyncEvent,
         CompletionEvent,
-        EventKind, //
+        EventKind,
+        RawAsyncEvent, //
     },
     queue::EventQueue,
     regs,
@@ -34,12 +37,16 @@ use kernel::{
     new_spinlock_irq,
     pci,
     prelude::*,
-    sync::SpinLockIrq, //
+    sync::{
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
 use rdma::{
     pci::Vector,
     qp,
-    srq, //
+    srq,
+    sync::MaySleep, //
 };
 
 const REPLY_DEPTH: Depth = Depth::fixed::<7>();
@@ -71,18 +78,18 @@ impl Queue {
         KBox::pin_init(queue, GFP_KERNEL)
     }
 
-    /// Passes new entries to `handle`, with no lock held, and arms the queue if there were any.
+    /// Passes new entries to `handle`, with no lock held, and arms the queue.
+    ///
+    /// It does that even if there were none, since a card may disarm a queue with each interrupt.
     fn drain(&self, adapter: &Adapter<'_>, handle: impl Fn(&[u64]) -> Result<(), Malformed>) {
-        let mut entries = core::iter::from_fn(|| self.consumer.lock().pop(&self.ring)).take(BUDGET);
-        match entries.try_fold(false, |_, words| handle(&words).map(|()| true)) {
-            Ok(false) => {}
-            Ok(true) => {
-                let doorbell = self.consumer.lock().arm();
-                adapter.registers.ring(&self.ring, self.doorbell, doorbell);
+        for words in core::iter::from_fn(|| self.consumer.lock().pop(&self.ring)).take(BUDGET) {
+            // A card's is skipped. Otherwise it may have replaced one that a consumer waits for.
+            if handle(&words).is_err() && adapter.is_extended() {
+                return adapter.abandon("wrote a garbled event");
             }
-            // It may have taken the place of one that a consumer waits for.
-            Err(_) => adapter.abandon("wrote a garbled event"),
         }
+        let doorbell = self.consumer.lock().arm();
+        adapter.registers.ring(&self.ring, self.doorbell, doorbell);
     }
 }
 
@@ -117,20 +124,35 @@ impl Events {
         registers.place(&self.asynchronous.ring, regs::AEQ_RING, regs::AEQ_RECORD)?;
         registers.write(regs::AEQ_DEPTH, DEPTH.entries())
     }
+}
 
-    /// The commands that create the other queues. Only a reset ends them.
-    pub(crate) fn creations(&self) -> impl Iterator<Item = CreateEq> + '_ {
-        (1..=u8::MAX)
-            .zip(&self.completions)
-            .map(|(vector, queue)| CreateEq {
-                ring: queue.ring.address(),
-                vector,
-                eqn: Eqn(vector.into()),
-                depth: queue.ring.depth(),
-                kind: EqKind::Completion,
-                record: queue.ring.record_address(),
-            })
+/// The completion event queues in the adapter. Their memory lasts until it has been reset.
+pub(crate) type LiveQueues<'a> = KVec<Live<'a, DestroyEq, ()>>;
+
+/// Creates the event queue of each completion vector.
+pub(crate) fn create_queues<'a>(
+    adapter: &Arc<Adapter<'a>>,
+    sleep: &MaySleep,
+) -> Result<LiveQueues<'a>> {
+    let completions = &adapter.events.completions;
+    let mut queues = KVec::with_capacity(completions.len(), GFP_KERNEL)?;
+    for (vector, queue) in (1..=u8::MAX).zip(completions) {
+        let (eqn, kind) = (Eqn(vector.into()), EqKind::Completion);
+        let creation = CreateEq {
+            ring: queue.ring.address(),
+            vector,
+            eqn,
+            depth: queue.ring.depth(),
+            kind,
+            record: queue.ring.record_address(),
+        };
+        let destruction = DestroyEq { vector, eqn, kind };
+        queues.push(
+            Live::create(adapter, creation, destruction, (), sleep)?,
+            GFP_KERNEL,
+        )?;
     }
+    Ok(queues)
 }
 
 /// Handles an interrupt. An event for an object that has gone is dropped.
@@ -168,7 +190,15 @@ fn notify(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Result<(), Malfo
 }
 
 fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Result<(), Malformed> {
-    let AsyncEvent { kind, object, .. } = AsyncEvent::decode(words)?;
+    let RawAsyncEvent { kind, object, .. } = RawAsyncEvent::decode(words)?;
+    if kind > EventKind::Other as u8 && !device.adapter.is_extended() {
+        // As upstream's driver does, this tells the consumer and leaves the queue pair as it is.
+        if let Some(qp) = device.qp(object) {
+            qp.report(qp::Event::Fatal);
+        }
+        return Ok(());
+    }
+    let kind = AsyncEvent::decode(words)?.kind;
     let numbers = &device.numbers;
     let on_qp = |event| {
         let number = known(&numbers.qps, object).or(known(&numbers.gsi, object))?;

@@ -13,7 +13,7 @@
 //! 3. The mutex of the requests that await an answer.
 //! 4. A completion queue.
 //! 5. A send, receive or shared receive queue.
-//! 6. The command queue, an event queue or a pool of numbers.
+//! 6. The command queue, an event queue, a pool of numbers or the list of retained objects.
 //!
 //! All but the mutexes are spinlocks that turn interrupts off. No consumer's callback runs under
 //! any of them.
@@ -27,7 +27,9 @@ mod command;
 mod context;
 mod cq;
 mod device;
+mod doorbells;
 mod event;
+mod live;
 mod monitor;
 mod mr;
 mod mw;

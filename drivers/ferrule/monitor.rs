@@ -30,6 +30,7 @@ pub(crate) fn run(device: &Device<Ferrule<'_>>, sleep: &MaySleep) -> Option<Dead
     }
     // Any answer will do, and the lack of one abandons the adapter.
     let _ = adapter.execute(QueryFirmware, sleep);
+    adapter.destroy_retained(sleep);
 
     let abandoned = adapter.is_abandoned();
     if abandoned {

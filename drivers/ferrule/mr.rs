@@ -3,11 +3,15 @@
 //! Memory regions.
 
 use crate::{
-    adapter::Live,
     context::Context,
     device::Ferrule,
+    live::{
+        Live,
+        Resources, //
+    },
     number::Number,
     pd::Pd,
+    placement::order,
     translation::Translation, //
 };
 use ferrule_hw::{
@@ -33,7 +37,14 @@ use ferrule_hw::{
     DmaAddress,
     Key, //
 };
-use kernel::prelude::*;
+use kernel::{
+    page,
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
 use rdma::{
     dma::Words,
     mr::{
@@ -100,6 +111,10 @@ impl Mapped {
             page_shift: self.page_shift,
             pages: self.pages,
             levels: self.translation.levels,
+            table_order: match self.translation.levels {
+                0 | 1 => 0,
+                _ => order(page::PAGE_SIZE),
+            },
             addresses: self.translation.addresses,
             ..command(key, pd, RegionKind::Normal, access)
         };
@@ -115,11 +130,25 @@ enum Backing {
     Dma,
 }
 
-pub(crate) struct Mr<'a> {
-    _live: Live<'a, DeregisterRegion>,
+struct MrResources {
     backing: Backing,
     _number: Number,
+}
+
+impl Resources for MrResources {}
+
+pub(crate) struct Mr<'a> {
+    live: Live<'a, DeregisterRegion, MrResources>,
+    /// The key that it was created with.
     key: Key,
+    /// The key of its last fast registration, or else the same.
+    current_key: Atomic<u32>,
+}
+
+impl Drop for Mr<'_> {
+    fn drop(&mut self) {
+        self.live.destruction.key = Key(self.current_key.load(Relaxed));
+    }
 }
 
 /// The command for a region with no pages.
@@ -147,12 +176,20 @@ impl<'a> Mr<'a> {
         backing: Backing,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        Ok(Self {
-            _live: Live::create(&device.adapter, command, DeregisterRegion { key }, sleep)?,
+        let resources = MrResources {
             backing,
             _number: number,
+        };
+        let destruction = DeregisterRegion { key };
+        Ok(Self {
+            live: Live::create(&device.adapter, command, destruction, resources, sleep)?,
             key,
+            current_key: Atomic::new(key.0),
         })
+    }
+
+    fn backing(&self) -> &Backing {
+        &self.live.resources.backing
     }
 }
 
@@ -197,7 +234,7 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
 
 impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
     fn registered(&self) -> Option<(&Umem, mr::Access)> {
-        match &self.backing {
+        match self.backing() {
             Backing::User(mapped, access) => Some((&mapped.region.memory, *access)),
             Backing::Fast(_) | Backing::Dma => None,
         }
@@ -209,7 +246,7 @@ impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
         to: Reregistration<'_, Ferrule<'a>>,
         sleep: &MaySleep,
     ) -> Result {
-        let Backing::User(mapped, access) = &mut self.backing else {
+        let Backing::User(mapped, access) = &mut self.live.resources.backing else {
             return Err(EINVAL);
         };
         let moved = to.region.map(|region| Mapped::new(device, region));
@@ -227,6 +264,9 @@ impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
 
 impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
     fn new_fast(device: &Ferrule<'a>, pd: &Pd, pages: u32, sleep: &MaySleep) -> Result<Self> {
+        // The page size is fixed here, before the consumer says whether it maps the CPU's pages or
+        // those of 4 KiB, as NVMe does. So the table has room for the former in pieces.
+        let pages = pages * (page::PAGE_SIZE / PAGE_SIZE) as u32;
         let table = Words::zeroed(device.adapter.pdev().as_ref(), pages.try_into()?)?;
         // Each registration brings its own rights.
         let most =
@@ -238,8 +278,15 @@ impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
         Self::register(device, (number, key), command, Backing::Fast(table), sleep)
     }
 
+    fn page_size(&self, size: u32) -> u32 {
+        match size as usize {
+            page::PAGE_SIZE => PAGE_SIZE as u32,
+            _ => size,
+        }
+    }
+
     fn set_page(&self, index: u32, address: u64, size: u32) -> Result {
-        match &self.backing {
+        match self.backing() {
             // The page size was fixed when the region was made.
             Backing::Fast(table) if size as usize == PAGE_SIZE => {
                 table.store(index.try_into()?, address)
@@ -254,12 +301,13 @@ pub(crate) fn registration(
     request: &wr::Registration<'_, Ferrule<'_>>,
 ) -> Result<sqe::Registration> {
     let (region, key) = (request.region, Key(request.key));
-    let Backing::Fast(table) = &region.backing else {
+    let Backing::Fast(table) = region.backing() else {
         return Err(EINVAL);
     };
     if key.index() != region.key.index() {
         return Err(EINVAL);
     }
+    region.current_key.store(key.0, Relaxed);
     let first_pages = || core::array::from_fn(|index| DmaAddress(table.load(index).unwrap_or(0)));
     Ok(sqe::Registration {
         key,

@@ -3,8 +3,8 @@
 //! Memory windows. They share the regions' indices, and end by the same command.
 
 use crate::{
-    adapter::Live,
     device::Ferrule,
+    live::Live,
     number::Number,
     pd::Pd, //
 };
@@ -25,8 +25,7 @@ use rdma::{
 };
 
 pub(crate) struct Mw<'a> {
-    _live: Live<'a, DeregisterRegion>,
-    _number: Number,
+    _live: Live<'a, DeregisterRegion, Number>,
 }
 
 impl<'a> Windows for Ferrule<'a> {
@@ -43,8 +42,13 @@ impl<'a> Windows for Ferrule<'a> {
             },
         };
         let window = Mw {
-            _live: Live::create(&self.adapter, command, DeregisterRegion { key }, sleep)?,
-            _number: number,
+            _live: Live::create(
+                &self.adapter,
+                command,
+                DeregisterRegion { key },
+                number,
+                sleep,
+            )?,
         };
         Ok((window, key.0))
     }

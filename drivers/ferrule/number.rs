@@ -8,6 +8,10 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         Arc,
         SpinLockIrq, //
     }, //
@@ -88,6 +92,8 @@ impl Pool {
 pub(crate) struct Number {
     pool: Arc<Pool>,
     bit: u32,
+    /// Whether another value has taken over the duty to release it.
+    transferred: AtomicFlag,
 }
 
 impl Number {
@@ -95,8 +101,20 @@ impl Number {
     pub(crate) fn take(pool: &Arc<Pool>) -> Result<Self> {
         let start = random::u32().checked_rem(pool.size()).ok_or(ENOMEM)?;
         let bit = pool.state.lock().take(start as usize).ok_or(ENOMEM)? as u32;
-        let pool = pool.clone();
-        Ok(Self { pool, bit })
+        Ok(Self {
+            pool: pool.clone(),
+            bit,
+            transferred: AtomicFlag::new(false),
+        })
+    }
+
+    /// Returns a value that keeps the number taken, in place of this one.
+    pub(crate) fn transfer(&self) -> Self {
+        Self {
+            pool: self.pool.clone(),
+            bit: self.bit,
+            transferred: AtomicFlag::new(self.transferred.xchg(true, Relaxed)),
+        }
     }
 
     pub(crate) fn get(&self) -> u32 {
@@ -106,6 +124,8 @@ impl Number {
 
 impl Drop for Number {
     fn drop(&mut self) {
-        self.pool.state.lock().release(self.bit);
+        if !self.transferred.load(Relaxed) {
+            self.pool.state.lock().release(self.bit);
+        }
     }
 }

@@ -15,7 +15,13 @@ use ferrule_hw::{
     ring::Depth,
     DmaAddress, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sizes::{
+        SZ_1M,
+        SZ_32M, //
+    }, //
+};
 
 /// Where a ring is, in the terms that the commands for every kind of queue use.
 #[derive(Clone, Copy)]
@@ -34,18 +40,35 @@ pub(crate) fn order(page_size: usize) -> u8 {
 }
 
 impl Placement {
-    /// Each piece of a kernel ring passes for a page.
-    pub(crate) fn of(ring: &Ring) -> Result<Self> {
-        let mut addresses = [DmaAddress(0); INLINE_PAGES];
-        addresses[0] = ring.address();
+    /// Describes a kernel ring to a command that has room for `inline` pages.
+    ///
+    /// A ring of one piece passes for the start of a page of `contiguous` bytes, as in upstream's
+    /// driver. Otherwise each piece passes for a page, like those of a process's ring.
+    fn of(ring: &Ring, inline: usize, contiguous: usize) -> Result<Self> {
+        let (mut addresses, pages) = ([DmaAddress(0); INLINE_PAGES], ring.pieces().len());
+        let table = pages > inline;
+        match table {
+            true => addresses[0] = ring.address(),
+            false => (addresses.iter_mut().zip(ring.pieces())).for_each(|(to, piece)| *to = piece),
+        }
         Ok(Self {
             depth: ring.depth(),
-            page_order: order(ring.depth().block_bytes().min(PIECE_SIZE)),
+            page_order: order(if pages == 1 { contiguous } else { PIECE_SIZE }),
             offset: 0,
-            pages: ring.pieces().try_into()?,
-            table: ring.pieces() > 1,
+            pages: pages.try_into()?,
+            table,
             addresses,
         })
+    }
+
+    /// Describes the ring of a kernel completion queue or shared receive queue.
+    pub(crate) fn of_queue(ring: &Ring) -> Result<Self> {
+        Self::of(ring, 1, SZ_32M)
+    }
+
+    /// Describes one of the rings of a kernel queue pair.
+    pub(crate) fn of_queue_pair(ring: &Ring) -> Result<Self> {
+        Self::of(ring, INLINE_PAGES, SZ_1M)
     }
 
     /// The extensions' form of a ring that has only one address.

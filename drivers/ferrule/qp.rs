@@ -7,13 +7,17 @@ mod kernel_queues;
 mod multicast;
 mod request;
 mod state;
+mod teardown;
 mod user_queues;
 
 use crate::{
-    adapter::Live,
     device::{
         garbled,
         Ferrule, //
+    },
+    live::{
+        Live,
+        Resources, //
     },
     number::Number,
     placement::Placement,
@@ -76,6 +80,7 @@ use rdma::{
         SendRequests, //
     }, //
 };
+use teardown::Teardown;
 use user_queues::UserQueues;
 
 /// A queue pair's two of something.
@@ -109,11 +114,24 @@ enum Owner {
     User(UserQueues),
 }
 
-#[pin_data]
-pub(crate) struct Qp<'a> {
-    live: Live<'a, DestroyQp>,
+struct QpResources {
     owner: Owner,
     number: Number,
+}
+
+impl Resources for QpResources {
+    fn orphan(&mut self) {
+        if let Owner::User(queues) = &mut self.owner {
+            queues.orphan();
+        }
+    }
+}
+
+#[pin_data]
+pub(crate) struct Qp<'a> {
+    /// First, so that it is dropped before the queue pair is destroyed.
+    teardown: Option<Teardown<'a>>,
+    live: Live<'a, DestroyQp, QpResources>,
     service: Service,
     format: Format,
     /// Whether the adapter is given its attributes. Otherwise they have fixed values.
@@ -150,7 +168,7 @@ fn work_ring(cqn: Cqn, ring: Option<Located>) -> WorkRing {
 
 impl Qp<'_> {
     fn qpn(&self) -> Qpn {
-        Qpn(self.number.get())
+        Qpn(self.live.resources.number.get())
     }
 
     pub(crate) fn is_datagram(&self) -> bool {
@@ -159,7 +177,7 @@ impl Qp<'_> {
 
     /// Its queues, or `EINVAL` if they are a process's.
     pub(crate) fn kernel(&self) -> Result<&KernelQueues> {
-        match &self.owner {
+        match &self.live.resources.owner {
             Owner::Kernel(queues) => Ok(queues),
             Owner::User(_) => Err(EINVAL),
         }
@@ -256,15 +274,16 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         {
             return Err(EINVAL);
         }
+        let pages = user.and_then(|user| user.context.doorbells.own);
         let base = CreateQp {
             qpn,
             pdn: init.pd.pdn(),
             service,
             send: work_ring(init.send_cq.cqn(), rings.send),
             receive: work_ring(init.receive_cq.cqn(), rings.receive),
-            doorbells: user.map(|user| QpDoorbells {
-                send: user.context.doorbells.send,
-                receive: user.context.doorbells.receive,
+            doorbells: pages.map(|pages| QpDoorbells {
+                send: pages.send,
+                receive: pages.receive,
             }),
         };
         let command: Command = match format {
@@ -287,11 +306,8 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             .transpose()?;
         let last_receive = init.srq.map(|_| AtomicFlag::new(false));
         let applies_attributes = device.applies_attributes(format);
-        // `live` is made last, so that there is no moment at which it could be dropped after the
-        // memory that it guards.
+        let resources = QpResources { owner, number };
         Ok(try_pin_init!(Self {
-            owner,
-            number,
             service,
             format,
             applies_attributes,
@@ -302,17 +318,18 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             iwarp,
             live: {
                 let reply = device.adapter.execute(command, sleep)?;
-                let live = Live::adopt(&device.adapter, DestroyQp { qpn });
+                let live = Live::adopt(&device.adapter, DestroyQp { qpn }, resources);
                 if let Some(iwarp) = iwarp {
                     iwarp.set_cookie(QpCookie::decode(&reply).map_err(garbled)?);
                 }
                 live
             },
+            teardown: (*format == Format::Base).then(|| Teardown::new(device, qpn)),
         }))
     }
 
     fn number(&self) -> u32 {
-        self.number.get()
+        self.qpn().0
     }
 
     fn capacity(&self) -> Capacity {

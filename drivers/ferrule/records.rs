@@ -6,12 +6,10 @@
 //! `RLIMIT_MEMLOCK`.
 
 use crate::device::Ferrule;
-use ferrule_hw::{
-    limits::PAGE_SIZE,
-    DmaAddress, //
-};
+use ferrule_hw::DmaAddress;
 use kernel::{
     new_mutex,
+    page::PAGE_SIZE,
     prelude::*,
     rbtree::RBTree,
     sync::{
@@ -54,7 +52,8 @@ impl Records {
 
 /// One queue's records, pinned until this value is dropped.
 pub(crate) struct Record {
-    records: Arc<Records>,
+    /// `None` once the process may have reused the address.
+    records: Option<Arc<Records>>,
     page: (AddressSpace, u64),
     /// The page again, so that a write need not wait for the lock, which is held across page faults.
     memory: Arc<Umem>,
@@ -85,7 +84,7 @@ impl Record {
         let page = pages.get_mut(&key).ok_or(EINVAL)?;
         page.users += 1;
         Ok(Self {
-            records: records.clone(),
+            records: Some(records.clone()),
             page: key,
             memory: page.memory.clone(),
             offset: offset as usize,
@@ -97,11 +96,14 @@ impl Record {
     pub(crate) fn write(&self, offset: usize, value: u8) -> Result {
         self.memory.write(self.offset + offset, &[value])
     }
-}
 
-impl Drop for Record {
-    fn drop(&mut self) {
-        let mut pages = self.records.pages.lock();
+    /// Keeps the page pinned for the adapter, but no longer offers it to new queues: the process may
+    /// map another page at its address.
+    pub(crate) fn orphan(&mut self) {
+        let Some(records) = self.records.take() else {
+            return;
+        };
+        let mut pages = records.pages.lock();
         let unused = pages.get_mut(&self.page).is_some_and(|page| {
             page.users -= 1;
             page.users == 0
@@ -109,5 +111,11 @@ impl Drop for Record {
         if unused {
             pages.remove(&self.page);
         }
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.orphan();
     }
 }

@@ -23,11 +23,10 @@ use kernel::{
 };
 use rdma::sync::MaySleep;
 
-// Doorbell pages are counted, and mapped into processes, in pages of both kinds.
-static_assert!(kernel::page::PAGE_SIZE == limits::PAGE_SIZE);
-
-/// The registers and the kernel's doorbell pages.
+/// The least that the BAR holds: the registers, and the doorbell pages that have fixed places.
 const SIZE: usize = regs::KERNEL_COMPLETION_PAGE.offset() + limits::PAGE_SIZE;
+
+const RESET_SECONDS: u32 = 2;
 
 /// The function's registers. Dropping them resets it, and takes it off the bus.
 pub(crate) struct Registers<'a> {
@@ -39,6 +38,12 @@ impl<'a> Registers<'a> {
     pub(crate) fn new(pdev: &'a pci::Device<Bound>) -> Result<Self> {
         let bar = pdev.iomap_region_sized(regs::REGISTER_BAR, c"ferrule")?;
         Ok(Self { pdev, bar })
+    }
+
+    /// Whether the BAR has a doorbell at `offset`.
+    pub(crate) fn has_doorbell(&self, offset: usize) -> bool {
+        let length = self.pdev.resource_len(regs::REGISTER_BAR);
+        length.is_ok_and(|length| offset as u64 + 8 <= length)
     }
 
     pub(crate) fn read(&self, offset: usize) -> Result<u32> {
@@ -64,8 +69,20 @@ impl<'a> Registers<'a> {
         if ring.is_watched() {
             return;
         }
-        // Every caller's offset is a kernel doorbell, and `SIZE` covers those.
+        // Every caller's offset is that of a kernel doorbell, which is in the BAR.
         let _ = self.bar.try_write64(doorbell, offset);
+    }
+
+    /// Resets a function that asks for it, or that an earlier kernel has left running.
+    pub(crate) fn reset_if_in_use(&self, sleep: &MaySleep) -> Result {
+        if self.read(regs::VERSION)? == regs::VERSION_NEEDING_RESET {
+            return self.control(regs::RESET, RESET_SECONDS, sleep);
+        }
+        if self.read(regs::STATUS)? & regs::INIT != 0 {
+            // Other versions are not known to say when they are done.
+            let _ = self.control(regs::RESET, RESET_SECONDS, sleep);
+        }
+        Ok(())
     }
 
     /// Asks for [`regs::INIT`] or [`regs::RESET`], and waits up to `seconds` until it is done.
@@ -88,7 +105,7 @@ impl<'a> Registers<'a> {
 impl Drop for Registers<'_> {
     fn drop(&mut self) {
         // Whether or not it answers, the function reaches no memory after the second step.
-        let _ = self.control(regs::RESET, 2, &MaySleep::claim());
+        let _ = self.control(regs::RESET, RESET_SECONDS, &MaySleep::claim());
         rdma::pci::stop_dma(self.pdev);
     }
 }

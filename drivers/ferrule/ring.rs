@@ -67,9 +67,9 @@ impl Ring {
         self.depth
     }
 
-    /// How many contiguous pieces it has, all of one size.
-    pub(crate) fn pieces(&self) -> usize {
-        self.pieces.len()
+    /// The addresses of its contiguous pieces, which are all of one size.
+    pub(crate) fn pieces(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
+        self.pieces.iter().map(|piece| DmaAddress(piece.address()))
     }
 
     /// Where its only piece is, or else the table of them.

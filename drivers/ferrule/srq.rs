@@ -3,11 +3,11 @@
 //! Shared receive queues.
 
 use crate::{
-    adapter::Live,
     device::{
         garbled,
         Ferrule, //
     },
+    live::Live,
     number::Number,
     pd::Pd,
     placement::Placement,
@@ -96,7 +96,8 @@ struct Extent {
 }
 
 pub(crate) struct Srq<'a> {
-    live: Live<'a, DestroySrq>,
+    /// First, so that the adapter has destroyed the queue, or been stopped, before the rest goes.
+    live: Live<'a, DestroySrq, ()>,
     owner: Owner,
     extent: Pin<KBox<Mutex<Extent>>>,
     number: Number,
@@ -143,7 +144,10 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
             )
         } else {
             let kernel = KernelSrq::new(device, geometry)?;
-            let (placement, address) = (Placement::of(&kernel.ring)?, kernel.ring.record_address());
+            let (placement, address) = (
+                Placement::of_queue(&kernel.ring)?,
+                kernel.ring.record_address(),
+            );
             (placement, address, None, Owner::Kernel(kernel))
         };
         let extent = Extent {
@@ -161,7 +165,7 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
             record,
         };
         Ok(Self {
-            live: Live::create(&device.adapter, command, DestroySrq { srqn }, sleep)?,
+            live: Live::create(&device.adapter, command, DestroySrq { srqn }, (), sleep)?,
             owner,
             extent,
             number,

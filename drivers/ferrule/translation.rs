@@ -5,19 +5,19 @@
 use ferrule_hw::{
     limits::{
         INLINE_PAGES,
-        MAX_TABLE_LEVELS,
-        PAGE_SIZE, //
+        MAX_TABLE_LEVELS, //
     },
     DmaAddress, //
 };
 use kernel::{
     device::Bound,
+    page::PAGE_SIZE,
     pci,
     prelude::*, //
 };
 use rdma::dma::Words;
 
-/// The entries in each table of a tree.
+/// The entries in each table of a tree, which is one of the CPU's pages.
 const FAN_OUT: usize = PAGE_SIZE / 8;
 
 /// The way from a command to a list of pages.

@@ -7,6 +7,7 @@
 #include <linux/fdtable.h>
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
+#include <linux/ratelimit.h>
 #include <linux/tcp.h>
 #include <net/ip.h>
 #include <net/ipv6.h>
@@ -28,6 +29,13 @@
 struct ib_device *rust_helper_ib_alloc_device(size_t size)
 {
 	return _ib_alloc_device(size, &init_net);
+}
+
+bool rust_helper_rdma_log_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, "rdma");
 }
 
 struct device *rust_helper_ib_device_dev(struct ib_device *device)

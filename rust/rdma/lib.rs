@@ -68,6 +68,7 @@ pub mod gid;
 mod health;
 pub mod iw;
 mod ledger;
+pub mod log;
 pub mod mmap;
 pub mod mr;
 pub mod multicast;

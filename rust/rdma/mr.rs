@@ -111,6 +111,13 @@ pub trait FastRegion<T: Provider>: MemoryRegion<T> {
     /// Makes a region, as yet invalid, with room for `pages` pages, at most the device's limit.
     fn new_fast(device: &T, pd: &T::Pd, pages: u32, sleep: &MaySleep) -> Result<Self>;
 
+    /// The size of the pages that [`Self::set_page`] is given when a consumer maps pages of `size`.
+    ///
+    /// A smaller power of two has each page given in pieces. Any other answer is ignored.
+    fn page_size(&self, size: u32) -> u32 {
+        size
+    }
+
     /// Notes that page `index` of the next registration is `size` bytes at `address`.
     ///
     /// The pages come in order, from zero. An error ends the list before this page.
@@ -208,10 +215,16 @@ pub(crate) unsafe extern "C" fn map_scatterlist<T: Provider<Mr: FastRegion<T>>>(
     count: c_int,
     offset: *mut c_uint,
 ) -> c_int {
-    // SAFETY: The core passes one of our regions, and its consumer's mapped scatterlist.
+    // SAFETY: The core passes one of our regions, whose page size it has just set.
+    let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
+    let piece = Some(object.region.page_size(size)).filter(|piece| piece.is_power_of_two());
+    object.pages.store(0, Relaxed);
+    // SAFETY: The scatterlist is mapped, and the consumer leaves the region alone during this call.
     unsafe {
-        MrObject::<T>::from_raw(raw).pages.store(0, Relaxed);
-        bindings::ib_sg_to_pages(raw, list, count, offset, Some(add_page::<T>))
+        (*raw).page_size = piece.map_or(size, |piece| piece.min(size));
+        let mapped = bindings::ib_sg_to_pages(raw, list, count, offset, Some(add_page::<T>));
+        (*raw).page_size = size;
+        mapped
     }
 }
 

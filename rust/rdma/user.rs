@@ -85,6 +85,12 @@ impl Udata<'_> {
     }
 }
 
+/// Whether the current task has `CAP_SYS_RAWIO`, and so may be given registers that others share.
+pub fn has_raw_io() -> bool {
+    // SAFETY: The argument is a valid capability.
+    unsafe { bindings::capable(bindings::CAP_SYS_RAWIO as c_int) }
+}
+
 /// Tells apart the processes that share a context, as after `fork` or an import.
 ///
 /// No other process has the same value while memory that this one pinned is still pinned.

@@ -136,6 +136,55 @@ static bool inline_send_takes_256_bytes(struct rig *rig)
 	return rig_reconnect(rig) && sends_inline(rig, 256);
 }
 
+static bool list_of_receives_is_filled_in_order(struct rig *rig)
+{
+	enum { COUNT = 4, PIECE = 77 };
+	struct ib_recv_wr wrs[COUNT];
+	struct ib_sge sges[COUNT];
+
+	for (int i = 0; i < COUNT; i++) {
+		sges[i] = dma_sge(&rig->b, i * PIECE, PIECE);
+		wrs[i] = (struct ib_recv_wr){
+			.next = i < COUNT - 1 ? &wrs[i + 1] : NULL,
+			.wr_cqe = &rig->b.cqe,
+			.sg_list = &sges[i],
+			.num_sge = 1,
+		};
+	}
+	CHECK(!ib_post_recv(rig->b.qp, wrs, NULL));
+
+	fill(&rig->a, 0, COUNT * PIECE);
+	for (int i = 0; i < COUNT; i++) {
+		struct ib_sge sge = dma_sge(&rig->a, i * PIECE, PIECE);
+		struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
+
+		CHECK(performs(&rig->a, &wr, IB_WC_SEND));
+		CHECK(completes(&rig->b, IB_WC_SUCCESS, NULL));
+	}
+	return holds(&rig->b, 0, COUNT * PIECE);
+}
+
+/* Ferrule's send ring is then in two pieces, and the writes run on into the second. */
+static bool send_queue_of_2048_requests_carries_them_all(struct rig *rig)
+{
+	enum { ROUNDS = 140, COUNT = QUEUE_DEPTH / 2 };
+
+	rig->cap.max_send_wr = 2048;
+	CHECK(rig_reconnect(rig));
+	for (int round = 0; round < ROUNDS; round++) {
+		struct ib_sge sge = dma_sge(&rig->a, 0, 0);
+		struct ib_rdma_wr write = {
+			.wr = { .opcode = IB_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1 },
+		};
+
+		for (int i = 0; i < COUNT; i++)
+			CHECK(post_send(&rig->a, &write.wr));
+		for (int i = 0; i < COUNT; i++)
+			CHECK(completes(&rig->a, IB_WC_SUCCESS, NULL));
+	}
+	return sends(rig, 100);
+}
+
 /* Neither ring is contiguous, and the sends run on through several pieces of theirs. */
 static bool the_largest_queues_carry_messages(struct rig *rig)
 {
@@ -240,6 +289,8 @@ const struct test_case message_cases[] = {
 	TEST_CASE(callbacks_run_from_softirq_on_every_vector),
 	TEST_CASE(callbacks_run_from_a_workqueue),
 	TEST_CASE(no_callback_is_lost_as_the_queues_wrap),
+	TEST_CASE(list_of_receives_is_filled_in_order),
+	TEST_CASE(send_queue_of_2048_requests_carries_them_all),
 	TEST_CASE(send_gathers_elements_and_carries_immediate_data),
 	EXTENDED_CASE(message_is_gathered_from_and_scattered_to_16_elements),
 	TEST_CASE(inline_send_takes_a_kernel_address),

@@ -15,10 +15,9 @@ use ferrule_hw::{
         Completion,
         Source, //
     },
-    doorbell,
+    doorbell::CompletionDoorbell,
     extended::Format,
     queue::CompletionQueue,
-    regs,
     ring::{
         Depth,
         BLOCK_WORDS, //
@@ -97,6 +96,8 @@ impl Consumer {
 pub(crate) struct KernelCq {
     cqn: Cqn,
     pub(super) ring: Ring,
+    /// The offset of its doorbell.
+    doorbell: usize,
     #[pin]
     consumer: SpinLockIrq<Consumer>,
     events: Atomic<u32>,
@@ -109,9 +110,12 @@ impl KernelCq {
             links: RBTree::new(),
             flushing: false,
         };
-        let kernel = try_pin_init!(Self {
+        let ring = Ring::new(device.adapter.pdev(), depth, BLOCK_WORDS)?;
+        ring.set_record(CompletionDoorbell::before_first(cqn).encode()[0]);
+        let kernel = pin_init!(Self {
             cqn,
-            ring: Ring::new(device.adapter.pdev(), depth, BLOCK_WORDS)?,
+            ring,
+            doorbell: device.doorbells.completion,
             consumer <- new_spinlock_irq!(consumer),
             events: Atomic::new(0),
         });
@@ -149,8 +153,8 @@ impl KernelCq {
             }
             result
         });
-        // It may have taken the place of one that the consumer waits for.
-        if result.is_err() {
+        // A card's is skipped. Otherwise it may have replaced one that the consumer waits for.
+        if result.is_err() && device.adapter.is_extended() {
             device.adapter.abandon("wrote a garbled completion");
         }
     }
@@ -197,12 +201,11 @@ impl KernelCq {
 
     /// Asks for the next event, and returns whether completions are waiting.
     pub(super) fn arm(&self, registers: &Registers<'_>, notify: Notify) -> bool {
-        let offset = regs::KERNEL_COMPLETION_PAGE.offset() + doorbell::completion_offset(self.cqn);
         let Consumer {
             queue, flushing, ..
         } = &mut *self.consumer.lock();
         let doorbell = queue.arm(notify == Notify::Solicited, self.events.load(Relaxed) as u8);
-        registers.ring(&self.ring, offset, doorbell);
+        registers.ring(&self.ring, self.doorbell, doorbell);
         *flushing || !queue.is_empty(&self.ring)
     }
 }

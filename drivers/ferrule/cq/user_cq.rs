@@ -77,6 +77,12 @@ impl UserCq {
         }
         first
     }
+
+    /// Has the last word with the provider, and keeps the memory only for the adapter.
+    pub(super) fn orphan(&mut self) {
+        self.start_software_flush();
+        self.record.orphan();
+    }
 }
 
 impl Drop for UserCq {

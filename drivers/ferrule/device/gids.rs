@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The GID table, which the adapter has only while the network device is up and has a carrier.
+//! The GID table.
 //!
-//! The core does not remove an entry that a queue pair still uses, so that alone would let a
-//! connection run on through a port that is down.
+//! The emulated adapter cannot see the state of the network device, and the core keeps most entries
+//! while that is down. So an adapter with the extensions has its GIDs only while the network device
+//! is up and has a carrier. Otherwise a connection would run on through a port that is down.
 
 use super::Ferrule;
 use ferrule_hw::{
@@ -63,7 +64,10 @@ impl Ferrule<'_> {
             delete: true,
             gid: [0; 16],
         };
-        self.adapter.destroy(command, Some(sleep));
+        // A card's refusal has been logged. A later attempt could delete the index's next GID.
+        if self.adapter.execute(command, sleep).is_err() && self.adapter.is_extended() {
+            self.adapter.abandon("would not delete a GID");
+        }
     }
 
     /// Takes every GID from the adapter, or gives them all back.

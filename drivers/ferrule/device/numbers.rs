@@ -29,13 +29,15 @@ pub(crate) struct Numbers {
     pub(crate) qps: Arc<Pool>,
     /// Just [`Qpn::GSI`].
     pub(crate) gsi: Arc<Pool>,
+    /// No other driver creates a region on a card with any tag but zero.
+    has_random_tags: bool,
 }
 
 impl Numbers {
     /// Commands have 20 bits for a number.
     pub(super) const BITS: u8 = 20;
 
-    pub(super) fn new(capabilities: &Capabilities) -> Result<Self> {
+    pub(super) fn new(capabilities: &Capabilities, has_random_tags: bool) -> Result<Self> {
         let below = |limit: u32| limit.min(1 << Self::BITS);
         let after_gsi = Qpn::GSI.0 + 1;
         Ok(Self {
@@ -46,13 +48,15 @@ impl Numbers {
             cqs: Pool::new(1..below(capabilities.completion_queues()))?,
             qps: Pool::new(after_gsi..below(capabilities.queue_pairs()))?,
             gsi: Pool::new(Qpn::GSI.0..after_gsi)?,
+            has_random_tags,
         })
     }
 
-    /// Takes the index of a new region or window, and makes its first key.
+    /// Takes the index of a new region or window, and makes its first key. The index is random.
     pub(crate) fn take_key(&self) -> Result<(Number, Key)> {
         let number = Number::take(&self.regions)?;
-        let key = Key::new(number.get(), random::u32() as u8);
+        let tag = if self.has_random_tags { random::u32() as u8 } else { 0 };
+        let key = Key::new(number.get(), tag);
         Ok((number, key))
     }
 }

@@ -191,6 +191,9 @@ impl Session<'_, '_> {
             IwarpState::Error => State::Error,
             _ => State::SendDrained,
         };
+        if let Some(teardown) = &self.qp.teardown {
+            teardown.note(state);
+        }
         self.qp.change(command, next, self.sleep)
     }
 
@@ -201,7 +204,11 @@ impl Session<'_, '_> {
     }
 
     /// Stops the queue pair and flushes it, then ends its connection, even if the adapter refuses.
-    fn close(&mut self, how: IwarpState) -> Result {
+    fn close(&mut self, mut how: IwarpState) -> Result {
+        // Only a connection can be closed.
+        if self.state() != State::ReadyToSend {
+            how = IwarpState::Error;
+        }
         let mut result = Ok(());
         if self.state() != State::Error {
             result = self.tell(how);
@@ -219,6 +226,13 @@ impl Session<'_, '_> {
     }
 
     fn reset(&mut self) -> Result {
+        // A card has no known way back to IDLE, so a queue pair that has been used stays in ERROR.
+        if !self.iwarp.extended {
+            return match (self.state(), &*self.link) {
+                (State::Init | State::ReadyToReceive, Link::None) => self.open(State::Init),
+                _ => self.close(IwarpState::Error),
+            };
+        }
         if self.state() != State::Reset || !matches!(*self.link, Link::None) {
             // The adapter forgets posted requests only on the way from an error.
             self.close(IwarpState::Error)?;

@@ -19,12 +19,12 @@ use crate::{
 use ferrule_hw::{
     cmd::Reflush,
     doorbell,
+    extended::Format,
     queue::{
         self,
         Geometry,
         Slot, //
     },
-    regs,
     ring::BLOCK_WORDS,
     sqe::SendEntry,
     Qpn, //
@@ -92,7 +92,10 @@ impl<Q: Unpin> Half<Q> {
     }
 
     fn locate(&self) -> Result<Located> {
-        Ok((Placement::of(&self.ring)?, self.ring.record_address()))
+        Ok((
+            Placement::of_queue_pair(&self.ring)?,
+            self.ring.record_address(),
+        ))
     }
 
     /// Forgets what the adapter has been told.
@@ -104,6 +107,7 @@ impl<Q: Unpin> Half<Q> {
 
 pub(crate) struct KernelQueues {
     qpn: Qpn,
+    format: Format,
     links: Both<Link>,
     send: MaybeHalf<SendQueue>,
     receive: MaybeHalf<ReceiveQueue>,
@@ -123,11 +127,11 @@ impl KernelQueues {
         qpn: Qpn,
         shape: Shape,
     ) -> Result<Self> {
-        let send_doorbell = regs::KERNEL_SEND_PAGE.offset();
-        let receive_doorbell = regs::KERNEL_RECEIVE_PAGE.offset() + doorbell::receive_offset(qpn);
+        let (send_doorbell, receive_doorbell) = (device.doorbells.send, device.doorbells.receive);
         let srq = init.srq.map(Srq::kernel).transpose()?;
         Ok(Self {
             qpn,
+            format: device.format(),
             links: Both {
                 send: Link::new(init.send_cq.kernel()?, qpn, Side::Send, None)?,
                 receive: Link::new(init.receive_cq.kernel()?, qpn, Side::Receive, srq)?,
@@ -205,19 +209,28 @@ impl KernelQueues {
         let _ = adapter.submit(command);
     }
 
-    /// Has `fill` post to `half`, and rings once for all that it posted, even if it then failed.
+    /// Has `fill` post to `half`, and rings for all that it posted, even if it then failed. That
+    /// takes one doorbell, unless the adapter wants to hear of them `one_by_one`.
     fn post<Q: Unpin>(
         &self,
         adapter: &Adapter<'_>,
         half: &MaybeHalf<Q>,
-        doorbell: impl FnOnce(&Q) -> u64,
+        doorbell: impl Fn(&Q) -> u64,
+        one_by_one: bool,
         fill: impl FnOnce(&mut Q, &Ring) -> Result,
     ) -> Result {
         // A queue with room for no request is always full.
         let half = half.as_ref().ok_or(ENOMEM)?;
         let mut queue = half.queue.lock();
+        let before = doorbell(&queue);
         let result = fill(&mut queue, &half.ring);
-        (adapter.registers).ring(&half.ring, half.doorbell, doorbell(&queue));
+        let after = doorbell(&queue);
+        let ring = |value| adapter.registers.ring(&half.ring, half.doorbell, value);
+        if one_by_one {
+            doorbell::one_by_one(before, after).for_each(ring);
+        } else if after != before {
+            ring(after);
+        }
         drop(queue);
         self.reflush(adapter);
         result
@@ -230,12 +243,18 @@ impl KernelQueues {
         requests: &mut SendRequests<'_, Ferrule<'a>>,
         entry: impl Fn(&SendRequest<'_, Ferrule<'a>>) -> Result<SendEntry>,
     ) -> Result {
-        self.post(adapter, &self.send, SendQueue::doorbell, |queue, ring| {
-            requests.post_each(|request| {
-                let entry = entry(request)?;
-                work::placed(queue.vacancy(), |id| queue.post(ring, id, &entry))
-            })
-        })
+        self.post(
+            adapter,
+            &self.send,
+            SendQueue::doorbell,
+            false,
+            |queue, ring| {
+                requests.post_each(|request| {
+                    let entry = entry(request)?;
+                    work::placed(queue.vacancy(), |id| queue.post(ring, id, &entry))
+                })
+            },
+        )
     }
 
     /// Posts `requests` up to the first that fails.
@@ -254,7 +273,14 @@ impl KernelQueues {
                 })
             })
         };
-        self.post(adapter, &self.receive, ReceiveQueue::doorbell, fill)
+        let one_by_one = self.format == Format::Base;
+        self.post(
+            adapter,
+            &self.receive,
+            ReceiveQueue::doorbell,
+            one_by_one,
+            fill,
+        )
     }
 
     /// Gives `end` the place of the request at `index`, or else of the oldest. Returns whether

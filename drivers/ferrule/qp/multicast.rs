@@ -54,7 +54,7 @@ impl<'a> Member<Ferrule<'a>> for Qp<'a> {
             groups.remove(&gid);
             let qpn = self.qpn();
             let member = AttachGroup { qpn, gid };
-            (self.live.adapter).destroy(DetachGroup { member }, Some(sleep));
+            (self.live.adapter).destroy(DetachGroup { member }, (), Some(sleep));
         }
         true
     }

@@ -92,6 +92,11 @@ impl UserQueues {
         Ok(queues)
     }
 
+    /// Keeps the memory only for the adapter.
+    pub(super) fn orphan(&mut self) {
+        self.records.orphan();
+    }
+
     pub(super) fn locate(&self) -> Both<Option<Located>> {
         let locate = |ring: &Option<UserRing>, record| {
             (ring.as_ref()).map(|ring| (ring.placement, self.records.address.offset(record)))

@@ -16,6 +16,7 @@ use ferrule_hw::extended::{
 use ferrule_hw::regs::Protocol;
 
 use crate::classes::Policy;
+use crate::function::Variation;
 use crate::link;
 use crate::mac::Mac;
 use crate::switch::Rates;
@@ -39,9 +40,17 @@ pub(crate) struct Options {
     #[arg(long, default_value = "roce")]
     pub(crate) mode: Mode,
 
-    /// The interface that guests see
-    #[arg(long, default_value = "extended")]
-    pub(crate) profile: Profile,
+    /// The interface that guests see [default: extended]
+    #[arg(long)]
+    profile: Option<Profile>,
+
+    /// A way in which the card differs from the usual one; repeatable; implies --profile erdma
+    #[arg(long = "variation", value_name = "NAME", value_delimiter = ',')]
+    pub(crate) variations: Vec<Variation>,
+
+    /// Record each register access, command, doorbell and WQE; implies --profile erdma
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
 
     /// A guest's port; repeatable
     ///
@@ -120,7 +129,7 @@ impl From<Mode> for Protocol {
 pub(crate) enum Profile {
     /// ERDMA and every extension
     Extended,
-    /// Only what ERDMA hardware has
+    /// Only what ERDMA hardware has. What no other driver does to one is logged as a violation
     Erdma,
 }
 
@@ -237,7 +246,21 @@ impl Options {
         })
     }
 
+    fn needs_card(&self) -> bool {
+        !self.variations.is_empty() || self.trace.is_some()
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        self.profile.unwrap_or(match self.needs_card() {
+            true => Profile::Erdma,
+            false => Profile::Extended,
+        })
+    }
+
     fn conflict(&self) -> Option<String> {
+        if self.needs_card() && matches!(self.profile(), Profile::Extended) {
+            return Some("--variation and --trace rule out --profile extended".into());
+        }
         if self.needs_wire() && self.link() == link::Kind::Local {
             return Some("faults and --pcap need frames, so they rule out --link local".into());
         }

@@ -20,6 +20,7 @@ mod function;
 mod iwarp;
 mod link;
 mod mac;
+mod output;
 mod patience;
 mod payload;
 mod pci;
@@ -47,6 +48,7 @@ use tracing::{Level, info};
 use broker::Broker;
 use cli::{Options, Uplink};
 use engine::{Engine, Handle, Message, Settings};
+use function::TraceFile;
 use socket::Sockets;
 use switch::{Capture, Faults, Station, Switch, stream, tap};
 
@@ -88,7 +90,7 @@ fn run(options: &Options) -> io::Result<()> {
     let (calls, inbox) = engine::channel();
     let switch = Arc::new(new_switch(options, calls.clone()));
     let mut functions = Vec::new();
-    let announcement = options.profile.announcement();
+    let announcement = options.profile().announcement();
 
     for (index, port) in options.ports.iter().enumerate() {
         threads.listen(&switch, index, &port.net, &mut sockets)?;
@@ -139,18 +141,23 @@ fn run(options: &Options) -> io::Result<()> {
         link: options.link(),
         policy: options.classes,
     };
+    // These empty their files, so they come after everything that can refuse the start.
+    let trace = options.trace.as_deref().map(TraceFile::create);
+    let trace = trace.transpose()?.map(Arc::new);
+    if let Some(path) = &options.pcap {
+        switch.start_capture(Capture::create(path)?);
+    }
+    let (variations, to_trace) = (options.variations.iter().copied().collect(), trace.clone());
     let (for_engine, sabotage) = (Arc::clone(&switch), options.sabotage);
     threads.add("engine".into(), move || {
         let mut engine = Engine::new(&functions, settings, for_engine);
         if sabotage {
             engine.allow_sabotage();
         }
+        engine.play(variations);
+        to_trace.inspect(|file| engine.trace_to(file));
         engine.run(&inbox)
     });
-    // This empties the file, so it comes after everything that can refuse the start.
-    if let Some(path) = &options.pcap {
-        switch.start_capture(Capture::create(path)?);
-    }
     seccomp::confine(broker.descriptor())?;
     threads.start()?;
 
@@ -159,7 +166,8 @@ fn run(options: &Options) -> io::Result<()> {
         // The guests go on even if nobody reads it.
         let _ = writeln!(io::stdout(), "{}", engine::report(&calls));
     });
-    switch.finish().and(ending)
+    let traced = trace.map_or(Ok(()), |file| file.finish());
+    switch.finish().and(traced).and(ending)
 }
 
 /// Raises the limit on descriptors, because the usual one would let a dozen guests take them all.

@@ -40,7 +40,7 @@ fn main() -> ExitCode {
             kernel,
             with,
             command,
-        } => exec(kernel, &with, &command),
+        } => exec(&kernel, &with, &command),
         Action::Bench {
             rounds,
             chart,
@@ -59,7 +59,7 @@ fn main() -> ExitCode {
 }
 
 /// Replaces this process by `command`, in the build root.
-fn exec(kernel: KernelKind, packages: &[String], command: &[OsString]) -> Result<u8> {
+fn exec(kernel: &KernelKind, packages: &[String], command: &[OsString]) -> Result<u8> {
     let cache = Cache::from_env()?;
     let rdma_core = build::rdma_core_source(&cache)?;
     let kernel = Kernel::build(&cache, kernel)?.with(packages)?;
@@ -67,7 +67,7 @@ fn exec(kernel: KernelKind, packages: &[String], command: &[OsString]) -> Result
         .sandbox()
         .env("RDMA_CORE_SRC", rdma_core.inside())
         .env("KDIR", kernel.build.inside())
-        .env("MO", format!("/build/exec-{}", kernel.kind))
+        .env("MO", format!("/build/exec-{}", kernel.name))
         .bind(&cache.checkout, "/src");
 
     let here = std::env::current_dir().context("cannot find the working directory")?;

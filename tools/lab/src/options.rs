@@ -2,12 +2,16 @@
 
 //! The command line.
 
+mod kernel;
+
 use std::{ffi::OsString, fmt, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
 use serde::{Deserialize, Serialize};
 
 use crate::{protocol::GuestId, wire::Wire};
+
+pub(crate) use kernel::{KernelKind, supported_series};
 
 const MAX_GUESTS: u8 = 8;
 
@@ -37,7 +41,7 @@ pub(crate) enum Action {
     /// Run COMMAND in the build root, with the toolchain, KDIR and RDMA_CORE_SRC
     Exec {
         /// The kernel that KDIR names
-        #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
+        #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
         kernel: KernelKind,
         /// Another Debian package for the build root; repeatable
         #[arg(long, value_name = "PACKAGE", value_parser = package)]
@@ -114,11 +118,23 @@ pub(crate) struct Options {
     /// The libibverbs provider for the adapter
     #[arg(long, value_enum, default_value_t = Provider::Ferrule)]
     pub(crate) provider: Provider,
-    /// The adapter's feature set
-    #[arg(long, value_enum, default_value_t = Profile::Extended)]
-    pub(crate) profile: Profile,
-    /// Debian's own kernel, or one built here with sanitizers
-    #[arg(long, value_enum, default_value_t = KernelKind::Stock)]
+    /// The adapter's feature set [default: extended]
+    #[arg(long, value_enum)]
+    profile: Option<Profile>,
+    /// A way in which the card differs from the usual one; repeatable; implies --profile erdma
+    #[arg(
+        long = "variation",
+        value_name = "NAME",
+        value_enum,
+        value_delimiter = ','
+    )]
+    pub(crate) variations: Vec<Variation>,
+    /// Record what the guests do to their cards; implies --profile erdma
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
+    /// stock, Debian's newest; a series of Debian's, such as 7.2; debug, with sanitizers; or the
+    /// folder of a kernel that you have built
+    #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
     pub(crate) kernel: KernelKind,
     /// Another host folder, writable at the same path; repeatable
     #[arg(long, value_name = "DIR")]
@@ -180,6 +196,12 @@ impl Options {
                 _ => {}
             }
         }
+        if self.needs_card() && self.profile() != Profile::Erdma {
+            return Err("--variation and --trace exclude --profile extended".into());
+        }
+        if self.trace.is_some() && self.wire.uplink.is_some() {
+            return Err("--trace records one adapter, and so excludes --uplink".into());
+        }
         match (self.guests, self.driver.len()) {
             (_, drivers) if drivers > MAX_GUESTS.into() => Err(format!(
                 "--driver names {drivers} drivers, but there are at most {MAX_GUESTS} guests"
@@ -189,6 +211,15 @@ impl Options {
             )),
             _ => self.wire.check(self.drivers().len()),
         }
+    }
+
+    fn needs_card(&self) -> bool {
+        !self.variations.is_empty() || self.trace.is_some()
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        let implied = self.needs_card().then_some(Profile::Erdma);
+        self.profile.or(implied).unwrap_or(Profile::Extended)
     }
 
     /// The adapter's protocol.
@@ -258,9 +289,12 @@ choices! {
     Driver { Ferrule, Erdma, Rxe, Siw }
     Provider { Ferrule, Stock }
     Profile { Extended, Erdma }
+    Variation {
+        NoExtendDb, SharedDoorbells, WrappedIndices, DuplicateCompletions, StrayCompletions,
+        UnknownEvents, RefusedDestroy, StaleStatus
+    }
     Link { Local, Wire }
     Uplink { Socket, Tap }
-    KernelKind { Stock, Debug }
 }
 
 impl Driver {
@@ -337,6 +371,11 @@ pub(crate) mod tests {
             "--guests 3 --driver rxe,siw",
             "--driver rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe",
             "--driver mlx5",
+            "--kernel 6.12",
+            "--variation faster",
+            "--variation no-extend-db --profile extended",
+            "--trace file --profile extended",
+            "--trace file --guests 2 --uplink socket",
             "--cpus 0",
             "--memory 64",
             "--memory 4194304G",

@@ -39,6 +39,8 @@ use ferrule_hw::{abi::QueueRequest, extended::Format, queue::Slot};
 /// What the queues of one context share.
 pub(crate) struct Doorbells {
     pub(crate) send: DoorbellPage,
+    /// Where all send doorbells go, if the context has only one place in that page.
+    pub(crate) shared_send_offset: Option<usize>,
     pub(crate) receive: DoorbellPage,
     pub(crate) completion: DoorbellPage,
     pub(crate) records: RecordPool,

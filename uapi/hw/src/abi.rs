@@ -56,6 +56,13 @@ pub const CQ_RECORDS_SIZE: usize = 16;
 /// In [`ContextReply::send_doorbell_kind`]: the context has a page of send doorbells to itself.
 pub const SEND_DOORBELL_PAGE: u32 = 0;
 
+/// In [`ContextReply::send_doorbell_kind`]: the context has one entry of a page, and all of its
+/// queue pairs ring there. With any other kind each has its own place in the page.
+pub const SEND_DOORBELL_ENTRY: u32 = 1;
+
+/// Bytes in such an entry.
+const SEND_DOORBELL_ENTRY_SIZE: usize = 256;
+
 layout! {
     /// The features that the provider asks for, or that the driver grants: the context request.
     #[derive(Default)]
@@ -73,8 +80,11 @@ layout! {
     pub struct ContextReply[7] {
         /// The PCI device identifier.
         pub device_id: u32 = bytes(0, 4),
-        /// How send doorbells are shared out; [`SEND_DOORBELL_PAGE`] on every known driver.
+        /// How send doorbells are shared out. Only Alibaba's driver gives any other kind than
+        /// [`SEND_DOORBELL_PAGE`].
         pub send_doorbell_kind: u32 = bytes(8, 4),
+        /// With [`SEND_DOORBELL_ENTRY`], the number of the context's entry.
+        pub send_doorbell_entry: u32 = bytes(12, 4),
         /// The `mmap` offset of the page of send doorbells.
         pub send_doorbells: u64 = bytes(16, 8),
         /// The `mmap` offset of the page of receive doorbells.
@@ -137,6 +147,13 @@ layout! {
 impl ContextReply {
     /// The words that upstream's ABI has, and so the least room that a provider may offer.
     pub const BASE_WORDS: usize = 5;
+
+    /// Where in their page all of the context's send doorbells go, if they share one place.
+    pub fn shared_send_offset(&self) -> Option<usize> {
+        let entry = self.send_doorbell_entry as usize;
+        (self.send_doorbell_kind == SEND_DOORBELL_ENTRY)
+            .then_some(entry.wrapping_mul(SEND_DOORBELL_ENTRY_SIZE))
+    }
 }
 
 impl Negotiation {

@@ -45,6 +45,9 @@ pub const BLOCKS: u16 = 4;
 /// Words in a command.
 pub const WORDS: usize = BLOCKS as usize * BLOCK_WORDS;
 
+/// The lowest code of a command of the extensions.
+const FIRST_EXTENSION: u16 = 0x300;
+
 layout! {
     struct Header[1] {
         // The index after this command.
@@ -84,6 +87,14 @@ macro_rules! commands {
                 match self {
                     $(Self::$name(_) => stringify!($name),)*
                 }
+            }
+
+            /// Whether it is one of the extensions, which no physical card has.
+            pub const fn is_extension(&self) -> bool {
+                let code = match self {
+                    $(Self::$name(_) => $code,)*
+                };
+                code >= FIRST_EXTENSION
             }
 
             /// The command's words, for the block at `index`.
@@ -158,10 +169,38 @@ commands! {
     SetIwarpAccess = 0x32d in Iwarp,
 }
 
+codes! {
+    /// The error code in a [`Reply`] of the emulated adapter. A refused command changes nothing.
+    ///
+    /// What the codes of a physical card mean is not known.
+    pub enum Refusal {
+        /// The command is unknown, or one of its fields is out of range.
+        Invalid = 1,
+        /// It names an object that does not exist.
+        Missing = 2,
+        /// The number that it gives a new object is taken.
+        Exists = 3,
+        /// Another object still uses this one.
+        Busy = 4,
+        /// The queue pair cannot go to that state from its present one, or the queue has failed.
+        State = 5,
+        /// There are no doorbell pages left, or there is no room for a member of a group.
+        Exhausted = 6,
+        /// Its memory cannot be reached.
+        Fault = 7,
+    }
+}
+
+impl From<Malformed> for Refusal {
+    fn from(_: Malformed) -> Self {
+        Self::Invalid
+    }
+}
+
 /// The adapter's answer to a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reply {
-    /// The free-running index of the command's first block.
+    /// The index of the command's first block. A card may wrap it at the ring's size.
     pub index: u16,
     /// Zero if the command worked.
     pub error: u8,

@@ -44,6 +44,31 @@ layout! {
     }
 }
 
+impl CompletionDoorbell {
+    /// What the record of the new queue `cqn` holds: the counters are one short of those in its
+    /// first doorbell, so that a card which reads the record takes that doorbell for a new one.
+    pub const fn before_first(cqn: Cqn) -> Self {
+        Self {
+            consumer: 0,
+            events: 3,
+            solicited: false,
+            arm: false,
+            cqn,
+            sequence: u8::MAX,
+        }
+    }
+}
+
+/// The [`WorkDoorbell`]s that announce one entry each, from the one after `last` up to `next`.
+///
+/// A base receive queue needs them all, because a card may count its doorbells.
+#[inline]
+pub fn one_by_one(last: u64, next: u64) -> impl Iterator<Item = u64> {
+    const PRODUCER: u64 = u16::MAX as u64;
+    let count = next.wrapping_sub(last) & PRODUCER;
+    (0..count).map(move |step| (next & !PRODUCER) | (last.wrapping_add(step + 1) & PRODUCER))
+}
+
 /// Where in its page a send queue's doorbell goes, in bytes.
 pub const fn send_offset(qpn: Qpn) -> usize {
     qpn.0 as usize % 32 * 128

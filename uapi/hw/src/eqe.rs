@@ -58,4 +58,14 @@ layout! {
         /// The number of the completion queue, shared queue or queue pair, as `kind` says.
         pub object: u32 = bytes(4, 4),
     }
+
+    /// An [`AsyncEvent`] of any kind, since a card may have kinds that no driver names.
+    pub struct RawAsyncEvent[WORDS] {
+        /// The code of an [`EventKind`], or another.
+        pub kind: u8 = bits(0, 23, 16),
+        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        pub owner: bool = OWNER,
+        /// The number of an object. With an unknown `kind` it is a queue pair's.
+        pub object: u32 = bytes(4, 4),
+    }
 }

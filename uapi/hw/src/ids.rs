@@ -22,7 +22,7 @@ newtypes! {
     Key(u32);
     /// An address on the bus, as the adapter sees it.
     DmaAddress(u64);
-    /// The index of a 4 KiB page of the register BAR.
+    /// The index of a page of the register BAR.
     DoorbellPage(u16);
     /// The rights that a region grants.
     Access(u8);

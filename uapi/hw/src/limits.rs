@@ -6,7 +6,7 @@
 
 /// log2 of [`PAGE_SIZE`].
 pub const PAGE_SHIFT: u8 = 12;
-/// The adapter's smallest page, and the size of a doorbell page.
+/// The adapter's smallest page, and the size of a doorbell page until the driver gives another.
 pub const PAGE_SIZE: usize = 1 << PAGE_SHIFT;
 /// The page sizes that a region may use, 4 KiB to 1 GiB, one bit each.
 pub const REGION_PAGE_SIZES: u64 = 0x7fff_f000;

@@ -66,13 +66,20 @@ pub const RESET: u32 = 1 << 0;
 /// In [`CONTROL`], starts the rings that the registers name. In [`STATUS`], that is done.
 pub const INIT: u32 = 1 << 1;
 
-/// The first of the kernel's send doorbell pages.
+/// What [`VERSION`] reads as on a function that must be reset before it is started. The register
+/// is big-endian.
+pub const VERSION_NEEDING_RESET: u32 = 2u32.swap_bytes();
+
+// The pages of 4 KiB for queues that were created with no doorbell pages of their own.
+
+/// The first send doorbell page. Processes use it if the function has no context doorbells.
 pub const KERNEL_FIRST_PAGE: DoorbellPage = DoorbellPage(1);
-/// The send doorbell page that the kernel's queue pairs share.
+/// The send doorbell page that the kernel's queue pairs share. After
+/// [`ConfigureDevice`](crate::cmd::ConfigureDevice) it alone is counted in the CPU's pages.
 pub const KERNEL_SEND_PAGE: DoorbellPage = DoorbellPage(95);
-/// The first of the kernel's receive doorbell pages.
+/// The first receive doorbell page.
 pub const KERNEL_RECEIVE_PAGE: DoorbellPage = DoorbellPage(97);
-/// The kernel's completion doorbell page, and the last that is the kernel's.
+/// The completion doorbell page, and the last of these pages.
 pub const KERNEL_COMPLETION_PAGE: DoorbellPage = DoorbellPage(121);
 
 codes! {
@@ -86,9 +93,14 @@ codes! {
 }
 
 impl DoorbellPage {
-    /// The page's offset in the BAR.
+    /// The page's offset in the BAR, if pages are 4 KiB.
     pub const fn offset(self) -> usize {
-        self.0 as usize * PAGE_SIZE
+        self.offset_in(PAGE_SIZE)
+    }
+
+    /// The page's offset in the BAR, if pages are `page_size` bytes.
+    pub const fn offset_in(self, page_size: usize) -> usize {
+        self.0 as usize * page_size
     }
 }
 

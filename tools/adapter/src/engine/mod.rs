@@ -18,7 +18,7 @@ use ferrule_transport::roce::MAX_FRAME;
 
 use crate::classes::{CLASSES, Policy};
 use crate::dma::AddressSpace;
-use crate::function::Function;
+use crate::function::{Function, TraceFile, Variations};
 use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
@@ -97,6 +97,16 @@ impl Engine {
     /// Lets each guest have its own function misbehave.
     pub(crate) fn allow_sabotage(&mut self) {
         self.functions.iter_mut().for_each(Function::allow_sabotage);
+    }
+
+    /// Has each function, if it is a card, differ from the usual one.
+    pub(crate) fn play(&mut self, variations: Variations) {
+        (self.functions.iter_mut()).for_each(|function| function.play(variations));
+    }
+
+    /// Has each function, if it is a card, record what its guest does.
+    pub(crate) fn trace_to(&mut self, file: &Arc<TraceFile>) {
+        (self.functions.iter_mut()).for_each(|function| function.trace_to(Arc::clone(file)));
     }
 
     /// Serves calls until every handle is gone. With nothing to do, it sleeps.
@@ -194,7 +204,10 @@ impl Engine {
         }
         match request {
             Request::Sabotage(order) => return function.sabotage(order, memory).into(),
-            Request::Read { offset } => return function.read(offset),
+            Request::Read { offset } => {
+                function.trace_register(offset, None);
+                return function.read(offset);
+            }
             Request::Write32 { offset, value } => function.write32(offset, value),
             Request::Write64 { offset, value } => function.write64(offset, value, memory),
             Request::Map { address, mapping } => memory.map(address, mapping),

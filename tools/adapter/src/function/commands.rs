@@ -11,6 +11,7 @@ use ferrule_hw::{Cqn, DmaAddress};
 use tracing::debug;
 
 use super::Function;
+use super::card::{Variation, Violation};
 use super::contexts::Owner;
 use super::cq::Cq;
 use super::eq::REPLY_EQ;
@@ -94,6 +95,9 @@ impl Function {
             let Some((index, command)) = next else {
                 return;
             };
+            if command == Err(Refusal::Invalid) {
+                self.report_violation(Violation::UnknownCommand);
+            }
             let outcome = command.and_then(|command| match resumed {
                 true => self.execute(&command, memory),
                 false => self.execute_or_refuse(&command, memory),
@@ -112,6 +116,10 @@ impl Function {
                     debug!("{}: refused as {refusal:?}: {command:x?}", shared.mac);
                     (refusal as u8, [0; 2])
                 }
+            };
+            let index = match shared.variations.has(Variation::WrappedIndices) {
+                true => u16::try_from(queue.ring.depth.slot(index.into())).unwrap_or(index),
+                false => index,
             };
             let encode = |owner| Reply { index, error, data }.encode(owner);
             (queue.replies).push(memory, &mut shared.events, shared.now, false, encode);

@@ -2,22 +2,26 @@
 
 //! Who owns each doorbell page.
 //!
-//! After the kernel's pages, the register BAR has three for each user context.
+//! After the kernel's pages, the register BAR has three of the CPU's pages for each user context.
+
+use std::ops::RangeInclusive;
 
 use ferrule_hw::DoorbellPage;
 use ferrule_hw::cmd::{Doorbells, FreeDoorbells};
-use ferrule_hw::limits::PAGE_SIZE;
-use ferrule_hw::regs::{KERNEL_COMPLETION_PAGE, KERNEL_FIRST_PAGE, KERNEL_RECEIVE_PAGE};
+use ferrule_hw::limits::{PAGE_SHIFT, PAGE_SIZE};
+use ferrule_hw::regs::{
+    KERNEL_COMPLETION_PAGE, KERNEL_FIRST_PAGE, KERNEL_RECEIVE_PAGE, KERNEL_SEND_PAGE,
+};
 
 use super::refusal::{Refusal, require};
 
-const PAGES: u16 = 4096;
+/// The size of the register BAR.
+pub(crate) const REGISTER_BAR_SIZE: usize = 16 << 20;
+
 const FIRST_USER_PAGE: u16 = 128;
 const PAGES_EACH: u16 = 3;
-const CONTEXTS: u16 = (PAGES - FIRST_USER_PAGE) / PAGES_EACH;
-
-/// The size of the register BAR.
-pub(crate) const REGISTER_BAR_SIZE: usize = PAGES as usize * PAGE_SIZE;
+/// log2 of the sizes that the CPU's pages may have.
+const PAGE_SHIFTS: RangeInclusive<u8> = PAGE_SHIFT..=16;
 
 /// Who may ring a queue's doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,38 +30,12 @@ pub(super) enum Owner {
     Context(u16),
 }
 
-/// The doorbells that a page takes.
+/// The doorbells that upstream's driver has rung on a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Send,
-    /// Drivers disagree about which of a context's other two pages is which.
-    ReceiveOrCompletion,
-}
-
-/// Returns what a page is for, whether or not it is allocated.
-fn classify(page: DoorbellPage) -> Option<(Owner, Purpose)> {
-    let (owner, send) = if (KERNEL_FIRST_PAGE..=KERNEL_COMPLETION_PAGE).contains(&page) {
-        (Owner::Kernel, page < KERNEL_RECEIVE_PAGE)
-    } else {
-        let index = page
-            .0
-            .checked_sub(FIRST_USER_PAGE)
-            .filter(|index| index / PAGES_EACH < CONTEXTS)?;
-        (Owner::Context(index / PAGES_EACH), index % PAGES_EACH == 0)
-    };
-    Some((
-        owner,
-        if send {
-            Purpose::Send
-        } else {
-            Purpose::ReceiveOrCompletion
-        },
-    ))
-}
-
-/// Does the same for the page that has a byte of the register BAR.
-pub(super) fn classify_offset(offset: usize) -> Option<(Owner, Purpose)> {
-    classify(DoorbellPage((offset / PAGE_SIZE).try_into().ok()?))
+    Receive,
+    Completion,
 }
 
 /// The user contexts.
@@ -66,20 +44,73 @@ pub(super) struct Contexts {
     queues: Vec<Option<u32>>,
     /// Allocation goes round, so that a doorbell still in flight finds no new owner.
     next: u16,
+    page_shift: u8,
 }
 
 impl Contexts {
     pub(super) fn new() -> Self {
+        Self::with_page_shift(PAGE_SHIFT)
+    }
+
+    fn with_page_shift(page_shift: u8) -> Self {
+        let pages = (REGISTER_BAR_SIZE >> page_shift) - usize::from(FIRST_USER_PAGE);
         Self {
-            queues: vec![None; CONTEXTS.into()],
+            queues: vec![None; pages / usize::from(PAGES_EACH)],
             next: 0,
+            page_shift,
         }
     }
 
+    /// Counts pages in a new size, unless that would move a context's.
+    pub(super) fn set_page_shift(&mut self, page_shift: u8) -> Result<(), Refusal> {
+        require(PAGE_SHIFTS.contains(&page_shift))?;
+        if page_shift != self.page_shift {
+            if self.queues.iter().any(Option::is_some) {
+                return Err(Refusal::Busy);
+            }
+            *self = Self::with_page_shift(page_shift);
+        }
+        Ok(())
+    }
+
+    /// Returns the context that a page belongs to and what it is for, even if it is not allocated.
+    fn classify_user_page(&self, page: DoorbellPage) -> Option<(u16, Purpose)> {
+        let index = page.0.checked_sub(FIRST_USER_PAGE)?;
+        // The reply to `AllocDoorbells` names the last two the other way round.
+        let purposes = [Purpose::Send, Purpose::Completion, Purpose::Receive];
+        let (context, purpose) = (
+            index / PAGES_EACH,
+            purposes[usize::from(index % PAGES_EACH)],
+        );
+        (usize::from(context) < self.queues.len()).then_some((context, purpose))
+    }
+
+    /// Returns whose doorbells, and of which kind, are rung at a byte of the register BAR.
+    pub(super) fn classify(&self, offset: usize) -> Option<(Owner, Purpose)> {
+        let page = DoorbellPage((offset >> self.page_shift).try_into().ok()?);
+        if let Some((context, purpose)) = self.classify_user_page(page) {
+            return Some((Owner::Context(context), purpose));
+        }
+        let small = DoorbellPage((offset / PAGE_SIZE).try_into().ok()?);
+        let purpose = if (KERNEL_FIRST_PAGE..KERNEL_RECEIVE_PAGE).contains(&small) {
+            Purpose::Send
+        } else if (KERNEL_RECEIVE_PAGE..KERNEL_COMPLETION_PAGE).contains(&small) {
+            Purpose::Receive
+        } else if small == KERNEL_COMPLETION_PAGE {
+            Purpose::Completion
+        } else {
+            (page == KERNEL_SEND_PAGE).then_some(Purpose::Send)?
+        };
+        Some((Owner::Kernel, purpose))
+    }
+
     pub(super) fn allocate(&mut self) -> Result<Doorbells, Refusal> {
-        let mut candidates = (self.next..CONTEXTS).chain(0..self.next);
-        let context = candidates.find(|context| self.queues[usize::from(*context)].is_none());
-        let context = context.ok_or(Refusal::Exhausted)?;
+        let free = (0..)
+            .zip(&self.queues)
+            .filter(|(_, queues)| queues.is_none());
+        let context = (free.map(|(context, _)| context))
+            .min_by_key(|context: &u16| (*context < self.next, *context))
+            .ok_or(Refusal::Exhausted)?;
         self.queues[usize::from(context)] = Some(0);
         self.next = context + 1;
         let page = |offset| DoorbellPage(FIRST_USER_PAGE + context * PAGES_EACH + offset);
@@ -108,9 +139,8 @@ impl Contexts {
     ) -> Result<Owner, Refusal> {
         let mut owner = Owner::Kernel;
         for page in pages {
-            let Some((found @ Owner::Context(context), _)) = classify(page) else {
-                return Err(Refusal::Invalid);
-            };
+            let (context, _) = self.classify_user_page(page).ok_or(Refusal::Invalid)?;
+            let found = Owner::Context(context);
             self.queues[usize::from(context)].ok_or(Refusal::Missing)?;
             require(owner == Owner::Kernel || owner == found)?;
             owner = found;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ferrule_hw::cmd::{CreateEq, EqKind};
 use ferrule_hw::doorbell::EventDoorbell;
-use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind};
+use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind, RawAsyncEvent};
 use ferrule_hw::extended::HINT_OFFSET;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::ring::Depth;
@@ -41,12 +41,14 @@ pub(super) enum Event {
     /// A completion queue has reached this producer index.
     Completion(u32),
     Async(EventKind),
+    /// An asynchronous event with a code that no driver knows.
+    Unknown(u8),
 }
 
 impl Event {
     fn kind(self) -> Option<EventKind> {
         match self {
-            Self::Completion(_) => None,
+            Self::Completion(_) | Self::Unknown(_) => None,
             Self::Async(kind) => Some(kind),
         }
     }
@@ -84,6 +86,12 @@ impl EventQueue {
             }
             .encode(),
             Event::Async(kind) => AsyncEvent {
+                kind,
+                owner,
+                object,
+            }
+            .encode(),
+            Event::Unknown(kind) => RawAsyncEvent {
                 kind,
                 owner,
                 object,

@@ -8,7 +8,6 @@ use ferrule_hw::cmd::{Command, Firmware, GetStats};
 use ferrule_hw::extended::{
     DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EVENT_HINTS, ReregisterRegion,
 };
-use ferrule_hw::limits::PAGE_SHIFT;
 
 use super::Function;
 use super::limits::{self, CAPABILITIES, FIRMWARE_VERSION, LIMITS};
@@ -35,7 +34,7 @@ impl Function {
             Command::AllocDoorbells(_) => return answer(self.contexts.allocate()?.encode()),
             Command::FreeDoorbells(pages) => self.contexts.free(pages)?,
             Command::ConfigureDevice(device) => {
-                require(device.page_shift.is_none_or(|shift| shift == PAGE_SHIFT))?;
+                (device.page_shift).map_or(Ok(()), |shift| self.contexts.set_page_shift(shift))?;
             }
             Command::ConfigureMtu(ethernet) => shared.mtu = limits::path_mtu(ethernet.mtu),
             Command::GetStats(buffer) => write_stats(&shared.stats.encode(), buffer, memory)?,

@@ -3,6 +3,7 @@
 //! One guest's PCI function: its registers and every object that its driver has made.
 
 mod addresses;
+mod card;
 mod chains;
 mod commands;
 mod contexts;
@@ -42,6 +43,7 @@ use crate::clock::nanoseconds;
 use crate::dma::AddressSpace;
 use crate::mac::Mac;
 use addresses::Addresses;
+use card::Card;
 use chains::Chains;
 use commands::CommandQueue;
 use contexts::Contexts;
@@ -58,6 +60,7 @@ use srq::Srq;
 use table::Table;
 use watch::Watchlist;
 
+pub(crate) use card::{TraceFile, Variation, Variations};
 pub(crate) use contexts::REGISTER_BAR_SIZE;
 #[cfg(test)]
 pub(crate) use limits::REQUEST_MEMORY;
@@ -70,6 +73,7 @@ pub(crate) use traffic::Step;
 /// What queue pairs use and share.
 struct Shared {
     mac: Mac,
+    variations: Variations,
     /// When the present turn or register access began.
     now: Duration,
     /// The nanoseconds that `now` leaves out, because the adapter did not run.
@@ -121,6 +125,10 @@ pub(crate) struct Function {
     qps_made: u64,
     groups: Groups,
     schedule: Schedule,
+    /// Present if it has no extensions, and so stands for a physical card.
+    card: Option<Box<Card>>,
+    /// Whether it still claims to run for an earlier kernel, and ignores INIT until it is reset.
+    is_stale: bool,
     /// Present if the guest may order it.
     sabotage: Option<Sabotage>,
     shared: Shared,
@@ -140,9 +148,12 @@ impl Function {
             qps_made: 0,
             groups: Groups::default(),
             schedule: Schedule::default(),
+            card: announcement.is_none().then(Box::default),
+            is_stale: false,
             sabotage: None,
             shared: Shared {
                 mac,
+                variations: Variations::default(),
                 now: Duration::ZERO,
                 paused: 0,
                 regions: Regions::new(),
@@ -184,11 +195,15 @@ impl Function {
 
     /// Forgets every object, ring and register.
     fn reset(&mut self) {
+        let variations = self.shared.variations;
         *self = Self {
             bus_master: self.bus_master,
+            card: self.card.take().map(|card| Box::new(card.after_reset())),
+            is_stale: self.is_stale,
             sabotage: self.sabotage.map(Sabotage::after_reset),
             ..Self::new(self.mac(), self.protocol, self.announcement)
         };
+        self.shared.variations = variations;
         if self.protocol == Protocol::Iwarp {
             self.shared.notices.push(Notice::Reset);
         }
@@ -199,6 +214,8 @@ impl Function {
     pub(crate) fn set_bus_master(&mut self, enabled: bool) {
         self.bus_master = enabled;
         if !enabled {
+            self.is_stale |=
+                self.is_running() && self.shared.variations.has(Variation::StaleStatus);
             self.reset();
         }
     }

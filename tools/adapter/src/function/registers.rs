@@ -9,8 +9,8 @@ use ferrule_hw::regs;
 use ferrule_hw::ring::Depth;
 use tracing::debug;
 
+use super::card::{Variation, Violation};
 use super::commands::CommandQueue;
-use super::contexts::classify_offset;
 use super::eq::{ASYNC_EQ, Events, REPLY_EQ};
 use super::refusal::Refusal;
 use super::{Function, limits, ticks};
@@ -40,6 +40,18 @@ impl Registers {
         Depth::exactly(self.get(offset)).ok_or(Refusal::Invalid)
     }
 
+    /// Returns whether each ring and each record has been given an address.
+    fn are_complete(&self) -> bool {
+        let rings = [
+            regs::COMMAND_RING,
+            regs::REPLY_RING,
+            regs::REPLY_EQ_RING,
+            regs::AEQ_RING,
+        ];
+        let records = (regs::COMMAND_RECORD..END).step_by(8);
+        (rings.into_iter().chain(records)).all(|offset| self.address(offset).0 != 0)
+    }
+
     fn rings(&self) -> Result<(CommandQueue, Events), Refusal> {
         let mut events = Events::new();
         events.add(
@@ -67,7 +79,7 @@ impl Registers {
 impl Function {
     /// Reads the 8 bytes at `offset`, all at one moment.
     pub(crate) fn read(&self, offset: usize) -> u64 {
-        if self.is_extended() && classify_offset(offset).is_some() {
+        if self.is_extended() && self.contexts.classify(offset).is_some() {
             return match (offset % PAGE_SIZE).checked_sub(CLOCK_OFFSET) {
                 Some(byte @ (0 | 4)) => ticks(self.shared.now, self.shared.paused) >> (8 * byte),
                 _ => 0,
@@ -79,9 +91,12 @@ impl Function {
     fn read32(&self, offset: usize) -> u32 {
         let (mac_low, mac_high) = regs::mac_to_registers(self.mac().0);
         match offset {
+            regs::VERSION if self.shared.variations.has(Variation::StaleStatus) => {
+                regs::VERSION_NEEDING_RESET
+            }
             regs::VERSION => limits::INTERFACE_VERSION,
             regs::PROTOCOL => self.protocol as u32,
-            regs::STATUS if self.commands.is_some() => regs::INIT,
+            regs::STATUS if self.commands.is_some() || self.is_stale => regs::INIT,
             regs::STATUS => regs::RESET,
             regs::MAC_LOW => mac_low,
             regs::MAC_HIGH => mac_high,
@@ -90,9 +105,13 @@ impl Function {
     }
 
     pub(crate) fn write32(&mut self, offset: usize, value: u32) {
+        self.trace_register(offset, Some(value));
         match (offset, Registers::index(offset)) {
-            (regs::CONTROL, _) if value & regs::RESET != 0 => self.reset(),
-            (regs::CONTROL, _) if value & regs::INIT != 0 => self.init(),
+            (regs::CONTROL, _) if value & regs::RESET != 0 => {
+                self.reset();
+                self.is_stale = false;
+            }
+            (regs::CONTROL, _) if value & regs::INIT != 0 && !self.is_stale => self.init(),
             (_, Some(index)) => self.registers.0[index] = value,
             (_, None) => {}
         }
@@ -112,6 +131,9 @@ impl Function {
         let registers = self.registers;
         self.reset();
         self.registers = registers;
+        if !registers.are_complete() {
+            self.report_violation(Violation::EarlyInit);
+        }
         match registers.rings() {
             Ok((commands, events)) if self.bus_master => {
                 self.commands = Some(commands);

@@ -8,12 +8,15 @@ use ferrule_hw::cmd::{Stats, WireStats};
 
 use super::Function;
 
-/// A line for the driver, for each counter that is not zero, and for each queue pair.
+/// A line for the driver, and for each violation, each counter that is not zero, and each queue pair.
 impl Display for Function {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self.is_running() {
             true => writeln!(out, "  driver: running")?,
             false => writeln!(out, "  driver: none")?,
+        }
+        for violation in self.violations() {
+            writeln!(out, "  violation: {violation}")?;
         }
         let shared = &self.shared;
         let names = Stats::NAMES.iter().chain(WireStats::NAMES);

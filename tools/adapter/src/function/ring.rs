@@ -56,6 +56,8 @@ pub(super) struct WorkQueue {
     leave: Option<Leave>,
     /// Present if its record has a hint: whether that is set.
     hint: Option<bool>,
+    /// The bits of a receive's index that its completion has.
+    index_mask: u16,
 }
 
 impl WorkQueue {
@@ -78,12 +80,18 @@ impl WorkQueue {
             consumer: 0,
             leave: None,
             hint: None,
+            index_mask: u16::MAX,
         })
     }
 
     /// Makes a new queue a managed one.
     pub(super) fn manage(&mut self) {
         (self.leave, self.hint) = (Some(Leave::default()), None);
+    }
+
+    /// Has the indices in the completions of a new receive queue wrap at its size.
+    pub(super) fn wrap_indices(&mut self) {
+        self.index_mask = u16::try_from(self.capacity() - 1).unwrap_or(u16::MAX);
     }
 
     /// Notes that a new queue's record has a hint.
@@ -258,7 +266,7 @@ impl WorkQueue {
             Err(Fault) => (0, Err(Flaw::Unreachable)),
         };
         Some(Claim {
-            index: self.take(1),
+            index: self.take(1) & self.index_mask,
             tag,
             buffers,
         })
@@ -267,7 +275,7 @@ impl WorkQueue {
     /// Does the same without reading it, for a flush. A managed queue has nothing to flush.
     pub(super) fn skip_receive(&mut self) -> Option<Claim> {
         (self.available() > 0 && !self.is_managed()).then(|| Claim {
-            index: self.take(1),
+            index: self.take(1) & self.index_mask,
             tag: 0,
             buffers: Ok(Scatter::default()),
         })

@@ -147,7 +147,10 @@ impl Function {
         if (self.sabotage.as_mut()).is_some_and(|state| state.refuses(command)) {
             return Err(Refusal::Exhausted);
         }
-        let outcome = self.execute(command, memory);
+        let outcome = match self.card {
+            Some(_) => self.execute_as_card(command, memory),
+            None => self.execute(command, memory),
+        };
         if let (Some(state), Ok(Poll::Ready(_))) = (&mut self.sabotage, outcome) {
             state.count(command);
         }

@@ -7,9 +7,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
 use tracing::error;
+
+use crate::output;
 
 /// The file header: the magic number for nanoseconds, version 2.4, two reserved words, the longest
 /// frame, and the link type of Ethernet.
@@ -34,23 +34,10 @@ fn explain(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), message)
 }
 
-/// Opens and empties a file, unless another adapter is writing it. A pipe or a device is only opened.
-fn claim(path: &Path) -> io::Result<File> {
-    let file = (File::options().write(true).create(true).truncate(false)).open(path)?;
-    if file.metadata()?.is_file() {
-        // Any other error means that the file system has no locks.
-        if flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-            return Err(io::Error::other("another adapter is writing it"));
-        }
-        file.set_len(0)?;
-    }
-    Ok(file)
-}
-
 impl Capture {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         let start = || {
-            let mut file = BufWriter::with_capacity(BUFFER_SIZE, claim(path)?);
+            let mut file = BufWriter::with_capacity(BUFFER_SIZE, output::claim(path)?);
             put_words(&mut file, &HEADER)?;
             file.flush().map(|()| file)
         };

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_hw::cmd::{
-    self, AddressVector, Command, CreateEq, EqKind, GetStats, Network, RegionKind, RegisterRegion,
-    Reply, SetGid, Stats, WireStats,
+    self, AddressVector, Command, ConfigureDevice, CreateEq, EqKind, GetStats, Network,
+    QueryDevice, RegionKind, RegisterRegion, Reply, SetGid, Stats, WireStats,
 };
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::eqe::{AsyncEvent, CompletionEvent, EventKind};
@@ -27,7 +27,7 @@ use crate::cli::Profile;
 use crate::dma::Mapping;
 use crate::engine::{Engine, Message, Request, Settings};
 use crate::frame::Gid;
-use crate::function::Refusal;
+use crate::function::{Refusal, Variation};
 use crate::link::Kind;
 use crate::mac::Mac;
 use crate::ram::Ram;
@@ -167,6 +167,10 @@ impl Guest {
         self.adapter.borrow_mut().engine.allow_sabotage();
     }
 
+    pub(super) fn play(&self, variation: Variation) {
+        (self.adapter.borrow_mut().engine).play([variation].into_iter().collect());
+    }
+
     pub(super) fn read_register(&self, offset: usize) -> u32 {
         (self.request(Request::Read { offset }) & 0xffff_ffff) as u32
     }
@@ -194,8 +198,8 @@ impl Guest {
         self.request(Request::Write64 { offset, value });
     }
 
-    /// Does what a driver's probe does.
-    pub(super) fn start(&self) {
+    /// Starts the function on new rings, and gives it no command.
+    pub(super) fn init(&self) {
         self.request(Request::BusMaster(true));
         self.rings.set(self.allocate(6 * PAGE));
         self.commands.set(0);
@@ -208,12 +212,19 @@ impl Guest {
         for (index, register) in (0..).zip(rings) {
             self.ring(register, [self.ring_address(index).0]);
         }
+        for register in (regs::COMMAND_RECORD..=regs::AEQ_RECORD).step_by(8) {
+            self.ring(register, [self.event_record().0 + register as u64]);
+        }
         for register in [regs::COMMAND_DEPTH, regs::REPLY_EQ_DEPTH, regs::AEQ_DEPTH] {
             self.write_register(register, DEPTH.entries());
         }
         self.write_register(regs::CONTROL, regs::INIT);
         assert_eq!(self.read_register(regs::STATUS), regs::INIT);
+    }
 
+    /// Does what a driver's probe does.
+    pub(super) fn start(&self) {
+        self.init();
         let (ring, record) = (self.ring_address(4), self.event_record());
         self.must(CreateEq {
             ring,
@@ -222,6 +233,10 @@ impl Guest {
             depth: DEPTH,
             kind: EqKind::Completion,
             record,
+        });
+        self.must(QueryDevice);
+        self.must(ConfigureDevice {
+            page_shift: Some(12),
         });
         if self.read_register(regs::PROTOCOL) == Protocol::Iwarp as u32 {
             return;
@@ -461,6 +476,13 @@ impl Guest {
         } else {
             Err(reply.error)
         }
+    }
+
+    /// Runs a command that takes one turn, and returns its reply as it is.
+    pub(super) fn reply_to(&self, command: impl Into<Command>) -> Reply {
+        let index = self.submit_unchecked(&command.into().encode(self.commands.get()));
+        let slot = DEPTH.slot((index / cmd::BLOCKS).into()) as u64;
+        Reply::decode(&self.load::<4>(self.ring_address(1).offset(32 * slot))).unwrap()
     }
 
     pub(super) fn command(&self, command: impl Into<Command>) -> Result<[u64; 2], u8> {

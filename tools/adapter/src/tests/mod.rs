@@ -3,6 +3,7 @@
 //! Tests that drive the functions as a driver would, over memory that stands in for a guest's.
 
 mod arsenal;
+mod card;
 mod chains;
 mod commands;
 mod completions;

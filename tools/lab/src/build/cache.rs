@@ -76,6 +76,12 @@ pub(crate) struct Product {
 }
 
 impl Product {
+    /// A folder of the user's, which a sandbox has at the same path.
+    pub(super) fn external(path: PathBuf) -> Self {
+        let inside = path.display().to_string();
+        Self { path, inside }
+    }
+
     /// Its path in a sandbox.
     pub(crate) fn inside(&self) -> &str {
         &self.inside

@@ -10,7 +10,12 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Cache, Kernel, Root, Sandbox, cache::copy, rdma_core_source, sandbox::script};
+use super::{
+    Cache, Kernel, Root, Sandbox,
+    cache::{copy, digest},
+    rdma_core_source,
+    sandbox::script,
+};
 use crate::options::{Driver, Options, Provider};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
@@ -87,13 +92,14 @@ fn provider(cache: &Cache, local: &Path) -> Result<()> {
 
 fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
     let root = Root::base(cache);
-    let inputs = cache.digest_of(&["selftests", "uapi"])?
-        + kernel.source.inside()
-        + &root.versions(&["gcc-14", "libibverbs1"])?;
-    let (objects, installed) = (cache.own("selftests-objects"), cache.own("selftests"));
+    let inputs =
+        cache.digest_of(&["selftests", "uapi"])? + &root.versions(&["gcc-14", "libibverbs1"])?;
+    // They are built with the kernel's own harness.
+    let name = format!("selftests-{}", digest(kernel.source.inside()));
+    let (objects, installed) = (cache.own(&format!("{name}-objects")), cache.own(&name));
     let _installed = installed.remake(&inputs, || {
         fs::create_dir_all(&objects.path)?;
-        Sandbox::new(cache, &root).step(
+        kernel.mount(Sandbox::new(cache, &root)).step(
             "building the selftests",
             &installed,
             &[
@@ -130,7 +136,7 @@ fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
 /// Builds the checkout's modules and indexes them together with the kernel's own.
 fn modules(cache: &Cache, kernel: &Kernel, options: &Options, to: &Path) -> Result<()> {
     let with_driver = options.drivers().contains(&Driver::Ferrule);
-    let (kind, kdir) = (kernel.kind, kernel.build.inside());
+    let (kind, kdir) = (&kernel.name, kernel.build.inside());
     let mut inputs = kernel.image.inside().to_owned();
     let mut files = Vec::new();
     let mut locks = Vec::new();

@@ -2,26 +2,30 @@
 
 //! The guests' kernels.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
 use super::{
     Cache, Root, Sandbox,
     cache::{Product, digest},
+    own_kernel::OwnKernel,
     sandbox::script,
 };
-use crate::options::KernelKind;
+use crate::options::{KernelKind, supported_series};
 
-const SERIES: &str = "7.3";
-const DEBUG_COMPILER: &str = "clang";
+const CLANG: &str = "clang";
 const FRAGMENT: &str = "tools/lab/debug.config";
 
 pub(crate) struct Kernel<'a> {
     cache: &'a Cache,
     /// Has the kernel's compilers.
     root: Root,
-    pub(crate) kind: KernelKind,
+    /// Tells what is built for this kernel from what is built for others.
+    pub(crate) name: String,
+    is_built_by_clang: bool,
+    /// Whether `source` and `build` are the user's, and so outside the cache.
+    is_external: bool,
     pub(super) source: Product,
     /// The folder that modules are built against.
     pub(crate) build: Product,
@@ -30,14 +34,26 @@ pub(crate) struct Kernel<'a> {
     pub(crate) image: Product,
 }
 
+fn compilers(cache: &Cache, clang: bool, packages: &[String]) -> Result<Root> {
+    let mut packages = packages.to_vec();
+    packages.extend(clang.then(|| CLANG.into()));
+    Root::with(cache, &packages)
+}
+
 impl<'a> Kernel<'a> {
-    pub(crate) fn build(cache: &'a Cache, kind: KernelKind) -> Result<Self> {
-        let (version, release) = choose(cache)?;
+    pub(crate) fn build(cache: &'a Cache, kind: &KernelKind) -> Result<Self> {
+        let series = match kind {
+            KernelKind::Folder(folder) => return Self::adopt(cache, folder),
+            KernelKind::Series(series) => vec![series.as_str()],
+            KernelKind::Stock | KernelKind::Debug => supported_series(),
+        };
+        let (version, release) = choose(cache, &series)?;
         let folder = format!("linux/{}", version.replace(['~', '+', ':'], "-"));
 
         let source = cache.shared(&format!("{folder}/source"));
         source.remake("", || {
-            let package = format!("linux-source-{SERIES}={version}");
+            let series = Vec::from_iter(version.split(['.', '-', '~']).take(2)).join(".");
+            let package = format!("linux-source-{series}={version}");
             Sandbox::new(cache, &Root::base(cache)).step(
                 &format!("fetching the source of Linux {version}"),
                 &source,
@@ -45,34 +61,50 @@ impl<'a> Kernel<'a> {
             )
         })?;
 
-        let (root, inputs) = match kind {
-            KernelKind::Stock => {
-                let root = Root::base(cache);
-                let inputs = root.versions(&["rustc", "bindgen", "gcc-14"])?;
-                (root, inputs)
-            }
-            KernelKind::Debug => {
-                let root = Root::with(cache, &[DEBUG_COMPILER.into()])?;
-                let fragment = fs::read_to_string(cache.checkout.join(FRAGMENT))?;
-                let options = fragment
-                    .split_inclusive('\n')
-                    .filter(|line| line.contains("CONFIG_"));
-                let inputs = root.versions(&["rustc", "bindgen", "clang-19"])?;
-                (root, inputs + &options.collect::<String>())
-            }
+        // With Rust, KASAN needs clang.
+        let is_debug = *kind == KernelKind::Debug;
+        let root = compilers(cache, is_debug, &[])?;
+        let (flavour, inputs) = if is_debug {
+            let fragment = fs::read_to_string(cache.checkout.join(FRAGMENT))?;
+            let options = fragment
+                .split_inclusive('\n')
+                .filter(|line| line.contains("CONFIG_"));
+            let inputs = root.versions(&["rustc", "bindgen", "clang-19"])?;
+            ("debug", inputs + &options.collect::<String>())
+        } else {
+            ("stock", root.versions(&["rustc", "bindgen", "gcc-14"])?)
         };
         let kernel = Self {
             cache,
             root,
-            kind,
+            name: kind.to_string(),
+            is_built_by_clang: is_debug,
+            is_external: false,
             source,
-            build: cache.shared(&format!("{folder}/{kind}")),
-            image: cache.shared(&format!("{folder}/{kind}-{}", digest(&inputs))),
+            build: cache.shared(&format!("{folder}/{flavour}")),
+            image: cache.shared(&format!("{folder}/{flavour}-{}", digest(&inputs))),
         };
-        match kind {
-            KernelKind::Stock => kernel.make_stock(&inputs, &version, &release)?,
-            KernelKind::Debug => kernel.make_debug(&inputs)?,
+        match is_debug {
+            true => kernel.make_debug(&inputs)?,
+            false => kernel.make_stock(&inputs, &version, &release)?,
         }
+        Ok(kernel)
+    }
+
+    /// Takes the kernel that the user has built in `folder`, which stays as it is.
+    fn adopt(cache: &'a Cache, folder: &Path) -> Result<Self> {
+        let own = OwnKernel::inspect(folder)?;
+        let kernel = Self {
+            cache,
+            root: compilers(cache, own.is_built_by_clang, &[])?,
+            name: format!("own-{}", digest(folder)),
+            is_built_by_clang: own.is_built_by_clang,
+            is_external: true,
+            source: Product::external(own.source),
+            build: Product::external(folder.into()),
+            image: cache.shared(&format!("linux/own/{}", own.version)),
+        };
+        kernel.install_built()?;
         Ok(kernel)
     }
 
@@ -112,11 +144,7 @@ impl<'a> Kernel<'a> {
     }
 
     fn make_debug(&self, inputs: &str) -> Result<()> {
-        let (source, build, image) = (
-            self.source.inside(),
-            self.build.inside(),
-            self.image.inside(),
-        );
+        let (source, build) = (self.source.inside(), self.build.inside());
         let _build = self.build.update(inputs, || {
             self.sandbox().step(
                 "building the debug kernel (once, about 30 minutes on 2 cores)",
@@ -129,31 +157,42 @@ impl<'a> Kernel<'a> {
                 ],
             )
         })?;
+        self.install_built()
+    }
+
+    /// Makes the image of a kernel that was built from source.
+    fn install_built(&self) -> Result<()> {
         self.image.remake("", || {
-            let arguments = [&script("install-debug-kernel"), image, build];
+            let script = script("install-built-kernel");
+            let arguments = [&script, self.image.inside(), self.build.inside()];
             self.sandbox()
-                .step("installing the debug kernel", &self.image, &arguments)
+                .step("installing the kernel", &self.image, &arguments)
         })?;
         Ok(())
     }
 
+    /// Lets `sandbox` read the kernel's source and its build folder.
+    pub(super) fn mount(&self, sandbox: Sandbox) -> Sandbox {
+        if !self.is_external {
+            return sandbox;
+        }
+        // The source of a kernel that was built in the build root may exist only there.
+        let (source, build) = (&self.source.path, &self.build.path);
+        (sandbox.option("--ro-bind-try", &[source, source])).bind_read_only(build, build)
+    }
+
     /// A sandbox in which make uses this kernel's compilers.
     pub(crate) fn sandbox(&self) -> Sandbox {
-        let sandbox = Sandbox::new(self.cache, &self.root);
-        match self.kind {
-            KernelKind::Stock => sandbox,
-            // With Rust, KASAN needs clang.
-            KernelKind::Debug => sandbox.env("MAKEFLAGS", "CC=clang"),
+        let sandbox = self.mount(Sandbox::new(self.cache, &self.root));
+        match self.is_built_by_clang {
+            true => sandbox.env("MAKEFLAGS", "CC=clang"),
+            false => sandbox,
         }
     }
 
     /// Adds `packages` to what [`Self::sandbox`] has.
     pub(crate) fn with(self, packages: &[String]) -> Result<Self> {
-        let mut packages = packages.to_vec();
-        if self.kind == KernelKind::Debug {
-            packages.push(DEBUG_COMPILER.into());
-        }
-        let root = Root::with(self.cache, &packages)?;
+        let root = compilers(self.cache, self.is_built_by_clang, packages)?;
         Ok(Self { root, ..self })
     }
 
@@ -164,12 +203,16 @@ impl<'a> Kernel<'a> {
     }
 }
 
-/// The package version and the release name of the kernel. The choice lasts as long as the cache.
-fn choose(cache: &Cache) -> Result<(String, String)> {
-    let choice = cache.shared(&format!("linux/{SERIES}"));
+/// The package version and the release name of the newest kernel in the first of `series` that the
+/// mirror has. The choice lasts as long as the cache.
+fn choose(cache: &Cache, series: &[&str]) -> Result<(String, String)> {
+    let choice = cache.shared(&format!("linux/{}", series.join("-or-")));
     choice.remake("", || {
-        let file = format!("{}/newest", choice.inside());
-        let arguments = [&script("choose-linux"), SERIES, &file];
+        let (script, file) = (
+            script("choose-linux"),
+            format!("{}/newest", choice.inside()),
+        );
+        let arguments = [&[script.as_str(), &file], series].concat();
         Sandbox::new(cache, &Root::base(cache)).step("choosing a kernel", &choice, &arguments)
     })?;
     let text = fs::read_to_string(choice.path.join("newest"))?;

@@ -5,6 +5,7 @@
 mod cache;
 mod checkout;
 mod kernel;
+mod own_kernel;
 mod root;
 mod sandbox;
 

@@ -142,6 +142,7 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
     let options = &setup.plan.options;
     let faults = options.wire.faults();
     let faults = Vec::from_iter(faults.map(|(name, percent)| format!("{name}={percent}")));
+    let variations = Vec::from_iter(options.variations.iter().map(ToString::to_string));
     let mut command = Command::new("setsid");
     command
         .args(flags)
@@ -154,7 +155,8 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
         ("FERRULE_MODE", port.mode.to_string()),
         ("FERRULE_DRIVER", driver.to_string()),
         ("FERRULE_PROVIDER", options.provider.to_string()),
-        ("FERRULE_PROFILE", options.profile.to_string()),
+        ("FERRULE_PROFILE", options.profile().to_string()),
+        ("FERRULE_VARIATIONS", variations.join(",")),
         ("FERRULE_LINK", options.wire.link().to_string()),
         ("FERRULE_FAULTS", faults.join(",")),
         ("FERRULE_SABOTAGE", u8::from(options.sabotage).to_string()),

@@ -91,7 +91,9 @@ fn command(options: &Options, owner: GuestId) -> Command {
         command.args([format!("--net=/run/netns/{owner}"), program]);
     }
     command.arg(format!("--mode={}", options.mode()));
-    command.arg(format!("--profile={}", options.profile));
+    command.arg(format!("--profile={}", options.profile()));
+    command.args((options.variations.iter()).map(|name| format!("--variation={name}")));
+    command.args((options.trace.as_ref()).map(|_| format!("--trace={}", paths::TRACE)));
     command.args(options.sabotage.then_some("--sabotage"));
     if wire.link() == Link::Wire {
         command.arg("--link=wire");

@@ -16,10 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{initramfs, logs, output::Output, paths, qemu, scratch};
-use crate::{
-    options::KernelKind,
-    protocol::{self, GuestId, Order, Plan, Report, Setup},
-};
+use crate::protocol::{self, GuestId, Order, Plan, Report, Setup};
 
 /// How far a guest has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -68,8 +65,8 @@ impl Guest {
         let boot = scratch(id, "boot");
         fs::create_dir(&boot)?;
         initramfs::write(&setup, &format!("{boot}/initramfs"))?;
-        // For kexec, which only the stock kernel has.
-        if plan.options.reboots != 0 && plan.options.kernel == KernelKind::Stock {
+        // For kexec, which the debug kernel lacks.
+        if plan.options.reboots != 0 && plan.options.kernel.is_packaged() {
             let image = format!("{}/vmlinuz", paths::KERNEL);
             fs::copy(image, format!("{boot}/vmlinuz"))?;
         }

@@ -13,7 +13,13 @@ use cpio::NewcBuilder;
 use super::paths;
 use crate::protocol::{self, EARLY_MODULES, SETUP_FILE, Setup};
 
-const ROOT_MODULES: [&str; 3] = ["9pnet_virtio", "9p", "overlay"];
+const ROOT_MODULES: [&str; 5] = [
+    "virtio_pci",
+    "virtio_console",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+];
 
 pub(super) fn write(setup: &Setup, to: &str) -> Result<()> {
     let entry = |name: &str, mode, data| (NewcBuilder::new(name).mode(mode), Cursor::new(data));

@@ -18,7 +18,7 @@ use rustix::termios;
 
 use super::{
     folder::RunFolder,
-    paths::{CAPTURE, GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE},
+    paths::{CAPTURE, GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE, TRACE},
 };
 use crate::{
     build::{self, Cache, Kernel, Root, Sandbox},
@@ -48,7 +48,15 @@ const SYSTEM_FOLDERS: &[&str] = &[
 pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     let working_directory = env::current_dir().context("cannot find the working directory")?;
     let shares = shares(&working_directory, &options.share)?;
-    let capture = options.wire.pcap.as_deref().map(capture).transpose()?;
+    let mut outputs = Vec::new();
+    for (what, file, inside) in [
+        ("capture", &options.wire.pcap, CAPTURE),
+        ("trace", &options.trace, TRACE),
+    ] {
+        if let Some(file) = file {
+            outputs.push((output(what, file)?, inside));
+        }
+    }
     let has_taps = options.wire.uplink == Some(Uplink::Tap);
     if has_taps {
         let tun = File::options().read(true).write(true).open(TUN);
@@ -58,7 +66,7 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
 
     let cache = Cache::from_env()?;
     let guest_root = Root::with(&cache, &options.with)?;
-    let kernel = Kernel::build(&cache, options.kernel)?;
+    let kernel = Kernel::build(&cache, &options.kernel)?;
     let folder = RunFolder::create(&cache)?;
     let stage = folder.stage();
     build::install(&cache, &kernel, options, &stage)?;
@@ -87,8 +95,8 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     for (index, share) in shares.iter().enumerate() {
         sandbox = sandbox.bind(share, format!("{SHARES}/{}", protocol::share_tag(index)));
     }
-    if let Some(capture) = capture {
-        sandbox = sandbox.bind(capture, CAPTURE);
+    for (file, inside) in outputs {
+        sandbox = sandbox.bind(file, inside);
     }
     if has_taps {
         sandbox = sandbox
@@ -132,8 +140,8 @@ pub(crate) fn shell_task() -> Result<Task> {
     })
 }
 
-/// Makes the file for `--pcap`, and returns its real path.
-fn capture(file: &Path) -> Result<PathBuf> {
+/// Makes the file for `--pcap` or `--trace`, and returns its real path.
+fn output(what: &str, file: &Path) -> Result<PathBuf> {
     // A pipe is left alone: to open and close it would end its reader's input.
     let is_pipe = file.metadata().is_ok_and(|file| file.file_type().is_fifo());
     let created = if is_pipe {
@@ -143,7 +151,7 @@ fn capture(file: &Path) -> Result<PathBuf> {
     };
     created
         .and_then(|()| file.canonicalize())
-        .with_context(|| format!("cannot write the capture to {}", file.display()))
+        .with_context(|| format!("cannot write the {what} to {}", file.display()))
 }
 
 /// The paths to mount, each before those beneath it.

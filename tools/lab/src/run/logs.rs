@@ -72,9 +72,11 @@ pub(super) fn kernel_fault<'a>(log: &'a str, pauses: &[Range<u64>]) -> Option<&'
     })
 }
 
-/// The first line of the adapter's log that reports an access to memory that was not mapped for it.
+/// The first line of the adapter's log that reports an access to memory that was not mapped for it,
+/// or something that a physical card is not known to accept.
 pub(super) fn adapter_fault(log: &str) -> Option<&str> {
-    log.lines().find(|line| line.contains("DMA fault"))
+    log.lines()
+        .find(|line| line.contains("DMA fault") || line.contains(": violation: "))
 }
 
 /// Strips the bracketed time and caller.
@@ -160,7 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn a_dma_fault_is_found() {
+    fn a_dma_fault_and_a_violation_are_found() {
+        assert!(adapter_fault("port 1: violation: a QP was destroyed\n").is_some());
         assert_eq!(adapter_fault("port 1 is up\n"), None);
         assert_eq!(
             adapter_fault("up\nport 1: DMA fault\n"),

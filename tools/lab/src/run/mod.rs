@@ -32,6 +32,8 @@ mod paths {
     pub(super) const SHARES: &str = "/run/shares";
     /// The file that `--pcap` names.
     pub(super) const CAPTURE: &str = "/run/capture";
+    /// The file that `--trace` names.
+    pub(super) const TRACE: &str = "/run/trace";
     /// Holds the lab and the plan.
     pub(super) const STAGE: &str = "/run/stage";
 }

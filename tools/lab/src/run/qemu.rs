@@ -80,7 +80,7 @@ impl Qemu {
     }
 
     fn kernel(&mut self, options: &Options, guest: GuestId) {
-        let compressed = options.plain_boot && options.kernel == KernelKind::Stock;
+        let compressed = options.plain_boot && options.kernel.is_packaged();
         let image = if compressed { "vmlinuz" } else { "vmlinux" };
         self.add(format!("-kernel {}/{image}", paths::KERNEL));
         self.add(format!("-initrd {}/initramfs", scratch(guest, "boot")));
@@ -148,8 +148,9 @@ fn kernel_arguments(options: &Options) -> String {
         // Any slab_debug turns off SLUB's sheaves, whose stale pointers hide leaks from kmemleak.
         // Drivers allocate from these caches. With all of them, an emulated guest crawls.
         KernelKind::Debug => line += " kmemleak.verbose=1 slab_debug=Z,kmalloc-*",
-        KernelKind::Stock if options.plain_boot => {}
-        KernelKind::Stock => {
+        KernelKind::Folder(_) => {}
+        KernelKind::Stock | KernelKind::Series(_) if options.plain_boot => {}
+        KernelKind::Stock | KernelKind::Series(_) => {
             line += " rodata=off cryptomgr.notests mitigations=off initcall_blacklist=";
             line += &SKIPPED_INITCALLS.join(",");
         }

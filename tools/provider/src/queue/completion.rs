@@ -12,8 +12,8 @@ use crate::{
 use ferrule_hw::{
     Cqn, Qpn,
     abi::{CqReply, QueueRequest},
-    doorbell,
-    extended::Side,
+    doorbell::{self, CompletionDoorbell},
+    extended::{Format, Side},
     queue,
     ring::Depth,
 };
@@ -93,6 +93,11 @@ impl<'ctx> NewCompletionQueue<'ctx> {
             stray: false,
             flushing: 0,
         };
+        let [record, ..] = self.record.words();
+        publish(
+            record,
+            CompletionDoorbell::before_first(reply.cqn).encode()[0],
+        );
         let offset = doorbell::completion_offset(reply.cqn);
         Ok(CompletionQueue {
             consumer: SpinLock::new(consumer, locking),
@@ -199,8 +204,8 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
     /// Lets `put` fill the start of `out` from completions and their timestamps; returns how many.
     ///
-    /// An entry that matches no request is the adapter's fault. It is dropped, and reported as
-    /// `EIO` once the completions before it have been returned.
+    /// An entry that matches no request is dropped. A card may write such entries. On an extended
+    /// queue one is a fault, which is reported as `EIO` after the completions before it.
     ///
     /// Once the driver has said that the adapter is gone, every pending request is flushed.
     #[inline]
@@ -228,7 +233,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
                     put(place, wc, timestamp);
                     polled += 1;
                 }
-                None => consumer.stray = true,
+                None => consumer.stray = consumer.entries.format() == Format::Extended,
             }
         }
         match polled == 0 && mem::take(&mut consumer.stray) {

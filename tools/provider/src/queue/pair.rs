@@ -7,7 +7,7 @@ use super::{
     work::{ReceiveQueue, SendQueue, WorkQueue},
 };
 use crate::{
-    errno::{EINVAL, EPROTO, Result},
+    errno::{EINVAL, EIO, EPROTO, Result},
     lock::Locking,
     memory::{Allocator, Pages, Record, Resource, Ring},
     sys,
@@ -18,7 +18,7 @@ use ferrule_hw::{
     cmd::Service,
     cqe::Source,
     doorbell::{self, WorkDoorbell},
-    extended::{Managed, Side},
+    extended::{Format, Managed, Side},
     queue::{Geometry, Slot},
 };
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,19 +26,26 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The requests that a queue pair's state allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Readiness {
+    /// A base queue pair is in the error state, in which a card may never see a new request.
+    Failed,
     Nothing,
     Receives,
     Everything,
 }
 
 impl Readiness {
-    /// The readiness in `state`. A failed queue pair takes requests, and the adapter flushes them.
-    /// One in SQD takes sends, and the adapter holds them.
+    /// The readiness in `state`. A failed extended queue pair takes requests, and the adapter
+    /// flushes them. One in SQD takes sends, and the adapter holds them.
     ///
     /// On iWARP the kernel connects a queue pair, and the process never sees it reach RTS.
-    pub(crate) fn of(state: sys::ibv_qp_state, transport: sys::ibv_transport_type) -> Self {
+    pub(crate) fn of(
+        state: sys::ibv_qp_state,
+        transport: sys::ibv_transport_type,
+        format: Format,
+    ) -> Self {
         match state {
             sys::IBV_QPS_RESET => Self::Nothing,
+            sys::IBV_QPS_ERR if format == Format::Base => Self::Failed,
             _ if transport == sys::IBV_TRANSPORT_IWARP => Self::Everything,
             sys::IBV_QPS_INIT | sys::IBV_QPS_RTR => Self::Receives,
             _ => Self::Everything,
@@ -116,12 +123,13 @@ impl<'ctx> NewQueuePair<'ctx> {
         let sends = |geometry| SendQueue::new(qpn, geometry, self.send_slots).ok_or(EINVAL);
         let receives =
             |geometry| ReceiveQueue::new(qpn, geometry, self.receive_slots).ok_or(EINVAL);
+        let send_offset = (doorbells.shared_send_offset).unwrap_or(doorbell::send_offset(qpn));
         Ok(QueuePair {
             qpn,
             service,
             send: WorkQueue::new(
                 shape.send.map(sends).transpose()?,
-                (!managed.send).then(|| doorbells.send.doorbell(doorbell::send_offset(qpn))),
+                (!managed.send).then(|| doorbells.send.doorbell(send_offset)),
                 doorbells.format,
                 locking.posting,
                 locking.sends,
@@ -170,10 +178,11 @@ impl<'ctx> QueuePair<'ctx> {
     pub(crate) fn send(&self, fill: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) -> Result {
         let [record @ .., _] = self.record.words();
         let fill = |queue: &mut _| fill(queue, &self.rings.ring(0));
-        self.send.post(record, SendQueue::doorbell, fill)
+        self.send
+            .post(Side::Send, record, SendQueue::doorbell, fill)
     }
 
-    /// Lets `fill` post to the receive queue, and rings its doorbell once.
+    /// Lets `fill` post to the receive queue, and rings its doorbell.
     #[inline]
     pub(crate) fn receive(
         &self,
@@ -181,7 +190,8 @@ impl<'ctx> QueuePair<'ctx> {
     ) -> Result {
         let [_, record @ ..] = self.record.words();
         let fill = |queue: &mut _| fill(queue, &self.rings.ring(self.receive_offset));
-        self.receive.post(record, ReceiveQueue::doorbell, fill)
+        self.receive
+            .post(Side::Receive, record, ReceiveQueue::doorbell, fill)
     }
 
     /// The address and the sizes of a ring, if it has that one.
@@ -238,9 +248,14 @@ impl<'ctx> QueuePair<'ctx> {
 
     /// Opens or closes each queue. When this returns, nobody is posting to a closed one.
     pub(crate) fn set_readiness(&self, readiness: Readiness) {
-        self.send.set_open(readiness >= Readiness::Everything);
-        self.receive
-            .set_open(readiness >= Readiness::Receives && self.shared.is_none());
+        let open_if = |open: bool| match readiness {
+            Readiness::Failed => Err(EIO),
+            _ => open.then_some(()).ok_or(EINVAL),
+        };
+        let receives = readiness >= Readiness::Receives && self.shared.is_none();
+        self.send
+            .set_open(open_if(readiness >= Readiness::Everything));
+        self.receive.set_open(open_if(receives));
     }
 
     /// Forgets every request. The queues must be closed, and their completions purged.

@@ -23,6 +23,7 @@ use std::sync::atomic::Ordering;
 pub(crate) fn doorbells(format: Format) -> Doorbells {
     Doorbells {
         send: DoorbellPage::in_memory(),
+        shared_send_offset: None,
         receive: DoorbellPage::in_memory(),
         completion: DoorbellPage::in_memory(),
         records: RecordPool::default(),

@@ -2,6 +2,7 @@
 
 //! The data path, with the test in the adapter's place.
 
+mod card;
 mod extended;
 mod flush;
 
@@ -128,7 +129,7 @@ fn a_list_that_overflows_is_announced_as_far_as_it_went() {
 #[test]
 fn the_state_decides_what_may_be_posted() {
     let (roce, iwarp) = (sys::IBV_TRANSPORT_IB, sys::IBV_TRANSPORT_IWARP);
-    let doorbells = doorbells(Format::Base);
+    let doorbells = doorbells(Format::Extended);
     for (state, transport, sends, receives) in [
         (sys::IBV_QPS_RESET, roce, Err(EINVAL), Err(EINVAL)),
         (sys::IBV_QPS_INIT, roce, Err(EINVAL), Ok(())),
@@ -141,7 +142,7 @@ fn the_state_decides_what_may_be_posted() {
         (sys::IBV_QPS_INIT, iwarp, Ok(()), Ok(())),
     ] {
         let pair = pair(&doorbells, 5);
-        pair.set_readiness(Readiness::of(state, transport));
+        pair.set_readiness(Readiness::of(state, transport, Format::Extended));
         assert_eq!((send(&pair, 0..1), receive(&pair, 0..1)), (sends, receives));
     }
 }
@@ -217,7 +218,7 @@ fn a_poll_takes_no_more_than_it_has_room_for() {
 }
 
 #[test]
-fn a_stray_entry_is_reported_once_and_in_order() {
+fn a_stray_extended_entry_is_reported_once_and_in_order() {
     for (qpn, source, index) in [
         (6, Source::Send, 1),
         (5, Source::Send, 9),
@@ -225,7 +226,7 @@ fn a_stray_entry_is_reported_once_and_in_order() {
         (5, Source::Command, 1),
         (5, Source::Shared, 0),
     ] {
-        let doorbells = doorbells(Format::Base);
+        let doorbells = doorbells(Format::Extended);
         let pair = pair(&doorbells, 5);
         let cq = Cq::new(&doorbells, &[&pair]);
         send(&pair, 10..12).unwrap();

@@ -8,7 +8,8 @@ use crate::{
     memory::{Doorbell, Ring},
 };
 use ferrule_hw::{
-    extended::Format,
+    doorbell,
+    extended::{Format, Side},
     queue::{self, Slot},
 };
 use std::sync::atomic::AtomicU64;
@@ -21,7 +22,8 @@ type WorkRecord = [AtomicU64; 3];
 
 /// The way into a work queue.
 struct Gate<'ctx> {
-    open: bool,
+    /// The error that posters get while it is closed.
+    open: Result,
     /// A managed queue has none.
     doorbell: Option<Doorbell<'ctx>>,
     /// Only an extended queue's hint is ever set.
@@ -59,7 +61,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         completing: Locking,
     ) -> Self {
         let gate = Gate {
-            open: false,
+            open: Err(EINVAL),
             doorbell,
             format,
         };
@@ -69,8 +71,9 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         }
     }
 
-    /// Opens or closes the queue. When this returns, nobody is posting to a closed one.
-    pub(super) fn set_open(&self, open: bool) {
+    /// Opens the queue, or closes it with an error. When this returns, nobody is posting to a
+    /// closed one.
+    pub(super) fn set_open(&self, open: Result) {
         self.gate.lock().open = open;
     }
 
@@ -80,25 +83,27 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         self.requests.lock().as_mut().map(action)
     }
 
-    /// Lets `fill` add requests, then rings once for all that it added, even if it failed.
+    /// Lets `fill` add requests, then rings for all that it added, even if it failed. That takes one
+    /// doorbell, except on a base receive queue.
     #[inline]
     pub(super) fn post(
         &self,
+        side: Side,
         record: &WorkRecord,
         doorbell: impl Fn(&Q) -> u64,
         fill: impl FnOnce(&mut Q) -> Result,
     ) -> Result {
         let gate = self.gate.lock();
-        if !gate.open {
-            return Err(EINVAL);
-        }
+        gate.open?;
         let mut guard = self.requests.lock();
         let requests = guard.as_mut().ok_or(ENOMEM)?;
         let before = doorbell(requests);
         let result = fill(requests);
         let after = doorbell(requests);
         drop(guard);
-        if after != before {
+        if (side, gate.format) == (Side::Receive, Format::Base) {
+            doorbell::one_by_one(before, after).for_each(|value| gate.ring(record, value));
+        } else if after != before {
             gate.ring(record, after);
         }
         result
@@ -129,7 +134,7 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
     ) -> Self {
         let gate = queue.gate.lock();
         Self {
-            outcome: if gate.open { Ok(0) } else { Err(EINVAL) },
+            outcome: gate.open.map(|()| 0),
             gate,
             queue,
             ring,

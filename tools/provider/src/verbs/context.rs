@@ -6,7 +6,7 @@ use super::{builder, command::Message, object::Object, query};
 use crate::{
     errno::{self, EOPNOTSUPP, Errno, Result, check},
     memory::{DoorbellPage, RecordPool},
-    queue::{Doorbells, Limits},
+    queue::{Doorbells, Limits, Readiness},
     sys,
 };
 use ferrule_hw::abi::{self, ContextReply, Negotiation};
@@ -56,10 +56,15 @@ impl Context {
         !self.is_iwarp() && self.granted.has(abi::FEATURE_AH_NUMBER)
     }
 
-    /// Whether a move to RESET restarts the adapter's rings. On iWARP, upstream's driver does not
-    /// tell the adapter of one.
+    /// Whether a move to RESET restarts the adapter's rings. On iWARP only the extensions have
+    /// a command for that.
     pub(super) fn resets_rings(&self) -> bool {
-        !self.is_iwarp() || self.granted.is_signed()
+        !self.is_iwarp() || self.is_extended()
+    }
+
+    /// The requests that its queue pairs take in `state`.
+    pub(super) fn readiness(&self, state: sys::ibv_qp_state) -> Readiness {
+        Readiness::of(state, self.transport, self.doorbells.format)
     }
 
     /// Whether it has extended queues, and with them the extensions' verbs.
@@ -77,9 +82,6 @@ impl Context {
     ///
     /// libibverbs has initialised `header`, and no other thread knows of it.
     unsafe fn new(header: *mut sys::verbs_context, reply: &ContextReply) -> Result<Self> {
-        if reply.send_doorbell_kind != abi::SEND_DOORBELL_PAGE {
-            return Err(EOPNOTSUPP);
-        }
         // SAFETY: The header is initialised, and holds a reference to its device.
         let (context, fd, transport) = unsafe {
             let context = &raw mut (*header).context;
@@ -98,6 +100,7 @@ impl Context {
         let state = Self {
             doorbells: Doorbells {
                 send: DoorbellPage::map(fd, reply.send_doorbells)?,
+                shared_send_offset: reply.shared_send_offset(),
                 receive: DoorbellPage::map(fd, reply.receive_doorbells)?,
                 completion: DoorbellPage::map(fd, reply.completion_doorbells)?,
                 records: RecordPool::default(),

@@ -49,7 +49,6 @@ pub(super) struct Qp<'ctx> {
     pub(super) qkey: AtomicU32,
     /// Held across a command that changes or reads the state, so that it follows the driver's.
     pub(super) readiness: Mutex<Readiness>,
-    pub(super) transport: sys::ibv_transport_type,
     pub(super) send_cq: &'ctx Cq<'ctx>,
     pub(super) receive_cq: &'ctx Cq<'ctx>,
     pub(super) _shared: Option<Use<'ctx>>,
@@ -164,7 +163,7 @@ impl<'ctx> Qp<'ctx> {
         })?;
         // iWARP's first state, Idle, is the verbs' INIT.
         let readiness = match context.is_iwarp() {
-            true => Readiness::of(sys::IBV_QPS_INIT, context.transport),
+            true => context.readiness(sys::IBV_QPS_INIT),
             false => Readiness::Nothing,
         };
         queues.set_readiness(readiness);
@@ -176,7 +175,6 @@ impl<'ctx> Qp<'ctx> {
             signal_all: attributes.sq_sig_all != 0,
             qkey: AtomicU32::new(0),
             readiness: Mutex::new(readiness),
-            transport: context.transport,
             send_cq,
             receive_cq,
             _shared: srq.map(|srq| srq.users.add()),

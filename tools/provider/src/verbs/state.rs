@@ -21,13 +21,14 @@ impl Qp<'_> {
     ) -> Result {
         let mut readiness = lock(&self.readiness);
         let resetting = state == Some(sys::IBV_QPS_RESET) && context.resets_rings();
-        if resetting {
-            // No doorbell with an old index may reach the adapter after it has reset the queues.
-            self.queues.set_readiness(Readiness::Nothing);
+        let next = state.map(|state| context.readiness(state));
+        // No doorbell may reach the adapter after it has reset the queues, or flushed base ones.
+        if let Some(closed) = next.filter(|next| resetting || *next == Readiness::Failed) {
+            self.queues.set_readiness(closed);
         }
         let result = command();
-        if let (Ok(()), Some(state)) = (result, state) {
-            *readiness = Readiness::of(state, self.transport);
+        if let (Ok(()), Some(next)) = (result, next) {
+            *readiness = next;
             if resetting {
                 self.completion_queues()
                     .for_each(|cq| cq.queue.purge(&self.queues));
@@ -102,7 +103,7 @@ pub(super) unsafe extern "C" fn query(
     initial: *mut sys::ibv_qp_init_attr,
 ) -> c_int {
     // SAFETY: The verb's contract.
-    let qp = unsafe { Qp::of(header) };
+    let (context, qp) = unsafe { (Context::of((*header).context), Qp::of(header)) };
     errno::status(|| {
         let mut readiness = lock(&qp.readiness);
         let mut command = Message::new([]);
@@ -120,7 +121,7 @@ pub(super) unsafe extern "C" fn query(
         };
         // This is how the process learns that the adapter has failed a queue pair in RTR.
         if state == sys::IBV_QPS_ERR {
-            *readiness = Readiness::of(state, qp.transport);
+            *readiness = context.readiness(state);
             qp.queues.set_readiness(*readiness);
         }
         Ok(())

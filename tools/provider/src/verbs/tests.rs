@@ -72,7 +72,6 @@ impl<'a> Queues<'a> {
                 signal_all: false,
                 qkey: Default::default(),
                 readiness: Readiness::Everything.into(),
-                transport: sys::IBV_TRANSPORT_IB,
                 send_cq: state,
                 receive_cq: state,
                 _shared: None,

@@ -90,7 +90,9 @@ layout! {
         pub completion: bool = bit(8, 2),
     }
 
-    /// A context's doorbell pages.
+    /// A context's doorbell pages, by the names that the commands give them.
+    ///
+    /// Two of them are rung crosswise: see [`Self::rung_for_receives`].
     pub struct Doorbells[2] {
         /// For send queues.
         pub send: DoorbellPage = bits(0, 15, 0),
@@ -108,6 +110,22 @@ layout! {
         pub send: Option<DoorbellPage> = bytes(14, 2).when(bit(8, 0)),
         /// The page for completion queues.
         pub completion: Option<DoorbellPage> = bytes(18, 2).when(bit(8, 2)),
+    }
+}
+
+impl Doorbells {
+    /// The page that takes receive doorbells.
+    ///
+    /// Upstream's driver names `receive` when it creates a queue pair and `completion` when it
+    /// creates a completion queue, but has each kind of doorbell rung on the other's page. Nothing
+    /// else is known to work on a card.
+    pub const fn rung_for_receives(&self) -> DoorbellPage {
+        self.completion
+    }
+
+    /// The page that takes completion doorbells.
+    pub const fn rung_for_completions(&self) -> DoorbellPage {
+        self.receive
     }
 }
 

@@ -52,7 +52,7 @@ pub struct RegisterRegion {
 /// Deregisters a region. When the reply comes the adapter has finished with its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeregisterRegion {
-    /// Its key. A fast region's tag may be out of date.
+    /// Its key. A fast region's has the tag of its last registration.
     pub key: Key,
 }
 

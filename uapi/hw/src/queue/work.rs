@@ -87,11 +87,14 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
         }
     }
 
+    /// If `may_wrap`, an `index` also names the oldest request when both fall on the same entry.
     #[inline]
-    fn retire(&mut self, index: u16) -> Option<u64> {
+    fn retire(&mut self, index: u16, may_wrap: bool) -> Option<u64> {
+        let depth = self.geometry.depth();
+        let wrapped = |slot: &Slot| depth.slot(slot.index.into()) == depth.slot(index.into());
         let (age, slot) = (0..self.count)
             .filter_map(|age| Some((age, *self.slots.get(self.place(age))?)))
-            .find(|(_, slot)| slot.index == index)?;
+            .find(|(age, slot)| slot.index == index || (may_wrap && *age == 0 && wrapped(slot)))?;
         self.oldest = self.place(age + 1);
         self.count -= age + 1;
         Some(slot.id)
@@ -135,14 +138,6 @@ macro_rules! work_queue {
                 WorkDoorbell { producer, qpn }.encode()[0]
             }
 
-            /// Ends the request at `index`, and those before it, and returns its identifier.
-            ///
-            /// Nothing changes if no pending request starts at `index`.
-            #[inline]
-            pub fn retire(&mut self, index: u16) -> Option<u64> {
-                self.0.retire(index)
-            }
-
             /// The identifier of the request that was posted in the place where `index` falls.
             ///
             /// It is for a managed queue, whose requests stay and may run again.
@@ -184,6 +179,14 @@ work_queue!(
 );
 
 impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
+    /// Ends the request at `index`, and those before it, and returns its identifier.
+    ///
+    /// Nothing changes if no pending request starts at `index`.
+    #[inline]
+    pub fn retire(&mut self, index: u16) -> Option<u64> {
+        self.0.retire(index, false)
+    }
+
     /// Writes `entry` into `ring`, and remembers `id` for its completion.
     #[inline(always)]
     pub fn post(
@@ -224,6 +227,16 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
 }
 
 impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
+    /// Ends the request at `index`, and those before it, and returns its identifier.
+    ///
+    /// A card may wrap the index of a base queue at the ring's size. Nothing changes if no pending
+    /// request is at `index`.
+    #[inline]
+    pub fn retire(&mut self, index: u16) -> Option<u64> {
+        self.0
+            .retire(index, self.0.geometry.format() == Format::Base)
+    }
+
     /// Writes an entry for `buffers` into `ring`, and remembers `id` for its completion.
     #[inline]
     pub fn post(

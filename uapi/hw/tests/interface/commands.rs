@@ -322,6 +322,7 @@ fn the_context_reply_appends_to_upstreams() {
     let reply = abi::ContextReply {
         device_id: 0x107f,
         send_doorbell_kind: 0,
+        send_doorbell_entry: 0,
         send_doorbells: 0,
         receive_doorbells: 0x1000,
         completion_doorbells: 0x2000,

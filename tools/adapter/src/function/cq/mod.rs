@@ -201,6 +201,13 @@ impl Shared {
         cq.push(memory, &mut self.events, now, solicited, |owner| {
             format.encode_completion(&completion, owner)
         });
+        if cq.count == 1 {
+            for extra in self.variations.after_first(&completion, cq.owner) {
+                cq.push(memory, &mut self.events, now, false, |owner| {
+                    extra.encode(owner)
+                });
+            }
+        }
         self.chains.reach(cq.cqn, cq.count);
         if cq.failed && format == Format::Extended {
             match had_failed {

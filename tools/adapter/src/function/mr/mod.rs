@@ -200,6 +200,11 @@ impl Regions {
         Ok(())
     }
 
+    /// Returns the tag that the region at `index` was last given.
+    pub(super) fn tag(&self, index: u32) -> Option<u8> {
+        Some(self.table.get(index)?.tag)
+    }
+
     pub(super) fn deregister(&mut self, key: Key) -> Result<(), Refusal> {
         self.table.remove(key.index()).map(drop)
     }

@@ -133,6 +133,13 @@ impl Qp {
         }
     }
 
+    /// Has the indices in its receive completions wrap at the size of the ring.
+    pub(super) fn wrap_receive_indices(&mut self) {
+        if let Some(ring) = &mut self.queues.receive.ring {
+            ring.wrap_indices();
+        }
+    }
+
     /// Lets a managed queue run until it has started `count` requests.
     pub(super) fn enable(&mut self, side: Side, count: u64) {
         let ring = match side {

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * What a driver and a provider must cope with on a physical card. The lab's
+ * adapter checks each step, and may play any of its variations.
+ */
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+
+#include "harness.h"
+
+LOOPBACK_FIXTURE(card, REQUIRE("PROFILE", "erdma"))
+
+static bool plays(const char *variation)
+{
+	return strstr(lab("VARIATIONS"), variation);
+}
+
+TEST_F(card, takes_more_commands_than_its_ring_holds)
+{
+	struct buffer memory = buffer_map(PAGE, 0);
+
+	for (int i = 0; i < 100; i++) {
+		buffer_register(&memory, self->local.pd, ACCESS_ALL);
+		buffer_deregister(&memory);
+	}
+	EXPECT_TRUE(loopback_write_works(&self->local, PAGE));
+}
+
+TEST_F(card, fills_lists_of_receives_in_order_for_several_laps)
+{
+	enum { COUNT = QUEUE_DEPTH / 2, PIECE = 100, LISTS = 5 };
+	struct endpoint *local = &self->local, *receiver = local->twin ?: local;
+	struct buffer source = buffer_new(local->pd, LISTS * COUNT * PIECE, 0, 0);
+	struct buffer sink = buffer_new(local->pd, source.length, 0, ACCESS_ALL);
+	uint64_t received = 0;
+
+	buffer_fill(&source, 0, source.length, 1);
+	for (int first = 0; first < LISTS * COUNT; first += COUNT) {
+		struct ibv_recv_wr wrs[COUNT], *bad;
+		struct ibv_sge sges[COUNT];
+
+		for (int i = 0; i < COUNT; i++) {
+			sges[i] = buffer_sge(&sink, (first + i) * PIECE, PIECE);
+			wrs[i] = (struct ibv_recv_wr){
+				first + i, i < COUNT - 1 ? &wrs[i + 1] : NULL, &sges[i], 1
+			};
+		}
+		ASSERT_EQ(0, ibv_post_recv(receiver->qp, wrs, &bad));
+
+		for (int i = 0; i < COUNT; i++) {
+			struct ibv_sge sge = buffer_sge(&source, (first + i) * PIECE, PIECE);
+			struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+
+			post_send(local, &wr);
+		}
+		for (int i = 0; i < 2 * COUNT; i++) {
+			struct ibv_wc wc = await_completion(local->cq);
+
+			ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
+			if (wc.opcode == IBV_WC_RECV) {
+				ASSERT_EQ(received++, wc.wr_id);
+			}
+		}
+	}
+	EXPECT_EQ(LISTS * COUNT, received);
+	EXPECT_TRUE(cq_empty(local->cq));
+	EXPECT_TRUE(buffer_holds(&sink, 0, sink.length, 1));
+}
+
+/* The variations add their completions after the first of a CQ. */
+TEST_F(card, reports_each_completion_once_and_with_its_event)
+{
+	for (int i = 0; i < 5; i++)
+		notify_one(&self->local);
+	EXPECT_TRUE(cq_empty(self->local.cq));
+}
+
+TEST_F(card, keeps_a_queue_pair_working_whatever_events_it_has_had)
+{
+	if (plays("unknown-events")) {
+		EXPECT_EQ(IBV_EVENT_QP_FATAL, await_async_event(self->local.context).event_type);
+	}
+	EXPECT_TRUE(loopback_write_works(&self->local, 3 * PAGE));
+}
+
+/* A card may never flush it, and a program that drains by a marker would wait for ever. */
+TEST_F(card, gets_no_request_for_a_queue_pair_in_the_error_state)
+{
+	struct ibv_send_wr send = request(IBV_WR_SEND, NULL, NULL, 0), *bad_send = NULL;
+	struct ibv_recv_wr receive = {}, *bad_receive = NULL;
+
+	endpoint_set_state(&self->local, IBV_QPS_ERR);
+	/* The stock provider's error numbers are negative. */
+	EXPECT_EQ(EIO, abs(ibv_post_send(self->local.qp, &send, &bad_send)));
+	EXPECT_EQ(&send, bad_send);
+	EXPECT_EQ(EIO, abs(ibv_post_recv(self->local.qp, &receive, &bad_receive)));
+	EXPECT_EQ(&receive, bad_receive);
+}
+
+TEST_F(card, stops_a_queue_pair_that_is_reset)
+{
+	ASSERT_TRUE(loopback_write_works(&self->local, PAGE));
+	/* Upstream's driver leaves a connected iWARP queue pair as it is. */
+	if (is_iwarp() && lab_says("DRIVER", "erdma"))
+		endpoint_set_state(&self->local, IBV_QPS_ERR);
+	endpoint_set_state(&self->local, IBV_QPS_RESET);
+	EXPECT_EQ(is_iwarp() ? IBV_QPS_ERR : IBV_QPS_RESET, endpoint_state(&self->local));
+}
+
+/* Behind the IOMMU, a write to pages that were released too soon fails the run. */
+TEST_F(card, has_a_region_unpinned_only_after_it_has_destroyed_it)
+{
+	struct buffer source = buffer_new(self->local.pd, 8 * PAGE, 0, 0);
+	uint64_t pinned = own_pinned_pages();
+	struct buffer sink = buffer_new(self->local.pd, source.length, 0, ACCESS_ALL);
+	struct buffer target = buffer_alias((uintptr_t)sink.data, sink.rkey);
+
+	ASSERT_LT(pinned, own_pinned_pages());
+	buffer_deregister(&sink);
+	transfer(&self->local, IBV_WR_RDMA_WRITE, &source, &target, source.length);
+	AWAIT(own_pinned_pages() == pinned);
+	EXPECT_TRUE(masters_the_bus());
+}
+
+/* It has no fixture, since rdma_cm refuses a process whose credentials have changed. */
+TEST(card_needs_cap_sys_rawio_only_if_it_lacks_extend_db)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+	struct ibv_device *device;
+
+	REQUIRE("PROFILE", "erdma");
+	device = device_open()->device;
+	ASSERT_EQ(0, syscall(SYS_capget, &header, sets));
+	sets[0].effective &= ~(1U << CAP_SYS_RAWIO);
+	ASSERT_EQ(0, syscall(SYS_capset, &header, sets));
+	if (plays("no-extend-db"))
+		EXPECT_REFUSED(EPERM, ibv_open_device(device));
+	else
+		EXPECT_NE(NULL, ibv_open_device(device));
+}
+
+/* The trace shows whether a GID that the queue pair uses is taken from the card meanwhile. */
+TEST_F(card, works_after_its_interface_has_been_down)
+{
+	struct endpoint again;
+
+	shell("ip link set %s down", lab("NETDEV"));
+	AWAIT(!port_is_active());
+	shell("ip link set %s up", lab("NETDEV"));
+	AWAIT(port_is_active());
+	endpoint_open(&again);
+	endpoint_loop_back(&again);
+	EXPECT_TRUE(loopback_write_works(&again, PAGE));
+	endpoint_close(&again);
+}
+
+TEST(driver_unloads_and_starts_the_card_again)
+{
+	REQUIRE("PROFILE", "erdma");
+	shell("rmmod %s", lab("DRIVER"));
+	EXPECT_FALSE(masters_the_bus());
+	shell("modprobe %s", lab("DRIVER"));
+	AWAIT(port_is_active());
+	/* Upstream's driver tells the card only of an MTU that changes. */
+	shell("mtu=$(cat /sys/class/net/%1$s/mtu) && ip link set %1$s mtu 1500 && "
+	      "ip link set %1$s mtu $mtu", lab("NETDEV"));
+}

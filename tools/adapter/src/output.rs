@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The files that the adapter writes as it runs.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+
+/// Opens and empties a file, unless another adapter is writing it. A pipe or a device is only opened.
+pub(crate) fn claim(path: &Path) -> io::Result<File> {
+    let file = (File::options().write(true).create(true).truncate(false)).open(path)?;
+    if file.metadata()?.is_file() {
+        // Any other error means that the file system has no locks.
+        if flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+            return Err(io::Error::other("another adapter is writing it"));
+        }
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
