@@ -13,7 +13,12 @@ rdma-driver := drivers/ferrule/lib.o
 rdma-hw := uapi/hw/src/lib.o
 endif
 
-obj-m := $(rdma-module).o
+# Outside a kernel tree nothing has read Kconfig.
+ifdef KBUILD_EXTMOD
+CONFIG_INFINIBAND_FERRULE := m
+endif
+
+obj-$(CONFIG_INFINIBAND_FERRULE) := $(rdma-module).o
 
 $(rdma-module)-y := \
 	rust/bindings/helpers.o \
@@ -27,12 +32,22 @@ CFLAGS_rust/bindings/trace.o := -I$(src)/rust/bindings -DRDMA_MODULE=$(rdma-modu
 
 crate-dir := $(abspath $(obj))
 library = --crate-name $(1) --emit=metadata=$(crate-dir)/lib$(1).rmeta -L $(crate-dir)
+bindgen-parameters := $(src)/rust/bindings/bindgen_parameters
+
+# On Linux 7.2, a crate that imitates the newer kernel crate takes the place of the real one.
+ifeq ($(VERSION).$(PATCHLEVEL),7.2)
+$(rdma-module)-y += rust/linux_7_2/helpers.o rust/linux_7_2/lib.o
+RUSTFLAGS_rust/linux_7_2/lib.o := $(call library,linux_7_2)
+kernel-crate := --extern kernel=$(crate-dir)/liblinux_7_2.rmeta --cfg LINUX_7_2
+bindgen-parameters += $(src)/rust/linux_7_2/bindgen_parameters
+$(obj)/rust/rdma/lib.o: $(obj)/rust/linux_7_2/lib.o
+endif
 
 RUSTFLAGS_rust/bindings/lib.o := $(call library,rdma_bindings)
-RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) --extern rdma_bindings \
+RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) $(kernel-crate) --extern rdma_bindings \
 	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
-RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) -L $(crate-dir) \
+RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) -L $(crate-dir) $(kernel-crate) \
 	--extern rdma $(if $(rdma-hw),--extern ferrule_hw)
 
 $(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
@@ -41,23 +56,25 @@ $(obj)/$(rdma-driver): $(addprefix $(obj)/,rust/rdma/lib.o $(rdma-hw))
 
 export RDMA_BINDINGS := $(crate-dir)/rust/bindings/generated.rs
 
+bindgen-target-$(CONFIG_X86_64) := x86_64-linux-gnu
+bindgen-target-$(CONFIG_ARM64) := aarch64-linux-gnu
+
 # bindgen parses with libclang, which rejects many of GCC's flags. Keep those
 # that decide what the headers mean.
 bindgen-c-flags = \
 	$(filter -I% -D% -U% -std=% -nostdinc -m64 -O2 -Os -fshort-wchar -funsigned-char \
 		-fms-% -Wp$(comma)-MMD$(comma)% -include%, \
 		$(subst -include ,-include,$(c_flags))) \
-	-w --target=x86_64-linux-gnu -fno-builtin -D__BINDGEN__ -DMODULE
+	-w --target=$(bindgen-target-y) -fno-builtin -D__BINDGEN__ -DMODULE
 
 # A shim called rust_helper_x is offered to Rust as x.
 quiet_cmd_rdma_bindgen = BINDGEN $@
       cmd_rdma_bindgen = \
-	$(BINDGEN) $< $(shell sed '/^$(pound)/d' $(src)/rust/bindings/bindgen_parameters) \
+	$(BINDGEN) $< $(shell sed '/^$(pound)/d' $(bindgen-parameters)) \
 		-o $@ -- $(bindgen-c-flags) && \
 	sed -Ei 's/pub fn (rust_helper_(\w+))/$(pound)[link_name = "\1"] pub fn \2/g' $@
 
-$(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c \
-		$(src)/rust/bindings/bindgen_parameters FORCE
+$(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c $(bindgen-parameters) FORCE
 	$(call if_changed_dep,rdma_bindgen)
 
 targets += rust/bindings/generated.rs

@@ -54,10 +54,10 @@ install-provider: programs
 
 # The lab builds all that its guests use, so it is installed as source.
 install-lab:
-	$(call copy-source,$(to)/share/ferrule/source,Cargo.toml Cargo.lock Kbuild LICENSES Makefile \
+	$(call copy-source,$(to)/share/ferrule/source,Cargo.toml Cargo.lock Kbuild Kconfig LICENSES Makefile \
 		drivers mk rust selftests tools uapi workloads)
 	install -d '$(to)/bin'
 	ln -sf ../share/ferrule/source/tools/ferrule-lab '$(to)/bin/ferrule-lab'
 
 install-driver-source:
-	$(call copy-source,$(to)/src/ferrule-$(VERSION),Kbuild drivers mk rust uapi)
+	$(call copy-source,$(to)/src/ferrule-$(VERSION),Kbuild Kconfig drivers mk rust uapi)

@@ -3,10 +3,14 @@
 //! The memory of a verbs object.
 
 use crate::bindings;
+#[cfg(LINUX_7_2)]
+use kernel::raw_try_init;
 use kernel::{
     prelude::*,
     types::Opaque, //
 };
+#[cfg(not(LINUX_7_2))]
+use pin_init::raw_try_init;
 
 /// The core's structure `C`, followed by Rust's data `D`, in one allocation.
 ///
@@ -39,7 +43,7 @@ impl<C, D> Object<C, D> {
     /// the allocation must not be freed before [`Self::destroy`].
     pub(crate) unsafe fn init<E>(raw: *mut C, data: impl PinInit<D, E>) -> Result<(), E> {
         // SAFETY: The slot is allocated, aligned and unused, and stays in place until it is dropped.
-        unsafe { pin_init::raw_try_init(Self::slot(raw), data) }
+        unsafe { raw_try_init(Self::slot(raw), data) }
     }
 
     /// Rust's part of the object.

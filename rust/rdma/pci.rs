@@ -196,6 +196,8 @@ fn allocate_vectors(pdev: &pci::Device<Bound>, most: u32) -> Result<Option<Vecto
     if most == 0 {
         return Ok(None);
     }
+    #[cfg(LINUX_7_2)]
+    let pdev = pci::IrqVectorAllocator(pdev);
     let msix = IrqTypes::default().with(IrqType::MsiX);
     let vectors = pdev.alloc_irq_vectors(2, nr_cpu_ids().min(most).saturating_add(1), msix)?;
     Ok(Some(Vectors::new(vectors, GFP_KERNEL)?))

@@ -40,6 +40,7 @@ pub struct Umem {
     _device: ARef<device::Device>,
     /// Keeps the bus device bound.
     _member: Member,
+    is_dma_buf: bool,
 }
 
 // SAFETY: Any thread may release a umem, which remembers its own address space.
@@ -77,6 +78,7 @@ impl Umem {
             // SAFETY: The device is registered, so it is valid.
             _device: unsafe { device::Device::get_device(bindings::ib_device_dev(device)) },
             _member: member,
+            is_dma_buf: dma_buf.is_some(),
         })
     }
 
@@ -93,6 +95,10 @@ impl Umem {
 
     /// Checks that a region on this memory may have the changes in `flags`, and end with `access`.
     pub(crate) fn check_reregistration(&self, flags: c_int, access: Access) -> Result {
+        // Not every kernel's core refuses this itself.
+        if self.is_dma_buf {
+            return Err(EOPNOTSUPP);
+        }
         // SAFETY: The umem is valid, and the call only reads how it was pinned.
         to_result(unsafe {
             bindings::ib_umem_check_rereg(self.raw.as_ptr(), flags, access.to_raw())

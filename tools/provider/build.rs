@@ -132,6 +132,7 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
             "--",
             "-w",
             "-fms-extensions",
+            &format!("--target={}", env::var("TARGET").unwrap_or_default()),
             &format!("-DIBVERBS_PABI_VERSION={abi}"),
         ]);
     for folder in [

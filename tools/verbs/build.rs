@@ -24,6 +24,10 @@ fn main() -> ExitCode {
         .args(["--allowlist-type", TYPES, "--output"])
         .arg(output)
         .args(["--", "-I", UAPI])
+        .arg(format!(
+            "--target={}",
+            env::var("TARGET").unwrap_or_default()
+        ))
         .status();
     if status.is_ok_and(|status| status.success()) {
         return ExitCode::SUCCESS;

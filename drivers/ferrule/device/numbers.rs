@@ -55,7 +55,11 @@ impl Numbers {
     /// Takes the index of a new region or window, and makes its first key. The index is random.
     pub(crate) fn take_key(&self) -> Result<(Number, Key)> {
         let number = Number::take(&self.regions)?;
-        let tag = if self.has_random_tags { random::u32() as u8 } else { 0 };
+        let tag = if self.has_random_tags {
+            random::u32() as u8
+        } else {
+            0
+        };
         let key = Key::new(number.get(), tag);
         Ok((number, key))
     }

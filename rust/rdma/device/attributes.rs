@@ -100,6 +100,11 @@ pub struct Attributes {
     pub dma_key: Option<u32>,
 }
 
+/// A limit for a field that is signed in some kernels, and that libibverbs has as an `int`.
+fn limit<T: TryFrom<u32> + Default>(value: u32) -> T {
+    T::try_from(value.min(i32::MAX as u32)).unwrap_or_default()
+}
+
 impl Attributes {
     fn flags(&self) -> u64 {
         use bindings::{
@@ -134,34 +139,35 @@ impl Attributes {
         out.vendor_part_id = self.part_id;
         out.hw_ver = self.hardware_version;
         out.fw_ver = self.firmware_version;
-        out.max_pd = self.max_pd;
-        out.max_ah = self.max_ah;
-        out.max_mr = self.max_mr;
+        out.max_pd = limit(self.max_pd);
+        out.max_ah = limit(self.max_ah);
+        out.max_mr = limit(self.max_mr);
         out.max_mr_size = self.max_mr_size;
         out.page_size_cap = self.page_sizes;
         // The core's `rdma_rw` divides by this and by `max_sge_rd`, whatever the flags say.
         out.max_fast_reg_page_list_len = self.max_fast_pages.max(1);
-        out.max_mw = self.max_mw;
-        out.max_cq = self.max_cq;
-        out.max_cqe = self.max_cqe;
+        out.max_mw = limit(self.max_mw);
+        out.max_cq = limit(self.max_cq);
+        out.max_cqe = limit(self.max_cqe);
         out.cq_caps.max_cq_moderation_count = self.max_moderation.count;
         out.cq_caps.max_cq_moderation_period = self.max_moderation.period;
         out.hca_core_clock = self.clock_khz;
         out.timestamp_mask = if self.clock_khz == 0 { 0 } else { u64::MAX };
-        out.max_qp = self.max_qp;
-        out.max_qp_wr = self.max_qp_requests;
-        out.max_send_sge = self.max_send_sge;
-        out.max_recv_sge = self.max_receive_sge;
-        out.max_sge_rd = self.max_read_sge.max(1);
+        out.max_qp = limit(self.max_qp);
+        out.max_qp_wr = limit(self.max_qp_requests);
+        out.max_send_sge = limit(self.max_send_sge);
+        out.max_recv_sge = limit(self.max_receive_sge);
+        out.max_sge_rd = limit(self.max_read_sge.max(1));
         out.max_qp_rd_atom = self.max_reads.into();
         out.max_qp_init_rd_atom = self.max_reads.into();
-        out.max_res_rd_atom = self.max_qp.saturating_mul(self.max_reads.into());
-        out.max_srq = self.max_srq;
-        out.max_srq_wr = self.max_srq_requests;
-        out.max_srq_sge = self.max_srq_sge;
-        out.max_mcast_grp = self.max_groups;
-        out.max_mcast_qp_attach = self.max_group_members;
-        out.max_total_mcast_qp_attach = self.max_groups.saturating_mul(self.max_group_members);
+        out.max_res_rd_atom = limit(self.max_qp.saturating_mul(self.max_reads.into()));
+        out.max_srq = limit(self.max_srq);
+        out.max_srq_wr = limit(self.max_srq_requests);
+        out.max_srq_sge = limit(self.max_srq_sge);
+        out.max_mcast_grp = limit(self.max_groups);
+        out.max_mcast_qp_attach = limit(self.max_group_members);
+        out.max_total_mcast_qp_attach =
+            limit(self.max_groups.saturating_mul(self.max_group_members));
         out.atomic_cap = match self.atomics {
             true if self.atomics_exclude_cpus => bindings::ib_atomic_cap_IB_ATOMIC_HCA,
             true => bindings::ib_atomic_cap_IB_ATOMIC_GLOB,

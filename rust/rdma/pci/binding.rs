@@ -59,7 +59,8 @@ impl<T: Driver> pci::Driver for Glue<T> {
 
     fn probe<'bound>(
         pdev: &'bound pci::Device<Core<'_>>,
-        _info: Option<&'bound ()>,
+        #[cfg(not(LINUX_7_2))] _info: Option<&'bound ()>,
+        #[cfg(LINUX_7_2)] _info: &'bound (),
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         // SAFETY: Only the driver core calls this, and it drops the result when it unbinds.
         unsafe { Running::new(pdev) }.map(|running| Binding(UnsafeCell::new(Some(running))))

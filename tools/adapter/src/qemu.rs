@@ -6,9 +6,11 @@ use std::io::{self, Write};
 use std::path::{self, Path};
 use std::{env, fs};
 
+use ferrule_qemu::Machine;
+
 use crate::cli::Port;
 
-const QEMU: &str = "qemu-system-x86_64";
+const QEMU: &str = Machine::NATIVE.program();
 /// The size of the guest's RAM, which users edit in the printed line.
 const MEMORY_SIZE: &str = "1G";
 
@@ -22,7 +24,7 @@ fn arguments(port: &Port) -> io::Result<Vec<ferrule_qemu::Argument>> {
         net_socket: absolute(&port.net)?,
         pci_socket: port.pci.as_deref().map(absolute).transpose()?,
     };
-    Ok(port.arguments(MEMORY_SIZE))
+    Ok(port.arguments(Machine::NATIVE, MEMORY_SIZE))
 }
 
 /// Returns whether the QEMU on the PATH, if that is no script, lacks vfio-user.

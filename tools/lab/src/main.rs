@@ -22,7 +22,7 @@ use clap::Parser;
 
 use crate::{
     build::{Cache, Kernel},
-    options::{Action, Cli, KernelKind},
+    options::{Action, Arch, Cli, KernelKind},
     protocol::Task,
 };
 
@@ -38,9 +38,10 @@ fn main() -> ExitCode {
         }
         Action::Exec {
             kernel,
+            arch,
             with,
             command,
-        } => exec(&kernel, &with, &command),
+        } => exec(&kernel, arch, &with, &command),
         Action::Bench {
             rounds,
             chart,
@@ -59,10 +60,10 @@ fn main() -> ExitCode {
 }
 
 /// Replaces this process by `command`, in the build root.
-fn exec(kernel: &KernelKind, packages: &[String], command: &[OsString]) -> Result<u8> {
+fn exec(kernel: &KernelKind, arch: Arch, packages: &[String], command: &[OsString]) -> Result<u8> {
     let cache = Cache::from_env()?;
     let rdma_core = build::rdma_core_source(&cache)?;
-    let kernel = Kernel::build(&cache, kernel)?.with(packages)?;
+    let kernel = Kernel::build(&cache, kernel, arch)?.with(packages)?;
     let sandbox = kernel
         .sandbox()
         .env("RDMA_CORE_SRC", rdma_core.inside())

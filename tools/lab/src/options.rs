@@ -2,15 +2,17 @@
 
 //! The command line.
 
+mod arch;
 mod kernel;
 
-use std::{ffi::OsString, fmt, path::PathBuf};
+use std::{collections::BTreeSet, ffi::OsString, fmt, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
 use serde::{Deserialize, Serialize};
 
 use crate::{protocol::GuestId, wire::Wire};
 
+pub(crate) use arch::Arch;
 pub(crate) use kernel::{KernelKind, supported_series};
 
 const MAX_GUESTS: u8 = 8;
@@ -43,6 +45,9 @@ pub(crate) enum Action {
         /// The kernel that KDIR names
         #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
         kernel: KernelKind,
+        /// The architecture of that kernel; for another than the host's, cargo cross-compiles
+        #[arg(long, value_enum, default_value_t = Arch::Amd64)]
+        arch: Arch,
         /// Another Debian package for the build root; repeatable
         #[arg(long, value_name = "PACKAGE", value_parser = package)]
         with: Vec<String>,
@@ -106,7 +111,7 @@ pub(crate) enum OutageSuite {
 /// What the guests are like.
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Options {
-    /// How many guests, 1 to 8 [default: one for each driver]
+    /// How many guests, 1 to 8 [default: one for each driver or architecture]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
     guests: Option<u8>,
     /// The RDMA protocol [default: roce, or iwarp for a run with siw and without rxe]
@@ -136,6 +141,9 @@ pub(crate) struct Options {
     /// folder of a kernel that you have built
     #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
     pub(crate) kernel: KernelKind,
+    /// The CPU and the page size; a comma list gives one for each guest
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "amd64")]
+    arch: Vec<Arch>,
     /// Another host folder, writable at the same path; repeatable
     #[arg(long, value_name = "DIR")]
     pub(crate) share: Vec<PathBuf>,
@@ -202,15 +210,30 @@ impl Options {
         if self.trace.is_some() && self.wire.uplink.is_some() {
             return Err("--trace records one adapter, and so excludes --uplink".into());
         }
-        match (self.guests, self.driver.len()) {
-            (_, drivers) if drivers > MAX_GUESTS.into() => Err(format!(
-                "--driver names {drivers} drivers, but there are at most {MAX_GUESTS} guests"
-            )),
-            (Some(guests), drivers @ 2..) if drivers != guests.into() => Err(format!(
-                "--driver names {drivers} drivers, but --guests is {guests}"
-            )),
-            _ => self.wire.check(self.drivers().len()),
+        let guests = self
+            .guests
+            .map_or(self.driver.len().max(self.arch.len()), usize::from);
+        for (option, count) in [("--driver", self.driver.len()), ("--arch", self.arch.len())] {
+            if count > MAX_GUESTS.into() {
+                return Err(format!(
+                    "{option} has {count} values, but there are at most {MAX_GUESTS} guests"
+                ));
+            }
+            if count != 1 && count != guests {
+                return Err(format!(
+                    "{option} has {count} values, but the number of guests (--guests) is {guests}"
+                ));
+            }
         }
+        if self.arch.iter().any(|arch| arch.is_foreign()) {
+            if self.iommu {
+                return Err("--iommu needs --arch amd64".into());
+            }
+            if !self.kernel.is_packaged() {
+                return Err("--arch has only Debian's kernels, so --kernel must name one".into());
+            }
+        }
+        self.wire.check(guests)
     }
 
     fn needs_card(&self) -> bool {
@@ -235,10 +258,20 @@ impl Options {
 
     /// Each guest's driver.
     pub(crate) fn drivers(&self) -> Vec<Driver> {
-        match (self.guests, self.driver.as_slice()) {
-            (Some(guests), &[driver]) => vec![driver; guests.into()],
+        let guests = self.guests.map_or(self.arch.len(), usize::from);
+        match self.driver.as_slice() {
+            &[driver] => vec![driver; guests],
             _ => self.driver.clone(),
         }
+    }
+
+    pub(crate) fn arch(&self, guest: GuestId) -> Arch {
+        self.arch[guest.index().min(self.arch.len() - 1)]
+    }
+
+    /// Each architecture that a guest has, once.
+    pub(crate) fn arches(&self) -> BTreeSet<Arch> {
+        self.arch.iter().copied().collect()
     }
 
     /// Whether any guest has the adapter's PCI function.
@@ -337,6 +370,22 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn each_guest_gets_an_architecture() {
+        let arches = |options| {
+            let options = parse(options).unwrap();
+            Vec::from_iter(options.guests().map(|guest| options.arch(guest)))
+        };
+        assert_eq!(
+            arches("--arch arm64 --driver rxe,ferrule"),
+            [Arch::Arm64; 2]
+        );
+        assert_eq!(
+            arches("--arch arm64-16k,amd64"),
+            [Arch::Arm64With16kPages, Arch::Amd64]
+        );
+    }
+
+    #[test]
     fn a_later_option_replaces_an_earlier_one() {
         let options = parse("--cpus 1 --with fio --cpus 4 --with jq").unwrap();
         assert_eq!(options.cpus, 4);
@@ -372,6 +421,10 @@ pub(crate) mod tests {
             "--driver rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe",
             "--driver mlx5",
             "--kernel 6.12",
+            "--arch riscv64",
+            "--arch arm64 --iommu",
+            "--arch arm64 --kernel debug",
+            "--arch arm64,amd64 --guests 3",
             "--variation faster",
             "--variation no-extend-db --profile extended",
             "--trace file --profile extended",

@@ -3,6 +3,7 @@
 //! The memory that the process shares with the adapter: rings, doorbell records and doorbells.
 
 mod allocator;
+mod barrier;
 mod doorbell;
 mod pages;
 mod records;
@@ -13,42 +14,24 @@ pub(crate) use pages::{Pages, Ring};
 pub(crate) use records::{Record, RecordPool};
 
 use crate::errno::{Errno, Result};
+use ferrule_hw::limits::PAGE_SIZE;
 use std::{
     ffi::{c_int, c_void},
     ptr,
-    sync::atomic::{AtomicU64, Ordering, compiler_fence},
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("The provider's barriers and page size are those of x86-64.");
-
-/// Orders earlier stores before later ones, as the adapter sees them.
-///
-/// x86 keeps stores to ordinary and to uncached memory in order, so only the compiler needs telling.
-#[inline]
-fn write_barrier() {
-    compiler_fence(Ordering::Release);
-}
-
-/// Orders earlier stores before later loads too.
-///
-/// That takes `mfence`: QEMU may drop the `lock` prefix with which the compiler makes its own fence.
-#[inline]
-fn full_barrier() {
-    // SAFETY: Every x86-64 has the instruction, which touches no memory.
-    unsafe { std::arch::x86_64::_mm_mfence() };
-}
-
-/// Orders earlier loads before later ones. x86 keeps loads in order too.
-#[inline]
-fn read_barrier() {
-    compiler_fence(Ordering::Acquire);
+/// The size of the CPU's pages, by which the kernel maps, pins and forks.
+fn page_size() -> usize {
+    // SAFETY: The call has no requirements.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(PAGE_SIZE)
 }
 
 /// Stores `value` in a queue's `record`, after every earlier load and store.
 #[inline]
 pub(crate) fn publish(record: &AtomicU64, value: u64) {
-    record.store(value.to_le(), Ordering::Release);
+    barrier::release_barrier();
+    record.store(value.to_le(), Ordering::Relaxed);
 }
 
 /// A range of the address space.

@@ -23,6 +23,44 @@ const REPLY_TIMEOUT_MS: i32 = i32::MAX;
 /// One of QEMU's options, and its value.
 pub type Argument = (&'static str, String);
 
+/// The kind of machine that QEMU emulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Machine {
+    /// An x86-64 PC.
+    Q35,
+    /// QEMU's generic arm64 machine.
+    Virt,
+}
+
+impl Machine {
+    /// The machine whose guests run natively on this host.
+    pub const NATIVE: Self = match cfg!(target_arch = "aarch64") {
+        true => Self::Virt,
+        false => Self::Q35,
+    };
+
+    /// The QEMU that has it.
+    pub const fn program(self) -> &'static str {
+        match self {
+            Self::Q35 => "qemu-system-x86_64",
+            Self::Virt => "qemu-system-aarch64",
+        }
+    }
+
+    /// The arguments for this machine with RAM that the adapter can map.
+    fn arguments(self, memory_size: &str) -> [Argument; 2] {
+        let name = match self {
+            Self::Q35 => "q35",
+            Self::Virt => "virt",
+        };
+        let memory = format!("memory-backend-memfd,id=mem,size={memory_size},share=on");
+        [
+            ("-machine", format!("{name},memory-backend=mem")),
+            ("-object", memory),
+        ]
+    }
+}
+
 /// A guest's port on the adapter.
 pub struct Port {
     /// The MAC address of the guest's Ethernet device.
@@ -35,11 +73,11 @@ pub struct Port {
 
 impl Port {
     /// Returns the arguments for a guest whose RAM has `memory_size`, in QEMU's notation.
-    pub fn arguments(&self, memory_size: &str) -> Vec<Argument> {
+    pub fn arguments(&self, machine: Machine, memory_size: &str) -> Vec<Argument> {
         let mut arguments = Vec::from(self.ethernet_device());
         if let Some(socket) = &self.pci_socket {
             arguments.push(rdma_function(socket));
-            arguments.extend(machine(memory_size));
+            arguments.extend(machine.arguments(memory_size));
             arguments.extend(migration_blocker());
         }
         arguments
@@ -56,7 +94,7 @@ impl Port {
 
 /// The vfio-user device.
 ///
-/// Unplugging one aborts QEMU. The root bus of q35 has no hotplug, so neither `device_del` nor the
+/// Unplugging one aborts QEMU. The root bus of either machine has no hotplug, so neither `device_del` nor the
 /// guest's ACPI eject register can reach a device that is on it.
 fn rdma_function(socket: &str) -> Argument {
     // Only the JSON form of -device can give a socket's address.
@@ -75,15 +113,6 @@ fn escape_json(text: &str) -> String {
         _ => character.into(),
     };
     text.chars().map(escape).collect()
-}
-
-/// A q35 machine whose RAM the adapter can map.
-fn machine(memory_size: &str) -> [Argument; 2] {
-    let memory = format!("memory-backend-memfd,id=mem,size={memory_size},share=on");
-    [
-        ("-machine", "q35,memory-backend=mem".into()),
-        ("-object", memory),
-    ]
 }
 
 /// Makes QEMU refuse to migrate the guest or to take a snapshot of it.
@@ -109,7 +138,7 @@ mod tests {
             net_socket: path.into(),
             pci_socket: Some(path.into()),
         };
-        let arguments = port.arguments("1G");
+        let arguments = port.arguments(Machine::Q35, "1G");
         assert!(arguments[0].1.ends_with("addr.path=/a,,b \"c\"\u{1}"));
         assert!(arguments[2].1.contains(r#""/a,b \u0022c\u0022\u0001""#));
     }

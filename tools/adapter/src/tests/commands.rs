@@ -163,7 +163,7 @@ fn bad_commands_are_refused_and_change_nothing() {
         ),
         (
             ConfigureDevice {
-                page_shift: Some(16),
+                page_shift: Some(17),
             }
             .into(),
             Refusal::Invalid,

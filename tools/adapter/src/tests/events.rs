@@ -29,7 +29,7 @@ fn replies_interrupt_only_once_their_queue_is_armed() {
     let [a, _] = guests();
     assert_eq!(a.interrupts(0), 0);
     let arm = CompletionDoorbell {
-        consumer: 3,
+        consumer: 5,
         events: 0,
         solicited: false,
         arm: true,

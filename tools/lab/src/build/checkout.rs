@@ -13,16 +13,19 @@ use anyhow::Result;
 use super::{
     Cache, Kernel, Root, Sandbox,
     cache::{copy, digest},
-    rdma_core_source,
+    cross, rdma_core_source,
     sandbox::script,
 };
 use crate::options::{Driver, Options, Provider};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
+const BUILD_ALL: &str = "cargo build --locked --release --workspace --lib --bins --examples";
+/// The lab is static, because it runs before there is a root file system.
+const BUILD_INIT: &str = "cargo rustc --locked --release --package ferrule-lab -- \
+                          -C target-feature=+crt-static -C strip=debuginfo";
 /// What cargo builds, and where each goes in /usr/local.
 const PROGRAMS: &[(&str, &str)] = &[
-    ("ferrule-adapter", "bin/ferrule-adapter"),
     ("ferrule-cc", "bin/ferrule-cc"),
     ("ferrule-kv", "bin/ferrule-kv"),
     ("ferrule-kv-get", "bin/ferrule-kv-get"),
@@ -30,8 +33,24 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("examples/kv-check", "libexec/kv-check"),
 ];
 
-/// Builds what `options` need, and puts it in `stage`, where later builds leave it alone: `local`
-/// is the guests' /usr/local and `modules` their /usr/lib/modules.
+/// Builds the workspace for the host, and installs the adapter as `to`. Cargo tracks the inputs.
+pub(crate) fn install_adapter(cache: &Cache, to: &Path) -> Result<()> {
+    let target = cache.own("target");
+    let _target = target.update("", || Ok(()))?;
+    let sandbox = Sandbox::new(cache, &Root::base(cache));
+    let title = "building the adapter, the provider and the tools";
+    cargo(
+        cache,
+        sandbox,
+        title,
+        &format!("{BUILD_ALL} --exclude ferrule-lab"),
+    )?;
+    copy("-l", target.path.join("release/ferrule-adapter"), to)
+}
+
+/// Builds what `options` need for guests that run `kernel`, and puts it in `stage`, where later
+/// builds leave it alone: `local` is the guests' /usr/local, `modules` their /usr/lib/modules and
+/// `init` their first program. [`install_adapter`] must have run.
 pub(crate) fn install(
     cache: &Cache,
     kernel: &Kernel,
@@ -42,42 +61,74 @@ pub(crate) fn install(
     for folder in ["bin", "include", "lib", "libexec", "share/ferrule"] {
         fs::create_dir_all(local.join(folder))?;
     }
-    programs(cache, &local)?;
-    if options.has_pci() && options.provider == Provider::Ferrule {
-        provider(cache, &local)?;
+    let target = cache.own("target");
+    let lock = target.update("", || Ok(()))?;
+    let mut release = String::from("release");
+    if kernel.arch.is_foreign() {
+        release = format!("{}/release", cross::TARGET);
+        let all = format!("{BUILD_ALL} --exclude ferrule-lab --exclude ferrule-adapter");
+        cargo(
+            cache,
+            kernel.sandbox(),
+            "building the provider and the tools for arm64",
+            &all,
+        )?;
+        cargo(
+            cache,
+            kernel.sandbox(),
+            "building the guests' init for arm64",
+            BUILD_INIT,
+        )?;
+        copy(
+            "-l",
+            target.path.join(&release).join("ferrule-lab"),
+            stage.join("init"),
+        )?;
+    } else {
+        copy(
+            "-l",
+            target.path.join("release/ferrule-adapter"),
+            local.join("bin/ferrule-adapter"),
+        )?;
+        fs::copy("/proc/self/exe", stage.join("init"))?;
     }
-    selftests(cache, kernel, &local)?;
+    let built = target.path.join(&release);
+    programs(cache, &built, &local)?;
+    if options.has_pci() && options.provider == Provider::Ferrule {
+        provider(cache, &built, &local)?;
+    }
+    drop(lock);
+    selftests(
+        cache,
+        kernel,
+        &format!("{}/{release}", target.inside()),
+        &local,
+    )?;
     modules(cache, kernel, options, &stage.join("modules"))
 }
 
-/// Builds the provider and the programs, and installs the latter. Cargo tracks the inputs.
-fn programs(cache: &Cache, local: &Path) -> Result<()> {
-    let mut sandbox = Sandbox::new(cache, &Root::base(cache));
-    sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.inside());
-    let target = cache.own("target");
-    let _target = target.update("", || Ok(()))?;
-    let command = "cargo build --locked --release --workspace --exclude ferrule-lab";
-    let mut arguments = Vec::from_iter(command.split(' '));
-    arguments.extend(["--lib", "--bins", "--examples"]);
+fn cargo(cache: &Cache, sandbox: Sandbox, title: &str, command: &str) -> Result<()> {
+    let sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.inside());
     sandbox.step(
-        "building the adapter, the provider and the tools",
-        &target,
-        &arguments,
-    )?;
+        title,
+        &cache.own("target"),
+        &Vec::from_iter(command.split(' ')),
+    )
+}
+
+/// Installs the programs that cargo has put in `built`.
+fn programs(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
     let examples = cache.checkout.join("tools/chain/examples");
     copy("-r", examples, local.join("share/ferrule/examples"))?;
-    (PROGRAMS.iter()).try_for_each(|(from, to)| {
-        copy("-l", target.path.join("release").join(from), local.join(to))
-    })
+    (PROGRAMS.iter()).try_for_each(|(from, to)| copy("-l", built.join(from), local.join(to)))
 }
 
 /// Installs the provider, for libibverbs to load and for programs to link with.
-fn provider(cache: &Cache, local: &Path) -> Result<()> {
-    let (name, target) = ("libferrule-rdmav34.so", cache.own("target"));
-    let _target = target.update("", || Ok(()))?;
+fn provider(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
+    let name = "libferrule-rdmav34.so";
     copy(
         "-l",
-        target.path.join("release/libferrule.so"),
+        built.join("libferrule.so"),
         local.join("lib").join(name),
     )?;
     for link in ["libferrule.so", "libferrule.so.1"] {
@@ -90,16 +141,24 @@ fn provider(cache: &Cache, local: &Path) -> Result<()> {
     )
 }
 
-fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
+fn selftests(cache: &Cache, kernel: &Kernel, provider_folder: &str, local: &Path) -> Result<()> {
     let root = Root::base(cache);
     let inputs =
         cache.digest_of(&["selftests", "uapi"])? + &root.versions(&["gcc-14", "libibverbs1"])?;
     // They are built with the kernel's own harness.
-    let name = format!("selftests-{}", digest(kernel.source.inside()));
+    let name = format!(
+        "selftests-{}",
+        digest((kernel.source.inside(), provider_folder))
+    );
     let (objects, installed) = (cache.own(&format!("{name}-objects")), cache.own(&name));
     let _installed = installed.remake(&inputs, || {
         fs::create_dir_all(&objects.path)?;
-        kernel.mount(Sandbox::new(cache, &root)).step(
+        // The kernel's own compiler may be clang.
+        let sandbox = match kernel.arch.is_foreign() {
+            true => kernel.sandbox(),
+            false => kernel.mount(Sandbox::new(cache, &root)),
+        };
+        sandbox.step(
             "building the selftests",
             &installed,
             &[
@@ -111,7 +170,7 @@ fn selftests(cache: &Cache, kernel: &Kernel, local: &Path) -> Result<()> {
                     "KSFT_DIR={}/tools/testing/selftests",
                     kernel.source.inside()
                 ),
-                &format!("PROVIDER_DIR={}/release", cache.own("target").inside()),
+                &format!("PROVIDER_DIR={provider_folder}"),
                 &format!("OUTPUT={}", objects.inside()),
                 &format!("INSTALL_PATH={}", installed.inside()),
                 "install",

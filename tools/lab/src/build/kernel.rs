@@ -4,15 +4,16 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Cache, Root, Sandbox,
     cache::{Product, digest},
+    cross,
     own_kernel::OwnKernel,
     sandbox::script,
 };
-use crate::options::{KernelKind, supported_series};
+use crate::options::{Arch, KernelKind, supported_series};
 
 const CLANG: &str = "clang";
 const FRAGMENT: &str = "tools/lab/debug.config";
@@ -23,6 +24,7 @@ pub(crate) struct Kernel<'a> {
     root: Root,
     /// Tells what is built for this kernel from what is built for others.
     pub(crate) name: String,
+    pub(super) arch: Arch,
     is_built_by_clang: bool,
     /// Whether `source` and `build` are the user's, and so outside the cache.
     is_external: bool,
@@ -34,20 +36,35 @@ pub(crate) struct Kernel<'a> {
     pub(crate) image: Product,
 }
 
-fn compilers(cache: &Cache, clang: bool, packages: &[String]) -> Result<Root> {
+fn compilers(cache: &Cache, arch: Arch, clang: bool, packages: &[String]) -> Result<Root> {
     let mut packages = packages.to_vec();
     packages.extend(clang.then(|| CLANG.into()));
+    if arch.is_foreign() {
+        packages.extend(cross::PACKAGES.iter().map(|&name| name.into()));
+    }
     Root::with(cache, &packages)
 }
 
+/// The name of a product for `arch`, if that of the host's is `name`.
+fn qualified(name: &str, arch: Arch) -> String {
+    match arch.is_foreign() {
+        true => format!("{name}-{arch}"),
+        false => name.into(),
+    }
+}
+
 impl<'a> Kernel<'a> {
-    pub(crate) fn build(cache: &'a Cache, kind: &KernelKind) -> Result<Self> {
+    pub(crate) fn build(cache: &'a Cache, kind: &KernelKind, arch: Arch) -> Result<Self> {
+        ensure!(
+            kind.is_packaged() || !arch.is_foreign(),
+            "there is no kernel {kind} for {arch}"
+        );
         let series = match kind {
             KernelKind::Folder(folder) => return Self::adopt(cache, folder),
             KernelKind::Series(series) => vec![series.as_str()],
             KernelKind::Stock | KernelKind::Debug => supported_series(),
         };
-        let (version, release) = choose(cache, &series)?;
+        let (version, release) = choose(cache, arch, &series)?;
         let folder = format!("linux/{}", version.replace(['~', '+', ':'], "-"));
 
         let source = cache.shared(&format!("{folder}/source"));
@@ -63,21 +80,25 @@ impl<'a> Kernel<'a> {
 
         // With Rust, KASAN needs clang.
         let is_debug = *kind == KernelKind::Debug;
-        let root = compilers(cache, is_debug, &[])?;
+        let root = compilers(cache, arch, is_debug, &[])?;
         let (flavour, inputs) = if is_debug {
             let fragment = fs::read_to_string(cache.checkout.join(FRAGMENT))?;
             let options = fragment
                 .split_inclusive('\n')
                 .filter(|line| line.contains("CONFIG_"));
             let inputs = root.versions(&["rustc", "bindgen", "clang-19"])?;
-            ("debug", inputs + &options.collect::<String>())
+            ("debug".into(), inputs + &options.collect::<String>())
         } else {
-            ("stock", root.versions(&["rustc", "bindgen", "gcc-14"])?)
+            (
+                qualified("stock", arch),
+                root.versions(&["rustc", "bindgen", "gcc-14"])?,
+            )
         };
         let kernel = Self {
             cache,
             root,
-            name: kind.to_string(),
+            name: qualified(&kind.to_string(), arch),
+            arch,
             is_built_by_clang: is_debug,
             is_external: false,
             source,
@@ -96,8 +117,9 @@ impl<'a> Kernel<'a> {
         let own = OwnKernel::inspect(folder)?;
         let kernel = Self {
             cache,
-            root: compilers(cache, own.is_built_by_clang, &[])?,
+            root: compilers(cache, Arch::Amd64, own.is_built_by_clang, &[])?,
             name: format!("own-{}", digest(folder)),
+            arch: Arch::Amd64,
             is_built_by_clang: own.is_built_by_clang,
             is_external: true,
             source: Product::external(own.source),
@@ -183,7 +205,10 @@ impl<'a> Kernel<'a> {
 
     /// A sandbox in which make uses this kernel's compilers.
     pub(crate) fn sandbox(&self) -> Sandbox {
-        let sandbox = self.mount(Sandbox::new(self.cache, &self.root));
+        let mut sandbox = self.mount(Sandbox::new(self.cache, &self.root));
+        if self.arch.is_foreign() {
+            sandbox = cross::configure(sandbox);
+        }
         match self.is_built_by_clang {
             true => sandbox.env("MAKEFLAGS", "CC=clang"),
             false => sandbox,
@@ -192,7 +217,7 @@ impl<'a> Kernel<'a> {
 
     /// Adds `packages` to what [`Self::sandbox`] has.
     pub(crate) fn with(self, packages: &[String]) -> Result<Self> {
-        let root = compilers(self.cache, self.is_built_by_clang, packages)?;
+        let root = compilers(self.cache, self.arch, self.is_built_by_clang, packages)?;
         Ok(Self { root, ..self })
     }
 
@@ -205,15 +230,17 @@ impl<'a> Kernel<'a> {
 
 /// The package version and the release name of the newest kernel in the first of `series` that the
 /// mirror has. The choice lasts as long as the cache.
-fn choose(cache: &Cache, series: &[&str]) -> Result<(String, String)> {
-    let choice = cache.shared(&format!("linux/{}", series.join("-or-")));
+fn choose(cache: &Cache, arch: Arch, series: &[&str]) -> Result<(String, String)> {
+    let choice = cache.shared(&qualified(&format!("linux/{}", series.join("-or-")), arch));
     choice.remake("", || {
         let (script, file) = (
             script("choose-linux"),
             format!("{}/newest", choice.inside()),
         );
-        let arguments = [&[script.as_str(), &file], series].concat();
-        Sandbox::new(cache, &Root::base(cache)).step("choosing a kernel", &choice, &arguments)
+        let flavour = arch.to_string();
+        let arguments = [&[script.as_str(), &file, &flavour], series].concat();
+        let root = compilers(cache, arch, false, &[])?;
+        Sandbox::new(cache, &root).step("choosing a kernel", &choice, &arguments)
     })?;
     let text = fs::read_to_string(choice.path.join("newest"))?;
     let (version, release) = text

@@ -162,6 +162,7 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
         ("FERRULE_SABOTAGE", u8::from(options.sabotage).to_string()),
         ("FERRULE_REBOOTS", options.reboots.to_string()),
         ("FERRULE_KERNEL", options.kernel.to_string()),
+        ("FERRULE_ARCH", options.arch(setup.guest).to_string()),
         ("FERRULE_NETDEV", rdma::NETDEV.into()),
         ("FERRULE_DEV", port.device.clone()),
         ("FERRULE_GID", port.gid.to_string()),

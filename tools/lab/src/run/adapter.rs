@@ -84,7 +84,7 @@ pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
 /// The command that runs the adapter of `owner`.
 fn command(options: &Options, owner: GuestId) -> Command {
     let wire = &options.wire;
-    let program = format!("{}/local/bin/ferrule-adapter", paths::STAGE);
+    let program = format!("{}/ferrule-adapter", paths::STAGE);
     let mut command = Command::new(&program);
     if wire.uplink == Some(Uplink::Tap) {
         command = Command::new("nsenter");

@@ -67,7 +67,7 @@ impl Guest {
         initramfs::write(&setup, &format!("{boot}/initramfs"))?;
         // For kexec, which the debug kernel lacks.
         if plan.options.reboots != 0 && plan.options.kernel.is_packaged() {
-            let image = format!("{}/vmlinuz", paths::KERNEL);
+            let image = format!("{}/vmlinuz", paths::kernel(plan.options.arch(id)));
             fs::copy(image, format!("{boot}/vmlinuz"))?;
         }
 

@@ -22,16 +22,21 @@ const ROOT_MODULES: [&str; 5] = [
 ];
 
 pub(super) fn write(setup: &Setup, to: &str) -> Result<()> {
+    let arch = setup.plan.options.arch(setup.guest);
     let entry = |name: &str, mode, data| (NewcBuilder::new(name).mode(mode), Cursor::new(data));
     let mut encoded = Vec::new();
     protocol::send(&mut encoded, setup)?;
     let mut entries = vec![
-        entry("init", 0o100_755, fs::read("/proc/self/exe")?),
+        entry(
+            "init",
+            0o100_755,
+            fs::read(format!("{}/{arch}/init", paths::STAGE))?,
+        ),
         entry(SETUP_FILE, 0o100_644, encoded),
         entry(EARLY_MODULES, 0o040_755, Vec::new()),
     ];
 
-    let mut releases = fs::read_dir(format!("{}/usr/lib/modules", paths::GUEST_ROOT))?;
+    let mut releases = fs::read_dir(format!("{}/usr/lib/modules", paths::guest_root(arch)))?;
     let tree = releases
         .next()
         .context("the guests have no modules")??

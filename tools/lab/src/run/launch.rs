@@ -18,11 +18,11 @@ use rustix::termios;
 
 use super::{
     folder::RunFolder,
-    paths::{CAPTURE, GUEST_ROOT, KERNEL, LOGS, SHARES, STAGE, TRACE},
+    paths::{self, CAPTURE, LOGS, SHARES, STAGE, TRACE},
 };
 use crate::{
-    build::{self, Cache, Kernel, Root, Sandbox},
-    options::{Options, Uplink},
+    build::{self, Cache, Kernel, Sandbox},
+    options::{Arch, Options, Uplink},
     protocol::{self, Plan, Task},
 };
 
@@ -35,6 +35,7 @@ const SYSTEM_FOLDERS: &[&str] = &[
     "/proc",
     "/sys",
     "/usr/bin",
+    "/usr/lib/aarch64-linux-gnu",
     "/usr/lib/modules",
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib64",
@@ -65,33 +66,28 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     rustix::process::umask(0o022.into());
 
     let cache = Cache::from_env()?;
-    let guest_root = Root::with(&cache, &options.with)?;
-    let kernel = Kernel::build(&cache, &options.kernel)?;
     let folder = RunFolder::create(&cache)?;
     let stage = folder.stage();
-    build::install(&cache, &kernel, options, &stage)?;
+    fs::create_dir(&stage)?;
     fs::copy("/proc/self/exe", stage.join("ferrule-lab"))?;
+    build::install_adapter(&cache, &stage.join("ferrule-adapter"))?;
 
-    let modules = format!("{GUEST_ROOT}/usr/lib/modules");
-    let mut sandbox = Sandbox::new(&cache, &Root::base(&cache))
+    let mut sandbox = Sandbox::new(&cache, &build::run_root(&cache, options)?)
         .option("--unshare-net", &[])
         .option("--as-pid-1", &[])
         .chdir("/")
         .option("--dev-bind-try", &[&"/dev/kvm", &"/dev/kvm"])
         .bind(&folder.path, LOGS)
-        .bind_read_only(&stage, STAGE)
-        .bind_read_only(&kernel.image.path, KERNEL);
-    for name in ["usr", "etc", "var"] {
-        sandbox =
-            sandbox.bind_read_only(guest_root.path.join(name), format!("{GUEST_ROOT}/{name}"));
+        .bind_read_only(&stage, STAGE);
+    for arch in options.arches() {
+        sandbox = add_guest_system(
+            sandbox,
+            &cache,
+            options,
+            arch,
+            &stage.join(arch.to_string()),
+        )?;
     }
-    sandbox = sandbox
-        .bind_read_only(stage.join("local"), format!("{GUEST_ROOT}/usr/local"))
-        .bind_read_only(stage.join("modules"), &modules)
-        .bind_read_only(
-            kernel.image.path.join("modules/kernel"),
-            format!("{modules}/{}/kernel", kernel.release()?),
-        );
     for (index, share) in shares.iter().enumerate() {
         sandbox = sandbox.bind(share, format!("{SHARES}/{}", protocol::share_tag(index)));
     }
@@ -124,6 +120,33 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     }
     let code = status.code().and_then(|code| code.try_into().ok());
     code.with_context(|| format!("the run ended by {status}"))
+}
+
+/// Builds the kernel and the root of the guests of one architecture, and mounts them in `sandbox`.
+fn add_guest_system(
+    mut sandbox: Sandbox,
+    cache: &Cache,
+    options: &Options,
+    arch: Arch,
+    stage: &Path,
+) -> Result<Sandbox> {
+    let files = build::guest_files(cache, arch, &options.with)?;
+    let kernel = Kernel::build(cache, &options.kernel, arch)?;
+    build::install(cache, &kernel, options, stage)?;
+
+    let root = paths::guest_root(arch);
+    for (name, folder) in ["usr", "etc", "var"].into_iter().zip(files) {
+        sandbox = sandbox.bind_read_only(folder, format!("{root}/{name}"));
+    }
+    let modules = format!("{root}/usr/lib/modules");
+    Ok(sandbox
+        .bind_read_only(&kernel.image.path, paths::kernel(arch))
+        .bind_read_only(stage.join("local"), format!("{root}/usr/local"))
+        .bind_read_only(stage.join("modules"), &modules)
+        .bind_read_only(
+            kernel.image.path.join("modules/kernel"),
+            format!("{modules}/{}/kernel", kernel.release()?),
+        ))
 }
 
 /// A shell that fits the caller's terminal.

@@ -22,20 +22,28 @@ use crate::protocol::GuestId;
 
 /// Where things are in the sandbox.
 mod paths {
+    use crate::options::Arch;
+
     /// The run's folder, which outlasts it.
     pub(super) const LOGS: &str = "/run/logs";
-    /// The kernel's image folder.
-    pub(super) const KERNEL: &str = "/run/kernel";
-    /// What the guests see as their root.
-    pub(super) const GUEST_ROOT: &str = "/run/guest";
     /// Holds the shared folders, by their 9p tags.
     pub(super) const SHARES: &str = "/run/shares";
     /// The file that `--pcap` names.
     pub(super) const CAPTURE: &str = "/run/capture";
     /// The file that `--trace` names.
     pub(super) const TRACE: &str = "/run/trace";
-    /// Holds the lab and the plan.
+    /// Holds the lab, the adapter and the plan, and a folder for each architecture.
     pub(super) const STAGE: &str = "/run/stage";
+
+    /// The image folder of an architecture's kernel.
+    pub(super) fn kernel(arch: Arch) -> String {
+        format!("/run/kernel-{arch}")
+    }
+
+    /// What an architecture's guests see as their root.
+    pub(super) fn guest_root(arch: Arch) -> String {
+        format!("/run/guest-{arch}")
+    }
 }
 
 /// One of a guest's sockets or temporary files. They live in the sandbox's tmpfs and go with it.

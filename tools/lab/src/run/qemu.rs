@@ -9,7 +9,7 @@ use std::{
 
 use super::{paths, scratch, tsc};
 use crate::{
-    options::{KernelKind, Options},
+    options::{Arch, KernelKind, Options},
     protocol::{self, BOOT_TAG, CONTROL_PORT, GuestId, Plan, ROOT_TAG, Task},
 };
 
@@ -26,7 +26,7 @@ const SKIPPED_INITCALLS: &[&str] = &[
 
 /// The command that runs `guest`.
 pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
-    let mut qemu = Qemu(Command::new("qemu-system-x86_64"));
+    let mut qemu = Qemu(Command::new(plan.options.arch(guest).machine().program()));
     qemu.machine(&plan.options, guest);
     qemu.kernel(&plan.options, guest);
     qemu.file_systems(plan, guest);
@@ -55,12 +55,20 @@ impl Qemu {
         }
         self.add("-display none");
         self.add(format!("-name {guest}"));
-        self.add("-machine q35,sata=off,smbus=off,i8042=off");
         self.add(format!("-m {memory}M"));
         // The socket is in the sandbox's own /run, which no guest sees.
         let monitor = scratch(guest, "monitor");
         self.add(format!("-monitor unix:{monitor},server=on,wait=off"));
-        if has_kvm() {
+        let is_foreign = options.arch(guest).is_foreign();
+        self.add(match is_foreign {
+            true => "-machine virt,gic-version=3",
+            false => "-machine q35,sata=off,smbus=off,i8042=off",
+        });
+        if is_foreign {
+            self.add("-accel tcg,thread=multi");
+            // It has pages of 16 KiB, but not the vectors and signed pointers that are slow to emulate.
+            self.add("-cpu neoverse-n1");
+        } else if has_kvm() {
             self.add("-accel kvm");
             self.add("-cpu host");
         } else {
@@ -82,15 +90,24 @@ impl Qemu {
     fn kernel(&mut self, options: &Options, guest: GuestId) {
         let compressed = options.plain_boot && options.kernel.is_packaged();
         let image = if compressed { "vmlinuz" } else { "vmlinux" };
-        self.add(format!("-kernel {}/{image}", paths::KERNEL));
+        self.add(format!(
+            "-kernel {}/{image}",
+            paths::kernel(options.arch(guest))
+        ));
         self.add(format!("-initrd {}/initramfs", scratch(guest, "boot")));
-        self.add(format!("-append {}", kernel_arguments(options)));
+        self.add(format!(
+            "-append {}",
+            kernel_arguments(options, options.arch(guest))
+        ));
         self.add(format!("-serial file:{}/{guest}.log", paths::LOGS));
     }
 
     fn file_systems(&mut self, plan: &Plan, guest: GuestId) {
         let export = "-virtfs local,security_model=none,multidevs=remap";
-        let root = format!("path={},readonly=on", paths::GUEST_ROOT);
+        let root = format!(
+            "path={},readonly=on",
+            paths::guest_root(plan.options.arch(guest))
+        );
         self.add(format!("{export},mount_tag={ROOT_TAG},{root}"));
         if plan.options.reboots != 0 {
             let boot = format!("path={},readonly=on", scratch(guest, "boot"));
@@ -124,7 +141,10 @@ impl Qemu {
             net_socket: scratch(guest, "net"),
             pci_socket: has_function.then(|| scratch(guest, "pci")),
         };
-        for (option, value) in port.arguments(&format!("{}M", options.memory)) {
+        for (option, value) in port.arguments(
+            options.arch(guest).machine(),
+            &format!("{}M", options.memory),
+        ) {
             self.0.arg(option).arg(value);
         }
         // No guest boots from the network.
@@ -132,13 +152,16 @@ impl Qemu {
     }
 }
 
-fn kernel_arguments(options: &Options) -> String {
-    let mut line = String::from("console=ttyS0 loglevel=5 printk.devkmsg=on log_buf_len=1M");
-    line += " oops=panic panic=-1";
-    // On a busy host the kernel's checks of its timers fail for no fault of theirs.
-    line += " no_timer_check tsc=reliable";
-    if !has_kvm() {
-        line += &format!(" tsc_early_khz={}", tsc::host_khz());
+fn kernel_arguments(options: &Options, arch: Arch) -> String {
+    let mut line = String::from("loglevel=5 printk.devkmsg=on log_buf_len=1M oops=panic panic=-1");
+    if arch.is_foreign() {
+        line += " console=ttyAMA0";
+    } else {
+        // On a busy host the kernel's checks of its timers fail for no fault of theirs.
+        line += " console=ttyS0 no_timer_check tsc=reliable";
+        if !has_kvm() {
+            line += &format!(" tsc_early_khz={}", tsc::host_khz());
+        }
     }
     if options.iommu {
         // Strict, so that the adapter loses a page as soon as the driver unmaps it.

@@ -10,7 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+#[cfg(target_arch = "x86_64")]
 use safe_arch::read_timestamp_counter;
+
+/// On arm64 the lab is only a guest's init, and starts no guests.
+#[cfg(not(target_arch = "x86_64"))]
+fn read_timestamp_counter() -> u64 {
+    0
+}
 
 /// Measures the rate, in 20 ms.
 pub(super) fn host_khz() -> u128 {

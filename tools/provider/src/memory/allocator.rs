@@ -2,11 +2,11 @@
 
 //! The allocator that a program gives a parent domain.
 
+use super::page_size;
 use crate::{
     errno::{EINVAL, ENOMEM, Result},
     sys::{self, ibv_pd},
 };
-use ferrule_hw::limits::PAGE_SIZE;
 use std::ffi::c_void;
 
 type Allocate = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void;
@@ -71,7 +71,8 @@ impl Allocator {
     pub(super) fn borrow(self, length: usize, resource: Resource) -> Result<Option<Loan>> {
         let (domain, context) = (self.domain, self.context);
         // SAFETY: The invariant.
-        let start = unsafe { (self.allocate)(domain, context, length, PAGE_SIZE, resource.code()) };
+        let start =
+            unsafe { (self.allocate)(domain, context, length, page_size(), resource.code()) };
         let loan = match start.addr() {
             0 => return Err(ENOMEM),
             USE_DEFAULT => return Ok(None),
@@ -82,7 +83,7 @@ impl Allocator {
                 resource,
             },
         };
-        if start.addr() % PAGE_SIZE != 0 {
+        if start.addr() % page_size() != 0 {
             return Err(EINVAL);
         }
         // The program should have done this, but what it left there would pass for completions.

@@ -2,7 +2,11 @@
 
 //! The adapter's doorbell registers.
 
-use super::{Mapping, full_barrier, publish, write_barrier};
+use super::{
+    Mapping,
+    barrier::{full_barrier, read_register, write_barrier, write_register},
+    publish,
+};
 use crate::errno::{EPROTO, Result};
 use ferrule_hw::{extended::CLOCK_OFFSET, limits::PAGE_SIZE};
 use std::{
@@ -24,7 +28,7 @@ impl DoorbellPage {
     pub(crate) fn clock(&self) -> u64 {
         const { assert!(CLOCK_OFFSET % 8 == 0 && CLOCK_OFFSET < PAGE_SIZE) };
         // SAFETY: The word is aligned and in the page, which is mapped for reading too.
-        u64::from_le(unsafe { (self.0.start.byte_add(CLOCK_OFFSET).cast::<u64>()).read_volatile() })
+        u64::from_le(unsafe { read_register(self.0.start.byte_add(CLOCK_OFFSET).cast()) })
     }
 
     /// The register that is `offset` bytes into the page.
@@ -73,7 +77,7 @@ impl Doorbell<'_> {
     fn write(&self, value: u64) {
         let register = self.page.0.start.cast::<u64>().wrapping_add(self.word);
         // SAFETY: By the invariant the register is aligned and in the page, which is borrowed.
-        unsafe { register.write_volatile(value.to_le()) };
+        unsafe { write_register(register, value.to_le()) };
     }
 }
 

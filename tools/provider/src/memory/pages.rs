@@ -2,12 +2,12 @@
 
 //! Memory for the driver to pin, and the rings in it.
 
-use super::{Allocator, Mapping, Resource, allocator::Loan, read_barrier};
+use super::{Allocator, Mapping, Resource, allocator::Loan, barrier::read_barrier, page_size};
 use crate::{
     errno::{ENOMEM, Result},
     sys,
 };
-use ferrule_hw::{limits::PAGE_SIZE, ring::Memory};
+use ferrule_hw::ring::Memory;
 use std::{
     ptr, slice,
     sync::atomic::{AtomicU64, Ordering},
@@ -61,7 +61,7 @@ unsafe impl Send for Pages {}
 unsafe impl Sync for Pages {}
 
 fn whole_pages(bytes: usize) -> Result<usize> {
-    bytes.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)
+    bytes.checked_next_multiple_of(page_size()).ok_or(ENOMEM)
 }
 
 impl Pages {

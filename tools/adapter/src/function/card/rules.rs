@@ -44,7 +44,7 @@ impl Display for Violation {
             Self::WrongOffset => "a doorbell was rung at the wrong offset in its page",
             Self::MissingRecord => "a doorbell was rung before its record had been written",
             Self::SkippedReceiveDoorbell => "an RQ doorbell did not announce exactly one WQE",
-            Self::WrongSequence => "a CQ doorbell did not arm, or did not count on from the last",
+            Self::WrongSequence => "a CQ doorbell did not count on from the last",
             Self::WrongFirstRecord => "the doorbell record of a new queue has the wrong value",
             Self::WrongIwarpState => "an iWARP QP was told to make a move that no driver asks for",
             Self::ActiveQpDestroyed => "a QP was destroyed before it had been moved to ERROR",
@@ -94,14 +94,12 @@ pub(super) fn check_doorbell(
             require(is_next || restarts, Violation::SkippedReceiveDoorbell)
         }
         DoorbellKind::Completion(arm) => {
-            let cq = (history.cqs.get(&arm.cqn)).filter(|cq| cq.owner == doorbell.owner);
+            // Every reference arms with each doorbell, so any other is meant for a receive queue.
+            let cq = (history.cqs.get(&arm.cqn)).filter(|cq| cq.owner == doorbell.owner && arm.arm);
             let cq = cq.ok_or(Violation::WrongPage)?;
             recorded(cq.created.record)?;
             at(doorbell::completion_offset(arm.cqn))?;
-            require(
-                arm.arm && arm.sequence == cq.sequence,
-                Violation::WrongSequence,
-            )
+            require(arm.sequence == cq.sequence, Violation::WrongSequence)
         }
         DoorbellKind::Register(_) => Ok(()),
         DoorbellKind::Nowhere => Err(Violation::WrongPage),

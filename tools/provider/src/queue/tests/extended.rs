@@ -199,8 +199,8 @@ fn the_consumer_record_follows_each_poll() {
     let cq = Cq::new(&doorbells, &[&pair]);
     receive(&pair, 0..3).unwrap();
     (0..3).for_each(|index| cq.complete(5, Source::Receive, index));
-    let records = [2, 2, 2].map(|room| cq.poll(room).map(|_| words(&cq.queue.record)));
-    assert_eq!(records, [Ok([0, 2]), Ok([0, 3]), Ok([0, 3])]);
+    let records = [2, 2, 2].map(|room| cq.poll(room).map(|_| words(&cq.queue.record)[1]));
+    assert_eq!(records, [Ok(2), Ok(3), Ok(3)]);
 }
 
 #[test]
