@@ -4,7 +4,7 @@ LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
 .PHONY: help demo test test-debug test-wire test-iwarp test-card test-failure test-workloads
-.PHONY: test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
+.PHONY: test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -13,6 +13,8 @@ help:
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make test-card   run each pairing of driver and provider on a card, and its variations'
+	@echo 'make test-platforms'
+	@echo '                 test on Linux 7.2, on arm64 with 4K and 16K pages, and in a kernel tree'
 	@echo 'make test-failure'
 	@echo '                 make the adapter and allocations fail, and remove the device under load'
 	@echo 'make test-outages'
@@ -58,6 +60,10 @@ test-iwarp:
 
 test-card:
 	@$(TALLY) 'selftests/matrix card'
+
+test-platforms:
+	@$(TALLY) 'selftests/matrix platforms' 'workloads/matrix platforms' \
+		'tools/release/selftest platforms'
 
 test-failure:
 	@$(TALLY) 'selftests/matrix failure'

@@ -27,7 +27,8 @@ TEST_GEN_PROGS += restart
 TEST_GEN_PROGS += stress scale crowd
 # These need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing ownership soft_iwarp
-TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh insight.sh example.sh
+TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh insight.sh example.sh check.sh
+TEST_PROGS_EXTENDED := ferrule-check
 TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
 # For `make bench`.
 TEST_GEN_PROGS_EXTENDED := qos objects

@@ -377,12 +377,12 @@ TEST_F(contexts, cannot_speak_on_each_others_connection)
 static void scribble(struct raw *raw, const struct raw *victim, uint64_t seed)
 {
 	const uint64_t numbers[] = { raw->qpn, raw->cqn, victim->qpn, victim->cqn };
-	uint64_t noise[PAGE / sizeof(uint64_t)];
+	uint64_t noise[RAW_QUEUE / sizeof(uint64_t)];
 
-	pattern_store(raw->sq, PAGE, seed, 0);
-	pattern_store(raw->rq, PAGE, seed, PAGE);
-	pattern_store(raw->cq, PAGE, seed, 2 * PAGE);
-	pattern_store((uint8_t *)noise, PAGE, seed, 3 * PAGE);
+	pattern_store(raw->sq, RAW_QUEUE, seed, 0);
+	pattern_store(raw->rq, RAW_QUEUE, seed, RAW_QUEUE);
+	pattern_store(raw->cq, RAW_QUEUE, seed, 2 * RAW_QUEUE);
+	pattern_store((uint8_t *)noise, RAW_QUEUE, seed, 3 * RAW_QUEUE);
 	raw_ring(raw, RAW_SEND, (uint64_t)raw->qpn << 32 | RAW_DEPTH);
 
 	for (size_t i = 0; i < ARRAY_SIZE(noise); i++) {

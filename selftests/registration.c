@@ -143,15 +143,15 @@ TEST_F(registration, with_relaxed_ordering_works_as_without)
 
 TEST_F(registration, of_a_dma_buf_reaches_its_pages_and_outlasts_its_descriptor)
 {
-	enum { OFFSET = 2 * PAGE + 123 };
+	const size_t offset = 2 * PAGE + 123;
 	struct buffer memory = { .map_length = 8 * PAGE };
 	struct ibv_pd *pd = self->remote.pd;
 	int dma_buf = buffer_export(&memory);
 	struct ibv_mr *mr;
 
 	EXPECT_REFUSED(EINVAL, ibv_reg_dmabuf_mr(pd, PAGE, memory.map_length, 0, dma_buf, 0));
-	mr = ibv_reg_dmabuf_mr(pd, OFFSET, PAIR_LENGTH, IOVA + 123, dma_buf, ACCESS_ALL);
+	mr = ibv_reg_dmabuf_mr(pd, offset, PAIR_LENGTH, IOVA + 123, dma_buf, ACCESS_ALL);
 	close(dma_buf);
-	memory.data = memory.map + OFFSET;
+	memory.data = memory.map + offset;
 	expect_region(_metadata, self, mr, IOVA + 123, &memory);
 }

@@ -14,8 +14,9 @@
 #define KIB 1024UL
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
-#define PAGE (4 * KIB)
-#define HUGE_PAGE (2 * MIB)
+#define PAGE ((size_t)getpagesize())
+/* What one page of page table entries maps. */
+#define HUGE_PAGE (PAGE / sizeof(void *) * PAGE)
 
 #define TEXT(number) #number
 #define NUMBER(macro) TEXT(macro)

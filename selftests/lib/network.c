@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "check.h"
 #include "peer.h"
@@ -21,9 +22,14 @@ struct address_text network_address(enum network network, int guest)
 		[IPV6] = "2001:db8::",
 		[VLAN] = VLAN_PREFIX,
 	};
+	/* ferrule-check sets it, since a machine with a card has an address of its own. */
+	const char *own = getenv("FERRULE_ADDRESS");
 	struct address_text address;
 
-	snprintf(address.text, sizeof(address.text), "%s%d", prefixes[network], guest);
+	if (own && network == IPV4)
+		snprintf(address.text, sizeof(address.text), "%s", own);
+	else
+		snprintf(address.text, sizeof(address.text), "%s%d", prefixes[network], guest);
 	return address;
 }
 

@@ -86,11 +86,14 @@ static void create_pd_and_channel(struct raw *raw)
 
 static void create_cq(struct raw *raw)
 {
-	struct ib_uverbs_create_cq command = { .cqe = PAGE / RAW_BLOCK, .comp_channel = raw->channel };
+	struct ib_uverbs_create_cq command = {
+		.cqe = RAW_QUEUE / RAW_BLOCK,
+		.comp_channel = raw->channel,
+	};
 	struct erdma_ureq_create_cq queue = {
 		.db_record_va = (uintptr_t)&raw->records[RAW_COMPLETION],
 		.qbuf_va = (uintptr_t)raw->cq,
-		.qbuf_len = PAGE,
+		.qbuf_len = RAW_QUEUE,
 	};
 	struct ib_uverbs_create_cq_resp reply;
 	struct erdma_uresp_create_cq created;
@@ -107,7 +110,7 @@ static void create_qp(struct raw *raw)
 	struct erdma_ureq_create_qp queues = {
 		.db_record_va = (uintptr_t)raw->records,
 		.qbuf_va = (uintptr_t)raw->sq,
-		.qbuf_len = 2 * PAGE,
+		.qbuf_len = 2 * RAW_QUEUE,
 	};
 	struct ib_uverbs_create_qp_resp reply;
 	struct erdma_uresp_create_qp created;
@@ -115,7 +118,7 @@ static void create_qp(struct raw *raw)
 	raw_qp_command(raw, &command);
 	EXECUTE(raw, CREATE_QP, RAW_PART(core, &command), RAW_PART(driver, &queues),
 		RAW_PART(core_reply, &reply), RAW_PART(driver_reply, &created));
-	CHECK(created.rq_offset == PAGE && created.qp_id == reply.qpn);
+	CHECK(created.rq_offset == RAW_QUEUE && created.qp_id == reply.qpn);
 	raw->qp_handle = reply.qp_handle;
 	raw->qpn = reply.qpn;
 }
@@ -143,7 +146,7 @@ void raw_open(struct raw *raw)
 	*raw = (struct raw){
 		.fd = raw_open_file(),
 		.sq = pages,
-		.rq = pages + PAGE,
+		.rq = pages + RAW_QUEUE,
 		.cq = pages + 2 * PAGE,
 		.records = (uint64_t *)(pages + 3 * PAGE),
 	};

@@ -14,6 +14,8 @@
 
 #define RAW_DEPTH 16
 #define RAW_BLOCK 32
+/* The size of each queue: one of the adapter's pages, whatever the size of the CPU's. */
+#define RAW_QUEUE (4 * KIB)
 
 /* A command's parts. Driver data follows ib_core's, in both directions. */
 struct raw_command {
@@ -41,7 +43,7 @@ struct raw {
 	volatile uint64_t *doorbells[RAW_DOORBELLS];
 	uint32_t pd_handle, cq_handle, qp_handle;
 	uint32_t cqn, qpn;
-	/* A page each. The records are in the order of enum raw_doorbell. */
+	/* The records are in the order of enum raw_doorbell. */
 	uint8_t *sq, *rq, *cq;
 	volatile uint64_t *records;
 	uint16_t sq_index, rq_index;

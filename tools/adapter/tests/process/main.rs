@@ -2,6 +2,7 @@
 
 //! The program as a whole, through its command line and its sockets.
 
+mod card;
 mod confinement;
 mod ethernet;
 mod hostile;
@@ -155,6 +156,15 @@ fn mistakes_are_named_and_leave_nothing() {
     for (arguments, message) in [
         ("", "--port"),
         ("--loss 100.1", "a percentage"),
+        ("--variation odd", "no-extend-db"),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --profile extended --variation stale-status",
+            "rule out --profile extended",
+        ),
+        (
+            "--port mac=02:00:00:00:00:01,net=a --trace no/file",
+            "cannot write the trace no/file",
+        ),
         ("--reorder -1", "a percentage"),
         ("--mark NaN", "a percentage"),
         ("--classes weights=1,2", "8 weights"),

@@ -25,7 +25,7 @@ const DEVICE_CONTROL: usize = 0x58;
 const FUNCTION_RESET: u32 = 1 << 15;
 pub(crate) const RAM: u32 = 0x10_0000;
 
-fn read(client: &mut Client, region: u32, offset: usize) -> u32 {
+pub(crate) fn read(client: &mut Client, region: u32, offset: usize) -> u32 {
     let mut bytes = [0; 4];
     client
         .region_read(region, offset as u64, &mut bytes)
