@@ -19,7 +19,7 @@ copy-source = rm -rf '$(1)' && mkdir -p '$(1)' && \
 		--exclude='generated*' --mode=a+rX,go-w $(2) | tar -xmp --no-same-owner -C '$(1)'
 
 .PHONY: programs deb install install-adapter install-chain install-provider install-lab
-.PHONY: install-check install-driver-source
+.PHONY: check-programs install-check install-driver-source
 
 programs: $(BUILT)/abi
 
@@ -27,10 +27,12 @@ programs: $(BUILT)/abi
 $(BUILT)/abi: Cargo.toml Cargo.lock $(shell find tools uapi -type f)
 	$(IN_ROOT) mk/build-programs $(BUILT)
 
+check-programs: $(BUILT)/check/ferrule-check
+
 $(BUILT)/check/ferrule-check: $(shell find selftests uapi -type f)
 	$(IN_ROOT) mk/build-check $(@D)
 
-deb: programs $(BUILT)/check/ferrule-check
+deb: programs check-programs
 	$(LAB) exec --with build-essential --with debhelper --with dh-dkms -- \
 		mk/build-packages target/debian
 
@@ -55,8 +57,8 @@ install-provider: programs
 	install -D -m 644 -t '$(to)/share/man/man3' tools/provider/man/*.3
 	install -D -m 644 -t '$(to)/share/man/man7' tools/provider/man/*.7
 
-install-check: $(BUILT)/check/ferrule-check
-	install -D -t '$(to)/libexec/ferrule-check' $(<D)/*
+install-check: check-programs
+	install -D -t '$(to)/libexec/ferrule-check' $(BUILT)/check/*
 	install -d '$(to)/bin'
 	ln -sf ../libexec/ferrule-check/ferrule-check '$(to)/bin/ferrule-check'
 

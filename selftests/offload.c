@@ -148,6 +148,7 @@ TEST_F(device, connects_a_queue_pair_again_after_a_reset)
 	struct endpoint *local = &self->local, other = endpoint_sibling(local);
 
 	REQUIRE("DRIVER", "ferrule");
+	REQUIRE("PROFILE", "extended");
 	for (int i = 0; i < 3; i++) {
 		/* Both queues move on, and the receive is never used. */
 		ASSERT_TRUE(loopback_write_works(local, PAGE));

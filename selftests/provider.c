@@ -287,9 +287,13 @@ TEST_F(provider, posting_before_the_queue_pair_is_ready_is_einval)
 	EXPECT_EQ(&receive, bad_receive);
 }
 
-TEST_F(provider, requests_posted_in_the_error_state_are_flushed)
+TEST_F(provider, requests_posted_in_the_error_state_are_flushed_or_refused)
 {
 	endpoint_set_state(&self->local, IBV_QPS_ERR);
+	if (!has_extended_queues()) {
+		EXPECT_EQ(EIO, try_recv(&self->local, NULL, 0, 1));
+		return;
+	}
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)));
 	post_recv(&self->local, (struct ibv_sge){}, 1);
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);

@@ -33,7 +33,11 @@ EXCLUDED = HERE / "rdma_core.iwarp-excluded"
 # The Makefile unpacks and compiles the suite, which an emulated CPU would be slow to do.
 SUITE = HERE / "rdma-core"
 
-HUGE_PAGE_POOL = Path("/proc/sys/vm/nr_hugepages")
+# The tests look for pages of 2 MiB, but map those of the default size, which may be another.
+HUGE_PAGE_POOLS = (
+    Path("/proc/sys/vm/nr_hugepages"),
+    Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"),
+)
 # A test maps one for each of its two ends.
 HUGE_PAGES = 2
 
@@ -109,12 +113,14 @@ def load(options: list[str]) -> dict[str, unittest.TestCase]:
 
 @contextlib.contextmanager
 def huge_pages() -> Iterator[None]:
-    before = int(HUGE_PAGE_POOL.read_text())
-    HUGE_PAGE_POOL.write_text(str(before + HUGE_PAGES))
+    before = {pool: int(pool.read_text()) for pool in HUGE_PAGE_POOLS}
+    for pool, pages in before.items():
+        pool.write_text(str(pages + HUGE_PAGES))
     try:
         yield
     finally:
-        HUGE_PAGE_POOL.write_text(str(before))
+        for pool, pages in before.items():
+            pool.write_text(str(pages))
 
 
 def run_here(test: unittest.TestCase) -> Verdict:

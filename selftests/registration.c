@@ -2,7 +2,7 @@
 /* Other ways to register memory: again, at another address, from a dma-buf, and with hints. */
 #include "harness.h"
 
-#define IOVA 0xfedc000012345000
+#define IOVA 0xfedc000012350000
 
 PAIR_FIXTURE(registration)
 

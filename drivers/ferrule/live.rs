@@ -34,6 +34,11 @@ const RETRIES: u8 = 16;
 pub(crate) trait Resources: Send + 'static {
     /// Gives up whatever belongs to the object's owner, which is about to forget the object.
     fn orphan(&mut self) {}
+
+    /// Whether the object also reaches memory that its owner may free once it has been dropped.
+    fn reaches_borrowed_memory(&self) -> bool {
+        false
+    }
 }
 
 impl Resources for () {}
@@ -127,11 +132,17 @@ impl Adapter<'_> {
         sleep: Option<&MaySleep>,
     ) {
         let destruction = destruction.into();
-        if self.execute_anywhere(destruction, sleep).is_ok() || self.is_abandoned() {
+        let attempt = || self.execute_anywhere(destruction, sleep).is_ok() || self.is_abandoned();
+        if attempt() {
+            return;
+        }
+        // Retaining the resources would not protect that memory, so this cannot wait.
+        let is_urgent = resources.reaches_borrowed_memory();
+        if is_urgent && !self.is_extended() && (0..RETRIES).any(|_| attempt()) {
             return;
         }
         let place = KBox::new_uninit(GFP_ATOMIC).ok();
-        let Some(place) = place.filter(|_| !self.is_extended()) else {
+        let Some(place) = place.filter(|_| !is_urgent && !self.is_extended()) else {
             return self.abandon("would not destroy an object");
         };
         resources.orphan();
@@ -140,7 +151,6 @@ impl Adapter<'_> {
             retries_left: RETRIES,
             _resources: place.write(resources),
         });
-        self.monitor.wake();
     }
 
     fn retain(&self, orphan: Orphan) {
@@ -156,14 +166,14 @@ impl Adapter<'_> {
 
     /// Asks the card again to destroy the objects that it has kept.
     pub(crate) fn destroy_retained(&self, sleep: &MaySleep) {
-        let orphans = core::mem::take(&mut *self.retained.orphans.lock());
-        for mut orphan in orphans {
+        let mut orphans = core::mem::take(&mut *self.retained.orphans.lock());
+        orphans.retain(|orphan| {
             let destroyed =
                 orphan.retries_left != 0 && self.execute(orphan.destruction, sleep).is_ok();
-            if !destroyed && !self.is_abandoned() {
-                orphan.retries_left = orphan.retries_left.saturating_sub(1);
-                self.retain(orphan);
-            }
-        }
+            orphan.retries_left = orphan.retries_left.saturating_sub(1);
+            !destroyed && !self.is_abandoned()
+        });
+        let newer = core::mem::replace(&mut *self.retained.orphans.lock(), orphans);
+        newer.into_iter().for_each(|orphan| self.retain(orphan));
     }
 }

@@ -61,6 +61,9 @@ use rdma::{
     wr, //
 };
 
+/// How many entries of a fast region's table one of the CPU's pages takes.
+pub(crate) const PIECES_PER_PAGE: u32 = (page::PAGE_SIZE / PAGE_SIZE) as u32;
+
 /// The adapter's form of `access`.
 pub(crate) fn rights(access: mr::Access) -> Access {
     [
@@ -132,10 +135,15 @@ enum Backing {
 
 struct MrResources {
     backing: Backing,
+    pd: Pd,
     _number: Number,
 }
 
-impl Resources for MrResources {}
+impl Resources for MrResources {
+    fn reaches_borrowed_memory(&self) -> bool {
+        !matches!(self.backing, Backing::User(..))
+    }
+}
 
 pub(crate) struct Mr<'a> {
     live: Live<'a, DeregisterRegion, MrResources>,
@@ -171,6 +179,7 @@ fn command(key: Key, pd: &Pd, kind: RegionKind, access: Access) -> RegisterRegio
 impl<'a> Mr<'a> {
     fn register(
         device: &Ferrule<'a>,
+        pd: &Pd,
         (number, key): (Number, Key),
         command: impl Into<Command>,
         backing: Backing,
@@ -178,6 +187,7 @@ impl<'a> Mr<'a> {
     ) -> Result<Self> {
         let resources = MrResources {
             backing,
+            pd: pd.clone(),
             _number: number,
         };
         let destruction = DeregisterRegion { key };
@@ -210,7 +220,7 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
             Format::Extended => extended.into(),
         };
         let backing = Backing::User(mapped, access);
-        Self::register(device, (number, key), command, backing, sleep)
+        Self::register(device, pd, (number, key), command, backing, sleep)
     }
 
     fn new_dma(
@@ -221,7 +231,7 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
     ) -> Result<Self> {
         let (number, key) = device.numbers.take_key()?;
         let command = command(key, pd, RegionKind::Dma, rights(access));
-        Self::register(device, (number, key), command, Backing::Dma, sleep)
+        Self::register(device, pd, (number, key), command, Backing::Dma, sleep)
     }
 
     fn keys(&self) -> Keys {
@@ -258,6 +268,7 @@ impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
             *mapped = moved;
         }
         *access = to.access;
+        self.live.resources.pd = to.pd.clone();
         Ok(())
     }
 }
@@ -266,7 +277,7 @@ impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
     fn new_fast(device: &Ferrule<'a>, pd: &Pd, pages: u32, sleep: &MaySleep) -> Result<Self> {
         // The page size is fixed here, before the consumer says whether it maps the CPU's pages or
         // those of 4 KiB, as NVMe does. So the table has room for the former in pieces.
-        let pages = pages * (page::PAGE_SIZE / PAGE_SIZE) as u32;
+        let pages = pages * PIECES_PER_PAGE;
         let table = Words::zeroed(device.adapter.pdev().as_ref(), pages.try_into()?)?;
         // Each registration brings its own rights.
         let most =
@@ -275,7 +286,14 @@ impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
         let mut command = command(key, pd, RegionKind::Fast, most);
         (command.pages, command.levels) = (pages.into(), 1);
         command.addresses[0] = DmaAddress(table.address());
-        Self::register(device, (number, key), command, Backing::Fast(table), sleep)
+        Self::register(
+            device,
+            pd,
+            (number, key),
+            command,
+            Backing::Fast(table),
+            sleep,
+        )
     }
 
     fn page_size(&self, size: u32) -> u32 {

@@ -7,13 +7,18 @@ use crate::{
     number::Number, //
 };
 use ferrule_hw::Pdn;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 use rdma::{
     pd::ProtectionDomain,
     sync::MaySleep, //
 };
 
-pub(crate) struct Pd(Number);
+/// Each MR and QP has a clone, so that one that a card has kept never joins a new domain.
+#[derive(Clone)]
+pub(crate) struct Pd(Arc<Number>);
 
 impl Pd {
     pub(crate) fn pdn(&self) -> Pdn {
@@ -23,6 +28,7 @@ impl Pd {
 
 impl<'a> ProtectionDomain<Ferrule<'a>> for Pd {
     fn new(device: &Ferrule<'a>, _: &MaySleep) -> Result<Self> {
-        Number::take(&device.numbers.pds).map(Self)
+        let number = Number::take(&device.numbers.pds)?;
+        Ok(Self(Arc::new(number, GFP_KERNEL)?))
     }
 }

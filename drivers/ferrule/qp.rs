@@ -20,6 +20,7 @@ use crate::{
         Resources, //
     },
     number::Number,
+    pd::Pd,
     placement::Placement,
     srq::Srq, //
 };
@@ -117,6 +118,7 @@ enum Owner {
 struct QpResources {
     owner: Owner,
     number: Number,
+    _pd: Pd,
 }
 
 impl Resources for QpResources {
@@ -306,7 +308,12 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             .transpose()?;
         let last_receive = init.srq.map(|_| AtomicFlag::new(false));
         let applies_attributes = device.applies_attributes(format);
-        let resources = QpResources { owner, number };
+        let resources = QpResources {
+            owner,
+            number,
+            _pd: init.pd.clone(),
+        };
+        let is_kernel = user.is_none();
         Ok(try_pin_init!(Self {
             service,
             format,
@@ -324,7 +331,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 }
                 live
             },
-            teardown: (*format == Format::Base).then(|| Teardown::new(device, qpn)),
+            teardown: (*format == Format::Base).then(|| Teardown::new(device, qpn, is_kernel)),
         }))
     }
 

@@ -15,7 +15,7 @@
 #define QKEY 0x1234abcd
 #define GUARD 0xa5
 #define MAX_SGE 16
-#define MEMORY_PAGES 512
+#define MEMORY_PAGES (SZ_2M / PAGE_SIZE)
 #define MEMORY_SIZE (MEMORY_PAGES * PAGE_SIZE)
 
 /* Only turns a hang into a failure. */

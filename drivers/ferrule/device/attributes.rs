@@ -7,6 +7,7 @@ use super::{
     Extensions,
     Ferrule, //
 };
+use crate::mr::PIECES_PER_PAGE;
 use ferrule_hw::{
     extended::CLOCK_KHZ,
     limits,
@@ -53,7 +54,8 @@ impl Ferrule<'_> {
             max_mr: self.numbers.regions.size(),
             max_mr_size: self.max_region_size(),
             page_sizes: limits::REGION_PAGE_SIZES,
-            max_fast_pages: limits::MAX_FAST_PAGES,
+            // No other driver asks a card for a longer table.
+            max_fast_pages: limits::MAX_FAST_PAGES / PIECES_PER_PAGE,
             max_cq: self.numbers.cqs.size(),
             // A deeper ring has more pages than the command can count.
             max_cqe: power(capabilities.log2_completion_depth, 22),

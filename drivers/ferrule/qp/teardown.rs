@@ -32,16 +32,18 @@ pub(super) struct Teardown<'a> {
     adapter: Arc<Adapter<'a>>,
     qpn: Qpn,
     is_iwarp: bool,
+    is_kernel: bool,
     /// The last state that the iWARP queue pair was told to enter is ERROR.
     is_done: AtomicFlag,
 }
 
 impl<'a> Teardown<'a> {
-    pub(super) fn new(device: &Ferrule<'a>, qpn: Qpn) -> Self {
+    pub(super) fn new(device: &Ferrule<'a>, qpn: Qpn, is_kernel: bool) -> Self {
         Self {
             adapter: device.adapter.clone(),
             qpn,
             is_iwarp: device.is_iwarp(),
+            is_kernel,
             is_done: AtomicFlag::new(false),
         }
     }
@@ -68,7 +70,9 @@ impl Drop for Teardown<'_> {
                 ..ModifyQp::default()
             }),
         };
-        // If this fails, the destruction still decides what becomes of the queue pair's memory.
-        let _ = self.adapter.execute(command, &MaySleep::claim());
+        // A process's buffers stay pinned by their MRs, but a kernel consumer now frees its own.
+        if self.adapter.execute(command, &MaySleep::claim()).is_err() && self.is_kernel {
+            self.adapter.abandon("would not stop a queue pair");
+        }
     }
 }

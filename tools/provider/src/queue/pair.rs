@@ -43,10 +43,13 @@ impl Readiness {
         transport: sys::ibv_transport_type,
         format: Format,
     ) -> Self {
+        let is_iwarp = transport == sys::IBV_TRANSPORT_IWARP;
         match state {
             sys::IBV_QPS_RESET => Self::Nothing,
             sys::IBV_QPS_ERR if format == Format::Base => Self::Failed,
-            _ if transport == sys::IBV_TRANSPORT_IWARP => Self::Everything,
+            // This is how `rdma_disconnect` ends a connection.
+            sys::IBV_QPS_SQD if format == Format::Base && is_iwarp => Self::Failed,
+            _ if is_iwarp => Self::Everything,
             sys::IBV_QPS_INIT | sys::IBV_QPS_RTR => Self::Receives,
             _ => Self::Everything,
         }

@@ -15,9 +15,13 @@ fn a_new_completion_queue_has_the_record_that_a_card_expects() {
 #[test]
 fn a_failed_pair_refuses_what_a_card_might_never_flush() {
     let doorbells = doorbells(Format::Base);
-    for transport in [sys::IBV_TRANSPORT_IB, sys::IBV_TRANSPORT_IWARP] {
+    for (state, transport) in [
+        (sys::IBV_QPS_ERR, sys::IBV_TRANSPORT_IB),
+        (sys::IBV_QPS_ERR, sys::IBV_TRANSPORT_IWARP),
+        (sys::IBV_QPS_SQD, sys::IBV_TRANSPORT_IWARP),
+    ] {
         let pair = pair(&doorbells, 5);
-        pair.set_readiness(Readiness::of(sys::IBV_QPS_ERR, transport, Format::Base));
+        pair.set_readiness(Readiness::of(state, transport, Format::Base));
         assert_eq!(
             (send(&pair, 0..1), receive(&pair, 0..1)),
             (Err(EIO), Err(EIO))
