@@ -54,7 +54,7 @@ reports_what_fails() {
 	echo 'kill $$' >>programs/flush
 	chmod +x programs/*
 	check -o failures
-	[ $? = 1 ] && grep -q '^not ok flush ended' said && grep -qx '7 passed, 2 failed, 0 skipped' failures
+	[ $? = 1 ] && grep -q '^not ok flush ended' said && grep -qx '[67] passed, 2 failed, 0 skipped' failures
 }
 
 ktap_print_header

@@ -104,7 +104,7 @@ static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) 
 		ASSERT_STATUS(side == LOCAL ? BAD_LOCAL_BUFFER : IBV_WC_REM_ACCESS_ERR, status)
 			TH_LOG("with opcode %d", opcode);
 	}
-	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->local));
+	EXPECT_TRUE(endpoint_has_failed(&self->local));
 	EXPECT_TRUE(buffer_holds(&local, 0, outbound ? length : 0, 1))
 		TH_LOG("with opcode %d", opcode);
 	EXPECT_TRUE(peer_holds(&self->peer, &remote, 0, outbound ? 0 : length, 1))

@@ -284,6 +284,14 @@ enum ibv_qp_state endpoint_state(const struct endpoint *endpoint)
 	return attr.qp_state;
 }
 
+bool endpoint_has_failed(const struct endpoint *endpoint)
+{
+	/* No driver asks a card for an iWARP queue pair's state. It follows an event, which is later. */
+	if (is_iwarp() && !has_extended_queues())
+		AWAIT(endpoint_state(endpoint) == IBV_QPS_ERR);
+	return endpoint_state(endpoint) == IBV_QPS_ERR;
+}
+
 struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge,
 			   const struct buffer *remote, size_t offset)
 {

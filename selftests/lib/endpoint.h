@@ -133,6 +133,9 @@ size_t endpoint_mtu(const struct endpoint *endpoint);
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
 
+/* Whether the queue pair is in ERR, after a completion that says that it has failed. */
+bool endpoint_has_failed(const struct endpoint *endpoint);
+
 /*
  * A signalled request with one element, which refers to @sge. @remote may be
  * NULL for a send.
