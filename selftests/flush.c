@@ -26,7 +26,10 @@ static void expect_flushed(struct __test_metadata *_metadata, struct endpoint *l
 		ASSERT_EQ(local->qp->qp_num, wc.qp_num);
 		ASSERT_EQ(wc.wr_id < COUNT ? next_receive++ : next_send++, wc.wr_id);
 	}
-	EXPECT_TRUE(endpoint_has_failed(local));
+	/* On iWARP, upstream's driver shows a failure only by an event, and a flush may have none. */
+	if (!is_iwarp() || !lab_says("DRIVER", "erdma")) {
+		EXPECT_TRUE(endpoint_has_failed(local));
+	}
 	EXPECT_TRUE(cq_empty(local->cq));
 }
 

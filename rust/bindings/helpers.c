@@ -4,6 +4,7 @@
  * fields of structures that stay opaque to Rust. This file is also its input.
  */
 
+#include <linux/capability.h>
 #include <linux/fdtable.h>
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
@@ -29,6 +30,12 @@
 struct ib_device *rust_helper_ib_alloc_device(size_t size)
 {
 	return _ib_alloc_device(size, &init_net);
+}
+
+/* It is inline without CONFIG_MULTIUSER. */
+bool rust_helper_capable(int cap)
+{
+	return capable(cap);
 }
 
 bool rust_helper_rdma_log_ratelimit(void)

@@ -4,6 +4,7 @@
 #include "check.h"
 #include "cm.h"
 #include "endpoint.h"
+#include "event.h"
 #include "system.h"
 
 /* Close enough to the end of the 24-bit space that most tests wrap around. */
@@ -286,6 +287,9 @@ enum ibv_qp_state endpoint_state(const struct endpoint *endpoint)
 
 bool endpoint_has_failed(const struct endpoint *endpoint)
 {
+	/* On iWARP, upstream's driver reports the event and leaves the state as it was. */
+	if (is_iwarp() && lab_says("DRIVER", "erdma"))
+		return await_async_event(endpoint->context).event_type == IBV_EVENT_QP_FATAL;
 	/* No driver asks a card for an iWARP queue pair's state. It follows an event, which is later. */
 	if (is_iwarp() && !has_extended_queues())
 		AWAIT(endpoint_state(endpoint) == IBV_QPS_ERR);

@@ -133,7 +133,7 @@ size_t endpoint_mtu(const struct endpoint *endpoint);
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
 
-/* Whether the queue pair is in ERR, after a completion that says that it has failed. */
+/* Whether the driver knows of a failure of the queue pair that a completion has shown. */
 bool endpoint_has_failed(const struct endpoint *endpoint);
 
 /*
