@@ -13,11 +13,15 @@ use ferrule_hw::{
         ContextReply,
         Negotiation, //
     },
+    extended,
     regs, //
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
 };
 use rdma::{
     mmap::Mapper,
@@ -28,14 +32,34 @@ use rdma::{
 
 /// Those of the `asked` features that this driver can add to upstream's ABI on `device`.
 fn features(device: &Ferrule<'_>, asked: u64) -> u64 {
-    let extended = asked & abi::FEATURE_EXTENDED_QUEUES != 0;
-    let flag = |has, feature| if has { feature } else { 0 };
-    let more = (device.extensions.as_ref().filter(|_| extended)).map_or(0, |extensions| {
-        abi::FEATURE_EXTENDED_QUEUES
-            | flag(extensions.chains, abi::FEATURE_CHAINS)
-            | flag(extensions.hints, abi::FEATURE_HINTS)
-    });
+    let flag = |needed, feature| if device.has(needed) { feature } else { 0 };
+    let more = match asked & abi::FEATURE_EXTENDED_QUEUES {
+        0 => 0,
+        _ => {
+            flag(extended::FEATURE_CORE, abi::FEATURE_EXTENDED_QUEUES)
+                | flag(extended::FEATURE_CHAINS, abi::FEATURE_CHAINS)
+                | flag(extended::FEATURE_HINTS, abi::FEATURE_HINTS)
+        }
+    };
     asked & (abi::FEATURE_AH_NUMBER | abi::FEATURE_CQ_STATUS | more)
+}
+
+/// Says once what a process loses because it has loaded rdma-core's provider.
+fn report_stock_provider(device: &Ferrule<'_>) {
+    if device.extensions.is_none() || device.stock_provider_reported.xchg(true, Relaxed) {
+        return;
+    }
+    let services = if device.is_iwarp() {
+        ""
+    } else {
+        "UD, UC, multicast, "
+    };
+    dev_notice!(
+        device.adapter.pdev(),
+        "process {} uses rdma-core's erdma provider, and so has no {services}SRQs, memory windows \
+         or extended verbs; run ferrule-install-provider on its root or environment\n",
+        current!().group_leader().pid()
+    );
 }
 
 pub(crate) struct Context<'a> {
@@ -63,6 +87,10 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
             true => Negotiation::new(features(device, asked.features)),
             false => Negotiation::default(),
         };
+
+        if !granted.is_signed() {
+            report_stock_provider(device);
+        }
 
         let doorbells = UserDoorbells::new(device, sleep)?;
         let records = Records::new()?;

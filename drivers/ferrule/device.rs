@@ -56,7 +56,10 @@ use kernel::{
     pci,
     prelude::*,
     sync::{
-        atomic::Relaxed,
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         Arc,
         Mutex, //
     }, //
@@ -85,21 +88,13 @@ fn power(log2: u8, most: u8) -> u32 {
     1 << log2.min(most)
 }
 
-const KNOWN_FEATURES: u32 = extended::FEATURE_CORE
-    | extended::FEATURE_CHAINS
-    | extended::FEATURE_HINTS
-    | extended::FEATURE_EVENT_HINTS
-    | extended::FEATURE_ATTRIBUTES;
-
 /// What an adapter has beyond the base interface.
 pub(crate) struct Extensions {
     limits: Limits,
     /// The numbers of shared receive queues.
     pub(crate) srqs: Arc<Pool>,
-    pub(crate) chains: bool,
-    pub(crate) hints: bool,
-    /// It applies the attributes of base queue pairs, and the access flags of iWARP ones.
-    pub(crate) attributes: bool,
+    /// The mask of the features that have been enabled.
+    features: u32,
 }
 
 impl Extensions {
@@ -111,9 +106,7 @@ impl Extensions {
         Ok(Self {
             limits,
             srqs,
-            chains: features & extended::FEATURE_CHAINS != 0,
-            hints: features & extended::FEATURE_HINTS != 0,
-            attributes: features & extended::FEATURE_ATTRIBUTES != 0,
+            features,
         })
     }
 }
@@ -129,6 +122,8 @@ pub(crate) struct Ferrule<'a> {
     /// Only in iWARP mode.
     pub(crate) requests: Option<Arc<Task<Requests>>>,
     gids: Pin<KBox<Mutex<Gids>>>,
+    /// Whether the log has said what a process loses with rdma-core's provider.
+    pub(crate) stock_provider_reported: AtomicFlag,
     firmware: Firmware,
     address: [u8; 6],
 }
@@ -165,11 +160,12 @@ impl<'a> Ferrule<'a> {
             Firmware::decode(&adapter.execute(QueryFirmware, sleep)?).map_err(garbled)?;
         let doorbells = KernelDoorbells::configure(&adapter, &capabilities, sleep)?;
         let offer = Announcement::find(|offset| pdev.config_space().try_read32(offset).ok());
-        let features = offer.map_or(0, |offer| offer.features & KNOWN_FEATURES);
+        let features = offer.map_or(0, |offer| offer.features & extended::ALL_FEATURES);
         let extensions = (features & extended::FEATURE_CORE != 0)
             .then(|| Extensions::enable(&adapter, features, sleep));
         Ok(Self {
             extensions: extensions.transpose()?,
+            stock_provider_reported: AtomicFlag::new(false),
             firmware,
             numbers: Numbers::new(&capabilities, adapter.is_extended())?,
             gids: KBox::pin_init(new_mutex!(Gids::default()), GFP_KERNEL)?,
@@ -186,11 +182,14 @@ impl<'a> Ferrule<'a> {
         self.requests.is_some()
     }
 
+    /// Whether the adapter has `feature`, which is one of the `extended::FEATURE_` constants.
+    pub(crate) fn has(&self, feature: u32) -> bool {
+        (self.extensions.as_ref()).is_some_and(|extensions| extensions.features & feature != 0)
+    }
+
     /// Whether the adapter applies the attributes of a queue pair that is in `format`.
     pub(crate) fn applies_attributes(&self, format: Format) -> bool {
-        self.extensions.as_ref().is_some_and(|extensions| {
-            extensions.attributes || (format == Format::Extended && !self.is_iwarp())
-        })
+        self.has(extended::FEATURE_ATTRIBUTES) || (format == Format::Extended && !self.is_iwarp())
     }
 
     /// The best format that the adapter has, and so that of kernel queues.
@@ -227,7 +226,10 @@ impl<'a> Provider for Ferrule<'a> {
             (false, Format::Base) => Verbs::roce(),
             (false, Format::Extended) => Verbs::roce().with_multicast(),
         };
-        let base = protocol.with_fast_registration().with_counters();
+        let base = protocol
+            .with_fast_registration()
+            .with_counters()
+            .with_performance_counters();
         match self.format() {
             Format::Base => base,
             Format::Extended => base
@@ -242,10 +244,24 @@ impl<'a> Provider for Ferrule<'a> {
     }
 
     fn attributes(&self, context: Option<&Context<'a>>) -> Attributes {
-        let all = match (self.format_for(context), &self.extensions) {
+        let mut all = match (self.format_for(context), &self.extensions) {
             (Format::Extended, Some(extensions)) => self.extended_attributes(extensions),
             _ => self.base_attributes(),
         };
+        if context.is_none() && !self.has(extended::FEATURE_REGIONS) {
+            // A larger page takes more entries of a fast region's table than the limit allows for.
+            all.page_sizes &= 2 * kernel::page::PAGE_SIZE as u64 - 1;
+        }
+        // The core also gives the kernel's limits to the stock provider, which has none of these
+        // objects. No kernel consumer of an Ethernet port reads their limits.
+        if !context.is_some_and(|context| context.granted().has(abi::FEATURE_AH_NUMBER)) {
+            (
+                all.max_ah,
+                all.max_mw,
+                all.max_groups,
+                all.max_group_members,
+            ) = (0, 0, 0, 0);
+        }
         match self.is_iwarp() {
             true => attributes::for_iwarp(all),
             false => all,

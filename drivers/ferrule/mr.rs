@@ -23,11 +23,15 @@ use ferrule_hw::{
     },
     extended::{
         Format,
+        QueryRegion,
+        RegionStatus,
         RegisterExtendedRegion,
-        ReregisterRegion, //
+        ReregisterRegion,
+        FEATURE_REGIONS, //
     },
     limits::{
         INLINE_PAGES,
+        MAX_FAST_PAGES,
         PAGE_SHIFT,
         PAGE_SIZE,
         REGION_PAGE_SIZES, //
@@ -47,6 +51,7 @@ use kernel::{
 };
 use rdma::{
     dma::Words,
+    log::refuse,
     mr::{
         self,
         FastRegion,
@@ -89,6 +94,10 @@ struct Mapped {
 
 impl Mapped {
     fn new(device: &Ferrule<'_>, mut region: UserRegion) -> Result<Self> {
+        if region.length == 0 && device.format() == Format::Base {
+            // No other driver asks a card for one.
+            return Err(refuse(EINVAL, fmt!("this adapter has no MRs of length 0")));
+        }
         let pages = region.memory.pages(REGION_PAGE_SIZES, region.start)?;
         let (page_size, count) = (pages.page_size(), pages.len());
         // Only the command for a tree has room for a length of more than 32 bits.
@@ -151,6 +160,10 @@ pub(crate) struct Mr<'a> {
     key: Key,
     /// The key of its last fast registration, or else the same.
     current_key: Atomic<u32>,
+    /// log2 of the size of the pages in a fast region's table.
+    fast_page_shift: Atomic<u32>,
+    /// Whether the adapter has [`FEATURE_REGIONS`].
+    has_region_features: bool,
 }
 
 impl Drop for Mr<'_> {
@@ -195,6 +208,8 @@ impl<'a> Mr<'a> {
             live: Live::create(&device.adapter, command, destruction, resources, sleep)?,
             key,
             current_key: Atomic::new(key.0),
+            fast_page_shift: Atomic::new(PAGE_SHIFT.into()),
+            has_region_features: device.has(FEATURE_REGIONS),
         })
     }
 
@@ -240,6 +255,23 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
             remote: self.key.0,
         }
     }
+
+    fn has_bound_windows(&self, sleep: &MaySleep) -> bool {
+        let allows_binding = self
+            .registered()
+            .is_some_and(|(_, access)| access.contains(mr::Access::BIND));
+        // An adapter is not believed about a domain that has no windows.
+        if !(allows_binding && self.has_region_features && self.live.resources.pd.has_windows()) {
+            return false;
+        }
+        let reply = self
+            .live
+            .adapter
+            .execute(QueryRegion { key: self.key }, sleep);
+        reply.is_ok_and(|words| {
+            RegionStatus::decode(&words).is_ok_and(|status| status.bound_windows != 0)
+        })
+    }
 }
 
 impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
@@ -275,9 +307,12 @@ impl<'a> Reregister<Ferrule<'a>> for Mr<'a> {
 
 impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
     fn new_fast(device: &Ferrule<'a>, pd: &Pd, pages: u32, sleep: &MaySleep) -> Result<Self> {
-        // The page size is fixed here, before the consumer says whether it maps the CPU's pages or
-        // those of 4 KiB, as NVMe does. So the table has room for the former in pieces.
-        let pages = pages * PIECES_PER_PAGE;
+        // On a card the page size is fixed here, before the consumer says which it maps. Larger
+        // pages are then given in pieces of 4 KiB, so the table is the longest that a card takes.
+        let pages = match device.has(FEATURE_REGIONS) {
+            true => pages,
+            false => MAX_FAST_PAGES,
+        };
         let table = Words::zeroed(device.adapter.pdev().as_ref(), pages.try_into()?)?;
         // Each registration brings its own rights.
         let most =
@@ -297,16 +332,17 @@ impl<'a> FastRegion<Ferrule<'a>> for Mr<'a> {
     }
 
     fn page_size(&self, size: u32) -> u32 {
-        match size as usize {
-            page::PAGE_SIZE => PAGE_SIZE as u32,
-            _ => size,
+        match self.has_region_features {
+            true => size,
+            false => PAGE_SIZE as u32,
         }
     }
 
     fn set_page(&self, index: u32, address: u64, size: u32) -> Result {
+        let is_supported = size.is_power_of_two() && u64::from(size) & REGION_PAGE_SIZES != 0;
         match self.backing() {
-            // The page size was fixed when the region was made.
-            Backing::Fast(table) if size as usize == PAGE_SIZE => {
+            Backing::Fast(table) if is_supported => {
+                self.fast_page_shift.store(size.ilog2(), Relaxed);
                 table.store(index.try_into()?, address)
             }
             _ => Err(EINVAL),
@@ -333,6 +369,8 @@ pub(crate) fn registration(
         length: request.length.try_into()?,
         access: rights(request.access),
         pages: request.pages,
+        page_shift: (region.has_region_features)
+            .then(|| region.fast_page_shift.load(Relaxed) as u8),
         inline: (request.pages as usize <= INLINE_PAGES).then(first_pages),
     })
 }

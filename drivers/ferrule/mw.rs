@@ -26,6 +26,13 @@ use rdma::{
 
 pub(crate) struct Mw<'a> {
     _live: Live<'a, DeregisterRegion, Number>,
+    pd: Pd,
+}
+
+impl Drop for Mw<'_> {
+    fn drop(&mut self) {
+        self.pd.count_windows(-1);
+    }
 }
 
 impl<'a> Windows for Ferrule<'a> {
@@ -49,7 +56,9 @@ impl<'a> Windows for Ferrule<'a> {
                 number,
                 sleep,
             )?,
+            pd: pd.clone(),
         };
+        pd.count_windows(1);
         Ok((window, key.0))
     }
 }

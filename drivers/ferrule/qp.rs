@@ -40,7 +40,8 @@ use ferrule_hw::{
     extended::{
         CreateExtendedQp,
         Format,
-        Managed, //
+        Managed,
+        FEATURE_HINTS, //
     },
     queue::Geometry,
     Cqn,
@@ -297,7 +298,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
                 shared: init.srq.map(Srq::srqn),
                 hints: match user {
                     Some(user) => user.context.granted().has(abi::FEATURE_HINTS),
-                    None => (device.extensions.as_ref()).is_some_and(|extensions| extensions.hints),
+                    None => device.has(FEATURE_HINTS),
                 },
                 managed,
             }),
@@ -366,7 +367,10 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
             self.refresh(&mut known, sleep)?;
         }
         let current = known.state.unwrap_or(State::Reset);
-        let new = change.starting_from(current)?;
+        let mut new = *change.starting_from(current)?;
+        // Programs read with a depth of zero, which mlx5 takes for one.
+        new.outgoing_reads = new.outgoing_reads.map(|depth| depth.max(1));
+        let new = &new;
         let next = new.state.unwrap_or(current);
         let command = state::command(self, &known, new, next)?;
         self.change(command, next, sleep)?;

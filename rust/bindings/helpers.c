@@ -8,6 +8,7 @@
 #include <linux/fdtable.h>
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
+#include <linux/pci.h>
 #include <linux/ratelimit.h>
 #include <linux/tcp.h>
 #include <net/ip.h>
@@ -21,11 +22,16 @@
 #include <rdma/iw_cm.h>
 #include <rdma/uverbs_ioctl.h>
 
+/* This header does not include what it needs. */
+#include <linux/iommu-dma.h>
+
 #include "trace.h"
 
 /* Only Rust calls these, so none has a prototype elsewhere. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+#include "sysfs.c"
 
 struct ib_device *rust_helper_ib_alloc_device(size_t size)
 {
@@ -43,6 +49,18 @@ bool rust_helper_rdma_log_ratelimit(void)
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 	return ___ratelimit(&state, "rdma");
+}
+
+bool rust_helper_rdma_refusal_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, "rdma refusals");
+}
+
+bool rust_helper_ib_device_uses_iommu(struct ib_device *device)
+{
+	return device->dma_device && use_dma_iommu(device->dma_device);
 }
 
 struct device *rust_helper_ib_device_dev(struct ib_device *device)

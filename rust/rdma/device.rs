@@ -4,8 +4,11 @@
 
 mod attributes;
 
-pub(crate) use attributes::query;
 pub use attributes::Attributes;
+pub(crate) use attributes::{
+    modify,
+    query, //
+};
 
 use crate::{
     bindings,

@@ -45,10 +45,23 @@ impl Gid {
     }
 }
 
+/// An entry of the GID table. It corresponds to the C `struct ib_gid_attr`.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// Its index in the table.
+    pub index: u16,
+    /// The GID.
+    pub gid: Gid,
+    /// The VLAN that its network device is on, if any.
+    pub vlan: Option<u16>,
+    /// The MAC address of its network device. That of a macvlan, for one, is not the port's.
+    pub mac: [u8; 6],
+}
+
 /// A device that keeps a copy of its port's GID table.
 pub trait GidTable: Provider {
-    /// Puts `gid`, which is on `vlan` if there is one, in the entry at `index`.
-    fn add_gid(&self, index: u16, gid: Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result;
+    /// Adds an entry, at an index that is free.
+    fn add_gid(&self, entry: &Entry, sleep: &MaySleep) -> Result;
 
     /// Clears the entry at `index`.
     fn remove_gid(&self, index: u16, sleep: &MaySleep);
@@ -64,18 +77,18 @@ pub(crate) unsafe extern "C" fn add<T: GidTable>(
     // SAFETY: The core passes an entry of our device's table, and has the table locked.
     let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
     status(|| {
-        let mut vlan = 0;
-        // SAFETY: The entry is valid, and so is the place for the one result that is asked for.
+        let (mut vlan, mut mac) = (0, [0; 6]);
+        // SAFETY: The entry is valid, and so are the places for the results.
         to_result(unsafe {
-            bindings::rdma_read_gid_l2_fields(entry, &mut vlan, core::ptr::null_mut())
+            bindings::rdma_read_gid_l2_fields(entry, &mut vlan, mac.as_mut_ptr())
         })?;
-        let vlan = Some(vlan).filter(|vlan| *vlan != NO_VLAN);
-        device.add_gid(
-            entry.index,
-            Gid::from_raw(&entry.gid),
-            vlan,
-            &MaySleep::claim(),
-        )
+        let entry = Entry {
+            index: entry.index,
+            gid: Gid::from_raw(&entry.gid),
+            vlan: Some(vlan).filter(|vlan| *vlan != NO_VLAN),
+            mac,
+        };
+        device.add_gid(&entry, &MaySleep::claim())
     })
 }
 

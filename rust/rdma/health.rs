@@ -12,6 +12,7 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::atomic::{
+        Atomic,
         AtomicFlag,
         Relaxed, //
     }, //
@@ -20,6 +21,8 @@ use kernel::{
 pub(crate) struct Health {
     /// What the driver was last told by [`Provider::set_running`].
     running: AtomicFlag,
+    /// How often it has stopped running.
+    times_down: Atomic<u32>,
     failed: AtomicFlag,
     /// Consumers have been told.
     reported: AtomicFlag,
@@ -31,6 +34,7 @@ impl Health {
     pub(crate) fn new(removal: &Waker) -> Self {
         Self {
             running: AtomicFlag::new(false),
+            times_down: Atomic::new(0),
             failed: AtomicFlag::new(false),
             reported: AtomicFlag::new(false),
             removal: removal.clone(),
@@ -38,7 +42,13 @@ impl Health {
     }
 
     pub(crate) fn set_running(&self, running: bool) {
-        self.running.store(running, Relaxed);
+        if self.running.xchg(running, Relaxed) && !running {
+            self.times_down.add(1, Relaxed);
+        }
+    }
+
+    pub(crate) fn times_down(&self) -> u32 {
+        self.times_down.load(Relaxed)
     }
 
     pub(crate) fn is_port_active(&self) -> bool {

@@ -16,8 +16,10 @@
 //! - A constructor returns a whole object or an error. The RDMA core allocates the object, the
 //!   driver's part is initialised in place, and only then do [`Device::cq`], [`Device::qp`] and
 //!   [`Device::srq`] find it.
-//! - Destruction is `Drop`, so it cannot fail. It runs once lookups no longer find the object and
-//!   those in progress have ended. It may sleep, unless the object's trait says otherwise.
+//! - Destruction is `Drop`, so it cannot fail, though a region may first
+//!   [say that it is in use](mr::MemoryRegion::has_bound_windows). It runs once lookups no longer
+//!   find the object and those in progress have ended. It may sleep, unless the object's trait
+//!   says otherwise.
 //! - A callback may sleep only if it is given a [`MaySleep`](sync::MaySleep).
 //!
 //! Every device has one port, on Ethernet, paired with the network device that has its address.
@@ -77,6 +79,7 @@ mod netdev;
 mod object;
 pub mod pci;
 pub mod pd;
+pub mod pma;
 pub mod port;
 pub mod qp;
 pub mod random;

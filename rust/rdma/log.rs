@@ -5,6 +5,10 @@
 //! C header: [`include/linux/ratelimit.h`](srctree/include/linux/ratelimit.h)
 
 use crate::bindings;
+use kernel::{
+    fmt,
+    prelude::*, //
+};
 
 /// Whether the module may log another such message now. It may be called in any context.
 ///
@@ -12,4 +16,15 @@ use crate::bindings;
 pub fn ratelimit() -> bool {
     // SAFETY: It has no requirements.
     unsafe { bindings::rdma_log_ratelimit() }
+}
+
+/// Logs why a verb is refused, which the error number alone does not say, and returns `error`.
+///
+/// These messages have a rate limit of their own, so a process cannot crowd out a device's errors.
+pub fn refuse(error: Error, why: fmt::Arguments<'_>) -> Error {
+    // SAFETY: It has no requirements.
+    if unsafe { bindings::rdma_refusal_ratelimit() } {
+        pr_info!("refused with {error:?}: {why}\n");
+    }
+    error
 }

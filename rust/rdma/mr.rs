@@ -73,6 +73,11 @@ impl Access {
         }
     }
 
+    /// Programs give a queue pair the same flags as their regions, and only its rights count.
+    pub(crate) fn for_queue_pair(raw: c_int) -> Self {
+        Self(raw as u32 & !Self::UNSUPPORTED)
+    }
+
     pub(crate) fn to_raw(self) -> c_int {
         self.0 as c_int
     }
@@ -104,6 +109,13 @@ pub trait MemoryRegion<T: Provider>: Send + Sync + Sized {
 
     /// The keys that the region starts with.
     fn keys(&self) -> Keys;
+
+    /// Whether a memory window is bound to it. Deregistration then fails with `EBUSY`.
+    ///
+    /// It must be false once the domain has no windows, or the process's files could not be closed.
+    fn has_bound_windows(&self, _sleep: &MaySleep) -> bool {
+        false
+    }
 }
 
 /// A region that a kernel consumer can point at new pages with a work request.
@@ -252,6 +264,11 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
     raw: *mut bindings::ib_mr,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The core passes one of our regions, and keeps it live if this call fails.
+    let region = &unsafe { MrObject::<T>::from_raw(raw) }.region;
+    if region.has_bound_windows(&MaySleep::claim()) {
+        return EBUSY.to_errno();
+    }
     // SAFETY: The region came from `KBox::into_raw`, and this is the core's last use of it.
     drop(unsafe { KBox::from_raw(raw.cast::<MrObject<T>>()) });
     0

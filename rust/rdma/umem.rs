@@ -10,9 +10,9 @@ use crate::{
     Provider, //
 };
 use core::{
-    marker::PhantomData,
     ops::Range,
-    ptr::NonNull, //
+    ptr::NonNull,
+    slice, //
 };
 use kernel::{
     device,
@@ -23,19 +23,43 @@ use kernel::{
     },
     page::PAGE_MASK,
     prelude::*,
-    sync::aref::ARef, //
+    sizes::SZ_32M,
+    sync::aref::ARef,
+    task::might_sleep, //
 };
+
+/// The most that is mapped through an IOMMU at once.
+///
+/// The kernel maps and unmaps an `ib_umem` without rescheduling. A virtual IOMMU does work for each
+/// page meanwhile, so a large mapping would be a soft lockup.
+const IOMMU_PIECE_SIZE: usize = SZ_32M;
+
+/// A part of a [`Umem`]. It corresponds to the C `struct ib_umem`.
+///
+/// # Invariants
+///
+/// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`. Only this value releases it,
+/// and does so while the RDMA device is held and the bus device is bound.
+struct Piece {
+    raw: NonNull<bindings::ib_umem>,
+    length: usize,
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        // SAFETY: This value owns the umem, and the devices are as the type invariant says.
+        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
+        might_sleep();
+    }
+}
 
 /// User memory or a dma-buf that is pinned, and mapped for a device, until this value is dropped.
 ///
 /// Dropping it may sleep. The removal of its device waits for that, because memory cannot be
 /// unmapped for a device that no longer has its driver.
-///
-/// # Invariants
-///
-/// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`. Only this value releases it.
 pub struct Umem {
-    raw: NonNull<bindings::ib_umem>,
+    /// In order of address. This field is first, so that it is dropped before the devices.
+    pieces: KVVec<Piece>,
     /// The RDMA device, through which releasing finds the bus device.
     _device: ARef<device::Device>,
     /// Keeps the bus device bound.
@@ -62,35 +86,53 @@ impl Umem {
         length: u64,
         access: Access,
     ) -> Result<Self> {
-        let (address, length) = (address.try_into()?, length.try_into()?);
-        let member = device.data().roll.join()?;
-        let (device, access) = (device.as_raw(), access.to_raw());
-        // SAFETY: The device is registered, and the thread has an address space and files.
-        let raw = from_err_ptr(unsafe {
-            match dma_buf {
-                Some(fd) => bindings::ib_umem_get_dmabuf(device, address, length, fd, access),
-                None => bindings::ib_umem_get_va(device, address, length, access),
-            }
-        })?;
-        // INVARIANT: That succeeded.
-        Ok(Self {
-            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+        let (mut address, length): (usize, usize) = (address.try_into()?, length.try_into()?);
+        let end = address.checked_add(length).ok_or(EINVAL)?;
+        let mut umem = Self {
+            pieces: KVVec::new(),
+            _member: device.data().roll.join()?,
             // SAFETY: The device is registered, so it is valid.
-            _device: unsafe { device::Device::get_device(bindings::ib_device_dev(device)) },
-            _member: member,
+            _device: unsafe {
+                device::Device::get_device(bindings::ib_device_dev(device.as_raw()))
+            },
             is_dma_buf: dma_buf.is_some(),
-        })
+        };
+        let (device, access) = (device.as_raw(), access.to_raw());
+        // SAFETY: The device is registered.
+        let uses_iommu = unsafe { bindings::ib_device_uses_iommu(device) };
+        let is_split = uses_iommu && length > IOMMU_PIECE_SIZE && dma_buf.is_none();
+        while address < end {
+            let length = match is_split {
+                true => (IOMMU_PIECE_SIZE - address % IOMMU_PIECE_SIZE).min(end - address),
+                false => end - address,
+            };
+            // SAFETY: The device is registered, and the thread has an address space and files.
+            let raw = from_err_ptr(unsafe {
+                match dma_buf {
+                    Some(fd) => bindings::ib_umem_get_dmabuf(device, address, length, fd, access),
+                    None => bindings::ib_umem_get_va(device, address, length, access),
+                }
+            })?;
+            // INVARIANT: That succeeded, and `umem` holds the devices until its pieces have gone.
+            let raw = NonNull::new(raw).ok_or(ENOMEM)?;
+            umem.pieces.push(Piece { raw, length }, GFP_KERNEL)?;
+            address += length;
+        }
+        Ok(umem)
     }
 
     /// Copies `bytes` to `offset` in the process's memory, from any task.
     ///
-    /// Fails with `EINVAL` for a range outside it, for memory that was not pinned for writing, and
-    /// for a dma-buf.
+    /// Fails with `EINVAL` for a range outside it, for memory that was not pinned for writing, for
+    /// a dma-buf, and for more than 32 MiB of memory behind an IOMMU.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let [Piece { raw, .. }] = &self.pieces[..] else {
+            return Err(EINVAL);
+        };
         let (source, length) = (bytes.as_ptr().cast(), bytes.len());
         // SAFETY: The umem is valid, and so is `source` for `length` bytes. The helper checks the
         // destination, which no Rust reference covers.
-        to_result(unsafe { bindings::ib_umem_copy_to(self.raw.as_ptr(), offset, source, length) })
+        to_result(unsafe { bindings::ib_umem_copy_to(raw.as_ptr(), offset, source, length) })
     }
 
     /// Checks that a region on this memory may have the changes in `flags`, and end with `access`.
@@ -99,9 +141,11 @@ impl Umem {
         if self.is_dma_buf {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: The umem is valid, and the call only reads how it was pinned.
-        to_result(unsafe {
-            bindings::ib_umem_check_rereg(self.raw.as_ptr(), flags, access.to_raw())
+        self.pieces.iter().try_for_each(|piece| {
+            // SAFETY: The umem is valid, and the call only reads how it was pinned.
+            to_result(unsafe {
+                bindings::ib_umem_check_rereg(piece.raw.as_ptr(), flags, access.to_raw())
+            })
         })
     }
 
@@ -110,33 +154,38 @@ impl Umem {
     ///
     /// Fails with `EINVAL` if no size will do. None below the CPU's page size does.
     pub fn pages(&mut self, sizes: u64, start: u64) -> Result<Pages<'_>> {
-        let raw = self.raw.as_ptr();
-        let sizes = usize::try_from(sizes)? & PAGE_MASK;
-        // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
-        let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes, start) };
+        let mut sizes = usize::try_from(sizes)? & PAGE_MASK;
+        if let [first, _, ..] = &self.pieces[..] {
+            // No page may straddle two pieces.
+            let boundary = start.wrapping_add(first.length as u64) | IOMMU_PIECE_SIZE as u64;
+            sizes &= (2 << boundary.trailing_zeros()) - 1;
+        }
+        // Empty memory has the smallest size.
+        let mut size = sizes & sizes.wrapping_neg();
+        let mut address = start;
+        for piece in &self.pieces {
+            // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
+            size = unsafe { bindings::ib_umem_find_best_pgsz(piece.raw.as_ptr(), sizes, address) };
+            // Any smaller size suits this piece too.
+            sizes &= size | size.saturating_sub(1);
+            address = address.wrapping_add(piece.length as u64);
+        }
         if size == 0 {
             return Err(EINVAL);
         }
-        // SAFETY: The umem is valid, and so is its table. `size` suits it.
-        // INVARIANT: These are the mapped entries of the umem that the result borrows.
-        unsafe {
-            let table = &*bindings::ib_umem_sg_table(raw);
-            Ok(Pages {
-                entry: table.sgl,
-                entries: table.nents,
-                run: 0..0,
-                size,
-                left: bindings::ib_umem_num_dma_blocks(raw, size),
-                _umem: PhantomData,
-            })
-        }
-    }
-}
-
-impl Drop for Umem {
-    fn drop(&mut self) {
-        // SAFETY: This value owns the umem, its device is still held, and the bus device is bound.
-        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+        let count = |piece: &Piece| {
+            // SAFETY: The umem is valid, and `size` suits it.
+            unsafe { bindings::ib_umem_num_dma_blocks(piece.raw.as_ptr(), size) }
+        };
+        // INVARIANT: There are no entries.
+        Ok(Pages {
+            pieces: self.pieces.iter(),
+            entry: core::ptr::null_mut(),
+            entries: 0,
+            run: 0..0,
+            size,
+            left: self.pieces.iter().map(count).sum(),
+        })
     }
 }
 
@@ -144,15 +193,16 @@ impl Drop for Umem {
 ///
 /// # Invariants
 ///
-/// `entry` starts the last `entries` mapped entries of a umem that is borrowed for `'a`.
+/// `entry` starts the last `entries` mapped entries of a piece that is borrowed for `'a`.
 pub struct Pages<'a> {
+    /// The pieces after that one.
+    pieces: slice::Iter<'a, Piece>,
     entry: *mut bindings::scatterlist,
     entries: u32,
     /// From the next page to the end of the entries that have been read.
     run: Range<DmaAddress>,
     size: usize,
     left: usize,
-    _umem: PhantomData<&'a mut Umem>,
 }
 
 impl Pages<'_> {
@@ -165,7 +215,13 @@ impl Pages<'_> {
     #[inline]
     fn extend_run(&mut self) -> Option<()> {
         let (mut start, mut length) = (0, 0);
-        self.entries = self.entries.checked_sub(1)?;
+        while self.entries == 0 {
+            // SAFETY: The umem is valid, and so is its table.
+            let table = unsafe { &*bindings::ib_umem_sg_table(self.pieces.next()?.raw.as_ptr()) };
+            // INVARIANT: These are the mapped entries of that piece.
+            (self.entry, self.entries) = (table.sgl, table.nents);
+        }
+        self.entries -= 1;
         // SAFETY: There was an entry left, by the type invariant.
         // INVARIANT: Both fields have moved on by one.
         self.entry = unsafe { bindings::sg_dma_take(self.entry, &mut start, &mut length) };

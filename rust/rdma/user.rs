@@ -153,10 +153,13 @@ impl<'a, T: Provider> User<'a, T> {
     /// They count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a right
     /// that changes memory.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+        if length == 0 {
+            return Err(EINVAL);
+        }
         self.pin_from(None, address, length, access)
     }
 
-    /// The same, but `address` is an offset in `dma_buf` if the process names one by its descriptor.
+    /// Pins a range, which may be empty, of the process's memory or of the file `dma_buf`.
     pub(crate) fn pin_from(
         &self,
         dma_buf: Option<c_int>,

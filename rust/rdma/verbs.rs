@@ -20,6 +20,7 @@ use crate::{
     multicast,
     mw,
     pd,
+    pma,
     port,
     qp,
     srq,
@@ -191,6 +192,15 @@ impl<T: Provider> Verbs<T> {
         self
     }
 
+    /// Adds the port's standard counters.
+    pub fn with_performance_counters(mut self) -> Self
+    where
+        T: pma::PerformanceCounters,
+    {
+        self.ops.process_mad = Some(pma::process_mad::<T>);
+        self
+    }
+
     fn mandatory() -> Self {
         // SAFETY: The table is integers, raw pointers and optional functions, so zero is valid.
         let mut ops: bindings::ib_device_ops = unsafe { core::mem::zeroed() };
@@ -199,6 +209,10 @@ impl<T: Provider> Verbs<T> {
         ops.uverbs_abi_ver = T::ABI_VERSION;
 
         ops.query_device = Some(device::query::<T>);
+        ops.modify_device = Some(device::modify);
+        ops.get_dev_fw_str = Some(bindings::ib_format_fw_ver);
+        // SAFETY: It only returns the address of a constant.
+        ops.device_group = unsafe { bindings::ib_device_group() };
         ops.get_link_layer = Some(port::link_layer);
         ops.report_port_event = Some(health::report_port_event::<T>);
 

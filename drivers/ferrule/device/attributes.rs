@@ -9,7 +9,10 @@ use super::{
 };
 use crate::mr::PIECES_PER_PAGE;
 use ferrule_hw::{
-    extended::CLOCK_KHZ,
+    extended::{
+        CLOCK_KHZ,
+        FEATURE_REGIONS, //
+    },
     limits,
     regs, //
 };
@@ -55,7 +58,10 @@ impl Ferrule<'_> {
             max_mr_size: self.max_region_size(),
             page_sizes: limits::REGION_PAGE_SIZES,
             // No other driver asks a card for a longer table.
-            max_fast_pages: limits::MAX_FAST_PAGES / PIECES_PER_PAGE,
+            max_fast_pages: match self.has(FEATURE_REGIONS) {
+                true => limits::MAX_FAST_PAGES,
+                false => limits::MAX_FAST_PAGES / PIECES_PER_PAGE,
+            },
             max_cq: self.numbers.cqs.size(),
             // A deeper ring has more pages than the command can count.
             max_cqe: power(capabilities.log2_completion_depth, 22),

@@ -15,7 +15,8 @@ use ferrule_hw::{
     },
     extended::{
         Format,
-        GetWireStats, //
+        GetWireStats,
+        FEATURE_MULTICAST_COUNTERS, //
     },
     DmaAddress, //
 };
@@ -23,6 +24,11 @@ use kernel::prelude::*;
 use rdma::{
     counters::Counters,
     dma::Words,
+    pma::{
+        PerformanceCounters,
+        PortCounters,
+        Traffic, //
+    },
     sync::MaySleep, //
 };
 
@@ -41,6 +47,19 @@ impl Ferrule<'_> {
         self.adapter.execute(command(place), sleep)?;
         Ok(core::array::from_fn(|at| buffer.load(at).unwrap_or(0)))
     }
+
+    /// Reads both sets of counters. On a card the second is all zero.
+    fn read_stats(&self, sleep: &MaySleep) -> Result<(Stats, WireStats)> {
+        let stats = Stats::decode(&self.fetch_counters(|base| base, sleep)?).map_err(garbled)?;
+        let more = match self.format() {
+            Format::Base => WireStats::default(),
+            Format::Extended => {
+                let words = self.fetch_counters(|base| GetWireStats { base }, sleep)?;
+                WireStats::decode(&words).map_err(garbled)?
+            }
+        };
+        Ok((stats, more))
+    }
 }
 
 impl Counters for Ferrule<'_> {
@@ -52,14 +71,7 @@ impl Counters for Ferrule<'_> {
     }
 
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
-        let stats = Stats::decode(&self.fetch_counters(|base| base, sleep)?).map_err(garbled)?;
-        let more = match self.format() {
-            Format::Base => WireStats::default(),
-            Format::Extended => {
-                let words = self.fetch_counters(|base| GetWireStats { base }, sleep)?;
-                WireStats::decode(&words).map_err(garbled)?
-            }
-        };
+        let (stats, more) = self.read_stats(sleep)?;
         for (place, value) in values
             .iter_mut()
             .zip(Iterator::chain(stats.values().into_iter(), more.values()))
@@ -67,5 +79,31 @@ impl Counters for Ferrule<'_> {
             *place = value;
         }
         Ok(())
+    }
+}
+
+impl PerformanceCounters for Ferrule<'_> {
+    fn counts_multicast(&self) -> bool {
+        self.has(FEATURE_MULTICAST_COUNTERS)
+    }
+
+    fn port_counters(&self, sleep: &MaySleep) -> Result<PortCounters> {
+        let (stats, more) = self.read_stats(sleep)?;
+        Ok(PortCounters {
+            transmitted: Traffic {
+                bytes: stats.tx_bytes,
+                packets: stats.tx_packets,
+                multicast_packets: more.multicast_sent,
+                errors: (stats.tx_drops)
+                    .saturating_add(stats.tx_byte_limit_drops)
+                    .saturating_add(stats.tx_packet_limit_drops),
+            },
+            received: Traffic {
+                bytes: stats.rx_bytes,
+                packets: stats.rx_packets,
+                multicast_packets: more.multicast_received,
+                errors: more.crc_errors.saturating_add(more.malformed_frames),
+            },
+        })
     }
 }

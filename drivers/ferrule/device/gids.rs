@@ -15,24 +15,23 @@ use ferrule_hw::{
     },
     extended::{
         Format,
-        SetVlanGid, //
+        SetGidWithMac,
+        SetVlanGid,
+        FEATURE_SOURCE_MAC, //
     }, //
 };
 use kernel::prelude::*;
 use rdma::{
     gid::{
-        Gid,
+        Entry,
         GidTable, //
+    },
+    log::{
+        ratelimit,
+        refuse, //
     },
     sync::MaySleep, //
 };
-
-#[derive(Clone, Copy)]
-struct Entry {
-    index: u16,
-    gid: Gid,
-    vlan: Option<u16>,
-}
 
 /// The entries that the core has added and not removed.
 #[derive(Default)]
@@ -50,7 +49,11 @@ impl Ferrule<'_> {
             delete: false,
             gid: entry.gid.0,
         };
-        let command: Command = match entry.vlan {
+        let Entry { vlan, mac, .. } = entry;
+        let command: Command = match vlan {
+            _ if mac != self.address && self.has(FEATURE_SOURCE_MAC) => {
+                SetGidWithMac { base, vlan, mac }.into()
+            }
             Some(vlan) => SetVlanGid { base, vlan }.into(),
             None => base.into(),
         };
@@ -87,12 +90,23 @@ impl Ferrule<'_> {
 }
 
 impl GidTable for Ferrule<'_> {
-    fn add_gid(&self, index: u16, gid: Gid, vlan: Option<u16>, sleep: &MaySleep) -> Result {
+    fn add_gid(&self, &entry: &Entry, sleep: &MaySleep) -> Result {
         // The base command has no room for a VLAN, so its frames would leave untagged.
-        if vlan.is_some() && self.format() == Format::Base {
-            return Err(EOPNOTSUPP);
+        if entry.vlan.is_some() && self.format() == Format::Base {
+            return Err(refuse(
+                EOPNOTSUPP,
+                fmt!("this adapter has no GIDs on VLANs"),
+            ));
         }
-        let (mut gids, entry) = (self.gids.lock(), Entry { index, gid, vlan });
+        // Upstream's driver gives a card such a GID too. Whether it works there is not known.
+        if entry.mac != self.address && !self.has(FEATURE_SOURCE_MAC) && ratelimit() {
+            dev_warn!(
+                self.adapter.pdev(),
+                "GID {} has a MAC address that this adapter cannot use, so it may carry nothing\n",
+                entry.index
+            );
+        }
+        let mut gids = self.gids.lock();
         gids.entries.reserve(1, GFP_KERNEL)?;
         if !gids.withheld {
             self.write_gid(entry, sleep)?;

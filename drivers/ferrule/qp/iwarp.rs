@@ -273,7 +273,7 @@ impl Session<'_, '_> {
             SendDrained, //
         };
 
-        let new = change.on_iwarp(self.state())?;
+        let new = change.on_iwarp();
         if new.rate_limit.is_some() {
             return Err(EOPNOTSUPP);
         }

@@ -23,6 +23,7 @@ use ferrule_hw::{
 };
 use kernel::prelude::*;
 use rdma::{
+    log::refuse,
     mr::Access,
     port::Mtu,
     qp::{
@@ -88,7 +89,10 @@ pub(super) fn command(
 ) -> Result<Command> {
     // A base context has no event to say that a queue has drained, and is offered no rate limit.
     if qp.format == Format::Base && (next == State::SendDrained || new.rate_limit.is_some()) {
-        return Err(EOPNOTSUPP);
+        return Err(refuse(
+            EOPNOTSUPP,
+            fmt!("a base QP has neither SQD nor a rate limit"),
+        ));
     }
     let qpn = qp.qpn();
     let peer = Qpn(new.peer.or(known.peer).unwrap_or(0));
@@ -105,7 +109,7 @@ pub(super) fn command(
         // Every connection must name the other attributes, so they cannot be refused.
         return (peer <= ModifyQp::MAX_PEER)
             .then(|| base.into())
-            .ok_or(EINVAL);
+            .ok_or_else(|| refuse(EINVAL, fmt!("this adapter's QP numbers have 20 bits")));
     }
     let connection = ConnectionAttributes {
         path_mtu: new.path_mtu.map(|mtu| mtu as u8),

@@ -213,3 +213,22 @@ pub(crate) unsafe extern "C" fn query<T: Provider>(
         Ok(())
     })
 }
+
+/// Sets the node description, as `rdma-ndd` does through sysfs.
+///
+/// # Safety
+///
+/// Only for the core to call, as `modify_device`.
+pub(crate) unsafe extern "C" fn modify(
+    device: *mut bindings::ib_device,
+    mask: c_int,
+    change: *mut bindings::ib_device_modify,
+) -> c_int {
+    if mask as u32 != bindings::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The core passes a live device and the new description. It has no lock for this field
+    // and reads it by bounded copies, so a race can only mix the bytes of two descriptions.
+    unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
+    0
+}

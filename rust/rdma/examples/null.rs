@@ -154,7 +154,7 @@ impl Provider for Null {
 }
 
 impl gid::GidTable for Null {
-    fn add_gid(&self, _: u16, _: gid::Gid, _: Option<u16>, _: &MaySleep) -> Result {
+    fn add_gid(&self, _: &gid::Entry, _: &MaySleep) -> Result {
         Ok(())
     }
 

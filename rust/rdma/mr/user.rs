@@ -25,7 +25,7 @@ pub struct UserRegion {
     pub memory: Umem,
     /// The address of its first byte in requests.
     pub start: u64,
-    /// Its length: at least one, and at most the device's limit.
+    /// Its length, which may be zero, and is at most the device's limit.
     pub length: u64,
 }
 
@@ -65,7 +65,7 @@ impl Source {
         if self.dma_buf.is_some() && !limits.dma_buf {
             return Err(EOPNOTSUPP);
         }
-        if length == 0 || length > limits.max_mr_size {
+        if length > limits.max_mr_size {
             return Err(EINVAL);
         }
         Ok(UserRegion {

@@ -6,6 +6,7 @@ use super::Kind;
 use crate::{
     ah::Path,
     bindings,
+    log::refuse,
     mr::Access,
     port::Mtu,
     port::PORT, //
@@ -35,9 +36,20 @@ c_enum! {
 /// Packet sequence numbers and queue pair numbers have 24 bits.
 const MASK_24: u32 = 0xff_ffff;
 
-/// Checks that `value` fits in `bits` bits.
-fn narrow(value: u8, bits: u32) -> Result<u8> {
-    (value >> bits == 0).then_some(value).ok_or(EINVAL)
+/// The greatest retry count. Programs pass greater ones, which other devices accept.
+const MAX_RETRIES: u8 = 7;
+
+/// The timers are codes of five bits.
+const TIMER_MASK: u8 = 0x1f;
+
+fn check_timeout(timeout: u8) -> Result<u8> {
+    (timeout <= TIMER_MASK)
+        .then_some(timeout)
+        .ok_or_else(|| refuse(EINVAL, fmt!("a QP's timeout of {timeout} is over 31")))
+}
+
+fn check_path_mtu(code: u32) -> Result<Mtu> {
+    Mtu::try_from(code).map_err(|error| refuse(error, fmt!("{code} is not a path MTU")))
 }
 
 /// The one list of attributes: each with its bit in the mask, and its conversions from and to C.
@@ -86,7 +98,7 @@ macro_rules! attributes {
 attributes! { |raw, value|
     /// Its state.
     state: State = ib_qp_attr_mask_IB_QP_STATE,
-        raw.qp_state.try_into()?,
+        State::try_from(raw.qp_state).map_err(|error| refuse(error, fmt!("no such QP state")))?,
         (raw.qp_state, raw.cur_qp_state) = (value as u32, value as u32);
     /// Whether a move to [`State::SendDrained`] ends with an event.
     notify_drained: bool = ib_qp_attr_mask_IB_QP_EN_SQD_ASYNC_NOTIFY,
@@ -94,7 +106,7 @@ attributes! { |raw, value|
         raw.en_sqd_async_notify = value.into();
     /// What its peer may do.
     access: Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
-        Access::from_raw(raw.qp_access_flags)?,
+        Access::for_queue_pair(raw.qp_access_flags),
         raw.qp_access_flags = value.to_raw();
     /// The key that incoming datagrams must carry.
     qkey: u32 = ib_qp_attr_mask_IB_QP_QKEY,
@@ -102,11 +114,11 @@ attributes! { |raw, value|
         raw.qkey = value;
     /// The path to its peer.
     path: Path = ib_qp_attr_mask_IB_QP_AV,
-        Path::from_raw(&raw.ah_attr)?,
+        Path::from_raw(&raw.ah_attr).map_err(|error| refuse(error, fmt!("a path needs a GRH")))?,
         value.write_to(&mut raw.ah_attr);
     /// The most payload in a packet on that path.
     path_mtu: Mtu = ib_qp_attr_mask_IB_QP_PATH_MTU,
-        raw.path_mtu.try_into()?,
+        check_path_mtu(raw.path_mtu)?,
         raw.path_mtu = value as u32;
     /// Its peer.
     peer: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
@@ -122,19 +134,19 @@ attributes! { |raw, value|
         raw.rq_psn = value;
     /// How long it waits for an acknowledgement: `4.096 µs << timeout`, or for ever if zero.
     timeout: u8 = ib_qp_attr_mask_IB_QP_TIMEOUT,
-        narrow(raw.timeout, 5)?,
+        check_timeout(raw.timeout)?,
         raw.timeout = value;
     /// How often it sends a request again when there is no answer.
     retries: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
-        narrow(raw.retry_cnt, 3)?,
+        raw.retry_cnt.min(MAX_RETRIES),
         raw.retry_cnt = value;
     /// How often it sends a request again when the peer has no receive; 7 is for ever.
     rnr_retries: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
-        narrow(raw.rnr_retry, 3)?,
+        raw.rnr_retry.min(MAX_RETRIES),
         raw.rnr_retry = value;
     /// The code for how long it has its peer wait when it has no receive.
     rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
-        narrow(raw.min_rnr_timer, 5)?,
+        raw.min_rnr_timer & TIMER_MASK,
         raw.min_rnr_timer = value;
     /// The reads and atomics that it may have in flight.
     outgoing_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
@@ -153,8 +165,6 @@ attributes! { |raw, value|
 /// A consumer's request to change a queue pair, not yet checked against its state.
 pub struct Change {
     attributes: Attributes,
-    /// The state that the consumer believes the queue pair to be in.
-    assumed: Option<State>,
     kind: Kind,
     mask: u32,
 }
@@ -167,25 +177,38 @@ impl Change {
         kind: Kind,
         max_reads: u8,
     ) -> Result<Self> {
-        const CURRENT: u32 = bindings::ib_qp_attr_mask_IB_QP_CUR_STATE;
         const PORT_NUMBER: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;
         const PKEY_INDEX: u32 = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX;
+        // A driver knows the current state better than its consumer does, and none here has a path to
+        // migrate to. Programs may give these even so, as they may with rxe.
+        const IGNORED: u32 = bindings::ib_qp_attr_mask_IB_QP_CUR_STATE
+            | bindings::ib_qp_attr_mask_IB_QP_PATH_MIG_STATE;
 
         let mask = mask as u32;
-        if mask & !(Attributes::MASK | CURRENT | PORT_NUMBER | PKEY_INDEX) != 0 {
-            return Err(EOPNOTSUPP);
+        let unknown = mask & !(Attributes::MASK | PORT_NUMBER | PKEY_INDEX | IGNORED);
+        if unknown != 0 {
+            return Err(refuse(
+                EOPNOTSUPP,
+                fmt!("a QP has no attributes {unknown:#x}"),
+            ));
         }
         let attributes = Attributes::from_raw(raw, mask)?;
         if (mask & PORT_NUMBER != 0 && raw.port_num != PORT)
             || (mask & PKEY_INDEX != 0 && raw.pkey_index != 0)
-            || attributes.outgoing_reads.max(attributes.incoming_reads) > Some(max_reads)
         {
-            return Err(EINVAL);
+            return Err(refuse(
+                EINVAL,
+                fmt!("a QP must have port 1 and P_Key index 0"),
+            ));
         }
-        let assumed = (mask & CURRENT != 0).then(|| raw.cur_qp_state.try_into());
+        if attributes.outgoing_reads.max(attributes.incoming_reads) > Some(max_reads) {
+            return Err(refuse(
+                EINVAL,
+                fmt!("a QP's RDMA read depth is over {max_reads}"),
+            ));
+        }
         Ok(Self {
             attributes,
-            assumed: assumed.transpose()?,
             kind,
             mask,
         })
@@ -197,10 +220,8 @@ impl Change {
     }
 
     /// The attributes to set on an iWARP queue pair, whose moves need no particular ones.
-    pub fn on_iwarp(&self, current: State) -> Result<&Attributes> {
-        (self.assumed.unwrap_or(current) == current)
-            .then_some(&self.attributes)
-            .ok_or(EINVAL)
+    pub fn on_iwarp(&self) -> &Attributes {
+        &self.attributes
     }
 
     /// The attributes to set, if the specification allows the change in `current`.
@@ -210,9 +231,16 @@ impl Change {
         let allowed = unsafe {
             bindings::ib_modify_qp_is_ok(current as u32, next as u32, self.kind as u32, self.mask)
         };
-        (allowed && self.assumed.unwrap_or(current) == current)
-            .then_some(&self.attributes)
-            .ok_or(EINVAL)
+        if !allowed {
+            let (kind, mask) = (self.kind, self.mask);
+            return Err(refuse(
+                EINVAL,
+                fmt!(
+                    "a {kind:?} QP cannot go from {current:?} to {next:?} with the mask {mask:#x}"
+                ),
+            ));
+        }
+        Ok(&self.attributes)
     }
 }
 
@@ -221,15 +249,14 @@ impl Change {
 mod tests {
     use super::*;
     use bindings::{
-        ib_qp_attr_mask_IB_QP_ALT_PATH as ALTERNATE_PATH,
-        ib_qp_attr_mask_IB_QP_CUR_STATE as CURRENT,
+        ib_qp_attr_mask_IB_QP_CAP as CAPACITY,
         ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC as READS,
         ib_qp_attr_mask_IB_QP_PKEY_INDEX as PKEY,
         ib_qp_attr_mask_IB_QP_PORT as PORT_NUMBER,
         ib_qp_attr_mask_IB_QP_QKEY as QKEY,
-        ib_qp_attr_mask_IB_QP_RETRY_CNT as RETRIES,
         ib_qp_attr_mask_IB_QP_SQ_PSN as PSN,
         ib_qp_attr_mask_IB_QP_STATE as STATE, //
+        ib_qp_attr_mask_IB_QP_TIMEOUT as TIMEOUT,
     };
 
     fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<Change> {
@@ -243,11 +270,7 @@ mod tests {
     #[test]
     fn a_value_out_of_range_is_refused_only_if_the_mask_names_it() {
         assert_eq!(change(STATE, |raw| raw.qp_state = 7).err(), Some(EINVAL));
-        assert_eq!(
-            change(CURRENT, |raw| raw.cur_qp_state = 7).err(),
-            Some(EINVAL)
-        );
-        assert_eq!(change(RETRIES, |raw| raw.retry_cnt = 8).err(), Some(EINVAL));
+        assert_eq!(change(TIMEOUT, |raw| raw.timeout = 32).err(), Some(EINVAL));
         assert_eq!(
             change(READS, |raw| raw.max_rd_atomic = 5).err(),
             Some(EINVAL)
@@ -257,8 +280,8 @@ mod tests {
             Some(EINVAL)
         );
         assert_eq!(change(PKEY, |raw| raw.pkey_index = 1).err(), Some(EINVAL));
-        assert_eq!(change(ALTERNATE_PATH, |_| ()).err(), Some(EOPNOTSUPP));
-        assert!(change(READS, |raw| (raw.max_rd_atomic, raw.retry_cnt) = (4, 8)).is_ok());
+        assert_eq!(change(CAPACITY, |_| ()).err(), Some(EOPNOTSUPP));
+        assert!(change(READS, |raw| (raw.max_rd_atomic, raw.timeout) = (4, 32)).is_ok());
     }
 
     #[test]
@@ -267,9 +290,6 @@ mod tests {
         assert!(whole.starting_from(State::Reset).is_ok());
         assert!(whole.starting_from(State::ReadyToSend).is_err());
         assert!(change(STATE, |_| ())?.starting_from(State::Reset).is_err());
-
-        let assuming = change(CURRENT, |raw| raw.cur_qp_state = State::Init as u32)?;
-        assert!(assuming.on_iwarp(State::Init).is_ok() && assuming.on_iwarp(State::Error).is_err());
         Ok(())
     }
 

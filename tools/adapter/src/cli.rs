@@ -9,10 +9,7 @@ use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use ferrule_hw::extended::{
-    Announcement, FEATURE_ATTRIBUTES, FEATURE_CHAINS, FEATURE_CORE, FEATURE_EVENT_HINTS,
-    FEATURE_HINTS,
-};
+use ferrule_hw::extended::{ALL_FEATURES, Announcement};
 use ferrule_hw::regs::Protocol;
 
 use crate::classes::Policy;
@@ -138,11 +135,7 @@ impl Profile {
     pub(crate) fn announcement(self) -> Option<Announcement> {
         match self {
             Self::Extended => Some(Announcement {
-                features: FEATURE_CORE
-                    | FEATURE_CHAINS
-                    | FEATURE_HINTS
-                    | FEATURE_EVENT_HINTS
-                    | FEATURE_ATTRIBUTES,
+                features: ALL_FEATURES,
             }),
             Self::Erdma => None,
         }

@@ -19,6 +19,7 @@ use crate::dma::AddressSpace;
 use crate::frame::{Frame, NO_GID};
 use crate::function::{Function, Step};
 use crate::mac::Mac;
+use crate::secondary::SecondaryMacs;
 use crate::switch::Switch;
 
 /// About what a packet costs besides its payload, or an entry that sends none, in bytes.
@@ -58,6 +59,7 @@ pub(crate) struct Link<'a> {
     pub(crate) functions: &'a mut [Function],
     pub(crate) memories: &'a [AddressSpace],
     pub(crate) switch: &'a Switch,
+    pub(crate) secondary_macs: &'a SecondaryMacs,
     pub(crate) buffer: &'a mut [u8; MAX_FRAME],
     pub(crate) now: Duration,
 }
@@ -131,7 +133,8 @@ impl<'a> Link<'a> {
             Err(defect) => return self.functions[port].discard(defect),
         };
         // The switch lets no port use another's address. Elsewhere, routes may differ by direction.
-        let forged = |(hop, _)| hop != Mac(frame.route.source_mac) && self.switch.has_port(hop);
+        let source = Mac(frame.route.source_mac);
+        let forged = |(hop, _)| hop != source && self.switch.separates(hop, source);
         if (self.functions[port].expected_sender(&frame)).is_some_and(forged) {
             return self.functions[port].turn_away();
         }
@@ -192,7 +195,8 @@ impl<'a> Link<'a> {
     }
 
     fn function_at(&self, mac: Mac) -> Option<usize> {
-        (self.functions.iter()).position(|function| function.mac() == mac)
+        let own = (self.functions.iter()).position(|function| function.mac() == mac);
+        own.or_else(|| self.secondary_macs.holder(mac))
     }
 
     fn room(&self, from: usize, to: Mac) -> usize {
@@ -211,10 +215,12 @@ impl<'a> Link<'a> {
         let own_refusal =
             to == Some(from) && header.destination.0 == sender.0 && header.body.is_refusal();
         let is_stranger = |to: &Function| {
-            (to.expected_sender(frame)).is_some_and(|peer| peer != (Mac(route.source_mac), sender))
+            (to.expected_sender(frame))
+                .is_some_and(|(hop, peer)| (self.function_at(hop), peer) != (Some(from), sender))
         };
+        let holds_source = self.function_at(Mac(route.source_mac)) == Some(from);
         let delivery = match to {
-            _ if route.source == NO_GID || !route.is_valid() => Delivery::Nowhere,
+            _ if route.source == NO_GID || !holds_source || !route.is_valid() => Delivery::Nowhere,
             Some(to) if is_stranger(&self.functions[to]) => {
                 self.functions[to].turn_away();
                 Delivery::TurnedAway

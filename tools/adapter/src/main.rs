@@ -27,6 +27,7 @@ mod pci;
 mod qemu;
 mod ram;
 mod seccomp;
+mod secondary;
 mod signals;
 mod slice;
 mod socket;

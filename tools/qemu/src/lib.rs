@@ -20,6 +20,11 @@ pub const NETDEV_ID: &str = "rdma";
 /// stopped for any length of time. The property is unsigned, but QEMU passes it on as an `int`.
 const REPLY_TIMEOUT_MS: i32 = i32::MAX;
 
+/// The speed that the guest's Ethernet device reports, from which the RDMA core derives the port's.
+///
+/// It limits nothing. Without it the core assumes its slowest rate, 2.5 Gb/s.
+const LINK_SPEED_MBPS: u32 = 100_000;
+
 /// One of QEMU's options, and its value.
 pub type Argument = (&'static str, String);
 
@@ -87,7 +92,10 @@ impl Port {
         // QEMU reads two commas as one that is part of a value.
         let path = self.net_socket.replace(',', ",,");
         let netdev = format!("stream,id={NETDEV_ID},server=off,addr.type=unix,addr.path={path}");
-        let device = format!("virtio-net-pci,netdev={NETDEV_ID},mac={}", self.mac);
+        let device = format!(
+            "virtio-net-pci,netdev={NETDEV_ID},mac={},speed={LINK_SPEED_MBPS},duplex=full",
+            self.mac
+        );
         [("-netdev", netdev), ("-device", device)]
     }
 }

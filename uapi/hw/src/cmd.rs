@@ -32,7 +32,8 @@ use crate::{
     extended::{
         AllocWindow, AttachGroup, ConnectIwarpQp, CreateExtendedCq, CreateExtendedQp, CreateSrq,
         DestroySrq, DetachGroup, Enable, GetWireStats, ModerateCq, ModifyExtendedQp, ModifySrq,
-        QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetIwarpAccess, SetVlanGid,
+        QueryRegion, QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetGidWithMac,
+        SetIwarpAccess, SetVlanGid,
     },
     layout::{bits, bytes, nested, Field},
     regs::Protocol,
@@ -167,6 +168,8 @@ commands! {
     DetachGroup = 0x32b in RoceV2,
     ConnectIwarpQp = 0x32c in Iwarp,
     SetIwarpAccess = 0x32d in Iwarp,
+    SetGidWithMac = 0x32e in RoceV2,
+    QueryRegion = 0x32f,
 }
 
 codes! {

@@ -19,11 +19,15 @@ mod work;
 
 pub use capability::Announcement;
 pub use chain::{field, Control, Extreme, Managed, Side};
-pub use commands::{AttachGroup, DetachGroup, Enable, GetWireStats, Limits, SetVlanGid};
+pub use commands::{
+    AttachGroup, DetachGroup, Enable, GetWireStats, Limits, SetGidWithMac, SetVlanGid,
+};
 pub(crate) use completion::QPN as COMPLETION_QPN;
 pub use cq::{CreateExtendedCq, ModerateCq, ResizeCq, CLOCK_KHZ, CLOCK_OFFSET, CONSUMER_RECORD};
 pub use iwarp::{ConnectIwarpQp, SetIwarpAccess, Start};
-pub use memory::{AllocWindow, RegisterExtendedRegion, ReregisterRegion, WindowKind};
+pub use memory::{
+    AllocWindow, QueryRegion, RegionStatus, RegisterExtendedRegion, ReregisterRegion, WindowKind,
+};
 pub use qp::{ConnectionAttributes, CreateExtendedQp, ModifyExtendedQp};
 pub use srq::{CreateSrq, DestroySrq, ModifySrq, PagedRing, QuerySrq, SrqStatus};
 pub use work::{decode_receive, decode_send, encode_receive, encode_send, Receive};
@@ -45,6 +49,25 @@ pub const FEATURE_EVENT_HINTS: u32 = 1 << 3;
 
 /// [`ModifyExtendedQp`] also works on a base queue pair, and there is [`SetIwarpAccess`].
 pub const FEATURE_ATTRIBUTES: u32 = 1 << 4;
+
+/// [`SetGidWithMac`] gives a GID a source MAC address other than the function's own.
+pub const FEATURE_SOURCE_MAC: u32 = 1 << 5;
+
+/// A fast registration may give its own page size, and there is [`QueryRegion`].
+pub const FEATURE_REGIONS: u32 = 1 << 6;
+
+/// The [`WireStats`](crate::cmd::WireStats) count multicast packets.
+pub const FEATURE_MULTICAST_COUNTERS: u32 = 1 << 7;
+
+/// Every feature that is defined.
+pub const ALL_FEATURES: u32 = FEATURE_CORE
+    | FEATURE_CHAINS
+    | FEATURE_HINTS
+    | FEATURE_EVENT_HINTS
+    | FEATURE_ATTRIBUTES
+    | FEATURE_SOURCE_MAC
+    | FEATURE_REGIONS
+    | FEATURE_MULTICAST_COUNTERS;
 
 /// The bytes from a queue's record to its hint, a word that only the adapter sets.
 ///

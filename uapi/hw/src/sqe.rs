@@ -90,7 +90,7 @@ impl Atomic {
     }
 }
 
-/// A fast registration. The region keeps the page size that it was created with.
+/// A fast registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registration {
     /// The region's index, and its new tag.
@@ -103,6 +103,9 @@ pub struct Registration {
     pub access: Access,
     /// The number of pages.
     pub pages: u32,
+    /// log2 of their size, or `None` for the size that the region was created with. Only an
+    /// extended entry has room for it; see [`FEATURE_REGIONS`](crate::extended::FEATURE_REGIONS).
+    pub page_shift: Option<u8>,
     /// The pages' addresses, or `None` to use the table that the region was created with.
     pub inline: Option<[DmaAddress; INLINE_PAGES]>,
 }

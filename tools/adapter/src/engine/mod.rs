@@ -23,6 +23,7 @@ use crate::iwarp::{self, Links};
 use crate::link::{self, Link};
 use crate::mac::Mac;
 use crate::patience::Patience;
+use crate::secondary::SecondaryMacs;
 use crate::switch::{Queue, Switch};
 use vectors::Vectors;
 
@@ -57,6 +58,7 @@ pub(crate) struct Engine {
     vectors: Vec<Vectors>,
     /// In iWARP mode, their shares of TCP. Otherwise there are none.
     ports: Vec<iwarp::Port>,
+    secondary_macs: SecondaryMacs,
     settings: Settings,
     switch: Arc<Switch>,
     /// When the switch's next timer expires.
@@ -83,6 +85,7 @@ impl Engine {
                 Protocol::Iwarp => macs.iter().map(|_| iwarp::Port::default()).collect(),
                 Protocol::RoceV2 => Vec::new(),
             },
+            secondary_macs: SecondaryMacs::default(),
             settings,
             switch,
             switch_deadline: None,
@@ -260,6 +263,7 @@ impl Engine {
         let (first, count) = (self.first, self.functions.len());
         for port in (first..count).chain(0..first) {
             self.functions[port].begin_turn(&self.memories[port]);
+            (self.secondary_macs).update(&mut self.functions, &self.switch);
             self.with_iwarp(now, |links| links.settle());
             self.serve(port, now);
             self.with_iwarp(now, |links| links.poll());
@@ -278,6 +282,7 @@ impl Engine {
             functions: &mut self.functions,
             memories: &self.memories,
             switch: &self.switch,
+            secondary_macs: &self.secondary_macs,
             buffer: &mut self.buffer,
             now,
         }

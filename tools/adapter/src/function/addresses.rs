@@ -9,12 +9,35 @@ use super::limits::CAPABILITIES;
 use super::refusal::{Refusal, require};
 use super::table::Table;
 use crate::frame::{Gid, NO_GID};
+use crate::mac::Mac;
 
 const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 
+/// An entry of the GID table.
+#[derive(Clone, Copy)]
+pub(super) struct GidEntry {
+    pub(super) gid: Gid,
+    pub(super) vlan: Option<u16>,
+    /// Its source MAC address, unless that is the function's own.
+    pub(super) mac: Option<Mac>,
+}
+
+impl GidEntry {
+    /// What a path starts from once its GID has been removed.
+    const REMOVED: Self = Self {
+        gid: NO_GID,
+        vlan: None,
+        mac: None,
+    };
+
+    /// Returns whether it is on a VLAN. VLAN 0 stands for none.
+    fn is_on(&self, vlan: Option<u16>) -> bool {
+        self.vlan.unwrap_or(0) == vlan.unwrap_or(0)
+    }
+}
+
 pub(super) struct Addresses {
-    /// Each with its VLAN, if it is on one.
-    gids: [Option<(Gid, Option<u16>)>; GIDS],
+    gids: [Option<GidEntry>; GIDS],
     handles: Table<(Pdn, AddressVector)>,
 }
 
@@ -31,33 +54,41 @@ impl Addresses {
         }
     }
 
-    pub(super) fn set_gid(&mut self, command: &SetGid, vlan: Option<u16>) -> Result<(), Refusal> {
+    pub(super) fn set_gid(
+        &mut self,
+        command: &SetGid,
+        vlan: Option<u16>,
+        mac: Option<Mac>,
+    ) -> Result<(), Refusal> {
+        require(command.delete || mac.is_none_or(Mac::is_unicast))?;
         let place = self
             .gids
             .get_mut(usize::from(command.index))
             .ok_or(Refusal::Invalid)?;
-        *place = (!command.delete).then_some((command.gid, vlan));
+        let gid = command.gid;
+        *place = (!command.delete).then_some(GidEntry { gid, vlan, mac });
         Ok(())
     }
 
-    /// Returns the GID that a path starts from, or [`NO_GID`] if it has been removed, and its VLAN.
-    pub(super) fn source(&self, path: &AddressVector) -> (Gid, Option<u16>) {
-        self.gids
-            .get(usize::from(path.gid_index))
-            .copied()
-            .flatten()
-            .unwrap_or((NO_GID, None))
+    /// Returns the entry that a path starts from. If it has been removed, its GID is [`NO_GID`].
+    pub(super) fn source(&self, path: &AddressVector) -> &GidEntry {
+        let entry = self.gids.get(usize::from(path.gid_index));
+        entry.and_then(Option::as_ref).unwrap_or(&GidEntry::REMOVED)
     }
 
-    /// Returns whether the port has a GID on a VLAN. VLAN 0 stands for none.
+    /// Returns whether the port has a GID on a VLAN.
     pub(super) fn is_local(&self, gid: &Gid, vlan: Option<u16>) -> bool {
-        (self.gids.iter().flatten())
-            .any(|(own, on)| own == gid && on.unwrap_or(0) == vlan.unwrap_or(0))
+        (self.gids.iter().flatten()).any(|entry| entry.gid == *gid && entry.is_on(vlan))
     }
 
     /// Returns whether the port has any GID on a VLAN.
     pub(super) fn is_on(&self, vlan: Option<u16>) -> bool {
-        (self.gids.iter().flatten()).any(|(_, on)| on.unwrap_or(0) == vlan.unwrap_or(0))
+        self.gids.iter().flatten().any(|entry| entry.is_on(vlan))
+    }
+
+    /// Returns the source MAC addresses that GIDs have been given. One may come several times.
+    pub(super) fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.gids.iter().flatten().filter_map(|entry| entry.mac)
     }
 
     pub(super) fn create_handle(&mut self, command: &CreateAh) -> Result<(), Refusal> {

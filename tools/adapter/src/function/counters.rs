@@ -7,6 +7,7 @@ use ferrule_transport::{Body, Nak, Payload as _, Response, Syndrome, Tally};
 
 use super::{Shared, count};
 use crate::frame::Frame;
+use crate::mac::Mac;
 
 /// Counts a packet if it is a sequence NAK, an RNR NAK, another NAK or a CNP.
 fn count_signal(body: Body, [sequence, not_ready, other, congestion]: [&mut u64; 4]) {
@@ -26,11 +27,16 @@ fn count_signal(body: Body, [sequence, not_ready, other, congestion]: [&mut u64;
     count(counter, 1);
 }
 
+fn is_multicast(frame: &Frame<'_>) -> bool {
+    Mac(frame.route.destination_mac).is_group()
+}
+
 impl Shared {
     pub(super) fn count_sent(&mut self, frame: &Frame<'_>) {
         count(&mut self.stats.tx_packets, frame.packets);
         count(&mut self.stats.tx_bytes, frame.packet.payload.length());
         let counters = &mut self.counters;
+        count(&mut counters.multicast_sent, is_multicast(frame).into());
         let signals = [
             &mut counters.seq_naks_sent,
             &mut counters.rnr_naks_sent,
@@ -44,6 +50,7 @@ impl Shared {
         count(&mut self.stats.rx_packets, frame.packets);
         count(&mut self.stats.rx_bytes, frame.packet.payload.length());
         let counters = &mut self.counters;
+        count(&mut counters.multicast_received, is_multicast(frame).into());
         let marked = Ecn::of(frame.route.traffic_class) == Ecn::Congested;
         count(&mut counters.ecn_marks_received, marked.into());
         let signals = [

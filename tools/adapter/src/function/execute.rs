@@ -6,7 +6,8 @@ use std::task::Poll;
 
 use ferrule_hw::cmd::{Command, Firmware, GetStats};
 use ferrule_hw::extended::{
-    DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EVENT_HINTS, ReregisterRegion,
+    DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EVENT_HINTS, FEATURE_REGIONS,
+    FEATURE_SOURCE_MAC, ReregisterRegion,
 };
 
 use super::Function;
@@ -14,6 +15,7 @@ use super::limits::{self, CAPABILITIES, FIRMWARE_VERSION, LIMITS};
 use super::refusal::{Refusal, require};
 use super::srq::Srq;
 use crate::dma::AddressSpace;
+use crate::mac::Mac;
 
 /// What a command has come to: a reply's data or error code, or that it needs another turn.
 pub(super) type Outcome = Result<Poll<[u64; 2]>, Refusal>;
@@ -44,7 +46,7 @@ impl Function {
             Command::DestroyCq(cq) => self.destroy_cq(cq.cqn)?,
             Command::RegisterRegion(region) => shared.regions.register(region, region.access)?,
             Command::DeregisterRegion(region) => shared.regions.deregister(region.key)?,
-            Command::SetGid(gid) => shared.addresses.set_gid(gid, None)?,
+            Command::SetGid(gid) => self.set_gid(gid, None, None)?,
             Command::CreateAh(ah) => shared.addresses.create_handle(ah)?,
             Command::DestroyAh(ah) => shared.addresses.destroy_handle(ah)?,
             Command::CreateQp(qp) => self.create_qp(qp, None)?,
@@ -73,7 +75,15 @@ impl Function {
             Command::GetWireStats(buffer) => {
                 write_stats(&shared.counters.encode(), &buffer.base, memory)?;
             }
-            Command::SetVlanGid(gid) => shared.addresses.set_gid(&gid.base, Some(gid.vlan))?,
+            Command::SetVlanGid(gid) => self.set_gid(&gid.base, Some(gid.vlan), None)?,
+            Command::SetGidWithMac(gid) => {
+                require(self.features & FEATURE_SOURCE_MAC != 0)?;
+                self.set_gid(&gid.base, gid.vlan, Some(Mac(gid.mac)))?;
+            }
+            Command::QueryRegion(region) => {
+                require(self.features & FEATURE_REGIONS != 0)?;
+                return answer(shared.regions.status(region.key)?.encode());
+            }
             Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Some(cq))?,
             Command::ResizeCq(change) => {
                 let progress = shared

@@ -124,6 +124,8 @@ pub(crate) struct Function {
     /// How many it has ever had.
     qps_made: u64,
     groups: Groups,
+    /// Whether the GID table has changed since [`Self::take_gid_change`].
+    gids_changed: bool,
     schedule: Schedule,
     /// Present if it has no extensions, and so stands for a physical card.
     card: Option<Box<Card>>,
@@ -147,6 +149,7 @@ impl Function {
             qps: Table::new(CAPABILITIES.queue_pairs()),
             qps_made: 0,
             groups: Groups::default(),
+            gids_changed: true,
             schedule: Schedule::default(),
             card: announcement.is_none().then(Box::default),
             is_stale: false,
@@ -175,6 +178,16 @@ impl Function {
 
     pub(crate) fn mac(&self) -> Mac {
         self.shared.mac
+    }
+
+    /// Returns the MAC addresses that its GIDs have besides its own.
+    pub(crate) fn secondary_macs(&self) -> impl Iterator<Item = Mac> {
+        self.shared.addresses.macs()
+    }
+
+    /// Returns whether [`Self::secondary_macs`] may have changed since the last call.
+    pub(crate) fn take_gid_change(&mut self) -> bool {
+        std::mem::take(&mut self.gids_changed)
     }
 
     fn is_extended(&self) -> bool {

@@ -2,7 +2,7 @@
 
 //! The commands that tie queues to each other: who uses what, and what may be destroyed.
 
-use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
+use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service, SetGid};
 use ferrule_hw::extended::{
     AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_ATTRIBUTES, Format, ModifyExtendedQp,
 };
@@ -15,8 +15,19 @@ use super::qp::{Birth, Identity, Qp, Serial};
 use super::refusal::{Refusal, require};
 use super::{Function, Shared};
 use crate::dma::AddressSpace;
+use crate::mac::Mac;
 
 impl Function {
+    pub(super) fn set_gid(
+        &mut self,
+        command: &SetGid,
+        vlan: Option<u16>,
+        mac: Option<Mac>,
+    ) -> Result<(), Refusal> {
+        self.gids_changed = true;
+        self.shared.addresses.set_gid(command, vlan, mac)
+    }
+
     pub(super) fn create_cq(
         &mut self,
         command: &CreateCq,

@@ -33,6 +33,14 @@ pub(super) struct Claim {
     pub(super) buffers: Result<Scatter, Flaw>,
 }
 
+impl Claim {
+    /// Returns whether its buffers are known to have room for fewer than `length` bytes.
+    #[inline]
+    pub(super) fn is_shorter_than(&self, length: u32) -> bool {
+        length != 0 && (self.buffers.as_ref()).is_ok_and(|list| list.length() < length.into())
+    }
+}
+
 /// How far a managed queue has run, and may.
 #[derive(Clone, Copy, Default)]
 struct Leave {

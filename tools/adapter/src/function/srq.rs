@@ -71,24 +71,31 @@ impl Srq {
         }
     }
 
-    fn take(&mut self, memory: &AddressSpace) -> Result<Option<Claim>, Fault> {
+    fn take(&mut self, length: u32, memory: &AddressSpace) -> Result<Option<Claim>, Fault> {
         if self.ring.available() <= self.limit {
             self.ring.try_look_ahead(memory)?;
         }
+        let before = self.ring;
         match self.ring.take_receive(memory, Format::Extended) {
             // With no tag, no completion can report the entry.
             Some(claim) if claim.buffers == Err(Flaw::Unreachable) => Err(Fault),
+            Some(claim) if claim.is_shorter_than(length) => {
+                self.ring = before;
+                Ok(None)
+            }
             claim => Ok(claim),
         }
     }
 }
 
 impl Shared {
-    /// Takes a shared queue's next entry for `qpn`. A queue that fails dooms its queue pairs.
+    /// Takes a shared queue's next entry for `qpn`, unless it is shorter than `length`. A queue that
+    /// fails takes its queue pairs to the error state.
     pub(super) fn take_shared(
         &mut self,
         srqn: Srqn,
         qpn: Qpn,
+        length: u32,
         memory: &AddressSpace,
     ) -> Option<Claim> {
         let (srq, subject) = (self.srqs.get_mut(srqn.0)?, Subject::Srq(srqn));
@@ -96,7 +103,7 @@ impl Shared {
             self.doomed.push(qpn);
             return None;
         }
-        let Ok(claim) = srq.take(memory) else {
+        let Ok(claim) = srq.take(length, memory) else {
             srq.failed = true;
             self.events.report(memory, subject, EventKind::SrqError);
             self.doomed.extend(srq.users.iter().rev());

@@ -40,7 +40,7 @@ impl Shared {
     pub(super) fn next_hop(&self, path: &AddressVector) -> Mac {
         match roce::multicast_mac(path.gid) {
             Some(group) => Mac(group),
-            None if self.addresses.source(path).0 == path.gid => self.mac,
+            None if self.addresses.source(path).gid == path.gid => self.mac,
             None => Mac(path.mac),
         }
     }
@@ -51,7 +51,7 @@ impl Shared {
         packet: Packet<Payload<'m>>,
         mtu: Mtu,
     ) -> Step<'m> {
-        let (source, vlan) = self.addresses.source(path);
+        let source = self.addresses.source(path);
         // Only what a congestion notification can slow down asks to be marked.
         let ecn = match packet.header.body {
             Body::Request(_)
@@ -63,12 +63,12 @@ impl Shared {
         };
         let route = Route {
             destination_mac: self.next_hop(path).0,
-            source_mac: self.mac.0,
-            vlan: vlan.map(|id| Vlan {
+            source_mac: source.mac.unwrap_or(self.mac).0,
+            vlan: source.vlan.map(|id| Vlan {
                 id,
                 priority: path.service_level & 7,
             }),
-            source,
+            source: source.gid,
             destination: path.gid,
             traffic_class: ecn.within(path.traffic_class),
             flow_label: path.flow_label,

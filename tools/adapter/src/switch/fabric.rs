@@ -69,6 +69,8 @@ pub(super) struct Fabric {
     protocol: Protocol,
     pub(super) ports: Vec<Port>,
     learned: HashMap<Mac, usize>,
+    /// The ports whose functions hold [secondary addresses](crate::secondary).
+    pub(super) secondary: HashMap<Mac, usize>,
     /// RoCEv2 frames for the functions, or in iWARP mode TCP frames.
     pub(super) inbox: Queue,
     /// In iWARP mode, one for each frame in the inbox.
@@ -92,6 +94,7 @@ impl Fabric {
             protocol,
             ports: stations.iter().map(port).collect(),
             learned: HashMap::new(),
+            secondary: HashMap::new(),
             inbox: Queue::default(),
             passages: Vec::new(),
             capture: None,
@@ -103,8 +106,14 @@ impl Fabric {
         (self.ports.iter()).position(|port| port.station.mac() == Some(mac))
     }
 
+    /// Returns the only port that may send RoCEv2 frames from an address, if there is one.
+    pub(super) fn owner(&self, mac: Mac) -> Option<usize> {
+        (self.configured(mac)).or_else(|| self.secondary.get(&mac).copied())
+    }
+
     pub(super) fn has_function(&self, mac: Mac) -> bool {
-        (self.ports.iter()).any(|port| port.station == Station::Function(mac))
+        (self.owner(mac))
+            .is_some_and(|port| matches!(self.ports[port].station, Station::Function(_)))
     }
 
     pub(super) fn learn(&mut self, mac: Mac, port: usize) {

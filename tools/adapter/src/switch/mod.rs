@@ -104,7 +104,7 @@ impl State {
         let Some([to, source]) = Mac::of_frame(frame) else {
             return;
         };
-        let is_forged = (self.fabric.configured(source)).is_some_and(|owner| owner != port);
+        let is_forged = (self.fabric.owner(source)).is_some_and(|owner| owner != port);
         if is_forged && roce::transport_offset(frame).is_some() {
             return;
         }
@@ -205,6 +205,19 @@ impl Switch {
         self.state().fabric.configured(mac).is_some()
     }
 
+    /// Returns whether `mac` is a guest's address, and `other` is not one of the same guest's.
+    pub(crate) fn separates(&self, mac: Mac, other: Mac) -> bool {
+        let fabric = &self.state().fabric;
+        (fabric.owner(mac)).is_some_and(|port| fabric.owner(other) != Some(port))
+    }
+
+    /// Replaces the secondary addresses. Each comes with the own address of its function.
+    pub(crate) fn set_secondary_macs(&self, owners: impl Iterator<Item = (Mac, Mac)>) {
+        let fabric = &mut self.state().fabric;
+        let ports = owners.filter_map(|(mac, own)| Some((mac, fabric.configured(own)?)));
+        fabric.secondary = ports.collect();
+    }
+
     /// Returns each port's address, unless it is an uplink, and whether it is connected.
     pub(crate) fn ports(&self) -> Vec<(Option<Mac>, bool)> {
         (self.state().fabric.ports.iter())
@@ -275,7 +288,7 @@ impl Switch {
     pub(crate) fn send(&self, frame: &mut [u8], now: Duration) -> Option<usize> {
         let [to, source] = Mac::of_frame(frame)?;
         let mut state = self.state();
-        let from = state.fabric.configured(source)?;
+        let from = state.fabric.owner(source)?;
         let reaches = state.fabric.reaches(from, to);
         state.forward(from, frame, false, now);
         self.news.store(state.has_news(), Ordering::Relaxed);

@@ -212,6 +212,7 @@ fn a_fast_region_is_deregistered_with_its_current_key() {
         };
         a.must(region);
         let registration = Registration {
+            page_shift: None,
             key: Key::new(region.key.index(), 0x50),
             start: region.start,
             length: 8,

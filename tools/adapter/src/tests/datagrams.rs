@@ -167,16 +167,16 @@ fn a_bad_send_stops_only_the_send_queue() {
 }
 
 #[test]
-fn a_long_datagram_cannot_stop_its_receiver() {
+fn a_long_datagram_is_dropped_and_its_receive_is_kept() {
     let [a, b] = guests();
     let gsi = Qp::numbered(&b, Service::Datagram, Mode::Kernel, Qpn::GSI);
     gsi.start(&gsi);
     let ours = endpoint(&a);
-    for (theirs, expected) in [(endpoint(&b), &[Status::LocalRange][..]), (gsi, &[])] {
+    for theirs in [endpoint(&b), gsi] {
         let (to, buffer) = (destination(&a, &theirs), b.buffer(296));
-        (0..2).for_each(|_| theirs.receive(buffer));
+        theirs.receive(buffer);
         assert_eq!(ours.execute(datagram(a.message(257), to)), Status::Success);
-        assert_eq!(theirs.statuses(), expected);
+        assert_eq!(theirs.statuses(), []);
         assert!(b.is_zero(buffer));
         assert_eq!(ours.execute(datagram(a.message(256), to)), Status::Success);
         assert_eq!(theirs.statuses(), [Status::Success]);

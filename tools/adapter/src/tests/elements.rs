@@ -113,7 +113,7 @@ fn inline_data_of_every_length_arrives_at_the_smallest_mtu() {
 }
 
 #[test]
-fn a_bad_last_element_fails_the_request_before_any_byte_moves() {
+fn a_bad_last_element_fails_a_read_at_once_and_a_receive_when_it_is_reached() {
     let [a, b] = guests();
     let spoiled = |guest| {
         let mut buffers = scattered(guest, 200);
@@ -131,7 +131,12 @@ fn a_bad_last_element_fails_the_request_before_any_byte_moves() {
     theirs.receive(&buffers);
     assert_eq!(ours.execute(send(a.message(3200))), Status::RemoteOperation);
     assert_eq!(theirs.statuses(), [Status::LocalProtection]);
-    assert!(b.is_zero(buffers[0]));
+
+    // A receive's element that nothing is written to is not checked.
+    let ([ours, theirs], buffers) = (connect(&a, &b, Service::Reliable), spoiled(&b));
+    theirs.receive(&buffers);
+    assert_eq!(ours.execute(send(a.message(3000))), Status::Success);
+    assert_eq!(theirs.statuses(), [Status::Success]);
 }
 
 #[test]

@@ -135,6 +135,7 @@ fn attack(input: &mut Input<'_>, percent: usize) {
     ];
     commands.extend(arsenal.commands());
     let registration = Registration {
+        page_shift: None,
         key: fast.key,
         start: fast.start,
         length: 8192,

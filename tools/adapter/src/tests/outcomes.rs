@@ -124,7 +124,7 @@ fn a_base_queue_pair_reports_a_refused_write_with_immediate_as_an_event() {
 }
 
 #[test]
-fn a_datagram_that_is_too_long_is_a_length_error_at_either_end() {
+fn a_datagram_that_is_too_long_is_a_length_error_only_at_its_sender() {
     let [a, b] = guests();
     let [ours, theirs] = connect(&a, &b, Service::Datagram);
     let of = |length| datagram(&a, a.message(length), b.path(Network::Ipv4), theirs.qpn);
@@ -133,7 +133,7 @@ fn a_datagram_that_is_too_long_is_a_length_error_at_either_end() {
         [ours.execute(of(8)), ours.execute(of(1025))],
         [Status::Success, Status::LocalLength]
     );
-    assert_eq!(theirs.statuses(), [Status::LocalLength]);
+    assert_eq!(theirs.statuses(), []);
 }
 
 #[test]

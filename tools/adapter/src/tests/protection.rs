@@ -121,12 +121,14 @@ fn a_bad_local_range_moves_nothing() {
     let [a, b] = guests();
     let (message, (good, ranges)) = (b.message(LENGTH), bad_ranges(&a, Access::LOCAL_WRITE));
     let (first, target) = (a.message(LENGTH), b.buffer(2 * LENGTH));
-    for (bad, status) in ranges {
+    // A receive takes the packets that fit before it fails, so it has a region of its own.
+    let (_, receives) = bad_ranges(&a, Access::LOCAL_WRITE);
+    for ((bad, status), (receive, _)) in ranges.into_iter().zip(receives) {
         let [ours, _theirs] = connect(&a, &b, Mode::User);
         assert_eq!(ours.execute(read(message, bad)), status);
 
         let [ours, theirs] = connect(&a, &b, Mode::User);
-        ours.receive(bad);
+        ours.receive(receive);
         assert_eq!(theirs.execute(send(message)), Status::General);
         assert_eq!(ours.statuses(), [status]);
 
@@ -244,6 +246,7 @@ fn fast_region(guest: &Guest, pages: u32) -> (Sge, Registration) {
     (
         buffer,
         Registration {
+            page_shift: None,
             key,
             start,
             length,

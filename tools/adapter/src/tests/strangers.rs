@@ -2,8 +2,9 @@
 
 //! Only its peer speaks on a connection, even if a stranger knows its numbers.
 
-use ferrule_hw::cmd::{Network, Service, SetGid};
+use ferrule_hw::cmd::{AddressVector, Network, Service, SetGid};
 use ferrule_hw::cqe::Status;
+use ferrule_hw::extended::{ALL_FEATURES, Enable, SetGidWithMac};
 use ferrule_transport::roce::Route;
 
 use super::guest::{Guest, Setup, guests, guests_on, pattern};
@@ -74,5 +75,59 @@ fn a_forged_frame_is_not_heard() {
                 (b.switch).receive(port, &mut frame(forged, victim, 0, SEND, 8), b.now());
             });
         }
+    }
+}
+
+/// Gives `guest` a GID at index 2 that sends from `mac`, and returns the path to it.
+fn add_gid_with_mac(guest: &Guest, last_byte: u8, mac: [u8; 6]) -> AddressVector {
+    let mut gid = FOREIGN.gid;
+    gid[15] = last_byte;
+    let base = SetGid {
+        index: 2,
+        network: Network::Ipv4,
+        delete: false,
+        gid,
+    };
+    guest.must(Enable {
+        features: ALL_FEATURES,
+    });
+    let vlan = None;
+    guest.must(SetGidWithMac { base, vlan, mac });
+    AddressVector {
+        gid,
+        mac,
+        ..FOREIGN
+    }
+}
+
+/// Returns whether a message from the GID at index 2 of `from`, which `back` leads to, reaches `to`.
+fn is_heard(from: &Guest, back: AddressVector, to: &Guest) -> bool {
+    let [sender, receiver] = [from, to].map(|guest| Qp::new(guest, Service::Reliable, Mode::User));
+    let there = AddressVector {
+        gid_index: 2,
+        ..to.path(Network::Ipv4)
+    };
+    sender.start_on(there, receiver.qpn);
+    receiver.start_on(back, sender.qpn);
+    let inbox = to.buffer(8);
+    receiver.receive(inbox);
+    sender.post(send(from.message(8)));
+    let acknowledged = sender.poll().iter().any(|it| it.status == Status::Success);
+    assert_eq!(acknowledged, to.contents(inbox) == pattern(8));
+    acknowledged
+}
+
+#[test]
+fn a_secondary_mac_address_belongs_to_the_first_guest_that_asks_until_it_lets_go() {
+    const POD: [u8; 6] = [2, 0, 0, 0, 7, 7];
+    for setup in [Setup::LOCAL, Setup::WIRE] {
+        let [a, b] = guests_on(setup);
+        let (first, second) = (add_gid_with_mac(&b, 77, POD), add_gid_with_mac(&a, 78, POD));
+        assert!(is_heard(&b, first, &a));
+        assert!(!is_heard(&a, second, &b));
+        // It replaces the entry, and so lets go. A port's own address is never another's.
+        let stolen = add_gid_with_mac(&b, 77, a.path(Network::Ipv4).mac);
+        assert!(is_heard(&a, second, &b));
+        assert!(!is_heard(&b, stolen, &a));
     }
 }

@@ -220,10 +220,7 @@ fn a_type_2_window_is_invalidated_from_either_end_and_bound_again() {
             connect(&a, &b, Service::Reliable),
             region(&b, 9000, BINDABLE),
         );
-        let (request, [_, sibling]) = (
-            binding(&b, Type2, whole),
-            connect(&a, &b, Service::Reliable),
-        );
+        let request = binding(&b, Type2, whole);
         let [_, last] = [2, 3].map(|tag| {
             let opened = bind(&theirs, Binding { tag, ..request });
             assert_eq!(probe(&ours, opened), Status::Success);
@@ -232,10 +229,12 @@ fn a_type_2_window_is_invalidated_from_either_end_and_bound_again() {
                 assert_eq!(ours.execute(invalidating(opened.key)), Status::Success);
                 assert_eq!(theirs.completion().invalidated(), Some(opened.key));
             } else {
-                assert_eq!(
-                    sibling.execute(Operation::Invalidate(opened.key)),
-                    Status::Success
+                let ([_, sibling], invalidate) = (
+                    connect(&a, &b, Service::Reliable),
+                    Operation::Invalidate(opened.key),
                 );
+                assert_eq!(sibling.execute(invalidate), Status::MemoryManagement);
+                assert_eq!(theirs.execute(invalidate), Status::Success);
             }
             opened
         });

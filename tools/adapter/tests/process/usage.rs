@@ -34,7 +34,7 @@ fn qemus_arguments_are_printed_for_each_port_and_nothing_is_started() {
         lines[1][2..],
         [
             "-device",
-            "virtio-net-pci,netdev=rdma,mac=02:00:00:00:00:02"
+            "virtio-net-pci,netdev=rdma,mac=02:00:00:00:00:02,speed=100000,duplex=full"
         ]
     );
     assert_eq!(folder.as_path().read_dir().unwrap().count(), 0);

@@ -110,7 +110,7 @@ counters! {
     /// NAKs received that end a connection.
     other_naks_received = c"other_naks_received",
     /// Request packets that had arrived before.
-    duplicate_requests = c"duplicate_requests",
+    duplicate_requests = c"duplicate_request",
     /// Frames whose invariant CRC was wrong.
     crc_errors = c"crc_errors",
     /// Frames that could not be parsed.
@@ -121,4 +121,8 @@ counters! {
     cnps_sent = c"cnps_sent",
     /// Congestion notifications received.
     cnps_received = c"cnps_received",
+    /// Packets sent to a multicast group.
+    multicast_sent = c"multicast_sent",
+    /// Packets received from a multicast group, once for each queue pair that took one.
+    multicast_received = c"multicast_received",
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::{GetStats, SetGid},
-    layout::{bits, bytes, nested},
+    layout::{bit, bits, bytes, nested},
     Qpn,
 };
 
@@ -47,6 +47,16 @@ layout! {
         pub base: SetGid = nested(0),
         /// The VLAN identifier, with which the frames to and from the address are tagged.
         pub vlan: u16 = bits(32, 11, 0),
+    }
+
+    /// Sets an entry of the GID table to an address that has its own MAC address, as on a macvlan.
+    pub struct SetGidWithMac[5] {
+        /// The entry.
+        pub base: SetGid = nested(0),
+        /// The VLAN identifier, if the address is on a VLAN.
+        pub vlan: Option<u16> = bits(32, 11, 0).when(bit(32, 15)),
+        /// The source of the frames from this GID, and the destination of those to it.
+        pub mac: [u8; 6] = bytes(34, 1),
     }
 
     /// Has the adapter write its [`WireStats`](crate::cmd::WireStats) to memory.

@@ -36,6 +36,18 @@ layout! {
         pub region: RegisterExtendedRegion = nested(0),
     }
 
+    /// Asks for the [`RegionStatus`] of a normal region.
+    pub struct QueryRegion[2] {
+        /// Its key. The tag is not checked.
+        pub key: Key = bytes(8, 4),
+    }
+
+    /// The reply to [`QueryRegion`].
+    pub struct RegionStatus[2] {
+        /// The number of memory windows that are bound to the region.
+        pub bound_windows: u32 = bytes(0, 4),
+    }
+
     /// Makes an unbound window at a free region index. `DeregisterRegion` destroys it.
     pub struct AllocWindow[2] {
         /// Its first key, which the driver chooses.

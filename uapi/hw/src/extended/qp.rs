@@ -33,7 +33,7 @@ layout! {
     /// Each that is `None` stays as it is. One that was never given has its base value.
     #[derive(Default)]
     pub struct ConnectionAttributes[2] {
-        /// The path MTU: `128 << path_mtu` bytes, at most the port's. It is used from RTR on.
+        /// The path MTU: `128 << path_mtu` bytes, at most 4096. It is used from RTR on.
         pub path_mtu: Option<u8> = bits(2, 2, 0).when(bit(0, 0)),
         /// The time to wait for an acknowledgement. It is used from RTS on.
         pub timeout: Option<u8> = bits(3, 4, 0).when(bit(0, 1)),

@@ -55,6 +55,7 @@ layout! {
     struct RegionBody[5] {
         pages: u32 = bits(0, 19, 0),
         access: Access = bits(4, 4, 0),
+        page_shift: Option<u8> = bits(6, 4, 0).when(bit(5, 1)),
         inline: Option<[DmaAddress; INLINE_PAGES]> = bytes(8, 8).when(bit(5, 0)),
     }
 
@@ -176,12 +177,14 @@ pub(crate) fn emit_send(
             let Registration {
                 pages,
                 access,
+                page_shift,
                 inline,
                 ..
             } = *region;
             let rest = RegionBody {
                 pages,
                 access,
+                page_shift,
                 inline,
             };
             emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
@@ -305,6 +308,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             let RegionBody {
                 pages,
                 access,
+                page_shift,
                 inline,
             } = RegionBody::decode(body)?;
             if inline.is_some() && pages as usize > INLINE_PAGES.min(body.len().saturating_sub(1)) {
@@ -316,6 +320,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
                 length: head.value,
                 access,
                 pages,
+                page_shift,
                 inline,
             })
         }

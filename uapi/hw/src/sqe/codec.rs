@@ -416,6 +416,7 @@ fn decode_registration(words: &[u64]) -> Result<Registration, Malformed> {
         length: body.length,
         access: body.access,
         pages: body.pages,
+        page_shift: None,
         inline,
     })
 }

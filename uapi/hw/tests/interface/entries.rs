@@ -121,6 +121,7 @@ fn reads_and_atomics() {
 #[test]
 fn registration_and_invalidation() {
     let region = Registration {
+        page_shift: None,
         key: Key(0x0143),
         start: 0x5010,
         length: 0x1800,

@@ -92,6 +92,13 @@ fn function_and_connection_commands() {
         "0e03",
         &format!("03000000 {} 2301", "00".repeat(20)),
     );
+    let (vlan, mac) = (Some(0x123), [2, 3, 4, 5, 6, 7]);
+    pin(
+        SetGidWithMac { base, vlan, mac },
+        "2e03",
+        &format!("03000000 {} 2381 020304050607", "00".repeat(20)),
+    );
+    pin(QueryRegion { key: Key(0x1234) }, "2f03", "3412");
     let base = GetStats {
         address: DmaAddress(0x1000),
         length: 256,

@@ -50,6 +50,7 @@ fn send_entries() {
         qkey: 0x1111,
     };
     let region = Registration {
+        page_shift: None,
         key: REMOTE.key,
         start: REMOTE.address,
         length: 0x1800,

@@ -6,7 +6,7 @@ mod view;
 mod window;
 
 use ferrule_hw::cmd::{RegionKind, RegisterRegion};
-use ferrule_hw::extended::WindowKind;
+use ferrule_hw::extended::{RegionStatus, WindowKind};
 use ferrule_hw::sqe::Registration;
 use ferrule_hw::{Access, DmaAddress, Key, Pdn};
 use ferrule_transport::Violation;
@@ -87,6 +87,7 @@ enum Kind {
         span: Span,
         /// No other region of the function has had it.
         generation: u64,
+        bound_windows: u32,
     },
     /// Its addresses are bus addresses.
     Dma,
@@ -156,6 +157,7 @@ impl Regions {
                 Kind::Normal {
                     span: Span::new(start, length, list, pages, page_shift)?,
                     generation: self.generation,
+                    bound_windows: 0,
                 }
             }
             RegionKind::Fast => {
@@ -206,7 +208,17 @@ impl Regions {
     }
 
     pub(super) fn deregister(&mut self, key: Key) -> Result<(), Refusal> {
-        self.table.remove(key.index()).map(drop)
+        if let Kind::Window { bound, .. } = self.table.remove(key.index())?.kind {
+            self.count_binding(bound, -1);
+        }
+        Ok(())
+    }
+
+    pub(super) fn status(&mut self, key: Key) -> Result<RegionStatus, Refusal> {
+        match self.table.find(key.index())?.kind {
+            Kind::Normal { bound_windows, .. } => Ok(RegionStatus { bound_windows }),
+            _ => Err(Refusal::Invalid),
+        }
     }
 
     fn region_mut(&mut self, accessor: Accessor, key: Key) -> Result<&mut Region, Violation> {
@@ -244,7 +256,7 @@ impl Regions {
             request.length.into(),
             list,
             count,
-            *page_shift,
+            request.page_shift.unwrap_or(*page_shift),
         );
         *span = Some(new.map_err(|_| Violation::Bounds)?);
         (region.tag, region.access) = (request.key.tag(), request.access);
@@ -252,13 +264,8 @@ impl Regions {
     }
 
     /// Invalidates a fast region or a type 2 window. One that is not valid stays so, whatever the
-    /// tag. A peer may invalidate only a window that it can reach.
-    pub(super) fn invalidate(
-        &mut self,
-        accessor: Accessor,
-        key: Key,
-        by_peer: bool,
-    ) -> Result<(), Violation> {
+    /// tag. A window is invalidated only through the queue pair that bound it.
+    pub(super) fn invalidate(&mut self, accessor: Accessor, key: Key) -> Result<(), Violation> {
         let region = self.region_mut(accessor, key)?;
         let current = region.tag == key.tag();
         match &mut region.kind {
@@ -266,8 +273,9 @@ impl Regions {
             Kind::Window {
                 kind: WindowKind::Type2,
                 bound,
-            } if bound.is_none_or(|bound| current && (!by_peer || bound.admits(accessor))) => {
-                *bound = None;
+            } if bound.is_none_or(|bound| current && bound.admits(accessor)) => {
+                let old = bound.take();
+                self.count_binding(old, -1);
             }
             _ => return Err(Violation::Key),
         }

@@ -68,17 +68,39 @@ impl Regions {
         if *kind != request.kind || !allowed {
             return Err(Violation::Key);
         }
-        (*bound, window.tag, window.access) = (target, request.tag, request.access);
+        let old = std::mem::replace(bound, target);
+        (window.tag, window.access) = (request.tag, request.access);
+        self.count_binding(old, -1);
+        self.count_binding(target, 1);
         Ok(())
+    }
+
+    /// Adds `change` to the windows of a binding's region, unless that has since been replaced.
+    pub(super) fn count_binding(&mut self, bound: Option<Bound>, change: i32) {
+        let Some(bound) = bound else { return };
+        match self
+            .table
+            .get_mut(bound.region)
+            .map(|region| &mut region.kind)
+        {
+            Some(Kind::Normal {
+                generation,
+                bound_windows,
+                ..
+            }) if *generation == bound.generation => {
+                *bound_windows = bound_windows.saturating_add_signed(change);
+            }
+            _ => {}
+        }
     }
 
     /// Checks that a region allows a binding that is not empty.
     fn target_of(&mut self, accessor: Accessor, request: &Binding) -> Result<Bound, Violation> {
         let region = self.region_mut(accessor, request.region)?;
         let (span, generation) = match &region.kind {
-            Kind::Normal { span, generation } if region.tag == request.region.tag() => {
-                (span, *generation)
-            }
+            Kind::Normal {
+                span, generation, ..
+            } if region.tag == request.region.tag() => (span, *generation),
             _ => return Err(Violation::Key),
         };
         let writes = [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC];

@@ -4,13 +4,13 @@
 
 use std::time::Duration;
 
-use ferrule_hw::Qpn;
 use ferrule_hw::cmd::QpState;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::Format;
+use ferrule_hw::limits::GRH_SIZE;
 use ferrule_transport::datagram::Accepted;
 use ferrule_transport::roce::Ecn;
-use ferrule_transport::{Body, ReceiveError, Request, Requester, Service, Target};
+use ferrule_transport::{Body, Payload as _, Request, Requester, Service, Target};
 
 use super::{Qp, Transport};
 use crate::dma::AddressSpace;
@@ -109,21 +109,14 @@ impl Qp {
         shared: &mut Shared,
         memory: &'m AddressSpace,
     ) -> bool {
-        let general_services = self.queues.identity.qpn == Qpn::GSI;
         let mut receiver = self.queues.receiver(shared, memory);
-        if !receiver.claim() {
+        // The sender chooses the length, so a long datagram must not cost the receiver anything.
+        if !receiver.claim_for(GRH_SIZE + frame.packet.payload.length()) {
             return false;
         }
-        // The sender chooses the length, so that must not stop the queue pair. Nor may it use up
-        // QP1's receives, which ib_core does not post again after an error.
-        match receiver.datagram(frame, accepted) {
-            Ok(()) => {}
-            Err(ReceiveError::Length) if general_services => return false,
-            Err(error @ ReceiveError::Length) => receiver.reject(error),
-            Err(error) => {
-                receiver.reject(error);
-                self.fail(shared, memory);
-            }
+        if let Err(error) = receiver.datagram(frame, accepted) {
+            receiver.reject(error);
+            self.fail(shared, memory);
         }
         true
     }

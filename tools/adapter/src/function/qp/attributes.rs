@@ -13,16 +13,17 @@ use ferrule_transport::{
 use crate::function::limits;
 use crate::function::refusal::{Refusal, require};
 
-/// Refuses values beyond the limits of a port whose active MTU is `port`.
+/// Refuses values beyond the adapter's limits. `port` is the port's active MTU.
 pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), Refusal> {
     require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
     path_mtu(attributes, port).map(drop)
 }
 
+/// A path MTU may be over the port's, as it is when rdma_cm connects to a port with a larger one.
+/// Whether such frames arrive is then up to the network.
 pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, Refusal> {
     let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
-    require(bytes <= port.bytes())?;
-    Mtu::at_most(bytes).ok_or(Refusal::Invalid)
+    (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(Refusal::Invalid)
 }
 
 pub(super) fn responder(

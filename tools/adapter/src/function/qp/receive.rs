@@ -98,6 +98,31 @@ impl<'m> Receiver<'_, 'm> {
         posted
     }
 
+    /// Claims the next receive, and returns whether there is one that is not shorter than `length`.
+    /// One that is shorter stays the next.
+    #[inline]
+    pub(super) fn claim_for(&mut self, length: u32) -> bool {
+        let (queue, identity) = (&mut *self.queue, self.identity);
+        match (&queue.claimed, &mut queue.ring, identity.srqn) {
+            (None, Some(ring), _) => {
+                if ring.available() == 0 {
+                    // The peer's packet may have overtaken the doorbell.
+                    ring.look_ahead(self.memory);
+                }
+                // Only a doorbell can end a message's wait for a receive.
+                if ring.available() == 0 && ring.clear_hint(self.memory) {
+                    ring.look_ahead(self.memory);
+                }
+                queue.claimed = ring.take_receive(self.memory, identity.format);
+            }
+            (None, None, Some(srqn)) => {
+                queue.claimed = (self.shared).take_shared(srqn, identity.qpn, length, self.memory);
+            }
+            _ => {}
+        }
+        (queue.claimed.as_ref()).is_some_and(|claim| !claim.is_shorter_than(length))
+    }
+
     /// Completes the claimed receive with a datagram, after its route header.
     pub(super) fn datagram(
         &mut self,
@@ -106,7 +131,6 @@ impl<'m> Receiver<'_, 'm> {
     ) -> Result<(), ReceiveError> {
         let payload = &frame.packet.payload;
         let length = GRH_SIZE + payload.length();
-        self.buffers(length)?;
         self.fill(0, &Payload::inline(&frame.route_header()), false)?;
         self.fill(GRH_SIZE, payload, true)?;
         let completion = Completion {
@@ -140,34 +164,14 @@ impl<'m> Target for Receiver<'_, 'm> {
     type Payload = Payload<'m>;
 
     fn claim(&mut self) -> bool {
-        let (queue, identity) = (&mut *self.queue, self.identity);
-        if queue.claimed.is_some() {
-            return true;
-        }
-        if let Some(ring) = &mut queue.ring {
-            if ring.available() == 0 {
-                // The peer's packet may have overtaken the doorbell.
-                ring.look_ahead(self.memory);
-            }
-            // Only a doorbell can end a message's wait for a receive.
-            if ring.available() == 0 && ring.clear_hint(self.memory) {
-                ring.look_ahead(self.memory);
-            }
-            queue.claimed = ring.take_receive(self.memory, identity.format);
-        } else if let Some(srqn) = identity.srqn {
-            queue.claimed = self.shared.take_shared(srqn, identity.qpn, self.memory);
-        }
-        queue.claimed.is_some()
+        self.claim_for(0)
     }
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
         let buffers = self.buffers(offset.saturating_add(payload.length()))?;
         let view = self.shared.regions.view(self.queue.accessor, self.memory);
-        if offset == 0 {
-            // A bad buffer fails the receive before any byte moves.
-            view.check_buffers(buffers)
-                .map_err(ReceiveError::Protection)?;
-        }
+        // Only the bytes that are written are checked. Programs post buffers that reach past their
+        // MR, and other devices accept those.
         view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
             .map_err(ReceiveError::Protection)
     }
@@ -241,6 +245,6 @@ impl<'m> Target for Receiver<'_, 'm> {
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
         self.shared
             .regions
-            .invalidate(self.identity.accessor, Key(key.0), true)
+            .invalidate(self.identity.accessor, Key(key.0))
     }
 }

@@ -157,11 +157,8 @@ impl<'m> Sender<'_, 'm> {
     }
 
     fn invalidate(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
-        (self
-            .shared
-            .regions
-            .invalidate(self.identity.accessor, key, false))
-        .map_err(SendError::MemoryManagement)
+        (self.shared.regions.invalidate(self.identity.accessor, key))
+            .map_err(SendError::MemoryManagement)
     }
 
     fn control(&mut self, request: Control) -> Result<(), SendError> {

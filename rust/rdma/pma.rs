@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The performance management agent (InfiniBand specification, 16.1).
+//!
+//! The core fills `ports/1/counters` in sysfs by sending management datagrams (MADs) to this agent.
+//! It answers only those, so that nobody on the network can read or clear the counters.
+//!
+//! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
+
+use crate::{
+    bindings,
+    sync::MaySleep,
+    Device,
+    Provider, //
+};
+use kernel::prelude::*;
+
+type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
+
+// The bytes of a MAD's common header (13.4.3), and where the attribute starts in this class.
+const HEADER_SIZE: usize = 24;
+const METHOD: usize = 3;
+const ATTRIBUTE_ID: usize = 16;
+const ATTRIBUTE: usize = 64;
+
+const VERSION: u8 = 1;
+const CLASS: u8 = 0x04;
+const GET: u8 = 0x01;
+const GET_RESPONSE: u8 = 0x81;
+
+const CLASS_PORT_INFO: u16 = 0x0001;
+const PORT_COUNTERS: u16 = 0x0012;
+const PORT_COUNTERS_EXTENDED: u16 = 0x001d;
+
+const EXTENDED_WIDTH: u16 = 1 << 9;
+const EXTENDED_WIDTH_NO_IETF: u16 = 1 << 10;
+
+/// The counters of one direction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// Bytes of data.
+    pub bytes: u64,
+    /// Packets, including those to multicast groups.
+    pub packets: u64,
+    /// Packets to multicast groups.
+    pub multicast_packets: u64,
+    /// Outgoing packets that were discarded, or incoming ones that had errors.
+    pub errors: u64,
+}
+
+/// A port's standard counters. Those that only an InfiniBand link has are reported as zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PortCounters {
+    /// What the port has sent.
+    pub transmitted: Traffic,
+    /// What the port has received.
+    pub received: Traffic,
+}
+
+/// A device whose port has the standard counters.
+pub trait PerformanceCounters: Provider {
+    /// Whether it counts [`Traffic::multicast_packets`].
+    fn counts_multicast(&self) -> bool;
+
+    /// Reads the counters.
+    fn port_counters(&self, sleep: &MaySleep) -> Result<PortCounters>;
+}
+
+/// Stores `value` in `width` bytes at `offset` in the attribute. A counter stops at its maximum.
+fn put(mad: &mut Mad, offset: usize, width: usize, value: u64) {
+    let value = value.min(u64::MAX >> (64 - 8 * width));
+    let place = mad.iter_mut().skip(ATTRIBUTE + offset).take(width);
+    for (place, byte) in place.rev().zip(value.to_le_bytes()) {
+        *place = byte;
+    }
+}
+
+impl PortCounters {
+    /// The four counters that both attributes have, in their order. Data counts in 4-byte words.
+    fn totals(&self) -> [u64; 4] {
+        let (tx, rx) = (&self.transmitted, &self.received);
+        [tx.bytes / 4, rx.bytes / 4, tx.packets, rx.packets]
+    }
+
+    /// Writes `PortCounters` (16.1.3.5).
+    fn write_basic(&self, link_downed: u32, reply: &mut Mad) {
+        put(reply, 7, 1, link_downed.into());
+        put(reply, 8, 2, self.received.errors);
+        put(reply, 14, 2, self.transmitted.errors);
+        for (offset, value) in (24..).step_by(4).zip(self.totals()) {
+            put(reply, offset, 4, value);
+        }
+    }
+
+    /// Writes `PortCountersExtended` (16.1.4.11), with or without its unicast and multicast counters.
+    fn write_extended(&self, with_multicast: bool, reply: &mut Mad) {
+        let both = [self.transmitted, self.received];
+        let unicast = both.map(|way| way.packets.saturating_sub(way.multicast_packets));
+        let multicast = both.map(|way| way.multicast_packets);
+        let split = Iterator::chain(unicast.into_iter(), multicast).filter(|_| with_multicast);
+        for (offset, value) in (8..)
+            .step_by(8)
+            .zip(Iterator::chain(self.totals().into_iter(), split))
+        {
+            put(reply, offset, 8, value);
+        }
+    }
+}
+
+/// Writes the attribute that a `Get` asks for.
+fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Mad) -> Result {
+    let counters = || device.port_counters(&MaySleep::claim());
+    match u16::from_be_bytes([request[ATTRIBUTE_ID], request[ATTRIBUTE_ID + 1]]) {
+        CLASS_PORT_INFO => {
+            let capabilities = match device.counts_multicast() {
+                true => EXTENDED_WIDTH,
+                false => EXTENDED_WIDTH_NO_IETF,
+            };
+            put(reply, 0, 1, VERSION.into());
+            put(reply, 1, 1, VERSION.into());
+            put(reply, 2, 2, capabilities.into());
+        }
+        PORT_COUNTERS => counters()?.write_basic(device.data().health.times_down(), reply),
+        PORT_COUNTERS_EXTENDED => counters()?.write_extended(device.counts_multicast(), reply),
+        _ => return Err(EOPNOTSUPP),
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `process_mad` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
+    device: *mut bindings::ib_device,
+    _flags: c_int,
+    _port: u32,
+    completion: *const bindings::ib_wc,
+    _header: *const bindings::ib_grh,
+    request: *const bindings::ib_mad,
+    reply: *mut bindings::ib_mad,
+    _reply_size: *mut usize,
+    _pkey_index: *mut u16,
+) -> c_int {
+    // SAFETY: The core passes our device, and two distinct, initialised MADs that only this call uses.
+    let (device, request, reply) = unsafe {
+        let (request, reply) = (&*request.cast::<Mad>(), &mut *reply.cast::<Mad>());
+        (Device::<T>::from_raw(device), request, reply)
+    };
+    // A MAD from the network has a completion. Success with no reply passes it on to its agent.
+    if !completion.is_null() || !matches!(request, [VERSION, CLASS, VERSION, GET, ..]) {
+        return bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS as c_int;
+    }
+    reply.fill(0);
+    reply[..HEADER_SIZE].copy_from_slice(&request[..HEADER_SIZE]);
+    reply[METHOD] = GET_RESPONSE;
+    let result = match get(device, request, reply) {
+        Ok(()) => {
+            bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS
+                | bindings::ib_mad_result_IB_MAD_RESULT_REPLY
+        }
+        // sysfs would not look at a status in the reply.
+        Err(_) => bindings::ib_mad_result_IB_MAD_RESULT_FAILURE,
+    };
+    result as c_int
+}
+
+#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rdma_pma)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_narrow_counter_stops_at_its_maximum() {
+        let (mut counters, mut reply) = (PortCounters::default(), [0; 256]);
+        (counters.received.errors, counters.transmitted.bytes) = (0x1_0000, 0x408);
+        counters.write_basic(256, &mut reply);
+        assert_eq!(reply[ATTRIBUTE + 6..][..5], [0, 0xff, 0xff, 0xff, 0]);
+        assert_eq!(reply[ATTRIBUTE + 24..][..4], [0, 0, 1, 2]);
+    }
+}
