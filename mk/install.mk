@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Installing and packaging. The programs are built in the lab's Debian 13 root; with
-# IN_ROOT= they are built by this machine's cargo, for the rdma-core in RDMA_CORE_SRC.
+# IN_ROOT= they are built by this machine's cargo, with the rdma-core in RDMA_CORE_SRC.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
-IN_ROOT ?= $(LAB) exec --
+IN_ROOT ?= $(LAB) exec --with python3-pip --
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BUILT := target/programs
+# The versions of the private ABI of libibverbs, which are in the names of its providers.
+ABIS := $(file <tools/provider/abis)
 
 to = $(DESTDIR)$(PREFIX)
 lib = $(DESTDIR)$(LIBDIR)
@@ -21,11 +23,11 @@ copy-source = rm -rf '$(1)' && mkdir -p '$(1)' && \
 .PHONY: programs deb install install-adapter install-chain install-provider install-lab
 .PHONY: check-programs install-check install-driver-source
 
-programs: $(BUILT)/abi
+programs: $(BUILT)/libferrule.so
 
 # A file, so that `sudo make install` builds nothing after `make programs`.
-$(BUILT)/abi: Cargo.toml Cargo.lock $(shell find tools uapi -type f)
-	$(IN_ROOT) mk/build-programs $(BUILT)
+$(BUILT)/libferrule.so: Cargo.toml Cargo.lock $(shell find tools uapi -type f)
+	$(IN_ROOT) mk/build-programs $(BUILT) $(if $(IN_ROOT),portable)
 
 check-programs: $(BUILT)/check/ferrule-check
 
@@ -49,7 +51,8 @@ install-provider: programs
 	install -D -m 644 $(BUILT)/libferrule.so '$(lib)/libferrule.so.1'
 	ln -sf libferrule.so.1 '$(lib)/libferrule.so'
 	install -d '$(lib)/libibverbs' '$(lib)/pkgconfig'
-	ln -sf ../libferrule.so.1 '$(lib)/libibverbs/libferrule-rdmav$(file <$(BUILT)/abi).so'
+	for abi in $(ABIS); do ln -sf ../libferrule.so.1 '$(lib)'/libibverbs/libferrule-rdmav$$abi.so; done
+	install -D -t '$(to)/bin' $(BUILT)/ferrule-install-provider
 	sed 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@VERSION@|$(VERSION)|; /^#/d' \
 		tools/provider/libferrule.pc.in >'$(lib)/pkgconfig/libferrule.pc'
 	chmod 644 '$(lib)/pkgconfig/libferrule.pc'

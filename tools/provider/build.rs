@@ -10,11 +10,13 @@ use std::{
 };
 
 const UAPI: &str = "../../uapi";
-const FUNCTIONS: &str = "ibv_cmd_((get|query)_context|query_(device_any|port|qp|srq|mr)|\
-    (de)?alloc_(pd|mw)|(de|re)?reg_mr|reg_dmabuf_mr|create_(ah|cq_ex|qp|srq)|\
+const FUNCTIONS: &str = "ibv_cmd_(query_(context|device_any|port|qp|srq|mr)|\
+    (de)?alloc_(pd|mw)|(de|re)?reg_mr|reg_dmabuf_mr|create_(ah|qp|srq)|\
     destroy_(ah|cq|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq|(at|de)tach_mcast)|\
-    ibv_do(nt)?fork_range|_verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)";
-const TYPES: &str = "verbs_(device_ops|qp|qp_mask)|rdma_driver_id|ib_uverbs_device_cap_flags|\
+    ibv_do(nt)?fork_range|_verbs_init_and_alloc_context|verbs_(set_ops|uninit_context)|\
+    ibv_qp_to_qp_ex";
+const TYPES: &str = "verbs_(device_ops|cq|qp|qp_mask)|ibv_(get_context|create_cq_ex)|\
+    ib_uverbs_(get_context|ex_create_cq)_resp|rdma_driver_id|ib_uverbs_device_cap_flags|\
     ibv_((qp|srq)_attr_mask|(send|wc|access|device_cap)_flags|create_cq_(wc|attr)_flags|\
     (cq|qp|srq|parent_domain)_init_attr_mask|qp_create_send_ops_flags|placement_type|\
     selectivity_level|values_mask)|ferruledv_(wr|ring|opcode)";
@@ -23,11 +25,6 @@ const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?re
     create_(cq_ex|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq)|\
     ib_uverbs_(get_context|alloc_(pd|mw)|(re)?reg_mr|create_(ah|qp|srq)|resize_cq|\
     ex_(create_cq|modify_qp))_resp";
-/// Arguments that functions have gained since rdma-core 56: the `cfg` for each, and its type.
-const LATER_ARGUMENTS: [(&str, &str); 2] = [
-    ("context_takes_files", "struct ibv_fd_arr"),
-    ("cq_takes_memory", "struct verbs_create_cq_prov_attr"),
-];
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=RDMA_CORE_SRC");
@@ -47,7 +44,7 @@ fn build() -> Result<(), String> {
         .map(PathBuf::from)
         .filter(|tree| tree.is_absolute())
         .ok_or(
-            "Set RDMA_CORE_SRC to the absolute path of the installed rdma-core's source tree.",
+            "Set RDMA_CORE_SRC to the absolute path of the source tree of rdma-core 56 to 65.",
         )?;
     let unsuitable = |why: String| {
         let tree = tree.display();
@@ -59,16 +56,19 @@ fn build() -> Result<(), String> {
         fs::read_to_string(path).map_err(|error| unsuitable(format!("{name}: {error}")))
     };
 
-    let abi = private_abi(&read("CMakeLists.txt")?)
-        .ok_or_else(|| unsuitable("CMakeLists.txt sets no IBVERBS_PABI_VERSION".into()))?;
-    let commands = read("kernel-headers/rdma/ib_user_verbs.h")?;
-    let interface = read("libibverbs/driver.h")?;
-    for (name, mark) in LATER_ARGUMENTS {
-        println!("cargo::rustc-check-cfg=cfg({name})");
-        if interface.contains(mark) {
-            println!("cargo::rustc-cfg={name}");
-        }
+    let cmake_lists = read("CMakeLists.txt")?;
+    let number = |name| {
+        cmake_number(&cmake_lists, name)
+            .ok_or_else(|| unsuitable(format!("CMakeLists.txt sets no {name}")))
+    };
+    let (abi, release) = (number("IBVERBS_PABI_VERSION")?, number("PACKAGE_VERSION")?);
+    if !(56..=65).contains(&release) {
+        return Err(format!(
+            "RDMA_CORE_SRC is rdma-core {release}, but the provider builds with 56 to 65. \
+             Whichever it is built with, it works with 36 to 65."
+        ));
     }
+    let commands = read("kernel-headers/rdma/ib_user_verbs.h")?;
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("Build the provider with cargo.")?);
     let headers = out.join("headers");
@@ -76,20 +76,43 @@ fn build() -> Result<(), String> {
         .map_err(|error| format!("Cannot write {}: {error}.", headers.display()))?;
     bindgen(&tree, &headers, abi, &out.join("bindings.rs"))?;
 
-    println!("cargo::rustc-env=IBVERBS_PABI_VERSION={abi}");
-    println!("cargo::rustc-link-lib=ibverbs");
-    // A tree that does not match the installed library must fail here, not in `dlopen`.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,--no-undefined");
+    println!("cargo::rustc-env=RDMA_CORE_RELEASE={release}");
+    // The real library would tie each private symbol to the version of one private ABI.
+    let stub = out.join("libibverbs-stub.so");
+    link_stub(&stub)?;
+    for argument in [
+        "-Wl,--no-as-needed",
+        &stub.to_string_lossy(),
+        "-Wl,--as-needed",
+    ] {
+        println!("cargo::rustc-cdylib-link-arg={argument}");
+    }
     // libibverbs keeps our table, even if a plugin that links this library is closed.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libferrule.so.1");
     Ok(())
 }
 
-/// The version of the interface between libibverbs and its providers.
-fn private_abi(cmake_lists: &str) -> Option<u32> {
-    let (_, rest) = cmake_lists.split_once("set(IBVERBS_PABI_VERSION \"")?;
-    rest.split_once('"')?.0.parse().ok()
+/// The number with which the variable `name` starts.
+fn cmake_number(cmake_lists: &str, name: &str) -> Option<u32> {
+    let (_, rest) = cmake_lists.split_once(&format!("set({name} \""))?;
+    rest.split_once(['"', '.'])?.0.parse().ok()
+}
+
+/// Makes a library that has the name of libibverbs, and none of its symbols.
+fn link_stub(path: &Path) -> Result<(), String> {
+    let linker = env::var_os("RUSTC_LINKER").unwrap_or("cc".into());
+    let source = path.with_extension("c");
+    let status = fs::write(&source, "").and_then(|()| {
+        Command::new(linker)
+            .args(["-shared", "-nostdlib", "-Wl,-soname,libibverbs.so.1", "-o"])
+            .args([path, &source])
+            .status()
+    });
+    match status {
+        Ok(status) if status.success() => Ok(()),
+        outcome => Err(format!("Cannot link {}: {outcome:?}.", path.display())),
+    }
 }
 
 /// Gives the tree's headers the names by which they include one another.
@@ -148,7 +171,7 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
     match command.status() {
         Ok(status) if status.success() => Ok(()),
         Ok(_) => Err(format!(
-            "bindgen cannot read the headers in {}; the provider builds with rdma-core 56 to 65.",
+            "bindgen cannot read the headers in {}.",
             tree.display()
         )),
         Err(error) => Err(format!("Cannot run bindgen, so install it: {error}.")),

@@ -80,3 +80,9 @@ pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
         .inspect_err(|error| error.set())
         .unwrap_or(ptr::null_mut())
 }
+
+/// Says on standard error why the provider cannot work, which no error number could.
+pub(crate) fn explain(reason: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "libferrule: cannot be used: {reason}");
+}

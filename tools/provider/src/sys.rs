@@ -15,9 +15,12 @@
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 
+// The library itself leaves these symbols to the loader; see the build script.
+#[cfg_attr(test, link(name = "ibverbs"))]
 unsafe extern "C" {
-    #[link_name = concat!("verbs_register_driver_", env!("IBVERBS_PABI_VERSION"))]
-    pub fn verbs_register_driver(ops: *const verbs_device_ops);
+    // The arguments of these two depend on the release; `crate::libibverbs` calls them.
+    pub fn ibv_cmd_get_context();
+    pub fn ibv_cmd_create_cq_ex();
 }
 
 impl ibv_wc {

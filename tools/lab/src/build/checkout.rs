@@ -21,12 +21,13 @@ use crate::options::{Driver, Options, Provider};
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
 const BUILD_ALL: &str = "cargo build --locked --release --workspace --lib --bins --examples";
-/// The lab is static, because it runs before there is a root file system.
-const BUILD_INIT: &str = "cargo rustc --locked --release --package ferrule-lab -- \
-                          -C target-feature=+crt-static -C strip=debuginfo";
+/// The lab is static because it runs before there is a root file system, and the provider's
+/// installer because it runs in other systems' containers.
+const NOT_STATIC: &str = "--exclude ferrule-lab --exclude ferrule-install-provider";
 /// What cargo builds, and where each goes in /usr/local.
 const PROGRAMS: &[(&str, &str)] = &[
     ("ferrule-cc", "bin/ferrule-cc"),
+    ("ferrule-install-provider", "bin/ferrule-install-provider"),
     ("ferrule-kv", "bin/ferrule-kv"),
     ("ferrule-kv-get", "bin/ferrule-kv-get"),
     ("examples/kv-bench", "libexec/kv-bench"),
@@ -39,12 +40,7 @@ pub(crate) fn install_adapter(cache: &Cache, to: &Path) -> Result<()> {
     let _target = target.update("", || Ok(()))?;
     let sandbox = Sandbox::new(cache, &Root::base(cache));
     let title = "building the adapter, the provider and the tools";
-    cargo(
-        cache,
-        sandbox,
-        title,
-        &format!("{BUILD_ALL} --exclude ferrule-lab"),
-    )?;
+    cargo(cache, sandbox, title, &format!("{BUILD_ALL} {NOT_STATIC}"))?;
     copy("-l", target.path.join("release/ferrule-adapter"), to)
 }
 
@@ -66,7 +62,7 @@ pub(crate) fn install(
     let mut release = String::from("release");
     if kernel.arch.is_foreign() {
         release = format!("{}/release", cross::TARGET);
-        let all = format!("{BUILD_ALL} --exclude ferrule-lab --exclude ferrule-adapter");
+        let all = format!("{BUILD_ALL} {NOT_STATIC} --exclude ferrule-adapter");
         cargo(
             cache,
             kernel.sandbox(),
@@ -77,7 +73,7 @@ pub(crate) fn install(
             cache,
             kernel.sandbox(),
             "building the guests' init for arm64",
-            BUILD_INIT,
+            &build_static("ferrule-lab"),
         )?;
         copy(
             "-l",
@@ -92,6 +88,17 @@ pub(crate) fn install(
         )?;
         fs::copy("/proc/self/exe", stage.join("init"))?;
     }
+    let sandbox = match kernel.arch.is_foreign() {
+        true => kernel.sandbox(),
+        false => Sandbox::new(cache, &Root::base(cache)),
+    };
+    let installer = build_static("ferrule-install-provider");
+    cargo(
+        cache,
+        sandbox,
+        "building the provider's installer",
+        &installer,
+    )?;
     let built = target.path.join(&release);
     programs(cache, &built, &local)?;
     if options.has_pci() && options.provider == Provider::Ferrule {
@@ -105,6 +112,12 @@ pub(crate) fn install(
         &local,
     )?;
     modules(cache, kernel, options, &stage.join("modules"))
+}
+
+fn build_static(package: &str) -> String {
+    format!(
+        "cargo rustc --locked --release --package {package} --bin {package} -- -C target-feature=+crt-static -C strip=debuginfo"
+    )
 }
 
 fn cargo(cache: &Cache, sandbox: Sandbox, title: &str, command: &str) -> Result<()> {
@@ -125,14 +138,11 @@ fn programs(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
 
 /// Installs the provider, for libibverbs to load and for programs to link with.
 fn provider(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
-    let name = "libferrule-rdmav34.so";
-    copy(
-        "-l",
-        built.join("libferrule.so"),
-        local.join("lib").join(name),
-    )?;
-    for link in ["libferrule.so", "libferrule.so.1"] {
-        symlink(name, local.join("lib").join(link))?;
+    let (lib, name) = (local.join("lib"), "libferrule.so.1");
+    copy("-l", built.join("libferrule.so"), lib.join(name))?;
+    symlink(name, lib.join("libferrule.so"))?;
+    for abi in include_str!("../../../provider/abis").split_whitespace() {
+        symlink(name, lib.join(format!("libferrule-rdmav{abi}.so")))?;
     }
     copy(
         "-r",

@@ -73,6 +73,13 @@ pub(super) fn run() -> Result<u8> {
     let control = Arc::new(Control::open()?);
     let mode = driver.only_mode().unwrap_or(options.mode());
     let port = rdma::bring_up(setup.guest, driver, mode, options.mtu)?;
+    if driver.is_pci() && options.provider == Provider::Ferrule {
+        // The stock provider is then loaded only if `RDMAV_DRIVERS` names it.
+        write(
+            "/etc/libibverbs.d/erdma.driver",
+            &format!("driver {PROVIDER}\n"),
+        )?;
+    }
     control.send(&Report::Ready)?;
     let Order::Start { reboots } = control.await_order()? else {
         bail!("the first order is not to start");
@@ -169,6 +176,7 @@ fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> 
     ]);
     command.envs(port.gid6.map(|gid| ("FERRULE_GID6", gid.to_string())));
     if driver.is_pci() && options.provider == Provider::Ferrule {
+        // This also reaches a libibverbs that has its own configuration, as conda's has.
         command.env("RDMAV_DRIVERS", PROVIDER);
     }
     command

@@ -19,7 +19,6 @@ use ferrule_hw::{
     Key,
     cmd::Service,
     cqe::Opcode,
-    extended::WindowKind,
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE},
     sqe::{Flush, Remote},
 };
@@ -57,9 +56,14 @@ fn operations(offered: impl Fn(Opcode) -> bool) -> u32 {
     chosen.fold(0, |all, (flag, _)| all | flag)
 }
 
-/// The operations that `service` has.
+/// The operations that a queue pair of `service` may be created with.
+///
+/// rxe and mlx5 create a UC queue pair with `SEND_WITH_INV`, which the service cannot carry.
 pub(super) fn offered_on(service: Service) -> u32 {
-    operations(|opcode| service.has(opcode))
+    operations(|opcode| {
+        service.has(opcode)
+            || (service, opcode) == (Service::Unreliable, Opcode::SendWithInvalidate)
+    })
 }
 
 /// The operations that `device` has.
@@ -95,6 +99,8 @@ struct Section<'qp> {
     /// The draft's list, and its inline data. The program may reuse its own at once.
     elements: [ibv_sge; MAX_EXTENDED_SGE as usize],
     bytes: [u8; MAX_EXTENDED_INLINE as usize],
+    /// The windows that the batch binds, with the tags that they get if it is posted.
+    bindings: Vec<(*mut sys::ibv_mw, u8)>,
 }
 
 /// A queue pair's [`Section`]. Only the thread that holds the send queue's gate touches it.
@@ -108,6 +114,7 @@ impl Default for Builder<'_> {
             draft: ibv_send_wr::default(),
             elements: Default::default(),
             bytes: [0; MAX_EXTENDED_INLINE as usize],
+            bindings: Vec::new(),
         }))
     }
 }
@@ -247,17 +254,22 @@ unsafe extern "C" fn start(header: *mut ibv_qp_ex) {
         let batch = Qp::of(header.cast()).queues.batch();
         let (_, section) = section(header);
         (*section.batch, section.last) = (Some(batch), Last::Nothing);
+        section.bindings.clear();
     }
 }
 
 unsafe extern "C" fn complete(header: *mut ibv_qp_ex) -> c_int {
     // SAFETY: The verb's contract. The section is left before the batch lets go of the gate.
-    let batch = unsafe {
+    let (batch, bindings) = unsafe {
         let (qp, section) = section(header);
         section.finish(&qp.sender());
-        section.batch.take()
+        (section.batch.take(), mem::take(&mut section.bindings))
     };
     let result = batch.map_or(Err(EINVAL), Batch::commit);
+    for (window, tag) in bindings.into_iter().filter(|_| result.is_ok()) {
+        // SAFETY: A program keeps a window until the request that binds it has been posted.
+        unsafe { mw::rekey(window, tag) };
+    }
     result.map_or_else(|error| error.0, |()| 0)
 }
 
@@ -344,7 +356,12 @@ pub(super) fn install(qp: &mut ibv_qp_ex) {
         }
         fn wr_bind_mw(window: *mut sys::ibv_mw, key: u32, to: *const sys::ibv_mw_bind_info) {
             let to = to.as_ref().ok_or(EINVAL);
-            let binding = to.and_then(|to| mw::binding(window, WindowKind::Type2, key, to));
+            let binding = to.and_then(|to| mw::binding(window, key, to)).and_then(|binding| {
+                let bindings = &mut section(header).1.bindings;
+                bindings.try_reserve(1)?;
+                bindings.push((window, binding.tag));
+                Ok(binding)
+            });
             add(header, binding.map(Operation::Bind));
         }
         fn wr_atomic_write(key: u32, address: u64, bytes: *const c_void) {

@@ -30,6 +30,11 @@ impl<C: Default, const N: usize> Message<C, N> {
         (&raw mut *self).cast()
     }
 
+    /// The whole message, and its size.
+    pub(super) fn buffer(&mut self) -> (*mut C, usize) {
+        (self.as_mut_ptr(), self.size())
+    }
+
     /// The size of the whole message.
     pub(super) const fn size(&self) -> usize {
         size_of::<Self>()

@@ -4,7 +4,8 @@
 
 use super::{builder, command::Message, object::Object, query};
 use crate::{
-    errno::{self, EOPNOTSUPP, Errno, Result, check},
+    errno::{self, EOPNOTSUPP, EPROTO, Errno, Result, check},
+    libibverbs::{ContextHeader, Library},
     memory::{DoorbellPage, RecordPool},
     queue::{Doorbells, Limits, Readiness},
     sys,
@@ -12,14 +13,14 @@ use crate::{
 use ferrule_hw::abi::{self, ContextReply, Negotiation};
 use std::{
     ffi::{c_int, c_void},
-    mem::offset_of,
     ptr::{self, NonNull},
 };
 
-type ContextObject = Object<sys::verbs_context, Context>;
+type ContextObject = Object<ContextHeader, Context>;
 
 /// An open device.
 pub(super) struct Context {
+    pub(super) library: &'static Library,
     pub(super) doorbells: Doorbells,
     pub(super) limits: Limits,
     pub(super) transport: sys::ibv_transport_type,
@@ -28,11 +29,10 @@ pub(super) struct Context {
     granted: Negotiation,
 }
 
-/// The header of the context whose public part is `context`.
-fn header(context: *mut sys::ibv_context) -> *mut sys::verbs_context {
-    context
-        .wrapping_byte_sub(offset_of!(sys::verbs_context, context))
-        .cast()
+/// The error for a library that has the private ABI of a known release, but not its layouts.
+fn unknown_layout() -> Errno {
+    errno::explain("this libibverbs has been modified in its interface to providers");
+    EPROTO
 }
 
 impl Context {
@@ -43,7 +43,7 @@ impl Context {
     /// `context` is this provider's, and stays open during `'a`.
     pub(super) unsafe fn of<'a>(context: *mut sys::ibv_context) -> &'a Self {
         // SAFETY: `create` made the object, and the caller keeps it alive.
-        unsafe { ContextObject::state(header(context)) }
+        unsafe { ContextObject::state(ContextHeader::of(context)) }
     }
 
     /// Whether the device speaks iWARP, which has only reliable connections and no rate limit.
@@ -81,16 +81,14 @@ impl Context {
     /// # Safety
     ///
     /// libibverbs has initialised `header`, and no other thread knows of it.
-    unsafe fn new(header: *mut sys::verbs_context, reply: &ContextReply) -> Result<Self> {
+    unsafe fn new(
+        library: &'static Library,
+        header: *mut ContextHeader,
+        reply: &ContextReply,
+    ) -> Result<Self> {
+        let context = ContextHeader::context(header);
         // SAFETY: The header is initialised, and holds a reference to its device.
-        let (context, fd, transport) = unsafe {
-            let context = &raw mut (*header).context;
-            (
-                context,
-                (*context).cmd_fd,
-                (*(*context).device).transport_type,
-            )
-        };
+        let (fd, transport) = unsafe { ((*context).cmd_fd, (*(*context).device).transport_type) };
         let mut device = sys::ibv_device_attr_ex::default();
         let size = size_of_val(&device);
         // SAFETY: The driver knows the context, and the attributes go with their size.
@@ -98,6 +96,7 @@ impl Context {
 
         let format = reply.granted.format();
         let state = Self {
+            library,
             doorbells: Doorbells {
                 send: DoorbellPage::map(fd, reply.send_doorbells)?,
                 shared_send_offset: reply.shared_send_offset(),
@@ -108,17 +107,14 @@ impl Context {
             },
             limits: Limits::new(&device.orig_attr, format),
             transport,
-            operations: builder::offered_by(&device),
+            operations: builder::offered_by(&device) & !library.missing_send_operations(),
             granted: reply.granted,
         };
-        // SAFETY: The header is initialised, and libibverbs copies what it needs of a table.
-        unsafe {
-            sys::verbs_set_ops(header, &super::operations());
-            if state.is_extended() {
-                sys::verbs_set_ops(header, &super::extended_operations());
-            }
-        }
-        Ok(state)
+        // SAFETY: The header is initialised, and no other thread knows of it.
+        let set = |operations| unsafe { library.set_operations(header, &operations) };
+        let is_set =
+            set(super::operations()) && (!state.is_extended() || set(super::extended_operations()));
+        is_set.then_some(state).ok_or_else(unknown_layout)
     }
 }
 
@@ -131,26 +127,33 @@ impl Context {
 unsafe fn create(
     device: *mut sys::ibv_device,
     fd: c_int,
-    init: impl FnOnce(*mut sys::verbs_context) -> Result<Context>,
+    init: impl FnOnce(&'static Library, *mut ContextHeader) -> Result<Context>,
 ) -> *mut sys::verbs_context {
     errno::pointer(|| {
-        // SAFETY: The device is valid. The header is at offset zero of an object of this size.
+        let library = Library::get().ok_or(EPROTO)?;
+        // SAFETY: The device is valid. The library's structure is at that offset of an object of
+        // this size.
         let memory = unsafe {
             sys::_verbs_init_and_alloc_context(
                 device,
                 fd,
                 size_of::<ContextObject>(),
-                ptr::null_mut(),
+                library.verbs_context(ptr::null_mut()),
                 sys::RDMA_DRIVER_ERDMA,
             )
         };
         let memory = NonNull::new(memory.cast()).ok_or_else(Errno::last)?;
-        let init = |header| {
-            // SAFETY: libibverbs has initialised the header, which nothing uses after a failure.
-            init(header).inspect_err(|_| unsafe { sys::verbs_uninit_context(header) })
+        // SAFETY: libibverbs has initialised the header, which nothing uses after a failure.
+        let init = |header| unsafe {
+            let state = match library.context_is_in_place(header) {
+                true => init(library, header),
+                false => Err(unknown_layout()),
+            };
+            state.inspect_err(|_| sys::verbs_uninit_context(library.verbs_context(header)))
         };
         // SAFETY: libibverbs got the memory from `calloc`, and leaves it to the provider.
-        unsafe { ContextObject::create_in(memory, init) }
+        let header = unsafe { ContextObject::create_in(memory, init) }?;
+        Ok(library.verbs_context(header))
     })
 }
 
@@ -168,17 +171,9 @@ pub(super) unsafe extern "C" fn open(
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();
     // SAFETY: `create` passes a new, initialised header, and each buffer goes with its size.
-    let init = |header| unsafe {
-        check(sys::ibv_cmd_get_context(
-            header,
-            command.as_mut_ptr(),
-            command.size(),
-            #[cfg(context_takes_files)]
-            ptr::null_mut(),
-            reply.as_mut_ptr(),
-            reply.size(),
-        ))?;
-        Context::new(header, &ContextReply::decode(&reply.words())?)
+    let init = |library: &'static Library, header| unsafe {
+        check(library.get_context(header, command.buffer(), reply.buffer()))?;
+        Context::new(library, header, &ContextReply::decode(&reply.words())?)
     };
     // SAFETY: libibverbs has opened a device that this provider matched.
     unsafe { create(device, fd, init) }
@@ -208,9 +203,9 @@ pub(super) unsafe extern "C" fn import(
     fd: c_int,
 ) -> *mut sys::verbs_context {
     // SAFETY: `create` passes a new, initialised header.
-    let init = |header: *mut sys::verbs_context| unsafe {
-        let context = &raw mut (*header).context;
-        let state = recall(context).and_then(|reply| Context::new(header, &reply));
+    let init = |library, header| unsafe {
+        let context = ContextHeader::context(header);
+        let state = recall(context).and_then(|reply| Context::new(library, header, &reply));
         state.inspect_err(|_| (*context).cmd_fd = -1)
     };
     // SAFETY: libibverbs has found that `fd` is open on a device that this provider matched.
@@ -220,7 +215,8 @@ pub(super) unsafe extern "C" fn import(
 pub(super) unsafe extern "C" fn close(context: *mut sys::ibv_context) {
     // SAFETY: `create` made the object, and the program has finished with it.
     unsafe {
-        sys::verbs_uninit_context(header(context));
-        ContextObject::free(header(context));
+        let header = ContextHeader::of(context);
+        sys::verbs_uninit_context(Context::of(context).library.verbs_context(header));
+        ContextObject::free(header);
     }
 }

@@ -67,17 +67,12 @@ unsafe fn make(
         let mut reply = Message::<_, 1>::reply();
         // SAFETY: The attributes are valid, the header is new, and each buffer goes with its size.
         check(unsafe {
-            sys::ibv_cmd_create_cq_ex(
+            (state.library).create_cq(
                 context,
                 &attributes,
-                #[cfg(cq_takes_memory)]
-                std::ptr::null_mut(),
                 header,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-                0,
+                command.buffer(),
+                reply.buffer(),
             )
         })?;
         let created = || new.created(&CqReply::decode(&reply.words())?, locking);
@@ -217,7 +212,7 @@ pub(super) unsafe extern "C" fn poll(
     out: *mut sys::ibv_wc,
 ) -> c_int {
     let out = match usize::try_from(room) {
-        Ok(0) => return 0,
+        Ok(0) | Err(_) => return 0,
         // SAFETY: The verb's contract: `out` has room for that many, initialised or not.
         Ok(room) if !out.is_null() => unsafe { slice::from_raw_parts_mut(out.cast(), room) },
         _ => return -EINVAL.0,

@@ -3,7 +3,7 @@
 //! Registration with libibverbs, and the devices that the provider takes.
 
 use super::{context, object::Object};
-use crate::{errno, sys};
+use crate::{errno, libibverbs::Library, sys};
 use ferrule_hw::abi;
 use std::mem;
 
@@ -49,8 +49,11 @@ static DRIVER: Table<sys::verbs_device_ops> = Table(sys::verbs_device_ops {
 static REGISTER_ON_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
-    // SAFETY: The table is complete and static, and the library is linked with `nodelete`.
-    unsafe { sys::verbs_register_driver(&DRIVER.0) };
+    match Library::get() {
+        // SAFETY: The table is complete and static, and the library is linked with `nodelete`.
+        Some(library) => unsafe { library.register(&DRIVER.0) },
+        None => errno::explain("this libibverbs is not from rdma-core 36 to 65"),
+    }
 }
 
 extern "C" fn allocate(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {

@@ -20,25 +20,25 @@ const RIGHTS: [(sys::ibv_access_flags, Access); 4] = [
     (sys::IBV_ACCESS_FLUSH_GLOBAL, Access::REMOTE_FLUSH),
 ];
 
-/// The binding of `mw`, which must be of `kind`, under the tag of `key`.
+/// The binding of `mw` under the tag of `key`.
 ///
 /// # Safety
 ///
 /// `mw` and the region of `to` are null or live.
 pub(super) unsafe fn binding(
     mw: *const sys::ibv_mw,
-    kind: WindowKind,
     key: u32,
     to: &sys::ibv_mw_bind_info,
 ) -> Result<Binding> {
     // SAFETY: Each is null or live, and only a binding of the same window would change one.
     let (mw, region) = unsafe { (mw.as_ref().ok_or(EINVAL)?, to.mr.as_ref()) };
     let zero_based = to.mw_access_flags & sys::IBV_ACCESS_ZERO_BASED != 0;
-    let suits = match kind {
-        WindowKind::Type1 => mw.type_ == sys::IBV_MW_TYPE_1 && !zero_based,
-        WindowKind::Type2 => mw.type_ == sys::IBV_MW_TYPE_2,
+    let kind = match mw.type_ {
+        sys::IBV_MW_TYPE_1 if !zero_based => WindowKind::Type1,
+        sys::IBV_MW_TYPE_2 => WindowKind::Type2,
+        _ => return Err(EINVAL),
     };
-    if !suits || (region.is_none() && to.length != 0) {
+    if region.is_none() && to.length != 0 {
         return Err(EINVAL);
     }
     let granted = (RIGHTS.iter()).filter(|(flag, _)| to.mw_access_flags & flag != 0);
@@ -52,6 +52,16 @@ pub(super) unsafe fn binding(
         access: granted.fold(Access::default(), |all, (_, right)| all | *right),
         zero_based,
     })
+}
+
+/// Gives `mw` the key that it will have once a binding with `tag`, which has been posted, has run.
+///
+/// # Safety
+///
+/// `mw` is live, and no other thread binds it.
+pub(super) unsafe fn rekey(mw: *mut sys::ibv_mw, tag: u8) {
+    // SAFETY: The caller vouches for the window.
+    unsafe { (*mw).rkey = Key::new(Key((*mw).rkey).index(), tag).0 };
 }
 
 pub(super) unsafe extern "C" fn allocate(
@@ -95,7 +105,10 @@ pub(super) unsafe extern "C" fn bind(
     errno::status(|| unsafe {
         let (qp, request, old) = (Qp::of(header), &*request, Key((*mw).rkey));
         let key = Key::new(old.index(), old.tag().wrapping_add(1)).0;
-        let operation = Operation::Bind(binding(mw, WindowKind::Type1, key, &request.bind_info)?);
+        if (*mw).type_ != sys::IBV_MW_TYPE_1 {
+            return Err(EINVAL);
+        }
+        let operation = Operation::Bind(binding(mw, key, &request.bind_info)?);
         let entry = qp.sender().entry(request.send_flags, operation)?;
         qp.queues
             .send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))?;

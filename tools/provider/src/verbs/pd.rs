@@ -123,13 +123,16 @@ unsafe fn parent<'ctx>(
 ) -> Result<Parent<'ctx>> {
     const ALLOCATORS: u32 = sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
     const CONTEXT: u32 = sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    // `IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC`, from rdma-core 64. It allows queues
+    // in a confidential guest's shared memory, and does not require that.
+    const UNPROTECTED: u32 = 1 << 2;
     // SAFETY: The attributes have the fields that their mask names. Domains of this context are
     // this provider's, and are not freed while they are counted. Nor is this one while a
     // `Placement` has its allocator.
     unsafe {
         let (pd, td, mask) = ((*attributes).pd, (*attributes).td, (*attributes).comp_mask);
         let foreign = !belongs(pd, context) || (!td.is_null() && (*td).context != context);
-        if foreign || mask & !(ALLOCATORS | CONTEXT) != 0 {
+        if foreign || mask & !(ALLOCATORS | CONTEXT | UNPROTECTED) != 0 {
             return Err(EINVAL);
         }
         let cookie = match mask & CONTEXT {

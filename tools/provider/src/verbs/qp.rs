@@ -297,7 +297,7 @@ pub(super) unsafe fn make_extended(
         let header = make((*attributes).pd, attributes.cast(), managed)?;
         if building {
             builder::install(&mut *header.cast());
-            (*header).comp_mask |= sys::VERBS_QP_EX;
+            context.library.mark_extended(&mut *header);
         }
         Ok(header.cast())
     }

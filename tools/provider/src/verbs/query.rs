@@ -67,7 +67,22 @@ pub(super) unsafe extern "C" fn device(
     // SAFETY: The verb's contract. However short `attributes` is, a query that succeeds has filled
     // in the original attributes at its start. A later field is written only if `size` covers it.
     errno::status(|| unsafe {
-        let (version, []) = ask(context, input, attributes, size)?;
+        let (version, []) = if size == size_of::<sys::ibv_device_attr>() {
+            // The core would answer the original command with the limits of kernel consumers.
+            let mut all = sys::ibv_device_attr_ex::default();
+            let answer = ask(
+                context,
+                input,
+                &mut all,
+                size_of::<sys::ibv_device_attr_ex>(),
+            )?;
+            attributes
+                .cast::<sys::ibv_device_attr>()
+                .write(all.orig_attr);
+            answer
+        } else {
+            ask(context, input, attributes, size)?
+        };
         let context = Context::of(context);
         let original = &mut *attributes.cast::<sys::ibv_device_attr>();
         original.fw_ver = firmware_text(version);

@@ -13,7 +13,6 @@ use crate::{
 use ferrule_hw::{
     Key, Qpn, Sge,
     cmd::Service,
-    extended::WindowKind,
     limits::{MAX_EXTENDED_INLINE, MAX_MESSAGE},
     sqe::{Atomic, Destination, Extra, Lent, OperationOf, Remote, SendEntryOf},
 };
@@ -25,9 +24,6 @@ pub(super) type SendEntry<'a> = SendEntryOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
 
 /// Room to join the pieces of inline data in.
 type Joined = [u8; MAX_EXTENDED_INLINE as usize];
-
-const SEND_FLAGS: u32 =
-    sys::IBV_SEND_FENCE | sys::IBV_SEND_SIGNALED | sys::IBV_SEND_SOLICITED | sys::IBV_SEND_INLINE;
 
 /// A Q_Key with this bit set stands for the queue pair's own.
 const OWN_QKEY: u32 = 1 << 31;
@@ -76,10 +72,11 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    /// The entry for `operation` with the send `flags`, if the service has it.
+    /// The entry for `operation` with the send `flags`, if the service has it. Flags that mean
+    /// nothing here are ignored, as on other devices.
     #[inline(always)]
     pub(super) fn entry<'a>(&self, flags: u32, operation: Operation<'a>) -> Result<SendEntry<'a>> {
-        if flags & !SEND_FLAGS != 0 || !self.service.has(operation.opcode()) {
+        if !self.service.has(operation.opcode()) {
             return Err(EINVAL);
         }
         Ok(SendEntry {
@@ -164,13 +161,8 @@ impl Sender {
                 sys::IBV_WR_LOCAL_INV => post!(Operation::Invalidate(key())),
                 sys::IBV_WR_BIND_MW => {
                     let bind = &request.__bindgen_anon_2.bind_mw;
-                    let to = &bind.bind_info;
-                    post!(Operation::Bind(mw::binding(
-                        bind.mw,
-                        WindowKind::Type2,
-                        bind.rkey,
-                        to
-                    )?))
+                    let binding = mw::binding(bind.mw, bind.rkey, &bind.bind_info)?;
+                    post!(Operation::Bind(binding)).inspect(|_| mw::rekey(bind.mw, binding.tag))
                 }
                 _ => Err(EINVAL),
             }
@@ -184,13 +176,10 @@ impl Sender {
     unsafe fn destination(&self, request: &ibv_send_wr) -> Result<Destination> {
         // SAFETY: A datagram has this member.
         let to = unsafe { request.wr.ud };
-        if to.remote_qpn > MAX_QPN {
-            return Err(EINVAL);
-        }
         Ok(Destination {
             // SAFETY: The request's handle is null or live, and the context is this provider's.
             ahn: unsafe { ah::number(to.ah, self.context) }?,
-            qpn: Qpn(to.remote_qpn),
+            qpn: Qpn(to.remote_qpn & MAX_QPN),
             qkey: match to.remote_qkey & OWN_QKEY {
                 0 => to.remote_qkey,
                 _ => self.qkey,
@@ -232,7 +221,8 @@ impl Sender {
         // SAFETY: The request's list is valid.
         let sinks = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
         let length: u64 = sinks.iter().map(|sink| u64::from(sink.length)).sum();
-        if length > MAX_MESSAGE.into() || request.send_flags & sys::IBV_SEND_INLINE != 0 {
+        let is_inline = request.send_flags & sys::IBV_SEND_INLINE != 0;
+        if length > MAX_MESSAGE.into() || (is_inline && length != 0) {
             return Err(EINVAL);
         }
         Ok(sinks)
@@ -245,8 +235,13 @@ impl Sender {
     unsafe fn atomic(&self, request: &ibv_send_wr) -> Result<Operation<'static>> {
         // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
         unsafe {
-            let [into @ ibv_sge { length: 8, .. }] = self.sinks(request)? else {
+            let [buffer @ ibv_sge { length: 8.., .. }] = self.sinks(request)? else {
                 return Err(EINVAL);
+            };
+            // Of a longer buffer only the first word is written.
+            let into = &ibv_sge {
+                length: 8,
+                ..*buffer
             };
             let operand = request.wr.atomic.compare_add;
             Ok(Operation::Atomic {

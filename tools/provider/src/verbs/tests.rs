@@ -333,7 +333,7 @@ fn a_request_has_the_label_of_its_builder_unless_it_is_aborted() {
 }
 
 #[test]
-fn each_type_of_window_has_its_own_way_to_be_bound() {
+fn a_binding_gives_the_window_its_new_key() {
     let doorbells = rig::doorbells(FORMAT);
     let queues = Queues::new(&doorbells, Service::Unreliable);
     let mut region = sys::ibv_mr {
@@ -380,11 +380,12 @@ fn each_type_of_window_has_its_own_way_to_be_bound() {
     assert_eq!(sent.operation, binding(WindowKind::Type1, 0));
 
     let build = |window| queues.built(|qp| call!(qp, wr_bind_mw, window, 0x407, &bind_info));
-    assert_eq!(build(&raw mut first), Err(EINVAL));
     assert_eq!(
         build(&raw mut second),
         Ok(vec![binding(WindowKind::Type2, 7)])
     );
+    assert_eq!(build(&raw mut first).map(|entries| entries.len()), Ok(1));
+    assert_eq!((first.rkey, second.rkey), (0x407, 0x407));
 }
 
 #[test]
@@ -462,7 +463,7 @@ fn domains_outlive_what_is_in_them() {
             pd::allocate_parent(context, &mut attributes)
         };
         assert!(parent(td, sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS).is_null());
-        assert!(parent(td, 1 << 2).is_null());
+        assert!(parent(td, 1 << 3).is_null());
         let parents = [td, td, ptr::null_mut()].map(|td| parent(td, 0));
         assert_eq!((*parents[0]).handle, 17);
 

@@ -161,9 +161,6 @@ fn a_request_that_has_no_entry_is_refused() {
         connected(send, &[element(1); 7], |_| ()),
         connected(send, &one, |request| request.num_sge = -1),
         connected(send, &one, |request| request.sg_list = ptr::null_mut()),
-        connected(send, &one, |request| {
-            request.send_flags = sys::IBV_SEND_IP_CSUM
-        }),
         connected(send, &[element(1 << 31), element(1)], |_| ()),
         connected(send, &[element(1), element(u32::MAX)], |_| ()),
         connected(send, &[element(u32::MAX)], inline),
@@ -200,7 +197,7 @@ fn a_datagram_names_its_destination() {
     let (mut ud, send) = (sender(Service::Datagram), sys::IBV_WR_SEND);
     assert_eq!(datagram(&ud, send, ah, 9, 0x2222), Ok((4, 9, 0x2222)));
     assert_eq!(datagram(&ud, send, ah, 9, 0x8000_2222), Ok((4, 9, 0x1111)));
-    assert_eq!(datagram(&ud, send, ah, 1 << 24, 0), Err(EINVAL));
+    assert_eq!(datagram(&ud, send, ah, (1 << 24) | 9, 0), Ok((4, 9, 0)));
     assert_eq!(datagram(&ud, send, ptr::null_mut(), 9, 0), Err(EINVAL));
     assert_eq!(datagram(&ud, sys::IBV_WR_RDMA_WRITE, ah, 9, 0), Err(EINVAL));
     ud.context = ptr::dangling_mut();
