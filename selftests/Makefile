@@ -14,7 +14,7 @@ COLLECTION := ferrule
 # In the order in which they run: the last ones disturb the device.
 TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
 TEST_GEN_PROGS += srq unreliable multicast queues completions windows registration qp_ex
-TEST_GEN_PROGS += domains errors chains
+TEST_GEN_PROGS += domains errors chains compatibility macvlan sysfs
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown unplug
 # This needs --profile erdma.

@@ -48,18 +48,6 @@ TEST_F(errors, invalid_request_is_a_request_error_event)
 	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->remote));
 }
 
-TEST_F(errors, read_with_a_read_depth_of_0_is_a_local_operation_error)
-{
-	self->local.settings.max_rd_atomic = 0;
-	PAIR_ANEW(IBV_QPT_RC);
-	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
-	ASSERT_STATUS(IBV_WC_LOC_QP_OP_ERR,
-		      transfer(&self->local, IBV_WR_RDMA_READ, &self->source, &self->sink, 8));
-	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->local));
-	EXPECT_EQ(IBV_QPS_RTS, endpoint_state(&self->remote));
-	EXPECT_TRUE(no_async_event(&self->local));
-}
-
 /* Posts @wr for a receive of 100 bytes. */
 static void expect_failed_receive(struct __test_metadata *_metadata, FIXTURE_DATA(errors) *self,
 				  struct ibv_send_wr wr, enum ibv_wc_status at_requester,

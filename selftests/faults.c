@@ -23,7 +23,7 @@ static const char *const requester_counters[] = {
 };
 
 static const char *const responder_counters[] = {
-	"seq_naks_sent", "duplicate_requests", "crc_errors",
+	"seq_naks_sent", "duplicate_request", "crc_errors",
 };
 
 FIXTURE(all_faults) {

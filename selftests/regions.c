@@ -52,6 +52,22 @@ TEST_F(region, with_a_table_of_one_level)
 	use_pages(_metadata, &self->local, TABLE_ENTRIES);
 }
 
+/* Behind an IOMMU, the driver maps 32 MiB at a time, from a multiple of that. */
+TEST_F(region, that_is_mapped_in_pieces)
+{
+	const size_t piece = 32 * MIB, length = piece + 3 * PAGE - 246;
+	struct buffer region = buffer_new(self->local.pd, length, 123, ACCESS_ALL);
+	size_t boundary = piece - (uintptr_t)region.data % piece;
+	size_t from = boundary > 100 ? boundary - 100 : 0;
+
+	write_and_read_back(_metadata, &self->local, &region, from, 200);
+	ASSERT_TRUE(buffer_holds(&region, from, 200, from + 200));
+	buffer_wipe(&region);
+	write_and_read_back(_metadata, &self->local, &region, length - 200, 200);
+	ASSERT_TRUE(buffer_holds(&region, length - 200, 200, length));
+	buffer_free(&region);
+}
+
 TEST_F(region, with_a_table_of_two_levels)
 {
 	use_pages(_metadata, &self->local, TABLE_ENTRIES + 1);

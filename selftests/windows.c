@@ -47,6 +47,7 @@ static enum ibv_wc_status window_bind(struct window *window)
 		wr.bind_mw.rkey = window->name.rkey = ibv_inc_rkey(window->name.rkey);
 		wr.bind_mw.bind_info = window->binding;
 		post_send(window->owner, &wr);
+		CHECK(mw->rkey == window->name.rkey);
 	}
 	wc = await_completion(window->owner->cq);
 	CHECK(wc.wr_id == wr.wr_id && (wc.status || wc.opcode == IBV_WC_BIND_MW));
@@ -129,18 +130,28 @@ TEST_F(window, that_is_unbound_or_freed_reaches_nothing)
 	ASSERT_SHUT(window, window.name);
 }
 
-TEST_F(window, whose_region_is_deregistered_or_reregistered_reaches_nothing)
+TEST_F(window, keeps_its_region_from_being_deregistered)
+{
+	struct window window = window_bound(&self->remote, variant->type);
+	struct ibv_send_wr invalidation = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+
+	ASSERT_EQ(EBUSY, ibv_dereg_mr(window.region.mr));
+	ASSERT_OPEN(window, window.name);
+	ASSERT_EQ(0, ibv_dealloc_mw(window.mw));
+	ASSERT_EQ(0, ibv_dereg_mr(window.region.mr));
+
+	window = window_bound(&self->remote, variant->type);
+	window.binding.length = 0;
+	invalidation.invalidate_rkey = window.mw->rkey;
+	ASSERT_STATUS(IBV_WC_SUCCESS, variant->type == IBV_MW_TYPE_1 ? window_bind(&window) :
+								       perform(&self->remote, invalidation));
+	ASSERT_EQ(0, ibv_dereg_mr(window.region.mr));
+}
+
+TEST_F(window, whose_region_is_reregistered_reaches_nothing)
 {
 	struct window window = window_bound(&self->remote, variant->type);
 
-	ASSERT_OPEN(window, window.name);
-	buffer_deregister(&window.region);
-	/* It does not come back with a new region in the old one's place. */
-	buffer_register(&window.region, self->remote.pd, BINDABLE);
-	ASSERT_SHUT(window, window.name);
-
-	PAIR_ANEW(IBV_QPT_RC);
-	window = window_bound(&self->remote, variant->type);
 	ASSERT_EQ(0, ibv_rereg_mr(window.region.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 				  BINDABLE | IBV_ACCESS_REMOTE_READ));
 	ASSERT_SHUT(window, window.name);
@@ -214,6 +225,43 @@ TEST_F(type_2, can_be_bound_again_only_after_an_invalidation)
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
 	ASSERT_OPEN(window, window.name);
 	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, window_bind(&window));
+}
+
+TEST_F(type_2, is_invalidated_only_through_its_own_queue_pair)
+{
+	struct endpoint from = endpoint_sibling(&self->local), to = endpoint_sibling(&self->remote);
+	struct window window = window_bound(&self->remote, IBV_MW_TYPE_2);
+	struct ibv_send_wr wr = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+
+	endpoint_pair(&from, &to, IBV_QPT_RC);
+	wr.invalidate_rkey = window.mw->rkey;
+	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, perform(&to, wr));
+	ASSERT_OPEN(window, window.name);
+	endpoint_destroy_qp(&from);
+	endpoint_destroy_qp(&to);
+}
+
+TEST_F(type_2, gets_its_new_key_when_a_batch_is_posted_and_not_if_it_is_aborted)
+{
+	struct window window = window_new(&self->remote, IBV_MW_TYPE_2, BINDABLE);
+	uint32_t old = window.mw->rkey;
+	struct ibv_qp_ex *qp;
+
+	self->remote.send_ops = IBV_QP_EX_WITH_BIND_MW;
+	PAIR_ANEW(IBV_QPT_RC);
+	qp = ibv_qp_to_qp_ex(self->remote.qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_start(qp);
+	ibv_wr_bind_mw(qp, window.mw, ibv_inc_rkey(old), &window.binding);
+	ibv_wr_abort(qp);
+	EXPECT_EQ(old, window.mw->rkey);
+
+	ibv_wr_start(qp);
+	ibv_wr_bind_mw(qp, window.mw, ibv_inc_rkey(old), &window.binding);
+	ASSERT_EQ(0, ibv_wr_complete(qp));
+	EXPECT_EQ(ibv_inc_rkey(old), window.mw->rkey);
+	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->remote.cq).status);
+	ASSERT_OPEN(window, buffer_alias(window.binding.addr, window.mw->rkey));
 }
 
 TEST_F(type_2, may_be_zero_based)

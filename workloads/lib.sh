@@ -153,3 +153,12 @@ exchange_files() {
 			"$(checksum "$1/guest$guest")"
 	done
 }
+
+# software NAME: mounts what the script software/NAME has made at /opt/NAME. Changes stay in memory.
+software() {
+	modprobe -a erofs loop
+	mkdir -p "/opt/$1" "/run/$1/image" "/run/$1/changes" "/run/$1/work"
+	mount -t erofs -o ro,loop "$meeting/$1.erofs" "/run/$1/image"
+	mount -t overlay overlay "/opt/$1" \
+		-o "lowerdir=/run/$1/image,upperdir=/run/$1/changes,workdir=/run/$1/work"
+}

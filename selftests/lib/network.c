@@ -15,12 +15,20 @@
 	"ip address add " VLAN_PREFIX "$FERRULE_GUEST/24 dev tagged"
 #define DELETE_VLAN "ip link delete tagged"
 
+#define MACVLAN_PREFIX "198.51.100."
+#define ADD_MACVLAN								\
+	"modprobe macvlan && "							\
+	"ip link add link $FERRULE_NETDEV name pod up type macvlan mode bridge && " \
+	"ip address add " MACVLAN_PREFIX "$FERRULE_GUEST/24 dev pod"
+#define DELETE_MACVLAN "ip link delete pod"
+
 struct address_text network_address(enum network network, int guest)
 {
 	static const char *const prefixes[] = {
 		[IPV4] = "192.0.2.",
 		[IPV6] = "2001:db8::",
 		[VLAN] = VLAN_PREFIX,
+		[MACVLAN] = MACVLAN_PREFIX,
 	};
 	/* ferrule-check sets it, since a machine with a card has an address of its own. */
 	const char *own = getenv("FERRULE_ADDRESS");
@@ -82,16 +90,20 @@ int gid_index(struct ibv_context *context, union ibv_gid gid)
 
 void network_up(enum network network, struct peer *peer)
 {
-	if (network == VLAN) {
-		shell(ADD_VLAN);
-		peer_shell(peer, ADD_VLAN);
+	if (network == VLAN || network == MACVLAN) {
+		const char *command = network == VLAN ? ADD_VLAN : ADD_MACVLAN;
+
+		shell("%s", command);
+		peer_shell(peer, command);
 	}
 }
 
 void network_down(enum network network, struct peer *peer)
 {
-	if (network == VLAN) {
-		shell(DELETE_VLAN);
-		peer_shell(peer, DELETE_VLAN);
+	if (network == VLAN || network == MACVLAN) {
+		const char *command = network == VLAN ? DELETE_VLAN : DELETE_MACVLAN;
+
+		shell("%s", command);
+		peer_shell(peer, command);
 	}
 }

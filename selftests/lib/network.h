@@ -8,8 +8,8 @@
 
 struct peer;
 
-/* The lab makes the first two. VLAN is IPv4 with the tag 100. */
-enum network { IPV4, IPV6, VLAN };
+/* The lab makes the first two. VLAN is IPv4 with the tag 100, and MACVLAN IPv4 on a macvlan. */
+enum network { IPV4, IPV6, VLAN, MACVLAN };
 
 struct address_text {
 	char text[INET6_ADDRSTRLEN];

@@ -110,6 +110,47 @@ static bool fast_registration_of_many_pages(struct rig *rig)
 	return true;
 }
 
+/*
+ * Maps b's memory in pages of @size, as RTRS does. It is contiguous, but need not start such a page.
+ * With two of them or more, a wrong page size would put the bytes in the wrong place.
+ */
+static bool registers_in_pages_of(struct rig *rig, unsigned int size)
+{
+	struct ib_reg_wr wr = { .wr.opcode = IB_WR_REG_MR, .access = EVERY_RIGHT };
+	size_t length = min_t(size_t, MEMORY_SIZE / 2, 2UL * size);
+
+	sg_init_table(rig->pages, 1);
+	sg_dma_address(rig->pages) = rig->b.dma + SHIFT;
+	sg_dma_len(rig->pages) = length;
+	CHECK(ib_map_mr_sg(rig->mr, rig->pages, 1, NULL, size) == 1 && rig->mr->length == length);
+	wr.mr = rig->mr;
+	wr.key = rig->mr->rkey;
+	CHECK(performs(&rig->b, &wr.wr, IB_WC_REG_MR));
+
+	fill(&rig->a, 0, length);
+	fill(&rig->b, 0, 0);
+	CHECK(rdma_ends_in(rig, IB_WR_RDMA_WRITE, rig->mr->rkey, IB_WC_SUCCESS));
+	return holds(&rig->b, SHIFT, length) && invalidates(rig);
+}
+
+static bool fast_registration_takes_each_advertised_page_size(struct rig *rig)
+{
+	struct ib_mr *mr = ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, 3);
+
+	CHECK(!IS_ERR(mr));
+	rig->mr = mr;
+	for (u64 size = SZ_4K; size <= SZ_2G; size *= 2)
+		if (rig->device->attrs.page_size_cap & size)
+			CHECK(registers_in_pages_of(rig, size));
+	/* RTRS uses this size whatever is advertised. */
+	return registers_in_pages_of(rig, SZ_128K);
+}
+
+static bool is_ferrule(const struct ib_device *device)
+{
+	return !strcmp(dev_driver_string(device->dma_device), "ferrule");
+}
+
 static bool read_scatters_to_16_elements(struct rig *rig)
 {
 	struct ib_sge sges[MAX_SGE];
@@ -243,6 +284,7 @@ static bool write_with_immediate_reports_no_more_than_the_receive_holds(struct r
 const struct test_case region_cases[] = {
 	TEST_CASE(fast_registration_of_few_pages),
 	TEST_CASE(fast_registration_of_many_pages),
+	CASE_IF(is_ferrule, fast_registration_takes_each_advertised_page_size),
 	EXTENDED_CASE(read_scatters_to_16_elements),
 	TEST_CASE(fast_registration_takes_the_requests_key),
 	TEST_CASE(fast_registration_takes_the_requests_rights),

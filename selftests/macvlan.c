@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* A GID sends from, and receives at, the MAC address of its own network device. */
+#include "duet.h"
+#include "exchange.h"
+#include "harness.h"
+
+#define RPING "rping -V -C 5 -S 20000 "
+
+FIXTURE(macvlan) {
+	struct endpoint local;
+	struct peer peer;
+};
+
+FIXTURE_SETUP(macvlan)
+{
+	REQUIRE_EXTENDED();
+	OPEN_IN_TWO_GUESTS();
+	network_up(MACVLAN, &self->peer);
+	self->local.settings.network = MACVLAN;
+}
+
+FIXTURE_TEARDOWN(macvlan)
+{
+	endpoint_close(&self->local);
+	network_down(MACVLAN, &self->peer);
+	peer_stop(&self->peer);
+}
+
+TEST_F(macvlan, carries_sends_writes_and_reads)
+{
+	peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings);
+	EXPECT_TRUE(both_move(&self->local, &self->peer, 100 * KIB));
+}
+
+TEST_F(macvlan, connects_through_rdma_cm_in_both_directions)
+{
+	const struct part server = { .command = RPING "-s" };
+
+	EXPECT_TRUE(duet_passes(&self->peer, true, server,
+				(struct part){ .command = RPING "-c -a 198.51.100.2" }));
+	EXPECT_TRUE(duet_passes(&self->peer, false, server,
+				(struct part){ .command = RPING "-c -a 198.51.100.1" }));
+}
+
+TEST_F(macvlan, follows_a_change_of_its_mac_address)
+{
+	shell("ip link set pod address 02:00:00:00:77:01");
+	/* The core replaces the GIDs in order, so the new address is there once a later one is. */
+	shell("ip address add 198.51.100.101/32 dev pod");
+	AWAIT(gid_index(self->local.context, network_gid(MACVLAN, 101)) >= 0);
+	peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings);
+	EXPECT_TRUE(both_move(&self->local, &self->peer, 3 * PAGE));
+}
+
+TEST_F(macvlan, reaches_another_of_its_addresses)
+{
+	struct buffer source, sink;
+	struct endpoint other;
+
+	shell("ip address add 198.51.100.101/32 dev pod");
+	endpoint_open(&other);
+	other.address.gid = network_gid(MACVLAN, 101);
+	AWAIT((other.gid_index = gid_index(other.context, other.address.gid)) >= 0);
+	endpoint_configure(&self->local, self->local.settings);
+	endpoint_pair(&self->local, &other, IBV_QPT_RC);
+	source = buffer_new(self->local.pd, PAGE, 0, 0);
+	sink = buffer_new(other.pd, PAGE, 0, ACCESS_ALL);
+	buffer_fill(&source, 0, PAGE, 1);
+	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(&self->local, IBV_WR_RDMA_WRITE, &source, &sink, PAGE));
+	EXPECT_TRUE(buffer_holds(&sink, 0, PAGE, 1));
+	endpoint_close(&other);
+}
