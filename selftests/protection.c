@@ -53,7 +53,9 @@ static struct buffer misnamed(struct buffer buffer, enum fault fault, size_t ste
 static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) *self,
 		    enum ibv_wr_opcode opcode, enum side side, enum fault fault)
 {
-	size_t length = is_atomic(opcode) ? 8 : LENGTH, step = is_atomic(opcode) ? 8 : 1;
+	/* A receive takes the packets that fit before it fails, so it gets only one. */
+	size_t whole = side == RECEIVE && fault == TOO_HIGH ? 200 : LENGTH;
+	size_t length = is_atomic(opcode) ? 8 : whole, step = is_atomic(opcode) ? 8 : 1;
 	int access = fault == NO_RIGHT ? all_but_needed(opcode, side) : ACCESS_ALL;
 	bool outbound = opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE;
 	struct buffer local = buffer_map(length, 64);

@@ -50,7 +50,7 @@ TEST_F(queues, write_gathers_and_read_scatters_16_elements)
 	EXPECT_TRUE(scatter_took(&to, 2));
 }
 
-TEST_F(queues, bad_last_element_stops_a_whole_read_or_receive)
+TEST_F(queues, bad_last_element_stops_a_whole_read_and_fails_a_receive)
 {
 	struct scatter here = scatter_new(self->local.pd, 0), there = scatter_new(self->remote.pd, 0);
 
@@ -66,7 +66,8 @@ TEST_F(queues, bad_last_element_stops_a_whole_read_or_receive)
 	ASSERT_STATUS(IBV_WC_REM_OP_ERR,
 		      transfer(&self->local, IBV_WR_SEND, &self->source, NULL, there.length));
 	ASSERT_STATUS(IBV_WC_LOC_PROT_ERR, await_completion(self->remote.cq).status);
-	EXPECT_TRUE(buffer_untouched(&there.buffer));
+	EXPECT_TRUE(guard_intact((uint8_t *)there.sges[EXTENDED_SGE - 1].addr,
+				 there.sges[EXTENDED_SGE - 1].length));
 }
 
 TEST_F(queues, most_inline_data_is_copied_while_posting_and_more_is_einval)
