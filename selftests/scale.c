@@ -7,7 +7,6 @@
 #define PIECE 256
 
 LOOPBACK_FIXTURE(scale,
-	REQUIRE("MODE", "roce");
 	if (sysconf(_SC_PHYS_PAGES) * PAGE < 3 * GIB / 2)
 		SKIP(return, "needs --memory 2G"))
 
@@ -37,6 +36,7 @@ TEST_F(scale, ten_thousand_queue_pairs_use_twenty_thousand_regions_up_to_the_lim
 	struct ibv_qp_init_attr attr;
 	struct endpoint owner;
 
+	REQUIRE("MODE", "roce");
 	endpoint_open(&owner);
 	endpoint_replace_cq(&owner, ibv_create_cq(owner.context, QUEUE_PAIRS, NULL, NULL, 0));
 	owner.cap = (struct ibv_qp_cap){ 1, 1, 1, 1, 0 };
@@ -80,6 +80,7 @@ TEST_F(scale, region_of_a_gibibyte_takes_every_byte_and_no_more)
 		ASSERT_STATUS(IBV_WC_SUCCESS,
 			      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, offset)));
 	}
+	sge.length = checked_at_once(sge.length);
 	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,
 		      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, GIB - sge.length + 1)));
 	EXPECT_TRUE(buffer_holds(&sink, 0, GIB, 1));
