@@ -193,13 +193,17 @@ fn selftests(cache: &Cache, kernel: &Kernel, provider_folder: &str, local: &Path
         local.join("libexec/ferrule-selftests"),
     )?;
 
-    let starter = local.join("bin/ferrule-selftests");
-    let text = "#!/bin/sh\nexec /usr/local/libexec/ferrule-selftests/run_kselftest.sh \"$@\"\n";
-    fs::write(&starter, text)?;
-    Ok(fs::set_permissions(
-        starter,
-        fs::Permissions::from_mode(0o755),
-    )?)
+    for (name, program) in [
+        ("ferrule-selftests", "run_kselftest.sh"),
+        ("ferrule-check", "ferrule/ferrule-check"),
+    ] {
+        let starter = local.join("bin").join(name);
+        let text =
+            format!("#!/bin/sh\nexec /usr/local/libexec/ferrule-selftests/{program} \"$@\"\n");
+        fs::write(&starter, text)?;
+        fs::set_permissions(starter, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(())
 }
 
 /// Builds the checkout's modules and indexes them together with the kernel's own.
