@@ -308,7 +308,15 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
     raw: *mut bindings::ib_cq,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: This is the core's last use of a queue that `create` put in its device's table.
+    // SAFETY: The queue is live, and the core sets this field once, when it allocates the queue.
+    if unsafe { (*raw).poll_ctx } == bindings::ib_poll_context_IB_POLL_SOFTIRQ {
+        // `irq_poll_disable` returns as soon as `ib_poll_handler` has called `irq_poll_complete`,
+        // but the handler arms the queue after that. A softirq is an RCU read-side critical section.
+        // SAFETY: The core lets `destroy_cq` sleep.
+        unsafe { kernel::bindings::synchronize_rcu() };
+    }
+    // SAFETY: This is the core's last use of a queue that `create` put in its device's table: it has
+    // cancelled its polling work, and no softirq that polled the queue is still running.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         device.data().cqs.destroy(raw, &MaySleep::claim());
