@@ -6,6 +6,8 @@
 #define FIRST_PORT 18700
 #define BACKLOG 8
 #define RESOLVE_MS 30000
+/* If the ARP reply comes before the kernel has queued the request, only the timeout completes it. */
+#define RESOLVE_ATTEMPT_MS 250
 
 static struct rdma_cm_id *new_id(struct endpoint *endpoint)
 {
@@ -53,10 +55,16 @@ static struct rdma_conn_param prepare(struct endpoint *endpoint, const char *tex
 void cm_resolve(struct endpoint *endpoint, const struct address *remote)
 {
 	union socket_address address = socket_address(remote->gid, remote->port);
+	int attempts = RESOLVE_MS / RESOLVE_ATTEMPT_MS;
+	struct cm_event event;
 
 	endpoint->id = new_id(endpoint);
-	CHECK(!rdma_resolve_addr(endpoint->id, NULL, &address.any, RESOLVE_MS));
-	cm_expect(endpoint, RDMA_CM_EVENT_ADDR_RESOLVED);
+	do {
+		CHECK(attempts--);
+		CHECK(!rdma_resolve_addr(endpoint->id, NULL, &address.any, RESOLVE_ATTEMPT_MS));
+		event = cm_await(endpoint);
+	} while (event.type == RDMA_CM_EVENT_ADDR_ERROR && event.status == -ETIMEDOUT);
+	CHECK(event.type == RDMA_CM_EVENT_ADDR_RESOLVED);
 	CHECK(!rdma_resolve_route(endpoint->id, RESOLVE_MS));
 	cm_expect(endpoint, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }

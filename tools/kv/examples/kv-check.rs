@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::io::Result;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -197,6 +198,18 @@ impl Check {
         Ok(())
     }
 
+    /// Connects repeatedly with an empty neighbour table, so that ARP replies race with rdma_cm.
+    fn neighbours(&self) -> Result<()> {
+        for _ in 0..20 {
+            let flush = Command::new("ip")
+                .args(["neigh", "flush", "all"])
+                .status()?;
+            assert!(flush.success());
+            assert_eq!(Client::connect((&*self.host, 11212))?.get(b"absent")?, None);
+        }
+        Ok(())
+    }
+
     /// Fills the cache's places, takes one of another cache's, and reboots with no word to either.
     fn crash(&mut self, limit: usize) -> Result<()> {
         let ports = (1..limit).map(|_| 11212).chain([11312]);
@@ -250,6 +263,7 @@ fn main() -> Result<()> {
         }
         "crash" => check.crash(argument().parse().unwrap()),
         "eviction" => check.eviction(),
+        "neighbours" => check.neighbours(),
         "race" => check.race(),
         "clients" => check.clients(argument().parse().unwrap()),
         "fill" => {

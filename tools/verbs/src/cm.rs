@@ -4,11 +4,12 @@
 
 mod failure;
 
+use std::ffi::c_int;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use socket2::SockAddr;
@@ -19,6 +20,10 @@ pub use failure::Rejection;
 
 /// How long a step of connecting may take, in milliseconds.
 const STEP: u16 = 20_000;
+/// The timeout of one call of `rdma_resolve_addr`, in milliseconds. The kernel sends its ARP request
+/// before it queues the caller's, and if the reply comes in between, it looks at the neighbour again
+/// only when the timeout expires. So the timeout is short, and the call is repeated.
+const RESOLVE_TIMEOUT: c_int = 250;
 /// Reads and atomics in flight, each way.
 const READS: u8 = 4;
 /// The most retries after a timeout. For a receiver that is not ready it means no limit.
@@ -176,10 +181,19 @@ impl Id {
     pub fn resolve(channel: &Arc<EventChannel>, address: SocketAddr) -> io::Result<Self> {
         let (id, address) = (Self::new(channel)?, SockAddr::from(address));
         let (raw, address) = (id.raw.get(), address.as_ptr().cast_mut().cast());
-        // SAFETY: The id is live, and the address is only read.
-        let status = unsafe { sys::rdma_resolve_addr(raw, ptr::null_mut(), address, STEP.into()) };
-        check("rdma_resolve_addr", status)?;
-        channel.progress()?;
+        let deadline = Instant::now() + Duration::from_millis(STEP.into());
+        loop {
+            // SAFETY: The id is live, and the address is only read.
+            let status =
+                unsafe { sys::rdma_resolve_addr(raw, ptr::null_mut(), address, RESOLVE_TIMEOUT) };
+            check("rdma_resolve_addr", status)?;
+            match channel.progress() {
+                Ok(_) => break,
+                Err(error)
+                    if error.kind() == io::ErrorKind::TimedOut && Instant::now() < deadline => {}
+                Err(error) => return Err(error),
+            }
+        }
         // SAFETY: The id is live.
         let status = unsafe { sys::rdma_resolve_route(raw, STEP.into()) };
         check("rdma_resolve_route", status)?;

@@ -105,7 +105,10 @@ pub(super) fn error(
         0 => cause.into(),
         _ => format!("{cause}: {}", describe_status(status)),
     };
-    io::Error::new(io::ErrorKind::ConnectionAborted, message)
+    match status == -libc::ETIMEDOUT {
+        true => io::Error::new(io::ErrorKind::TimedOut, message),
+        false => io::Error::new(io::ErrorKind::ConnectionAborted, message),
+    }
 }
 
 #[cfg(test)]
