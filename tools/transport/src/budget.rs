@@ -5,9 +5,10 @@
 //! Each could fill a deep queue or a long buffer, but not all at once. When the budget is spent
 //! nothing fails: a connection goes on more slowly, with the little that it is always allowed.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The entries that a queue may always have.
 const FEW: usize = 4;
@@ -16,13 +17,14 @@ const FEW: usize = 4;
 #[derive(Clone, Debug)]
 pub struct Budget {
     limit: usize,
-    used: Rc<Cell<usize>>,
+    /// The sum of all shares. It publishes no other memory, so relaxed accesses are enough.
+    used: Arc<AtomicUsize>,
 }
 
 impl Budget {
     /// Makes a budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        let used = Rc::default();
+        let used = Arc::default();
         Self { limit, used }
     }
 
@@ -51,19 +53,22 @@ impl Share {
 
     /// Records how many bytes its owner has now.
     pub(crate) fn set(&mut self, bytes: usize) {
-        let used = &self.budget.used;
-        used.set(used.get() - std::mem::replace(&mut self.bytes, bytes) + bytes);
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        // The size rarely changes, so most packets do not write to the shared cache line.
+        if change != 0 {
+            self.budget.used.fetch_add(change, Relaxed);
+        }
     }
 
     /// Returns whether its owner must not grow.
     pub(crate) fn is_spent(&self) -> bool {
-        self.budget.used.get() >= self.budget.limit
+        self.budget.used.load(Relaxed) >= self.budget.limit
     }
 
     /// Returns whether its owner should free what it has emptied, so that idle connections keep
     /// no more than half of the budget.
     pub(crate) fn is_scarce(&self) -> bool {
-        self.budget.used.get() >= self.budget.limit / 2
+        self.budget.used.load(Relaxed) >= self.budget.limit / 2
     }
 
     /// Records the size of a queue that is all that its owner has.

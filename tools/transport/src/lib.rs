@@ -41,3 +41,10 @@ pub use psn::Psn;
 pub use requester::{Progress, Requester, RequesterConfig, Tally};
 pub use responder::{Responder, ResponderConfig};
 pub use work::{Arrival, Fence, MAX_MESSAGE, Operation, Right, SendQueue, Target, Work};
+
+// Every state machine can move to another thread.
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<(Requester<()>, Responder, datagram::Endpoint)>();
+    is_send::<(iwarp::Endpoint<()>, tcp::Offload)>();
+};
