@@ -4,14 +4,14 @@
 
 use std::collections::VecDeque;
 
-use crate::builder::{MAX_REQUESTS, TooLarge};
+use crate::builder::{MAX_WORK_REQUESTS, TooLarge};
 use crate::group::Group;
 use crate::place::{Area, Place, Segment};
 use crate::request::{Request, Step};
-use crate::{ENTRY_SIZE, RING_ENTRIES};
+use crate::{RING_DEPTH, WQE_SIZE};
 
 /// The entries of a page before its load.
-const ROOM: usize = RING_ENTRIES as usize - 1;
+const ROOM: usize = RING_DEPTH as usize - 1;
 
 /// A part of a program, in the order in which it was built.
 #[derive(Debug)]
@@ -37,8 +37,8 @@ impl Program {
     }
 
     /// Its work requests, NOOPs included.
-    pub fn requests(&self) -> usize {
-        self.pages.len() * RING_ENTRIES as usize
+    pub fn work_requests(&self) -> usize {
+        self.pages.len() * RING_DEPTH as usize
     }
 }
 
@@ -142,8 +142,8 @@ pub(crate) fn assemble(
     wanted.starting_at(top);
     let mut pages = Vec::new();
     while let Some(mut index) = wanted.waiting.pop_front() {
-        if wanted.count * RING_ENTRIES as usize > MAX_REQUESTS {
-            return Err(TooLarge::Requests);
+        if wanted.count * RING_DEPTH as usize > MAX_WORK_REQUESTS {
+            return Err(TooLarge::WorkRequests);
         }
         let mut page = Vec::new();
         while let Item::Group(group) = &graph.items[index] {
@@ -172,7 +172,7 @@ fn append(page: &mut Vec<Step>, group: &Group, target: Option<usize>) {
     for mut step in group.steps.iter().cloned() {
         for place in step.request.places() {
             if let Area::Entry(back) = place.area {
-                let entry = (last - u64::from(back)) * u64::from(ENTRY_SIZE);
+                let entry = (last - u64::from(back)) * u64::from(WQE_SIZE);
                 *place = Place::of(Segment::Ring, entry + place.offset, place.size);
             }
         }

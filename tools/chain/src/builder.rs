@@ -21,7 +21,7 @@ pub use condition::Condition;
 pub use flow::{Label, Loop};
 
 /// The most requests in a program.
-pub const MAX_REQUESTS: usize = 65_536;
+pub const MAX_WORK_REQUESTS: usize = 65_536;
 /// The most bytes of request and variables.
 pub const MAX_DATA: u32 = 65_536;
 /// The most bytes that are copied at once.
@@ -30,8 +30,8 @@ pub const MAX_COPY: u32 = 1 << 30;
 /// The limit that a program is beyond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TooLarge {
-    /// [`MAX_REQUESTS`].
-    Requests,
+    /// [`MAX_WORK_REQUESTS`].
+    WorkRequests,
     /// [`MAX_DATA`].
     Data,
     /// [`MAX_COPY`].
@@ -41,7 +41,9 @@ pub enum TooLarge {
 impl fmt::Display for TooLarge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Requests => write!(f, "the chain needs more than {MAX_REQUESTS} requests"),
+            Self::WorkRequests => {
+                write!(f, "the chain needs more than {MAX_WORK_REQUESTS} requests")
+            }
             Self::Data => write!(
                 f,
                 "the arguments and variables need more than {MAX_DATA} bytes"
@@ -134,20 +136,20 @@ impl Builder {
     }
 
     /// Fails if the program is already too large.
-    pub fn check(&self) -> Result<(), TooLarge> {
+    pub fn check_limits(&self) -> Result<(), TooLarge> {
         if self.most_used - REQUEST > MAX_DATA {
             return Err(TooLarge::Data);
         }
         if self.longest_copy > MAX_COPY {
             return Err(TooLarge::Copy);
         }
-        (self.requests <= MAX_REQUESTS)
+        (self.requests <= MAX_WORK_REQUESTS)
             .then_some(())
-            .ok_or(TooLarge::Requests)
+            .ok_or(TooLarge::WorkRequests)
     }
 
     fn emit(&mut self, fill: impl FnOnce(&mut Group)) {
-        if self.check().is_err() {
+        if self.check_limits().is_err() {
             return;
         }
         let mut group = Group::default();
@@ -179,7 +181,7 @@ impl Builder {
     }
 
     /// Returns the place that is as many bytes after `place` as `by` holds, when it is used.
-    pub fn displace(&mut self, place: Place, by: Word) -> Place {
+    pub fn offset_by(&mut self, place: Place, by: Word) -> Place {
         let base = place.base.map_or(by, |base| {
             let sum = self.word();
             self.copy(sum, base);
@@ -210,7 +212,7 @@ impl Builder {
         self.bind(Self::FAIL);
         self.copy(SINK, Place::memory(1 << 63, 8));
         self.jump(Self::TOP);
-        self.check()?;
+        self.check_limits()?;
         assemble::assemble(self.items, self.labels, self.request_size, self.most_used)
     }
 }

@@ -16,13 +16,13 @@ pub(crate) const RECEIVE_WAIT: Word = Word(8);
 /// The count of the next ENABLE of the receive queue.
 pub(crate) const RECEIVE_ENABLE: Word = Word(16);
 /// The next ticket, which is the count of its holder's WAIT on the send CQ.
-pub(crate) const SEND_TICKET: Word = Word(24);
+pub const SEND_TICKET: Word = Word(24);
 /// The count of the next ENABLE of the send queue. Only the lock's holder changes it.
-pub(crate) const SEND_ENABLE: Word = Word(32);
+pub const SEND_ENABLE: Word = Word(32);
 /// What [`SEND_TICKET`] held when the host last tried to take a ticket.
-pub(crate) const KEEPALIVE_TICKET: Word = Word(40);
+pub const KEEPALIVE_TICKET: Word = Word(40);
 /// The send CQ's count after the last keepalive that the client's adapter has acknowledged.
-pub(crate) const KEEPALIVE_ACKNOWLEDGED: Word = Word(48);
+pub const KEEPALIVE_ACKNOWLEDGED: Word = Word(48);
 /// The offset of the request, which follows these words.
 pub(crate) const REQUEST: u32 = 56;
 

@@ -13,18 +13,18 @@ use crate::assemble::Program;
 use crate::counters::{self, REQUEST, SINK};
 use crate::place::{Area, Place, Segment};
 use crate::request::{Header, Request, Step};
-use crate::{ENTRY_SIZE, RING_ENTRIES};
+use crate::{RING_DEPTH, WQE_SIZE};
 
-const ENTRY_WORDS: usize = ENTRY_SIZE as usize / 8;
-const PAGE_SIZE: u32 = RING_ENTRIES * ENTRY_SIZE;
+const WQE_WORDS: usize = WQE_SIZE as usize / 8;
+const PAGE_SIZE: u32 = RING_DEPTH * WQE_SIZE;
 
 /// The keys of a segment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Keys {
     /// For local reads and, except of the code, writes.
-    pub local: Key,
+    pub lkey: Key,
     /// For the loopback connection's reads, writes and atomics. The code needs none.
-    pub remote: Key,
+    pub rkey: Key,
 }
 
 /// The objects with which a program is to run.
@@ -34,7 +34,7 @@ pub struct Bindings {
     pub keys: [Keys; Segment::ALL.len()],
     /// The queue pair that leads to the client. Each of its queues is managed, and has one entry.
     /// The send queue's has room for two SGEs.
-    pub connection: Qpn,
+    pub client_qp: Qpn,
     /// The CQ of the connection's send queue, and of nothing else.
     pub send_cq: Cqn,
     /// The CQ of the connection's receive queue, and of nothing else.
@@ -53,7 +53,7 @@ pub struct Image {
     /// [`Segment::Ring`].
     pub ring: Vec<u64>,
     /// The connection's receive entry.
-    pub receive: [u64; 4],
+    pub recv_wqe: [u64; 4],
 }
 
 /// Where things are in the code. The table of complements comes first.
@@ -76,7 +76,7 @@ impl<'a> Linker<'a> {
         let noops = u64::from(PAGE_SIZE);
         let pages = noops + u64::from(PAGE_SIZE);
         let loads = pages + count * u64::from(PAGE_SIZE);
-        let keys = loads + count * u64::from(ENTRY_SIZE);
+        let keys = loads + count * u64::from(WQE_SIZE);
         let mut next = keys + 8 * Segment::ALL.len() as u64;
         let (mut constants, mut zeros) = (BTreeMap::new(), 0);
         for step in program.pages.iter().flatten() {
@@ -117,14 +117,14 @@ impl<'a> Linker<'a> {
         Sge {
             address: self.address(place),
             length: place.size,
-            key: self.bindings.keys[place.segment() as usize].local,
+            key: self.bindings.keys[place.segment() as usize].lkey,
         }
     }
 
     fn remote(&self, place: Place) -> Remote {
         Remote {
             address: self.address(place),
-            key: self.bindings.keys[place.segment() as usize].remote,
+            key: self.bindings.keys[place.segment() as usize].rkey,
         }
     }
 
@@ -148,7 +148,7 @@ impl<'a> Linker<'a> {
     /// What `request` does in the entry `slot`.
     fn operation(&self, request: &Request, slot: u32) -> Operation {
         let code = |offset, size| Place::of(Segment::Code, offset, size);
-        let ring = |slot: u32| Place::of(Segment::Ring, (slot * ENTRY_SIZE).into(), 0);
+        let ring = |slot: u32| Place::of(Segment::Ring, (slot * WQE_SIZE).into(), 0);
         match *request {
             Request::Noop => Operation::Control(Control::Noop),
             Request::Write { ref from, to } => self.write(from, to),
@@ -189,7 +189,7 @@ impl<'a> Linker<'a> {
                 count: 0,
             }),
             Request::Enable(side) => Operation::Control(Control::Enable {
-                qpn: self.bindings.connection,
+                qpn: self.bindings.client_qp,
                 side,
                 count: 0,
             }),
@@ -198,15 +198,15 @@ impl<'a> Linker<'a> {
                 self.write(&[code(start, PAGE_SIZE)], ring(0))
             }
             Request::Jump(page) => {
-                let noops = code(self.noops, (RING_ENTRIES - 2 - slot) * ENTRY_SIZE);
-                let load = code(self.loads + page as u64 * u64::from(ENTRY_SIZE), ENTRY_SIZE);
+                let noops = code(self.noops, (RING_DEPTH - 2 - slot) * WQE_SIZE);
+                let load = code(self.loads + page as u64 * u64::from(WQE_SIZE), WQE_SIZE);
                 self.write(&[noops, load], ring(slot + 1))
             }
         }
     }
 
-    fn entry(&self, step: &Step, slot: u32) -> [u64; ENTRY_WORDS] {
-        let mut words = [0; ENTRY_WORDS];
+    fn entry(&self, step: &Step, slot: u32) -> [u64; WQE_WORDS] {
+        let mut words = [0; WQE_WORDS];
         encode(self.operation(&step.request, slot), false, &mut words);
         if step.dormant {
             words[0] = Header::of(Opcode::Noop).word();
@@ -228,17 +228,17 @@ impl<'a> Linker<'a> {
             let complements = [0, 1, 2, 3, 4, 5, 6, 7].map(|byte| !(first + byte));
             put(first.into(), &[u64::from_le_bytes(complements)]);
         }
-        let noops = vec![Request::Noop.into(); RING_ENTRIES as usize];
+        let noops = vec![Request::Noop.into(); RING_DEPTH as usize];
         put(self.noops, &self.page(&noops));
         for (number, steps) in program.pages.iter().enumerate() {
             let load = self.entry(&Request::Load(number).into(), 0);
-            put(self.loads + number as u64 * u64::from(ENTRY_SIZE), &load);
+            put(self.loads + number as u64 * u64::from(WQE_SIZE), &load);
             let start = self.pages + number as u64 * u64::from(PAGE_SIZE);
             put(start, &self.page(steps));
         }
         put(
             self.keys,
-            &self.bindings.keys.map(|keys| keys.local.0.into()),
+            &self.bindings.keys.map(|keys| keys.lkey.0.into()),
         );
         for (value, address) in &self.constants {
             put(*address, &[*value]);
@@ -263,7 +263,7 @@ fn encode(operation: Operation, signaled: bool, words: &mut [u64]) {
 
 /// Returns the first two words of a signaled WQE: its opcode and flags, and its count of SGEs.
 fn head(operation: Operation) -> [u64; 2] {
-    let mut words = [0; ENTRY_WORDS];
+    let mut words = [0; WQE_WORDS];
     encode(operation, true, &mut words);
     [words[0], words[1]]
 }
@@ -277,7 +277,7 @@ fn payload(sges: usize) -> Payload {
 }
 
 /// Returns the first two words of the SEND that carries a reply.
-pub(crate) fn reply_head(sges: usize) -> [u64; 2] {
+pub(crate) fn reply_header(sges: usize) -> [u64; 2] {
     head(Operation::Send {
         payload: payload(sges),
         extra: Extra::None,
@@ -285,7 +285,7 @@ pub(crate) fn reply_head(sges: usize) -> [u64; 2] {
 }
 
 /// Returns the first two words of a keepalive, which is a zero-length RDMA WRITE.
-pub(crate) fn keepalive_head() -> [u64; 2] {
+pub fn keepalive_header() -> [u64; 2] {
     head(Operation::Write {
         payload: payload(0),
         immediate: None,
@@ -314,13 +314,13 @@ impl Program {
             code: linker.code(self),
             data: vec![0; words(self.data_size.into())],
             ring: linker.page(&self.pages[0]),
-            receive: Default::default(),
+            recv_wqe: Default::default(),
         };
         for (counter, first) in counters::INITIAL {
             image.data[words(counter.0)] = first;
         }
         let request = linker.local(Place::of(Segment::Data, REQUEST.into(), self.request_size));
-        encode_receive(&request.into(), &mut image.receive);
+        encode_receive(&request.into(), &mut image.recv_wqe);
         image
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! A [`Builder`] makes a [`Program`] from typed parts, and [`language`] compiles one from source.
 //! A program serves one connection: it waits for a message, computes, and sends one reply.
-//! [`host`] loads it on an adapter, and calls it.
+//! The crate `ferrule-chain-host` loads it on an adapter, and calls it.
 //!
 //! ```
 //! use ferrule_chain::{Builder, Condition, Place};
@@ -31,7 +31,7 @@
 //!
 //! # How a program runs
 //!
-//! It runs on a managed send queue of [`RING_ENTRIES`] entries, whose connection leads back to its
+//! It runs on a managed send queue of [`RING_DEPTH`] entries, whose connection leads back to its
 //! own memory. The ring is recycled for ever, and each lap runs one *page* of the program: the last
 //! request of a page is a WRITE that copies another over the ring. A branch is a compare-and-swap
 //! on a request's header, which turns a NOOP into a WRITE or back. That WRITE replaces the rest of
@@ -42,9 +42,8 @@
 
 mod assemble;
 mod builder;
-mod counters;
+pub mod counters;
 mod group;
-pub mod host;
 mod image;
 pub mod language;
 mod listing;
@@ -52,13 +51,15 @@ mod place;
 mod request;
 
 pub use assemble::Program;
-pub use builder::{Builder, Condition, Label, Loop, MAX_COPY, MAX_DATA, MAX_REQUESTS, TooLarge};
-pub use image::{Bindings, Image, Keys};
+pub use builder::{
+    Builder, Condition, Label, Loop, MAX_COPY, MAX_DATA, MAX_WORK_REQUESTS, TooLarge,
+};
+pub use image::{Bindings, Image, Keys, keepalive_header};
 pub use place::{Place, Segment, Value, Word};
 
 /// The entries in the ring on which a program runs.
-pub const RING_ENTRIES: u32 = 16;
+pub const RING_DEPTH: u32 = 16;
 /// The bytes in one of them.
-pub const ENTRY_SIZE: u32 = 256;
+pub const WQE_SIZE: u32 = 256;
 /// The elements that a send queue must be created with, to have entries of that size.
-pub const ENTRY_ELEMENTS: u32 = 14;
+pub const RING_MAX_SEND_SGE: u32 = 14;

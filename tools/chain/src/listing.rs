@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use ferrule_hw::cqe::Opcode;
 use ferrule_hw::extended::{Side, field};
 
-use crate::ENTRY_SIZE;
+use crate::WQE_SIZE;
 use crate::assemble::Program;
 use crate::place::{Area, Place, Segment};
 use crate::request::{Header, Request, Step};
@@ -38,7 +38,7 @@ fn list(places: &[Place]) -> String {
 
 impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let entry = u64::from(ENTRY_SIZE);
+        let entry = u64::from(WQE_SIZE);
         match self.area {
             _ if self.base.is_some() => write!(f, "{}+?", name(self.segment())),
             Area::Segment(Segment::Ring) | Area::Entry(_) => {

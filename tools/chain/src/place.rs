@@ -46,6 +46,13 @@ pub(crate) enum Area {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Word(pub(crate) u64);
 
+impl Word {
+    /// Returns the variable's offset in [`Segment::Data`].
+    pub const fn offset(self) -> u64 {
+        self.0
+    }
+}
+
 /// Some bytes. As a number they are little-endian and unsigned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {

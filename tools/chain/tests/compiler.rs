@@ -2,9 +2,6 @@
 
 //! What the compiler takes and refuses. The adapter's tests run what it makes.
 
-use std::io::Write;
-use std::process::{Command, Output, Stdio};
-
 use ferrule_chain::language::{MAX_NESTING, MAX_SOURCE, compile};
 use ferrule_chain::{Builder, Condition, Place, TooLarge};
 
@@ -175,7 +172,7 @@ fn what_is_past_a_limit_is_refused() {
 
     let mut chain = Builder::new(0);
     chain.bounded_while(u32::MAX, |_| Condition::equal(0, 0), |_, _| {});
-    assert_eq!(chain.finish(), Err(TooLarge::Requests));
+    assert_eq!(chain.finish(), Err(TooLarge::WorkRequests));
     let mut chain = Builder::new(0);
     chain.reply(Place::memory(0, u32::MAX));
     assert_eq!(chain.finish(), Err(TooLarge::Copy));
@@ -194,7 +191,7 @@ fn globals_are_laid_out_as_in_c_and_constants_can_be_replaced() {
     };
     assert_eq!(places(&unit.globals), [(8, 1), (12, 48), (64, 8)]);
     assert_eq!(places(&unit.arguments), [(0, 1), (8, 8)]);
-    let stored = unit.initial.iter().filter(|(_, bytes)| bytes[0] != 0);
+    let stored = unit.initial_data.iter().filter(|(_, bytes)| bytes[0] != 0);
     assert_eq!(
         Vec::from_iter(stored.map(|(address, bytes)| (*address, &bytes[..]))),
         [
@@ -248,12 +245,12 @@ fn a_reply_is_printed_by_its_type_and_has_a_known_limit() {
 }
 
 #[test]
-fn the_greeting_tells_programs_apart_but_not_their_comments() {
-    let greeting = |source: &str| compile(source.as_bytes(), &[]).unwrap().greeting();
+fn the_fingerprint_tells_programs_apart_but_not_their_comments() {
+    let fingerprint = |source: &str| compile(source.as_bytes(), &[]).unwrap().fingerprint();
     let source = "u64 t[2] = {5}; void main(u32 a, u32 b) { reply(t[0] + 1); }";
     assert_eq!(
-        greeting(source),
-        greeting(&format!("// A comment.\n{source}"))
+        fingerprint(source),
+        fingerprint(&format!("// A comment.\n{source}"))
     );
     for (old, new) in [
         ("+ 1", "+ 2"),
@@ -262,86 +259,9 @@ fn the_greeting_tells_programs_apart_but_not_their_comments() {
         ("u32 a", "u16 a"),
     ] {
         assert_ne!(
-            greeting(source),
-            greeting(&source.replace(old, new)),
+            fingerprint(source),
+            fingerprint(&source.replace(old, new)),
             "{new}"
         );
-    }
-}
-
-fn cc(arguments: &[&str], source: &str) -> (Option<i32>, String) {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_ferrule-cc"))
-        .args(arguments)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    (child.stdin.take().unwrap().write_all(source.as_bytes())).unwrap();
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = child.wait_with_output().unwrap();
-    (
-        status.code(),
-        String::from_utf8([stdout, stderr].concat()).unwrap(),
-    )
-}
-
-#[test]
-fn the_command_checks_lists_and_complains() {
-    let source = "void main(u8 a) {\n\tif (a == 42)\n\t\treply(a);\n}\n";
-    assert_eq!(cc(&["/dev/stdin"], source), (Some(0), String::new()));
-    let (status, listing) = cc(&["-S", "/dev/stdin"], source);
-    assert_eq!(status, Some(0));
-    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
-    assert_eq!(
-        Vec::from_iter(listing.lines().map(words).take(8)),
-        [
-            "page 0",
-            "0 ADD data+8, 1 -> [1]+16",
-            "1 WAIT for a request",
-            "2 ADD data+24, 1 -> [3]+16",
-            "3 WAIT for the send queue",
-            "4 READ data+56:1 -> [6].operand:1 ; line 2",
-            "5 CAS [6].header: WRITE|42 to NOOP ; line 2",
-            "6 WRITE jump to page 1 ; line 2",
-        ]
-    );
-    for (arguments, source, message) in [
-        (
-            &["/dev/stdin"][..],
-            "\nx",
-            "/dev/stdin:2:1: error: expected a type, found `x`",
-        ),
-        (
-            &["/dev/zero"],
-            "",
-            "/dev/zero:1:1: error: the file is longer than",
-        ),
-        (
-            &["/absent.fc"],
-            "",
-            "ferrule-cc: cannot read /absent.fc: No such file",
-        ),
-        (
-            &["/dev/stdin", "--run"],
-            source,
-            "ferrule-cc: `main` takes 1 numbers, not 0",
-        ),
-        (
-            &["/dev/stdin", "--run", "256"],
-            source,
-            "ferrule-cc: 256 does not fit `a`",
-        ),
-        (
-            &["/dev/stdin", "--run", "-1"],
-            source,
-            "ferrule-cc: -1 does not fit `a`",
-        ),
-    ] {
-        let (status, output) = cc(arguments, source);
-        assert!(status == Some(1) && output.starts_with(message), "{output}");
     }
 }

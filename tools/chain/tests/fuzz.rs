@@ -13,13 +13,13 @@ const WORDS: &str = "a b c p t g N q x y n v 0 1 7 0xffffffffffffffff 0x40000000
 
 fn check(source: &[u8]) {
     match compile(source, &[]) {
-        Ok(unit) if unit.program.requests() < 2000 => {
+        Ok(unit) if unit.program.work_requests() < 2000 => {
             let (image, listing) = (
                 unit.program.link(&Bindings::default()),
                 unit.program.to_string(),
             );
             assert_eq!(8 * image.code.len(), unit.program.code_size());
-            assert!(listing.lines().count() > unit.program.requests());
+            assert!(listing.lines().count() > unit.program.work_requests());
         }
         Ok(_) => {}
         Err(error) => assert!(error.position.line as usize <= source.len() + 1),

@@ -5,7 +5,7 @@
 use std::io;
 use std::net::ToSocketAddrs;
 
-use ferrule_chain::host;
+use ferrule_chain_host as host;
 
 use crate::clock::{self, Estimate};
 use crate::item::{Item, Key, LABEL};

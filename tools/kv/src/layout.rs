@@ -5,8 +5,8 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use ferrule_chain::host::Service;
 use ferrule_chain::{Program, language};
+use ferrule_chain_host::Service;
 use ferrule_verbs::Memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

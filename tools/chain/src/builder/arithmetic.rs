@@ -83,7 +83,7 @@ impl Builder {
     }
 
     /// Returns `value` with its top bit flipped, which puts signed numbers in unsigned order.
-    pub fn biased(&mut self, value: impl Into<Value>) -> Value {
+    pub fn flip_sign_bit(&mut self, value: impl Into<Value>) -> Value {
         const SIGN: u64 = 1 << 63;
         match value.into() {
             Value::Constant(value) => Value::Constant(value ^ SIGN),

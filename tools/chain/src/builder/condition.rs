@@ -128,7 +128,7 @@ impl Builder {
             Relation::Equal => builder.branch_on_equal(left, right, holds, target),
             Relation::Less => builder.branch_on_less(left, right, holds, target),
             Relation::SignedLess => {
-                let (left, right) = (builder.biased(left), builder.biased(right));
+                let (left, right) = (builder.flip_sign_bit(left), builder.flip_sign_bit(right));
                 builder.branch_on_less(left, right, holds, target);
             }
         });
@@ -168,7 +168,7 @@ impl Builder {
                 let (left, right) = (self.widened(left, size), self.widened(right, size));
                 let differ = if equal { self.label() } else { target };
                 let mut start = 0;
-                while start < size && self.check().is_ok() {
+                while start < size && self.check_limits().is_ok() {
                     let chunk = CHUNK.min(size - start);
                     let [left, right] = [left, right].map(|side| side.part(start.into(), chunk));
                     start += chunk;

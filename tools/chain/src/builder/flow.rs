@@ -78,7 +78,7 @@ impl Builder {
         for _ in 0..rounds {
             // Even a round with no request must use up the limit.
             self.requests += 1;
-            if self.check().is_err() {
+            if self.check_limits().is_err() {
                 break;
             }
             let next_round = self.label();

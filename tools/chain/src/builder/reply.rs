@@ -7,7 +7,7 @@ use ferrule_hw::extended::Side;
 use super::{Builder, Condition, MAX_COPY};
 use crate::counters;
 use crate::group::{element, padded};
-use crate::image::reply_head;
+use crate::image::reply_header;
 use crate::place::{Area, Place, Segment, Value};
 use crate::request::Request;
 
@@ -75,7 +75,7 @@ impl Builder {
         // The whole WQE is written, because a keepalive may have used it since the last reply.
         self.emit(|group| {
             let mut parts =
-                Vec::from(reply_head(ranges.len()).map(|word| Value::from(word).place()));
+                Vec::from(reply_header(ranges.len()).map(|word| Value::from(word).place()));
             parts.push(Place::new(Area::Zeros, 0, 16));
             for (index, (start, length)) in ranges.into_iter().enumerate() {
                 let address = match start.base {

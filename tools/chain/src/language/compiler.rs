@@ -172,7 +172,9 @@ impl Compiler {
 
     /// Fails if the program has become too large.
     pub(super) fn check(&self, at: Position) -> Result {
-        self.builder.check().map_err(|limit| Error::new(at, limit))
+        self.builder
+            .check_limits()
+            .map_err(|limit| Error::new(at, limit))
     }
 }
 
@@ -186,7 +188,7 @@ pub(super) fn compile(file: &File, constants: &[(&str, u64)]) -> Result<Unit> {
     };
     let mut given: HashMap<_, _> = constants.iter().copied().collect();
     let mut memory = Record::starting_at(FIRST_ADDRESS);
-    let (mut globals, mut initial) = (Vec::new(), Vec::new());
+    let (mut globals, mut initial_data) = (Vec::new(), Vec::new());
     for definition in &file.definitions {
         match definition {
             Definition::Constant(name, value) => {
@@ -202,7 +204,7 @@ pub(super) fn compile(file: &File, constants: &[(&str, u64)]) -> Result<Unit> {
                 let variable = compiler.variable(start, symbol.offset, kind.clone(), at)?;
                 compiler.declare(&item.name, variable)?;
                 if let Some(value) = value {
-                    initial.extend(compiler.contents(value, (symbol.offset, &kind))?);
+                    initial_data.extend(compiler.contents(value, (symbol.offset, &kind))?);
                 }
                 globals.push(symbol);
             }
@@ -220,7 +222,7 @@ pub(super) fn compile(file: &File, constants: &[(&str, u64)]) -> Result<Unit> {
         arguments,
         globals,
         memory_size: memory.layout().size,
-        initial,
+        initial_data,
         replies: Replies {
             structs: compiler.structs,
             statements: compiler.replies,

@@ -87,7 +87,7 @@ impl Compiler {
             Value::Constant(offset) => return start.part(offset, start.size()),
             Value::Place(place) => place.as_word().unwrap_or_else(|| self.temporary(bytes)),
         };
-        self.builder.displace(start, word)
+        self.builder.offset_by(start, word)
     }
 
     pub(super) fn integer(&mut self, expression: &Expression) -> Result<Operand> {

@@ -50,18 +50,18 @@ pub struct Unit {
     /// The bytes of memory that those take.
     pub memory_size: u64,
     /// What its initialisers store in the memory, by address. The rest is to be zeros.
-    pub initial: Vec<(u64, Vec<u8>)>,
+    pub initial_data: Vec<(u64, Vec<u8>)>,
     /// What it can reply.
     pub replies: Replies,
 }
 
 impl Unit {
-    /// The start of every [greeting](Self::greeting).
+    /// The start of every [fingerprint](Self::fingerprint).
     pub const SIGNATURE: [u8; 8] = *b"FERRUCC1";
 
     /// What `ferrule-cc --serve` tells its clients, and `--at` expects: the signature, and a hash
     /// of the work requests, the arguments and the initial memory. Comments and names do not count.
-    pub fn greeting(&self) -> Vec<u8> {
+    pub fn fingerprint(&self) -> Vec<u8> {
         let mut words = self.program.link(&Bindings::default()).code;
         words.extend([self.memory_size, self.arguments.len() as u64]);
         words.extend(
@@ -73,7 +73,7 @@ impl Unit {
         words
             .iter()
             .for_each(|word| hash.update(&word.to_le_bytes()));
-        for (address, bytes) in &self.initial {
+        for (address, bytes) in &self.initial_data {
             hash.update(&address.to_le_bytes());
             hash.update(bytes);
         }

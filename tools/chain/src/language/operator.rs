@@ -170,7 +170,7 @@ impl Compiler {
         let word = self.temporary(&left);
         let value = match bias {
             0 => right.value(),
-            _ => self.builder.biased(right.value()),
+            _ => self.builder.flip_sign_bit(right.value()),
         };
         self.builder.add(word, bias);
         match operator {

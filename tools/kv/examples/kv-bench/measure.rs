@@ -6,7 +6,7 @@ use std::io::{Read, Result, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use ferrule_chain::host;
+use ferrule_chain_host as host;
 use ferrule_kv::{Client, Key, item, text};
 use zerocopy::IntoBytes;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use ferrule_chain::host::Server;
+use ferrule_chain_host::Server;
 use ferrule_kv::text::{self, Cache};
 use ferrule_kv::{Layout, Store};
 use ferrule_verbs::Memory;

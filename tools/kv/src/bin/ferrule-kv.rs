@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use clap::{Parser, value_parser};
-use ferrule_chain::host::Server;
+use ferrule_chain_host::Server;
 use ferrule_kv::text::Cache;
 use ferrule_kv::{Clock, Layout, Store};
 use ferrule_verbs::{Memory, require_memory};

@@ -112,13 +112,13 @@ impl<'g> Machine<'g> {
                 std::mem::replace(&mut access, EVERYTHING),
             );
             Keys {
-                local: key,
-                remote: key,
+                lkey: key,
+                rkey: key,
             }
         });
         let image = program.link(&Bindings {
             keys,
-            connection: connection.qpn,
+            client_qp: connection.qpn,
             send_cq: send_cq.cqn,
             recv_cq: cq.cqn,
         });
@@ -126,7 +126,7 @@ impl<'g> Machine<'g> {
             (segments[0].0, &image.code[..]),
             (segments[1].0, &image.data),
             (segments[3].0, &image.ring),
-            (connection.receive_area.start, &image.receive),
+            (connection.receive_area.start, &image.recv_wqe),
         ] {
             host.store(start, words);
         }
@@ -146,7 +146,7 @@ impl<'g> Machine<'g> {
         let unit = language::compile(source.as_bytes(), &[]);
         let unit = unit.unwrap_or_else(|error| panic!("{error}\n{source}"));
         let machine = Self::load(guests, &unit.program, unit.memory_size);
-        for (address, bytes) in &unit.initial {
+        for (address, bytes) in &unit.initial_data {
             machine.write(*address, bytes);
         }
         (machine, unit)

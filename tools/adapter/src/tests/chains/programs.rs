@@ -186,7 +186,7 @@ fn the_bytes_that_a_short_request_lacks_are_zero() {
 fn a_reply_can_have_any_part_of_the_request() {
     let mut chain = Builder::new(32);
     let [offset, length] = [0, 8].map(|at| chain.request().part(at, 8).as_word().unwrap());
-    let start = chain.displace(chain.request().part(16, 0), offset);
+    let start = chain.offset_by(chain.request().part(16, 0), offset);
     chain.reply_bytes(start, length);
     let guests = guests();
     let machine = Machine::load(&guests, &chain.finish().unwrap(), 8);

@@ -9,11 +9,11 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrule_chain::Program;
 use ferrule_verbs::{Device, Domain, Event, EventChannel, Id, Memory, Token, wait_for};
 
-use super::instance::{Instance, Platform};
-use super::keepalive::Keepalive;
-use crate::Program;
+use crate::instance::{Instance, Platform};
+use crate::keepalive::Keepalive;
 
 /// The time between two rounds of keepalives to the idle clients.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);

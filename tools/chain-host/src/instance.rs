@@ -10,30 +10,30 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrule_chain::{Bindings, Keys, Program, RING_DEPTH, RING_MAX_SEND_SGE};
 use ferrule_hw::{Cqn, Key, Qpn};
 use ferrule_verbs::{
     Access, Capacity, CompletionChannel, Control, Cq, Domain, Event, EventChannel, Id, Managed,
     Memory, Qp, Region, Request, Side, Token, Window,
 };
 
-use super::keepalive::{Keepalive, MIRROR_DEPTH};
-use crate::{Bindings, ENTRY_ELEMENTS, Keys, Program, RING_ENTRIES};
+use crate::keepalive::{Keepalive, MIRROR_DEPTH};
 
 /// How long the adapter may take over a work request that needs no peer.
-pub(super) const ADAPTER_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const ADAPTER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the instances on one device share.
-pub(super) struct Platform {
-    pub(super) domain: Arc<Domain>,
+pub(crate) struct Platform {
+    pub(crate) domain: Arc<Domain>,
     /// It has an event for each instance that fails.
-    pub(super) failures: Arc<CompletionChannel>,
+    pub(crate) failures: Arc<CompletionChannel>,
     memory: Region,
     /// The channel of the mirrors' CQs. The host waits for one of them at a time.
     mirror_events: Arc<CompletionChannel>,
 }
 
 impl Platform {
-    pub(super) fn new(domain: Arc<Domain>, memory: Memory) -> io::Result<Self> {
+    pub(crate) fn new(domain: Arc<Domain>, memory: Memory) -> io::Result<Self> {
         let device = domain.device();
         let hint = |error: io::Error| {
             let advice = "the memory is pinned, so it must fit `ulimit -l`";
@@ -48,12 +48,12 @@ impl Platform {
     }
 }
 
-pub(super) struct Instance {
+pub(crate) struct Instance {
     _loopback: [Id; 2],
     _windows: Vec<Window>,
     _regions: [Region; 2],
     recv_cq: Arc<Cq>,
-    pub(super) keepalive: Keepalive,
+    pub(crate) keepalive: Keepalive,
 }
 
 /// Connects two queue pairs of the device that has `address`.
@@ -87,7 +87,7 @@ fn store(memory: &Memory, words: &[u64]) -> io::Result<()> {
 
 impl Instance {
     /// Starts `program`, and accepts the `client` that it is to serve.
-    pub(super) fn start(
+    pub(crate) fn start(
         platform: &Platform,
         program: &Program,
         client: &mut Id,
@@ -104,7 +104,7 @@ impl Instance {
         };
         let connection =
             Qp::managed_with_cqs(domain, &send_cq, &recv_cq, capacity(1, 1, 2), Managed::Both)?;
-        let ring = capacity(RING_ENTRIES, 0, ENTRY_ELEMENTS);
+        let ring = capacity(RING_DEPTH, 0, RING_MAX_SEND_SGE);
         // None of its requests is signaled, so it adds to the CQ only when it fails.
         let worker = Qp::managed(domain, &recv_cq, ring, Managed::Send)?;
         let mirror = Qp::new(domain, &mirror_cq, capacity(MIRROR_DEPTH, 0, 1))?;
@@ -116,14 +116,14 @@ impl Instance {
         let ring = Region::new(domain, worker.ring(Side::Send)?, Access::Write)?;
         let reply = Region::new(domain, connection.ring(Side::Send)?, Access::Write)?;
         let mut bindings = Bindings {
-            connection: Qpn(connection.number()),
+            client_qp: Qpn(connection.number()),
             send_cq: Cqn(send_cq.number()?),
             recv_cq: Cqn(recv_cq.number()?),
             ..Bindings::default()
         };
         let mut windows = Vec::new();
         let [code_keys, others @ ..] = &mut bindings.keys;
-        code_keys.local = Key(code.local_key());
+        code_keys.lkey = Key(code.local_key());
         for (keys, region) in others
             .iter_mut()
             .zip([&data, &platform.memory, &ring, &reply])
@@ -131,8 +131,8 @@ impl Instance {
             let window = Window::new(domain)?;
             mirror.post(Request::Bind(&window, region), false)?;
             *keys = Keys {
-                local: Key(region.local_key()),
-                remote: Key(window.key()),
+                lkey: Key(region.local_key()),
+                rkey: Key(window.key()),
             };
             windows.push(window);
         }
@@ -141,7 +141,7 @@ impl Instance {
         store(code.memory(), &image.code)?;
         store(data.memory(), &image.data)?;
         store(ring.memory(), &image.ring)?;
-        store(&connection.ring(Side::Receive)?, &image.receive)?;
+        store(&connection.ring(Side::Receive)?, &image.recv_wqe)?;
         send_cq.arm(true)?;
         recv_cq.arm(true)?;
         mirror.control(Control::Enable(&connection, Side::Receive, 1), false)?;
@@ -167,7 +167,7 @@ impl Instance {
     }
 
     /// Whether `cq`, from an event of [`Platform::failures`], is one of its CQs.
-    pub(super) fn owns(&self, cq: Token) -> bool {
+    pub(crate) fn owns(&self, cq: Token) -> bool {
         [self.recv_cq.token(), self.keepalive.send_cq.token()].contains(&cq)
     }
 }

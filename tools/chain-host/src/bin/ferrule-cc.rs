@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use std::thread;
 
 use clap::Parser;
-use ferrule_chain::host::{Client, Server, Service};
 use ferrule_chain::language::{self, MAX_SOURCE, Unit};
+use ferrule_chain_host::{Client, Server, Service};
 use ferrule_verbs::{Memory, require_memory};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -86,13 +86,13 @@ fn listen(unit: &Unit, address: SocketAddr) -> Result<Server> {
     require_memory(unit.memory_size)
         .map_err(|error| format!("the global variables do not fit in memory: {error}"))?;
     let memory = Memory::new(unit.memory_size.try_into()?)?;
-    for (offset, bytes) in &unit.initial {
+    for (offset, bytes) in &unit.initial_data {
         memory.write((*offset).try_into()?, bytes)?;
     }
     let service = Service {
         program: unit.program.clone(),
         memory,
-        greeting: unit.greeting(),
+        greeting: unit.fingerprint(),
         clients: CLIENTS,
     };
     Ok(Server::bind(address, service)?)
@@ -171,7 +171,7 @@ fn call(unit: &Unit, numbers: &[(String, u64)], at: Option<&str>) -> Result {
     if !client.greeting().starts_with(&Unit::SIGNATURE) {
         return Err(format!("the server at {address} is not `ferrule-cc --serve`").into());
     }
-    if !client.greeting().starts_with(&unit.greeting()) {
+    if !client.greeting().starts_with(&unit.fingerprint()) {
         let advice = "both ends need the same source, -D options and version of ferrule-cc";
         return Err(format!("the server at {address} runs another program; {advice}").into());
     }

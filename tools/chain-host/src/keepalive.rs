@@ -6,52 +6,51 @@
 //! rebooted. The host therefore sends a zero-length RDMA WRITE, which a live adapter acknowledges
 //! without telling the client. Otherwise it completes in error, and the connection is dropped.
 //!
-//! The WRITE shares the connection's one send WQE with the replies; see [`crate::counters`].
+//! The WRITE shares the connection's one send WQE with the replies; see [`ferrule_chain::counters`].
 
 use std::io;
 use std::sync::Arc;
 
+use ferrule_chain::counters::{KEEPALIVE_ACKNOWLEDGED, KEEPALIVE_TICKET, SEND_ENABLE, SEND_TICKET};
+use ferrule_chain::{Word, keepalive_header};
 use ferrule_verbs::{Control, Cq, Element, Qp, Region, Side};
 
-use super::instance::ADAPTER_TIMEOUT;
-use crate::Word;
-use crate::counters::{KEEPALIVE_ACKNOWLEDGED, KEEPALIVE_TICKET, SEND_ENABLE, SEND_TICKET};
-use crate::image::keepalive_head;
+use crate::instance::ADAPTER_TIMEOUT;
 
 /// The work requests that one keepalive posts to the mirror's send queue, and some to spare.
-pub(super) const MIRROR_DEPTH: u32 = 16;
+pub(crate) const MIRROR_DEPTH: u32 = 16;
 
 /// Sends the keepalives of one connection.
-pub(super) struct Keepalive {
-    pub(super) connection: Arc<Qp>,
-    pub(super) send_cq: Arc<Cq>,
+pub(crate) struct Keepalive {
+    pub(crate) connection: Arc<Qp>,
+    pub(crate) send_cq: Arc<Cq>,
     /// The QP that runs the host's WAITs and ENABLEs, and its CQ.
-    pub(super) mirror: Arc<Qp>,
-    pub(super) mirror_cq: Arc<Cq>,
+    pub(crate) mirror: Arc<Qp>,
+    pub(crate) mirror_cq: Arc<Cq>,
     /// The connection's data segment.
-    pub(super) data: Region,
+    pub(crate) data: Region,
     /// The connection's send WQE.
-    pub(super) wqe: Region,
+    pub(crate) wqe: Region,
     /// The send CQ's count once the last keepalive has completed.
-    pub(super) awaited: u64,
+    pub(crate) awaited: u64,
     /// The ticket counter when the host last looked.
-    pub(super) last_ticket: u64,
+    pub(crate) last_ticket: u64,
 }
 
 impl Keepalive {
     fn read(&self, word: Word) -> io::Result<u64> {
         self.data
             .memory()
-            .load(word.0.try_into().map_err(io::Error::other)?)
+            .load(word.offset().try_into().map_err(io::Error::other)?)
     }
 
     /// Whether a keepalive has been posted and not yet acknowledged.
-    pub(super) fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         (self.read(KEEPALIVE_ACKNOWLEDGED)).is_ok_and(|count| count < self.awaited)
     }
 
     /// Sends a keepalive, unless a request has come since the last look.
-    pub(super) fn send_if_idle(&mut self) -> io::Result<()> {
+    pub(crate) fn send_if_idle(&mut self) -> io::Result<()> {
         let ticket = self.read(SEND_TICKET)?;
         match std::mem::replace(&mut self.last_ticket, ticket) == ticket {
             true => self.send(),
@@ -60,11 +59,11 @@ impl Keepalive {
     }
 
     /// Sends a keepalive, unless one is pending or a request arrives at this very moment.
-    pub(super) fn send(&mut self) -> io::Result<()> {
+    pub(crate) fn send(&mut self) -> io::Result<()> {
         if self.is_pending() {
             return Ok(());
         }
-        let data = |word: Word| self.data.element(word.0, 8);
+        let data = |word: Word| self.data.element(word.offset(), 8);
         let max = |word, value| Control::Max(word, value, Element::default());
 
         // The counter only grows, so this MAX is a compare-and-swap that takes the ticket.
@@ -78,7 +77,7 @@ impl Keepalive {
 
         // The adapter does the rest, so that a request which comes now does not wait for this CPU.
         let mut requests = vec![Control::Wait(&self.send_cq, ticket)];
-        for (offset, value) in [0, 8].into_iter().zip(keepalive_head()) {
+        for (offset, value) in [0, 8].into_iter().zip(keepalive_header()) {
             // A MIN with zero and then a MAX store a word.
             let word = self.wqe.element(offset, 8);
             requests.extend([Control::Min(word, 0, Element::default()), max(word, value)]);

@@ -22,7 +22,7 @@ const STALE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause between two of those attempts.
 const STALE_PAUSE: Duration = Duration::from_millis(10);
 
-/// A connection to a [`Server`](super::Server), with one request under way at a time.
+/// A connection to a [`Server`](crate::Server), with one request under way at a time.
 pub struct Client {
     _id: Id,
     events: Arc<EventChannel>,

@@ -5,6 +5,8 @@
 //! A [`Server`] loads a copy of the program for each connection. It takes no part in the requests,
 //! and only checks from time to time that an idle client is still there.
 
+#![forbid(unsafe_code)]
+
 mod client;
 mod instance;
 mod keepalive;
