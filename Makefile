@@ -89,7 +89,7 @@ test-release:
 
 DURATION := 600
 fuzz:
-	@$(LAB) exec --with libfuzzer-19-dev -- tools/fuzz/run '$(DURATION)' '$(TARGET)' '$(INPUT)'
+	@$(LAB) exec --with g++ -- tools/fuzz/run '$(DURATION)' '$(TARGET)' '$(INPUT)'
 
 lint:
 	@$(LAB) exec --with mypy --with python3-pip -- tools/lab/scripts/lint

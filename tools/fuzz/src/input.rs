@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A fuzzer's bytes, read as decisions.
+//! Turns a fuzzer's bytes into the decisions of a target.
 
 use arbitrary::{Arbitrary, Unstructured};
 
-/// What is left of an input. Once it is empty, every decision is zero or the first choice.
+/// The unread part of a fuzzer's input. Once it is empty, every decision is zero or the first
+/// choice.
 pub struct Input<'a>(Unstructured<'a>);
 
 impl<'a> Input<'a> {
@@ -18,28 +19,28 @@ impl<'a> Input<'a> {
         self.0.is_empty()
     }
 
-    /// Takes any value of a type.
+    /// Returns an arbitrary value of type `T`.
     pub fn any<T: Arbitrary<'a> + Default>(&mut self) -> T {
         self.0.arbitrary().unwrap_or_default()
     }
 
-    /// Takes a number below `bound`, or zero if there is none.
+    /// Returns a number below `bound`, or 0 if `bound` is 0.
     pub fn below(&mut self, bound: usize) -> usize {
         let range = 0..=bound.saturating_sub(1);
         self.0.int_in_range(range).unwrap_or_default()
     }
 
-    /// Takes a decision that is true for about `percent` of random inputs.
+    /// Returns true for about `percent` percent of random inputs.
     pub fn chance(&mut self, percent: usize) -> bool {
         self.below(100) + percent >= 100
     }
 
-    /// Takes one of `choices`, which must not be empty.
+    /// Returns one of `choices`, which must not be empty.
     pub fn pick<'c, T>(&mut self, choices: &'c [T]) -> &'c T {
         &choices[self.below(choices.len())]
     }
 
-    /// Takes a word that is as often close to 0 or to the greatest as it is anything.
+    /// Returns a 64-bit word that is near 0, near `u64::MAX` or arbitrary, with equal probability.
     pub fn word(&mut self) -> u64 {
         match self.below(3) {
             0 => self.below(64) as u64,
@@ -48,19 +49,20 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Takes up to `most` bytes.
+    /// Returns the next bytes of the input, at most `most` of them.
     pub fn bytes(&mut self, most: usize) -> &'a [u8] {
         let count = self.below(most + 1).min(self.0.len());
         self.0.bytes(count).unwrap_or_default()
     }
 
-    /// Takes all bytes that are left.
+    /// Returns all the remaining bytes.
     pub fn rest(&mut self) -> &'a [u8] {
         self.0.bytes(self.0.len()).unwrap_or_default()
     }
 
-    /// Flips up to three bits of something valid, or now and then overwrites a stretch of it.
-    /// Random bytes would nearly always be refused at once.
+    /// Makes up to three changes to a valid message. Most flip a bit, and some overwrite up to 32
+    /// bytes. This reaches deeper than random bytes, which a parser would nearly always reject at
+    /// once.
     pub fn damage(&mut self, bytes: &mut [u8]) {
         for _ in 0..self.below(4).min(bytes.len()) {
             let start = self.below(bytes.len());
@@ -74,7 +76,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Does the same to little-endian words.
+    /// Applies [`Self::damage`] to the little-endian bytes of `words`.
     pub fn damage_words(&mut self, words: &mut [u64]) {
         let mut bytes: Vec<_> = words.iter().map(|word| word.to_le_bytes()).collect();
         self.damage(bytes.as_flattened_mut());
