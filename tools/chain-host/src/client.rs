@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Calling a program. It takes only sends and receives, so any RDMA device will do.
+//! The client of a chain. It uses only SENDs and receives, so it works on any RDMA device.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,38 +9,38 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrule_verbs::{
-    Access, Capacity, Completion, CompletionChannel, Cq, Domain, Event, EventChannel, Id, Memory,
-    Qp, Region, Rejection, Request, wait_for,
+    Access, CmEvent, CmId, Completion, CompletionChannel, Cq, EventChannel, Memory, Mr, Pd, Qp,
+    QpCapacity, Rejection, SendWr, poll_readable,
 };
 
-/// The receives that are posted together, and the sends for each that is signaled.
+/// The number of receives that are posted at once. One SEND in this many is signaled.
 const BATCH: u16 = 256;
-/// How often a client that waits looks whether it has been disconnected.
+/// How often a client that is waiting for a reply checks whether it has been disconnected.
 const DISCONNECT_POLL: Duration = Duration::from_millis(50);
-/// How long it tries to connect while the server finds connections from before a reboot.
+/// How long a client retries connecting while the server rejects it for a stale connection.
 const STALE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The pause between two of those attempts.
+/// The pause after a rejection for a stale connection.
 const STALE_PAUSE: Duration = Duration::from_millis(10);
 
-/// A connection to a [`Server`](crate::Server), with one request under way at a time.
+/// A connection to a [`Server`](crate::Server), with one request outstanding at a time.
 pub struct Client {
-    _id: Id,
+    _id: CmId,
     events: Arc<EventChannel>,
     qp: Arc<Qp>,
     cq: Arc<Cq>,
-    request: Region,
-    reply: Region,
+    request: Mr,
+    reply: Mr,
     reply_size: u32,
-    greeting: Vec<u8>,
+    private_data: Vec<u8>,
     calls: u64,
-    /// Whether a call has had no reply, which could still come and pass for the next one's.
+    /// True if a call has had no reply. A late reply could be mistaken for that of the next call.
     broken: bool,
-    /// How long a call waits. It is 10 s at first.
+    /// How long a call waits for its reply. The default is 10 seconds.
     pub timeout: Duration,
 }
 
 impl Client {
-    /// Connects, with room for requests and replies of so many bytes.
+    /// Connects to `address`, with buffers of the given sizes in bytes for requests and replies.
     pub fn connect(address: SocketAddr, request_size: u32, reply_size: u32) -> io::Result<Self> {
         let start = Instant::now();
         let is_stale =
@@ -57,24 +57,23 @@ impl Client {
 
     fn attempt(address: SocketAddr, request_size: u32, reply_size: u32) -> io::Result<Self> {
         let events = EventChannel::new()?;
-        let mut id = Id::resolve(&events, address)?;
-        let domain = Domain::new(id.device()?)?;
-        let cq = Cq::new(&CompletionChannel::new(domain.device())?, 3 * BATCH)?;
-        let capacity = Capacity {
-            sends: 2 * u32::from(BATCH),
-            receives: BATCH.into(),
-            elements: 1,
+        let mut id = CmId::resolve(&events, address)?;
+        let pd = Pd::new(id.device()?)?;
+        let cq = Cq::new(&CompletionChannel::new(pd.device())?, 3 * BATCH)?;
+        let capacity = QpCapacity {
+            max_send_wr: 2 * u32::from(BATCH),
+            max_recv_wr: BATCH.into(),
+            max_send_sge: 1,
         };
-        let qp = Qp::new(&domain, &cq, capacity)?;
-        let buffer =
-            |size: u32, access| Region::new(&domain, Memory::new(size.max(1) as usize)?, access);
-        let request = buffer(request_size, Access::Read)?;
-        let reply = buffer(reply_size, Access::Receive)?;
+        let qp = Qp::new(&pd, &cq, capacity)?;
+        let buffer = |size: u32, access| Mr::new(&pd, Memory::new(size.max(1) as usize)?, access);
+        let request = buffer(request_size, Access::LocalRead)?;
+        let reply = buffer(reply_size, Access::LocalWrite)?;
         id.attach(&qp)?;
         id.connect()?;
-        let greeting = loop {
-            if let Event::Established(greeting) = events.progress()? {
-                break greeting;
+        let private_data = loop {
+            if let CmEvent::Established(private_data) = events.next_setup_event()? {
+                break private_data;
             }
         };
         Ok(Self {
@@ -85,22 +84,22 @@ impl Client {
             request,
             reply,
             reply_size,
-            greeting,
+            private_data,
             calls: 0,
             broken: false,
             timeout: Duration::from_secs(10),
         })
     }
 
-    /// The server's greeting, perhaps with zeros after it.
-    pub fn greeting(&self) -> &[u8] {
-        &self.greeting
+    /// Returns the private data with which the server accepted. It may be padded with zeros.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
     }
 
-    /// Sends `request`, and replaces the contents of `reply` by the answer.
+    /// Sends `request`, and replaces the contents of `reply` with the server's reply.
     ///
-    /// A reply that does not fit is an error of the kind [`io::ErrorKind::FileTooLarge`].
-    /// After an error, other than for a request that is too long, connect again.
+    /// If the reply does not fit its buffer, the error's kind is [`io::ErrorKind::FileTooLarge`].
+    /// Every error makes the connection unusable, except that for a request that is too long.
     pub fn call(&mut self, request: &[u8], reply: &mut Vec<u8>) -> io::Result<()> {
         if self.broken {
             return Err(io::ErrorKind::NotConnected.into());
@@ -114,9 +113,9 @@ impl Client {
         self.broken = true;
         let first = self.calls % u64::from(BATCH) == 0;
         if first {
-            (self.qp).receive(self.reply.element(0, self.reply_size), BATCH.into())?;
+            (self.qp).post_recv(self.reply.sge(0, self.reply_size), BATCH.into())?;
         }
-        (self.qp).post(Request::Send(self.request.element(0, length)), first)?;
+        (self.qp).post_send(SendWr::Send(self.request.sge(0, length)), first)?;
         self.calls += 1;
         reply.resize(self.await_reply()? as usize, 0);
         self.reply.memory().read(0, reply)?;
@@ -124,6 +123,7 @@ impl Client {
         Ok(())
     }
 
+    /// Waits for the receive completion, and returns the length of the reply.
     fn await_reply(&self) -> io::Result<u32> {
         let mut start = None;
         loop {
@@ -131,8 +131,8 @@ impl Client {
                 Ok(Completion::Received(length)) => return Ok(length),
                 Ok(Completion::Sent) => {}
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                    if wait_for([self.events.as_fd()], Some(Duration::ZERO))? == [true] {
-                        self.events.progress()?;
+                    if poll_readable([self.events.as_fd()], Some(Duration::ZERO))? == [true] {
+                        self.events.next_setup_event()?;
                     }
                     if start.get_or_insert_with(Instant::now).elapsed() + DISCONNECT_POLL
                         >= self.timeout

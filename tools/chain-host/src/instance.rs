@@ -2,82 +2,94 @@
 
 //! The copy of a program that serves one connection.
 //!
-//! Its requests reach its own memory through a connection to a second queue pair, the mirror. They
-//! use windows that the mirror has bound, so their keys are of no use to a client.
+//! An instance has three QPs. The *client QP* is connected to the client. The program runs on the
+//! send queue of the *ring QP*, which is connected in loopback to the *host QP*. The host QP is
+//! therefore the responder for the program's READs, WRITEs and atomics, and the host posts its own
+//! work requests there.
+//!
+//! The program's rkeys belong to type 2 MWs that are bound to the host QP, so a client cannot use
+//! them.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrule_chain::{Bindings, Keys, Program, RING_DEPTH, RING_MAX_SEND_SGE};
 use ferrule_hw::{Cqn, Key, Qpn};
 use ferrule_verbs::{
-    Access, Capacity, CompletionChannel, Control, Cq, Domain, Event, EventChannel, Id, Managed,
-    Memory, Qp, Region, Request, Side, Token, Window,
+    Access, CmEvent, CmId, CompletionChannel, ControlWr, Cq, EventChannel, Managed, Memory, Mr, Mw,
+    Pd, Qp, QpCapacity, SendWr, Side, Token,
 };
 
-use crate::keepalive::{Keepalive, MIRROR_DEPTH};
+use crate::ADAPTER_TIMEOUT;
+use crate::keepalive::{HOST_QP_DEPTH, Keepalive};
 
-/// How long the adapter may take over a work request that needs no peer.
-pub(crate) const ADAPTER_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// What the instances on one device share.
-pub(crate) struct Platform {
-    pub(crate) domain: Arc<Domain>,
-    /// It has an event for each instance that fails.
+/// The verbs objects that all instances of a server share.
+pub(crate) struct SharedResources {
+    pub(crate) pd: Arc<Pd>,
+    /// The channel of the instances' send and receive CQs. It gets an event when an instance fails.
     pub(crate) failures: Arc<CompletionChannel>,
-    memory: Region,
-    /// The channel of the mirrors' CQs. The host waits for one of them at a time.
-    mirror_events: Arc<CompletionChannel>,
+    /// The MR of the memory that all instances share.
+    memory: Mr,
+    /// The channel of the host QPs' CQs. The host waits on only one of those CQs at a time.
+    host_events: Arc<CompletionChannel>,
 }
 
-impl Platform {
-    pub(crate) fn new(domain: Arc<Domain>, memory: Memory) -> io::Result<Self> {
-        let device = domain.device();
-        let hint = |error: io::Error| {
+impl SharedResources {
+    pub(crate) fn new(pd: Arc<Pd>, memory: Memory) -> io::Result<Self> {
+        let device = pd.device();
+        let explain = |error: io::Error| {
             let advice = "the memory is pinned, so it must fit `ulimit -l`";
             io::Error::new(error.kind(), format!("{error}; {advice}"))
         };
         Ok(Self {
-            memory: Region::new(&domain, memory, Access::Write).map_err(hint)?,
+            memory: Mr::new(&pd, memory, Access::MwBind).map_err(explain)?,
             failures: CompletionChannel::new(device)?,
-            mirror_events: CompletionChannel::new(device)?,
-            domain,
+            host_events: CompletionChannel::new(device)?,
+            pd,
         })
     }
 }
 
+/// A running copy of a program. Dropping it destroys its QPs and so stops it.
 pub(crate) struct Instance {
-    _loopback: [Id; 2],
-    _windows: Vec<Window>,
-    _regions: [Region; 2],
+    _loopback: [CmId; 2],
+    _mws: Vec<Mw>,
+    _mrs: [Mr; 2],
     recv_cq: Arc<Cq>,
     pub(crate) keepalive: Keepalive,
 }
 
-/// Connects two queue pairs of the device that has `address`.
-fn join(mut address: SocketAddr, worker: &Arc<Qp>, mirror: &Arc<Qp>) -> io::Result<[Id; 2]> {
+/// Connects `ring_qp` and `host_qp` to each other, on the device that has `address`.
+fn connect_loopback(
+    mut address: SocketAddr,
+    ring_qp: &Arc<Qp>,
+    host_qp: &Arc<Qp>,
+) -> io::Result<[CmId; 2]> {
     let channel = EventChannel::new()?;
     address.set_port(0);
-    let listener = Id::listen(&channel, address)?;
-    let mut near = Id::resolve(&channel, listener.local_address()?)?;
-    near.attach(worker)?;
-    near.connect()?;
-    let mut far = loop {
-        // Whoever got this connection could edit the program.
-        match channel.progress()? {
-            Event::Request(far) if far.peer_address()? == near.local_address()? => break far,
+    let listener = CmId::listen(&channel, address)?;
+    let mut active = CmId::resolve(&channel, listener.local_address()?)?;
+    active.attach(ring_qp)?;
+    active.connect()?;
+    let mut passive = loop {
+        // Any other peer that got this connection could modify the program.
+        match channel.next_setup_event()? {
+            CmEvent::ConnectRequest(passive)
+                if passive.peer_address()? == active.local_address()? =>
+            {
+                break passive;
+            }
             _ => {}
         }
     };
     drop(listener);
-    far.attach(mirror)?;
-    far.accept(&[])?;
+    passive.attach(host_qp)?;
+    passive.accept(&[])?;
     for _ in 0..2 {
-        while !matches!(channel.progress()?, Event::Established(_)) {}
+        while !matches!(channel.next_setup_event()?, CmEvent::Established(_)) {}
     }
-    Ok([near, far])
+    Ok([active, passive])
 }
 
 fn store(memory: &Memory, words: &[u64]) -> io::Result<()> {
@@ -86,87 +98,88 @@ fn store(memory: &Memory, words: &[u64]) -> io::Result<()> {
 }
 
 impl Instance {
-    /// Starts `program`, and accepts the `client` that it is to serve.
+    /// Loads and starts `program`, and then accepts the connection request `client`.
     pub(crate) fn start(
-        platform: &Platform,
+        shared: &SharedResources,
         program: &Program,
-        client: &mut Id,
-        greeting: &[u8],
+        client: &mut CmId,
+        private_data: &[u8],
     ) -> io::Result<Self> {
-        let domain = &platform.domain;
-        let send_cq = Cq::counting(&platform.failures)?;
-        let recv_cq = Cq::counting(&platform.failures)?;
-        let mirror_cq = Cq::new(&platform.mirror_events, 64)?;
-        let capacity = |sends, receives, elements| Capacity {
-            sends,
-            receives,
-            elements,
+        let pd = &shared.pd;
+        let send_cq = Cq::counting(&shared.failures)?;
+        let recv_cq = Cq::counting(&shared.failures)?;
+        let host_cq = Cq::new(&shared.host_events, 64)?;
+        let capacity = |max_send_wr, max_recv_wr, max_send_sge| QpCapacity {
+            max_send_wr,
+            max_recv_wr,
+            max_send_sge,
         };
-        let connection =
-            Qp::managed_with_cqs(domain, &send_cq, &recv_cq, capacity(1, 1, 2), Managed::Both)?;
+        let client_qp =
+            Qp::managed_with_cqs(pd, &send_cq, &recv_cq, capacity(1, 1, 2), Managed::Both)?;
         let ring = capacity(RING_DEPTH, 0, RING_MAX_SEND_SGE);
-        // None of its requests is signaled, so it adds to the CQ only when it fails.
-        let worker = Qp::managed(domain, &recv_cq, ring, Managed::Send)?;
-        let mirror = Qp::new(domain, &mirror_cq, capacity(MIRROR_DEPTH, 0, 1))?;
-        client.attach(&connection)?;
-        let loopback = join(client.local_address()?, &worker, &mirror)?;
+        // No WQE in the ring is signaled, so the ring QP adds to `recv_cq` only when it fails.
+        let ring_qp = Qp::managed(pd, &recv_cq, ring, Managed::Send)?;
+        let host_qp = Qp::new(pd, &host_cq, capacity(HOST_QP_DEPTH, 0, 1))?;
+        client.attach(&client_qp)?;
+        let loopback = connect_loopback(client.local_address()?, &ring_qp, &host_qp)?;
 
-        let code = Region::new(domain, Memory::new(program.code_size())?, Access::Read)?;
-        let data = Region::new(domain, Memory::new(program.data_size())?, Access::Write)?;
-        let ring = Region::new(domain, worker.ring(Side::Send)?, Access::Write)?;
-        let reply = Region::new(domain, connection.ring(Side::Send)?, Access::Write)?;
+        let code = Mr::new(pd, Memory::new(program.code_size())?, Access::LocalRead)?;
+        let data = Mr::new(pd, Memory::new(program.data_size())?, Access::MwBind)?;
+        let ring = Mr::new(pd, ring_qp.ring(Side::Send)?, Access::MwBind)?;
+        let reply = Mr::new(pd, client_qp.ring(Side::Send)?, Access::MwBind)?;
         let mut bindings = Bindings {
-            client_qp: Qpn(connection.number()),
-            send_cq: Cqn(send_cq.number()?),
-            recv_cq: Cqn(recv_cq.number()?),
+            client_qp: Qpn(client_qp.qp_num()),
+            send_cq: Cqn(send_cq.cqn()?),
+            recv_cq: Cqn(recv_cq.cqn()?),
             ..Bindings::default()
         };
-        let mut windows = Vec::new();
+        let mut mws = Vec::new();
         let [code_keys, others @ ..] = &mut bindings.keys;
-        code_keys.lkey = Key(code.local_key());
-        for (keys, region) in others
+        code_keys.lkey = Key(code.lkey());
+        for (keys, mr) in others
             .iter_mut()
-            .zip([&data, &platform.memory, &ring, &reply])
+            .zip([&data, &shared.memory, &ring, &reply])
         {
-            let window = Window::new(domain)?;
-            mirror.post(Request::Bind(&window, region), false)?;
+            let mw = Mw::new(pd)?;
+            host_qp.post_send(SendWr::BindMw(&mw, mr), false)?;
             *keys = Keys {
-                lkey: Key(region.local_key()),
-                rkey: Key(window.key()),
+                lkey: Key(mr.lkey()),
+                rkey: Key(mw.rkey()),
             };
-            windows.push(window);
+            mws.push(mw);
         }
 
         let image = program.link(&bindings);
         store(code.memory(), &image.code)?;
         store(data.memory(), &image.data)?;
         store(ring.memory(), &image.ring)?;
-        store(&connection.ring(Side::Receive)?, &image.recv_wqe)?;
-        send_cq.arm(true)?;
-        recv_cq.arm(true)?;
-        mirror.control(Control::Enable(&connection, Side::Receive, 1), false)?;
-        mirror.control(Control::Enable(&worker, Side::Send, u64::MAX), true)?;
-        mirror_cq.wait(ADAPTER_TIMEOUT)?;
-        client.accept(greeting)?;
+        store(&client_qp.ring(Side::Receive)?, &image.recv_wqe)?;
+        send_cq.req_notify(true)?;
+        recv_cq.req_notify(true)?;
+        host_qp.post_control(ControlWr::Enable(&client_qp, Side::Receive, 1), false)?;
+        host_qp.post_control(ControlWr::Enable(&ring_qp, Side::Send, u64::MAX), true)?;
+        host_cq.wait(ADAPTER_TIMEOUT)?;
+        client.accept(private_data)?;
         Ok(Self {
             _loopback: loopback,
-            _windows: windows,
-            _regions: [code, ring],
+            _mws: mws,
+            _mrs: [code, ring],
             recv_cq,
             keepalive: Keepalive {
-                connection,
+                client_qp,
                 send_cq,
-                mirror,
-                mirror_cq,
+                host_qp,
+                host_cq,
                 data,
                 wqe: reply,
-                awaited: 0,
-                last_ticket: 0,
+                expected_completions: 0,
+                last_sequence: 0,
             },
         })
     }
 
-    /// Whether `cq`, from an event of [`Platform::failures`], is one of its CQs.
+    /// Returns whether `cq`, from an event on [`SharedResources::failures`], belongs to this
+    /// instance.
     pub(crate) fn owns(&self, cq: Token) -> bool {
         [self.recv_cq.token(), self.keepalive.send_cq.token()].contains(&cq)
     }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Running a program on an adapter, and calling it.
+//! Runs the chains of [`ferrule_chain`] on an adapter through verbs, and calls them.
 //!
-//! A [`Server`] loads a copy of the program for each connection. It takes no part in the requests,
-//! and only checks from time to time that an idle client is still there.
+//! A [`Server`] loads a copy of the program for each connection. The adapter then answers a
+//! [`Client`]'s requests alone, and the server only checks periodically that idle clients are
+//! alive.
 
 #![forbid(unsafe_code)]
 
@@ -12,5 +13,10 @@ mod instance;
 mod keepalive;
 mod server;
 
+use std::time::Duration;
+
 pub use client::Client;
 pub use server::{Server, Service};
+
+/// How long the adapter may take over a work request that needs no peer.
+const ADAPTER_TIMEOUT: Duration = Duration::from_secs(20);

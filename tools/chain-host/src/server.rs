@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Accepting the connections that a program serves.
+//! The server, which accepts connections and starts an instance of the program for each.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -10,51 +10,52 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrule_chain::Program;
-use ferrule_verbs::{Device, Domain, Event, EventChannel, Id, Memory, Token, wait_for};
+use ferrule_verbs::{CmEvent, CmId, Device, EventChannel, Memory, Pd, Token, poll_readable};
 
-use crate::instance::{Instance, Platform};
+use crate::instance::{Instance, SharedResources};
 use crate::keepalive::Keepalive;
 
 /// The time between two rounds of keepalives to the idle clients.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-/// The least time between two rounds that new clients of a full server cause.
-const CENSUS_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a new client of a full server waits for keepalives to fail. It is longer than an RC
-/// QP's retries, and shorter than the 20 s for which a client waits for an answer.
+/// The minimum time between two rounds of keepalives that a full server sends to all clients.
+const PROBE_ALL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a full server holds a connection request while it waits for keepalives to fail. This is
+/// longer than an RC QP's retries, and shorter than the client's timeout of 20 seconds.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(15);
-/// How often the server looks at the keepalives meanwhile.
+/// How often a full server checks its keepalives while it holds a connection request.
 const ADMISSION_POLL: Duration = Duration::from_millis(20);
-/// The most clients that wait so.
+/// The maximum number of connection requests that a full server holds.
 const MAX_WAITING: usize = 1024;
 
-/// What a [`Server`] offers.
+/// The program that a [`Server`] runs, and the settings for its clients.
 pub struct Service {
-    /// What runs for each request.
+    /// The program that runs for each request.
     pub program: Program,
-    /// What its pointers point into.
+    /// The shared memory, which the program's pointers point into.
     pub memory: Memory,
-    /// What each client is told as it connects: up to 196 bytes.
-    pub greeting: Vec<u8>,
-    /// The most clients at once. Others are rejected, unless one of these turns out to have vanished.
-    pub clients: usize,
+    /// The private data that each client receives as it connects, of up to 196 bytes.
+    pub private_data: Vec<u8>,
+    /// The maximum number of clients. Further clients are rejected, unless a keepalive shows that
+    /// an existing client has gone.
+    pub max_clients: usize,
 }
 
-/// Listens for clients. Dropping it disconnects them.
+/// Serves a program to RDMA clients. Dropping the server disconnects them.
 pub struct Server {
-    clients: HashMap<Token, (Id, Instance)>,
-    /// The connection requests that have not been answered, with the times when they came.
-    waiting: VecDeque<(Id, Instant)>,
+    clients: HashMap<Token, (CmId, Instance)>,
+    /// The connection requests that have not been answered yet, each with its time of arrival.
+    waiting: VecDeque<(CmId, Instant)>,
     /// When the idle clients were last sent a keepalive.
     last_keepalives: Instant,
-    /// When all clients were last sent one, to find a place for a new client.
-    last_census: Instant,
-    listener: Id,
+    /// When all clients were last sent a keepalive, to make room for a new client.
+    last_probe_all: Instant,
+    listener: CmId,
     events: Arc<EventChannel>,
-    platform: Platform,
+    shared: SharedResources,
     service: Service,
 }
 
-/// Returns the first device that has chains.
+/// Returns the first device that supports chains.
 fn any_device() -> io::Result<Device> {
     let mut outcome = Err(io::Error::other("there is no RDMA device"));
     for device in Device::all().unwrap_or_default() {
@@ -64,13 +65,14 @@ fn any_device() -> io::Result<Device> {
 }
 
 impl Server {
-    /// Listens at `address`. If that is no one device's, it serves the first that has chains.
+    /// Listens at `address`. With a wildcard address, the server uses the first device that
+    /// supports chains.
     pub fn bind(address: SocketAddr, service: Service) -> io::Result<Self> {
         if address.ip().is_loopback() {
             return Err(io::Error::other("RDMA does not reach a loopback address"));
         }
         let (first, events) = (any_device()?, EventChannel::new()?);
-        let listener = Id::listen(&events, address)?;
+        let listener = CmId::listen(&events, address)?;
         let device = match address.ip().is_unspecified() {
             true => first,
             false => listener.device()?,
@@ -80,61 +82,66 @@ impl Server {
             clients: HashMap::new(),
             waiting: VecDeque::new(),
             last_keepalives: Instant::now(),
-            last_census: Instant::now(),
+            last_probe_all: Instant::now(),
             listener,
             events,
-            platform: Platform::new(Domain::new(device)?, service.memory.clone())?,
+            shared: SharedResources::new(Pd::new(device)?, service.memory.clone())?,
             service,
         })
     }
 
-    /// Where it listens.
+    /// Returns the address and port at which the server listens.
     pub fn local_address(&self) -> io::Result<SocketAddr> {
         self.listener.local_address()
     }
 
-    /// Loads the program for `client`, and accepts it.
-    fn start(&self, client: &mut Id) -> io::Result<Instance> {
-        if client.device()? != self.platform.domain.device() {
+    /// Loads the program for `client`, and accepts the connection.
+    fn start(&self, client: &mut CmId) -> io::Result<Instance> {
+        if client.device()? != self.shared.pd.device() {
             return Err(io::Error::other(
                 "it serves another RDMA device than this address has",
             ));
         }
         let Service {
-            program, greeting, ..
+            program,
+            private_data,
+            ..
         } = &self.service;
-        Instance::start(&self.platform, program, client, greeting).map_err(|error| {
+        Instance::start(&self.shared, program, client, private_data).map_err(|error| {
             io::Error::new(error.kind(), format!("it cannot load its program: {error}"))
         })
     }
 
-    /// Calls `send` for each client, and disconnects those for which that fails.
+    /// Calls `send` for each client, and disconnects the clients for which it fails.
     fn send_keepalives(&mut self, send: fn(&mut Keepalive) -> io::Result<()>) {
         (self.clients).retain(|_, (_, instance)| send(&mut instance.keepalive).is_ok());
     }
 
-    /// Whether a place may yet come free for a client that has waited `since` then.
-    fn may_find_place(&mut self, since: Instant) -> bool {
-        if self.last_census < since && self.last_census.elapsed() >= CENSUS_INTERVAL {
-            self.last_census = Instant::now();
+    /// Returns whether a client may yet be found dead, which would make room for the connection
+    /// request that arrived at `since`. Sends keepalives to all clients if a round is due.
+    fn may_free_slot(&mut self, since: Instant) -> bool {
+        if self.last_probe_all < since && self.last_probe_all.elapsed() >= PROBE_ALL_INTERVAL {
+            self.last_probe_all = Instant::now();
             self.send_keepalives(Keepalive::send);
             return true;
         }
-        let pending = |(_, instance): &(Id, Instance)| instance.keepalive.is_pending();
+        let pending = |(_, instance): &(CmId, Instance)| instance.keepalive.is_pending();
         self.waiting.len() <= MAX_WAITING
             && since.elapsed() < ADMISSION_TIMEOUT
-            && (self.last_census < since || self.clients.values().any(pending))
+            && (self.last_probe_all < since || self.clients.values().any(pending))
     }
 
-    /// Accepts or rejects the oldest connection request, and returns whether it has done either.
+    /// Accepts or rejects the oldest connection request. Returns false if there is none, or if it
+    /// has to wait longer.
     fn answer_request(&mut self, refused: &mut impl FnMut(io::Error)) -> io::Result<bool> {
-        let limit = self.service.clients;
+        let limit = self.service.max_clients;
         let Some(&(_, since)) = self.waiting.front() else {
             return Ok(false);
         };
         let full = self.clients.len() >= limit;
-        // A keepalive that fails ends the WAIT for it too. Its event comes first, so look last.
-        if full && (self.may_find_place(since) || self.has_failure()?) {
+        // A keepalive that fails also stops being pending, but only after its failure event. So the
+        // failure channel is checked last, to miss no failure.
+        if full && (self.may_free_slot(since) || self.has_failure()?) {
             return Ok(false);
         }
         let Some((mut client, _)) = self.waiting.pop_front() else {
@@ -158,13 +165,13 @@ impl Server {
     }
 
     fn has_failure(&self) -> io::Result<bool> {
-        Ok(wait_for([self.platform.failures.as_fd()], Some(Duration::ZERO))? == [true])
+        Ok(poll_readable([self.shared.failures.as_fd()], Some(Duration::ZERO))? == [true])
     }
 
-    /// Admits clients, and disconnects those whose requests fail or that have vanished.
-    /// It returns when the device fails.
+    /// Accepts clients, and disconnects those whose requests or keepalives fail. Returns only if
+    /// the listener or the device fails.
     ///
-    /// `refused` is told why a client has been turned away.
+    /// `refused` is called with the reason whenever a client is rejected.
     pub fn run(&mut self, mut refused: impl FnMut(io::Error)) -> io::Error {
         loop {
             if let Err(error) = self.step(&mut refused) {
@@ -173,6 +180,7 @@ impl Server {
         }
     }
 
+    /// Sends the keepalives that are due, answers one connection request, and handles one event.
     fn step(&mut self, refused: &mut impl FnMut(io::Error)) -> io::Result<()> {
         if self.last_keepalives.elapsed() >= KEEPALIVE_INTERVAL {
             self.send_keepalives(Keepalive::send_if_idle);
@@ -183,18 +191,20 @@ impl Server {
             (true, false) => Duration::ZERO,
             (false, false) => ADMISSION_POLL,
         };
-        let channels = [self.platform.failures.as_fd(), self.events.as_fd()];
-        match wait_for(channels, Some(timeout))? {
+        let channels = [self.shared.failures.as_fd(), self.events.as_fd()];
+        match poll_readable(channels, Some(timeout))? {
             [true, _] => {
-                let cq = self.platform.failures.next()?;
+                let cq = self.shared.failures.next()?;
                 (self.clients).retain(|_, (_, instance)| !instance.owns(cq));
             }
             [false, true] => match self.events.next()? {
-                (_, Event::Request(client)) => self.waiting.push_back((client, Instant::now())),
-                (token, Event::Ended(error)) if token == self.listener.token() => {
+                (_, CmEvent::ConnectRequest(client)) => {
+                    self.waiting.push_back((client, Instant::now()))
+                }
+                (token, CmEvent::Ended(error)) if token == self.listener.token() => {
                     return Err(error);
                 }
-                (token, Event::Ended(_)) => {
+                (token, CmEvent::Ended(_)) => {
                     self.clients.remove(&token);
                     self.waiting.retain(|(client, _)| client.token() != token);
                 }

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Laying a program's requests out in pages.
+//! The assembler, which lays a program's work requests out in pages.
 
 use std::collections::VecDeque;
 
-use crate::builder::{MAX_WORK_REQUESTS, TooLarge};
 use crate::group::Group;
+use crate::limits::{MAX_WORK_REQUESTS, TooLarge};
 use crate::place::{Area, Place, Segment};
-use crate::request::{Request, Step};
+use crate::request::{WorkRequest, Wqe};
 use crate::{RING_DEPTH, WQE_SIZE};
 
-/// The entries of a page before its load.
-const ROOM: usize = RING_DEPTH as usize - 1;
+/// The number of WQEs in a page, not counting the last, which loads the next page.
+const WQES_BEFORE_LOAD: usize = RING_DEPTH as usize - 1;
 
-/// A part of a program, in the order in which it was built.
+/// A label, a group of work requests, or an unconditional jump, as the builder emits them.
 #[derive(Debug)]
 pub(crate) enum Item {
     Label(usize),
@@ -21,17 +21,17 @@ pub(crate) enum Item {
     Jump(usize),
 }
 
-/// A chain of work requests that serves a connection. It displays as its listing.
+/// A chain of work requests that serves a connection. `Display` prints its listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Program {
-    /// Each is as long as the ring. The first is where it starts.
-    pub(crate) pages: Vec<Vec<Step>>,
+    /// The pages, each of [`RING_DEPTH`] WQEs. Execution starts at page 0.
+    pub(crate) pages: Vec<Vec<Wqe>>,
     pub(crate) request_size: u32,
     pub(crate) data_size: u32,
 }
 
 impl Program {
-    /// The most bytes in a request.
+    /// Returns the maximum size in bytes of a client's request.
     pub fn request_size(&self) -> u32 {
         self.request_size
     }
@@ -42,11 +42,11 @@ impl Program {
     }
 }
 
-/// The items, and where control goes between them.
+/// The control-flow graph of a program.
 struct Graph {
     items: Vec<Item>,
-    /// For each label, the first group that it leads to. Where jumps go round for ever, it is one
-    /// of those.
+    /// For each label, the index of the first group that runs after it. If the label leads into a
+    /// cycle of jumps, this is the index of an item in that cycle.
     targets: Vec<usize>,
 }
 
@@ -58,8 +58,8 @@ impl Graph {
                 bound[*label] = index;
             }
         }
-        // Each item is walked over once, and then knows where it leads.
-        let mut leads: Vec<Option<usize>> = vec![None; items.len()];
+        // Each item's destination is memoised, so that resolving all labels takes linear time.
+        let mut destinations: Vec<Option<usize>> = vec![None; items.len()];
         let mut seen = vec![false; items.len()];
         let targets = (bound.iter())
             .map(|&start| {
@@ -72,15 +72,17 @@ impl Graph {
                         Item::Group(_) => break,
                     };
                 }
-                let end = leads[index].unwrap_or(index);
-                path.into_iter().for_each(|step| leads[step] = Some(end));
+                let end = destinations[index].unwrap_or(index);
+                for visited in path {
+                    destinations[visited] = Some(end);
+                }
                 end
             })
             .collect();
         Self { items, targets }
     }
 
-    /// Returns the item that runs after the one at `index`.
+    /// Returns the index of the item that runs after item `index` if no branch is taken.
     fn after(&self, index: usize) -> usize {
         match self.items[index] {
             Item::Label(_) | Item::Jump(_) => index,
@@ -91,11 +93,11 @@ impl Graph {
         }
     }
 
-    /// Returns where the item at `index` may branch to.
+    /// Returns the index of the item to which item `index` branches, if it ends in a branch.
     fn branch(&self, index: usize) -> Option<usize> {
         match &self.items[index] {
-            Item::Group(group) => match group.steps.back()?.request {
-                Request::Jump(label) => Some(self.targets[label]),
+            Item::Group(group) => match group.wqes.back()?.request {
+                WorkRequest::Jump(label) => Some(self.targets[label]),
                 _ => None,
             },
             Item::Label(_) | Item::Jump(_) => None,
@@ -103,16 +105,18 @@ impl Graph {
     }
 }
 
-/// The pages that have been asked for.
-struct Pages {
-    /// For each item, the page that starts with it.
+/// The worklist of pages, which assigns a page number to each item that must start a page.
+struct PageWorklist {
+    /// For each item, the number of the page that starts with it, if there is one.
     numbers: Vec<Option<usize>>,
-    /// The first items of those that are yet to be filled.
+    /// The first item of each page that has a number but has not been filled yet.
     waiting: VecDeque<usize>,
     count: usize,
 }
 
-impl Pages {
+impl PageWorklist {
+    /// Returns the number of the page that starts with item `index`, and queues that page if it is
+    /// new.
     fn starting_at(&mut self, index: usize) -> usize {
         *self.numbers[index].get_or_insert_with(|| {
             self.waiting.push_back(index);
@@ -122,10 +126,11 @@ impl Pages {
     }
 }
 
-/// Makes the pages. The last of `items` is a jump.
+/// Lays `items` out in pages. The last item must be a jump.
 ///
 /// A page follows the path on which no branch is taken until it is full, even through labels and
-/// jumps. So code that is reached in several ways is repeated, and only a branch wastes entries.
+/// jumps. Code that is reached in several ways is therefore duplicated, and only a taken branch
+/// wastes WQEs.
 pub(crate) fn assemble(
     items: Vec<Item>,
     labels: usize,
@@ -133,30 +138,33 @@ pub(crate) fn assemble(
     data_size: u32,
 ) -> Result<Program, TooLarge> {
     let graph = Graph::new(items, labels);
-    let top = graph.targets[0];
-    let mut wanted = Pages {
+    let start = graph.targets[0];
+    let mut worklist = PageWorklist {
         numbers: vec![None; graph.items.len()],
         waiting: VecDeque::new(),
         count: 0,
     };
-    wanted.starting_at(top);
+    worklist.starting_at(start);
     let mut pages = Vec::new();
-    while let Some(mut index) = wanted.waiting.pop_front() {
-        if wanted.count * RING_DEPTH as usize > MAX_WORK_REQUESTS {
+    while let Some(mut index) = worklist.waiting.pop_front() {
+        if worklist.count * RING_DEPTH as usize > MAX_WORK_REQUESTS {
             return Err(TooLarge::WorkRequests);
         }
         let mut page = Vec::new();
         while let Item::Group(group) = &graph.items[index] {
-            // The wait for a request starts a page, so that the request has all of that.
-            if page.len() + group.steps.len() > ROOM || (index == top && !page.is_empty()) {
+            // The WAIT for a request always starts a page, so that a short program handles the
+            // request without loading another page.
+            if page.len() + group.wqes.len() > WQES_BEFORE_LOAD
+                || (index == start && !page.is_empty())
+            {
                 break;
             }
-            let target = graph.branch(index).map(|index| wanted.starting_at(index));
+            let target = graph.branch(index).map(|index| worklist.starting_at(index));
             append(&mut page, group, target);
             index = graph.after(index);
         }
-        page.resize(ROOM, Request::Noop.into());
-        page.push(Request::Load(wanted.starting_at(index)).into());
+        page.resize(WQES_BEFORE_LOAD, WorkRequest::Noop.into());
+        page.push(WorkRequest::LoadPage(worklist.starting_at(index)).into());
         pages.push(page);
     }
     Ok(Program {
@@ -166,19 +174,20 @@ pub(crate) fn assemble(
     })
 }
 
-/// Adds `group` to `page`, with its branch leading to the page `target`.
-fn append(page: &mut Vec<Step>, group: &Group, target: Option<usize>) {
-    let last = (page.len() + group.steps.len() - 1) as u64;
-    for mut step in group.steps.iter().cloned() {
-        for place in step.request.places() {
-            if let Area::Entry(back) = place.area {
-                let entry = (last - u64::from(back)) * u64::from(WQE_SIZE);
-                *place = Place::of(Segment::Ring, entry + place.offset, place.size);
+/// Appends `group` to `page`, and resolves its references to WQEs. If the group ends in a branch,
+/// `target` is the page to which it branches.
+fn append(page: &mut Vec<Wqe>, group: &Group, target: Option<usize>) {
+    let last = (page.len() + group.wqes.len() - 1) as u64;
+    for mut wqe in group.wqes.iter().cloned() {
+        for place in wqe.request.places() {
+            if let Area::Wqe(back) = place.area {
+                let wqe_offset = (last - u64::from(back)) * u64::from(WQE_SIZE);
+                *place = Place::of(Segment::Ring, wqe_offset + place.offset, place.size);
             }
         }
-        if let (Request::Jump(number), Some(target)) = (&mut step.request, target) {
+        if let (WorkRequest::Jump(number), Some(target)) = (&mut wqe.request, target) {
             *number = target;
         }
-        page.push(step);
+        page.push(wqe);
     }
 }

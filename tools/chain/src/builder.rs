@@ -1,80 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Making a program: its variables, its request and its reply.
+//! The builder's state, variables and copies. The submodules add the other operations.
 
 mod arithmetic;
 mod condition;
 mod flow;
 mod reply;
 
-use std::fmt;
-
 use ferrule_hw::extended::{Side, field};
 
 use crate::assemble::{self, Item, Program};
-use crate::counters::{self, REQUEST, SINK};
+use crate::counters::{self, DISCARD, REQUEST_OFFSET};
 use crate::group::Group;
+use crate::limits::{MAX_COPY, MAX_DATA, MAX_WORK_REQUESTS, TooLarge};
 use crate::place::{Place, Segment, Value, Word};
-use crate::request::Request;
+use crate::request::WorkRequest;
 
 pub use condition::Condition;
 pub use flow::{Label, Loop};
 
-/// The most requests in a program.
-pub const MAX_WORK_REQUESTS: usize = 65_536;
-/// The most bytes of request and variables.
-pub const MAX_DATA: u32 = 65_536;
-/// The most bytes that are copied at once.
-pub const MAX_COPY: u32 = 1 << 30;
-
-/// The limit that a program is beyond.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TooLarge {
-    /// [`MAX_WORK_REQUESTS`].
-    WorkRequests,
-    /// [`MAX_DATA`].
-    Data,
-    /// [`MAX_COPY`].
-    Copy,
-}
-
-impl fmt::Display for TooLarge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WorkRequests => {
-                write!(f, "the chain needs more than {MAX_WORK_REQUESTS} requests")
-            }
-            Self::Data => write!(
-                f,
-                "the arguments and variables need more than {MAX_DATA} bytes"
-            ),
-            Self::Copy => write!(f, "the adapter cannot copy more than 1 GiB at once"),
-        }
-    }
-}
-
-impl std::error::Error for TooLarge {}
-
-/// Collects what a program does for each request, in order.
+/// Builds a [`Program`]. Each method appends an operation that runs for every request.
 ///
-/// A place that is out of range when the program runs fails the connection, and harms no other.
+/// If the program accesses a [`Place`] that is out of range, the work request completes in error.
+/// That ends the connection, and affects no other connection.
 #[derive(Debug)]
 pub struct Builder {
     items: Vec<Item>,
     labels: usize,
-    requests: usize,
+    work_requests: usize,
     request_size: u32,
-    /// The bytes of data that are in use, and the most that have been.
+    /// The number of bytes of the data segment that are allocated now.
     used: u32,
-    most_used: u32,
+    /// The highest value that `used` has had, which becomes the size of the data segment.
+    peak_used: u32,
     longest_copy: u32,
     line: u32,
 }
 
 impl Builder {
-    /// Where the program waits for a request.
-    const TOP: Label = Label(0);
-    /// Where it goes when a [requirement](Self::require) does not hold.
+    /// The start of the program, where it waits for a request.
+    const START: Label = Label(0);
+    /// The code that ends the connection when a [requirement](Self::require) does not hold.
     const FAIL: Label = Label(1);
 
     /// Starts a program whose requests have up to `request_size` bytes.
@@ -82,39 +48,40 @@ impl Builder {
         let mut builder = Self {
             items: Vec::new(),
             labels: 2,
-            requests: 0,
+            work_requests: 0,
             request_size,
-            used: REQUEST,
-            most_used: REQUEST,
+            used: REQUEST_OFFSET,
+            peak_used: REQUEST_OFFSET,
             longest_copy: 0,
             line: 0,
         };
         builder.variable(request_size);
-        builder.bind(Self::TOP);
-        builder.counted(Request::Wait(Side::Receive), counters::RECEIVE_WAIT);
-        builder.counted(Request::Wait(Side::Send), counters::SEND_TICKET);
+        builder.bind(Self::START);
+        builder.emit_counted(WorkRequest::Wait(Side::Receive), counters::RECEIVE_WAIT);
+        builder.emit_counted(WorkRequest::Wait(Side::Send), counters::SEND_WAIT);
         builder
     }
 
-    /// The request. Bytes that a short one lacks are zero.
+    /// Returns the place of the client's request. A short request is padded with zeros.
     pub fn request(&self) -> Place {
-        Place::of(Segment::Data, REQUEST.into(), self.request_size)
+        Place::of(Segment::Data, REQUEST_OFFSET.into(), self.request_size)
     }
 
-    /// A new variable. It holds whatever was last stored in its place, by any request.
+    /// Allocates a variable of `size` bytes. The variable is not initialised: it holds whatever was
+    /// last stored at its address, possibly during an earlier request.
     pub fn variable(&mut self, size: u32) -> Place {
         let start = self.used;
         self.used = start.saturating_add(size).saturating_add(7) & !7;
-        self.most_used = self.most_used.max(self.used);
+        self.peak_used = self.peak_used.max(self.used);
         Place::of(Segment::Data, start.into(), size)
     }
 
-    /// The same, of 8 bytes.
+    /// Allocates an uninitialised 64-bit variable.
     pub fn word(&mut self) -> Word {
         Word(self.variable(8).offset)
     }
 
-    /// Runs `body`, and then reuses the variables that it has made.
+    /// Calls `body`, and then frees the variables that it has allocated.
     pub fn scope<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let mark = self.mark();
         let result = body(self);
@@ -122,50 +89,53 @@ impl Builder {
         result
     }
 
+    /// Returns the current allocation offset, for a later [`Self::release`].
     pub(crate) fn mark(&self) -> u32 {
         self.used
     }
 
+    /// Frees the variables that have been allocated since [`Self::mark`] returned `mark`.
     pub(crate) fn release(&mut self, mark: u32) {
         self.used = mark;
     }
 
-    /// Says, for the listing, which line of source comes next.
+    /// Sets the source line that the listing shows for the following work requests.
     pub fn set_line(&mut self, line: u32) {
         self.line = line;
     }
 
-    /// Fails if the program is already too large.
+    /// Fails if the program built so far exceeds a limit.
     pub fn check_limits(&self) -> Result<(), TooLarge> {
-        if self.most_used - REQUEST > MAX_DATA {
+        if self.peak_used - REQUEST_OFFSET > MAX_DATA {
             return Err(TooLarge::Data);
         }
         if self.longest_copy > MAX_COPY {
             return Err(TooLarge::Copy);
         }
-        (self.requests <= MAX_WORK_REQUESTS)
+        (self.work_requests <= MAX_WORK_REQUESTS)
             .then_some(())
             .ok_or(TooLarge::WorkRequests)
     }
 
+    /// Appends the group of work requests that `fill` builds, unless a limit has been exceeded.
     fn emit(&mut self, fill: impl FnOnce(&mut Group)) {
         if self.check_limits().is_err() {
             return;
         }
         let mut group = Group::default();
         fill(&mut group);
-        (group.steps.iter_mut()).for_each(|step| step.line = self.line);
-        self.requests += group.steps.len();
-        if !group.steps.is_empty() {
+        (group.wqes.iter_mut()).for_each(|wqe| wqe.line = self.line);
+        self.work_requests += group.wqes.len();
+        if !group.wqes.is_empty() {
             self.items.push(Item::Group(group));
         }
     }
 
-    /// Emits a WAIT or an ENABLE whose count is `counter`, which then grows by one.
-    fn counted(&mut self, request: Request, counter: Word) {
+    /// Appends a WAIT or an ENABLE whose count is taken from `counter`, and increments `counter`.
+    fn emit_counted(&mut self, request: WorkRequest, counter: Word) {
         self.emit(|group| {
             let old = Some(group.prepend(request).word(field::COUNT));
-            group.prepend(Request::Add {
+            group.prepend(WorkRequest::FetchAdd {
                 word: counter.into(),
                 value: 1,
                 old,
@@ -173,14 +143,14 @@ impl Builder {
         });
     }
 
-    /// Loads or stores: fills `to` with the start of `value`, and then with zeros.
+    /// Copies `value` to `to`, truncating it or padding it with zeros to fit.
     pub fn copy(&mut self, to: impl Into<Place>, value: impl Into<Value>) {
         let to = to.into();
         self.longest_copy = self.longest_copy.max(to.size);
         self.emit(|group| group.copy(to, value.into()));
     }
 
-    /// Returns the place that is as many bytes after `place` as `by` holds, when it is used.
+    /// Returns `place` moved forward by the number of bytes that `by` holds at run time.
     pub fn offset_by(&mut self, place: Place, by: Word) -> Place {
         let base = place.base.map_or(by, |base| {
             let sum = self.word();
@@ -194,25 +164,26 @@ impl Builder {
         }
     }
 
+    /// Copies `place` to a new variable, and returns the variable.
     fn copy_of(&mut self, place: Place) -> Place {
         let copy = self.variable(place.size);
         self.copy(copy, place);
         copy
     }
 
-    /// Fails the connection unless `condition` holds.
+    /// Ends the connection with an error unless `condition` holds.
     pub fn require(&mut self, condition: Condition) {
         self.branch(!condition, Self::FAIL);
     }
 
-    /// Ends the program. A request that gets this far has an empty reply.
+    /// Assembles the program. A request that reaches the end of the program gets an empty reply.
     pub fn finish(mut self) -> Result<Program, TooLarge> {
         self.reply(self.request().part(0, 0));
         // No MR reaches this address, so the copy completes in error.
         self.bind(Self::FAIL);
-        self.copy(SINK, Place::memory(1 << 63, 8));
-        self.jump(Self::TOP);
+        self.copy(DISCARD, Place::memory(1 << 63, 8));
+        self.jump(Self::START);
         self.check_limits()?;
-        assemble::assemble(self.items, self.labels, self.request_size, self.most_used)
+        assemble::assemble(self.items, self.labels, self.request_size, self.peak_used)
     }
 }

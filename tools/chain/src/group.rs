@@ -1,119 +1,136 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A request, together with those that edit it. They have to be on one page.
+//! Groups: a work request together with the earlier work requests that fill in its fields.
 
 use std::collections::VecDeque;
 
 use ferrule_hw::extended::field;
 
 use crate::place::{Area, Place, Value};
-use crate::request::{Request, Step};
+use crate::request::{WorkRequest, Wqe};
 
-/// A request of a group, counted from the last.
+/// Refers to a WQE of a group, by its distance from the group's last WQE.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry(u32);
+pub(crate) struct WqeRef(u32);
 
-impl Entry {
+impl WqeRef {
+    /// Returns the place of the `size` bytes at `offset` in the WQE.
     pub(crate) fn bytes(self, offset: usize, size: u32) -> Place {
-        Place::new(Area::Entry(self.0), offset as u64, size)
+        Place::new(Area::Wqe(self.0), offset as u64, size)
     }
 
+    /// Returns the place of the 64-bit field at `offset` in the WQE.
     pub(crate) fn word(self, offset: usize) -> Place {
         self.bytes(offset, 8)
     }
 }
 
-/// It is built backwards: first a request, and then whatever prepares it.
+/// Work requests that must be on the same page, because some of them modify the others.
+///
+/// A group is built backwards: first a work request, and then those that prepare it.
 #[derive(Debug, Default)]
 pub(crate) struct Group {
-    pub(crate) steps: VecDeque<Step>,
+    pub(crate) wqes: VecDeque<Wqe>,
     count: u32,
 }
 
-/// Where an entry has the address of its element number `index`.
-pub(crate) fn element(index: usize) -> usize {
+/// Returns the offset in a WQE of the address field of SGE number `index`.
+pub(crate) fn sge_offset(index: usize) -> usize {
     field::ELEMENTS + index * field::ELEMENT_SIZE
 }
 
 impl Group {
-    pub(crate) fn prepend(&mut self, request: Request) -> Entry {
-        self.steps.push_front(request.into());
+    pub(crate) fn prepend(&mut self, request: WorkRequest) -> WqeRef {
+        self.wqes.push_front(request.into());
         self.count += 1;
-        Entry(self.count - 1)
+        WqeRef(self.count - 1)
     }
 
-    pub(crate) fn prepend_dormant(&mut self, request: Request) -> Entry {
-        let entry = self.prepend(request);
-        self.steps[0].dormant = true;
-        entry
+    /// Prepends a work request that is a NOOP until a compare-and-swap sets its opcode.
+    pub(crate) fn prepend_dormant(&mut self, request: WorkRequest) -> WqeRef {
+        let wqe_ref = self.prepend(request);
+        self.wqes[0].dormant = true;
+        wqe_ref
     }
 
-    /// Sets `field` to the address of `place`, unless that is known in advance.
-    pub(crate) fn aim(&mut self, field: Place, place: Place) {
+    /// If the address of `place` is only known at run time, prepends work requests that store it in
+    /// `field`.
+    pub(crate) fn patch_address(&mut self, field: Place, place: Place) {
         if let Some(base) = place.base {
             self.add(field, place.offset.into());
             self.gather(vec![base.into()], field);
         }
     }
 
-    /// Copies `from`, one after the other, to the start of `to`.
+    /// Prepends an RDMA WRITE that concatenates the places in `from` at the address of `to`.
     pub(crate) fn gather(&mut self, from: Vec<Place>, to: Place) {
-        let entry = self.prepend(Request::Write {
+        let wqe_ref = self.prepend(WorkRequest::Write {
             from: from.clone(),
             to,
         });
-        self.aim(entry.word(field::ADDRESS), to);
+        self.patch_address(wqe_ref.word(field::ADDRESS), to);
         for (index, place) in from.into_iter().enumerate() {
-            self.aim(entry.word(element(index)), place);
+            self.patch_address(wqe_ref.word(sge_offset(index)), place);
         }
     }
 
-    /// Shares `from` out among `into`, none of which has a base.
+    /// Prepends an RDMA READ that scatters `from` over `into`, whose addresses must be constant.
     pub(crate) fn scatter(&mut self, from: Place, into: Vec<Place>) {
-        let entry = self.prepend(Request::Read { from, into });
-        self.aim(entry.word(field::ADDRESS), from);
+        let wqe_ref = self.prepend(WorkRequest::Read { from, into });
+        self.patch_address(wqe_ref.word(field::ADDRESS), from);
     }
 
-    /// Fills `to` with the start of `value`, and then with zeros.
+    /// Prepends a copy of `value` to `to`, truncated or padded with zeros to fit.
     pub(crate) fn copy(&mut self, to: Place, value: Value) {
         self.gather(padded(value, to.size), to);
     }
 
-    /// Prepends a request that has a number for its `word`: a FETCH_ADD, a MAX or a MIN.
-    pub(crate) fn combine(&mut self, word: Place, value: Value, make: impl FnOnce(u64) -> Request) {
-        let entry = self.prepend(make(match value {
+    /// Prepends the FETCH_ADD, MAX or MIN on `word` that `make` builds from a constant operand. If
+    /// `value` is a variable, an earlier work request copies it into the operand field.
+    pub(crate) fn combine(
+        &mut self,
+        word: Place,
+        value: Value,
+        make: impl FnOnce(u64) -> WorkRequest,
+    ) {
+        let wqe_ref = self.prepend(make(match value {
             Value::Constant(value) => value,
             Value::Place(_) => 0,
         }));
-        self.aim(entry.word(field::ADDRESS), word);
+        self.patch_address(wqe_ref.word(field::ADDRESS), word);
         if let Value::Place(_) = value {
-            self.copy(entry.word(field::VALUE), value);
+            self.copy(wqe_ref.word(field::VALUE), value);
         }
     }
 
     pub(crate) fn add(&mut self, word: Place, value: Value) {
         if value != Value::Constant(0) {
             let old = None;
-            self.combine(word, value, |value| Request::Add { word, value, old });
+            self.combine(word, value, |value| WorkRequest::FetchAdd {
+                word,
+                value,
+                old,
+            });
         }
     }
 
-    /// Sets `to` to the bitwise complement of `value`.
+    /// Prepends work requests that set `to` to the bitwise complement of `value`.
     ///
-    /// No request can flip a bit. So each byte becomes part of an address in a table.
+    /// No opcode can invert a bit, so each byte is looked up in a table: the byte is copied into
+    /// the low byte of an SGE's address.
     pub(crate) fn complement(&mut self, to: Place, value: Place) {
-        let lookup = self.prepend(Request::Write {
+        let lookup = self.prepend(WorkRequest::Write {
             from: vec![Place::new(Area::Complements, 0, 1); 8],
             to,
         });
-        self.aim(lookup.word(field::ADDRESS), to);
+        self.patch_address(lookup.word(field::ADDRESS), to);
         let value = value.part(0, value.size.min(8));
-        let indices = (0..value.size as usize).map(|index| lookup.bytes(element(index), 1));
+        let indices = (0..value.size as usize).map(|index| lookup.bytes(sge_offset(index), 1));
         self.scatter(value, indices.collect());
     }
 }
 
-/// The places that give `size` bytes: the start of `value`, and then zeros.
+/// Returns a gather list of `size` bytes: `value`, truncated or padded with zeros.
 pub(crate) fn padded(value: Value, size: u32) -> Vec<Place> {
     let zeros = |size| Place::new(Area::Zeros, 0, size);
     let place = value.place();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A program as the adapter reads it.
+//! The linker, which encodes a program's WQEs with the keys and queue numbers of one connection.
 
 use std::collections::BTreeMap;
 
@@ -10,62 +10,68 @@ use ferrule_hw::sqe::{Atomic, Extra, Operation, Payload, Remote, Scatter, SendEn
 use ferrule_hw::{Cqn, Key, Qpn, Sge};
 
 use crate::assemble::Program;
-use crate::counters::{self, REQUEST, SINK};
+use crate::counters::{self, DISCARD, REQUEST_OFFSET};
 use crate::place::{Area, Place, Segment};
-use crate::request::{Header, Request, Step};
+use crate::request::{Header, WorkRequest, Wqe};
 use crate::{RING_DEPTH, WQE_SIZE};
 
 const WQE_WORDS: usize = WQE_SIZE as usize / 8;
 const PAGE_SIZE: u32 = RING_DEPTH * WQE_SIZE;
 
-/// The keys of a segment.
+/// The memory keys of a segment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Keys {
-    /// For local reads and, except of the code, writes.
+    /// The key for SGEs. It must allow local writes, except for the code segment.
     pub lkey: Key,
-    /// For the loopback connection's reads, writes and atomics. The code needs none.
+    /// The key for RDMA READs, WRITEs and atomics on the loopback connection. The code segment
+    /// needs none.
     pub rkey: Key,
 }
 
-/// The objects with which a program is to run.
+/// The verbs objects that a program refers to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bindings {
-    /// Those of each of [`Segment::ALL`].
+    /// The keys of each segment, in the order of [`Segment::ALL`].
     pub keys: [Keys; Segment::ALL.len()],
-    /// The queue pair that leads to the client. Each of its queues is managed, and has one entry.
-    /// The send queue's has room for two SGEs.
+    /// The QP that is connected to the client. Both of its queues are managed and have one WQE, and
+    /// the send WQE has room for two SGEs.
     pub client_qp: Qpn,
-    /// The CQ of the connection's send queue, and of nothing else.
+    /// The client QP's send CQ, which no other queue may complete on.
     pub send_cq: Cqn,
-    /// The CQ of the connection's receive queue, and of nothing else.
+    /// The client QP's receive CQ, which must get no successful completion from another queue.
     pub recv_cq: Cqn,
 }
 
-/// What to store before a program starts, as little-endian words.
+/// The initial contents of a program's memory and queues, as little-endian words.
 ///
-/// To start it, enable the connection's first receive, and then the ring without limit.
+/// To start the program, store these, enable the client QP's first receive, and then enable the
+/// ring without limit.
 #[derive(Clone, Debug)]
 pub struct Image {
-    /// [`Segment::Code`]. Its size does not depend on the bindings.
+    /// The contents of [`Segment::Code`], whose size does not depend on the bindings.
     pub code: Vec<u64>,
-    /// [`Segment::Data`]. Nor does its.
+    /// The contents of [`Segment::Data`], whose size does not depend on the bindings.
     pub data: Vec<u64>,
-    /// [`Segment::Ring`].
+    /// The contents of [`Segment::Ring`], which are the first page.
     pub ring: Vec<u64>,
-    /// The connection's receive entry.
+    /// The client QP's receive WQE.
     pub recv_wqe: [u64; 4],
 }
 
-/// Where things are in the code. The table of complements comes first.
+/// The offsets of the parts of the code segment. The table of complements is at offset 0.
 struct Linker<'a> {
     bindings: &'a Bindings,
     /// A page of NOOPs.
     noops: u64,
+    /// The program's pages.
     pages: u64,
-    /// For each page, an entry that loads it.
+    /// For each page, a WQE that loads it.
     loads: u64,
+    /// The lkey of each segment, which replies copy into their SGEs.
     keys: u64,
+    /// The offset of each constant, by its value.
     constants: BTreeMap<u64, u64>,
+    /// A run of zeros that is as long as the longest padding.
     zeros: u64,
     end: u64,
 }
@@ -79,8 +85,8 @@ impl<'a> Linker<'a> {
         let keys = loads + count * u64::from(WQE_SIZE);
         let mut next = keys + 8 * Segment::ALL.len() as u64;
         let (mut constants, mut zeros) = (BTreeMap::new(), 0);
-        for step in program.pages.iter().flatten() {
-            for place in step.request.clone().places() {
+        for wqe in program.pages.iter().flatten() {
+            for place in wqe.request.clone().places() {
                 match place.area {
                     Area::Constant(value) if !constants.contains_key(&value) => {
                         constants.insert(value, next);
@@ -105,7 +111,7 @@ impl<'a> Linker<'a> {
 
     fn address(&self, place: Place) -> u64 {
         let start = match place.area {
-            Area::Segment(_) | Area::Entry(_) | Area::Complements => 0,
+            Area::Segment(_) | Area::Wqe(_) | Area::Complements => 0,
             Area::Constant(value) => self.constants[&value],
             Area::Key(segment) => self.keys + 8 * segment as u64,
             Area::Zeros => self.zeros,
@@ -129,9 +135,9 @@ impl<'a> Linker<'a> {
     }
 
     fn write(&self, from: &[Place], to: Place) -> Operation {
-        let elements = from.iter().map(|place| self.local(*place));
+        let sges = from.iter().map(|place| self.local(*place));
         Operation::Write {
-            payload: Payload::gather(elements).expect("a copy has few elements, and short ones"),
+            payload: Payload::gather(sges).expect("a copy has few SGEs, and short ones"),
             immediate: None,
             to: self.remote(to),
         }
@@ -141,24 +147,24 @@ impl<'a> Linker<'a> {
         Operation::Atomic {
             atomic,
             target: self.remote(word),
-            into: self.local(old.unwrap_or(SINK.into())),
+            into: self.local(old.unwrap_or(DISCARD.into())),
         }
     }
 
-    /// What `request` does in the entry `slot`.
-    fn operation(&self, request: &Request, slot: u32) -> Operation {
+    /// Returns the operation for `request` when it is at index `slot` of the ring.
+    fn operation(&self, request: &WorkRequest, slot: u32) -> Operation {
         let code = |offset, size| Place::of(Segment::Code, offset, size);
         let ring = |slot: u32| Place::of(Segment::Ring, (slot * WQE_SIZE).into(), 0);
         match *request {
-            Request::Noop => Operation::Control(Control::Noop),
-            Request::Write { ref from, to } => self.write(from, to),
-            Request::Read { from, ref into } => Operation::Read {
+            WorkRequest::Noop => Operation::Control(Control::Noop),
+            WorkRequest::Write { ref from, to } => self.write(from, to),
+            WorkRequest::Read { from, ref into } => Operation::Read {
                 from: self.remote(from),
                 into: Scatter::new(into.iter().map(|place| self.local(*place)))
-                    .expect("a read has at most 8 elements"),
+                    .expect("a read has at most 8 SGEs"),
                 invalidate: None,
             },
-            Request::Swap {
+            WorkRequest::CompareSwap {
                 header,
                 expect,
                 new,
@@ -166,8 +172,10 @@ impl<'a> Linker<'a> {
                 let (compare, swap) = (expect.word(), new.word());
                 self.atomic(Atomic::CompareSwap { compare, swap }, header, None)
             }
-            Request::Add { word, value, old } => self.atomic(Atomic::FetchAdd(value), word, old),
-            Request::Keep {
+            WorkRequest::FetchAdd { word, value, old } => {
+                self.atomic(Atomic::FetchAdd(value), word, old)
+            }
+            WorkRequest::MinMax {
                 extreme,
                 word,
                 value,
@@ -181,23 +189,23 @@ impl<'a> Linker<'a> {
                     into: old.map(|old| self.local(old)).unwrap_or_default(),
                 })
             }
-            Request::Wait(side) => Operation::Control(Control::Wait {
+            WorkRequest::Wait(side) => Operation::Control(Control::Wait {
                 cqn: match side {
                     Side::Send => self.bindings.send_cq,
                     Side::Receive => self.bindings.recv_cq,
                 },
                 count: 0,
             }),
-            Request::Enable(side) => Operation::Control(Control::Enable {
+            WorkRequest::Enable(side) => Operation::Control(Control::Enable {
                 qpn: self.bindings.client_qp,
                 side,
                 count: 0,
             }),
-            Request::Load(page) => {
+            WorkRequest::LoadPage(page) => {
                 let start = self.pages + page as u64 * u64::from(PAGE_SIZE);
                 self.write(&[code(start, PAGE_SIZE)], ring(0))
             }
-            Request::Jump(page) => {
+            WorkRequest::Jump(page) => {
                 let noops = code(self.noops, (RING_DEPTH - 2 - slot) * WQE_SIZE);
                 let load = code(self.loads + page as u64 * u64::from(WQE_SIZE), WQE_SIZE);
                 self.write(&[noops, load], ring(slot + 1))
@@ -205,18 +213,18 @@ impl<'a> Linker<'a> {
         }
     }
 
-    fn entry(&self, step: &Step, slot: u32) -> [u64; WQE_WORDS] {
+    fn encode_wqe(&self, wqe: &Wqe, slot: u32) -> [u64; WQE_WORDS] {
         let mut words = [0; WQE_WORDS];
-        encode(self.operation(&step.request, slot), false, &mut words);
-        if step.dormant {
+        encode(self.operation(&wqe.request, slot), false, &mut words);
+        if wqe.dormant {
             words[0] = Header::of(Opcode::Noop).word();
         }
         words
     }
 
-    fn page(&self, steps: &[Step]) -> Vec<u64> {
-        let entries = (0..).zip(steps).map(|(slot, step)| self.entry(step, slot));
-        entries.flatten().collect()
+    fn page(&self, wqes: &[Wqe]) -> Vec<u64> {
+        let encode = |(slot, wqe)| self.encode_wqe(wqe, slot);
+        (0..).zip(wqes).flat_map(encode).collect()
     }
 
     fn code(&self, program: &Program) -> Vec<u64> {
@@ -228,13 +236,13 @@ impl<'a> Linker<'a> {
             let complements = [0, 1, 2, 3, 4, 5, 6, 7].map(|byte| !(first + byte));
             put(first.into(), &[u64::from_le_bytes(complements)]);
         }
-        let noops = vec![Request::Noop.into(); RING_DEPTH as usize];
+        let noops = vec![WorkRequest::Noop.into(); RING_DEPTH as usize];
         put(self.noops, &self.page(&noops));
-        for (number, steps) in program.pages.iter().enumerate() {
-            let load = self.entry(&Request::Load(number).into(), 0);
+        for (number, wqes) in program.pages.iter().enumerate() {
+            let load = self.encode_wqe(&WorkRequest::LoadPage(number).into(), 0);
             put(self.loads + number as u64 * u64::from(WQE_SIZE), &load);
             let start = self.pages + number as u64 * u64::from(PAGE_SIZE);
-            put(start, &self.page(steps));
+            put(start, &self.page(wqes));
         }
         put(
             self.keys,
@@ -252,17 +260,17 @@ fn words(bytes: u64) -> usize {
 }
 
 fn encode(operation: Operation, signaled: bool, words: &mut [u64]) {
-    let entry = SendEntry {
+    let wqe = SendEntry {
         operation,
         signaled,
         solicited: false,
         fence: false,
     };
-    encode_send(&entry, words);
+    encode_send(&wqe, words);
 }
 
-/// Returns the first two words of a signaled WQE: its opcode and flags, and its count of SGEs.
-fn head(operation: Operation) -> [u64; 2] {
+/// Returns the first two words of a signaled WQE, which hold its opcode, flags and SGE count.
+fn header(operation: Operation) -> [u64; 2] {
     let mut words = [0; WQE_WORDS];
     encode(operation, true, &mut words);
     [words[0], words[1]]
@@ -276,17 +284,17 @@ fn payload(sges: usize) -> Payload {
     Payload::gather(vec![sge; sges]).expect("a reply has at most two SGEs")
 }
 
-/// Returns the first two words of the SEND that carries a reply.
+/// Returns the first two words of the SEND WQE for a reply that has `sges` SGEs.
 pub(crate) fn reply_header(sges: usize) -> [u64; 2] {
-    head(Operation::Send {
+    header(Operation::Send {
         payload: payload(sges),
         extra: Extra::None,
     })
 }
 
-/// Returns the first two words of a keepalive, which is a zero-length RDMA WRITE.
+/// Returns the first two words of the WQE for a keepalive, which is a zero-length RDMA WRITE.
 pub fn keepalive_header() -> [u64; 2] {
-    head(Operation::Write {
+    header(Operation::Write {
         payload: payload(0),
         immediate: None,
         to: Remote {
@@ -297,12 +305,12 @@ pub fn keepalive_header() -> [u64; 2] {
 }
 
 impl Program {
-    /// The bytes in its code.
+    /// Returns the size in bytes of the code segment.
     pub fn code_size(&self) -> usize {
         8 * words(Linker::new(self, &Bindings::default()).end)
     }
 
-    /// The bytes in its data.
+    /// Returns the size in bytes of the data segment.
     pub fn data_size(&self) -> usize {
         self.data_size as usize
     }
@@ -319,8 +327,8 @@ impl Program {
         for (counter, first) in counters::INITIAL {
             image.data[words(counter.0)] = first;
         }
-        let request = linker.local(Place::of(Segment::Data, REQUEST.into(), self.request_size));
-        encode_receive(&request.into(), &mut image.recv_wqe);
+        let request = Place::of(Segment::Data, REQUEST_OFFSET.into(), self.request_size);
+        encode_receive(&linker.local(request).into(), &mut image.recv_wqe);
         image
     }
 }

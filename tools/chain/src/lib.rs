@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Programs made of RDMA work requests, which an adapter runs with no help from a CPU.
+//! Chains: programs made of RDMA work requests, which an adapter runs with no help from a CPU.
 //!
-//! A [`Builder`] makes a [`Program`] from typed parts, and [`language`] compiles one from source.
-//! A program serves one connection: it waits for a message, computes, and sends one reply.
-//! The crate `ferrule-chain-host` loads it on an adapter, and calls it.
+//! A [`Builder`] constructs a [`Program`] through method calls, and [`language`] compiles one from
+//! source text. A program serves one RC connection: it waits for the client's *request*, which is
+//! the payload of a SEND, computes, and sends one reply. The crate `ferrule-chain-host` loads
+//! programs on an adapter and calls them.
 //!
 //! ```
 //! use ferrule_chain::{Builder, Condition, Place};
@@ -31,12 +32,15 @@
 //!
 //! # How a program runs
 //!
-//! It runs on a managed send queue of [`RING_DEPTH`] entries, whose connection leads back to its
-//! own memory. The ring is recycled for ever, and each lap runs one *page* of the program: the last
-//! request of a page is a WRITE that copies another over the ring. A branch is a compare-and-swap
-//! on a request's header, which turns a NOOP into a WRITE or back. That WRITE replaces the rest of
-//! the page by NOOPs and the load of the branch's target. Everything else is a request that edits an
-//! address or an operand of a later one.
+//! A program runs on the *ring*: a managed send queue of [`RING_DEPTH`] WQEs. The ring's QP is
+//! connected to a second QP of the same process, so its RDMA READs, WRITEs and atomics reach the
+//! program's own memory, which includes the ring.
+//!
+//! The adapter executes the ring again and again, and each pass runs one *page* of the program. The
+//! last WQE of a page is an RDMA WRITE that copies the next page over the ring. A branch is a
+//! compare-and-swap on the header of a later WQE, which turns a NOOP into an RDMA WRITE or back. If
+//! that WRITE runs, it replaces the rest of the page by NOOPs and a load of the branch's target.
+//! Pointers and variable operands work by one WQE overwriting a field of a later WQE.
 
 #![forbid(unsafe_code)]
 
@@ -46,20 +50,20 @@ pub mod counters;
 mod group;
 mod image;
 pub mod language;
+mod limits;
 mod listing;
 mod place;
 mod request;
 
 pub use assemble::Program;
-pub use builder::{
-    Builder, Condition, Label, Loop, MAX_COPY, MAX_DATA, MAX_WORK_REQUESTS, TooLarge,
-};
+pub use builder::{Builder, Condition, Label, Loop};
 pub use image::{Bindings, Image, Keys, keepalive_header};
+pub use limits::{MAX_COPY, MAX_DATA, MAX_WORK_REQUESTS, TooLarge};
 pub use place::{Place, Segment, Value, Word};
 
-/// The entries in the ring on which a program runs.
+/// The number of WQEs in the send queue on which a program runs.
 pub const RING_DEPTH: u32 = 16;
-/// The bytes in one of them.
+/// The size in bytes of each WQE in the ring.
 pub const WQE_SIZE: u32 = 256;
-/// The elements that a send queue must be created with, to have entries of that size.
+/// The `max_send_sge` with which the ring's QP must be created to have WQEs of [`WQE_SIZE`].
 pub const RING_MAX_SEND_SGE: u32 = 14;

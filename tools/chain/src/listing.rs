@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A program as text, one request to a line.
+//! The listing of a program, which has one work request on each line.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -10,7 +10,7 @@ use ferrule_hw::extended::{Side, field};
 use crate::WQE_SIZE;
 use crate::assemble::Program;
 use crate::place::{Area, Place, Segment};
-use crate::request::{Header, Request, Step};
+use crate::request::{Header, WorkRequest, Wqe};
 
 fn mnemonic(opcode: Opcode) -> String {
     match opcode {
@@ -20,7 +20,7 @@ fn mnemonic(opcode: Opcode) -> String {
     }
 }
 
-/// A number, in decimal if it is small or its negative is.
+/// Formats `value` in signed decimal if its magnitude is small, and otherwise in hexadecimal.
 fn number(value: u64) -> String {
     match i64::from_le_bytes(value.to_le_bytes()) {
         small @ -0xffff..=0xffff => small.to_string(),
@@ -38,15 +38,15 @@ fn list(places: &[Place]) -> String {
 
 impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let entry = u64::from(WQE_SIZE);
+        let wqe_size = u64::from(WQE_SIZE);
         match self.area {
             _ if self.base.is_some() => write!(f, "{}+?", name(self.segment())),
-            Area::Segment(Segment::Ring) | Area::Entry(_) => {
-                write!(f, "[{}]", self.offset / entry)?;
-                match usize::try_from(self.offset % entry) {
+            Area::Segment(Segment::Ring) | Area::Wqe(_) => {
+                write!(f, "[{}]", self.offset / wqe_size)?;
+                match usize::try_from(self.offset % wqe_size) {
                     Ok(field::HEADER) => write!(f, ".header"),
                     Ok(field::OPERAND) => write!(f, ".operand"),
-                    _ => write!(f, "+{}", self.offset % entry),
+                    _ => write!(f, "+{}", self.offset % wqe_size),
                 }
             }
             Area::Segment(segment) => write!(f, "{}+{}", name(segment), number(self.offset)),
@@ -71,33 +71,33 @@ impl Display for Header {
     }
 }
 
-fn operands(request: &Request) -> String {
+fn operands(request: &WorkRequest) -> String {
     match request {
-        Request::Noop => String::new(),
-        Request::Write { from, to } => format!("{} -> {to}", list(from)),
-        Request::Read { from, into } => format!("{from} -> {}", list(into)),
-        Request::Swap {
+        WorkRequest::Noop => String::new(),
+        WorkRequest::Write { from, to } => format!("{} -> {to}", list(from)),
+        WorkRequest::Read { from, into } => format!("{from} -> {}", list(into)),
+        WorkRequest::CompareSwap {
             header,
             expect,
             new,
         } => format!("{header}: {expect} to {new}"),
-        Request::Add { word, value, old }
-        | Request::Keep {
+        WorkRequest::FetchAdd { word, value, old }
+        | WorkRequest::MinMax {
             word, value, old, ..
         } => {
             let old = old.map(|old| format!(" -> {old}")).unwrap_or_default();
             format!("{word}, {}{old}", number(*value))
         }
-        Request::Wait(Side::Receive) => "for a request".into(),
-        Request::Wait(Side::Send) => "for the send queue".into(),
-        Request::Enable(Side::Send) => "the reply".into(),
-        Request::Enable(Side::Receive) => "the next request".into(),
-        Request::Load(page) => format!("page {page} -> ring"),
-        Request::Jump(page) => format!("jump to page {page}"),
+        WorkRequest::Wait(Side::Receive) => "for a request".into(),
+        WorkRequest::Wait(Side::Send) => "for the send queue".into(),
+        WorkRequest::Enable(Side::Send) => "the reply".into(),
+        WorkRequest::Enable(Side::Receive) => "the next request".into(),
+        WorkRequest::LoadPage(page) => format!("page {page} -> ring"),
+        WorkRequest::Jump(page) => format!("jump to page {page}"),
     }
 }
 
-impl Display for Step {
+impl Display for Wqe {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mnemonic = mnemonic(self.request.opcode());
         let mnemonic = match self.dormant {
@@ -116,8 +116,8 @@ impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (number, page) in self.pages.iter().enumerate() {
             writeln!(f, "page {number}")?;
-            for (slot, step) in page.iter().enumerate() {
-                writeln!(f, "  {slot:2}  {step}")?;
+            for (slot, wqe) in page.iter().enumerate() {
+                writeln!(f, "  {slot:2}  {wqe}")?;
             }
         }
         Ok(())

@@ -1,24 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Where a program's values are.
+//! The operands of a program: memory segments, places in them, and constants.
 
-/// A piece of memory that a program uses. Each is registered so that its first byte has address 0.
+/// A range of memory that a program uses. Each is registered as an MR with an IOVA of 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Segment {
-    /// The pages and the constants. It is only read, and only with its local key.
+    /// The pages and the constants. The program only reads them, and only with the lkey.
     Code,
-    /// The request and the variables of one connection.
+    /// The counters, the client's request and the variables of one connection.
     Data,
-    /// What the connections and the host share. A pointer is an offset in it.
+    /// The memory that all connections and the host share. A pointer is an offset in it.
     Memory,
-    /// The send ring on which the program runs.
+    /// The buffer of the send queue on which the program runs.
     Ring,
-    /// The connection's send ring, whose one entry is the reply.
+    /// The buffer of the client QP's send queue, whose one WQE sends the reply.
     Reply,
 }
 
 impl Segment {
-    /// Every segment, in the order of their numbers.
+    /// Every segment, in the order of their discriminants.
     pub const ALL: [Self; 5] = [
         Self::Code,
         Self::Data,
@@ -28,17 +28,20 @@ impl Segment {
     ];
 }
 
-/// What an offset is counted from. Only a segment's place is known before assembly.
+/// The origin of a [`Place`]'s offset. The assembler and the linker resolve all but `Segment` to an
+/// address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {
     Segment(Segment),
-    /// The entry that is so many before the last of the same group.
-    Entry(u32),
+    /// A WQE of the same group, by its distance from the group's last WQE.
+    Wqe(u32),
+    /// A word of the code segment that holds this value.
     Constant(u64),
-    /// A segment's local key.
+    /// A word of the code segment that holds a segment's lkey.
     Key(Segment),
-    /// The complement of each byte, at an address whose low byte is that byte.
+    /// A table of 256 bytes, in which the byte at offset `n` is `!n`.
     Complements,
+    /// A run of zeros in the code segment.
     Zeros,
 }
 
@@ -53,11 +56,11 @@ impl Word {
     }
 }
 
-/// Some bytes. As a number they are little-endian and unsigned.
+/// A range of bytes that a program reads or writes. As a number, it is little-endian and unsigned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     pub(crate) area: Area,
-    /// What is added to the offset each time that the place is used.
+    /// A variable whose value is added to the offset each time that the program uses the place.
     pub(crate) base: Option<Word>,
     pub(crate) offset: u64,
     pub(crate) size: u32,
@@ -77,12 +80,13 @@ impl Place {
         Self::new(Area::Segment(segment), offset, size)
     }
 
-    /// The `size` bytes at `address` in the shared memory.
+    /// Returns the `size` bytes at `address` in the shared memory.
     pub const fn memory(address: u64, size: u32) -> Self {
         Self::of(Segment::Memory, address, size)
     }
 
-    /// The `size` bytes that start `offset` after where `pointer` points, whenever they are used.
+    /// Returns the `size` bytes at the address `pointer + offset` in the shared memory. The program
+    /// reads `pointer` each time that it uses the place.
     pub const fn at(pointer: Word, offset: u64, size: u32) -> Self {
         Self {
             base: Some(pointer),
@@ -90,7 +94,7 @@ impl Place {
         }
     }
 
-    /// The `size` bytes that start `offset` after this place does.
+    /// Returns the `size` bytes at `offset` from the start of this place.
     pub const fn part(self, offset: u64, size: u32) -> Self {
         Self {
             offset: self.offset.wrapping_add(offset),
@@ -99,12 +103,12 @@ impl Place {
         }
     }
 
-    /// Its bytes.
+    /// Returns the size in bytes.
     pub const fn size(self) -> u32 {
         self.size
     }
 
-    /// The variable that it is, if it is one.
+    /// Returns the place as a [`Word`], if it is an aligned 64-bit variable.
     pub fn as_word(self) -> Option<Word> {
         (self.offset % 8 == 0 && self == Word(self.offset).into()).then_some(Word(self.offset))
     }
@@ -112,7 +116,7 @@ impl Place {
     pub(crate) fn segment(self) -> Segment {
         match self.area {
             Area::Segment(segment) => segment,
-            Area::Entry(_) => Segment::Ring,
+            Area::Wqe(_) => Segment::Ring,
             Area::Constant(_) | Area::Key(_) | Area::Complements | Area::Zeros => Segment::Code,
         }
     }
@@ -124,17 +128,17 @@ impl From<Word> for Place {
     }
 }
 
-/// Something to read.
+/// A source operand: a constant, or the contents of a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
     /// A number that is known before the program runs.
     Constant(u64),
-    /// What a place holds. Where a number is needed, only its first 8 bytes count.
+    /// The contents of a place at run time. Where a number is needed, only the first 8 bytes count.
     Place(Place),
 }
 
 impl Value {
-    /// Where its bytes are.
+    /// Returns the place that holds the value. A constant is held in the code segment.
     pub(crate) fn place(self) -> Place {
         match self {
             Self::Constant(value) => Place::new(Area::Constant(value), 0, 8),

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The work requests of a program, before they have keys.
+//! The work requests of a program, before the linker gives them addresses and keys.
 
 use ferrule_hw::cqe::Opcode;
 use ferrule_hw::extended::{Extreme, Side};
 
 use crate::place::Place;
 
-/// The first word of an entry.
+/// The first word of a WQE, which a compare-and-swap tests and replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub(crate) opcode: Opcode,
@@ -24,9 +24,9 @@ impl Header {
     }
 }
 
-/// A request. A place that has a base gets its address from earlier requests.
+/// A work request. The address of a place that has a base is filled in by earlier work requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Request {
+pub(crate) enum WorkRequest {
     Noop,
     Write {
         from: Vec<Place>,
@@ -36,42 +36,43 @@ pub(crate) enum Request {
         from: Place,
         into: Vec<Place>,
     },
-    Swap {
+    CompareSwap {
         header: Place,
         expect: Header,
         new: Header,
     },
-    Add {
+    FetchAdd {
         word: Place,
         value: u64,
         old: Option<Place>,
     },
-    Keep {
+    /// A MAX or a MIN.
+    MinMax {
         extreme: Extreme,
         word: Place,
         value: u64,
         old: Option<Place>,
     },
-    /// For a count of the completions of one of the connection's queues.
+    /// A WAIT on the CQ of one of the client QP's queues.
     Wait(Side),
-    /// Of one of the connection's queues.
+    /// An ENABLE of one of the client QP's queues.
     Enable(Side),
-    /// The WRITE that ends a page, and copies the one with this number over the ring.
-    Load(usize),
-    /// The WRITE that replaces the rest of its page by NOOPs and a `Load`. Before assembly the
-    /// number is a label's.
+    /// The RDMA WRITE that ends a page. It copies the page with this number over the ring.
+    LoadPage(usize),
+    /// The RDMA WRITE that takes a branch. It replaces the rest of its page by NOOPs and a
+    /// `LoadPage`. The number is a label's before assembly, and a page's afterwards.
     Jump(usize),
 }
 
-impl Request {
+impl WorkRequest {
     pub(crate) fn opcode(&self) -> Opcode {
         match self {
             Self::Noop => Opcode::Noop,
-            Self::Write { .. } | Self::Load(_) | Self::Jump(_) => Opcode::Write,
+            Self::Write { .. } | Self::LoadPage(_) | Self::Jump(_) => Opcode::Write,
             Self::Read { .. } => Opcode::Read,
-            Self::Swap { .. } => Opcode::CompareSwap,
-            Self::Add { .. } => Opcode::FetchAdd,
-            Self::Keep { extreme, .. } => match extreme {
+            Self::CompareSwap { .. } => Opcode::CompareSwap,
+            Self::FetchAdd { .. } => Opcode::FetchAdd,
+            Self::MinMax { extreme, .. } => match extreme {
                 Extreme::Max => Opcode::Max,
                 Extreme::Min => Opcode::Min,
             },
@@ -80,6 +81,7 @@ impl Request {
         }
     }
 
+    /// Returns every place that the work request reads or writes.
     pub(crate) fn places(&mut self) -> Vec<&mut Place> {
         match self {
             Self::Write {
@@ -90,29 +92,29 @@ impl Request {
                 from: one,
                 into: many,
             } => many.iter_mut().chain([one]).collect(),
-            Self::Swap { header, .. } => vec![header],
-            Self::Add { word, old, .. } | Self::Keep { word, old, .. } => {
+            Self::CompareSwap { header, .. } => vec![header],
+            Self::FetchAdd { word, old, .. } | Self::MinMax { word, old, .. } => {
                 old.iter_mut().chain([word]).collect()
             }
-            Self::Noop | Self::Wait(_) | Self::Enable(_) | Self::Load(_) | Self::Jump(_) => {
+            Self::Noop | Self::Wait(_) | Self::Enable(_) | Self::LoadPage(_) | Self::Jump(_) => {
                 Vec::new()
             }
         }
     }
 }
 
-/// What one entry of a page holds.
+/// One WQE of a page.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Step {
-    pub(crate) request: Request,
-    /// Whether it is a NOOP until a compare-and-swap gives it its opcode.
+pub(crate) struct Wqe {
+    pub(crate) request: WorkRequest,
+    /// True if the WQE is a NOOP until a compare-and-swap sets its opcode.
     pub(crate) dormant: bool,
-    /// The line of source that it comes from, or 0.
+    /// The source line that the WQE was compiled from, or 0 if there is none.
     pub(crate) line: u32,
 }
 
-impl From<Request> for Step {
-    fn from(request: Request) -> Self {
+impl From<WorkRequest> for Wqe {
+    fn from(request: WorkRequest) -> Self {
         Self {
             request,
             dormant: false,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the compiler takes and refuses. The adapter's tests run what it makes.
+//! Tests of what the compiler accepts and rejects. The adapter's tests run the compiled programs.
 
 use ferrule_chain::language::{MAX_NESTING, MAX_SOURCE, compile};
 use ferrule_chain::{Builder, Condition, Place, TooLarge};
@@ -15,7 +15,8 @@ fn error(source: &str) -> String {
     compile(source.as_bytes(), &[]).unwrap_err().to_string()
 }
 
-/// Checks that `source` is refused where it has `@`, with a message that has `words`.
+/// Checks that `source` is rejected at the position marked by `@`, with a message that contains
+/// `words`.
 #[track_caller]
 fn refused(source: &str, words: &str) {
     let before = &source[..source.find('@').unwrap()];
@@ -145,7 +146,7 @@ fn what_is_past_a_limit_is_refused() {
         (" ".repeat(MAX_SOURCE + 1), "longer than 1048576 bytes"),
         (
             main("a = a - a;".repeat(20_000)),
-            "more than 65536 requests",
+            "more than 65536 work requests",
         ),
         (main("u8 big[65536];".into()), "more than 65536 bytes"),
         (
@@ -162,7 +163,7 @@ fn what_is_past_a_limit_is_refused() {
         ),
         (
             "u8 a[1 << 33]; void main() { if (a == a); }".into(),
-            "more than 65536 requests",
+            "more than 65536 work requests",
         ),
     ] {
         assert!(error(&source).contains(words), "{words}");

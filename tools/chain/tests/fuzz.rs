@@ -29,7 +29,7 @@ fn check(source: &[u8]) {
 #[test]
 fn fuzz_chain_language() {
     ferrule_fuzz::check(200, |input| {
-        // Either any bytes, or a `main` that is made of the language's own words.
+        // The source is either arbitrary bytes, or a `main` made of the language's own tokens.
         let Some((choice, bytes)) = input.rest().split_first() else {
             return;
         };

@@ -13,7 +13,7 @@ use ferrule_kv::{Client, Key, Layout, text};
 
 const FILLED: u64 = 300;
 
-/// Returns a value that could be no other key's, and tells its `version`.
+/// Returns a value of `length` bytes that is specific to `key` and starts with `version`.
 fn value(key: &[u8], version: u64, length: usize) -> Vec<u8> {
     let unit = [&version.to_le_bytes(), key].concat();
     let mut value = unit.repeat(length / unit.len() + 1);
@@ -21,6 +21,7 @@ fn value(key: &[u8], version: u64, length: usize) -> Vec<u8> {
     value
 }
 
+/// Returns the key and the value of item `number` of the check `fill`.
 fn filled(number: u64) -> (Vec<u8>, Vec<u8>) {
     let key = format!(
         "filled-{number:0width$}",
@@ -45,17 +46,17 @@ impl Check {
     }
 
     fn bucket(&self, key: &[u8]) -> u64 {
-        self.rdma.index().bucket(&Key::new(key).unwrap())
+        self.rdma.info().bucket(&Key::new(key).unwrap())
     }
 
     /// Returns two keys of one bucket, which differ only in the two bytes before `end`.
-    fn twins(&self, length: usize, end: usize) -> [Vec<u8>; 2] {
+    fn colliding_keys(&self, length: usize, end: usize) -> [Vec<u8>; 2] {
         let mut seen = HashMap::new();
         for bytes in (33..=255).flat_map(|high| (33..=255).map(move |low| [high, low])) {
             let mut key = vec![b'k'; length];
             key[end - 2..end].copy_from_slice(&bytes);
-            if let Some(twin) = seen.insert(self.bucket(&key), key.clone()) {
-                return [twin, key];
+            if let Some(earlier) = seen.insert(self.bucket(&key), key.clone()) {
+                return [earlier, key];
             }
         }
         panic!("there are more buckets than keys");
@@ -70,7 +71,7 @@ impl Check {
         }
         let whole_key = (2..=Key::MAX).step_by(2).map(|end| (Key::MAX, end));
         for (length, end) in whole_key.chain([(2, 2), (23, 23), (24, 24), (71, 71), (72, 72)]) {
-            let [first, second] = self.twins(length, end);
+            let [first, second] = self.colliding_keys(length, end);
             tcp.set(&first, b"first", 0)?;
             // It is the adapter that tells them apart, and not the checksum.
             assert_eq!((self.get(&second)?, self.rdma.last_reply_size()), (None, 0));
@@ -84,16 +85,16 @@ impl Check {
             self.bucket(b"0"),
             (0..).map(|number: u32| number.to_string()),
         );
-        let crowd = keys.filter(|key| self.bucket(key.as_bytes()) == bucket);
-        let crowd = Vec::from_iter(crowd.take(Layout::MAX_CHAIN + 1));
-        (crowd.iter()).try_for_each(|key| tcp.set(key.as_bytes(), key.as_bytes(), 0))?;
-        for (age, key) in crowd.iter().enumerate() {
+        let colliding = keys.filter(|key| self.bucket(key.as_bytes()) == bucket);
+        let colliding = Vec::from_iter(colliding.take(Layout::MAX_BUCKET_ITEMS + 1));
+        (colliding.iter()).try_for_each(|key| tcp.set(key.as_bytes(), key.as_bytes(), 0))?;
+        for (age, key) in colliding.iter().enumerate() {
             assert_eq!(
                 self.get(key.as_bytes())?,
                 (age > 0).then(|| key.clone().into())
             );
         }
-        let largest = value(b"largest", 0, self.rdma.index().max_value());
+        let largest = value(b"largest", 0, self.rdma.info().max_value());
         tcp.set(b"largest", &largest, 0)?;
         assert!(self.get(b"largest")? == Some(largest));
         assert!(self.get(&[b'k'; Key::MAX + 1]).is_err() && self.get(b"l").is_ok());
@@ -133,10 +134,10 @@ impl Check {
         Ok(())
     }
 
-    /// Gets keys while they are set, deleted, and evicted by a log that goes round twice.
+    /// Gets keys while they are set, deleted, and evicted by a log that wraps around twice.
     fn race(&mut self) -> Result<()> {
         let length = |version: u64| 8 + (version * 7919 % 40_000) as usize;
-        let keys = [self.twins(10, 10), self.twins(100, 100)].concat();
+        let keys = [self.colliding_keys(10, 10), self.colliding_keys(100, 100)].concat();
         let (mut tcp, done) = (self.tcp()?, AtomicBool::new(false));
         let mut write = |version: u64| {
             let key = &keys[usize::try_from(version).unwrap() % keys.len()];
@@ -172,10 +173,10 @@ impl Check {
     fn clients(&mut self, limit: usize) -> Result<()> {
         let connect = || Client::connect((&*self.host, 11212));
         let mut others = (1..limit).map(|_| connect()).collect::<Result<Vec<_>>>()?;
-        // Each of these attempts has the server send keepalives, which race with the replies.
+        // Each attempt makes the full server send keepalives, which race with the replies.
         self.tcp()?.set(b"busy", b"value", 0)?;
         thread::scope(|scope| -> Result<()> {
-            let knocking = scope.spawn(|| {
+            let connecting = scope.spawn(|| {
                 for _ in 0..12 {
                     let message = connect().err().unwrap().to_string();
                     assert!(
@@ -184,7 +185,7 @@ impl Check {
                     );
                 }
             });
-            while !knocking.is_finished() {
+            while !connecting.is_finished() {
                 assert_eq!(self.rdma.get(b"busy")?.unwrap().value, b"value");
             }
             Ok(())
@@ -210,7 +211,8 @@ impl Check {
         Ok(())
     }
 
-    /// Fills the cache's places, takes one of another cache's, and reboots with no word to either.
+    /// Takes every connection of this cache and one of another, and then reboots without
+    /// disconnecting.
     fn crash(&mut self, limit: usize) -> Result<()> {
         let ports = (1..limit).map(|_| 11212).chain([11312]);
         let clients = ports.map(|port| Client::connect((&*self.host, port)));
@@ -219,7 +221,7 @@ impl Check {
         panic!("the guest is still running");
     }
 
-    /// Gets the filled keys, and some that are absent, for as long as `more` says.
+    /// Gets the keys of the check `fill`, and some absent ones, while `more` returns true.
     fn gets(&mut self, mut more: impl FnMut(u64) -> bool) -> Result<()> {
         let items = Vec::from_iter((0..FILLED + 30).map(filled));
         let mut count = 0;
@@ -233,7 +235,7 @@ impl Check {
         Ok(())
     }
 
-    /// The new server has the old one's items, and the adapter sees its changes.
+    /// Checks that a restarted server has the old items, and that the adapter sees its changes.
     fn survivors(&mut self) -> Result<()> {
         let mut tcp = self.tcp()?;
         for (key, value) in (0..FILLED).step_by(10).map(filled) {
@@ -253,7 +255,7 @@ fn main() -> Result<()> {
     match &*arguments[1] {
         "keys" => check.keys(),
         "expiry" => check.expiry(),
-        // It makes the file once it has connected, and goes on when that has been removed.
+        // Creates the file after connecting, and continues when the file has been removed.
         "expiry-after" => {
             fs::write(argument(), "")?;
             while fs::exists(argument())? {
@@ -276,7 +278,7 @@ fn main() -> Result<()> {
             let total: u64 = argument().parse().unwrap();
             check.gets(|count| count < total)
         }
-        // It makes the file once the gets have begun.
+        // Creates the file after 1,000 gets, and stops when the file has been removed.
         "gets-while" => check.gets(|count| match count {
             1000 => fs::write(argument(), "").is_ok(),
             _ => count == 0 || count % 1000 != 0 || fs::exists(argument()).unwrap(),

@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Gets over RDMA.
+//! The client for gets over RDMA.
 
 use std::io;
 use std::net::ToSocketAddrs;
 
 use ferrule_chain_host as host;
 
-use crate::clock::{self, Estimate};
-use crate::item::{Item, Key, LABEL};
-use crate::layout::Index;
+use crate::clock::{self, ServerTimeEstimate};
+use crate::item::{BODY_HEADER_SIZE, Item, Key};
+use crate::layout::CacheInfo;
 
-/// The bytes of the server's time, with which each reply starts.
-const TIME: usize = size_of::<u64>();
-/// How often a request is sent while the time in its reply is torn.
+/// The size of the server's timestamp, with which each reply starts.
+const TIME_SIZE: usize = size_of::<u64>();
+/// The number of times that a request is sent while the timestamp in its reply is torn.
 const ATTEMPTS: usize = 4;
 
-/// A connection to a cache's RDMA port. Any Memcached client can make the changes.
+/// A connection to a cache's RDMA port. It can only get items; any Memcached client can store them.
 pub struct Client {
     connection: host::Client,
-    index: Index,
-    server_time: Estimate,
+    info: CacheInfo,
+    server_time: ServerTimeEstimate,
     request: Vec<u8>,
     reply: Vec<u8>,
 }
@@ -30,28 +30,29 @@ impl Client {
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
         const REQUEST: u32 = 8 + 264;
         const REPLY: u32 = 8 + 40 + (1 << 20);
-        const _: () = assert!(REQUEST as usize == 8 + Key::MAX_STORED && LABEL == 40);
+        const _: () = assert!(REQUEST as usize == 8 + Key::MAX_STORED && BODY_HEADER_SIZE == 40);
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in address.to_socket_addrs()? {
             outcome = outcome.or_else(|_| host::Client::connect(address, REQUEST, REPLY));
         }
         let connection = outcome?;
-        let index = Index::decode(connection.greeting());
+        let info = CacheInfo::decode(connection.private_data());
         let why = "the server is not a ferrule-kv of this version";
         let mut client = Self {
-            index: index.ok_or_else(|| io::Error::other(why))?,
-            server_time: Estimate::default(),
+            info: info.ok_or_else(|| io::Error::other(why))?,
+            server_time: ServerTimeEstimate::default(),
             connection,
             request: Vec::new(),
             reply: Vec::new(),
         };
-        // The owner has just accepted, so its time is current. It may be stopped by the first get.
-        // An empty request is taken as zeros, which are no key.
+        // The owner process has just accepted, so its timestamp is current, whereas it may be
+        // stopped by the time of the first get. An empty request is padded with zeros, which match
+        // no key.
         client.call()?;
         Ok(client)
     }
 
-    /// Sends the request, and returns the server's time.
+    /// Sends `self.request`, and returns the estimate of the server's current time.
     fn call(&mut self) -> io::Result<u64> {
         for _ in 0..ATTEMPTS {
             let sent = clock::uptime();
@@ -67,26 +68,27 @@ impl Client {
         Err(io::Error::other("the server's replies have no valid time"))
     }
 
-    /// How the cache finds keys.
-    pub fn index(&self) -> &Index {
-        &self.index
+    /// Returns the parameters of the cache, which the server sent when it accepted the connection.
+    pub fn info(&self) -> &CacheInfo {
+        &self.info
     }
 
-    /// Returns what `key` has, in one round trip.
+    /// Returns the item for `key`, in one round trip.
     ///
-    /// If the cache is changed meanwhile, that is a whole item which the key has had, or `None`.
-    /// Expiry is by the server's clock. After an error, other than for a bad key, connect again.
+    /// If the cache changes during the get, the result is either a complete item that the key has
+    /// had, or `None`. The server's clock decides expiry. Every error makes the connection
+    /// unusable, except that for an invalid key.
     pub fn get(&mut self, key: &[u8]) -> io::Result<Option<Item>> {
         let key = Key::binary(key)?;
         self.request.clear();
-        self.request.extend(self.index.bucket(&key).to_le_bytes());
+        self.request.extend(self.info.bucket(&key).to_le_bytes());
         self.request.extend(key.stored());
         let now = self.call()?;
-        Ok(self.index.check(&key, &self.reply[TIME..], now))
+        Ok(self.info.decode_item(&key, &self.reply[TIME_SIZE..], now))
     }
 
     /// The bytes of item that the adapter sent for the last get: none, unless it found the key.
     pub fn last_reply_size(&self) -> usize {
-        self.reply.len().saturating_sub(TIME)
+        self.reply.len().saturating_sub(TIME_SIZE)
     }
 }

@@ -2,12 +2,12 @@
 
 //! The server's time, which alone decides when an item expires.
 //!
-//! It is in milliseconds since 1970 as of the cache's start, and from then on follows
-//! `CLOCK_BOOTTIME`. So setting the server's date changes no item's time to live.
+//! The time is in milliseconds since 1970. It is set from the date when the cache starts, and then
+//! follows `CLOCK_BOOTTIME`, so setting the server's date changes no item's time to live.
 //!
-//! The adapter has no access to a clock. The owner stores the time in the cache's memory, and the
-//! chain sends that word with every reply. A client adds what it has measured since the word last
-//! changed, so items still expire while the server's CPU is stopped.
+//! A chain cannot read a clock. The owner process therefore stores the time in the cache's memory,
+//! and the chain sends that word with every reply. A client adds the interval that it has measured
+//! since the word last changed, so items still expire while the server's processes are stopped.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -20,12 +20,13 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::{Layout, item};
 
-/// How often the owner stores the time.
+/// How often the owner process stores the time.
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(100);
-/// The low bits of the stored word. They are a checksum, since an SGE need not be read atomically.
+/// The number of low bits of the stored word that are a checksum of the time. The adapter need not
+/// read an SGE atomically, so the word may arrive torn.
 const CHECK_BITS: u32 = 20;
 
-/// Returns the milliseconds since this machine booted. Nobody can set that clock.
+/// Returns the milliseconds since this machine booted, from a clock that cannot be set.
 pub(crate) fn uptime() -> u64 {
     let time = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
     time.as_millis().try_into().unwrap_or(u64::MAX)
@@ -57,7 +58,7 @@ impl Clock {
         let address = |address| usize::try_from(address).expect(IN_RANGE);
         let mut origin = memory.load(address(layout.clock_origin)).expect(IN_RANGE);
         if origin == 0 {
-            origin = item::now().saturating_sub(uptime()).max(1);
+            origin = item::unix_millis().saturating_sub(uptime()).max(1);
             (memory
                 .slice()
                 .store(origin, address(layout.clock_origin), Ordering::Release))
@@ -70,7 +71,7 @@ impl Clock {
         }
     }
 
-    /// The time.
+    /// Returns the cache's current time, in milliseconds.
     pub fn now(&self) -> u64 {
         self.origin + uptime()
     }
@@ -83,8 +84,8 @@ impl Clock {
         .map_err(io::Error::other)
     }
 
-    /// Keeps the time in the memory current, from a thread that lasts as long as the process. Gets
-    /// over RDMA need that.
+    /// Starts a thread that keeps the time in the cache's memory current until the process ends.
+    /// Gets over RDMA depend on that time.
     pub fn start_publishing(self) -> io::Result<()> {
         self.publish()?;
         let publisher = thread::Builder::new().spawn(move || {
@@ -98,24 +99,26 @@ impl Clock {
 
 /// A client's estimate of the server's time. It uses only intervals of the client's own clock.
 #[derive(Debug, Default)]
-pub(crate) struct Estimate {
-    /// A time of the server's, and the client's [`uptime`] at that moment.
+pub(crate) struct ServerTimeEstimate {
+    /// A server time, and the client's [`uptime`] at the same moment, from which to extrapolate.
     anchor: Option<(u64, u64)>,
-    /// The time in the last reply, and the client's uptime before it sent that request.
+    /// The server time in the last reply, and the client's uptime when it sent that request.
     last: (u64, u64),
 }
 
-impl Estimate {
-    /// Takes the time in a reply whose request was sent and answered at those uptimes, and returns
-    /// the server's time now.
+impl ServerTimeEstimate {
+    /// Updates the estimate with the time `published` in a reply, and returns the server's current
+    /// time. `sent` and `answered` are the client's uptimes before and after the request.
     pub(crate) fn update(&mut self, published: u64, sent: u64, answered: u64) -> u64 {
         let (server, own) = *self.anchor.get_or_insert((published, answered));
-        // Two clocks' rates differ by less than a thousandth, so this does not run ahead.
+        // The rates of two clocks normally differ by less than 0.1%. Subtracting that much keeps
+        // the estimate from running ahead of the server.
         let elapsed = answered.saturating_sub(own);
         let extrapolated = server.saturating_add(elapsed - elapsed / 1000);
         let mut now = extrapolated.max(published);
-        // If it does, as when the client's clock is being slewed, this pulls it back: a time that
-        // the last reply did not have was stored after the last request was sent.
+        // The estimate can still run ahead, as when the client's clock is being slewed. A time that
+        // differs from the last reply's was stored after the last request was sent, which gives an
+        // upper bound.
         let (last_published, last_sent) = std::mem::replace(&mut self.last, (published, sent));
         if published != last_published {
             now = now.min(published.saturating_add(answered.saturating_sub(last_sent)));
@@ -136,7 +139,7 @@ mod tests {
 
     /// Returns the worst error over a day of gets, each `gap` ms after the last.
     fn worst_error(gap: u64, own_clock: impl Fn(u64) -> u64) -> u64 {
-        let mut estimate = Estimate::default();
+        let mut estimate = ServerTimeEstimate::default();
         let errors = (0..24 * HOUR / gap).map(|step| {
             let (time, own) = (step * gap, own_clock(step * gap));
             let now = estimate.update(START + time / 100 * 100, own, own);
@@ -156,7 +159,7 @@ mod tests {
 
     #[test]
     fn time_passes_while_the_server_is_stopped() {
-        let mut estimate = Estimate::default();
+        let mut estimate = ServerTimeEstimate::default();
         assert_eq!(estimate.update(START, 5, 5), START);
         // The server stored the time once more, and then stopped.
         for hours in 1..3 {

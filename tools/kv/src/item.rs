@@ -2,8 +2,9 @@
 
 //! Keys and items, and how they are stored.
 //!
-//! A record is a [`Header`], a body, and the pieces of a long key. Only the header's link and its
-//! [`Marks`] change.
+//! An item is stored as a *record*: a [`Header`], a *body*, and the rest of a long key. The body is
+//! a `BodyHeader` and the value, and is what a get over RDMA returns. Once a record has been
+//! written, only the header's `next` pointer and its [`Metadata`] change.
 
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -11,28 +12,30 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The bytes in a key's head, its length among them.
-const HEAD: usize = 24;
-/// The bytes in each further piece.
-const PIECE: usize = 48;
+/// The size of a key's *head*, which is the part in the [`Header`]. It includes the length byte.
+const HEAD_SIZE: usize = 24;
+/// The size of each *piece* of the rest of a key. The chain compares one piece at a time.
+const PIECE_SIZE: usize = 48;
 
-/// This machine's date, in milliseconds since 1970. Items expire by a [`Clock`](crate::Clock).
-pub fn now() -> u64 {
+/// Returns this machine's date, in milliseconds since 1970. Expiry uses a [`Clock`](crate::Clock)
+/// instead.
+pub fn unix_millis() -> u64 {
     let time = SystemTime::now().duration_since(UNIX_EPOCH);
     time.map_or(0, |time| time.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
-/// A valid key: its length, its bytes, and zeros to the end of its last piece.
+/// A valid key in its stored form: a length byte and the key, padded with zeros to a head and a
+/// whole number of pieces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(Vec<u8>);
 
 impl Key {
-    /// The most bytes in a key.
+    /// The maximum length of a key in bytes.
     pub const MAX: usize = 250;
-    /// The most that it takes when it is stored.
-    pub const MAX_STORED: usize = HEAD + 5 * PIECE;
+    /// The maximum size in bytes of a key's stored form.
+    pub const MAX_STORED: usize = HEAD_SIZE + 5 * PIECE_SIZE;
 
-    /// Checks a key that is to be a word of the text protocol.
+    /// Validates a key for the text protocol, in which it cannot contain a space or a line feed.
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
         if bytes.iter().any(|byte| b" \n".contains(byte)) {
             let why = "a key has no space or line feed";
@@ -41,40 +44,41 @@ impl Key {
         Self::binary(bytes)
     }
 
-    /// Checks a key that may have any bytes, as a meta command's has with the flag `b`.
+    /// Validates a key that may contain any bytes, as with the flag `b` of the meta commands.
     pub fn binary(bytes: &[u8]) -> io::Result<Self> {
         let valid = (1..=Self::MAX).contains(&bytes.len());
         let why = "a key has 1 to 250 bytes";
         let length = (u8::try_from(bytes.len()).ok().filter(|_| valid))
             .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         let mut stored = [&[length], bytes].concat();
-        let rest = stored.len().saturating_sub(HEAD);
-        stored.resize(HEAD + rest.next_multiple_of(PIECE), 0);
+        let rest = stored.len().saturating_sub(HEAD_SIZE);
+        stored.resize(HEAD_SIZE + rest.next_multiple_of(PIECE_SIZE), 0);
         Ok(Self(stored))
     }
 
-    pub(crate) fn joined(header: &Header, rest: &[u8]) -> Self {
+    /// Reassembles a stored key from a record's header and the pieces in `rest`.
+    pub(crate) fn from_record(header: &Header, rest: &[u8]) -> Self {
         Self([&header.head, rest].concat())
     }
 
-    /// The key as a client names it.
+    /// Returns the key itself, without the length byte and the padding.
     pub fn bytes(&self) -> &[u8] {
         &self.0[1..=usize::from(self.0[0])]
     }
 
-    /// The key as it is stored, and as a get sends it.
+    /// Returns the stored form, which is also what a get over RDMA sends.
     pub fn stored(&self) -> &[u8] {
         &self.0
     }
 
-    /// The part of that which a [`Header`] has.
+    /// Returns the head of the stored form, which is kept in a record's [`Header`].
     pub fn head(&self) -> &[u8] {
-        &self.0[..HEAD]
+        &self.0[..HEAD_SIZE]
     }
 
-    /// The other part.
+    /// Returns the pieces of the stored form that follow the head.
     pub fn rest(&self) -> &[u8] {
-        &self.0[HEAD..]
+        &self.0[HEAD_SIZE..]
     }
 
     pub(crate) fn hash(&self, seed: u64) -> u64 {
@@ -82,39 +86,40 @@ impl Key {
     }
 }
 
-/// The start of a record: `struct item` in `get.fc`, up to its body.
+/// The header of a record. Corresponds to `struct item` in `get.fc`, up to its `body`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Header {
-    /// The start of the key.
-    pub head: [u8; HEAD],
+    /// The head of the key.
+    pub head: [u8; HEAD_SIZE],
     /// The address of the next record in the bucket, or 0.
     pub next: u64,
     /// The address of the rest of the key.
     pub rest: u64,
-    /// The bytes in the body.
+    /// The size in bytes of the body.
     pub size: u32,
-    /// The pieces in the rest of the key.
+    /// The number of pieces in the rest of the key.
     pub pieces: u32,
-    /// The item's [`Marks`], in a word that one store replaces.
-    pub marks: u64,
+    /// The item's [`Metadata`], packed into one word so that it can be replaced atomically.
+    pub metadata: u64,
 }
 
-/// What the text protocol records about an item's use. Gets over RDMA do not see or change it.
+/// The state that the text protocol keeps about an item's use. Gets over RDMA neither see nor
+/// change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    /// When it was last stored or read.
+pub struct Metadata {
+    /// The time at which the item was last stored or read.
     pub accessed: u64,
-    /// It has been read since it was stored.
+    /// True if the item has been read since it was stored.
     pub fetched: bool,
-    /// It has been invalidated, and may be served until a client replaces it.
+    /// True if the item has been invalidated. It is still served until a client replaces it.
     pub stale: bool,
-    /// A client has been sent the flag `W`, which tells it to replace the item.
+    /// True if a client has been sent the flag `W`, which tells it to replace the item.
     pub recaching: bool,
 }
 
-impl Marks {
-    /// Those of an item that is stored at the time `now`.
+impl Metadata {
+    /// Returns the metadata of an item that is stored at the time `now`.
     pub fn new(now: u64) -> Self {
         Self {
             accessed: now,
@@ -139,10 +144,10 @@ impl Marks {
 
 impl Header {
     pub(crate) fn rest_size(&self) -> usize {
-        self.pieces as usize * PIECE
+        self.pieces as usize * PIECE_SIZE
     }
 
-    /// The bytes in its record.
+    /// Returns the size in bytes of the record that starts with this header.
     pub(crate) fn record_size(&self) -> usize {
         record_size(self.size as usize, self.rest_size())
     }
@@ -152,13 +157,13 @@ fn record_size(body: usize, rest: usize) -> usize {
     size_of::<Header>() + body.next_multiple_of(8) + rest
 }
 
-/// What a body has before the value.
+/// The part of a body that precedes the value.
 #[derive(Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub(crate) struct Label {
-    /// Of the key and of the rest of the body. So no other key's body passes for this one's.
+pub(crate) struct BodyHeader {
+    /// A checksum of the key and the rest of the body, which detects a torn body or another key's.
     checksum: u64,
-    /// The expiry, or the time of a delayed flush if that is sooner.
+    /// The time from which the item is a miss: its expiry, or that of a delayed flush if sooner.
     pub(crate) deadline: u64,
     pub(crate) expiry: u64,
     pub(crate) unique: u64,
@@ -166,10 +171,11 @@ pub(crate) struct Label {
     pub(crate) length: u32,
 }
 
-/// The bytes in a body besides the value.
-pub const LABEL: usize = size_of::<Label>();
+/// The size in bytes of the part of a body that precedes the value.
+pub const BODY_HEADER_SIZE: usize = size_of::<BodyHeader>();
 
-/// The seed keeps whoever chooses a value from making part of it pass for a body.
+/// Returns the checksum of a body. Without knowing `seed`, a client cannot craft a value that
+/// contains a valid body.
 fn checksum(key: &Key, seed: u64, body: &[u8]) -> u64 {
     let mut sum = Xxh64::new(seed);
     sum.update(key.stored());
@@ -177,59 +183,62 @@ fn checksum(key: &Key, seed: u64, body: &[u8]) -> u64 {
     sum.digest()
 }
 
-/// What a key has.
+/// A cached value and its attributes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Item {
-    /// The data.
+    /// The value's bytes.
     pub value: Vec<u8>,
-    /// The number that was stored with it.
+    /// The opaque flags that the client stored with the value.
     pub flags: u32,
-    /// What `cas` has to be given to replace it.
+    /// The CAS unique, which a `cas` command must quote to replace the item.
     pub unique: u64,
-    /// The time of the server's [`Clock`](crate::Clock) from which it is gone.
+    /// The time at which the item expires, by the server's [`Clock`](crate::Clock).
     pub expiry: u64,
 }
 
 impl Item {
-    /// The expiry of an item that has none.
-    pub const FOR_EVER: u64 = u64::MAX;
+    /// The expiry of an item that never expires.
+    pub const NEVER_EXPIRES: u64 = u64::MAX;
 
-    pub(crate) fn check(key: &Key, seed: u64, body: &[u8], now: u64) -> Option<Self> {
-        let (label, value) = Label::read_from_prefix(body).ok()?;
-        (label.checksum == checksum(key, seed, body) && now < label.deadline).then(|| Self {
-            value: value.to_vec(),
-            flags: label.flags,
-            unique: label.unique,
-            expiry: label.expiry,
-        })
+    pub(crate) fn decode(key: &Key, seed: u64, body: &[u8], now: u64) -> Option<Self> {
+        let (body_header, value) = BodyHeader::read_from_prefix(body).ok()?;
+        (body_header.checksum == checksum(key, seed, body) && now < body_header.deadline).then(
+            || Self {
+                value: value.to_vec(),
+                flags: body_header.flags,
+                unique: body_header.unique,
+                expiry: body_header.expiry,
+            },
+        )
     }
 
-    /// The bytes in its record.
+    /// Returns the size in bytes of the item's record.
     pub(crate) fn record_size(&self, key: &Key) -> usize {
-        record_size(LABEL + self.value.len(), key.rest().len())
+        record_size(BODY_HEADER_SIZE + self.value.len(), key.rest().len())
     }
 
-    /// Its record, for `address`, before `next`. The value is no longer than a layout allows.
+    /// Encodes the record that is to be stored at `address`, with `next` as its successor in the
+    /// bucket. The value must not exceed the layout's maximum size.
     pub(crate) fn record(
         &self,
         key: &Key,
         seed: u64,
         [address, next]: [u64; 2],
         deadline: u64,
-        marks: Marks,
+        metadata: Metadata,
     ) -> Vec<u8> {
         let short = |count: usize| count.try_into().unwrap_or(u32::MAX);
         let rest = self.record_size(key) - key.rest().len();
         let mut header = Header {
             next,
-            marks: marks.encode(),
+            metadata: metadata.encode(),
             rest: address + rest as u64,
-            size: short(LABEL + self.value.len()),
-            pieces: short(key.rest().len() / PIECE),
+            size: short(BODY_HEADER_SIZE + self.value.len()),
+            pieces: short(key.rest().len() / PIECE_SIZE),
             ..Header::default()
         };
         header.head.copy_from_slice(key.head());
-        let label = Label {
+        let body_header = BodyHeader {
             checksum: 0,
             deadline,
             expiry: self.expiry,
@@ -237,7 +246,7 @@ impl Item {
             flags: self.flags,
             length: short(self.value.len()),
         };
-        let mut record = [header.as_bytes(), label.as_bytes(), &self.value].concat();
+        let mut record = [header.as_bytes(), body_header.as_bytes(), &self.value].concat();
         let body = &mut record[size_of::<Header>()..];
         let sum = checksum(key, seed, body);
         body[..size_of::<u64>()].copy_from_slice(sum.as_bytes());

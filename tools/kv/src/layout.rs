@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Where things are in a cache's memory. The compiler decides, from `get.fc`.
+//! The layout of a cache's memory, which comes from compiling the global variables of `get.fc`.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -10,42 +10,43 @@ use ferrule_chain_host::Service;
 use ferrule_verbs::Memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::item::{Item, Key, LABEL};
+use crate::item::{BODY_HEADER_SIZE, Item, Key};
 
 const MIB: u64 = 1 << 20;
-/// The bytes of memory for each bucket.
-const BUCKET_SHARE: u64 = 128;
-/// Room for the small variables.
-const SPARE: u64 = 512;
+/// The table has one bucket for every this many bytes of memory.
+const BYTES_PER_BUCKET: u64 = 128;
+/// The bytes that are reserved for the variables of `get.fc` other than the table and the log.
+const SMALL_VARIABLES_SIZE: u64 = 512;
 
-/// What a client has to know, and is told as it connects.
+/// The parameters of a cache that a client needs. They are the private data of each connection.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Index {
+pub struct CacheInfo {
     signature: [u8; 8],
     seed: u64,
     buckets: u64,
     max_value: u64,
 }
 
-impl Index {
+impl CacheInfo {
     const SIGNATURE: [u8; 8] = *b"FERRUKV2";
 
-    /// Reads a server's greeting.
-    pub fn decode(greeting: &[u8]) -> Option<Self> {
-        let (index, _) = Self::read_from_prefix(greeting).ok()?;
-        let valid = index.signature == Self::SIGNATURE && index.max_value <= MIB;
-        (valid && index.buckets > 0).then_some(index)
+    /// Parses a server's private data. Returns `None` if it is not from this version of the cache.
+    pub fn decode(private_data: &[u8]) -> Option<Self> {
+        let (info, _) = Self::read_from_prefix(private_data).ok()?;
+        let valid = info.signature == Self::SIGNATURE && info.max_value <= MIB;
+        (valid && info.buckets > 0).then_some(info)
     }
 
-    /// The bucket that `key` is in.
+    /// Returns the number of the bucket that `key` hashes to.
     pub fn bucket(&self, key: &Key) -> u64 {
         key.hash(self.seed) % self.buckets
     }
 
-    /// The item in `body`, if that is whole, is `key`'s, and has not expired at the time `now`.
-    pub fn check(&self, key: &Key, body: &[u8], now: u64) -> Option<Item> {
-        Item::check(key, self.seed, body, now)
+    /// Decodes the item in `body`. Returns `None` if the body is torn, belongs to another key, or
+    /// has expired at the time `now`.
+    pub fn decode_item(&self, key: &Key, body: &[u8], now: u64) -> Option<Item> {
+        Item::decode(key, self.seed, body, now)
     }
 
     pub(crate) fn seed(&self) -> u64 {
@@ -56,20 +57,20 @@ impl Index {
         self.buckets
     }
 
-    /// The most bytes in a value.
+    /// Returns the maximum size in bytes of a value.
     pub fn max_value(&self) -> usize {
         self.max_value.try_into().unwrap_or(usize::MAX)
     }
 }
 
-/// The parts of a cache's memory, and the chain that reads them.
+/// The addresses of the parts of a cache's memory, and the chain that reads them.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// How keys are found.
-    pub index: Index,
+    /// The parameters that clients are sent.
+    pub info: CacheInfo,
     /// The address of the first bucket.
     pub table: u64,
-    /// The bytes in all.
+    /// The total size in bytes.
     pub size: u64,
     pub(crate) clock: u64,
     pub(crate) clock_origin: u64,
@@ -80,38 +81,38 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The sizes of cache that there are, in MiB.
+    /// The supported sizes of a cache, in MiB.
     pub const MEGABYTES: RangeInclusive<u32> = 1..=256 << 10;
-    /// The most items in a bucket.
-    pub const MAX_CHAIN: usize = 32;
+    /// The maximum number of items in a bucket.
+    pub const MAX_BUCKET_ITEMS: usize = 32;
 
-    /// Lays a cache out. `seed` should be random, so that nobody can tell which keys will collide
-    /// without asking.
+    /// Computes the layout of a cache of `megabytes` MiB. `seed` keys the hash function. It should
+    /// be random, so that only a connected client can predict which keys collide.
     pub fn new(megabytes: u32, seed: u64) -> io::Result<Self> {
         if !Self::MEGABYTES.contains(&megabytes) {
             return Err(io::Error::other("a cache has from 1 MiB to 256 GiB"));
         }
         let size = u64::from(megabytes) * MIB;
-        let index = Index {
-            signature: Index::SIGNATURE,
+        let info = CacheInfo {
+            signature: CacheInfo::SIGNATURE,
             seed,
-            buckets: size / BUCKET_SHARE,
+            buckets: size / BYTES_PER_BUCKET,
             max_value: MIB.min(size / 16),
         };
-        let max_body = index.max_value + LABEL as u64;
-        let log_size = size - 8 * index.buckets - max_body - SPARE;
+        let max_body = info.max_value + BODY_HEADER_SIZE as u64;
+        let log_size = size - 8 * info.buckets - max_body - SMALL_VARIABLES_SIZE;
         let constants = [
-            ("BUCKETS", index.buckets),
+            ("BUCKETS", info.buckets),
             ("LOG_SIZE", log_size),
             ("MAX_BODY", max_body),
-            ("MAX_CHAIN", Self::MAX_CHAIN as u64),
+            ("MAX_BUCKET_ITEMS", Self::MAX_BUCKET_ITEMS as u64),
         ];
         let unit = language::compile(include_bytes!("get.fc"), &constants);
         let unit = unit.map_err(io::Error::other)?;
         let address = |name| unit.global(name).map(|symbol| symbol.offset);
         let address = |name| address(name).ok_or_else(|| io::Error::other(name));
         Ok(Self {
-            index,
+            info,
             table: address("table")?,
             size,
             clock: address("clock")?,
@@ -123,14 +124,14 @@ impl Layout {
         })
     }
 
-    /// What answers the gets of up to `clients` from `memory`, whose [`Clock`](crate::Clock) must
-    /// be publishing.
-    pub fn service(&self, memory: Memory, clients: usize) -> Service {
+    /// Returns the service that answers gets from `memory` for up to `max_clients` clients. The
+    /// memory's [`Clock`](crate::Clock) must be publishing the time.
+    pub fn service(&self, memory: Memory, max_clients: usize) -> Service {
         Service {
             program: self.program.clone(),
             memory,
-            greeting: self.index.as_bytes().to_vec(),
-            clients,
+            private_data: self.info.as_bytes().to_vec(),
+            max_clients,
         }
     }
 }

@@ -12,8 +12,9 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! The rest is the server. Its [`Store`] is in shared memory that has a [`Layout`], where
-//! [`text`] changes it and the chain in `get.fc` reads it.
+//! The rest of the crate is the server. A [`Store`] keeps the items in shared memory, whose parts a
+//! [`Layout`] describes. The commands in [`text`] change the store, and the chain in `get.fc` reads
+//! it.
 
 #![forbid(unsafe_code)]
 
@@ -26,6 +27,6 @@ pub mod text;
 
 pub use client::Client;
 pub use clock::Clock;
-pub use item::{Item, Key, Marks};
-pub use layout::{Index, Layout};
-pub use store::{Store, Summary, TooLarge, Usage};
+pub use item::{Item, Key, Metadata};
+pub use layout::{CacheInfo, Layout};
+pub use store::{ItemSummary, Store, TooLarge, Usage};

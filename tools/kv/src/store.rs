@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The cache's contents: a hash table whose buckets are lists of the records in a circular log.
+//! The cache's storage: records in a circular log, which a hash table links into one list per
+//! bucket.
 //!
-//! Adapters read it meanwhile, and the process may be killed at any instruction. So each change
-//! takes effect by one store to a word, and leaves the memory valid before and after that. A flush
-//! is many changes, and the next store finishes one that was cut short.
+//! The adapter reads the memory concurrently, and the process may be killed at any instruction.
+//! Each change therefore takes effect by a single write of a word, and the memory is valid both
+//! before and after that write. A flush consists of many changes, so [`Store::open`] finishes one
+//! that was interrupted.
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering;
@@ -14,69 +16,70 @@ use vm_memory::Bytes;
 use zerocopy::IntoBytes;
 
 use crate::clock::Clock;
-use crate::item::{Header, Item, Key, Label, Marks};
+use crate::item::{BodyHeader, Header, Item, Key, Metadata};
 use crate::layout::Layout;
 
 const IN_RANGE: &str = "a store follows only the addresses that it has made";
 const HEADER: u64 = size_of::<Header>() as u64;
 
-/// The words of the cache's own state.
+/// The indices of the words in the array `state` of `get.fc`.
 #[derive(Clone, Copy)]
 enum State {
-    /// The bytes that have ever been added to the log.
+    /// The total number of bytes that have been appended to the log.
     Head,
-    /// The bytes that have ever been taken from it.
+    /// The total number of bytes that have been reclaimed from the log.
     Tail,
-    /// The last item's unique number.
+    /// The last CAS unique that was assigned.
     Unique,
-    /// The time at which everything that has been stored before then expires.
+    /// The time of the latest flush. Every item that is stored before that time expires then.
     Flush,
-    /// Not zero until every item has been given that time.
+    /// Nonzero while the flush time has not yet been applied to every item.
     Flushing,
 }
 
-/// A value is longer than the cache allows.
+/// The error for a value that is longer than the cache allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLarge;
 
-/// What a cache holds.
+/// The occupancy of a cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// Items, some of which may have expired.
+    /// The number of items, including any that have expired but are still linked.
     pub items: u64,
-    /// The bytes in their records.
+    /// The total size in bytes of the items' records.
     pub bytes: u64,
-    /// Items that have been dropped for room since the store was opened.
+    /// The number of items that have been evicted since the store was opened or the count was
+    /// reset.
     pub evictions: u64,
 }
 
-/// What is known of an item, without its value.
+/// The attributes of an item, without its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Summary {
-    /// Its key.
+pub struct ItemSummary {
+    /// The item's key.
     pub key: Key,
-    /// The bytes in its value.
+    /// The size in bytes of the value.
     pub length: u32,
-    /// The bytes in its record.
+    /// The size in bytes of the record.
     pub size: usize,
-    /// Its [`Item::unique`].
+    /// The CAS unique; see [`Item::unique`].
     pub unique: u64,
-    /// Its [`Item::expiry`].
+    /// The time of expiry; see [`Item::expiry`].
     pub expiry: u64,
-    /// Its marks.
-    pub marks: Marks,
+    /// The item's state in the text protocol.
+    pub metadata: Metadata,
 }
 
-/// A record that is in its bucket.
+/// A record that is linked into its bucket's list.
 #[derive(Clone, Copy)]
-struct Linked {
-    /// The address of the word that points to it.
+struct LinkedRecord {
+    /// The address of the pointer to the record: the bucket, or the previous record's `next`.
     link: u64,
     address: u64,
     header: Header,
 }
 
-/// The one writer of a cache's memory.
+/// Reads and changes the items in a cache's memory. Only one store may use that memory at a time.
 pub struct Store {
     memory: Memory,
     layout: Layout,
@@ -89,7 +92,7 @@ fn offset(address: u64) -> usize {
 }
 
 impl Store {
-    /// Takes up memory that is all zeros, or as another store with this layout has left it.
+    /// Opens `memory`, which must be zeroed, or be as a store with the same layout left it.
     pub fn open(memory: Memory, layout: Layout) -> Self {
         let mut store = Self {
             clock: Clock::open(memory.clone(), &layout),
@@ -99,7 +102,7 @@ impl Store {
         };
         let mut usage = Usage::default();
         if store.state(State::Head) != store.state(State::Tail) {
-            for record in (0..store.layout.index.buckets()).flat_map(|bucket| store.walk(bucket)) {
+            for record in (0..store.layout.info.buckets()).flat_map(|bucket| store.walk(bucket)) {
                 usage.items += 1;
                 usage.bytes += record.header.record_size() as u64;
             }
@@ -111,22 +114,22 @@ impl Store {
         store
     }
 
-    /// Its layout.
+    /// Returns the layout of the cache's memory.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
 
-    /// Its clock.
+    /// Returns the cache's clock.
     pub fn clock(&self) -> &Clock {
         &self.clock
     }
 
-    /// Starts to count evictions from zero.
+    /// Resets the count of evictions to zero.
     pub fn reset_evictions(&mut self) {
         self.usage.evictions = 0;
     }
 
-    /// What it holds.
+    /// Returns the current occupancy.
     pub fn usage(&self) -> Usage {
         self.usage
     }
@@ -135,7 +138,7 @@ impl Store {
         (self.memory.slice().load(offset(address), Ordering::Relaxed)).expect(IN_RANGE)
     }
 
-    /// Stores a word, after every earlier store.
+    /// Writes a word with release ordering, so that it becomes visible after every earlier write.
     fn set_word(&self, address: u64, value: u64) {
         (self.memory.slice())
             .store(value, offset(address), Ordering::Release)
@@ -166,21 +169,21 @@ impl Store {
         header
     }
 
-    fn label(&self, record: &Linked) -> Label {
-        let (mut label, address) = (Label::default(), offset(record.address + HEADER));
-        (self.memory.read(address, label.as_mut_bytes())).expect(IN_RANGE);
-        label
+    fn body_header(&self, record: &LinkedRecord) -> BodyHeader {
+        let (mut body_header, address) = (BodyHeader::default(), offset(record.address + HEADER));
+        (self.memory.read(address, body_header.as_mut_bytes())).expect(IN_RANGE);
+        body_header
     }
 
     fn key(&self, header: &Header) -> Key {
-        Key::joined(header, &self.bytes(header.rest, header.rest_size()))
+        Key::from_record(header, &self.bytes(header.rest, header.rest_size()))
     }
 
-    /// Returns a bucket's records, the newest key first.
-    fn walk(&self, bucket: u64) -> impl Iterator<Item = Linked> {
+    /// Iterates over a bucket's records, starting with the key that was added last.
+    fn walk(&self, bucket: u64) -> impl Iterator<Item = LinkedRecord> {
         let follow = |link| {
             let address = Some(self.word(link)).filter(|address| *address != 0)?;
-            Some(Linked {
+            Some(LinkedRecord {
                 link,
                 address,
                 header: self.header(address),
@@ -192,16 +195,16 @@ impl Store {
         })
     }
 
-    fn find(&self, key: &Key) -> Option<Linked> {
-        (self.walk(self.layout.index.bucket(key)))
+    fn find(&self, key: &Key) -> Option<LinkedRecord> {
+        (self.walk(self.layout.info.bucket(key)))
             .find(|record| record.header.head == key.head() && self.key(&record.header) == *key)
     }
 
-    fn body_of(&self, record: &Linked) -> Vec<u8> {
+    fn body_of(&self, record: &LinkedRecord) -> Vec<u8> {
         self.bytes(record.address + HEADER, record.header.size as usize)
     }
 
-    /// Returns the body of `key`'s record, as a get over RDMA would.
+    /// Returns the body of `key`'s record, which is what a get over RDMA would receive.
     pub fn body(&self, key: &Key) -> Option<Vec<u8>> {
         Some(self.body_of(&self.find(key)?))
     }
@@ -211,81 +214,85 @@ impl Store {
         self.get_marked(key, now).map(|(item, _)| item)
     }
 
-    /// Returns what `key` has at the time `now`, with its marks.
-    pub fn get_marked(&self, key: &Key, now: u64) -> Option<(Item, Marks)> {
+    /// Returns the item for `key` and its metadata, unless it is absent or has expired at `now`.
+    pub fn get_marked(&self, key: &Key, now: u64) -> Option<(Item, Metadata)> {
         self.contents(key, &self.find(key)?, now)
     }
 
-    fn contents(&self, key: &Key, record: &Linked, now: u64) -> Option<(Item, Marks)> {
-        let item = self.layout.index.check(key, &self.body_of(record), now)?;
-        Some((item, Marks::decode(record.header.marks)))
+    fn contents(&self, key: &Key, record: &LinkedRecord, now: u64) -> Option<(Item, Metadata)> {
+        let item = self
+            .layout
+            .info
+            .decode_item(key, &self.body_of(record), now)?;
+        Some((item, Metadata::decode(record.header.metadata)))
     }
 
-    /// Replaces the marks of `key`'s item, which stays where it is in the log.
-    pub fn mark(&mut self, key: &Key, marks: Marks) {
+    /// Replaces the metadata of `key`'s item in place, without moving the item in the log.
+    pub fn set_metadata(&mut self, key: &Key, metadata: Metadata) {
         if let Some(record) = self.find(key) {
-            let address = record.address + offset_of!(Header, marks) as u64;
-            self.set_word(address, marks.encode());
+            let address = record.address + offset_of!(Header, metadata) as u64;
+            self.set_word(address, metadata.encode());
         }
     }
 
-    /// Describes the items that `bucket` has at the time `now`.
-    pub fn list(&self, bucket: u64, now: u64) -> impl Iterator<Item = Summary> {
+    /// Iterates over the items in `bucket` that have not expired at the time `now`.
+    pub fn list(&self, bucket: u64, now: u64) -> impl Iterator<Item = ItemSummary> {
         self.walk(bucket).filter_map(move |record| {
-            let label = self.label(&record);
-            (now < label.deadline).then(|| Summary {
+            let body_header = self.body_header(&record);
+            (now < body_header.deadline).then(|| ItemSummary {
                 key: self.key(&record.header),
-                length: label.length,
+                length: body_header.length,
                 size: record.header.record_size(),
-                unique: label.unique,
-                expiry: label.expiry,
-                marks: Marks::decode(record.header.marks),
+                unique: body_header.unique,
+                expiry: body_header.expiry,
+                metadata: Metadata::decode(record.header.metadata),
             })
         })
     }
 
-    /// Returns when the oldest record in the log was last used, if there is a record.
+    /// Returns the access time of the oldest record in the log, or `None` if the log is empty.
     pub fn oldest_access(&self) -> Option<u64> {
         let tail = self.state(State::Tail);
         let (address, _) = self.locate(tail);
         (tail != self.state(State::Head)).then(|| match self.word(address) {
-            0 => Marks::decode(self.header(self.layout.log).marks).accessed,
-            _ => Marks::decode(self.header(address).marks).accessed,
+            0 => Metadata::decode(self.header(self.layout.log).metadata).accessed,
+            _ => Metadata::decode(self.header(address).metadata).accessed,
         })
     }
 
-    /// Returns a number that no item has had.
+    /// Allocates a new CAS unique.
     pub fn unique(&mut self) -> u64 {
         let unique = self.state(State::Unique) + 1;
         self.set_state(State::Unique, unique);
         unique
     }
 
-    fn forget(&mut self, record: &Linked) {
+    fn subtract_usage(&mut self, record: &LinkedRecord) {
         self.usage.items -= 1;
         self.usage.bytes -= record.header.record_size() as u64;
     }
 
-    fn unlink(&mut self, record: &Linked) {
+    fn unlink(&mut self, record: &LinkedRecord) {
         self.set_word(record.link, record.header.next);
-        self.forget(record);
+        self.subtract_usage(record);
     }
 
-    /// Removes whatever `key` has.
+    /// Removes the item for `key`, if there is one.
     pub fn remove(&mut self, key: &Key) {
         if let Some(record) = self.find(key) {
             self.unlink(&record);
         }
     }
 
-    /// Returns the address of a `position` in the log, and the bytes from there to its end.
+    /// Returns the address of `position` in the log, and the number of bytes from there to the end
+    /// of the log's buffer.
     fn locate(&self, position: u64) -> (u64, u64) {
         let within = position % self.layout.log_size;
         (self.layout.log + within, self.layout.log_size - within)
     }
 
-    /// Returns the bytes that stay free after a record of `size`, if it fits. None goes round the
-    /// end.
+    /// Returns the number of bytes that would be free after appending a record of `size` bytes, or
+    /// `None` if it would not fit. A record never wraps around the end of the buffer.
     fn free_after(&self, size: u64) -> Option<u64> {
         let head = self.state(State::Head);
         let (_, room) = self.locate(head);
@@ -293,8 +300,8 @@ impl Store {
         (self.layout.log_size - (head - self.state(State::Tail))).checked_sub(needed)
     }
 
-    /// Adds a record that fits, in the place of the key's last.
-    fn append(&mut self, key: &Key, item: &Item, marks: Marks, now: u64) {
+    /// Appends a record, which must fit, and links it in place of any earlier record for `key`.
+    fn append(&mut self, key: &Key, item: &Item, metadata: Metadata, now: u64) {
         let deadline = match self.state(State::Flush) {
             flush if now < flush => item.expiry.min(flush),
             _ => item.expiry,
@@ -302,13 +309,14 @@ impl Store {
         let (size, mut head) = (item.record_size(key) as u64, self.state(State::Head));
         let (address, room) = self.locate(head);
         if size > room {
-            // No key is empty, so this marks the end.
+            // A zero word marks the rest of the buffer as unused. No record starts with one,
+            // because no key is empty.
             self.set_word(address, 0);
             head += room;
         }
-        let (bucket, old) = (self.layout.index.bucket(key), self.find(key));
+        let (bucket, old) = (self.layout.info.bucket(key), self.find(key));
         if old.is_none() {
-            let last = self.walk(bucket).nth(Layout::MAX_CHAIN - 1);
+            let last = self.walk(bucket).nth(Layout::MAX_BUCKET_ITEMS - 1);
             if let Some(last) = last {
                 self.unlink(&last);
                 self.usage.evictions += 1;
@@ -321,24 +329,25 @@ impl Store {
             offset(address),
             &item.record(
                 key,
-                self.layout.index.seed(),
+                self.layout.info.seed(),
                 [address, next],
                 deadline,
-                marks,
+                metadata,
             ),
         ))
         .expect(IN_RANGE);
         self.set_state(State::Head, head + size);
         self.set_word(link, address);
         if let Some(old) = old {
-            self.forget(&old);
+            self.subtract_usage(&old);
         }
         self.usage.items += 1;
         self.usage.bytes += size;
     }
 
-    /// Returns the bytes that the log has at `position`, and their key if they are its record.
-    fn read_log(&self, position: u64) -> (u64, Option<(Key, Linked)>) {
+    /// Returns the size of the record or the unused space at `position` in the log. If that is a
+    /// record that is still linked, it is returned too, with its key.
+    fn read_log(&self, position: u64) -> (u64, Option<(Key, LinkedRecord)>) {
         let (address, room) = self.locate(position);
         if self.word(address) == 0 {
             return (room, None);
@@ -352,13 +361,13 @@ impl Store {
         )
     }
 
-    /// Takes from the tail of the log until a record of `size` fits.
+    /// Reclaims records from the tail of the log until a record of `size` bytes fits.
     ///
-    /// While most of the log is not in use, a current item moves to the head. So some room is kept
-    /// free, for that to overwrite nothing.
+    /// While live items fill at most half of the log, a live item is moved to the head instead of
+    /// being evicted. Some space is always kept free, so that the move overwrites nothing.
     fn make_room(&mut self, size: u64, now: u64) {
         let (log_size, first_head) = (self.layout.log_size, self.state(State::Head));
-        let longest = self.layout.index.max_value() as u64 + 512;
+        let longest = self.layout.info.max_value() as u64 + 512;
         while self.free_after(size).is_none_or(|free| free < 2 * longest) {
             let tail = self.state(State::Tail);
             let (length, current) = self.read_log(tail);
@@ -367,7 +376,7 @@ impl Store {
                     && tail < first_head
                     && self.free_after(length).is_some();
                 match self.contents(&key, &record, now) {
-                    Some((item, marks)) if may_move => self.append(&key, &item, marks, now),
+                    Some((item, metadata)) if may_move => self.append(&key, &item, metadata, now),
                     item => {
                         self.unlink(&record);
                         self.usage.evictions += u64::from(item.is_some());
@@ -380,27 +389,27 @@ impl Store {
 
     /// Gives `key` a new item, and evicts others if it has to.
     pub fn put(&mut self, key: &Key, item: Item, now: u64) -> Result<(), TooLarge> {
-        self.put_marked(key, &item, Marks::new(now), now)
+        self.put_marked(key, &item, Metadata::new(now), now)
     }
 
-    /// Gives `key` a new item with those marks, and evicts others if it has to.
+    /// Stores `item` and `metadata` under `key`, evicting other items if necessary.
     pub fn put_marked(
         &mut self,
         key: &Key,
         item: &Item,
-        marks: Marks,
+        metadata: Metadata,
         now: u64,
     ) -> Result<(), TooLarge> {
-        if item.value.len() > self.layout.index.max_value() {
+        if item.value.len() > self.layout.info.max_value() {
             return Err(TooLarge);
         }
         self.make_room(item.record_size(key) as u64, now);
-        self.append(key, item, marks, now);
+        self.append(key, item, metadata, now);
         Ok(())
     }
 
-    /// Has everything that is stored before the time `at` expire by then. That cancels any
-    /// flush whose time has not come.
+    /// Makes every item that is stored before the time `at` expire by then. This replaces any
+    /// earlier flush whose time has not come.
     pub fn flush(&mut self, at: u64, now: u64) {
         self.set_state(State::Flush, at);
         self.set_state(State::Flushing, 1);
@@ -408,14 +417,17 @@ impl Store {
         while position < end {
             let (length, current) = self.read_log(position);
             if let Some((key, record)) = current {
-                // A get over RDMA sees only the item, so each has to be told.
+                // A get over RDMA sees only the item's body, so each item is rewritten with the new
+                // deadline.
                 match (now < at)
                     .then(|| self.contents(&key, &record, now))
                     .flatten()
                 {
-                    Some((item, marks)) if self.label(&record).deadline != item.expiry.min(at) => {
-                        // It was stored once, so it is not too large.
-                        let _ = self.put_marked(&key, &item, marks, now);
+                    Some((item, metadata))
+                        if self.body_header(&record).deadline != item.expiry.min(at) =>
+                    {
+                        // The item has been stored before, so it cannot be too large.
+                        let _ = self.put_marked(&key, &item, metadata, now);
                     }
                     Some(_) => {}
                     None => self.unlink(&record),

@@ -5,6 +5,7 @@
 mod classic;
 mod client;
 mod command;
+mod counters;
 mod dump;
 mod framing;
 mod listener;
@@ -17,15 +18,17 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Clock, Store};
-use listener::{Activity, Connections};
-use stats::Statistics;
+use counters::Statistics;
+use listener::Connections;
+use session::Activity;
 
 pub use client::Client;
 
-/// Clients choose their commands by it, so it is that of the Memcached whose commands these are.
+/// The version that the server reports. Clients choose their commands by it, so it names the
+/// release of Memcached whose commands are implemented.
 const VERSION: &str = "1.6.38-ferrule-kv";
 
-/// A cache, and what its connections share.
+/// A text protocol server: the store, and the state that all connections share.
 pub struct Cache {
     store: Mutex<Store>,
     clock: Clock,
@@ -34,13 +37,13 @@ pub struct Cache {
     connections: Mutex<Connections>,
 }
 
-/// Locks something that is valid wherever a thread that holds it stops.
+/// Locks `mutex` and ignores poisoning. The data must stay valid wherever a holder might panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Cache {
-    /// Starts to count.
+    /// Creates a server for `store`, with all statistics at zero.
     pub fn new(store: Store) -> Arc<Self> {
         Arc::new(Self {
             clock: store.clock().clone(),
@@ -51,7 +54,7 @@ impl Cache {
         })
     }
 
-    /// Waits for the store.
+    /// Locks the store.
     pub fn store(&self) -> MutexGuard<'_, Store> {
         lock(&self.store)
     }

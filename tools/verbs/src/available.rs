@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How much more memory this process can use.
+//! Finds how much more memory this process can use.
 //!
-//! Linux grants a mapping of almost any size, and its OOM killer ends a process that then pins or
-//! touches too much of it. So a program that takes a size from its user has to ask first.
+//! Linux grants a mapping of almost any size, and the OOM killer then ends a process that pins or
+//! touches too much of it. A program that takes a size from its user should check that size first.
 
 use std::path::Path;
 use std::{fs, io};
 
 const MIB: u64 = 1 << 20;
-/// What a program needs besides the memory that it asks about.
+/// The memory that is set aside for the rest of the program.
 const RESERVE: u64 = 16 * MIB;
 
-/// Where a version of the cgroup memory controller keeps its figures.
+/// The names of the files in which one version of the cgroup memory controller reports its figures.
 struct Controller {
-    /// The second field of its line in `/proc/self/cgroup`.
+    /// The second field of the controller's line in `/proc/self/cgroup`.
     name: &'static str,
     mount: &'static str,
     limit: &'static str,
@@ -62,7 +62,7 @@ impl Controller {
     }
 }
 
-/// Returns the least of the bytes that the machine and each enclosing cgroup have left.
+/// Returns the free memory in bytes: the minimum over the machine and every enclosing cgroup.
 fn available(root: &Path) -> Option<u64> {
     let read = |name| fs::read_to_string(root.join(name)).unwrap_or_default();
     let machine = field(&read("proc/meminfo"), "MemAvailable:");
@@ -83,7 +83,7 @@ fn available(root: &Path) -> Option<u64> {
 /// Fails with [`io::ErrorKind::OutOfMemory`] unless the machine, and this process's cgroups, have
 /// room for `bytes` more.
 pub fn require_memory(bytes: u64) -> io::Result<()> {
-    // Page tables and the driver's list of pinned pages take less than a hundredth.
+    // Page tables and the driver's list of pinned pages take less than 1% of the memory.
     let usable = |room: u64| room.saturating_sub(RESERVE + room / 100);
     match available(Path::new("/")).map(usable) {
         Some(room) if bytes > room => {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues, and the channels for their events.
+//! Completion queues and completion channels.
 
 use std::ffi::CStr;
 use std::io;
@@ -10,21 +10,21 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Device, Raw, Token, check, failed, sys, wait_for};
+use crate::{Device, Raw, Token, check, failed, poll_readable, sys};
 
-/// How long [`Cq::wait`] polls before it sleeps.
-const SPIN: Duration = Duration::from_millis(1);
-/// The polls between two looks at the clock.
-const POLLS: usize = 64;
+/// How long [`Cq::wait`] busy-polls before it sleeps.
+const BUSY_POLL: Duration = Duration::from_millis(1);
+/// The number of polls between two readings of the clock.
+const POLLS_PER_CLOCK_READ: usize = 64;
 
-/// Where completion queues' events go.
+/// Delivers the completion events of CQs. Corresponds to `struct ibv_comp_channel`.
 pub struct CompletionChannel {
     raw: Raw<sys::ibv_comp_channel>,
     device: Device,
 }
 
 impl CompletionChannel {
-    /// Makes one.
+    /// Creates a completion channel with `ibv_create_comp_channel()`.
     pub fn new(device: Device) -> io::Result<Arc<Self>> {
         // SAFETY: The context is open.
         let raw = unsafe { sys::ibv_create_comp_channel(device.get()) };
@@ -32,10 +32,11 @@ impl CompletionChannel {
         Ok(Arc::new(Self { raw, device }))
     }
 
-    /// Waits for an event, and returns its queue's [token](Cq::token).
+    /// Waits for a completion event, acknowledges it, and returns the [token](Cq::token) of its CQ.
     pub fn next(&self) -> io::Result<Token> {
         let (mut cq, mut unused) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: The channel is live. A queue's destruction waits until its event is acknowledged.
+        // SAFETY: The channel is live. So is the CQ, because `ibv_destroy_cq()` waits until its
+        // events have been acknowledged.
         unsafe {
             let status = sys::ibv_get_cq_event(self.raw.get(), &mut cq, &mut unused);
             check("ibv_get_cq_event", status)?;
@@ -54,46 +55,47 @@ impl AsFd for CompletionChannel {
 
 impl Drop for CompletionChannel {
     fn drop(&mut self) {
-        // SAFETY: Its queues kept it alive, and so have gone.
+        // SAFETY: Each CQ holds a reference to its channel, so none uses this channel any more.
         unsafe { sys::ibv_destroy_comp_channel(self.raw.get()) };
     }
 }
 
-/// A request that has succeeded.
+/// A successful work completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completion {
-    /// One of a send queue's.
+    /// A work request of a send queue has completed.
     Sent,
-    /// A receive, of so many bytes.
+    /// A receive has completed with a message of this many bytes.
     Received(u32),
 }
 
-/// A completion queue.
+/// A completion queue. Corresponds to `struct ibv_cq`.
 pub struct Cq {
     pub(crate) raw: Raw<sys::ibv_cq>,
     channel: Arc<CompletionChannel>,
 }
 
 impl Cq {
-    fn adopt(raw: *mut sys::ibv_cq, channel: &Arc<CompletionChannel>) -> io::Result<Arc<Self>> {
+    fn from_raw(raw: *mut sys::ibv_cq, channel: &Arc<CompletionChannel>) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             raw: Raw::new("ibv_create_cq", raw)?,
             channel: Arc::clone(channel),
         }))
     }
 
-    /// Makes one with room for `entries`.
+    /// Creates a CQ that holds at least `entries` CQEs, with `ibv_create_cq()`.
     pub fn new(channel: &Arc<CompletionChannel>, entries: u16) -> io::Result<Arc<Self>> {
         let (context, events) = (channel.device.get(), channel.raw.get());
-        // SAFETY: The context is open, and the queue keeps the channel.
+        // SAFETY: The context is open, and the CQ will hold a reference to the channel.
         let raw =
             unsafe { sys::ibv_create_cq(context, entries.into(), ptr::null_mut(), events, 0) };
-        Self::adopt(raw, channel)
+        Self::from_raw(raw, channel)
     }
 
-    /// Makes one that only counts, for WAITs. New entries overwrite old ones, so do not poll it.
+    /// Creates a CQ that only counts completions, for WAITs. It ignores overruns, so new CQEs
+    /// overwrite old ones, and it should not be polled.
     pub fn counting(channel: &Arc<CompletionChannel>) -> io::Result<Arc<Self>> {
-        channel.device.direct()?;
+        channel.device.direct_verbs()?;
         let mut attributes = sys::ibv_cq_init_attr_ex {
             cqe: 1,
             channel: channel.raw.get(),
@@ -102,38 +104,39 @@ impl Cq {
             ..Default::default()
         };
         let context = channel.device.get();
-        // SAFETY: The context is Ferrule's, and so ends a `verbs_context`. An extended queue starts
-        // with an ordinary one.
+        // SAFETY: The context belongs to Ferrule's provider, so it is the `context` field of a
+        // `verbs_context`. An `ibv_cq_ex` starts with the fields of an `ibv_cq`.
         let raw = unsafe {
             let whole = context.byte_sub(offset_of!(sys::verbs_context, context));
             let create = (*whole.cast::<sys::verbs_context>()).create_cq_ex;
             create.map_or(ptr::null_mut(), |create| create(context, &mut attributes))
         };
-        Self::adopt(raw.cast(), channel)
+        Self::from_raw(raw.cast(), channel)
     }
 
     pub(crate) fn device(&self) -> Device {
         self.channel.device
     }
 
-    /// What stands for it in its channel's events.
+    /// Returns the token that identifies this CQ in its channel's events.
     pub fn token(&self) -> Token {
         Token::of(self.raw.get())
     }
 
-    /// Asks for an event at the next completion, or only at one that fails or is solicited.
-    pub fn arm(&self, only_solicited: bool) -> io::Result<()> {
-        let arm = self.channel.device.verbs().req_notify_cq;
-        // SAFETY: The verb is the queue's own.
+    /// Requests an event for the next completion or, with `only_solicited`, for the next that is
+    /// solicited or in error. Corresponds to `ibv_req_notify_cq()`.
+    pub fn req_notify(&self, only_solicited: bool) -> io::Result<()> {
+        let arm = self.channel.device.ops().req_notify_cq;
+        // SAFETY: The CQ is live, and the function comes from its own context.
         let arm = arm.map(|arm| unsafe { arm(self.raw.get(), only_solicited.into()) });
         check("ibv_req_notify_cq", arm.unwrap_or(libc::EOPNOTSUPP))
     }
 
-    /// Takes the next completion, if there is one. A request that has failed is an error, whose
-    /// kind is [`io::ErrorKind::FileTooLarge`] if a message did not fit its receive.
+    /// Polls for one completion. A completion in error is returned as an error, whose kind is
+    /// [`io::ErrorKind::FileTooLarge`] for `IBV_WC_LOC_LEN_ERR`.
     pub fn poll(&self) -> io::Result<Option<Completion>> {
         let mut wc = sys::ibv_wc::default();
-        // SAFETY: The queue and its context are live, and there is room for one completion.
+        // SAFETY: The CQ and its context are live, and `wc` has room for one completion.
         let polled = unsafe {
             let poll = (*self.channel.device.get()).ops.poll_cq;
             poll.map(|poll| poll(self.raw.get(), 1, &mut wc))
@@ -145,7 +148,7 @@ impl Cq {
             }
             (Some(1), sys::IBV_WC_SUCCESS, _) => Ok(Some(Completion::Sent)),
             (Some(1), status, _) => {
-                // SAFETY: It returns a static string for any status.
+                // SAFETY: `ibv_wc_status_str()` returns a static C string for any status.
                 let text = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) };
                 let kind = match status {
                     sys::IBV_WC_LOC_LEN_ERR => io::ErrorKind::FileTooLarge,
@@ -157,12 +160,12 @@ impl Cq {
         }
     }
 
-    /// Waits for the next completion: briefly by polling, then asleep. It discards the events of
-    /// other queues that share its channel.
+    /// Waits for the next completion. It busy-polls briefly, and then sleeps on the channel, where
+    /// it discards the events of any other CQs.
     pub fn wait(&self, timeout: Duration) -> io::Result<Completion> {
         let (mut start, mut armed) = (None, false);
         loop {
-            for _ in 0..POLLS {
+            for _ in 0..POLLS_PER_CLOCK_READ {
                 if let Some(completion) = self.poll()? {
                     return Ok(completion);
                 }
@@ -171,12 +174,12 @@ impl Cq {
             if waited >= timeout {
                 return Err(io::ErrorKind::TimedOut.into());
             } else if armed {
-                if wait_for([self.channel.as_fd()], Some(timeout - waited))? == [true] {
+                if poll_readable([self.channel.as_fd()], Some(timeout - waited))? == [true] {
                     self.channel.next()?;
                     armed = false;
                 }
-            } else if waited >= SPIN {
-                self.arm(false)?;
+            } else if waited >= BUSY_POLL {
+                self.req_notify(false)?;
                 armed = true;
             }
         }
@@ -185,7 +188,7 @@ impl Cq {
 
 impl Drop for Cq {
     fn drop(&mut self) {
-        // SAFETY: Its queue pairs kept it alive, and so have gone.
+        // SAFETY: Each QP holds a reference to its CQs, so none uses this CQ any more.
         unsafe { sys::ibv_destroy_cq(self.raw.get()) };
     }
 }

@@ -2,8 +2,9 @@
 
 //! The direct verbs, as `ferruledv(7)` describes them.
 //!
-//! They are looked up in the provider that libibverbs has loaded. So a program that uses this
-//! crate starts, and has the other verbs, where Ferrule is not installed.
+//! The functions are looked up at run time, in the provider that libibverbs has loaded. A program
+//! that uses this crate therefore starts, and can use the ordinary verbs, where Ferrule is not
+//! installed.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
@@ -11,13 +12,14 @@ use std::mem::transmute;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, OnceLock};
 
-use crate::{Capacity, Cq, Device, Domain, Element, Memory, Qp, check, sys};
+use crate::{Cq, Device, Memory, Pd, Qp, QpCapacity, Sge, check, sys};
 
 type Context = *mut sys::ibv_context;
 type Ring = *mut sys::ferruledv_ring;
 type RawQp = *mut sys::ibv_qp;
 
-pub(crate) struct Verbs {
+/// The `ferruledv_*` functions of the provider.
+pub(crate) struct DirectVerbs {
     has_chains: unsafe extern "C" fn(Context) -> bool,
     create_qp: unsafe extern "C" fn(Context, *mut sys::ibv_qp_init_attr_ex, u32) -> RawQp,
     query_qp: unsafe extern "C" fn(RawQp, Ring, Ring) -> c_int,
@@ -25,12 +27,13 @@ pub(crate) struct Verbs {
     post_send: unsafe extern "C" fn(RawQp, *const sys::ferruledv_wr) -> c_int,
 }
 
-impl Verbs {
+impl DirectVerbs {
+    /// Looks the functions up, if the provider has been loaded.
     #[expect(clippy::missing_transmute_annotations, reason = "the fields have them")]
     fn find() -> Option<Self> {
         let flags = libc::RTLD_NOW | libc::RTLD_NOLOAD;
-        // SAFETY: Nothing is loaded, so nothing runs. The handle is never closed, and each function
-        // has the type that `ferruledv.h` gives it.
+        // SAFETY: With `RTLD_NOLOAD`, `dlopen()` loads no library and runs no constructor. The
+        // handle is never closed, and each function has the type that `ferruledv.h` declares.
         unsafe {
             let library = NonNull::new(libc::dlopen(c"libferrule.so.1".as_ptr(), flags))?;
             let find = |name: &CStr| -> Option<NonNull<c_void>> {
@@ -48,22 +51,24 @@ impl Verbs {
 }
 
 impl Device {
-    pub(crate) fn direct(self) -> io::Result<&'static Verbs> {
-        static VERBS: OnceLock<Option<Verbs>> = OnceLock::new();
+    /// Returns the direct verbs, or an error if this device does not support chains.
+    pub(crate) fn direct_verbs(self) -> io::Result<&'static DirectVerbs> {
+        static VERBS: OnceLock<Option<DirectVerbs>> = OnceLock::new();
         let why = "chains need Ferrule's provider and driver, and the adapter's extended profile";
-        (VERBS.get_or_init(Verbs::find).as_ref())
-            // SAFETY: The context is open, and may be any provider's.
+        (VERBS.get_or_init(DirectVerbs::find).as_ref())
+            // SAFETY: The context is open, and `ferruledv_has_chains()` accepts that of any
+            // provider.
             .filter(|verbs| unsafe { (verbs.has_chains)(self.get()) })
             .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, why))
     }
 
-    /// Fails, and says what is needed, unless the device has the direct verbs.
+    /// Fails, with a message that names the requirements, unless the device supports chains.
     pub fn require_chains(self) -> io::Result<()> {
-        self.direct().map(drop)
+        self.direct_verbs().map(drop)
     }
 }
 
-/// One of a queue pair's two queues.
+/// Selects the send queue or the receive queue of a QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// The send queue.
@@ -72,39 +77,43 @@ pub enum Side {
     Receive,
 }
 
-/// Which of a queue pair's queues have no doorbell, and run only as far as they are enabled.
+/// Selects the managed queues of a QP. A managed queue has no doorbell, and executes WQEs only as
+/// far as an ENABLE allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Managed {
     /// The send queue.
     Send,
     /// The receive queue.
     Receive,
-    /// Both.
+    /// The send queue and the receive queue.
     Both,
 }
 
-/// A request that sends nothing.
+/// A work request that the adapter executes locally, without sending a packet. Corresponds to
+/// `struct ferruledv_wr`.
 #[derive(Clone, Copy)]
-pub enum Control<'a> {
+pub enum ControlWr<'a> {
     /// Does nothing.
     Noop,
-    /// Holds its queue back until a completion queue has had so many entries.
+    /// Blocks its send queue until the CQ has had this many completions since its creation.
     Wait(&'a Cq, u64),
-    /// Lets a managed queue run until it has started so many requests.
+    /// Lets a managed queue of the QP run until it has started this many WQEs in total.
     Enable(&'a Qp, Side, u64),
-    /// Raises a local word to a number if it is less, and stores its old value unless that element
-    /// is empty.
-    Max(Element, u64, Element),
-    /// Likewise lowers it.
-    Min(Element, u64, Element),
+    /// Sets the local word in the first SGE to the maximum of itself and the number. The word's
+    /// previous value is stored in the second SGE, unless that is empty.
+    Max(Sge, u64, Sge),
+    /// Sets the local word in the first SGE to the minimum of itself and the number. The word's
+    /// previous value is stored in the second SGE, unless that is empty.
+    Min(Sge, u64, Sge),
 }
 
 impl Cq {
-    /// The number by which a WAIT's entry names it.
-    pub fn number(&self) -> io::Result<u32> {
+    /// Returns the CQ number, by which a WAIT WQE refers to this CQ.
+    pub fn cqn(&self) -> io::Result<u32> {
         let mut number = 0;
-        // SAFETY: The queue is live.
-        let status = unsafe { (self.device().direct()?.query_cq)(self.raw.get(), &mut number) };
+        // SAFETY: The CQ is live.
+        let status =
+            unsafe { (self.device().direct_verbs()?.query_cq)(self.raw.get(), &mut number) };
         check("ferruledv_query_cq", status).map(|()| number)
     }
 }
@@ -112,39 +121,39 @@ impl Cq {
 impl Qp {
     /// Makes a queue pair with managed queues.
     pub fn managed(
-        domain: &Arc<Domain>,
+        pd: &Arc<Pd>,
         cq: &Arc<Cq>,
-        capacity: Capacity,
+        capacity: QpCapacity,
         managed: Managed,
     ) -> io::Result<Arc<Self>> {
-        Self::managed_with_cqs(domain, cq, cq, capacity, managed)
+        Self::managed_with_cqs(pd, cq, cq, capacity, managed)
     }
 
-    /// Makes a queue pair with managed queues, whose sends and receives complete on separate CQs.
+    /// Creates a QP with managed queues, with `ferruledv_create_qp()`.
     pub fn managed_with_cqs(
-        domain: &Arc<Domain>,
+        pd: &Arc<Pd>,
         send_cq: &Arc<Cq>,
         recv_cq: &Arc<Cq>,
-        capacity: Capacity,
+        capacity: QpCapacity,
         managed: Managed,
     ) -> io::Result<Arc<Self>> {
-        let (device, verbs) = (domain.device(), domain.device().direct()?);
+        let (device, verbs) = (pd.device(), pd.device().direct_verbs()?);
         let flags = match managed {
             Managed::Send => sys::FERRULEDV_QP_MANAGED_SEND,
             Managed::Receive => sys::FERRULEDV_QP_MANAGED_RECV,
             Managed::Both => sys::FERRULEDV_QP_MANAGED_SEND | sys::FERRULEDV_QP_MANAGED_RECV,
         };
-        // SAFETY: The objects are live.
-        Self::with(domain, [send_cq, recv_cq], capacity, |attributes| unsafe {
+        // SAFETY: The context is open, and the PD and the CQs in `attributes` are live.
+        Self::create(pd, [send_cq, recv_cq], capacity, |attributes| unsafe {
             (verbs.create_qp)(device.get(), attributes, flags)
         })
     }
 
-    /// One of its rings, to fill or to register.
+    /// Returns the buffer that holds the WQEs of one queue, for the caller to fill or to register.
     pub fn ring(self: &Arc<Self>, side: Side) -> io::Result<Memory> {
         let [mut send, mut receive] = [sys::ferruledv_ring::default(); 2];
-        let query = self.domain.device().direct()?.query_qp;
-        // SAFETY: The queue pair is live.
+        let query = self.pd.device().direct_verbs()?.query_qp;
+        // SAFETY: The QP is live.
         let status = unsafe { query(self.raw.get(), &mut send, &mut receive) };
         check("ferruledv_query_qp", status)?;
         let ring = if side == Side::Send { send } else { receive };
@@ -152,43 +161,46 @@ impl Qp {
             return Err(io::Error::other("the queue pair has no such ring"));
         }
         let length = ring.entries as usize * ring.stride as usize;
-        // SAFETY: A ring lasts as long as its queue pair. The provider reaches it only by atomics.
+        // SAFETY: The buffer stays mapped for as long as the QP, which the `Memory` keeps alive.
+        // The provider accesses it only with atomic operations.
         unsafe { Memory::from_parts(ring.buf.cast(), length, Arc::<Self>::clone(self)) }
     }
 
-    /// Posts a request that sends nothing. It completes if it is `signaled` or fails.
-    pub fn control(&self, request: Control<'_>, signaled: bool) -> io::Result<()> {
-        let blank = |opcode, value| sys::ferruledv_wr {
+    /// Posts a control work request, with `ferruledv_post_send()`. It generates a CQE if it is
+    /// `signaled` or fails.
+    pub fn post_control(&self, request: ControlWr<'_>, signaled: bool) -> io::Result<()> {
+        let base = |opcode, value| sys::ferruledv_wr {
             opcode,
             value,
             send_flags: if signaled { sys::IBV_SEND_SIGNALED } else { 0 },
             ..Default::default()
         };
-        let keep = |opcode, word: Element, value, old: Element| sys::ferruledv_wr {
-            addr: word.address,
-            lkey: word.key,
+        let min_max = |opcode, word: Sge, value, old: Sge| sys::ferruledv_wr {
+            addr: word.addr,
+            lkey: word.lkey,
             old: old.into(),
-            ..blank(opcode, value)
+            ..base(opcode, value)
         };
         let wr = match request {
-            Control::Noop => blank(sys::FERRULEDV_OP_NOOP, 0),
-            Control::Wait(cq, count) => sys::ferruledv_wr {
+            ControlWr::Noop => base(sys::FERRULEDV_OP_NOOP, 0),
+            ControlWr::Wait(cq, count) => sys::ferruledv_wr {
                 cq: cq.raw.get(),
-                ..blank(sys::FERRULEDV_OP_WAIT, count)
+                ..base(sys::FERRULEDV_OP_WAIT, count)
             },
-            Control::Enable(qp, side, count) => sys::ferruledv_wr {
+            ControlWr::Enable(qp, side, count) => sys::ferruledv_wr {
                 qp: qp.raw.get(),
                 queue: match side {
                     Side::Send => sys::FERRULEDV_SEND_QUEUE,
                     Side::Receive => sys::FERRULEDV_RECV_QUEUE,
                 },
-                ..blank(sys::FERRULEDV_OP_ENABLE, count)
+                ..base(sys::FERRULEDV_OP_ENABLE, count)
             },
-            Control::Max(word, value, old) => keep(sys::FERRULEDV_OP_MAX, word, value, old),
-            Control::Min(word, value, old) => keep(sys::FERRULEDV_OP_MIN, word, value, old),
+            ControlWr::Max(word, value, old) => min_max(sys::FERRULEDV_OP_MAX, word, value, old),
+            ControlWr::Min(word, value, old) => min_max(sys::FERRULEDV_OP_MIN, word, value, old),
         };
-        let post = self.domain.device().direct()?.post_send;
-        // SAFETY: The objects are live. Only the adapter follows the addresses, into regions.
+        let post = self.pd.device().direct_verbs()?.post_send;
+        // SAFETY: The QPs and the CQ are live. Only the adapter uses the addresses, and it checks
+        // them against the MRs.
         check("ferruledv_post_send", unsafe {
             post(self.raw.get(), ptr::from_ref(&wr))
         })

@@ -12,7 +12,7 @@ use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileSlice};
 
 use crate::Raw;
 
-/// A range of shared memory, which starts on a page boundary. A clone is the same range.
+/// A page-aligned range of shared memory. A clone refers to the same bytes.
 ///
 /// # Invariants
 ///
@@ -25,9 +25,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Wraps a mapping that `owner` keeps alive.
+    ///
     /// # Safety
     ///
-    /// The arguments meet the type's invariant.
+    /// The arguments must meet the type's invariant.
     pub(crate) unsafe fn from_parts(
         start: *mut u8,
         length: usize,
@@ -41,17 +43,17 @@ impl Memory {
     }
 
     fn mapped(mapping: MmapRegion) -> io::Result<Self> {
-        // SAFETY: The range is the mapping's, which `new` and `of_file` make writable.
+        // SAFETY: The range is that of `mapping`, which `new` and `from_file` both map writable.
         unsafe { Self::from_parts(mapping.as_ptr(), mapping.size(), Arc::new(mapping)) }
     }
 
-    /// Makes `length` bytes of zeros.
+    /// Maps `length` bytes of anonymous, zeroed memory.
     pub fn new(length: usize) -> io::Result<Self> {
         Self::mapped(MmapRegion::new(length).map_err(io::Error::other)?)
     }
 
     /// Maps all of `file`, which must not shrink.
-    pub fn of_file(file: File) -> io::Result<Self> {
+    pub fn from_file(file: File) -> io::Result<Self> {
         let length = (file.metadata()?.len().try_into()).map_err(io::Error::other)?;
         let mapping = MmapRegion::from_file(FileOffset::new(file, 0), length);
         Self::mapped(mapping.map_err(io::Error::other)?)
@@ -61,29 +63,29 @@ impl Memory {
         self.start.get()
     }
 
-    /// Its bytes.
+    /// Returns the size in bytes.
     pub fn size(&self) -> usize {
         self.length
     }
 
-    /// All of it, for [`Bytes`] to read and write.
+    /// Returns the whole range as a volatile slice, which [`Bytes`] can read and write.
     pub fn slice(&self) -> VolatileSlice<'_> {
-        // SAFETY: The range is mapped for as long as `self` lives, and nothing refers to it but
-        // through such a slice.
+        // SAFETY: The range stays mapped while `self` lives, and Rust code accesses it only through
+        // volatile slices.
         unsafe { VolatileSlice::new(self.start(), self.length) }
     }
 
-    /// Fills `bytes` from `offset` on.
+    /// Copies the memory at `offset` into `bytes`.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> io::Result<()> {
         (self.slice().read_slice(bytes, offset)).map_err(io::Error::other)
     }
 
-    /// Reads the aligned word at `offset` atomically.
+    /// Reads the aligned 64-bit word at `offset` atomically.
     pub fn load(&self, offset: usize) -> io::Result<u64> {
         (self.slice().load(offset, Ordering::Acquire)).map_err(io::Error::other)
     }
 
-    /// Stores `bytes` at `offset`.
+    /// Copies `bytes` into the memory at `offset`.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
         (self.slice().write_slice(bytes, offset)).map_err(io::Error::other)
     }

@@ -19,9 +19,10 @@ use ferrule_verbs::{Memory, require_memory};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-/// The least room for a reply that a client settles for when it cannot pin more.
-const LEAST_REPLY_BUFFER: u32 = 4096;
-const CLIENTS: usize = 64;
+/// The size below which a client stops halving a reply buffer that it cannot pin.
+const MIN_REPLY_BUFFER: u32 = 4096;
+/// The maximum number of clients of `--serve`.
+const MAX_CLIENTS: usize = 64;
 
 /// Compiles a small C-like language to a chain of RDMA work requests, which the adapter runs by
 /// itself. With no action, it only checks the file.
@@ -33,7 +34,7 @@ struct Options {
     /// Replace the value of a `const`
     #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = definition)]
     define: Vec<(String, u64)>,
-    /// Print the chain, one request to a line
+    /// Print the chain, one work request to a line
     #[arg(short = 'S', long)]
     listing: bool,
     /// Call it once, and print the reply as 64-bit numbers. Each number fills up to 8 bytes of an
@@ -61,7 +62,7 @@ fn number(text: &str) -> std::result::Result<u64, String> {
     }
 }
 
-/// Returns a number with its spelling, for messages.
+/// Parses a number for `--run`, and keeps its text for error messages.
 fn argument(text: &str) -> std::result::Result<(String, u64), String> {
     Ok((text.into(), number(text)?))
 }
@@ -92,8 +93,8 @@ fn listen(unit: &Unit, address: SocketAddr) -> Result<Server> {
     let service = Service {
         program: unit.program.clone(),
         memory,
-        greeting: unit.fingerprint(),
-        clients: CLIENTS,
+        private_data: unit.fingerprint(),
+        max_clients: MAX_CLIENTS,
     };
     Ok(Server::bind(address, service)?)
 }
@@ -102,7 +103,7 @@ fn serve(mut server: Server) -> io::Error {
     server.run(|why| eprintln!("ferrule-cc: refused a client: {why}"))
 }
 
-/// Serves `unit` in the background, at the first of this machine's addresses that can.
+/// Serves `unit` from a background thread, at the first local address where that succeeds.
 fn serve_here(unit: &Unit) -> Result<SocketAddr> {
     let mut failure = "this machine has no IP address but the loopback's".into();
     let mut addresses = Vec::from_iter(if_addrs::get_if_addrs()?.iter().map(|found| found.ip()));
@@ -121,6 +122,7 @@ fn serve_here(unit: &Unit) -> Result<SocketAddr> {
     Err(failure)
 }
 
+/// Packs `numbers` into the parameters of `main`, and returns the request's bytes.
 fn request(unit: &Unit, numbers: &[(String, u64)]) -> Result<Vec<u8>> {
     let mut request = vec![0; unit.program.request_size() as usize];
     let mut words = Vec::new();
@@ -146,16 +148,14 @@ fn request(unit: &Unit, numbers: &[(String, u64)]) -> Result<Vec<u8>> {
     Ok(request)
 }
 
-/// Connects with room for the program's longest reply, or for as much of it as can be pinned.
+/// Connects with a buffer for the program's longest reply, or with as large a one as can be pinned.
 fn connect(unit: &Unit, address: SocketAddr) -> io::Result<Client> {
     let mut room = unit.replies.longest();
     loop {
         let outcome = require_memory(room.into())
             .and_then(|()| Client::connect(address, unit.program.request_size(), room));
         match outcome {
-            Err(error)
-                if error.kind() == io::ErrorKind::OutOfMemory && room > LEAST_REPLY_BUFFER =>
-            {
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory && room > MIN_REPLY_BUFFER => {
                 room /= 2;
             }
             outcome => return outcome,
@@ -168,10 +168,10 @@ fn call(unit: &Unit, numbers: &[(String, u64)], at: Option<&str>) -> Result {
     let address = at.map_or_else(|| serve_here(unit), resolve)?;
     let mut client =
         connect(unit, address).map_err(|error| format!("cannot connect to {address}: {error}"))?;
-    if !client.greeting().starts_with(&Unit::SIGNATURE) {
+    if !client.private_data().starts_with(&Unit::SIGNATURE) {
         return Err(format!("the server at {address} is not `ferrule-cc --serve`").into());
     }
-    if !client.greeting().starts_with(&unit.fingerprint()) {
+    if !client.private_data().starts_with(&unit.fingerprint()) {
         let advice = "both ends need the same source, -D options and version of ferrule-cc";
         return Err(format!("the server at {address} runs another program; {advice}").into());
     }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Arithmetic on aligned words, modulo 2^64.
+//! Arithmetic on aligned 64-bit words, modulo 2^64.
 
 use ferrule_hw::extended::{Extreme, field};
 
 use super::Builder;
 use crate::place::{Place, Value, Word};
-use crate::request::Request;
+use crate::request::WorkRequest;
 
 impl Builder {
     /// Adds `value` to an aligned word, atomically.
@@ -20,12 +20,12 @@ impl Builder {
         match value.into() {
             Value::Constant(value) => self.add(word, value.wrapping_neg()),
             Value::Place(value) => self.emit(|group| {
-                let sum = group.prepend(Request::Add {
+                let sum = group.prepend(WorkRequest::FetchAdd {
                     word,
                     value: 0,
                     old: None,
                 });
-                group.aim(sum.word(field::ADDRESS), word);
+                group.patch_address(sum.word(field::ADDRESS), word);
                 group.add(sum.word(field::VALUE), 1.into());
                 group.complement(sum.word(field::VALUE), value);
             }),
@@ -40,8 +40,8 @@ impl Builder {
         }
     }
 
-    /// Multiplies `word` by doubling it, with two requests for each bit of `factor` and two more
-    /// for each that is set.
+    /// Multiplies `word` by `factor`, by repeated doubling and adding. This takes two work requests
+    /// for each bit of `factor`, and two more for each bit that is set.
     pub fn multiply(&mut self, word: Word, factor: u64) {
         let Some(top) = factor.checked_ilog2() else {
             return self.copy(word, 0);
@@ -60,20 +60,27 @@ impl Builder {
         });
     }
 
-    /// Raises `word` to `value` if it is less, as unsigned numbers.
+    /// Sets `word` to the unsigned maximum of `word` and `value`.
     pub fn max(&mut self, word: Word, value: impl Into<Value>) {
-        self.keep(Extreme::Max, word, value.into(), None);
+        self.min_max(Extreme::Max, word, value.into(), None);
     }
 
-    /// Lowers `word` to `value` if it is greater, as unsigned numbers.
+    /// Sets `word` to the unsigned minimum of `word` and `value`.
     pub fn min(&mut self, word: Word, value: impl Into<Value>) {
-        self.keep(Extreme::Min, word, value.into(), None);
+        self.min_max(Extreme::Min, word, value.into(), None);
     }
 
-    pub(super) fn keep(&mut self, extreme: Extreme, word: Word, value: Value, old: Option<Word>) {
+    /// Appends a MAX or a MIN on `word`, which stores the word's previous value in `old`.
+    pub(super) fn min_max(
+        &mut self,
+        extreme: Extreme,
+        word: Word,
+        value: Value,
+        old: Option<Word>,
+    ) {
         let (word, old) = (word.into(), old.map(Place::from));
         self.emit(|group| {
-            group.combine(word, value, |value| Request::Keep {
+            group.combine(word, value, |value| WorkRequest::MinMax {
                 extreme,
                 word,
                 value,
@@ -82,7 +89,8 @@ impl Builder {
         });
     }
 
-    /// Returns `value` with its top bit flipped, which puts signed numbers in unsigned order.
+    /// Returns `value` with its top bit flipped. Signed numbers that have been converted in this
+    /// way compare correctly as unsigned numbers.
     pub fn flip_sign_bit(&mut self, value: impl Into<Value>) -> Value {
         const SIGN: u64 = 1 << 63;
         match value.into() {

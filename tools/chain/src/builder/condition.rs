@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Comparisons, and the branches that they decide.
+//! Comparisons and conditional branches.
 
 use std::ops::Not;
 
@@ -10,13 +10,14 @@ use ferrule_hw::extended::{Extreme, field};
 use super::{Builder, Label};
 use crate::group::Group;
 use crate::place::{Place, Value};
-use crate::request::{Header, Request};
+use crate::request::{Header, WorkRequest};
 
-/// The bytes that one compare-and-swap compares: those of a header's operand.
-const PIECE: u32 = 6;
-const _: () = assert!(PIECE as usize == field::OPERAND_SIZE);
-/// The bytes whose comparison fits a page, with the branch and with both sides' addresses.
-const CHUNK: u32 = 8 * PIECE;
+/// The number of bytes that one compare-and-swap compares: the operand field of a WQE header.
+const CAS_BYTES: u32 = 6;
+const _: () = assert!(CAS_BYTES as usize == field::OPERAND_SIZE);
+/// The number of bytes that one group compares. The group must fit in a page, together with its
+/// branch and the work requests that compute the addresses of both sides.
+const GROUP_BYTES: u32 = 8 * CAS_BYTES;
 
 #[derive(Clone, Copy, Debug)]
 enum Relation {
@@ -25,11 +26,12 @@ enum Relation {
     SignedLess,
 }
 
-/// A comparison of two values. `!` gives its opposite.
+/// A comparison of two values. The operator `!` negates it.
 #[derive(Clone, Copy, Debug)]
 pub struct Condition {
     relation: Relation,
     sides: [Value; 2],
+    /// False if the relation has been negated.
     holds: bool,
 }
 
@@ -42,23 +44,23 @@ impl Condition {
         }
     }
 
-    /// Whether two values have the same bytes. They may be of any size; the shorter is padded with
-    /// zeros.
+    /// Tests whether two values have the same bytes. They may have any size, and the shorter is
+    /// padded with zeros.
     pub fn equal(left: impl Into<Value>, right: impl Into<Value>) -> Self {
         Self::new(Relation::Equal, left, right)
     }
 
-    /// The opposite.
+    /// Tests whether two values differ in any byte. The shorter is padded with zeros.
     pub fn not_equal(left: impl Into<Value>, right: impl Into<Value>) -> Self {
         !Self::equal(left, right)
     }
 
-    /// Whether `left` is below `right`, as unsigned numbers.
+    /// Tests whether `left` is less than `right`, as unsigned numbers.
     pub fn less(left: impl Into<Value>, right: impl Into<Value>) -> Self {
         Self::new(Relation::Less, left, right)
     }
 
-    /// The same, as signed numbers of 64 bits.
+    /// Tests whether `left` is less than `right`, as signed 64-bit numbers.
     pub fn signed_less(left: impl Into<Value>, right: impl Into<Value>) -> Self {
         Self::new(Relation::SignedLess, left, right)
     }
@@ -75,29 +77,30 @@ impl Not for Condition {
     }
 }
 
-/// The bytes that `value` needs.
+/// Returns the number of significant bytes in `value`, which is at least 1.
 fn width(value: u64) -> u32 {
     value.checked_ilog2().unwrap_or(0) / 8 + 1
 }
 
-/// Prepends the branch that is taken if `left` and `right` are `equal`, or else if they are not.
+/// Prepends a branch to `target`, which is taken if `(left == right) == equal`.
 ///
-/// Each piece of `left` goes into the operand of a request, and the same piece of `right` into the
-/// compare-and-swap before it. A match wakes the next compare-and-swap, and the last one turns the
-/// jump on or off.
+/// The sides are compared six bytes at a time. The bytes of `left` are copied into the operand
+/// field of a WQE's header, and those of `right` into the compare value of the compare-and-swap
+/// before it. On a match, the swap changes that WQE's opcode: it activates the next
+/// compare-and-swap or, at the end, turns the jump on or off.
 fn compare(group: &mut Group, left: Place, right: Value, equal: bool, target: Label) {
-    let (jump, noop) = (Request::Jump(target.0), Opcode::Noop);
+    let (jump, noop) = (WorkRequest::Jump(target.0), Opcode::Noop);
     let (mut next, mut from, mut to) = match equal {
         true => (group.prepend_dormant(jump), noop, Opcode::Write),
         false => (group.prepend(jump), Opcode::Write, noop),
     };
     let (mut lefts, mut rights) = (Vec::new(), Vec::new());
-    for start in (0..left.size).step_by(PIECE as usize).rev() {
+    for start in (0..left.size).step_by(CAS_BYTES as usize).rev() {
         let operand = match right {
-            Value::Constant(value) => (value >> (8 * start)) & !(u64::MAX << (8 * PIECE)),
+            Value::Constant(value) => (value >> (8 * start)) & !(u64::MAX << (8 * CAS_BYTES)),
             Value::Place(_) => 0,
         };
-        let swap = Request::Swap {
+        let swap = WorkRequest::CompareSwap {
             header: next.word(field::HEADER),
             expect: Header {
                 opcode: from,
@@ -105,7 +108,7 @@ fn compare(group: &mut Group, left: Place, right: Value, equal: bool, target: La
             },
             new: Header::of(to),
         };
-        let size = PIECE.min(left.size - start);
+        let size = CAS_BYTES.min(left.size - start);
         lefts.insert(0, next.bytes(field::OPERAND, size));
         next = match start {
             0 => group.prepend(swap),
@@ -121,7 +124,7 @@ fn compare(group: &mut Group, left: Place, right: Value, equal: bool, target: La
 }
 
 impl Builder {
-    /// Goes on at `target` if `condition` holds.
+    /// Branches to `target` if `condition` holds.
     pub fn branch(&mut self, condition: Condition, target: Label) {
         let ([left, right], holds) = (condition.sides, condition.holds);
         self.scope(|builder| match condition.relation {
@@ -140,6 +143,7 @@ impl Builder {
         }
     }
 
+    /// Returns a place of exactly `size` bytes that holds `value`, copying it if necessary.
     fn widened(&mut self, value: Value, size: u32) -> Place {
         match value {
             Value::Place(place) if place.size == size => place,
@@ -169,7 +173,7 @@ impl Builder {
                 let differ = if equal { self.label() } else { target };
                 let mut start = 0;
                 while start < size && self.check_limits().is_ok() {
-                    let chunk = CHUNK.min(size - start);
+                    let chunk = GROUP_BYTES.min(size - start);
                     let [left, right] = [left, right].map(|side| side.part(start.into(), chunk));
                     start += chunk;
                     let decides = equal && start == size;
@@ -191,14 +195,17 @@ impl Builder {
             (Constant(u64::MAX), _) => self.jump_if(!less, target),
             (Constant(bound), _) => self.branch_on_at_least(right, bound + 1, less, target),
             _ => {
+                // `left` is less than `right` exactly if a MAX with `right` changes it.
                 let (greater, original) = (self.word(), self.word());
                 self.copy(greater, left);
-                self.keep(Extreme::Max, greater, right, Some(original));
+                self.min_max(Extreme::Max, greater, right, Some(original));
                 self.branch_on_equal(greater.into(), original.into(), !less, target);
             }
         }
     }
 
+    /// Branches to `target` if `(value >= bound) == holds`, by comparing `min(value, bound)` with
+    /// `bound`.
     fn branch_on_at_least(&mut self, value: Value, bound: u64, holds: bool, target: Label) {
         let lesser = self.word();
         self.copy(lesser, value);

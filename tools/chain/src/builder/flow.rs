@@ -1,34 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Jumps, and the conditionals and loops that are made of them.
+//! Control flow: labels, jumps, conditionals and loops.
 
 use super::{Builder, Condition};
 use crate::assemble::Item;
 
-/// A point in a program. One that is never bound is at its start, before the wait for a request.
+/// The target of a jump or a branch. A label that is never bound refers to the start of the
+/// program, before the WAIT for a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Label(pub(super) usize);
 
-/// A loop, for its body to leave.
+/// A loop under construction, for [`Builder::break_from`] and [`Builder::continue_with`].
 #[derive(Clone, Copy, Debug)]
 pub struct Loop {
-    pub(crate) next_round: Label,
+    /// The target of `continue`.
+    pub(crate) next: Label,
+    /// The target of `break`.
     pub(crate) end: Label,
 }
 
 impl Builder {
-    /// A new label.
+    /// Creates a label, which [`Self::bind`] can later give a position.
     pub fn label(&mut self) -> Label {
         self.labels += 1;
         Label(self.labels - 1)
     }
 
-    /// Puts `label` here.
+    /// Binds `label` to the current position in the program.
     pub fn bind(&mut self, label: Label) {
         self.items.push(Item::Label(label.0));
     }
 
-    /// Goes on at `target`.
+    /// Jumps to `target` unconditionally.
     pub fn jump(&mut self, target: Label) {
         self.items.push(Item::Jump(target.0));
     }
@@ -54,41 +57,43 @@ impl Builder {
         self.bind(end);
     }
 
-    /// Runs `body` for as long as what `test` computes holds, which may be for ever.
+    /// Repeats `body` while the condition that `test` computes holds. The loop has no bound.
     pub fn while_loop(
         &mut self,
         test: impl FnOnce(&mut Self) -> Condition,
         body: impl FnOnce(&mut Self, Loop),
     ) {
-        let (next_round, end) = (self.label(), self.label());
-        self.bind(next_round);
-        self.round(test, body, Loop { next_round, end });
-        self.jump(next_round);
+        let (next, end) = (self.label(), self.label());
+        self.bind(next);
+        self.iteration(test, body, Loop { next, end });
+        self.jump(next);
         self.bind(end);
     }
 
-    /// Does the same at most `rounds` times. The rounds are unrolled, so none needs a counter.
+    /// Repeats `body` while the condition that `test` computes holds, at most `iterations` times.
+    /// The loop is unrolled, so it needs no counter.
     pub fn bounded_while(
         &mut self,
-        rounds: u32,
+        iterations: u32,
         mut test: impl FnMut(&mut Self) -> Condition,
         mut body: impl FnMut(&mut Self, Loop),
     ) {
         let end = self.label();
-        for _ in 0..rounds {
-            // Even a round with no request must use up the limit.
-            self.requests += 1;
+        for _ in 0..iterations {
+            // An iteration that emits nothing still counts towards the limit, so that building ends
+            // quickly for a huge `iterations`.
+            self.work_requests += 1;
             if self.check_limits().is_err() {
                 break;
             }
-            let next_round = self.label();
-            self.round(&mut test, &mut body, Loop { next_round, end });
-            self.bind(next_round);
+            let next = self.label();
+            self.iteration(&mut test, &mut body, Loop { next, end });
+            self.bind(next);
         }
         self.bind(end);
     }
 
-    fn round(
+    fn iteration(
         &mut self,
         test: impl FnOnce(&mut Self) -> Condition,
         body: impl FnOnce(&mut Self, Loop),
@@ -101,13 +106,13 @@ impl Builder {
         });
     }
 
-    /// Leaves a loop.
+    /// Jumps to the end of the loop `of`, like `break`.
     pub fn break_from(&mut self, of: Loop) {
         self.jump(of.end);
     }
 
-    /// Ends a loop's round.
+    /// Jumps to the next iteration of the loop `of`, like `continue`.
     pub fn continue_with(&mut self, of: Loop) {
-        self.jump(of.next_round);
+        self.jump(of.next);
     }
 }

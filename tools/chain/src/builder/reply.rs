@@ -4,12 +4,13 @@
 
 use ferrule_hw::extended::Side;
 
-use super::{Builder, Condition, MAX_COPY};
+use super::{Builder, Condition};
 use crate::counters;
-use crate::group::{element, padded};
+use crate::group::{padded, sge_offset};
 use crate::image::reply_header;
+use crate::limits::MAX_COPY;
 use crate::place::{Area, Place, Segment, Value};
-use crate::request::Request;
+use crate::request::WorkRequest;
 
 impl Builder {
     /// Sends `value` as the reply, and ends the request. A constant is sent as 8 bytes.
@@ -18,7 +19,7 @@ impl Builder {
         self.reply_bytes(place, u64::from(place.size));
     }
 
-    /// Sends `length` bytes from where `start` starts as the reply, and ends the request.
+    /// Sends `length` bytes, from the address of `start` on, as the reply, and ends the request.
     pub fn reply_bytes(&mut self, start: Place, length: impl Into<Value>) {
         self.send(&[(start, length.into())]);
     }
@@ -28,7 +29,8 @@ impl Builder {
         self.send(&[first, second]);
     }
 
-    /// Returns a length that fits an SGE's 32 bits, and fails the connection for one that does not.
+    /// Returns `length`, after making sure that it fits an SGE. A constant that is too large fails
+    /// the build, and a variable that is too large ends the connection.
     fn checked_length(&mut self, length: Value) -> Value {
         match length {
             Value::Constant(bytes) => {
@@ -46,13 +48,15 @@ impl Builder {
     }
 
     /// Returns a place with the bytes at `start` that stays valid until the reply has been sent.
-    fn stable(&mut self, start: Place, length: Value) -> Place {
+    fn stable_place(&mut self, start: Place, length: Value) -> Place {
         let request = self.request();
         let within = start.offset.wrapping_sub(request.offset);
         match (start.segment(), length) {
-            // A place in the code has no address before assembly.
+            // The address of a constant in the code segment is not known until the program is
+            // linked.
             (Segment::Code, _) => self.copy_of(start),
-            // The request is cleared, and the next may arrive, before the reply has gone.
+            // The request buffer is cleared and reposted before the reply has been sent, so bytes
+            // of the request must be copied first. Other variables can be sent in place.
             (Segment::Data, _) if within >= u64::from(request.size) => start,
             (Segment::Data, Value::Constant(0)) => start,
             (Segment::Data, Value::Constant(bytes)) => {
@@ -66,12 +70,13 @@ impl Builder {
         }
     }
 
+    /// Fills in the client QP's send WQE with one SGE for each range, and enables it.
     fn send(&mut self, ranges: &[(Place, Value)]) {
-        let ranges = Vec::from_iter(
-            ranges
-                .iter()
-                .map(|&(start, length)| (self.stable(start, length), self.checked_length(length))),
-        );
+        let prepare = |&(start, length)| {
+            let start = self.stable_place(start, length);
+            (start, self.checked_length(length))
+        };
+        let ranges = Vec::from_iter(ranges.iter().map(prepare));
         // The whole WQE is written, because a keepalive may have used it since the last reply.
         self.emit(|group| {
             let mut parts =
@@ -80,7 +85,7 @@ impl Builder {
             for (index, (start, length)) in ranges.into_iter().enumerate() {
                 let address = match start.base {
                     Some(base) => {
-                        let field = Place::of(Segment::Reply, element(index) as u64, 8);
+                        let field = Place::of(Segment::Reply, sge_offset(index) as u64, 8);
                         group.add(field, start.offset.into());
                         Value::from(base)
                     }
@@ -93,13 +98,14 @@ impl Builder {
             let size = parts.iter().map(|part| part.size).sum();
             group.gather(parts, Place::of(Segment::Reply, 0, size));
         });
-        // The program cannot see a request's length, so a short one must land on zeros.
+        // The program cannot see a request's length, so the buffer is zeroed to pad a short one.
         if self.request_size > 0 {
             self.copy(self.request(), 0);
         }
-        // No request may arrive while the last is in use, and the next may follow the reply at once.
-        self.counted(Request::Enable(Side::Receive), counters::RECEIVE_ENABLE);
-        self.counted(Request::Enable(Side::Send), counters::SEND_ENABLE);
-        self.jump(Self::TOP);
+        // The receive is enabled only now that the buffer is no longer in use, but before the
+        // reply, which the client's next request may follow at once.
+        self.emit_counted(WorkRequest::Enable(Side::Receive), counters::RECEIVE_ENABLE);
+        self.emit_counted(WorkRequest::Enable(Side::Send), counters::SEND_ENABLE);
+        self.jump(Self::START);
     }
 }

@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Names, declarations and initialisers.
+//! The code generator's state, and its handling of names, declarations and initialisers.
 
 use std::collections::HashMap;
 
 use super::error::{Error, Position, Result};
-use super::expression::{Held, Operand};
+use super::operand::{Operand, Storage};
 use super::replies::{Replies, Reply};
 use super::syntax::{Base, Declaration, Definition, Expression, File, Initialiser, Name, TypeName};
 use super::types::{Record, Structs, Type};
 use super::{Symbol, Unit};
 use crate::{Builder, Loop, Place};
 
-/// No variable is at address 0, so that a null pointer differs from every other.
+/// The address of the first global variable. Address 0 is left unused, for the null pointer.
 const FIRST_ADDRESS: u64 = 8;
 
-/// An initialiser's value, with its offset and type.
+/// The offset, the type and the expression of one value in an initialiser.
 pub(super) type Part<'a> = (u64, Type, &'a Expression);
 
 pub(super) struct Compiler {
     pub(super) builder: Builder,
     pub(super) structs: Structs,
-    /// The outermost first.
+    /// The names that are in scope, with the outermost scope first.
     pub(super) scopes: Vec<HashMap<String, Operand>>,
     pub(super) loops: Vec<Loop>,
     pub(super) replies: Vec<Reply>,
@@ -43,62 +43,63 @@ impl Compiler {
         }
     }
 
-    /// Returns the part of `whole` that is at `offset` and of type `kind`, as a variable.
+    /// Returns the variable of type `ty` that is at `offset` in `whole`.
     pub(super) fn variable(
         &self,
         whole: Place,
         offset: u64,
-        kind: Type,
+        ty: Type,
         at: Position,
     ) -> Result<Operand> {
-        let size = self.structs.layout(&kind, at)?.size;
+        let size = self.structs.layout(&ty, at)?.size;
         let place = whole.part(offset, size.try_into().unwrap_or(u32::MAX));
         Ok(Operand {
-            kind,
-            held: Held::Variable(place),
+            ty,
+            storage: Storage::Variable(place),
         })
     }
 
     fn constant(operand: &Operand, at: Position) -> Result<u64> {
-        match operand.held {
-            Held::Constant(value) => Ok(value),
+        match operand.storage {
+            Storage::Constant(value) => Ok(value),
             _ => at.fail("this must be a constant"),
         }
     }
 
+    /// Converts a type as it is written in the source to a [`Type`].
     pub(super) fn resolve(&mut self, name: &TypeName) -> Result<Type> {
-        let mut kind = match &name.base {
+        let mut ty = match &name.base {
             Base::Integer(integer) => Type::Integer(*integer),
             Base::Struct(name) => self.structs.named(name)?,
         };
         for _ in 0..name.pointers {
-            kind = Type::Pointer(kind.into());
+            ty = Type::Pointer(ty.into());
         }
         for length in name.lengths.iter().rev() {
-            kind = match Self::constant(&self.integer(length)?, length.at)? {
+            ty = match Self::constant(&self.integer(length)?, length.at)? {
                 0 => return length.at.fail("an array needs at least one element"),
-                count => Type::Array(kind.into(), count),
+                count => Type::Array(ty.into(), count),
             };
         }
-        Ok(kind)
+        Ok(ty)
     }
 
-    /// Appends to `parts` the values that `initialiser` has for a `kind` at `offset`.
+    /// Appends the values in `initialiser` to `parts`, for an object of type `ty` at `offset`.
     pub(super) fn flatten<'a>(
         &self,
         initialiser: &'a Initialiser,
-        (offset, kind): (u64, &Type),
+        (offset, ty): (u64, &Type),
         parts: &mut Vec<Part<'a>>,
     ) -> Result {
         let (at, items) = match initialiser {
             Initialiser::Value(value) => {
-                parts.push((offset, kind.clone(), value));
+                parts.push((offset, ty.clone(), value));
                 return Ok(());
             }
             Initialiser::List(at, items) => (*at, items),
         };
         for (index, item) in items.iter().enumerate() {
-            let part = match kind {
+            let part = match ty {
                 Type::Array(element, length) if (index as u64) < *length => {
                     let size = self.structs.layout(element, at)?.size;
                     Some((index as u64 * size, Type::clone(element)))
@@ -107,23 +108,23 @@ impl Compiler {
                 _ => None,
             };
             let Some((start, part)) = part else {
-                return at.fail(format!("this list has too many values for `{kind}`"));
+                return at.fail(format!("this list has too many values for `{ty}`"));
             };
             self.flatten(item, (offset + start, &part), parts)?;
         }
         Ok(())
     }
 
-    /// Adds a declaration to `record`.
+    /// Adds `item` to `record` as its next field, and returns the field's symbol and type.
     fn lay_out(&mut self, item: &Declaration, record: &mut Record) -> Result<(Symbol, Type)> {
-        let kind = self.resolve(&item.kind)?;
-        let layout = self.structs.layout(&kind, item.kind.at)?;
+        let ty = self.resolve(&item.ty)?;
+        let layout = self.structs.layout(&ty, item.ty.at)?;
         let symbol = Symbol {
             name: item.name.text.clone(),
-            offset: record.add(&item.name, kind.clone(), layout)?,
+            offset: record.add(&item.name, ty.clone(), layout)?,
             size: layout.size,
         };
-        Ok((symbol, kind))
+        Ok((symbol, ty))
     }
 
     fn define_struct(&mut self, name: &Name, fields: &[Declaration]) -> Result {
@@ -139,39 +140,39 @@ impl Compiler {
         Ok(())
     }
 
-    /// Returns the bytes that an initialiser gives a global variable, by address.
+    /// Evaluates a global variable's initialiser, and returns each value's address and bytes.
     fn contents(&mut self, value: &Initialiser, of: (u64, &Type)) -> Result<Vec<(u64, Vec<u8>)>> {
         let mut parts = Vec::new();
         self.flatten(value, of, &mut parts)?;
-        let bytes = |(address, kind, value): Part<'_>| {
-            let number = Self::constant(&self.converted(value, &kind)?, value.at)?;
-            let size = self.structs.layout(&kind, value.at)?.size;
+        let bytes = |(address, ty, value): Part<'_>| {
+            let number = Self::constant(&self.converted(value, &ty)?, value.at)?;
+            let size = self.structs.layout(&ty, value.at)?.size;
             let bytes = number.to_le_bytes().into_iter().zip(0..size);
             Ok((address, bytes.map(|(byte, _)| byte).collect()))
         };
         parts.into_iter().map(bytes).collect()
     }
 
-    /// Starts the program, and returns its arguments.
+    /// Starts building the program, declares the parameters of `main`, and returns their symbols.
     fn enter_main(&mut self, parameters: &[Declaration]) -> Result<Vec<Symbol>> {
         let mut record = Record::starting_at(0);
         let laid_out = (parameters.iter()).map(|parameter| self.lay_out(parameter, &mut record));
         let laid_out: Vec<_> = laid_out.collect::<Result<_>>()?;
         self.builder = Builder::new(record.layout().size.try_into().unwrap_or(u32::MAX));
         self.scopes.push(HashMap::new());
-        for (Declaration { name, .. }, (symbol, kind)) in parameters.iter().zip(&laid_out) {
+        for (Declaration { name, .. }, (symbol, ty)) in parameters.iter().zip(&laid_out) {
             let request = self.builder.request();
             self.declare(
                 name,
-                self.variable(request, symbol.offset, kind.clone(), name.at)?,
+                self.variable(request, symbol.offset, ty.clone(), name.at)?,
             )?;
-            self.check(name.at)?;
+            self.check_limits(name.at)?;
         }
         Ok(laid_out.into_iter().map(|(symbol, _)| symbol).collect())
     }
 
-    /// Fails if the program has become too large.
-    pub(super) fn check(&self, at: Position) -> Result {
+    /// Reports an error at `at` if the program built so far exceeds a limit.
+    pub(super) fn check_limits(&self, at: Position) -> Result {
         self.builder
             .check_limits()
             .map_err(|limit| Error::new(at, limit))
@@ -199,12 +200,12 @@ pub(super) fn compile(file: &File, constants: &[(&str, u64)]) -> Result<Unit> {
             }
             Definition::Struct(name, fields) => compiler.define_struct(name, fields)?,
             Definition::Global(item, value) => {
-                let (symbol, kind) = compiler.lay_out(item, &mut memory)?;
+                let (symbol, ty) = compiler.lay_out(item, &mut memory)?;
                 let (start, at) = (Place::memory(0, 0), item.name.at);
-                let variable = compiler.variable(start, symbol.offset, kind.clone(), at)?;
+                let variable = compiler.variable(start, symbol.offset, ty.clone(), at)?;
                 compiler.declare(&item.name, variable)?;
                 if let Some(value) = value {
-                    initial_data.extend(compiler.contents(value, (symbol.offset, &kind))?);
+                    initial_data.extend(compiler.contents(value, (symbol.offset, &ty))?);
                 }
                 globals.push(symbol);
             }

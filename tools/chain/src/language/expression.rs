@@ -1,79 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Expressions: what they name, and how their values convert.
+//! Code generation for names, pointers, indexing, fields and casts.
 //!
-//! None has a side effect, so a variable need not be read until its value is used.
+//! Expressions have no side effects, so a variable need not be read until its value is used.
 
 use super::compiler::Compiler;
 use super::error::{Position, Result};
-use super::operator::needs_sign;
-use super::syntax::{Expression, Form, Name};
+use super::operand::{Operand, Storage, compares_signed};
+use super::syntax::{Expression, ExpressionKind, Name};
 use super::types::Type;
 use crate::{Condition, Place, Segment, Value, Word};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Held {
-    Constant(u64),
-    /// Something that may be assigned to.
-    Variable(Place),
-    /// Bytes that may only be read. An integer may have fewer than its type.
-    View(Place),
-    /// A result that nothing else uses.
-    Temporary(Word),
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Operand {
-    pub(super) kind: Type,
-    pub(super) held: Held,
-}
-
-impl Operand {
-    /// A literal, which is signed if it can be.
-    pub(super) fn number(value: u64) -> Self {
-        Self {
-            kind: i64::try_from(value).map_or(Type::U64, |_| Type::I64),
-            held: Held::Constant(value),
-        }
-    }
-
-    pub(super) fn value(&self) -> Value {
-        match self.held {
-            Held::Constant(value) => value.into(),
-            Held::Variable(place) | Held::View(place) => place.into(),
-            Held::Temporary(word) => word.into(),
-        }
-    }
-
-    /// Whether it may stand for a value of type `kind` with no cast.
-    pub(super) fn suits(&self, kind: &Type) -> bool {
-        match (&self.kind, kind) {
-            (Type::Integer(_), Type::Integer(_)) => true,
-            (Type::Integer(_), Type::Pointer(_)) => matches!(self.held, Held::Constant(0)),
-            _ => self.kind == *kind,
-        }
-    }
-
-    /// The same value as a `kind`, of which a narrower integer keeps the low bytes.
-    fn cast(self, kind: Type) -> Self {
-        let size = match kind {
-            Type::Integer(integer) => integer.size(),
-            Type::Pointer(_) => 8,
-            Type::Array(..) | Type::Struct(_) => return self,
-        };
-        let held = match (self.held, self.value()) {
-            (Held::Temporary(_), _) if size == 8 => self.held,
-            (_, Value::Constant(value)) => Held::Constant(value & (u64::MAX >> (64 - 8 * size))),
-            (_, Value::Place(place)) => Held::View(place.part(0, place.size().min(size))),
-        };
-        Self { kind, held }
-    }
-}
-
 impl Compiler {
-    /// Returns a word that holds `operand`, and may be changed.
+    /// Returns a word that holds the value of `operand` and may be overwritten.
     pub(super) fn temporary(&mut self, operand: &Operand) -> Word {
-        if let Held::Temporary(word) = operand.held {
+        if let Storage::Temporary(word) = operand.storage {
             return word;
         }
         let word = self.builder.word();
@@ -81,8 +22,8 @@ impl Compiler {
         word
     }
 
-    /// Returns the place that is `bytes` after `start`.
-    pub(super) fn displaced(&mut self, start: Place, bytes: &Operand) -> Place {
+    /// Returns `start` moved forward by `bytes` bytes.
+    pub(super) fn offset_place(&mut self, start: Place, bytes: &Operand) -> Place {
         let word = match bytes.value() {
             Value::Constant(offset) => return start.part(offset, start.size()),
             Value::Place(place) => place.as_word().unwrap_or_else(|| self.temporary(bytes)),
@@ -90,95 +31,97 @@ impl Compiler {
         self.builder.offset_by(start, word)
     }
 
+    /// Compiles an expression that must have an integer type.
     pub(super) fn integer(&mut self, expression: &Expression) -> Result<Operand> {
         let operand = self.expression(expression)?;
-        match operand.kind {
+        match operand.ty {
             Type::Integer(_) => Ok(operand),
-            kind => (expression.at).fail(format!("expected an integer, found `{kind}`")),
+            ty => (expression.at).fail(format!("expected an integer, found `{ty}`")),
         }
     }
 
-    /// Evaluates something that is to be stored in a `kind`.
-    pub(super) fn converted(&mut self, expression: &Expression, kind: &Type) -> Result<Operand> {
+    /// Compiles `expression`, and converts it implicitly to the type `ty`.
+    pub(super) fn converted(&mut self, expression: &Expression, ty: &Type) -> Result<Operand> {
         let operand = self.expression(expression)?;
-        match operand.suits(kind) {
-            true => Ok(operand.cast(kind.clone())),
-            false => (expression.at).fail(format!("expected `{kind}`, found `{}`", operand.kind)),
+        match operand.converts_to(ty) {
+            true => Ok(operand.cast(ty.clone())),
+            false => (expression.at).fail(format!("expected `{ty}`, found `{}`", operand.ty)),
         }
     }
 
-    /// Returns where `pointer` points, and to what.
-    pub(super) fn target(&mut self, pointer: &Operand, at: Position) -> Result<(Place, Type)> {
-        let Type::Pointer(target) = &pointer.kind else {
-            return at.fail(format!("expected a pointer, found `{}`", pointer.kind));
+    /// Returns the place and the type that `pointer` points to.
+    pub(super) fn dereference(&mut self, pointer: &Operand, at: Position) -> Result<(Place, Type)> {
+        let Type::Pointer(target) = &pointer.ty else {
+            return at.fail(format!("expected a pointer, found `{}`", pointer.ty));
         };
-        let place = self.displaced(Place::memory(0, 0), pointer);
+        let place = self.offset_place(Place::memory(0, 0), pointer);
         Ok((place, Type::clone(target)))
     }
 
-    /// Evaluates an index, and returns it with a number that it cannot exceed.
+    /// Compiles an array index, and returns it with an upper bound on its value.
     fn subscript(&mut self, index: &Expression) -> Result<(Operand, u64)> {
-        let ceiling = |operand: &Operand| match operand.value() {
+        let upper_bound = |operand: &Operand| match operand.value() {
             Value::Constant(value) => value,
             Value::Place(place) => u64::MAX >> (64 - 8 * place.size().clamp(1, 8)),
         };
-        if let Form::Binary("min", sides) = &index.form {
+        if let ExpressionKind::Binary("min", sides) = &index.kind {
             let (left, right) = (self.integer(&sides[0])?, self.integer(&sides[1])?);
-            let most = match needs_sign([&left, &right]) {
+            let bound = match compares_signed([&left, &right]) {
                 true => u64::MAX,
-                false => ceiling(&left).min(ceiling(&right)),
+                false => upper_bound(&left).min(upper_bound(&right)),
             };
-            return Ok((self.arithmetic("min", left, right, index.at)?, most));
+            return Ok((self.arithmetic("min", left, right, index.at)?, bound));
         }
         let number = self.integer(index)?;
-        let most = ceiling(&number);
-        Ok((number, most))
+        let bound = upper_bound(&number);
+        Ok((number, bound))
     }
 
     fn index(&mut self, [array, index]: &[Expression; 2], at: Position) -> Result<Operand> {
-        let (array, (mut number, most)) = (self.expression(array)?, self.subscript(index)?);
-        if let (&Type::Array(_, length), Value::Place(_)) = (&array.kind, number.value()) {
-            if most >= length {
-                // The check and the access use one copy, which no other client can change. As an
-                // unsigned number, a negative index is too large.
+        let (array, (mut number, bound)) = (self.expression(array)?, self.subscript(index)?);
+        if let (&Type::Array(_, length), Value::Place(_)) = (&array.ty, number.value()) {
+            if bound >= length {
+                // The bounds check and the access use the same private copy, which no other client
+                // can change in between. A negative index fails the check, because that is
+                // unsigned.
                 let word = self.temporary(&number);
                 self.builder.require(Condition::less(word, length));
-                number.held = Held::Temporary(word);
+                number.storage = Storage::Temporary(word);
             }
         }
-        let (start, element) = match (&array.kind, array.value(), number.held) {
-            (Type::Array(_, length), _, Held::Constant(value)) if value >= *length => {
+        let (start, element) = match (&array.ty, array.value(), number.storage) {
+            (Type::Array(_, length), _, Storage::Constant(value)) if value >= *length => {
                 return index
                     .at
                     .fail(format!("the array has only {length} elements"));
             }
             (Type::Array(element, _), Value::Place(place), _) => (place, Type::clone(element)),
-            (Type::Pointer(_), ..) => self.target(&array, at)?,
-            (kind, ..) => {
-                return at.fail(format!("expected an array or a pointer, found `{kind}`"));
+            (Type::Pointer(_), ..) => self.dereference(&array, at)?,
+            (ty, ..) => {
+                return at.fail(format!("expected an array or a pointer, found `{ty}`"));
             }
         };
         let bytes = self.scaled(number, self.structs.layout(&element, at)?.size);
-        let start = self.displaced(start, &bytes);
+        let start = self.offset_place(start, &bytes);
         self.variable(start, 0, element, at)
     }
 
     fn field(&mut self, whole: &Expression, name: &Name) -> Result<Operand> {
         let (whole, at) = (self.expression(whole)?, name.at);
-        let (Type::Struct(kind), Value::Place(place)) = (&whole.kind, whole.value()) else {
-            return at.fail(format!("`{}` has no fields", whole.kind));
+        let (Type::Struct(ty), Value::Place(place)) = (&whole.ty, whole.value()) else {
+            return at.fail(format!("`{}` has no fields", whole.ty));
         };
-        match self.structs.record(kind, at)?.field(&name.text) {
-            Some((offset, kind)) => self.variable(place, *offset, kind.clone(), at),
-            None => at.fail(format!("`{}` has no field `{}`", whole.kind, name.text)),
+        match self.structs.record(ty, at)?.field(&name.text) {
+            Some((offset, ty)) => self.variable(place, *offset, ty.clone(), at),
+            None => at.fail(format!("`{}` has no field `{}`", whole.ty, name.text)),
         }
     }
 
     fn address(&mut self, of: &Expression, at: Position) -> Result<Operand> {
-        let Operand { kind, held } = self.expression(of)?;
-        let place = match held {
-            Held::Variable(place) if place.segment() == Segment::Memory => place,
-            Held::Variable(_) => {
+        let Operand { ty, storage } = self.expression(of)?;
+        let place = match storage {
+            Storage::Variable(place) if place.segment() == Segment::Memory => place,
+            Storage::Variable(_) => {
                 return at.fail(
                     "the adapter follows pointers only into registered memory, \
                      which holds the global variables",
@@ -186,58 +129,59 @@ impl Compiler {
             }
             _ => return at.fail("only a variable has an address"),
         };
-        let held = place.base.map_or(Held::Constant(place.offset), |base| {
+        let storage = place.base.map_or(Storage::Constant(place.offset), |base| {
             let word = self.builder.word();
             self.builder.copy(word, base);
             self.builder.add(word, place.offset);
-            Held::Temporary(word)
+            Storage::Temporary(word)
         });
-        let kind = Type::Pointer(kind.into());
-        Ok(Operand { kind, held })
+        let ty = Type::Pointer(ty.into());
+        Ok(Operand { ty, storage })
     }
 
-    fn size_of(&mut self, kind: &Type, at: Position) -> Result<Operand> {
-        Ok(Operand::number(self.structs.layout(kind, at)?.size).cast(Type::U64))
+    fn size_of(&mut self, ty: &Type, at: Position) -> Result<Operand> {
+        Ok(Operand::number(self.structs.layout(ty, at)?.size).cast(Type::U64))
     }
 
     pub(super) fn expression(&mut self, expression: &Expression) -> Result<Operand> {
         let at = expression.at;
-        self.check(at)?;
-        match &expression.form {
-            Form::Number(value) => Ok(Operand::number(*value)),
-            Form::Name(name) => self.look_up(name, at),
-            Form::Field(whole, name) => self.field(whole, name),
-            Form::Binary("[", sides) => self.index(sides, at),
-            Form::Unary("&", inner) => self.address(inner, at),
-            Form::Unary("*", inner) => {
+        self.check_limits(at)?;
+        match &expression.kind {
+            ExpressionKind::Number(value) => Ok(Operand::number(*value)),
+            ExpressionKind::Name(name) => self.look_up(name, at),
+            ExpressionKind::Field(whole, name) => self.field(whole, name),
+            ExpressionKind::Binary("[", sides) => self.index(sides, at),
+            ExpressionKind::Unary("&", inner) => self.address(inner, at),
+            ExpressionKind::Unary("*", inner) => {
                 let pointer = self.expression(inner)?;
-                let (place, kind) = self.target(&pointer, at)?;
-                self.variable(place, 0, kind, at)
+                let (place, ty) = self.dereference(&pointer, at)?;
+                self.variable(place, 0, ty, at)
             }
-            Form::Unary("sizeof", inner) => {
+            ExpressionKind::Unary("sizeof", inner) => {
+                // The operand is compiled only to find its type, so its code is jumped over.
                 let end = self.builder.label();
                 self.builder.jump(end);
-                let kind = self.expression(inner)?.kind;
+                let ty = self.expression(inner)?.ty;
                 self.builder.bind(end);
-                self.size_of(&kind, at)
+                self.size_of(&ty, at)
             }
-            Form::SizeOfType(name) => {
-                let kind = self.resolve(name)?;
-                self.size_of(&kind, at)
+            ExpressionKind::SizeOfType(name) => {
+                let ty = self.resolve(name)?;
+                self.size_of(&ty, at)
             }
-            Form::Cast(name, inner) => {
-                let (kind, operand) = (self.resolve(name)?, self.expression(inner)?);
-                match kind.is_scalar() && operand.kind.is_scalar() {
-                    true => Ok(operand.cast(kind)),
-                    false => at.fail(format!("cannot cast `{}` to `{kind}`", operand.kind)),
+            ExpressionKind::Cast(name, inner) => {
+                let (ty, operand) = (self.resolve(name)?, self.expression(inner)?);
+                match ty.is_scalar() && operand.ty.is_scalar() {
+                    true => Ok(operand.cast(ty)),
+                    false => at.fail(format!("cannot cast `{}` to `{ty}`", operand.ty)),
                 }
             }
-            Form::Unary("!", _)
-            | Form::Binary("==" | "!=" | "<" | "<=" | ">" | ">=" | "&&" | "||", _) => {
-                self.truth(expression)
+            ExpressionKind::Unary("!", _)
+            | ExpressionKind::Binary("==" | "!=" | "<" | "<=" | ">" | ">=" | "&&" | "||", _) => {
+                self.boolean(expression)
             }
-            Form::Unary(operator, inner) => self.unary(operator, inner),
-            Form::Binary(operator, sides) => {
+            ExpressionKind::Unary(operator, inner) => self.unary(operator, inner),
+            ExpressionKind::Binary(operator, sides) => {
                 let (left, right) = (self.expression(&sides[0])?, self.expression(&sides[1])?);
                 self.arithmetic(operator, left, right, at)
             }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! From text to tokens.
+//! The lexer, which splits source text into tokens.
 
 use std::fmt;
 use std::num::IntErrorKind;
@@ -8,7 +8,7 @@ use std::num::IntErrorKind;
 use super::error::{Position, Result};
 
 const MAX_WORD: usize = 255;
-/// Longer ones come before their prefixes.
+/// The operators and punctuation. Each comes before any that is a prefix of it.
 const SYMBOLS: &[&str] = &[
     "<<=", ">>=", "->", "++", "--", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "==", "!=",
     "<=", ">=", "&&", "||", "<<", ">>", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">",
@@ -16,7 +16,7 @@ const SYMBOLS: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     /// A name or a keyword.
     Word(String),
     Number(u64),
@@ -24,7 +24,7 @@ pub(super) enum Kind {
     End,
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for TokenKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Word(word) => write!(f, "`{word}`"),
@@ -37,7 +37,7 @@ impl fmt::Display for Kind {
 
 #[derive(Clone, Debug)]
 pub(super) struct Token {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     pub(super) at: Position,
 }
 
@@ -47,7 +47,7 @@ struct Lexer<'a> {
 }
 
 impl<'a> Lexer<'a> {
-    /// Takes `length` bytes. A line ends with LF, CRLF or CR.
+    /// Consumes `length` bytes and advances the position. A line ends with LF, CRLF or CR.
     fn take(&mut self, length: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(length);
         for (index, character) in taken.char_indices() {
@@ -109,16 +109,16 @@ impl<'a> Lexer<'a> {
         Ok(value.into())
     }
 
-    fn token(&mut self) -> Result<Kind> {
+    fn token(&mut self) -> Result<TokenKind> {
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
         match self.rest.chars().next() {
-            None => Ok(Kind::End),
-            Some('0'..='9') => self.number().map(Kind::Number),
-            Some('\'') => self.character().map(Kind::Number),
+            None => Ok(TokenKind::End),
+            Some('0'..='9') => self.number().map(TokenKind::Number),
+            Some('\'') => self.character().map(TokenKind::Number),
             Some('"') => self.at.fail("there are no strings; use an array of u8"),
             Some('#') => (self.at).fail("there is no preprocessor; use `const NAME = VALUE;`"),
             Some(first) if is_word(first) => match (self.at, self.take_while(is_word)) {
-                (_, word) if word.len() <= MAX_WORD => Ok(Kind::Word(word.into())),
+                (_, word) if word.len() <= MAX_WORD => Ok(TokenKind::Word(word.into())),
                 (at, _) => at.fail(format!("a name has at most {MAX_WORD} characters")),
             },
             Some(first) => match SYMBOLS
@@ -127,7 +127,7 @@ impl<'a> Lexer<'a> {
             {
                 Some(symbol) => {
                     self.take(symbol.len());
-                    Ok(Kind::Symbol(symbol))
+                    Ok(TokenKind::Symbol(symbol))
                 }
                 None => self.at.fail(format!("unexpected character {first:?}")),
             },
@@ -135,7 +135,7 @@ impl<'a> Lexer<'a> {
     }
 }
 
-/// Returns the tokens of `text`, the last of which is the end.
+/// Returns the tokens of `text`. The last is always [`TokenKind::End`].
 pub(super) fn tokens(text: &str) -> Result<Vec<Token>> {
     let mut lexer = Lexer {
         rest: text,
@@ -144,7 +144,7 @@ pub(super) fn tokens(text: &str) -> Result<Vec<Token>> {
     let mut tokens = Vec::new();
     while tokens
         .last()
-        .is_none_or(|last: &Token| last.kind != Kind::End)
+        .is_none_or(|last: &Token| last.kind != TokenKind::End)
     {
         lexer.skip_space()?;
         let at = lexer.at;

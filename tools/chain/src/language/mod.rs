@@ -6,6 +6,7 @@ mod compiler;
 mod error;
 mod expression;
 mod lexer;
+mod operand;
 mod operator;
 mod parser;
 mod replies;
@@ -20,47 +21,50 @@ use crate::{Bindings, Program};
 pub use error::{Error, Position};
 pub use replies::Replies;
 
-/// The most bytes in a source file.
+/// The maximum size in bytes of a source file.
 pub const MAX_SOURCE: usize = 1 << 20;
-/// How deep statements, expressions, types and initialisers may nest.
+/// The maximum nesting depth of statements, expressions, types and initialisers.
 pub const MAX_NESTING: u32 = 100;
-/// The most bytes of global variables: those of the adapter's largest region.
+/// The maximum total size in bytes of the global variables, which is the adapter's largest MR.
 pub const MAX_MEMORY: u64 = 1 << 38;
 
-/// A global variable, or an argument.
+/// A global variable, or a parameter of `main`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
-    /// Its name in the source.
+    /// The name in the source.
     pub name: String,
-    /// Where it starts in the memory, or in a request.
+    /// The offset of a global variable in the shared memory, or of a parameter in the request.
     pub offset: u64,
-    /// Its bytes.
+    /// The size in bytes.
     pub size: u64,
 }
 
 /// A compiled source file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
-    /// Its `main`.
+    /// The chain that `main` was compiled to.
     pub program: Program,
-    /// The parameters of that.
+    /// The parameters of `main`.
     pub arguments: Vec<Symbol>,
-    /// Its global variables.
+    /// The global variables.
     pub globals: Vec<Symbol>,
-    /// The bytes of memory that those take.
+    /// The size in bytes of the shared memory, which holds the global variables.
     pub memory_size: u64,
-    /// What its initialisers store in the memory, by address. The rest is to be zeros.
+    /// The bytes that initialisers store in the shared memory, each with its address. The rest of
+    /// the memory must be zeroed.
     pub initial_data: Vec<(u64, Vec<u8>)>,
-    /// What it can reply.
+    /// The types and lengths of the replies that the program can send.
     pub replies: Replies,
 }
 
 impl Unit {
-    /// The start of every [fingerprint](Self::fingerprint).
+    /// The first bytes of every [fingerprint](Self::fingerprint).
     pub const SIGNATURE: [u8; 8] = *b"FERRUCC1";
 
-    /// What `ferrule-cc --serve` tells its clients, and `--at` expects: the signature, and a hash
-    /// of the work requests, the arguments and the initial memory. Comments and names do not count.
+    /// Returns the signature followed by a hash of the work requests, the parameters' layout and
+    /// the initial memory. Comments and names do not affect it.
+    ///
+    /// `ferrule-cc --serve` sends this as the connection's private data, and `--at` checks it.
     pub fn fingerprint(&self) -> Vec<u8> {
         let mut words = self.program.link(&Bindings::default()).code;
         words.extend([self.memory_size, self.arguments.len() as u64]);
@@ -88,7 +92,7 @@ impl Unit {
 
 /// Compiles a source file, which is UTF-8 unless its byte-order mark says otherwise.
 ///
-/// Each of `constants` replaces the value of a `const` in it.
+/// Each entry of `constants` overrides the value of the `const` with that name.
 pub fn compile(source: &[u8], constants: &[(&str, u64)]) -> Result<Unit, Error> {
     if source.len() > MAX_SOURCE {
         let message = format!("the file is longer than {MAX_SOURCE} bytes");

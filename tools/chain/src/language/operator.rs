@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Arithmetic and comparisons, in 64 bits.
+//! Code generation for arithmetic and comparisons, which have 64 bits.
 //!
-//! As in C, the result is unsigned if either side is a `u64`, and a narrower integer counts as an
-//! `i64`. Everything wraps.
+//! As in C, the result is unsigned if either side is a `u64`, and a narrower integer is promoted to
+//! `i64`. Overflow wraps.
 
 use super::compiler::Compiler;
 use super::error::{Position, Result};
-use super::expression::{Held, Operand};
-use super::syntax::{Expression, Form};
+use super::operand::{Operand, Storage, common_type, compares_signed};
+use super::syntax::{Expression, ExpressionKind};
 use super::types::Type;
 use crate::{Condition, Label};
 
@@ -20,25 +20,9 @@ fn unsigned(value: i64) -> u64 {
     u64::from_le_bytes(value.to_le_bytes())
 }
 
-fn common_type(sides: [&Operand; 2]) -> Type {
-    let is_unsigned = |side: &&Operand| matches!(side.kind, Type::U64 | Type::Pointer(_));
-    match sides.iter().any(is_unsigned) {
-        true => Type::U64,
-        false => Type::I64,
-    }
-}
-
-/// Whether two integers' order may differ from that of their bits.
-pub(super) fn needs_sign(sides: [&Operand; 2]) -> bool {
-    let may_be_negative = |side: &&Operand| match side.held {
-        Held::Constant(value) => signed(value) < 0,
-        _ => side.kind == Type::I64,
-    };
-    common_type(sides) == Type::I64 && sides.iter().any(may_be_negative)
-}
-
-fn fold(operator: &str, left: u64, right: u64, kind: &Type) -> Option<u64> {
-    let (sign, shift) = (*kind == Type::I64, u32::try_from(right).ok());
+/// Applies `operator` to two constants. Returns `None` if a division or a shift has no result.
+fn fold(operator: &str, left: u64, right: u64, ty: &Type) -> Option<u64> {
+    let (sign, shift) = (*ty == Type::I64, u32::try_from(right).ok());
     Some(match operator {
         "+" => left.wrapping_add(right),
         "-" => left.wrapping_sub(right),
@@ -60,7 +44,8 @@ fn fold(operator: &str, left: u64, right: u64, kind: &Type) -> Option<u64> {
     })
 }
 
-fn impossible(operator: &str) -> &'static str {
+/// Returns the error message for an operator that the adapter cannot apply to variables.
+fn unsupported_message(operator: &str) -> &'static str {
     match operator {
         "*" => "the adapter cannot multiply two variables; one side must be a constant",
         "/" | "%" => "the adapter cannot divide; both sides must be constants",
@@ -71,48 +56,49 @@ fn impossible(operator: &str) -> &'static str {
 }
 
 impl Compiler {
+    /// Multiplies `operand` by the constant `factor`.
     pub(super) fn scaled(&mut self, operand: Operand, factor: u64) -> Operand {
-        let held = match operand.held {
-            Held::Constant(value) => Held::Constant(value.wrapping_mul(factor)),
-            Held::Variable(place) if factor == 1 => Held::View(place),
+        let storage = match operand.storage {
+            Storage::Constant(value) => Storage::Constant(value.wrapping_mul(factor)),
+            Storage::Variable(place) if factor == 1 => Storage::View(place),
             _ => {
                 let word = self.temporary(&operand);
                 self.builder.multiply(word, factor);
-                Held::Temporary(word)
+                Storage::Temporary(word)
             }
         };
-        Operand { held, ..operand }
+        Operand { storage, ..operand }
     }
 
     pub(super) fn unary(&mut self, operator: &str, inner: &Expression) -> Result<Operand> {
         let operand = self.integer(inner)?;
         let negate = u64::from(operator == "-");
-        let held = match operand.held {
-            Held::Constant(value) => Held::Constant((!value).wrapping_add(negate)),
+        let storage = match operand.storage {
+            Storage::Constant(value) => Storage::Constant((!value).wrapping_add(negate)),
             _ => {
                 let word = self.builder.word();
                 self.builder.complement(word, operand.value());
                 self.builder.add(word, negate);
-                Held::Temporary(word)
+                Storage::Temporary(word)
             }
         };
-        let kind = common_type([&operand; 2]);
-        Ok(Operand { kind, held })
+        let ty = common_type([&operand; 2]);
+        Ok(Operand { ty, storage })
     }
 
-    /// Returns the type of `left + right` or `left - right`, and `right` in bytes if `left` is a
-    /// pointer.
+    /// Returns the type of `left + right` or `left - right`, together with `right`. If `left` is a
+    /// pointer, `right` is scaled to bytes.
     pub(super) fn addend(
         &mut self,
         left: &Operand,
         right: Operand,
         at: Position,
     ) -> Result<(Type, Operand)> {
-        match (&left.kind, &right.kind) {
+        match (&left.ty, &right.ty) {
             (Type::Integer(_), Type::Integer(_)) => Ok((common_type([left, &right]), right)),
             (Type::Pointer(target), Type::Integer(_)) => {
                 let size = self.structs.layout(target, at)?.size;
-                Ok((left.kind.clone(), self.scaled(right, size)))
+                Ok((left.ty.clone(), self.scaled(right, size)))
             }
             (Type::Pointer(_), Type::Pointer(_)) => at.fail(
                 "the adapter cannot divide, so pointers have no difference; cast them to u64",
@@ -128,43 +114,43 @@ impl Compiler {
         mut right: Operand,
         at: Position,
     ) -> Result<Operand> {
-        if operator == "+" && matches!(right.kind, Type::Pointer(_)) {
+        if operator == "+" && matches!(right.ty, Type::Pointer(_)) {
             (left, right) = (right, left);
         }
-        let kind;
-        (kind, right) = match (operator, &left.kind, &right.kind) {
+        let ty;
+        (ty, right) = match (operator, &left.ty, &right.ty) {
             ("+" | "-", ..) => self.addend(&left, right, at)?,
             ("<<" | ">>", Type::Integer(_), Type::Integer(_)) => (common_type([&left; 2]), right),
             (_, Type::Integer(_), Type::Integer(_)) => (common_type([&left, &right]), right),
-            ("min" | "max", Type::Pointer(_), _) if left.kind == right.kind => {
-                (left.kind.clone(), right)
-            }
+            ("min" | "max", Type::Pointer(_), _) if left.ty == right.ty => (left.ty.clone(), right),
             (_, left, right) => {
                 return at.fail(format!("`{operator}` does not take `{left}` and `{right}`"));
             }
         };
         let out_of_range = || at.fail(format!("`{operator}` has no result for these numbers"));
-        let held = match (operator, left.held, right.held) {
-            (_, Held::Constant(left), Held::Constant(right)) => {
-                let result = fold(operator, left, right, &kind);
-                Held::Constant(result.map_or_else(out_of_range, Ok)?)
+        let storage = match (operator, left.storage, right.storage) {
+            (_, Storage::Constant(left), Storage::Constant(right)) => {
+                let result = fold(operator, left, right, &ty);
+                Storage::Constant(result.map_or_else(out_of_range, Ok)?)
             }
-            ("*", _, Held::Constant(factor)) => self.scaled(left, factor).held,
-            ("*", Held::Constant(factor), _) => self.scaled(right, factor).held,
-            ("<<", _, Held::Constant(shift)) => {
-                let factor = fold(operator, 1, shift, &kind).map_or_else(out_of_range, Ok)?;
-                self.scaled(left, factor).held
+            ("*", _, Storage::Constant(factor)) => self.scaled(left, factor).storage,
+            ("*", Storage::Constant(factor), _) => self.scaled(right, factor).storage,
+            ("<<", _, Storage::Constant(shift)) => {
+                let factor = fold(operator, 1, shift, &ty).map_or_else(out_of_range, Ok)?;
+                self.scaled(left, factor).storage
             }
-            ("+" | "min" | "max", Held::Constant(_), _) => self.combine(operator, right, left),
+            ("+" | "min" | "max", Storage::Constant(_), _) => self.combine(operator, right, left),
             ("+" | "-" | "min" | "max", ..) => self.combine(operator, left, right),
-            _ => return at.fail(impossible(operator)),
+            _ => return at.fail(unsupported_message(operator)),
         };
-        Ok(Operand { kind, held })
+        Ok(Operand { ty, storage })
     }
 
-    fn combine(&mut self, operator: &str, left: Operand, right: Operand) -> Held {
+    /// Compiles `+`, `-`, `min` or `max` where at least one side is a variable.
+    fn combine(&mut self, operator: &str, left: Operand, right: Operand) -> Storage {
+        // MAX and MIN are unsigned. Flipping the sign bit before and after makes them signed.
         let bias = match operator {
-            "min" | "max" if needs_sign([&left, &right]) => 1 << 63,
+            "min" | "max" if compares_signed([&left, &right]) => 1 << 63,
             _ => 0,
         };
         let word = self.temporary(&left);
@@ -180,7 +166,7 @@ impl Compiler {
             _ => self.builder.max(word, value),
         }
         self.builder.add(word, bias);
-        Held::Temporary(word)
+        Storage::Temporary(word)
     }
 
     fn comparison(
@@ -191,13 +177,13 @@ impl Compiler {
     ) -> Result<Condition> {
         let (left, right) = (self.expression(&sides[0])?, self.expression(&sides[1])?);
         let is_equality = matches!(operator, "==" | "!=");
-        if !(left.suits(&right.kind) || right.suits(&left.kind))
-            || !(is_equality || left.kind.is_scalar())
+        if !(left.converts_to(&right.ty) || right.converts_to(&left.ty))
+            || !(is_equality || left.ty.is_scalar())
         {
-            let (left, right) = (left.kind, right.kind);
+            let (left, right) = (left.ty, right.ty);
             return at.fail(format!("`{operator}` does not take `{left}` and `{right}`"));
         }
-        let less = match needs_sign([&left, &right]) {
+        let less = match compares_signed([&left, &right]) {
             true => Condition::signed_less,
             false => Condition::less,
         };
@@ -212,12 +198,12 @@ impl Compiler {
         })
     }
 
-    /// Goes on at `target` if `test` is `wanted`. It stops as soon as the answer is known.
+    /// Branches to `target` if the truth of `test` equals `wanted`. `&&` and `||` short-circuit.
     pub(super) fn branch(&mut self, test: &Expression, wanted: bool, target: Label) -> Result {
         let mark = self.builder.mark();
-        let condition = match &test.form {
-            Form::Unary("!", inner) => return self.branch(inner, !wanted, target),
-            Form::Binary(operator @ ("&&" | "||"), sides) => {
+        let condition = match &test.kind {
+            ExpressionKind::Unary("!", inner) => return self.branch(inner, !wanted, target),
+            ExpressionKind::Binary(operator @ ("&&" | "||"), sides) => {
                 let (decisive, end) = (*operator == "||", self.builder.label());
                 let decided = if decisive == wanted { target } else { end };
                 self.branch(&sides[0], decisive, decided)?;
@@ -225,13 +211,13 @@ impl Compiler {
                 self.builder.bind(end);
                 return Ok(());
             }
-            Form::Binary(operator @ ("==" | "!=" | "<" | "<=" | ">" | ">="), sides) => {
+            ExpressionKind::Binary(operator @ ("==" | "!=" | "<" | "<=" | ">" | ">="), sides) => {
                 self.comparison(operator, sides, test.at)?
             }
             _ => match self.expression(test)? {
-                operand if operand.kind.is_scalar() => Condition::not_equal(operand.value(), 0),
-                Operand { kind, .. } => {
-                    return test.at.fail(format!("`{kind}` is neither true nor false"));
+                operand if operand.ty.is_scalar() => Condition::not_equal(operand.value(), 0),
+                Operand { ty, .. } => {
+                    return test.at.fail(format!("`{ty}` is neither true nor false"));
                 }
             },
         };
@@ -240,16 +226,16 @@ impl Compiler {
         Ok(())
     }
 
-    /// Returns 1 if `test` holds, and 0 if not.
-    pub(super) fn truth(&mut self, test: &Expression) -> Result<Operand> {
+    /// Compiles `test` to a value that is 1 if it holds, and 0 if not.
+    pub(super) fn boolean(&mut self, test: &Expression) -> Result<Operand> {
         let (word, end) = (self.builder.word(), self.builder.label());
         self.builder.copy(word, 0);
         self.branch(test, false, end)?;
         self.builder.copy(word, 1);
         self.builder.bind(end);
         Ok(Operand {
-            kind: Type::I64,
-            held: Held::Temporary(word),
+            ty: Type::I64,
+            storage: Storage::Temporary(word),
         })
     }
 }

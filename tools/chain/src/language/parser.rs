@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! From tokens to a tree: definitions and statements.
+//! The recursive-descent parser for definitions and statements.
 
 mod expression;
 
 use super::MAX_NESTING;
 use super::error::{Position, Result};
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use super::syntax::{
-    Action, Base, Declaration, Definition, Expression, File, Form, Initialiser, Name, Statement,
-    TypeName,
+    Base, Declaration, Definition, Expression, ExpressionKind, File, Initialiser, Integer, Name,
+    Statement, StatementKind, TypeName,
 };
-use super::types::Integer;
 
 const KEYWORDS: &[&str] = &[
     "break", "const", "continue", "else", "if", "max", "min", "reply", "sizeof", "struct", "void",
@@ -19,7 +18,7 @@ const KEYWORDS: &[&str] = &[
 ];
 const NO_CALLS: &str = "the adapter has no stack, so the only function is `void main`";
 
-/// Says what to use in the place of a word or a symbol of C's.
+/// Returns what to use instead of a keyword or an operator of C that the language lacks.
 fn advice(word: &str) -> Option<&'static str> {
     Some(match word {
         "for" | "do" | "goto" => "use `while`",
@@ -39,7 +38,7 @@ fn advice(word: &str) -> Option<&'static str> {
 }
 
 struct Parser<'a> {
-    /// Never empty: the end is not taken.
+    /// The remaining tokens. The slice is never empty, because the end token is never consumed.
     tokens: &'a [Token],
     depth: u32,
 }
@@ -49,11 +48,12 @@ impl Parser<'_> {
         self.tokens[0].at
     }
 
-    /// Returns the word or the symbol that is `ahead` tokens on, or else nothing.
+    /// Returns the text of the word or symbol that is `ahead` tokens away, or `""` for another
+    /// token.
     fn text(&self, ahead: usize) -> &str {
         match self.tokens.get(ahead).map(|token| &token.kind) {
-            Some(Kind::Word(word)) => word,
-            Some(Kind::Symbol(symbol)) => symbol,
+            Some(TokenKind::Word(word)) => word,
+            Some(TokenKind::Symbol(symbol)) => symbol,
             _ => "",
         }
     }
@@ -62,6 +62,7 @@ impl Parser<'_> {
         self.tokens = &self.tokens[usize::from(self.tokens.len() > 1)..];
     }
 
+    /// Consumes the next token if its text is `text`, and returns whether it did.
     fn accept(&mut self, text: &str) -> bool {
         let found = self.text(0) == text;
         if found {
@@ -92,6 +93,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Calls `parse` one nesting level deeper, and fails if that exceeds [`MAX_NESTING`].
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
         Self::check_depth(self.depth, self.at())?;
@@ -100,7 +102,7 @@ impl Parser<'_> {
         result
     }
 
-    /// Parses items between commas, up to and including `end`.
+    /// Parses a comma-separated list, up to and including the token `end`.
     fn list<T>(&mut self, end: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.accept(end) {
@@ -114,7 +116,7 @@ impl Parser<'_> {
 
     fn name(&mut self) -> Result<Name> {
         let Token {
-            kind: Kind::Word(text),
+            kind: TokenKind::Word(text),
             at,
         } = self.tokens[0].clone()
         else {
@@ -155,18 +157,18 @@ impl Parser<'_> {
     }
 
     fn declaration(&mut self) -> Result<Declaration> {
-        let (mut kind, name) = (self.type_name()?, self.name()?);
+        let (mut ty, name) = (self.type_name()?, self.name()?);
         if self.text(0) == "(" {
             return name.at.fail(NO_CALLS);
         }
-        let mut depth = kind.pointers;
+        let mut depth = ty.pointers;
         while self.accept("[") {
             depth += 1;
-            Self::check_depth(depth, kind.at)?;
-            kind.lengths.push(self.expression()?);
+            Self::check_depth(depth, ty.at)?;
+            ty.lengths.push(self.expression()?);
             self.expect("]")?;
         }
-        Ok(Declaration { kind, name })
+        Ok(Declaration { ty, name })
     }
 
     fn initialiser(&mut self) -> Result<Initialiser> {
@@ -190,24 +192,24 @@ impl Parser<'_> {
         self.expect(")").map(|()| condition)
     }
 
-    fn conditional(&mut self) -> Result<Action> {
+    fn conditional(&mut self) -> Result<StatementKind> {
         let mut arms = Vec::new();
         loop {
             arms.push((self.condition()?, self.statement()?));
             if !self.accept("else") {
-                return Ok(Action::If(arms, None));
+                return Ok(StatementKind::If(arms, None));
             }
             if !self.accept("if") {
-                return Ok(Action::If(arms, Some(self.statement()?.into())));
+                return Ok(StatementKind::If(arms, Some(self.statement()?.into())));
             }
         }
     }
 
-    fn assignment(&mut self) -> Result<Action> {
+    fn assignment(&mut self) -> Result<StatementKind> {
         let step = |parser: &mut Self| {
             let at = parser.at();
             let one = Expression {
-                form: Form::Number(1),
+                kind: ExpressionKind::Number(1),
                 at,
                 depth: 1,
             };
@@ -217,53 +219,56 @@ impl Parser<'_> {
         let before = step(self);
         let target = self.expression()?;
         if let Some((operator, one)) = before.or_else(|| step(self)) {
-            return Ok(Action::Assign(operator, target, one));
+            return Ok(StatementKind::Assign(operator, target, one));
         }
         let mut operators = [("=", "="), ("+=", "+"), ("-=", "-")].into_iter();
         match operators.find(|(symbol, _)| self.accept(symbol)) {
-            Some((_, operator)) => Ok(Action::Assign(operator, target, self.expression()?)),
+            Some((_, operator)) => Ok(StatementKind::Assign(operator, target, self.expression()?)),
             None => self.expected("`=`, `+=`, `-=`, `++` or `--`"),
         }
     }
 
-    fn action(&mut self) -> Result<Action> {
+    fn statement_kind(&mut self) -> Result<StatementKind> {
         let at = self.at();
         if self.accept("{") {
             let mut statements = Vec::new();
             while !self.accept("}") {
-                if self.tokens[0].kind == Kind::End {
+                if self.tokens[0].kind == TokenKind::End {
                     return at.fail("this `{` has no `}`");
                 }
                 statements.push(self.statement()?);
             }
-            return Ok(Action::Block(statements));
+            return Ok(StatementKind::Block(statements));
         } else if self.accept("if") {
             return self.conditional();
         } else if self.accept("while") {
-            return Ok(Action::While(self.condition()?, self.statement()?.into()));
+            return Ok(StatementKind::While(
+                self.condition()?,
+                self.statement()?.into(),
+            ));
         }
-        let action = if self.text(0) == ";" {
-            Action::Block(Vec::new())
+        let kind = if self.text(0) == ";" {
+            StatementKind::Block(Vec::new())
         } else if self.accept("break") {
-            Action::Break
+            StatementKind::Break
         } else if self.accept("continue") {
-            Action::Continue
+            StatementKind::Continue
         } else if self.accept("reply") {
             self.expect("(")?;
-            Action::Reply(self.list(")", Self::expression)?)
+            StatementKind::Reply(self.list(")", Self::expression)?)
         } else if self.starts_type(0) {
             let (declaration, value) = self.variable()?;
-            Action::Declare(declaration, value)
+            StatementKind::Declare(declaration, value)
         } else {
             self.assignment()?
         };
-        self.expect(";").map(|()| action)
+        self.expect(";").map(|()| kind)
     }
 
     fn statement(&mut self) -> Result<Statement> {
         let at = self.at();
-        let action = self.nested(Self::action)?;
-        Ok(Statement { action, at })
+        let kind = self.nested(Self::statement_kind)?;
+        Ok(Statement { kind, at })
     }
 
     fn definition(&mut self) -> Result<Definition> {
@@ -289,7 +294,7 @@ impl Parser<'_> {
     fn file(&mut self) -> Result<File> {
         let mut definitions = Vec::new();
         while !self.accept("void") {
-            if self.tokens[0].kind == Kind::End {
+            if self.tokens[0].kind == TokenKind::End {
                 return self.at().fail("there is no `void main`");
             }
             definitions.push(self.definition()?);
@@ -306,7 +311,7 @@ impl Parser<'_> {
             return self.expected("`{`");
         }
         let body = self.statement()?;
-        if self.tokens[0].kind != Kind::End {
+        if self.tokens[0].kind != TokenKind::End {
             return self.expected("the end of the file after `main`");
         }
         Ok(File {
@@ -317,7 +322,7 @@ impl Parser<'_> {
     }
 }
 
-/// Parses `tokens`, the last of which is the end.
+/// Parses a source file. The last of `tokens` must be [`TokenKind::End`].
 pub(super) fn parse(tokens: &[Token]) -> Result<File> {
     Parser { tokens, depth: 0 }.file()
 }

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a program can reply, so that a caller can make room for a reply and print it.
+//! Describes a program's replies, so that a caller can size its buffer and print a reply.
 
 use super::types::{Structs, Type};
 use crate::{MAX_COPY, Value};
 
-/// Some bytes of a reply, which hold values of one type.
+/// A contiguous part of a reply, which holds values of one type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Range {
-    pub(super) kind: Type,
+    pub(super) ty: Type,
     pub(super) length: Value,
 }
 
-/// What one `reply` statement sends.
+/// The data that one `reply` statement sends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Reply {
     Constant(Type, u64),
@@ -27,7 +27,7 @@ pub struct Replies {
     pub(super) memory_size: u64,
 }
 
-/// Returns the bytes in `ranges`, if the source fixes them.
+/// Returns the total length of `ranges`, if it is known at compile time.
 fn fixed_length(ranges: &[Range]) -> Option<u64> {
     let length = |range: &Range| match range.length {
         Value::Constant(bytes) => Some(bytes),
@@ -37,7 +37,7 @@ fn fixed_length(ranges: &[Range]) -> Option<u64> {
 }
 
 impl Replies {
-    /// The most bytes that a reply can have.
+    /// Returns an upper bound on the length of a reply, in bytes.
     pub fn longest(&self) -> u32 {
         let of_range = |range: &Range| match range.length {
             Value::Constant(bytes) => bytes,
@@ -56,29 +56,28 @@ impl Replies {
 
     /// Returns the types that the word at `offset` of a reply made of `ranges` may have.
     fn types_at<'a>(&'a self, ranges: &'a [Range], offset: u64) -> Vec<&'a Type> {
-        let at = |range: &'a Range, offset| self.structs.scalar_at(&range.kind, offset);
+        let at = |range: &'a Range, offset| self.structs.scalar_at(&range.ty, offset);
         let candidates = match ranges {
             [first, second] => match first.length {
                 Value::Constant(bytes) if offset >= bytes => [None, at(second, offset - bytes)],
                 Value::Constant(_) => [at(first, offset), None],
-                Value::Place(_) => [at(first, offset), Some(&second.kind)],
+                Value::Place(_) => [at(first, offset), Some(&second.ty)],
             },
             _ => [ranges.first().and_then(|only| at(only, offset)), None],
         };
         candidates.into_iter().flatten().collect()
     }
 
-    /// Returns `reply` as decimal numbers of 64 bits, of which an `i64` has its sign.
+    /// Formats `reply` as 64-bit decimal numbers, which are signed where the type is `i64`.
     ///
-    /// A reply does not say which statement sent it. Where those of its length disagree about a
-    /// word whose top bit is set, both readings are given: `18446744073709551615/-1`.
+    /// A reply does not say which statement sent it. If the statements that send this length
+    /// disagree on the sign of a word whose top bit is set, both readings are printed, as in
+    /// `18446744073709551615/-1`.
     pub fn format(&self, reply: &[u8]) -> String {
         let (mut constants, mut candidates) = (Vec::new(), Vec::new());
         for statement in &self.statements {
             match statement {
-                Reply::Constant(kind, value) if reply == value.to_le_bytes() => {
-                    constants.push(kind)
-                }
+                Reply::Constant(ty, value) if reply == value.to_le_bytes() => constants.push(ty),
                 Reply::Ranges(ranges)
                     if fixed_length(ranges).is_none_or(|bytes| bytes == reply.len() as u64) =>
                 {
@@ -102,7 +101,7 @@ impl Replies {
                         .flat_map(|ranges| self.types_at(ranges, offset)),
                 );
             }
-            match types.iter().filter(|kind| ***kind == Type::I64).count() {
+            match types.iter().filter(|ty| ***ty == Type::I64).count() {
                 0 => unsigned.to_string(),
                 count if count == types.len() => signed.to_string(),
                 _ => format!("{unsigned}/{signed}"),

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Statements.
+//! Code generation for statements.
 
 use std::collections::HashMap;
 
 use super::compiler::Compiler;
 use super::error::{Position, Result};
-use super::expression::{Held, Operand};
+use super::operand::{Operand, Storage};
 use super::replies::{Range, Reply};
-use super::syntax::{Action, Declaration, Expression, Initialiser, Statement};
+use super::syntax::{Declaration, Expression, Initialiser, Statement, StatementKind};
 use crate::{Loop, Place, Value};
 
 impl Compiler {
-    /// Compiles `statements` with variables of their own.
+    /// Compiles `statements` in a new scope.
     fn block(&mut self, statements: &[Statement]) -> Result {
         let mark = self.builder.mark();
         self.scopes.push(HashMap::new());
@@ -26,14 +26,15 @@ impl Compiler {
         self.block(std::slice::from_ref(statement))
     }
 
+    /// Declares a local variable, and initialises it with `value` or with zeros.
     fn local(&mut self, item: &Declaration, value: Option<&Initialiser>) -> Result {
-        let (kind, at) = (self.resolve(&item.kind)?, item.name.at);
-        let size = self.structs.layout(&kind, at)?.size;
+        let (ty, at) = (self.resolve(&item.ty)?, item.name.at);
+        let size = self.structs.layout(&ty, at)?.size;
         let size = size.try_into().unwrap_or(u32::MAX);
         let place = if let Some(Initialiser::Value(value)) = value {
-            let value = self.converted(value, &kind)?;
-            match value.held {
-                Held::Temporary(word) => word.into(),
+            let value = self.converted(value, &ty)?;
+            match value.storage {
+                Storage::Temporary(word) => word.into(),
                 _ => {
                     let place = self.builder.variable(size);
                     self.builder.copy(place, value.value());
@@ -44,23 +45,23 @@ impl Compiler {
             let (place, mut parts) = (self.builder.variable(size), Vec::new());
             self.builder.copy(place, 0);
             if let Some(list) = value {
-                self.flatten(list, (0, &kind), &mut parts)?;
+                self.flatten(list, (0, &ty), &mut parts)?;
             }
-            for (offset, kind, value) in parts {
-                self.assign("=", &self.variable(place, offset, kind, at)?, value, at)?;
+            for (offset, ty, value) in parts {
+                self.assign("=", &self.variable(place, offset, ty, at)?, value, at)?;
             }
             place
         };
-        self.declare(&item.name, self.variable(place, 0, kind, at)?)
+        self.declare(&item.name, self.variable(place, 0, ty, at)?)
     }
 
     fn assign(&mut self, operator: &str, to: &Operand, value: &Expression, at: Position) -> Result {
-        let Held::Variable(place) = to.held else {
+        let Storage::Variable(place) = to.storage else {
             return at.fail("only a variable can be assigned to");
         };
         let mark = self.builder.mark();
         if operator == "=" {
-            let value = self.converted(value, &to.kind)?;
+            let value = self.converted(value, &to.ty)?;
             self.builder.copy(place, value.value());
         } else {
             let value = self.expression(value)?;
@@ -89,9 +90,9 @@ impl Compiler {
         let end = self.builder.label();
         for (test, body) in arms {
             self.builder.set_line(test.at.line);
-            // A taken branch wastes the rest of its page, so the way out of a loop should be the
-            // one that takes it.
-            if let (Action::Break, Some(inner)) = (&body.action, self.loops.last()) {
+            // A taken branch wastes the rest of its page. So for `if (test) break;`, the branch is
+            // taken to leave the loop, and staying in the loop falls through.
+            if let (StatementKind::Break, Some(inner)) = (&body.kind, self.loops.last()) {
                 self.branch(test, true, inner.end)?;
                 continue;
             }
@@ -106,14 +107,14 @@ impl Compiler {
         Ok(())
     }
 
-    fn repeat(&mut self, test: &Expression, body: &Statement) -> Result {
-        let (next_round, end) = (self.builder.label(), self.builder.label());
-        self.builder.bind(next_round);
+    fn while_loop(&mut self, test: &Expression, body: &Statement) -> Result {
+        let (next, end) = (self.builder.label(), self.builder.label());
+        self.builder.bind(next);
         self.branch(test, false, end)?;
-        self.loops.push(Loop { next_round, end });
+        self.loops.push(Loop { next, end });
         self.body(body)?;
         self.loops.pop();
-        self.builder.jump(next_round);
+        self.builder.jump(next);
         self.builder.bind(end);
         Ok(())
     }
@@ -121,28 +122,28 @@ impl Compiler {
     fn reply_value(&mut self, value: &Expression) -> Result {
         let operand = self.expression(value)?;
         let value = match operand.value() {
-            Value::Place(place) if operand.kind.is_scalar() && place.size() < 8 => {
+            Value::Place(place) if operand.ty.is_scalar() && place.size() < 8 => {
                 self.temporary(&operand).into()
             }
             value => value,
         };
         self.builder.reply(value);
         self.replies.push(match value {
-            Value::Constant(number) => Reply::Constant(operand.kind, number),
+            Value::Constant(number) => Reply::Constant(operand.ty, number),
             Value::Place(place) => Reply::Ranges(vec![Range {
-                kind: operand.kind,
+                ty: operand.ty,
                 length: u64::from(place.size()).into(),
             }]),
         });
         Ok(())
     }
 
-    /// Evaluates a pointer and a length of a `reply`.
+    /// Compiles one pair of a pointer and a length among the arguments of `reply`.
     fn range(&mut self, start: &Expression, length: &Expression) -> Result<(Place, Range)> {
         let pointer = self.expression(start)?;
-        let (start, kind) = self.target(&pointer, start.at)?;
+        let (start, ty) = self.dereference(&pointer, start.at)?;
         let length = self.integer(length)?.value();
-        Ok((start, Range { kind, length }))
+        Ok((start, Range { ty, length }))
     }
 
     fn reply(&mut self, arguments: &[Expression], at: Position) -> Result {
@@ -172,25 +173,29 @@ impl Compiler {
     pub(super) fn statement(&mut self, statement: &Statement) -> Result {
         let (at, mark) = (statement.at, self.builder.mark());
         self.builder.set_line(at.line);
-        match (&statement.action, self.loops.last().copied()) {
-            (Action::Declare(item, value), _) => {
+        match (&statement.kind, self.loops.last().copied()) {
+            (StatementKind::Declare(item, value), _) => {
                 return self
                     .local(item, value.as_ref())
-                    .and_then(|()| self.check(at));
+                    .and_then(|()| self.check_limits(at));
             }
-            (Action::Assign(operator, to, value), _) => {
+            (StatementKind::Assign(operator, to, value), _) => {
                 let to = self.expression(to)?;
                 self.assign(operator, &to, value, at)?;
             }
-            (Action::If(arms, otherwise), _) => self.conditional(arms, otherwise.as_deref())?,
-            (Action::While(test, body), _) => self.repeat(test, body)?,
-            (Action::Break, Some(inner)) => self.builder.break_from(inner),
-            (Action::Continue, Some(inner)) => self.builder.continue_with(inner),
-            (Action::Break | Action::Continue, None) => return at.fail("this is in no `while`"),
-            (Action::Reply(arguments), _) => self.reply(arguments, at)?,
-            (Action::Block(statements), _) => self.block(statements)?,
+            (StatementKind::If(arms, otherwise), _) => {
+                self.conditional(arms, otherwise.as_deref())?
+            }
+            (StatementKind::While(test, body), _) => self.while_loop(test, body)?,
+            (StatementKind::Break, Some(inner)) => self.builder.break_from(inner),
+            (StatementKind::Continue, Some(inner)) => self.builder.continue_with(inner),
+            (StatementKind::Break | StatementKind::Continue, None) => {
+                return at.fail("this is in no `while`");
+            }
+            (StatementKind::Reply(arguments), _) => self.reply(arguments, at)?,
+            (StatementKind::Block(statements), _) => self.block(statements)?,
         }
         self.builder.release(mark);
-        self.check(at)
+        self.check_limits(at)
     }
 }

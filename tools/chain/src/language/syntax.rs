@@ -1,9 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A source file as a tree. No part of it is deeper than `MAX_NESTING`, so walks may recurse.
+//! The syntax tree. Its depth is limited by `MAX_NESTING`, so it is safe to walk recursively.
 
 use super::error::Position;
-use super::types::Integer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Integer {
+    U8,
+    U16,
+    U32,
+    U64,
+    I64,
+}
+
+impl Integer {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "u8" => Self::U8,
+            "u16" => Self::U16,
+            "u32" => Self::U32,
+            "u64" => Self::U64,
+            "i64" => Self::I64,
+            _ => return None,
+        })
+    }
+
+    pub(super) fn size(self) -> u32 {
+        match self {
+            Self::U8 => 1,
+            Self::U16 => 2,
+            Self::U32 => 4,
+            Self::U64 | Self::I64 => 8,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Name {
@@ -17,19 +47,19 @@ pub(super) enum Base {
     Struct(Name),
 }
 
-/// Arrays of pointers to the base, where there may be none of either.
+/// A type as it is written: a base type, any number of `*`, and any number of array lengths.
 #[derive(Debug)]
 pub(super) struct TypeName {
     pub(super) base: Base,
     pub(super) pointers: u32,
-    /// The outermost first.
+    /// The array lengths, with the outermost first.
     pub(super) lengths: Vec<Expression>,
     pub(super) at: Position,
 }
 
 #[derive(Debug)]
 pub(super) struct Declaration {
-    pub(super) kind: TypeName,
+    pub(super) ty: TypeName,
     pub(super) name: Name,
 }
 
@@ -41,18 +71,19 @@ pub(super) enum Initialiser {
 
 #[derive(Debug)]
 pub(super) struct Expression {
-    pub(super) form: Form,
-    /// Where its operator is.
+    pub(super) kind: ExpressionKind,
+    /// The position of the expression's operator, or of its only token.
     pub(super) at: Position,
+    /// The height of the expression's tree.
     pub(super) depth: u32,
 }
 
 #[derive(Debug)]
-pub(super) enum Form {
+pub(super) enum ExpressionKind {
     Number(u64),
     Name(String),
     Unary(&'static str, Box<Expression>),
-    /// Also `min`, `max` and `[`.
+    /// A binary operator, `min`, `max`, or `[` for indexing.
     Binary(&'static str, Box<[Expression; 2]>),
     Field(Box<Expression>, Name),
     Cast(Box<TypeName>, Box<Expression>),
@@ -61,16 +92,16 @@ pub(super) enum Form {
 
 #[derive(Debug)]
 pub(super) struct Statement {
-    pub(super) action: Action,
+    pub(super) kind: StatementKind,
     pub(super) at: Position,
 }
 
 #[derive(Debug)]
-pub(super) enum Action {
+pub(super) enum StatementKind {
     Declare(Declaration, Option<Initialiser>),
-    /// With `=`, `+` or `-`.
+    /// An assignment. The operator is `=`, or `+` or `-` for `+=`, `-=`, `++` and `--`.
     Assign(&'static str, Expression, Expression),
-    /// The arms of an `if` and its `else if`s, and what runs if none does.
+    /// The condition and body of an `if` and of each `else if`, and the final `else`.
     If(Vec<(Expression, Statement)>, Option<Box<Statement>>),
     While(Expression, Box<Statement>),
     Break,

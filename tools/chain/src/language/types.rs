@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Types, laid out as C does on x86-64.
+//! The language's types, whose sizes and alignments are those of C on x86-64.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,38 +8,7 @@ use std::sync::Arc;
 
 use super::MAX_MEMORY;
 use super::error::{Position, Result};
-use super::syntax::Name;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Integer {
-    U8,
-    U16,
-    U32,
-    U64,
-    I64,
-}
-
-impl Integer {
-    pub(super) fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "u8" => Self::U8,
-            "u16" => Self::U16,
-            "u32" => Self::U32,
-            "u64" => Self::U64,
-            "i64" => Self::I64,
-            _ => return None,
-        })
-    }
-
-    pub(super) fn size(self) -> u32 {
-        match self {
-            Self::U8 => 1,
-            Self::U16 => 2,
-            Self::U32 => 4,
-            Self::U64 | Self::I64 => 8,
-        }
-    }
-}
+use super::syntax::{Integer, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Type {
@@ -75,13 +44,13 @@ pub(super) struct Layout {
     alignment: u64,
 }
 
-/// Things that lie one after the other: fields, arguments or global variables.
+/// A sequence of named fields, which lays out a struct, the parameters or the global variables.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Record {
-    /// Each one's offset and type.
+    /// The offset and the type of each field.
     pub(super) fields: Vec<(u64, Type)>,
     names: HashMap<String, usize>,
-    /// The size is where the last one ends.
+    /// The alignment, and the offset at which the last field ends, before any padding.
     layout: Layout,
 }
 
@@ -95,7 +64,7 @@ impl Record {
     }
 
     /// Adds a field, and returns its offset.
-    pub(super) fn add(&mut self, name: &Name, kind: Type, layout: Layout) -> Result<u64> {
+    pub(super) fn add(&mut self, name: &Name, ty: Type, layout: Layout) -> Result<u64> {
         if (self.names.insert(name.text.clone(), self.fields.len())).is_some() {
             return name.at.fail(format!("there is already a `{}`", name.text));
         }
@@ -104,7 +73,7 @@ impl Record {
             size: bounded(offset.checked_add(layout.size), name.at)?,
             alignment: self.layout.alignment.max(layout.alignment),
         };
-        self.fields.push((offset, kind));
+        self.fields.push((offset, ty));
         Ok(offset)
     }
 
@@ -120,6 +89,7 @@ impl Record {
     }
 }
 
+/// Returns `size`, or an error if it has overflowed or exceeds [`MAX_MEMORY`].
 fn bounded(size: Option<u64>, at: Position) -> Result<u64> {
     match size {
         Some(size) if size <= MAX_MEMORY => Ok(size),
@@ -127,12 +97,12 @@ fn bounded(size: Option<u64>, at: Position) -> Result<u64> {
     }
 }
 
-/// The structs, by name.
+/// The struct types, by name. A struct is `None` while it is being defined.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Structs(HashMap<String, Option<Arc<Record>>>);
 
 impl Structs {
-    /// Lets pointers to a struct be declared, before it has fields.
+    /// Declares a struct before its fields are known, so that they can point to it.
     pub(super) fn begin(&mut self, name: &Name) -> Result {
         match self.0.insert(name.text.clone(), None) {
             None => Ok(()),
@@ -160,30 +130,30 @@ impl Structs {
         }
     }
 
-    /// Returns the integer or pointer that holds the byte at `offset` in an array of `kind`, or that
-    /// the padding there follows.
-    pub(super) fn scalar_at<'a>(&'a self, mut kind: &'a Type, mut offset: u64) -> Option<&'a Type> {
+    /// Returns the type of the integer or pointer at `offset` in an array of `ty`. Padding counts
+    /// as part of the field before it.
+    pub(super) fn scalar_at<'a>(&'a self, mut ty: &'a Type, mut offset: u64) -> Option<&'a Type> {
         loop {
-            match kind {
-                Type::Array(element, _) => kind = element,
+            match ty {
+                Type::Array(element, _) => ty = element,
                 Type::Struct(name) => {
                     let record = self.0.get(&**name)?.as_ref()?;
                     offset = offset.checked_rem(record.layout().size)?;
                     let after = record.fields.partition_point(|(start, _)| *start <= offset);
                     let (start, field) = record.fields.get(after.checked_sub(1)?)?;
-                    (kind, offset) = (field, offset - start);
+                    (ty, offset) = (field, offset - start);
                 }
-                Type::Integer(_) | Type::Pointer(_) => return Some(kind),
+                Type::Integer(_) | Type::Pointer(_) => return Some(ty),
             }
         }
     }
 
-    pub(super) fn layout(&self, kind: &Type, at: Position) -> Result<Layout> {
+    pub(super) fn layout(&self, ty: &Type, at: Position) -> Result<Layout> {
         let scalar = |size| Layout {
             size,
             alignment: size,
         };
-        Ok(match kind {
+        Ok(match ty {
             Type::Integer(integer) => scalar(integer.size().into()),
             Type::Pointer(_) => scalar(8),
             Type::Array(element, length) => {

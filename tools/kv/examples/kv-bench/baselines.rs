@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The two usual ways to get over RDMA, on the same table and with the same checks.
+//! The conventional ways to get over RDMA, for comparison with the chain: two-sided SENDs, and
+//! one-sided RDMA READs. Both use the same table and validate items in the same way.
 
 use std::io::{self, Result};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,81 +10,83 @@ use std::time::Duration;
 
 use ferrule_kv::item::{self, Header};
 use ferrule_kv::text::Cache;
-use ferrule_kv::{Index, Item, Key, Layout};
+use ferrule_kv::{CacheInfo, Item, Key, Layout};
 use ferrule_verbs::{
-    Access, Capacity, Completion, CompletionChannel, Cq, Domain, Event, EventChannel, Id, Memory,
-    Qp, Region, Request,
+    Access, CmEvent, CmId, Completion, CompletionChannel, Cq, EventChannel, Memory, Mr, Pd, Qp,
+    QpCapacity, SendWr,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const BATCH: u32 = 256;
-/// What is read of a record, and the room for a message. It covers the benchmark's items.
-const BUFFER: u32 = 256;
-const FOR_EVER: Duration = Duration::from_secs(3600);
+/// The size of an RDMA READ of a record, and of a message buffer. The benchmark's items fit it.
+const BUFFER_SIZE: u32 = 256;
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(3600);
 
-struct End {
-    id: Id,
-    domain: Arc<Domain>,
+/// One end of an RC connection.
+struct Endpoint {
+    id: CmId,
+    pd: Arc<Pd>,
     qp: Arc<Qp>,
     cq: Arc<Cq>,
-    /// What comes, and then what goes.
-    buffer: Region,
+    /// The receive buffer at offset 0, followed by the send buffer.
+    buffer: Mr,
 }
 
-impl End {
-    fn new(mut id: Id) -> Result<Self> {
-        let domain = Domain::new(id.device()?)?;
-        let cq = Cq::new(&CompletionChannel::new(domain.device())?, 1024)?;
-        let capacity = Capacity {
-            sends: 2 * BATCH,
-            receives: 2 * BATCH,
-            elements: 1,
+impl Endpoint {
+    fn new(mut id: CmId) -> Result<Self> {
+        let pd = Pd::new(id.device()?)?;
+        let cq = Cq::new(&CompletionChannel::new(pd.device())?, 1024)?;
+        let capacity = QpCapacity {
+            max_send_wr: 2 * BATCH,
+            max_recv_wr: 2 * BATCH,
+            max_send_sge: 1,
         };
-        let qp = Qp::new(&domain, &cq, capacity)?;
+        let qp = Qp::new(&pd, &cq, capacity)?;
         id.attach(&qp)?;
         Ok(Self {
-            buffer: Region::new(&domain, Memory::new(4096)?, Access::Receive)?,
+            buffer: Mr::new(&pd, Memory::new(4096)?, Access::LocalWrite)?,
             id,
-            domain,
+            pd,
             qp,
             cq,
         })
     }
 
-    /// Waits for the one client.
+    /// Waits for one connection request at `port`, and creates its QP.
     fn listen(port: u16) -> Result<Self> {
         let channel = EventChannel::new()?;
-        let _listener = Id::listen(&channel, (Ipv4Addr::UNSPECIFIED, port).into())?;
+        let _listener = CmId::listen(&channel, (Ipv4Addr::UNSPECIFIED, port).into())?;
         loop {
-            if let Event::Request(id) = channel.next()?.1 {
+            if let CmEvent::ConnectRequest(id) = channel.next()?.1 {
                 return Self::new(id);
             }
         }
     }
 }
 
-/// Answers each key with its body. It polls while requests come, and sleeps otherwise.
+/// Serves two-sided gets: answers each key with its item's body. The thread busy-polls while
+/// requests keep coming, and sleeps otherwise.
 pub(crate) fn answer_messages(port: u16, cache: &Cache) -> Result<()> {
-    let mut end = End::listen(port)?;
-    let refill = |end: &End| {
+    let mut end = Endpoint::listen(port)?;
+    let refill = |end: &Endpoint| {
         end.qp
-            .receive(end.buffer.element(0, BUFFER), BATCH as usize)
+            .post_recv(end.buffer.sge(0, BUFFER_SIZE), BATCH as usize)
     };
     refill(&end)?;
     end.id.accept(&[])?;
     let mut count = 0;
     loop {
-        let Completion::Received(length) = end.cq.wait(FOR_EVER)? else {
+        let Completion::Received(length) = end.cq.wait(COMPLETION_TIMEOUT)? else {
             continue;
         };
         let mut key = vec![0; length as usize];
         end.buffer.memory().read(0, &mut key)?;
         let body = cache.store().body(&Key::new(&key)?).unwrap_or_default();
-        end.buffer.memory().write(BUFFER as usize, &body)?;
+        end.buffer.memory().write(BUFFER_SIZE as usize, &body)?;
         let length = body.len().try_into().map_err(io::Error::other)?;
         let first = count % BATCH == 0;
-        (end.qp).post(
-            Request::Send(end.buffer.element(BUFFER.into(), length)),
+        (end.qp).post_send(
+            SendWr::Send(end.buffer.sge(BUFFER_SIZE.into(), length)),
             first,
         )?;
         if first {
@@ -93,66 +96,74 @@ pub(crate) fn answer_messages(port: u16, cache: &Cache) -> Result<()> {
     }
 }
 
+/// The private data that tells a [`Reader`] where the hash table is.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Greeting {
-    index: Index,
+struct RemoteTable {
+    info: CacheInfo,
     table: u64,
-    key: u64,
+    rkey: u64,
 }
 
-/// Lets a client read the cache's memory, for as long as the result is kept.
+/// Accepts one client, which may read the cache's memory until the result is dropped.
 pub(crate) fn allow_reads(
     port: u16,
     memory: Memory,
     layout: &Layout,
 ) -> Result<impl Sized + use<>> {
-    let mut end = End::listen(port)?;
-    let region = Region::new(&end.domain, memory, Access::RemoteRead)?;
-    let greeting = Greeting {
-        index: layout.index,
+    let mut end = Endpoint::listen(port)?;
+    let mr = Mr::new(&end.pd, memory, Access::RemoteRead)?;
+    let private_data = RemoteTable {
+        info: layout.info,
         table: layout.table,
-        key: region.remote_key().into(),
+        rkey: mr.rkey().into(),
     };
-    end.id.accept(greeting.as_bytes())?;
-    Ok((end, region))
+    end.id.accept(private_data.as_bytes())?;
+    Ok((end, mr))
 }
 
-/// A client that walks the table by itself.
+/// A client for one-sided gets, which walks the hash table with RDMA READs.
 pub(crate) struct Reader {
-    end: End,
-    greeting: Greeting,
+    end: Endpoint,
+    remote: RemoteTable,
 }
 
 impl Reader {
     pub(crate) fn connect(address: SocketAddr) -> Result<Self> {
         let channel = EventChannel::new()?;
-        let mut end = End::new(Id::resolve(&channel, address)?)?;
+        let mut end = Endpoint::new(CmId::resolve(&channel, address)?)?;
         end.id.connect()?;
         loop {
-            if let Event::Established(greeting) = channel.progress()? {
-                let greeting = Greeting::read_from_prefix(&greeting).map(|(greeting, _)| greeting);
-                let greeting = greeting.map_err(|_| io::ErrorKind::InvalidData)?;
-                return Ok(Self { end, greeting });
+            if let CmEvent::Established(private_data) = channel.next_setup_event()? {
+                let (remote, _) = RemoteTable::read_from_prefix(&private_data)
+                    .map_err(|_| io::ErrorKind::InvalidData)?;
+                return Ok(Self { end, remote });
             }
         }
     }
 
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let (end, key) = (
+    fn read(&self, remote_addr: u64, bytes: &mut [u8]) -> Result<()> {
+        let (end, rkey) = (
             &self.end,
-            self.greeting.key.try_into().map_err(io::Error::other)?,
+            self.remote.rkey.try_into().map_err(io::Error::other)?,
         );
-        let into = (end.buffer).element(0, bytes.len().try_into().map_err(io::Error::other)?);
-        end.qp.post(Request::Read { address, key, into }, true)?;
-        end.cq.wait(FOR_EVER)?;
+        let into = (end.buffer).sge(0, bytes.len().try_into().map_err(io::Error::other)?);
+        end.qp.post_send(
+            SendWr::Read {
+                remote_addr,
+                rkey,
+                into,
+            },
+            true,
+        )?;
+        end.cq.wait(COMPLETION_TIMEOUT)?;
         end.buffer.memory().read(0, bytes)
     }
 
-    /// Gets a key that fits a header.
+    /// Returns the item for `key`, which must be short enough to fit a record's header.
     pub(crate) fn get(&self, key: &Key) -> Result<Option<Item>> {
-        let (mut address, mut record) = (0_u64, [0; BUFFER as usize]);
-        let bucket = self.greeting.table + 8 * self.greeting.index.bucket(key);
+        let (mut address, mut record) = (0_u64, [0; BUFFER_SIZE as usize]);
+        let bucket = self.remote.table + 8 * self.remote.info.bucket(key);
         self.read(bucket, address.as_mut_bytes())?;
         while address != 0 {
             self.read(address, &mut record)?;
@@ -160,7 +171,9 @@ impl Reader {
                 Header::read_from_prefix(&record).expect("a buffer holds a header");
             if header.head == key.head() {
                 let body = rest.get(..header.size as usize);
-                return Ok(body.and_then(|body| self.greeting.index.check(key, body, item::now())));
+                return Ok(body.and_then(|body| {
+                    self.remote.info.decode_item(key, body, item::unix_millis())
+                }));
             }
             address = header.next;
         }

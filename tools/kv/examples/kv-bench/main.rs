@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Get latency by four methods, for `make bench`. Documentation/performance.rst has the method.
+//! Measures the latency of gets by four methods, for `make bench`. `Documentation/performance.rst`
+//! describes the measurement.
 //!
 //! `kv-bench serve` runs in the server's guest, beside Memcached on its usual port, and
 //! `kv-bench measure HOST` in the client's.
@@ -16,14 +17,14 @@ const TEXT_PORT: u16 = 11311;
 const CHAIN_PORT: u16 = 11312;
 const TWO_SIDED_PORT: u16 = 11313;
 const ONE_SIDED_PORT: u16 = 11314;
-/// Here the client sends the port that the writers are to load, or 0, and gets the server's
-/// [`counters`].
+/// On this port, the client sends the port that the writer threads are to load, or 0 for no load,
+/// and the server replies with its [`counters`].
 const CONTROL_PORT: u16 = 11315;
 
 const VALUE_SIZE: usize = 64;
 
-/// Returns the nanoseconds that this guest's processes have run, and the work requests that its
-/// adapter has taken.
+/// Returns the CPU time in nanoseconds that this guest's processes have used, and the number of
+/// work requests that its adapter has executed.
 fn counters() -> io::Result<[u64; 2]> {
     let number = |text: Option<&str>| text.and_then(|text| text.parse::<u64>().ok());
     let device = env::var("FERRULE_DEV").map_err(io::Error::other)?;

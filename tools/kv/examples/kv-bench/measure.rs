@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The client. It prints one figure to a line, behind its name.
+//! The benchmark's client, which prints a name and a figure on each line.
 
 use std::io::{Read, Result, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -13,17 +13,19 @@ use zerocopy::IntoBytes;
 use super::*;
 
 const KEYS: usize = 1000;
-/// A method is measured for at least so long, and at least so often.
-const SPAN: Duration = Duration::from_secs(2);
-const LEAST: usize = 1000;
+/// The minimum duration of each measurement.
+const MIN_DURATION: Duration = Duration::from_secs(2);
+/// The minimum number of gets in each measurement.
+const MIN_GETS: usize = 1000;
 
-/// Gets a key.
+/// A function that gets a key's value by one of the methods.
 type Get<'a> = Box<dyn FnMut(&[u8]) -> Result<Option<Vec<u8>>> + 'a>;
 
 struct Control(TcpStream);
 
 impl Control {
-    /// Has the writers load `port`, and returns the server's time and both guests' requests.
+    /// Directs the writers to load `port`, and returns the server's CPU time and the total of both
+    /// guests' work requests.
     fn sample(&mut self, port: u16) -> Result<[u64; 2]> {
         let mut server = [0_u64; 2];
         self.0.write_all(port.as_bytes())?;
@@ -50,7 +52,7 @@ fn measure(
         let found = get(key)?;
         times.push(asked.elapsed());
         assert_eq!(found, Some(value(key)));
-        if times.len() >= LEAST && asked - start >= SPAN {
+        if times.len() >= MIN_GETS && asked - start >= MIN_DURATION {
             break;
         }
     }
@@ -86,12 +88,12 @@ pub(crate) fn run(host: &str) -> Result<()> {
     let (mut messages, mut reply) = (host::Client::connect(at(TWO_SIDED_PORT), 256, 256)?, vec![]);
     let reader = baselines::Reader::connect(at(ONE_SIDED_PORT))?;
     let mut memcached = text::Client::connect(at(MEMCACHED_PORT))?;
-    let index = *chain.index();
+    let info = *chain.info();
     let chain: Get<'_> = Box::new(|key| Ok(chain.get(key)?.map(|item| item.value)));
     let two_sided: Get<'_> = Box::new(|key| {
         messages.call(key, &mut reply)?;
-        Ok(index
-            .check(&Key::new(key)?, &reply, item::now())
+        Ok(info
+            .decode_item(&Key::new(key)?, &reply, item::unix_millis())
             .map(|item| item.value))
     });
     let one_sided: Get<'_> =

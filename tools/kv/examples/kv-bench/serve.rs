@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One cache that answers by every method, and the writers that load it or Memcached.
+//! The benchmark's server: one cache that answers by every method, and the writer threads that load
+//! that cache or Memcached.
 
 use std::io::{Read, Result, Write};
 use std::net::{Ipv4Addr, TcpListener};
@@ -28,7 +29,7 @@ fn write(port: u16, writer: usize, started: &Barrier, stop: &AtomicBool) -> Resu
 }
 
 /// Runs `body` while the writers load `port`, unless that is 0.
-fn beside_writers<T>(port: u16, body: impl FnOnce() -> T) -> T {
+fn with_writers<T>(port: u16, body: impl FnOnce() -> T) -> T {
     let count = if port == 0 { 0 } else { WRITERS };
     let (started, stop) = (&Barrier::new(count + 1), &AtomicBool::new(false));
     thread::scope(|scope| {
@@ -59,9 +60,9 @@ pub(crate) fn run() -> Result<()> {
     let mut port = 0_u16;
     let mut ended = control.read_exact(port.as_mut_bytes()).is_err();
     while !ended {
-        // The writers go on for as long as the client names the same port.
+        // The writers keep running for as long as the client names the same port.
         let loaded = port;
-        beside_writers(loaded, || -> Result<()> {
+        with_writers(loaded, || -> Result<()> {
             while !ended && port == loaded {
                 control.write_all(counters()?.as_bytes())?;
                 ended = control.read_exact(port.as_mut_bytes()).is_err();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One get over RDMA.
+//! A command that gets one key over RDMA.
 
 #![forbid(unsafe_code)]
 

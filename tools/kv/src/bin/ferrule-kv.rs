@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The cache's two processes.
+//! The cache's two processes: the owner and the server.
 //!
 //! The owner holds the memory, the TCP port and the RDMA objects, and parses nothing that a client
-//! sends. It starts the server, which gets the memory as its standard input and the listening
-//! socket as its standard output, and starts it again whenever it dies.
+//! sends. It starts the server, and restarts it whenever it dies. The server gets the memory as its
+//! standard input, and the listening socket as its standard output.
 
 #![forbid(unsafe_code)]
 
@@ -29,11 +29,11 @@ use rustix::process::{Resource, Signal, getrlimit, set_parent_process_death_sign
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// The least time from one start of the server to the next.
+/// The minimum time between two starts of the server.
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);
-/// The most TCP connections, unless `-c` or the limit on open files says otherwise.
+/// The maximum number of TCP connections, unless `-c` or the limit on open files changes it.
 const DEFAULT_CONNECTIONS: u64 = 1024;
-/// The descriptors that the server opens besides those of its connections.
+/// The number of file descriptors that the server needs besides those of its connections.
 const SERVER_DESCRIPTORS: u64 = 8;
 
 /// A cache that speaks Memcached's text protocol over TCP. The RDMA adapter answers gets by itself.
@@ -60,17 +60,17 @@ struct Options {
     /// The most RDMA clients at once
     #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = value_parser!(u16).range(1..=4096))]
     rdma_clients: u16,
-    /// Be the server of the owner with this process id, this seed and this limit on connections.
+    /// Run as the server process, given the owner's PID, the hash seed and the limit on connections
     #[arg(long, hide = true, num_args = 3)]
     owner: Option<Vec<u64>>,
 }
 
-fn serve(options: &Options, owner: u64, seed: u64, connections: u64) -> Result<Infallible> {
+fn run_server(options: &Options, owner: u64, seed: u64, connections: u64) -> Result<Infallible> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     if u64::from(parent_id()) != owner {
         return Err("the owner has gone".into());
     }
-    let memory = Memory::of_file(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    let memory = Memory::from_file(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let listener = TcpListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     let store = Store::open(memory, Layout::new(options.memory_limit, seed)?);
     Cache::new(store).serve(&listener, connections)
@@ -81,13 +81,14 @@ fn bind(options: &Options) -> io::Result<TcpListener> {
     let mut addresses = Vec::from_iter((host, options.port).to_socket_addrs()?);
     addresses.sort_by_key(SocketAddr::is_ipv6);
     let listener = TcpListener::bind(&*addresses)?;
-    // The standard library's backlog of 128 would drop a burst of connections. Linux caps this one.
+    // The standard library's backlog of 128 would drop a burst of connections. Linux caps the
+    // backlog at `somaxconn`.
     rustix::net::listen(&listener, i32::MAX)?;
     Ok(listener)
 }
 
-/// Raises the limit on open files, which the server inherits, and returns how many TCP connections
-/// it is to take.
+/// Raises the limit on open files, which the server inherits, and returns the maximum number of TCP
+/// connections.
 fn connection_limit(asked: Option<u64>) -> Result<u64> {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -113,9 +114,9 @@ fn allocate(layout: &Layout) -> io::Result<File> {
     Ok(file)
 }
 
-/// Lets the adapter answer gets at `address`, with a thread that admits its clients.
-fn offload(options: &Options, layout: &Layout, file: &File, address: SocketAddr) -> Result<()> {
-    let memory = Memory::of_file(file.try_clone()?)?;
+/// Offers gets over RDMA at `address`, and starts a thread that accepts their clients.
+fn start_rdma(options: &Options, layout: &Layout, file: &File, address: SocketAddr) -> Result<()> {
+    let memory = Memory::from_file(file.try_clone()?)?;
     let service = layout.service(memory.clone(), options.rdma_clients.into());
     let mut server =
         Server::bind(address, service).map_err(|error| match address.ip().is_loopback() {
@@ -131,7 +132,7 @@ fn offload(options: &Options, layout: &Layout, file: &File, address: SocketAddr)
     Ok(())
 }
 
-fn own(options: &Options) -> Result<Infallible> {
+fn run_owner(options: &Options) -> Result<Infallible> {
     let seed = RandomState::new().hash_one(());
     let layout = Layout::new(options.memory_limit, seed)?;
     let connections = connection_limit(options.conn_limit)?;
@@ -145,7 +146,7 @@ fn own(options: &Options) -> Result<Infallible> {
     let listener = bind(options)
         .map_err(|error| format!("cannot listen at {listen}, port {port}: {error}"))?;
     let tcp = listener.local_addr()?;
-    let rdma = |port| offload(options, &layout, &file, (tcp.ip(), port).into());
+    let rdma = |port| start_rdma(options, &layout, &file, (tcp.ip(), port).into());
     match options.rdma_port {
         Some(0) => {}
         Some(port) => rdma(port).map_err(|error| format!("cannot serve RDMA: {error}"))?,
@@ -160,7 +161,8 @@ fn own(options: &Options) -> Result<Infallible> {
 
     loop {
         let started = Instant::now();
-        // It is this program even if its file has been replaced, so it has the same layout.
+        // /proc/self/exe is this very program even if its file has been replaced, so the server
+        // computes the same layout.
         let status = Command::new("/proc/self/exe")
             .arg0("ferrule-kv-server")
             .args(env::args_os().skip(1))
@@ -182,8 +184,8 @@ fn own(options: &Options) -> Result<Infallible> {
 fn main() -> ExitCode {
     let options = Options::parse();
     let Err(error) = match options.owner.as_deref() {
-        Some(&[owner, seed, connections]) => serve(&options, owner, seed, connections),
-        _ => own(&options),
+        Some(&[owner, seed, connections]) => run_server(&options, owner, seed, connections),
+        _ => run_owner(&options),
     };
     eprintln!("ferrule-kv: {error}");
     ExitCode::FAILURE

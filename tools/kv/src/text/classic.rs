@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The replies to the classic commands: `get`, `set` and the others that are not meta commands.
+//! Executes the classic commands: `get`, `set` and the others that are not meta commands.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::command::{self, Command, Moment};
-use super::operations::{Options, Reading, Refusal};
-use super::session::Block;
-use super::stats::Counter;
+use super::command::{self, Command, CommandTime};
+use super::counters::Counter;
+use super::operations::{DataBlock, Options, ReadOptions, Refusal};
 use super::{Cache, VERSION};
 use crate::Item;
 
@@ -21,21 +20,21 @@ fn send_item(out: &mut impl Write, name: &[u8], item: &Item, with_unique: bool) 
     ([b"\r\n", &item.value[..], b"\r\n"].iter()).try_for_each(|part| out.write_all(part))
 }
 
-fn reading(expiry: Option<u64>) -> Reading {
-    Reading {
+fn read_options(expiry: Option<u64>) -> ReadOptions {
+    ReadOptions {
         options: Options {
             expiry,
             ..Options::default()
         },
-        ..Reading::default()
+        ..ReadOptions::default()
     }
 }
 
-/// Carries a command out, and returns the last line of its reply.
+/// Executes `command`, writes any values to `out`, and returns the last line of the reply.
 fn execute(
     cache: &Cache,
     command: Command<'_>,
-    block: Block,
+    block: DataBlock,
     now: u64,
     out: &mut impl Write,
 ) -> io::Result<Cow<'static, str>> {
@@ -47,8 +46,9 @@ fn execute(
             new_expiry,
         } => {
             for (name, key) in keys {
-                // A slow client may take long over the earlier keys.
-                if let Some(found) = cache.read(&key, reading(new_expiry), cache.clock.now()) {
+                // The clock is read for each key, since sending the earlier values may have taken
+                // long.
+                if let Some(found) = cache.read(&key, read_options(new_expiry), cache.clock.now()) {
                     send_item(out, name, &found.item, with_unique)?;
                 }
             }
@@ -70,9 +70,9 @@ fn execute(
             (cache.write(&key, block, mode, options, now)).map(|_| "STORED".into())
         }
         Command::Delete(key) => (cache.delete(&key, plain, false, now)).map(|()| "DELETED".into()),
-        Command::Count(key, change) => (cache.count(&key, change, 0, plain, now))
+        Command::Arithmetic(key, change) => (cache.apply_delta(&key, change, 0, plain, now))
             .map(|item| String::from_utf8_lossy(&item.value).into_owned().into()),
-        Command::Touch(key, expiry) => (cache.read(&key, reading(Some(expiry)), now))
+        Command::Touch(key, expiry) => (cache.read(&key, read_options(Some(expiry)), now))
             .map(|_| "TOUCHED".into())
             .ok_or(Refusal::NotFound),
         Command::Flush(at) => {
@@ -86,16 +86,18 @@ fn execute(
     Ok(outcome.unwrap_or_else(|refusal| refusal.reply().into()))
 }
 
+/// Parses and executes the classic command in `words`, and writes its reply unless it has
+/// `noreply`.
 pub(super) fn answer(
     cache: &Cache,
     words: &[&[u8]],
-    block: Block,
-    moment: Moment,
+    block: DataBlock,
+    when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let (command, silent) = command::parse(words, moment);
+    let (command, silent) = command::parse(words, when);
     let reply = match command {
-        Ok(command) => execute(cache, command, block, moment.now, out)?,
+        Ok(command) => execute(cache, command, block, when.now, out)?,
         Err(reply) => reply.into(),
     };
     match silent {

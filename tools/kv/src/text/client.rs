@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The least of a client, for a program that has no other.
+//! A minimal client for the text protocol, with `get`, `set` and `delete`.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -13,7 +13,7 @@ const MAX_LINE: u64 = 1024;
 pub struct Client(BufReader<TcpStream>);
 
 impl Client {
-    /// Connects.
+    /// Connects to the first of the addresses that accepts.
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
@@ -30,33 +30,33 @@ impl Client {
     }
 
     /// Sends a command about `key`, and returns the first line of the reply.
-    fn ask(&mut self, command: &str, key: &[u8], rest: &[u8]) -> io::Result<String> {
+    fn request(&mut self, command: &str, key: &[u8], rest: &[u8]) -> io::Result<String> {
         Key::new(key)?;
         let message = [command.as_bytes(), b" ", key, rest, b"\r\n"].concat();
         self.0.get_mut().write_all(&message)?;
         self.line()
     }
 
-    /// Stores `value` for so many `seconds`, or for ever if that is 0.
+    /// Stores `value` under `key` with a time to live of `seconds`, where 0 means no expiry.
     pub fn set(&mut self, key: &[u8], value: &[u8], seconds: u32) -> io::Result<()> {
         let rest = format!(" 0 {seconds} {}\r\n", value.len());
-        match self.ask("set", key, &[rest.as_bytes(), value].concat())? {
+        match self.request("set", key, &[rest.as_bytes(), value].concat())? {
             reply if reply == "STORED" => Ok(()),
             reply => Err(io::Error::other(reply)),
         }
     }
 
-    /// Removes what `key` has, and returns whether it had anything.
+    /// Deletes `key`, and returns whether it had an item.
     pub fn delete(&mut self, key: &[u8]) -> io::Result<bool> {
-        match self.ask("delete", key, b"")? {
+        match self.request("delete", key, b"")? {
             reply if reply == "DELETED" || reply == "NOT_FOUND" => Ok(reply == "DELETED"),
             reply => Err(io::Error::other(reply)),
         }
     }
 
-    /// Returns what `key` has.
+    /// Returns the value of `key`, or `None` for a miss.
     pub fn get(&mut self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let reply = self.ask("get", key, b"")?;
+        let reply = self.request("get", key, b"")?;
         let length = match Vec::from_iter(reply.split(' '))[..] {
             ["END"] => return Ok(None),
             ["VALUE", _, _, length] => length.parse().map_err(io::Error::other)?,

@@ -1,50 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The line of a classic command, parsed.
+//! Parses the command line of a classic command.
 
 use std::str::FromStr;
 
-use super::operations::{Change, Mode};
+use super::operations::{Delta, Mode};
 use crate::Clock;
 use crate::item::{self, Item, Key};
 
 const UNKNOWN: &str = "ERROR";
 pub(super) const MALFORMED: &str = "CLIENT_ERROR bad command line format";
-/// A longer time is not a span, but seconds since 1970.
-const LONGEST_SPAN: u64 = 30 * 24 * 60 * 60;
+/// The longest relative expiry, in seconds. Memcached takes a larger number as a Unix time.
+const MAX_RELATIVE_EXPIRY: u64 = 30 * 24 * 60 * 60;
 
-/// The time of a command, by the cache's clock and by the machine's date, in milliseconds.
+/// The time at which a command arrived, in milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Moment {
+pub(super) struct CommandTime {
+    /// The time by the cache's [`Clock`].
     pub(super) now: u64,
+    /// The Unix time by the machine's date.
     pub(super) date: u64,
 }
 
-impl Moment {
+impl CommandTime {
     pub(super) fn of(clock: &Clock) -> Self {
         Self {
             now: clock.now(),
-            date: item::now(),
+            date: item::unix_millis(),
         }
     }
 
-    /// Returns the time that `word` stands for. Zero stands for `zero`.
+    /// Parses a relative or absolute time, and converts it to the cache's clock. A negative number
+    /// is in the past, and 0 gives `zero`.
     fn time(self, word: &[u8], zero: u64) -> Parsed<u64> {
         let span = match u64::try_from(number::<i64>(word)?) {
             Err(_) => return Ok(0),
             Ok(0) => return Ok(zero),
-            Ok(seconds @ ..=LONGEST_SPAN) => 1000 * seconds,
+            Ok(seconds @ ..=MAX_RELATIVE_EXPIRY) => 1000 * seconds,
             Ok(seconds) => seconds.saturating_mul(1000).saturating_sub(self.date),
         };
         Ok(self.now.saturating_add(span))
     }
 
-    /// Returns the expiry that `word` stands for.
+    /// Parses an expiry, in which 0 means never.
     pub(super) fn expiry(self, word: &[u8]) -> Parsed<u64> {
-        self.time(word, Item::FOR_EVER)
+        self.time(word, Item::NEVER_EXPIRES)
     }
 
-    /// Returns the date, in seconds since 1970, at a `time` of the cache's clock.
+    /// Converts a `time` of the cache's clock to a Unix time in seconds.
     pub(super) fn date_at(self, time: u64) -> u64 {
         time.saturating_add(self.date).saturating_sub(self.now) / 1000
     }
@@ -62,18 +65,19 @@ pub(super) enum Command<'a> {
         key: Key,
         flags: u32,
         expiry: u64,
-        /// The unique number that `cas` expects.
+        /// The CAS unique that a `cas` command expects.
         compare: Option<u64>,
     },
     Delete(Key),
-    Count(Key, Change),
+    Arithmetic(Key, Delta),
     Touch(Key, u64),
-    /// At this time.
+    /// A `flush_all`, with the time at which it takes effect.
     Flush(u64),
     Verbosity,
     Version,
 }
 
+/// The result of parsing. An error is the line to reply with.
 pub(super) type Parsed<T> = Result<T, &'static str>;
 
 pub(super) fn number<T: FromStr>(word: &[u8]) -> Parsed<T> {
@@ -94,8 +98,9 @@ fn get<'a>(name: &[u8], words: &[&'a [u8]], new_expiry: Option<u64>) -> Parsed<C
     })
 }
 
-fn change(name: &[u8], words: &[&[u8]], moment: Moment) -> Parsed<Command<'static>> {
-    let expiry = |word| moment.expiry(word);
+/// Parses the commands that accept `noreply`, given the words between the name and any `noreply`.
+fn change(name: &[u8], words: &[&[u8]], when: CommandTime) -> Parsed<Command<'static>> {
+    let expiry = |word| when.expiry(word);
     let delta = |word| number(word).map_err(|_| "CLIENT_ERROR invalid numeric delta argument");
     let mode = match (name, words) {
         (b"set", [_, _, _, _]) => Mode::Set,
@@ -106,14 +111,20 @@ fn change(name: &[u8], words: &[&[u8]], moment: Moment) -> Parsed<Command<'stati
         (b"cas", [_, _, _, _, _]) => Mode::Set,
         (b"delete", [name] | [name, b"0"]) => return key(name).map(Command::Delete),
         (b"incr", [name, by]) => {
-            return Ok(Command::Count(key(name)?, Change::Increment(delta(by)?)));
+            return Ok(Command::Arithmetic(
+                key(name)?,
+                Delta::Increment(delta(by)?),
+            ));
         }
         (b"decr", [name, by]) => {
-            return Ok(Command::Count(key(name)?, Change::Decrement(delta(by)?)));
+            return Ok(Command::Arithmetic(
+                key(name)?,
+                Delta::Decrement(delta(by)?),
+            ));
         }
         (b"touch", [name, span]) => return Ok(Command::Touch(key(name)?, expiry(span)?)),
-        (b"flush_all", []) => return Ok(Command::Flush(moment.now)),
-        (b"flush_all", [delay]) => return moment.time(delay, moment.now).map(Command::Flush),
+        (b"flush_all", []) => return Ok(Command::Flush(when.now)),
+        (b"flush_all", [delay]) => return when.time(delay, when.now).map(Command::Flush),
         (b"verbosity", [level]) => return number::<u32>(level).map(|_| Command::Verbosity),
         _ => return Err(UNKNOWN),
     };
@@ -126,21 +137,21 @@ fn change(name: &[u8], words: &[&[u8]], moment: Moment) -> Parsed<Command<'stati
     })
 }
 
-/// Returns the command in `words`, or else the reply to it; and whether the client wants no reply.
-pub(super) fn parse<'a>(words: &[&'a [u8]], moment: Moment) -> (Parsed<Command<'a>>, bool) {
+/// Parses `words` into a command or an error reply, and returns whether the client sent `noreply`.
+pub(super) fn parse<'a>(words: &[&'a [u8]], when: CommandTime) -> (Parsed<Command<'a>>, bool) {
     let command = match words[..] {
         [name @ (b"get" | b"gets"), _, ..] => get(name, &words[1..], None),
-        [name @ (b"gat" | b"gats"), span, _, ..] => moment
+        [name @ (b"gat" | b"gats"), span, _, ..] => when
             .expiry(span)
             .and_then(|expiry| get(name, &words[2..], Some(expiry))),
         [b"version", ..] => Ok(Command::Version),
         [b"verbosity", b"noreply"] => return (Ok(Command::Verbosity), true),
         [b"delete", name] => key(name).map(Command::Delete),
-        [name, ref rest @ .., b"noreply"] => match change(name, rest, moment) {
+        [name, ref rest @ .., b"noreply"] => match change(name, rest, when) {
             Err(UNKNOWN) => Err(UNKNOWN),
             command => return (command, true),
         },
-        [name, ref rest @ ..] => change(name, rest, moment),
+        [name, ref rest @ ..] => change(name, rest, when),
         [] => Err(UNKNOWN),
     };
     (command, false)

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Listing the items: `lru_crawler metadump` and `stats cachedump`.
+//! The commands that list items: `lru_crawler metadump` and `stats cachedump`.
 
 use std::io::{self, Write};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::Cache;
-use super::command::{MALFORMED, Moment, number};
-use super::stats::CLASS;
-use crate::{Item, Key, Summary};
+use super::command::{CommandTime, MALFORMED, number};
+use crate::{Item, ItemSummary, Key};
 
-/// The buckets that are read each time that the store is locked.
+/// The slab class under which the log is reported, although it holds items of every size.
+pub(super) const SLAB_CLASS: u8 = 1;
+/// The number of buckets that are read each time that the store is locked.
 const BATCH: u64 = 256;
 /// The bytes that a URI escapes (RFC 3986, section 2.3).
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -20,9 +21,10 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-/// Returns every item. Other commands run meanwhile, and a key that they leave alone comes once.
-pub(super) fn items(cache: &Cache) -> impl Iterator<Item = Summary> {
-    let buckets = cache.store().layout().index.buckets();
+/// Iterates over all items. Other commands may run meanwhile, and each key that they do not change
+/// appears exactly once.
+pub(super) fn items(cache: &Cache) -> impl Iterator<Item = ItemSummary> {
+    let buckets = cache.store().layout().info.buckets();
     (0..buckets.div_ceil(BATCH)).flat_map(move |batch| {
         let (store, now) = (cache.store(), cache.clock.now());
         let range = batch * BATCH..buckets.min((batch + 1) * BATCH);
@@ -30,31 +32,32 @@ pub(super) fn items(cache: &Cache) -> impl Iterator<Item = Summary> {
     })
 }
 
-/// Returns the fields that `me` and `metadump` print. They differ in how they give the two times.
-pub(super) fn fields(item: &Summary, expiry: &str, accessed: u64) -> String {
-    let fetched = if item.marks.fetched { "yes" } else { "no" };
-    let Summary { unique, size, .. } = item;
-    format!("exp={expiry} la={accessed} cas={unique} fetch={fetched} cls={CLASS} size={size}")
+/// Formats the fields that `me` and `metadump` share. The caller supplies the expiry and the access
+/// time, which are relative for `me` and absolute for `metadump`.
+pub(super) fn fields(item: &ItemSummary, expiry: &str, accessed: u64) -> String {
+    let fetched = if item.metadata.fetched { "yes" } else { "no" };
+    let ItemSummary { unique, size, .. } = item;
+    format!("exp={expiry} la={accessed} cas={unique} fetch={fetched} cls={SLAB_CLASS} size={size}")
 }
 
 pub(super) fn metadump(
     cache: &Cache,
     classes: &[u8],
-    moment: Moment,
+    when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let numbers = classes.split(|byte| *byte == b',').map(number::<u8>);
     let wanted = match (classes, numbers.collect::<Result<Vec<_>, _>>()) {
         (b"all" | b"hash", _) => true,
-        (_, Ok(numbers)) => numbers.contains(&CLASS),
+        (_, Ok(numbers)) => numbers.contains(&SLAB_CLASS),
         (_, Err(_)) => return out.write_all(b"BADCLASS invalid class id\r\n"),
     };
     for item in items(cache).take_while(|_| wanted) {
         let expiry = match item.expiry {
-            Item::FOR_EVER => "-1".into(),
-            time => moment.date_at(time).to_string(),
+            Item::NEVER_EXPIRES => "-1".into(),
+            time => when.date_at(time).to_string(),
         };
-        let fields = fields(&item, &expiry, moment.date_at(item.marks.accessed));
+        let fields = fields(&item, &expiry, when.date_at(item.metadata.accessed));
         // Memcached ends these lines with no carriage return.
         writeln!(
             out,
@@ -68,7 +71,7 @@ pub(super) fn metadump(
 pub(super) fn cachedump(
     cache: &Cache,
     words: &[&[u8]],
-    moment: Moment,
+    when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let limit = match words
@@ -77,17 +80,17 @@ pub(super) fn cachedump(
         .take(3)
         .collect::<Vec<_>>()[..]
     {
-        [Ok(class), Ok(_)] if class != usize::from(CLASS) => 0,
+        [Ok(class), Ok(_)] if class != usize::from(SLAB_CLASS) => 0,
         [Ok(_), Ok(0)] => usize::MAX,
         [Ok(_), Ok(limit)] => limit,
         _ => return write!(out, "{MALFORMED}\r\n"),
     };
-    // This format cannot escape a key, and a binary one could pass for further lines.
+    // This format cannot escape a key, so a binary key could be mistaken for further lines.
     let printable = items(cache).filter(|item| Key::new(item.key.bytes()).is_ok());
     for item in printable.take(limit) {
         let expiry = match item.expiry {
-            Item::FOR_EVER => 0,
-            time => moment.date_at(time),
+            Item::NEVER_EXPIRES => 0,
+            time => when.date_at(time),
         };
         out.write_all(&[b"ITEM ", item.key.bytes()].concat())?;
         write!(out, " [{} b; {expiry} s]\r\n", item.length)?;

@@ -1,39 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Accepting TCP connections. Each is served by a thread, or is told why it is not.
+//! Accepts TCP connections, and serves each in a thread or rejects it with an error reply.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
-use super::stats::Counter;
-use super::{Cache, lock, session};
+use super::counters::Counter;
+use super::session::{self, Activity};
+use super::{Cache, lock};
 
-/// The silence after which TCP probes a client, and the time between its probes.
+/// The idle time before the first TCP keepalive probe, and the time between probes.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-/// The probes that must go unanswered before a client counts as vanished.
+/// The number of unanswered probes after which a client is considered dead.
 const KEEPALIVE_PROBES: u32 = 6;
-/// How long a connection that the server ends may go on sending.
+/// How long the server discards input from a connection that it is closing.
 const LINGER: Duration = Duration::from_secs(2);
-/// The pause after a failure of `accept`, which may well fail again.
+/// The pause after `accept` fails, so that a persistent error does not cause a busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
-
-/// What a connection is doing, for `stats conns`.
-#[derive(Default)]
-pub(super) struct Activity {
-    /// When its last command came.
-    pub(super) last_command: AtomicU64,
-    /// That command is still running.
-    pub(super) busy: AtomicBool,
-}
 
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
@@ -48,7 +39,8 @@ pub(super) struct Connections {
     pub(super) open: BTreeMap<RawFd, Connection>,
 }
 
-/// Without keepalives, a client that loses power would keep its place for ever.
+/// Sets the socket's options. Without TCP keepalives, a client that loses power would count towards
+/// the limit for ever.
 fn configure(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     sockopt::set_tcp_keepidle(stream, KEEPALIVE_INTERVAL)?;
@@ -57,8 +49,9 @@ fn configure(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_socket_keepalive(stream, true)?)
 }
 
-/// Discards what the client still sends. Closing a socket that has unread data resets the
-/// connection, and a client that is still writing would see that and not the last reply.
+/// Shuts the sending side down, and discards what the client still sends. Closing a socket that has
+/// unread data resets the connection, and a client that is still writing would then miss the last
+/// reply.
 fn linger(mut stream: &TcpStream) -> io::Result<()> {
     let start = Instant::now();
     stream.shutdown(Shutdown::Write)?;
@@ -68,14 +61,15 @@ fn linger(mut stream: &TcpStream) -> io::Result<()> {
 }
 
 impl Cache {
-    /// Serves up to `most` connections at once, each in a thread.
-    pub fn serve(self: &Arc<Self>, listener: &TcpListener, most: u64) -> ! {
+    /// Accepts connections for ever, and serves up to `limit` of them at once, each in a thread.
+    pub fn serve(self: &Arc<Self>, listener: &TcpListener, limit: u64) -> ! {
         {
             let (mut connections, address) = (lock(&self.connections), listener.local_addr());
             connections.listener = address.ok().map(|address| (listener.as_raw_fd(), address));
-            connections.limit = most;
+            connections.limit = limit;
         }
-        // With no descriptor left, this one is given up to accept a client and tell it so.
+        // When descriptors run out, this spare one is closed, so that a client can still be
+        // accepted and told of the error.
         let mut spare = listener.try_clone().ok();
         loop {
             match listener.accept() {

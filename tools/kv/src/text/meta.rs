@@ -6,29 +6,28 @@ mod request;
 
 use std::io::{self, Write};
 
-use super::command::{MALFORMED, Moment, Parsed};
-use super::operations::{Change, Mode, Reading, Refusal};
-use super::session::Block;
+use super::command::{CommandTime, MALFORMED, Parsed};
+use super::operations::{DataBlock, Delta, Mode, ReadOptions, Refusal};
 use super::{Cache, dump};
 use crate::Item;
 use request::Request;
 
-/// The bytes of a response, or the line of an error.
+/// The bytes of a response, or an error line without its line end.
 type Response = Parsed<Vec<u8>>;
 
-/// Returns the seconds that are left until `expiry`, or -1 for an item that has none.
+/// Formats the seconds that are left until `expiry`, or -1 for an item that never expires.
 fn time_to_live(expiry: u64, now: u64) -> String {
     match expiry {
-        Item::FOR_EVER => "-1".into(),
+        Item::NEVER_EXPIRES => "-1".into(),
         _ => expiry.saturating_sub(now).div_ceil(1000).to_string(),
     }
 }
 
 impl Request<'_> {
-    /// Returns a response whose code is `code`, or `VA` if it has a `value`.
+    /// Formats a response with the return code `code`, or `VA` if there is a `value`.
     ///
-    /// The line has the request's flags in their order, with the tokens that `token_of` gives, and
-    /// then the flags in `states`.
+    /// The line echoes the request's flags in their order, with the tokens that `token_of`
+    /// supplies, and ends with the flags in `states`.
     fn respond(
         &self,
         code: &str,
@@ -59,7 +58,7 @@ impl Request<'_> {
         response
     }
 
-    /// Returns nothing in the place of a command's usual `response`, if the flag `q` asks for that.
+    /// Returns `response`, or an empty one if the request has the quiet flag `q`.
     fn unless_quiet(&self, response: Vec<u8>) -> Response {
         Ok(if self.has(b'q') { Vec::new() } else { response })
     }
@@ -76,34 +75,34 @@ impl Request<'_> {
 }
 
 fn get(cache: &Cache, request: &Request<'_>) -> Response {
-    let (options, now) = (request.options_in_order()?, request.moment.now);
-    let reading = Reading {
+    let (options, now) = (request.options_in_order()?, request.when.now);
+    let reading = ReadOptions {
         options,
-        unseen: request.has(b'u'),
+        no_bump: request.has(b'u'),
         recache_before: Some(match request.expiry(b'R')? {
-            None | Some(Item::FOR_EVER) => 0,
+            None | Some(Item::NEVER_EXPIRES) => 0,
             Some(time) => time,
         }),
     };
     let Some(found) = cache.read(&request.key, reading, now) else {
         return request.unless_quiet(request.respond("EN", |_| None, "", None));
     };
-    let (item, marks) = (&found.item, found.marks);
+    let (item, metadata) = (&found.item, found.metadata);
     let token_of = |flag| {
         Some(match flag {
             b'c' => item.unique.to_string(),
             b'f' => item.flags.to_string(),
             b's' => item.value.len().to_string(),
-            b'h' => u8::from(marks.fetched).to_string(),
-            b'l' => (now.saturating_sub(marks.accessed) / 1000).to_string(),
+            b'h' => u8::from(metadata.fetched).to_string(),
+            b'l' => (now.saturating_sub(metadata.accessed) / 1000).to_string(),
             b't' if request.has_in_order(b't', b'T') => time_to_live(found.old_expiry, now),
             b't' => time_to_live(item.expiry, now),
             _ => return None,
         })
     };
     let states = [
-        (marks.recaching, " Z"),
-        (marks.stale, " X"),
+        (metadata.recaching, " Z"),
+        (metadata.stale, " X"),
         (found.won, " W"),
     ];
     let states = String::from_iter(states.iter().filter_map(|(set, flag)| set.then_some(*flag)));
@@ -111,7 +110,7 @@ fn get(cache: &Cache, request: &Request<'_>) -> Response {
     Ok(request.respond("HD", token_of, &states, send_value.then_some(&item.value)))
 }
 
-fn set(cache: &Cache, request: &Request<'_>, block: Block) -> Response {
+fn set(cache: &Cache, request: &Request<'_>, block: DataBlock) -> Response {
     let mode = match request.token(b'M') {
         None | Some(b"S") => Mode::Set,
         Some(b"E") => Mode::Add,
@@ -128,7 +127,7 @@ fn set(cache: &Cache, request: &Request<'_>, block: Block) -> Response {
         }
     };
     let (options, sent) = (request.options()?, block.as_ref().map_or(0, Vec::len));
-    match cache.write(&request.key, block, mode, options, request.moment.now) {
+    match cache.write(&request.key, block, mode, options, request.when.now) {
         Ok(item) => request.unless_quiet(request.respond(
             "HD",
             tokens(item.unique, item.value.len()),
@@ -141,22 +140,22 @@ fn set(cache: &Cache, request: &Request<'_>, block: Block) -> Response {
 
 fn delete(cache: &Cache, request: &Request<'_>) -> Response {
     let (options, emptied) = (request.options()?, request.has(b'x'));
-    match cache.delete(&request.key, options, emptied, request.moment.now) {
+    match cache.delete(&request.key, options, emptied, request.when.now) {
         Ok(()) => request.unless_quiet(request.respond("HD", |_| None, "", None)),
         Err(refusal) => request.refuse(refusal, |_| None),
     }
 }
 
 fn arithmetic(cache: &Cache, request: &Request<'_>) -> Response {
-    let (delta, now) = (request.number(b'D')?.unwrap_or(1), request.moment.now);
+    let (delta, now) = (request.number(b'D')?.unwrap_or(1), request.when.now);
     let change = match request.token(b'M') {
-        None | Some(b"I" | b"+") => Change::Increment(delta),
-        Some(b"D" | b"-") => Change::Decrement(delta),
+        None | Some(b"I" | b"+") => Delta::Increment(delta),
+        Some(b"D" | b"-") => Delta::Decrement(delta),
         Some(_) => return Err("CLIENT_ERROR invalid mode for ma M token"),
     };
     let initial = request.number(b'J')?.unwrap_or(0);
     let options = request.options_in_order()?;
-    let item = match cache.count(&request.key, change, initial, options, now) {
+    let item = match cache.apply_delta(&request.key, change, initial, options, now) {
         Ok(item) => item,
         Err(refusal) => return request.refuse(refusal, |_| None),
     };
@@ -170,24 +169,25 @@ fn arithmetic(cache: &Cache, request: &Request<'_>) -> Response {
 }
 
 fn debug(cache: &Cache, request: &Request<'_>) -> Response {
-    let (store, now) = (cache.store(), request.moment.now);
-    let mut bucket = store.list(store.layout().index.bucket(&request.key), now);
+    let (store, now) = (cache.store(), request.when.now);
+    let mut bucket = store.list(store.layout().info.bucket(&request.key), now);
     let Some(item) = bucket.find(|item| item.key == request.key) else {
         return Ok(b"EN\r\n".into());
     };
-    let idle = now.saturating_sub(item.marks.accessed) / 1000;
+    let idle = now.saturating_sub(item.metadata.accessed) / 1000;
     let fields = dump::fields(&item, &time_to_live(item.expiry, now), idle);
     Ok([b"ME ", request.name, b" ", fields.as_bytes(), b"\r\n"].concat())
 }
 
+/// Parses and executes the meta command in `words`, and writes its response.
 pub(super) fn answer(
     cache: &Cache,
     words: &[&[u8]],
-    block: Block,
-    moment: Moment,
+    block: DataBlock,
+    when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let parse = |key, flags| Request::parse(key, flags, moment);
+    let parse = |key, flags| Request::parse(key, flags, when);
     let response = match *words {
         [b"mn", ..] => Ok(b"MN\r\n".into()),
         [b"mg", key, ref flags @ ..] => parse(key, flags).and_then(|request| get(cache, &request)),

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the commands do to the store. The classic and the meta commands share these.
+//! The operations on the store that the classic commands and the meta commands share.
 
 use super::Cache;
-use super::session::Block;
-use super::stats::{Counter, Use};
-use crate::{Item, Key, Marks, Store, TooLarge};
+use super::counters::{Counter, KeyEvent};
+use crate::{Item, Key, Metadata, Store, TooLarge};
 
-/// When a value is stored, and what becomes of the old one.
+/// A command's data block, which is empty if it has none. It is an error if the block was too
+/// large, and has been skipped.
+pub(super) type DataBlock = Result<Vec<u8>, TooLarge>;
+
+/// The mode of a storage command, which is named after the classic command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Mode {
     #[default]
@@ -25,13 +28,13 @@ pub(super) struct Options {
     pub(super) flags: u32,
     /// The new expiry.
     pub(super) expiry: Option<u64>,
-    /// The unique number that the old item must have.
+    /// The CAS unique that the existing item must have.
     pub(super) compare: Option<u64>,
-    /// The new item's unique number, if the client chooses it.
+    /// The new item's CAS unique, if the client chooses it.
     pub(super) unique: Option<u64>,
-    /// If the key has no item, one is made with this expiry.
+    /// If this is set, a missing item is created with this expiry.
     pub(super) create: Option<u64>,
-    /// A deletion, or a store that is out of date, leaves an item that is marked stale.
+    /// If true, a deletion, or a store whose CAS unique is out of date, leaves a stale item.
     pub(super) invalidate: bool,
 }
 
@@ -41,7 +44,7 @@ impl Options {
             value,
             flags: self.flags,
             unique: self.new_unique(store),
-            expiry: expiry.unwrap_or(Item::FOR_EVER),
+            expiry: expiry.unwrap_or(Item::NEVER_EXPIRES),
         }
     }
 
@@ -57,13 +60,14 @@ impl Options {
     }
 }
 
+/// The change that `incr`, `decr` or `ma` makes to a number.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Change {
+pub(super) enum Delta {
     Increment(u64),
     Decrement(u64),
 }
 
-/// Why a command has changed nothing.
+/// The reason why a command has changed nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
     NotStored,
@@ -80,7 +84,7 @@ impl From<TooLarge> for Refusal {
 }
 
 impl Refusal {
-    /// The reply of a classic command. Meta commands share those that are errors.
+    /// Returns the reply of a classic command. Meta commands use the same replies for errors.
     pub(super) fn reply(self) -> &'static str {
         match self {
             Self::NotStored => "NOT_STORED",
@@ -92,38 +96,42 @@ impl Refusal {
     }
 }
 
-/// How an item is read.
+/// The options of a command that reads an item.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
-    /// Only its `expiry`, `create` and `unique` count.
+pub(super) struct ReadOptions {
+    /// The options for touching or creating the item. Only `expiry`, `create` and `unique` are
+    /// used.
     pub(super) options: Options,
-    /// The read leaves the item's time of access as it is.
-    pub(super) unseen: bool,
-    /// The client can be told to replace the item: if that is new or stale, or expires before this.
+    /// If true, the read updates neither the item's access time nor its `fetched` flag.
+    pub(super) no_bump: bool,
+    /// If this is set, the client may win the right to recache an item that is new, is stale, or
+    /// expires before this time.
     pub(super) recache_before: Option<u64>,
 }
 
+/// The result of a read that has found or created an item.
 pub(super) struct Found {
     pub(super) item: Item,
-    /// The item's expiry and marks before this read.
+    /// The item's expiry before this read.
     pub(super) old_expiry: u64,
-    pub(super) marks: Marks,
-    /// This client is the one that is to replace the item.
+    /// The item's metadata before this read.
+    pub(super) metadata: Metadata,
+    /// True if this client has won the right to recache the item.
     pub(super) won: bool,
 }
 
 impl Cache {
-    /// Stores a value, and returns the item that the key has then.
+    /// Stores a value, and returns the key's new item.
     pub(super) fn write(
         &self,
         key: &Key,
-        value: Block,
+        value: DataBlock,
         mode: Mode,
         options: Options,
         now: u64,
     ) -> Result<Item, Refusal> {
         self.statistics.count(Counter::CmdSet);
-        self.statistics.count_prefix(key, Use::Set);
+        self.statistics.count_prefix(key, KeyEvent::Set);
         let outcome = write(&mut self.store(), key, value, mode, options, now);
         let counters = match outcome {
             Ok(_) => [
@@ -139,48 +147,53 @@ impl Cache {
         outcome
     }
 
-    /// Returns an item, and records that it has been read.
-    pub(super) fn read(&self, key: &Key, reading: Reading, now: u64) -> Option<Found> {
+    /// Returns the item for `key`, and records that it has been read.
+    pub(super) fn read(&self, key: &Key, reading: ReadOptions, now: u64) -> Option<Found> {
         let (mut store, options) = (self.store(), reading.options);
         let old = store.get_marked(key, now);
         let hit = old.is_some();
         self.statistics
-            .count_prefix(key, if hit { Use::Hit } else { Use::Miss });
+            .count_prefix(key, if hit { KeyEvent::Hit } else { KeyEvent::Miss });
         self.statistics.count(match (options.expiry, hit) {
             (None, true) => Counter::GetHits,
             (None, false) => Counter::GetMisses,
             (Some(_), true) => Counter::TouchHits,
             (Some(_), false) => Counter::TouchMisses,
         });
-        let (mut item, marks) = old.or_else(|| {
+        let (mut item, metadata) = old.or_else(|| {
             let item = options.new_item(&mut store, Vec::new(), Some(options.create?));
-            Some((item, Marks::new(now)))
+            Some((item, Metadata::new(now)))
         })?;
         let old_expiry = item.expiry;
-        let due = |before| !hit || marks.stale || old_expiry < before;
-        let won = !marks.recaching && reading.recache_before.is_some_and(due);
-        let new_marks = Marks {
-            accessed: if reading.unseen { marks.accessed } else { now },
-            fetched: marks.fetched || !reading.unseen,
-            recaching: marks.recaching || won,
-            ..marks
+        let due = |before| !hit || metadata.stale || old_expiry < before;
+        let won = !metadata.recaching && reading.recache_before.is_some_and(due);
+        let new_metadata = Metadata {
+            accessed: if reading.no_bump {
+                metadata.accessed
+            } else {
+                now
+            },
+            fetched: metadata.fetched || !reading.no_bump,
+            recaching: metadata.recaching || won,
+            ..metadata
         };
         if hit {
             item.expiry = options.expiry.unwrap_or(old_expiry);
         }
         match hit && options.expiry.is_none() {
-            true => store.mark(key, new_marks),
-            false => store.put_marked(key, &item, new_marks, now).ok()?,
+            true => store.set_metadata(key, new_metadata),
+            false => store.put_marked(key, &item, new_metadata, now).ok()?,
         }
         Some(Found {
             item,
             old_expiry,
-            marks,
+            metadata,
             won,
         })
     }
 
-    /// Removes an item. If it is to be invalidated or only `emptied`, it is replaced instead.
+    /// Removes an item. With `emptied` or `options.invalidate`, it is replaced by an empty or a
+    /// stale item instead.
     pub(super) fn delete(
         &self,
         key: &Key,
@@ -189,9 +202,9 @@ impl Cache {
         now: u64,
     ) -> Result<(), Refusal> {
         let mut store = self.store();
-        self.statistics.count_prefix(key, Use::Delete);
-        let Some((old, mut marks)) = store.get_marked(key, now) else {
-            // It may have an item that has expired.
+        self.statistics.count_prefix(key, KeyEvent::Delete);
+        let Some((old, mut metadata)) = store.get_marked(key, now) else {
+            // The key may still have an expired record, which is unlinked here.
             store.remove(key);
             self.statistics.count(Counter::DeleteMisses);
             return Err(Refusal::NotFound);
@@ -200,7 +213,7 @@ impl Cache {
             .inspect_err(|_| self.statistics.count(Counter::DeleteMisses))?;
         self.statistics.count(Counter::DeleteHits);
         let item = if emptied {
-            marks = Marks::new(now);
+            metadata = Metadata::new(now);
             options.new_item(&mut store, Vec::new(), options.expiry)
         } else if options.invalidate {
             Item {
@@ -212,25 +225,26 @@ impl Cache {
             store.remove(key);
             return Ok(());
         };
-        (marks.stale, marks.recaching) = (options.invalidate, false);
-        Ok(store.put_marked(key, &item, marks, now)?)
+        (metadata.stale, metadata.recaching) = (options.invalidate, false);
+        Ok(store.put_marked(key, &item, metadata, now)?)
     }
 
-    /// Changes a decimal value, and returns the new item. One that is created has `initial`.
-    pub(super) fn count(
+    /// Increments or decrements a decimal value, and returns the new item. An item that
+    /// `options.create` creates has the value `initial`.
+    pub(super) fn apply_delta(
         &self,
         key: &Key,
-        change: Change,
+        change: Delta,
         initial: u64,
         options: Options,
         now: u64,
     ) -> Result<Item, Refusal> {
         let mut store = self.store();
         let [hits, misses] = match change {
-            Change::Increment(_) => [Counter::IncrHits, Counter::IncrMisses],
-            Change::Decrement(_) => [Counter::DecrHits, Counter::DecrMisses],
+            Delta::Increment(_) => [Counter::IncrHits, Counter::IncrMisses],
+            Delta::Decrement(_) => [Counter::DecrHits, Counter::DecrMisses],
         };
-        let (old, marks) = store.get_marked(key, now).unzip();
+        let (old, metadata) = store.get_marked(key, now).unzip();
         let item = match (old, options.create) {
             (None, None) => {
                 self.statistics.count(misses);
@@ -242,8 +256,8 @@ impl Cache {
                 let text = String::from_utf8_lossy(&old.value);
                 let number: u64 = text.trim_end().parse().map_err(|_| Refusal::NotNumeric)?;
                 let number = match change {
-                    Change::Increment(by) => number.wrapping_add(by),
-                    Change::Decrement(by) => number.saturating_sub(by),
+                    Delta::Increment(by) => number.wrapping_add(by),
+                    Delta::Decrement(by) => number.saturating_sub(by),
                 };
                 self.statistics.count(hits);
                 Item {
@@ -254,12 +268,12 @@ impl Cache {
                 }
             }
         };
-        // A number that was stale is still stale.
-        let marks = Marks {
+        // A stale item stays stale when its number changes.
+        let metadata = Metadata {
             accessed: now,
-            ..marks.unwrap_or_default()
+            ..metadata.unwrap_or_default()
         };
-        store.put_marked(key, &item, marks, now)?;
+        store.put_marked(key, &item, metadata, now)?;
         Ok(item)
     }
 }
@@ -267,17 +281,17 @@ impl Cache {
 fn write(
     store: &mut Store,
     key: &Key,
-    value: Block,
+    value: DataBlock,
     mode: Mode,
     options: Options,
     now: u64,
 ) -> Result<Item, Refusal> {
     let unconditional = mode == Mode::Set && options.compare.is_none();
     if value.is_err() && unconditional {
-        // The client knows that the old value is out of date.
+        // The client meant to replace the old value, so the cache must not go on serving it.
         store.remove(key);
     }
-    let (value, mut marks) = (value?, Marks::new(now));
+    let (value, mut metadata) = (value?, Metadata::new(now));
     let old = (!unconditional).then(|| store.get_marked(key, now));
     let item = match (mode, old.flatten()) {
         (Mode::Set | Mode::Replace, None) if options.compare.is_some() => {
@@ -288,9 +302,9 @@ fn write(
             options.new_item(store, value, options.create)
         }
         (_, None) | (Mode::Add, Some(_)) => return Err(Refusal::NotStored),
-        (Mode::Set | Mode::Replace, Some((old, old_marks))) => {
+        (Mode::Set | Mode::Replace, Some((old, old_metadata))) => {
             if options.invalidate && options.compare.is_some_and(|unique| unique < old.unique) {
-                (marks.stale, marks.recaching) = (true, old_marks.recaching);
+                (metadata.stale, metadata.recaching) = (true, old_metadata.recaching);
                 options.new_item(store, value, Some(old.expiry))
             } else {
                 options.check_unique(&old)?;
@@ -308,6 +322,6 @@ fn write(
             }
         }
     };
-    store.put_marked(key, &item, marks, now)?;
+    store.put_marked(key, &item, metadata, now)?;
     Ok(item)
 }

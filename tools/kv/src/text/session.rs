@@ -1,24 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One connection: reading its commands whole, and passing each to the module that answers it.
+//! Serves one connection: reads each complete command, and passes it to the module that answers it.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::sync::Once;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::command::Moment;
+use super::command::CommandTime;
+use super::counters::Counter;
 use super::framing::{self, BINARY_HEADER, BINARY_MAGIC};
-use super::listener::Activity;
-use super::stats::Counter;
+use super::operations::DataBlock;
 use super::{Cache, classic, dump, meta, stats};
 use crate::TooLarge;
 
 const MAX_LINE: u64 = 1 << 20;
 
-/// A command's data block, which is empty if it has none. One that is too large has been skipped.
-pub(super) type Block = Result<Vec<u8>, TooLarge>;
+/// The activity of a connection, which `stats conns` reports.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// The time at which the last command arrived.
+    pub(super) last_command: AtomicU64,
+    /// True while a command is being executed.
+    pub(super) busy: AtomicBool,
+}
 
-/// A stream whose bytes are counted.
+/// A stream that adds the bytes written to the cache's statistics.
 struct Counted<'a, S>(S, &'a Cache);
 
 impl<S: Write> Write for Counted<'_, S> {
@@ -31,7 +37,7 @@ impl<S: Write> Write for Counted<'_, S> {
     }
 }
 
-/// A stream that sends what has been written before it waits for more.
+/// A stream with buffered writes, which it flushes before each read.
 struct Duplex<'a, S: Write>(BufWriter<Counted<'a, S>>);
 
 impl<S: Read + Write> Read for Duplex<'_, S> {
@@ -55,7 +61,7 @@ impl<S: Read + Write> Session<'_, S> {
     }
 
     /// Reads a data block. Returns `None` if it does not end where its command said.
-    fn block(&mut self, length: u32) -> io::Result<Option<Block>> {
+    fn block(&mut self, length: u32) -> io::Result<Option<DataBlock>> {
         let mut data = (&mut self.stream).take(length.into());
         let block = if length as usize > self.max_value {
             io::copy(&mut data, &mut io::sink())?;
@@ -70,15 +76,15 @@ impl<S: Read + Write> Session<'_, S> {
         Ok((end == *b"\r\n").then_some(block))
     }
 
-    /// Sends the last reply of a connection.
+    /// Sends `reply`, and returns false so that the connection is closed.
     fn close_with(&mut self, reply: &str) -> io::Result<bool> {
         write!(self.out(), "{reply}\r\n").map(|()| false)
     }
 
-    /// Answers one command, and returns whether the connection goes on.
+    /// Answers one command, and returns whether the connection stays open.
     fn command(&mut self, buffer: &mut Vec<u8>) -> io::Result<bool> {
         if self.stream.fill_buf()?.first() == Some(&BINARY_MAGIC) {
-            // Some clients report any error in a get as a miss, so the operator is told too.
+            // Some clients report any error in a get as a miss, so the refusal is logged too.
             static LOGGED: Once = Once::new();
             LOGGED.call_once(|| {
                 let message = "ferrule-kv: refusing clients of Memcached's binary protocol";
@@ -108,27 +114,28 @@ impl<S: Read + Write> Session<'_, S> {
             },
         };
 
-        let (cache, moment) = (self.cache, Moment::of(&self.cache.clock));
-        self.activity.last_command.store(moment.now, Relaxed);
+        let (cache, when) = (self.cache, CommandTime::of(&self.cache.clock));
+        self.activity.last_command.store(when.now, Relaxed);
         self.activity.busy.store(true, Relaxed);
         let out = self.out();
         match words[..] {
             [b"quit", ..] => return Ok(false),
             [b"mg" | b"ms" | b"md" | b"ma" | b"me" | b"mn", ..] => {
-                meta::answer(cache, &words, block, moment, out)?;
+                meta::answer(cache, &words, block, when, out)?;
             }
-            [b"stats", b"cachedump", ref rest @ ..] => dump::cachedump(cache, rest, moment, out)?,
-            [b"stats", ref rest @ ..] => stats::answer(cache, rest, moment, out)?,
-            [b"lru_crawler", b"metadump", which] => dump::metadump(cache, which, moment, out)?,
-            _ => classic::answer(cache, &words, block, moment, out)?,
+            [b"stats", b"cachedump", ref rest @ ..] => dump::cachedump(cache, rest, when, out)?,
+            [b"stats", ref rest @ ..] => stats::answer(cache, rest, when, out)?,
+            [b"lru_crawler", b"metadump", which] => dump::metadump(cache, which, when, out)?,
+            _ => classic::answer(cache, &words, block, when, out)?,
         }
         self.activity.busy.store(false, Relaxed);
         Ok(true)
     }
 }
 
+/// Serves the commands from `stream` until the connection ends.
 pub(super) fn run(cache: &Cache, stream: impl Read + Write, activity: &Activity) -> io::Result<()> {
-    let max_value = cache.store().layout().index.max_value();
+    let max_value = cache.store().layout().info.max_value();
     let mut session = Session {
         cache,
         activity,

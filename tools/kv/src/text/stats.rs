@@ -1,26 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `stats` and its subcommands, under Memcached's names.
+//! The command `stats` and its subcommands, whose statistics have Memcached's names.
 //!
-//! A report is made in memory and then sent, so that no lock is held while a client is slow.
-
-mod counters;
+//! A report is built in memory and then sent, so that no lock is held while a slow client reads.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::command::Moment;
+use super::command::CommandTime;
+use super::counters::{COUNTERS, Counter};
+use super::dump::SLAB_CLASS;
 use super::{Cache, VERSION, dump, lock};
-use counters::COUNTERS;
-pub(super) use counters::{Counter, Statistics, Use};
 
-/// The slab class that stands for the log, which has items of every size.
-pub(super) const CLASS: u8 = 1;
-/// The bytes in a page of Memcached's slabs.
+/// The size in bytes of a slab page in Memcached.
 const PAGE: u64 = 1 << 20;
-/// The width of a bar in the histogram of `stats sizes`.
+/// The width in bytes of a bin in the histogram of `stats sizes`.
 const SIZE_STEP: usize = 32;
 
 #[derive(Default)]
@@ -35,17 +31,18 @@ impl Report {
 /// Returns the seconds that this process has run in user mode and in the kernel.
 fn cpu_times() -> Option<[f64; 2]> {
     let text = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // They are the fields 14 and 15 of proc_pid_stat(5). The command's name is field 2.
+    // `utime` and `stime` are the fields 14 and 15 of proc_pid_stat(5). Field 2 is the command's
+    // name in parentheses, and may contain spaces.
     let mut fields = text.rsplit_once(')')?.1.split_whitespace().skip(11);
     let rate = rustix::param::clock_ticks_per_second() as f64;
     let mut next = || Some(fields.next()?.parse::<f64>().ok()? / rate);
     Some([next()?, next()?])
 }
 
-fn general(cache: &Cache, moment: Moment, report: &mut Report) {
+fn general(cache: &Cache, when: CommandTime, report: &mut Report) {
     report.add("pid", std::process::id());
-    report.add("uptime", moment.now.saturating_sub(cache.started) / 1000);
-    report.add("time", moment.date / 1000);
+    report.add("uptime", when.now.saturating_sub(cache.started) / 1000);
+    report.add("time", when.date / 1000);
     report.add("version", VERSION);
     report.add("pointer_size", usize::BITS);
     if let Some([user, system]) = cpu_times() {
@@ -74,7 +71,7 @@ fn general(cache: &Cache, moment: Moment, report: &mut Report) {
     (COUNTERS.iter()).for_each(|(counter, name)| report.add(name, count(*counter)));
     let store = cache.store();
     report.add("limit_maxbytes", store.layout().size);
-    report.add("hash_bytes", 8 * store.layout().index.buckets());
+    report.add("hash_bytes", 8 * store.layout().info.buckets());
     report.add("bytes", store.usage().bytes);
     report.add("curr_items", store.usage().items);
     report.add("evictions", store.usage().evictions);
@@ -91,7 +88,7 @@ fn settings(cache: &Cache, report: &mut Report) {
     }
     let store = cache.store();
     report.add("maxbytes", store.layout().size);
-    report.add("item_size_max", store.layout().index.max_value());
+    report.add("item_size_max", store.layout().info.max_value());
     let detailed = cache.statistics.detailed.load(Relaxed);
     for (name, value) in [
         ("detail_enabled", if detailed { "yes" } else { "no" }),
@@ -122,10 +119,10 @@ fn items(cache: &Cache, now: u64, report: &mut Report) {
         ("age", now.saturating_sub(oldest) / 1000),
         ("mem_requested", usage.bytes),
         ("evicted", usage.evictions),
-        // An item within the limit is always stored, at the cost of older ones.
+        // Storing never fails for lack of memory, because older items are evicted.
         ("outofmemory", 0),
     ] {
-        report.add(format_args!("items:{CLASS}:{name}"), value);
+        report.add(format_args!("items:{SLAB_CLASS}:{name}"), value);
     }
 }
 
@@ -151,7 +148,7 @@ fn slabs(cache: &Cache, report: &mut Report) {
             ("cas_badval", count(Counter::CasBadval)),
             ("touch_hits", count(Counter::TouchHits)),
         ] {
-            report.add(format_args!("{CLASS}:{name}"), value);
+            report.add(format_args!("{SLAB_CLASS}:{name}"), value);
         }
     }
     report.add("active_slabs", u8::from(usage.items > 0));
@@ -209,21 +206,21 @@ fn prefixes(cache: &Cache, report: &mut Report) {
     }
 }
 
-/// Answers `stats`, followed by `words`.
+/// Answers the command `stats`, whose arguments are `words`.
 pub(super) fn answer(
     cache: &Cache,
     words: &[&[u8]],
-    moment: Moment,
+    when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut report = Report::default();
     match *words {
-        [] => general(cache, moment, &mut report),
+        [] => general(cache, when, &mut report),
         [b"settings"] => settings(cache, &mut report),
-        [b"items"] => items(cache, moment.now, &mut report),
+        [b"items"] => items(cache, when.now, &mut report),
         [b"slabs"] => slabs(cache, &mut report),
         [b"sizes"] => sizes(cache, &mut report),
-        [b"conns"] => connections(cache, moment.now, &mut report),
+        [b"conns"] => connections(cache, when.now, &mut report),
         [b"detail", b"dump"] => prefixes(cache, &mut report),
         [b"detail", state @ (b"on" | b"off")] => {
             cache.statistics.detailed.store(state == b"on", Relaxed);

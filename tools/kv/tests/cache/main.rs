@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! All of the cache that needs no adapter. `workloads/kv` tests the rest.
+//! Tests of the cache that need no adapter. `workloads/kv` tests the gets over RDMA.
 
 mod meta;
 mod processes;

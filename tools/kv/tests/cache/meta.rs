@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The meta commands.
+//! Tests of the meta commands.
 
 use ferrule_kv::text::Cache;
 
 use crate::new_store;
-use crate::protocol::say;
+use crate::protocol::exchange;
 
-/// Says each script to one cache. A `*` in the replies stands for a number that depends on time.
+/// Sends each script to the same cache, and checks its replies. A `*` in the replies stands for a
+/// number that depends on the time.
 fn check(scripts: &[(&str, &str)]) {
     let cache = Cache::new(new_store().0);
     for (lines, expected) in scripts {
-        let replies = say(&cache, lines);
+        let replies = exchange(&cache, lines);
         let rest = expected.split('*').try_fold(&replies[..], |rest, part| {
             (rest.trim_start_matches(|c: char| c.is_ascii_digit())).strip_prefix(part)
         });

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The owner and its server, with no RDMA.
+//! Tests of the owner and server processes, without RDMA.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -13,7 +13,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ferrule-kv");
 
-/// Returns a command that runs `shell`, and then becomes a small cache at any port.
+/// Returns a command that runs the shell code `shell`, and then a small cache on a free port.
 fn command(shell: &str) -> Command {
     let mut command = Command::new("sh");
     command.args([
@@ -64,7 +64,8 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
-        // The server has the same pipe, which therefore ends only if that has gone too.
+        // The server inherits the pipe, so the end of the pipe shows that the server has exited
+        // too.
         self.log.read_to_end(&mut Vec::new()).unwrap();
     }
 }
@@ -111,7 +112,8 @@ fn it_listens_only_at_the_loopback_address_unless_told_otherwise() {
     assert!(Owner::start(&[]).address.starts_with("127.0.0.1:"));
 }
 
-/// Opens `count` connections, and returns those that are served. The others must be told why not.
+/// Opens `count` connections, and returns those that are served. The others must get an error
+/// reply.
 fn served(owner: &Owner, count: usize) -> Vec<BufReader<TcpStream>> {
     let connect = |_| {
         let mut stream = BufReader::new(TcpStream::connect(&owner.address).unwrap());

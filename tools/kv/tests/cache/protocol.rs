@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands and their replies.
+//! Tests of the classic commands, and of framing.
 
 use std::io::{self, Read, Write};
 
@@ -9,7 +9,7 @@ use ferrule_kv::text::Cache;
 
 use crate::new_store;
 
-/// A client that sends all that it has to say, a few bytes at a time.
+/// A stream that supplies its input a few bytes at a time, and collects the output.
 struct Script<'a>(&'a [u8], Vec<u8>);
 
 impl Read for Script<'_> {
@@ -28,8 +28,8 @@ impl Write for Script<'_> {
     }
 }
 
-/// Returns the replies to `lines`, on one connection. Both have `|` for the end of a line.
-pub(crate) fn say(cache: &Cache, lines: &str) -> String {
+/// Sends `lines` on one connection, and returns the replies. In both, `|` stands for a line end.
+pub(crate) fn exchange(cache: &Cache, lines: &str) -> String {
     let input = lines.replace('|', "\r\n") + "\r\n";
     let mut script = Script(input.as_bytes(), Vec::new());
     let _ = cache.converse(&mut script);
@@ -102,9 +102,9 @@ fn each_command_has_its_effect_and_its_reply() {
         ),
         (&"get ".repeat(300_000), "CLIENT_ERROR line too long"),
     ] {
-        assert_eq!(say(&cache, lines), replies);
+        assert_eq!(exchange(&cache, lines), replies);
     }
-    assert!(say(&cache, "stats").contains("STAT limit_maxbytes 1048576|"));
+    assert!(exchange(&cache, "stats").contains("STAT limit_maxbytes 1048576|"));
 }
 
 #[test]
@@ -138,23 +138,23 @@ fn no_value_is_taken_for_commands() {
         ("POST / HTTP/1.1|", "ERROR".into()),
         ("*3|$3|SET|$3|doc|$15", "ERROR".into()),
     ] {
-        assert_eq!(say(&cache, "set kept 0 0 1|1"), "STORED");
+        assert_eq!(exchange(&cache, "set kept 0 0 1|1"), "STORED");
         assert_eq!(
-            say(&cache, &format!("{line}|x|flush_all|y|mn")),
+            exchange(&cache, &format!("{line}|x|flush_all|y|mn")),
             replies,
             "{line}"
         );
-        assert_eq!(say(&cache, "mg kept"), "HD", "{line}");
+        assert_eq!(exchange(&cache, "mg kept"), "HD", "{line}");
     }
     let large = format!("set doc 0 0 65537|{}|flush_all|mg kept", "v".repeat(65_538));
-    assert_eq!(say(&cache, &large), "CLIENT_ERROR bad data chunk");
-    assert_eq!(say(&cache, "mg kept"), "HD");
+    assert_eq!(exchange(&cache, &large), "CLIENT_ERROR bad data chunk");
+    assert_eq!(exchange(&cache, "mg kept"), "HD");
 }
 
 #[test]
 fn a_binary_request_gets_a_binary_error_and_nothing_more() {
     let cache = Cache::new(new_store().0);
-    assert_eq!(say(&cache, "set kept 0 0 1|1"), "STORED");
+    assert_eq!(exchange(&cache, "set kept 0 0 1|1"), "STORED");
     let mut request = vec![0; 24];
     (request[0], request[1], request[11], request[15]) = (0x80, 1, 13, 0x5a);
     request.extend(b"\r\nflush_all\r\n");
@@ -166,7 +166,7 @@ fn a_binary_request_gets_a_binary_error_and_nothing_more() {
         [0x81, 1, 0, 0, 0, 0, 0, 0x83, 0, 0, 0, 64, 0, 0, 0, 0x5a]
     );
     assert!(body.len() == 64 && body.starts_with(b"ferrule-kv has no binary protocol"));
-    assert_eq!(say(&cache, "mg kept"), "HD");
+    assert_eq!(exchange(&cache, "mg kept"), "HD");
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn any_words_leave_the_cache_working() {
     let cache = Cache::new(new_store().0);
     for _ in 0..3000 {
         let lines = (0..12).map(|_| words[rng.usize(..words.len())]);
-        say(&cache, &Vec::from_iter(lines).join(" "));
-        assert_eq!(say(&cache, "set a 0 0 1|1|incr a 1"), "STORED|2");
+        exchange(&cache, &Vec::from_iter(lines).join(" "));
+        assert_eq!(exchange(&cache, "set a 0 0 1|1|incr a 1"), "STORED|2");
     }
 }

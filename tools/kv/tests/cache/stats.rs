@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What monitors ask for.
+//! Tests of `stats`, and of the commands that list items.
 
 use ferrule_kv::text::Cache;
 
 use crate::new_store;
-use crate::protocol::say;
+use crate::protocol::exchange;
 
 #[track_caller]
 fn has(cache: &Cache, command: &str, lines: &str) {
-    let reply = say(cache, command);
+    let reply = exchange(cache, command);
     assert!(reply.ends_with("END"), "{reply}");
     for line in lines.split(", ") {
         assert!(reply.contains(&format!("STAT {line}|")), "{line}: {reply}");
@@ -21,7 +21,7 @@ fn the_counts_follow_the_commands_until_a_reset() {
     let cache = Cache::new(new_store().0);
     let commands = "stats detail on|set u:a 0 0 1|1|ms b 1|2|get u:a u:c|mg b|incr b 1|decr c 1|\
         cas b 0 0 1 99|x|touch b 0|delete u:c";
-    let written = say(&cache, commands).replace('|', "\r\n").len() + 2;
+    let written = exchange(&cache, commands).replace('|', "\r\n").len() + 2;
     let counts = format!(
         "cmd_get 3, get_hits 2, get_misses 1, cmd_set 3, total_items 2, curr_items 2, bytes 208, \
          incr_hits 1, decr_misses 1, cas_badval 1, cmd_touch 1, delete_misses 1, \
@@ -40,23 +40,26 @@ fn the_counts_follow_the_commands_until_a_reset() {
         "1:chunk_size 104, 1:used_chunks 2, active_slabs 1",
     );
     has(&cache, "stats sizes", "128 2");
-    let detail = say(&cache, "stats detail dump");
+    let detail = exchange(&cache, "stats detail dump");
     assert_eq!(detail, "PREFIX u get 2 hit 1 set 1 del 1|END");
-    assert_eq!(say(&cache, "stats reset|stats bogus"), "RESET|ERROR");
+    assert_eq!(exchange(&cache, "stats reset|stats bogus"), "RESET|ERROR");
     has(&cache, "stats", "cmd_get 0, total_items 0, curr_items 2");
 }
 
 #[test]
 fn dumps_list_the_live_keys_and_escape_them() {
     let cache = Cache::new(new_store().0);
-    assert_eq!(say(&cache, "stats items|stats cachedump 1 0"), "END|END");
-    say(
+    assert_eq!(
+        exchange(&cache, "stats items|stats cachedump 1 0"),
+        "END|END"
+    );
+    exchange(
         &cache,
         "ms a/b 2|xy|ms gone 1 T-1|x|ms CkVORA== 1 b T4000000000|x",
     );
-    let listed = say(&cache, "stats cachedump 1 0|stats cachedump 2 0");
+    let listed = exchange(&cache, "stats cachedump 1 0|stats cachedump 2 0");
     assert_eq!(listed, "ITEM a/b [2 b; 0 s]|END|END");
-    let dump = say(&cache, "lru_crawler metadump all");
+    let dump = exchange(&cache, "lru_crawler metadump all");
     let mut lines = Vec::from_iter(dump.lines());
     lines.sort();
     assert!(lines.len() == 3 && lines[0] == "END", "{dump}");

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The table and the log.
+//! Tests of the hash table and the log.
 
 use std::collections::HashMap;
 
@@ -18,11 +18,12 @@ fn item(length: usize, unique: u64) -> Item {
         value: vec![unique.to_le_bytes()[0]; length],
         flags: 7,
         unique,
-        expiry: Item::FOR_EVER,
+        expiry: Item::NEVER_EXPIRES,
     }
 }
 
-/// With few `keys` nothing may be evicted, however often the log goes round.
+/// Applies random changes to a store and to a `HashMap`, and compares them. Unless `may_evict` is
+/// true, nothing may be evicted, however often the log wraps around.
 fn agrees_with_a_map(seed: u64, keys: usize, may_evict: bool) {
     let ((mut store, memory), mut map) = (new_store(), HashMap::new());
     let (mut rng, mut evictions) = (Rng::with_seed(seed), 0);
@@ -156,18 +157,21 @@ fn a_later_flush_cancels_one_whose_time_has_not_come() {
 fn a_body_that_is_torn_or_another_keys_is_a_miss() {
     let (mut store, _) = new_store();
     store.put(&key(1), item(20, 1), 0).unwrap();
-    let (index, body) = (store.layout().index, store.body(&key(1)).unwrap());
+    let (info, body) = (store.layout().info, store.body(&key(1)).unwrap());
     assert_eq!(
-        Layout::new(1, 2).unwrap().index.check(&key(1), &body, 0),
+        Layout::new(1, 2)
+            .unwrap()
+            .info
+            .decode_item(&key(1), &body, 0),
         None
     );
-    assert_eq!(index.check(&key(1), &body, 0), Some(item(20, 1)));
-    assert_eq!(index.check(&key(8), &body, 0), None);
+    assert_eq!(info.decode_item(&key(1), &body, 0), Some(item(20, 1)));
+    assert_eq!(info.decode_item(&key(8), &body, 0), None);
     for byte in 0..body.len() {
         let mut torn = body.clone();
         torn[byte] ^= 1;
-        assert_eq!(index.check(&key(1), &torn, 0), None);
-        assert_eq!(index.check(&key(1), &body[..byte], 0), None);
+        assert_eq!(info.decode_item(&key(1), &torn, 0), None);
+        assert_eq!(info.decode_item(&key(1), &body[..byte], 0), None);
     }
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Why a connection attempt failed or a connection ended, in words that name the cause.
+//! Error messages that say why a connection attempt failed or a connection ended.
 
 use std::ffi::c_int;
 use std::{fmt, io};

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Expressions, with C's precedence.
+//! The parser for expressions, whose operators have C's precedence.
 
 use super::{NO_CALLS, Parser};
 use crate::language::error::{Position, Result};
-use crate::language::lexer::Kind;
-use crate::language::syntax::{Expression, Form};
+use crate::language::lexer::TokenKind;
+use crate::language::syntax::{Expression, ExpressionKind};
 
-/// Those that bind least come first.
+/// The binary operators by precedence level, from the loosest to the tightest.
 const LEVELS: &[&[&str]] = &[
     &["||"],
     &["&&"],
@@ -21,13 +21,16 @@ const LEVELS: &[&[&str]] = &[
     &["*", "/", "%"],
 ];
 
-fn node(form: Form, at: Position) -> Result<Expression> {
-    let depth = 1 + match &form {
-        Form::Number(_) | Form::Name(_) | Form::SizeOfType(_) => 0,
-        Form::Unary(_, inner) | Form::Field(inner, _) | Form::Cast(_, inner) => inner.depth,
-        Form::Binary(_, sides) => sides[0].depth.max(sides[1].depth),
+/// Creates an expression node, and fails if the tree becomes too deep.
+fn node(kind: ExpressionKind, at: Position) -> Result<Expression> {
+    let depth = 1 + match &kind {
+        ExpressionKind::Number(_) | ExpressionKind::Name(_) | ExpressionKind::SizeOfType(_) => 0,
+        ExpressionKind::Unary(_, inner)
+        | ExpressionKind::Field(inner, _)
+        | ExpressionKind::Cast(_, inner) => inner.depth,
+        ExpressionKind::Binary(_, sides) => sides[0].depth.max(sides[1].depth),
     };
-    Parser::check_depth(depth, at).map(|()| Expression { form, at, depth })
+    Parser::check_depth(depth, at).map(|()| Expression { kind, at, depth })
 }
 
 impl Parser<'_> {
@@ -39,7 +42,7 @@ impl Parser<'_> {
         choices.iter().copied().find(|choice| self.accept(choice))
     }
 
-    /// Parses operands, and the operators between them whose level is `lowest` or above.
+    /// Parses an expression whose binary operators have the precedence level `lowest` or above.
     fn binary(&mut self, lowest: usize) -> Result<Expression> {
         let mut left = self.nested(Self::unary)?;
         loop {
@@ -51,7 +54,7 @@ impl Parser<'_> {
                 return Ok(left);
             };
             let right = self.nested(|parser| parser.binary(level + 1))?;
-            left = node(Form::Binary(operator, [left, right].into()), at)?;
+            left = node(ExpressionKind::Binary(operator, [left, right].into()), at)?;
         }
     }
 
@@ -59,63 +62,63 @@ impl Parser<'_> {
         let at = self.at();
         let parenthesised_type = |ahead| self.text(ahead) == "(" && self.starts_type(ahead + 1);
         let (cast, size_of) = (parenthesised_type(0), parenthesised_type(1));
-        let form = if size_of && self.accept("sizeof") {
+        let kind = if size_of && self.accept("sizeof") {
             self.advance();
-            let kind = self.type_name()?;
+            let ty = self.type_name()?;
             self.expect(")")?;
-            Form::SizeOfType(kind.into())
+            ExpressionKind::SizeOfType(ty.into())
         } else if let Some(operator) = self.one_of(&["-", "!", "~", "*", "&", "sizeof"]) {
-            Form::Unary(operator, self.nested(Self::unary)?.into())
+            ExpressionKind::Unary(operator, self.nested(Self::unary)?.into())
         } else if cast {
             self.advance();
-            let kind = self.type_name()?;
+            let ty = self.type_name()?;
             self.expect(")")?;
-            Form::Cast(kind.into(), self.nested(Self::unary)?.into())
+            ExpressionKind::Cast(ty.into(), self.nested(Self::unary)?.into())
         } else {
             return self.postfix();
         };
-        node(form, at)
+        node(kind, at)
     }
 
     fn postfix(&mut self) -> Result<Expression> {
         let mut left = self.primary()?;
         loop {
             let at = self.at();
-            let form = match self.one_of(&["[", ".", "->", "("]) {
+            let kind = match self.one_of(&["[", ".", "->", "("]) {
                 None => return Ok(left),
                 Some("[") => {
                     let index = self.expression()?;
                     self.expect("]")?;
-                    Form::Binary("[", [left, index].into())
+                    ExpressionKind::Binary("[", [left, index].into())
                 }
-                Some(".") => Form::Field(left.into(), self.name()?),
+                Some(".") => ExpressionKind::Field(left.into(), self.name()?),
                 Some("->") => {
-                    let target = node(Form::Unary("*", left.into()), at)?;
-                    Form::Field(target.into(), self.name()?)
+                    let target = node(ExpressionKind::Unary("*", left.into()), at)?;
+                    ExpressionKind::Field(target.into(), self.name()?)
                 }
                 Some(_) => return left.at.fail(NO_CALLS),
             };
-            left = node(form, at)?;
+            left = node(kind, at)?;
         }
     }
 
     fn primary(&mut self) -> Result<Expression> {
         let at = self.at();
-        let form = if let Some(function) = self.one_of(&["min", "max"]) {
+        let kind = if let Some(function) = self.one_of(&["min", "max"]) {
             self.expect("(")?;
             match <[_; 2]>::try_from(self.list(")", Self::expression)?) {
-                Ok(sides) => Form::Binary(function, sides.into()),
+                Ok(sides) => ExpressionKind::Binary(function, sides.into()),
                 Err(_) => return at.fail(format!("`{function}` takes two numbers")),
             }
         } else if self.accept("(") {
             let inner = self.expression()?;
             return self.expect(")").map(|()| inner);
-        } else if let Kind::Number(number) = self.tokens[0].kind {
+        } else if let TokenKind::Number(number) = self.tokens[0].kind {
             self.advance();
-            Form::Number(number)
+            ExpressionKind::Number(number)
         } else {
-            Form::Name(self.name().or_else(|_| self.expected("a value"))?.text)
+            ExpressionKind::Name(self.name().or_else(|_| self.expected("a value"))?.text)
         };
-        node(form, at)
+        node(kind, at)
     }
 }

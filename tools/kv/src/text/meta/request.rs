@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The key and the flags of a meta command.
+//! Parses the key and the flags of a meta command.
 
 use std::str::FromStr;
 
@@ -8,12 +8,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use crate::Key;
-use crate::text::command::{self, MALFORMED, Moment, Parsed};
+use crate::text::command::{self, CommandTime, MALFORMED, Parsed};
 use crate::text::operations::Options;
 
-/// The flags of all meta commands. As in Memcached, a command ignores those of the others.
+/// The flags of all meta commands. As in Memcached, a command ignores the flags that only other
+/// commands use.
 const FLAGS: &[u8] = b"bcfhklqstuvxCDEFIJLMNOPRT";
-/// The most bytes in the token of the flag `O`.
+/// The maximum length of the opaque token of the flag `O`.
 const MAX_OPAQUE: usize = 32;
 const BAD_TOKEN: &str = "CLIENT_ERROR bad token in command line format";
 
@@ -23,11 +24,11 @@ pub(super) struct Request<'a> {
     pub(super) name: &'a [u8],
     /// Each flag and its token, in the order of the line.
     pub(super) flags: Vec<(u8, &'a [u8])>,
-    pub(super) moment: Moment,
+    pub(super) when: CommandTime,
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn parse(name: &'a [u8], words: &[&'a [u8]], moment: Moment) -> Parsed<Self> {
+    pub(super) fn parse(name: &'a [u8], words: &[&'a [u8]], when: CommandTime) -> Parsed<Self> {
         let mut flags: Vec<(u8, &[u8])> = Vec::new();
         for (&flag, token) in words.iter().filter_map(|word| word.split_first()) {
             if !FLAGS.contains(&flag) {
@@ -50,7 +51,7 @@ impl<'a> Request<'a> {
             key,
             name,
             flags,
-            moment,
+            when,
         })
     }
 
@@ -62,7 +63,7 @@ impl<'a> Request<'a> {
         self.position(flag).is_some()
     }
 
-    /// Whether the line has both flags, in this order.
+    /// Returns whether the line has both flags, with `first` before `second`.
     pub(super) fn has_in_order(&self, first: u8, second: u8) -> bool {
         self.has(first) && self.position(first) < self.position(second)
     }
@@ -77,7 +78,7 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn expiry(&self, flag: u8) -> Parsed<Option<u64>> {
-        let expiry = self.token(flag).map(|token| self.moment.expiry(token));
+        let expiry = self.token(flag).map(|token| self.when.expiry(token));
         expiry.transpose().map_err(|_| BAD_TOKEN)
     }
 
@@ -92,7 +93,8 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// The options of `mg` and `ma`, where the later of `N` and `T` sets a new item's expiry.
+    /// Returns the options for `mg` and `ma`, where the later of `N` and `T` sets a new item's
+    /// expiry.
     pub(super) fn options_in_order(&self) -> Parsed<Options> {
         let mut options = self.options()?;
         if self.has_in_order(b'N', b'T') {

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the server counts. The counts start from zero with each server process.
+//! The server's statistics counters, which start from zero in each server process.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::lock;
 use crate::Key;
-use crate::text::lock;
 
-/// The most key prefixes that `stats detail` keeps counts for.
+/// The maximum number of key prefixes for which `stats detail` keeps counts.
 const MAX_PREFIXES: usize = 4096;
 
 macro_rules! counters {
     ($($variant:ident $name:literal)*) => {
         #[derive(Clone, Copy)]
-        pub(in crate::text) enum Counter { $($variant),* }
+        pub(super) enum Counter { $($variant),* }
 
         /// Each counter, with its name in the reply to `stats`.
         pub(super) const COUNTERS: &[(Counter, &str)] = &[$((Counter::$variant, $name)),*];
@@ -46,9 +46,9 @@ counters! {
     TotalItems "total_items"
 }
 
-/// What a command has done with a key.
+/// The events that `stats detail` counts for each key prefix.
 #[derive(Clone, Copy)]
-pub(in crate::text) enum Use {
+pub(super) enum KeyEvent {
     Hit,
     Miss,
     Set,
@@ -56,30 +56,30 @@ pub(in crate::text) enum Use {
 }
 
 #[derive(Default)]
-pub(in crate::text) struct Statistics {
+pub(super) struct Statistics {
     counts: [AtomicU64; COUNTERS.len()],
-    /// Whether `stats detail on` is in force.
+    /// True after `stats detail on`, until `stats detail off`.
     pub(super) detailed: AtomicBool,
-    /// The count of each [`Use`], by the part of the key before its first colon.
+    /// For each key prefix, the count of each [`KeyEvent`]. A prefix ends at the first colon.
     pub(super) prefixes: Mutex<BTreeMap<Vec<u8>, [u64; 4]>>,
 }
 
 impl Statistics {
-    pub(in crate::text) fn add(&self, counter: Counter, amount: usize) {
+    pub(super) fn add(&self, counter: Counter, amount: usize) {
         self.counts[counter as usize].fetch_add(amount as u64, Relaxed);
     }
 
-    pub(in crate::text) fn count(&self, counter: Counter) {
+    pub(super) fn count(&self, counter: Counter) {
         self.add(counter, 1);
     }
 
-    pub(in crate::text) fn count_prefix(&self, key: &Key, what: Use) {
+    pub(super) fn count_prefix(&self, key: &Key, what: KeyEvent) {
         if !self.detailed.load(Relaxed) {
             return;
         }
         let colon = key.bytes().iter().position(|byte| *byte == b':');
         let prefix = colon.map(|end| &key.bytes()[..end]);
-        // The prefix is printed as a word of the protocol.
+        // The prefix is printed as a word of the text protocol, so it must be valid as a key.
         if let Some(prefix) = prefix.filter(|prefix| Key::new(prefix).is_ok()) {
             let mut prefixes = lock(&self.prefixes);
             if prefixes.len() < MAX_PREFIXES || prefixes.contains_key(prefix) {

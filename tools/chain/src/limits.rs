@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The limits on the size of a program.
+
+use std::fmt;
+
+/// The maximum number of work requests in a program.
+pub const MAX_WORK_REQUESTS: usize = 65_536;
+/// The maximum total size in bytes of the client's request and the variables.
+pub const MAX_DATA: u32 = 65_536;
+/// The maximum size in bytes of one copy or reply.
+pub const MAX_COPY: u32 = 1 << 30;
+
+/// The error for a program that exceeds a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TooLarge {
+    /// The program has more than [`MAX_WORK_REQUESTS`] work requests.
+    WorkRequests,
+    /// The request and the variables take more than [`MAX_DATA`] bytes.
+    Data,
+    /// A copy or a reply is longer than [`MAX_COPY`] bytes.
+    Copy,
+}
+
+impl fmt::Display for TooLarge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WorkRequests => {
+                write!(
+                    f,
+                    "the chain needs more than {MAX_WORK_REQUESTS} work requests"
+                )
+            }
+            Self::Data => write!(
+                f,
+                "the arguments and variables need more than {MAX_DATA} bytes"
+            ),
+            Self::Copy => write!(f, "the adapter cannot copy more than 1 GiB at once"),
+        }
+    }
+}
+
+impl std::error::Error for TooLarge {}
