@@ -114,11 +114,10 @@ impl Instance {
             max_recv_wr,
             max_send_sge,
         };
-        let client_qp =
-            Qp::managed_with_cqs(pd, &send_cq, &recv_cq, capacity(1, 1, 2), Managed::Both)?;
+        let client_qp = Qp::managed(pd, &send_cq, &recv_cq, capacity(1, 1, 2), Managed::Both)?;
         let ring = capacity(RING_DEPTH, 0, RING_MAX_SEND_SGE);
         // No WQE in the ring is signaled, so the ring QP adds to `recv_cq` only when it fails.
-        let ring_qp = Qp::managed(pd, &recv_cq, ring, Managed::Send)?;
+        let ring_qp = Qp::managed(pd, &recv_cq, &recv_cq, ring, Managed::Send)?;
         let host_qp = Qp::new(pd, &host_cq, capacity(HOST_QP_DEPTH, 0, 1))?;
         client.attach(&client_qp)?;
         let loopback = connect_loopback(client.local_address()?, &ring_qp, &host_qp)?;

@@ -35,11 +35,6 @@ impl Program {
     pub fn request_size(&self) -> u32 {
         self.request_size
     }
-
-    /// Its work requests, NOOPs included.
-    pub fn work_requests(&self) -> usize {
-        self.pages.len() * RING_DEPTH as usize
-    }
 }
 
 /// The control-flow graph of a program.

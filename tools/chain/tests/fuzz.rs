@@ -2,8 +2,8 @@
 
 //! No source makes the compiler panic, and whatever compiles can be listed and encoded.
 
-use ferrule_chain::Bindings;
 use ferrule_chain::language::compile;
+use ferrule_chain::{Bindings, RING_DEPTH};
 
 const START: &str = "const N = 2; struct s { u8 x; i64 y; struct s *n; u16 v[30]; };
     struct s g[N] = {{1, -2, &g[1]}}; void main(u64 a, i64 b, u8 c, struct s *p, struct s t) {";
@@ -13,13 +13,14 @@ const WORDS: &str = "a b c p t g N q x y n v 0 1 7 0xffffffffffffffff 0x40000000
 
 fn check(source: &[u8]) {
     match compile(source, &[]) {
-        Ok(unit) if unit.program.work_requests() < 2000 => {
+        Ok(unit) if unit.program.code_size() < 512 << 10 => {
             let (image, listing) = (
                 unit.program.link(&Bindings::default()),
                 unit.program.to_string(),
             );
             assert_eq!(8 * image.code.len(), unit.program.code_size());
-            assert!(listing.lines().count() > unit.program.work_requests());
+            let pages = listing.matches("\npage ").count() + 1;
+            assert_eq!(listing.lines().count(), pages * (RING_DEPTH as usize + 1));
         }
         Ok(_) => {}
         Err(error) => assert!(error.position.line as usize <= source.len() + 1),

@@ -2,14 +2,18 @@
 
 //! The checks that `workloads/kv` makes of a cache of 4 MiB: `kv-check HOST WHAT [ARGUMENT]`.
 
+#[path = "../tests/support/text_client.rs"]
+mod text_client;
+
 use std::collections::HashMap;
 use std::io::Result;
+use std::net::ToSocketAddrs;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use ferrule_kv::{Client, Key, Layout, text};
+use ferrule_kv::{Client, Key, Layout};
 
 const FILLED: u64 = 300;
 
@@ -31,14 +35,32 @@ fn filled(number: u64) -> (Vec<u8>, Vec<u8>) {
     (key.into(), value)
 }
 
+/// Sends gets without `ferrule_kv::Client`, to see what the adapter replies before any validation.
+struct RawClient(ferrule_chain_host::Client);
+
+impl RawClient {
+    fn connect(host: &str) -> Result<Self> {
+        let address = (host, 11212).to_socket_addrs()?.next().unwrap();
+        ferrule_chain_host::Client::connect(address, 512, 4096).map(Self)
+    }
+
+    /// Returns whether the adapter's reply has an item after the 8 bytes of the server's time.
+    fn finds(&mut self, bucket: u64, key: &[u8]) -> Result<bool> {
+        let (length, mut reply) = ([key.len().try_into().unwrap()], Vec::new());
+        let request = [&bucket.to_le_bytes()[..], &length, key].concat();
+        self.0.call(&request, &mut reply)?;
+        Ok(reply.len() > 8)
+    }
+}
+
 struct Check {
     host: String,
     rdma: Client,
 }
 
 impl Check {
-    fn tcp(&self) -> Result<text::Client> {
-        text::Client::connect((&*self.host, 11211))
+    fn tcp(&self) -> Result<text_client::Client> {
+        text_client::Client::connect((&*self.host, 11211))
     }
 
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -63,7 +85,7 @@ impl Check {
     }
 
     fn keys(&mut self) -> Result<()> {
-        let mut tcp = self.tcp()?;
+        let (mut tcp, mut raw) = (self.tcp()?, RawClient::connect(&self.host)?);
         for length in 1..=Key::MAX {
             let key = vec![b'l'; length];
             tcp.set(&key, &value(&key, 0, length - 1), 0)?;
@@ -73,8 +95,10 @@ impl Check {
         for (length, end) in whole_key.chain([(2, 2), (23, 23), (24, 24), (71, 71), (72, 72)]) {
             let [first, second] = self.colliding_keys(length, end);
             tcp.set(&first, b"first", 0)?;
-            // It is the adapter that tells them apart, and not the checksum.
-            assert_eq!((self.get(&second)?, self.rdma.last_reply_size()), (None, 0));
+            // The adapter's comparison must tell the keys apart, not only the client's checksum.
+            let bucket = self.bucket(&first);
+            assert!(raw.finds(bucket, &first)? && !raw.finds(bucket, &second)?);
+            assert_eq!(self.get(&second)?, None);
             tcp.set(&second, b"second", 0)?;
             assert_eq!(self.get(&first)?.as_deref(), Some(&b"first"[..]));
             assert_eq!(self.get(&second)?.as_deref(), Some(&b"second"[..]));
@@ -101,7 +125,7 @@ impl Check {
         Ok(())
     }
 
-    fn expiry(&mut self) -> Result<()> {
+    fn expiry(&mut self, mut raw: RawClient) -> Result<()> {
         let mut tcp = self.tcp()?;
         tcp.set(b"long", b"lived", 1800)?;
         tcp.set(b"short", b"lived", 1)?;
@@ -110,7 +134,9 @@ impl Check {
             assert!(Instant::now() < deadline);
             thread::sleep(Duration::from_millis(50));
         }
-        assert!(self.rdma.last_reply_size() > 0 && self.get(b"long")?.is_some());
+        // The adapter still sends the item, so it is the client that has found it expired.
+        assert!(raw.finds(self.bucket(b"short"), b"short")?);
+        assert!(self.get(b"long")?.is_some());
         Ok(())
     }
 
@@ -254,14 +280,15 @@ fn main() -> Result<()> {
     let mut check = Check { host, rdma };
     match &*arguments[1] {
         "keys" => check.keys(),
-        "expiry" => check.expiry(),
+        "expiry" => check.expiry(RawClient::connect(&check.host)?),
         // Creates the file after connecting, and continues when the file has been removed.
         "expiry-after" => {
+            let raw = RawClient::connect(&check.host)?;
             fs::write(argument(), "")?;
             while fs::exists(argument())? {
                 thread::sleep(Duration::from_millis(100));
             }
-            check.expiry()
+            check.expiry(raw)
         }
         "crash" => check.crash(argument().parse().unwrap()),
         "eviction" => check.eviction(),

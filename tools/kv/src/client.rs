@@ -28,12 +28,13 @@ pub struct Client {
 impl Client {
     /// Connects to the first of the addresses that accepts.
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        const REQUEST: u32 = 8 + 264;
-        const REPLY: u32 = 8 + 40 + (1 << 20);
-        const _: () = assert!(REQUEST as usize == 8 + Key::MAX_STORED && BODY_HEADER_SIZE == 40);
+        let size = |bytes: usize| u32::try_from(bytes).map_err(io::Error::other);
+        // A request is a bucket number and a key, and a reply is the time and an item's body.
+        let request_size = size(size_of::<u64>() + Key::MAX_STORED)?;
+        let reply_size = size(TIME_SIZE + BODY_HEADER_SIZE + (1 << 20))?;
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in address.to_socket_addrs()? {
-            outcome = outcome.or_else(|_| host::Client::connect(address, REQUEST, REPLY));
+            outcome = outcome.or_else(|_| host::Client::connect(address, request_size, reply_size));
         }
         let connection = outcome?;
         let info = CacheInfo::decode(connection.private_data());
@@ -85,10 +86,5 @@ impl Client {
         self.request.extend(key.stored());
         let now = self.call()?;
         Ok(self.info.decode_item(&key, &self.reply[TIME_SIZE..], now))
-    }
-
-    /// The bytes of item that the adapter sent for the last get: none, unless it found the key.
-    pub fn last_reply_size(&self) -> usize {
-        self.reply.len().saturating_sub(TIME_SIZE)
     }
 }

@@ -9,13 +9,11 @@
 //! and the chain sends that word with every reply. A client adds the interval that it has measured
 //! since the word last changed, so items still expire while the server's processes are stopped.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{io, thread};
 
 use ferrule_verbs::Memory;
 use rustix::time::{ClockId, clock_gettime};
-use vm_memory::Bytes;
 use xxhash_rust::xxh64::xxh64;
 
 use crate::{Layout, item};
@@ -59,10 +57,7 @@ impl Clock {
         let mut origin = memory.load(address(layout.clock_origin)).expect(IN_RANGE);
         if origin == 0 {
             origin = item::unix_millis().saturating_sub(uptime()).max(1);
-            (memory
-                .slice()
-                .store(origin, address(layout.clock_origin), Ordering::Release))
-            .expect(IN_RANGE);
+            (memory.store(address(layout.clock_origin), origin)).expect(IN_RANGE);
         }
         Self {
             published: address(layout.clock),
@@ -77,11 +72,7 @@ impl Clock {
     }
 
     fn publish(&self) -> io::Result<()> {
-        (self
-            .memory
-            .slice()
-            .store(encode(self.now()), self.published, Ordering::Release))
-        .map_err(io::Error::other)
+        self.memory.store(self.published, encode(self.now()))
     }
 
     /// Starts a thread that keeps the time in the cache's memory current until the process ends.

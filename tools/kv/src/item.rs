@@ -33,7 +33,7 @@ impl Key {
     /// The maximum length of a key in bytes.
     pub const MAX: usize = 250;
     /// The maximum size in bytes of a key's stored form.
-    pub const MAX_STORED: usize = HEAD_SIZE + 5 * PIECE_SIZE;
+    pub(crate) const MAX_STORED: usize = HEAD_SIZE + 5 * PIECE_SIZE;
 
     /// Validates a key for the text protocol, in which it cannot contain a space or a line feed.
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
@@ -67,7 +67,7 @@ impl Key {
     }
 
     /// Returns the stored form, which is also what a get over RDMA sends.
-    pub fn stored(&self) -> &[u8] {
+    pub(crate) fn stored(&self) -> &[u8] {
         &self.0
     }
 
@@ -77,7 +77,7 @@ impl Key {
     }
 
     /// Returns the pieces of the stored form that follow the head.
-    pub fn rest(&self) -> &[u8] {
+    pub(crate) fn rest(&self) -> &[u8] {
         &self.0[HEAD_SIZE..]
     }
 
@@ -172,7 +172,7 @@ pub(crate) struct BodyHeader {
 }
 
 /// The size in bytes of the part of a body that precedes the value.
-pub const BODY_HEADER_SIZE: usize = size_of::<BodyHeader>();
+pub(crate) const BODY_HEADER_SIZE: usize = size_of::<BodyHeader>();
 
 /// Returns the checksum of a body. Without knowing `seed`, a client cannot craft a value that
 /// contains a valid body.

@@ -32,7 +32,7 @@ impl CacheInfo {
     const SIGNATURE: [u8; 8] = *b"FERRUKV2";
 
     /// Parses a server's private data. Returns `None` if it is not from this version of the cache.
-    pub fn decode(private_data: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
         let (info, _) = Self::read_from_prefix(private_data).ok()?;
         let valid = info.signature == Self::SIGNATURE && info.max_value <= MIB;
         (valid && info.buckets > 0).then_some(info)
@@ -82,7 +82,7 @@ pub struct Layout {
 
 impl Layout {
     /// The supported sizes of a cache, in MiB.
-    pub const MEGABYTES: RangeInclusive<u32> = 1..=256 << 10;
+    const MEGABYTES: RangeInclusive<u32> = 1..=256 << 10;
     /// The maximum number of items in a bucket.
     pub const MAX_BUCKET_ITEMS: usize = 32;
 

@@ -9,10 +9,8 @@
 //! that was interrupted.
 
 use std::mem::offset_of;
-use std::sync::atomic::Ordering;
 
 use ferrule_verbs::Memory;
-use vm_memory::Bytes;
 use zerocopy::IntoBytes;
 
 use crate::clock::Clock;
@@ -135,14 +133,12 @@ impl Store {
     }
 
     fn word(&self, address: u64) -> u64 {
-        (self.memory.slice().load(offset(address), Ordering::Relaxed)).expect(IN_RANGE)
+        self.memory.load(offset(address)).expect(IN_RANGE)
     }
 
     /// Writes a word with release ordering, so that it becomes visible after every earlier write.
     fn set_word(&self, address: u64, value: u64) {
-        (self.memory.slice())
-            .store(value, offset(address), Ordering::Release)
-            .expect(IN_RANGE);
+        self.memory.store(offset(address), value).expect(IN_RANGE);
     }
 
     fn state(&self, word: State) -> u64 {
@@ -209,13 +205,8 @@ impl Store {
         Some(self.body_of(&self.find(key)?))
     }
 
-    /// Returns what `key` has at the time `now`.
-    pub fn get(&self, key: &Key, now: u64) -> Option<Item> {
-        self.get_marked(key, now).map(|(item, _)| item)
-    }
-
     /// Returns the item for `key` and its metadata, unless it is absent or has expired at `now`.
-    pub fn get_marked(&self, key: &Key, now: u64) -> Option<(Item, Metadata)> {
+    pub fn get(&self, key: &Key, now: u64) -> Option<(Item, Metadata)> {
         self.contents(key, &self.find(key)?, now)
     }
 
@@ -325,17 +316,9 @@ impl Store {
         let first = self.layout.table + 8 * bucket;
         let (link, next) = old.map_or((first, self.word(first)), |old| (old.link, old.header.next));
         let (address, _) = self.locate(head);
-        (self.memory.write(
-            offset(address),
-            &item.record(
-                key,
-                self.layout.info.seed(),
-                [address, next],
-                deadline,
-                metadata,
-            ),
-        ))
-        .expect(IN_RANGE);
+        let seed = self.layout.info.seed();
+        let record = item.record(key, seed, [address, next], deadline, metadata);
+        self.memory.write(offset(address), &record).expect(IN_RANGE);
         self.set_state(State::Head, head + size);
         self.set_word(link, address);
         if let Some(old) = old {
@@ -387,13 +370,8 @@ impl Store {
         }
     }
 
-    /// Gives `key` a new item, and evicts others if it has to.
-    pub fn put(&mut self, key: &Key, item: Item, now: u64) -> Result<(), TooLarge> {
-        self.put_marked(key, &item, Metadata::new(now), now)
-    }
-
     /// Stores `item` and `metadata` under `key`, evicting other items if necessary.
-    pub fn put_marked(
+    pub fn put(
         &mut self,
         key: &Key,
         item: &Item,
@@ -427,7 +405,7 @@ impl Store {
                         if self.body_header(&record).deadline != item.expiry.min(at) =>
                     {
                         // The item has been stored before, so it cannot be too large.
-                        let _ = self.put_marked(&key, &item, metadata, now);
+                        let _ = self.put(&key, &item, metadata, now);
                     }
                     Some(_) => {}
                     None => self.unlink(&record),

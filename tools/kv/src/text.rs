@@ -3,7 +3,6 @@
 //! Memcached's text protocol, over TCP.
 
 mod classic;
-mod client;
 mod command;
 mod counters;
 mod dump;
@@ -13,16 +12,14 @@ mod meta;
 mod operations;
 mod session;
 mod stats;
+#[cfg(test)]
+mod tests;
 
-use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Clock, Store};
 use counters::Statistics;
 use listener::Connections;
-use session::Activity;
-
-pub use client::Client;
 
 /// The version that the server reports. Clients choose their commands by it, so it names the
 /// release of Memcached whose commands are implemented.
@@ -57,10 +54,5 @@ impl Cache {
     /// Locks the store.
     pub fn store(&self) -> MutexGuard<'_, Store> {
         lock(&self.store)
-    }
-
-    /// Serves one connection until it ends.
-    pub fn converse(&self, stream: impl io::Read + Write) -> io::Result<()> {
-        session::run(self, stream, &Activity::default())
     }
 }

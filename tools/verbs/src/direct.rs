@@ -119,18 +119,8 @@ impl Cq {
 }
 
 impl Qp {
-    /// Makes a queue pair with managed queues.
-    pub fn managed(
-        pd: &Arc<Pd>,
-        cq: &Arc<Cq>,
-        capacity: QpCapacity,
-        managed: Managed,
-    ) -> io::Result<Arc<Self>> {
-        Self::managed_with_cqs(pd, cq, cq, capacity, managed)
-    }
-
     /// Creates a QP with managed queues, with `ferruledv_create_qp()`.
-    pub fn managed_with_cqs(
+    pub fn managed(
         pd: &Arc<Pd>,
         send_cq: &Arc<Cq>,
         recv_cq: &Arc<Cq>,

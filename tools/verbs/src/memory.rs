@@ -69,7 +69,7 @@ impl Memory {
     }
 
     /// Returns the whole range as a volatile slice, which [`Bytes`] can read and write.
-    pub fn slice(&self) -> VolatileSlice<'_> {
+    fn slice(&self) -> VolatileSlice<'_> {
         // SAFETY: The range stays mapped while `self` lives, and Rust code accesses it only through
         // volatile slices.
         unsafe { VolatileSlice::new(self.start(), self.length) }
@@ -83,6 +83,11 @@ impl Memory {
     /// Reads the aligned 64-bit word at `offset` atomically.
     pub fn load(&self, offset: usize) -> io::Result<u64> {
         (self.slice().load(offset, Ordering::Acquire)).map_err(io::Error::other)
+    }
+
+    /// Writes the aligned 64-bit word at `offset` atomically, after every earlier write.
+    pub fn store(&self, offset: usize, value: u64) -> io::Result<()> {
+        (self.slice().store(value, offset, Ordering::Release)).map_err(io::Error::other)
     }
 
     /// Copies `bytes` into the memory at `offset`.

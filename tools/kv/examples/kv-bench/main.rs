@@ -9,6 +9,8 @@
 mod baselines;
 mod measure;
 mod serve;
+#[path = "../../tests/support/text_client.rs"]
+mod text_client;
 
 use std::{env, io};
 

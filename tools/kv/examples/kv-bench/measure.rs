@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use ferrule_chain_host as host;
-use ferrule_kv::{Client, Key, item, text};
+use ferrule_kv::{Client, Key, item};
 use zerocopy::IntoBytes;
 
 use super::*;
@@ -80,14 +80,14 @@ pub(crate) fn run(host: &str) -> Result<()> {
     let mut control = Control(TcpStream::connect(at(CONTROL_PORT))?);
     let keys = Vec::from_iter((0..KEYS).map(|number| format!("key-{number:012}")));
     for port in [TEXT_PORT, MEMCACHED_PORT] {
-        let mut client = text::Client::connect(at(port))?;
+        let mut client = text_client::Client::connect(at(port))?;
         (keys.iter()).try_for_each(|key| client.set(key.as_bytes(), &value(key.as_bytes()), 0))?;
     }
 
     let mut chain = Client::connect(at(CHAIN_PORT))?;
     let (mut messages, mut reply) = (host::Client::connect(at(TWO_SIDED_PORT), 256, 256)?, vec![]);
     let reader = baselines::Reader::connect(at(ONE_SIDED_PORT))?;
-    let mut memcached = text::Client::connect(at(MEMCACHED_PORT))?;
+    let mut memcached = text_client::Client::connect(at(MEMCACHED_PORT))?;
     let info = *chain.info();
     let chain: Get<'_> = Box::new(|key| Ok(chain.get(key)?.map(|item| item.value)));
     let two_sided: Get<'_> = Box::new(|key| {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use ferrule_chain_host::Server;
-use ferrule_kv::text::{self, Cache};
+use ferrule_kv::text::Cache;
 use ferrule_kv::{Layout, Store};
 use ferrule_verbs::Memory;
 use zerocopy::IntoBytes;
@@ -21,7 +21,7 @@ const WRITERS: usize = 16;
 const ANY: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
 
 fn write(port: u16, writer: usize, started: &Barrier, stop: &AtomicBool) -> Result<()> {
-    let mut client = text::Client::connect((Ipv4Addr::LOCALHOST, port))?;
+    let mut client = text_client::Client::connect((Ipv4Addr::LOCALHOST, port))?;
     started.wait();
     let numbers = (0..64).cycle().take_while(|_| !stop.load(Relaxed));
     let mut keys = numbers.map(|number| format!("writer-{writer}-{number}"));

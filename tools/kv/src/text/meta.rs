@@ -179,6 +179,19 @@ fn debug(cache: &Cache, request: &Request<'_>) -> Response {
     Ok([b"ME ", request.name, b" ", fields.as_bytes(), b"\r\n"].concat())
 }
 
+fn execute(cache: &Cache, words: &[&[u8]], block: DataBlock, when: CommandTime) -> Response {
+    let parse = |key, flags| Request::parse(key, flags, when);
+    match *words {
+        [b"mn", ..] => Ok(b"MN\r\n".into()),
+        [b"mg", key, ref flags @ ..] => get(cache, &parse(key, flags)?),
+        [b"ms", key, _, ref flags @ ..] => set(cache, &parse(key, flags)?, block),
+        [b"md", key, ref flags @ ..] => delete(cache, &parse(key, flags)?),
+        [b"ma", key, ref flags @ ..] => arithmetic(cache, &parse(key, flags)?),
+        [b"me", key, ref flags @ ..] => debug(cache, &parse(key, flags)?),
+        _ => Err(MALFORMED),
+    }
+}
+
 /// Parses and executes the meta command in `words`, and writes its response.
 pub(super) fn answer(
     cache: &Cache,
@@ -187,25 +200,7 @@ pub(super) fn answer(
     when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let parse = |key, flags| Request::parse(key, flags, when);
-    let response = match *words {
-        [b"mn", ..] => Ok(b"MN\r\n".into()),
-        [b"mg", key, ref flags @ ..] => parse(key, flags).and_then(|request| get(cache, &request)),
-        [b"ms", key, _, ref flags @ ..] => {
-            parse(key, flags).and_then(|request| set(cache, &request, block))
-        }
-        [b"md", key, ref flags @ ..] => {
-            parse(key, flags).and_then(|request| delete(cache, &request))
-        }
-        [b"ma", key, ref flags @ ..] => {
-            parse(key, flags).and_then(|request| arithmetic(cache, &request))
-        }
-        [b"me", key, ref flags @ ..] => {
-            parse(key, flags).and_then(|request| debug(cache, &request))
-        }
-        _ => Err(MALFORMED),
-    };
-    match response {
+    match execute(cache, words, block, when) {
         Ok(bytes) => out.write_all(&bytes),
         Err(line) => write!(out, "{line}\r\n"),
     }

@@ -150,7 +150,7 @@ impl Cache {
     /// Returns the item for `key`, and records that it has been read.
     pub(super) fn read(&self, key: &Key, reading: ReadOptions, now: u64) -> Option<Found> {
         let (mut store, options) = (self.store(), reading.options);
-        let old = store.get_marked(key, now);
+        let old = store.get(key, now);
         let hit = old.is_some();
         self.statistics
             .count_prefix(key, if hit { KeyEvent::Hit } else { KeyEvent::Miss });
@@ -182,7 +182,7 @@ impl Cache {
         }
         match hit && options.expiry.is_none() {
             true => store.set_metadata(key, new_metadata),
-            false => store.put_marked(key, &item, new_metadata, now).ok()?,
+            false => store.put(key, &item, new_metadata, now).ok()?,
         }
         Some(Found {
             item,
@@ -203,7 +203,7 @@ impl Cache {
     ) -> Result<(), Refusal> {
         let mut store = self.store();
         self.statistics.count_prefix(key, KeyEvent::Delete);
-        let Some((old, mut metadata)) = store.get_marked(key, now) else {
+        let Some((old, mut metadata)) = store.get(key, now) else {
             // The key may still have an expired record, which is unlinked here.
             store.remove(key);
             self.statistics.count(Counter::DeleteMisses);
@@ -226,7 +226,7 @@ impl Cache {
             return Ok(());
         };
         (metadata.stale, metadata.recaching) = (options.invalidate, false);
-        Ok(store.put_marked(key, &item, metadata, now)?)
+        Ok(store.put(key, &item, metadata, now)?)
     }
 
     /// Increments or decrements a decimal value, and returns the new item. An item that
@@ -244,7 +244,7 @@ impl Cache {
             Delta::Increment(_) => [Counter::IncrHits, Counter::IncrMisses],
             Delta::Decrement(_) => [Counter::DecrHits, Counter::DecrMisses],
         };
-        let (old, metadata) = store.get_marked(key, now).unzip();
+        let (old, metadata) = store.get(key, now).unzip();
         let item = match (old, options.create) {
             (None, None) => {
                 self.statistics.count(misses);
@@ -273,7 +273,7 @@ impl Cache {
             accessed: now,
             ..metadata.unwrap_or_default()
         };
-        store.put_marked(key, &item, metadata, now)?;
+        store.put(key, &item, metadata, now)?;
         Ok(item)
     }
 }
@@ -292,7 +292,7 @@ fn write(
         store.remove(key);
     }
     let (value, mut metadata) = (value?, Metadata::new(now));
-    let old = (!unconditional).then(|| store.get_marked(key, now));
+    let old = (!unconditional).then(|| store.get(key, now));
     let item = match (mode, old.flatten()) {
         (Mode::Set | Mode::Replace, None) if options.compare.is_some() => {
             return Err(Refusal::NotFound);
@@ -322,6 +322,6 @@ fn write(
             }
         }
     };
-    store.put_marked(key, &item, metadata, now)?;
+    store.put(key, &item, metadata, now)?;
     Ok(item)
 }

@@ -8,8 +8,9 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use ferrule_kv::text::Client;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+
+use crate::text_client::Client;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ferrule-kv");
 

@@ -5,9 +5,30 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use ferrule_kv::{Item, Key, Layout, Store, TooLarge, Usage};
+use ferrule_kv::{Item, Key, Layout, Metadata, Store, TooLarge, Usage};
+use ferrule_verbs::Memory;
 
-use crate::new_store;
+/// Returns an empty cache of 1 MiB.
+fn new_store() -> (Store, Memory) {
+    let (layout, memory) = (Layout::new(1, 1).unwrap(), Memory::new(1 << 20).unwrap());
+    (Store::open(memory.clone(), layout), memory)
+}
+
+/// Shorthands for the tests that have no interest in an item's metadata.
+trait StoreExt {
+    fn set(&mut self, key: &Key, item: Item, now: u64) -> Result<(), TooLarge>;
+    fn item(&self, key: &Key, now: u64) -> Option<Item>;
+}
+
+impl StoreExt for Store {
+    fn set(&mut self, key: &Key, item: Item, now: u64) -> Result<(), TooLarge> {
+        self.put(key, &item, Metadata::new(now), now)
+    }
+
+    fn item(&self, key: &Key, now: u64) -> Option<Item> {
+        self.get(key, now).map(|(item, _)| item)
+    }
+}
 
 fn key(number: usize) -> Key {
     Key::new(format!("{number:0width$}", width = number % 7 * 40).as_bytes()).unwrap()
@@ -53,13 +74,13 @@ fn agrees_with_a_map(seed: u64, keys: usize, may_evict: bool) {
             _ => {
                 let longest = if number == 0 { 65_536 } else { 3000 };
                 let item = item(rng.usize(..=longest), step);
-                store.put(&key(number), item.clone(), 0).unwrap();
-                assert_eq!(store.get(&key(number), 0).as_ref(), Some(&item));
+                store.set(&key(number), item.clone(), 0).unwrap();
+                assert_eq!(store.item(&key(number), 0).as_ref(), Some(&item));
                 map.insert(number, item);
             }
         }
     }
-    let found = (0..keys).filter_map(|number| Some((number, store.get(&key(number), 0)?)));
+    let found = (0..keys).filter_map(|number| Some((number, store.item(&key(number), 0)?)));
     let found = HashMap::<_, _>::from_iter(found);
     assert!(
         found
@@ -85,11 +106,11 @@ fn random_changes_agree_with_a_map() {
 #[test]
 fn the_oldest_items_are_evicted_and_most_of_the_memory_is_used() {
     let (mut store, _) = new_store();
-    (0..3000).for_each(|number| store.put(&key(number), item(1000, 0), 0).unwrap());
-    let kept = Vec::from_iter((0..3000).map(|number| store.get(&key(number), 0).is_some()));
+    (0..3000).for_each(|number| store.set(&key(number), item(1000, 0), 0).unwrap());
+    let kept = Vec::from_iter((0..3000).map(|number| store.item(&key(number), 0).is_some()));
     assert!(kept.is_sorted() && !kept[0]);
     assert!((700_000..1 << 20).contains(&store.usage().bytes));
-    assert_eq!(store.put(&key(1), item(65_537, 0), 0), Err(TooLarge));
+    assert_eq!(store.set(&key(1), item(65_537, 0), 0), Err(TooLarge));
 }
 
 #[test]
@@ -97,7 +118,7 @@ fn items_expire_by_themselves_and_by_a_flush() {
     let (mut store, _) = new_store();
     let put = |store: &mut Store, number, expiry, now| {
         store
-            .put(
+            .set(
                 &key(number),
                 Item {
                     expiry,
@@ -112,7 +133,7 @@ fn items_expire_by_themselves_and_by_a_flush() {
     store.flush(20, 5);
     put(&mut store, 2, 99, 19);
     put(&mut store, 3, 99, 20);
-    let alive = |store: &Store, now| [0, 1, 2, 3].map(|n| store.get(&key(n), now).is_some());
+    let alive = |store: &Store, now| [0, 1, 2, 3].map(|n| store.item(&key(n), now).is_some());
     assert_eq!(alive(&store, 9), [true; 4]);
     assert_eq!(alive(&store, 19), [false, true, true, true]);
     assert_eq!(alive(&store, 20), [false, false, false, true]);
@@ -125,12 +146,12 @@ fn a_delayed_flush_reaches_the_items_that_it_has_to_move() {
     for changes in (400..700).step_by(30) {
         let (mut store, _) = new_store();
         for number in (1..=100).chain([0].repeat(changes)) {
-            store.put(&key(number), item(1000, 0), 0).unwrap();
+            store.set(&key(number), item(1000, 0), 0).unwrap();
         }
         store.flush(20, 5);
         let alive = |now| {
             (0..=100)
-                .filter_map(|number| store.get(&key(number), now))
+                .filter_map(|number| store.item(&key(number), now))
                 .count()
         };
         assert_eq!((alive(19), alive(20)), (101, 0));
@@ -144,19 +165,19 @@ fn a_later_flush_cancels_one_whose_time_has_not_come() {
         expiry: 40,
         ..item(1, 0)
     };
-    store.put(&key(0), short.clone(), 0).unwrap();
-    store.put(&key(1), item(1, 0), 0).unwrap();
+    store.set(&key(0), short.clone(), 0).unwrap();
+    store.set(&key(1), item(1, 0), 0).unwrap();
     store.flush(20, 5);
     store.flush(50, 6);
-    assert_eq!(store.get(&key(0), 39), Some(short));
-    let alive = |now| [0, 1].map(|number| store.get(&key(number), now).is_some());
+    assert_eq!(store.item(&key(0), 39), Some(short));
+    let alive = |now| [0, 1].map(|number| store.item(&key(number), now).is_some());
     assert_eq!([alive(49), alive(50)], [[false, true], [false, false]]);
 }
 
 #[test]
 fn a_body_that_is_torn_or_another_keys_is_a_miss() {
     let (mut store, _) = new_store();
-    store.put(&key(1), item(20, 1), 0).unwrap();
+    store.set(&key(1), item(20, 1), 0).unwrap();
     let (info, body) = (store.layout().info, store.body(&key(1)).unwrap());
     assert_eq!(
         Layout::new(1, 2)
@@ -177,7 +198,7 @@ fn a_body_that_is_torn_or_another_keys_is_a_miss() {
 
 #[test]
 fn every_size_of_cache_has_a_layout() {
-    let (least, most) = Layout::MEGABYTES.into_inner();
+    let (least, most) = (1, 256 << 10);
     let sizes = [least - 1, least, 3, 64, most, most + 1];
     let has_one = sizes.map(|megabytes| Layout::new(megabytes, 0).is_ok());
     assert_eq!(has_one, [false, true, true, true, true, false]);

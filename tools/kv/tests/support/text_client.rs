@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A minimal client for the text protocol, with `get`, `set` and `delete`.
+//! A minimal client for the text protocol, which the tests, `kv-check` and `kv-bench` share.
+
+#![allow(dead_code, reason = "not every program uses every command")]
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 
-use crate::item::Key;
+use ferrule_kv::Key;
 
 const MAX_LINE: u64 = 1024;
 
 /// A connection to the TCP port of ferrule-kv, or of Memcached.
-pub struct Client(BufReader<TcpStream>);
+pub(crate) struct Client(BufReader<TcpStream>);
 
 impl Client {
     /// Connects to the first of the addresses that accepts.
-    pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+    pub(crate) fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         Ok(Self(BufReader::new(stream)))
@@ -38,7 +40,7 @@ impl Client {
     }
 
     /// Stores `value` under `key` with a time to live of `seconds`, where 0 means no expiry.
-    pub fn set(&mut self, key: &[u8], value: &[u8], seconds: u32) -> io::Result<()> {
+    pub(crate) fn set(&mut self, key: &[u8], value: &[u8], seconds: u32) -> io::Result<()> {
         let rest = format!(" 0 {seconds} {}\r\n", value.len());
         match self.request("set", key, &[rest.as_bytes(), value].concat())? {
             reply if reply == "STORED" => Ok(()),
@@ -47,7 +49,7 @@ impl Client {
     }
 
     /// Deletes `key`, and returns whether it had an item.
-    pub fn delete(&mut self, key: &[u8]) -> io::Result<bool> {
+    pub(crate) fn delete(&mut self, key: &[u8]) -> io::Result<bool> {
         match self.request("delete", key, b"")? {
             reply if reply == "DELETED" || reply == "NOT_FOUND" => Ok(reply == "DELETED"),
             reply => Err(io::Error::other(reply)),
@@ -55,7 +57,7 @@ impl Client {
     }
 
     /// Returns the value of `key`, or `None` for a miss.
-    pub fn get(&mut self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn get(&mut self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
         let reply = self.request("get", key, b"")?;
         let length = match Vec::from_iter(reply.split(' '))[..] {
             ["END"] => return Ok(None),

@@ -2,15 +2,12 @@
 
 //! Tests of the meta commands.
 
-use ferrule_kv::text::Cache;
-
-use crate::new_store;
-use crate::protocol::exchange;
+use super::*;
 
 /// Sends each script to the same cache, and checks its replies. A `*` in the replies stands for a
 /// number that depends on the time.
 fn check(scripts: &[(&str, &str)]) {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     for (lines, expected) in scripts {
         let replies = exchange(&cache, lines);
         let rest = expected.split('*').try_fold(&replies[..], |rest, part| {

@@ -2,43 +2,13 @@
 
 //! Tests of the classic commands, and of framing.
 
-use std::io::{self, Read, Write};
-
 use fastrand::Rng;
-use ferrule_kv::text::Cache;
 
-use crate::new_store;
-
-/// A stream that supplies its input a few bytes at a time, and collects the output.
-struct Script<'a>(&'a [u8], Vec<u8>);
-
-impl Read for Script<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Read::take(&mut self.0, 61).read(buffer)
-    }
-}
-
-impl Write for Script<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Sends `lines` on one connection, and returns the replies. In both, `|` stands for a line end.
-pub(crate) fn exchange(cache: &Cache, lines: &str) -> String {
-    let input = lines.replace('|', "\r\n") + "\r\n";
-    let mut script = Script(input.as_bytes(), Vec::new());
-    let _ = cache.converse(&mut script);
-    (String::from_utf8(script.1).unwrap().trim_end()).replace("\r\n", "|")
-}
+use super::*;
 
 #[test]
 fn each_command_has_its_effect_and_its_reply() {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     let malformed = "CLIENT_ERROR bad command line format";
     let (longest, big) = ("k".repeat(250), "v".repeat(65_537));
     for (lines, replies) in [
@@ -109,7 +79,7 @@ fn each_command_has_its_effect_and_its_reply() {
 
 #[test]
 fn no_value_is_taken_for_commands() {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     let (long_key, malformed) = ("k".repeat(251), "CLIENT_ERROR bad command line format");
     // The value has 15 bytes. `MN` shows that the connection is still open after it.
     for (line, replies) in [
@@ -153,13 +123,13 @@ fn no_value_is_taken_for_commands() {
 
 #[test]
 fn a_binary_request_gets_a_binary_error_and_nothing_more() {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     assert_eq!(exchange(&cache, "set kept 0 0 1|1"), "STORED");
     let mut request = vec![0; 24];
     (request[0], request[1], request[11], request[15]) = (0x80, 1, 13, 0x5a);
     request.extend(b"\r\nflush_all\r\n");
     let mut script = Script(&request, Vec::new());
-    cache.converse(&mut script).unwrap();
+    session::run(&cache, &mut script, &Activity::default()).unwrap();
     let (header, body) = script.1.split_at(24);
     assert_eq!(
         header[..16],
@@ -175,7 +145,7 @@ fn any_words_leave_the_cache_working() {
         mg ms md ma me v t T1 N-1 R9 C1 E0 I x MA b k O cachedump detail sizes items slabs \
         noreply a 0 1 -1 2592001 4294967295 9223372036854775807 18446744073709551615 | | | | | |";
     let (words, mut rng) = (Vec::from_iter(words.split(' ')), Rng::with_seed(1));
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     for _ in 0..3000 {
         let lines = (0..12).map(|_| words[rng.usize(..words.len())]);
         exchange(&cache, &Vec::from_iter(lines).join(" "));

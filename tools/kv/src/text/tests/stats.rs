@@ -2,10 +2,7 @@
 
 //! Tests of `stats`, and of the commands that list items.
 
-use ferrule_kv::text::Cache;
-
-use crate::new_store;
-use crate::protocol::exchange;
+use super::*;
 
 #[track_caller]
 fn has(cache: &Cache, command: &str, lines: &str) {
@@ -18,7 +15,7 @@ fn has(cache: &Cache, command: &str, lines: &str) {
 
 #[test]
 fn the_counts_follow_the_commands_until_a_reset() {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     let commands = "stats detail on|set u:a 0 0 1|1|ms b 1|2|get u:a u:c|mg b|incr b 1|decr c 1|\
         cas b 0 0 1 99|x|touch b 0|delete u:c";
     let written = exchange(&cache, commands).replace('|', "\r\n").len() + 2;
@@ -48,7 +45,7 @@ fn the_counts_follow_the_commands_until_a_reset() {
 
 #[test]
 fn dumps_list_the_live_keys_and_escape_them() {
-    let cache = Cache::new(new_store().0);
+    let cache = new_cache();
     assert_eq!(
         exchange(&cache, "stats items|stats cachedump 1 0"),
         "END|END"
