@@ -49,12 +49,12 @@ fn the_command_checks_lists_and_complains() {
         (
             &["/dev/stdin"][..],
             "\nx",
-            "/dev/stdin:2:1: error: expected a type, found `x`",
+            "error: expected a type, found `x`\n --> /dev/stdin:2:1\n  |\n2 | x\n  | ^\n",
         ),
         (
             &["/dev/zero"],
             "",
-            "/dev/zero:1:1: error: the file is longer than",
+            "error: the file is longer than 1048576 bytes\n --> /dev/zero\n",
         ),
         (
             &["/absent.fc"],

@@ -111,6 +111,49 @@ fn line_ends_byte_order_marks_and_tabs_change_nothing() {
     }
 }
 
+/// Returns the report for `source`, from the line that names the file on.
+fn report(source: impl AsRef<[u8]>) -> String {
+    let error = compile(source.as_ref(), &[]).unwrap_err();
+    let report = error.render("a.fc", source.as_ref());
+    report.split_once('\n').unwrap().1.into()
+}
+
+#[test]
+fn an_error_shows_its_line_as_text_with_a_caret() {
+    let utf_16 = "\u{feff}\r\nu8 $".encode_utf16().flat_map(u16::to_le_bytes);
+    let utf_16 = Vec::from_iter(utf_16);
+    // Each case has the position, the line as it is shown, and the caret's distance from its start.
+    for (source, (line, column), shown, indent) in [
+        (&b"\nu8 $;\nu8 b;"[..], (2, 4), "u8 $;", 3),
+        (b"\r\nu8 $;\r\nu8 b;", (2, 4), "u8 $;", 3),
+        (b"\r\ru8 $;\ru8 b;", (3, 4), "u8 $;", 3),
+        (b"\xef\xbb\xbfu8 $", (1, 4), "u8 $", 3),
+        (&utf_16, (2, 4), "u8 $", 3),
+        (b"\tu8\t$", (1, 5), "    u8    $", 10),
+        ("/*é漢*/$".as_bytes(), (1, 7), "/*é漢*/$", 7),
+        (b"/*\x1b[2J\0\xc2\x9b\xff*/$", (1, 12), "/*␛[2J␀��*/$", 11),
+        (b"u8 a", (1, 5), "u8 a", 4),
+    ] {
+        let caret = " ".repeat(indent) + "^";
+        let expected = format!(" --> a.fc:{line}:{column}\n  |\n{line} | {shown}\n  | {caret}");
+        assert_eq!(report(source), expected);
+    }
+    assert_eq!(report(""), " --> a.fc:1:1\n  |\n1 |\n  | ^");
+    assert_eq!(report("u8 a;\r\n"), " --> a.fc:2:1\n  |\n2 |\n  | ^");
+}
+
+#[test]
+fn an_error_in_a_very_long_line_shows_only_its_surroundings() {
+    for filler in ["x", "é", "漢", "\t", "\0"] {
+        for (before, after) in [(100_000, 0), (0, 100_000), (100_001, 100_000)] {
+            let (left, right) = (filler.repeat(before), filler.repeat(after));
+            let report = report(format!("/*{left}*/$/*{right}*/"));
+            assert!(report.starts_with(&format!(" --> a.fc:1:{}\n", before + 5)));
+            assert!(report.len() < 1000 && report.contains("*/$/*"), "{report}");
+        }
+    }
+}
+
 #[test]
 fn what_is_past_a_limit_is_refused() {
     let main = |body: String| format!("u64 g[1];\nvoid main(u64 a) {{ {body} }}");

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! No source makes the compiler panic, and whatever compiles can be listed and encoded.
+//! No source makes the compiler panic, whatever compiles can be listed and encoded, and every
+//! error can be shown as plain text.
 
-use ferrule_chain::language::compile;
+use ferrule_chain::language::{Position, compile};
 use ferrule_chain::{Bindings, RING_DEPTH};
 
 const START: &str = "const N = 2; struct s { u8 x; i64 y; struct s *n; u16 v[30]; };
@@ -23,7 +24,18 @@ fn check(source: &[u8]) {
             assert_eq!(listing.lines().count(), pages * (RING_DEPTH as usize + 1));
         }
         Ok(_) => {}
-        Err(error) => assert!(error.position.line as usize <= source.len() + 1),
+        Err(error) => {
+            let report = error.render("fuzz.fc", source);
+            assert!(!report.contains(|c: char| c.is_control() && c != '\n'));
+            if let Some(Position { line, column }) = error.position {
+                assert!(line as usize <= source.len() + 1);
+                assert!(
+                    report.contains(&format!("--> fuzz.fc:{line}:{column}\n")),
+                    "{report}"
+                );
+                assert!(report.ends_with('^'), "{report}");
+            }
+        }
     }
 }
 

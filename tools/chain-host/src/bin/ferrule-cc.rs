@@ -206,16 +206,18 @@ fn act(options: &Options, unit: &Unit) -> Result {
     (options.run.as_ref()).map_or(Ok(()), |numbers| call(unit, numbers, options.at.as_deref()))
 }
 
-fn main() -> ExitCode {
-    let options = Options::parse();
-    let path = options.file.display();
+/// Compiles the file and acts on it. An error is the complete message to print.
+fn run(options: &Options) -> Result {
+    let path = options.file.display().to_string();
+    let source =
+        read(&options.file).map_err(|error| format!("ferrule-cc: cannot read {path}: {error}"))?;
     let constants = Vec::from_iter(options.define.iter().map(|(name, value)| (&**name, *value)));
-    let compiled = read(&options.file).map(|source| language::compile(&source, &constants));
-    match compiled.map(|unit| unit.map(|unit| act(&options, &unit))) {
-        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
-        Ok(Ok(Err(error))) => eprintln!("ferrule-cc: {error}"),
-        Ok(Err(error)) => eprintln!("{path}:{error}"),
-        Err(error) => eprintln!("ferrule-cc: cannot read {path}: {error}"),
-    }
-    ExitCode::FAILURE
+    let unit =
+        language::compile(&source, &constants).map_err(|error| error.render(&path, &source))?;
+    Ok(act(options, &unit).map_err(|error| format!("ferrule-cc: {error}"))?)
+}
+
+fn main() -> ExitCode {
+    let outcome = run(&Options::parse()).inspect_err(|error| eprintln!("{error}"));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -173,9 +173,7 @@ impl Compiler {
 
     /// Reports an error at `at` if the program built so far exceeds a limit.
     pub(super) fn check_limits(&self, at: Position) -> Result {
-        self.builder
-            .check_limits()
-            .map_err(|limit| Error::new(at, limit))
+        self.builder.check_limits().or_else(|limit| at.fail(limit))
     }
 }
 
@@ -212,14 +210,15 @@ pub(super) fn compile(file: &File, constants: &[(&str, u64)]) -> Result<Unit> {
         }
     }
     if let Some(name) = given.keys().min() {
-        return Position::START.fail(format!("there is no `const {name}` to give a value to"));
+        let message = format!("there is no `const {name}` to give a value to");
+        return Err(Error::new(None, message));
     }
     let arguments = compiler.enter_main(&file.parameters)?;
     compiler.statement(&file.body)?;
     compiler.builder.set_line(0);
     let program = compiler.builder.finish();
     Ok(Unit {
-        program: program.map_err(|limit| Error::new(file.body.at, limit))?,
+        program: program.or_else(|limit| file.body.at.fail(limit))?,
         arguments,
         globals,
         memory_size: memory.layout().size,

@@ -1,50 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is wrong with a source file, and where.
+//! Compile errors, and how they are shown with their source line.
 
 use std::fmt::{self, Display};
 
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+
 pub(super) type Result<T = ()> = std::result::Result<T, Error>;
 
-/// A place in a source file, counted from 1. Any character is one column, even a tab.
+/// A position in a source file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
-    /// The line.
+    /// The line number, counted from 1. A line ends with LF, CRLF or CR.
     pub line: u32,
-    /// The column.
+    /// The column number, counted from 1. Every character is one column, even a tab.
     pub column: u32,
 }
 
 impl Position {
-    pub(super) const START: Self = Self { line: 1, column: 1 };
-
+    /// Returns an error at this position.
     pub(super) fn fail<T>(self, message: impl Display) -> Result<T> {
-        Err(Error::new(self, message))
+        Err(Error::new(Some(self), message))
     }
 }
 
-/// Why a source file does not compile.
+/// The reason why a source file does not compile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    /// Where.
-    pub position: Position,
-    /// Why.
+    /// The position of the mistake, or `None` if the error concerns the file as a whole.
+    pub position: Option<Position>,
+    /// The description of the mistake.
     pub message: String,
 }
 
 impl Error {
-    pub(super) fn new(position: Position, message: impl Display) -> Self {
-        Self {
-            position,
-            message: message.to_string(),
-        }
+    pub(super) fn new(position: Option<Position>, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { position, message }
+    }
+
+    /// Formats the error for a terminal, with the offending line of `source` and a caret under it.
+    ///
+    /// `source` is what was passed to [`compile`](super::compile), and `path` is its file name.
+    pub fn render(&self, path: &str, source: &[u8]) -> String {
+        let title = Level::ERROR.primary_title(&self.message);
+        let Some(Position { line, column }) = self.position else {
+            return Renderer::plain().render(&[title.element(Origin::path(path))]);
+        };
+        let text = encoding_rs::UTF_8.decode(source).0.replace("\r\n", "\n");
+        let excerpt = text.split(['\n', '\r']).nth(line as usize - 1);
+        // The renderer replaces the C0 control characters, but a terminal also acts on the C1 ones.
+        let is_c1 = |character| matches!(character, '\u{80}'..='\u{9f}');
+        let excerpt = excerpt.unwrap_or_default().replace(is_c1, "\u{fffd}");
+        let before = excerpt.chars().take(column as usize - 1);
+        let start = before.map(char::len_utf8).sum();
+        let snippet = (Snippet::source(excerpt).path(path))
+            .line_start(line as usize)
+            .annotation(AnnotationKind::Primary.span(start..start));
+        Renderer::plain().render(&[title.element(snippet)])
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Position { line, column } = self.position;
-        write!(f, "{line}:{column}: error: {}", self.message)
+        if let Some(Position { line, column }) = self.position {
+            write!(f, "{line}:{column}: ")?;
+        }
+        write!(f, "error: {}", self.message)
     }
 }
 

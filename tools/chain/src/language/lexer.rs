@@ -139,7 +139,7 @@ impl<'a> Lexer<'a> {
 pub(super) fn tokens(text: &str) -> Result<Vec<Token>> {
     let mut lexer = Lexer {
         rest: text,
-        at: Position::START,
+        at: Position { line: 1, column: 1 },
     };
     let mut tokens = Vec::new();
     while tokens

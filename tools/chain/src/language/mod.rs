@@ -96,7 +96,7 @@ impl Unit {
 pub fn compile(source: &[u8], constants: &[(&str, u64)]) -> Result<Unit, Error> {
     if source.len() > MAX_SOURCE {
         let message = format!("the file is longer than {MAX_SOURCE} bytes");
-        return Err(Error::new(Position::START, message));
+        return Err(Error::new(None, message));
     }
     let tokens = lexer::tokens(&encoding_rs::UTF_8.decode(source).0)?;
     compiler::compile(&parser::parse(&tokens)?, constants)
