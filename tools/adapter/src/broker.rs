@@ -17,6 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ferrule_vfio_user::Outstanding;
 use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -24,7 +25,6 @@ use rustix::net::{
 };
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::pci::Outstanding;
 use crate::socket::Sockets;
 
 /// Connect to the uplink with this index. The answer is a socket, or an error number.
@@ -56,7 +56,7 @@ impl Channel {
 /// Gives the broker a function's vfio-user connection, in case the adapter should die.
 pub(crate) struct Keeper {
     channel: Channel,
-    function: usize,
+    device: usize,
     pub(crate) outstanding: Outstanding,
 }
 
@@ -64,14 +64,14 @@ impl Keeper {
     pub(crate) fn keep(&self, connection: Option<&UnixStream>) {
         // This fails only if the broker has been killed, and the guest is served all the same.
         let socket = connection.map(AsFd::as_fd);
-        let _ = send(&self.channel.lock(), [KEEP, self.function], socket);
+        let _ = send(&self.channel.lock(), [KEEP, self.device], socket);
     }
 }
 
 /// The running broker. Dropping this has it remove the sockets, and waits until it has.
 pub(crate) struct Broker {
     channel: Channel,
-    functions: Vec<Outstanding>,
+    devices: Vec<Outstanding>,
 }
 
 impl Broker {
@@ -84,11 +84,11 @@ impl Broker {
     pub(crate) unsafe fn start(
         sockets: Sockets,
         uplinks: &[PathBuf],
-        functions: usize,
+        devices: usize,
         close: impl FnOnce(),
     ) -> io::Result<Self> {
-        let functions = (0..functions).map(|_| Outstanding::new());
-        let functions = functions.collect::<io::Result<Vec<_>>>()?;
+        let devices = (0..devices).map(|_| Outstanding::new());
+        let devices = devices.collect::<io::Result<Vec<_>>>()?;
         let (mut ours, theirs) = UnixStream::pair()?;
         // SAFETY: There is no other thread, so the child inherits no lock that is held.
         let process = unsafe { libc::fork() };
@@ -99,7 +99,7 @@ impl Broker {
             become_broker();
             drop(ours);
             close();
-            outlive_adapter(&theirs, sockets, uplinks, &functions);
+            outlive_adapter(&theirs, sockets, uplinks, &devices);
             // SAFETY: `_exit` has no preconditions.
             unsafe { libc::_exit(0) }
         }
@@ -107,7 +107,7 @@ impl Broker {
         ours.read_exact(&mut [0])?;
         sockets.disown();
         let channel = Channel(Arc::new(Mutex::new(ours)));
-        Ok(Self { channel, functions })
+        Ok(Self { channel, devices })
     }
 
     /// The only descriptor on which the adapter needs `sendmsg`.
@@ -129,12 +129,12 @@ impl Broker {
 
     /// Returns a keeper for each function.
     pub(crate) fn keepers(&self) -> impl Iterator<Item = Keeper> {
-        let keeper = |(function, outstanding)| Keeper {
+        let keeper = |(device, outstanding)| Keeper {
             channel: self.channel.clone(),
-            function,
+            device,
             outstanding,
         };
-        self.functions.iter().cloned().enumerate().map(keeper)
+        self.devices.iter().cloned().enumerate().map(keeper)
     }
 }
 
@@ -165,10 +165,10 @@ fn outlive_adapter(
     mut stream: &UnixStream,
     sockets: Sockets,
     uplinks: &[PathBuf],
-    functions: &[Outstanding],
+    devices: &[Outstanding],
 ) {
     let mut sockets = Some(sockets);
-    let mut connections: Vec<_> = functions.iter().map(|_| None).collect();
+    let mut connections: Vec<_> = devices.iter().map(|_| None).collect();
     // If the adapter has died, its answers are lost, but its last requests can still be read.
     let _ = stream.write_all(&[0]);
     while let Ok(([request, index], socket)) = receive(stream) {
@@ -195,7 +195,7 @@ fn outlive_adapter(
         // The adapter has died, and its successor may be replacing the sockets already.
         sockets.disown();
     }
-    for (outstanding, connection) in functions.iter().zip(connections) {
+    for (outstanding, connection) in devices.iter().zip(connections) {
         let _ = connection.map(|connection| outstanding.fail_all(&connection));
     }
 }

@@ -9,14 +9,11 @@ use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use ferrule_hw::extended::{ALL_FEATURES, Announcement};
+use ferrule_device::{Policy, Profile, Variation};
+use ferrule_engine::LinkKind;
+use ferrule_fabric::FaultRates;
 use ferrule_hw::regs::Protocol;
-
-use crate::classes::Policy;
-use crate::function::Variation;
-use crate::link;
-use crate::mac::Mac;
-use crate::switch::Rates;
+use ferrule_transport::Mac;
 
 const EXAMPLE: &str = "\
 Example, for two guests:
@@ -74,7 +71,7 @@ pub(crate) struct Options {
 
     /// How this adapter's functions reach each other [default: local]
     #[arg(long)]
-    link: Option<link::Kind>,
+    link: Option<LinkKind>,
 
     /// How service levels 0 to 7 share a function: the highest first, with a small share kept
     /// for each of the others, or by weights from 1 to 255
@@ -102,7 +99,7 @@ pub(crate) struct Options {
     pub(crate) verbose: bool,
 
     #[command(flatten)]
-    pub(crate) rates: Rates,
+    pub(crate) rates: FaultRates,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -118,26 +115,6 @@ impl From<Mode> for Protocol {
         match mode {
             Mode::Roce => Self::RoceV2,
             Mode::Iwarp => Self::Iwarp,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub(crate) enum Profile {
-    /// ERDMA and every extension
-    Extended,
-    /// Only what ERDMA hardware has. What no other driver does to one is logged as a violation
-    Erdma,
-}
-
-impl Profile {
-    /// Returns the extensions that a function announces, if it announces any.
-    pub(crate) fn announcement(self) -> Option<Announcement> {
-        match self {
-            Self::Extended => Some(Announcement {
-                features: ALL_FEATURES,
-            }),
-            Self::Erdma => None,
         }
     }
 }
@@ -232,10 +209,10 @@ impl Options {
         self.rates.any() || self.pcap.is_some()
     }
 
-    pub(crate) fn link(&self) -> link::Kind {
+    pub(crate) fn link(&self) -> LinkKind {
         self.link.unwrap_or(match self.needs_wire() {
-            true => link::Kind::Wire,
-            false => link::Kind::Local,
+            true => LinkKind::Wire,
+            false => LinkKind::Local,
         })
     }
 
@@ -254,7 +231,7 @@ impl Options {
         if self.needs_card() && matches!(self.profile(), Profile::Extended) {
             return Some("--variation and --trace rule out --profile extended".into());
         }
-        if self.needs_wire() && self.link() == link::Kind::Local {
+        if self.needs_wire() && self.link() == LinkKind::Local {
             return Some("faults and --pcap need frames, so they rule out --link local".into());
         }
         let (mut macs, mut paths) = (HashSet::new(), HashSet::new());

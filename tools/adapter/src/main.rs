@@ -2,56 +2,39 @@
 
 //! An emulated RDMA adapter for QEMU guests.
 //!
-//! Each port has a thread for its vfio-user socket ([`pci`]), which only decodes and enqueues. One
-//! thread runs the [`engine`], which owns every [`function`] and does all DMA. The Ethernet
-//! [`switch`] has threads of its own, and queues RoCEv2 frames for the engine's [`link`], or TCP
-//! frames for its [`iwarp`] links.
+//! This program parses the command line, opens the sockets and files, confines itself and starts the
+//! threads. Each vfio-user socket and each switch port has its own threads. One more runs the engine,
+//! which owns every device and does all DMA.
 
 #![deny(unsafe_code)]
 
 mod broker;
-mod classes;
 mod cli;
-mod clock;
-mod dma;
-mod engine;
-mod frame;
-mod function;
-mod iwarp;
-mod link;
-mod mac;
 mod output;
-mod patience;
-mod payload;
-mod pci;
 mod qemu;
-mod ram;
 mod seccomp;
-mod secondary;
 mod signals;
-mod slice;
 mod socket;
-mod switch;
-#[cfg(test)]
-mod tests;
+mod time_slice;
+mod trace;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 use std::thread;
 
+use ferrule_engine::{Config, Engine};
+use ferrule_fabric::{Capture, Clock, Faults, Station, Switch, stream, tap};
+use ferrule_vfio_user::Server;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{Level, info};
 
 use broker::Broker;
 use cli::{Options, Uplink};
-use engine::{Engine, Handle, Message, Settings};
-use function::TraceFile;
 use socket::Sockets;
-use switch::{Capture, Faults, Station, Switch, stream, tap};
+use trace::TraceFile;
 
 fn main() -> ExitCode {
     let options = Options::from_command_line();
@@ -83,21 +66,20 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> io::Result<()> {
     let mut signals = signals::catch()?;
     allow_descriptors();
-    slice::shorten();
+    time_slice::shorten();
     // The threads hold the listeners, which must stay open until their files have been removed.
     let mut threads = Threads::default();
     let mut pci_listeners = Vec::new();
     let mut sockets = Sockets::private();
-    let (calls, inbox) = engine::channel();
-    let switch = Arc::new(new_switch(options, calls.clone()));
-    let mut functions = Vec::new();
-    let announcement = options.profile().announcement();
+    let (handle, inbox) = ferrule_engine::channel();
+    let waker = handle.clone();
+    let mut engine = Engine::new(engine_config(options), move || waker.wake());
+    let switch = Arc::clone(engine.switch());
 
     for (index, port) in options.ports.iter().enumerate() {
         threads.listen(&switch, index, &port.net, &mut sockets)?;
         if let Some(path) = &port.pci {
             pci_listeners.push((index, sockets.listen(path)?));
-            functions.push(port.mac);
         }
     }
     let (mut dialed_ports, mut dialed_paths) = (Vec::new(), Vec::new());
@@ -115,57 +97,51 @@ fn run(options: &Options) -> io::Result<()> {
             }
         }
     }
+    let devices = pci_listeners.len();
     let close = || {
         threads.0.clear();
         pci_listeners.clear();
     };
     #[expect(unsafe_code, reason = "the broker is forked")]
     // SAFETY: No thread has been started yet; `threads` only collects their bodies.
-    let broker = unsafe { Broker::start(sockets, &dialed_paths, functions.len(), close) }
+    let broker = unsafe { Broker::start(sockets, &dialed_paths, devices, close) }
         .map_err(|error| io::Error::other(format!("cannot start ferrule-broker: {error}")))?;
     let listeners = pci_listeners.into_iter().zip(broker.keepers());
-    for (function, ((port, listener), keeper)) in listeners.enumerate() {
-        let (mac, engine) = (functions[function], Handle::new(function, calls.clone()));
+    for (device, ((port, listener), keeper)) in listeners.enumerate() {
+        let server = Server {
+            engine: handle.clone(),
+            device,
+            mac: options.ports[port].mac,
+            profile: options.profile(),
+            outstanding: keeper.outstanding.clone(),
+        };
         threads.add(format!("pci{port}"), move || {
-            pci::serve(mac, announcement, listener, &engine, &keeper)
+            server.listen(&listener, |stream| keeper.keep(stream))
         });
     }
     for (uplink, (port, path)) in dialed_ports.into_iter().zip(dialed_paths).enumerate() {
         let (switch, connect) = (Arc::clone(&switch), broker.dialer(uplink));
         threads.add(format!("net{port}"), move || {
-            stream::dial(&switch, port, &path, connect)
+            stream::connect(&switch, port, &path, connect)
         });
     }
-    let settings = Settings {
-        protocol: options.mode.into(),
-        announcement,
-        link: options.link(),
-        policy: options.classes,
-    };
     // These empty their files, so they come after everything that can refuse the start.
     let trace = options.trace.as_deref().map(TraceFile::create);
     let trace = trace.transpose()?.map(Arc::new);
     if let Some(path) = &options.pcap {
-        switch.start_capture(Capture::create(path)?);
+        switch.start_capture(Capture::create(path, output::claim)?);
     }
-    let (variations, to_trace) = (options.variations.iter().copied().collect(), trace.clone());
-    let (for_engine, sabotage) = (Arc::clone(&switch), options.sabotage);
-    threads.add("engine".into(), move || {
-        let mut engine = Engine::new(&functions, settings, for_engine);
-        if sabotage {
-            engine.allow_sabotage();
-        }
-        engine.play(variations);
-        to_trace.inspect(|file| engine.trace_to(file));
-        engine.run(&inbox)
-    });
+    if let Some(file) = trace.clone() {
+        engine.trace_to(move |line| file.write(line));
+    }
+    threads.add("engine".into(), move || while engine.step(&inbox) {});
     seccomp::confine(broker.descriptor())?;
     threads.start()?;
 
     writeln!(io::stdout(), "ready")?;
     let ending = signals::wait(&mut signals, || {
         // The guests go on even if nobody reads it.
-        let _ = writeln!(io::stdout(), "{}", engine::report(&calls));
+        let _ = writeln!(io::stdout(), "{}", handle.report());
     });
     let traced = trace.map_or(Ok(()), |file| file.finish());
     switch.finish().and(traced).and(ending)
@@ -178,23 +154,30 @@ fn allow_descriptors() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Makes a switch with the guests' ports first, and then the uplinks.
-fn new_switch(options: &Options, engine: SyncSender<Message>) -> Switch {
+/// Returns the engine's configuration. The switch has the guests' ports first, and then the uplinks.
+fn engine_config(options: &Options) -> Config {
     let guests = options.ports.iter().map(|port| match port.pci {
-        Some(_) => Station::Function(port.mac),
+        Some(_) => Station::Device(port.mac),
         None => Station::Plain(port.mac),
     });
     let uplinks = options.uplinks.iter().map(|_| Station::Uplink);
-    let stations: Vec<_> = guests.chain(uplinks).collect();
     let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(()));
     if options.rates.any() {
         info!("the faults follow --seed {seed}");
     }
-    let faults = Faults::new(options.rates, seed);
-    // If its channel is full, the engine is awake.
-    let wake = move || drop(engine.try_send(Message::News));
-    let protocol = options.mode.into();
-    Switch::new(&stations, protocol, faults, wake)
+    Config {
+        stations: guests.chain(uplinks).collect(),
+        device: ferrule_device::Config {
+            protocol: options.mode.into(),
+            profile: options.profile(),
+            policy: options.classes,
+            variations: options.variations.iter().copied().collect(),
+            sabotage: options.sabotage,
+        },
+        link: options.link(),
+        faults: Faults::new(options.rates, seed),
+        clock: Clock::monotonic(),
+    }
 }
 
 /// Threads that have yet to start, so that nothing is read from a guest before seccomp is on.

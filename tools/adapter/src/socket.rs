@@ -13,8 +13,6 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, Mode, flock};
 use rustix::io::Errno;
 
-/// How long to wait after `accept` fails, so that a lasting failure does not spin.
-pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 /// How often, and at which interval, to try for the lock on a socket's folder.
 const LOCK_ATTEMPTS: u32 = 200;
 const LOCK_INTERVAL: Duration = Duration::from_millis(10);

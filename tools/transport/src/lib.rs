@@ -21,6 +21,7 @@ mod budget;
 pub mod datagram;
 mod error;
 pub mod iwarp;
+mod mac;
 mod packet;
 mod parameters;
 mod psn;
@@ -32,6 +33,7 @@ mod work;
 
 pub use budget::Budget;
 pub use error::{ReceiveError, ResponderError, SendError, Violation};
+pub use mac::Mac;
 pub use packet::{
     Atomic, Body, Extent, Flush, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request,
     Response, Rkey, Syndrome, Trailer,

@@ -20,7 +20,11 @@ use crate::options::{Driver, Options, Provider};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
-const BUILD_ALL: &str = "cargo build --locked --release --workspace --lib --bins --examples";
+const BUILD_ALL: &str = "cargo build --locked --release --workspace --exclude ferrule-testing \
+    --lib --bins --example kv-bench --example kv-check";
+/// The crates of the adapter, which a guest of another architecture does not get.
+const NOT_ADAPTER: &str = "--exclude ferrule-adapter --exclude ferrule-device \
+    --exclude ferrule-engine --exclude ferrule-fabric --exclude ferrule-vfio-user";
 /// The lab is static because it runs before there is a root file system, and the provider's
 /// installer because it runs in other systems' containers.
 const NOT_STATIC: &str = "--exclude ferrule-lab --exclude ferrule-install-provider";
@@ -62,7 +66,7 @@ pub(crate) fn install(
     let mut release = String::from("release");
     if kernel.arch.is_foreign() {
         release = format!("{}/release", cross::TARGET);
-        let all = format!("{BUILD_ALL} {NOT_STATIC} --exclude ferrule-adapter");
+        let all = format!("{BUILD_ALL} {NOT_STATIC} {NOT_ADAPTER}");
         cargo(
             cache,
             kernel.sandbox(),

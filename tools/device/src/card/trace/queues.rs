@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Doorbells, and the entries that they announce, as the trace has them.
+
+use ferrule_hw::doorbell::WorkDoorbell;
+use ferrule_hw::ring::BLOCK_WORDS;
+use ferrule_hw::rqe::ReceiveEntry;
+use ferrule_hw::sqe::{self, Data, MAX_BLOCKS, Operation, SendEntry};
+
+use super::commands::owner;
+use super::{Line, Trace};
+use crate::card::history::{Doorbell, DoorbellKind, History, QpHistory};
+use crate::dma::Dma;
+use crate::page_table::Ring;
+use crate::user_context::QueueOwner;
+
+/// The most WQEs that are recorded for one doorbell, so that no guest holds up the engine.
+const MAX_WQES: usize = 64;
+
+fn with_operands(line: Line, operation: &Operation) -> Line {
+    match operation {
+        Operation::Send { payload, .. }
+        | Operation::Write { payload, .. }
+        | Operation::Datagram { payload, .. } => match payload.shape() {
+            (bytes, true) => line.with("inline", bytes),
+            (sges, false) => line.with("sges", sges),
+        },
+        Operation::Register(mr) => (line.with("access", format_args!("{:#x}", mr.access.0)))
+            .with("pages", mr.pages)
+            .with("mtt_level", u8::from(mr.inline.is_none())),
+        _ => line,
+    }
+}
+
+impl Trace {
+    pub(crate) fn doorbell(&mut self, doorbell: &Doorbell, history: &History, memory: &impl Dma) {
+        let owner = owner(doorbell.owner != QueueOwner::Kernel);
+        // A queue's own place may happen to be the first, so only the kernel's offsets are kept.
+        let placed = |line: Line| match doorbell.owner {
+            QueueOwner::Kernel => line.with("offset", doorbell.offset),
+            QueueOwner::Context(_) => line,
+        };
+        let line = match doorbell.kind {
+            DoorbellKind::Send(work) => {
+                let qp = history.qps.get(&work.qpn);
+                let wqes = qp.and_then(|qp| self.sends(qp, work, owner, memory));
+                let line = self.about(format_args!("doorbell/SQ/{owner}"), "qp", work.qpn.0);
+                placed(line).with("wqes", ["0", "1", "several"][wqes.unwrap_or(0).min(2)])
+            }
+            DoorbellKind::Receive(work) => {
+                (history.qps.get(&work.qpn)).and_then(|qp| self.receive(qp, work, owner, memory));
+                placed(self.about(format_args!("doorbell/RQ/{owner}"), "qp", work.qpn.0))
+            }
+            DoorbellKind::Completion(arm) => {
+                placed(self.about(format_args!("doorbell/CQ/{owner}"), "cq", arm.cqn.0))
+                    .with("solicited", arm.solicited)
+            }
+            DoorbellKind::Register(name) => Line::new(format_args!("doorbell/{name}")),
+            DoorbellKind::Nowhere => Line::new("doorbell/nowhere"),
+        };
+        self.write(line);
+    }
+
+    /// Records the entries that a send doorbell announces, and returns how many there were.
+    fn sends(
+        &mut self,
+        qp: &QpHistory,
+        doorbell: WorkDoorbell,
+        owner: &str,
+        memory: &impl Dma,
+    ) -> Option<usize> {
+        let ring = Ring::for_work(&qp.created.send).ok()?;
+        let follows = |index: u16| {
+            (1..=ring.depth.entries()).contains(&doorbell.producer.wrapping_sub(index).into())
+        };
+        // After a reset, software may start again from zero.
+        let mut index = if follows(qp.sends) { qp.sends } else { 0 };
+        let mut count = 0;
+        while follows(index) && count < MAX_WQES {
+            let mut words = [0; MAX_BLOCKS as usize * BLOCK_WORDS];
+            ring.read(memory, index.into(), &mut words).ok()?;
+            let blocks = sqe::blocks(words[0]);
+            index = index.wrapping_add(blocks);
+            let line = match SendEntry::decode(&words, qp.created.service) {
+                Ok(entry) => {
+                    let kind = format!("wqe/{:?}/{owner}", entry.operation.opcode());
+                    // The header has the index after the entry, the QP and the length of the list.
+                    let ours = entry.encode(doorbell.qpn, index.wrapping_sub(blocks));
+                    let line = (self
+                        .about(kind, "qp", doorbell.qpn.0)
+                        .with("wqebbs", blocks))
+                    .with("signaled", entry.signaled)
+                    .with("solicited", entry.solicited)
+                    .with("fence", entry.fence)
+                    .with(
+                        "other_header_bits",
+                        format_args!("{:#x}", ours.words()[0] ^ words[0]),
+                    );
+                    with_operands(line, &entry.operation)
+                }
+                Err(_) => self.about(format_args!("wqe/malformed/{owner}"), "qp", doorbell.qpn.0),
+            };
+            self.write(line);
+            count += 1;
+        }
+        Some(count)
+    }
+
+    /// Records the entry that a receive doorbell announces.
+    fn receive(
+        &mut self,
+        qp: &QpHistory,
+        doorbell: WorkDoorbell,
+        owner: &str,
+        memory: &impl Dma,
+    ) -> Option<()> {
+        let (ring, mut words) = (Ring::for_work(&qp.created.receive).ok()?, [0; BLOCK_WORDS]);
+        (ring.read(memory, doorbell.producer.wrapping_sub(1).into(), &mut words)).ok()?;
+        let entry = ReceiveEntry::decode(&words).ok()?;
+        let line = (self.about(format_args!("wqe/Receive/{owner}"), "qp", doorbell.qpn.0))
+            .with("names_qp", entry.doorbell.qpn == doorbell.qpn)
+            .with("sges", u8::from(entry.buffer.length != 0));
+        self.write(line);
+        Some(())
+    }
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command queue. Commands run in order, each between two steps of the queue pairs.
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{self, Command};
+use ferrule_hw::regs::Protocol;
+use ferrule_hw::ring::Depth;
+use ferrule_hw::{Cqn, DmaAddress};
+
+use crate::cq::Cq;
+use crate::dma::Dma;
+use crate::eq::REPLY_EQ;
+use crate::limits::LOG2_SHORT_RING;
+use crate::page_table::Ring;
+use crate::refusal::require;
+use crate::user_context::QueueOwner;
+
+pub(crate) struct CommandQueue {
+    pub(crate) ring: Ring,
+    producer: u16,
+    consumer: u16,
+    /// A command that needs more turns, with its index. Later ones wait for it.
+    pub(crate) unfinished: Option<(u16, Command)>,
+    pub(crate) replies: Cq,
+}
+
+impl CommandQueue {
+    pub(crate) fn new(
+        commands: DmaAddress,
+        replies: DmaAddress,
+        reply_record: DmaAddress,
+        depth: Depth,
+    ) -> Result<Self, Refusal> {
+        require(depth.entries() >= cmd::BLOCKS.into() && depth.log2() <= LOG2_SHORT_RING)?;
+        let replies = Ring::contiguous(replies, depth);
+        Ok(Self {
+            ring: Ring::contiguous(commands, depth),
+            producer: 0,
+            consumer: 0,
+            unfinished: None,
+            replies: Cq::new(Cqn(0), replies, REPLY_EQ, reply_record, QueueOwner::Kernel),
+        })
+    }
+
+    /// Takes a doorbell's index, unless it claims more than the ring holds.
+    pub(crate) fn set_producer(&mut self, producer: u16) {
+        if u32::from(producer.wrapping_sub(self.consumer)) <= self.ring.depth.entries() {
+            self.producer = producer;
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.unfinished.is_some() || self.producer.wrapping_sub(self.consumer) >= cmd::BLOCKS
+    }
+
+    /// Takes the next command, with its index.
+    pub(crate) fn pop(
+        &mut self,
+        protocol: Protocol,
+        memory: &impl Dma,
+    ) -> Option<(u16, Result<Command, Refusal>)> {
+        if !self.has_work() {
+            return None;
+        }
+        if let Some((index, command)) = self.unfinished.take() {
+            return Some((index, Ok(command)));
+        }
+        let index = self.consumer;
+        self.consumer = index.wrapping_add(cmd::BLOCKS);
+        let mut words = [0; cmd::WORDS];
+        let read = self
+            .ring
+            .read(memory, index.into(), &mut words)
+            .map_err(Refusal::from);
+        Some((
+            index,
+            read.and_then(|()| Ok(Command::decode(&words, protocol)?)),
+        ))
+    }
+}

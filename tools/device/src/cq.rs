@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion queues.
+//!
+//! The base interface shows a consumer's position only when it arms, so an overrun cannot be seen:
+//! new entries overwrite old ones. An extended queue has a record of that position.
+
+mod adaptive;
+mod notify;
+mod resize;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ferrule_hw::cmd::CreateCq;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::{CONSUMER_RECORD, CreateExtendedCq, Format, PagedRing};
+use ferrule_hw::ring::BLOCK_WORDS;
+use ferrule_hw::{Cqn, DmaAddress, Eqn, Pdn, Qpn};
+
+use crate::dma::{Dma, Fault};
+use crate::eq::{ASYNC_EQ, EventQueues, EventSource};
+use crate::limits::CAPABILITIES;
+use crate::page_table::Ring;
+use crate::refusal::require;
+use crate::user_context::QueueOwner;
+use notify::Notifier;
+use resize::ResizeProgress;
+
+pub(crate) struct Cq {
+    cqn: Cqn,
+    ring: Ring,
+    eqn: Eqn,
+    pub(crate) record: DmaAddress,
+    pub(crate) owner: QueueOwner,
+    pub(crate) format: Format,
+    /// The queue pairs that complete here, by domain.
+    pub(crate) users: BTreeSet<(Pdn, Qpn)>,
+    producer: u32,
+    /// The same without wrapping.
+    pub(crate) count: u64,
+    /// Present if an overrun is an error: the consumer's index when it was last looked at.
+    consumer: Option<u32>,
+    pub(crate) timestamps: bool,
+    notifier: Notifier,
+    /// Present while a command is resizing it.
+    resizing: Option<ResizeProgress>,
+    /// Whether it was overrun, or could not be reached. It then takes no more entries.
+    pub(crate) failed: bool,
+}
+
+fn ring_of(ring: &PagedRing) -> Result<Ring, Refusal> {
+    require(ring.depth.log2() <= CAPABILITIES.log2_completion_depth)?;
+    Ring::paged(ring)
+}
+
+impl Cq {
+    pub(crate) fn new(
+        cqn: Cqn,
+        ring: Ring,
+        eqn: Eqn,
+        record: DmaAddress,
+        owner: QueueOwner,
+    ) -> Self {
+        Self {
+            cqn,
+            ring,
+            eqn,
+            record,
+            owner,
+            format: Format::Base,
+            users: BTreeSet::new(),
+            producer: 0,
+            count: 0,
+            consumer: None,
+            timestamps: false,
+            notifier: Notifier::new(false),
+            resizing: None,
+            failed: false,
+        }
+    }
+
+    pub(crate) fn create(
+        command: &CreateCq,
+        extension: Option<&CreateExtendedCq>,
+        owner: QueueOwner,
+        events: &EventQueues,
+    ) -> Result<Self, Refusal> {
+        let ring = ring_of(&PagedRing {
+            address: command.ring,
+            offset: command.offset,
+            pages: command.pages,
+            page_order: command.page_order,
+            table: command.table,
+            depth: command.depth,
+        })?;
+        require(command.record.0 % 8 == 0)?;
+        if !events.takes_completions(command.eqn) {
+            return Err(Refusal::Missing);
+        }
+        let base = Self::new(command.cqn, ring, command.eqn, command.record, owner);
+        Ok(match extension {
+            None => base,
+            Some(extension) => Self {
+                format: Format::Extended,
+                consumer: (!extension.ignore_overrun).then_some(0),
+                timestamps: extension.timestamps,
+                notifier: Notifier::new(extension.adaptive),
+                ..base
+            },
+        })
+    }
+
+    /// Returns whether a queue pair of the domain `pdn` completes here.
+    pub(crate) fn serves(&self, pdn: Pdn) -> bool {
+        let first = self.users.range((pdn, Qpn(0))..).next();
+        first.is_some_and(|(domain, _)| *domain == pdn)
+    }
+
+    /// Drops the events that still wait, before the queue is destroyed.
+    pub(crate) fn forget_events(&mut self, events: &mut EventQueues) {
+        self.stop_timer(events);
+        events.forget(self.eqn, EventSource::Cq(self.cqn));
+        events.forget(ASYNC_EQ, EventSource::Cq(self.cqn));
+    }
+
+    /// Reads an extended queue's consumer record.
+    fn read_consumer(&self, memory: &impl Dma) -> Result<u32, Fault> {
+        let [word] = memory.read(self.record.offset(CONSUMER_RECORD as u64))?;
+        Ok((word & 0xffff_ffff) as u32)
+    }
+
+    /// Returns whether another entry may be written. A record that makes no sense frees none.
+    fn has_room(&mut self, memory: &impl Dma) -> bool {
+        let (producer, entries) = (self.producer, self.ring.depth.entries());
+        let fits = |consumer| producer.wrapping_sub(consumer) < entries;
+        if self.consumer.is_none_or(fits) {
+            return true;
+        }
+        let Ok(consumer) = self.read_consumer(memory) else {
+            return false;
+        };
+        self.consumer = Some(consumer);
+        fits(consumer)
+    }
+
+    /// Appends the entry that `encode` makes for an owner bit.
+    pub(crate) fn push(
+        &mut self,
+        memory: &impl Dma,
+        events: &mut EventQueues,
+        now: Duration,
+        solicited: bool,
+        encode: impl FnOnce(bool) -> [u64; BLOCK_WORDS],
+    ) {
+        if self.failed {
+            return;
+        }
+        let words = encode(self.ring.depth.owner(self.producer));
+        if !self.has_room(memory) || self.ring.publish(memory, self.producer, &words).is_err() {
+            self.failed = true;
+            return events.report(memory, EventSource::Cq(self.cqn), EventKind::CqError);
+        }
+        self.producer = self.producer.wrapping_add(1);
+        self.count = self.count.saturating_add(1);
+        self.added(memory, events, now, solicited);
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! When a completion queue raises its event: arming and moderation.
+
+use std::time::Duration;
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::doorbell::CompletionDoorbell;
+use ferrule_hw::extended::{Format, ModerateCq};
+
+use super::Cq;
+use super::adaptive::AdaptiveModeration;
+use crate::dma::Dma;
+use crate::eq::{Event, EventQueues, EventSource};
+use crate::refusal::require;
+
+/// A doorbell has only these bits of the consumer's index.
+const INDEX_MASK: u32 = (1 << 24) - 1;
+
+/// Which entries raise an event. Arming only ever widens it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Armed {
+    No,
+    Solicited,
+    Any,
+}
+
+pub(super) struct Notifier {
+    armed: Armed,
+    /// How many entries have followed the latest solicited or failed one.
+    since_solicited: u32,
+    /// How many have followed the latest event.
+    since_event: u32,
+    /// The entries that an event waits for, unless `period` passes first.
+    count: u32,
+    period: Duration,
+    /// The entries that the next event will stand for.
+    held: u32,
+    /// When that event is due, if there are any.
+    timer: Option<Duration>,
+    /// If present, it chooses `count` and `period` for each event.
+    adaptive: Option<AdaptiveModeration>,
+}
+
+impl Notifier {
+    pub(super) fn new(adaptive: bool) -> Self {
+        Self {
+            armed: Armed::No,
+            since_solicited: u32::MAX,
+            since_event: 0,
+            count: 0,
+            period: Duration::ZERO,
+            held: 0,
+            timer: None,
+            adaptive: adaptive.then(AdaptiveModeration::new),
+        }
+    }
+}
+
+impl Cq {
+    /// Notes a new entry.
+    pub(super) fn added(
+        &mut self,
+        memory: &impl Dma,
+        events: &mut EventQueues,
+        now: Duration,
+        solicited: bool,
+    ) {
+        let notifier = &mut self.notifier;
+        if let Some(adaptive) = &mut notifier.adaptive {
+            adaptive.note_entry(now);
+        }
+        notifier.since_event = notifier.since_event.saturating_add(1);
+        notifier.since_solicited = match solicited {
+            true => 0,
+            false => notifier.since_solicited.saturating_add(1),
+        };
+        if notifier.armed == Armed::Any || (notifier.armed == Armed::Solicited && solicited) {
+            notifier.held += 1;
+            self.notify_or_hold(memory, events, now);
+        }
+    }
+
+    /// Arms the queue. The doorbell races with new entries, so an unread one counts as new.
+    ///
+    /// On an extended queue it does not if an event has told of it. A program that arms before it
+    /// polls would get each event twice.
+    pub(crate) fn ring(
+        &mut self,
+        memory: &impl Dma,
+        events: &mut EventQueues,
+        now: Duration,
+        doorbell: CompletionDoorbell,
+    ) {
+        if !doorbell.arm {
+            return;
+        }
+        let notifier = &mut self.notifier;
+        let mut unread = self.producer.wrapping_sub(doorbell.consumer) & INDEX_MASK;
+        if self.format == Format::Extended {
+            unread = unread.min(notifier.since_event);
+        }
+        let (armed, missed) = match doorbell.solicited {
+            true => (Armed::Solicited, (notifier.since_solicited < unread).into()),
+            false => (Armed::Any, unread),
+        };
+        notifier.armed = notifier.armed.max(armed);
+        if missed > 0 {
+            notifier.held = notifier.held.max(missed);
+            self.notify_or_hold(memory, events, now);
+        }
+    }
+
+    /// Changes the moderation, and raises an event that the old one was holding back.
+    pub(crate) fn moderate(
+        &mut self,
+        command: &ModerateCq,
+        memory: &impl Dma,
+        events: &mut EventQueues,
+    ) -> Result<(), Refusal> {
+        require(self.format == Format::Extended)?;
+        self.notifier.adaptive = None;
+        self.notifier.count = command.count.into();
+        self.notifier.period = Duration::from_micros(command.period.into());
+        if self.notifier.held > 0 {
+            self.notify(memory, events);
+        }
+        Ok(())
+    }
+
+    fn notify_or_hold(&mut self, memory: &impl Dma, events: &mut EventQueues, now: Duration) {
+        let notifier = &mut self.notifier;
+        if let (Some(adaptive), None) = (&mut notifier.adaptive, notifier.timer) {
+            (notifier.count, notifier.period) = adaptive.choose();
+        }
+        if notifier.held >= notifier.count || notifier.period.is_zero() {
+            self.notify(memory, events);
+        } else if notifier.timer.is_none() {
+            let due = *notifier.timer.insert(now + notifier.period);
+            events.timers.insert((due, self.cqn));
+        }
+    }
+
+    pub(super) fn stop_timer(&mut self, events: &mut EventQueues) {
+        if let Some(due) = self.notifier.timer.take() {
+            events.timers.remove(&(due, self.cqn));
+        }
+    }
+
+    /// Raises the completion event, and disarms the CQ.
+    pub(crate) fn notify(&mut self, memory: &impl Dma, events: &mut EventQueues) {
+        if let (Some(adaptive), Some(_)) = (&mut self.notifier.adaptive, self.notifier.timer) {
+            adaptive.note_hold(self.notifier.held);
+        }
+        (self.notifier.armed, self.notifier.held) = (Armed::No, 0);
+        self.notifier.since_event = 0;
+        self.stop_timer(events);
+        let event = Event::Completion(self.producer);
+        events.post(memory, self.eqn, EventSource::Cq(self.cqn), event);
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Moving a completion queue to another ring.
+//!
+//! A million entries are too many to copy in one turn. So new entries go to the old ring until the
+//! copy has caught up with them, and a refusal at any point leaves the queue as it was.
+
+use std::task::Poll;
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::extended::{Format, PagedRing};
+use ferrule_hw::ring::BLOCK_WORDS;
+
+use super::Cq;
+use super::ring_of;
+use crate::dma::Dma;
+use crate::refusal::require;
+
+/// Entries to copy in one turn.
+const BUDGET: u32 = 1024;
+
+/// How far the copy has come.
+#[derive(Clone, Copy)]
+pub(super) struct ResizeProgress {
+    /// The first unread entry.
+    consumer: u32,
+    copied: u32,
+}
+
+impl Cq {
+    /// Does one turn's work. Until it is ready or refused, call it again with the same ring.
+    pub(crate) fn resize(
+        &mut self,
+        ring: &PagedRing,
+        memory: &impl Dma,
+    ) -> Result<Poll<()>, Refusal> {
+        let progress = self.resizing.take();
+        require(self.format == Format::Extended)?;
+        let ring = ring_of(ring)?;
+        if self.failed {
+            return Err(Refusal::State);
+        }
+        let ResizeProgress { consumer, copied } = match progress {
+            Some(progress) => progress,
+            None => ResizeProgress {
+                consumer: self.read_consumer(memory)?,
+                copied: 0,
+            },
+        };
+        let unread = self.producer.wrapping_sub(consumer);
+        require(unread <= ring.depth.min(self.ring.depth).entries())?;
+
+        let end = unread.min(copied + BUDGET);
+        for index in (copied..end).map(|age| consumer.wrapping_add(age)) {
+            let mut words = [0; BLOCK_WORDS];
+            self.ring.read(memory, index, &mut words)?;
+            let entry = self.format.decode_completion(&words)?;
+            let words = (self.format).encode_completion(&entry, ring.depth.owner(index));
+            ring.publish(memory, index, &words)?;
+        }
+        if end < unread {
+            let copied = end;
+            self.resizing = Some(ResizeProgress { consumer, copied });
+            return Ok(Poll::Pending);
+        }
+        self.ring = ring;
+        self.consumer = self.consumer.and(Some(consumer));
+        Ok(Poll::Ready(()))
+    }
+}

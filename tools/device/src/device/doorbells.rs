@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Doorbells. One that names a queue of another owner, or none, is ignored.
+
+use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
+use ferrule_hw::{Eqn, regs};
+
+use super::Device;
+use crate::dma::Dma;
+use crate::eq::ASYNC_EQ;
+use crate::user_context::{DoorbellType, QueueOwner};
+
+impl Device {
+    pub(super) fn ring(&mut self, offset: usize, value: u64, memory: &impl Dma) {
+        let page = self.contexts.classify(offset);
+        if self.card.is_some() {
+            self.inspect_doorbell(offset, value, memory);
+        }
+        match (page, &self.card) {
+            (None, _) => self.ring_register(offset, value, memory),
+            (Some((owner, DoorbellType::Send)), _) => self.ring_send(owner, value, memory),
+            (Some((owner, _)), None) => self.ring_either(owner, value, memory),
+            (Some((owner, DoorbellType::Receive)), _) => self.ring_receive(owner, value),
+            (Some((owner, DoorbellType::Completion)), _) => {
+                self.ring_completion(owner, value, memory)
+            }
+        };
+    }
+
+    fn ring_register(&mut self, offset: usize, value: u64, memory: &impl Dma) -> Option<()> {
+        let (commands, events) = (self.commands.as_mut()?, &mut self.resources.events);
+        let event = EventDoorbell::decode(&[value]).ok()?;
+        match offset {
+            regs::COMMAND_DOORBELL => {
+                commands.set_producer(WorkDoorbell::decode(&[value]).ok()?.producer)
+            }
+            regs::REPLY_DOORBELL => {
+                let doorbell = CompletionDoorbell::decode(&[value]).ok()?;
+                (commands.replies).ring(memory, events, self.resources.now, doorbell);
+            }
+            regs::AEQ_DOORBELL => events.ring(memory, ASYNC_EQ, event),
+            regs::EQ_DOORBELLS..regs::COMMAND_DOORBELL => {
+                let eqn = Eqn(((offset - regs::EQ_DOORBELLS) / 8).try_into().ok()?);
+                events.ring(memory, eqn, event);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn ring_send(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
+        let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
+        let qp = self.qps.get_mut(qpn.0).filter(|qp| qp.owner == owner)?;
+        // A card needs `Reflush` for what is posted to a failed queue pair.
+        if self.card.is_some() && qp.has_failed() {
+            return None;
+        }
+        qp.set_send_producer(producer);
+        qp.suppress_send_doorbell(&mut self.resources, memory);
+        self.scheduler.wake(qpn);
+        Some(())
+    }
+
+    /// Rings a card's receive doorbell.
+    fn ring_receive(&mut self, owner: QueueOwner, value: u64) -> Option<()> {
+        let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
+        let qp = (self.qps.get_mut(qpn.0)).filter(|qp| qp.owner == owner && !qp.has_failed())?;
+        qp.set_receive_producer(producer);
+        if qp.lacks_receive() {
+            self.scheduler.wake(qpn);
+        }
+        Some(())
+    }
+
+    /// Rings a card's completion doorbell.
+    fn ring_completion(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
+        let (doorbell, resources) = (
+            CompletionDoorbell::decode(&[value]).ok()?,
+            &mut self.resources,
+        );
+        let cq = (resources.cqs.get_mut(doorbell.cqn.0)).filter(|cq| cq.owner == owner)?;
+        cq.ring(memory, &mut resources.events, resources.now, doorbell);
+        Some(())
+    }
+
+    /// Rings a receive or a completion doorbell. The extended profile takes either on either page.
+    ///
+    /// Only the latter should have the arming bit. But the stock provider leaves that bit of a
+    /// receive doorbell uninitialised, so a word that could be either is settled by the records.
+    fn ring_either(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
+        let receive = WorkDoorbell::decode(&[value]).ok()?;
+        let completion = CompletionDoorbell::decode(&[value]).ok()?;
+        let qp = self
+            .qps
+            .get_mut(receive.qpn.0)
+            .filter(|qp| qp.owner == owner);
+        let cq = self.resources.cqs.get_mut(completion.cqn.0);
+        let cq = cq.filter(|cq| cq.owner == owner && completion.arm);
+        let qp = match (qp, cq) {
+            (None, cq) => {
+                cq?.ring(
+                    memory,
+                    &mut self.resources.events,
+                    self.resources.now,
+                    completion,
+                );
+                return Some(());
+            }
+            (Some(qp), None) if !completion.arm => {
+                qp.set_receive_producer(receive.producer);
+                qp.suppress_receive_doorbell(memory);
+                qp
+            }
+            (Some(qp), cq) => {
+                // If the record is newer, its own doorbell is on the way.
+                if let Some(cq) = cq.filter(|cq| memory.read(cq.record) == Ok([value])) {
+                    cq.ring(
+                        memory,
+                        &mut self.resources.events,
+                        self.resources.now,
+                        completion,
+                    );
+                }
+                qp.poll_receive_record(memory);
+                qp
+            }
+        };
+        if qp.has_failed() || qp.lacks_receive() {
+            self.scheduler.wake(receive.qpn);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A function in iWARP mode, as the links see it: connections, and segments in and out.
+
+use std::net::Ipv4Addr;
+
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp};
+use ferrule_hw::extended::ConnectIwarpQp;
+use ferrule_hw::limits::MAX_READS;
+use ferrule_transport::iwarp::{Cause, Endpoint, Output, Receipt, Segment, Terminate};
+use ferrule_transport::{Payload as _, Tally};
+
+use super::Device;
+use crate::dma::Dma;
+use crate::payload::Payload;
+use crate::port::count;
+use crate::qp::{IwarpContext, SendWqe};
+use crate::resources::ConnectionEvent;
+
+/// The layer of a Terminate whose only error is a wrong CRC (RFC 5044, 8).
+const MPA: u8 = 2;
+
+impl Device {
+    pub(super) fn modify_iwarp_qp(
+        &mut self,
+        change: &ModifyIwarpQp,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        if change.state != IwarpState::ReadyToSend {
+            (self.qps.find(change.qpn.0)?).enter(change.state, &mut self.resources, memory)?;
+            self.scheduler.wake(change.qpn);
+            return Ok(());
+        }
+        let mapped = |address| Ipv4Addr::from(address).to_ipv6_mapped().octets();
+        let handover = ConnectIwarpQp {
+            qpn: change.qpn,
+            local_port: change.local_port,
+            remote_port: change.remote_port,
+            local: mapped(change.local),
+            remote: mapped(change.remote),
+            send_next: change.send_next,
+            receive_next: change.receive_next,
+            outgoing_reads: MAX_READS,
+            incoming_reads: MAX_READS,
+            ..ConnectIwarpQp::default()
+        };
+        self.connect_qp(&handover, memory)
+    }
+
+    pub(super) fn connect_qp(
+        &mut self,
+        handover: &ConnectIwarpQp,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        (self.qps.find(handover.qpn.0)?).connect(handover, &mut self.resources, memory)?;
+        self.scheduler.wake(handover.qpn);
+        Ok(())
+    }
+
+    /// Returns whether a driver has started it.
+    pub fn is_running(&self) -> bool {
+        self.commands.is_some()
+    }
+
+    /// Returns whether [`Self::take_connection_events`] has anything to return.
+    pub fn has_connection_events(&self) -> bool {
+        !self.resources.connection_events.is_empty()
+    }
+
+    /// Returns the changes to connections since the last call, oldest first.
+    pub fn take_connection_events(&mut self) -> Vec<ConnectionEvent> {
+        std::mem::take(&mut self.resources.connection_events)
+    }
+
+    /// Takes one step with a queue pair's endpoint, if it is connected.
+    fn step<'m, M: Dma, T>(
+        &mut self,
+        qpn: Qpn,
+        memory: &'m M,
+        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut IwarpContext<'_, 'm, M>) -> T,
+    ) -> Option<T> {
+        let qp = self.qps.get_mut(qpn.0)?;
+        let result = qp.with_endpoint(&mut self.resources, memory, act);
+        if qp.has_failed() {
+            self.scheduler.wake(qpn);
+        }
+        self.run_deferred(memory);
+        result
+    }
+
+    /// Offers a queue pair's next segment. It is offered again until it is [sent](Self::segment_sent).
+    pub fn next_segment<'m>(
+        &mut self,
+        qpn: Qpn,
+        limit: u32,
+        memory: &'m impl Dma,
+    ) -> Output<Payload<'m>> {
+        (self.step(qpn, memory, |endpoint, context| {
+            endpoint.transmit(limit, context)
+        }))
+        .unwrap_or(Output::Idle)
+    }
+
+    /// Says that the segment on offer, of `length` bytes, ends at a `position` in a TCP stream. With
+    /// none, the peer has taken it.
+    pub fn segment_sent(
+        &mut self,
+        qpn: Qpn,
+        length: u32,
+        position: Option<u64>,
+        memory: &impl Dma,
+    ) {
+        count(&mut self.resources.port.stats.tx_packets, 1);
+        count(&mut self.resources.port.stats.tx_bytes, length);
+        self.step(qpn, memory, |endpoint, context| match position {
+            Some(position) => endpoint.sent(position),
+            None => endpoint.delivered(context),
+        });
+    }
+
+    /// Says how much of a queue pair's TCP stream the peer has.
+    pub fn acknowledge(&mut self, qpn: Qpn, position: u64, memory: &impl Dma) {
+        self.step(qpn, memory, |endpoint, context| {
+            endpoint.acknowledge(position, context)
+        });
+    }
+
+    /// Passes a DDP segment from its peer to a QP.
+    pub fn receive_segment<'m>(
+        &mut self,
+        qpn: Qpn,
+        segment: &Segment<Payload<'m>>,
+        memory: &'m impl Dma,
+    ) -> Receipt {
+        let now = self.resources.now;
+        let receipt = self.step(qpn, memory, |endpoint, context| {
+            endpoint.receive(now, segment, context)
+        });
+        let stats = &mut self.resources.port.stats;
+        match receipt {
+            Some(Receipt::Wait) => {}
+            Some(_) => {
+                count(&mut stats.rx_packets, 1);
+                count(&mut stats.rx_bytes, segment.payload.length());
+            }
+            None => count(&mut stats.rx_drops, 1),
+        }
+        receipt.unwrap_or(Receipt::Refused)
+    }
+
+    /// Fails a queue pair whose stream holds something that is no FPDU.
+    pub fn refuse_stream(&mut self, qpn: Qpn, terminate: Terminate, memory: &impl Dma) {
+        let counters = &mut self.resources.port.counters;
+        match terminate.cause {
+            Cause { layer: MPA, .. } => count(&mut counters.crc_errors, 1),
+            _ => count(&mut counters.malformed_frames, 1),
+        }
+        self.step(qpn, memory, |endpoint, context| {
+            endpoint.refuse(terminate, context)
+        });
+    }
+
+    /// Ends a wait that has lasted too long, for a receive or for the peer to begin.
+    pub fn expire(&mut self, qpn: Qpn, memory: &impl Dma) {
+        let now = self.resources.now;
+        self.step(qpn, memory, |endpoint, context| {
+            endpoint.expire(now, context)
+        });
+    }
+
+    /// Fails a queue pair whose connection has ended.
+    pub fn disconnect(&mut self, qpn: Qpn, orderly: bool, memory: &impl Dma) {
+        if let Some(qp) = self.qps.get_mut(qpn.0) {
+            qp.disconnect(orderly, &mut self.resources, memory);
+            self.scheduler.wake(qpn);
+            self.run_deferred(memory);
+        }
+    }
+
+    /// Counts what TCP has done to recover from loss.
+    pub fn count_recovery(&mut self, tally: Tally) {
+        self.resources.port.count_recovery(tally);
+    }
+}

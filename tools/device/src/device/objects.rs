@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The commands that tie queues to each other: who uses what, and what may be destroyed.
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
+use ferrule_hw::extended::{
+    AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_ATTRIBUTES, Format, ModifyExtendedQp,
+};
+use ferrule_hw::regs::Protocol;
+use ferrule_hw::{Cqn, Qpn};
+
+use super::Device;
+use crate::chain::Signal;
+use crate::cq::Cq;
+use crate::dma::Dma;
+use crate::eq::{ASYNC_EQ, EventSource};
+use crate::mr::QpSerial;
+use crate::qp::{Qp, QpOrigin};
+use crate::refusal::require;
+
+impl Device {
+    pub(super) fn create_cq(
+        &mut self,
+        command: &CreateCq,
+        extension: Option<&CreateExtendedCq>,
+    ) -> Result<(), Refusal> {
+        let owner = self.contexts.owner(command.doorbell)?;
+        let cq = Cq::create(command, extension, owner, &self.resources.events)?;
+        self.resources.cqs.insert(command.cqn.0, cq)?;
+        self.contexts.hold(owner);
+        Ok(())
+    }
+
+    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), Refusal> {
+        if !self.resources.cqs.find(cqn.0)?.users.is_empty() {
+            return Err(Refusal::Busy);
+        }
+        let mut cq = self.resources.cqs.remove(cqn.0)?;
+        cq.forget_events(&mut self.resources.events);
+        self.contexts.release(cq.owner);
+        // Whoever still waits for it finds that it has gone.
+        self.resources.chains.reach(cqn, u64::MAX);
+        Ok(())
+    }
+
+    pub(super) fn create_qp(
+        &mut self,
+        command: &CreateQp,
+        extension: Option<&CreateExtendedQp>,
+    ) -> Result<(), Refusal> {
+        let pages = command
+            .doorbells
+            .into_iter()
+            .flat_map(|pages| [pages.send, pages.receive]);
+        let owner = self.contexts.owner(pages)?;
+        let serial = QpSerial(self.qps_created);
+        let state = match (self.config.protocol, command.service) {
+            (Protocol::RoceV2, _) => QpState::Reset,
+            (Protocol::Iwarp, Service::Reliable) => QpState::Init,
+            (Protocol::Iwarp, _) => return Err(Refusal::Invalid),
+        };
+        let origin = QpOrigin {
+            owner,
+            serial,
+            features: self.features,
+        };
+        let qp = Qp::new(command, extension, origin, state, &self.resources.srqs)?;
+        let config = qp.config();
+        for cqn in config.cqns() {
+            require(self.resources.cqs.find(cqn.0)?.format == config.format)?;
+        }
+        self.qps.insert(command.qpn.0, qp)?;
+        self.qps_created += 1;
+        self.contexts.hold(owner);
+        config.link(&mut self.resources);
+        Ok(())
+    }
+
+    pub(super) fn modify_qp(
+        &mut self,
+        change: &ModifyQp,
+        extension: Option<&ModifyExtendedQp>,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        let qp = self.qps.find(change.qpn.0)?;
+        if let (Some(extension), Format::Base) = (extension, qp.config().format) {
+            // A base queue pair has no event with which to say that it has drained.
+            require(self.features & FEATURE_ATTRIBUTES != 0 && !extension.notify_drained)?;
+        }
+        qp.modify(change, extension, &mut self.resources, memory)?;
+        self.scheduler.wake(change.qpn);
+        Ok(())
+    }
+
+    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &impl Dma) -> Result<(), Refusal> {
+        let mut qp = self.qps.remove(qpn.0)?;
+        let config = qp.config();
+        qp.take_endpoint(&mut self.resources);
+        qp.end_suppression(&mut self.resources, memory);
+        qp.abandon_receive(&mut self.resources, memory);
+        self.scheduler.set_alarm(qpn, None);
+        self.resources.events.forget(ASYNC_EQ, EventSource::Qp(qpn));
+        self.contexts.release(qp.owner);
+        config.unlink(&mut self.resources);
+        if config.service == Service::Datagram {
+            self.groups.detach_from_all(qpn);
+        }
+        Ok(())
+    }
+
+    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result<(), Refusal> {
+        let config = self.qps.find(command.qpn.0)?.config();
+        require((config.service, config.format) == (Service::Datagram, Format::Extended))?;
+        self.groups.attach(command.gid, command.qpn)
+    }
+
+    /// Fails the queue pairs whose completion queue or shared queue has failed, and wakes those
+    /// that a chain has let go on.
+    ///
+    /// It comes between any two steps or commands, so none that is to fail runs again.
+    #[inline]
+    pub(super) fn run_deferred(&mut self, memory: &impl Dma) {
+        while let Some(qpn) = self.resources.failing_qps.pop() {
+            if let Some(qp) = self.qps.get_mut(qpn.0) {
+                qp.abort(&mut self.resources, memory);
+                self.scheduler.wake(qpn);
+            }
+        }
+        while let Some((qpn, signal)) = self.resources.chains.signals.pop() {
+            if let (Some(qp), Signal::Enable(side, count)) = (self.qps.get_mut(qpn.0), signal) {
+                qp.enable(side, count);
+            }
+            self.wake(qpn);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A function's state, for the person who runs the adapter.
+
+use std::fmt::{self, Display, Formatter};
+
+use ferrule_hw::cmd::{Stats, WireStats};
+
+use super::Device;
+
+/// A line for the driver, and for each violation, each counter that is not zero, and each queue pair.
+impl Display for Device {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        match self.is_running() {
+            true => writeln!(out, "  driver: running")?,
+            false => writeln!(out, "  driver: none")?,
+        }
+        for violation in self.violations() {
+            writeln!(out, "  violation: {violation}")?;
+        }
+        let resources = &self.resources;
+        let names = Stats::NAMES.iter().chain(WireStats::NAMES);
+        let values =
+            (resources.port.stats.values().into_iter()).chain(resources.port.counters.values());
+        for (name, value) in names.zip(values).filter(|(_, value)| *value != 0) {
+            writeln!(out, "  {}: {value}", name.to_string_lossy())?;
+        }
+        for qp in self.qps.values() {
+            let (config, state) = (qp.config(), qp.status().state);
+            write!(
+                out,
+                "  qp {}: {:?}, {state:?}",
+                config.qpn.0, config.service
+            )?;
+            if let Some((path, peer)) = qp.peer() {
+                write!(
+                    out,
+                    ", to qp {} at {}",
+                    peer.0,
+                    resources.port.next_hop(path)
+                )?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The device's access to host memory.
+//!
+//! The host may change its memory at any time, so the device reaches it only through volatile slices
+//! and atomics, and never through references to plain data.
+
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use ferrule_hw::DmaAddress;
+use ferrule_transport::Violation;
+use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
+
+/// A DMA access has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+impl From<Fault> for Violation {
+    fn from(_: Fault) -> Self {
+        Self::Unreachable
+    }
+}
+
+/// Whether the device reads or writes host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// The device reads.
+    Read,
+    /// The device writes.
+    Write,
+}
+
+/// The host memory that a device can reach, by DMA address.
+pub trait Dma {
+    /// Returns the longest contiguous prefix of the `length` bytes at `address`. The result is empty
+    /// only if `length` is zero.
+    fn prefix(
+        &self,
+        address: DmaAddress,
+        length: usize,
+        direction: Direction,
+    ) -> Result<VolatileSlice<'_>, Fault>;
+
+    /// Records that an access has failed, for the given `reason`.
+    fn fault(&self, address: DmaAddress, direction: Direction, reason: &str) -> Fault;
+
+    /// Reads little-endian words in ascending order, each with a single load. They must be aligned
+    /// and contiguous.
+    #[inline]
+    fn read_into(&self, address: DmaAddress, words: &mut [u64]) -> Result<(), Fault> {
+        let slice = self.prefix(address, size_of_val(words), Direction::Read)?;
+        // If the first word is aligned, all are.
+        let source = (slice.get_atomic_ref::<AtomicU64>(0))
+            .and_then(|_| slice.get_array_ref::<u64>(0, words.len()))
+            .map_err(|_| self.fault(address, Direction::Read, "it is misaligned"))?;
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = u64::from_le(source.load(index));
+        }
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    /// Returns the `N` little-endian words at `address`, which must be aligned and contiguous.
+    #[inline]
+    fn read<const N: usize>(&self, address: DmaAddress) -> Result<[u64; N], Fault> {
+        let mut words = [0; N];
+        self.read_into(address, &mut words).map(|()| words)
+    }
+
+    /// Writes little-endian words. The first is written last, because it has the owner bit of a CQE
+    /// or an EQE.
+    fn publish(&self, address: DmaAddress, words: &[u64]) -> Result<(), Fault> {
+        let slice = self.prefix(address, size_of_val(words), Direction::Write)?;
+        for (index, word) in words.iter().enumerate().rev() {
+            (slice.store(word.to_le(), index * size_of::<u64>(), Ordering::Release))
+                .map_err(|_| self.fault(address, Direction::Write, "it is misaligned"))?;
+        }
+        Ok(())
+    }
+}

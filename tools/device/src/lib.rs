@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An emulated ERDMA device, with no I/O and no clock.
+//!
+//! A [`Device`] is one PCI function. Its owner tells it the time, passes on the driver's accesses to
+//! its registers, lends it host memory through the [`Dma`] trait, and carries its RoCEv2 frames or
+//! iWARP segments. The crate `ferrule-engine` is such an owner.
+//!
+//! The modules form four layers. Each may use only those before it:
+//!
+//! 1. memory and packets: `dma`, `page_table`, `work_queue`, `payload` and `frame`;
+//! 2. the objects that QPs share: `port`, `mr`, `eq`, `cq` and `srq`, gathered in `resources`;
+//! 3. `qp`, and the `scheduler` that chooses among QPs;
+//! 4. `device`, which dispatches register accesses, doorbells, commands and packets.
+//!
+//! Section numbers refer to volume 1 of the InfiniBand Architecture Specification.
+
+#![forbid(unsafe_code)]
+
+mod backoff;
+mod card;
+mod chain;
+mod command_queue;
+mod config;
+mod cq;
+mod device;
+mod dma;
+mod eq;
+mod frame;
+mod limits;
+mod mr;
+mod multicast;
+mod page_table;
+mod payload;
+mod port;
+mod qp;
+mod refusal;
+mod registers;
+mod resources;
+mod sabotage;
+mod scheduler;
+mod srq;
+mod table;
+mod user_context;
+mod variation;
+mod work_queue;
+
+pub use backoff::Backoff;
+pub use config::{Config, Profile};
+pub use device::{Device, Sleep};
+pub use dma::{Direction, Dma, Fault};
+pub use frame::{Frame, NO_GID, Step};
+pub use payload::{Fragments, Payload};
+pub use resources::ConnectionEvent;
+pub use sabotage::{HUNG_UP, SABOTAGE_REGISTER};
+pub use scheduler::{CLASSES, OVERHEAD, Policy};
+pub use user_context::REGISTER_BAR_SIZE;
+pub use variation::{Variation, Variations};

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a function advertises, and the values that the base interface leaves to it.
+
+use ferrule_hw::Key;
+use ferrule_hw::cmd::Capabilities;
+use ferrule_hw::extended::Limits;
+use ferrule_transport::{AckTimeout, Mtu, RnrRetry, RnrTimer};
+
+pub(crate) const INTERFACE_VERSION: u32 = 1;
+pub(crate) const FIRMWARE_VERSION: u32 = 1;
+
+pub(crate) const CAPABILITIES: Capabilities = Capabilities {
+    // Three levels of table hold this many 4 KiB pages however the region is aligned.
+    log2_region_size: 38,
+    log2_address_handles: 15,
+    log2_receive_depth: 13,
+    context_doorbells: true,
+    table_levels: true,
+    atomics: true,
+    log2_completion_depth: 20,
+    log2_gids: 5,
+    log2_windows: 0,
+    qp_blocks: 16,
+    congestion_control: 0,
+    // Its index is beyond every region's.
+    dma_key: Key::new(0xf_ffff, 0),
+};
+
+pub(crate) const LIMITS: Limits = Limits {
+    shared_queues: CAPABILITIES.queue_pairs(),
+    log2_shared_depth: LOG2_SHORT_RING,
+    groups: 1024,
+    group_members: 64,
+};
+
+/// log2 of the deepest ring whose indices are 16 bits wide.
+pub(crate) const LOG2_SHORT_RING: u8 = 15;
+
+/// 0.54 s, so that a silent peer is given up after 4.3 s.
+pub(crate) const ACK_TIMEOUT: AckTimeout = AckTimeout::new(17);
+pub(crate) const RETRIES: u8 = 7;
+/// 1.28 ms.
+pub(crate) const RNR_TIMER: RnrTimer = RnrTimer::new(14);
+pub(crate) const RNR_RETRIES: RnrRetry = RnrRetry::Forever;
+/// Packets that a queue pair may have unacknowledged.
+pub(crate) const WINDOW: u16 = 128;
+
+/// The bytes that the requests in flight of all queue pairs share.
+pub(crate) const REQUEST_MEMORY: usize = 32 << 20;
+
+/// The Ethernet MTU until the driver gives one.
+pub(crate) const DEFAULT_MTU: u32 = 1500;
+
+/// Returns the largest path MTU whose packets fit an Ethernet MTU, as ib_core reckons it.
+pub(crate) fn path_mtu(ethernet: u32) -> Mtu {
+    const LONGEST_HEADERS: u32 = 96;
+    Mtu::at_most(ethernet.saturating_sub(LONGEST_HEADERS)).unwrap_or(Mtu::MIN)
+}

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory regions and windows: the only way from a key and an address to guest memory.
+
+mod view;
+mod window;
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{RegionKind, RegisterRegion};
+use ferrule_hw::extended::{RegionStatus, WindowKind};
+use ferrule_hw::sqe::Registration;
+use ferrule_hw::{Access, DmaAddress, Key, Pdn};
+use ferrule_transport::Violation;
+
+use crate::limits::CAPABILITIES;
+use crate::page_table::{PageLayout, PageList, PageTable};
+use crate::refusal::require;
+use crate::table::Table;
+use window::MwBinding;
+
+pub(crate) use view::MemoryView;
+
+/// Tells a queue pair from every other that has had its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QpSerial(pub(crate) u64);
+
+/// On whose behalf memory is accessed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accessor {
+    pub(crate) pdn: Pdn,
+    /// Whether it is a kernel queue, which alone may name bus addresses.
+    pub(crate) privileged: bool,
+    /// The queue pair, unless it is a shared queue.
+    pub(crate) qp: Option<QpSerial>,
+}
+
+/// Returns the last address of a range that is not empty.
+fn last_address(address: u64, length: u64) -> Result<u64, Violation> {
+    address.checked_add(length - 1).ok_or(Violation::Wrap)
+}
+
+/// The addresses that a region covers, and the pages behind them.
+#[derive(Clone, Copy, Debug)]
+struct MrRange {
+    start: u64,
+    length: u64,
+    pages: PageTable,
+}
+
+impl MrRange {
+    fn new(
+        start: u64,
+        length: u64,
+        list: PageList,
+        count: u64,
+        shift: u8,
+    ) -> Result<Self, Refusal> {
+        require(length <= 1 << CAPABILITIES.log2_region_size)?;
+        require(start.checked_add(length.saturating_sub(1)).is_some())?;
+        let offset = start & !u64::MAX.checked_shl(shift.into()).unwrap_or(0);
+        let offset = if length == 0 { 0 } else { offset };
+        let pages = PageTable::new(
+            &PageLayout {
+                list,
+                count,
+                shift,
+                offset,
+            },
+            length,
+        )?;
+        Ok(Self {
+            start,
+            length,
+            pages,
+        })
+    }
+
+    /// Returns how far into the span a range starts, which is not empty and must lie within it.
+    fn position(&self, address: u64, length: u64) -> Result<u64, Violation> {
+        let last = last_address(address, length)?;
+        (address.checked_sub(self.start))
+            .filter(|_| last - self.start < self.length)
+            .ok_or(Violation::Bounds)
+    }
+}
+
+#[derive(Debug)]
+enum MrKind {
+    Normal {
+        span: MrRange,
+        /// No other region of the function has had it.
+        generation: u64,
+        bound_windows: u32,
+    },
+    /// Its addresses are bus addresses.
+    Dma,
+    Fast {
+        table: DmaAddress,
+        /// The entries in `table`.
+        capacity: u64,
+        page_shift: u8,
+        /// Present from a fast registration to its invalidation.
+        span: Option<MrRange>,
+    },
+    Window {
+        kind: WindowKind,
+        bound: Option<MwBinding>,
+    },
+}
+
+#[derive(Debug)]
+struct Mr {
+    tag: u8,
+    pdn: Pdn,
+    access: Access,
+    kind: MrKind,
+}
+
+/// A function's regions and windows.
+pub(crate) struct MrTable {
+    /// By the index in their keys.
+    table: Table<Mr>,
+    /// The latest generation.
+    generation: u64,
+}
+
+impl MrTable {
+    pub(crate) fn new() -> Self {
+        Self {
+            table: Table::new(CAPABILITIES.regions()),
+            generation: 0,
+        }
+    }
+
+    fn make(&mut self, command: &RegisterRegion, access: Access) -> Result<Mr, Refusal> {
+        let RegisterRegion {
+            key,
+            pdn,
+            start,
+            length,
+            page_shift,
+            pages,
+            levels,
+            ..
+        } = *command;
+        let root = command.addresses[0];
+        let kind = match command.kind {
+            RegionKind::Dma => MrKind::Dma,
+            RegionKind::Normal => {
+                let list = match levels {
+                    0 => PageList::Inline(command.addresses),
+                    1 => PageList::flat(root),
+                    _ => PageList::Table {
+                        root,
+                        levels,
+                        order: command.table_order,
+                    },
+                };
+                self.generation += 1;
+                MrKind::Normal {
+                    span: MrRange::new(start, length, list, pages, page_shift)?,
+                    generation: self.generation,
+                    bound_windows: 0,
+                }
+            }
+            RegionKind::Fast => {
+                require(levels == 1)?;
+                MrRange::new(0, 0, PageList::flat(root), pages, page_shift)?;
+                MrKind::Fast {
+                    table: root,
+                    capacity: pages,
+                    page_shift,
+                    span: None,
+                }
+            }
+        };
+        Ok(Mr {
+            tag: key.tag(),
+            pdn,
+            access,
+            kind,
+        })
+    }
+
+    pub(crate) fn register(
+        &mut self,
+        command: &RegisterRegion,
+        access: Access,
+    ) -> Result<(), Refusal> {
+        let region = self.make(command, access)?;
+        self.table.insert(command.key.index(), region)
+    }
+
+    /// Puts a normal region in the place of another that has the same key.
+    pub(crate) fn reregister(
+        &mut self,
+        command: &RegisterRegion,
+        access: Access,
+    ) -> Result<(), Refusal> {
+        let new = self.make(command, access)?;
+        let old = self.table.find(command.key.index())?;
+        let normal = |region: &Mr| matches!(region.kind, MrKind::Normal { .. });
+        require(normal(old) && normal(&new) && old.tag == new.tag)?;
+        *old = new;
+        Ok(())
+    }
+
+    /// Returns the tag that the region at `index` was last given.
+    pub(crate) fn tag(&self, index: u32) -> Option<u8> {
+        Some(self.table.get(index)?.tag)
+    }
+
+    pub(crate) fn deregister(&mut self, key: Key) -> Result<(), Refusal> {
+        if let MrKind::Window { bound, .. } = self.table.remove(key.index())?.kind {
+            self.count_binding(bound, -1);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn status(&mut self, key: Key) -> Result<RegionStatus, Refusal> {
+        match self.table.find(key.index())?.kind {
+            MrKind::Normal { bound_windows, .. } => Ok(RegionStatus { bound_windows }),
+            _ => Err(Refusal::Invalid),
+        }
+    }
+
+    fn mr_mut(&mut self, accessor: Accessor, key: Key) -> Result<&mut Mr, Violation> {
+        let region = self.table.get_mut(key.index()).ok_or(Violation::Key)?;
+        (region.pdn == accessor.pdn)
+            .then_some(region)
+            .ok_or(Violation::Domain)
+    }
+
+    /// Gives a fast region that is not valid its pages, its rights and a new tag.
+    pub(crate) fn fast_register(
+        &mut self,
+        accessor: Accessor,
+        request: &Registration,
+    ) -> Result<(), Violation> {
+        let region = self.mr_mut(accessor, request.key)?;
+        let MrKind::Fast {
+            table,
+            capacity,
+            page_shift,
+            span: span @ None,
+        } = &mut region.kind
+        else {
+            return Err(Violation::Key);
+        };
+        let count = u64::from(request.pages);
+        if count > *capacity {
+            return Err(Violation::Bounds);
+        }
+        let list = request
+            .inline
+            .map_or(PageList::flat(*table), PageList::Inline);
+        let new = MrRange::new(
+            request.start,
+            request.length.into(),
+            list,
+            count,
+            request.page_shift.unwrap_or(*page_shift),
+        );
+        *span = Some(new.map_err(|_| Violation::Bounds)?);
+        (region.tag, region.access) = (request.key.tag(), request.access);
+        Ok(())
+    }
+
+    /// Invalidates a fast region or a type 2 window. One that is not valid stays so, whatever the
+    /// tag. A window is invalidated only through the queue pair that bound it.
+    pub(crate) fn invalidate(&mut self, accessor: Accessor, key: Key) -> Result<(), Violation> {
+        let region = self.mr_mut(accessor, key)?;
+        let current = region.tag == key.tag();
+        match &mut region.kind {
+            MrKind::Fast { span, .. } if span.is_none() || current => *span = None,
+            MrKind::Window {
+                kind: WindowKind::Type2,
+                bound,
+            } if bound.is_none_or(|bound| current && bound.admits(accessor)) => {
+                let old = bound.take();
+                self.count_binding(old, -1);
+            }
+            _ => return Err(Violation::Key),
+        }
+        Ok(())
+    }
+
+    /// Returns the view of the regions that a queue has.
+    pub(crate) fn view<'r, 'm, M>(
+        &'r self,
+        accessor: Accessor,
+        memory: &'m M,
+    ) -> MemoryView<'r, 'm, M> {
+        MemoryView {
+            mrs: self,
+            accessor,
+            memory,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The multicast groups that a function's queue pairs have joined.
+
+use std::collections::BTreeMap;
+
+use arrayvec::ArrayVec;
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::Refusal;
+use ferrule_transport::roce::{self, Gid};
+
+use crate::limits::LIMITS;
+use crate::refusal::require;
+
+/// The queue pairs in a group, each once.
+pub(crate) type Members = ArrayVec<Qpn, { LIMITS.group_members as usize }>;
+
+/// A group exists while it has members.
+#[derive(Default)]
+pub(crate) struct MulticastGroups(BTreeMap<Gid, Members>);
+
+impl MulticastGroups {
+    pub(crate) fn attach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), Refusal> {
+        require(roce::multicast_mac(gid).is_some())?;
+        if self.0.len() >= LIMITS.groups.into() && !self.0.contains_key(&gid) {
+            return Err(Refusal::Exhausted);
+        }
+        let members = self.0.entry(gid).or_default();
+        match members.contains(&qpn) {
+            true => Ok(()),
+            false => members.try_push(qpn).map_err(|_| Refusal::Exhausted),
+        }
+    }
+
+    pub(crate) fn detach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), Refusal> {
+        let members = self.0.get_mut(&gid).ok_or(Refusal::Missing)?;
+        let place = members.iter().position(|member| *member == qpn);
+        members.remove(place.ok_or(Refusal::Missing)?);
+        if members.is_empty() {
+            self.0.remove(&gid);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn detach_from_all(&mut self, qpn: Qpn) {
+        self.0.retain(|_, members| {
+            members.retain(|member| *member != qpn);
+            !members.is_empty()
+        });
+    }
+
+    pub(crate) fn members(&self, gid: &Gid) -> Members {
+        self.0.get(gid).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

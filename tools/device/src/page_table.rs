@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Buffers made of pages: queues and regions.
+//!
+//! Translation tables stay in guest memory and are walked on each access, so the adapter's own
+//! memory does not grow with a buffer's size.
+
+use ferrule_hw::DmaAddress;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::WorkRing;
+use ferrule_hw::extended::PagedRing;
+use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
+use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
+
+use crate::dma::{Dma, Fault};
+use crate::refusal::require;
+
+/// log2 of the bytes in a table entry.
+const ENTRY_SHIFT: u8 = 3;
+const MAX_PAGE_SHIFT: u8 = 30;
+/// The entries of a table that are read at once.
+const PREFETCHED_ENTRIES: usize = 16;
+
+/// Where the pages' addresses are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PageList {
+    Inline([DmaAddress; INLINE_PAGES]),
+    /// The top table is contiguous. Each table below it is `4 KiB << order` long.
+    Table {
+        root: DmaAddress,
+        levels: u8,
+        order: u8,
+    },
+}
+
+impl PageList {
+    pub(crate) fn flat(root: DmaAddress) -> Self {
+        Self::Table {
+            root,
+            levels: 1,
+            order: 0,
+        }
+    }
+
+    fn of_ring(addresses: [DmaAddress; INLINE_PAGES], table: bool) -> Self {
+        match table {
+            true => Self::flat(addresses[0]),
+            false => Self::Inline(addresses),
+        }
+    }
+}
+
+/// A buffer's geometry, as a command gives it.
+pub(crate) struct PageLayout {
+    pub(crate) list: PageList,
+    pub(crate) count: u64,
+    /// log2 of the page size.
+    pub(crate) shift: u8,
+    /// Where the buffer starts in its first page.
+    pub(crate) offset: u64,
+}
+
+/// A buffer whose pages are known to cover it. A page need not be aligned to its size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PageTable {
+    list: PageList,
+    shift: u8,
+    offset: u64,
+}
+
+impl PageTable {
+    pub(crate) fn new(layout: &PageLayout, length: u64) -> Result<Self, Refusal> {
+        let PageLayout {
+            list,
+            count,
+            shift,
+            offset,
+        } = *layout;
+        require((PAGE_SHIFT..=MAX_PAGE_SHIFT).contains(&shift))?;
+        require(match list {
+            PageList::Inline(_) => count <= INLINE_PAGES as u64,
+            PageList::Table { levels: 1, .. } => true,
+            PageList::Table { levels, order, .. } => {
+                (2..=MAX_TABLE_LEVELS).contains(&levels)
+                    && order < 8
+                    && count <= 1 << (index_bits(order) * levels)
+            }
+        })?;
+        let end = offset.checked_add(length).ok_or(Refusal::Invalid)?;
+        require(end.div_ceil(1 << shift) <= count)?;
+        Ok(Self {
+            list,
+            shift,
+            offset,
+        })
+    }
+
+    /// Returns the part from `position` on, which must be below the length.
+    pub(crate) fn after(self, position: u64) -> Self {
+        Self {
+            offset: self.offset.wrapping_add(position),
+            ..self
+        }
+    }
+
+    /// Returns the address of the byte at `position`, and how much of its page is left from there.
+    ///
+    /// The position must be below the length that the buffer was made with.
+    #[inline]
+    pub(crate) fn locate(
+        &self,
+        memory: &impl Dma,
+        position: u64,
+    ) -> Result<(DmaAddress, u64), Fault> {
+        let size = 1 << self.shift;
+        let position = position.wrapping_add(self.offset);
+        let (page, within) = (position >> self.shift, position & (size - 1));
+        let start = match self.list {
+            PageList::Inline(pages) => *usize::try_from(page)
+                .ok()
+                .and_then(|page| pages.get(page))
+                .ok_or(Fault)?,
+            PageList::Table { .. } => {
+                DmaAddress(memory.read::<1>(self.entry(memory, page)?.ok_or(Fault)?)?[0])
+            }
+        };
+        Ok((start.offset(within), size - within))
+    }
+
+    /// Gives `each` the runs of bus addresses that the `length` bytes at `position` have, which must
+    /// all be in the buffer.
+    #[inline]
+    pub(crate) fn runs<E: From<Fault>>(
+        &self,
+        memory: &impl Dma,
+        (mut position, mut left): (u64, u64),
+        mut each: impl FnMut(DmaAddress, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut start, mut run) = self.locate(memory, position)?;
+        if run >= left {
+            return each(start, left);
+        }
+        (position, left) = (position + run, left - run);
+        while left > 0 {
+            let mut pages = [0; PREFETCHED_ENTRIES];
+            for page in self.next_pages(memory, position, left, &mut pages)? {
+                if start.offset(run).0 != *page {
+                    each(start, run)?;
+                    (start, run) = (DmaAddress(*page), 0);
+                }
+                let part = left.min(1 << self.shift);
+                (position, left, run) = (position + part, left - part, run + part);
+            }
+        }
+        each(start, run)
+    }
+
+    /// Returns some of the pages that have the `length` bytes at `position`, which starts one.
+    fn next_pages<'a>(
+        &self,
+        memory: &impl Dma,
+        position: u64,
+        length: u64,
+        pages: &'a mut [u64; PREFETCHED_ENTRIES],
+    ) -> Result<&'a [u64], Fault> {
+        let page = position.wrapping_add(self.offset) >> self.shift;
+        let Some(entry) = self.entry(memory, page)? else {
+            pages[0] = self.locate(memory, position)?.0.0;
+            return Ok(&pages[..1]);
+        };
+        // A table may end with a small page, and so may a mapping.
+        let small = PAGE_SIZE as u64;
+        let in_table = (small >> ENTRY_SHIFT) - page % (small >> ENTRY_SHIFT);
+        let in_mapping = (small - entry.0 % small).div_ceil(1 << ENTRY_SHIFT);
+        let count = length
+            .div_ceil(1 << self.shift)
+            .min(in_table)
+            .min(in_mapping);
+        let pages =
+            &mut pages[..PREFETCHED_ENTRIES.min(count.try_into().unwrap_or(PREFETCHED_ENTRIES))];
+        memory.read_into(entry, pages).map(|()| &*pages)
+    }
+
+    /// Returns where a table has the address of a page, if there are tables.
+    #[inline]
+    fn entry(&self, memory: &impl Dma, page: u64) -> Result<Option<DmaAddress>, Fault> {
+        let PageList::Table {
+            root,
+            levels,
+            order,
+        } = self.list
+        else {
+            return Ok(None);
+        };
+        let (mut table, mut rest) = (root, page);
+        for below in (1..levels).rev() {
+            let bits = index_bits(order) * below;
+            let [entry] = memory.read(table.offset((rest >> bits) << ENTRY_SHIFT))?;
+            (table, rest) = (DmaAddress(entry), rest & ((1 << bits) - 1));
+        }
+        Ok(Some(table.offset(rest << ENTRY_SHIFT)))
+    }
+}
+
+/// Returns how many bits of a page number one table resolves.
+fn index_bits(order: u8) -> u8 {
+    PAGE_SHIFT + order - ENTRY_SHIFT
+}
+
+/// A ring of 32-byte blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ring {
+    pages: PageTable,
+    pub(crate) depth: Depth,
+}
+
+impl Ring {
+    fn new(layout: &PageLayout, depth: Depth) -> Result<Self, Refusal> {
+        // No block may straddle two pages.
+        require(layout.offset % BLOCK_SIZE as u64 == 0)?;
+        Ok(Self {
+            pages: PageTable::new(layout, depth.block_bytes() as u64)?,
+            depth,
+        })
+    }
+
+    /// Makes a completion queue's or a shared queue's ring.
+    pub(crate) fn paged(ring: &PagedRing) -> Result<Self, Refusal> {
+        require(ring.table || ring.pages == 1)?;
+        let layout = PageLayout {
+            list: PageList::of_ring([ring.address; INLINE_PAGES], ring.table),
+            count: ring.pages.into(),
+            shift: PAGE_SHIFT + ring.page_order,
+            offset: ring.offset.into(),
+        };
+        Self::new(&layout, ring.depth)
+    }
+
+    /// Makes one of a queue pair's rings.
+    pub(crate) fn for_work(ring: &WorkRing) -> Result<Self, Refusal> {
+        let layout = PageLayout {
+            list: PageList::of_ring(ring.addresses, ring.table),
+            count: ring.pages.into(),
+            shift: PAGE_SHIFT + ring.page_order,
+            offset: ring.offset.into(),
+        };
+        Self::new(&layout, ring.depth)
+    }
+
+    /// Makes a ring that is contiguous on the bus.
+    pub(crate) fn contiguous(start: DmaAddress, depth: Depth) -> Self {
+        let list = PageList::Inline([start; INLINE_PAGES]);
+        Self {
+            pages: PageTable {
+                list,
+                shift: MAX_PAGE_SHIFT,
+                offset: 0,
+            },
+            depth,
+        }
+    }
+
+    /// Returns the address of the block on which the free-running `index` falls.
+    fn block(&self, memory: &impl Dma, index: u32) -> Result<DmaAddress, Fault> {
+        let position = (self.depth.slot(index) * BLOCK_SIZE) as u64;
+        Ok(self.pages.locate(memory, position)?.0)
+    }
+
+    /// Writes the block at `index`, its first word last.
+    pub(crate) fn publish(
+        &self,
+        memory: &impl Dma,
+        index: u32,
+        words: &[u64; BLOCK_WORDS],
+    ) -> Result<(), Fault> {
+        memory.publish(self.block(memory, index)?, words)
+    }
+
+    /// Fills `words` with whole blocks from `index` on, going round the end of the ring.
+    pub(crate) fn read(
+        &self,
+        memory: &impl Dma,
+        index: u32,
+        words: &mut [u64],
+    ) -> Result<(), Fault> {
+        let (mut position, mut words) = (self.depth.slot(index) * BLOCK_SIZE, words);
+        while !words.is_empty() {
+            let (address, room) = self.pages.locate(memory, position as u64)?;
+            // Behind an IOMMU each small page is a mapping of its own.
+            let room = room.min(PAGE_SIZE as u64 - address.0 % PAGE_SIZE as u64);
+            let room = usize::try_from(room).unwrap_or(PAGE_SIZE);
+            let room = room.min(self.depth.block_bytes() - position);
+            let part;
+            (part, words) = words.split_at_mut(room.div_ceil(8).min(words.len()));
+            memory.read_into(address, part)?;
+            position = (position + size_of_val(part)) & (self.depth.block_bytes() - 1);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! References to the bytes of one packet, and the one copy that moves them.
+
+use std::sync::atomic::Ordering;
+
+use ferrule_hw::DmaAddress;
+use ferrule_hw::limits::MAX_EXTENDED_SGE;
+use ferrule_transport::Violation;
+use smallvec::SmallVec;
+use vm_memory::{Bytes, VolatileSlice};
+
+use crate::dma::{Direction, Dma};
+
+/// The longest packet is an FPDU of 16 pages, and each element adds at most two pieces to those.
+const MAX_FRAGMENTS: usize = 16 + 2 * MAX_EXTENDED_SGE as usize;
+/// Packets are passed by value, so they have room for only this many. More go on the heap.
+const INLINE_FRAGMENTS: usize = 3;
+/// The same for bytes of their own.
+const INLINE_BYTES: usize = 64;
+
+/// Pieces of guest memory. The borrow keeps them from outliving an engine step.
+#[derive(Debug, Default)]
+pub struct Fragments<'m, const N: usize = INLINE_FRAGMENTS>(SmallVec<[VolatileSlice<'m>; N]>);
+
+/// Where a packet's bytes go. It is never moved, so it can have more room.
+pub(crate) type TargetFragments<'m> = Fragments<'m, { MAX_EXTENDED_SGE as usize }>;
+
+impl<'m, const N: usize> Fragments<'m, N> {
+    /// Refers to the bytes of a frame.
+    pub(crate) fn of(bytes: &'m mut [u8]) -> Self {
+        let mut fragments = Self::default();
+        if !bytes.is_empty() {
+            fragments.0.push(bytes.into());
+        }
+        fragments
+    }
+
+    /// Appends the `length` bytes at `address`.
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        memory: &'m impl Dma,
+        mut address: DmaAddress,
+        mut length: usize,
+        direction: Direction,
+    ) -> Result<(), Violation> {
+        while length > 0 {
+            let fragment = memory.prefix(address, length, direction)?;
+            address = address.offset(fragment.len() as u64);
+            length -= fragment.len();
+            if self.0.len() == MAX_FRAGMENTS {
+                return Err(Violation::Unreachable);
+            }
+            self.0.push(fragment);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn first(&self) -> Option<&VolatileSlice<'m>> {
+        self.0.first()
+    }
+}
+
+/// The bytes of one packet.
+#[derive(Debug)]
+pub enum Payload<'m> {
+    /// Bytes that are still in the sender's memory or in a frame, and their number.
+    Guest(Fragments<'m>, u32),
+    /// A few bytes from a queue entry or from the adapter itself.
+    Inline(SmallVec<[u8; INLINE_BYTES]>),
+}
+
+impl Default for Payload<'_> {
+    fn default() -> Self {
+        Self::Guest(Fragments::default(), 0)
+    }
+}
+
+impl ferrule_transport::Payload for Payload<'_> {
+    fn length(&self) -> u32 {
+        match self {
+            Self::Guest(_, length) => *length,
+            Self::Inline(bytes) => bytes.len().try_into().unwrap_or(u32::MAX),
+        }
+    }
+}
+
+impl Payload<'_> {
+    /// Refers to the payload of a frame or an FPDU that has been received.
+    pub fn of(bytes: &mut [u8]) -> Payload<'_> {
+        let length = bytes.len().try_into().unwrap_or(u32::MAX);
+        Payload::Guest(Fragments::of(bytes), length)
+    }
+
+    /// Copies the payload into a buffer of the same length.
+    pub fn read(&self, buffer: &mut [u8]) {
+        self.copy_to(&Fragments::of(buffer), false);
+    }
+
+    pub(crate) fn inline(bytes: &[u8]) -> Self {
+        Self::Inline(SmallVec::from_slice(bytes))
+    }
+
+    /// Copies the bytes into `to`, which is as long.
+    ///
+    /// With `last`, the final byte is stored after all others, because programs poll on it.
+    pub(crate) fn copy_to(&self, to: &TargetFragments<'_>, last: bool) {
+        match self {
+            Self::Guest(from, _) => copy(&from.0, &to.0, last),
+            Self::Inline(bytes) => {
+                let mut bytes = SmallVec::<[u8; INLINE_BYTES]>::from_slice(bytes);
+                copy(&[bytes.as_mut_slice().into()], &to.0, last);
+            }
+        }
+    }
+}
+
+fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], last: bool) {
+    let (Some(source), Some(target)) = (from.last(), to.last()) else {
+        return;
+    };
+    let end_of = |fragment: &VolatileSlice<'_>| fragment.len().saturating_sub(1);
+    // It is read first because the two sides may overlap.
+    let held_back = last.then(|| source.load::<u8>(end_of(source), Ordering::Relaxed));
+    let total: usize = to.iter().map(VolatileSlice::len).sum();
+    copy_first(from, to, total.saturating_sub(last.into()));
+    if let Some(Ok(byte)) = held_back {
+        // The piece is not empty, so the offset is in range.
+        let _ = target.store(byte, end_of(target), Ordering::Release);
+    }
+}
+
+/// Copies the first `left` bytes.
+fn copy_first(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], mut left: usize) -> Option<()> {
+    let (mut from, mut to) = (from.iter().copied(), to.iter().copied());
+    let (mut source, mut target) = (from.next()?, to.next()?);
+    while left > 0 {
+        if source.is_empty() {
+            source = from.next()?;
+        }
+        if target.is_empty() {
+            target = to.next()?;
+        }
+        let count = left.min(source.len()).min(target.len());
+        source
+            .subslice(0, count)
+            .ok()?
+            .copy_to_volatile_slice(target);
+        (source, target) = (source.offset(count).ok()?, target.offset(count).ok()?);
+        left -= count;
+    }
+    Some(())
+}

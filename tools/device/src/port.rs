@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The port's GIDs and the address handles.
+
+mod counters;
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{AddressVector, CreateAh, DestroyAh, SetGid, Stats, WireStats};
+use ferrule_hw::{Ahn, Pdn};
+use ferrule_transport::Mac;
+use ferrule_transport::roce::{self, Ecn, Gid, Route, Vlan};
+use ferrule_transport::{Body, Mtu, Packet, Payload as _, Response};
+
+use crate::frame::{Frame, NO_GID, Step};
+use crate::limits::{CAPABILITIES, DEFAULT_MTU, path_mtu};
+use crate::payload::Payload;
+use crate::refusal::require;
+use crate::table::Table;
+
+/// The UDP source ports that RoCEv2 uses have these bits.
+const DYNAMIC_PORTS: u16 = 0xc000;
+const GIDS: usize = 1 << CAPABILITIES.log2_gids;
+
+/// An entry of the GID table.
+#[derive(Clone, Copy)]
+pub(crate) struct GidEntry {
+    pub(crate) gid: Gid,
+    pub(crate) vlan: Option<u16>,
+    /// Its source MAC address, unless that is the function's own.
+    pub(crate) mac: Option<Mac>,
+}
+
+impl GidEntry {
+    /// What a path starts from once its GID has been removed.
+    const REMOVED: Self = Self {
+        gid: NO_GID,
+        vlan: None,
+        mac: None,
+    };
+
+    /// Returns whether it is on a VLAN. VLAN 0 stands for none.
+    fn is_on(&self, vlan: Option<u16>) -> bool {
+        self.vlan.unwrap_or(0) == vlan.unwrap_or(0)
+    }
+}
+
+/// The device's Ethernet port.
+pub(crate) struct Port {
+    pub(crate) mac: Mac,
+    /// The active MTU.
+    pub(crate) mtu: Mtu,
+    /// The counters of the base interface.
+    pub(crate) stats: Stats,
+    /// The counters of the extended interface.
+    pub(crate) counters: WireStats,
+    /// Whether the GID table has changed since the engine last asked.
+    pub(crate) gids_changed: bool,
+    gids: [Option<GidEntry>; GIDS],
+    ahs: Table<(Pdn, AddressVector)>,
+}
+
+/// Refuses a path whose source is outside the GID table. The entry is looked up for each packet.
+pub(crate) fn check_path(path: &AddressVector) -> Result<(), Refusal> {
+    require(usize::from(path.gid_index) < GIDS)
+}
+
+impl Port {
+    pub(crate) fn new(mac: Mac) -> Self {
+        Self {
+            mac,
+            mtu: path_mtu(DEFAULT_MTU),
+            stats: Stats::default(),
+            counters: WireStats::default(),
+            gids_changed: true,
+            gids: [None; GIDS],
+            ahs: Table::new(1 << CAPABILITIES.log2_address_handles),
+        }
+    }
+
+    pub(crate) fn set_gid(
+        &mut self,
+        command: &SetGid,
+        vlan: Option<u16>,
+        mac: Option<Mac>,
+    ) -> Result<(), Refusal> {
+        require(command.delete || mac.is_none_or(Mac::is_unicast))?;
+        let place = self
+            .gids
+            .get_mut(usize::from(command.index))
+            .ok_or(Refusal::Invalid)?;
+        let gid = command.gid;
+        self.gids_changed = true;
+        *place = (!command.delete).then_some(GidEntry { gid, vlan, mac });
+        Ok(())
+    }
+
+    /// Returns the entry that a path starts from. If it has been removed, its GID is [`NO_GID`].
+    pub(crate) fn source(&self, path: &AddressVector) -> &GidEntry {
+        let entry = self.gids.get(usize::from(path.gid_index));
+        entry.and_then(Option::as_ref).unwrap_or(&GidEntry::REMOVED)
+    }
+
+    /// Returns whether the port has a GID on a VLAN.
+    pub(crate) fn is_local(&self, gid: &Gid, vlan: Option<u16>) -> bool {
+        (self.gids.iter().flatten()).any(|entry| entry.gid == *gid && entry.is_on(vlan))
+    }
+
+    /// Returns whether the port has any GID on a VLAN.
+    pub(crate) fn is_on(&self, vlan: Option<u16>) -> bool {
+        self.gids.iter().flatten().any(|entry| entry.is_on(vlan))
+    }
+
+    /// Returns the source MAC addresses that GIDs have been given. One may come several times.
+    pub(crate) fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.gids.iter().flatten().filter_map(|entry| entry.mac)
+    }
+
+    /// Returns where a path's frames go first. One to its own source stays in this port.
+    pub(crate) fn next_hop(&self, path: &AddressVector) -> Mac {
+        match roce::multicast_mac(path.gid) {
+            Some(group) => Mac(group),
+            None if self.source(path).gid == path.gid => self.mac,
+            None => Mac(path.mac),
+        }
+    }
+
+    pub(crate) fn frame<'m>(
+        &self,
+        path: &AddressVector,
+        packet: Packet<Payload<'m>>,
+        mtu: Mtu,
+    ) -> Step<'m> {
+        let source = self.source(path);
+        // Only what a congestion notification can slow down asks to be marked.
+        let ecn = match packet.header.body {
+            Body::Request(_)
+            | Body::Response {
+                response: Response::Read(_),
+                ..
+            } => Ecn::Capable,
+            _ => Ecn::Incapable,
+        };
+        let route = Route {
+            destination_mac: self.next_hop(path).0,
+            source_mac: source.mac.unwrap_or(self.mac).0,
+            vlan: source.vlan.map(|id| Vlan {
+                id,
+                priority: path.service_level & 7,
+            }),
+            source: source.gid,
+            destination: path.gid,
+            traffic_class: ecn.within(path.traffic_class),
+            flow_label: path.flow_label,
+            hop_limit: path.hop_limit,
+            source_port: path.source_port | DYNAMIC_PORTS,
+        };
+        Step::Frame(Frame {
+            route,
+            packets: mtu.packets(packet.payload.length()),
+            packet,
+            ip_header: None,
+        })
+    }
+
+    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result<(), Refusal> {
+        check_path(&command.path)?;
+        self.ahs.insert(command.ahn.0, (command.pdn, command.path))
+    }
+
+    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result<(), Refusal> {
+        self.path(command.ahn, command.pdn)
+            .ok_or(Refusal::Missing)?;
+        self.ahs.remove(command.ahn.0).map(drop)
+    }
+
+    /// Returns the path behind a handle of the domain `pdn`.
+    pub(crate) fn path(&self, ahn: Ahn, pdn: Pdn) -> Option<AddressVector> {
+        self.ahs
+            .get(ahn.0)
+            .filter(|(owner, _)| *owner == pdn)
+            .map(|(_, path)| *path)
+    }
+}
+
+/// Adds to a counter, which wraps.
+pub(crate) fn count(counter: &mut u64, amount: u32) {
+    *counter = counter.wrapping_add(amount.into());
+}

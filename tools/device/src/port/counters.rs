@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a packet adds to the port's counters, whichever link carries it.
+
+use ferrule_transport::Mac;
+use ferrule_transport::roce::{Defect, Ecn};
+use ferrule_transport::{Body, Nak, Payload as _, Response, Syndrome, Tally};
+
+use super::{Port, count};
+use crate::frame::Frame;
+
+/// Counts a packet if it is a sequence NAK, an RNR NAK, another NAK or a CNP.
+fn count_signal(body: Body, [sequence, not_ready, other, congestion]: [&mut u64; 4]) {
+    let counter = match body {
+        Body::Congestion => congestion,
+        Body::Response {
+            response: Response::Acknowledge(syndrome),
+            ..
+        } => match syndrome {
+            Syndrome::Ack => return,
+            Syndrome::Nak(Nak::Sequence) => sequence,
+            Syndrome::NotReady(_) => not_ready,
+            Syndrome::Nak(_) => other,
+        },
+        _ => return,
+    };
+    count(counter, 1);
+}
+
+fn is_multicast(frame: &Frame<'_>) -> bool {
+    Mac(frame.route.destination_mac).is_group()
+}
+
+impl Port {
+    pub(crate) fn count_sent(&mut self, frame: &Frame<'_>) {
+        count(&mut self.stats.tx_packets, frame.packets);
+        count(&mut self.stats.tx_bytes, frame.packet.payload.length());
+        let counters = &mut self.counters;
+        count(&mut counters.multicast_sent, is_multicast(frame).into());
+        let signals = [
+            &mut counters.seq_naks_sent,
+            &mut counters.rnr_naks_sent,
+            &mut counters.other_naks_sent,
+            &mut counters.cnps_sent,
+        ];
+        count_signal(frame.packet.header.body, signals);
+    }
+
+    pub(crate) fn count_received(&mut self, frame: &Frame<'_>) {
+        count(&mut self.stats.rx_packets, frame.packets);
+        count(&mut self.stats.rx_bytes, frame.packet.payload.length());
+        let counters = &mut self.counters;
+        count(&mut counters.multicast_received, is_multicast(frame).into());
+        let marked = Ecn::of(frame.route.traffic_class) == Ecn::Congested;
+        count(&mut counters.ecn_marks_received, marked.into());
+        let signals = [
+            &mut counters.seq_naks_received,
+            &mut counters.rnr_naks_received,
+            &mut counters.other_naks_received,
+            &mut counters.cnps_received,
+        ];
+        count_signal(frame.packet.header.body, signals);
+    }
+
+    pub(crate) fn count_defect(&mut self, defect: Defect) {
+        let counter = match defect {
+            Defect::Malformed => &mut self.counters.malformed_frames,
+            Defect::Crc => &mut self.counters.crc_errors,
+            Defect::Partition => &mut self.stats.rx_drops,
+        };
+        count(counter, 1);
+    }
+
+    pub(crate) fn count_recovery(&mut self, tally: Tally) {
+        count(&mut self.counters.retransmissions, tally.retransmissions);
+        count(&mut self.counters.timeouts, tally.timeouts);
+    }
+}

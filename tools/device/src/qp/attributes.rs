@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A connection's attributes in the transport's terms. One that was not given has its base value.
+
+use ferrule_hw::Access;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::extended::ConnectionAttributes;
+use ferrule_hw::limits::MAX_READS;
+use ferrule_transport::{
+    AckTimeout, Mtu, Permissions, Qpn, RequesterConfig, ResponderConfig, RnrRetry, RnrTimer,
+    Service,
+};
+
+use crate::limits::{ACK_TIMEOUT, RETRIES, RNR_RETRIES, RNR_TIMER, WINDOW};
+use crate::refusal::require;
+
+/// Refuses values beyond the adapter's limits. `port` is the port's active MTU.
+pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), Refusal> {
+    require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
+    path_mtu(attributes, port).map(drop)
+}
+
+/// A path MTU may be over the port's, as it is when rdma_cm connects to a port with a larger one.
+/// Whether such frames arrive is then up to the network.
+pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, Refusal> {
+    let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
+    (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(Refusal::Invalid)
+}
+
+pub(super) fn responder(
+    attributes: &ConnectionAttributes,
+    service: Service,
+    peer: Qpn,
+    mtu: Mtu,
+) -> ResponderConfig {
+    ResponderConfig {
+        service,
+        peer,
+        mtu,
+        rnr_timer: attributes.rnr_timer.map_or(RNR_TIMER, RnrTimer::new),
+        max_reads: attributes.incoming_reads.unwrap_or(MAX_READS),
+        permissions: permissions(attributes),
+    }
+}
+
+pub(super) fn permissions(attributes: &ConnectionAttributes) -> Permissions {
+    (attributes.access).map_or(Permissions::ALL, |access| Permissions {
+        read: access.contains(Access::REMOTE_READ),
+        write: access.contains(Access::REMOTE_WRITE),
+        atomic: access.contains(Access::REMOTE_ATOMIC),
+        flush: access.contains(Access::REMOTE_FLUSH),
+    })
+}
+
+pub(super) fn requester(
+    attributes: &ConnectionAttributes,
+    service: Service,
+    peer: Qpn,
+    mtu: Mtu,
+) -> RequesterConfig {
+    RequesterConfig {
+        service,
+        peer,
+        mtu,
+        timeout: attributes.timeout.map_or(ACK_TIMEOUT, AckTimeout::new),
+        retries: attributes.retries.unwrap_or(RETRIES),
+        rnr_retries: match attributes.rnr_retries {
+            None => RNR_RETRIES,
+            Some(7) => RnrRetry::Forever,
+            Some(times) => RnrRetry::Times(times),
+        },
+        max_reads: attributes.outgoing_reads.unwrap_or(MAX_READS),
+        window: WINDOW,
+    }
+}

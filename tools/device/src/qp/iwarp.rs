@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An iWARP queue pair: its states, and its end of a connection (RFC 5040).
+
+use ferrule_hw::Access;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{IwarpState, QpState};
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::{ConnectIwarpQp, Start};
+use ferrule_hw::limits::MAX_READS;
+use ferrule_transport::iwarp::{self, Config, Endpoint, Failure, Host};
+use ferrule_transport::{SendError, SendQueue, Target};
+use tracing::debug;
+
+use super::attributes;
+use super::error::event_for;
+use super::queues::Queues;
+use super::send_queue::SendWqe;
+use super::{Qp, Transport};
+use crate::dma::Dma;
+use crate::payload::Payload;
+use crate::port::count;
+use crate::refusal::require;
+use crate::resources::{ConnectionEvent, Resources};
+
+/// Everything that an endpoint touches, for the length of one step.
+pub(crate) struct IwarpContext<'a, 'm, M> {
+    queues: &'a mut Queues,
+    resources: &'a mut Resources,
+    memory: &'m M,
+}
+
+impl<'m, M: Dma> Host<SendWqe> for IwarpContext<'_, 'm, M> {
+    type Payload = Payload<'m>;
+
+    fn queue(&mut self) -> impl SendQueue<SendWqe, Payload = Payload<'m>> {
+        self.queues.sender(self.resources, self.memory)
+    }
+
+    fn target(&mut self) -> impl Target<Payload = Payload<'m>> {
+        self.queues.receiver(self.resources, self.memory)
+    }
+}
+
+impl Qp {
+    /// Moves to a state that has no connection.
+    pub(crate) fn enter(
+        &mut self,
+        state: IwarpState,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        use IwarpState::{Closing, Error, Idle, ReadyToReceive, Terminate};
+        match (self.state, state) {
+            (QpState::Reset | QpState::Init, Idle | ReadyToReceive) => {
+                self.change_state(QpState::Init, resources, memory);
+            }
+            (_, Idle) => self.change_state(QpState::Reset, resources, memory),
+            (_, Closing | Terminate | Error) => {
+                self.change_state(QpState::Error, resources, memory)
+            }
+            _ => return Err(Refusal::State),
+        }
+        Ok(())
+    }
+
+    /// Takes a connection over. The link finds its other end before the next step.
+    pub(crate) fn connect(
+        &mut self,
+        handover: &ConnectIwarpQp,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        if !matches!(self.state, QpState::Reset | QpState::Init) {
+            return Err(Refusal::State);
+        }
+        require(handover.incoming_reads.max(handover.outgoing_reads) <= MAX_READS)?;
+        self.change_state(QpState::ReadyToSend, resources, memory);
+        let endpoint = Endpoint::new(Config {
+            ird: handover.incoming_reads.into(),
+            ord: handover.outgoing_reads.into(),
+            permissions: attributes::permissions(&self.attributes),
+            start: match handover.start {
+                Start::AtOnce => iwarp::Start::Open,
+                Start::Write => iwarp::Start::Write,
+                Start::Read => iwarp::Start::Read,
+                Start::Wait => iwarp::Start::Wait,
+            },
+        });
+        self.transport = Transport::Iwarp(Box::new(endpoint.within(&resources.budget)));
+        resources
+            .connection_events
+            .push(ConnectionEvent::Connected(*handover));
+        Ok(())
+    }
+
+    /// Sets what the peer may do, from its next message on.
+    pub(crate) fn set_access(&mut self, access: Access) {
+        self.attributes.access = Some(access);
+        if let Transport::Iwarp(endpoint) = &mut self.transport {
+            endpoint.set_permissions(attributes::permissions(&self.attributes));
+        }
+    }
+
+    /// Lets `act` work its endpoint, if it is connected, and fails if that then has.
+    pub(crate) fn with_endpoint<'m, M: Dma, T>(
+        &mut self,
+        resources: &mut Resources,
+        memory: &'m M,
+        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut IwarpContext<'_, 'm, M>) -> T,
+    ) -> Option<T> {
+        let Transport::Iwarp(endpoint) = &mut self.transport else {
+            return None;
+        };
+        let mut context = IwarpContext {
+            queues: &mut self.queues,
+            resources,
+            memory,
+        };
+        let result = act(endpoint, &mut context);
+        if let Some(failure) = endpoint.failure() {
+            let config = self.queues.config;
+            debug!(
+                "{}: {:?} failed: {failure:?}",
+                resources.port.mac, config.qpn
+            );
+            let exact = match failure {
+                Failure::Responder(error) => event_for(error, config.format),
+                Failure::Request(_) => None,
+                Failure::Terminated(_) => {
+                    count(&mut resources.port.counters.other_naks_received, 1);
+                    None
+                }
+            };
+            // Even if a completion has reported it, because the driver has a socket to close.
+            self.report(exact.unwrap_or(EventKind::QpFatal), resources, memory);
+            self.fail(resources, memory);
+        }
+        Some(result)
+    }
+
+    /// Ends its connection, if it has one. The oldest request gets `error`, and the rest are flushed.
+    pub(super) fn close(&mut self, error: SendError, resources: &mut Resources, memory: &impl Dma) {
+        if let Some(mut endpoint) = self.take_endpoint(resources) {
+            let mut context = IwarpContext {
+                queues: &mut self.queues,
+                resources,
+                memory,
+            };
+            endpoint.close(error, &mut context);
+        }
+    }
+
+    /// Has the link end its connection, if it has one.
+    pub(crate) fn take_endpoint(
+        &mut self,
+        resources: &mut Resources,
+    ) -> Option<Box<Endpoint<SendWqe>>> {
+        match std::mem::replace(&mut self.transport, Transport::Connected(None)) {
+            Transport::Iwarp(mut endpoint) => {
+                let terminate = endpoint.take_terminate();
+                let sent = &mut resources.port.counters.other_naks_sent;
+                count(sent, terminate.is_some().into());
+                (resources.connection_events)
+                    .push(ConnectionEvent::Ended(self.queues.config.qpn, terminate));
+                Some(endpoint)
+            }
+            other => {
+                self.transport = other;
+                None
+            }
+        }
+    }
+
+    /// Fails because its connection has ended. Only an orderly end raises no event.
+    pub(crate) fn disconnect(
+        &mut self,
+        orderly: bool,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) {
+        if let Transport::Iwarp(_) = self.transport {
+            if !orderly {
+                self.close(SendError::RetryExceeded, resources, memory);
+                self.report(EventKind::QpFatal, resources, memory);
+            }
+            self.fail(resources, memory);
+        }
+    }
+
+    /// Returns whether an incoming iWARP message is waiting for a receive WQE.
+    pub(crate) fn lacks_receive(&self) -> bool {
+        matches!(&self.transport, Transport::Iwarp(endpoint) if endpoint.lacks_receive())
+    }
+}

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A receive queue and the memory that peers may reach, as the transport sees them.
+
+use ferrule_hw::cmd::Network;
+use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
+use ferrule_hw::extended::Format;
+use ferrule_hw::limits::GRH_SIZE;
+use ferrule_hw::{Access, Key, Qpn, Sge};
+use ferrule_transport::datagram::Accepted;
+use ferrule_transport::{
+    Arrival, Atomic, Extent, Flush, Payload as _, ReceiveError, Remote, Right, Rkey, Target,
+    Trailer, Violation,
+};
+
+use super::queues::QpConfig;
+use super::status;
+use crate::dma::Dma;
+use crate::frame::Frame;
+use crate::mr::{Accessor, MemoryView};
+use crate::payload::{Fragments, Payload};
+use crate::resources::Resources;
+use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
+
+/// A receive ring, and the entry that an arriving message is filling.
+pub(super) struct ReceiveQueue {
+    /// Absent if the entries come from a shared queue, or from nowhere.
+    pub(super) ring: Option<WorkQueue>,
+    /// On whose behalf the entries' buffers are filled.
+    pub(super) accessor: Accessor,
+    pub(super) current: Option<ReceiveWqe>,
+}
+
+/// Everything that a receive queue touches, for the length of one step.
+pub(super) struct ReceiveContext<'a, 'm, M> {
+    pub(super) config: &'a QpConfig,
+    pub(super) queue: &'a mut ReceiveQueue,
+    pub(super) resources: &'a mut Resources,
+    pub(super) memory: &'m M,
+}
+
+impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
+    /// Returns the memory that the peer may name.
+    fn view(&self) -> MemoryView<'_, 'm, M> {
+        self.resources.mrs.view(self.config.accessor, self.memory)
+    }
+
+    /// Returns the claimed buffers, if they have room for `length` bytes.
+    fn buffers(&self, length: u32) -> Result<&[Sge], ReceiveError> {
+        let buffers = (self.queue.current.as_ref()).and_then(|claim| claim.buffers.as_ref().ok());
+        let buffers = buffers.ok_or(ReceiveError::Protection(Violation::Unreachable))?;
+        (u64::from(length) <= buffers.length())
+            .then_some(buffers.elements())
+            .ok_or(ReceiveError::Length)
+    }
+
+    /// Gives up the claimed entry, and starts its completion.
+    fn finish(&mut self) -> Completion {
+        let claim = self.queue.current.as_ref();
+        let (source, index) = match self.config.srqn {
+            Some(_) => (Source::Shared, claim.map_or(0, |claim| claim.tag)),
+            None => (Source::Receive, claim.map_or(0, |claim| claim.index)),
+        };
+        self.queue.current = None;
+        Completion {
+            qpn: self.config.qpn,
+            source,
+            index,
+            opcode: Opcode::Receive,
+            status: Status::Success,
+            length: 0,
+            value: 0,
+            sender: cqe::Sender::default(),
+            timestamp: 0,
+        }
+    }
+
+    fn report(&mut self, completion: Completion, solicited: bool) {
+        (self.resources).complete(self.memory, self.config.receive_cqn, completion, solicited);
+    }
+
+    /// Flushes the claimed entry or the ring's next, and returns whether there was one.
+    pub(super) fn flush_one(&mut self) -> bool {
+        let queue = &mut *self.queue;
+        if queue.current.is_none() {
+            queue.current = queue.ring.as_mut().and_then(WorkQueue::skip_receive);
+        }
+        let is_posted = queue.current.is_some();
+        if is_posted {
+            self.reject(ReceiveError::Flushed);
+        }
+        is_posted
+    }
+
+    /// Claims the next receive, and returns whether there is one that is not shorter than `length`.
+    /// One that is shorter stays the next.
+    #[inline]
+    pub(super) fn claim_for(&mut self, length: u32) -> bool {
+        let (queue, config) = (&mut *self.queue, self.config);
+        match (&queue.current, &mut queue.ring, config.srqn) {
+            (None, Some(ring), _) => {
+                if ring.available() == 0 {
+                    // The peer's packet may have overtaken the doorbell.
+                    ring.read_record(self.memory);
+                }
+                // Only a doorbell can end a message's wait for a receive.
+                if ring.available() == 0 && ring.require_doorbell(self.memory) {
+                    ring.read_record(self.memory);
+                }
+                queue.current = ring.take_receive(self.memory, config.format);
+            }
+            (None, None, Some(srqn)) => {
+                queue.current =
+                    (self.resources).take_srq_wqe(srqn, config.qpn, length, self.memory);
+            }
+            _ => {}
+        }
+        (queue.current.as_ref()).is_some_and(|claim| !claim.is_shorter_than(length))
+    }
+
+    /// Completes the claimed receive with a datagram, after its route header.
+    pub(super) fn datagram(
+        &mut self,
+        frame: &Frame<'m>,
+        accepted: Accepted,
+    ) -> Result<(), ReceiveError> {
+        let payload = &frame.packet.payload;
+        let length = GRH_SIZE + payload.length();
+        self.fill(0, &Payload::inline(&frame.route_header()), false)?;
+        self.fill(GRH_SIZE, payload, true)?;
+        let completion = Completion {
+            opcode: accepted
+                .immediate
+                .map_or(Opcode::Receive, |_| Opcode::ReceiveImmediate),
+            length,
+            value: accepted.immediate.unwrap_or(0),
+            sender: cqe::Sender {
+                qpn: Qpn(accepted.source.0),
+                service_level: frame.route.vlan.map_or(0, |tag| tag.priority),
+                network: Network::of(&frame.route.source),
+                vlan: frame.vlan(),
+            },
+            ..self.finish()
+        };
+        self.report(completion, frame.packet.header.solicited);
+        Ok(())
+    }
+}
+
+fn range(Extent { start, length }: Extent) -> Sge {
+    Sge {
+        key: Key(start.key.0),
+        address: start.address,
+        length,
+    }
+}
+
+impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
+    type Payload = Payload<'m>;
+
+    fn claim(&mut self) -> bool {
+        self.claim_for(0)
+    }
+
+    fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
+        let buffers = self.buffers(offset.saturating_add(payload.length()))?;
+        let view = self.resources.mrs.view(self.queue.accessor, self.memory);
+        // Only the bytes that are written are checked. Programs post buffers that reach past their
+        // MR, and other devices accept those.
+        view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
+            .map_err(ReceiveError::Protection)
+    }
+
+    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
+        let (opcode, value) = match arrival {
+            Arrival::Send(Trailer::None) => (Opcode::Receive, 0),
+            Arrival::Send(Trailer::Immediate(value)) => (Opcode::ReceiveImmediate, value),
+            Arrival::Send(Trailer::Invalidate(key)) => (Opcode::ReceiveInvalidate, key.0),
+            Arrival::Write(value) => (Opcode::ReceiveWriteImmediate, value),
+        };
+        let completion = Completion {
+            opcode,
+            length,
+            value,
+            ..self.finish()
+        };
+        self.report(completion, solicited);
+    }
+
+    fn reject(&mut self, error: ReceiveError) {
+        let malformed = |claim: &ReceiveWqe| claim.buffers == Err(WqeError::Malformed);
+        let status = match (error, self.config.format) {
+            (ReceiveError::Protection(_), Format::Extended)
+                if self.queue.current.as_ref().is_some_and(malformed) =>
+            {
+                Status::LocalFormat
+            }
+            (error, format) => status::of_receive(error, format),
+        };
+        let completion = Completion {
+            status,
+            ..self.finish()
+        };
+        self.report(completion, false);
+    }
+
+    fn check(&mut self, extent: Extent, right: Right) -> Result<(), Violation> {
+        let right = match right {
+            Right::Read => Access::REMOTE_READ,
+            Right::Write => Access::REMOTE_WRITE,
+        };
+        self.view().check(range(extent), right)
+    }
+
+    fn write(&mut self, to: Remote, payload: &Payload<'m>, last: bool) -> Result<(), Violation> {
+        let length = payload.length();
+        let to = range(Extent { start: to, length });
+        (self.view()).write(&[to], 0, Access::REMOTE_WRITE, payload, last)
+    }
+
+    fn read(&mut self, from: Extent) -> Result<Payload<'m>, Violation> {
+        let mut fragments = Fragments::default();
+        self.view()
+            .resolve(range(from), Access::REMOTE_READ, &mut fragments)?;
+        Ok(Payload::Guest(fragments, from.length))
+    }
+
+    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {
+        self.view().atomic(Key(word.key.0), word.address, atomic)
+    }
+
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation> {
+        (self.view()).atomic_write(Key(word.key.0), word.address, value)
+    }
+
+    fn flush(&mut self, flush: Flush) -> Result<(), Violation> {
+        self.view().flush(range(flush.extent), &flush)
+    }
+
+    fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
+        self.resources
+            .mrs
+            .invalidate(self.config.accessor, Key(key.0))
+    }
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a queue pair does with a packet that arrives.
+
+use ferrule_hw::cmd::QpState;
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::Format;
+use ferrule_hw::limits::GRH_SIZE;
+use ferrule_transport::datagram::Accepted;
+use ferrule_transport::roce::Ecn;
+use ferrule_transport::{Body, Payload as _, Request, Requester, Service, Target};
+
+use super::{Qp, Transport};
+use crate::dma::Dma;
+use crate::frame::Frame;
+use crate::port::count;
+use crate::resources::Resources;
+
+impl Qp {
+    /// Handles a frame, and returns whether it was taken rather than dropped.
+    pub(crate) fn receive<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        resources: &mut Resources,
+        memory: &'m impl Dma,
+    ) -> bool {
+        if matches!(self.state, QpState::Reset | QpState::Init | QpState::Error) {
+            return false;
+        }
+        let (packet, base) = (&frame.packet, self.queues.config.format == Format::Base);
+        let connection = match &mut self.transport {
+            Transport::Datagram(endpoint) => {
+                let accepted = endpoint.accept(&packet.header);
+                return accepted.is_some_and(|accepted| {
+                    self.receive_datagram(frame, accepted, resources, memory)
+                });
+            }
+            Transport::Connected(Some(connection)) if connection.path.gid == frame.route.source => {
+                connection
+            }
+            Transport::Connected(_) | Transport::Iwarp(_) => return false,
+        };
+        let reliable = connection.service == Service::Reliable;
+        match (packet.header.body, &mut connection.requester) {
+            (Body::Unreliable(_), _) if !reliable => {
+                let responder = &mut connection.responder;
+                responder.receive(packet, &mut self.queues.receiver(resources, memory));
+                count(&mut resources.port.stats.rx_drops, responder.take_dropped());
+                self.check_established(resources, memory);
+                // No NAK has to leave first.
+                self.check_responder(resources, memory);
+                return true;
+            }
+            _ if !reliable => return false,
+            (Body::Request(Request::AtomicWrite(..) | Request::Flush(_)), _) if base => {
+                return false;
+            }
+            (Body::Request(request), _) => {
+                let duplicate = packet.header.psn.precedes(connection.responder.psn());
+                count(
+                    &mut resources.port.counters.duplicate_requests,
+                    duplicate.into(),
+                );
+                if duplicate && matches!(request, Request::Read(_)) {
+                    connection.congestion.read_repeated();
+                }
+                connection.responder.receive_bundle(
+                    packet,
+                    frame.packets,
+                    &mut self.queues.receiver(resources, memory),
+                );
+            }
+            (Body::Response { .. } | Body::Congestion, Some(requester)) => {
+                let (now, sender) = (resources.now, &mut self.queues.sender(resources, memory));
+                requester.receive_bundle(now, packet, frame.packets, sender);
+            }
+            (Body::Congestion, None) => {}
+            (Body::Response { .. } | Body::Datagram { .. } | Body::Unreliable(_), _) => {
+                return false;
+            }
+        }
+        if packet.header.body == Body::Congestion {
+            connection.congestion.notified(resources.now);
+        } else if Ecn::of(frame.route.traffic_class) == Ecn::Congested {
+            connection.congestion.marked(resources.now);
+        }
+        self.check_established(resources, memory);
+        if self.requester().is_some_and(Requester::has_failed) {
+            self.fail(resources, memory);
+        }
+        true
+    }
+
+    /// Tells an extended queue pair's owner if the first request has come before RTS.
+    #[inline]
+    fn check_established(&mut self, resources: &mut Resources, memory: &impl Dma) {
+        if let (QpState::ReadyToReceive, Format::Extended, Transport::Connected(Some(connection))) =
+            (self.state, self.queues.config.format, &mut self.transport)
+        {
+            if connection.responder.take_established() {
+                self.report(EventKind::Established, resources, memory);
+            }
+        }
+    }
+
+    fn receive_datagram<'m>(
+        &mut self,
+        frame: &Frame<'m>,
+        accepted: Accepted,
+        resources: &mut Resources,
+        memory: &'m impl Dma,
+    ) -> bool {
+        let mut receiver = self.queues.receiver(resources, memory);
+        // The sender chooses the length, so a long datagram must not cost the receiver anything.
+        if !receiver.claim_for(GRH_SIZE + frame.packet.payload.length()) {
+            return false;
+        }
+        if let Err(error) = receiver.datagram(frame, accepted) {
+            receiver.reject(error);
+            self.fail(resources, memory);
+        }
+        true
+    }
+}

@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A send queue, as the transport sees it.
+
+use ferrule_hw::cmd::AddressVector;
+use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
+use ferrule_hw::extended::{Control, Format};
+use ferrule_hw::sqe::{Operation, SendEntry};
+use ferrule_hw::{Access, Sge};
+use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
+use tracing::debug;
+
+use super::queues::QpConfig;
+use super::status;
+use super::wqe::{describe, length_of, read_base, read_extended};
+use crate::dma::Dma;
+use crate::mr::MemoryView;
+use crate::payload::{Fragments, Payload};
+use crate::port::count;
+use crate::resources::Resources;
+use crate::work_queue::WorkQueue;
+
+/// A private copy of a send entry, from its fetch to its completion.
+#[derive(Debug)]
+pub(crate) struct SendWqe {
+    index: u16,
+    entry: Result<SendEntry, SendError>,
+}
+
+impl SendWqe {
+    fn operation(&self) -> Result<&Operation, SendError> {
+        self.entry
+            .as_ref()
+            .map(|entry| &entry.operation)
+            .map_err(|error| *error)
+    }
+}
+
+/// Everything that a send queue touches, for the length of one step.
+pub(super) struct SendContext<'a, 'm, M> {
+    pub(super) config: &'a QpConfig,
+    pub(super) queue: Option<&'a mut WorkQueue>,
+    pub(super) resources: &'a mut Resources,
+    pub(super) memory: &'m M,
+}
+
+impl<'m, M: Dma> SendContext<'_, 'm, M> {
+    fn view(&self) -> MemoryView<'_, 'm, M> {
+        self.resources.mrs.view(self.config.accessor, self.memory)
+    }
+
+    /// Takes the next entry off the ring, unless it is a WAIT that `may_stall` and has to.
+    #[inline]
+    fn take(&mut self, may_stall: bool) -> Option<SendWqe> {
+        let queue = self.queue.as_mut().filter(|queue| queue.available() > 0)?;
+        let (service, memory) = (self.config.service, self.memory);
+        let (units, mut entry) = match self.config.format {
+            Format::Base => read_base(queue, service, memory),
+            Format::Extended => (1, read_extended(queue, service, memory)),
+        };
+        match entry.as_ref().map(|entry| &entry.operation) {
+            Ok(Operation::Control(_)) if !self.config.chains => {
+                entry = Err(SendError::LocalOperation);
+            }
+            Ok(&Operation::Control(Control::Wait { cqn, count })) if may_stall => {
+                match self.resources.has_reached(
+                    self.config.qpn,
+                    self.config.accessor.pdn,
+                    cqn,
+                    count,
+                ) {
+                    Ok(true) => {}
+                    Ok(false) => return None,
+                    Err(error) => entry = Err(error),
+                }
+            }
+            _ => {}
+        }
+        count(&mut self.resources.port.stats.tx_requests, 1);
+        let index = queue.take(units);
+        queue.set_busy(true);
+        Some(SendWqe { index, entry })
+    }
+
+    /// Takes the next entry that may start.
+    pub(super) fn pop(&mut self) -> Option<SendWqe> {
+        self.take(true)
+    }
+
+    /// Flushes the next entry, and returns whether there was one. A managed queue has none.
+    pub(super) fn flush_one(&mut self) -> bool {
+        let wqe = (!self.config.managed.send).then(|| self.take(false));
+        (wqe.flatten())
+            .map(|wqe| self.complete(wqe, Err(SendError::Flushed)))
+            .is_some()
+    }
+
+    /// Checks every local buffer, so that a bad one fails the request before any byte moves.
+    fn check(&self, operation: &Operation) -> Result<(), SendError> {
+        let view = self.view();
+        match operation {
+            Operation::Send { payload, .. }
+            | Operation::Write { payload, .. }
+            | Operation::Datagram { payload, .. } => payload
+                .elements()
+                .try_for_each(|element| view.check(element, Access::LOCAL_READ)),
+            Operation::Read { into, .. } => view.check_buffers(into.elements()),
+            Operation::Atomic { into, .. } => view.check(*into, Access::LOCAL_WRITE),
+            Operation::Control(Control::Keep { into, .. }) => match into.length {
+                0 | transport::Atomic::SIZE => view.check(*into, Access::LOCAL_WRITE),
+                _ => return Err(SendError::LocalLength),
+            },
+            Operation::Register(_) if !self.config.accessor.privileged => {
+                return Err(SendError::LocalOperation);
+            }
+            Operation::Register(_)
+            | Operation::Invalidate(_)
+            | Operation::Bind(_)
+            | Operation::AtomicWrite { .. }
+            | Operation::Flush(_)
+            | Operation::Control(_) => Ok(()),
+        }
+        .map_err(SendError::LocalProtection)
+    }
+
+    /// Makes the one packet of a datagram.
+    pub(super) fn datagram(
+        &mut self,
+        wqe: &SendWqe,
+        endpoint: &mut datagram::Endpoint,
+        mtu: Mtu,
+    ) -> Result<(AddressVector, Packet<Payload<'m>>), SendError> {
+        let entry = wqe.entry.as_ref().map_err(|error| *error)?;
+        let Operation::Datagram {
+            payload,
+            immediate,
+            to,
+        } = &entry.operation
+        else {
+            return Err(SendError::LocalOperation);
+        };
+        let path = self.resources.port.path(to.ahn, self.config.accessor.pdn);
+        let path = path.ok_or(SendError::LocalOperation)?;
+        let work = datagram::Work {
+            destination: transport::Qpn(to.qpn.0),
+            qkey: to.qkey,
+            immediate: *immediate,
+            length: payload.length(),
+            solicited: entry.solicited,
+        };
+        let header = endpoint.send(&work, mtu)?;
+        Ok((
+            path,
+            Packet {
+                header,
+                payload: self.gather(wqe, 0, work.length)?,
+            },
+        ))
+    }
+
+    fn invalidate(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
+        (self.resources.mrs.invalidate(self.config.accessor, key))
+            .map_err(SendError::MemoryManagement)
+    }
+
+    fn control(&mut self, request: Control) -> Result<(), SendError> {
+        match request {
+            // A WAIT is taken off the ring only once it is over.
+            Control::Noop | Control::Wait { .. } => Ok(()),
+            Control::Enable { qpn, side, count } => {
+                (self.resources.chains).enable(self.config.accessor.pdn, qpn, side, count)
+            }
+            Control::Keep {
+                extreme,
+                word,
+                value,
+                into,
+            } => {
+                let kept = self.view().min_max(word.key, word.address, extreme, value);
+                let original = kept.map_err(SendError::LocalProtection)?.to_le_bytes();
+                match into.length {
+                    0 => Ok(()),
+                    _ => self.write(&[into], 0, &Payload::inline(&original), true),
+                }
+            }
+        }
+    }
+
+    fn write(
+        &self,
+        into: &[Sge],
+        offset: u32,
+        payload: &Payload<'_>,
+        last: bool,
+    ) -> Result<(), SendError> {
+        (self
+            .view()
+            .write(into, offset, Access::LOCAL_WRITE, payload, last))
+        .map_err(SendError::LocalProtection)
+    }
+}
+
+impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
+    type Payload = Payload<'m>;
+
+    fn fetch(&mut self) -> Option<(SendWqe, Result<Work, SendError>)> {
+        let wqe = self.pop()?;
+        let work = match &wqe.entry {
+            Ok(entry) => self.check(&entry.operation).and_then(|()| describe(entry)),
+            Err(error) => Err(*error),
+        };
+        Some((wqe, work))
+    }
+
+    fn gather(
+        &mut self,
+        wqe: &SendWqe,
+        offset: u32,
+        length: u32,
+    ) -> Result<Payload<'m>, SendError> {
+        let (Operation::Send { payload, .. }
+        | Operation::Write { payload, .. }
+        | Operation::Datagram { payload, .. }) = wqe.operation()?
+        else {
+            return Err(SendError::LocalOperation);
+        };
+        if let Some(bytes) = payload.inline_bytes() {
+            // Inline data is no longer than the smallest MTU, so this is all of it.
+            return Ok(Payload::inline(
+                bytes.get(..length as usize).unwrap_or_default(),
+            ));
+        }
+        let (mut fragments, part) = (Fragments::default(), (offset, length));
+        (self
+            .view()
+            .resolve_list(payload.elements(), part, Access::LOCAL_READ, &mut fragments))
+        .map_err(SendError::LocalProtection)?;
+        Ok(Payload::Guest(fragments, length))
+    }
+
+    fn scatter(
+        &mut self,
+        wqe: &SendWqe,
+        offset: u32,
+        payload: &Payload<'m>,
+        last: bool,
+    ) -> Result<(), SendError> {
+        let Operation::Read {
+            into, invalidate, ..
+        } = wqe.operation()?
+        else {
+            return Err(SendError::BadResponse);
+        };
+        self.write(into.elements(), offset, payload, last)?;
+        invalidate
+            .filter(|_| last)
+            .map_or(Ok(()), |key| self.invalidate(key))
+    }
+
+    fn store(&mut self, wqe: &SendWqe, original: u64) -> Result<(), SendError> {
+        let Operation::Atomic { into, .. } = *wqe.operation()? else {
+            return Err(SendError::BadResponse);
+        };
+        self.write(&[into], 0, &Payload::inline(&original.to_le_bytes()), true)
+    }
+
+    fn execute(&mut self, wqe: &SendWqe) -> Result<(), SendError> {
+        match wqe.operation()? {
+            Operation::Register(request) => (self.resources.mrs)
+                .fast_register(self.config.accessor, request)
+                .map_err(SendError::MemoryManagement),
+            Operation::Bind(request) => (self.resources.mrs)
+                .bind(self.config.accessor, request)
+                .map_err(SendError::MemoryManagement),
+            Operation::Invalidate(key) => self.invalidate(*key),
+            Operation::Control(request) => self.control(*request),
+            _ => Err(SendError::LocalOperation),
+        }
+    }
+
+    fn complete(&mut self, wqe: SendWqe, result: Result<(), SendError>) {
+        let qpn = self.config.qpn;
+        if let Some(queue) = &mut self.queue {
+            queue.set_busy(false);
+        }
+        match result {
+            Ok(()) if wqe.entry.as_ref().is_ok_and(|entry| !entry.signaled) => return,
+            Ok(()) | Err(SendError::Flushed) => {}
+            Err(error) => debug!(
+                "{}: {qpn:?} failed with {error:?}: {wqe:x?}",
+                self.resources.port.mac
+            ),
+        }
+        let operation = wqe.operation().ok();
+        let completion = Completion {
+            qpn,
+            source: Source::Send,
+            index: wqe.index,
+            opcode: operation.map_or(Opcode::Send, Operation::opcode),
+            status: result.map_or_else(
+                |error| status::of_send(error, self.config.format),
+                |()| Status::Success,
+            ),
+            length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
+            value: 0,
+            sender: cqe::Sender::default(),
+            timestamp: 0,
+        };
+        self.resources
+            .complete(self.memory, self.config.send_cqn, completion, false);
+    }
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A queue pair's state machine (InfiniBand specification, 10.3.1).
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Service};
+use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
+use ferrule_transport::{self as transport, Budget, Mtu, Psn, Requester, Responder};
+
+use super::attributes;
+use super::rate::Congestion;
+use super::{Connection, Qp, Transport};
+use crate::dma::Dma;
+use crate::port::check_path;
+use crate::resources::Resources;
+use crate::user_context::QueueOwner;
+use crate::work_queue::WorkQueue;
+
+fn is_allowed(from: QpState, to: QpState) -> bool {
+    use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendDrained, SendError};
+    matches!(
+        (from, to),
+        (_, Reset | Error)
+            | (Reset | Init, Init)
+            | (Init, ReadyToReceive)
+            | (
+                ReadyToReceive | ReadyToSend | SendDrained | SendError,
+                ReadyToSend
+            )
+            | (ReadyToSend | SendDrained, SendDrained)
+    )
+}
+
+impl Connection {
+    fn new(
+        service: Service,
+        change: &ModifyQp,
+        given: &ConnectionAttributes,
+        port: Mtu,
+    ) -> Result<Self, Refusal> {
+        let (path, peer) = change.path.zip(change.peer).ok_or(Refusal::Invalid)?;
+        let peer = transport::Qpn(peer.0);
+        let mtu = attributes::path_mtu(given, port)?;
+        let service = match service {
+            Service::Unreliable => transport::Service::Unreliable,
+            _ => transport::Service::Reliable,
+        };
+        let config = attributes::responder(given, service, peer, mtu);
+        let responder = Responder::new(config, Psn::new(change.receive_psn.unwrap_or(0)));
+        Ok(Self {
+            service,
+            path,
+            peer,
+            mtu,
+            responder,
+            requester: None,
+            responder_first: false,
+            reported: false,
+            congestion: Congestion::default(),
+        })
+    }
+
+    /// Applies attributes, and a move between two states after RTR.
+    fn modify(
+        &mut self,
+        change: &ModifyQp,
+        given: &ConnectionAttributes,
+        (from, to): (QpState, QpState),
+        budget: &Budget,
+    ) {
+        let (service, peer, mtu) = (self.service, self.peer, self.mtu);
+        self.path = change.path.unwrap_or(self.path);
+        (self.responder).reconfigure(attributes::responder(given, service, peer, mtu));
+        let config = attributes::requester(given, service, peer, mtu);
+        match (from, to, &mut self.requester) {
+            (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
+                let psn = Psn::new(change.send_psn.unwrap_or(0));
+                *place = Some(Requester::new(config, psn).within(budget));
+            }
+            (QpState::SendError, QpState::ReadyToSend, Some(failed)) => {
+                *failed = Requester::new(config, failed.psn()).within(budget);
+            }
+            (QpState::SendDrained, QpState::SendDrained, Some(requester)) => {
+                requester.reconfigure(config);
+            }
+            (_, _, Some(requester)) => requester.set_draining(to == QpState::SendDrained),
+            (_, _, None) => {}
+        }
+    }
+}
+
+impl Qp {
+    pub(crate) fn modify(
+        &mut self,
+        change: &ModifyQp,
+        extension: Option<&ModifyExtendedQp>,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) -> Result<(), Refusal> {
+        let (from, to) = (self.state, change.state.unwrap_or(self.state));
+        if change.state.is_some() && !is_allowed(from, to) {
+            return Err(Refusal::State);
+        }
+        change.path.as_ref().map_or(Ok(()), check_path)?;
+        let (config, mut given) = (self.queues.config, self.attributes);
+        if let Some(extension) = extension {
+            attributes::check(&extension.connection, resources.port.mtu)?;
+            given.update(&extension.connection);
+        }
+
+        match &mut self.transport {
+            Transport::Datagram(endpoint) => {
+                endpoint.qkey = change.qkey.unwrap_or(endpoint.qkey);
+                endpoint.psn = change.send_psn.map_or(endpoint.psn, Psn::new);
+            }
+            Transport::Connected(place @ None) if to == QpState::ReadyToReceive => {
+                let connection =
+                    Connection::new(config.service, change, &given, resources.port.mtu)?;
+                *place = Some(Box::new(connection));
+            }
+            Transport::Connected(None) | Transport::Iwarp(_) => {}
+            Transport::Connected(Some(connection)) => {
+                connection.modify(change, &given, (from, to), &resources.budget);
+            }
+        }
+
+        self.attributes = given;
+        self.notify_drained |= extension.is_some_and(|extension| extension.notify_drained);
+        self.notify_drained &= to == QpState::SendDrained;
+        self.change_state(to, resources, memory);
+        Ok(())
+    }
+
+    /// Makes a transition that has been checked.
+    pub(super) fn change_state(
+        &mut self,
+        to: QpState,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) {
+        let from = self.state;
+        if from == QpState::Reset && to != QpState::Reset && self.used {
+            // By now the driver or the provider has done its half of the reset.
+            let kernel = self.owner == QueueOwner::Kernel;
+            (self.queues.rings()).for_each(|ring| ring.restart(memory, kernel));
+        }
+        match to {
+            QpState::Reset => {
+                self.attributes = ConnectionAttributes::default();
+                self.used |= from != QpState::Reset;
+                self.take_endpoint(resources);
+                self.transport = Transport::new(self.queues.config);
+                self.abandon_receive(resources, memory);
+                self.end_suppression(resources, memory);
+                self.queues.rings().for_each(WorkQueue::disable);
+            }
+            QpState::Error => self.fail(resources, memory),
+            _ => {}
+        }
+        self.state = to;
+    }
+
+    pub(crate) fn status(&self) -> QpStatus {
+        let (send, receive) = match &self.transport {
+            Transport::Datagram(endpoint) => (Some(endpoint.psn), None),
+            Transport::Iwarp(_) => (None, None),
+            Transport::Connected(connection) => (
+                self.requester().map(Requester::psn),
+                connection
+                    .as_ref()
+                    .map(|connection| connection.responder.psn()),
+            ),
+        };
+        QpStatus {
+            send_psn: send.map_or(0, Psn::get),
+            receive_psn: receive.map_or(0, Psn::get),
+            state: self.state,
+            draining: self.state == QpState::SendDrained && !self.is_drained(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The steps of a queue pair: one packet out, or one entry finished.
+
+use std::time::Duration;
+
+use ferrule_hw::cmd::QpState;
+use ferrule_hw::eqe::EventKind;
+use ferrule_transport::{Body, Header, Packet, Payload as _, Progress, Psn, SendQueue, Service};
+
+use super::{Qp, Transport};
+use crate::dma::Dma;
+use crate::frame::Step;
+use crate::payload::Payload;
+use crate::resources::Resources;
+
+impl Qp {
+    pub(crate) fn transmit<'m>(
+        &mut self,
+        resources: &mut Resources,
+        memory: &'m impl Dma,
+        max_packets: u32,
+    ) -> Step<'m> {
+        if self.notify_drained && self.state == QpState::SendDrained && self.is_drained() {
+            self.notify_drained = false;
+            self.report(EventKind::SendDrained, resources, memory);
+        }
+        let allowed = self.within_limit(resources.now);
+        match (self.state, &mut self.transport) {
+            (QpState::Error | QpState::SendError, _) => self.flush(resources, memory),
+            _ if !allowed => self.respond(resources, memory, 0),
+            (QpState::ReadyToSend, Transport::Datagram(_)) => self.send_datagram(resources, memory),
+            (_, Transport::Connected(Some(connection))) => {
+                connection.responder_first ^= true;
+                if connection.responder_first && connection.responder.has_output() {
+                    if let step @ Step::Frame(_) = self.respond(resources, memory, max_packets) {
+                        return step;
+                    }
+                }
+                match self.request(resources, memory, max_packets) {
+                    Step::Idle => self.respond(resources, memory, max_packets),
+                    step => step,
+                }
+            }
+            _ => Step::Idle,
+        }
+    }
+
+    fn within_limit(&mut self, now: Duration) -> bool {
+        self.rate_limiter
+            .refill(self.attributes.rate_limit.unwrap_or(0), now)
+    }
+
+    fn request<'m>(
+        &mut self,
+        resources: &mut Resources,
+        memory: &'m impl Dma,
+        max_packets: u32,
+    ) -> Step<'m> {
+        let max_packets = self.rate_limiter.bound(max_packets);
+        let Transport::Connected(Some(connection)) = &mut self.transport else {
+            return Step::Idle;
+        };
+        let Some(requester) = &mut connection.requester else {
+            return Step::Idle;
+        };
+        let now = resources.now;
+        let progress =
+            requester.transmit_bundle(now, max_packets, &mut self.queues.sender(resources, memory));
+        resources.port.count_recovery(requester.take_tally());
+        match progress {
+            Progress::Packet(mut packet) => {
+                // The next packet may be later than the timeout.
+                packet.header.ack_request |= connection.service == Service::Reliable
+                    && self.rate_limiter.is_emptied_by(packet.payload.length());
+                resources
+                    .port
+                    .frame(&connection.path, packet, connection.mtu)
+            }
+            _ if requester.has_failed() => {
+                self.fail_sending(resources, memory);
+                Step::Worked
+            }
+            Progress::Local => Step::Worked,
+            Progress::Idle => Step::Idle,
+        }
+    }
+
+    /// Makes a congestion notification or the next response. A read's has up to `max_packets` packets,
+    /// which may be none.
+    pub(crate) fn respond<'m>(
+        &mut self,
+        resources: &mut Resources,
+        memory: &'m impl Dma,
+        max_packets: u32,
+    ) -> Step<'m> {
+        let data = max_packets > 0 && self.within_limit(resources.now);
+        let max_packets = self.rate_limiter.bound(max_packets);
+        let connection = match &mut self.transport {
+            Transport::Connected(Some(connection)) if self.state != QpState::Error => connection,
+            _ => return Step::Idle,
+        };
+        if connection.congestion.take_notification() {
+            let header = Header {
+                destination: connection.peer,
+                psn: Psn::default(),
+                solicited: false,
+                ack_request: false,
+                body: Body::Congestion,
+            };
+            let payload = Payload::default();
+            return resources.port.frame(
+                &connection.path,
+                Packet { header, payload },
+                connection.mtu,
+            );
+        }
+        let allowed = connection.congestion.allows_reads(resources.now) && data;
+        if connection.responder.has_data() {
+            if !allowed {
+                return Step::Idle;
+            }
+            connection.congestion.read_sent(resources.now);
+        }
+        let Some(packet) = connection
+            .responder
+            .transmit_bundle(max_packets, &mut self.queues.receiver(resources, memory))
+        else {
+            return Step::Idle;
+        };
+        resources
+            .port
+            .frame(&connection.path, packet, connection.mtu)
+    }
+
+    fn send_datagram<'m>(&mut self, resources: &mut Resources, memory: &'m impl Dma) -> Step<'m> {
+        let Transport::Datagram(endpoint) = &mut self.transport else {
+            return Step::Idle;
+        };
+        let mtu = resources.port.mtu;
+        let mut sender = self.queues.sender(resources, memory);
+        let Some(wqe) = sender.pop() else {
+            return Step::Idle;
+        };
+        match sender.datagram(&wqe, endpoint, mtu) {
+            Ok((path, packet)) => {
+                (self.sent, self.last_path) = (Some(wqe), Some(path));
+                resources.port.frame(&path, packet, mtu)
+            }
+            Err(error) => {
+                sender.complete(wqe, Err(error));
+                self.fail_sending(resources, memory);
+                Step::Worked
+            }
+        }
+    }
+
+    /// Finishes what had to wait until the link was done with the last packet: a datagram refers to
+    /// its sender's buffers, and a NAK may be for this same queue pair.
+    pub(crate) fn finish_transmit(
+        &mut self,
+        length: u32,
+        resources: &mut Resources,
+        memory: &impl Dma,
+    ) {
+        self.rate_limiter.spend(length);
+        if let Some(wqe) = self.sent.take() {
+            self.queues.sender(resources, memory).complete(wqe, Ok(()));
+        }
+        self.check_responder(resources, memory);
+    }
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Why a command fails.
+
+use ferrule_hw::cmd::Refusal;
+
+use crate::dma::Fault;
+
+impl From<Fault> for Refusal {
+    fn from(_: Fault) -> Self {
+        Self::Fault
+    }
+}
+
+/// Refuses a command as invalid unless `condition` holds.
+pub(crate) fn require(condition: bool) -> Result<(), Refusal> {
+    condition.then_some(()).ok_or(Refusal::Invalid)
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The objects that the QPs of a device share, and what a QP may do to them.
+
+use std::time::Duration;
+
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cqe::{Completion, Status};
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::extended::{CLOCK_KHZ, ConnectIwarpQp, Format};
+use ferrule_hw::{Cqn, Pdn, Qpn, Srqn};
+use ferrule_transport::Mac;
+use ferrule_transport::iwarp::Header;
+use ferrule_transport::{Budget, SendError, Violation};
+
+use crate::chain::Chains;
+use crate::cq::Cq;
+use crate::dma::Dma;
+use crate::eq::{ASYNC_EQ, EventQueues, EventSource};
+use crate::limits::{CAPABILITIES, LIMITS, REQUEST_MEMORY};
+use crate::mr::MrTable;
+use crate::port::Port;
+use crate::srq::Srq;
+use crate::table::Table;
+use crate::variation::Variations;
+use crate::work_queue::ReceiveWqe;
+
+/// A change to a device's iWARP connections, on which the link must act.
+pub enum ConnectionEvent {
+    /// The driver has handed a TCP connection over to a QP.
+    Connected(ConnectIwarpQp),
+    /// A QP has left its connection, perhaps with a Terminate message for the peer.
+    Ended(Qpn, Option<Header>),
+    /// The device has been reset. Every QP has gone, and no driver will close their sockets.
+    Reset,
+}
+
+/// Everything in a device that a QP can use. A QP cannot reach another QP directly.
+pub(crate) struct Resources {
+    pub(crate) port: Port,
+    pub(crate) variations: Variations,
+    /// The current time, which leaves out the pauses of the adapter.
+    pub(crate) now: Duration,
+    /// The total length of those pauses.
+    pub(crate) paused: Duration,
+    pub(crate) mrs: MrTable,
+    pub(crate) cqs: Table<Cq>,
+    pub(crate) srqs: Table<Srq>,
+    pub(crate) events: EventQueues,
+    pub(crate) chains: Chains,
+    /// The QPs that must enter the error state before the next step, because a CQ or an SRQ of theirs
+    /// has failed.
+    pub(crate) failing_qps: Vec<Qpn>,
+    /// The QPs whose send doorbells are suppressed, each with the time of its last WQE.
+    pub(crate) polled_qps: Vec<(Qpn, Duration)>,
+    /// The changes to iWARP connections that the link has not yet seen, oldest first.
+    pub(crate) connection_events: Vec<ConnectionEvent>,
+    /// The memory for the work requests in flight of all QPs.
+    pub(crate) budget: Budget,
+}
+
+/// Returns the device clock, which software reads. Unlike the timers, it counts the adapter's pauses.
+pub(crate) fn ticks(now: Duration, paused: Duration) -> u64 {
+    const { assert!(CLOCK_KHZ == 1_000_000) };
+    now.saturating_add(paused)
+        .as_nanos()
+        .try_into()
+        .unwrap_or(u64::MAX)
+}
+
+impl Resources {
+    pub(crate) fn new(mac: Mac, variations: Variations) -> Self {
+        Self {
+            port: Port::new(mac),
+            variations,
+            now: Duration::ZERO,
+            paused: Duration::ZERO,
+            mrs: MrTable::new(),
+            cqs: Table::new(CAPABILITIES.completion_queues()),
+            srqs: Table::new(LIMITS.shared_queues),
+            events: EventQueues::new(),
+            chains: Chains::default(),
+            failing_qps: Vec::new(),
+            polled_qps: Vec::new(),
+            connection_events: Vec::new(),
+            budget: Budget::new(REQUEST_MEMORY),
+        }
+    }
+
+    /// Reports the end of a request. An extended queue that fails dooms its queue pairs.
+    pub(crate) fn complete(
+        &mut self,
+        memory: &impl Dma,
+        cqn: Option<Cqn>,
+        mut completion: Completion,
+        solicited: bool,
+    ) {
+        let Some((cqn, cq)) = cqn.and_then(|cqn| Some((cqn, self.cqs.get_mut(cqn.0)?))) else {
+            return;
+        };
+        let (format, had_failed, now) = (cq.format, cq.failed, self.now);
+        if cq.timestamps {
+            completion.timestamp = ticks(now, self.paused);
+        }
+        let solicited = solicited || completion.status != Status::Success;
+        cq.push(memory, &mut self.events, now, solicited, |owner| {
+            format.encode_completion(&completion, owner)
+        });
+        if cq.count == 1 {
+            for extra in self.variations.after_first(&completion, cq.owner) {
+                cq.push(memory, &mut self.events, now, false, |owner| {
+                    extra.encode(owner)
+                });
+            }
+        }
+        self.chains.reach(cqn, cq.count);
+        if cq.failed && format == Format::Extended {
+            match had_failed {
+                true => self.failing_qps.push(completion.qpn),
+                false => (self.failing_qps).extend(cq.users.iter().rev().map(|(_, qpn)| qpn)),
+            }
+        }
+    }
+
+    /// Raises the events that moderation has held back for long enough.
+    pub(crate) fn raise_due_events(&mut self, memory: &impl Dma) {
+        while (self.events.timers.first()).is_some_and(|(due, _)| *due <= self.now) {
+            let timer = self.events.timers.pop_first();
+            if let Some(cq) = timer.and_then(|(_, cqn)| self.cqs.get_mut(cqn.0)) {
+                cq.notify(memory, &mut self.events);
+            }
+        }
+    }
+
+    /// Takes a shared queue's next entry for `qpn`, unless it is shorter than `length`. A queue that
+    /// fails takes its queue pairs to the error state.
+    pub(crate) fn take_srq_wqe(
+        &mut self,
+        srqn: Srqn,
+        qpn: Qpn,
+        length: u32,
+        memory: &impl Dma,
+    ) -> Option<ReceiveWqe> {
+        let (srq, source) = (self.srqs.get_mut(srqn.0)?, EventSource::Srq(srqn));
+        if srq.failed {
+            self.failing_qps.push(qpn);
+            return None;
+        }
+        let Ok(claim) = srq.take(length, memory) else {
+            srq.failed = true;
+            self.events.report(memory, source, EventKind::SrqError);
+            self.failing_qps.extend(srq.users.iter().rev());
+            return None;
+        };
+        if claim.is_some() && srq.take_limit_reached() {
+            self.events.report(memory, source, EventKind::SrqLimit);
+        }
+        claim
+    }
+
+    pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result<(), Refusal> {
+        if !self.srqs.find(srqn.0)?.users.is_empty() {
+            return Err(Refusal::Busy);
+        }
+        self.events.forget(ASYNC_EQ, EventSource::Srq(srqn));
+        self.srqs.remove(srqn.0).map(drop)
+    }
+
+    /// Returns whether a WAIT of the QP `qpn` may complete. If not, the QP is woken when it may.
+    pub(crate) fn has_reached(
+        &mut self,
+        qpn: Qpn,
+        pdn: Pdn,
+        cqn: Cqn,
+        count: u64,
+    ) -> Result<bool, SendError> {
+        let cq = (self.cqs.get(cqn.0))
+            .filter(|cq| cq.serves(pdn))
+            .ok_or(SendError::LocalProtection(Violation::Domain))?;
+        self.chains.stop_waiting(qpn);
+        if cq.count < count {
+            self.chains.wait(qpn, cqn, count);
+        }
+        Ok(cq.count >= count)
+    }
+}

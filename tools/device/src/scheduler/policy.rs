@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Traffic classes, and how they share a function.
+
+use std::num::NonZeroU8;
+use std::str::FromStr;
+
+/// The number of classes. A higher one is more urgent.
+pub const CLASSES: usize = 8;
+
+/// Which class goes next when several have work.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Policy {
+    /// The most urgent, except that each class that waits keeps a small share.
+    #[default]
+    Priority,
+    /// The one that has sent the fewest bytes for its weight.
+    Weights([NonZeroU8; CLASSES]),
+}
+
+impl FromStr for Policy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "priority" {
+            return Ok(Self::Priority);
+        }
+        let list =
+            (text.strip_prefix("weights=")).ok_or("expected priority or weights=W0,...,W7")?;
+        let weights: Option<Vec<_>> = list.split(',').map(|part| part.parse().ok()).collect();
+        (weights.and_then(|weights| weights.try_into().ok()))
+            .map(Self::Weights)
+            .ok_or_else(|| format!("expected {CLASSES} weights, each from 1 to 255"))
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Shared receive queues.
+//!
+//! They have no doorbell. The record is read when a queue seems empty, or seems below its limit.
+
+use std::collections::BTreeSet;
+
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::Refusal;
+use ferrule_hw::extended::{CreateSrq, Format, ModifySrq, SrqStatus};
+
+use crate::dma::{Dma, Fault};
+use crate::limits::LIMITS;
+use crate::mr::Accessor;
+use crate::page_table::Ring;
+use crate::refusal::require;
+use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
+
+pub(crate) struct Srq {
+    ring: WorkQueue,
+    /// On whose behalf its buffers are filled.
+    pub(crate) accessor: Accessor,
+    /// The queue pairs that receive from it.
+    pub(crate) users: BTreeSet<Qpn>,
+    limit: u16,
+    /// Whether its ring or its record could not be reached. It then gives no more entries.
+    pub(crate) failed: bool,
+}
+
+impl Srq {
+    pub(crate) fn new(command: &CreateSrq) -> Result<Self, Refusal> {
+        let (ring, order) = (Ring::paged(&command.ring)?, command.order);
+        Ok(Self {
+            ring: WorkQueue::new(ring, order, LIMITS.log2_shared_depth, command.record)?,
+            accessor: Accessor {
+                pdn: command.pdn,
+                privileged: command.privileged,
+                qp: None,
+            },
+            users: BTreeSet::new(),
+            limit: 0,
+            failed: false,
+        })
+    }
+
+    pub(crate) fn modify(&mut self, change: &ModifySrq, memory: &impl Dma) -> Result<(), Refusal> {
+        if self.failed {
+            return Err(Refusal::State);
+        }
+        self.ring.try_read_record(memory)?;
+        let ring = match &change.ring {
+            Some(ring) => (self.ring).moved(Ring::paged(ring)?, LIMITS.log2_shared_depth)?,
+            None => self.ring,
+        };
+        require(u32::from(change.limit.unwrap_or(0)) <= ring.capacity())?;
+        (self.ring, self.limit) = (ring, change.limit.unwrap_or(self.limit));
+        Ok(())
+    }
+
+    pub(crate) fn status(&self) -> SrqStatus {
+        SrqStatus {
+            limit: self.limit,
+            failed: self.failed,
+        }
+    }
+
+    /// Returns whether the SRQ has fallen below its limit, and disarms the limit if so.
+    pub(crate) fn take_limit_reached(&mut self) -> bool {
+        let reached = self.ring.available() < self.limit;
+        self.limit = if reached { 0 } else { self.limit };
+        reached
+    }
+
+    /// Consumes the next WQE, unless its buffers are shorter than `length`.
+    pub(crate) fn take(
+        &mut self,
+        length: u32,
+        memory: &impl Dma,
+    ) -> Result<Option<ReceiveWqe>, Fault> {
+        if self.ring.available() <= self.limit {
+            self.ring.try_read_record(memory)?;
+        }
+        let before = self.ring;
+        match self.ring.take_receive(memory, Format::Extended) {
+            // With no tag, no completion can report the entry.
+            Some(claim) if claim.buffers == Err(WqeError::Unreachable) => Err(Fault),
+            Some(claim) if claim.is_shorter_than(length) => {
+                self.ring = before;
+                Ok(None)
+            }
+            claim => Ok(claim),
+        }
+    }
+}

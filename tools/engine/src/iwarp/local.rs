@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The local link, on which each DDP segment goes straight from one QP to the other, with its payload
+//! still in the sender's memory.
+
+use std::ops::ControlFlow;
+
+use ferrule_device::Sleep;
+use ferrule_transport::Payload as _;
+use ferrule_transport::iwarp::{Output, Receipt};
+
+use super::MAX_PAYLOAD;
+use crate::link::{QpRef, Quantum, Round};
+
+/// Moves one segment in each direction of a connection. It breaks if neither QP has one.
+pub(super) fn exchange(
+    round: &mut Round<'_>,
+    qp: QpRef,
+    peer: QpRef,
+    quantum: &mut Quantum,
+) -> ControlFlow<()> {
+    let lengths = [transfer(round, qp, peer), transfer(round, peer, qp)];
+    if lengths == [None; 2] {
+        round.devices[peer.port].sleep(peer.qpn, Sleep::Idle);
+        return ControlFlow::Break(());
+    }
+    lengths
+        .into_iter()
+        .flatten()
+        .for_each(|length| quantum.spend(1, length));
+    ControlFlow::Continue(())
+}
+
+/// Lets the QP `from` take one step, if it can. Returns the length of the payload that moved.
+fn transfer(round: &mut Round<'_>, from: QpRef, to: QpRef) -> Option<u32> {
+    let (source, target) = (&round.memories[from.port], &round.memories[to.port]);
+    let segment = match round.devices[from.port].next_segment(from.qpn, MAX_PAYLOAD, source) {
+        Output::Idle => return None,
+        Output::Local => return Some(0),
+        Output::Segment(segment) => segment,
+    };
+    if round.devices[to.port].receive_segment(to.qpn, &segment, target) != Receipt::Taken {
+        return None;
+    }
+    let length = segment.payload.length();
+    round.devices[from.port].segment_sent(from.qpn, length, None, source);
+    Some(length)
+}

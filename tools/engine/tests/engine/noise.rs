@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Whatever RoCEv2 frames come from the network, they reach only what their keys grant.
+
+use std::time::Duration;
+
+use ferrule_fuzz::{Input, check};
+use ferrule_hw::cmd::{Network, Service};
+use ferrule_hw::extended::{AttachGroup, ConnectionAttributes};
+use ferrule_hw::sqe::{self, Operation};
+use ferrule_hw::{Access, Sge};
+use ferrule_transport::roce::{self, MAX_FRAME, Route, Vlan};
+use ferrule_transport::{
+    Atomic, Body, Extent, Flush, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
+    RnrTimer, Syndrome, Trailer,
+};
+
+use super::hostile::{assert_unharmed, secret_of};
+use super::multicast::{GROUPS, MULTICAST};
+use super::wire::{FOREIGN, inject, route};
+use ferrule_testing::base::{FIRST_PSN, QKEY, read, remote, send, write};
+use ferrule_testing::extended::{Qp, connect, part, region};
+use ferrule_testing::guest::Guest;
+use ferrule_testing::setup::guests;
+
+fn request(input: &mut Input<'_>, buffer: Sge) -> Request {
+    let (key, address) = (Rkey(buffer.key.0), buffer.address);
+    let (start, length) = (Remote { key, address }, *input.pick(&[8, 0, 1024, 2056]));
+    let extent = Extent { start, length };
+    let trailers = [
+        Trailer::None,
+        Trailer::Immediate(1),
+        Trailer::Invalidate(key),
+    ];
+    let (first, last): (bool, bool) = input.any();
+    match input.below(6) {
+        0 => Request::Send {
+            first,
+            last: last.then_some(*input.pick(&trailers)),
+        },
+        1 => Request::Write {
+            first: first.then_some(extent),
+            last: last.then_some(*input.pick(&[None, Some(1)])),
+        },
+        2 => Request::Read(extent),
+        3 => Request::Atomic(start, Atomic::FetchAdd(1)),
+        4 => Request::AtomicWrite(extent, 1),
+        _ => Request::Flush(Flush {
+            extent,
+            global: true,
+            persistent: first,
+            whole_region: last,
+        }),
+    }
+}
+
+fn body(input: &mut Input<'_>, buffer: Sge) -> Body {
+    let responses = [
+        Response::Acknowledge(Syndrome::Ack),
+        Response::Acknowledge(Syndrome::Nak(Nak::Sequence)),
+        Response::Acknowledge(Syndrome::NotReady(RnrTimer::new(14))),
+        Response::Read(Position::First),
+        Response::Read(Position::Middle),
+        Response::Read(Position::Last),
+        Response::Read(Position::Only),
+        Response::Atomic(1),
+    ];
+    match input.below(8) {
+        0..3 => Body::Request(request(input, buffer)),
+        3..5 => Body::Response {
+            response: *input.pick(&responses),
+            msn: 0,
+        },
+        5 => Body::Unreliable(request(input, buffer)),
+        6 => Body::Datagram {
+            qkey: QKEY,
+            source: Qpn(7),
+            immediate: input.any(),
+        },
+        _ => Body::Congestion,
+    }
+}
+
+/// Returns a route from the foreign device, which may be over IPv6, on a VLAN or to a group.
+fn any_route(input: &mut Input<'_>, to: &Guest) -> Route {
+    let (mut route, gid) = (route(to), to.gid(Network::Ipv6));
+    match input.below(12) {
+        8 => (route.source, route.destination) = (gid, gid),
+        9 => route.vlan = Some(Vlan { id: 0, priority: 1 }),
+        10 => route.traffic_class = 3,
+        11 => {
+            route.destination = GROUPS[0];
+            route.destination_mac = roce::multicast_mac(GROUPS[0]).unwrap();
+        }
+        _ => {}
+    }
+    route
+}
+
+/// Damages a frame's headers, and mostly makes its CRC right again so that they are looked at.
+fn damage(input: &mut Input<'_>, frame: &mut Vec<u8>) {
+    let head = frame.len().min(110);
+    input.damage(&mut frame[..head]);
+    match input.chance(80) {
+        true => roce::seal(frame),
+        false => frame.truncate(input.below(frame.len())),
+    }
+}
+
+#[test]
+fn fuzz_roce_frames() {
+    check(128, |input| {
+        let [a, _] = guests();
+        let [bystander, _its_peer] = connect(&a, &a, Service::Reliable);
+        let (secret, (_, buffer)) = (secret_of(&a), region(&a, 9000, Access(0x7f)));
+        let qps = [Service::Reliable, Service::Unreliable, Service::Datagram].map(|service| {
+            let qp = Qp::new(&a, service);
+            qp.start_on(FOREIGN, qp.qpn, ConnectionAttributes::default());
+            qp
+        });
+        let (qpn, gid) = (qps[2].qpn, GROUPS[0]);
+        a.must(AttachGroup { qpn, gid });
+        let atomic = Operation::Atomic {
+            atomic: sqe::Atomic::FetchAdd(1),
+            target: remote(buffer),
+            into: part(buffer, 0, 8),
+        };
+        let some = part(buffer, 0, 2056);
+        let operations = [send(some), write(buffer, buffer), read(some, some), atomic];
+        let targets = [
+            qps[0].qpn,
+            qps[0].qpn,
+            qps[1].qpn,
+            qpn,
+            MULTICAST,
+            bystander.qpn,
+        ];
+        let mut next = Psn::new(FIRST_PSN);
+
+        while !input.is_empty() {
+            match input.below(12) {
+                0 => drop(input.pick(&qps[..2]).try_post(*input.pick(&operations))),
+                1 => drop(input.pick(&qps).try_receive(&[buffer])),
+                2 => a.run_for(Duration::from_millis(input.below(1000) as u64)),
+                3 => inject(&a, input.bytes(120).into()),
+                _ => {
+                    let named = *input.pick(&[buffer, buffer, buffer, secret]);
+                    let psn = match input.chance(50) {
+                        true => Psn::new(FIRST_PSN).after(u32::from(input.any::<u8>() % 16)),
+                        false => next,
+                    };
+                    let header = Header {
+                        destination: Qpn(input.pick(&targets).0),
+                        psn,
+                        solicited: false,
+                        ack_request: true,
+                        body: body(input, named),
+                    };
+                    let length = *input.pick(&[0, 8, 1024]);
+                    let (route, room) = (any_route(input, &a), &mut [0; MAX_FRAME]);
+                    let frame = roce::encode(room, &route, &header, length, |to| to.fill(7));
+                    let mut frame = frame.unwrap().to_vec();
+                    if input.chance(30) {
+                        damage(input, &mut frame);
+                    }
+                    inject(&a, frame);
+                    next = Psn::new(qps[0].status().receive_psn);
+                }
+            }
+        }
+        assert_unharmed(&a, secret, |request| bystander.execute(request));
+    });
+}

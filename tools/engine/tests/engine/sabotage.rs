@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A function misbehaves only if that is allowed, and only for the guest that orders it.
+
+use ferrule_hw::cmd::{DeregisterRegion, QueryDevice, QueryFirmware, Service};
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::regs;
+
+use ferrule_engine::Request;
+use ferrule_hw::cmd::Refusal;
+use ferrule_testing::extended::{Qp, Srq};
+use ferrule_testing::guest::{Guest, PD, refused};
+use ferrule_testing::setup::{Setup, guests, guests_on};
+
+const BEHAVE: u32 = 0;
+pub(super) const REFUSE: u32 = 1;
+const DIE: u32 = 3;
+const INVENT_EVENTS: u32 = 8;
+
+pub(super) fn order(guest: &Guest, what: u32, argument: u32) -> u64 {
+    guest.request(Request::Sabotage(Some((argument << 8) | what)))
+}
+
+#[test]
+fn orders_do_nothing_unless_they_are_allowed() {
+    let [a, _] = guests();
+    for what in 0..=0xff {
+        assert_eq!(order(&a, what, 0), 0);
+        a.must(QueryDevice);
+    }
+    assert_eq!(a.async_events(), []);
+    assert_eq!(a.read_register(regs::STATUS), regs::INIT);
+}
+
+#[test]
+fn one_command_is_refused_and_a_heartbeat_does_not_count() {
+    let [a, b] = guests_on(Setup {
+        sabotage: true,
+        ..Setup::LOCAL
+    });
+    a.must(QueryFirmware);
+    assert_eq!(order(&a, REFUSE, 1), 1 << 31);
+    a.must(QueryDevice);
+    a.must(QueryFirmware);
+    b.must(QueryDevice);
+    assert_eq!(a.command(QueryDevice), refused(Refusal::Exhausted));
+    assert_eq!(a.request(Request::Sabotage(None)), 0);
+    a.must(QueryDevice);
+}
+
+#[test]
+fn objects_are_counted() {
+    let [a, _] = guests_on(Setup {
+        sabotage: true,
+        ..Setup::LOCAL
+    });
+    let key = a.buffer(8).key;
+    assert_eq!(a.request(Request::Sabotage(None)), 1);
+    a.must(DeregisterRegion { key });
+    assert_eq!(a.request(Request::Sabotage(None)), 0);
+}
+
+#[test]
+fn a_dead_function_leaves_the_others_alone() {
+    let [a, b] = guests_on(Setup {
+        sabotage: true,
+        ..Setup::LOCAL
+    });
+    order(&a, DIE, 0);
+    assert_eq!(a.read_register(regs::STATUS), u32::MAX);
+    b.must(QueryDevice);
+    order(&a, BEHAVE, 0);
+    assert_eq!(a.read_register(regs::STATUS), regs::RESET);
+}
+
+#[test]
+fn invented_events_suit_the_queues_that_they_name() {
+    let [a, _] = guests_on(Setup {
+        sabotage: true,
+        ..Setup::LOCAL
+    });
+    let srq = Srq::new(&a, PD);
+    let qp = Qp::sharing(&srq, Service::Reliable);
+    order(&a, INVENT_EVENTS, 0);
+    let expected = [
+        (EventKind::QpFatal, qp.qpn.0),
+        (EventKind::Established, qp.qpn.0),
+        (EventKind::SendDrained, qp.qpn.0),
+        (EventKind::LastReceive, qp.qpn.0),
+        (EventKind::SrqLimit, srq.srqn.0),
+        (EventKind::SrqError, srq.srqn.0),
+        (EventKind::CqError, qp.cq.cqn.0),
+    ];
+    assert_eq!(a.async_events(), expected);
+}

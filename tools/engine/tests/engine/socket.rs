@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The part of a kernel that makes a TCP connection and the MPA exchange, frame by frame.
+
+use std::cell::Cell;
+
+use ferrule_hw::Qpn;
+use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Network};
+use ferrule_hw::extended::ConnectIwarpQp;
+use ferrule_hw::limits::MAX_READS;
+
+use super::wire::{FOREIGN, UPLINK, waiting};
+use ferrule_testing::guest::Guest;
+use ferrule_transport::roce::Gid;
+
+pub(super) const FIN: u8 = 0x01;
+pub(super) const SYN: u8 = 0x02;
+pub(super) const RST: u8 = 0x04;
+pub(super) const ACK: u8 = 0x10;
+const REQUEST: &[u8] = b"MPA ID Req Frame\0\x01\0\0";
+const REPLY: &[u8] = b"MPA ID Rep Frame\0\x01\0\0";
+/// A segment size of 4,160, and a window scale of 2.
+const SYN_OPTIONS: &[u8] = &[2, 4, 0x10, 0x40, 1, 3, 3, 2];
+
+/// One end of a connection.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    switch_port: usize,
+    mac: [u8; 6],
+    ip: Gid,
+    port: u16,
+}
+
+impl Address {
+    pub(super) fn of(guest: &Guest, network: Network) -> Self {
+        let path = guest.path(network);
+        Self {
+            switch_port: guest.port.into(),
+            mac: path.mac,
+            ip: path.gid,
+            port: guest.number().try_into().unwrap(),
+        }
+    }
+
+    /// That of a foreign device on the uplink.
+    pub(super) const FOREIGN: Self = Self {
+        switch_port: UPLINK,
+        mac: FOREIGN.mac,
+        ip: FOREIGN.gid,
+        port: 7174,
+    };
+}
+
+/// A segment that has come to a socket.
+#[derive(Debug, PartialEq)]
+pub(super) struct Segment {
+    pub(super) flags: u8,
+    pub(super) sequence: u32,
+    pub(super) acknowledgement: u32,
+    pub(super) payload: Vec<u8>,
+}
+
+pub(super) struct Socket<'g> {
+    /// Any guest of the adapter.
+    guest: &'g Guest,
+    local: Address,
+    remote: Address,
+    pub(super) send_next: Cell<u32>,
+    pub(super) receive_next: Cell<u32>,
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 2] {
+    let word = |pair: &[u8]| u64::from(pair[0]) * 256 + u64::from(*pair.get(1).unwrap_or(&0));
+    let sum: u64 = bytes.chunks(2).map(word).sum();
+    (!u16::try_from((sum - 1) % 0xffff + 1).unwrap()).to_be_bytes()
+}
+
+impl<'g> Socket<'g> {
+    /// Returns an initiator and a responder, after the MPA request.
+    pub(super) fn pair(guest: &'g Guest, from: Address, to: Address) -> [Self; 2] {
+        // The initiator's numbers soon wrap.
+        let pair = [(from, to, 0xffff_f000, 500), (to, from, 500, 0xffff_f000)];
+        let [active, passive] = pair.map(|(local, remote, send, receive)| Self {
+            guest,
+            local,
+            remote,
+            send_next: Cell::new(send),
+            receive_next: Cell::new(receive),
+        });
+        for address in [from, to] {
+            guest.switch.connect(address.switch_port);
+        }
+        active.tell(&passive, SYN, &[]);
+        passive.tell(&active, SYN | ACK, &[]);
+        active.tell(&passive, ACK, REQUEST);
+        [active, passive]
+    }
+
+    /// Sends a segment, and runs the adapter.
+    pub(super) fn send(&self, flags: u8, payload: &[u8]) {
+        let (local, remote) = (self.local, self.remote);
+        let options = if flags & SYN != 0 { SYN_OPTIONS } else { &[] };
+        let mut tcp = [
+            &local.port.to_be_bytes()[..],
+            &remote.port.to_be_bytes(),
+            &self.send_next.get().to_be_bytes(),
+            &self.receive_next.get().to_be_bytes(),
+            &[u8::try_from(80 + 4 * options.len()).unwrap(), flags],
+            &[0xff, 0xff, 0, 0, 0, 0],
+            options,
+            payload,
+        ]
+        .concat();
+        let length = u16::try_from(tcp.len()).unwrap();
+        let (addresses, network) = match Network::of(&local.ip) {
+            Network::Ipv4 => {
+                let addresses = [&local.ip[12..], &remote.ip[12..]].concat();
+                let [high, low] = (length + 20).to_be_bytes();
+                let start = [0x45, 0, high, low, 0, 0, 0x40, 0, 64, 6];
+                let sum = checksum(&[&start[..], &addresses].concat());
+                (addresses, [&[8, 0][..], &start, &sum].concat())
+            }
+            Network::Ipv6 => {
+                let [high, low] = length.to_be_bytes();
+                let start = vec![0x86, 0xdd, 0x60, 0, 0, 0, high, low, 6, 64];
+                ([local.ip, remote.ip].concat(), start)
+            }
+        };
+        let sum = checksum(&[&addresses[..], &[0, 6], &length.to_be_bytes(), &tcp].concat());
+        tcp[16..18].copy_from_slice(&sum);
+        // A connection within a guest never reaches its network device.
+        if local.mac != remote.mac {
+            let mut frame = [&remote.mac[..], &local.mac, &network, &addresses, &tcp].concat();
+            (self.guest.switch).receive(local.switch_port, &mut frame, self.guest.now());
+        }
+        let used = u32::try_from(payload.len()).unwrap() + u32::from(flags & (SYN | FIN) != 0);
+        self.send_next.set(self.send_next.get().wrapping_add(used));
+        self.guest.run();
+    }
+
+    /// Sends a segment that must reach `peer`, with its numbers and bytes unchanged.
+    #[track_caller]
+    pub(super) fn tell(&self, peer: &Self, flags: u8, payload: &[u8]) {
+        let sequence = self.send_next.get();
+        self.send(flags, payload);
+        if self.local.mac != self.remote.mac {
+            let found = peer.take().into_iter().any(|segment| {
+                (segment.sequence, &segment.payload[..]) == (sequence, payload)
+                    && segment.flags & (SYN | FIN | RST) == flags & !ACK
+            });
+            assert!(found, "the segment has not come");
+        }
+        peer.receive_next.set(self.send_next.get());
+    }
+
+    /// Runs the adapter, and takes what has come for it. Its port's other frames are lost.
+    pub(super) fn take(&self) -> Vec<Segment> {
+        self.guest.run();
+        let frames = waiting(self.guest, self.local.switch_port);
+        let parse = |frame: &Vec<u8>| {
+            let tcp = &frame[if frame[12] == 8 { 34 } else { 54 }..];
+            let number = |at: usize| u32::from_be_bytes(*tcp[at..].first_chunk().unwrap());
+            (tcp[2..4] == self.local.port.to_be_bytes()).then(|| Segment {
+                flags: tcp[13],
+                sequence: number(4),
+                acknowledgement: number(8),
+                payload: tcp[usize::from(tcp[12] >> 4) * 4..].into(),
+            })
+        };
+        frames.iter().filter_map(parse).collect()
+    }
+
+    /// Takes what has come, and returns the sequence number of the first segment with a flag.
+    pub(super) fn hears(&self, flag: u8) -> Option<u32> {
+        let mut segments = self.take().into_iter();
+        Some(segments.find(|it| it.flags & flag != 0)?.sequence)
+    }
+
+    /// Returns the command that hands it over. The responder's counts the reply that it owes.
+    pub(super) fn handover(&self, qpn: Qpn, responder: bool) -> ConnectIwarpQp {
+        let owed = if responder { REPLY.len() } else { 0 };
+        ConnectIwarpQp {
+            qpn,
+            local_port: self.local.port,
+            remote_port: self.remote.port,
+            local: self.local.ip,
+            remote: self.remote.ip,
+            send_next: self.send_next.get() + u32::try_from(owed).unwrap(),
+            receive_next: self.receive_next.get(),
+            outgoing_reads: MAX_READS,
+            incoming_reads: MAX_READS,
+            ..ConnectIwarpQp::default()
+        }
+    }
+
+    /// Sends the MPA reply, which the initiator acknowledges.
+    #[track_caller]
+    pub(super) fn reply(&self, initiator: &Self) {
+        self.tell(initiator, ACK, REPLY);
+        initiator.send(ACK, &[]);
+    }
+}
+
+/// Restates a handover as the base command.
+pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
+    ModifyIwarpQp {
+        qpn: handover.qpn,
+        state: IwarpState::ReadyToSend,
+        remote: *handover.remote.last_chunk().unwrap(),
+        local: *handover.local.last_chunk().unwrap(),
+        local_port: handover.local_port,
+        remote_port: handover.remote_port,
+        send_next: handover.send_next,
+        receive_next: handover.receive_next,
+        ..ModifyIwarpQp::default()
+    }
+}
+
+/// Connects two queue pairs as upstream's driver does. The first is the initiator.
+pub(super) fn link([(a, ours), (b, theirs)]: [(&Guest, Qpn); 2]) -> [Socket<'_>; 2] {
+    let [from, to] = [a, b].map(|guest| Address::of(guest, Network::Ipv4));
+    let [active, passive] = Socket::pair(a, from, to);
+    b.must(base(passive.handover(theirs, true)));
+    passive.reply(&active);
+    a.must(base(active.handover(ours, false)));
+    [active, passive]
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Failing the vfio-user commands that will never be answered.
+//!
+//! When its socket closes, QEMU fails later commands at once. But it goes on waiting for the reply
+//! to one that it has already sent, and the whole guest waits with it. So whoever ends a connection
+//! first answers those commands with an error. If the adapter has died, the broker does that.
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
+use vm_memory::{MmapRegion, VolatileMemory};
+
+use crate::header::{HEADER_SIZE, Header};
+
+/// The command that a function is working on, in memory that a forked process shares.
+#[derive(Clone)]
+pub struct Outstanding(Arc<MmapRegion>);
+
+impl Outstanding {
+    /// Allocates the shared memory.
+    pub fn new() -> io::Result<Self> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_ANONYMOUS | libc::MAP_SHARED;
+        let page = MmapRegion::build(None, size_of::<AtomicU32>(), protection, flags);
+        Ok(Self(Arc::new(page.map_err(io::Error::other)?)))
+    }
+
+    /// Replaces the command. Zero stands for none, since no command has that number.
+    fn replace(&self, command: Option<Header>) -> Option<Header> {
+        let word = self.0.get_atomic_ref::<AtomicU32>(0).ok()?;
+        let old = word.swap(command.map_or(0, |new| new.identity()), Ordering::SeqCst);
+        (old != 0).then(|| Header::with_identity(old))
+    }
+
+    /// Notes a command, before it is taken from the socket.
+    pub(crate) fn begin(&self, command: Header) {
+        if command.wants_reply() {
+            self.replace(Some(command));
+        }
+    }
+
+    /// Notes that the command has had its reply.
+    pub(crate) fn end(&self) {
+        self.replace(None);
+    }
+
+    /// Fails the command in hand and those still in `stream`, and lets no more come.
+    pub fn fail_all(&self, mut stream: &UnixStream) -> io::Result<()> {
+        let mut in_hand = self.replace(None);
+        stream.shutdown(Shutdown::Read)?;
+        let fail = move |command: Header| {
+            let reply = command.reply(HEADER_SIZE, Err(Errno::SHUTDOWN));
+            // A client that reads no replies must not keep the broker alive.
+            send(stream, &reply.0, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
+            Ok(())
+        };
+        let mut command = Header::default();
+        while stream.read_exact(&mut command.0).is_ok() {
+            let body = command.size().saturating_sub(HEADER_SIZE);
+            io::copy(&mut stream.take(body as u64), &mut io::sink())?;
+            if command.wants_reply() {
+                in_hand.take_if(|noted| noted.identity() == command.identity());
+                fail(command)?;
+            }
+        }
+        // It comes last, because it may have had its reply, and QEMU need not survive a second.
+        in_hand.map_or(Ok(()), fail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const READ: u16 = 9;
+
+    fn command(id: u16, flags: u32) -> [u8; 20] {
+        let mut bytes = [0; 20];
+        bytes[..4].copy_from_slice([id, READ].map(u16::to_ne_bytes).as_flattened());
+        bytes[4..12].copy_from_slice([20, flags].map(u32::to_ne_bytes).as_flattened());
+        bytes
+    }
+
+    #[test]
+    fn each_command_that_wants_a_reply_fails_once() {
+        // The noted command has been taken from the socket, or is still there.
+        for (noted, expected) in [(1, &[2, 4, 1][..]), (2, &[2, 4])] {
+            let (mut client, server) = UnixStream::pair().unwrap();
+            let outstanding = Outstanding::new().unwrap();
+            outstanding.begin(Header(*command(noted, 0).first_chunk().unwrap()));
+            let unread = [command(2, 0), command(3, 1 << 4), command(4, 0)];
+            client.write_all(unread.as_flattened()).unwrap();
+
+            outstanding.fail_all(&server).unwrap();
+            assert!(client.write_all(&command(5, 0)).is_err());
+            server.shutdown(Shutdown::Write).unwrap();
+            let mut replies = Vec::new();
+            client.read_to_end(&mut replies).unwrap();
+            let ids = replies.chunks(HEADER_SIZE).map(|reply| reply[0]);
+            assert_eq!(Vec::from_iter(ids), expected);
+            assert!(replies.chunks(HEADER_SIZE).all(|reply| reply[8] == 0x21));
+        }
+    }
+}
