@@ -1,29 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whether to wait for something that may not come.
+//! Exponential backoff for speculative waits.
 //!
-//! The engine polls for a guest's next request, and a completion queue holds an event back for more
-//! entries. Either does harm when the guest is itself waiting, for the engine's CPU or for that
-//! event. So each vain wait rules out more of the next.
+//! The engine polls for a guest's next WQE, and a CQ delays an event in the hope of more CQEs.
+//! Either does harm if the guest is itself waiting, for the engine's CPU or for that event. So each
+//! wait that finds nothing makes the caller skip more of the following waits.
 
-/// At worst it allows one wait in `MAX_SKIPS`.
+/// Decides whether to wait. At most `MAX_SKIPS` waits in a row are skipped.
 #[derive(Default)]
 pub struct Backoff<const MAX_SKIPS: u16> {
-    /// The waits to sit out after the next vain one.
+    /// The number of waits to skip after the next one that finds nothing.
     penalty: u16,
-    /// Those still to be sat out.
+    /// The number of waits that are still to be skipped.
     left: u16,
 }
 
 impl<const MAX_SKIPS: u16> Backoff<MAX_SKIPS> {
-    /// Returns whether to wait this time.
+    /// Returns whether the caller should wait this time.
     pub fn allows(&mut self) -> bool {
         let allowed = self.left == 0;
         self.left = self.left.saturating_sub(1);
         allowed
     }
 
-    /// Notes whether a wait has `found` what it was for.
+    /// Records whether a wait has `found` what it was waiting for.
     pub fn learn(&mut self, found: bool) {
         if found {
             self.penalty -= self.penalty.div_ceil(8);
@@ -38,23 +38,23 @@ impl<const MAX_SKIPS: u16> Backoff<MAX_SKIPS> {
 mod tests {
     use super::*;
 
-    /// Returns how many of 10,000 waits poll, when one spell in `period` is in vain.
-    fn spells(backoff: &mut Backoff<256>, period: usize) -> usize {
-        let mut spells = 0;
+    /// Returns how many of 10,000 waits are allowed, when one in every `period` finds nothing.
+    fn waits(backoff: &mut Backoff<256>, period: usize) -> usize {
+        let mut waits = 0;
         for _ in 0..10_000 {
             if backoff.allows() {
-                spells += 1;
-                backoff.learn(spells % period != 0);
+                waits += 1;
+                backoff.learn(waits % period != 0);
             }
         }
-        spells
+        waits
     }
 
     #[test]
     fn it_polls_only_while_that_nearly_always_pays() {
         let backoff = &mut Backoff::default();
-        assert!(spells(backoff, 1) < 60);
-        assert!(spells(backoff, 2) < 120);
-        assert!(spells(backoff, 100) > 9500);
+        assert!(waits(backoff, 1) < 60);
+        assert!(waits(backoff, 2) < 120);
+        assert!(waits(backoff, 100) > 9500);
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The `erdma` profile, on which a function stands for a physical card.
+//! The `erdma` profile, on which a device emulates a physical ERDMA card.
 //!
-//! No specification of the card is public. All that is known to work on one is what its references
-//! do: upstream's driver, rdma-core's provider and Alibaba's own driver. So the function reports
-//! what none of them would do as a [`RuleViolation`], can play each [`Variation`] that they allow for,
-//! and can [`trace`] what a guest does to it.
+//! No specification of the card is public. All that is known to work on one is what the three
+//! reference implementations do: the kernel's erdma driver, rdma-core's provider and Alibaba's own
+//! driver. So the device reports what none of them would do as a [`RuleViolation`]. It can also
+//! emulate each [variation](crate::Variation) that they allow for, and [`trace`] what its driver
+//! does.
 
 mod history;
 mod rules;
@@ -24,7 +25,8 @@ pub(crate) use trace::Trace;
 pub(crate) struct Card {
     pub(crate) history: History,
     pub(crate) variation_state: VariationState,
-    /// Each is logged only once, so that a guest cannot flood the log.
+    /// The rules that have been broken. Each is logged only once, so that a guest cannot flood the
+    /// log.
     pub(crate) violations: BTreeSet<RuleViolation>,
     pub(crate) trace: Option<Trace>,
 }
@@ -39,11 +41,12 @@ impl Card {
     }
 }
 
-/// What the variations remember, until the next reset.
+/// The state that the variations need. A reset clears it.
 #[derive(Default)]
 pub(crate) struct VariationState {
-    /// The reply to every `AllocDoorbells`.
+    /// The reply to every `AllocDoorbells`, if all contexts share their doorbell pages.
     pub(crate) shared_doorbells: Option<[u64; 2]>,
-    /// How often each object's destruction has been refused, by its command and its number.
+    /// How often the destruction of each object has been refused, by the command's name and the
+    /// object's number.
     pub(crate) refusals: BTreeMap<(&'static str, u32), u8>,
 }

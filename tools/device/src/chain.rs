@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! WAIT and ENABLE: the two requests by which one queue affects another.
+//! WAIT and ENABLE, the two work requests by which one QP of a chain affects another.
 //!
-//! A step holds only its own queue pair, so what it does to another waits here for the step's end.
+//! A QP that is running cannot reach other QPs, so its effects on them are queued here until its
+//! step has ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,22 +11,22 @@ use ferrule_hw::extended::{Managed, Side};
 use ferrule_hw::{Cqn, Pdn, Qpn};
 use ferrule_transport::{SendError, Violation};
 
-/// Something for another queue pair.
+/// What is to be done to another QP once the current step has ended.
 pub(crate) enum Signal {
     Wake,
     Enable(Side, u64),
 }
 
-/// What a function's chains wait for and may enable.
+/// The state of a device's WAIT and ENABLE requests.
 #[derive(Default)]
 pub(crate) struct Chains {
-    /// The queue pairs that have a managed queue.
+    /// The QPs that have a managed queue, and so may be the target of an ENABLE.
     managed: BTreeMap<Qpn, (Pdn, Managed)>,
-    /// What each stalled send queue waits for.
+    /// For each QP that is stalled on a WAIT, the CQ and the number of CQEs that it waits for.
     stalled: BTreeMap<Qpn, (Cqn, u64)>,
-    /// The same, in the order in which they become due.
+    /// The entries of `stalled`, ordered by CQ and then by number of CQEs.
     waits: BTreeSet<(Cqn, u64, Qpn)>,
-    /// What the last step has left for other QPs.
+    /// The effects of the last step on other QPs.
     pub(crate) signals: Vec<(Qpn, Signal)>,
 }
 
@@ -41,7 +42,7 @@ impl Chains {
         self.stop_waiting(qpn);
     }
 
-    /// Has `qpn` woken once the CQ has had `count` CQEs.
+    /// Arranges for `qpn` to be woken once the CQ has had `count` CQEs.
     pub(crate) fn wait(&mut self, qpn: Qpn, cqn: Cqn, count: u64) {
         self.stalled.insert(qpn, (cqn, count));
         self.waits.insert((cqn, count, qpn));
@@ -53,7 +54,7 @@ impl Chains {
         }
     }
 
-    /// Wakes the queues that wait for `cqn` to have had no more than `count` entries.
+    /// Wakes the QPs whose WAIT is satisfied now that the CQ `cqn` has had `count` CQEs.
     #[inline]
     pub(crate) fn reach(&mut self, cqn: Cqn, count: u64) {
         let due = (cqn, 0, Qpn(0))..=(cqn, count, Qpn(u32::MAX));
@@ -63,7 +64,7 @@ impl Chains {
         }
     }
 
-    /// Carries out an ENABLE of the domain `pdn`.
+    /// Executes an ENABLE from a QP in the PD `pdn`. The target must be a managed queue in that PD.
     pub(crate) fn enable(
         &mut self,
         pdn: Pdn,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The command queue. Commands run in order, each between two steps of the queue pairs.
+//! The command queue. Commands run in order, and never in the middle of a QP's step.
 
 use ferrule_hw::cmd::Refusal;
 use ferrule_hw::cmd::{self, Command};
@@ -16,11 +16,12 @@ use crate::page_table::Ring;
 use crate::refusal::require;
 use crate::user_context::QueueOwner;
 
+/// The queue of the driver's commands, and the CQ for their replies.
 pub(crate) struct CommandQueue {
     pub(crate) ring: Ring,
     producer: u16,
     consumer: u16,
-    /// A command that needs more turns, with its index. Later ones wait for it.
+    /// A command that needs more than one round, with its index. Later commands wait for it.
     pub(crate) unfinished: Option<(u16, Command)>,
     pub(crate) replies: Cq,
 }
@@ -43,7 +44,7 @@ impl CommandQueue {
         })
     }
 
-    /// Takes a doorbell's index, unless it claims more than the ring holds.
+    /// Sets the producer index from a doorbell, unless it announces more than the queue can hold.
     pub(crate) fn set_producer(&mut self, producer: u16) {
         if u32::from(producer.wrapping_sub(self.consumer)) <= self.ring.depth.entries() {
             self.producer = producer;
@@ -54,7 +55,7 @@ impl CommandQueue {
         self.unfinished.is_some() || self.producer.wrapping_sub(self.consumer) >= cmd::BLOCKS
     }
 
-    /// Takes the next command, with its index.
+    /// Consumes the next command, and returns it with its index.
     pub(crate) fn pop(
         &mut self,
         protocol: Protocol,

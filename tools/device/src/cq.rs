@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues.
+//! Completion queues (CQs).
 //!
-//! The base interface shows a consumer's position only when it arms, so an overrun cannot be seen:
-//! new entries overwrite old ones. An extended queue has a record of that position.
+//! On the base interface the device learns the consumer index only when the CQ is armed, so it
+//! cannot detect an overrun, and new CQEs overwrite old ones. An extended CQ has a record in host
+//! memory with that index.
 
 mod adaptive;
 mod notify;
@@ -28,6 +29,7 @@ use crate::user_context::QueueOwner;
 use notify::Notifier;
 use resize::ResizeProgress;
 
+/// A completion queue.
 pub(crate) struct Cq {
     cqn: Cqn,
     ring: Ring,
@@ -35,18 +37,18 @@ pub(crate) struct Cq {
     pub(crate) record: DmaAddress,
     pub(crate) owner: QueueOwner,
     pub(crate) format: Format,
-    /// The queue pairs that complete here, by domain.
+    /// The QPs that use this CQ, ordered by their PDs.
     pub(crate) users: BTreeSet<(Pdn, Qpn)>,
     producer: u32,
-    /// The same without wrapping.
+    /// The number of CQEs that have ever been written. Unlike `producer`, it does not wrap.
     pub(crate) count: u64,
-    /// Present if an overrun is an error: the consumer's index when it was last looked at.
+    /// The consumer index when it was last read. It is absent if overruns are ignored.
     consumer: Option<u32>,
     pub(crate) timestamps: bool,
     notifier: Notifier,
-    /// Present while a command is resizing it.
+    /// Present while a command is resizing the CQ.
     resizing: Option<ResizeProgress>,
-    /// Whether it was overrun, or could not be reached. It then takes no more entries.
+    /// Whether the CQ has been overrun or has had a DMA fault. It then takes no more CQEs.
     pub(crate) failed: bool,
 }
 
@@ -112,26 +114,27 @@ impl Cq {
         })
     }
 
-    /// Returns whether a queue pair of the domain `pdn` completes here.
+    /// Returns whether a QP in the PD `pdn` uses this CQ.
     pub(crate) fn serves(&self, pdn: Pdn) -> bool {
         let first = self.users.range((pdn, Qpn(0))..).next();
         first.is_some_and(|(domain, _)| *domain == pdn)
     }
 
-    /// Drops the events that still wait, before the queue is destroyed.
+    /// Drops the CQ's pending events, before the CQ is destroyed.
     pub(crate) fn forget_events(&mut self, events: &mut EventQueues) {
         self.stop_timer(events);
         events.forget(self.eqn, EventSource::Cq(self.cqn));
         events.forget(ASYNC_EQ, EventSource::Cq(self.cqn));
     }
 
-    /// Reads an extended queue's consumer record.
+    /// Reads the consumer index of an extended CQ from host memory.
     fn read_consumer(&self, memory: &impl Dma) -> Result<u32, Fault> {
         let [word] = memory.read(self.record.offset(CONSUMER_RECORD as u64))?;
         Ok((word & 0xffff_ffff) as u32)
     }
 
-    /// Returns whether another entry may be written. A record that makes no sense frees none.
+    /// Returns whether another CQE may be written. An impossible consumer index counts as a full
+    /// CQ.
     fn has_room(&mut self, memory: &impl Dma) -> bool {
         let (producer, entries) = (self.producer, self.ring.depth.entries());
         let fits = |consumer| producer.wrapping_sub(consumer) < entries;
@@ -145,7 +148,7 @@ impl Cq {
         fits(consumer)
     }
 
-    /// Appends the entry that `encode` makes for an owner bit.
+    /// Appends the CQE that `encode` returns when it is given the owner bit.
     pub(crate) fn push(
         &mut self,
         memory: &impl Dma,

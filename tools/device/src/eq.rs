@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Event queues, and the interrupts that they raise.
+//! Event queues (EQs), and the interrupts that they raise.
 //!
-//! After an interrupt for a single entry, the doorbell that arms the queue again can have no effect
-//! before the next entry. So a hint spares software that doorbell, and the next entry looks at the
-//! record instead. As for [send queues](super::watch), no wake-up is lost.
+//! After an interrupt for a single EQE, the doorbell that arms the EQ again can have no effect
+//! before the next EQE. So the device may suppress that doorbell, and read the doorbell record when
+//! it next posts an EQE. No wake-up is lost, by the same argument as for send queues in
+//! `device/polling.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
@@ -24,12 +25,12 @@ use crate::limits::LOG2_SHORT_RING;
 use crate::refusal::require;
 use crate::table::Table;
 
-/// The queue that announces replies to commands.
+/// The EQ that reports the completion of commands.
 pub(crate) const REPLY_EQ: Eqn = Eqn(0);
-/// The number that the asynchronous event queue has here. Drivers have none for it.
+/// The number by which this crate knows the asynchronous EQ. The interface gives that EQ no number.
 pub(crate) const ASYNC_EQ: Eqn = Eqn(u8::MAX as u16 + 1);
 
-/// What an event is about.
+/// The object that an event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum EventSource {
     Cq(Cqn),
@@ -39,7 +40,7 @@ pub(crate) enum EventSource {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    /// A completion queue has reached this producer index.
+    /// A CQ has reached this producer index.
     Completion(u32),
     Async(EventKind),
     /// An asynchronous event with a code that no driver knows.
@@ -55,6 +56,7 @@ impl Event {
     }
 }
 
+/// One event queue.
 struct EventQueue {
     ring: DmaAddress,
     depth: Depth,
@@ -62,11 +64,11 @@ struct EventQueue {
     producer: u16,
     consumer: u16,
     armed: bool,
-    /// Only a completion event queue has one that is used.
+    /// The doorbell record, which is used only for a completion EQ.
     record: Option<DmaAddress>,
     suppressed: bool,
-    /// Events that the ring has no room for: at most one of each kind for each object, so none is
-    /// ever lost and no process can crowd out another's.
+    /// The events that the ring has no room for. There is at most one of each kind for each object,
+    /// so none is ever lost, and no process can crowd out another's.
     backlog: BTreeMap<EventSource, VecDeque<Event>>,
 }
 
@@ -101,7 +103,7 @@ impl EventQueue {
             .encode(),
         };
         let offset = self.depth.slot(self.producer.into()) * size_of::<[u64; eqe::WORDS]>();
-        // There is nowhere to report a fault but the log.
+        // A DMA fault has been logged, and cannot be reported to the driver.
         let _ = memory.publish(self.ring.offset(offset as u64), &words);
         self.producer = self.producer.wrapping_add(1);
     }
@@ -112,7 +114,7 @@ impl EventQueue {
         held.push_back(event);
     }
 
-    /// Writes as much of the backlog as there is room for.
+    /// Moves as much of the backlog to the ring as there is room for.
     fn release(&mut self, memory: &impl Dma) {
         while self.has_room() {
             let Some((source, mut held)) = self.backlog.pop_first() else {
@@ -142,7 +144,8 @@ impl EventQueue {
         }
     }
 
-    /// Has software ring again, and takes the doorbell that it may have left out.
+    /// Ends the suppression of the doorbell, and applies the doorbell that software may have left
+    /// out.
     fn end_suppression(&mut self, memory: &impl Dma) -> Option<()> {
         let record = self.record.filter(|_| self.suppressed)?;
         self.store_suppression(memory, false);
@@ -151,7 +154,7 @@ impl EventQueue {
         (doorbell.consumer != self.consumer).then(|| self.ring(doorbell))
     }
 
-    /// Returns the bit of its vector, if an interrupt is due.
+    /// Returns the bit of the EQ's MSI-X vector if an interrupt is due, and otherwise zero.
     fn interrupt(&mut self, memory: &impl Dma, suppression: bool) -> u32 {
         let unread = self.producer.wrapping_sub(self.consumer);
         let due = self.armed && unread != 0;
@@ -163,14 +166,14 @@ impl EventQueue {
     }
 }
 
-/// A function's event queues.
+/// All EQs of a device.
 pub(crate) struct EventQueues {
     queues: Table<EventQueue>,
-    /// The vectors to raise, one bit each.
+    /// The MSI-X vectors to raise, one bit for each.
     interrupts: u32,
-    /// Whether the driver has asked for hints.
+    /// Whether the driver has enabled the suppression of EQ doorbells.
     pub(crate) suppression: bool,
-    /// When each event that a completion queue's moderation holds back is due.
+    /// When each completion event that moderation has delayed is due.
     pub(crate) timers: BTreeSet<(Duration, Cqn)>,
 }
 
@@ -184,7 +187,7 @@ impl EventQueues {
         }
     }
 
-    /// Adds a queue, which starts armed.
+    /// Adds an EQ, which starts out armed.
     pub(crate) fn add(
         &mut self,
         eqn: Eqn,
@@ -220,7 +223,7 @@ impl EventQueues {
         self.queues.remove(eqn.0.into()).map(drop)
     }
 
-    /// Returns whether a completion queue may send its events to `eqn`.
+    /// Returns whether `eqn` is an existing completion EQ.
     pub(crate) fn takes_completions(&self, eqn: Eqn) -> bool {
         is_for_completions(eqn) && self.queues.get(eqn.0.into()).is_some()
     }
@@ -243,7 +246,8 @@ impl EventQueues {
         self.post(memory, ASYNC_EQ, source, Event::Async(kind));
     }
 
-    /// Drops the waiting events of an object that is gone, whose number may be used again.
+    /// Drops the backlog of an object that has been destroyed, because its number may be used
+    /// again.
     pub(crate) fn forget(&mut self, eqn: Eqn, source: EventSource) {
         if let Some(queue) = self.queues.get_mut(eqn.0.into()) {
             queue.backlog.remove(&source);

@@ -1,28 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A packet with its addresses, as a link carries it.
+//! RoCEv2 frames, as the links carry them.
 
 use crate::payload::Payload;
 use ferrule_transport::roce::{self, Defect, Gid, MAX_FRAME, ROUTE_HEADER, Route};
 use ferrule_transport::{Packet, Payload as _};
 
-/// The unspecified address. A frame from it goes nowhere.
+/// The unspecified address. A frame with this source GID is dropped.
 pub const NO_GID: Gid = [0; 16];
 
-/// A packet on its way.
+/// A RoCEv2 packet with its addresses. It is encoded only if it goes onto the wire.
 pub struct Frame<'m> {
     /// The fields of the Ethernet, IP and UDP headers.
     pub route: Route,
     /// The transport headers and the payload.
     pub packet: Packet<Payload<'m>>,
-    /// How many packets it stands for. Only the local link carries bundles.
+    /// The number of packets that the frame stands for. Only on the local link can that be more
+    /// than one.
     pub packets: u32,
-    /// Present if it came over the wire.
+    /// The IP header, if the frame came from the wire.
     pub(crate) ip_header: Option<&'m [u8]>,
 }
 
 impl<'m> Frame<'m> {
-    /// Checks a frame from the wire. Its payload stays where it is.
+    /// Checks and decodes a frame from the wire, without copying its payload.
     pub fn decode(bytes: &'m mut [u8]) -> Result<Self, Defect> {
         let decoded = roce::decode(bytes)?;
         let (headers, payload) = bytes[..decoded.payload.end].split_at_mut(decoded.payload.start);
@@ -37,7 +38,8 @@ impl<'m> Frame<'m> {
         })
     }
 
-    /// Copies it for the wire. The CRC is the copy's, since the guest may change the original.
+    /// Encodes the frame into `buffer`. The ICRC is computed from the copy of the payload, because
+    /// the guest may change the original.
     pub fn encode<'b>(&self, buffer: &'b mut [u8; MAX_FRAME]) -> Option<&'b mut [u8]> {
         let Packet { header, payload } = &self.packet;
         roce::encode(buffer, &self.route, header, payload.length(), |place| {
@@ -45,13 +47,13 @@ impl<'m> Frame<'m> {
         })
     }
 
-    /// Returns its VLAN. A tag that carries only a priority names none.
+    /// Returns the frame's VLAN ID. A tag that carries only a priority has none.
     pub(crate) fn vlan(&self) -> Option<u16> {
         self.route.vlan.map(|tag| tag.id).filter(|id| *id != 0)
     }
 
-    /// Returns what goes before a datagram in its receive buffer: the IP header that it had on the
-    /// wire, or would have had.
+    /// Returns the 40 bytes that take the GRH's place in a UD receive buffer: the IP header that
+    /// the frame had on the wire, or would have had.
     pub(crate) fn route_header(&self) -> [u8; ROUTE_HEADER] {
         let Packet { header, payload } = &self.packet;
         let Some(arrived) = self.ip_header else {

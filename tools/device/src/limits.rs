@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a function advertises, and the values that the base interface leaves to it.
+//! The limits that a device advertises, and its values for the QP attributes that the base
+//! interface cannot set.
 
 use ferrule_hw::Key;
 use ferrule_hw::cmd::Capabilities;
@@ -11,7 +12,7 @@ pub(crate) const INTERFACE_VERSION: u32 = 1;
 pub(crate) const FIRMWARE_VERSION: u32 = 1;
 
 pub(crate) const CAPABILITIES: Capabilities = Capabilities {
-    // Three levels of table hold this many 4 KiB pages however the region is aligned.
+    // Three levels of page table hold this many 4 KiB pages, however the MR is aligned.
     log2_region_size: 38,
     log2_address_handles: 15,
     log2_receive_depth: 13,
@@ -23,7 +24,7 @@ pub(crate) const CAPABILITIES: Capabilities = Capabilities {
     log2_windows: 0,
     qp_blocks: 16,
     congestion_control: 0,
-    // Its index is beyond every region's.
+    // The index of this key is beyond that of every MR.
     dma_key: Key::new(0xf_ffff, 0),
 };
 
@@ -37,22 +38,23 @@ pub(crate) const LIMITS: Limits = Limits {
 /// log2 of the deepest ring whose indices are 16 bits wide.
 pub(crate) const LOG2_SHORT_RING: u8 = 15;
 
-/// 0.54 s, so that a silent peer is given up after 4.3 s.
+/// The local ACK timeout of 0.54 s. With the retries, a silent peer is given up after 4.3 s.
 pub(crate) const ACK_TIMEOUT: AckTimeout = AckTimeout::new(17);
 pub(crate) const RETRIES: u8 = 7;
-/// 1.28 ms.
+/// The minimum RNR NAK timer of 1.28 ms.
 pub(crate) const RNR_TIMER: RnrTimer = RnrTimer::new(14);
 pub(crate) const RNR_RETRIES: RnrRetry = RnrRetry::Forever;
-/// Packets that a queue pair may have unacknowledged.
+/// The most packets that a QP may have unacknowledged.
 pub(crate) const WINDOW: u16 = 128;
 
-/// The bytes that the requests in flight of all queue pairs share.
+/// The bytes of the adapter's memory that all QPs of a device share for their work requests in
+/// flight.
 pub(crate) const REQUEST_MEMORY: usize = 32 << 20;
 
 /// The Ethernet MTU until the driver gives one.
 pub(crate) const DEFAULT_MTU: u32 = 1500;
 
-/// Returns the largest path MTU whose packets fit an Ethernet MTU, as ib_core reckons it.
+/// Returns the largest path MTU whose packets fit an Ethernet MTU, as ib_core computes it.
 pub(crate) fn path_mtu(ethernet: u32) -> Mtu {
     const LONGEST_HEADERS: u32 = 96;
     Mtu::at_most(ethernet.saturating_sub(LONGEST_HEADERS)).unwrap_or(Mtu::MIN)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory regions and windows: the only way from a key and an address to guest memory.
+//! Memory regions (MRs) and memory windows (MWs). They are the only way from a key and a virtual
+//! address to guest memory.
 
 mod view;
 mod window;
@@ -20,26 +21,26 @@ use window::MwBinding;
 
 pub(crate) use view::MemoryView;
 
-/// Tells a queue pair from every other that has had its number.
+/// Identifies a QP uniquely, although its QPN may be used again after it has been destroyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QpSerial(pub(crate) u64);
 
-/// On whose behalf memory is accessed.
+/// The QP or SRQ on whose behalf memory is accessed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Accessor {
     pub(crate) pdn: Pdn,
-    /// Whether it is a kernel queue, which alone may name bus addresses.
+    /// Whether the queue belongs to the kernel, which alone may use DMA addresses.
     pub(crate) privileged: bool,
-    /// The queue pair, unless it is a shared queue.
+    /// The QP. It is absent for an SRQ.
     pub(crate) qp: Option<QpSerial>,
 }
 
-/// Returns the last address of a range that is not empty.
+/// Returns the last address of a range, which must not be empty.
 fn last_address(address: u64, length: u64) -> Result<u64, Violation> {
     address.checked_add(length - 1).ok_or(Violation::Wrap)
 }
 
-/// The addresses that a region covers, and the pages behind them.
+/// The virtual addresses that an MR or an MW covers, and the pages behind them.
 #[derive(Clone, Copy, Debug)]
 struct MrRange {
     start: u64,
@@ -75,7 +76,8 @@ impl MrRange {
         })
     }
 
-    /// Returns how far into the span a range starts, which is not empty and must lie within it.
+    /// Returns the offset of `address` from the start. The `length` bytes there, of which there
+    /// must be at least one, must all be covered.
     fn position(&self, address: u64, length: u64) -> Result<u64, Violation> {
         let last = last_address(address, length)?;
         (address.checked_sub(self.start))
@@ -87,20 +89,21 @@ impl MrRange {
 #[derive(Debug)]
 enum MrKind {
     Normal {
-        span: MrRange,
-        /// No other region of the function has had it.
+        range: MrRange,
+        /// A number that no other MR of the device has had, by which an MW knows the MR that it was
+        /// bound to.
         generation: u64,
         bound_windows: u32,
     },
-    /// Its addresses are bus addresses.
+    /// An MR whose addresses are DMA addresses.
     Dma,
     Fast {
         table: DmaAddress,
-        /// The entries in `table`.
+        /// The number of entries in `table`.
         capacity: u64,
         page_shift: u8,
-        /// Present from a fast registration to its invalidation.
-        span: Option<MrRange>,
+        /// Present from a REG_MR work request until the MR is invalidated.
+        range: Option<MrRange>,
     },
     Window {
         kind: WindowKind,
@@ -116,11 +119,11 @@ struct Mr {
     kind: MrKind,
 }
 
-/// A function's regions and windows.
+/// The MRs and MWs of a device.
 pub(crate) struct MrTable {
-    /// By the index in their keys.
+    /// The MRs and MWs by the index in their keys.
     table: Table<Mr>,
-    /// The latest generation.
+    /// The generation of the newest MR.
     generation: u64,
 }
 
@@ -158,7 +161,7 @@ impl MrTable {
                 };
                 self.generation += 1;
                 MrKind::Normal {
-                    span: MrRange::new(start, length, list, pages, page_shift)?,
+                    range: MrRange::new(start, length, list, pages, page_shift)?,
                     generation: self.generation,
                     bound_windows: 0,
                 }
@@ -170,7 +173,7 @@ impl MrTable {
                     table: root,
                     capacity: pages,
                     page_shift,
-                    span: None,
+                    range: None,
                 }
             }
         };
@@ -187,11 +190,11 @@ impl MrTable {
         command: &RegisterRegion,
         access: Access,
     ) -> Result<(), Refusal> {
-        let region = self.make(command, access)?;
-        self.table.insert(command.key.index(), region)
+        let mr = self.make(command, access)?;
+        self.table.insert(command.key.index(), mr)
     }
 
-    /// Puts a normal region in the place of another that has the same key.
+    /// Replaces a normal MR by another that has the same key.
     pub(crate) fn reregister(
         &mut self,
         command: &RegisterRegion,
@@ -199,13 +202,13 @@ impl MrTable {
     ) -> Result<(), Refusal> {
         let new = self.make(command, access)?;
         let old = self.table.find(command.key.index())?;
-        let normal = |region: &Mr| matches!(region.kind, MrKind::Normal { .. });
+        let normal = |mr: &Mr| matches!(mr.kind, MrKind::Normal { .. });
         require(normal(old) && normal(&new) && old.tag == new.tag)?;
         *old = new;
         Ok(())
     }
 
-    /// Returns the tag that the region at `index` was last given.
+    /// Returns the tag that the MR at `index` was last given.
     pub(crate) fn tag(&self, index: u32) -> Option<u8> {
         Some(self.table.get(index)?.tag)
     }
@@ -225,25 +228,26 @@ impl MrTable {
     }
 
     fn mr_mut(&mut self, accessor: Accessor, key: Key) -> Result<&mut Mr, Violation> {
-        let region = self.table.get_mut(key.index()).ok_or(Violation::Key)?;
-        (region.pdn == accessor.pdn)
-            .then_some(region)
+        let mr = self.table.get_mut(key.index()).ok_or(Violation::Key)?;
+        (mr.pdn == accessor.pdn)
+            .then_some(mr)
             .ok_or(Violation::Domain)
     }
 
-    /// Gives a fast region that is not valid its pages, its rights and a new tag.
+    /// Executes a REG_MR work request, which gives an invalid MR its pages, its access rights and a
+    /// new tag.
     pub(crate) fn fast_register(
         &mut self,
         accessor: Accessor,
         request: &Registration,
     ) -> Result<(), Violation> {
-        let region = self.mr_mut(accessor, request.key)?;
+        let mr = self.mr_mut(accessor, request.key)?;
         let MrKind::Fast {
             table,
             capacity,
             page_shift,
-            span: span @ None,
-        } = &mut region.kind
+            range: range @ None,
+        } = &mut mr.kind
         else {
             return Err(Violation::Key);
         };
@@ -261,18 +265,18 @@ impl MrTable {
             count,
             request.page_shift.unwrap_or(*page_shift),
         );
-        *span = Some(new.map_err(|_| Violation::Bounds)?);
-        (region.tag, region.access) = (request.key.tag(), request.access);
+        *range = Some(new.map_err(|_| Violation::Bounds)?);
+        (mr.tag, mr.access) = (request.key.tag(), request.access);
         Ok(())
     }
 
-    /// Invalidates a fast region or a type 2 window. One that is not valid stays so, whatever the
-    /// tag. A window is invalidated only through the queue pair that bound it.
+    /// Invalidates a fast-registration MR or a type 2 MW. If it is invalid already, the tag is not
+    /// checked. An MW can be invalidated only through the QP that bound it.
     pub(crate) fn invalidate(&mut self, accessor: Accessor, key: Key) -> Result<(), Violation> {
-        let region = self.mr_mut(accessor, key)?;
-        let current = region.tag == key.tag();
-        match &mut region.kind {
-            MrKind::Fast { span, .. } if span.is_none() || current => *span = None,
+        let mr = self.mr_mut(accessor, key)?;
+        let current = mr.tag == key.tag();
+        match &mut mr.kind {
+            MrKind::Fast { range, .. } if range.is_none() || current => *range = None,
             MrKind::Window {
                 kind: WindowKind::Type2,
                 bound,
@@ -285,7 +289,7 @@ impl MrTable {
         Ok(())
     }
 
-    /// Returns the view of the regions that a queue has.
+    /// Returns guest memory as the `accessor` may see it.
     pub(crate) fn view<'r, 'm, M>(
         &'r self,
         accessor: Accessor,

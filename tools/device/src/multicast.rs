@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The multicast groups that a function's queue pairs have joined.
+//! The multicast groups to which a device's QPs are attached.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use ferrule_transport::roce::{self, Gid};
 use crate::limits::LIMITS;
 use crate::refusal::require;
 
-/// The queue pairs in a group, each once.
+/// The QPs that are attached to one group, each once.
 pub(crate) type Members = ArrayVec<Qpn, { LIMITS.group_members as usize }>;
 
-/// A group exists while it has members.
+/// The members of each group, by its MGID. A group exists only while it has members.
 #[derive(Default)]
 pub(crate) struct MulticastGroups(BTreeMap<Gid, Members>);
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Buffers made of pages: queues and regions.
+//! Translating offsets in MRs and in queues to DMA addresses.
 //!
-//! Translation tables stay in guest memory and are walked on each access, so the adapter's own
-//! memory does not grow with a buffer's size.
+//! The page tables (MTTs) stay in guest memory and are walked on each access, so the adapter's own
+//! memory does not grow with the size of a buffer.
 
 use ferrule_hw::DmaAddress;
 use ferrule_hw::cmd::Refusal;
@@ -15,17 +15,18 @@ use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
 use crate::dma::{Dma, Fault};
 use crate::refusal::require;
 
-/// log2 of the bytes in a table entry.
+/// log2 of the size of a page table entry.
 const ENTRY_SHIFT: u8 = 3;
 const MAX_PAGE_SHIFT: u8 = 30;
-/// The entries of a table that are read at once.
+/// The most page table entries that are read at once.
 const PREFETCHED_ENTRIES: usize = 16;
 
-/// Where the pages' addresses are.
+/// Where the addresses of a buffer's pages are kept.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PageList {
     Inline([DmaAddress; INLINE_PAGES]),
-    /// The top table is contiguous. Each table below it is `4 KiB << order` long.
+    /// A page table in guest memory. Its top level is contiguous, and each table below that has `4
+    /// KiB << order` bytes.
     Table {
         root: DmaAddress,
         levels: u8,
@@ -50,17 +51,18 @@ impl PageList {
     }
 }
 
-/// A buffer's geometry, as a command gives it.
+/// The pages of a buffer, as a command describes them.
 pub(crate) struct PageLayout {
     pub(crate) list: PageList,
     pub(crate) count: u64,
     /// log2 of the page size.
     pub(crate) shift: u8,
-    /// Where the buffer starts in its first page.
+    /// The offset of the buffer in its first page.
     pub(crate) offset: u64,
 }
 
-/// A buffer whose pages are known to cover it. A page need not be aligned to its size.
+/// The pages of a buffer, which have been checked to cover its length. A page need not be aligned
+/// to its size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PageTable {
     list: PageList,
@@ -95,7 +97,8 @@ impl PageTable {
         })
     }
 
-    /// Returns the part from `position` on, which must be below the length.
+    /// Returns the pages for the part of the buffer from `position` on, which must be below its
+    /// length.
     pub(crate) fn after(self, position: u64) -> Self {
         Self {
             offset: self.offset.wrapping_add(position),
@@ -103,9 +106,10 @@ impl PageTable {
         }
     }
 
-    /// Returns the address of the byte at `position`, and how much of its page is left from there.
+    /// Returns the DMA address of the byte at `position`, and the number of bytes from there to the
+    /// end of its page.
     ///
-    /// The position must be below the length that the buffer was made with.
+    /// The position must be below the length of the buffer.
     #[inline]
     pub(crate) fn locate(
         &self,
@@ -127,8 +131,8 @@ impl PageTable {
         Ok((start.offset(within), size - within))
     }
 
-    /// Gives `each` the runs of bus addresses that the `length` bytes at `position` have, which must
-    /// all be in the buffer.
+    /// Calls `each` with every contiguous run of DMA addresses that makes up the `left` bytes at
+    /// `position`. Those bytes must all be in the buffer.
     #[inline]
     pub(crate) fn runs<E: From<Fault>>(
         &self,
@@ -155,7 +159,8 @@ impl PageTable {
         each(start, run)
     }
 
-    /// Returns some of the pages that have the `length` bytes at `position`, which starts one.
+    /// Returns the addresses of the first few pages of the `length` bytes at `position`, which must
+    /// be the start of a page.
     fn next_pages<'a>(
         &self,
         memory: &impl Dma,
@@ -168,7 +173,7 @@ impl PageTable {
             pages[0] = self.locate(memory, position)?.0.0;
             return Ok(&pages[..1]);
         };
-        // A table may end with a small page, and so may a mapping.
+        // The read must not cross a 4 KiB boundary, where a table or an IOMMU mapping may end.
         let small = PAGE_SIZE as u64;
         let in_table = (small >> ENTRY_SHIFT) - page % (small >> ENTRY_SHIFT);
         let in_mapping = (small - entry.0 % small).div_ceil(1 << ENTRY_SHIFT);
@@ -181,7 +186,7 @@ impl PageTable {
         memory.read_into(entry, pages).map(|()| &*pages)
     }
 
-    /// Returns where a table has the address of a page, if there are tables.
+    /// Returns the DMA address of the page table entry for `page`, or `None` if the list is inline.
     #[inline]
     fn entry(&self, memory: &impl Dma, page: u64) -> Result<Option<DmaAddress>, Fault> {
         let PageList::Table {
@@ -202,12 +207,12 @@ impl PageTable {
     }
 }
 
-/// Returns how many bits of a page number one table resolves.
+/// Returns the number of bits of a page number that one level of table resolves.
 fn index_bits(order: u8) -> u8 {
     PAGE_SHIFT + order - ENTRY_SHIFT
 }
 
-/// A ring of 32-byte blocks.
+/// The memory of a queue: a ring of 32-byte blocks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ring {
     pages: PageTable,
@@ -216,7 +221,7 @@ pub(crate) struct Ring {
 
 impl Ring {
     fn new(layout: &PageLayout, depth: Depth) -> Result<Self, Refusal> {
-        // No block may straddle two pages.
+        // No block may cross a page boundary.
         require(layout.offset % BLOCK_SIZE as u64 == 0)?;
         Ok(Self {
             pages: PageTable::new(layout, depth.block_bytes() as u64)?,
@@ -224,7 +229,7 @@ impl Ring {
         })
     }
 
-    /// Makes a completion queue's or a shared queue's ring.
+    /// Creates the ring of a CQ or an SRQ.
     pub(crate) fn paged(ring: &PagedRing) -> Result<Self, Refusal> {
         require(ring.table || ring.pages == 1)?;
         let layout = PageLayout {
@@ -236,7 +241,7 @@ impl Ring {
         Self::new(&layout, ring.depth)
     }
 
-    /// Makes one of a queue pair's rings.
+    /// Creates the ring of an SQ or an RQ.
     pub(crate) fn for_work(ring: &WorkRing) -> Result<Self, Refusal> {
         let layout = PageLayout {
             list: PageList::of_ring(ring.addresses, ring.table),
@@ -247,7 +252,7 @@ impl Ring {
         Self::new(&layout, ring.depth)
     }
 
-    /// Makes a ring that is contiguous on the bus.
+    /// Creates a ring whose DMA addresses are contiguous.
     pub(crate) fn contiguous(start: DmaAddress, depth: Depth) -> Self {
         let list = PageList::Inline([start; INLINE_PAGES]);
         Self {
@@ -260,13 +265,13 @@ impl Ring {
         }
     }
 
-    /// Returns the address of the block on which the free-running `index` falls.
+    /// Returns the DMA address of the block at `index`, which wraps at the size of the ring.
     fn block(&self, memory: &impl Dma, index: u32) -> Result<DmaAddress, Fault> {
         let position = (self.depth.slot(index) * BLOCK_SIZE) as u64;
         Ok(self.pages.locate(memory, position)?.0)
     }
 
-    /// Writes the block at `index`, its first word last.
+    /// Writes the block at `index`. Its first word, which has the owner bit, is written last.
     pub(crate) fn publish(
         &self,
         memory: &impl Dma,
@@ -276,7 +281,7 @@ impl Ring {
         memory.publish(self.block(memory, index)?, words)
     }
 
-    /// Fills `words` with whole blocks from `index` on, going round the end of the ring.
+    /// Fills `words` with whole blocks from `index` on, wrapping at the end of the ring.
     pub(crate) fn read(
         &self,
         memory: &impl Dma,
@@ -286,7 +291,7 @@ impl Ring {
         let (mut position, mut words) = (self.depth.slot(index) * BLOCK_SIZE, words);
         while !words.is_empty() {
             let (address, room) = self.pages.locate(memory, position as u64)?;
-            // Behind an IOMMU each small page is a mapping of its own.
+            // Behind an IOMMU, each page of 4 KiB is a mapping of its own.
             let room = room.min(PAGE_SIZE as u64 - address.0 % PAGE_SIZE as u64);
             let room = usize::try_from(room).unwrap_or(PAGE_SIZE);
             let room = room.min(self.depth.block_bytes() - position);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! References to the bytes of one packet, and the one copy that moves them.
+//! References to the payload of one packet, and the single copy that moves it.
 
 use std::sync::atomic::Ordering;
 
@@ -12,22 +12,25 @@ use vm_memory::{Bytes, VolatileSlice};
 
 use crate::dma::{Direction, Dma};
 
-/// The longest packet is an FPDU of 16 pages, and each element adds at most two pieces to those.
+/// The most fragments in a payload. The longest packet is an FPDU of 16 pages, and each SGE adds at
+/// most two fragments to those.
 const MAX_FRAGMENTS: usize = 16 + 2 * MAX_EXTENDED_SGE as usize;
-/// Packets are passed by value, so they have room for only this many. More go on the heap.
+/// Packets are passed by value, so they have room for only this many fragments. More go on the
+/// heap.
 const INLINE_FRAGMENTS: usize = 3;
-/// The same for bytes of their own.
+/// The most bytes of inline data that a packet holds without using the heap.
 const INLINE_BYTES: usize = 64;
 
-/// Pieces of guest memory. The borrow keeps them from outliving an engine step.
+/// A list of contiguous ranges of memory. The borrow keeps them from outliving a change to the DMA
+/// mappings.
 #[derive(Debug, Default)]
 pub struct Fragments<'m, const N: usize = INLINE_FRAGMENTS>(SmallVec<[VolatileSlice<'m>; N]>);
 
-/// Where a packet's bytes go. It is never moved, so it can have more room.
+/// The memory that a payload is copied to. This list is never moved, so it can have more room.
 pub(crate) type TargetFragments<'m> = Fragments<'m, { MAX_EXTENDED_SGE as usize }>;
 
 impl<'m, const N: usize> Fragments<'m, N> {
-    /// Refers to the bytes of a frame.
+    /// Returns a list that refers to `bytes`.
     pub(crate) fn of(bytes: &'m mut [u8]) -> Self {
         let mut fragments = Self::default();
         if !bytes.is_empty() {
@@ -36,7 +39,7 @@ impl<'m, const N: usize> Fragments<'m, N> {
         fragments
     }
 
-    /// Appends the `length` bytes at `address`.
+    /// Appends the `length` bytes at a DMA address.
     #[inline]
     pub(crate) fn push(
         &mut self,
@@ -62,25 +65,25 @@ impl<'m, const N: usize> Fragments<'m, N> {
     }
 }
 
-/// The bytes of one packet.
+/// The payload of one packet.
 #[derive(Debug)]
 pub enum Payload<'m> {
-    /// Bytes that are still in the sender's memory or in a frame, and their number.
-    Guest(Fragments<'m>, u32),
-    /// A few bytes from a queue entry or from the adapter itself.
+    /// Bytes that are still in the sender's memory or in a received frame, and their number.
+    Borrowed(Fragments<'m>, u32),
+    /// Inline data from a WQE, or a few bytes that the device has made itself.
     Inline(SmallVec<[u8; INLINE_BYTES]>),
 }
 
 impl Default for Payload<'_> {
     fn default() -> Self {
-        Self::Guest(Fragments::default(), 0)
+        Self::Borrowed(Fragments::default(), 0)
     }
 }
 
 impl ferrule_transport::Payload for Payload<'_> {
     fn length(&self) -> u32 {
         match self {
-            Self::Guest(_, length) => *length,
+            Self::Borrowed(_, length) => *length,
             Self::Inline(bytes) => bytes.len().try_into().unwrap_or(u32::MAX),
         }
     }
@@ -90,7 +93,7 @@ impl Payload<'_> {
     /// Refers to the payload of a frame or an FPDU that has been received.
     pub fn of(bytes: &mut [u8]) -> Payload<'_> {
         let length = bytes.len().try_into().unwrap_or(u32::MAX);
-        Payload::Guest(Fragments::of(bytes), length)
+        Payload::Borrowed(Fragments::of(bytes), length)
     }
 
     /// Copies the payload into a buffer of the same length.
@@ -102,12 +105,13 @@ impl Payload<'_> {
         Self::Inline(SmallVec::from_slice(bytes))
     }
 
-    /// Copies the bytes into `to`, which is as long.
+    /// Copies the payload to `to`, which must have the same length.
     ///
-    /// With `last`, the final byte is stored after all others, because programs poll on it.
+    /// If this is the `last` packet of its message, the final byte is stored after all others,
+    /// because programs poll on it.
     pub(crate) fn copy_to(&self, to: &TargetFragments<'_>, last: bool) {
         match self {
-            Self::Guest(from, _) => copy(&from.0, &to.0, last),
+            Self::Borrowed(from, _) => copy(&from.0, &to.0, last),
             Self::Inline(bytes) => {
                 let mut bytes = SmallVec::<[u8; INLINE_BYTES]>::from_slice(bytes);
                 copy(&[bytes.as_mut_slice().into()], &to.0, last);
@@ -121,7 +125,7 @@ fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], last: bool) {
         return;
     };
     let end_of = |fragment: &VolatileSlice<'_>| fragment.len().saturating_sub(1);
-    // It is read first because the two sides may overlap.
+    // The final byte is read first, because the source and the target may overlap.
     let held_back = last.then(|| source.load::<u8>(end_of(source), Ordering::Relaxed));
     let total: usize = to.iter().map(VolatileSlice::len).sum();
     copy_first(from, to, total.saturating_sub(last.into()));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The port's GIDs and the address handles.
+//! The device's port: its addresses, its MTU, its counters, and the address handles (AHs).
 
 mod counters;
 
@@ -17,7 +17,7 @@ use crate::payload::Payload;
 use crate::refusal::require;
 use crate::table::Table;
 
-/// The UDP source ports that RoCEv2 uses have these bits.
+/// These bits are set in every RoCEv2 UDP source port, to keep it in the dynamic range.
 const DYNAMIC_PORTS: u16 = 0xc000;
 const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 
@@ -26,19 +26,19 @@ const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 pub(crate) struct GidEntry {
     pub(crate) gid: Gid,
     pub(crate) vlan: Option<u16>,
-    /// Its source MAC address, unless that is the function's own.
+    /// The source MAC address, unless that is the device's own.
     pub(crate) mac: Option<Mac>,
 }
 
 impl GidEntry {
-    /// What a path starts from once its GID has been removed.
+    /// The entry that an address vector gets once its source GID has been deleted.
     const REMOVED: Self = Self {
         gid: NO_GID,
         vlan: None,
         mac: None,
     };
 
-    /// Returns whether it is on a VLAN. VLAN 0 stands for none.
+    /// Returns whether the GID is on the given VLAN. VLAN 0 is the same as none.
     fn is_on(&self, vlan: Option<u16>) -> bool {
         self.vlan.unwrap_or(0) == vlan.unwrap_or(0)
     }
@@ -59,7 +59,8 @@ pub(crate) struct Port {
     ahs: Table<(Pdn, AddressVector)>,
 }
 
-/// Refuses a path whose source is outside the GID table. The entry is looked up for each packet.
+/// Refuses an address vector whose source GID index is out of range. The entry itself is looked up
+/// for each packet.
 pub(crate) fn check_path(path: &AddressVector) -> Result<(), Refusal> {
     require(usize::from(path.gid_index) < GIDS)
 }
@@ -94,28 +95,30 @@ impl Port {
         Ok(())
     }
 
-    /// Returns the entry that a path starts from. If it has been removed, its GID is [`NO_GID`].
+    /// Returns the source GID entry of an address vector. If that has been deleted, its GID is
+    /// [`NO_GID`].
     pub(crate) fn source(&self, path: &AddressVector) -> &GidEntry {
         let entry = self.gids.get(usize::from(path.gid_index));
         entry.and_then(Option::as_ref).unwrap_or(&GidEntry::REMOVED)
     }
 
-    /// Returns whether the port has a GID on a VLAN.
+    /// Returns whether the port has the given GID on the given VLAN.
     pub(crate) fn is_local(&self, gid: &Gid, vlan: Option<u16>) -> bool {
         (self.gids.iter().flatten()).any(|entry| entry.gid == *gid && entry.is_on(vlan))
     }
 
-    /// Returns whether the port has any GID on a VLAN.
+    /// Returns whether the port has any GID on the given VLAN.
     pub(crate) fn is_on(&self, vlan: Option<u16>) -> bool {
         self.gids.iter().flatten().any(|entry| entry.is_on(vlan))
     }
 
-    /// Returns the source MAC addresses that GIDs have been given. One may come several times.
+    /// Returns the source MAC addresses that GIDs have been given. An address may be repeated.
     pub(crate) fn macs(&self) -> impl Iterator<Item = Mac> {
         self.gids.iter().flatten().filter_map(|entry| entry.mac)
     }
 
-    /// Returns where a path's frames go first. One to its own source stays in this port.
+    /// Returns the destination MAC address for an address vector. If its source and destination
+    /// GIDs are equal, that is the port's own.
     pub(crate) fn next_hop(&self, path: &AddressVector) -> Mac {
         match roce::multicast_mac(path.gid) {
             Some(group) => Mac(group),
@@ -131,7 +134,7 @@ impl Port {
         mtu: Mtu,
     ) -> Step<'m> {
         let source = self.source(path);
-        // Only what a congestion notification can slow down asks to be marked.
+        // Only packets whose sender a CNP can slow down are marked as ECN-capable.
         let ecn = match packet.header.body {
             Body::Request(_)
             | Body::Response {
@@ -173,7 +176,7 @@ impl Port {
         self.ahs.remove(command.ahn.0).map(drop)
     }
 
-    /// Returns the path behind a handle of the domain `pdn`.
+    /// Returns the address vector of an AH, if that is in the PD `pdn`.
     pub(crate) fn path(&self, ahn: Ahn, pdn: Pdn) -> Option<AddressVector> {
         self.ahs
             .get(ahn.0)

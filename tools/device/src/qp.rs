@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs: two rings, a state, and the transport between them and the link.
+//! Queue pairs (QPs): an SQ and an RQ, a state, and the transport that connects them to the link.
 
 mod attributes;
+mod config;
 mod error;
 mod iwarp;
 mod queues;
@@ -30,33 +31,36 @@ use crate::dma::Dma;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::user_context::QueueOwner;
+use config::QpConfig;
 use queues::Queues;
 use rate::{Congestion, RateLimiter};
 
+pub(crate) use config::QpOrigin;
 pub(crate) use iwarp::IwarpContext;
-pub(crate) use queues::{QpConfig, QpOrigin};
 pub(crate) use send_queue::SendWqe;
 
-/// A RoCEv2 connection, from RTR on.
+/// The RC or UC connection of a RoCEv2 QP, from the RTR state on.
 struct Connection {
     service: transport::Service,
     path: AddressVector,
     peer: transport::Qpn,
     mtu: Mtu,
     responder: Responder,
-    /// Present from RTS on.
+    /// Present from the RTS state on.
     requester: Option<Requester<SendWqe>>,
-    /// The two halves take turns, so that neither starves the other.
+    /// The responder and the requester alternate in sending first, so that neither starves the
+    /// other.
     responder_first: bool,
-    /// Whether the responder's failure has been acted on.
+    /// Whether a failure of the responder has already been handled.
     reported: bool,
     congestion: Congestion,
 }
 
+/// The transport state of a QP, which depends on its type.
 enum Transport {
     Connected(Option<Box<Connection>>),
     Datagram(datagram::Endpoint),
-    /// An iWARP connection. Before and after it, the queue pair has `Connected(None)`.
+    /// An iWARP connection. Before and after the connection, the QP has `Connected(None)`.
     Iwarp(Box<Endpoint<SendWqe>>),
 }
 
@@ -73,20 +77,22 @@ impl Transport {
     }
 }
 
+/// A queue pair.
 pub(crate) struct Qp {
     pub(crate) owner: QueueOwner,
     state: QpState,
-    /// What an extended queue pair has been given since it was reset.
+    /// The attributes that extended commands have set since the QP was last reset.
     attributes: ConnectionAttributes,
-    /// Whether it was reset after use, so that its rings must be emptied when it leaves that state.
+    /// Whether the QP has been reset after use, so that its queues must be emptied when it leaves
+    /// the RESET state.
     used: bool,
-    /// Whether it owes an event once its send queue has drained.
+    /// Whether to raise SQ_DRAINED once the SQ has drained.
     notify_drained: bool,
     queues: Queues,
     transport: Transport,
-    /// A datagram that the link is carrying.
+    /// The WQE of a datagram that the link is still carrying.
     sent: Option<SendWqe>,
-    /// Where its last datagram went.
+    /// The address vector of the last datagram.
     last_path: Option<AddressVector>,
     rate_limiter: RateLimiter,
 }
@@ -134,14 +140,14 @@ impl Qp {
         }
     }
 
-    /// Has the indices in its receive completions wrap at the size of the ring.
+    /// Makes the WQE index in receive CQEs wrap at the size of the RQ.
     pub(crate) fn wrap_receive_indices(&mut self) {
         if let Some(ring) = &mut self.queues.receive.ring {
             ring.wrap_indices();
         }
     }
 
-    /// Lets a managed queue run until it has started `count` requests.
+    /// Lets a managed queue run until it has started `count` WQEs in all.
     pub(crate) fn enable(&mut self, side: Side, count: u64) {
         let ring = match side {
             Side::Send => &mut self.queues.send,
@@ -152,7 +158,7 @@ impl Qp {
         }
     }
 
-    /// Takes the receive queue's producer index from its doorbell record.
+    /// Reads the RQ's producer index from its doorbell record.
     pub(crate) fn poll_receive_record(&mut self, memory: &impl Dma) {
         if let Some(ring) = &mut self.queues.receive.ring {
             ring.read_record(memory);
@@ -166,48 +172,55 @@ impl Qp {
         }
     }
 
-    /// Returns whether every send that has started has completed.
+    /// Returns whether every send WQE that has started has completed.
     fn is_drained(&self) -> bool {
         self.requester().is_none_or(Requester::is_drained)
     }
 
-    /// Returns the path that its next packet is likely to take, if it may send one.
+    /// Returns the address vector that the QP's next RoCEv2 packet is likely to use, if it may send
+    /// one.
     pub(crate) fn path(&self) -> Option<&AddressVector> {
         match (self.state, &self.transport) {
             (QpState::Error | QpState::SendError, _) | (_, Transport::Iwarp(_)) => None,
-            (_, Transport::Connected(connection)) => connection.as_ref().map(|held| &held.path),
+            (_, Transport::Connected(connection)) => {
+                connection.as_ref().map(|connection| &connection.path)
+            }
             (_, Transport::Datagram(_)) => self.last_path.as_ref(),
         }
     }
 
-    /// Returns the path to the other end of its RoCEv2 connection, and that end's number.
+    /// Returns the address vector and the remote QPN of a connected RoCEv2 QP.
     pub(crate) fn peer(&self) -> Option<(&AddressVector, Qpn)> {
         match &self.transport {
-            Transport::Connected(Some(held)) => Some((&held.path, Qpn(held.peer.0))),
+            Transport::Connected(Some(connection)) => {
+                Some((&connection.path, Qpn(connection.peer.0)))
+            }
             _ => None,
         }
     }
 
-    /// Returns that end's number and the path MTU.
+    /// Returns the remote QPN and the path MTU of a connected RoCEv2 QP.
     pub(crate) fn connection(&self) -> Option<(Qpn, Mtu)> {
         match &self.transport {
-            Transport::Connected(Some(held)) => Some((Qpn(held.peer.0), held.mtu)),
+            Transport::Connected(Some(connection)) => {
+                Some((Qpn(connection.peer.0), connection.mtu))
+            }
             _ => None,
         }
     }
 
-    /// Returns the service level by which it is scheduled.
+    /// Returns the service level by which the QP is scheduled.
     pub(crate) fn class(&self) -> u8 {
         match self.queues.config.qpn {
-            // No flow may starve connection management.
+            // No other traffic may starve connection management.
             Qpn::GSI => u8::MAX,
-            // Nor may a chain, which need never end, starve anything.
+            // A chain need never end, so it must not starve other traffic.
             _ if self.queues.config.managed.send => 0,
             _ => self.path().map_or(0, |path| path.service_level),
         }
     }
 
-    /// Returns when it needs a turn even if nothing happens.
+    /// Returns when the QP's next timer expires.
     pub(crate) fn deadline(&self) -> Option<Duration> {
         self.rate_limiter
             .deadline()

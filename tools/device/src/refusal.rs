@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Why a command fails.
+//! Helpers for failing a command with a [`Refusal`], which is the error code in its reply.
 
 use ferrule_hw::cmd::Refusal;
 

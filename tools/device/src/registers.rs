@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The registers at the start of the first BAR, and the clock.
+//! The registers that describe the command queue and the first two EQs.
 
 use ferrule_hw::DmaAddress;
 use ferrule_hw::cmd::Refusal;
@@ -10,10 +10,10 @@ use ferrule_hw::ring::Depth;
 use crate::command_queue::CommandQueue;
 use crate::eq::{ASYNC_EQ, EventQueues, REPLY_EQ};
 
-/// The end of the registers that describe rings.
+/// The offset of the end of those registers.
 pub(crate) const REGISTERS_END: usize = regs::AEQ_RECORD + 8;
 
-/// What the driver wrote about its rings. It takes effect at INIT.
+/// The values that the driver has written. They take effect at INIT.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Registers([u32; REGISTERS_END / 4]);
 
@@ -41,7 +41,7 @@ impl Registers {
         Depth::exactly(self.get(offset)).ok_or(Refusal::Invalid)
     }
 
-    /// Returns whether each ring and each record has been given an address.
+    /// Returns whether every queue and every doorbell record has been given an address.
     pub(crate) fn are_complete(&self) -> bool {
         let rings = [
             regs::COMMAND_RING,

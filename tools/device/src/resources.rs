@@ -87,7 +87,7 @@ impl Resources {
         }
     }
 
-    /// Reports the end of a request. An extended queue that fails dooms its queue pairs.
+    /// Posts a CQE. If an extended CQ fails, its QPs are marked to enter the error state.
     pub(crate) fn complete(
         &mut self,
         memory: &impl Dma,
@@ -122,7 +122,7 @@ impl Resources {
         }
     }
 
-    /// Raises the events that moderation has held back for long enough.
+    /// Raises the completion events that moderation has delayed for long enough.
     pub(crate) fn raise_due_events(&mut self, memory: &impl Dma) {
         while (self.events.timers.first()).is_some_and(|(due, _)| *due <= self.now) {
             let timer = self.events.timers.pop_first();
@@ -132,8 +132,8 @@ impl Resources {
         }
     }
 
-    /// Takes a shared queue's next entry for `qpn`, unless it is shorter than `length`. A queue that
-    /// fails takes its queue pairs to the error state.
+    /// Consumes an SRQ's next WQE for the QP `qpn`, unless that WQE is shorter than `length`. If
+    /// the SRQ fails, its QPs are marked to enter the error state.
     pub(crate) fn take_srq_wqe(
         &mut self,
         srqn: Srqn,
@@ -146,16 +146,16 @@ impl Resources {
             self.failing_qps.push(qpn);
             return None;
         }
-        let Ok(claim) = srq.take(length, memory) else {
+        let Ok(wqe) = srq.take(length, memory) else {
             srq.failed = true;
             self.events.report(memory, source, EventKind::SrqError);
             self.failing_qps.extend(srq.users.iter().rev());
             return None;
         };
-        if claim.is_some() && srq.take_limit_reached() {
+        if wqe.is_some() && srq.take_limit_reached() {
             self.events.report(memory, source, EventKind::SrqLimit);
         }
-        claim
+        wqe
     }
 
     pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result<(), Refusal> {

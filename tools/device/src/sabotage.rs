@@ -1,28 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Misbehaving on a guest's orders, to test its driver. Only `--sabotage` allows it.
+//! Fault injection that a guest controls, to test its driver.
+//! [`Config::sabotage`](crate::Config::sabotage) allows it.
 //!
-//! An order is a 32-bit write to [`SABOTAGE_REGISTER`] in configuration space, which a guest can
-//! reach with or without a driver. Its low byte says what to do, and the rest is an argument.
+//! An order is a 32-bit write to [`SABOTAGE_REGISTER`] in PCI configuration space, which a guest
+//! can reach with or without a driver. Its low byte says what to do, and the rest is an argument.
 
 use ferrule_hw::cmd::Command;
 
-/// Takes an order. Reads as the number of objects that the function has and, in the top bit,
-/// whether a refusal is still to come.
+/// The offset of the register that takes orders. It reads as the number of objects that the device
+/// has and, in the top bit, whether a command is still to be refused.
 pub const SABOTAGE_REGISTER: usize = 0xfc;
 /// What [`SABOTAGE_REGISTER`] reads as after the order to close the vfio-user socket.
 pub const HUNG_UP: u32 = u32::MAX;
 
-/// What a function does wrong. It outlasts a reset.
+/// How a device misbehaves. A reset does not change it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Behavior {
     #[default]
     Normal,
-    /// It refuses the command that comes after this many others.
+    /// The device refuses the command that comes after this many others.
     Refusing(u32),
-    /// It ignores writes to its registers and doorbells, and carries on with the work that it has.
+    /// The device ignores writes to its registers and doorbells, and carries on with the work that
+    /// it has.
     Stalled,
-    /// It has forgotten everything, ignores writes, and reads as all ones.
+    /// The device has forgotten everything, ignores writes, and reads as all ones.
     Dead,
 }
 
@@ -35,9 +37,10 @@ impl Behavior {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sabotage {
     pub(crate) behavior: Behavior,
-    /// Objects made and not destroyed since the last reset.
+    /// The number of objects that have been created and not destroyed since the last reset.
     pub(crate) objects: u32,
-    /// Drivers repeat QUERY_FIRMWARE at any time as a heartbeat, so only the first is counted.
+    /// Whether QUERY_FIRMWARE has been seen. Drivers repeat it at any time as a heartbeat, so only
+    /// the first counts as a command.
     firmware_known: bool,
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which of a function's queue pairs runs next.
+//! The scheduler, which chooses the QP that runs next.
 
 mod policy;
 
@@ -13,11 +13,12 @@ pub use policy::{CLASSES, Policy};
 
 /// The approximate cost of a packet's headers, or of a WQE that sends no packet, in bytes.
 pub const OVERHEAD: u32 = 64;
-/// A class that waits for a higher one earns one byte of credit for this many that the higher sends.
+/// A traffic class that waits for a higher one earns one byte of credit for this many that the
+/// higher one sends.
 const SHARE_DIVISOR: u32 = 16;
-/// The credit that buys a turn. A shorter turn counts as this many bytes, so that small messages
-/// cannot keep a lower class waiting for long.
-const PACKET: u32 = 4096;
+/// The credit that buys one quantum. A shorter quantum counts as this many bytes, so that small
+/// messages cannot keep a lower class waiting for long.
+const QUANTUM_COST: u32 = 4096;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -27,26 +28,28 @@ struct Slot {
     alarm: Option<Duration>,
 }
 
-/// A round robin for each class, with timers. It holds each number at most once, and a turn for a
-/// queue pair that has nothing to do, or is gone, is harmless.
+/// A round robin of QPs for each traffic class, and the QPs' timers. Each QPN is queued at most
+/// once, and it is harmless to run a QP that has nothing to do or no longer exists.
 #[derive(Default)]
 pub(crate) struct Scheduler {
     slots: Vec<Slot>,
     ready: [VecDeque<Qpn>; CLASSES],
     blocked: VecDeque<Qpn>,
-    /// For each class, the bytes that it has sent over its weight: its virtual time.
+    /// The virtual time of each class: the bytes that it has sent, divided by its weight.
     served: [u128; CLASSES],
-    /// The virtual time at which the last turn began. An idle class saves up nothing before it.
+    /// The virtual time at which the last quantum began. An idle class cannot save up time from
+    /// before that.
     clock: u128,
     /// Under [`Policy::Priority`], the bytes that each class may send ahead of higher ones.
     credit: [i64; CLASSES],
-    /// Whether the present turn was taken ahead of a higher class.
+    /// Whether the current quantum was given ahead of a higher class.
     on_credit: bool,
     alarms: BTreeSet<(Duration, Qpn)>,
 }
 
 impl Scheduler {
-    /// Returns the slot of a number that a queue pair has had, which bounds it.
+    /// Returns the state for a QPN. Callers pass only numbers that a QP has had, which bounds the
+    /// table.
     fn slot(&mut self, qpn: Qpn) -> &mut Slot {
         let index = qpn.0 as usize;
         if index >= self.slots.len() {
@@ -63,7 +66,7 @@ impl Scheduler {
         }
     }
 
-    /// Sets the class in which a queue pair is next woken, from a service level.
+    /// Sets the traffic class in which a QP is next woken, from its service level.
     pub(crate) fn set_class(&mut self, qpn: Qpn, level: u8) {
         self.slot(qpn).class = level & 7;
     }
@@ -74,7 +77,7 @@ impl Scheduler {
         }
     }
 
-    /// Wakes the parked queue pairs, those that have waited longest first.
+    /// Wakes the blocked QPs, ahead of all others and in the order in which they blocked.
     pub(crate) fn unblock(&mut self) {
         while let Some(qpn) = self.blocked.pop_back() {
             let slot = self.slot(qpn);
@@ -86,9 +89,10 @@ impl Scheduler {
         }
     }
 
-    /// Accounts for a turn in which a queue pair of `class` moved `bytes`.
+    /// Accounts for a quantum in which a QP of `class` has moved `bytes`.
     pub(crate) fn charge(&mut self, policy: Policy, class: usize, bytes: u32) {
-        // A turn that moves nothing costs something, or useless doorbells could take every turn.
+        // A quantum that moves nothing has a cost too. Otherwise useless doorbells could take every
+        // quantum.
         let cost = bytes.max(OVERHEAD);
         match policy {
             Policy::Weights(weights) => {
@@ -100,13 +104,17 @@ impl Scheduler {
                 self.served[class] = start + u128::from(cost);
             }
             Policy::Priority if self.on_credit => {
-                self.credit[class] -= i64::from(if bytes > 0 { cost.max(PACKET) } else { cost });
+                self.credit[class] -= i64::from(if bytes > 0 {
+                    cost.max(QUANTUM_COST)
+                } else {
+                    cost
+                });
             }
             Policy::Priority => {
                 if bytes > 0 {
                     self.credit[class] = 0;
                 }
-                let earned = i64::from(cost.max(PACKET) / SHARE_DIVISOR);
+                let earned = i64::from(cost.max(QUANTUM_COST) / SHARE_DIVISOR);
                 for (credit, ready) in self.credit.iter_mut().zip(&self.ready).take(class) {
                     *credit += if ready.is_empty() { 0 } else { earned };
                 }
@@ -114,7 +122,7 @@ impl Scheduler {
         }
     }
 
-    /// Sets or cancels a queue pair's alarm.
+    /// Sets or cancels the time at which a QP is woken.
     pub(crate) fn set_alarm(&mut self, qpn: Qpn, alarm: Option<Duration>) {
         let old = std::mem::replace(&mut self.slot(qpn).alarm, alarm);
         if old != alarm {
@@ -125,7 +133,7 @@ impl Scheduler {
         }
     }
 
-    /// Returns when a queue pair is next due; zero if one is ready.
+    /// Returns when a QP is next to run, or zero if one is ready.
     pub(crate) fn next_due(&self) -> Option<Duration> {
         match self.ready.iter().all(VecDeque::is_empty) {
             true => self.alarms.first().map(|(time, _)| *time),
@@ -144,7 +152,7 @@ impl Scheduler {
         let class = match policy {
             Policy::Priority => {
                 let highest = waiting.next();
-                let owed = waiting.find(|class| self.credit[*class] >= PACKET.into());
+                let owed = waiting.find(|class| self.credit[*class] >= QUANTUM_COST.into());
                 self.on_credit = owed.is_some();
                 owed.or(highest)
             }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Shared receive queues.
+//! Shared receive queues (SRQs).
 //!
-//! They have no doorbell. The record is read when a queue seems empty, or seems below its limit.
+//! An SRQ has no doorbell. Its doorbell record is read when it seems to be empty or below its
+//! limit.
 
 use std::collections::BTreeSet;
 
@@ -17,14 +18,15 @@ use crate::page_table::Ring;
 use crate::refusal::require;
 use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
 
+/// A shared receive queue.
 pub(crate) struct Srq {
     ring: WorkQueue,
-    /// On whose behalf its buffers are filled.
+    /// The PD and the privilege that apply to the SGEs of its WQEs.
     pub(crate) accessor: Accessor,
-    /// The queue pairs that receive from it.
+    /// The QPs that receive from this SRQ.
     pub(crate) users: BTreeSet<Qpn>,
     limit: u16,
-    /// Whether its ring or its record could not be reached. It then gives no more entries.
+    /// Whether a DMA fault has hit the SRQ's ring or its record. It then supplies no more WQEs.
     pub(crate) failed: bool,
 }
 
@@ -83,13 +85,13 @@ impl Srq {
         }
         let before = self.ring;
         match self.ring.take_receive(memory, Format::Extended) {
-            // With no tag, no completion can report the entry.
-            Some(claim) if claim.buffers == Err(WqeError::Unreachable) => Err(Fault),
-            Some(claim) if claim.is_shorter_than(length) => {
+            // The tag is in the WQE, so no CQE can report a WQE that cannot be read.
+            Some(wqe) if wqe.buffers == Err(WqeError::Unreachable) => Err(Fault),
+            Some(wqe) if wqe.is_shorter_than(length) => {
                 self.ring = before;
                 Ok(None)
             }
-            claim => Ok(claim),
+            wqe => Ok(wqe),
         }
     }
 }

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Objects by the numbers that the driver gives them.
+//! A table of objects, indexed by the numbers that the driver gives them.
 
 use ferrule_hw::cmd::Refusal;
 
 use crate::refusal::require;
 
-/// A table that grows as far as its limit, on demand.
+/// A table that grows on demand, up to a limit.
 pub(crate) struct Table<T> {
     slots: Vec<Option<Box<T>>>,
     limit: u32,
 }
 
 impl<T> Table<T> {
-    /// Makes a table for the numbers below `limit`.
+    /// Creates an empty table for the numbers below `limit`.
     pub(crate) fn new(limit: u32) -> Self {
         Self {
             slots: Vec::new(),
@@ -39,7 +39,7 @@ impl<T> Table<T> {
             .filter_map(|(number, slot)| slot.as_ref().map(|_| number))
     }
 
-    /// Returns the object that a command names.
+    /// Returns the object that a command names, or the error code for a missing object.
     pub(crate) fn find(&mut self, number: u32) -> Result<&mut T, Refusal> {
         self.get_mut(number).ok_or(Refusal::Missing)
     }

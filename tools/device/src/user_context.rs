@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Who owns each doorbell page.
+//! User contexts, which own the doorbell pages.
 //!
-//! After the kernel's pages, the register BAR has three of the CPU's pages for each user context.
+//! After the kernel's pages, the register BAR has three pages for each user context, in the page
+//! size of the guest's CPU.
 
 use std::ops::RangeInclusive;
 
@@ -16,22 +17,22 @@ use ferrule_hw::regs::{
 
 use crate::refusal::require;
 
-/// The size of the register BAR.
+/// The size of the register BAR, in bytes.
 pub const REGISTER_BAR_SIZE: usize = 16 << 20;
 
 const FIRST_USER_PAGE: u16 = 128;
 const PAGES_EACH: u16 = 3;
-/// log2 of the sizes that the CPU's pages may have.
+/// The range of log2 of the page sizes that a guest's CPU may have.
 const PAGE_SHIFTS: RangeInclusive<u8> = PAGE_SHIFT..=16;
 
-/// Who may ring a queue's doorbell.
+/// The owner of a queue, who alone may ring its doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum QueueOwner {
     Kernel,
     Context(u16),
 }
 
-/// The doorbells that upstream's driver has rung on a page.
+/// The kind of doorbell that the kernel's erdma driver assigns to a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DoorbellType {
     Send,
@@ -39,11 +40,12 @@ pub(crate) enum DoorbellType {
     Completion,
 }
 
-/// The user contexts.
+/// The user contexts of a device.
 pub(crate) struct UserContexts {
-    /// For each that is allocated, the number of its queues.
+    /// For each context that is allocated, the number of its QPs and CQs.
     queues: Vec<Option<u32>>,
-    /// Allocation goes round, so that a doorbell still in flight finds no new owner.
+    /// Where the search for a free context starts. Allocation is cyclic, so that a doorbell that is
+    /// still in flight does not reach a new owner.
     next: u16,
     page_shift: u8,
 }
@@ -62,7 +64,7 @@ impl UserContexts {
         }
     }
 
-    /// Counts pages in a new size, unless that would move a context's.
+    /// Sets the page size. That would move the pages of existing contexts, so there must be none.
     pub(crate) fn set_page_shift(&mut self, page_shift: u8) -> Result<(), Refusal> {
         require(PAGE_SHIFTS.contains(&page_shift))?;
         if page_shift != self.page_shift {
@@ -74,10 +76,11 @@ impl UserContexts {
         Ok(())
     }
 
-    /// Returns the context that a page belongs to and what it is for, even if it is not allocated.
+    /// Returns the context that a page belongs to, allocated or not, and the kind of doorbell on
+    /// it.
     fn classify_user_page(&self, page: DoorbellPage) -> Option<(u16, DoorbellType)> {
         let index = page.0.checked_sub(FIRST_USER_PAGE)?;
-        // The reply to `AllocDoorbells` names the last two the other way round.
+        // The reply to `AllocDoorbells` names the last two pages in the opposite order.
         let purposes = [
             DoorbellType::Send,
             DoorbellType::Completion,
@@ -90,7 +93,7 @@ impl UserContexts {
         (usize::from(context) < self.queues.len()).then_some((context, purpose))
     }
 
-    /// Returns whose doorbells, and of which kind, are rung at a byte of the register BAR.
+    /// Returns the owner and the kind of the doorbells at an offset in the register BAR.
     pub(crate) fn classify(&self, offset: usize) -> Option<(QueueOwner, DoorbellType)> {
         let page = DoorbellPage((offset >> self.page_shift).try_into().ok()?);
         if let Some((context, purpose)) = self.classify_user_page(page) {
@@ -137,7 +140,7 @@ impl UserContexts {
         Ok(())
     }
 
-    /// Returns the one allocated context that has all of `pages`, or the kernel if there are none.
+    /// Returns the allocated context that owns all of `pages`, or the kernel if there are no pages.
     pub(crate) fn owner(
         &self,
         pages: impl IntoIterator<Item = DoorbellPage>,
@@ -153,14 +156,14 @@ impl UserContexts {
         Ok(owner)
     }
 
-    /// Notes that `owner` has one more queue.
+    /// Counts a new QP or CQ of `owner`.
     pub(crate) fn hold(&mut self, owner: QueueOwner) {
         if let Some(Some(queues)) = self.queues_of(owner) {
             *queues += 1;
         }
     }
 
-    /// Undoes a [`hold`](Self::hold).
+    /// Counts the destruction of a QP or a CQ of `owner`.
     pub(crate) fn release(&mut self, owner: QueueOwner) {
         if let Some(Some(queues)) = self.queues_of(owner) {
             *queues -= 1;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The ways in which a card may differ from the usual one, since a reference allows for them.
+//! The ways in which a physical card may differ from the usual one, because a known driver allows
+//! for them.
 
 use ferrule_hw::Qpn;
 use ferrule_hw::cqe::{Completion, Source};
@@ -8,7 +9,7 @@ use ferrule_hw::cqe::{Completion, Source};
 use crate::limits::CAPABILITIES;
 use crate::user_context::QueueOwner;
 
-/// A number that no queue pair has.
+/// A QPN that no QP can have.
 pub(crate) const NO_QP: Qpn = Qpn(CAPABILITIES.queue_pairs());
 
 /// One way in which a card differs from the usual one.
@@ -51,10 +52,10 @@ impl Variations {
         self.0 & (1 << variation as u16) != 0
     }
 
-    /// Returns the entries that follow the `first` of a completion queue.
+    /// Returns the extra CQEs that follow the `first` CQE of a CQ.
     ///
-    /// There are no more, because a card cannot see whether the queue has room for them. No kernel
-    /// driver but Ferrule's survives a duplicate.
+    /// No later CQE gets any, because a card cannot see whether the CQ has room for them. A kernel
+    /// CQ gets no duplicate, because no kernel driver but Ferrule's survives one.
     #[cold]
     pub(crate) fn after_first(
         self,

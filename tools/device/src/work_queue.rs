@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapter's side of a send ring, a receive ring or a shared one.
+//! The device's side of a send queue (SQ), a receive queue (RQ) or a shared receive queue (SRQ).
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
@@ -16,69 +16,71 @@ use crate::dma::{Dma, Fault};
 use crate::page_table::Ring;
 use crate::refusal::require;
 
-/// Words in the longest entry.
+/// The number of words in the longest WQE.
 const MAX_WORDS: usize = BLOCK_WORDS << CreateExtendedQp::MAX_ORDER;
 
-/// Why a receive entry has no buffers.
+/// Why the SGEs of a receive WQE are unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WqeError {
     Unreachable,
     Malformed,
 }
 
-/// A private copy of a receive entry, from when it is taken to its completion.
+/// The device's own copy of a receive WQE, from when it is consumed until it completes.
 pub(crate) struct ReceiveWqe {
     pub(crate) index: u16,
-    /// What a shared queue's completion has in the place of `index`.
+    /// The value that the CQE has in the place of `index`, if the WQE is from an SRQ.
     pub(crate) tag: u16,
     pub(crate) buffers: Result<Scatter, WqeError>,
 }
 
 impl ReceiveWqe {
-    /// Returns whether its buffers are known to have room for fewer than `length` bytes.
+    /// Returns whether the WQE's SGEs are known to have room for fewer than `length` bytes.
     #[inline]
     pub(crate) fn is_shorter_than(&self, length: u32) -> bool {
         length != 0 && (self.buffers.as_ref()).is_ok_and(|list| list.length() < length.into())
     }
 }
 
-/// How far a managed queue has run, and may.
+/// How many WQEs a managed queue has started, and how many ENABLE has allowed it to start.
 #[derive(Clone, Copy, Default)]
 struct EnableState {
     started: u64,
     allowed: u64,
-    /// Whether a send has started and not completed.
+    /// Whether a send WQE has started and not yet completed.
     busy: bool,
 }
 
-/// A ring of requests. Its indices count units of `2^order` blocks, and wrap at 2^16.
+/// A ring of WQEs. Its indices count slots of `2^order` blocks, and wrap at 2^16.
 #[derive(Clone, Copy)]
 pub(crate) struct WorkQueue {
     ring: Ring,
     order: u8,
     record: DmaAddress,
-    /// What the record held before the last reset, until a doorbell shows that it is in use again.
+    /// The value of the doorbell record before the last reset. That value is ignored until a
+    /// doorbell shows that the record is in use again.
     stale_record: Option<u64>,
     producer: u16,
     consumer: u16,
-    /// Present if it is managed. `producer` then means nothing.
+    /// Present if the queue is managed, that is, run by ENABLE and not by doorbells. `producer` is
+    /// then unused.
     managed: Option<EnableState>,
-    /// Present if its record has a hint: whether that is set.
+    /// Whether the doorbell is suppressed. It is absent if the queue has no suppression flag.
     suppressed: Option<bool>,
-    /// The bits of a receive's index that its completion has.
+    /// The bits of a receive WQE's index that its CQE reports.
     index_mask: u16,
 }
 
 impl WorkQueue {
-    /// Makes an empty queue, if `ring` has from one to `2^max_log2` units.
+    /// Creates an empty queue. The `ring` must have from one to `2^max_log2` slots.
     pub(crate) fn new(
         ring: Ring,
         order: u8,
         max_log2: u8,
         record: DmaAddress,
     ) -> Result<Self, Refusal> {
-        let units = ring.depth.log2().checked_sub(order);
-        require(units.is_some_and(|log2| log2 <= max_log2) && record.0 % 8 == 0)?;
+        let slots = ring.depth.log2().checked_sub(order);
+        require(slots.is_some_and(|log2| log2 <= max_log2) && record.0 % 8 == 0)?;
         require(order <= CreateExtendedQp::MAX_ORDER)?;
         Ok(Self {
             ring,
@@ -93,17 +95,17 @@ impl WorkQueue {
         })
     }
 
-    /// Makes a new queue a managed one.
+    /// Makes a new queue managed.
     pub(crate) fn manage(&mut self) {
         (self.managed, self.suppressed) = (Some(EnableState::default()), None);
     }
 
-    /// Has the indices in the completions of a new receive queue wrap at its size.
+    /// Makes the WQE index in a new RQ's CQEs wrap at the size of the RQ.
     pub(crate) fn wrap_indices(&mut self) {
         self.index_mask = u16::try_from(self.capacity() - 1).unwrap_or(u16::MAX);
     }
 
-    /// Notes that a new queue's record has a hint.
+    /// Records that a new queue has a suppression flag next to its doorbell record.
     pub(crate) fn allow_suppression(&mut self) {
         self.suppressed = Some(false);
     }
@@ -112,19 +114,19 @@ impl WorkQueue {
         let changes = self.suppressed == Some(!set);
         if changes {
             self.suppressed = Some(set);
-            // If the adapter cannot reach it, nothing that the adapter does is worse for that.
+            // A DMA fault here has been logged, and harms only the owner of the queue.
             let _ = memory.publish(self.record.offset(HINT_OFFSET as u64), &[set.into()]);
         }
         changes
     }
 
-    /// Tells software that it need not ring, and returns whether that is news.
+    /// Tells software that it need not ring the doorbell. Returns whether that is a change.
     pub(crate) fn suppress_doorbell(&mut self, memory: &impl Dma) -> bool {
         self.store_suppression(memory, true)
     }
 
-    /// Tells software to ring again, and returns whether that is news. What it has posted without
-    /// ringing is in the record by then.
+    /// Tells software to ring the doorbell again, and returns whether that is a change. Any WQE
+    /// that was posted without a doorbell is in the doorbell record when this returns.
     pub(crate) fn require_doorbell(&mut self, memory: &impl Dma) -> bool {
         let cleared = self.store_suppression(memory, false);
         if cleared {
@@ -137,41 +139,41 @@ impl WorkQueue {
         self.managed.is_some()
     }
 
-    /// Lets a managed queue start `count` requests in all. No leave is taken back.
+    /// Lets a managed queue start `count` WQEs in all. A lower count than before has no effect.
     pub(crate) fn enable(&mut self, count: u64) {
         if let Some(managed) = &mut self.managed {
             managed.allowed = managed.allowed.max(count);
         }
     }
 
-    /// Puts a managed queue back at its start, with no leave to run.
+    /// Moves a managed queue back to its first slot, with no WQEs enabled.
     pub(crate) fn disable(&mut self) {
         if self.is_managed() {
             (self.managed, self.consumer) = (Some(EnableState::default()), 0);
         }
     }
 
-    /// Says whether a send is under way, during which a managed queue reads no other.
+    /// Records whether a send WQE is in progress, during which a managed queue fetches no other.
     pub(crate) fn set_busy(&mut self, busy: bool) {
         if let Some(managed) = &mut self.managed {
             managed.busy = busy;
         }
     }
 
-    /// Returns the same queue in another ring, if what is posted fits there.
+    /// Returns this queue on another `ring`, if the posted WQEs fit there.
     pub(crate) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self, Refusal> {
         let empty = Self::new(ring, self.order, max_log2, self.record)?;
         require(u32::from(self.available()) <= empty.capacity())?;
         Ok(Self { ring, ..self })
     }
 
-    /// Returns the number of units that it holds.
+    /// Returns the number of slots.
     pub(crate) fn capacity(&self) -> u32 {
         self.ring.depth.entries() >> self.order
     }
 
-    /// Returns the number of units that are posted and not yet taken. A managed queue offers one
-    /// at a time.
+    /// Returns the number of slots that have been posted and not yet consumed. For a managed queue
+    /// that is at most one.
     pub(crate) fn available(&self) -> u16 {
         match self.managed {
             None => self.producer.wrapping_sub(self.consumer),
@@ -179,13 +181,14 @@ impl WorkQueue {
         }
     }
 
-    /// Takes the index in a doorbell.
+    /// Sets the producer index from a doorbell.
     pub(crate) fn set_producer(&mut self, producer: u16) {
         self.stale_record = None;
         self.advance(producer);
     }
 
-    /// Takes the index in the doorbell record, which is written before each doorbell.
+    /// Sets the producer index from the doorbell record, which software writes before each
+    /// doorbell.
     pub(crate) fn try_read_record(&mut self, memory: &impl Dma) -> Result<(), Fault> {
         let [word] = memory.read(self.record)?;
         if Some(word) != self.stale_record {
@@ -194,13 +197,13 @@ impl WorkQueue {
         Ok(())
     }
 
-    /// Does the same for a queue that can do without its record, because it has a doorbell.
+    /// Reads the doorbell record and ignores a DMA fault, for a queue that also has a doorbell.
     pub(crate) fn read_record(&mut self, memory: &impl Dma) {
         let _ = self.try_read_record(memory);
     }
 
-    /// Moves the producer on. A doorbell that the record has overtaken looks the same as one that
-    /// claims more than the ring holds, and both are ignored.
+    /// Advances the producer index. A doorbell that the record has overtaken looks the same as one
+    /// that announces more than the ring holds, and both are ignored.
     fn advance(&mut self, producer: u16) {
         let announced = producer.wrapping_sub(self.consumer);
         if announced > self.available() && u32::from(announced) <= self.capacity() {
@@ -208,10 +211,10 @@ impl WorkQueue {
         }
     }
 
-    /// Empties the ring for use after a reset.
+    /// Empties the queue, for use after its QP has been reset.
     ///
-    /// Kernel drivers start again from zero, and may leave the old index in the record. Providers
-    /// either zero both or, like the stock one, carry on counting.
+    /// Kernel drivers restart their index from zero, and may leave the old index in the doorbell
+    /// record. Providers either zero both or, like rdma-core's, carry on counting.
     pub(crate) fn restart(&mut self, memory: &impl Dma, kernel: bool) {
         if self.is_managed() {
             return;
@@ -222,21 +225,21 @@ impl WorkQueue {
         self.producer = self.consumer;
     }
 
-    /// Copies out blocks, from `skip` units after the next on.
+    /// Copies blocks to `words`, starting `skip` slots after the consumer index.
     pub(crate) fn peek(
         &self,
         memory: &impl Dma,
         skip: u16,
         words: &mut [u64],
     ) -> Result<(), Fault> {
-        let unit = u32::from(self.consumer.wrapping_add(skip));
-        self.ring.read(memory, unit << self.order, words)
+        let slot = u32::from(self.consumer.wrapping_add(skip));
+        self.ring.read(memory, slot << self.order, words)
     }
 
-    /// Decodes the next entry, which is one unit long.
+    /// Decodes the next WQE, which is one slot long.
     ///
-    /// Most use no more than their first `SHORT` words. The rest are fetched only if what `decode`
-    /// makes of those is not `whole`.
+    /// Most WQEs use no more than their first `SHORT` words. The rest are fetched only if the
+    /// result of `decode` for those words is not `whole`.
     #[inline]
     pub(crate) fn decode<const SHORT: usize, T>(
         &self,
@@ -256,7 +259,7 @@ impl WorkQueue {
         Ok(decode(all))
     }
 
-    /// Takes the next receive entry, if one is posted.
+    /// Consumes the next receive WQE, if one has been posted.
     #[inline]
     pub(crate) fn take_receive(&mut self, memory: &impl Dma, format: Format) -> Option<ReceiveWqe> {
         if self.available() == 0 {
@@ -281,7 +284,8 @@ impl WorkQueue {
         })
     }
 
-    /// Does the same without reading it, for a flush. A managed queue has nothing to flush.
+    /// Consumes the next receive WQE without reading it, for a flush. A managed queue has nothing
+    /// to flush.
     pub(crate) fn skip_receive(&mut self) -> Option<ReceiveWqe> {
         (self.available() > 0 && !self.is_managed()).then(|| ReceiveWqe {
             index: self.take(1) & self.index_mask,
@@ -290,12 +294,12 @@ impl WorkQueue {
         })
     }
 
-    /// Takes up to `units` units, and returns the index of the first.
-    pub(crate) fn take(&mut self, units: u16) -> u16 {
-        let (index, units) = (self.consumer, units.min(self.available()));
-        self.consumer = index.wrapping_add(units);
+    /// Consumes up to `slots` slots, and returns the index of the first.
+    pub(crate) fn take(&mut self, slots: u16) -> u16 {
+        let (index, slots) = (self.consumer, slots.min(self.available()));
+        self.consumer = index.wrapping_add(slots);
         if let Some(managed) = &mut self.managed {
-            managed.started += u64::from(units);
+            managed.started += u64::from(slots);
         }
         index
     }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a guest has told a card since its last reset.
+//! The commands and doorbells that a card has received since its last reset.
 //!
-//! The rules and the trace go by this and not by the objects themselves, whose states also change
-//! for reasons that the guest cannot yet know of.
+//! The rules and the trace use this history and not the objects themselves, whose states also
+//! change for reasons that the driver cannot know of yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,12 +14,12 @@ use ferrule_hw::{Cqn, Eqn, Qpn, regs};
 
 use crate::user_context::{DoorbellType, QueueOwner, UserContexts};
 
-/// A 64-bit write to the register BAR, understood by its place alone.
+/// A 64-bit write to the register BAR, decoded by its offset alone.
 pub(crate) struct Doorbell {
     pub(crate) kind: DoorbellKind,
-    /// Whose page it is on. The registers are the kernel's.
+    /// The owner of the page that was written. The page of the registers belongs to the kernel.
     pub(crate) owner: QueueOwner,
-    /// Its offset in a page of 4 KiB.
+    /// The offset of the write within a page of 4 KiB.
     pub(crate) offset: usize,
 }
 
@@ -27,7 +27,7 @@ pub(crate) enum DoorbellKind {
     Send(WorkDoorbell),
     Receive(WorkDoorbell),
     Completion(CompletionDoorbell),
-    /// The doorbell of the command ring, of the reply ring or of an event queue, by its name.
+    /// The doorbell of the command queue, of its CQ or of an EQ, by its name in the trace.
     Register(&'static str),
     Nowhere,
 }
@@ -60,7 +60,7 @@ impl Doorbell {
     }
 }
 
-/// The state that a queue pair was last told to enter.
+/// The state that the driver last asked a QP to enter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RequestedState {
     Nothing,
@@ -72,20 +72,21 @@ pub(crate) struct QpHistory {
     pub(crate) created: CreateQp,
     pub(crate) owner: QueueOwner,
     pub(crate) state: RequestedState,
-    /// The GID that its path starts from.
+    /// The source GID index of the QP's address vector.
     gid_index: Option<u16>,
-    /// The index in its last send doorbell.
+    /// The producer index in the QP's last SQ doorbell.
     pub(crate) sends: u16,
-    /// The index in its last receive doorbell.
+    /// The producer index in the QP's last RQ doorbell.
     pub(crate) receives: u16,
-    /// Whether it has been reset since that receive doorbell, so that it may start again from zero.
+    /// Whether the QP has been reset since its last RQ doorbell, so that the index may restart from
+    /// zero.
     pub(crate) may_restart: bool,
 }
 
 pub(crate) struct CqHistory {
     pub(crate) created: CreateCq,
     pub(crate) owner: QueueOwner,
-    /// The sequence number that its next doorbell should have.
+    /// The sequence number that the CQ's next doorbell should have.
     pub(crate) sequence: u8,
 }
 
@@ -96,12 +97,12 @@ pub(crate) struct History {
     pub(crate) eqs: BTreeSet<Eqn>,
     pub(crate) cqs: BTreeMap<Cqn, CqHistory>,
     pub(crate) qps: BTreeMap<Qpn, QpHistory>,
-    /// The tag that each fast region was created with, by its index.
+    /// The key tag that each fast-registration MR was created with, by the key's index.
     pub(crate) fast_regions: BTreeMap<u32, u8>,
 }
 
 impl History {
-    /// Returns whether a queue pair that is ready to receive or to send has a path from that GID.
+    /// Returns whether a QP in the RTR or RTS state has the source GID with this `index`.
     pub(crate) fn uses_gid(&self, index: u16) -> bool {
         let active = [QpState::ReadyToReceive, QpState::ReadyToSend].map(RequestedState::Roce);
         (self.qps.values()).any(|qp| qp.gid_index == Some(index) && active.contains(&qp.state))
@@ -122,7 +123,8 @@ impl History {
         Some(())
     }
 
-    /// Notes a command. A driver has done its part by asking for ERROR, even if that has not `worked`.
+    /// Records a command. A request for the error state counts even if it has not `worked`, because
+    /// the driver has done its part.
     pub(crate) fn note_command(
         &mut self,
         command: &Command,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules that all of a card's references keep.
+//! The rules that all of the [reference implementations](crate::card) keep.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -13,7 +13,7 @@ use crate::dma::Dma;
 use crate::resources::Resources;
 use crate::variation::Variation;
 
-/// Something that a guest has done, and that none of the references does.
+/// Something that a driver or a provider has done, and that no reference implementation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RuleViolation {
     EarlyInit,
@@ -57,7 +57,8 @@ fn require(condition: bool, otherwise: RuleViolation) -> Result<(), RuleViolatio
     condition.then_some(()).ok_or(otherwise)
 }
 
-/// Reads a doorbell record. One that cannot be reached has been logged as a DMA fault.
+/// Reads a doorbell record. One that cannot be read has been logged as a DMA fault, and counts as
+/// zero.
 pub(crate) fn record(memory: &impl Dma, address: DmaAddress) -> u64 {
     memory.read(address).map_or(0, |[word]| word)
 }
@@ -71,14 +72,16 @@ pub(crate) fn check_doorbell(
         let qp = history.qps.get(&work.qpn);
         (qp.filter(|qp| qp.owner == doorbell.owner)).ok_or(RuleViolation::WrongPage)
     };
-    // Kernel drivers ring at the start of a page, and providers at the queue's own place.
+    // Kernel drivers ring at the start of a page, and providers at an offset that depends on the
+    // queue's number.
     let at = |place| {
         require(
             [0, place].contains(&doorbell.offset),
             RuleViolation::WrongOffset,
         )
     };
-    // The record may already hold a later doorbell, but any has the queue's number.
+    // The record may already hold a later doorbell, but every doorbell has the queue's number in
+    // its upper half.
     let recorded = |address| {
         require(
             record(memory, address) >> 32 != 0,
@@ -99,7 +102,8 @@ pub(crate) fn check_doorbell(
             require(is_next || restarts, RuleViolation::SkippedReceiveDoorbell)
         }
         DoorbellKind::Completion(arm) => {
-            // Every reference arms with each doorbell, so any other is meant for a receive queue.
+            // The reference implementations set the arm bit in every CQ doorbell, so a doorbell
+            // without it was meant for an RQ.
             let cq = (history.cqs.get(&arm.cqn)).filter(|cq| cq.owner == doorbell.owner && arm.arm);
             let cq = cq.ok_or(RuleViolation::WrongPage)?;
             recorded(cq.created.record)?;
@@ -111,8 +115,8 @@ pub(crate) fn check_doorbell(
     }
 }
 
-/// Checks the records of a new queue pair, and those of its completion queues. A provider can write
-/// a completion queue's only after the command that creates it.
+/// Checks the doorbell records of a new QP and of its CQs. A CQ's record cannot be checked sooner,
+/// because a provider can write it only after the command that creates the CQ.
 fn check_records(qp: &CreateQp, history: &History, memory: &impl Dma) -> Result<(), RuleViolation> {
     [qp.send, qp.receive].iter().try_for_each(|ring| {
         require(
@@ -125,16 +129,18 @@ fn check_records(qp: &CreateQp, history: &History, memory: &impl Dma) -> Result<
         let word = record(memory, cq.created.record);
         let is_armed =
             CompletionDoorbell::decode(&[word]).is_ok_and(|arm| arm.arm && arm.cqn == ring.cqn);
-        // Upstream's driver, and providers before rdma-core 65, leave it zero.
+        // The kernel's erdma driver, and providers before rdma-core 65, leave a new CQ's record
+        // zero.
         let is_new = [[0], CompletionDoorbell::before_first(ring.cqn).encode()].contains(&[word]);
         require(is_armed || is_new, RuleViolation::WrongFirstRecord)
     })
 }
 
-/// Checks the key with which a region is deregistered.
+/// Checks the key with which an MR is deregistered.
 ///
-/// Drivers send the consumer's current key, whose registration may have been flushed. So the only
-/// tag known to be wrong is the first, if that is neither the card's nor the one after it.
+/// Drivers send the consumer's current key, whose REG_MR request may have been flushed. So the only
+/// tag that is known to be wrong is the initial one, if that is neither the card's current tag nor
+/// the next.
 fn check_tag(key: Key, history: &History, resources: &Resources) -> Result<(), RuleViolation> {
     let is_first = history.fast_regions.get(&key.index()) == Some(&key.tag());
     let current = resources.mrs.tag(key.index());

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A record of what a guest does to a card, in a form that two runs can be compared by.
+//! A trace of what a driver does to a card, normalised so that two runs can be compared.
 //!
-//! A line has the port's Ethernet address, the kind of access, and fields of the form `name=value`.
-//! It has no address, sequence number or length. Objects are numbered in the order of their first
-//! appearance, as in `qp=#1`. Registers and commands have the names that upstream's driver uses.
+//! A line has the port's MAC address, the kind of access, and fields of the form `name=value`. It
+//! has no memory address, sequence number or message length. Objects are numbered in the order of
+//! their first appearance, as in `qp=#1`. Registers and commands have the names that the kernel's
+//! erdma driver uses.
 
 mod commands;
 mod queues;
@@ -18,7 +19,8 @@ use ferrule_transport::Mac;
 
 use super::history::History;
 
-/// The registers that hold an address, which takes two writes, or a number.
+/// The offset and the name of each register, and whether it holds an address, which takes two
+/// writes.
 const REGISTERS: &[(usize, &str, bool)] = &[
     (regs::VERSION, "VERSION", false),
     (regs::PROTOCOL, "DEV_PROTO", false),
@@ -39,10 +41,10 @@ const REGISTERS: &[(usize, &str, bool)] = &[
     (regs::AEQ_RECORD, "AEQ_DB_HOST_ADDR", true),
 ];
 
-/// How many objects get a number. A guest can name far more than a card has.
+/// The most objects of one kind that get a number. A guest can name far more than a card has.
 const MAX_OBJECTS: usize = 1 << 18;
 
-/// A line that has yet to be written.
+/// A line of the trace that is being built.
 pub(crate) struct Line(String);
 
 impl Line {
@@ -51,17 +53,17 @@ impl Line {
     }
 
     fn with(mut self, name: impl Display, value: impl Display) -> Self {
-        // A string takes every write.
+        // Writing to a `String` cannot fail.
         let _ = write!(self.0, " {name}={value}");
         self
     }
 }
 
 pub(crate) struct Trace {
-    /// Takes each line, with its newline.
+    /// Receives each line, with its newline.
     sink: Box<dyn Fn(&str) + Send>,
     mac: Mac,
-    /// For each kind of object, the place of each number in the order of their appearance.
+    /// For each kind of object, the map from the driver's numbers to the trace's.
     objects: BTreeMap<&'static str, BTreeMap<u32, usize>>,
 }
 
@@ -75,7 +77,8 @@ impl Trace {
         (self.sink)(&format!("{} {}\n", self.mac, line.0));
     }
 
-    /// Starts a line about the object with a `number` among those of a kind, such as "qp".
+    /// Starts a line about the object that has the given `number` among the `objects` of one kind,
+    /// such as "qp".
     fn about(&mut self, kind: impl Display, objects: &'static str, number: u32) -> Line {
         let seen = self.objects.entry(objects).or_default();
         let next = seen.len() + 1;
@@ -86,7 +89,7 @@ impl Trace {
         Line::new(kind).with(objects, format_args!("#{place}"))
     }
 
-    /// Records the write of a `value` to a register, or else a read.
+    /// Traces the write of a `value` to a register, or a read if there is no value.
     pub(crate) fn register(&self, offset: usize, value: Option<u32>, history: &History) {
         let named = REGISTERS.iter().find_map(|&(start, name, is_address)| {
             match (offset.checked_sub(start)?, is_address) {
@@ -110,7 +113,7 @@ impl Trace {
         });
     }
 
-    /// Records a command that has been [described](Self::describe), and has now run.
+    /// Traces a command that has run. Its `line` comes from [`Self::describe`].
     pub(crate) fn command(&self, line: Line, refusal: Option<Refusal>) {
         self.write(match refusal {
             Some(refusal) => line.with("refused", format_args!("{refusal:?}")),

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Moderation that a completion queue finds for itself.
+//! Adaptive moderation of completion events.
 //!
-//! An interrupt costs an emulated guest as much as the request that it reports. Holding an event back
-//! pays if more entries come meanwhile, and only delays a consumer that needs it to go on. The time
-//! to hold it follows the gaps between entries, so it suits a guest of any speed.
+//! An interrupt costs an emulated guest as much as the work request that it reports. Delaying an
+//! event pays if more CQEs come meanwhile, but it only slows down a consumer that needs the event
+//! to go on. The delay follows the average gap between CQEs, so it suits a guest of any speed.
 
 use std::time::Duration;
 
 use crate::backoff::Backoff;
 
-/// The entries that an event waits for.
+/// The number of CQEs that a delayed event waits for.
 const BATCH: u32 = 8;
-/// Entries that come further apart on average are not worth gathering.
+/// Events are delayed only if the average gap between CQEs is shorter than this.
 const BUSY_GAP: Duration = Duration::from_millis(1);
 const LONGEST_HOLD: Duration = Duration::from_millis(4);
-/// The latest gap is one part in so many of the average.
+/// The latest gap has a weight of one in this many in the moving average.
 const WEIGHT: u32 = 32;
 
 pub(super) struct AdaptiveModeration {
@@ -38,7 +38,7 @@ impl AdaptiveModeration {
         self.average_gap = (self.average_gap * (WEIGHT - 1) + gap.min(LONGEST_HOLD)) / WEIGHT;
     }
 
-    /// Returns the count and the period for the next event.
+    /// Returns the moderation count and period for the next event.
     pub(super) fn choose(&mut self) -> (u32, Duration) {
         match self.average_gap < BUSY_GAP && self.backoff.allows() {
             true => (BATCH, LONGEST_HOLD.min(self.average_gap * 2 * BATCH)),
@@ -46,7 +46,7 @@ impl AdaptiveModeration {
         }
     }
 
-    /// Notes how many entries an event that was held back stood for.
+    /// Records how many CQEs a delayed event has reported.
     pub(super) fn note_hold(&mut self, entries: u32) {
         self.backoff.learn(entries >= BATCH);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! When a completion queue raises its event: arming and moderation.
+//! When a CQ raises a completion event: arming and moderation.
 
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use crate::dma::Dma;
 use crate::eq::{Event, EventQueues, EventSource};
 use crate::refusal::require;
 
-/// A doorbell has only these bits of the consumer's index.
+/// A CQ doorbell has only these bits of the consumer index.
 const INDEX_MASK: u32 = (1 << 24) - 1;
 
-/// Which entries raise an event. Arming only ever widens it.
+/// The CQEs that raise an event. Arming the CQ again can only widen the set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Armed {
     No,
@@ -25,20 +25,21 @@ enum Armed {
     Any,
 }
 
+/// The arming and moderation state of a CQ.
 pub(super) struct Notifier {
     armed: Armed,
-    /// How many entries have followed the latest solicited or failed one.
+    /// The number of CQEs since the last one that was solicited or had an error.
     since_solicited: u32,
-    /// How many have followed the latest event.
+    /// The number of CQEs since the last event.
     since_event: u32,
-    /// The entries that an event waits for, unless `period` passes first.
+    /// The moderation count: an event waits for this many CQEs, unless `period` passes first.
     count: u32,
     period: Duration,
-    /// The entries that the next event will stand for.
+    /// The number of CQEs that the delayed event will report.
     held: u32,
-    /// When that event is due, if there are any.
+    /// When the delayed event is due, if there is one.
     timer: Option<Duration>,
-    /// If present, it chooses `count` and `period` for each event.
+    /// If present, this chooses `count` and `period` for each event.
     adaptive: Option<AdaptiveModeration>,
 }
 
@@ -58,7 +59,7 @@ impl Notifier {
 }
 
 impl Cq {
-    /// Notes a new entry.
+    /// Raises or delays an event for a new CQE, if the CQ is armed for it.
     pub(super) fn added(
         &mut self,
         memory: &impl Dma,
@@ -81,10 +82,11 @@ impl Cq {
         }
     }
 
-    /// Arms the queue. The doorbell races with new entries, so an unread one counts as new.
+    /// Handles a CQ doorbell, which arms the CQ. The doorbell races with new CQEs, so a CQE that
+    /// has not been consumed counts as new.
     ///
-    /// On an extended queue it does not if an event has told of it. A program that arms before it
-    /// polls would get each event twice.
+    /// On an extended CQ, one that an earlier event has reported does not count. Otherwise a
+    /// program that arms before it polls would get each event twice.
     pub(crate) fn ring(
         &mut self,
         memory: &impl Dma,
@@ -111,7 +113,7 @@ impl Cq {
         }
     }
 
-    /// Changes the moderation, and raises an event that the old one was holding back.
+    /// Changes the moderation count and period, and raises any event that was being delayed.
     pub(crate) fn moderate(
         &mut self,
         command: &ModerateCq,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Moving a completion queue to another ring.
+//! Resizing a CQ, by copying its unconsumed CQEs to a new ring.
 //!
-//! A million entries are too many to copy in one turn. So new entries go to the old ring until the
-//! copy has caught up with them, and a refusal at any point leaves the queue as it was.
+//! A million CQEs are too many to copy in one round. So new CQEs go to the old ring until the copy
+//! has caught up with them, and a failure at any point leaves the CQ as it was.
 
 use std::task::Poll;
 
@@ -16,19 +16,19 @@ use super::ring_of;
 use crate::dma::Dma;
 use crate::refusal::require;
 
-/// Entries to copy in one turn.
+/// The most CQEs that are copied in one round.
 const BUDGET: u32 = 1024;
 
-/// How far the copy has come.
+/// How far the copy to the new ring has come.
 #[derive(Clone, Copy)]
 pub(super) struct ResizeProgress {
-    /// The first unread entry.
+    /// The index of the first unconsumed CQE.
     consumer: u32,
     copied: u32,
 }
 
 impl Cq {
-    /// Does one turn's work. Until it is ready or refused, call it again with the same ring.
+    /// Copies some CQEs to `ring`. While this returns `Pending`, call it again with the same ring.
     pub(crate) fn resize(
         &mut self,
         ring: &PagedRing,

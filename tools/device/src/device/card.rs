@@ -13,7 +13,8 @@ use crate::card::{Card, Doorbell, RuleViolation, Trace, check_command, check_doo
 use crate::dma::Dma;
 
 impl Device {
-    /// Has a card write what its guest does to `file`.
+    /// Passes a trace of the driver's actions to `sink`, line by line. Only the `erdma` profile has
+    /// one.
     pub fn trace_to(&mut self, sink: impl Fn(&str) + Send + 'static) {
         if let Some(card) = &mut self.card {
             card.trace = Some(Trace::new(Box::new(sink), self.resources.port.mac));
@@ -24,14 +25,14 @@ impl Device {
         (self.card.iter()).flat_map(|card| card.violations.iter().copied())
     }
 
-    /// Reports a violation, if the function is a card.
+    /// Logs a broken rule, on the `erdma` profile.
     pub(super) fn report_violation(&mut self, violation: RuleViolation) {
         if (self.card.as_mut()).is_some_and(|card| card.violations.insert(violation)) {
             warn!("{}: violation: {violation}", self.mac());
         }
     }
 
-    /// Traces the write of a `value` to a register, or else a read.
+    /// Traces the write of a `value` to a register, or a read if there is no value.
     pub(super) fn trace_register(&self, offset: usize, value: Option<u32>) {
         if let Some(Card {
             trace: Some(trace),
@@ -45,7 +46,7 @@ impl Device {
 
     /// Checks and traces a 64-bit write that is about to take effect.
     pub(super) fn inspect_doorbell(&mut self, offset: usize, value: u64, memory: &impl Dma) {
-        // Software may still be ringing when its driver resets the function.
+        // A process may still be ringing doorbells when its driver resets the device.
         let is_running = self.is_running();
         let Some(card) = self.card.as_mut().filter(|_| is_running) else {
             return;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What each command does.
+//! Executing the commands in the command queue.
 
 use std::task::Poll;
 
@@ -21,10 +21,11 @@ use crate::refusal::require;
 use crate::srq::Srq;
 use crate::variation::Variation;
 
-/// What a command has come to: a reply's data or error code, or that it needs another turn.
+/// The data or the error code for a command's reply, or `Pending` if the command needs another
+/// round.
 pub(super) type CommandResult = Result<Poll<[u64; 2]>, Refusal>;
 
-/// Commands that a function may run in one turn.
+/// The most commands that a device runs in one round.
 const BUDGET: usize = 8;
 
 impl Device {
@@ -68,7 +69,8 @@ impl Device {
             };
             let encode = |owner| Reply { index, error, data }.encode(owner);
             (queue.replies).push(memory, &mut resources.events, resources.now, false, encode);
-            // A notice is about the connections of now, which the next command might replace.
+            // The link must see a connection event before the next command can replace that
+            // connection.
             if self.has_connection_events() {
                 return;
             }
@@ -110,7 +112,8 @@ impl Device {
             Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
             Command::ModifyIwarpQp(change) => self.modify_iwarp_qp(change, memory)?,
             Command::Reflush(flush) => {
-                // Drivers send it from delayed work, which a reset may have overtaken.
+                // Drivers send this command from delayed work, which a reset of the QP may have
+                // overtaken.
                 let qp = self.qps.find(flush.qpn.0)?;
                 if qp.has_failed() {
                     qp.set_send_producer(flush.send_producer);
@@ -119,7 +122,7 @@ impl Device {
                 }
             }
             Command::Enable(Enable { features }) => {
-                // A function that announces nothing does not know the command.
+                // A device that announces no extensions does not know this command.
                 require(
                     self.config
                         .profile
@@ -197,7 +200,7 @@ impl Device {
 
 fn write_stats(words: &[u64], buffer: &GetStats, memory: &impl Dma) -> Result<(), Refusal> {
     require(buffer.length as usize >= size_of_val(words))?;
-    // Word by word, because the buffer may cross pages.
+    // The words are written one by one, because the buffer may cross a page boundary.
     for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {
         memory.publish(buffer.address.offset(offset), &[*word])?;
     }

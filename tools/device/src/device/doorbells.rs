@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Doorbells. One that names a queue of another owner, or none, is ignored.
+//! Handling doorbells. A doorbell is ignored if its queue does not exist, or if it was rung on a
+//! page that belongs to another user context.
 
 use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
 use ferrule_hw::{Eqn, regs};
@@ -51,7 +52,8 @@ impl Device {
     fn ring_send(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
         let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
         let qp = self.qps.get_mut(qpn.0).filter(|qp| qp.owner == owner)?;
-        // A card needs `Reflush` for what is posted to a failed queue pair.
+        // A card flushes the WQEs that are posted to a QP in the error state only after a `Reflush`
+        // command.
         if self.card.is_some() && qp.has_failed() {
             return None;
         }
@@ -61,7 +63,7 @@ impl Device {
         Some(())
     }
 
-    /// Rings a card's receive doorbell.
+    /// Handles an RQ doorbell on the `erdma` profile.
     fn ring_receive(&mut self, owner: QueueOwner, value: u64) -> Option<()> {
         let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
         let qp = (self.qps.get_mut(qpn.0)).filter(|qp| qp.owner == owner && !qp.has_failed())?;
@@ -72,7 +74,7 @@ impl Device {
         Some(())
     }
 
-    /// Rings a card's completion doorbell.
+    /// Handles a CQ doorbell on the `erdma` profile.
     fn ring_completion(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
         let (doorbell, resources) = (
             CompletionDoorbell::decode(&[value]).ok()?,
@@ -83,10 +85,12 @@ impl Device {
         Some(())
     }
 
-    /// Rings a receive or a completion doorbell. The extended profile takes either on either page.
+    /// Handles an RQ or a CQ doorbell on the `extended` profile, which accepts either on either
+    /// page.
     ///
-    /// Only the latter should have the arming bit. But the stock provider leaves that bit of a
-    /// receive doorbell uninitialised, so a word that could be either is settled by the records.
+    /// Only a CQ doorbell should have the arm bit. But rdma-core's erdma provider leaves that bit
+    /// of an RQ doorbell uninitialised, so the doorbell records decide about a value that could be
+    /// either.
     fn ring_either(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
         let receive = WorkDoorbell::decode(&[value]).ok()?;
         let completion = CompletionDoorbell::decode(&[value]).ok()?;
@@ -112,7 +116,8 @@ impl Device {
                 qp
             }
             (Some(qp), cq) => {
-                // If the record is newer, its own doorbell is on the way.
+                // If the CQ's record holds a newer value, the doorbell for that value is still to
+                // come.
                 if let Some(cq) = cq.filter(|cq| memory.read(cq.record) == Ok([value])) {
                     cq.ring(
                         memory,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A function in iWARP mode, as the links see it: connections, and segments in and out.
+//! The methods that the link uses in iWARP mode, and the commands that start and end connections.
 
 use std::net::Ipv4Addr;
 
@@ -19,7 +19,8 @@ use crate::port::count;
 use crate::qp::{IwarpContext, SendWqe};
 use crate::resources::ConnectionEvent;
 
-/// The layer of a Terminate whose only error is a wrong CRC (RFC 5044, 8).
+/// The layer number of MPA in a Terminate message. Its only error here is a wrong CRC (RFC 5044,
+/// 8).
 const MPA: u8 = 2;
 
 impl Device {
@@ -59,7 +60,7 @@ impl Device {
         Ok(())
     }
 
-    /// Returns whether a driver has started it.
+    /// Returns whether a driver has initialised the device.
     pub fn is_running(&self) -> bool {
         self.commands.is_some()
     }
@@ -74,7 +75,7 @@ impl Device {
         std::mem::take(&mut self.resources.connection_events)
     }
 
-    /// Takes one step with a queue pair's endpoint, if it is connected.
+    /// Calls `act` with a QP's iWARP endpoint, if the QP is connected.
     fn step<'m, M: Dma, T>(
         &mut self,
         qpn: Qpn,
@@ -90,7 +91,8 @@ impl Device {
         result
     }
 
-    /// Offers a queue pair's next segment. It is offered again until it is [sent](Self::segment_sent).
+    /// Returns a QP's next DDP segment, with at most `limit` bytes of payload. The same segment is
+    /// returned again until [`Self::segment_sent`] is called.
     pub fn next_segment<'m>(
         &mut self,
         qpn: Qpn,
@@ -103,8 +105,9 @@ impl Device {
         .unwrap_or(Output::Idle)
     }
 
-    /// Says that the segment on offer, of `length` bytes, ends at a `position` in a TCP stream. With
-    /// none, the peer has taken it.
+    /// Records that the segment from [`Self::next_segment`], with `length` bytes of payload, has
+    /// been sent. On the wire link it ends at `position` in the TCP stream. On the local link there
+    /// is no position, because the peer already has the segment.
     pub fn segment_sent(
         &mut self,
         qpn: Qpn,
@@ -120,7 +123,7 @@ impl Device {
         });
     }
 
-    /// Says how much of a queue pair's TCP stream the peer has.
+    /// Records that the peer has acknowledged a QP's TCP stream up to `position`.
     pub fn acknowledge(&mut self, qpn: Qpn, position: u64, memory: &impl Dma) {
         self.step(qpn, memory, |endpoint, context| {
             endpoint.acknowledge(position, context)
@@ -150,7 +153,7 @@ impl Device {
         receipt.unwrap_or(Receipt::Refused)
     }
 
-    /// Fails a queue pair whose stream holds something that is no FPDU.
+    /// Terminates a QP's connection, because its TCP stream holds an invalid FPDU.
     pub fn refuse_stream(&mut self, qpn: Qpn, terminate: Terminate, memory: &impl Dma) {
         let counters = &mut self.resources.port.counters;
         match terminate.cause {
@@ -162,7 +165,7 @@ impl Device {
         });
     }
 
-    /// Ends a wait that has lasted too long, for a receive or for the peer to begin.
+    /// Fails a QP that has waited too long for a receive WQE or for the peer's first message.
     pub fn expire(&mut self, qpn: Qpn, memory: &impl Dma) {
         let now = self.resources.now;
         self.step(qpn, memory, |endpoint, context| {
@@ -170,7 +173,7 @@ impl Device {
         });
     }
 
-    /// Fails a queue pair whose connection has ended.
+    /// Moves a QP whose connection has ended to the error state.
     pub fn disconnect(&mut self, qpn: Qpn, orderly: bool, memory: &impl Dma) {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.disconnect(orderly, &mut self.resources, memory);
@@ -179,7 +182,7 @@ impl Device {
         }
     }
 
-    /// Counts what TCP has done to recover from loss.
+    /// Adds TCP's retransmissions and timeouts to the port's counters.
     pub fn count_recovery(&mut self, tally: Tally) {
         self.resources.port.count_recovery(tally);
     }

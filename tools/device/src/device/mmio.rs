@@ -17,7 +17,7 @@ use crate::sabotage::Behavior;
 use crate::variation::Variation;
 
 impl Device {
-    /// Reads the 8 bytes at `offset`, all at one moment.
+    /// Reads the 8 bytes at `offset`, so that both halves of the clock are from one moment.
     pub fn mmio_read(&self, offset: usize) -> u64 {
         if self.behavior() == Behavior::Dead {
             return u64::MAX;
@@ -76,7 +76,7 @@ impl Device {
         }
     }
 
-    /// Starts afresh on the rings that the registers name, even if no reset came first.
+    /// Handles INIT: starts on the queues that the registers describe, even if no reset came first.
     fn init(&mut self) {
         let registers = self.registers;
         self.reset();

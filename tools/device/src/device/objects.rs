@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The commands that tie queues to each other: who uses what, and what may be destroyed.
+//! The commands that create and destroy CQs and QPs, which depend on other objects.
 
 use ferrule_hw::cmd::Refusal;
 use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
@@ -39,7 +39,7 @@ impl Device {
         let mut cq = self.resources.cqs.remove(cqn.0)?;
         cq.forget_events(&mut self.resources.events);
         self.contexts.release(cq.owner);
-        // Whoever still waits for it finds that it has gone.
+        // A QP that is stalled on a WAIT for this CQ runs again, and finds that the CQ has gone.
         self.resources.chains.reach(cqn, u64::MAX);
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Device {
     ) -> Result<(), Refusal> {
         let qp = self.qps.find(change.qpn.0)?;
         if let (Some(extension), Format::Base) = (extension, qp.config().format) {
-            // A base queue pair has no event with which to say that it has drained.
+            // The base interface has no SQ_DRAINED event.
             require(self.features & FEATURE_ATTRIBUTES != 0 && !extension.notify_drained)?;
         }
         qp.modify(change, extension, &mut self.resources, memory)?;
@@ -115,10 +115,10 @@ impl Device {
         self.groups.attach(command.gid, command.qpn)
     }
 
-    /// Fails the queue pairs whose completion queue or shared queue has failed, and wakes those
-    /// that a chain has let go on.
+    /// Applies the effects of the last step or command on other QPs. It fails those whose CQ or SRQ
+    /// has failed, and wakes those that a WAIT or an ENABLE has released.
     ///
-    /// It comes between any two steps or commands, so none that is to fail runs again.
+    /// This runs between any two steps or commands, so a QP that is to fail never runs again first.
     #[inline]
     pub(super) fn run_deferred(&mut self, memory: &impl Dma) {
         while let Some(qpn) = self.resources.failing_qps.pop() {

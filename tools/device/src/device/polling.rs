@@ -1,32 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Polling the records of busy send queues, so that their doorbells need not be rung.
+//! Doorbell suppression for send queues: polling their doorbell records instead.
 //!
 //! # No wake-up is lost
 //!
-//! Software stores its record, fences, and loads the hint. The adapter clears the hint, fences, and
-//! loads the record. The two fences are in some order. If software's is first, the adapter's load
-//! sees the new record. Otherwise software's load sees no hint, and it rings. Until the adapter
-//! clears a hint, the queue is on the list here and the engine does not sleep.
+//! Software stores its doorbell record, issues a full barrier, and loads the suppression flag. The
+//! device clears that flag, issues a full barrier, and loads the record. One of the two barriers
+//! comes first. If it is software's, the device sees the new record. Otherwise software sees that
+//! the flag is clear, and rings the doorbell. Until the device clears the flag, it polls the
+//! record, and the engine does not sleep.
 
 use std::time::Duration;
 
 use super::Device;
 use crate::dma::Dma;
 
-/// The records that are looked at in one turn.
+/// The most doorbell records that one call of [`Device::poll_records`] reads.
 const RECORDS_PER_POLL: usize = 16;
-/// A queue that has had no new request for this long is left to its doorbell, even while others
-/// keep the engine awake.
+/// An SQ that has had no new WQE for this long needs its doorbell again, even while others keep the
+/// engine awake.
 const POLL_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Device {
-    /// Returns whether some software relies on [`Self::poll_records`].
+    /// Returns whether any SQ doorbell is suppressed, so that [`Self::poll_records`] must be
+    /// called.
     pub fn is_polling(&self) -> bool {
         !self.resources.polled_qps.is_empty()
     }
 
-    /// Looks at the next few records, and returns whether one had new requests.
+    /// Reads the next few doorbell records, and returns whether any of them announced new WQEs.
     #[inline]
     pub fn poll_records(&mut self, memory: &impl Dma) -> bool {
         let (list, now, mut found) = (&mut self.resources.polled_qps, self.resources.now, false);
@@ -46,7 +48,8 @@ impl Device {
         found
     }
 
-    /// Leaves every queue to its doorbell, so that the engine may sleep if there is no work then.
+    /// Ends the suppression of every SQ doorbell. The caller may then sleep, unless that has found
+    /// work.
     pub fn stop_polling(&mut self, memory: &impl Dma) {
         for (qpn, _) in self.resources.polled_qps.drain(..) {
             if (self.qps.get_mut(qpn.0)).is_some_and(|qp| qp.poll_send_record(memory, true)) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A function's state, for the person who runs the adapter.
+//! A report of a device's state, for the person who runs the adapter.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -8,7 +8,8 @@ use ferrule_hw::cmd::{Stats, WireStats};
 
 use super::Device;
 
-/// A line for the driver, and for each violation, each counter that is not zero, and each queue pair.
+/// Writes a line for the driver's state, and one for each broken rule, each counter that is not
+/// zero, and each QP.
 impl Display for Device {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self.is_running() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A function as the links see it: turns, and frames in and out.
+//! The methods that the link uses in RoCEv2 mode, to send and receive frames.
 
 use ferrule_hw::Qpn;
 use ferrule_transport::Mac;
@@ -13,17 +13,17 @@ use crate::frame::{Frame, Step};
 use crate::port::count;
 
 impl Device {
-    /// Returns where a queue pair's next frame is likely to go.
+    /// Returns the MAC address that a QP's next frame is likely to go to.
     pub fn next_hop(&self, qpn: Qpn) -> Option<Mac> {
         Some(self.resources.port.next_hop(self.qps.get(qpn.0)?.path()?))
     }
 
-    /// Returns the number of a queue pair's peer and their path MTU, if it is connected.
+    /// Returns the remote QPN and the path MTU of a QP, if it is connected.
     pub fn connection(&self, qpn: Qpn) -> Option<(Qpn, Mtu)> {
         self.qps.get(qpn.0)?.connection()
     }
 
-    /// Lets a queue pair take one step, whose frame stands for up to `max_packets` packets.
+    /// Lets a QP take one step. A resulting frame stands for at most `max_packets` packets.
     pub fn transmit<'m>(&mut self, qpn: Qpn, memory: &'m impl Dma, max_packets: u32) -> Step<'m> {
         self.run_deferred(memory);
         match self.qps.get_mut(qpn.0) {
@@ -32,8 +32,8 @@ impl Device {
         }
     }
 
-    /// Takes a queue pair's next response, if it has one. It has up to `max_packets` packets of a read's
-    /// data, which may be none.
+    /// Returns a QP's next response, if it has one. It carries at most `max_packets` packets of an
+    /// RDMA READ's data, and no data at all if that is zero.
     pub fn respond<'m>(
         &mut self,
         qpn: Qpn,
@@ -46,7 +46,8 @@ impl Device {
         }
     }
 
-    /// Tells a queue pair that the link has taken its frame, or had no port for it.
+    /// Tells a QP that the link is done with its frame. The frame was dropped unless it was
+    /// `routed`.
     pub fn sent(&mut self, qpn: Qpn, frame: &Frame<'_>, routed: bool, memory: &impl Dma) {
         if routed {
             self.resources.port.count_sent(frame);
@@ -59,19 +60,19 @@ impl Device {
         self.run_deferred(memory);
     }
 
-    /// Handles a frame from a link, and returns whether a queue pair took it.
+    /// Handles a frame that has arrived, and returns whether a QP has accepted it.
     pub fn receive<'m>(&mut self, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
         let qpn = Qpn(frame.packet.header.destination.0);
         let ours = (self.resources.port).is_local(&frame.route.destination, frame.vlan());
         self.offer(ours.then_some(qpn), frame, memory)
     }
 
-    /// Returns whether frames for multicast groups concern it.
+    /// Returns whether any QP is attached to a multicast group.
     pub fn has_groups(&self) -> bool {
         !self.groups.is_empty()
     }
 
-    /// Gives a datagram to each member of its group.
+    /// Passes a multicast datagram to each QP that is attached to its group.
     pub fn receive_multicast<'m>(&mut self, frame: &Frame<'m>, memory: &'m impl Dma) {
         let group = roce::group(&frame.route, &frame.packet.header);
         if let Some(group) = group.filter(|_| self.resources.port.is_on(frame.vlan())) {
@@ -81,14 +82,14 @@ impl Device {
         }
     }
 
-    /// Lets a queue pair take a frame, and counts the frame as received or as dropped.
+    /// Passes a frame to a QP, and counts the frame as received or as dropped.
     #[inline]
     fn offer<'m>(&mut self, qpn: Option<Qpn>, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
-        let taker = qpn.filter(|qpn| {
+        let receiver = qpn.filter(|qpn| {
             (self.qps.get_mut(qpn.0))
                 .is_some_and(|qp| qp.receive(frame, &mut self.resources, memory))
         });
-        match taker {
+        match receiver {
             Some(qpn) => {
                 self.resources.port.count_received(frame);
                 self.scheduler.wake(qpn);
@@ -96,7 +97,7 @@ impl Device {
             None => count(&mut self.resources.port.stats.rx_drops, 1),
         }
         self.run_deferred(memory);
-        taker.is_some()
+        receiver.is_some()
     }
 
     /// Returns the next hop and the remote QPN of the connected QP that a frame is for.

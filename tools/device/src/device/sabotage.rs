@@ -19,9 +19,9 @@ use crate::eq::{Event, EventQueues, EventSource};
 use crate::limits::CAPABILITIES;
 use crate::sabotage::{Behavior, HUNG_UP};
 
-/// The order to close the vfio-user socket, and the answer that has that done.
+/// The order to close the vfio-user socket.
 const HANG_UP: u32 = 9;
-/// The entries of garbage that a queue gets.
+/// The number of random entries that each queue gets.
 const GARBAGE: usize = 4;
 const QP_KINDS: &[EventKind] = &[
     EventKind::QpFatal,
@@ -33,7 +33,7 @@ const CQ_KINDS: &[EventKind] = &[EventKind::CqError];
 const SRQ_KINDS: &[EventKind] = &[EventKind::SrqLimit, EventKind::SrqError];
 
 impl Device {
-    /// Reads [`SABOTAGE_REGISTER`], after carrying out `order` if there is one.
+    /// Reads the sabotage register, after carrying out `order` if there is one.
     pub fn sabotage(&mut self, order: Option<u32>, memory: &impl Dma) -> u32 {
         if let Some(order) = order.filter(|_| self.sabotage.is_some()) {
             match order & 0xff {
@@ -108,8 +108,8 @@ impl Device {
         }
     }
 
-    /// Raises, for each queue that the function has, the events that such a queue can have. An event
-    /// of another kind might name a number that is out of range, which a driver takes for garbage.
+    /// Posts, for each QP, SRQ and CQ, every event that such an object can have. An event of
+    /// another kind might name a number that is out of range, which a driver takes for garbage.
     fn post_false_events(&mut self, memory: &impl Dma) {
         let qps = Vec::from_iter(self.qps.numbers());
         let cqs = Vec::from_iter(self.resources.cqs.numbers());
@@ -126,7 +126,7 @@ impl Device {
         }
     }
 
-    /// Announces a completion on every vector.
+    /// Posts a completion event for `cqn` to every completion EQ.
     fn post_false_completion(&mut self, cqn: u32, memory: &impl Dma) {
         let (source, event) = (EventSource::Cq(Cqn(cqn)), Event::Completion(0));
         for eqn in (1..).take(MSIX_VECTORS as usize - 1).map(Eqn) {
@@ -135,12 +135,13 @@ impl Device {
     }
 
     fn post_false_event(&mut self, number: u32, kind: EventKind, memory: &impl Dma) {
-        // An entry has only the number. Its kind says what that stands for.
+        // An EQE has only the object's number. The kind of the event determines what type of object
+        // that is.
         (self.resources.events).report(memory, EventSource::Qp(Qpn(number)), kind);
     }
 }
 
-/// Appends entries that are random but for their owner bits.
+/// Appends CQEs that are random but for their owner bits.
 fn post_garbage(cq: &mut Cq, events: &mut EventQueues, rng: &mut Rng, memory: &impl Dma) {
     let blank = Reply {
         index: 0,

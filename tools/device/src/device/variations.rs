@@ -16,13 +16,14 @@ use crate::eq::{ASYNC_EQ, Event, EventSource};
 use crate::limits::CAPABILITIES;
 use crate::variation::{NO_QP, Variation};
 
-/// A kind of asynchronous event that no reference names.
+/// A kind of asynchronous event that no known driver has a name for.
 const UNKNOWN_EVENT: u8 = 0x21;
 /// How often the destruction of each object is refused.
 const REFUSALS: u8 = 2;
 
 impl Device {
-    /// Returns the number of the object that `command` destroys, if it is one that may be kept.
+    /// Returns the number of the existing QP, CQ, MR or AH that `command` destroys, if there is
+    /// one.
     fn destroyed_by(&self, command: &Command) -> Option<u32> {
         let resources = &self.resources;
         match *command {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The checks on each access to a region or a window, and the accesses themselves.
+//! Accesses to guest memory through an MR or an MW, and the checks on them.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
@@ -16,7 +16,7 @@ use crate::limits::CAPABILITIES;
 use crate::page_table::PageTable;
 use crate::payload::{Fragments, Payload, TargetFragments};
 
-/// Guest memory as one queue may see it. An empty range is always allowed, whatever its key.
+/// Guest memory as one QP or SRQ may see it. An empty range is always allowed, whatever its key.
 pub(crate) struct MemoryView<'r, 'm, M> {
     pub(super) mrs: &'r MrTable,
     pub(super) accessor: Accessor,
@@ -24,40 +24,44 @@ pub(crate) struct MemoryView<'r, 'm, M> {
 }
 
 impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
-    /// Checks that a key grants a right. `None` means that it names bus addresses.
+    /// Checks that `key` grants an access right, and returns the range that it covers. `None` means
+    /// that the key is for DMA addresses.
     #[inline]
     fn open(&self, key: Key, right: Access) -> Result<Option<&'r MrRange>, Violation> {
         let local = right == Access::LOCAL_READ || right == Access::LOCAL_WRITE;
         if key == CAPABILITIES.dma_key && local && self.accessor.privileged {
             return Ok(None);
         }
-        let region = (self.mrs.table.get(key.index()))
-            .filter(|region| region.tag == key.tag())
+        let mr = (self.mrs.table.get(key.index()))
+            .filter(|mr| mr.tag == key.tag())
             .ok_or(Violation::Key)?;
-        let span = match &region.kind {
-            MrKind::Normal { span, .. }
+        let covered = match &mr.kind {
+            MrKind::Normal { range: covered, .. }
             | MrKind::Fast {
-                span: Some(span), ..
-            } => Some(span),
+                range: Some(covered),
+                ..
+            } => Some(covered),
             MrKind::Dma if self.accessor.privileged => None,
             MrKind::Window {
                 bound: Some(bound), ..
-            } if !local => Some((self.mrs.through(bound, self.accessor)).ok_or(Violation::Key)?),
+            } if !local => {
+                Some((self.mrs.window_range(bound, self.accessor)).ok_or(Violation::Key)?)
+            }
             MrKind::Dma | MrKind::Fast { .. } | MrKind::Window { .. } => {
                 return Err(Violation::Key);
             }
         };
-        if region.pdn != self.accessor.pdn {
+        if mr.pdn != self.accessor.pdn {
             return Err(Violation::Domain);
         }
-        if !(region.access | Access::LOCAL_READ).contains(right) {
+        if !(mr.access | Access::LOCAL_READ).contains(right) {
             return Err(Violation::Rights);
         }
-        Ok(span)
+        Ok(covered)
     }
 
-    /// Checks an access to a range that is not empty, and returns where it starts in which pages.
-    /// `None` means that it is of bus addresses.
+    /// Checks an access to a range that is not empty. Returns its page table and its offset there,
+    /// or `None` if its address is a DMA address.
     #[inline]
     fn authorize(
         &self,
@@ -66,7 +70,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     ) -> Result<Option<(&'r PageTable, u64)>, Violation> {
         let (address, length) = (range.address, range.length.into());
         match self.open(range.key, right)? {
-            Some(span) => Ok(Some((&span.pages, span.position(address, length)?))),
+            Some(covered) => Ok(Some((&covered.pages, covered.position(address, length)?))),
             None => last_address(address, length).map(|_| None),
         }
     }
@@ -79,12 +83,13 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         }
     }
 
-    /// Checks that each of a request's buffers may be written.
+    /// Checks that every SGE of a work request may be written.
     pub(crate) fn check_buffers(&self, buffers: &[Sge]) -> Result<(), Violation> {
         (buffers.iter()).try_for_each(|buffer| self.check(*buffer, Access::LOCAL_WRITE))
     }
 
-    /// Checks an access to a range of at most one packet, and appends its memory to `fragments`.
+    /// Checks an access to a range that is no longer than a packet, and appends its memory to
+    /// `fragments`.
     pub(crate) fn resolve<const N: usize>(
         &self,
         range: Sge,
@@ -110,22 +115,23 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         }
     }
 
-    /// Does the same for the `length` bytes that follow the first `offset` of a list.
+    /// Checks an access to the `length` bytes at `offset` in a scatter/gather list, and appends
+    /// their memory to `fragments`.
     #[inline]
     pub(crate) fn resolve_list<const N: usize>(
         &self,
-        elements: impl IntoIterator<Item = Sge>,
+        sges: impl IntoIterator<Item = Sge>,
         (offset, length): (u32, u32),
         right: Access,
         fragments: &mut Fragments<'m, N>,
     ) -> Result<(), Violation> {
         let (mut skip, mut left) = (offset, length);
-        for element in elements {
-            let skipped = skip.min(element.length);
+        for sge in sges {
+            let skipped = skip.min(sge.length);
             let part = Sge {
-                address: element.address.wrapping_add(skipped.into()),
-                length: left.min(element.length - skipped),
-                key: element.key,
+                address: sge.address.wrapping_add(skipped.into()),
+                length: left.min(sge.length - skipped),
+                key: sge.key,
             };
             self.resolve(part, right, fragments)?;
             (skip, left) = (skip - skipped, left - part.length);
@@ -133,9 +139,9 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         (left == 0).then_some(()).ok_or(Violation::Bounds)
     }
 
-    /// Stores a payload at `offset` in a list of buffers, or on an error none of it.
+    /// Stores a payload at `offset` in a scatter list. On an error, none of it is stored.
     ///
-    /// See [`Payload::copy_to`] for `last`.
+    /// See [`Payload::copy_to`] for the meaning of `last`.
     pub(crate) fn write(
         &self,
         buffers: &[Sge],
@@ -150,7 +156,8 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         Ok(())
     }
 
-    /// Applies a host atomic to a word, so that it is atomic against the guest's CPUs too.
+    /// Applies one of the host CPU's atomic operations to a word, so that it is atomic against the
+    /// guest's CPUs too.
     fn with_word<T>(
         &self,
         (key, address): (Key, u64),
@@ -169,7 +176,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         word.map(apply).ok_or(Violation::Unreachable)
     }
 
-    /// Runs a peer's atomic, and returns what the word held.
+    /// Executes a peer's atomic request, and returns the word's original value.
     pub(crate) fn atomic(&self, key: Key, address: u64, atomic: Atomic) -> Result<u64, Violation> {
         self.with_word((key, address), Access::REMOTE_ATOMIC, |word| match atomic {
             Atomic::FetchAdd(add) => word.fetch_add(add, SeqCst),
@@ -181,7 +188,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         })
     }
 
-    /// Runs a local MAX or MIN, and returns what the word held.
+    /// Executes a chain's MAX or MIN on a local word, and returns its original value.
     pub(crate) fn min_max(
         &self,
         key: Key,
@@ -195,14 +202,15 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         })
     }
 
-    /// Stores a peer's little-endian word whole.
+    /// Executes a peer's ATOMIC WRITE of a little-endian word.
     pub(crate) fn atomic_write(&self, key: Key, address: u64, value: u64) -> Result<(), Violation> {
         self.with_word((key, address), Access::REMOTE_WRITE, |word| {
             word.store(value.to_le(), SeqCst);
         })
     }
 
-    /// Makes earlier writes visible to every CPU. No region can make them persistent.
+    /// Executes a peer's FLUSH, which makes earlier writes visible to every CPU. No MR can make
+    /// them persistent.
     pub(crate) fn flush(&self, range: Sge, flush: &Flush) -> Result<(), Violation> {
         match flush.whole_region {
             true => self.open(range.key, Access::REMOTE_FLUSH).map(drop),

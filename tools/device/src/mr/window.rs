@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory windows (InfiniBand specification, 10.6.7.2). They have keys in the table of regions.
+//! Memory windows (MWs; section 10.6.7.2). Their keys are in the same table as those of MRs.
 
 use ferrule_hw::Access;
 use ferrule_hw::cmd::Refusal;
@@ -10,17 +10,17 @@ use ferrule_transport::Violation;
 
 use super::{Accessor, Mr, MrKind, MrRange, MrTable, QpSerial};
 
-/// What a window is bound to.
+/// The part of an MR that an MW is bound to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MwBinding {
-    /// The region's index.
+    /// The index of the MR's key.
     region: u32,
-    /// Its generation. A window outlives that, and then reaches nothing.
+    /// The MR's generation. If the MR is destroyed or replaced, the MW gives access to nothing.
     generation: u64,
-    /// The only queue pair through which peers reach it, if it is of type 2.
+    /// For a type 2 MW, the only QP through which peers may use it.
     qp: Option<QpSerial>,
-    /// The part of the region, with the addresses that peers use.
-    span: MrRange,
+    /// The range, with the addresses that peers use.
+    range: MrRange,
 }
 
 impl MwBinding {
@@ -43,7 +43,8 @@ impl MrTable {
         self.table.insert(command.key.index(), window)
     }
 
-    /// Binds a window, or unbinds one of type 1, and gives it a new tag.
+    /// Executes a BIND_MW work request, which gives the MW a new tag. A length of zero unbinds a
+    /// type 1 MW.
     pub(crate) fn bind(&mut self, accessor: Accessor, request: &Binding) -> Result<(), Violation> {
         let target = match request.length {
             0 => None,
@@ -67,7 +68,8 @@ impl MrTable {
         Ok(())
     }
 
-    /// Adds `change` to the windows of a binding's region, unless that has since been replaced.
+    /// Adds `change` to the number of MWs that are bound to a binding's MR, unless that MR has been
+    /// replaced.
     pub(super) fn count_binding(&mut self, bound: Option<MwBinding>, change: i32) {
         let Some(bound) = bound else { return };
         match self
@@ -86,17 +88,17 @@ impl MrTable {
         }
     }
 
-    /// Checks that a region allows a binding that is not empty.
+    /// Checks that an MR allows a binding that is not empty, and returns that binding.
     fn check_binding(
         &mut self,
         accessor: Accessor,
         request: &Binding,
     ) -> Result<MwBinding, Violation> {
         let region = self.mr_mut(accessor, request.region)?;
-        let (span, generation) = match &region.kind {
+        let (range, generation) = match &region.kind {
             MrKind::Normal {
-                span, generation, ..
-            } if region.tag == request.region.tag() => (span, *generation),
+                range, generation, ..
+            } if region.tag == request.region.tag() => (range, *generation),
             _ => return Err(Violation::Key),
         };
         let writes = [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC];
@@ -107,21 +109,22 @@ impl MrTable {
         if !region.access.contains(needed) {
             return Err(Violation::Rights);
         }
-        let position = span.position(request.start, request.length)?;
+        let position = range.position(request.start, request.length)?;
         Ok(MwBinding {
             region: request.region.index(),
             generation,
             qp: accessor.qp.filter(|_| request.kind == WindowKind::Type2),
-            span: MrRange {
+            range: MrRange {
                 start: if request.zero_based { 0 } else { request.start },
                 length: request.length,
-                pages: span.pages.after(position),
+                pages: range.pages.after(position),
             },
         })
     }
 
-    /// Returns what a peer reaches through a window.
-    pub(super) fn through<'r>(
+    /// Returns the range that an MW gives access to, if its MR still exists and the `accessor` may
+    /// use it.
+    pub(super) fn window_range<'r>(
         &self,
         bound: &'r MwBinding,
         accessor: Accessor,
@@ -130,6 +133,6 @@ impl MrTable {
             self.table.get(bound.region)?.kind,
             MrKind::Normal { generation, .. } if generation == bound.generation
         );
-        (alive && bound.admits(accessor)).then_some(&bound.span)
+        (alive && bound.admits(accessor)).then_some(&bound.range)
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A connection's attributes in the transport's terms. One that was not given has its base value.
+//! Converting QP attributes to the transport's configuration. An attribute that has not been set
+//! has the value that the base interface implies.
 
 use ferrule_hw::Access;
 use ferrule_hw::cmd::Refusal;
@@ -14,14 +15,14 @@ use ferrule_transport::{
 use crate::limits::{ACK_TIMEOUT, RETRIES, RNR_RETRIES, RNR_TIMER, WINDOW};
 use crate::refusal::require;
 
-/// Refuses values beyond the adapter's limits. `port` is the port's active MTU.
+/// Refuses attributes that are beyond the device's limits. `port` is the port's active MTU.
 pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), Refusal> {
     require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
     path_mtu(attributes, port).map(drop)
 }
 
-/// A path MTU may be over the port's, as it is when rdma_cm connects to a port with a larger one.
-/// Whether such frames arrive is then up to the network.
+/// Returns the path MTU. It may exceed the port's MTU, as it does when rdma_cm connects to a port
+/// with a larger one. Whether such frames arrive then depends on the network.
 pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, Refusal> {
     let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
     (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(Refusal::Invalid)

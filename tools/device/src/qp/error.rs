@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How a queue pair fails, and the asynchronous events that it raises (InfiniBand specification,
-//! 10.10.2 and 11.6.3).
+//! Moving a QP to the error state, and the asynchronous events that report it (sections 10.10.2 and
+//! 11.6.3).
 
 use ferrule_hw::cmd::{QpState, Service};
 use ferrule_hw::eqe::EventKind;
@@ -20,7 +20,8 @@ impl Qp {
         (resources.events).report(memory, EventSource::Qp(self.queues.config.qpn), kind);
     }
 
-    /// Enters the error state, and flushes what is in flight. Later steps flush the rings.
+    /// Enters the error state, and flushes the WQEs in flight. Later steps flush those that are
+    /// still in the queues.
     pub(super) fn fail(&mut self, resources: &mut Resources, memory: &impl Dma) {
         let before = std::mem::replace(&mut self.state, QpState::Error);
         if let Transport::Connected(Some(connection)) = &mut self.transport {
@@ -39,7 +40,7 @@ impl Qp {
         }
     }
 
-    /// Fails, if it is in use, because its completion queue or its shared queue has.
+    /// Raises QP_FATAL and enters the error state, because the QP's CQ or SRQ has failed.
     pub(crate) fn abort(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if !matches!(self.state, QpState::Reset | QpState::Error) {
             self.report(EventKind::QpFatal, resources, memory);
@@ -47,7 +48,8 @@ impl Qp {
         }
     }
 
-    /// Gives up a receive that it has taken. A shared queue's is flushed, to free its tag.
+    /// Gives up the receive WQE that is being filled. One from an SRQ is flushed, so that software
+    /// can reuse its tag.
     pub(crate) fn abandon_receive(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if self.queues.config.srqn.is_some() {
             self.queues.receiver(resources, memory).flush_one();
@@ -55,7 +57,8 @@ impl Qp {
         self.queues.receive.current = None;
     }
 
-    /// Stops after a send has failed. Only a reliable connection stops receiving too.
+    /// Handles a failed send WQE. An RC QP enters the error state, and others enter SQE and go on
+    /// receiving.
     pub(super) fn fail_sending(&mut self, resources: &mut Resources, memory: &impl Dma) {
         match self.queues.config.service {
             Service::Reliable => self.fail(resources, memory),
@@ -63,7 +66,7 @@ impl Qp {
         }
     }
 
-    /// Fails if its responder has, and has nothing left to tell the peer.
+    /// Enters the error state if the responder has failed and has sent its NAK.
     #[inline]
     pub(super) fn check_responder(&mut self, resources: &mut Resources, memory: &impl Dma) {
         let Transport::Connected(Some(connection)) = &mut self.transport else {
@@ -84,7 +87,7 @@ impl Qp {
         self.fail(resources, memory);
     }
 
-    /// Flushes one entry of a queue that has stopped.
+    /// Flushes one WQE of a QP in the error or the SQE state.
     pub(super) fn flush<'m>(
         &mut self,
         resources: &mut Resources,
@@ -100,11 +103,11 @@ impl Qp {
     }
 }
 
-/// Returns the event for a responder's failure, unless a completion has reported it.
+/// Returns the asynchronous event for a responder's failure, or `None` if a CQE has reported it.
 pub(super) fn event_for(error: ResponderError, format: Format) -> Option<EventKind> {
     match (error, format) {
         (ResponderError::InvalidRequest, _) => Some(EventKind::QpRequestError),
-        // The peer had every right.
+        // The request was valid, and the fault is local.
         (ResponderError::Access(Violation::Unreachable), Format::Extended) => {
             Some(EventKind::QpFatal)
         }

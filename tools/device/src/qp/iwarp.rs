@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! An iWARP queue pair: its states, and its end of a connection (RFC 5040).
+//! The states of an iWARP QP, and its end of a connection (RFC 5040).
 
 use ferrule_hw::Access;
 use ferrule_hw::cmd::Refusal;
@@ -23,7 +23,7 @@ use crate::port::count;
 use crate::refusal::require;
 use crate::resources::{ConnectionEvent, Resources};
 
-/// Everything that an endpoint touches, for the length of one step.
+/// Everything that an iWARP endpoint uses during one step.
 pub(crate) struct IwarpContext<'a, 'm, M> {
     queues: &'a mut Queues,
     resources: &'a mut Resources,
@@ -43,7 +43,7 @@ impl<'m, M: Dma> Host<SendWqe> for IwarpContext<'_, 'm, M> {
 }
 
 impl Qp {
-    /// Moves to a state that has no connection.
+    /// Moves the QP to any iWARP state but RTS.
     pub(crate) fn enter(
         &mut self,
         state: IwarpState,
@@ -64,7 +64,8 @@ impl Qp {
         Ok(())
     }
 
-    /// Takes a connection over. The link finds its other end before the next step.
+    /// Enters RTS on a TCP connection that the driver hands over. The link finds the other end
+    /// before the next step.
     pub(crate) fn connect(
         &mut self,
         handover: &ConnectIwarpQp,
@@ -94,7 +95,7 @@ impl Qp {
         Ok(())
     }
 
-    /// Sets what the peer may do, from its next message on.
+    /// Sets the peer's access rights, from its next message on.
     pub(crate) fn set_access(&mut self, access: Access) {
         self.attributes.access = Some(access);
         if let Transport::Iwarp(endpoint) = &mut self.transport {
@@ -102,7 +103,8 @@ impl Qp {
         }
     }
 
-    /// Lets `act` work its endpoint, if it is connected, and fails if that then has.
+    /// Calls `act` with the QP's endpoint, if it is connected. If the endpoint has then failed, the
+    /// QP enters the error state.
     pub(crate) fn with_endpoint<'m, M: Dma, T>(
         &mut self,
         resources: &mut Resources,
@@ -132,14 +134,16 @@ impl Qp {
                     None
                 }
             };
-            // Even if a completion has reported it, because the driver has a socket to close.
+            // An event is raised even if a CQE has reported the error, because the driver has a
+            // socket to close.
             self.report(exact.unwrap_or(EventKind::QpFatal), resources, memory);
             self.fail(resources, memory);
         }
         Some(result)
     }
 
-    /// Ends its connection, if it has one. The oldest request gets `error`, and the rest are flushed.
+    /// Ends the QP's connection, if it has one. The oldest send WQE completes with `error`, and the
+    /// others are flushed.
     pub(super) fn close(&mut self, error: SendError, resources: &mut Resources, memory: &impl Dma) {
         if let Some(mut endpoint) = self.take_endpoint(resources) {
             let mut context = IwarpContext {
@@ -151,7 +155,7 @@ impl Qp {
         }
     }
 
-    /// Has the link end its connection, if it has one.
+    /// Removes the QP's endpoint, if it has one, and tells the link to end the connection.
     pub(crate) fn take_endpoint(
         &mut self,
         resources: &mut Resources,
@@ -172,7 +176,8 @@ impl Qp {
         }
     }
 
-    /// Fails because its connection has ended. Only an orderly end raises no event.
+    /// Enters the error state because the connection has ended. Unless the end was `orderly`, this
+    /// raises QP_FATAL.
     pub(crate) fn disconnect(
         &mut self,
         orderly: bool,

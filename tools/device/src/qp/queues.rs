@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a queue pair is made with: its identity and its rings.
+//! The SQ and the RQ of a QP.
 
 use ferrule_hw::cmd::Refusal;
 use ferrule_hw::cmd::{CreateQp, Service, WorkRing};
 use ferrule_hw::extended::{CreateExtendedQp, FEATURE_CHAINS, FEATURE_HINTS, Format, Managed};
-use ferrule_hw::{Cqn, Qpn, Srqn};
 
+use super::config::{QpConfig, QpOrigin};
 use super::receive_queue::{ReceiveContext, ReceiveQueue};
 use super::send_queue::SendContext;
 use crate::limits::{CAPABILITIES, LOG2_SHORT_RING};
-use crate::mr::{Accessor, QpSerial};
+use crate::mr::Accessor;
 use crate::page_table::Ring;
 use crate::refusal::require;
 use crate::resources::Resources;
@@ -19,66 +19,7 @@ use crate::table::Table;
 use crate::user_context::QueueOwner;
 use crate::work_queue::WorkQueue;
 
-/// What a new queue pair gets from its function.
-#[derive(Clone, Copy)]
-pub(crate) struct QpOrigin {
-    pub(crate) owner: QueueOwner,
-    pub(crate) serial: QpSerial,
-    /// The extensions that the driver has turned on.
-    pub(crate) features: u32,
-}
-
-/// What never changes about a queue pair.
-#[derive(Clone, Copy)]
-pub(crate) struct QpConfig {
-    pub(crate) qpn: Qpn,
-    pub(crate) service: Service,
-    pub(crate) format: Format,
-    pub(crate) srqn: Option<Srqn>,
-    /// Absent if it has no send queue.
-    pub(super) send_cqn: Option<Cqn>,
-    /// Absent if it has neither a receive queue nor a shared one.
-    pub(super) receive_cqn: Option<Cqn>,
-    pub(crate) accessor: Accessor,
-    /// Whether it takes the requests of chains.
-    pub(super) chains: bool,
-    pub(crate) managed: Managed,
-}
-
-impl QpConfig {
-    pub(crate) fn cqns(&self) -> impl Iterator<Item = Cqn> + use<> {
-        self.send_cqn.into_iter().chain(self.receive_cqn)
-    }
-
-    /// Records a new QP as a user of its CQs and its SRQ, and as a target of ENABLE.
-    pub(crate) fn link(&self, resources: &mut Resources) {
-        for cqn in self.cqns() {
-            if let Some(cq) = resources.cqs.get_mut(cqn.0) {
-                cq.users.insert((self.accessor.pdn, self.qpn));
-            }
-        }
-        if let Some(srq) = self.srqn.and_then(|srqn| resources.srqs.get_mut(srqn.0)) {
-            srq.users.insert(self.qpn);
-        }
-        resources
-            .chains
-            .add(self.qpn, self.accessor.pdn, self.managed);
-    }
-
-    /// Undoes [`Self::link`] for a QP that is being destroyed.
-    pub(crate) fn unlink(&self, resources: &mut Resources) {
-        for cqn in self.cqns() {
-            if let Some(cq) = resources.cqs.get_mut(cqn.0) {
-                cq.users.remove(&(self.accessor.pdn, self.qpn));
-            }
-        }
-        if let Some(srq) = self.srqn.and_then(|srqn| resources.srqs.get_mut(srqn.0)) {
-            srq.users.remove(&self.qpn);
-        }
-        resources.chains.remove(self.qpn);
-    }
-}
-
+/// The SQ and the RQ of a QP, and the configuration that applies to them.
 pub(super) struct Queues {
     pub(super) config: QpConfig,
     pub(super) send: Option<WorkQueue>,
@@ -160,7 +101,7 @@ impl Queues {
         })
     }
 
-    /// Returns those of the two rings that it has.
+    /// Returns the SQ and the RQ, as far as the QP has them.
     pub(super) fn rings(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
         self.send.iter_mut().chain(&mut self.receive.ring)
     }

@@ -1,35 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What slows a queue pair down: its rate limit, and congestion notifications.
+//! A QP's rate limit, and its response to congestion notification packets (CNPs).
 
 use std::ops::Range;
 use std::time::Duration;
 
-/// Credit builds up for this long, which makes up for an engine that the host wakes late.
+/// The rate limiter saves up credit for this long, which makes up for an engine that the host wakes
+/// late.
 const BURST: Duration = Duration::from_millis(20);
-/// A limited queue pair sleeps at least this long, and then sends a batch.
+/// A rate-limited QP sleeps for at least this long, and then sends a batch of packets.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(500);
 /// One kbit/s for one nanosecond is a millionth of a bit.
 const CREDIT_PER_BYTE: i64 = 8_000_000;
-/// The least time between two notifications to one peer.
+/// The least time between two CNPs to one peer.
 const NOTIFICATION_INTERVAL: Duration = Duration::from_micros(50);
-/// Responses to reads have no window to shrink, so a notification stops them for this long.
+/// RDMA READ responses have no window to shrink, so a CNP stops them for this long.
 const READ_PAUSE: Duration = Duration::from_micros(200);
-/// A requester that asks again has lost part of a read, and will drop all that follows a new loss.
-/// So responses start again with bursts of these sizes, each twice the last, with pauses between.
+/// A requester that repeats an RDMA READ has lost part of the response, and will drop all that
+/// follows any further loss. So responses restart in bursts of this many packets, each twice as
+/// long as the last, with pauses between them.
 const READ_BURSTS: Range<u32> = 8..256;
 
-/// A token bucket for payload bytes. A packet may go while there is no debt.
+/// A token bucket for payload bytes. A packet may be sent while the credit is not negative.
 #[derive(Default)]
 pub(super) struct RateLimiter {
-    /// In kbit/s. Zero is no limit.
+    /// The limit in kbit/s, or zero for none.
     rate: u32,
     credit: i64,
     refilled: Duration,
 }
 
 impl RateLimiter {
-    /// Catches up with the time and the limit, and returns whether a packet may go.
+    /// Sets the `rate`, adds the credit earned until `now`, and returns whether a packet may be
+    /// sent.
     pub(super) fn refill(&mut self, rate: u32, now: Duration) -> bool {
         self.rate = rate;
         if rate == 0 {
@@ -44,7 +47,8 @@ impl RateLimiter {
         self.credit >= 0
     }
 
-    /// Returns how many of `packets` may go as one. Under a limit they go singly.
+    /// Returns how many of `packets` may be sent as one bundle. Under a rate limit they are sent
+    /// singly.
     pub(super) fn bound(&self, packets: u32) -> u32 {
         if self.rate == 0 { packets } else { 1 }
     }
@@ -53,7 +57,7 @@ impl RateLimiter {
         i64::from(self.rate != 0) * i64::from(bytes) * CREDIT_PER_BYTE
     }
 
-    /// Returns whether this many bytes would leave it in debt.
+    /// Returns whether sending this many bytes would make the credit negative.
     pub(super) fn is_emptied_by(&self, bytes: u32) -> bool {
         self.credit < self.cost(bytes)
     }
@@ -62,7 +66,7 @@ impl RateLimiter {
         self.credit = self.credit.saturating_sub(self.cost(bytes));
     }
 
-    /// Returns when its debt will have been paid, if it has any.
+    /// Returns when a negative credit will be back at zero.
     pub(super) fn deadline(&self) -> Option<Duration> {
         (self.credit < 0 && self.rate != 0).then(|| {
             let wait = self.credit.unsigned_abs().div_ceil(self.rate.into());
@@ -71,42 +75,43 @@ impl RateLimiter {
     }
 }
 
-/// A connection's part in congestion notification, besides its requester's window.
+/// A connection's congestion control state, apart from the requester's window.
 #[derive(Default)]
 pub(super) struct Congestion {
-    /// Whether the peer is owed a notification.
+    /// Whether a CNP is to be sent to the peer.
     owed: bool,
-    /// Marks before this time are covered by the last notification.
+    /// An ECN mark that arrives before this time causes no further CNP.
     quiet_until: Duration,
     reads_paused_until: Option<Duration>,
-    /// While responses are starting again, the packets sent of this burst, and its size.
+    /// While RDMA READ responses are restarting, the packets sent in this burst and the length of
+    /// the burst.
     burst: Option<(u32, u32)>,
 }
 
 impl Congestion {
-    /// Notes a packet that arrived with a mark.
+    /// Records that a packet has arrived with the ECN mark for congestion.
     pub(super) fn marked(&mut self, now: Duration) {
         if now >= self.quiet_until {
             (self.owed, self.quiet_until) = (true, now + NOTIFICATION_INTERVAL);
         }
     }
 
-    /// Returns whether to send a notification now.
+    /// Returns whether to send a CNP now.
     pub(super) fn take_notification(&mut self) -> bool {
         std::mem::take(&mut self.owed)
     }
 
-    /// Notes a notification from the peer.
+    /// Records that a CNP has arrived.
     pub(super) fn notified(&mut self, now: Duration) {
         self.reads_paused_until = Some(now + READ_PAUSE);
     }
 
-    /// Notes that the peer has asked for a read again.
+    /// Records that the peer has repeated an RDMA READ request.
     pub(super) fn read_repeated(&mut self) {
         (self.burst, self.reads_paused_until) = (Some((0, READ_BURSTS.start)), None);
     }
 
-    /// Notes that a packet of a read's response has gone.
+    /// Records that a packet of an RDMA READ response has been sent.
     pub(super) fn read_sent(&mut self, now: Duration) {
         self.burst = match self.burst {
             Some((sent, size)) if sent + 1 < size => Some((sent + 1, size)),
@@ -118,7 +123,7 @@ impl Congestion {
         };
     }
 
-    /// Returns whether responses to reads may go.
+    /// Returns whether RDMA READ responses may be sent.
     pub(super) fn allows_reads(&mut self, now: Duration) -> bool {
         self.reads_paused_until.take_if(|time| *time <= now);
         self.reads_paused_until.is_none()

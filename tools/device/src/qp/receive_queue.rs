@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A receive queue and the memory that peers may reach, as the transport sees them.
+//! The responder's side of a QP: consuming receive WQEs, and executing the peer's requests on local
+//! memory.
 
 use ferrule_hw::cmd::Network;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
@@ -13,7 +14,7 @@ use ferrule_transport::{
     Trailer, Violation,
 };
 
-use super::queues::QpConfig;
+use super::config::QpConfig;
 use super::status;
 use crate::dma::Dma;
 use crate::frame::Frame;
@@ -22,16 +23,16 @@ use crate::payload::{Fragments, Payload};
 use crate::resources::Resources;
 use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
 
-/// A receive ring, and the entry that an arriving message is filling.
+/// A QP's RQ, and the WQE that an arriving message is filling.
 pub(super) struct ReceiveQueue {
-    /// Absent if the entries come from a shared queue, or from nowhere.
+    /// Absent if the QP uses an SRQ, or cannot receive at all.
     pub(super) ring: Option<WorkQueue>,
-    /// On whose behalf the entries' buffers are filled.
+    /// The QP or the SRQ whose PD applies to the SGEs of receive WQEs.
     pub(super) accessor: Accessor,
     pub(super) current: Option<ReceiveWqe>,
 }
 
-/// Everything that a receive queue touches, for the length of one step.
+/// Everything that a responder uses during one step.
 pub(super) struct ReceiveContext<'a, 'm, M> {
     pub(super) config: &'a QpConfig,
     pub(super) queue: &'a mut ReceiveQueue,
@@ -40,26 +41,26 @@ pub(super) struct ReceiveContext<'a, 'm, M> {
 }
 
 impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
-    /// Returns the memory that the peer may name.
+    /// Returns the memory that the peer's R_Keys may refer to.
     fn view(&self) -> MemoryView<'_, 'm, M> {
         self.resources.mrs.view(self.config.accessor, self.memory)
     }
 
-    /// Returns the claimed buffers, if they have room for `length` bytes.
+    /// Returns the SGEs of the current WQE, if they have room for `length` bytes.
     fn buffers(&self, length: u32) -> Result<&[Sge], ReceiveError> {
-        let buffers = (self.queue.current.as_ref()).and_then(|claim| claim.buffers.as_ref().ok());
+        let buffers = (self.queue.current.as_ref()).and_then(|wqe| wqe.buffers.as_ref().ok());
         let buffers = buffers.ok_or(ReceiveError::Protection(Violation::Unreachable))?;
         (u64::from(length) <= buffers.length())
             .then_some(buffers.elements())
             .ok_or(ReceiveError::Length)
     }
 
-    /// Gives up the claimed entry, and starts its completion.
+    /// Releases the current WQE, and returns a successful CQE for it, which the caller fills in.
     fn finish(&mut self) -> Completion {
-        let claim = self.queue.current.as_ref();
+        let wqe = self.queue.current.as_ref();
         let (source, index) = match self.config.srqn {
-            Some(_) => (Source::Shared, claim.map_or(0, |claim| claim.tag)),
-            None => (Source::Receive, claim.map_or(0, |claim| claim.index)),
+            Some(_) => (Source::Shared, wqe.map_or(0, |wqe| wqe.tag)),
+            None => (Source::Receive, wqe.map_or(0, |wqe| wqe.index)),
         };
         self.queue.current = None;
         Completion {
@@ -79,7 +80,7 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
         (self.resources).complete(self.memory, self.config.receive_cqn, completion, solicited);
     }
 
-    /// Flushes the claimed entry or the ring's next, and returns whether there was one.
+    /// Flushes the current WQE or else the RQ's next one, and returns whether there was either.
     pub(super) fn flush_one(&mut self) -> bool {
         let queue = &mut *self.queue;
         if queue.current.is_none() {
@@ -92,10 +93,10 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
         is_posted
     }
 
-    /// Claims the next receive, and returns whether there is one that is not shorter than `length`.
-    /// One that is shorter stays the next.
+    /// Makes the next receive WQE the current one, unless there is one already. Returns whether it
+    /// has room for `length` bytes. A WQE that is too short stays for the next message.
     #[inline]
-    pub(super) fn claim_for(&mut self, length: u32) -> bool {
+    pub(super) fn next_wqe(&mut self, length: u32) -> bool {
         let (queue, config) = (&mut *self.queue, self.config);
         match (&queue.current, &mut queue.ring, config.srqn) {
             (None, Some(ring), _) => {
@@ -103,7 +104,7 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
                     // The peer's packet may have overtaken the doorbell.
                     ring.read_record(self.memory);
                 }
-                // Only a doorbell can end a message's wait for a receive.
+                // If the message has to wait for a WQE, only a doorbell can end that wait.
                 if ring.available() == 0 && ring.require_doorbell(self.memory) {
                     ring.read_record(self.memory);
                 }
@@ -115,10 +116,10 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
             }
             _ => {}
         }
-        (queue.current.as_ref()).is_some_and(|claim| !claim.is_shorter_than(length))
+        (queue.current.as_ref()).is_some_and(|wqe| !wqe.is_shorter_than(length))
     }
 
-    /// Completes the claimed receive with a datagram, after its route header.
+    /// Stores the GRH and the payload of a datagram in the current WQE, and completes it.
     pub(super) fn datagram(
         &mut self,
         frame: &Frame<'m>,
@@ -159,14 +160,14 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
     fn claim(&mut self) -> bool {
-        self.claim_for(0)
+        self.next_wqe(0)
     }
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
         let buffers = self.buffers(offset.saturating_add(payload.length()))?;
         let view = self.resources.mrs.view(self.queue.accessor, self.memory);
-        // Only the bytes that are written are checked. Programs post buffers that reach past their
-        // MR, and other devices accept those.
+        // Only the bytes that are written are checked. Programs post SGEs that reach past their MR,
+        // and other devices accept those.
         view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
             .map_err(ReceiveError::Protection)
     }
@@ -188,7 +189,7 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
     }
 
     fn reject(&mut self, error: ReceiveError) {
-        let malformed = |claim: &ReceiveWqe| claim.buffers == Err(WqeError::Malformed);
+        let malformed = |wqe: &ReceiveWqe| wqe.buffers == Err(WqeError::Malformed);
         let status = match (error, self.config.format) {
             (ReceiveError::Protection(_), Format::Extended)
                 if self.queue.current.as_ref().is_some_and(malformed) =>
@@ -222,7 +223,7 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
         let mut fragments = Fragments::default();
         self.view()
             .resolve(range(from), Access::REMOTE_READ, &mut fragments)?;
-        Ok(Payload::Guest(fragments, from.length))
+        Ok(Payload::Borrowed(fragments, from.length))
     }
 
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a queue pair does with a packet that arrives.
+//! How a RoCEv2 QP handles a packet that arrives.
 
 use ferrule_hw::cmd::QpState;
 use ferrule_hw::eqe::EventKind;
@@ -17,7 +17,7 @@ use crate::port::count;
 use crate::resources::Resources;
 
 impl Qp {
-    /// Handles a frame, and returns whether it was taken rather than dropped.
+    /// Handles a frame, and returns whether it was accepted rather than dropped.
     pub(crate) fn receive<'m>(
         &mut self,
         frame: &Frame<'m>,
@@ -47,7 +47,7 @@ impl Qp {
                 responder.receive(packet, &mut self.queues.receiver(resources, memory));
                 count(&mut resources.port.stats.rx_drops, responder.take_dropped());
                 self.check_established(resources, memory);
-                // No NAK has to leave first.
+                // A UC responder sends no NAK, so it can fail at once.
                 self.check_responder(resources, memory);
                 return true;
             }
@@ -91,7 +91,7 @@ impl Qp {
         true
     }
 
-    /// Tells an extended queue pair's owner if the first request has come before RTS.
+    /// Raises COMM_EST if an extended QP has received its first request in the RTR state.
     #[inline]
     fn check_established(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if let (QpState::ReadyToReceive, Format::Extended, Transport::Connected(Some(connection))) =
@@ -111,8 +111,9 @@ impl Qp {
         memory: &'m impl Dma,
     ) -> bool {
         let mut receiver = self.queues.receiver(resources, memory);
-        // The sender chooses the length, so a long datagram must not cost the receiver anything.
-        if !receiver.claim_for(GRH_SIZE + frame.packet.payload.length()) {
+        // The sender chooses the length, so a datagram that is too long must not consume a WQE or
+        // fail the QP.
+        if !receiver.next_wqe(GRH_SIZE + frame.packet.payload.length()) {
             return false;
         }
         if let Err(error) = receiver.datagram(frame, accepted) {

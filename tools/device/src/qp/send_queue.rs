@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A send queue, as the transport sees it.
+//! The requester's side of a QP: fetching send WQEs, accessing their buffers, and completing them.
 
 use ferrule_hw::cmd::AddressVector;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
@@ -10,7 +10,7 @@ use ferrule_hw::{Access, Sge};
 use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
 use tracing::debug;
 
-use super::queues::QpConfig;
+use super::config::QpConfig;
 use super::status;
 use super::wqe::{describe, length_of, read_base, read_extended};
 use crate::dma::Dma;
@@ -20,7 +20,7 @@ use crate::port::count;
 use crate::resources::Resources;
 use crate::work_queue::WorkQueue;
 
-/// A private copy of a send entry, from its fetch to its completion.
+/// The device's own copy of a send WQE, from when it is fetched until it completes.
 #[derive(Debug)]
 pub(crate) struct SendWqe {
     index: u16,
@@ -36,7 +36,7 @@ impl SendWqe {
     }
 }
 
-/// Everything that a send queue touches, for the length of one step.
+/// Everything that a requester uses during one step.
 pub(super) struct SendContext<'a, 'm, M> {
     pub(super) config: &'a QpConfig,
     pub(super) queue: Option<&'a mut WorkQueue>,
@@ -49,12 +49,13 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
         self.resources.mrs.view(self.config.accessor, self.memory)
     }
 
-    /// Takes the next entry off the ring, unless it is a WAIT that `may_stall` and has to.
+    /// Consumes the next WQE. If `may_stall` is set, a WAIT that is not yet satisfied stays in the
+    /// SQ.
     #[inline]
     fn take(&mut self, may_stall: bool) -> Option<SendWqe> {
         let queue = self.queue.as_mut().filter(|queue| queue.available() > 0)?;
         let (service, memory) = (self.config.service, self.memory);
-        let (units, mut entry) = match self.config.format {
+        let (slots, mut entry) = match self.config.format {
             Format::Base => read_base(queue, service, memory),
             Format::Extended => (1, read_extended(queue, service, memory)),
         };
@@ -77,17 +78,17 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
             _ => {}
         }
         count(&mut self.resources.port.stats.tx_requests, 1);
-        let index = queue.take(units);
+        let index = queue.take(slots);
         queue.set_busy(true);
         Some(SendWqe { index, entry })
     }
 
-    /// Takes the next entry that may start.
+    /// Consumes the next WQE, if it may start.
     pub(super) fn pop(&mut self) -> Option<SendWqe> {
         self.take(true)
     }
 
-    /// Flushes the next entry, and returns whether there was one. A managed queue has none.
+    /// Flushes the next WQE, and returns whether there was one. A managed SQ has nothing to flush.
     pub(super) fn flush_one(&mut self) -> bool {
         let wqe = (!self.config.managed.send).then(|| self.take(false));
         (wqe.flatten())
@@ -95,7 +96,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
             .is_some()
     }
 
-    /// Checks every local buffer, so that a bad one fails the request before any byte moves.
+    /// Checks every local SGE, so that a bad one fails the work request before any byte moves.
     fn check(&self, operation: &Operation) -> Result<(), SendError> {
         let view = self.view();
         match operation {
@@ -103,7 +104,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
             | Operation::Write { payload, .. }
             | Operation::Datagram { payload, .. } => payload
                 .elements()
-                .try_for_each(|element| view.check(element, Access::LOCAL_READ)),
+                .try_for_each(|sge| view.check(sge, Access::LOCAL_READ)),
             Operation::Read { into, .. } => view.check_buffers(into.elements()),
             Operation::Atomic { into, .. } => view.check(*into, Access::LOCAL_WRITE),
             Operation::Control(Control::Keep { into, .. }) => match into.length {
@@ -123,7 +124,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
         .map_err(SendError::LocalProtection)
     }
 
-    /// Makes the one packet of a datagram.
+    /// Returns the address vector and the single packet for a UD send.
     pub(super) fn datagram(
         &mut self,
         wqe: &SendWqe,
@@ -165,7 +166,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
 
     fn control(&mut self, request: Control) -> Result<(), SendError> {
         match request {
-            // A WAIT is taken off the ring only once it is over.
+            // A WAIT is consumed only once it has been satisfied.
             Control::Noop | Control::Wait { .. } => Ok(()),
             Control::Enable { qpn, side, count } => {
                 (self.resources.chains).enable(self.config.accessor.pdn, qpn, side, count)
@@ -235,7 +236,7 @@ impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
             .view()
             .resolve_list(payload.elements(), part, Access::LOCAL_READ, &mut fragments))
         .map_err(SendError::LocalProtection)?;
-        Ok(Payload::Guest(fragments, length))
+        Ok(Payload::Borrowed(fragments, length))
     }
 
     fn scatter(

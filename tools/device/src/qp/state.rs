@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue pair's state machine (InfiniBand specification, 10.3.1).
+//! The state machine of a QP (section 10.3.1).
 
 use ferrule_hw::cmd::Refusal;
 use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Service};
@@ -35,17 +35,17 @@ impl Connection {
     fn new(
         service: Service,
         change: &ModifyQp,
-        given: &ConnectionAttributes,
+        requested: &ConnectionAttributes,
         port: Mtu,
     ) -> Result<Self, Refusal> {
         let (path, peer) = change.path.zip(change.peer).ok_or(Refusal::Invalid)?;
         let peer = transport::Qpn(peer.0);
-        let mtu = attributes::path_mtu(given, port)?;
+        let mtu = attributes::path_mtu(requested, port)?;
         let service = match service {
             Service::Unreliable => transport::Service::Unreliable,
             _ => transport::Service::Reliable,
         };
-        let config = attributes::responder(given, service, peer, mtu);
+        let config = attributes::responder(requested, service, peer, mtu);
         let responder = Responder::new(config, Psn::new(change.receive_psn.unwrap_or(0)));
         Ok(Self {
             service,
@@ -60,18 +60,18 @@ impl Connection {
         })
     }
 
-    /// Applies attributes, and a move between two states after RTR.
+    /// Applies new attributes, and a transition between two states from RTR on.
     fn modify(
         &mut self,
         change: &ModifyQp,
-        given: &ConnectionAttributes,
+        requested: &ConnectionAttributes,
         (from, to): (QpState, QpState),
         budget: &Budget,
     ) {
         let (service, peer, mtu) = (self.service, self.peer, self.mtu);
         self.path = change.path.unwrap_or(self.path);
-        (self.responder).reconfigure(attributes::responder(given, service, peer, mtu));
-        let config = attributes::requester(given, service, peer, mtu);
+        (self.responder).reconfigure(attributes::responder(requested, service, peer, mtu));
+        let config = attributes::requester(requested, service, peer, mtu);
         match (from, to, &mut self.requester) {
             (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
                 let psn = Psn::new(change.send_psn.unwrap_or(0));
@@ -102,10 +102,10 @@ impl Qp {
             return Err(Refusal::State);
         }
         change.path.as_ref().map_or(Ok(()), check_path)?;
-        let (config, mut given) = (self.queues.config, self.attributes);
+        let (config, mut requested) = (self.queues.config, self.attributes);
         if let Some(extension) = extension {
             attributes::check(&extension.connection, resources.port.mtu)?;
-            given.update(&extension.connection);
+            requested.update(&extension.connection);
         }
 
         match &mut self.transport {
@@ -115,23 +115,23 @@ impl Qp {
             }
             Transport::Connected(place @ None) if to == QpState::ReadyToReceive => {
                 let connection =
-                    Connection::new(config.service, change, &given, resources.port.mtu)?;
+                    Connection::new(config.service, change, &requested, resources.port.mtu)?;
                 *place = Some(Box::new(connection));
             }
             Transport::Connected(None) | Transport::Iwarp(_) => {}
             Transport::Connected(Some(connection)) => {
-                connection.modify(change, &given, (from, to), &resources.budget);
+                connection.modify(change, &requested, (from, to), &resources.budget);
             }
         }
 
-        self.attributes = given;
+        self.attributes = requested;
         self.notify_drained |= extension.is_some_and(|extension| extension.notify_drained);
         self.notify_drained &= to == QpState::SendDrained;
         self.change_state(to, resources, memory);
         Ok(())
     }
 
-    /// Makes a transition that has been checked.
+    /// Makes a state transition that the caller has checked.
     pub(super) fn change_state(
         &mut self,
         to: QpState,
@@ -140,7 +140,7 @@ impl Qp {
     ) {
         let from = self.state;
         if from == QpState::Reset && to != QpState::Reset && self.used {
-            // By now the driver or the provider has done its half of the reset.
+            // By now the driver or the provider has reset its own view of the queues.
             let kernel = self.owner == QueueOwner::Kernel;
             (self.queues.rings()).for_each(|ring| ring.restart(memory, kernel));
         }

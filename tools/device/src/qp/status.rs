@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The status for each of the transport's errors.
+//! The CQE status for each of the transport's errors.
 //!
-//! An extended queue gets the exact one. A base queue gets the nearest, as judged by the verbs
-//! status that drivers report for it.
+//! An extended queue gets the exact status. The base interface has fewer, so a base queue gets the
+//! one that drivers report as the nearest `ibv_wc_status`.
 
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::Format;
@@ -44,7 +44,7 @@ fn nearest_send(error: SendError) -> Status {
         SendError::LocalProtection(violation) | SendError::MemoryManagement(violation) => {
             local(violation)
         }
-        // A NAK does not say which check failed.
+        // A NAK does not say which of the responder's checks has failed.
         SendError::RemoteAccess => Status::RemoteKey,
         SendError::RemoteInvalidRequest => Status::RemoteFormat,
         SendError::RemoteOperation | SendError::BadResponse => Status::General,

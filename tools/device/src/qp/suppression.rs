@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! When a queue pair can do without its doorbells.
+//! Doorbell suppression for a QP.
 //!
-//! Its send queue can while the function [watches](crate::function::watch) the record. Its receive
-//! queue can while there is a receive for the next message, because each message looks at that record.
+//! The SQ needs no doorbell while the device polls its doorbell record. The RQ needs none while it
+//! has a WQE for the next message, because a message that finds the RQ empty reads its record.
 
 use ferrule_hw::cmd::QpState;
 
@@ -16,7 +16,7 @@ impl Qp {
         !matches!(self.state, QpState::Reset | QpState::Error)
     }
 
-    /// After a send doorbell, spares software the next ones.
+    /// Suppresses further SQ doorbells after one has been rung, and starts polling the record.
     pub(crate) fn suppress_send_doorbell(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if self.may_suppress()
             && (self.queues.send.as_mut()).is_some_and(|ring| ring.suppress_doorbell(memory))
@@ -27,15 +27,15 @@ impl Qp {
         }
     }
 
-    /// Does the same after a receive doorbell.
+    /// Suppresses further RQ doorbells after one has been rung.
     pub(crate) fn suppress_receive_doorbell(&mut self, memory: &impl Dma) {
         if let (true, Some(ring)) = (self.may_suppress(), &mut self.queues.receive.ring) {
             ring.suppress_doorbell(memory);
         }
     }
 
-    /// Returns whether the send queue's record has new requests. If that is the `last` look, later
-    /// ones come with a doorbell.
+    /// Returns whether the SQ's doorbell record announces new WQEs. If this is the `last` poll,
+    /// software must ring the doorbell for later ones.
     #[inline]
     pub(crate) fn poll_send_record(&mut self, memory: &impl Dma, last: bool) -> bool {
         self.queues.send.as_mut().is_some_and(|ring| {
@@ -48,7 +48,7 @@ impl Qp {
         })
     }
 
-    /// Has software ring for both queues from now on.
+    /// Makes software ring the doorbells of both queues from now on.
     pub(crate) fn end_suppression(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if (self.queues.send.as_mut()).is_some_and(|ring| ring.require_doorbell(memory)) {
             resources

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The steps of a queue pair: one packet out, or one entry finished.
+//! The steps of a RoCEv2 QP. Each step sends one frame or finishes one WQE.
 
 use std::time::Duration;
 
@@ -70,7 +70,8 @@ impl Qp {
         resources.port.count_recovery(requester.take_tally());
         match progress {
             Progress::Packet(mut packet) => {
-                // The next packet may be later than the timeout.
+                // Under the rate limit, the next packet may leave only after the ACK timeout has
+                // expired.
                 packet.header.ack_request |= connection.service == Service::Reliable
                     && self.rate_limiter.is_emptied_by(packet.payload.length());
                 resources
@@ -86,8 +87,8 @@ impl Qp {
         }
     }
 
-    /// Makes a congestion notification or the next response. A read's has up to `max_packets` packets,
-    /// which may be none.
+    /// Returns a CNP or the next response. An RDMA READ response has at most `max_packets` packets,
+    /// and is held back if that is zero.
     pub(crate) fn respond<'m>(
         &mut self,
         resources: &mut Resources,
@@ -155,8 +156,9 @@ impl Qp {
         }
     }
 
-    /// Finishes what had to wait until the link was done with the last packet: a datagram refers to
-    /// its sender's buffers, and a NAK may be for this same queue pair.
+    /// Does what had to wait until the link was done with the last frame. A datagram's WQE cannot
+    /// complete while the frame refers to its buffers, and a QP cannot fail before it has received
+    /// a NAK from itself.
     pub(crate) fn finish_transmit(
         &mut self,
         length: u32,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A send entry: reading it from its ring, and restating it in the transport's terms.
+//! Reading a send WQE from its SQ, and converting it to the transport's description of a work
+//! request.
 
 use ferrule_hw::cmd::Service;
 use ferrule_hw::extended::Control;
@@ -14,17 +15,18 @@ use ferrule_transport::{
 use crate::dma::{Dma, Fault};
 use crate::work_queue::WorkQueue;
 
-/// Words in the longest base entry. Few extended ones use more.
+/// The number of words in the longest base WQE. Few extended WQEs use more.
 const BASE_WORDS: usize = MAX_BLOCKS as usize * BLOCK_WORDS;
 const UNREACHABLE: SendError = SendError::LocalProtection(Violation::Unreachable);
 
-/// Decodes a base queue's next entry, and says how many blocks to skip for it.
+/// Decodes the next WQE of a base SQ. Also returns the number of blocks (WQEBBs) to consume for it.
 pub(super) fn read_base(
     queue: &WorkQueue,
     service: Service,
     memory: &impl Dma,
 ) -> (u16, Result<SendEntry, SendError>) {
-    // With the ring out of reach, there is no telling where its other entries start.
+    // If the SQ cannot be read, there is no telling where its other WQEs start, so all are
+    // consumed.
     let lost = (u16::MAX, Err(UNREACHABLE));
     let mut words = [0; BASE_WORDS];
     if queue.peek(memory, 0, &mut words[..BLOCK_WORDS]).is_err() {
@@ -42,7 +44,7 @@ pub(super) fn read_base(
     (blocks, entry.map_err(|_| SendError::LocalOperation))
 }
 
-/// Decodes an extended queue's next entry.
+/// Decodes the next WQE of an extended SQ.
 pub(super) fn read_extended(
     queue: &WorkQueue,
     service: Service,
@@ -57,7 +59,7 @@ pub(super) fn read_extended(
     }
 }
 
-/// Returns the bytes that an operation transfers.
+/// Returns the number of bytes that an operation transfers.
 pub(super) fn length_of(operation: &Operation) -> u32 {
     match operation {
         Operation::Send { payload, .. }
@@ -74,7 +76,7 @@ pub(super) fn length_of(operation: &Operation) -> u32 {
     }
 }
 
-/// Restates an entry of a connected queue pair.
+/// Converts a WQE of a connected QP to the transport's description of it.
 pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
     let remote = |place: sqe::Remote| transport::Remote {
         key: Rkey(place.key.0),
@@ -118,9 +120,9 @@ pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
         Operation::Datagram { .. } => return Err(SendError::LocalOperation),
     };
     let fence = match entry.operation {
-        // An earlier request needs its keys again if it is retransmitted.
+        // An earlier work request needs its keys again if it is retransmitted.
         Operation::Invalidate(_) => Fence::All,
-        // These act on what earlier requests have done.
+        // ENABLE, MAX and MIN act on the results of earlier work requests.
         Operation::Control(Control::Enable { .. } | Control::Keep { .. }) => Fence::All,
         _ if entry.fence => Fence::Reads,
         _ => Fence::None,

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Traffic classes, and how they share a function.
+//! Traffic classes, and how they share a device.
 
 use std::num::NonZeroU8;
 use std::str::FromStr;
 
-/// The number of classes. A higher one is more urgent.
+/// The number of traffic classes. A class with a higher number is more urgent.
 pub const CLASSES: usize = 8;
 
-/// Which class goes next when several have work.
+/// Which traffic class runs next when several have work.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Policy {
-    /// The most urgent, except that each class that waits keeps a small share.
+    /// The most urgent class runs, except that each class that waits keeps a small share.
     #[default]
     Priority,
-    /// The one that has sent the fewest bytes for its weight.
+    /// The class that has sent the fewest bytes for its weight runs.
     Weights([NonZeroU8; CLASSES]),
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands, as the trace has them.
+//! The trace's lines for commands.
 
 use ferrule_hw::cmd::{
     AddressVector, Command, CreateCq, CreateQp, ModifyQp, RegionKind, RegisterRegion, WorkRing,
@@ -13,7 +13,8 @@ use crate::card::history::{History, RequestedState};
 use crate::card::rules::record;
 use crate::dma::Dma;
 
-/// Names whose queue it is. A card cannot tell a process on the kernel's doorbells from the kernel.
+/// Names the owner of a queue. A card cannot tell a process that uses the kernel's doorbell pages
+/// from the kernel.
 pub(super) fn owner(has_own_pages: bool) -> &'static str {
     if has_own_pages { "user" } else { "kernel" }
 }
@@ -58,7 +59,7 @@ fn with_ring(line: Line, name: &str, ring: &WorkRing) -> Line {
 }
 
 impl Trace {
-    /// Starts a line about a queue pair, with the state that it was in and any that it is to enter.
+    /// Starts a line about a QP, with its current state and any state that the command asks for.
     fn about_qp(
         &mut self,
         name: &str,
@@ -128,7 +129,7 @@ impl Trace {
             .with("mtt_level", mr.levels)
             .with("mtt_page_order", mr.table_order);
         match mr.kind {
-            // Their number depends on where the process's memory happens to lie.
+            // The number of pages depends on where the process's memory happens to lie.
             RegionKind::Normal => line,
             RegionKind::Fast | RegionKind::Dma => line.with("pages", mr.pages),
         }

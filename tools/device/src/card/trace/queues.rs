@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Doorbells, and the entries that they announce, as the trace has them.
+//! The trace's lines for doorbells, and for the WQEs that they announce.
 
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::ring::BLOCK_WORDS;
@@ -14,7 +14,7 @@ use crate::dma::Dma;
 use crate::page_table::Ring;
 use crate::user_context::QueueOwner;
 
-/// The most WQEs that are recorded for one doorbell, so that no guest holds up the engine.
+/// The most WQEs that are traced for one doorbell, so that no guest can hold up the engine.
 const MAX_WQES: usize = 64;
 
 fn with_operands(line: Line, operation: &Operation) -> Line {
@@ -35,7 +35,8 @@ fn with_operands(line: Line, operation: &Operation) -> Line {
 impl Trace {
     pub(crate) fn doorbell(&mut self, doorbell: &Doorbell, history: &History, memory: &impl Dma) {
         let owner = owner(doorbell.owner != QueueOwner::Kernel);
-        // A queue's own place may happen to be the first, so only the kernel's offsets are kept.
+        // A provider's offset depends on the queue's number, so only the kernel's offsets are
+        // traced.
         let placed = |line: Line| match doorbell.owner {
             QueueOwner::Kernel => line.with("offset", doorbell.offset),
             QueueOwner::Context(_) => line,
@@ -61,7 +62,7 @@ impl Trace {
         self.write(line);
     }
 
-    /// Records the entries that a send doorbell announces, and returns how many there were.
+    /// Traces the WQEs that an SQ doorbell announces, and returns their number.
     fn sends(
         &mut self,
         qp: &QpHistory,
@@ -73,7 +74,7 @@ impl Trace {
         let follows = |index: u16| {
             (1..=ring.depth.entries()).contains(&doorbell.producer.wrapping_sub(index).into())
         };
-        // After a reset, software may start again from zero.
+        // After a QP has been reset, its producer index may restart from zero.
         let mut index = if follows(qp.sends) { qp.sends } else { 0 };
         let mut count = 0;
         while follows(index) && count < MAX_WQES {
@@ -84,7 +85,8 @@ impl Trace {
             let line = match SendEntry::decode(&words, qp.created.service) {
                 Ok(entry) => {
                     let kind = format!("wqe/{:?}/{owner}", entry.operation.opcode());
-                    // The header has the index after the entry, the QP and the length of the list.
+                    // Encoding the WQE again reveals any bits of its header that Ferrule would not
+                    // set.
                     let ours = entry.encode(doorbell.qpn, index.wrapping_sub(blocks));
                     let line = (self
                         .about(kind, "qp", doorbell.qpn.0)
@@ -106,7 +108,7 @@ impl Trace {
         Some(count)
     }
 
-    /// Records the entry that a receive doorbell announces.
+    /// Traces the WQE that an RQ doorbell announces.
     fn receive(
         &mut self,
         qp: &QpHistory,

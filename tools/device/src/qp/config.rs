@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The attributes of a QP that are fixed when it is created.
+
+use ferrule_hw::cmd::Service;
+use ferrule_hw::extended::{Format, Managed};
+use ferrule_hw::{Cqn, Qpn, Srqn};
+
+use crate::mr::{Accessor, QpSerial};
+use crate::resources::Resources;
+use crate::user_context::QueueOwner;
+
+/// What a new QP inherits from its device and its user context.
+#[derive(Clone, Copy)]
+pub(crate) struct QpOrigin {
+    pub(crate) owner: QueueOwner,
+    pub(crate) serial: QpSerial,
+    /// The extensions that the driver has enabled.
+    pub(crate) features: u32,
+}
+
+/// The attributes of a QP that never change.
+#[derive(Clone, Copy)]
+pub(crate) struct QpConfig {
+    pub(crate) qpn: Qpn,
+    pub(crate) service: Service,
+    pub(crate) format: Format,
+    pub(crate) srqn: Option<Srqn>,
+    /// Absent if the QP has no SQ.
+    pub(super) send_cqn: Option<Cqn>,
+    /// Absent if the QP has neither an RQ nor an SRQ.
+    pub(super) receive_cqn: Option<Cqn>,
+    pub(crate) accessor: Accessor,
+    /// Whether the QP accepts WAIT, ENABLE and the other work requests of chains.
+    pub(super) chains: bool,
+    pub(crate) managed: Managed,
+}
+
+impl QpConfig {
+    pub(crate) fn cqns(&self) -> impl Iterator<Item = Cqn> + use<> {
+        self.send_cqn.into_iter().chain(self.receive_cqn)
+    }
+
+    /// Records a new QP as a user of its CQs and its SRQ, and as a target of ENABLE.
+    pub(crate) fn link(&self, resources: &mut Resources) {
+        for cqn in self.cqns() {
+            if let Some(cq) = resources.cqs.get_mut(cqn.0) {
+                cq.users.insert((self.accessor.pdn, self.qpn));
+            }
+        }
+        if let Some(srq) = self.srqn.and_then(|srqn| resources.srqs.get_mut(srqn.0)) {
+            srq.users.insert(self.qpn);
+        }
+        resources
+            .chains
+            .add(self.qpn, self.accessor.pdn, self.managed);
+    }
+
+    /// Undoes [`Self::link`] for a QP that is being destroyed.
+    pub(crate) fn unlink(&self, resources: &mut Resources) {
+        for cqn in self.cqns() {
+            if let Some(cq) = resources.cqs.get_mut(cqn.0) {
+                cq.users.remove(&(self.accessor.pdn, self.qpn));
+            }
+        }
+        if let Some(srq) = self.srqn.and_then(|srqn| resources.srqs.get_mut(srqn.0)) {
+            srq.users.remove(&self.qpn);
+        }
+        resources.chains.remove(self.qpn);
+    }
+}
