@@ -24,6 +24,7 @@ $(rdma-module)-y := \
 	rust/bindings/helpers.o \
 	rust/bindings/trace.o \
 	rust/bindings/lib.o \
+	rust/kernel_ext/lib.o \
 	rust/rdma/lib.o \
 	$(rdma-hw) \
 	$(rdma-driver)
@@ -40,18 +41,22 @@ $(rdma-module)-y += rust/linux_7_2/helpers.o rust/linux_7_2/lib.o
 RUSTFLAGS_rust/linux_7_2/lib.o := $(call library,linux_7_2)
 kernel-crate := --extern kernel=$(crate-dir)/liblinux_7_2.rmeta --cfg LINUX_7_2
 bindgen-parameters += $(src)/rust/linux_7_2/bindgen_parameters
-$(obj)/rust/rdma/lib.o: $(obj)/rust/linux_7_2/lib.o
+$(obj)/rust/kernel_ext/lib.o: $(obj)/rust/linux_7_2/lib.o
 endif
 
-RUSTFLAGS_rust/bindings/lib.o := $(call library,rdma_bindings)
-RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) $(kernel-crate) --extern rdma_bindings \
+abstraction-flags := $(kernel-crate) --extern bindings_ext \
 	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
+
+RUSTFLAGS_rust/bindings/lib.o := $(call library,bindings_ext)
+RUSTFLAGS_rust/kernel_ext/lib.o := $(call library,kernel_ext) $(abstraction-flags)
+RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) $(abstraction-flags) --extern kernel_ext
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
 RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) -L $(crate-dir) $(kernel-crate) \
-	--extern rdma $(if $(rdma-hw),--extern ferrule_hw)
+	--extern kernel_ext --extern rdma $(if $(rdma-hw),--extern ferrule_hw)
 
 $(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
-$(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o
+$(obj)/rust/kernel_ext/lib.o: $(obj)/rust/bindings/lib.o
+$(obj)/rust/rdma/lib.o: $(obj)/rust/kernel_ext/lib.o
 $(obj)/$(rdma-driver): $(addprefix $(obj)/,rust/rdma/lib.o $(rdma-hw))
 
 export RDMA_BINDINGS := $(crate-dir)/rust/bindings/generated.rs
@@ -80,7 +85,7 @@ $(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c $(bindgen-para
 targets += rust/bindings/generated.rs
 clean-files += *.rmeta
 
-# With RDMA_DOCS=DIR, rustdoc describes rust/rdma there.
+# With RDMA_DOCS=DIR, rustdoc describes rust/kernel_ext and rust/rdma there.
 ifdef RDMA_DOCS
 quiet_cmd_rdma_rustdoc = RUSTDOC $<
       cmd_rdma_rustdoc = \
@@ -88,11 +93,13 @@ quiet_cmd_rdma_rustdoc = RUSTDOC $<
 		-Dwarnings -Zunstable-options -Zcrate-attr=no_std \
 		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
 		@$(objtree)/include/generated/rustc_cfg -L $(objtree)/rust -L $(crate-dir) \
-		--extern kernel --extern pin_init --extern zerocopy --extern rdma_bindings \
-		--crate-name rdma --output $(RDMA_DOCS) $<
+		--extern kernel --extern pin_init --extern zerocopy --extern bindings_ext \
+		--extern kernel_ext --crate-name $* --output $(RDMA_DOCS) $<
 
-$(obj)/rustdoc: $(src)/rust/rdma/lib.rs $(obj)/rust/bindings/lib.o FORCE
+$(obj)/rustdoc-%: $(src)/rust/%/lib.rs $(obj)/rust/kernel_ext/lib.o FORCE
 	$(call cmd,rdma_rustdoc)
 
-always-y += rustdoc
+# rustdoc links only to crates that it has already described.
+$(obj)/rustdoc-rdma: $(obj)/rustdoc-kernel_ext
+always-y += rustdoc-rdma
 endif

@@ -7,7 +7,7 @@
 . "$(dirname "$0")/../kselftest/ktap_helpers.sh"
 
 ktap_print_header
-if ! results=$(cat /sys/kernel/debug/kunit/rdma_*/results); then
+if ! results=$(cat /sys/kernel/debug/kunit/rdma_*/results /sys/kernel/debug/kunit/kernel_ext_*/results); then
 	ktap_skip_all "needs FERRULE_KERNEL=debug"
 	exit "$KSFT_SKIP"
 fi

@@ -32,7 +32,7 @@ use kernel::{
         Arc, //
     }, //
 };
-use rdma::{
+use kernel_ext::{
     log::ratelimit,
     sync::MaySleep,
     task::Waker, //
@@ -107,7 +107,7 @@ impl<'a> Adapter<'a> {
         }
         // Without this a card may keep its queues, and the next kernel would inherit them.
         let _ = self.registers.write(regs::CONTROL, regs::RESET);
-        rdma::pci::stop_dma(self.pdev());
+        kernel_ext::pci::stop_dma(self.pdev());
         let first = !self.abandoned.xchg(true, Release);
         self.commands.give_up(Failure::Silent);
         self.monitor.wake();

@@ -22,12 +22,12 @@ use ferrule_hw::{
     Pdn, //
 };
 use kernel::prelude::*;
+use kernel_ext::sync::MaySleep;
 use rdma::{
     ah::{
         AddressHandles,
         Path, //
     },
-    sync::MaySleep,
     user::User, //
 };
 
@@ -35,14 +35,14 @@ use rdma::{
 pub(crate) fn address_vector(path: &Path, local: u32, remote: u32) -> AddressVector {
     AddressVector {
         flow_label: path.flow_label,
-        network: Network::of(&path.gid.0),
+        network: Network::of(&path.dgid.0),
         traffic_class: path.traffic_class,
         hop_limit: path.hop_limit,
         service_level: path.service_level,
         source_port: path.source_port(local, remote),
-        gid_index: path.source_index.into(),
-        mac: path.mac,
-        gid: path.gid.0,
+        gid_index: path.sgid_index.into(),
+        mac: path.dmac,
+        gid: path.dgid.0,
     }
 }
 
@@ -77,7 +77,7 @@ impl AddressHandles for Ferrule<'_> {
             if !user.context.granted().has(abi::FEATURE_AH_NUMBER) {
                 return Err(EOPNOTSUPP);
             }
-            user.data.refuse()?;
+            user.data.expect_empty()?;
             let reply = AhReply { ahn }.encode();
             user.data.reply(&reply, size_of_val(&reply))?;
         }

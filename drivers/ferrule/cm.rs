@@ -28,15 +28,15 @@ use kernel::{
     prelude::*,
     time::Delta, //
 };
-use listener::Listener;
-use rdma::{
-    iw::{
-        self,
-        Listen,
-        Ticket, //
-    },
+use kernel_ext::{
     sync::MaySleep,
     task::Task, //
+};
+use listener::Listener;
+use rdma::iw::{
+    self,
+    Listen,
+    RequestId, //
 };
 
 /// How long a peer has for each step: to answer a SYN, to send its request, or to reply.
@@ -45,9 +45,12 @@ const PEER_LIMIT: Delta = Delta::from_secs(10);
 const CONSUMER_LIMIT: Delta = Delta::from_secs(20);
 
 /// The core's form of `depths`.
-pub(crate) fn reported(depths: mpa::Depths) -> iw::Depths {
+pub(crate) fn reported(depths: mpa::Depths) -> iw::IrdOrd {
     let mpa::Depths { incoming, outgoing } = depths;
-    iw::Depths { incoming, outgoing }
+    iw::IrdOrd {
+        ird: incoming,
+        ord: outgoing,
+    }
 }
 
 impl iw::Manager for Ferrule<'_> {
@@ -67,7 +70,7 @@ impl iw::Manager for Ferrule<'_> {
         Listener::start(call, requests, standard, &self.adapter.monitor, sleep).map(Some)
     }
 
-    fn reject(&self, ticket: Ticket, private_data: &[u8], sleep: &MaySleep) -> Result {
+    fn reject(&self, ticket: RequestId, private_data: &[u8], sleep: &MaySleep) -> Result {
         let (channel, request) = self.requests.as_ref().ok_or(EINVAL)?.take(ticket)?;
         channel.reject(&request, private_data, sleep)
     }

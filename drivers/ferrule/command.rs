@@ -47,13 +47,11 @@ use kernel::{
         Msecs, //
     }, //
 };
-use rdma::{
-    sync::{
-        MaySleep,
-        Signal, //
-    },
-    trace, //
+use kernel_ext::sync::{
+    MaySleep,
+    TimedCompletion, //
 };
+use rdma::trace;
 
 /// Blocks in the command ring, and entries in the reply ring.
 const DEPTH: Depth = Depth::fixed::<9>();
@@ -124,7 +122,7 @@ pub(crate) struct Commands {
     failure: SetOnce<Failure>,
     /// Wakes the sleeper of each mailbox.
     #[pin]
-    answered: [Signal; MAILBOXES],
+    answered: [TimedCompletion; MAILBOXES],
 }
 
 impl Commands {
@@ -146,7 +144,7 @@ impl Commands {
             reply_ring,
             state <- new_spinlock_irq!(state),
             failure: SetOnce::new(),
-            answered <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+            answered <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
         }))
     }
 
@@ -193,7 +191,7 @@ impl Commands {
             );
             if let Some(mailbox) = command.mailbox {
                 if let Mailbox::Awaited { asleep: true } = state.mailboxes[mailbox] {
-                    self.answered[mailbox].raise();
+                    self.answered[mailbox].complete();
                 }
                 state.mailboxes[mailbox] = Mailbox::Answered(reply);
             }
@@ -305,7 +303,7 @@ impl Commands {
                 *asleep = true;
                 self.arm(&mut state, registers);
                 drop(state);
-                _ = self.answered[mailbox].wait(LOOK_EVERY, sleep);
+                _ = self.answered[mailbox].wait_timeout(LOOK_EVERY, sleep);
             }
         };
         self.retry(registers, take, sleep, nap)

@@ -23,10 +23,12 @@ use kernel::{
         Arc, //
     }, //
 };
+use kernel_ext::{
+    pci::bar_page,
+    sync::MaySleep, //
+};
 use rdma::{
     mmap::Mapper,
-    pci::bar_page,
-    sync::MaySleep,
     user::Udata, //
 };
 
@@ -96,7 +98,7 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
         let records = Records::new()?;
 
         let pdev = device.adapter.pdev();
-        let mut offer = |offset| mapper.offer(bar_page(pdev, regs::REGISTER_BAR, offset)?);
+        let mut offer = |offset| mapper.insert(bar_page(pdev, regs::REGISTER_BAR, offset)?);
         let [send, receive, completion] = doorbells.offsets;
         let reply = ContextReply {
             device_id: pdev.device_id().into(),
@@ -116,7 +118,7 @@ impl<'a> rdma::context::Context<Ferrule<'a>> for Context<'a> {
     }
 
     fn describe(&self, data: &Udata<'_>) -> Result {
-        data.refuse()?;
+        data.expect_empty()?;
         data.reply(&self.reply.encode(), 0)
     }
 }

@@ -45,6 +45,7 @@ use kernel::{
     }, //
 };
 use kernel_cq::KernelCq;
+use kernel_ext::sync::MaySleep;
 use rdma::{
     cq::{
         CompletionQueue,
@@ -54,8 +55,7 @@ use rdma::{
         Notify,
         Resize, //
     },
-    details::Details,
-    sync::MaySleep,
+    details::DriverAttrs,
     user::User,
     wc::Completions, //
 };
@@ -206,10 +206,10 @@ impl<'a> CompletionQueue<Ferrule<'a>> for Cq<'a> {
         Ok(self.kernel()?.arm(&self.live.adapter.registers, notify))
     }
 
-    fn describe(&self, details: &Details, _: &MaySleep) -> Result {
-        details.number(c"number", self.cqn().0)?;
-        details.text(c"format", self.format.name())?;
-        details.number(c"vector", self.vector)?;
+    fn describe(&self, details: &DriverAttrs, _: &MaySleep) -> Result {
+        details.put_u32(c"number", self.cqn().0)?;
+        details.put_string(c"format", self.format.name())?;
+        details.put_u32(c"vector", self.vector)?;
         (self.kernel().ok()).map_or(Ok(()), |kernel| kernel.describe(details))
     }
 }

@@ -64,14 +64,16 @@ use kernel::{
         Mutex, //
     }, //
 };
-use numbers::Numbers;
-use rdma::{
-    port::Port,
+use kernel_ext::{
     sync::MaySleep,
     task::{
         Task,
         Waker, //
-    },
+    }, //
+};
+use numbers::Numbers;
+use rdma::{
+    port::Port,
     Attributes,
     DriverId,
     Provider,
@@ -258,8 +260,8 @@ impl<'a> Provider for Ferrule<'a> {
             (
                 all.max_ah,
                 all.max_mw,
-                all.max_groups,
-                all.max_group_members,
+                all.max_mcast_grp,
+                all.max_mcast_qp_attach,
             ) = (0, 0, 0, 0);
         }
         match self.is_iwarp() {
@@ -270,10 +272,10 @@ impl<'a> Provider for Ferrule<'a> {
 
     fn port(&self) -> Port {
         Port {
-            address: self.address,
+            mac: self.address,
             // A path has eight bits for its GID's index.
-            gids: power(self.capabilities.log2_gids, 8) as u16,
-            max_message: limits::MAX_MESSAGE,
+            gid_table_len: power(self.capabilities.log2_gids, 8) as u16,
+            max_msg_size: limits::MAX_MESSAGE,
         }
     }
 

@@ -28,10 +28,8 @@ use kernel::{
     },
     prelude::*, //
 };
-use rdma::{
-    sync::MaySleep,
-    user::has_raw_io, //
-};
+use kernel_ext::sync::MaySleep;
+use rdma::user::has_raw_io;
 
 /// The offsets in the BAR at which all of the kernel's queues ring.
 pub(crate) struct KernelDoorbells {

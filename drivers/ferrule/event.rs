@@ -42,11 +42,11 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
+use kernel_ext::sync::MaySleep;
 use rdma::{
     pci::Vector,
     qp,
-    srq,
-    sync::MaySleep, //
+    srq, //
 };
 
 const REPLY_DEPTH: Depth = Depth::fixed::<7>();
@@ -226,7 +226,7 @@ fn report(device: &rdma::Device<Ferrule<'_>>, words: &[u64]) -> Result<(), Malfo
         EventKind::QpFatal | EventKind::Other => on_qp(qp::Event::Fatal),
         EventKind::Established => on_qp(qp::Event::Established),
         EventKind::SendDrained => on_qp(qp::Event::SendDrained),
-        EventKind::LastReceive => on_qp(qp::Event::LastReceive),
+        EventKind::LastReceive => on_qp(qp::Event::LastWqeReached),
         EventKind::SrqLimit => on_srq(srq::Event::LimitReached),
         EventKind::SrqError => on_srq(srq::Event::Error),
     }

@@ -54,14 +54,14 @@ use kernel::{
     pci,
     prelude::*, //
 };
-use rdma::{
-    pci::Vector,
+use kernel_ext::{
     sync::MaySleep,
     task::{
         Deadline,
         Waker, //
     }, //
 };
+use rdma::pci::Vector;
 
 rdma::module_pci_driver! {
     type: Driver,

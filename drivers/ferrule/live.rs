@@ -25,7 +25,7 @@ use kernel::{
     },
     types::ScopeGuard, //
 };
-use rdma::sync::MaySleep;
+use kernel_ext::sync::MaySleep;
 
 /// How often a destruction is repeated. After that the resources are kept until the next reset.
 const RETRIES: u8 = 16;

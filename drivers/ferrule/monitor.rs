@@ -13,10 +13,12 @@ use ferrule_hw::{
     regs, //
 };
 use kernel::time::Delta;
+use kernel_ext::{
+    sync::MaySleep,
+    task::Deadline, //
+};
 use rdma::{
     qp,
-    sync::MaySleep,
-    task::Deadline,
     Device, //
 };
 
@@ -66,6 +68,6 @@ fn stand_in(device: &Device<Ferrule<'_>>, qp: &qp::Handle<'_, Ferrule<'_>>) {
         return;
     }
     if qp.reach_last_receive() {
-        qp.report(qp::Event::LastReceive);
+        qp.report(qp::Event::LastWqeReached);
     }
 }

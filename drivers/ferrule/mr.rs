@@ -49,8 +49,11 @@ use kernel::{
         Relaxed, //
     }, //
 };
-use rdma::{
+use kernel_ext::{
     dma::Words,
+    sync::MaySleep, //
+};
+use rdma::{
     log::refuse,
     mr::{
         self,
@@ -61,7 +64,6 @@ use rdma::{
         Reregistration,
         UserRegion, //
     },
-    sync::MaySleep,
     umem::Umem,
     wr, //
 };
@@ -251,8 +253,8 @@ impl<'a> MemoryRegion<Ferrule<'a>> for Mr<'a> {
 
     fn keys(&self) -> Keys {
         Keys {
-            local: self.key.0,
-            remote: self.key.0,
+            lkey: self.key.0,
+            rkey: self.key.0,
         }
     }
 

@@ -16,12 +16,10 @@ use ferrule_hw::{
     }, //
 };
 use kernel::prelude::*;
-use rdma::{
-    mw::{
-        Kind,
-        Windows, //
-    },
-    sync::MaySleep, //
+use kernel_ext::sync::MaySleep;
+use rdma::mw::{
+    Kind,
+    Windows, //
 };
 
 pub(crate) struct Mw<'a> {

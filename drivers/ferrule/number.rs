@@ -16,7 +16,7 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
-use rdma::random;
+use kernel_ext::random;
 
 /// How many of the numbers that were released last are kept out of use, while there are others.
 const QUARANTINE: usize = 64;

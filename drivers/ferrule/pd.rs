@@ -17,10 +17,8 @@ use kernel::{
         Arc, //
     }, //
 };
-use rdma::{
-    pd::ProtectionDomain,
-    sync::MaySleep, //
-};
+use kernel_ext::sync::MaySleep;
+use rdma::pd::ProtectionDomain;
 
 struct Domain {
     number: Number,

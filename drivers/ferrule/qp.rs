@@ -60,10 +60,11 @@ use kernel::{
         Mutex, //
     }, //
 };
+use kernel_ext::sync::MaySleep;
 use kernel_queues::KernelQueues;
 use multicast::Groups;
 use rdma::{
-    details::Details,
+    details::DriverAttrs,
     port::Mtu,
     qp::{
         Attributes,
@@ -75,7 +76,6 @@ use rdma::{
         QueuePair,
         State, //
     },
-    sync::MaySleep,
     user::User,
     wr::{
         ReceiveRequests,
@@ -100,9 +100,9 @@ type Shape = Both<Option<Geometry>>;
 
 impl Shape {
     fn new(format: Format, asked: &Capacity) -> Option<Self> {
-        let (sends, receives) = (asked.send_requests, asked.receive_requests);
-        let send = Geometry::for_sends(format, sends, asked.send_sge, asked.inline_data)?;
-        let receive = Geometry::for_receives(format, receives, asked.receive_sge)?;
+        let (sends, receives) = (asked.max_send_wr, asked.max_recv_wr);
+        let send = Geometry::for_sends(format, sends, asked.max_send_sge, asked.max_inline_data)?;
+        let receive = Geometry::for_receives(format, receives, asked.max_recv_sge)?;
         // A base queue pair always has both.
         Some(Self {
             send: (format == Format::Base || sends != 0).then_some(send),
@@ -191,7 +191,7 @@ impl Qp<'_> {
         match event {
             Event::Fatal | Event::InvalidRequest | Event::AccessViolation => self.failed(),
             // The monitor may have raised it for a kernel consumer while the adapter still worked.
-            Event::LastReceive => return self.reach_last_receive() || self.kernel().is_err(),
+            Event::LastWqeReached => return self.reach_last_receive() || self.kernel().is_err(),
             _ => {}
         }
         true
@@ -236,9 +236,9 @@ impl Qp<'_> {
             .execute(QueryQp { qpn: self.qpn() }, sleep)?;
         let status = QpStatus::decode(&reply).map_err(garbled)?;
         known.state = Some(state::from_adapter(status.state));
-        known.draining = status.draining;
-        known.send_psn = Some(status.send_psn);
-        known.receive_psn = Some(status.receive_psn);
+        known.sq_draining = status.draining;
+        known.sq_psn = Some(status.send_psn);
+        known.rq_psn = Some(status.receive_psn);
         Ok(())
     }
 }
@@ -252,12 +252,12 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     ) -> Result<impl PinInit<Self, Error>> {
         let format = device.format_for(user.map(|user| user.context));
         let (service, pool) = match init.kind {
-            kind if device.is_iwarp() && kind != Kind::Reliable => return Err(EOPNOTSUPP),
-            Kind::Unreliable if format == Format::Base => return Err(EOPNOTSUPP),
-            Kind::Unreliable => (Service::Unreliable, &device.numbers.qps),
-            Kind::Reliable => (Service::Reliable, &device.numbers.qps),
-            Kind::Datagram => (Service::Datagram, &device.numbers.qps),
-            Kind::GeneralServices => (Service::Datagram, &device.numbers.gsi),
+            kind if device.is_iwarp() && kind != Kind::Rc => return Err(EOPNOTSUPP),
+            Kind::Uc if format == Format::Base => return Err(EOPNOTSUPP),
+            Kind::Uc => (Service::Unreliable, &device.numbers.qps),
+            Kind::Rc => (Service::Reliable, &device.numbers.qps),
+            Kind::Ud => (Service::Datagram, &device.numbers.qps),
+            Kind::Gsi => (Service::Datagram, &device.numbers.gsi),
         };
         let shape = Shape::new(format, &init.capacity).ok_or(EINVAL)?;
         let number = Number::take(pool)?;
@@ -343,11 +343,11 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
     fn capacity(&self) -> Capacity {
         let Both { send, receive } = self.shape;
         Capacity {
-            send_requests: send.map_or(0, Geometry::requests),
-            receive_requests: receive.map_or(0, Geometry::requests),
-            send_sge: send.map_or(0, Geometry::elements),
-            receive_sge: receive.map_or(0, Geometry::elements),
-            inline_data: send.map_or(0, Geometry::inline),
+            max_send_wr: send.map_or(0, Geometry::requests),
+            max_recv_wr: receive.map_or(0, Geometry::requests),
+            max_send_sge: send.map_or(0, Geometry::elements),
+            max_recv_sge: receive.map_or(0, Geometry::elements),
+            max_inline_data: send.map_or(0, Geometry::inline),
         }
     }
 
@@ -369,7 +369,7 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         let current = known.state.unwrap_or(State::Reset);
         let mut new = *change.starting_from(current)?;
         // Programs read with a depth of zero, which mlx5 takes for one.
-        new.outgoing_reads = new.outgoing_reads.map(|depth| depth.max(1));
+        new.max_rd_atomic = new.max_rd_atomic.map(|depth| depth.max(1));
         let new = &new;
         let next = new.state.unwrap_or(current);
         let command = state::command(self, &known, new, next)?;
@@ -408,17 +408,17 @@ impl<'a> QueuePair<Ferrule<'a>> for Qp<'a> {
         self.kernel()?.post_receive(&self.live.adapter, requests)
     }
 
-    fn describe(&self, details: &Details, _: &MaySleep) -> Result {
+    fn describe(&self, details: &DriverAttrs, _: &MaySleep) -> Result {
         let capacity = self.capacity();
-        details.text(c"format", self.format.name())?;
-        details.number(c"sends", capacity.send_requests)?;
-        details.number(c"send_sge", capacity.send_sge)?;
-        details.number(c"inline", capacity.inline_data)?;
-        details.number(c"receives", capacity.receive_requests)?;
-        details.number(c"receive_sge", capacity.receive_sge)?;
+        details.put_string(c"format", self.format.name())?;
+        details.put_u32(c"sends", capacity.max_send_wr)?;
+        details.put_u32(c"send_sge", capacity.max_send_sge)?;
+        details.put_u32(c"inline", capacity.max_inline_data)?;
+        details.put_u32(c"receives", capacity.max_recv_wr)?;
+        details.put_u32(c"receive_sge", capacity.max_recv_sge)?;
         if let Ok(Both { send, receive }) = self.kernel().map(KernelQueues::producers) {
-            details.number(c"send_producer", send.into())?;
-            details.number(c"receive_producer", receive.into())?;
+            details.put_u32(c"send_producer", send.into())?;
+            details.put_u32(c"receive_producer", receive.into())?;
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ use kernel::{
         Delta, //
     }, //
 };
-use rdma::sync::MaySleep;
+use kernel_ext::sync::MaySleep;
 
 /// The least that the BAR holds: the registers, and the doorbell pages that have fixed places.
 const SIZE: usize = regs::KERNEL_COMPLETION_PAGE.offset() + limits::PAGE_SIZE;
@@ -106,6 +106,6 @@ impl Drop for Registers<'_> {
     fn drop(&mut self) {
         // Whether or not it answers, the function reaches no memory after the second step.
         let _ = self.control(regs::RESET, RESET_SECONDS, &MaySleep::claim());
-        rdma::pci::stop_dma(self.pdev);
+        kernel_ext::pci::stop_dma(self.pdev);
     }
 }

@@ -26,7 +26,7 @@ use kernel::{
         Write, //
     }, //
 };
-use rdma::dma::Words;
+use kernel_ext::dma::Words;
 
 /// The bytes in each piece of a long ring. Much more contiguous memory than this is often not to
 /// be had. The command and event rings, which must be contiguous, are shorter.

@@ -46,14 +46,14 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
+use kernel_ext::sync::MaySleep;
 use rdma::{
-    details::Details,
+    details::DriverAttrs,
     srq::{
         Capacity,
         Change,
         SharedQueue, //
     },
-    sync::MaySleep,
     user::User,
     wr::ReceiveRequests, //
 };
@@ -125,7 +125,7 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
         user: Option<&User<'_, Ferrule<'a>>>,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        let geometry = Geometry::for_receives(Format::Extended, capacity.requests, capacity.sge)
+        let geometry = Geometry::for_receives(Format::Extended, capacity.max_wr, capacity.max_sge)
             .ok_or(EINVAL)?;
         let number = Number::take(&device.extensions.as_ref().ok_or(EOPNOTSUPP)?.srqs)?;
         let srqn = Srqn(number.get());
@@ -179,8 +179,8 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
     fn capacity(&self, _: &MaySleep) -> Capacity {
         let geometry = self.extent.lock().geometry;
         Capacity {
-            requests: geometry.requests(),
-            sge: geometry.elements(),
+            max_wr: geometry.requests(),
+            max_sge: geometry.elements(),
         }
     }
 
@@ -193,14 +193,14 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
     ) -> Result {
         let mut extent = self.extent.lock();
         let mut geometry = extent.geometry;
-        let ring = match (change.requests, user) {
+        let ring = match (change.max_wr, user) {
             (Some(requests), Some(user)) => {
                 geometry = geometry.resized(requests).ok_or(EINVAL)?;
                 user.data.reply(&(), 0)?;
                 Some(UserRing::replacement(device, user, geometry.depth())?)
             }
             (Some(_), None) => return Err(EOPNOTSUPP),
-            (None, Some(user)) => user.data.refuse().map(|()| None)?,
+            (None, Some(user)) => user.data.expect_empty().map(|()| None)?,
             (None, None) => None,
         };
         if change.limit > Some(geometry.requests()) {
@@ -243,10 +243,13 @@ impl<'a> SharedQueue<Ferrule<'a>> for Srq<'a> {
         result
     }
 
-    fn describe(&self, details: &Details, sleep: &MaySleep) -> Result {
-        let Capacity { requests, sge } = self.capacity(sleep);
-        details.number(c"number", self.number.get())?;
-        details.number(c"receives", requests)?;
-        details.number(c"receive_sge", sge)
+    fn describe(&self, details: &DriverAttrs, sleep: &MaySleep) -> Result {
+        let Capacity {
+            max_wr: requests,
+            max_sge: sge,
+        } = self.capacity(sleep);
+        details.put_u32(c"number", self.number.get())?;
+        details.put_u32(c"receives", requests)?;
+        details.put_u32(c"receive_sge", sge)
     }
 }

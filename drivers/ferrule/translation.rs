@@ -15,7 +15,7 @@ use kernel::{
     pci,
     prelude::*, //
 };
-use rdma::dma::Words;
+use kernel_ext::dma::Words;
 
 /// The entries in each table of a tree, which is one of the CPU's pages.
 const FAN_OUT: usize = PAGE_SIZE / 8;

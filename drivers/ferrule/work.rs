@@ -25,7 +25,7 @@ pub(crate) fn elements(list: &[wr::Sge]) -> impl ExactSizeIterator<Item = Sge> +
     list.iter().map(|sge| Sge {
         address: sge.address,
         length: sge.length,
-        key: Key(sge.key),
+        key: Key(sge.lkey),
     })
 }
 

@@ -44,11 +44,11 @@ bool rust_helper_capable(int cap)
 	return capable(cap);
 }
 
-bool rust_helper_rdma_log_ratelimit(void)
+bool rust_helper_module_ratelimit(void)
 {
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
-	return ___ratelimit(&state, "rdma");
+	return ___ratelimit(&state, KBUILD_MODNAME);
 }
 
 bool rust_helper_rdma_refusal_ratelimit(void)
@@ -71,11 +71,6 @@ struct device *rust_helper_ib_device_dev(struct ib_device *device)
 void rust_helper_ib_port_attr_set_ip_gids(struct ib_port_attr *attr)
 {
 	attr->ip_gids = true;
-}
-
-enum ib_port_state rust_helper_ib_get_curr_port_state(struct net_device *netdev)
-{
-	return ib_get_curr_port_state(netdev);
 }
 
 enum ib_mtu rust_helper_iboe_get_mtu(int mtu)
@@ -199,6 +194,11 @@ struct net_device *rust_helper_netdev_notifier_info_to_dev(const void *info)
 	return netdev_notifier_info_to_dev(info);
 }
 
+void rust_helper_dev_hold(struct net_device *netdev)
+{
+	dev_hold(netdev);
+}
+
 void rust_helper_dev_put(struct net_device *netdev)
 {
 	dev_put(netdev);
@@ -222,6 +222,11 @@ struct device *rust_helper_netdev_parent(const struct net_device *netdev)
 bool rust_helper_netdev_is_registered(const struct net_device *netdev)
 {
 	return READ_ONCE(netdev->reg_state) == NETREG_REGISTERED;
+}
+
+bool rust_helper_netdev_is_running(const struct net_device *netdev)
+{
+	return netif_running(netdev) && netif_carrier_ok(netdev);
 }
 
 int rust_helper_netdev_ifindex(const struct net_device *netdev)
@@ -304,7 +309,7 @@ void rust_helper_init_delayed_work(struct delayed_work *work, work_func_t functi
 				   struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, function);
-	lockdep_init_map(&work->work.lockdep_map, "(work_completion)rdma::Job", key, 0);
+	lockdep_init_map(&work->work.lockdep_map, "(work_completion)kernel_ext::task::Job", key, 0);
 }
 
 void rust_helper_queue_unbound_work(struct delayed_work *work, unsigned long delay)
@@ -312,7 +317,7 @@ void rust_helper_queue_unbound_work(struct delayed_work *work, unsigned long del
 	queue_delayed_work(system_dfl_wq, work, delay);
 }
 
-void rust_helper_hasten_unbound_work(struct delayed_work *work)
+void rust_helper_queue_unbound_work_now(struct delayed_work *work)
 {
 	mod_delayed_work(system_dfl_wq, work, 0);
 }

@@ -3,31 +3,26 @@
 //! Paths, and address handles: the paths of datagrams.
 
 use crate::{
-    bindings,
     gid::Gid,
-    object::{
-        status,
-        Object, //
-    },
+    object::Object,
     pd::PdObject,
     port::PORT,
-    sync::MaySleep,
+    prelude::*,
     user::User,
     Device,
     Provider, //
 };
 use core::mem::ManuallyDrop;
-use kernel::prelude::*;
 
 /// The way to another port, with its next hop resolved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Path {
     /// The destination.
-    pub gid: Gid,
+    pub dgid: Gid,
     /// The source's place in the GID table.
-    pub source_index: u8,
+    pub sgid_index: u8,
     /// The next hop's Ethernet address.
-    pub mac: [u8; 6],
+    pub dmac: [u8; 6],
     /// The IPv6 flow label.
     pub flow_label: u32,
     /// The IP hop limit.
@@ -52,10 +47,10 @@ impl Path {
             return Err(EINVAL);
         }
         Ok(Self {
-            gid: Gid::from_raw(&raw.grh.dgid),
-            source_index: raw.grh.sgid_index,
+            dgid: Gid::from_raw(&raw.grh.dgid),
+            sgid_index: raw.grh.sgid_index,
             // SAFETY: The type says that this member is in use.
-            mac: unsafe { raw.__bindgen_anon_1.roce.dmac },
+            dmac: unsafe { raw.__bindgen_anon_1.roce.dmac },
             flow_label: raw.grh.flow_label & bindings::IB_GRH_FLOWLABEL_MASK,
             hop_limit: raw.grh.hop_limit,
             traffic_class: raw.grh.traffic_class,
@@ -67,9 +62,9 @@ impl Path {
         raw.type_ = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE;
         raw.ah_flags = bindings::ib_ah_flags_IB_AH_GRH as u8;
         raw.port_num = PORT;
-        self.gid.write_to(&mut raw.grh.dgid);
-        raw.grh.sgid_index = self.source_index;
-        raw.__bindgen_anon_1.roce = ManuallyDrop::new(bindings::roce_ah_attr { dmac: self.mac });
+        self.dgid.write_to(&mut raw.grh.dgid);
+        raw.grh.sgid_index = self.sgid_index;
+        raw.__bindgen_anon_1.roce = ManuallyDrop::new(bindings::roce_ah_attr { dmac: self.dmac });
         raw.grh.flow_label = self.flow_label;
         raw.grh.hop_limit = self.hop_limit;
         raw.grh.traffic_class = self.traffic_class;
@@ -108,7 +103,7 @@ pub(crate) type AhObject<T> = Object<bindings::ib_ah, AhData<T>>;
 /// # Safety
 ///
 /// Only for the core to call, as `create_ah` or `create_user_ah` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: AddressHandles>(
+pub(crate) unsafe extern "C" fn create_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     init: *mut bindings::rdma_ah_init_attr,
     udata: *mut bindings::ib_udata,
@@ -122,11 +117,11 @@ pub(crate) unsafe extern "C" fn create<T: AddressHandles>(
         (device, pd, (*init).flags, &*(*init).ah_attr, user)
     };
     let sleepable = flags & bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE != 0;
-    status(|| {
+    to_errno(|| {
         let path = Path::from_raw(path)?;
         let sleep = sleepable.then(MaySleep::claim);
         let ah = device.create_ah(pd, &path, user.as_ref(), sleep.as_ref())?;
-        // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy` before it frees them.
+        // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy_ah` before it frees them.
         unsafe { AhObject::<T>::init(raw, Ok(AhData { ah, path })) }
     })
 }
@@ -134,7 +129,7 @@ pub(crate) unsafe extern "C" fn create<T: AddressHandles>(
 /// # Safety
 ///
 /// Only for the core to call, as `query_ah` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query<T: AddressHandles>(
+pub(crate) unsafe extern "C" fn query_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     out: *mut bindings::rdma_ah_attr,
 ) -> c_int {
@@ -149,7 +144,7 @@ pub(crate) unsafe extern "C" fn query<T: AddressHandles>(
 /// # Safety
 ///
 /// Only for the core to call, as `destroy_ah` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: AddressHandles>(
+pub(crate) unsafe extern "C" fn destroy_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     flags: u32,
 ) -> c_int {
@@ -175,9 +170,9 @@ mod tests {
     #[test]
     fn a_path_is_routed_and_reads_back_as_it_was_written() {
         let path = Path {
-            gid: Gid(core::array::from_fn(|byte| byte as u8)),
-            source_index: 1,
-            mac: [2, 3, 4, 5, 6, 7],
+            dgid: Gid(core::array::from_fn(|byte| byte as u8)),
+            sgid_index: 1,
+            dmac: [2, 3, 4, 5, 6, 7],
             flow_label: 0xabcde,
             hop_limit: 8,
             traffic_class: 9,

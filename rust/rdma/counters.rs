@@ -3,15 +3,11 @@
 //! The port's counters, as `rdma statistic` and sysfs show them.
 
 use crate::{
-    bindings,
-    sync::MaySleep,
+    prelude::*,
     Device,
     Provider, //
 };
-use kernel::{
-    error::from_result,
-    prelude::*, //
-};
+use kernel::error::from_result;
 
 /// A device whose port has counters.
 pub trait Counters: Provider {
@@ -22,34 +18,29 @@ pub trait Counters: Provider {
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result;
 }
 
-/// The counters' names, in the core's form.
-#[derive(Default)]
-pub(crate) struct Descriptions(KVec<bindings::rdma_stat_desc>);
-
-impl Descriptions {
-    pub(crate) fn new(names: impl Iterator<Item = &'static CStr>) -> Result<Self> {
-        let mut all = KVec::new();
-        for name in names {
-            let description = bindings::rdma_stat_desc {
-                name: name.as_char_ptr(),
-                flags: 0,
-                priv_: core::ptr::null(),
-            };
-            all.push(description, GFP_KERNEL)?;
-        }
-        Ok(Self(all))
+/// Returns a `struct rdma_stat_desc` for each counter of `device`.
+pub(crate) fn descriptions<T: Counters>(device: &T) -> Result<KVec<bindings::rdma_stat_desc>> {
+    let mut all = KVec::new();
+    for name in device.counter_names() {
+        let description = bindings::rdma_stat_desc {
+            name: name.as_char_ptr(),
+            flags: 0,
+            priv_: core::ptr::null(),
+        };
+        all.push(description, GFP_KERNEL)?;
     }
+    Ok(all)
 }
 
 /// # Safety
 ///
 /// Only for the core to call, as `alloc_hw_port_stats` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn allocate<T: Counters>(
+pub(crate) unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
     device: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
     // SAFETY: The core passes our device.
-    let Descriptions(all) = &unsafe { Device::<T>::from_raw(device) }.data().counters;
+    let all = &unsafe { Device::<T>::from_raw(device) }.data().counters;
     let Ok(count) = c_int::try_from(all.len()) else {
         return core::ptr::null_mut();
     };
@@ -62,14 +53,14 @@ pub(crate) unsafe extern "C" fn allocate<T: Counters>(
 /// # Safety
 ///
 /// Only for the core to call, as `get_hw_stats` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn read<T: Counters>(
+pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
     _port: u32,
     _index: c_int,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes our device, and what `allocate` returned, which it has locked or
+        // SAFETY: The core passes our device, and what `alloc_hw_port_stats` returned, which it has locked or
         // not yet shared. That ends in `num_counters` initialised values.
         let (device, count, values) = unsafe {
             let count = (*stats).num_counters;

@@ -2,35 +2,28 @@
 
 //! Completion queues.
 
-mod handler;
+pub use crate::caps::Moderation;
 
 use crate::{
-    bindings,
-    details::Details,
+    details::DriverAttrs,
+    device::{
+        CqData,
+        CqObject, //
+    },
     event::{
         self,
-        Subject, //
+        CqFilter,
+        Element, //
     },
-    object::{
-        status,
-        Object, //
-    },
-    sync::MaySleep,
-    table::{
-        Found,
-        Listed, //
-    },
+    prelude::*,
+    table::ObjectRef,
     user::User,
     wc::Completions,
     Attributes,
     Device,
     Provider, //
 };
-use handler::HandlerState;
-use kernel::{
-    error::from_result,
-    prelude::*, //
-};
+use kernel::error::from_result;
 
 /// What a consumer asks of a new completion queue, checked against the device's limits.
 #[derive(Clone, Copy, Debug)]
@@ -73,15 +66,6 @@ impl Init {
     }
 }
 
-/// How long an event may wait for more completions. If either limit is zero, it does not.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Moderation {
-    /// Until there are this many.
-    pub count: u16,
-    /// For this many microseconds at most.
-    pub period: u16,
-}
-
 /// Which completion raises the next event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notify {
@@ -109,7 +93,7 @@ pub trait CompletionQueue<T: Provider>: Send + Sync + Sized {
     fn arm(&self, notify: Notify) -> Result<bool>;
 
     /// Adds what only the driver knows to `rdma -dd resource`.
-    fn describe(&self, _details: &Details, _sleep: &MaySleep) -> Result {
+    fn describe(&self, _details: &DriverAttrs, _sleep: &MaySleep) -> Result {
         Ok(())
     }
 }
@@ -127,25 +111,20 @@ pub trait Resize<T: Provider>: CompletionQueue<T> {
     fn resize(&self, device: &T, entries: u32, user: &User<'_, T>, sleep: &MaySleep) -> Result;
 }
 
-pub(crate) struct CqData<T: Provider> {
-    cq: T::Cq,
-    pub(crate) handler: HandlerState,
-}
-
-pub(crate) type CqObject<T> = Object<bindings::ib_cq, Listed<CqData<T>>>;
-
-/// The driver's part of a queue.
-///
-/// # Safety
-///
-/// `raw` must be a queue of a `Device<T>` that stays live for `'a`.
-pub(crate) unsafe fn from_raw<'a, T: Provider + 'a>(raw: *const bindings::ib_cq) -> &'a T::Cq {
-    // SAFETY: The caller guarantees it.
-    &unsafe { CqObject::<T>::data(raw) }.data.cq
-}
-
 /// A completion queue that [`Device::cq`] found. Its destruction waits for the handle to go.
-pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_cq, CqData<T>>);
+pub struct Handle<'a, T: Provider>(pub(crate) ObjectRef<'a, bindings::ib_cq, CqData<T>>);
+
+impl<T: Provider> Device<T> {
+    /// The completion queue called `number`. It may be called from an interrupt.
+    pub fn cq(&self, number: u32) -> Option<Handle<'_, T>> {
+        self.data().cqs.find(number).map(Handle)
+    }
+
+    /// Its completion queues. One that is made or destroyed meanwhile may be left out.
+    pub fn cqs(&self) -> impl Iterator<Item = Handle<'_, T>> {
+        self.data().cqs.iter().map(Handle)
+    }
+}
 
 impl<T: Provider> Handle<'_, T> {
     /// Tells the consumer that the event it asked for has come, unless it is a kernel consumer that
@@ -158,7 +137,7 @@ impl<T: Provider> Handle<'_, T> {
         // SAFETY: The handle keeps the queue live, and its consumer's handler with it. A process's
         // handler is ready before the queue exists. `dispatch` runs a kernel consumer's only once
         // a queue pair has been created on the queue, and so after the core has set it up.
-        self.0.data().handler.dispatch(|| unsafe {
+        self.0.data().events.dispatch(|| unsafe {
             bindings::trace_rdma_cq_event(raw, self.0.number());
             if let Some(handler) = (*raw).comp_handler {
                 handler(raw, (*raw).cq_context);
@@ -170,7 +149,7 @@ impl<T: Provider> Handle<'_, T> {
     pub fn report_error(&self) {
         let kind = bindings::ib_event_type_IB_EVENT_CQ_ERR;
         // SAFETY: The handle keeps the queue live, and the event is a completion queue's.
-        unsafe { event::report(Subject::Cq(self.0.as_raw()), self.0.number(), kind) }
+        unsafe { event::report(Element::Cq(self.0.as_raw()), self.0.number(), kind) }
     }
 }
 
@@ -190,7 +169,7 @@ fn size<T: Provider>(cq: &impl CompletionQueue<T>) -> c_int {
 /// # Safety
 ///
 /// Only for the core to call, as `create_cq` or `create_user_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: Provider>(
+pub(crate) unsafe extern "C" fn create_cq<T: Provider<Cq: CompletionQueue<T>>>(
     raw: *mut bindings::ib_cq,
     init: *const bindings::ib_cq_init_attr,
     command: *mut bindings::uverbs_attr_bundle,
@@ -202,7 +181,7 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
         let user = User::from_command(device, command);
         (device, (*device.as_raw()).num_comp_vectors, &*init, user)
     };
-    status(|| {
+    to_errno(|| {
         let init = Init::from_raw(init, &device.limits(user.as_ref()), vectors.try_into()?)?;
         let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::claim())?;
         // `ib_cq_pool_get` would go on allocating queues in search of one that is large enough.
@@ -210,14 +189,14 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
         if entries < init.entries.try_into()? {
             return Err(EINVAL);
         }
-        let handler = HandlerState::new(user.is_some());
-        let cq = Ok(CqData { cq, handler });
+        let events = CqFilter::new(user.is_some());
+        let cq = Ok(CqData { cq, events });
         let finish = |CqData { cq, .. }: &CqData<T>| {
             // SAFETY: This is the driver's field to set, and the queue is not yet shared.
             unsafe { (*raw).cqe = entries };
             cq.number()
         };
-        // SAFETY: The core allocated `size_ib_cq` bytes, and calls `destroy` before it frees them.
+        // SAFETY: The core allocated `size_ib_cq` bytes, and calls `destroy_cq` before it frees them.
         unsafe { device.data().cqs.create(raw, cq, finish) }
     })
 }
@@ -225,7 +204,7 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `resize_user_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn resize<T: Provider<Cq: Resize<T>>>(
+pub(crate) unsafe extern "C" fn resize_user_cq<T: Provider<Cq: Resize<T>>>(
     raw: *mut bindings::ib_cq,
     entries: c_uint,
     udata: *mut bindings::ib_udata,
@@ -233,10 +212,10 @@ pub(crate) unsafe extern "C" fn resize<T: Provider<Cq: Resize<T>>>(
     // SAFETY: The core passes a live queue of our device, and the command's udata.
     let (device, cq, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        let cq = from_raw::<T>(raw);
+        let cq = &CqObject::<T>::get(raw).cq;
         (device, cq, User::from_raw(device, udata))
     };
-    status(|| {
+    to_errno(|| {
         let user = user.filter(|user| user.limits().cq_resize);
         let user = user.ok_or(EOPNOTSUPP)?;
         if !(1..=user.limits().max_cqe).contains(&entries) {
@@ -253,7 +232,7 @@ pub(crate) unsafe extern "C" fn resize<T: Provider<Cq: Resize<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `modify_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
+pub(crate) unsafe extern "C" fn modify_cq<T: Provider<Cq: Moderate<T>>>(
     raw: *mut bindings::ib_cq,
     count: u16,
     period: u16,
@@ -261,9 +240,9 @@ pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
     // SAFETY: The core passes a live queue of our device.
     let (device, cq) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        (device, from_raw::<T>(raw))
+        (device, &CqObject::<T>::get(raw).cq)
     };
-    status(|| {
+    to_errno(|| {
         let most = device.limits(None).max_moderation;
         if count > most.count || period > most.period {
             return Err(EINVAL);
@@ -275,15 +254,15 @@ pub(crate) unsafe extern "C" fn moderate<T: Provider<Cq: Moderate<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `fill_res_cq_entry` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn describe<T: Provider>(
+pub(crate) unsafe extern "C" fn fill_res_cq_entry<T: Provider<Cq: CompletionQueue<T>>>(
     message: *mut bindings::sk_buff,
     raw: *mut bindings::ib_cq,
 ) -> c_int {
     // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
     // which waits for this call, before it destroys it.
     unsafe {
-        let cq = from_raw::<T>(raw);
-        Details::fill(message, |details, sleep| cq.describe(details, sleep))
+        let cq = &CqObject::<T>::get(raw).cq;
+        DriverAttrs::fill(message, |details, sleep| cq.describe(details, sleep))
     }
 }
 
@@ -292,8 +271,8 @@ pub(crate) unsafe extern "C" fn describe<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `pre_destroy_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn silence<T: Provider>(raw: *mut bindings::ib_cq) -> c_int {
-    // SAFETY: This thread is about to destroy a queue that `create` put in its device's table.
+pub(crate) unsafe extern "C" fn pre_destroy_cq<T: Provider>(raw: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: This thread is about to destroy a queue that `create_cq` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         device.data().cqs.retire(raw, &MaySleep::claim());
@@ -304,7 +283,7 @@ pub(crate) unsafe extern "C" fn silence<T: Provider>(raw: *mut bindings::ib_cq) 
 /// # Safety
 ///
 /// Only for the core to call, as `destroy_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+pub(crate) unsafe extern "C" fn destroy_cq<T: Provider>(
     raw: *mut bindings::ib_cq,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
@@ -315,7 +294,7 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
         // SAFETY: The core lets `destroy_cq` sleep.
         unsafe { kernel::bindings::synchronize_rcu() };
     }
-    // SAFETY: This is the core's last use of a queue that `create` put in its device's table: it has
+    // SAFETY: This is the core's last use of a queue that `create_cq` put in its device's table: it has
     // cancelled its polling work, and no softirq that polled the queue is still running.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
@@ -327,7 +306,7 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `poll_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn poll<T: Provider>(
+pub(crate) unsafe extern "C" fn poll_cq<T: Provider<Cq: CompletionQueue<T>>>(
     raw: *mut bindings::ib_cq,
     count: c_int,
     array: *mut bindings::ib_wc,
@@ -338,7 +317,7 @@ pub(crate) unsafe extern "C" fn poll<T: Provider>(
         let (device, cq, mut out) = unsafe {
             let device = Device::<T>::from_raw((*raw).device);
             let out = Completions::new(raw, array, count.try_into()?);
-            (device, from_raw::<T>(raw), out)
+            (device, &CqObject::<T>::get(raw).cq, out)
         };
         cq.poll(device, &mut out)?;
         Ok(c_int::try_from(out.filled())?)
@@ -348,13 +327,13 @@ pub(crate) unsafe extern "C" fn poll<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `req_notify_cq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn arm<T: Provider>(
+pub(crate) unsafe extern "C" fn req_notify_cq<T: Provider<Cq: CompletionQueue<T>>>(
     raw: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
     // SAFETY: The consumer passes a live queue of our device.
-    let CqData { cq, handler } = &unsafe { CqObject::<T>::data(raw) }.data;
-    handler.arm();
+    let CqData { cq, events } = unsafe { CqObject::<T>::get(raw) };
+    events.arm();
     let notify = match flags & bindings::ib_cq_notify_flags_IB_CQ_SOLICITED_MASK {
         bindings::ib_cq_notify_flags_IB_CQ_SOLICITED => Notify::Solicited,
         _ => Notify::Next,

@@ -2,26 +2,18 @@
 
 //! What a driver says of its objects in `rdma -dd resource`.
 
-use crate::{
-    bindings,
-    object::status,
-    sync::MaySleep, //
-};
-use kernel::{
-    error::to_result,
-    prelude::*, //
-};
+use crate::prelude::*;
 
 /// The named values that describe one object.
 ///
 /// # Invariants
 ///
 /// `message` is a netlink message that nothing else uses.
-pub struct Details {
+pub struct DriverAttrs {
     message: *mut bindings::sk_buff,
 }
 
-impl Details {
+impl DriverAttrs {
     /// Has `describe` add the driver's part to `message`.
     ///
     /// # Safety
@@ -31,7 +23,7 @@ impl Details {
         message: *mut bindings::sk_buff,
         describe: impl FnOnce(&Self, &MaySleep) -> Result,
     ) -> c_int {
-        status(|| {
+        to_errno(|| {
             // SAFETY: The message is valid, and the callback's to add to.
             let nest = unsafe { bindings::rdma_nl_start_driver(message) };
             if nest.is_null() {
@@ -47,7 +39,7 @@ impl Details {
     }
 
     /// Adds a number.
-    pub fn number(&self, name: &CStr, value: u32) -> Result {
+    pub fn put_u32(&self, name: &CStr, value: u32) -> Result {
         // SAFETY: The message is valid, by the type invariant, and `name` is a string.
         to_result(unsafe {
             bindings::rdma_nl_put_driver_u32(self.message, name.as_char_ptr(), value)
@@ -55,7 +47,7 @@ impl Details {
     }
 
     /// Adds a word.
-    pub fn text(&self, name: &CStr, value: &CStr) -> Result {
+    pub fn put_string(&self, name: &CStr, value: &CStr) -> Result {
         let (name, value) = (name.as_char_ptr(), value.as_char_ptr());
         // SAFETY: The message is valid, by the type invariant, and the others are strings.
         to_result(unsafe { bindings::rdma_nl_put_driver_string(self.message, name, value) })

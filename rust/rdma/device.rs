@@ -2,35 +2,35 @@
 
 //! The device, and the trait that a driver implements for it.
 
-mod attributes;
+mod creator;
+pub(crate) mod health;
+mod objects;
 
-pub use attributes::Attributes;
-pub(crate) use attributes::{
-    modify,
-    query, //
-};
+pub(crate) use creator::Creator;
+pub(crate) use objects::*;
 
 use crate::{
-    bindings,
-    context::Context,
-    counters::Descriptions,
-    cq,
-    health::Health,
-    mr::MemoryRegion,
+    caps::Attributes,
     object::Object,
-    pd::ProtectionDomain,
-    port::Port,
-    qp,
-    srq,
-    sync::MaySleep,
-    table::Table,
-    task::Roll,
-    user::User,
-    Verbs, //
+    port::{
+        Port,
+        PORT, //
+    },
+    prelude::*,
+    table::Table, //
 };
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use health::Health;
 use kernel::{
     module::ModuleMetadata,
-    prelude::*, //
+    sync::aref::ARef, //
+};
+use kernel_ext::{
+    net::NetDevice,
+    task::ScopeRefcount, //
 };
 
 /// The identifier by which rdma-core chooses a provider library. It corresponds to the C
@@ -52,15 +52,15 @@ pub trait Provider: Send + Sync + Sized {
     /// The module that contains the driver: `LocalModule`.
     type OwnerModule: ModuleMetadata;
     /// A process's handle on the device.
-    type Context: Context<Self>;
+    type Context: Send + Sync;
     /// A protection domain.
-    type Pd: ProtectionDomain<Self>;
+    type Pd: Send + Sync;
     /// A memory region.
-    type Mr: MemoryRegion<Self>;
+    type Mr: Send + Sync;
     /// A completion queue.
-    type Cq: cq::CompletionQueue<Self>;
+    type Cq: Send + Sync;
     /// A queue pair.
-    type Qp: qp::QueuePair<Self>;
+    type Qp: Send + Sync;
     /// A [shared receive queue](srq::SharedQueue), or `()` if the driver has none.
     type Srq: Send + Sync;
 
@@ -95,20 +95,36 @@ pub trait Provider: Send + Sync + Sized {
     fn set_running(_device: &Device<Self>, _running: bool, _sleep: &MaySleep) {}
 }
 
+/// The verbs of a device: those that every device has, and the optional ones that it adds.
+///
+/// The core offers processes the commands whose operations are here, and answers the others with
+/// `EOPNOTSUPP`. Its default mask of commands stays, because that leaves out posting and polling.
+///
+/// # Invariants
+///
+/// Every callback and object size in `ops` is the one for `T`.
+pub struct Verbs<T> {
+    pub(crate) ops: bindings::ib_device_ops,
+    pub(crate) node_type: u8,
+    pub(crate) counters: fn(&T) -> Result<KVec<bindings::rdma_stat_desc>>,
+    /// Invariant in `T`, because the callbacks both take and make `T`'s objects.
+    pub(crate) _provider: PhantomData<fn(T) -> T>,
+}
+
 /// Rust's part of an `ib_device`.
 #[pin_data]
 pub(crate) struct DeviceData<T: Provider> {
     #[pin]
     pub(crate) provider: T,
     #[pin]
-    pub(crate) cqs: Table<bindings::ib_cq, cq::CqData<T>>,
+    pub(crate) cqs: Table<bindings::ib_cq, CqData<T>>,
     #[pin]
-    pub(crate) qps: Table<bindings::ib_qp, qp::QpData<T>>,
+    pub(crate) qps: Table<bindings::ib_qp, QpData<T>>,
     #[pin]
-    pub(crate) srqs: Table<bindings::ib_srq, srq::SrqData<T>>,
-    pub(crate) counters: Descriptions,
+    pub(crate) srqs: Table<bindings::ib_srq, SrqData<T>>,
+    pub(crate) counters: KVec<bindings::rdma_stat_desc>,
     pub(crate) health: Health,
-    pub(crate) roll: Roll,
+    pub(crate) scope: ScopeRefcount,
 }
 
 pub(crate) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
@@ -161,34 +177,14 @@ impl<T: Provider> Device<T> {
         })
     }
 
-    /// The completion queue called `number`. It may be called from an interrupt.
-    pub fn cq(&self, number: u32) -> Option<cq::Handle<'_, T>> {
-        self.data().cqs.find(number).map(cq::Handle)
-    }
-
-    /// Its completion queues. One that is made or destroyed meanwhile may be left out.
-    pub fn cqs(&self) -> impl Iterator<Item = cq::Handle<'_, T>> {
-        self.data().cqs.iter().map(cq::Handle)
-    }
-
-    /// The queue pair called `number`. It may be called from an interrupt.
-    pub fn qp(&self, number: u32) -> Option<qp::Handle<'_, T>> {
-        self.data().qps.find(number).map(qp::Handle)
-    }
-
-    /// Its queue pairs. One that is made or destroyed meanwhile may be left out.
-    pub fn qps(&self) -> impl Iterator<Item = qp::Handle<'_, T>> {
-        self.data().qps.iter().map(qp::Handle)
-    }
-
-    /// The shared receive queue called `number`. It may be called from an interrupt.
-    pub fn srq(&self, number: u32) -> Option<srq::Handle<'_, T>> {
-        self.data().srqs.find(number).map(srq::Handle)
-    }
-
-    /// The limits on the requests of `user`, or else of the kernel.
-    pub(crate) fn limits(&self, user: Option<&User<'_, T>>) -> Attributes {
-        self.attributes(user.map(|user| user.context))
+    /// Returns the network device that the port is paired with.
+    pub(crate) fn netdev(&self) -> Option<ARef<NetDevice>> {
+        // SAFETY: The device is live. `ib_device_get_netdev` takes a reference for its caller, and
+        // `NetDevice` is a transparent wrapper.
+        unsafe {
+            let netdev = NonNull::new(bindings::ib_device_get_netdev(self.as_raw(), PORT))?;
+            Some(ARef::from_raw(netdev.cast()))
+        }
     }
 }
 

@@ -2,9 +2,15 @@
 
 //! Asynchronous events.
 
+mod cq;
+mod qp;
+
+pub(crate) use cq::CqFilter;
+pub(crate) use qp::QpFilter;
+
 use crate::{
-    bindings,
-    port::PORT, //
+    port::PORT,
+    prelude::*, //
 };
 use core::mem::ManuallyDrop;
 
@@ -27,32 +33,32 @@ pub(crate) unsafe fn broadcast(device: *mut bindings::ib_device, kind: bindings:
 }
 
 /// The object that an event is about.
-pub(crate) enum Subject {
+pub(crate) enum Element {
     Cq(*mut bindings::ib_cq),
     Qp(*mut bindings::ib_qp),
     Srq(*mut bindings::ib_srq),
 }
 
-/// Runs the handler of the consumer of `subject`, which is called `number`, if it has one.
+/// Runs the handler of the consumer of `element`, which is called `number`, if it has one.
 ///
 /// # Safety
 ///
-/// `subject` must be live throughout, and `kind` must be an event of its type.
-pub(crate) unsafe fn report(subject: Subject, number: u32, kind: bindings::ib_event_type) {
+/// `element` must be live throughout, and `kind` must be an event of its type.
+pub(crate) unsafe fn report(element: Element, number: u32, kind: bindings::ib_event_type) {
     // SAFETY: An event is pointers and integers, so zero is valid.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     // SAFETY: The object is live, and these fields do not change after its creation.
     let (device, handler, context) = unsafe {
-        match subject {
-            Subject::Cq(raw) => {
+        match element {
+            Element::Cq(raw) => {
                 event.element.cq = ManuallyDrop::new(raw);
                 ((*raw).device, (*raw).event_handler, (*raw).cq_context)
             }
-            Subject::Qp(raw) => {
+            Element::Qp(raw) => {
                 event.element.qp = ManuallyDrop::new(raw);
                 ((*raw).device, (*raw).event_handler, (*raw).qp_context)
             }
-            Subject::Srq(raw) => {
+            Element::Srq(raw) => {
                 event.element.srq = ManuallyDrop::new(raw);
                 ((*raw).device, (*raw).event_handler, (*raw).srq_context)
             }

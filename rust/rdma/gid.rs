@@ -4,18 +4,11 @@
 //! its one entry is the Ethernet address.
 
 use crate::{
-    bindings,
     event,
-    netdev::NetDevice,
-    object::status,
     port::PORT,
-    sync::MaySleep,
+    prelude::*,
     Device,
     Provider, //
-};
-use kernel::{
-    error::to_result,
-    prelude::*, //
 };
 
 /// What the core gives as the VLAN of an address that is on none.
@@ -70,13 +63,13 @@ pub trait GidTable: Provider {
 /// # Safety
 ///
 /// Only for the core to call, as `add_gid` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn add<T: GidTable>(
+pub(crate) unsafe extern "C" fn add_gid<T: GidTable>(
     entry: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The core passes an entry of our device's table, and has the table locked.
     let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
-    status(|| {
+    to_errno(|| {
         let (mut vlan, mut mac) = (0, [0; 6]);
         // SAFETY: The entry is valid, and so are the places for the results.
         to_result(unsafe {
@@ -95,7 +88,7 @@ pub(crate) unsafe extern "C" fn add<T: GidTable>(
 /// # Safety
 ///
 /// Only for the core to call, as `del_gid` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn remove<T: GidTable>(
+pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
     entry: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
@@ -108,7 +101,7 @@ pub(crate) unsafe extern "C" fn remove<T: GidTable>(
 /// # Safety
 ///
 /// Only for the core to call, as `query_gid` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query_iwarp<T: Provider>(
+pub(crate) unsafe extern "C" fn query_gid<T: Provider>(
     device: *mut bindings::ib_device,
     _port: u32,
     _index: c_int,
@@ -118,8 +111,8 @@ pub(crate) unsafe extern "C" fn query_iwarp<T: Provider>(
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
     let mut gid = Gid::default();
     // The core's entry holds the network device, and only a GID of zero clears it.
-    if NetDevice::of(device).is_some_and(|netdev| netdev.is_registered()) {
-        gid.0[..6].copy_from_slice(&device.port().address);
+    if device.netdev().is_some_and(|netdev| netdev.is_registered()) {
+        gid.0[..6].copy_from_slice(&device.port().mac);
     }
     gid.write_to(out);
     0

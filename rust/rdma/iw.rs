@@ -13,7 +13,7 @@
 //!                                  └──▶ Manager::reject
 //! ```
 //!
-//! A request that awaits its answer is named by a [`Ticket`], never by a pointer: the core may drop
+//! A request that awaits its answer is named by a [`RequestId`], never by a pointer: the core may drop
 //! it without a word, or answer it twice.
 //!
 //! C header: [`include/rdma/iw_cm.h`](srctree/include/rdma/iw_cm.h)
@@ -22,14 +22,8 @@ pub(crate) mod callbacks;
 mod id;
 
 use crate::{
-    bindings,
+    prelude::*,
     qp::QueuePair,
-    sync::MaySleep,
-    task::Job,
-    tcp::{
-        Ends,
-        Network, //
-    },
     Provider, //
 };
 use core::{
@@ -40,22 +34,28 @@ use id::{
     Event,
     Id, //
 };
-use kernel::prelude::*;
+use kernel_ext::{
+    task::Job,
+    tcp::{
+        AddressPair,
+        SocketFactory, //
+    }, //
+};
 
 /// The most private data that an event can carry, or a consumer give.
 pub const MAX_PRIVATE_DATA: usize = u8::MAX as usize;
 
 /// The reads and atomics that may be in flight, as this end sees them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Depths {
+pub struct IrdOrd {
     /// The peer's: the IRD.
-    pub incoming: u8,
+    pub ird: u8,
     /// Its own: the ORD.
-    pub outgoing: u8,
+    pub ord: u8,
 }
 
 /// The driver's name for a request that it has offered to a consumer. Zero is never one.
-pub type Ticket = core::num::NonZeroUsize;
+pub type RequestId = core::num::NonZeroUsize;
 
 /// A device that makes iWARP connections.
 pub trait Manager: Provider<Qp: Endpoint<Self>> {
@@ -66,7 +66,7 @@ pub trait Manager: Provider<Qp: Endpoint<Self>> {
     fn listen(&self, call: Listen, sleep: &MaySleep) -> Result<Self::Listener>;
 
     /// Refuses a request. The ticket may be one that the driver no longer knows.
-    fn reject(&self, ticket: Ticket, private_data: &[u8], sleep: &MaySleep) -> Result;
+    fn reject(&self, request_id: RequestId, private_data: &[u8], sleep: &MaySleep) -> Result;
 }
 
 /// A queue pair that can be an end of a connection.
@@ -92,7 +92,7 @@ pub trait Endpoint<T: Provider>: QueuePair<T> + Job {
 pub struct Listen {
     id: Id,
     /// Where to make the socket.
-    pub network: Network,
+    pub sockets: SocketFactory,
     /// The address, which may be unspecified.
     pub local: SocketAddr,
     /// An unspecified IPv6 address does not stand for IPv4 addresses too.
@@ -116,11 +116,17 @@ impl Listening {
     ///
     /// The answer may come before this returns, or never. It fails with `ENOMEM` while the backlog
     /// is full.
-    pub fn offer(&self, ticket: Ticket, ends: Ends, depths: Depths, private_data: &[u8]) -> Result {
+    pub fn report_request(
+        &self,
+        request_id: RequestId,
+        addresses: AddressPair,
+        ird_ord: IrdOrd,
+        private_data: &[u8],
+    ) -> Result {
         let event = Event {
-            ticket: Some(ticket),
-            ends: Some(ends),
-            depths,
+            request_id: Some(request_id),
+            addresses: Some(addresses),
+            ird_ord,
             private_data,
             ..Event::default()
         };
@@ -153,20 +159,20 @@ impl Call<'_> {
 pub struct Connect<'a> {
     call: Call<'a>,
     /// Where to make the socket.
-    pub network: Network,
+    pub sockets: SocketFactory,
     /// The addresses.
-    pub ends: Ends,
+    pub addresses: AddressPair,
     /// What it asks for, within the device's limits.
-    pub depths: Depths,
+    pub ird_ord: IrdOrd,
     /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
     pub private_data: &'a [u8],
 }
 
 impl Connect<'_> {
     /// Makes the call succeed, and promises the consumer an outcome.
-    pub fn begin(self) -> (Connecting, Network) {
+    pub fn begin(self) -> (Connecting, SocketFactory) {
         // INVARIANT: The call now succeeds, and no event has been raised.
-        (Connecting(Some(self.call.commit())), self.network)
+        (Connecting(Some(self.call.commit())), self.sockets)
     }
 }
 
@@ -189,13 +195,13 @@ impl Connecting {
     /// Reports success. If that cannot be done, the consumer hears of a failure.
     pub fn establish(
         mut self,
-        ends: Ends,
-        depths: Depths,
+        addresses: AddressPair,
+        ird_ord: IrdOrd,
         private_data: &[u8],
     ) -> Result<Connection> {
         let event = Event {
-            ends: Some(ends),
-            depths,
+            addresses: Some(addresses),
+            ird_ord,
             private_data,
             ..Event::default()
         };
@@ -230,18 +236,18 @@ impl Drop for Connecting {
 pub struct Accept<'a> {
     call: Call<'a>,
     /// The request, which may be one that the driver no longer knows.
-    pub ticket: Ticket,
+    pub request_id: RequestId,
     /// What it asks for, within the device's limits.
-    pub depths: Depths,
+    pub ird_ord: IrdOrd,
     /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
     pub private_data: &'a [u8],
 }
 
 impl Accept<'_> {
     /// Makes the call succeed, and reports the connection.
-    pub fn establish(self, depths: Depths) -> Result<Connection> {
+    pub fn establish(self, ird_ord: IrdOrd) -> Result<Connection> {
         let event = Event {
-            depths,
+            ird_ord,
             ..Event::default()
         };
         // SAFETY: This is the first call of `iw_accept` for the identifier, and it now succeeds.
@@ -284,7 +290,7 @@ mod tests {
 
     /// Stands in for the core, which has no memory for private data.
     #[repr(C)]
-    struct Core {
+    struct FakeIwCm {
         id: bindings::iw_cm_id,
         references: i32,
         events: KVec<(u32, c_int)>,
@@ -292,10 +298,10 @@ mod tests {
 
     /// # Safety
     ///
-    /// `id` must start a `Core` that nothing else uses meanwhile.
+    /// `id` must start a `FakeIwCm` that nothing else uses meanwhile.
     unsafe extern "C" fn count<const STEP: i32>(id: *mut bindings::iw_cm_id) {
         // SAFETY: The caller guarantees it.
-        unsafe { (*id.cast::<Core>()).references += STEP };
+        unsafe { (*id.cast::<FakeIwCm>()).references += STEP };
     }
 
     /// # Safety
@@ -306,8 +312,8 @@ mod tests {
         event: *mut bindings::iw_cm_event,
     ) -> c_int {
         // SAFETY: The caller guarantees both.
-        let (core, event) = unsafe { (&mut *id.cast::<Core>(), &*event) };
-        crate::object::status(|| match event.private_data_len {
+        let (core, event) = unsafe { (&mut *id.cast::<FakeIwCm>(), &*event) };
+        to_errno(|| match event.private_data_len {
             0 => Ok(core.events.push((event.event, event.status), GFP_KERNEL)?),
             _ => Err(ENOMEM),
         })
@@ -320,7 +326,7 @@ mod tests {
         id.add_ref = Some(count::<1>);
         id.rem_ref = Some(count::<-1>);
         id.event_handler = Some(record);
-        let mut core = Core {
+        let mut core = FakeIwCm {
             id,
             references: 0,
             events: KVec::new(),
@@ -332,11 +338,11 @@ mod tests {
 
     fn establish(call: Connecting, private_data: &[u8]) {
         let end = (Ipv4Addr::LOCALHOST, 1).into();
-        let ends = Ends {
+        let addresses = AddressPair {
             local: end,
             remote: end,
         };
-        drop(call.establish(ends, Depths::default(), private_data));
+        drop(call.establish(addresses, IrdOrd::default(), private_data));
     }
 
     #[test]

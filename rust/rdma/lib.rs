@@ -26,8 +26,6 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use rdma_bindings as bindings;
-
 const __LOG_PREFIX: &[u8] = b"rdma\0";
 
 /// Declares an enum that mirrors a C one, with a checked conversion from it.
@@ -42,7 +40,7 @@ macro_rules! c_enum {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u32)]
         pub enum $name {
-            $($(#[$variant_meta])* $variant = $crate::bindings::$value,)*
+            $($(#[$variant_meta])* $variant = bindings::$value,)*
         }
 
         impl TryFrom<u32> for $name {
@@ -50,7 +48,7 @@ macro_rules! c_enum {
 
             fn try_from(value: u32) -> kernel::error::Result<Self> {
                 match value {
-                    $($crate::bindings::$value => Ok(Self::$variant),)*
+                    $(bindings::$value => Ok(Self::$variant),)*
                     _ => Err(kernel::error::code::$error),
                 }
             }
@@ -58,49 +56,47 @@ macro_rules! c_enum {
     };
 }
 
+mod access;
 pub mod ah;
+mod caps;
 pub mod context;
 pub mod counters;
 pub mod cq;
 pub mod details;
 mod device;
-pub mod dma;
 mod event;
 pub mod gid;
-mod health;
 pub mod iw;
-mod ledger;
 pub mod log;
 pub mod mmap;
 pub mod mr;
 pub mod multicast;
 pub mod mw;
-mod netdev;
 mod object;
+mod ops;
+mod pairing;
 pub mod pci;
 pub mod pd;
+mod pending;
 pub mod pma;
 pub mod port;
+mod prelude;
 pub mod qp;
-pub mod random;
+mod query;
 mod registration;
 mod removal;
 pub mod srq;
-pub mod sync;
 mod table;
-pub mod task;
-pub mod tcp;
 pub mod trace;
 pub mod umem;
 pub mod user;
-mod verbs;
 pub mod wc;
 pub mod wr;
 
+pub use caps::Attributes;
 pub use device::{
-    Attributes,
     Device,
     DriverId,
-    Provider, //
+    Provider,
+    Verbs, //
 };
-pub use verbs::Verbs;

@@ -4,19 +4,8 @@
 //!
 //! C header: [`include/linux/ratelimit.h`](srctree/include/linux/ratelimit.h)
 
-use crate::bindings;
-use kernel::{
-    fmt,
-    prelude::*, //
-};
-
-/// Whether the module may log another such message now. It may be called in any context.
-///
-/// It corresponds to the C `__ratelimit`, with the default interval and burst.
-pub fn ratelimit() -> bool {
-    // SAFETY: It has no requirements.
-    unsafe { bindings::rdma_log_ratelimit() }
-}
+use crate::prelude::*;
+use kernel::fmt;
 
 /// Logs why a verb is refused, which the error number alone does not say, and returns `error`.
 ///

@@ -2,34 +2,15 @@
 
 //! Offering pages of a device's registers to a process.
 
-use crate::{
-    bindings,
-    object::status, //
-};
+use crate::prelude::*;
 use core::ptr::NonNull;
 use kernel::{
-    device::{
-        self,
-        Bound, //
-    },
-    error::to_result,
     page::PAGE_SIZE,
-    prelude::*,
     types::Opaque, //
 };
+use kernel_ext::pci::IoPage;
 
-/// One page of a device's registers; see [`crate::pci::bar_page`].
-///
-/// # Invariants
-///
-/// `address` is the start of a page of I/O memory that belongs to `device`.
-#[derive(Clone, Copy)]
-pub struct IoPage<'bound> {
-    pub(crate) address: bindings::phys_addr_t,
-    pub(crate) device: &'bound device::Device<Bound>,
-}
-
-/// The core's entry, and what it stands for. The core counts references, and calls [`free`].
+/// The core's entry, and what it stands for. The core counts references, and calls [`mmap_free`].
 #[repr(C)]
 struct Entry {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
@@ -50,7 +31,7 @@ pub(crate) struct Mappings {
 impl Mappings {
     /// # Safety
     ///
-    /// `context` must outlive the result, and its device's `mmap_free` must be [`free`].
+    /// `context` must outlive the result, and its device's `mmap_free` must be [`mmap_free`].
     pub(crate) unsafe fn new(context: *mut bindings::ib_ucontext) -> Self {
         // INVARIANT: The caller guarantees the first part, and there are no entries.
         Self {
@@ -76,17 +57,15 @@ impl Mapper<'_> {
     /// Lets the process map `page`, uncached, and returns the offset to give to `mmap`.
     ///
     /// Fails with `EINVAL` if the page is another device's, which might go before this one.
-    pub fn offer(&mut self, page: IoPage<'_>) -> Result<u64> {
+    pub fn insert(&mut self, page: IoPage<'_>) -> Result<u64> {
         let Mappings { context, entries } = &mut *self.0;
         // SAFETY: The context is valid, by the type invariant, and so is its device.
         let parent = unsafe { (*(**context).device).dma_device };
-        if !core::ptr::addr_eq(parent, page.device) {
-            return Err(EINVAL);
-        }
+        let address = page.address_in(parent).ok_or(EINVAL)?;
         entries.reserve(1, GFP_KERNEL)?;
         let entry = Entry {
             raw: Opaque::zeroed(),
-            address: page.address,
+            address,
         };
         let entry = KBox::into_raw(KBox::new(entry, GFP_KERNEL)?);
         let raw = entry.cast::<bindings::rdma_user_mmap_entry>();
@@ -94,7 +73,7 @@ impl Mapper<'_> {
         let inserted = unsafe { bindings::rdma_user_mmap_entry_insert(*context, raw, PAGE_SIZE) };
         if let Err(error) = to_result(inserted) {
             // SAFETY: The core did not keep the entry.
-            unsafe { free(raw) };
+            unsafe { mmap_free(raw) };
             return Err(error);
         }
         // INVARIANT: The entry is inserted. Neither step can fail: it is a box, and there is room.
@@ -107,11 +86,11 @@ impl Mapper<'_> {
 /// # Safety
 ///
 /// Only for the core to call, as `mmap` of a device whose entries all come from [`Mapper`].
-pub(crate) unsafe extern "C" fn map(
+pub(crate) unsafe extern "C" fn mmap(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
-    status(|| {
+    to_errno(|| {
         // SAFETY: The core passes a live context, and the area that it is setting up.
         let raw = unsafe { bindings::rdma_user_mmap_entry_get(context, vma) };
         if raw.is_null() {
@@ -130,8 +109,8 @@ pub(crate) unsafe extern "C" fn map(
 
 /// # Safety
 ///
-/// `raw` must be an entry that [`Mapper::offer`] allocated, which nothing refers to.
-pub(crate) unsafe extern "C" fn free(raw: *mut bindings::rdma_user_mmap_entry) {
+/// `raw` must be an entry that [`Mapper::insert`] allocated, which nothing refers to.
+pub(crate) unsafe extern "C" fn mmap_free(raw: *mut bindings::rdma_user_mmap_entry) {
     // SAFETY: It came from `KBox::into_raw`, and this is its last use.
     drop(unsafe { KBox::from_raw(raw.cast::<Entry>()) });
 }

@@ -4,6 +4,7 @@
 
 pub(crate) mod user;
 
+pub use crate::access::Access;
 pub use user::{
     Reregister,
     Reregistration,
@@ -11,15 +12,13 @@ pub use user::{
 };
 
 use crate::{
-    bindings,
     pd::PdObject,
-    sync::MaySleep,
+    prelude::*,
     Device,
     Provider, //
 };
 use kernel::{
     dma::DmaAddress,
-    prelude::*,
     sync::atomic::{
         Atomic,
         Relaxed, //
@@ -27,69 +26,13 @@ use kernel::{
     types::Opaque, //
 };
 
-/// The rights that a region or a queue pair grants. Local reads are always allowed.
-///
-/// Hints that a device is free to ignore, such as relaxed ordering, are accepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Access(u32);
-
-impl Access {
-    /// Local requests may write.
-    pub const LOCAL_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE);
-    /// Peers may write.
-    pub const REMOTE_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE);
-    /// Peers may read.
-    pub const REMOTE_READ: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_READ);
-    /// Peers may run atomics.
-    pub const REMOTE_ATOMIC: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC);
-    /// Windows may be bound to it.
-    pub const BIND: Self = Self(bindings::ib_access_flags_IB_ACCESS_MW_BIND);
-    /// Peers may flush to global visibility.
-    pub const REMOTE_FLUSH: Self = Self(bindings::ib_access_flags_IB_ACCESS_FLUSH_GLOBAL);
-
-    /// Flags that change what a region means, and that no driver here can honour.
-    const UNSUPPORTED: u32 =
-        bindings::ib_access_flags_IB_ZERO_BASED | bindings::ib_access_flags_IB_ACCESS_ON_DEMAND;
-
-    /// These rights, and `others` too.
-    pub const fn with(self, others: Self) -> Self {
-        Self(self.0 | others.0)
-    }
-
-    /// Whether all of `rights` are granted.
-    pub const fn contains(self, rights: Self) -> bool {
-        self.0 & rights.0 == rights.0
-    }
-
-    /// Whether any of `rights` is granted.
-    pub const fn intersects(self, rights: Self) -> bool {
-        self.0 & rights.0 != 0
-    }
-
-    pub(crate) fn from_raw(raw: c_int) -> Result<Self> {
-        match u32::try_from(raw)? {
-            flags if flags & Self::UNSUPPORTED == 0 => Ok(Self(flags)),
-            _ => Err(EOPNOTSUPP),
-        }
-    }
-
-    /// Programs give a queue pair the same flags as their regions, and only its rights count.
-    pub(crate) fn for_queue_pair(raw: c_int) -> Self {
-        Self(raw as u32 & !Self::UNSUPPORTED)
-    }
-
-    pub(crate) fn to_raw(self) -> c_int {
-        self.0 as c_int
-    }
-}
-
 /// The keys under which requests name a region.
 #[derive(Clone, Copy, Debug)]
 pub struct Keys {
     /// For local requests.
-    pub local: u32,
+    pub lkey: u32,
     /// For peers.
-    pub remote: u32,
+    pub rkey: u32,
 }
 
 /// A memory region.
@@ -164,7 +107,10 @@ impl<T: Provider> MrObject<T> {
     unsafe fn create(
         pd: *mut bindings::ib_pd,
         make: impl FnOnce(&Device<T>, &T::Pd, &MaySleep) -> Result<T::Mr>,
-    ) -> Result<*mut bindings::ib_mr> {
+    ) -> Result<*mut bindings::ib_mr>
+    where
+        T::Mr: MemoryRegion<T>,
+    {
         // SAFETY: The caller guarantees both.
         let (device, pd) =
             unsafe { (Device::<T>::from_raw((*pd).device), PdObject::<T>::data(pd)) };
@@ -177,7 +123,7 @@ impl<T: Provider> MrObject<T> {
             let keys = object.region.keys();
             let raw = KBox::into_raw(object).cast::<bindings::ib_mr>();
             // SAFETY: `raw` is the first field, zeroed, and not yet shared.
-            unsafe { ((*raw).lkey, (*raw).rkey) = (keys.local, keys.remote) };
+            unsafe { ((*raw).lkey, (*raw).rkey) = (keys.lkey, keys.rkey) };
             raw
         })
     }
@@ -186,7 +132,7 @@ impl<T: Provider> MrObject<T> {
 /// # Safety
 ///
 /// Only for the core to call, as `get_dma_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create_dma<T: Provider>(
+pub(crate) unsafe extern "C" fn get_dma_mr<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     access: c_int,
 ) -> *mut bindings::ib_mr {
@@ -200,7 +146,7 @@ pub(crate) unsafe extern "C" fn create_dma<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `alloc_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create_fast<T: Provider<Mr: FastRegion<T>>>(
+pub(crate) unsafe extern "C" fn alloc_mr<T: Provider<Mr: FastRegion<T>>>(
     pd: *mut bindings::ib_pd,
     kind: bindings::ib_mr_type,
     pages: u32,
@@ -209,7 +155,7 @@ pub(crate) unsafe extern "C" fn create_fast<T: Provider<Mr: FastRegion<T>>>(
         if kind != bindings::ib_mr_type_IB_MR_TYPE_MEM_REG {
             return Err(EOPNOTSUPP);
         }
-        if pages == 0 || pages > device.limits(None).max_fast_pages {
+        if pages == 0 || pages > device.limits(None).max_fast_reg_pages {
             return Err(EINVAL);
         }
         T::Mr::new_fast(device, pd, pages, sleep)
@@ -221,7 +167,7 @@ pub(crate) unsafe extern "C" fn create_fast<T: Provider<Mr: FastRegion<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `map_mr_sg` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn map_scatterlist<T: Provider<Mr: FastRegion<T>>>(
+pub(crate) unsafe extern "C" fn map_mr_sg<T: Provider<Mr: FastRegion<T>>>(
     raw: *mut bindings::ib_mr,
     list: *mut bindings::scatterlist,
     count: c_int,
@@ -229,11 +175,11 @@ pub(crate) unsafe extern "C" fn map_scatterlist<T: Provider<Mr: FastRegion<T>>>(
 ) -> c_int {
     // SAFETY: The core passes one of our regions, whose page size it has just set.
     let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
-    let piece = Some(object.region.page_size(size)).filter(|piece| piece.is_power_of_two());
+    let part = Some(object.region.page_size(size)).filter(|part| part.is_power_of_two());
     object.pages.store(0, Relaxed);
     // SAFETY: The scatterlist is mapped, and the consumer leaves the region alone during this call.
     unsafe {
-        (*raw).page_size = piece.map_or(size, |piece| piece.min(size));
+        (*raw).page_size = part.map_or(size, |part| part.min(size));
         let mapped = bindings::ib_sg_to_pages(raw, list, count, offset, Some(add_page::<T>));
         (*raw).page_size = size;
         mapped
@@ -249,7 +195,7 @@ unsafe extern "C" fn add_page<T: Provider<Mr: FastRegion<T>>>(
 ) -> c_int {
     // SAFETY: It passes the region that it was given, whose page size the core has set.
     let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
-    crate::object::status(|| {
+    to_errno(|| {
         let index = object.pages.load(Relaxed);
         object.region.set_page(index, address, size)?;
         object.pages.store(index.saturating_add(1), Relaxed);
@@ -260,7 +206,7 @@ unsafe extern "C" fn add_page<T: Provider<Mr: FastRegion<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `dereg_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+pub(crate) unsafe extern "C" fn dereg_mr<T: Provider<Mr: MemoryRegion<T>>>(
     raw: *mut bindings::ib_mr,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
@@ -272,28 +218,4 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
     // SAFETY: The region came from `KBox::into_raw`, and this is the core's last use of it.
     drop(unsafe { KBox::from_raw(raw.cast::<MrObject<T>>()) });
     0
-}
-
-#[cfg(CONFIG_FERRULE_KUNIT_TEST)]
-#[kernel::macros::kunit_tests(rdma_mr)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hints_pass_and_other_kinds_of_region_do_not() -> Result {
-        let parse = |flags: u32| Access::from_raw(flags as c_int);
-        let relaxed = bindings::ib_access_flags_IB_ACCESS_RELAXED_ORDERING;
-        let access = parse(Access::REMOTE_READ.0 | relaxed)?;
-        assert!(access.contains(Access::REMOTE_READ) && !access.contains(Access::REMOTE_WRITE));
-        assert_eq!(
-            parse(bindings::ib_access_flags_IB_ACCESS_ON_DEMAND),
-            Err(EOPNOTSUPP)
-        );
-        assert_eq!(
-            parse(bindings::ib_access_flags_IB_ZERO_BASED),
-            Err(EOPNOTSUPP)
-        );
-        assert_eq!(Access::from_raw(-1), Err(EINVAL));
-        Ok(())
-    }
 }

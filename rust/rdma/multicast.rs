@@ -3,17 +3,12 @@
 //! Multicast groups.
 
 use crate::{
-    bindings,
+    device::QpObject,
     gid::Gid,
-    object::status,
-    qp::{
-        self,
-        QueuePair, //
-    },
-    sync::MaySleep,
+    prelude::*,
+    qp::QueuePair,
     Provider, //
 };
-use kernel::prelude::*;
 
 /// A queue pair that can receive a multicast group's datagrams.
 ///
@@ -33,26 +28,26 @@ pub trait Member<T: Provider>: QueuePair<T> {
 /// # Safety
 ///
 /// Only for the core to call, as `attach_mcast` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn attach<T: Provider<Qp: Member<T>>>(
+pub(crate) unsafe extern "C" fn attach_mcast<T: Provider<Qp: Member<T>>>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
     _lid: u16,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair of our device, and an address.
-    let (qp, group) = unsafe { (&qp::from_raw::<T>(raw).qp, Gid::read(group)) };
-    status(|| qp.attach(group, &MaySleep::claim()))
+    let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
+    to_errno(|| qp.attach(group, &MaySleep::claim()))
 }
 
 /// # Safety
 ///
 /// Only for the core to call, as `detach_mcast` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn detach<T: Provider<Qp: Member<T>>>(
+pub(crate) unsafe extern "C" fn detach_mcast<T: Provider<Qp: Member<T>>>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
     _lid: u16,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair of our device, and an address.
-    let (qp, group) = unsafe { (&qp::from_raw::<T>(raw).qp, Gid::read(group)) };
+    let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
     match qp.detach(group, &MaySleep::claim()) {
         true => 0,
         false => EINVAL.to_errno(),

@@ -3,18 +3,13 @@
 //! Memory windows. Only processes have them, and bind them through their own send queues.
 
 use crate::{
-    bindings,
-    object::{
-        status,
-        Object, //
-    },
+    object::Object,
     pd::PdObject,
-    sync::MaySleep,
+    prelude::*,
     user::User,
     Device,
     Provider, //
 };
-use kernel::prelude::*;
 
 c_enum! {
     /// A window's type (InfiniBand specification, 10.6.7.2).
@@ -45,7 +40,7 @@ pub(crate) type MwObject<T> = Object<bindings::ib_mw, <T as Windows>::Window>;
 /// # Safety
 ///
 /// Only for the core to call, as `alloc_mw` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: Windows>(
+pub(crate) unsafe extern "C" fn alloc_mw<T: Windows>(
     raw: *mut bindings::ib_mw,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
@@ -56,12 +51,12 @@ pub(crate) unsafe extern "C" fn create<T: Windows>(
         let pd = PdObject::<T>::data((*raw).pd);
         (device, pd, (*raw).type_, User::from_raw(device, udata))
     };
-    status(|| {
+    to_errno(|| {
         let user = user.filter(|user| user.limits().max_mw != 0);
-        user.ok_or(EOPNOTSUPP)?.data.refuse()?;
+        user.ok_or(EOPNOTSUPP)?.data.expect_empty()?;
         let (window, key) = device.create_window(pd, kind.try_into()?, &MaySleep::claim())?;
         // SAFETY: The key is the driver's field to set, and the window is not yet shared. The core
-        // allocated `size_ib_mw` bytes, and calls `destroy` before it frees them.
+        // allocated `size_ib_mw` bytes, and calls `dealloc_mw` before it frees them.
         unsafe {
             (*raw).rkey = key;
             MwObject::<T>::init(raw, Ok(window))
@@ -72,7 +67,7 @@ pub(crate) unsafe extern "C" fn create<T: Windows>(
 /// # Safety
 ///
 /// Only for the core to call, as `dealloc_mw` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: Windows>(raw: *mut bindings::ib_mw) -> c_int {
+pub(crate) unsafe extern "C" fn dealloc_mw<T: Windows>(raw: *mut bindings::ib_mw) -> c_int {
     // SAFETY: This is the core's last use of a live window.
     unsafe { MwObject::<T>::destroy(raw) };
     0

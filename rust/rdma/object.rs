@@ -2,13 +2,10 @@
 
 //! The memory of a verbs object.
 
-use crate::bindings;
+use crate::prelude::*;
 #[cfg(LINUX_7_2)]
 use kernel::raw_try_init;
-use kernel::{
-    prelude::*,
-    types::Opaque, //
-};
+use kernel::types::Opaque;
 #[cfg(not(LINUX_7_2))]
 use pin_init::raw_try_init;
 
@@ -65,9 +62,4 @@ impl<C, D> Object<C, D> {
         // SAFETY: The data is initialised, and the caller has the only access.
         unsafe { Self::slot(raw).drop_in_place() }
     }
-}
-
-/// Runs a callback's body, and turns its result into what C expects.
-pub(crate) fn status(body: impl FnOnce() -> Result) -> c_int {
-    body().map_or_else(Error::to_errno, |()| 0)
 }

@@ -3,17 +3,12 @@
 //! Protection domains.
 
 use crate::{
-    bindings,
-    object::{
-        status,
-        Object, //
-    },
-    sync::MaySleep,
+    object::Object,
+    prelude::*,
     user,
     Device,
     Provider, //
 };
-use kernel::prelude::*;
 
 /// A protection domain. It is dropped after the objects in it.
 pub trait ProtectionDomain<T: Provider>: Send + Sync + Sized {
@@ -26,17 +21,17 @@ pub(crate) type PdObject<T> = Object<bindings::ib_pd, <T as Provider>::Pd>;
 /// # Safety
 ///
 /// Only for the core to call, as `alloc_pd` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: Provider>(
+pub(crate) unsafe extern "C" fn alloc_pd<T: Provider<Pd: ProtectionDomain<T>>>(
     raw: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    status(|| {
+    to_errno(|| {
         // SAFETY: The core passes null or the command's udata.
-        unsafe { user::refuse_data(udata) }?;
+        unsafe { user::no_udata_io(udata) }?;
         // SAFETY: The core has set the domain's device.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
         let pd = T::Pd::new(device, &MaySleep::claim());
-        // SAFETY: The core allocated `size_ib_pd` bytes, and calls `destroy` before it frees them.
+        // SAFETY: The core allocated `size_ib_pd` bytes, and calls `dealloc_pd` before it frees them.
         unsafe { PdObject::<T>::init(raw, pd) }
     })
 }
@@ -44,7 +39,7 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `dealloc_pd` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+pub(crate) unsafe extern "C" fn dealloc_pd<T: Provider>(
     raw: *mut bindings::ib_pd,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {

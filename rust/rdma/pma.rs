@@ -8,12 +8,10 @@
 //! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
 
 use crate::{
-    bindings,
-    sync::MaySleep,
+    prelude::*,
     Device,
     Provider, //
 };
-use kernel::prelude::*;
 
 type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
 

@@ -6,16 +6,18 @@
 //! is why drivers do not get them: a bus adapter such as [`crate::pci::Adapter`] keeps them.
 
 use crate::{
-    bindings,
     device::{
+        health::Health,
         DeviceData,
         DeviceObject, //
     },
-    health::Health,
-    netdev::Pairing,
+    pairing::{
+        self,
+        Pairing, //
+    },
     port::PORT,
+    prelude::*,
     table::Table,
-    task::Waker,
     Device,
     Provider, //
 };
@@ -28,26 +30,25 @@ use kernel::{
         self,
         Bound, //
     },
-    error::to_result,
-    prelude::*,
     str::CString,
     sync::aref::ARef, //
 };
+use kernel_ext::task::Waker;
 
 /// The owner of a [`Device`].
 ///
 /// # Invariants
 ///
 /// `raw` is a live `DeviceObject<T>` from `ib_alloc_device`, which only this value ends.
-pub(crate) struct Owner<T: Provider> {
+pub(crate) struct OwnedDevice<T: Provider> {
     raw: NonNull<bindings::ib_device>,
     _provider: PhantomData<T>,
 }
 
 // SAFETY: An `ib_device` may be released on any thread, and `T` is `Send`.
-unsafe impl<T: Provider> Send for Owner<T> {}
+unsafe impl<T: Provider> Send for OwnedDevice<T> {}
 
-impl<T: Provider> Owner<T> {
+impl<T: Provider> OwnedDevice<T> {
     /// Allocates a device with `vectors` completion vectors. `removal` is woken if it fails.
     pub(crate) fn new(
         provider: impl PinInit<T, Error>,
@@ -65,7 +66,7 @@ impl<T: Provider> Owner<T> {
             qps <- Table::new(),
             srqs <- Table::new(),
             health: Health::new(removal),
-            roll: removal.roll().clone(),
+            scope: removal.scope().clone(),
             counters: {
                 let verbs = provider.verbs();
                 // SAFETY: Nothing else knows of the device, and the core copies the table.
@@ -101,13 +102,13 @@ impl<T: Provider> Owner<T> {
             (*raw).iw_driver_flags = bindings::iw_flags_IW_F_NO_PORT_MAP;
             (*raw).phys_port_cnt = PORT;
             (*raw).num_comp_vectors = vectors;
-            (*raw).local_dma_lkey = attributes.dma_key.unwrap_or(0);
+            (*raw).local_dma_lkey = attributes.local_dma_lkey.unwrap_or(0);
         }
         Ok(owner)
     }
 }
 
-impl<T: Provider> core::ops::Deref for Owner<T> {
+impl<T: Provider> core::ops::Deref for OwnedDevice<T> {
     type Target = Device<T>;
 
     fn deref(&self) -> &Device<T> {
@@ -116,7 +117,7 @@ impl<T: Provider> core::ops::Deref for Owner<T> {
     }
 }
 
-impl<T: Provider> Drop for Owner<T> {
+impl<T: Provider> Drop for OwnedDevice<T> {
     fn drop(&mut self) {
         let raw = self.raw.as_ptr();
         // SAFETY: Whatever borrowed the device, its registration included, has gone. After a failed
@@ -146,7 +147,7 @@ fn name_format(stem: &CStr) -> Result<CString> {
 /// `device` is registered.
 pub(crate) struct Registration<'a, T: Provider> {
     device: &'a Device<T>,
-    pairing: Option<Pin<KBox<Pairing<'a, T>>>>,
+    pairing: Option<Pairing<'a, T>>,
 }
 
 impl<'a, T: Provider> Registration<'a, T> {
@@ -162,15 +163,12 @@ impl<'a, T: Provider> Registration<'a, T> {
         parent: &'a device::Device<Bound>,
     ) -> Result<Self> {
         let name = name_format(T::NAME)?;
-        // `device::Device` is a transparent wrapper.
-        let parent = core::ptr::from_ref(parent)
-            .cast::<bindings::device>()
-            .cast_mut();
+        let parent = raw_device(parent);
         // SAFETY: The core does not look at the parent until the device is registered.
         unsafe { (*bindings::ib_device_dev(device.as_raw())).parent = parent };
 
         // SAFETY: The pairing is dropped below, or with the result.
-        let pairing = unsafe { Pairing::new(device) }?;
+        let pairing = unsafe { pairing::pair(device) }?;
         // SAFETY: The device is complete and unregistered, `name` formats one integer, and `parent`
         // stays bound for as long as the registration lasts.
         to_result(unsafe {

@@ -7,22 +7,20 @@
 //! unregistered. That also destroys its objects, so processes first get time to do so themselves.
 
 use crate::{
-    bindings,
+    prelude::*,
     registration::Registration,
-    sync::MaySleep,
-    task::{
-        Deadline,
-        Job,
-        Waker, //
-    },
     Device,
     Provider, //
 };
 use kernel::{
     new_mutex,
-    prelude::*,
     sync::Mutex,
     time::Delta, //
+};
+use kernel_ext::task::{
+    Deadline,
+    Job,
+    Waker, //
 };
 
 /// How long processes have to close a device that has failed.
@@ -30,7 +28,7 @@ const GRACE_PERIOD: Delta = Delta::from_secs(5);
 
 /// Owns a device's registration, and ends it early if the device fails while processes use it.
 #[pin_data]
-pub(crate) struct Removal<'a, T: Provider> {
+pub(crate) struct RemovalJob<'a, T: Provider> {
     device: &'a Device<T>,
     #[pin]
     state: Mutex<State<'a, T>>,
@@ -42,7 +40,7 @@ struct State<'a, T: Provider> {
     deadline: Option<Deadline>,
 }
 
-impl<'a, T: Provider> Removal<'a, T> {
+impl<'a, T: Provider> RemovalJob<'a, T> {
     pub(crate) fn new(
         device: &'a Device<T>,
         registration: Registration<'a, T>,
@@ -68,7 +66,7 @@ impl<'a, T: Provider> Removal<'a, T> {
     }
 }
 
-impl<T: Provider> Job for Removal<'_, T> {
+impl<T: Provider> Job for RemovalJob<'_, T> {
     fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
         if !self.device.data().health.has_failed() {
             return None;

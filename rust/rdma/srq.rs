@@ -3,26 +3,22 @@
 //! Shared receive queues.
 
 use crate::{
-    bindings,
-    details::Details,
+    details::DriverAttrs,
+    device::{
+        SrqData,
+        SrqObject, //
+    },
     event::{
         self,
-        Subject, //
-    },
-    ledger::{
-        Ledger,
-        Order, //
-    },
-    object::{
-        status,
-        Object, //
+        Element, //
     },
     pd::PdObject,
-    sync::MaySleep,
-    table::{
-        Found,
-        Listed, //
+    pending::{
+        Order,
+        PendingWrs, //
     },
+    prelude::*,
+    table::ObjectRef,
     user::User,
     wr::{
         self,
@@ -32,7 +28,6 @@ use crate::{
     Device,
     Provider, //
 };
-use kernel::prelude::*;
 
 c_enum! {
     /// What happened to a shared receive queue.
@@ -48,14 +43,14 @@ c_enum! {
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     /// Its requests; at least one.
-    pub requests: u32,
+    pub max_wr: u32,
     /// Elements in a request.
-    pub sge: u32,
+    pub max_sge: u32,
 }
 
 impl Capacity {
     fn write_to(&self, raw: &mut bindings::ib_srq_attr) {
-        (raw.max_wr, raw.max_sge) = (self.requests, self.sge);
+        (raw.max_wr, raw.max_sge) = (self.max_wr, self.max_sge);
     }
 }
 
@@ -63,7 +58,7 @@ impl Capacity {
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
     /// The least number of requests, from one to the device's limit. Only a process asks for this.
-    pub requests: Option<u32>,
+    pub max_wr: Option<u32>,
     /// Report [`Event::LimitReached`] when fewer requests than this are left. Zero for never.
     pub limit: Option<u32>,
 }
@@ -103,53 +98,38 @@ pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
     fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
 
     /// Adds what only the driver knows to `rdma -dd resource`.
-    fn describe(&self, _details: &Details, _sleep: &MaySleep) -> Result {
+    fn describe(&self, _details: &DriverAttrs, _sleep: &MaySleep) -> Result {
         Ok(())
     }
 }
 
-/// A process's queue has a ledger with no places.
-#[pin_data]
-pub(crate) struct SrqData<T: Provider> {
-    pub(crate) srq: T::Srq,
-    #[pin]
-    pub(crate) receives: Ledger,
-}
-
-pub(crate) type SrqObject<T> = Object<bindings::ib_srq, Listed<SrqData<T>>>;
-
-/// Rust's part of a queue.
-///
-/// # Safety
-///
-/// `raw` must be a shared queue of a `Device<T>` that stays live for `'a`.
-pub(crate) unsafe fn from_raw<'a, T: Provider + 'a>(
-    raw: *const bindings::ib_srq,
-) -> &'a SrqData<T> {
-    // SAFETY: The caller guarantees it.
-    &unsafe { SrqObject::<T>::data(raw) }.data
-}
-
 /// A shared receive queue that [`Device::srq`] found. Its destruction waits for the handle to go.
-pub struct Handle<'a, T: Provider>(pub(crate) Found<'a, bindings::ib_srq, SrqData<T>>);
+pub struct Handle<'a, T: Provider>(pub(crate) ObjectRef<'a, bindings::ib_srq, SrqData<T>>);
+
+impl<T: Provider> Device<T> {
+    /// The shared receive queue called `number`. It may be called from an interrupt.
+    pub fn srq(&self, number: u32) -> Option<Handle<'_, T>> {
+        self.data().srqs.find(number).map(Handle)
+    }
+}
 
 impl<T: Provider> Handle<'_, T> {
     /// Tells the consumer of an event. It may post before this returns.
     pub fn report(&self, what: Event) {
         // SAFETY: The handle keeps the queue live, and the event is a shared queue's.
-        unsafe { event::report(Subject::Srq(self.0.as_raw()), self.0.number(), what as u32) }
+        unsafe { event::report(Element::Srq(self.0.as_raw()), self.0.number(), what as u32) }
     }
 }
 
-fn check_requests(requests: u32, limits: &Attributes) -> Result<u32> {
-    let allowed = (1..=limits.max_srq_requests).contains(&requests);
+fn check_max_wr(requests: u32, limits: &Attributes) -> Result<u32> {
+    let allowed = (1..=limits.max_srq_wr).contains(&requests);
     allowed.then_some(requests).ok_or(EINVAL)
 }
 
 /// # Safety
 ///
 /// Only for the core to call, as `create_srq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: Provider<Srq: SharedQueue<T>>>(
+pub(crate) unsafe extern "C" fn create_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     init: *mut bindings::ib_srq_init_attr,
     udata: *mut bindings::ib_udata,
@@ -164,7 +144,7 @@ pub(crate) unsafe extern "C" fn create<T: Provider<Srq: SharedQueue<T>>>(
         );
         (device, pd, (*raw).srq_type, &mut (*init).attr, user)
     };
-    status(|| {
+    to_errno(|| {
         let limits = device.limits(user.as_ref());
         if kind != bindings::ib_srq_type_IB_SRQT_BASIC || limits.max_srq == 0 {
             return Err(EOPNOTSUPP);
@@ -173,20 +153,20 @@ pub(crate) unsafe extern "C" fn create<T: Provider<Srq: SharedQueue<T>>>(
             return Err(EINVAL);
         }
         let capacity = Capacity {
-            requests: check_requests(sizes.max_wr, &limits)?,
-            sge: sizes.max_sge,
+            max_wr: check_max_wr(sizes.max_wr, &limits)?,
+            max_sge: sizes.max_sge,
         };
         let (sleep, user) = (&MaySleep::claim(), user.as_ref());
-        let places = |srq: &T::Srq| user.map_or(srq.capacity(sleep).requests, |_| 0);
+        let slots = |srq: &T::Srq| user.map_or(srq.capacity(sleep).max_wr, |_| 0);
         let srq = try_pin_init!(SrqData::<T> {
             srq: T::Srq::new(device, pd, capacity, user, sleep)?,
-            receives <- Ledger::new(places(srq), Order::Any),
+            receives <- PendingWrs::new(slots(srq), Order::Any),
         });
         let finish = |SrqData { srq, .. }: &SrqData<T>| {
             srq.capacity(sleep).write_to(sizes);
             srq.number()
         };
-        // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy` before it frees them.
+        // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy_srq` before it frees them.
         unsafe { device.data().srqs.create(raw, srq, finish) }
     })
 }
@@ -194,13 +174,13 @@ pub(crate) unsafe extern "C" fn create<T: Provider<Srq: SharedQueue<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `modify_srq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn modify<T: Provider<Srq: SharedQueue<T>>>(
+pub(crate) unsafe extern "C" fn modify_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     attributes: *mut bindings::ib_srq_attr,
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    const REQUESTS: u32 = bindings::ib_srq_attr_mask_IB_SRQ_MAX_WR;
+    const MAX_WR: u32 = bindings::ib_srq_attr_mask_IB_SRQ_MAX_WR;
     const LIMIT: u32 = bindings::ib_srq_attr_mask_IB_SRQ_LIMIT;
 
     // SAFETY: The core passes a live queue of our device, and null or the command's udata. The
@@ -208,20 +188,20 @@ pub(crate) unsafe extern "C" fn modify<T: Provider<Srq: SharedQueue<T>>>(
     let (device, srq, user, change) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         let change = Change {
-            requests: (mask & REQUESTS != 0).then(|| (*attributes).max_wr),
+            max_wr: (mask & MAX_WR != 0).then(|| (*attributes).max_wr),
             limit: (mask & LIMIT != 0).then(|| (*attributes).srq_limit),
         };
-        let srq = &from_raw::<T>(raw).srq;
+        let srq = &SrqObject::<T>::get(raw).srq;
         (device, srq, User::from_raw(device, udata), change)
     };
-    status(|| {
-        if mask & !(REQUESTS | LIMIT) != 0 {
+    to_errno(|| {
+        if mask & !(MAX_WR | LIMIT) != 0 {
             return Err(EOPNOTSUPP);
         }
-        if let Some(requests) = change.requests {
+        if let Some(requests) = change.max_wr {
             let limits = user.as_ref().map(User::limits);
             let limits = limits.filter(|limits| limits.srq_resize);
-            check_requests(requests, &limits.ok_or(EOPNOTSUPP)?)?;
+            check_max_wr(requests, &limits.ok_or(EOPNOTSUPP)?)?;
         }
         srq.modify(device, change, user.as_ref(), &MaySleep::claim())
     })
@@ -230,7 +210,7 @@ pub(crate) unsafe extern "C" fn modify<T: Provider<Srq: SharedQueue<T>>>(
 /// # Safety
 ///
 /// Only for the core to call, as `query_srq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query<T: Provider<Srq: SharedQueue<T>>>(
+pub(crate) unsafe extern "C" fn query_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     out: *mut bindings::ib_srq_attr,
 ) -> c_int {
@@ -238,36 +218,36 @@ pub(crate) unsafe extern "C" fn query<T: Provider<Srq: SharedQueue<T>>>(
     // That is integers, so zero is valid.
     let (srq, out) = unsafe {
         out.write_bytes(0, 1);
-        (&from_raw::<T>(raw).srq, &mut *out)
+        (&SrqObject::<T>::get(raw).srq, &mut *out)
     };
     let sleep = MaySleep::claim();
     srq.capacity(&sleep).write_to(out);
-    status(|| srq.limit(&sleep).map(|limit| out.srq_limit = limit))
+    to_errno(|| srq.limit(&sleep).map(|limit| out.srq_limit = limit))
 }
 
 /// # Safety
 ///
 /// Only for the core to call, as `fill_res_srq_entry` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn describe<T: Provider<Srq: SharedQueue<T>>>(
+pub(crate) unsafe extern "C" fn fill_res_srq_entry<T: Provider<Srq: SharedQueue<T>>>(
     message: *mut bindings::sk_buff,
     raw: *mut bindings::ib_srq,
 ) -> c_int {
     // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
     // which waits for this call, before it destroys it.
     unsafe {
-        let srq = &from_raw::<T>(raw).srq;
-        Details::fill(message, |details, sleep| srq.describe(details, sleep))
+        let srq = &SrqObject::<T>::get(raw).srq;
+        DriverAttrs::fill(message, |details, sleep| srq.describe(details, sleep))
     }
 }
 
 /// # Safety
 ///
 /// Only for the core to call, as `destroy_srq` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn destroy<T: Provider>(
+pub(crate) unsafe extern "C" fn destroy_srq<T: Provider>(
     raw: *mut bindings::ib_srq,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: This is the core's last use of a queue that `create` put in its device's table.
+    // SAFETY: This is the core's last use of a queue that `create_srq` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         device.data().srqs.destroy(raw, &MaySleep::claim());
@@ -278,7 +258,7 @@ pub(crate) unsafe extern "C" fn destroy<T: Provider>(
 /// # Safety
 ///
 /// Only for `ib_post_srq_recv` to call, on a queue of a `Device<T>`.
-pub(crate) unsafe extern "C" fn post<T: Provider<Srq: SharedQueue<T>>>(
+pub(crate) unsafe extern "C" fn post_srq_recv<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
@@ -286,9 +266,9 @@ pub(crate) unsafe extern "C" fn post<T: Provider<Srq: SharedQueue<T>>>(
     // SAFETY: The consumer passes a live queue, and valid requests. `ib_post_srq_recv` always
     // passes a place for the bad request.
     unsafe {
-        let data = from_raw::<T>(raw);
+        let data = SrqObject::<T>::get(raw);
         let mut requests = ReceiveRequests::new(first, &data.receives);
         let result = data.srq.post(&mut requests);
-        wr::outcome(result, requests.rest(), bad)
+        wr::finish_post(result, requests.unposted(), bad)
     }
 }

@@ -2,51 +2,59 @@
 
 //! Finding an object by its number, from any context.
 
+use crate::{
+    object::Object,
+    prelude::*, //
+};
 use core::{
     cell::Cell,
     marker::PhantomData,
     ptr::NonNull, //
 };
 use kernel::{
-    prelude::*,
     rbtree::{
-        Entry,
+        self,
         RBTree,
         RBTreeNodeReservation, //
     },
     static_lock_class,
     sync::{
+        Completion,
         Refcount,
         SpinLockIrq, //
     }, //
 };
 
-use crate::{
-    object::Object,
-    sync::{
-        MaySleep,
-        Signal, //
-    }, //
-};
-
 /// Rust's part of an object that a [`Table`] holds.
 #[pin_data]
-pub(crate) struct Listed<D> {
+pub(crate) struct Entry<D> {
     #[pin]
-    pub(crate) data: D,
-    /// One for the table, and one for each [`Found`].
+    data: D,
+    /// One for the table, and one for each [`ObjectRef`].
     users: Refcount,
     #[pin]
-    unused: Signal,
+    unused: Completion,
     /// The object's key in the table, written once before it is published.
     number: Cell<u32>,
+}
+
+impl<C, D> Object<C, Entry<D>> {
+    /// Returns the data of an object that a table holds, without the table's bookkeeping.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be an object of this type that stays live for `'a`.
+    pub(crate) unsafe fn get<'a>(raw: *const C) -> &'a D {
+        // SAFETY: The caller guarantees what `data` requires.
+        &unsafe { Self::data(raw) }.data
+    }
 }
 
 /// The objects of one kind, by number.
 ///
 /// # Invariants
 ///
-/// Each pointer in `objects` is a live `Object<C, Listed<D>>`, on which the table holds one count.
+/// Each pointer in `objects` is a live `Object<C, Entry<D>>`, on which the table holds one count.
 #[pin_data]
 pub(crate) struct Table<C, D> {
     #[pin]
@@ -55,7 +63,7 @@ pub(crate) struct Table<C, D> {
 }
 
 // SAFETY: The table hands `&D` to any thread and drops `D` on any thread. The core's objects are
-// not tied to a thread, and `Listed::number` does not change while an object is shared.
+// not tied to a thread, and `Entry::number` does not change while an object is shared.
 unsafe impl<C, D: Send + Sync> Send for Table<C, D> {}
 
 // SAFETY: As for `Send`; the tree itself is behind a lock.
@@ -77,7 +85,7 @@ impl<C, D> Table<C, D> {
     ///
     /// # Safety
     ///
-    /// `raw` must start an allocation for an `Object<C, Listed<D>>` that is not live. If this
+    /// `raw` must start an allocation for an `Object<C, Entry<D>>` that is not live. If this
     /// succeeds, the allocation must not be freed before [`Self::destroy`].
     pub(crate) unsafe fn create(
         &self,
@@ -87,25 +95,25 @@ impl<C, D> Table<C, D> {
     ) -> Result {
         let object = NonNull::new(raw).ok_or(EINVAL)?;
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let listed = try_pin_init!(Listed::<D> {
+        let entry = try_pin_init!(Entry::<D> {
             data <- data,
             users: Refcount::new(1),
-            unused <- Signal::new(),
+            unused <- Completion::new(),
             number: Cell::new(0),
         });
         // SAFETY: The caller's guarantees are the ones needed.
-        unsafe { Object::init(raw, listed) }?;
+        unsafe { Object::init(raw, entry) }?;
         // SAFETY: The object is live, and nothing else can reach it yet.
-        let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
-        listed.number.set(finish(&listed.data));
+        let entry = unsafe { Object::<C, Entry<D>>::data(raw) };
+        entry.number.set(finish(&entry.data));
 
-        if let Entry::Vacant(entry) = self.objects.lock().entry(listed.number.get()) {
+        if let rbtree::Entry::Vacant(vacant) = self.objects.lock().entry(entry.number.get()) {
             // INVARIANT: The object is live, and its first count is the table's.
-            entry.insert(object, node);
+            vacant.insert(object, node);
             return Ok(());
         }
         // SAFETY: The object is live, and was never published.
-        unsafe { Object::<C, Listed<D>>::destroy(raw) };
+        unsafe { Object::<C, Entry<D>>::destroy(raw) };
         Err(EEXIST)
     }
 
@@ -125,22 +133,17 @@ impl<C, D> Table<C, D> {
     /// # Safety
     ///
     /// As for [`Self::retire`].
-    pub(crate) unsafe fn retire_with(
-        &self,
-        raw: *mut C,
-        release: impl FnOnce(&D),
-        sleep: &MaySleep,
-    ) {
+    pub(crate) unsafe fn retire_with(&self, raw: *mut C, release: impl FnOnce(&D), _: &MaySleep) {
         // SAFETY: The object is live until it is destroyed.
-        let listed = unsafe { Object::<C, Listed<D>>::data(raw) };
-        let node = match self.objects.lock().find_mut(&listed.number.get()) {
-            Some(entry) if entry.get().as_ptr() == raw => entry.remove_node(),
+        let entry = unsafe { Object::<C, Entry<D>>::data(raw) };
+        let node = match self.objects.lock().find_mut(&entry.number.get()) {
+            Some(cursor) if cursor.get().as_ptr() == raw => cursor.remove_node(),
             _ => return,
         };
         drop(node);
-        release(&listed.data);
-        if !listed.users.dec_and_test() {
-            while !listed.unused.wait(1000, sleep) {}
+        release(&entry.data);
+        if !entry.users.dec_and_test() {
+            entry.unused.wait_for_completion();
         }
     }
 
@@ -151,23 +154,23 @@ impl<C, D> Table<C, D> {
     /// As for [`Self::retire`], and the core must have finished with the object.
     pub(crate) unsafe fn destroy(&self, raw: *mut C, sleep: &MaySleep) {
         // SAFETY: The caller guarantees what the first call needs. After it the table cannot find
-        // the object, and every `Found` for it has gone.
+        // the object, and every `ObjectRef` for it has gone.
         unsafe {
             self.retire(raw, sleep);
-            Object::<C, Listed<D>>::destroy(raw);
+            Object::<C, Entry<D>>::destroy(raw);
         }
     }
 
     /// The object called `number`.
-    pub(crate) fn find(&self, number: u32) -> Option<Found<'_, C, D>> {
-        self.choose(|objects| objects.get(&number))
+    pub(crate) fn find(&self, number: u32) -> Option<ObjectRef<'_, C, D>> {
+        self.get_with(|objects| objects.get(&number))
     }
 
     /// Each object that is there throughout, and perhaps others. The table is not locked meanwhile.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Found<'_, C, D>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = ObjectRef<'_, C, D>> {
         let mut from = Some(0);
         core::iter::from_fn(move || {
-            self.choose(|objects| {
+            self.get_with(|objects| {
                 let number = *objects.cursor_lower_bound(&from?)?.current().0;
                 from = number.checked_add(1);
                 objects.get(&number)
@@ -175,19 +178,19 @@ impl<C, D> Table<C, D> {
         })
     }
 
-    /// Takes a count on the object that `which` returns from the tree.
-    fn choose(
+    /// Takes a count on the object that `select` returns from the tree.
+    fn get_with(
         &self,
-        which: impl FnOnce(&RBTree<u32, NonNull<C>>) -> Option<&NonNull<C>>,
-    ) -> Option<Found<'_, C, D>> {
+        select: impl FnOnce(&RBTree<u32, NonNull<C>>) -> Option<&NonNull<C>>,
+    ) -> Option<ObjectRef<'_, C, D>> {
         let objects = self.objects.lock();
-        let raw = *which(&objects)?;
+        let raw = *select(&objects)?;
         // SAFETY: Both callers return a value of the tree. By the type invariant that object is
         // live, and stays so while the lock is held.
-        let listed = unsafe { Object::<C, Listed<D>>::data(raw.as_ptr()) };
-        listed.users.inc();
+        let entry = unsafe { Object::<C, Entry<D>>::data(raw.as_ptr()) };
+        entry.users.inc();
         // INVARIANT: The count that was just taken is the new value's.
-        Some(Found {
+        Some(ObjectRef {
             raw,
             _table: PhantomData,
         })
@@ -198,13 +201,13 @@ impl<C, D> Table<C, D> {
 ///
 /// # Invariants
 ///
-/// `raw` is an `Object<C, Listed<D>>` on which this value holds one count, which keeps it live.
-pub(crate) struct Found<'a, C, D> {
+/// `raw` is an `Object<C, Entry<D>>` on which this value holds one count, which keeps it live.
+pub(crate) struct ObjectRef<'a, C, D> {
     raw: NonNull<C>,
     _table: PhantomData<&'a Table<C, D>>,
 }
 
-impl<C, D> Found<'_, C, D> {
+impl<C, D> ObjectRef<'_, C, D> {
     pub(crate) fn as_raw(&self) -> *mut C {
         self.raw.as_ptr()
     }
@@ -228,27 +231,27 @@ impl<C, D> Found<'_, C, D> {
         }
     }
 
-    fn listed(&self) -> &Listed<D> {
+    fn entry(&self) -> &Entry<D> {
         // SAFETY: The object is live for as long as `self` is, by the type invariant.
-        unsafe { Object::<C, Listed<D>>::data(self.as_raw()) }
+        unsafe { Object::<C, Entry<D>>::data(self.as_raw()) }
     }
 
     pub(crate) fn data(&self) -> &D {
-        &self.listed().data
+        &self.entry().data
     }
 
     pub(crate) fn number(&self) -> u32 {
-        self.listed().number.get()
+        self.entry().number.get()
     }
 }
 
-impl<C, D> Drop for Found<'_, C, D> {
+impl<C, D> Drop for ObjectRef<'_, C, D> {
     fn drop(&mut self) {
         // The count reaches zero only once the destroyer has given up the table's, and it then
         // waits for the signal before it frees anything.
-        let listed = self.listed();
-        if listed.users.dec_and_test() {
-            listed.unused.raise();
+        let entry = self.entry();
+        if entry.users.dec_and_test() {
+            entry.unused.complete_all();
         }
     }
 }
@@ -257,13 +260,6 @@ impl<C, D> Drop for Found<'_, C, D> {
 #[kernel::macros::kunit_tests(rdma_table)]
 mod tests {
     use super::*;
-    use crate::task::{
-        Deadline,
-        Job,
-        Scope,
-        Task,
-        Waker, //
-    };
     use core::mem::MaybeUninit;
     use kernel::{
         sync::{
@@ -278,6 +274,15 @@ mod tests {
             Delta, //
         }, //
     };
+    use kernel_ext::sync::TimedCompletion;
+    use kernel_ext::task::{
+        Deadline,
+        Job,
+        Runner,
+        Scope,
+        Task,
+        Waker, //
+    };
 
     /// Notes that it has been dropped.
     struct Data(Arc<AtomicFlag>);
@@ -289,13 +294,13 @@ mod tests {
     }
 
     /// An object, as the core would allocate it.
-    struct Member {
+    struct TestObject {
         table: Arc<Table<u64, Data>>,
-        raw: *mut MaybeUninit<Object<u64, Listed<Data>>>,
+        raw: *mut MaybeUninit<Object<u64, Entry<Data>>>,
         live: bool,
     }
 
-    impl Member {
+    impl TestObject {
         /// Also returns whether its data has been dropped.
         fn new(table: &Arc<Table<u64, Data>>, number: u32) -> Result<(Self, Arc<AtomicFlag>)> {
             let dropped = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
@@ -307,7 +312,7 @@ mod tests {
         }
     }
 
-    impl Drop for Member {
+    impl Drop for TestObject {
         fn drop(&mut self) {
             // SAFETY: Only this value destroys the object, and frees its box.
             unsafe {
@@ -322,8 +327,8 @@ mod tests {
     #[test]
     fn a_number_is_found_while_its_one_object_lives() -> Result {
         let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
-        let (first, dropped) = Member::new(&table, 7)?;
-        let (second, refused) = Member::new(&table, 7)?;
+        let (first, dropped) = TestObject::new(&table, 7)?;
+        let (second, refused) = TestObject::new(&table, 7)?;
         assert!(!second.live && refused.load(Relaxed) && !dropped.load(Relaxed));
         assert_eq!(
             table.find(7).map(|found| found.as_raw()),
@@ -338,7 +343,10 @@ mod tests {
     #[test]
     fn iteration_reaches_both_ends_of_the_numbers() -> Result {
         let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
-        let _members = [Member::new(&table, u32::MAX)?, Member::new(&table, 0)?];
+        let _objects = [
+            TestObject::new(&table, u32::MAX)?,
+            TestObject::new(&table, 0)?,
+        ];
         let numbers = table.iter().map(|found| found.number());
         assert!(numbers.take(3).eq([0, u32::MAX]));
         Ok(())
@@ -349,14 +357,14 @@ mod tests {
     struct Holder {
         table: Arc<Table<u64, Data>>,
         #[pin]
-        holding: Signal,
+        holding: TimedCompletion,
         let_go: AtomicFlag,
     }
 
     impl Job for Holder {
         fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
             let _held = self.table.find(7)?;
-            self.holding.raise();
+            self.holding.complete();
             while self.table.find(7).is_some() {
                 fsleep(Delta::from_millis(1));
             }
@@ -369,17 +377,19 @@ mod tests {
     #[test]
     fn destruction_waits_for_a_lookup() -> Result {
         let table = Arc::pin_init(Table::new(), GFP_KERNEL)?;
-        let (member, _) = Member::new(&table, 7)?;
-        let scope = Scope::new()?;
-        let holder = Task::within(scope.roll(), |_| {
+        let (object, _) = TestObject::new(&table, 7)?;
+        // SAFETY: The scope is dropped before the test returns.
+        let scope = unsafe { Scope::new() }?;
+        let sibling = Runner::new(scope.refcount(), static_lock_class!())?;
+        let holder = Task::new(sibling.waker(), |_| {
             Ok(try_pin_init!(Holder {
                 table,
-                holding <- Signal::new(),
+                holding <- TimedCompletion::new(),
                 let_go: AtomicFlag::new(false),
             }))
         })?;
-        assert!(holder.holding.wait(60_000, &MaySleep::claim()));
-        drop(member);
+        assert!(holder.holding.wait_timeout(60_000, &MaySleep::claim()));
+        drop(object);
         assert!(holder.let_go.load(Relaxed));
         Ok(())
     }

@@ -5,22 +5,17 @@
 //! Events and kernel completions are traced as they reach a consumer. A driver traces its device's
 //! commands itself.
 
-use crate::bindings;
+use crate::prelude::*;
 use kernel::device::Device;
-
-fn as_raw(device: &Device) -> *const bindings::device {
-    // `Device` is a transparent wrapper.
-    core::ptr::from_ref(device).cast()
-}
 
 /// Traces the command `name`, whose reply will have `tag`.
 pub fn command(device: &Device, tag: u32, name: &str) {
     // SAFETY: The device is valid, and `name` has that many bytes.
-    unsafe { bindings::trace_rdma_command(as_raw(device), tag, name.as_ptr(), name.len()) }
+    unsafe { bindings::trace_rdma_command(raw_device(device), tag, name.as_ptr(), name.len()) }
 }
 
 /// Traces the reply to a command, with the device's own code for an error.
 pub fn reply(device: &Device, tag: u32, error: u32) {
     // SAFETY: The device is valid.
-    unsafe { bindings::trace_rdma_reply(as_raw(device), tag, error) }
+    unsafe { bindings::trace_rdma_reply(raw_device(device), tag, error) }
 }

@@ -3,9 +3,8 @@
 //! Pinned user memory.
 
 use crate::{
-    bindings,
-    mr::Access,
-    task::Member,
+    access::Access,
+    prelude::*,
     Device,
     Provider, //
 };
@@ -17,22 +16,19 @@ use core::{
 use kernel::{
     device,
     dma::DmaAddress,
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::from_err_ptr,
     page::PAGE_MASK,
-    prelude::*,
     sizes::SZ_32M,
     sync::aref::ARef,
     task::might_sleep, //
 };
+use kernel_ext::task::ScopeRef;
 
 /// The most that is mapped through an IOMMU at once.
 ///
 /// The kernel maps and unmaps an `ib_umem` without rescheduling. A virtual IOMMU does work for each
 /// page meanwhile, so a large mapping would be a soft lockup.
-const IOMMU_PIECE_SIZE: usize = SZ_32M;
+const IOMMU_CHUNK_SIZE: usize = SZ_32M;
 
 /// A part of a [`Umem`]. It corresponds to the C `struct ib_umem`.
 ///
@@ -40,12 +36,12 @@ const IOMMU_PIECE_SIZE: usize = SZ_32M;
 ///
 /// `raw` came from `ib_umem_get_va` or `ib_umem_dmabuf_get_pinned`. Only this value releases it,
 /// and does so while the RDMA device is held and the bus device is bound.
-struct Piece {
+struct Chunk {
     raw: NonNull<bindings::ib_umem>,
     length: usize,
 }
 
-impl Drop for Piece {
+impl Drop for Chunk {
     fn drop(&mut self) {
         // SAFETY: This value owns the umem, and the devices are as the type invariant says.
         unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
@@ -59,11 +55,11 @@ impl Drop for Piece {
 /// unmapped for a device that no longer has its driver.
 pub struct Umem {
     /// In order of address. This field is first, so that it is dropped before the devices.
-    pieces: KVVec<Piece>,
+    chunks: KVVec<Chunk>,
     /// The RDMA device, through which releasing finds the bus device.
     _device: ARef<device::Device>,
     /// Keeps the bus device bound.
-    _member: Member,
+    _scope: ScopeRef,
     is_dma_buf: bool,
 }
 
@@ -89,8 +85,8 @@ impl Umem {
         let (mut address, length): (usize, usize) = (address.try_into()?, length.try_into()?);
         let end = address.checked_add(length).ok_or(EINVAL)?;
         let mut umem = Self {
-            pieces: KVVec::new(),
-            _member: device.data().roll.join()?,
+            chunks: KVVec::new(),
+            _scope: device.data().scope.get()?,
             // SAFETY: The device is registered, so it is valid.
             _device: unsafe {
                 device::Device::get_device(bindings::ib_device_dev(device.as_raw()))
@@ -100,10 +96,10 @@ impl Umem {
         let (device, access) = (device.as_raw(), access.to_raw());
         // SAFETY: The device is registered.
         let uses_iommu = unsafe { bindings::ib_device_uses_iommu(device) };
-        let is_split = uses_iommu && length > IOMMU_PIECE_SIZE && dma_buf.is_none();
+        let is_split = uses_iommu && length > IOMMU_CHUNK_SIZE && dma_buf.is_none();
         while address < end {
             let length = match is_split {
-                true => (IOMMU_PIECE_SIZE - address % IOMMU_PIECE_SIZE).min(end - address),
+                true => (IOMMU_CHUNK_SIZE - address % IOMMU_CHUNK_SIZE).min(end - address),
                 false => end - address,
             };
             // SAFETY: The device is registered, and the thread has an address space and files.
@@ -115,7 +111,7 @@ impl Umem {
             })?;
             // INVARIANT: That succeeded, and `umem` holds the devices until its pieces have gone.
             let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-            umem.pieces.push(Piece { raw, length }, GFP_KERNEL)?;
+            umem.chunks.push(Chunk { raw, length }, GFP_KERNEL)?;
             address += length;
         }
         Ok(umem)
@@ -126,7 +122,7 @@ impl Umem {
     /// Fails with `EINVAL` for a range outside it, for memory that was not pinned for writing, for
     /// a dma-buf, and for more than 32 MiB of memory behind an IOMMU.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
-        let [Piece { raw, .. }] = &self.pieces[..] else {
+        let [Chunk { raw, .. }] = &self.chunks[..] else {
             return Err(EINVAL);
         };
         let (source, length) = (bytes.as_ptr().cast(), bytes.len());
@@ -141,10 +137,10 @@ impl Umem {
         if self.is_dma_buf {
             return Err(EOPNOTSUPP);
         }
-        self.pieces.iter().try_for_each(|piece| {
+        self.chunks.iter().try_for_each(|chunk| {
             // SAFETY: The umem is valid, and the call only reads how it was pinned.
             to_result(unsafe {
-                bindings::ib_umem_check_rereg(piece.raw.as_ptr(), flags, access.to_raw())
+                bindings::ib_umem_check_rereg(chunk.raw.as_ptr(), flags, access.to_raw())
             })
         })
     }
@@ -155,36 +151,36 @@ impl Umem {
     /// Fails with `EINVAL` if no size will do. None below the CPU's page size does.
     pub fn pages(&mut self, sizes: u64, start: u64) -> Result<Pages<'_>> {
         let mut sizes = usize::try_from(sizes)? & PAGE_MASK;
-        if let [first, _, ..] = &self.pieces[..] {
+        if let [first, _, ..] = &self.chunks[..] {
             // No page may straddle two pieces.
-            let boundary = start.wrapping_add(first.length as u64) | IOMMU_PIECE_SIZE as u64;
+            let boundary = start.wrapping_add(first.length as u64) | IOMMU_CHUNK_SIZE as u64;
             sizes &= (2 << boundary.trailing_zeros()) - 1;
         }
         // Empty memory has the smallest size.
         let mut size = sizes & sizes.wrapping_neg();
         let mut address = start;
-        for piece in &self.pieces {
+        for chunk in &self.chunks {
             // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
-            size = unsafe { bindings::ib_umem_find_best_pgsz(piece.raw.as_ptr(), sizes, address) };
+            size = unsafe { bindings::ib_umem_find_best_pgsz(chunk.raw.as_ptr(), sizes, address) };
             // Any smaller size suits this piece too.
             sizes &= size | size.saturating_sub(1);
-            address = address.wrapping_add(piece.length as u64);
+            address = address.wrapping_add(chunk.length as u64);
         }
         if size == 0 {
             return Err(EINVAL);
         }
-        let count = |piece: &Piece| {
+        let count = |chunk: &Chunk| {
             // SAFETY: The umem is valid, and `size` suits it.
-            unsafe { bindings::ib_umem_num_dma_blocks(piece.raw.as_ptr(), size) }
+            unsafe { bindings::ib_umem_num_dma_blocks(chunk.raw.as_ptr(), size) }
         };
         // INVARIANT: There are no entries.
         Ok(Pages {
-            pieces: self.pieces.iter(),
+            chunks: self.chunks.iter(),
             entry: core::ptr::null_mut(),
             entries: 0,
             run: 0..0,
             size,
-            left: self.pieces.iter().map(count).sum(),
+            left: self.chunks.iter().map(count).sum(),
         })
     }
 }
@@ -196,7 +192,7 @@ impl Umem {
 /// `entry` starts the last `entries` mapped entries of a piece that is borrowed for `'a`.
 pub struct Pages<'a> {
     /// The pieces after that one.
-    pieces: slice::Iter<'a, Piece>,
+    chunks: slice::Iter<'a, Chunk>,
     entry: *mut bindings::scatterlist,
     entries: u32,
     /// From the next page to the end of the entries that have been read.
@@ -217,7 +213,7 @@ impl Pages<'_> {
         let (mut start, mut length) = (0, 0);
         while self.entries == 0 {
             // SAFETY: The umem is valid, and so is its table.
-            let table = unsafe { &*bindings::ib_umem_sg_table(self.pieces.next()?.raw.as_ptr()) };
+            let table = unsafe { &*bindings::ib_umem_sg_table(self.chunks.next()?.raw.as_ptr()) };
             // INVARIANT: These are the mapped entries of that piece.
             (self.entry, self.entries) = (table.sgl, table.nents);
         }

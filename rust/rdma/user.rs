@@ -3,9 +3,9 @@
 //! The process behind a command, and the driver's own part of that command.
 
 use crate::{
-    bindings,
-    context::ContextObject,
-    mr::Access,
+    access::Access,
+    device::ContextObject,
+    prelude::*,
     umem::Umem,
     Attributes,
     Device,
@@ -14,10 +14,6 @@ use crate::{
 use core::{
     marker::PhantomData,
     ptr::NonNull, //
-};
-use kernel::{
-    error::to_result,
-    prelude::*, //
 };
 use zerocopy::Immutable;
 
@@ -64,9 +60,9 @@ impl Udata<'_> {
     }
 
     /// Checks that the library added nothing but zeros, and zeroes any room for a reply.
-    pub fn refuse(&self) -> Result {
+    pub fn expect_empty(&self) -> Result {
         // SAFETY: The udata is valid, by the type invariant.
-        unsafe { refuse_data(self.raw.as_ptr()) }
+        unsafe { no_udata_io(self.raw.as_ptr()) }
     }
 
     /// Copies out as much of a reply as there is room for, and zeroes any room that is left.
@@ -172,12 +168,19 @@ impl<'a, T: Provider> User<'a, T> {
     }
 }
 
+impl<T: Provider> Device<T> {
+    /// Returns the limits that apply to `user`, or to kernel consumers if it is `None`.
+    pub(crate) fn limits(&self, user: Option<&User<'_, T>>) -> Attributes {
+        self.attributes(user.map(|user| user.context))
+    }
+}
+
 /// Checks that a command that has no driver data came with none, and zeroes its reply.
 ///
 /// # Safety
 ///
 /// `udata` must be null, or the udata of the command that the current thread runs.
-pub(crate) unsafe fn refuse_data(udata: *mut bindings::ib_udata) -> Result {
+pub(crate) unsafe fn no_udata_io(udata: *mut bindings::ib_udata) -> Result {
     // SAFETY: The helper accepts both.
     to_result(unsafe { bindings::ib_no_udata_io(udata) })
 }

@@ -3,19 +3,18 @@
 //! Work completions, for kernel consumers.
 
 use crate::{
-    bindings,
-    ledger::Request,
+    device::SrqObject,
+    pending::PendingWr,
     port::PORT,
+    prelude::*,
     qp,
-    srq,
-    wr::Extra,
+    wr::ImmOrInvalidate,
     Provider, //
 };
 use core::mem::{
     ManuallyDrop,
     MaybeUninit, //
 };
-use kernel::prelude::*;
 
 c_enum! {
     /// How a request ended (InfiniBand specification, 11.6.2).
@@ -83,7 +82,7 @@ c_enum! {
 
 c_enum! {
     /// The header at the start of a datagram's receive buffer.
-    pub enum Network else EINVAL {
+    pub enum NetworkType else EINVAL {
         /// IPv4, in the last 20 of 40 bytes.
         Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,
         /// IPv6.
@@ -99,14 +98,14 @@ pub struct Sender {
     /// The service level that it used.
     pub service_level: u8,
     /// The header that came with it.
-    pub network: Network,
+    pub network: NetworkType,
     /// The VLAN that it came on, if the device says.
     pub vlan: Option<u16>,
 }
 
 /// One of a queue pair's two queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
+pub enum QueueType {
     /// Its send queue.
     Send,
     /// Its receive queue, which may be a shared one.
@@ -117,9 +116,9 @@ pub enum Side {
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     /// The queue that it was posted to.
-    pub side: Side,
+    pub queue: QueueType,
     /// The [place](crate::wr::SendRequests::post_each) that it was given there.
-    pub place: u32,
+    pub slot: u32,
     /// How it ended.
     pub status: Status,
     /// The device's own code for an error.
@@ -127,45 +126,45 @@ pub struct Completion {
     /// What it did.
     pub opcode: Opcode,
     /// The bytes transferred. A consumer is never told of more than a receive's buffers hold.
-    pub length: u32,
+    pub byte_len: u32,
     /// What came with a message.
-    pub extra: Extra,
+    pub imm_or_invalidate: ImmOrInvalidate,
     /// Who sent it, if it was a datagram.
     pub sender: Option<Sender>,
 }
 
 impl Completion {
-    /// The end of the request in `place`, with nothing to tell but `status`.
-    pub fn plain(side: Side, place: u32, status: Status) -> Self {
+    /// The end of the request in `slot`, with nothing to tell but `status`.
+    pub fn new(queue: QueueType, slot: u32, status: Status) -> Self {
         Self {
-            side,
-            place,
+            queue,
+            slot,
             status,
             vendor_error: 0,
-            opcode: match side {
-                Side::Send => Opcode::Send,
-                Side::Receive => Opcode::Receive,
+            opcode: match queue {
+                QueueType::Send => Opcode::Send,
+                QueueType::Receive => Opcode::Receive,
             },
-            length: 0,
-            extra: Extra::None,
+            byte_len: 0,
+            imm_or_invalidate: ImmOrInvalidate::None,
             sender: None,
         }
     }
 
     /// What the consumer of `request` is to hear, if anything.
     ///
-    /// Consumers choose a request's type by the opcode, and read `length` bytes of a receive's
+    /// Consumers choose a request's type by the opcode, and read `byte_len` bytes of a receive's
     /// buffers whatever the opcode is. So both are made to agree with the request.
-    fn checked(mut self, request: &Request) -> Option<Self> {
+    fn checked(mut self, request: &PendingWr) -> Option<Self> {
         if self.status == Status::Success && request.unsignaled {
             return None;
         }
         let is_receive = matches!(self.opcode, Opcode::Receive | Opcode::ReceiveWrite);
-        if is_receive != (self.side == Side::Receive) {
-            self.opcode = Self::plain(self.side, self.place, self.status).opcode;
+        if is_receive != (self.queue == QueueType::Receive) {
+            self.opcode = Self::new(self.queue, self.slot, self.status).opcode;
         }
-        if self.side == Side::Receive && self.length > request.room {
-            self.length = request.room;
+        if self.queue == QueueType::Receive && self.byte_len > request.buffer_len {
+            self.byte_len = request.buffer_len;
             // A write does not use the buffers, so it may rightly be longer than they are.
             if self.status == Status::Success && self.opcode != Opcode::ReceiveWrite {
                 self.status = Status::LocalLength;
@@ -214,18 +213,22 @@ impl Completions<'_> {
     }
 
     /// Ends the request that `completion` names, if it is pending and completes on this queue.
-    fn end<T: Provider>(&self, qp: &qp::Handle<'_, T>, completion: &Completion) -> Option<Request> {
+    fn complete<T: Provider>(
+        &self,
+        qp: &qp::Handle<'_, T>,
+        completion: &Completion,
+    ) -> Option<PendingWr> {
         let (raw, data) = (qp.0.as_raw(), qp.0.data());
         // SAFETY: The handle keeps the queue pair live, and with it its shared queue. These fields
         // do not change.
-        let (cq, ledger) = unsafe {
-            match (completion.side, (*raw).srq) {
-                (Side::Send, _) => ((*raw).send_cq, &data.sends),
-                (Side::Receive, srq) if srq.is_null() => ((*raw).recv_cq, &data.receives),
-                (Side::Receive, srq) => ((*raw).recv_cq, &srq::from_raw::<T>(srq).receives),
+        let (cq, pending) = unsafe {
+            match (completion.queue, (*raw).srq) {
+                (QueueType::Send, _) => ((*raw).send_cq, &data.sends),
+                (QueueType::Receive, srq) if srq.is_null() => ((*raw).recv_cq, &data.receives),
+                (QueueType::Receive, srq) => ((*raw).recv_cq, &SrqObject::<T>::get(srq).receives),
             }
         };
-        (cq == self.cq).then(|| ledger.end(completion.place))?
+        (cq == self.cq).then(|| pending.complete(completion.slot))?
     }
 
     /// Adds a completion of `qp`, if there is room.
@@ -234,30 +237,32 @@ impl Completions<'_> {
     /// success of an unsignaled one. The place must not be used again until this has returned.
     pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
         let request = (!self.is_full())
-            .then(|| self.end(qp, completion))
+            .then(|| self.complete(qp, completion))
             .flatten();
-        let told = request.and_then(|request| Some((request.id, completion.checked(&request)?)));
-        let Some(((id, completion), place)) = told.zip(self.array.get_mut(self.filled)) else {
+        let reported =
+            request.and_then(|request| Some((request.wr_id, completion.checked(&request)?)));
+        let Some(((wr_id, completion), entry)) = reported.zip(self.array.get_mut(self.filled))
+        else {
             return;
         };
         // SAFETY: A completion is integers and a pointer, so zero is valid.
-        let wc = place.write(unsafe { core::mem::zeroed() });
+        let wc = entry.write(unsafe { core::mem::zeroed() });
         self.filled += 1;
 
-        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(id);
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(wr_id);
         wc.status = completion.status as u32;
         wc.vendor_err = completion.vendor_error;
         wc.opcode = completion.opcode as u32;
-        wc.byte_len = completion.length;
+        wc.byte_len = completion.byte_len;
         wc.qp = qp.0.as_raw();
         wc.port_num = PORT;
-        let mut flags = match completion.extra {
-            Extra::None => 0,
-            Extra::Immediate(value) => {
+        let mut flags = match completion.imm_or_invalidate {
+            ImmOrInvalidate::None => 0,
+            ImmOrInvalidate::Immediate(value) => {
                 wc.ex.imm_data = ManuallyDrop::new(value.to_be());
                 bindings::ib_wc_flags_IB_WC_WITH_IMM
             }
-            Extra::Invalidate(key) => {
+            ImmOrInvalidate::Invalidate(key) => {
                 wc.ex.invalidate_rkey = ManuallyDrop::new(key);
                 bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE
             }
@@ -284,19 +289,21 @@ impl Completions<'_> {
 mod tests {
     use super::*;
 
-    fn told(completion: Completion, unsignaled: bool) -> Option<(Status, Opcode, u32)> {
-        let request = Request {
-            id: 0,
+    fn reported(completion: Completion, unsignaled: bool) -> Option<(Status, Opcode, u32)> {
+        let request = PendingWr {
+            wr_id: 0,
             unsignaled,
-            room: 8,
+            buffer_len: 8,
         };
-        (completion.checked(&request)).map(|told| (told.status, told.opcode, told.length))
+        (completion.checked(&request))
+            .map(|reported| (reported.status, reported.opcode, reported.byte_len))
     }
 
     #[test]
     fn an_unsignaled_request_is_heard_of_only_if_it_fails() {
         let send = |status, unsignaled| {
-            told(Completion::plain(Side::Send, 0, status), unsignaled).map(|told| told.0)
+            reported(Completion::new(QueueType::Send, 0, status), unsignaled)
+                .map(|reported| reported.0)
         };
         assert_eq!(send(Status::Success, false), Some(Status::Success));
         assert_eq!(send(Status::Success, true), None);
@@ -315,19 +322,24 @@ mod tests {
             Success, //
         };
 
-        for (side, opcode, length, expected) in [
-            (Side::Receive, Receive, 8, (Success, Receive, 8)),
-            (Side::Receive, Receive, 9, (LocalLength, Receive, 8)),
-            (Side::Receive, Send, 9, (LocalLength, Receive, 8)),
-            (Side::Receive, ReceiveWrite, 9, (Success, ReceiveWrite, 8)),
-            (Side::Send, Receive, 9, (Success, Send, 9)),
+        for (queue, opcode, byte_len, expected) in [
+            (QueueType::Receive, Receive, 8, (Success, Receive, 8)),
+            (QueueType::Receive, Receive, 9, (LocalLength, Receive, 8)),
+            (QueueType::Receive, Send, 9, (LocalLength, Receive, 8)),
+            (
+                QueueType::Receive,
+                ReceiveWrite,
+                9,
+                (Success, ReceiveWrite, 8),
+            ),
+            (QueueType::Send, Receive, 9, (Success, Send, 9)),
         ] {
             let completion = Completion {
                 opcode,
-                length,
-                ..Completion::plain(side, 0, Success)
+                byte_len,
+                ..Completion::new(queue, 0, Success)
             };
-            assert_eq!(told(completion, false), Some(expected));
+            assert_eq!(reported(completion, false), Some(expected));
         }
     }
 }

@@ -4,29 +4,24 @@
 
 mod list;
 
-pub(crate) use list::outcome;
+pub(crate) use list::finish_post;
 pub use list::{
     ReceiveRequests,
     SendRequests, //
 };
 
 use crate::{
+    access::Access,
     ah::{
         AddressHandles,
         AhObject, //
     },
-    bindings,
-    mr::{
-        Access,
-        MrObject, //
-    },
+    mr::MrObject,
+    prelude::*,
     Provider, //
 };
 use core::marker::PhantomData;
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use kernel::sync::atomic::Relaxed;
 
 /// A range of a local region.
 #[derive(Clone, Copy, Debug)]
@@ -37,27 +32,27 @@ pub struct Sge {
     /// The number of bytes.
     pub length: u32,
     /// The region's local key.
-    pub key: u32,
+    pub lkey: u32,
 }
 
 static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
 static_assert!(
     core::mem::offset_of!(Sge, length) == core::mem::offset_of!(bindings::ib_sge, length)
 );
-static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings::ib_sge, lkey));
+static_assert!(core::mem::offset_of!(Sge, lkey) == core::mem::offset_of!(bindings::ib_sge, lkey));
 
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Remote {
+pub struct RemoteAddress {
     /// The first byte.
     pub address: u64,
     /// The region's remote key.
-    pub key: u32,
+    pub rkey: u32,
 }
 
 /// What travels with a message.
 #[derive(Clone, Copy, Debug)]
-pub enum Extra {
+pub enum ImmOrInvalidate {
     /// Nothing.
     None,
     /// Immediate data, in the CPU's byte order.
@@ -85,25 +80,25 @@ pub struct Registration<'a, T: Provider> {
 /// What a send request asks for.
 pub enum Operation<'a, T: Provider> {
     /// Send a message.
-    Send(Extra),
+    Send(ImmOrInvalidate),
     /// Write the peer's memory.
     Write {
         /// Where.
-        to: Remote,
+        to: RemoteAddress,
         /// Immediate data, in the CPU's byte order.
         immediate: Option<u32>,
     },
     /// Read the peer's memory.
     Read {
         /// Where.
-        from: Remote,
+        from: RemoteAddress,
         /// A local key to invalidate afterwards.
         invalidate: Option<u32>,
     },
     /// Replace a word of the peer's memory if it has a given value.
     CompareSwap {
         /// The word.
-        target: Remote,
+        target: RemoteAddress,
         /// The value expected.
         compare: u64,
         /// The new value.
@@ -112,7 +107,7 @@ pub enum Operation<'a, T: Provider> {
     /// Add to a word of the peer's memory.
     FetchAdd {
         /// The word.
-        target: Remote,
+        target: RemoteAddress,
         /// The amount.
         add: u64,
     },
@@ -135,7 +130,7 @@ pub struct Destination<'a, T: AddressHandles> {
 /// # Safety
 ///
 /// If `count` is positive, `list` must be that many elements, unchanged during `'a`.
-unsafe fn elements<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+unsafe fn sg_list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: The caller guarantees it, and `Sge` has the layout of `ib_sge`.
         Ok(count @ 1..) => unsafe { core::slice::from_raw_parts(list.cast(), count) },
@@ -158,14 +153,14 @@ pub struct SendRequest<'a, T> {
 }
 
 impl<'a, T: Provider + 'a> SendRequest<'a, T> {
-    fn head(&self) -> &'a bindings::ib_send_wr {
+    fn header(&self) -> &'a bindings::ib_send_wr {
         // SAFETY: The request is valid and unchanged, by the type invariant. A consumer may leave
         // unset the fields that its opcode does not use, and those are never read.
         unsafe { &*self.raw }
     }
 
     fn has(&self, flag: bindings::ib_send_flags) -> bool {
-        self.head().send_flags & flag != 0
+        self.header().send_flags & flag != 0
     }
 
     /// Whether it, or its queue pair, asks for a completion when it succeeds.
@@ -185,7 +180,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
 
     fn is_send(&self) -> bool {
         matches!(
-            self.head().opcode,
+            self.header().opcode,
             bindings::ib_wr_opcode_IB_WR_SEND
                 | bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM
                 | bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV
@@ -193,11 +188,11 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
     }
 
     /// The local memory of a transfer. A registration or an invalidation has none.
-    pub fn elements(&self) -> &'a [Sge] {
-        match self.head().opcode {
+    pub fn sg_list(&self) -> &'a [Sge] {
+        match self.header().opcode {
             bindings::ib_wr_opcode_IB_WR_REG_MR | bindings::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
             // SAFETY: The list of a valid transfer is valid.
-            _ => unsafe { elements(self.head().sg_list, self.head().num_sge) },
+            _ => unsafe { sg_list(self.header().sg_list, self.header().num_sge) },
         }
     }
 
@@ -205,12 +200,12 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
     pub fn inline_data(&self) -> Option<impl Iterator<Item = &'a [u8]>> {
         let has_payload = self.is_send()
             || matches!(
-                self.head().opcode,
+                self.header().opcode,
                 bindings::ib_wr_opcode_IB_WR_RDMA_WRITE
                     | bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM
             );
         (has_payload && self.has(bindings::ib_send_flags_IB_SEND_INLINE)).then(|| {
-            let pieces = self.elements().iter().filter(|sge| sge.length != 0);
+            let pieces = self.sg_list().iter().filter(|sge| sge.length != 0);
             pieces.map(|sge| {
                 let first = core::ptr::with_exposed_provenance(sge.address as usize);
                 // SAFETY: An inline request's elements are kernel addresses of live data, by the
@@ -224,32 +219,32 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
     pub fn operation(&self) -> Result<Operation<'a, T>> {
         // SAFETY: The union's members are both 32 plain bits. Only arms that have a use for the
         // value call this, so the consumer has set it.
-        let extra = || unsafe { *self.head().ex.invalidate_rkey };
+        let extra = || unsafe { *self.header().ex.invalidate_rkey };
         let remote = || {
             // SAFETY: Only reads and writes call this, and they start an `ib_rdma_wr`.
             let request = unsafe { &*self.raw.cast::<bindings::ib_rdma_wr>() };
-            Remote {
+            RemoteAddress {
                 address: request.remote_addr,
-                key: request.rkey,
+                rkey: request.rkey,
             }
         };
         let atomic = || {
             // SAFETY: Only atomics call this, and they start an `ib_atomic_wr`.
             let request = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
-            let target = Remote {
+            let target = RemoteAddress {
                 address: request.remote_addr,
-                key: request.rkey,
+                rkey: request.rkey,
             };
             (target, request)
         };
 
-        Ok(match self.head().opcode {
-            bindings::ib_wr_opcode_IB_WR_SEND => Operation::Send(Extra::None),
+        Ok(match self.header().opcode {
+            bindings::ib_wr_opcode_IB_WR_SEND => Operation::Send(ImmOrInvalidate::None),
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM => {
-                Operation::Send(Extra::Immediate(u32::from_be(extra())))
+                Operation::Send(ImmOrInvalidate::Immediate(u32::from_be(extra())))
             }
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV => {
-                Operation::Send(Extra::Invalidate(extra()))
+                Operation::Send(ImmOrInvalidate::Invalidate(extra()))
             }
             bindings::ib_wr_opcode_IB_WR_RDMA_WRITE => Operation::Write {
                 to: remote(),
@@ -266,7 +261,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
             // It is always the region read into. `rdma_rw` leaves a stale key in `ex`.
             bindings::ib_wr_opcode_IB_WR_RDMA_READ_WITH_INV => Operation::Read {
                 from: remote(),
-                invalidate: Some(self.elements().first().ok_or(EINVAL)?.key),
+                invalidate: Some(self.sg_list().first().ok_or(EINVAL)?.lkey),
             },
             bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => {
                 let (target, request) = atomic();

@@ -13,18 +13,18 @@ use ferrule_hw::mpa::{
     Terms, //
 };
 use kernel::prelude::*;
-use rdma::{
-    iw::MAX_PRIVATE_DATA,
+use kernel_ext::{
     sync::MaySleep,
     task::{
         Deadline,
         Waker, //
     },
     tcp::{
-        Ends,
-        Network, //
+        AddressPair,
+        SocketFactory, //
     }, //
 };
+use rdma::iw::MAX_PRIVATE_DATA;
 
 /// How far an attempt has come.
 pub(crate) enum Progress {
@@ -43,8 +43,8 @@ struct Try {
 
 /// An attempt to connect. Dropping it gives up.
 pub(crate) struct Attempt {
-    network: Network,
-    ends: Ends,
+    network: SocketFactory,
+    ends: AddressPair,
     local: Local,
     request: Header,
     private_data: KVec<u8>,
@@ -54,8 +54,8 @@ pub(crate) struct Attempt {
 impl Attempt {
     /// An attempt that tries `standard` MPA first, or else only ERDMA's. It has sent nothing yet.
     pub(crate) fn new(
-        network: Network,
-        ends: Ends,
+        network: SocketFactory,
+        ends: AddressPair,
         local: Local,
         standard: bool,
         private_data: KVec<u8>,

@@ -10,7 +10,7 @@ use ferrule_hw::mpa::{
     MAX_FRAME, //
 };
 use kernel::prelude::*;
-use rdma::{
+use kernel_ext::{
     sync::MaySleep,
     tcp::Stream, //
 };

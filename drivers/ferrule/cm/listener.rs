@@ -18,12 +18,7 @@ use kernel::{
     },
     time::Delta, //
 };
-use rdma::{
-    iw::{
-        Listen,
-        Listening,
-        MAX_PRIVATE_DATA, //
-    },
+use kernel_ext::{
     sync::MaySleep,
     task::{
         Deadline,
@@ -32,6 +27,11 @@ use rdma::{
         Waker, //
     },
     tcp, //
+};
+use rdma::iw::{
+    Listen,
+    Listening,
+    MAX_PRIVATE_DATA, //
 };
 
 /// The connections whose request a listener awaits. Any more wait in its socket's backlog.
@@ -66,7 +66,7 @@ impl Listener {
         sibling: &Waker,
         sleep: &MaySleep,
     ) -> Result<Task<Self>> {
-        let mut socket = (call.network).listen(call.local, call.v6_only, call.backlog, sleep)?;
+        let mut socket = (call.sockets).listen(call.local, call.v6_only, call.backlog, sleep)?;
         Task::new(sibling, |waker| {
             socket.watch(waker)?;
             Ok(try_pin_init!(Self {
@@ -105,8 +105,16 @@ impl Listener {
             return place.take().ok_or(EINVAL)?.reject(&request, &[], sleep);
         }
         Requests::add(&self.requests, place, request, |ticket, channel| {
-            let (ends, depths) = (channel.stream.ends(), reported(request.wanted_depths()));
-            (self.consumer).offer(ticket, ends, depths, channel.private_data(Kind::Request))
+            let (ends, depths) = (
+                channel.stream.addresses(),
+                reported(request.wanted_depths()),
+            );
+            (self.consumer).report_request(
+                ticket,
+                ends,
+                depths,
+                channel.private_data(Kind::Request),
+            )
         })
     }
 }

@@ -22,8 +22,7 @@ use kernel::{
         Mutex, //
     }, //
 };
-use rdma::{
-    iw::Ticket,
+use kernel_ext::{
     sync::MaySleep,
     task::{
         Deadline,
@@ -32,6 +31,7 @@ use rdma::{
         Waker, //
     }, //
 };
+use rdma::iw::RequestId;
 
 struct Waiting {
     channel: Channel,
@@ -41,8 +41,8 @@ struct Waiting {
 
 struct State {
     /// Tickets only rise, so the first is the oldest.
-    waiting: RBTree<Ticket, Waiting>,
-    next: Ticket,
+    waiting: RBTree<RequestId, Waiting>,
+    next: RequestId,
 }
 
 #[pin_data]
@@ -55,7 +55,7 @@ impl Requests {
     pub(crate) fn start(sibling: &Waker) -> Result<Arc<Task<Self>>> {
         let state = State {
             waiting: RBTree::new(),
-            next: Ticket::MIN,
+            next: RequestId::MIN,
         };
         let task = Task::new(sibling, |_| {
             Ok(try_pin_init!(Self { state <- new_mutex!(state) }))
@@ -68,7 +68,7 @@ impl Requests {
         this: &Task<Self>,
         place: &mut Option<Channel>,
         request: Header,
-        offer: impl FnOnce(Ticket, &Channel) -> Result,
+        offer: impl FnOnce(RequestId, &Channel) -> Result,
     ) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         // An answer that comes at once waits for this lock.
@@ -87,7 +87,7 @@ impl Requests {
     }
 
     /// Takes a request, to answer it. It fails with `ECONNRESET` if that has expired.
-    pub(crate) fn take(&self, ticket: Ticket) -> Result<(Channel, Header)> {
+    pub(crate) fn take(&self, ticket: RequestId) -> Result<(Channel, Header)> {
         let waiting = self
             .state
             .lock()

@@ -44,19 +44,19 @@ use kernel::{
 };
 use rdma::{
     cq::Notify,
-    details::Details,
+    details::DriverAttrs,
     wc::{
         self,
         Completions,
-        Side, //
+        QueueType, //
     },
-    wr::Extra, //
+    wr::ImmOrInvalidate, //
 };
 
-fn side_of(source: Source) -> Option<Side> {
+fn side_of(source: Source) -> Option<QueueType> {
     match source {
-        Source::Send => Some(Side::Send),
-        Source::Receive | Source::Shared => Some(Side::Receive),
+        Source::Send => Some(QueueType::Send),
+        Source::Receive | Source::Shared => Some(QueueType::Receive),
         Source::Command => None,
     }
 }
@@ -65,7 +65,7 @@ struct Consumer {
     queue: CompletionQueue,
     /// All that completes here, with its shared queue if it has one. That outlasts the lookup of
     /// the queue pair, so that no request is left pending for ever by a completion that is dropped.
-    links: RBTree<(Qpn, Side), Option<Arc<KernelSrq>>>,
+    links: RBTree<(Qpn, QueueType), Option<Arc<KernelSrq>>>,
     /// Some of them may have requests that the adapter has forsaken.
     flushing: bool,
 }
@@ -80,7 +80,7 @@ impl Consumer {
                 if out.is_full() {
                     return;
                 }
-                let flushed = |place| wc::Completion::plain(side, place, wc::Status::Flushed);
+                let flushed = |place| wc::Completion::new(side, place, wc::Status::Flushed);
                 let end = |place| out.push(&qp, &flushed(place));
                 if !forsaken.is_some_and(|queues| queues.retire(side, None, end)) {
                     break;
@@ -127,10 +127,10 @@ impl KernelCq {
         self.events.add(1, Relaxed);
     }
 
-    pub(super) fn describe(&self, details: &Details) -> Result {
+    pub(super) fn describe(&self, details: &DriverAttrs) -> Result {
         let consumed = self.consumer.lock().queue.consumed();
-        details.number(c"consumed", consumed as u32)?;
-        details.number(c"events", self.events.load(Relaxed))
+        details.put_u32(c"consumed", consumed as u32)?;
+        details.put_u32(c"events", self.events.load(Relaxed))
     }
 
     /// Runs `take` on the consumer, then lets the adapter reuse the entries that it took.
@@ -213,7 +213,7 @@ impl KernelCq {
 /// One side's use of a completion queue. It ends after the adapter has destroyed the queue pair.
 pub(crate) struct Link {
     cq: Arc<KernelCq>,
-    key: (Qpn, Side),
+    key: (Qpn, QueueType),
 }
 
 impl Link {
@@ -221,7 +221,7 @@ impl Link {
     pub(crate) fn new(
         cq: &Arc<KernelCq>,
         qpn: Qpn,
-        side: Side,
+        side: QueueType,
         srq: Option<&Arc<KernelSrq>>,
     ) -> Result<Self> {
         let (cq, key) = (cq.clone(), (qpn, side));
@@ -243,7 +243,9 @@ impl Link {
     pub(crate) fn purge(&self) {
         let (qpn, _) = self.key;
         self.cq.consume(|Consumer { queue, links, .. }| {
-            let srq = links.get(&(qpn, Side::Receive)).and_then(Option::as_ref);
+            let srq = links
+                .get(&(qpn, QueueType::Receive))
+                .and_then(Option::as_ref);
             queue.purge(&self.cq.ring, qpn, |tag| {
                 srq.map(|srq| srq.retire(tag, drop));
             });
@@ -261,7 +263,7 @@ impl Drop for Link {
 }
 
 /// The consumer's form of `entry`, which ends the request in `place` on `side`.
-fn completion(side: Side, place: u32, entry: &Completion, datagram: bool) -> wc::Completion {
+fn completion(side: QueueType, place: u32, entry: &Completion, datagram: bool) -> wc::Completion {
     use cqe::Opcode as Op;
 
     let sender = wc::Sender {
@@ -269,13 +271,13 @@ fn completion(side: Side, place: u32, entry: &Completion, datagram: bool) -> wc:
         service_level: entry.sender.service_level,
         vlan: entry.sender.vlan,
         network: match entry.sender.network {
-            Network::Ipv4 => wc::Network::Ipv4,
-            Network::Ipv6 => wc::Network::Ipv6,
+            Network::Ipv4 => wc::NetworkType::Ipv4,
+            Network::Ipv6 => wc::NetworkType::Ipv6,
         },
     };
     wc::Completion {
-        side,
-        place,
+        queue: side,
+        slot: place,
         status: (entry.status.verbs_status().try_into()).unwrap_or(wc::Status::General),
         vendor_error: entry.status.vendor_error(),
         opcode: match entry.opcode {
@@ -294,10 +296,12 @@ fn completion(side: Side, place: u32, entry: &Completion, datagram: bool) -> wc:
             Op::Receive | Op::ReceiveImmediate | Op::ReceiveInvalidate => wc::Opcode::Receive,
             Op::ReceiveWriteImmediate => wc::Opcode::ReceiveWrite,
         },
-        length: entry.length,
-        extra: (entry.immediate().map(Extra::Immediate))
-            .or(entry.invalidated().map(|key| Extra::Invalidate(key.0)))
-            .unwrap_or(Extra::None),
+        byte_len: entry.length,
+        imm_or_invalidate: (entry.immediate().map(ImmOrInvalidate::Immediate))
+            .or(entry
+                .invalidated()
+                .map(|key| ImmOrInvalidate::Invalidate(key.0)))
+            .unwrap_or(ImmOrInvalidate::None),
         sender: (datagram && entry.source != Source::Send).then_some(sender),
     }
 }

@@ -25,8 +25,8 @@ use rdma::{
 pub(super) fn for_iwarp(all: Attributes) -> Attributes {
     Attributes {
         max_ah: 0,
-        max_groups: 0,
-        max_group_members: 0,
+        max_mcast_grp: 0,
+        max_mcast_qp_attach: 0,
         atomic_write: false,
         flush: false,
         rnr_naks: false,
@@ -58,7 +58,7 @@ impl Ferrule<'_> {
             max_mr_size: self.max_region_size(),
             page_sizes: limits::REGION_PAGE_SIZES,
             // No other driver asks a card for a longer table.
-            max_fast_pages: match self.has(FEATURE_REGIONS) {
+            max_fast_reg_pages: match self.has(FEATURE_REGIONS) {
                 true => limits::MAX_FAST_PAGES,
                 false => limits::MAX_FAST_PAGES / PIECES_PER_PAGE,
             },
@@ -66,17 +66,16 @@ impl Ferrule<'_> {
             // A deeper ring has more pages than the command can count.
             max_cqe: power(capabilities.log2_completion_depth, 22),
             max_qp: self.numbers.qps.size(),
-            max_qp_requests: power(capabilities.log2_receive_depth, 15)
-                .min(limits::MAX_SEND_REQUESTS),
+            max_qp_wr: power(capabilities.log2_receive_depth, 15).min(limits::MAX_SEND_REQUESTS),
             max_send_sge: limits::MAX_SEND_SGE,
-            max_receive_sge: 1,
-            max_read_sge: 1,
-            max_reads: limits::MAX_READS,
+            max_recv_sge: 1,
+            max_sge_rd: 1,
+            max_qp_rd_atom: limits::MAX_READS,
             atomics: capabilities.atomics,
             // QEMU's TCG ignores the LOCK prefix in a guest that has only one possible CPU.
             atomics_exclude_cpus: kernel::cpu::nr_cpu_ids() == 1,
             rnr_naks: true,
-            dma_key: Some(capabilities.dma_key.0),
+            local_dma_lkey: Some(capabilities.dma_key.0),
             ..Attributes::default()
         }
     }
@@ -84,8 +83,8 @@ impl Ferrule<'_> {
     pub(super) fn extended_attributes(&self, extensions: &Extensions) -> Attributes {
         Attributes {
             max_send_sge: limits::MAX_EXTENDED_SGE,
-            max_receive_sge: limits::MAX_EXTENDED_SGE,
-            max_read_sge: limits::MAX_EXTENDED_SGE,
+            max_recv_sge: limits::MAX_EXTENDED_SGE,
+            max_sge_rd: limits::MAX_EXTENDED_SGE,
             max_mw: self.numbers.regions.size(),
             max_moderation: Moderation {
                 count: u16::MAX,
@@ -93,10 +92,10 @@ impl Ferrule<'_> {
             },
             clock_khz: CLOCK_KHZ,
             max_srq: extensions.srqs.size(),
-            max_srq_requests: power(extensions.limits.log2_shared_depth, 15),
+            max_srq_wr: power(extensions.limits.log2_shared_depth, 15),
             max_srq_sge: limits::MAX_EXTENDED_SGE,
-            max_groups: extensions.limits.groups.into(),
-            max_group_members: extensions.limits.group_members.into(),
+            max_mcast_grp: extensions.limits.groups.into(),
+            max_mcast_qp_attach: extensions.limits.group_members.into(),
             cq_resize: true,
             srq_resize: true,
             reregistration: true,

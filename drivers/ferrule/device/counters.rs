@@ -21,15 +21,17 @@ use ferrule_hw::{
     DmaAddress, //
 };
 use kernel::prelude::*;
+use kernel_ext::{
+    dma::Words,
+    sync::MaySleep, //
+};
 use rdma::{
     counters::Counters,
-    dma::Words,
     pma::{
         PerformanceCounters,
         PortCounters,
         Traffic, //
-    },
-    sync::MaySleep, //
+    }, //
 };
 
 impl Ferrule<'_> {

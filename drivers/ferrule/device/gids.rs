@@ -21,16 +21,16 @@ use ferrule_hw::{
     }, //
 };
 use kernel::prelude::*;
+use kernel_ext::{
+    log::ratelimit,
+    sync::MaySleep, //
+};
 use rdma::{
     gid::{
         Entry,
         GidTable, //
     },
-    log::{
-        ratelimit,
-        refuse, //
-    },
-    sync::MaySleep, //
+    log::refuse, //
 };
 
 /// The entries that the core has added and not removed.

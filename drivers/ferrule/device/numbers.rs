@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::random;
+use kernel_ext::random;
 
 /// The pools of numbers. Zero is never one, so that a zeroed entry names nothing.
 pub(crate) struct Numbers {

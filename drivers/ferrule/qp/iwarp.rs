@@ -49,6 +49,15 @@ use kernel::{
         MutexGuard, //
     }, //
 };
+use kernel_ext::{
+    sync::MaySleep,
+    task::{
+        Deadline,
+        Job,
+        Waker, //
+    },
+    tcp::Stream, //
+};
 use rdma::{
     iw::{
         self,
@@ -63,14 +72,7 @@ use rdma::{
         Attributes,
         Change,
         State, //
-    },
-    sync::MaySleep,
-    task::{
-        Deadline,
-        Job,
-        Waker, //
-    },
-    tcp::Stream, //
+    }, //
 };
 
 /// Dropping one closes its socket, then tells its consumer.
@@ -120,7 +122,13 @@ impl Iwarp {
     }
 
     /// What this end brings to a connection for which its consumer asks for `depths`.
-    fn local(&self, iw::Depths { incoming, outgoing }: iw::Depths) -> mpa::Local {
+    fn local(
+        &self,
+        iw::IrdOrd {
+            ird: incoming,
+            ord: outgoing,
+        }: iw::IrdOrd,
+    ) -> mpa::Local {
         mpa::Local {
             crc: self.extended && module_parameters::mpa_crc.value(),
             has_crc: self.extended,
@@ -329,23 +337,23 @@ impl Session<'_, '_> {
 
     /// Gives the adapter `stream`, on which this end has yet to send `unsent` bytes.
     fn hand_over(&mut self, stream: &mut Stream, unsent: u32, terms: &Terms) -> Result {
-        let mut position = stream.position();
+        let mut position = stream.sequence_numbers();
         position.send = position.send.wrapping_add(unsent);
-        let command = handover::command(self.qp.qpn(), stream.ends(), position, terms);
+        let command = handover::command(self.qp.qpn(), stream.addresses(), position, terms);
         self.qp.live.adapter.execute(command, self.sleep)?;
-        self.known.incoming_reads = Some(terms.depths.incoming);
-        self.known.outgoing_reads = Some(terms.depths.outgoing);
+        self.known.max_dest_rd_atomic = Some(terms.depths.incoming);
+        self.known.max_rd_atomic = Some(terms.depths.outgoing);
         self.enter(State::ReadyToSend);
         Ok(())
     }
 
     fn connect(&mut self, call: Connect<'_>) -> Result {
-        let (ends, standard) = (call.ends, self.iwarp.extended);
+        let (ends, standard) = (call.addresses, self.iwarp.extended);
         if ends.remote.is_ipv6() && !standard {
             return Err(EAFNOSUPPORT);
         }
         self.prepare()?;
-        let (local, mut private_data) = (self.iwarp.local(call.depths), KVec::new());
+        let (local, mut private_data) = (self.iwarp.local(call.ird_ord), KVec::new());
         private_data.extend_from_slice(call.private_data, GFP_KERNEL)?;
         let place = KBox::new_uninit(GFP_KERNEL)?;
 
@@ -358,12 +366,16 @@ impl Session<'_, '_> {
 
     fn accept(&mut self, device: &Ferrule<'_>, call: Accept<'_>) -> Result {
         self.prepare()?;
-        let (mut channel, request) = device.requests.as_ref().ok_or(EINVAL)?.take(call.ticket)?;
+        let (mut channel, request) = device
+            .requests
+            .as_ref()
+            .ok_or(EINVAL)?
+            .take(call.request_id)?;
         if channel.peer(self.sleep) != Peer::Quiet {
             return Err(ECONNRESET);
         }
         channel.stream.watch(&self.iwarp.waker)?;
-        let (reply, terms) = self.iwarp.local(call.depths).accept(&request);
+        let (reply, terms) = self.iwarp.local(call.ird_ord).accept(&request);
 
         // The peer may send as soon as it has the reply, so the adapter must be ready first.
         let sleep = self.sleep;
@@ -387,7 +399,7 @@ impl Session<'_, '_> {
         if let Err(error) = ready {
             return consumer.fail(error, &[]);
         }
-        let (ends, depths) = (channel.stream.ends(), reported(terms.depths));
+        let (ends, depths) = (channel.stream.addresses(), reported(terms.depths));
         match consumer.establish(ends, depths, channel.private_data(Kind::Reply)) {
             Ok(_consumer) if peer == Peer::Quiet => {
                 *self.link = Link::Connected { channel, _consumer };

@@ -46,7 +46,7 @@ use rdma::{
         Init,
         State, //
     },
-    wc::Side,
+    wc::QueueType,
     wr::{
         ReceiveRequests,
         SendRequest,
@@ -133,8 +133,8 @@ impl KernelQueues {
             qpn,
             format: device.format(),
             links: Both {
-                send: Link::new(init.send_cq.kernel()?, qpn, Side::Send, None)?,
-                receive: Link::new(init.receive_cq.kernel()?, qpn, Side::Receive, srq)?,
+                send: Link::new(init.send_cq.kernel()?, qpn, QueueType::Send, None)?,
+                receive: Link::new(init.receive_cq.kernel()?, qpn, QueueType::Receive, srq)?,
             },
             send: Half::new(device, shape.send, send_doorbell, |geometry, slots| {
                 SendQueue::new(qpn, geometry, slots)
@@ -285,14 +285,19 @@ impl KernelQueues {
 
     /// Gives `end` the place of the request at `index`, or else of the oldest. Returns whether
     /// there was one.
-    pub(crate) fn retire(&self, side: Side, index: Option<u16>, end: impl FnOnce(u32)) -> bool {
+    pub(crate) fn retire(
+        &self,
+        side: QueueType,
+        index: Option<u16>,
+        end: impl FnOnce(u32),
+    ) -> bool {
         match (side, &self.send, &self.receive) {
-            (Side::Send, Some(half), _) => {
+            (QueueType::Send, Some(half), _) => {
                 let mut queue = half.queue.lock();
                 let index = index.or(queue.oldest());
                 work::ended(index.and_then(|index| queue.retire(index)), end)
             }
-            (Side::Receive, _, Some(half)) => {
+            (QueueType::Receive, _, Some(half)) => {
                 let mut queue = half.queue.lock();
                 let index = index.or(queue.oldest());
                 work::ended(index.and_then(|index| queue.retire(index)), end)

@@ -19,10 +19,10 @@ use kernel::{
         RBTreeNode, //
     }, //
 };
+use kernel_ext::sync::MaySleep;
 use rdma::{
     gid::Gid,
-    multicast::Member,
-    sync::MaySleep, //
+    multicast::Member, //
 };
 
 /// How often a queue pair is attached to each group. The adapter hears of the first and the last.

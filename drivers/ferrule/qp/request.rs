@@ -33,24 +33,24 @@ use rdma::wr::{
     SendRequest, //
 };
 
-fn remote(place: wr::Remote) -> Remote {
+fn remote(place: wr::RemoteAddress) -> Remote {
     Remote {
         address: place.address,
-        key: Key(place.key),
+        key: Key(place.rkey),
     }
 }
 
 fn payload(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Payload> {
     match request.inline_data() {
         Some(pieces) => Payload::inline(pieces),
-        None => Payload::gather(elements(request.elements())),
+        None => Payload::gather(elements(request.sg_list())),
     }
     .map_err(|_| EINVAL)
 }
 
 fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
     let atomic = |atomic, target| {
-        let mut list = elements(request.elements());
+        let mut list = elements(request.sg_list());
         match (list.next(), list.next()) {
             (Some(into @ Sge { length: 8, .. }), None) => Ok(Operation::Atomic {
                 atomic,
@@ -64,9 +64,9 @@ fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
         wr::Operation::Send(extra) => Ok(Operation::Send {
             payload: payload(request)?,
             extra: match extra {
-                wr::Extra::None => Extra::None,
-                wr::Extra::Immediate(value) => Extra::Immediate(value),
-                wr::Extra::Invalidate(key) => Extra::Invalidate(Key(key)),
+                wr::ImmOrInvalidate::None => Extra::None,
+                wr::ImmOrInvalidate::Immediate(value) => Extra::Immediate(value),
+                wr::ImmOrInvalidate::Invalidate(key) => Extra::Invalidate(Key(key)),
             },
         }),
         wr::Operation::Write { to, immediate } => Ok(Operation::Write {
@@ -76,7 +76,7 @@ fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
         }),
         wr::Operation::Read { from, invalidate } => Ok(Operation::Read {
             from: remote(from),
-            into: Scatter::new(elements(request.elements())).map_err(|_| EINVAL)?,
+            into: Scatter::new(elements(request.sg_list())).map_err(|_| EINVAL)?,
             invalidate: invalidate.map(Key),
         }),
         wr::Operation::CompareSwap {
@@ -92,8 +92,8 @@ fn connected(request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
 
 fn datagram(queues: &KernelQueues, request: &SendRequest<'_, Ferrule<'_>>) -> Result<Operation> {
     let (immediate, to) = match (request.operation()?, request.destination()) {
-        (wr::Operation::Send(wr::Extra::None), Some(to)) => (None, to),
-        (wr::Operation::Send(wr::Extra::Immediate(value)), Some(to)) => (Some(value), to),
+        (wr::Operation::Send(wr::ImmOrInvalidate::None), Some(to)) => (None, to),
+        (wr::Operation::Send(wr::ImmOrInvalidate::Immediate(value)), Some(to)) => (Some(value), to),
         // `ib_drain_sq` posts a write to any kind of queue pair, only to see it flushed.
         (wr::Operation::Write { .. }, _) if queues.is_flushing() => {
             return Ok(Operation::Datagram {

@@ -70,12 +70,12 @@ pub(super) fn fixed_attributes(asked: &Attributes, port_mtu: Mtu) -> Attributes 
     Attributes {
         access: asked.access.and(Some(ALL_RIGHTS)),
         path_mtu: asked.path_mtu.and(Some(port_mtu)),
-        outgoing_reads: asked.outgoing_reads.and(Some(MAX_READS)),
-        incoming_reads: asked.incoming_reads.and(Some(MAX_READS)),
+        max_rd_atomic: asked.max_rd_atomic.and(Some(MAX_READS)),
+        max_dest_rd_atomic: asked.max_dest_rd_atomic.and(Some(MAX_READS)),
         timeout: None,
-        retries: None,
-        rnr_retries: None,
-        rnr_timer: None,
+        retry_cnt: None,
+        rnr_retry: None,
+        min_rnr_timer: None,
         ..*asked
     }
 }
@@ -95,14 +95,14 @@ pub(super) fn command(
         ));
     }
     let qpn = qp.qpn();
-    let peer = Qpn(new.peer.or(known.peer).unwrap_or(0));
+    let peer = Qpn(new.dest_qpn.or(known.dest_qpn).unwrap_or(0));
     let base = ModifyQp {
         qpn,
         state: Some(to_adapter(next)),
-        peer: new.peer.map(Qpn),
+        peer: new.dest_qpn.map(Qpn),
         qkey: new.qkey,
-        receive_psn: new.receive_psn,
-        send_psn: new.send_psn,
+        receive_psn: new.rq_psn,
+        send_psn: new.sq_psn,
         path: new.path.map(|path| address_vector(&path, qpn.0, peer.0)),
     };
     if !qp.applies_attributes {
@@ -114,12 +114,12 @@ pub(super) fn command(
     let connection = ConnectionAttributes {
         path_mtu: new.path_mtu.map(|mtu| mtu as u8),
         timeout: new.timeout,
-        retries: new.retries,
-        rnr_retries: new.rnr_retries,
-        rnr_timer: new.rnr_timer,
+        retries: new.retry_cnt,
+        rnr_retries: new.rnr_retry,
+        rnr_timer: new.min_rnr_timer,
         access: new.access.map(rights),
-        outgoing_reads: new.outgoing_reads,
-        incoming_reads: new.incoming_reads,
+        outgoing_reads: new.max_rd_atomic,
+        incoming_reads: new.max_dest_rd_atomic,
         rate_limit: new.rate_limit,
     };
     Ok(Command::from(ModifyExtendedQp {

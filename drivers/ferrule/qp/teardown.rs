@@ -25,7 +25,7 @@ use kernel::sync::{
     },
     Arc, //
 };
-use rdma::sync::MaySleep;
+use kernel_ext::sync::MaySleep;
 
 /// Moves a queue pair to the error state when it is dropped, which sleeps.
 pub(super) struct Teardown<'a> {

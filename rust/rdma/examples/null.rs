@@ -20,6 +20,13 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
+use kernel_ext::{
+    sync::MaySleep,
+    task::{
+        Deadline,
+        Waker, //
+    }, //
+};
 use rdma::{
     ah,
     context,
@@ -30,11 +37,6 @@ use rdma::{
     pd,
     port::Port,
     qp,
-    sync::MaySleep,
-    task::{
-        Deadline,
-        Waker, //
-    },
     user::{
         Udata,
         User, //
@@ -90,8 +92,8 @@ impl rdma::pci::Driver for Driver {
     /// Stands in for an interrupt.
     fn monitor(device: &Device<Null>, _: &MaySleep) -> Option<Deadline> {
         for qp in device.qps() {
-            for side in [wc::Side::Send, wc::Side::Receive] {
-                let number = qp.queues.lock().ready(side).map(|queue| queue.cq);
+            for which in [wc::QueueType::Send, wc::QueueType::Receive] {
+                let number = qp.queues.lock().ready(which).map(|queue| queue.cq);
                 if let Some(cq) = number.and_then(|number| device.cq(number)) {
                     cq.notify();
                 }
@@ -134,21 +136,21 @@ impl Provider for Null {
             max_cq: MANY,
             max_cqe: MANY,
             max_qp: MANY,
-            max_qp_requests: MANY,
+            max_qp_wr: MANY,
             max_send_sge: 2,
-            max_receive_sge: 1,
-            max_reads: 16,
-            dma_key: Some(0),
+            max_recv_sge: 1,
+            max_qp_rd_atom: 16,
+            local_dma_lkey: Some(0),
             ..Default::default()
         }
     }
 
     fn port(&self) -> Port {
-        let [_, _, address @ ..] = module_parameters::address.value().to_be_bytes();
+        let [_, _, mac @ ..] = module_parameters::address.value().to_be_bytes();
         Port {
-            address,
-            gids: 8,
-            max_message: 1 << 31,
+            mac,
+            gid_table_len: 8,
+            max_msg_size: 1 << 31,
         }
     }
 }
@@ -251,12 +253,12 @@ impl cq::CompletionQueue<Null> for Cq {
                 qp::State::Error => wc::Status::Flushed,
                 _ => wc::Status::Success,
             };
-            for side in [wc::Side::Send, wc::Side::Receive] {
-                while let Some(queue) = queues.ready(side) {
+            for which in [wc::QueueType::Send, wc::QueueType::Receive] {
+                while let Some(queue) = queues.ready(which) {
                     if queue.cq != self.number || out.is_full() {
                         break;
                     }
-                    out.push(&qp, &wc::Completion::plain(side, queue.pop(), status));
+                    out.push(&qp, &wc::Completion::new(which, queue.pop(), status));
                 }
             }
         }
@@ -274,35 +276,35 @@ impl cq::CompletionQueue<Null> for Cq {
 #[derive(Default)]
 struct Queue {
     cq: u32,
-    places: u32,
+    slots: u32,
     oldest: u32,
     pending: u32,
 }
 
 impl Queue {
-    fn new(cq: &Cq, places: u32) -> Self {
+    fn new(cq: &Cq, slots: u32) -> Self {
         Self {
             cq: cq.number,
-            places,
+            slots,
             ..Self::default()
         }
     }
 
-    fn place(&self, age: u32) -> u32 {
-        (self.oldest + age).checked_rem(self.places).unwrap_or(0)
+    fn slot(&self, age: u32) -> u32 {
+        (self.oldest + age).checked_rem(self.slots).unwrap_or(0)
     }
 
     fn push(&mut self) -> Result<u32> {
-        if self.pending == self.places {
+        if self.pending == self.slots {
             return Err(ENOMEM);
         }
         self.pending += 1;
-        Ok(self.place(self.pending - 1))
+        Ok(self.slot(self.pending - 1))
     }
 
     fn pop(&mut self) -> u32 {
         self.pending -= 1;
-        let next = self.place(1);
+        let next = self.slot(1);
         core::mem::replace(&mut self.oldest, next)
     }
 }
@@ -314,11 +316,11 @@ struct Queues {
 }
 
 impl Queues {
-    /// The queue on `side`, if a request there can end. A receive can only be flushed.
-    fn ready(&mut self, side: wc::Side) -> Option<&mut Queue> {
-        let queue = match (side, self.state) {
-            (wc::Side::Send, qp::State::ReadyToSend | qp::State::Error) => &mut self.send,
-            (wc::Side::Receive, qp::State::Error) => &mut self.receive,
+    /// The queue on `which`, if a request there can end. A receive can only be flushed.
+    fn ready(&mut self, which: wc::QueueType) -> Option<&mut Queue> {
+        let queue = match (which, self.state) {
+            (wc::QueueType::Send, qp::State::ReadyToSend | qp::State::Error) => &mut self.send,
+            (wc::QueueType::Receive, qp::State::Error) => &mut self.receive,
             _ => return None,
         };
         (queue.pending != 0).then_some(queue)
@@ -352,12 +354,12 @@ impl qp::QueuePair<Null> for Qp {
     ) -> Result<impl PinInit<Self, Error>> {
         let queues = Queues {
             state: qp::State::Reset,
-            send: Queue::new(init.send_cq, init.capacity.send_requests),
-            receive: Queue::new(init.receive_cq, init.capacity.receive_requests),
+            send: Queue::new(init.send_cq, init.capacity.max_send_wr),
+            receive: Queue::new(init.receive_cq, init.capacity.max_recv_wr),
         };
         Ok(try_pin_init!(Self {
             number: match init.kind {
-                qp::Kind::GeneralServices => 1,
+                qp::Kind::Gsi => 1,
                 _ => device.numbers.fetch_add(1, Relaxed),
             },
             capacity: init.capacity,

@@ -3,29 +3,23 @@
 //! The core's identifier of a listener or a connection, and its events.
 
 use super::{
-    Depths,
-    Ticket, //
+    IrdOrd,
+    RequestId, //
 };
-use crate::{
-    bindings,
-    tcp::{
-        address,
-        Ends, //
-    }, //
-};
+use crate::prelude::*;
 use core::ptr;
-use kernel::{
-    error::to_result,
-    prelude::*, //
+use kernel_ext::tcp::{
+    address,
+    AddressPair, //
 };
 
 /// What an event may carry.
 #[derive(Default)]
 pub(super) struct Event<'a> {
     pub(super) error: Option<Error>,
-    pub(super) ticket: Option<Ticket>,
-    pub(super) ends: Option<Ends>,
-    pub(super) depths: Depths,
+    pub(super) request_id: Option<RequestId>,
+    pub(super) addresses: Option<AddressPair>,
+    pub(super) ird_ord: IrdOrd,
     pub(super) private_data: &'a [u8],
 }
 
@@ -63,22 +57,22 @@ impl Id {
         kind: bindings::iw_cm_event_type,
         event: Event<'_>,
     ) -> Result {
-        let end = |pick: fn(Ends) -> _| event.ends.map(pick).map(address::write);
+        let address = |pick: fn(AddressPair) -> _| event.addresses.map(pick).map(address::to_raw);
         let mut raw = bindings::iw_cm_event {
             event: kind,
             status: event.error.map_or(0, Error::to_errno),
-            local_addr: end(|ends| ends.local).unwrap_or_default(),
-            remote_addr: end(|ends| ends.remote).unwrap_or_default(),
+            local_addr: address(|addresses| addresses.local).unwrap_or_default(),
+            remote_addr: address(|addresses| addresses.remote).unwrap_or_default(),
             // The core copies it only if there is some, but passes the pointer on either way.
             private_data: match event.private_data {
                 [] => ptr::null_mut(),
                 data => data.as_ptr().cast_mut().cast(),
             },
             private_data_len: event.private_data.len().try_into()?,
-            provider_data: ptr::without_provenance_mut(event.ticket.map_or(0, Ticket::get)),
+            provider_data: ptr::without_provenance_mut(event.request_id.map_or(0, RequestId::get)),
             // rdma_cm takes these as the peer's.
-            ird: event.depths.outgoing,
-            ord: event.depths.incoming,
+            ird: event.ird_ord.ord,
+            ord: event.ird_ord.ird,
         };
         // SAFETY: The identifier is valid, the caller answers for the order of events, and the
         // private data is only read, during the call.

@@ -8,16 +8,14 @@ use super::{
     MrObject, //
 };
 use crate::{
-    bindings,
     pd::PdObject,
-    sync::MaySleep,
+    prelude::*,
     umem::Umem,
     user::User,
     Device,
     Provider, //
 };
 use core::ptr;
-use kernel::prelude::*;
 
 /// A process's memory, to be registered.
 pub struct UserRegion {
@@ -88,7 +86,7 @@ fn rights<T: Provider>(user: &User<'_, T>, raw: c_int) -> Result<Access> {
 ///
 /// `pd` must be a live domain of a `Device<T>`, and `udata` null or the udata of the command on it
 /// that the current thread runs.
-unsafe fn register<T: Provider>(
+unsafe fn register<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     source: &Source,
     access: c_int,
@@ -99,7 +97,7 @@ unsafe fn register<T: Provider>(
         // SAFETY: The caller guarantees it.
         let user = unsafe { User::from_raw(device, udata) };
         let user = user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
-        user.data.refuse()?;
+        user.data.expect_empty()?;
         let access = rights(&user, access)?;
         let region = source.pin(&user, access)?;
         T::Mr::new_user(device, user.context, pd, region, access, sleep)
@@ -117,7 +115,7 @@ unsafe fn register<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `reg_user_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create<T: Provider>(
+pub(crate) unsafe extern "C" fn reg_user_mr<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     address: u64,
     length: u64,
@@ -139,7 +137,7 @@ pub(crate) unsafe extern "C" fn create<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `reg_user_mr_dmabuf` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn create_dma_buf<T: Provider>(
+pub(crate) unsafe extern "C" fn reg_user_mr_dmabuf<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     offset: u64,
     length: u64,
@@ -167,7 +165,7 @@ pub(crate) unsafe extern "C" fn create_dma_buf<T: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `rereg_user_mr` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn reregister<T: Provider<Mr: Reregister<T>>>(
+pub(crate) unsafe extern "C" fn rereg_user_mr<T: Provider<Mr: Reregister<T>>>(
     raw: *mut bindings::ib_mr,
     flags: c_int,
     address: u64,
@@ -196,7 +194,7 @@ pub(crate) unsafe extern "C" fn reregister<T: Provider<Mr: Reregister<T>>>(
     let change = || {
         let user = user.filter(|user| user.limits().reregistration);
         let user = user.ok_or(EOPNOTSUPP)?;
-        user.data.refuse()?;
+        user.data.expect_empty()?;
         let (memory, granted) = mr.registered().ok_or(EINVAL)?;
         let access = match changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_ACCESS) {
             true => rights(&user, access)?,

@@ -4,14 +4,15 @@
 
 use super::Kind;
 use crate::{
+    access::Access,
     ah::Path,
-    bindings,
     log::refuse,
-    mr::Access,
-    port::Mtu,
-    port::PORT, //
+    port::{
+        Mtu,
+        PORT, //
+    },
+    prelude::*, //
 };
-use kernel::prelude::*;
 
 c_enum! {
     /// A queue pair's state (InfiniBand specification, 10.3.1).
@@ -65,7 +66,7 @@ macro_rules! attributes {
             pub $field: Option<$ty>,
         )*
             /// It is in [`State::SendDrained`], with requests in flight. Only a query says so.
-            pub draining: bool,
+            pub sq_draining: bool,
         }
 
         impl Attributes {
@@ -82,14 +83,14 @@ macro_rules! attributes {
                         0 => None,
                         _ => Some($get),
                     },
-                )* draining: false })
+                )* sq_draining: false })
             }
 
             pub(super) fn write_to(&self, $raw: &mut bindings::ib_qp_attr) {
                 $(if let Some($value) = self.$field {
                     $set;
                 })*
-                $raw.sq_draining = self.draining.into();
+                $raw.sq_draining = self.sq_draining.into();
             }
         }
     };
@@ -121,15 +122,15 @@ attributes! { |raw, value|
         check_path_mtu(raw.path_mtu)?,
         raw.path_mtu = value as u32;
     /// Its peer.
-    peer: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
+    dest_qpn: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
         raw.dest_qp_num & MASK_24,
         raw.dest_qp_num = value;
     /// The next packet sequence number that it sends.
-    send_psn: u32 = ib_qp_attr_mask_IB_QP_SQ_PSN,
+    sq_psn: u32 = ib_qp_attr_mask_IB_QP_SQ_PSN,
         raw.sq_psn & MASK_24,
         raw.sq_psn = value;
     /// The next packet sequence number that it expects.
-    receive_psn: u32 = ib_qp_attr_mask_IB_QP_RQ_PSN,
+    rq_psn: u32 = ib_qp_attr_mask_IB_QP_RQ_PSN,
         raw.rq_psn & MASK_24,
         raw.rq_psn = value;
     /// How long it waits for an acknowledgement: `4.096 µs << timeout`, or for ever if zero.
@@ -137,23 +138,23 @@ attributes! { |raw, value|
         check_timeout(raw.timeout)?,
         raw.timeout = value;
     /// How often it sends a request again when there is no answer.
-    retries: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
+    retry_cnt: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
         raw.retry_cnt.min(MAX_RETRIES),
         raw.retry_cnt = value;
     /// How often it sends a request again when the peer has no receive; 7 is for ever.
-    rnr_retries: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
+    rnr_retry: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
         raw.rnr_retry.min(MAX_RETRIES),
         raw.rnr_retry = value;
     /// The code for how long it has its peer wait when it has no receive.
-    rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
+    min_rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
         raw.min_rnr_timer & TIMER_MASK,
         raw.min_rnr_timer = value;
     /// The reads and atomics that it may have in flight.
-    outgoing_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
+    max_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
         raw.max_rd_atomic,
         raw.max_rd_atomic = value;
     /// The reads and atomics that its peer may have in flight.
-    incoming_reads: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
+    max_dest_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
         raw.max_dest_rd_atomic,
         raw.max_dest_rd_atomic = value;
     /// The most that it sends, in kbit/s, or zero for no limit.
@@ -175,7 +176,7 @@ impl Change {
         raw: &bindings::ib_qp_attr,
         mask: c_int,
         kind: Kind,
-        max_reads: u8,
+        max_qp_rd_atom: u8,
     ) -> Result<Self> {
         const PORT_NUMBER: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;
         const PKEY_INDEX: u32 = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX;
@@ -201,10 +202,10 @@ impl Change {
                 fmt!("a QP must have port 1 and P_Key index 0"),
             ));
         }
-        if attributes.outgoing_reads.max(attributes.incoming_reads) > Some(max_reads) {
+        if attributes.max_rd_atomic.max(attributes.max_dest_rd_atomic) > Some(max_qp_rd_atom) {
             return Err(refuse(
                 EINVAL,
-                fmt!("a QP's RDMA read depth is over {max_reads}"),
+                fmt!("a QP's RDMA read depth is over {max_qp_rd_atom}"),
             ));
         }
         Ok(Self {
@@ -264,7 +265,7 @@ mod tests {
         let mut raw: bindings::ib_qp_attr = unsafe { core::mem::zeroed() };
         (raw.qp_state, raw.port_num) = (State::Init as u32, PORT);
         set(&mut raw);
-        Change::from_raw(&raw, mask as c_int, Kind::Datagram, 4)
+        Change::from_raw(&raw, mask as c_int, Kind::Ud, 4)
     }
 
     #[test]
@@ -298,7 +299,7 @@ mod tests {
         let mut known = change(QKEY | PSN, |raw| (raw.qkey, raw.sq_psn) = (1, 2))?.attributes;
         known.update(&change(PSN, |raw| raw.sq_psn = 0xff00_0003)?.attributes);
         assert_eq!(
-            (known.qkey, known.send_psn, known.state),
+            (known.qkey, known.sq_psn, known.state),
             (Some(1), Some(3), None)
         );
         Ok(())

@@ -14,12 +14,14 @@ use kernel::{
     pci,
     prelude::*, //
 };
+use kernel_ext::{
+    sync::MaySleep,
+    task, //
+};
 use rdma::{
     iw,
     mmap,
     qp,
-    sync::MaySleep,
-    task,
     umem::Umem,
     user,
     wc,
@@ -96,7 +98,7 @@ fn a_consumers_identifier_is_neither_seen_nor_made<T: Provider>(
     request: &wr::SendRequest<'_, T>,
     mut completion: wc::Completion,
 ) {
-    completion.place = 1;
+    completion.slot = 1;
     #[cfg(misuse)]
     request.id(); // E0599
     #[cfg(misuse)]
@@ -104,18 +106,21 @@ fn a_consumers_identifier_is_neither_seen_nor_made<T: Provider>(
 }
 
 fn registers_are_offered_only_while_bound(pdev: &pci::Device<Bound>, unbound: &pci::Device) {
-    rdma::pci::bar_page(pdev, 0, 0);
+    kernel_ext::pci::bar_page(pdev, 0, 0);
     #[cfg(misuse)]
-    rdma::pci::bar_page(unbound, 0, 0); // E0308
+    kernel_ext::pci::bar_page(unbound, 0, 0); // E0308
 }
 
-fn a_page_of_registers_is_not_kept(page: mmap::IoPage<'_>, mut mapper: mmap::Mapper<'_>) {
-    mapper.offer(page);
+fn a_page_of_registers_is_not_kept(
+    page: kernel_ext::pci::IoPage<'_>,
+    mut mapper: mmap::Mapper<'_>,
+) {
+    mapper.insert(page);
     #[cfg(misuse)]
     is_static(page); // E0521
 }
 
-fn only_registers_are_offered(mut page: mmap::IoPage<'_>) {
+fn only_registers_are_offered(mut page: kernel_ext::pci::IoPage<'_>) {
     #[cfg(misuse)]
     page.address; // E0616
 }
@@ -153,13 +158,13 @@ fn a_call_has_one_reply(call: iw::Connecting) {
 }
 
 fn a_request_is_accepted_once(call: iw::Accept<'_>) {
-    call.establish(iw::Depths::default());
+    call.establish(iw::IrdOrd::default());
     #[cfg(misuse)]
-    call.establish(iw::Depths::default()); // E0382
+    call.establish(iw::IrdOrd::default()); // E0382
 }
 
 fn a_request_is_accepted_during_the_call(call: iw::Accept<'_>) {
-    is_static(call.ticket);
+    is_static(call.request_id);
     #[cfg(misuse)]
     is_static(call); // E0521
 }
@@ -169,7 +174,24 @@ fn a_connection_closes_once(connection: iw::Connection) {
     drop(connection.clone()); // E0599
 }
 
-fn a_verb_needs_its_trait<T: Provider>(verbs: rdma::Verbs<T>) {
+fn a_driver_cannot_create_a_scope_to_leak() {
+    #[cfg(misuse)]
+    core::mem::forget(task::Scope::new()); // E0133
+}
+
+fn a_device_needs_the_mandatory_traits<T: iw::Manager>() {
+    #[cfg(misuse)]
+    rdma::Verbs::<T>::iwarp(); // E0599
+}
+
+fn a_verb_needs_its_trait<T: Provider>(verbs: rdma::Verbs<T>)
+where
+    T::Context: rdma::context::Context<T>,
+    T::Pd: rdma::pd::ProtectionDomain<T>,
+    T::Mr: rdma::mr::MemoryRegion<T>,
+    T::Cq: rdma::cq::CompletionQueue<T>,
+    T::Qp: qp::QueuePair<T>,
+{
     let verbs = verbs.with_dma_bufs();
     #[cfg(misuse)]
     verbs.with_windows(); // E0277

@@ -6,20 +6,19 @@
 //! consumer is never told that one failed which it later hears of again.
 
 use super::{
-    elements,
+    sg_list,
     SendRequest,
     Sge, //
 };
 use crate::{
-    bindings,
-    ledger::{
-        Ledger,
-        Request, //
+    pending::{
+        PendingWr,
+        PendingWrs, //
     },
+    prelude::*,
     Provider, //
 };
 use core::marker::PhantomData;
-use kernel::prelude::*;
 
 /// A list of send requests.
 ///
@@ -29,7 +28,7 @@ use kernel::prelude::*;
 /// until they are in the ledger.
 pub struct SendRequests<'a, T> {
     next: *const bindings::ib_send_wr,
-    ledger: &'a Ledger,
+    pending: &'a PendingWrs,
     datagram: bool,
     signal_all: bool,
     _requests: PhantomData<SendRequest<'a, T>>,
@@ -41,13 +40,13 @@ impl<'a, T: Provider> SendRequests<'a, T> {
     /// The arguments must meet the type's invariant.
     pub(crate) unsafe fn new(
         first: *const bindings::ib_send_wr,
-        ledger: &'a Ledger,
+        pending: &'a PendingWrs,
         datagram: bool,
         signal_all: bool,
     ) -> Self {
         Self {
             next: first,
-            ledger,
+            pending,
             datagram,
             signal_all,
             _requests: PhantomData,
@@ -71,21 +70,21 @@ impl<'a, T: Provider> SendRequests<'a, T> {
                 signal_all: self.signal_all,
                 _request: PhantomData,
             };
-            let next = request.head().next;
-            let pending = Request {
+            let next = request.header().next;
+            let wr = PendingWr {
                 // SAFETY: The union's members are both 64 plain bits.
-                id: unsafe { *request.head().__bindgen_anon_1.wr_id },
+                wr_id: unsafe { *request.header().__bindgen_anon_1.wr_id },
                 unsignaled: !request.is_signaled(),
-                room: 0,
+                buffer_len: 0,
             };
-            self.ledger.enter(post(&request)?, pending)?;
+            self.pending.insert(post(&request)?, wr)?;
             self.next = next;
         }
         Ok(())
     }
 
     /// The requests that have not been posted.
-    pub(crate) fn rest(&self) -> *const bindings::ib_send_wr {
+    pub(crate) fn unposted(&self) -> *const bindings::ib_send_wr {
         self.next
     }
 }
@@ -98,17 +97,17 @@ impl<'a, T: Provider> SendRequests<'a, T> {
 /// are in the ledger.
 pub struct ReceiveRequests<'a> {
     next: *const bindings::ib_recv_wr,
-    ledger: &'a Ledger,
+    pending: &'a PendingWrs,
 }
 
 impl<'a> ReceiveRequests<'a> {
     /// # Safety
     ///
     /// `first` must meet the type's invariant.
-    pub(crate) unsafe fn new(first: *const bindings::ib_recv_wr, ledger: &'a Ledger) -> Self {
+    pub(crate) unsafe fn new(first: *const bindings::ib_recv_wr, pending: &'a PendingWrs) -> Self {
         Self {
             next: first,
-            ledger,
+            pending,
         }
     }
 
@@ -118,39 +117,44 @@ impl<'a> ReceiveRequests<'a> {
         while let Some(request) = unsafe { self.next.as_ref() } {
             // SAFETY: The union's members are both 64 plain bits. A valid request's list is valid,
             // and `post` cannot keep it.
-            let (id, buffers) = unsafe {
-                let buffers = elements(request.sg_list, request.num_sge);
+            let (wr_id, buffers) = unsafe {
+                let buffers = sg_list(request.sg_list, request.num_sge);
                 (*request.__bindgen_anon_1.wr_id, buffers)
             };
             let next = request.next;
-            let pending = Request {
-                id,
+            let wr = PendingWr {
+                wr_id,
                 unsignaled: false,
-                room: (buffers.iter()).fold(0, |room, sge| sge.length.saturating_add(room)),
+                buffer_len: (buffers.iter())
+                    .fold(0, |buffer_len, sge| sge.length.saturating_add(buffer_len)),
             };
-            self.ledger.enter(post(buffers)?, pending)?;
+            self.pending.insert(post(buffers)?, wr)?;
             self.next = next;
         }
         Ok(())
     }
 
     /// The requests that have not been posted.
-    pub(crate) fn rest(&self) -> *const bindings::ib_recv_wr {
+    pub(crate) fn unposted(&self) -> *const bindings::ib_recv_wr {
         self.next
     }
 }
 
-/// What a consumer is told of a post that left `rest`, whatever `result` the driver claims.
+/// What a consumer is told of a post that left `unposted`, whatever `result` the driver claims.
 ///
 /// # Safety
 ///
 /// `bad` must be valid for writes.
-pub(crate) unsafe fn outcome<R>(result: Result, rest: *const R, bad: *mut *const R) -> c_int {
-    if rest.is_null() {
+pub(crate) unsafe fn finish_post<R>(
+    result: Result,
+    unposted: *const R,
+    bad: *mut *const R,
+) -> c_int {
+    if unposted.is_null() {
         return 0;
     }
     // SAFETY: The caller guarantees it.
-    unsafe { bad.write(rest) };
+    unsafe { bad.write(unposted) };
     result.err().unwrap_or(EINVAL).to_errno()
 }
 
@@ -158,7 +162,7 @@ pub(crate) unsafe fn outcome<R>(result: Result, rest: *const R, bad: *mut *const
 #[kernel::macros::kunit_tests(rdma_wr)]
 mod tests {
     use super::*;
-    use crate::ledger::Order;
+    use crate::pending::Order;
     use core::{
         mem::ManuallyDrop,
         ptr, //
@@ -176,23 +180,34 @@ mod tests {
         (second.sg_list, second.num_sge) = (&raw mut element, 1);
         second.__bindgen_anon_1.wr_id = ManuallyDrop::new(4);
         (first.next, first.num_sge) = (&raw mut second, -1);
-        let ledger = KBox::pin_init(Ledger::new(2, Order::Any), GFP_KERNEL)?;
+        let pending = KBox::pin_init(PendingWrs::new(2, Order::Any), GFP_KERNEL)?;
         // SAFETY: Both requests are valid, and stay as they are.
-        let mut requests = unsafe { ReceiveRequests::new(&first, &ledger) };
+        let mut requests = unsafe { ReceiveRequests::new(&first, &pending) };
         let mut bad = ptr::null();
         // SAFETY: `bad` is a local.
-        let mut told = |result, rest| (unsafe { outcome(result, rest, &mut bad) }, bad);
+        let mut finish =
+            |result, unposted| (unsafe { finish_post(result, unposted, &mut bad) }, bad);
 
         let result = requests.post_each(|buffers| buffers.is_empty().then_some(0).ok_or(ENOMEM));
         let refused = &raw const second;
-        assert_eq!(told(result, requests.rest()), (ENOMEM.to_errno(), refused));
-        assert_eq!(told(Ok(()), requests.rest()), (EINVAL.to_errno(), refused));
+        assert_eq!(
+            finish(result, requests.unposted()),
+            (ENOMEM.to_errno(), refused)
+        );
+        assert_eq!(
+            finish(Ok(()), requests.unposted()),
+            (EINVAL.to_errno(), refused)
+        );
 
-        requests.post_each(|buffers| Ok(buffers[0].key - 2))?;
-        assert_eq!(told(Err(EIO), requests.rest()).0, 0);
+        requests.post_each(|buffers| Ok(buffers[0].lkey - 2))?;
+        assert_eq!(finish(Err(EIO), requests.unposted()).0, 0);
         assert!(matches!(
-            ledger.end(1),
-            Some(Request { id: 4, room: 2, .. })
+            pending.complete(1),
+            Some(PendingWr {
+                wr_id: 4,
+                buffer_len: 2,
+                ..
+            })
         ));
         Ok(())
     }

@@ -16,9 +16,9 @@ use ferrule_hw::{
     mpa::Terms,
     Qpn, //
 };
-use rdma::tcp::{
-    Ends,
-    Position, //
+use kernel_ext::tcp::{
+    AddressPair,
+    SequenceNumbers, //
 };
 
 fn mapped(address: SocketAddr) -> [u8; 16] {
@@ -29,7 +29,12 @@ fn mapped(address: SocketAddr) -> [u8; 16] {
 }
 
 /// The base command for ERDMA's revision on IPv4 with no CRC, and otherwise the extended one.
-pub(super) fn command(qpn: Qpn, ends: Ends, position: Position, terms: &Terms) -> Command {
+pub(super) fn command(
+    qpn: Qpn,
+    ends: AddressPair,
+    position: SequenceNumbers,
+    terms: &Terms,
+) -> Command {
     let (local_port, remote_port) = (ends.local.port(), ends.remote.port());
     match (terms.erdma, ends.local.ip(), ends.remote.ip()) {
         (Some(erdma), IpAddr::V4(local), IpAddr::V4(remote)) => Command::from(ModifyIwarpQp {

@@ -8,9 +8,9 @@ use super::address::{
 };
 use crate::{
     bindings,
-    netdev::Namespace,
+    net::Namespace,
     task::{
-        Member,
+        ScopeRef,
         Waker, //
     }, //
 };
@@ -34,25 +34,25 @@ use kernel::{
 ///
 /// `entry` is on `queue`, which is valid.
 #[pin_data(PinnedDrop)]
-struct Watch {
+struct WaitEntry {
     waker: Waker,
-    _member: Member,
+    _scope: ScopeRef,
     queue: *mut bindings::wait_queue_head,
     #[pin]
     entry: Opaque<bindings::wait_queue_entry>,
 }
 
-impl Watch {
+impl WaitEntry {
     /// # Safety
     ///
-    /// Only for a wait queue to call, on a `Watch`'s entry.
+    /// Only for a wait queue to call, on a `WaitEntry`'s entry.
     unsafe extern "C" fn callback(
         entry: *mut bindings::wait_queue_entry,
         _mode: c_uint,
         _flags: c_int,
         _key: *mut c_void,
     ) -> c_int {
-        // SAFETY: The entry is in a `Watch` whose waker is initialised. The caller holds the queue's
+        // SAFETY: The entry is in a `WaitEntry` whose waker is initialised. The caller holds the queue's
         // lock, which dropping the watch takes first.
         unsafe { &(*container_of!(Opaque::cast_from(entry), Self, entry)).waker }.wake();
         0
@@ -60,7 +60,7 @@ impl Watch {
 }
 
 #[pinned_drop]
-impl PinnedDrop for Watch {
+impl PinnedDrop for WaitEntry {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: The entry is on the queue, by the type invariant.
         unsafe { bindings::remove_wait_queue(self.queue, self.entry.get()) }
@@ -74,7 +74,7 @@ impl PinnedDrop for Watch {
 /// `raw` is a TCP socket with no file, which only this value releases. A watch is on its queue.
 pub(super) struct Socket {
     raw: NonNull<bindings::socket>,
-    watch: Option<Pin<KBox<Watch>>>,
+    watch: Option<Pin<KBox<WaitEntry>>>,
 }
 
 // SAFETY: A socket is not tied to a thread.
@@ -84,16 +84,16 @@ unsafe impl Send for Socket {}
 unsafe impl Sync for Socket {}
 
 impl Socket {
-    /// Has `make` write a new socket.
+    /// Has `create` write a new socket.
     ///
     /// # Safety
     ///
-    /// Unless it returns an error, `make` must write a TCP socket with no file, and give it up.
-    pub(super) unsafe fn make(
-        make: impl FnOnce(*mut *mut bindings::socket) -> c_int,
+    /// Unless it returns an error, `create` must write a TCP socket with no file, and give it up.
+    pub(super) unsafe fn create(
+        create: impl FnOnce(*mut *mut bindings::socket) -> c_int,
     ) -> Result<Self> {
         let mut raw = ptr::null_mut();
-        to_result(make(&mut raw))?;
+        to_result(create(&mut raw))?;
         let raw = NonNull::new(raw).ok_or(EINVAL)?;
         // INVARIANT: The caller guarantees what the socket is.
         Ok(Self { raw, watch: None })
@@ -105,7 +105,7 @@ impl Socket {
         let (kind, protocol) = (bindings::sock_type_SOCK_STREAM, bindings::IPPROTO_TCP);
         // SAFETY: The namespace is alive, and this makes a TCP socket with no file.
         let socket = unsafe {
-            Self::make(|out| {
+            Self::create(|out| {
                 let net = namespace.as_raw();
                 bindings::sock_create_kern(net, family, kind as c_int, protocol as c_int, out)
             })
@@ -134,7 +134,7 @@ impl Socket {
     }
 
     pub(super) fn bind(&self, local: SocketAddr) -> Result {
-        let mut local = address::write(local);
+        let mut local = address::to_raw(local);
         let size = size_of::<Storage>() as c_int;
         // SAFETY: The socket is valid, and the address has that size.
         to_result(unsafe { bindings::kernel_bind(self.as_raw(), (&raw mut local).cast(), size) })
@@ -145,7 +145,7 @@ impl Socket {
         let mut out = Storage::default();
         // SAFETY: The socket is valid, and `out` has room for any address.
         to_result(unsafe { bindings::kernel_getsockname(self.as_raw(), (&raw mut out).cast()) })?;
-        address::read(&out)
+        address::from_raw(&out)
     }
 
     /// The peer's address, while there is a connection.
@@ -153,17 +153,17 @@ impl Socket {
         let mut out = Storage::default();
         // SAFETY: The socket is valid, and `out` has room for any address.
         to_result(unsafe { bindings::kernel_getpeername(self.as_raw(), (&raw mut out).cast()) })?;
-        address::read(&out)
+        address::from_raw(&out)
     }
 
     /// Wakes `waker`, and no other, now and whenever the socket changes.
     pub(super) fn watch(&mut self, waker: &Waker) -> Result {
         // SAFETY: The socket is valid.
         let queue = unsafe { &raw mut (*self.as_raw()).wq.wait };
-        let member = waker.roll().join()?;
-        let watch = pin_init!(Watch {
+        let scope = waker.scope().get()?;
+        let watch = pin_init!(WaitEntry {
             waker: waker.clone(),
-            _member: member,
+            _scope: scope,
             queue,
             entry <- Opaque::ffi_init(|entry: *mut bindings::wait_queue_entry| {
                 // SAFETY: `entry` is pinned and valid for writes. The callback uses only the
@@ -171,7 +171,7 @@ impl Socket {
                 // INVARIANT: The queue is part of the socket, which drops the watch first.
                 unsafe {
                     entry.write(bindings::wait_queue_entry {
-                        func: Some(Watch::callback),
+                        func: Some(WaitEntry::callback),
                         ..Default::default()
                     });
                     bindings::add_wait_queue(*queue, entry);

@@ -2,10 +2,6 @@
 
 //! The PCI core's callbacks: probe, removal, reset and shutdown.
 
-use super::{
-    Driver,
-    Running, //
-};
 use crate::bindings;
 use core::{
     cell::UnsafeCell,
@@ -22,38 +18,60 @@ use kernel::{
     types::Opaque, //
 };
 
+/// A PCI driver that handles function resets and shutdown, which [`pci::Driver`] has no callbacks
+/// for.
+///
+/// A reset drops the driver's data, and then probes the function again.
+pub trait Driver: 'static {
+    /// The driver's data for one function, which may borrow from the bound device.
+    type Data<'bound>: Send + 'bound;
+
+    /// The IDs of the functions that the driver binds to.
+    const ID_TABLE: pci::IdTable<()>;
+
+    /// Starts a function, when it is bound and after each reset.
+    ///
+    /// # Safety
+    ///
+    /// The result must be dropped before the device is unbound, and before the next call.
+    unsafe fn probe<'bound>(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self::Data<'bound>>;
+
+    /// Quiesces a function before the machine halts or starts another kernel.
+    fn shutdown(data: &Self::Data<'_>);
+}
+
 /// What a bound function has: nothing during a reset, or after one from which it did not start.
 ///
 /// Only the holder of the device's lock uses it.
-pub struct Binding<'bound, T: Driver>(UnsafeCell<Option<Running<'bound, T>>>);
+pub struct DriverData<'bound, T: Driver>(UnsafeCell<Option<T::Data<'bound>>>);
 
-impl<T: Driver> Binding<'_, T> {
+impl<T: Driver> DriverData<'_, T> {
     /// Runs `action` on a function's state.
     ///
     /// # Safety
     ///
-    /// `raw` must be bound to `Glue<T>`, and the caller must hold its lock. `action` must not leak
+    /// `raw` must be bound to `Inner<T>`, and the caller must hold its lock. `action` must not leak
     /// the state.
     unsafe fn with(
         raw: *mut bindings::pci_dev,
-        action: impl for<'bound> FnOnce(&'bound pci::Device<Core<'_>>, &mut Option<Running<'bound, T>>),
+        action: impl for<'bound> FnOnce(&'bound pci::Device<Core<'_>>, &mut Option<T::Data<'bound>>),
     ) {
         // SAFETY: `pci::Device` is a transparent wrapper, and the lock is what its context stands
-        // for. Probe stored a `Binding`, to which the lock gives the only access.
+        // for. Probe stored a `DriverData`, to which the lock gives the only access.
         unsafe {
             let pdev = &*raw.cast::<pci::Device<CoreInternal<'_>>>();
-            let binding = pdev.as_ref().drvdata_borrow::<Binding<'_, T>>();
+            let binding = pdev.as_ref().drvdata_borrow::<DriverData<'_, T>>();
             action(pdev, &mut *binding.0.get());
         }
     }
 }
 
 /// The PCI driver for `T`. It is private, because whoever called `probe` could leak the result.
-struct Glue<T>(PhantomData<T>);
+struct Inner<T>(PhantomData<T>);
 
-impl<T: Driver> pci::Driver for Glue<T> {
+impl<T: Driver> pci::Driver for Inner<T> {
     type IdInfo = ();
-    type Data<'bound> = Binding<'bound, T>;
+    type Data<'bound> = DriverData<'bound, T>;
 
     const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
 
@@ -63,36 +81,36 @@ impl<T: Driver> pci::Driver for Glue<T> {
         #[cfg(LINUX_7_2)] _info: &'bound (),
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         // SAFETY: Only the driver core calls this, and it drops the result when it unbinds.
-        unsafe { Running::new(pdev) }.map(|running| Binding(UnsafeCell::new(Some(running))))
+        unsafe { T::probe(pdev) }.map(|data| DriverData(UnsafeCell::new(Some(data))))
     }
 }
 
-impl<T: Driver> Glue<T> {
+impl<T: Driver> Inner<T> {
     const ERROR_HANDLERS: &'static bindings::pci_error_handlers = &bindings::pci_error_handlers {
-        reset_prepare: Some(Self::prepare_reset),
-        reset_done: Some(Self::finish_reset),
+        reset_prepare: Some(Self::reset_prepare),
+        reset_done: Some(Self::reset_done),
         ..pin_init::zeroed()
     };
 
     /// # Safety
     ///
     /// Only for the PCI core to call, as `reset_prepare`.
-    unsafe extern "C" fn prepare_reset(raw: *mut bindings::pci_dev) {
+    unsafe extern "C" fn reset_prepare(raw: *mut bindings::pci_dev) {
         // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
-        unsafe { Binding::<T>::with(raw, |_, state| *state = None) }
+        unsafe { DriverData::<T>::with(raw, |_, state| *state = None) }
     }
 
     /// # Safety
     ///
     /// Only for the PCI core to call, as `reset_done`.
-    unsafe extern "C" fn finish_reset(raw: *mut bindings::pci_dev) {
+    unsafe extern "C" fn reset_done(raw: *mut bindings::pci_dev) {
         // SAFETY: The core passes a function that is bound to this driver, and holds its lock. It
         // drops the binding, and so the new state, when it unbinds.
         unsafe {
-            Binding::<T>::with(raw, |pdev, state| {
+            DriverData::<T>::with(raw, |pdev, state| {
                 *state = None;
-                match Running::new(pdev) {
-                    Ok(running) => *state = Some(running),
+                match T::probe(pdev) {
+                    Ok(data) => *state = Some(data),
                     Err(error) => dev_err!(pdev, "cannot start after a reset: {error:?}\n"),
                 }
             });
@@ -102,12 +120,12 @@ impl<T: Driver> Glue<T> {
     /// # Safety
     ///
     /// Only for the PCI core to call, as `shutdown`.
-    unsafe extern "C" fn shut_down(raw: *mut bindings::pci_dev) {
+    unsafe extern "C" fn shutdown(raw: *mut bindings::pci_dev) {
         // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
         unsafe {
-            Binding::<T>::with(raw, |_, state| {
-                if let Some(running) = state {
-                    T::shut_down(&running.device);
+            DriverData::<T>::with(raw, |_, state| {
+                if let Some(data) = state {
+                    T::shutdown(data);
                 }
             });
         }
@@ -117,15 +135,15 @@ impl<T: Driver> Glue<T> {
 /// Registers a [`Driver`] with the PCI core.
 pub struct Adapter<T>(PhantomData<T>);
 
-// SAFETY: This is the layout of `pci::Adapter<Glue<T>>`, to which all else is handed.
+// SAFETY: This is the layout of `pci::Adapter<Inner<T>>`, to which all else is handed.
 unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
     type DriverType = bindings::pci_driver;
-    type DriverData<'bound> = Binding<'bound, T>;
+    type DriverData<'bound> = DriverData<'bound, T>;
 
-    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Glue<T>>::DEVICE_DRIVER_OFFSET;
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Inner<T>>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: Both functions end in those of `pci::Adapter<Glue<T>>`.
+// SAFETY: Both functions end in those of `pci::Adapter<Inner<T>>`.
 unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,
@@ -135,14 +153,14 @@ unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
         // SAFETY: The driver is not registered yet, so its fields may be set. The requirements of
         // the call are the same.
         unsafe {
-            (*driver.get()).shutdown = Some(Glue::<T>::shut_down);
-            (*driver.get()).err_handler = Glue::<T>::ERROR_HANDLERS;
-            pci::Adapter::<Glue<T>>::register(driver, name, module)
+            (*driver.get()).shutdown = Some(Inner::<T>::shutdown);
+            (*driver.get()).err_handler = Inner::<T>::ERROR_HANDLERS;
+            pci::Adapter::<Inner<T>>::register(driver, name, module)
         }
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
         // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<Glue<T>>::unregister(driver) }
+        unsafe { pci::Adapter::<Inner<T>>::unregister(driver) }
     }
 }

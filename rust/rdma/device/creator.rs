@@ -6,28 +6,27 @@
 //! On RoCE that is harmless, because the owner then moves the queue pair to RTS itself. On iWARP the
 //! driver does, so the caller has to be checked here.
 
-use crate::bindings;
+use crate::prelude::*;
 use kernel::{
-    prelude::*,
     sync::aref::ARef,
     task::Task, //
 };
 
 /// The consumer that created a queue pair.
-pub(crate) enum Owner {
+pub(crate) enum Creator {
     /// A kernel consumer, with the task in which it created the queue pair.
     Kernel(ARef<Task>),
     /// A user context, by the address of its `ib_uverbs_file`, which outlives the queue pair.
     User(usize),
 }
 
-impl Owner {
+impl Creator {
     /// The consumer that is creating a queue pair on this thread.
     ///
     /// # Safety
     ///
     /// `udata` must be null, or the udata of the command that the current thread runs.
-    pub(super) unsafe fn current(udata: *mut bindings::ib_udata) -> Self {
+    pub(crate) unsafe fn current(udata: *mut bindings::ib_udata) -> Self {
         if udata.is_null() {
             return Self::Kernel(ARef::from(&**current!()));
         }

@@ -2,12 +2,14 @@
 
 //! The rules for calling a queue pair's `event_handler`.
 
-use super::{
-    Event,
-    State, //
+use crate::prelude::*;
+use bindings_ext::{
+    ib_event_type_IB_EVENT_COMM_EST as COMM_EST,
+    ib_qp_state_IB_QPS_ERR as ERR,
+    ib_qp_state_IB_QPS_RESET as RESET,
+    ib_qp_state_IB_QPS_RTR as RTR, //
 };
 use kernel::{
-    prelude::*,
     static_lock_class,
     sync::SpinLockIrq, //
 };
@@ -17,7 +19,7 @@ use kernel::{
 enum Expected {
     /// None. `ib_create_qp` may not have returned yet, and the MAD layer's handler uses its result.
     Nothing,
-    /// All but [`Event::Established`]. Consumers pass that one on to their rdma_cm identifier, which
+    /// All but [`COMM_EST`]. Consumers pass that one on to their rdma_cm identifier, which
     /// nvmet destroys as soon as it has drained the queue pair.
     AllButEstablished,
     All,
@@ -25,15 +27,15 @@ enum Expected {
 
 /// Keeps a queue pair's events from its consumer at the times when they would not be safe.
 #[pin_data]
-pub(super) struct EventFilter {
+pub(crate) struct QpFilter {
     #[pin]
     expected: SpinLockIrq<Expected>,
 }
 
-impl EventFilter {
-    pub(super) fn new(user: bool) -> impl PinInit<Self> {
+impl QpFilter {
+    pub(crate) fn new(user: bool) -> impl PinInit<Self> {
         // Lockdep wants one class to have its name at one address, in every crate's copy of this.
-        static NAME: &CStr = c"rdma::EventFilter::expected";
+        static NAME: &CStr = c"rdma::QpFilter::expected";
 
         let expected = match user {
             true => Expected::AllButEstablished,
@@ -45,24 +47,22 @@ impl EventFilter {
     }
 
     /// Notes that the consumer is about to modify the queue pair, and waits for a running handler.
-    pub(super) fn modifying(&self, target: Option<State>) {
+    pub(crate) fn modifying(&self, target: Option<bindings::ib_qp_state>) {
         let mut expected = self.expected.lock();
         *expected = match (target, *expected) {
-            (Some(State::ReadyToReceive), _) => Expected::All,
-            (Some(State::Reset | State::Error), _) | (_, Expected::Nothing) => {
-                Expected::AllButEstablished
-            }
+            (Some(RTR), _) => Expected::All,
+            (Some(RESET | ERR), _) | (_, Expected::Nothing) => Expected::AllButEstablished,
             (_, unchanged) => unchanged,
         };
     }
 
     /// Runs `handler` if the consumer is ready for `event`.
-    pub(super) fn dispatch(&self, event: Event, handler: impl FnOnce()) {
+    pub(crate) fn dispatch(&self, event: bindings::ib_event_type, handler: impl FnOnce()) {
         let expected = self.expected.lock();
         match (event, *expected) {
-            (_, Expected::Nothing) | (Event::Established, Expected::AllButEstablished) => {}
+            (_, Expected::Nothing) | (COMM_EST, Expected::AllButEstablished) => {}
             // The lock keeps a drain from starting until this handler has returned.
-            (Event::Established, Expected::All) => handler(),
+            (COMM_EST, Expected::All) => handler(),
             _ => {
                 drop(expected);
                 handler();
@@ -78,9 +78,9 @@ mod tests {
 
     #[test]
     fn events_wait_for_the_first_change_and_established_ends_with_a_drain() -> Result {
-        let filter = KBox::pin_init(EventFilter::new(false), GFP_KERNEL)?;
+        let filter = KBox::pin_init(QpFilter::new(false), GFP_KERNEL)?;
         let delivered = || {
-            [Event::Fatal, Event::Established].map(|event| {
+            [bindings::ib_event_type_IB_EVENT_QP_FATAL, COMM_EST].map(|event| {
                 let mut called = false;
                 filter.dispatch(event, || called = true);
                 called
@@ -88,10 +88,10 @@ mod tests {
         };
         assert_eq!(delivered(), [false, false]);
         for (target, expected) in [
-            (State::Init, [true, false]),
-            (State::ReadyToReceive, [true, true]),
-            (State::ReadyToSend, [true, true]),
-            (State::Error, [true, false]),
+            (bindings::ib_qp_state_IB_QPS_INIT, [true, false]),
+            (RTR, [true, true]),
+            (bindings::ib_qp_state_IB_QPS_RTS, [true, true]),
+            (ERR, [true, false]),
         ] {
             filter.modifying(Some(target));
             assert_eq!(delivered(), expected);

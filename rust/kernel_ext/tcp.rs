@@ -10,19 +10,17 @@
 //!
 //! C header: [`include/linux/net.h`](srctree/include/linux/net.h)
 
-pub(crate) mod address;
+pub mod address;
 mod socket;
 
 use crate::{
     bindings,
-    netdev::{
+    net::{
         Namespace,
         NetDevice, //
     },
     sync::MaySleep,
-    task::Waker,
-    Device,
-    Provider, //
+    task::Waker, //
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -32,25 +30,24 @@ use kernel::{
 use socket::Socket;
 
 /// Where a device's sockets are made, and how they mark their packets.
-pub struct Network {
+pub struct SocketFactory {
     namespace: Namespace,
-    interface: c_int,
+    ifindex: c_int,
     tos: u8,
 }
 
-impl Network {
+impl SocketFactory {
     /// That of the network device with which `device` is paired.
-    pub(crate) fn of<T: Provider>(device: &Device<T>, tos: u8) -> Result<Self> {
-        let netdev = NetDevice::of(device).ok_or(ENODEV)?;
+    pub fn new(netdev: &NetDevice, tos: u8) -> Result<Self> {
         Ok(Self {
             namespace: netdev.namespace().ok_or(ENODEV)?,
-            interface: netdev.index(),
+            ifindex: netdev.ifindex(),
             tos,
         })
     }
 
     /// Whether the current task is the kernel's, or a process in this namespace.
-    pub(crate) fn admits_current(&self) -> bool {
+    pub fn admits_current(&self) -> bool {
         self.namespace.admits_current()
     }
 
@@ -68,7 +65,7 @@ impl Network {
         unsafe { bindings::sock_set_v6only(socket.sock(), v6_only && local.is_ipv6()) };
         if local.ip().is_unspecified() {
             // SAFETY: The socket is valid and not locked.
-            to_result(unsafe { bindings::sock_bindtoindex(socket.sock(), self.interface, true) })?;
+            to_result(unsafe { bindings::sock_bindtoindex(socket.sock(), self.ifindex, true) })?;
         }
         socket.bind(local)?;
         // SAFETY: The socket is valid.
@@ -76,11 +73,11 @@ impl Network {
         Ok(Listener(socket))
     }
 
-    /// Starts to connect `ends`. A local port of zero stands for any.
-    pub fn connect(&self, ends: Ends, _: &MaySleep) -> Result<Stream> {
-        let socket = Socket::new(&self.namespace, ends.local, self.tos)?;
-        socket.bind(ends.local)?;
-        let mut remote = address::write(ends.remote);
+    /// Starts to connect `addresses`. A local port of zero stands for any.
+    pub fn connect(&self, addresses: AddressPair, _: &MaySleep) -> Result<Stream> {
+        let socket = Socket::new(&self.namespace, addresses.local, self.tos)?;
+        socket.bind(addresses.local)?;
+        let mut remote = address::to_raw(addresses.remote);
         let (size, flags) = (size_of_val(&remote) as c_int, bindings::O_NONBLOCK as c_int);
         // SAFETY: The socket is valid, and the address has that size.
         let started = to_result(unsafe {
@@ -93,7 +90,7 @@ impl Network {
         let local = socket.local()?;
         Ok(Stream {
             socket,
-            ends: Ends { local, ..ends },
+            addresses: AddressPair { local, ..addresses },
         })
     }
 }
@@ -112,16 +109,16 @@ impl Listener {
     pub fn accept(&self, _: &MaySleep) -> Result<Stream> {
         let (raw, flags) = (self.0.as_raw(), bindings::O_NONBLOCK as c_int);
         // SAFETY: The listener is a valid TCP socket, so this makes another, with no file.
-        let socket = unsafe { Socket::make(|out| bindings::kernel_accept(raw, out, flags)) }?;
+        let socket = unsafe { Socket::create(|out| bindings::kernel_accept(raw, out, flags)) }?;
         let (local, remote) = (socket.local()?, socket.remote()?);
-        let ends = Ends { local, remote };
-        Ok(Stream { socket, ends })
+        let addresses = AddressPair { local, remote };
+        Ok(Stream { socket, addresses })
     }
 }
 
 /// The two ends of a connection.
 #[derive(Clone, Copy, Debug)]
-pub struct Ends {
+pub struct AddressPair {
     /// This one.
     pub local: SocketAddr,
     /// The peer.
@@ -130,7 +127,7 @@ pub struct Ends {
 
 /// A place in both directions of a connection, as TCP's sequence numbers.
 #[derive(Clone, Copy, Debug)]
-pub struct Position {
+pub struct SequenceNumbers {
     /// That of the next byte to be given to [`Stream::send`].
     pub send: u32,
     /// That of the next byte that [`Stream::receive`] would return.
@@ -140,7 +137,7 @@ pub struct Position {
 /// A connection, from its first SYN on. Dropping it sends a FIN, or a reset if there is unread data.
 pub struct Stream {
     socket: Socket,
-    ends: Ends,
+    addresses: AddressPair,
 }
 
 impl Stream {
@@ -150,8 +147,8 @@ impl Stream {
     }
 
     /// Its addresses.
-    pub fn ends(&self) -> Ends {
-        self.ends
+    pub fn addresses(&self) -> AddressPair {
+        self.addresses
     }
 
     /// Whether its SYN has yet to be answered. If the answer was bad, [`Self::send`] says so.
@@ -161,10 +158,10 @@ impl Stream {
     }
 
     /// How far this end has written and read.
-    pub fn position(&mut self) -> Position {
+    pub fn sequence_numbers(&mut self) -> SequenceNumbers {
         // SAFETY: It is a valid TCP socket.
         unsafe {
-            Position {
+            SequenceNumbers {
                 send: bindings::tcp_sock_write_seq(self.socket.sock()),
                 receive: bindings::tcp_sock_copied_seq(self.socket.sock()),
             }
@@ -177,14 +174,14 @@ impl Stream {
             msg_flags: bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL,
             ..Default::default()
         };
-        let mut piece = bindings::kvec {
+        let mut iov = bindings::kvec {
             iov_base: bytes.as_ptr().cast_mut().cast(),
             iov_len: bytes.len(),
         };
         // SAFETY: The socket is valid, and only reads the one piece, during the call.
         let sent = unsafe {
             let socket = self.socket.as_raw();
-            bindings::kernel_sendmsg(socket, &mut message, &mut piece, 1, bytes.len())
+            bindings::kernel_sendmsg(socket, &mut message, &mut iov, 1, bytes.len())
         };
         match usize::try_from(sent) {
             Ok(sent) if sent == bytes.len() => Ok(()),
@@ -197,14 +194,14 @@ impl Stream {
     /// `EAGAIN` if nothing has come.
     pub fn receive(&mut self, buffer: &mut [u8], _: &MaySleep) -> Result<usize> {
         let (mut message, flags) = (bindings::msghdr::default(), bindings::MSG_DONTWAIT as c_int);
-        let mut piece = bindings::kvec {
+        let mut iov = bindings::kvec {
             iov_base: buffer.as_mut_ptr().cast(),
             iov_len: buffer.len(),
         };
         // SAFETY: The socket is valid, and only writes the one piece, during the call.
         let count = unsafe {
             let socket = self.socket.as_raw();
-            bindings::kernel_recvmsg(socket, &mut message, &mut piece, 1, buffer.len(), flags)
+            bindings::kernel_recvmsg(socket, &mut message, &mut iov, 1, buffer.len(), flags)
         };
         usize::try_from(count).map_err(|_| Error::from_errno(count))
     }

@@ -40,18 +40,18 @@ impl MaySleep {
 ///
 /// `inner` is an initialised `struct completion`.
 #[pin_data]
-pub struct Signal {
+pub struct TimedCompletion {
     #[pin]
     inner: Opaque<bindings::completion>,
 }
 
 // SAFETY: A `struct completion` is not tied to a thread.
-unsafe impl Send for Signal {}
+unsafe impl Send for TimedCompletion {}
 
 // SAFETY: A `struct completion` has its own lock.
-unsafe impl Sync for Signal {}
+unsafe impl Sync for TimedCompletion {}
 
-impl Signal {
+impl TimedCompletion {
     /// A signal that has not been raised.
     pub fn new() -> impl PinInit<Self> {
         // INVARIANT: `init_completion` initialises it.
@@ -64,13 +64,13 @@ impl Signal {
     }
 
     /// Ends one wait, present or future. It may be called from an interrupt.
-    pub fn raise(&self) {
+    pub fn complete(&self) {
         // SAFETY: `inner` is initialised, by the type invariant.
         unsafe { bindings::complete(self.inner.get()) }
     }
 
     /// Waits, uninterruptibly, and returns whether the signal was raised within `timeout`.
-    pub fn wait(&self, timeout: Msecs, _: &MaySleep) -> bool {
+    pub fn wait_timeout(&self, timeout: Msecs, _: &MaySleep) -> bool {
         let jiffies = msecs_to_jiffies(timeout);
         // SAFETY: `inner` is initialised, by the type invariant.
         unsafe { bindings::wait_for_completion_timeout(self.inner.get(), jiffies) != 0 }

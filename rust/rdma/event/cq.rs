@@ -11,7 +11,7 @@ use kernel::sync::atomic::{
 };
 
 /// Decides whether an event reaches a consumer's completion handler, and on which CPU.
-pub(crate) struct HandlerState {
+pub(crate) struct CqFilter {
     /// Whether the queue belongs to a process, which arms it without the kernel's knowledge.
     user: bool,
     /// Whether a kernel consumer has asked for an event, and has not had it yet.
@@ -26,8 +26,8 @@ pub(crate) struct HandlerState {
     events: Atomic<u32>,
 }
 
-impl HandlerState {
-    pub(super) fn new(user: bool) -> Self {
+impl CqFilter {
+    pub(crate) fn new(user: bool) -> Self {
         Self {
             user,
             armed: AtomicFlag::new(false),
@@ -36,7 +36,7 @@ impl HandlerState {
         }
     }
 
-    pub(super) fn arm(&self) {
+    pub(crate) fn arm(&self) {
         self.armed.store(true, Release);
     }
 
@@ -48,7 +48,7 @@ impl HandlerState {
     ///
     /// Only one handler of a queue may run at a time (`core_locking.rst`). If one is running, this
     /// returns at once and leaves the event to that caller.
-    pub(super) fn dispatch(&self, handler: impl Fn()) {
+    pub(crate) fn dispatch(&self, handler: impl Fn()) {
         if !(self.user || (self.in_use.load(Acquire) && self.armed.xchg(false, Full))) {
             return;
         }
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
     use core::cell::Cell;
 
-    fn is_delivered(state: &HandlerState) -> bool {
+    fn is_delivered(state: &CqFilter) -> bool {
         let called = Cell::new(false);
         state.dispatch(|| called.set(true));
         called.get()
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_kernel_consumer_gets_one_event_for_an_armed_queue_that_is_in_use() {
-        let state = HandlerState::new(false);
+        let state = CqFilter::new(false);
         state.arm();
         assert!(!is_delivered(&state));
         state.set_in_use();
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn an_event_waits_for_the_handler_that_is_running() {
-        let (state, calls) = (HandlerState::new(false), Cell::new(0));
+        let (state, calls) = (CqFilter::new(false), Cell::new(0));
         state.set_in_use();
         state.arm();
         state.dispatch(|| {

@@ -2,22 +2,7 @@
 
 //! What a device says of itself.
 
-use crate::{
-    bindings,
-    context::{
-        Context,
-        ContextObject, //
-    },
-    cq::Moderation,
-    object::status,
-    user::Udata,
-    Device,
-    Provider, //
-};
-use kernel::{
-    error::from_err_ptr,
-    prelude::*, //
-};
+use crate::prelude::*;
 
 /// A device's identity and limits. A limit of zero means that it has no such objects.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +26,7 @@ pub struct Attributes {
     /// The page sizes of memory regions, one bit each.
     pub page_sizes: u64,
     /// Pages in a fast registration. If not zero, the device also has invalidation.
-    pub max_fast_pages: u32,
+    pub max_fast_reg_pages: u32,
     /// Memory windows, of type 1 and type 2B.
     pub max_mw: u32,
     /// Completion queues.
@@ -55,25 +40,25 @@ pub struct Attributes {
     /// Queue pairs.
     pub max_qp: u32,
     /// Requests in a send or receive queue.
-    pub max_qp_requests: u32,
+    pub max_qp_wr: u32,
     /// Elements in a send or a write.
     pub max_send_sge: u32,
     /// Elements in a receive.
-    pub max_receive_sge: u32,
+    pub max_recv_sge: u32,
     /// Elements in a read.
-    pub max_read_sge: u32,
+    pub max_sge_rd: u32,
     /// Reads and atomics in flight on a queue pair, in each direction.
-    pub max_reads: u8,
+    pub max_qp_rd_atom: u8,
     /// Shared receive queues.
     pub max_srq: u32,
     /// Requests in a shared receive queue.
-    pub max_srq_requests: u32,
+    pub max_srq_wr: u32,
     /// Elements in a request of a shared receive queue.
     pub max_srq_sge: u32,
     /// Multicast groups that have members.
-    pub max_groups: u32,
+    pub max_mcast_grp: u32,
     /// Queue pairs in a multicast group.
-    pub max_group_members: u32,
+    pub max_mcast_qp_attach: u32,
     /// A process may resize a completion queue.
     pub cq_resize: bool,
     /// A process may resize a shared receive queue.
@@ -97,7 +82,7 @@ pub struct Attributes {
     /// It advertises its system image GUID, which is its node GUID anyway.
     pub system_guid: bool,
     /// The key under which kernel queue pairs name any bus address.
-    pub dma_key: Option<u32>,
+    pub local_dma_lkey: Option<u32>,
 }
 
 /// A limit for a field that is signed in some kernels, and that libibverbs has as an `int`.
@@ -120,7 +105,7 @@ impl Attributes {
         };
 
         [
-            (self.max_fast_pages != 0, FAST_REGISTRATION),
+            (self.max_fast_reg_pages != 0, FAST_REGISTRATION),
             (self.max_mw != 0, WINDOWS | WINDOWS_2B),
             (self.rnr_naks, RNR_NAKS),
             (self.port_active_event, PORT_ACTIVE_EVENT),
@@ -134,7 +119,7 @@ impl Attributes {
         .fold(0, |all, (_, flag)| all | flag as u64)
     }
 
-    fn write_to(&self, out: &mut bindings::ib_device_attr) {
+    pub(crate) fn write_to(&self, out: &mut bindings::ib_device_attr) {
         out.vendor_id = self.vendor_id;
         out.vendor_part_id = self.part_id;
         out.hw_ver = self.hardware_version;
@@ -145,7 +130,7 @@ impl Attributes {
         out.max_mr_size = self.max_mr_size;
         out.page_size_cap = self.page_sizes;
         // The core's `rdma_rw` divides by this and by `max_sge_rd`, whatever the flags say.
-        out.max_fast_reg_page_list_len = self.max_fast_pages.max(1);
+        out.max_fast_reg_page_list_len = self.max_fast_reg_pages.max(1);
         out.max_mw = limit(self.max_mw);
         out.max_cq = limit(self.max_cq);
         out.max_cqe = limit(self.max_cqe);
@@ -154,81 +139,72 @@ impl Attributes {
         out.hca_core_clock = self.clock_khz;
         out.timestamp_mask = if self.clock_khz == 0 { 0 } else { u64::MAX };
         out.max_qp = limit(self.max_qp);
-        out.max_qp_wr = limit(self.max_qp_requests);
+        out.max_qp_wr = limit(self.max_qp_wr);
         out.max_send_sge = limit(self.max_send_sge);
-        out.max_recv_sge = limit(self.max_receive_sge);
-        out.max_sge_rd = limit(self.max_read_sge.max(1));
-        out.max_qp_rd_atom = self.max_reads.into();
-        out.max_qp_init_rd_atom = self.max_reads.into();
-        out.max_res_rd_atom = limit(self.max_qp.saturating_mul(self.max_reads.into()));
+        out.max_recv_sge = limit(self.max_recv_sge);
+        out.max_sge_rd = limit(self.max_sge_rd.max(1));
+        out.max_qp_rd_atom = self.max_qp_rd_atom.into();
+        out.max_qp_init_rd_atom = self.max_qp_rd_atom.into();
+        out.max_res_rd_atom = limit(self.max_qp.saturating_mul(self.max_qp_rd_atom.into()));
         out.max_srq = limit(self.max_srq);
-        out.max_srq_wr = limit(self.max_srq_requests);
+        out.max_srq_wr = limit(self.max_srq_wr);
         out.max_srq_sge = limit(self.max_srq_sge);
-        out.max_mcast_grp = limit(self.max_groups);
-        out.max_mcast_qp_attach = limit(self.max_group_members);
+        out.max_mcast_grp = limit(self.max_mcast_grp);
+        out.max_mcast_qp_attach = limit(self.max_mcast_qp_attach);
         out.max_total_mcast_qp_attach =
-            limit(self.max_groups.saturating_mul(self.max_group_members));
+            limit(self.max_mcast_grp.saturating_mul(self.max_mcast_qp_attach));
         out.atomic_cap = match self.atomics {
             true if self.atomics_exclude_cpus => bindings::ib_atomic_cap_IB_ATOMIC_HCA,
             true => bindings::ib_atomic_cap_IB_ATOMIC_GLOB,
             false => bindings::ib_atomic_cap_IB_ATOMIC_NONE,
         };
         out.device_cap_flags = self.flags();
-        if self.dma_key.is_some() {
+        if self.local_dma_lkey.is_some() {
             out.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY.into();
         }
     }
 }
 
-/// # Safety
-///
-/// Only for the core to call, as `query_device` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query<T: Provider>(
-    device: *mut bindings::ib_device,
-    out: *mut bindings::ib_device_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: The core passes our device, zeroed attributes that only this call uses, and null or
-    // the command's udata.
-    let (device, out, data) = unsafe {
-        let device = Device::<T>::from_raw(device);
-        (device, &mut *out, Udata::from_raw(udata))
-    };
-    status(|| {
-        let mut context = None;
-        if let Some(data) = &data {
-            // The command names no object, so the core has not put the context in it.
-            // SAFETY: The udata is of a command on a file of our device. The core keeps that
-            // file's context live until the command ends.
-            let own = unsafe {
-                let raw = from_err_ptr(bindings::rdma_udata_to_file_ucontext(udata))?;
-                &ContextObject::<T>::data(raw).context
-            };
-            own.describe(data)?;
-            context = Some(own);
-        }
-        device.attributes(context).write_to(out);
-        out.max_pkeys = (!device.is_iwarp()).into();
-        out.sys_image_guid = device.port().guid();
-        Ok(())
-    })
+/// How long an event may wait for more completions. If either limit is zero, it does not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moderation {
+    /// Until there are this many.
+    pub count: u16,
+    /// For this many microseconds at most.
+    pub period: u16,
 }
 
-/// Sets the node description, as `rdma-ndd` does through sysfs.
-///
-/// # Safety
-///
-/// Only for the core to call, as `modify_device`.
-pub(crate) unsafe extern "C" fn modify(
-    device: *mut bindings::ib_device,
-    mask: c_int,
-    change: *mut bindings::ib_device_modify,
-) -> c_int {
-    if mask as u32 != bindings::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC {
-        return EOPNOTSUPP.to_errno();
+/// The sizes of a queue pair.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Requests in its send queue.
+    pub max_send_wr: u32,
+    /// Requests in its receive queue.
+    pub max_recv_wr: u32,
+    /// Elements in a send request.
+    pub max_send_sge: u32,
+    /// Elements in a receive request.
+    pub max_recv_sge: u32,
+    /// Bytes of inline data in a send request.
+    pub max_inline_data: u32,
+}
+
+impl Capacity {
+    /// Whether these sizes are at least the `asked` ones, in each queue that was asked for.
+    pub(crate) fn covers(&self, asked: &Self) -> bool {
+        let sends = self.max_send_wr >= asked.max_send_wr
+            && self.max_send_sge >= asked.max_send_sge
+            && self.max_inline_data >= asked.max_inline_data;
+        let receives =
+            self.max_recv_wr >= asked.max_recv_wr && self.max_recv_sge >= asked.max_recv_sge;
+        (sends || asked.max_send_wr == 0) && (receives || asked.max_recv_wr == 0)
     }
-    // SAFETY: The core passes a live device and the new description. It has no lock for this field
-    // and reads it by bounded copies, so a race can only mix the bytes of two descriptions.
-    unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
-    0
+
+    pub(crate) fn write_to(&self, raw: &mut bindings::ib_qp_cap) {
+        raw.max_send_wr = self.max_send_wr;
+        raw.max_recv_wr = self.max_recv_wr;
+        raw.max_send_sge = self.max_send_sge;
+        raw.max_recv_sge = self.max_recv_sge;
+        raw.max_inline_data = self.max_inline_data;
+    }
 }

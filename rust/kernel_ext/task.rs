@@ -9,10 +9,10 @@
 
 mod scope;
 
-pub(crate) use scope::{
-    Member,
-    Roll,
+pub use scope::{
     Scope, //
+    ScopeRef,
+    ScopeRefcount,
 };
 
 use crate::{
@@ -53,9 +53,9 @@ impl Deadline {
         !self.0.elapsed().is_negative()
     }
 
-    fn left(self) -> Msecs {
-        let left = (self.0 - Instant::now()).as_millis_ceil();
-        left.max(0).try_into().unwrap_or(Msecs::MAX)
+    fn remaining(self) -> Msecs {
+        let remaining = (self.0 - Instant::now()).as_millis_ceil();
+        remaining.max(0).try_into().unwrap_or(Msecs::MAX)
     }
 }
 
@@ -68,46 +68,46 @@ pub trait Job: Send + Sync {
 }
 
 /// A [`Job`] of any lifetime.
-struct Target(*const dyn Job);
+struct JobPtr(*const dyn Job);
 
 // SAFETY: It stands for a shared reference to a `Job`, which is `Sync`.
-unsafe impl Send for Target {}
+unsafe impl Send for JobPtr {}
 
 // SAFETY: As for `Send`.
-unsafe impl Sync for Target {}
+unsafe impl Sync for JobPtr {}
 
 /// # Invariants
 ///
 /// `work` is initialised, and runs [`Self::callback`]. Until it is disabled and idle, a [`Runner`]
 /// holds a count on this value and the target, if there is one, is valid.
 #[pin_data]
-struct Shared {
+struct Work {
     #[pin]
     work: Opaque<bindings::delayed_work>,
-    target: SetOnce<Target>,
-    roll: Roll,
+    job: SetOnce<JobPtr>,
+    scope: ScopeRefcount,
 }
 
 // SAFETY: A work item is not tied to a thread.
-unsafe impl Send for Shared {}
+unsafe impl Send for Work {}
 
 // SAFETY: The workqueue's functions may be called on one item from several threads.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for Work {}
 
-impl Shared {
+impl Work {
     /// # Safety
     ///
-    /// Only for the workqueue to call, on a `Shared`'s item.
+    /// Only for the workqueue to call, on a `Work`'s item.
     unsafe extern "C" fn callback(work: *mut bindings::work_struct) {
-        // SAFETY: `work` is the item in a `Shared`, which is in an `Arc` that the runner keeps
+        // SAFETY: `work` is the item in a `Work`, which is in an `Arc` that the runner keeps
         // until this call has ended.
-        let shared: Arc<Self> = unsafe {
+        let inner: Arc<Self> = unsafe {
             let work = container_of!(work, bindings::delayed_work, work);
-            let shared = container_of!(Opaque::cast_from(work), Self, work);
-            kernel::sync::ArcBorrow::from_raw(shared).into()
+            let inner = container_of!(Opaque::cast_from(work), Self, work);
+            kernel::sync::ArcBorrow::from_raw(inner).into()
         };
-        let waker = Waker(shared);
-        let Some(Target(job)) = waker.0.target.as_ref() else {
+        let waker = Waker(inner);
+        let Some(JobPtr(job)) = waker.0.job.as_ref() else {
             return;
         };
         // SAFETY: The item is not idle, so the target is valid.
@@ -117,54 +117,55 @@ impl Shared {
         // This does nothing if the item is pending, so it never puts off a wake-up.
         // SAFETY: The item is initialised.
         unsafe {
-            bindings::queue_unbound_work(waker.0.work.get(), msecs_to_jiffies(deadline.left()))
+            bindings::queue_unbound_work(waker.0.work.get(), msecs_to_jiffies(deadline.remaining()))
         };
     }
 }
 
 /// The means to have a job run. It may outlive the job.
 #[derive(Clone)]
-pub struct Waker(Arc<Shared>);
+pub struct Waker(Arc<Work>);
 
 impl Waker {
     /// Has the job run soon, if it still exists. It may be called from an interrupt.
     pub fn wake(&self) {
         // SAFETY: The item is initialised. It is queued only if it has not been disabled, in which
         // case the runner still keeps it.
-        unsafe { bindings::hasten_unbound_work(self.0.work.get()) }
+        unsafe { bindings::queue_unbound_work_now(self.0.work.get()) }
     }
 
     /// The roll of the job's device.
-    pub(crate) fn roll(&self) -> &Roll {
-        &self.0.roll
+    pub fn scope(&self) -> &ScopeRefcount {
+        &self.0.scope
     }
 }
 
 /// The owner of a work item. Dropping it sleeps.
-pub(crate) struct Runner {
+pub struct Runner {
     waker: Waker,
-    _member: Member,
+    _scope: ScopeRef,
 }
 
 impl Runner {
     /// A runner with no job yet. A job may wait only for jobs of another lockdep `class`.
-    pub(crate) fn new(roll: &Roll, class: Pin<&'static LockClassKey>) -> Result<Self> {
+    pub fn new(scope: &ScopeRefcount, class: Pin<&'static LockClassKey>) -> Result<Self> {
         // INVARIANT: This initialises the item, there is no target, and the count is the runner's.
-        let shared = pin_init!(Shared {
+        let inner = pin_init!(Work {
             work <- Opaque::ffi_init(|work: *mut bindings::delayed_work| {
                 // SAFETY: `work` is valid for writes, and pinned. The key is static.
-                unsafe { bindings::init_delayed_work(work, Some(Shared::callback), class.as_ptr()) }
+                unsafe { bindings::init_delayed_work(work, Some(Work::callback), class.as_ptr()) }
             }),
-            target: SetOnce::new(),
-            roll: roll.clone(),
+            job: SetOnce::new(),
+            scope: scope.clone(),
         });
         Ok(Self {
-            _member: roll.join()?,
-            waker: Waker(Arc::pin_init(shared, GFP_KERNEL)?),
+            _scope: scope.get()?,
+            waker: Waker(Arc::pin_init(inner, GFP_KERNEL)?),
         })
     }
 
-    pub(crate) fn waker(&self) -> &Waker {
+    /// Returns the waker of the work item.
+    pub fn waker(&self) -> &Waker {
         &self.waker
     }
 
@@ -173,11 +174,11 @@ impl Runner {
     /// # Safety
     ///
     /// `job`, and all that it borrows, must stay valid until the runner has been dropped.
-    pub(crate) unsafe fn start<'a>(&self, job: &(dyn Job + 'a)) {
+    pub unsafe fn start<'a>(&self, job: &(dyn Job + 'a)) {
         // SAFETY: The types differ only in a lifetime, for which the caller answers.
         let job = unsafe { core::mem::transmute::<*const (dyn Job + 'a), *const dyn Job>(job) };
         // INVARIANT: The caller keeps it valid.
-        self.waker().0.target.populate(Target(job));
+        self.waker().0.job.populate(JobPtr(job));
         self.waker().wake();
     }
 }
@@ -200,23 +201,16 @@ pub struct Task<J> {
 }
 
 impl<J: Job + 'static> Task<J> {
-    /// Starts the job that `make` gives for its waker. The first run comes by itself.
+    /// Starts the job that `init` gives for its waker. The first run comes by itself.
     ///
     /// It belongs to the same device as the job of `sibling`, and must be dropped by the time that
     /// device's provider is.
     pub fn new<I: PinInit<J, Error>>(
         sibling: &Waker,
-        make: impl FnOnce(&Waker) -> Result<I>,
+        init: impl FnOnce(&Waker) -> Result<I>,
     ) -> Result<Self> {
-        Self::within(sibling.roll(), make)
-    }
-
-    pub(crate) fn within<I: PinInit<J, Error>>(
-        roll: &Roll,
-        make: impl FnOnce(&Waker) -> Result<I>,
-    ) -> Result<Self> {
-        let runner = Runner::new(roll, static_lock_class!())?;
-        let job = KBox::pin_init(make(runner.waker())?, GFP_KERNEL)?;
+        let runner = Runner::new(sibling.scope(), static_lock_class!())?;
+        let job = KBox::pin_init(init(runner.waker())?, GFP_KERNEL)?;
         // SAFETY: The job borrows nothing.
         Ok(unsafe { Self::start(runner, job) })
     }
@@ -228,7 +222,7 @@ impl<J: Job> Task<J> {
     /// # Safety
     ///
     /// The result must be dropped before anything that the job borrows.
-    pub(crate) unsafe fn start(runner: Runner, job: Pin<KBox<J>>) -> Self {
+    pub unsafe fn start(runner: Runner, job: Pin<KBox<J>>) -> Self {
         let task = Self { runner, job };
         // SAFETY: The job does not move, and is dropped only after the runner. The caller answers
         // for what it borrows.
@@ -251,10 +245,10 @@ impl<J> core::ops::Deref for Task<J> {
 }
 
 #[cfg(CONFIG_FERRULE_KUNIT_TEST)]
-#[kernel::macros::kunit_tests(rdma_task)]
+#[kernel::macros::kunit_tests(kernel_ext_task)]
 mod tests {
     use super::*;
-    use crate::sync::Signal;
+    use crate::sync::TimedCompletion;
     use kernel::{
         sync::atomic::{
             Atomic,
@@ -263,23 +257,23 @@ mod tests {
         time::delay::fsleep, //
     };
 
-    const PATIENCE: Msecs = 60_000;
+    const TIMEOUT_MS: Msecs = 60_000;
 
     #[pin_data]
-    struct Record {
+    struct Runs {
         begun: Atomic<u32>,
         ended: Atomic<u32>,
         #[pin]
-        running: Signal,
+        running: TimedCompletion,
     }
 
     /// Each run takes a while, and the first asks for a second.
-    struct Slow(Arc<Record>);
+    struct Slow(Arc<Runs>);
 
     impl Job for Slow {
         fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
             let earlier = self.0.begun.fetch_add(1, Relaxed);
-            self.0.running.raise();
+            self.0.running.complete();
             fsleep(Delta::from_millis(10));
             self.0.ended.add(1, Relaxed);
             (earlier == 0).then(|| Deadline::after(Delta::from_millis(1)))
@@ -288,25 +282,27 @@ mod tests {
 
     #[test]
     fn a_job_runs_when_asked_and_never_after_its_task() -> Result {
-        let record = pin_init!(Record {
+        let runs = pin_init!(Runs {
             begun: Atomic::new(0),
             ended: Atomic::new(0),
-            running <- Signal::new(),
+            running <- TimedCompletion::new(),
         });
-        let record: Arc<Record> = Arc::pin_init(record, GFP_KERNEL)?;
-        let begins = || record.running.wait(PATIENCE, &MaySleep::claim());
-        let scope = Scope::new()?;
-        let task = Task::within(scope.roll(), |_| Ok(Ok(Slow(record.clone()))))?;
+        let runs: Arc<Runs> = Arc::pin_init(runs, GFP_KERNEL)?;
+        let begins = || runs.running.wait_timeout(TIMEOUT_MS, &MaySleep::claim());
+        // SAFETY: The scope is dropped before the test returns.
+        let scope = unsafe { Scope::new() }?;
+        let sibling = Runner::new(scope.refcount(), static_lock_class!())?;
+        let task = Task::new(sibling.waker(), |_| Ok(Ok(Slow(runs.clone()))))?;
         let waker = task.runner.waker().clone();
         assert!(begins() && begins());
         waker.wake();
         assert!(begins());
 
         drop(task);
-        assert_eq!(record.ended.load(Relaxed), 3);
+        assert_eq!(runs.ended.load(Relaxed), 3);
         waker.wake();
-        assert!(!record.running.wait(10, &MaySleep::claim()));
-        assert_eq!(record.begun.load(Relaxed), 3);
+        assert!(!runs.running.wait_timeout(10, &MaySleep::claim()));
+        assert_eq!(runs.begun.load(Relaxed), 3);
         Ok(())
     }
 }

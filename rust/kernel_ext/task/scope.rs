@@ -3,7 +3,7 @@
 //! Keeping the module loaded for as long as the kernel can call it.
 //!
 //! Safe code may leak a task or a socket, whose callback would then outlive its code, or keep pinned
-//! memory until it can no longer be unmapped. So each of those is on the [`Roll`] of a device, and
+//! memory until it can no longer be unmapped. So each of those is on the [`ScopeRefcount`] of a device, and
 //! the removal of that device waits for it.
 
 use kernel::{
@@ -24,15 +24,15 @@ use kernel::{
 
 /// Counts a [`Scope`] and its members. Zero is for good.
 #[derive(Clone)]
-pub(crate) struct Roll(Arc<Atomic<u32>>);
+pub struct ScopeRefcount(Arc<Atomic<u32>>);
 
-impl Roll {
+impl ScopeRefcount {
     /// Adds a member, or fails with `ENODEV` if the scope has ended.
-    pub(crate) fn join(&self) -> Result<Member> {
+    pub fn get(&self) -> Result<ScopeRef> {
         let mut count = self.0.load(Relaxed);
         while count != 0 {
             match (self.0).cmpxchg(count, count.checked_add(1).ok_or(EOVERFLOW)?, Relaxed) {
-                Ok(_) => return Ok(Member(self.clone())),
+                Ok(_) => return Ok(ScopeRef(self.clone())),
                 Err(newer) => count = newer,
             }
         }
@@ -40,36 +40,42 @@ impl Roll {
     }
 
     /// Ends the scope, unless it has members.
-    fn close(&self) -> bool {
+    fn try_end(&self) -> bool {
         matches!(self.0.cmpxchg(1, 0, Full), Ok(_) | Err(0))
     }
 }
 
 /// Keeps a scope from ending.
-pub(crate) struct Member(Roll);
+pub struct ScopeRef(ScopeRefcount);
 
-impl Drop for Member {
+impl Drop for ScopeRef {
     fn drop(&mut self) {
         (self.0).0.fetch_sub(1, Full);
     }
 }
 
 /// The time for which a device is bound. Dropping it waits until it has no members.
-pub(crate) struct Scope(Roll);
+pub struct Scope(ScopeRefcount);
 
 impl Scope {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self(Roll(Arc::new(Atomic::new(1), GFP_KERNEL)?)))
+    /// Creates a scope that has no references.
+    ///
+    /// # Safety
+    ///
+    /// The scope must be dropped before the module is unloaded.
+    pub unsafe fn new() -> Result<Self> {
+        Ok(Self(ScopeRefcount(Arc::new(Atomic::new(1), GFP_KERNEL)?)))
     }
 
-    pub(crate) fn roll(&self) -> &Roll {
+    /// Returns the reference count of the scope.
+    pub fn refcount(&self) -> &ScopeRefcount {
         &self.0
     }
 }
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        while !self.0.close() {
+        while !self.0.try_end() {
             pr_err!("waiting for a task, a socket or pinned memory that the driver has kept\n");
             fsleep(Delta::from_secs(10));
         }
@@ -77,19 +83,20 @@ impl Drop for Scope {
 }
 
 #[cfg(CONFIG_FERRULE_KUNIT_TEST)]
-#[kernel::macros::kunit_tests(rdma_scope)]
+#[kernel::macros::kunit_tests(kernel_ext_scope)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_scope_ends_only_with_no_members_and_then_takes_none() -> Result {
-        let scope = Scope::new()?;
-        let roll = scope.roll().clone();
-        let member = roll.join()?;
-        assert!(!roll.close());
-        drop(member);
+        // SAFETY: The scope is dropped before the test returns.
+        let scope = unsafe { Scope::new() }?;
+        let refcount = scope.refcount().clone();
+        let reference = refcount.get()?;
+        assert!(!refcount.try_end());
+        drop(reference);
         drop(scope);
-        assert_eq!(roll.join().err(), Some(ENODEV));
+        assert_eq!(refcount.get().err(), Some(ENODEV));
         Ok(())
     }
 }

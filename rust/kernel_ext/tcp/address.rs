@@ -16,10 +16,11 @@ use core::{
 };
 use kernel::prelude::*;
 
-pub(crate) type Storage = bindings::__kernel_sockaddr_storage;
+/// Room for any socket address. Corresponds to the C `struct sockaddr_storage`.
+pub type Storage = bindings::__kernel_sockaddr_storage;
 
 /// The address in `raw`. One that is IPv4 mapped into IPv6 is given as IPv4.
-pub(crate) fn read(raw: &Storage) -> Result<SocketAddr> {
+pub fn from_raw(raw: &Storage) -> Result<SocketAddr> {
     let raw = ptr::from_ref(raw);
     // SAFETY: The storage is initialised, and has the size and alignment for any address. Both of
     // these are integers.
@@ -48,7 +49,7 @@ pub(super) fn family(address: SocketAddr) -> u16 {
 }
 
 /// `address` as C has it.
-pub(crate) fn write(address: SocketAddr) -> Storage {
+pub fn to_raw(address: SocketAddr) -> Storage {
     let mut storage = Storage::default();
     let raw = ptr::from_mut(&mut storage);
     let (family, port) = (family(address), address.port().to_be());
@@ -71,7 +72,7 @@ pub(crate) fn write(address: SocketAddr) -> Storage {
 }
 
 #[cfg(CONFIG_FERRULE_KUNIT_TEST)]
-#[kernel::macros::kunit_tests(rdma_tcp_address)]
+#[kernel::macros::kunit_tests(kernel_ext_tcp_address)]
 mod tests {
     use super::*;
     use core::net::{
@@ -84,9 +85,12 @@ mod tests {
         let ip = Ipv4Addr::new(192, 0, 2, 1);
         let v4 = SocketAddr::from((ip, 0x1234));
         let v6 = SocketAddrV6::new(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1), 0x1234, 0, 7).into();
-        assert_eq!(read(&write(v4)), Ok(v4));
-        assert_eq!(read(&write(v6)), Ok(v6));
-        assert_eq!(read(&write((ip.to_ipv6_mapped(), 0x1234).into())), Ok(v4));
-        assert_eq!(read(&Storage::default()), Err(EAFNOSUPPORT));
+        assert_eq!(from_raw(&to_raw(v4)), Ok(v4));
+        assert_eq!(from_raw(&to_raw(v6)), Ok(v6));
+        assert_eq!(
+            from_raw(&to_raw((ip.to_ipv6_mapped(), 0x1234).into())),
+            Ok(v4)
+        );
+        assert_eq!(from_raw(&Storage::default()), Err(EAFNOSUPPORT));
     }
 }

@@ -3,20 +3,17 @@
 //! Whether a device works: its link, and a failure from which it does not recover.
 
 use crate::{
-    bindings,
     event,
-    task::Waker,
+    prelude::*,
     Device,
     Provider, //
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{
-        Atomic,
-        AtomicFlag,
-        Relaxed, //
-    }, //
+use kernel::sync::atomic::{
+    Atomic,
+    AtomicFlag,
+    Relaxed, //
 };
+use kernel_ext::task::Waker;
 
 pub(crate) struct Health {
     /// What the driver was last told by [`Provider::set_running`].
@@ -26,7 +23,7 @@ pub(crate) struct Health {
     failed: AtomicFlag,
     /// Consumers have been told.
     reported: AtomicFlag,
-    /// Wakes the device's [`Removal`](crate::removal::Removal).
+    /// Wakes the device's [`RemovalJob`](crate::removal::RemovalJob).
     removal: Waker,
 }
 

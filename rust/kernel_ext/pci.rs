@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! PCI: function reset and shutdown, bus mastering, and pages of a BAR.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
+
+mod adapter;
+
+pub use adapter::{
+    Adapter,
+    Driver, //
+};
+
+use crate::bindings;
+use kernel::{
+    device::{
+        self,
+        Bound,
+        Core, //
+    },
+    page::PAGE_SIZE,
+    pci,
+    prelude::*, //
+};
+
+/// One page of a device's registers; see [`bar_page`].
+///
+/// # Invariants
+///
+/// `address` is the start of a page of I/O memory that belongs to `device`.
+#[derive(Clone, Copy)]
+pub struct IoPage<'bound> {
+    address: bindings::phys_addr_t,
+    device: &'bound device::Device<Bound>,
+}
+
+impl IoPage<'_> {
+    /// Returns the page's physical address, if the page belongs to `device`.
+    pub fn address_in(&self, device: *const bindings::device) -> Option<bindings::phys_addr_t> {
+        core::ptr::addr_eq(device, self.device).then_some(self.address)
+    }
+}
+
+fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
+    // `pci::Device` is a transparent wrapper around an `Opaque<pci_dev>`.
+    core::ptr::from_ref(pdev).cast_mut().cast()
+}
+
+/// Stops the function from mastering the bus, after which memory that it was using may be freed.
+///
+/// It may be called in any context. The function raises no more interrupts either.
+pub fn stop_dma(pdev: &pci::Device<Bound>) {
+    // SAFETY: The device is valid, and bound to the caller.
+    unsafe { bindings::pci_clear_master(as_raw(pdev)) }
+}
+
+/// The page at `offset` in a BAR, or `EINVAL` if the BAR has no such whole page.
+pub fn bar_page(pdev: &pci::Device<Bound>, bar: u32, offset: usize) -> Result<IoPage<'_>> {
+    // The other resources are a ROM and the BARs of virtual functions, which may be unassigned.
+    if bar >= bindings::PCI_STD_NUM_BARS {
+        return Err(EINVAL);
+    }
+    let (start, length) = (pdev.resource_start(bar)?, pdev.resource_len(bar)?);
+    let (offset, size) = (u64::try_from(offset)?, u64::try_from(PAGE_SIZE)?);
+    // An I/O port BAR is at most 256 bytes, so it has no whole page.
+    if offset.checked_add(size).is_none_or(|end| end > length) || (start + offset) % size != 0 {
+        return Err(EINVAL);
+    }
+    // INVARIANT: The page is aligned, and inside a BAR of the bound device.
+    Ok(IoPage {
+        address: start + offset,
+        device: pdev.as_ref(),
+    })
+}
+
+/// An enabled function, and a master of the bus.
+pub struct Enabled<'bound>(&'bound pci::Device<Bound>);
+
+impl<'bound> Enabled<'bound> {
+    /// Enables the function's memory BARs.
+    pub fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
+        pdev.enable_device_mem()?;
+        // INVARIANT: The call above succeeded.
+        Ok(Self(pdev))
+    }
+}
+
+impl Drop for Enabled<'_> {
+    fn drop(&mut self) {
+        // SAFETY: The device is valid, and this value stands for one enabling of it.
+        unsafe { bindings::pci_disable_device(as_raw(self.0)) }
+    }
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What this crate stores behind the core's structure for a user context, a CQ, a QP and an SRQ.
+//!
+//! The device's tables own these objects, so the types are defined here, below the modules that
+//! implement the verbs.
+
+use super::{
+    creator::Creator,
+    Provider, //
+};
+use crate::{
+    caps::Capacity,
+    event::{
+        CqFilter,
+        QpFilter, //
+    },
+    mmap::Mappings,
+    object::Object,
+    pending::PendingWrs,
+    prelude::*,
+    table::Entry, //
+};
+
+pub(crate) struct ContextData<T: Provider> {
+    /// First, so that the offers end before the driver takes its pages back.
+    pub(crate) _mappings: Mappings,
+    pub(crate) context: T::Context,
+}
+
+pub(crate) type ContextObject<T> = Object<bindings::ib_ucontext, ContextData<T>>;
+
+pub(crate) struct CqData<T: Provider> {
+    pub(crate) cq: T::Cq,
+    pub(crate) events: CqFilter,
+}
+
+pub(crate) type CqObject<T> = Object<bindings::ib_cq, Entry<CqData<T>>>;
+
+/// A process's queue pair has ledgers with no places.
+#[pin_data]
+pub(crate) struct QpData<T: Provider> {
+    #[pin]
+    pub(crate) qp: T::Qp,
+    pub(crate) capacity: Capacity,
+    pub(crate) number: u32,
+    pub(crate) creator: Creator,
+    #[pin]
+    pub(crate) events: QpFilter,
+    #[pin]
+    pub(crate) sends: PendingWrs,
+    #[pin]
+    pub(crate) receives: PendingWrs,
+    pub(crate) signal_all: bool,
+}
+
+pub(crate) type QpObject<T> = Object<bindings::ib_qp, Entry<QpData<T>>>;
+
+/// A process's queue has a ledger with no places.
+#[pin_data]
+pub(crate) struct SrqData<T: Provider> {
+    pub(crate) srq: T::Srq,
+    #[pin]
+    pub(crate) receives: PendingWrs,
+}
+
+pub(crate) type SrqObject<T> = Object<bindings::ib_srq, Entry<SrqData<T>>>;

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The table of operations.
+
+use crate::{
+    ah,
+    context,
+    counters,
+    cq,
+    device::{
+        health,
+        ContextObject,
+        CqObject,
+        QpObject,
+        SrqObject, //
+    },
+    gid,
+    iw,
+    mmap,
+    mr,
+    multicast,
+    mw,
+    pd,
+    pma,
+    prelude::*,
+    qp,
+    query,
+    srq,
+    Provider,
+    Verbs, //
+};
+use core::marker::PhantomData;
+use kernel::module::this_module;
+
+impl<T: Provider> Verbs<T>
+where
+    T::Context: context::Context<T>,
+    T::Pd: pd::ProtectionDomain<T>,
+    T::Mr: mr::MemoryRegion<T>,
+    T::Cq: cq::CompletionQueue<T>,
+    T::Qp: qp::QueuePair<T>,
+{
+    /// The verbs of a RoCEv2 device, which has a GID table and address handles.
+    pub fn roce() -> Self
+    where
+        T: gid::GidTable + ah::AddressHandles,
+    {
+        let mut verbs = Self::mandatory();
+        let ops = &mut verbs.ops;
+        ops.get_port_immutable = Some(query::get_port_immutable_roce::<T>);
+        ops.query_port = Some(query::query_port_roce::<T>);
+        ops.query_pkey = Some(query::query_pkey);
+        ops.add_gid = Some(gid::add_gid::<T>);
+        ops.del_gid = Some(gid::del_gid::<T>);
+        ops.size_ib_ah = ah::AhObject::<T>::SIZE;
+        ops.create_ah = Some(ah::create_ah::<T>);
+        ops.create_user_ah = Some(ah::create_ah::<T>);
+        ops.query_ah = Some(ah::query_ah::<T>);
+        ops.destroy_ah = Some(ah::destroy_ah::<T>);
+        verbs
+    }
+
+    /// The verbs of an iWARP device, which makes its own connections.
+    pub fn iwarp() -> Self
+    where
+        T: iw::Manager,
+    {
+        use iw::callbacks;
+
+        let mut verbs = Self::mandatory();
+        verbs.node_type = bindings::RDMA_NODE_RNIC as u8;
+        let ops = &mut verbs.ops;
+        ops.get_port_immutable = Some(query::get_port_immutable_iwarp);
+        ops.query_port = Some(query::query_port_iwarp::<T>);
+        ops.query_gid = Some(gid::query_gid::<T>);
+        ops.size_ib_qp = callbacks::EndpointObject::<T>::SIZE;
+        ops.create_qp = Some(callbacks::create_qp::<T>);
+        ops.destroy_qp = Some(callbacks::destroy_qp::<T>);
+        ops.iw_get_qp = Some(callbacks::iw_get_qp::<T>);
+        ops.iw_add_ref = Some(callbacks::iw_add_ref);
+        ops.iw_rem_ref = Some(callbacks::iw_rem_ref::<T>);
+        ops.iw_connect = Some(callbacks::iw_connect::<T>);
+        ops.iw_accept = Some(callbacks::iw_accept::<T>);
+        ops.iw_reject = Some(callbacks::iw_reject::<T>);
+        ops.iw_create_listen = Some(callbacks::iw_create_listen::<T>);
+        ops.iw_destroy_listen = Some(callbacks::iw_destroy_listen::<T>);
+        verbs
+    }
+
+    /// Adds fast registration.
+    pub fn with_fast_registration(mut self) -> Self
+    where
+        T::Mr: mr::FastRegion<T>,
+    {
+        self.ops.alloc_mr = Some(mr::alloc_mr::<T>);
+        self.ops.map_mr_sg = Some(mr::map_mr_sg::<T>);
+        self
+    }
+
+    /// Adds re-registration.
+    pub fn with_reregistration(mut self) -> Self
+    where
+        T::Mr: mr::Reregister<T>,
+    {
+        self.ops.rereg_user_mr = Some(mr::user::rereg_user_mr::<T>);
+        self
+    }
+
+    /// Adds regions on dma-bufs. They are pinned, so to the driver they are like any user memory.
+    pub fn with_dma_bufs(mut self) -> Self {
+        self.ops.reg_user_mr_dmabuf = Some(mr::user::reg_user_mr_dmabuf::<T>);
+        self
+    }
+
+    /// Adds memory windows.
+    pub fn with_windows(mut self) -> Self
+    where
+        T: mw::Windows,
+    {
+        self.ops.size_ib_mw = mw::MwObject::<T>::SIZE;
+        self.ops.alloc_mw = Some(mw::alloc_mw::<T>);
+        self.ops.dealloc_mw = Some(mw::dealloc_mw::<T>);
+        self
+    }
+
+    /// Adds shared receive queues.
+    pub fn with_shared_queues(mut self) -> Self
+    where
+        T::Srq: srq::SharedQueue<T>,
+    {
+        self.ops.size_ib_srq = SrqObject::<T>::SIZE;
+        self.ops.create_srq = Some(srq::create_srq::<T>);
+        self.ops.modify_srq = Some(srq::modify_srq::<T>);
+        self.ops.query_srq = Some(srq::query_srq::<T>);
+        self.ops.fill_res_srq_entry = Some(srq::fill_res_srq_entry::<T>);
+        self.ops.destroy_srq = Some(srq::destroy_srq::<T>);
+        self.ops.post_srq_recv = Some(srq::post_srq_recv::<T>);
+        self
+    }
+
+    /// Adds multicast.
+    pub fn with_multicast(mut self) -> Self
+    where
+        T::Qp: multicast::Member<T>,
+    {
+        self.ops.attach_mcast = Some(multicast::attach_mcast::<T>);
+        self.ops.detach_mcast = Some(multicast::detach_mcast::<T>);
+        self
+    }
+
+    /// Adds the resizing of a process's completion queues.
+    pub fn with_cq_resize(mut self) -> Self
+    where
+        T::Cq: cq::Resize<T>,
+    {
+        self.ops.resize_user_cq = Some(cq::resize_user_cq::<T>);
+        self
+    }
+
+    /// Adds the moderation of completion events.
+    pub fn with_moderation(mut self) -> Self
+    where
+        T::Cq: cq::Moderate<T>,
+    {
+        self.ops.modify_cq = Some(cq::modify_cq::<T>);
+        self
+    }
+
+    /// Lets a process import another's context; see [`context::Context::describe`].
+    pub fn with_context_import(mut self) -> Self {
+        self.ops.query_ucontext = Some(context::query_ucontext);
+        self
+    }
+
+    /// Adds the port's counters.
+    pub fn with_counters(mut self) -> Self
+    where
+        T: counters::Counters,
+    {
+        self.counters = counters::descriptions;
+        self.ops.alloc_hw_port_stats = Some(counters::alloc_hw_port_stats::<T>);
+        self.ops.get_hw_stats = Some(counters::get_hw_stats::<T>);
+        self
+    }
+
+    /// Adds the port's standard counters.
+    pub fn with_performance_counters(mut self) -> Self
+    where
+        T: pma::PerformanceCounters,
+    {
+        self.ops.process_mad = Some(pma::process_mad::<T>);
+        self
+    }
+
+    fn mandatory() -> Self {
+        // SAFETY: The table is integers, raw pointers and optional functions, so zero is valid.
+        let mut ops: bindings::ib_device_ops = unsafe { core::mem::zeroed() };
+        ops.owner = this_module::<T::OwnerModule>().as_ptr();
+        ops.driver_id = T::DRIVER_ID as u32;
+        ops.uverbs_abi_ver = T::ABI_VERSION;
+
+        ops.query_device = Some(query::query_device::<T>);
+        ops.modify_device = Some(query::modify_device);
+        ops.get_dev_fw_str = Some(bindings::ib_format_fw_ver);
+        // SAFETY: It only returns the address of a constant.
+        ops.device_group = unsafe { bindings::ib_device_group() };
+        ops.get_link_layer = Some(query::get_link_layer);
+        ops.report_port_event = Some(health::report_port_event::<T>);
+
+        ops.size_ib_ucontext = ContextObject::<T>::SIZE;
+        ops.alloc_ucontext = Some(context::alloc_ucontext::<T>);
+        ops.dealloc_ucontext = Some(context::dealloc_ucontext::<T>);
+        ops.disassociate_ucontext = Some(context::disassociate_ucontext);
+        ops.mmap = Some(mmap::mmap);
+        ops.mmap_free = Some(mmap::mmap_free);
+
+        ops.size_ib_pd = pd::PdObject::<T>::SIZE;
+        ops.alloc_pd = Some(pd::alloc_pd::<T>);
+        ops.dealloc_pd = Some(pd::dealloc_pd::<T>);
+
+        ops.reg_user_mr = Some(mr::user::reg_user_mr::<T>);
+        ops.get_dma_mr = Some(mr::get_dma_mr::<T>);
+        ops.dereg_mr = Some(mr::dereg_mr::<T>);
+
+        ops.size_ib_cq = CqObject::<T>::SIZE;
+        ops.create_cq = Some(cq::create_cq::<T>);
+        ops.create_user_cq = Some(cq::create_cq::<T>);
+        ops.fill_res_cq_entry = Some(cq::fill_res_cq_entry::<T>);
+        ops.pre_destroy_cq = Some(cq::pre_destroy_cq::<T>);
+        ops.destroy_cq = Some(cq::destroy_cq::<T>);
+        ops.poll_cq = Some(cq::poll_cq::<T>);
+        ops.req_notify_cq = Some(cq::req_notify_cq::<T>);
+
+        ops.size_ib_qp = QpObject::<T>::SIZE;
+        ops.create_qp = Some(qp::create_qp::<T>);
+        ops.modify_qp = Some(qp::modify_qp::<T>);
+        ops.query_qp = Some(qp::query_qp::<T>);
+        ops.fill_res_qp_entry = Some(qp::fill_res_qp_entry::<T>);
+        ops.destroy_qp = Some(qp::destroy_qp::<T>);
+        ops.post_send = Some(qp::post_send::<T>);
+        ops.post_recv = Some(qp::post_recv::<T>);
+
+        // INVARIANT: All of the above is for `T`, as is all that the other methods add.
+        Self {
+            ops,
+            node_type: bindings::RDMA_NODE_IB_CA as u8,
+            counters: |_| Ok(KVec::new()),
+            _provider: PhantomData,
+        }
+    }
+}
