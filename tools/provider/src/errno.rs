@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Errors, and the two ways in which a verb reports them.
+//! Error numbers, and the two conventions by which verbs report them.
 
 use ferrule_hw::{Malformed, queue::Unposted, sqe::TooLong};
 use std::{collections::TryReserveError, ffi::c_int, io, ptr};
@@ -17,11 +17,11 @@ pub(crate) const EIO: Errno = Errno(libc::EIO);
 pub(crate) const ENOENT: Errno = Errno(libc::ENOENT);
 pub(crate) const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub(crate) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
-/// The driver's reply is not one that the ABI allows.
+/// The error for a reply from the driver that violates the ABI.
 pub(crate) const EPROTO: Errno = Errno(libc::EPROTO);
 
 impl Errno {
-    /// The thread's `errno`.
+    /// Returns the calling thread's `errno`.
     pub(crate) fn last() -> Self {
         io::Error::last_os_error().raw_os_error().map_or(EIO, Self)
     }
@@ -59,7 +59,7 @@ impl From<Malformed> for Errno {
     }
 }
 
-/// The result of a libibverbs command, which returns zero or an `errno` value.
+/// Converts the return value of a libibverbs command, which is zero or an `errno` value.
 pub(crate) fn check(status: c_int) -> Result {
     match status {
         0 => Ok(()),
@@ -67,21 +67,23 @@ pub(crate) fn check(status: c_int) -> Result {
     }
 }
 
-/// Runs a verb that returns zero or an `errno` value. Programs also look in `errno` itself.
+/// Runs a verb that returns zero or an `errno` value. It also sets `errno`, because applications
+/// read that too.
 pub(crate) fn status(verb: impl FnOnce() -> Result) -> c_int {
     verb()
         .inspect_err(|error| error.set())
         .map_or_else(|error| error.0, |()| 0)
 }
 
-/// Runs a verb that returns an object, or null with `errno` set.
+/// Runs a verb that returns a pointer to an object, or null with `errno` set.
 pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
     verb()
         .inspect_err(|error| error.set())
         .unwrap_or(ptr::null_mut())
 }
 
-/// Says on standard error why the provider cannot work, which no error number could.
+/// Prints why the provider cannot work to standard error, for failures that no error number can
+/// explain.
 pub(crate) fn explain(reason: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "libferrule: cannot be used: {reason}");

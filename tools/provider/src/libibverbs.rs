@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The differences between the releases of libibverbs, so that one build works with 36 to 65.
+//! Handles the differences between releases of libibverbs, so that one build works with rdma-core
+//! 36 to 65.
 //!
-//! The interface to providers is private, and has a version number. But structures have also changed
-//! while that number stayed the same: in releases 44, 45 and 62. So the provider finds out which
-//! release is loaded, and translates from the headers that it was built with.
+//! The interface between libibverbs and its providers is private, and has an ABI number. However,
+//! its structures also changed without a new number in releases 44, 45 and 62. The provider
+//! therefore detects which release is loaded, and translates from the layouts in the headers that
+//! it was built with.
 
 use crate::sys;
 use std::{
@@ -14,8 +16,8 @@ use std::{
     sync::OnceLock,
 };
 
-/// The first release that has each layout, newest first. It is recognised by a verb that it added,
-/// if its private ABI has several layouts, and by the function that registers a provider.
+/// The first release of each layout, newest first. A release is recognised by its provider
+/// registration function and, where one private ABI has several layouts, by a verb that it added.
 const RELEASES: [(u32, Option<&CStr>, &CStr); 6] = [
     (65, None, c"verbs_register_driver_65"),
     (64, None, c"verbs_register_driver_64"),
@@ -33,10 +35,12 @@ const RELEASES: [(u32, Option<&CStr>, &CStr); 6] = [
     ),
 ];
 
-/// The members of `struct verbs_context_ops` in the newest release. They are in alphabetical order.
+/// The number of members of `struct verbs_context_ops` in the newest release. They are in
+/// alphabetical order.
 const OPERATIONS: usize = 93;
 
-/// The releases that added members to it, with the indices that those have in the newest.
+/// The releases that added members to `struct verbs_context_ops`, with the indices of those members
+/// in the newest release.
 const ADDED_OPERATIONS: [(u32, &[usize]); 4] = [
     (59, &[3, 28, 83]),
     (62, &[44, 72]),
@@ -50,12 +54,12 @@ const BUILT_WITH: Release = match u32::from_str_radix(env!("RDMA_CORE_RELEASE"),
     Err(_) => panic!("the build script gives a number"),
 };
 
-/// The words that precede `context` in the newest `struct verbs_context`.
+/// The number of words before the `context` member in the newest `struct verbs_context`.
 const CONTEXT_PREFIX: usize = Release(RELEASES[0].0).context_prefix();
 
 const NULL: *mut c_void = ptr::null_mut();
 
-/// Calls a function of the library as one that takes these arguments and returns an `int`.
+/// Calls a libibverbs function as if it were declared with these arguments and an `int` result.
 macro_rules! call {
     ($function:ident($($argument:ident),*)) => {
         mem::transmute::<unsafe extern "C" fn(), unsafe extern "C" fn($(call!(@type $argument)),*) -> c_int>(
@@ -70,7 +74,8 @@ macro_rules! call {
 struct Release(u32);
 
 impl Release {
-    /// The pointers that it has added to the start of `struct verbs_context` since release 36.
+    /// Returns how many pointers were added to the start of `struct verbs_context` between release
+    /// 36 and this one.
     const fn added_to_context(self) -> usize {
         match self.0 {
             ..59 => 0,
@@ -80,19 +85,21 @@ impl Release {
         }
     }
 
-    /// The words that precede `context` in its `struct verbs_context`.
+    /// Returns the number of words before the `context` member in this release's
+    /// `struct verbs_context`.
     const fn context_prefix(self) -> usize {
         offset_of!(sys::verbs_context, context) / size_of::<usize>() + self.added_to_context()
             - BUILT_WITH.added_to_context()
     }
 
-    /// Whether its table of operations has the member that is at `index` in the newest.
+    /// Returns true if this release's `struct verbs_context_ops` has the member that is at `index`
+    /// in the newest release.
     fn has_operation(self, index: usize) -> bool {
         !(ADDED_OPERATIONS.iter()).any(|(since, added)| *since > self.0 && added.contains(&index))
     }
 
-    /// Rearranges a `table` of release `from` for this release. Zeros follow it, in case a
-    /// vendor's library reads more.
+    /// Converts a `struct verbs_context_ops` from the layout of release `from` to that of this
+    /// release. The result is padded with zeros, in case a vendor's libibverbs reads further.
     fn translate(self, table: &[usize], from: Self) -> [usize; 2 * OPERATIONS] {
         let mut translated = [0; 2 * OPERATIONS];
         let (mut members, mut places) = (table.iter(), translated.iter_mut());
@@ -107,41 +114,43 @@ impl Release {
     }
 }
 
-/// Room for the `struct verbs_context` of any release, which grows at its start.
+/// Storage for the `struct verbs_context` of any release. That structure grows at its start.
 #[repr(C)]
 pub(crate) struct ContextHeader {
     prefix: [usize; CONTEXT_PREFIX],
     context: sys::ibv_context,
-    /// Takes what a library writes if its structure is larger than its release says.
+    /// Padding, in case a library's structure is larger than its release implies.
     _slack: [usize; 32],
 }
 
 impl ContextHeader {
-    /// The header whose public part is `context`.
+    /// Returns the header that contains `context`.
     #[inline]
     pub(crate) fn of(context: *mut sys::ibv_context) -> *mut Self {
         context.wrapping_byte_sub(offset_of!(Self, context)).cast()
     }
 
-    /// The public part of `header`.
+    /// Returns the `struct ibv_context` within `header`.
     pub(crate) fn context(header: *mut Self) -> *mut sys::ibv_context {
         header.wrapping_byte_add(offset_of!(Self, context)).cast()
     }
 }
 
-/// The libibverbs to which the provider's symbols are bound.
+/// The loaded libibverbs, to which the provider's symbols are bound.
 pub(crate) struct Library {
     release: Release,
     register: unsafe extern "C" fn(*const sys::verbs_device_ops),
-    /// The size of its `struct ibv_qp_ex`, after which `struct verbs_qp` has its mask.
+    /// The size of the library's `struct ibv_qp_ex`, which is also the offset of `comp_mask` in
+    /// `struct verbs_qp`.
     qp_ex_size: usize,
 }
 
-/// Looks a symbol up in the library that defines `verbs_set_ops`. A process may have several.
+/// Looks up a symbol in the library that defines `verbs_set_ops`, because a process may have loaded
+/// several copies of libibverbs.
 fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
     let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-    // SAFETY: `dladdr` fills in `info` if it succeeds. The library is loaded already, and stays so
-    // because this one depends on it.
+    // SAFETY: `dladdr` fills in `info` if it succeeds. libibverbs is already loaded, and stays
+    // loaded because the provider depends on it.
     unsafe {
         if libc::dladdr(sys::verbs_set_ops as *const c_void, info.as_mut_ptr()) == 0 {
             return None;
@@ -154,12 +163,12 @@ fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
     }
 }
 
-/// Marks `qp` as extended, for a library whose `struct ibv_qp_ex` has `size` bytes.
+/// Sets `VERBS_QP_EX` in `qp`, for a library whose `struct ibv_qp_ex` has `size` bytes.
 fn mark_extended(qp: &mut sys::verbs_qp, size: usize) {
     let start = ptr::from_mut(qp).cast::<u8>();
-    // SAFETY: `size` is a multiple of 8, and at most the size of the first member. What follows it
-    // is optional functions, an integer and a pointer. No program calls a function that its library
-    // lacks, because the queue pair would have been refused.
+    // SAFETY: `size` is a multiple of 8, and at most the size of the first member. The bytes after
+    // it hold only optional functions, an integer and a pointer. No application calls a function
+    // that its library lacks, because creating the QP would have failed.
     unsafe {
         let rest = start.add(size);
         rest.write_bytes(0, size_of::<sys::verbs_qp>() - size);
@@ -167,7 +176,8 @@ fn mark_extended(qp: &mut sys::verbs_qp, size: usize) {
     }
 }
 
-/// No symbol tells releases 43, 44 and 45 apart, so this asks where the library finds the mask.
+/// Finds the size of the library's `struct ibv_qp_ex`. No symbol distinguishes releases 43, 44 and
+/// 45, so this tests where the library reads `comp_mask`.
 fn probe_qp_ex_size() -> Option<usize> {
     let sizes = [
         size_of::<sys::ibv_qp_ex>(),
@@ -177,13 +187,14 @@ fn probe_qp_ex_size() -> Option<usize> {
     sizes.into_iter().find(|size| {
         let mut qp = sys::verbs_qp::default();
         mark_extended(&mut qp, *size);
-        // SAFETY: It reads only the mask, which in each known release lies within `qp`.
+        // SAFETY: `ibv_qp_to_qp_ex` reads only `comp_mask`, which lies within `qp` in every known
+        // release.
         !unsafe { sys::ibv_qp_to_qp_ex((&raw mut qp).cast()) }.is_null()
     })
 }
 
 impl Library {
-    /// The loaded library, unless its release is not known.
+    /// Returns the loaded library, or `None` if its release is not supported.
     pub(crate) fn get() -> Option<&'static Self> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
         LIBRARY.get_or_init(Self::identify).as_ref()
@@ -210,35 +221,36 @@ impl Library {
     ///
     /// # Safety
     ///
-    /// The table is complete, and it and its functions last as long as the process.
+    /// `driver` must be fully initialised. It and its functions must last as long as the process.
     pub(crate) unsafe fn register(&self, driver: *const sys::verbs_device_ops) {
-        // SAFETY: The caller vouches for the table.
+        // SAFETY: The caller guarantees that `driver` is valid for the life of the process.
         unsafe { (self.register)(driver) }
     }
 
-    /// The library's `struct verbs_context` within `header`.
+    /// Returns the start of this library's `struct verbs_context` within `header`.
     pub(crate) fn verbs_context(&self, header: *mut ContextHeader) -> *mut sys::verbs_context {
         let unused = CONTEXT_PREFIX - self.release.context_prefix();
         header.cast::<usize>().wrapping_add(unused).cast()
     }
 
-    /// Whether the library has put the public part of a context where its release says.
+    /// Returns true if the library has placed the `struct ibv_context` where its release should.
     ///
     /// # Safety
     ///
-    /// The library has initialised `header`.
+    /// The library must have initialised `header`.
     pub(crate) unsafe fn context_is_in_place(&self, header: *mut ContextHeader) -> bool {
         let size =
             self.release.context_prefix() * size_of::<usize>() + size_of::<sys::ibv_context>();
-        // SAFETY: The header is initialised. The last word before the public part is `sz`.
+        // SAFETY: The header is initialised. The last word before the `struct ibv_context` is `sz`.
         unsafe { (*header).prefix[CONTEXT_PREFIX - 1] == size }
     }
 
-    /// Calls `verbs_set_ops`, and returns false if the library has visibly misread the table.
+    /// Calls `verbs_set_ops`. Returns false if the library evidently read the table with a
+    /// different layout.
     ///
     /// # Safety
     ///
-    /// The library has initialised `header`, and no other thread knows of it.
+    /// The library must have initialised `header`, and no other thread may be using it.
     pub(crate) unsafe fn set_operations(
         &self,
         header: *mut ContextHeader,
@@ -253,12 +265,13 @@ impl Library {
             sys::verbs_set_ops(self.verbs_context(header), table.as_ptr().cast());
             (*header).context.ops.req_notify_cq
         };
-        // This member is near the end, so almost any unknown member before it would move it.
+        // This member is near the end of the table, so almost any unknown member would displace it.
         (operations.req_notify_cq)
             .is_none_or(|own| installed.is_some_and(|installed| ptr::fn_addr_eq(installed, own)))
     }
 
-    /// The `IBV_QP_EX_WITH_` operations for which its `struct ibv_qp_ex` has no member.
+    /// Returns the `IBV_QP_EX_WITH_` flags of the operations that the library's `struct ibv_qp_ex`
+    /// lacks.
     pub(crate) fn missing_send_operations(&self) -> u32 {
         let flag_unless = |offset, flag| if offset < self.qp_ex_size { 0 } else { flag };
         flag_unless(
@@ -270,16 +283,16 @@ impl Library {
         )
     }
 
-    /// Lets `ibv_qp_to_qp_ex` succeed on a queue pair whose functions have been set.
+    /// Makes `ibv_qp_to_qp_ex` succeed on a QP whose `ibv_wr_*` functions have been installed.
     pub(crate) fn mark_extended(&self, qp: &mut sys::verbs_qp) {
         mark_extended(qp, self.qp_ex_size);
     }
 
-    /// Calls `ibv_cmd_get_context`, which since release 57 also takes a list of files.
+    /// Calls `ibv_cmd_get_context`, which since release 57 also takes an array of file descriptors.
     ///
     /// # Safety
     ///
-    /// The library has initialised `header`, and each buffer goes with its size.
+    /// The library must have initialised `header`, and each buffer must be valid for its size.
     pub(crate) unsafe fn get_context(
         &self,
         header: *mut ContextHeader,
@@ -287,7 +300,8 @@ impl Library {
         (reply, reply_size): (*mut sys::ib_uverbs_get_context_resp, usize),
     ) -> c_int {
         let context = self.verbs_context(header);
-        // SAFETY: Each call has the arguments of its release, for which the caller vouches.
+        // SAFETY: Each call matches the signature in its release, and the caller guarantees that
+        // the arguments are valid.
         unsafe {
             match self.release.0 {
                 ..57 => call!(ibv_cmd_get_context(
@@ -309,11 +323,12 @@ impl Library {
         }
     }
 
-    /// Calls `ibv_cmd_create_cq_ex`, which since release 59 also takes a buffer for the entries.
+    /// Calls `ibv_cmd_create_cq_ex`, which since release 59 also takes a buffer for the CQEs.
     ///
     /// # Safety
     ///
-    /// The context is open, `cq` is new, and each buffer goes with its size.
+    /// `context` must be open, `cq` must be newly allocated, and each buffer must be valid for its
+    /// size.
     pub(crate) unsafe fn create_cq(
         &self,
         context: *mut sys::ibv_context,
@@ -323,7 +338,8 @@ impl Library {
         (reply, reply_size): (*mut sys::ib_uverbs_ex_create_cq_resp, usize),
     ) -> c_int {
         let (attributes, flags) = (ptr::from_ref(attributes), 0u32);
-        // SAFETY: Each call has the arguments of its release, for which the caller vouches.
+        // SAFETY: Each call matches the signature in its release, and the caller guarantees that
+        // the arguments are valid.
         unsafe {
             match self.release.0 {
                 ..59 => call!(ibv_cmd_create_cq_ex(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The locks: one for the data path, and one for everything else.
+//! A spinlock for the data path, and a helper for the mutexes that everything else uses.
 
 use std::{
     cell::UnsafeCell,
@@ -13,23 +13,24 @@ use std::{
     },
 };
 
-/// Locks a mutex, which may sleep. Nothing can have poisoned it, since a panic aborts.
+/// Locks a mutex. It cannot be poisoned, because a panic aborts the process.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether a [`SpinLock`] has to keep threads apart.
+/// Whether a [`SpinLock`] must exclude other threads, or can be elided.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Locking {
     elided: bool,
 }
 
 impl Locking {
-    /// Locks that take no atomic instruction if `elided`.
+    /// Selects locks that use no atomic read-modify-write instruction if `elided` is true.
     ///
     /// # Safety
     ///
-    /// If `elided`, one thread at a time uses each lock that is made with the result.
+    /// If `elided` is true, only one thread at a time may use each lock that is created with the
+    /// result.
     pub(crate) const unsafe fn elided_if(elided: bool) -> Self {
         Self { elided }
     }
@@ -42,7 +43,7 @@ pub(crate) struct SpinLock<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: One thread at a time reaches the value, so it only has to move between threads.
+// SAFETY: Only one thread at a time can access the value, so it need only be `Send`.
 unsafe impl<T: Send> Sync for SpinLock<T> {}
 
 impl<T> SpinLock<T> {
@@ -59,7 +60,7 @@ impl<T> SpinLock<T> {
         if !self.locking.elided {
             return !self.held.swap(true, Ordering::Acquire);
         }
-        // The flag still keeps the one thread from holding two guards.
+        // The flag still prevents the single thread from holding two guards.
         let held = self.held.load(Ordering::Relaxed);
         self.held.store(true, Ordering::Relaxed);
         !held
@@ -76,7 +77,7 @@ impl<T> SpinLock<T> {
     }
 }
 
-/// Access to a [`SpinLock`]'s value.
+/// A guard that gives access to the value in a [`SpinLock`].
 ///
 /// # Invariants
 ///

@@ -21,24 +21,24 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// The size of the CPU's pages, by which the kernel maps, pins and forks.
+/// Returns the CPU's page size, which is the unit in which the kernel maps, pins and forks memory.
 fn page_size() -> usize {
-    // SAFETY: The call has no requirements.
+    // SAFETY: `sysconf` has no safety requirements.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(PAGE_SIZE)
 }
 
-/// Stores `value` in a queue's `record`, after every earlier load and store.
+/// Stores `value` in a doorbell record, ordered after every earlier load and store.
 #[inline]
 pub(crate) fn publish(record: &AtomicU64, value: u64) {
     barrier::release_barrier();
     record.store(value.to_le(), Ordering::Relaxed);
 }
 
-/// A range of the address space.
+/// An owned memory mapping.
 ///
 /// # Invariants
 ///
-/// `length` bytes are mapped at `start`, a page boundary, and belong to this value.
+/// `start` is page-aligned, and this value owns the `length` bytes that are mapped there.
 struct Mapping {
     start: *mut c_void,
     length: usize,
@@ -46,16 +46,17 @@ struct Mapping {
 
 // SAFETY: A mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
-// SAFETY: A shared mapping gives out nothing but its address and length.
+// SAFETY: A shared reference exposes only the mapping's address and length.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps `file` from an offset, or else new zeroed memory.
+    /// Maps a file descriptor at an offset, or anonymous zeroed memory if `file` is `None`.
     fn new(length: usize, file: Option<(c_int, libc::off_t)>) -> Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let flags = match file {
             Some(_) => libc::MAP_SHARED,
-            // Upstream's driver pins queues for reading only, so each page must be ours already.
+            // Upstream's driver pins rings read-only, so populate the pages now. Otherwise it would
+            // pin the shared zero page.
             None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
         };
         let (fd, offset) = file.unwrap_or((-1, 0));

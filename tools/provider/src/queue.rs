@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data path: work queues and completion queues, apart from their C interface.
+//! The data path: work queues and CQs, without their C interface.
 //!
-//! Posting, polling and arming make no system call and no allocation.
+//! Posting, polling and arming make no system calls and do not allocate.
 //!
 //! # Lock order
 //!
-//! A work queue's requests, or a shared queue's, are locked last: under a gate to post, and under a
-//! completion queue's lock to complete. The holder of a gate may poll. Nothing waits for a gate
-//! under any of those, and no thread holds the locks of two completion queues. A program holds the
-//! reader's lock from `ibv_start_poll` to `ibv_end_poll`, so it chooses that lock's order with a gate.
+//! Each work queue has a *post lock*, which serialises posting, and a *WQE lock*, which protects
+//! its list of outstanding WQEs. An SRQ has only a WQE lock.
+//!
+//! A WQE lock is always taken last: under the post lock to post, and under a CQ's lock to complete.
+//! The holder of a post lock may poll a CQ. No thread takes a post lock while it holds a CQ's lock
+//! or a WQE lock, and no thread holds the locks of two CQs. An application holds a CQ's poll lock
+//! from `ibv_start_poll` to `ibv_end_poll`, so it chooses the order of that lock and the post
+//! locks.
 
 #![forbid(unsafe_code)]
 
@@ -36,10 +40,11 @@ use crate::{
 };
 use ferrule_hw::{abi::QueueRequest, extended::Format, queue::Slot};
 
-/// What the queues of one context share.
+/// The doorbell pages and doorbell records that the queues of one context share.
 pub(crate) struct Doorbells {
     pub(crate) send: DoorbellPage,
-    /// Where all send doorbells go, if the context has only one place in that page.
+    /// The offset in the SQ doorbell page that all QPs use, if the context has only one entry in
+    /// that page.
     pub(crate) shared_send_offset: Option<usize>,
     pub(crate) receive: DoorbellPage,
     pub(crate) completion: DoorbellPage,
@@ -47,7 +52,8 @@ pub(crate) struct Doorbells {
     pub(crate) format: Format,
 }
 
-/// Tells the driver where a queue's memory is. One that is being resized keeps its record.
+/// Builds the driver data that describes a queue's memory. A resize passes no `record`, because the
+/// queue keeps its doorbell record.
 fn request(rings: &Pages, record: Option<&Record<'_>>) -> Result<QueueRequest> {
     Ok(QueueRequest {
         records: record.map_or(0, Record::address),

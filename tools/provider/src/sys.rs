@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The private interface of libibverbs, as the build script generates it.
+//! The bindings to the private interface of libibverbs, which the build script generates.
 
 #![allow(
     clippy::all,
@@ -15,16 +15,18 @@
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 
-// The library itself leaves these symbols to the loader; see the build script.
+// Only tests link to libibverbs. The provider leaves these symbols to the dynamic loader; see the
+// build script.
 #[cfg_attr(test, link(name = "ibverbs"))]
 unsafe extern "C" {
-    // The arguments of these two depend on the release; `crate::libibverbs` calls them.
+    // The arguments of these two functions depend on the release, so only `crate::libibverbs` calls
+    // them.
     pub fn ibv_cmd_get_context();
     pub fn ibv_cmd_create_cq_ex();
 }
 
 impl ibv_wc {
-    /// The bytes of the immediate data, or of the invalidated key.
+    /// Returns the bytes of the immediate data or of the invalidated R_Key.
     pub fn value(&self) -> [u8; 4] {
         // SAFETY: Both members of the union are the same integer.
         unsafe { self.__bindgen_anon_1.imm_data }.to_ne_bytes()

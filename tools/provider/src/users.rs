@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Counts of the objects that depend on another, which cannot be destroyed before them.
+//! Use counts, which prevent an object from being destroyed while other objects depend on it.
 
 use crate::errno::{EBUSY, Result};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// The number of an object's dependents.
+/// The number of objects that depend on an object.
 #[derive(Default)]
 pub(crate) struct Users(AtomicUsize);
 
 impl Users {
-    /// Counts one more, until the result is dropped.
+    /// Increments the count, until the returned guard is dropped.
     pub(crate) fn add(&self) -> Use<'_> {
         self.0.fetch_add(1, Ordering::Relaxed);
         Use(self)
     }
 
-    /// Fails with `EBUSY` unless every dependent has finished with the object.
+    /// Fails with `EBUSY` unless the count is zero.
     pub(crate) fn check_none(&self) -> Result {
         match self.0.load(Ordering::Acquire) {
             0 => Ok(()),
@@ -25,7 +25,7 @@ impl Users {
     }
 }
 
-/// One of the [`Users`].
+/// A guard that holds one count of a [`Users`].
 pub(crate) struct Use<'a>(&'a Users);
 
 impl Drop for Use<'_> {

@@ -4,10 +4,10 @@
 //!
 //! # Safety
 //!
-//! Every `unsafe extern "C"` function here has the same contract, that of the verb's manual page.
-//! Its pointers are valid. An object that it is given was made by this provider, since libibverbs
-//! finds the function through that object's context, and is not destroyed during the call. A
-//! context outlives the use of its objects.
+//! Every `unsafe extern "C"` function here relies on *the verb's contract*, which is what the
+//! verb's manual page requires of the application. Pointer arguments are valid. An object argument
+//! was created by this provider, because libibverbs finds the function through that object's
+//! context, and it is not destroyed during the call. A context outlives the use of its objects.
 
 mod ah;
 mod builder;
@@ -32,7 +32,7 @@ mod tests;
 
 use crate::sys;
 
-/// The verbs that every context offers. libibverbs answers the rest with `EOPNOTSUPP`.
+/// Returns the verbs that every context supports. libibverbs fails the others with `EOPNOTSUPP`.
 fn operations() -> sys::verbs_context_ops {
     sys::verbs_context_ops {
         alloc_pd: Some(pd::allocate),
@@ -60,10 +60,10 @@ fn operations() -> sys::verbs_context_ops {
     }
 }
 
-/// The verbs that a context with extended queues has as well.
+/// Returns the additional verbs of a context that has extended queues.
 ///
-/// `query_qp_data_in_order` is left to libibverbs, which answers that no order is promised. The
-/// adapter stores a message's last byte last, but the others in any order.
+/// `query_qp_data_in_order` is left to libibverbs, which reports that no order is guaranteed. The
+/// adapter writes a message's last byte last, but the other bytes in any order.
 fn extended_operations() -> sys::verbs_context_ops {
     sys::verbs_context_ops {
         alloc_mw: Some(mw::allocate),

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A limit on the memory that many connections use together.
+//! A limit on the total memory that a set of connections may use.
 //!
-//! Each could fill a deep queue or a long buffer, but not all at once. When the budget is spent
-//! nothing fails: a connection goes on more slowly, with the little that it is always allowed.
+//! Any one connection may fill a deep queue or a large buffer, but they cannot all do so at once.
+//! Exhausting the budget is not an error: each connection continues more slowly, within a small
+//! guaranteed minimum.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The entries that a queue may always have.
+/// The number of entries that a queue may hold even when the budget is exhausted.
 const FEW: usize = 4;
 
-/// Bytes to share. Its clones stand for the same bytes.
+/// A memory limit, in bytes, that connections share. Clones refer to the same limit and may be used
+/// from different threads.
 #[derive(Clone, Debug)]
 pub struct Budget {
     limit: usize,
@@ -22,7 +24,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Makes a budget of `limit` bytes.
+    /// Creates a budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
         let used = Arc::default();
         Self { limit, used }
@@ -34,7 +36,7 @@ impl Budget {
     }
 }
 
-/// What one connection uses of a budget, until it is dropped.
+/// The bytes that one connection has charged to a [`Budget`]. Dropping it releases them.
 #[derive(Debug)]
 pub(crate) struct Share {
     budget: Budget,
@@ -51,7 +53,7 @@ impl Share {
         self.budget.share()
     }
 
-    /// Records how many bytes its owner has now.
+    /// Sets the number of bytes that the connection currently uses.
     pub(crate) fn set(&mut self, bytes: usize) {
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         // The size rarely changes, so most packets do not write to the shared cache line.
@@ -60,18 +62,19 @@ impl Share {
         }
     }
 
-    /// Returns whether its owner must not grow.
+    /// Returns true if the budget is exhausted, so that the connection must not allocate more.
     pub(crate) fn is_spent(&self) -> bool {
         self.budget.used.load(Relaxed) >= self.budget.limit
     }
 
-    /// Returns whether its owner should free what it has emptied, so that idle connections keep
-    /// no more than half of the budget.
+    /// Returns true if at least half of the budget is in use. Connections then free their empty
+    /// buffers, so that idle connections hold no more than half of it.
     pub(crate) fn is_scarce(&self) -> bool {
         self.budget.used.load(Relaxed) >= self.budget.limit / 2
     }
 
-    /// Records the size of a queue that is all that its owner has.
+    /// Charges the capacity of `queue`, which must be the connection's only allocation. An empty
+    /// queue is shrunk first if memory is scarce.
     pub(crate) fn cover<T>(&mut self, queue: &mut VecDeque<T>) {
         if queue.is_empty() && self.is_scarce() {
             queue.shrink_to(FEW);
@@ -79,7 +82,7 @@ impl Share {
         self.set(queue.capacity() * size_of::<T>());
     }
 
-    /// Does the same, and returns whether the queue may have another entry.
+    /// Charges the capacity of `queue`, and returns true if another entry may be pushed to it.
     pub(crate) fn admits<T>(&mut self, queue: &mut VecDeque<T>) -> bool {
         self.cover(queue);
         queue.len() < queue.capacity().max(FEW) || !self.is_spent()

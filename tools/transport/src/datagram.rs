@@ -1,49 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The unreliable datagram service (section 9.8.3).
+//! The unreliable datagram (UD) service (section 9.8.3).
 
 use crate::{Body, Header, Mtu, Psn, Qpn, SendError};
 
-/// A Q_Key with this bit in a work request stands for the sender's own (section 10.2.5).
+/// If a work request's Q_Key has this bit set, the QP's own Q_Key is sent instead (section 10.2.5).
 const OWN_QKEY: u32 = 1 << 31;
 
 /// A work request to send one datagram.
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
-    /// The receiver.
+    /// The destination QP number.
     pub destination: Qpn,
-    /// The Q_Key to send.
+    /// The Q_Key to put in the DETH.
     pub qkey: u32,
     /// The immediate data, if any.
     pub immediate: Option<u32>,
-    /// The length of the message.
+    /// The length of the message in bytes.
     pub length: u32,
-    /// Whether it asks for a solicited event.
+    /// Whether to set the solicited event bit.
     pub solicited: bool,
 }
 
-/// What a datagram that was accepted tells its receiver.
+/// The fields of an accepted datagram that go into the receiver's work completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Accepted {
-    /// The sender.
+    /// The source QP number.
     pub source: Qpn,
     /// The immediate data, if any.
     pub immediate: Option<u32>,
 }
 
-/// The transport state of a datagram queue pair.
+/// The transport state of a UD QP.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
-    /// Its own number.
+    /// The number of this QP.
     pub qpn: Qpn,
-    /// The Q_Key that it accepts.
+    /// The Q_Key that incoming datagrams must carry.
     pub qkey: u32,
-    /// The PSN of its next datagram, which no receiver checks.
+    /// The PSN of the next datagram to send. Receivers do not check it.
     pub psn: Psn,
 }
 
 impl Endpoint {
-    /// Makes the header for a datagram, which must fit in one packet.
+    /// Builds the header for a datagram. Fails if the message is longer than the MTU.
     pub fn send(&mut self, work: &Work, mtu: Mtu) -> Result<Header, SendError> {
         if work.length > mtu.bytes() {
             return Err(SendError::LocalLength);
@@ -67,7 +67,7 @@ impl Endpoint {
         })
     }
 
-    /// Accepts a datagram with the right Q_Key. Anything else is to be dropped.
+    /// Accepts a datagram whose Q_Key matches. Returns `None` if the packet must be dropped.
     pub fn accept(&self, header: &Header) -> Option<Accepted> {
         match header.body {
             Body::Datagram {

@@ -1,75 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Why work fails (section 9.9).
+//! The errors with which work requests complete (section 9.9).
 
-/// Why memory may not be accessed.
+/// The reason that a memory access was denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
-    /// The key names no valid region.
+    /// The key does not name a valid MR or memory window.
     Key,
-    /// The region is in another protection domain.
+    /// The MR belongs to another protection domain.
     Domain,
-    /// The range leaves the region.
+    /// The range is not entirely inside the MR.
     Bounds,
     /// The range wraps around the address space.
     Wrap,
-    /// The region does not grant this kind of access.
+    /// The MR's access flags do not allow this kind of access.
     Rights,
-    /// The access is allowed, but the memory cannot be reached.
+    /// The access is allowed, but DMA to the memory failed.
     Unreachable,
 }
 
-/// Why a send queue's work request failed.
+/// The error status of a send WQE's completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendError {
-    /// The message is too long.
+    /// The message length is invalid (`IBV_WC_LOC_LEN_ERR`).
     LocalLength,
-    /// The request is malformed, or not one that this queue pair may make.
+    /// The WQE is malformed, or this QP does not support its opcode (`IBV_WC_LOC_QP_OP_ERR`).
     LocalOperation,
-    /// A local buffer may not be accessed.
+    /// Access to a local buffer was denied (`IBV_WC_LOC_PROT_ERR`).
     LocalProtection(Violation),
-    /// A registration, a binding or an invalidation was refused.
+    /// A fast registration, a memory window bind or a local invalidate failed
+    /// (`IBV_WC_MW_BIND_ERR`).
     MemoryManagement(Violation),
-    /// The response does not fit the request.
+    /// The response does not match the request (`IBV_WC_BAD_RESP_ERR`).
     BadResponse,
-    /// The responder found the request invalid.
+    /// The responder rejected the request as invalid (`IBV_WC_REM_INV_REQ_ERR`).
     RemoteInvalidRequest,
-    /// The responder refused access to its memory.
+    /// The responder denied access to its memory (`IBV_WC_REM_ACCESS_ERR`).
     RemoteAccess,
-    /// The responder failed for a reason of its own.
+    /// The responder had an internal error (`IBV_WC_REM_OP_ERR`).
     RemoteOperation,
-    /// The responder did not answer.
+    /// The responder did not answer within the retry count (`IBV_WC_RETRY_EXC_ERR`).
     RetryExceeded,
-    /// The responder had no receive for too long.
+    /// The responder had no receive WQE within the RNR retry count (`IBV_WC_RNR_RETRY_EXC_ERR`).
     RnrRetryExceeded,
-    /// The queue pair failed before the request finished.
+    /// The QP entered the error state before the WQE completed (`IBV_WC_WR_FLUSH_ERR`).
     Flushed,
 }
 
-/// Why a receive failed.
+/// The error status of a receive WQE's completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReceiveError {
-    /// The message is longer than the buffer.
+    /// The message is longer than the receive buffer.
     Length,
-    /// The buffer may not be written.
+    /// Write access to the receive buffer was denied.
     Protection(Violation),
-    /// The key that the message names may not be invalidated.
+    /// The R_Key in a send with invalidate cannot be invalidated.
     Invalidation(Violation),
-    /// The RDMA write that brought the immediate data was refused access to memory.
+    /// An RDMA write with immediate data was denied access to its target.
     Access(Violation),
-    /// The message broke the protocol after it had begun.
+    /// A packet after the first of the message violated the protocol.
     InvalidRequest,
-    /// The queue pair failed before a message filled the receive.
+    /// The QP entered the error state before the WQE completed.
     Flushed,
 }
 
-/// Why a responder stopped.
+/// The fatal error that stopped a responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResponderError {
-    /// A receive failed, and its completion says why.
+    /// A receive WQE completed with this error.
     Receive(ReceiveError),
-    /// A request broke the protocol. No completion reports it.
+    /// A request violated the protocol. No CQE reports this error.
     InvalidRequest,
-    /// A request was refused access to memory. No completion reports it.
+    /// A request was denied access to memory. No CQE reports this error.
     Access(Violation),
 }

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! RoCEv2 and iWARP, with no I/O and no clock.
+//! The RoCEv2 and iWARP protocols, as state machines that do no I/O and read no clock.
 //!
-//! A RoCEv2 connection, reliable or not, is a [`Requester`] and a [`Responder`]
-//! at each end. Their owner moves [`Packet`]s between the ends, says what time
-//! it is, and gives access to queues and memory through [`SendQueue`] and
-//! [`Target`]. Unreliable datagrams are in [`datagram`], and [`roce`] turns
-//! packets into Ethernet frames and back. [`iwarp`] uses the same two traits.
+//! Each end of a RoCEv2 connection, RC or UC, is a [`Requester`] and a [`Responder`]. The caller
+//! carries [`Packet`]s between the two ends, passes in the current time, and gives access to work
+//! queues and memory through the [`SendQueue`] and [`Target`] traits. [`datagram`] implements UD,
+//! and [`roce`] converts between packets and Ethernet frames. [`iwarp`] uses the same two traits,
+//! and runs over [`tcp`].
 //!
-//! A packet's payload is whatever the owner uses to refer to bytes. The state
-//! machines look only at its length and never keep it: a retransmission asks
-//! for the bytes again.
+//! A packet's payload is any type that the caller uses to refer to bytes. The state machines read
+//! only its length and never store it. To retransmit, they ask the caller for the bytes again.
 //!
 //! Times are durations since any fixed origin. Where no RFC is named, section
 //! numbers refer to volume 1 of the InfiniBand Architecture Specification.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Packets, as typed headers and a reference to their payload (section 9.2).
+//! Transport packets, as decoded headers plus a reference to the payload (section 9.2).
 
 use crate::{Psn, RnrTimer, Service};
 
@@ -9,25 +9,25 @@ use crate::{Psn, RnrTimer, Service};
 pub struct Qpn(pub u32);
 
 impl Qpn {
-    /// Stands for every queue pair that is attached to a multicast group.
+    /// The destination QP number of a multicast datagram, which is delivered to every attached QP.
     pub const MULTICAST: Self = Self(0xff_ffff);
 }
 
-/// A key to the responder's memory.
+/// An R_Key, or in iWARP an STag: the key that grants access to the responder's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rkey(pub u32);
 
-/// A place in the responder's memory.
+/// An address in the responder's memory, with the R_Key that grants access to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
-    /// The region's key.
+    /// The R_Key.
     pub key: Rkey,
     /// The virtual address.
     pub address: u64,
 }
 
 impl Remote {
-    /// Moves on by `offset`. Wrapping is for the region's owner to refuse.
+    /// Advances the address by `offset`. It may wrap, which the responder's bounds check rejects.
     pub(crate) fn after(self, offset: u32) -> Self {
         Self {
             address: self.address.wrapping_add(offset.into()),
@@ -36,17 +36,17 @@ impl Remote {
     }
 }
 
-/// A range of the responder's memory: the RETH.
+/// A range of the responder's memory, as given by the RDMA extended transport header (RETH).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
-    /// Where it starts.
+    /// The start of the range.
     pub start: Remote,
-    /// Its length in bytes.
+    /// The length of the range in bytes.
     pub length: u32,
 }
 
 impl Extent {
-    /// Returns what is left after the first `offset` bytes.
+    /// Returns the range without its first `offset` bytes.
     pub(crate) fn after(self, offset: u32) -> Self {
         Self {
             start: self.start.after(offset),
@@ -55,59 +55,60 @@ impl Extent {
     }
 }
 
-/// An operation on one 64-bit word.
+/// An atomic operation on one 64-bit word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
-    /// Stores `swap` if the word equals `compare`.
+    /// Compare and swap: stores `swap` if the word equals `compare`.
     CompareSwap {
-        /// The value to expect.
+        /// The value to compare the word with.
         compare: u64,
         /// The value to store.
         swap: u64,
     },
-    /// Adds to the word.
+    /// Fetch and add: adds this value to the word.
     FetchAdd(u64),
 }
 
 impl Atomic {
-    /// The size and the alignment of the word.
+    /// The size and the required alignment of the word, in bytes.
     pub const SIZE: u32 = 8;
 }
 
-/// A request to finish placing earlier writes: the FETH and its RETH (annex A19).
+/// A FLUSH request, which completes the placement of earlier writes. It holds the fields of the
+/// FETH and the RETH (annex A19).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flush {
-    /// The memory.
+    /// The range to flush.
     pub extent: Extent,
-    /// Whether the data must become visible to everything in the responder's machine.
+    /// Whether the data must become globally visible on the responder's machine.
     pub global: bool,
-    /// Whether the data must outlast a loss of power.
+    /// Whether the data must be made persistent.
     pub persistent: bool,
-    /// Whether it covers all of the region, so that only the key of `extent` counts.
+    /// Whether to flush the whole MR, in which case only the R_Key of `extent` is used.
     pub whole_region: bool,
 }
 
-/// What the last packet of a send carries besides data.
+/// The optional extended header in the last packet of a send: ImmDt or IETH.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trailer {
-    /// Nothing.
+    /// A plain send.
     None,
-    /// Immediate data.
+    /// A send with this immediate data.
     Immediate(u32),
-    /// A key for the responder to invalidate.
+    /// A send with invalidate, which invalidates this R_Key at the responder.
     Invalidate(Rkey),
 }
 
-/// Where a packet is in its message.
+/// The position of a packet within its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
-    /// The first of several.
+    /// The first packet of several.
     First,
-    /// Neither the first nor the last.
+    /// A packet between the first and the last.
     Middle,
-    /// The last of several.
+    /// The last packet of several.
     Last,
-    /// The whole message.
+    /// The only packet of the message.
     Only,
 }
 
@@ -130,35 +131,35 @@ impl Position {
     }
 }
 
-/// A packet from a requester.
+/// The opcode and extended headers of a request packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
-    /// Part of a send.
+    /// A packet of a send.
     Send {
-        /// Whether it starts the message.
+        /// Whether this is the first packet of the message.
         first: bool,
-        /// Present if it ends the message.
+        /// `Some` if this is the last packet of the message.
         last: Option<Trailer>,
     },
-    /// Part of an RDMA write.
+    /// A packet of an RDMA write.
     Write {
-        /// Present if it starts the message: where the whole message goes.
+        /// The RETH, which only the first packet has. It covers the whole message.
         first: Option<Extent>,
-        /// Present if it ends the message: the immediate data, if any.
+        /// `Some` if this is the last packet of the message. It holds the immediate data, if any.
         last: Option<Option<u32>>,
     },
-    /// An RDMA read, which takes a PSN for each packet of its response.
+    /// An RDMA read request. It consumes one PSN for each packet of its response.
     Read(Extent),
-    /// An atomic.
+    /// A compare and swap or a fetch and add on the word at this address.
     Atomic(Remote, Atomic),
-    /// A write of one word, whose bytes are the value's, least significant first.
+    /// An ATOMIC WRITE of one word. The value is stored in little-endian byte order.
     AtomicWrite(Extent, u64),
-    /// A flush.
+    /// A FLUSH request.
     Flush(Flush),
 }
 
 impl Request {
-    /// Returns its opcode on a reliable connection.
+    /// Returns the RC opcode of this request.
     fn opcode(&self) -> u8 {
         match *self {
             Self::Send { first, last } => match (first, last) {
@@ -187,76 +188,78 @@ impl Request {
         }
     }
 
-    /// Returns whether it is part of a send or a write: it has a payload, and an ACK answers it.
+    /// Returns true for a send or an RDMA write, which carry a payload and are answered by an ACK.
     pub(crate) fn is_transfer(&self) -> bool {
         matches!(self, Self::Send { .. } | Self::Write { .. })
     }
 }
 
-/// Why a responder refuses a packet (section 9.7.5.2).
+/// The NAK code in an AETH (section 9.7.5.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nak {
-    /// Packets are missing, from this PSN on.
+    /// PSN sequence error: the responder expects the PSN of this NAK next.
     Sequence,
-    /// The request is invalid.
+    /// Invalid request.
     InvalidRequest,
-    /// The request may not access the memory that it names.
+    /// Remote access error.
     RemoteAccess,
-    /// The responder failed for a reason of its own.
+    /// Remote operational error.
     RemoteOperation,
 }
 
-/// The verdict in an AETH. Acknowledgements offer no end-to-end credits.
+/// The syndrome field of an AETH. ACKs do not advertise end-to-end credits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syndrome {
-    /// Everything up to and including this PSN was executed.
+    /// An ACK of every packet up to and including this PSN.
     Ack,
-    /// The packet with this PSN needs a receive, and there is none.
+    /// An RNR NAK: the packet with this PSN needs a receive WQE, and none is posted.
     NotReady(RnrTimer),
-    /// The packet with this PSN was not executed.
+    /// A NAK: the packet with this PSN was not executed.
     Nak(Nak),
 }
 
-/// A packet from a responder.
+/// The opcode and extended headers of a response packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
     /// An ACK or a NAK.
     Acknowledge(Syndrome),
-    /// Part of the data that a read asked for. An empty one answers an atomic write or a flush.
+    /// A packet of an RDMA read response. An empty one also answers an ATOMIC WRITE or a FLUSH.
     Read(Position),
-    /// What an atomic found in its word.
+    /// An atomic acknowledge, with the original value of the word.
     Atomic(u64),
 }
 
 /// A packet's opcode and extended headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
-    /// A request on a reliable connection.
+    /// An RC request.
     Request(Request),
-    /// A response on a reliable connection.
+    /// An RC response.
     Response {
-        /// The response.
+        /// The kind of response.
         response: Response,
-        /// How many messages the responder has finished, modulo 2^24.
+        /// The message sequence number: the count of messages that the responder has completed,
+        /// modulo 2^24.
         msn: u32,
     },
-    /// A request on an unreliable connection: part of a write, or of a send that invalidates nothing.
+    /// A UC request: a packet of an RDMA write, or of a send without invalidate.
     Unreliable(Request),
-    /// An unreliable datagram.
+    /// A UD send.
     Datagram {
-        /// The Q_Key, which must be the receiver's.
+        /// The Q_Key, which must match that of the destination QP.
         qkey: u32,
-        /// The sender.
+        /// The source QP number.
         source: Qpn,
         /// The immediate data, if any.
         immediate: Option<u32>,
     },
-    /// A congestion notification, or CNP: the receiver's packets arrive marked (A17.9.3).
+    /// A congestion notification packet (CNP). It tells a QP that its packets arrive with ECN marks
+    /// (A17.9.3).
     Congestion,
 }
 
 impl Body {
-    /// Returns the request in it, if it is one of this service.
+    /// Returns the request, if this is a request packet of `service`.
     pub fn request(&self, service: Service) -> Option<Request> {
         match (*self, service) {
             (Self::Request(request), Service::Reliable)
@@ -265,7 +268,7 @@ impl Body {
         }
     }
 
-    /// Returns whether it is a NAK that ends the connection.
+    /// Returns true for a NAK that moves the QP to the error state.
     pub fn is_refusal(&self) -> bool {
         matches!(
             self,
@@ -274,7 +277,7 @@ impl Body {
         )
     }
 
-    /// Returns whether its opcode allows a payload.
+    /// Returns true if the opcode allows a payload.
     pub fn has_payload(&self) -> bool {
         match self {
             Self::Request(request) | Self::Unreliable(request) => request.is_transfer(),
@@ -284,7 +287,7 @@ impl Body {
         }
     }
 
-    /// Returns the opcode of the base transport header (section 9.2.1).
+    /// Returns the opcode field of the base transport header (section 9.2.1).
     pub fn opcode(&self) -> u8 {
         match *self {
             Self::Request(request) => request.opcode(),
@@ -306,32 +309,32 @@ impl Body {
     }
 }
 
-/// A packet's transport headers.
+/// A packet's base transport header (BTH) and extended headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// The queue pair that it is for.
+    /// The destination QP number.
     pub destination: Qpn,
-    /// Its sequence number.
+    /// The packet sequence number.
     pub psn: Psn,
-    /// Whether the sender asks for a solicited event.
+    /// The solicited event (SE) bit.
     pub solicited: bool,
-    /// Whether the sender asks for an acknowledgement.
+    /// The acknowledge request (AckReq) bit.
     pub ack_request: bool,
     /// The opcode and the extended headers.
     pub body: Body,
 }
 
-/// A reference to the bytes of one packet. The default is empty.
+/// A reference to the payload of one packet. The default value is an empty payload.
 pub trait Payload: Default {
-    /// Returns the number of bytes.
+    /// Returns the length of the payload in bytes.
     fn length(&self) -> u32;
 }
 
-/// A packet.
+/// A transport packet, without its network headers.
 #[derive(Clone, Debug)]
 pub struct Packet<P> {
-    /// Its headers.
+    /// The transport headers.
     pub header: Header,
-    /// Its payload.
+    /// The payload.
     pub payload: P,
 }

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pair attributes, in the encodings of the specification.
+//! QP attributes, in the encodings that the specification gives them.
 
 use std::time::Duration;
 
-/// What a connection promises.
+/// The transport service of a connected QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
-    /// RC: every message arrives once and in order, or its request fails (section 9.7).
+    /// Reliable connection (RC): each message arrives once and in order, or its work request fails
+    /// (section 9.7).
     Reliable,
-    /// UC: only sends and writes, which nothing acknowledges (section 9.8.2).
+    /// Unreliable connection (UC): only sends and RDMA writes, with no acknowledgements (section
+    /// 9.8.2).
     Unreliable,
 }
 
-/// A path MTU: the most payload that one packet carries.
+/// A path MTU: the largest payload that one packet may carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mtu(u32);
 
@@ -23,7 +25,8 @@ impl Mtu {
     /// The largest path MTU, 4096 bytes.
     pub const MAX: Self = Self(4096);
 
-    /// Returns the largest path MTU of at most `bytes`, if there is one.
+    /// Returns the largest path MTU that does not exceed `bytes`, or `None` if `bytes` is below
+    /// 256.
     pub fn at_most(bytes: u32) -> Option<Self> {
         (bytes >= Self::MIN.0).then(|| Self(1 << bytes.min(Self::MAX.0).ilog2()))
     }
@@ -33,44 +36,47 @@ impl Mtu {
         self.0
     }
 
-    /// Counts the packets of a message. An empty message takes one.
+    /// Returns the number of packets in a message of `length` bytes. An empty message takes one
+    /// packet.
     pub fn packets(self, length: u32) -> u32 {
         length.div_ceil(self.0).max(1)
     }
 }
 
-/// How long a requester waits for a response (section 9.7.6.1.3).
+/// The local ACK timeout: how long a requester waits for a response (section 9.7.6.1.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AckTimeout(u8);
 
 impl AckTimeout {
-    /// Takes the low five bits of `code`: 4.096 µs × 2^`code`, or for ever if 0.
+    /// Decodes the low five bits of `code`. The timeout is 4.096 µs × 2^`code`, and 0 means
+    /// infinite.
     pub const fn new(code: u8) -> Self {
         Self(code & 31)
     }
 
-    /// Returns the time, unless it is infinite.
+    /// Returns the timeout, or `None` if it is infinite.
     pub fn duration(self) -> Option<Duration> {
         (self.0 != 0).then(|| Duration::from_nanos(4096 << self.0))
     }
 }
 
-/// How long a responder with no receive asks its peer to wait (section 9.7.5.2.8).
+/// The RNR NAK timer: how long a responder with no receive WQE asks the requester to wait (section
+/// 9.7.5.2.8).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RnrTimer(u8);
 
 impl RnrTimer {
-    /// Takes the low five bits of `code`.
+    /// Decodes the low five bits of `code`.
     pub const fn new(code: u8) -> Self {
         Self(code & 31)
     }
 
-    /// Returns the code.
+    /// Returns the five-bit encoding.
     pub const fn code(self) -> u8 {
         self.0
     }
 
-    /// Returns the time.
+    /// Returns the time to wait.
     pub fn duration(self) -> Duration {
         // The scale doubles every second step, and 0 stands for step 32.
         let step = if self.0 == 0 { 32 } else { self.0 };
@@ -82,30 +88,30 @@ impl RnrTimer {
     }
 }
 
-/// How often a requester tries again after an RNR NAK.
+/// The RNR retry count: how many times a requester retries after an RNR NAK.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RnrRetry {
-    /// This many times.
+    /// Retry at most this many times.
     Times(u8),
-    /// Until a receive is posted, which verbs spell as 7.
+    /// Retry without limit. Verbs encodes this as 7.
     Forever,
 }
 
-/// The operations that a queue pair lets its peer start, besides sends.
+/// A QP's access flags: the operations, other than sends, that the peer may request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permissions {
-    /// RDMA reads.
+    /// Whether RDMA reads are allowed.
     pub read: bool,
-    /// RDMA writes, atomic or not.
+    /// Whether RDMA writes and ATOMIC WRITEs are allowed.
     pub write: bool,
-    /// Atomics.
+    /// Whether compare and swap and fetch and add are allowed.
     pub atomic: bool,
-    /// Flushes.
+    /// Whether FLUSH requests are allowed.
     pub flush: bool,
 }
 
 impl Permissions {
-    /// Everything, which leaves the decision to each memory region.
+    /// Allows every operation, so that only the access flags of each MR apply.
     pub const ALL: Self = Self {
         read: true,
         write: true,

@@ -2,35 +2,36 @@
 
 //! Packet sequence numbers.
 
-/// A packet sequence number: 24 bits that wrap (section 9.7.1).
+/// A packet sequence number (PSN), which has 24 bits and wraps around (section 9.7.1).
 ///
-/// There is no `Ord`, because order exists only within half of the space.
+/// The type does not implement `Ord`, because two PSNs are ordered only if they are within half of
+/// the PSN space of each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Psn(u32);
 
 impl Psn {
     const MASK: u32 = (1 << 24) - 1;
 
-    /// The most packets that may be unacknowledged at once.
+    /// Half of the PSN space, which is the most packets that may be unacknowledged at once.
     pub const HALF: u32 = 1 << 23;
 
-    /// Takes the low 24 bits of `value`.
+    /// Creates a PSN from the low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {
         Self(value & Self::MASK)
     }
 
-    /// Returns the number as it is sent.
+    /// Returns the value of the BTH's PSN field.
     pub const fn get(self) -> u32 {
         self.0
     }
 
-    /// Returns the number `count` packets later.
+    /// Returns the PSN that is `count` packets after this one.
     #[must_use]
     pub const fn after(self, count: u32) -> Self {
         Self::new(self.0.wrapping_add(count))
     }
 
-    /// Returns the number of the packet before this one.
+    /// Returns the PSN just before this one.
     #[must_use]
     pub const fn previous(self) -> Self {
         Self::new(self.0.wrapping_sub(1))
@@ -41,7 +42,7 @@ impl Psn {
         self.0.wrapping_sub(earlier.0) & Self::MASK
     }
 
-    /// Returns whether this number is in the half of the space before `other`.
+    /// Returns true if this PSN is in the half of the PSN space that comes before `other`.
     pub const fn precedes(self, other: Self) -> bool {
         matches!(other.since(self), 1..=Self::HALF)
     }

@@ -1,84 +1,85 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the state machines need from the owner of the queues and the memory.
+//! The traits through which the state machines reach the caller's work queues and memory.
 
 use crate::{
     Atomic, Extent, Flush, Payload, ReceiveError, Remote, Rkey, SendError, Trailer, Violation,
 };
 
-/// The length of the longest message.
+/// The maximum message length in bytes.
 pub const MAX_MESSAGE: u32 = 1 << 31;
 
-/// What a work request does.
+/// The opcode of a send work request, with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// A send.
     Send(Trailer),
-    /// An RDMA write, perhaps with immediate data.
+    /// An RDMA write, with optional immediate data.
     Write(Remote, Option<u32>),
     /// An RDMA read.
     Read(Remote),
-    /// An atomic.
+    /// A compare and swap or a fetch and add.
     Atomic(Remote, Atomic),
-    /// A write of one aligned word, whose bytes are the value's, least significant first.
+    /// An ATOMIC WRITE of one aligned word. The value is stored in little-endian byte order.
     AtomicWrite(Remote, u64),
-    /// A flush.
+    /// A FLUSH request.
     Flush(Flush),
-    /// Something that sends no packet but keeps its place in the queue, such as binding a window.
+    /// An operation that sends no packet but executes in queue order, such as a memory window bind.
     Local,
 }
 
 impl Operation {
-    /// Returns whether only a response of its own can complete it, and no ACK.
+    /// Returns true if the operation completes only on its own response, and never on an ACK.
     pub(crate) fn needs_answer(&self) -> bool {
         !matches!(self, Self::Send(_) | Self::Write(..) | Self::Local)
     }
 
-    /// Returns whether only a reliable connection has it.
+    /// Returns true if the operation exists on RC but not on UC.
     pub(crate) fn needs_reliability(&self) -> bool {
         self.needs_answer() || matches!(self, Self::Send(Trailer::Invalidate(_)))
     }
 }
 
-/// What must have completed before a work request starts.
+/// The earlier work requests that must complete before a work request starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fence {
-    /// Nothing.
+    /// The work request does not wait.
     None,
-    /// Every earlier read, atomic, atomic write and flush.
+    /// It waits for all earlier RDMA reads, atomics, ATOMIC WRITEs and FLUSHes.
     Reads,
-    /// Every earlier request.
+    /// It waits for all earlier work requests.
     All,
 }
 
-/// A work request on a connection.
+/// A send work request on a connected QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Work {
-    /// What it does.
+    /// The opcode and its operands.
     pub operation: Operation,
-    /// The length of its local buffers. An atomic write and a flush ignore it.
+    /// The total length of the local SGEs. ATOMIC WRITE and FLUSH ignore it.
     pub length: u32,
-    /// Whether it asks for a solicited event.
+    /// Whether to request a solicited event at the responder.
     pub solicited: bool,
-    /// What it waits for.
+    /// The earlier work requests that this one waits for.
     pub fence: Fence,
 }
 
-/// A requester's send queue and local memory.
+/// A requester's view of its send queue and of local memory.
 ///
-/// `E` is the owner's record of one entry. The requester holds it from
-/// [`fetch`](Self::fetch) to [`complete`](Self::complete), in order.
+/// `E` is the caller's representation of one WQE. The requester owns it from [`fetch`](Self::fetch)
+/// until [`complete`](Self::complete), and completes WQEs in order.
 pub trait SendQueue<E> {
-    /// A reference to one packet's bytes.
+    /// A reference to the payload of one packet.
     type Payload: Payload;
 
-    /// Takes the next entry, with the work that it describes or why it is refused.
+    /// Takes the next WQE, with its decoded work request or the error that makes it invalid.
     fn fetch(&mut self) -> Option<(E, Result<Work, SendError>)>;
 
-    /// Refers to `length` bytes of the entry's message, from `offset` on.
+    /// Returns a reference to `length` bytes of the WQE's message, starting at `offset`.
     fn gather(&mut self, entry: &E, offset: u32, length: u32) -> Result<Self::Payload, SendError>;
 
-    /// Stores part of a read's response at `offset`. `last` marks the final part.
+    /// Stores part of an RDMA read response at `offset` in the WQE's buffers. `last` is true for
+    /// the final part.
     fn scatter(
         &mut self,
         entry: &E,
@@ -87,17 +88,17 @@ pub trait SendQueue<E> {
         last: bool,
     ) -> Result<(), SendError>;
 
-    /// Stores what an atomic found.
+    /// Stores the original value that an atomic returned in the WQE's buffer.
     fn store(&mut self, entry: &E, original: u64) -> Result<(), SendError>;
 
-    /// Carries out an [`Operation::Local`].
+    /// Executes an [`Operation::Local`].
     fn execute(&mut self, entry: &E) -> Result<(), SendError>;
 
-    /// Finishes an entry.
+    /// Completes the WQE with `result`.
     fn complete(&mut self, entry: E, result: Result<(), SendError>);
 }
 
-/// A kind of remote access to memory.
+/// The kind of remote access for which [`Target::check`] validates a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     /// An RDMA read.
@@ -106,29 +107,31 @@ pub enum Right {
     Write,
 }
 
-/// A message that consumed a receive.
+/// The kind of message that consumed a receive WQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
-    /// A send, whose data is in the receive's buffer.
+    /// A send, whose data is in the receive buffer.
     Send(Trailer),
     /// An RDMA write with this immediate data.
     Write(u32),
 }
 
-/// A responder's receive queue and memory.
+/// A responder's view of its receive queue and of the memory that the peer may access.
 ///
-/// Memory is never consulted for an empty range, whose key is not checked.
+/// The responder never calls a memory method for an empty range, so the R_Key of a zero-length
+/// request is not checked.
 pub trait Target {
-    /// A reference to one packet's bytes.
+    /// A reference to the payload of one packet.
     type Payload: Payload;
 
-    /// Takes the next receive for the message that is arriving, if there is one.
+    /// Claims the next receive WQE for the incoming message. Returns false if none is posted.
     ///
-    /// It stays claimed until it is delivered or rejected. On an unreliable connection that may
-    /// take several messages, each of which fills it from the start.
+    /// The WQE stays claimed until [`deliver`](Self::deliver) or [`reject`](Self::reject). On UC it
+    /// may outlive several dropped messages, each of which overwrites the buffer from the start.
     fn claim(&mut self) -> bool;
 
-    /// Stores part of a send in the claimed receive. `last` marks the final part.
+    /// Stores part of a send at `offset` in the claimed receive WQE's buffers. `last` is true for
+    /// the final part.
     fn fill(
         &mut self,
         offset: u32,
@@ -136,30 +139,30 @@ pub trait Target {
         last: bool,
     ) -> Result<(), ReceiveError>;
 
-    /// Finishes the claimed receive with a message of `length` bytes.
+    /// Completes the claimed receive WQE successfully, with a message of `length` bytes.
     fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool);
 
-    /// Finishes the claimed receive with an error.
+    /// Completes the claimed receive WQE with an error.
     fn reject(&mut self, error: ReceiveError);
 
-    /// Checks a whole transfer before its first byte moves.
+    /// Validates the R_Key, bounds and access rights of a whole transfer, before any data moves.
     fn check(&mut self, extent: Extent, right: Right) -> Result<(), Violation>;
 
-    /// Stores part of an RDMA write. `last` marks the final part.
+    /// Stores part of an RDMA write. `last` is true for the final part.
     fn write(&mut self, to: Remote, payload: &Self::Payload, last: bool) -> Result<(), Violation>;
 
-    /// Refers to part of the response to an RDMA read.
+    /// Returns a reference to the bytes for part of an RDMA read response.
     fn read(&mut self, from: Extent) -> Result<Self::Payload, Violation>;
 
-    /// Applies an atomic to an aligned word, and returns what the word held.
+    /// Executes an atomic on an aligned word, and returns the word's original value.
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation>;
 
-    /// Stores an aligned word at once, after everything that was written before it.
+    /// Stores an aligned word atomically, ordered after all earlier writes.
     fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation>;
 
-    /// Finishes placing what has been written to some memory.
+    /// Completes the placement of earlier writes to the memory that `flush` names.
     fn flush(&mut self, flush: Flush) -> Result<(), Violation>;
 
-    /// Invalidates a key at the peer's request.
+    /// Invalidates an R_Key for a send with invalidate.
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation>;
 }

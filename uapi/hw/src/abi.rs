@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the provider and the driver add to uverbs commands; `ferrule-abi.h` says the same in C.
+//! The driver-specific data of uverbs commands. `ferrule-abi.h` declares the same ABI in C.
 //!
-//! This is upstream's ERDMA ABI, version 1, with a [`Negotiation`] appended to the context request
-//! and reply. Either side works with upstream's other side.
+//! This is version 1 of upstream's ERDMA ABI, with a [`Negotiation`] appended to the request and
+//! the reply that allocate a context. Ferrule's driver works with upstream's provider, and
+//! Ferrule's provider works with upstream's driver.
 
 use crate::{
     extended::{Format, Managed},
@@ -16,139 +17,147 @@ use crate::{
 /// The uverbs ABI version.
 pub const VERSION: u32 = 1;
 
-/// "FERRULE1", as it reads in memory.
+/// The ASCII string "FERRULE1", as a little-endian word.
 pub const SIGNATURE: u64 = u64::from_le_bytes(*b"FERRULE1");
 
-/// The driver answers the creation of an address handle with an [`AhReply`].
+/// Feature: the driver returns an [`AhReply`] when it creates an address handle.
 pub const FEATURE_AH_NUMBER: u64 = 1 << 0;
 
-/// All of the context's queues are in [`Format::Extended`], and it may use the extensions' verbs.
+/// Feature: all queues of the context use [`Format::Extended`], and the context may use the verbs
+/// that need the extensions.
 ///
-/// Rings have the sizes that [`Geometry`](crate::queue::Geometry) gives. A queue pair that asks for
-/// no send requests has no send ring, and one that asks for no receive requests, or has a shared
-/// queue, no receive ring.
+/// Rings have the sizes that [`Geometry`](crate::queue::Geometry) computes. A QP with a
+/// `max_send_wr` of zero has no SQ ring. A QP with a `max_recv_wr` of zero, or with an SRQ, has no
+/// RQ ring.
 ///
 /// [`Format::Extended`]: crate::extended::Format::Extended
 pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
 
-/// The context may make chains. It is granted only with [`FEATURE_EXTENDED_QUEUES`].
+/// Feature: the context may use chains. It is granted only with [`FEATURE_EXTENDED_QUEUES`].
 pub const FEATURE_CHAINS: u64 = 1 << 2;
 
-/// Each queue pair's two records are followed by their [hints](crate::extended::HINT_OFFSET). It
-/// is granted only with [`FEATURE_EXTENDED_QUEUES`].
+/// Feature: each QP's two doorbell records are followed by their [suppression
+/// flags](crate::extended::HINT_OFFSET). It is granted only with [`FEATURE_EXTENDED_QUEUES`].
 pub const FEATURE_HINTS: u64 = 1 << 3;
 
-/// Each completion queue's records are followed by a status word, at [`CQ_STATUS_OFFSET`].
+/// Feature: each CQ's records are followed by a status word, at [`CQ_STATUS_OFFSET`].
 pub const FEATURE_CQ_STATUS: u64 = 1 << 4;
 
-/// Where a completion queue's status word is, in bytes from its first record.
+/// The offset of a CQ's status word, in bytes from its doorbell record.
 ///
-/// It starts as zero. The driver makes it nonzero once the adapter will write no more to the queue
-/// or to the buffers of its requests. The provider then generates the flush completions itself.
+/// The word starts as zero. The driver sets it to a nonzero value once the adapter will no longer
+/// write to the CQ or to the buffers of its work requests. The provider must then generate the
+/// flush completions itself.
 pub const CQ_STATUS_OFFSET: usize = 16;
 
-/// Bytes in a queue pair's doorbell records: the send queue's, then the receive queue's.
+/// The size in bytes of a QP's two doorbell records. The SQ's record comes first.
 pub const QP_RECORDS_SIZE: usize = 16;
 
-/// Bytes in an extended completion queue's records: the doorbell's, then the consumer's.
+/// The size in bytes of an extended CQ's doorbell record and the consumer index record after it.
 pub const CQ_RECORDS_SIZE: usize = 16;
 
-/// In [`ContextReply::send_doorbell_kind`]: the context has a page of send doorbells to itself.
+/// A value of [`ContextReply::send_doorbell_kind`]: the context has its own page of SQ doorbells.
 pub const SEND_DOORBELL_PAGE: u32 = 0;
 
-/// In [`ContextReply::send_doorbell_kind`]: the context has one entry of a page, and all of its
-/// queue pairs ring there. With any other kind each has its own place in the page.
+/// A value of [`ContextReply::send_doorbell_kind`]: the context has one entry in a shared page, and
+/// all of its QPs ring their SQ doorbells there. With any other kind, each QP has its own offset in
+/// the page.
 pub const SEND_DOORBELL_ENTRY: u32 = 1;
 
-/// Bytes in such an entry.
+/// The size in bytes of one entry in a shared page of SQ doorbells.
 const SEND_DOORBELL_ENTRY_SIZE: usize = 256;
 
 layout! {
-    /// The features that the provider asks for, or that the driver grants: the context request.
+    /// The features that the provider requests, or that the driver grants. It is the driver data of
+    /// the request that allocates a context.
     #[derive(Default)]
     pub struct Negotiation[2] {
-        /// [`SIGNATURE`], without which `features` means nothing.
+        /// Must be [`SIGNATURE`], or else `features` is ignored.
         pub signature: u64 = bytes(0, 8),
         /// A mask of the `FEATURE_` constants.
         pub features: u64 = bytes(8, 8),
     }
 
-    /// The reply to the creation of a context.
+    /// The driver data of the reply that allocates a context.
     ///
-    /// The driver repeats it after an extended query of the device that offers room for it, which
-    /// is how a process learns of a context that it has imported.
+    /// The driver also appends it to the reply to an extended device query, if there is room. That
+    /// is how a process learns about a context that it has imported.
     pub struct ContextReply[7] {
-        /// The PCI device identifier.
+        /// The PCI device ID.
         pub device_id: u32 = bytes(0, 4),
-        /// How send doorbells are shared out. Only Alibaba's driver gives any other kind than
+        /// How SQ doorbells are allocated. Only Alibaba's driver returns a kind other than
         /// [`SEND_DOORBELL_PAGE`].
         pub send_doorbell_kind: u32 = bytes(8, 4),
-        /// With [`SEND_DOORBELL_ENTRY`], the number of the context's entry.
+        /// With [`SEND_DOORBELL_ENTRY`], the index of the context's entry in the page.
         pub send_doorbell_entry: u32 = bytes(12, 4),
-        /// The `mmap` offset of the page of send doorbells.
+        /// The `mmap` offset of the SQ doorbell page.
         pub send_doorbells: u64 = bytes(16, 8),
-        /// The `mmap` offset of the page of receive doorbells.
+        /// The `mmap` offset of the RQ doorbell page.
         pub receive_doorbells: u64 = bytes(24, 8),
-        /// The `mmap` offset of the page of completion doorbells.
+        /// The `mmap` offset of the CQ doorbell page.
         pub completion_doorbells: u64 = bytes(32, 8),
-        /// What the driver grants. Upstream's leaves it as it was, so the provider zeroes it.
+        /// The features that the driver grants. Upstream's driver does not write this field, so the
+        /// provider zeroes it first.
         pub granted: Negotiation = nested(40),
     }
 
-    /// The request to create a completion queue, a shared receive queue or a queue pair.
+    /// The driver data of the request that creates a CQ, an SRQ or a QP.
     ///
-    /// It also gives the new ring of a queue that is resized, with `records` zero.
+    /// It also describes the new ring when a queue is resized, in which case `records` is zero.
     pub struct QueueRequest[3] {
-        /// The address of the doorbell records.
+        /// The user address of the doorbell records.
         pub records: u64 = bytes(0, 8),
-        /// The address of the rings, on a page boundary; see [`receive_offset`]. Zero if none.
+        /// The page-aligned user address of the rings, or zero if there are none. See
+        /// [`receive_offset`].
         pub rings: u64 = bytes(8, 8),
-        /// The bytes at `rings`.
+        /// The total size of the rings in bytes.
         pub length: u32 = bytes(16, 4),
-        /// Zero.
+        /// Must be zero.
         pub reserved: u32 = bytes(20, 4),
     }
 
-    /// The request to create a queue pair. Its last word may be left out.
+    /// The driver data of the request that creates a QP. The last word is optional.
     pub struct QpRequest[4] {
-        /// Where its queues are.
+        /// The addresses of the QP's rings and doorbell records.
         pub queues: QueueRequest = nested(0),
-        /// Under [`FEATURE_CHAINS`]: which of them are managed.
+        /// With [`FEATURE_CHAINS`], which of the QP's work queues are managed.
         pub managed: Managed = bits(24, 1, 0),
     }
 
-    /// The reply to the creation or resizing of a completion queue.
+    /// The driver data of the reply that creates or resizes a CQ.
     pub struct CqReply[1] {
-        /// Its number.
+        /// The CQ number.
         pub cqn: Cqn = bytes(0, 4),
-        /// Its entries: the number asked for, rounded up to a power of two.
+        /// The number of CQEs in the ring, which is the requested number rounded up to a power of
+        /// two.
         pub entries: u32 = bytes(4, 4),
     }
 
-    /// The reply to the creation of a queue pair.
+    /// The driver data of the reply that creates a QP.
     pub struct QpReply[2] {
-        /// Its number.
+        /// The QP number.
         pub qpn: Qpn = bytes(0, 4),
-        /// The blocks in its send queue; zero if it has none.
+        /// The number of blocks in the SQ, or zero if there is no SQ.
         pub send_blocks: u32 = bytes(4, 4),
-        /// The entries in its receive queue; zero if it has none.
+        /// The number of WQEs in the RQ, or zero if there is no RQ.
         pub receive_entries: u32 = bytes(8, 4),
-        /// Where its receive queue starts; see [`receive_offset`].
+        /// The offset of the RQ from the start of the rings; see [`receive_offset`].
         pub receive_offset: u32 = bytes(12, 4),
     }
 
-    /// The reply to the creation of an address handle, under [`FEATURE_AH_NUMBER`].
+    /// The driver data of the reply that creates an address handle, with [`FEATURE_AH_NUMBER`].
     pub struct AhReply[1] {
-        /// Its number.
+        /// The address handle number.
         pub ahn: Ahn = bytes(0, 4),
     }
 }
 
 impl ContextReply {
-    /// The words that upstream's ABI has, and so the least room that a provider may offer.
+    /// The size in words of upstream's reply, which is the least room that a provider may offer.
     pub const BASE_WORDS: usize = 5;
 
-    /// Where in their page all of the context's send doorbells go, if they share one place.
+    /// Returns the offset in the SQ doorbell page that all QPs of the context share, if they share
+    /// one.
     pub fn shared_send_offset(&self) -> Option<usize> {
         let entry = self.send_doorbell_entry as usize;
         (self.send_doorbell_kind == SEND_DOORBELL_ENTRY)
@@ -157,7 +166,7 @@ impl ContextReply {
 }
 
 impl Negotiation {
-    /// A signed mask of `features`.
+    /// Creates a negotiation that carries the signature and `features`.
     pub const fn new(features: u64) -> Self {
         Self {
             signature: SIGNATURE,
@@ -165,12 +174,12 @@ impl Negotiation {
         }
     }
 
-    /// Whether the other side is Ferrule.
+    /// Returns true if the signature is present, which means that the other side is Ferrule.
     pub const fn is_signed(&self) -> bool {
         self.signature == SIGNATURE
     }
 
-    /// The format of the queues of a context that has been granted this.
+    /// Returns the queue format of a context that was granted these features.
     pub const fn format(&self) -> Format {
         match self.has(FEATURE_EXTENDED_QUEUES) {
             true => Format::Extended,
@@ -178,13 +187,13 @@ impl Negotiation {
         }
     }
 
-    /// Whether the mask is signed, and has all of `features`.
+    /// Returns true if the signature and all of `features` are present.
     pub const fn has(&self, features: u64) -> bool {
         self.is_signed() && self.features & features == features
     }
 }
 
-/// Where a queue pair's receive ring starts: on the first page boundary after its send ring.
+/// Returns the offset of a QP's RQ ring, which starts at the first page boundary after its SQ ring.
 pub const fn receive_offset(send: Depth) -> usize {
     send.block_bytes().next_multiple_of(PAGE_SIZE)
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands and their replies.
+//! The commands that the driver posts to the adapter's command queue, and the replies to them.
 //!
-//! A command takes four blocks of the command ring: a header word, then its fields. Offsets in the
-//! layouts count from the header. The adapter answers each in the reply ring, a completion queue.
+//! A command occupies four blocks of the command ring, and starts with a header word. The byte
+//! offsets in each layout count from the start of that header. The adapter answers each command
+//! with a CQE in the reply ring.
 
 mod address;
 mod cq;
@@ -41,19 +42,19 @@ use crate::{
     Malformed,
 };
 
-/// Blocks in a command.
+/// The number of blocks in a command.
 pub const BLOCKS: u16 = 4;
-/// Words in a command.
+/// The number of 64-bit words in a command.
 pub const WORDS: usize = BLOCKS as usize * BLOCK_WORDS;
 
-/// The lowest code of a command of the extensions.
+/// The lowest command code that belongs to the extensions.
 const FIRST_EXTENSION: u16 = 0x300;
 
 layout! {
     struct Header[1] {
-        // The index after this command.
+        // The producer index after this command.
         end: u16 = bits(0, 15, 0),
-        // The module, above the opcode.
+        // The opcode in the low 8 bits, and the module above it.
         code: u16 = bits(0, 25, 16),
         more_blocks: u16 = bits(0, 54, 52),
     }
@@ -69,7 +70,7 @@ layout! {
 
 macro_rules! commands {
     ($($name:ident = $code:literal $(in $protocol:ident)?,)*) => {
-        /// Any command.
+        /// A command of any type.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Command {$(
             #[doc = concat!("See [`", stringify!($name), "`].")]
@@ -83,14 +84,14 @@ macro_rules! commands {
         })*
 
         impl Command {
-            /// The name of its type.
+            /// Returns the name of the command's type.
             pub const fn name(&self) -> &'static str {
                 match self {
                     $(Self::$name(_) => stringify!($name),)*
                 }
             }
 
-            /// Whether it is one of the extensions, which no physical card has.
+            /// Returns true if the command belongs to the extensions, which no physical card has.
             pub const fn is_extension(&self) -> bool {
                 let code = match self {
                     $(Self::$name(_) => $code,)*
@@ -98,7 +99,7 @@ macro_rules! commands {
                 code >= FIRST_EXTENSION
             }
 
-            /// The command's words, for the block at `index`.
+            /// Encodes the command for posting at producer index `index`.
             pub fn encode(&self, index: u16) -> [u64; WORDS] {
                 let mut words = [0; WORDS];
                 let code = match self {
@@ -112,7 +113,8 @@ macro_rules! commands {
                 words
             }
 
-            /// The command in `words`, for a function that speaks `protocol`.
+            /// Decodes the command in `words`. Some command codes depend on the function's
+            /// `protocol`.
             pub fn decode(words: &[u64], protocol: Protocol) -> Result<Self, Malformed> {
                 match Header::decode(words)?.code {
                     $($code $(if protocol == Protocol::$protocol)? => {
@@ -173,23 +175,23 @@ commands! {
 }
 
 codes! {
-    /// The error code in a [`Reply`] of the emulated adapter. A refused command changes nothing.
+    /// The error code in a [`Reply`] from the emulated adapter. A command that fails has no effect.
     ///
-    /// What the codes of a physical card mean is not known.
+    /// The meaning of a physical card's error codes is not known.
     pub enum Refusal {
         /// The command is unknown, or one of its fields is out of range.
         Invalid = 1,
-        /// It names an object that does not exist.
+        /// The command names an object that does not exist.
         Missing = 2,
-        /// The number that it gives a new object is taken.
+        /// The number chosen for a new object is already in use.
         Exists = 3,
-        /// Another object still uses this one.
+        /// The object is still in use by another object.
         Busy = 4,
-        /// The queue pair cannot go to that state from its present one, or the queue has failed.
+        /// The QP state transition is not allowed, or the queue is in an error state.
         State = 5,
-        /// There are no doorbell pages left, or there is no room for a member of a group.
+        /// There is no free doorbell page, or no room for another member of a multicast group.
         Exhausted = 6,
-        /// Its memory cannot be reached.
+        /// DMA to the memory that the command names failed.
         Fault = 7,
     }
 }
@@ -200,19 +202,19 @@ impl From<Malformed> for Refusal {
     }
 }
 
-/// The adapter's answer to a command.
+/// The adapter's reply to a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reply {
-    /// The index of the command's first block. A card may wrap it at the ring's size.
+    /// The index of the command's first block. A card may report it modulo the ring size.
     pub index: u16,
-    /// Zero if the command worked.
+    /// Zero on success, and otherwise an error code.
     pub error: u8,
-    /// The result, for the commands that have one.
+    /// The result, for commands that return one.
     pub data: [u64; 2],
 }
 
 impl Reply {
-    /// The entry's words, with the [owner bit](crate::ring::Depth::owner) of its lap.
+    /// Encodes the CQE, with the given [owner bit](crate::ring::Depth::owner).
     pub fn encode(&self, owner: bool) -> [u64; BLOCK_WORDS] {
         RawReply {
             owner,
@@ -224,7 +226,7 @@ impl Reply {
         .encode()
     }
 
-    /// The reply in `words`.
+    /// Decodes the reply in `words`.
     pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
         let raw = RawReply::decode(words)?;
         let mut data = [0; 2];

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queue entries: one block each, and big-endian but for the immediate data.
+//! Completion queue entries (CQEs). A base CQE is one block, and is big-endian except for the
+//! immediate data.
 
 use crate::{
     cmd::Network,
@@ -12,19 +13,19 @@ pub(crate) const OWNER: Span = bit(0, 7);
 pub(crate) const QPN: Span = bytes(8, 4).big_endian();
 
 codes! {
-    /// The queue whose entry completed.
+    /// The kind of queue to which a completed WQE was posted.
     pub enum Source {
         /// A send queue.
         Send = 0,
         /// A receive queue.
         Receive = 1,
-        /// The command ring.
+        /// The command queue.
         Command = 2,
-        /// Extended: a shared receive queue.
+        /// Extended: an SRQ.
         Shared = 3,
     }
 
-    /// An operation, in a send entry or a completion.
+    /// The opcode of a send WQE or of a CQE.
     pub enum Opcode {
         /// RDMA write.
         Write = 0,
@@ -34,104 +35,104 @@ codes! {
         Send = 2,
         /// Send with immediate data.
         SendWithImmediate = 3,
-        /// A send arrived.
+        /// A send was received.
         Receive = 4,
-        /// A write with immediate data arrived.
+        /// An RDMA write with immediate data was received.
         ReceiveWriteImmediate = 5,
-        /// A send arrived, and invalidated a key.
+        /// A send with invalidate was received.
         ReceiveInvalidate = 6,
         /// RDMA write with immediate data.
         WriteWithImmediate = 9,
-        /// A send with immediate data arrived.
+        /// A send with immediate data was received.
         ReceiveImmediate = 12,
-        /// Send that invalidates one of the peer's keys.
+        /// Send with invalidate.
         SendWithInvalidate = 13,
-        /// Fast registration.
+        /// Fast registration of an MR.
         RegisterRegion = 14,
-        /// Invalidation of a local key.
+        /// Local invalidate.
         LocalInvalidate = 15,
-        /// RDMA read that invalidates a local key when it is done.
+        /// RDMA read that invalidates a local key when it completes.
         ReadWithInvalidate = 16,
         /// Atomic compare and swap.
         CompareSwap = 17,
         /// Atomic fetch and add.
         FetchAdd = 18,
-        /// Extended: binding of a memory window.
+        /// Extended: memory window bind.
         BindWindow = 0x20,
-        /// Extended: atomic write of one word.
+        /// Extended: ATOMIC WRITE of one word.
         AtomicWrite = 0x21,
-        /// Extended: flush of the peer's memory.
+        /// Extended: FLUSH of remote memory.
         Flush = 0x22,
-        /// Chains: nothing.
+        /// Chains: NOOP, which does nothing.
         Noop = 0x23,
-        /// Chains: a wait for a count of completions.
+        /// Chains: WAIT, which waits until a CQ has had a number of completions.
         Wait = 0x24,
-        /// Chains: leave for a managed queue to run.
+        /// Chains: ENABLE, which lets a managed queue run.
         Enable = 0x25,
-        /// Chains: atomic maximum of a local word.
+        /// Chains: MAX, an atomic maximum on a local word.
         Max = 0x26,
-        /// Chains: atomic minimum of a local word.
+        /// Chains: MIN, an atomic minimum on a local word.
         Min = 0x27,
     }
 
-    /// How a request ended. Only an extended queue has the statuses that say so.
+    /// The status of a CQE. The statuses marked "Extended" appear only on extended CQs.
     pub enum Status {
-        /// It worked.
+        /// The work request succeeded.
         Success = 0,
-        /// It failed, and no other status says why.
+        /// The work request failed for a reason that has no more specific status.
         General = 1,
-        /// The responder's receive entry was malformed, or too short.
+        /// The responder's receive WQE was malformed or too short.
         RemoteFormat = 2,
-        /// The responder has no such key.
+        /// The R_Key is not valid at the responder.
         RemoteKey = 3,
-        /// The range is outside the responder's region.
+        /// The range is outside the responder's MR.
         RemoteRange = 4,
-        /// The responder's region does not grant the access.
+        /// The responder's MR does not allow the access.
         RemoteRights = 5,
-        /// The responder's region is in another protection domain.
+        /// The responder's MR belongs to another PD.
         RemoteDomain = 6,
-        /// The range at the responder wraps round.
+        /// The remote range wraps around the address space.
         RemoteWrap = 7,
-        /// The send entry was malformed.
+        /// The send WQE was malformed.
         LocalFormat = 8,
-        /// The queue pair may issue no reads.
+        /// The QP's limit on outstanding RDMA reads is zero.
         LocalReadDepth = 9,
-        /// There is no such local key.
+        /// The L_Key is not valid.
         LocalKey = 10,
-        /// The range is outside the local region.
+        /// The range is outside the local MR.
         LocalRange = 11,
-        /// The local region does not grant the access.
+        /// The local MR does not allow the access.
         LocalRights = 12,
-        /// The local region is in another protection domain.
+        /// The local MR belongs to another PD.
         LocalDomain = 13,
-        /// The local range wraps round.
+        /// The local range wraps around the address space.
         LocalWrap = 14,
-        /// The queue pair failed before the request finished.
+        /// The QP entered the error state before the work request completed.
         Flushed = 15,
-        /// The peer never answered.
+        /// The peer did not respond within the retry count.
         RetryExceeded = 16,
-        /// Extended: the message is too long, or the receive buffer too short.
+        /// Extended: the message is too long, or the receive buffer is too short.
         LocalLength = 0x41,
-        /// Extended: a local region does not allow the access.
+        /// Extended: a local MR does not allow the access.
         LocalProtection = 0x44,
-        /// Extended: a registration, a binding or an invalidation was refused.
+        /// Extended: a fast registration, a memory window bind or a local invalidate failed.
         MemoryManagement = 0x46,
-        /// Extended: the answer does not fit the request.
+        /// Extended: the response does not match the request.
         BadResponse = 0x47,
-        /// Extended: a write with immediate data was refused access to the receiver's memory.
+        /// Extended: an incoming RDMA write with immediate data was denied access to its target.
         LocalAccess = 0x48,
-        /// Extended: the responder found the request invalid.
+        /// Extended: the responder rejected the request as invalid.
         RemoteInvalidRequest = 0x49,
-        /// Extended: the responder refused access to its memory.
+        /// Extended: the responder denied access to its memory.
         RemoteAccess = 0x4a,
-        /// Extended: the responder failed for a reason of its own.
+        /// Extended: the responder had an internal error.
         RemoteOperation = 0x4b,
-        /// Extended: the responder had no receive for too long.
+        /// Extended: the responder had no receive WQE within the RNR retry count.
         RnrRetryExceeded = 0x4d,
     }
 }
 
-// The verbs statuses.
+// The values of `enum ib_wc_status`.
 const SUCCESS: u32 = 0;
 const LOC_LEN_ERR: u32 = 1;
 const LOC_QP_OP_ERR: u32 = 2;
@@ -148,7 +149,7 @@ const RNR_RETRY_EXC_ERR: u32 = 13;
 const GENERAL_ERR: u32 = 21;
 
 impl Status {
-    /// The exact status for a verbs status, or [`Self::General`].
+    /// Converts an `ib_wc_status` value. One that has no equivalent becomes [`Self::General`].
     #[inline]
     pub(crate) const fn from_verbs(status: u32) -> Self {
         match status {
@@ -169,7 +170,7 @@ impl Status {
         }
     }
 
-    /// The nearest verbs status: the kernel's `enum ib_wc_status`, and `enum ibv_wc_status`.
+    /// Returns the closest value of `enum ib_wc_status`, which is the same in `enum ibv_wc_status`.
     pub const fn verbs_status(self) -> u32 {
         match self {
             Self::Success => SUCCESS,
@@ -199,7 +200,7 @@ impl Status {
         }
     }
 
-    /// The `vendor_err` that tells apart the causes behind one verbs status.
+    /// Returns the `vendor_err` value, which distinguishes statuses that share one verbs status.
     pub const fn vendor_error(self) -> u32 {
         match self {
             Self::RemoteFormat => 0x01,
@@ -220,7 +221,8 @@ impl Status {
     }
 }
 
-/// What a completion with `opcode` and `status` reports. No unknown operation is a success.
+/// Decodes a CQE's opcode, and returns it with the status to report. A CQE with an unknown opcode
+/// is never reported as a success.
 #[inline(always)]
 pub(crate) fn outcome(opcode: u8, status: Status) -> (Opcode, Status) {
     match (Opcode::try_from(u64::from(opcode)), status) {
@@ -230,16 +232,16 @@ pub(crate) fn outcome(opcode: u8, status: Status) -> (Opcode, Status) {
     }
 }
 
-/// The sender of a datagram. It means nothing on other completions.
+/// The source of a received datagram. It is undefined in other CQEs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sender {
-    /// Its queue pair.
+    /// The source QP number.
     pub qpn: Qpn,
-    /// The service level that it used.
+    /// The datagram's service level.
     pub service_level: u8,
-    /// The kind of header at the start of the receive buffer.
+    /// The IP version of the header in the GRH area of the receive buffer.
     pub network: Network,
-    /// The VLAN that it came on. Only an extended queue reports it.
+    /// The datagram's VLAN ID. Only an extended CQ reports it.
     pub vlan: Option<u16>,
 }
 
@@ -263,31 +265,31 @@ layout! {
     }
 }
 
-/// The end of a send or receive request.
+/// A decoded CQE for a send or receive WQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
-    /// The request's queue pair.
+    /// The number of the WQE's QP.
     pub qpn: Qpn,
-    /// Which of its queues.
+    /// The kind of queue to which the WQE was posted.
     pub source: Source,
-    /// The free-running index of the request's entry, or its tag in a shared queue.
+    /// The free-running index of the WQE or, for an SRQ, its tag.
     pub index: u16,
-    /// What was done. It means nothing unless `status` is [`Status::Success`].
+    /// The opcode. It is undefined unless `status` is [`Status::Success`].
     pub opcode: Opcode,
-    /// How it ended.
+    /// The completion status.
     pub status: Status,
-    /// The bytes transferred. For a datagram this includes the network header.
+    /// The number of bytes transferred. For a datagram this includes the GRH.
     pub length: u32,
-    /// The immediate data or the invalidated key, where `opcode` has one; in the CPU's byte order.
+    /// The immediate data or the invalidated R_Key, in host byte order, if `opcode` has one.
     pub value: u32,
-    /// Who sent a datagram.
+    /// The source of a received datagram.
     pub sender: Sender,
-    /// The adapter's clock, if the queue is extended and was created with timestamps.
+    /// The adapter's clock at completion, if the CQ is extended and was created with timestamps.
     pub timestamp: u64,
 }
 
 impl Completion {
-    /// The immediate data that arrived, in the CPU's byte order.
+    /// Returns the immediate data that was received, if any, in host byte order.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
         matches!(
@@ -297,13 +299,14 @@ impl Completion {
         .then_some(self.value)
     }
 
-    /// The key that the sender invalidated.
+    /// Returns the R_Key that a send with invalidate has invalidated, if any.
     #[inline]
     pub fn invalidated(&self) -> Option<Key> {
         (self.opcode == Opcode::ReceiveInvalidate).then_some(Key(self.value))
     }
 
-    /// Converts `value` to or from its stored form: a key is big-endian, immediate data is not.
+    /// Converts `value` to or from its byte order in the CQE. An R_Key is big-endian, and immediate
+    /// data is little-endian.
     #[inline]
     fn reorder(opcode: u8, value: u32) -> u32 {
         match opcode == Opcode::ReceiveInvalidate as u8 {
@@ -312,7 +315,7 @@ impl Completion {
         }
     }
 
-    /// The entry's words, with the [owner bit](crate::ring::Depth::owner) of its lap.
+    /// Encodes the CQE, with the given [owner bit](crate::ring::Depth::owner).
     #[inline]
     pub fn encode(&self, owner: bool) -> [u64; 4] {
         let sender = RawSender {
@@ -334,10 +337,10 @@ impl Completion {
         .encode()
     }
 
-    /// The completion in `words`.
+    /// Decodes the base CQE in `words`.
     ///
-    /// An unknown status or opcode still ends its request, as [`Status::General`] if it claimed
-    /// success.
+    /// A CQE with an unknown status or opcode still completes its WQE. It is reported as
+    /// [`Status::General`] if its status is unknown or claims success.
     #[inline]
     pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
         let raw = Raw::decode(words)?;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Doorbells: single 64-bit writes to the register BAR.
+//! Doorbells, each of which is a single 64-bit write to the register BAR.
 //!
-//! Software first stores the same word in the queue's *doorbell record* in memory. A doorbell names
-//! its queue, so its offset within a page only spreads the writes out.
+//! Software first stores the same value in the queue's doorbell record in memory. The value
+//! identifies the queue, so the offset of the write within its page serves only to spread writes
+//! out.
 
 use crate::{
     layout::{bit, bits},
@@ -11,42 +12,45 @@ use crate::{
 };
 
 layout! {
-    /// Announces new entries in a send queue, a receive queue or the command ring.
+    /// The doorbell of an SQ, an RQ or the command queue, which announces new WQEs.
     pub struct WorkDoorbell[1] {
-        /// The index after the last entry, in 32-byte blocks. It runs free and wraps at 2^16.
+        /// The producer index after the last WQE, in 32-byte blocks. It wraps at 2^16, not at the
+        /// ring size.
         pub producer: u16 = bits(0, 15, 0),
-        /// The queue's owner.
+        /// The QP number.
         pub qpn: Qpn = bits(4, 31, 0),
     }
 
-    /// Asks for an event for a completion queue's next entry.
+    /// The doorbell of a CQ, which arms it to raise an event for the next CQE.
     pub struct CompletionDoorbell[1] {
-        /// The index of the first entry not yet read. It runs free and wraps at 2^24.
+        /// The consumer index: the first CQE not yet polled. It wraps at 2^24, not at the ring
+        /// size.
         pub consumer: u32 = bits(0, 23, 0),
-        /// The events seen so far, modulo 4.
+        /// The number of completion events seen so far, modulo 4.
         pub events: u8 = bits(0, 29, 28),
-        /// Only a solicited or failed completion counts.
+        /// If set, only a solicited or failed completion raises the event.
         pub solicited: bool = bit(0, 30),
-        /// Clear if the doorbell only reports `consumer`.
+        /// If clear, the doorbell only updates the consumer index and does not arm the CQ.
         pub arm: bool = bit(0, 31),
-        /// The queue; zero for the reply ring.
+        /// The CQ number, which is zero for the reply ring.
         pub cqn: Cqn = bits(0, 55, 32),
-        /// The doorbells rung so far, modulo 256.
+        /// The number of doorbells rung so far, modulo 256.
         pub sequence: u8 = bits(0, 63, 56),
     }
 
-    /// Returns entries to an event queue, and asks for an interrupt for the next.
+    /// The doorbell of an event queue (EQ), which frees the consumed EQEs and arms the interrupt.
     pub struct EventDoorbell[1] {
-        /// The index of the first entry not yet read. It runs free and wraps at 2^16.
+        /// The consumer index: the first EQE not yet read. It wraps at 2^16, not at the ring size.
         pub consumer: u16 = bits(0, 15, 0),
-        /// Clear if the doorbell only reports `consumer`.
+        /// If clear, the doorbell only updates the consumer index and does not arm the EQ.
         pub arm: bool = bit(0, 31),
     }
 }
 
 impl CompletionDoorbell {
-    /// What the record of the new queue `cqn` holds: the counters are one short of those in its
-    /// first doorbell, so that a card which reads the record takes that doorbell for a new one.
+    /// Returns the initial value of a new CQ's doorbell record. Its counters are one less than
+    /// those of the first real doorbell, so that a card which reads the record recognises that
+    /// doorbell as new.
     pub const fn before_first(cqn: Cqn) -> Self {
         Self {
             consumer: 0,
@@ -59,9 +63,10 @@ impl CompletionDoorbell {
     }
 }
 
-/// The [`WorkDoorbell`]s that announce one entry each, from the one after `last` up to `next`.
+/// Returns one [`WorkDoorbell`] value for each WQE after the doorbell `last`, up to the doorbell
+/// `next`.
 ///
-/// A base receive queue needs them all, because a card may count its doorbells.
+/// A base RQ needs a doorbell for every WQE, because a card may count them.
 #[inline]
 pub fn one_by_one(last: u64, next: u64) -> impl Iterator<Item = u64> {
     const PRODUCER: u64 = u16::MAX as u64;
@@ -69,17 +74,17 @@ pub fn one_by_one(last: u64, next: u64) -> impl Iterator<Item = u64> {
     (0..count).map(move |step| (next & !PRODUCER) | (last.wrapping_add(step + 1) & PRODUCER))
 }
 
-/// Where in its page a send queue's doorbell goes, in bytes.
+/// Returns the byte offset of a QP's SQ doorbell in the doorbell page.
 pub const fn send_offset(qpn: Qpn) -> usize {
     qpn.0 as usize % 32 * 128
 }
 
-/// Where in its page a receive queue's doorbell goes, in bytes.
+/// Returns the byte offset of a QP's RQ doorbell in the doorbell page.
 pub const fn receive_offset(qpn: Qpn) -> usize {
     qpn.0 as usize % 128 * 32
 }
 
-/// Where in its page a completion queue's doorbell goes, in bytes.
+/// Returns the byte offset of a CQ's doorbell in the doorbell page.
 pub const fn completion_offset(cqn: Cqn) -> usize {
     cqn.0 as usize % 512 * 8
 }

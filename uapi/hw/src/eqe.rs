@@ -1,71 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Event queue entries: 16 bytes each.
+//! Event queue entries (EQEs), which are 16 bytes each.
 
 use crate::{
     layout::{bit, bits, bytes, Span},
     Cqn,
 };
 
-/// Words in an entry.
+/// The number of 64-bit words in an EQE.
 pub const WORDS: usize = 2;
 
 pub(crate) const OWNER: Span = bit(0, 31);
 
 codes! {
-    /// What an [`AsyncEvent`] reports.
+    /// The type of an [`AsyncEvent`].
     pub enum EventKind {
-        /// A queue pair failed.
+        /// A QP had a fatal error.
         QpFatal = 0,
-        /// A queue pair failed on an invalid request from its peer.
+        /// A QP entered the error state because of an invalid request from its peer.
         QpRequestError = 1,
-        /// A queue pair failed on an access violation by its peer.
+        /// A QP entered the error state because of an access violation by its peer.
         QpAccessError = 2,
-        /// A completion queue failed.
+        /// A CQ had an error, such as an overrun.
         CqError = 3,
-        /// A queue pair failed for another reason.
+        /// A QP entered the error state for another reason.
         Other = 4,
-        /// Extended: a connected queue pair got its first packet while it was ready to receive.
+        /// Extended: a connected QP received its first packet while in RTR (`IB_EVENT_COMM_EST`).
         Established = 0x40,
-        /// Extended: a queue pair that was asked to say so has drained its send queue.
+        /// Extended: a QP in SQD has drained its SQ, and notification was requested
+        /// (`IB_EVENT_SQ_DRAINED`).
         SendDrained = 0x41,
-        /// Extended: a failed queue pair will take no more from its shared receive queue.
+        /// Extended: a QP in the error state will take no more WQEs from its SRQ
+        /// (`IB_EVENT_QP_LAST_WQE_REACHED`).
         LastReceive = 0x42,
-        /// Extended: a shared receive queue has fallen below its limit, which is now zero.
+        /// Extended: an SRQ has fallen below its limit, which is now reset to zero
+        /// (`IB_EVENT_SRQ_LIMIT_REACHED`).
         SrqLimit = 0x43,
-        /// Extended: a shared receive queue failed.
+        /// Extended: an SRQ had a fatal error (`IB_EVENT_SRQ_ERR`).
         SrqError = 0x44,
     }
 }
 
 layout! {
-    /// An armed completion queue, or the reply ring, has a new entry.
+    /// An EQE which reports that an armed CQ, or the reply ring, has a new CQE.
     pub struct CompletionEvent[WORDS] {
-        /// The queue.
+        /// The CQ number.
         pub cqn: Cqn = bits(0, 19, 0),
-        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        /// The owner bit; see [`Depth::owner`](crate::ring::Depth::owner).
         pub owner: bool = OWNER,
-        /// The queue's producer index.
+        /// The CQ's producer index.
         pub producer: u32 = bits(0, 55, 32),
     }
 
-    /// Something happened that no completion can report.
+    /// An EQE which reports an asynchronous event.
     pub struct AsyncEvent[WORDS] {
-        /// What happened.
+        /// The type of the event.
         pub kind: EventKind = bits(0, 23, 16),
-        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        /// The owner bit; see [`Depth::owner`](crate::ring::Depth::owner).
         pub owner: bool = OWNER,
-        /// The number of the completion queue, shared queue or queue pair, as `kind` says.
+        /// The number of the CQ, SRQ or QP, depending on `kind`.
         pub object: u32 = bytes(4, 4),
     }
 
-    /// An [`AsyncEvent`] of any kind, since a card may have kinds that no driver names.
+    /// An [`AsyncEvent`] whose type is not decoded, because a card may report types that no driver
+    /// knows.
     pub struct RawAsyncEvent[WORDS] {
-        /// The code of an [`EventKind`], or another.
+        /// The code of the event type, which need not be an [`EventKind`].
         pub kind: u8 = bits(0, 23, 16),
-        /// See [`Depth::owner`](crate::ring::Depth::owner).
+        /// The owner bit; see [`Depth::owner`](crate::ring::Depth::owner).
         pub owner: bool = OWNER,
-        /// The number of an object. With an unknown `kind` it is a queue pair's.
+        /// The number of the CQ, SRQ or QP. For an unknown `kind` it is a QP number.
         pub object: u32 = bytes(4, 4),
     }
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ferrule's extensions to the interface, which no physical adapter has.
+//! Ferrule's extensions to the adapter's interface, which no physical card has.
 //!
-//! An adapter announces them in a PCI capability, the driver turns them on with [`Enable`], and
-//! each queue opts in by the command that creates it. Whoever does not ask sees the base interface.
-//! `Documentation/interface.rst` specifies them.
+//! The adapter advertises them in a PCI capability, the driver turns them on with [`Enable`], and
+//! each queue opts in through the command that creates it. Software that does none of this sees the
+//! base interface. `Documentation/interface.rst` specifies the extensions.
 
 mod capability;
 mod chain;
@@ -35,31 +35,32 @@ pub(crate) use work::{emit_receive, emit_send};
 
 use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
 
-/// Everything in this module but what follows.
+/// Feature: every extension that has no feature bit of its own.
 pub const FEATURE_CORE: u32 = 1 << 0;
 
-/// [`Managed`] queues and [`Control`] requests, on extended reliable queue pairs.
+/// Feature: [`Managed`] queues and [`Control`] work requests, on extended RC QPs.
 pub const FEATURE_CHAINS: u32 = 1 << 1;
 
-/// Hints, by which an adapter that polls a work queue's record spares software the doorbell.
+/// Feature: doorbell suppression for work queues; see [`HINT_OFFSET`].
 pub const FEATURE_HINTS: u32 = 1 << 2;
 
-/// The same for each completion event queue, whose record must have room for a hint.
+/// Feature: doorbell suppression for every completion EQ. Each such EQ's doorbell record must be
+/// followed by room for the flag.
 pub const FEATURE_EVENT_HINTS: u32 = 1 << 3;
 
-/// [`ModifyExtendedQp`] also works on a base queue pair, and there is [`SetIwarpAccess`].
+/// Feature: [`ModifyExtendedQp`] also works on a base QP, and [`SetIwarpAccess`] is available.
 pub const FEATURE_ATTRIBUTES: u32 = 1 << 4;
 
-/// [`SetGidWithMac`] gives a GID a source MAC address other than the function's own.
+/// Feature: [`SetGidWithMac`] can give a GID a source MAC address other than the function's own.
 pub const FEATURE_SOURCE_MAC: u32 = 1 << 5;
 
-/// A fast registration may give its own page size, and there is [`QueryRegion`].
+/// Feature: a fast registration may specify its page size, and [`QueryRegion`] is available.
 pub const FEATURE_REGIONS: u32 = 1 << 6;
 
-/// The [`WireStats`](crate::cmd::WireStats) count multicast packets.
+/// Feature: [`WireStats`](crate::cmd::WireStats) counts multicast packets.
 pub const FEATURE_MULTICAST_COUNTERS: u32 = 1 << 7;
 
-/// Every feature that is defined.
+/// The mask of all defined features.
 pub const ALL_FEATURES: u32 = FEATURE_CORE
     | FEATURE_CHAINS
     | FEATURE_HINTS
@@ -69,23 +70,25 @@ pub const ALL_FEATURES: u32 = FEATURE_CORE
     | FEATURE_REGIONS
     | FEATURE_MULTICAST_COUNTERS;
 
-/// The bytes from a queue's record to its hint, a word that only the adapter sets.
+/// The offset in bytes from a doorbell record to its suppression flag, a word that only the adapter
+/// sets.
 ///
-/// Software stores the record, puts a full barrier, and rings the doorbell unless the hint is set.
+/// The flag is nonzero while the adapter is polling the doorbell record. Software stores the
+/// record, executes a full memory barrier, and then rings the doorbell only if the flag is zero.
 pub const HINT_OFFSET: usize = 16;
 
-/// The layout of a queue's entries. A queue pair and its completion queues have the same one.
+/// The format of a queue's WQEs or CQEs. A QP and its CQs must have the same format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
-    /// ERDMA's. A send entry takes one to four blocks, and indices count blocks.
+    /// ERDMA's format. A send WQE occupies one to four blocks, and indices count blocks.
     #[default]
     Base,
-    /// Ferrule's. All of a queue's entries have one size, and indices count entries.
+    /// Ferrule's format. All WQEs of a queue have the same size, and indices count WQEs.
     Extended,
 }
 
 impl Format {
-    /// Its name, for people.
+    /// Returns the format's name, for display.
     pub const fn name(self) -> &'static core::ffi::CStr {
         match self {
             Self::Base => c"base",
@@ -93,7 +96,7 @@ impl Format {
         }
     }
 
-    /// The words of `completion`, with the [owner bit](crate::ring::Depth::owner) of its lap.
+    /// Encodes a CQE in this format, with the given [owner bit](crate::ring::Depth::owner).
     #[inline]
     pub fn encode_completion(self, completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS] {
         match self {
@@ -102,7 +105,7 @@ impl Format {
         }
     }
 
-    /// The completion in `words`.
+    /// Decodes a CQE of this format.
     #[inline(always)]
     pub fn decode_completion(self, words: &[u64]) -> Result<Completion, Malformed> {
         match self {

@@ -1,79 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The names of the adapter's objects, and of the memory that they reach.
+//! The numbers that identify the adapter's objects, and the types that describe memory to it.
 
 use crate::layout::bytes;
 use core::ops::BitOr;
 
 newtypes! {
-    /// A queue pair's number.
+    /// A queue pair (QP) number.
     Qpn(u32);
-    /// A shared receive queue's number.
+    /// A shared receive queue (SRQ) number.
     Srqn(u32);
-    /// A completion queue's number.
+    /// A completion queue (CQ) number.
     Cqn(u32);
-    /// An event queue's number. Queue 0 belongs to the command queue.
+    /// An event queue (EQ) number. EQ 0 serves the command queue.
     Eqn(u16);
-    /// A protection domain's number.
+    /// A protection domain (PD) number.
     Pdn(u32);
-    /// An address handle's number.
+    /// An address handle (AH) number.
     Ahn(u32);
-    /// A memory key, local or remote: a region's index above an 8-bit tag.
+    /// An L_Key or an R_Key. The low 8 bits are a tag, and the rest are the index of the MR or MW.
     Key(u32);
-    /// An address on the bus, as the adapter sees it.
+    /// A DMA address, as the adapter uses it on the bus.
     DmaAddress(u64);
-    /// The index of a page of the register BAR.
+    /// The index of a doorbell page in the register BAR.
     DoorbellPage(u16);
-    /// The rights that a region grants.
+    /// The access flags of a memory region (MR) or a memory window (MW).
     Access(u8);
 }
 
 impl Qpn {
-    /// The general services queue pair, which carries connection management.
+    /// QP 1, the general services QP, which carries connection management datagrams.
     pub const GSI: Self = Self(1);
 }
 
 impl Key {
-    /// The key with `tag` for the region at `index`.
+    /// Creates a key from an MR index and a tag.
     pub const fn new(index: u32, tag: u8) -> Self {
         Self((index << 8) | tag as u32)
     }
 
-    /// The region's place in the adapter's table.
+    /// Returns the index of the MR or MW in the adapter's table.
     pub const fn index(self) -> u32 {
         self.0 >> 8
     }
 
-    /// The part that changes from one use of an index to the next.
+    /// Returns the tag, which changes each time that an index is reused.
     pub const fn tag(self) -> u8 {
         self.0.to_le_bytes()[0]
     }
 }
 
 impl DmaAddress {
-    /// The address `bytes` further on. It wraps, as the bus does.
+    /// Returns this address plus `bytes`, wrapping on overflow.
     pub const fn offset(self, bytes: u64) -> Self {
         Self(self.0.wrapping_add(bytes))
     }
 }
 
 impl Access {
-    /// Peers may run atomics on the region.
+    /// Allows remote atomics.
     pub const REMOTE_ATOMIC: Self = Self(1 << 0);
-    /// Local requests may read the region.
+    /// Allows local reads.
     pub const LOCAL_READ: Self = Self(1 << 1);
-    /// Local requests may write the region.
+    /// Allows local writes.
     pub const LOCAL_WRITE: Self = Self(1 << 2);
-    /// Peers may read the region.
+    /// Allows RDMA reads.
     pub const REMOTE_READ: Self = Self(1 << 3);
-    /// Peers may write the region.
+    /// Allows RDMA writes.
     pub const REMOTE_WRITE: Self = Self(1 << 4);
-    /// Extended: windows may be bound to the region.
+    /// Extended: allows memory windows to be bound to the MR.
     pub const BIND: Self = Self(1 << 5);
-    /// Extended: peers may flush the region to global visibility.
+    /// Extended: allows FLUSH requests for global visibility.
     pub const REMOTE_FLUSH: Self = Self(1 << 6);
 
-    /// Whether all of `rights` are granted.
+    /// Returns true if every flag in `rights` is set.
     pub const fn contains(self, rights: Self) -> bool {
         self.0 & rights.0 == rights.0
     }
@@ -88,14 +88,14 @@ impl BitOr for Access {
 }
 
 layout! {
-    /// A scatter/gather element: a range of a registered region.
+    /// A scatter/gather element (SGE), which names a range of an MR.
     #[derive(Default)]
     pub struct Sge[2] {
-        /// The first byte, in the region's own address space.
+        /// The virtual address of the first byte, in the MR's address space.
         pub address: u64 = bytes(0, 8),
-        /// The number of bytes.
+        /// The length in bytes.
         pub length: u32 = bytes(8, 4),
-        /// The region.
+        /// The key of the MR.
         pub key: Key = bytes(12, 4),
     }
 }

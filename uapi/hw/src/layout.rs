@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Bit-exact layouts over 64-bit words.
+//! Bit-exact layouts of structures that consist of 64-bit words.
 //!
-//! [`layout!`] declares a struct together with the place of each field, and derives the encoder
-//! and the decoder from that one declaration.
+//! [`layout!`] declares a struct together with the position of each field, and derives both the
+//! encoder and the decoder from that declaration.
 
 use core::fmt;
 
-/// A field holds a value to which the interface gives no meaning.
+/// A decoding error: a field holds a value that the interface does not define.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed(
-    /// What the field should have held.
+    /// The name of the invalid field or of its type.
     pub &'static str,
 );
 
 impl Malformed {
-    /// An entry's elements add up to more than the longest message.
+    /// The SGEs of a WQE add up to more than the maximum message length.
     pub const LENGTH: Self = Self("length");
 }
 
@@ -27,17 +27,17 @@ impl fmt::Display for Malformed {
 
 impl core::error::Error for Malformed {}
 
-/// The place of a field, in bits from the start of the first word.
+/// The position and width of a field, in bits from the start of the first word.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
     start: usize,
     width: usize,
-    /// The bit that says whether an optional field is present.
+    /// For an optional field, the position of the bit that says whether it is present.
     flag: usize,
     big_endian: bool,
 }
 
-/// Bits `high` down to `low` of the little-endian value at byte offset `byte`.
+/// Selects bits `high` down to `low` of the little-endian value at byte offset `byte`.
 #[inline(always)]
 pub(crate) const fn bits(byte: usize, high: usize, low: usize) -> Span {
     Span {
@@ -48,25 +48,25 @@ pub(crate) const fn bits(byte: usize, high: usize, low: usize) -> Span {
     }
 }
 
-/// One bit of the little-endian value at byte offset `byte`.
+/// Selects one bit of the little-endian value at byte offset `byte`.
 #[inline(always)]
 pub(crate) const fn bit(byte: usize, index: usize) -> Span {
     bits(byte, index, index)
 }
 
-/// `len` whole bytes at byte offset `byte`. An array takes the span of its first element.
+/// Selects `len` bytes at byte offset `byte`. For an array field, select its first element.
 #[inline(always)]
 pub(crate) const fn bytes(byte: usize, len: usize) -> Span {
     bits(byte, len * 8 - 1, 0)
 }
 
-/// A nested layout that starts at byte offset `byte`, a multiple of eight.
+/// Selects a nested layout at byte offset `byte`, which must be a multiple of eight.
 pub(crate) const fn nested(byte: usize) -> Span {
     bytes(byte, 8)
 }
 
 impl Span {
-    /// The field is an `Option`, present when `flag` is set.
+    /// Makes the field an `Option`, which is present when the bit `flag` is set.
     pub(crate) const fn when(self, flag: Span) -> Self {
         Self {
             flag: flag.start,
@@ -74,7 +74,7 @@ impl Span {
         }
     }
 
-    /// The field's bytes are in network order.
+    /// Makes the field big-endian.
     pub(crate) const fn big_endian(self) -> Self {
         Self {
             big_endian: true,
@@ -120,7 +120,7 @@ impl Span {
         self.reorder(value & self.mask())
     }
 
-    /// Merges the low bits of `value` into `words`, in which the field is still zero.
+    /// ORs the low bits of `value` into the field, which must still be zero.
     #[inline(always)]
     pub(crate) fn write(self, words: &mut [u64], value: u64) {
         let value = self.reorder(value & self.mask());
@@ -136,7 +136,7 @@ impl Span {
     }
 }
 
-/// A value that can be a field of a layout.
+/// A type that can be a field of a layout.
 pub(crate) trait Field: Sized {
     fn put(&self, words: &mut [u64], at: Span);
     fn get(words: &[u64], at: Span) -> Result<Self, Malformed>;
@@ -207,7 +207,11 @@ impl<T: Field + Copy + Default, const N: usize> Field for [T; N] {
     }
 }
 
-/// Declares a struct that is `[N]` words long, with `encode` and `decode`.
+/// Declares a struct that is `[N]` words long, with `encode` and `decode` methods.
+///
+/// The kernel's `bitfield!` cannot replace this macro. It is part of the `kernel` crate, which the
+/// provider and the emulated adapter cannot use. It also describes a single integer, whereas these
+/// layouts span many words and have arrays, nested layouts, optional fields and big-endian fields.
 macro_rules! layout {
     ($(
         $(#[$meta:meta])*
@@ -224,7 +228,7 @@ macro_rules! layout {
         )*}
 
         impl $name {
-            /// The words of this value. A field that is too wide for its place loses its top bits.
+            /// Encodes the value. A field that is too wide for its bits is truncated.
             #[inline]
             $vis fn encode(&self) -> [u64; $words] {
                 let mut words = [0; $words];
@@ -232,7 +236,7 @@ macro_rules! layout {
                 words
             }
 
-            /// The value in `words`. Missing words read as zero.
+            /// Decodes the value from `words`. Missing words read as zero.
             #[inline]
             $vis fn decode(words: &[u64]) -> Result<Self, $crate::Malformed> {
                 Ok(Self {
@@ -257,7 +261,8 @@ macro_rules! layout {
     )*};
 }
 
-/// Declares enums whose discriminants are the interface's codes.
+/// Declares enums whose discriminants are codes of the interface, and that can be fields of a
+/// layout.
 macro_rules! codes {
     ($(
         $(#[$meta:meta])*
@@ -299,7 +304,7 @@ macro_rules! codes {
     )*};
 }
 
-/// Declares integer newtypes that can be fields.
+/// Declares integer newtypes that can be fields of a layout.
 macro_rules! newtypes {
     ($($(#[$meta:meta])* $name:ident($ty:ty);)*) => {$(
         $(#[$meta])*

@@ -3,11 +3,14 @@
 //! The interface of the ERDMA adapter: registers, commands, queue entries and ring arithmetic.
 //!
 //! The driver, the provider and the emulated adapter all encode and decode through this crate, so
-//! each layout is stated once. Everything in memory is handled as little-endian 64-bit words: a
-//! reader copies the words out of shared memory, then decodes the copy. No input makes a decoder
-//! panic, and none looks at reserved bits, which other drivers leave uninitialised.
+//! each layout is defined once. Shared memory is accessed as little-endian 64-bit words: a reader
+//! copies the words out, and then decodes the copy. No input makes a decoder panic. Decoders ignore
+//! reserved bits, because other drivers leave them uninitialised.
 //!
-//! Kbuild and cargo both compile the crate, so it uses nothing but `core`.
+//! The *base* interface is what a physical card has. The *extensions*, in [`extended`], exist only
+//! in the emulated adapter.
+//!
+//! Both Kbuild and cargo compile this crate, so it depends only on `core`.
 
 // Kbuild sets `no_std` itself.
 #![cfg_attr(not(MODULE), no_std)]

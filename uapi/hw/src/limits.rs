@@ -1,38 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Limits that are part of the interface. The rest come from [`Capabilities`].
+//! The limits that are fixed by the interface. The adapter reports the others in [`Capabilities`].
 //!
 //! [`Capabilities`]: crate::cmd::Capabilities
 
 /// log2 of [`PAGE_SIZE`].
 pub const PAGE_SHIFT: u8 = 12;
-/// The adapter's smallest page, and the size of a doorbell page until the driver gives another.
+/// The adapter's smallest page size. It is also the size of a doorbell page, unless the driver
+/// configures another.
 pub const PAGE_SIZE: usize = 1 << PAGE_SHIFT;
-/// The page sizes that a region may use, 4 KiB to 1 GiB, one bit each.
+/// The bitmap of page sizes that an MR may use, from 4 KiB to 1 GiB.
 pub const REGION_PAGE_SIZES: u64 = 0x7fff_f000;
-/// Page addresses that fit in a command or a send entry, with no translation table.
+/// The number of page addresses that fit directly in a command or a WQE, without a page table.
 pub const INLINE_PAGES: usize = 4;
-/// Levels of translation table above a region's pages.
+/// The maximum number of page table levels of an MR.
 pub const MAX_TABLE_LEVELS: u8 = 3;
-/// Pages in a fast registration.
+/// The maximum number of pages in a fast registration.
 pub const MAX_FAST_PAGES: u32 = 512;
-/// Protection domains.
+/// The maximum number of PDs.
 pub const MAX_PD: u32 = 128 * 1024;
-/// Requests in a send queue.
+/// The maximum number of work requests in an SQ.
 pub const MAX_SEND_REQUESTS: u32 = 8192;
-/// Gather elements in a base send or write. Base receives, reads and atomics have one element.
+/// The maximum number of SGEs in a base send or RDMA write. A base receive, RDMA read or atomic has
+/// one SGE.
 pub const MAX_SEND_SGE: u32 = 6;
-/// Bytes of inline data in a base entry.
+/// The maximum bytes of inline data in a base WQE.
 pub const MAX_INLINE: u32 = 96;
-/// Elements in an extended send, write, read or receive.
+/// The maximum number of SGEs in an extended send, RDMA write, RDMA read or receive.
 pub const MAX_EXTENDED_SGE: u32 = 16;
-/// Bytes of inline data in an extended entry.
+/// The maximum bytes of inline data in an extended WQE.
 pub const MAX_EXTENDED_INLINE: u32 = 256;
-/// Reads and atomics in flight on a queue pair, in each direction.
+/// The maximum number of outstanding RDMA reads and atomics on a QP, in each direction.
 pub const MAX_READS: u8 = 128;
-/// Bytes in a message.
+/// The maximum message length in bytes.
 pub const MAX_MESSAGE: u32 = 1 << 31;
-/// Bytes at the start of a datagram's receive buffer that hold its network header.
+/// The size of the GRH area at the start of a UD receive buffer.
 pub const GRH_SIZE: u32 = 40;
-/// The only partition key.
+/// The only P_Key.
 pub const PKEY: u16 = 0xffff;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The request and the reply with which MPA starts an iWARP connection (RFC 5044, 7.1; RFC 6581).
+//! The MPA request and reply frames that start an iWARP connection (RFC 5044, section 7.1, and RFC
+//! 6581).
 //!
-//! The driver exchanges them on a socket, before it hands the connection to the adapter. Unlike
-//! the adapter's own layouts, they are bytes in network order.
+//! The driver exchanges these frames on a TCP socket before it hands the connection to the adapter.
+//! Unlike the adapter's own layouts, they are byte strings in network order.
 
 mod negotiation;
 
@@ -12,12 +13,12 @@ pub use negotiation::{Depths, Local, Terms};
 use crate::Malformed;
 
 const KEY: usize = 16;
-/// The key, the flags, the revision and the length.
+/// The size of the fixed header: the key, the flags, the revision and the private data length.
 const FIXED: usize = KEY + 4;
-/// The most that the length may be.
+/// The maximum value of the private data length field.
 const MAX_LENGTH: usize = 512;
 
-/// The bytes in the longest frame.
+/// The size of the longest frame in bytes.
 pub const MAX_FRAME: usize = FIXED + Erdma::SIZE + MAX_LENGTH;
 
 const MARKERS: u8 = 0x80;
@@ -25,12 +26,12 @@ const CRC: u8 = 0x40;
 const REJECTED: u8 = 0x20;
 const ENHANCED: u8 = 0x10;
 
-/// Which of the two frames one is.
+/// Whether a frame is an MPA request or an MPA reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// The initiator's.
+    /// The frame that the initiator sends.
     Request,
-    /// The responder's.
+    /// The frame that the responder sends.
     Reply,
 }
 
@@ -43,25 +44,27 @@ impl Kind {
     }
 }
 
-/// What RFC 6581, 9, puts before the private data. The frame's length counts it.
+/// The enhanced connection data at the start of the private data (RFC 6581, section 9). The frame's
+/// length field includes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Enhanced {
-    /// The reads that the sender can serve at once: its IRD, in 14 bits.
+    /// The sender's IRD, in 14 bits: how many RDMA reads it can serve at once.
     pub incoming: u16,
-    /// The reads that the sender may have in flight: its ORD, in 14 bits.
+    /// The sender's ORD, in 14 bits: how many RDMA reads it may have outstanding.
     pub outgoing: u16,
-    /// The initiator starts with a message of no bytes, so that either end may speak first.
+    /// Peer-to-peer mode: the initiator first sends a zero-length ready-to-receive (RTR) message,
+    /// after which either end may send.
     pub peer_to_peer: bool,
-    /// That message may be a send.
+    /// The RTR message may be a send.
     pub by_send: bool,
-    /// It may be a write.
+    /// The RTR message may be an RDMA write.
     pub by_write: bool,
-    /// It may be a read.
+    /// The RTR message may be an RDMA read.
     pub by_read: bool,
 }
 
 impl Enhanced {
-    /// The depth that leaves the matter to the applications.
+    /// The IRD or ORD value that leaves the negotiation to the applications.
     pub const UNSTATED: u16 = 0x3fff;
 
     const SIZE: usize = 4;
@@ -86,17 +89,19 @@ impl Enhanced {
     }
 }
 
-/// What ERDMA's revision puts before the private data. The frame's length does not count it.
+/// The data that ERDMA's MPA revision puts before the private data. The frame's length field does
+/// not include it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Erdma {
-    /// The [cookie](crate::cmd::QpCookie) of the sender's queue pair.
+    /// The [cookie](crate::cmd::QpCookie) of the sender's QP.
     pub cookie: u32,
     /// The sender's congestion control algorithm, in 4 bits.
     pub congestion_control: u8,
-    /// In a request: the initiator would use CRCs, which a reply's flag then turns on.
+    /// In a request, whether the initiator offers to use CRCs. The reply's CRC flag then turns them
+    /// on.
     ///
-    /// This is Ferrule's own, in a bit that upstream's driver ignores. That driver rejects a
-    /// request that has the usual flag.
+    /// This is Ferrule's addition, in a bit that upstream's driver ignores. The standard CRC flag
+    /// cannot be used, because upstream's driver rejects a request that sets it.
     pub offers_crc: bool,
 }
 
@@ -117,34 +122,36 @@ impl Erdma {
     }
 }
 
-/// A revision of MPA, with what it adds to a frame.
+/// An MPA revision, with the data that it adds to a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Revision {
-    /// 1: RFC 5044.
+    /// Revision 1, from RFC 5044.
     First,
-    /// 2: RFC 6581.
+    /// Revision 2, from RFC 6581.
     Second(Option<Enhanced>),
-    /// 129: ERDMA's own, which has a CRC only if the request [offers](Erdma::offers_crc) one.
+    /// Revision 129, which is ERDMA's own. It uses CRCs only if the request
+    /// [offers](Erdma::offers_crc) them.
     Erdma(Erdma),
 }
 
-/// All of a frame but the application's private data.
+/// The fields of an MPA request or reply, apart from the application's private data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// Which frame it is.
+    /// Whether the frame is a request or a reply.
     pub kind: Kind,
-    /// The sender needs markers in what it receives.
+    /// Whether the sender requires markers in the FPDUs that it receives.
     pub markers: bool,
-    /// The sender asks for CRCs.
+    /// Whether the sender requests CRCs.
     pub crc: bool,
-    /// It is a reply that refuses the connection.
+    /// Whether the frame is a reply that rejects the connection.
     pub rejected: bool,
-    /// Its revision.
+    /// The MPA revision.
     pub revision: Revision,
 }
 
 impl Header {
-    /// Writes the frame in `buffer`, unless `private_data` is too long.
+    /// Writes the frame into `buffer` and returns it, or returns `None` if `private_data` is too
+    /// long.
     pub fn encode<'a>(
         &self,
         private_data: &[u8],
@@ -183,17 +190,19 @@ impl Header {
     }
 }
 
-/// What the start of a stream holds.
+/// The result of decoding the start of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoded<'a> {
-    /// Part of a frame that has at least this many bytes, which is at most [`MAX_FRAME`]. A reader
-    /// that takes no more than that leaves whatever follows the frame in the stream.
+    /// The frame is incomplete, and has at least this many bytes, which never exceeds
+    /// [`MAX_FRAME`]. A caller that reads no more than this never consumes data that follows the
+    /// frame.
     Short(usize),
-    /// A frame, with the application's private data.
+    /// A complete frame, with the application's private data.
     Whole(Header, &'a [u8]),
 }
 
-/// Decodes the frame of `kind` with which `stream` starts. It fails at a key's first wrong byte.
+/// Decodes a frame of `kind` from the start of `stream`. A wrong key is rejected at its first wrong
+/// byte.
 pub fn decode(kind: Kind, stream: &[u8]) -> Result<Decoded<'_>, Malformed> {
     if stream.iter().zip(kind.key()).any(|(got, key)| got != key) {
         return Err(Malformed("MPA key"));

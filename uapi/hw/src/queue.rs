@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Software's side of each queue, for the driver and the provider alike.
+//! The software side of each kind of queue, shared by the driver and the provider.
 //!
-//! These types keep indices and request identifiers in private memory, and check whatever the
-//! adapter reports against them. They take no lock and allocate nothing. Methods that return a
-//! doorbell leave it to the caller to store it in the record, order it after the entries, and ring.
+//! These types keep indices and `wr_id`s in private memory, and validate what the adapter reports
+//! against them. They take no locks and allocate nothing. When a method returns a doorbell value,
+//! the caller must order it after the WQEs, store it in the doorbell record, and write it to the
+//! register.
 
 mod completion;
 mod event;

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Receive queue entries: one block each.
+//! Base receive WQEs, which are one block each.
 
 use crate::{doorbell::WorkDoorbell, layout::nested, Sge};
 
 layout! {
-    /// A buffer for one incoming message.
+    /// A base receive WQE, which has a single SGE.
     pub struct ReceiveEntry[4] {
-        /// The doorbell that announces this entry.
+        /// The doorbell value that announces this WQE.
         pub doorbell: WorkDoorbell = nested(0),
-        /// Where the message goes. With a length of zero the other fields mean nothing.
+        /// The receive buffer. If its length is zero, its address and key are ignored.
         pub buffer: Sge = nested(16),
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Send queue entries. A base one is one to four blocks, which may go round the end of the ring.
+//! Send WQEs. A base WQE occupies one to four blocks, and may wrap around the end of the ring.
 
 mod codec;
 mod data;
@@ -20,56 +20,56 @@ use crate::{
     Access, Ahn, DmaAddress, Key, Qpn, Sge,
 };
 
-/// Blocks in the longest entry.
+/// The number of blocks in the longest base WQE.
 pub const MAX_BLOCKS: u32 = 4;
 
-/// A place in the peer's memory.
+/// An address in the peer's memory, with the R_Key that grants access to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
-    /// The first byte, in the region's own address space.
+    /// The virtual address of the first byte, in the MR's address space.
     pub address: u64,
-    /// The peer's region.
+    /// The R_Key.
     pub key: Key,
 }
 
-/// What a connected send carries beside its payload.
+/// The immediate data or the R_Key to invalidate that a send on a connected QP may carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extra {
-    /// Nothing.
+    /// A plain send.
     None,
-    /// Immediate data, in the CPU's byte order.
+    /// A send with this immediate data, in host byte order.
     Immediate(u32),
-    /// One of the peer's keys, to invalidate.
+    /// A send with invalidate, which invalidates this R_Key at the peer.
     Invalidate(Key),
 }
 
-/// Where a datagram goes.
+/// The destination of a UD send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
-    /// The path.
+    /// The address handle number.
     pub ahn: Ahn,
-    /// The queue pair at its end.
+    /// The destination QP number.
     pub qpn: Qpn,
-    /// That queue pair's key.
+    /// The destination Q_Key.
     pub qkey: u32,
 }
 
-/// An operation on one aligned 64-bit word.
+/// An atomic operation on one aligned 64-bit word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
-    /// Stores `swap` if the word equals `compare`.
+    /// Compare and swap: stores `swap` if the word equals `compare`.
     CompareSwap {
-        /// The value expected.
+        /// The value to compare the word with.
         compare: u64,
-        /// The new value.
+        /// The value to store.
         swap: u64,
     },
-    /// Adds to the word.
+    /// Fetch and add: adds this value to the word.
     FetchAdd(u64),
 }
 
 impl Atomic {
-    /// The atomic that `opcode` asks for, with the two words that an entry has for it.
+    /// Builds the atomic for `opcode` from the two operand fields of a WQE.
     pub(crate) fn new(opcode: Opcode, swap_or_add: u64, compare: u64) -> Self {
         match opcode {
             Opcode::FetchAdd => Self::FetchAdd(swap_or_add),
@@ -80,7 +80,8 @@ impl Atomic {
         }
     }
 
-    /// Those two words.
+    /// Returns the two operand fields of the WQE: the value to swap in or add, and the value to
+    /// compare.
     #[inline]
     pub(crate) const fn operands(self) -> (u64, u64) {
         match self {
@@ -90,132 +91,135 @@ impl Atomic {
     }
 }
 
-/// A fast registration.
+/// The parameters of a fast registration (`IB_WR_REG_MR`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registration {
-    /// The region's index, and its new tag.
+    /// The MR's new key, which has the MR's index and a new tag.
     pub key: Key,
-    /// The address of the first byte. Its low bits are that byte's offset in the first page.
+    /// The virtual address of the first byte. Its low bits are that byte's offset in the first
+    /// page.
     pub start: u64,
-    /// The number of bytes.
+    /// The length in bytes.
     pub length: u32,
-    /// The rights to grant.
+    /// The access flags.
     pub access: Access,
     /// The number of pages.
     pub pages: u32,
-    /// log2 of their size, or `None` for the size that the region was created with. Only an
-    /// extended entry has room for it; see [`FEATURE_REGIONS`](crate::extended::FEATURE_REGIONS).
+    /// log2 of the page size, or `None` for the page size that the MR was created with. Only an
+    /// extended WQE has this field; see [`FEATURE_REGIONS`](crate::extended::FEATURE_REGIONS).
     pub page_shift: Option<u8>,
-    /// The pages' addresses, or `None` to use the table that the region was created with.
+    /// The page addresses, or `None` to use the page table that the MR was created with.
     pub inline: Option<[DmaAddress; INLINE_PAGES]>,
 }
 
-/// The binding of a memory window to part of a region.
+/// The parameters of a bind, which attaches a memory window (MW) to part of an MR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {
-    /// The window's key, as it is now. Only its index counts for a type 2 window.
+    /// The MW's current key. For a type 2 MW only the index is used.
     pub window: Key,
-    /// The window's type, as the request takes it to be.
+    /// The type that the work request expects the MW to have.
     pub kind: WindowKind,
-    /// The tag of the window's new key.
+    /// The tag of the MW's new key.
     pub tag: u8,
-    /// The region.
+    /// The key of the MR.
     pub region: Key,
-    /// The first byte, in the region's own address space.
+    /// The virtual address of the first byte, in the MR's address space.
     pub start: u64,
-    /// The number of bytes. With none, a type 1 window is unbound and `region` means nothing.
+    /// The length in bytes. A length of zero unbinds a type 1 MW, and `region` is then ignored.
     pub length: u64,
-    /// The remote rights to grant.
+    /// The remote access flags.
     pub access: Access,
-    /// The peer names the first byte 0, not `start`. Only a type 2 window can do so.
+    /// Whether the peer addresses the first byte as 0 rather than as `start`. This needs a type 2
+    /// MW.
     pub zero_based: bool,
 }
 
-/// What a flush asks of the peer (InfiniBand specification, annex A19).
+/// The parameters of a FLUSH request (InfiniBand specification, annex A19).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flush {
-    /// The first byte.
+    /// The start of the range to flush.
     pub start: Remote,
-    /// The number of bytes.
+    /// The length in bytes.
     pub length: u32,
-    /// Make earlier writes visible to all.
+    /// Whether to make earlier writes globally visible.
     pub global: bool,
-    /// Make them persistent.
+    /// Whether to make earlier writes persistent.
     pub persistent: bool,
-    /// Flush the whole region, whatever the range.
+    /// Whether to flush the whole MR, regardless of the range.
     pub whole_region: bool,
 }
 
-/// What a send entry asks for, with its own copy of any data.
+/// An [`OperationOf`] that owns its SGEs or inline data.
 pub type Operation = OperationOf<Payload, Scatter>;
 
-/// What a send entry asks for. `D` is its [`Data`], and `B` the [`Buffers`] of a read.
+/// The opcode and operands of a send WQE. `D` is the [`Data`] of a send or an RDMA write, and `B`
+/// is the [`Buffers`] of an RDMA read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperationOf<D, B> {
-    /// A message to the connected peer.
+    /// A send on a connected QP.
     Send {
-        /// The message.
+        /// The data to send.
         payload: D,
-        /// What goes with it.
+        /// The immediate data or the R_Key to invalidate, if any.
         extra: Extra,
     },
-    /// A message from an unconnected queue pair.
+    /// A send on a UD QP.
     Datagram {
-        /// The message.
+        /// The data to send.
         payload: D,
-        /// Immediate data, in the CPU's byte order.
+        /// The immediate data, in host byte order.
         immediate: Option<u32>,
-        /// Where it goes.
+        /// The destination.
         to: Destination,
     },
-    /// RDMA write.
+    /// An RDMA write.
     Write {
-        /// The bytes to write.
+        /// The data to write.
         payload: D,
-        /// Immediate data, in the CPU's byte order.
+        /// The immediate data, in host byte order.
         immediate: Option<u32>,
-        /// Where they go.
+        /// The remote address to write to.
         to: Remote,
     },
-    /// RDMA read.
+    /// An RDMA read.
     Read {
-        /// Where the bytes come from.
+        /// The remote address to read from.
         from: Remote,
-        /// Where they go, and how many.
+        /// The local buffers, whose total length is the length of the read.
         into: B,
-        /// A local key to invalidate afterwards.
+        /// A local key to invalidate when the read completes.
         invalidate: Option<Key>,
     },
-    /// An atomic on the peer's memory.
+    /// A compare and swap or a fetch and add.
     Atomic {
-        /// What to do.
+        /// The operation and its operands.
         atomic: Atomic,
-        /// The word.
+        /// The remote address of the word.
         target: Remote,
-        /// Where its old value goes.
+        /// The local buffer for the word's original value.
         into: Sge,
     },
-    /// Fast registration.
+    /// A fast registration.
     Register(Registration),
-    /// Invalidation of a local key.
+    /// A local invalidate of this key.
     Invalidate(Key),
-    /// Extended: binding of a window.
+    /// Extended: a memory window bind.
     Bind(Binding),
-    /// Extended: a write of one aligned 64-bit word, which the peer sees whole or not at all.
+    /// Extended: an ATOMIC WRITE of one aligned 64-bit word.
     AtomicWrite {
-        /// The word's bytes, as a little-endian number.
+        /// The value, which is stored in little-endian byte order.
         value: u64,
-        /// Where it goes.
+        /// The remote address to write to.
         to: Remote,
     },
-    /// Extended: a flush of the peer's memory.
+    /// Extended: a FLUSH of remote memory.
     Flush(Flush),
-    /// Chains: a request that sends nothing.
+    /// Chains: a control request, which sends no packet.
     Control(Control),
 }
 
 impl<D, B> OperationOf<D, B> {
-    /// The operation's code, in its entry and in its completion.
+    /// Returns the opcode, which is the same in the WQE and in its CQE.
     #[inline(always)]
     pub const fn opcode(&self) -> Opcode {
         match self {
@@ -250,18 +254,18 @@ impl<D, B> OperationOf<D, B> {
     }
 }
 
-/// A send queue entry, with its own copy of any data.
+/// A [`SendEntryOf`] that owns its SGEs or inline data.
 pub type SendEntry = SendEntryOf<Payload, Scatter>;
 
-/// A send queue entry.
+/// A decoded send WQE, in either format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SendEntryOf<D, B> {
-    /// What to do.
+    /// The opcode and its operands.
     pub operation: OperationOf<D, B>,
-    /// Report success with a completion. Failure is always reported.
+    /// Whether to generate a CQE on success. An error always generates one.
     pub signaled: bool,
-    /// Raise a solicited event at the peer.
+    /// Whether to request a solicited event at the peer.
     pub solicited: bool,
-    /// Wait for earlier reads and atomics.
+    /// Whether to wait for earlier RDMA reads and atomics to complete.
     pub fence: bool,
 }

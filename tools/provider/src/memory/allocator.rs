@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The allocator that a program gives a parent domain.
+//! The custom allocator that an application can give to a parent domain.
 
 use super::page_size;
 use crate::{
@@ -15,7 +15,7 @@ type Free = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64);
 /// `IBV_ALLOCATOR_USE_DEFAULT`.
 const USE_DEFAULT: usize = usize::MAX;
 
-/// What memory is for.
+/// The kind of object whose ring is being allocated.
 #[derive(Clone, Copy)]
 pub(crate) enum Resource {
     QueuePair = 1,
@@ -24,17 +24,17 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    /// The `resource_type` that the program sees.
+    /// Returns the `resource_type` argument for the application's functions.
     fn code(self) -> u64 {
         (u64::from(sys::RDMA_DRIVER_ERDMA) << 32) | self as u64
     }
 }
 
-/// A program's functions for the memory of rings.
+/// The application's `alloc` and `free` functions, which provide the memory of rings.
 ///
 /// # Invariants
 ///
-/// The functions may be called with `domain` and `context`, as [`Self::new`] says.
+/// The functions may be called with `domain` and `context`, as [`Self::new`] requires.
 #[derive(Clone, Copy)]
 pub(crate) struct Allocator {
     domain: *mut ibv_pd,
@@ -43,16 +43,18 @@ pub(crate) struct Allocator {
     free: Free,
 }
 
-// SAFETY: The pointers only go back to the program, in whichever thread it calls a verb from.
+// SAFETY: The pointers are only passed back to the application, on whichever thread it calls a
+// verb.
 unsafe impl Send for Allocator {}
-// SAFETY: As for `Send`.
+// SAFETY: The provider never dereferences the pointers, and only passes them back to the
+// application.
 unsafe impl Sync for Allocator {}
 
 impl Allocator {
     /// # Safety
     ///
-    /// The functions are as `ibv_alloc_parent_domain` takes them. `domain` outlives each use of the
-    /// allocator, and the memory that comes from it.
+    /// The functions must meet the requirements of `ibv_alloc_parent_domain`. `domain` must outlive
+    /// every use of the allocator and all memory that it returns.
     pub(crate) unsafe fn new(
         domain: *mut ibv_pd,
         context: *mut c_void,
@@ -67,10 +69,11 @@ impl Allocator {
         }
     }
 
-    /// `length` bytes of zeros on a page boundary, or `None` if the program leaves it to us.
+    /// Allocates `length` zeroed, page-aligned bytes. Returns `None` if the application asks for
+    /// the default allocator.
     pub(super) fn borrow(self, length: usize, resource: Resource) -> Result<Option<Loan>> {
         let (domain, context) = (self.domain, self.context);
-        // SAFETY: The invariant.
+        // SAFETY: By the type invariant, the function may be called with these arguments.
         let start =
             unsafe { (self.allocate)(domain, context, length, page_size(), resource.code()) };
         let loan = match start.addr() {
@@ -86,18 +89,19 @@ impl Allocator {
         if start.addr() % page_size() != 0 {
             return Err(EINVAL);
         }
-        // The program should have done this, but what it left there would pass for completions.
-        // SAFETY: The allocator has lent that many bytes.
+        // The application should have zeroed the memory, but stale contents could look like valid
+        // CQEs.
+        // SAFETY: The allocator has returned `length` writable bytes at `start`.
         unsafe { start.cast::<u8>().write_bytes(0, length) };
         Ok(Some(loan))
     }
 }
 
-/// Memory that goes back to the program when it is dropped.
+/// Memory from an [`Allocator`], which is returned to the application when this is dropped.
 ///
 /// # Invariants
 ///
-/// `allocator` returned `start` for `resource`, and has not had it back.
+/// `allocator` returned `start` for `resource`, and it has not been freed.
 pub(super) struct Loan {
     pub(super) start: *mut c_void,
     allocator: Allocator,
@@ -107,7 +111,8 @@ pub(super) struct Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         let from = self.allocator;
-        // SAFETY: The invariants of both types.
+        // SAFETY: By the invariants of both types, the function may be called with these arguments
+        // and `start` has not been freed.
         unsafe { (from.free)(from.domain, from.context, self.start, self.resource.code()) };
     }
 }
@@ -119,7 +124,7 @@ mod tests {
     use ferrule_hw::ring::Memory;
     use std::ptr;
 
-    /// An allocator that always gives `answer`, and what it has been asked.
+    /// A test allocator that always returns `answer`, and records its calls.
     #[derive(Default)]
     struct Program {
         answer: usize,
@@ -134,25 +139,26 @@ mod tests {
         alignment: usize,
         code: u64,
     ) -> *mut c_void {
-        // SAFETY: `run` passes its program.
+        // SAFETY: `run` passes a pointer to its `Program` as the context.
         let program = unsafe { &mut *context.cast::<Program>() };
         program.asked.push((length, alignment, code));
         ptr::with_exposed_provenance_mut(program.answer)
     }
 
     unsafe extern "C" fn free(_: *mut ibv_pd, context: *mut c_void, start: *mut c_void, code: u64) {
-        // SAFETY: `run` passes its program.
+        // SAFETY: `run` passes a pointer to its `Program` as the context.
         let program = unsafe { &mut *context.cast::<Program>() };
         program.freed.push((start.addr(), code));
     }
 
-    /// Makes and drops a ring of 5000 bytes. Returns its address and its last word.
+    /// Allocates and drops a ring of 5000 bytes, and returns its address and its last word.
     fn run(answer: u64) -> (Result<(u64, u64)>, Program) {
         let mut program = Program {
             answer: answer.try_into().unwrap(),
             ..Program::default()
         };
-        // SAFETY: The functions ignore the domain, and each test answers with room for the ring.
+        // SAFETY: The functions ignore the domain, and each test provides enough memory for the
+        // ring.
         let allocator =
             unsafe { Allocator::new(ptr::null_mut(), (&raw mut program).cast(), allocate, free) };
         let pages = Pages::for_ring(5000, Some(allocator), Resource::SharedQueue);

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The barriers and the register accesses that differ from one architecture to the next.
+//! The memory barriers and MMIO accessors, which differ between architectures.
 //!
-//! A physical adapter is not one of the CPUs, so the compiler's fences are not enough for it.
+//! Rust's fences order accesses only between CPUs, which is not enough for a physical adapter.
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("The provider has barriers only for x86-64 and arm64.");
 
 pub(super) use arch::*;
 
-/// x86 keeps loads in order, and stores to ordinary and to uncached memory too, so mostly only the
-/// compiler needs telling.
+/// x86 does not reorder loads with loads, or stores with stores, even to uncached memory. Most
+/// barriers therefore only need to restrain the compiler.
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use std::sync::atomic::{Ordering, compiler_fence};
@@ -33,12 +33,12 @@ mod arch {
         compiler_fence(Ordering::Release);
     }
 
-    /// Orders earlier stores before later loads too.
+    /// Orders all earlier loads and stores before all later ones.
     ///
-    /// That takes `mfence`: QEMU may drop the `lock` prefix of the compiler's own fence.
+    /// This uses `mfence`, because QEMU may drop the `lock` prefix that Rust's own fence relies on.
     #[inline]
     pub(in crate::memory) fn full_barrier() {
-        // SAFETY: Every x86-64 has the instruction, which touches no memory.
+        // SAFETY: Every x86-64 CPU has `mfence`, which accesses no memory.
         unsafe { std::arch::x86_64::_mm_mfence() };
     }
 
@@ -49,7 +49,7 @@ mod arch {
     /// `register` must be aligned, and mapped for writing.
     #[inline]
     pub(in crate::memory) unsafe fn write_register(register: *mut u64, value: u64) {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: The caller guarantees that `register` is aligned and mapped.
         unsafe { register.write_volatile(value) }
     }
 
@@ -59,12 +59,12 @@ mod arch {
     ///
     /// `register` must be aligned, and mapped for reading.
     pub(in crate::memory) unsafe fn read_register(register: *const u64) -> u64 {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: The caller guarantees that `register` is aligned and mapped.
         unsafe { register.read_volatile() }
     }
 }
 
-/// On arm64 a device is in the outer shareable domain, which the compiler's fences leave out.
+/// On arm64 a device is in the outer shareable domain, which Rust's fences do not cover.
 #[cfg(target_arch = "aarch64")]
 mod arch {
     use std::arch::asm;
@@ -96,15 +96,15 @@ mod arch {
         unsafe { asm!("dmb osh", options(nostack, preserves_flags)) };
     }
 
-    /// Writes a register with one access, and with no write-back of its address: a hypervisor
-    /// cannot emulate that.
+    /// Writes a register with one access. The instruction has no address write-back, which a
+    /// hypervisor cannot emulate.
     ///
     /// # Safety
     ///
     /// `register` must be aligned, and mapped for writing.
     #[inline]
     pub(in crate::memory) unsafe fn write_register(register: *mut u64, value: u64) {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: The caller guarantees that `register` is aligned and mapped.
         unsafe { asm!("str {}, [{}]", in(reg) value, in(reg) register, options(nostack)) };
     }
 
@@ -115,7 +115,7 @@ mod arch {
     /// `register` must be aligned, and mapped for reading.
     pub(in crate::memory) unsafe fn read_register(register: *const u64) -> u64 {
         let value;
-        // SAFETY: The caller guarantees it.
+        // SAFETY: The caller guarantees that `register` is aligned and mapped.
         unsafe { asm!("ldr {}, [{}]", out(reg) value, in(reg) register, options(nostack)) };
         value
     }

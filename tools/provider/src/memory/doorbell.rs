@@ -14,24 +14,24 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// A page of doorbell registers.
+/// A mapped page of doorbell registers.
 pub(crate) struct DoorbellPage(Mapping);
 
 impl DoorbellPage {
-    /// Maps the page that the driver offers at `offset` of the context's file.
+    /// Maps the doorbell page at `offset` of the context's command file descriptor.
     pub(crate) fn map(fd: c_int, offset: u64) -> Result<Self> {
         let offset = offset.try_into().map_err(|_| EPROTO)?;
         Mapping::new(PAGE_SIZE, Some((fd, offset))).map(Self)
     }
 
-    /// Reads the clock of an extended adapter.
+    /// Reads the timestamp clock of an extended adapter.
     pub(crate) fn clock(&self) -> u64 {
         const { assert!(CLOCK_OFFSET % 8 == 0 && CLOCK_OFFSET < PAGE_SIZE) };
         // SAFETY: The word is aligned and in the page, which is mapped for reading too.
         u64::from_le(unsafe { read_register(self.0.start.byte_add(CLOCK_OFFSET).cast()) })
     }
 
-    /// The register that is `offset` bytes into the page.
+    /// Returns the doorbell register at `offset` bytes into the page.
     pub(crate) fn doorbell(&self, offset: usize) -> Doorbell<'_> {
         Doorbell {
             page: self,
@@ -52,9 +52,9 @@ pub(crate) struct Doorbell<'a> {
 }
 
 impl Doorbell<'_> {
-    /// Stores `value` in the queue's `record`, then in the register.
+    /// Stores `value` in the queue's doorbell `record`, and then writes it to the register.
     ///
-    /// An adapter that sees either of them also sees every earlier store.
+    /// An adapter that observes either write also observes every earlier store.
     #[inline]
     pub(crate) fn ring(&self, record: &AtomicU64, value: u64) {
         publish(record, value);
@@ -62,11 +62,13 @@ impl Doorbell<'_> {
         self.write(value);
     }
 
-    /// Does the same, but leaves the register alone if the adapter has set the queue's `hint`.
+    /// Stores `value` in the queue's doorbell `record`, and writes it to the register unless the
+    /// adapter has set the suppression flag, `hint`.
     #[inline]
     pub(crate) fn ring_unless(&self, hint: &AtomicU64, record: &AtomicU64, value: u64) {
         publish(record, value);
-        // The adapter clears the hint before its last look at the record, so one sees the other.
+        // The adapter clears the flag before it reads the record for the last time. With a barrier
+        // on both sides, either it sees the new record or this sees the cleared flag.
         full_barrier();
         if hint.load(Ordering::Relaxed) == 0 {
             self.write(value);
@@ -83,12 +85,12 @@ impl Doorbell<'_> {
 
 #[cfg(test)]
 impl DoorbellPage {
-    /// Ordinary memory in the place of an adapter's page.
+    /// Creates a doorbell page in ordinary memory, for tests.
     pub(crate) fn in_memory() -> Self {
         Self(Mapping::new(PAGE_SIZE, None).unwrap())
     }
 
-    /// Clears the register at `offset` of a page in memory, and returns what it held.
+    /// Clears the register at `offset` of a page in ordinary memory, and returns its old value.
     pub(crate) fn take(&self, offset: usize) -> u64 {
         let word = self.doorbell(offset).word;
         // SAFETY: The word is aligned and in the page.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory for the driver to pin, and the rings in it.
+//! Pages for the driver to pin, and the rings that they hold.
 
 use super::{Allocator, Mapping, Resource, allocator::Loan, barrier::read_barrier, page_size};
 use crate::{
@@ -13,10 +13,10 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// A mapping that stays with the parent across `fork`.
+/// A mapping whose pages stay with the parent process across `fork`.
 ///
-/// The kernel gives a child its own copy of a pinned page. For a program that has called
-/// `ibv_fork_init`, the child does not get the pages at all.
+/// The kernel gives a child its own copy of a pinned page. If the application has called
+/// `ibv_fork_init`, the child does not inherit the mapping at all.
 struct Unforked(Mapping);
 
 impl Unforked {
@@ -44,7 +44,7 @@ enum Owner {
     Program(Loan),
 }
 
-/// Whole pages, zeroed at first. There may be none.
+/// Zero or more whole pages, which are initially zeroed.
 ///
 /// # Invariants
 ///
@@ -57,7 +57,7 @@ pub(crate) struct Pages {
 
 // SAFETY: The memory belongs to the process, not to a thread.
 unsafe impl Send for Pages {}
-// SAFETY: Shared pages give out nothing but atomics.
+// SAFETY: A shared reference exposes the memory only as atomics.
 unsafe impl Sync for Pages {}
 
 fn whole_pages(bytes: usize) -> Result<usize> {
@@ -65,7 +65,7 @@ fn whole_pages(bytes: usize) -> Result<usize> {
 }
 
 impl Pages {
-    /// The fewest pages that hold `bytes`.
+    /// Allocates the fewest pages that hold `bytes`.
     pub(crate) fn new(bytes: usize) -> Result<Self> {
         let length = whole_pages(bytes)?;
         let (start, owner) = match length {
@@ -83,7 +83,8 @@ impl Pages {
         })
     }
 
-    /// The same for `resource`, from the program's allocator if it has one.
+    /// Allocates the fewest pages that hold a ring of `bytes`, from the application's allocator if
+    /// there is one.
     pub(crate) fn for_ring(
         bytes: usize,
         allocator: Option<Allocator>,
@@ -105,7 +106,7 @@ impl Pages {
         })
     }
 
-    /// Where the pages start, for the driver. Zero if there are none.
+    /// Returns the address of the pages for the driver, or zero if there are none.
     pub(crate) fn address(&self) -> u64 {
         match self.length {
             0 => 0,
@@ -113,7 +114,7 @@ impl Pages {
         }
     }
 
-    /// Their size in bytes.
+    /// Returns the size of the pages in bytes.
     pub(crate) fn length(&self) -> usize {
         self.length
     }
@@ -125,14 +126,14 @@ impl Pages {
         unsafe { slice::from_raw_parts(self.start, self.length / 8) }
     }
 
-    /// The ring that starts `offset` bytes in.
+    /// Returns the ring that starts at `offset` bytes into the pages.
     #[inline]
     pub(crate) fn ring(&self, offset: usize) -> Ring<'_> {
         Ring(self.words().get(offset / 8..).unwrap_or_default())
     }
 }
 
-/// The words under a queue.
+/// The memory of one ring, as 64-bit words.
 pub(crate) struct Ring<'a>(&'a [AtomicU64]);
 
 impl Memory for Ring<'_> {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Doorbell records. The driver pins them by the page, so a context's queues share pages.
+//! The allocator of doorbell records. The driver pins whole pages, so the queues of a context share
+//! pages.
 
 use super::Pages;
 use crate::{
@@ -20,7 +21,8 @@ use std::{
     },
 };
 
-/// Two records, and then their hints or a completion queue's status word.
+/// The size of one allocation: two doorbell records, followed by their suppression flags or by a
+/// CQ's status word.
 const SIZE: usize = QP_RECORDS_SIZE + HINT_OFFSET;
 const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE && HINT_OFFSET == QP_RECORDS_SIZE);
 const _: () = assert!(CQ_STATUS_OFFSET == CQ_RECORDS_SIZE);
@@ -29,7 +31,8 @@ const PER_PAGE: usize = PAGE_SIZE / SIZE;
 
 struct RecordPage {
     memory: Pages,
-    /// The places of the records not in use. It has room for them all, so it never grows.
+    /// The indices of the free records. Its capacity covers the whole page, so it never
+    /// reallocates.
     free: Vec<usize>,
 }
 
@@ -47,14 +50,14 @@ impl RecordPage {
         words.first_chunk().map(ptr::from_ref)
     }
 
-    /// The place of the record at `address`, if it is in this page.
+    /// Returns the index of the record at `address`, if it is in this page.
     fn place_of(&self, address: u64) -> Option<usize> {
         let offset = usize::try_from(address.checked_sub(self.memory.address())?).ok()?;
         (offset < PAGE_SIZE).then_some(offset / SIZE)
     }
 }
 
-/// The records of one context.
+/// The doorbell records of one context.
 ///
 /// # Invariants
 ///
@@ -63,7 +66,7 @@ impl RecordPage {
 pub(crate) struct RecordPool(Mutex<Vec<RecordPage>>);
 
 impl RecordPool {
-    /// A record of zeros.
+    /// Allocates a zeroed record.
     pub(crate) fn allocate(&self) -> Result<Record<'_>> {
         let mut pages = lock(&self.0);
         if pages.iter().all(|page| page.free.is_empty()) {
@@ -86,7 +89,7 @@ impl RecordPool {
     }
 }
 
-/// The records of a queue pair, of a completion queue, or of a shared queue, which has only one.
+/// The doorbell records of one QP, CQ or SRQ. An SRQ uses only the first word.
 ///
 /// # Invariants
 ///
@@ -96,13 +99,13 @@ pub(crate) struct Record<'a> {
     pool: &'a RecordPool,
 }
 
-// SAFETY: The value stands for shared references to atomics and to a mutex.
+// SAFETY: The value is equivalent to shared references to atomics and to a mutex.
 unsafe impl Send for Record<'_> {}
-// SAFETY: As for `Send`.
+// SAFETY: The value is equivalent to shared references to atomics and to a mutex.
 unsafe impl Sync for Record<'_> {}
 
 impl Record<'_> {
-    /// Where the record is, for the driver.
+    /// Returns the address of the record, for the driver.
     pub(crate) fn address(&self) -> u64 {
         self.words.expose_provenance() as u64
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A completion queue, and the queue pairs that report to it.
+//! A CQ, and the list of QPs that complete on it.
 
 use super::{Doorbells, Limits, QueuePair, wc};
 use crate::{
@@ -24,9 +24,9 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-/// A ring that the driver has yet to hear of.
+/// A CQ ring that has not been given to the driver yet.
 struct NewRing {
-    /// The number of entries to ask the driver for.
+    /// The number of CQEs to request from the driver.
     entries: u32,
     depth: Depth,
     pages: Pages,
@@ -44,7 +44,7 @@ impl NewRing {
     }
 }
 
-/// The memory of a completion queue that the driver has yet to create.
+/// The memory of a CQ that the driver has not created yet.
 pub(crate) struct NewCompletionQueue<'ctx> {
     doorbells: &'ctx Doorbells,
     allocator: Option<Allocator>,
@@ -67,7 +67,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         })
     }
 
-    /// The number of entries to ask the driver for.
+    /// Returns the number of CQEs to request from the driver.
     pub(crate) fn entries(&self) -> u32 {
         self.ring.entries
     }
@@ -76,7 +76,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         super::request(&self.ring.pages, Some(&self.record))
     }
 
-    /// The queue that the driver has made of the request.
+    /// Validates the driver's reply, and returns the finished CQ.
     pub(crate) fn created<P>(
         self,
         reply: &CqReply,
@@ -109,28 +109,28 @@ impl<'ctx> NewCompletionQueue<'ctx> {
     }
 }
 
-/// A queue pair that reports to a completion queue.
+/// A QP that completes on a CQ.
 struct Attachment<P> {
     qpn: Qpn,
     pair: P,
-    /// Which of its queues do.
+    /// Which of the QP's work queues complete on this CQ.
     sides: &'static [Side],
 }
 
 pub(super) struct Consumer<P> {
     entries: queue::CompletionQueue,
     pub(super) ring: Pages,
-    /// Sorted by number.
+    /// The attached QPs, sorted by QP number.
     pairs: Vec<Attachment<P>>,
-    /// An entry matched no request, and the program has not been told.
+    /// Whether a CQE matched no outstanding WQE, and the error has not been reported yet.
     stray: bool,
-    /// The place in `pairs` that the software flush has reached.
+    /// The index in `pairs` that the software flush has reached.
     flushing: usize,
 }
 
-/// A completion queue. `P` points to a queue pair.
+/// A CQ. `P` is a pointer to a QP.
 ///
-/// A queue pair is only ever reached under the queue's lock, so no poller uses one that has been
+/// An attached QP is accessed only under the CQ's lock, so a poller never uses one that has been
 /// detached.
 pub(crate) struct CompletionQueue<'ctx, P> {
     pub(super) consumer: SpinLock<Consumer<P>>,
@@ -141,7 +141,7 @@ pub(crate) struct CompletionQueue<'ctx, P> {
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
-    /// The place of the queue pair `qpn`, or else where it belongs.
+    /// Returns the index of the QP `qpn` in `pairs`, or else the index at which to insert it.
     #[inline]
     fn find(&self, qpn: Qpn) -> std::result::Result<usize, usize> {
         self.pairs
@@ -157,10 +157,11 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
         Some((wc, completion.timestamp))
     }
 
-    /// Ends one pending request in place of an adapter that has gone.
+    /// Generates the flush completion of one outstanding WQE, for an adapter that has been removed
+    /// or has failed.
     #[cold]
     fn flush_one(&mut self) -> Option<ibv_wc> {
-        // The adapter's last entry may have come after the caller found the ring empty.
+        // The adapter's last CQE may have arrived after the caller found the ring empty.
         if !self.entries.is_empty(&self.ring.ring(0)) {
             return None;
         }
@@ -173,17 +174,18 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
         })
     }
 
-    /// Tells an extended adapter which entries it may write again. A base one never looks.
+    /// Updates the consumer index record, which tells an extended adapter which CQEs it may
+    /// overwrite. A base adapter never reads it.
     ///
-    /// This comes before their requests' places can be used again. Otherwise another thread could
-    /// overrun a queue that has room for every request.
+    /// This must happen before the WQEs of those CQEs are retired. Otherwise another thread could
+    /// post again and overrun a CQ that has room for every outstanding WQE.
     #[inline]
     fn free_entries(&self, record: &Record<'_>) {
         let [_, consumed, ..] = record.words();
         publish(consumed, self.entries.consumed());
     }
 
-    /// Drops the completions of `pair`, and frees the places that they had in its shared queue.
+    /// Removes the CQEs of `pair`, and retires the SRQ WQEs that they refer to.
     fn purge(&mut self, pair: &QueuePair<'_>, record: &Record<'_>) {
         let mut shared = pair.shared.map(|shared| shared.lock());
         self.entries.purge(&self.ring.ring(0), pair.qpn, |tag| {
@@ -194,7 +196,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
         self.free_entries(record);
     }
 
-    /// Forgets the queue pair at `place`, and drops its completions.
+    /// Detaches the QP at `place` in `pairs`, and removes its CQEs.
     fn remove(&mut self, place: usize, record: &Record<'_>) {
         let pair = self.pairs.remove(place).pair;
         self.purge(&pair, record);
@@ -202,12 +204,14 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
-    /// Lets `put` fill the start of `out` from completions and their timestamps; returns how many.
+    /// Polls up to `out.len()` completions, and returns how many there were. `put` stores each work
+    /// completion and its timestamp in an element of `out`.
     ///
-    /// An entry that matches no request is dropped. A card may write such entries. On an extended
-    /// queue one is a fault, which is reported as `EIO` after the completions before it.
+    /// A CQE that matches no outstanding WQE is dropped, because a card may write such CQEs. On an
+    /// extended CQ it is an error, which is reported as `EIO` after the completions that precede
+    /// it.
     ///
-    /// Once the driver has said that the adapter is gone, every pending request is flushed.
+    /// Once the driver has set the CQ's status word, every outstanding WQE is flushed in software.
     #[inline]
     pub(crate) fn poll<T>(
         &self,
@@ -242,16 +246,18 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         }
     }
 
-    /// Moves an extended queue to a ring for `wanted` completions. Pollers wait meanwhile.
+    /// Moves an extended CQ to a new ring that holds `wanted` CQEs. Pollers wait meanwhile.
     ///
-    /// `command` tells the driver of the ring and its entries. Nothing changes if it fails.
+    /// `command` sends the number of CQEs and the new ring to the driver. If it fails, the CQ is
+    /// unchanged.
     pub(crate) fn resize(
         &self,
         limits: &Limits,
         wanted: u32,
         command: impl FnOnce(u32, QueueRequest) -> Result,
     ) -> Result {
-        // Whichever ring is left here goes back to the program's allocator after the lock.
+        // This is declared before the guard, so that whichever ring is left in it is returned to
+        // the application's allocator after the lock is released.
         let mut spare = NewRing::new(limits, wanted, self.allocator)?;
         let Consumer { entries, ring, .. } = &mut *self.consumer.lock();
         if entries.waiting(&ring.ring(0)) > wanted {
@@ -264,10 +270,11 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         Ok(())
     }
 
-    /// Asks for an event for the next completion.
+    /// Arms the CQ to raise an event for the next completion.
     ///
-    /// The doorbell carries the consumer index, and the adapter answers at once if that is behind.
-    /// So no event is lost when a later poll overtakes the doorbell, and no full barrier is needed.
+    /// The doorbell carries the consumer index, and the adapter raises the event at once if there
+    /// are newer CQEs. No event is lost if a later poll overtakes the doorbell, so no full barrier
+    /// is needed.
     pub(crate) fn arm(&self, solicited: bool) {
         let mut consumer = self.consumer.lock();
         let events = self.events.load(Ordering::Relaxed);
@@ -280,15 +287,15 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         self.consumer.lock().entries.cqn()
     }
 
-    /// Counts an event that the program has read.
+    /// Counts a completion event that the application has read.
     pub(crate) fn count_event(&self) {
         self.events.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Starts to take the completions of those `sides` of a new queue pair.
+    /// Attaches a new QP, whose work queues `sides` complete on this CQ.
     ///
-    /// The driver may give it the number of one that another thread has destroyed but not yet
-    /// detached. That one is detached here.
+    /// The driver may have reused the number of a QP that another thread has destroyed but not yet
+    /// detached. In that case the old QP is detached here.
     pub(crate) fn attach(&self, pair: P, sides: &'static [Side]) -> Result {
         let mut consumer = self.consumer.lock();
         let qpn = pair.qpn;
@@ -306,12 +313,12 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         Ok(())
     }
 
-    /// Drops the completions of a queue pair that the adapter has reset.
+    /// Removes the CQEs of a QP that the adapter has reset.
     pub(crate) fn purge(&self, pair: &QueuePair<'_>) {
         self.consumer.lock().purge(pair, &self.record);
     }
 
-    /// Forgets a queue pair that the adapter has destroyed, and drops its completions.
+    /// Detaches a QP that the adapter has destroyed, and removes its CQEs.
     pub(crate) fn detach(&self, pair: &QueuePair<'ctx>) {
         let mut consumer = self.consumer.lock();
         let Ok(place) = consumer.find(pair.qpn) else {
@@ -323,7 +330,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         }
     }
 
-    /// Whether a queue pair still reports to this queue.
+    /// Returns true if any QP is still attached.
     pub(crate) fn is_in_use(&self) -> bool {
         !self.consumer.lock().pairs.is_empty()
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue pair's send and receive queues.
+//! A QP's send and receive queues.
 
 use super::{
     Batch, Doorbells, Shape, SharedQueue,
@@ -23,10 +23,10 @@ use ferrule_hw::{
 };
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The requests that a queue pair's state allows.
+/// Which kinds of work request a QP accepts in its current state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Readiness {
-    /// A base queue pair is in the error state, in which a card may never see a new request.
+    /// A base QP is in the error state, where a card may never flush a newly posted WQE.
     Failed,
     Nothing,
     Receives,
@@ -34,10 +34,11 @@ pub(crate) enum Readiness {
 }
 
 impl Readiness {
-    /// The readiness in `state`. A failed extended queue pair takes requests, and the adapter
-    /// flushes them. One in SQD takes sends, and the adapter holds them.
+    /// Returns what a QP accepts in `state`. An extended QP in the error state accepts work
+    /// requests, and the adapter flushes them. A QP in SQD accepts sends, and the adapter holds
+    /// them.
     ///
-    /// On iWARP the kernel connects a queue pair, and the process never sees it reach RTS.
+    /// On iWARP the kernel connects the QP, so the process never sees it reach RTS.
     pub(crate) fn of(
         state: sys::ibv_qp_state,
         transport: sys::ibv_transport_type,
@@ -47,7 +48,7 @@ impl Readiness {
         match state {
             sys::IBV_QPS_RESET => Self::Nothing,
             sys::IBV_QPS_ERR if format == Format::Base => Self::Failed,
-            // This is how `rdma_disconnect` ends a connection.
+            // `rdma_disconnect` ends an iWARP connection by moving the QP to SQD.
             sys::IBV_QPS_SQD if format == Format::Base && is_iwarp => Self::Failed,
             _ if is_iwarp => Self::Everything,
             sys::IBV_QPS_INIT | sys::IBV_QPS_RTR => Self::Receives,
@@ -56,18 +57,18 @@ impl Readiness {
     }
 }
 
-/// Which of a queue pair's locks have to keep threads apart.
+/// Which of a QP's locks can be elided.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PairLocking {
-    /// Between those who post.
+    /// For the post locks, which serialise the threads that post.
     pub(crate) posting: Locking,
-    /// Between them and those who poll the send queue's completions.
+    /// For the SQ's WQE lock, which posting shares with polling the send CQ.
     pub(crate) sends: Locking,
-    /// The same for the receive queue.
+    /// For the RQ's WQE lock, which posting shares with polling the receive CQ.
     pub(crate) receives: Locking,
 }
 
-/// The memory of a queue pair that the driver has yet to create.
+/// The memory of a QP that the driver has not created yet.
 pub(crate) struct NewQueuePair<'ctx> {
     doorbells: &'ctx Doorbells,
     shape: Shape,
@@ -110,7 +111,7 @@ impl<'ctx> NewQueuePair<'ctx> {
         })
     }
 
-    /// The queue pair, in RESET, that the driver has made of the request.
+    /// Validates the driver's reply, and returns the finished QP, which is in RESET.
     pub(crate) fn created(
         self,
         reply: &QpReply,
@@ -154,13 +155,13 @@ impl<'ctx> NewQueuePair<'ctx> {
     }
 }
 
-/// A queue pair's two work queues.
+/// A QP's two work queues.
 pub(crate) struct QueuePair<'ctx> {
     pub(super) qpn: Qpn,
     pub(crate) service: Service,
     send: WorkQueue<'ctx, SendQueue>,
     receive: WorkQueue<'ctx, ReceiveQueue>,
-    /// The queue from which it receives instead.
+    /// The SRQ, if the QP uses one instead of an RQ.
     pub(super) shared: Option<&'ctx SharedQueue<'ctx>>,
     managed: Managed,
     receive_offset: usize,
@@ -169,14 +170,14 @@ pub(crate) struct QueuePair<'ctx> {
 }
 
 impl<'ctx> QueuePair<'ctx> {
-    /// Waits for the send queue, and starts a batch of requests for it.
+    /// Takes the SQ's post lock, and starts a batch of work requests.
     #[inline]
     pub(crate) fn batch(&self) -> Batch<'_, 'ctx> {
         let [record @ .., _] = self.record.words();
         Batch::new(&self.send, self.rings.ring(0), record)
     }
 
-    /// Lets `fill` post to the send queue, and rings its doorbell once.
+    /// Calls `fill` to post to the SQ, and then rings the doorbell once.
     #[inline]
     pub(crate) fn send(&self, fill: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) -> Result {
         let [record @ .., _] = self.record.words();
@@ -185,7 +186,7 @@ impl<'ctx> QueuePair<'ctx> {
             .post(Side::Send, record, SendQueue::doorbell, fill)
     }
 
-    /// Lets `fill` post to the receive queue, and rings its doorbell.
+    /// Calls `fill` to post to the RQ, and then rings the doorbell.
     #[inline]
     pub(crate) fn receive(
         &self,
@@ -197,7 +198,8 @@ impl<'ctx> QueuePair<'ctx> {
             .post(Side::Receive, record, ReceiveQueue::doorbell, fill)
     }
 
-    /// The address and the sizes of a ring, if it has that one.
+    /// Returns the address and the sizes of a work queue's ring, or `None` if the QP has no such
+    /// ring.
     pub(crate) fn ring(&self, side: Side) -> Option<(usize, Geometry)> {
         let (offset, geometry) = match side {
             Side::Send => (0, self.send.with_requests(|queue| queue.geometry())),
@@ -212,8 +214,8 @@ impl<'ctx> QueuePair<'ctx> {
         ))
     }
 
-    /// Ends the request that a completion names, and returns its identifier. That of a managed
-    /// queue stays.
+    /// Retires the WQE that a CQE names, and returns its `wr_id`. The WQEs of a managed queue are
+    /// never retired.
     #[inline]
     pub(super) fn retire(&self, source: Source, index: u16) -> Option<u64> {
         match source {
@@ -230,10 +232,11 @@ impl<'ctx> QueuePair<'ctx> {
         }
     }
 
-    /// Ends the oldest request on `side` in place of an adapter that has gone, and returns its
-    /// identifier. As in the adapter, a managed queue is not flushed.
+    /// Retires the oldest WQE of a work queue for a software flush, and returns its `wr_id`. As in
+    /// the adapter, a managed queue is not flushed.
     pub(super) fn flush_one(&self, side: Side) -> Option<u64> {
-        // A request that no record has announced belongs to a batch that may yet be taken back.
+        // Skip a WQE that the doorbell record does not cover, because its batch may still be
+        // aborted.
         let announced = |oldest: Option<u16>, record: &AtomicU64| {
             let record = WorkDoorbell::decode(&[u64::from_le(record.load(Ordering::Relaxed))]);
             oldest.filter(|oldest| record.is_ok_and(|record| record.producer != *oldest))
@@ -249,7 +252,8 @@ impl<'ctx> QueuePair<'ctx> {
         }
     }
 
-    /// Opens or closes each queue. When this returns, nobody is posting to a closed one.
+    /// Opens or closes each work queue for posting. When this returns, no thread is posting to a
+    /// closed queue.
     pub(crate) fn set_readiness(&self, readiness: Readiness) {
         let open_if = |open: bool| match readiness {
             Readiness::Failed => Err(EIO),
@@ -261,7 +265,7 @@ impl<'ctx> QueuePair<'ctx> {
         self.receive.set_open(open_if(receives));
     }
 
-    /// Forgets every request. The queues must be closed, and their completions purged.
+    /// Discards every WQE. The work queues must be closed, and their CQEs must have been purged.
     pub(crate) fn reset(&self) {
         self.send.with_requests(SendQueue::reset);
         self.receive.with_requests(ReceiveQueue::reset);

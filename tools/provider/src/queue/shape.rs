@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sizes of queues: what a program may ask for, and what it gets.
+//! The sizes of queues: the limits on what an application may request, and the rounding of what it
+//! gets.
 
 use crate::{
     errno::{EINVAL, Result},
@@ -14,9 +15,9 @@ use ferrule_hw::{
     ring::BLOCK_SIZE,
 };
 
-/// The largest queues that both the device and the entry format allow.
+/// The largest queues that both the device and the WQE format allow.
 ///
-/// The device's `max_sge` is no guide to sends: it is the smaller of the limits for the two queues.
+/// The device's `max_sge` is not used for sends, because it is the smaller of the SQ and RQ limits.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     format: Format,
@@ -39,9 +40,9 @@ impl Limits {
         }
     }
 
-    /// The entries to ask the driver for, to hold `wanted` completions.
+    /// Returns the number of CQEs to request from the driver for a CQ that must hold `wanted`.
     ///
-    /// A ring takes a whole page however short it is, so a short one grows to fill it.
+    /// A ring occupies at least one page, so a small CQ is enlarged to fill it.
     pub(super) fn completions(&self, wanted: u32) -> Result<u32> {
         #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
         const PER_PAGE: u32 = (PAGE_SIZE / BLOCK_SIZE) as u32;
@@ -51,7 +52,7 @@ impl Limits {
         }
     }
 
-    /// The smallest shared queue for `requests` of `elements`, and what it can do.
+    /// Returns the smallest SRQ for `requests` WQEs of `elements` SGEs, and its actual attributes.
     pub(crate) fn shared(&self, requests: u32, elements: u32) -> Result<(Geometry, ibv_srq_attr)> {
         let geometry = Geometry::for_receives(Format::Extended, requests, elements)
             .filter(|_| (1..=self.shared_requests).contains(&requests))
@@ -64,9 +65,10 @@ impl Limits {
         Ok((geometry, capabilities))
     }
 
-    /// The smallest queue pair that has the `wanted` capabilities.
+    /// Returns the smallest rings that provide the `wanted` QP capabilities.
     ///
-    /// Those for receiving mean nothing if it has a `shared` queue.
+    /// The receive capabilities are ignored if `shared` is true, which means that the QP uses an
+    /// SRQ.
     pub(crate) fn shape(&self, wanted: &ibv_qp_cap, shared: bool) -> Result<Shape> {
         let queue = |requests, geometry: Option<Geometry>| {
             let geometry = geometry.filter(|_| requests <= self.requests).ok_or(EINVAL);
@@ -88,7 +90,7 @@ impl Limits {
     }
 }
 
-/// The sizes of a queue pair's rings. An extended one may lack either.
+/// The sizes of a QP's rings. An extended QP may lack either ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
     pub(super) send: Option<Geometry>,
@@ -97,7 +99,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// What the queue pair can do. Given these, the driver arrives at the same rings.
+    /// Returns the QP's actual capabilities. The driver computes the same rings from them.
     pub(crate) fn capabilities(&self) -> ibv_qp_cap {
         let requests = |queue: Geometry| queue.requests().min(self.most_requests);
         ibv_qp_cap {
@@ -109,18 +111,18 @@ impl Shape {
         }
     }
 
-    /// Where the receive ring starts, in bytes.
+    /// Returns the byte offset of the RQ ring.
     pub(super) fn receive_offset(&self) -> usize {
         (self.send).map_or(0, |send| abi::receive_offset(send.depth()))
     }
 
-    /// The bytes that both rings take.
+    /// Returns the total size of both rings in bytes.
     pub(super) fn bytes(&self) -> usize {
         let receive = self.receive.map(|receive| receive.depth().block_bytes());
         self.receive_offset() + receive.unwrap_or(0)
     }
 
-    /// Whether the driver has made the rings that this describes.
+    /// Returns true if the driver's reply describes the same rings.
     pub(super) fn matches(&self, reply: &QpReply) -> bool {
         reply.send_blocks == self.send.map_or(0, |send| send.depth().entries())
             && reply.receive_entries == self.receive.map_or(0, Geometry::requests)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A shared receive queue.
+//! A shared receive queue (SRQ).
 
 use super::Doorbells;
 use crate::{
@@ -16,32 +16,32 @@ use std::mem;
 
 type Requests = queue::SharedQueue<Vec<Slot>>;
 
-/// What a resize replaces.
+/// The state of an SRQ that its lock protects, and that a resize replaces.
 pub(super) struct Producer {
     requests: Requests,
     pub(super) ring: Pages,
-    /// The tag from which [`Self::flush_one`] searches.
+    /// The tag at which [`Self::flush_one`] starts to search.
     last_flushed: u16,
 }
 
 impl Producer {
-    /// Ends the request with `tag`, and returns its identifier.
+    /// Retires the WQE with `tag`, and returns its `wr_id`.
     #[inline]
     pub(super) fn retire(&mut self, tag: u16) -> Option<u64> {
         self.requests.retire(tag)
     }
 
-    /// Ends any one pending request, and returns its identifier.
+    /// Retires an arbitrary outstanding WQE for a software flush, and returns its `wr_id`.
     pub(super) fn flush_one(&mut self) -> Option<u64> {
         self.last_flushed = self.requests.next_pending(self.last_flushed)?;
         self.retire(self.last_flushed)
     }
 }
 
-/// A shared receive queue.
+/// An SRQ.
 ///
-/// It has no doorbell to wait for, so one lock serves. That is never elided: a queue pair of any
-/// thread may come to use the queue.
+/// An SRQ has no doorbell register to wait for, so it needs only one lock. That lock is never
+/// elided, because a QP of any thread may be attached to the SRQ later.
 pub(crate) struct SharedQueue<'ctx> {
     producer: SpinLock<Producer>,
     allocator: Option<Allocator>,
@@ -57,7 +57,7 @@ fn ring(geometry: Geometry, allocator: Option<Allocator>) -> Result<Pages> {
 }
 
 impl<'ctx> SharedQueue<'ctx> {
-    /// An empty queue, for the driver to create.
+    /// Allocates an empty SRQ, which the driver has not created yet.
     pub(crate) fn new(
         doorbells: &'ctx Doorbells,
         geometry: Geometry,
@@ -89,7 +89,8 @@ impl<'ctx> SharedQueue<'ctx> {
         self.lock().requests.geometry()
     }
 
-    /// Lets `fill` add requests, then announces all that it added, even if it failed.
+    /// Calls `fill` to post WQEs, and then publishes all that it posted, even if it returned an
+    /// error.
     #[inline]
     pub(crate) fn post(&self, fill: impl FnOnce(&mut Requests, &Ring<'_>) -> Result) -> Result {
         let Producer { requests, ring, .. } = &mut *self.lock();
@@ -99,15 +100,16 @@ impl<'ctx> SharedQueue<'ctx> {
         result
     }
 
-    /// Moves the queue to a ring of `geometry`, of which `command` tells the driver.
+    /// Moves the SRQ to a new ring of `geometry`. `command` sends that ring to the driver.
     ///
-    /// Those who post or complete wait meanwhile. Nothing changes if it fails.
+    /// Threads that post or poll wait meanwhile. If the command fails, the SRQ is unchanged.
     pub(crate) fn resize(
         &self,
         geometry: Geometry,
         command: impl FnOnce(QueueRequest) -> Result,
     ) -> Result {
-        // Whichever ring is left here goes back to the program's allocator after the lock.
+        // This is declared before the guard, so that whichever ring is left in it is returned to
+        // the application's allocator after the lock is released.
         let mut spare = ring(geometry, self.allocator)?;
         let Producer { requests, ring, .. } = &mut *self.lock();
         let slots = super::slots(requests.slots_for(geometry))?;

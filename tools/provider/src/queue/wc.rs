@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A completion entry, as a verbs work completion.
+//! The conversion of a CQE to a `struct ibv_wc`.
 
 use crate::sys::{self, ibv_wc};
 use ferrule_hw::{
@@ -22,7 +22,7 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
         Opcode::BindWindow => sys::IBV_WC_BIND_MW,
         Opcode::AtomicWrite => sys::IBV_WC_ATOMIC_WRITE,
         Opcode::Flush => sys::IBV_WC_FLUSH,
-        // Verbs has no name for these.
+        // libibverbs has no opcode for these operations.
         Opcode::RegisterRegion
         | Opcode::Noop
         | Opcode::Wait
@@ -34,11 +34,13 @@ fn opcode(opcode: Opcode) -> sys::ibv_wc_opcode {
     }
 }
 
-/// The status, vendor's code and opcode of a failure. Out of line, to keep a success short.
+/// Returns the `status`, `vendor_err` and `opcode` of a failed completion. It is out of line to
+/// keep the success path short.
 #[cold]
 #[inline(never)]
 fn failure(status: Status, received: bool, opcode: u32) -> (u32, u32, u32) {
-    // Verbs promises no opcode here, but programs use it to tell the two queues apart.
+    // The opcode of a failed completion is undefined in verbs, but applications use it to tell
+    // sends from receives.
     let opcode = match (received, opcode & sys::IBV_WC_RECV != 0) {
         (true, false) => sys::IBV_WC_RECV,
         (false, true) => sys::IBV_WC_SEND,
@@ -47,7 +49,7 @@ fn failure(status: Status, received: bool, opcode: u32) -> (u32, u32, u32) {
     (status.verbs_status(), status.vendor_error(), opcode)
 }
 
-/// The work completion that flushes the request `id` when there is no adapter to do so.
+/// Builds the work completion for a WQE that is flushed in software.
 pub(super) fn flushed(qpn: Qpn, side: Side, id: u64) -> ibv_wc {
     ibv_wc {
         wr_id: id,
@@ -61,9 +63,10 @@ pub(super) fn flushed(qpn: Qpn, side: Side, id: u64) -> ibv_wc {
     }
 }
 
-/// What a datagram reports as its service level.
+/// Returns the value to report in the `sl` field of a received datagram.
 ///
-/// mlx5 gives these codes there on RoCE, and UCX drops every IPv4 datagram that lacks its code.
+/// On RoCE, mlx5 reports the packet type in that field, and UCX drops every IPv4 datagram that
+/// lacks the right type.
 fn packet_type(network: Network) -> u8 {
     match network {
         Network::Ipv6 => 1,
@@ -71,7 +74,8 @@ fn packet_type(network: Network) -> u8 {
     }
 }
 
-/// The work completion of the request `id`, on a queue pair of `service`.
+/// Builds the work completion for a CQE, whose WQE had the `wr_id` `id` and was on a QP of
+/// `service`.
 #[inline]
 pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
     let received = matches!(completion.source, Source::Receive | Source::Shared);

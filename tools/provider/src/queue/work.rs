@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Posting to a send or a receive queue.
+//! Posting to an SQ or an RQ.
 
 use crate::{
     errno::{EINVAL, ENOMEM, Result},
@@ -17,16 +17,17 @@ use std::sync::atomic::AtomicU64;
 pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
 pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
 
-/// A work queue's record, a word of the other queue's, and its hint.
+/// A work queue's doorbell record, one word that belongs to the other work queue, and the
+/// suppression flag.
 type WorkRecord = [AtomicU64; 3];
 
-/// The way into a work queue.
+/// The state that a work queue's post lock protects.
 struct Gate<'ctx> {
-    /// The error that posters get while it is closed.
+    /// `Ok` while the queue is open for posting, and otherwise the error that posting returns.
     open: Result,
-    /// A managed queue has none.
+    /// The doorbell register, or `None` for a managed queue.
     doorbell: Option<Doorbell<'ctx>>,
-    /// Only an extended queue's hint is ever set.
+    /// The WQE format. Only an extended queue has doorbell suppression.
     format: Format,
 }
 
@@ -41,18 +42,21 @@ impl Gate<'_> {
     }
 }
 
-/// A send or a receive queue.
+/// An SQ or an RQ.
 ///
-/// A poster holds the gate until it has rung, which keeps doorbells in order. It lets go of the
-/// requests first, so that a poller never waits for a doorbell, which may trap.
+/// A thread that posts holds the post lock until it has rung the doorbell, which keeps doorbells in
+/// order. It releases the WQE lock first, so that a poller never waits for a doorbell write, which
+/// may trap to the hypervisor.
 pub(super) struct WorkQueue<'ctx, Q> {
     gate: SpinLock<Gate<'ctx>>,
-    /// A queue of no requests has no ring, and is always full.
+    /// The outstanding WQEs, under the WQE lock. A queue of size zero has no ring, and is always
+    /// full.
     requests: SpinLock<Option<Q>>,
 }
 
 impl<'ctx, Q> WorkQueue<'ctx, Q> {
-    /// A closed queue. `posting` is for the gate, and `completing` for the requests.
+    /// Creates a queue that is closed for posting. `posting` configures the post lock, and
+    /// `completing` the WQE lock.
     pub(super) fn new(
         requests: Option<Q>,
         doorbell: Option<Doorbell<'ctx>>,
@@ -71,20 +75,21 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         }
     }
 
-    /// Opens the queue, or closes it with an error. When this returns, nobody is posting to a
-    /// closed one.
+    /// Opens the queue for posting, or closes it with an error. When this returns, no thread is
+    /// posting to a closed queue.
     pub(super) fn set_open(&self, open: Result) {
         self.gate.lock().open = open;
     }
 
-    /// Runs `action` on the requests, if the queue has a ring.
+    /// Runs `action` under the WQE lock. Returns `None` if the queue has no ring.
     #[inline]
     pub(super) fn with_requests<T>(&self, action: impl FnOnce(&mut Q) -> T) -> Option<T> {
         self.requests.lock().as_mut().map(action)
     }
 
-    /// Lets `fill` add requests, then rings for all that it added, even if it failed. That takes one
-    /// doorbell, except on a base receive queue.
+    /// Calls `fill` to post WQEs, and then rings the doorbell for all that it posted, even if it
+    /// returned an error. A base RQ gets one doorbell for each WQE, and other queues get one in
+    /// total.
     #[inline]
     pub(super) fn post(
         &self,
@@ -110,18 +115,18 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     }
 }
 
-/// Send requests that the adapter gets all together, or not at all.
+/// A batch of send WQEs that is posted either whole or not at all.
 ///
-/// Other posters wait until it has gone. Pollers do not, so its own thread may poll meanwhile.
-/// Dropping it takes back its requests.
+/// The batch holds the post lock, so other threads cannot post until it ends. It does not block
+/// polling, even by its own thread. Dropping it without a commit removes its WQEs.
 pub(crate) struct Batch<'a, 'ctx> {
     gate: Guard<'a, Gate<'ctx>>,
     queue: &'a WorkQueue<'ctx, SendQueue>,
     ring: Ring<'a>,
     record: &'a WorkRecord,
-    /// The requests in the ring that no doorbell has announced.
+    /// The number of WQEs in the ring that no doorbell has announced.
     added: usize,
-    /// The doorbell that announces them, or the first error.
+    /// The doorbell value that announces the batch, or the first error.
     outcome: Result<u64>,
 }
 
@@ -143,7 +148,8 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
         }
     }
 
-    /// Lets `post` add one request, unless the batch has failed. If it fails, so does the batch.
+    /// Calls `post` to add one WQE, unless the batch has already failed. An error from `post` fails
+    /// the batch.
     #[inline]
     pub(crate) fn add(&mut self, post: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) {
         self.outcome = self.outcome.and_then(|_| {
@@ -155,12 +161,12 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
         });
     }
 
-    /// Fails the batch, unless it has failed already.
+    /// Fails the batch with `EINVAL`, unless it has already failed.
     pub(crate) fn refuse(&mut self) {
         self.outcome = self.outcome.and(Err(EINVAL));
     }
 
-    /// Announces the requests, or else returns the first error.
+    /// Rings the doorbell for the batch, or returns its first error.
     #[inline]
     pub(crate) fn commit(mut self) -> Result {
         let doorbell = self.outcome?;

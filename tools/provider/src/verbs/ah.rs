@@ -12,18 +12,18 @@ use std::ffi::c_int;
 
 pub(super) type Ah = Object<sys::ibv_ah, Ahn>;
 
-/// The adapter's number for `ah`, which must belong to `context`.
+/// Returns the adapter's number for `ah`. Fails unless the address handle belongs to `context`.
 ///
 /// # Safety
 ///
-/// `ah` is null or a live address handle, and `context` is this provider's.
+/// `ah` must be null or a live address handle, and `context` must belong to this provider.
 #[inline]
 pub(super) unsafe fn number(ah: *mut sys::ibv_ah, context: *mut sys::ibv_context) -> Result<Ahn> {
-    // SAFETY: A handle that is not null is live.
+    // SAFETY: The caller guarantees that a non-null `ah` is live.
     if ah.is_null() || unsafe { (*ah).context } != context {
         return Err(EINVAL);
     }
-    // SAFETY: The handle is of this provider's context, so `create` made it.
+    // SAFETY: The address handle belongs to a context of this provider, so `create` allocated it.
     Ok(*unsafe { Ah::state(ah) })
 }
 
@@ -32,24 +32,26 @@ pub(super) unsafe extern "C" fn create(
     attributes: *mut sys::ibv_ah_attr,
 ) -> *mut sys::ibv_ah {
     errno::pointer(|| {
-        // SAFETY: The verb's contract.
+        // SAFETY: The caller upholds the verb's contract.
         if !unsafe { Context::of((*pd).context) }.has_datagrams() {
             return Err(EOPNOTSUPP);
         }
         Ah::create(|ah| {
             let mut reply = Message::<_, 1>::reply();
-            // SAFETY: The verb's contract. The header is new, and the reply goes with its size.
+            // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated,
+            // and the reply is passed with its own size.
             check(unsafe {
                 sys::ibv_cmd_create_ah(pd, ah, attributes, reply.as_mut_ptr(), reply.size())
             })?;
-            // Every value of the reply decodes, so no handle is left behind here.
+            // Decoding this reply cannot fail, so the driver's address handle is not leaked here.
             Ok(AhReply::decode(&reply.words())?.ahn)
         })
     })
 }
 
 pub(super) unsafe extern "C" fn destroy(ah: *mut sys::ibv_ah) -> c_int {
-    // SAFETY: The verb's contract. Once the driver has let go, nothing uses the handle.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the address handle once the
+    // driver has destroyed it.
     errno::status(|| unsafe {
         check(sys::ibv_cmd_destroy_ah(ah))?;
         Ah::free(ah);

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Posting through `ibv_qp_ex`: a builder starts each request, and setters complete it.
+//! The `ibv_wr_*` posting API of `struct ibv_qp_ex`. A builder function starts each work request,
+//! and setter functions complete it.
 //!
-//! Setters come in any order or not at all, so a request is a draft until the next builder or the
-//! end. A draft is an `ibv_send_wr`, and takes the same way into the ring as one that is posted.
+//! Setters may be called in any order or not at all, so a work request stays a draft until the next
+//! builder or `ibv_wr_complete`. The draft is an `ibv_send_wr`, and is encoded by the same code as
+//! in `ibv_post_send`.
 
 use super::{
     mw,
@@ -50,15 +52,15 @@ const OPERATIONS: [(u32, Opcode); 12] = [
     (sys::IBV_QP_EX_WITH_ATOMIC_WRITE, Opcode::AtomicWrite),
 ];
 
-/// The `IBV_QP_EX_WITH_` flags of the opcodes that are `offered`.
+/// Returns the `IBV_QP_EX_WITH_` flags of the opcodes for which `offered` is true.
 fn operations(offered: impl Fn(Opcode) -> bool) -> u32 {
     let chosen = OPERATIONS.iter().filter(|(_, opcode)| offered(*opcode));
     chosen.fold(0, |all, (flag, _)| all | flag)
 }
 
-/// The operations that a queue pair of `service` may be created with.
+/// Returns the `IBV_QP_EX_WITH_` flags with which a QP of `service` may be created.
 ///
-/// rxe and mlx5 create a UC queue pair with `SEND_WITH_INV`, which the service cannot carry.
+/// A UC QP may be created with `SEND_WITH_INV`, as on rxe and mlx5, although UC cannot carry it.
 pub(super) fn offered_on(service: Service) -> u32 {
     operations(|opcode| {
         service.has(opcode)
@@ -66,7 +68,7 @@ pub(super) fn offered_on(service: Service) -> u32 {
     })
 }
 
-/// The operations that `device` has.
+/// Returns the `IBV_QP_EX_WITH_` flags that `device` supports.
 pub(super) fn offered_by(device: &sys::ibv_device_attr_ex) -> u32 {
     let has = |flag| device.device_cap_flags_ex & flag != 0;
     operations(|opcode| match opcode {
@@ -80,30 +82,32 @@ pub(super) fn offered_by(device: &sys::ibv_device_attr_ex) -> u32 {
     })
 }
 
-/// What a setter would apply to.
+/// The work request to which a setter would apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Last {
     /// No builder has been called, so a setter is an error.
     Nothing,
     Draft,
-    /// A request that takes no data, and is in the ring already.
+    /// The last work request takes no data, and is already in the ring.
     Added,
 }
 
-/// The requests between `ibv_wr_start` and `ibv_wr_complete`.
+/// The state of the critical section between `ibv_wr_start` and `ibv_wr_complete`.
 struct Section<'qp> {
-    /// It is never dropped with the queue pair, whose locks would have gone.
+    /// The open batch. It is never dropped with the QP, because the locks that it holds would
+    /// already be freed.
     batch: ManuallyDrop<Option<Batch<'qp, 'qp>>>,
     last: Last,
     draft: ibv_send_wr,
-    /// The draft's list, and its inline data. The program may reuse its own at once.
+    /// A copy of the draft's SGEs, because the application may reuse its own at once. `bytes` is a
+    /// copy of the inline data.
     elements: [ibv_sge; MAX_EXTENDED_SGE as usize],
     bytes: [u8; MAX_EXTENDED_INLINE as usize],
-    /// The windows that the batch binds, with the tags that they get if it is posted.
+    /// The memory windows that the batch binds, with the key tags that they get if it is posted.
     bindings: Vec<(*mut sys::ibv_mw, u8)>,
 }
 
-/// A queue pair's [`Section`]. Only the thread that holds the send queue's gate touches it.
+/// A QP's [`Section`]. Only the thread that holds the SQ's post lock accesses it.
 pub(super) struct Builder<'qp>(UnsafeCell<Section<'qp>>);
 
 impl Default for Builder<'_> {
@@ -124,7 +128,7 @@ impl Section<'_> {
     ///
     /// # Safety
     ///
-    /// `sender` is the queue pair's, and the draft's address handle is null or live.
+    /// `sender` must describe this QP, and the draft's address handle must be null or live.
     unsafe fn finish(&mut self, sender: &Sender) {
         let last = mem::replace(&mut self.last, Last::Added);
         let (Last::Draft, Some(batch)) = (last, &mut *self.batch) else {
@@ -135,7 +139,8 @@ impl Section<'_> {
         }
         self.draft.sg_list = self.elements.as_mut_ptr();
         let draft = &self.draft;
-        // SAFETY: The draft has the members that its opcode needs, and its data is in `self`.
+        // SAFETY: The draft has the union members that its opcode needs, and its SGEs and inline
+        // data are in `self`.
         batch.add(|queue, ring| unsafe {
             sender.translate(
                 draft,
@@ -145,7 +150,8 @@ impl Section<'_> {
         });
     }
 
-    /// Runs a setter. The batch fails if that gives `None`, or if there is no request to set.
+    /// Runs a setter. The batch fails if the setter returns `None`, or if no builder has been
+    /// called.
     #[inline(always)]
     fn set(&mut self, setter: impl FnOnce(&mut Self) -> Option<()>) {
         if self.last == Last::Nothing || setter(self).is_none() {
@@ -163,13 +169,13 @@ impl Section<'_> {
 
     /// # Safety
     ///
-    /// Each piece is empty, has a null address, or names memory that may be read.
+    /// Each piece must be empty, have a null address, or point to readable memory.
     #[inline(always)]
     unsafe fn set_bytes(&mut self, pieces: &[sys::ibv_data_buf]) -> Option<()> {
         let mut end = 0usize;
         for piece in pieces.iter().filter(|piece| piece.length != 0) {
             let place = self.bytes.get_mut(end..end.checked_add(piece.length)?)?;
-            // SAFETY: The caller vouches for the piece.
+            // SAFETY: The caller guarantees that the piece is empty, null or readable.
             place.copy_from_slice(unsafe { list(piece.addr.cast(), piece.length) }?);
             end += piece.length;
         }
@@ -180,50 +186,52 @@ impl Section<'_> {
     }
 }
 
-/// The `count` items at `start`, unless there are some and that is null.
+/// Returns the slice of `count` items at `start`, or `None` if `start` is null and `count` is not
+/// zero.
 ///
 /// # Safety
 ///
-/// `start` is null or has `count` items, which do not change during `'a`.
+/// `start` must be null or point to `count` items that do not change during `'a`.
 #[inline]
 unsafe fn list<'a, T>(start: *const T, count: usize) -> Option<&'a [T]> {
     match count {
         0 => Some(&[]),
-        // SAFETY: The list is not null, so it has that many items.
+        // SAFETY: `start` is not null, so the caller guarantees that it points to `count` items.
         _ => (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, count) }),
     }
 }
 
-/// The queue pair behind `header`, and its section.
+/// Returns the QP that `header` belongs to, and its [`Section`].
 ///
 /// # Safety
 ///
-/// `header` is this provider's, and this thread holds its send queue's gate. Nothing else has the
-/// section during `'a`.
+/// `header` must be a QP of this provider, and this thread must hold its SQ's post lock. There must
+/// be no other reference to the section during `'a`.
 #[inline]
 unsafe fn section<'a>(header: *mut ibv_qp_ex) -> (&'a Qp<'a>, &'a mut Section<'a>) {
-    // SAFETY: The caller vouches for the queue pair, and that the reference is the only one.
+    // SAFETY: The caller guarantees that the QP is valid, and that this is the only reference to
+    // the section.
     unsafe {
         let qp = Qp::of(header.cast());
         (qp, &mut *qp.builder.0.get())
     }
 }
 
-/// Ends the last request, and starts a draft of `opcode` with no data.
+/// Finishes the previous work request, and starts a draft with `opcode` and no data.
 ///
 /// # Safety
 ///
-/// As for [`section`].
+/// The requirements of [`section`] apply.
 #[inline]
 unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a mut ibv_send_wr {
-    // SAFETY: The caller has the gate, so the header's fields are its own too. A program keeps an
-    // address handle until its request completes.
+    // SAFETY: The caller holds the post lock, so it also owns the `wr_id` and `wr_flags` fields. An
+    // application keeps an address handle alive until its work request completes.
     unsafe {
         let (qp, section) = section(header);
         section.finish(&qp.sender());
         section.last = Last::Draft;
         let draft = &mut section.draft;
-        // The setter says whether data is inline.
+        // The choice of setter, not `wr_flags`, determines whether the data is inline.
         draft.send_flags = (*header).wr_flags & !sys::IBV_SEND_INLINE;
         (draft.wr_id, draft.opcode, draft.num_sge) = ((*header).wr_id, opcode, 0);
         draft.wr.ud.ah = ptr::null_mut();
@@ -231,13 +239,14 @@ unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a m
     }
 }
 
-/// Ends the last request, and adds one that needs no setter.
+/// Finishes the previous work request, and adds one that needs no setter.
 ///
 /// # Safety
 ///
-/// As for [`section`].
+/// The requirements of [`section`] apply.
 unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation<'_>>) {
-    // SAFETY: As in `draft`.
+    // SAFETY: The caller holds the post lock, so it also owns the `wr_id` and `wr_flags` fields. An
+    // application keeps an address handle alive until its work request completes.
     let (sender, section, id, flags) = unsafe {
         let (qp, section) = section(header);
         section.finish(&qp.sender());
@@ -249,7 +258,8 @@ unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation<'_>>) {
 }
 
 unsafe extern "C" fn start(header: *mut ibv_qp_ex) {
-    // SAFETY: The verb's contract. The batch holds the gate by the time that the section is used.
+    // SAFETY: The caller upholds the verb's contract. The batch takes the post lock before the
+    // section is accessed.
     unsafe {
         let batch = Qp::of(header.cast()).queues.batch();
         let (_, section) = section(header);
@@ -259,7 +269,8 @@ unsafe extern "C" fn start(header: *mut ibv_qp_ex) {
 }
 
 unsafe extern "C" fn complete(header: *mut ibv_qp_ex) -> c_int {
-    // SAFETY: The verb's contract. The section is left before the batch lets go of the gate.
+    // SAFETY: The caller upholds the verb's contract. The last access to the section comes before
+    // the batch releases the post lock.
     let (batch, bindings) = unsafe {
         let (qp, section) = section(header);
         section.finish(&qp.sender());
@@ -267,24 +278,27 @@ unsafe extern "C" fn complete(header: *mut ibv_qp_ex) -> c_int {
     };
     let result = batch.map_or(Err(EINVAL), Batch::commit);
     for (window, tag) in bindings.into_iter().filter(|_| result.is_ok()) {
-        // SAFETY: A program keeps a window until the request that binds it has been posted.
+        // SAFETY: An application keeps a memory window alive until its bind has been posted.
         unsafe { mw::rekey(window, tag) };
     }
     result.map_or_else(|error| error.0, |()| 0)
 }
 
 unsafe extern "C" fn abort(header: *mut ibv_qp_ex) {
-    // SAFETY: As in `complete`.
+    // SAFETY: The caller upholds the verb's contract. The last access to the section comes before
+    // the batch releases the post lock.
     let batch = unsafe { section(header) }.1.batch.take();
     drop(batch);
 }
 
-/// Sets each builder or setter of `$qp`. In its body `$header` is that of a started queue pair.
+/// Defines builder and setter functions, and installs them in `$qp`. In each body, `$header` is a
+/// QP on which `ibv_wr_start` has been called.
 macro_rules! functions {
     ($qp:ident, $header:ident: $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         unsafe extern "C" fn $name($header: *mut ibv_qp_ex, $($argument: $type),*) {
-            // SAFETY: The verb's contract: this thread has called `ibv_wr_start`, and so holds the
-            // gate, and each pointer is null or has what the other arguments say.
+            // SAFETY: By the verb's contract, this thread has called `ibv_wr_start` and so holds
+            // the post lock, and each pointer is null or valid for the length that is passed with
+            // it.
             unsafe { $body }
         }
         $qp.$name = Some($name);
@@ -301,7 +315,7 @@ fn aim_atomic(draft: &mut ibv_send_wr, key: u32, address: u64, operand: u64, swa
     (draft.wr.atomic.compare_add, draft.wr.atomic.swap) = (operand, swap);
 }
 
-/// A flush to the `kinds` of placement, of a range or of its whole region as `level` says.
+/// Builds a FLUSH operation from the placement types `kinds` and the selectivity `level`.
 fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operation<'static>> {
     if kinds == 0 || kinds & !(sys::IBV_FLUSH_GLOBAL | sys::IBV_FLUSH_PERSISTENT) != 0 {
         return Err(EINVAL);
@@ -319,7 +333,7 @@ fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operati
     }))
 }
 
-/// Gives a new queue pair of this provider's its functions.
+/// Installs the `ibv_wr_*` functions in a newly created QP of this provider.
 pub(super) fn install(qp: &mut ibv_qp_ex) {
     qp.wr_start = Some(start);
     qp.wr_complete = Some(complete);

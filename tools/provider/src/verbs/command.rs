@@ -2,9 +2,10 @@
 
 //! The buffers of uverbs commands.
 
-/// The core part `C` of a command or a reply, followed by `N` words for or from the driver.
+/// A uverbs command or reply: the core part `C`, followed by `N` words of driver data.
 ///
-/// The words are kept as bytes because they follow with no padding, aligned or not.
+/// The driver data is stored as bytes, because it follows the core part without padding and may be
+/// unaligned.
 #[repr(C)]
 pub(super) struct Message<C, const N: usize> {
     core: C,
@@ -12,7 +13,7 @@ pub(super) struct Message<C, const N: usize> {
 }
 
 impl<C: Default, const N: usize> Message<C, N> {
-    /// A command that carries `words`.
+    /// Creates a command with `words` as its driver data.
     pub(super) fn new(words: [u64; N]) -> Self {
         Self {
             core: C::default(),
@@ -20,32 +21,32 @@ impl<C: Default, const N: usize> Message<C, N> {
         }
     }
 
-    /// Room for a reply. It is zeroed, since a driver may fill in less than all of it.
+    /// Creates a buffer for a reply. It is zeroed, because a driver may fill in only part of it.
     pub(super) fn reply() -> Self {
         Self::new([0; N])
     }
 
-    /// The whole message, as libibverbs takes it.
+    /// Returns a pointer to the whole message, with the type that libibverbs expects.
     pub(super) fn as_mut_ptr(&mut self) -> *mut C {
         (&raw mut *self).cast()
     }
 
-    /// The whole message, and its size.
+    /// Returns a pointer to the whole message, and its size.
     pub(super) fn buffer(&mut self) -> (*mut C, usize) {
         (self.as_mut_ptr(), self.size())
     }
 
-    /// The size of the whole message.
+    /// Returns the size of the whole message in bytes.
     pub(super) const fn size(&self) -> usize {
         size_of::<Self>()
     }
 
-    /// The core part.
+    /// Returns the core part.
     pub(super) fn core(&self) -> &C {
         &self.core
     }
 
-    /// The driver's part.
+    /// Returns the driver data.
     pub(super) fn words(&self) -> [u64; N] {
         self.driver.map(u64::from_le_bytes)
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Contexts, opened or imported.
+//! Opening, importing and closing device contexts.
 
 use super::{builder, command::Message, object::Object, query};
 use crate::{
@@ -18,56 +18,57 @@ use std::{
 
 type ContextObject = Object<ContextHeader, Context>;
 
-/// An open device.
+/// The provider's state for a `struct ibv_context`.
 pub(super) struct Context {
     pub(super) library: &'static Library,
     pub(super) doorbells: Doorbells,
     pub(super) limits: Limits,
     pub(super) transport: sys::ibv_transport_type,
-    /// The `IBV_QP_EX_WITH_` operations that the device has, on one service or another.
+    /// The `IBV_QP_EX_WITH_` flags that the device supports on at least one QP type.
     pub(super) operations: u32,
     granted: Negotiation,
 }
 
-/// The error for a library that has the private ABI of a known release, but not its layouts.
+/// Reports a libibverbs that has the private ABI number of a known release, but different layouts.
 fn unknown_layout() -> Errno {
     errno::explain("this libibverbs has been modified in its interface to providers");
     EPROTO
 }
 
 impl Context {
-    /// The state behind `context`.
+    /// Returns the provider's state for `context`.
     ///
     /// # Safety
     ///
-    /// `context` is this provider's, and stays open during `'a`.
+    /// `context` must belong to this provider, and must stay open during `'a`.
     pub(super) unsafe fn of<'a>(context: *mut sys::ibv_context) -> &'a Self {
-        // SAFETY: `create` made the object, and the caller keeps it alive.
+        // SAFETY: `create` allocated the object, and the caller keeps it alive.
         unsafe { ContextObject::state(ContextHeader::of(context)) }
     }
 
-    /// Whether the device speaks iWARP, which has only reliable connections and no rate limit.
+    /// Returns true for an iWARP device, which supports only RC QPs and has no rate limit.
     pub(super) fn is_iwarp(&self) -> bool {
         self.transport == sys::IBV_TRANSPORT_IWARP
     }
 
-    /// Whether it has UD. A datagram needs the driver to tell its address handle's number.
+    /// Returns true if UD is supported. It needs a driver that returns address handle numbers.
     pub(super) fn has_datagrams(&self) -> bool {
         !self.is_iwarp() && self.granted.has(abi::FEATURE_AH_NUMBER)
     }
 
-    /// Whether a move to RESET restarts the adapter's rings. On iWARP only the extensions have
-    /// a command for that.
+    /// Returns true if a transition to RESET resets the adapter's ring indices. On iWARP only the
+    /// extensions have a command for that.
     pub(super) fn resets_rings(&self) -> bool {
         !self.is_iwarp() || self.is_extended()
     }
 
-    /// The requests that its queue pairs take in `state`.
+    /// Returns which work requests a QP of this context accepts in `state`.
     pub(super) fn readiness(&self, state: sys::ibv_qp_state) -> Readiness {
         Readiness::of(state, self.transport, self.doorbells.format)
     }
 
-    /// Whether it has extended queues, and with them the extensions' verbs.
+    /// Returns true if the context has extended queues, and therefore the verbs that need the
+    /// extensions.
     pub(super) fn is_extended(&self) -> bool {
         self.granted.has(abi::FEATURE_EXTENDED_QUEUES)
     }
@@ -76,11 +77,11 @@ impl Context {
         self.granted.has(abi::FEATURE_CHAINS)
     }
 
-    /// Takes up the context that `reply` describes, and gives it its verbs.
+    /// Sets up the context that the driver's `reply` describes, and installs its verbs.
     ///
     /// # Safety
     ///
-    /// libibverbs has initialised `header`, and no other thread knows of it.
+    /// libibverbs must have initialised `header`, and no other thread may be using it.
     unsafe fn new(
         library: &'static Library,
         header: *mut ContextHeader,
@@ -91,7 +92,7 @@ impl Context {
         let (fd, transport) = unsafe { ((*context).cmd_fd, (*(*context).device).transport_type) };
         let mut device = sys::ibv_device_attr_ex::default();
         let size = size_of_val(&device);
-        // SAFETY: The driver knows the context, and the attributes go with their size.
+        // SAFETY: The driver has created the context, and `device` is passed with its own size.
         unsafe { query::ask::<0>(context, ptr::null(), &mut device, size) }?;
 
         let format = reply.granted.format();
@@ -110,7 +111,8 @@ impl Context {
             operations: builder::offered_by(&device) & !library.missing_send_operations(),
             granted: reply.granted,
         };
-        // SAFETY: The header is initialised, and no other thread knows of it.
+        // SAFETY: The caller guarantees that the header is initialised and that no other thread
+        // uses it.
         let set = |operations| unsafe { library.set_operations(header, &operations) };
         let is_set =
             set(super::operations()) && (!state.is_extended() || set(super::extended_operations()));
@@ -118,12 +120,12 @@ impl Context {
     }
 }
 
-/// Makes the object of a context, with the state that `init` gives it. On failure the descriptor
-/// that the header then has is closed.
+/// Allocates a context, and calls `init` for its state. On failure, the descriptor that is then in
+/// `cmd_fd` is closed.
 ///
 /// # Safety
 ///
-/// `device` is this provider's, and `fd` is open on it.
+/// `device` must belong to this provider, and `fd` must be open on it.
 unsafe fn create(
     device: *mut sys::ibv_device,
     fd: c_int,
@@ -131,8 +133,8 @@ unsafe fn create(
 ) -> *mut sys::verbs_context {
     errno::pointer(|| {
         let library = Library::get().ok_or(EPROTO)?;
-        // SAFETY: The device is valid. The library's structure is at that offset of an object of
-        // this size.
+        // SAFETY: The device is valid. The size and the offset describe a `ContextObject` and the
+        // `struct verbs_context` within it.
         let memory = unsafe {
             sys::_verbs_init_and_alloc_context(
                 device,
@@ -151,13 +153,14 @@ unsafe fn create(
             };
             state.inspect_err(|_| sys::verbs_uninit_context(library.verbs_context(header)))
         };
-        // SAFETY: libibverbs got the memory from `calloc`, and leaves it to the provider.
+        // SAFETY: libibverbs allocated the memory with `calloc`, and passes its ownership to the
+        // provider.
         let header = unsafe { ContextObject::create_in(memory, init) }?;
         Ok(library.verbs_context(header))
     })
 }
 
-/// Opens `device`. The context owns `fd`, which is closed on failure.
+/// Opens `device`. The context takes ownership of `fd`, which is closed on failure.
 pub(super) unsafe extern "C" fn open(
     device: *mut sys::ibv_device,
     fd: c_int,
@@ -170,7 +173,8 @@ pub(super) unsafe extern "C" fn open(
         | abi::FEATURE_CQ_STATUS;
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();
-    // SAFETY: `create` passes a new, initialised header, and each buffer goes with its size.
+    // SAFETY: `create` passes a newly initialised header, and each buffer is passed with its own
+    // size.
     let init = |library: &'static Library, header| unsafe {
         check(library.get_context(header, command.buffer(), reply.buffer()))?;
         Context::new(library, header, &ContextReply::decode(&reply.words())?)
@@ -179,15 +183,16 @@ pub(super) unsafe extern "C" fn open(
     unsafe { create(device, fd, init) }
 }
 
-/// Asks the driver to describe again the extended context that it has already made.
+/// Asks the driver for the [`ContextReply`] of an existing context. Fails unless the context is
+/// extended.
 ///
 /// # Safety
 ///
-/// libibverbs has initialised `context`.
+/// libibverbs must have initialised `context`.
 unsafe fn recall(context: *mut sys::ibv_context) -> Result<ContextReply> {
     let mut device = sys::ibv_device_attr_ex::default();
     let size = size_of_val(&device);
-    // SAFETY: The context is initialised, and the attributes go with their size.
+    // SAFETY: The context is initialised, and `device` is passed with its own size.
     let (_, words) = unsafe {
         check(sys::ibv_cmd_query_context(context, ptr::null_mut()))?;
         query::ask::<7>(context, ptr::null(), &mut device, size)?
@@ -197,7 +202,7 @@ unsafe fn recall(context: *mut sys::ibv_context) -> Result<ContextReply> {
     extended.then_some(reply).ok_or(EOPNOTSUPP)
 }
 
-/// Shares the context that is open on `fd`. After a failure `fd` is still the program's.
+/// Imports the context that is open on `fd`. On failure the application still owns `fd`.
 pub(super) unsafe extern "C" fn import(
     device: *mut sys::ibv_device,
     fd: c_int,
@@ -213,7 +218,7 @@ pub(super) unsafe extern "C" fn import(
 }
 
 pub(super) unsafe extern "C" fn close(context: *mut sys::ibv_context) {
-    // SAFETY: `create` made the object, and the program has finished with it.
+    // SAFETY: `create` allocated the object, and the application has finished with it.
     unsafe {
         let header = ContextHeader::of(context);
         sys::verbs_uninit_context(Context::of(context).library.verbs_context(header));

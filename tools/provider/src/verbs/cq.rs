@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues. [`reader`](super::reader) has the extended way to poll.
+//! The verbs for CQs. [`reader`](super::reader) has the `ibv_start_poll` API.
 
 use super::{
     command::Message,
@@ -23,7 +23,7 @@ pub(super) type CqObject<'ctx> = Object<sys::verbs_cq, Cq<'ctx>>;
 
 const FLAGS: u32 = sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | sys::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 
-/// A completion queue.
+/// The provider's state for a CQ.
 pub(super) struct Cq<'ctx> {
     pub(super) queue: CompletionQueue<'ctx, Attached<'ctx>>,
     pub(super) reader: Reader<'ctx>,
@@ -31,33 +31,33 @@ pub(super) struct Cq<'ctx> {
 }
 
 impl<'ctx> Cq<'ctx> {
-    /// The state behind `cq`.
+    /// Returns the provider's state for `cq`.
     ///
     /// # Safety
     ///
-    /// `cq` is this provider's, and is not destroyed during `'ctx`.
+    /// `cq` must belong to this provider, and must not be destroyed during `'ctx`.
     #[inline]
     pub(super) unsafe fn of(cq: *mut sys::ibv_cq) -> &'ctx Self {
-        // SAFETY: The public part starts the header of an object that `make` made.
+        // SAFETY: The `struct ibv_cq` is at the start of an object that `make` allocated.
         unsafe { CqObject::state(cq.cast()) }
     }
 }
 
-/// Asks the driver for a queue. Both masks of `attributes` have been checked.
+/// Creates a CQ. The caller has already validated the `comp_mask` and `flags` of `attributes`.
 ///
 /// # Safety
 ///
-/// `context` is this provider's, and `attributes` are as `ibv_create_cq_ex` takes them.
+/// `context` must belong to this provider, and `attributes` must be valid for `ibv_create_cq_ex`.
 unsafe fn make(
     context: *mut sys::ibv_context,
     mut attributes: sys::ibv_cq_init_attr_ex,
     placement: Placement<'_>,
 ) -> Result<*mut sys::verbs_cq> {
-    // SAFETY: The context is this provider's.
+    // SAFETY: The caller guarantees that the context belongs to this provider.
     let state = unsafe { Context::of(context) };
     let alone = attributes.flags & sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0;
-    // SAFETY: Either is the program's promise that one thread at a time uses the queue, or
-    // makes, resets or destroys a queue pair on it.
+    // SAFETY: Both the flag and a thread domain are the application's promise that only one thread
+    // at a time uses the CQ, or creates, resets or destroys a QP on it.
     let locking = unsafe { Locking::elided_if(alone || placement.has_thread()) };
     let (limits, allocator) = (&state.limits, placement.allocator);
     CqObject::create(|header| {
@@ -65,7 +65,8 @@ unsafe fn make(
         attributes.cqe = new.entries();
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 1>::reply();
-        // SAFETY: The attributes are valid, the header is new, and each buffer goes with its size.
+        // SAFETY: The attributes are valid, the C structure is newly allocated, and each buffer is
+        // passed with its own size.
         check(unsafe {
             (state.library).create_cq(
                 context,
@@ -77,8 +78,8 @@ unsafe fn make(
         })?;
         let created = || new.created(&CqReply::decode(&reply.words())?, locking);
         let queue = created().inspect_err(|_| {
-            // SAFETY: The driver has made the queue, and nothing else knows of it. The zeros in
-            // its header are an unlocked mutex.
+            // SAFETY: The driver has created the CQ, and nothing else refers to it. Its zeroed C
+            // structure holds an unlocked mutex.
             unsafe { sys::ibv_cmd_destroy_cq(header.cast()) };
         })?;
         Ok(Cq {
@@ -102,7 +103,7 @@ pub(super) unsafe extern "C" fn create(
             comp_vector: vector.try_into().map_err(|_| EINVAL)?,
             ..Default::default()
         };
-        // SAFETY: The verb's contract.
+        // SAFETY: The caller upholds the verb's contract.
         Ok(unsafe { make(context, attributes, Placement::default()) }?.cast())
     })
 }
@@ -113,8 +114,8 @@ pub(super) unsafe extern "C" fn create_extended(
 ) -> *mut sys::ibv_cq_ex {
     const WITH_FLAGS: u32 = sys::IBV_CQ_INIT_ATTR_MASK_FLAGS;
     const WITH_DOMAIN: u32 = sys::IBV_CQ_INIT_ATTR_MASK_PD;
-    // SAFETY: The verb's contract: the attributes have the fields that their mask names. The
-    // program has not seen the new header.
+    // SAFETY: By the verb's contract, the attributes include the fields that their mask selects.
+    // The application has not seen the new CQ yet.
     errno::pointer(|| unsafe {
         let mask = (*given).comp_mask;
         let attributes = sys::ibv_cq_init_attr_ex {
@@ -151,11 +152,12 @@ pub(super) unsafe extern "C" fn create_extended(
 }
 
 pub(super) unsafe extern "C" fn resize(cq: *mut sys::ibv_cq, entries: c_int) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     let (state, context) = unsafe { (Cq::of(cq), Context::of((*cq).context)) };
     let command = |entries: u32, ring: QueueRequest| {
         let (mut command, mut reply) = (Message::new(ring.encode()), Message::<_, 1>::reply());
-        // SAFETY: The verb's contract, and each buffer goes with its size.
+        // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own
+        // size.
         check(unsafe {
             sys::ibv_cmd_resize_cq(
                 cq,
@@ -180,7 +182,7 @@ pub(super) unsafe extern "C" fn moderate(
     attributes: *mut sys::ibv_modify_cq_attr,
 ) -> c_int {
     let mut command = Message::new([]);
-    // SAFETY: The verb's contract, and the command goes with its size.
+    // SAFETY: The caller upholds the verb's contract, and the command is passed with its own size.
     errno::status(|| unsafe {
         check(sys::ibv_cmd_modify_cq(
             cq,
@@ -192,10 +194,10 @@ pub(super) unsafe extern "C" fn moderate(
 }
 
 pub(super) unsafe extern "C" fn destroy(cq: *mut sys::ibv_cq) -> c_int {
-    // SAFETY: The verb's contract. Once no queue pair reports to the queue and the driver has let
-    // go, nothing uses it.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the CQ once no QP is attached
+    // and the driver has destroyed it.
     errno::status(|| unsafe {
-        // The driver checks this too, but only for as long as the device is there.
+        // The driver checks this too, but not after the device has been removed.
         if Cq::of(cq).queue.is_in_use() {
             return Err(EBUSY);
         }
@@ -205,7 +207,7 @@ pub(super) unsafe extern "C" fn destroy(cq: *mut sys::ibv_cq) -> c_int {
     })
 }
 
-/// Returns the number of completions, or a negated `errno` value.
+/// Polls the CQ, and returns the number of completions or a negated `errno` value.
 pub(super) unsafe extern "C" fn poll(
     cq: *mut sys::ibv_cq,
     room: c_int,
@@ -213,11 +215,12 @@ pub(super) unsafe extern "C" fn poll(
 ) -> c_int {
     let out = match usize::try_from(room) {
         Ok(0) | Err(_) => return 0,
-        // SAFETY: The verb's contract: `out` has room for that many, initialised or not.
+        // SAFETY: By the verb's contract, `out` has room for `room` work completions, which may be
+        // uninitialised.
         Ok(room) if !out.is_null() => unsafe { slice::from_raw_parts_mut(out.cast(), room) },
         _ => return -EINVAL.0,
     };
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     match unsafe { Cq::of(cq) }
         .queue
         .poll(out, |place, wc, _| *place = MaybeUninit::new(wc))
@@ -228,12 +231,12 @@ pub(super) unsafe extern "C" fn poll(
 }
 
 pub(super) unsafe extern "C" fn arm(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     unsafe { Cq::of(cq) }.queue.arm(solicited_only != 0);
     0
 }
 
 pub(super) unsafe extern "C" fn count_event(cq: *mut sys::ibv_cq) {
-    // SAFETY: A queue cannot be destroyed until the program has acknowledged this event.
+    // SAFETY: The CQ cannot be destroyed until the application has acknowledged this event.
     unsafe { Cq::of(cq) }.queue.count_event();
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Registration with libibverbs, and the devices that the provider takes.
+//! The provider's registration with libibverbs, and the devices that it matches.
 
 use super::{context, object::Object};
 use crate::{errno, libibverbs::Library, sys};
@@ -9,14 +9,15 @@ use std::mem;
 
 type Device = Object<sys::verbs_device, ()>;
 
-/// A table for libibverbs, which only reads it.
+/// A static table that libibverbs only reads.
 #[repr(transparent)]
 struct Table<T>(T);
 
 // SAFETY: Nothing writes to a table, or to anything that it points to.
 unsafe impl<T> Sync for Table<T> {}
 
-// SAFETY: Each field is an integer or a pointer. The entry of zeros ends a list of matches.
+// SAFETY: Each field is an integer or a pointer, for which zero is valid. A zeroed entry ends the
+// match table.
 const END: sys::verbs_match_ent = unsafe { mem::zeroed() };
 
 static MATCHES: Table<[sys::verbs_match_ent; 2]> = Table([
@@ -50,7 +51,7 @@ static REGISTER_ON_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
     match Library::get() {
-        // SAFETY: The table is complete and static, and the library is linked with `nodelete`.
+        // SAFETY: The table is complete and static, and the provider is linked with `nodelete`.
         Some(library) => unsafe { library.register(&DRIVER.0) },
         None => errno::explain("this libibverbs is not from rdma-core 36 to 65"),
     }
@@ -61,6 +62,6 @@ extern "C" fn allocate(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {
 }
 
 unsafe extern "C" fn free(device: *mut sys::verbs_device) {
-    // SAFETY: libibverbs has finished with a device that `allocate` made.
+    // SAFETY: `allocate` created the device, and libibverbs has finished with it.
     unsafe { Device::free(device) }
 }

@@ -2,7 +2,8 @@
 
 //! The direct verbs of `ferruledv.h`.
 //!
-//! A program calls these by name, so an object that they are given may be another provider's.
+//! Applications call these functions directly, not through a context, so their arguments may belong
+//! to another provider.
 
 use super::{context::Context, cq::Cq, post, qp, qp::Qp, request::Operation};
 use crate::{
@@ -18,14 +19,14 @@ use ferrule_hw::{
 };
 use std::{ffi::c_int, ptr};
 
-/// Fails unless `context` is this provider's, and has chains.
+/// Fails with `EOPNOTSUPP` unless `context` belongs to this provider and supports chains.
 ///
 /// # Safety
 ///
-/// `context` is open.
+/// `context` must be open.
 unsafe fn require_chains(context: *mut sys::ibv_context) -> Result {
     let ours: unsafe extern "C" fn(_, _, _) -> _ = post::send;
-    // SAFETY: The context is open, and only one of this provider's has its verb.
+    // SAFETY: The context is open. Only this provider's contexts have its `post_send` function.
     let has = unsafe {
         ((*context).ops.post_send).is_some_and(|verb| ptr::fn_addr_eq(verb, ours))
             && Context::of(context).has_chains()
@@ -33,13 +34,13 @@ unsafe fn require_chains(context: *mut sys::ibv_context) -> Result {
     has.then_some(()).ok_or(EOPNOTSUPP)
 }
 
-/// The number of `cq`.
+/// Returns the CQ number of `cq`.
 ///
 /// # Safety
 ///
-/// `cq` is null or live.
+/// `cq` must be null or live.
 unsafe fn cqn(cq: *mut sys::ibv_cq) -> Result<Cqn> {
-    // SAFETY: The queue is live, and this provider's if its context is.
+    // SAFETY: The CQ is live, and it belongs to this provider if its context does.
     unsafe {
         require_chains(cq.as_ref().ok_or(EINVAL)?.context)?;
         Ok(Cq::of(cq).queue.cqn())
@@ -48,7 +49,7 @@ unsafe fn cqn(cq: *mut sys::ibv_cq) -> Result<Cqn> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ferruledv_has_chains(context: *mut sys::ibv_context) -> bool {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     unsafe { require_chains(context) }.is_ok()
 }
 
@@ -58,7 +59,8 @@ unsafe extern "C" fn ferruledv_create_qp(
     attributes: *mut sys::ibv_qp_init_attr_ex,
     flags: u32,
 ) -> *mut sys::ibv_qp {
-    // SAFETY: The verb's contract, and the context has been found to be this provider's.
+    // SAFETY: The caller upholds the verb's contract, and `require_chains` checks that the context
+    // belongs to this provider.
     errno::pointer(|| unsafe {
         require_chains(context)?;
         let managed = Managed::from_bits(flags.into());
@@ -80,8 +82,8 @@ unsafe extern "C" fn ferruledv_query_qp(
         entries: geometry.requests(),
         stride: u32::try_from(BLOCK_SIZE << geometry.order()).unwrap_or(0),
     };
-    // SAFETY: The verb's contract: each ring's pointer is null or valid for writing. The queue
-    // pair is this provider's if its context is.
+    // SAFETY: By the verb's contract, each output pointer is null or valid for writing. The QP
+    // belongs to this provider if its context does.
     errno::status(|| unsafe {
         require_chains((*header).context)?;
         for (side, out) in [(Side::Send, send), (Side::Receive, receive)] {
@@ -96,15 +98,15 @@ unsafe extern "C" fn ferruledv_query_qp(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ferruledv_query_cq(cq: *mut sys::ibv_cq, number: *mut u32) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     errno::status(|| unsafe { cqn(cq).map(|cqn| number.write(cqn.0)) })
 }
 
-/// What `request` asks of a queue pair of `context`.
+/// Validates `request` for a QP of `context`, and converts it to a control operation.
 ///
 /// # Safety
 ///
-/// The object that the request's opcode needs is null or live.
+/// The CQ or QP that the request's opcode refers to must be null or live.
 unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -> Result<Control> {
     let count = request.value;
     let keep = |extreme| Control::Keep {
@@ -117,7 +119,8 @@ unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -
         into: request.old.into(),
     };
     let valid_word = request.addr % 8 == 0 && matches!(request.old.length, 0 | 8);
-    // SAFETY: The caller vouches for the objects. A number means something only on its own device.
+    // SAFETY: The caller guarantees that the CQ or QP is null or live. Its device is compared with
+    // that of `context`, because CQ and QP numbers are unique only within a device.
     unsafe {
         let is_near = |other: *mut sys::ibv_context| (*other).device == (*context).device;
         Ok(match request.opcode {
@@ -147,7 +150,8 @@ unsafe extern "C" fn ferruledv_post_send(
     request: *const sys::ferruledv_wr,
 ) -> c_int {
     errno::status(|| {
-        // SAFETY: The verb's contract. The queue pair is this provider's if its context is.
+        // SAFETY: The caller upholds the verb's contract. The QP belongs to this provider if its
+        // context does.
         let (qp, request, control) = unsafe {
             let (context, request) = ((*header).context, &*request);
             require_chains(context)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory regions. The driver does all the work.
+//! The verbs for memory regions (MRs). The provider keeps no state for them.
 
 use super::{command::Message, object::Object};
 use crate::{
@@ -14,9 +14,9 @@ use std::{
 
 type Mr = Object<sys::verbs_mr, ()>;
 
-/// Makes the region whose header `init` fills in.
+/// Allocates an MR, and calls `init` to fill in its C structure.
 fn create(init: impl FnOnce(*mut sys::verbs_mr) -> Result) -> *mut sys::ibv_mr {
-    // The public part starts the header.
+    // The `struct ibv_mr` is at the start of `struct verbs_mr`.
     errno::pointer(|| Mr::create(init)).cast()
 }
 
@@ -29,7 +29,8 @@ pub(super) unsafe extern "C" fn register(
 ) -> *mut sys::ibv_mr {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |mr| {
-        // SAFETY: The verb's contract. The header is new, and each buffer goes with its size.
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
+        // each buffer is passed with its own size.
         check(unsafe {
             sys::ibv_cmd_reg_mr(
                 pd,
@@ -56,7 +57,8 @@ pub(super) unsafe extern "C" fn register_dmabuf(
     fd: c_int,
     access: c_int,
 ) -> *mut sys::ibv_mr {
-    // SAFETY: The verb's contract. The header is new, and the driver takes no data.
+    // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and the
+    // command has no driver data.
     create(|mr| unsafe {
         check(sys::ibv_cmd_reg_dmabuf_mr(
             pd,
@@ -71,7 +73,8 @@ pub(super) unsafe extern "C" fn register_dmabuf(
     })
 }
 
-/// Only the arguments that `flags` names mean anything. A new range is its own `iova`.
+/// Reregisters an MR, using only the arguments that `flags` selects. The IOVA of a new range is its
+/// virtual address.
 pub(super) unsafe extern "C" fn reregister(
     mr: *mut sys::verbs_mr,
     flags: c_int,
@@ -81,7 +84,7 @@ pub(super) unsafe extern "C" fn reregister(
     access: c_int,
 ) -> c_int {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-    // SAFETY: The verb's contract, and each buffer goes with its size.
+    // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own size.
     errno::status(|| unsafe {
         check(sys::ibv_cmd_rereg_mr(
             mr,
@@ -100,17 +103,18 @@ pub(super) unsafe extern "C" fn reregister(
 }
 
 pub(super) unsafe extern "C" fn import(pd: *mut sys::ibv_pd, handle: u32) -> *mut sys::ibv_mr {
-    // SAFETY: The verb's contract, and the header is new.
+    // SAFETY: The caller upholds the verb's contract, and the C structure is newly allocated.
     create(|mr| check(unsafe { sys::ibv_cmd_query_mr(pd, mr, handle) }))
 }
 
-/// Forgets a region, and leaves the driver's.
+/// Frees the process's handle to an MR, without deregistering the MR.
 pub(super) unsafe extern "C" fn unimport(mr: *mut sys::ibv_mr) {
-    // SAFETY: The verb's contract: the program has finished with the region.
+    // SAFETY: By the verb's contract, the application has finished with the MR.
     unsafe { Mr::free(mr.cast()) }
 }
 
 pub(super) unsafe extern "C" fn deregister(mr: *mut sys::verbs_mr) -> c_int {
-    // SAFETY: The verb's contract. Once the driver has let go, nothing uses the region.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the MR once the driver has
+    // deregistered it.
     errno::status(|| unsafe { check(sys::ibv_cmd_dereg_mr(mr)).map(|()| Mr::free(mr)) })
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory windows.
+//! The verbs for memory windows (MWs).
 
 use super::{command::Message, object::Object, qp::Qp, request::Operation};
 use crate::{
@@ -12,7 +12,8 @@ use std::ffi::c_int;
 
 type Mw = Object<sys::ibv_mw, ()>;
 
-/// The rights that a window can grant. Programs pass a region's others too, which mean nothing.
+/// The access flags that an MW can grant. Applications also pass flags that apply only to MRs, and
+/// those are ignored.
 const RIGHTS: [(sys::ibv_access_flags, Access); 4] = [
     (sys::IBV_ACCESS_REMOTE_READ, Access::REMOTE_READ),
     (sys::IBV_ACCESS_REMOTE_WRITE, Access::REMOTE_WRITE),
@@ -20,17 +21,19 @@ const RIGHTS: [(sys::ibv_access_flags, Access); 4] = [
     (sys::IBV_ACCESS_FLUSH_GLOBAL, Access::REMOTE_FLUSH),
 ];
 
-/// The binding of `mw` under the tag of `key`.
+/// Validates a bind of `mw`, and returns its WQE parameters. The MW's new key gets the tag of
+/// `key`.
 ///
 /// # Safety
 ///
-/// `mw` and the region of `to` are null or live.
+/// `mw` and the MR in `to` must each be null or live.
 pub(super) unsafe fn binding(
     mw: *const sys::ibv_mw,
     key: u32,
     to: &sys::ibv_mw_bind_info,
 ) -> Result<Binding> {
-    // SAFETY: Each is null or live, and only a binding of the same window would change one.
+    // SAFETY: Each pointer is null or live, and only another bind of the same MW would modify its
+    // target.
     let (mw, region) = unsafe { (mw.as_ref().ok_or(EINVAL)?, to.mr.as_ref()) };
     let zero_based = to.mw_access_flags & sys::IBV_ACCESS_ZERO_BASED != 0;
     let kind = match mw.type_ {
@@ -54,13 +57,13 @@ pub(super) unsafe fn binding(
     })
 }
 
-/// Gives `mw` the key that it will have once a binding with `tag`, which has been posted, has run.
+/// Updates the `rkey` of `mw` after a bind with `tag` has been posted.
 ///
 /// # Safety
 ///
-/// `mw` is live, and no other thread binds it.
+/// `mw` must be live, and no other thread may be binding it.
 pub(super) unsafe fn rekey(mw: *mut sys::ibv_mw, tag: u8) {
-    // SAFETY: The caller vouches for the window.
+    // SAFETY: The caller guarantees that `mw` is live and that no other thread writes to it.
     unsafe { (*mw).rkey = Key::new(Key((*mw).rkey).index(), tag).0 };
 }
 
@@ -70,11 +73,12 @@ pub(super) unsafe extern "C" fn allocate(
 ) -> *mut sys::ibv_mw {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |mw| {
-        // The command has only a byte for it.
+        // Validate the type here, because the uverbs command truncates it to one byte.
         if !matches!(kind, sys::IBV_MW_TYPE_1 | sys::IBV_MW_TYPE_2) {
             return Err(EINVAL);
         }
-        // SAFETY: The verb's contract. The header is new, and each buffer goes with its size.
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
+        // each buffer is passed with its own size.
         check(unsafe {
             sys::ibv_cmd_alloc_mw(
                 pd,
@@ -91,17 +95,18 @@ pub(super) unsafe extern "C" fn allocate(
 }
 
 pub(super) unsafe extern "C" fn deallocate(mw: *mut sys::ibv_mw) -> c_int {
-    // SAFETY: The verb's contract. Once the driver has let go, nothing uses the window.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the MW once the driver has
+    // deallocated it.
     errno::status(|| unsafe { check(sys::ibv_cmd_dealloc_mw(mw)).map(|()| Mw::free(mw)) })
 }
 
-/// Posts the binding of a type 1 window, and gives the window the key that it will then have.
+/// Posts a bind of a type 1 MW, and updates the MW's `rkey` to its new value.
 pub(super) unsafe extern "C" fn bind(
     header: *mut sys::ibv_qp,
     mw: *mut sys::ibv_mw,
     request: *mut sys::ibv_mw_bind,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     errno::status(|| unsafe {
         let (qp, request, old) = (Qp::of(header), &*request, Key((*mw).rkey));
         let key = Key::new(old.index(), old.tag().wrapping_add(1)).0;

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The memory of a verbs object.
+//! The allocation that holds a verbs object.
 
 use crate::errno::{ENOMEM, Result};
 use std::{cell::UnsafeCell, ptr::NonNull};
 
-/// The C structure `H` that libibverbs and the program see, followed by the provider's state `T`.
+/// The C structure `H` that libibverbs and the application see, called the header, followed by the
+/// provider's state `T`.
 ///
-/// The header is only reached through raw pointers, since C code changes it at any time.
+/// The header is accessed only through raw pointers, because C code may change it at any time.
 #[repr(C)]
 pub(super) struct Object<H, T> {
     header: UnsafeCell<H>,
@@ -15,19 +16,21 @@ pub(super) struct Object<H, T> {
 }
 
 impl<H, T> Object<H, T> {
-    /// Makes an object. `init` gets its header, zeroed and at its final address.
+    /// Allocates an object. `init` receives the zeroed header at its final address, and returns the
+    /// state.
     pub(super) fn create(init: impl FnOnce(*mut H) -> Result<T>) -> Result<*mut H> {
-        // SAFETY: `calloc` takes any size.
+        // SAFETY: `calloc` accepts any size.
         let memory = unsafe { libc::calloc(1, size_of::<Self>()) };
-        // SAFETY: The memory is new, from `calloc`, and of the right size.
+        // SAFETY: The memory has just been allocated by `calloc`, with the size of `Self`.
         unsafe { Self::create_in(NonNull::new(memory.cast()).ok_or(ENOMEM)?, init) }
     }
 
-    /// Makes an object in `memory`, and frees that if `init` fails.
+    /// Initialises an object in `memory`, which is freed if `init` fails.
     ///
     /// # Safety
     ///
-    /// `memory` is from `calloc`, has the size of `Self`, and now belongs to the object.
+    /// `memory` must come from `calloc` and have the size of `Self`. The object takes ownership of
+    /// it.
     pub(super) unsafe fn create_in(
         memory: NonNull<Self>,
         init: impl FnOnce(*mut H) -> Result<T>,
@@ -48,25 +51,26 @@ impl<H, T> Object<H, T> {
         }
     }
 
-    /// The state behind `header`.
+    /// Returns the state of the object that starts with `header`.
     ///
     /// # Safety
     ///
-    /// `header` is that of an object of this type, which is not freed during `'a`.
+    /// `header` must be that of an object of this type, which must not be freed during `'a`.
     #[inline]
     pub(super) unsafe fn state<'a>(header: *mut H) -> &'a T {
-        // SAFETY: The header starts the object, whose state is initialised and only ever shared.
+        // SAFETY: The header is at the start of the object, whose state is initialised and never
+        // borrowed mutably.
         unsafe { &(*header.cast::<Self>()).state }
     }
 
-    /// Frees the object behind `header`, and returns its state.
+    /// Frees the object that starts with `header`, and returns its state.
     ///
     /// # Safety
     ///
-    /// `header` is that of an object of this type, which is not used again.
+    /// `header` must be that of an object of this type, which must not be used again.
     pub(super) unsafe fn free(header: *mut H) -> T {
-        // SAFETY: The header starts the object. Its state is initialised and is read only once, and
-        // its memory is from `calloc`.
+        // SAFETY: The header is at the start of the object. The state is initialised and is read
+        // only once, and the memory came from `calloc`.
         unsafe {
             let state = (&raw const (*header.cast::<Self>()).state).read();
             libc::free(header.cast());

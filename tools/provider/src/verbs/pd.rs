@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Protection domains, and the parent and thread domains that only the provider knows of.
+//! The verbs for protection domains (PDs), and for parent and thread domains, which exist only in
+//! the provider.
 
 use super::{command::Message, object::Object};
 use crate::{
@@ -14,10 +15,11 @@ use std::{ffi::c_int, ptr};
 type Td = Object<sys::ibv_td, Users>;
 type Pd<'ctx> = Object<sys::ibv_pd, Domain<'ctx>>;
 
-/// A protection domain, or a parent domain with its handle.
+/// The provider's state for a PD, or for a parent domain, which has the same handle as its PD.
 #[derive(Default)]
 struct Domain<'ctx> {
-    /// The parent domains of this one and, if it is one itself, its queues.
+    /// Counts the parent domains that wrap this domain and, for a parent domain, the queues created
+    /// in it.
     users: Users,
     parent: Option<Parent<'ctx>>,
 }
@@ -28,23 +30,26 @@ struct Parent<'ctx> {
     _protection: Use<'ctx>,
 }
 
-/// What a queue takes from the domain that it is created in. It must outlive the queue's memory.
+/// The allocator and thread domain that a queue inherits from a parent domain. It must outlive the
+/// queue's memory.
 #[derive(Default)]
 pub(super) struct Placement<'ctx> {
     pub(super) allocator: Option<Allocator>,
     thread: Option<&'ctx Users>,
-    /// Only a parent domain is held: a program may unimport another before its queues go.
+    /// Keeps a parent domain alive. A plain PD is not counted, because an application may unimport
+    /// it before destroying its queues.
     parent: Option<Use<'ctx>>,
 }
 
 impl Placement<'_> {
-    /// The placement of a queue in `pd`.
+    /// Returns what a queue that is created in `pd` inherits.
     ///
     /// # Safety
     ///
-    /// `pd` is a live domain of this provider's.
+    /// `pd` must be a live domain of this provider.
     pub(super) unsafe fn of(pd: *mut sys::ibv_pd) -> Self {
-        // SAFETY: The domain is live. It is only kept if it is counted, and then is not freed.
+        // SAFETY: The domain is live. A reference to it is kept only together with a use count,
+        // which prevents it from being freed.
         let domain = unsafe { Pd::state(pd) };
         domain
             .parent
@@ -60,31 +65,33 @@ impl Placement<'_> {
         self.parent.is_some()
     }
 
-    /// Whether both are in one thread domain, whose objects one thread at a time may use.
+    /// Returns true if both queues are in the same thread domain, whose objects only one thread at
+    /// a time may use.
     pub(super) fn shares_thread(&self, other: &Self) -> bool {
         (self.thread.zip(other.thread)).is_some_and(|(own, other)| ptr::eq(own, other))
     }
 
-    /// Whether it is in a thread domain.
+    /// Returns true if the queue is in a thread domain.
     pub(super) fn has_thread(&self) -> bool {
         self.thread.is_some()
     }
 }
 
-/// Whether `pd` is a domain of `context`, and so this provider's.
+/// Returns true if `pd` is a domain of `context`, and therefore belongs to this provider.
 ///
 /// # Safety
 ///
-/// `pd` is null or live.
+/// `pd` must be null or live.
 pub(super) unsafe fn belongs(pd: *mut sys::ibv_pd, context: *mut sys::ibv_context) -> bool {
-    // SAFETY: A domain that is not null is live.
+    // SAFETY: The caller guarantees that a non-null `pd` is live.
     !pd.is_null() && unsafe { (*pd).context } == context
 }
 
 pub(super) unsafe extern "C" fn allocate(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |pd| {
-        // SAFETY: The verb's contract. The header is new, and each buffer goes with its size.
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
+        // each buffer is passed with its own size.
         check(unsafe {
             sys::ibv_cmd_alloc_pd(
                 context,
@@ -100,22 +107,23 @@ pub(super) unsafe extern "C" fn allocate(context: *mut sys::ibv_context) -> *mut
     errno::pointer(|| Pd::create(init))
 }
 
-/// Names a domain that the driver already has. It checks the handle when that is used.
+/// Imports an existing PD. The driver validates the handle when it is used.
 pub(super) extern "C" fn import(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
     errno::pointer(|| {
         Pd::create(|pd| {
-            // SAFETY: The header is new.
+            // SAFETY: The C structure is newly allocated.
             unsafe { pd.write(sys::ibv_pd { context, handle }) };
             Ok(Domain::default())
         })
     })
 }
 
-/// Makes a parent domain of `header`.
+/// Initialises `header` as a parent domain, and returns its state.
 ///
 /// # Safety
 ///
-/// `header` is new, and the other arguments are as `ibv_alloc_parent_domain` takes them.
+/// `header` must be newly allocated, and the other arguments must be valid for
+/// `ibv_alloc_parent_domain`.
 unsafe fn parent<'ctx>(
     header: *mut sys::ibv_pd,
     context: *mut sys::ibv_context,
@@ -123,12 +131,13 @@ unsafe fn parent<'ctx>(
 ) -> Result<Parent<'ctx>> {
     const ALLOCATORS: u32 = sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
     const CONTEXT: u32 = sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    // `IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC`, from rdma-core 64. It allows queues
-    // in a confidential guest's shared memory, and does not require that.
+    // This is `IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC`, from rdma-core 64. It
+    // permits queues in a confidential guest's shared memory but does not require them, so it can
+    // be ignored.
     const UNPROTECTED: u32 = 1 << 2;
-    // SAFETY: The attributes have the fields that their mask names. Domains of this context are
-    // this provider's, and are not freed while they are counted. Nor is this one while a
-    // `Placement` has its allocator.
+    // SAFETY: The attributes include the fields that their mask selects. Domains of this context
+    // belong to this provider, and are not freed while their use count is nonzero. The new domain
+    // is likewise not freed while a `Placement` holds its allocator.
     unsafe {
         let (pd, td, mask) = ((*attributes).pd, (*attributes).td, (*attributes).comp_mask);
         let foreign = !belongs(pd, context) || (!td.is_null() && (*td).context != context);
@@ -163,7 +172,8 @@ pub(super) unsafe extern "C" fn allocate_parent(
     let init = |header| {
         Ok(Domain {
             users: Users::default(),
-            // SAFETY: The verb's contract, and the header is new.
+            // SAFETY: The caller upholds the verb's contract, and the C structure is newly
+            // allocated.
             parent: Some(unsafe { parent(header, context, attributes) }?),
         })
     };
@@ -171,7 +181,8 @@ pub(super) unsafe extern "C" fn allocate_parent(
 }
 
 pub(super) unsafe extern "C" fn deallocate(pd: *mut sys::ibv_pd) -> c_int {
-    // SAFETY: The verb's contract. Once its users and the driver have let go, nothing uses it.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the domain once its use count is
+    // zero and the driver has deallocated it.
     errno::status(|| unsafe {
         let domain = Pd::state(pd);
         domain.users.check_none()?;
@@ -183,9 +194,11 @@ pub(super) unsafe extern "C" fn deallocate(pd: *mut sys::ibv_pd) -> c_int {
     })
 }
 
-/// Forgets a domain, and leaves the driver's. It cannot fail, so one that is in use is leaked.
+/// Frees the process's handle to a PD, without deallocating the PD. This verb cannot fail, so a
+/// handle that is still in use is leaked.
 pub(super) unsafe extern "C" fn unimport(pd: *mut sys::ibv_pd) {
-    // SAFETY: The verb's contract. The program has finished with a domain that has no users.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses a domain whose use count is
+    // zero.
     unsafe {
         if Pd::state(pd).users.check_none().is_ok() {
             Pd::free(pd);
@@ -197,7 +210,7 @@ pub(super) unsafe extern "C" fn allocate_thread(
     context: *mut sys::ibv_context,
     attributes: *mut sys::ibv_td_init_attr,
 ) -> *mut sys::ibv_td {
-    // SAFETY: The verb's contract, and the header is new.
+    // SAFETY: The caller upholds the verb's contract, and the C structure is newly allocated.
     let init = |td: *mut sys::ibv_td| unsafe {
         td.write(sys::ibv_td { context });
         let known = (*attributes).comp_mask == 0;
@@ -207,7 +220,8 @@ pub(super) unsafe extern "C" fn allocate_thread(
 }
 
 pub(super) unsafe extern "C" fn deallocate_thread(td: *mut sys::ibv_td) -> c_int {
-    // SAFETY: The verb's contract. Once no parent domain has it, nothing uses it.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the thread domain once no parent
+    // domain refers to it.
     errno::status(|| unsafe {
         Td::state(td).check_none()?;
         Td::free(td);

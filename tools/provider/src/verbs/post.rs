@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Posting lists of work requests.
+//! `ibv_post_send`, `ibv_post_recv` and `ibv_post_srq_recv`.
 
 use super::{qp::Qp, request::elements, srq::SrqObject};
 use crate::{errno::Result, sys};
 use ferrule_hw::{limits::MAX_EXTENDED_SGE, sqe::Buffers};
 use std::ffi::c_int;
 
-/// The status of a list that was posted as far as `rest`. An empty list is never at fault.
+/// Returns the status of a post that stopped at the work request `rest`, and stores `rest` in `bad`
+/// on failure. Posting an empty list always succeeds.
 ///
 /// # Safety
 ///
-/// `bad` is null or valid for writing.
+/// `bad` must be null or valid for writing.
 #[inline]
 unsafe fn finish<T>(result: Result, rest: *mut T, bad: *mut *mut T) -> c_int {
     match result {
         Err(error) if !rest.is_null() => {
             if !bad.is_null() {
-                // SAFETY: The pointer is not null, so it is valid.
+                // SAFETY: `bad` is not null, so the caller guarantees that it is valid.
                 unsafe { bad.write(rest) };
             }
             error.0
@@ -31,13 +32,13 @@ pub(super) unsafe extern "C" fn send(
     mut list: *mut sys::ibv_send_wr,
     bad: *mut *mut sys::ibv_send_wr,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     let qp = unsafe { Qp::of(header) };
     let result = qp.queues.send(|queue, ring| {
         let sender = qp.sender();
-        // SAFETY: The verb's contract: each link is null or a valid request.
+        // SAFETY: By the verb's contract, each `next` pointer is null or a valid work request.
         while let Some(request) = unsafe { list.as_ref() } {
-            // SAFETY: The request is valid for this queue pair, which `sender` describes.
+            // SAFETY: The work request is valid for this QP, which `sender` describes.
             unsafe {
                 sender.translate(
                     request,
@@ -49,23 +50,24 @@ pub(super) unsafe extern "C" fn send(
         }
         Ok(())
     });
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     unsafe { finish(result, list, bad) }
 }
 
-/// Gives `post` the identifier and the buffers of each request, and leaves `list` at the rest.
+/// Calls `post` with the `wr_id` and the SGEs of each work request, and leaves `list` at the first
+/// one that was not posted.
 ///
 /// # Safety
 ///
-/// `list` is as `ibv_post_recv` takes it.
+/// `list` must be valid for `ibv_post_recv`.
 #[inline(always)]
 unsafe fn each_receive(
     list: &mut *mut sys::ibv_recv_wr,
     mut post: impl FnMut(u64, &[sys::ibv_sge]) -> Result,
 ) -> Result {
-    // SAFETY: Each link is null or a valid request.
+    // SAFETY: The caller guarantees that each `next` pointer is null or a valid work request.
     while let Some(request) = unsafe { list.as_ref() } {
-        // SAFETY: The request's list is valid.
+        // SAFETY: The caller guarantees that the work request's `sg_list` is valid.
         let buffers = unsafe { elements(request.sg_list, request.num_sge, MAX_EXTENDED_SGE) }?;
         post(request.wr_id, buffers)?;
         *list = request.next;
@@ -78,7 +80,7 @@ pub(super) unsafe extern "C" fn receive(
     mut list: *mut sys::ibv_recv_wr,
     bad: *mut *mut sys::ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     unsafe {
         let result = Qp::of(header).queues.receive(|queue, ring| {
             each_receive(&mut list, |id, buffers| {
@@ -94,7 +96,7 @@ pub(super) unsafe extern "C" fn receive_shared(
     mut list: *mut sys::ibv_recv_wr,
     bad: *mut *mut sys::ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     unsafe {
         let result = SrqObject::state(header).queue.post(|queue, ring| {
             each_receive(&mut list, |id, buffers| {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Creating and destroying queue pairs.
+//! The verbs that create and destroy QPs.
 //!
-//! [`state`](super::state) has their attributes. [`post`](super::post) and
-//! [`builder`](super::builder) have their requests.
+//! [`state`](super::state) modifies and queries QPs. [`post`](super::post) and
+//! [`builder`](super::builder) post work requests.
 
 use super::{
     builder::{self, Builder},
@@ -40,14 +40,15 @@ use std::{
 
 pub(super) type QpObject<'ctx> = Object<sys::verbs_qp, Qp<'ctx>>;
 
-/// A queue pair.
+/// The provider's state for a QP.
 pub(super) struct Qp<'ctx> {
     pub(super) queues: QueuePair<'ctx>,
     pub(super) context: *mut sys::ibv_context,
     pub(super) capabilities: sys::ibv_qp_cap,
     pub(super) signal_all: bool,
     pub(super) qkey: AtomicU32,
-    /// Held across a command that changes or reads the state, so that it follows the driver's.
+    /// Which work requests the QP accepts. The mutex is held across each command that changes or
+    /// reads the QP state, so that this stays consistent with the driver.
     pub(super) readiness: Mutex<Readiness>,
     pub(super) send_cq: &'ctx Cq<'ctx>,
     pub(super) receive_cq: &'ctx Cq<'ctx>,
@@ -56,14 +57,14 @@ pub(super) struct Qp<'ctx> {
     pub(super) builder: Builder<'ctx>,
 }
 
-/// A completion queue's pointer to a queue pair.
+/// The pointer through which a CQ reaches an attached QP.
 ///
 /// # Invariants
 ///
-/// The queue pair is not freed until the completion queue has dropped this value.
+/// The QP is not freed until the CQ has dropped this value.
 pub(super) struct Attached<'ctx>(NonNull<QueuePair<'ctx>>);
 
-// SAFETY: The value stands for a shared reference, to something that is `Sync`.
+// SAFETY: The value is equivalent to a shared reference to a `QueuePair`, which is `Sync`.
 unsafe impl<'ctx> Send for Attached<'ctx> where QueuePair<'ctx>: Sync {}
 
 impl<'ctx> Deref for Attached<'ctx> {
@@ -71,12 +72,12 @@ impl<'ctx> Deref for Attached<'ctx> {
 
     #[inline]
     fn deref(&self) -> &Self::Target {
-        // SAFETY: By the invariant the queue pair is alive.
+        // SAFETY: By the type invariant, the QP is alive.
         unsafe { self.0.as_ref() }
     }
 }
 
-/// The service of a queue pair of `kind`, if `context` can have one.
+/// Returns the transport service of the QP type `kind`, if `context` supports it.
 fn service(context: &Context, kind: sys::ibv_qp_type) -> Result<Service> {
     match kind {
         sys::IBV_QPT_RC => Ok(Service::Reliable),
@@ -87,34 +88,34 @@ fn service(context: &Context, kind: sys::ibv_qp_type) -> Result<Service> {
 }
 
 impl<'ctx> Qp<'ctx> {
-    /// The state behind `qp`.
+    /// Returns the provider's state for `qp`.
     ///
     /// # Safety
     ///
-    /// `qp` is this provider's, and is not destroyed during `'ctx`.
+    /// `qp` must belong to this provider, and must not be destroyed during `'ctx`.
     #[inline]
     pub(super) unsafe fn of(qp: *mut sys::ibv_qp) -> &'ctx Self {
-        // SAFETY: The public part starts the header of an object that `make` made.
+        // SAFETY: The `struct ibv_qp` is at the start of an object that `make` allocated.
         unsafe { QpObject::state(qp.cast()) }
     }
 
-    /// Asks the driver for a queue pair.
+    /// Allocates the rings, and has the driver create the QP.
     ///
     /// # Safety
     ///
-    /// `header` is new, and the other arguments are as `ibv_create_qp` takes them.
+    /// `header` must be newly allocated, and the other arguments must be valid for `ibv_create_qp`.
     unsafe fn new(
         header: *mut sys::ibv_qp,
         pd: *mut sys::ibv_pd,
         mut attributes: sys::ibv_qp_init_attr,
         managed: Managed,
     ) -> Result<Self> {
-        // SAFETY: The domain is live, and of this provider's context.
+        // SAFETY: The PD is live, and its context belongs to this provider.
         let (owner, context, placement) =
             unsafe { ((*pd).context, Context::of((*pd).context), Placement::of(pd)) };
         let service = service(context, attributes.qp_type)?;
-        // SAFETY: A queue that is not null is live. If it is of the same context this provider
-        // made it, and refuses to destroy it while a queue pair is attached or counted.
+        // SAFETY: A non-null CQ or SRQ is live. If it has the same context, this provider created
+        // it, and refuses to destroy it while a QP uses it.
         let ([send_cq, receive_cq], srq) = unsafe {
             let own = |cq: *mut sys::ibv_cq| !cq.is_null() && (*cq).context == owner;
             let srq = match attributes.srq {
@@ -129,8 +130,9 @@ impl<'ctx> Qp<'ctx> {
         let (send_cq, receive_cq) = send_cq.zip(receive_cq).ok_or(EINVAL)?;
         let shape = context.limits.shape(&attributes.cap, srq.is_some())?;
         attributes.cap = shape.capabilities();
-        // SAFETY: One thread at a time uses the objects of a thread domain. Only the queue pair's
-        // own verbs take a gate, and only they and its completion queue's take its requests.
+        // SAFETY: Only one thread at a time uses the objects of a thread domain. Only the QP's own
+        // verbs take its post locks, and only those and the verbs of a work queue's CQ take its WQE
+        // lock.
         let locking = unsafe {
             PairLocking {
                 posting: Locking::elided_if(placement.has_thread()),
@@ -143,7 +145,8 @@ impl<'ctx> Qp<'ctx> {
             NewQueuePair::new(&context.doorbells, shape, placement.allocator)?.managing(managed);
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 2>::reply();
-        // SAFETY: The caller vouches for its arguments, and each buffer goes with its size.
+        // SAFETY: The caller guarantees that its arguments are valid, and each buffer is passed
+        // with its own size.
         check(unsafe {
             sys::ibv_cmd_create_qp(
                 pd,
@@ -158,10 +161,10 @@ impl<'ctx> Qp<'ctx> {
         let shared = srq.map(|srq| &srq.queue);
         let created = || new.created(&QpReply::decode(&reply.words())?, service, shared, locking);
         let queues = created().inspect_err(|_| {
-            // SAFETY: The driver has made the queue pair, and nothing else knows of it.
+            // SAFETY: The driver has created the QP, and nothing else refers to it.
             unsafe { sys::ibv_cmd_destroy_qp(header) };
         })?;
-        // iWARP's first state, Idle, is the verbs' INIT.
+        // An iWARP QP starts in the Idle state, which corresponds to INIT.
         let readiness = match context.is_iwarp() {
             true => context.readiness(sys::IBV_QPS_INIT),
             false => Readiness::Nothing,
@@ -183,7 +186,7 @@ impl<'ctx> Qp<'ctx> {
         })
     }
 
-    /// What its send entries take from it.
+    /// Returns the QP attributes that are needed to build its send WQEs.
     #[inline]
     pub(super) fn sender(&self) -> Sender {
         Sender {
@@ -195,19 +198,19 @@ impl<'ctx> Qp<'ctx> {
         }
     }
 
-    /// Each of the queue pair's completion queues, once.
+    /// Returns the QP's distinct CQs.
     pub(super) fn completion_queues(&self) -> impl Iterator<Item = &'ctx Cq<'ctx>> {
         let distinct = !ptr::eq(self.send_cq, self.receive_cq);
         iter::once(self.send_cq).chain(distinct.then_some(self.receive_cq))
     }
 
-    /// Has its completion queues take its completions.
+    /// Attaches the QP to its CQs.
     ///
     /// # Safety
     ///
-    /// The queue pair is in its object, which only [`free`] frees.
+    /// `self` must be inside its `QpObject`, which must be freed only by [`free`].
     pub(super) unsafe fn attach(&self) -> Result {
-        // INVARIANT: `free` detaches the queue pair first.
+        // INVARIANT: `free` detaches the QP before it frees it.
         let pointer = || Attached(NonNull::from(&self.queues));
         if ptr::eq(self.send_cq, self.receive_cq) {
             return (self.send_cq.queue).attach(pointer(), &[Side::Send, Side::Receive]);
@@ -217,32 +220,32 @@ impl<'ctx> Qp<'ctx> {
     }
 }
 
-/// Detaches a queue pair from its completion queues, and frees it.
+/// Detaches a QP from its CQs, and frees it.
 ///
 /// # Safety
 ///
-/// `header` is that of a queue pair of this provider's, which is not used again.
+/// `header` must be a QP of this provider, which must not be used again.
 pub(super) unsafe fn free(header: *mut sys::ibv_qp) {
     // SAFETY: The object is alive until it is freed below.
     let qp = unsafe { Qp::of(header) };
     qp.completion_queues()
         .for_each(|cq| cq.queue.detach(&qp.queues));
-    // SAFETY: No poller can reach the queue pair now, and the caller has finished with it.
+    // SAFETY: No poller can reach the QP now, and the caller has finished with it.
     unsafe { QpObject::free(header.cast()) };
 }
 
-/// Creates a queue pair, and writes its capabilities back.
+/// Creates a QP, and writes its actual capabilities back to `attributes`.
 ///
 /// # Safety
 ///
-/// The arguments are as `ibv_create_qp` takes them, and `pd` is this provider's.
+/// The arguments must be valid for `ibv_create_qp`, and `pd` must belong to this provider.
 unsafe fn make(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_qp_init_attr,
     managed: Managed,
 ) -> Result<*mut sys::verbs_qp> {
-    // SAFETY: The caller vouches for its arguments. The header is new, and the program has not
-    // seen a queue pair that is destroyed here.
+    // SAFETY: The caller guarantees that its arguments are valid. The C structure is newly
+    // allocated, and the application has not seen a QP that is destroyed here.
     unsafe {
         let header = QpObject::create(|header| Qp::new(header.cast(), pd, *attributes, managed))?;
         let qp = Qp::of(header.cast());
@@ -260,15 +263,15 @@ pub(super) unsafe extern "C" fn create(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_qp_init_attr,
 ) -> *mut sys::ibv_qp {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     errno::pointer(|| unsafe { make(pd, attributes, Managed::default()) }).cast()
 }
 
-/// Does the same from extended attributes.
+/// Creates a QP from a `struct ibv_qp_init_attr_ex`, and writes its actual capabilities back.
 ///
 /// # Safety
 ///
-/// The arguments are as `ibv_create_qp_ex` takes them, and `owner` is this provider's.
+/// The arguments must be valid for `ibv_create_qp_ex`, and `owner` must belong to this provider.
 pub(super) unsafe fn make_extended(
     owner: *mut sys::ibv_context,
     attributes: *mut sys::ibv_qp_init_attr_ex,
@@ -277,8 +280,8 @@ pub(super) unsafe fn make_extended(
     const DOMAIN: u32 = sys::IBV_QP_INIT_ATTR_PD;
     const FLAGS: u32 = sys::IBV_QP_INIT_ATTR_CREATE_FLAGS;
     const OPERATIONS: u32 = sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    // SAFETY: The verb's contract: the attributes start with the original ones, and have the
-    // fields that their mask names. The program has not seen the new header.
+    // SAFETY: The caller guarantees that the attributes start with a `struct ibv_qp_init_attr`, and
+    // include the fields that their mask selects. The application has not seen the new QP yet.
     unsafe {
         let (context, mask) = (Context::of(owner), (*attributes).comp_mask);
         let offered =
@@ -307,11 +310,12 @@ pub(super) unsafe extern "C" fn create_extended(
     owner: *mut sys::ibv_context,
     attributes: *mut sys::ibv_qp_init_attr_ex,
 ) -> *mut sys::ibv_qp {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     errno::pointer(|| unsafe { make_extended(owner, attributes, Managed::default()) })
 }
 
 pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_qp) -> c_int {
-    // SAFETY: The verb's contract. Once the driver has let go, the program may not use the object.
+    // SAFETY: The caller upholds the verb's contract. The application may not use the QP once the
+    // driver has destroyed it.
     errno::status(|| unsafe { check(sys::ibv_cmd_destroy_qp(header)).map(|()| free(header)) })
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a context says about the device.
+//! The verbs that query the device, its port and its clock.
 
 use super::{command::Message, context::Context};
 use crate::{
@@ -13,13 +13,15 @@ use std::{
     mem::offset_of,
 };
 
-/// Fills in `attributes`. Returns the firmware version, and `N` words from the driver.
+/// Queries the device into `attributes`, and returns the firmware version and `N` words of driver
+/// data.
 ///
-/// Only a query of more than the original attributes brings any such words.
+/// The driver returns data only if `size` is larger than a `struct ibv_device_attr`.
 ///
 /// # Safety
 ///
-/// `context` is open, `input` is null or valid, and `attributes` is valid for `size` bytes.
+/// `context` must be open, `input` must be null or valid, and `attributes` must be valid for `size`
+/// bytes.
 pub(super) unsafe fn ask<const N: usize>(
     context: *mut sys::ibv_context,
     input: *const sys::ibv_query_device_ex_input,
@@ -28,7 +30,8 @@ pub(super) unsafe fn ask<const N: usize>(
 ) -> Result<(u64, [u64; N])> {
     let mut reply = Message::<sys::ib_uverbs_ex_query_device_resp, N>::reply();
     let mut reply_size = reply.size();
-    // SAFETY: The caller vouches for its arguments, and the reply goes with its size.
+    // SAFETY: The caller guarantees that its arguments are valid, and the reply is passed with its
+    // own size.
     check(unsafe {
         sys::ibv_cmd_query_device_any(
             context,
@@ -42,16 +45,16 @@ pub(super) unsafe fn ask<const N: usize>(
     Ok((reply.core().base.fw_ver, reply.words()))
 }
 
-/// The text of a firmware version: three 16-bit numbers.
+/// Formats a firmware version as three 16-bit numbers.
 fn firmware_text(version: u64) -> [c_char; 64] {
     let [major, minor, patch] = [32, 16, 0].map(|shift| (version >> shift) & 0xffff);
     let mut text = [0; 64];
-    // At most 17 bytes, so it fits with its terminator.
+    // The text has at most 17 bytes, so it fits together with its terminating NUL.
     let _ = write!(&mut text[..], "{major}.{minor}.{patch}");
     text.map(|byte| c_char::from_ne_bytes([byte]))
 }
 
-/// Takes out what a driver may advertise, but a context with base queues cannot use.
+/// Clears the limits that a driver may advertise but that a context with base queues cannot use.
 fn hide_extensions(device: &mut sys::ibv_device_attr) {
     (device.max_srq, device.max_srq_wr, device.max_srq_sge) = (0, 0, 0);
     (device.max_mcast_grp, device.max_mcast_qp_attach) = (0, 0);
@@ -64,11 +67,13 @@ pub(super) unsafe extern "C" fn device(
     attributes: *mut sys::ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    // SAFETY: The verb's contract. However short `attributes` is, a query that succeeds has filled
-    // in the original attributes at its start. A later field is written only if `size` covers it.
+    // SAFETY: The caller upholds the verb's contract. Whatever `size` is, a successful query has
+    // filled in the `struct ibv_device_attr` at the start of `attributes`. A later field is written
+    // only if `size` covers it.
     errno::status(|| unsafe {
         let (version, []) = if size == size_of::<sys::ibv_device_attr>() {
-            // The core would answer the original command with the limits of kernel consumers.
+            // Use the extended query, because the RDMA core answers the original one with the
+            // limits for kernel consumers.
             let mut all = sys::ibv_device_attr_ex::default();
             let answer = ask(
                 context,
@@ -106,19 +111,19 @@ pub(super) unsafe extern "C" fn device(
     })
 }
 
-/// Reads the clock behind timestamps. Its whole count goes in `tv_nsec`, where programs expect it.
+/// Reads the timestamp clock. The whole count goes in `tv_nsec`, where applications expect it.
 pub(super) unsafe extern "C" fn clock(
     context: *mut sys::ibv_context,
     values: *mut sys::ibv_values_ex,
 ) -> c_int {
-    // SAFETY: The verb's contract: the mask is initialised, and the rest may be written.
+    // SAFETY: By the verb's contract, `comp_mask` is initialised and the other fields are writable.
     errno::status(|| unsafe {
         match (*values).comp_mask {
             0 => return Ok(()),
             sys::IBV_VALUES_MASK_RAW_CLOCK => {}
             _ => return Err(EINVAL),
         }
-        // An adapter that has gone reads as all ones.
+        // A removed adapter reads as all ones, which fails the conversion below.
         let count = Context::of(context).doorbells.completion.clock();
         (*values).raw_clock = sys::timespec {
             tv_sec: 0,
@@ -134,7 +139,7 @@ pub(super) unsafe extern "C" fn port(
     attributes: *mut sys::ibv_port_attr,
 ) -> c_int {
     let mut command = Message::new([]);
-    // SAFETY: The verb's contract, and the command goes with its size.
+    // SAFETY: The caller upholds the verb's contract, and the command is passed with its own size.
     unsafe {
         sys::ibv_cmd_query_port(
             context,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Polling through `ibv_cq_ex`: one completion at a time, read a field at a time.
+//! The `ibv_start_poll` API of `struct ibv_cq_ex`, which returns one completion at a time through a
+//! function for each field.
 
 use super::cq::Cq;
 use crate::{
@@ -10,7 +11,8 @@ use crate::{
 };
 use std::{cell::UnsafeCell, ffi::c_int, mem::ManuallyDrop, slice};
 
-/// The fields that a program may ask for. Ethernet has no local identifiers, which read as zero.
+/// The work completion fields that an application may request. Ethernet has no LIDs, so those
+/// fields read as zero.
 pub(super) const FIELDS: u32 = sys::IBV_WC_EX_WITH_BYTE_LEN
     | sys::IBV_WC_EX_WITH_IMM
     | sys::IBV_WC_EX_WITH_QP_NUM
@@ -26,13 +28,14 @@ struct Current {
     timestamp: u64,
 }
 
-/// The completion that a thread is reading, from `ibv_start_poll` to `ibv_end_poll`.
+/// The completion that a thread is reading between `ibv_start_poll` and `ibv_end_poll`.
 ///
-/// Its lock is not the queue's, so that the thread may arm the queue or reset a queue pair meanwhile.
+/// Its poll lock is separate from the CQ's lock, so that the thread may arm the CQ or reset a QP
+/// meanwhile.
 pub(super) struct Reader<'cq> {
     current: SpinLock<Current>,
-    /// The guard of `current`. Only the thread that holds that lock touches this. It is never
-    /// dropped with the queue, since the lock would have gone.
+    /// The guard of `current`. Only the thread that holds the poll lock accesses this field. It is
+    /// never dropped with the CQ, because the lock would already be freed.
     held: UnsafeCell<ManuallyDrop<Option<Guard<'cq, Current>>>>,
 }
 
@@ -45,32 +48,33 @@ impl Reader<'_> {
     }
 }
 
-/// The place of the guard that `start` leaves.
+/// Returns the field in which `start` stores the guard of the poll lock.
 ///
 /// # Safety
 ///
-/// `header` is this provider's, and no other thread is polling it. Nothing else has this place
-/// during `'a`.
+/// `header` must be a CQ of this provider that no other thread is polling. There must be no other
+/// reference to the field during `'a`.
 #[inline]
 unsafe fn held<'a>(header: *mut ibv_cq_ex) -> &'a mut Option<Guard<'a, Current>> {
-    // SAFETY: The caller vouches for the queue, and that the reference is the only one.
+    // SAFETY: The caller guarantees that the CQ is valid, and that this is the only reference to
+    // the field.
     unsafe { &mut *Cq::of(header.cast()).reader.held.get() }
 }
 
-/// Makes the next completion `current`.
+/// Polls the next completion into `current`. Fails with `ENOENT` if there is none.
 ///
 /// # Safety
 ///
-/// `header` is this provider's, and `current` is under its reader's lock.
+/// `header` must be a CQ of this provider, and the caller must hold its poll lock.
 #[inline]
 unsafe fn advance(header: *mut ibv_cq_ex, current: &mut Current) -> Result {
-    // SAFETY: The queue is this provider's.
+    // SAFETY: The caller guarantees that the CQ belongs to this provider.
     let queue = &unsafe { Cq::of(header.cast()) }.queue;
     let put = |place: &mut Current, wc, timestamp| *place = Current { wc, timestamp };
     if queue.poll(slice::from_mut(current), put)? == 0 {
         return Err(ENOENT);
     }
-    // SAFETY: The header is live, and these fields are for the holder of the lock.
+    // SAFETY: The CQ is live, and these fields belong to the holder of the poll lock.
     unsafe { ((*header).status, (*header).wr_id) = (current.wc.status, current.wc.wr_id) };
     Ok(())
 }
@@ -79,7 +83,8 @@ unsafe extern "C" fn start(
     header: *mut ibv_cq_ex,
     attributes: *mut sys::ibv_poll_cq_attr,
 ) -> c_int {
-    // SAFETY: The verb's contract. This thread has the lock by the time that it stores the guard.
+    // SAFETY: The caller upholds the verb's contract. This thread takes the poll lock before it
+    // stores the guard.
     unsafe {
         if attributes
             .as_ref()
@@ -97,7 +102,7 @@ unsafe extern "C" fn start(
 }
 
 unsafe extern "C" fn next(header: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: The verb's contract: this thread has started to poll.
+    // SAFETY: By the verb's contract, this thread has called `ibv_start_poll`.
     let result = unsafe {
         held(header)
             .as_mut()
@@ -108,26 +113,29 @@ unsafe extern "C" fn next(header: *mut ibv_cq_ex) -> c_int {
         .map_or_else(|error| error.0, |()| 0)
 }
 
-/// Some programs also end a start that failed. If no other thread polls, that does nothing.
+/// Ends a poll. Some applications also call this after `ibv_start_poll` has failed, which does
+/// nothing as long as no other thread is polling.
 unsafe extern "C" fn end(header: *mut ibv_cq_ex) {
-    // SAFETY: The verb's contract. The place is left before the guard lets another thread in.
+    // SAFETY: The caller upholds the verb's contract. The last access to the field comes before the
+    // guard releases the poll lock.
     let guard = unsafe { held(header) }.take();
     drop(guard);
 }
 
-/// Sets each function that reads a field of the current completion.
+/// Defines the functions that each read one field of the current completion, and installs them in
+/// `$cq`.
 macro_rules! readers {
     ($cq:ident: $($name:ident -> $type:ty = $field:expr;)*) => {$(
         unsafe extern "C" fn $name(header: *mut ibv_cq_ex) -> $type {
             let field: fn(&Current) -> $type = $field;
-            // SAFETY: The verb's contract: this thread has started to poll.
+            // SAFETY: By the verb's contract, this thread has called `ibv_start_poll`.
             unsafe { held(header) }.as_deref().map_or(0, field)
         }
         $cq.$name = Some($name);
     )*};
 }
 
-/// Gives a new queue of this provider's its functions.
+/// Installs the polling functions in a newly created CQ of this provider.
 pub(super) fn install(cq: &mut ibv_cq_ex) {
     cq.start_poll = Some(start);
     cq.next_poll = Some(next);

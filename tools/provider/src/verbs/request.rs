@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A work request, checked and turned into a queue entry.
+//! The validation of a `struct ibv_send_wr`, and its conversion to a send WQE.
 
 #[cfg(test)]
 mod tests;
@@ -18,23 +18,23 @@ use ferrule_hw::{
 };
 use std::{ffi::c_int, ptr, slice};
 
-/// An operation whose data is still the program's.
+/// An operation that borrows its SGEs or inline data from the application.
 pub(super) type Operation<'a> = OperationOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
 pub(super) type SendEntry<'a> = SendEntryOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
 
-/// Room to join the pieces of inline data in.
+/// A buffer in which to concatenate the pieces of inline data.
 type Joined = [u8; MAX_EXTENDED_INLINE as usize];
 
-/// A Q_Key with this bit set stands for the queue pair's own.
+/// If a work request's Q_Key has this bit set, the QP's own Q_Key is sent instead.
 const OWN_QKEY: u32 = 1 << 31;
 
 const MAX_QPN: u32 = 0xff_ffff;
 
-/// The `count` elements at `list`, if there are at most `limit`.
+/// Returns the `count` SGEs at `list` as a slice. Fails if there are more than `limit`.
 ///
 /// # Safety
 ///
-/// `list` is null or has `count` elements, which do not change during `'a`.
+/// `list` must be null or point to `count` SGEs that do not change during `'a`.
 #[inline]
 pub(super) unsafe fn elements<'a>(
     list: *const ibv_sge,
@@ -44,7 +44,7 @@ pub(super) unsafe fn elements<'a>(
     match u32::try_from(count) {
         Ok(0) => Ok(&[]),
         Ok(count) if count <= limit && !list.is_null() => {
-            // SAFETY: The list is not null, so it has that many elements.
+            // SAFETY: `list` is not null, so the caller guarantees that it points to `count` SGEs.
             Ok(unsafe { slice::from_raw_parts(list, count as usize) })
         }
         _ => Err(EINVAL),
@@ -62,7 +62,7 @@ impl From<ibv_sge> for Sge {
     }
 }
 
-/// What a send entry takes from its queue pair.
+/// The QP attributes that are needed to build its send WQEs.
 pub(super) struct Sender {
     pub(super) context: *mut sys::ibv_context,
     pub(super) service: Service,
@@ -72,8 +72,8 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    /// The entry for `operation` with the send `flags`, if the service has it. Flags that mean
-    /// nothing here are ignored, as on other devices.
+    /// Builds the WQE for `operation` with the send `flags`. Fails if the QP's service does not
+    /// support the opcode. Flags that do not apply are ignored, as on other devices.
     #[inline(always)]
     pub(super) fn entry<'a>(&self, flags: u32, operation: Operation<'a>) -> Result<SendEntry<'a>> {
         if !self.service.has(operation.opcode()) {
@@ -87,14 +87,14 @@ impl Sender {
         })
     }
 
-    /// Gives `post` the entry for `request`.
+    /// Converts `request` to a WQE, and passes that to `post`.
     ///
-    /// Each kind of request has a call to `post` of its own, which the compiler reduces to the few
-    /// stores of that kind. Returning the entry would copy it several times.
+    /// Each opcode has its own inlined call to `post`, which the compiler reduces to the few stores
+    /// that the opcode needs. Returning the WQE instead would copy it several times.
     ///
     /// # Safety
     ///
-    /// The request is as `ibv_post_send` takes it for this queue pair, which is this provider's.
+    /// `request` must be valid for `ibv_post_send` on this QP, which must belong to this provider.
     #[inline(always)]
     pub(super) unsafe fn translate<T>(
         &self,
@@ -104,8 +104,8 @@ impl Sender {
         let (opcode, flags) = (request.opcode, request.send_flags);
         let mut joined = None;
 
-        // SAFETY: The request is valid. The service and the opcode say what its unions hold, and
-        // each arm reads nothing else.
+        // SAFETY: The work request is valid. The service and the opcode determine which union
+        // members are initialised, and each arm reads only those.
         unsafe {
             let immediate = || {
                 matches!(
@@ -171,13 +171,13 @@ impl Sender {
 
     /// # Safety
     ///
-    /// The request is a valid send for a datagram queue pair of this provider's.
+    /// `request` must be a valid send on a UD QP of this provider.
     #[inline]
     unsafe fn destination(&self, request: &ibv_send_wr) -> Result<Destination> {
-        // SAFETY: A datagram has this member.
+        // SAFETY: A UD send initialises this union member.
         let to = unsafe { request.wr.ud };
         Ok(Destination {
-            // SAFETY: The request's handle is null or live, and the context is this provider's.
+            // SAFETY: The address handle is null or live, and the context belongs to this provider.
             ahn: unsafe { ah::number(to.ah, self.context) }?,
             qpn: Qpn(to.remote_qpn & MAX_QPN),
             qkey: match to.remote_qkey & OWN_QKEY {
@@ -187,18 +187,21 @@ impl Sender {
         })
     }
 
-    /// The data of a send or a write. Inline data of several pieces is copied to `joined`.
+    /// Returns the gather list or the inline data of a send or an RDMA write. Inline data in
+    /// several pieces is copied into `joined`.
     ///
     /// # Safety
     ///
-    /// The request's list is valid, and so is the memory that it names if the data is inline.
+    /// The `sg_list` of `request` must be valid, and so must the memory that it points to if the
+    /// data is inline.
     #[inline(always)]
     unsafe fn payload<'a>(
         &self,
         request: &'a ibv_send_wr,
         joined: &'a mut Option<Joined>,
     ) -> Result<Lent<'a, ibv_sge>> {
-        // SAFETY: The request's list is valid, and so is the memory of inline data.
+        // SAFETY: The caller guarantees that `sg_list` is valid, and so is the memory of inline
+        // data.
         unsafe {
             let elements = elements(request.sg_list, request.num_sge, self.max_elements)?;
             if request.send_flags & sys::IBV_SEND_INLINE == 0 {
@@ -211,14 +214,14 @@ impl Sender {
         }
     }
 
-    /// Where the result of a read or an atomic goes.
+    /// Returns the scatter list of an RDMA read or an atomic.
     ///
     /// # Safety
     ///
-    /// The request's list is valid.
+    /// The `sg_list` of `request` must be valid.
     #[inline(always)]
     unsafe fn sinks<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
-        // SAFETY: The request's list is valid.
+        // SAFETY: The caller guarantees that the work request's `sg_list` is valid.
         let sinks = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
         let length: u64 = sinks.iter().map(|sink| u64::from(sink.length)).sum();
         let is_inline = request.send_flags & sys::IBV_SEND_INLINE != 0;
@@ -230,15 +233,16 @@ impl Sender {
 
     /// # Safety
     ///
-    /// The request is a valid atomic.
+    /// `request` must be a valid atomic work request.
     #[inline(always)]
     unsafe fn atomic(&self, request: &ibv_send_wr) -> Result<Operation<'static>> {
-        // SAFETY: The list is valid. An atomic has these members, and only one kind uses `swap`.
+        // SAFETY: `sg_list` is valid. An atomic initialises these union members, and `swap` is read
+        // only for a compare and swap.
         unsafe {
             let [buffer @ ibv_sge { length: 8.., .. }] = self.sinks(request)? else {
                 return Err(EINVAL);
             };
-            // Of a longer buffer only the first word is written.
+            // If the buffer is longer than 8 bytes, only its first 8 are written.
             let into = &ibv_sge {
                 length: 8,
                 ..*buffer
@@ -262,11 +266,11 @@ impl Sender {
     }
 }
 
-/// The bytes of a piece of inline data.
+/// Returns the bytes of one piece of inline data.
 ///
 /// # Safety
 ///
-/// The piece is empty, has a null address, or names memory that does not change during `'a`.
+/// `piece` must be empty, have a null address, or point to memory that does not change during `'a`.
 #[inline(always)]
 unsafe fn bytes<'a>(piece: &ibv_sge) -> Result<&'a [u8]> {
     #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
@@ -274,22 +278,23 @@ unsafe fn bytes<'a>(piece: &ibv_sge) -> Result<&'a [u8]> {
     match piece.length {
         0 => Ok(&[]),
         1..=MAX_EXTENDED_INLINE if !start.is_null() => {
-            // SAFETY: The address is not null, so the program lends the bytes.
+            // SAFETY: The address is not null, so the caller guarantees that the bytes are readable
+            // during `'a`.
             Ok(unsafe { slice::from_raw_parts(start, piece.length as usize) })
         }
         _ => Err(EINVAL),
     }
 }
 
-/// Copies the [`bytes`] of each of `pieces` to `room`, one after another.
+/// Concatenates the [`bytes`] of `pieces` in `room`.
 ///
 /// # Safety
 ///
-/// Each piece is as [`bytes`] takes it.
+/// Each piece must meet the requirements of [`bytes`].
 unsafe fn join<'a>(pieces: &[ibv_sge], room: &'a mut Option<Joined>) -> Result<&'a [u8]> {
     let (room, mut end) = (room.insert([0; size_of::<Joined>()]), 0);
     for piece in pieces {
-        // SAFETY: The caller vouches for the piece.
+        // SAFETY: The caller guarantees that the piece is empty, null or readable.
         let piece = unsafe { bytes(piece) }?;
         let place = room.get_mut(end..end + piece.len()).ok_or(EINVAL)?;
         place.copy_from_slice(piece);

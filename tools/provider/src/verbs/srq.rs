@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Shared receive queues. [`post`](super::post) has the requests.
+//! The verbs for shared receive queues (SRQs). [`post`](super::post) posts their work requests.
 
 use super::{
     command::Message,
@@ -18,10 +18,10 @@ use std::ffi::c_int;
 
 pub(super) type SrqObject<'ctx> = Object<sys::ibv_srq, Srq<'ctx>>;
 
-/// A shared receive queue.
+/// The provider's state for an SRQ.
 pub(super) struct Srq<'ctx> {
     pub(super) queue: SharedQueue<'ctx>,
-    /// Its queue pairs.
+    /// Counts the QPs that use the SRQ.
     pub(super) users: Users,
     pub(super) _placement: Placement<'ctx>,
 }
@@ -30,7 +30,7 @@ pub(super) unsafe extern "C" fn create(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_srq_init_attr,
 ) -> *mut sys::ibv_srq {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     let (context, placement, requests, elements) = unsafe {
         let (requests, elements) = ((*attributes).attr.max_wr, (*attributes).attr.max_sge);
         (
@@ -49,8 +49,9 @@ pub(super) unsafe extern "C" fn create(
         };
         let mut command = Message::new(queue.request()?.encode());
         let mut reply = Message::<_, 0>::reply();
-        // SAFETY: The verb's contract. The header is new, and each buffer goes with its size. If
-        // the driver's queue is of no use, nothing else knows of it.
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
+        // each buffer is passed with its own size. Nothing else refers to an SRQ that is destroyed
+        // here.
         unsafe {
             check(sys::ibv_cmd_create_srq(
                 pd,
@@ -78,12 +79,13 @@ pub(super) unsafe extern "C" fn create(
     errno::pointer(|| SrqObject::create(init))
 }
 
-/// Creates a basic queue, which has no use for a completion queue or an XRC domain.
+/// Creates an SRQ from extended attributes. Only `IBV_SRQT_BASIC` is supported, which ignores the
+/// CQ and the XRC domain.
 pub(super) unsafe extern "C" fn create_extended(
     context: *mut sys::ibv_context,
     attributes: *mut sys::ibv_srq_init_attr_ex,
 ) -> *mut sys::ibv_srq {
-    // SAFETY: The verb's contract: the attributes have the fields that their mask names.
+    // SAFETY: By the verb's contract, the attributes include the fields that their mask selects.
     let domain = || unsafe {
         let mask = (*attributes).comp_mask;
         let typed = mask & sys::IBV_SRQ_INIT_ATTR_TYPE != 0;
@@ -95,12 +97,14 @@ pub(super) unsafe extern "C" fn create_extended(
         let named = mask & sys::IBV_SRQ_INIT_ATTR_PD != 0 && pd::belongs((*attributes).pd, context);
         named.then(|| (*attributes).pd).ok_or(EINVAL)
     };
-    // SAFETY: The domain is this provider's, and the attributes start with the original ones.
+    // SAFETY: The PD belongs to this provider, and the attributes start with a
+    // `struct ibv_srq_init_attr`.
     errno::pointer(|| Ok(unsafe { create(domain()?, attributes.cast()) }))
 }
 
 pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_srq) -> c_int {
-    // SAFETY: The verb's contract. Once its queue pairs and the driver have let go, nothing uses it.
+    // SAFETY: The caller upholds the verb's contract. Nothing uses the SRQ once it has no QPs and
+    // the driver has destroyed it.
     errno::status(|| unsafe {
         SrqObject::state(header).users.check_none()?;
         check(sys::ibv_cmd_destroy_srq(header))?;
@@ -109,11 +113,11 @@ pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_srq) -> c_int {
     })
 }
 
-/// Has the driver apply the `attributes` that `mask` names, with `words` for the driver.
+/// Sends the driver the `attributes` that `mask` selects, with `words` as the driver data.
 ///
 /// # Safety
 ///
-/// `header` is that of a live shared queue.
+/// `header` must be a live SRQ.
 unsafe fn change<const N: usize>(
     header: *mut sys::ibv_srq,
     mut attributes: sys::ibv_srq_attr,
@@ -122,7 +126,7 @@ unsafe fn change<const N: usize>(
 ) -> Result {
     let mut command = Message::new(words);
     let (size, buffer) = (command.size(), command.as_mut_ptr());
-    // SAFETY: The queue is live, and the command goes with its size.
+    // SAFETY: The SRQ is live, and the command is passed with its own size.
     check(unsafe { sys::ibv_cmd_modify_srq(header, &mut attributes, mask, buffer, size) })
 }
 
@@ -131,7 +135,7 @@ pub(super) unsafe extern "C" fn modify(
     attributes: *mut sys::ibv_srq_attr,
     mask: c_int,
 ) -> c_int {
-    // SAFETY: The verb's contract: the attributes that the mask names are initialised.
+    // SAFETY: By the verb's contract, the attributes that the mask selects are initialised.
     errno::status(|| unsafe {
         let given = u32::try_from(mask).map_err(|_| EINVAL)?;
         if given & !(sys::IBV_SRQ_MAX_WR | sys::IBV_SRQ_LIMIT) != 0 {
@@ -162,6 +166,6 @@ pub(super) unsafe extern "C" fn query(
     attributes: *mut sys::ibv_srq_attr,
 ) -> c_int {
     let mut command = Message::new([]);
-    // SAFETY: The verb's contract, and the command goes with its size.
+    // SAFETY: The caller upholds the verb's contract, and the command is passed with its own size.
     unsafe { sys::ibv_cmd_query_srq(header, attributes, command.as_mut_ptr(), command.size()) }
 }

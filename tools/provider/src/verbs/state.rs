@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue pair's state and attributes.
+//! The verbs that modify and query a QP.
 
 use super::{command::Message, context::Context, qp::Qp};
 use crate::{
@@ -12,7 +12,8 @@ use crate::{
 use std::{ffi::c_int, sync::atomic::Ordering};
 
 impl Qp<'_> {
-    /// Runs a `command` that changes the state to `state`, or else leaves it as it is.
+    /// Runs a modify `command`, and keeps the work queues consistent with it. `state` is the new QP
+    /// state, if the command changes it.
     fn change(
         &self,
         context: &Context,
@@ -22,7 +23,8 @@ impl Qp<'_> {
         let mut readiness = lock(&self.readiness);
         let resetting = state == Some(sys::IBV_QPS_RESET) && context.resets_rings();
         let next = state.map(|state| context.readiness(state));
-        // No doorbell may reach the adapter after it has reset the queues, or flushed base ones.
+        // Close the queues first, because no doorbell may reach the adapter after it has reset them
+        // or has flushed a base QP.
         if let Some(closed) = next.filter(|next| resetting || *next == Readiness::Failed) {
             self.queues.set_readiness(closed);
         }
@@ -46,7 +48,7 @@ pub(super) unsafe extern "C" fn modify(
     mask: c_int,
 ) -> c_int {
     let given = |attribute: sys::ibv_qp_attr_mask| i64::from(mask) & i64::from(attribute) != 0;
-    // SAFETY: The verb's contract: the attributes that the mask names are initialised.
+    // SAFETY: By the verb's contract, the attributes that the mask selects are initialised.
     let (context, qp, state, qkey) = unsafe {
         (
             Context::of((*header).context),
@@ -57,7 +59,8 @@ pub(super) unsafe extern "C" fn modify(
     };
     let command = || {
         let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-        // SAFETY: The verb's contract, and each buffer goes with its size.
+        // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own
+        // size.
         check(unsafe {
             sys::ibv_cmd_modify_qp_ex(
                 header,
@@ -81,9 +84,9 @@ pub(super) unsafe extern "C" fn limit_rate(
     header: *mut sys::ibv_qp,
     limit: *mut sys::ibv_qp_rate_limit_attr,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     let limit = unsafe { &*limit };
-    // The adapter chooses the size of a burst. The typical packet size is only a hint.
+    // The adapter chooses the burst size itself. `typical_pkt_sz` is only a hint, and is ignored.
     if limit.max_burst_sz != 0 || limit.comp_mask != 0 {
         return errno::status(|| Err(EOPNOTSUPP));
     }
@@ -92,7 +95,8 @@ pub(super) unsafe extern "C" fn limit_rate(
         ..Default::default()
     };
     let mask = c_int::from_ne_bytes(sys::IBV_QP_RATE_LIMIT.to_ne_bytes());
-    // SAFETY: The verb's contract, and the attribute that the mask names is initialised.
+    // SAFETY: The caller upholds the verb's contract, and the attribute that the mask selects is
+    // initialised.
     unsafe { modify(header, &mut attributes, mask) }
 }
 
@@ -102,24 +106,26 @@ pub(super) unsafe extern "C" fn query(
     mask: c_int,
     initial: *mut sys::ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The verb's contract.
+    // SAFETY: The caller upholds the verb's contract.
     let (context, qp) = unsafe { (Context::of((*header).context), Qp::of(header)) };
     errno::status(|| {
         let mut readiness = lock(&qp.readiness);
         let mut command = Message::new([]);
-        // SAFETY: The verb's contract, and the command goes with its size. It fills in the state.
+        // SAFETY: The caller upholds the verb's contract, and the command is passed with its own
+        // size. On success it has filled in `qp_state`.
         let state = unsafe {
             let (buffer, size) = (command.as_mut_ptr(), command.size());
             check(sys::ibv_cmd_query_qp(
                 header, attributes, mask, initial, buffer, size,
             ))?;
-            // Upstream's driver counts the send queue in blocks, and forgets `sq_sig_all`.
+            // Upstream's driver reports the SQ size in blocks, and does not report `sq_sig_all`.
             (*attributes).cap = qp.capabilities;
             (*initial).cap = qp.capabilities;
             (*initial).sq_sig_all = qp.signal_all.into();
             (*attributes).qp_state
         };
-        // This is how the process learns that the adapter has failed a queue pair in RTR.
+        // A query is how the process learns that the adapter has moved a QP from RTR to the error
+        // state.
         if state == sys::IBV_QPS_ERR {
             *readiness = context.readiness(state);
             qp.queues.set_readiness(*readiness);

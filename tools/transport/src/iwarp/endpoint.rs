@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One end of an RDMAP stream: whose turn it is to send, back-pressure, and how the stream ends.
+//! One end of an RDMAP stream. It arbitrates between requests and responses, applies back-pressure
+//! and handles termination.
 
 use std::time::Duration;
 
@@ -10,10 +11,10 @@ use super::responder::Responder;
 use super::{Cause, Config, Failure, Fault, Header, Host, Output, Receipt, Segment, Terminate};
 use crate::{Budget, Payload, Permissions, SendError};
 
-/// How long a message may wait for a receive.
+/// How long an incoming message may wait for a receive WQE before the stream is terminated.
 pub const RECEIVE_WAIT: Duration = Duration::from_secs(4);
 
-/// The segment that the link was last offered, with the length of its payload.
+/// The kind of segment that was last offered to the link, with its payload length.
 #[derive(Clone, Copy, Debug)]
 enum Offer {
     Request(u32),
@@ -21,27 +22,29 @@ enum Offer {
     Terminate,
 }
 
-/// One end of a connection.
+/// One end of an iWARP connection.
 ///
-/// `E` is the owner's record of one send queue entry. Once it has stopped, every entry that it
-/// fetched has completed. A receive that it has claimed by then is the owner's to flush.
+/// `E` is the caller's representation of one send WQE. When the endpoint stops, it completes every
+/// send WQE that it has fetched. The caller must flush a receive WQE that is still claimed then.
 #[derive(Debug)]
 pub struct Endpoint<E> {
     requester: Requester<E>,
     responder: Responder,
     offer: Option<Offer>,
-    /// Whether a response goes before a request. They take turns by whole messages.
+    /// Whether a response has priority over a request. The two alternate, one whole message at a
+    /// time.
     responder_first: bool,
-    /// When the message that waits for a receive gives up, and what it says then.
+    /// If a message is waiting for a receive WQE, its deadline and the Terminate to send when that
+    /// passes.
     waiting: Option<(Duration, Terminate)>,
     opening: Opening,
     failure: Option<Failure>,
-    /// What the peer has yet to hear.
+    /// The Terminate message that has yet to be sent.
     terminate: Option<Terminate>,
 }
 
 impl<E> Endpoint<E> {
-    /// Makes an endpoint at the start of its stream.
+    /// Creates an endpoint for a stream on which no FPDU has been sent yet.
     pub fn new(config: Config) -> Self {
         Self {
             requester: Requester::new(config.ord, config.start),
@@ -55,46 +58,49 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Makes it keep only a few entries in flight while `budget` is spent.
+    /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
+    /// time.
     pub fn within(mut self, budget: &Budget) -> Self {
         self.requester.share = budget.share();
         self
     }
 
-    /// Changes what the peer may do.
+    /// Sets the operations that the peer may request.
     pub fn set_permissions(&mut self, permissions: Permissions) {
         self.responder.permissions = permissions;
     }
 
-    /// Returns why it has stopped, if it has.
+    /// Returns the reason that the endpoint stopped, or `None` if it is running.
     pub fn failure(&self) -> Option<Failure> {
         self.failure
     }
 
-    /// Returns whether a response or a Terminate is waiting to go.
+    /// Returns true if a response or a Terminate is waiting to be sent.
     pub fn has_output(&self) -> bool {
         self.terminate.is_some() || self.responder.has_output()
     }
 
-    /// Returns whether every entry that it fetched has completed, and it owes the peer nothing.
+    /// Returns true if every fetched WQE has completed and nothing is waiting to be sent.
     pub fn is_drained(&self) -> bool {
         self.requester.is_drained() && !self.has_output()
     }
 
-    /// Returns when to call [`expire`](Self::expire). Call that after an acknowledgement too.
+    /// Returns when [`expire`](Self::expire) must next be called. It must also be called after each
+    /// acknowledgement.
     pub fn deadline(&self) -> Option<Duration> {
         (self.opening.deadline()).or(self.waiting.as_ref().map(|(deadline, _)| *deadline))
     }
 
-    /// Returns whether a message waits for a receive.
+    /// Returns true if an incoming message is waiting for a receive WQE.
     pub fn lacks_receive(&self) -> bool {
         self.waiting.is_some()
     }
 
-    /// Does a bounded amount of work. Call it until it is [`Output::Idle`].
+    /// Offers at most one segment to the link. Call this until it returns [`Output::Idle`].
     ///
-    /// A segment has at most `limit` bytes of payload. It is only an offer: unless the link calls
-    /// [`sent`](Self::sent) or [`delivered`](Self::delivered) next, its bytes are offered again.
+    /// The segment has at most `limit` bytes of payload. Unless the link accepts it by calling
+    /// [`sent`](Self::sent) or [`delivered`](Self::delivered), the next call offers the same bytes
+    /// again.
     pub fn transmit<H: Host<E>>(&mut self, limit: u32, host: &mut H) -> Output<H::Payload> {
         self.offer = None;
         if self.failure.is_some() {
@@ -136,7 +142,8 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Notes that the link took the segment on offer, which ends at `end` in its stream.
+    /// Records that the link accepted the offered segment, which ends at offset `end` of its byte
+    /// stream.
     pub fn sent(&mut self, end: u64) {
         match self.offer.take() {
             Some(Offer::Request(length)) => {
@@ -152,7 +159,8 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Completes the requests that end at or before `position` in the link's stream.
+    /// Completes the sends and writes that end at or before offset `position` of the link's byte
+    /// stream.
     pub fn acknowledge(&mut self, position: u64, host: &mut impl Host<E>) {
         let retired = self.requester.acknowledge(position, &mut host.queue());
         if let Err(fault) = retired {
@@ -160,18 +168,19 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Notes that the peer took the segment on offer, on a link that has no stream.
+    /// Records that the peer has received the offered segment. It is for links that have no byte
+    /// stream.
     pub fn delivered(&mut self, host: &mut impl Host<E>) {
         self.sent(0);
         self.acknowledge(0, host);
     }
 
-    /// Takes the Terminate that [`transmit`](Self::transmit) would offer.
+    /// Removes and returns the Terminate that [`transmit`](Self::transmit) would offer.
     pub fn take_terminate(&mut self) -> Option<Header> {
         self.terminate.take().map(Header::Terminate)
     }
 
-    /// Handles the peer's next segment.
+    /// Handles the next segment from the peer.
     pub fn receive<H: Host<E>>(
         &mut self,
         now: Duration,
@@ -211,8 +220,11 @@ impl<E> Endpoint<E> {
         receipt.unwrap_or(Receipt::Refused)
     }
 
-    /// Fails if a message has waited too long for a receive. If it finds one instead, the message
-    /// can be given again. It also ends a silent start: see [`START_WAIT`](super::START_WAIT).
+    /// Runs the timers.
+    ///
+    /// If a message has waited too long for a receive WQE and there is still none, the stream is
+    /// terminated. If there now is one, the caller can pass the segment in again. This also handles
+    /// a peer that is silent at the start; see [`Start`](super::Start).
     pub fn expire(&mut self, now: Duration, host: &mut impl Host<E>) {
         match self.opening.expire(now, self.requester.has_delivered()) {
             Some(Step::Begin) => self.requester.muted = false,
@@ -227,13 +239,13 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Fails because of what [`deframe`](super::mpa::deframe) found.
+    /// Terminates the stream with an error that [`deframe`](super::mpa::deframe) returned.
     pub fn refuse(&mut self, terminate: Terminate, host: &mut impl Host<E>) {
         self.fail(Fault::invalid(terminate.cause).failure, terminate, host);
     }
 
-    /// Stops without telling the peer. The oldest request fails with `error`, and the rest are
-    /// flushed. If it had stopped already, this changes nothing.
+    /// Stops the endpoint without sending a Terminate. The oldest WQE completes with `error`, and
+    /// the rest are flushed. This does nothing if the endpoint has already stopped.
     pub fn close(&mut self, error: SendError, host: &mut impl Host<E>) {
         if self.failure.is_none() {
             self.stop(Failure::Request(error), error, host);

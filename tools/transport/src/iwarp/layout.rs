@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The bytes of DDP's and RDMAP's headers (section 4 of RFC 5040, of RFC 5041 and of RFC 7306).
+//! The wire format of the DDP and RDMAP headers (section 4 of RFC 5040, of RFC 5041 and of RFC
+//! 7306).
 
 use super::{Cause, Header, MaskedAtomic, Terminate};
 use crate::{Extent, Remote, Rkey, Trailer};
@@ -9,9 +10,9 @@ use crate::{Extent, Remote, Rkey, Trailer};
 pub(super) const TAGGED_SIZE: usize = 14;
 /// The size of an untagged segment's DDP header.
 pub(super) const UNTAGGED_SIZE: usize = 18;
-/// The size of a read request.
+/// The size of an RDMA Read Request segment.
 pub(super) const READ_SIZE: usize = UNTAGGED_SIZE + 28;
-/// The size of an atomic request, and of a Terminate that quotes a read request.
+/// The size of the longest headers: an Atomic Request, or a Terminate that quotes a Read Request.
 pub(super) const MAX_SIZE: usize = UNTAGGED_SIZE + 52;
 
 const TAGGED: u8 = 0x80;
@@ -30,7 +31,7 @@ const IMMEDIATE: u8 = 0x8;
 const IMMEDIATE_SOLICITED: u8 = 0x9;
 const ATOMIC_REQUEST: u8 = 0xa;
 const ATOMIC_RESPONSE: u8 = 0xb;
-// These two are private. The immediate data is where a send with invalidate has its STag.
+// These two opcodes are not in any RFC. They carry the immediate data in the Invalidate STag field.
 const SEND_IMMEDIATE: u8 = 0xe;
 const SEND_SOLICITED_IMMEDIATE: u8 = 0xf;
 
@@ -42,7 +43,7 @@ pub(super) const REQUEST_QUEUE: u32 = 1;
 const TERMINATE_QUEUE: u32 = 2;
 const ATOMIC_RESPONSE_QUEUE: u32 = 3;
 
-/// The first bytes of a segment. Those past the end read as zero.
+/// A copy of the first bytes of a segment, enough for any header. Bytes past its end read as zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Head {
     bytes: [u8; MAX_SIZE],
@@ -50,13 +51,13 @@ pub(super) struct Head {
 }
 
 impl Head {
-    /// Joins some bytes, as far as there is room.
+    /// Concatenates `parts`, truncating them to `MAX_SIZE` bytes.
     pub(super) fn new(parts: &[&[u8]]) -> Self {
         let (bytes, size) = ([0; MAX_SIZE], 0);
         (parts.iter()).fold(Self { bytes, size }, |head, part| head.with(part))
     }
 
-    /// Appends some bytes, as far as there is room.
+    /// Appends `part`, truncating the result to `MAX_SIZE` bytes.
     pub(super) fn with(mut self, part: &[u8]) -> Self {
         let room = &mut self.bytes[self.size.into()..];
         let count = part.len().min(room.len());
@@ -78,13 +79,14 @@ impl Head {
         Self::new(&[&[ddp, (VERSION << 6) | opcode]]).with_remote(to)
     }
 
-    /// The `words` are the STag to invalidate, the queue, the MSN and the offset.
+    /// Builds an untagged DDP header. `words` are the Invalidate STag, the queue number, the MSN
+    /// and the message offset.
     fn untagged(opcode: u8, last: bool, words: [u32; 4]) -> Self {
         let ddp = if last { LAST } else { 0 } | VERSION;
         Self::new(&[&[ddp, (VERSION << 6) | opcode]]).with_words(&words)
     }
 
-    /// Starts a message that is one segment.
+    /// Builds the untagged DDP header of a message that consists of one segment.
     fn whole(opcode: u8, queue: u32, msn: u32) -> Self {
         Self::untagged(opcode, true, [0, queue, msn, 0])
     }
@@ -131,7 +133,7 @@ impl Head {
         }
     }
 
-    /// Returns where a tagged segment goes.
+    /// Returns the STag and the tagged offset of a tagged segment.
     pub(super) fn place(&self) -> Remote {
         self.remote(2)
     }
@@ -148,12 +150,12 @@ impl Head {
         self.u32(14)
     }
 
-    /// Returns where a read request's response goes.
+    /// Returns the Data Sink STag and tagged offset of a Read Request.
     pub(super) fn sink(&self) -> Remote {
         self.remote(UNTAGGED_SIZE)
     }
 
-    /// Checks the first two bytes.
+    /// Checks the DDP and RDMAP version fields, which are in the first two bytes.
     pub(super) fn check_versions(&self) -> Result<(), Cause> {
         match (self.bytes[0] & 3, self.bytes[1] >> 6) {
             (VERSION, VERSION) => Ok(()),
@@ -163,7 +165,7 @@ impl Head {
         }
     }
 
-    /// Reads the headers of a segment of `length` bytes, and returns them with their size.
+    /// Parses the headers of a segment of `length` bytes, and returns them with their size.
     pub(super) fn decode(&self, length: usize) -> Result<(Header, usize), Cause> {
         if length >= 2 {
             self.check_versions()?;
@@ -203,7 +205,7 @@ impl Head {
                 let size = whole(ATOMIC_RESPONSE_QUEUE, UNTAGGED_SIZE + 12)?;
                 (Header::AtomicResponse { msn, id, original }, size)
             }
-            // However wrong the rest of it is, a Terminate is not answered with another.
+            // A Terminate is never answered with another Terminate, however malformed it is.
             (false, TERMINATE) => {
                 let body = Self::new(&[&self.as_slice()[UNTAGGED_SIZE..]]);
                 (Header::Terminate(Terminate::decode(&body)), length)
@@ -212,7 +214,8 @@ impl Head {
         })
     }
 
-    /// Checks a message that must be one segment of `size` bytes.
+    /// Validates a message that must consist of one segment of `size` bytes on the DDP queue
+    /// `queue`.
     fn check_whole(&self, queue: u32, size: usize, length: usize) -> Result<(), Cause> {
         if self.queue() != queue {
             Err(Cause::QUEUE)

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! iWARP above TCP: RDMAP and DDP (RFC 5040, 5041 and 7306) in an [`Endpoint`], and [`mpa`].
+//! The iWARP layers above TCP. [`Endpoint`] implements RDMAP and DDP (RFC 5040, 5041 and 7306), and
+//! [`mpa`] implements the framing.
 //!
-//! Endpoints exchange [`Segment`]s over a link that neither loses nor reorders them. A link inside
-//! one process hands a segment straight to the other endpoint. One over TCP frames it with [`mpa`].
-//! Either way the link says when a segment has arrived, because iWARP acknowledges nothing itself.
+//! Endpoints exchange [`Segment`]s over a link that neither loses nor reorders them. A link within
+//! one process passes each segment directly to the other endpoint, and a link over TCP frames it
+//! with [`mpa`]. In both cases the link reports when a segment has been delivered, because iWARP
+//! has no acknowledgements of its own.
 
 mod endpoint;
 mod layout;
@@ -23,79 +25,82 @@ pub use terminate::{Cause, Terminate};
 
 use crate::{Payload, Permissions, ResponderError, SendError, SendQueue, Target};
 
-/// The owner of an endpoint's queues and memory. It lends one view of them at a time.
+/// Gives an [`Endpoint`] access to the caller's work queues and memory, one view at a time.
 pub trait Host<E> {
-    /// A reference to one segment's bytes.
+    /// A reference to the payload of one segment.
     type Payload: Payload;
 
-    /// Lends the send queue and local memory.
+    /// Returns the requester's view: the send queue and local memory.
     fn queue(&mut self) -> impl SendQueue<E, Payload = Self::Payload>;
 
-    /// Lends the receive queue and the memory that the peer may use.
+    /// Returns the responder's view: the receive queue and the memory that the peer may access.
     fn target(&mut self) -> impl Target<Payload = Self::Payload>;
 }
 
-/// How an endpoint begins (RFC 5044, section 7.1, and RFC 6581).
+/// How an endpoint starts its stream after the MPA exchange (RFC 5044, section 7.1, and RFC 6581).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
-    /// It sends when it has something to send.
+    /// The endpoint sends as soon as it has a work request.
     Open,
-    /// It first says that it is ready to receive, with an empty write. It says so once more if
-    /// the peer is then silent for [`START_WAIT`].
+    /// The endpoint first sends a zero-length RDMA write as its ready-to-receive (RTR) message. It
+    /// repeats the message once if the peer then stays silent for two seconds.
     Write,
-    /// It first says that it is ready to receive, with an empty read.
+    /// The endpoint first sends a zero-length RDMA read as its RTR message.
     Read,
-    /// It sends nothing until the peer has, or for [`START_WAIT`].
+    /// The endpoint sends nothing until the peer's first segment arrives, or two seconds have
+    /// passed.
     Wait,
 }
 
-/// An endpoint's attributes.
+/// The QP attributes that an [`Endpoint`] uses.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// How many reads and atomics the peer may have outstanding.
+    /// The maximum number of RDMA reads and atomics that the peer may have outstanding.
     pub ird: u16,
-    /// How many reads and atomics it may have outstanding itself.
+    /// The maximum number of RDMA reads and atomics that this endpoint may have outstanding.
     pub ord: u16,
-    /// What the peer may do. An empty read or write needs no permission.
+    /// The operations that the peer may request. A zero-length read or write is always allowed.
     pub permissions: Permissions,
-    /// How it begins.
+    /// How the endpoint starts its stream.
     pub start: Start,
 }
 
-/// What one call to [`Endpoint::transmit`] did.
+/// The result of one call to [`Endpoint::transmit`].
 #[derive(Debug)]
 pub enum Output<P> {
-    /// Nothing, until an entry is posted, a segment comes or the link acknowledges one.
+    /// There is nothing to do until a WQE is posted, a segment arrives or the link acknowledges
+    /// one.
     Idle,
-    /// It handled an entry, or failed, without offering anything.
+    /// A WQE made progress, or the endpoint failed, without producing a segment.
     Local,
-    /// It offers a segment.
+    /// The endpoint offers this segment to the link.
     Segment(Segment<P>),
 }
 
-/// What became of a segment that an endpoint was given.
+/// The result of passing a segment to [`Endpoint::receive`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Receipt {
-    /// The endpoint is done with it.
+    /// The segment was consumed.
     Taken,
-    /// It needs a receive, and there is none. It must be given again before any that follows it.
+    /// The segment needs a receive WQE, and none is posted. The caller must pass it in again before
+    /// any later segment.
     Wait,
-    /// The endpoint has stopped, because of it or earlier.
+    /// The endpoint has stopped, because of this segment or an earlier error.
     Refused,
 }
 
-/// Why an endpoint stopped.
+/// The reason that an endpoint stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// One of its own requests failed, or its owner closed it.
+    /// A local work request failed, or the caller closed the endpoint.
     Request(SendError),
-    /// It refused something that the peer sent.
+    /// The endpoint rejected a segment from the peer.
     Responder(ResponderError),
-    /// The peer sent a Terminate.
+    /// The peer sent a Terminate message.
     Terminated(Cause),
 }
 
-/// An error that an endpoint finds, as the peer and the owner are to hear of it.
+/// A locally detected error, as the code for the Terminate message and the failure for the caller.
 #[derive(Clone, Copy, Debug)]
 struct Fault {
     cause: Cause,

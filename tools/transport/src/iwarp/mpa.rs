@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! MPA's framing of segments in a TCP stream, without markers (RFC 5044, section 4).
+//! MPA framing of DDP segments in a TCP stream, without markers (RFC 5044, section 4).
 //!
-//! An FPDU is a 16-bit length, a segment, padding to a multiple of four bytes, and a CRC32c. The
-//! CRC's field is there even on a connection that does not use it.
+//! An FPDU consists of a 16-bit length, a segment, padding to a multiple of four bytes, and a
+//! CRC32c. The CRC field is present even on a connection that does not use CRCs.
 
 use super::layout::{Head, UNTAGGED_SIZE};
 use super::{Cause, Header, Segment, Terminate};
@@ -15,12 +15,13 @@ const CRC_SIZE: usize = 4;
 /// The size of the longest FPDU that a peer can send.
 pub const MAX_FPDU: usize = framed(u16::MAX as usize);
 
-/// The longest segment that one may send (section 3).
+/// The largest MULPDU, which is the longest segment that a sender may frame (section 3).
 const MAX_SEGMENT: u16 = 64768;
-/// Below this a segment spans TCP's, so that a tiny MSS does not multiply the work.
+/// The smallest payload limit. With a smaller MSS an FPDU spans several TCP segments, so that a
+/// tiny MSS does not multiply the work.
 const MIN_PAYLOAD: u32 = 256;
 
-/// Some bytes of a stream, in two parts because a ring may wrap.
+/// A range of a TCP stream. It has two parts because it may wrap around the end of a ring buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slices<'a>(pub [&'a [u8]; 2]);
 
@@ -29,7 +30,7 @@ impl Slices<'_> {
         self.0[0].len() + self.0[1].len()
     }
 
-    /// Returns the bytes from `start` to `end`, or as many of them as there are.
+    /// Returns the bytes from `start` to `end`, truncated to the bytes that are present.
     fn range(self, start: usize, end: usize) -> Self {
         let mut skipped = 0;
         Self(self.0.map(|part| {
@@ -56,14 +57,14 @@ impl Payload for Slices<'_> {
     }
 }
 
-/// An FPDU at the start of a stream.
+/// An FPDU that [`deframe`] found at the start of a stream.
 #[derive(Clone, Debug)]
 pub struct Fpdu<'a> {
-    /// The segment in it.
+    /// The DDP segment that the FPDU carries.
     pub segment: Segment<Slices<'a>>,
-    /// Where in the stream the payload starts.
+    /// The offset of the segment's payload in the stream.
     pub payload_at: usize,
-    /// How many of the stream's bytes it takes.
+    /// The size of the whole FPDU in bytes.
     pub size: usize,
 }
 
@@ -78,13 +79,13 @@ pub fn max_payload(mss: usize) -> u32 {
     u32::try_from(payload).map_or(MIN_PAYLOAD, |payload| payload.max(MIN_PAYLOAD))
 }
 
-/// Returns the size of the FPDU for a header and `payload` bytes.
+/// Returns the size of the FPDU that carries `header` and `payload` bytes.
 pub fn size(header: &Header, payload: u32) -> usize {
     framed(header.encode().as_slice().len() + payload as usize)
 }
 
-/// Writes an FPDU at the start of `buffer`, and returns its size, unless it is too long for the
-/// buffer or for MPA. `fill` copies in the `payload` bytes.
+/// Writes an FPDU at the start of `buffer`, and calls `fill` to write its `payload` bytes. Returns
+/// the size of the FPDU, or `None` if it is too long for the buffer or for MPA.
 pub fn frame(
     header: &Header,
     payload: u32,
@@ -108,11 +109,12 @@ pub fn frame(
     Some(size)
 }
 
-/// Finds the FPDU at the start of `stream`, if all of it has come.
+/// Parses the FPDU at the start of `stream`. Returns `None` if it has not all arrived yet.
 ///
 /// # Errors
 ///
-/// The Terminate that answers a wrong CRC or a malformed segment. The stream cannot go on.
+/// Returns the Terminate to send if the CRC is wrong or the segment is malformed. The stream cannot
+/// be used after that.
 pub fn deframe(stream: [&[u8]; 2], crc: bool) -> Result<Option<Fpdu<'_>>, Terminate> {
     let stream = Slices(stream);
     let Some(length) = stream.field(0).map(u16::from_be_bytes).map(usize::from) else {
@@ -121,7 +123,8 @@ pub fn deframe(stream: [&[u8]; 2], crc: bool) -> Result<Option<Fpdu<'_>>, Termin
     let (size, end) = (framed(length), LENGTH_SIZE + length);
     let head = Head::new(&stream.range(LENGTH_SIZE, end).0);
     let Some(sum) = stream.field(size - CRC_SIZE).map(u32::from_le_bytes) else {
-        // Garbage may never be as long as it claims. With a CRC, nothing is believed before that.
+        // Check the versions early, because a garbage stream may never reach the length that it
+        // claims. With CRCs, no field is trusted until the CRC has been verified.
         if !crc && head.as_slice().len() >= 2 {
             head.check_versions()?;
         }

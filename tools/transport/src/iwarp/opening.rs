@@ -1,31 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What an endpoint does if its peer says nothing at the start. Both steps are for siw.
+//! Workarounds for a peer that sends nothing at the start of a stream. Both are needed for siw.
 
 use std::time::Duration;
 
 use super::Start;
 
-/// How long an endpoint leaves a silent peer alone at the start.
+/// How long an endpoint waits for the peer's first segment before it applies a workaround.
 pub const START_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
-    /// A responder stops waiting for the initiator to send first.
+    /// The MPA responder stops waiting for the initiator to send first.
     ///
-    /// RFC 5044 sets no limit. But siw's responder does not wait at all, so a program that works
-    /// between two siws may have the responder begin.
+    /// RFC 5044 sets no time limit. However, siw's responder does not wait at all, so an
+    /// application that works between two siw devices may have the responder send first.
     Begin,
-    /// An initiator repeats its empty write.
+    /// The MPA initiator repeats its ready-to-receive message, a zero-length RDMA write.
     ///
-    /// siw sends its MPA reply before it watches the socket for FPDUs, and overlooks any that come
-    /// in between until there is another.
+    /// siw sends its MPA reply before it starts to watch the socket for FPDUs. It overlooks an FPDU
+    /// that arrives in between until another one arrives.
     Greet,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Opening {
-    /// The step is due at this time, once the clock has started.
+    /// The peer has sent nothing yet. The workaround is due at this time, once the timer has
+    /// started.
     Silent(Step, Option<Duration>),
     Over,
 }
@@ -46,8 +47,8 @@ impl Opening {
         }
     }
 
-    /// Returns the step, once, when it is due. An initiator's clock starts when the link has
-    /// `delivered` its first write.
+    /// Returns the workaround, once, when it is due. The initiator's timer starts when the link has
+    /// `delivered` its first ready-to-receive message.
     pub(super) fn expire(&mut self, now: Duration, delivered: bool) -> Option<Step> {
         let Self::Silent(step, due) = self else {
             return None;

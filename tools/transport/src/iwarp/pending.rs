@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A send queue entry between fetch and completion, and the segments that it becomes.
+//! A send WQE between fetch and completion, and its segmentation into DDP segments.
 
 use super::layout::{READ_SIZE, REQUEST_QUEUE, SEND_QUEUE, TAGGED_SIZE, WRITE};
 use super::terminate::Quote;
@@ -9,16 +9,17 @@ use crate::{
     Atomic, Extent, Fence, MAX_MESSAGE, Operation, Remote, Rkey, SendError, SendQueue, Work,
 };
 
-/// The STag of every read's sink. It names no region: only a read's response may use it.
+/// The Data Sink STag of every RDMA read. It names no MR, and only a Read Response may use it.
 const SINK: Rkey = Rkey(0xffff_ff00);
 
-/// What a ready-to-receive message names. No peer checks it, but some treat STag 0 as special.
+/// The target of a ready-to-receive message. Peers do not validate it, but some treat STag 0
+/// specially.
 const NOWHERE: Remote = Remote {
     key: Rkey(1),
     address: 0,
 };
 
-/// Returns where the response to the read with this MSN goes.
+/// Returns the Data Sink STag and tagged offset for the Read Request with this MSN.
 pub(super) fn sink(msn: u32) -> Remote {
     Remote {
         key: SINK,
@@ -28,27 +29,28 @@ pub(super) fn sink(msn: u32) -> Remote {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Stage {
-    /// Not begun: a fence, the limit on reads or the peer's silence may still hold it back.
+    /// The WQE has not started. A fence, the ORD or the wait for the peer's first segment may hold
+    /// it back.
     Waiting,
-    /// This many of its bytes have been sent.
+    /// This many bytes of the message have been sent.
     Sending(u32),
-    /// A write's data has been sent, and its immediate data is next.
+    /// An RDMA write's data has been sent, and its Immediate Data message is next.
     Notifying,
-    /// It is finished once the link has delivered this much of the stream.
+    /// The WQE completes once the link has delivered the stream up to this offset.
     Sent(u64),
-    /// This many bytes of its response have come.
+    /// The request has been sent, and this many bytes of its response have arrived.
     Asked(u32),
-    /// It fails once everything before it has completed.
+    /// The WQE completes with this error once all earlier WQEs have completed.
     Doomed(SendError),
 }
 
 #[derive(Debug)]
 pub(super) struct Pending<E> {
-    /// The ready-to-receive message has none.
+    /// The caller's WQE, or `None` for a ready-to-receive message.
     pub(super) entry: Option<E>,
     pub(super) work: Work,
     pub(super) stage: Stage,
-    /// The number of its untagged message, once it has started.
+    /// The MSN of the WQE's untagged message. It is assigned when the WQE starts.
     pub(super) msn: u32,
 }
 
@@ -63,7 +65,7 @@ impl<E> Pending<E> {
         pending
     }
 
-    /// Returns the ready-to-receive message that `start` calls for (RFC 6581).
+    /// Returns the ready-to-receive message that `start` requires, if any (RFC 6581).
     pub(super) fn greeting(start: Start) -> Option<Self> {
         match start {
             Start::Write => Some(Self::empty(Operation::Write(NOWHERE, None))),
@@ -93,7 +95,8 @@ impl<E> Pending<E> {
         )
     }
 
-    /// Makes its next segment, with at most `limit` bytes, or executes it if it is local.
+    /// Builds the WQE's next segment, with at most `limit` bytes of payload, or executes the WQE if
+    /// it is a local operation.
     pub(super) fn step<Q: SendQueue<E>>(
         &self,
         limit: u32,
@@ -151,7 +154,8 @@ impl<E> Pending<E> {
         }))
     }
 
-    /// Moves past a segment with `length` bytes, and returns whether that was its last.
+    /// Advances past a sent segment with `length` bytes of payload. Returns true if it was the
+    /// WQE's last segment.
     pub(super) fn advance(&mut self, length: u32, end: u64) -> bool {
         self.stage = match (self.work.operation, self.stage) {
             (Operation::Read(_) | Operation::Atomic(..), _) => Stage::Asked(0),
@@ -166,7 +170,7 @@ impl<E> Pending<E> {
         matches!(self.stage, Stage::Asked(_) | Stage::Sent(_))
     }
 
-    /// Returns whether the segment that a Terminate quotes may be one of its own.
+    /// Returns true if the header that a Terminate quotes could belong to a segment of this WQE.
     pub(super) fn is_quoted(&self, Quote { head, length }: &Quote) -> bool {
         match self.work.operation {
             _ if matches!(self.stage, Stage::Waiting) => false,
@@ -182,7 +186,7 @@ impl<E> Pending<E> {
                 head.opcode() == WRITE && to.key == start.key && rest.is_some_and(fits)
             }
             _ if head.is_tagged() => false,
-            // siw quotes the right sink, but not always the right MSN.
+            // siw quotes the right Data Sink fields, but not always the right MSN.
             Operation::Read(_) if head.as_slice().len() == READ_SIZE => {
                 head.sink() == sink(self.msn)
             }

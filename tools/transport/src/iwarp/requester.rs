@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The half of an endpoint that turns work requests into segments, and completes them in order.
+//! The requester half of an endpoint, which turns send WQEs into segments and completes them in
+//! order.
 
 use std::collections::VecDeque;
 
@@ -10,26 +11,28 @@ use super::{Cause, Failure, Fault, Output, Segment, Start};
 use crate::budget::Share;
 use crate::{Fence, Operation, Payload, Remote, SendError, SendQueue, Violation};
 
-/// How many entries may be between fetch and completion.
+/// The maximum number of WQEs between fetch and completion.
 const MAX_PENDING: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Requester<E> {
     pending: VecDeque<Pending<E>>,
     pub(super) share: Share,
-    /// The first entry of `pending` that has something to send. No entry after it is fetched.
+    /// The index in `pending` of the first WQE that has something to send. No later WQE is fetched
+    /// until it has been sent.
     cursor: usize,
-    /// How far the link has delivered.
+    /// The stream offset up to which the link has delivered.
     acked: u64,
-    /// Reads and atomics that have started and not completed.
+    /// The number of outstanding RDMA reads and atomics.
     reads: u16,
     max_reads: u16,
-    /// The MSNs last given to a message that consumes a receive, and to a read or an atomic.
+    /// The last MSN used on the send queue (DDP queue 0). `request_msn` is that of the read and
+    /// atomic request queue.
     send_msn: u32,
     request_msn: u32,
-    /// The MSN of the last atomic response.
+    /// The MSN of the last Atomic Response received.
     atomic_msn: u32,
-    /// Whether it must send nothing, because the peer has to be first.
+    /// Whether sending is blocked until the peer's first segment arrives.
     pub(super) muted: bool,
 }
 
@@ -51,7 +54,7 @@ impl<E> Requester<E> {
         requester
     }
 
-    /// Makes the message that `start` calls for the next to go.
+    /// Queues the ready-to-receive message that `start` requires, ahead of every unsent WQE.
     fn greet(&mut self, start: Start) {
         if let Some(greeting) = Pending::greeting(start) {
             self.pending.insert(self.cursor, greeting);
@@ -59,14 +62,15 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Sends another empty write, unless the rest of a request is about to go anyway.
+    /// Repeats the ready-to-receive write, unless the rest of a message is about to be sent anyway.
     pub(super) fn greet_again(&mut self) {
         if !self.is_midway() {
             self.greet(Start::Write);
         }
     }
 
-    /// Returns whether the link has delivered its first greeting, if it had one.
+    /// Returns true unless a ready-to-receive message is still outstanding at the head of the
+    /// queue.
     pub(super) fn has_delivered(&self) -> bool {
         (self.pending.front()).is_none_or(|head| head.entry.is_some())
     }
@@ -75,13 +79,14 @@ impl<E> Requester<E> {
         self.pending.is_empty()
     }
 
-    /// Returns whether it has sent part of a request, and will send the rest.
+    /// Returns true if a message has been partly sent.
     pub(super) fn is_midway(&self) -> bool {
         (self.pending.get(self.cursor))
             .is_some_and(|pending| matches!(pending.stage, Stage::Sending(1..) | Stage::Notifying))
     }
 
-    /// Makes the next segment, which counts only once it is [`sent`](Self::sent).
+    /// Builds the next segment. The requester advances past it only when [`sent`](Self::sent) is
+    /// called.
     pub(super) fn offer<Q: SendQueue<E>>(
         &mut self,
         limit: u32,
@@ -137,7 +142,8 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Moves past the segment on offer, which had `length` bytes and ends at `end` in the stream.
+    /// Advances past the offered segment, which had `length` bytes of payload and ends at stream
+    /// offset `end`.
     pub(super) fn sent(&mut self, length: u32, end: u64) {
         if let Some(pending) = self.pending.get_mut(self.cursor) {
             self.cursor += usize::from(pending.advance(length, end));
@@ -153,7 +159,7 @@ impl<E> Requester<E> {
         self.retire(queue)
     }
 
-    /// Takes part of a read's response.
+    /// Handles a Read Response segment.
     pub(super) fn read_response<Q: SendQueue<E>>(
         &mut self,
         to: Remote,
@@ -165,7 +171,7 @@ impl<E> Requester<E> {
         let offset = self.answered(queue).ok_or(Fault::invalid(bad_key))?;
         let (head, length) = (&mut self.pending[0], segment.payload.length());
         let (expected, rest) = (sink(head.msn).after(offset), head.work.length - offset);
-        // An empty segment's STag and offset mean nothing.
+        // The STag and tagged offset of a zero-length segment are not validated.
         if !matches!(head.work.operation, Operation::Read(_))
             || (length > 0 && to.key != expected.key)
         {
@@ -185,7 +191,7 @@ impl<E> Requester<E> {
         self.stored(stored, last, queue)
     }
 
-    /// Takes an atomic's response.
+    /// Handles an Atomic Response.
     pub(super) fn atomic_response(
         &mut self,
         (msn, id): (u32, u32),
@@ -207,8 +213,9 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Makes the request that a response must be for the oldest, and returns how many bytes of it
-    /// have come. What was sent before that request has arrived, whatever the link says so far.
+    /// Finds the oldest request that awaits a response, and returns how many bytes of that response
+    /// have arrived. A response proves that all earlier WQEs were delivered, so this completes them
+    /// without waiting for the link.
     fn answered(&mut self, queue: &mut impl SendQueue<E>) -> Option<u32> {
         let mut stages = self.pending.iter().map(|pending| pending.stage).enumerate();
         let (index, offset) = stages.find_map(|(index, stage)| match stage {
@@ -233,9 +240,10 @@ impl<E> Requester<E> {
         self.retire(queue)
     }
 
-    /// Fails the request that a Terminate quotes, if that has not completed.
+    /// Completes the WQE that a Terminate quotes with `error`, if it is still outstanding.
     ///
-    /// The peer took what came before it, but will not answer any of that now.
+    /// The peer accepted the earlier WQEs, so they succeed, up to the first that still awaits a
+    /// response. That one and those after it are flushed.
     pub(super) fn blame(&mut self, quote: &Quote, error: SendError, queue: &mut impl SendQueue<E>) {
         let Some(index) = (self.pending.iter()).position(|pending| pending.is_quoted(quote)) else {
             return;
@@ -250,7 +258,7 @@ impl<E> Requester<E> {
         self.complete(Err(error), queue);
     }
 
-    /// Completes every entry: the oldest with `error`, and the rest as flushed.
+    /// Completes every WQE: the oldest with `error`, and the rest with [`SendError::Flushed`].
     pub(super) fn flush(&mut self, mut error: SendError, queue: &mut impl SendQueue<E>) {
         self.cursor = 0;
         for entry in self.pending.drain(..).filter_map(|pending| pending.entry) {
@@ -259,7 +267,7 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Completes the entries at the head of the queue that have finished.
+    /// Completes the finished WQEs at the head of the queue.
     fn retire(&mut self, queue: &mut impl SendQueue<E>) -> Result<(), Fault> {
         loop {
             match self.pending.front().map(|head| head.stage) {
@@ -270,7 +278,7 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Blames the oldest entry.
+    /// Completes the oldest WQE with `error`, and returns the fault that stops the endpoint.
     fn fail(&mut self, error: SendError, cause: Cause, queue: &mut impl SendQueue<E>) -> Fault {
         self.complete(Err(error), queue);
         let failure = Failure::Request(error);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The half of an endpoint that executes the peer's requests, and answers its reads and atomics.
+//! The responder half of an endpoint, which executes the peer's requests and answers its reads and
+//! atomics.
 
 use std::collections::VecDeque;
 
@@ -10,10 +11,11 @@ use crate::{
     ResponderError, Right, Target, Trailer, Violation,
 };
 
-/// How often a masked atomic tries to change a word that something else keeps changing.
+/// How many times a masked atomic retries its compare and swap while something else keeps changing
+/// the word.
 const ATOMIC_ATTEMPTS: u32 = 1024;
 
-/// A response that is owed.
+/// A response that has yet to be sent.
 #[derive(Clone, Copy, Debug)]
 enum Reply {
     Read {
@@ -31,22 +33,25 @@ enum Reply {
 pub(super) struct Responder {
     pub(super) permissions: Permissions,
     max_reads: u16,
-    /// Whether the next message may be a ready-to-receive read, which `max_reads` does not limit.
+    /// Whether no message has arrived yet. The first may be a ready-to-receive read, which does not
+    /// count against `max_reads`.
     first: bool,
-    /// The MSNs that it expects, and the one that its next atomic response has.
+    /// The next MSN expected on the send queue. `request_msn` is that of the request queue, and
+    /// `atomic_msn` is the MSN of the next Atomic Response to send.
     send_msn: u32,
     request_msn: u32,
     atomic_msn: u32,
-    /// Whether it has claimed a receive and not finished it.
+    /// Whether a receive WQE has been claimed and not yet completed.
     holds_receive: bool,
-    /// How many bytes of the send that is arriving have come.
+    /// The number of bytes received of the current send.
     received: u32,
-    /// How many bytes of the write that is arriving have come.
+    /// The number of bytes received of the current RDMA write.
     writing: u32,
-    /// The length of the last request if that was a write, for immediate data to report.
+    /// The length of the previous message if it was an RDMA write. An Immediate Data message
+    /// reports it in the CQE.
     written: u32,
     replies: VecDeque<Reply>,
-    /// How many bytes of the oldest reply have been sent.
+    /// The number of bytes sent of the oldest response.
     replied: u32,
 }
 
@@ -83,17 +88,17 @@ impl Responder {
         !self.replies.is_empty()
     }
 
-    /// Returns whether it has sent part of a response.
+    /// Returns true if a response has been partly sent.
     pub(super) fn is_midway(&self) -> bool {
         self.replied > 0
     }
 
-    /// Forgets the responses that it owes.
+    /// Discards the queued responses.
     pub(super) fn stop(&mut self) {
         self.replies.clear();
     }
 
-    /// Makes sure that it holds a receive, and returns whether it does.
+    /// Claims a receive WQE unless one is already claimed. Returns false if none is available.
     pub(super) fn claim(&mut self, target: &mut impl Target) -> bool {
         self.holds_receive = self.holds_receive || target.claim();
         self.holds_receive
@@ -156,7 +161,8 @@ impl Responder {
         Ok(Receipt::Taken)
     }
 
-    /// Places part of a write, and returns the message's length if that ends it.
+    /// Places a segment of an RDMA write. Returns the message length if it is the last segment, and
+    /// otherwise zero.
     fn write<T: Target>(
         &mut self,
         to: Remote,
@@ -218,7 +224,7 @@ impl Responder {
         }
     }
 
-    /// Checks that a read or an atomic is the next one, and that there is room for its reply.
+    /// Checks that a read or atomic request has the expected MSN and does not exceed the IRD.
     fn admit(&mut self, msn: u32, greeting: bool) -> Result<(), Fault> {
         if msn != self.request_msn {
             return Err(Fault::invalid(Cause::MSN));
@@ -257,9 +263,10 @@ impl Responder {
             .map_err(|violation| refused(violation, Cause::of_request))
     }
 
-    /// Makes the next segment of a response, which counts only once it is [`sent`](Self::sent).
+    /// Builds the next response segment. The responder advances past it only when
+    /// [`sent`](Self::sent) is called.
     ///
-    /// An error comes with the request that can no longer be answered.
+    /// An error includes the header of the request that can no longer be answered.
     pub(super) fn offer<T: Target>(
         &self,
         limit: u32,
@@ -291,7 +298,7 @@ impl Responder {
         }
     }
 
-    /// Moves past the segment on offer, which had `length` bytes.
+    /// Advances past the offered segment, which had `length` bytes of payload.
     pub(super) fn sent(&mut self, length: u32) {
         self.replied += length;
         match self.replies.front() {
@@ -304,7 +311,7 @@ impl Responder {
     }
 }
 
-/// Does a masked atomic with plain ones.
+/// Emulates a masked atomic with a compare-and-swap loop.
 fn emulate(word: Remote, atomic: MaskedAtomic, target: &mut impl Target) -> Result<u64, Violation> {
     let mut compare = 0;
     for _ in 0..ATOMIC_ATTEMPTS {

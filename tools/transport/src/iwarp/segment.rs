@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! DDP segments, as a typed header and a reference to their payload.
+//! DDP segments, as decoded headers plus a reference to the payload.
 
 use super::Terminate;
 use crate::{Atomic, Extent, Remote, Trailer};
 
-/// An atomic with the masks of RFC 7306, which verbs cannot ask for but a peer may.
+/// An atomic operation with the masks of RFC 7306. Verbs cannot request masks, but a peer may send
+/// them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaskedAtomic {
-    /// Adds to each field of the word.
+    /// Adds to the word, as a set of independent fields.
     FetchAdd {
         /// The value to add.
         add: u64,
-        /// The bits that carry nothing into the next.
+        /// The Add Mask. Each set bit is the top bit of a field, and its carry is discarded.
         boundaries: u64,
     },
-    /// Replaces some bits if some bits are as expected.
+    /// Replaces the bits in `swap_mask` if the bits in `compare_mask` match.
     CompareSwap {
-        /// The value to expect.
+        /// The value to compare the word with.
         compare: u64,
         /// The bits to compare.
         compare_mask: u64,
@@ -43,7 +44,7 @@ impl From<Atomic> for MaskedAtomic {
 }
 
 impl MaskedAtomic {
-    /// Returns the plain atomic that does the same, if its masks change nothing.
+    /// Returns the equivalent unmasked atomic, if the masks have no effect.
     pub(super) fn plain(self) -> Option<Atomic> {
         let plain = match self {
             Self::FetchAdd { add, .. } => Atomic::FetchAdd(add),
@@ -52,7 +53,7 @@ impl MaskedAtomic {
         (self == plain.into()).then_some(plain)
     }
 
-    /// Returns what it leaves in a word that held `word`.
+    /// Returns the new value of a word that held `word`.
     pub(super) fn apply(self, word: u64) -> u64 {
         match self {
             Self::FetchAdd { add, boundaries } => {
@@ -71,85 +72,87 @@ impl MaskedAtomic {
 
 /// A segment's DDP and RDMAP headers.
 ///
-/// An `msn` numbers the messages of one DDP queue, from 1. Sends and immediate data share a queue,
-/// and so do the requests for reads and atomics.
+/// An `msn` is a message sequence number. It counts the messages on one DDP queue, starting from 1.
+/// Sends and Immediate Data share one queue, and read and atomic requests share another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
-    /// Part of an RDMA write.
+    /// A segment of an RDMA Write.
     Write {
-        /// Where this part goes.
+        /// The STag and tagged offset at which to place this segment.
         to: Remote,
-        /// Whether it ends the message.
+        /// Whether this is the last segment of the message.
         last: bool,
     },
-    /// Part of the data that a read asked for.
+    /// A segment of an RDMA Read Response.
     ReadResponse {
-        /// Where this part goes.
+        /// The STag and tagged offset at which to place this segment.
         to: Remote,
-        /// Whether it ends the message.
+        /// Whether this is the last segment of the message.
         last: bool,
     },
-    /// Part of a send.
+    /// A segment of a Send.
     Send {
-        /// The message's number.
+        /// The message sequence number.
         msn: u32,
-        /// Where this part is in the message.
+        /// The offset of this segment in the message.
         offset: u32,
-        /// Whether it ends the message.
+        /// Whether this is the last segment of the message.
         last: bool,
-        /// Whether the sender asks for a solicited event.
+        /// Whether the sender requests a solicited event.
         solicited: bool,
-        /// What the message carries besides data. Each part repeats it, and the last one counts.
+        /// The immediate data or the STag to invalidate. Every segment carries it, and the
+        /// responder uses that of the last.
         trailer: Trailer,
     },
-    /// Immediate data, which consumes a receive and reports the write before it.
+    /// An Immediate Data message, which consumes a receive WQE and reports the RDMA Write before
+    /// it.
     Immediate {
-        /// The message's number.
+        /// The message sequence number.
         msn: u32,
-        /// Whether the sender asks for a solicited event.
+        /// Whether the sender requests a solicited event.
         solicited: bool,
-        /// The data. Verbs has room for the upper half.
+        /// The immediate data. Verbs uses only the upper 32 bits.
         data: u64,
     },
-    /// An RDMA read.
+    /// An RDMA Read Request.
     ReadRequest {
-        /// The message's number.
+        /// The message sequence number.
         msn: u32,
-        /// Where the response goes.
+        /// The Data Sink STag and tagged offset, to which the response is addressed.
         sink: Remote,
-        /// What to read.
+        /// The Data Source: the range to read.
         source: Extent,
     },
-    /// An atomic.
+    /// An Atomic Request.
     AtomicRequest {
-        /// The message's number.
+        /// The message sequence number.
         msn: u32,
-        /// What the response repeats.
+        /// The request identifier, which the response echoes.
         id: u32,
-        /// The word.
+        /// The address of the word.
         word: Remote,
-        /// What to do with it.
+        /// The operation and its operands.
         atomic: MaskedAtomic,
     },
-    /// What an atomic found in its word.
+    /// An Atomic Response.
     AtomicResponse {
-        /// The message's number.
+        /// The message sequence number.
         msn: u32,
-        /// The request's `id`.
+        /// The identifier of the request.
         id: u32,
-        /// What the word held.
+        /// The original value of the word.
         original: u64,
     },
-    /// The last message of a stream that has failed.
+    /// A Terminate, which is the last message of a stream that has failed.
     Terminate(Terminate),
 }
 
-/// A DDP segment. Only a write, a read's response and a send have a payload.
+/// A DDP segment. Only an RDMA Write, a Read Response and a Send have a payload.
 #[derive(Clone, Debug)]
 pub struct Segment<P> {
-    /// Its headers.
+    /// The DDP and RDMAP headers.
     pub header: Header,
-    /// Its payload.
+    /// The payload.
     pub payload: P,
 }
 

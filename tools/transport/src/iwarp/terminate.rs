@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Terminate messages: why a stream ends, and which segment is to blame (RFC 5040, section 4.8).
+//! Terminate messages, which say why a stream ends and which segment caused the error (RFC 5040,
+//! section 4.8).
 
 use super::Header;
 use super::layout::{Head, READ_REQUEST, READ_SIZE};
@@ -10,23 +11,23 @@ const RDMAP: u8 = 0;
 const DDP: u8 = 1;
 const MPA: u8 = 2;
 
-/// The type of error that is about tagged memory, in both RDMAP and DDP.
+/// The error type for a remote protection error in RDMAP, and for a tagged buffer error in DDP.
 const MEMORY: u8 = 1;
-/// The type of error that is about an operation in RDMAP, and an untagged buffer in DDP.
+/// The error type for a remote operation error in RDMAP, and for an untagged buffer error in DDP.
 const MESSAGE: u8 = 2;
 
 const HAS_LENGTH: u8 = 0x80;
 const HAS_DDP_HEADER: u8 = 0x40;
 const HAS_RDMAP_HEADER: u8 = 0x20;
 
-/// An error, as a Terminate numbers it.
+/// The layer, error type and error code in a Terminate message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cause {
-    /// The layer that found it: 0 for RDMAP, 1 for DDP and 2 for MPA.
+    /// The layer that detected the error: 0 for RDMAP, 1 for DDP and 2 for MPA.
     pub layer: u8,
-    /// Its type in that layer.
+    /// The error type within that layer.
     pub kind: u8,
-    /// Its code in that type.
+    /// The error code within that type.
     pub code: u8,
 }
 
@@ -50,7 +51,7 @@ impl Cause {
         Self { layer, kind, code }
     }
 
-    /// Numbers a violation by a read or an atomic.
+    /// Returns the RDMAP error for an access error in a read or atomic request.
     pub(super) fn of_request(violation: Violation) -> Self {
         let code = match violation {
             Violation::Key => 0,
@@ -63,7 +64,8 @@ impl Cause {
         Self::new(RDMAP, MEMORY, code)
     }
 
-    /// Numbers a violation by a tagged segment. DDP has no code for two of them.
+    /// Returns the DDP error for an access error in a tagged segment, or the RDMAP error where DDP
+    /// defines no code.
     pub(super) fn of_placement(violation: Violation) -> Self {
         let code = match violation {
             Violation::Key => 0,
@@ -75,7 +77,7 @@ impl Cause {
         Self::new(DDP, MEMORY, code)
     }
 
-    /// Returns how the request that is to blame fails.
+    /// Returns the completion status for the work request that caused this error.
     pub(super) fn send_error(self) -> SendError {
         match (self.layer, self.kind, self.code) {
             (RDMAP, MEMORY, 0..=4) | (RDMAP, _, 9) | (DDP, MEMORY, 0..=3) => {
@@ -88,19 +90,19 @@ impl Cause {
     }
 }
 
-/// The headers of the segment that is to blame.
+/// The copy of the offending segment's headers that a Terminate carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Quote {
-    /// The DDP header, or all of a read request.
+    /// The DDP header, followed by the RDMAP header if the segment is a Read Request.
     pub(super) head: Head,
-    /// The length of the segment with its headers, if it is known and fits.
+    /// The length of the segment including its headers, if it is known and fits in 16 bits.
     pub(super) length: Option<u16>,
 }
 
 /// A Terminate message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terminate {
-    /// What went wrong.
+    /// The error that ended the stream.
     pub cause: Cause,
     pub(super) quote: Option<Quote>,
 }
@@ -112,13 +114,13 @@ impl From<Cause> for Terminate {
 }
 
 impl Terminate {
-    /// Blames the segment of `length` bytes that starts with `head`.
+    /// Builds a Terminate for the segment of `length` bytes that starts with `head`.
     pub(super) fn quoting(cause: Cause, head: &Head, length: usize) -> Self {
         let is_read = !head.is_tagged() && head.opcode() == READ_REQUEST;
         let size = match cause.kind {
             MEMORY if is_read => READ_SIZE,
             MEMORY => head.ddp_size(),
-            // Wireshark takes the header that goes with this type to be an untagged one.
+            // Wireshark assumes that the header quoted with this error type is untagged.
             MESSAGE if !head.is_tagged() => head.ddp_size(),
             _ => return cause.into(),
         };
@@ -132,13 +134,13 @@ impl Terminate {
         }
     }
 
-    /// Blames a segment with this header and `payload` bytes after it.
+    /// Builds a Terminate for a segment that has this header and `payload` bytes of payload.
     pub(super) fn blaming(cause: Cause, header: &Header, payload: u32) -> Self {
         let head = header.encode();
         Self::quoting(cause, &head, head.as_slice().len() + payload as usize)
     }
 
-    /// Appends itself to its DDP header.
+    /// Appends the Terminate header to `head`, which holds the message's DDP header.
     pub(super) fn encode(&self, head: Head) -> Head {
         let Cause { layer, kind, code } = self.cause;
         let head = head.with(&[(layer << 4) | kind, code]);
@@ -157,11 +159,11 @@ impl Terminate {
             .with(bytes)
     }
 
-    /// Reads what it can from the bytes after the DDP header.
+    /// Parses as much as possible of the bytes after the DDP header.
     pub(super) fn decode(body: &Head) -> Self {
         let [mut class, code, mut flags] = body.field(0);
-        // On a little-endian machine, Linux's siw fills each byte from the wrong end. Its length
-        // leaves out the headers, so that is not used.
+        // On a little-endian machine, Linux's siw fills the bit fields of each byte in reverse
+        // order. Its segment length also leaves out the headers, so ignore the length.
         if matches!(flags, 0x03 | 0x07) {
             class = class.rotate_left(4);
             flags = flags.reverse_bits() & !HAS_LENGTH;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending half of a connection (sections 9.7 and 9.8.2).
+//! The requester of an RC or UC connection (sections 9.7 and 9.8.2).
 //!
-//! Packets are numbered here by 64-bit serials that never wrap, and whose low
-//! 24 bits are their PSNs. Recovery is go-back-N. On an unreliable connection a
-//! packet counts as acknowledged once the link has taken it.
+//! This module numbers packets with *serials*: 64-bit PSNs that never wrap, and whose low 24 bits
+//! go on the wire. Loss recovery is go-back-N. On UC, a packet counts as acknowledged as soon as
+//! the link has taken it.
 
 mod pending;
 mod probe;
@@ -26,64 +26,65 @@ use recovery::{Expiry, Recovery};
 use replay::Replay;
 use window::Window;
 
-/// A requester's attributes.
+/// The QP attributes that a [`Requester`] uses.
 #[derive(Clone, Copy, Debug)]
 pub struct RequesterConfig {
-    /// The service. An unreliable one has no use for the timeout, the retries or `max_reads`.
+    /// The transport service. UC ignores the timeout, the retry counts and `max_reads`.
     pub service: Service,
-    /// The queue pair at the other end.
+    /// The destination QP number.
     pub peer: Qpn,
-    /// The path MTU, which must be the peer's.
+    /// The path MTU, which must equal the peer's.
     pub mtu: Mtu,
-    /// How long to wait for a response.
+    /// The local ACK timeout.
     pub timeout: AckTimeout,
-    /// How often to send again, without progress, after a timeout or a loss.
+    /// The retry count: how many times in a row to retransmit after a timeout or a loss.
     pub retries: u8,
-    /// How often to send again after an RNR NAK.
+    /// The RNR retry count.
     pub rnr_retries: RnrRetry,
-    /// How many reads, atomics, atomic writes and flushes may be outstanding.
+    /// The maximum number of outstanding RDMA reads, atomics, ATOMIC WRITEs and FLUSHes
+    /// (`max_rd_atomic`).
     pub max_reads: u8,
-    /// How many packets may be unacknowledged when nothing is congested. Zero counts as one.
+    /// The maximum congestion window, in unacknowledged packets. Zero is treated as one.
     pub window: u16,
 }
 
-/// What a requester has done to recover.
+/// Counters of retransmissions and timeouts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Packets that it sent again.
+    /// The number of packets that were retransmitted.
     pub retransmissions: u32,
-    /// Times that it waited for a response in vain.
+    /// The number of times that the retransmission timer expired.
     pub timeouts: u32,
 }
 
-/// What one call to [`Requester::transmit`] did.
+/// The result of one call to [`Requester::transmit`].
 #[derive(Debug)]
 pub enum Progress<P> {
-    /// Nothing, until an entry is posted, a response comes or the deadline passes.
+    /// There is nothing to do until a WQE is posted, a response arrives or the deadline passes.
     Idle,
-    /// It handled an entry without sending anything.
+    /// A WQE made progress without producing a packet.
     Local,
-    /// It made a packet to send.
+    /// The caller must send this packet.
     Packet(Packet<P>),
 }
 
-/// Turns work requests into packets, and responses into completions.
+/// Turns send WQEs into packets, and responses into completions.
 ///
-/// `E` is the owner's record of one send queue entry.
+/// `E` is the caller's representation of one send WQE.
 #[derive(Debug)]
 pub struct Requester<E> {
     config: RequesterConfig,
     pending: VecDeque<Pending<E>>,
     share: Share,
-    /// No entry of `pending` before this index has anything to send.
+    /// The index in `pending` of the first WQE that may have a packet to send.
     cursor: usize,
-    /// The oldest serial that is not acknowledged.
+    /// The oldest unacknowledged serial.
     acked: u64,
-    /// The serial to send next, from `acked` to `sent`.
+    /// The serial to send next. It lies between `acked` and `sent`.
     next: u64,
-    /// The lowest serial that was never sent.
+    /// The lowest serial that has never been sent.
     sent: u64,
-    /// Requests that count against `max_reads`, and have started and not completed.
+    /// The number of outstanding requests that count against `max_reads`.
     reads: u8,
     recovery: Recovery,
     replay: Replay,
@@ -98,7 +99,7 @@ fn psn_of(serial: u64) -> Psn {
 }
 
 impl<E> Requester<E> {
-    /// Makes a requester whose first packet has the number `psn`.
+    /// Creates a requester whose first packet has the PSN `psn`.
     pub fn new(config: RequesterConfig, psn: Psn) -> Self {
         let serial = psn.get().into();
         let window = config.window.max(1);
@@ -120,49 +121,53 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Makes it keep only a few entries in flight while `budget` is spent.
+    /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
+    /// time.
     pub fn within(self, budget: &Budget) -> Self {
         let share = budget.share();
         Self { share, ..self }
     }
 
-    /// Takes the timeout, the retry counts and `max_reads` of `config`. The rest cannot change.
+    /// Applies the timeout, the retry counts and `max_reads` of `config`, and ignores its other
+    /// fields.
     pub fn reconfigure(&mut self, config: RequesterConfig) {
         self.config.max_reads = config.max_reads;
         self.recovery.reconfigure(&config);
     }
 
-    /// While it is draining, it finishes the entries that have started and starts no other.
+    /// Starts or stops draining, for the SQD state. A draining requester finishes the WQEs that
+    /// have started, and starts no others.
     pub fn set_draining(&mut self, draining: bool) {
         self.draining = draining;
     }
 
-    /// Returns the first PSN that has not been used.
+    /// Returns the first unused PSN.
     pub fn psn(&self) -> Psn {
         psn_of(self.sent)
     }
 
-    /// Returns whether every entry that has started has completed.
+    /// Returns true if every WQE that has started has also completed.
     pub fn is_drained(&self) -> bool {
         (self.pending.front()).is_none_or(|head| matches!(head.stage, Stage::Waiting))
     }
 
-    /// Returns whether it has stopped for good, with every entry completed.
+    /// Returns true if the requester has stopped permanently and has completed every WQE that it
+    /// fetched.
     pub fn has_failed(&self) -> bool {
         self.failed
     }
 
-    /// Returns when [`transmit`](Self::transmit) must be called even if nothing happens.
+    /// Returns when the next timer expires. The caller must call [`transmit`](Self::transmit) then.
     pub fn deadline(&self) -> Option<Duration> {
         self.recovery.deadline()
     }
 
-    /// Returns what it has done to recover since the last call.
+    /// Returns the retransmission counters, and resets them to zero.
     pub fn take_tally(&mut self) -> Tally {
         std::mem::take(&mut self.tally)
     }
 
-    /// Stops, and completes every unfinished entry as flushed.
+    /// Stops the requester, and completes every outstanding WQE with [`SendError::Flushed`].
     pub fn flush(&mut self, queue: &mut impl SendQueue<E>) {
         self.release(queue);
         self.failed = true;
@@ -173,9 +178,10 @@ impl<E> Requester<E> {
         self.share.cover(&mut self.pending);
     }
 
-    /// Does a bounded amount of work. Call it until it is [`Progress::Idle`].
+    /// Produces at most one packet. Call this until it returns [`Progress::Idle`].
     ///
-    /// The link must be done with the last packet, because this may complete its entry.
+    /// The link must have finished with the previous packet's payload, because this call may
+    /// complete that packet's WQE.
     pub fn transmit<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
@@ -184,10 +190,12 @@ impl<E> Requester<E> {
         self.transmit_bundle(now, 1, queue)
     }
 
-    /// Does the same, but may join up to `most` packets of a reliable message into a *bundle*.
+    /// Works like [`transmit`](Self::transmit), but may coalesce up to `most` consecutive packets
+    /// of an RC message into one.
     ///
-    /// That has the first one's PSN and all of their bytes. It is for a link that needs no frames,
-    /// to a peer with the same MTU that is told to take it.
+    /// A coalesced packet has the PSN of the first packet and the payload of them all. It is only
+    /// for links that build no frames, and the peer must have the same MTU and be given the packet
+    /// count.
     #[inline]
     pub fn transmit_bundle<Q: SendQueue<E>>(
         &mut self,
@@ -245,7 +253,7 @@ impl<E> Requester<E> {
         self.config.service == Service::Reliable
     }
 
-    /// Stands in for the ACK that an unreliable packet lacks. Returns whether an entry completed.
+    /// On UC, treats every packet sent so far as acknowledged. Returns true if a WQE completed.
     fn release(&mut self, queue: &mut impl SendQueue<E>) -> bool {
         if self.is_reliable() || self.acked == self.sent {
             return false;
@@ -256,7 +264,8 @@ impl<E> Requester<E> {
         self.pending.len() < before
     }
 
-    /// Moves the cursor to an entry with something to do, if the window allows one.
+    /// Moves the cursor to a WQE that has work left, fetching one if necessary. Returns false if
+    /// there is none or the window is full.
     fn seek(&mut self, queue: &mut impl SendQueue<E>) -> bool {
         if self.next - self.acked >= self.window.size() {
             return false;
@@ -279,7 +288,7 @@ impl<E> Requester<E> {
         true
     }
 
-    /// Returns whether the entry at the cursor may go ahead, and starts it if it has not.
+    /// Starts the WQE at the cursor if it is waiting. Returns false if it cannot proceed yet.
     fn start(&mut self) -> bool {
         let pending = &mut self.pending[self.cursor];
         match pending.stage {
@@ -301,7 +310,8 @@ impl<E> Requester<E> {
                 pending.stage = Stage::Doomed(SendError::LocalOperation);
                 return false;
             }
-            // A read claims all of its PSNs at once, and they must stay unambiguous.
+            // A read consumes all of its PSNs at once, and at most half of the PSN space may be
+            // outstanding.
             if self.reads >= self.config.max_reads || pending.end - self.acked > Psn::HALF.into() {
                 return false;
             }
@@ -311,7 +321,8 @@ impl<E> Requester<E> {
         true
     }
 
-    /// Makes the next packet of the entry at the cursor, or executes it if it is local.
+    /// Builds the next packet of the WQE at the cursor, or executes the WQE if it is a local
+    /// operation.
     fn step<Q: SendQueue<E>>(
         &mut self,
         most: u32,
@@ -339,7 +350,8 @@ impl<E> Requester<E> {
                     ..
                 }
         );
-        // The window may have changed size, so the packet that fills it asks too.
+        // Request an ACK for each quarter of the window. The window may have changed size, so also
+        // request one on the packet that fills it.
         let ack_request = next == pending.end
             || next > serial + 1
             || (next - pending.first) % self.window.size().div_ceil(4) == 0
@@ -359,13 +371,13 @@ impl<E> Requester<E> {
         Ok(Some(Packet { header, payload }))
     }
 
-    /// Goes back to the oldest packet that is not acknowledged.
+    /// Restarts transmission from the oldest unacknowledged packet.
     fn rewind(&mut self) {
         self.next = self.acked;
         self.cursor = 0;
     }
 
-    /// Completes the entries at the head of the queue that have finished.
+    /// Completes the finished WQEs at the head of the queue.
     fn retire(&mut self, queue: &mut impl SendQueue<E>) {
         while let Some(head) = self.pending.front() {
             match head.stage {
@@ -381,7 +393,7 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Blames the oldest entry, and flushes the rest.
+    /// Completes the oldest WQE with `error`, and flushes the rest.
     fn fail(&mut self, error: SendError, queue: &mut impl SendQueue<E>) {
         if let Some(head) = self.pending.pop_front() {
             queue.complete(head.entry, Err(error));

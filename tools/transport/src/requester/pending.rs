@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A send queue entry between fetch and completion, and the requests that it becomes.
+//! A send WQE between fetch and completion, and its segmentation into request packets.
 
 use std::ops::Range;
 
@@ -18,10 +18,11 @@ const NO_WORK: Work = Work {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Stage {
-    /// Not begun: a fence, the limit on reads or draining may still hold it back.
+    /// The WQE has not started. A fence, the limit on outstanding reads or draining may hold it
+    /// back.
     Waiting,
     Started,
-    /// It fails once everything before it has completed.
+    /// The WQE completes with this error once all earlier WQEs have completed.
     Doomed(SendError),
 }
 
@@ -30,9 +31,9 @@ pub(super) struct Pending<E> {
     pub(super) entry: E,
     pub(super) work: Work,
     pub(super) stage: Stage,
-    /// The serial of its first packet.
+    /// The serial of the WQE's first packet.
     pub(super) first: u64,
-    /// The serial after its last packet.
+    /// The serial after the WQE's last packet.
     pub(super) end: u64,
 }
 
@@ -60,7 +61,8 @@ impl<E> Pending<E> {
         }
     }
 
-    /// Returns the offset and the length of the bytes that go with `serials`.
+    /// Returns the offset and the length of the part of the message that the packets `serials`
+    /// carry.
     pub(super) fn span(&self, serials: Range<u64>, mtu: Mtu) -> (u32, u32) {
         let [start, end] = [serials.start, serials.end].map(|serial| {
             let offset = (serial - self.first) * u64::from(mtu.bytes());
@@ -71,7 +73,8 @@ impl<E> Pending<E> {
         (start, end - start)
     }
 
-    /// Returns the request that goes with `serials` and their `offset`, unless the entry is local.
+    /// Returns the request for the packets `serials`, which start at `offset` in the message.
+    /// Returns `None` for a local operation.
     pub(super) fn request(&self, serials: Range<u64>, offset: u32) -> Option<Request> {
         let (first, last) = (serials.start == self.first, serials.end == self.end);
         let extent = |start, length| Extent { start, length };
@@ -86,7 +89,7 @@ impl<E> Pending<E> {
                 first: first.then(|| extent(start, length)),
                 last: last.then_some(immediate),
             },
-            // After a loss, this asks only for what has not arrived.
+            // After a loss, request only the part that has not arrived.
             Operation::Read(start) => Request::Read(extent(start, length).after(offset)),
             Operation::Atomic(word, atomic) => Request::Atomic(word, atomic),
             Operation::AtomicWrite(word, value) => {

@@ -1,37 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Early retransmission on a path that is losing packets.
+//! Loss probes: early retransmission on a path that has recently lost packets.
 //!
-//! A responder reports a gap once. If that NAK is lost, or the packet is lost again, or it was the
-//! last, only a timer can tell, and programs choose timeouts of thousands of round trips. So for a
-//! while after a loss, a requester also sends again when a few round trips pass in silence.
+//! A responder sends only one NAK for each gap. If the NAK is lost, or the retransmission is lost,
+//! or the lost packet was the last one, only a timer can detect it, and applications choose ACK
+//! timeouts of thousands of round trips. So for a while after a loss, the requester also
+//! retransmits when a few round trips pass without a response.
 
 use std::time::Duration;
 
-/// The shortest silence that counts.
+/// The minimum probe timeout.
 const FLOOR: Duration = Duration::from_millis(1);
-/// After this many packets with no sign of loss, the path is trusted again.
+/// Probing stops once this many packets have been acknowledged without a loss.
 const WARY_PACKETS: u64 = 4096;
 const MAX_BACKOFF: u8 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Probe {
-    /// The smoothed round trip and its mean deviation (RFC 6298), in nanoseconds.
+    /// The smoothed round-trip time and its mean deviation (RFC 6298), in nanoseconds.
     estimate: Option<(u64, u64)>,
-    /// The serial that is being timed, and when it was sent.
+    /// The serial whose round trip is being measured, and the time when it was sent.
     timed: Option<(u64, Duration)>,
-    /// Whether an earlier copy of what is being sent again may yet be answered.
+    /// Whether a response could be for an earlier copy of a retransmitted packet, which makes it
+    /// useless as a sample (Karn's algorithm).
     ambiguous: bool,
-    /// Silences since the last measurement. Each doubles the next wait.
+    /// The number of timer expiries since the last round-trip sample. Each doubles the probe
+    /// timeout.
     backoff: u8,
-    /// Packets still to be acknowledged before the path is trusted.
+    /// The number of packets that must still be acknowledged before probing stops.
     wary: u64,
-    /// Whether a timeout has expired. That was a loss if the peer turns out to be alive.
+    /// Whether the ACK timeout has expired. If the peer then responds, the cause was a loss.
     suspect: bool,
 }
 
 impl Probe {
-    /// Returns how long a silence may last, unless the path is trusted.
+    /// Returns the probe timeout, or `None` if there has been no recent loss.
     pub(super) fn patience(&self) -> Option<Duration> {
         (self.wary > 0).then(|| {
             let (mean, deviation) = self.estimate.unwrap_or_default();
@@ -41,14 +44,15 @@ impl Probe {
         })
     }
 
-    /// Notes a packet that asks for an answer.
+    /// Records the transmission of a packet that requests an ACK. `again` marks a retransmission.
     pub(super) fn sent(&mut self, now: Duration, serial: u64, again: bool) {
         if !(again && self.ambiguous) {
             self.timed.get_or_insert((serial, now));
         }
     }
 
-    /// Notes that `packets` more are acknowledged, and with them every serial below `acked`.
+    /// Records that `packets` more packets were acknowledged, up to but not including the serial
+    /// `acked`.
     pub(super) fn progressed(&mut self, now: Duration, acked: u64, packets: u64) {
         self.wary = self.wary.saturating_sub(packets);
         if std::mem::take(&mut self.suspect) {
@@ -68,23 +72,24 @@ impl Probe {
         }
     }
 
-    /// Notes that the peer has dropped everything that was in flight.
+    /// Records that the peer has dropped every packet in flight, so that no earlier copy will be
+    /// answered.
     pub(super) fn refused(&mut self) {
         (self.timed, self.ambiguous) = (None, false);
     }
 
-    /// Notes that a timer has expired.
+    /// Records that the probe timer or the ACK timer expired.
     pub(super) fn silence(&mut self) {
         (self.timed, self.ambiguous) = (None, true);
         self.backoff = MAX_BACKOFF.min(self.backoff + 1);
     }
 
-    /// Notes that a whole timeout has passed in silence.
+    /// Records that the full ACK timeout expired.
     pub(super) fn timed_out(&mut self) {
         self.suspect = true;
     }
 
-    /// Notes a loss.
+    /// Records a loss, which turns probing on.
     pub(super) fn distrust(&mut self) {
         self.wary = WARY_PACKETS;
     }

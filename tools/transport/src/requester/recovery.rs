@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A requester's timer and retry counters (section 9.7.6.1).
+//! A requester's retransmission timer and retry counters (section 9.7.6.1).
 
 use std::time::Duration;
 
@@ -8,18 +8,19 @@ use super::RequesterConfig;
 use super::probe::Probe;
 use crate::{RnrRetry, RnrTimer, SendError};
 
-/// A shorter timeout doubles towards this while the peer is silent, so that retries outlast a
-/// peer whose CPU was taken away. The specification allows four times what was asked for.
+/// An ACK timeout below this value doubles on each retry, up to this value, so that the retries
+/// outlast a peer that was descheduled. The specification allows up to four times the configured
+/// timeout.
 const LONG_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Why the timer went off.
+/// The reason that the timer expired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Expiry {
-    /// The wait after an RNR NAK is over.
+    /// The delay that an RNR NAK requested has passed.
     Pause,
-    /// No response came.
+    /// No response arrived in time.
     Silence,
-    /// No response came, and no retry is left.
+    /// No response arrived in time, and the retry count is exhausted.
     Exhausted,
 }
 
@@ -32,7 +33,7 @@ enum Timer {
     Pause(Duration),
 }
 
-/// Decides when to send again, and when to give up.
+/// Decides when to retransmit, and when to give up.
 #[derive(Debug)]
 pub(super) struct Recovery {
     timeout: Option<Duration>,
@@ -40,13 +41,15 @@ pub(super) struct Recovery {
     max_rnr_retries: RnrRetry,
     timer: Timer,
     pub(super) probe: Probe,
-    /// When to send again before the timeout. That uses up no retry.
+    /// The time of the next loss probe, which precedes the ACK timeout and does not count as a
+    /// retry.
     early: Option<Duration>,
-    /// Retries since the last progress.
+    /// The number of retries since a packet was last acknowledged.
     retries: u8,
-    /// RNR retries since the last progress.
+    /// The number of RNR retries since a packet was last acknowledged.
     rnr_retries: u8,
-    /// Whether a loss is being repaired. One loss shows in many responses.
+    /// Whether a retransmission is in progress. One loss can show in many responses, and must cause
+    /// only one retry.
     repairing: bool,
 }
 
@@ -85,7 +88,7 @@ impl Recovery {
         (self.timer, self.early) = (Timer::Stopped, None);
     }
 
-    /// Notes that a packet awaits a response.
+    /// Starts the timers, unless they are running, for a packet that awaits a response.
     pub(super) fn sent(&mut self, now: Duration) {
         if let (Timer::Stopped, Some(timeout)) = (self.timer, self.timeout) {
             let stretched = (timeout * (1 << self.retries.min(2))).min(LONG_TIMEOUT);
@@ -98,7 +101,7 @@ impl Recovery {
         }
     }
 
-    /// Notes that the oldest packet was acknowledged.
+    /// Resets the retry counters and the timers, because the oldest packet was acknowledged.
     pub(super) fn progressed(&mut self, now: Duration, outstanding: bool) {
         (self.retries, self.rnr_retries, self.repairing) = (0, 0, false);
         self.stop();
@@ -107,7 +110,7 @@ impl Recovery {
         }
     }
 
-    /// Notes that the peer is busy answering, so that its silence has not begun.
+    /// Restarts the response timer, because the peer is still sending responses.
     pub(super) fn postpone(&mut self, now: Duration) {
         if matches!(self.timer, Timer::Response(_)) {
             self.stop();
@@ -115,7 +118,8 @@ impl Recovery {
         }
     }
 
-    /// Runs the timer. It goes off before the timeout only if sending again is `cheap`.
+    /// Checks the timer. A loss probe is skipped unless `cheap` says that retransmitting costs
+    /// little.
     pub(super) fn expire(&mut self, now: Duration, cheap: impl FnOnce() -> bool) -> Option<Expiry> {
         self.early.take_if(|early| *early <= now && !cheap());
         if self.deadline()? > now {
@@ -134,7 +138,7 @@ impl Recovery {
         Some(self.retry().map_or(Expiry::Exhausted, |()| Expiry::Silence))
     }
 
-    /// Notes evidence that a packet was lost, and returns whether to send again.
+    /// Handles evidence that a packet was lost, and returns true if the requester must retransmit.
     pub(super) fn lost(&mut self) -> Result<bool, SendError> {
         if self.repairing || self.is_paused() {
             return Ok(false);
@@ -144,7 +148,7 @@ impl Recovery {
         self.retry().map(|()| true)
     }
 
-    /// Notes an RNR NAK.
+    /// Handles an RNR NAK by pausing for `wait`. Fails if the RNR retry count is exhausted.
     pub(super) fn not_ready(&mut self, now: Duration, wait: RnrTimer) -> Result<(), SendError> {
         if self.is_paused() {
             return Ok(());
@@ -155,7 +159,8 @@ impl Recovery {
             }
             self.rnr_retries += 1;
         }
-        // The peer is alive, so losses during a long wait must not add up.
+        // The peer is alive, so losses during a long series of RNR NAKs must not exhaust the retry
+        // count.
         (self.retries, self.repairing) = (0, false);
         self.probe.refused();
         (self.timer, self.early) = (Timer::Pause(now + wait.duration()), None);

@@ -1,40 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What it costs to ask for a read again.
+//! Detects how the peer handles a duplicate RDMA read request, which decides the cost of retrying a
+//! read.
 //!
-//! Some responders drop the response that they are sending, and start the new one. Others, such as
-//! rxe, finish it and then answer every repeated request in full, even after the read has completed
-//! and its region has gone. A peer is taken to be of the second kind until it shows otherwise.
+//! Some responders abandon the response that they are sending, and start the new one. Others, such
+//! as rxe, finish it and then answer every duplicate request in full, even after the read has
+//! completed and its MR has been deregistered. The requester assumes the second behaviour until it
+//! observes the first.
 
-/// A response that lacks no more than this many packets may just have lost its tail.
+/// A response that stops within this many packets of its end may have lost its tail rather than
+/// been abandoned.
 const TAIL: u64 = 4;
-/// A response of up to this many packets is cheap to get twice.
+/// A response of up to this many packets is cheap to receive twice.
 const SHORT: u64 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Replay {
-    /// The serial of the last packet that came after a gap, until the gap is filled.
+    /// The serial of the latest out-of-order response packet, until the gap before it is filled.
     stray: Option<u64>,
     restarts: bool,
 }
 
 impl Replay {
-    /// Returns whether the peer drops a response for a repeated request.
+    /// Returns true if the peer is known to abandon a response when it gets a duplicate request.
     pub(super) fn restarts(&self) -> bool {
         self.restarts
     }
 
-    /// Returns whether to ask again for this many packets on a mere guess.
+    /// Returns true if it is worth requesting this many packets again without evidence of a loss.
     pub(super) fn is_cheap(&self, packets: u64) -> bool {
         self.restarts || packets <= SHORT
     }
 
-    /// Notes a packet of a response that came after a gap.
+    /// Records a read response packet that arrived after a gap.
     pub(super) fn strayed(&mut self, serial: u64) {
         self.stray = Some(serial);
     }
 
-    /// Notes the awaited packet of a read that ends at `end`, and whether it starts a resumption.
+    /// Records the expected packet of a read whose serials end at `end`. `resumed` is true if the
+    /// packet starts the response to a retried request.
     pub(super) fn filled(&mut self, resumed: bool, end: u64) {
         let cut_short = self.stray.take().is_some_and(|serial| serial + TAIL < end);
         self.restarts |= resumed && cut_short;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How a requester handles responses (section 9.7.6).
+//! The requester's handling of response packets (section 9.7.6).
 
 use std::ops::Range;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl<E> Requester<E> {
-    /// Handles a response or a congestion notification. Other packets, duplicates and strays are ignored.
+    /// Handles a response or a CNP. Other packets, and responses whose PSN is not outstanding, are
+    /// ignored.
     pub fn receive<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
@@ -21,7 +22,7 @@ impl<E> Requester<E> {
         self.receive_bundle(now, packet, 1, queue);
     }
 
-    /// Does the same for what stands for so many `packets` of a read's response.
+    /// Works like [`receive`](Self::receive), for a read response that coalesces `packets` packets.
     #[inline]
     pub fn receive_bundle<Q: SendQueue<E>>(
         &mut self,
@@ -55,7 +56,7 @@ impl<E> Requester<E> {
         queue: &mut Q,
     ) -> Result<(), SendError> {
         let (serial, after) = (serials.start, serials.end);
-        // Every response acknowledges what came before it, and an ACK its own PSN too.
+        // Every response implicitly acknowledges all earlier PSNs. An ACK also covers its own PSN.
         let implied = serial + u64::from(response == Response::Acknowledge(Syndrome::Ack));
         let reached = self.first_unanswered(implied);
         self.advance(now, reached, queue);
@@ -76,7 +77,8 @@ impl<E> Requester<E> {
             (Response::Read(position), Operation::Read(_)) => {
                 let (offset, length) = head.span(serials, self.config.mtu);
                 let last = after == head.end;
-                // A resumed read starts again with a first packet, anywhere in the message.
+                // The response to a retried read starts with a First packet, at any offset in the
+                // message.
                 let in_place = position.is_last() == last && (position.is_first() || offset > 0);
                 if !in_place || after > head.end || payload.length() != length {
                     return Err(SendError::BadResponse);
@@ -108,7 +110,8 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Returns the first serial below `limit` whose data has not arrived, or else `limit`.
+    /// Returns the first serial below `limit` that still needs a response of its own, or `limit` if
+    /// there is none.
     fn first_unanswered(&self, limit: u64) -> u64 {
         self.pending
             .iter()
@@ -122,7 +125,8 @@ impl<E> Requester<E> {
         if serial <= self.acked {
             return;
         }
-        // The wait was for the packet that is now acknowledged, and its successors were dropped.
+        // The RNR delay was for the packet that is now acknowledged. The responder dropped the
+        // packets after it.
         let resume = self.recovery.is_paused();
         let packets = serial - self.acked;
         self.window.grow(packets);

@@ -1,23 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The congestion window: how many packets may be unacknowledged.
+//! The congestion window, which limits the number of unacknowledged packets.
 
-/// Enough packets that one loss usually shows in the next, with no timer.
+/// The minimum window. It is large enough that a later packet usually reveals a loss before the
+/// timer does.
 const FLOOR: u64 = 4;
 
-/// Halves on congestion, and grows by a packet for each window that is acknowledged.
+/// An AIMD window: it halves on congestion, and grows by one packet for each full window that is
+/// acknowledged.
 #[derive(Debug)]
 pub(super) struct Window {
     limit: u64,
     size: u64,
-    /// Packets acknowledged since it last changed.
+    /// The number of packets acknowledged since the size last changed.
     acknowledged: u64,
-    /// The first serial that was sent after it last shrank.
+    /// The first serial that was sent after a CNP last shrank the window.
     shrunk_at: u64,
 }
 
 impl Window {
-    /// Starts fully open, as suits a network that is meant to lose nothing.
+    /// Creates a fully open window, because RoCE networks are meant to be lossless.
     pub(super) fn new(limit: u16) -> Self {
         Self {
             limit: limit.into(),
@@ -44,7 +46,7 @@ impl Window {
         self.acknowledged = 0;
     }
 
-    /// Shrinks, unless the packets that were in flight the last time still are.
+    /// Handles a CNP by shrinking the window, at most once per round trip.
     pub(super) fn notify(&mut self, acked: u64, sent: u64) {
         if acked >= self.shrunk_at {
             self.shrunk_at = sent;

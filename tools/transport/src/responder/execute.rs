@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Checking and executing a packet that is in sequence.
+//! Validation and execution of a request packet that has the expected PSN.
 
 use super::replies::Empty;
 use super::{Incoming, Refusal, Responder};
@@ -16,7 +16,7 @@ fn is_aligned(word: Remote) -> bool {
 }
 
 impl Responder {
-    /// Executes the expected packet, and returns how many PSNs it takes.
+    /// Executes the packet, and returns the number of PSNs that it consumes.
     pub(super) fn execute<T: Target>(
         &mut self,
         request: Request,
@@ -42,10 +42,11 @@ impl Responder {
         }
     }
 
-    /// Returns whether a packet in this place may have this length (section 9.7.4.1.6).
+    /// Returns true if `length` is a valid payload length for a packet at this position in its
+    /// message (section 9.7.4.1.6).
     fn fits(&self, first: bool, last: bool, length: u32) -> bool {
         let mtu = self.config.mtu.bytes();
-        // All but the last of a bundle are full.
+        // In a coalesced packet, every packet but the last carries a full MTU.
         let Some(length) = length.checked_sub((self.packets - 1).saturating_mul(mtu)) else {
             return false;
         };
@@ -56,7 +57,7 @@ impl Responder {
         }
     }
 
-    /// Makes sure that it holds a receive, and returns whether it does.
+    /// Claims a receive WQE unless one is already claimed. Returns false if none is available.
     fn claim(&mut self, target: &mut impl Target) -> bool {
         self.holds_receive = self.holds_receive || target.claim();
         self.holds_receive
@@ -158,7 +159,8 @@ impl Responder {
         Ok(())
     }
 
-    /// Blames a receive for a violation, if the packet has a right to one.
+    /// Chooses how to report an access error in an RDMA write. On RC, a packet with immediate data
+    /// consumes a receive WQE, whose CQE reports the error.
     fn refuse_write(
         &mut self,
         violation: Violation,

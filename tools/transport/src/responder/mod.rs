@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving half of a connection (sections 9.7.4 and 9.8.2).
+//! The responder of an RC or UC connection (sections 9.7.4 and 9.8.2).
 
 mod execute;
 mod replies;
@@ -12,24 +12,25 @@ use crate::{
 };
 use replies::{Empty, Replies};
 
-/// A responder's attributes.
+/// The QP attributes that a [`Responder`] uses.
 #[derive(Clone, Copy, Debug)]
 pub struct ResponderConfig {
-    /// The service. An unreliable one has no use for the RNR timer or `max_reads`.
+    /// The transport service. UC ignores the RNR timer and `max_reads`.
     pub service: Service,
-    /// The queue pair at the other end.
+    /// The destination QP number.
     pub peer: Qpn,
-    /// The path MTU, which must be the peer's.
+    /// The path MTU, which must equal the peer's.
     pub mtu: Mtu,
-    /// How long the peer should wait when there is no receive.
+    /// The delay to request in an RNR NAK (`min_rnr_timer`).
     pub rnr_timer: RnrTimer,
-    /// How many reads, atomics and atomic writes the peer may have outstanding.
+    /// The maximum number of RDMA reads, atomics and ATOMIC WRITEs that the peer may have
+    /// outstanding (`max_dest_rd_atomic`).
     pub max_reads: u8,
-    /// What the peer may do.
+    /// The operations that the peer may request.
     pub permissions: Permissions,
 }
 
-/// The message whose packets are arriving.
+/// The multi-packet message that is being received.
 #[derive(Clone, Copy, Debug)]
 enum Incoming {
     None,
@@ -40,11 +41,11 @@ enum Incoming {
         extent: Extent,
         received: u32,
     },
-    /// An unreliable message that has been given up.
+    /// A UC message whose remaining packets are being discarded.
     Dropped,
 }
 
-/// Whether a request has arrived.
+/// Whether the first request has arrived, and whether the caller has been told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Established {
     No,
@@ -52,10 +53,10 @@ enum Established {
     Reported,
 }
 
-/// Why a packet with the expected PSN was not executed.
+/// The reason that a packet with the expected PSN was not executed.
 enum Refusal {
     NotReady,
-    /// Too many answers are waiting, so the packet is as good as lost.
+    /// Too many responses are queued. The packet is dropped, and the requester will retransmit it.
     Busy,
     Fatal(ResponderError),
 }
@@ -72,31 +73,32 @@ impl From<ReceiveError> for Refusal {
     }
 }
 
-/// Executes requests.
+/// Executes incoming requests, and generates the responses to them.
 ///
-/// A reliable one executes each exactly once and in order, and answers it. An unreliable one
-/// completes the messages that arrive whole, and says nothing.
+/// An RC responder executes each request exactly once and in order, and acknowledges it. A UC
+/// responder completes the messages that arrive whole, and sends nothing.
 #[derive(Debug)]
 pub struct Responder {
     config: ResponderConfig,
     expected: Psn,
-    /// Counts finished messages, in the same 24 bits as a PSN.
+    /// The message sequence number, which counts completed messages and wraps like a PSN.
     msn: Psn,
     incoming: Incoming,
-    /// How many packets the one that it is handling stands for.
+    /// The number of packets coalesced in the packet that is being handled.
     packets: u32,
-    /// Whether it has claimed a receive and not finished it.
+    /// Whether a receive WQE has been claimed and not yet completed.
     holds_receive: bool,
     established: Established,
     dropped: u32,
-    /// Whether the peer was told to resume at `expected`. It is told only once.
+    /// Whether a NAK has been generated for `expected`. Later out-of-sequence packets get no
+    /// further NAK.
     stalled: bool,
     replies: Replies,
     error: Option<ResponderError>,
 }
 
 impl Responder {
-    /// Makes a responder that expects the number `psn` first.
+    /// Creates a responder whose first expected PSN is `psn`.
     pub fn new(config: ResponderConfig, psn: Psn) -> Self {
         Self {
             config,
@@ -113,8 +115,8 @@ impl Responder {
         }
     }
 
-    /// Takes the permissions, the RNR timer and `max_reads` of `config`, for the requests that come
-    /// next. The rest cannot change.
+    /// Applies the permissions, the RNR timer and `max_reads` of `config` to later requests, and
+    /// ignores its other fields.
     pub fn reconfigure(&mut self, config: ResponderConfig) {
         self.config = ResponderConfig {
             permissions: config.permissions,
@@ -125,7 +127,8 @@ impl Responder {
         self.replies.set_max_reads(config.max_reads);
     }
 
-    /// Returns true once, after the first request has arrived: communication is established.
+    /// Returns true exactly once, after the first request has arrived. The caller uses this for the
+    /// communication established event.
     pub fn take_established(&mut self) -> bool {
         let news = self.established == Established::Unreported;
         if news {
@@ -134,38 +137,39 @@ impl Responder {
         news
     }
 
-    /// Returns how many unreliable messages it has dropped since the last call, of those that it
-    /// saw a part of.
+    /// Returns the number of partly received UC messages that were dropped since the last call.
     pub fn take_dropped(&mut self) -> u32 {
         std::mem::take(&mut self.dropped)
     }
 
-    /// Returns the PSN that it expects next.
+    /// Returns the expected PSN.
     pub fn psn(&self) -> Psn {
         self.expected
     }
 
-    /// Returns whether [`transmit`](Self::transmit) has a packet to give.
+    /// Returns true if [`transmit`](Self::transmit) has a response to send.
     pub fn has_output(&self) -> bool {
         !self.replies.is_empty()
     }
 
-    /// Returns whether that packet is part of a read's response.
+    /// Returns true if the next response is an RDMA read response.
     pub fn has_data(&self) -> bool {
         self.replies.starts_with_data()
     }
 
-    /// Returns why it stopped, once it has nothing left to tell the peer.
+    /// Returns the error that stopped the responder, but only after its last response has been
+    /// sent.
     pub fn failure(&self) -> Option<ResponderError> {
         self.error.filter(|_| !self.has_output())
     }
 
-    /// Makes the next response, if there is one.
+    /// Builds the next response packet, if there is one.
     pub fn transmit<T: Target>(&mut self, target: &mut T) -> Option<Packet<T::Payload>> {
         self.transmit_bundle(1, target)
     }
 
-    /// Does the same, but may make a [bundle](crate::Requester::transmit_bundle) of up to `most`.
+    /// Works like [`transmit`](Self::transmit), but may
+    /// [coalesce](crate::Requester::transmit_bundle) up to `most` packets of a read response.
     #[inline]
     pub fn transmit_bundle<T: Target>(
         &mut self,
@@ -191,12 +195,13 @@ impl Responder {
         })
     }
 
-    /// Handles a request of its service. Other packets are ignored.
+    /// Handles a request packet of this responder's service. Other packets are ignored.
     pub fn receive<T: Target>(&mut self, packet: &Packet<T::Payload>, target: &mut T) {
         self.receive_bundle(packet, 1, target);
     }
 
-    /// Does the same for what stands for so many `packets` of a send or a write.
+    /// Works like [`receive`](Self::receive), for a send or an RDMA write that coalesces `packets`
+    /// packets.
     #[inline]
     pub fn receive_bundle<T: Target>(
         &mut self,
@@ -258,7 +263,8 @@ impl Responder {
         self.replies.acknowledge(self.expected, syndrome);
     }
 
-    /// Stops for good, and fails the receive that it holds.
+    /// Stops the responder permanently, and completes the claimed receive WQE, if any, with an
+    /// error.
     fn abandon(&mut self, error: ResponderError, target: &mut impl Target) {
         let holds_receive = std::mem::take(&mut self.holds_receive);
         self.incoming = Incoming::None;
@@ -276,7 +282,7 @@ impl Responder {
         self.error.get_or_insert(error);
     }
 
-    /// Answers a request that was executed before (section 9.7.5.1.2).
+    /// Responds to a duplicate request, which was already executed (section 9.7.5.1.2).
     fn duplicate(&mut self, psn: Psn, request: Request) {
         match request {
             Request::Send { .. } | Request::Write { .. } => {
@@ -297,7 +303,7 @@ impl Responder {
     }
 }
 
-/// Chooses what the requester is told (section 9.9.3).
+/// Returns the NAK code that reports `error` to the requester (section 9.9.3).
 fn nak_for(error: ResponderError) -> Nak {
     match error {
         ResponderError::InvalidRequest

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a responder still has to send, in PSN order (section 9.7.5).
+//! The responses that a responder has yet to send, in PSN order (section 9.7.5).
 
 use std::collections::VecDeque;
 
 use super::nak_for;
 use crate::{Extent, Mtu, Position, Psn, ResponderError, Response, Syndrome, Target, Violation};
 
-/// How many answers may wait ahead of a flush's. rxe sends flushes whatever its limit on reads, so
-/// only its window of 128 packets bounds them.
+/// The maximum number of responses that may be queued ahead of a FLUSH response. rxe does not count
+/// FLUSH requests against `max_rd_atomic`, so only its window of 128 packets bounds them.
 const FLUSH_BACKLOG: usize = 256;
 
-/// A request whose answer is a read response with no data.
+/// A request that is answered by a zero-length read response.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Empty {
     AtomicWrite,
@@ -25,26 +25,28 @@ enum Data {
     Empty(Empty),
 }
 
-/// The unsent part of an answer: a response that no ACK can stand in for.
+/// The unsent part of the response to a read, an atomic, an ATOMIC WRITE or a FLUSH. An ACK cannot
+/// replace such a response.
 #[derive(Clone, Copy, Debug)]
 struct Answer {
-    /// The PSN of its next packet.
+    /// The PSN of the response's next packet.
     psn: Psn,
-    /// The PSN after its last packet, which resuming a read does not change.
+    /// The PSN after the response's last packet. It identifies the request, because a retried read
+    /// keeps it.
     end: Psn,
     msn: Psn,
     data: Data,
-    /// Whether it answers a duplicate, which the peer may no longer care about.
+    /// Whether this responds to a duplicate request, which the peer may have completed since.
     repeated: bool,
 }
 
-/// One response.
+/// One response packet, before its BTH is built.
 pub(super) struct Reply<P> {
     pub(super) psn: Psn,
     pub(super) msn: Psn,
     pub(super) response: Response,
     pub(super) payload: P,
-    /// Set when this is a NAK that ends the connection.
+    /// The access error, if this is a NAK that stops the responder.
     pub(super) violation: Option<Violation>,
 }
 
@@ -53,9 +55,10 @@ pub(super) struct Replies {
     mtu: Mtu,
     max_reads: usize,
     answers: VecDeque<Answer>,
-    /// The ACK or NAK that follows the answers. A newer one replaces it.
+    /// The ACK or NAK to send after `answers`. A newer one replaces it.
     acknowledgement: Option<(Psn, Syndrome)>,
-    /// What the latest atomics found, so that a duplicate need not run again.
+    /// The results of the latest atomics, so that a duplicate is answered without being executed
+    /// again.
     atomics: VecDeque<(Psn, u64)>,
 }
 
@@ -82,7 +85,7 @@ impl Replies {
         (self.answers.front()).is_some_and(|answer| matches!(answer.data, Data::Read { .. }))
     }
 
-    /// Returns whether the peer may start another read, atomic or atomic write.
+    /// Returns true if the peer may have another read, atomic or ATOMIC WRITE outstanding.
     pub(super) fn has_room(&self) -> bool {
         self.answers
             .iter()
@@ -99,14 +102,14 @@ impl Replies {
         self.acknowledgement = Some((psn, syndrome));
     }
 
-    /// Acknowledges `psn` again, unless a NAK that implies as much is waiting.
+    /// Queues another ACK for `psn`, unless a NAK is queued, which acknowledges it implicitly.
     pub(super) fn repeat_ack(&mut self, psn: Psn) {
         if matches!(self.acknowledgement, None | Some((_, Syndrome::Ack))) {
             self.acknowledge(psn, Syndrome::Ack);
         }
     }
 
-    /// Turns a waiting NAK, whose packet has come after all, into the ACK that it implies.
+    /// Replaces a queued NAK with the ACK that it implies, because the missing packet has arrived.
     pub(super) fn withdraw_nak(&mut self) {
         if let Some((psn, Syndrome::Nak(_) | Syndrome::NotReady(_))) = self.acknowledgement {
             self.acknowledge(psn.previous(), Syndrome::Ack);
@@ -135,7 +138,8 @@ impl Replies {
         self.repeat(self.answer(psn, msn, Data::Read { rest, begun: false }));
     }
 
-    /// Repeats an atomic's answer. One too old to be remembered is no longer awaited.
+    /// Queues the saved result for a duplicate atomic. If the result is too old to have been kept,
+    /// the requester is no longer waiting for it.
     pub(super) fn repeat_atomic(&mut self, psn: Psn, msn: Psn) {
         if let Some(&(_, original)) = self.atomics.iter().find(|(saved, _)| *saved == psn) {
             self.repeat(self.answer(psn, msn, Data::Atomic(original)));
@@ -157,7 +161,7 @@ impl Replies {
     }
 
     fn push(&mut self, answer: Answer) {
-        // An answer acknowledges everything before it.
+        // A response implicitly acknowledges all earlier packets.
         self.acknowledgement = None;
         self.answers.push_back(answer);
     }
@@ -178,8 +182,8 @@ impl Replies {
         }
     }
 
-    /// Takes the next response. `msn` is the current one, for an acknowledgement. A read's
-    /// stands for up to `most` packets.
+    /// Takes the next response. An ACK or a NAK carries `msn`, and a read response coalesces up to
+    /// `most` packets.
     pub(super) fn next<T: Target>(
         &mut self,
         msn: Psn,
@@ -232,8 +236,9 @@ impl Replies {
                 })
             }
             Err(violation) => {
-                // A stale duplicate may name a region that was rightly released since. Its NAK
-                // fails a requester that still waits, and any other ignores it.
+                // A stale duplicate may name an MR that has since been legitimately deregistered,
+                // so the error is not fatal here. The NAK fails a requester that is still waiting,
+                // and any other requester ignores it.
                 let fatal = !answer.repeated;
                 if fatal {
                     self.answers.clear();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How an unreliable responder finds whole messages among what arrives (section 9.8.2).
+//! The UC responder, which delivers complete messages and drops the rest (section 9.8.2).
 
 use super::{Incoming, Refusal, Responder};
 use crate::{Packet, Request, ResponderError, Target, Trailer};
@@ -24,7 +24,8 @@ impl Responder {
         let in_sequence = packet.header.psn == self.expected;
         self.expected = packet.header.psn.after(1);
 
-        // A first packet starts a message whatever its PSN, and ends the one before.
+        // A First or Only packet starts a new message whatever its PSN, and aborts an unfinished
+        // one.
         if first {
             if !matches!(self.incoming, Incoming::None) {
                 self.drop_message();
@@ -34,7 +35,7 @@ impl Responder {
         let outcome = (first || in_sequence).then(|| self.execute(request, packet, target));
         match outcome {
             Some(Ok(_)) => {}
-            // The receive is at fault, and would fail every other message too.
+            // The receive WQE is at fault, so every later message would fail too.
             Some(Err(Refusal::Fatal(error @ ResponderError::Receive(_)))) => {
                 self.abandon(error, target);
             }
@@ -45,7 +46,8 @@ impl Responder {
         }
     }
 
-    /// Gives up the message that is arriving. A receive that it holds is kept for the next.
+    /// Drops the message that is being received. A claimed receive WQE is kept for the next
+    /// message.
     fn drop_message(&mut self) {
         let news = !matches!(self.incoming, Incoming::Dropped);
         self.dropped = self.dropped.saturating_add(news.into());

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Cursors over a frame's bytes. Numbers are big-endian.
+//! Cursors for reading and writing a frame's big-endian fields.
 
 use super::Defect;
 
-/// The bytes that have not been read.
+/// A read cursor, which holds the bytes that have not been read yet.
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl Reader<'_> {
@@ -33,7 +33,7 @@ impl Reader<'_> {
     }
 }
 
-/// Fills a buffer, which the caller has made long enough.
+/// A write cursor. The caller must provide a buffer that is long enough.
 pub(super) struct Writer<'a> {
     buffer: &'a mut [u8],
     length: usize,

@@ -10,23 +10,23 @@ use crate::{
 };
 
 pub(super) const BASE_SIZE: usize = 12;
-/// The base header and an AtomicETH.
+/// The size of the longest transport headers: a BTH and an AtomicETH.
 const MAX_SIZE: usize = BASE_SIZE + 28;
 
 const SOLICITED: u8 = 0x80;
-/// The state of a connection that has no alternate path.
+/// The MigReq bit. It is always set, because connections have no alternate path.
 const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION: u8 = 0xf;
 const BACKWARD_CONGESTION: u8 = 0x40;
 const ACK_REQUEST: u8 = 0x80;
-/// A full member of the default partition, which is a port's only one.
+/// The P_Key of a full member of the default partition, which is the only partition.
 const PKEY: u16 = 0xffff;
 const FULL_MEMBER: u16 = 0x8000;
-/// What follows the base header of a congestion notification (A17.9.3).
+/// The number of reserved bytes after the BTH of a CNP (A17.9.3).
 const CNP_RESERVED: usize = 16;
 
-// The FETH: two placement types, and a selectivity level.
+// The bits of the FETH: two placement types and the selectivity level.
 const FLUSH_GLOBAL: u8 = 0x01;
 const FLUSH_PERSISTENT: u8 = 0x02;
 const FLUSH_REGION: u8 = 0x10;
@@ -133,7 +133,7 @@ fn write_remote(writer: &mut Writer<'_>, remote: Remote) {
     writer.put(remote.key.0.to_be_bytes());
 }
 
-/// Returns the headers and the pad count.
+/// Parses the transport headers, and returns them with the pad count.
 pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
     let ([opcode, flags], pkey) = (reader.take()?, reader.u16()?);
     let ((_, destination), (ack_request, psn)) = (reader.tagged()?, reader.tagged()?);
@@ -244,10 +244,10 @@ fn read_extent(reader: &mut Reader<'_>) -> Result<Extent, Defect> {
     })
 }
 
-/// Encodes a syndrome (section 9.7.5.2).
+/// Encodes the syndrome field of an AETH (section 9.7.5.2).
 fn code_of(syndrome: Syndrome) -> u8 {
     match syndrome {
-        // The credit count that means "not counted".
+        // The credit count 0x1f means that the responder does not advertise credits.
         Syndrome::Ack => 0x1f,
         Syndrome::NotReady(timer) => 0x20 | timer.code(),
         Syndrome::Nak(Nak::Sequence) => 0x60,

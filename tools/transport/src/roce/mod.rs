@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Packets as Ethernet frames (the specification's annex A17).
+//! Conversion between packets and RoCEv2 Ethernet frames (annex A17).
 //!
-//! A frame is an Ethernet header, perhaps a VLAN tag, an IPv4 or IPv6 header, a UDP header, the
-//! transport headers, the payload, padding to a multiple of four bytes, and the invariant CRC.
+//! A frame consists of an Ethernet header, an optional VLAN tag, an IPv4 or IPv6 header, a UDP
+//! header, the transport headers, the payload, padding to a multiple of four bytes, and the
+//! invariant CRC (ICRC).
 
 mod bytes;
 mod headers;
@@ -19,46 +20,46 @@ use network::Layout;
 pub use multicast::{group, multicast_mac};
 pub use network::{Ecn, Gid, ROUTE_HEADER, Route, Vlan};
 
-/// The UDP destination port of every frame.
+/// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
 
-/// No frame that [`encode`] makes is longer.
+/// An upper bound on the length of a frame that [`encode`] builds.
 pub const MAX_FRAME: usize = 128 + Mtu::MAX.bytes() as usize;
 
 const CRC_SIZE: usize = 4;
-/// The byte of the base transport header that switches may change.
+/// The offset of the BTH byte that switches may change, and that the ICRC therefore masks.
 const VARIANT_BYTE: usize = 4;
 
-/// Why a frame is dropped.
+/// The reason that [`decode`] rejected a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
-    /// It is truncated or inconsistent, or its version or opcode is unknown.
+    /// The frame is truncated or inconsistent, or has an unknown version or opcode.
     Malformed,
-    /// Its invariant CRC is wrong.
+    /// The ICRC is wrong.
     Crc,
-    /// Its P_Key is not the default partition's.
+    /// The P_Key is not that of the default partition.
     Partition,
 }
 
-/// A frame that passed every check.
+/// A valid frame, as parsed by [`decode`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decoded {
-    /// Its addresses.
+    /// The fields of the Ethernet, IP and UDP headers.
     pub route: Route,
-    /// Its transport headers.
+    /// The transport headers.
     pub header: Header,
-    /// Where its IP header is.
+    /// The position of the IP header in the frame.
     pub ip_header: Range<usize>,
-    /// Where its payload is.
+    /// The position of the payload in the frame.
     pub payload: Range<usize>,
 }
 
-/// Returns the length of the UDP payload that carries a packet with `length` bytes.
+/// Returns the UDP payload length for a packet with `length` bytes of payload.
 fn udp_payload(body: &Body, length: usize) -> usize {
     headers::size(body) + length.next_multiple_of(4) + CRC_SIZE
 }
 
-/// Makes a frame in `buffer`. `fill` stores its `length` bytes of payload.
+/// Builds a frame in `buffer`, and calls `fill` to write its `length` bytes of payload.
 ///
 /// Returns `None` if the payload exceeds the largest MTU, or the route [is not
 /// valid](Route::is_valid).
@@ -83,7 +84,7 @@ pub fn encode<'b>(
     Some(writer.finish())
 }
 
-/// Checks a frame and takes it apart.
+/// Validates and parses a frame.
 pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
     let layout = Layout::of(frame).ok_or(Defect::Malformed)?;
     let (route, end) = Route::read(frame, layout)?;
@@ -121,28 +122,28 @@ pub fn seal(frame: &mut [u8]) {
     }
 }
 
-/// If `frame` is addressed to the RoCEv2 port, returns where its transport headers start.
+/// Returns the offset of the BTH, or `None` if `frame` is not addressed to the RoCEv2 UDP port.
 pub fn transport_offset(frame: &[u8]) -> Option<usize> {
     Layout::of(frame).map(Layout::transport)
 }
 
-/// Marks a RoCEv2 frame as having met congestion, if its sender understands that.
+/// Sets the ECN field of a RoCEv2 frame to Congestion Experienced, if its sender is ECN-capable.
 pub fn mark_congestion(frame: &mut [u8]) {
     if let Some(layout) = Layout::of(frame) {
         layout.mark_congestion(frame);
     }
 }
 
-/// Returns what precedes a datagram of `length` bytes in its receive buffer (A17.4.5.2), as
-/// [`encode`] would have written it.
+/// Returns the GRH that precedes a datagram of `length` bytes in its receive buffer (A17.4.5.2). It
+/// holds the IP header that [`encode`] would write.
 pub fn route_header(route: &Route, body: &Body, length: u32) -> [u8; ROUTE_HEADER] {
     route.ip_header(udp_payload(body, length as usize))
 }
 
-/// Computes the CRC of a frame that reaches at least to the end of its base transport header.
+/// Computes the ICRC of `frame`, which must include the whole BTH.
 ///
-/// Ones stand in for InfiniBand's local route header, and for each field that the network may
-/// change (A17.3.3).
+/// The computation uses all ones in place of InfiniBand's local route header, and of each field
+/// that the network may change (A17.3.3).
 fn invariant_crc(frame: &[u8], layout: Layout) -> u32 {
     const LOCAL_ROUTE_HEADER: usize = 8;
     let (head, rest) = frame.split_at(layout.transport() + headers::BASE_SIZE);

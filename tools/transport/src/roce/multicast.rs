@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Multicast groups, whose GIDs are IP group addresses.
+//! Multicast groups. In RoCEv2 a multicast GID is an IP multicast address.
 
 use super::network::ipv4;
 use super::{Gid, Route};
 use crate::{Body, Header, Qpn};
 
-/// Returns the Ethernet address of a group (RFC 1112 and RFC 2464), or `None` for any other GID.
+/// Returns the MAC address of a multicast GID (RFC 1112 and RFC 2464), or `None` for a unicast GID.
 pub fn multicast_mac(gid: Gid) -> Option<[u8; 6]> {
     match (ipv4(gid), gid) {
         (Some([224..=239, b, c, d]), _) => Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]),
@@ -15,7 +15,8 @@ pub fn multicast_mac(gid: Gid) -> Option<[u8; 6]> {
     }
 }
 
-/// Returns the group that a packet is for. Only a datagram to [`Qpn::MULTICAST`] is for one.
+/// Returns the multicast GID to which a packet is addressed. Only a datagram for [`Qpn::MULTICAST`]
+/// has one.
 pub fn group(route: &Route, header: &Header) -> Option<Gid> {
     let datagram = matches!(header.body, Body::Datagram { .. });
     (datagram && header.destination == Qpn::MULTICAST)

@@ -15,7 +15,7 @@ const IPV4_SIZE: usize = 20;
 const IPV6_SIZE: usize = 40;
 const UDP_SIZE: usize = 8;
 const UDP_PROTOCOL: u8 = 17;
-/// Version 4, and no options.
+/// The first byte of an IPv4 header that has no options.
 const IPV4_START: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS: u16 = 0x2000;
@@ -23,10 +23,11 @@ const FRAGMENT_OFFSET: u16 = 0x1fff;
 const FLOW_LABEL: u32 = 0xf_ffff;
 const VLAN_ID: u16 = 0xfff;
 
-/// The room for an IP header before a datagram. An IPv4 header is in the last 20 bytes.
+/// The size of the GRH area at the start of a UD receive buffer. An IPv4 header occupies its last
+/// 20 bytes.
 pub const ROUTE_HEADER: usize = IPV6_SIZE;
 
-/// A GID, which in RoCEv2 is an IPv6 address or an IPv4-mapped one.
+/// A GID, which in RoCEv2 is an IPv6 address or an IPv4-mapped IPv6 address.
 pub type Gid = [u8; 16];
 
 pub(super) fn ipv4(gid: Gid) -> Option<[u8; 4]> {
@@ -36,25 +37,25 @@ pub(super) fn ipv4(gid: Gid) -> Option<[u8; 4]> {
 /// An IEEE 802.1Q tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Vlan {
-    /// The VLAN, in 12 bits. Zero means that the tag carries only a priority.
+    /// The 12-bit VLAN ID. Zero means that the tag carries only a priority.
     pub id: u16,
-    /// The priority, in 3 bits.
+    /// The 3-bit priority code point.
     pub priority: u8,
 }
 
-/// The two low bits of a traffic class (RFC 3168).
+/// The ECN field, which is the two low bits of the traffic class (RFC 3168).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ecn {
-    /// The sender would not react to a mark.
+    /// Not-ECT: the sender does not react to congestion marks.
     Incapable = 0,
-    /// The sender would react to a mark.
+    /// ECT: the sender reacts to congestion marks.
     Capable = 2,
-    /// The packet met congestion.
+    /// CE: a switch has marked the packet as having met congestion.
     Congested = 3,
 }
 
 impl Ecn {
-    /// Returns the state in a traffic class.
+    /// Extracts the ECN field from a traffic class.
     pub fn of(traffic_class: u8) -> Self {
         match traffic_class & 3 {
             0 => Self::Incapable,
@@ -63,37 +64,37 @@ impl Ecn {
         }
     }
 
-    /// Returns a traffic class with this state and the DSCP of `traffic_class`.
+    /// Returns `traffic_class` with its ECN field replaced by this value.
     pub fn within(self, traffic_class: u8) -> u8 {
         (traffic_class & !3) | self as u8
     }
 }
 
-/// Everything in a frame before its transport headers.
+/// The fields of a frame's Ethernet, IP and UDP headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// The next hop's Ethernet address.
+    /// The destination MAC address.
     pub destination_mac: [u8; 6],
-    /// The last hop's Ethernet address.
+    /// The source MAC address.
     pub source_mac: [u8; 6],
-    /// The tag, if there is one.
+    /// The VLAN tag, if any.
     pub vlan: Option<Vlan>,
-    /// The sender.
+    /// The source GID.
     pub source: Gid,
-    /// The receiver.
+    /// The destination GID.
     pub destination: Gid,
-    /// The DSCP and the [`Ecn`] state.
+    /// The traffic class, which holds the DSCP and the [`Ecn`] field.
     pub traffic_class: u8,
-    /// The flow label, in 20 bits. IPv4 has none.
+    /// The 20-bit flow label. It is not used with IPv4.
     pub flow_label: u32,
-    /// The hop limit, or time to live.
+    /// The IPv6 hop limit, or the IPv4 time to live.
     pub hop_limit: u8,
     /// The UDP source port.
     pub source_port: u16,
 }
 
 impl Route {
-    /// Returns whether both GIDs are of one IP version.
+    /// Returns true if both GIDs have the same IP version.
     pub fn is_valid(&self) -> bool {
         ipv4(self.source).is_some() == ipv4(self.destination).is_some()
     }
@@ -139,12 +140,13 @@ impl Route {
         writer.put(self.source_port.to_be_bytes());
         writer.put(UDP_PORT.to_be_bytes());
         writer.put(length_field(UDP_SIZE + udp_payload));
-        // The invariant CRC takes the place of a UDP checksum, over IPv6 too.
+        // The UDP checksum is zero, even over IPv6, because the ICRC protects the packet.
         writer.put([0; 2]);
         Layout { kind, ip, size }
     }
 
-    /// Returns a frame's route, and where its UDP payload ends. Ethernet may have padded it.
+    /// Parses the headers, and returns the route and the offset at which the UDP payload ends.
+    /// Ethernet padding may follow that offset.
     pub(super) fn read(frame: &[u8], layout: Layout) -> Result<(Self, usize), Defect> {
         let mut reader = Reader(frame);
         let (destination_mac, source_mac) = (reader.take()?, reader.take()?);
@@ -180,7 +182,7 @@ impl Route {
         Ok((route, end))
     }
 
-    /// Takes in an IPv4 header, and returns the length of what it carries.
+    /// Copies the fields of an IPv4 header into `self`, and returns the IP payload length.
     fn read_ipv4(&mut self, header: &[u8]) -> Result<usize, Defect> {
         let mut reader = Reader(header);
         let [start, traffic_class] = reader.take()?;
@@ -193,20 +195,20 @@ impl Route {
         length.checked_sub(IPV4_SIZE).ok_or(Defect::Malformed)
     }
 
-    /// Takes in an IPv6 header, and returns the length of what it carries.
+    /// Copies the fields of an IPv6 header into `self`, and returns the IP payload length.
     fn read_ipv6(&mut self, header: &[u8]) -> Result<usize, Defect> {
         let mut reader = Reader(header);
         let (first, length, [_, hop_limit]) = (reader.u32()?, reader.u16()?, reader.take()?);
         (self.source, self.destination) = (reader.take()?, reader.take()?);
         self.traffic_class = (first >> 20).to_le_bytes()[0];
         (self.flow_label, self.hop_limit) = (first & FLOW_LABEL, hop_limit);
-        // A mapped address would pass for that of an IPv4 peer.
+        // An IPv4-mapped address in an IPv6 header could impersonate an IPv4 peer.
         require(first >> 28 == 6 && ipv4(self.source).or(ipv4(self.destination)).is_none())?;
         Ok(length.into())
     }
 }
 
-/// Where a frame's headers are. The frame reaches at least to the end of its UDP header.
+/// The offsets of a frame's headers. The frame is known to include its whole UDP header.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     /// The EtherType.
@@ -218,7 +220,8 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Finds the headers of a frame that is addressed to the RoCEv2 port, well-formed or not.
+    /// Locates the headers of a frame that is addressed to the RoCEv2 port, without validating
+    /// them.
     pub(super) fn of(frame: &[u8]) -> Option<Self> {
         let word = |at: usize| Reader(frame.get(at..)?).u16().ok();
         let ip = match word(UNTAGGED_SIZE - 2)? {
@@ -248,7 +251,7 @@ impl Layout {
         self.udp() + UDP_SIZE
     }
 
-    /// Sets the variant fields to ones, in a copy of the IP and UDP headers.
+    /// Sets the variant fields to all ones, in a copy of the IP and UDP headers.
     pub(super) fn mask(self, headers: &mut [u8]) {
         if self.kind == TYPE_IPV4 {
             // The type of service, the time to live and the checksum.
@@ -268,7 +271,7 @@ impl Layout {
     pub(super) fn mark_congestion(self, frame: &mut [u8]) {
         let header = &mut frame[self.ip..self.udp()];
         let shift = if self.kind == TYPE_IPV4 { 0 } else { 4 };
-        // A new checksum must not hide damage that the old one shows.
+        // Recomputing the checksum must not hide corruption that the old checksum reveals.
         let intact = self.kind != TYPE_IPV4 || checksum(header) == 0;
         if intact && Ecn::of(header[1] >> shift) == Ecn::Capable {
             header[1] |= (Ecn::Congested as u8) << shift;
@@ -287,7 +290,7 @@ fn length_field(length: usize) -> [u8; 2] {
     u16::try_from(length).unwrap_or(u16::MAX).to_be_bytes()
 }
 
-/// The Internet checksum (RFC 1071).
+/// Computes the Internet checksum (RFC 1071).
 fn checksum(bytes: &[u8]) -> u16 {
     let words = bytes
         .chunks_exact(2)

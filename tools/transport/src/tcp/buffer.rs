@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue of bytes that are always contiguous.
+//! A byte queue whose contents are always contiguous in memory.
 
 use std::ops::Range;
 
 use super::SMALL_BUFFER;
 use super::sequence::{Position, count};
 
-/// A stretch of a stream. It uses less than three times the memory of its longest contents.
+/// A range of a TCP stream. Its capacity stays below three times the most that it has held.
 pub(super) struct Buffer {
     bytes: Vec<u8>,
-    /// The position of `bytes[0]`.
+    /// The stream position of `bytes[0]`.
     base: Position,
 }
 
@@ -22,11 +22,13 @@ impl Buffer {
         }
     }
 
-    /// Returns bytes that have not been discarded. Those never written are zero.
+    /// Returns the bytes in `range`, which must not have been discarded. Bytes that were never
+    /// written are zero.
     pub(super) fn at(&mut self, range: Range<Position>) -> &mut [u8] {
         let (start, end) = (count(range.start - self.base), count(range.end - self.base));
         if self.bytes.capacity() < end {
-            // Doubling would let every stream overrun the budget by its whole size.
+            // Grow by a quarter, because doubling would let every stream exceed the budget by its
+            // whole size.
             let capacity = end.max(self.bytes.capacity() / 4 * 5);
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
@@ -36,7 +38,8 @@ impl Buffer {
         &mut self.bytes[start..end]
     }
 
-    /// Discards what comes before a position. The rest moves only when it is the smaller part.
+    /// Discards the bytes before `position`. The remaining bytes are moved only once they are the
+    /// smaller half.
     pub(super) fn discard(&mut self, position: Position) {
         let dead = count(position - self.base);
         if 2 * dead >= self.bytes.len() {
@@ -45,7 +48,7 @@ impl Buffer {
         }
     }
 
-    /// Gives back the memory that the bytes from a position on do not need, if they are few.
+    /// Discards the bytes before `position` and frees all spare capacity, if few bytes remain.
     pub(super) fn shrink(&mut self, position: Position) {
         let dead = count(position - self.base).min(self.bytes.len());
         if self.bytes.len() - dead <= SMALL_BUFFER {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! TCP segments in Ethernet frames.
+//! Parsing and building of Ethernet frames that carry TCP segments.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -22,7 +22,7 @@ const VLAN_ID: u16 = 0xfff;
 const IPV4_SIZE: u8 = 20;
 const ECN: u8 = 3;
 
-/// The addresses and ports of a connection, as one of its ends sees them.
+/// The local and remote addresses and ports of a TCP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Tuple {
     local: (IpAddr, u16),
@@ -30,13 +30,14 @@ pub struct Tuple {
 }
 
 impl Tuple {
-    /// Takes an IPv4-mapped address as IPv4, and ignores scope and flow information.
+    /// Creates a tuple. An IPv4-mapped address is treated as IPv4, and scope and flow information
+    /// are ignored.
     pub fn new(local: SocketAddr, remote: SocketAddr) -> Self {
         let [local, remote] = [local, remote].map(|end| (end.ip().to_canonical(), end.port()));
         Self { local, remote }
     }
 
-    /// Returns the connection as its other end sees it.
+    /// Returns the tuple with its local and remote ends swapped.
     pub fn mirror(self) -> Self {
         Self {
             local: self.remote,
@@ -45,11 +46,12 @@ impl Tuple {
     }
 }
 
-/// Everything that says where a segment goes, as its sender sees it.
+/// The addressing fields of a frame's Ethernet, IP and TCP headers, with the sender as the local
+/// end.
 #[derive(Clone, Copy)]
 pub(super) struct Path {
     pub(super) tuple: Tuple,
-    /// The destination, then the source.
+    /// The destination and source MAC addresses, in that order.
     macs: [[u8; 6]; 2],
     tag: Option<u16>,
     traffic_class: u8,
@@ -64,12 +66,13 @@ impl Path {
         self
     }
 
-    /// A tag that carries only a priority names no VLAN.
+    /// Returns true if both paths are on the same VLAN. A priority-only tag counts as no VLAN.
     pub(super) fn shares_vlan(&self, other: &Self) -> bool {
         (self.tag.unwrap_or(0) ^ other.tag.unwrap_or(0)) & VLAN_ID == 0
     }
 
-    /// Replaces the contents of `frame`. The segment's own ports are ignored.
+    /// Replaces the contents of `frame` with a frame that carries `segment`. The ports come from
+    /// this path, not from `segment`.
     pub(super) fn write(&self, mut segment: Segment<'_>, frame: &mut Vec<u8>) {
         let Tuple { local, remote } = self.tuple;
         (segment.src_port, segment.dst_port) = (local.1, remote.1);
@@ -125,12 +128,12 @@ fn extend(frame: &mut Vec<u8>, count: usize) -> &mut [u8] {
     &mut frame[start..]
 }
 
-/// A frame that has a TCP header, sound or not.
+/// A frame in which a TCP header has been located, but not yet validated.
 pub(super) struct Frame<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) path: Path,
     tcp: TcpPacket<&'a [u8]>,
-    /// False for a first fragment, and for a bad IPv4 checksum.
+    /// False if the frame is an IP fragment or has a bad IPv4 checksum.
     whole: bool,
 }
 
@@ -182,12 +185,13 @@ impl<'a> Frame<'a> {
         })
     }
 
-    /// Returns whether it asks for a new connection.
+    /// Returns true for a SYN without an ACK, which opens a new connection.
     pub(super) fn opens(&self) -> bool {
         self.tcp.syn() && !self.tcp.ack()
     }
 
-    /// Returns the segment if it is sound. The kernel may have left its checksum to the hardware.
+    /// Returns the segment if it is valid. The TCP checksum of a frame from the kernel is not
+    /// verified, because the kernel may have offloaded it.
     pub(super) fn segment(&self, toward: Toward) -> Option<Segment<'a>> {
         let checksums = match toward {
             Toward::Kernel => ChecksumCapabilities::default(),

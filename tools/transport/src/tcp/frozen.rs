@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Plays the peer to the kernel's socket, whose numbers stopped at the handover.
+//! Acts as the peer towards the kernel's socket, whose sequence numbers were frozen at the
+//! handover.
 
 use std::time::Duration;
 
@@ -8,12 +9,14 @@ use super::frame::{Control, Segment, bare};
 use super::sequence::{Position, Sequence, span};
 use super::watch::Handover;
 
-/// How often a FIN or a RST is repeated. The kernel's queue can overflow like any other.
+/// The interval at which a FIN or a RST is repeated, because the kernel's receive queue can drop
+/// frames.
 const REPEAT_TIME: Duration = Duration::from_millis(200);
-/// Nothing acknowledges a RST, and an idle socket sends nothing that would earn it another.
+/// How many RSTs to send. A RST is never acknowledged, and an idle socket sends nothing that would
+/// trigger another.
 const RESETS: u8 = 3;
 
-/// What the kernel has been told of the end of the peer's stream.
+/// The state of the FIN that tells the kernel that the peer has closed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
     Untold,
@@ -24,10 +27,11 @@ enum Ending {
 pub(super) struct Frozen {
     send_next: Sequence,
     receive_next: Sequence,
-    /// The end of what has been acknowledged to it. Its FIN is at zero.
+    /// The position up to which the kernel's stream has been acknowledged. The kernel's FIN is at
+    /// position zero.
     acked: Position,
     ack_due: bool,
-    /// Whether it has sent a FIN.
+    /// Whether the kernel has sent a FIN.
     closed: bool,
     ending: Ending,
     resets: u8,
@@ -52,13 +56,13 @@ impl Frozen {
         self.closed
     }
 
-    /// Returns whether each FIN has been acknowledged.
+    /// Returns true if the FINs to and from the kernel have both been acknowledged.
     pub(super) fn is_finished(&self) -> bool {
         self.acked > 0 && self.ending == Ending::Acknowledged
     }
 
-    /// Takes a segment, and returns its position. It fails if the kernel's stream does not end
-    /// where the driver said.
+    /// Handles a segment from the kernel, and returns its position. Returns `None` if the kernel's
+    /// stream does not end at the sequence number that the driver gave.
     pub(super) fn take(&mut self, segment: &Segment<'_>) -> Option<Position> {
         let start = Sequence::from(segment.seq_number) - self.send_next;
         let end = start + span(segment.payload.len());
@@ -67,7 +71,7 @@ impl Frozen {
             return None;
         }
         self.closed |= fin;
-        // A repetition, or a keep-alive probe.
+        // A retransmission or a keep-alive probe needs another ACK.
         self.ack_due |= start < self.acked && segment.ack_number.is_some();
         if self.ending == Ending::Told && segment.ack_number == Some(self.next().into()) {
             self.ending = Ending::Acknowledged;
@@ -79,8 +83,8 @@ impl Frozen {
         self.receive_next + i64::from(self.ending != Ending::Untold)
     }
 
-    /// Returns what the kernel should hear now, given how much of its stream the peer has
-    /// acknowledged, and whether the peer's has ended.
+    /// Returns the ACK or FIN that is due to the kernel, if any. `acked` is how far the peer has
+    /// acknowledged the kernel's stream, and `ended` is true once the peer has closed.
     pub(super) fn relay(
         &mut self,
         acked: Position,
@@ -106,7 +110,7 @@ impl Frozen {
         })
     }
 
-    /// Stops relaying, and resets the socket if it is still there.
+    /// Stops relaying. If `is_there`, the kernel's socket still exists and is sent RSTs.
     pub(super) fn abandon(&mut self, is_there: bool) {
         (self.resets, self.timer) = (if is_there { RESETS } else { 0 }, Duration::ZERO);
         if self.ending == Ending::Told {
@@ -114,7 +118,7 @@ impl Frozen {
         }
     }
 
-    /// Returns a RST if one is due.
+    /// Returns a RST for the kernel if one is due.
     pub(super) fn reset(&mut self, now: Duration) -> Option<Segment<'static>> {
         (self.resets > 0 && now >= self.timer).then(|| {
             (self.resets, self.timer) = (self.resets - 1, now + REPEAT_TIME);

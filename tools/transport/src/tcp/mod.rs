@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! TCP offload: takes a connection over from a guest's kernel, and closes it with that kernel.
+//! TCP offload, which takes an established connection over from a guest's kernel and later closes
+//! it in step with that kernel.
 //!
-//! An [`Offload`] sees every TCP frame between one kernel and the network. It watches handshakes
-//! and MPA exchanges, and at a handover makes a [`Stream`] that goes on with the kernel's sequence
-//! numbers and options. To the kernel the connection looks idle from then on, until it ends.
+//! An [`Offload`] sees every TCP frame between one kernel and the network. It watches TCP
+//! handshakes and MPA exchanges. At the handover it creates a [`Stream`], which continues with the
+//! kernel's sequence numbers and options. From then on the connection looks idle to the kernel,
+//! until it is closed.
 //!
-//! smoltcp reads and writes the headers. Its socket is not used: in 0.12 it stops retransmitting
-//! when a FIN arrives, sends no window probes, ignores its congestion window, and panics if the
-//! peer overruns its receive window.
+//! smoltcp parses and builds the headers. Its TCP socket is not used, because in version 0.12 it
+//! stops retransmitting when a FIN arrives, sends no window probes, ignores its congestion window,
+//! and panics if the peer overruns its receive window.
 
 mod buffer;
 mod frame;
@@ -26,19 +28,20 @@ pub use frame::Tuple;
 pub use offload::{MAX_MEMORY, MAX_STREAMS, MAX_WATCHES, Offload, StreamId};
 pub use stream::{Status, Stream};
 
-/// The most bytes that a stream keeps for each direction.
+/// The maximum number of bytes that a stream buffers in each direction.
 pub const BUFFER: usize = 256 << 10;
-/// The same while the budget is spent. It holds an FPDU that fills the longest segment.
+/// The buffer limit while the memory budget is exhausted. It holds an FPDU that fills the largest
+/// segment.
 const SMALL_BUFFER: usize = 9 << 10;
-/// The most memory that a stream then takes, with all its records.
+/// The most memory that a stream uses while the budget is exhausted, including its bookkeeping.
 pub const FRUGAL_STREAM: usize = 24 << 10;
 
-/// Where a frame is going.
+/// The direction in which a frame travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Toward {
-    /// To the guest's network device.
+    /// Towards the guest's network device.
     Kernel,
-    /// To the peer.
+    /// Towards the peer.
     Network,
 }
 
@@ -46,23 +49,23 @@ impl Toward {
     const BOTH: &[Self] = &[Self::Kernel, Self::Network];
 }
 
-/// What becomes of a frame that an [`Offload`] has seen.
+/// What the caller must do with a frame that it has shown to an [`Offload`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Verdict {
-    /// It goes on its way unchanged.
+    /// Forward the frame unchanged.
     Pass,
-    /// It goes no further.
+    /// Drop the frame, because the offload has consumed it.
     Taken,
 }
 
-/// Why a connection cannot be taken over.
+/// The reason that a connection cannot be handed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// Its MPA request was not seen, or it has ended since.
+    /// No MPA request was seen on the connection, or the connection has since ended.
     Unknown,
-    /// The sequence numbers are not those that follow its MPA frames.
+    /// The sequence numbers are not those that follow the connection's MPA frames.
     Sequence,
-    /// There are [`MAX_STREAMS`] already.
+    /// The port already has its maximum number of streams.
     Full,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One port's watches and streams, and their timers.
+//! The watched and the offloaded connections of one port, and their timers.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -12,45 +12,48 @@ use super::watch::{Ruling, Watch};
 use super::{FRUGAL_STREAM, Refusal, Toward, Verdict};
 use crate::{Budget, Tally};
 
-/// The most connections that are watched. Those that have shown no MPA request make way first.
+/// The maximum number of watched connections. Those that have sent no MPA request are evicted
+/// first.
 pub const MAX_WATCHES: usize = 2048;
-/// The most streams. Those that are over make way for new ones.
+/// The maximum number of streams. Streams that have ended are evicted to make room for new ones.
 pub const MAX_STREAMS: usize = 16 << 10;
-/// The most frames that wait to go to the kernel.
+/// The maximum number of frames queued for the kernel.
 const MAX_RELEASED: usize = 1024;
-/// The bytes that streams and watches share.
+/// The default memory budget, in bytes, that streams and watches share.
 const BUDGET: usize = 96 << 20;
-/// The most memory that an [`Offload`] takes: the budget with the last growth of each buffer, the
-/// streams and watches that come after it is spent, and the frames for the kernel.
+/// An upper bound on the memory that a default [`Offload`] uses. It covers the budget plus one last
+/// growth of each buffer, the minimum for each stream and watch, and the frames queued for the
+/// kernel.
 pub const MAX_MEMORY: usize =
     BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * FRUGAL_STREAM + (MAX_RELEASED << 16);
-/// A poll starts on no further stream after this many frames.
+/// One call to [`Offload::poll`] starts on no further stream after this many frames.
 const POLL_BUDGET: usize = 256;
 
-/// Names a stream. An [`Offload`] never uses one twice.
+/// Identifies a stream. An [`Offload`] never reuses an identifier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StreamId(u64);
 
 struct Entry {
     stream: Stream,
-    /// When it is next polled. Zero is at once.
+    /// When the stream must next be polled. Zero means immediately.
     timer: Option<Duration>,
 }
 
-/// Stands between one kernel and the network.
+/// The TCP offload engine of one port, which sits between the guest's kernel and the network.
 pub struct Offload {
     budget: Budget,
     watches: BTreeMap<Tuple, Watch>,
     expiries: BTreeSet<(Duration, Tuple)>,
-    /// Frames that watches have for the kernel.
+    /// Frames that watches have released, and that are waiting to go to the kernel.
     released: VecDeque<Vec<u8>>,
     streams: BTreeMap<StreamId, Box<Entry>>,
-    /// Which stream gets a connection's frames. No watch has the same tuple.
+    /// The stream that receives each connection's frames. A tuple is never both here and in
+    /// `watches`.
     owners: BTreeMap<Tuple, StreamId>,
     timers: BTreeSet<(Duration, StreamId)>,
     ready: BTreeSet<StreamId>,
     next_id: u64,
-    /// The streams that the current round of polling has yet to reach.
+    /// The streams that the current round of polling has not reached yet.
     round: Vec<StreamId>,
     frame: Vec<u8>,
     tally: Tally,
@@ -63,7 +66,7 @@ impl Default for Offload {
 }
 
 impl Offload {
-    /// Makes one whose streams and watches share `budget` bytes.
+    /// Creates an offload whose streams and watches share `budget` bytes of memory.
     pub fn within(budget: usize) -> Self {
         Self {
             budget: Budget::new(budget),
@@ -81,12 +84,12 @@ impl Offload {
         }
     }
 
-    /// Returns whether a frame could concern an offload.
+    /// Returns true if `frame` carries TCP, and so must be shown to the offload.
     pub fn is_tcp(frame: &[u8]) -> bool {
         Frame::locate(frame).is_some()
     }
 
-    /// Takes a frame from the guest's network device.
+    /// Handles a frame that the guest's network device sent.
     pub fn kernel_sent(&mut self, frame: &[u8], now: Duration) -> Verdict {
         let Some(frame) = Frame::locate(frame) else {
             return Verdict::Pass;
@@ -105,7 +108,7 @@ impl Offload {
         self.watch(&frame, Toward::Network, now)
     }
 
-    /// Takes a frame that is on its way to the guest.
+    /// Handles a frame from the network that is addressed to the guest.
     pub fn network_sent(&mut self, frame: &[u8], now: Duration) -> Verdict {
         let Some(frame) = Frame::locate(frame) else {
             return Verdict::Pass;
@@ -124,17 +127,18 @@ impl Offload {
         self.watch(&frame, Toward::Kernel, now)
     }
 
-    /// Returns whether a frame from the network belongs to a stream.
+    /// Returns true if a frame from the network belongs to an offloaded stream.
     pub fn owns(&self, frame: &[u8]) -> bool {
         Frame::locate(frame).is_some_and(|frame| self.owner(&frame).is_some())
     }
 
-    /// Returns whether a connection has had an MPA request, and may still be handed over.
+    /// Returns true if an MPA request was seen on the connection, and it can still be handed over.
     pub fn watches(&self, tuple: Tuple) -> bool {
         self.watches.get(&tuple).is_some_and(Watch::is_mpa)
     }
 
-    /// Takes a connection over. A responder's `send_next` counts the reply that it has yet to send.
+    /// Takes a connection over from the kernel. For an MPA responder, `send_next` includes the MPA
+    /// reply that the kernel has yet to send.
     pub fn hand_over(
         &mut self,
         tuple: Tuple,
@@ -165,8 +169,8 @@ impl Offload {
         Ok(id)
     }
 
-    /// Leaves a connection to the kernels, and forgets its watch or its stream. Returns false if
-    /// the stream has gone too far for that.
+    /// Leaves a connection to the kernel, and drops its watch or its stream. Returns false if the
+    /// stream has already carried data or has ended.
     pub fn bypass(&mut self, tuple: Tuple) -> bool {
         if let Some(&id) = self.owners.get(&tuple) {
             if !self.streams[&id].stream.is_unused() {
@@ -178,31 +182,34 @@ impl Offload {
         true
     }
 
-    /// Returns a stream that has not been closed, aborted or bypassed. It will be polled.
+    /// Returns a stream that has not been closed, aborted or bypassed, and schedules it to be
+    /// polled.
     pub fn stream(&mut self, id: StreamId) -> Option<&mut Stream> {
         self.schedule(id, Some(Duration::ZERO));
         let stream = &mut self.streams.get_mut(&id)?.stream;
         stream.attached.then_some(stream)
     }
 
-    /// Returns a stream that has new bytes, new acknowledgements or a new status.
+    /// Returns the next stream that has new data, new acknowledgements or a new status.
     pub fn next_ready(&mut self) -> Option<StreamId> {
         self.ready.pop_first()
     }
 
-    /// Lets go of a stream. It delivers what was written and then a FIN, and discards what comes.
+    /// Closes a stream gracefully. It sends the data already written and then a FIN, and discards
+    /// incoming data.
     pub fn close(&mut self, id: StreamId, now: Duration) {
         self.ready.remove(&id);
         self.update(id, |stream| stream.detach(now));
     }
 
-    /// Lets go of a stream, and resets both the peer and the kernel.
+    /// Aborts a stream, and sends a RST to both the peer and the kernel.
     pub fn abort(&mut self, id: StreamId, now: Duration) {
         self.update(id, |stream| stream.fail(Status::Reset, Toward::BOTH, now));
         self.close(id, now);
     }
 
-    /// Returns when to call [`Self::poll`] and [`Self::next_ready`]; zero if there is work now.
+    /// Returns when [`Self::poll`] and [`Self::next_ready`] must next be called. Zero means
+    /// immediately.
     pub fn deadline(&self) -> Option<Duration> {
         let is_idle = self.released.is_empty() && self.ready.is_empty();
         let timer = self.timers.first().map(|(time, _)| *time);
@@ -211,7 +218,7 @@ impl Offload {
         [at_once, timer, expiry].into_iter().flatten().min()
     }
 
-    /// Runs timers, and gives `emit` a bounded number of the frames that are due.
+    /// Runs the timers, and passes a bounded number of due frames to `emit`.
     pub fn poll(&mut self, now: Duration, mut emit: impl FnMut(Toward, &mut [u8])) {
         while let Some(&(_, tuple)) = self.expiries.first().filter(|(time, _)| *time <= now) {
             self.forget(tuple);
@@ -257,7 +264,7 @@ impl Offload {
         }
     }
 
-    /// Returns what all streams have had to repeat since the last call.
+    /// Returns the retransmission counters of all streams, and resets them to zero.
     pub fn take_tally(&mut self) -> Tally {
         std::mem::take(&mut self.tally)
     }
@@ -271,7 +278,7 @@ impl Offload {
             .then_some((*id, stream))
     }
 
-    /// Changes a stream, and has it polled.
+    /// Applies `change` to a stream, and schedules the stream to be polled.
     fn update(&mut self, id: StreamId, change: impl FnOnce(&mut Stream)) {
         if let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) {
             let mark = stream.mark();
@@ -352,7 +359,7 @@ impl Offload {
         }
     }
 
-    /// Ends a watch, and returns what it held back.
+    /// Ends a watch, and returns the frames that it held back.
     fn unwatch(&mut self, tuple: Tuple) -> Vec<Vec<u8>> {
         let Some(watch) = self.watches.remove(&tuple) else {
             return Vec::new();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The receiving half of a stream: reassembly, acknowledgements and the window.
+//! The receiving half of a stream: reassembly, acknowledgements and the receive window.
 
 use std::ops::Range;
 
@@ -9,11 +9,11 @@ use super::frame::Segment;
 use super::sequence::{Position, Sequence, count, span};
 use super::{BUFFER, SMALL_BUFFER};
 
-/// The most separate stretches that are kept beyond a gap.
+/// The maximum number of separate out-of-order ranges that are kept.
 const MAX_ISLANDS: usize = 128;
-/// A peer without selective acknowledgements needs this many duplicates to see a loss.
+/// The number of duplicate ACKs that a peer without SACK needs to detect a loss.
 const DUPLICATES: u8 = 3;
-/// The least growth of the window that is worth a segment.
+/// The smallest growth of the window that triggers a window update.
 const WINDOW_STEP: i64 = 16 << 10;
 
 pub(super) struct Receiver {
@@ -22,12 +22,12 @@ pub(super) struct Receiver {
     selective: bool,
     buffer: Buffer,
     consumed: Position,
-    /// The end of the bytes that have come in order.
+    /// The end of the data that has arrived in order.
     filled: Position,
-    /// What has come beyond that, latest first.
+    /// The ranges that have arrived out of order, latest first.
     islands: Vec<Range<Position>>,
     fin: Option<Position>,
-    /// The window that was last announced.
+    /// The window that was last advertised.
     announced: Range<Position>,
     acks_due: u8,
 }
@@ -44,7 +44,7 @@ impl Receiver {
             islands: Vec::new(),
             fin: None,
             announced: 0..0,
-            // The kernel may have delayed its acknowledgement of the peer's MPA frame.
+            // The kernel may have delayed its ACK of the peer's MPA frame.
             acks_due: 1,
         }
     }
@@ -57,7 +57,7 @@ impl Receiver {
         self.fin == Some(self.filled)
     }
 
-    /// Returns what the peer should send next. A FIN takes up one position.
+    /// Returns the position that is expected next (RCV.NXT). A FIN occupies one position.
     pub(super) fn next(&self) -> Position {
         self.filled + i64::from(self.is_finished())
     }
@@ -82,7 +82,7 @@ impl Receiver {
         }
     }
 
-    /// Drops all that has come in order, and the memory that it took.
+    /// Discards all in-order data, and frees its memory.
     pub(super) fn clear(&mut self) {
         self.consume(BUFFER);
         self.shrink();
@@ -101,8 +101,9 @@ impl Receiver {
         self.acks_due = self.acks_due.max(1);
     }
 
-    /// Takes as much of a segment as is new and fits. If it must be `frugal`, it drops what would
-    /// make it grow beyond a little that comes in order, and the peer sends that again.
+    /// Stores the part of a segment that is new and fits in the window. If `frugal`, the memory
+    /// budget is exhausted, so only a little in-order data may grow the buffer and the peer must
+    /// retransmit the rest.
     pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool, frugal: bool) {
         let end = start + span(payload.len());
         let reach = self.islands.iter().map(|island| island.end).max();
@@ -145,17 +146,17 @@ impl Receiver {
         (free >> self.scale).min(u16::MAX.into()) << self.scale
     }
 
-    /// Returns whether a segment without data is due.
+    /// Returns true if an ACK must be sent.
     pub(super) fn owes_ack(&self) -> bool {
         self.acks_due > 0
     }
 
-    /// Puts the acknowledgement and the window in a segment.
+    /// Fills in the acknowledgement number, the window and the SACK blocks of an outgoing segment.
     pub(super) fn report(&mut self, segment: &mut Segment<'_>) {
         self.announced = self.next()..self.next() + self.window();
         segment.ack_number = Some((self.origin + self.next()).into());
         segment.window_len = u16::try_from(self.window() >> self.scale).unwrap_or(u16::MAX);
-        // A segment with data has no room to tell of gaps, and does not count as a duplicate.
+        // A data segment has no room for SACK blocks, and does not count as a duplicate ACK.
         if self.islands.is_empty() {
             self.acks_due = 0;
         } else if segment.payload.is_empty() {

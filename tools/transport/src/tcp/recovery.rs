@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which segments are in flight, which are lost, and how many the network can take.
+//! Loss detection and congestion control for the segments in flight.
 //!
-//! Loss is found by the order and time of sending, and by probes (RFC 8985). The timeout is
-//! RFC 6298's, and the congestion window is RFC 5681's.
+//! Losses are detected by RACK-TLP (RFC 8985). The retransmission timeout follows RFC 6298, and the
+//! congestion window follows RFC 5681.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,17 +13,17 @@ use super::BUFFER;
 use super::sequence::{Position, span};
 use crate::Tally;
 
-/// The most segments in flight. It bounds the work for an acknowledgement.
+/// The maximum number of segments in flight, which bounds the work done for each ACK.
 const MAX_FLIGHTS: usize = 256;
 const INITIAL_SEGMENTS: i64 = 10;
-/// A segment is lost once more than this many later ones have overtaken it.
+/// A segment is considered lost once more than this many later segments have overtaken it.
 const REORDERING: u64 = 3;
 const MIN_REORDERING_TIME: Duration = Duration::from_millis(1);
-/// Without selective acknowledgements, this many duplicates mean a loss.
+/// Without SACK, this many duplicate ACKs indicate a loss.
 const DUPLICATES: u32 = 3;
-/// The round trip that is assumed until one has been measured.
+/// The round-trip time that is assumed until one has been measured.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(50);
-/// The probes before a timeout.
+/// The number of loss probes that are sent before a retransmission timeout.
 const PROBES: u32 = 2;
 const MIN_PROBE_TIME: Duration = Duration::from_millis(10);
 const MIN_TIMEOUT: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 enum Fate {
     Unknown,
     Lost,
-    /// To be sent again whatever the congestion window says.
+    /// The segment is to be retransmitted as a loss probe, regardless of the congestion window.
     Probe,
     Delivered,
 }
@@ -41,7 +41,8 @@ enum Fate {
 struct Flight {
     range: Range<Position>,
     fate: Fate,
-    /// The serial numbers of its first and its latest transmission.
+    /// The serial number of the segment's first transmission. `latest` is that of its most recent
+    /// one.
     first: u64,
     latest: u64,
     sent: Duration,
@@ -50,24 +51,24 @@ struct Flight {
 pub(super) struct Recovery {
     segment: i64,
     selective: bool,
-    /// In the order of the stream.
+    /// The segments in flight, in stream order.
     flights: VecDeque<Flight>,
     serial: u64,
-    /// The latest transmission that is sure to have been overtaken or delivered.
+    /// The latest transmission that is known to have been delivered or overtaken.
     delivered: u64,
-    /// The latest retransmission. It may have prompted the answer to any earlier segment, so only
-    /// later ones measure the round trip.
+    /// The serial number of the latest retransmission. It may have triggered the ACK of any earlier
+    /// segment, so only later segments give round-trip samples.
     repeated: u64,
     duplicates: u32,
     window: i64,
     threshold: i64,
-    /// Losses before this position have already shrunk the window.
+    /// The recovery point. Losses before this position have already reduced the window.
     recover: Position,
-    /// The smoothed round trip and its variation.
+    /// The smoothed round-trip time and its variation.
     round_trip: Option<(Duration, Duration)>,
-    /// Expiries since the last progress.
+    /// The number of timer expiries since new data was last acknowledged.
     strikes: u32,
-    /// Expiries since the last measurement.
+    /// The number of timer expiries since the last round-trip sample.
     backoff: u32,
     timer: Duration,
     pub(super) tally: Tally,
@@ -106,7 +107,8 @@ impl Recovery {
         self.flights.capacity() * size_of::<Flight>()
     }
 
-    /// Gives `send` the segments to repeat, and returns how many new bytes may follow.
+    /// Passes the segments to retransmit to `send`, and returns how many new bytes the congestion
+    /// window then allows.
     pub(super) fn repeat(&mut self, now: Duration, mut send: impl FnMut(Range<Position>)) -> i64 {
         let length = |flight: &Flight| flight.range.end - flight.range.start;
         let flying = self.flights.iter().filter(|it| it.fate == Fate::Unknown);
@@ -129,7 +131,7 @@ impl Recovery {
         self.flights.len() >= MAX_FLIGHTS
     }
 
-    /// Notes a new segment.
+    /// Records the first transmission of a segment.
     pub(super) fn launch(&mut self, range: Range<Position>, now: Duration) {
         if self.is_idle() {
             self.restart(now);
@@ -144,7 +146,8 @@ impl Recovery {
         });
     }
 
-    /// Takes an acknowledgement of all before `acked` and of `blocks`. It is `bare` without data.
+    /// Handles an ACK of everything before `acked`, with the SACK `blocks`. `bare` is true if the
+    /// segment carried no data.
     pub(super) fn acknowledge(
         &mut self,
         acked: Position,
@@ -185,7 +188,7 @@ impl Recovery {
             return;
         };
         head.range.start = acked;
-        // RFC 6582: an acknowledgement that stops short of a recovery's end shows the next gap.
+        // A partial ACK during recovery reveals the next lost segment (RFC 6582).
         let is_missed = self.duplicates >= DUPLICATES || (gain > 0 && acked < self.recover);
         if !self.selective && is_missed && head.first == head.latest {
             head.fate = Fate::Lost;
@@ -219,7 +222,7 @@ impl Recovery {
         self.timer = now + least.max(backed_off.min(MAX_BACKOFF));
     }
 
-    /// Halves the window for a loss at a position, once in a round trip.
+    /// Halves the congestion window for a loss at the position `lost`, at most once per round trip.
     fn shrink(&mut self, lost: Position) {
         if let Some(last) = self.flights.back().filter(|_| lost >= self.recover) {
             self.recover = last.range.end;
@@ -228,7 +231,7 @@ impl Recovery {
         }
     }
 
-    /// Returns when a segment counts as lost, if a later one has overtaken it.
+    /// Returns the time at which a segment is considered lost, if a later segment has overtaken it.
     fn overdue(&self, flight: &Flight) -> Option<Duration> {
         let (mean, _) = self.estimate();
         let overtaken =
@@ -244,7 +247,7 @@ impl Recovery {
         overdue.chain((!self.is_idle()).then_some(self.timer)).min()
     }
 
-    /// Decides what is lost by now.
+    /// Marks overdue segments as lost, and runs the probe and retransmission timer.
     pub(super) fn expire(&mut self, now: Duration) {
         for index in 0..self.flights.len() {
             if (self.overdue(&self.flights[index])).is_some_and(|time| time <= now) {
@@ -258,7 +261,8 @@ impl Recovery {
         }
         let head = self.flights[0].range.start;
         if self.strikes < PROBES {
-            // The last segment's acknowledgement shows every gap, unless they are known already.
+            // Probe with the last segment, whose SACK reveals every gap, unless the gaps are
+            // already known.
             let gaps = self.flights.iter().any(|it| it.fate != Fate::Unknown);
             let index = match self.strikes == 0 && self.selective && !gaps {
                 true => self.flights.len() - 1,
@@ -269,7 +273,8 @@ impl Recovery {
             self.tally.timeouts += 1;
             self.shrink(head);
             self.window = self.segment;
-            // The peer may have dropped what it acknowledged selectively (RFC 2018, 8).
+            // The peer may have discarded data that it reported in SACK blocks (RFC 2018, section
+            // 8).
             self.flights.iter_mut().for_each(|it| it.fate = Fate::Lost);
         }
         self.strikes = self.strikes.saturating_add(1);

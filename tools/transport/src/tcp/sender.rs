@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sending half of a stream: its bytes, their segments and the peer's window.
+//! The sending half of a stream: the send buffer, segmentation and the peer's window.
 //!
-//! A responder's stream begins with the kernel's MPA reply, at negative positions. Nothing follows
-//! until that is acknowledged, because a kernel takes more bytes with it for a violation.
+//! An MPA responder's stream begins with the kernel's MPA reply, at negative positions. Nothing
+//! else is sent until the reply has been acknowledged, because a peer's kernel treats extra bytes
+//! that arrive with it as a protocol error.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -23,18 +24,18 @@ pub(super) struct Sender {
     pub(super) segment_size: usize,
     buffer: Buffer,
     acked: Position,
-    /// The end of what has been sent. A FIN takes up the position `written`.
+    /// The end of the data sent so far (SND.NXT). A FIN occupies the position `written`.
     sent: Position,
-    /// The end of what the kernel has given of its reply.
+    /// The end of the part of the MPA reply that the kernel has supplied so far.
     supplied: Position,
     written: Position,
     closed: bool,
-    /// Where the unsent records end.
+    /// The end positions of the records that have not been sent.
     records: VecDeque<Position>,
     window_end: Position,
-    /// Where, in the peer's stream, the window was announced.
+    /// The position in the peer's stream of the segment that last updated the window (SND.WL1).
     window_age: Position,
-    /// When the peer last had no reason to acknowledge more.
+    /// The last time that the peer acknowledged new data, or had nothing that it could acknowledge.
     progress: Duration,
     recovery: Recovery,
 }
@@ -75,22 +76,22 @@ impl Sender {
         self.acked
     }
 
-    /// Returns whether anything has been put after the reply.
+    /// Returns true if any data has been written after the MPA reply.
     pub(super) fn is_used(&self) -> bool {
         self.written > 0
     }
 
-    /// Returns whether the FIN has been acknowledged.
+    /// Returns true if the FIN has been acknowledged.
     pub(super) fn is_finished(&self) -> bool {
         self.acked > self.written
     }
 
-    /// Returns whether only a window update would let it go on.
+    /// Returns true if only a window update would allow more data to be sent.
     pub(super) fn is_blocked(&self) -> bool {
         self.recovery.is_idle() && self.sent < self.limit()
     }
 
-    /// Returns since when it has waited in vain for an acknowledgement.
+    /// If data is unacknowledged, returns the time of the last progress.
     pub(super) fn stalled_since(&self) -> Option<Duration> {
         (self.acked < self.sent.max(0)).then_some(self.progress)
     }
@@ -103,12 +104,13 @@ impl Sender {
         std::mem::take(&mut self.recovery.tally)
     }
 
-    /// Returns the number for a segment without data.
+    /// Returns the sequence number for a segment without data.
     pub(super) fn next(&self) -> Sequence {
         self.origin + self.sent
     }
 
-    /// Returns a number that the peer has had, and so has to answer.
+    /// Returns a sequence number that the peer has already acknowledged. A probe that carries it
+    /// forces an ACK.
     pub(super) fn stale(&self) -> Sequence {
         self.origin + (self.acked - 1)
     }
@@ -120,12 +122,12 @@ impl Sender {
         }
     }
 
-    /// Returns whether the peer has every record.
+    /// Returns true if the peer has acknowledged every record.
     pub(super) fn is_empty(&self) -> bool {
         self.acked.max(0) >= self.written
     }
 
-    /// Gives back its memory, if it has nothing to keep.
+    /// Frees the buffers if all data has been acknowledged.
     pub(super) fn shrink(&mut self) {
         if self.acked >= self.written {
             self.buffer.shrink(self.written);
@@ -139,7 +141,7 @@ impl Sender {
         self.buffer.memory() + records + self.recovery.memory()
     }
 
-    /// Returns the place for a record, which must fit.
+    /// Appends a record of `length` bytes, which must fit, and returns its buffer to be filled in.
     pub(super) fn append(&mut self, length: usize) -> &mut [u8] {
         let start = self.written;
         self.written += span(length);
@@ -149,7 +151,8 @@ impl Sender {
         self.buffer.at(start..self.written)
     }
 
-    /// Takes bytes of the reply if they are the next. They must end at zero or before.
+    /// Stores bytes of the kernel's MPA reply if they are next in order. They must end at or before
+    /// position zero.
     pub(super) fn supply(&mut self, start: Position, bytes: &[u8]) {
         let end = start + span(bytes.len());
         if (start..end).contains(&self.supplied) {
@@ -163,7 +166,7 @@ impl Sender {
         self.closed = true;
     }
 
-    /// Frees its memory. It must not transmit again.
+    /// Frees the buffers. The sender must not transmit afterwards.
     pub(super) fn abandon(&mut self) {
         self.close();
         self.buffer = Buffer::new(self.written);
@@ -171,8 +174,8 @@ impl Sender {
         self.recovery = Recovery::new(span(self.segment_size), false);
     }
 
-    /// Takes the acknowledgement in a segment that begins at `age` in the peer's stream. Returns
-    /// false if it cannot be true (RFC 5961, 5.2).
+    /// Handles the ACK in a segment that starts at position `age` of the peer's stream. Returns
+    /// false if the ACK is outside the acceptable range (RFC 5961, section 5.2).
     pub(super) fn acknowledge(
         &mut self,
         segment: &Segment<'_>,
@@ -203,7 +206,7 @@ impl Sender {
         true
     }
 
-    /// Returns the end of the bytes that may go.
+    /// Returns the end of the data that is ready to be sent.
     fn limit(&self) -> Position {
         match self.acked < 0 {
             true => self.supplied,
@@ -211,7 +214,7 @@ impl Sender {
         }
     }
 
-    /// Returns where the next new segment ends, if there is one to send.
+    /// Returns the end position of the next new segment, if one can be sent.
     fn cut(&self) -> Option<Position> {
         if self.closed && self.sent == self.written && self.acked >= 0 {
             return Some(self.sent + 1);
@@ -219,14 +222,15 @@ impl Sender {
         let most = self.limit().min(self.sent + span(self.segment_size));
         let whole = self.records.iter().take_while(|end| **end <= most).last();
         let mut end = whole.copied().unwrap_or(most);
-        // An acknowledgement that is on its way may bring room for all of it.
+        // Split a record to fit the window only when nothing is in flight. Otherwise an ACK may
+        // soon make room for all of it.
         if self.recovery.is_idle() {
             end = end.min(self.window_end);
         }
         (self.sent < end && end <= self.window_end).then_some(end)
     }
 
-    /// Gives `send` the segments that are due.
+    /// Passes the retransmissions and new segments that are due to `send`.
     pub(super) fn transmit(&mut self, now: Duration, mut send: impl FnMut(Segment<'_>)) {
         let (origin, written) = (self.origin, self.written);
         let mut send = |buffer: &mut Buffer, range: Range<Position>| {

@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sequence numbers, which wrap, and positions, which do not.
+//! TCP sequence numbers, which wrap around, and stream positions, which do not.
 
 use std::ops::{Add, Sub};
 
 use smoltcp::wire::TcpSeqNumber;
 
-/// A place in one direction of a stream, in bytes from where it was handed over.
+/// An offset in one direction of a stream, in bytes from the point of the handover.
 pub(super) type Position = i64;
 
-/// A sequence number or a timestamp. Unlike smoltcp's, it can be subtracted from an earlier one.
+/// A sequence number or a timestamp. Unlike smoltcp's type, the difference between two may be
+/// negative.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Sequence(pub(super) u32);
 
 impl Sequence {
-    /// Returns its position nearest to `near`, where `origin` is at zero.
+    /// Converts this sequence number to the position that is nearest to `near`, given that `origin`
+    /// is at position zero.
     pub(super) fn position(self, origin: Self, near: Position) -> Position {
         near + (self - (origin + near))
     }
@@ -49,12 +51,12 @@ impl From<Sequence> for TcpSeqNumber {
     }
 }
 
-/// Returns how far some bytes reach.
+/// Converts a byte count to a distance between positions.
 pub(super) fn span(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-/// Returns how many bytes a distance holds: none if it is negative.
+/// Converts a distance between positions to a byte count. A negative distance gives zero.
 pub(super) fn count(distance: i64) -> usize {
     distance.try_into().unwrap_or(0)
 }

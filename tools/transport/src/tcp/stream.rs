@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A connection after the handover: TCP's established and closing states (RFC 9293).
+//! A connection after the handover, in TCP's established and closing states (RFC 9293).
 
 use std::time::Duration;
 
@@ -15,49 +15,50 @@ use super::{BUFFER, SMALL_BUFFER, Toward};
 use crate::Tally;
 use crate::budget::Share;
 
-/// How long the peer may say nothing, or acknowledge nothing.
+/// The connection times out if the peer sends nothing, or acknowledges nothing, for this long.
 const SILENCE_TIME: Duration = Duration::from_secs(30);
-/// How long it may be quiet before it is probed, and how often it is probed then.
+/// The idle time before the first keep-alive probe, and the interval between probes.
 const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
-/// The same while its window is closed.
+/// The idle time before the first zero-window probe, and the interval between probes.
 const PERSIST: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(500));
-/// How long closing may take, and how long the stream answers late segments afterwards.
+/// The time limit for closing, and also how long a closed stream keeps answering late segments.
 const CLOSE_TIME: Duration = Duration::from_secs(60);
-/// The least time between answers to bad segments without data, which may be answers themselves.
+/// The minimum interval between challenge ACKs for segments without data, which prevents ACK loops.
 const CHALLENGE_TIME: Duration = Duration::from_millis(100);
-/// The segment size of an end that names none, and the bounds on one that does.
+/// The MSS of an end that sent no MSS option. An explicit MSS is clamped to `SEGMENT_BOUNDS`.
 const DEFAULT_SEGMENT: u16 = 536;
 const SEGMENT_BOUNDS: (u16, u16) = (88, 9176);
 const TIMESTAMP_OPTION: usize = 12;
 
-/// How a stream is doing.
+/// The state of a [`Stream`], as its QP sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// Neither end has closed.
     Open,
     /// The kernel has closed its socket. Nothing more can be sent.
     Closing,
-    /// The peer has closed, and all its bytes have come.
+    /// The peer has closed, and all of its data has arrived.
     PeerClosed,
-    /// The peer or the kernel has reset it. What had come can still be read.
+    /// The peer or the kernel has reset the connection. Data that arrived earlier can still be
+    /// read.
     Reset,
-    /// The peer fell silent, or closing took too long.
+    /// The peer stopped responding, or closing took too long.
     TimedOut,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Live,
-    /// All four FINs have been acknowledged.
+    /// All four FINs have been acknowledged: two on the wire, and two exchanged with the kernel.
     Closed,
     Failed(Status),
 }
 
-/// An offloaded connection.
+/// An offloaded TCP connection.
 pub struct Stream {
-    /// That of the kernel's frames.
+    /// The addressing of the frames that the kernel sends.
     pub(super) path: Path,
-    /// Whether a queue pair uses it.
+    /// Whether a QP is using the stream.
     pub(super) attached: bool,
     phase: Phase,
     sender: Sender,
@@ -65,14 +66,15 @@ pub struct Stream {
     share: Share,
     kernel: Frozen,
     timestamps: Option<Timestamps>,
-    /// The number of the peer's SYN.
+    /// The sequence number of the peer's SYN.
     peer_syn: Sequence,
     heard: Duration,
     next_probe: Duration,
     next_challenge: Duration,
-    /// When closing has failed or, once the stream is over, when it may be forgotten.
+    /// The deadline for closing or, once the stream has ended, the time at which it may be freed.
     expiry: Option<Duration>,
-    /// The number of a RST that is due to each.
+    /// The sequence number of a RST that is due to the peer. `kernel_reset` is its counterpart for
+    /// the kernel.
     peer_reset: Option<Sequence>,
     kernel_reset: Option<Sequence>,
 }
@@ -105,7 +107,7 @@ impl Stream {
         }
     }
 
-    /// Returns how it is doing.
+    /// Returns the state of the connection.
     pub fn status(&self) -> Status {
         match self.phase {
             Phase::Failed(status) => status,
@@ -115,13 +117,13 @@ impl Stream {
         }
     }
 
-    /// Returns the most bytes that one segment carries.
+    /// Returns the maximum payload of one segment.
     pub fn segment_size(&self) -> usize {
         self.sender.segment_size
     }
 
-    /// Returns how many bytes [`Self::send`] may be given. While the budget is spent, records go one
-    /// at a time, though `send` still takes a last one.
+    /// Returns how many bytes may be passed to [`Self::send`]. While the memory budget is exhausted
+    /// this allows one record at a time, although `send` still accepts a final record.
     pub fn room(&self) -> usize {
         match self.share.is_spent() {
             false => self.sender.room(),
@@ -130,7 +132,7 @@ impl Stream {
         }
     }
 
-    /// Tells the budget what it uses, after giving back what it can if memory is scarce.
+    /// Charges the stream's memory to the budget, after freeing what it can if memory is scarce.
     pub(super) fn account(&mut self) {
         if self.share.is_scarce() {
             self.sender.shrink();
@@ -141,8 +143,8 @@ impl Stream {
         (self.share).set(self.sender.memory() + self.receiver.memory());
     }
 
-    /// Appends a record that `fill` writes, and returns whether it had room. Segments end where
-    /// records do, if they can.
+    /// Appends a record of `length` bytes, which `fill` writes. Returns false if there is no room.
+    /// Where possible, segments end on record boundaries, which keeps FPDUs aligned.
     pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let fits = length <= self.sender.room();
         if fits {
@@ -152,27 +154,27 @@ impl Stream {
         fits
     }
 
-    /// Returns how many bytes [`Self::send`] has taken.
+    /// Returns the total number of bytes that [`Self::send`] has accepted.
     pub fn written(&self) -> u64 {
         self.sender.written().unsigned_abs()
     }
 
-    /// Returns how many of those the peer has acknowledged.
+    /// Returns how many of the written bytes the peer has acknowledged.
     pub fn acknowledged(&self) -> u64 {
         (self.sender.acked().clamp(0, self.sender.written())).unsigned_abs()
     }
 
-    /// Returns the bytes that have come in order and have not been consumed.
+    /// Returns the in-order data that has not been consumed.
     pub fn received(&mut self) -> &mut [u8] {
         self.receiver.bytes()
     }
 
-    /// Discards the first bytes of [`Self::received`], which opens the window.
+    /// Discards the first `count` bytes of [`Self::received`], which opens the receive window.
     pub fn consume(&mut self, count: usize) {
         self.receiver.consume(count);
     }
 
-    /// Returns a value that changes whenever there is news for the queue pair.
+    /// Returns a value that changes whenever the QP has something new to handle.
     pub(super) fn mark(&self) -> (Position, u64, Status) {
         (self.receiver.next(), self.acknowledged(), self.status())
     }
@@ -189,17 +191,19 @@ impl Stream {
         !self.attached && self.is_over() && self.expiry.is_some_and(|time| time <= now)
     }
 
-    /// Returns whether the kernels could carry on without it.
+    /// Returns true if the stream has carried no data, so that the kernel could still resume the
+    /// connection.
     pub(super) fn is_unused(&self) -> bool {
         !self.is_over() && !self.sender.is_used() && self.receiver.next() == 0
     }
 
-    /// Returns whether a SYN from the network begins another connection on its ports.
+    /// Returns true if a SYN from the network starts a new connection that reuses this stream's
+    /// ports.
     pub(super) fn yields_to(&self, syn: &Segment<'_>) -> bool {
         (self.is_over() || self.is_finished()) && Sequence::from(syn.seq_number) != self.peer_syn
     }
 
-    /// Returns whether both FINs on the wire have been acknowledged.
+    /// Returns true if both FINs on the wire have been acknowledged.
     fn is_finished(&self) -> bool {
         self.sender.is_finished() && self.receiver.is_finished()
     }
@@ -218,7 +222,7 @@ impl Stream {
         self.kernel.abandon(false);
     }
 
-    /// Ends it, with a RST toward each of `notify`.
+    /// Ends the stream with `status`, and sends a RST in each direction in `notify`.
     pub(super) fn fail(&mut self, status: Status, notify: &[Toward], now: Duration) {
         if !self.is_over() {
             self.end(Phase::Failed(status), now);
@@ -227,7 +231,7 @@ impl Stream {
         }
     }
 
-    /// Ends it without a word, because its ports belong to another connection.
+    /// Ends the stream without sending anything, because a new connection has taken its ports.
     pub(super) fn supersede(&mut self, now: Duration) {
         self.fail(Status::Reset, &[], now);
         self.kernel.abandon(false);
@@ -259,16 +263,19 @@ impl Stream {
     pub(super) fn network_sent(&mut self, segment: &Segment<'_>, now: Duration) {
         let start = self.receiver.position(segment.seq_number.into());
         let ahead = start - self.receiver.next();
-        // Old segments count too: with loss both ways, they may bring the only acknowledgements.
+        // Accept old segments too. With loss in both directions, they may carry the only ACKs that
+        // arrive.
         let is_near = ahead.abs() <= 2 * span(BUFFER);
         let stamp = self.timestamps.zip(segment.timestamp);
         let is_old = stamp.is_some_and(|(timestamps, stamp)| timestamps.is_old(stamp));
         match (self.phase, segment.control) {
             (Phase::Closed | Phase::Failed(_), Control::Rst) => {}
             (Phase::Failed(_), _) => self.peer_reset = segment.ack_number.map(Into::into),
-            // RFC 1337: what remains to be done concerns only the kernel.
+            // Ignore a RST once the connection has closed on the wire (RFC 1337). Only the kernel's
+            // side remains.
             (_, Control::Rst) if self.is_finished() => {}
-            // RFC 5961, 3.2. Some stacks do not count their FIN.
+            // A RST must have exactly the expected sequence number (RFC 5961, section 3.2), but
+            // some stacks do not count their own FIN.
             (_, Control::Rst) if ahead == 0 || (ahead == -1 && self.receiver.is_finished()) => {
                 self.fail(Status::Reset, &[Toward::Kernel], now);
             }
@@ -301,7 +308,7 @@ impl Stream {
         }
     }
 
-    /// Tells the peer where the stream stands.
+    /// Schedules a challenge ACK, which tells the peer the current sequence numbers.
     fn challenge(&mut self, segment: &Segment<'_>, now: Duration) {
         if !segment.payload.is_empty() || now >= self.next_challenge {
             self.next_challenge = now + CHALLENGE_TIME;
@@ -318,7 +325,8 @@ impl Stream {
             .min()
     }
 
-    /// Returns when to make the peer speak, and how long to wait after that.
+    /// Returns the time of the next keep-alive or zero-window probe, and the interval to the one
+    /// after it.
     fn probe_time(&self) -> Option<(Duration, Duration)> {
         let (quiet, interval) = match self.sender.is_blocked() {
             true => PERSIST,
@@ -342,7 +350,7 @@ impl Stream {
             .min()
     }
 
-    /// Runs its timers, and gives `send` the segments that are due.
+    /// Runs the timers, and passes the segments that are due to `send`.
     pub(super) fn poll(&mut self, now: Duration, mut send: impl FnMut(Toward, Segment<'_>)) {
         if self.failure_time().is_some_and(|time| time <= now) {
             self.fail(Status::TimedOut, Toward::BOTH, now);
@@ -363,7 +371,7 @@ impl Stream {
             true => 1,
             false => self.sender.acked().min(0),
         };
-        // The driver must not hear of the end before the last message has been placed.
+        // The driver must not see the peer's FIN before the last message has been placed.
         let ended = self.receiver.is_finished() && self.receiver.is_empty();
         if let Some(mut segment) = self.kernel.relay(acked, ended, now) {
             segment.timestamp = self.timestamps.map(|it| it.for_kernel());

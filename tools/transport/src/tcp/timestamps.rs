@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Continues the kernel's timestamps to the peer, and the peer's to the kernel (RFC 7323).
+//! TCP timestamps (RFC 7323), continued from the kernel's clock towards the peer and from the
+//! peer's clock towards the kernel.
 
 use std::time::Duration;
 
@@ -8,21 +9,21 @@ use super::frame::Timestamp;
 use super::sequence::Sequence;
 use super::watch::Handover;
 
-/// Twice Linux's tick. A clock that got ahead of the kernel's would make the peer refuse the
-/// kernel's next SYN on the same ports.
+/// The period of the timestamp clock, which is twice Linux's. If this clock ran ahead of the
+/// kernel's, the peer would reject the kernel's next SYN on the same ports.
 const TICK: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct Timestamps {
-    /// A value of our clock, and its time.
+    /// A value of the timestamp clock, and the time at which it had that value.
     clock: (Sequence, Duration),
-    /// The latest from each.
+    /// The latest timestamp from the kernel. `peer` is the latest from the peer.
     kernel: Sequence,
     peer: Sequence,
 }
 
 impl Timestamps {
-    /// Returns `None` unless both ends offered them.
+    /// Returns `None` unless both ends negotiated timestamps.
     pub(super) fn new(handover: &Handover) -> Option<Self> {
         let (clock, (peer, _)) = handover.kernel.timestamp.zip(handover.peer.timestamp)?;
         Some(Self {
@@ -44,7 +45,7 @@ impl Timestamps {
         }
     }
 
-    /// Returns whether a segment from the peer is older than one that was accepted.
+    /// Returns true if a segment from the peer is older than one already accepted (PAWS).
     pub(super) fn is_old(&self, stamp: Timestamp) -> bool {
         Sequence(stamp.tsval) - self.peer < 0
     }

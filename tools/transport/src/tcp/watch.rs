@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Follows a kernel's connection from its SYN to the handover, to learn what the driver omits.
+//! Watches a kernel's connection from its SYN to the handover, to learn the TCP state that the
+//! driver does not pass on.
 
 use std::time::Duration;
 
@@ -9,38 +10,40 @@ use super::sequence::{Position, Sequence, count, span};
 use super::{BUFFER, Refusal, Toward};
 use crate::budget::Share;
 
-/// How long a connection has for its handshake and its MPA request.
+/// The time limit for the TCP handshake and the MPA request.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
-/// How long an application has to accept.
+/// The time limit for the application to accept the connection.
 const REPLY_TIME: Duration = Duration::from_secs(120);
-/// How long the initiator's driver has to hand over.
+/// The time limit for the initiator's driver to hand the connection over, once the MPA reply has
+/// arrived.
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
-/// The bytes of frames that may be held back. The peer has to repeat any more.
+/// The maximum size, in bytes, of the frames that are held back. The peer must retransmit any
+/// others.
 const HOLD_LIMIT: usize = 64 << 10;
 
-// The MPA request and reply (RFC 5044, 7.1).
+// The format of the MPA request and reply (RFC 5044, section 7.1).
 const REQUEST_KEY: &[u8; 16] = b"MPA ID Req Frame";
 const REPLY_KEY: &[u8; 16] = b"MPA ID Rep Frame";
 const HEADER: usize = 20;
 const REJECTED: u8 = 0x20;
 const MAX_PRIVATE_DATA: i64 = 512;
-/// ERDMA's revision, whose header has more bytes that its length does not count.
+/// ERDMA's MPA revision, whose header has extra bytes that the length field does not count.
 const ERDMA_REVISION: u8 = 129;
 const ERDMA_EXTRA: i64 = 8;
 
-/// What one end has said.
+/// The TCP options and MPA header that one end of the connection has sent.
 #[derive(Clone, Copy)]
 pub(super) struct Side {
-    /// The number of its first byte.
+    /// The sequence number of this end's first data byte.
     pub(super) first: Sequence,
     pub(super) segment_size: Option<u16>,
     pub(super) scale: Option<u8>,
     pub(super) selective: bool,
-    /// Its latest timestamp, and when that came.
+    /// This end's latest timestamp, and the time when it was seen.
     pub(super) timestamp: Option<(Sequence, Duration)>,
-    /// The window in its SYN, which is not scaled.
+    /// The window in this end's SYN, which is not scaled.
     pub(super) window: u16,
-    /// The end of what it has sent.
+    /// The end of the data that this end has sent.
     reach: Position,
     header: [Option<u8>; HEADER],
 }
@@ -71,7 +74,8 @@ impl Side {
         }
     }
 
-    /// Notes the bytes at `start`, and returns whether they may be an MPA frame with this key.
+    /// Records the data at position `start`, and returns true if the stream can still be an MPA
+    /// frame that starts with `key`.
     fn read(&mut self, start: Position, payload: &[u8], key: &[u8; 16]) -> bool {
         for (place, byte) in self.header.iter_mut().skip(count(start)).zip(payload) {
             place.get_or_insert(*byte);
@@ -80,7 +84,7 @@ impl Side {
         (self.header.iter().zip(key)).all(|(seen, due)| seen.is_none_or(|seen| seen == *due))
     }
 
-    /// Returns the length of its MPA frame, once the header is whole.
+    /// Returns the length of this end's MPA frame, once its whole header has been seen.
     fn length(&self) -> Option<Position> {
         let [.., Some(revision), Some(high), Some(low)] = self.header else {
             return None;
@@ -95,38 +99,39 @@ impl Side {
     }
 }
 
-/// What to do with a frame.
+/// What the offload must do with a frame that a [`Watch`] has seen.
 pub(super) enum Ruling {
     Pass,
-    /// Pass it and end the watch: there will be no handover.
+    /// Forward the frame and end the watch, because there will be no handover.
     Forget,
     Take,
-    /// Give the kernel this frame in its place.
+    /// Pass this frame to the kernel instead.
     Replace(Vec<u8>),
 }
 
-/// A connection at the handover.
+/// The state of a connection at the handover.
 pub(super) struct Handover {
     pub(super) path: Path,
     pub(super) kernel: Side,
     pub(super) peer: Side,
     pub(super) send_next: Sequence,
     pub(super) receive_next: Sequence,
-    /// The length of the MPA reply, if the kernel has yet to send it.
+    /// The length of the MPA reply if the kernel has yet to send it, and otherwise zero.
     pub(super) reply: Position,
 }
 
-/// A connection that may turn out to be iWARP.
+/// A kernel's TCP connection that may turn out to carry iWARP.
 pub(super) struct Watch {
-    /// That of the kernel's frames.
+    /// The addressing of the frames that the kernel sends.
     path: Path,
-    /// Whether the kernel connected.
+    /// Whether the kernel opened the connection.
     active: bool,
     kernel: Option<Side>,
     peer: Option<Side>,
-    /// The latest SYN from the network. It counts once the kernel answers it.
+    /// The latest SYN from the network. It takes effect once the kernel answers it.
     offer: Option<Side>,
-    /// Frames that the kernel must not see if it is going to hand over.
+    /// Frames that follow the MPA reply, which the kernel must not see if it is going to hand the
+    /// connection over.
     pub(super) held: Vec<Vec<u8>>,
     share: Share,
     pub(super) expiry: Duration,
@@ -146,7 +151,7 @@ impl Watch {
         }
     }
 
-    /// Returns whether an MPA request has been seen.
+    /// Returns true if an MPA request has been seen.
     pub(super) fn is_mpa(&self) -> bool {
         let initiator = if self.active {
             &self.kernel
@@ -202,10 +207,12 @@ impl Watch {
         kernel.note_time(segment, now);
         let goes_on = match segment.control {
             Control::Fin => false,
-            // Any other answers a stray segment of an earlier connection.
+            // A RST with any other sequence number answers a stray segment of an earlier
+            // connection.
             Control::Rst => start != kernel.reach,
             _ if start < 0 || segment.payload.is_empty() => true,
-            // A kernel that replies without a handover, or sends FPDUs, does its own iWARP.
+            // A kernel that sends an MPA reply without a handover, or that sends FPDUs, is running
+            // iWARP in software.
             _ => {
                 (self.active && kernel.read(start, segment.payload, REQUEST_KEY))
                     && kernel.length().is_none_or(|end| kernel.reach <= end)
@@ -293,7 +300,8 @@ impl Watch {
         Ruling::Take
     }
 
-    /// Checks the driver's numbers against what was seen.
+    /// Checks the driver's sequence numbers against those that were seen, and returns the
+    /// connection's state.
     pub(super) fn hand_over(
         &self,
         send_next: Sequence,

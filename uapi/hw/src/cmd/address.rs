@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! GIDs, paths and address handles.
+//! The commands for the GID table and for address handles.
 
 use crate::{
     layout::{bit, bits, bytes, nested},
@@ -8,10 +8,10 @@ use crate::{
 };
 
 codes! {
-    /// The IP version that a GID stands for.
+    /// The IP version of a GID.
     #[derive(Default)]
     pub enum Network {
-        /// The GID is an IPv4-mapped address.
+        /// The GID is an IPv4-mapped IPv6 address.
         #[default]
         Ipv4 = 0,
         /// The GID is an IPv6 address.
@@ -20,7 +20,7 @@ codes! {
 }
 
 impl Network {
-    /// The IP version of `gid`.
+    /// Returns the IP version of `gid`.
     pub const fn of(gid: &[u8; 16]) -> Self {
         match gid {
             [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, ..] => Self::Ipv4,
@@ -30,7 +30,7 @@ impl Network {
 }
 
 layout! {
-    /// A path to another port.
+    /// An address vector, which describes the path to a remote port.
     #[derive(Default)]
     pub struct AddressVector[5] {
         /// The IPv6 flow label.
@@ -45,41 +45,41 @@ layout! {
         pub service_level: u8 = bytes(6, 1),
         /// The UDP source port.
         pub source_port: u16 = bytes(8, 2),
-        /// The source's place in the GID table.
+        /// The index of the source GID in the GID table.
         pub gid_index: u16 = bytes(10, 2),
-        /// The next hop's Ethernet address.
+        /// The MAC address of the next hop.
         pub mac: [u8; 6] = bytes(12, 1),
-        /// The destination.
+        /// The destination GID.
         pub gid: [u8; 16] = bytes(20, 1),
     }
 
     /// Sets or clears an entry of the GID table.
     pub struct SetGid[4] {
-        /// The entry.
+        /// The index of the entry.
         pub index: u16 = bits(8, 15, 0),
         /// The IP version of `gid`.
         pub network: Network = bit(8, 16),
-        /// Clear the entry, and ignore `network` and `gid`.
+        /// If set, the entry is cleared, and `network` and `gid` are ignored.
         pub delete: bool = bit(8, 31),
-        /// The address.
+        /// The GID.
         pub gid: [u8; 16] = bytes(12, 1),
     }
 
-    /// Gives a path a number, for datagrams.
+    /// Creates an address handle (AH), for UD sends.
     pub struct CreateAh[7] {
-        /// The domain whose queue pairs may use it.
+        /// The PD whose QPs may use the AH.
         pub pdn: Pdn = bytes(8, 4),
-        /// Its number, which the driver chooses.
+        /// The AH number, which the driver chooses.
         pub ahn: Ahn = bytes(12, 4),
-        /// The path.
+        /// The address vector.
         pub path: AddressVector = nested(16),
     }
 
-    /// Forgets an address handle.
+    /// Destroys an address handle.
     pub struct DestroyAh[2] {
-        /// Its domain.
+        /// The PD number.
         pub pdn: Pdn = bytes(8, 4),
-        /// Its number.
+        /// The AH number.
         pub ahn: Ahn = bytes(12, 4),
     }
 }

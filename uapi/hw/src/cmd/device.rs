@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands about the whole function, and its doorbell pages.
+//! The commands that query and configure the function, and that allocate doorbell pages.
 
 use crate::{
     layout::{bit, bits, bytes, Field, Span},
@@ -25,122 +25,122 @@ macro_rules! bare_commands {
 }
 
 bare_commands! {
-    /// Asks for the [`Capabilities`].
+    /// Queries the function's [`Capabilities`].
     QueryDevice;
-    /// Asks for the [`Firmware`].
+    /// Queries the function's [`Firmware`] version.
     QueryFirmware;
-    /// Asks for the [`Limits`](crate::extended::Limits) of the extensions.
+    /// Queries the [`Limits`](crate::extended::Limits) of the extensions.
     QueryLimits;
 }
 
 layout! {
-    /// What a function can do.
+    /// The reply to [`QueryDevice`]: the function's limits and optional features.
     pub struct Capabilities[2] {
-        /// log2 of the bytes in the largest region.
+        /// log2 of the maximum MR size in bytes.
         pub log2_region_size: u8 = bits(0, 7, 0),
-        /// log2 of the number of address handles.
+        /// log2 of the maximum number of address handles.
         pub log2_address_handles: u8 = bits(0, 15, 8),
-        /// log2 of the entries in the deepest receive queue.
+        /// log2 of the maximum number of WQEs in an RQ.
         pub log2_receive_depth: u8 = bits(0, 23, 16),
-        /// It has [`AllocDoorbells`].
+        /// Whether [`AllocDoorbells`] is supported.
         pub context_doorbells: bool = bit(0, 27),
-        /// A region's table may have several levels.
+        /// Whether an MR's page table may have several levels.
         pub table_levels: bool = bit(0, 29),
-        /// It has atomics.
+        /// Whether atomics are supported.
         pub atomics: bool = bit(0, 31),
-        /// log2 of the entries in the deepest completion queue.
+        /// log2 of the maximum number of CQEs in a CQ.
         pub log2_completion_depth: u8 = bits(0, 47, 40),
-        /// log2 of the number of GIDs.
+        /// log2 of the size of the GID table.
         pub log2_gids: u8 = bits(0, 51, 48),
-        /// log2 of the number of memory windows, which no base command makes.
+        /// log2 of the maximum number of memory windows. No base command can create one.
         pub log2_windows: u8 = bits(8, 7, 0),
-        /// The number of queue pairs, in units of 1024.
+        /// The maximum number of QPs, in units of 1024.
         pub qp_blocks: u16 = bits(8, 27, 16),
         /// The default congestion control algorithm, for iWARP.
         pub congestion_control: u8 = bits(8, 31, 28),
-        /// The local key under which a privileged queue pair names any bus address.
+        /// The local DMA L_Key, with which a privileged QP can access any DMA address.
         pub dma_key: Key = bits(8, 63, 32),
     }
 
-    /// The firmware's identity.
+    /// The reply to [`QueryFirmware`].
     pub struct Firmware[2] {
-        /// Its version.
+        /// The firmware version.
         pub version: u32 = bytes(0, 4),
     }
 
-    /// Tells the adapter about the machine.
+    /// Tells the adapter the CPU's page size.
     pub struct ConfigureDevice[2] {
-        /// log2 of the CPU's page size, in which doorbell pages are then counted.
+        /// log2 of the CPU's page size, which becomes the unit of doorbell page indices.
         pub page_shift: Option<u8> = bits(8, 4, 0).when(bit(8, 31)),
     }
 
-    /// Tells the adapter the paired Ethernet device's MTU.
+    /// Tells the adapter the MTU of the paired Ethernet device.
     pub struct ConfigureMtu[2] {
         /// The MTU, in bytes.
         pub mtu: u32 = bytes(8, 4),
     }
 
-    /// Asks for a context's own [`Doorbells`].
+    /// Allocates [`Doorbells`] for a user context.
     pub struct AllocDoorbells[2] {
-        /// A page for send queues is wanted.
+        /// Whether to allocate an SQ doorbell page.
         pub send: bool = bit(8, 0),
-        /// A page for receive queues is wanted.
+        /// Whether to allocate an RQ doorbell page.
         pub receive: bool = bit(8, 1),
-        /// A page for completion queues is wanted.
+        /// Whether to allocate a CQ doorbell page.
         pub completion: bool = bit(8, 2),
     }
 
-    /// A context's doorbell pages, by the names that the commands give them.
+    /// The reply to [`AllocDoorbells`]: a context's doorbell pages, as they are named in commands.
     ///
-    /// Two of them are rung crosswise: see [`Self::rung_for_receives`].
+    /// The RQ and CQ pages swap roles when doorbells are rung; see [`Self::rung_for_receives`].
     pub struct Doorbells[2] {
-        /// For send queues.
+        /// The page to name for an SQ.
         pub send: DoorbellPage = bits(0, 15, 0),
-        /// For completion queues.
+        /// The page to name for a CQ.
         pub completion: DoorbellPage = bits(0, 47, 32),
-        /// For receive queues.
+        /// The page to name for an RQ.
         pub receive: DoorbellPage = bits(0, 63, 48),
     }
 
-    /// Returns doorbell pages.
+    /// Frees a user context's doorbell pages.
     pub struct FreeDoorbells[3] {
-        /// The page for receive queues.
+        /// The RQ doorbell page.
         pub receive: Option<DoorbellPage> = bytes(12, 2).when(bit(8, 1)),
-        /// The page for send queues.
+        /// The SQ doorbell page.
         pub send: Option<DoorbellPage> = bytes(14, 2).when(bit(8, 0)),
-        /// The page for completion queues.
+        /// The CQ doorbell page.
         pub completion: Option<DoorbellPage> = bytes(18, 2).when(bit(8, 2)),
     }
 }
 
 impl Doorbells {
-    /// The page that takes receive doorbells.
+    /// Returns the page on which RQ doorbells are rung.
     ///
-    /// Upstream's driver names `receive` when it creates a queue pair and `completion` when it
-    /// creates a completion queue, but has each kind of doorbell rung on the other's page. Nothing
-    /// else is known to work on a card.
+    /// Upstream's driver names `receive` when it creates a QP and `completion` when it creates a
+    /// CQ, but has each kind of doorbell rung on the other page. No other arrangement is known to
+    /// work on a card.
     pub const fn rung_for_receives(&self) -> DoorbellPage {
         self.completion
     }
 
-    /// The page that takes completion doorbells.
+    /// Returns the page on which CQ doorbells are rung.
     pub const fn rung_for_completions(&self) -> DoorbellPage {
         self.receive
     }
 }
 
 impl Capabilities {
-    /// Queue pair numbers are below this.
+    /// Returns the maximum number of QPs, which also bounds QP numbers.
     pub const fn queue_pairs(&self) -> u32 {
         self.qp_blocks as u32 * 1024
     }
 
-    /// Completion queue numbers are below this.
+    /// Returns the maximum number of CQs, which also bounds CQ numbers.
     pub const fn completion_queues(&self) -> u32 {
         self.queue_pairs() * 2
     }
 
-    /// Region indices are below this.
+    /// Returns the maximum number of MRs, which also bounds MR indices.
     pub const fn regions(&self) -> u32 {
         self.queue_pairs() * 2
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory regions.
+//! The commands for memory regions (MRs).
 
 use crate::{
     layout::{bit, bits, bytes, nested, Field, Span},
@@ -9,50 +9,55 @@ use crate::{
 };
 
 codes! {
-    /// How a region gets its pages.
+    /// The type of an MR, which determines where its pages come from.
     pub enum RegionKind {
-        /// From the command.
+        /// The pages are given in the command.
         Normal = 0,
-        /// From each fast registration. The command gives only the page size and an empty table.
+        /// The pages are given by each fast registration. The command gives only the page size and
+        /// an empty page table.
         Fast = 1,
-        /// It has none: its addresses are bus addresses. Only its key, domain and rights count.
+        /// The MR has no pages, and its addresses are DMA addresses. Only the key, the PD and the
+        /// access flags are used.
         Dma = 2,
     }
 }
 
-/// Registers a region.
+/// Registers an MR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RegisterRegion {
-    /// Its key, which the driver chooses.
+    /// The MR's key, which the driver chooses.
     pub key: Key,
-    /// Its domain.
+    /// The PD number.
     pub pdn: Pdn,
-    /// How it gets its pages.
+    /// The type of the MR.
     pub kind: RegionKind,
-    /// The rights that it grants.
+    /// The access flags.
     pub access: Access,
-    /// The address of its first byte. The low bits are that byte's offset in the first page.
+    /// The virtual address of the first byte. Its low bits are that byte's offset in the first
+    /// page.
     pub start: u64,
-    /// The number of bytes. More than 32 bits need two levels or more.
+    /// The length in bytes. A value wider than 32 bits needs at least two page table levels.
     pub length: u64,
     /// log2 of the page size.
     pub page_shift: u8,
-    /// The number of pages. More than 20 bits need two levels or more.
+    /// The number of pages. A value wider than 20 bits needs at least two page table levels.
     pub pages: u64,
-    /// The levels of table above the pages.
+    /// The number of page table levels.
     ///
-    /// A single level is one contiguous table of any length. With more, each table is one page.
+    /// A single level is one contiguous table of any length. With more levels, each table is one
+    /// page.
     pub levels: u8,
-    /// With two levels or more, each table is `4 KiB << table_order` long.
+    /// With two or more levels, the size of each table is `4 KiB << table_order`.
     pub table_order: u8,
-    /// With no levels, the pages. Otherwise the first address is the top table.
+    /// The page addresses if `levels` is zero. Otherwise the first element is the address of the
+    /// root table.
     pub addresses: [DmaAddress; INLINE_PAGES],
 }
 
-/// Deregisters a region. When the reply comes the adapter has finished with its memory.
+/// Deregisters an MR. The adapter has stopped accessing its memory by the time that it replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeregisterRegion {
-    /// Its key. A fast region's has the tag of its last registration.
+    /// The MR's key. For a fast-registration MR, the tag is that of the last registration.
     pub key: Key,
 }
 
@@ -64,7 +69,7 @@ layout! {
 
     struct Raw[8] {
         key: DeregisterRegion = nested(0),
-        // Whether the command ends in `Wide`.
+        // Whether the second address holds a `Wide`.
         wide: bool = bit(8, 28),
         valid: bool = bit(8, 31),
         access: Access = bits(12, 5, 1),
@@ -79,7 +84,7 @@ layout! {
         addresses: [DmaAddress; INLINE_PAGES] = bytes(32, 8),
     }
 
-    // The top bits of the length and the page count, in the place of the second address.
+    // The high bits of the length and of the page count, which replace the second address.
     struct Wide[1] {
         length: u64 = bytes(0, 4),
         pages: u64 = bytes(4, 4),

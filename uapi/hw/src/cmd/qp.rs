@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs.
+//! The base commands for queue pairs (QPs).
 
 use super::AddressVector;
 use crate::{
@@ -12,37 +12,38 @@ use crate::{
 };
 
 codes! {
-    /// A queue pair's transport service.
+    /// The transport service of a QP.
     pub enum Service {
-        /// Reliable connection.
+        /// Reliable connection (RC).
         Reliable = 0,
-        /// Unreliable datagram.
+        /// Unreliable datagram (UD).
         Datagram = 1,
-        /// Unreliable connection. Only an extended queue pair has it.
+        /// Unreliable connection (UC), which only an extended QP supports.
         Unreliable = 2,
     }
 
-    /// The state of a RoCEv2 queue pair (InfiniBand specification, 10.3.1).
+    /// The state of a RoCEv2 QP (InfiniBand specification, section 10.3.1).
     pub enum QpState {
-        /// Reset.
+        /// RESET.
         Reset = 0,
-        /// Initialised: it takes receive requests.
+        /// INIT, in which the QP accepts receive WQEs.
         Init = 1,
-        /// Ready to receive.
+        /// Ready to receive (RTR).
         ReadyToReceive = 2,
-        /// Ready to send.
+        /// Ready to send (RTS).
         ReadyToSend = 3,
-        /// Send queue drained.
+        /// Send queue drain (SQD).
         SendDrained = 4,
-        /// Send queue error.
+        /// Send queue error (SQE).
         SendError = 5,
-        /// Error: every request is flushed.
+        /// The error state, in which all WQEs are flushed.
         Error = 6,
     }
 }
 
 impl Service {
-    /// Whether a send queue of this service takes `opcode` (InfiniBand specification, 11.4.1.1).
+    /// Returns true if this service supports `opcode` on its SQ (InfiniBand specification, section
+    /// 11.4.1.1).
     #[inline]
     pub const fn has(self, opcode: Opcode) -> bool {
         match opcode {
@@ -57,50 +58,51 @@ impl Service {
     }
 }
 
-/// The send or the receive half of [`CreateQp`].
+/// The description of an SQ or an RQ in [`CreateQp`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WorkRing {
-    /// Its blocks.
+    /// The number of blocks in the ring.
     pub depth: Depth,
-    /// The queue for its completions.
+    /// The CQ that receives the queue's completions.
     pub cqn: Cqn,
-    /// The ring's pages are `4 KiB << page_order` long.
+    /// The page size of the ring is `4 KiB << page_order`.
     pub page_order: u8,
-    /// Where the ring starts in its first page: a multiple of 4 KiB.
+    /// The offset of the ring in its first page, which must be a multiple of 4 KiB.
     pub offset: u32,
     /// The number of pages.
     pub pages: u16,
-    /// Whether the first of `addresses` is a contiguous table of the pages.
+    /// Whether the first of `addresses` is that of a contiguous page table.
     pub table: bool,
-    /// The pages, or their table. A single page may have any alignment.
+    /// The addresses of the pages, or of their page table. A single page may have any alignment.
     pub addresses: [DmaAddress; INLINE_PAGES],
-    /// Its doorbell record.
+    /// The address of the doorbell record.
     pub record: DmaAddress,
 }
 
-/// The doorbell pages of an unprivileged queue pair.
+/// The doorbell pages of a user QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QpDoorbells {
-    /// For its send queue.
+    /// The SQ doorbell page.
     pub send: DoorbellPage,
-    /// For its receive queue.
+    /// The RQ doorbell page.
     pub receive: DoorbellPage,
 }
 
-/// Creates a queue pair, in [`QpState::Reset`].
+/// Creates a QP, in [`QpState::Reset`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CreateQp {
-    /// Its number, which the driver chooses.
+    /// The QP number, which the driver chooses.
     pub qpn: Qpn,
-    /// Its domain.
+    /// The PD number.
     pub pdn: Pdn,
-    /// Its transport service.
+    /// The transport service.
     pub service: Service,
-    /// Its send queue.
+    /// The send queue.
     pub send: WorkRing,
-    /// Its receive queue.
+    /// The receive queue.
     pub receive: WorkRing,
-    /// Its owner's doorbell pages, or `None` for a privileged queue pair on the kernel's.
+    /// The doorbell pages of the user context, or `None` for a privileged QP that uses the kernel's
+    /// pages.
     pub doorbells: Option<QpDoorbells>,
 }
 
@@ -113,66 +115,67 @@ layout! {
         service: Service = bits(116, 3, 0),
     }
 
-    /// Changes a RoCEv2 queue pair. Each field that is `None` stays as it is.
+    /// Modifies a RoCEv2 QP. An attribute that is `None` is left unchanged.
     #[derive(Default)]
     pub struct ModifyQp[9] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bits(8, 19, 0),
-        /// Its state.
+        /// The new state.
         pub state: Option<QpState> = bits(8, 31, 24).when(bit(16, 0)),
-        /// Its peer.
+        /// The destination QP number.
         pub peer: Option<Qpn> = bits(12, 23, 0).when(bit(16, 5)),
-        /// The key that incoming datagrams must carry.
+        /// The Q_Key that incoming datagrams must carry.
         pub qkey: Option<u32> = bytes(20, 4).when(bit(16, 1)),
-        /// The next packet sequence number that it expects.
+        /// The next PSN that the QP expects to receive.
         pub receive_psn: Option<u32> = bytes(24, 3).when(bit(16, 4)),
-        /// The next packet sequence number that it sends.
+        /// The next PSN that the QP will send.
         pub send_psn: Option<u32> = bytes(28, 3).when(bit(16, 3)),
-        /// The path to its peer.
+        /// The address vector of the peer.
         pub path: Option<AddressVector> = nested(32).when(bit(16, 2)),
     }
 
-    /// Asks for a queue pair's [`QpStatus`].
+    /// Queries a QP's [`QpStatus`].
     pub struct QueryQp[2] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bytes(8, 4),
     }
 
-    /// The part of a queue pair that the adapter changes by itself.
+    /// The reply to [`QueryQp`]: the attributes that the adapter can change by itself.
     pub struct QpStatus[2] {
-        /// The next packet sequence number that it sends.
+        /// The next PSN that the QP will send.
         pub send_psn: u32 = bits(0, 23, 0),
-        /// The next packet sequence number that it expects.
+        /// The next PSN that the QP expects to receive.
         pub receive_psn: u32 = bits(0, 47, 24),
-        /// Its state.
+        /// The current state.
         pub state: QpState = bits(0, 55, 48),
-        /// In [`QpState::SendDrained`], whether requests are still in flight.
+        /// In [`QpState::SendDrained`], whether WQEs are still in progress.
         pub draining: bool = bit(0, 56),
     }
 
-    /// Flushes what was posted to a queue pair after it failed.
+    /// Flushes the WQEs that were posted to a QP after it entered the error state.
     pub struct Reflush[3] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bytes(8, 4),
-        /// The index after its last send entry.
+        /// The SQ's producer index.
         pub send_producer: u16 = bytes(12, 2),
-        /// The index after its last receive entry.
+        /// The RQ's producer index.
         pub receive_producer: u16 = bytes(16, 2),
     }
 
-    /// Destroys a queue pair. When the reply comes the adapter has finished with its memory.
+    /// Destroys a QP. The adapter has stopped accessing its memory by the time that it replies.
     pub struct DestroyQp[2] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bytes(8, 4),
     }
 }
 
 impl ModifyQp {
-    /// The highest peer of a base queue pair. The network has room for 24 bits.
+    /// The highest destination QP number that a base QP supports. The BTH has room for 24 bits.
     pub const MAX_PEER: Qpn = Qpn((1 << 20) - 1);
 }
 
-/// The places of a [`WorkRing`]'s fields. Each of the receive queue's follows the send queue's.
+/// The positions of a [`WorkRing`]'s fields in [`CreateQp`]. Each RQ field directly follows the
+/// corresponding SQ field.
 struct RingSpans {
     depth: Span,
     cqn: Span,

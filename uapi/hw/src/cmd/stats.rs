@@ -8,11 +8,11 @@ use crate::{
 };
 
 layout! {
-    /// Has the adapter write its [`Stats`] to memory.
+    /// Makes the adapter write its [`Stats`] to memory.
     pub struct GetStats[4] {
-        /// Where they go.
+        /// The address of the buffer.
         pub address: DmaAddress = bytes(16, 8),
-        /// The room there, in bytes.
+        /// The size of the buffer in bytes.
         pub length: u32 = bytes(24, 4),
     }
 }
@@ -21,7 +21,8 @@ const MAGIC: u16 = 0x5566;
 const MAGIC_AT: Span = bytes(0, 2);
 const VALUES_AT: Span = bytes(16, 8);
 
-/// The one list that gives a set of counters their order, their fields and their names for users.
+/// Declares a set of counters from one list, which gives their order, their fields and their names
+/// in `rdma statistic`.
 macro_rules! counters {
     ($(#[$set_meta:meta])* $set:ident; $($(#[$meta:meta])* $field:ident = $name:literal,)*) => {
         $(#[$set_meta])*
@@ -32,18 +33,18 @@ macro_rules! counters {
         )*}
 
         impl $set {
-            /// Words in the buffer that the adapter fills.
+            /// The size in words of the buffer that the adapter fills.
             pub const WORDS: usize = 32;
 
             /// The counters' names in `rdma statistic`.
             pub const NAMES: &'static [&'static core::ffi::CStr] = &[$($name),*];
 
-            /// The counters, in the order of [`Self::NAMES`].
+            /// Returns the values of the counters, in the order of [`Self::NAMES`].
             pub const fn values(&self) -> [u64; Self::NAMES.len()] {
                 [$(self.$field),*]
             }
 
-            /// The buffer's words.
+            /// Encodes the counters as the adapter writes them.
             pub fn encode(&self) -> [u64; Self::WORDS] {
                 let mut words = [0; Self::WORDS];
                 MAGIC.put(&mut words, MAGIC_AT);
@@ -51,7 +52,7 @@ macro_rules! counters {
                 words
             }
 
-            /// The counters in a buffer.
+            /// Decodes the counters from a buffer that the adapter has filled.
             pub fn decode(words: &[u64]) -> Result<Self, Malformed> {
                 if u16::get(words, MAGIC_AT)? != MAGIC {
                     return Err(Malformed(stringify!($set)));
@@ -66,7 +67,7 @@ macro_rules! counters {
 counters! {
     /// The port's counters. They have the same names on every ERDMA driver.
     Stats;
-    /// Send requests taken.
+    /// Send WQEs processed.
     tx_requests = c"tx_reqs_cnt",
     /// Packets sent.
     tx_packets = c"tx_packets_cnt",
@@ -74,55 +75,55 @@ counters! {
     tx_bytes = c"tx_bytes_cnt",
     /// Packets that could not be sent.
     tx_drops = c"tx_disable_drop_cnt",
-    /// Outgoing packets over the limit on bytes per second.
+    /// Outgoing packets dropped by the limit on bytes per second.
     tx_byte_limit_drops = c"tx_bps_limit_drop_cnt",
-    /// Outgoing packets over the limit on packets per second.
+    /// Outgoing packets dropped by the limit on packets per second.
     tx_packet_limit_drops = c"tx_pps_limit_drop_cnt",
     /// Packets received.
     rx_packets = c"rx_packets_cnt",
     /// Bytes received.
     rx_bytes = c"rx_bytes_cnt",
-    /// Packets that no queue pair could take.
+    /// Incoming packets that no QP could accept.
     rx_drops = c"rx_disable_drop_cnt",
-    /// Incoming packets over the limit on bytes per second.
+    /// Incoming packets dropped by the limit on bytes per second.
     rx_byte_limit_drops = c"rx_bps_limit_drop_cnt",
-    /// Incoming packets over the limit on packets per second.
+    /// Incoming packets dropped by the limit on packets per second.
     rx_packet_limit_drops = c"rx_pps_limit_drop_cnt",
 }
 
 counters! {
     /// The transport's counters, which only an extended adapter has.
     WireStats;
-    /// Request packets sent again.
+    /// Request packets retransmitted.
     retransmissions = c"retransmissions",
-    /// Times that an acknowledgement was overdue.
+    /// Expiries of the retransmission timer.
     timeouts = c"timeouts",
-    /// NAKs sent for a gap in the sequence.
+    /// PSN sequence error NAKs sent.
     seq_naks_sent = c"seq_naks_sent",
-    /// NAKs received for a gap in the sequence.
+    /// PSN sequence error NAKs received.
     seq_naks_received = c"seq_naks_received",
-    /// NAKs sent for want of a receive.
+    /// RNR NAKs sent.
     rnr_naks_sent = c"rnr_naks_sent",
-    /// NAKs received for want of a receive.
+    /// RNR NAKs received.
     rnr_naks_received = c"rnr_naks_received",
-    /// NAKs sent that end a connection.
+    /// Fatal NAKs sent.
     other_naks_sent = c"other_naks_sent",
-    /// NAKs received that end a connection.
+    /// Fatal NAKs received.
     other_naks_received = c"other_naks_received",
-    /// Request packets that had arrived before.
+    /// Duplicate request packets received.
     duplicate_requests = c"duplicate_request",
-    /// Frames whose invariant CRC was wrong.
+    /// Frames received with a wrong ICRC.
     crc_errors = c"crc_errors",
     /// Frames that could not be parsed.
     malformed_frames = c"malformed_frames",
-    /// Frames that the network had marked as congested.
+    /// Frames received with an ECN congestion mark.
     ecn_marks_received = c"ecn_marks_received",
-    /// Congestion notifications sent.
+    /// Congestion notification packets (CNPs) sent.
     cnps_sent = c"cnps_sent",
-    /// Congestion notifications received.
+    /// CNPs received.
     cnps_received = c"cnps_received",
     /// Packets sent to a multicast group.
     multicast_sent = c"multicast_sent",
-    /// Packets received from a multicast group, once for each queue pair that took one.
+    /// Multicast packets received, counted once for each QP that accepted one.
     multicast_received = c"multicast_received",
 }

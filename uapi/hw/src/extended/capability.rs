@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The PCI capability that announces the extensions.
+//! The vendor-specific PCI capability that advertises the extensions.
 
 use crate::{
     abi::SIGNATURE,
@@ -12,9 +12,9 @@ const LENGTH: u8 = 16;
 /// The version of this capability's layout, and of [`Enable`](super::Enable).
 const VERSION: u8 = 1;
 
-/// Where configuration space points to its first capability.
+/// The offset of the capabilities pointer in configuration space.
 const LIST: usize = 0x34;
-/// Capabilities lie between the header and this, so there are at most [`MOST`].
+/// The offsets at which a capability may start. They leave room for at most [`MOST`] capabilities.
 const SPACE: core::ops::RangeInclusive<usize> = 0x40..=0xfc;
 const MOST: usize = 48;
 
@@ -29,7 +29,7 @@ layout! {
     }
 }
 
-/// The extensions that a function has.
+/// The contents of the PCI capability: the extensions that a function supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Announcement {
     /// A mask of the `FEATURE_` constants.
@@ -37,7 +37,7 @@ pub struct Announcement {
 }
 
 impl Announcement {
-    /// The capability's four registers, when it is the last in the list.
+    /// Encodes the capability's four registers, as the last capability in the list.
     pub fn encode(&self) -> [u32; 4] {
         let raw = Raw {
             id: VENDOR_SPECIFIC,
@@ -50,14 +50,16 @@ impl Announcement {
         Field::get(&raw.encode(), bytes(0, 4)).unwrap_or_default()
     }
 
-    /// Walks a function's capabilities. `read` gives the register at an offset, if there is one.
+    /// Searches a function's capability list. `read` returns the configuration register at an
+    /// offset, or `None` if it cannot be read.
     pub fn find(read: impl Fn(usize) -> Option<u32>) -> Option<Self> {
         let mut next = read(LIST)?.to_le_bytes()[0];
         for _ in 0..MOST {
             let offset = Some(usize::from(next & !3)).filter(|offset| SPACE.contains(offset))?;
             let header = read(offset)?;
             let raw = Raw::decode(&[header.into()]).ok()?;
-            // Another vendor's capability may end sooner, or have registers that reading disturbs.
+            // Check the header first. Another vendor's capability may be shorter, or have registers
+            // with side effects on read.
             if (raw.id, raw.version) == (VENDOR_SPECIFIC, VERSION) && raw.length >= LENGTH {
                 let mut words = [0; 2];
                 [

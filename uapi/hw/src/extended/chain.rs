@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The requests from which chains are made, and the places in an entry that others edit.
+//! The control work requests that chains use.
 
 use crate::{
     cqe::Opcode,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 codes! {
-    /// One of a queue pair's two queues.
+    /// One of a QP's two work queues.
     pub enum Side {
         /// The send queue.
         Send = 0,
@@ -19,51 +19,53 @@ codes! {
     }
 }
 
-/// Which of two unsigned numbers to keep.
+/// Whether a [`Control::Keep`] request stores the maximum or the minimum of two unsigned numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extreme {
-    /// The greater.
+    /// The maximum.
     Max,
-    /// The lesser.
+    /// The minimum.
     Min,
 }
 
-/// A request that sends nothing. Whatever it names must be of its own protection domain.
+/// A work request that sends no packet. Every object that it names must belong to its QP's PD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// Does nothing, whatever the rest of its entry holds.
+    /// NOOP: does nothing, whatever the rest of the WQE holds.
     Noop,
-    /// Holds back itself and the rest of its queue until `cqn` has had `count` entries in all.
+    /// WAIT: blocks its SQ until the CQ `cqn` has received `count` CQEs in total.
     Wait {
-        /// A queue on which a queue pair of the domain completes.
+        /// The CQ number. A QP of the same PD must complete on this CQ.
         cqn: Cqn,
-        /// The entries since that was created.
+        /// The number of CQEs, counted from the creation of the CQ.
         count: u64,
     },
-    /// Lets a managed queue run until it has started `count` requests in all.
+    /// ENABLE: lets a managed queue run until it has started `count` WQEs in total.
     Enable {
-        /// The queue pair.
+        /// The QP number.
         qpn: Qpn,
-        /// Which of its queues.
+        /// Which of the QP's work queues to enable.
         side: Side,
-        /// The requests since it was last reset. The ring goes round as often as that takes.
+        /// The number of WQEs, counted from the QP's last reset. The queue wraps around its ring as
+        /// often as necessary.
         count: u64,
     },
-    /// Atomically replaces an aligned word of local memory by the `extreme` of it and `value`.
+    /// MAX or MIN: atomically replaces an aligned local word with the maximum or the minimum of
+    /// that word and `value`.
     Keep {
-        /// Which to keep.
+        /// Whether to store the maximum or the minimum.
         extreme: Extreme,
-        /// The word, with a local key.
+        /// The address of the word, with its L_Key.
         word: Remote,
-        /// The other number.
+        /// The value to compare the word with.
         value: u64,
-        /// Where the word's old value goes: 8 bytes, or none.
+        /// The buffer for the word's original value. Its length is 8, or 0 to discard the value.
         into: Sge,
     },
 }
 
 impl Control {
-    /// The request's code.
+    /// Returns the opcode of the request.
     #[inline(always)]
     pub const fn opcode(&self) -> Opcode {
         match self {
@@ -78,20 +80,20 @@ impl Control {
     }
 }
 
-/// Which of a queue pair's queues are managed.
+/// Which of a QP's work queues are managed.
 ///
-/// Such a queue has no doorbell, and runs only as far as [`Control::Enable`] has allowed. A send
-/// queue reads each entry only when the one before has completed.
+/// A managed queue has no doorbell, and runs only as far as [`Control::Enable`] requests have
+/// allowed. A managed SQ fetches each WQE only after the previous one has completed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Managed {
-    /// The send queue.
+    /// Whether the SQ is managed.
     pub send: bool,
-    /// The receive queue.
+    /// Whether the RQ is managed.
     pub receive: bool,
 }
 
 impl Managed {
-    /// What the low two of `bits` say, the send queue's first.
+    /// Decodes the flags from `bits`, in which bit 0 is for the SQ and bit 1 for the RQ.
     pub const fn from_bits(bits: u64) -> Self {
         Self {
             send: bits & 1 != 0,
@@ -99,7 +101,7 @@ impl Managed {
         }
     }
 
-    /// Those bits.
+    /// Encodes the flags, in bit 0 for the SQ and bit 1 for the RQ.
     pub const fn bits(self) -> u64 {
         self.send as u64 | ((self.receive as u64) << 1)
     }
@@ -122,24 +124,24 @@ layout! {
     }
 }
 
-/// The byte offsets, in a send entry, of the fields that a chain edits.
+/// The byte offsets of the fields that a chain can edit in an extended send WQE.
 pub mod field {
-    /// The aligned word of opcode, flags and operand.
+    /// The aligned header word, which holds the opcode, the flags and the operand.
     pub const HEADER: usize = 0;
-    /// The part of that word that the adapter ignores.
+    /// The operand, which is the part of the header word that the adapter ignores.
     pub const OPERAND: usize = 2;
-    /// The bytes in the operand.
+    /// The size of the operand in bytes.
     pub const OPERAND_SIZE: usize = 6;
-    /// The remote address, or the word of a MAX or a MIN.
+    /// The remote address, or the address of the word of a MAX or a MIN.
     pub const ADDRESS: usize = 16;
     /// The count of a WAIT or an ENABLE.
     pub const COUNT: usize = 16;
-    /// The first element, which starts with its address.
+    /// The first SGE, which starts with its address.
     pub const ELEMENTS: usize = 32;
-    /// The bytes in an element.
+    /// The size of an SGE in bytes.
     pub const ELEMENT_SIZE: usize = 16;
-    /// What an atomic adds or swaps in, or the other number of a MAX or a MIN.
+    /// The value that an atomic adds or swaps in, or that a MAX or a MIN compares with.
     pub const VALUE: usize = 48;
-    /// What a compare-and-swap expects.
+    /// The value that a compare and swap compares with.
     pub const COMPARE: usize = 56;
 }

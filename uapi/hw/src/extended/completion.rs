@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion entries: one block each.
+//! Extended CQEs, which are one block each.
 
 use crate::{
     cmd::Network,
@@ -19,7 +19,7 @@ layout! {
         opcode: u8 = bytes(1, 1),
         index: u16 = bytes(2, 2),
         qpn: Qpn = QPN,
-        // The verbs status itself, so that every one of them fits.
+        // This is the `ib_wc_status` value itself, so that every verbs status can be reported.
         status: u32 = bytes(7, 1),
         length: u32 = bytes(8, 4),
         value: u32 = bytes(12, 4),

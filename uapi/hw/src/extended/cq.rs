@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands about extended completion queues.
+//! The commands for extended CQs.
 
 use super::PagedRing;
 use crate::{
@@ -9,54 +9,57 @@ use crate::{
     Cqn,
 };
 
-/// Where an extended queue's consumer record is, in bytes after its doorbell record.
+/// The offset of an extended CQ's consumer index record, in bytes from its doorbell record.
 ///
-/// Software stores [`CompletionQueue::consumed`] there after it has read entries, with no
-/// doorbell. The adapter looks when the ring seems full, and so can tell an overrun.
+/// After polling, software stores [`CompletionQueue::consumed`] there without ringing a doorbell.
+/// The adapter reads the record when the ring appears to be full, and so can detect an overrun.
 ///
 /// [`CompletionQueue::consumed`]: crate::queue::CompletionQueue::consumed
 pub const CONSUMER_RECORD: usize = 8;
 
-/// The rate of the clock behind timestamps: it counts nanoseconds.
+/// The frequency of the timestamp clock, which counts nanoseconds.
 pub const CLOCK_KHZ: u64 = 1_000_000;
 
-/// Where in a context's doorbell pages an 8-byte read gives the clock.
+/// The offset in a context's doorbell pages at which an 8-byte read returns the timestamp clock.
 pub const CLOCK_OFFSET: usize = 0;
 
 layout! {
-    /// Creates a completion queue with entries in the extended format.
+    /// Creates a CQ whose CQEs have the extended format.
     pub struct CreateExtendedCq[6] {
-        /// The queue. Its record is two words; see [`CONSUMER_RECORD`].
+        /// The fields of the base command. The doorbell record is followed by a second word; see
+        /// [`CONSUMER_RECORD`].
         pub base: CreateCq = nested(0),
-        /// Each entry says when it was written.
+        /// Whether each CQE carries a timestamp.
         pub timestamps: bool = bit(40, 0),
-        /// An overrun overwrites entries, and is no error.
+        /// Whether an overrun overwrites old CQEs instead of being an error.
         pub ignore_overrun: bool = bit(40, 1),
-        /// Until it is [moderated](ModerateCq), the adapter may delay events while that gathers entries.
+        /// Whether the adapter may delay events to batch more CQEs, until [`ModerateCq`] sets
+        /// explicit values.
         pub adaptive: bool = bit(40, 2),
     }
 
-    /// Moves an extended completion queue to another ring.
+    /// Moves an extended CQ to a new ring.
     ///
-    /// Indices carry on. The adapter copies the entries that the consumer record shows unread, and
-    /// refuses if they do not fit. Software takes none meanwhile.
+    /// The indices continue from their current values. The adapter copies the CQEs that the
+    /// consumer index record shows as unpolled, and rejects the command if they do not fit.
+    /// Software must not poll meanwhile.
     pub struct ResizeCq[4] {
-        /// The queue.
+        /// The CQ number.
         pub cqn: Cqn = bytes(8, 4),
-        /// The new ring, in which no entry is valid; see `CompletionQueue::prepare`.
+        /// The new ring, which must hold no valid CQE; see `CompletionQueue::prepare`.
         pub ring: PagedRing = nested(16),
     }
 
-    /// Delays an extended completion queue's events.
+    /// Sets the event moderation of an extended CQ.
     ///
-    /// An armed queue raises its event once `count` entries have come, or `period` has passed
-    /// since the first, whichever is sooner. If either is zero it raises the event at once.
+    /// An armed CQ raises its event once `count` CQEs have arrived, or once `period` has passed
+    /// since the first, whichever is sooner. If either is zero, the event is raised immediately.
     pub struct ModerateCq[2] {
-        /// The queue.
+        /// The CQ number.
         pub cqn: Cqn = bytes(8, 4),
-        /// A number of entries.
+        /// The number of CQEs that triggers the event.
         pub count: u16 = bytes(12, 2),
-        /// A time, in microseconds.
+        /// The longest delay, in microseconds.
         pub period: u16 = bytes(14, 2),
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands about iWARP queue pairs.
+//! The extended commands for iWARP QPs.
 
 use crate::{
     layout::{bit, bits, bytes},
@@ -8,55 +8,56 @@ use crate::{
 };
 
 codes! {
-    /// How an end begins to use a connection (RFC 6581, 9.2).
+    /// How one end starts its stream after the MPA exchange (RFC 6581, section 9.2).
     #[derive(Default)]
     pub enum Start {
-        /// It sends as soon as it has a request.
+        /// The QP sends as soon as it has a work request.
         #[default]
         AtOnce = 0,
-        /// It first sends a write of no bytes, which has no completion.
+        /// The QP first sends a zero-length RDMA write, which generates no CQE.
         Write = 1,
-        /// It first sends a read of no bytes, which has no completion.
+        /// The QP first sends a zero-length RDMA read, which generates no CQE.
         Read = 2,
-        /// It sends nothing until the peer's first FPDU has come, or for two seconds.
+        /// The QP sends nothing until the peer's first FPDU arrives, or two seconds have passed.
         Wait = 3,
     }
 }
 
 layout! {
-    /// Hands a TCP connection to an iWARP queue pair of either format, which is then ready to send.
+    /// Hands a TCP connection to an iWARP QP of either format, and moves the QP to RTS.
     #[derive(Default)]
     pub struct ConnectIwarpQp[8] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bytes(8, 4),
-        /// This end's TCP port.
+        /// The local TCP port.
         pub local_port: u16 = bytes(12, 2),
         /// The peer's TCP port.
         pub remote_port: u16 = bytes(14, 2),
-        /// This end's address: IPv6, or IPv4 mapped into IPv6.
+        /// The local address, which is IPv6 or IPv4-mapped.
         pub local: [u8; 16] = bytes(16, 1),
-        /// The peer's address, of the same IP version.
+        /// The peer's address, which must have the same IP version.
         pub remote: [u8; 16] = bytes(32, 1),
-        /// The sequence number after this end's MPA frame, even if that is yet to be sent.
+        /// The TCP sequence number after the local MPA frame, even if that frame has not been sent
+        /// yet.
         pub send_next: u32 = bytes(48, 4),
-        /// The sequence number after the peer's MPA frame.
+        /// The TCP sequence number after the peer's MPA frame.
         pub receive_next: u32 = bytes(52, 4),
-        /// The reads and atomics that it may have in flight: its ORD.
+        /// The ORD: how many RDMA reads and atomics the QP may have outstanding.
         pub outgoing_reads: u8 = bytes(56, 1),
-        /// The reads and atomics that the peer may have in flight: its IRD.
+        /// The IRD: how many RDMA reads and atomics the peer may have outstanding.
         pub incoming_reads: u8 = bytes(57, 1),
-        /// How it begins.
+        /// How the QP starts its stream.
         pub start: Start = bits(58, 1, 0),
         /// Whether FPDUs carry a CRC32c, in both directions.
         pub crc: bool = bit(59, 0),
     }
 
-    /// Sets what the peer of an iWARP queue pair may do. Until then, and after a reset, it has
-    /// every right that a region grants.
+    /// Sets the access flags of an iWARP QP. Before this command, and after a reset, only the
+    /// access flags of each MR restrict the peer.
     pub struct SetIwarpAccess[2] {
-        /// The queue pair.
+        /// The QP number.
         pub qpn: Qpn = bytes(8, 4),
-        /// The rights; only the remote ones count.
+        /// The access flags. Only the remote ones are used.
         pub access: Access = bytes(12, 1),
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The extensions' commands about regions and windows.
+//! The extended commands for memory regions (MRs) and memory windows (MWs).
 
 use crate::{
     cmd::RegisterRegion,
@@ -9,52 +9,52 @@ use crate::{
 };
 
 codes! {
-    /// The type of a memory window (InfiniBand specification, 10.6.7.2).
+    /// The type of an MW (InfiniBand specification, section 10.6.7.2).
     pub enum WindowKind {
-        /// It belongs to its domain, and each binding replaces the last.
+        /// Type 1: the MW is associated with its PD, and each bind replaces the previous one.
         Type1 = 1,
-        /// Type 2B: it belongs to the queue pair that bound it, until it is invalidated.
+        /// Type 2B: the MW is associated with the QP that bound it, until it is invalidated.
         Type2 = 2,
     }
 }
 
 layout! {
-    /// Registers a region with rights for which the base command has no room.
+    /// Registers an MR with access flags that do not fit in the base command.
     pub struct RegisterExtendedRegion[9] {
-        /// The region. Its own rights mean nothing.
+        /// The fields of the base command, whose access flags are ignored.
         pub base: RegisterRegion = nested(0),
-        /// The rights that it grants.
+        /// The access flags.
         pub access: Access = bytes(64, 1),
     }
 
-    /// Replaces a normal region with another of the same key, at once.
+    /// Atomically replaces a normal MR with a new one that has the same key.
     ///
-    /// When the reply comes the adapter has finished with the old memory, and windows that were
-    /// bound to the region reach nothing.
+    /// By the time that the adapter replies, it has stopped accessing the old memory, and MWs that
+    /// were bound to the MR no longer grant any access.
     pub struct ReregisterRegion[9] {
-        /// What the region becomes.
+        /// The new attributes of the MR.
         pub region: RegisterExtendedRegion = nested(0),
     }
 
-    /// Asks for the [`RegionStatus`] of a normal region.
+    /// Queries the [`RegionStatus`] of a normal MR.
     pub struct QueryRegion[2] {
-        /// Its key. The tag is not checked.
+        /// The MR's key. The tag is not checked.
         pub key: Key = bytes(8, 4),
     }
 
     /// The reply to [`QueryRegion`].
     pub struct RegionStatus[2] {
-        /// The number of memory windows that are bound to the region.
+        /// The number of MWs that are bound to the MR.
         pub bound_windows: u32 = bytes(0, 4),
     }
 
-    /// Makes an unbound window at a free region index. `DeregisterRegion` destroys it.
+    /// Allocates an unbound MW at a free MR index. `DeregisterRegion` destroys it.
     pub struct AllocWindow[2] {
-        /// Its first key, which the driver chooses.
+        /// The MW's initial key, which the driver chooses.
         pub key: Key = bytes(8, 4),
-        /// Its domain.
+        /// The PD number.
         pub pdn: Pdn = bits(12, 19, 0),
-        /// Its type.
+        /// The type of the MW.
         pub kind: WindowKind = bits(12, 25, 24),
     }
 }

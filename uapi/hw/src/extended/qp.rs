@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands about extended queue pairs.
+//! The commands for extended QPs.
 
 use super::Managed;
 use crate::{
@@ -10,68 +10,73 @@ use crate::{
 };
 
 layout! {
-    /// Creates a queue pair with entries in the extended format, on extended completion queues.
+    /// Creates a QP whose WQEs have the extended format. Its CQs must be extended too.
     pub struct CreateExtendedQp[16] {
-        /// The queue pair. Its depths still count blocks.
+        /// The fields of the base command. Ring depths still count blocks.
         pub base: CreateQp = nested(0),
-        /// A send entry is `2^send_order` blocks: 1 to 4. With `None` there is no send queue, and
-        /// `base.send` means nothing.
+        /// The size of a send WQE is `2^send_order` blocks, for an order of 1 to 4. With `None` the
+        /// QP has no SQ, and `base.send` is ignored.
         pub send_order: Option<u8> = bytes(120, 1).when(bit(122, 0)),
-        /// A receive entry is `2^receive_order` blocks: 0 to 4. With `None` there is no receive
-        /// queue, and `base.receive` means nothing but for the completion queue of `shared`.
+        /// The size of a receive WQE is `2^receive_order` blocks, for an order of 0 to 4. With
+        /// `None` the QP has no RQ, and `base.receive` only names the CQ for receives from the SRQ.
         pub receive_order: Option<u8> = bytes(121, 1).when(bit(122, 1)),
-        /// The shared queue from which it receives. It then has no receive queue of its own.
+        /// The SRQ from which the QP takes receive WQEs, in which case it has no RQ.
         pub shared: Option<Srqn> = bytes(124, 3).when(bit(122, 2)),
-        /// Hints: each of its records has one, at [`HINT_OFFSET`](super::HINT_OFFSET).
+        /// Whether each doorbell record has a suppression flag, at
+        /// [`HINT_OFFSET`](super::HINT_OFFSET).
         pub hints: bool = bit(122, 3),
-        /// Chains: which of its queues are managed.
+        /// Chains: which of the QP's work queues are managed.
         pub managed: Managed = bits(123, 1, 0),
     }
 
-    /// The attributes of a connection, in the encodings of the InfiniBand specification.
+    /// The QP attributes that the base command lacks, in the encodings of the InfiniBand
+    /// specification.
     ///
-    /// Each that is `None` stays as it is. One that was never given has its base value.
+    /// An attribute that is `None` is left unchanged. One that has never been set has the value
+    /// that a base QP uses.
     #[derive(Default)]
     pub struct ConnectionAttributes[2] {
-        /// The path MTU: `128 << path_mtu` bytes, at most 4096. It is used from RTR on.
+        /// The path MTU, which is `128 << path_mtu` bytes and at most 4096. It takes effect in RTR.
         pub path_mtu: Option<u8> = bits(2, 2, 0).when(bit(0, 0)),
-        /// The time to wait for an acknowledgement. It is used from RTS on.
+        /// The local ACK timeout. It takes effect in RTS.
         pub timeout: Option<u8> = bits(3, 4, 0).when(bit(0, 1)),
-        /// The retries when there is no answer. They are used from RTS on.
+        /// The retry count. It takes effect in RTS.
         pub retries: Option<u8> = bits(4, 2, 0).when(bit(0, 2)),
-        /// The retries when the peer has no receive; 7 is for ever. They are used from RTS on.
+        /// The RNR retry count, where 7 means infinite. It takes effect in RTS.
         pub rnr_retries: Option<u8> = bits(5, 2, 0).when(bit(0, 3)),
-        /// The time that the peer must wait when there is no receive.
+        /// The minimum RNR NAK timer.
         pub rnr_timer: Option<u8> = bits(6, 4, 0).when(bit(0, 4)),
-        /// What the peer may do; only the remote rights count.
+        /// The QP's access flags. Only the remote ones are used.
         pub access: Option<Access> = bytes(7, 1).when(bit(0, 5)),
-        /// The reads and atomics that it may have in flight. They are used from RTS on.
+        /// How many RDMA reads and atomics the QP may have outstanding (`max_rd_atomic`). It takes
+        /// effect in RTS.
         pub outgoing_reads: Option<u8> = bytes(8, 1).when(bit(0, 6)),
-        /// The reads and atomics that the peer may have in flight. They are used from RTR on.
+        /// How many RDMA reads and atomics the peer may have outstanding (`max_dest_rd_atomic`). It
+        /// takes effect in RTR.
         pub incoming_reads: Option<u8> = bytes(9, 1).when(bit(0, 7)),
-        /// The most that it sends, in kbit/s, or zero for no limit. Datagrams obey it too.
+        /// The send rate limit in kbit/s, or zero for no limit. It also applies to UD QPs.
         pub rate_limit: Option<u32> = bytes(12, 4).when(bit(0, 8)),
     }
 
-    /// Changes a queue pair, whose peer may have all 24 bits. A base one needs
-    /// [`FEATURE_ATTRIBUTES`](super::FEATURE_ATTRIBUTES).
+    /// Modifies a QP, with more attributes than the base command and a 24-bit destination QP
+    /// number. Using it on a base QP needs [`FEATURE_ATTRIBUTES`](super::FEATURE_ATTRIBUTES).
     pub struct ModifyExtendedQp[12] {
-        /// What the base command can change.
+        /// The attributes of the base command.
         pub base: ModifyQp = nested(0),
-        /// What it cannot.
+        /// The additional attributes.
         pub connection: ConnectionAttributes = nested(72),
-        /// On a move to `SendDrained`, raise an event once nothing is in flight.
+        /// On a transition to SQD, whether to raise an event once the SQ has drained.
         pub notify_drained: bool = bit(88, 0),
     }
 }
 
 impl CreateExtendedQp {
-    /// The greatest order of an entry: 512 bytes, which hold 16 elements.
+    /// The largest WQE order. It gives 512-byte WQEs, which hold 16 SGEs.
     pub const MAX_ORDER: u8 = 4;
 }
 
 impl ConnectionAttributes {
-    /// Replaces each attribute that `change` has.
+    /// Overwrites each attribute that is `Some` in `change`.
     pub fn update(&mut self, change: &Self) {
         *self = Self {
             path_mtu: change.path_mtu.or(self.path_mtu),

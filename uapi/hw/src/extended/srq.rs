@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands about shared receive queues.
+//! The commands for shared receive queues (SRQs).
 //!
-//! A shared queue has no doorbell. Software stores its producer index in the low 16 bits of the
-//! queue's record, which the adapter reads when it needs an entry.
+//! An SRQ has no doorbell register. Software stores the producer index in the low 16 bits of the
+//! doorbell record, which the adapter reads when it needs a WQE.
 
 use crate::{
     layout::{bit, bits, bytes, nested},
@@ -12,67 +12,71 @@ use crate::{
 };
 
 layout! {
-    /// Where a ring is, in the terms of [`CreateCq`](crate::cmd::CreateCq).
+    /// The location of a ring in memory. The fields mean the same as in
+    /// [`CreateCq`](crate::cmd::CreateCq).
     #[derive(Default)]
     pub struct PagedRing[2] {
-        /// A contiguous table of the pages if `table`; otherwise the only page, at any alignment.
+        /// The address of a contiguous page table if `table` is set. Otherwise the address of the
+        /// ring's only page, which may have any alignment.
         pub address: DmaAddress = bytes(0, 8),
-        /// Where the ring starts in its first page.
+        /// The offset of the ring in its first page.
         pub offset: u32 = bytes(8, 4),
         /// The number of pages.
         pub pages: u16 = bytes(12, 2),
-        /// The pages are `4 KiB << page_order` long.
+        /// The page size of the ring is `4 KiB << page_order`.
         pub page_order: u8 = bits(14, 3, 0),
-        /// Whether `address` is a table.
+        /// Whether `address` is the address of a page table.
         pub table: bool = bit(14, 7),
-        /// Its blocks.
+        /// The number of blocks in the ring.
         pub depth: Depth = bytes(15, 1),
     }
 
-    /// Creates a shared receive queue, with no limit.
+    /// Creates an SRQ, whose limit is initially zero.
     pub struct CreateSrq[5] {
-        /// Its number, which the driver chooses.
+        /// The SRQ number, which the driver chooses.
         pub srqn: Srqn = bytes(8, 3),
-        /// An entry is `2^order` blocks: 0 to 4.
+        /// The size of a WQE is `2^order` blocks, for an order of 0 to 4.
         pub order: u8 = bytes(11, 1),
-        /// The domain in which its entries' keys are looked up.
+        /// The PD against which the L_Keys in the WQEs are checked.
         pub pdn: Pdn = bits(12, 19, 0),
-        /// Whether its entries may use the DMA lkey. Only privileged queue pairs may then use it.
+        /// Whether the WQEs may use the local DMA L_Key. Only privileged QPs may use such an SRQ.
         pub privileged: bool = bit(12, 31),
-        /// Its ring.
+        /// The location of the ring.
         pub ring: PagedRing = nested(16),
-        /// Its record.
+        /// The address of the doorbell record.
         pub record: DmaAddress = bytes(32, 8),
     }
 
-    /// Changes a shared receive queue. Each field that is `None` stays as it is.
+    /// Modifies an SRQ. An attribute that is `None` is left unchanged.
     #[derive(Default)]
     pub struct ModifySrq[4] {
-        /// The queue.
+        /// The SRQ number.
         pub srqn: Srqn = bytes(8, 3),
-        /// Raise an event when an entry is taken and fewer than this are left. Zero for never.
+        /// The SRQ limit: an event is raised when consuming a WQE leaves fewer than this many. Zero
+        /// disables the event.
         pub limit: Option<u16> = bytes(12, 2).when(bit(11, 0)),
-        /// Another ring, to which software has copied the waiting entries. Indices carry on.
+        /// A new ring, to which software has already copied the outstanding WQEs. The indices
+        /// continue from their current values.
         pub ring: Option<PagedRing> = nested(16).when(bit(11, 1)),
     }
 
-    /// Asks for a shared receive queue's [`SrqStatus`].
+    /// Queries an SRQ's [`SrqStatus`].
     pub struct QuerySrq[2] {
-        /// The queue.
+        /// The SRQ number.
         pub srqn: Srqn = bytes(8, 3),
     }
 
-    /// The part of a shared receive queue that the adapter changes by itself.
+    /// The reply to [`QuerySrq`]: the attributes that the adapter can change by itself.
     pub struct SrqStatus[2] {
-        /// Its limit, which its event sets to zero.
+        /// The SRQ limit, which the limit event resets to zero.
         pub limit: u16 = bytes(0, 2),
-        /// It has failed.
+        /// Whether the SRQ is in the error state.
         pub failed: bool = bit(2, 0),
     }
 
-    /// Destroys a shared receive queue that no queue pair uses.
+    /// Destroys an SRQ. It fails while a QP uses the SRQ.
     pub struct DestroySrq[2] {
-        /// The queue.
+        /// The SRQ number.
         pub srqn: Srqn = bytes(8, 3),
     }
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Send and receive entries.
+//! Extended send and receive WQEs.
 //!
-//! A send entry is a one-block head and a body. Every operation has its fields in the same places,
-//! and the first word holds only the opcode, the flags and an operand that the adapter ignores. So
-//! one compare-and-swap on that word can test the operand and turn one operation into another.
+//! A send WQE consists of a one-block head and a body. Every opcode keeps its fields at the same
+//! offsets, and the first word holds only the opcode, the flags and an operand that the adapter
+//! ignores. A single compare and swap on that word can therefore test the operand and change the
+//! opcode, which is how a chain branches.
 
 use super::{chain::KeepBody, Control, Extreme, Side, WindowKind};
 use crate::{
@@ -29,15 +30,16 @@ layout! {
         solicited: bool = bit(1, 1),
         fence: bool = bit(1, 2),
         inline: bool = bit(1, 3),
-        // Immediate data, a key to invalidate, the length of a registration or a flush, or a `Side`.
+        // The immediate data, the key to invalidate, the length of a fast registration or a FLUSH,
+        // or the `Side` of an ENABLE.
         value: u32 = bytes(8, 4),
-        // Bytes if `inline`, otherwise elements.
+        // The number of bytes if `inline`, and otherwise the number of SGEs.
         count: u16 = bytes(12, 2),
-        // The remote address, a datagram's `Target`, the start of a registration or a binding, or
-        // the count of a WAIT or an ENABLE.
+        // The remote address, a datagram's `Target`, the start address of a fast registration or a
+        // bind, or the count of a WAIT or an ENABLE.
         address: u64 = bytes(16, 8),
-        // The remote key, a datagram's Q_Key, the key to register, the window to bind, or the queue
-        // of a WAIT or an ENABLE.
+        // The R_Key, a datagram's Q_Key, the key to register, the MW to bind, the CQ of a WAIT, or
+        // the QP of an ENABLE.
         key: u32 = bytes(24, 4),
     }
 
@@ -80,20 +82,20 @@ layout! {
     }
 }
 
-/// The word at which a receive entry's elements start.
+/// The index of the word at which a receive WQE's SGEs start.
 const RECEIVE_ELEMENTS: usize = 2;
 
-/// A receive entry.
+/// A decoded extended receive WQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receive {
-    /// What the completion of a shared queue's entry has in the place of an index.
+    /// The tag, which the CQE of an SRQ WQE reports in place of an index.
     pub tag: u16,
-    /// Where the message goes, unless the list is malformed.
+    /// The scatter list, or an error if it is malformed.
     pub buffers: Result<Scatter, Malformed>,
 }
 
 impl Head {
-    /// Describes `data`, and gives `put` its words.
+    /// Records the count and the inline flag of `data`, and passes its words to `put`.
     #[inline(always)]
     fn carry(&mut self, data: &impl Data, put: &mut impl FnMut(usize, u64)) {
         (self.count, self.inline) = data.shape();
@@ -101,7 +103,7 @@ impl Head {
     }
 }
 
-/// Gives `put` each word of `entry` that means something, with its place.
+/// Passes each used word of a send WQE to `put`, with its index in the WQE.
 #[inline(always)]
 pub(crate) fn emit_send(
     entry: &SendEntryOf<impl Data, impl Buffers>,
@@ -233,12 +235,14 @@ pub(crate) fn emit_send(
     emit_words(0, &head.encode(), &mut put);
 }
 
-/// Stores as much of `entry` as `words` have room for, and leaves the rest of them alone.
+/// Encodes a send WQE into `words`. Words that do not fit are dropped, and unused words are left
+/// unchanged.
 pub fn encode_send(entry: &SendEntry, words: &mut [u64]) {
     emit_send(entry, store_in(words));
 }
 
-/// Does the same for a receive entry.
+/// Encodes a receive WQE into `words`. Words that do not fit are dropped, and unused words are left
+/// unchanged.
 pub fn encode_receive(buffers: &Scatter, words: &mut [u64]) {
     emit_receive(0, buffers.buffers(), store_in(words));
 }
@@ -251,7 +255,7 @@ fn store_in(words: &mut [u64]) -> impl FnMut(usize, u64) + '_ {
     }
 }
 
-/// Decodes the send entry `words` of a `service` queue pair.
+/// Decodes a send WQE that was posted to a QP of `service`.
 pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malformed> {
     let head = Head::decode(words)?;
     let body = words.get(BLOCK_WORDS..).ok_or(TOO_SHORT)?;
@@ -387,7 +391,8 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
     })
 }
 
-/// Gives `put` each word of a receive entry for `buffers`, which fit it, with its place.
+/// Passes each used word of a receive WQE to `put`, with its index in the WQE. `buffers` must fit
+/// in the WQE.
 #[inline(always)]
 pub(crate) fn emit_receive(
     tag: u16,
@@ -400,7 +405,7 @@ pub(crate) fn emit_receive(
     put(0, first);
 }
 
-/// Decodes the receive entry `words`.
+/// Decodes a receive WQE.
 pub fn decode_receive(words: &[u64]) -> Receive {
     let head = ReceiveHead::decode(words);
     let elements = words.get(RECEIVE_ELEMENTS..).unwrap_or_default();

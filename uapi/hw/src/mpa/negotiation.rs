@@ -1,63 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What each end says, and what the two then agree on.
+//! Builds MPA requests and replies, and derives the parameters on which the two ends agree.
 
 use super::{Enhanced, Erdma, Header, Kind, Revision};
 use crate::{extended::Start, limits::MAX_READS, Malformed};
 
-/// The congestion control algorithm of two ends that prefer different ones: CUBIC.
+/// The congestion control algorithm to use when the two ends prefer different ones, which is CUBIC.
 const COMMON_CONGESTION_CONTROL: u8 = 1;
 
-/// The reads and atomics that may be in flight, as one end sees them.
+/// One end's limits on outstanding RDMA reads and atomics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Depths {
-    /// Its peer's: its IRD.
+    /// The IRD: how many the peer may have outstanding.
     pub incoming: u8,
-    /// Its own: its ORD.
+    /// The ORD: how many this end may have outstanding.
     pub outgoing: u8,
 }
 
 impl Depths {
-    /// The most that the adapter has, and all that ERDMA's revision knows.
+    /// The adapter's maximum limits. ERDMA's revision always uses these.
     pub const MAX: Self = Self {
         incoming: MAX_READS,
         outgoing: MAX_READS,
     };
 }
 
-/// The lesser of a `stated` depth and `most`.
+/// Returns the smaller of the peer's `stated` limit and `most`.
 fn within(stated: u16, most: u8) -> u8 {
     u8::try_from(stated).map_or(most, |stated| stated.min(most))
 }
 
-/// What one end brings to a connection.
+/// The local end's settings for an MPA negotiation.
 #[derive(Clone, Copy, Debug)]
 pub struct Local {
-    /// It asks for CRCs, as it must unless an administrator says otherwise (RFC 5044, 4.4).
+    /// Whether to request CRCs. They are required unless an administrator turns them off (RFC 5044,
+    /// section 4.4).
     pub crc: bool,
-    /// Its adapter can compute them. A physical ERDMA adapter cannot.
+    /// Whether the adapter can compute CRCs. A physical card cannot.
     pub has_crc: bool,
-    /// What its application asks for, within [`Depths::MAX`].
+    /// The IRD and ORD that the application requests, at most [`Depths::MAX`].
     pub depths: Depths,
-    /// What it says in ERDMA's revision.
+    /// The data to send in ERDMA's revision.
     pub erdma: Erdma,
 }
 
-/// How one end is to run a connection.
+/// The negotiated parameters of a connection, as one end sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// FPDUs carry a CRC32c.
+    /// Whether FPDUs carry a CRC32c.
     pub crc: bool,
-    /// Its depths.
+    /// The IRD and ORD.
     pub depths: Depths,
-    /// How it begins.
+    /// How this end starts its stream.
     pub start: Start,
-    /// In ERDMA's revision with no CRC, the peer's cookie and the algorithm that both use.
+    /// In ERDMA's revision without CRCs, the peer's cookie and the agreed congestion control
+    /// algorithm.
     pub erdma: Option<Erdma>,
 }
 
 impl Header {
-    /// The header with no flag set.
+    /// Creates a header with no flags set.
     fn plain(kind: Kind, revision: Revision) -> Self {
         Self {
             kind,
@@ -68,17 +70,17 @@ impl Header {
         }
     }
 
-    /// Whether it is in one of the RFCs' revisions.
+    /// Returns true if the frame uses a revision from the RFCs, rather than ERDMA's.
     pub fn is_standard(&self) -> bool {
         !matches!(self.revision, Revision::Erdma(_))
     }
 
-    /// Whether the adapter can give what this request asks for.
+    /// Returns true if the adapter supports the options that this request requires.
     pub fn is_supported(&self) -> bool {
         !self.markers && (self.is_standard() || !self.crc)
     }
 
-    /// The depths that would suit its sender, as the receiver sees them.
+    /// Returns the IRD and ORD that the receiver of this frame needs in order to match its sender.
     pub fn wanted_depths(&self) -> Depths {
         match self.revision {
             Revision::Second(Some(peer)) => Depths {
@@ -89,7 +91,7 @@ impl Header {
         }
     }
 
-    /// The reply that rejects this request.
+    /// Returns the reply that rejects this request.
     pub fn rejection(&self) -> Self {
         let revision = match self.revision {
             Revision::First => Revision::First,
@@ -104,7 +106,7 @@ impl Header {
 }
 
 impl Local {
-    /// The request in RFC 6581's revision.
+    /// Builds a request in revision 2 (RFC 6581).
     pub fn standard_request(&self) -> Header {
         let enhanced = Enhanced {
             incoming: self.depths.incoming.into(),
@@ -120,7 +122,7 @@ impl Local {
         }
     }
 
-    /// The request in ERDMA's revision.
+    /// Builds a request in ERDMA's revision.
     pub fn erdma_request(&self) -> Header {
         let erdma = Erdma {
             offers_crc: self.crc,
@@ -146,12 +148,13 @@ impl Local {
         }
     }
 
-    /// The reply that accepts a [supported](Header::is_supported) request, and its terms.
+    /// Returns the reply that accepts a [supported](Header::is_supported) request, and the
+    /// negotiated parameters.
     pub fn accept(&self, request: &Header) -> (Header, Terms) {
         let mut terms = Terms {
             crc: self.crc || request.crc,
             depths: self.depths,
-            // A responder never sends the first FPDU (RFC 5044, 7.1.2).
+            // A responder never sends the first FPDU (RFC 5044, section 7.1.2).
             start: Start::Wait,
             erdma: None,
         };
@@ -164,7 +167,8 @@ impl Local {
                 })
             }
             Revision::Second(Some(peer)) => {
-                // A send would take one of the application's receives, so it is never chosen.
+                // Never choose a send as the RTR message, because it would consume one of the
+                // application's receive WQEs.
                 let by_read = peer.peer_to_peer && peer.by_read && !peer.by_write;
                 terms.depths = Depths {
                     incoming: self.depths.incoming.max(by_read.into()),
@@ -192,7 +196,8 @@ impl Local {
         (reply, terms)
     }
 
-    /// The terms that follow when `reply` accepts this end's `request`.
+    /// Validates the `reply` that accepted this end's `request`, and returns the negotiated
+    /// parameters.
     pub fn conclude(&self, request: &Header, reply: &Header) -> Result<Terms, Malformed> {
         if reply.markers || reply.is_standard() != request.is_standard() {
             return Err(Malformed("MPA reply"));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The consumer of a completion queue, or of the reply ring.
+//! The consumer side of a CQ or of the reply ring.
 
 use crate::{
     cqe::{Source, OWNER, QPN},
@@ -10,7 +10,7 @@ use crate::{
     Cqn, Qpn,
 };
 
-/// The consumer of a completion queue. Its ring starts out zeroed.
+/// The consumer side of a CQ. The ring must start out zeroed.
 pub struct CompletionQueue {
     cqn: Cqn,
     depth: Depth,
@@ -20,7 +20,7 @@ pub struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    /// The consumer of a new queue.
+    /// Creates the consumer of a new CQ in the base format.
     pub const fn new(cqn: Cqn, depth: Depth) -> Self {
         Self {
             cqn,
@@ -31,23 +31,23 @@ impl CompletionQueue {
         }
     }
 
-    /// The same new queue, with entries in `format`.
+    /// Sets the CQE format of a newly created consumer.
     pub const fn in_format(self, format: Format) -> Self {
         Self { format, ..self }
     }
 
-    /// Its number.
+    /// Returns the CQ number.
     pub const fn cqn(&self) -> Cqn {
         self.cqn
     }
 
-    /// The format of its entries.
+    /// Returns the CQE format.
     #[inline]
     pub const fn format(&self) -> Format {
         self.format
     }
 
-    /// The number of entries in the ring.
+    /// Returns the number of CQEs in the ring.
     pub const fn depth(&self) -> Depth {
         self.depth
     }
@@ -57,13 +57,13 @@ impl CompletionQueue {
         published(ring, self.depth, self.consumer.wrapping_add(ahead), OWNER)
     }
 
-    /// Whether there is no entry to take.
+    /// Returns true if no CQE is ready.
     #[inline]
     pub fn is_empty(&self, ring: &impl Memory) -> bool {
         self.peek(ring, 0).is_none()
     }
 
-    /// The number of entries to take.
+    /// Returns the number of CQEs that are ready.
     pub fn waiting(&self, ring: &impl Memory) -> u32 {
         let mut waiting = 0;
         while waiting < self.depth.entries() && self.peek(ring, waiting).is_some() {
@@ -72,7 +72,7 @@ impl CompletionQueue {
         waiting
     }
 
-    /// Takes a copy of the next entry, for its [`Format`] or [`Reply`] to decode.
+    /// Consumes the next CQE, and returns a copy for [`Format`] or [`Reply`] to decode.
     ///
     /// [`Reply`]: crate::cmd::Reply
     #[inline]
@@ -82,17 +82,18 @@ impl CompletionQueue {
         Some(words)
     }
 
-    /// The word for an extended queue's consumer record, which frees the entries taken so far.
+    /// Returns the value for an extended CQ's consumer index record, which frees the CQEs consumed
+    /// so far.
     ///
-    /// The store must be ordered after the loads of those entries.
+    /// The caller must order the store after the loads of those CQEs.
     #[inline]
     pub const fn consumed(&self) -> u64 {
         self.consumer as u64
     }
 
-    /// Marks every entry of `ring` as not yet written, so that the adapter can move the queue there.
+    /// Prepares a new `ring` for a resize, by marking every CQE in it as invalid.
     ///
-    /// Nothing may be taken from then until the adapter has answered.
+    /// The caller must not consume CQEs from then until the adapter has replied to the resize.
     pub fn prepare(&self, ring: &impl Memory, depth: Depth) {
         for ahead in 0..depth.entries() {
             let index = self.consumer.wrapping_add(ahead);
@@ -102,12 +103,14 @@ impl CompletionQueue {
         }
     }
 
-    /// The adapter has moved the queue to the [prepared](Self::prepare) ring of `depth`.
+    /// Switches to the [prepared](Self::prepare) ring of `depth`, once the adapter has moved the CQ
+    /// there.
     pub fn resized(&mut self, depth: Depth) {
         self.depth = depth;
     }
 
-    /// The doorbell that asks for the next event, after `events` have been seen.
+    /// Returns the doorbell value that arms the CQ. `events` is the number of completion events
+    /// seen so far.
     pub fn arm(&mut self, solicited: bool, events: u8) -> u64 {
         let doorbell = CompletionDoorbell {
             consumer: self.consumer,
@@ -121,10 +124,10 @@ impl CompletionQueue {
         doorbell.encode()[0]
     }
 
-    /// Removes the entries of `qpn`, which the adapter has reset or destroyed.
+    /// Removes the CQEs of the QP `qpn`, which the adapter must have reset or destroyed.
     ///
-    /// The others close up towards the producer, so they keep their order and the room is freed.
-    /// `release` gets the tag of each removed entry that came from a shared queue.
+    /// The remaining CQEs move towards the producer, so they keep their order and the space is
+    /// freed. `release` is called with the tag of each removed CQE that came from an SRQ.
     pub fn purge(&mut self, ring: &impl Memory, qpn: Qpn, mut release: impl FnMut(u16)) {
         let owner_bit = {
             let mut word = [0];

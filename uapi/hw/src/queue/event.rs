@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The consumer of an event queue.
+//! The consumer side of an event queue (EQ).
 
 use crate::{
     doorbell::EventDoorbell,
@@ -8,26 +8,27 @@ use crate::{
     ring::{published, Depth, Memory},
 };
 
-/// The consumer of an event queue of at most 2^15 entries. Its ring starts out zeroed, and armed.
+/// The consumer side of an EQ of at most 2^15 EQEs. The ring must start out zeroed, and the EQ
+/// starts out armed.
 pub struct EventQueue {
     depth: Depth,
     consumer: u16,
 }
 
 impl EventQueue {
-    /// The consumer of a new queue.
+    /// Creates the consumer of a new EQ.
     pub const fn new(depth: Depth) -> Self {
         Self { depth, consumer: 0 }
     }
 
-    /// Takes a copy of the next entry.
+    /// Consumes the next EQE, and returns a copy of it.
     pub fn pop(&mut self, ring: &impl Memory) -> Option<[u64; WORDS]> {
         let words = published(ring, self.depth, self.consumer.into(), OWNER)?;
         self.consumer = self.consumer.wrapping_add(1);
         Some(words)
     }
 
-    /// The doorbell that returns the entries taken, and asks for the next interrupt.
+    /// Returns the doorbell value that frees the consumed EQEs and arms the interrupt.
     pub fn arm(&self) -> u64 {
         let doorbell = EventDoorbell {
             consumer: self.consumer,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sizes of a work queue's ring and entries. Provider and driver each derive them from the
-//! capabilities that a program asks for, and so agree.
+//! The sizes of a work queue's ring and WQEs. The provider and the driver both compute them here
+//! from the QP capabilities, so they always agree.
 
 use super::Unposted;
 use crate::{
@@ -12,16 +12,18 @@ use crate::{
 };
 
 const ELEMENT_SIZE: u32 = 16;
-/// The bytes before an extended send entry's payload.
+/// The size of an extended send WQE's head, which precedes its SGEs or inline data.
 const SEND_HEAD: u32 = 32;
-/// The bytes before an extended receive entry's elements.
+/// The size of an extended receive WQE's head, which precedes its SGEs.
 const RECEIVE_HEAD: u32 = 16;
-/// The order of a base send entry at its longest. It holds any operation that has no payload.
+/// The order of the longest base send WQE. A WQE of this order holds any operation that has no
+/// payload.
 const SEND_ORDER: u8 = MAX_BLOCKS.ilog2().to_le_bytes()[0];
-/// A 16-bit index must tell a full ring from an empty one.
+/// The most index values that a ring may span, so that a 16-bit index can tell a full ring from an
+/// empty one.
 const MAX_INDICES: u32 = 1 << 15;
 
-/// The sizes of a send or receive queue.
+/// The sizes of an SQ, an RQ or an SRQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     format: Format,
@@ -31,7 +33,8 @@ pub struct Geometry {
     inline: u32,
 }
 
-/// The least order from `least` on whose entries hold `bytes`, and the bytes that they do hold.
+/// Returns the smallest WQE order, at least `least`, that holds `bytes`, and the WQE size at that
+/// order.
 fn order_for(least: u8, bytes: u32) -> Option<(u8, u32)> {
     (least..=CreateExtendedQp::MAX_ORDER)
         .filter_map(|order| Some((order, u32::try_from(BLOCK_SIZE << order).ok()?)))
@@ -39,8 +42,8 @@ fn order_for(least: u8, bytes: u32) -> Option<(u8, u32)> {
 }
 
 impl Geometry {
-    /// The smallest send queue with room for `requests`, and at least one, each of `elements` or
-    /// `inline` bytes. `None` if the format has none.
+    /// Returns the smallest SQ that holds `requests` WQEs, and at least one, each with `elements`
+    /// SGEs or `inline` bytes. Returns `None` if `format` has no such SQ.
     pub fn for_sends(format: Format, requests: u32, elements: u32, inline: u32) -> Option<Self> {
         let (order, most_elements, most_inline) = match format {
             Format::Base => (SEND_ORDER, MAX_SEND_SGE, MAX_INLINE),
@@ -56,8 +59,8 @@ impl Geometry {
             .filter(|_| elements <= most_elements && inline <= most_inline)
     }
 
-    /// The smallest receive queue with room for `requests`, and at least one, each of `elements`.
-    /// `None` if the format has none. A shared queue is extended.
+    /// Returns the smallest RQ that holds `requests` WQEs, and at least one, each with `elements`
+    /// SGEs. Returns `None` if `format` has no such RQ. An SRQ always has the extended format.
     pub fn for_receives(format: Format, requests: u32, elements: u32) -> Option<Self> {
         let (order, most) = match format {
             Format::Base => (0, 1),
@@ -88,7 +91,7 @@ impl Geometry {
         })
     }
 
-    /// The smallest queue of the same entries with room for `requests`.
+    /// Returns the smallest queue with the same WQE size that holds `requests` WQEs.
     pub fn resized(self, requests: u32) -> Option<Self> {
         Self::new(
             self.format,
@@ -99,49 +102,49 @@ impl Geometry {
         )
     }
 
-    /// The format of its entries.
+    /// Returns the WQE format.
     #[inline]
     pub const fn format(self) -> Format {
         self.format
     }
 
-    /// An extended entry is `2^order` blocks.
+    /// Returns log2 of the number of blocks in an extended WQE.
     #[inline]
     pub const fn order(self) -> u8 {
         self.order
     }
 
-    /// The blocks in its ring.
+    /// Returns the number of blocks in the ring.
     #[inline]
     pub const fn depth(self) -> Depth {
         self.depth
     }
 
-    /// The requests that it holds, whatever their size: a power of two.
+    /// Returns the number of WQEs that the queue holds, whatever their size. It is a power of two.
     #[inline]
     pub const fn requests(self) -> u32 {
         self.depth.entries() >> self.order
     }
 
-    /// The elements that a request may have. A base read has only one.
+    /// Returns the maximum number of SGEs in a WQE. A base RDMA read is limited to one.
     #[inline]
     pub const fn elements(self) -> u32 {
         self.elements
     }
 
-    /// The bytes of inline data that a request may have.
+    /// Returns the maximum bytes of inline data in a WQE.
     #[inline]
     pub const fn inline(self) -> u32 {
         self.inline
     }
 
-    /// The first block of the extended entry at `index`.
+    /// Returns the index of the first block of the extended WQE at `index`.
     #[inline]
     pub(super) const fn block(self, index: u16) -> u32 {
         (index as u32) << self.order
     }
 
-    /// Checks that an entry of this send queue can hold `operation`.
+    /// Checks that a WQE of this SQ can hold `operation`.
     #[inline(always)]
     pub(super) fn admit(
         self,

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The producer of a shared receive queue.
+//! The producer side of a shared receive queue (SRQ).
 //!
-//! The adapter takes entries in order, and copies each as it does, but queue pairs complete them in
-//! any order. So each entry carries a tag, which its completion returns. The entries not yet taken
-//! are the newest of those pending, so a ring always has room while it has fewer pending than it holds.
+//! The adapter consumes WQEs in order, and copies each one as it does so, but QPs may complete them
+//! in any order. Each WQE therefore carries a tag, which its CQE returns. The WQEs that are still
+//! in the ring are always the newest outstanding ones, so the ring has room whenever fewer WQEs are
+//! outstanding than it holds.
 
 use super::{Geometry, Slot, Unposted};
 use crate::{
@@ -14,16 +15,17 @@ use crate::{
 };
 use core::ops::DerefMut;
 
-/// In a slot's `index`: its request is pending. A free slot has the next free tag there.
+/// The value of a slot's `index` while its WQE is outstanding. In a free slot, `index` is the next
+/// free tag.
 const PENDING: u16 = u16::MAX;
 
-/// The producer of a shared receive queue.
+/// The producer side of an SRQ.
 ///
-/// `S` is the caller's storage for the queue's [`Slot`]s, such as a boxed slice.
+/// `S` is storage that the caller provides for the queue's [`Slot`]s, such as a boxed slice.
 pub struct SharedQueue<S> {
-    /// One for each tag.
+    /// The slots, indexed by tag.
     slots: S,
-    /// The first free tag. The list has a tag for every slot that is not pending.
+    /// The head of the list of free tags, which links every slot that is not outstanding.
     free: u16,
     pending: u32,
     geometry: Geometry,
@@ -31,7 +33,8 @@ pub struct SharedQueue<S> {
 }
 
 impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
-    /// An empty queue. `None` unless it is extended, and there is one slot for each request.
+    /// Creates an empty SRQ. Returns `None` unless `geometry` is extended and there is one slot for
+    /// each WQE.
     pub fn new(geometry: Geometry, slots: S) -> Option<Self> {
         if geometry.format() != Format::Extended || slots.len() != geometry.requests() as usize {
             return None;
@@ -47,31 +50,31 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         Some(queue)
     }
 
-    /// Adds the tags from `first` on to the free list.
+    /// Adds every tag from `first` upwards to the free list.
     fn free_from(&mut self, first: usize) {
         for (tag, slot) in (0..PENDING).zip(self.slots.iter_mut()).skip(first) {
             slot.index = core::mem::replace(&mut self.free, tag);
         }
     }
 
-    /// Its sizes.
+    /// Returns the sizes of the ring and of its WQEs.
     #[inline]
     pub fn geometry(&self) -> Geometry {
         self.geometry
     }
 
-    /// The tag that the next request gets.
+    /// Returns the tag that the next WQE will get.
     pub fn vacancy(&self) -> u16 {
         self.free
     }
 
-    /// The word for its record, which announces everything posted so far.
+    /// Returns the value for the doorbell record that announces every WQE posted so far.
     #[inline]
     pub fn record(&self) -> u64 {
         self.producer.into()
     }
 
-    /// Writes an entry for `buffers` into `ring`, and remembers `id` for its completion.
+    /// Writes a WQE for `buffers` into `ring`, and saves `id` as its `wr_id`.
     #[inline]
     pub fn post(
         &mut self,
@@ -96,7 +99,8 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         Ok(())
     }
 
-    /// Ends the request with `tag`, and returns its identifier. Nothing changes if there is none.
+    /// Retires the WQE with `tag`, and returns its `wr_id`. Returns `None` if no such WQE is
+    /// outstanding.
     #[inline]
     pub fn retire(&mut self, tag: u16) -> Option<u64> {
         let slot = (self.slots.get_mut(usize::from(tag))).filter(|slot| slot.index == PENDING)?;
@@ -105,7 +109,7 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         Some(slot.id)
     }
 
-    /// The tag of a pending request: the first one from `start` on, going round to the beginning.
+    /// Returns the tag of an outstanding WQE, searching from `start` and wrapping around.
     pub fn next_pending(&self, start: u16) -> Option<u16> {
         if self.pending == 0 {
             return None;
@@ -117,16 +121,18 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         (start..end).chain(0..start).find(is_pending)
     }
 
-    /// The slots that [`Self::resized`] needs. Tags in use keep theirs, so the number never falls.
+    /// Returns the number of slots that [`Self::resized`] needs. It never decreases, because
+    /// outstanding WQEs keep their tags.
     pub fn slots_for(&self, geometry: Geometry) -> usize {
         self.slots.len().max(geometry.requests() as usize)
     }
 
-    /// This queue as it will be once the adapter has moved it from the ring `from` to `to`.
+    /// Copies the outstanding WQEs from the ring `from` to the ring `to`, and returns the queue to
+    /// use once the adapter has switched rings.
     ///
-    /// It copies the entries. Nothing may be posted or retired until the result replaces `self`, or
-    /// is dropped. `None` if the pending requests do not fit, the entries differ in size, or there
-    /// are not [`Self::slots_for`] slots.
+    /// The caller must not post or retire WQEs until the result has replaced `self` or has been
+    /// dropped. Returns `None` if the outstanding WQEs do not fit, if the WQE size differs, or if
+    /// the number of slots is not [`Self::slots_for`].
     pub fn resized(
         &self,
         from: &impl Memory,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The producer of a send or receive queue.
+//! The producer side of a send queue (SQ) or a receive queue (RQ).
 
 use super::Geometry;
 use crate::{
@@ -13,34 +13,35 @@ use crate::{
 };
 use core::ops::DerefMut;
 
-/// Why a request was not posted.
+/// The reason that a work request could not be posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unposted {
-    /// The queue holds as many requests as it can.
+    /// The queue is full.
     Full,
-    /// The request has more elements or inline bytes than the queue's entries hold.
+    /// The work request has more SGEs or inline data than the queue's WQEs hold.
     TooLong,
-    /// The queue's format has no such operation.
+    /// The queue's format does not support the opcode.
     Unsupported,
 }
 
-/// What a queue remembers of a request until it completes.
+/// The private state that a queue keeps for each outstanding WQE.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
     pub(super) id: u64,
-    /// The index of the request's entry. In a shared queue, the next free tag or a mark.
+    /// The index of the WQE. In an SRQ this is instead the next free tag, or a mark that the slot
+    /// is in use.
     pub(super) index: u16,
 }
 
-/// The requests in a ring, oldest first.
+/// The outstanding WQEs of a ring, oldest first.
 struct Pending<S> {
     slots: S,
-    /// The slot of the oldest request.
+    /// The slot of the oldest outstanding WQE.
     oldest: usize,
     count: usize,
     qpn: Qpn,
     geometry: Geometry,
-    /// The index of the next entry.
+    /// The producer index, at which the next WQE is written.
     producer: u16,
 }
 
@@ -56,13 +57,14 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
         })
     }
 
-    /// The slot of the request that is `age` places after the oldest.
+    /// Returns the slot of the WQE that is `age` positions after the oldest.
     #[inline(always)]
     fn place(&self, age: usize) -> usize {
         (self.oldest + age) & (self.slots.len() - 1)
     }
 
-    /// Adds the request `id`. `write` stores its entry at an index, and returns the one after it.
+    /// Adds a WQE with the `wr_id` `id`. `write` stores the WQE at the given index, and returns the
+    /// new producer index.
     #[inline(always)]
     fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), Unposted> {
         if self.count == self.slots.len() {
@@ -87,7 +89,8 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
         }
     }
 
-    /// If `may_wrap`, an `index` also names the oldest request when both fall on the same entry.
+    /// Retires the WQEs up to and including the one at `index`. If `may_wrap`, `index` also matches
+    /// the oldest WQE when the two are equal modulo the ring size.
     #[inline]
     fn retire(&mut self, index: u16, may_wrap: bool) -> Option<u64> {
         let depth = self.geometry.depth();
@@ -101,66 +104,69 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
     }
 }
 
-/// Gives a queue the methods that do not depend on its kind of entry.
+/// Declares a work queue type, with the methods that the SQ and the RQ have in common.
 macro_rules! work_queue {
     ($(#[$meta:meta])* $name:ident) => {
         $(#[$meta])*
         ///
-        /// `S` is the caller's storage for the queue's [`Slot`]s, such as a boxed slice.
+        /// `S` is storage that the caller provides for the queue's [`Slot`]s, such as a boxed
+        /// slice.
         pub struct $name<S>(Pending<S>);
 
         impl<S: DerefMut<Target = [Slot]>> $name<S> {
-            /// An empty queue. `None` unless there is one slot for each of its requests.
+            /// Creates an empty queue. Returns `None` unless there is one slot for each WQE.
             pub fn new(qpn: Qpn, geometry: Geometry, slots: S) -> Option<Self> {
                 Pending::new(qpn, geometry, slots).map(Self)
             }
 
-            /// Its sizes.
+            /// Returns the sizes of the ring and of its WQEs.
             #[inline]
             pub fn geometry(&self) -> Geometry {
                 self.0.geometry
             }
 
-            /// A number below its size that no pending request has, for the next one.
+            /// Returns the slot that the next WQE will use, which is less than the queue's size.
             pub fn vacancy(&self) -> u16 {
                 self.0.place(self.0.count).try_into().unwrap_or(u16::MAX)
             }
 
-            /// The index after the last entry.
+            /// Returns the producer index.
             pub fn producer(&self) -> u16 {
                 self.0.producer
             }
 
-            /// The doorbell that announces everything posted so far.
+            /// Returns the doorbell value that announces every WQE posted so far.
             #[inline]
             pub fn doorbell(&self) -> u64 {
                 let (producer, qpn) = (self.0.producer, self.0.qpn);
                 WorkDoorbell { producer, qpn }.encode()[0]
             }
 
-            /// The identifier of the request that was posted in the place where `index` falls.
+            /// Returns the `wr_id` that was posted at the ring position of `index`, without
+            /// retiring the WQE.
             ///
-            /// It is for a managed queue, whose requests stay and may run again.
+            /// This is for managed queues, whose WQEs stay in the ring and may run again.
             pub fn recall(&self, index: u16) -> Option<u64> {
                 Some(self.0.slots.get(self.0.place(index.into()))?.id)
             }
 
-            /// Whether no request is pending.
+            /// Returns true if no WQE is outstanding.
             pub fn is_empty(&self) -> bool {
                 self.0.count == 0
             }
 
-            /// The index of the oldest pending request, to retire it for an adapter that will not.
+            /// Returns the index of the oldest outstanding WQE, so that software can flush it.
             pub fn oldest(&self) -> Option<u16> {
                 Some(self.0.slots.get(self.0.oldest).filter(|_| !self.is_empty())?.index)
             }
 
-            /// Takes back the last `count` requests, which no doorbell or record has announced.
+            /// Removes the last `count` WQEs. No doorbell or doorbell record may have announced
+            /// them yet.
             pub fn withdraw(&mut self, count: usize) {
                 self.0.withdraw(count);
             }
 
-            /// Forgets every request, as the adapter does when a queue pair is reset.
+            /// Discards every WQE and zeroes the indices, as the adapter does when the QP is reset.
             pub fn reset(&mut self) {
                 (self.0.oldest, self.0.count, self.0.producer) = (0, 0, 0);
             }
@@ -169,25 +175,25 @@ macro_rules! work_queue {
 }
 
 work_queue!(
-    /// The producer of a send queue.
+    /// The producer side of an SQ.
     SendQueue
 );
 
 work_queue!(
-    /// The producer of a receive queue.
+    /// The producer side of an RQ.
     ReceiveQueue
 );
 
 impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
-    /// Ends the request at `index`, and those before it, and returns its identifier.
+    /// Retires the WQE at `index` and all earlier ones, and returns its `wr_id`.
     ///
-    /// Nothing changes if no pending request starts at `index`.
+    /// Returns `None`, and retires nothing, if no outstanding WQE starts at `index`.
     #[inline]
     pub fn retire(&mut self, index: u16) -> Option<u64> {
         self.0.retire(index, false)
     }
 
-    /// Writes `entry` into `ring`, and remembers `id` for its completion.
+    /// Writes `entry` into `ring`, and saves `id` as its `wr_id`.
     #[inline(always)]
     pub fn post(
         &mut self,
@@ -227,17 +233,17 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
 }
 
 impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
-    /// Ends the request at `index`, and those before it, and returns its identifier.
+    /// Retires the WQE at `index` and all earlier ones, and returns its `wr_id`.
     ///
-    /// A card may wrap the index of a base queue at the ring's size. Nothing changes if no pending
-    /// request is at `index`.
+    /// A card may report the index of a base RQ modulo the ring size. Returns `None`, and retires
+    /// nothing, if no outstanding WQE is at `index`.
     #[inline]
     pub fn retire(&mut self, index: u16) -> Option<u64> {
         self.0
             .retire(index, self.0.geometry.format() == Format::Base)
     }
 
-    /// Writes an entry for `buffers` into `ring`, and remembers `id` for its completion.
+    /// Writes a WQE for `buffers` into `ring`, and saves `id` as its `wr_id`.
     #[inline]
     pub fn post(
         &mut self,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Where a send entry's fields lie in its blocks.
+//! The encoding and decoding of base send WQEs.
 
 use super::{
     data::{emit_words, words_for},
@@ -18,19 +18,20 @@ use crate::{
 
 const MAX_WORDS: usize = MAX_BLOCKS as usize * BLOCK_WORDS;
 
-/// The blocks that follow the first.
+/// The field that counts the blocks after the first.
 const MORE_BLOCKS: Span = bits(0, 54, 52);
 const IMMEDIATE: Span = bytes(8, 4).big_endian();
-/// The key that a send or a read invalidates, in the place of the immediate data.
+/// The key that a send or an RDMA read invalidates. It shares its position with the immediate data.
 const INVALIDATE: Span = bytes(8, 4);
 const LENGTH: Span = bytes(12, 4);
 
-/// The word at which a connected send's payload starts. Any other starts with the second block.
+/// The index of the word at which a connected send's payload starts. Other payloads start at the
+/// second block.
 const SEND_PAYLOAD: usize = 2;
 
 layout! {
     struct Header[1] {
-        // The index after this entry.
+        // The producer index after this WQE.
         end: u16 = bits(0, 15, 0),
         signaled: bool = bit(0, 22),
         solicited: bool = bit(0, 23),
@@ -73,42 +74,44 @@ layout! {
         length: u32 = bytes(16, 4),
         key: Key = bytes(20, 4),
         access: Access = bits(24, 5, 1),
-        // 0 for `inline`, 1 for the region's table.
+        // This is 0 if the pages are in `inline`, and 1 if they are in the MR's page table.
         levels: u8 = bits(24, 7, 6),
         pages: u32 = bits(24, 31, 12),
         inline: [DmaAddress; INLINE_PAGES] = bytes(32, 8),
     }
 }
 
-/// The number of blocks that an entry claims in its first word: 1 to 8, of which 4 are valid.
+/// Returns the number of blocks that a WQE's header claims. The field can express 1 to 8, but only
+/// 1 to 4 are valid.
 #[inline]
 pub fn blocks(header: u64) -> u16 {
     u16::get(&[header], MORE_BLOCKS).unwrap_or(0) + 1
 }
 
-/// An entry's words, ready for the ring.
+/// An encoded base send WQE, ready to be copied into the ring.
 pub struct Encoded {
     words: [u64; MAX_WORDS],
     used: usize,
 }
 
 impl Encoded {
-    /// The words that mean something. The rest of the last block need not be written.
+    /// Returns the used words. The rest of the last block need not be written.
     #[inline]
     pub fn words(&self) -> &[u64] {
         self.words.get(..self.used).unwrap_or(&self.words)
     }
 
-    /// The number of blocks that the entry takes.
+    /// Returns the number of blocks that the WQE occupies.
     #[inline]
     pub fn blocks(&self) -> u16 {
         blocks(self.words[0])
     }
 }
 
-/// The words of an entry that come before its payload.
+/// The words of a WQE that precede its SGEs or inline data.
 ///
-/// Everything here is inlined, so that where the operation is known they never leave registers.
+/// All of its methods are inlined, so that the words stay in registers when the opcode is known at
+/// compile time.
 #[derive(Default)]
 struct Head {
     words: [u64; 2 * BLOCK_WORDS],
@@ -116,7 +119,7 @@ struct Head {
 }
 
 impl Head {
-    /// Merges `words` in, and ends the head after them.
+    /// ORs `words` into the head, and sets the head's length to theirs.
     #[inline(always)]
     fn merge(&mut self, words: &[u64]) {
         for (place, word) in self.words.iter_mut().zip(words) {
@@ -137,7 +140,7 @@ impl Head {
         Some(payload)
     }
 
-    /// Lays out all but the header, and returns the payload that follows.
+    /// Encodes every field except the header word, and returns the payload that follows, if any.
     #[inline(always)]
     fn body<'a, D: Data>(&mut self, operation: &'a OperationOf<D, impl Buffers>) -> Option<&'a D> {
         match operation {
@@ -220,7 +223,7 @@ impl Head {
                 self.merge(&body.encode());
                 self.used = BLOCK_WORDS;
             }
-            // The header's opcode is too narrow for these, and no base queue takes them.
+            // The base opcode field is too narrow for these operations, and posting rejects them.
             OperationOf::Bind(_)
             | OperationOf::AtomicWrite { .. }
             | OperationOf::Flush(_)
@@ -248,7 +251,8 @@ impl Remote {
 }
 
 impl<D: Data, B: Buffers> SendEntryOf<D, B> {
-    /// Encodes the entry for the block at `index` of `qpn`'s base send queue, which it must fit.
+    /// Encodes the WQE for posting at block `index` of the base SQ of `qpn`. The WQE must fit that
+    /// SQ.
     #[inline]
     pub fn encode(&self, qpn: Qpn, index: u16) -> Encoded {
         let mut entry = Encoded {
@@ -263,7 +267,8 @@ impl<D: Data, B: Buffers> SendEntryOf<D, B> {
         entry
     }
 
-    /// Gives `put` each word of the entry in turn, with its place, and returns the index after it.
+    /// Passes each used word of the WQE to `put`, with its index in the WQE, and returns the new
+    /// producer index.
     #[inline(always)]
     pub(crate) fn emit(&self, qpn: Qpn, index: u16, mut put: impl FnMut(usize, u64)) -> u16 {
         let mut head = Head::default();
@@ -293,7 +298,8 @@ impl<D: Data, B: Buffers> SendEntryOf<D, B> {
 }
 
 impl SendEntry {
-    /// Decodes an entry of a `service` queue pair from `words`, which hold at least its [`blocks`].
+    /// Decodes a WQE that was posted to a QP of `service`. `words` must hold at least its
+    /// [`blocks`].
     #[inline]
     pub fn decode(words: &[u64], service: Service) -> Result<Self, Malformed> {
         let header = Header::decode(words)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What encoding needs of a request's data, and a form of it that copies nothing.
+//! The traits through which the encoders read a WQE's data, and an implementation that borrows it.
 
 use super::TooLong;
 use crate::{
@@ -8,21 +8,21 @@ use crate::{
     Sge,
 };
 
-/// The data of a send or a write.
+/// The data of a send or an RDMA write: either a gather list or inline bytes.
 pub trait Data {
-    /// The header's two fields for it: its bytes or elements, and whether it is inline.
+    /// Returns the count of SGEs or of inline bytes, and whether the data is inline.
     fn shape(&self) -> (u16, bool);
 
-    /// The length of the message.
+    /// Returns the length of the message in bytes.
     fn length(&self) -> u32;
 
-    /// Gives `put` each word that it takes in an entry, from the place `first` on.
+    /// Passes each word of the SGEs or inline data to `put`, with indices that start at `first`.
     fn emit(&self, first: usize, put: &mut impl FnMut(usize, u64));
 }
 
-/// The buffers of a read.
+/// The scatter list of an RDMA read.
 pub trait Buffers {
-    /// Each of them, in order.
+    /// Returns the SGEs in order.
     fn buffers(&self) -> impl ExactSizeIterator<Item = Sge>;
 }
 
@@ -33,7 +33,7 @@ impl<E: Copy + Into<Sge>> Buffers for &[E] {
     }
 }
 
-/// The words that data of this shape takes in an entry.
+/// Returns the number of WQE words for data that has the given [`Data::shape`].
 #[inline(always)]
 pub(crate) fn words_for((count, inline): (u16, bool)) -> usize {
     match inline {
@@ -42,7 +42,7 @@ pub(crate) fn words_for((count, inline): (u16, bool)) -> usize {
     }
 }
 
-/// Gives `put` each of `words`, from the place `first` on.
+/// Passes each of `words` to `put`, with indices that start at `first`.
 #[inline(always)]
 pub(crate) fn emit_words(first: usize, words: &[u64], put: &mut impl FnMut(usize, u64)) {
     for (index, word) in words.iter().enumerate() {
@@ -50,7 +50,7 @@ pub(crate) fn emit_words(first: usize, words: &[u64], put: &mut impl FnMut(usize
     }
 }
 
-/// Gives `put` the words of `elements`, from the place `first` on.
+/// Passes the words of each SGE to `put`, with indices that start at `first`.
 #[inline(always)]
 pub(crate) fn emit_elements(
     first: usize,
@@ -70,10 +70,10 @@ enum Source<'a, E> {
     Bytes(&'a [u8]),
 }
 
-/// Data that goes from its owner's memory straight into the ring.
+/// A borrowed gather list or borrowed inline data, which is encoded straight into the ring.
 ///
-/// A [`Payload`](super::Payload) has room for the longest list, and making and moving one takes as
-/// long as the rest of a post.
+/// Posting uses this instead of a [`Payload`](super::Payload), which has room for the longest list
+/// and takes as long to build and move as the rest of the post.
 #[derive(Clone, Copy, Debug)]
 pub struct Lent<'a, E> {
     source: Source<'a, E>,
@@ -89,7 +89,7 @@ fn at_most(count: usize, limit: u32) -> Result<u16, TooLong> {
 }
 
 impl<'a, E: Copy + Into<Sge>> Lent<'a, E> {
-    /// The bytes that `elements` name, for the adapter to fetch.
+    /// Borrows a gather list, whose data the adapter fetches by DMA.
     #[inline(always)]
     pub fn gather(elements: &'a [E]) -> Result<Self, TooLong> {
         let count = at_most(elements.len(), MAX_EXTENDED_SGE)?;
@@ -107,7 +107,7 @@ impl<'a, E: Copy + Into<Sge>> Lent<'a, E> {
         }
     }
 
-    /// `bytes`, to travel in the entry.
+    /// Borrows `bytes` as inline data.
     #[inline(always)]
     pub fn inline(bytes: &'a [u8]) -> Result<Self, TooLong> {
         let count = at_most(bytes.len(), MAX_EXTENDED_INLINE)?;

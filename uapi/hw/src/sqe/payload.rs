@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data of a send or a write: a gather list, or the bytes themselves.
+//! An owned copy of the gather list or inline data of a send or an RDMA write.
 
 use super::data::{emit_words, words_for, Data};
 use crate::{
@@ -11,15 +11,15 @@ use crate::{
 const WORDS: usize = MAX_EXTENDED_INLINE as usize / 8;
 const _: () = assert!(WORDS == 2 * MAX_EXTENDED_SGE as usize);
 
-/// A payload has no room for more.
+/// The error for too many SGEs, too much inline data, or a message that is too long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLong;
 
-/// The data of a send or a write.
+/// The gather list or the inline data of a send or an RDMA write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Payload {
     words: [u64; WORDS],
-    /// Bytes if `inline`, otherwise elements.
+    /// The number of bytes if `inline`, and otherwise the number of SGEs.
     count: u16,
     inline: bool,
     length: u32,
@@ -36,7 +36,7 @@ impl Payload {
         }
     }
 
-    /// The bytes that `elements` name, for the adapter to fetch.
+    /// Copies a gather list, whose data the adapter fetches by DMA.
     #[inline(always)]
     pub fn gather(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
         let mut payload = Self::empty(false);
@@ -52,7 +52,7 @@ impl Payload {
         Ok(payload)
     }
 
-    /// A copy of `pieces`, joined, to travel in the entry.
+    /// Concatenates `pieces` as inline data.
     #[inline]
     pub fn inline<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, TooLong> {
         let mut bytes = [0; WORDS * 8];
@@ -71,13 +71,13 @@ impl Payload {
         Ok(payload)
     }
 
-    /// The length of the message.
+    /// Returns the length of the message in bytes.
     #[inline]
     pub const fn length(&self) -> u32 {
         self.length
     }
 
-    /// The gather list; empty if the payload is inline.
+    /// Returns the gather list, which is empty if the payload is inline.
     #[inline]
     pub fn elements(&self) -> impl Iterator<Item = Sge> + '_ {
         let words = if self.inline { &[] } else { self.words() };
@@ -86,7 +86,7 @@ impl Payload {
             .filter_map(|pair| Sge::decode(pair).ok())
     }
 
-    /// The inline data, followed by zeros; `None` if the payload is a gather list.
+    /// Returns the inline data padded with zeros, or `None` if the payload is a gather list.
     #[inline]
     pub fn inline_bytes(&self) -> Option<[u8; MAX_EXTENDED_INLINE as usize]> {
         self.inline.then(|| {
@@ -98,14 +98,14 @@ impl Payload {
         })
     }
 
-    /// The words that the payload takes in an entry.
+    /// Returns the words that the payload occupies in a WQE.
     #[inline]
     fn words(&self) -> &[u64] {
         let used = words_for(self.shape());
         self.words.get(..used).unwrap_or(&self.words)
     }
 
-    /// The payload at the start of `words`, the rest of an entry.
+    /// Decodes the payload from `words`, the part of a WQE after its head.
     #[inline]
     pub(crate) fn decode(words: &[u64], count: u16, inline: bool) -> Result<Self, Malformed> {
         const BAD: Malformed = Malformed("Payload");
@@ -127,7 +127,8 @@ impl Payload {
         payload.length = count.into();
         let mut left = u32::from(count);
         for (place, word) in payload.words.iter_mut().zip(words) {
-            // What follows the last byte is left over from an earlier entry.
+            // Mask off the bytes after the end of the data, which are left over from an earlier
+            // WQE.
             *place = word & (u64::MAX >> (64 - 8 * left.min(8)));
             left = left.saturating_sub(8);
         }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The buffers of a read or a receive.
+//! The scatter list of an RDMA read or a receive.
 
 use super::{Buffers, TooLong};
 use crate::{limits::MAX_EXTENDED_SGE, Malformed, Sge};
 
-/// The buffers that incoming bytes fill, in order.
+/// An owned scatter list: the buffers that incoming data fills, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scatter {
     elements: [Sge; MAX_EXTENDED_SGE as usize],
@@ -13,7 +13,7 @@ pub struct Scatter {
 }
 
 impl Scatter {
-    /// A list of `elements`.
+    /// Copies a list of SGEs. Fails if there are too many.
     #[inline]
     pub fn new(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
         let mut list = Self::default();
@@ -27,13 +27,13 @@ impl Scatter {
         Ok(list)
     }
 
-    /// The buffers.
+    /// Returns the SGEs.
     #[inline]
     pub fn elements(&self) -> &[Sge] {
         self.elements.get(..self.count.into()).unwrap_or_default()
     }
 
-    /// The bytes that they hold.
+    /// Returns the total length of the SGEs in bytes.
     #[inline]
     pub fn length(&self) -> u64 {
         self.elements()
@@ -42,7 +42,7 @@ impl Scatter {
             .sum()
     }
 
-    /// The list of `count` elements at the start of `words`, the rest of an entry.
+    /// Decodes `count` SGEs from `words`, the part of a WQE after its head.
     pub(crate) fn decode(words: &[u64], count: u16) -> Result<Self, Malformed> {
         const BAD: Malformed = Malformed("element count");
         let pairs = words
