@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
 /*
- * What Ferrule adds to the ERDMA user ABI, which stays at version 1.
+ * Ferrule's additions to the ERDMA user ABI, which stays at version 1.
  *
- * A provider sends struct ferrule_negotiation as the driver data of its
- * context request, and offers room for struct ferrule_uresp_alloc_ctx, zeroed.
- * A feature is in force only if the reply carries the signature and its bit.
+ * To allocate a context, a provider sends struct ferrule_negotiation as the
+ * driver data, and passes a zeroed struct ferrule_uresp_alloc_ctx for the
+ * reply. A feature is enabled only if the reply has the signature and its bit.
  */
 #ifndef FERRULE_ABI_H
 #define FERRULE_ABI_H
@@ -12,32 +12,35 @@
 #include <linux/types.h>
 #include <rdma/erdma-abi.h>
 
-/* "FERRULE1", as it reads in memory. */
+/* The ASCII string "FERRULE1", as a little-endian word. */
 #define FERRULE_ABI_SIGNATURE 0x31454c5552524546ULL
 
 /* Creating an address handle returns struct ferrule_uresp_create_ah. */
 #define FERRULE_FEATURE_AH_NUMBER (1ULL << 0)
 /*
- * All queues of the context have extended entries, and it may use the verbs of
- * the extended profile. Creating a shared receive queue, and resizing it or a
- * completion queue, take struct erdma_ureq_create_cq, with no record address in
- * a resize. A completion queue has two records, of 8 bytes each.
+ * All queues of the context have the extended WQE and CQE formats, and the
+ * context may use the verbs of the extended profile. Creating an SRQ, resizing
+ * an SRQ and resizing a CQ all take struct erdma_ureq_create_cq, whose doorbell
+ * record address is zero in a resize. A CQ's 8-byte doorbell record is followed
+ * by an 8-byte consumer index record.
  */
 #define FERRULE_FEATURE_EXTENDED_QUEUES (1ULL << 1)
 /*
- * The context may post the requests of chains, and create a queue pair with
- * struct ferrule_ureq_create_qp. Granted only with extended queues.
+ * The context may post the control work requests of chains, and may create a QP
+ * with struct ferrule_ureq_create_qp. This is granted only with extended queues.
  */
 #define FERRULE_FEATURE_CHAINS (1ULL << 2)
 /*
- * A queue pair has four records: its two, then a hint for each, which is not
- * zero while the doorbell need not be rung. Granted only with extended queues.
+ * A QP's two doorbell records are followed by an 8-byte suppression flag for
+ * each. While a flag is nonzero, software need not ring that queue's doorbell.
+ * This is granted only with extended queues.
  */
 #define FERRULE_FEATURE_HINTS (1ULL << 3)
 /*
- * A completion queue has three records, of which the last starts as zero. The
- * driver makes it nonzero once the adapter will write no more to the queue or
- * to the buffers of its requests. The provider then flushes those itself.
+ * A CQ has an 8-byte status word at offset 16 from its doorbell record, which
+ * starts as zero. The driver sets it to a nonzero value once the adapter will no
+ * longer write to the CQ or to the buffers of its work requests. The provider
+ * must then generate the flush completions itself.
  */
 #define FERRULE_FEATURE_CQ_STATUS (1ULL << 4)
 
@@ -49,7 +52,7 @@ struct ferrule_negotiation {
 	__aligned_u64 features;
 };
 
-/* Also the driver data of the reply to an extended query of the device. */
+/* This is also the driver data of the reply to an extended device query. */
 struct ferrule_uresp_alloc_ctx {
 	struct erdma_uresp_alloc_ctx base;
 	struct ferrule_negotiation granted;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * Ferrule's direct verbs: the parts from which chains of work requests are
- * made. Link with -lferrule -libverbs, and see ferruledv(7).
+ * Ferrule's direct verbs: the building blocks of chains of work requests.
+ * Link with -lferrule -libverbs, and see ferruledv(7).
  */
 #ifndef FERRULEDV_H
 #define FERRULEDV_H
@@ -43,7 +43,7 @@ enum ferruledv_opcode {
 	FERRULEDV_OP_WRITE_WITH_IMM = 0x09,
 	FERRULEDV_OP_CMP_AND_SWP = 0x11,
 	FERRULEDV_OP_FETCH_AND_ADD = 0x12,
-	/* ferruledv_post_send() takes only these. */
+	/* ferruledv_post_send() accepts only the following opcodes. */
 	FERRULEDV_OP_NOOP = 0x23,
 	FERRULEDV_OP_WAIT = 0x24,
 	FERRULEDV_OP_ENABLE = 0x25,
@@ -60,40 +60,40 @@ struct ferruledv_wr {
 	uint64_t wr_id;
 	uint32_t opcode;
 	uint32_t send_flags;
-	/* WAIT and ENABLE: the count. MAX and MIN: the other number. */
+	/* WAIT and ENABLE: the count. MAX and MIN: the value to compare with. */
 	uint64_t value;
-	/* WAIT */
+	/* WAIT: the CQ whose completions are counted. */
 	struct ibv_cq *cq;
-	/* ENABLE */
+	/* ENABLE: the QP, and its work queue as an enum ferruledv_queue. */
 	struct ibv_qp *qp;
 	uint32_t queue;
-	/* MAX and MIN */
+	/* MAX and MIN: the local word, and the buffer for its original value. */
 	uint32_t lkey;
 	uint64_t addr;
 	struct ibv_sge old;
 };
 
-/* The opcode in the completion of such a request. */
+/* The work completion opcode of a request that ferruledv_post_send() posted. */
 #define FERRULEDV_WC_CONTROL IBV_WC_DRIVER1
 
 int ferruledv_post_send(struct ibv_qp *qp, const struct ferruledv_wr *wr);
 
-/* The start of an entry of a send ring. */
+/* The first 64 bytes of a send WQE. */
 struct ferruledv_entry {
 	uint64_t header;
 	/* Immediate data, or ENABLE's enum ferruledv_queue. */
 	uint32_t imm;
-	/* Elements, or inline bytes. */
+	/* The number of SGEs, or of inline bytes. */
 	uint16_t length;
 	uint16_t reserved1;
-	/* The remote address, MAX's or MIN's word, or WAIT's or ENABLE's count. */
+	/* The remote address, the word of a MAX or MIN, or the count of a WAIT or ENABLE. */
 	uint64_t addr;
 	/* The key for @addr, WAIT's CQ number, or ENABLE's QP number. */
 	uint32_t key;
 	uint32_t reserved2;
-	/* The first element. Others follow it, in the place of the next two fields. */
+	/* The first SGE. Further SGEs follow it, overlaying the next two fields. */
 	struct ibv_sge sge;
-	/* What an atomic swaps in or adds, or MAX's or MIN's other number. */
+	/* The value that an atomic swaps in or adds, or that a MAX or MIN compares with. */
 	uint64_t value;
 	uint64_t compare;
 };
@@ -105,7 +105,7 @@ enum ferruledv_entry_flags {
 	FERRULEDV_ENTRY_INLINE = 1 << 3,
 };
 
-/* Where a header has its operand, which the adapter ignores. */
+/* The byte offset and size of the operand in a WQE's header. The adapter ignores it. */
 #define FERRULEDV_OPERAND_OFFSET 2
 #define FERRULEDV_OPERAND_SIZE 6
 
@@ -114,7 +114,7 @@ static inline uint64_t ferruledv_header(uint8_t opcode, uint8_t flags, uint64_t 
 	return opcode | (uint64_t)flags << 8 | operand << 16;
 }
 
-/* The entry on which a queue's request number @index falls. */
+/* Returns the WQE in which a send queue holds its work request number @index. */
 static inline struct ferruledv_entry *ferruledv_ring_entry(const struct ferruledv_ring *ring,
 							   uint64_t index)
 {

@@ -1,4 +1,4 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* What the provider has bindings to. */
+/* The headers from which bindgen generates the bindings of the provider. */
 #include <infiniband/driver.h>
 #include <infiniband/ferruledv.h>

@@ -373,7 +373,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_table_of_the_headers_has_the_members_of_its_release() {
+    fn the_ops_table_in_the_headers_has_the_members_of_its_release() {
         let members = (0..OPERATIONS).filter(|index| BUILT_WITH.has_operation(*index));
         assert_eq!(members.count() * 8, size_of::<sys::verbs_context_ops>());
     }

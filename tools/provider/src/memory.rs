@@ -7,11 +7,13 @@ mod barrier;
 mod doorbell;
 mod pages;
 mod records;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use allocator::{Allocator, Resource};
 pub(crate) use doorbell::{Doorbell, DoorbellPage};
 pub(crate) use pages::{Pages, Ring};
-pub(crate) use records::{Record, RecordPool};
+pub(crate) use records::{DoorbellRecord, RecordPool};
 
 use crate::errno::{Errno, Result};
 use ferrule_hw::limits::PAGE_SIZE;

@@ -29,14 +29,14 @@ mod wc;
 mod work;
 
 pub(crate) use completion::{CompletionQueue, NewCompletionQueue};
-pub(crate) use pair::{NewQueuePair, PairLocking, QueuePair, Readiness};
-pub(crate) use shape::{Limits, Shape};
+pub(crate) use pair::{NewQueuePair, QpLocking, QueuePair, Readiness};
+pub(crate) use shape::{Limits, QpSizes};
 pub(crate) use shared::SharedQueue;
 pub(crate) use work::Batch;
 
 use crate::{
     errno::{EINVAL, Result},
-    memory::{DoorbellPage, Pages, Record, RecordPool},
+    memory::{DoorbellPage, DoorbellRecord, Pages, RecordPool},
 };
 use ferrule_hw::{abi::QueueRequest, extended::Format, queue::Slot};
 
@@ -54,9 +54,9 @@ pub(crate) struct Doorbells {
 
 /// Builds the driver data that describes a queue's memory. A resize passes no `record`, because the
 /// queue keeps its doorbell record.
-fn request(rings: &Pages, record: Option<&Record<'_>>) -> Result<QueueRequest> {
+fn request(rings: &Pages, record: Option<&DoorbellRecord<'_>>) -> Result<QueueRequest> {
     Ok(QueueRequest {
-        records: record.map_or(0, Record::address),
+        records: record.map_or(0, DoorbellRecord::address),
         rings: rings.address(),
         length: rings.length().try_into().map_err(|_| EINVAL)?,
         reserved: 0,

@@ -7,17 +7,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The number of objects that depend on an object.
 #[derive(Default)]
-pub(crate) struct Users(AtomicUsize);
+pub(crate) struct UseCount(AtomicUsize);
 
-impl Users {
+impl UseCount {
     /// Increments the count, until the returned guard is dropped.
-    pub(crate) fn add(&self) -> Use<'_> {
+    pub(crate) fn add(&self) -> UseGuard<'_> {
         self.0.fetch_add(1, Ordering::Relaxed);
-        Use(self)
+        UseGuard(self)
     }
 
     /// Fails with `EBUSY` unless the count is zero.
-    pub(crate) fn check_none(&self) -> Result {
+    pub(crate) fn check_unused(&self) -> Result {
         match self.0.load(Ordering::Acquire) {
             0 => Ok(()),
             _ => Err(EBUSY),
@@ -25,10 +25,10 @@ impl Users {
     }
 }
 
-/// A guard that holds one count of a [`Users`].
-pub(crate) struct Use<'a>(&'a Users);
+/// A guard that holds one count of a [`UseCount`].
+pub(crate) struct UseGuard<'a>(&'a UseCount);
 
-impl Drop for Use<'_> {
+impl Drop for UseGuard<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Ordering::Release);
     }

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The number of entries that a queue may hold even when the budget is exhausted.
-const FEW: usize = 4;
+const MIN_ENTRIES: usize = 4;
 
 /// A memory limit, in bytes, that connections share. Clones refer to the same limit and may be used
 /// from different threads.
@@ -63,7 +63,7 @@ impl Share {
     }
 
     /// Returns true if the budget is exhausted, so that the connection must not allocate more.
-    pub(crate) fn is_spent(&self) -> bool {
+    pub(crate) fn is_exhausted(&self) -> bool {
         self.budget.used.load(Relaxed) >= self.budget.limit
     }
 
@@ -75,17 +75,17 @@ impl Share {
 
     /// Charges the capacity of `queue`, which must be the connection's only allocation. An empty
     /// queue is shrunk first if memory is scarce.
-    pub(crate) fn cover<T>(&mut self, queue: &mut VecDeque<T>) {
+    pub(crate) fn charge_queue<T>(&mut self, queue: &mut VecDeque<T>) {
         if queue.is_empty() && self.is_scarce() {
-            queue.shrink_to(FEW);
+            queue.shrink_to(MIN_ENTRIES);
         }
         self.set(queue.capacity() * size_of::<T>());
     }
 
     /// Charges the capacity of `queue`, and returns true if another entry may be pushed to it.
-    pub(crate) fn admits<T>(&mut self, queue: &mut VecDeque<T>) -> bool {
-        self.cover(queue);
-        queue.len() < queue.capacity().max(FEW) || !self.is_spent()
+    pub(crate) fn may_push<T>(&mut self, queue: &mut VecDeque<T>) -> bool {
+        self.charge_queue(queue);
+        queue.len() < queue.capacity().max(MIN_ENTRIES) || !self.is_exhausted()
     }
 }
 
@@ -100,20 +100,20 @@ mod tests {
     use super::*;
 
     fn fill(share: &mut Share, queue: &mut VecDeque<u8>) -> usize {
-        while share.admits(queue) {
+        while share.may_push(queue) {
             queue.push_back(0);
         }
         queue.len()
     }
 
     #[test]
-    fn what_one_queue_empties_or_drops_another_may_use() {
+    fn memory_that_one_queue_frees_is_available_to_another() {
         let budget = Budget::new(1024);
         let [mut first, mut second] = [(); 2].map(|()| (budget.share(), VecDeque::new()));
         assert_eq!(fill(&mut first.0, &mut first.1), 1024);
-        assert!((FEW..=2 * FEW).contains(&fill(&mut second.0, &mut second.1)));
+        assert!((MIN_ENTRIES..=2 * MIN_ENTRIES).contains(&fill(&mut second.0, &mut second.1)));
         first.1.clear();
-        first.0.cover(&mut first.1);
+        first.0.charge_queue(&mut first.1);
         assert_eq!(fill(&mut second.0, &mut second.1), 1024);
         drop(second);
         assert_eq!(fill(&mut first.0, &mut first.1), 1024);

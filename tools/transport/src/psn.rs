@@ -13,7 +13,7 @@ impl Psn {
     const MASK: u32 = (1 << 24) - 1;
 
     /// Half of the PSN space, which is the most packets that may be unacknowledged at once.
-    pub const HALF: u32 = 1 << 23;
+    pub(crate) const HALF: u32 = 1 << 23;
 
     /// Creates a PSN from the low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {

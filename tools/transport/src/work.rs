@@ -30,13 +30,13 @@ pub enum Operation {
 
 impl Operation {
     /// Returns true if the operation completes only on its own response, and never on an ACK.
-    pub(crate) fn needs_answer(&self) -> bool {
+    pub(crate) fn needs_response(&self) -> bool {
         !matches!(self, Self::Send(_) | Self::Write(..) | Self::Local)
     }
 
     /// Returns true if the operation exists on RC but not on UC.
-    pub(crate) fn needs_reliability(&self) -> bool {
-        self.needs_answer() || matches!(self, Self::Send(Trailer::Invalidate(_)))
+    pub(crate) fn is_rc_only(&self) -> bool {
+        self.needs_response() || matches!(self, Self::Send(Trailer::Invalidate(_)))
     }
 }
 

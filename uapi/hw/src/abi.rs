@@ -6,6 +6,7 @@
 //! the reply that allocate a context. Ferrule's driver works with upstream's provider, and
 //! Ferrule's provider works with upstream's driver.
 
+pub use crate::ids::SIGNATURE;
 use crate::{
     extended::{Format, Managed},
     layout::{bits, bytes, nested},
@@ -16,9 +17,6 @@ use crate::{
 
 /// The uverbs ABI version.
 pub const VERSION: u32 = 1;
-
-/// The ASCII string "FERRULE1", as a little-endian word.
-pub const SIGNATURE: u64 = u64::from_le_bytes(*b"FERRULE1");
 
 /// Feature: the driver returns an [`AhReply`] when it creates an address handle.
 pub const FEATURE_AH_NUMBER: u64 = 1 << 0;

@@ -9,12 +9,14 @@
 mod address;
 mod cq;
 mod device;
+pub(crate) mod extended;
 mod iwarp;
 mod mr;
 mod qp;
 mod stats;
 
-pub use address::{AddressVector, CreateAh, DestroyAh, Network, SetGid};
+pub use crate::ids::Network;
+pub use address::{AddressVector, CreateAh, DestroyAh, SetGid};
 pub use cq::{CreateCq, CreateEq, DestroyCq, DestroyEq, EqKind};
 pub use device::{
     AllocDoorbells, Capabilities, ConfigureDevice, ConfigureMtu, Doorbells, Firmware,
@@ -30,17 +32,12 @@ pub use stats::{GetStats, Stats, WireStats};
 
 use crate::{
     cqe::{Source, OWNER},
-    extended::{
-        AllocWindow, AttachGroup, ConnectIwarpQp, CreateExtendedCq, CreateExtendedQp, CreateSrq,
-        DestroySrq, DetachGroup, Enable, GetWireStats, ModerateCq, ModifyExtendedQp, ModifySrq,
-        QueryRegion, QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq, SetGidWithMac,
-        SetIwarpAccess, SetVlanGid,
-    },
     layout::{bits, bytes, nested, Field},
     regs::Protocol,
     ring::BLOCK_WORDS,
     Malformed,
 };
+use extended::*;
 
 /// The number of blocks in a command.
 pub const BLOCKS: u16 = 4;

@@ -4,7 +4,7 @@
 //! immediate data.
 
 use crate::{
-    cmd::Network,
+    ids::Network,
     layout::{bit, bits, bytes, Field, Span},
     Key, Malformed, Qpn,
 };
@@ -224,7 +224,7 @@ impl Status {
 /// Decodes a CQE's opcode, and returns it with the status to report. A CQE with an unknown opcode
 /// is never reported as a success.
 #[inline(always)]
-pub(crate) fn outcome(opcode: u8, status: Status) -> (Opcode, Status) {
+pub(crate) fn opcode_and_status(opcode: u8, status: Status) -> (Opcode, Status) {
     match (Opcode::try_from(u64::from(opcode)), status) {
         (Ok(opcode), status) => (opcode, status),
         (Err(_), Status::Success) => (Opcode::Send, Status::General),
@@ -347,7 +347,7 @@ impl Completion {
         let sender = RawSender::decode(&[raw.sender.into()])?;
         let status = Status::try_from(u64::from(raw.status)).ok();
         let status = status.filter(|_| raw.status <= Status::RetryExceeded as u8);
-        let (opcode, status) = outcome(raw.opcode, status.unwrap_or(Status::General));
+        let (opcode, status) = opcode_and_status(raw.opcode, status.unwrap_or(Status::General));
         Ok(Self {
             qpn: raw.qpn,
             source: raw.source,

@@ -7,29 +7,14 @@
 //! base interface. `Documentation/interface.rst` specifies the extensions.
 
 mod capability;
-mod chain;
-mod commands;
 mod completion;
-mod cq;
-mod iwarp;
-mod memory;
-mod qp;
-mod srq;
+pub mod field;
 mod work;
 
+pub use crate::cmd::extended::*;
+pub use crate::sqe::control::{Control, Extreme, Side};
 pub use capability::Announcement;
-pub use chain::{field, Control, Extreme, Managed, Side};
-pub use commands::{
-    AttachGroup, DetachGroup, Enable, GetWireStats, Limits, SetGidWithMac, SetVlanGid,
-};
 pub(crate) use completion::QPN as COMPLETION_QPN;
-pub use cq::{CreateExtendedCq, ModerateCq, ResizeCq, CLOCK_KHZ, CLOCK_OFFSET, CONSUMER_RECORD};
-pub use iwarp::{ConnectIwarpQp, SetIwarpAccess, Start};
-pub use memory::{
-    AllocWindow, QueryRegion, RegionStatus, RegisterExtendedRegion, ReregisterRegion, WindowKind,
-};
-pub use qp::{ConnectionAttributes, CreateExtendedQp, ModifyExtendedQp};
-pub use srq::{CreateSrq, DestroySrq, ModifySrq, PagedRing, QuerySrq, SrqStatus};
 pub use work::{decode_receive, decode_send, encode_receive, encode_send, Receive};
 pub(crate) use work::{emit_receive, emit_send};
 

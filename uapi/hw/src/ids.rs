@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The numbers that identify the adapter's objects, and the types that describe memory to it.
+//! The numbers that identify the adapter's objects, and the types that describe memory and
+//! addresses to it.
 
 use crate::layout::bytes;
 use core::ops::BitOr;
+
+/// The ASCII string "FERRULE1", as a little-endian word. It identifies Ferrule in the PCI
+/// capability and in the user ABI.
+pub const SIGNATURE: u64 = u64::from_le_bytes(*b"FERRULE1");
 
 newtypes! {
     /// A queue pair (QP) number.
@@ -84,6 +89,28 @@ impl BitOr for Access {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+codes! {
+    /// The IP version of a GID.
+    #[derive(Default)]
+    pub enum Network {
+        /// The GID is an IPv4-mapped IPv6 address.
+        #[default]
+        Ipv4 = 0,
+        /// The GID is an IPv6 address.
+        Ipv6 = 1,
+    }
+}
+
+impl Network {
+    /// Returns the IP version of `gid`.
+    pub const fn of(gid: &[u8; 16]) -> Self {
+        match gid {
+            [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, ..] => Self::Ipv4,
+            _ => Self::Ipv6,
+        }
     }
 }
 

@@ -17,4 +17,15 @@ pub use completion::CompletionQueue;
 pub use event::EventQueue;
 pub use geometry::Geometry;
 pub use shared::SharedQueue;
-pub use work::{ReceiveQueue, SendQueue, Slot, Unposted};
+pub use work::{ReceiveQueue, SendQueue, Slot};
+
+/// The reason that a work request could not be posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unposted {
+    /// The queue is full.
+    Full,
+    /// The work request has more SGEs or inline data than the queue's WQEs hold.
+    TooLong,
+    /// The queue's format does not support the opcode.
+    Unsupported,
+}

@@ -107,7 +107,7 @@ impl Field for Depth {
 ///
 /// The adapter stores the first word, which holds the owner bit, after the other words.
 #[inline]
-pub(crate) fn published<const N: usize>(
+pub(crate) fn read_if_valid<const N: usize>(
     memory: &impl Memory,
     depth: Depth,
     index: u32,

@@ -3,25 +3,29 @@
 //! Send WQEs. A base WQE occupies one to four blocks, and may wrap around the end of the ring.
 
 mod codec;
+pub(crate) mod control;
 mod data;
 mod payload;
 mod scatter;
 
 pub use codec::{blocks, Encoded};
-pub(crate) use data::{emit_elements, emit_words};
+pub(crate) use data::{emit_sges, emit_words, words_for};
 pub use data::{Buffers, Data, Lent};
-pub use payload::{Payload, TooLong};
+pub use payload::Payload;
 pub use scatter::Scatter;
 
 use crate::{
-    cqe::Opcode,
-    extended::{Control, WindowKind},
-    limits::INLINE_PAGES,
-    Access, Ahn, DmaAddress, Key, Qpn, Sge,
+    cmd::extended::WindowKind, cqe::Opcode, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key,
+    Qpn, Sge,
 };
+use control::Control;
 
 /// The number of blocks in the longest base WQE.
 pub const MAX_BLOCKS: u32 = 4;
+
+/// The error for too many SGEs, too much inline data, or a message that is too long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLong;
 
 /// An address in the peer's memory, with the R_Key that grants access to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -63,14 +63,19 @@ impl Doorbell<'_> {
     }
 
     /// Stores `value` in the queue's doorbell `record`, and writes it to the register unless the
-    /// adapter has set the suppression flag, `hint`.
+    /// adapter has set the suppression flag, `suppression_flag`.
     #[inline]
-    pub(crate) fn ring_unless(&self, hint: &AtomicU64, record: &AtomicU64, value: u64) {
+    pub(crate) fn ring_unless_suppressed(
+        &self,
+        suppression_flag: &AtomicU64,
+        record: &AtomicU64,
+        value: u64,
+    ) {
         publish(record, value);
         // The adapter clears the flag before it reads the record for the last time. With a barrier
         // on both sides, either it sees the new record or this sees the cleared flag.
         full_barrier();
-        if hint.load(Ordering::Relaxed) == 0 {
+        if suppression_flag.load(Ordering::Relaxed) == 0 {
             self.write(value);
         }
     }

@@ -2,7 +2,7 @@
 
 //! Pages for the driver to pin, and the rings that they hold.
 
-use super::{Allocator, Mapping, Resource, allocator::Loan, barrier::read_barrier, page_size};
+use super::{Allocator, Mapping, Resource, allocator::AppMemory, barrier::read_barrier, page_size};
 use crate::{
     errno::{ENOMEM, Result},
     sys,
@@ -17,9 +17,9 @@ use std::{
 ///
 /// The kernel gives a child its own copy of a pinned page. If the application has called
 /// `ibv_fork_init`, the child does not inherit the mapping at all.
-struct Unforked(Mapping);
+struct DontForkMapping(Mapping);
 
-impl Unforked {
+impl DontForkMapping {
     fn new(length: usize) -> Result<Self> {
         let mapping = Mapping::new(length, None)?;
         // SAFETY: The range is mapped, and `drop` undoes the call before it is unmapped.
@@ -30,7 +30,7 @@ impl Unforked {
     }
 }
 
-impl Drop for Unforked {
+impl Drop for DontForkMapping {
     fn drop(&mut self) {
         // SAFETY: `new` passed the same range to `ibv_dontfork_range`, and it is still mapped.
         unsafe { sys::ibv_dofork_range(self.0.start, self.0.length) };
@@ -40,8 +40,8 @@ impl Drop for Unforked {
 #[expect(dead_code, reason = "the fields are there to be dropped")]
 enum Owner {
     Nobody,
-    Provider(Unforked),
-    Program(Loan),
+    Provider(DontForkMapping),
+    Application(AppMemory),
 }
 
 /// Zero or more whole pages, which are initially zeroed.
@@ -71,7 +71,7 @@ impl Pages {
         let (start, owner) = match length {
             0 => (ptr::dangling(), Owner::Nobody),
             _ => {
-                let own = Unforked::new(length)?;
+                let own = DontForkMapping::new(length)?;
                 (own.0.start.cast_const().cast(), Owner::Provider(own))
             }
         };
@@ -91,18 +91,18 @@ impl Pages {
         resource: Resource,
     ) -> Result<Self> {
         let length = whole_pages(bytes)?;
-        let loan = match allocator {
-            Some(allocator) if length != 0 => allocator.borrow(length, resource)?,
+        let memory = match allocator {
+            Some(allocator) if length != 0 => allocator.allocate(length, resource)?,
             _ => None,
         };
-        let Some(loan) = loan else {
+        let Some(memory) = memory else {
             return Self::new(length);
         };
-        // INVARIANT: `borrow` has checked the alignment and zeroed the memory.
+        // INVARIANT: `allocate` has checked the alignment and zeroed the memory.
         Ok(Self {
-            start: loan.start.cast_const().cast(),
+            start: memory.start.cast_const().cast(),
             length,
-            _owner: Owner::Program(loan),
+            _owner: Owner::Application(memory),
         })
     }
 

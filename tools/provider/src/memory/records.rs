@@ -67,7 +67,7 @@ pub(crate) struct RecordPool(Mutex<Vec<RecordPage>>);
 
 impl RecordPool {
     /// Allocates a zeroed record.
-    pub(crate) fn allocate(&self) -> Result<Record<'_>> {
+    pub(crate) fn allocate(&self) -> Result<DoorbellRecord<'_>> {
         let mut pages = lock(&self.0);
         if pages.iter().all(|page| page.free.is_empty()) {
             pages.try_reserve(1)?;
@@ -75,7 +75,7 @@ impl RecordPool {
         }
         let words = pages.iter_mut().find_map(RecordPage::take).ok_or(ENOMEM)?;
         // INVARIANT: `take` has marked the record as in use.
-        let record = Record { words, pool: self };
+        let record = DoorbellRecord { words, pool: self };
         record.clear();
         Ok(record)
     }
@@ -94,17 +94,17 @@ impl RecordPool {
 /// # Invariants
 ///
 /// `words` is a record in `pool` that is in use by this value.
-pub(crate) struct Record<'a> {
+pub(crate) struct DoorbellRecord<'a> {
     words: *const [AtomicU64; WORDS],
     pool: &'a RecordPool,
 }
 
 // SAFETY: The value is equivalent to shared references to atomics and to a mutex.
-unsafe impl Send for Record<'_> {}
+unsafe impl Send for DoorbellRecord<'_> {}
 // SAFETY: The value is equivalent to shared references to atomics and to a mutex.
-unsafe impl Sync for Record<'_> {}
+unsafe impl Sync for DoorbellRecord<'_> {}
 
-impl Record<'_> {
+impl DoorbellRecord<'_> {
     /// Returns the address of the record, for the driver.
     pub(crate) fn address(&self) -> u64 {
         self.words.expose_provenance() as u64
@@ -123,7 +123,7 @@ impl Record<'_> {
     }
 }
 
-impl Drop for Record<'_> {
+impl Drop for DoorbellRecord<'_> {
     fn drop(&mut self) {
         self.pool.release(self.address());
     }
@@ -138,7 +138,7 @@ mod tests {
     fn records_are_distinct_aligned_and_packed() {
         let pool = RecordPool::default();
         let records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
-        let addresses: BTreeSet<_> = records.iter().map(Record::address).collect();
+        let addresses: BTreeSet<_> = records.iter().map(DoorbellRecord::address).collect();
         assert_eq!(addresses.len(), 129);
         assert!(addresses.iter().all(|address| address % 16 == 0));
         let pages: BTreeSet<_> = addresses.iter().map(|address| address / 4096).collect();
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_page_goes_with_its_last_record() {
+    fn a_page_is_freed_with_its_last_record() {
         let pool = RecordPool::default();
         let mut records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
         records.drain(1..128);
@@ -158,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn a_record_is_reused_clean() {
+    fn a_reused_record_is_zeroed() {
         let pool = RecordPool::default();
         let (_kept, used) = (pool.allocate().unwrap(), pool.allocate().unwrap());
         let address = used.address();

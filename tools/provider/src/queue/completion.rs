@@ -6,7 +6,7 @@ use super::{Doorbells, Limits, QueuePair, wc};
 use crate::{
     errno::{EINVAL, EIO, EPROTO, Result},
     lock::{Locking, SpinLock},
-    memory::{Allocator, Doorbell, Pages, Record, Resource, publish},
+    memory::{Allocator, Doorbell, DoorbellRecord, Pages, Resource, publish},
     sys::ibv_wc,
 };
 use ferrule_hw::{
@@ -49,7 +49,7 @@ pub(crate) struct NewCompletionQueue<'ctx> {
     doorbells: &'ctx Doorbells,
     allocator: Option<Allocator>,
     ring: NewRing,
-    record: Record<'ctx>,
+    record: DoorbellRecord<'ctx>,
 }
 
 impl<'ctx> NewCompletionQueue<'ctx> {
@@ -89,8 +89,8 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         let consumer = Consumer {
             entries: queue::CompletionQueue::new(reply.cqn, depth).in_format(self.doorbells.format),
             ring: pages,
-            pairs: Vec::new(),
-            stray: false,
+            qps: Vec::new(),
+            unmatched_cqe: false,
             flushing: 0,
         };
         let [record, ..] = self.record.words();
@@ -112,7 +112,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
 /// A QP that completes on a CQ.
 struct Attachment<P> {
     qpn: Qpn,
-    pair: P,
+    qp: P,
     /// Which of the QP's work queues complete on this CQ.
     sides: &'static [Side],
 }
@@ -121,10 +121,10 @@ pub(super) struct Consumer<P> {
     entries: queue::CompletionQueue,
     pub(super) ring: Pages,
     /// The attached QPs, sorted by QP number.
-    pairs: Vec<Attachment<P>>,
+    qps: Vec<Attachment<P>>,
     /// Whether a CQE matched no outstanding WQE, and the error has not been reported yet.
-    stray: bool,
-    /// The index in `pairs` that the software flush has reached.
+    unmatched_cqe: bool,
+    /// The index in `qps` that the software flush has reached.
     flushing: usize,
 }
 
@@ -137,23 +137,22 @@ pub(crate) struct CompletionQueue<'ctx, P> {
     events: AtomicU8,
     doorbell: Doorbell<'ctx>,
     allocator: Option<Allocator>,
-    pub(super) record: Record<'ctx>,
+    pub(super) record: DoorbellRecord<'ctx>,
 }
 
 impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
-    /// Returns the index of the QP `qpn` in `pairs`, or else the index at which to insert it.
+    /// Returns the index of the QP `qpn` in `qps`, or else the index at which to insert it.
     #[inline]
     fn find(&self, qpn: Qpn) -> std::result::Result<usize, usize> {
-        self.pairs
-            .binary_search_by_key(&qpn, |attached| attached.qpn)
+        self.qps.binary_search_by_key(&qpn, |attached| attached.qpn)
     }
 
     #[inline]
     fn complete(&self, words: &[u64]) -> Option<(ibv_wc, u64)> {
         let completion = self.entries.format().decode_completion(words).ok()?;
-        let pair = &self.pairs.get(self.find(completion.qpn).ok()?)?.pair;
-        let id = pair.retire(completion.source, completion.index)?;
-        let wc = wc::describe(&completion, id, pair.service);
+        let qp = &self.qps.get(self.find(completion.qpn).ok()?)?.qp;
+        let id = qp.retire(completion.source, completion.index)?;
+        let wc = wc::from_cqe(&completion, id, qp.service);
         Some((wc, completion.timestamp))
     }
 
@@ -165,11 +164,11 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
         if !self.entries.is_empty(&self.ring.ring(0)) {
             return None;
         }
-        let count = self.pairs.len();
+        let count = self.qps.len();
         (self.flushing..self.flushing + count).find_map(|place| {
             self.flushing = place % count;
-            let Attachment { qpn, pair, sides } = self.pairs.get(self.flushing)?;
-            let flush = |&side| Some(wc::flushed(*qpn, side, pair.flush_one(side)?));
+            let Attachment { qpn, qp, sides } = self.qps.get(self.flushing)?;
+            let flush = |&side| Some(wc::flushed(*qpn, side, qp.flush_one(side)?));
             sides.iter().find_map(flush)
         })
     }
@@ -180,15 +179,15 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
     /// This must happen before the WQEs of those CQEs are retired. Otherwise another thread could
     /// post again and overrun a CQ that has room for every outstanding WQE.
     #[inline]
-    fn free_entries(&self, record: &Record<'_>) {
+    fn free_entries(&self, record: &DoorbellRecord<'_>) {
         let [_, consumed, ..] = record.words();
         publish(consumed, self.entries.consumed());
     }
 
-    /// Removes the CQEs of `pair`, and retires the SRQ WQEs that they refer to.
-    fn purge(&mut self, pair: &QueuePair<'_>, record: &Record<'_>) {
-        let mut shared = pair.shared.map(|shared| shared.lock());
-        self.entries.purge(&self.ring.ring(0), pair.qpn, |tag| {
+    /// Removes the CQEs of `qp`, and retires the SRQ WQEs that they refer to.
+    fn purge(&mut self, qp: &QueuePair<'_>, record: &DoorbellRecord<'_>) {
+        let mut shared = qp.shared.map(|shared| shared.lock());
+        self.entries.purge(&self.ring.ring(0), qp.qpn, |tag| {
             if let Some(shared) = &mut shared {
                 shared.retire(tag);
             }
@@ -196,10 +195,10 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<P> {
         self.free_entries(record);
     }
 
-    /// Detaches the QP at `place` in `pairs`, and removes its CQEs.
-    fn remove(&mut self, place: usize, record: &Record<'_>) {
-        let pair = self.pairs.remove(place).pair;
-        self.purge(&pair, record);
+    /// Detaches the QP at `place` in `qps`, and removes its CQEs.
+    fn remove(&mut self, place: usize, record: &DoorbellRecord<'_>) {
+        let qp = self.qps.remove(place).qp;
+        self.purge(&qp, record);
     }
 }
 
@@ -220,11 +219,11 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
     ) -> Result<usize> {
         let consumer = &mut *self.consumer.lock();
         let mut polled = 0;
-        while let (Some(place), false) = (out.get_mut(polled), consumer.stray) {
+        while let (Some(place), false) = (out.get_mut(polled), consumer.unmatched_cqe) {
             let Some(words) = consumer.entries.pop(&consumer.ring.ring(0)) else {
                 let [_, _, status, _] = self.record.words();
-                let is_gone = status.load(Ordering::Acquire) != 0;
-                let Some(wc) = is_gone.then(|| consumer.flush_one()).flatten() else {
+                let needs_software_flush = status.load(Ordering::Acquire) != 0;
+                let Some(wc) = needs_software_flush.then(|| consumer.flush_one()).flatten() else {
                     return Ok(polled);
                 };
                 put(place, wc, 0);
@@ -237,10 +236,10 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
                     put(place, wc, timestamp);
                     polled += 1;
                 }
-                None => consumer.stray = consumer.entries.format() == Format::Extended,
+                None => consumer.unmatched_cqe = consumer.entries.format() == Format::Extended,
             }
         }
-        match polled == 0 && mem::take(&mut consumer.stray) {
+        match polled == 0 && mem::take(&mut consumer.unmatched_cqe) {
             true => Err(EIO),
             false => Ok(polled),
         }
@@ -296,10 +295,10 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
     ///
     /// The driver may have reused the number of a QP that another thread has destroyed but not yet
     /// detached. In that case the old QP is detached here.
-    pub(crate) fn attach(&self, pair: P, sides: &'static [Side]) -> Result {
+    pub(crate) fn attach(&self, qp: P, sides: &'static [Side]) -> Result {
         let mut consumer = self.consumer.lock();
-        let qpn = pair.qpn;
-        consumer.pairs.try_reserve(1)?;
+        let qpn = qp.qpn;
+        consumer.qps.try_reserve(1)?;
         let place = match consumer.find(qpn) {
             Err(place) => place,
             Ok(place) => {
@@ -307,31 +306,29 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
                 place
             }
         };
-        consumer
-            .pairs
-            .insert(place, Attachment { qpn, pair, sides });
+        consumer.qps.insert(place, Attachment { qpn, qp, sides });
         Ok(())
     }
 
     /// Removes the CQEs of a QP that the adapter has reset.
-    pub(crate) fn purge(&self, pair: &QueuePair<'_>) {
-        self.consumer.lock().purge(pair, &self.record);
+    pub(crate) fn purge(&self, qp: &QueuePair<'_>) {
+        self.consumer.lock().purge(qp, &self.record);
     }
 
     /// Detaches a QP that the adapter has destroyed, and removes its CQEs.
-    pub(crate) fn detach(&self, pair: &QueuePair<'ctx>) {
+    pub(crate) fn detach(&self, qp: &QueuePair<'ctx>) {
         let mut consumer = self.consumer.lock();
-        let Ok(place) = consumer.find(pair.qpn) else {
+        let Ok(place) = consumer.find(qp.qpn) else {
             return;
         };
-        let attached = consumer.pairs.get(place);
-        if attached.is_some_and(|attached| ptr::eq(&*attached.pair, pair)) {
+        let attached = consumer.qps.get(place);
+        if attached.is_some_and(|attached| ptr::eq(&*attached.qp, qp)) {
             consumer.remove(place, &self.record);
         }
     }
 
     /// Returns true if any QP is still attached.
     pub(crate) fn is_in_use(&self) -> bool {
-        !self.consumer.lock().pairs.is_empty()
+        !self.consumer.lock().qps.is_empty()
     }
 }

@@ -3,13 +3,13 @@
 //! A QP's send and receive queues.
 
 use super::{
-    Batch, Doorbells, Shape, SharedQueue,
+    Batch, Doorbells, QpSizes, SharedQueue,
     work::{ReceiveQueue, SendQueue, WorkQueue},
 };
 use crate::{
     errno::{EINVAL, EIO, EPROTO, Result},
     lock::Locking,
-    memory::{Allocator, Pages, Record, Resource, Ring},
+    memory::{Allocator, DoorbellRecord, Pages, Resource, Ring},
     sys,
 };
 use ferrule_hw::{
@@ -59,7 +59,7 @@ impl Readiness {
 
 /// Which of a QP's locks can be elided.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct PairLocking {
+pub(crate) struct QpLocking {
     /// For the post locks, which serialise the threads that post.
     pub(crate) posting: Locking,
     /// For the SQ's WQE lock, which posting shares with polling the send CQ.
@@ -71,10 +71,10 @@ pub(crate) struct PairLocking {
 /// The memory of a QP that the driver has not created yet.
 pub(crate) struct NewQueuePair<'ctx> {
     doorbells: &'ctx Doorbells,
-    shape: Shape,
+    shape: QpSizes,
     managed: Managed,
     rings: Pages,
-    record: Record<'ctx>,
+    record: DoorbellRecord<'ctx>,
     send_slots: Vec<Slot>,
     receive_slots: Vec<Slot>,
 }
@@ -86,7 +86,7 @@ fn slots(geometry: Option<Geometry>) -> Result<Vec<Slot>> {
 impl<'ctx> NewQueuePair<'ctx> {
     pub(crate) fn new(
         doorbells: &'ctx Doorbells,
-        shape: Shape,
+        shape: QpSizes,
         allocator: Option<Allocator>,
     ) -> Result<Self> {
         Ok(Self {
@@ -117,7 +117,7 @@ impl<'ctx> NewQueuePair<'ctx> {
         reply: &QpReply,
         service: Service,
         shared: Option<&'ctx SharedQueue<'ctx>>,
-        locking: PairLocking,
+        locking: QpLocking,
     ) -> Result<QueuePair<'ctx>> {
         let (qpn, shape, doorbells) = (reply.qpn, self.shape, self.doorbells);
         let managed = self.managed;
@@ -166,7 +166,7 @@ pub(crate) struct QueuePair<'ctx> {
     managed: Managed,
     receive_offset: usize,
     pub(super) rings: Pages,
-    pub(super) record: Record<'ctx>,
+    pub(super) record: DoorbellRecord<'ctx>,
 }
 
 impl<'ctx> QueuePair<'ctx> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queues in ordinary memory, and the adapter's side of them, for tests.
+//! Test helpers that create queues in ordinary memory, and play the adapter's part.
 
 use super::*;
 use crate::{
@@ -42,7 +42,7 @@ pub(crate) fn limits(format: Format) -> Limits {
     Limits::new(&device, format)
 }
 
-/// Room for four requests each way, as large as `format` allows.
+/// Returns capabilities for four WQEs in each work queue, each as large as `format` allows.
 pub(crate) fn four_each_way(format: Format) -> ibv_qp_cap {
     let (max_send_sge, max_recv_sge, max_inline_data) = match format {
         Format::Base => (6, 1, 96),
@@ -57,8 +57,8 @@ pub(crate) fn four_each_way(format: Format) -> ibv_qp_cap {
     }
 }
 
-/// What a driver answers for a queue pair of `shape`.
-pub(super) fn reply(qpn: u32, shape: Shape) -> QpReply {
+/// Returns the driver's reply for a QP of `shape`.
+pub(super) fn reply(qpn: u32, shape: QpSizes) -> QpReply {
     QpReply {
         qpn: Qpn(qpn),
         send_blocks: shape.send.map_or(0, |send| send.depth().entries()),
@@ -67,8 +67,8 @@ pub(super) fn reply(qpn: u32, shape: Shape) -> QpReply {
     }
 }
 
-/// A queue pair in RTS.
-pub(crate) fn pair_with<'ctx>(
+/// Creates a QP in RTS.
+pub(crate) fn qp_with<'ctx>(
     doorbells: &'ctx Doorbells,
     qpn: u32,
     service: Service,
@@ -78,20 +78,20 @@ pub(crate) fn pair_with<'ctx>(
     let shape = limits(doorbells.format).shape(wanted, shared.is_some());
     let shape = shape.unwrap();
     let new = NewQueuePair::new(doorbells, shape, None).unwrap();
-    let pair = new.created(&reply(qpn, shape), service, shared, PairLocking::default());
+    let pair = new.created(&reply(qpn, shape), service, shared, QpLocking::default());
     let pair = pair.unwrap();
     pair.set_readiness(Readiness::Everything);
     pair
 }
 
-/// Completion queue 3, of 128 entries.
+/// Creates CQ number 3, with 128 CQEs.
 pub(crate) fn completion_queue<P>(doorbells: &Doorbells) -> CompletionQueue<'_, P> {
     let (cqn, entries) = (Cqn(3), 128);
     let new = NewCompletionQueue::new(doorbells, &limits(doorbells.format), 1, None).unwrap();
     (new.created(&CqReply { cqn, entries }, Locking::default())).unwrap()
 }
 
-/// The success of a send, or of a receive of no bytes.
+/// Returns a successful CQE for a send, or for a zero-length receive.
 pub(crate) fn success(qpn: u32, source: Source, index: u16) -> Completion {
     Completion {
         qpn: Qpn(qpn),
@@ -122,11 +122,11 @@ pub(crate) fn complete<P>(
     ring::store_blocks(&pages.ring(0), depth, index, &words);
 }
 
-pub(super) fn words(record: &Record<'_>) -> [u64; 2] {
+pub(super) fn words(record: &DoorbellRecord<'_>) -> [u64; 2] {
     [0, 1].map(|index| record.words()[index].load(Ordering::Relaxed))
 }
 
-/// The words of the extended entry of `order` that is `place` entries into `ring`.
+/// Returns the words of the extended WQE of `order` at position `place` in `ring`.
 pub(super) fn entry(ring: &impl Memory, order: u8, place: usize) -> Vec<u64> {
     let size = BLOCK_WORDS << order;
     (0..size)
@@ -134,13 +134,15 @@ pub(super) fn entry(ring: &impl Memory, order: u8, place: usize) -> Vec<u64> {
         .collect()
 }
 
-/// The producer in the send doorbell of `pair`, if that has rung since the last call.
-pub(crate) fn rung(doorbells: &Doorbells, pair: &QueuePair<'_>) -> Option<u16> {
+/// Returns the producer index in the SQ doorbell of `pair`, if it has been rung since the last
+/// call.
+pub(crate) fn take_doorbell(doorbells: &Doorbells, pair: &QueuePair<'_>) -> Option<u16> {
     let word = doorbells.send.take(doorbell::send_offset(pair.qpn));
     (word != 0).then(|| WorkDoorbell::decode(&[word]).unwrap().producer)
 }
 
-/// The send entry at `place` of an extended queue pair of [`four_each_way`].
+/// Decodes the send WQE at position `place` of an extended QP that was created with
+/// [`four_each_way`].
 pub(crate) fn sent(pair: &QueuePair<'_>, place: usize) -> SendEntry {
     extended::decode_send(&entry(&pair.rings.ring(0), 4, place), pair.service).unwrap()
 }

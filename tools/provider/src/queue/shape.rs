@@ -69,7 +69,7 @@ impl Limits {
     ///
     /// The receive capabilities are ignored if `shared` is true, which means that the QP uses an
     /// SRQ.
-    pub(crate) fn shape(&self, wanted: &ibv_qp_cap, shared: bool) -> Result<Shape> {
+    pub(crate) fn shape(&self, wanted: &ibv_qp_cap, shared: bool) -> Result<QpSizes> {
         let queue = |requests, geometry: Option<Geometry>| {
             let geometry = geometry.filter(|_| requests <= self.requests).ok_or(EINVAL);
             geometry
@@ -82,26 +82,26 @@ impl Limits {
         };
         let send = Geometry::for_sends(self.format, sends, gather, wanted.max_inline_data);
         let receive = Geometry::for_receives(self.format, receives, scatter);
-        Ok(Shape {
+        Ok(QpSizes {
             send: queue(sends, send)?,
             receive: queue(receives, receive)?,
-            most_requests: self.requests,
+            max_requests: self.requests,
         })
     }
 }
 
 /// The sizes of a QP's rings. An extended QP may lack either ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Shape {
+pub(crate) struct QpSizes {
     pub(super) send: Option<Geometry>,
     pub(super) receive: Option<Geometry>,
-    most_requests: u32,
+    max_requests: u32,
 }
 
-impl Shape {
+impl QpSizes {
     /// Returns the QP's actual capabilities. The driver computes the same rings from them.
     pub(crate) fn capabilities(&self) -> ibv_qp_cap {
-        let requests = |queue: Geometry| queue.requests().min(self.most_requests);
+        let requests = |queue: Geometry| queue.requests().min(self.max_requests);
         ibv_qp_cap {
             max_send_wr: self.send.map_or(0, requests),
             max_recv_wr: self.receive.map_or(0, requests),
@@ -155,7 +155,7 @@ mod tests {
         }
     }
 
-    fn granted(shape: Shape) -> [u32; 5] {
+    fn granted(shape: QpSizes) -> [u32; 5] {
         let got = shape.capabilities();
         let (send, receive) = (got.max_send_wr, got.max_recv_wr);
         [
@@ -224,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_queue_is_rounded_up_within_the_limits() {
+    fn an_srq_is_rounded_up_within_the_limits() {
         let granted = |requests, elements| {
             let shared = EXTENDED.shared(requests, elements);
             shared.map(|(_, got)| (got.max_wr, got.max_sge))

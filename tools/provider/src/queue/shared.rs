@@ -6,7 +6,7 @@ use super::Doorbells;
 use crate::{
     errno::{EINVAL, Result},
     lock::{Guard, Locking, SpinLock},
-    memory::{Allocator, Pages, Record, Resource, Ring, publish},
+    memory::{Allocator, DoorbellRecord, Pages, Resource, Ring, publish},
 };
 use ferrule_hw::{
     abi::QueueRequest,
@@ -45,7 +45,7 @@ impl Producer {
 pub(crate) struct SharedQueue<'ctx> {
     producer: SpinLock<Producer>,
     allocator: Option<Allocator>,
-    pub(super) record: Record<'ctx>,
+    pub(super) record: DoorbellRecord<'ctx>,
 }
 
 fn ring(geometry: Geometry, allocator: Option<Allocator>) -> Result<Pages> {

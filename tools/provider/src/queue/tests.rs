@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The data path, with the test in the adapter's place.
+//! Tests of the data path, in which the test plays the adapter's part.
 
 mod card;
 mod extended;
@@ -33,10 +33,10 @@ const SHORT: SendEntry = SendEntry {
     fence: false,
 };
 
-/// A queue pair in RTS that holds four requests each way.
+/// Creates a QP in RTS that holds four WQEs in each work queue.
 fn pair(doorbells: &Doorbells, qpn: u32) -> QueuePair<'_> {
     let wanted = four_each_way(doorbells.format);
-    pair_with(doorbells, qpn, Service::Reliable, &wanted, None)
+    qp_with(doorbells, qpn, Service::Reliable, &wanted, None)
 }
 
 /// Posts a list of one-block sends.
@@ -63,7 +63,7 @@ fn work_doorbell(qpn: u32, producer: u16) -> u64 {
     WorkDoorbell { producer, qpn }.encode()[0]
 }
 
-/// A completion queue, and the adapter's index into it.
+/// A CQ, with the adapter's producer index for it.
 struct Cq<'ctx, 'a> {
     queue: CompletionQueue<'ctx, &'a QueuePair<'ctx>>,
     format: Format,
@@ -88,7 +88,7 @@ impl<'ctx, 'a> Cq<'ctx, 'a> {
         complete(&self.queue, self.format, at, &success(qpn, source, index));
     }
 
-    /// The identifiers of up to `room` completions.
+    /// Polls up to `room` completions, and returns their `wr_id`s.
     fn poll(&self, room: usize) -> Result<Vec<u64>> {
         let mut ids = vec![0; room];
         let polled = self
@@ -100,30 +100,30 @@ impl<'ctx, 'a> Cq<'ctx, 'a> {
 }
 
 #[test]
-fn a_list_is_announced_in_the_record_and_the_register() {
+fn a_post_writes_the_doorbell_record_and_the_register() {
     let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 37);
     send(&pair, 0..3).unwrap();
     receive(&pair, 0..2).unwrap();
 
     let expected = [work_doorbell(37, 3), work_doorbell(37, 2)];
-    let rung = [
+    let take_doorbell = [
         doorbells.send.take(doorbell::send_offset(Qpn(37))),
         doorbells.receive.take(doorbell::receive_offset(Qpn(37))),
     ];
-    assert_eq!((records(&pair), rung), (expected, expected));
+    assert_eq!((records(&pair), take_doorbell), (expected, expected));
     assert_eq!(pair.rings.ring(4096).load(2), 0xb0ff);
 }
 
 #[test]
-fn a_list_that_overflows_is_announced_as_far_as_it_went() {
+fn a_post_that_overflows_rings_for_the_wqes_that_fit() {
     let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
-    let rung = || doorbells.send.take(doorbell::send_offset(Qpn(5)));
+    let take_doorbell = || doorbells.send.take(doorbell::send_offset(Qpn(5)));
     assert_eq!(send(&pair, 0..5), Err(ENOMEM));
-    assert_eq!(rung(), work_doorbell(5, 4));
+    assert_eq!(take_doorbell(), work_doorbell(5, 4));
     assert_eq!(send(&pair, 4..5), Err(ENOMEM));
-    assert_eq!(rung(), 0);
+    assert_eq!(take_doorbell(), 0);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn a_reply_with_other_rings_is_refused() {
         let mut reply = reply(5, shape);
         change(&mut reply);
         let new = NewQueuePair::new(&doorbells, shape, None).unwrap();
-        let pair = new.created(&reply, Service::Reliable, None, PairLocking::default());
+        let pair = new.created(&reply, Service::Reliable, None, QpLocking::default());
         assert_eq!(pair.err(), Some(EPROTO));
     }
 
@@ -179,7 +179,7 @@ fn a_completion_frees_the_unsignaled_requests_before_it() {
     let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
-    // Long enough for the 16-bit index to wrap, and the completion queue many times.
+    // Run long enough for the 16-bit WQE index to wrap, and for the CQ to wrap many times.
     for first in (0..70_000).step_by(4) {
         send(&pair, first..first + 4).unwrap();
         cq.complete(5, Source::Send, ((first + 3) % 65536).try_into().unwrap());
@@ -188,7 +188,7 @@ fn a_completion_frees_the_unsignaled_requests_before_it() {
 }
 
 #[test]
-fn each_of_many_pairs_gets_its_own_completions() {
+fn each_of_many_qps_gets_its_own_completions() {
     let doorbells = doorbells(Format::Base);
     let numbers = || (0..100).map(|n| n * 37 % 101);
     let pairs: Vec<_> = numbers().map(|qpn| pair(&doorbells, qpn)).collect();
@@ -218,7 +218,7 @@ fn a_poll_takes_no_more_than_it_has_room_for() {
 }
 
 #[test]
-fn a_stray_extended_entry_is_reported_once_and_in_order() {
+fn an_unmatched_extended_cqe_is_reported_once_and_in_order() {
     for (qpn, source, index) in [
         (6, Source::Send, 1),
         (5, Source::Send, 9),
@@ -240,7 +240,7 @@ fn a_stray_extended_entry_is_reported_once_and_in_order() {
 }
 
 #[test]
-fn a_reset_pair_starts_again_and_others_keep_their_completions() {
+fn a_reset_qp_starts_again_and_others_keep_their_completions() {
     let doorbells = doorbells(Format::Base);
     let (reset, other) = (pair(&doorbells, 5), pair(&doorbells, 6));
     let cq = Cq::new(&doorbells, &[&reset, &other]);
@@ -261,7 +261,7 @@ fn a_reset_pair_starts_again_and_others_keep_their_completions() {
 }
 
 #[test]
-fn a_detached_pair_leaves_nothing_behind() {
+fn a_detached_qp_leaves_no_cqes() {
     let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
@@ -274,7 +274,7 @@ fn a_detached_pair_leaves_nothing_behind() {
 }
 
 #[test]
-fn a_number_may_be_reused_before_its_old_pair_is_detached() {
+fn a_qpn_may_be_reused_before_its_old_qp_is_detached() {
     let doorbells = doorbells(Format::Base);
     let (old, new) = (pair(&doorbells, 5), pair(&doorbells, 5));
     let cq = Cq::new(&doorbells, &[&old]);
@@ -290,7 +290,7 @@ fn a_number_may_be_reused_before_its_old_pair_is_detached() {
 }
 
 #[test]
-fn arming_tells_the_position_and_the_events_seen() {
+fn the_cq_doorbell_has_the_consumer_index_and_the_event_count() {
     let doorbells = doorbells(Format::Base);
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
@@ -301,7 +301,7 @@ fn arming_tells_the_position_and_the_events_seen() {
     cq.poll(1).unwrap();
     cq.queue.arm(true);
 
-    let rung = doorbells
+    let take_doorbell = doorbells
         .completion
         .take(doorbell::completion_offset(Cqn(3)));
     let expected = CompletionDoorbell {
@@ -312,5 +312,5 @@ fn arming_tells_the_position_and_the_events_seen() {
         cqn: Cqn(3),
         sequence: 1,
     };
-    assert_eq!(CompletionDoorbell::decode(&[rung]), Ok(expected));
+    assert_eq!(CompletionDoorbell::decode(&[take_doorbell]), Ok(expected));
 }

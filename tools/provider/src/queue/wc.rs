@@ -77,7 +77,7 @@ fn packet_type(network: Network) -> u8 {
 /// Builds the work completion for a CQE, whose WQE had the `wr_id` `id` and was on a QP of
 /// `service`.
 #[inline]
-pub(super) fn describe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
+pub(super) fn from_cqe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
     let received = matches!(completion.source, Source::Receive | Source::Shared);
     let mut wc = ibv_wc {
         wr_id: id,
@@ -130,7 +130,7 @@ mod tests {
             },
             timestamp: 0,
         };
-        describe(&completion, 77, service)
+        from_cqe(&completion, 77, service)
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
 type WorkRecord = [AtomicU64; 3];
 
 /// The state that a work queue's post lock protects.
-struct Gate<'ctx> {
+struct PostState<'ctx> {
     /// `Ok` while the queue is open for posting, and otherwise the error that posting returns.
     open: Result,
     /// The doorbell register, or `None` for a managed queue.
@@ -31,12 +31,14 @@ struct Gate<'ctx> {
     format: Format,
 }
 
-impl Gate<'_> {
+impl PostState<'_> {
     #[inline]
-    fn ring(&self, [record, _, hint]: &WorkRecord, value: u64) {
+    fn ring(&self, [record, _, suppression_flag]: &WorkRecord, value: u64) {
         match (&self.doorbell, self.format) {
             (Some(doorbell), Format::Base) => doorbell.ring(record, value),
-            (Some(doorbell), Format::Extended) => doorbell.ring_unless(hint, record, value),
+            (Some(doorbell), Format::Extended) => {
+                doorbell.ring_unless_suppressed(suppression_flag, record, value)
+            }
             (None, _) => {}
         }
     }
@@ -48,7 +50,7 @@ impl Gate<'_> {
 /// order. It releases the WQE lock first, so that a poller never waits for a doorbell write, which
 /// may trap to the hypervisor.
 pub(super) struct WorkQueue<'ctx, Q> {
-    gate: SpinLock<Gate<'ctx>>,
+    post_lock: SpinLock<PostState<'ctx>>,
     /// The outstanding WQEs, under the WQE lock. A queue of size zero has no ring, and is always
     /// full.
     requests: SpinLock<Option<Q>>,
@@ -64,13 +66,13 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         posting: Locking,
         completing: Locking,
     ) -> Self {
-        let gate = Gate {
+        let post_lock = PostState {
             open: Err(EINVAL),
             doorbell,
             format,
         };
         Self {
-            gate: SpinLock::new(gate, posting),
+            post_lock: SpinLock::new(post_lock, posting),
             requests: SpinLock::new(requests, completing),
         }
     }
@@ -78,7 +80,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     /// Opens the queue for posting, or closes it with an error. When this returns, no thread is
     /// posting to a closed queue.
     pub(super) fn set_open(&self, open: Result) {
-        self.gate.lock().open = open;
+        self.post_lock.lock().open = open;
     }
 
     /// Runs `action` under the WQE lock. Returns `None` if the queue has no ring.
@@ -98,18 +100,18 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         doorbell: impl Fn(&Q) -> u64,
         fill: impl FnOnce(&mut Q) -> Result,
     ) -> Result {
-        let gate = self.gate.lock();
-        gate.open?;
+        let post_lock = self.post_lock.lock();
+        post_lock.open?;
         let mut guard = self.requests.lock();
         let requests = guard.as_mut().ok_or(ENOMEM)?;
         let before = doorbell(requests);
         let result = fill(requests);
         let after = doorbell(requests);
         drop(guard);
-        if (side, gate.format) == (Side::Receive, Format::Base) {
-            doorbell::one_by_one(before, after).for_each(|value| gate.ring(record, value));
+        if (side, post_lock.format) == (Side::Receive, Format::Base) {
+            doorbell::one_by_one(before, after).for_each(|value| post_lock.ring(record, value));
         } else if after != before {
-            gate.ring(record, after);
+            post_lock.ring(record, after);
         }
         result
     }
@@ -120,7 +122,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
 /// The batch holds the post lock, so other threads cannot post until it ends. It does not block
 /// polling, even by its own thread. Dropping it without a commit removes its WQEs.
 pub(crate) struct Batch<'a, 'ctx> {
-    gate: Guard<'a, Gate<'ctx>>,
+    post_lock: Guard<'a, PostState<'ctx>>,
     queue: &'a WorkQueue<'ctx, SendQueue>,
     ring: Ring<'a>,
     record: &'a WorkRecord,
@@ -137,10 +139,10 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
         ring: Ring<'a>,
         record: &'a WorkRecord,
     ) -> Self {
-        let gate = queue.gate.lock();
+        let post_lock = queue.post_lock.lock();
         Self {
-            outcome: gate.open.map(|()| 0),
-            gate,
+            outcome: post_lock.open.map(|()| 0),
+            post_lock,
             queue,
             ring,
             record,
@@ -162,7 +164,7 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
     }
 
     /// Fails the batch with `EINVAL`, unless it has already failed.
-    pub(crate) fn refuse(&mut self) {
+    pub(crate) fn fail(&mut self) {
         self.outcome = self.outcome.and(Err(EINVAL));
     }
 
@@ -171,7 +173,7 @@ impl<'a, 'ctx> Batch<'a, 'ctx> {
     pub(crate) fn commit(mut self) -> Result {
         let doorbell = self.outcome?;
         if self.added != 0 {
-            self.gate.ring(self.record, doorbell);
+            self.post_lock.ring(self.record, doorbell);
             self.added = 0;
         }
         Ok(())

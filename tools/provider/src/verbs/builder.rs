@@ -10,7 +10,7 @@
 use super::{
     mw,
     qp::Qp,
-    request::{Operation, Sender},
+    request::{Operation, SendContext},
 };
 use crate::{
     errno::{EINVAL, Result},
@@ -99,9 +99,9 @@ struct Section<'qp> {
     batch: ManuallyDrop<Option<Batch<'qp, 'qp>>>,
     last: Last,
     draft: ibv_send_wr,
-    /// A copy of the draft's SGEs, because the application may reuse its own at once. `bytes` is a
-    /// copy of the inline data.
+    /// A copy of the draft's SGEs, because the application may reuse its own at once.
     elements: [ibv_sge; MAX_EXTENDED_SGE as usize],
+    /// A copy of the draft's inline data.
     bytes: [u8; MAX_EXTENDED_INLINE as usize],
     /// The memory windows that the batch binds, with the key tags that they get if it is posted.
     bindings: Vec<(*mut sys::ibv_mw, u8)>,
@@ -128,8 +128,8 @@ impl Section<'_> {
     ///
     /// # Safety
     ///
-    /// `sender` must describe this QP, and the draft's address handle must be null or live.
-    unsafe fn finish(&mut self, sender: &Sender) {
+    /// `send_context` must describe this QP, and the draft's address handle must be null or live.
+    unsafe fn finish(&mut self, send_context: &SendContext) {
         let last = mem::replace(&mut self.last, Last::Added);
         let (Last::Draft, Some(batch)) = (last, &mut *self.batch) else {
             return;
@@ -142,7 +142,7 @@ impl Section<'_> {
         // SAFETY: The draft has the union members that its opcode needs, and its SGEs and inline
         // data are in `self`.
         batch.add(|queue, ring| unsafe {
-            sender.translate(
+            send_context.translate(
                 draft,
                 #[inline(always)]
                 |entry| Ok(queue.post(ring, draft.wr_id, entry)?),
@@ -155,12 +155,12 @@ impl Section<'_> {
     #[inline(always)]
     fn set(&mut self, setter: impl FnOnce(&mut Self) -> Option<()>) {
         if self.last == Last::Nothing || setter(self).is_none() {
-            self.batch.iter_mut().for_each(Batch::refuse);
+            self.batch.iter_mut().for_each(Batch::fail);
         }
     }
 
     #[inline(always)]
-    fn set_elements(&mut self, list: &[ibv_sge]) -> Option<()> {
+    fn set_sges(&mut self, list: &[ibv_sge]) -> Option<()> {
         self.elements.get_mut(..list.len())?.copy_from_slice(list);
         self.draft.num_sge = list.len().try_into().ok()?;
         self.draft.send_flags &= !sys::IBV_SEND_INLINE;
@@ -171,7 +171,7 @@ impl Section<'_> {
     ///
     /// Each piece must be empty, have a null address, or point to readable memory.
     #[inline(always)]
-    unsafe fn set_bytes(&mut self, pieces: &[sys::ibv_data_buf]) -> Option<()> {
+    unsafe fn set_inline(&mut self, pieces: &[sys::ibv_data_buf]) -> Option<()> {
         let mut end = 0usize;
         for piece in pieces.iter().filter(|piece| piece.length != 0) {
             let place = self.bytes.get_mut(end..end.checked_add(piece.length)?)?;
@@ -228,7 +228,7 @@ unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a m
     // application keeps an address handle alive until its work request completes.
     unsafe {
         let (qp, section) = section(header);
-        section.finish(&qp.sender());
+        section.finish(&qp.send_context());
         section.last = Last::Draft;
         let draft = &mut section.draft;
         // The choice of setter, not `wr_flags`, determines whether the data is inline.
@@ -247,13 +247,20 @@ unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a m
 unsafe fn add(header: *mut ibv_qp_ex, operation: Result<Operation<'_>>) {
     // SAFETY: The caller holds the post lock, so it also owns the `wr_id` and `wr_flags` fields. An
     // application keeps an address handle alive until its work request completes.
-    let (sender, section, id, flags) = unsafe {
+    let (send_context, section, id, flags) = unsafe {
         let (qp, section) = section(header);
-        section.finish(&qp.sender());
-        (qp.sender(), section, (*header).wr_id, (*header).wr_flags)
+        section.finish(&qp.send_context());
+        (
+            qp.send_context(),
+            section,
+            (*header).wr_id,
+            (*header).wr_flags,
+        )
     };
     if let Some(batch) = &mut *section.batch {
-        batch.add(|queue, ring| Ok(queue.post(ring, id, &sender.entry(flags, operation?)?)?));
+        batch.add(|queue, ring| {
+            Ok(queue.post(ring, id, &send_context.entry(flags, operation?)?)?)
+        });
     }
 }
 
@@ -273,13 +280,13 @@ unsafe extern "C" fn complete(header: *mut ibv_qp_ex) -> c_int {
     // the batch releases the post lock.
     let (batch, bindings) = unsafe {
         let (qp, section) = section(header);
-        section.finish(&qp.sender());
+        section.finish(&qp.send_context());
         (section.batch.take(), mem::take(&mut section.bindings))
     };
     let result = batch.map_or(Err(EINVAL), Batch::commit);
     for (window, tag) in bindings.into_iter().filter(|_| result.is_ok()) {
         // SAFETY: An application keeps a memory window alive until its bind has been posted.
-        unsafe { mw::rekey(window, tag) };
+        unsafe { mw::update_rkey(window, tag) };
     }
     result.map_or_else(|error| error.0, |()| 0)
 }
@@ -305,12 +312,12 @@ macro_rules! functions {
     )*};
 }
 
-fn aim(draft: &mut ibv_send_wr, key: u32, address: u64) -> &mut ibv_send_wr {
+fn set_remote(draft: &mut ibv_send_wr, key: u32, address: u64) -> &mut ibv_send_wr {
     (draft.wr.rdma.rkey, draft.wr.rdma.remote_addr) = (key, address);
     draft
 }
 
-fn aim_atomic(draft: &mut ibv_send_wr, key: u32, address: u64, operand: u64, swap: u64) {
+fn set_atomic(draft: &mut ibv_send_wr, key: u32, address: u64, operand: u64, swap: u64) {
     (draft.wr.atomic.rkey, draft.wr.atomic.remote_addr) = (key, address);
     (draft.wr.atomic.compare_add, draft.wr.atomic.swap) = (operand, swap);
 }
@@ -349,20 +356,20 @@ pub(super) fn install(qp: &mut ibv_qp_ex) {
             draft(header, sys::IBV_WR_SEND_WITH_INV).__bindgen_anon_1.invalidate_rkey = key;
         }
         fn wr_rdma_write(key: u32, address: u64) {
-            aim(draft(header, sys::IBV_WR_RDMA_WRITE), key, address);
+            set_remote(draft(header, sys::IBV_WR_RDMA_WRITE), key, address);
         }
         fn wr_rdma_write_imm(key: u32, address: u64, immediate: u32) {
             let write = draft(header, sys::IBV_WR_RDMA_WRITE_WITH_IMM);
-            aim(write, key, address).__bindgen_anon_1.imm_data = immediate;
+            set_remote(write, key, address).__bindgen_anon_1.imm_data = immediate;
         }
         fn wr_rdma_read(key: u32, address: u64) {
-            aim(draft(header, sys::IBV_WR_RDMA_READ), key, address);
+            set_remote(draft(header, sys::IBV_WR_RDMA_READ), key, address);
         }
         fn wr_atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64) {
-            aim_atomic(draft(header, sys::IBV_WR_ATOMIC_CMP_AND_SWP), key, address, compare, swap);
+            set_atomic(draft(header, sys::IBV_WR_ATOMIC_CMP_AND_SWP), key, address, compare, swap);
         }
         fn wr_atomic_fetch_add(key: u32, address: u64, addend: u64) {
-            aim_atomic(draft(header, sys::IBV_WR_ATOMIC_FETCH_AND_ADD), key, address, addend, 0);
+            set_atomic(draft(header, sys::IBV_WR_ATOMIC_FETCH_AND_ADD), key, address, addend, 0);
         }
 
         fn wr_local_inv(key: u32) {
@@ -392,17 +399,17 @@ pub(super) fn install(qp: &mut ibv_qp_ex) {
         }
 
         fn wr_set_sge(lkey: u32, addr: u64, length: u32) {
-            section(header).1.set(|section| section.set_elements(&[ibv_sge { addr, length, lkey }]));
+            section(header).1.set(|section| section.set_sges(&[ibv_sge { addr, length, lkey }]));
         }
         fn wr_set_sge_list(count: usize, start: *const ibv_sge) {
-            section(header).1.set(|section| section.set_elements(list(start, count)?));
+            section(header).1.set(|section| section.set_sges(list(start, count)?));
         }
         fn wr_set_inline_data(addr: *mut c_void, length: usize) {
             let piece = sys::ibv_data_buf { addr, length };
-            section(header).1.set(|section| section.set_bytes(&[piece]));
+            section(header).1.set(|section| section.set_inline(&[piece]));
         }
         fn wr_set_inline_data_list(count: usize, start: *const sys::ibv_data_buf) {
-            section(header).1.set(|section| section.set_bytes(list(start, count)?));
+            section(header).1.set(|section| section.set_inline(list(start, count)?));
         }
         fn wr_set_ud_addr(ah: *mut sys::ibv_ah, qpn: u32, qkey: u32) {
             let (qp, section) = section(header);

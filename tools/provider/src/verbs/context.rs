@@ -93,7 +93,7 @@ impl Context {
         let mut device = sys::ibv_device_attr_ex::default();
         let size = size_of_val(&device);
         // SAFETY: The driver has created the context, and `device` is passed with its own size.
-        unsafe { query::ask::<0>(context, ptr::null(), &mut device, size) }?;
+        unsafe { query::query_device::<0>(context, ptr::null(), &mut device, size) }?;
 
         let format = reply.granted.format();
         let state = Self {
@@ -189,13 +189,13 @@ pub(super) unsafe extern "C" fn open(
 /// # Safety
 ///
 /// libibverbs must have initialised `context`.
-unsafe fn recall(context: *mut sys::ibv_context) -> Result<ContextReply> {
+unsafe fn query_context(context: *mut sys::ibv_context) -> Result<ContextReply> {
     let mut device = sys::ibv_device_attr_ex::default();
     let size = size_of_val(&device);
     // SAFETY: The context is initialised, and `device` is passed with its own size.
     let (_, words) = unsafe {
         check(sys::ibv_cmd_query_context(context, ptr::null_mut()))?;
-        query::ask::<7>(context, ptr::null(), &mut device, size)?
+        query::query_device::<7>(context, ptr::null(), &mut device, size)?
     };
     let reply = ContextReply::decode(&words)?;
     let extended = reply.granted.has(abi::FEATURE_EXTENDED_QUEUES);
@@ -210,7 +210,7 @@ pub(super) unsafe extern "C" fn import(
     // SAFETY: `create` passes a new, initialised header.
     let init = |library, header| unsafe {
         let context = ContextHeader::context(header);
-        let state = recall(context).and_then(|reply| Context::new(library, header, &reply));
+        let state = query_context(context).and_then(|reply| Context::new(library, header, &reply));
         state.inspect_err(|_| (*context).cmd_fd = -1)
     };
     // SAFETY: libibverbs has found that `fd` is open on a device that this provider matched.

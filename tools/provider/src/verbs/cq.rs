@@ -6,7 +6,7 @@ use super::{
     command::Message,
     context::Context,
     object::Object,
-    pd::{self, Placement},
+    pd::{self, DomainSettings},
     qp::Attached,
     reader::{self, Reader},
 };
@@ -27,7 +27,7 @@ const FLAGS: u32 = sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | sys::IBV_CREATE_CQ_
 pub(super) struct Cq<'ctx> {
     pub(super) queue: CompletionQueue<'ctx, Attached<'ctx>>,
     pub(super) reader: Reader<'ctx>,
-    pub(super) placement: Placement<'ctx>,
+    pub(super) settings: DomainSettings<'ctx>,
 }
 
 impl<'ctx> Cq<'ctx> {
@@ -38,7 +38,7 @@ impl<'ctx> Cq<'ctx> {
     /// `cq` must belong to this provider, and must not be destroyed during `'ctx`.
     #[inline]
     pub(super) unsafe fn of(cq: *mut sys::ibv_cq) -> &'ctx Self {
-        // SAFETY: The `struct ibv_cq` is at the start of an object that `make` allocated.
+        // SAFETY: The `struct ibv_cq` is at the start of an object that `create_object` allocated.
         unsafe { CqObject::state(cq.cast()) }
     }
 }
@@ -48,18 +48,18 @@ impl<'ctx> Cq<'ctx> {
 /// # Safety
 ///
 /// `context` must belong to this provider, and `attributes` must be valid for `ibv_create_cq_ex`.
-unsafe fn make(
+unsafe fn create_object(
     context: *mut sys::ibv_context,
     mut attributes: sys::ibv_cq_init_attr_ex,
-    placement: Placement<'_>,
+    settings: DomainSettings<'_>,
 ) -> Result<*mut sys::verbs_cq> {
     // SAFETY: The caller guarantees that the context belongs to this provider.
     let state = unsafe { Context::of(context) };
-    let alone = attributes.flags & sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0;
+    let single_threaded = attributes.flags & sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0;
     // SAFETY: Both the flag and a thread domain are the application's promise that only one thread
     // at a time uses the CQ, or creates, resets or destroys a QP on it.
-    let locking = unsafe { Locking::elided_if(alone || placement.has_thread()) };
-    let (limits, allocator) = (&state.limits, placement.allocator);
+    let locking = unsafe { Locking::elided_if(single_threaded || settings.has_thread()) };
+    let (limits, allocator) = (&state.limits, settings.allocator);
     CqObject::create(|header| {
         let new = NewCompletionQueue::new(&state.doorbells, limits, attributes.cqe, allocator)?;
         attributes.cqe = new.entries();
@@ -85,7 +85,7 @@ unsafe fn make(
         Ok(Cq {
             queue,
             reader: Reader::new(locking),
-            placement,
+            settings,
         })
     })
 }
@@ -104,7 +104,7 @@ pub(super) unsafe extern "C" fn create(
             ..Default::default()
         };
         // SAFETY: The caller upholds the verb's contract.
-        Ok(unsafe { make(context, attributes, Placement::default()) }?.cast())
+        Ok(unsafe { create_object(context, attributes, DomainSettings::default()) }?.cast())
     })
 }
 
@@ -137,15 +137,15 @@ pub(super) unsafe extern "C" fn create_extended(
         {
             return Err(EOPNOTSUPP);
         }
-        let placement = match mask & WITH_DOMAIN {
-            0 => Placement::default(),
+        let settings = match mask & WITH_DOMAIN {
+            0 => DomainSettings::default(),
             _ => Some((*given).parent_domain)
                 .filter(|pd| pd::belongs(*pd, context))
-                .map(|pd| Placement::of(pd))
-                .filter(Placement::is_parent)
+                .map(|pd| DomainSettings::of(pd))
+                .filter(DomainSettings::is_parent)
                 .ok_or(EINVAL)?,
         };
-        let header = make(context, attributes, placement)?.cast::<sys::ibv_cq_ex>();
+        let header = create_object(context, attributes, settings)?.cast::<sys::ibv_cq_ex>();
         reader::install(&mut *header);
         Ok(header)
     })

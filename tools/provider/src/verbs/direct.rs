@@ -67,7 +67,7 @@ unsafe extern "C" fn ferruledv_create_qp(
         if managed.bits() != u64::from(flags) {
             return Err(EOPNOTSUPP);
         }
-        qp::make_extended(context, attributes, managed)
+        qp::create_object_ex(context, attributes, managed)
     })
 }
 
@@ -122,15 +122,20 @@ unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -
     // SAFETY: The caller guarantees that the CQ or QP is null or live. Its device is compared with
     // that of `context`, because CQ and QP numbers are unique only within a device.
     unsafe {
-        let is_near = |other: *mut sys::ibv_context| (*other).device == (*context).device;
+        let same_device = |other: *mut sys::ibv_context| (*other).device == (*context).device;
         Ok(match request.opcode {
             sys::FERRULEDV_OP_NOOP => Control::Noop,
-            sys::FERRULEDV_OP_WAIT if request.cq.as_ref().is_some_and(|cq| is_near(cq.context)) => {
+            sys::FERRULEDV_OP_WAIT
+                if request
+                    .cq
+                    .as_ref()
+                    .is_some_and(|cq| same_device(cq.context)) =>
+            {
                 let cqn = cqn(request.cq)?;
                 Control::Wait { cqn, count }
             }
             sys::FERRULEDV_OP_ENABLE => {
-                let target = request.qp.as_ref().filter(|qp| is_near(qp.context));
+                let target = request.qp.as_ref().filter(|qp| same_device(qp.context));
                 Control::Enable {
                     qpn: Qpn(target.ok_or(EINVAL)?.qp_num),
                     side: Side::try_from(u64::from(request.queue)).map_err(|_| EINVAL)?,
@@ -160,7 +165,7 @@ unsafe extern "C" fn ferruledv_post_send(
         if request.send_flags & sys::IBV_SEND_INLINE != 0 {
             return Err(EINVAL);
         }
-        let entry = (qp.sender()).entry(request.send_flags, Operation::Control(control))?;
+        let entry = (qp.send_context()).entry(request.send_flags, Operation::Control(control))?;
         (qp.queues).send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))
     })
 }

@@ -62,7 +62,7 @@ pub(super) unsafe fn binding(
 /// # Safety
 ///
 /// `mw` must be live, and no other thread may be binding it.
-pub(super) unsafe fn rekey(mw: *mut sys::ibv_mw, tag: u8) {
+pub(super) unsafe fn update_rkey(mw: *mut sys::ibv_mw, tag: u8) {
     // SAFETY: The caller guarantees that `mw` is live and that no other thread writes to it.
     unsafe { (*mw).rkey = Key::new(Key((*mw).rkey).index(), tag).0 };
 }
@@ -114,7 +114,7 @@ pub(super) unsafe extern "C" fn bind(
             return Err(EINVAL);
         }
         let operation = Operation::Bind(binding(mw, key, &request.bind_info)?);
-        let entry = qp.sender().entry(request.send_flags, operation)?;
+        let entry = qp.send_context().entry(request.send_flags, operation)?;
         qp.queues
             .send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))?;
         (*mw).rkey = key;

@@ -8,11 +8,11 @@ use crate::{
     errno::{self, EINVAL, Result, check},
     memory::Allocator,
     sys,
-    users::{Use, Users},
+    users::{UseCount, UseGuard},
 };
 use std::{ffi::c_int, ptr};
 
-type Td = Object<sys::ibv_td, Users>;
+type Td = Object<sys::ibv_td, UseCount>;
 type Pd<'ctx> = Object<sys::ibv_pd, Domain<'ctx>>;
 
 /// The provider's state for a PD, or for a parent domain, which has the same handle as its PD.
@@ -20,28 +20,28 @@ type Pd<'ctx> = Object<sys::ibv_pd, Domain<'ctx>>;
 struct Domain<'ctx> {
     /// Counts the parent domains that wrap this domain and, for a parent domain, the queues created
     /// in it.
-    users: Users,
+    users: UseCount,
     parent: Option<Parent<'ctx>>,
 }
 
 struct Parent<'ctx> {
     allocator: Option<Allocator>,
-    thread: Option<(&'ctx Users, Use<'ctx>)>,
-    _protection: Use<'ctx>,
+    thread: Option<(&'ctx UseCount, UseGuard<'ctx>)>,
+    _protection: UseGuard<'ctx>,
 }
 
 /// The allocator and thread domain that a queue inherits from a parent domain. It must outlive the
 /// queue's memory.
 #[derive(Default)]
-pub(super) struct Placement<'ctx> {
+pub(super) struct DomainSettings<'ctx> {
     pub(super) allocator: Option<Allocator>,
-    thread: Option<&'ctx Users>,
+    thread: Option<&'ctx UseCount>,
     /// Keeps a parent domain alive. A plain PD is not counted, because an application may unimport
     /// it before destroying its queues.
-    parent: Option<Use<'ctx>>,
+    parent: Option<UseGuard<'ctx>>,
 }
 
-impl Placement<'_> {
+impl DomainSettings<'_> {
     /// Returns what a queue that is created in `pd` inherits.
     ///
     /// # Safety
@@ -137,7 +137,7 @@ unsafe fn parent<'ctx>(
     const UNPROTECTED: u32 = 1 << 2;
     // SAFETY: The attributes include the fields that their mask selects. Domains of this context
     // belong to this provider, and are not freed while their use count is nonzero. The new domain
-    // is likewise not freed while a `Placement` holds its allocator.
+    // is likewise not freed while a `DomainSettings` holds its allocator.
     unsafe {
         let (pd, td, mask) = ((*attributes).pd, (*attributes).td, (*attributes).comp_mask);
         let foreign = !belongs(pd, context) || (!td.is_null() && (*td).context != context);
@@ -171,7 +171,7 @@ pub(super) unsafe extern "C" fn allocate_parent(
 ) -> *mut sys::ibv_pd {
     let init = |header| {
         Ok(Domain {
-            users: Users::default(),
+            users: UseCount::default(),
             // SAFETY: The caller upholds the verb's contract, and the C structure is newly
             // allocated.
             parent: Some(unsafe { parent(header, context, attributes) }?),
@@ -185,7 +185,7 @@ pub(super) unsafe extern "C" fn deallocate(pd: *mut sys::ibv_pd) -> c_int {
     // zero and the driver has deallocated it.
     errno::status(|| unsafe {
         let domain = Pd::state(pd);
-        domain.users.check_none()?;
+        domain.users.check_unused()?;
         if domain.parent.is_none() {
             check(sys::ibv_cmd_dealloc_pd(pd))?;
         }
@@ -200,7 +200,7 @@ pub(super) unsafe extern "C" fn unimport(pd: *mut sys::ibv_pd) {
     // SAFETY: The caller upholds the verb's contract. Nothing uses a domain whose use count is
     // zero.
     unsafe {
-        if Pd::state(pd).users.check_none().is_ok() {
+        if Pd::state(pd).users.check_unused().is_ok() {
             Pd::free(pd);
         }
     }
@@ -214,7 +214,7 @@ pub(super) unsafe extern "C" fn allocate_thread(
     let init = |td: *mut sys::ibv_td| unsafe {
         td.write(sys::ibv_td { context });
         let known = (*attributes).comp_mask == 0;
-        known.then(Users::default).ok_or(EINVAL)
+        known.then(UseCount::default).ok_or(EINVAL)
     };
     errno::pointer(|| Td::create(init))
 }
@@ -223,7 +223,7 @@ pub(super) unsafe extern "C" fn deallocate_thread(td: *mut sys::ibv_td) -> c_int
     // SAFETY: The caller upholds the verb's contract. Nothing uses the thread domain once no parent
     // domain refers to it.
     errno::status(|| unsafe {
-        Td::state(td).check_none()?;
+        Td::state(td).check_unused()?;
         Td::free(td);
         Ok(())
     })

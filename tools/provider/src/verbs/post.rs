@@ -35,12 +35,12 @@ pub(super) unsafe extern "C" fn send(
     // SAFETY: The caller upholds the verb's contract.
     let qp = unsafe { Qp::of(header) };
     let result = qp.queues.send(|queue, ring| {
-        let sender = qp.sender();
+        let send_context = qp.send_context();
         // SAFETY: By the verb's contract, each `next` pointer is null or a valid work request.
         while let Some(request) = unsafe { list.as_ref() } {
-            // SAFETY: The work request is valid for this QP, which `sender` describes.
+            // SAFETY: The work request is valid for this QP, which `send_context` describes.
             unsafe {
-                sender.translate(
+                send_context.translate(
                     request,
                     #[inline(always)]
                     |entry| Ok(queue.post(ring, request.wr_id, entry)?),

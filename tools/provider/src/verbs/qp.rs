@@ -11,16 +11,16 @@ use super::{
     context::Context,
     cq::Cq,
     object::Object,
-    pd::{self, Placement},
-    request::Sender,
+    pd::{self, DomainSettings},
+    request::SendContext,
     srq::SrqObject,
 };
 use crate::{
     errno::{self, EINVAL, EOPNOTSUPP, Result, check},
     lock::Locking,
-    queue::{NewQueuePair, PairLocking, QueuePair, Readiness},
+    queue::{NewQueuePair, QpLocking, QueuePair, Readiness},
     sys,
-    users::Use,
+    users::UseGuard,
 };
 use ferrule_hw::{
     abi::QpReply,
@@ -52,8 +52,8 @@ pub(super) struct Qp<'ctx> {
     pub(super) readiness: Mutex<Readiness>,
     pub(super) send_cq: &'ctx Cq<'ctx>,
     pub(super) receive_cq: &'ctx Cq<'ctx>,
-    pub(super) _shared: Option<Use<'ctx>>,
-    pub(super) _placement: Placement<'ctx>,
+    pub(super) _shared: Option<UseGuard<'ctx>>,
+    pub(super) _settings: DomainSettings<'ctx>,
     pub(super) builder: Builder<'ctx>,
 }
 
@@ -95,7 +95,7 @@ impl<'ctx> Qp<'ctx> {
     /// `qp` must belong to this provider, and must not be destroyed during `'ctx`.
     #[inline]
     pub(super) unsafe fn of(qp: *mut sys::ibv_qp) -> &'ctx Self {
-        // SAFETY: The `struct ibv_qp` is at the start of an object that `make` allocated.
+        // SAFETY: The `struct ibv_qp` is at the start of an object that `create_object` allocated.
         unsafe { QpObject::state(qp.cast()) }
     }
 
@@ -111,8 +111,13 @@ impl<'ctx> Qp<'ctx> {
         managed: Managed,
     ) -> Result<Self> {
         // SAFETY: The PD is live, and its context belongs to this provider.
-        let (owner, context, placement) =
-            unsafe { ((*pd).context, Context::of((*pd).context), Placement::of(pd)) };
+        let (owner, context, settings) = unsafe {
+            (
+                (*pd).context,
+                Context::of((*pd).context),
+                DomainSettings::of(pd),
+            )
+        };
         let service = service(context, attributes.qp_type)?;
         // SAFETY: A non-null CQ or SRQ is live. If it has the same context, this provider created
         // it, and refuses to destroy it while a QP uses it.
@@ -134,15 +139,15 @@ impl<'ctx> Qp<'ctx> {
         // verbs take its post locks, and only those and the verbs of a work queue's CQ take its WQE
         // lock.
         let locking = unsafe {
-            PairLocking {
-                posting: Locking::elided_if(placement.has_thread()),
-                sends: Locking::elided_if(placement.shares_thread(&send_cq.placement)),
-                receives: Locking::elided_if(placement.shares_thread(&receive_cq.placement)),
+            QpLocking {
+                posting: Locking::elided_if(settings.has_thread()),
+                sends: Locking::elided_if(settings.shares_thread(&send_cq.settings)),
+                receives: Locking::elided_if(settings.shares_thread(&receive_cq.settings)),
             }
         };
 
         let new =
-            NewQueuePair::new(&context.doorbells, shape, placement.allocator)?.managing(managed);
+            NewQueuePair::new(&context.doorbells, shape, settings.allocator)?.managing(managed);
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 2>::reply();
         // SAFETY: The caller guarantees that its arguments are valid, and each buffer is passed
@@ -181,18 +186,18 @@ impl<'ctx> Qp<'ctx> {
             send_cq,
             receive_cq,
             _shared: srq.map(|srq| srq.users.add()),
-            _placement: placement,
+            _settings: settings,
             builder: Builder::default(),
         })
     }
 
     /// Returns the QP attributes that are needed to build its send WQEs.
     #[inline]
-    pub(super) fn sender(&self) -> Sender {
-        Sender {
+    pub(super) fn send_context(&self) -> SendContext {
+        SendContext {
             context: self.context,
             service: self.queues.service,
-            max_elements: self.capabilities.max_send_sge,
+            max_sges: self.capabilities.max_send_sge,
             signal_all: self.signal_all,
             qkey: self.qkey.load(Ordering::Relaxed),
         }
@@ -239,7 +244,7 @@ pub(super) unsafe fn free(header: *mut sys::ibv_qp) {
 /// # Safety
 ///
 /// The arguments must be valid for `ibv_create_qp`, and `pd` must belong to this provider.
-unsafe fn make(
+unsafe fn create_object(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_qp_init_attr,
     managed: Managed,
@@ -264,7 +269,7 @@ pub(super) unsafe extern "C" fn create(
     attributes: *mut sys::ibv_qp_init_attr,
 ) -> *mut sys::ibv_qp {
     // SAFETY: The caller upholds the verb's contract.
-    errno::pointer(|| unsafe { make(pd, attributes, Managed::default()) }).cast()
+    errno::pointer(|| unsafe { create_object(pd, attributes, Managed::default()) }).cast()
 }
 
 /// Creates a QP from a `struct ibv_qp_init_attr_ex`, and writes its actual capabilities back.
@@ -272,7 +277,7 @@ pub(super) unsafe extern "C" fn create(
 /// # Safety
 ///
 /// The arguments must be valid for `ibv_create_qp_ex`, and `owner` must belong to this provider.
-pub(super) unsafe fn make_extended(
+pub(super) unsafe fn create_object_ex(
     owner: *mut sys::ibv_context,
     attributes: *mut sys::ibv_qp_init_attr_ex,
     managed: Managed,
@@ -297,7 +302,7 @@ pub(super) unsafe fn make_extended(
         if mask & DOMAIN == 0 || !pd::belongs((*attributes).pd, owner) {
             return Err(EINVAL);
         }
-        let header = make((*attributes).pd, attributes.cast(), managed)?;
+        let header = create_object((*attributes).pd, attributes.cast(), managed)?;
         if building {
             builder::install(&mut *header.cast());
             context.library.mark_extended(&mut *header);
@@ -311,7 +316,7 @@ pub(super) unsafe extern "C" fn create_extended(
     attributes: *mut sys::ibv_qp_init_attr_ex,
 ) -> *mut sys::ibv_qp {
     // SAFETY: The caller upholds the verb's contract.
-    errno::pointer(|| unsafe { make_extended(owner, attributes, Managed::default()) })
+    errno::pointer(|| unsafe { create_object_ex(owner, attributes, Managed::default()) })
 }
 
 pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_qp) -> c_int {

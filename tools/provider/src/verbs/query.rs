@@ -22,7 +22,7 @@ use std::{
 ///
 /// `context` must be open, `input` must be null or valid, and `attributes` must be valid for `size`
 /// bytes.
-pub(super) unsafe fn ask<const N: usize>(
+pub(super) unsafe fn query_device<const N: usize>(
     context: *mut sys::ibv_context,
     input: *const sys::ibv_query_device_ex_input,
     attributes: *mut sys::ibv_device_attr_ex,
@@ -75,7 +75,7 @@ pub(super) unsafe extern "C" fn device(
             // Use the extended query, because the RDMA core answers the original one with the
             // limits for kernel consumers.
             let mut all = sys::ibv_device_attr_ex::default();
-            let answer = ask(
+            let answer = query_device(
                 context,
                 input,
                 &mut all,
@@ -86,7 +86,7 @@ pub(super) unsafe extern "C" fn device(
                 .write(all.orig_attr);
             answer
         } else {
-            ask(context, input, attributes, size)?
+            query_device(context, input, attributes, size)?
         };
         let context = Context::of(context);
         let original = &mut *attributes.cast::<sys::ibv_device_attr>();

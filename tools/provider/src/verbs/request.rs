@@ -63,15 +63,15 @@ impl From<ibv_sge> for Sge {
 }
 
 /// The QP attributes that are needed to build its send WQEs.
-pub(super) struct Sender {
+pub(super) struct SendContext {
     pub(super) context: *mut sys::ibv_context,
     pub(super) service: Service,
-    pub(super) max_elements: u32,
+    pub(super) max_sges: u32,
     pub(super) signal_all: bool,
     pub(super) qkey: u32,
 }
 
-impl Sender {
+impl SendContext {
     /// Builds the WQE for `operation` with the send `flags`. Fails if the QP's service does not
     /// support the opcode. Flags that do not apply are ignored, as on other devices.
     #[inline(always)]
@@ -152,7 +152,7 @@ impl Sender {
                 }
                 sys::IBV_WR_RDMA_READ => post!(Operation::Read {
                     from: remote(),
-                    into: self.sinks(request)?,
+                    into: self.scatter_list(request)?,
                     invalidate: None,
                 }),
                 sys::IBV_WR_ATOMIC_CMP_AND_SWP | sys::IBV_WR_ATOMIC_FETCH_AND_ADD => {
@@ -162,7 +162,8 @@ impl Sender {
                 sys::IBV_WR_BIND_MW => {
                     let bind = &request.__bindgen_anon_2.bind_mw;
                     let binding = mw::binding(bind.mw, bind.rkey, &bind.bind_info)?;
-                    post!(Operation::Bind(binding)).inspect(|_| mw::rekey(bind.mw, binding.tag))
+                    post!(Operation::Bind(binding))
+                        .inspect(|_| mw::update_rkey(bind.mw, binding.tag))
                 }
                 _ => Err(EINVAL),
             }
@@ -203,7 +204,7 @@ impl Sender {
         // SAFETY: The caller guarantees that `sg_list` is valid, and so is the memory of inline
         // data.
         unsafe {
-            let elements = elements(request.sg_list, request.num_sge, self.max_elements)?;
+            let elements = elements(request.sg_list, request.num_sge, self.max_sges)?;
             if request.send_flags & sys::IBV_SEND_INLINE == 0 {
                 return Ok(Lent::gather(elements)?);
             }
@@ -220,15 +221,15 @@ impl Sender {
     ///
     /// The `sg_list` of `request` must be valid.
     #[inline(always)]
-    unsafe fn sinks<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
+    unsafe fn scatter_list<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
         // SAFETY: The caller guarantees that the work request's `sg_list` is valid.
-        let sinks = unsafe { elements(request.sg_list, request.num_sge, self.max_elements) }?;
-        let length: u64 = sinks.iter().map(|sink| u64::from(sink.length)).sum();
+        let scatter_list = unsafe { elements(request.sg_list, request.num_sge, self.max_sges) }?;
+        let length: u64 = scatter_list.iter().map(|sge| u64::from(sge.length)).sum();
         let is_inline = request.send_flags & sys::IBV_SEND_INLINE != 0;
         if length > MAX_MESSAGE.into() || (is_inline && length != 0) {
             return Err(EINVAL);
         }
-        Ok(sinks)
+        Ok(scatter_list)
     }
 
     /// # Safety
@@ -239,7 +240,7 @@ impl Sender {
         // SAFETY: `sg_list` is valid. An atomic initialises these union members, and `swap` is read
         // only for a compare and swap.
         unsafe {
-            let [buffer @ ibv_sge { length: 8.., .. }] = self.sinks(request)? else {
+            let [buffer @ ibv_sge { length: 8.., .. }] = self.scatter_list(request)? else {
                 return Err(EINVAL);
             };
             // If the buffer is longer than 8 bytes, only its first 8 are written.

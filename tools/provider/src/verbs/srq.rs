@@ -6,13 +6,13 @@ use super::{
     command::Message,
     context::Context,
     object::Object,
-    pd::{self, Placement},
+    pd::{self, DomainSettings},
 };
 use crate::{
     errno::{self, EINVAL, EOPNOTSUPP, EPROTO, Result, check},
     queue::SharedQueue,
     sys,
-    users::Users,
+    users::UseCount,
 };
 use std::ffi::c_int;
 
@@ -22,8 +22,8 @@ pub(super) type SrqObject<'ctx> = Object<sys::ibv_srq, Srq<'ctx>>;
 pub(super) struct Srq<'ctx> {
     pub(super) queue: SharedQueue<'ctx>,
     /// Counts the QPs that use the SRQ.
-    pub(super) users: Users,
-    pub(super) _placement: Placement<'ctx>,
+    pub(super) users: UseCount,
+    pub(super) _settings: DomainSettings<'ctx>,
 }
 
 pub(super) unsafe extern "C" fn create(
@@ -31,18 +31,18 @@ pub(super) unsafe extern "C" fn create(
     attributes: *mut sys::ibv_srq_init_attr,
 ) -> *mut sys::ibv_srq {
     // SAFETY: The caller upholds the verb's contract.
-    let (context, placement, requests, elements) = unsafe {
+    let (context, settings, requests, elements) = unsafe {
         let (requests, elements) = ((*attributes).attr.max_wr, (*attributes).attr.max_sge);
         (
             Context::of((*pd).context),
-            Placement::of(pd),
+            DomainSettings::of(pd),
             requests,
             elements,
         )
     };
     let init = |header| {
         let (geometry, granted) = context.limits.shared(requests, elements)?;
-        let queue = SharedQueue::new(&context.doorbells, geometry, placement.allocator)?;
+        let queue = SharedQueue::new(&context.doorbells, geometry, settings.allocator)?;
         let mut made = sys::ibv_srq_init_attr {
             attr: granted,
             ..Default::default()
@@ -72,8 +72,8 @@ pub(super) unsafe extern "C" fn create(
         }
         Ok(Srq {
             queue,
-            users: Users::default(),
-            _placement: placement,
+            users: UseCount::default(),
+            _settings: settings,
         })
     };
     errno::pointer(|| SrqObject::create(init))
@@ -106,7 +106,7 @@ pub(super) unsafe extern "C" fn destroy(header: *mut sys::ibv_srq) -> c_int {
     // SAFETY: The caller upholds the verb's contract. Nothing uses the SRQ once it has no QPs and
     // the driver has destroyed it.
     errno::status(|| unsafe {
-        SrqObject::state(header).users.check_none()?;
+        SrqObject::state(header).users.check_unused()?;
         check(sys::ibv_cmd_destroy_srq(header))?;
         SrqObject::free(header);
         Ok(())

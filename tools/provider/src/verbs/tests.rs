@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The extended ways to post and to poll, called as a program calls them.
+//! Tests of the `ibv_wr_*` and `ibv_start_poll` APIs, called as an application calls them.
 
 use super::{
     ah::Ah,
@@ -18,7 +18,7 @@ use crate::{
 use ferrule_hw::{
     Access, Ahn, Key, Qpn, Sge,
     cmd::{Network, Service},
-    cqe::{Completion, Opcode, Sender, Source, Status},
+    cqe::{Completion, Opcode, SendContext, Source, Status},
     extended::{Format, WindowKind},
     sqe::{Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Remote, Scatter},
 };
@@ -36,15 +36,15 @@ const WORD: Sge = Sge {
     key: Key(7),
 };
 
-/// Calls the function in the field `$name` of an extended queue or queue pair.
+/// Calls the function in the field `$name` of an `ibv_cq_ex` or an `ibv_qp_ex`.
 macro_rules! call {
     ($object:expr, $name:ident $(, $argument:expr)*) => {
-        // SAFETY: The object is live, and each test keeps to the function's manual page.
+        // SAFETY: The object is live, and each test follows the function's manual page.
         unsafe { (*$object).$name.unwrap()($object $(, $argument)*) }
     };
 }
 
-/// Queue pair 5, in RTS, and its completion queue.
+/// QP number 5, in RTS, and its CQ.
 struct Queues<'a> {
     doorbells: &'a Doorbells,
     qp: *mut ibv_qp_ex,
@@ -57,16 +57,16 @@ impl<'a> Queues<'a> {
             Ok(Cq {
                 queue: rig::completion_queue(doorbells),
                 reader: Reader::new(Locking::default()),
-                placement: Default::default(),
+                settings: Default::default(),
             })
         });
         let cq: *mut ibv_cq_ex = cq.unwrap().cast();
-        // SAFETY: The queue lives until `drop`, which frees the queue pair first.
+        // SAFETY: The CQ lives until `drop`, which frees the QP first.
         let state = unsafe { Cq::of(cq.cast()) };
         let capabilities = rig::four_each_way(FORMAT);
         let qp = QpObject::create(|_| {
             Ok(Qp {
-                queues: rig::pair_with(doorbells, 5, service, &capabilities, None),
+                queues: rig::qp_with(doorbells, 5, service, &capabilities, None),
                 context: ptr::null_mut(),
                 capabilities,
                 signal_all: false,
@@ -75,7 +75,7 @@ impl<'a> Queues<'a> {
                 send_cq: state,
                 receive_cq: state,
                 _shared: None,
-                _placement: Default::default(),
+                _settings: Default::default(),
                 builder: Default::default(),
             })
         });
@@ -90,49 +90,51 @@ impl<'a> Queues<'a> {
     }
 
     fn state(&self) -> &Qp<'_> {
-        // SAFETY: The queue pair lives until `drop`.
+        // SAFETY: The QP lives until `drop`.
         unsafe { Qp::of(self.qp.cast()) }
     }
 
-    fn label(&self, id: u64, flags: u32) {
-        // SAFETY: The queue pair lives until `drop`.
+    fn set_wr(&self, id: u64, flags: u32) {
+        // SAFETY: The QP lives until `drop`.
         unsafe { ((*self.qp).wr_id, (*self.qp).wr_flags) = (id, flags) };
     }
 
-    fn rung(&self) -> Option<u16> {
-        rig::rung(self.doorbells, &self.state().queues)
+    fn take_doorbell(&self) -> Option<u16> {
+        rig::take_doorbell(self.doorbells, &self.state().queues)
     }
 
-    /// The operations that `build` posts to the empty queue, or the error.
+    /// Returns the operations that `build` posts to the empty SQ, or the error number.
     fn built(&self, build: impl FnOnce(*mut ibv_qp_ex)) -> Result<Vec<Operation>, i32> {
         let queues = &self.state().queues;
         queues.reset();
         call!(self.qp, wr_start);
         build(self.qp);
-        assert_eq!(self.rung(), None);
-        match (call!(self.qp, wr_complete), self.rung()) {
+        assert_eq!(self.take_doorbell(), None);
+        match (call!(self.qp, wr_complete), self.take_doorbell()) {
             (0, count) => Ok((0..count.unwrap_or(0).into())
                 .map(|place| rig::sent(queues, place).operation)
                 .collect()),
-            (error, rung) => Err(rung.map_or(error, |_| panic!("a failed batch rang"))),
+            (error, take_doorbell) => {
+                Err(take_doorbell.map_or(error, |_| panic!("a failed batch rang")))
+            }
         }
     }
 
     fn complete(&self, at: u32, completion: &Completion) {
-        // SAFETY: The queue lives until `drop`.
+        // SAFETY: The CQ lives until `drop`.
         let cq = unsafe { Cq::of(self.cq.cast()) };
         rig::complete(&cq.queue, FORMAT, at, completion);
     }
 
     fn current(&self) -> (u64, u32) {
-        // SAFETY: The queue lives until `drop`.
+        // SAFETY: The CQ lives until `drop`.
         unsafe { ((*self.cq).wr_id, (*self.cq).status) }
     }
 }
 
 impl Drop for Queues<'_> {
     fn drop(&mut self) {
-        // SAFETY: Neither is used again.
+        // SAFETY: Neither the QP nor the CQ is used again.
         unsafe {
             qp::free(self.qp.cast());
             CqObject::free(self.cq.cast());
@@ -224,7 +226,7 @@ fn reads_and_atomics_keep_their_operands_apart() {
 }
 
 #[test]
-fn a_flush_names_a_range_or_its_region() {
+fn a_flush_names_a_range_or_a_whole_mr() {
     let doorbells = rig::doorbells(FORMAT);
     let built = Queues::new(&doorbells, Service::Reliable).built(|qp| {
         call!(qp, wr_flush, 9, 0x2000, 100, 1, 0);
@@ -307,7 +309,7 @@ fn any_error_undoes_the_whole_batch() {
 }
 
 #[test]
-fn a_request_has_the_label_of_its_builder_unless_it_is_aborted() {
+fn a_request_has_the_wr_id_and_flags_of_its_builder_unless_it_is_aborted() {
     let doorbells = rig::doorbells(FORMAT);
     let queues = Queues::new(&doorbells, Service::Reliable);
     call!(queues.qp, wr_start);
@@ -315,11 +317,14 @@ fn a_request_has_the_label_of_its_builder_unless_it_is_aborted() {
     call!(queues.qp, wr_abort);
 
     call!(queues.qp, wr_start);
-    queues.label(10, sys::IBV_SEND_SIGNALED);
+    queues.set_wr(10, sys::IBV_SEND_SIGNALED);
     call!(queues.qp, wr_send);
-    queues.label(11, sys::IBV_SEND_FENCE);
+    queues.set_wr(11, sys::IBV_SEND_FENCE);
     call!(queues.qp, wr_local_inv, 1);
-    assert_eq!((call!(queues.qp, wr_complete), queues.rung()), (0, Some(2)));
+    assert_eq!(
+        (call!(queues.qp, wr_complete), queues.take_doorbell()),
+        (0, Some(2))
+    );
     let sent = [0, 1].map(|place| rig::sent(&queues.state().queues, place));
     assert_eq!(
         sent.map(|entry| (entry.signaled, entry.fence)),
@@ -333,7 +338,7 @@ fn a_request_has_the_label_of_its_builder_unless_it_is_aborted() {
 }
 
 #[test]
-fn a_binding_gives_the_window_its_new_key() {
+fn a_bind_gives_the_mw_its_new_rkey() {
     let doorbells = rig::doorbells(FORMAT);
     let queues = Queues::new(&doorbells, Service::Unreliable);
     let mut region = sys::ibv_mr {
@@ -373,7 +378,7 @@ fn a_binding_gives_the_window_its_new_key() {
     let mut bind = |window| unsafe { mw::bind(queues.qp.cast(), window, &mut request) };
     assert_eq!((bind(&raw mut second), bind(&raw mut first)), (EINVAL, 0));
     assert_eq!(
-        (queues.rung(), first.rkey, second.rkey),
+        (queues.take_doorbell(), first.rkey, second.rkey),
         (Some(1), 0x400, 0x4ff)
     );
     let sent = rig::sent(&queues.state().queues, 0);
@@ -408,10 +413,10 @@ fn completions_are_read_a_field_at_a_time() {
         opcode: Opcode::ReceiveImmediate,
         length: 140,
         value: 0x0102_0304,
-        sender: Sender {
+        send_context: SendContext {
             qpn: Qpn(9),
             network: Network::Ipv6,
-            ..Sender::default()
+            ..SendContext::default()
         },
         timestamp: 1 << 40,
         ..rig::success(5, Source::Receive, 0)
@@ -437,7 +442,7 @@ fn completions_are_read_a_field_at_a_time() {
     assert_eq!((call!(cq, read_qp_num), call!(cq, read_src_qp)), (5, 9));
     assert_eq!((call!(cq, read_byte_len), call!(cq, read_sl)), (140, 1));
     assert_eq!(call!(cq, read_completion_ts), 1 << 40);
-    // SAFETY: The queue is live.
+    // SAFETY: The CQ is live.
     assert_eq!(unsafe { super::cq::arm(cq.cast(), 0) }, 0);
     assert_eq!(call!(cq, next_poll), 0);
     assert_eq!(queues.current(), (21, sys::IBV_WC_WR_FLUSH_ERR));
@@ -447,9 +452,9 @@ fn completions_are_read_a_field_at_a_time() {
 }
 
 #[test]
-fn domains_outlive_what_is_in_them() {
+fn a_domain_cannot_be_freed_while_it_is_in_use() {
     let context = ptr::dangling_mut();
-    // SAFETY: None of these verbs looks into the context, and nothing is used once it is freed.
+    // SAFETY: None of these verbs dereferences the context, and nothing is used after it is freed.
     unsafe {
         let pd = pd::import(context, 17);
         let td = pd::allocate_thread(context, &mut Default::default());
@@ -467,7 +472,7 @@ fn domains_outlive_what_is_in_them() {
         let parents = [td, td, ptr::null_mut()].map(|td| parent(td, 0));
         assert_eq!((*parents[0]).handle, 17);
 
-        let [first, second, third] = parents.map(|parent| pd::Placement::of(parent));
+        let [first, second, third] = parents.map(|parent| pd::DomainSettings::of(parent));
         assert!(first.shares_thread(&second));
         assert!(!first.shares_thread(&third) && !third.shares_thread(&third));
         let busy = [

@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
-use super::opening::{Opening, Step};
 use super::requester::Requester;
 use super::responder::Responder;
+use super::startup::{Startup, Workaround};
 use super::{Cause, Config, Failure, Fault, Header, Host, Output, Receipt, Segment, Terminate};
 use crate::{Budget, Payload, Permissions, SendError};
 
 /// How long an incoming message may wait for a receive WQE before the stream is terminated.
-pub const RECEIVE_WAIT: Duration = Duration::from_secs(4);
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The kind of segment that was last offered to the link, with its payload length.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ pub struct Endpoint<E> {
     /// If a message is waiting for a receive WQE, its deadline and the Terminate to send when that
     /// passes.
     waiting: Option<(Duration, Terminate)>,
-    opening: Opening,
+    startup: Startup,
     failure: Option<Failure>,
     /// The Terminate message that has yet to be sent.
     terminate: Option<Terminate>,
@@ -52,7 +52,7 @@ impl<E> Endpoint<E> {
             offer: None,
             responder_first: false,
             waiting: None,
-            opening: Opening::new(config.start),
+            startup: Startup::new(config.start),
             failure: None,
             terminate: None,
         }
@@ -88,7 +88,7 @@ impl<E> Endpoint<E> {
     /// Returns when [`expire`](Self::expire) must next be called. It must also be called after each
     /// acknowledgement.
     pub fn deadline(&self) -> Option<Duration> {
-        (self.opening.deadline()).or(self.waiting.as_ref().map(|(deadline, _)| *deadline))
+        (self.startup.deadline()).or(self.waiting.as_ref().map(|(deadline, _)| *deadline))
     }
 
     /// Returns true if an incoming message is waiting for a receive WQE.
@@ -109,8 +109,8 @@ impl<E> Endpoint<E> {
             return header.map_or(Output::Idle, |header| Output::Segment(header.into()));
         }
         let limit = limit.max(1);
-        let turn = self.responder_first && !self.requester.is_midway();
-        if self.responder.has_output() && (turn || self.responder.is_midway()) {
+        let prefer_response = self.responder_first && !self.requester.is_mid_message();
+        if self.responder.has_output() && (prefer_response || self.responder.is_mid_message()) {
             return self.respond(limit, host);
         }
         let output = self.requester.offer(limit, &mut host.queue());
@@ -136,7 +136,7 @@ impl<E> Endpoint<E> {
             }
             Ok(None) => Output::Idle,
             Err((Fault { cause, failure }, request)) => {
-                self.fail(failure, Terminate::blaming(cause, &request, 0), host);
+                self.fail(failure, request.terminate(cause, 0), host);
                 Output::Local
             }
         }
@@ -190,7 +190,7 @@ impl<E> Endpoint<E> {
         if self.failure.is_some() {
             return Receipt::Refused;
         }
-        (self.requester.muted, self.opening) = (false, Opening::Over);
+        (self.requester.awaits_peer, self.startup) = (false, Startup::Over);
         let receipt = match segment.header {
             Header::ReadResponse { to, last } => (self.requester)
                 .read_response(to, last, segment, &mut host.queue())
@@ -200,22 +200,22 @@ impl<E> Endpoint<E> {
                 .map(|()| Receipt::Taken),
             Header::Terminate(Terminate { cause, quote }) => {
                 if let Some(quote) = &quote {
-                    (self.requester).blame(quote, cause.send_error(), &mut host.queue());
+                    (self.requester).fail_quoted(quote, cause.send_error(), &mut host.queue());
                 }
                 self.stop(Failure::Terminated(cause), SendError::Flushed, host);
                 Ok(Receipt::Taken)
             }
             _ => self.responder.receive(segment, &mut host.target()),
         };
-        let blame = |cause| Terminate::blaming(cause, &segment.header, segment.payload.length());
+        let terminate_for = |cause| segment.header.terminate(cause, segment.payload.length());
         match (receipt, &segment.header) {
             (Ok(Receipt::Wait), _) => {
-                let deadline = now.saturating_add(RECEIVE_WAIT);
-                (self.waiting).get_or_insert_with(|| (deadline, blame(Cause::NO_BUFFER)));
+                let deadline = now.saturating_add(RECEIVE_TIMEOUT);
+                (self.waiting).get_or_insert_with(|| (deadline, terminate_for(Cause::NO_BUFFER)));
             }
             (Ok(_), Header::Send { .. } | Header::Immediate { .. }) => self.waiting = None,
             (Ok(_), _) => {}
-            (Err(fault), _) => self.fail(fault.failure, blame(fault.cause), host),
+            (Err(fault), _) => self.fail(fault.failure, terminate_for(fault.cause), host),
         }
         receipt.unwrap_or(Receipt::Refused)
     }
@@ -226,9 +226,9 @@ impl<E> Endpoint<E> {
     /// terminated. If there now is one, the caller can pass the segment in again. This also handles
     /// a peer that is silent at the start; see [`Start`](super::Start).
     pub fn expire(&mut self, now: Duration, host: &mut impl Host<E>) {
-        match self.opening.expire(now, self.requester.has_delivered()) {
-            Some(Step::Begin) => self.requester.muted = false,
-            Some(Step::Greet) => self.requester.greet_again(),
+        match self.startup.expire(now, self.requester.rtr_is_delivered()) {
+            Some(Workaround::StopWaiting) => self.requester.awaits_peer = false,
+            Some(Workaround::RepeatRtr) => self.requester.repeat_rtr(),
             None => {}
         }
         let expired = self.waiting.take_if(|(deadline, _)| *deadline <= now);
@@ -261,7 +261,7 @@ impl<E> Endpoint<E> {
 
     fn stop(&mut self, failure: Failure, error: SendError, host: &mut impl Host<E>) {
         (self.failure, self.offer, self.waiting) = (Some(failure), None, None);
-        self.opening = Opening::Over;
+        self.startup = Startup::Over;
         self.responder.stop();
         self.requester.flush(error, &mut host.queue());
     }

@@ -8,20 +8,22 @@
 //! with [`mpa`]. In both cases the link reports when a segment has been delivered, because iWARP
 //! has no acknowledgements of its own.
 
+mod cause;
+mod codec;
 mod endpoint;
 mod layout;
 pub mod mpa;
-mod opening;
 mod pending;
 mod requester;
 mod responder;
 mod segment;
+mod startup;
 mod terminate;
 
-pub use endpoint::{Endpoint, RECEIVE_WAIT};
-pub use opening::START_WAIT;
+pub use cause::Cause;
+pub use endpoint::Endpoint;
 pub use segment::{Header, MaskedAtomic, Segment};
-pub use terminate::{Cause, Terminate};
+pub use terminate::Terminate;
 
 use crate::{Payload, Permissions, ResponderError, SendError, SendQueue, Target};
 

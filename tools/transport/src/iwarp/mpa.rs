@@ -12,9 +12,6 @@ use crate::Payload;
 const LENGTH_SIZE: usize = 2;
 const CRC_SIZE: usize = 4;
 
-/// The size of the longest FPDU that a peer can send.
-pub const MAX_FPDU: usize = framed(u16::MAX as usize);
-
 /// The largest MULPDU, which is the longest segment that a sender may frame (section 3).
 const MAX_SEGMENT: u16 = 64768;
 /// The smallest payload limit. With a smaller MSS an FPDU spans several TCP segments, so that a
@@ -135,7 +132,7 @@ pub fn deframe(stream: [&[u8]; 2], crc: bool) -> Result<Option<Fpdu<'_>>, Termin
         return Err(Cause::CRC.into());
     }
     let (header, header_size) =
-        (head.decode(length)).map_err(|cause| Terminate::quoting(cause, &head, length))?;
+        (head.decode(length)).map_err(|cause| Terminate::for_head(cause, &head, length))?;
     let payload_at = LENGTH_SIZE + header_size;
     let payload = stream.range(payload_at, end);
     Ok(Some(Fpdu {

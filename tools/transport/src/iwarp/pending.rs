@@ -14,7 +14,7 @@ const SINK: Rkey = Rkey(0xffff_ff00);
 
 /// The target of a ready-to-receive message. Peers do not validate it, but some treat STag 0
 /// specially.
-const NOWHERE: Remote = Remote {
+const RTR_TARGET: Remote = Remote {
     key: Rkey(1),
     address: 0,
 };
@@ -35,13 +35,13 @@ pub(super) enum Stage {
     /// This many bytes of the message have been sent.
     Sending(u32),
     /// An RDMA write's data has been sent, and its Immediate Data message is next.
-    Notifying,
+    SendingImmediate,
     /// The WQE completes once the link has delivered the stream up to this offset.
     Sent(u64),
     /// The request has been sent, and this many bytes of its response have arrived.
-    Asked(u32),
+    AwaitingResponse(u32),
     /// The WQE completes with this error once all earlier WQEs have completed.
-    Doomed(SendError),
+    Failed(SendError),
 }
 
 #[derive(Debug)]
@@ -60,16 +60,16 @@ impl<E> Pending<E> {
         pending.entry = Some(entry);
         match work.and_then(|work| admit(work, max_reads)) {
             Ok(work) => pending.work = work,
-            Err(error) => pending.stage = Stage::Doomed(error),
+            Err(error) => pending.stage = Stage::Failed(error),
         }
         pending
     }
 
     /// Returns the ready-to-receive message that `start` requires, if any (RFC 6581).
-    pub(super) fn greeting(start: Start) -> Option<Self> {
+    pub(super) fn rtr(start: Start) -> Option<Self> {
         match start {
-            Start::Write => Some(Self::empty(Operation::Write(NOWHERE, None))),
-            Start::Read => Some(Self::empty(Operation::Read(NOWHERE))),
+            Start::Write => Some(Self::empty(Operation::Write(RTR_TARGET, None))),
+            Start::Read => Some(Self::empty(Operation::Read(RTR_TARGET))),
             Start::Open | Start::Wait => None,
         }
     }
@@ -110,7 +110,7 @@ impl<E> Pending<E> {
         let length = limit.min(total - offset);
         let last = offset + length == total;
         let header = match (self.work.operation, self.stage) {
-            (Operation::Write(_, Some(data)), Stage::Notifying) => Header::Immediate {
+            (Operation::Write(_, Some(data)), Stage::SendingImmediate) => Header::Immediate {
                 msn,
                 solicited,
                 data: u64::from(data) << 32,
@@ -146,7 +146,7 @@ impl<E> Pending<E> {
             }
         };
         Ok(Some(match &self.entry {
-            Some(entry) if length > 0 && !self.work.operation.needs_answer() => {
+            Some(entry) if length > 0 && !self.work.operation.needs_response() => {
                 let payload = queue.gather(entry, offset, length)?;
                 Segment { header, payload }
             }
@@ -158,16 +158,16 @@ impl<E> Pending<E> {
     /// WQE's last segment.
     pub(super) fn advance(&mut self, length: u32, end: u64) -> bool {
         self.stage = match (self.work.operation, self.stage) {
-            (Operation::Read(_) | Operation::Atomic(..), _) => Stage::Asked(0),
+            (Operation::Read(_) | Operation::Atomic(..), _) => Stage::AwaitingResponse(0),
             (Operation::Send(_) | Operation::Write(..), Stage::Sending(offset))
                 if length < self.work.length - offset =>
             {
                 Stage::Sending(offset + length)
             }
-            (Operation::Write(_, Some(_)), Stage::Sending(_)) => Stage::Notifying,
+            (Operation::Write(_, Some(_)), Stage::Sending(_)) => Stage::SendingImmediate,
             _ => Stage::Sent(end),
         };
-        matches!(self.stage, Stage::Asked(_) | Stage::Sent(_))
+        matches!(self.stage, Stage::AwaitingResponse(_) | Stage::Sent(_))
     }
 
     /// Returns true if the header that a Terminate quotes could belong to a segment of this WQE.
@@ -175,7 +175,7 @@ impl<E> Pending<E> {
         match self.work.operation {
             _ if matches!(self.stage, Stage::Waiting) => false,
             Operation::Write(start, _) if head.is_tagged() => {
-                let (to, total) = (head.place(), u64::from(self.work.length));
+                let (to, total) = (head.tagged_target(), u64::from(self.work.length));
                 let rest = total.checked_sub(to.address.wrapping_sub(start.address));
                 let length = length.and_then(|all| u64::from(all).checked_sub(TAGGED_SIZE as u64));
                 let fits = |rest: u64| match length {

@@ -26,14 +26,14 @@ pub(super) struct Requester<E> {
     /// The number of outstanding RDMA reads and atomics.
     reads: u16,
     max_reads: u16,
-    /// The last MSN used on the send queue (DDP queue 0). `request_msn` is that of the read and
-    /// atomic request queue.
+    /// The last MSN used on the send queue (DDP queue 0).
     send_msn: u32,
+    /// The last MSN used on the read and atomic request queue (DDP queue 1).
     request_msn: u32,
     /// The MSN of the last Atomic Response received.
     atomic_msn: u32,
     /// Whether sending is blocked until the peer's first segment arrives.
-    pub(super) muted: bool,
+    pub(super) awaits_peer: bool,
 }
 
 impl<E> Requester<E> {
@@ -48,30 +48,30 @@ impl<E> Requester<E> {
             send_msn: 0,
             request_msn: 0,
             atomic_msn: 0,
-            muted: start == Start::Wait,
+            awaits_peer: start == Start::Wait,
         };
-        requester.greet(start);
+        requester.queue_rtr(start);
         requester
     }
 
     /// Queues the ready-to-receive message that `start` requires, ahead of every unsent WQE.
-    fn greet(&mut self, start: Start) {
-        if let Some(greeting) = Pending::greeting(start) {
-            self.pending.insert(self.cursor, greeting);
+    fn queue_rtr(&mut self, start: Start) {
+        if let Some(rtr) = Pending::rtr(start) {
+            self.pending.insert(self.cursor, rtr);
             self.start();
         }
     }
 
     /// Repeats the ready-to-receive write, unless the rest of a message is about to be sent anyway.
-    pub(super) fn greet_again(&mut self) {
-        if !self.is_midway() {
-            self.greet(Start::Write);
+    pub(super) fn repeat_rtr(&mut self) {
+        if !self.is_mid_message() {
+            self.queue_rtr(Start::Write);
         }
     }
 
     /// Returns true unless a ready-to-receive message is still outstanding at the head of the
     /// queue.
-    pub(super) fn has_delivered(&self) -> bool {
+    pub(super) fn rtr_is_delivered(&self) -> bool {
         (self.pending.front()).is_none_or(|head| head.entry.is_some())
     }
 
@@ -80,9 +80,10 @@ impl<E> Requester<E> {
     }
 
     /// Returns true if a message has been partly sent.
-    pub(super) fn is_midway(&self) -> bool {
-        (self.pending.get(self.cursor))
-            .is_some_and(|pending| matches!(pending.stage, Stage::Sending(1..) | Stage::Notifying))
+    pub(super) fn is_mid_message(&self) -> bool {
+        (self.pending.get(self.cursor)).is_some_and(|pending| {
+            matches!(pending.stage, Stage::Sending(1..) | Stage::SendingImmediate)
+        })
     }
 
     /// Builds the next segment. The requester advances past it only when [`sent`](Self::sent) is
@@ -93,15 +94,15 @@ impl<E> Requester<E> {
         queue: &mut Q,
     ) -> Result<Output<Q::Payload>, Fault> {
         if self.cursor == self.pending.len() {
-            let room = self.share.admits(&mut self.pending) && self.pending.len() < MAX_PENDING;
+            let room = self.share.may_push(&mut self.pending) && self.pending.len() < MAX_PENDING;
             let Some((entry, work)) = room.then(|| queue.fetch()).flatten() else {
                 return Ok(Output::Idle);
             };
             (self.pending).push_back(Pending::new(entry, work, self.max_reads));
-            self.share.cover(&mut self.pending);
+            self.share.charge_queue(&mut self.pending);
         }
         match self.pending[self.cursor].stage {
-            Stage::Doomed(_) => return self.retire(queue).map(|()| Output::Idle),
+            Stage::Failed(_) => return self.retire(queue).map(|()| Output::Idle),
             Stage::Waiting if !self.may_start() => return Ok(Output::Idle),
             Stage::Waiting => self.start(),
             _ => {}
@@ -110,7 +111,7 @@ impl<E> Requester<E> {
         match pending.step(limit, queue) {
             Ok(Some(segment)) => return Ok(Output::Segment(segment)),
             Ok(None) => self.sent(0, 0),
-            Err(error) => pending.stage = Stage::Doomed(error),
+            Err(error) => pending.stage = Stage::Failed(error),
         }
         self.retire(queue).map(|()| Output::Local)
     }
@@ -122,17 +123,17 @@ impl<E> Requester<E> {
             Fence::Reads => self.reads > 0,
             Fence::All => self.cursor > 0,
         };
-        let held = match work.operation {
+        let blocked = match work.operation {
             Operation::Local => false,
-            other => self.muted || (other.needs_answer() && self.reads >= self.max_reads),
+            other => self.awaits_peer || (other.needs_response() && self.reads >= self.max_reads),
         };
-        !fenced && !held
+        !fenced && !blocked
     }
 
     fn start(&mut self) {
         let pending = &mut self.pending[self.cursor];
         pending.stage = Stage::Sending(0);
-        if pending.work.operation.needs_answer() {
+        if pending.work.operation.needs_response() {
             self.reads += 1;
             self.request_msn = self.request_msn.wrapping_add(1);
             pending.msn = self.request_msn;
@@ -167,8 +168,8 @@ impl<E> Requester<E> {
         segment: &Segment<Q::Payload>,
         queue: &mut Q,
     ) -> Result<(), Fault> {
-        let [bad_key, bad_bounds] = [Violation::Key, Violation::Bounds].map(Cause::of_placement);
-        let offset = self.answered(queue).ok_or(Fault::invalid(bad_key))?;
+        let [bad_key, bad_bounds] = [Violation::Key, Violation::Bounds].map(Cause::for_placement);
+        let offset = self.find_responded(queue).ok_or(Fault::invalid(bad_key))?;
         let (head, length) = (&mut self.pending[0], segment.payload.length());
         let (expected, rest) = (sink(head.msn).after(offset), head.work.length - offset);
         // The STag and tagged offset of a zero-length segment are not validated.
@@ -180,7 +181,7 @@ impl<E> Requester<E> {
         if (length > 0 && to != expected) || length > rest || (last && length < rest) {
             return Err(self.fail(SendError::BadResponse, bad_bounds, queue));
         }
-        head.stage = Stage::Asked(offset + length);
+        head.stage = Stage::AwaitingResponse(offset + length);
         let ends = length == rest && (length > 0 || (last && offset == 0));
         let stored = match &head.entry {
             Some(entry) if length > 0 || ends => {
@@ -198,7 +199,7 @@ impl<E> Requester<E> {
         original: u64,
         queue: &mut impl SendQueue<E>,
     ) -> Result<(), Fault> {
-        (self.answered(queue)).ok_or(Fault::invalid(Cause::NO_BUFFER))?;
+        (self.find_responded(queue)).ok_or(Fault::invalid(Cause::NO_BUFFER))?;
         self.atomic_msn = self.atomic_msn.wrapping_add(1);
         let head = &self.pending[0];
         match (&head.entry, head.work.operation) {
@@ -216,10 +217,10 @@ impl<E> Requester<E> {
     /// Finds the oldest request that awaits a response, and returns how many bytes of that response
     /// have arrived. A response proves that all earlier WQEs were delivered, so this completes them
     /// without waiting for the link.
-    fn answered(&mut self, queue: &mut impl SendQueue<E>) -> Option<u32> {
+    fn find_responded(&mut self, queue: &mut impl SendQueue<E>) -> Option<u32> {
         let mut stages = self.pending.iter().map(|pending| pending.stage).enumerate();
         let (index, offset) = stages.find_map(|(index, stage)| match stage {
-            Stage::Asked(offset) => Some((index, offset)),
+            Stage::AwaitingResponse(offset) => Some((index, offset)),
             _ => None,
         })?;
         (0..index).for_each(|_| self.complete(Ok(()), queue));
@@ -244,13 +245,18 @@ impl<E> Requester<E> {
     ///
     /// The peer accepted the earlier WQEs, so they succeed, up to the first that still awaits a
     /// response. That one and those after it are flushed.
-    pub(super) fn blame(&mut self, quote: &Quote, error: SendError, queue: &mut impl SendQueue<E>) {
+    pub(super) fn fail_quoted(
+        &mut self,
+        quote: &Quote,
+        error: SendError,
+        queue: &mut impl SendQueue<E>,
+    ) {
         let Some(index) = (self.pending.iter()).position(|pending| pending.is_quoted(quote)) else {
             return;
         };
         let mut result = Ok(());
         for _ in 0..index {
-            if matches!(self.pending[0].stage, Stage::Asked(_)) {
+            if matches!(self.pending[0].stage, Stage::AwaitingResponse(_)) {
                 result = Err(SendError::Flushed);
             }
             self.complete(result, queue);
@@ -272,7 +278,7 @@ impl<E> Requester<E> {
         loop {
             match self.pending.front().map(|head| head.stage) {
                 Some(Stage::Sent(end)) if end <= self.acked => self.complete(Ok(()), queue),
-                Some(Stage::Doomed(error)) => return Err(self.fail(error, Cause::LOCAL, queue)),
+                Some(Stage::Failed(error)) => return Err(self.fail(error, Cause::LOCAL, queue)),
                 _ => return Ok(()),
             }
         }

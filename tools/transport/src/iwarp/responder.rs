@@ -36,10 +36,11 @@ pub(super) struct Responder {
     /// Whether no message has arrived yet. The first may be a ready-to-receive read, which does not
     /// count against `max_reads`.
     first: bool,
-    /// The next MSN expected on the send queue. `request_msn` is that of the request queue, and
-    /// `atomic_msn` is the MSN of the next Atomic Response to send.
+    /// The next MSN expected on the send queue.
     send_msn: u32,
+    /// The next MSN expected on the read and atomic request queue.
     request_msn: u32,
+    /// The MSN of the next Atomic Response to send.
     atomic_msn: u32,
     /// Whether a receive WQE has been claimed and not yet completed.
     holds_receive: bool,
@@ -55,9 +56,9 @@ pub(super) struct Responder {
     replied: u32,
 }
 
-fn refused(violation: Violation, number: fn(Violation) -> Cause) -> Fault {
+fn access_fault(violation: Violation, to_cause: fn(Violation) -> Cause) -> Fault {
     Fault {
-        cause: number(violation),
+        cause: to_cause(violation),
         failure: Failure::Responder(ResponderError::Access(violation)),
     }
 }
@@ -89,7 +90,7 @@ impl Responder {
     }
 
     /// Returns true if a response has been partly sent.
-    pub(super) fn is_midway(&self) -> bool {
+    pub(super) fn is_mid_message(&self) -> bool {
         self.replied > 0
     }
 
@@ -173,7 +174,7 @@ impl Responder {
         if payload.length() > 0 {
             require(self.permissions.write)
                 .and_then(|()| target.write(to, payload, last))
-                .map_err(|violation| refused(violation, Cause::of_placement))?;
+                .map_err(|violation| access_fault(violation, Cause::for_placement))?;
         }
         self.writing = self.writing.saturating_add(payload.length());
         Ok(match last {
@@ -225,11 +226,11 @@ impl Responder {
     }
 
     /// Checks that a read or atomic request has the expected MSN and does not exceed the IRD.
-    fn admit(&mut self, msn: u32, greeting: bool) -> Result<(), Fault> {
+    fn admit(&mut self, msn: u32, rtr: bool) -> Result<(), Fault> {
         if msn != self.request_msn {
             return Err(Fault::invalid(Cause::MSN));
         }
-        if self.replies.len() >= self.max_reads.into() && !greeting {
+        if self.replies.len() >= self.max_reads.into() && !rtr {
             return Err(Fault::invalid(Cause::BROKEN_STREAM));
         }
         self.request_msn = msn.wrapping_add(1);
@@ -241,7 +242,7 @@ impl Responder {
             0 => Ok(()),
             1..=MAX_MESSAGE => require(self.permissions.read)
                 .and_then(|()| target.check(source, Right::Read))
-                .map_err(|violation| refused(violation, Cause::of_request)),
+                .map_err(|violation| access_fault(violation, Cause::for_request)),
             _ => Err(Fault::invalid(Cause::BROKEN_STREAM)),
         }
     }
@@ -260,7 +261,7 @@ impl Responder {
                 Some(plain) => target.atomic(word, plain),
                 None => emulate(word, atomic, target),
             })
-            .map_err(|violation| refused(violation, Cause::of_request))
+            .map_err(|violation| access_fault(violation, Cause::for_request))
     }
 
     /// Builds the next response segment. The responder advances past it only when
@@ -292,7 +293,7 @@ impl Responder {
         match target.read(Extent { length, ..rest }) {
             Ok(payload) => Ok(Some(Segment { header, payload })),
             Err(violation) => Err((
-                refused(violation, Cause::of_request),
+                access_fault(violation, Cause::for_request),
                 Header::ReadRequest { msn, sink, source },
             )),
         }

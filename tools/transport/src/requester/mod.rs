@@ -169,13 +169,13 @@ impl<E> Requester<E> {
 
     /// Stops the requester, and completes every outstanding WQE with [`SendError::Flushed`].
     pub fn flush(&mut self, queue: &mut impl SendQueue<E>) {
-        self.release(queue);
+        self.ack_unreliable(queue);
         self.failed = true;
         self.recovery.stop();
         for pending in self.pending.drain(..) {
             queue.complete(pending.entry, Err(SendError::Flushed));
         }
-        self.share.cover(&mut self.pending);
+        self.share.charge_queue(&mut self.pending);
     }
 
     /// Produces at most one packet. Call this until it returns [`Progress::Idle`].
@@ -203,23 +203,23 @@ impl<E> Requester<E> {
         most: u32,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
-        if self.release(queue) {
+        if self.ack_unreliable(queue) {
             return Progress::Local;
         }
         let cheap = || {
             (self.pending.iter())
                 .filter(|pending| {
-                    pending.work.operation.needs_answer() && pending.first < self.sent
+                    pending.work.operation.needs_response() && pending.first < self.sent
                 })
                 .all(|read| self.replay.is_cheap(read.end - read.first.max(self.acked)))
         };
         if let Some(expiry) = self.recovery.expire(now, cheap) {
-            if expiry != Expiry::Pause {
+            if expiry != Expiry::RnrDelay {
                 self.tally.timeouts = self.tally.timeouts.saturating_add(1);
                 self.window.shrink();
             }
             match expiry {
-                Expiry::Pause | Expiry::Silence => self.rewind(),
+                Expiry::RnrDelay | Expiry::Timeout => self.rewind(),
                 Expiry::Exhausted => self.fail(SendError::RetryExceeded, queue),
             }
         }
@@ -230,20 +230,22 @@ impl<E> Requester<E> {
             self.retire(queue);
             return Progress::Idle;
         }
-        let (serial, again) = (self.next, self.next < self.sent);
+        let (serial, is_retransmission) = (self.next, self.next < self.sent);
         match self.step(most, queue) {
             Ok(Some(packet)) if !self.is_reliable() => return Progress::Packet(packet),
             Ok(Some(packet)) => {
-                self.tally.retransmissions =
-                    self.tally.retransmissions.saturating_add(again.into());
+                self.tally.retransmissions = self
+                    .tally
+                    .retransmissions
+                    .saturating_add(is_retransmission.into());
                 if packet.header.ack_request {
-                    self.recovery.probe.sent(now, serial, again);
+                    self.recovery.probe.sent(now, serial, is_retransmission);
                 }
                 self.recovery.sent(now);
                 return Progress::Packet(packet);
             }
             Ok(None) => {}
-            Err(error) => self.pending[self.cursor].stage = Stage::Doomed(error),
+            Err(error) => self.pending[self.cursor].stage = Stage::Failed(error),
         }
         self.retire(queue);
         Progress::Local
@@ -254,7 +256,7 @@ impl<E> Requester<E> {
     }
 
     /// On UC, treats every packet sent so far as acknowledged. Returns true if a WQE completed.
-    fn release(&mut self, queue: &mut impl SendQueue<E>) -> bool {
+    fn ack_unreliable(&mut self, queue: &mut impl SendQueue<E>) -> bool {
         if self.is_reliable() || self.acked == self.sent {
             return false;
         }
@@ -276,7 +278,7 @@ impl<E> Requester<E> {
             }
             self.cursor += 1;
         }
-        let room = self.share.admits(&mut self.pending);
+        let room = self.share.may_push(&mut self.pending);
         if self.draining || !room || self.pending.len() >= self.config.window.into() {
             return false;
         }
@@ -284,7 +286,7 @@ impl<E> Requester<E> {
             return false;
         };
         (self.pending).push_back(Pending::new(entry, work, self.sent, &self.config));
-        self.share.cover(&mut self.pending);
+        self.share.charge_queue(&mut self.pending);
         true
     }
 
@@ -293,7 +295,7 @@ impl<E> Requester<E> {
         let pending = &mut self.pending[self.cursor];
         match pending.stage {
             Stage::Started => return true,
-            Stage::Doomed(_) => return false,
+            Stage::Failed(_) => return false,
             Stage::Waiting if self.draining => return false,
             Stage::Waiting => {}
         }
@@ -305,9 +307,9 @@ impl<E> Requester<E> {
         if fenced {
             return false;
         }
-        if pending.work.operation.needs_answer() {
+        if pending.work.operation.needs_response() {
             if self.config.max_reads == 0 {
-                pending.stage = Stage::Doomed(SendError::LocalOperation);
+                pending.stage = Stage::Failed(SendError::LocalOperation);
                 return false;
             }
             // A read consumes all of its PSNs at once, and at most half of the PSN space may be
@@ -337,7 +339,7 @@ impl<E> Requester<E> {
         let Some(request) = pending.request(serial..after, offset) else {
             return queue.execute(&pending.entry).map(|()| None);
         };
-        let (payload, next) = if work.operation.needs_answer() {
+        let (payload, next) = if work.operation.needs_response() {
             (Q::Payload::default(), pending.end)
         } else {
             (queue.gather(&pending.entry, offset, length)?, after)
@@ -381,11 +383,11 @@ impl<E> Requester<E> {
     fn retire(&mut self, queue: &mut impl SendQueue<E>) {
         while let Some(head) = self.pending.front() {
             match head.stage {
-                Stage::Doomed(error) => return self.fail(error, queue),
+                Stage::Failed(error) => return self.fail(error, queue),
                 Stage::Started if head.end <= self.acked => {}
                 Stage::Started | Stage::Waiting => return,
             }
-            self.reads -= u8::from(head.work.operation.needs_answer());
+            self.reads -= u8::from(head.work.operation.needs_response());
             self.cursor = self.cursor.saturating_sub(1);
             if let Some(head) = self.pending.pop_front() {
                 queue.complete(head.entry, Ok(()));

@@ -23,7 +23,7 @@ pub(super) enum Stage {
     Waiting,
     Started,
     /// The WQE completes with this error once all earlier WQEs have completed.
-    Doomed(SendError),
+    Failed(SendError),
 }
 
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl<E> Pending<E> {
     ) -> Self {
         let (work, stage) = match work.and_then(|work| admit(work, config.service)) {
             Ok(work) => (work, Stage::Waiting),
-            Err(error) => (NO_WORK, Stage::Doomed(error)),
+            Err(error) => (NO_WORK, Stage::Failed(error)),
         };
         let packets = match work.operation {
             Operation::Local => 0,
@@ -102,7 +102,7 @@ impl<E> Pending<E> {
 
 fn admit(work: Work, service: Service) -> Result<Work, SendError> {
     match work.operation {
-        operation if service == Service::Unreliable && operation.needs_reliability() => {
+        operation if service == Service::Unreliable && operation.is_rc_only() => {
             Err(SendError::LocalOperation)
         }
         Operation::Atomic(..) if work.length != Atomic::SIZE => Err(SendError::LocalLength),

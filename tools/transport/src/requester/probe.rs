@@ -10,9 +10,9 @@
 use std::time::Duration;
 
 /// The minimum probe timeout.
-const FLOOR: Duration = Duration::from_millis(1);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 /// Probing stops once this many packets have been acknowledged without a loss.
-const WARY_PACKETS: u64 = 4096;
+const PROBING_PACKETS: u64 = 4096;
 const MAX_BACKOFF: u8 = 16;
 
 #[derive(Debug, Default)]
@@ -28,25 +28,26 @@ pub(super) struct Probe {
     /// timeout.
     backoff: u8,
     /// The number of packets that must still be acknowledged before probing stops.
-    wary: u64,
+    probing_packets: u64,
     /// Whether the ACK timeout has expired. If the peer then responds, the cause was a loss.
-    suspect: bool,
+    had_timeout: bool,
 }
 
 impl Probe {
     /// Returns the probe timeout, or `None` if there has been no recent loss.
-    pub(super) fn patience(&self) -> Option<Duration> {
-        (self.wary > 0).then(|| {
+    pub(super) fn probe_timeout(&self) -> Option<Duration> {
+        (self.probing_packets > 0).then(|| {
             let (mean, deviation) = self.estimate.unwrap_or_default();
             Duration::from_nanos(mean.saturating_add(deviation).saturating_mul(4))
-                .max(FLOOR)
+                .max(MIN_TIMEOUT)
                 .saturating_mul(1 << self.backoff)
         })
     }
 
-    /// Records the transmission of a packet that requests an ACK. `again` marks a retransmission.
-    pub(super) fn sent(&mut self, now: Duration, serial: u64, again: bool) {
-        if !(again && self.ambiguous) {
+    /// Records the transmission of a packet that requests an ACK. `is_retransmission` marks a
+    /// retransmission.
+    pub(super) fn sent(&mut self, now: Duration, serial: u64, is_retransmission: bool) {
+        if !(is_retransmission && self.ambiguous) {
             self.timed.get_or_insert((serial, now));
         }
     }
@@ -54,9 +55,9 @@ impl Probe {
     /// Records that `packets` more packets were acknowledged, up to but not including the serial
     /// `acked`.
     pub(super) fn progressed(&mut self, now: Duration, acked: u64, packets: u64) {
-        self.wary = self.wary.saturating_sub(packets);
-        if std::mem::take(&mut self.suspect) {
-            self.distrust();
+        self.probing_packets = self.probing_packets.saturating_sub(packets);
+        if std::mem::take(&mut self.had_timeout) {
+            self.record_loss();
         }
         if let Some((_, sent)) = self.timed.take_if(|(serial, _)| *serial < acked) {
             let sample = now.saturating_sub(sent).as_nanos();
@@ -74,23 +75,23 @@ impl Probe {
 
     /// Records that the peer has dropped every packet in flight, so that no earlier copy will be
     /// answered.
-    pub(super) fn refused(&mut self) {
+    pub(super) fn record_nak(&mut self) {
         (self.timed, self.ambiguous) = (None, false);
     }
 
     /// Records that the probe timer or the ACK timer expired.
-    pub(super) fn silence(&mut self) {
+    pub(super) fn record_expiry(&mut self) {
         (self.timed, self.ambiguous) = (None, true);
         self.backoff = MAX_BACKOFF.min(self.backoff + 1);
     }
 
     /// Records that the full ACK timeout expired.
-    pub(super) fn timed_out(&mut self) {
-        self.suspect = true;
+    pub(super) fn record_timeout(&mut self) {
+        self.had_timeout = true;
     }
 
     /// Records a loss, which turns probing on.
-    pub(super) fn distrust(&mut self) {
-        self.wary = WARY_PACKETS;
+    pub(super) fn record_loss(&mut self) {
+        self.probing_packets = PROBING_PACKETS;
     }
 }

@@ -17,9 +17,9 @@ const LONG_TIMEOUT: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Expiry {
     /// The delay that an RNR NAK requested has passed.
-    Pause,
+    RnrDelay,
     /// No response arrived in time.
-    Silence,
+    Timeout,
     /// No response arrived in time, and the retry count is exhausted.
     Exhausted,
 }
@@ -30,7 +30,7 @@ enum Timer {
     /// A response is due by this time.
     Response(Duration),
     /// After an RNR NAK, nothing may be sent until this time.
-    Pause(Duration),
+    RnrDelay(Duration),
 }
 
 /// Decides when to retransmit, and when to give up.
@@ -43,14 +43,14 @@ pub(super) struct Recovery {
     pub(super) probe: Probe,
     /// The time of the next loss probe, which precedes the ACK timeout and does not count as a
     /// retry.
-    early: Option<Duration>,
+    probe_at: Option<Duration>,
     /// The number of retries since a packet was last acknowledged.
     retries: u8,
     /// The number of RNR retries since a packet was last acknowledged.
     rnr_retries: u8,
     /// Whether a retransmission is in progress. One loss can show in many responses, and must cause
     /// only one retry.
-    repairing: bool,
+    retransmitting: bool,
 }
 
 impl Recovery {
@@ -61,10 +61,10 @@ impl Recovery {
             max_rnr_retries: config.rnr_retries,
             timer: Timer::Stopped,
             probe: Probe::default(),
-            early: None,
+            probe_at: None,
             retries: 0,
             rnr_retries: 0,
-            repairing: false,
+            retransmitting: false,
         }
     }
 
@@ -76,16 +76,18 @@ impl Recovery {
     pub(super) fn deadline(&self) -> Option<Duration> {
         match self.timer {
             Timer::Stopped => None,
-            Timer::Response(deadline) | Timer::Pause(deadline) => self.early.or(Some(deadline)),
+            Timer::Response(deadline) | Timer::RnrDelay(deadline) => {
+                self.probe_at.or(Some(deadline))
+            }
         }
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        matches!(self.timer, Timer::Pause(_))
+        matches!(self.timer, Timer::RnrDelay(_))
     }
 
     pub(super) fn stop(&mut self) {
-        (self.timer, self.early) = (Timer::Stopped, None);
+        (self.timer, self.probe_at) = (Timer::Stopped, None);
     }
 
     /// Starts the timers, unless they are running, for a packet that awaits a response.
@@ -94,16 +96,16 @@ impl Recovery {
             let stretched = (timeout * (1 << self.retries.min(2))).min(LONG_TIMEOUT);
             self.timer = Timer::Response(now + timeout.max(stretched));
         }
-        if let (Timer::Response(deadline), None) = (self.timer, self.early) {
-            self.early = (self.probe.patience())
-                .map(|patience| now.saturating_add(patience))
-                .filter(|early| *early < deadline);
+        if let (Timer::Response(deadline), None) = (self.timer, self.probe_at) {
+            self.probe_at = (self.probe.probe_timeout())
+                .map(|probe_timeout| now.saturating_add(probe_timeout))
+                .filter(|probe_at| *probe_at < deadline);
         }
     }
 
     /// Resets the retry counters and the timers, because the oldest packet was acknowledged.
     pub(super) fn progressed(&mut self, now: Duration, outstanding: bool) {
-        (self.retries, self.rnr_retries, self.repairing) = (0, 0, false);
+        (self.retries, self.rnr_retries, self.retransmitting) = (0, 0, false);
         self.stop();
         if outstanding {
             self.sent(now);
@@ -121,35 +123,36 @@ impl Recovery {
     /// Checks the timer. A loss probe is skipped unless `cheap` says that retransmitting costs
     /// little.
     pub(super) fn expire(&mut self, now: Duration, cheap: impl FnOnce() -> bool) -> Option<Expiry> {
-        self.early.take_if(|early| *early <= now && !cheap());
+        self.probe_at
+            .take_if(|probe_at| *probe_at <= now && !cheap());
         if self.deadline()? > now {
             return None;
         }
         if self.is_paused() {
             self.stop();
-            return Some(Expiry::Pause);
+            return Some(Expiry::RnrDelay);
         }
-        self.probe.silence();
-        if self.early.take().is_some() {
-            self.repairing = true;
-            return Some(Expiry::Silence);
+        self.probe.record_expiry();
+        if self.probe_at.take().is_some() {
+            self.retransmitting = true;
+            return Some(Expiry::Timeout);
         }
-        self.probe.timed_out();
-        Some(self.retry().map_or(Expiry::Exhausted, |()| Expiry::Silence))
+        self.probe.record_timeout();
+        Some(self.retry().map_or(Expiry::Exhausted, |()| Expiry::Timeout))
     }
 
     /// Handles evidence that a packet was lost, and returns true if the requester must retransmit.
     pub(super) fn lost(&mut self) -> Result<bool, SendError> {
-        if self.repairing || self.is_paused() {
+        if self.retransmitting || self.is_paused() {
             return Ok(false);
         }
-        self.probe.refused();
-        self.probe.distrust();
+        self.probe.record_nak();
+        self.probe.record_loss();
         self.retry().map(|()| true)
     }
 
     /// Handles an RNR NAK by pausing for `wait`. Fails if the RNR retry count is exhausted.
-    pub(super) fn not_ready(&mut self, now: Duration, wait: RnrTimer) -> Result<(), SendError> {
+    pub(super) fn rnr_nak(&mut self, now: Duration, wait: RnrTimer) -> Result<(), SendError> {
         if self.is_paused() {
             return Ok(());
         }
@@ -161,9 +164,9 @@ impl Recovery {
         }
         // The peer is alive, so losses during a long series of RNR NAKs must not exhaust the retry
         // count.
-        (self.retries, self.repairing) = (0, false);
-        self.probe.refused();
-        (self.timer, self.early) = (Timer::Pause(now + wait.duration()), None);
+        (self.retries, self.retransmitting) = (0, false);
+        self.probe.record_nak();
+        (self.timer, self.probe_at) = (Timer::RnrDelay(now + wait.duration()), None);
         Ok(())
     }
 
@@ -172,7 +175,7 @@ impl Recovery {
             return Err(SendError::RetryExceeded);
         }
         self.retries += 1;
-        self.repairing = true;
+        self.retransmitting = true;
         self.stop();
         Ok(())
     }

@@ -10,14 +10,14 @@
 
 /// A response that stops within this many packets of its end may have lost its tail rather than
 /// been abandoned.
-const TAIL: u64 = 4;
+const TAIL_PACKETS: u64 = 4;
 /// A response of up to this many packets is cheap to receive twice.
-const SHORT: u64 = 16;
+const CHEAP_PACKETS: u64 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Replay {
     /// The serial of the latest out-of-order response packet, until the gap before it is filled.
-    stray: Option<u64>,
+    out_of_order: Option<u64>,
     restarts: bool,
 }
 
@@ -29,18 +29,21 @@ impl Replay {
 
     /// Returns true if it is worth requesting this many packets again without evidence of a loss.
     pub(super) fn is_cheap(&self, packets: u64) -> bool {
-        self.restarts || packets <= SHORT
+        self.restarts || packets <= CHEAP_PACKETS
     }
 
     /// Records a read response packet that arrived after a gap.
-    pub(super) fn strayed(&mut self, serial: u64) {
-        self.stray = Some(serial);
+    pub(super) fn record_out_of_order(&mut self, serial: u64) {
+        self.out_of_order = Some(serial);
     }
 
     /// Records the expected packet of a read whose serials end at `end`. `resumed` is true if the
     /// packet starts the response to a retried request.
-    pub(super) fn filled(&mut self, resumed: bool, end: u64) {
-        let cut_short = self.stray.take().is_some_and(|serial| serial + TAIL < end);
+    pub(super) fn record_in_order(&mut self, resumed: bool, end: u64) {
+        let cut_short = self
+            .out_of_order
+            .take()
+            .is_some_and(|serial| serial + TAIL_PACKETS < end);
         self.restarts |= resumed && cut_short;
     }
 }

@@ -34,7 +34,7 @@ impl<E> Requester<E> {
         let response = match packet.header.body {
             _ if !self.is_reliable() => return,
             Body::Response { response, .. } => response,
-            Body::Congestion => return self.window.notify(self.acked, self.sent),
+            Body::Congestion => return self.window.handle_cnp(self.acked, self.sent),
             Body::Request(_) | Body::Unreliable(_) | Body::Datagram { .. } => return,
         };
         let serial = self.acked + u64::from(packet.header.psn.since(psn_of(self.acked)));
@@ -58,16 +58,16 @@ impl<E> Requester<E> {
         let (serial, after) = (serials.start, serials.end);
         // Every response implicitly acknowledges all earlier PSNs. An ACK also covers its own PSN.
         let implied = serial + u64::from(response == Response::Acknowledge(Syndrome::Ack));
-        let reached = self.first_unanswered(implied);
+        let reached = self.first_awaiting_response(implied);
         self.advance(now, reached, queue);
         if reached < implied {
             if let Response::Read(_) = response {
-                self.replay.strayed(serial);
+                self.replay.record_out_of_order(serial);
                 if !self.replay.restarts() {
                     self.recovery.postpone(now);
                 }
             }
-            return self.repair();
+            return self.retransmit();
         }
         let Some(head) = self.pending.front() else {
             return Ok(());
@@ -84,7 +84,7 @@ impl<E> Requester<E> {
                     return Err(SendError::BadResponse);
                 }
                 self.replay
-                    .filled(position.is_first() && offset > 0, head.end);
+                    .record_in_order(position.is_first() && offset > 0, head.end);
                 queue.scatter(&head.entry, offset, payload, last)?;
             }
             _ if after > serial + 1 => return Err(SendError::BadResponse),
@@ -102,8 +102,8 @@ impl<E> Requester<E> {
     fn acknowledged(&mut self, now: Duration, syndrome: Syndrome) -> Result<(), SendError> {
         match syndrome {
             Syndrome::Ack => Ok(()),
-            Syndrome::NotReady(wait) => self.recovery.not_ready(now, wait),
-            Syndrome::Nak(Nak::Sequence) => self.repair(),
+            Syndrome::NotReady(wait) => self.recovery.rnr_nak(now, wait),
+            Syndrome::Nak(Nak::Sequence) => self.retransmit(),
             Syndrome::Nak(Nak::InvalidRequest) => Err(SendError::RemoteInvalidRequest),
             Syndrome::Nak(Nak::RemoteAccess) => Err(SendError::RemoteAccess),
             Syndrome::Nak(Nak::RemoteOperation) => Err(SendError::RemoteOperation),
@@ -112,11 +112,11 @@ impl<E> Requester<E> {
 
     /// Returns the first serial below `limit` that still needs a response of its own, or `limit` if
     /// there is none.
-    fn first_unanswered(&self, limit: u64) -> u64 {
+    fn first_awaiting_response(&self, limit: u64) -> u64 {
         self.pending
             .iter()
             .take_while(|pending| pending.first < limit)
-            .find(|pending| pending.work.operation.needs_answer())
+            .find(|pending| pending.work.operation.needs_response())
             .map_or(limit, |pending| pending.first.max(self.acked))
     }
 
@@ -140,7 +140,7 @@ impl<E> Requester<E> {
         self.retire(queue);
     }
 
-    fn repair(&mut self) -> Result<(), SendError> {
+    fn retransmit(&mut self) -> Result<(), SendError> {
         if !self.failed && self.recovery.lost()? {
             self.window.shrink();
             self.rewind();

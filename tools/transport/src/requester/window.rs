@@ -4,7 +4,7 @@
 
 /// The minimum window. It is large enough that a later packet usually reveals a loss before the
 /// timer does.
-const FLOOR: u64 = 4;
+const MIN_SIZE: u64 = 4;
 
 /// An AIMD window: it halves on congestion, and grows by one packet for each full window that is
 /// acknowledged.
@@ -42,12 +42,12 @@ impl Window {
     }
 
     pub(super) fn shrink(&mut self) {
-        self.size = (self.size / 2).max(FLOOR).min(self.limit);
+        self.size = (self.size / 2).max(MIN_SIZE).min(self.limit);
         self.acknowledged = 0;
     }
 
     /// Handles a CNP by shrinking the window, at most once per round trip.
-    pub(super) fn notify(&mut self, acked: u64, sent: u64) {
+    pub(super) fn handle_cnp(&mut self, acked: u64, sent: u64) {
         if acked >= self.shrunk_at {
             self.shrunk_at = sent;
             self.shrink();

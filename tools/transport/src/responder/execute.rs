@@ -3,13 +3,13 @@
 //! Validation and execution of a request packet that has the expected PSN.
 
 use super::replies::Empty;
-use super::{Incoming, Refusal, Responder};
+use super::{Incoming, NotExecuted, Responder};
 use crate::{
     Arrival, Atomic, Extent, Flush, MAX_MESSAGE, Packet, Payload, ReceiveError, Remote, Request,
     ResponderError, Right, Service, Target, Trailer, Violation,
 };
 
-const INVALID: Refusal = Refusal::Fatal(ResponderError::InvalidRequest);
+const INVALID: NotExecuted = NotExecuted::Fatal(ResponderError::InvalidRequest);
 
 fn is_aligned(word: Remote) -> bool {
     word.address % u64::from(Atomic::SIZE) == 0
@@ -22,7 +22,7 @@ impl Responder {
         request: Request,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<u32, Refusal> {
+    ) -> Result<u32, NotExecuted> {
         let packets = self.packets;
         match request {
             Request::Send { first, last } => {
@@ -44,7 +44,7 @@ impl Responder {
 
     /// Returns true if `length` is a valid payload length for a packet at this position in its
     /// message (section 9.7.4.1.6).
-    fn fits(&self, first: bool, last: bool, length: u32) -> bool {
+    fn is_valid_length(&self, first: bool, last: bool, length: u32) -> bool {
         let mtu = self.config.mtu.bytes();
         // In a coalesced packet, every packet but the last carries a full MTU.
         let Some(length) = length.checked_sub((self.packets - 1).saturating_mul(mtu)) else {
@@ -74,18 +74,18 @@ impl Responder {
         last: Option<Trailer>,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), NotExecuted> {
         let length = packet.payload.length();
         let offset = match self.incoming {
             Incoming::None if first => 0,
             Incoming::Send { received } if !first => received,
             _ => return Err(INVALID),
         };
-        if !self.fits(first, last.is_some(), length) || offset + length > MAX_MESSAGE {
+        if !self.is_valid_length(first, last.is_some(), length) || offset + length > MAX_MESSAGE {
             return Err(INVALID);
         }
         if !self.claim(target) {
-            return Err(Refusal::NotReady);
+            return Err(NotExecuted::NotReady);
         }
         let received = offset + length;
         self.incoming = Incoming::Send { received };
@@ -109,7 +109,7 @@ impl Responder {
         last: Option<Option<u32>>,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), NotExecuted> {
         let length = packet.payload.length();
         let (extent, offset) = match (self.incoming, first) {
             (Incoming::None, Some(extent)) => (extent, 0),
@@ -123,7 +123,7 @@ impl Responder {
             length < rest.length
         };
         if !self.config.permissions.write
-            || !self.fits(first.is_some(), last.is_some(), length)
+            || !self.is_valid_length(first.is_some(), last.is_some(), length)
             || !agrees
             || extent.length > MAX_MESSAGE
         {
@@ -132,14 +132,14 @@ impl Responder {
         let immediate = last.flatten();
         if first.is_some() && extent.length > 0 {
             (target.check(extent, Right::Write))
-                .map_err(|violation| self.refuse_write(violation, immediate, target))?;
+                .map_err(|violation| self.write_error(violation, immediate, target))?;
         }
         if immediate.is_some() && !self.claim(target) {
-            return Err(Refusal::NotReady);
+            return Err(NotExecuted::NotReady);
         }
         if length > 0 {
             (target.write(rest.start, &packet.payload, last.is_some()))
-                .map_err(|violation| self.refuse_write(violation, immediate, target))?;
+                .map_err(|violation| self.write_error(violation, immediate, target))?;
         }
         self.incoming = Incoming::Write {
             extent,
@@ -161,12 +161,12 @@ impl Responder {
 
     /// Chooses how to report an access error in an RDMA write. On RC, a packet with immediate data
     /// consumes a receive WQE, whose CQE reports the error.
-    fn refuse_write(
+    fn write_error(
         &mut self,
         violation: Violation,
         immediate: Option<u32>,
         target: &mut impl Target,
-    ) -> Refusal {
+    ) -> NotExecuted {
         if self.config.service == Service::Reliable && immediate.is_some() && self.claim(target) {
             ReceiveError::Access(violation).into()
         } else {
@@ -174,7 +174,7 @@ impl Responder {
         }
     }
 
-    fn read(&mut self, extent: Extent, target: &mut impl Target) -> Result<u32, Refusal> {
+    fn read(&mut self, extent: Extent, target: &mut impl Target) -> Result<u32, NotExecuted> {
         if !self.config.permissions.read || extent.length > MAX_MESSAGE {
             return Err(INVALID);
         }
@@ -191,7 +191,7 @@ impl Responder {
         word: Remote,
         atomic: Atomic,
         target: &mut impl Target,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), NotExecuted> {
         if !self.config.permissions.atomic || !is_aligned(word) {
             return Err(INVALID);
         }
@@ -206,7 +206,7 @@ impl Responder {
         word: Extent,
         value: u64,
         target: &mut impl Target,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), NotExecuted> {
         if !self.config.permissions.write || word.length != Atomic::SIZE || !is_aligned(word.start)
         {
             return Err(INVALID);
@@ -217,13 +217,13 @@ impl Responder {
         Ok(())
     }
 
-    fn flush(&mut self, flush: Flush, target: &mut impl Target) -> Result<(), Refusal> {
+    fn flush(&mut self, flush: Flush, target: &mut impl Target) -> Result<(), NotExecuted> {
         let allowed = self.config.permissions.flush && self.config.max_reads > 0;
         if !allowed || flush.extent.length > MAX_MESSAGE {
             return Err(INVALID);
         }
         if !self.replies.has_room_for_flush() {
-            return Err(Refusal::Busy);
+            return Err(NotExecuted::Busy);
         }
         if flush.whole_region || flush.extent.length > 0 {
             target.flush(flush)?;

@@ -54,20 +54,20 @@ enum Established {
 }
 
 /// The reason that a packet with the expected PSN was not executed.
-enum Refusal {
+enum NotExecuted {
     NotReady,
     /// Too many responses are queued. The packet is dropped, and the requester will retransmit it.
     Busy,
     Fatal(ResponderError),
 }
 
-impl From<Violation> for Refusal {
+impl From<Violation> for NotExecuted {
     fn from(violation: Violation) -> Self {
         Self::Fatal(ResponderError::Access(violation))
     }
 }
 
-impl From<ReceiveError> for Refusal {
+impl From<ReceiveError> for NotExecuted {
     fn from(error: ReceiveError) -> Self {
         Self::Fatal(ResponderError::Receive(error))
     }
@@ -92,7 +92,7 @@ pub struct Responder {
     dropped: u32,
     /// Whether a NAK has been generated for `expected`. Later out-of-sequence packets get no
     /// further NAK.
-    stalled: bool,
+    nak_sent: bool,
     replies: Replies,
     error: Option<ResponderError>,
 }
@@ -109,7 +109,7 @@ impl Responder {
             holds_receive: false,
             established: Established::No,
             dropped: 0,
-            stalled: false,
+            nak_sent: false,
             replies: Replies::new(config.mtu, config.max_reads),
             error: None,
         }
@@ -130,11 +130,11 @@ impl Responder {
     /// Returns true exactly once, after the first request has arrived. The caller uses this for the
     /// communication established event.
     pub fn take_established(&mut self) -> bool {
-        let news = self.established == Established::Unreported;
-        if news {
+        let is_new = self.established == Established::Unreported;
+        if is_new {
             self.established = Established::Reported;
         }
-        news
+        is_new
     }
 
     /// Returns the number of partly received UC messages that were dropped since the last call.
@@ -178,7 +178,7 @@ impl Responder {
     ) -> Option<Packet<T::Payload>> {
         let reply = self.replies.next(self.msn, most, target)?;
         if let Some(violation) = reply.violation {
-            self.abandon(ResponderError::Access(violation), target);
+            self.fail(ResponderError::Access(violation), target);
         }
         Some(Packet {
             header: Header {
@@ -234,38 +234,38 @@ impl Responder {
             return self.duplicate(psn, request);
         }
         if psn != self.expected {
-            if !self.stalled {
-                self.stall(Syndrome::Nak(Nak::Sequence));
+            if !self.nak_sent {
+                self.send_nak(Syndrome::Nak(Nak::Sequence));
             }
             return;
         }
         match self.execute(request, packet, target) {
             Ok(packets) => {
                 self.expected = psn.after(packets);
-                self.stalled = false;
+                self.nak_sent = false;
                 self.replies.withdraw_nak();
                 if packet.header.ack_request && request.is_transfer() {
                     self.replies
                         .acknowledge(self.expected.previous(), Syndrome::Ack);
                 }
             }
-            Err(Refusal::Busy) => {}
-            Err(Refusal::NotReady) => self.stall(Syndrome::NotReady(self.config.rnr_timer)),
-            Err(Refusal::Fatal(error)) => {
-                self.stall(Syndrome::Nak(nak_for(error)));
-                self.abandon(error, target);
+            Err(NotExecuted::Busy) => {}
+            Err(NotExecuted::NotReady) => self.send_nak(Syndrome::NotReady(self.config.rnr_timer)),
+            Err(NotExecuted::Fatal(error)) => {
+                self.send_nak(Syndrome::Nak(nak_for(error)));
+                self.fail(error, target);
             }
         }
     }
 
-    fn stall(&mut self, syndrome: Syndrome) {
-        self.stalled = true;
+    fn send_nak(&mut self, syndrome: Syndrome) {
+        self.nak_sent = true;
         self.replies.acknowledge(self.expected, syndrome);
     }
 
     /// Stops the responder permanently, and completes the claimed receive WQE, if any, with an
     /// error.
-    fn abandon(&mut self, error: ResponderError, target: &mut impl Target) {
+    fn fail(&mut self, error: ResponderError, target: &mut impl Target) {
         let holds_receive = std::mem::take(&mut self.holds_receive);
         self.incoming = Incoming::None;
         let error = match error {

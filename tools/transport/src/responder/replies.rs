@@ -9,7 +9,7 @@ use crate::{Extent, Mtu, Position, Psn, ResponderError, Response, Syndrome, Targ
 
 /// The maximum number of responses that may be queued ahead of a FLUSH response. rxe does not count
 /// FLUSH requests against `max_rd_atomic`, so only its window of 128 packets bounds them.
-const FLUSH_BACKLOG: usize = 256;
+const MAX_FLUSH_BACKLOG: usize = 256;
 
 /// A request that is answered by a zero-length read response.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,7 @@ enum Data {
 /// The unsent part of the response to a read, an atomic, an ATOMIC WRITE or a FLUSH. An ACK cannot
 /// replace such a response.
 #[derive(Clone, Copy, Debug)]
-struct Answer {
+struct QueuedResponse {
     /// The PSN of the response's next packet.
     psn: Psn,
     /// The PSN after the response's last packet. It identifies the request, because a retried read
@@ -54,7 +54,7 @@ pub(super) struct Reply<P> {
 pub(super) struct Replies {
     mtu: Mtu,
     max_reads: usize,
-    answers: VecDeque<Answer>,
+    answers: VecDeque<QueuedResponse>,
     /// The ACK or NAK to send after `answers`. A newer one replaces it.
     acknowledgement: Option<(Psn, Syndrome)>,
     /// The results of the latest atomics, so that a duplicate is answered without being executed
@@ -95,7 +95,7 @@ impl Replies {
     }
 
     pub(super) fn has_room_for_flush(&self) -> bool {
-        self.answers.len() < FLUSH_BACKLOG
+        self.answers.len() < MAX_FLUSH_BACKLOG
     }
 
     pub(super) fn acknowledge(&mut self, psn: Psn, syndrome: Syndrome) {
@@ -146,12 +146,12 @@ impl Replies {
         }
     }
 
-    fn answer(&self, psn: Psn, msn: Psn, data: Data) -> Answer {
+    fn answer(&self, psn: Psn, msn: Psn, data: Data) -> QueuedResponse {
         let packets = match data {
             Data::Read { rest, .. } => self.mtu.packets(rest.length),
             Data::Atomic(_) | Data::Empty(_) => 1,
         };
-        Answer {
+        QueuedResponse {
             psn,
             end: psn.after(packets),
             msn,
@@ -160,13 +160,13 @@ impl Replies {
         }
     }
 
-    fn push(&mut self, answer: Answer) {
+    fn push(&mut self, answer: QueuedResponse) {
         // A response implicitly acknowledges all earlier packets.
         self.acknowledgement = None;
         self.answers.push_back(answer);
     }
 
-    fn repeat(&mut self, answer: Answer) {
+    fn repeat(&mut self, answer: QueuedResponse) {
         self.answers.retain(|queued| queued.end != answer.end);
         if self.answers.len() < 2 * self.max_reads {
             let place = self
@@ -174,7 +174,7 @@ impl Replies {
                 .partition_point(|queued| queued.end.precedes(answer.end));
             self.answers.insert(
                 place,
-                Answer {
+                QueuedResponse {
                     repeated: true,
                     ..answer
                 },
@@ -201,7 +201,7 @@ impl Replies {
             let (psn, syndrome) = self.acknowledgement.take()?;
             return Some(bare(psn, msn, Response::Acknowledge(syndrome)));
         };
-        let Answer { psn, msn, .. } = answer;
+        let QueuedResponse { psn, msn, .. } = answer;
         let (rest, begun) = match answer.data {
             Data::Atomic(original) => return Some(bare(psn, msn, Response::Atomic(original))),
             Data::Empty(_) => return Some(bare(psn, msn, Response::Read(Position::Only))),
@@ -223,7 +223,7 @@ impl Replies {
                         rest: rest.after(length),
                         begun: true,
                     };
-                    self.answers.push_front(Answer {
+                    self.answers.push_front(QueuedResponse {
                         psn: psn.after(self.mtu.packets(length)),
                         data,
                         ..answer

@@ -2,7 +2,7 @@
 
 //! The UC responder, which delivers complete messages and drops the rest (section 9.8.2).
 
-use super::{Incoming, Refusal, Responder};
+use super::{Incoming, NotExecuted, Responder};
 use crate::{Packet, Request, ResponderError, Target, Trailer};
 
 impl Responder {
@@ -36,8 +36,8 @@ impl Responder {
         match outcome {
             Some(Ok(_)) => {}
             // The receive WQE is at fault, so every later message would fail too.
-            Some(Err(Refusal::Fatal(error @ ResponderError::Receive(_)))) => {
-                self.abandon(error, target);
+            Some(Err(NotExecuted::Fatal(error @ ResponderError::Receive(_)))) => {
+                self.fail(error, target);
             }
             Some(Err(_)) | None => self.drop_message(),
         }
@@ -49,8 +49,8 @@ impl Responder {
     /// Drops the message that is being received. A claimed receive WQE is kept for the next
     /// message.
     fn drop_message(&mut self) {
-        let news = !matches!(self.incoming, Incoming::Dropped);
-        self.dropped = self.dropped.saturating_add(news.into());
+        let is_new = !matches!(self.incoming, Incoming::Dropped);
+        self.dropped = self.dropped.saturating_add(is_new.into());
         self.incoming = Incoming::Dropped;
     }
 }

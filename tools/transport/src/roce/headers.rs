@@ -9,16 +9,16 @@ use crate::{
     RnrTimer, Syndrome, Trailer,
 };
 
-pub(super) const BASE_SIZE: usize = 12;
+pub(super) const BTH_SIZE: usize = 12;
 /// The size of the longest transport headers: a BTH and an AtomicETH.
-const MAX_SIZE: usize = BASE_SIZE + 28;
+const MAX_SIZE: usize = BTH_SIZE + 28;
 
 const SOLICITED: u8 = 0x80;
 /// The MigReq bit. It is always set, because connections have no alternate path.
-const MIGRATED: u8 = 0x40;
+const MIG_REQ: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION: u8 = 0xf;
-const BACKWARD_CONGESTION: u8 = 0x40;
+const BECN: u8 = 0x40;
 const ACK_REQUEST: u8 = 0x80;
 /// The P_Key of a full member of the default partition, which is the only partition.
 const PKEY: u16 = 0xffff;
@@ -40,14 +40,14 @@ pub(super) fn size(body: &Body) -> usize {
     let mut scratch = [0; MAX_SIZE];
     let mut writer = Writer::new(&mut scratch);
     write_extended(&mut writer, body);
-    BASE_SIZE + writer.written().len()
+    BTH_SIZE + writer.written().len()
 }
 
 pub(super) fn write(writer: &mut Writer<'_>, header: &Header, pad: u8) {
-    let flags = flag(header.solicited, SOLICITED) | MIGRATED | (pad << PAD_SHIFT);
+    let flags = flag(header.solicited, SOLICITED) | MIG_REQ | (pad << PAD_SHIFT);
     writer.put([header.body.opcode(), flags]);
     writer.put(PKEY.to_be_bytes());
-    let congestion = flag(header.body == Body::Congestion, BACKWARD_CONGESTION);
+    let congestion = flag(header.body == Body::Congestion, BECN);
     writer.tagged(congestion, header.destination.0);
     writer.tagged(flag(header.ack_request, ACK_REQUEST), header.psn.get());
     write_extended(writer, &header.body);

@@ -21,14 +21,14 @@ pub use multicast::{group, multicast_mac};
 pub use network::{Ecn, Gid, ROUTE_HEADER, Route, Vlan};
 
 /// The UDP destination port of RoCEv2.
-pub const UDP_PORT: u16 = 4791;
+const UDP_PORT: u16 = 4791;
 
 /// An upper bound on the length of a frame that [`encode`] builds.
 pub const MAX_FRAME: usize = 128 + Mtu::MAX.bytes() as usize;
 
 const CRC_SIZE: usize = 4;
 /// The offset of the BTH byte that switches may change, and that the ICRC therefore masks.
-const VARIANT_BYTE: usize = 4;
+const BTH_VARIANT_BYTE: usize = 4;
 
 /// The reason that [`decode`] rejected a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ pub fn encode<'b>(
     headers::write(&mut writer, header, pad);
     fill(writer.reserve(length as usize));
     writer.reserve(pad.into()).fill(0);
-    let crc = invariant_crc(writer.written(), layout);
+    let crc = icrc(writer.written(), layout);
     writer.put(crc.to_le_bytes());
     Some(writer.finish())
 }
@@ -89,9 +89,9 @@ pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
     let layout = Layout::of(frame).ok_or(Defect::Malformed)?;
     let (route, end) = Route::read(frame, layout)?;
     let (covered, crc) = (frame[..end].split_last_chunk::<CRC_SIZE>())
-        .filter(|(covered, _)| covered.len() >= layout.transport() + headers::BASE_SIZE)
+        .filter(|(covered, _)| covered.len() >= layout.transport() + headers::BTH_SIZE)
         .ok_or(Defect::Malformed)?;
-    if invariant_crc(covered, layout) != u32::from_le_bytes(*crc) {
+    if icrc(covered, layout) != u32::from_le_bytes(*crc) {
         return Err(Defect::Crc);
     }
     let mut reader = Reader(&covered[layout.transport()..]);
@@ -116,8 +116,8 @@ pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
 pub fn seal(frame: &mut [u8]) {
     let layout = Layout::of(frame);
     if let Some((layout, (covered, crc))) = layout.zip(frame.split_last_chunk_mut::<CRC_SIZE>()) {
-        if covered.len() >= layout.transport() + headers::BASE_SIZE {
-            *crc = invariant_crc(covered, layout).to_le_bytes();
+        if covered.len() >= layout.transport() + headers::BTH_SIZE {
+            *crc = icrc(covered, layout).to_le_bytes();
         }
     }
 }
@@ -144,15 +144,15 @@ pub fn route_header(route: &Route, body: &Body, length: u32) -> [u8; ROUTE_HEADE
 ///
 /// The computation uses all ones in place of InfiniBand's local route header, and of each field
 /// that the network may change (A17.3.3).
-fn invariant_crc(frame: &[u8], layout: Layout) -> u32 {
+fn icrc(frame: &[u8], layout: Layout) -> u32 {
     const LOCAL_ROUTE_HEADER: usize = 8;
-    let (head, rest) = frame.split_at(layout.transport() + headers::BASE_SIZE);
+    let (head, rest) = frame.split_at(layout.transport() + headers::BTH_SIZE);
     let head = &head[layout.ip..];
     let mut masked = [0xff; 128];
     let copy = &mut masked[LOCAL_ROUTE_HEADER..][..head.len()];
     copy.copy_from_slice(head);
     layout.mask(copy);
-    copy[layout.transport() - layout.ip + VARIANT_BYTE] = 0xff;
+    copy[layout.transport() - layout.ip + BTH_VARIANT_BYTE] = 0xff;
 
     let mut crc = crc32fast::Hasher::new();
     crc.update(&masked[..LOCAL_ROUTE_HEADER + head.len()]);

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::SMALL_BUFFER;
+use super::MIN_BUFFER_SIZE;
 use super::sequence::{Position, count};
 
 /// A range of a TCP stream. Its capacity stays below three times the most that it has held.
@@ -41,18 +41,18 @@ impl Buffer {
     /// Discards the bytes before `position`. The remaining bytes are moved only once they are the
     /// smaller half.
     pub(super) fn discard(&mut self, position: Position) {
-        let dead = count(position - self.base);
-        if 2 * dead >= self.bytes.len() {
-            self.bytes.drain(..dead.min(self.bytes.len()));
+        let discarded = count(position - self.base);
+        if 2 * discarded >= self.bytes.len() {
+            self.bytes.drain(..discarded.min(self.bytes.len()));
             self.base = position;
         }
     }
 
     /// Discards the bytes before `position` and frees all spare capacity, if few bytes remain.
     pub(super) fn shrink(&mut self, position: Position) {
-        let dead = count(position - self.base).min(self.bytes.len());
-        if self.bytes.len() - dead <= SMALL_BUFFER {
-            self.bytes.drain(..dead);
+        let discarded = count(position - self.base).min(self.bytes.len());
+        if self.bytes.len() - discarded <= MIN_BUFFER_SIZE {
+            self.bytes.drain(..discarded);
             self.bytes.shrink_to_fit();
             self.base = position;
         }

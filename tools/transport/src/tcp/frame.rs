@@ -186,7 +186,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Returns true for a SYN without an ACK, which opens a new connection.
-    pub(super) fn opens(&self) -> bool {
+    pub(super) fn is_syn(&self) -> bool {
         self.tcp.syn() && !self.tcp.ack()
     }
 

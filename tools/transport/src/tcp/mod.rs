@@ -14,7 +14,7 @@
 
 mod buffer;
 mod frame;
-mod frozen;
+mod kernel;
 mod offload;
 mod receiver;
 mod recovery;
@@ -32,9 +32,9 @@ pub use stream::{Status, Stream};
 pub const BUFFER: usize = 256 << 10;
 /// The buffer limit while the memory budget is exhausted. It holds an FPDU that fills the largest
 /// segment.
-const SMALL_BUFFER: usize = 9 << 10;
+const MIN_BUFFER_SIZE: usize = 9 << 10;
 /// The most memory that a stream uses while the budget is exhausted, including its bookkeeping.
-pub const FRUGAL_STREAM: usize = 24 << 10;
+const MIN_STREAM_MEMORY: usize = 24 << 10;
 
 /// The direction in which a frame travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::frame::{Frame, Tuple};
 use super::sequence::Sequence;
 use super::stream::{Status, Stream};
-use super::watch::{Ruling, Watch};
-use super::{FRUGAL_STREAM, Refusal, Toward, Verdict};
+use super::watch::{Action, Watch};
+use super::{MIN_STREAM_MEMORY, Refusal, Toward, Verdict};
 use crate::{Budget, Tally};
 
 /// The maximum number of watched connections. Those that have sent no MPA request are evicted
@@ -25,9 +25,9 @@ const BUDGET: usize = 96 << 20;
 /// growth of each buffer, the minimum for each stream and watch, and the frames queued for the
 /// kernel.
 pub const MAX_MEMORY: usize =
-    BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * FRUGAL_STREAM + (MAX_RELEASED << 16);
+    BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * MIN_STREAM_MEMORY + (MAX_RELEASED << 16);
 /// One call to [`Offload::poll`] starts on no further stream after this many frames.
-const POLL_BUDGET: usize = 256;
+const MAX_POLL_FRAMES: usize = 256;
 
 /// Identifies a stream. An [`Offload`] never reuses an identifier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -99,7 +99,7 @@ impl Offload {
             let Some(segment) = frame.segment(Toward::Network) else {
                 return Verdict::Taken;
             };
-            if !frame.opens() {
+            if !frame.is_syn() {
                 self.update(id, |stream| stream.kernel_sent(frame.path, &segment, now));
                 return Verdict::Taken;
             }
@@ -118,7 +118,7 @@ impl Offload {
             let Some(segment) = frame.segment(Toward::Kernel) else {
                 return Verdict::Taken;
             };
-            if !(frame.opens() && stream.yields_to(&segment)) {
+            if !(frame.is_syn() && stream.is_replaced_by(&segment)) {
                 self.update(id, |stream| stream.network_sent(&segment, now));
                 return Verdict::Taken;
             }
@@ -231,14 +231,14 @@ impl Offload {
             self.round.extend(due.map(|(_, id)| *id));
         }
         let mut frames = 0;
-        while frames < POLL_BUDGET {
+        while frames < MAX_POLL_FRAMES {
             let Some(id) = self.round.pop() else {
                 break;
             };
             let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) else {
                 continue;
             };
-            let (mark, path) = (stream.mark(), stream.path);
+            let (snapshot, path) = (stream.snapshot(), stream.path);
             let is_owner = self.owners.get(&path.tuple) == Some(&id);
             stream.poll(now, |toward, segment| {
                 match toward {
@@ -250,7 +250,7 @@ impl Offload {
                 frames += 1;
             });
             stream.account();
-            if stream.attached && stream.mark() != mark {
+            if stream.attached && stream.snapshot() != snapshot {
                 self.ready.insert(id);
             }
             let (total, tally) = (&mut self.tally, stream.take_tally());
@@ -281,10 +281,10 @@ impl Offload {
     /// Applies `change` to a stream, and schedules the stream to be polled.
     fn update(&mut self, id: StreamId, change: impl FnOnce(&mut Stream)) {
         if let Some(Entry { stream, .. }) = self.streams.get_mut(&id).map(Box::as_mut) {
-            let mark = stream.mark();
+            let snapshot = stream.snapshot();
             change(stream);
             stream.account();
-            if stream.attached && stream.mark() != mark {
+            if stream.attached && stream.snapshot() != snapshot {
                 self.ready.insert(id);
             }
             self.schedule(id, Some(Duration::ZERO));
@@ -322,7 +322,7 @@ impl Offload {
             Toward::Kernel => frame.path.reverse(),
         };
         let tuple = path.tuple;
-        if frame.opens() && !self.watches.contains_key(&tuple) && !self.owners.contains_key(&tuple)
+        if frame.is_syn() && !self.watches.contains_key(&tuple) && !self.owners.contains_key(&tuple)
         {
             self.make_room();
             let watch = Watch::new(path, self.budget.share(), now);
@@ -333,16 +333,16 @@ impl Offload {
             return Verdict::Pass;
         };
         self.expiries.remove(&(watch.expiry, tuple));
-        let ruling = watch.see(frame, toward, now);
+        let action = watch.observe(frame, toward, now);
         self.expiries.insert((watch.expiry, tuple));
-        match ruling {
-            Ruling::Pass => Verdict::Pass,
-            Ruling::Take => Verdict::Taken,
-            Ruling::Forget => {
+        match action {
+            Action::Pass => Verdict::Pass,
+            Action::Take => Verdict::Taken,
+            Action::Forget => {
                 self.forget(tuple);
                 Verdict::Pass
             }
-            Ruling::Replace(frame) => {
+            Action::Replace(frame) => {
                 self.release([frame]);
                 Verdict::Taken
             }

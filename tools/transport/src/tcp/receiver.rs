@@ -7,43 +7,43 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::frame::Segment;
 use super::sequence::{Position, Sequence, count, span};
-use super::{BUFFER, SMALL_BUFFER};
+use super::{BUFFER, MIN_BUFFER_SIZE};
 
 /// The maximum number of separate out-of-order ranges that are kept.
-const MAX_ISLANDS: usize = 128;
+const MAX_OUT_OF_ORDER: usize = 128;
 /// The number of duplicate ACKs that a peer without SACK needs to detect a loss.
-const DUPLICATES: u8 = 3;
+const DUPLICATE_ACKS: u8 = 3;
 /// The smallest growth of the window that triggers a window update.
 const WINDOW_STEP: i64 = 16 << 10;
 
 pub(super) struct Receiver {
     origin: Sequence,
     scale: u8,
-    selective: bool,
+    sack: bool,
     buffer: Buffer,
     consumed: Position,
     /// The end of the data that has arrived in order.
     filled: Position,
     /// The ranges that have arrived out of order, latest first.
-    islands: Vec<Range<Position>>,
+    out_of_order: Vec<Range<Position>>,
     fin: Option<Position>,
     /// The window that was last advertised.
-    announced: Range<Position>,
+    advertised: Range<Position>,
     acks_due: u8,
 }
 
 impl Receiver {
-    pub(super) fn new(origin: Sequence, scale: u8, selective: bool) -> Self {
+    pub(super) fn new(origin: Sequence, scale: u8, sack: bool) -> Self {
         Self {
             origin,
             scale,
-            selective,
+            sack,
             buffer: Buffer::new(0),
             consumed: 0,
             filled: 0,
-            islands: Vec::new(),
+            out_of_order: Vec::new(),
             fin: None,
-            announced: 0..0,
+            advertised: 0..0,
             // The kernel may have delayed its ACK of the peer's MPA frame.
             acks_due: 1,
         }
@@ -63,7 +63,7 @@ impl Receiver {
     }
 
     pub(super) fn last_acknowledged(&self) -> Position {
-        self.announced.start
+        self.advertised.start
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -77,7 +77,7 @@ impl Receiver {
     pub(super) fn consume(&mut self, bytes: usize) {
         self.consumed += span(bytes).min(self.filled - self.consumed);
         self.buffer.discard(self.consumed);
-        if self.window() >= (2 * (self.announced.end - self.next())).max(WINDOW_STEP) {
+        if self.window() >= (2 * (self.advertised.end - self.next())).max(WINDOW_STEP) {
             self.acknowledge();
         }
     }
@@ -90,35 +90,35 @@ impl Receiver {
 
     pub(super) fn shrink(&mut self) {
         self.buffer.shrink(self.consumed);
-        self.islands.shrink_to_fit();
+        self.out_of_order.shrink_to_fit();
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.buffer.memory() + self.islands.capacity() * size_of::<Range<Position>>()
+        self.buffer.memory() + self.out_of_order.capacity() * size_of::<Range<Position>>()
     }
 
     pub(super) fn acknowledge(&mut self) {
         self.acks_due = self.acks_due.max(1);
     }
 
-    /// Stores the part of a segment that is new and fits in the window. If `frugal`, the memory
+    /// Stores the part of a segment that is new and fits in the window. If `low_memory`, the memory
     /// budget is exhausted, so only a little in-order data may grow the buffer and the peer must
     /// retransmit the rest.
-    pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool, frugal: bool) {
+    pub(super) fn take(&mut self, start: Position, payload: &[u8], fin: bool, low_memory: bool) {
         let end = start + span(payload.len());
-        let reach = self.islands.iter().map(|island| island.end).max();
-        let affordable = match frugal {
+        let highest = self.out_of_order.iter().map(|range| range.end).max();
+        let affordable = match low_memory {
             false => self.consumed + span(BUFFER),
             true if start > self.filled => self.filled,
-            true => (self.consumed + span(SMALL_BUFFER)).max(reach.unwrap_or(self.filled)),
+            true => (self.consumed + span(MIN_BUFFER_SIZE)).max(highest.unwrap_or(self.filled)),
         };
         let limit = self.fin.map_or(affordable, |fin| fin.min(affordable));
         let new = start.max(self.filled)..end.min(limit);
-        if fin && self.fin.is_none() && (reach.unwrap_or(self.filled)..=limit).contains(&end) {
+        if fin && self.fin.is_none() && (highest.unwrap_or(self.filled)..=limit).contains(&end) {
             self.fin = Some(end);
         }
-        if start > self.filled && !self.selective {
-            self.acks_due = DUPLICATES.min(self.acks_due + 1);
+        if start > self.filled && !self.sack {
+            self.acks_due = DUPLICATE_ACKS.min(self.acks_due + 1);
         }
         self.acknowledge();
         if new.is_empty() {
@@ -127,17 +127,17 @@ impl Receiver {
         let bytes = &payload[count(new.start - start)..count(new.end - start)];
         self.buffer.at(new.clone()).copy_from_slice(bytes);
         let mut joined = new;
-        self.islands.retain(|island| {
-            let apart = island.end < joined.start || joined.end < island.start;
+        self.out_of_order.retain(|range| {
+            let apart = range.end < joined.start || joined.end < range.start;
             if !apart {
-                joined = joined.start.min(island.start)..joined.end.max(island.end);
+                joined = joined.start.min(range.start)..joined.end.max(range.end);
             }
             apart
         });
         if joined.start == self.filled {
             self.filled = joined.end;
-        } else if self.islands.len() < MAX_ISLANDS {
-            self.islands.insert(0, joined);
+        } else if self.out_of_order.len() < MAX_OUT_OF_ORDER {
+            self.out_of_order.insert(0, joined);
         }
     }
 
@@ -153,17 +153,17 @@ impl Receiver {
 
     /// Fills in the acknowledgement number, the window and the SACK blocks of an outgoing segment.
     pub(super) fn report(&mut self, segment: &mut Segment<'_>) {
-        self.announced = self.next()..self.next() + self.window();
+        self.advertised = self.next()..self.next() + self.window();
         segment.ack_number = Some((self.origin + self.next()).into());
         segment.window_len = u16::try_from(self.window() >> self.scale).unwrap_or(u16::MAX);
         // A data segment has no room for SACK blocks, and does not count as a duplicate ACK.
-        if self.islands.is_empty() {
+        if self.out_of_order.is_empty() {
             self.acks_due = 0;
         } else if segment.payload.is_empty() {
             self.acks_due = self.acks_due.saturating_sub(1);
-            let islands = self.islands.iter().filter(|_| self.selective);
-            for (block, island) in segment.sack_ranges.iter_mut().zip(islands) {
-                *block = Some(((self.origin + island.start).0, (self.origin + island.end).0));
+            let out_of_order = self.out_of_order.iter().filter(|_| self.sack);
+            for (block, range) in segment.sack_ranges.iter_mut().zip(out_of_order) {
+                *block = Some(((self.origin + range.start).0, (self.origin + range.end).0));
             }
         }
     }

@@ -14,13 +14,13 @@ use super::sequence::{Position, span};
 use crate::Tally;
 
 /// The maximum number of segments in flight, which bounds the work done for each ACK.
-const MAX_FLIGHTS: usize = 256;
+const MAX_IN_FLIGHT: usize = 256;
 const INITIAL_SEGMENTS: i64 = 10;
 /// A segment is considered lost once more than this many later segments have overtaken it.
 const REORDERING: u64 = 3;
 const MIN_REORDERING_TIME: Duration = Duration::from_millis(1);
 /// Without SACK, this many duplicate ACKs indicate a loss.
-const DUPLICATES: u32 = 3;
+const DUPLICATE_ACKS: u32 = 3;
 /// The round-trip time that is assumed until one has been measured.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(50);
 /// The number of loss probes that are sent before a retransmission timeout.
@@ -30,7 +30,7 @@ const MIN_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Delivery {
     Unknown,
     Lost,
     /// The segment is to be retransmitted as a loss probe, regardless of the congestion window.
@@ -38,36 +38,36 @@ enum Fate {
     Delivered,
 }
 
-struct Flight {
+struct SentSegment {
     range: Range<Position>,
-    fate: Fate,
-    /// The serial number of the segment's first transmission. `latest` is that of its most recent
-    /// one.
+    delivery: Delivery,
+    /// The serial number of the segment's first transmission.
     first: u64,
+    /// The serial number of the segment's most recent transmission.
     latest: u64,
     sent: Duration,
 }
 
 pub(super) struct Recovery {
     segment: i64,
-    selective: bool,
+    sack: bool,
     /// The segments in flight, in stream order.
-    flights: VecDeque<Flight>,
+    in_flight: VecDeque<SentSegment>,
     serial: u64,
     /// The latest transmission that is known to have been delivered or overtaken.
     delivered: u64,
     /// The serial number of the latest retransmission. It may have triggered the ACK of any earlier
     /// segment, so only later segments give round-trip samples.
-    repeated: u64,
+    retransmitted: u64,
     duplicates: u32,
     window: i64,
-    threshold: i64,
+    ssthresh: i64,
     /// The recovery point. Losses before this position have already reduced the window.
     recover: Position,
     /// The smoothed round-trip time and its variation.
     round_trip: Option<(Duration, Duration)>,
     /// The number of timer expiries since new data was last acknowledged.
-    strikes: u32,
+    expiries: u32,
     /// The number of timer expiries since the last round-trip sample.
     backoff: u32,
     timer: Duration,
@@ -75,20 +75,20 @@ pub(super) struct Recovery {
 }
 
 impl Recovery {
-    pub(super) fn new(segment: i64, selective: bool) -> Self {
+    pub(super) fn new(segment: i64, sack: bool) -> Self {
         Self {
             segment,
-            selective,
-            flights: VecDeque::new(),
+            sack,
+            in_flight: VecDeque::new(),
             serial: 0,
             delivered: 0,
-            repeated: 0,
+            retransmitted: 0,
             duplicates: 0,
             window: INITIAL_SEGMENTS * segment,
-            threshold: span(BUFFER),
+            ssthresh: span(BUFFER),
             recover: Position::MIN,
             round_trip: None,
-            strikes: 0,
+            expiries: 0,
             backoff: 0,
             timer: Duration::ZERO,
             tally: Tally::default(),
@@ -96,50 +96,58 @@ impl Recovery {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.flights.is_empty()
+        self.in_flight.is_empty()
     }
 
     pub(super) fn shrink_memory(&mut self) {
-        self.flights.shrink_to_fit();
+        self.in_flight.shrink_to_fit();
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.flights.capacity() * size_of::<Flight>()
+        self.in_flight.capacity() * size_of::<SentSegment>()
     }
 
     /// Passes the segments to retransmit to `send`, and returns how many new bytes the congestion
     /// window then allows.
-    pub(super) fn repeat(&mut self, now: Duration, mut send: impl FnMut(Range<Position>)) -> i64 {
-        let length = |flight: &Flight| flight.range.end - flight.range.start;
-        let flying = self.flights.iter().filter(|it| it.fate == Fate::Unknown);
+    pub(super) fn retransmit(
+        &mut self,
+        now: Duration,
+        mut send: impl FnMut(Range<Position>),
+    ) -> i64 {
+        let length = |entry: &SentSegment| entry.range.end - entry.range.start;
+        let flying = self
+            .in_flight
+            .iter()
+            .filter(|it| it.delivery == Delivery::Unknown);
         let mut room = self.window - flying.map(length).sum::<i64>();
-        for (index, flight) in self.flights.iter_mut().enumerate() {
-            if flight.fate == Fate::Probe || (flight.fate == Fate::Lost && (room > 0 || index == 0))
+        for (index, entry) in self.in_flight.iter_mut().enumerate() {
+            if entry.delivery == Delivery::Probe
+                || (entry.delivery == Delivery::Lost && (room > 0 || index == 0))
             {
                 self.serial += 1;
-                (flight.fate, flight.latest, flight.sent) = (Fate::Unknown, self.serial, now);
-                self.repeated = self.serial;
-                room -= length(flight);
+                (entry.delivery, entry.latest, entry.sent) = (Delivery::Unknown, self.serial, now);
+                self.retransmitted = self.serial;
+                room -= length(entry);
                 self.tally.retransmissions += 1;
-                send(flight.range.clone());
+                send(entry.range.clone());
             }
         }
         room
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.flights.len() >= MAX_FLIGHTS
+        self.in_flight.len() >= MAX_IN_FLIGHT
     }
 
     /// Records the first transmission of a segment.
-    pub(super) fn launch(&mut self, range: Range<Position>, now: Duration) {
+    pub(super) fn record_sent(&mut self, range: Range<Position>, now: Duration) {
         if self.is_idle() {
             self.restart(now);
         }
         self.serial += 1;
-        self.flights.push_back(Flight {
+        self.in_flight.push_back(SentSegment {
             range,
-            fate: Fate::Unknown,
+            delivery: Delivery::Unknown,
             first: self.serial,
             latest: self.serial,
             sent: now,
@@ -155,43 +163,44 @@ impl Recovery {
         bare: bool,
         now: Duration,
     ) {
-        let Some(gain) = self.flights.front().map(|head| acked - head.range.start) else {
+        let Some(gain) = self.in_flight.front().map(|head| acked - head.range.start) else {
             return;
         };
         let mut sample = None;
-        for flight in &mut self.flights {
-            let Range { start, end } = flight.range;
+        for entry in &mut self.in_flight {
+            let Range { start, end } = entry.range;
             let covers = |block: &Range<Position>| block.start <= start && end <= block.end;
-            if flight.fate != Fate::Delivered && (end <= acked || blocks.iter().any(covers)) {
-                flight.fate = Fate::Delivered;
-                self.delivered = self.delivered.max(flight.first);
-                sample = (flight.first > self.repeated).then_some(flight.sent);
+            if entry.delivery != Delivery::Delivered && (end <= acked || blocks.iter().any(covers))
+            {
+                entry.delivery = Delivery::Delivered;
+                self.delivered = self.delivered.max(entry.first);
+                sample = (entry.first > self.retransmitted).then_some(entry.sent);
             }
         }
         if let Some(sent) = sample {
             self.measure(now.saturating_sub(sent));
         }
-        let done = self.flights.partition_point(|it| it.range.end <= acked);
-        self.flights.drain(..done);
+        let done = self.in_flight.partition_point(|it| it.range.end <= acked);
+        self.in_flight.drain(..done);
         if gain > 0 {
-            (self.strikes, self.duplicates) = (0, 0);
+            (self.expiries, self.duplicates) = (0, 0);
             self.restart(now);
-            if self.window < self.threshold {
-                self.window = self.threshold.min(self.window + gain);
+            if self.window < self.ssthresh {
+                self.window = self.ssthresh.min(self.window + gain);
             } else if acked >= self.recover {
                 self.window = span(BUFFER).min(self.window + self.segment * gain / self.window);
             }
         } else if bare {
             self.duplicates = self.duplicates.saturating_add(1);
         }
-        let Some(head) = self.flights.front_mut() else {
+        let Some(head) = self.in_flight.front_mut() else {
             return;
         };
         head.range.start = acked;
         // A partial ACK during recovery reveals the next lost segment (RFC 6582).
-        let is_missed = self.duplicates >= DUPLICATES || (gain > 0 && acked < self.recover);
-        if !self.selective && is_missed && head.first == head.latest {
-            head.fate = Fate::Lost;
+        let is_missed = self.duplicates >= DUPLICATE_ACKS || (gain > 0 && acked < self.recover);
+        if !self.sack && is_missed && head.first == head.latest {
+            head.delivery = Delivery::Lost;
             self.shrink(acked);
         }
     }
@@ -214,7 +223,7 @@ impl Recovery {
     fn restart(&mut self, now: Duration) {
         let (mean, variation) = self.estimate();
         let probe = MIN_PROBE_TIME.max(2 * mean);
-        let least = match self.strikes < PROBES {
+        let least = match self.expiries < PROBES {
             true => probe,
             false => MIN_TIMEOUT.max(mean + 4 * variation),
         };
@@ -224,60 +233,65 @@ impl Recovery {
 
     /// Halves the congestion window for a loss at the position `lost`, at most once per round trip.
     fn shrink(&mut self, lost: Position) {
-        if let Some(last) = self.flights.back().filter(|_| lost >= self.recover) {
+        if let Some(last) = self.in_flight.back().filter(|_| lost >= self.recover) {
             self.recover = last.range.end;
-            self.threshold = (self.window / 2).max(2 * self.segment);
-            self.window = self.threshold;
+            self.ssthresh = (self.window / 2).max(2 * self.segment);
+            self.window = self.ssthresh;
         }
     }
 
     /// Returns the time at which a segment is considered lost, if a later segment has overtaken it.
-    fn overdue(&self, flight: &Flight) -> Option<Duration> {
+    fn overdue(&self, entry: &SentSegment) -> Option<Duration> {
         let (mean, _) = self.estimate();
-        let overtaken =
-            (self.delivered.checked_sub(flight.latest)).filter(|_| flight.fate == Fate::Unknown)?;
+        let overtaken = (self.delivered.checked_sub(entry.latest))
+            .filter(|_| entry.delivery == Delivery::Unknown)?;
         Some(match overtaken > REORDERING {
             true => Duration::ZERO,
-            false => flight.sent + mean + MIN_REORDERING_TIME.max(mean / 4),
+            false => entry.sent + mean + MIN_REORDERING_TIME.max(mean / 4),
         })
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        let overdue = self.flights.iter().filter_map(|it| self.overdue(it));
+        let overdue = self.in_flight.iter().filter_map(|it| self.overdue(it));
         overdue.chain((!self.is_idle()).then_some(self.timer)).min()
     }
 
     /// Marks overdue segments as lost, and runs the probe and retransmission timer.
     pub(super) fn expire(&mut self, now: Duration) {
-        for index in 0..self.flights.len() {
-            if (self.overdue(&self.flights[index])).is_some_and(|time| time <= now) {
-                self.flights[index].fate = Fate::Lost;
-                self.shrink(self.flights[index].range.start);
+        for index in 0..self.in_flight.len() {
+            if (self.overdue(&self.in_flight[index])).is_some_and(|time| time <= now) {
+                self.in_flight[index].delivery = Delivery::Lost;
+                self.shrink(self.in_flight[index].range.start);
                 self.restart(now);
             }
         }
         if self.is_idle() || now < self.timer {
             return;
         }
-        let head = self.flights[0].range.start;
-        if self.strikes < PROBES {
+        let head = self.in_flight[0].range.start;
+        if self.expiries < PROBES {
             // Probe with the last segment, whose SACK reveals every gap, unless the gaps are
             // already known.
-            let gaps = self.flights.iter().any(|it| it.fate != Fate::Unknown);
-            let index = match self.strikes == 0 && self.selective && !gaps {
-                true => self.flights.len() - 1,
+            let gaps = self
+                .in_flight
+                .iter()
+                .any(|it| it.delivery != Delivery::Unknown);
+            let index = match self.expiries == 0 && self.sack && !gaps {
+                true => self.in_flight.len() - 1,
                 false => 0,
             };
-            self.flights[index].fate = Fate::Probe;
+            self.in_flight[index].delivery = Delivery::Probe;
         } else {
             self.tally.timeouts += 1;
             self.shrink(head);
             self.window = self.segment;
             // The peer may have discarded data that it reported in SACK blocks (RFC 2018, section
             // 8).
-            self.flights.iter_mut().for_each(|it| it.fate = Fate::Lost);
+            self.in_flight
+                .iter_mut()
+                .for_each(|it| it.delivery = Delivery::Lost);
         }
-        self.strikes = self.strikes.saturating_add(1);
+        self.expiries = self.expiries.saturating_add(1);
         self.backoff = self.backoff.saturating_add(1);
         self.restart(now);
     }

@@ -34,7 +34,7 @@ pub(super) struct Sender {
     records: VecDeque<Position>,
     window_end: Position,
     /// The position in the peer's stream of the segment that last updated the window (SND.WL1).
-    window_age: Position,
+    window_updated_at: Position,
     /// The last time that the peer acknowledged new data, or had nothing that it could acknowledge.
     progress: Duration,
     recovery: Recovery,
@@ -45,7 +45,7 @@ impl Sender {
         handover: &Handover,
         scale: u8,
         segment_size: usize,
-        selective: bool,
+        sack: bool,
         now: Duration,
     ) -> Self {
         let start = -handover.reply;
@@ -62,9 +62,9 @@ impl Sender {
             closed: false,
             records: VecDeque::new(),
             window_end: first + i64::from(handover.peer.window),
-            window_age: Position::MIN,
+            window_updated_at: Position::MIN,
             progress: now,
-            recovery: Recovery::new(span(segment_size), selective),
+            recovery: Recovery::new(span(segment_size), sack),
         }
     }
 
@@ -111,7 +111,7 @@ impl Sender {
 
     /// Returns a sequence number that the peer has already acknowledged. A probe that carries it
     /// forces an ACK.
-    pub(super) fn stale(&self) -> Sequence {
+    pub(super) fn probe_sequence(&self) -> Sequence {
         self.origin + (self.acked - 1)
     }
 
@@ -174,12 +174,12 @@ impl Sender {
         self.recovery = Recovery::new(span(self.segment_size), false);
     }
 
-    /// Handles the ACK in a segment that starts at position `age` of the peer's stream. Returns
-    /// false if the ACK is outside the acceptable range (RFC 5961, section 5.2).
+    /// Handles the ACK in a segment that starts at position `segment_start` of the peer's stream.
+    /// Returns false if the ACK is outside the acceptable range (RFC 5961, section 5.2).
     pub(super) fn acknowledge(
         &mut self,
         segment: &Segment<'_>,
-        age: Position,
+        segment_start: Position,
         now: Duration,
     ) -> bool {
         let position = |number: Sequence| number.position(self.origin, self.acked);
@@ -193,9 +193,9 @@ impl Sender {
         }
         let blocks = (segment.sack_ranges.map(Option::unwrap_or_default))
             .map(|(start, end)| position(Sequence(start))..position(Sequence(end)));
-        if acked > self.acked || age >= self.window_age {
+        if acked > self.acked || segment_start >= self.window_updated_at {
             self.window_end = acked + (i64::from(segment.window_len) << self.scale);
-            self.window_age = age;
+            self.window_updated_at = segment_start;
         }
         if acked > self.acked || segment.window_len == 0 {
             self.progress = now;
@@ -215,7 +215,7 @@ impl Sender {
     }
 
     /// Returns the end position of the next new segment, if one can be sent.
-    fn cut(&self) -> Option<Position> {
+    fn next_segment_end(&self) -> Option<Position> {
         if self.closed && self.sent == self.written && self.acked >= 0 {
             return Some(self.sent + 1);
         }
@@ -244,16 +244,16 @@ impl Sender {
             });
         };
         self.recovery.expire(now);
-        let mut room = (self.recovery).repeat(now, |range| send(&mut self.buffer, range));
+        let mut room = (self.recovery).retransmit(now, |range| send(&mut self.buffer, range));
         while room > 0 && !self.recovery.is_full() {
-            let Some(end) = self.cut() else {
+            let Some(end) = self.next_segment_end() else {
                 break;
             };
             if self.recovery.is_idle() {
                 self.progress = now;
             }
             send(&mut self.buffer, self.sent..end);
-            self.recovery.launch(self.sent..end, now);
+            self.recovery.record_sent(self.sent..end, now);
             room -= end - self.sent;
             self.sent = end;
             let gone = self.records.partition_point(|record| *record <= end);

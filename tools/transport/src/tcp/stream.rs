@@ -5,29 +5,29 @@
 use std::time::Duration;
 
 use super::frame::{Control, Path, Segment, bare};
-use super::frozen::Frozen;
+use super::kernel::KernelSocket;
 use super::receiver::Receiver;
 use super::sender::Sender;
 use super::sequence::{Position, Sequence, span};
 use super::timestamps::Timestamps;
 use super::watch::Handover;
-use super::{BUFFER, SMALL_BUFFER, Toward};
+use super::{BUFFER, MIN_BUFFER_SIZE, Toward};
 use crate::Tally;
 use crate::budget::Share;
 
 /// The connection times out if the peer sends nothing, or acknowledges nothing, for this long.
-const SILENCE_TIME: Duration = Duration::from_secs(30);
+const USER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The idle time before the first keep-alive probe, and the interval between probes.
 const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
 /// The idle time before the first zero-window probe, and the interval between probes.
 const PERSIST: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(500));
 /// The time limit for closing, and also how long a closed stream keeps answering late segments.
-const CLOSE_TIME: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The minimum interval between challenge ACKs for segments without data, which prevents ACK loops.
-const CHALLENGE_TIME: Duration = Duration::from_millis(100);
-/// The MSS of an end that sent no MSS option. An explicit MSS is clamped to `SEGMENT_BOUNDS`.
-const DEFAULT_SEGMENT: u16 = 536;
-const SEGMENT_BOUNDS: (u16, u16) = (88, 9176);
+const CHALLENGE_INTERVAL: Duration = Duration::from_millis(100);
+/// The MSS of an end that sent no MSS option. An explicit MSS is clamped to `MSS_BOUNDS`.
+const DEFAULT_MSS: u16 = 536;
+const MSS_BOUNDS: (u16, u16) = (88, 9176);
 const TIMESTAMP_OPTION: usize = 12;
 
 /// The state of a [`Stream`], as its QP sees it.
@@ -64,18 +64,18 @@ pub struct Stream {
     sender: Sender,
     receiver: Receiver,
     share: Share,
-    kernel: Frozen,
+    kernel: KernelSocket,
     timestamps: Option<Timestamps>,
     /// The sequence number of the peer's SYN.
     peer_syn: Sequence,
-    heard: Duration,
+    last_received: Duration,
     next_probe: Duration,
     next_challenge: Duration,
     /// The deadline for closing or, once the stream has ended, the time at which it may be freed.
     expiry: Option<Duration>,
-    /// The sequence number of a RST that is due to the peer. `kernel_reset` is its counterpart for
-    /// the kernel.
+    /// The sequence number of a RST that is due to the peer.
     peer_reset: Option<Sequence>,
+    /// The sequence number of a RST that is due to the kernel.
     kernel_reset: Option<Sequence>,
 }
 
@@ -84,21 +84,21 @@ impl Stream {
         let Handover { kernel, peer, .. } = handover;
         let timestamps = Timestamps::new(handover);
         let (own_scale, peer_scale) = kernel.scale.zip(peer.scale).unwrap_or_default();
-        let selective = kernel.selective && peer.selective;
-        let [own, theirs] = [kernel, peer].map(|it| it.segment_size.unwrap_or(DEFAULT_SEGMENT));
-        let size = usize::from(own.min(theirs).clamp(SEGMENT_BOUNDS.0, SEGMENT_BOUNDS.1))
+        let sack = kernel.sack && peer.sack;
+        let [own, theirs] = [kernel, peer].map(|it| it.segment_size.unwrap_or(DEFAULT_MSS));
+        let size = usize::from(own.min(theirs).clamp(MSS_BOUNDS.0, MSS_BOUNDS.1))
             - timestamps.map_or(0, |_| TIMESTAMP_OPTION);
         Self {
             path: handover.path,
             attached: true,
             phase: Phase::Live,
-            sender: Sender::new(handover, peer_scale, size, selective, now),
-            receiver: Receiver::new(handover.receive_next, own_scale, selective),
+            sender: Sender::new(handover, peer_scale, size, sack, now),
+            receiver: Receiver::new(handover.receive_next, own_scale, sack),
             share,
-            kernel: Frozen::new(handover),
+            kernel: KernelSocket::new(handover),
             timestamps,
             peer_syn: peer.first + -1,
-            heard: now,
+            last_received: now,
             next_probe: now,
             next_challenge: now,
             expiry: None,
@@ -125,9 +125,9 @@ impl Stream {
     /// Returns how many bytes may be passed to [`Self::send`]. While the memory budget is exhausted
     /// this allows one record at a time, although `send` still accepts a final record.
     pub fn room(&self) -> usize {
-        match self.share.is_spent() {
+        match self.share.is_exhausted() {
             false => self.sender.room(),
-            true if self.sender.is_empty() => self.sender.room().min(SMALL_BUFFER),
+            true if self.sender.is_empty() => self.sender.room().min(MIN_BUFFER_SIZE),
             true => 0,
         }
     }
@@ -136,7 +136,7 @@ impl Stream {
     pub(super) fn account(&mut self) {
         if self.share.is_scarce() {
             self.sender.shrink();
-            if self.receiver.is_empty() || self.share.is_spent() {
+            if self.receiver.is_empty() || self.share.is_exhausted() {
                 self.receiver.shrink();
             }
         }
@@ -175,7 +175,7 @@ impl Stream {
     }
 
     /// Returns a value that changes whenever the QP has something new to handle.
-    pub(super) fn mark(&self) -> (Position, u64, Status) {
+    pub(super) fn snapshot(&self) -> (Position, u64, Status) {
         (self.receiver.next(), self.acknowledged(), self.status())
     }
 
@@ -199,7 +199,7 @@ impl Stream {
 
     /// Returns true if a SYN from the network starts a new connection that reuses this stream's
     /// ports.
-    pub(super) fn yields_to(&self, syn: &Segment<'_>) -> bool {
+    pub(super) fn is_replaced_by(&self, syn: &Segment<'_>) -> bool {
         (self.is_over() || self.is_finished()) && Sequence::from(syn.seq_number) != self.peer_syn
     }
 
@@ -212,12 +212,12 @@ impl Stream {
         self.attached = false;
         self.receiver.clear();
         self.sender.close();
-        self.expiry.get_or_insert(now + CLOSE_TIME);
+        self.expiry.get_or_insert(now + CLOSE_TIMEOUT);
     }
 
     fn end(&mut self, phase: Phase, now: Duration) {
         self.phase = phase;
-        self.expiry = Some(now + CLOSE_TIME);
+        self.expiry = Some(now + CLOSE_TIMEOUT);
         self.sender.abandon();
         self.kernel.abandon(false);
     }
@@ -256,7 +256,7 @@ impl Stream {
         }
         if self.kernel.has_closed() {
             self.sender.close();
-            self.expiry.get_or_insert(now + CLOSE_TIME);
+            self.expiry.get_or_insert(now + CLOSE_TIMEOUT);
         }
     }
 
@@ -288,15 +288,15 @@ impl Stream {
     }
 
     fn accept(&mut self, segment: &Segment<'_>, start: Position, now: Duration) {
-        self.heard = now;
+        self.last_received = now;
         if let Some((timestamps, stamp)) = self.timestamps.as_mut().zip(segment.timestamp) {
             if start <= self.receiver.last_acknowledged() {
                 timestamps.peer_sent(stamp);
             }
         }
         if !segment.is_empty() {
-            let (fin, frugal) = (segment.control == Control::Fin, self.share.is_spent());
-            self.receiver.take(start, segment.payload, fin, frugal);
+            let (fin, low_memory) = (segment.control == Control::Fin, self.share.is_exhausted());
+            self.receiver.take(start, segment.payload, fin, low_memory);
         } else if start < self.receiver.next() {
             self.challenge(segment, now);
         }
@@ -304,23 +304,23 @@ impl Stream {
             self.receiver.clear();
         }
         if self.receiver.is_finished() {
-            self.expiry.get_or_insert(now + CLOSE_TIME);
+            self.expiry.get_or_insert(now + CLOSE_TIMEOUT);
         }
     }
 
     /// Schedules a challenge ACK, which tells the peer the current sequence numbers.
     fn challenge(&mut self, segment: &Segment<'_>, now: Duration) {
         if !segment.payload.is_empty() || now >= self.next_challenge {
-            self.next_challenge = now + CHALLENGE_TIME;
+            self.next_challenge = now + CHALLENGE_INTERVAL;
             self.receiver.acknowledge();
         }
     }
 
     fn failure_time(&self) -> Option<Duration> {
-        let quiet = (!self.is_finished()).then_some(self.heard);
+        let quiet = (!self.is_finished()).then_some(self.last_received);
         let since = quiet.into_iter().chain(self.sender.stalled_since());
         since
-            .map(|time| time + SILENCE_TIME)
+            .map(|time| time + USER_TIMEOUT)
             .chain(self.expiry)
             .min()
     }
@@ -332,7 +332,7 @@ impl Stream {
             true => PERSIST,
             false => KEEP_ALIVE,
         };
-        (!self.is_finished()).then(|| (self.next_probe.max(self.heard + quiet), interval))
+        (!self.is_finished()).then(|| (self.next_probe.max(self.last_received + quiet), interval))
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
@@ -397,7 +397,10 @@ impl Stream {
         }
         if let Some((_, interval)) = self.probe_time().filter(|(time, _)| *time <= now) {
             self.next_probe = now + interval;
-            send(&mut self.receiver, bare(Control::None, self.sender.stale()));
+            send(
+                &mut self.receiver,
+                bare(Control::None, self.sender.probe_sequence()),
+            );
         }
     }
 }

@@ -17,8 +17,9 @@ const TICK: Duration = Duration::from_millis(2);
 pub(super) struct Timestamps {
     /// A value of the timestamp clock, and the time at which it had that value.
     clock: (Sequence, Duration),
-    /// The latest timestamp from the kernel. `peer` is the latest from the peer.
+    /// The latest timestamp from the kernel.
     kernel: Sequence,
+    /// The latest timestamp from the peer.
     peer: Sequence,
 }
 

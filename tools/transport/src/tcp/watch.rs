@@ -11,12 +11,12 @@ use super::{BUFFER, Refusal, Toward};
 use crate::budget::Share;
 
 /// The time limit for the TCP handshake and the MPA request.
-const REQUEST_TIME: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The time limit for the application to accept the connection.
-const REPLY_TIME: Duration = Duration::from_secs(120);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The time limit for the initiator's driver to hand the connection over, once the MPA reply has
 /// arrived.
-const HANDOVER_TIME: Duration = Duration::from_secs(10);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The maximum size, in bytes, of the frames that are held back. The peer must retransmit any
 /// others.
 const HOLD_LIMIT: usize = 64 << 10;
@@ -38,13 +38,13 @@ pub(super) struct Side {
     pub(super) first: Sequence,
     pub(super) segment_size: Option<u16>,
     pub(super) scale: Option<u8>,
-    pub(super) selective: bool,
+    pub(super) sack: bool,
     /// This end's latest timestamp, and the time when it was seen.
     pub(super) timestamp: Option<(Sequence, Duration)>,
     /// The window in this end's SYN, which is not scaled.
     pub(super) window: u16,
     /// The end of the data that this end has sent.
-    reach: Position,
+    highest: Position,
     header: [Option<u8>; HEADER],
 }
 
@@ -54,10 +54,10 @@ impl Side {
             first: Sequence::from(syn.seq_number) + 1,
             segment_size: syn.max_seg_size,
             scale: syn.window_scale,
-            selective: syn.sack_permitted,
+            sack: syn.sack_permitted,
             timestamp: syn.timestamp.map(|stamp| (Sequence(stamp.tsval), now)),
             window: syn.window_len,
-            reach: 0,
+            highest: 0,
             header: [None; HEADER],
         }
     }
@@ -80,7 +80,7 @@ impl Side {
         for (place, byte) in self.header.iter_mut().skip(count(start)).zip(payload) {
             place.get_or_insert(*byte);
         }
-        self.reach = self.reach.max(start + span(payload.len()));
+        self.highest = self.highest.max(start + span(payload.len()));
         (self.header.iter().zip(key)).all(|(seen, due)| seen.is_none_or(|seen| seen == *due))
     }
 
@@ -100,7 +100,7 @@ impl Side {
 }
 
 /// What the offload must do with a frame that a [`Watch`] has seen.
-pub(super) enum Ruling {
+pub(super) enum Action {
     Pass,
     /// Forward the frame and end the watch, because there will be no handover.
     Forget,
@@ -147,7 +147,7 @@ impl Watch {
             offer: None,
             held: Vec::new(),
             share,
-            expiry: now + REQUEST_TIME,
+            expiry: now + REQUEST_TIMEOUT,
         }
     }
 
@@ -161,25 +161,25 @@ impl Watch {
         initiator.is_some_and(|side| side.length().is_some())
     }
 
-    pub(super) fn see(&mut self, frame: &Frame<'_>, toward: Toward, now: Duration) -> Ruling {
+    pub(super) fn observe(&mut self, frame: &Frame<'_>, toward: Toward, now: Duration) -> Action {
         let Some(segment) = frame.segment(toward) else {
-            return Ruling::Pass;
+            return Action::Pass;
         };
         let was_mpa = self.is_mpa();
-        let ruling = match toward {
+        let action = match toward {
             Toward::Network => self.kernel_sent(frame.path, &segment, now),
             Toward::Kernel if self.path.shares_vlan(&frame.path) => {
                 self.network_sent(frame, segment, now)
             }
-            Toward::Kernel => Ruling::Pass,
+            Toward::Kernel => Action::Pass,
         };
         if !was_mpa && self.is_mpa() {
-            self.expiry = now + REPLY_TIME;
+            self.expiry = now + REPLY_TIMEOUT;
         }
-        ruling
+        action
     }
 
-    fn kernel_sent(&mut self, path: Path, segment: &Segment<'_>, now: Duration) -> Ruling {
+    fn kernel_sent(&mut self, path: Path, segment: &Segment<'_>, now: Duration) -> Action {
         if segment.control == Control::Syn {
             let side = Side::new(segment, now);
             let offer = self.offer.filter(|offer| offer.is_answered_by(segment));
@@ -195,40 +195,40 @@ impl Watch {
         }
         let Some(kernel) = &mut self.kernel else {
             return match segment.control {
-                Control::Rst => Ruling::Forget,
-                _ => Ruling::Pass,
+                Control::Rst => Action::Forget,
+                _ => Action::Pass,
             };
         };
         let start = Sequence::from(segment.seq_number) - kernel.first;
-        if !(-1..=kernel.reach + span(BUFFER)).contains(&start) {
-            return Ruling::Pass;
+        if !(-1..=kernel.highest + span(BUFFER)).contains(&start) {
+            return Action::Pass;
         }
         self.path = path;
         kernel.note_time(segment, now);
-        let goes_on = match segment.control {
+        let keep_watching = match segment.control {
             Control::Fin => false,
             // A RST with any other sequence number answers a stray segment of an earlier
             // connection.
-            Control::Rst => start != kernel.reach,
+            Control::Rst => start != kernel.highest,
             _ if start < 0 || segment.payload.is_empty() => true,
             // A kernel that sends an MPA reply without a handover, or that sends FPDUs, is running
             // iWARP in software.
             _ => {
                 (self.active && kernel.read(start, segment.payload, REQUEST_KEY))
-                    && kernel.length().is_none_or(|end| kernel.reach <= end)
+                    && kernel.length().is_none_or(|end| kernel.highest <= end)
             }
         };
-        if goes_on {
-            Ruling::Pass
+        if keep_watching {
+            Action::Pass
         } else {
-            Ruling::Forget
+            Action::Forget
         }
     }
 
-    fn network_sent(&mut self, frame: &Frame<'_>, segment: Segment<'_>, now: Duration) -> Ruling {
-        if frame.opens() {
+    fn network_sent(&mut self, frame: &Frame<'_>, segment: Segment<'_>, now: Duration) -> Action {
+        if frame.is_syn() {
             self.offer = Some(Side::new(&segment, now));
-            return Ruling::Pass;
+            return Action::Pass;
         }
         let holds = self.active && self.is_mpa();
         let Some(peer) = &mut self.peer else {
@@ -237,20 +237,20 @@ impl Watch {
                 .is_some_and(|side| side.is_answered_by(&segment));
             match segment.control {
                 Control::Syn if answers => self.peer = Some(Side::new(&segment, now)),
-                Control::Rst if answers => return Ruling::Forget,
+                Control::Rst if answers => return Action::Forget,
                 _ => {}
             }
-            return Ruling::Pass;
+            return Action::Pass;
         };
         let start = Sequence::from(segment.seq_number) - peer.first;
         if !(0..span(BUFFER)).contains(&start) || segment.control == Control::Syn {
-            return Ruling::Pass;
+            return Action::Pass;
         }
         if segment.control == Control::Rst {
             return match peer.length() {
                 Some(length) if holds && start >= length => self.hold(frame),
-                _ if start == peer.reach => Ruling::Forget,
-                _ => Ruling::Pass,
+                _ if start == peer.highest => Action::Forget,
+                _ => Action::Pass,
             };
         }
         let key = if self.active { REPLY_KEY } else { REQUEST_KEY };
@@ -261,20 +261,20 @@ impl Watch {
         );
         let length = peer.length();
         let limit = length.unwrap_or(span(HEADER));
-        let overruns = length.is_some_and(|length| peer.reach > length);
+        let overruns = length.is_some_and(|length| peer.highest > length);
         let is_over = match holds {
             true => peer.rejects() || (fin && end < limit),
             false => fin || overruns,
         };
         if !is_mpa || is_over {
-            return Ruling::Forget;
+            return Action::Forget;
         }
         if holds && length.is_some() {
-            self.expiry = self.expiry.min(now + HANDOVER_TIME);
+            self.expiry = self.expiry.min(now + HANDOVER_TIMEOUT);
         }
         if !holds || (end <= limit && !fin) {
             peer.note_time(&segment, now);
-            return Ruling::Pass;
+            return Action::Pass;
         }
         if start >= limit {
             return self.hold(frame);
@@ -288,16 +288,16 @@ impl Watch {
         };
         let mut bytes = Vec::new();
         frame.path.write(front, &mut bytes);
-        Ruling::Replace(bytes)
+        Action::Replace(bytes)
     }
 
-    fn hold(&mut self, frame: &Frame<'_>) -> Ruling {
+    fn hold(&mut self, frame: &Frame<'_>) -> Action {
         let held = self.held.iter().map(Vec::len).sum::<usize>() + frame.bytes.len();
-        if held <= HOLD_LIMIT && !self.share.is_spent() {
+        if held <= HOLD_LIMIT && !self.share.is_exhausted() {
             self.held.push(frame.bytes.to_vec());
             (self.share).set(held + self.held.capacity() * size_of::<Vec<u8>>());
         }
-        Ruling::Take
+        Action::Take
     }
 
     /// Checks the driver's sequence numbers against those that were seen, and returns the

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! How a requester slows down, and how soon it recovers.
+//! The requester's congestion window, and how quickly it recovers from loss.
 
 use std::time::Duration;
 
@@ -26,7 +26,8 @@ fn write(length: u32) -> Work {
     work(Operation::Write(at(0), None), length)
 }
 
-/// Lets everything finish, and then counts the packets that go out with no answer.
+/// Runs until every request has completed, and then counts the packets that are sent without an
+/// ACK.
 fn window(link: &mut Link) -> usize {
     link.run(perfect);
     let before = link.requests().count();
@@ -47,17 +48,17 @@ fn header(psn: Psn, body: Body) -> Header {
     }
 }
 
-fn notify(link: &mut Link) {
+fn send_cnp(link: &mut Link) {
     let header = header(Psn::new(0), Body::Congestion);
     let (end, payload) = (&mut link.ends[0], Bytes::default());
     (end.requester).receive(link.now, &Packet { header, payload }, &mut end.host);
 }
 
 #[test]
-fn notifications_halve_the_window_once_for_each_round_trip_and_it_recovers() {
+fn cnps_halve_the_window_once_per_round_trip_and_it_recovers() {
     let mut link = link(REQUESTER, write(256), 1);
     link.tick(&mut perfect);
-    (0..5).for_each(|_| notify(&mut link));
+    (0..5).for_each(|_| send_cnp(&mut link));
     assert_eq!(window(&mut link), 8);
     link.ends[0].host.requests.extend([write(MEMORY); 2]);
     assert_eq!(window(&mut link), 16);
@@ -77,7 +78,7 @@ fn a_loss_halves_the_window() {
 }
 
 #[test]
-fn progress_restores_the_retries() {
+fn an_ack_resets_the_retry_count() {
     let config = RequesterConfig {
         retries: 1,
         ..REQUESTER
@@ -95,7 +96,7 @@ fn progress_restores_the_retries() {
 }
 
 #[test]
-fn a_peer_that_dies_on_a_lossy_path_is_given_up_in_time() {
+fn a_dead_peer_on_a_lossy_path_exhausts_the_retries_in_time() {
     let config = RequesterConfig {
         timeout: AckTimeout::new(11),
         retries: 3,
@@ -112,7 +113,8 @@ fn a_peer_that_dies_on_a_lossy_path_is_given_up_in_time() {
     assert!((4 * timeout..16 * timeout).contains(&(link.now - start)));
 }
 
-/// Waiting out the timeout for each loss that no NAK repairs would take minutes here.
+/// Without loss probes, waiting for the ACK timeout after each loss that gets no NAK would take
+/// minutes.
 #[test]
 fn heavy_loss_costs_round_trips_and_not_timeouts() {
     let config = RequesterConfig {
@@ -149,7 +151,7 @@ fn heavy_loss_costs_round_trips_and_not_timeouts() {
 }
 
 #[test]
-fn a_peer_that_finishes_its_response_first_is_asked_again_only_once() {
+fn a_read_is_retried_only_once_if_the_peer_finishes_its_response_first() {
     let config = RequesterConfig {
         timeout: AckTimeout::new(12),
         ..REQUESTER
@@ -159,12 +161,13 @@ fn a_peer_that_finishes_its_response_first_is_asked_again_only_once() {
         requester, host, ..
     } = &mut link.ends[0];
     let (mut now, mut requests) = (Duration::ZERO, 0);
-    // The second packet is lost. The rest outlast the timeout, and the replay has no first.
+    // The second packet is lost. The rest of the response outlasts the timeout, and the repeated
+    // response has no First packet.
     for index in [0].into_iter().chain(2..64).chain(1..64) {
         while let Progress::Packet(_) = requester.transmit(now, host) {
             requests += 1;
         }
-        // An early retransmission would be allowed near the end of the read.
+        // Near the end of the read, a loss probe would be allowed.
         now += Duration::from_micros(if index < 48 { 8000 } else { 10 });
         assert!(matches!(requester.transmit(now, host), Progress::Idle));
         let response = Response::Read(match index {
@@ -183,7 +186,7 @@ fn a_peer_that_finishes_its_response_first_is_asked_again_only_once() {
 }
 
 #[test]
-fn a_slow_peer_on_a_clean_path_gets_nothing_twice() {
+fn a_slow_peer_on_a_clean_path_causes_no_retransmission() {
     let config = RequesterConfig {
         timeout: AckTimeout::new(14),
         ..REQUESTER

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Draining a send queue, and changing a connection while it is drained.
+//! Draining a send queue (SQD), and changing QP attributes while it is drained.
 
 use ferrule_transport::{
     Fence, Header, Operation, RequesterConfig, ResponderConfig, SendError, Service, Work,
@@ -13,12 +13,13 @@ fn read() -> Work {
     work(Operation::Read(at(0)), 1)
 }
 
-/// Drains the first end after `ticks`, while something is in flight, and waits a while longer.
-fn drain(link: &mut Link, ticks: u32, mut weather: impl FnMut(&Header) -> Vec<u32>) {
-    (0..ticks).for_each(|_| link.tick(&mut weather));
+/// Starts draining the first end after `ticks`, while a request is in flight, and then runs a while
+/// longer.
+fn drain(link: &mut Link, ticks: u32, mut faults: impl FnMut(&Header) -> Vec<u32>) {
+    (0..ticks).for_each(|_| link.tick(&mut faults));
     link.ends[0].requester.set_draining(true);
     assert!(!link.ends[0].requester.is_drained());
-    (0..500).for_each(|_| link.tick(&mut weather));
+    (0..500).for_each(|_| link.tick(&mut faults));
     assert!(link.ends[0].requester.is_drained());
     assert_eq!(link.ends[0].requester.deadline(), None);
 }
@@ -43,7 +44,7 @@ fn a_message_that_has_begun_is_finished_and_the_next_waits() {
             &[work(Operation::Write(at(0), Some(1)), 1000); 2],
         );
         link.ends[1].host.receives.extend([0; 2]);
-        // The reliable one has to wait for a timeout too.
+        // On RC, recovering the lost packet also takes a timeout.
         drain(&mut link, 1, lose(0x09, 3));
         assert_eq!(errors(&link), [None]);
         assert_eq!(link.ends[0].host.fetched, 1);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Packets as frames: what survives the trip, and what is refused.
+//! The encoding and decoding of RoCEv2 frames, and the rejection of invalid ones.
 
 use std::net::Ipv4Addr;
 
@@ -24,7 +24,7 @@ pub(crate) const ROUTE: Route = Route {
     source_port: 0xc123,
 };
 
-/// Where the headers are in a frame that takes [`ROUTE`].
+/// The offsets of the headers in a frame that is encoded with [`ROUTE`].
 const IP: usize = 14;
 const UDP: usize = IP + 20;
 const BTH: usize = UDP + 8;
@@ -60,7 +60,8 @@ fn send(length: u32) -> Packet<Bytes> {
     Packet { header, payload }
 }
 
-/// Gives a frame that takes [`ROUTE`] the lengths, the checksum and the CRC of what it now holds.
+/// Recomputes the lengths, the IP checksum and the ICRC of a modified frame that was encoded with
+/// [`ROUTE`].
 fn seal(mut frame: Vec<u8>) -> Vec<u8> {
     let end = frame.len();
     for (at, from) in [(IP + 2, IP), (UDP + 4, UDP)] {
@@ -131,7 +132,7 @@ fn a_frame_with_a_good_crc_is_still_checked() {
 }
 
 #[test]
-fn what_no_frame_can_carry_is_refused() {
+fn encoding_rejects_what_no_frame_can_carry() {
     let mixed = Route {
         source: [0xfe; 16],
         ..ROUTE
@@ -219,7 +220,7 @@ proptest! {
     }
 
     #[test]
-    fn a_mark_changes_only_a_capable_frames_ecn(route in any_route(), packet in any_packet()) {
+    fn a_congestion_mark_changes_only_the_ecn_field_of_an_ect_frame(route in any_route(), packet in any_packet()) {
         let mut frame = encode(&route, &packet);
         roce::mark_congestion(&mut frame);
         let traffic_class = match Ecn::of(route.traffic_class) {
@@ -230,7 +231,7 @@ proptest! {
     }
 
     #[test]
-    fn damage_never_changes_a_packet(
+    fn corruption_never_yields_a_different_packet(
         route in any_route(),
         packet in any_packet(),
         at: prop::sample::Index,

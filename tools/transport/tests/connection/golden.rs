@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whole frames, most of them captured between the adapter and rxe. Each is in groups: Ethernet,
-//! IP, UDP, the base transport header, the rest, and the CRC.
+//! Reference frames, most of them captured between the adapter and rxe. The hex digits are grouped
+//! as Ethernet, IP, UDP, BTH, the rest, and the ICRC.
 
 use ferrule_transport::roce::{self, Vlan};
 use ferrule_transport::{
@@ -58,7 +58,7 @@ fn check_both_ways(hex: &str, numbers: (u32, u32), body: Body, payload: &str) {
 }
 
 #[test]
-fn frames_that_rxe_sent_are_understood() {
+fn frames_that_rxe_sent_decode() {
     let send = "02fe0000000102fe0000000286dd
         600000000020114020010db800000000000000000000000220010db8000000000000000000000001
         c02212b700200000 0430ffff0000000280a39228 7b7b7b7b7b000000 915727a5";
@@ -99,7 +99,7 @@ fn frames_that_rxe_sent_are_understood() {
 }
 
 #[test]
-fn frames_that_rxe_accepted_are_made_again() {
+fn frames_that_rxe_accepted_encode_identically() {
     let ack = "02fe0000000202fe000000010800 45000030000040004011b6b9c0000201c0000202
         c04c12b7001c0000 1140ffff000000130089b3cc 1f000001 09ccf8ec";
     let read = "02fe0000000202fe000000010800 4502003c000040004011b6abc0000201c0000202
@@ -121,7 +121,7 @@ fn frames_that_rxe_accepted_are_made_again() {
 
 /// These are not captures. They were assembled, without this crate, from the layouts that rxe has.
 #[test]
-fn assembled_frames_are_understood_and_made_again() {
+fn assembled_frames_decode_and_encode_identically() {
     let start = remote(0x558f_8a8d_5000, 0x504);
     let extent = |length| Extent { start, length };
 
@@ -187,7 +187,7 @@ fn assembled_frames_are_understood_and_made_again() {
 }
 
 #[test]
-fn a_tag_changes_nothing_else() {
+fn a_vlan_tag_changes_nothing_else() {
     let frame = bytes(OUR_SEND);
     let mut route = roce::decode(&frame).unwrap().route;
     route.vlan = Some(Vlan {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queues and memory for one end, in plain vectors.
+//! The work queues and memory of one end, held in plain vectors.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use ferrule_transport::{
     SendError, SendQueue, Target, Violation, Work,
 };
 
-/// The key of the one region, which covers all of [`Host::memory`].
+/// The R_Key of the only MR, which covers all of [`Host::memory`].
 pub(crate) const KEY: Rkey = Rkey(0x1200);
 pub(crate) const MEMORY: u32 = 16 << 10;
 
@@ -30,7 +30,7 @@ pub(crate) fn work(operation: Operation, length: u32) -> Work {
     }
 }
 
-/// A flush of a range to global visibility.
+/// Returns a FLUSH of a range to global visibility.
 pub(crate) fn flush(address: u32, length: u32) -> Flush {
     let start = at(address);
     Flush {
@@ -41,7 +41,7 @@ pub(crate) fn flush(address: u32, length: u32) -> Flush {
     }
 }
 
-/// The bytes of the message in a queue's `index`th request.
+/// Returns the message bytes of the work request at `index`.
 pub(crate) fn message(index: usize, length: u32) -> Vec<u8> {
     part(index, 0..length)
 }
@@ -83,24 +83,24 @@ pub(crate) struct Received {
 #[derive(Default)]
 pub(crate) struct Host {
     pub(crate) memory: Vec<u8>,
-    /// Whether the region has been taken away.
+    /// Whether the MR has been deregistered.
     pub(crate) revoked: bool,
     pub(crate) invalidated: Vec<Rkey>,
     pub(crate) flushed: Vec<Flush>,
 
-    /// The send queue. An entry is its index here.
+    /// The send queue. A WQE is represented by its index in this vector.
     pub(crate) requests: Vec<Work>,
     pub(crate) fetched: usize,
-    /// A request whose local buffer may not be read.
+    /// The index of a work request whose local buffer cannot be read.
     pub(crate) unreadable: Option<usize>,
-    /// A local request that is refused.
+    /// The index of a local operation that fails.
     pub(crate) refused: Option<usize>,
     pub(crate) executed: Vec<usize>,
-    /// For each request that completed, what it fetched.
+    /// The result of each completed work request, with the data that it read.
     pub(crate) completions: Vec<Result<Vec<u8>, SendError>>,
     pub(crate) arriving: Vec<u8>,
 
-    /// The sizes of the receives that are posted.
+    /// The buffer sizes of the posted receive WQEs.
     pub(crate) receives: VecDeque<u32>,
     pub(crate) claimed: Option<(u32, Vec<u8>)>,
     pub(crate) received: Vec<Result<Received, ReceiveError>>,
@@ -217,7 +217,7 @@ impl Target for Host {
 
     fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
         let (_, mut data) = self.claimed.take().unwrap();
-        // A message that was dropped may have left some bytes.
+        // A dropped message may have left some bytes in the buffer.
         if length == 0 || matches!(arrival, Arrival::Write(_)) {
             data.clear();
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The simulation: two ends, the frames between them, and the time.
+//! The simulation: two ends, the frames in flight between them, and the clock.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use ferrule_transport::{
 use crate::frames::{ROUTE, decode, encode};
 use crate::host::{Bytes, Host, message};
 
-/// Each half of each end sends at most one packet in this time.
+/// One step of the simulation, in which each requester and each responder sends at most one packet.
 pub(crate) const TICK: Duration = Duration::from_micros(10);
 
 pub(crate) const REQUESTER: RequesterConfig = RequesterConfig {
@@ -48,19 +48,22 @@ pub(crate) struct End {
 pub(crate) struct Link {
     pub(crate) ends: [End; 2],
     pub(crate) now: Duration,
-    /// Every header that was sent, and when.
+    /// Every header that was sent, with the time.
     pub(crate) log: Vec<(Duration, Header)>,
-    /// By arrival time and order of sending: the receiving end, and the frame.
+    /// The receiving end and the bytes of each frame in flight, ordered by arrival time and then by
+    /// order of sending.
     in_flight: BTreeMap<(Duration, usize), (usize, Vec<u8>)>,
     pub(crate) route: Route,
-    /// Given a number of bits at the end of a frame, picks one to flip, if any.
+    /// Chooses which bit to flip, if any, given the number of bits at the end of a frame that may
+    /// be corrupted.
     pub(crate) noise: Box<dyn FnMut(usize) -> Option<usize>>,
     copies: usize,
 }
 
-/// A link's behaviour: for a header, the ticks that each of its copies takes.
-pub(crate) trait Weather: FnMut(&Header) -> Vec<u32> {}
-impl<F: FnMut(&Header) -> Vec<u32>> Weather for F {}
+/// A link's fault model. It returns the delay in ticks of each delivered copy of a packet, so an
+/// empty list is a loss.
+pub(crate) trait FaultModel: FnMut(&Header) -> Vec<u32> {}
+impl<F: FnMut(&Header) -> Vec<u32>> FaultModel for F {}
 
 pub(crate) fn perfect(_: &Header) -> Vec<u32> {
     vec![1]
@@ -85,7 +88,7 @@ impl Link {
         }
     }
 
-    pub(crate) fn tick(&mut self, weather: &mut impl Weather) {
+    pub(crate) fn tick(&mut self, faults: &mut impl FaultModel) {
         self.now += TICK;
         while let Some(due) = self
             .in_flight
@@ -94,7 +97,7 @@ impl Link {
         {
             let (to, mut frame) = due.remove();
             let length = frame.len();
-            // The CRC covers all but the fifth byte of the transport headers.
+            // The ICRC covers every byte of the transport headers but the fifth.
             let covered = length - roce::transport_offset(&frame).unwrap() - 5;
             if let Some(bit) = (self.noise)(8 * covered) {
                 frame[length - 1 - bit / 8] ^= 1 << (bit % 8);
@@ -125,7 +128,7 @@ impl Link {
                 .chain(end.responder.transmit(&mut end.host))
             {
                 self.log.push((self.now, packet.header));
-                for ticks in weather(&packet.header) {
+                for ticks in faults(&packet.header) {
                     self.copies += 1;
                     let key = (self.now + TICK * ticks, self.copies);
                     self.in_flight
@@ -135,7 +138,7 @@ impl Link {
         }
     }
 
-    /// Returns whether every request has completed and no packet is left.
+    /// Returns true if every work request has completed and no packet is in flight.
     pub(crate) fn is_quiet(&self) -> bool {
         self.in_flight.is_empty()
             && self.ends.iter().all(|end| {
@@ -144,13 +147,13 @@ impl Link {
             })
     }
 
-    pub(crate) fn run(&mut self, mut weather: impl Weather) {
+    pub(crate) fn run(&mut self, mut faults: impl FaultModel) {
         while !self.is_quiet() {
             assert!(
                 self.now < Duration::from_secs(10),
                 "the connection is stuck"
             );
-            self.tick(&mut weather);
+            self.tick(&mut faults);
         }
     }
 
@@ -164,7 +167,7 @@ impl Link {
     }
 }
 
-/// A link whose first end has `requests` to make.
+/// Returns a link whose first end has posted `requests`.
 pub(crate) fn link_with(
     requester: RequesterConfig,
     responder: ResponderConfig,
@@ -179,7 +182,7 @@ pub(crate) fn link(requests: &[Work]) -> Link {
     link_with(REQUESTER, RESPONDER, requests)
 }
 
-/// How each request of the first end ended.
+/// Returns the error, if any, of each completed work request of the first end.
 pub(crate) fn errors(link: &Link) -> Vec<Option<SendError>> {
     link.ends[0]
         .host
@@ -189,8 +192,8 @@ pub(crate) fn errors(link: &Link) -> Vec<Option<SendError>> {
         .collect()
 }
 
-/// Loses the first packet with this opcode and PSN.
-pub(crate) fn lose(opcode: u8, psn: u32) -> impl Weather {
+/// Returns a fault model that loses the first packet with this opcode and PSN.
+pub(crate) fn lose(opcode: u8, psn: u32) -> impl FaultModel {
     let mut lost = false;
     move |header: &Header| {
         let hit = !lost && (header.body.opcode(), header.psn.get()) == (opcode, psn);
@@ -199,7 +202,7 @@ pub(crate) fn lose(opcode: u8, psn: u32) -> impl Weather {
     }
 }
 
-/// A packet with `length` bytes that no end has made.
+/// Builds a packet with `length` bytes of payload, for a test to inject.
 pub(crate) fn packet(psn: u32, body: Body, length: u32) -> Packet<Bytes> {
     let header = Header {
         destination: Qpn(2),

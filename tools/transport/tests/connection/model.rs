@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever the link does, the outcome is that of running each request once, in order.
+//! Property tests: whatever faults the link has, the outcome equals that of executing each work
+//! request once, in order.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -68,7 +69,7 @@ fn any_work() -> impl Strategy<Value = Work> {
     })
 }
 
-/// The peer's memory that a request touches.
+/// Returns the range of the peer's memory that a work request accesses.
 fn footprint(work: &Work) -> Range<usize> {
     let start = match work.operation {
         Operation::Write(place, _)
@@ -81,7 +82,7 @@ fn footprint(work: &Work) -> Range<usize> {
     start..start + work.length as usize
 }
 
-/// Fences each change to memory that an earlier read may still be reading, as programs must.
+/// Fences each write to memory that an earlier read may still be reading, as applications must.
 fn fence_hazards(mut requests: Vec<Work>) -> Vec<Work> {
     let mut reads: Vec<Range<usize>> = Vec::new();
     for work in &mut requests {
@@ -101,7 +102,8 @@ fn fence_hazards(mut requests: Vec<Work>) -> Vec<Work> {
     requests
 }
 
-/// Runs `requests` with no transport at all, and returns the requester's and the responder's hosts.
+/// Executes `requests` directly, without a transport, and returns the requester's and the
+/// responder's hosts.
 fn model(requests: &[Work]) -> (Host, Host) {
     let (mut here, mut there) = (Host::new(), Host::new());
     for (index, work) in requests.iter().enumerate() {
@@ -227,7 +229,7 @@ proptest! {
 
         while !link.is_quiet() {
             prop_assert!(link.now < Duration::from_secs(10), "the connection is stuck");
-            // Receives come late, so that senders meet RNR NAKs.
+            // Post receive WQEs late, so that senders get RNR NAKs.
             if rng.random_ratio(1, 10) {
                 link.ends[rng.random_range(0..2)].host.receives.push_back(LONGEST);
             }
@@ -236,7 +238,7 @@ proptest! {
             }
             link.tick(&mut |_: &Header| {
                 let copies = u32::from(!rng.random_ratio(loss, 100)) + u32::from(rng.random_ratio(duplication, 100));
-                // A late packet may be later than the timeout.
+                // A reordered packet may arrive after the timeout.
                 (0..copies).map(|_| if rng.random_ratio(reordering, 100) { rng.random_range(4..200) } else { 3 }).collect()
             });
         }
@@ -256,9 +258,10 @@ proptest! {
         }
     }
 
-    /// The host's assertions hold too: nothing is placed, claimed or completed out of turn.
+    /// This also checks the assertions in `Host`: no data is placed, and no WQE is claimed or
+    /// completed, out of order.
     #[test]
-    fn a_peer_that_talks_nonsense_strands_no_request(
+    fn every_wqe_completes_despite_arbitrary_input(
         requests in prop::collection::vec(any_work(), 1..10),
         packets in prop::collection::vec((any_body(), 0..8u32, length()), 0..60),
     ) {

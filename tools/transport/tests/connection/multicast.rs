@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which addresses and packets are a group's.
+//! The recognition of multicast GIDs and packets.
 
 use std::net::Ipv6Addr;
 
@@ -15,7 +15,7 @@ fn gid(text: &str) -> Gid {
 }
 
 #[test]
-fn only_a_group_has_an_ethernet_address() {
+fn only_a_multicast_gid_has_a_multicast_mac() {
     for (text, mac) in [
         ("::ffff:224.0.0.1", Some([1, 0, 0x5e, 0, 0, 1])),
         ("::ffff:239.255.2.3", Some([1, 0, 0x5e, 0x7f, 2, 3])),
@@ -31,7 +31,7 @@ fn only_a_group_has_an_ethernet_address() {
 }
 
 #[test]
-fn a_group_needs_its_address_its_qpn_and_a_datagram() {
+fn multicast_needs_a_multicast_gid_and_qpn_and_a_datagram() {
     let mut endpoint = Endpoint {
         qpn: Qpn(2),
         qkey: 7,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Atomic writes and flushes.
+//! ATOMIC WRITE and FLUSH requests.
 
 use ferrule_transport::{
     Body, Extent, Flush, Header, MAX_MESSAGE, Operation, Position, Request, ResponderConfig,
@@ -11,25 +11,25 @@ use crate::host::{MEMORY, at, flush, work};
 use crate::link::{End, REQUESTER, RESPONDER, errors, link, link_with, lose, packet, perfect};
 
 #[test]
-fn neither_runs_again_when_its_answer_is_lost() {
+fn a_duplicate_atomic_write_or_flush_is_not_executed_again() {
     let mut link = link(&[
         work(Operation::AtomicWrite(at(8), 0x0102), 8),
         work(Operation::Flush(flush(8, 8)), 0),
     ]);
-    let mut weather = lose(0x10, 0);
+    let mut faults = lose(0x10, 0);
     while link.ends[1].host.flushed.is_empty() {
-        link.tick(&mut weather);
+        link.tick(&mut faults);
     }
     assert_eq!(link.ends[1].host.memory[8..16], [2, 1, 0, 0, 0, 0, 0, 0]);
     link.ends[1].host.memory[8] = 9;
-    link.run(weather);
+    link.run(faults);
     assert_eq!((errors(&link), link.requests().count()), (vec![None; 2], 4));
     assert_eq!(link.ends[1].host.memory[8], 9);
     assert_eq!(link.ends[1].host.flushed, [flush(8, 8)]);
 }
 
 #[test]
-fn an_empty_flush_checks_nothing_and_a_regions_flush_checks_no_range() {
+fn an_empty_flush_checks_nothing_and_a_whole_mr_flush_checks_no_range() {
     let region = Flush {
         whole_region: true,
         ..flush(2 * MEMORY, 0)
@@ -55,7 +55,7 @@ fn an_atomic_write_of_another_length_is_invalid() {
 }
 
 #[test]
-fn an_answer_with_data_is_a_bad_response() {
+fn a_response_with_a_payload_is_a_bad_response() {
     let mut link = link(&[work(Operation::AtomicWrite(at(0), 1), 8)]);
     link.tick(&mut |_: &Header| vec![]);
     let End {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Single rules of the protocol, each on a link that does one chosen thing.
+//! Individual rules of the RC protocol, each tested on a link with one chosen fault.
 
 use ferrule_transport::{
     Atomic, Body, Extent, Flush, Header, Mtu, Nak, Operation, Permissions, ReceiveError, Remote,
@@ -98,7 +98,7 @@ fn a_read_resumes_where_its_response_broke_off() {
 }
 
 #[test]
-fn an_atomic_whose_answer_is_lost_runs_once() {
+fn an_atomic_whose_response_is_lost_runs_once() {
     let mut link = link(&[work(Operation::Atomic(at(0), ADD), 8)]);
     link.run(lose(0x12, 0));
     assert_eq!(link.requests().count(), 2);
@@ -182,7 +182,7 @@ fn the_window_and_the_read_depth_bound_what_is_outstanding() {
 }
 
 #[test]
-fn each_refusal_has_its_cause_at_both_ends_and_changes_no_memory() {
+fn each_fatal_nak_is_reported_at_both_ends_and_changes_no_memory() {
     use SendError::{RemoteAccess, RemoteInvalidRequest};
     let wrong_key = Remote {
         key: Rkey(1),
@@ -413,12 +413,12 @@ fn a_local_request_runs_once_before_what_follows_and_a_refusal_stops_the_queue()
     let mut link = link(&[send, local, send, local, send]);
     link.ends[0].host.refused = Some(3);
     link.ends[1].host.receives.extend([1; 3]);
-    let mut weather = lose(0x04, 0);
+    let mut faults = lose(0x04, 0);
     while link.requests().count() < 2 {
-        link.tick(&mut weather);
+        link.tick(&mut faults);
     }
     assert_eq!(link.ends[0].host.executed, [1]);
-    link.run(weather);
+    link.run(faults);
     let refused = Some(SendError::MemoryManagement(Violation::Rights));
     assert_eq!(
         errors(&link),
@@ -442,7 +442,7 @@ fn the_first_request_alone_establishes_communication() {
 }
 
 #[test]
-fn a_region_that_goes_in_mid_transfer_fails_the_transfer() {
+fn deregistering_an_mr_in_mid_transfer_fails_the_transfer() {
     for operation in [Operation::Write(at(0), None), Operation::Read(at(0))] {
         let mut link = link(&[work(operation, MEMORY)]);
         (0..10).for_each(|_| link.tick(&mut perfect));
@@ -457,7 +457,7 @@ fn a_region_that_goes_in_mid_transfer_fails_the_transfer() {
 }
 
 #[test]
-fn a_stale_read_of_a_released_region_harms_nothing() {
+fn a_duplicate_read_of_a_deregistered_mr_is_not_fatal() {
     let mut link = link(&[work(Operation::Read(at(0)), 1)]);
     while link.ends[0].host.completions.is_empty() {
         link.tick(&mut |header: &Header| {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Unreliable connections: a message arrives whole, or leaves no completion.
+//! UC connections, on which a message either arrives whole or produces no receive completion.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ fn link(requests: &[Work], receives: &[u32]) -> Link {
     link
 }
 
-/// The data of each receive that has completed.
+/// Returns the data of each completed receive.
 fn received(link: &Link) -> Vec<Vec<u8>> {
     let receives = link.ends[1].host.received.iter();
     receives
@@ -41,7 +41,7 @@ fn received(link: &Link) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn messages_have_their_own_opcodes_and_no_answer() {
+fn messages_have_uc_opcodes_and_get_no_ack() {
     let immediate = Operation::Send(Trailer::Immediate(1));
     let cases: [(Operation, u32, &[u8]); 8] = [
         (SEND, 0, &[0x24]),
@@ -167,7 +167,7 @@ fn a_short_receive_fails_its_own_end_only() {
 }
 
 #[test]
-fn what_needs_reliability_is_a_local_error() {
+fn an_rc_only_opcode_is_a_local_error() {
     for operation in [
         Operation::Read(at(0)),
         Operation::Atomic(at(0), Atomic::FetchAdd(1)),
@@ -217,9 +217,10 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// Each message has its index as its immediate data, and a write has memory of its own.
+    /// Each message carries its index as immediate data, and each RDMA write has its own target
+    /// range.
     #[test]
-    fn what_is_delivered_is_whole_and_loss_takes_nothing_else(
+    fn delivered_messages_are_whole_and_a_loss_drops_only_its_message(
         messages in prop::collection::vec((any::<bool>(), length()), 0..40),
         loss in 0..20u32,
         disorder in prop_oneof![Just(0), 0..20u32],
@@ -271,7 +272,7 @@ proptest! {
     }
 
     #[test]
-    fn nonsense_gets_no_answer_and_spoils_no_later_message(
+    fn arbitrary_packets_get_no_response_and_corrupt_no_later_message(
         packets in prop::collection::vec((any_body(), 0..3u32, prop_oneof![Just(256), length()]), 0..100),
     ) {
         let mut link = link(&[work(SEND, 600)], &[MEMORY * 2; 101]);

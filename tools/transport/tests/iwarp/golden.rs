@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whole FPDUs. Each is in groups: the length, the control bytes, each field, the payload with its
-//! padding, and the CRC.
+//! Reference FPDUs. The hex digits are grouped as the length, the control bytes, each header field,
+//! the padded payload, and the CRC.
 
 use ferrule_transport::iwarp::{Config, Header, Segment, Start, mpa};
 use ferrule_transport::{Atomic, Operation, Rkey, Trailer, Work};
@@ -9,7 +9,10 @@ use ferrule_transport::{Atomic, Operation, Rkey, Trailer, Work};
 use crate::host::{Bytes, at, work};
 use crate::link::{CONFIG, End, Link, frame, hex};
 
-/// Checks that `end` sent these FPDUs, and that reading them loses nothing.
+/// The longest FPDU: the length field, 65,535 bytes, the padding and the CRC.
+const MAX_FPDU: usize = 2 + 65_535 + 3 + 4;
+
+/// Checks that `end` sent these FPDUs, and that they survive decoding.
 fn assert_sent(end: &End, fpdus: &[&str]) {
     let mut rest = &end.stream[..];
     assert_eq!(end.log.len(), fpdus.len());
@@ -173,11 +176,11 @@ fn an_fpdu_fits_its_tcp_segment_and_its_length_field() {
     }
     assert_eq!([0, usize::MAX].map(mpa::max_payload), [256, 64744]);
 
-    let mut buffer = vec![0; 2 * mpa::MAX_FPDU];
+    let mut buffer = vec![0; 2 * MAX_FPDU];
     let mut frame = |payload, room| mpa::frame(&header, payload, true, &mut buffer[..room], |_| {});
     assert_eq!(frame(1, 27), None);
-    assert_eq!(frame(65518, 2 * mpa::MAX_FPDU), None);
-    assert_eq!(frame(65517, mpa::MAX_FPDU), Some(mpa::MAX_FPDU));
+    assert_eq!(frame(65518, 2 * MAX_FPDU), None);
+    assert_eq!(frame(65517, MAX_FPDU), Some(MAX_FPDU));
     let longest = mpa::deframe([&buffer, &[]], true).unwrap().unwrap();
-    assert_eq!(longest.size, mpa::MAX_FPDU);
+    assert_eq!(longest.size, MAX_FPDU);
 }

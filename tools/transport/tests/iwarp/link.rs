@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Endpoints with their machines, and the two kinds of link between them.
+//! Test endpoints, and the two kinds of link between them: direct, and framed with MPA.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub(crate) const CONFIG: Config = Config {
     permissions: Permissions::ALL,
     start: Start::Open,
 };
-/// The longest payload, unless a test chooses another.
+/// The payload limit of a segment, unless a test chooses another.
 pub(crate) const LIMIT: u32 = 100;
 
 pub(crate) fn hex(text: &str) -> Vec<u8> {
@@ -35,7 +35,7 @@ pub(crate) fn frame(Segment { header, payload }: &Segment<Bytes>, crc: bool) -> 
     buffer
 }
 
-/// Makes an FPDU with no CRC of any bytes at all.
+/// Frames arbitrary bytes as an FPDU without a CRC.
 pub(crate) fn raw(segment: &[u8]) -> Vec<u8> {
     let length = u16::try_from(segment.len()).unwrap();
     let mut fpdu = [&length.to_be_bytes(), segment].concat();
@@ -48,10 +48,11 @@ pub(crate) struct End {
     pub(crate) machine: Machine,
     pub(crate) now: Duration,
     pub(crate) limit: u32,
-    /// The headers that it has sent.
+    /// The headers that this end has sent.
     pub(crate) log: Vec<Header>,
-    /// The stream that it has sent, and how much of the peer's it has consumed.
+    /// The byte stream that this end has sent.
     pub(crate) stream: Vec<u8>,
+    /// How many bytes of the peer's stream this end has consumed.
     pub(crate) consumed: usize,
 }
 
@@ -78,7 +79,7 @@ impl End {
         &mut self.machine.host
     }
 
-    /// Returns how its requests have completed.
+    /// Returns the results of the completed work requests.
     pub(crate) fn results(&self) -> Vec<Result<(), SendError>> {
         let completions = self.machine.host.completions.iter().cloned();
         completions.map(|result| result.map(drop)).collect()
@@ -98,8 +99,8 @@ impl End {
         self.endpoint.receive(self.now, segment, &mut self.machine)
     }
 
-    /// Offers one segment to `peer` on the local link, and returns whether that changed anything.
-    pub(crate) fn hand(&mut self, peer: &mut Self) -> bool {
+    /// Passes one segment directly to `peer`, and returns true if that made progress.
+    pub(crate) fn deliver_to(&mut self, peer: &mut Self) -> bool {
         let Some(segment) = self.offer() else {
             return false;
         };
@@ -113,7 +114,7 @@ impl End {
         true
     }
 
-    /// Adds one FPDU to its stream, and returns whether it had one.
+    /// Appends one FPDU to this end's stream. Returns false if there was nothing to send.
     pub(crate) fn write(&mut self, crc: bool) -> bool {
         let Some(segment) = self.offer() else {
             return false;
@@ -128,7 +129,8 @@ impl End {
         while self.write(crc) {}
     }
 
-    /// Takes what it can from the peer's `stream` so far, seen as two slices that meet at `wrap`.
+    /// Consumes as much of the peer's `stream` as possible, presented as two slices that meet at
+    /// `wrap`.
     pub(crate) fn read(&mut self, stream: &[u8], wrap: usize, crc: bool) {
         while self.endpoint.failure().is_none() {
             let rest = &stream[self.consumed..];
@@ -147,7 +149,7 @@ impl End {
         }
     }
 
-    /// Takes the next bytes of a peer that uses no CRC.
+    /// Consumes the next bytes from a peer that uses no CRCs.
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
         self.consumed = 0;
         self.read(bytes, 0, false);
@@ -171,10 +173,11 @@ pub(crate) const LINKS: [Link; 3] = [
 ];
 
 impl Link {
-    /// Runs until nothing moves. On the wire an acknowledgement comes after any answer.
+    /// Runs until neither end makes progress. With MPA framing, the link's acknowledgement arrives
+    /// after any response.
     pub(crate) fn settle(self, a: &mut End, b: &mut End) {
         let Self::Wire { crc } = self else {
-            while a.hand(b) | b.hand(a) {}
+            while a.deliver_to(b) | b.deliver_to(a) {}
             return;
         };
         loop {

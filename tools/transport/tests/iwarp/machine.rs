@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A [`Host`] that lends itself to an endpoint, and whose memory can be made to misbehave.
+//! An adapter from the test [`Host`] to an iWARP endpoint, with injectable memory errors.
 
 use ferrule_transport::{
     Arrival, Atomic, Extent, Flush, ReceiveError, Remote, Right, Rkey, SendError, SendQueue,
@@ -11,9 +11,9 @@ use crate::host::{Bytes, Host};
 
 pub(crate) struct Machine {
     pub(crate) host: Host,
-    /// How every use of its memory by the peer fails.
+    /// The error with which every remote access fails, if any.
     pub(crate) violation: Option<Violation>,
-    /// How many more times something else adds one to a word just before an atomic.
+    /// How many more times a simulated concurrent writer increments the word just before an atomic.
     pub(crate) contention: u32,
 }
 
@@ -29,7 +29,8 @@ impl iwarp::Host<usize> for Machine {
     }
 }
 
-/// Passes calls on to the host. With an error's constructor, they first meet the `violation`.
+/// Forwards methods to the host. A method that is given an error constructor first fails with the
+/// injected `violation`.
 macro_rules! forward {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty $(where $error:expr)?;)*) => {
         $(fn $name(&mut self, $($argument: $type),*) -> $result {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! However a stream is cut, the outcome is that of running each request once, in order.
+//! Property tests: however a stream is segmented, the outcome equals that of executing each work
+//! request once, in order.
 
 use ferrule_transport::iwarp::{Config, Header, Start, mpa};
 use ferrule_transport::{
@@ -13,7 +14,7 @@ use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 use crate::host::{Bytes, Host, at, message, work};
 use crate::link::{CONFIG, End, LINKS, Link, frame, raw};
 
-/// Returns requests of fewer than `longest` bytes, which often touch the same memory.
+/// Returns work requests of fewer than `longest` bytes, which often access the same memory.
 fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
     let one = (
         0..9,
@@ -50,7 +51,7 @@ fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
         }
     });
     prop::collection::vec(one.boxed(), 0..most).prop_map(|mut requests| {
-        // A program must fence a change to memory that an earlier read may still be reading.
+        // An application must fence a write to memory that an earlier read may still be reading.
         let mut reading = false;
         for work in &mut requests {
             let changes = matches!(work.operation, Operation::Write(..) | Operation::Atomic(..));
@@ -64,7 +65,8 @@ fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
     })
 }
 
-/// Does one request to `peer` with no transport at all, and returns what it fetches.
+/// Executes one work request on `peer` directly, without a transport, and returns the data that it
+/// reads.
 fn perform(index: usize, request: Work, peer: &mut Host) -> Vec<u8> {
     let (length, data) = (request.length, Bytes(message(index, request.length)));
     let arrival = match request.operation {
@@ -91,7 +93,7 @@ fn perform(index: usize, request: Work, peer: &mut Host) -> Vec<u8> {
     Vec::new()
 }
 
-/// Checks that `there` has done all that `here` asked, and that `here` has the answers.
+/// Checks that `there` has executed every work request of `here`, and that `here` has the results.
 fn assert_outcome(here: &Host, there: &Host) {
     let (mut local, mut peer) = (Host::new(), Host::new());
     local.requests.clone_from(&here.requests);
@@ -119,7 +121,7 @@ fn assert_outcomes(a: &End, b: &End) {
     assert_outcome(&b.machine.host, &a.machine.host);
 }
 
-/// Makes two ends with enough receives, and short segments.
+/// Creates two ends that have enough receive WQEs and use short segments.
 fn pair(queues: &[Vec<Work>; 2]) -> [End; 2] {
     queues.each_ref().map(|requests| {
         let mut end = End::new(CONFIG, requests);
@@ -129,7 +131,8 @@ fn pair(queues: &[Vec<Work>; 2]) -> [End; 2] {
     })
 }
 
-/// Sends all that it can, lets the first `reach` bytes arrive, and returns whether anything moved.
+/// Sends everything possible, delivers the first `reach` bytes, and returns true if there was
+/// progress.
 fn flow(from: &mut End, to: &mut End, reach: usize, wrap: usize, crc: bool) -> bool {
     let before = (from.stream.len(), to.consumed);
     from.write_all(crc);
@@ -180,11 +183,11 @@ proptest! {
             }
             from.limit = rng.random_range(1..600);
             match (rng.random_range(0..10), link) {
-                // Receives come late, so that messages wait.
+                // Post receive WQEs late, so that messages have to wait.
                 (0, _) if to.host().receives.is_empty() => to.host().receives.push_back(1500),
-                // The link has no room for what is offered.
+                // The link does not accept the offered segment.
                 (1, _) => drop(from.offer()),
-                (_, Link::Local) => drop(from.hand(to)),
+                (_, Link::Local) => drop(from.deliver_to(to)),
                 (2..6, Link::Wire { crc }) => drop(from.write(crc)),
                 (6, _) => from.acknowledge(rng.random_range(0..=arrived[0]).max(to.consumed)),
                 (_, Link::Wire { crc }) => {
@@ -198,9 +201,10 @@ proptest! {
         assert_outcomes(&a, &b);
     }
 
-    /// The host's assertions hold too: nothing is placed, claimed or completed out of turn.
+    /// This also checks the assertions in `Host`: no data is placed, and no WQE is claimed or
+    /// completed, out of order.
     #[test]
-    fn a_peer_that_talks_nonsense_strands_no_request(
+    fn every_wqe_completes_despite_arbitrary_input(
         queues in [requests(50, 12), requests(50, 12)],
         damage in prop::collection::vec((any::<Index>(), prop_oneof![0..4u8, any::<u8>()]), 1..4),
         repeat in any::<Option<[Index; 2]>>(),
@@ -230,7 +234,7 @@ proptest! {
     }
 
     #[test]
-    fn any_segment_is_refused_or_can_be_written_again(
+    fn any_segment_is_rejected_or_survives_a_round_trip(
         control in (select(&[0x01u8, 0x41, 0x81, 0xc1][..]), 0x40..0x50u8),
         queue in 0..4u8,
         fields in prop::collection::vec(prop_oneof![4 => Just(0), 1 => any::<u8>()], 80),
@@ -252,7 +256,7 @@ proptest! {
 proptest! {
     #![proptest_config(cases(16))]
 
-    /// Each stream stops for a while at the cut, and then arrives in a ring that wraps there.
+    /// Each stream pauses at the cut, and then arrives in a ring buffer that wraps at the cut.
     #[test]
     fn a_stream_may_be_cut_at_every_byte(queues in [requests(50, 10), requests(50, 10)]) {
         for crc in [false, true] {

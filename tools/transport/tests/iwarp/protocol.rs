@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! When an endpoint sends, waits and completes.
+//! When an endpoint sends, waits and completes work requests.
 
 use std::time::Duration;
 
-use ferrule_transport::iwarp::{
-    Config, Failure, Header, MaskedAtomic, RECEIVE_WAIT, Receipt, START_WAIT, Segment, Start,
-};
+use ferrule_transport::iwarp::{Config, Failure, Header, MaskedAtomic, Receipt, Segment, Start};
 use ferrule_transport::{
     Arrival, Fence, Operation, Permissions, ResponderError, SendError, Trailer, Violation, Work,
 };
 
 use crate::host::{Bytes, at, message, work};
 use crate::link::{CONFIG, End, LINKS, Link, frame, hex, raw};
+
+/// How long an endpoint waits for the peer's first segment.
+const START_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a message may wait for a receive WQE.
+pub(crate) const RECEIVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 const SEND: Operation = Operation::Send(Trailer::None);
 
@@ -70,7 +73,7 @@ fn the_ord_and_fences_hold_requests_back() {
 }
 
 #[test]
-fn the_passive_side_waits_for_a_message_that_nobody_sees() {
+fn the_passive_side_waits_for_an_rtr_message_that_has_no_cqe() {
     for (link, start) in LINKS
         .into_iter()
         .flat_map(|link| [(link, Start::Write), (link, Start::Read)])
@@ -110,25 +113,25 @@ fn the_passive_side_begins_if_the_active_side_does_not() {
     let start = Start::Wait;
     let mut passive = End::new(Config { start, ..CONFIG }, &[work(SEND, 3)]);
     let handover = Duration::from_secs(7);
-    for now in [handover, handover + START_WAIT - Duration::from_nanos(1)] {
+    for now in [handover, handover + START_TIMEOUT - Duration::from_nanos(1)] {
         passive.endpoint.expire(now, &mut passive.machine);
-        assert_eq!(passive.endpoint.deadline(), Some(handover + START_WAIT));
+        assert_eq!(passive.endpoint.deadline(), Some(handover + START_TIMEOUT));
         assert!(passive.offer().is_none());
     }
-    (passive.endpoint).expire(handover + START_WAIT, &mut passive.machine);
+    (passive.endpoint).expire(handover + START_TIMEOUT, &mut passive.machine);
     assert_eq!(passive.endpoint.deadline(), None);
     assert!(passive.offer().is_some());
 }
 
 #[test]
-fn the_active_side_greets_a_silent_peer_once_more() {
+fn the_active_side_repeats_its_rtr_message_once_to_a_silent_peer() {
     let start = Start::Write;
     for (link, answers) in LINKS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let answer = [work(Operation::Write(at(0), None), 1)];
         let mut active = End::new(Config { start, ..CONFIG }, &[]);
         let mut passive = End::new(CONFIG, &answer[..answers.into()]);
-        // The clock does not run until the first has arrived.
-        let times = [0, 9, 10, 10, 11, 12].map(|waits| START_WAIT * waits);
+        // The timer does not start until the first RTR message has been delivered.
+        let times = [0, 9, 10, 10, 11, 12].map(|waits| START_TIMEOUT * waits);
         for (turn, now) in times.into_iter().enumerate() {
             active.endpoint.expire(now, &mut active.machine);
             if turn > 0 {
@@ -150,11 +153,11 @@ fn a_late_receive_lets_the_stream_go_on() {
         let requests = [work(SEND, 250), work(Operation::Write(at(0), None), 4)];
         let (mut a, mut b) = (End::new(CONFIG, &requests), End::new(CONFIG, &[]));
         link.settle(&mut a, &mut b);
-        assert_eq!(b.endpoint.deadline(), Some(RECEIVE_WAIT));
+        assert_eq!(b.endpoint.deadline(), Some(RECEIVE_TIMEOUT));
         assert_eq!(b.host().memory[..4], [0; 4]);
         b.host().receives.push_back(250);
         if expired {
-            b.endpoint.expire(RECEIVE_WAIT, &mut b.machine);
+            b.endpoint.expire(RECEIVE_TIMEOUT, &mut b.machine);
         }
         link.settle(&mut a, &mut b);
         assert_eq!(
@@ -171,8 +174,8 @@ fn requests_and_responses_take_turns_by_whole_messages() {
     let mut a = End::new(CONFIG, &[work(Operation::Read(at(0)), 200); 2]);
     let mut b = End::new(CONFIG, &[work(Operation::Write(at(0), Some(0)), 200); 2]);
     a.host().receives.extend([0; 2]);
-    assert!(b.hand(&mut a) && a.hand(&mut b) && a.hand(&mut b));
-    while b.hand(&mut a) {}
+    assert!(b.deliver_to(&mut a) && a.deliver_to(&mut b) && a.deliver_to(&mut b));
+    while b.deliver_to(&mut a) {}
     let letter = |header: &Header| match header {
         Header::Write { .. } => 'w',
         Header::Immediate { .. } => 'i',
@@ -199,7 +202,7 @@ fn immediate_data_reports_only_the_write_just_before_it() {
     assert_eq!(received, [(Arrival::Write(5), 2), (Arrival::Write(6), 0)]);
 }
 
-/// Returns what an atomic finds in `word` and what it leaves there.
+/// Returns the original and the new value of `word` after a masked atomic.
 fn masked(word: u64, atomic: MaskedAtomic, contention: u32) -> Result<(u64, u64), Failure> {
     let mut end = End::new(CONFIG, &[]);
     end.host().memory[..8].copy_from_slice(&word.to_le_bytes());
@@ -261,7 +264,7 @@ fn the_local_link_takes_segments_that_mpa_could_not() {
 }
 
 #[test]
-fn closing_blames_the_oldest_request_and_says_nothing() {
+fn closing_fails_the_oldest_wqe_and_sends_no_terminate() {
     let start = Start::Read;
     let mut end = End::new(Config { start, ..CONFIG }, &[work(SEND, 0); 2]);
     end.write_all(false);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Every cause of a Terminate, and which request it fails. A cause is written as on the wire: a
-//! digit for the layer, a digit for the type, and two for the code.
+//! Every cause of a Terminate, and which work request it fails. A cause is written as on the wire:
+//! one hex digit for the layer, one for the error type, and two for the error code.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ferrule_transport::SendError::{
     BadResponse, Flushed, LocalLength, LocalOperation, LocalProtection, MemoryManagement,
     RemoteAccess, RemoteInvalidRequest, RemoteOperation, RnrRetryExceeded,
 };
-use ferrule_transport::iwarp::{Cause, Config, Failure, Header, RECEIVE_WAIT};
+use ferrule_transport::iwarp::{Cause, Config, Failure, Header};
 use ferrule_transport::{
     Atomic, MAX_MESSAGE, Operation, Permissions, ReceiveError, ResponderError, Rkey, SendError,
     Trailer, Violation, Work,
@@ -17,6 +17,7 @@ use ferrule_transport::{
 
 use crate::host::{MEMORY, at, flush, work};
 use crate::link::{CONFIG, End, LINKS, Link, hex, raw};
+use crate::protocol::RECEIVE_TIMEOUT;
 
 const INVALID: Failure = Failure::Responder(ResponderError::InvalidRequest);
 
@@ -42,7 +43,8 @@ fn add(address: u32) -> Work {
     work(Operation::Atomic(at(address), Atomic::FetchAdd(1)), 8)
 }
 
-/// Checks on each link that a peer refuses `request`, between two good ones. Returns such a peer.
+/// Checks on each link that the peer rejects `request`, which is posted between two valid ones.
+/// Returns that peer.
 fn assert_refused(request: Work, prepare: impl Fn(&mut End), number: u16, error: SendError) -> End {
     let [.., peer] = LINKS.map(|link| {
         let mut a = End::new(CONFIG, &[send(0), request, send(0)]);
@@ -61,7 +63,7 @@ fn assert_refused(request: Work, prepare: impl Fn(&mut End), number: u16, error:
     peer
 }
 
-/// Checks that `end` has failed, and has one thing left to say.
+/// Checks that `end` has failed, and has only a Terminate left to send.
 fn assert_terminates(end: &mut End, number: u16, failure: Failure) {
     assert_eq!(end.endpoint.failure(), Some(failure), "{number:04x}");
     let header = end.endpoint.take_terminate();
@@ -73,7 +75,7 @@ fn assert_terminates(end: &mut End, number: u16, failure: Failure) {
 }
 
 #[test]
-fn each_violation_has_its_code() {
+fn each_access_error_has_its_code() {
     for (violation, placing, asking, error) in [
         (Violation::Key, 0x1100, 0x0100, RemoteAccess),
         (Violation::Bounds, 0x1101, 0x0101, RemoteAccess),
@@ -177,7 +179,7 @@ fn a_message_waits_four_seconds_for_a_receive() {
             b.now = Duration::from_secs(second);
             b.endpoint.expire(b.now, &mut b.machine);
             link.settle(&mut a, &mut b);
-            let deadline = (second < 5).then_some(Duration::from_secs(1) + RECEIVE_WAIT);
+            let deadline = (second < 5).then_some(Duration::from_secs(1) + RECEIVE_TIMEOUT);
             assert_eq!(b.endpoint.deadline(), deadline);
         }
         assert_eq!(
@@ -189,7 +191,7 @@ fn a_message_waits_four_seconds_for_a_receive() {
 }
 
 #[test]
-fn of_two_writes_to_one_place_the_longer_is_blamed() {
+fn a_terminate_fails_the_longer_of_two_writes_to_one_address() {
     for link in LINKS {
         let requests = [8, 100, 150, 8].map(|length| write(MEMORY - 120, length));
         let (mut a, mut b) = (End::new(CONFIG, &requests), End::new(CONFIG, &[]));
@@ -199,7 +201,7 @@ fn of_two_writes_to_one_place_the_longer_is_blamed() {
 }
 
 #[test]
-fn a_request_that_has_completed_passes_no_blame_on() {
+fn a_terminate_for_a_completed_wqe_blames_no_other() {
     let mut a = End::new(CONFIG, &[write(MEMORY, 1)]);
     let mut b = End::new(CONFIG, &[]);
     a.write_all(true);
@@ -214,9 +216,9 @@ fn a_request_that_has_completed_passes_no_blame_on() {
 }
 
 #[test]
-fn a_region_that_goes_away_ends_the_read_of_it() {
+fn deregistering_an_mr_terminates_a_read_of_it() {
     let (mut a, mut b) = (End::new(CONFIG, &[read(250)]), End::new(CONFIG, &[]));
-    assert!(a.hand(&mut b) && b.hand(&mut a));
+    assert!(a.deliver_to(&mut b) && b.deliver_to(&mut a));
     b.host().revoked = true;
     Link::Local.settle(&mut a, &mut b);
     assert_eq!(
@@ -264,7 +266,7 @@ fn a_local_error_waits_for_earlier_requests_and_tells_the_peer() {
     for request in [read(1), add(0)] {
         let (mut a, mut b) = (End::new(CONFIG, &[request]), End::new(CONFIG, &[]));
         a.machine.violation = Some(key);
-        assert!(a.hand(&mut b) && b.hand(&mut a));
+        assert!(a.deliver_to(&mut b) && b.deliver_to(&mut a));
         assert_terminates(&mut a, 0, Failure::Request(LocalProtection(key)));
     }
 }
@@ -315,7 +317,7 @@ fn each_malformed_segment_has_its_code() {
             0x1205,
             "4148 00000000 00000000 00000001 00000000 0000000000000000 00",
         ),
-        // Nothing asked for these two responses.
+        // These two responses match no request.
         (0x1100, "c142 ffffff00 0000000100000000 00"),
         (
             0x1202,
@@ -370,13 +372,13 @@ fn a_response_must_fit_its_request() {
 }
 
 #[test]
-fn a_wrong_bit_places_nothing() {
+fn a_corrupt_fpdu_places_no_data() {
     let mut a = End::new(CONFIG, &[write(0, 5)]);
     a.write_all(true);
     for bit in 0..a.stream.len() * 8 {
         let (mut stream, mut b) = (a.stream.clone(), End::new(CONFIG, &[]));
         stream[bit / 8] ^= 1 << (bit % 8);
-        // The length may have grown.
+        // The flipped bit may have increased the length field.
         stream.resize(1 << 16, 0);
         b.read(&stream, 0, true);
         assert_terminates(&mut b, 0x2002, INVALID);
@@ -385,7 +387,7 @@ fn a_wrong_bit_places_nothing() {
 }
 
 #[test]
-fn garbage_need_not_be_as_long_as_it_claims() {
+fn garbage_is_rejected_before_its_claimed_length_arrives() {
     let mut end = End::new(CONFIG, &[]);
     end.feed(b"GET ");
     assert_terminates(&mut end, 0x1206, INVALID);

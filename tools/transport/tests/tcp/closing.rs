@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Every way for a connection to end, with each of its frames lost in turn.
+//! Every way in which a connection can end, with each of its frames lost in turn.
 
 use ferrule_transport::tcp::{Status, Verdict};
 
@@ -9,10 +9,10 @@ use crate::wire::{FIN, Segment};
 
 /// Runs a scenario without loss, then losing each frame and each pair of frames.
 fn with_each_loss(scenario: impl Fn(&mut Network)) {
-    let run = |doomed: Vec<usize>| {
-        println!("losing {doomed:?}");
+    let run = |frames_to_lose: Vec<usize>| {
+        println!("losing {frames_to_lose:?}");
         let mut network = Network::plain(5);
-        network.doomed = doomed;
+        network.frames_to_lose = frames_to_lose;
         scenario(&mut network);
         let frames = network.frames;
         network.assert_forgotten();
@@ -29,7 +29,8 @@ fn assert_orderly(network: &mut Network) {
     assert!(network.run(2, |host| host.kernel.is_done()));
 }
 
-/// A RST that is lost on the link is made up for by the next keep-alive probe.
+/// Checks that the connection was reset. If a RST is lost, the next keep-alive probe triggers
+/// another.
 fn assert_reset(network: &mut Network) {
     assert!(network.run(13, |host| host.kernel.is_reset));
 }
@@ -57,7 +58,7 @@ fn both_sides_disconnect_at_once() {
 }
 
 #[test]
-fn what_was_written_arrives_before_the_end() {
+fn written_data_arrives_before_the_fin() {
     type Close = fn(&mut Network, usize);
     let ways: [Close; 3] = [
         Network::disconnect,
@@ -67,7 +68,7 @@ fn what_was_written_arrives_before_the_end() {
     for (close, side) in ways.into_iter().flat_map(|way| [(way, 0), (way, 1)]) {
         with_each_loss(|network| {
             network.load([[2000, 0], [0, 2000]][side]);
-            // The responder ends it before the initiator has handed over.
+            // The responder closes the connection before the initiator has handed it over.
             let ends = network.hosts[side].ends;
             assert!(network.run(2, |host| host.ends != ends || host.id.is_some()));
             close(network, side);
@@ -101,7 +102,7 @@ fn an_abort_with_data_in_flight_resets_both_kernels() {
 }
 
 #[test]
-fn a_peer_that_has_lost_its_state_is_found_out() {
+fn a_peer_that_has_lost_its_state_is_detected() {
     with_each_loss(|network| {
         network.deliver(2);
         let host = &mut network.hosts[1];
@@ -111,7 +112,7 @@ fn a_peer_that_has_lost_its_state_is_found_out() {
 }
 
 #[test]
-fn the_kernel_hears_of_the_end_after_the_data_is_consumed() {
+fn the_kernel_gets_the_fin_after_the_data_is_consumed() {
     let mut network = Network::plain(6);
     network.hosts[1].is_reading = false;
     network.load([100, 0]);
@@ -137,7 +138,7 @@ fn a_peer_that_never_closes_is_reset() {
 }
 
 #[test]
-fn the_same_ports_serve_again_at_once() {
+fn the_same_ports_can_be_reused_at_once() {
     let mut network = Network::plain(8);
     for round in 0..200 {
         network.load([5000; 2]);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is watched and held back before a handover, and what a stream inherits.
+//! What the offload watches and holds back before a handover, and what a stream inherits.
 
 use ferrule_transport::tcp::{Refusal, Status, Verdict};
 
@@ -22,7 +22,7 @@ fn the_kernel_gets_only_the_reply_wherever_the_segments_are_cut() {
         ];
         pieces.rotate_left(swap.into());
         let mut seen = [0; MPA];
-        // The peer repeats what the kernel did not get.
+        // The peer retransmits what the kernel did not receive.
         for piece in pieces.iter().chain(&pieces) {
             let passed = (script.peer(piece) == Verdict::Pass).then(|| piece.clone());
             for segment in script.poll(0).0.into_iter().chain(passed) {
@@ -40,7 +40,7 @@ fn the_kernel_gets_only_the_reply_wherever_the_segments_are_cut() {
 }
 
 #[test]
-fn what_was_held_back_goes_to_a_kernel_that_does_not_hand_over() {
+fn held_frames_go_to_a_kernel_that_does_not_hand_over() {
     let ways: [fn(&mut Script); 4] = [
         |script| script.now += std::time::Duration::from_secs(10),
         |script| assert!(script.offload.bypass(script.ends.tuple())),
@@ -62,7 +62,7 @@ fn what_was_held_back_goes_to_a_kernel_that_does_not_hand_over() {
 }
 
 #[test]
-fn a_refusal_reaches_the_initiator_at_once() {
+fn an_mpa_reject_reaches_the_initiator_at_once() {
     let mut rejection = mpa(false, 2);
     rejection[16] = 0x20;
     for answer in [
@@ -118,7 +118,7 @@ fn a_responder_cannot_hand_over_once_the_exchange_has_moved_on() {
 }
 
 #[test]
-fn numbers_that_do_not_follow_the_mpa_frames_are_refused() {
+fn sequence_numbers_that_do_not_follow_the_mpa_frames_are_rejected() {
     let mut script = Script::new();
     script.accept(&mpa(true, 2));
     let (tuple, now) = (script.ends.tuple(), script.now);
@@ -154,7 +154,7 @@ fn data_waits_until_the_reply_is_acknowledged() {
 }
 
 #[test]
-fn a_kernel_that_strays_from_its_numbers_resets_the_stream() {
+fn a_kernel_that_sends_past_the_handover_resets_the_stream() {
     for stray in [kernel(FIN, [0, MPA], &[]), kernel(0, [MPA; 2], b"more")] {
         let mut script = Script::new();
         script.accept(&mpa(true, 2));
@@ -167,7 +167,7 @@ fn a_kernel_that_strays_from_its_numbers_resets_the_stream() {
 }
 
 #[test]
-fn segments_keep_to_records_and_to_both_windows() {
+fn segments_respect_record_boundaries_and_both_windows() {
     let mut script = Script::established();
     assert_eq!(script.stream().segment_size(), 1448);
     for length in [1000, 400, 1000, 2000].into_iter().chain([1448; 50]) {
@@ -221,7 +221,7 @@ fn timestamps_follow_the_kernel_and_never_pass_it() {
 }
 
 #[test]
-fn frames_may_be_huge_or_padded_and_the_kernels_unfinished() {
+fn frames_may_be_huge_or_padded_and_the_kernels_may_lack_a_checksum() {
     let mut script = Script::established();
     let mut frame = peer(0, [MPA; 2], &[9; 65000]).encode(script.ends.reverse());
     frame.extend([0; 6]);

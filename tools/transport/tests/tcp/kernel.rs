@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A kernel's socket: a small TCP that is as strict as Linux's about numbers and timestamps.
+//! A model of a kernel's socket: a small TCP that checks sequence numbers and timestamps as
+//! strictly as Linux.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use crate::wire::{ACK, FIN, RST, SYN, Segment, is_before, plus};
 
 const TIMEOUT: Duration = Duration::from_millis(200);
 
-/// What a SYN offers.
+/// The TCP options that a SYN offers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
     pub(crate) mss: u16,
@@ -34,7 +35,7 @@ impl Options {
 
 pub(crate) struct Kernel {
     options: Options,
-    /// Its clock at time zero.
+    /// The value of the timestamp clock at time zero.
     epoch: u32,
     recent: u32,
     pub(crate) send_next: u32,
@@ -46,9 +47,9 @@ pub(crate) struct Kernel {
     pub(crate) has_closed: bool,
     pub(crate) peer_closed: bool,
     pub(crate) is_reset: bool,
-    /// Whether it closed second, and so does not stay in TIME_WAIT.
+    /// Whether this end closed second, and so does not enter TIME_WAIT.
     closed_last: bool,
-    /// Segments that it dropped for their timestamps.
+    /// The number of segments dropped because their timestamps were too old.
     pub(crate) too_old: u32,
     pub(crate) output: Vec<Segment>,
 }
@@ -78,7 +79,7 @@ impl Kernel {
         plus(self.epoch, now.as_millis().try_into().unwrap())
     }
 
-    /// Returns whether it has closed in the ordinary way.
+    /// Returns true if the socket has closed gracefully.
     pub(crate) fn is_done(&self) -> bool {
         self.has_closed && self.peer_closed && self.unacknowledged.is_empty() && !self.is_reset
     }

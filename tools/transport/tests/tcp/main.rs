@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! TCP offload, between model kernels and against a scripted peer, on a simulated clock.
+//! The TCP offload, tested between model kernels and against a scripted peer, on a simulated clock.
 
 mod closing;
 mod handover;

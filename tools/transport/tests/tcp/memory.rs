@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What streams and watches cost when their peers do their worst.
+//! The memory that streams and watches use with worst-case peers.
 
 use allocation_counter::measure;
-use ferrule_transport::tcp::{BUFFER, FRUGAL_STREAM, Offload, Status};
+use ferrule_transport::tcp::{BUFFER, Offload, Status};
 
 use crate::script::{MPA, Script, peer};
 use crate::wire::{Ends, mpa};
+
+/// The memory that each stream may use beyond the budget.
+const MIN_STREAM_MEMORY: usize = 24 << 10;
 
 const CONNECTIONS: u16 = 64;
 
@@ -17,7 +20,7 @@ fn within(budget: usize) -> Script {
     }
 }
 
-/// Returns the most memory that connections take if each meets `attack`.
+/// Returns the peak memory use when every connection is subjected to `attack`.
 fn cost(budget: usize, attack: fn(&mut Script)) -> usize {
     let mut script = within(budget);
     let used = measure(|| {
@@ -42,7 +45,7 @@ fn stall(script: &mut Script) {
 
 #[test]
 fn streams_keep_to_their_budget() {
-    let frugal = usize::from(CONNECTIONS) * FRUGAL_STREAM;
+    let frugal = usize::from(CONNECTIONS) * MIN_STREAM_MEMORY;
     assert!(cost(usize::MAX, stall) > usize::from(CONNECTIONS) * BUFFER * 3 / 2);
     assert!(cost(4 << 20, stall) < (5 << 20) + frugal);
     assert!(cost(0, stall) < frugal);
@@ -60,7 +63,7 @@ fn watches_keep_to_the_same_budget() {
 }
 
 #[test]
-fn a_stream_goes_on_without_a_budget() {
+fn a_stream_makes_progress_with_a_budget_of_zero() {
     let mut script = within(0);
     script.establish().unwrap();
     for round in 0..10 {

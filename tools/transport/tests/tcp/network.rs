@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Two hosts, each a kernel, a driver, an offload and a queue pair, and the link between them.
+//! Two simulated hosts, each with a kernel, a driver, an offload and a QP, and the link between
+//! them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use crate::kernel::{Kernel, Options};
 use crate::wire::{Dice, Ends, SYN, Segment, mpa, plus};
 
 const LATENCY: Duration = Duration::from_micros(200);
-/// How long a driver takes to act on an MPA frame. The peer's data can come meanwhile.
-const REACTION: Duration = Duration::from_millis(3);
+/// How long a driver takes to act on an MPA frame. The peer's data can arrive meanwhile.
+const DRIVER_DELAY: Duration = Duration::from_millis(3);
 
 pub(crate) struct Host {
     pub(crate) ends: Ends,
@@ -29,7 +30,7 @@ pub(crate) struct Host {
     pub(crate) acknowledged: usize,
     pub(crate) incoming: Vec<u8>,
     pub(crate) is_reading: bool,
-    /// The frames that have reached its kernel.
+    /// The number of frames that have reached the host's kernel.
     pub(crate) kernel_frames: usize,
 }
 
@@ -54,7 +55,7 @@ impl Host {
         }
     }
 
-    /// Stops the queue pair.
+    /// Stops the QP.
     pub(crate) fn stop(&mut self, now: Duration) {
         if let Some(id) = self.id.take() {
             self.offload.close(id, now);
@@ -70,7 +71,7 @@ impl Host {
         }
         if !kernel.received.is_empty() {
             assert_eq!(kernel.received, mpa(!self.is_active, 129));
-            let time = *self.handover.get_or_insert(now + REACTION);
+            let time = *self.handover.get_or_insert(now + DRIVER_DELAY);
             if !self.has_handed_over && time <= now {
                 self.has_handed_over = true;
                 let reply = (!self.is_active).then(|| mpa(false, 129));
@@ -89,7 +90,8 @@ impl Host {
         }
     }
 
-    /// Moves data. It looks at the stream only if it has news or the host has more to do.
+    /// Sends and receives data as the QP would. It touches the stream only if the stream is ready
+    /// or the host has more to do.
     fn work(&mut self, dice: &mut Dice) {
         let has_news = std::iter::from_fn(|| self.offload.next_ready()).count() > 0;
         let has_work = has_news || self.written < self.outgoing.len() || self.is_reading;
@@ -126,7 +128,7 @@ impl Host {
     }
 }
 
-/// What the link does to each frame, in percent.
+/// The probability of each link fault, in percent for each frame.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Faults {
     pub(crate) loss: usize,
@@ -143,16 +145,17 @@ pub(crate) struct Network {
     pub(crate) faults: Faults,
     /// Counts the frames on the link, and those between kernels and offloads.
     pub(crate) frames: usize,
-    /// Which of them to lose.
-    pub(crate) doomed: Vec<usize>,
-    /// The bytes of the frames on the link.
+    /// The numbers of the frames to lose.
+    pub(crate) frames_to_lose: Vec<usize>,
+    /// The total size of the frames that were sent on the link.
     pub(crate) bytes: usize,
-    /// Each frame, and who gets it, by its time and its number.
+    /// The receiving host and the bytes of each frame in flight, ordered by arrival time and frame
+    /// number.
     link: BTreeMap<(Duration, usize), (usize, Vec<u8>)>,
 }
 
 impl Network {
-    /// Begins a connection whose numbers and clocks are about to wrap.
+    /// Starts a connection whose sequence numbers and timestamp clocks are about to wrap.
     pub(crate) fn new(seed: u64, ends: Ends, options: [Options; 2]) -> Self {
         let mut dice = Dice(seed);
         let hosts = [(ends, 0), (ends.reverse(), 1)].map(|(ends, index)| {
@@ -170,7 +173,7 @@ impl Network {
             dice,
             faults: Faults::default(),
             frames: 0,
-            doomed: Vec::new(),
+            frames_to_lose: Vec::new(),
             bytes: 0,
             link: BTreeMap::new(),
         };
@@ -182,7 +185,7 @@ impl Network {
         Self::new(seed, Ends::v4(40000), [Options::LINUX; 2])
     }
 
-    /// Begins another connection with the same offloads and ports.
+    /// Starts another connection with the same offloads and ports.
     pub(crate) fn reconnect(&mut self) {
         for host in &mut self.hosts {
             let epoch = host.kernel.clock(Duration::ZERO);
@@ -203,7 +206,7 @@ impl Network {
 
     fn survives(&mut self) -> bool {
         self.frames += 1;
-        !self.doomed.contains(&(self.frames - 1))
+        !self.frames_to_lose.contains(&(self.frames - 1))
     }
 
     fn transmit(&mut self, from: usize, mut frame: Vec<u8>) {
@@ -249,7 +252,8 @@ impl Network {
             self.hosts[index].drive(now);
             for segment in std::mem::take(&mut self.hosts[index].kernel.output) {
                 let frame = segment.encode(self.hosts[index].ends);
-                // An offload cannot make up for a kernel's only RST.
+                // Never lose a kernel's RST, because it is sent only once and the offload cannot
+                // recover it.
                 if (self.hosts[index].kernel.is_reset || self.survives())
                     && self.hosts[index].offload.kernel_sent(&frame, now) == Verdict::Pass
                 {
@@ -269,13 +273,13 @@ impl Network {
         }
     }
 
-    /// Runs until `is_done` or for a time, and returns `is_done`.
+    /// Runs until `is_done` holds or `seconds` have passed, and returns whether it holds.
     pub(crate) fn run(&mut self, seconds: u64, is_done: impl Fn(&Host) -> bool) -> bool {
         let end = self.now + Duration::from_secs(seconds);
         let mut spins = 0;
         loop {
             self.step();
-            // A second step lets the drivers see what the first gave their kernels.
+            // A second step lets the drivers see what the first step gave their kernels.
             self.step();
             if self.hosts.iter().all(&is_done) {
                 return true;
@@ -296,7 +300,7 @@ impl Network {
         self.run(seconds, |_| false);
     }
 
-    /// Runs until all is acknowledged, and checks that it has arrived.
+    /// Runs until all data is acknowledged, and checks that it has arrived.
     pub(crate) fn deliver(&mut self, seconds: u64) {
         let is_done = |host: &Host| host.id.is_some() && host.acknowledged == host.outgoing.len();
         assert!(self.run(seconds, is_done), "the transfer stalled");
@@ -316,7 +320,7 @@ impl Network {
         self.hosts[index].kernel.close(self.now);
     }
 
-    /// Checks that both offloads come to have nothing left.
+    /// Checks that both offloads eventually free all of their state.
     pub(crate) fn assert_forgotten(&mut self) {
         assert!(self.run(125, |host| host.offload.deadline().is_none()));
         for host in &self.hosts {

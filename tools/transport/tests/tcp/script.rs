@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One offload, whose kernel and peer say what a test tells them to.
+//! One offload, whose kernel and peer send the segments that a test specifies.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use ferrule_transport::tcp::{Offload, Refusal, Stream, StreamId, Toward, Verdict
 
 use crate::wire::{ACK, Ends, SYN, Segment, mpa, plus};
 
-/// The number of each end's first byte, and its first timestamp.
+/// The sequence number of each end's first byte, which is also its first timestamp.
 pub(crate) const KERNEL: u32 = 1000;
 pub(crate) const PEER: u32 = 7_000_000;
 /// The length of an MPA frame of revision 2.
@@ -33,12 +33,14 @@ fn segment(origins: [u32; 2], flags: u8, [at, acked]: [usize; 2], data: &[u8]) -
     }
 }
 
-/// Returns the kernel's segment at an offset in its stream, which acknowledges one in the peer's.
+/// Builds a segment from the kernel. `offsets` are its position in the kernel's stream and the
+/// position that it acknowledges in the peer's.
 pub(crate) fn kernel(flags: u8, offsets: [usize; 2], data: &[u8]) -> Segment {
     segment([KERNEL, PEER], flags, offsets, data)
 }
 
-/// The same for the peer.
+/// Builds a segment from the peer. `offsets` are its position in the peer's stream and the position
+/// that it acknowledges in the kernel's.
 pub(crate) fn peer(flags: u8, offsets: [usize; 2], data: &[u8]) -> Segment {
     segment([PEER, KERNEL], flags, offsets, data)
 }
@@ -67,14 +69,14 @@ impl Script {
         (self.offload).network_sent(&segment.encode(self.ends.reverse()), self.now)
     }
 
-    /// The kernel connects, and sends some bytes.
+    /// Makes the kernel connect and send `data`.
     pub(crate) fn connect(&mut self, data: &[u8]) {
         assert_eq!(self.kernel(&syn(kernel(0, [0, 0], &[]), 0)), Verdict::Pass);
         assert_eq!(self.peer(&syn(peer(0, [0, 0], &[]), ACK)), Verdict::Pass);
         assert_eq!(self.kernel(&kernel(0, [0, 0], data)), Verdict::Pass);
     }
 
-    /// The peer connects, and sends some bytes.
+    /// Makes the peer connect and send `data`.
     pub(crate) fn accept(&mut self, data: &[u8]) {
         assert_eq!(self.peer(&syn(peer(0, [0, 0], &[]), 0)), Verdict::Pass);
         assert_eq!(
@@ -96,7 +98,7 @@ impl Script {
         self.hand_over()
     }
 
-    /// Returns an initiator that has handed over, and said all that it had to.
+    /// Returns an initiator that has handed its connection over, and has nothing left to send.
     pub(crate) fn established() -> Self {
         let mut script = Self::new();
         script.establish().unwrap();
@@ -123,7 +125,7 @@ impl Script {
         assert!(self.stream().send(length, |bytes| bytes.fill(7)));
     }
 
-    /// Lets milliseconds pass, and returns what goes to the kernel and what to the peer.
+    /// Advances the clock, and returns the segments sent to the kernel and those sent to the peer.
     pub(crate) fn poll(&mut self, milliseconds: u64) -> (Vec<Segment>, Vec<Segment>) {
         self.now += Duration::from_millis(milliseconds);
         let (mut to_kernel, mut to_peer) = (Vec::new(), Vec::new());
@@ -134,7 +136,7 @@ impl Script {
         (to_kernel, to_peer)
     }
 
-    /// Gives it a segment from the peer, and returns what the peer gets.
+    /// Passes the offload a segment from the peer, and returns the segments sent back to the peer.
     pub(crate) fn answer(&mut self, segment: &Segment) -> Vec<Segment> {
         assert_eq!(self.peer(segment), Verdict::Taken);
         self.poll(0).1

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Data between two offloads.
+//! Data transfer between two offloads.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::wire::{Dice, Ends};
 const MIB: usize = 1 << 20;
 
 #[test]
-fn a_clean_link_repeats_nothing_and_the_kernels_see_nothing() {
+fn a_clean_link_causes_no_retransmission_and_the_kernels_see_no_data() {
     for ends in [Ends::v4(40000), Ends::tagged_v6()] {
         let mut network = Network::new(1, ends, [Options::LINUX; 2]);
         network.deliver(1);
@@ -79,7 +79,7 @@ fn a_closed_window_may_last_and_opens_though_the_update_is_lost() {
         assert!((BUFFER - 128..=BUFFER).contains(&network.hosts[0].acknowledged));
         assert_eq!(network.hosts[0].status, Status::Open);
         network.hosts[1].is_reading = true;
-        network.doomed = vec![network.frames];
+        network.frames_to_lose = vec![network.frames];
         network.deliver(1);
     }
 }

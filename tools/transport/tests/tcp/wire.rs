@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Frames, written and read without the code under test.
+//! A frame encoder and decoder that are independent of the code under test.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -38,7 +38,7 @@ impl Ends {
         Tuple::new(self.0, self.1)
     }
 
-    /// Returns the headers before a segment, and its pseudo-header.
+    /// Returns the Ethernet and IP headers for a segment, and its pseudo-header.
     fn headers(self, length: usize) -> (Vec<u8>, Vec<u8>) {
         let [from, to] = [self.0, self.1].map(|end| match end.ip() {
             IpAddr::V4(ip) => ip.octets().to_vec(),
@@ -125,7 +125,7 @@ impl Segment {
         [headers, tcp].concat()
     }
 
-    /// Reads a frame, which must be sound and have exactly the headers of `ends`.
+    /// Decodes a frame, which must be valid and have exactly the headers of `ends`.
     pub(crate) fn decode(frame: &[u8], ends: Ends) -> Self {
         let (front, tcp) = frame.split_at(ends.headers(0).0.len());
         let (headers, pseudo) = ends.headers(tcp.len());
@@ -181,7 +181,7 @@ pub(crate) fn mpa(is_request: bool, revision: u8) -> Vec<u8> {
     [key, &[0, revision, 0, 5], &extra, b"hello"].concat()
 }
 
-/// A seeded source of numbers.
+/// A seeded pseudo-random number generator.
 pub(crate) struct Dice(pub(crate) u64);
 
 impl Dice {

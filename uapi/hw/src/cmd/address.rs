@@ -3,31 +3,10 @@
 //! The commands for the GID table and for address handles.
 
 use crate::{
+    ids::Network,
     layout::{bit, bits, bytes, nested},
     Ahn, Pdn,
 };
-
-codes! {
-    /// The IP version of a GID.
-    #[derive(Default)]
-    pub enum Network {
-        /// The GID is an IPv4-mapped IPv6 address.
-        #[default]
-        Ipv4 = 0,
-        /// The GID is an IPv6 address.
-        Ipv6 = 1,
-    }
-}
-
-impl Network {
-    /// Returns the IP version of `gid`.
-    pub const fn of(gid: &[u8; 16]) -> Self {
-        match gid {
-            [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, ..] => Self::Ipv4,
-            _ => Self::Ipv6,
-        }
-    }
-}
 
 layout! {
     /// An address vector, which describes the path to a remote port.

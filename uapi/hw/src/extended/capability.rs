@@ -3,7 +3,7 @@
 //! The vendor-specific PCI capability that advertises the extensions.
 
 use crate::{
-    abi::SIGNATURE,
+    ids::SIGNATURE,
     layout::{bytes, Field},
 };
 
@@ -13,10 +13,11 @@ const LENGTH: u8 = 16;
 const VERSION: u8 = 1;
 
 /// The offset of the capabilities pointer in configuration space.
-const LIST: usize = 0x34;
-/// The offsets at which a capability may start. They leave room for at most [`MOST`] capabilities.
-const SPACE: core::ops::RangeInclusive<usize> = 0x40..=0xfc;
-const MOST: usize = 48;
+const CAPABILITIES_POINTER: usize = 0x34;
+/// The offsets at which a capability may start. They leave room for at most [`MAX_CAPABILITIES`]
+/// capabilities.
+const CAPABILITY_OFFSETS: core::ops::RangeInclusive<usize> = 0x40..=0xfc;
+const MAX_CAPABILITIES: usize = 48;
 
 layout! {
     struct Raw[2] {
@@ -53,9 +54,10 @@ impl Announcement {
     /// Searches a function's capability list. `read` returns the configuration register at an
     /// offset, or `None` if it cannot be read.
     pub fn find(read: impl Fn(usize) -> Option<u32>) -> Option<Self> {
-        let mut next = read(LIST)?.to_le_bytes()[0];
-        for _ in 0..MOST {
-            let offset = Some(usize::from(next & !3)).filter(|offset| SPACE.contains(offset))?;
+        let mut next = read(CAPABILITIES_POINTER)?.to_le_bytes()[0];
+        for _ in 0..MAX_CAPABILITIES {
+            let offset = Some(usize::from(next & !3))
+                .filter(|offset| CAPABILITY_OFFSETS.contains(offset))?;
             let header = read(offset)?;
             let raw = Raw::decode(&[header.into()]).ok()?;
             // Check the header first. Another vendor's capability may be shorter, or have registers

@@ -54,7 +54,7 @@ pub(super) fn encode(completion: &Completion, owner: bool) -> [u64; BLOCK_WORDS]
 #[inline(always)]
 pub(super) fn decode(words: &[u64]) -> Result<Completion, Malformed> {
     let raw = Raw::decode(words)?;
-    let (opcode, status) = cqe::outcome(raw.opcode, Status::from_verbs(raw.status));
+    let (opcode, status) = cqe::opcode_and_status(raw.opcode, Status::from_verbs(raw.status));
     Ok(Completion {
         qpn: raw.qpn,
         source: raw.source,

@@ -7,7 +7,7 @@
 //! ignores. A single compare and swap on that word can therefore test the operand and change the
 //! opcode, which is how a chain branches.
 
-use super::{chain::KeepBody, Control, Extreme, Side, WindowKind};
+use super::{Control, Extreme, Side, WindowKind};
 use crate::{
     cmd::Service,
     cqe::Opcode,
@@ -15,7 +15,7 @@ use crate::{
     limits::{INLINE_PAGES, MAX_MESSAGE},
     ring::BLOCK_WORDS,
     sqe::{
-        emit_elements, emit_words, Atomic, Binding, Buffers, Data, Destination, Extra, Flush,
+        emit_sges, emit_words, Atomic, Binding, Buffers, Data, Destination, Extra, Flush,
         Operation, OperationOf, Payload, Registration, Remote, Scatter, SendEntry, SendEntryOf,
     },
     Access, Ahn, Cqn, DmaAddress, Key, Malformed, Qpn, Sge,
@@ -54,7 +54,7 @@ layout! {
         compare: u64 = bytes(24, 8),
     }
 
-    struct RegionBody[5] {
+    struct FastRegBody[5] {
         pages: u32 = bits(0, 19, 0),
         access: Access = bits(4, 4, 0),
         page_shift: Option<u8> = bits(6, 4, 0).when(bit(5, 1)),
@@ -70,20 +70,25 @@ layout! {
         zero_based: bool = bit(14, 2),
     }
 
+    struct MinMaxBody[3] {
+        into: Sge = nested(0),
+        value: u64 = bytes(16, 8),
+    }
+
     struct FlushBody[1] {
         global: bool = bit(0, 0),
         persistent: bool = bit(0, 1),
         whole_region: bool = bit(0, 2),
     }
 
-    struct ReceiveHead[RECEIVE_ELEMENTS] {
+    struct ReceiveHead[RECEIVE_SGES] {
         tag: u16 = bytes(0, 2),
         count: u16 = bytes(4, 2),
     }
 }
 
 /// The index of the word at which a receive WQE's SGEs start.
-const RECEIVE_ELEMENTS: usize = 2;
+const RECEIVE_SGES: usize = 2;
 
 /// A decoded extended receive WQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +102,7 @@ pub struct Receive {
 impl Head {
     /// Records the count and the inline flag of `data`, and passes its words to `put`.
     #[inline(always)]
-    fn carry(&mut self, data: &impl Data, put: &mut impl FnMut(usize, u64)) {
+    fn set_data(&mut self, data: &impl Data, put: &mut impl FnMut(usize, u64)) {
         (self.count, self.inline) = data.shape();
         data.emit(BLOCK_WORDS, put);
     }
@@ -129,7 +134,7 @@ pub(crate) fn emit_send(
                 Extra::None => 0,
                 Extra::Immediate(value) | Extra::Invalidate(Key(value)) => value,
             };
-            head.carry(data, &mut put);
+            head.set_data(data, &mut put);
         }
         OperationOf::Datagram {
             payload: data,
@@ -139,7 +144,7 @@ pub(crate) fn emit_send(
             let Destination { ahn, qpn, qkey } = *to;
             ([head.address], head.key) = (Target { ahn, qpn }.encode(), qkey);
             head.value = immediate.unwrap_or(0);
-            head.carry(data, &mut put);
+            head.set_data(data, &mut put);
         }
         OperationOf::Write {
             payload: data,
@@ -148,7 +153,7 @@ pub(crate) fn emit_send(
         } => {
             (head.address, head.key) = (to.address, to.key.0);
             head.value = immediate.unwrap_or(0);
-            head.carry(data, &mut put);
+            head.set_data(data, &mut put);
         }
         OperationOf::Read {
             from,
@@ -158,7 +163,7 @@ pub(crate) fn emit_send(
             (head.address, head.key) = (from.address, from.key.0);
             head.count = u16::try_from(into.buffers().len()).unwrap_or(0);
             head.value = invalidate.map_or(0, |key| key.0);
-            emit_elements(BLOCK_WORDS, into.buffers(), &mut put);
+            emit_sges(BLOCK_WORDS, into.buffers(), &mut put);
         }
         OperationOf::Atomic {
             atomic,
@@ -183,7 +188,7 @@ pub(crate) fn emit_send(
                 inline,
                 ..
             } = *region;
-            let rest = RegionBody {
+            let rest = FastRegBody {
                 pages,
                 access,
                 page_shift,
@@ -228,7 +233,7 @@ pub(crate) fn emit_send(
                 word, value, into, ..
             } => {
                 (head.address, head.key, head.count) = (word.address, word.key.0, 1);
-                emit_words(BLOCK_WORDS, &KeepBody { into, value }.encode(), &mut put);
+                emit_words(BLOCK_WORDS, &MinMaxBody { into, value }.encode(), &mut put);
             }
         },
     }
@@ -309,12 +314,12 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             }
         }
         (_, Opcode::RegisterRegion) => {
-            let RegionBody {
+            let FastRegBody {
                 pages,
                 access,
                 page_shift,
                 inline,
-            } = RegionBody::decode(body)?;
+            } = FastRegBody::decode(body)?;
             if inline.is_some() && pages as usize > INLINE_PAGES.min(body.len().saturating_sub(1)) {
                 return Err(Malformed("page list"));
             }
@@ -367,7 +372,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             count: head.address,
         }),
         (_, Opcode::Max | Opcode::Min) => {
-            let KeepBody { into, value } = KeepBody::decode(body.get(..3).ok_or(TOO_SHORT)?)?;
+            let MinMaxBody { into, value } = MinMaxBody::decode(body.get(..3).ok_or(TOO_SHORT)?)?;
             Operation::Control(Control::Keep {
                 extreme: match head.opcode {
                     Opcode::Max => Extreme::Max,
@@ -400,7 +405,7 @@ pub(crate) fn emit_receive(
     mut put: impl FnMut(usize, u64),
 ) {
     let count = u16::try_from(buffers.len()).unwrap_or(0);
-    emit_elements(RECEIVE_ELEMENTS, buffers.take(count.into()), &mut put);
+    emit_sges(RECEIVE_SGES, buffers.take(count.into()), &mut put);
     let [first, _reserved] = ReceiveHead { tag, count }.encode();
     put(0, first);
 }
@@ -408,7 +413,7 @@ pub(crate) fn emit_receive(
 /// Decodes a receive WQE.
 pub fn decode_receive(words: &[u64]) -> Receive {
     let head = ReceiveHead::decode(words);
-    let elements = words.get(RECEIVE_ELEMENTS..).unwrap_or_default();
+    let elements = words.get(RECEIVE_SGES..).unwrap_or_default();
     Receive {
         tag: head.map_or(0, |head| head.tag),
         buffers: head.and_then(|head| Scatter::decode(elements, head.count)),

@@ -6,7 +6,7 @@ use crate::{
     cqe::{Source, OWNER, QPN},
     doorbell::CompletionDoorbell,
     extended::{Format, COMPLETION_QPN},
-    ring::{published, store_blocks, Depth, Memory, BLOCK_WORDS},
+    ring::{read_if_valid, store_blocks, Depth, Memory, BLOCK_WORDS},
     Cqn, Qpn,
 };
 
@@ -54,7 +54,7 @@ impl CompletionQueue {
 
     #[inline]
     fn peek(&self, ring: &impl Memory, ahead: u32) -> Option<[u64; BLOCK_WORDS]> {
-        published(ring, self.depth, self.consumer.wrapping_add(ahead), OWNER)
+        read_if_valid(ring, self.depth, self.consumer.wrapping_add(ahead), OWNER)
     }
 
     /// Returns true if no CQE is ready.

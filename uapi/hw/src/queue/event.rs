@@ -5,7 +5,7 @@
 use crate::{
     doorbell::EventDoorbell,
     eqe::{OWNER, WORDS},
-    ring::{published, Depth, Memory},
+    ring::{read_if_valid, Depth, Memory},
 };
 
 /// The consumer side of an EQ of at most 2^15 EQEs. The ring must start out zeroed, and the EQ
@@ -23,7 +23,7 @@ impl EventQueue {
 
     /// Consumes the next EQE, and returns a copy of it.
     pub fn pop(&mut self, ring: &impl Memory) -> Option<[u64; WORDS]> {
-        let words = published(ring, self.depth, self.consumer.into(), OWNER)?;
+        let words = read_if_valid(ring, self.depth, self.consumer.into(), OWNER)?;
         self.consumer = self.consumer.wrapping_add(1);
         Some(words)
     }

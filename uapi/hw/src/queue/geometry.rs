@@ -45,7 +45,7 @@ impl Geometry {
     /// Returns the smallest SQ that holds `requests` WQEs, and at least one, each with `elements`
     /// SGEs or `inline` bytes. Returns `None` if `format` has no such SQ.
     pub fn for_sends(format: Format, requests: u32, elements: u32, inline: u32) -> Option<Self> {
-        let (order, most_elements, most_inline) = match format {
+        let (order, max_sges, max_inline) = match format {
             Format::Base => (SEND_ORDER, MAX_SEND_SGE, MAX_INLINE),
             Format::Extended => {
                 let payload = elements.checked_mul(ELEMENT_SIZE)?.max(inline);
@@ -55,8 +55,8 @@ impl Geometry {
                 (order, elements, MAX_EXTENDED_INLINE.min(room))
             }
         };
-        Self::new(format, order, requests, most_elements, most_inline)
-            .filter(|_| elements <= most_elements && inline <= most_inline)
+        Self::new(format, order, requests, max_sges, max_inline)
+            .filter(|_| elements <= max_sges && inline <= max_inline)
     }
 
     /// Returns the smallest RQ that holds `requests` WQEs, and at least one, each with `elements`

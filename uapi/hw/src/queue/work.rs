@@ -2,7 +2,7 @@
 
 //! The producer side of a send queue (SQ) or a receive queue (RQ).
 
-use super::Geometry;
+use super::{Geometry, Unposted};
 use crate::{
     doorbell::WorkDoorbell,
     extended::{self, Format},
@@ -12,17 +12,6 @@ use crate::{
     Qpn, Sge,
 };
 use core::ops::DerefMut;
-
-/// The reason that a work request could not be posted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unposted {
-    /// The queue is full.
-    Full,
-    /// The work request has more SGEs or inline data than the queue's WQEs hold.
-    TooLong,
-    /// The queue's format does not support the opcode.
-    Unsupported,
-}
 
 /// The private state that a queue keeps for each outstanding WQE.
 #[derive(Clone, Copy, Debug, Default)]

@@ -69,7 +69,7 @@ layout! {
     }
 
     #[derive(Default)]
-    struct RegionBody[8] {
+    struct FastRegBody[8] {
         start: u64 = bytes(8, 8),
         length: u32 = bytes(16, 4),
         key: Key = bytes(20, 4),
@@ -202,7 +202,7 @@ impl Head {
                 self.merge(&body.encode());
             }
             OperationOf::Register(region) => {
-                let body = RegionBody {
+                let body = FastRegBody {
                     start: region.start,
                     length: region.length,
                     key: region.key,
@@ -216,9 +216,9 @@ impl Head {
                 self.used = BLOCK_WORDS + inline.min(INLINE_PAGES);
             }
             OperationOf::Invalidate(key) => {
-                let body = RegionBody {
+                let body = FastRegBody {
                     key: *key,
-                    ..RegionBody::default()
+                    ..FastRegBody::default()
                 };
                 self.merge(&body.encode());
                 self.used = BLOCK_WORDS;
@@ -398,13 +398,13 @@ fn decode_operation(
             }
         }
         (_, Opcode::RegisterRegion) => Operation::Register(decode_registration(words)?),
-        (_, Opcode::LocalInvalidate) => Operation::Invalidate(RegionBody::decode(words)?.key),
+        (_, Opcode::LocalInvalidate) => Operation::Invalidate(FastRegBody::decode(words)?.key),
         _ => return Err(Malformed("Opcode")),
     })
 }
 
 fn decode_registration(words: &[u64]) -> Result<Registration, Malformed> {
-    let mut body = RegionBody::decode(words)?;
+    let mut body = FastRegBody::decode(words)?;
     let pages = body.pages as usize;
     let inline = match body.levels {
         0 if pages <= INLINE_PAGES && BLOCK_WORDS + pages <= words.len() => {

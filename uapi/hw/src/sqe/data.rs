@@ -52,7 +52,7 @@ pub(crate) fn emit_words(first: usize, words: &[u64], put: &mut impl FnMut(usize
 
 /// Passes the words of each SGE to `put`, with indices that start at `first`.
 #[inline(always)]
-pub(crate) fn emit_elements(
+pub(crate) fn emit_sges(
     first: usize,
     elements: impl Iterator<Item = Sge>,
     put: &mut impl FnMut(usize, u64),
@@ -133,7 +133,7 @@ impl<E: Copy + Into<Sge>> Data for Lent<'_, E> {
     #[inline(always)]
     fn emit(&self, first: usize, put: &mut impl FnMut(usize, u64)) {
         let mut bytes = match self.source {
-            Source::Elements(elements) => return emit_elements(first, elements.buffers(), put),
+            Source::Elements(elements) => return emit_sges(first, elements.buffers(), put),
             Source::Bytes(bytes) => bytes,
         };
         let mut place = first;

@@ -2,7 +2,7 @@
 
 //! An owned copy of the gather list or inline data of a send or an RDMA write.
 
-use super::data::{emit_words, words_for, Data};
+use super::{emit_words, words_for, Data, TooLong};
 use crate::{
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_MESSAGE},
     Malformed, Sge,
@@ -10,10 +10,6 @@ use crate::{
 
 const WORDS: usize = MAX_EXTENDED_INLINE as usize / 8;
 const _: () = assert!(WORDS == 2 * MAX_EXTENDED_SGE as usize);
-
-/// The error for too many SGEs, too much inline data, or a message that is too long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TooLong;
 
 /// The gather list or the inline data of a send or an RDMA write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,14 +6,15 @@ use crate::{memory, seeded};
 use ferrule_hw::{abi, cmd::*, regs, regs::Protocol, ring::Depth, *};
 use proptest::prelude::*;
 
-/// Checks `command`, at index 0x100, against its opcode and module, and the bytes after its header.
+/// Checks the encoding of `command` at index 0x100 against `code`, its opcode and module, and
+/// `body`, the bytes after its header.
 #[track_caller]
-pub(crate) fn pin(command: impl Into<Command>, code: &str, body: &str) {
-    pin_for(Protocol::RoceV2, command.into(), code, body);
+pub(crate) fn assert_encoding(command: impl Into<Command>, code: &str, body: &str) {
+    assert_encoding_for(Protocol::RoceV2, command.into(), code, body);
 }
 
 #[track_caller]
-pub(crate) fn pin_for(protocol: Protocol, command: Command, code: &str, body: &str) {
+pub(crate) fn assert_encoding_for(protocol: Protocol, command: Command, code: &str, body: &str) {
     let words: [u64; WORDS] = memory(&format!("0401 {code} 00003000 {body}"));
     assert_eq!(command.encode(0x100), words);
     assert_eq!(Command::decode(&words, protocol), Ok(command));
@@ -39,10 +40,10 @@ const PATH_BYTES: &str =
 
 #[test]
 fn device_commands() {
-    pin(QueryDevice, "0000", "");
-    pin(QueryFirmware, "0201", "");
-    pin(ConfigureMtu { mtu: 4200 }, "0301", "68100000");
-    pin(
+    assert_encoding(QueryDevice, "0000", "");
+    assert_encoding(QueryFirmware, "0201", "");
+    assert_encoding(ConfigureMtu { mtu: 4200 }, "0301", "68100000");
+    assert_encoding(
         ConfigureDevice {
             page_shift: Some(12),
         },
@@ -53,8 +54,8 @@ fn device_commands() {
         address: DmaAddress(0x1_2345_6000),
         length: 256,
     };
-    pin(stats, "0401", "0000000000000000 0060452301000000 00010000");
-    pin(
+    assert_encoding(stats, "0401", "0000000000000000 0060452301000000 00010000");
+    assert_encoding(
         AllocDoorbells {
             send: true,
             receive: false,
@@ -64,7 +65,7 @@ fn device_commands() {
         "05",
     );
     let [send, receive, completion] = [0x181, 0x182, 0x183].map(|page| Some(DoorbellPage(page)));
-    pin(
+    assert_encoding(
         FreeDoorbells {
             receive,
             send,
@@ -83,9 +84,9 @@ fn address_commands() {
         delete: true,
         gid: PATH.gid,
     };
-    pin(gid, "0e00", "05000180 fe800000000000000102030405060708");
+    assert_encoding(gid, "0e00", "05000180 fe800000000000000102030405060708");
     let (pdn, ahn) = (Pdn(7), Ahn(0x1234));
-    pin(
+    assert_encoding(
         CreateAh {
             pdn,
             ahn,
@@ -94,7 +95,7 @@ fn address_commands() {
         "0f00",
         &format!("07000000 34120000 {PATH_BYTES}"),
     );
-    pin(DestroyAh { pdn, ahn }, "1000", "07000000 34120000");
+    assert_encoding(DestroyAh { pdn, ahn }, "1000", "07000000 34120000");
 }
 
 #[test]
@@ -109,8 +110,8 @@ fn completion_and_event_queue_commands() {
         kind,
         record,
     };
-    pin(eq, "0001", "0060452301000000 03040c01 b80a000002000000");
-    pin(
+    assert_encoding(eq, "0001", "0060452301000000 03040c01 b80a000002000000");
+    assert_encoding(
         DestroyEq { vector, eqn, kind },
         "0101",
         "0000000000000000 03040001",
@@ -127,16 +128,16 @@ fn completion_and_event_queue_commands() {
         offset: 0x1000,
         doorbell: Some(DoorbellPage(0x183)),
     };
-    pin(
+    assert_encoding(
         cq,
         "0400",
         "debc2a0a 0060452301000000 04880300 b80a000002000000 00100000 8301",
     );
-    pin(DestroyCq { cqn: cq.cqn }, "0500", "debc0a00");
+    assert_encoding(DestroyCq { cqn: cq.cqn }, "0500", "debc0a00");
 }
 
 #[test]
-fn region_commands() {
+fn mr_commands() {
     let key = Key(0x0abc_de42);
     let region = RegisterRegion {
         key,
@@ -151,7 +152,7 @@ fn region_commands() {
         table_order: 0,
         addresses: addresses(0x1_0000),
     };
-    pin(
+    assert_encoding(
         region,
         "0800",
         "debc2a84 24700000 23010000007f0000 003f0000 04000060
@@ -165,13 +166,13 @@ fn region_commands() {
         addresses: top,
         ..region
     };
-    pin(
+    assert_encoding(
         huge,
         "0800",
         "debc2a94 24700000 23010000007f0000 01000000 01003060
         0000010000000000 05000000 05000000",
     );
-    pin(DeregisterRegion { key }, "0900", "debc2a04");
+    assert_encoding(DeregisterRegion { key }, "0900", "debc2a04");
 }
 
 #[test]
@@ -209,7 +210,7 @@ fn queue_pair_commands() {
         receive,
         doorbells,
     };
-    pin(
+    assert_encoding(
         create,
         "0100",
         "45239100 0700a000 11000012 22000000 0000010000000000 0000020000000000
@@ -226,13 +227,13 @@ fn queue_pair_commands() {
         send_psn: Some(0x44_5566),
         path: Some(PATH),
     };
-    pin(
+    assert_encoding(
         modify,
         "0300",
         &format!("45230103 99000000 3f000000 00000180 33221100 66554400 {PATH_BYTES}"),
     );
-    pin(QueryQp { qpn }, "1100", "45230100");
-    pin(
+    assert_encoding(QueryQp { qpn }, "1100", "45230100");
+    assert_encoding(
         Reflush {
             qpn,
             send_producer: 0x102,
@@ -241,7 +242,7 @@ fn queue_pair_commands() {
         "0600",
         "45230100 02010000 04030000",
     );
-    pin(DestroyQp { qpn }, "0200", "45230100");
+    assert_encoding(DestroyQp { qpn }, "0200", "45230100");
 }
 
 #[test]

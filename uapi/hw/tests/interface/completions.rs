@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The consumer of a completion queue, against a model of the adapter.
+//! The consumer side of a CQ, tested against a model of the adapter.
 
 use crate::{extended_entries::COMPLETION, queues::Ring, seeded};
 use ferrule_hw::{
@@ -13,7 +13,7 @@ use ferrule_hw::{
 use proptest::{collection::vec, prelude::*};
 use std::collections::VecDeque;
 
-/// The completion that is written at `index`. In an extended queue, every other has a tag.
+/// Returns the CQE to write at `index`. In an extended CQ, every second one comes from an SRQ.
 fn completion(format: Format, qpn: Qpn, index: u16) -> Completion {
     let shared = format == Format::Extended && index % 2 == 0;
     Completion {

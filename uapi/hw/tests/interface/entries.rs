@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Send, receive, completion and event entries, and doorbells.
+//! The layouts of base WQEs, CQEs, EQEs and doorbells.
 
 use crate::{memory, queues::send_queue, seeded};
 use ferrule_hw::{
@@ -35,9 +35,9 @@ fn posted(entry: &SendEntry) -> [u64; 16] {
     ring.words().try_into().unwrap()
 }
 
-/// Checks a signaled `operation`, as the first entry of its queue, against `hex`.
+/// Checks the encoding of a signaled `operation`, as the first WQE of its queue, against `hex`.
 #[track_caller]
-fn pin(operation: Operation, hex: &str) {
+fn assert_encoding(operation: Operation, hex: &str) {
     let entry = SendEntry {
         operation,
         signaled: true,
@@ -56,15 +56,15 @@ fn pin(operation: Operation, hex: &str) {
 fn sends() {
     let payload = Payload::gather([BUFFER]).unwrap();
     let send = |extra| Operation::Send { payload, extra };
-    pin(
+    assert_encoding(
         send(Extra::None),
         &format!("01004010 45230101 00000000 08000000 {BUFFER_BYTES}"),
     );
-    pin(
+    assert_encoding(
         send(Extra::Immediate(0x0102_0304)),
         &format!("01004018 45230101 01020304 08000000 {BUFFER_BYTES}"),
     );
-    pin(
+    assert_encoding(
         send(Extra::Invalidate(Key(0x0102_0304))),
         &format!("01004068 45230101 04030201 08000000 {BUFFER_BYTES}"),
     );
@@ -73,14 +73,14 @@ fn sends() {
         qpn: Qpn(1),
         qkey: 0x8001_0000,
     };
-    pin(Operation::Datagram { payload, immediate: None, to },
+    assert_encoding(Operation::Datagram { payload, immediate: None, to },
         &format!("02004010 45231101 00000000 08000000 00000180 01000000 09000000 00000000 {BUFFER_BYTES}"));
 }
 
 #[test]
 fn an_inline_write() {
     let payload = Payload::inline([&b"abc"[..], b"defghi"]).unwrap();
-    pin(
+    assert_encoding(
         Operation::Write {
             payload,
             immediate: Some(1),
@@ -92,7 +92,7 @@ fn an_inline_write() {
 
 #[test]
 fn reads_and_atomics() {
-    pin(
+    assert_encoding(
         Operation::Read {
             from: REMOTE,
             into: BUFFER.into(),
@@ -105,7 +105,7 @@ fn reads_and_atomics() {
         compare: 1,
         swap: 2,
     };
-    pin(
+    assert_encoding(
         Operation::Atomic {
             atomic,
             target: REMOTE,
@@ -129,12 +129,12 @@ fn registration_and_invalidation() {
         pages: 2,
         inline: Some([0x5000, 0x9000, 0, 0].map(DmaAddress)),
     };
-    pin(
+    assert_encoding(
         Operation::Register(region),
         "02004070 45231100 1050000000000000 00180000 43010000 0c200000 00000000
         0050000000000000 0090000000000000",
     );
-    pin(
+    assert_encoding(
         Operation::Register(Registration {
             pages: 5,
             inline: None,
@@ -142,7 +142,7 @@ fn registration_and_invalidation() {
         }),
         "01004070 45230100 1050000000000000 00180000 43010000 4c500000",
     );
-    pin(
+    assert_encoding(
         Operation::Invalidate(region.key),
         "01004078 45230100 0000000000000000 00000000 43010000",
     );
@@ -173,7 +173,8 @@ fn a_payload_stops_at_the_limits() {
 
 #[test]
 fn a_base_entry_has_only_the_base_limits() {
-    // A write of four blocks, with a count in its last byte and perhaps the inline flag.
+    // This is an RDMA write of four blocks, with a count in the header's last byte and optionally
+    // the inline flag.
     for (flags, count, valid) in [(0, 6, true), (0, 7, false), (2, 96, true), (2, 97, false)] {
         let words = memory::<16>(&format!("040000{flags:02x} 000030{count:02x}"));
         assert_eq!(SendEntry::decode(&words, Service::Reliable).is_ok(), valid);

@@ -3,7 +3,7 @@
 //! The extensions' capability, commands and replies.
 
 use crate::{
-    commands::{addresses, pin, PATH},
+    commands::{addresses, assert_encoding, PATH},
     memory,
 };
 use ferrule_hw::{cmd::*, extended::*, ring::Depth, *};
@@ -18,7 +18,7 @@ const RING: PagedRing = PagedRing {
 };
 const RING_BYTES: &str = "0060452301000000 40100000 0120 89 14";
 
-/// The bytes of a base command, from its header up to `end`.
+/// Returns the bytes of a base command, from the end of its header up to `end`.
 fn body_of(command: impl Into<Command>, end: usize) -> String {
     let words = command.into().encode(0);
     let words = words[1..end / 8].iter();
@@ -48,7 +48,7 @@ fn the_capability_is_found_by_its_signature() {
 
 #[test]
 fn function_and_connection_commands() {
-    pin(
+    assert_encoding(
         Enable {
             features: FEATURE_CORE,
         },
@@ -72,7 +72,7 @@ fn function_and_connection_commands() {
         ..Default::default()
     };
     let path = "00".repeat(52);
-    pin(
+    assert_encoding(
         ModifyExtendedQp {
             base,
             connection,
@@ -87,23 +87,23 @@ fn function_and_connection_commands() {
         delete: false,
         gid: [0; 16],
     };
-    pin(
+    assert_encoding(
         SetVlanGid { base, vlan: 0x123 },
         "0e03",
         &format!("03000000 {} 2301", "00".repeat(20)),
     );
     let (vlan, mac) = (Some(0x123), [2, 3, 4, 5, 6, 7]);
-    pin(
+    assert_encoding(
         SetGidWithMac { base, vlan, mac },
         "2e03",
         &format!("03000000 {} 2381 020304050607", "00".repeat(20)),
     );
-    pin(QueryRegion { key: Key(0x1234) }, "2f03", "3412");
+    assert_encoding(QueryRegion { key: Key(0x1234) }, "2f03", "3412");
     let base = GetStats {
         address: DmaAddress(0x1000),
         length: 256,
     };
-    pin(
+    assert_encoding(
         GetWireStats { base },
         "2003",
         "0000000000000000 0010000000000000 00010000",
@@ -112,7 +112,7 @@ fn function_and_connection_commands() {
 
 #[test]
 fn limits_and_groups() {
-    pin(QueryLimits, "2103", "");
+    assert_encoding(QueryLimits, "2103", "");
     let limits = Limits {
         shared_queues: 0x1_0203,
         log2_shared_depth: 15,
@@ -125,8 +125,8 @@ fn limits_and_groups() {
         gid: PATH.gid,
     };
     let body = "45230100 00000000 fe800000000000000102030405060708";
-    pin(member, "2a03", body);
-    pin(DetachGroup { member }, "2b03", body);
+    assert_encoding(member, "2a03", body);
+    assert_encoding(DetachGroup { member }, "2b03", body);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_queue_pair_may_lack_either_ring() {
             hints: managed == 2,
             managed: Managed::from_bits(managed),
         };
-        pin(command, "0103", &(body_of(base, 120) + tail));
+        assert_encoding(command, "0103", &(body_of(base, 120) + tail));
     }
 }
 
@@ -186,14 +186,14 @@ fn completion_queue_commands() {
             ignore_overrun: !timestamps,
             adaptive: !timestamps,
         };
-        pin(command, "0403", &(body_of(base, 40) + tail));
+        assert_encoding(command, "0403", &(body_of(base, 40) + tail));
     }
-    pin(
+    assert_encoding(
         ResizeCq { cqn, ring: RING },
         "2203",
         &format!("debc0a00 00000000 {RING_BYTES}"),
     );
-    pin(
+    assert_encoding(
         ModerateCq {
             cqn,
             count: 0x102,
@@ -205,7 +205,7 @@ fn completion_queue_commands() {
 }
 
 #[test]
-fn region_and_window_commands() {
+fn mr_and_mw_commands() {
     let (key, pdn) = (Key(0x0abc_de42), Pdn(0x1_2345));
     let base = RegisterRegion {
         key,
@@ -225,18 +225,18 @@ fn region_and_window_commands() {
         access: Access::LOCAL_READ | Access::BIND | Access::REMOTE_FLUSH,
     };
     let body = body_of(base, 64) + "62";
-    pin(region, "0803", &body);
-    pin(ReregisterRegion { region }, "2403", &body);
+    assert_encoding(region, "0803", &body);
+    assert_encoding(ReregisterRegion { region }, "2403", &body);
     for (kind, body) in [
         (WindowKind::Type1, "42debc0a 45230101"),
         (WindowKind::Type2, "42debc0a 45230102"),
     ] {
-        pin(AllocWindow { key, pdn, kind }, "2503", body);
+        assert_encoding(AllocWindow { key, pdn, kind }, "2503", body);
     }
 }
 
 #[test]
-fn shared_queue_commands() {
+fn srq_commands() {
     let srqn = Srqn(0xab_cdef);
     let create = CreateSrq {
         srqn,
@@ -246,7 +246,7 @@ fn shared_queue_commands() {
         ring: RING,
         record: DmaAddress(0x2_0000_0ab8),
     };
-    pin(
+    assert_encoding(
         create,
         "2603",
         &format!("efcdab04 45230180 {RING_BYTES} b80a000002"),
@@ -255,10 +255,10 @@ fn shared_queue_commands() {
         (Some(0x102), None, "efcdab01 0201".into()),
         (None, Some(RING), format!("efcdab02 00000000 {RING_BYTES}")),
     ] {
-        pin(ModifySrq { srqn, limit, ring }, "2703", &body);
+        assert_encoding(ModifySrq { srqn, limit, ring }, "2703", &body);
     }
-    pin(QuerySrq { srqn }, "2803", "efcdab");
-    pin(DestroySrq { srqn }, "2903", "efcdab");
+    assert_encoding(QuerySrq { srqn }, "2803", "efcdab");
+    assert_encoding(DestroySrq { srqn }, "2903", "efcdab");
     assert_eq!(
         SrqStatus {
             limit: 0x102,

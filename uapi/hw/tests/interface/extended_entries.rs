@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The extensions' entries.
+//! The layouts of extended WQEs and CQEs.
 
 use crate::{
     memory,
@@ -29,7 +29,7 @@ const REMOTE: Remote = Remote {
 };
 const REMOTE_BYTES: &str = "8877665544332211 bbaa0000 00000000";
 
-/// The words of `entry`, posted second in a queue of the largest entries.
+/// Returns the words of `entry`, when it is posted second in an SQ with the largest WQEs.
 fn posted(entry: &SendEntry) -> Vec<u64> {
     let geometry = Geometry::for_sends(Format::Extended, 2, 16, 0).unwrap();
     let (ring, mut queue) = send_queue(Qpn(2), geometry);
@@ -119,7 +119,7 @@ fn send_entries() {
         let service = if matches!(operation, Operation::Datagram { .. }) { Service::Datagram } else { Service::Reliable };
         let mut words: [u64; 64] = memory(&hex);
         assert_eq!(posted(&entry), words);
-        // The operand changes nothing.
+        // The decoder ignores the operand.
         words[0] |= u64::MAX << 16;
         assert_eq!(decode_send(&words, service), Ok(entry));
     }
@@ -135,7 +135,7 @@ fn each_service_takes_only_its_operations() {
         (Service::Unreliable, &[0, 2, 3, 9, 14, 15, 0x20]),
         (Service::Datagram, &[2, 3]),
     ] {
-        // The last word makes a binding's type valid.
+        // The last word gives a bind a valid MW type.
         let taken = (0..=0xff)
             .filter(|opcode| decode_send(&[*opcode, 0, 0, 0, 0, 1 << 48, 0, 0], service).is_ok());
         assert_eq!(taken.collect::<Vec<_>>(), expected);
@@ -144,7 +144,7 @@ fn each_service_takes_only_its_operations() {
 
 #[test]
 fn a_count_beyond_the_entry_or_the_limit_is_malformed() {
-    // A write, an inline write and a read, in entries of 16 and of 64 words.
+    // Test an RDMA write, an inline write and an RDMA read, in WQEs of 16 and of 64 words.
     for (head, size, most) in [
         (0, 16, 6),
         (0, 64, 16),
@@ -173,8 +173,8 @@ fn a_count_beyond_the_entry_or_the_limit_is_malformed() {
 }
 
 #[test]
-fn elements_that_exceed_a_message_have_their_own_error() {
-    // A write and a read, of 2 GiB and then none or one byte.
+fn sges_that_exceed_the_maximum_message_have_their_own_error() {
+    // Test an RDMA write and an RDMA read, of exactly 2 GiB and of one byte more.
     for (opcode, more) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
         let words = [opcode, 2 << 32, 0, 0, 0, 1 << 31, 0, more];
         let error = decode_send(&words, Service::Reliable).err();
@@ -261,7 +261,7 @@ proptest! {
         service in prop::sample::select(vec![Service::Reliable, Service::Unreliable, Service::Datagram]),
     ) {
         (words[0], words[1]) = ((words[0] << 8) | opcode, (words[1] >> 32) | (count << 32));
-        // Elements with random lengths would add up to more than a message.
+        // SGEs with random lengths would exceed the maximum message length.
         words.iter_mut().skip(5).step_by(2).for_each(|word| *word &= !0xff00_0000);
         if let Ok(entry) = decode_send(&words[..4 << order], service) {
             prop_assert_eq!(decode_send(&posted(&entry), service), Ok(entry));

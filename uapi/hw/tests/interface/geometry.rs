@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sizes of rings and entries, on which a provider and a driver must agree.
+//! The sizes of rings and WQEs, on which a provider and a driver must agree.
 
 use crate::seeded;
 use ferrule_hw::{
@@ -9,7 +9,7 @@ use ferrule_hw::{
 };
 use proptest::prelude::*;
 
-/// The order, the blocks, the requests, the elements and the inline bytes.
+/// Returns the WQE order, and the numbers of blocks, WQEs, SGEs and inline bytes.
 fn sizes(geometry: Geometry) -> (u8, u32, u32, u32, u32) {
     (
         geometry.order(),
@@ -76,7 +76,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 4096, ..seeded() })]
 
     #[test]
-    fn what_is_granted_covers_the_request_and_is_granted_again(
+    fn granted_capabilities_cover_the_request_and_give_the_same_geometry(
         extended: bool,
         [requests, elements, inline] in [up_to(40_000), up_to(18), up_to(270)],
     ) {

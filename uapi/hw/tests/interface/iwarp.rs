@@ -2,7 +2,7 @@
 
 //! The commands of iWARP mode.
 
-use crate::{commands::pin_for, memory};
+use crate::{commands::assert_encoding_for, memory};
 use ferrule_hw::{cmd::*, extended::*, regs::Protocol, *};
 
 #[test]
@@ -20,7 +20,7 @@ fn the_base_handover_has_addresses_and_ports_in_network_order() {
         receive_next: 0x5566_7788,
     };
     let body = "45233102 0d0c0b0a 0a000002 0a000001 8001 1c06 44332211 88776655";
-    pin_for(Protocol::Iwarp, command.into(), "0300", body);
+    assert_encoding_for(Protocol::Iwarp, command.into(), "0300", body);
     assert_eq!(QpCookie { cookie: 0x102 }.encode(), memory("0201"));
 }
 
@@ -41,7 +41,7 @@ fn the_extended_handover() {
     };
     let addresses = "aa".repeat(16) + &"bb".repeat(16);
     let body = format!("56341200 0180 061c {addresses} 44332211 88776655 10 80 02 01");
-    pin_for(Protocol::Iwarp, command.into(), "2c03", &body);
+    assert_encoding_for(Protocol::Iwarp, command.into(), "2c03", &body);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn the_access_flags_have_a_command_of_their_own() {
         qpn: Qpn(0x12_3456),
         access: Access::REMOTE_READ,
     };
-    pin_for(Protocol::Iwarp, command.into(), "2d03", "56341200 08000000");
+    assert_encoding_for(Protocol::Iwarp, command.into(), "2d03", "56341200 08000000");
 }
 
 #[test]

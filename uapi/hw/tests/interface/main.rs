@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Pins the layouts, byte by byte, and checks the queues against simple models.
+//! Checks the layouts byte by byte, and checks the queues against simple models.
 
 mod commands;
 mod completions;
@@ -14,7 +14,7 @@ mod shared;
 
 use proptest::test_runner::{Config, RngSeed};
 
-/// The words of memory that holds `hex`, padded with zeros to `N`.
+/// Converts `hex` to `N` words of memory, padded with zeros.
 fn memory<const N: usize>(hex: &str) -> [u64; N] {
     let digits: String = hex.split_whitespace().collect();
     let mut words = [0; N];

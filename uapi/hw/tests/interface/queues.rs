@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The producers of send and receive queues, against models.
+//! The producer sides of SQs and RQs, tested against models.
 
 use crate::seeded;
 use ferrule_hw::{
@@ -25,7 +25,7 @@ impl Ring {
         self.0.iter().map(Cell::get).collect()
     }
 
-    /// The words of the extended entry at `index`.
+    /// Returns the words of the extended WQE at `index`.
     pub(crate) fn entry(&self, geometry: Geometry, index: u16) -> Vec<u64> {
         let size = BLOCK_WORDS << geometry.order();
         let place = usize::from(index) % geometry.requests() as usize;
@@ -56,7 +56,7 @@ pub(crate) fn send_queue(qpn: Qpn, geometry: Geometry) -> (Ring, SendQueue<Vec<S
     (Ring::new(geometry.depth()), queue.unwrap())
 }
 
-/// A list of `count` buffers that only `id` has.
+/// Returns `count` SGEs that are unique to `id`.
 pub(crate) fn buffers(id: u64, count: u32) -> impl ExactSizeIterator<Item = Sge> {
     (0..count).map(move |length| Sge {
         address: id,
@@ -117,7 +117,7 @@ fn requests_retire_oldest_first_without_the_adapter() {
 }
 
 #[test]
-fn what_an_entry_cannot_hold_is_refused_and_leaves_no_trace() {
+fn a_request_that_does_not_fit_its_wqe_is_rejected_and_changes_nothing() {
     use Unposted::{TooLong, Unsupported};
     let to = Remote {
         address: 0,
@@ -157,7 +157,7 @@ fn what_an_entry_cannot_hold_is_refused_and_leaves_no_trace() {
 }
 
 #[test]
-fn a_receive_queue_keeps_its_limits_and_takes_back_what_is_unannounced() {
+fn an_rq_enforces_its_limits_and_rolls_back_unannounced_wqes() {
     let geometry = Geometry::for_receives(Format::Extended, 2, 3).unwrap();
     let ring = Ring::new(geometry.depth());
     assert!(ReceiveQueue::new(Qpn(2), geometry, vec![Slot::default()]).is_none());
@@ -181,7 +181,8 @@ fn a_receive_queue_keeps_its_limits_and_takes_back_what_is_unannounced() {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// Each step posts an entry, withdraws some, or completes an index that may or may not be pending.
+    /// Each step posts a WQE, rolls some back, or completes an index that may or may not be
+    /// outstanding.
     #[test]
     fn pending_sends_stay_intact_and_retire_in_order(
         format in any_format(),

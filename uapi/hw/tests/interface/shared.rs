@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The producer of a shared receive queue, against a model of the adapter.
+//! The producer side of an SRQ, tested against a model of the adapter.
 
 use crate::{
     queues::{buffers, slots, Ring},
@@ -72,7 +72,8 @@ fn the_deepest_queue_fills_and_outlasts_its_16_bit_index() {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// The adapter takes entries in order and completes them in any, while the ring is resized.
+    /// The adapter consumes WQEs in order and completes them in any order, while the ring is
+    /// resized.
     #[test]
     fn every_receive_completes_once_with_its_own_buffers(
         elements in 0..=16u32,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What base queues do because a physical card may need it.
+//! Tests of what base queues do because a physical card may need it.
 
 use super::*;
 use ferrule_hw::abi::ContextReply;
@@ -13,7 +13,7 @@ fn a_new_completion_queue_has_the_record_that_a_card_expects() {
 }
 
 #[test]
-fn a_failed_pair_refuses_what_a_card_might_never_flush() {
+fn a_qp_in_the_error_state_rejects_wqes_that_a_card_might_never_flush() {
     let doorbells = doorbells(Format::Base);
     for (state, transport) in [
         (sys::IBV_QPS_ERR, sys::IBV_TRANSPORT_IB),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What only extended queues have.
+//! Tests of the features that only extended queues have.
 
 use super::*;
 use crate::sys::ibv_qp_cap;
@@ -24,21 +24,21 @@ pub(super) fn shared(doorbells: &Doorbells, requests: u32) -> SharedQueue<'_> {
     SharedQueue::new(doorbells, shared_geometry(requests), None).unwrap()
 }
 
-pub(super) fn sharing<'a>(
+pub(super) fn qp_with_srq<'a>(
     doorbells: &'a Doorbells,
     qpn: u32,
     shared: &'a SharedQueue<'a>,
 ) -> QueuePair<'a> {
     let wanted = four_each_way(FORMAT);
-    pair_with(doorbells, qpn, Service::Reliable, &wanted, Some(shared))
+    qp_with(doorbells, qpn, Service::Reliable, &wanted, Some(shared))
 }
 
-/// Posts buffers whose addresses are their identifiers.
-pub(super) fn share(shared: &SharedQueue<'_>, mut ids: Range<u64>) -> Result {
+/// Posts SRQ WQEs whose buffer addresses equal their `wr_id`s.
+pub(super) fn post_srq(shared: &SharedQueue<'_>, mut ids: Range<u64>) -> Result {
     shared.post(|queue, ring| ids.try_for_each(|id| Ok(queue.post(ring, id, buffers(id, 1))?)))
 }
 
-/// The tag and the address in the shared entry at the free-running `index`.
+/// Returns the tag and the buffer address of the SRQ WQE at the free-running `index`.
 fn taken(shared: &SharedQueue<'_>, index: usize) -> (u16, u64) {
     let place = index % shared.geometry().requests() as usize;
     let entry = decode_receive(&entry(&shared.lock().ring.ring(0), 0, place));
@@ -69,7 +69,7 @@ fn a_queue_of_no_requests_is_always_full() {
             max_recv_wr,
             ..Default::default()
         };
-        let pair = pair_with(&doorbells, 5, Service::Reliable, &wanted, None);
+        let pair = qp_with(&doorbells, 5, Service::Reliable, &wanted, None);
         assert_eq!(send(&pair, 0..1), room(max_send_wr));
         assert_eq!(receive(&pair, 0..1), room(max_recv_wr));
         assert_eq!(pair.rings.ring(0).load(2) == 0xb0ff, max_recv_wr != 0);
@@ -83,17 +83,20 @@ fn a_batch_rings_once_and_lets_its_thread_poll() {
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     send(&pair, 10..13).unwrap();
-    assert_eq!(rung(&doorbells, &pair), Some(3));
+    assert_eq!(take_doorbell(&doorbells, &pair), Some(3));
 
     let mut batch = pair.batch();
     add(&mut batch, 13..14);
     cq.complete(5, Source::Send, 2);
     assert_eq!(cq.poll(8), Ok(vec![12]));
     add(&mut batch, 14..17);
-    assert_eq!(rung(&doorbells, &pair), None);
-    assert_eq!((batch.commit(), rung(&doorbells, &pair)), (Ok(()), Some(7)));
+    assert_eq!(take_doorbell(&doorbells, &pair), None);
     assert_eq!(
-        (pair.batch().commit(), rung(&doorbells, &pair)),
+        (batch.commit(), take_doorbell(&doorbells, &pair)),
+        (Ok(()), Some(7))
+    );
+    assert_eq!(
+        (pair.batch().commit(), take_doorbell(&doorbells, &pair)),
         (Ok(()), None)
     );
 }
@@ -110,7 +113,7 @@ fn a_batch_that_fails_or_is_dropped_leaves_nothing() {
     batch.refuse();
     assert_eq!(batch.commit(), Err(ENOMEM));
     assert_eq!(
-        (rung(&doorbells, &pair), records(&pair)[0]),
+        (take_doorbell(&doorbells, &pair), records(&pair)[0]),
         (Some(1), work_doorbell(5, 1))
     );
 
@@ -122,34 +125,34 @@ fn a_batch_that_fails_or_is_dropped_leaves_nothing() {
 }
 
 #[test]
-fn pairs_complete_shared_requests_in_any_order() {
+fn qps_complete_srq_wqes_in_any_order() {
     let doorbells = doorbells(FORMAT);
     let shared = shared(&doorbells, 4);
-    let pairs = [5, 6].map(|qpn| sharing(&doorbells, qpn, &shared));
+    let pairs = [5, 6].map(|qpn| qp_with_srq(&doorbells, qpn, &shared));
     let cq = Cq::new(&doorbells, &pairs.each_ref());
     assert_eq!(receive(&pairs[0], 0..1), Err(EINVAL));
-    assert_eq!(share(&shared, 0..5), Err(ENOMEM));
+    assert_eq!(post_srq(&shared, 0..5), Err(ENOMEM));
     assert_eq!(words(&shared.record)[0], 4);
 
-    // One pair holds the first request while the other goes round the ring many times.
+    // One QP holds the first WQE while the other goes around the ring many times.
     let (held, _) = taken(&shared, 0);
     for index in 1..100 {
         let (tag, id) = taken(&shared, index);
         cq.complete(6, Source::Shared, tag);
         assert_eq!((id, cq.poll(8)), (index as u64, Ok(vec![id])));
-        share(&shared, id + 3..id + 4).unwrap();
+        post_srq(&shared, id + 3..id + 4).unwrap();
     }
     (0..2).for_each(|_| cq.complete(5, Source::Shared, held));
     assert_eq!((cq.poll(8), cq.poll(8)), (Ok(vec![0]), Err(EIO)));
 }
 
 #[test]
-fn a_pair_that_goes_frees_the_shared_requests_that_it_completed() {
+fn detaching_a_qp_frees_the_srq_wqes_that_it_completed() {
     let doorbells = doorbells(FORMAT);
     let shared = shared(&doorbells, 4);
-    let pairs = [5, 6, 7].map(|qpn| sharing(&doorbells, qpn, &shared));
+    let pairs = [5, 6, 7].map(|qpn| qp_with_srq(&doorbells, qpn, &shared));
     let cq = Cq::new(&doorbells, &pairs.each_ref());
-    share(&shared, 0..4).unwrap();
+    post_srq(&shared, 0..4).unwrap();
     for (index, qpn) in [5, 6, 7, 5].into_iter().enumerate() {
         cq.complete(qpn, Source::Shared, taken(&shared, index).0);
     }
@@ -157,29 +160,29 @@ fn a_pair_that_goes_frees_the_shared_requests_that_it_completed() {
     cq.queue.purge(&pairs[2]);
     assert_eq!(words(&cq.queue.record)[1], 3);
     assert_eq!(
-        (share(&shared, 4..7), share(&shared, 7..8)),
+        (post_srq(&shared, 4..7), post_srq(&shared, 7..8)),
         (Ok(()), Err(ENOMEM))
     );
     assert_eq!(cq.poll(8), Ok(vec![1]));
 }
 
 #[test]
-fn a_shared_queue_keeps_its_requests_across_a_resize() {
+fn an_srq_keeps_its_wqes_across_a_resize() {
     let doorbells = doorbells(FORMAT);
     let shared = shared(&doorbells, 4);
-    let pair = sharing(&doorbells, 5, &shared);
+    let pair = qp_with_srq(&doorbells, 5, &shared);
     let cq = Cq::new(&doorbells, &[&pair]);
     let finish = |indices: Range<usize>| {
         indices.for_each(|index| cq.complete(5, Source::Shared, taken(&shared, index).0));
         cq.poll(16).unwrap()
     };
-    share(&shared, 0..3).unwrap();
+    post_srq(&shared, 0..3).unwrap();
     assert_eq!(finish(0..3), [0, 1, 2]);
-    share(&shared, 3..7).unwrap();
+    post_srq(&shared, 3..7).unwrap();
 
     assert_eq!(shared.resize(shared_geometry(2), |_| Ok(())), Err(EINVAL));
     assert_eq!(shared.resize(shared_geometry(8), |_| Err(EIO)), Err(EIO));
-    assert_eq!(share(&shared, 7..8), Err(ENOMEM));
+    assert_eq!(post_srq(&shared, 7..8), Err(ENOMEM));
     let mut told = None;
     let command = |request| {
         told = Some(request);
@@ -188,7 +191,7 @@ fn a_shared_queue_keeps_its_requests_across_a_resize() {
     shared.resize(shared_geometry(8), command).unwrap();
     let ring = shared.lock().ring.address();
     assert_eq!(told.map(|told| (told.records, told.rings)), Some((0, ring)));
-    assert_eq!(share(&shared, 7..12), Err(ENOMEM));
+    assert_eq!(post_srq(&shared, 7..12), Err(ENOMEM));
     assert_eq!(finish(3..11), Vec::from_iter(3..11));
 }
 

@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-// SPDX-License-Identifier: GPL-2.0 OR MIT
-
-//! The provider flushes requests itself once the driver has said that the adapter is gone.
+//! Tests of the software flush, which the provider does once the driver has set a CQ's status word.
 
 use super::{
-    extended::{add, share, shared, sharing},
+    extended::{add, post_srq, qp_with_srq, shared},
     *,
 };
 use std::sync::atomic::Ordering;
 
 const FLUSHED: u32 = sys::IBV_WC_WR_FLUSH_ERR;
 
-/// Does what the driver does when the adapter fails.
-fn lose_the_adapter(cq: &Cq<'_, '_>) {
+/// Sets the CQ's status word, as the driver does when the adapter fails.
+fn set_cq_status(cq: &Cq<'_, '_>) {
     let [_, _, status, _] = cq.queue.record.words();
     status.store(1, Ordering::Release);
 }
 
-/// The identifier, queue pair and status of every completion.
+/// Polls every completion, and returns the `wr_id`, QP number and status of each.
 fn drain(cq: &Cq<'_, '_>) -> Vec<(u64, u32, u32)> {
     let mut found = vec![(0, 0, 0); 64];
     let put = |place: &mut _, wc: ibv_wc, _| *place = (wc.wr_id, wc.qp_num, wc.status);
@@ -38,7 +36,7 @@ fn the_adapters_last_completions_come_first_and_the_rest_are_flushed_in_order() 
     assert_eq!(drain(&cq), []);
 
     cq.complete(5, Source::Send, 0);
-    lose_the_adapter(&cq);
+    set_cq_status(&cq);
     let expected = [
         (10, 5, sys::IBV_WC_SUCCESS),
         (11, 5, FLUSHED),
@@ -64,8 +62,8 @@ fn each_side_is_flushed_to_its_own_completion_queue() {
     send(&pair, 10..11).unwrap();
     receive(&pair, 20..21).unwrap();
 
-    lose_the_adapter(&sends);
-    lose_the_adapter(&receives);
+    set_cq_status(&sends);
+    set_cq_status(&receives);
     assert_eq!(drain(&receives), [(20, 5, FLUSHED)]);
     assert_eq!(drain(&sends), [(10, 5, FLUSHED)]);
 }
@@ -76,7 +74,7 @@ fn a_batch_is_not_flushed_until_it_is_complete() {
     let pair = pair(&doorbells, 5);
     let cq = Cq::new(&doorbells, &[&pair]);
     send(&pair, 10..11).unwrap();
-    lose_the_adapter(&cq);
+    set_cq_status(&cq);
 
     let mut batch = pair.batch();
     add(&mut batch, 11..13);
@@ -86,14 +84,14 @@ fn a_batch_is_not_flushed_until_it_is_complete() {
 }
 
 #[test]
-fn the_buffers_of_a_shared_queue_are_flushed_once() {
+fn srq_wqes_are_flushed_once() {
     let doorbells = doorbells(Format::Extended);
     let shared = shared(&doorbells, 4);
-    let pairs = [5, 6].map(|qpn| sharing(&doorbells, qpn, &shared));
+    let pairs = [5, 6].map(|qpn| qp_with_srq(&doorbells, qpn, &shared));
     let cq = Cq::new(&doorbells, &[&pairs[0], &pairs[1]]);
-    share(&shared, 10..13).unwrap();
+    post_srq(&shared, 10..13).unwrap();
 
-    lose_the_adapter(&cq);
+    set_cq_status(&cq);
     let mut flushed = drain(&cq);
     flushed.sort_unstable();
     assert_eq!(flushed, [10, 11, 12].map(|id| (id, 5, FLUSHED)));

@@ -8,17 +8,17 @@ use ferrule_hw::{
     sqe::{Operation, Payload, SendEntry},
 };
 
-fn sender(service: Service) -> Sender {
-    Sender {
+fn send_context(service: Service) -> SendContext {
+    SendContext {
         context: ptr::null_mut(),
         service,
-        max_elements: 6,
+        max_sges: 6,
         signal_all: false,
         qkey: 0x1111,
     }
 }
 
-fn element(length: u32) -> ibv_sge {
+fn sge(length: u32) -> ibv_sge {
     ibv_sge {
         addr: 0x1000,
         length,
@@ -29,13 +29,13 @@ fn element(length: u32) -> ibv_sge {
 fn piece(bytes: &[u8]) -> ibv_sge {
     ibv_sge {
         addr: bytes.as_ptr().expose_provenance() as u64,
-        ..element(bytes.len().try_into().unwrap())
+        ..sge(bytes.len().try_into().unwrap())
     }
 }
 
-/// The entry for a request with `list`, once `fill` has set its other fields.
+/// Returns the WQE for a work request with the SGEs `list`, whose other fields `fill` sets.
 fn entry(
-    sender: &Sender,
+    send_context: &SendContext,
     opcode: sys::ibv_wr_opcode,
     list: &[ibv_sge],
     fill: impl FnOnce(&mut ibv_send_wr),
@@ -49,10 +49,10 @@ fn entry(
     fill(&mut request);
     let doorbells = rig::doorbells(Format::Extended);
     let wanted = rig::four_each_way(Format::Extended);
-    let pair = rig::pair_with(&doorbells, 5, sender.service, &wanted, None);
-    // SAFETY: Each test passes a real list, real inline data and a real handle, or else null.
+    let pair = rig::qp_with(&doorbells, 5, send_context.service, &wanted, None);
+    // SAFETY: Each test passes valid SGEs, inline data and address handles, or else null pointers.
     pair.send(|queue, ring| unsafe {
-        sender.translate(&request, |entry| Ok(queue.post(ring, 0, entry)?))
+        send_context.translate(&request, |entry| Ok(queue.post(ring, 0, entry)?))
     })?;
     Ok(rig::sent(&pair, 0))
 }
@@ -62,7 +62,7 @@ fn connected(
     list: &[ibv_sge],
     fill: impl FnOnce(&mut ibv_send_wr),
 ) -> Result<Operation> {
-    entry(&sender(Service::Reliable), opcode, list, fill).map(|entry| entry.operation)
+    entry(&send_context(Service::Reliable), opcode, list, fill).map(|entry| entry.operation)
 }
 
 fn inline(request: &mut ibv_send_wr) {
@@ -71,7 +71,7 @@ fn inline(request: &mut ibv_send_wr) {
 
 #[test]
 fn a_write_carries_its_target_and_immediate_data() {
-    let list = [element(3), element(4)];
+    let list = [sge(3), sge(4)];
     let write = connected(sys::IBV_WR_RDMA_WRITE_WITH_IMM, &list, |request| {
         request.__bindgen_anon_1.imm_data = u32::from_ne_bytes([1, 2, 3, 4]);
         request.wr.rdma.remote_addr = 0x2000;
@@ -98,7 +98,7 @@ fn an_atomic_takes_its_operands_from_the_right_fields() {
         ),
         (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, Atomic::FetchAdd(compare)),
     ] {
-        let operation = connected(opcode, &[element(8)], |request| {
+        let operation = connected(opcode, &[sge(8)], |request| {
             request.wr.atomic.remote_addr = 0x2000;
             request.wr.atomic.rkey = 9;
             request.wr.atomic.compare_add = compare;
@@ -108,7 +108,7 @@ fn an_atomic_takes_its_operands_from_the_right_fields() {
             address: 0x2000,
             key: Key(9),
         };
-        let into = element(8).into();
+        let into = sge(8).into();
         assert_eq!(
             operation,
             Ok(Operation::Atomic {
@@ -136,42 +136,48 @@ fn inline_pieces_are_joined_up_to_the_limit() {
 
 #[test]
 fn each_flag_reaches_the_entry() {
-    let flags = |sender: &Sender, flags| {
+    let flags = |send_context: &SendContext, flags| {
         let set = |request: &mut ibv_send_wr| request.send_flags = flags;
-        let entry = entry(sender, sys::IBV_WR_SEND, &[], set).unwrap();
+        let entry = entry(send_context, sys::IBV_WR_SEND, &[], set).unwrap();
         [entry.signaled, entry.solicited, entry.fence]
     };
-    let mut sender = sender(Service::Reliable);
-    assert_eq!(flags(&sender, sys::IBV_SEND_SIGNALED), [true, false, false]);
+    let mut send_context = send_context(Service::Reliable);
     assert_eq!(
-        flags(&sender, sys::IBV_SEND_SOLICITED),
+        flags(&send_context, sys::IBV_SEND_SIGNALED),
+        [true, false, false]
+    );
+    assert_eq!(
+        flags(&send_context, sys::IBV_SEND_SOLICITED),
         [false, true, false]
     );
-    assert_eq!(flags(&sender, sys::IBV_SEND_FENCE), [false, false, true]);
-    sender.signal_all = true;
-    assert_eq!(flags(&sender, 0), [true, false, false]);
+    assert_eq!(
+        flags(&send_context, sys::IBV_SEND_FENCE),
+        [false, false, true]
+    );
+    send_context.signal_all = true;
+    assert_eq!(flags(&send_context, 0), [true, false, false]);
 }
 
 #[test]
-fn a_request_that_has_no_entry_is_refused() {
+fn an_invalid_work_request_is_rejected() {
     let (send, read) = (sys::IBV_WR_SEND, sys::IBV_WR_RDMA_READ);
     let add = sys::IBV_WR_ATOMIC_FETCH_AND_ADD;
-    let one = [element(8)];
+    let one = [sge(8)];
     let results = [
-        connected(send, &[element(1); 7], |_| ()),
+        connected(send, &[sge(1); 7], |_| ()),
         connected(send, &one, |request| request.num_sge = -1),
         connected(send, &one, |request| request.sg_list = ptr::null_mut()),
-        connected(send, &[element(1 << 31), element(1)], |_| ()),
-        connected(send, &[element(1), element(u32::MAX)], |_| ()),
-        connected(send, &[element(u32::MAX)], inline),
+        connected(send, &[sge(1 << 31), sge(1)], |_| ()),
+        connected(send, &[sge(1), sge(u32::MAX)], |_| ()),
+        connected(send, &[sge(u32::MAX)], inline),
         connected(send, &[ibv_sge { addr: 0, ..one[0] }], inline),
-        connected(read, &[element(1); 7], |_| ()),
-        connected(read, &[element(1 << 31), element(1)], |_| ()),
-        connected(read, &[element(u32::MAX)], |_| ()),
+        connected(read, &[sge(1); 7], |_| ()),
+        connected(read, &[sge(1 << 31), sge(1)], |_| ()),
+        connected(read, &[sge(u32::MAX)], |_| ()),
         connected(read, &one, inline),
         connected(add, &[], |_| ()),
-        connected(add, &[element(8); 2], |_| ()),
-        connected(add, &[element(4)], |_| ()),
+        connected(add, &[sge(8); 2], |_| ()),
+        connected(add, &[sge(4)], |_| ()),
         connected(sys::IBV_WR_BIND_MW, &[], |_| ()),
         connected(u32::MAX, &[], |_| ()),
     ];
@@ -183,8 +189,8 @@ fn a_request_that_has_no_entry_is_refused() {
 #[test]
 fn a_datagram_names_its_destination() {
     let ah = Ah::create(|_| Ok(Ahn(4))).unwrap();
-    let datagram = |sender: &Sender, opcode, ah, qpn, qkey| {
-        let entry = entry(sender, opcode, &[], |request| {
+    let datagram = |send_context: &SendContext, opcode, ah, qpn, qkey| {
+        let entry = entry(send_context, opcode, &[], |request| {
             request.wr.ud.ah = ah;
             request.wr.ud.remote_qpn = qpn;
             request.wr.ud.remote_qkey = qkey;
@@ -194,7 +200,7 @@ fn a_datagram_names_its_destination() {
             other => panic!("{other:?} is not a datagram"),
         }
     };
-    let (mut ud, send) = (sender(Service::Datagram), sys::IBV_WR_SEND);
+    let (mut ud, send) = (send_context(Service::Datagram), sys::IBV_WR_SEND);
     assert_eq!(datagram(&ud, send, ah, 9, 0x2222), Ok((4, 9, 0x2222)));
     assert_eq!(datagram(&ud, send, ah, 9, 0x8000_2222), Ok((4, 9, 0x1111)));
     assert_eq!(datagram(&ud, send, ah, (1 << 24) | 9, 0), Ok((4, 9, 0)));
@@ -208,7 +214,7 @@ fn a_datagram_names_its_destination() {
 
 #[test]
 fn an_unreliable_connection_only_sends_and_writes() {
-    let sender = sender(Service::Unreliable);
+    let send_context = send_context(Service::Unreliable);
     for (opcode, allowed) in [
         (sys::IBV_WR_SEND_WITH_IMM, true),
         (sys::IBV_WR_RDMA_WRITE_WITH_IMM, true),
@@ -217,14 +223,14 @@ fn an_unreliable_connection_only_sends_and_writes() {
         (sys::IBV_WR_RDMA_READ, false),
         (sys::IBV_WR_ATOMIC_CMP_AND_SWP, false),
     ] {
-        let error = entry(&sender, opcode, &[element(8)], |_| ()).err();
+        let error = entry(&send_context, opcode, &[sge(8)], |_| ()).err();
         assert_eq!(error, (!allowed).then_some(EINVAL), "opcode {opcode}");
     }
 }
 
 #[test]
-fn lent_data_makes_the_same_base_entry_as_a_copy() {
-    let (bytes, list): (Vec<u8>, _) = ((1..=96).collect(), [1, 2, 3, 4, 5, 6].map(element));
+fn borrowed_data_gives_the_same_base_wqe_as_a_copy() {
+    let (bytes, list): (Vec<u8>, _) = ((1..=96).collect(), [1, 2, 3, 4, 5, 6].map(sge));
     let copy = Payload::inline;
     let inlined = (0..=96).map(|n| (vec![piece(&bytes[..n])], true, copy([&bytes[..n]])));
     let gathered = (0..=6).map(|n| {
@@ -239,9 +245,9 @@ fn lent_data_makes_the_same_base_entry_as_a_copy() {
             send_flags: if inlined { sys::IBV_SEND_INLINE } else { 0 },
             ..Default::default()
         };
-        let sender = sender(Service::Reliable);
-        // SAFETY: The list and the inline data are real.
-        let lent = unsafe { sender.translate(&request, |entry| Ok(entry.encode(Qpn(5), 0))) };
+        let send_context = send_context(Service::Reliable);
+        // SAFETY: The SGEs and the inline data are valid.
+        let lent = unsafe { send_context.translate(&request, |entry| Ok(entry.encode(Qpn(5), 0))) };
         let copied = SendEntry {
             operation: Operation::Send {
                 payload: payload.unwrap(),

@@ -11,20 +11,20 @@ use super::watch::Handover;
 
 /// The interval at which a FIN or a RST is repeated, because the kernel's receive queue can drop
 /// frames.
-const REPEAT_TIME: Duration = Duration::from_millis(200);
+const REPEAT_INTERVAL: Duration = Duration::from_millis(200);
 /// How many RSTs to send. A RST is never acknowledged, and an idle socket sends nothing that would
 /// trigger another.
 const RESETS: u8 = 3;
 
 /// The state of the FIN that tells the kernel that the peer has closed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    Untold,
-    Told,
+enum PeerFin {
+    Unsent,
+    Sent,
     Acknowledged,
 }
 
-pub(super) struct Frozen {
+pub(super) struct KernelSocket {
     send_next: Sequence,
     receive_next: Sequence,
     /// The position up to which the kernel's stream has been acknowledged. The kernel's FIN is at
@@ -33,12 +33,12 @@ pub(super) struct Frozen {
     ack_due: bool,
     /// Whether the kernel has sent a FIN.
     closed: bool,
-    ending: Ending,
+    peer_fin: PeerFin,
     resets: u8,
     timer: Duration,
 }
 
-impl Frozen {
+impl KernelSocket {
     pub(super) fn new(handover: &Handover) -> Self {
         Self {
             send_next: handover.send_next,
@@ -46,7 +46,7 @@ impl Frozen {
             acked: -handover.reply,
             ack_due: false,
             closed: false,
-            ending: Ending::Untold,
+            peer_fin: PeerFin::Unsent,
             resets: 0,
             timer: Duration::ZERO,
         }
@@ -58,7 +58,7 @@ impl Frozen {
 
     /// Returns true if the FINs to and from the kernel have both been acknowledged.
     pub(super) fn is_finished(&self) -> bool {
-        self.acked > 0 && self.ending == Ending::Acknowledged
+        self.acked > 0 && self.peer_fin == PeerFin::Acknowledged
     }
 
     /// Handles a segment from the kernel, and returns its position. Returns `None` if the kernel's
@@ -73,14 +73,14 @@ impl Frozen {
         self.closed |= fin;
         // A retransmission or a keep-alive probe needs another ACK.
         self.ack_due |= start < self.acked && segment.ack_number.is_some();
-        if self.ending == Ending::Told && segment.ack_number == Some(self.next().into()) {
-            self.ending = Ending::Acknowledged;
+        if self.peer_fin == PeerFin::Sent && segment.ack_number == Some(self.next().into()) {
+            self.peer_fin = PeerFin::Acknowledged;
         }
         Some(start)
     }
 
     fn next(&self) -> Sequence {
-        self.receive_next + i64::from(self.ending != Ending::Untold)
+        self.receive_next + i64::from(self.peer_fin != PeerFin::Unsent)
     }
 
     /// Returns the ACK or FIN that is due to the kernel, if any. `acked` is how far the peer has
@@ -91,11 +91,11 @@ impl Frozen {
         ended: bool,
         now: Duration,
     ) -> Option<Segment<'static>> {
-        if ended && self.ending == Ending::Untold {
-            self.ending = Ending::Told;
+        if ended && self.peer_fin == PeerFin::Unsent {
+            self.peer_fin = PeerFin::Sent;
         }
-        let segment = if self.ending == Ending::Told && now >= self.timer {
-            self.timer = now + REPEAT_TIME;
+        let segment = if self.peer_fin == PeerFin::Sent && now >= self.timer {
+            self.timer = now + REPEAT_INTERVAL;
             bare(Control::Fin, self.receive_next)
         } else if self.ack_due || acked > self.acked {
             bare(Control::None, self.next())
@@ -110,23 +110,23 @@ impl Frozen {
         })
     }
 
-    /// Stops relaying. If `is_there`, the kernel's socket still exists and is sent RSTs.
-    pub(super) fn abandon(&mut self, is_there: bool) {
-        (self.resets, self.timer) = (if is_there { RESETS } else { 0 }, Duration::ZERO);
-        if self.ending == Ending::Told {
-            self.ending = Ending::Acknowledged;
+    /// Stops relaying. If `socket_exists`, the kernel's socket still exists and is sent RSTs.
+    pub(super) fn abandon(&mut self, socket_exists: bool) {
+        (self.resets, self.timer) = (if socket_exists { RESETS } else { 0 }, Duration::ZERO);
+        if self.peer_fin == PeerFin::Sent {
+            self.peer_fin = PeerFin::Acknowledged;
         }
     }
 
     /// Returns a RST for the kernel if one is due.
     pub(super) fn reset(&mut self, now: Duration) -> Option<Segment<'static>> {
         (self.resets > 0 && now >= self.timer).then(|| {
-            (self.resets, self.timer) = (self.resets - 1, now + REPEAT_TIME);
+            (self.resets, self.timer) = (self.resets - 1, now + REPEAT_INTERVAL);
             bare(Control::Rst, self.next())
         })
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        (self.ending == Ending::Told || self.resets > 0).then_some(self.timer)
+        (self.peer_fin == PeerFin::Sent || self.resets > 0).then_some(self.timer)
     }
 }

@@ -2,12 +2,48 @@
 
 //! The commands for extended QPs.
 
-use super::Managed;
 use crate::{
     cmd::{CreateQp, ModifyQp},
-    layout::{bit, bits, bytes, nested},
-    Access, Srqn,
+    layout::{bit, bits, bytes, nested, Field, Span},
+    Access, Malformed, Srqn,
 };
+
+/// Which of a QP's work queues are managed.
+///
+/// A managed queue has no doorbell, and runs only as far as ENABLE requests have
+/// allowed. A managed SQ fetches each WQE only after the previous one has completed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Managed {
+    /// Whether the SQ is managed.
+    pub send: bool,
+    /// Whether the RQ is managed.
+    pub receive: bool,
+}
+
+impl Managed {
+    /// Decodes the flags from `bits`, in which bit 0 is for the SQ and bit 1 for the RQ.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self {
+            send: bits & 1 != 0,
+            receive: bits & 2 != 0,
+        }
+    }
+
+    /// Encodes the flags, in bit 0 for the SQ and bit 1 for the RQ.
+    pub const fn bits(self) -> u64 {
+        self.send as u64 | ((self.receive as u64) << 1)
+    }
+}
+
+impl Field for Managed {
+    fn put(&self, words: &mut [u64], at: Span) {
+        self.bits().put(words, at);
+    }
+
+    fn get(words: &[u64], at: Span) -> Result<Self, Malformed> {
+        u64::get(words, at).map(Self::from_bits)
+    }
+}
 
 layout! {
     /// Creates a QP whose WQEs have the extended format. Its CQs must be extended too.
@@ -23,7 +59,7 @@ layout! {
         /// The SRQ from which the QP takes receive WQEs, in which case it has no RQ.
         pub shared: Option<Srqn> = bytes(124, 3).when(bit(122, 2)),
         /// Whether each doorbell record has a suppression flag, at
-        /// [`HINT_OFFSET`](super::HINT_OFFSET).
+        /// [`HINT_OFFSET`](crate::extended::HINT_OFFSET).
         pub hints: bool = bit(122, 3),
         /// Chains: which of the QP's work queues are managed.
         pub managed: Managed = bits(123, 1, 0),
@@ -59,7 +95,8 @@ layout! {
     }
 
     /// Modifies a QP, with more attributes than the base command and a 24-bit destination QP
-    /// number. Using it on a base QP needs [`FEATURE_ATTRIBUTES`](super::FEATURE_ATTRIBUTES).
+    /// number. Using it on a base QP needs
+    /// [`FEATURE_ATTRIBUTES`](crate::extended::FEATURE_ATTRIBUTES).
     pub struct ModifyExtendedQp[12] {
         /// The attributes of the base command.
         pub base: ModifyQp = nested(0),

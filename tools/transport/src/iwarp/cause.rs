@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The error codes of Terminate messages (RFC 5040, section 4.8).
+
+use crate::{SendError, Violation};
+
+const RDMAP: u8 = 0;
+const DDP: u8 = 1;
+const MPA: u8 = 2;
+
+/// The error type for a remote protection error in RDMAP, and for a tagged buffer error in DDP.
+pub(super) const TAGGED_ERROR: u8 = 1;
+/// The error type for a remote operation error in RDMAP, and for an untagged buffer error in DDP.
+pub(super) const OPERATION_ERROR: u8 = 2;
+
+/// The layer, error type and error code in a Terminate message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// The layer that detected the error: 0 for RDMAP, 1 for DDP and 2 for MPA.
+    pub layer: u8,
+    /// The error type within that layer.
+    pub kind: u8,
+    /// The error code within that type.
+    pub code: u8,
+}
+
+impl Cause {
+    pub(super) const LOCAL: Self = Self::new(RDMAP, 0, 0);
+    pub(super) const CANNOT_INVALIDATE: Self = Self::new(RDMAP, TAGGED_ERROR, 9);
+    pub(super) const RDMAP_VERSION: Self = Self::new(RDMAP, OPERATION_ERROR, 5);
+    pub(super) const OPCODE: Self = Self::new(RDMAP, OPERATION_ERROR, 6);
+    pub(super) const BROKEN_STREAM: Self = Self::new(RDMAP, OPERATION_ERROR, 7);
+    pub(super) const UNSPECIFIED: Self = Self::new(RDMAP, OPERATION_ERROR, 0xff);
+    pub(super) const TAGGED_VERSION: Self = Self::new(DDP, TAGGED_ERROR, 4);
+    pub(super) const QUEUE: Self = Self::new(DDP, OPERATION_ERROR, 1);
+    pub(super) const NO_BUFFER: Self = Self::new(DDP, OPERATION_ERROR, 2);
+    pub(super) const MSN: Self = Self::new(DDP, OPERATION_ERROR, 3);
+    pub(super) const OFFSET: Self = Self::new(DDP, OPERATION_ERROR, 4);
+    pub(super) const TOO_LONG: Self = Self::new(DDP, OPERATION_ERROR, 5);
+    pub(super) const UNTAGGED_VERSION: Self = Self::new(DDP, OPERATION_ERROR, 6);
+    pub(super) const CRC: Self = Self::new(MPA, 0, 2);
+
+    pub(super) const fn new(layer: u8, kind: u8, code: u8) -> Self {
+        Self { layer, kind, code }
+    }
+
+    /// Returns the RDMAP error for an access error in a read or atomic request.
+    pub(super) fn for_request(violation: Violation) -> Self {
+        let code = match violation {
+            Violation::Key => 0,
+            Violation::Bounds => 1,
+            Violation::Rights => 2,
+            Violation::Domain => 3,
+            Violation::Wrap => 4,
+            Violation::Unreachable => 0xff,
+        };
+        Self::new(RDMAP, TAGGED_ERROR, code)
+    }
+
+    /// Returns the DDP error for an access error in a tagged segment, or the RDMAP error where DDP
+    /// defines no code.
+    pub(super) fn for_placement(violation: Violation) -> Self {
+        let code = match violation {
+            Violation::Key => 0,
+            Violation::Bounds => 1,
+            Violation::Domain => 2,
+            Violation::Wrap => 3,
+            Violation::Rights | Violation::Unreachable => return Self::for_request(violation),
+        };
+        Self::new(DDP, TAGGED_ERROR, code)
+    }
+
+    /// Returns the completion status for the work request that caused this error.
+    pub(super) fn send_error(self) -> SendError {
+        match (self.layer, self.kind, self.code) {
+            (RDMAP, TAGGED_ERROR, 0..=4) | (RDMAP, _, 9) | (DDP, TAGGED_ERROR, 0..=3) => {
+                SendError::RemoteAccess
+            }
+            _ if self == Self::NO_BUFFER => SendError::RnrRetryExceeded,
+            (RDMAP, OPERATION_ERROR, 5..=7) | (DDP, TAGGED_ERROR | OPERATION_ERROR, _) => {
+                SendError::RemoteInvalidRequest
+            }
+            _ => SendError::RemoteOperation,
+        }
+    }
+}
