@@ -10,7 +10,6 @@
 //! context, and it is not destroyed during the call. A context outlives the use of its objects.
 
 mod ah;
-mod builder;
 mod command;
 mod context;
 mod cq;
@@ -23,8 +22,8 @@ mod pd;
 mod post;
 mod qp;
 mod query;
-mod reader;
 mod request;
+mod send_ops;
 mod srq;
 mod state;
 #[cfg(test)]
@@ -70,7 +69,7 @@ fn extended_operations() -> sys::verbs_context_ops {
         alloc_parent_domain: Some(pd::allocate_parent),
         alloc_td: Some(pd::allocate_thread),
         attach_mcast: Some(sys::ibv_cmd_attach_mcast),
-        bind_mw: Some(mw::bind),
+        bind_mw: Some(post::bind_mw),
         create_cq_ex: Some(cq::create_extended),
         create_srq: Some(srq::create),
         create_srq_ex: Some(srq::create_extended),

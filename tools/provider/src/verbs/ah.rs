@@ -2,7 +2,11 @@
 
 //! Address handles.
 
-use super::{command::Message, context::Context, object::Object};
+use super::{
+    command::{Message, execute},
+    context::Context,
+    object::Object,
+};
 use crate::{
     errno::{self, EINVAL, EOPNOTSUPP, Result, check},
     sys,
@@ -38,11 +42,8 @@ pub(super) unsafe extern "C" fn create(
         }
         Ah::create(|ah| {
             let mut reply = Message::<_, 1>::reply();
-            // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated,
-            // and the reply is passed with its own size.
-            check(unsafe {
-                sys::ibv_cmd_create_ah(pd, ah, attributes, reply.as_mut_ptr(), reply.size())
-            })?;
+            // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+            unsafe { execute!(ibv_cmd_create_ah(pd, ah, attributes), reply) }?;
             // Decoding this reply cannot fail, so the driver's address handle is not leaked here.
             Ok(AhReply::decode(&reply.words())?.ahn)
         })

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The buffers of uverbs commands.
+//! The buffers of uverbs commands, and the device query that several verbs share.
+
+use crate::errno::{Result, check};
+use crate::sys;
 
 /// A uverbs command or reply: the core part `C`, followed by `N` words of driver data.
 ///
@@ -52,10 +55,52 @@ impl<C: Default, const N: usize> Message<C, N> {
     }
 }
 
+/// Calls an `ibv_cmd_*` function, and converts its status to a `Result`. Each [`Message`] after the
+/// arguments is appended to them as a pointer and its size.
+macro_rules! execute {
+    ($function:ident($($argument:expr),*) $(, $message:ident)+) => {
+        $crate::errno::check($crate::sys::$function(
+            $($argument),* $(, $message.as_mut_ptr(), $message.size())+
+        ))
+    };
+}
+pub(super) use execute;
+
+/// Queries the device into `attributes`, and returns the firmware version and `N` words of driver
+/// data.
+///
+/// The driver returns data only if `size` is larger than a `struct ibv_device_attr`.
+///
+/// # Safety
+///
+/// `context` must be open, `input` must be null or valid, and `attributes` must be valid for `size`
+/// bytes.
+pub(super) unsafe fn query_device<const N: usize>(
+    context: *mut sys::ibv_context,
+    input: *const sys::ibv_query_device_ex_input,
+    attributes: *mut sys::ibv_device_attr_ex,
+    size: usize,
+) -> Result<(u64, [u64; N])> {
+    let mut reply = Message::<sys::ib_uverbs_ex_query_device_resp, N>::reply();
+    let mut reply_size = reply.size();
+    // SAFETY: The caller guarantees that its arguments are valid, and the reply is passed with its
+    // own size.
+    check(unsafe {
+        sys::ibv_cmd_query_device_any(
+            context,
+            input,
+            attributes,
+            size,
+            reply.as_mut_ptr(),
+            &mut reply_size,
+        )
+    })?;
+    Ok((reply.core().base.fw_ver, reply.words()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys;
     use std::mem::offset_of;
 
     #[test]

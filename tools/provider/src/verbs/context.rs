@@ -2,7 +2,11 @@
 
 //! Opening, importing and closing device contexts.
 
-use super::{builder, command::Message, object::Object, query};
+use super::{
+    command::{Message, query_device},
+    object::Object,
+    send_ops,
+};
 use crate::{
     errno::{self, EOPNOTSUPP, EPROTO, Errno, Result, check},
     libibverbs::{ContextHeader, Library},
@@ -93,7 +97,7 @@ impl Context {
         let mut device = sys::ibv_device_attr_ex::default();
         let size = size_of_val(&device);
         // SAFETY: The driver has created the context, and `device` is passed with its own size.
-        unsafe { query::query_device::<0>(context, ptr::null(), &mut device, size) }?;
+        unsafe { query_device::<0>(context, ptr::null(), &mut device, size) }?;
 
         let format = reply.granted.format();
         let state = Self {
@@ -108,7 +112,7 @@ impl Context {
             },
             limits: Limits::new(&device.orig_attr, format),
             transport,
-            operations: builder::offered_by(&device) & !library.missing_send_operations(),
+            operations: send_ops::offered_by(&device) & !library.missing_send_operations(),
             granted: reply.granted,
         };
         // SAFETY: The caller guarantees that the header is initialised and that no other thread
@@ -195,7 +199,7 @@ unsafe fn query_context(context: *mut sys::ibv_context) -> Result<ContextReply> 
     // SAFETY: The context is initialised, and `device` is passed with its own size.
     let (_, words) = unsafe {
         check(sys::ibv_cmd_query_context(context, ptr::null_mut()))?;
-        query::query_device::<7>(context, ptr::null(), &mut device, size)?
+        query_device::<7>(context, ptr::null(), &mut device, size)?
     };
     let reply = ContextReply::decode(&words)?;
     let extended = reply.granted.has(abi::FEATURE_EXTENDED_QUEUES);

@@ -1,27 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The verbs for CQs. [`reader`](super::reader) has the `ibv_start_poll` API.
+//! The verbs for CQs. [`reader`] has the `ibv_start_poll` API.
+
+pub(super) mod reader;
 
 use super::{
-    command::Message,
+    command::{Message, execute},
     context::Context,
     object::Object,
     pd::{self, DomainSettings},
-    qp::Attached,
-    reader::{self, Reader},
 };
 use crate::{
     errno::{self, EBUSY, EINVAL, EOPNOTSUPP, EPROTO, Result, check},
     lock::Locking,
-    queue::{CompletionQueue, NewCompletionQueue},
+    queue::{CompletionQueue, NewCompletionQueue, QueuePair},
     sys,
 };
 use ferrule_hw::abi::{CqReply, QueueRequest};
-use std::{ffi::c_int, mem::MaybeUninit, slice};
+use reader::Reader;
+use std::{ffi::c_int, mem::MaybeUninit, ops::Deref, ptr::NonNull, slice};
 
 pub(super) type CqObject<'ctx> = Object<sys::verbs_cq, Cq<'ctx>>;
 
 const FLAGS: u32 = sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | sys::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+
+/// The pointer through which a CQ reaches an attached QP.
+///
+/// # Invariants
+///
+/// The QP is not freed until the CQ has dropped this value.
+pub(super) struct Attached<'ctx>(NonNull<QueuePair<'ctx>>);
+
+impl<'ctx> Attached<'ctx> {
+    /// # Safety
+    ///
+    /// `qp` must not be moved or freed until the result has been dropped.
+    pub(super) unsafe fn new(qp: &QueuePair<'ctx>) -> Self {
+        // INVARIANT: The caller guarantees that the QP outlives this value.
+        Self(NonNull::from(qp))
+    }
+}
+
+// SAFETY: The value is equivalent to a shared reference to a `QueuePair`, which is `Sync`.
+unsafe impl<'ctx> Send for Attached<'ctx> where QueuePair<'ctx>: Sync {}
+
+impl<'ctx> Deref for Attached<'ctx> {
+    type Target = QueuePair<'ctx>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        // SAFETY: By the type invariant, the QP is alive.
+        unsafe { self.0.as_ref() }
+    }
+}
 
 /// The provider's state for a CQ.
 pub(super) struct Cq<'ctx> {
@@ -155,19 +186,10 @@ pub(super) unsafe extern "C" fn resize(cq: *mut sys::ibv_cq, entries: c_int) -> 
     // SAFETY: The caller upholds the verb's contract.
     let (state, context) = unsafe { (Cq::of(cq), Context::of((*cq).context)) };
     let command = |entries: u32, ring: QueueRequest| {
+        let cqe = entries.try_into().map_err(|_| EINVAL)?;
         let (mut command, mut reply) = (Message::new(ring.encode()), Message::<_, 1>::reply());
-        // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own
-        // size.
-        check(unsafe {
-            sys::ibv_cmd_resize_cq(
-                cq,
-                entries.try_into().map_err(|_| EINVAL)?,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-            )
-        })?;
+        // SAFETY: The caller upholds the verb's contract.
+        unsafe { execute!(ibv_cmd_resize_cq(cq, cqe), command, reply) }?;
         let agrees = CqReply::decode(&reply.words())?.entries == entries.next_power_of_two();
         agrees.then_some(()).ok_or(EPROTO)
     };
@@ -182,15 +204,8 @@ pub(super) unsafe extern "C" fn moderate(
     attributes: *mut sys::ibv_modify_cq_attr,
 ) -> c_int {
     let mut command = Message::new([]);
-    // SAFETY: The caller upholds the verb's contract, and the command is passed with its own size.
-    errno::status(|| unsafe {
-        check(sys::ibv_cmd_modify_cq(
-            cq,
-            attributes,
-            command.as_mut_ptr(),
-            command.size(),
-        ))
-    })
+    // SAFETY: The caller upholds the verb's contract.
+    errno::status(|| unsafe { execute!(ibv_cmd_modify_cq(cq, attributes), command) })
 }
 
 pub(super) unsafe extern "C" fn destroy(cq: *mut sys::ibv_cq) -> c_int {

@@ -2,7 +2,10 @@
 
 //! The verbs for memory regions (MRs). The provider keeps no state for them.
 
-use super::{command::Message, object::Object};
+use super::{
+    command::{Message, execute},
+    object::Object,
+};
 use crate::{
     errno::{self, Result, check},
     sys,
@@ -29,22 +32,14 @@ pub(super) unsafe extern "C" fn register(
 ) -> *mut sys::ibv_mr {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |mr| {
-        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
-        // each buffer is passed with its own size.
-        check(unsafe {
-            sys::ibv_cmd_reg_mr(
-                pd,
-                start,
-                length,
-                iova,
-                access,
-                mr,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+        unsafe {
+            execute!(
+                ibv_cmd_reg_mr(pd, start, length, iova, access, mr),
+                command,
+                reply
             )
-        })
+        }
     };
     create(init)
 }
@@ -84,21 +79,21 @@ pub(super) unsafe extern "C" fn reregister(
     access: c_int,
 ) -> c_int {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-    // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own size.
+    // SAFETY: The caller upholds the verb's contract.
     errno::status(|| unsafe {
-        check(sys::ibv_cmd_rereg_mr(
-            mr,
-            u32::from_ne_bytes(flags.to_ne_bytes()),
-            start,
-            length,
-            start.addr() as u64,
-            access,
-            pd,
-            command.as_mut_ptr(),
-            command.size(),
-            reply.as_mut_ptr(),
-            reply.size(),
-        ))
+        execute!(
+            ibv_cmd_rereg_mr(
+                mr,
+                u32::from_ne_bytes(flags.to_ne_bytes()),
+                start,
+                length,
+                start.addr() as u64,
+                access,
+                pd
+            ),
+            command,
+            reply
+        )
     })
 }
 

@@ -2,7 +2,10 @@
 
 //! The verbs for memory windows (MWs).
 
-use super::{command::Message, object::Object, qp::Qp, request::Operation};
+use super::{
+    command::{Message, execute},
+    object::Object,
+};
 use crate::{
     errno::{self, EINVAL, Result, check},
     sys,
@@ -77,19 +80,8 @@ pub(super) unsafe extern "C" fn allocate(
         if !matches!(kind, sys::IBV_MW_TYPE_1 | sys::IBV_MW_TYPE_2) {
             return Err(EINVAL);
         }
-        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
-        // each buffer is passed with its own size.
-        check(unsafe {
-            sys::ibv_cmd_alloc_mw(
-                pd,
-                kind,
-                mw,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-            )
-        })
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+        unsafe { execute!(ibv_cmd_alloc_mw(pd, kind, mw), command, reply) }
     };
     errno::pointer(|| Mw::create(init))
 }
@@ -98,26 +90,4 @@ pub(super) unsafe extern "C" fn deallocate(mw: *mut sys::ibv_mw) -> c_int {
     // SAFETY: The caller upholds the verb's contract. Nothing uses the MW once the driver has
     // deallocated it.
     errno::status(|| unsafe { check(sys::ibv_cmd_dealloc_mw(mw)).map(|()| Mw::free(mw)) })
-}
-
-/// Posts a bind of a type 1 MW, and updates the MW's `rkey` to its new value.
-pub(super) unsafe extern "C" fn bind(
-    header: *mut sys::ibv_qp,
-    mw: *mut sys::ibv_mw,
-    request: *mut sys::ibv_mw_bind,
-) -> c_int {
-    // SAFETY: The caller upholds the verb's contract.
-    errno::status(|| unsafe {
-        let (qp, request, old) = (Qp::of(header), &*request, Key((*mw).rkey));
-        let key = Key::new(old.index(), old.tag().wrapping_add(1)).0;
-        if (*mw).type_ != sys::IBV_MW_TYPE_1 {
-            return Err(EINVAL);
-        }
-        let operation = Operation::Bind(binding(mw, key, &request.bind_info)?);
-        let entry = qp.send_context().entry(request.send_flags, operation)?;
-        qp.queues
-            .send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))?;
-        (*mw).rkey = key;
-        Ok(())
-    })
 }

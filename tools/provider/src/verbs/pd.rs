@@ -3,7 +3,10 @@
 //! The verbs for protection domains (PDs), and for parent and thread domains, which exist only in
 //! the provider.
 
-use super::{command::Message, object::Object};
+use super::{
+    command::{Message, execute},
+    object::Object,
+};
 use crate::{
     errno::{self, EINVAL, Result, check},
     memory::Allocator,
@@ -90,19 +93,9 @@ pub(super) unsafe fn belongs(pd: *mut sys::ibv_pd, context: *mut sys::ibv_contex
 pub(super) unsafe extern "C" fn allocate(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
     let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |pd| {
-        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
-        // each buffer is passed with its own size.
-        check(unsafe {
-            sys::ibv_cmd_alloc_pd(
-                context,
-                pd,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-            )
-        })
-        .map(|()| Domain::default())
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+        unsafe { execute!(ibv_cmd_alloc_pd(context, pd), command, reply) }
+            .map(|()| Domain::default())
     };
     errno::pointer(|| Pd::create(init))
 }

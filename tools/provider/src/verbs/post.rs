@@ -1,10 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `ibv_post_send`, `ibv_post_recv` and `ibv_post_srq_recv`.
+//! `ibv_post_send`, `ibv_post_recv`, `ibv_post_srq_recv` and `ibv_bind_mw`.
 
-use super::{qp::Qp, request::elements, srq::SrqObject};
-use crate::{errno::Result, sys};
-use ferrule_hw::{limits::MAX_EXTENDED_SGE, sqe::Buffers};
+use super::{
+    mw,
+    qp::Qp,
+    request::{Operation, elements},
+    srq::SrqObject,
+};
+use crate::{
+    errno::{self, EINVAL, Result},
+    sys,
+};
+use ferrule_hw::{Key, limits::MAX_EXTENDED_SGE, sqe::Buffers};
 use std::ffi::c_int;
 
 /// Returns the status of a post that stopped at the work request `rest`, and stores `rest` in `bad`
@@ -105,4 +113,26 @@ pub(super) unsafe extern "C" fn receive_shared(
         });
         finish(result, list, bad)
     }
+}
+
+/// Posts a bind of a type 1 MW, and updates the MW's `rkey` to its new value.
+pub(super) unsafe extern "C" fn bind_mw(
+    header: *mut sys::ibv_qp,
+    mw: *mut sys::ibv_mw,
+    request: *mut sys::ibv_mw_bind,
+) -> c_int {
+    // SAFETY: The caller upholds the verb's contract.
+    errno::status(|| unsafe {
+        let (qp, request, old) = (Qp::of(header), &*request, Key((*mw).rkey));
+        let key = Key::new(old.index(), old.tag().wrapping_add(1)).0;
+        if (*mw).type_ != sys::IBV_MW_TYPE_1 {
+            return Err(EINVAL);
+        }
+        let operation = Operation::Bind(mw::binding(mw, key, &request.bind_info)?);
+        let entry = qp.send_context().entry(request.send_flags, operation)?;
+        qp.queues
+            .send(|queue, ring| Ok(queue.post(ring, request.wr_id, &entry)?))?;
+        (*mw).rkey = key;
+        Ok(())
+    })
 }

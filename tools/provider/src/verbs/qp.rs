@@ -3,16 +3,18 @@
 //! The verbs that create and destroy QPs.
 //!
 //! [`state`](super::state) modifies and queries QPs. [`post`](super::post) and
-//! [`builder`](super::builder) post work requests.
+//! [`builder`] post work requests.
+
+pub(super) mod builder;
 
 use super::{
-    builder::{self, Builder},
-    command::Message,
+    command::{Message, execute},
     context::Context,
-    cq::Cq,
+    cq::{Attached, Cq},
     object::Object,
     pd::{self, DomainSettings},
     request::SendContext,
+    send_ops,
     srq::SrqObject,
 };
 use crate::{
@@ -22,6 +24,7 @@ use crate::{
     sys,
     users::UseGuard,
 };
+use builder::Builder;
 use ferrule_hw::{
     abi::QpReply,
     cmd::Service,
@@ -29,9 +32,7 @@ use ferrule_hw::{
 };
 use std::{
     ffi::c_int,
-    iter,
-    ops::Deref,
-    ptr::{self, NonNull},
+    iter, ptr,
     sync::{
         Mutex,
         atomic::{AtomicU32, Ordering},
@@ -55,26 +56,6 @@ pub(super) struct Qp<'ctx> {
     pub(super) _shared: Option<UseGuard<'ctx>>,
     pub(super) _settings: DomainSettings<'ctx>,
     pub(super) builder: Builder<'ctx>,
-}
-
-/// The pointer through which a CQ reaches an attached QP.
-///
-/// # Invariants
-///
-/// The QP is not freed until the CQ has dropped this value.
-pub(super) struct Attached<'ctx>(NonNull<QueuePair<'ctx>>);
-
-// SAFETY: The value is equivalent to a shared reference to a `QueuePair`, which is `Sync`.
-unsafe impl<'ctx> Send for Attached<'ctx> where QueuePair<'ctx>: Sync {}
-
-impl<'ctx> Deref for Attached<'ctx> {
-    type Target = QueuePair<'ctx>;
-
-    #[inline]
-    fn deref(&self) -> &Self::Target {
-        // SAFETY: By the type invariant, the QP is alive.
-        unsafe { self.0.as_ref() }
-    }
 }
 
 /// Returns the transport service of the QP type `kind`, if `context` supports it.
@@ -150,19 +131,14 @@ impl<'ctx> Qp<'ctx> {
             NewQueuePair::new(&context.doorbells, shape, settings.allocator)?.managing(managed);
         let mut command = Message::new(new.request()?.encode());
         let mut reply = Message::<_, 2>::reply();
-        // SAFETY: The caller guarantees that its arguments are valid, and each buffer is passed
-        // with its own size.
-        check(unsafe {
-            sys::ibv_cmd_create_qp(
-                pd,
-                header,
-                &mut attributes,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
+        // SAFETY: The caller guarantees that its arguments are valid.
+        unsafe {
+            execute!(
+                ibv_cmd_create_qp(pd, header, &mut attributes),
+                command,
+                reply
             )
-        })?;
+        }?;
         let shared = srq.map(|srq| &srq.queue);
         let created = || new.created(&QpReply::decode(&reply.words())?, service, shared, locking);
         let queues = created().inspect_err(|_| {
@@ -215,8 +191,8 @@ impl<'ctx> Qp<'ctx> {
     ///
     /// `self` must be inside its `QpObject`, which must be freed only by [`free`].
     pub(super) unsafe fn attach(&self) -> Result {
-        // INVARIANT: `free` detaches the QP before it frees it.
-        let pointer = || Attached(NonNull::from(&self.queues));
+        // SAFETY: The QP is inside its object, and `free` detaches it before freeing it.
+        let pointer = || unsafe { Attached::new(&self.queues) };
         if ptr::eq(self.send_cq, self.receive_cq) {
             return (self.send_cq.queue).attach(pointer(), &[Side::Send, Side::Receive]);
         }
@@ -290,7 +266,7 @@ pub(super) unsafe fn create_object_ex(
     unsafe {
         let (context, mask) = (Context::of(owner), (*attributes).comp_mask);
         let offered =
-            context.operations & builder::offered_on(service(context, (*attributes).qp_type)?);
+            context.operations & send_ops::offered_on(service(context, (*attributes).qp_type)?);
         let building = mask & OPERATIONS != 0;
         if mask & !(DOMAIN | FLAGS | OPERATIONS) != 0
             || (mask & FLAGS != 0 && (*attributes).create_flags != 0)

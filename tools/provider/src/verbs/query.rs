@@ -2,9 +2,12 @@
 
 //! The verbs that query the device, its port and its clock.
 
-use super::{command::Message, context::Context};
+use super::{
+    command::{Message, query_device},
+    context::Context,
+};
 use crate::{
-    errno::{self, EINVAL, EIO, Result, check},
+    errno::{self, EINVAL, EIO},
     sys,
 };
 use std::{
@@ -12,38 +15,6 @@ use std::{
     io::Write,
     mem::offset_of,
 };
-
-/// Queries the device into `attributes`, and returns the firmware version and `N` words of driver
-/// data.
-///
-/// The driver returns data only if `size` is larger than a `struct ibv_device_attr`.
-///
-/// # Safety
-///
-/// `context` must be open, `input` must be null or valid, and `attributes` must be valid for `size`
-/// bytes.
-pub(super) unsafe fn query_device<const N: usize>(
-    context: *mut sys::ibv_context,
-    input: *const sys::ibv_query_device_ex_input,
-    attributes: *mut sys::ibv_device_attr_ex,
-    size: usize,
-) -> Result<(u64, [u64; N])> {
-    let mut reply = Message::<sys::ib_uverbs_ex_query_device_resp, N>::reply();
-    let mut reply_size = reply.size();
-    // SAFETY: The caller guarantees that its arguments are valid, and the reply is passed with its
-    // own size.
-    check(unsafe {
-        sys::ibv_cmd_query_device_any(
-            context,
-            input,
-            attributes,
-            size,
-            reply.as_mut_ptr(),
-            &mut reply_size,
-        )
-    })?;
-    Ok((reply.core().base.fw_ver, reply.words()))
-}
 
 /// Formats a firmware version as three 16-bit numbers.
 fn firmware_text(version: u64) -> [c_char; 64] {

@@ -3,7 +3,7 @@
 //! The verbs for shared receive queues (SRQs). [`post`](super::post) posts their work requests.
 
 use super::{
-    command::Message,
+    command::{Message, execute},
     context::Context,
     object::Object,
     pd::{self, DomainSettings},
@@ -49,19 +49,10 @@ pub(super) unsafe extern "C" fn create(
         };
         let mut command = Message::new(queue.request()?.encode());
         let mut reply = Message::<_, 0>::reply();
-        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated, and
-        // each buffer is passed with its own size. Nothing else refers to an SRQ that is destroyed
-        // here.
+        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+        // Nothing else refers to an SRQ that is destroyed here.
         unsafe {
-            check(sys::ibv_cmd_create_srq(
-                pd,
-                header,
-                &mut made,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
-            ))?;
+            execute!(ibv_cmd_create_srq(pd, header, &mut made), command, reply)?;
             if (made.attr.max_wr, made.attr.max_sge) != (granted.max_wr, granted.max_sge) {
                 sys::ibv_cmd_destroy_srq(header);
                 return Err(EPROTO);
@@ -125,9 +116,8 @@ unsafe fn change<const N: usize>(
     words: [u64; N],
 ) -> Result {
     let mut command = Message::new(words);
-    let (size, buffer) = (command.size(), command.as_mut_ptr());
-    // SAFETY: The SRQ is live, and the command is passed with its own size.
-    check(unsafe { sys::ibv_cmd_modify_srq(header, &mut attributes, mask, buffer, size) })
+    // SAFETY: The SRQ is live.
+    unsafe { execute!(ibv_cmd_modify_srq(header, &mut attributes, mask), command) }
 }
 
 pub(super) unsafe extern "C" fn modify(

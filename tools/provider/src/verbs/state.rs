@@ -2,9 +2,13 @@
 
 //! The verbs that modify and query a QP.
 
-use super::{command::Message, context::Context, qp::Qp};
+use super::{
+    command::{Message, execute},
+    context::Context,
+    qp::Qp,
+};
 use crate::{
-    errno::{self, EOPNOTSUPP, Result, check},
+    errno::{self, EOPNOTSUPP, Result},
     lock::lock,
     queue::Readiness,
     sys,
@@ -59,19 +63,14 @@ pub(super) unsafe extern "C" fn modify(
     };
     let command = || {
         let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-        // SAFETY: The caller upholds the verb's contract, and each buffer is passed with its own
-        // size.
-        check(unsafe {
-            sys::ibv_cmd_modify_qp_ex(
-                header,
-                attributes,
-                mask,
-                command.as_mut_ptr(),
-                command.size(),
-                reply.as_mut_ptr(),
-                reply.size(),
+        // SAFETY: The caller upholds the verb's contract.
+        unsafe {
+            execute!(
+                ibv_cmd_modify_qp_ex(header, attributes, mask),
+                command,
+                reply
             )
-        })?;
+        }?;
         if let Some(qkey) = qkey {
             qp.qkey.store(qkey, Ordering::Relaxed);
         }
@@ -111,13 +110,9 @@ pub(super) unsafe extern "C" fn query(
     errno::status(|| {
         let mut readiness = lock(&qp.readiness);
         let mut command = Message::new([]);
-        // SAFETY: The caller upholds the verb's contract, and the command is passed with its own
-        // size. On success it has filled in `qp_state`.
+        // SAFETY: The caller upholds the verb's contract. A successful query fills in `qp_state`.
         let state = unsafe {
-            let (buffer, size) = (command.as_mut_ptr(), command.size());
-            check(sys::ibv_cmd_query_qp(
-                header, attributes, mask, initial, buffer, size,
-            ))?;
+            execute!(ibv_cmd_query_qp(header, attributes, mask, initial), command)?;
             // Upstream's driver reports the SQ size in blocks, and does not report `sq_sig_all`.
             (*attributes).cap = qp.capabilities;
             (*initial).cap = qp.capabilities;

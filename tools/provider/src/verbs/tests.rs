@@ -4,11 +4,12 @@
 
 use super::{
     ah::Ah,
-    builder,
-    cq::{Cq, CqObject},
-    mw, pd, post,
-    qp::{self, Qp, QpObject},
-    reader::{self, Reader},
+    cq::{
+        Cq, CqObject,
+        reader::{self, Reader},
+    },
+    pd, post,
+    qp::{self, Qp, QpObject, builder},
 };
 use crate::{
     lock::Locking,
@@ -18,7 +19,7 @@ use crate::{
 use ferrule_hw::{
     Access, Ahn, Key, Qpn, Sge,
     cmd::{Network, Service},
-    cqe::{Completion, Opcode, SendContext, Source, Status},
+    cqe::{Completion, Opcode, Sender, Source, Status},
     extended::{Format, WindowKind},
     sqe::{Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Remote, Scatter},
 };
@@ -375,7 +376,7 @@ fn a_bind_gives_the_mw_its_new_rkey() {
         ..Default::default()
     };
     // SAFETY: Every argument is live.
-    let mut bind = |window| unsafe { mw::bind(queues.qp.cast(), window, &mut request) };
+    let mut bind = |window| unsafe { post::bind_mw(queues.qp.cast(), window, &mut request) };
     assert_eq!((bind(&raw mut second), bind(&raw mut first)), (EINVAL, 0));
     assert_eq!(
         (queues.take_doorbell(), first.rkey, second.rkey),
@@ -413,10 +414,10 @@ fn completions_are_read_a_field_at_a_time() {
         opcode: Opcode::ReceiveImmediate,
         length: 140,
         value: 0x0102_0304,
-        send_context: SendContext {
+        sender: Sender {
             qpn: Qpn(9),
             network: Network::Ipv6,
-            ..SendContext::default()
+            ..Sender::default()
         },
         timestamp: 1 << 40,
         ..rig::success(5, Source::Receive, 0)

@@ -110,7 +110,7 @@ fn a_batch_that_fails_or_is_dropped_leaves_nothing() {
     add(&mut pair.batch(), 20..23);
     let mut batch = pair.batch();
     add(&mut batch, 30..34);
-    batch.refuse();
+    batch.fail();
     assert_eq!(batch.commit(), Err(ENOMEM));
     assert_eq!(
         (take_doorbell(&doorbells, &pair), records(&pair)[0]),

@@ -7,20 +7,17 @@
 //! builder or `ibv_wr_complete`. The draft is an `ibv_send_wr`, and is encoded by the same code as
 //! in `ibv_post_send`.
 
-use super::{
-    mw,
-    qp::Qp,
-    request::{Operation, SendContext},
-};
+use super::Qp;
 use crate::{
     errno::{EINVAL, Result},
     queue::Batch,
     sys::{self, ibv_qp_ex, ibv_send_wr, ibv_sge},
+    verbs::mw,
+    verbs::request::{Operation, SendContext},
 };
 use ferrule_hw::{
     Key,
     cmd::Service,
-    cqe::Opcode,
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE},
     sqe::{Flush, Remote},
 };
@@ -30,57 +27,6 @@ use std::{
     mem::{self, ManuallyDrop},
     ptr, slice,
 };
-
-const OPERATIONS: [(u32, Opcode); 12] = [
-    (sys::IBV_QP_EX_WITH_RDMA_WRITE, Opcode::Write),
-    (
-        sys::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
-        Opcode::WriteWithImmediate,
-    ),
-    (sys::IBV_QP_EX_WITH_SEND, Opcode::Send),
-    (sys::IBV_QP_EX_WITH_SEND_WITH_IMM, Opcode::SendWithImmediate),
-    (sys::IBV_QP_EX_WITH_RDMA_READ, Opcode::Read),
-    (sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, Opcode::CompareSwap),
-    (sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, Opcode::FetchAdd),
-    (sys::IBV_QP_EX_WITH_LOCAL_INV, Opcode::LocalInvalidate),
-    (sys::IBV_QP_EX_WITH_BIND_MW, Opcode::BindWindow),
-    (
-        sys::IBV_QP_EX_WITH_SEND_WITH_INV,
-        Opcode::SendWithInvalidate,
-    ),
-    (sys::IBV_QP_EX_WITH_FLUSH, Opcode::Flush),
-    (sys::IBV_QP_EX_WITH_ATOMIC_WRITE, Opcode::AtomicWrite),
-];
-
-/// Returns the `IBV_QP_EX_WITH_` flags of the opcodes for which `offered` is true.
-fn operations(offered: impl Fn(Opcode) -> bool) -> u32 {
-    let chosen = OPERATIONS.iter().filter(|(_, opcode)| offered(*opcode));
-    chosen.fold(0, |all, (flag, _)| all | flag)
-}
-
-/// Returns the `IBV_QP_EX_WITH_` flags with which a QP of `service` may be created.
-///
-/// A UC QP may be created with `SEND_WITH_INV`, as on rxe and mlx5, although UC cannot carry it.
-pub(super) fn offered_on(service: Service) -> u32 {
-    operations(|opcode| {
-        service.has(opcode)
-            || (service, opcode) == (Service::Unreliable, Opcode::SendWithInvalidate)
-    })
-}
-
-/// Returns the `IBV_QP_EX_WITH_` flags that `device` supports.
-pub(super) fn offered_by(device: &sys::ibv_device_attr_ex) -> u32 {
-    let has = |flag| device.device_cap_flags_ex & flag != 0;
-    operations(|opcode| match opcode {
-        Opcode::CompareSwap | Opcode::FetchAdd => {
-            device.orig_attr.atomic_cap != sys::IBV_ATOMIC_NONE
-        }
-        Opcode::BindWindow => device.orig_attr.max_mw > 0,
-        Opcode::Flush => has(sys::IB_UVERBS_DEVICE_FLUSH_GLOBAL),
-        Opcode::AtomicWrite => has(sys::IB_UVERBS_DEVICE_ATOMIC_WRITE),
-        _ => true,
-    })
-}
 
 /// The work request to which a setter would apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +54,7 @@ struct Section<'qp> {
 }
 
 /// A QP's [`Section`]. Only the thread that holds the SQ's post lock accesses it.
-pub(super) struct Builder<'qp>(UnsafeCell<Section<'qp>>);
+pub(in crate::verbs) struct Builder<'qp>(UnsafeCell<Section<'qp>>);
 
 impl Default for Builder<'_> {
     fn default() -> Self {
@@ -341,7 +287,7 @@ fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operati
 }
 
 /// Installs the `ibv_wr_*` functions in a newly created QP of this provider.
-pub(super) fn install(qp: &mut ibv_qp_ex) {
+pub(in crate::verbs) fn install(qp: &mut ibv_qp_ex) {
     qp.wr_start = Some(start);
     qp.wr_complete = Some(complete);
     qp.wr_abort = Some(abort);

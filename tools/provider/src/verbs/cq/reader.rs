@@ -3,7 +3,7 @@
 //! The `ibv_start_poll` API of `struct ibv_cq_ex`, which returns one completion at a time through a
 //! function for each field.
 
-use super::cq::Cq;
+use super::Cq;
 use crate::{
     errno::{EINVAL, ENOENT, Result},
     lock::{Guard, Locking, SpinLock},
@@ -32,7 +32,7 @@ struct Current {
 ///
 /// Its poll lock is separate from the CQ's lock, so that the thread may arm the CQ or reset a QP
 /// meanwhile.
-pub(super) struct Reader<'cq> {
+pub(in crate::verbs) struct Reader<'cq> {
     current: SpinLock<Current>,
     /// The guard of `current`. Only the thread that holds the poll lock accesses this field. It is
     /// never dropped with the CQ, because the lock would already be freed.
@@ -40,7 +40,7 @@ pub(super) struct Reader<'cq> {
 }
 
 impl Reader<'_> {
-    pub(super) fn new(locking: Locking) -> Self {
+    pub(in crate::verbs) fn new(locking: Locking) -> Self {
         Self {
             current: SpinLock::new(Current::default(), locking),
             held: UnsafeCell::default(),
@@ -136,7 +136,7 @@ macro_rules! readers {
 }
 
 /// Installs the polling functions in a newly created CQ of this provider.
-pub(super) fn install(cq: &mut ibv_cq_ex) {
+pub(in crate::verbs) fn install(cq: &mut ibv_cq_ex) {
     cq.start_poll = Some(start);
     cq.next_poll = Some(next);
     cq.end_poll = Some(end);
