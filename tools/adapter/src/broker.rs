@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A child process that does what the confined adapter cannot.
+//! The broker, a child process that does what seccomp forbids the adapter to do.
 //!
-//! A seccomp filter cannot read a path, so allowing `unlink` or `connect` would allow them on all
-//! of the user's files. The broker takes its paths from the command line instead. The adapter can
-//! only ask it to connect to the nth uplink, or to remove the adapter's own sockets.
+//! A seccomp filter cannot inspect a path, so allowing `unlink` or `connect` would allow them on
+//! all of the user's files. The broker takes its paths from the command line instead. The adapter
+//! can only ask it to connect to the nth uplink, or to remove the adapter's own sockets.
 //!
-//! The broker also outlives the adapter for a moment, to fail the commands that QEMU has sent.
+//! The broker also outlives the adapter briefly, to send error replies to QEMU's outstanding
+//! commands.
 
 #![allow(unsafe_code, reason = "fork has no safe interface")]
 
@@ -27,14 +28,16 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::socket::Sockets;
 
-/// Connect to the uplink with this index. The answer is a socket, or an error number.
-const DIAL: usize = 0;
-/// Keep this socket, or none, as the connection of the function with this index. There is no answer.
-const KEEP: usize = 1;
-/// Remove the adapter's sockets. The answer is empty.
-const FINISH: usize = 2;
+/// A request to connect to the uplink with the given index. The reply has a socket or an error
+/// number.
+const CONNECT: usize = 0;
+/// A request to hold the attached socket, or none, as the vfio-user connection of the device with
+/// the given index. There is no reply.
+const HOLD_CONNECTION: usize = 1;
+/// A request to remove the adapter's socket files. The reply is empty.
+const REMOVE_SOCKETS: usize = 2;
 
-/// A request and its index, or an answer.
+/// A request code and an index, or a reply whose first word is an error number.
 type Message = [usize; 2];
 
 /// The adapter's end of the connection to the broker. One request is outstanding at a time.
@@ -53,30 +56,32 @@ impl Channel {
     }
 }
 
-/// Gives the broker a function's vfio-user connection, in case the adapter should die.
-pub(crate) struct Keeper {
+/// Shares a device's vfio-user connection with the broker, which fails its outstanding commands if
+/// the adapter dies.
+pub(crate) struct ConnectionBackup {
     channel: Channel,
     device: usize,
     pub(crate) outstanding: Outstanding,
 }
 
-impl Keeper {
-    pub(crate) fn keep(&self, connection: Option<&UnixStream>) {
-        // This fails only if the broker has been killed, and the guest is served all the same.
+impl ConnectionBackup {
+    /// Replaces the connection that the broker holds for the device.
+    pub(crate) fn set_connection(&self, connection: Option<&UnixStream>) {
+        // This fails only if the broker has been killed. The guest can still be served.
         let socket = connection.map(AsFd::as_fd);
-        let _ = send(&self.channel.lock(), [KEEP, self.device], socket);
+        let _ = send(&self.channel.lock(), [HOLD_CONNECTION, self.device], socket);
     }
 }
 
-/// The running broker. Dropping this has it remove the sockets, and waits until it has.
+/// The running broker. Dropping this asks it to remove the socket files, and waits until it has.
 pub(crate) struct Broker {
     channel: Channel,
     devices: Vec<Outstanding>,
 }
 
 impl Broker {
-    /// Starts the broker. It first calls `close`, which closes its copies of the adapter's listening
-    /// sockets and TAP devices, so that those end with the adapter.
+    /// Forks the broker. The child first calls `close`, which must close its copies of the
+    /// adapter's listening sockets and TAP devices, so that those disappear with the adapter.
     ///
     /// # Safety
     ///
@@ -99,7 +104,7 @@ impl Broker {
             become_broker();
             drop(ours);
             close();
-            outlive_adapter(&theirs, sockets, uplinks, &devices);
+            serve_requests(&theirs, sockets, uplinks, &devices);
             // SAFETY: `_exit` has no preconditions.
             unsafe { libc::_exit(0) }
         }
@@ -110,16 +115,17 @@ impl Broker {
         Ok(Self { channel, devices })
     }
 
-    /// The only descriptor on which the adapter needs `sendmsg`.
+    /// Returns the socket to the broker, which is the only one on which the adapter needs
+    /// `sendmsg`.
     pub(crate) fn descriptor(&self) -> RawFd {
         self.channel.lock().as_raw_fd()
     }
 
     /// Returns a function that connects to the uplink with this index.
-    pub(crate) fn dialer(&self, uplink: usize) -> impl Fn() -> io::Result<UnixStream> + use<> {
+    pub(crate) fn connector(&self, uplink: usize) -> impl Fn() -> io::Result<UnixStream> + use<> {
         let channel = self.channel.clone();
         move || {
-            let ([error, _], socket) = channel.call([DIAL, uplink])?;
+            let ([error, _], socket) = channel.call([CONNECT, uplink])?;
             socket.ok_or_else(|| match i32::try_from(error) {
                 Ok(number @ 1..) => io::Error::from_raw_os_error(number),
                 _ => io::Error::new(ErrorKind::BrokenPipe, "ferrule-broker has sent no socket"),
@@ -127,26 +133,27 @@ impl Broker {
         }
     }
 
-    /// Returns a keeper for each function.
-    pub(crate) fn keepers(&self) -> impl Iterator<Item = Keeper> {
-        let keeper = |(device, outstanding)| Keeper {
+    /// Returns a [`ConnectionBackup`] for each device.
+    pub(crate) fn backups(&self) -> impl Iterator<Item = ConnectionBackup> {
+        let backup = |(device, outstanding)| ConnectionBackup {
             channel: self.channel.clone(),
             device,
             outstanding,
         };
-        self.devices.iter().cloned().enumerate().map(keeper)
+        self.devices.iter().cloned().enumerate().map(backup)
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        // This fails only if the broker has been killed. The next start then replaces the sockets.
-        let _ = self.channel.call([FINISH, 0]);
+        // This fails only if the broker has been killed. The next adapter then replaces the
+        // sockets.
+        let _ = self.channel.call([REMOVE_SOCKETS, 0]);
     }
 }
 
-/// Names the process. It blocks all signals, because one that is sent to the whole process group
-/// must leave it there to remove the sockets.
+/// Names the broker's process and blocks all signals. The broker must survive a signal to the whole
+/// process group, so that it can remove the sockets.
 fn become_broker() {
     // SAFETY: Zeros are a valid set of signals, and the calls get pointers to that live set and to a
     // string that ends in NUL.
@@ -156,12 +163,13 @@ fn become_broker() {
         libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
         libc::prctl(libc::PR_SET_NAME, c"ferrule-broker".as_ptr());
     }
-    // The two may have been stopped together.
+    // If both processes were stopped, the broker must resume when the adapter dies.
     let _ = set_parent_process_death_signal(Some(Signal::CONT));
 }
 
-/// Says that the broker is ready, and answers requests until the adapter has ended.
-fn outlive_adapter(
+/// Reports that the broker is ready, and serves requests until the adapter exits. Then fails QEMU's
+/// outstanding commands.
+fn serve_requests(
     mut stream: &UnixStream,
     sockets: Sockets,
     uplinks: &[PathBuf],
@@ -169,15 +177,15 @@ fn outlive_adapter(
 ) {
     let mut sockets = Some(sockets);
     let mut connections: Vec<_> = devices.iter().map(|_| None).collect();
-    // If the adapter has died, its answers are lost, but its last requests can still be read.
+    // Ignore write errors: if the adapter has died, its last requests can still be read.
     let _ = stream.write_all(&[0]);
     while let Ok(([request, index], socket)) = receive(stream) {
         let _ = match (request, connections.get_mut(index)) {
-            (KEEP, Some(connection)) => {
+            (HOLD_CONNECTION, Some(connection)) => {
                 *connection = socket;
                 continue;
             }
-            (FINISH, _) => {
+            (REMOVE_SOCKETS, _) => {
                 drop(sockets.take());
                 send(stream, [0; 2], None)
             }
@@ -200,7 +208,7 @@ fn outlive_adapter(
     }
 }
 
-/// Connects without waiting, so that a listener whose backlog is full cannot hold up the broker.
+/// Connects without blocking, so that a listener with a full backlog cannot stall the broker.
 fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
     let socket = socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
     ioctl_fionbio(&socket, true)?;

@@ -69,12 +69,12 @@ pub(crate) struct Options {
     #[arg(long = "uplink", value_name = "listen=SOCKET|connect=SOCKET|tap=NAME")]
     pub(crate) uplinks: Vec<Uplink>,
 
-    /// How this adapter's functions reach each other [default: local]
+    /// How this adapter's devices reach each other [default: local]
     #[arg(long)]
     link: Option<LinkKind>,
 
-    /// How service levels 0 to 7 share a function: the highest first, with a small share kept
-    /// for each of the others, or by weights from 1 to 255
+    /// How service levels 0 to 7 share a device: the highest first, with a small share kept for
+    /// each of the others, or by weights from 1 to 255
     #[arg(
         long,
         default_value = "priority",
@@ -90,7 +90,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
 
-    /// Let each guest order its own function to misbehave, to test a driver
+    /// Let each guest order its own device to misbehave, to test a driver
     #[arg(long)]
     pub(crate) sabotage: bool,
 
@@ -119,7 +119,7 @@ impl From<Mode> for Protocol {
     }
 }
 
-/// One `--port`.
+/// The value of a `--port` option.
 #[derive(Clone, Debug)]
 pub(crate) struct Port {
     pub(crate) mac: Mac,
@@ -134,7 +134,7 @@ impl FromStr for Port {
         let (mut mac, mut net, mut pci) = (None, None, None);
         for field in text.split(',') {
             let (name, value) = field.split_once('=').unwrap_or((field, ""));
-            let place = match name {
+            let slot = match name {
                 "mac" => &mut mac,
                 "net" => &mut net,
                 "pci" => &mut pci,
@@ -147,7 +147,7 @@ impl FromStr for Port {
             if value.is_empty() {
                 return Err(format!("{name}= needs a value"));
             }
-            if place.replace(value).is_some() {
+            if slot.replace(value).is_some() {
                 return Err(format!("{name}= is given twice"));
             }
         }
@@ -163,7 +163,7 @@ impl FromStr for Port {
     }
 }
 
-/// One `--uplink`.
+/// The value of an `--uplink` option.
 #[derive(Clone, Debug)]
 pub(crate) enum Uplink {
     Listen(PathBuf),
@@ -175,7 +175,7 @@ impl FromStr for Uplink {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const LONGEST_NAME: usize = 15;
+        const MAX_NAME_LENGTH: usize = 15;
         match text.split_once('=') {
             Some((kind @ ("listen" | "connect" | "tap"), "")) => {
                 Err(format!("{kind}= needs a value"))
@@ -184,9 +184,9 @@ impl FromStr for Uplink {
             Some(("connect", path)) => SocketAddr::from_pathname(path)
                 .map(|_| Self::Connect(path.into()))
                 .map_err(|error| error.to_string()),
-            Some(("tap", name)) if name.len() <= LONGEST_NAME => Ok(Self::Tap(name.into())),
+            Some(("tap", name)) if name.len() <= MAX_NAME_LENGTH => Ok(Self::Tap(name.into())),
             Some(("tap", _)) => Err(format!(
-                "an interface's name has at most {LONGEST_NAME} bytes"
+                "an interface's name has at most {MAX_NAME_LENGTH} bytes"
             )),
             _ => Err("expected listen=SOCKET, connect=SOCKET or tap=NAME".into()),
         }
@@ -205,6 +205,7 @@ impl Options {
         options
     }
 
+    /// Returns whether an option implies `--link wire`.
     fn needs_wire(&self) -> bool {
         self.rates.any() || self.pcap.is_some()
     }
@@ -216,6 +217,7 @@ impl Options {
         })
     }
 
+    /// Returns whether an option implies `--profile erdma`.
     fn needs_card(&self) -> bool {
         !self.variations.is_empty() || self.trace.is_some()
     }
@@ -227,6 +229,7 @@ impl Options {
         })
     }
 
+    /// Returns an error message if the options contradict each other.
     fn conflict(&self) -> Option<String> {
         if self.needs_card() && matches!(self.profile(), Profile::Extended) {
             return Some("--variation and --trace rule out --profile extended".into());

@@ -2,9 +2,9 @@
 
 //! An emulated RDMA adapter for QEMU guests.
 //!
-//! This program parses the command line, opens the sockets and files, confines itself and starts the
-//! threads. Each vfio-user socket and each switch port has its own threads. One more runs the engine,
-//! which owns every device and does all DMA.
+//! This program parses the command line, opens its sockets and files, installs a seccomp filter and
+//! starts its threads. Each vfio-user socket and each switch port has its own threads. One more
+//! thread runs the engine, which owns every device and does all DMA.
 
 #![deny(unsafe_code)]
 
@@ -62,12 +62,13 @@ fn main() -> ExitCode {
     }
 }
 
-/// Serves the ports until a signal comes.
+/// Serves the ports until a signal ends the adapter.
 fn run(options: &Options) -> io::Result<()> {
     let mut signals = signals::catch()?;
-    allow_descriptors();
+    raise_file_limit();
     time_slice::shorten();
-    // The threads hold the listeners, which must stay open until their files have been removed.
+    // `threads` owns the listeners. It is declared before `sockets`, so that they stay open until
+    // their files have been removed.
     let mut threads = Threads::default();
     let mut pci_listeners = Vec::new();
     let mut sockets = Sockets::private();
@@ -82,14 +83,14 @@ fn run(options: &Options) -> io::Result<()> {
             pci_listeners.push((index, sockets.listen(path)?));
         }
     }
-    let (mut dialed_ports, mut dialed_paths) = (Vec::new(), Vec::new());
+    let (mut connect_ports, mut connect_paths) = (Vec::new(), Vec::new());
     for (index, uplink) in (options.ports.len()..).zip(&options.uplinks) {
         let (name, switch) = (format!("net{index}"), Arc::clone(&switch));
         match uplink.clone() {
             Uplink::Listen(path) => threads.listen(&switch, index, &path, &mut sockets)?,
             Uplink::Connect(path) => {
-                dialed_ports.push(index);
-                dialed_paths.push(path);
+                connect_ports.push(index);
+                connect_paths.push(path);
             }
             Uplink::Tap(device) => {
                 let device = tap::open(&device)?;
@@ -104,32 +105,33 @@ fn run(options: &Options) -> io::Result<()> {
     };
     #[expect(unsafe_code, reason = "the broker is forked")]
     // SAFETY: No thread has been started yet; `threads` only collects their bodies.
-    let broker = unsafe { Broker::start(sockets, &dialed_paths, devices, close) }
+    let broker = unsafe { Broker::start(sockets, &connect_paths, devices, close) }
         .map_err(|error| io::Error::other(format!("cannot start ferrule-broker: {error}")))?;
-    let listeners = pci_listeners.into_iter().zip(broker.keepers());
-    for (device, ((port, listener), keeper)) in listeners.enumerate() {
+    let listeners = pci_listeners.into_iter().zip(broker.backups());
+    for (device, ((port, listener), backup)) in listeners.enumerate() {
         let server = Server {
             engine: handle.clone(),
             device,
             mac: options.ports[port].mac,
             profile: options.profile(),
-            outstanding: keeper.outstanding.clone(),
+            outstanding: backup.outstanding.clone(),
         };
         threads.add(format!("pci{port}"), move || {
-            server.listen(&listener, |stream| keeper.keep(stream))
+            server.listen(&listener, |stream| backup.set_connection(stream))
         });
     }
-    for (uplink, (port, path)) in dialed_ports.into_iter().zip(dialed_paths).enumerate() {
-        let (switch, connect) = (Arc::clone(&switch), broker.dialer(uplink));
+    for (uplink, (port, path)) in connect_ports.into_iter().zip(connect_paths).enumerate() {
+        let (switch, connect) = (Arc::clone(&switch), broker.connector(uplink));
         threads.add(format!("net{port}"), move || {
             stream::connect(&switch, port, &path, connect)
         });
     }
-    // These empty their files, so they come after everything that can refuse the start.
+    // The trace and the capture truncate their files, so create them only after the sockets are
+    // open.
     let trace = options.trace.as_deref().map(TraceFile::create);
     let trace = trace.transpose()?.map(Arc::new);
     if let Some(path) = &options.pcap {
-        switch.start_capture(Capture::create(path, output::claim)?);
+        switch.start_capture(Capture::create(path, output::create_exclusive)?);
     }
     if let Some(file) = trace.clone() {
         engine.trace_to(move |line| file.write(line));
@@ -139,16 +141,16 @@ fn run(options: &Options) -> io::Result<()> {
     threads.start()?;
 
     writeln!(io::stdout(), "ready")?;
-    let ending = signals::wait(&mut signals, || {
-        // The guests go on even if nobody reads it.
+    let exit = signals::wait(&mut signals, || {
+        // A failure to print the report must not disturb the guests.
         let _ = writeln!(io::stdout(), "{}", handle.report());
     });
     let traced = trace.map_or(Ok(()), |file| file.finish());
-    switch.finish().and(traced).and(ending)
+    switch.finish_capture().and(traced).and(exit)
 }
 
-/// Raises the limit on descriptors, because the usual one would let a dozen guests take them all.
-fn allow_descriptors() {
+/// Raises the limit on open files to its maximum. A dozen guests could exhaust the usual limit.
+fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
@@ -180,7 +182,8 @@ fn engine_config(options: &Options) -> Config {
     }
 }
 
-/// Threads that have yet to start, so that nothing is read from a guest before seccomp is on.
+/// Threads that have not started yet. They start after the seccomp filter has been installed, so
+/// that no input from a guest is read before then.
 #[derive(Default)]
 struct Threads(Vec<(String, Box<dyn FnOnce() + Send>)>);
 
@@ -189,6 +192,7 @@ impl Threads {
         self.0.push((name, Box::new(body)));
     }
 
+    /// Listens on `path`, and adds a thread that serves the switch port `port` there.
     fn listen(
         &mut self,
         switch: &Arc<Switch>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The files that the adapter writes as it runs.
+//! Opens the adapter's output files, which are the capture and the trace.
 
 use std::fs::File;
 use std::io;
@@ -9,8 +9,9 @@ use std::path::Path;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
-/// Opens and empties a file, unless another adapter is writing it. A pipe or a device is only opened.
-pub(crate) fn claim(path: &Path) -> io::Result<File> {
+/// Opens, locks and truncates a file. Fails if another adapter holds the lock. A pipe or a device
+/// file is only opened.
+pub(crate) fn create_exclusive(path: &Path) -> io::Result<File> {
     let file = (File::options().write(true).create(true).truncate(false)).open(path)?;
     if file.metadata()?.is_file() {
         // Any other error means that the file system has no locks.

@@ -27,13 +27,15 @@ fn arguments(port: &Port) -> io::Result<Vec<ferrule_qemu::Argument>> {
     Ok(port.arguments(Machine::NATIVE, MEMORY_SIZE))
 }
 
-/// Returns whether the QEMU on the PATH, if that is no script, lacks vfio-user.
+/// Returns whether the QEMU on the `PATH` is an ELF program without the vfio-user device.
 ///
-/// It reads the file, because starting a process would tie the adapter to the newest C library.
+/// This searches the file instead of running it, because spawning a process would make the adapter
+/// require the newest C library.
 fn lacks_vfio_user() -> bool {
     const DEVICE: &[u8] = b"vfio-user-pci";
-    let folders = env::var_os("PATH").unwrap_or_default();
-    let program = env::split_paths(&folders).find_map(|folder| fs::read(folder.join(QEMU)).ok());
+    let directories = env::var_os("PATH").unwrap_or_default();
+    let program =
+        env::split_paths(&directories).find_map(|directory| fs::read(directory.join(QEMU)).ok());
     program.is_some_and(|bytes| {
         bytes.starts_with(b"\x7fELF") && !bytes.windows(DEVICE.len()).any(|name| name == DEVICE)
     })

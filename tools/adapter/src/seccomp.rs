@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The system calls that are left to the adapter once its sockets and files are open.
+//! The seccomp filter, which limits the adapter's system calls once its sockets and files are open.
 //!
-//! Any other fails with `ENOSYS`. Killing the process instead would let a guest end everyone's
-//! adapter by steering the C library into a rare call that it can do without, as when `malloc`
-//! reads `/proc`. That error also makes the library fall back from `clone3`, whose flags no filter
-//! can see, to `clone`.
+//! Any other call fails with `ENOSYS`. Killing the process instead would let one guest end the
+//! adapter for all, by steering the C library into a rare call that it can do without, as when
+//! `malloc` reads `/proc`. That error also makes the library fall back from `clone3`, whose flags a
+//! filter cannot inspect, to `clone`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,8 +18,8 @@ use seccompiler::{
 };
 
 /// Calls that are allowed with any arguments.
-const PLAIN: &[c_long] = &[
-    // Descriptors that it has.
+const ALLOWED: &[c_long] = &[
+    // File descriptors that are already open.
     libc::SYS_accept4,
     libc::SYS_close,
     libc::SYS_fstat,
@@ -71,10 +71,10 @@ fn only_if_null(argument: u8) -> Result<Vec<SeccompRule>, BackendError> {
     Ok(vec![SeccompRule::new(vec![condition])?])
 }
 
-/// Compiles the filter for an adapter that has the socket `broker`.
+/// Compiles the filter. `broker` is the socket to the broker process.
 fn filter(broker: RawFd) -> Result<BpfProgram, BackendError> {
-    let own = rustix::process::getpid().as_raw_nonzero().get();
-    let mut rules: BTreeMap<_, _> = PLAIN.iter().map(|call| (*call, Vec::new())).collect();
+    let pid = rustix::process::getpid().as_raw_nonzero().get();
+    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|call| (*call, Vec::new())).collect();
     rules.extend([
         (libc::SYS_mmap, only_if(2, libc::PROT_EXEC, 0)?),
         (libc::SYS_mprotect, only_if(2, libc::PROT_EXEC, 0)?),
@@ -84,8 +84,8 @@ fn filter(broker: RawFd) -> Result<BpfProgram, BackendError> {
         ),
         (libc::SYS_prctl, only_if(0, !0, libc::PR_SET_NAME)?),
         (libc::SYS_fcntl, only_if(1, !0, libc::F_GETFD)?),
-        (libc::SYS_tgkill, only_if(0, !0, own)?),
-        // With an address, a datagram socket that it has inherited would reach any other.
+        (libc::SYS_tgkill, only_if(0, !0, pid)?),
+        // With an address, an inherited datagram socket could send to any other socket.
         (libc::SYS_sendto, only_if_null(4)?),
         (libc::SYS_sendmsg, only_if(0, !0, broker)?),
     ]);
@@ -94,7 +94,7 @@ fn filter(broker: RawFd) -> Result<BpfProgram, BackendError> {
     SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()
 }
 
-/// Confines every thread of the process, and those that it starts later, for good.
+/// Installs the filter, irreversibly, on every current and future thread of the process.
 pub(crate) fn confine(broker: RawFd) -> io::Result<()> {
     (filter(broker).map_err(Into::into))
         .and_then(|program| seccompiler::apply_filter_all_threads(&program))
@@ -122,9 +122,9 @@ mod tests {
     }
 
     /// Returns the names of the attempts that succeed in a thread with this filter.
-    fn possible(program: Option<BpfProgram>) -> Vec<&'static str> {
-        let folder = TempDir::new_with_prefix(std::env::temp_dir().join("ferrule")).unwrap();
-        let [file, path] = ["file", "socket"].map(|name| folder.as_path().join(name));
+    fn successful_calls(program: Option<BpfProgram>) -> Vec<&'static str> {
+        let directory = TempDir::new_with_prefix(std::env::temp_dir().join("ferrule")).unwrap();
+        let [file, path] = ["file", "socket"].map(|name| directory.as_path().join(name));
         File::create(&file).unwrap();
         let _receiver = UnixDatagram::bind(&path).unwrap();
         let sender = UnixDatagram::unbound().unwrap();
@@ -153,8 +153,8 @@ mod tests {
     }
 
     #[test]
-    fn a_confined_thread_gets_no_file_network_program_or_code() {
-        assert_eq!(possible(None).len(), 11);
-        assert_eq!(possible(filter(-1).ok()), ["thread", "data"]);
+    fn the_filter_denies_files_networking_programs_and_executable_memory() {
+        assert_eq!(successful_calls(None).len(), 11);
+        assert_eq!(successful_calls(filter(-1).ok()), ["thread", "data"]);
     }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The signals that the adapter catches, so that none ends it with its capture incomplete or its
-//! sockets left behind.
+//! Signal handling. The adapter catches fatal signals, so that it can complete its capture and
+//! remove its sockets before it exits.
 
 #![allow(
     unsafe_code,
@@ -17,8 +17,8 @@ use libc::{
 };
 use signal_hook::iterator::Signals;
 
-/// Signals whose default action ends a process. They are caught only if they have that action, so
-/// `nohup` and profilers keep working.
+/// Signals whose default action ends a process. Each is caught only if it still has that action, so
+/// that `nohup` and profilers keep working.
 const FATAL_BY_DEFAULT: [c_int; 10] = [
     SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGXFSZ, SIGIO, SIGPWR,
 ];
@@ -38,13 +38,13 @@ pub(crate) fn catch() -> io::Result<Signals> {
     Signals::new(others.chain([SIGINT, SIGTERM, SIGUSR1]))
 }
 
-/// Calls `report` for each SIGUSR1 until a signal ends the adapter. It returns an error unless that
-/// signal is one of the usual requests to end.
+/// Calls `report` for each SIGUSR1, until another signal ends the adapter. Returns an error unless
+/// that signal is SIGHUP, SIGINT or SIGTERM.
 pub(crate) fn wait(signals: &mut Signals, mut report: impl FnMut()) -> io::Result<()> {
     for signal in signals.forever() {
         match signal {
             SIGUSR1 => report(),
-            // The capture has outgrown `ulimit -f`. Its write has failed too, and reports that.
+            // An output file has outgrown `ulimit -f`. The write fails too, and is reported there.
             SIGXFSZ => {}
             SIGHUP | SIGINT | SIGTERM => break,
             _ => return Err(io::Error::other(format!("ended by signal {signal}"))),

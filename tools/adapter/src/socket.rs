@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Listening sockets, and their files.
+//! Creates the listening sockets, and removes their files.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,23 +13,25 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, Mode, flock};
 use rustix::io::Errno;
 
-/// How often, and at which interval, to try for the lock on a socket's folder.
+/// How many times, and at what interval, to try to lock a socket's directory.
 const LOCK_ATTEMPTS: u32 = 200;
 const LOCK_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The socket files that this process made, each with its device and inode. Dropping it removes them.
+/// The socket files that this process has created, each with its device and inode number. Dropping
+/// this removes the files.
 pub(crate) struct Sockets(Vec<(PathBuf, (u64, u64))>);
 
 impl Sockets {
-    /// Makes every later file of the process private from its first moment. Changing a socket's
-    /// mode afterwards would leave time for another user to connect.
+    /// Returns an empty set, and sets the umask so that only the owner can access any file that the
+    /// process creates. Changing a socket's mode after `bind` would give another user time to
+    /// connect.
     pub(crate) fn private() -> Self {
         rustix::process::umask(Mode::XUSR | Mode::RWXG | Mode::RWXO);
         Self(Vec::new())
     }
 
-    /// Listens on a new socket that only this user may connect to. It replaces a socket file that
-    /// a dead process has left behind, and no other file.
+    /// Listens on a new socket that only this user may connect to. Replaces a stale socket file
+    /// that a dead process has left behind, but no other file.
     pub(crate) fn listen(&mut self, path: &Path) -> io::Result<UnixListener> {
         let mut bind = || -> io::Result<_> {
             let listener = match UnixListener::bind(path) {
@@ -58,7 +60,7 @@ impl Sockets {
 impl Drop for Sockets {
     fn drop(&mut self) {
         for (path, own) in &self.0 {
-            // Someone may have removed the file, and given its name to another.
+            // The file may have been removed and replaced by another with the same name.
             if identity(path).is_ok_and(|found| found == *own) {
                 let _ = fs::remove_file(path);
             }
@@ -72,20 +74,22 @@ fn identity(path: &Path) -> io::Result<(u64, u64)> {
 
 /// Listens at `path`, where a file exists, if that file is a socket that no process has open.
 fn replace_stale(path: &Path) -> io::Result<UnixListener> {
-    // Two adapters could both find the socket stale, and the slower remove the other's new one.
-    let _lock = lock_folder(path);
+    // Without the lock, two adapters could both find the socket stale, and the slower one would
+    // remove the other's new socket.
+    let _lock = lock_directory(path);
     match check_stale(path).and_then(|()| fs::remove_file(path)) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => UnixListener::bind(path),
     }
 }
 
+/// Fails unless `path` is a socket that no process has open.
 fn check_stale(path: &Path) -> io::Result<()> {
     if !fs::symlink_metadata(path)?.file_type().is_socket() {
         return Err(io::Error::other("it exists, and is not a socket"));
     }
-    // A live stream socket refuses a datagram socket for its type, and its owner sees nothing of
-    // that. A stream socket would be taken for a guest.
+    // Probe with a datagram socket. A live stream socket rejects it with `EPROTOTYPE`, unnoticed by
+    // its owner, who would mistake a stream connection for a guest.
     match UnixDatagram::unbound()?.connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(()),
         Err(error) if Errno::from_io_error(&error) != Some(Errno::PROTOTYPE) => Err(error),
@@ -93,13 +97,14 @@ fn check_stale(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Locks the folder of `path`, unless that is impossible or another program keeps it locked.
-fn lock_folder(path: &Path) -> Option<File> {
-    let folder = File::open(Path::new(".").join(path).parent()?).ok()?;
+/// Locks the directory that contains `path`. Returns `None` if that is impossible or another
+/// program keeps it locked.
+fn lock_directory(path: &Path) -> Option<File> {
+    let directory = File::open(Path::new(".").join(path).parent()?).ok()?;
     for _ in 0..LOCK_ATTEMPTS {
-        match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
+        match flock(&directory, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => thread::sleep(LOCK_INTERVAL),
-            result => return result.is_ok().then_some(folder),
+            result => return result.is_ok().then_some(directory),
         }
     }
     None

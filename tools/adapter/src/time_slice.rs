@@ -1,27 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Asking the host's scheduler to run the adapter as soon as it wakes.
+//! Asks the host's scheduler to run the adapter as soon as it wakes.
 //!
-//! A guest that polls for a completion keeps its CPU for a whole time slice, of milliseconds, even
-//! from the thread that would write that completion. From Linux 6.12 on, any process may ask for
-//! shorter slices. It then gets no more time, but gets it sooner.
+//! A guest that polls a CQ keeps its CPU for a whole time slice of several milliseconds, and so can
+//! delay the very thread that would write the CQE. From Linux 6.12 on, any process may request a
+//! shorter slice. It then gets no more CPU time, but is scheduled sooner.
 
 #![allow(unsafe_code, reason = "the C library has no wrapper for these calls")]
 
-/// The shortest slice that Linux gives, in nanoseconds.
-const SHORTEST: u64 = 100_000;
+/// The shortest time slice that Linux allows, in nanoseconds.
+const MIN_SLICE: u64 = 100_000;
 
-/// Shortens the slices of this thread and of those that it starts. An older kernel ignores that.
+/// Shortens the time slice of this thread and of the threads that it starts. Older kernels ignore
+/// the request.
 pub(crate) fn shorten() {
-    // SAFETY: Zeros are a valid `sched_attr`, which goes with its size. The second call only reads.
+    // SAFETY: Zeros are a valid `sched_attr`. The first call gets its true size, and the second
+    // only reads it.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
-        let (own, size) = (0, size_of_val(&attributes));
-        let known = libc::syscall(libc::SYS_sched_getattr, own, &raw mut attributes, size, 0) == 0;
-        // Whoever has chosen another policy knows better.
+        let (this_thread, size) = (0, size_of_val(&attributes));
+        let known = libc::syscall(
+            libc::SYS_sched_getattr,
+            this_thread,
+            &raw mut attributes,
+            size,
+            0,
+        ) == 0;
+        // Respect any other scheduling policy that the user has chosen.
         if known && attributes.sched_policy == libc::SCHED_OTHER.unsigned_abs() {
-            attributes.sched_runtime = SHORTEST;
-            libc::syscall(libc::SYS_sched_setattr, own, &raw const attributes, 0);
+            attributes.sched_runtime = MIN_SLICE;
+            libc::syscall(
+                libc::SYS_sched_setattr,
+                this_thread,
+                &raw const attributes,
+                0,
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The file to which every function writes its trace.
+//! The `--trace` file, which all devices share.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ pub(crate) struct TraceFile {
     failure: OnceLock<String>,
 }
 
-fn explain(path: &Path, error: &io::Error) -> String {
+fn with_context(path: &Path, error: &io::Error) -> String {
     format!("cannot write the trace {}: {error}", path.display())
 }
 
@@ -26,24 +26,26 @@ impl TraceFile {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: path.into(),
-            file: output::claim(path).map_err(|error| io::Error::other(explain(path, &error)))?,
+            file: output::create_exclusive(path)
+                .map_err(|error| io::Error::other(with_context(path, &error)))?,
             failure: OnceLock::new(),
         })
     }
 
-    /// Writes a line at once, so that the file is complete whenever the adapter ends.
+    /// Writes a line without buffering, so that the file is complete whenever the adapter exits.
     pub(crate) fn write(&self, line: &str) {
         if self.failure.get().is_none() {
             if let Err(error) = (&self.file).write_all(line.as_bytes()) {
                 error!(
                     "{}",
-                    self.failure.get_or_init(|| explain(&self.path, &error))
+                    self.failure
+                        .get_or_init(|| with_context(&self.path, &error))
                 );
             }
         }
     }
 
-    /// Fails if any line is missing from the file.
+    /// Returns an error if any line is missing from the file.
     pub(crate) fn finish(&self) -> io::Result<()> {
         (self.failure.get()).map_or(Ok(()), |message| Err(io::Error::other(message.clone())))
     }

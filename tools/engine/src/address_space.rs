@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A guest's bus addresses, as QEMU has mapped them.
+//! A device's DMA address space, as QEMU has mapped it.
 //!
-//! Guest memory is reached only through volatile slices and atomics, never through references to
-//! plain data: the guest may change it at any time.
+//! The guest may change its memory at any time. That memory is therefore accessed only through
+//! volatile slices and atomics, and never through references to plain data.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -18,44 +18,48 @@ use vm_memory::{VolatileMemory, VolatileSlice};
 
 use crate::ram::Ram;
 
-/// Behind an IOMMU each page is a mapping, so this allows 8 GiB to be mapped at once.
+/// Behind an IOMMU each page is a separate mapping, so this limit allows 8 GiB to be mapped at
+/// once.
 const MAX_MAPPINGS: usize = 1 << 21;
-/// After this many faults only every power of two is logged.
+/// After this many DMA faults, a fault is logged only if its number is a power of two.
 const LOGGED_FAULTS: u64 = 16;
-/// The least bytes in a large mapping.
-const LARGE: u64 = 16 << 20;
+/// The minimum length of a mapping in [`AddressSpace::large`].
+const LARGE_MAPPING: u64 = 16 << 20;
 
-/// A range of bus addresses.
+/// The host memory behind a range of DMA addresses.
 #[derive(Clone, Debug)]
 pub struct Mapping {
-    /// The file under it, mapped whole; `None` if QEMU does not share this memory.
+    /// The backing file, which is mapped in full, or `None` if QEMU does not share this memory.
     pub file: Option<Arc<Ram>>,
-    /// Where it starts in the file.
+    /// The offset of the range in the file.
     pub offset: u64,
-    /// Its length in bytes.
+    /// The length of the range in bytes.
     pub length: u64,
-    /// Whether the device may read it.
+    /// Whether the device may read the range.
     pub readable: bool,
-    /// Whether the device may write it.
+    /// Whether the device may write the range.
     pub writable: bool,
 }
 
-/// Everything that one function can reach.
+/// All the memory that one device can reach by DMA.
 pub(crate) struct AddressSpace {
-    port: Mac,
-    /// By first address. They never overlap.
+    /// The device's address, for log messages.
+    mac: Mac,
+    /// The mappings by start address. They never overlap.
     mappings: BTreeMap<u64, Mapping>,
-    /// Copies of a few large ones, which are found first. Without an IOMMU they are all the RAM.
+    /// A cache of a few large mappings, which is searched first. Without an IOMMU it covers all of
+    /// the guest's RAM.
     large: ArrayVec<(u64, Mapping), 4>,
+    /// The maximum number of mappings.
     limit: usize,
     /// The number of accesses that have failed.
     pub(crate) faults: Cell<u64>,
 }
 
 impl AddressSpace {
-    pub(crate) fn new(port: Mac) -> Self {
+    pub(crate) fn new(mac: Mac) -> Self {
         Self {
-            port,
+            mac,
             mappings: BTreeMap::new(),
             large: ArrayVec::new(),
             limit: MAX_MAPPINGS,
@@ -63,15 +67,16 @@ impl AddressSpace {
         }
     }
 
-    /// Adds a mapping in the place of any that it overlaps.
+    /// Adds a mapping, after unmapping whatever it overlaps.
     pub(crate) fn map(&mut self, start: u64, mapping: Mapping) {
         self.unmap(start, mapping.length);
-        if self.insert(start, mapping.clone()) && mapping.length >= LARGE {
+        if self.insert(start, mapping.clone()) && mapping.length >= LARGE_MAPPING {
             let _ = self.large.try_push((start, mapping));
         }
     }
 
-    /// Adds a mapping, unless there are too many. Accesses to it then fault.
+    /// Adds a mapping, and returns true, unless it is empty or the limit has been reached. Accesses
+    /// to a mapping that was left out cause DMA faults.
     fn insert(&mut self, start: u64, mapping: Mapping) -> bool {
         let fits = mapping.length > 0 && self.mappings.len() < self.limit;
         if fits {
@@ -96,7 +101,7 @@ impl AddressSpace {
         }
     }
 
-    /// Makes sure that no mapping has bytes on both sides of `address`.
+    /// Splits the mapping that straddles `address`, if there is one, at that address.
     fn split(&mut self, address: u64) {
         let Some((start, head)) = self.mappings.range_mut(..address).next_back() else {
             return;
@@ -115,10 +120,10 @@ impl AddressSpace {
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Self::new(self.port);
+        *self = Self::new(self.mac);
     }
 
-    /// Returns the mapping that has `address`, and how far into it that is.
+    /// Returns the offset of `address` in the mapping that contains it, and that mapping.
     #[inline]
     fn find(&self, DmaAddress(address): DmaAddress) -> Option<(u64, &Mapping)> {
         let within = |start: u64, mapping: &Mapping| {
@@ -171,8 +176,8 @@ impl Dma for AddressSpace {
         let count = self.faults.get().saturating_add(1);
         self.faults.set(count);
         if count <= LOGGED_FAULTS || count.is_power_of_two() {
-            let (port, address) = (self.port, address.0);
-            error!("{port}: DMA fault {count}: {direction:?} at {address:#x}, but {reason}");
+            let (mac, address) = (self.mac, address.0);
+            error!("{mac}: DMA fault {count}: {direction:?} at {address:#x}, but {reason}");
         }
         Fault
     }
@@ -183,7 +188,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn holes_do_not_make_more_mappings_than_the_limit() {
+    fn splitting_a_mapping_respects_the_limit() {
         let mut space = AddressSpace::new(Mac([2; 6]));
         space.limit = 100;
         let whole = Mapping {
@@ -200,20 +205,27 @@ mod tests {
     }
 
     #[test]
-    fn a_large_mapping_is_gone_wherever_it_is_unmapped() {
+    fn unmapping_part_of_a_large_mapping_evicts_it_from_the_cache() {
         let large = Mapping {
             file: None,
             offset: 0,
-            length: LARGE,
+            length: LARGE_MAPPING,
             readable: true,
             writable: true,
         };
-        for hole in [LARGE - 1, LARGE, LARGE + 7, 2 * LARGE - 1, 2 * LARGE] {
+        for hole in [
+            LARGE_MAPPING - 1,
+            LARGE_MAPPING,
+            LARGE_MAPPING + 7,
+            2 * LARGE_MAPPING - 1,
+            2 * LARGE_MAPPING,
+        ] {
             let mut space = AddressSpace::new(Mac([2; 6]));
-            space.map(LARGE, large.clone());
+            space.map(LARGE_MAPPING, large.clone());
             space.unmap(hole, 1);
             for address in hole - 1..=hole + 1 {
-                let mapped = address != hole && (LARGE..2 * LARGE).contains(&address);
+                let mapped =
+                    address != hole && (LARGE_MAPPING..2 * LARGE_MAPPING).contains(&address);
                 assert_eq!(space.find(DmaAddress(address)).is_some(), mapped);
             }
         }

@@ -23,7 +23,7 @@ pub use event_loop::{Handle, Inbox, channel};
 
 /// The configuration of an engine.
 pub struct Config {
-    /// What is behind each port of the switch. The devices are numbered from zero, in this order.
+    /// What is attached to each switch port. The devices are numbered from zero, in this order.
     pub stations: Vec<Station>,
     /// The configuration of every device.
     pub device: ferrule_device::Config,
@@ -53,26 +53,26 @@ enum AnyLink {
     Iwarp(Link<Iwarp>),
 }
 
-/// Some devices, their memory and their interrupts, and the switch that they are attached to.
+/// A set of devices, with their DMA mappings, their interrupts and the switch that connects them.
 ///
-/// Nothing refers to guest memory between two calls, so a request that unmaps memory or resets a
-/// device takes effect at once.
+/// The engine holds no reference into guest memory between two calls, so a request that unmaps
+/// memory or resets a device takes effect immediately.
 pub struct Engine {
     devices: Vec<Device>,
-    /// The memory of each device. It is kept apart, because a packet borrows the sender's memory
-    /// while both the sender and the receiver change.
+    /// The address space of each device. These are separate from `devices`, because a packet
+    /// borrows the sender's memory while both the sender and the receiver are modified.
     memories: Vec<AddressSpace>,
     vectors: Vec<Vectors>,
     kind: LinkKind,
     link: AnyLink,
     switch: Arc<Switch>,
-    /// Limits the polling of doorbell records while that finds nothing.
+    /// Reduces the polling of doorbell records when polling keeps finding no work.
     backoff: Backoff<256>,
 }
 
 impl Engine {
     /// Creates the devices and the switch. The switch calls `wake`, which must not block, when a
-    /// backend's thread has given it work for the engine.
+    /// backend's thread has queued work for the engine.
     pub fn new(config: Config, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let macs = config.stations.iter().filter_map(|station| match station {
             Station::Device(mac) => Some(*mac),
@@ -112,13 +112,14 @@ impl Engine {
         &self.switch
     }
 
-    /// Has every device on the `erdma` profile pass a trace of its driver's actions to `sink`, line
-    /// by line.
+    /// Makes every device with the `erdma` profile pass a trace of its driver's actions to `sink`,
+    /// one line at a time.
     pub fn trace_to(&mut self, sink: impl Fn(&str) + Clone + Send + 'static) {
         (self.devices.iter_mut()).for_each(|device| device.trace_to(sink.clone()));
     }
 
-    /// Carries out a request at the time `now`, and returns its result.
+    /// Executes a request on the device with the given `index` at the time `now`, and returns its
+    /// result.
     ///
     /// # Panics
     ///
@@ -162,7 +163,8 @@ impl Engine {
         devices.chain(link).chain(events).min()
     }
 
-    /// Lets each device run a few commands and one QP, and then raises the devices' interrupts.
+    /// Runs one round, in which each device executes a few commands and gives one QP a scheduling
+    /// quantum. Then raises the devices' interrupts.
     pub fn run_round(&mut self, now: Duration) {
         let paused = self.switch.clock.paused();
         (self.devices.iter_mut()).for_each(|device| device.set_time(now, paused));
@@ -182,8 +184,8 @@ impl Engine {
         }
     }
 
-    /// Ends the suppression of send doorbells. Call this before waiting for the next request, and
-    /// then check [`Self::deadline`] again, because it may find new WQEs.
+    /// Ends doorbell suppression for all send queues. Call this before waiting for the next
+    /// request. It may find new WQEs, so check [`Self::deadline`] again afterwards.
     pub fn stop_polling(&mut self) {
         let devices = self.devices.iter_mut().zip(&self.memories);
         devices.for_each(|(device, memory)| device.stop_polling(memory));

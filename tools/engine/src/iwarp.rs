@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The two links in iWARP mode.
+//! iWARP on the local link and on the wire link.
 //!
-//! Every TCP frame to or from a function's guest comes through here, so that a port can watch a
-//! connection being made and then take it over. If the other end is handed over on this adapter
-//! too, the [`local`] link joins the two queue pairs and TCP carries no data. Otherwise the
-//! [`wire`] link runs MPA on the stream. [`routes`] decides which.
+//! Every TCP frame to or from a device's guest passes through here, so that the device can track a
+//! connection's handshake and later offload it. If both ends of a connection are handed over to
+//! devices of this engine, the [`local`] link joins the two QPs and TCP carries no data. Otherwise
+//! the [`wire`] link runs MPA over the TCP stream. [`routes`] chooses between the two.
 
 mod local;
 mod routes;
@@ -22,41 +22,43 @@ use ferrule_transport::Mac;
 use ferrule_transport::iwarp::mpa;
 use ferrule_transport::tcp::{Offload, StreamId, Toward, Verdict};
 
-use crate::link::{Protocol, QpRef, Quantum, Round};
+use crate::link::{LinkProtocol, QpRef, Quantum, Round};
 use routes::{ConnectionKey, Route};
-use wire::Wire;
+use wire::MpaStream;
 
-/// The most payload in a segment that a function sends.
+/// The maximum payload of a DDP segment that a device sends.
 const MAX_PAYLOAD: u32 = 4096;
 
-/// A function's share of TCP. It outlasts a reset, so that its connections can be ended.
+/// A device's TCP offload state. It survives a reset of the device, so that the device's
+/// connections can be aborted.
 #[derive(Default)]
-struct TcpPort {
+struct TcpState {
     offload: Offload,
-    /// One for each connected queue pair.
+    /// The route of each connected QP.
     routes: BTreeMap<Qpn, Route>,
-    /// The queue pair whose route has each stream.
+    /// The QP that uses each offloaded stream.
     qpns: HashMap<StreamId, Qpn>,
-    /// The queue pairs whose routes are undecided.
+    /// The QPs whose routes are [undecided](Route::Undecided).
     undecided: HashMap<ConnectionKey, Qpn>,
 }
 
-/// How a QP's segments travel.
+/// How an iWARP QP's segments reach its peer during one quantum.
 pub(crate) enum Path {
     /// The QP has no connection, and so can only flush its WQEs.
     Unconnected,
-    /// To this QP, on the local link.
+    /// The segments go to this QP on the local link.
     Local(QpRef),
-    /// In this stream, with at most this many bytes of payload in each.
-    Wire(Wire, u32),
+    /// The segments go into this TCP stream, each with at most this many bytes of payload.
+    Wire(MpaStream, u32),
 }
 
-/// The TCP state of each device.
+/// The link's state in iWARP mode.
 pub(crate) struct Iwarp {
-    ports: Vec<TcpPort>,
+    /// The TCP state of each device.
+    tcp: Vec<TcpState>,
 }
 
-impl Protocol for Iwarp {
+impl LinkProtocol for Iwarp {
     type Path = Path;
 
     fn sync(&mut self, round: &mut Round<'_>) {
@@ -68,14 +70,14 @@ impl Protocol for Iwarp {
             None => Some(Path::Unconnected),
             Some(Route::Undecided { .. }) => None,
             Some(Route::Local(peer)) => {
-                for QpRef { port, qpn } in [qp, peer] {
-                    round.devices[port].expire(qpn, &round.memories[port]);
+                for QpRef { dev, qpn } in [qp, peer] {
+                    round.devices[dev].expire(qpn, &round.memories[dev]);
                 }
                 Some(Path::Local(peer))
             }
             Some(Route::Wire(wire)) => {
                 self.receive_fpdus(round, qp, wire);
-                let stream = self.ports[qp.port].offload.stream(wire.stream)?;
+                let stream = self.tcp[qp.dev].offload.stream(wire.stream)?;
                 Some(Path::Wire(
                     wire,
                     mpa::max_payload(stream.segment_size()).min(MAX_PAYLOAD),
@@ -95,7 +97,7 @@ impl Protocol for Iwarp {
             Path::Local(peer) => return local::exchange(round, qp, peer, quantum),
             Path::Wire(wire, limit) => self.send_fpdu(round, qp, wire, limit),
             Path::Unconnected => {
-                let step = round.devices[qp.port].transmit(qp.qpn, &round.memories[qp.port], 1);
+                let step = round.devices[qp.dev].transmit(qp.qpn, &round.memories[qp.dev], 1);
                 matches!(step, Step::Worked).then_some(0)
             }
         };
@@ -112,24 +114,24 @@ impl Protocol for Iwarp {
         self.poll(round);
     }
 
-    /// Places the data that has arrived, and only then lets TCP send. So a peer whose request is refused
-    /// receives the Terminate message no later than the acknowledgement.
+    /// Places the data that has arrived, and only then lets TCP transmit. A peer whose request
+    /// fails therefore receives the Terminate message no later than the TCP acknowledgement.
     fn poll(&mut self, round: &mut Round<'_>) {
         self.handle_connection_events(round);
         let (switch, now) = (round.switch, round.now);
-        for port in 0..self.ports.len() {
-            while let Some(stream) = self.ports[port].offload.next_ready() {
-                let Some(&qpn) = self.ports[port].qpns.get(&stream) else {
+        for dev in 0..self.tcp.len() {
+            while let Some(stream) = self.tcp[dev].offload.next_ready() {
+                let Some(&qpn) = self.tcp[dev].qpns.get(&stream) else {
                     continue;
                 };
-                let qp = QpRef { port, qpn };
+                let qp = QpRef { dev, qpn };
                 if let Some(Route::Wire(wire)) = self.resolve_route(round, qp) {
                     self.receive_fpdus(round, qp, wire);
-                    round.devices[port].wake(qpn);
+                    round.devices[dev].wake(qpn);
                 }
                 self.handle_connection_events(round);
             }
-            let (device, offload) = (&mut round.devices[port], &mut self.ports[port].offload);
+            let (device, offload) = (&mut round.devices[dev], &mut self.tcp[dev].offload);
             if offload.deadline().is_some_and(|due| due <= now) {
                 let mac = device.mac();
                 offload.poll(now, |toward, frame| match toward {
@@ -142,20 +144,21 @@ impl Protocol for Iwarp {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.ports
+        self.tcp
             .iter()
-            .filter_map(|port| port.offload.deadline())
+            .filter_map(|tcp| tcp.offload.deadline())
             .min()
     }
 }
 
 impl Iwarp {
     pub(crate) fn new(devices: usize) -> Self {
-        let ports = (0..devices).map(|_| TcpPort::default()).collect();
-        Self { ports }
+        let tcp = (0..devices).map(|_| TcpState::default()).collect();
+        Self { tcp }
     }
 
-    /// Takes a TCP frame from the switch.
+    /// Shows a TCP frame from the switch to its device's offload, and forwards the frame unless the
+    /// offload consumes it.
     fn steer(&mut self, round: &mut Round<'_>, source: TcpSource, frame: &mut [u8]) {
         let (switch, now) = (round.switch, round.now);
         let Some([to, _]) = Mac::of_frame(frame) else {
@@ -165,10 +168,10 @@ impl Iwarp {
             TcpSource::FromGuest(mac) => mac,
             TcpSource::FromPort(_) | TcpSource::ToGuest => to,
         };
-        let Some(port) = (round.devices.iter()).position(|device| device.mac() == guest) else {
+        let Some(dev) = (round.devices.iter()).position(|device| device.mac() == guest) else {
             return;
         };
-        let offload = &mut self.ports[port].offload;
+        let offload = &mut self.tcp[dev].offload;
         match source {
             TcpSource::FromGuest(_) if offload.kernel_sent(frame, now) == Verdict::Pass => {
                 switch.send_tcp(guest, frame, false, now);

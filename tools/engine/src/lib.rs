@@ -4,8 +4,10 @@
 //!
 //! An [`Engine`] needs no VM, socket or thread. Its owner maps memory and accesses registers with
 //! [`Engine::handle`], and calls [`Engine::run_round`] whenever [`Engine::deadline`] has passed, on
-//! any clock. `examples/rdma_write.rs` does that. Alternatively, a thread calls [`Engine::step`] in a
-//! loop, and other threads send it requests through a [`Handle`].
+//! a real or a simulated clock. `examples/rdma_write.rs` works that way.
+//!
+//! Alternatively, one thread calls [`Engine::step`] in a loop, and other threads send it requests
+//! through a [`Handle`].
 
 #![deny(unsafe_code)]
 
@@ -24,5 +26,5 @@ pub use link::LinkKind;
 pub use ram::Ram;
 pub use request::Request;
 
-// The engine, and so its devices and their transports, can move to another thread.
+// Fails to compile unless the engine, with its devices and their transports, is `Send`.
 const _: fn(Engine) -> Box<dyn Send> = |engine| Box::new(engine);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The loop that runs QPs and moves their packets, for any [`Protocol`].
+//! The loop that runs QPs and moves their packets. RoCEv2 and iWARP each supply a [`LinkProtocol`].
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -11,9 +11,11 @@ use ferrule_hw::Qpn;
 
 use crate::address_space::AddressSpace;
 
-/// The packets and WQEs that a QP may process in one quantum. That is at most 256 KiB of copying.
+/// The number of packets and WQEs that a QP may process in one scheduling quantum. This limits a
+/// quantum to 256 KiB of copying.
 const QUANTUM: u32 = 64;
-/// The quantum while a more urgent traffic class is active, whose WQEs must wait for it to end.
+/// The length of a quantum while a traffic class of higher priority is active. A shorter quantum
+/// lowers that class's latency.
 pub(crate) const SHORT_QUANTUM: u32 = 8;
 /// How long a traffic class counts as active after its last packet.
 const CLASS_ACTIVE_TIME: Duration = Duration::from_millis(100);
@@ -28,15 +30,16 @@ pub enum LinkKind {
     Wire,
 }
 
-/// A QP of one of the engine's devices.
+/// Identifies a QP among all of the engine's devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QpRef {
-    /// The index of the device.
-    pub(crate) port: usize,
+    /// The index of the QP's device.
+    pub(crate) dev: usize,
     pub(crate) qpn: Qpn,
 }
 
-/// What the engine lends to the link for one round. A device and its memory have the same index.
+/// The parts of the engine that the link borrows for one round. A device and its memory have the
+/// same index.
 pub(crate) struct Round<'a> {
     pub(crate) kind: LinkKind,
     pub(crate) devices: &'a mut [Device],
@@ -45,36 +48,37 @@ pub(crate) struct Round<'a> {
     pub(crate) now: Duration,
 }
 
-/// The work that one QP may do before the next QP runs.
+/// A scheduling quantum: the work that one QP may do before the next QP runs.
 pub(crate) struct Quantum {
-    /// The packets and WQEs that it may still process.
+    /// The number of packets and WQEs that the QP may still process.
     pub(crate) left: u32,
-    /// The bytes that its traffic class will be charged.
+    /// The bytes to charge to the QP's traffic class.
     bytes: u32,
 }
 
 impl Quantum {
-    /// Accounts for some `packets` with `payload` bytes in all. A WQE that sends nothing counts as one
-    /// empty packet.
+    /// Accounts for `packets` packets that carry `payload` bytes in total. A WQE that sends nothing
+    /// counts as one empty packet.
     pub(crate) fn spend(&mut self, packets: u32, payload: u32) {
         self.left = self.left.saturating_sub(packets);
         self.bytes += payload + packets * OVERHEAD;
     }
 }
 
-/// What differs between RoCEv2 and iWARP in moving packets.
-pub(crate) trait Protocol {
-    /// How one QP's packets travel, during one quantum.
+/// The steps of the link loop that differ between RoCEv2 and iWARP.
+pub(crate) trait LinkProtocol {
+    /// How a QP's packets reach its peer during one quantum.
     type Path;
 
-    /// Acts on what commands or failures have changed in the devices.
+    /// Catches up with changes that commands, resets or errors have made to the devices.
     fn sync(&mut self, round: &mut Round<'_>);
 
-    /// Returns the path for a QP's quantum. If there is none, the QP has been put to sleep.
+    /// Returns the path for a QP's quantum, or `None` if the QP cannot run now. In that case the
+    /// protocol has already arranged when the QP runs again.
     fn path(&mut self, round: &mut Round<'_>, qp: QpRef) -> Option<Self::Path>;
 
-    /// Moves a QP's next packet, and the peer's response if that comes at once. It breaks if the QP has
-    /// nothing more to do.
+    /// Moves a QP's next packet, and any immediate response from its peer. Returns `Break` if the
+    /// QP has nothing more to do.
     fn step(
         &mut self,
         round: &mut Round<'_>,
@@ -83,7 +87,8 @@ pub(crate) trait Protocol {
         quantum: &mut Quantum,
     ) -> ControlFlow<()>;
 
-    /// Takes the frames that the switch has diverted to the engine.
+    /// Processes the frames that the switch has diverted to the engine. In iWARP mode, `sources`
+    /// has an entry for each frame.
     fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, sources: Vec<TcpSource>);
 
     /// Does the work that belongs to no QP's quantum.
@@ -94,7 +99,7 @@ pub(crate) trait Protocol {
         None
     }
 
-    /// Returns the length of a QP's quantum while a more urgent traffic class is active.
+    /// Returns the length of a QP's quantum while a traffic class of higher priority is active.
     fn short_quantum(&self, _round: &Round<'_>, _qp: QpRef) -> u32 {
         SHORT_QUANTUM
     }
@@ -106,23 +111,25 @@ pub(crate) struct Link<P> {
     /// When the switch's next timer expires.
     switch_deadline: Option<Duration>,
     arrivals: FrameQueue,
-    /// The device that runs first. It rotates, so that all get a share of a congested switch port.
-    first: usize,
-    /// Until when each traffic class is active.
+    /// The index of the device that runs first in a round. It rotates, so that every device gets a
+    /// share of a congested switch port.
+    first_dev: usize,
+    /// For each traffic class, the time until which it counts as active.
     active_until: [Duration; CLASSES],
 }
 
-impl<P: Protocol> Link<P> {
+impl<P: LinkProtocol> Link<P> {
     pub(crate) fn new(protocol: P) -> Self {
         Self {
             protocol,
             switch_deadline: None,
             arrivals: FrameQueue::default(),
-            first: 0,
+            first_dev: 0,
             active_until: [Duration::ZERO; CLASSES],
         }
     }
 
+    /// Returns when the next timer of the switch or the protocol expires.
     pub(crate) fn deadline(&self) -> Option<Duration> {
         (self
             .switch_deadline
@@ -131,25 +138,27 @@ impl<P: Protocol> Link<P> {
         .min()
     }
 
-    /// Lets each device run a few commands, and gives one of its QPs a quantum.
+    /// Runs one round, in which each device executes a few commands and gives one QP a quantum.
     pub(crate) fn run(&mut self, round: &mut Round<'_>) {
         self.protocol.sync(round);
-        // Responses that have arrived come before the timers that wait for them.
+        // Process the responses that have arrived before any retransmission timer can expire.
         self.collect(round);
         round.switch.flush();
-        for port in (self.first..round.devices.len()).chain(0..self.first) {
-            round.devices[port].poll(&round.memories[port]);
+        for dev in (self.first_dev..round.devices.len()).chain(0..self.first_dev) {
+            round.devices[dev].poll(&round.memories[dev]);
             self.protocol.sync(round);
-            if let Some((qpn, class)) = round.devices[port].next_ready() {
-                self.run_qp(round, QpRef { port, qpn }, class);
+            if let Some((qpn, class)) = round.devices[dev].next_ready() {
+                self.run_qp(round, QpRef { dev, qpn }, class);
             }
             self.protocol.poll(round);
-            // What was just sent arrives before any command runs, as it does on the local link.
+            // Deliver the frames just sent before another command runs, as the local link does.
             self.collect(round);
             round.switch.flush();
         }
     }
 
+    /// Gives a QP of the traffic class `class` one quantum, and then requeues it or puts it to
+    /// sleep.
     fn run_qp(&mut self, round: &mut Round<'_>, qp: QpRef, class: usize) {
         let left = match self.active_until[class + 1..]
             .iter()
@@ -167,26 +176,26 @@ impl<P: Protocol> Link<P> {
                 && quantum.left > 0
             {}
             match quantum.left {
-                0 => round.devices[qp.port].wake(qp.qpn),
-                _ => round.devices[qp.port].sleep(qp.qpn, Sleep::Idle),
+                0 => round.devices[qp.dev].wake(qp.qpn),
+                _ => round.devices[qp.dev].sleep(qp.qpn, Sleep::Idle),
             }
         }
-        round.devices[qp.port].charge(class, quantum.bytes);
+        round.devices[qp.dev].charge(class, quantum.bytes);
         if quantum.bytes > 0 {
             self.active_until[class] = round.now + CLASS_ACTIVE_TIME;
         }
     }
 
-    /// Takes the frames and the events that the switch has for the devices.
+    /// Collects the switch's events, and passes the diverted frames to the protocol.
     fn collect(&mut self, round: &mut Round<'_>) {
         if !round.switch.has_events() && self.switch_deadline.is_none_or(|time| round.now < time) {
             return;
         }
         let events = round.switch.collect(&mut self.arrivals, round.now);
         self.switch_deadline = events.deadline;
-        if events.room {
+        if events.unblocked {
             round.devices.iter_mut().for_each(Device::unblock);
-            self.first = (self.first + 1) % round.devices.len().max(1);
+            self.first_dev = (self.first_dev + 1) % round.devices.len().max(1);
         }
         self.protocol
             .receive(round, &mut self.arrivals, events.tcp_sources);

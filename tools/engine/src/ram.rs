@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A file of guest memory, whose pages may vanish under the adapter.
+//! Guest memory that is mapped from a file, and the SIGBUS handler that guards it.
 //!
-//! QEMU's file may shrink, or its file system may run out of pages. Touching such a page raises
-//! SIGBUS, which would end the adapter for every guest. So a handler puts private zeros in the
-//! place of the whole file, which lets the access finish, and marks the file as lost.
+//! QEMU's memory file may be truncated, or its file system may run out of space. Touching an
+//! affected page raises SIGBUS, which would kill the adapter for every guest. The handler therefore
+//! replaces the whole mapping with private zero pages, so that the access can finish, and marks the
+//! mapping as lost.
 
 #![allow(unsafe_code, reason = "a signal handler has no safe interface")]
 
@@ -16,17 +17,18 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use vm_memory::MmapRegion;
 
-/// The addresses of a [`Ram`], and its mark.
+/// The address range of a [`Ram`], and its `lost` flag.
 type Guard = (Range<usize>, Arc<AtomicBool>);
 
-/// One for each [`Ram`]. No thread touches guest memory while it has the lock.
+/// The guard of each [`Ram`]. The signal handler may take this lock, because no thread touches
+/// guest memory while it holds it.
 static GUARDS: Mutex<Vec<Guard>> = Mutex::new(Vec::new());
 
 fn guards() -> MutexGuard<'static, Vec<Guard>> {
     GUARDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A mapping whose loss harms only its guest.
+/// A mapping of guest memory. If its backing pages disappear, only that guest is affected.
 #[derive(Debug)]
 pub struct Ram {
     region: MmapRegion,
@@ -34,16 +36,18 @@ pub struct Ram {
 }
 
 impl Ram {
-    /// Takes over a mapping, and guards it against SIGBUS.
+    /// Takes ownership of a mapping. The first call installs a SIGBUS handler for the whole
+    /// process.
     pub fn new(region: MmapRegion) -> Self {
         static HANDLER: Once = Once::new();
-        HANDLER.call_once(install);
+        HANDLER.call_once(install_handler);
         let (start, lost) = (region.as_ptr() as usize, Arc::default());
         guards().push((start..start + region.size(), Arc::clone(&lost)));
         Self { region, lost }
     }
 
-    /// Returns whether a page has vanished. Using it further would only fill the adapter's memory.
+    /// Returns whether a SIGBUS has replaced the mapping. A lost mapping must not be used, because
+    /// writes to it would only consume the adapter's own memory.
     pub fn is_lost(&self) -> bool {
         self.lost.load(Ordering::Relaxed)
     }
@@ -63,7 +67,7 @@ impl Drop for Ram {
     }
 }
 
-fn install() {
+fn install_handler() {
     // SAFETY: Zeros are a valid `sigaction`, with an empty mask.
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
     action.sa_sigaction = on_bus_error as *const () as usize;
@@ -73,23 +77,25 @@ fn install() {
 }
 
 extern "C" fn on_bus_error(_: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: With this code the signal comes from a fault, and so has an address.
+    // SAFETY: A signal with the code `BUS_ADRERR` comes from a fault, and so has an address.
     let address = (info.si_code == libc::BUS_ADRERR).then(|| unsafe { info.si_addr() });
-    if !address.is_some_and(|address| replace(address as usize)) {
+    if !address.is_some_and(|address| replace_with_zeros(address as usize)) {
         std::process::abort();
     }
 }
 
-/// Gives up the file that has `address`, and returns whether there was one.
-fn replace(address: usize) -> bool {
+/// Replaces the mapping that contains `address` with zero pages. Returns false if no [`Ram`]
+/// contains that address, or if the replacement fails.
+fn replace_with_zeros(address: usize) -> bool {
     let guards = guards();
     let Some((range, lost)) = guards.iter().find(|(range, _)| range.contains(&address)) else {
         return false;
     };
     lost.store(true, Ordering::Relaxed);
-    let rights = ProtFlags::READ | ProtFlags::WRITE;
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
     let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-    // SAFETY: The range is one `Ram`'s, which cannot be unmapped while its guard is listed. It stays
-    // readable and writable, and all its users expect its contents to change at any time.
-    unsafe { mmap_anonymous(range.start as *mut c_void, range.len(), rights, flags) }.is_ok()
+    // SAFETY: The range belongs to one `Ram`, which cannot be unmapped while its guard is listed.
+    // The range stays readable and writable, and all its users expect its contents to change at any
+    // time.
+    unsafe { mmap_anonymous(range.start as *mut c_void, range.len(), protection, flags) }.is_ok()
 }

@@ -1,25 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The clock for every timer of the adapter. It stands still while the adapter does not run.
+//! The clock for all of the adapter's timers. It stands still while the process is not running.
 //!
-//! A stopped, suspended or starved process can neither send nor hear an answer, so that time must
-//! not count as a peer's silence. The host does not announce a pause. Instead the engine reads this
-//! clock regularly while any timer is running, and a reading that comes much too late reveals one.
+//! A process that is stopped, suspended or starved can neither send nor receive, so that time must
+//! not count towards a peer's timeout. The host does not announce such a pause. The engine
+//! therefore reads this clock regularly while any timer is running, and treats a very late reading
+//! as a pause.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tracing::info;
 
-/// The longest that the engine sleeps while a timer is running. A pause that ends before the sleep
-/// would have ended goes unnoticed.
-const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-/// A reading that is later than expected by more than this follows a pause.
+/// The longest that the engine sleeps while a timer is running. A pause that lies within one sleep
+/// is not detected.
+const MAX_SLEEP: Duration = Duration::from_millis(100);
+/// A reading that is later than expected by more than this indicates a pause.
 const TOLERANCE: Duration = Duration::from_millis(50);
-/// What a pause counts as. It is not zero, so that timers expire even if the engine is always late.
+/// How far the clock advances across a pause. It is not zero, so that timers expire even if the
+/// engine is always late.
 const PAUSE_COUNTS_AS: Duration = Duration::from_millis(1);
-/// A shorter pause is common on a busy host, and is not logged.
-const LOGGED_PAUSE: Duration = Duration::from_secs(1);
+/// The shortest pause that is logged. Shorter pauses are common on a busy host.
+const MIN_LOGGED_PAUSE: Duration = Duration::from_secs(1);
 
 /// Converts a time to nanoseconds, of which 64 bits hold 584 years.
 fn nanoseconds(time: Duration) -> u64 {
@@ -33,7 +35,7 @@ pub struct Clock {
     paused: AtomicU64,
     /// The engine's last reading, in nanoseconds.
     last: AtomicU64,
-    /// The engine's next reading is no later than this, unless there is a pause.
+    /// The latest time, in nanoseconds, at which the engine's next reading is expected.
     limit: AtomicU64,
 }
 
@@ -54,8 +56,8 @@ impl Clock {
         Self::new(move || origin.elapsed())
     }
 
-    /// Returns the real time since the start, less the pauses that the engine has noticed.
-    fn unchecked(&self) -> u64 {
+    /// Returns the real time in nanoseconds, less the pauses that have been detected so far.
+    fn running_time(&self) -> u64 {
         nanoseconds((self.source)().saturating_sub(self.paused()))
     }
 
@@ -64,19 +66,19 @@ impl Clock {
         Duration::from_nanos(self.paused.load(Ordering::Relaxed))
     }
 
-    /// Returns the time to a thread other than the engine. If that thread is the first to run after
-    /// a pause, the result is ahead by at most [`LONGEST_SLEEP`] and [`TOLERANCE`] together.
+    /// Returns the time, for a thread other than the engine's. If that thread is the first to run
+    /// after a pause, the result is ahead by at most [`MAX_SLEEP`] plus [`TOLERANCE`].
     pub(crate) fn now(&self) -> Duration {
-        // Whoever sees a limit that was set after a pause also sees that pause in `paused`.
+        // A thread that sees a limit that was set after a pause also sees that pause in `paused`.
         let limit = self.limit.load(Ordering::Acquire);
-        Duration::from_nanos(self.unchecked().min(limit))
+        Duration::from_nanos(self.running_time().min(limit))
     }
 
-    /// Returns the time to the engine, after leaving out any pause since its last reading.
+    /// Returns the time, for the engine's thread. Any pause since the last reading is excluded.
     pub fn advance(&self) -> Duration {
-        let mut now = self.unchecked();
+        let mut now = self.running_time();
         if now > self.limit.load(Ordering::Relaxed) {
-            now = self.leave_out_pause(now);
+            now = self.exclude_pause(now);
         }
         self.last.store(now, Ordering::Relaxed);
         (self.limit).store(now + nanoseconds(TOLERANCE), Ordering::Release);
@@ -84,24 +86,26 @@ impl Clock {
     }
 
     #[cold]
-    fn leave_out_pause(&self, late: u64) -> u64 {
+    fn exclude_pause(&self, late: u64) -> u64 {
         let now = self.last.load(Ordering::Relaxed) + nanoseconds(PAUSE_COUNTS_AS);
         self.paused.fetch_add(late - now, Ordering::Relaxed);
         let pause = Duration::from_nanos(late - now);
-        if pause >= LOGGED_PAUSE {
+        if pause >= MIN_LOGGED_PAUSE {
             info!("the adapter did not run for {pause:.1?}; its timers leave that time out");
         }
         now
     }
 
-    /// Announces that the engine will sleep towards a timer's `deadline`. Returns for how long it may.
+    /// Records that the engine is about to sleep until a timer's `deadline`. Returns how long it
+    /// may sleep before it must read the clock again.
     pub fn sleep_until(&self, deadline: Duration) -> Duration {
-        let sleep = deadline.saturating_sub(self.advance()).min(LONGEST_SLEEP);
+        let sleep = deadline.saturating_sub(self.advance()).min(MAX_SLEEP);
         self.limit.fetch_add(nanoseconds(sleep), Ordering::Release);
         sleep
     }
 
-    /// Announces that the engine will sleep with no timer running, so that a pause can do no harm.
+    /// Records that the engine is about to sleep with no timer running. Pauses are not detected
+    /// during that sleep, because they cannot cause a timeout.
     pub fn sleep_indefinitely(&self) {
         self.limit.store(u64::MAX, Ordering::Release);
     }
@@ -129,7 +133,7 @@ mod tests {
     fn no_thread_sees_a_pause_that_begins_during_a_sleep() {
         let (clock, pause) = simulated();
         let start = clock.advance();
-        assert_eq!(clock.sleep_until(start + PAUSE), LONGEST_SLEEP);
+        assert_eq!(clock.sleep_until(start + PAUSE), MAX_SLEEP);
         pause();
         for now in [clock.now(), clock.advance(), clock.now()] {
             assert!(now > start && now < start + Duration::from_secs(1));

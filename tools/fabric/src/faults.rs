@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Faults on purpose. What happens to the nth RDMA frame depends only on the seed and on n.
+//! Fault injection. What happens to the nth RDMA frame depends only on the seed and on n.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,16 +8,17 @@ use std::time::Duration;
 use fastrand::Rng;
 use ferrule_transport::roce;
 
-/// A frame is held back behind at most this many others.
+/// The maximum number of frames that may overtake a delayed frame.
 const MAX_OVERTAKERS: u8 = 3;
-/// A frame is held back for at most this long.
+/// The longest that a frame is delayed.
 const MAX_DELAY: Duration = Duration::from_micros(500);
-/// The invariant CRC leaves out a byte of the base transport header, and covers all from here on.
-const COVERED_FROM: usize = 5;
-/// TCP's checksum covers every byte from here on, even behind a VLAN tag and an IPv6 header.
+/// The offset in the BTH from which the ICRC covers every byte. It masks the byte before.
+const ICRC_COVERED_FROM: usize = 5;
+/// The offset in a frame from which the TCP checksum covers every byte, even after a VLAN tag and
+/// an IPv6 header.
 const TCP_COVERED_FROM: usize = 14 + 4 + 40;
 
-/// A share of frames.
+/// A percentage of frames, from 0 to 100.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Percent(pub f64);
 
@@ -32,7 +33,7 @@ impl FromStr for Percent {
     }
 }
 
-/// How often each fault happens. They are independent.
+/// The probability of each fault. The faults are independent of each other.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 #[cfg_attr(
@@ -93,28 +94,32 @@ impl FaultRates {
     }
 }
 
+/// A frame that is held back so that later frames overtake it.
 struct DelayedFrame {
     from: usize,
     frame: Vec<u8>,
+    /// The number of later frames after which this frame is released.
     overtakers: u8,
-    until: Duration,
+    /// When this frame is released at the latest.
+    deadline: Duration,
 }
 
-/// The faults that the switch injects.
+/// The switch's fault injector.
 pub struct Faults {
     rates: FaultRates,
     rng: Rng,
-    /// Oldest first. Each later frame brings them all nearer to release, which bounds them.
-    held: Vec<DelayedFrame>,
+    /// The delayed frames, oldest first. Every later frame brings each of them closer to release,
+    /// which bounds their number.
+    delayed: Vec<DelayedFrame>,
 }
 
 impl Faults {
-    /// Creates the faults. The same `seed` always gives the same pattern.
+    /// Creates a fault injector. The same `seed` always gives the same pattern of faults.
     pub fn new(rates: FaultRates, seed: u64) -> Self {
         Self {
             rates,
             rng: Rng::with_seed(seed),
-            held: Vec::new(),
+            delayed: Vec::new(),
         }
     }
 
@@ -122,9 +127,10 @@ impl Faults {
         self.rates.any()
     }
 
-    /// Takes a frame from the port `from`, and gives `deliver` those that go on now. Only RoCEv2's
-    /// frames suffer, and those of an `offloaded` TCP stream.
-    pub(crate) fn pass(
+    /// Injects faults into a frame from the port `from`, and calls `deliver` for each frame that is
+    /// to be forwarded now. Faults apply only to RoCEv2 frames and to those of an `offloaded` TCP
+    /// stream.
+    pub(crate) fn inject(
         &mut self,
         from: usize,
         frame: &mut [u8],
@@ -134,12 +140,13 @@ impl Faults {
     ) {
         let covered = self.any().then(|| match offloaded {
             true => Some(TCP_COVERED_FROM),
-            false => roce::transport_offset(frame).map(|offset| offset + COVERED_FROM),
+            false => roce::transport_offset(frame).map(|offset| offset + ICRC_COVERED_FROM),
         });
         let Some(covered) = covered.flatten() else {
             return deliver(from, frame);
         };
-        // However many numbers this frame uses, the next one's are the same.
+        // Each frame has its own generator, so the numbers that it draws do not affect later
+        // frames.
         let mut rng = self.rng.fork();
         let [lose, reorder, duplicate, corrupt, mark] =
             (self.rates.all()).map(|rate| rng.f64() * 100.0 < rate.unwrap_or_default().0);
@@ -151,34 +158,34 @@ impl Faults {
         if corrupt && frame.len() > covered {
             frame[rng.usize(covered..frame.len())] ^= 1 << rng.u8(..8);
         }
-        for held in &mut self.held {
-            held.overtakers -= 1;
+        for delayed in &mut self.delayed {
+            delayed.overtakers -= 1;
         }
         if !lose {
             if duplicate {
                 deliver(from, frame);
             }
             if reorder {
-                self.held.push(DelayedFrame {
+                self.delayed.push(DelayedFrame {
                     from,
                     frame: frame.into(),
                     overtakers,
-                    until: now + MAX_DELAY,
+                    deadline: now + MAX_DELAY,
                 });
             } else {
                 deliver(from, frame);
             }
         }
-        self.release(|held| held.overtakers == 0, deliver);
+        self.release(|delayed| delayed.overtakers == 0, deliver);
     }
 
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.held.first().map(|held| held.until)
+        self.delayed.first().map(|delayed| delayed.deadline)
     }
 
-    /// Gives `deliver` the frames that have waited long enough.
+    /// Calls `deliver` for each delayed frame whose deadline has passed.
     pub(crate) fn expire(&mut self, now: Duration, deliver: impl FnMut(usize, &[u8])) {
-        self.release(|held| held.until <= now, deliver);
+        self.release(|delayed| delayed.deadline <= now, deliver);
     }
 
     fn release(
@@ -186,10 +193,10 @@ impl Faults {
         is_due: impl Fn(&DelayedFrame) -> bool,
         mut deliver: impl FnMut(usize, &[u8]),
     ) {
-        self.held.retain(|held| {
-            let due = is_due(held);
+        self.delayed.retain(|delayed| {
+            let due = is_due(delayed);
             if due {
-                deliver(held.from, &held.frame);
+                deliver(delayed.from, &delayed.frame);
             }
             !due
         });

@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Frames that wait, laid out as on a stream socket: each follows its big-endian 32-bit length.
+//! A queue of Ethernet frames in the format of a stream socket, where each frame follows its
+//! big-endian 32-bit length.
 
 /// The longest frame that QEMU sends.
 pub(crate) const MAX_FRAME: usize = 68 << 10;
-/// A sender that can wait stops at this many bytes, so that little is ahead of an urgent frame.
+/// A sender that can wait stops when this many bytes are queued. That bounds the queueing delay of
+/// a high-priority frame.
 const BACKPRESSURE_THRESHOLD: usize = 64 << 10;
-/// Beyond this many bytes, frames are marked as having met congestion.
+/// When more than this many bytes are queued, frames get the ECN mark CE.
 const ECN_THRESHOLD: usize = 256 << 10;
-/// Beyond this many bytes, frames are dropped.
+/// When more than this many bytes are queued, frames are dropped.
 const DROP_THRESHOLD: usize = 4 << 20;
 
-/// A bounded queue. Its reader swaps it for an empty one, so both keep their allocations.
+/// A bounded queue of frames. The consumer swaps it for an empty queue, so that both keep their
+/// allocations.
 #[derive(Default)]
 pub struct FrameQueue(Vec<u8>);
 
@@ -37,7 +40,7 @@ impl FrameQueue {
         self.0.clear();
     }
 
-    /// Appends a frame, and returns the copy, unless it is dropped.
+    /// Appends a frame and returns the copy, or returns `None` if the queue is full.
     pub(crate) fn push(&mut self, frame: &[u8]) -> Option<&mut [u8]> {
         let length = u32::try_from(frame.len())
             .ok()
@@ -48,7 +51,8 @@ impl FrameQueue {
         Some(&mut self.0[start..])
     }
 
-    /// Removes the first `bytes`. What is left is good only as a stream.
+    /// Removes the first `bytes` bytes. The rest may start in the middle of a frame, and so is
+    /// valid only for [`Self::as_stream`].
     pub(crate) fn discard(&mut self, bytes: usize) {
         self.0.drain(..bytes.min(self.0.len()));
     }
@@ -63,7 +67,7 @@ impl FrameQueue {
     }
 }
 
-/// Returns the whole frames at the start of some bytes of a stream.
+/// Returns the complete frames at the start of `rest`.
 pub(crate) fn frames_in(mut rest: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
     std::iter::from_fn(move || {
         let (length, tail) = std::mem::take(&mut rest).split_first_chunk_mut()?;

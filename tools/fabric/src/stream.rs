@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ports on stream sockets, framed as QEMU's `-netdev stream` does it.
+//! The backend for a switch port on a Unix stream socket, with the framing of QEMU's
+//! `-netdev stream`.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -16,26 +17,29 @@ use tracing::{info, warn};
 use crate::queue::{FrameQueue, MAX_FRAME, frames_in};
 use crate::switch::{Station, Switch};
 
-/// The bytes of the length before each frame.
-const PREFIX: usize = 4;
-/// The least room for one read.
-const BATCH: usize = 256 << 10;
-/// How long to wait after `accept` fails, so that a lasting failure does not spin.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+/// The size of the length field before each frame.
+const LENGTH_SIZE: usize = 4;
+/// The minimum free space in the buffer for one read.
+const MIN_READ_SPACE: usize = 256 << 10;
+/// How long to wait after a connection fails, so that a persistent error does not cause a busy
+/// loop.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait before connecting again.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Serves one peer after another on the socket at `path`, for ever.
+/// Accepts and serves one peer after another, and never returns. `path` names the socket in log
+/// messages.
 pub fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path) {
     for stream in listener.incoming() {
         if let Err(error) = stream.and_then(|stream| serve(switch, port, stream)) {
             warn!("{}: {error}", path.display());
-            thread::sleep(ACCEPT_PAUSE);
+            thread::sleep(ACCEPT_RETRY_DELAY);
         }
     }
 }
 
-/// Reaches the socket at `path` through `open` whenever something listens there, for ever.
+/// Connects by calling `open`, and reconnects whenever that fails or the connection ends. Never
+/// returns. `path` names the socket in log messages.
 pub fn connect(
     switch: &Switch,
     port: usize,
@@ -62,6 +66,7 @@ pub fn connect(
     }
 }
 
+/// Moves frames in both directions until the connection ends.
 fn serve(switch: &Switch, port: usize, stream: UnixStream) -> io::Result<()> {
     let stream = &Arc::new(stream);
     switch.connect(port);
@@ -81,7 +86,7 @@ fn serve(switch: &Switch, port: usize, stream: UnixStream) -> io::Result<()> {
 }
 
 fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Result<()> {
-    let (mut buffer, mut filled) = (vec![0; PREFIX + MAX_FRAME + BATCH], 0);
+    let (mut buffer, mut filled) = (vec![0; LENGTH_SIZE + MAX_FRAME + MIN_READ_SPACE], 0);
     let mut unchecked = Some(switch.station(port));
     loop {
         match stream.read(&mut buffer[filled..]) {
@@ -93,7 +98,7 @@ fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Res
         let mut taken = 0;
         let frames = frames_in(&mut buffer[..filled]).take_while(|frame| frame.len() <= MAX_FRAME);
         let frames = frames.inspect(|frame| {
-            taken += PREFIX + frame.len();
+            taken += LENGTH_SIZE + frame.len();
             if let Some(station) = unchecked.take() {
                 check_source(station, frame);
             }
@@ -111,7 +116,8 @@ fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Res
     }
 }
 
-/// Warns if a guest's first frame shows that its driver will never find its network device.
+/// Warns if a guest's first frame has the wrong source address. The guest's driver finds its
+/// network interface by the device's MAC address, and would never find this one.
 fn check_source(station: Station, frame: &[u8]) {
     match (station, Mac::of_frame(frame)) {
         (Station::Device(mac), Some([_, source])) if source != mac => {
@@ -121,7 +127,8 @@ fn check_source(station: Station, frame: &[u8]) {
     }
 }
 
-/// A write fails only when the peer has gone, which the reader sees too.
+/// Writes a port's frames to its socket. A write fails only if the peer has gone, which the reader
+/// thread detects too.
 fn write_frames(switch: &Switch, port: usize, mut stream: &UnixStream) {
     let mut batch = FrameQueue::default();
     while switch.next_batch(port, &mut batch) && stream.write_all(batch.as_stream()).is_ok() {}

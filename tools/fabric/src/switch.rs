@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A learning Ethernet switch between guests, uplinks and the functions.
+//! A learning Ethernet switch between guests, uplinks and RDMA devices.
 //!
-//! Each connected port has a reading thread, and a writing thread with a bounded queue, so a slow
-//! port loses only its own frames. RoCEv2 frames for a function's address, or for a multicast group,
-//! go to the engine instead of the function's guest. Every frame meets the [`faults`] first, and is
-//! captured as it then is. In iWARP mode the engine gets TCP frames instead, by [`steering`].
+//! Each connected port has a reader thread, and a writer thread with a bounded queue, so a slow
+//! port loses only its own frames. RoCEv2 frames for a device or a multicast group are diverted to
+//! the engine, and do not reach the device's guest. Every frame passes through the [`Faults`]
+//! first, and is captured afterwards. In iWARP mode, TCP frames are diverted instead; see
+//! [`steering`].
 
 mod forwarding;
 mod steering;
@@ -16,8 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ferrule_transport::Mac;
-use ferrule_transport::roce;
+use ferrule_transport::{Mac, roce};
 use smallvec::SmallVec;
 
 use crate::capture::Capture;
@@ -28,19 +28,19 @@ use forwarding::{Forwarder, Port};
 
 pub use steering::TcpSource;
 
-/// What is behind a port.
+/// What is attached to a switch port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Station {
-    /// A guest with a function.
+    /// A guest with an RDMA device, which shares this address with the guest's Ethernet interface.
     Device(Mac),
-    /// A guest with only Ethernet.
+    /// A guest with only an Ethernet interface, which has this address.
     Plain(Mac),
-    /// Any number of stations.
+    /// A link to another network, with any number of addresses behind it.
     Uplink,
 }
 
 impl Station {
-    /// Returns the guest's address. An uplink has none.
+    /// Returns the guest's MAC address, or `None` for an uplink.
     fn mac(self) -> Option<Mac> {
         match self {
             Self::Device(mac) | Self::Plain(mac) => Some(mac),
@@ -49,7 +49,7 @@ impl Station {
     }
 }
 
-/// The frames that the switch diverts to the engine.
+/// The RDMA protocol, which determines the frames that the switch diverts to the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// RoCEv2 frames for a device or for a multicast group.
@@ -58,22 +58,22 @@ pub enum Protocol {
     Iwarp,
 }
 
-/// What the engine must know besides the frames that have arrived.
+/// What [`Switch::collect`] reports to the engine besides the frames.
 pub struct SwitchEvents {
-    /// Whether a port that a function waits for has room again.
-    pub room: bool,
-    /// When to call [`Switch::collect`] even if nothing happens.
+    /// Whether a port that had blocked a device has room again.
+    pub unblocked: bool,
+    /// When the engine must next call [`Switch::collect`], even if no frame arrives.
     pub deadline: Option<Duration>,
-    /// In iWARP mode, one for each frame.
+    /// In iWARP mode, the source of each collected frame.
     pub tcp_sources: Vec<TcpSource>,
 }
 
 struct State {
     forwarder: Forwarder,
     faults: Faults,
-    /// What the next [`SwitchEvents::room`] will be.
-    room: bool,
-    /// The last [`SwitchEvents::deadline`].
+    /// The next value of [`SwitchEvents::unblocked`].
+    unblocked: bool,
+    /// The last value of [`SwitchEvents::deadline`].
     reported_deadline: Option<Duration>,
 }
 
@@ -84,20 +84,24 @@ impl State {
     }
 
     fn has_events(&self) -> bool {
-        self.room || !self.forwarder.inbox.is_empty() || self.deadline() != self.reported_deadline
+        self.unblocked
+            || !self.forwarder.inbox.is_empty()
+            || self.deadline() != self.reported_deadline
     }
 
-    /// Leaves to the writers only the new frames that their sockets have no room for.
+    /// Writes newly queued frames straight to their sockets, so that a writer thread is woken only
+    /// for the frames that do not fit.
     fn write_through(&mut self) {
         for port in &mut self.forwarder.ports {
             if port.writer_needs_wake && port.write_through() {
                 port.writer_needs_wake = false;
-                self.room |= port.blocked_since.take().is_some();
+                self.unblocked |= port.blocked_since.take().is_some();
             }
         }
     }
 
-    /// Takes a frame from a port.
+    /// Processes a frame that has arrived on a port. Drops a RoCEv2 frame whose source address
+    /// belongs to another port.
     fn admit(&mut self, port: usize, frame: &mut [u8], now: Duration) {
         let Some([to, source]) = Mac::of_frame(frame) else {
             return;
@@ -113,30 +117,34 @@ impl State {
         }
     }
 
+    /// Injects the faults into a frame from the port `from`, and delivers the frames that result.
     fn forward(&mut self, from: usize, frame: &mut [u8], offloaded: bool, now: Duration) {
         let Self {
             forwarder, faults, ..
         } = self;
-        faults.pass(from, frame, offloaded, now, |from, frame| {
+        faults.inject(from, frame, offloaded, now, |from, frame| {
             forwarder.deliver(from, frame, now)
         });
     }
 }
 
-/// The switch. The only I/O that may block under its lock is the capture's, which must miss no frame.
+/// An Ethernet switch that any thread may use.
+///
+/// The only I/O that may block under its lock is writing the capture, which must not miss a frame.
 pub struct Switch {
     state: Mutex<State>,
-    /// Wakes the readers that wait for room in the inbox.
+    /// Wakes the reader threads that are waiting for room in the engine's inbox.
     collected: Condvar,
-    /// Lets the engine skip the lock. It changes only under the lock.
+    /// Lets the engine check for events without the lock. It is written only under the lock.
     has_events: AtomicBool,
     wake_engine: Box<dyn Fn() + Send + Sync>,
-    /// The clock that it shares with the engine.
+    /// The clock that the switch shares with the engine.
     pub clock: Clock,
 }
 
 impl Switch {
-    /// Makes a switch with a port for each station. `wake_engine` must not block.
+    /// Creates a switch with one port for each station. The switch calls `wake_engine`, which must
+    /// not block, when a backend's thread has queued work for the engine.
     pub fn new(
         stations: &[Station],
         protocol: Protocol,
@@ -148,7 +156,7 @@ impl Switch {
             state: Mutex::new(State {
                 forwarder: Forwarder::new(stations, protocol),
                 faults,
-                room: false,
+                unblocked: false,
                 reported_deadline: None,
             }),
             collected: Condvar::new(),
@@ -167,66 +175,72 @@ impl Switch {
         self.state().forwarder.capture = Some(capture);
     }
 
-    /// Ends the capture.
-    pub fn finish(&self) -> io::Result<()> {
+    /// Flushes and closes the capture. Returns an error if any frame is missing from its file.
+    pub fn finish_capture(&self) -> io::Result<()> {
         let capture = self.state().forwarder.capture.take();
         capture.map_or(Ok(()), Capture::finish)
     }
 
-    /// Unlocks, and only then wakes the writers that have new frames, since they need the lock.
+    /// Releases the lock, and then wakes the writer threads that have new frames. They need the
+    /// lock as soon as they wake.
     fn wake_writers(mut state: MutexGuard<'_, State>) {
         let due = |port: &mut Port| {
-            std::mem::take(&mut port.writer_needs_wake).then(|| Arc::clone(&port.filled))
+            std::mem::take(&mut port.writer_needs_wake).then(|| Arc::clone(&port.has_frames))
         };
         let writers: SmallVec<[_; 4]> = state.forwarder.ports.iter_mut().filter_map(due).collect();
         drop(state);
         writers.iter().for_each(|writer| writer.notify_one());
     }
 
-    /// Sends on the frames that the engine has given it since the last call.
+    /// Transmits the frames that the engine has queued since the last call.
     pub fn flush(&self) {
         let mut state = self.state();
         state.write_through();
-        self.has_events.fetch_or(state.room, Ordering::Relaxed);
+        self.has_events.fetch_or(state.unblocked, Ordering::Relaxed);
         Self::wake_writers(state);
     }
 
-    /// Does the same, and wakes the engine if there is news that it has not been told of.
+    /// Transmits the queued frames, and wakes the engine if there are events that it has not been
+    /// woken for.
     fn publish(&self, mut state: MutexGuard<'_, State>) {
         state.write_through();
-        let fresh = state.has_events() && !self.has_events.swap(true, Ordering::Relaxed);
+        let must_wake = state.has_events() && !self.has_events.swap(true, Ordering::Relaxed);
         Self::wake_writers(state);
-        if fresh {
+        if must_wake {
             (self.wake_engine)();
         }
     }
 
-    /// Returns whether an address is one of its guests'.
+    /// Returns whether `mac` is the configured address of a port.
     pub fn has_port(&self, mac: Mac) -> bool {
         self.state().forwarder.configured(mac).is_some()
     }
 
-    /// Returns whether `mac` is a guest's address, and `other` is not one of the same guest's.
+    /// Returns whether `mac` belongs to a guest's port, and `other` does not belong to the same
+    /// port.
     pub fn belong_to_different_ports(&self, mac: Mac, other: Mac) -> bool {
         let forwarder = &self.state().forwarder;
         (forwarder.owner(mac)).is_some_and(|port| forwarder.owner(other) != Some(port))
     }
 
-    /// Replaces the secondary addresses. Each comes with the own address of its function.
+    /// Replaces the set of secondary MAC addresses. Each item is a secondary address and the
+    /// configured address of the device that owns it.
     pub fn set_secondary_macs(&self, owners: impl Iterator<Item = (Mac, Mac)>) {
         let forwarder = &mut self.state().forwarder;
         let ports = owners.filter_map(|(mac, own)| Some((mac, forwarder.configured(own)?)));
         forwarder.secondary = ports.collect();
     }
 
-    /// Returns each port's address, unless it is an uplink, and whether it is connected.
+    /// Returns each port's MAC address, or `None` for an uplink, and whether a backend is
+    /// connected.
     pub fn ports(&self) -> Vec<(Option<Mac>, bool)> {
         (self.state().forwarder.ports.iter())
             .map(|port| (port.station.mac(), port.queue.is_some()))
             .collect()
     }
 
-    /// Starts queueing frames for a port.
+    /// Marks a port as connected, so that the switch queues frames for it. The backend then moves
+    /// frames with [`Self::receive`] and [`Self::next_batch`].
     pub fn connect(&self, port: usize) {
         self.state().forwarder.ports[port].queue = Some(FrameQueue::default());
     }
@@ -242,39 +256,43 @@ impl Switch {
 
     pub(crate) fn disconnect(&self, port: usize) {
         let mut state = self.state();
-        state.room |= state.forwarder.ports[port].blocked_since.is_some();
+        state.unblocked |= state.forwarder.ports[port].blocked_since.is_some();
         state.forwarder.disconnect(port);
         self.publish(state);
     }
 
-    /// Takes a frame from a port. It waits while the engine is behind, which holds the peer back.
+    /// Receives a frame on a port. Blocks while the engine's inbox is full, which applies
+    /// backpressure to the sender.
     pub fn receive(&self, port: usize, frame: &mut [u8], now: Duration) {
         self.receive_all(port, [frame], now);
     }
 
-    /// Does the same with several, and wakes whoever they are for only once.
+    /// Receives several frames on a port, and wakes each of their consumers only once. Blocks while
+    /// the engine's inbox is full.
     pub(crate) fn receive_all<'f>(
         &self,
         port: usize,
         frames: impl IntoIterator<Item = &'f mut [u8]>,
         now: Duration,
     ) {
-        let is_behind = |state: &mut State| state.forwarder.inbox.room() == 0;
-        let mut state = (self.collected.wait_while(self.state(), is_behind))
+        let is_full = |state: &mut State| state.forwarder.inbox.room() == 0;
+        let mut state = (self.collected.wait_while(self.state(), is_full))
             .unwrap_or_else(PoisonError::into_inner);
         (frames.into_iter()).for_each(|frame| state.admit(port, frame, now));
         self.publish(state);
     }
 
-    /// Waits for a port's frames and moves them to `batch`. Returns false once it is disconnected.
+    /// Waits until a port has frames to transmit, and moves them to `batch`. Returns false once the
+    /// port is disconnected.
     pub fn next_batch(&self, port: usize, batch: &mut FrameQueue) -> bool {
         let mut state = self.state();
         state.forwarder.ports[port].writer_idle = true;
-        let filled = Arc::clone(&state.forwarder.ports[port].filled);
+        let has_frames = Arc::clone(&state.forwarder.ports[port].has_frames);
         let is_idle = |state: &mut State| {
             (state.forwarder.ports[port].queue.as_ref()).is_some_and(FrameQueue::is_empty)
         };
-        let mut state = (filled.wait_while(state, is_idle)).unwrap_or_else(PoisonError::into_inner);
+        let mut state =
+            (has_frames.wait_while(state, is_idle)).unwrap_or_else(PoisonError::into_inner);
         let port = &mut state.forwarder.ports[port];
         port.writer_idle = false;
         let Some(queue) = &mut port.queue else {
@@ -282,19 +300,20 @@ impl Switch {
         };
         batch.clear();
         std::mem::swap(queue, batch);
-        state.room |= port.blocked_since.take().is_some();
+        state.unblocked |= port.blocked_since.take().is_some();
         self.publish(state);
         true
     }
 
-    /// Returns how many more bytes the function at `source` should send to `to`. After a zero,
-    /// [`SwitchEvents::room`] tells when to ask again.
+    /// Returns how many more bytes the device at `source` should send to `to`. If the result is
+    /// zero, [`SwitchEvents::unblocked`] signals when to ask again.
     pub fn room(&self, source: Mac, to: Mac, now: Duration) -> usize {
         let forwarder = &mut self.state().forwarder;
         (forwarder.configured(source)).map_or(usize::MAX, |from| forwarder.room(from, to, now))
     }
 
-    /// Takes a function's frame, and returns the [room](Self::room) left, if any port wants it.
+    /// Forwards a RoCEv2 frame from a device. Returns the remaining [room](Self::room), or `None`
+    /// if no port can take the frame.
     pub fn send(&self, frame: &mut [u8], now: Duration) -> Option<usize> {
         let [to, source] = Mac::of_frame(frame)?;
         let mut state = self.state();
@@ -310,7 +329,8 @@ impl Switch {
         self.has_events.load(Ordering::Relaxed)
     }
 
-    /// Runs the timers, and moves the functions' frames to `arrivals`.
+    /// Runs the switch's timers, and moves the frames that were diverted to the engine into
+    /// `arrivals`.
     pub fn collect(&self, arrivals: &mut FrameQueue, now: Duration) -> SwitchEvents {
         let mut state = self.state();
         let State {
@@ -328,7 +348,7 @@ impl Switch {
         state.reported_deadline = state.deadline();
         self.has_events.store(false, Ordering::Relaxed);
         SwitchEvents {
-            room: std::mem::take(&mut state.room),
+            unblocked: std::mem::take(&mut state.unblocked),
             deadline: state.reported_deadline,
             tcp_sources: std::mem::take(&mut state.forwarder.tcp_sources),
         }

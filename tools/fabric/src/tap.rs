@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A port on a TAP device.
+//! The backend for a switch port on a TAP device.
 
 use std::io::{self, ErrorKind};
 use std::thread;
@@ -11,7 +11,8 @@ use tun_tap::{Iface, Mode};
 use crate::queue::{FrameQueue, MAX_FRAME};
 use crate::switch::Switch;
 
-/// Attaches to the device, or else creates one that lasts as long as this process.
+/// Attaches to the TAP device `name`. If there is none, creates one that lasts as long as this
+/// process.
 pub fn open(name: &str) -> io::Result<Iface> {
     Iface::without_packet_info(name, Mode::Tap).map_err(|error| {
         let advice = match error.kind() {
@@ -28,7 +29,7 @@ pub fn open(name: &str) -> io::Result<Iface> {
     })
 }
 
-/// Serves the device until it is deleted.
+/// Moves frames in both directions until the TAP device is deleted.
 pub fn serve(switch: &Switch, port: usize, device: &Iface) {
     switch.connect(port);
     thread::scope(|scope| {
@@ -61,7 +62,7 @@ fn write_frames(switch: &Switch, port: usize, device: &Iface) {
     let mut batch = FrameQueue::default();
     while switch.next_batch(port, &mut batch) {
         for frame in batch.frames() {
-            // A device that is down refuses frames, as an unplugged cable loses them.
+            // An interface that is down rejects frames. They are lost, as on an unplugged cable.
             let _ = device.send(frame);
         }
     }

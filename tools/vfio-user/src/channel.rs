@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! vfio-user's messages on a socket: their headers, lengths and descriptors.
+//! Receives vfio-user commands and their file descriptors from a socket, and sends the replies.
 //!
-//! The `vfio_user` crate's server is not used. In 0.1.7 it panics on a short VERSION, allocates as
-//! much as an access claims, and keeps its socket to itself, so nothing can check a message first.
+//! The `vfio_user` crate's server is not used. In 0.1.7 it panics on a short VERSION command,
+//! allocates as much memory as an access claims, and hides its socket, so that messages cannot be
+//! checked first.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSliceMut, Read, Write};
@@ -17,15 +18,16 @@ use crate::header::{HEADER_SIZE, Header};
 use crate::message::MAX_TRANSFER;
 use crate::outstanding::Outstanding;
 
-/// An access to a region, with its 16 bytes of fields.
+/// The size of the longest message, which is a region access with 16 bytes of fields before its
+/// data.
 const MAX_MESSAGE: usize = HEADER_SIZE + 16 + MAX_TRANSFER;
-/// The kernel closes any more that come with one message.
+/// The maximum number of file descriptors in one message. The kernel closes any more.
 const MAX_DESCRIPTORS: usize = 16;
 
-/// The answer that ends the connection.
+/// The error by which a command handler ends the connection.
 pub(crate) const HANG_UP: Errno = Errno::SHUTDOWN;
 
-/// Fills `buffer`, and returns the descriptors that come with its first part.
+/// Fills `buffer`, and returns the file descriptors that arrive with its first bytes.
 fn receive(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<Vec<File>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -43,27 +45,28 @@ fn receive(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<Vec<File>> 
     Ok(files)
 }
 
-/// Takes the next command, and returns its header, its body and its descriptors.
+/// Receives the next command, and returns its header, its body and its file descriptors.
 ///
-/// A command that has come whole, as QEMU's do, is noted first and then taken in one call. So
-/// whenever the adapter dies, the broker knows of it and finds the socket between two commands.
+/// A command that has arrived in one piece, as QEMU's do, is first recorded in `outstanding` and
+/// then read with one system call. Whenever the adapter dies, the broker therefore knows of the
+/// command and finds the socket at a message boundary.
 fn next_command<'a>(
     mut stream: &UnixStream,
     outstanding: &Outstanding,
     buffer: &'a mut [u8; MAX_MESSAGE],
 ) -> io::Result<(Header, &'a [u8], Vec<File>)> {
-    let is_possible = |size| (HEADER_SIZE..=MAX_MESSAGE).contains(&size);
+    let is_valid_size = |size| (HEADER_SIZE..=MAX_MESSAGE).contains(&size);
     let mut command = Header::default();
-    let (seen, _) = retry_on_intr(|| recv(stream, &mut command.0[..], RecvFlags::PEEK))?;
+    let (peeked, _) = retry_on_intr(|| recv(stream, &mut command.0[..], RecvFlags::PEEK))?;
     let mut taken = HEADER_SIZE;
-    if seen == HEADER_SIZE && is_possible(command.size()) {
+    if peeked == HEADER_SIZE && is_valid_size(command.size()) {
         outstanding.begin(command);
         taken = command.size();
     }
     let files = receive(stream, &mut buffer[..taken])?;
     command.0.copy_from_slice(&buffer[..HEADER_SIZE]);
     let size = command.size();
-    if !is_possible(size) {
+    if !is_valid_size(size) {
         let message = format!("a message of {size} bytes; is the peer a vfio-user-pci device?");
         return Err(io::Error::new(ErrorKind::InvalidData, message));
     }
@@ -71,8 +74,8 @@ fn next_command<'a>(
     Ok((command, &buffer[HEADER_SIZE..size], files))
 }
 
-/// Lets `execute` append to the reply for each command's number, body and descriptors, until the
-/// connection ends or a length makes no sense.
+/// Serves commands until the connection ends or a message has an invalid size. `execute` receives
+/// each command's number, body and file descriptors, and appends the body of the reply.
 pub(crate) fn serve_commands(
     mut stream: &UnixStream,
     outstanding: &Outstanding,

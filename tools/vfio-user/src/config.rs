@@ -25,7 +25,7 @@ const COMMAND_MEMORY: u32 = 1 << 1;
 const COMMAND_MASTER: u32 = 1 << 2;
 const COMMAND_NO_INTX: u32 = 1 << 10;
 const STATUS_CAPABILITIES: u32 = 1 << 20;
-/// Another kind of network controller, revision 1.
+/// The class code for "other network controller", and revision 1.
 const CLASS_AND_REVISION: u32 = 0x0280_0001;
 const BAR_64_BIT: u32 = 0b100;
 const MSIX_ID: u32 = 0x11;
@@ -33,16 +33,19 @@ const MSIX_MASK_AND_ENABLE: u32 = 0b11 << 30;
 const MSIX_PENDING_OFFSET: u32 = 0x800;
 const EXPRESS_ID: u32 = 0x10;
 const EXPRESS_V2_ENDPOINT: u32 = 2 << 16;
-const CAN_RESET: u32 = 1 << 28;
-const START_RESET: u32 = 1 << 15;
+const DEVCAP_FLR: u32 = 1 << 28;
+const DEVCTL_INITIATE_FLR: u32 = 1 << 15;
 
+/// The bytes of the configuration space, and a mask of the bits that software may write.
 pub(crate) struct ConfigSpace {
     bytes: [u8; CONFIG_SIZE],
     writable: [u8; CONFIG_SIZE],
 }
 
 impl ConfigSpace {
-    pub(crate) fn new(announcement: Option<Announcement>) -> Self {
+    /// Creates the configuration space in its reset state. A device with extensions has a
+    /// vendor-specific capability that announces them.
+    pub(crate) fn new(capability: Option<Announcement>) -> Self {
         let mut space = Self {
             bytes: [0; CONFIG_SIZE],
             writable: [0; CONFIG_SIZE],
@@ -71,45 +74,47 @@ impl ConfigSpace {
         space.define(msix + 8, MSIX_PENDING_OFFSET | MSIX_BAR, 0);
 
         let express = usize::from(EXPRESS);
-        let next = announcement.map_or(0, |_| u32::from(EXTENSIONS));
+        let next = capability.map_or(0, |_| u32::from(EXTENSIONS));
         space.define(express, EXPRESS_ID | (next << 8) | EXPRESS_V2_ENDPOINT, 0);
-        space.define(express + 4, CAN_RESET, 0);
+        space.define(express + 4, DEVCAP_FLR, 0);
         space.define(DEVICE_CONTROL, 0, 0xffff);
 
-        let registers = announcement.iter().flat_map(Announcement::encode);
+        let registers = capability.iter().flat_map(Announcement::encode);
         for (offset, value) in (usize::from(EXTENSIONS)..).step_by(4).zip(registers) {
             space.define(offset, value, 0);
         }
         space
     }
 
+    /// Sets the reset value and the writable bits of a 32-bit register.
     fn define(&mut self, offset: usize, value: u32, writable: u32) {
         self.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
         self.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
     }
 
-    fn has(&self, offset: usize, bit: u32) -> bool {
+    fn is_set(&self, offset: usize, bit: u32) -> bool {
         u32::from_le_bytes(std::array::from_fn(|byte| self.bytes[offset + byte])) & bit != 0
     }
 
     pub(crate) fn read(&self, offset: usize, data: &mut [u8]) {
-        for (place, byte) in data.iter_mut().zip(self.bytes.iter().skip(offset)) {
-            *place = *byte;
+        for (target, byte) in data.iter_mut().zip(self.bytes.iter().skip(offset)) {
+            *target = *byte;
         }
     }
 
     pub(crate) fn write(&mut self, offset: usize, data: &[u8]) {
-        let places = self.bytes.iter_mut().zip(&self.writable).skip(offset);
-        for ((place, writable), byte) in places.zip(data) {
-            *place = (*place & !writable) | (byte & writable);
+        let targets = self.bytes.iter_mut().zip(&self.writable).skip(offset);
+        for ((target, writable), byte) in targets.zip(data) {
+            *target = (*target & !writable) | (byte & writable);
         }
     }
 
     pub(crate) fn is_bus_master(&self) -> bool {
-        self.has(COMMAND, COMMAND_MASTER)
+        self.is_set(COMMAND, COMMAND_MASTER)
     }
 
+    /// Returns whether software has initiated a function-level reset.
     pub(crate) fn wants_reset(&self) -> bool {
-        self.has(DEVICE_CONTROL, START_RESET)
+        self.is_set(DEVICE_CONTROL, DEVCTL_INITIATE_FLR)
     }
 }

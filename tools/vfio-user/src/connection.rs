@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One guest's connection: carrying out its vfio-user commands on a device.
+//! The [`Server`], which executes one guest's vfio-user commands on a device.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -30,28 +30,29 @@ use crate::files::MemoryFiles;
 use crate::message::{Command, MAX_TRANSFER, RegionOffset};
 use crate::outstanding::Outstanding;
 
-/// How long to wait after a connection fails, so that a lasting failure does not spin.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
-/// The `vfio_user` crate has this bit for [`VFIO_DMA_UNMAP_FLAG_ALL`].
-const OTHER_UNMAP_ALL: u32 = 1 << 2;
+/// How long to wait after a connection fails, so that a persistent error does not cause a busy
+/// loop.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The bit that the `vfio_user` crate's client sets instead of [`VFIO_DMA_UNMAP_FLAG_ALL`].
+const RUST_VMM_UNMAP_ALL: u32 = 1 << 2;
 
-/// A device of an engine, as a vfio-user server offers it.
+/// The vfio-user server for one device of an engine.
 pub struct Server {
-    /// The engine that has the device.
+    /// The engine that owns the device.
     pub engine: Handle,
     /// The index of the device in its engine.
     pub device: usize,
-    /// The device's address, by which log messages name it.
+    /// The device's MAC address, which identifies it in log messages.
     pub mac: Mac,
-    /// The device's profile, which its PCI configuration space shows.
+    /// The device's profile, which determines the capabilities in its PCI configuration space.
     pub profile: Profile,
-    /// Where the server records the command that it is working on.
+    /// Where the server records the command that it is executing.
     pub outstanding: Outstanding,
 }
 
 impl Server {
-    /// Serves one guest after another, for ever. `watch` is given each connection before its first
-    /// command is read, and `None` when that connection has ended.
+    /// Accepts and serves one guest after another, and never returns. Calls `watch` with each
+    /// connection before its first command is read, and with `None` when that connection has ended.
     pub fn listen(&self, listener: &UnixListener, watch: impl Fn(Option<&UnixStream>)) {
         for stream in listener.incoming() {
             let result = stream.and_then(|stream| {
@@ -59,15 +60,15 @@ impl Server {
                 self.serve(stream)
             });
             watch(None);
-            let departures = [
+            let disconnects = [
                 ErrorKind::UnexpectedEof,
                 ErrorKind::ConnectionReset,
                 ErrorKind::BrokenPipe,
             ];
             match result {
-                Err(error) if !departures.contains(&error.kind()) => {
+                Err(error) if !disconnects.contains(&error.kind()) => {
                     warn!("{}: vfio-user socket: {error}", self.mac);
-                    thread::sleep(ACCEPT_PAUSE);
+                    thread::sleep(ACCEPT_RETRY_DELAY);
                 }
                 _ => debug!("{}: the guest left", self.mac),
             }
@@ -85,7 +86,7 @@ impl Server {
         let result = serve_commands(&stream, &self.outstanding, |number, body, files, reply| {
             connection.execute(number, body, files, reply)
         });
-        // Another process may have the socket too, so closing it would not end the connection.
+        // Another process may hold the socket too, so closing it would not end the connection.
         let _ = stream.shutdown(Shutdown::Both);
         drop(stream);
         self.outstanding.end();
@@ -98,12 +99,13 @@ impl Server {
     }
 }
 
-fn put(reply: &mut Vec<u8>, words: &[u32]) {
+fn push_words(reply: &mut Vec<u8>, words: &[u32]) {
     reply.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
 }
 
-/// Describes a region. None can be mapped: QEMU would stop posting writes to all of them.
-fn describe_region(index: u32, reply: &mut Vec<u8>) -> Result<(), Errno> {
+/// Appends a `struct vfio_region_info`. No region can be mapped, because QEMU would then stop
+/// posting writes to all of them.
+fn region_info(index: u32, reply: &mut Vec<u8>) -> Result<(), Errno> {
     let size = match index {
         REGISTER_BAR => REGISTER_BAR_SIZE,
         MSIX_BAR => MSIX_BAR_SIZE,
@@ -115,7 +117,7 @@ fn describe_region(index: u32, reply: &mut Vec<u8>) -> Result<(), Errno> {
         0 => 0,
         _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
     };
-    put(reply, &[32, flags, index, 0]);
+    push_words(reply, &[32, flags, index, 0]);
     reply.extend([size as u64, 0].map(u64::to_ne_bytes).as_flattened());
     Ok(())
 }
@@ -125,12 +127,14 @@ struct Connection<'a> {
     server: &'a Server,
     config: ConfigSpace,
     files: MemoryFiles,
-    /// Whether a file has been refused. Behind an IOMMU it would be logged for each page.
+    /// Whether a failure to map a file has been logged. Behind an IOMMU it would recur for each
+    /// page.
     warned: bool,
 }
 
 impl Connection<'_> {
-    /// Carries out a command, and appends the body of its reply. A description starts with its size.
+    /// Executes a command, and appends the body of its reply. Each `vfio_*_info` structure starts
+    /// with its size, `argsz`.
     fn execute(
         &mut self,
         number: u16,
@@ -141,61 +145,63 @@ impl Connection<'_> {
         match Command::decode(number, body)? {
             Command::Version => {
                 let limits = format!(r#"{{"max_msg_fds":1,"max_data_xfer_size":{MAX_TRANSFER}}}"#);
-                put(reply, &[0]);
+                push_words(reply, &[0]);
                 reply.extend(format!("{{\"capabilities\":{limits}}}\0").bytes());
             }
-            Command::Map { .. } if files.len() > 1 => return Err(Errno::INVAL),
-            Command::Map {
+            Command::DmaMap { .. } if files.len() > 1 => return Err(Errno::INVAL),
+            Command::DmaMap {
                 flags,
                 offset,
                 address,
                 length,
             } => {
                 let mapping = Mapping {
-                    file: files.pop().and_then(|file| self.share(file, address)),
+                    file: files.pop().and_then(|file| self.map_file(file, address)),
                     offset,
                     length,
                     readable: flags & VFIO_DMA_MAP_FLAG_READ != 0,
                     writable: flags & VFIO_DMA_MAP_FLAG_WRITE != 0,
                 };
-                // Posting is not enough: a doorbell record lets the engine see work ahead of its queue.
+                // Wait for the mapping to take effect. Through a doorbell record, the engine could
+                // find a WQE that needs the mapping while this request is still queued.
                 self.server.call(Request::Map(address, mapping));
             }
-            Command::Unmap {
+            Command::DmaUnmap {
                 flags,
                 address,
                 length,
             } => {
-                let (address, length) = match flags & (VFIO_DMA_UNMAP_FLAG_ALL | OTHER_UNMAP_ALL) {
+                let (address, length) = match flags & (VFIO_DMA_UNMAP_FLAG_ALL | RUST_VMM_UNMAP_ALL)
+                {
                     0 => (address, length),
                     _ => (0, u64::MAX),
                 };
                 self.server.call(Request::Unmap(address, length));
                 reply.extend(body.iter().take(24));
             }
-            Command::DescribeDevice => {
+            Command::GetDeviceInfo => {
                 let flags = VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET;
-                put(reply, &[16, flags, VFIO_PCI_NUM_REGIONS, VFIO_PCI_NUM_IRQS]);
+                push_words(reply, &[16, flags, VFIO_PCI_NUM_REGIONS, VFIO_PCI_NUM_IRQS]);
             }
-            Command::DescribeRegion(index) => describe_region(index, reply)?,
-            Command::DescribeInterrupts(index @ VFIO_PCI_MSIX_IRQ_INDEX) => {
-                put(reply, &[16, VFIO_IRQ_INFO_EVENTFD, index, MSIX_VECTORS]);
+            Command::GetRegionInfo(index) => region_info(index, reply)?,
+            Command::GetIrqInfo(index @ VFIO_PCI_MSIX_IRQ_INDEX) => {
+                push_words(reply, &[16, VFIO_IRQ_INFO_EVENTFD, index, MSIX_VECTORS]);
             }
-            Command::DescribeInterrupts(VFIO_PCI_NUM_IRQS..) => return Err(Errno::INVAL),
-            Command::DescribeInterrupts(index) => put(reply, &[16, 0, index, 0]),
-            Command::SetInterrupts {
+            Command::GetIrqInfo(VFIO_PCI_NUM_IRQS..) => return Err(Errno::INVAL),
+            Command::GetIrqInfo(index) => push_words(reply, &[16, 0, index, 0]),
+            Command::SetIrqs {
                 flags,
                 index,
                 start,
                 count,
-            } => self.set_interrupts(index, flags, start, count, files),
-            Command::Read(place, count) => {
+            } => self.set_irqs(index, flags, start, count, files),
+            Command::RegionRead(at, count) => {
                 reply.extend(body.iter().take(16));
                 let start = reply.len();
                 reply.resize(start + count, 0);
-                self.read(place, &mut reply[start..]);
+                self.read(at, &mut reply[start..]);
             }
-            Command::Write(RegionOffset { region, offset }, data) => {
+            Command::RegionWrite(RegionOffset { region, offset }, data) => {
                 match region {
                     VFIO_PCI_CONFIG_REGION_INDEX => self.write_config(offset, data)?,
                     REGISTER_BAR => self.write_register(offset, data),
@@ -203,19 +209,20 @@ impl Connection<'_> {
                 }
                 reply.extend(body.iter().take(16));
             }
-            Command::Reset => self.reset_function(),
+            Command::Reset => self.reset_device(),
         }
         Ok(())
     }
 
-    fn share(&mut self, file: File, address: u64) -> Option<Arc<Ram>> {
+    /// Maps a file of guest memory. Only the first failure is logged.
+    fn map_file(&mut self, file: File, address: u64) -> Option<Arc<Ram>> {
         let warn = |error: &_| {
             if !std::mem::replace(&mut self.warned, true) {
                 let mac = self.server.mac;
                 warn!("{mac}: cannot map the guest's memory at {address:#x}: {error}");
             }
         };
-        self.files.share(file).inspect_err(warn).ok()
+        self.files.map_file(file).inspect_err(warn).ok()
     }
 
     fn read(&self, RegionOffset { region, offset }: RegionOffset, data: &mut [u8]) {
@@ -226,7 +233,7 @@ impl Connection<'_> {
             VFIO_PCI_CONFIG_REGION_INDEX => self.config.read(offset, data),
             REGISTER_BAR => {
                 let bytes = self.server.call(Request::Read(offset)).to_le_bytes();
-                // Only whole registers are read.
+                // Only whole 32-bit registers can be read.
                 let length = data.len().min(bytes.len()) / 4 * 4;
                 data[..length].copy_from_slice(&bytes[..length]);
             }
@@ -244,14 +251,14 @@ impl Connection<'_> {
         let was_master = self.config.is_bus_master();
         self.config.write(offset, data);
         if self.config.wants_reset() {
-            self.reset_function();
+            self.reset_device();
         } else if self.config.is_bus_master() != was_master {
             self.server.call(Request::BusMaster(!was_master));
         }
         Ok(())
     }
 
-    fn reset_function(&mut self) {
+    fn reset_device(&mut self) {
         self.config = ConfigSpace::new(self.server.profile.announcement());
         self.server.call(Request::BusMaster(false));
     }
@@ -265,7 +272,7 @@ impl Connection<'_> {
         self.server.engine.post(self.server.device, request);
     }
 
-    fn set_interrupts(&self, index: u32, flags: u32, start: u32, count: u32, files: Vec<File>) {
+    fn set_irqs(&self, index: u32, flags: u32, start: u32, count: u32, files: Vec<File>) {
         if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
             return;
         }
@@ -274,10 +281,11 @@ impl Connection<'_> {
             _ if flags & VFIO_IRQ_SET_DATA_EVENTFD == 0 => return,
             _ => start..start.saturating_add(count).min(MSIX_VECTORS),
         };
-        // A vector that comes with no descriptor is being released.
+        // A vector without a file descriptor is being released.
         let mut files = files.into_iter();
         for vector in vectors {
-            // Posting would let descriptors pile up in the engine's channel.
+            // Wait for each request, so that file descriptors cannot pile up in the engine's
+            // channel.
             self.server
                 .call(Request::SetEventfd(vector as usize, files.next()));
         }

@@ -10,19 +10,21 @@ use std::sync::{Arc, Weak};
 use ferrule_engine::Ram;
 use vm_memory::{FileOffset, MmapRegion};
 
-/// Each takes a descriptor and a mapping, of which the process has only so many.
+/// The maximum number of files for one guest. Each uses a file descriptor and a mapping, and the
+/// process has a limited number of both.
 const MAX_FILES: usize = 32;
-/// A sparse file costs its owner nothing, and could take all of the adapter's addresses.
+/// The maximum total size of one guest's files. A sparse file costs its owner nothing, and could
+/// otherwise exhaust the adapter's address space.
 const MAX_BYTES: usize = 1 << 40;
 
-/// The files by device and inode. Behind an IOMMU each page brings a descriptor of its own, and
-/// mapping them all would exhaust `vm.max_map_count`.
+/// The mapped files, by device and inode number. Behind an IOMMU, QEMU sends a file descriptor with
+/// each page, and mapping each one separately would exceed `vm.max_map_count`.
 #[derive(Default)]
 pub(crate) struct MemoryFiles(Vec<((u64, u64), Weak<Ram>)>);
 
 impl MemoryFiles {
-    /// Maps a file whole, unless it is mapped already.
-    pub(crate) fn share(&mut self, file: File) -> io::Result<Arc<Ram>> {
+    /// Maps a whole file, or returns its existing mapping.
+    pub(crate) fn map_file(&mut self, file: File) -> io::Result<Arc<Ram>> {
         let metadata = file.metadata()?;
         let identity = (metadata.dev(), metadata.ino());
         let size = usize::try_from(metadata.len()).map_err(io::Error::other)?;

@@ -10,7 +10,8 @@ const REPLY: u32 = 1;
 const NO_REPLY: u32 = 1 << 4;
 const ERROR: u32 = 1 << 5;
 
-/// A message ID and a command number of 16 bits each, and then a size, flags and an error.
+/// A 16-bit message ID and a 16-bit command number, followed by the message size, the flags and an
+/// error number, of 32 bits each.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Header(pub(crate) [u8; HEADER_SIZE]);
 
@@ -24,12 +25,12 @@ impl Header {
         u32::from_ne_bytes(std::array::from_fn(|byte| self.0[4 * index + byte]))
     }
 
-    /// Makes a header that has only an [identity](Self::identity).
+    /// Creates a header that has only the given [identity](Self::identity).
     pub(crate) fn with_identity(identity: u32) -> Self {
         Self::from_words([identity, 0, 0, 0])
     }
 
-    /// The message ID and the command number, which a reply repeats.
+    /// Returns the message ID and the command number, which a reply must repeat.
     pub(crate) fn identity(&self) -> u32 {
         self.word(0)
     }
@@ -38,7 +39,7 @@ impl Header {
         u16::from_ne_bytes([self.0[2], self.0[3]])
     }
 
-    /// The size that the message claims, with this header.
+    /// Returns the size that the message claims to have, including this header.
     pub(crate) fn size(&self) -> usize {
         self.word(1) as usize
     }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Offers an engine's devices to QEMU, over the vfio-user protocol.
+//! Serves an engine's devices to QEMU over the vfio-user protocol.
 //!
-//! A [`Server`] decodes QEMU's commands, keeps the PCI configuration space, and passes all else on to
-//! the engine's thread. Nothing that a guest can cause is answered with an error, so QEMU has no reason
-//! to stop the guest.
+//! A [`Server`] decodes QEMU's commands, emulates the PCI configuration space, and forwards
+//! everything else to the engine's thread. No command that a guest can cause gets an error reply,
+//! so QEMU has no reason to stop the guest.
 
 #![forbid(unsafe_code)]
 

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The vfio-user commands that a function knows.
+//! Decodes the vfio-user commands that the server supports.
 
 use rustix::io::Errno;
 
-/// The most bytes in one access to a region: all of a configuration space.
+/// The maximum number of bytes in one region access, which is the size of a configuration space.
 pub(crate) const MAX_TRANSFER: usize = 4096;
 
-/// Part of a region.
+/// An offset in a VFIO region, such as a BAR or the configuration space.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RegionOffset {
     pub(crate) offset: usize,
@@ -17,34 +17,35 @@ pub(crate) struct RegionOffset {
 /// A command whose lengths have been checked.
 #[derive(Debug)]
 pub(crate) enum Command<'a> {
-    /// The client's capabilities concern only messages that the adapter never sends.
+    /// The client's capabilities are ignored, because they concern only messages that the server
+    /// never sends.
     Version,
-    Map {
+    DmaMap {
         flags: u32,
         offset: u64,
         address: u64,
         length: u64,
     },
-    Unmap {
+    DmaUnmap {
         flags: u32,
         address: u64,
         length: u64,
     },
-    DescribeDevice,
-    DescribeRegion(u32),
-    DescribeInterrupts(u32),
-    SetInterrupts {
+    GetDeviceInfo,
+    GetRegionInfo(u32),
+    GetIrqInfo(u32),
+    SetIrqs {
         flags: u32,
         index: u32,
         start: u32,
         count: u32,
     },
-    Read(RegionOffset, usize),
-    Write(RegionOffset, &'a [u8]),
+    RegionRead(RegionOffset, usize),
+    RegionWrite(RegionOffset, &'a [u8]),
     Reset,
 }
 
-/// What is left of a message. Its fields are in the host's byte order.
+/// The fields of a message that remain to be decoded. They are in the host's byte order.
 struct Fields<'a>(&'a [u8]);
 
 impl Fields<'_> {
@@ -54,23 +55,25 @@ impl Fields<'_> {
         Ok(*field)
     }
 
-    fn word(&mut self) -> Result<u32, Errno> {
+    fn u32(&mut self) -> Result<u32, Errno> {
         self.take().map(u32::from_ne_bytes)
     }
 
-    fn long(&mut self) -> Result<u64, Errno> {
+    fn u64(&mut self) -> Result<u64, Errno> {
         self.take().map(u64::from_ne_bytes)
     }
 
-    /// Takes the flags, and the size before them, which repeats what the header says.
+    /// Skips `argsz`, which the header's size makes redundant, and returns the flags that follow
+    /// it.
     fn flags(&mut self) -> Result<u32, Errno> {
-        self.word()?;
-        self.word()
+        self.u32()?;
+        self.u32()
     }
 
+    /// Returns the position and the length of a region access.
     fn access(&mut self) -> Result<(RegionOffset, usize), Errno> {
-        let offset = usize::try_from(self.long()?).unwrap_or(usize::MAX);
-        let (region, count) = (self.word()?, self.word()? as usize);
+        let offset = usize::try_from(self.u64()?).unwrap_or(usize::MAX);
+        let (region, count) = (self.u32()?, self.u32()? as usize);
         (count <= MAX_TRANSFER)
             .then_some((RegionOffset { offset, region }, count))
             .ok_or(Errno::INVAL)
@@ -82,29 +85,29 @@ impl<'a> Command<'a> {
         let mut fields = Fields(body);
         Ok(match number {
             1 if fields.take()? == [0, 0] => Self::Version,
-            2 => Self::Map {
+            2 => Self::DmaMap {
                 flags: fields.flags()?,
-                offset: fields.long()?,
-                address: fields.long()?,
-                length: fields.long()?,
+                offset: fields.u64()?,
+                address: fields.u64()?,
+                length: fields.u64()?,
             },
-            3 => Self::Unmap {
+            3 => Self::DmaUnmap {
                 flags: fields.flags()?,
-                address: fields.long()?,
-                length: fields.long()?,
+                address: fields.u64()?,
+                length: fields.u64()?,
             },
-            4 => Self::DescribeDevice,
-            5 => Self::DescribeRegion(fields.flags().and_then(|_| fields.word())?),
-            7 => Self::DescribeInterrupts(fields.flags().and_then(|_| fields.word())?),
-            8 => Self::SetInterrupts {
+            4 => Self::GetDeviceInfo,
+            5 => Self::GetRegionInfo(fields.flags().and_then(|_| fields.u32())?),
+            7 => Self::GetIrqInfo(fields.flags().and_then(|_| fields.u32())?),
+            8 => Self::SetIrqs {
                 flags: fields.flags()?,
-                index: fields.word()?,
-                start: fields.word()?,
-                count: fields.word()?,
+                index: fields.u32()?,
+                start: fields.u32()?,
+                count: fields.u32()?,
             },
-            9 => (fields.access()).map(|(place, count)| Self::Read(place, count))?,
+            9 => (fields.access()).map(|(at, count)| Self::RegionRead(at, count))?,
             10 => match fields.access()? {
-                (place, count) if count == fields.0.len() => Self::Write(place, fields.0),
+                (at, count) if count == fields.0.len() => Self::RegionWrite(at, fields.0),
                 _ => return Err(Errno::INVAL),
             },
             13 => Self::Reset,

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Failing the vfio-user commands that will never be answered.
+//! Error replies for the vfio-user commands that will never be executed.
 //!
-//! When its socket closes, QEMU fails later commands at once. But it goes on waiting for the reply
-//! to one that it has already sent, and the whole guest waits with it. So whoever ends a connection
-//! first answers those commands with an error. If the adapter has died, the broker does that.
+//! When its socket closes, QEMU fails later commands immediately. But it keeps waiting for the
+//! reply to a command that it has already sent, and the whole guest stalls. Whoever ends a
+//! connection must therefore first answer those commands with an error. If the adapter has died,
+//! its broker process does that.
 
 use std::io::{self, Read};
 use std::net::Shutdown;
@@ -18,7 +19,8 @@ use vm_memory::{MmapRegion, VolatileMemory};
 
 use crate::header::{HEADER_SIZE, Header};
 
-/// The command that a function is working on, in memory that a forked process shares.
+/// The command that a server is executing. It is kept in shared memory, so that a forked process
+/// can read it.
 #[derive(Clone)]
 pub struct Outstanding(Arc<MmapRegion>);
 
@@ -31,32 +33,34 @@ impl Outstanding {
         Ok(Self(Arc::new(page.map_err(io::Error::other)?)))
     }
 
-    /// Replaces the command. Zero stands for none, since no command has that number.
+    /// Replaces the recorded command, and returns the previous one. Zero stands for none, because
+    /// no command has the number zero.
     fn replace(&self, command: Option<Header>) -> Option<Header> {
         let word = self.0.get_atomic_ref::<AtomicU32>(0).ok()?;
         let old = word.swap(command.map_or(0, |new| new.identity()), Ordering::SeqCst);
         (old != 0).then(|| Header::with_identity(old))
     }
 
-    /// Notes a command, before it is taken from the socket.
+    /// Records a command. Call this before reading the command from the socket.
     pub(crate) fn begin(&self, command: Header) {
         if command.wants_reply() {
             self.replace(Some(command));
         }
     }
 
-    /// Notes that the command has had its reply.
+    /// Records that the reply to the command has been sent.
     pub(crate) fn end(&self) {
         self.replace(None);
     }
 
-    /// Fails the command in hand and those still in `stream`, and lets no more come.
+    /// Shuts `stream` down for reading, and sends an error reply to the recorded command and to
+    /// every command that is still unread.
     pub fn fail_all(&self, mut stream: &UnixStream) -> io::Result<()> {
-        let mut in_hand = self.replace(None);
+        let mut current = self.replace(None);
         stream.shutdown(Shutdown::Read)?;
         let fail = move |command: Header| {
             let reply = command.reply(HEADER_SIZE, Err(Errno::SHUTDOWN));
-            // A client that reads no replies must not keep the broker alive.
+            // Do not block, so that a client that reads no replies cannot keep the broker alive.
             send(stream, &reply.0, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
             Ok(())
         };
@@ -65,12 +69,13 @@ impl Outstanding {
             let body = command.size().saturating_sub(HEADER_SIZE);
             io::copy(&mut stream.take(body as u64), &mut io::sink())?;
             if command.wants_reply() {
-                in_hand.take_if(|noted| noted.identity() == command.identity());
+                current.take_if(|recorded| recorded.identity() == command.identity());
                 fail(command)?;
             }
         }
-        // It comes last, because it may have had its reply, and QEMU need not survive a second.
-        in_hand.map_or(Ok(()), fail)
+        // The recorded command comes last, because it may already have had its reply, and QEMU may
+        // not tolerate a second one.
+        current.map_or(Ok(()), fail)
     }
 }
 
@@ -91,11 +96,11 @@ mod tests {
 
     #[test]
     fn each_command_that_wants_a_reply_fails_once() {
-        // The noted command has been taken from the socket, or is still there.
-        for (noted, expected) in [(1, &[2, 4, 1][..]), (2, &[2, 4])] {
+        // The recorded command has either been read from the socket or is still there.
+        for (recorded, expected) in [(1, &[2, 4, 1][..]), (2, &[2, 4])] {
             let (mut client, server) = UnixStream::pair().unwrap();
             let outstanding = Outstanding::new().unwrap();
-            outstanding.begin(Header(*command(noted, 0).first_chunk().unwrap()));
+            outstanding.begin(Header(*command(recorded, 0).first_chunk().unwrap()));
             let unread = [command(2, 0), command(3, 1 << 4), command(4, 0)];
             client.write_all(unread.as_flattened()).unwrap();
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Running the engine on a thread of its own, which other threads reach through a channel.
+//! The event loop that runs the engine on its own thread, and the channel to that thread.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
@@ -10,11 +10,11 @@ use ferrule_device::Device;
 use super::Engine;
 use crate::request::Request;
 
-/// The most messages that may wait. Beyond that, a thread that sends one blocks.
-const BACKLOG: usize = 4096;
-/// The most messages that are handled between two rounds.
+/// The capacity of the channel. A sender blocks while it is full.
+const CAPACITY: usize = 4096;
+/// The maximum number of queued messages that are handled between two rounds, after the first.
 const MESSAGE_BUDGET: usize = 256;
-/// How long an engine that has run out of work polls doorbell records before it sleeps.
+/// How long an idle engine polls doorbell records before it sleeps.
 const POLL_WINDOW: Duration = Duration::from_micros(60);
 
 enum Message {
@@ -24,27 +24,28 @@ enum Message {
     Wake,
 }
 
-/// The engine's end of the channel.
+/// The receiving end of the channel, which [`Engine::step`] reads.
 pub struct Inbox(Receiver<Message>);
 
-/// Another thread's end of the channel.
+/// The sending end of the channel, through which other threads reach the engine.
 #[derive(Clone)]
 pub struct Handle(SyncSender<Message>);
 
 /// Creates the channel to an engine's thread.
 pub fn channel() -> (Handle, Inbox) {
-    let (sender, receiver) = mpsc::sync_channel(BACKLOG);
+    let (sender, receiver) = mpsc::sync_channel(CAPACITY);
     (Handle(sender), Inbox(receiver))
 }
 
 impl Handle {
-    /// Queues a request for the device with the index `device`.
+    /// Queues a request for the device with the index `device`, and does not wait for its result.
     pub fn post(&self, device: usize, request: Request) {
-        // The engine runs until every handle has been dropped.
+        // Sending fails only if the engine has stopped, and then the request does not matter.
         let _ = self.0.send(Message::Request(device, request, None));
     }
 
-    /// Waits until a request, and so every earlier one, has taken effect. Returns its result.
+    /// Queues a request and waits until it, and so every earlier one, has taken effect. Returns its
+    /// result, or all ones if the engine has stopped.
     pub fn call(&self, device: usize, request: Request) -> u64 {
         let (sender, result) = mpsc::sync_channel(1);
         let _ = self.0.send(Message::Request(device, request, Some(sender)));
@@ -65,8 +66,12 @@ impl Handle {
 }
 
 impl Engine {
-    /// Waits for work, handles some messages and runs one round, all on the switch's clock. Returns
-    /// false once every [`Handle`] has been dropped.
+    /// Waits for work, handles the queued messages and runs one round, all on the switch's clock.
+    /// Returns false once every [`Handle`] has been dropped.
+    ///
+    /// # Panics
+    ///
+    /// Panics if a request names a device that does not exist.
     pub fn step(&mut self, Inbox(inbox): &Inbox) -> bool {
         let first = self.wait(inbox);
         if matches!(first, Err(RecvTimeoutError::Disconnected)) {
@@ -76,7 +81,7 @@ impl Engine {
             .into_iter()
             .chain(inbox.try_iter().take(MESSAGE_BUDGET))
         {
-            // A sender that wants a result is waiting for it, on a channel that has room.
+            // `try_send` suffices, because each result has its own channel with room for it.
             match message {
                 Message::Request(device, request, sender) => {
                     let result = self.handle(device, request, self.switch.clock.advance());
@@ -90,7 +95,7 @@ impl Engine {
         true
     }
 
-    /// Waits until there is a message, or else until a round is due.
+    /// Waits for a message. Returns `Timeout` instead when a round is due.
     fn wait(&mut self, inbox: &Receiver<Message>) -> Result<Message, RecvTimeoutError> {
         let mut due = self.deadline();
         if due != Some(Duration::ZERO) && self.devices.iter().any(Device::is_polling) {
@@ -113,8 +118,9 @@ impl Engine {
         }
     }
 
-    /// Spins until there is a message, a new WQE in a doorbell record or a timer that is `due`.
-    /// Returns `None` if the poll window passes without any.
+    /// Spins for at most [`POLL_WINDOW`]. Returns `Some` as soon as there is work: with the message
+    /// if one has arrived, or with `None` if a doorbell record shows a new WQE or the time `due`
+    /// has come.
     fn poll(
         &mut self,
         inbox: &Receiver<Message>,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The local link, on which each DDP segment goes straight from one QP to the other, with its payload
-//! still in the sender's memory.
+//! iWARP on the local link. Each DDP segment goes straight from one QP to the other, and the
+//! receiver copies its payload from the sender's memory.
 
 use std::ops::ControlFlow;
 
@@ -12,7 +12,7 @@ use ferrule_transport::iwarp::{Output, Receipt};
 use super::MAX_PAYLOAD;
 use crate::link::{QpRef, Quantum, Round};
 
-/// Moves one segment in each direction of a connection. It breaks if neither QP has one.
+/// Moves one segment in each direction of a connection. Returns `Break` if neither QP can progress.
 pub(super) fn exchange(
     round: &mut Round<'_>,
     qp: QpRef,
@@ -21,7 +21,7 @@ pub(super) fn exchange(
 ) -> ControlFlow<()> {
     let lengths = [transfer(round, qp, peer), transfer(round, peer, qp)];
     if lengths == [None; 2] {
-        round.devices[peer.port].sleep(peer.qpn, Sleep::Idle);
+        round.devices[peer.dev].sleep(peer.qpn, Sleep::Idle);
         return ControlFlow::Break(());
     }
     lengths
@@ -31,18 +31,19 @@ pub(super) fn exchange(
     ControlFlow::Continue(())
 }
 
-/// Lets the QP `from` take one step, if it can. Returns the length of the payload that moved.
+/// Lets the QP `from` send one segment or execute one local WQE. Returns the length of the payload
+/// that moved, or `None` if the QP cannot progress.
 fn transfer(round: &mut Round<'_>, from: QpRef, to: QpRef) -> Option<u32> {
-    let (source, target) = (&round.memories[from.port], &round.memories[to.port]);
-    let segment = match round.devices[from.port].next_segment(from.qpn, MAX_PAYLOAD, source) {
+    let (source, target) = (&round.memories[from.dev], &round.memories[to.dev]);
+    let segment = match round.devices[from.dev].next_segment(from.qpn, MAX_PAYLOAD, source) {
         Output::Idle => return None,
         Output::Local => return Some(0),
         Output::Segment(segment) => segment,
     };
-    if round.devices[to.port].receive_segment(to.qpn, &segment, target) != Receipt::Taken {
+    if round.devices[to.dev].receive_segment(to.qpn, &segment, target) != Receipt::Taken {
         return None;
     }
     let length = segment.payload.length();
-    round.devices[from.port].segment_sent(from.qpn, length, None, source);
+    round.devices[from.dev].segment_sent(from.qpn, length, None, source);
     Some(length)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which link a connection takes, and how it ends there.
+//! Chooses the local link or the wire link for each iWARP connection, and tears connections down.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,13 +12,14 @@ use ferrule_transport::tcp::{Status, Tuple};
 use tracing::debug;
 
 use super::Iwarp;
-use super::wire::Wire;
+use super::wire::MpaStream;
 use crate::link::{LinkKind, QpRef, Round};
 
 /// How long one end of a connection waits for the other to be handed over.
 const PAIRING_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A connection as one of its ends was handed it.
+/// Identifies one end of a TCP connection by its addresses and its sequence numbers at the
+/// handover.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ConnectionKey {
     tuple: Tuple,
@@ -37,7 +38,8 @@ impl ConnectionKey {
         }
     }
 
-    fn mirror(self) -> Self {
+    /// Returns the key that the other end of the connection has.
+    fn reversed(self) -> Self {
         Self {
             tuple: self.tuple.mirror(),
             send_next: self.receive_next,
@@ -46,21 +48,27 @@ impl ConnectionKey {
     }
 }
 
+/// The link that a connected QP uses.
 #[derive(Clone, Copy)]
 pub(super) enum Route {
-    /// The other end may yet be handed over here. Nothing is sent meanwhile.
+    /// The other end may still be handed over to a device of this engine. The QP sends nothing
+    /// until that happens or the wire link is chosen.
     Undecided {
         key: ConnectionKey,
-        /// Absent if the port has seen no such connection, as of one within the guest.
-        wire: Option<Wire>,
+        /// The offloaded stream. It is `None` if the device did not see the TCP handshake, as when
+        /// both ends are in one guest.
+        wire: Option<MpaStream>,
+        /// When the QP stops waiting for the other end.
         until: Duration,
     },
+    /// The peer is this QP, on the local link.
     Local(QpRef),
-    Wire(Wire),
+    /// The peer is reached through this TCP stream.
+    Wire(MpaStream),
 }
 
 impl Route {
-    fn wire(self) -> Option<Wire> {
+    fn wire(self) -> Option<MpaStream> {
         match self {
             Self::Undecided { wire, .. } => wire,
             Self::Local(_) => None,
@@ -70,18 +78,19 @@ impl Route {
 }
 
 impl Iwarp {
-    /// Acts on the functions' notices. One may lead to others, but a connection ends only once.
+    /// Handles the devices' connection events until there are none. One event may cause others, but
+    /// the loop is bounded, because a connection ends only once.
     pub(super) fn handle_connection_events(&mut self, round: &mut Round<'_>) {
-        while let Some(port) =
+        while let Some(dev) =
             (round.devices.iter()).position(|device| device.has_connection_events())
         {
-            for event in round.devices[port].take_connection_events() {
+            for event in round.devices[dev].take_connection_events() {
                 match event {
-                    ConnectionEvent::Connected(handover) => self.open(round, port, &handover),
+                    ConnectionEvent::Connected(handover) => self.open(round, dev, &handover),
                     ConnectionEvent::Ended(qpn, terminate) => {
-                        self.close(round, QpRef { port, qpn }, terminate)
+                        self.close(round, QpRef { dev, qpn }, terminate)
                     }
-                    ConnectionEvent::Reset => self.abort_all(round, port),
+                    ConnectionEvent::Reset => self.abort_all(round, dev),
                 }
             }
         }
@@ -89,37 +98,39 @@ impl Iwarp {
 
     fn set_route(&mut self, qp: QpRef, route: Route) {
         self.take_route(qp);
-        let port = &mut self.ports[qp.port];
-        port.routes.insert(qp.qpn, route);
-        (port.qpns).extend(route.wire().map(|wire| (wire.stream, qp.qpn)));
+        let tcp = &mut self.tcp[qp.dev];
+        tcp.routes.insert(qp.qpn, route);
+        (tcp.qpns).extend(route.wire().map(|wire| (wire.stream, qp.qpn)));
         if let Route::Undecided { key, .. } = route {
-            port.undecided.insert(key, qp.qpn);
+            tcp.undecided.insert(key, qp.qpn);
         }
     }
 
     fn take_route(&mut self, qp: QpRef) -> Option<Route> {
-        let port = &mut self.ports[qp.port];
-        let route = port.routes.remove(&qp.qpn)?;
+        let tcp = &mut self.tcp[qp.dev];
+        let route = tcp.routes.remove(&qp.qpn)?;
         if let Some(wire) = route.wire() {
-            port.qpns.remove(&wire.stream);
+            tcp.qpns.remove(&wire.stream);
         }
         if let Route::Undecided { key, .. } = route {
-            port.undecided.remove(&key);
+            tcp.undecided.remove(&key);
         }
         Some(route)
     }
 
-    fn open(&mut self, round: &mut Round<'_>, port: usize, handover: &ConnectIwarpQp) {
+    /// Offloads a connection that a driver has handed over, and pairs it with its other end if that
+    /// is waiting.
+    fn open(&mut self, round: &mut Round<'_>, dev: usize, handover: &ConnectIwarpQp) {
         let (key, qpn, crc) = (ConnectionKey::of(handover), handover.qpn, handover.crc);
-        let offload = &mut self.ports[port].offload;
+        let offload = &mut self.tcp[dev].offload;
         let stream = offload.hand_over(key.tuple, key.send_next, key.receive_next, round.now);
-        if let Err(refusal) = &stream {
-            let mac = round.devices[port].mac();
-            debug!("{mac}: {qpn:?} has no stream, {refusal:?}: {:?}", key.tuple);
+        if let Err(error) = &stream {
+            let mac = round.devices[dev].mac();
+            debug!("{mac}: {qpn:?} has no stream, {error:?}: {:?}", key.tuple);
         }
-        let wire = stream.ok().map(|stream| Wire { stream, crc });
-        let (qp, until) = (QpRef { port, qpn }, round.now + PAIRING_TIMEOUT);
-        match self.pair(round, port, key, wire.is_some()) {
+        let wire = stream.ok().map(|stream| MpaStream { stream, crc });
+        let (qp, until) = (QpRef { dev, qpn }, round.now + PAIRING_TIMEOUT);
+        match self.pair(round, dev, key, wire.is_some()) {
             Some(peer) => {
                 self.set_route(qp, Route::Local(peer));
                 self.set_route(peer, Route::Local(qp));
@@ -128,60 +139,64 @@ impl Iwarp {
         }
     }
 
-    /// Finds the queue pair that waits for this end, and gives TCP back to the two kernels.
+    /// Finds the QP that is waiting for the end `key`, and returns their TCP connection to the two
+    /// kernels.
     ///
-    /// Two guests are joined only if both ports have `seen` the connection, so that neither can
-    /// claim one that it has not made.
+    /// `seen` says whether this device saw the TCP handshake. QPs of two guests are paired only if
+    /// both devices saw it, so that a guest cannot claim a connection that it did not make.
     fn pair(
         &mut self,
         round: &mut Round<'_>,
-        port: usize,
+        dev: usize,
         key: ConnectionKey,
         seen: bool,
     ) -> Option<QpRef> {
-        let theirs = key.mirror();
-        let peer = (self.ports.iter().enumerate()).find_map(|(index, other)| {
+        let theirs = key.reversed();
+        let peer = (self.tcp.iter().enumerate()).find_map(|(index, other)| {
             let qpn = *other.undecided.get(&theirs)?;
             let joins = match (seen, other.routes.get(&qpn)?.wire().is_some()) {
-                (false, false) => index == port,
+                (false, false) => index == dev,
                 (true, true) => round.kind == LinkKind::Local,
                 _ => false,
             };
-            joins.then_some(QpRef { port: index, qpn })
+            joins.then_some(QpRef { dev: index, qpn })
         })?;
         let bypassed = !seen
-            || (self.ports[peer.port].offload.bypass(theirs.tuple)
-                && self.ports[port].offload.bypass(key.tuple));
+            || (self.tcp[peer.dev].offload.bypass(theirs.tuple)
+                && self.tcp[dev].offload.bypass(key.tuple));
         bypassed.then_some(peer)
     }
 
-    /// Returns a queue pair's route, once it has been decided if it can be.
+    /// Returns a QP's route, or `None` if the QP is not connected. An undecided route becomes a
+    /// wire route once the QP cannot be paired. A QP that must keep waiting is put to sleep.
     pub(super) fn resolve_route(&mut self, round: &mut Round<'_>, qp: QpRef) -> Option<Route> {
-        let route = *self.ports[qp.port].routes.get(&qp.qpn)?;
+        let route = *self.tcp[qp.dev].routes.get(&qp.qpn)?;
         let Route::Undecided { key, wire, until } = route else {
             return Some(route);
         };
         match wire {
-            Some(wire) if round.now >= until || !self.may_be_local(round, qp.port, key, wire) => {
+            Some(wire) if round.now >= until || !self.may_be_local(round, qp.dev, key, wire) => {
                 self.set_route(qp, Route::Wire(wire));
                 return Some(Route::Wire(wire));
             }
             None if round.now >= until => self.disconnect(round, qp, false),
-            _ => round.devices[qp.port].sleep(qp.qpn, Sleep::Retry),
+            _ => round.devices[qp.dev].sleep(qp.qpn, Sleep::Retry),
         }
         Some(route)
     }
 
+    /// Returns whether the other end of a connection could still be handed over to one of the
+    /// devices.
     fn may_be_local(
         &mut self,
         round: &mut Round<'_>,
-        port: usize,
+        dev: usize,
         key: ConnectionKey,
-        wire: Wire,
+        wire: MpaStream,
     ) -> bool {
-        let is_quiet = (self.ports[port].offload.stream(wire.stream))
+        let is_quiet = (self.tcp[dev].offload.stream(wire.stream))
             .is_some_and(|stream| stream.status() == Status::Open && stream.received().is_empty());
-        let mut others = self.ports.iter().zip(&*round.devices);
+        let mut others = self.tcp.iter().zip(&*round.devices);
         round.kind == LinkKind::Local
             && is_quiet
             && others.any(|(other, device)| {
@@ -190,9 +205,10 @@ impl Iwarp {
     }
 
     fn disconnect(&mut self, round: &mut Round<'_>, qp: QpRef, orderly: bool) {
-        round.devices[qp.port].disconnect(qp.qpn, orderly, &round.memories[qp.port]);
+        round.devices[qp.dev].disconnect(qp.qpn, orderly, &round.memories[qp.dev]);
     }
 
+    /// Closes a QP's connection gracefully, after sending the Terminate message if there is one.
     fn close(&mut self, round: &mut Round<'_>, qp: QpRef, terminate: Option<Header>) {
         let Some(route) = self.take_route(qp) else {
             return;
@@ -204,24 +220,24 @@ impl Iwarp {
         if let Route::Local(peer) = route {
             self.take_route(peer);
             if let Some(segment) = &terminate {
-                let memory = &round.memories[peer.port];
-                round.devices[peer.port].receive_segment(peer.qpn, segment, memory);
+                let memory = &round.memories[peer.dev];
+                round.devices[peer.dev].receive_segment(peer.qpn, segment, memory);
             }
             self.disconnect(round, peer, true);
         } else if let Some(wire) = route.wire() {
-            wire.close(&mut self.ports[qp.port].offload, terminate, round.now);
+            wire.close(&mut self.tcp[qp.dev].offload, terminate, round.now);
         }
     }
 
-    /// Aborts every connection of a function that has been reset.
-    fn abort_all(&mut self, round: &mut Round<'_>, port: usize) {
-        while let Some((&qpn, &route)) = self.ports[port].routes.first_key_value() {
-            self.take_route(QpRef { port, qpn });
+    /// Aborts every connection of a device that has been reset.
+    fn abort_all(&mut self, round: &mut Round<'_>, dev: usize) {
+        while let Some((&qpn, &route)) = self.tcp[dev].routes.first_key_value() {
+            self.take_route(QpRef { dev, qpn });
             if let Route::Local(peer) = route {
                 self.take_route(peer);
                 self.disconnect(round, peer, false);
             } else if let Some(wire) = route.wire() {
-                self.ports[port].offload.abort(wire.stream, round.now);
+                self.tcp[dev].offload.abort(wire.stream, round.now);
             }
         }
     }

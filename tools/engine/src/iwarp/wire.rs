@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The wire link: a queue pair's segments as FPDUs in an offloaded TCP stream (RFC 5044).
+//! iWARP on the wire link. A QP's DDP segments travel as FPDUs in an offloaded TCP stream (RFC
+//! 5044).
 
 use std::time::Duration;
 
@@ -9,22 +10,24 @@ use ferrule_transport::Payload as _;
 use ferrule_transport::iwarp::{Output, Receipt, Segment, mpa};
 use ferrule_transport::tcp::{Offload, Status, Stream, StreamId};
 
-use super::Iwarp;
-use super::MAX_PAYLOAD;
+use super::{Iwarp, MAX_PAYLOAD};
 use crate::link::{QpRef, Round};
 
-/// The room that a stream must have for another segment: the longest FPDU, and a Terminate after it.
-const RESERVE: usize = MAX_PAYLOAD as usize + 512;
+/// The free space that a stream needs before another segment is sent: enough for the longest FPDU
+/// and a Terminate message after it.
+const MIN_SEND_SPACE: usize = MAX_PAYLOAD as usize + 512;
 
+/// An offloaded TCP stream that carries FPDUs.
 #[derive(Clone, Copy)]
-pub(crate) struct Wire {
+pub(crate) struct MpaStream {
     pub(super) stream: StreamId,
+    /// Whether the FPDUs have CRCs.
     pub(super) crc: bool,
 }
 
-impl Wire {
-    /// Copies a segment into the stream. The CRC is the copy's, since the guest may change the
-    /// original.
+impl MpaStream {
+    /// Copies a segment into the stream as an FPDU, and returns whether it fitted. The CRC is
+    /// computed over the copy, because the guest may change the original at any time.
     fn send(self, stream: &mut Stream, segment: &Segment<Payload<'_>>) -> bool {
         let Segment { header, payload } = segment;
         let length = payload.length();
@@ -35,7 +38,7 @@ impl Wire {
         })
     }
 
-    /// Ends the stream in good order, after a Terminate if there is one.
+    /// Closes the stream gracefully, after sending the Terminate message if there is one.
     pub(super) fn close(
         self,
         offload: &mut Offload,
@@ -50,16 +53,17 @@ impl Wire {
 }
 
 impl Iwarp {
-    /// Gives a queue pair the FPDUs that have come, which its stream's buffer bounds. Then it learns
-    /// what the peer has acknowledged, and whether the stream has ended.
+    /// Passes the FPDUs that have arrived to a QP. The size of the stream's buffer bounds that
+    /// work. Then tells the QP what the peer has acknowledged, and disconnects it if the stream has
+    /// ended.
     pub(super) fn receive_fpdus(
         &mut self,
         round: &mut Round<'_>,
-        QpRef { port, qpn }: QpRef,
-        wire: Wire,
+        QpRef { dev, qpn }: QpRef,
+        wire: MpaStream,
     ) {
-        let (device, memory) = (&mut round.devices[port], &round.memories[port]);
-        let Some(stream) = self.ports[port].offload.stream(wire.stream) else {
+        let (device, memory) = (&mut round.devices[dev], &round.memories[dev]);
+        let Some(stream) = self.tcp[dev].offload.stream(wire.stream) else {
             return device.disconnect(qpn, false, memory);
         };
         device.expire(qpn, memory);
@@ -90,19 +94,19 @@ impl Iwarp {
         }
     }
 
-    /// Lets a QP take one step, whose segment has at most `limit` bytes of payload and goes into its
-    /// stream. Returns the length of that payload, or `None` if the QP cannot go on.
+    /// Lets a QP send one FPDU with at most `limit` bytes of payload, or execute one local WQE.
+    /// Returns the length of the payload, or `None` if the QP cannot progress.
     pub(super) fn send_fpdu(
         &mut self,
         round: &mut Round<'_>,
-        QpRef { port, qpn }: QpRef,
-        wire: Wire,
+        QpRef { dev, qpn }: QpRef,
+        wire: MpaStream,
         limit: u32,
     ) -> Option<u32> {
-        let (device, memory) = (&mut round.devices[port], &round.memories[port]);
+        let (device, memory) = (&mut round.devices[dev], &round.memories[dev]);
         // If the stream has no room, the next acknowledgement wakes the QP.
-        let stream = (self.ports[port].offload.stream(wire.stream))
-            .filter(|stream| stream.room() >= RESERVE)?;
+        let stream = (self.tcp[dev].offload.stream(wire.stream))
+            .filter(|stream| stream.room() >= MIN_SEND_SPACE)?;
         match device.next_segment(qpn, limit, memory) {
             Output::Local => Some(0),
             Output::Segment(segment) if wire.send(stream, &segment) => {

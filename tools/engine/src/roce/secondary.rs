@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Secondary MAC addresses: those that a function's GIDs have besides its own, as on a macvlan.
+//! Secondary MAC addresses, which a device's GIDs may use instead of the port's own address, as on
+//! a macvlan interface.
 //!
-//! A guest chooses them, so it must not get one that is another's. A port's configured address is
-//! never granted, and any other belongs to the first function that asks, until it lets go.
+//! The guest chooses these addresses, so it must be kept from taking another guest's. The
+//! configured address of a switch port is never granted. Any other address belongs to the first
+//! device that asks for it, until that device removes it from its GID table.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,17 +13,17 @@ use ferrule_device::Device;
 use ferrule_fabric::Switch;
 use ferrule_transport::Mac;
 
-/// The index of the function that holds each secondary address.
+/// Maps each secondary address to the index of the device that owns it.
 #[derive(Default)]
 pub(super) struct SecondaryMacs(HashMap<Mac, usize>);
 
 impl SecondaryMacs {
-    /// Returns the index of the function that holds `mac`.
-    pub(super) fn holder(&self, mac: Mac) -> Option<usize> {
+    /// Returns the index of the device that owns `mac`.
+    pub(super) fn owner(&self, mac: Mac) -> Option<usize> {
         self.0.get(&mac).copied()
     }
 
-    /// Follows the changes to the functions' GID tables, and tells the switch.
+    /// Reassigns the addresses if a GID table has changed, and informs the switch.
     pub(super) fn update(&mut self, devices: &mut [Device], switch: &Switch) {
         let changes = devices.iter_mut().map(Device::take_gid_change);
         if changes.filter(|changed| *changed).count() == 0 {
@@ -37,7 +39,7 @@ impl SecondaryMacs {
         for (mac, index) in wanted {
             self.0.entry(mac).or_insert(index);
         }
-        let qpns = (self.0.iter()).map(|(mac, index)| (*mac, devices[*index].mac()));
-        switch.set_secondary_macs(qpns);
+        let owners = (self.0.iter()).map(|(mac, index)| (*mac, devices[*index].mac()));
+        switch.set_secondary_macs(owners);
     }
 }

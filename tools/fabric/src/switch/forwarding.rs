@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Where a frame goes: the ports, their addresses and their queues.
+//! The switch's ports, their addresses and queues, and the forwarding decision.
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
-use ferrule_transport::Mac;
-use ferrule_transport::roce;
 use ferrule_transport::tcp::Offload;
+use ferrule_transport::{Mac, roce};
 use rustix::net::{SendFlags, send};
 
 use super::steering::TcpSource;
@@ -17,31 +16,32 @@ use super::{Protocol, Station};
 use crate::capture::Capture;
 use crate::queue::FrameQueue;
 
-/// Addresses that one port may teach the switch. Frames for any others are flooded.
+/// The maximum number of addresses learned on one port. Frames for any other address are flooded.
 const MAX_LEARNED: usize = 1024;
-/// A port that takes nothing for this long no longer holds its senders back, so that they time out.
+/// A port that accepts nothing for this long stops blocking its senders, so that their QPs can time
+/// out.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Port {
     pub(super) station: Station,
-    /// Present while the port is connected.
+    /// The frames to transmit, or `None` while the port is disconnected.
     pub(super) queue: Option<FrameQueue>,
-    /// Wakes its writer, which then has frames or must end.
-    pub(super) filled: Arc<Condvar>,
-    /// Whether its writer has yet to be woken. That waits for the end of a batch of frames.
+    /// Wakes the writer thread when there are frames or the port has been disconnected.
+    pub(super) has_frames: Arc<Condvar>,
+    /// Whether the writer thread must be woken at the end of the current batch of frames.
     pub(super) writer_needs_wake: bool,
-    /// Its socket, if it has one.
+    /// The backend's socket, if it has one.
     pub(super) socket: Option<Arc<UnixStream>>,
-    /// Whether its writer has nothing left to write.
+    /// Whether the writer thread has written all the frames that it took.
     pub(super) writer_idle: bool,
-    /// Since when a function has been waiting for room.
+    /// When a device first found the queue without room, if one is waiting.
     pub(super) blocked_since: Option<Duration>,
-    /// How many entries of [`Forwarder::learned`] name it.
+    /// The number of entries in [`Forwarder::learned`] for this port.
     learned: usize,
 }
 
 impl Port {
-    /// Queues a frame, and marks it if it has met congestion.
+    /// Queues a frame. If the queue is congested, an ECN-capable RoCEv2 frame is marked CE.
     pub(super) fn push(&mut self, frame: &[u8]) {
         let Some(queue) = &mut self.queue else {
             return;
@@ -53,15 +53,15 @@ impl Port {
         }
     }
 
-    /// Writes what the socket takes at once, which is cheaper than waking the writer. Returns
-    /// whether that was all.
+    /// Writes as much as the socket accepts without blocking, which is cheaper than waking the
+    /// writer thread. Returns whether that emptied the queue.
     pub(super) fn write_through(&mut self) -> bool {
         let (Some(socket), Some(queue), true) = (&self.socket, &mut self.queue, self.writer_idle)
         else {
             return false;
         };
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        // The writer meets the error again.
+        // An error is ignored here, because the writer thread will get it too.
         queue.discard(send(socket, queue.as_stream(), flags).unwrap_or(0));
         queue.is_empty()
     }
@@ -70,12 +70,13 @@ impl Port {
 pub(super) struct Forwarder {
     protocol: Protocol,
     pub(super) ports: Vec<Port>,
+    /// The port on which each source address was last seen.
     learned: HashMap<Mac, usize>,
-    /// The ports whose functions hold [secondary addresses](crate::secondary).
+    /// The port of the device that owns each secondary MAC address.
     pub(super) secondary: HashMap<Mac, usize>,
-    /// RoCEv2 frames for the functions, or in iWARP mode TCP frames.
+    /// The frames that have been diverted to the engine.
     pub(super) inbox: FrameQueue,
-    /// In iWARP mode, one for each frame in the inbox.
+    /// In iWARP mode, the source of each frame in the inbox.
     pub(super) tcp_sources: Vec<TcpSource>,
     pub(super) capture: Option<Capture>,
 }
@@ -85,7 +86,7 @@ impl Forwarder {
         let port = |&station| Port {
             station,
             queue: None,
-            filled: Arc::default(),
+            has_frames: Arc::default(),
             writer_needs_wake: false,
             socket: None,
             writer_idle: false,
@@ -103,12 +104,13 @@ impl Forwarder {
         }
     }
 
-    /// Returns the port that was configured with an address, which no other can take over.
+    /// Returns the port that was configured with the address `mac`. No other port can take it over.
     pub(super) fn configured(&self, mac: Mac) -> Option<usize> {
         (self.ports.iter()).position(|port| port.station.mac() == Some(mac))
     }
 
-    /// Returns the only port that may send RoCEv2 frames from an address, if there is one.
+    /// Returns the port that owns `mac`, if any. Only that port may send RoCEv2 frames from the
+    /// address.
     pub(super) fn owner(&self, mac: Mac) -> Option<usize> {
         (self.configured(mac)).or_else(|| self.secondary.get(&mac).copied())
     }
@@ -135,12 +137,13 @@ impl Forwarder {
         let port = &mut self.ports[index];
         (port.queue, port.blocked_since, port.learned) = (None, None, 0);
         port.socket = None;
-        port.filled.notify_one();
+        port.has_frames.notify_one();
     }
 
-    /// Returns the ports that get a frame for `to` from the port `from`.
+    /// Returns the ports that receive a frame for `to` from the port `from`.
     ///
-    /// If it is `rdma` for a group, a function gets it in the place of its port.
+    /// If `rdma` is set and `to` is a multicast address, ports with a device are left out, because
+    /// the engine delivers the frame to those devices.
     fn targets(&mut self, from: usize, to: Mac, rdma: bool) -> impl Iterator<Item = &mut Port> {
         let diverted = rdma && to.is_group();
         let known = (self.configured(to)).or_else(|| self.learned.get(&to).copied());
@@ -158,9 +161,10 @@ impl Forwarder {
                 .any(|port| port.queue.as_ref().is_some_and(|queue| !queue.is_full()))
     }
 
-    /// Returns how many more bytes a function should send, and notes if it has to wait.
+    /// Returns how many more bytes a device should send, and records on each full port that a
+    /// device is waiting.
     pub(super) fn room(&mut self, from: usize, to: Mac, now: Duration) -> usize {
-        // The engine empties the inbox after each queue pair's turn.
+        // The engine empties the inbox after each QP's quantum, so a device always has room.
         if self.has_device(to) {
             return usize::MAX;
         }
@@ -172,8 +176,9 @@ impl Forwarder {
         (self.targets(from, to, true).filter_map(room_at).min()).unwrap_or(usize::MAX)
     }
 
-    /// Returns whether the engine must see a frame if it is to or from a function's guest.
-    pub(super) fn is_watched(&self, frame: &[u8]) -> bool {
+    /// Returns whether a frame is of the kind that iWARP mode diverts on its way to or from a
+    /// device's guest.
+    pub(super) fn is_iwarp_tcp(&self, frame: &[u8]) -> bool {
         self.protocol == Protocol::Iwarp && Offload::is_tcp(frame)
     }
 
@@ -184,6 +189,7 @@ impl Forwarder {
         }
     }
 
+    /// Captures a frame, and queues it for the engine or for its destination ports.
     pub(super) fn deliver(&mut self, from: usize, frame: &[u8], now: Duration) {
         let Some([to, _]) = Mac::of_frame(frame) else {
             return;
@@ -191,7 +197,7 @@ impl Forwarder {
         if let Some(capture) = &mut self.capture {
             capture.record(frame, now);
         }
-        if self.is_watched(frame) && self.has_device(to) && self.configured(to) != Some(from) {
+        if self.is_iwarp_tcp(frame) && self.has_device(to) && self.configured(to) != Some(from) {
             return self.divert(TcpSource::ToGuest, frame);
         }
         let rdma = self.protocol == Protocol::RoceV2 && roce::transport_offset(frame).is_some();
