@@ -155,8 +155,8 @@ impl Drop for Broker {
 /// Names the broker's process and blocks all signals. The broker must survive a signal to the whole
 /// process group, so that it can remove the sockets.
 fn become_broker() {
-    // SAFETY: Zeros are a valid set of signals, and the calls get pointers to that live set and to a
-    // string that ends in NUL.
+    // SAFETY: Zeros are a valid set of signals, and the calls get pointers to that live set and to
+    // a string that ends in NUL.
     unsafe {
         let mut signals = std::mem::zeroed();
         libc::sigfillset(&mut signals);

@@ -26,7 +26,7 @@ not a valid device model name, install a QEMU that has it, such as 11.1.";
 /// An emulated RDMA adapter and Ethernet switch for QEMU guests.
 ///
 /// Listens on every socket, prints "ready", and runs until SIGINT, SIGTERM or SIGHUP. SIGUSR1 makes
-/// it print its ports, queue pairs and counters.
+/// it print its ports, QPs and counters.
 #[derive(Debug, Parser)]
 #[command(version, after_long_help = EXAMPLE)]
 pub(crate) struct Options {
@@ -94,7 +94,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) sabotage: bool,
 
-    /// Also log refused commands and failed queue pairs
+    /// Also log refused commands and failed QPs
     #[arg(short, long)]
     pub(crate) verbose: bool,
 

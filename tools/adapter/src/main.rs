@@ -156,7 +156,8 @@ fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Returns the engine's configuration. The switch has the guests' ports first, and then the uplinks.
+/// Returns the engine's configuration. The switch has the guests' ports first, and then the
+/// uplinks.
 fn engine_config(options: &Options) -> Config {
     let guests = options.ports.iter().map(|port| match port.pci {
         Some(_) => Station::Device(port.mac),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The part of a driver or a provider that works a queue pair and its completion queue.
+//! QPs and CQs of the base interface, driven as a driver or a provider drives them.
 
 use std::cell::Cell;
 
@@ -12,103 +12,77 @@ use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{CompletionDoorbell, WorkDoorbell};
 use ferrule_hw::ring::Depth;
 use ferrule_hw::rqe::ReceiveEntry;
-use ferrule_hw::sqe::{Extra, Operation, Payload, Remote, SendEntry};
+use ferrule_hw::sqe::{Operation, SendEntry};
 use ferrule_hw::{Cqn, DmaAddress, Qpn, Sge, regs};
 
 use crate::guest::{CEQ, Guest, PAGE, PD};
+use crate::wr::signaled;
 
-/// Rings of two pages.
-pub const RING: Depth = Depth::fixed::<8>();
+/// The depth of every SQ, RQ and CQ, in blocks of 32 bytes. Each ring takes two pages.
+pub const QUEUE_DEPTH: Depth = Depth::fixed::<8>();
+/// The Q_Key of every UD QP.
 pub const QKEY: u32 = 0x1111;
-/// Close enough to the end that most tests wrap.
+/// The initial PSN of every QP. It is so large that the PSN wraps in most tests.
 pub const FIRST_PSN: u32 = 0xff_fffe;
-pub const ALLOC: AllocDoorbells = AllocDoorbells {
+/// The command that allocates all three doorbell pages of a user context.
+pub const ALLOC_DOORBELLS: AllocDoorbells = AllocDoorbells {
     send: true,
     receive: true,
     completion: true,
 };
 
+/// Who owns a QP.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub enum Privilege {
+    /// The kernel, which rings on the kernel's doorbell pages and may use DMA addresses.
     Kernel,
+    /// A process, which has a user context with its own doorbell pages.
     User,
 }
 
-pub fn gather(elements: &[Sge]) -> Payload {
-    Payload::gather(elements.iter().copied()).unwrap()
-}
-
-pub fn remote(buffer: Sge) -> Remote {
-    Remote {
-        address: buffer.address,
-        key: buffer.key,
-    }
-}
-
-pub fn send(from: Sge) -> Operation {
-    Operation::Send {
-        payload: gather(&[from]),
-        extra: Extra::None,
-    }
-}
-
-pub fn write(from: Sge, to: Sge) -> Operation {
-    Operation::Write {
-        payload: gather(&[from]),
-        immediate: None,
-        to: remote(to),
-    }
-}
-
-pub fn read(from: Sge, into: Sge) -> Operation {
-    Operation::Read {
-        from: remote(from),
-        into: into.into(),
-        invalidate: None,
-    }
-}
-
-pub fn signaled(operation: Operation) -> SendEntry {
-    SendEntry {
-        operation,
-        signaled: true,
-        solicited: false,
-        fence: false,
-    }
-}
-
-/// Returns two queue pairs that are connected to each other.
-pub fn connect<'g>(a: &'g Guest, b: &'g Guest, mode: Mode) -> [Qp<'g>; 2] {
-    let pair = [a, b].map(|guest| Qp::new(guest, Service::Reliable, mode));
-    pair[0].start(&pair[1]);
-    pair[1].start(&pair[0]);
+/// Creates an RC QP in each guest, and connects the two. This works only in RoCEv2 mode.
+pub fn connect<'g>(a: &'g Guest, b: &'g Guest, privilege: Privilege) -> [Qp<'g>; 2] {
+    let pair = [a, b].map(|guest| Qp::new(guest, Service::Reliable, privilege));
+    pair[0].connect_to(&pair[1]);
+    pair[1].connect_to(&pair[0]);
     pair
 }
 
+/// A QP of the base interface, with one CQ for both of its work queues.
 pub struct Qp<'g> {
+    /// The guest that owns the QP.
     pub guest: &'g Guest,
+    /// The QP's number.
     pub qpn: Qpn,
+    /// The doorbell pages of the QP's owner.
     pub pages: Doorbells,
+    /// The command that created the CQ.
     pub cq: CreateCq,
+    /// The command that created the QP.
     pub created: CreateQp,
-    pub sends: Cell<u16>,
-    pub receives: Cell<u16>,
-    polled: Cell<u32>,
+    /// The SQ's producer index, in blocks.
+    pub sq_producer: Cell<u16>,
+    /// The RQ's producer index.
+    pub rq_producer: Cell<u16>,
+    /// The CQ's consumer index.
+    cq_consumer: Cell<u32>,
 }
 
 impl<'g> Qp<'g> {
-    pub fn new(guest: &'g Guest, service: Service, mode: Mode) -> Self {
-        Self::numbered(guest, service, mode, Qpn(guest.number()))
+    /// Creates a QP and its CQ.
+    pub fn new(guest: &'g Guest, service: Service, privilege: Privilege) -> Self {
+        Self::with_qpn(guest, service, privilege, Qpn(guest.next_id()))
     }
 
-    /// Creates a queue pair, and a completion queue with the same number.
-    pub fn numbered(guest: &'g Guest, service: Service, mode: Mode, qpn: Qpn) -> Self {
-        let user = (mode == Mode::User).then(|| Doorbells::decode(&guest.must(ALLOC)).unwrap());
-        // Like a kernel driver's, this is one huge page that is not aligned to its size.
+    /// Creates a QP with the number `qpn`, and a CQ with the same number.
+    pub fn with_qpn(guest: &'g Guest, service: Service, privilege: Privilege, qpn: Qpn) -> Self {
+        let user = (privilege == Privilege::User)
+            .then(|| Doorbells::decode(&guest.exec(ALLOC_DOORBELLS)).unwrap());
+        // As in a kernel driver, the CQ is one huge page that is not aligned to its size.
         let cq = CreateCq {
             cqn: Cqn(qpn.0),
             page_order: 13,
-            depth: RING,
+            depth: QUEUE_DEPTH,
             ring: guest.allocate(2 * PAGE),
             eqn: CEQ,
             table: false,
@@ -117,12 +91,12 @@ impl<'g> Qp<'g> {
             offset: 0,
             doorbell: user.map(|pages| pages.completion),
         };
-        guest.must(cq);
-        // The two pages of each ring are in reverse order on the bus.
+        guest.exec(cq);
+        // The two pages of each work queue have descending DMA addresses, to test the page table.
         let ring = || {
             let (second, first) = (guest.allocate(PAGE), guest.allocate(PAGE));
             WorkRing {
-                depth: RING,
+                depth: QUEUE_DEPTH,
                 cqn: cq.cqn,
                 page_order: 0,
                 offset: 0,
@@ -141,26 +115,27 @@ impl<'g> Qp<'g> {
             receive: ring(),
             doorbells,
         };
-        guest.must(created);
+        guest.exec(created);
         let pages = user.unwrap_or(Doorbells {
             send: regs::KERNEL_SEND_PAGE,
             receive: regs::KERNEL_RECEIVE_PAGE,
             completion: regs::KERNEL_COMPLETION_PAGE,
         });
-        let (sends, receives, polled) = Default::default();
+        let (sq_producer, rq_producer, cq_consumer) = Default::default();
         Self {
             guest,
             qpn,
             pages,
             cq,
             created,
-            sends,
-            receives,
-            polled,
+            sq_producer,
+            rq_producer,
+            cq_consumer,
         }
     }
 
-    pub fn to(&self, state: QpState) -> ModifyQp {
+    /// Returns the command that moves the QP to `state` and changes nothing else.
+    pub fn modify_command(&self, state: QpState) -> ModifyQp {
         ModifyQp {
             qpn: self.qpn,
             state: Some(state),
@@ -168,42 +143,45 @@ impl<'g> Qp<'g> {
         }
     }
 
-    pub fn enter(&self, state: QpState) {
-        self.guest.must(self.to(state));
+    /// Moves the QP to `state`.
+    pub fn modify_to(&self, state: QpState) {
+        self.guest.exec(self.modify_command(state));
     }
 
-    /// Goes from RESET to RTS.
-    pub fn start(&self, peer: &Qp<'_>) {
-        self.start_on(peer.guest.path(Network::Ipv4), peer.qpn);
+    /// Takes the QP from RESET to RTS, connected to `peer` over IPv4.
+    pub fn connect_to(&self, peer: &Qp<'_>) {
+        self.connect_via(peer.guest.path(Network::Ipv4), peer.qpn);
     }
 
-    pub fn start_on(&self, path: AddressVector, peer: Qpn) {
+    /// Takes the QP from RESET to RTS, connected to the QP `peer` at the end of `path`.
+    pub fn connect_via(&self, path: AddressVector, peer: Qpn) {
         let (path, peer) = (Some(path), Some(peer));
         let psn = Some(FIRST_PSN);
-        self.guest.must(ModifyQp {
+        self.guest.exec(ModifyQp {
             qkey: Some(QKEY),
-            ..self.to(QpState::Init)
+            ..self.modify_command(QpState::Init)
         });
-        self.guest.must(ModifyQp {
+        self.guest.exec(ModifyQp {
             path,
             peer,
             receive_psn: psn,
-            ..self.to(QpState::ReadyToReceive)
+            ..self.modify_command(QpState::ReadyToReceive)
         });
-        self.guest.must(ModifyQp {
+        self.guest.exec(ModifyQp {
             send_psn: psn,
-            ..self.to(QpState::ReadyToSend)
+            ..self.modify_command(QpState::ReadyToSend)
         });
     }
 
-    pub fn status(&self) -> QpStatus {
-        QpStatus::decode(&self.guest.must(QueryQp { qpn: self.qpn })).unwrap()
+    /// Queries the QP's state and PSNs.
+    pub fn query(&self) -> QpStatus {
+        QpStatus::decode(&self.guest.exec(QueryQp { qpn: self.qpn })).unwrap()
     }
 
-    /// Stores blocks in a ring, then the doorbell in its record.
+    /// Writes a WQE to a work queue and updates its doorbell record. Returns the doorbell value.
     fn append(&self, ring: &WorkRing, producer: &Cell<u16>, words: &[u64]) -> [u64; 1] {
         for block in words.chunks(4) {
-            let slot = RING.slot(producer.replace(producer.get().wrapping_add(1)).into());
+            let slot = QUEUE_DEPTH.slot(producer.replace(producer.get().wrapping_add(1)).into());
             self.guest.store(
                 ring.addresses[slot / 128].offset(32 * (slot % 128) as u64),
                 block,
@@ -218,54 +196,61 @@ impl<'g> Qp<'g> {
         doorbell
     }
 
-    pub fn post_words(&self, words: &[u64]) {
-        self.guest.ring(
+    /// Posts an encoded send WQE, and rings the doorbell.
+    pub fn post_raw_wqe(&self, words: &[u64]) {
+        self.guest.ring_doorbell(
             self.pages.send.offset(),
-            self.append(&self.created.send, &self.sends, words),
+            self.append(&self.created.send, &self.sq_producer, words),
         );
     }
 
-    /// Posts an entry, and returns its doorbell without ringing it.
-    pub fn prepare(&self, entry: SendEntry) -> [u64; 1] {
+    /// Writes a send WQE and the doorbell record. Returns the doorbell value without ringing.
+    pub fn write_send_wqe(&self, wqe: SendEntry) -> [u64; 1] {
         self.append(
             &self.created.send,
-            &self.sends,
-            entry.encode(self.qpn, self.sends.get()).words(),
+            &self.sq_producer,
+            wqe.encode(self.qpn, self.sq_producer.get()).words(),
         )
     }
 
-    pub fn post_entry(&self, entry: SendEntry) {
+    /// Posts a send WQE, and rings the doorbell.
+    pub fn post_wqe(&self, wqe: SendEntry) {
         self.guest
-            .ring(self.pages.send.offset() + 128, self.prepare(entry));
+            .ring_doorbell(self.pages.send.offset() + 128, self.write_send_wqe(wqe));
     }
 
-    pub fn post(&self, operation: Operation) {
-        self.post_entry(signaled(operation));
+    /// Posts a signaled send WR, and rings the doorbell. This does not run the engine.
+    pub fn post_send(&self, operation: Operation) {
+        self.post_wqe(signaled(operation));
     }
 
-    /// Posts a receive, and returns its doorbell without ringing it.
-    pub fn prepare_receive(&self, buffer: Sge) -> [u64; 1] {
+    /// Writes a receive WQE and the doorbell record. Returns the doorbell value without ringing.
+    pub fn write_recv_wqe(&self, sge: Sge) -> [u64; 1] {
         let doorbell = WorkDoorbell {
-            producer: self.receives.get().wrapping_add(1),
+            producer: self.rq_producer.get().wrapping_add(1),
             qpn: self.qpn,
         };
         self.append(
             &self.created.receive,
-            &self.receives,
-            &ReceiveEntry { doorbell, buffer }.encode(),
+            &self.rq_producer,
+            &ReceiveEntry {
+                doorbell,
+                buffer: sge,
+            }
+            .encode(),
         )
     }
 
-    pub fn receive(&self, buffer: Sge) {
-        self.guest.ring(
-            self.pages.receive.offset() + 32,
-            self.prepare_receive(buffer),
-        );
+    /// Posts a receive WR, and rings the doorbell.
+    pub fn post_recv(&self, sge: Sge) {
+        self.guest
+            .ring_doorbell(self.pages.receive.offset() + 32, self.write_recv_wqe(sge));
     }
 
-    /// Records a request for an event, and returns its doorbell without ringing it.
-    pub fn prepare_arm(&self, solicited: bool) -> [u64; 1] {
-        let (consumer, cqn) = (self.polled.get(), self.cq.cqn);
+    /// Writes a request for notification to the CQ's doorbell record. Returns the doorbell value
+    /// without ringing.
+    pub fn write_arm_record(&self, solicited: bool) -> [u64; 1] {
+        let (consumer, cqn) = (self.cq_consumer.get(), self.cq.cqn);
         let doorbell = CompletionDoorbell {
             consumer,
             events: 0,
@@ -279,54 +264,56 @@ impl<'g> Qp<'g> {
         doorbell
     }
 
+    /// Requests a completion event, as `ibv_req_notify_cq` does.
     pub fn arm(&self, solicited: bool) {
-        self.guest.ring(
+        self.guest.ring_doorbell(
             self.pages.completion.offset() + 8,
-            self.prepare_arm(solicited),
+            self.write_arm_record(solicited),
         );
     }
 
-    /// Runs the adapter, and takes every new completion.
+    /// Runs the engine until it is idle, and consumes every new CQE.
     pub fn poll(&self) -> Vec<Completion> {
-        self.guest.run();
+        self.guest.run_until_idle();
         self.peek()
     }
 
-    /// Takes every new completion.
+    /// Consumes every new CQE, without running the engine.
     pub fn peek(&self) -> Vec<Completion> {
         let next = || {
-            let index = self.polled.get();
+            let index = self.cq_consumer.get();
             let words = self
                 .guest
-                .load(self.cq.ring.offset(32 * RING.slot(index) as u64));
+                .load(self.cq.ring.offset(32 * QUEUE_DEPTH.slot(index) as u64));
             let completion = Completion::decode(&words).unwrap();
-            (words == completion.encode(RING.owner(index))).then(|| {
-                self.polled.set(index + 1);
+            (words == completion.encode(QUEUE_DEPTH.owner(index))).then(|| {
+                self.cq_consumer.set(index + 1);
                 completion
             })
         };
         std::iter::from_fn(next).collect()
     }
 
-    pub fn statuses(&self) -> Vec<Status> {
+    /// Runs the engine until it is idle, consumes every new CQE, and returns their statuses.
+    pub fn poll_statuses(&self) -> Vec<Status> {
         self.poll()
             .iter()
             .map(|completion| completion.status)
             .collect()
     }
 
-    /// Returns the one new completion.
+    /// Runs the engine until it is idle, and consumes one CQE. Panics unless there is exactly one.
     #[track_caller]
-    pub fn completion(&self) -> Completion {
+    pub fn poll_one(&self) -> Completion {
         let completions = self.poll();
         assert_eq!(completions.len(), 1, "{completions:?}");
         completions[0]
     }
 
-    /// Posts a request, and returns how it ended.
+    /// Posts a signaled send WR, and returns the status of its CQE.
     #[track_caller]
     pub fn execute(&self, operation: Operation) -> Status {
-        self.post(operation);
-        self.completion().status
+        self.post_send(operation);
+        self.poll_one().status
     }
 }

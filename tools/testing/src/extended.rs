@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The part of a driver or a provider that works extended queues, with `ferrule-hw`'s own rings.
+//! QPs, CQs, SRQs and MRs of the extended interface, driven through the queue types of
+//! `ferrule-hw`.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use ferrule_hw::cmd::{
-    AddressVector, CreateAh, CreateCq, CreateQp, Doorbells, ModifyQp, Network, QpDoorbells,
-    QpState, QpStatus, QueryQp, Service, WorkRing,
+    AddressVector, CreateCq, CreateQp, Doorbells, ModifyQp, Network, QpDoorbells, QpState,
+    QpStatus, QueryQp, Service, WorkRing,
 };
 use ferrule_hw::cqe::{Completion, Source, Status};
 use ferrule_hw::extended::{
@@ -17,26 +18,31 @@ use ferrule_hw::extended::{
 };
 use ferrule_hw::queue::{CompletionQueue, Geometry, ReceiveQueue, SendQueue, SharedQueue, Slot};
 use ferrule_hw::ring::{Depth, Memory};
-use ferrule_hw::sqe::{Destination, Operation};
-use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, DoorbellPage, Pdn, Qpn, Sge, Srqn};
+use ferrule_hw::sqe::Operation;
+use ferrule_hw::{Access, Cqn, DmaAddress, DoorbellPage, Pdn, Qpn, Sge, Srqn};
 
-use crate::base::{ALLOC, FIRST_PSN, QKEY, gather, signaled};
-use crate::guest::{CEQ, ENABLE, Guest, PAGE, PD};
+use crate::base::{ALLOC_DOORBELLS, FIRST_PSN, QKEY};
+use crate::guest::{CEQ, ENABLE_EXTENSIONS, Guest, PD};
+use crate::wr::signaled;
 
-/// The requests in a work queue, and the entries in a completion queue, unless a test says.
-pub const REQUESTS: u32 = 16;
+/// The number of WRs that a work queue holds, and the default number of CQEs in a CQ.
+pub const MAX_WR: u32 = 16;
 
-/// A ring's memory, which is contiguous although the adapter is given a table of its pages.
+/// The memory of an SQ, RQ, SRQ or CQ. It is contiguous, but the device is given a table of its
+/// pages.
 #[derive(Clone, Copy)]
-pub struct Area<'g> {
+pub struct QueueBuffer<'g> {
     guest: &'g Guest,
+    /// The DMA address of the first byte.
     pub start: DmaAddress,
+    /// The description of the memory that commands pass to the device.
     pub ring: PagedRing,
 }
 
-impl<'g> Area<'g> {
+impl<'g> QueueBuffer<'g> {
+    /// Allocates zeroed memory for `depth` blocks of 32 bytes.
     pub fn new(guest: &'g Guest, depth: Depth) -> Self {
-        let region = guest.region(depth.block_bytes().try_into().unwrap(), Access(0));
+        let region = guest.mr_command(depth.block_bytes().try_into().unwrap(), Access(0));
         let ring = PagedRing {
             address: region.addresses[0],
             pages: region.pages.try_into().unwrap(),
@@ -48,8 +54,8 @@ impl<'g> Area<'g> {
         Self { guest, start, ring }
     }
 
-    /// Returns where the entry at `index` is, in a work queue of the largest entries.
-    fn entry(&self, index: u16) -> DmaAddress {
+    /// Returns the address of the WQE at `index`, in a work queue with WQEs of the largest size.
+    fn wqe_address(&self, index: u16) -> DmaAddress {
         let block = self
             .ring
             .depth
@@ -57,7 +63,8 @@ impl<'g> Area<'g> {
         self.start.offset(32 * block as u64)
     }
 
-    fn for_work(&self, cqn: Cqn) -> WorkRing {
+    /// Describes the memory as a work queue that completes to `cqn`, with a new doorbell record.
+    fn work_ring(&self, cqn: Cqn) -> WorkRing {
         WorkRing {
             depth: self.ring.depth,
             cqn,
@@ -70,7 +77,7 @@ impl<'g> Area<'g> {
     }
 }
 
-impl Memory for Area<'_> {
+impl Memory for QueueBuffer<'_> {
     fn load(&self, index: usize) -> u64 {
         self.guest.load::<1>(self.start.offset(8 * index as u64))[0]
     }
@@ -86,34 +93,41 @@ fn slots(count: u32) -> Vec<Slot> {
     vec![Slot::default(); count as usize]
 }
 
-/// A completion queue, in a context of its own.
+/// An extended CQ, in a user context of its own.
 pub struct Cq<'g> {
+    /// The guest that owns the CQ.
     pub guest: &'g Guest,
+    /// The CQ's number.
     pub cqn: Cqn,
+    /// The doorbell pages of the user context.
     pub pages: Doorbells,
+    /// The command that created the CQ.
     pub created: CreateExtendedCq,
-    pub area: Cell<Area<'g>>,
+    /// The memory that currently holds the CQEs.
+    pub buffer: Cell<QueueBuffer<'g>>,
     queue: RefCell<CompletionQueue>,
 }
 
 impl<'g> Cq<'g> {
+    /// Creates a CQ for `entries` CQEs, which must be a power of two.
     pub fn new(guest: &'g Guest, entries: u32) -> Rc<Self> {
         Self::with(guest, entries, |_| {})
     }
 
+    /// Creates a CQ for `entries` CQEs, after `edit` has adjusted the command.
     pub fn with(guest: &'g Guest, entries: u32, edit: fn(&mut CreateExtendedCq)) -> Rc<Self> {
-        guest.must(ENABLE);
-        let pages = Doorbells::decode(&guest.must(ALLOC)).unwrap();
-        let (cqn, depth) = (Cqn(guest.number()), Depth::exactly(entries).unwrap());
-        let area = Area::new(guest, depth);
+        guest.exec(ENABLE_EXTENSIONS);
+        let pages = Doorbells::decode(&guest.exec(ALLOC_DOORBELLS)).unwrap();
+        let (cqn, depth) = (Cqn(guest.next_id()), Depth::exactly(entries).unwrap());
+        let buffer = QueueBuffer::new(guest, depth);
         let base = CreateCq {
             cqn,
             page_order: 0,
             depth,
-            ring: area.ring.address,
+            ring: buffer.ring.address,
             eqn: CEQ,
             table: true,
-            pages: area.ring.pages,
+            pages: buffer.ring.pages,
             record: guest.allocate(16),
             offset: 0,
             doorbell: Some(pages.completion),
@@ -125,108 +139,128 @@ impl<'g> Cq<'g> {
             adaptive: false,
         };
         edit(&mut created);
-        guest.must(created);
+        guest.exec(created);
         let queue = CompletionQueue::new(cqn, depth).in_format(Format::Extended);
         Rc::new(Self {
             guest,
             cqn,
             pages,
             created,
-            area: area.into(),
+            buffer: buffer.into(),
             queue: queue.into(),
         })
     }
 
+    /// Stores a value in the record from which the device reads the CQ's consumer index.
     pub fn set_consumer_record(&self, word: u64) {
         let record = self.created.base.record.offset(CONSUMER_RECORD as u64);
         self.guest.store(record, &[word]);
     }
 
-    /// Runs the adapter, and takes up to `most` completions.
-    pub fn take(&self, most: usize) -> Vec<Completion> {
-        self.guest.run();
+    /// Runs the engine until it is idle, and consumes up to `max` CQEs.
+    pub fn poll_up_to(&self, max: usize) -> Vec<Completion> {
+        self.guest.run_until_idle();
         let mut queue = self.queue.borrow_mut();
-        let entries = std::iter::from_fn(|| queue.pop(&self.area.get())).take(most);
+        let entries = std::iter::from_fn(|| queue.pop(&self.buffer.get())).take(max);
         let decode = |words: [u64; 4]| Format::Extended.decode_completion(&words).unwrap();
         let completions = entries.map(decode).collect();
         self.set_consumer_record(queue.consumed());
         completions
     }
 
+    /// Runs the engine until it is idle, and consumes every new CQE.
     pub fn poll(&self) -> Vec<Completion> {
-        self.take(usize::MAX)
+        self.poll_up_to(usize::MAX)
     }
 
+    /// Requests a completion event, as `ibv_req_notify_cq` does.
     pub fn arm(&self, solicited: bool) {
         let doorbell = [self.queue.borrow_mut().arm(solicited, 0)];
         self.guest.store(self.created.base.record, &doorbell);
-        self.guest.ring(self.pages.completion.offset(), doorbell);
+        self.guest
+            .ring_doorbell(self.pages.completion.offset(), doorbell);
     }
 
+    /// Resizes the CQ to `entries` CQEs, and returns the result of the command.
     pub fn resize(&self, entries: u32) -> Result<[u64; 2], u8> {
         let depth = Depth::exactly(entries).unwrap();
-        let (area, mut queue) = (Area::new(self.guest, depth), self.queue.borrow_mut());
-        queue.prepare(&area, depth);
-        let (cqn, ring) = (self.cqn, area.ring);
-        self.guest.command(ResizeCq { cqn, ring }).inspect(|_| {
+        let (buffer, mut queue) = (QueueBuffer::new(self.guest, depth), self.queue.borrow_mut());
+        queue.prepare(&buffer, depth);
+        let (cqn, ring) = (self.cqn, buffer.ring);
+        self.guest.try_exec(ResizeCq { cqn, ring }).inspect(|_| {
             queue.resized(depth);
-            self.area.set(area);
+            self.buffer.set(buffer);
         })
     }
 }
 
+/// An SRQ whose WQEs hold 16 SGEs.
 pub struct Srq<'g> {
     guest: &'g Guest,
+    /// The SRQ's number.
     pub srqn: Srqn,
+    /// The command that created the SRQ.
     pub created: CreateSrq,
-    pub area: Cell<Area<'g>>,
+    /// The memory that currently holds the WQEs.
+    pub buffer: Cell<QueueBuffer<'g>>,
     queue: RefCell<SharedQueue<Vec<Slot>>>,
 }
 
 impl<'g> Srq<'g> {
+    /// Creates an SRQ in the PD `pdn`.
     pub fn new(guest: &'g Guest, pdn: Pdn) -> Self {
-        let geometry = Geometry::for_receives(Format::Extended, REQUESTS, 16).unwrap();
-        let (srqn, area) = (Srqn(guest.number()), Area::new(guest, geometry.depth()));
+        let geometry = Geometry::for_receives(Format::Extended, MAX_WR, 16).unwrap();
+        let (srqn, buffer) = (
+            Srqn(guest.next_id()),
+            QueueBuffer::new(guest, geometry.depth()),
+        );
         let created = CreateSrq {
             srqn,
             order: geometry.order(),
             pdn,
             privileged: false,
-            ring: area.ring,
+            ring: buffer.ring,
             record: guest.allocate(8),
         };
-        guest.must(ENABLE);
-        guest.must(created);
+        guest.exec(ENABLE_EXTENSIONS);
+        guest.exec(created);
         Self {
             guest,
             srqn,
             created,
-            area: area.into(),
-            queue: SharedQueue::new(geometry, slots(REQUESTS)).unwrap().into(),
+            buffer: buffer.into(),
+            queue: SharedQueue::new(geometry, slots(MAX_WR)).unwrap().into(),
         }
     }
 
-    pub fn post(&self, id: u64, buffers: &[Sge]) {
-        self.try_post(id, buffers).unwrap();
+    /// Posts a receive WR with the `wr_id` `id`. Panics if the SRQ is full.
+    pub fn post_recv(&self, id: u64, sges: &[Sge]) {
+        self.try_post_recv(id, sges).unwrap();
     }
 
-    pub fn try_post(&self, id: u64, buffers: &[Sge]) -> Option<DmaAddress> {
+    /// Posts a receive WR with the `wr_id` `id`. Returns the WQE's address, or `None` if the SRQ is
+    /// full.
+    pub fn try_post_recv(&self, id: u64, sges: &[Sge]) -> Option<DmaAddress> {
         let mut queue = self.queue.borrow_mut();
-        let entry = self.area.get().entry(queue.record().try_into().unwrap());
+        let entry = self
+            .buffer
+            .get()
+            .wqe_address(queue.record().try_into().unwrap());
         queue
-            .post(&self.area.get(), id, buffers.iter().copied())
+            .post(&self.buffer.get(), id, sges.iter().copied())
             .ok()?;
         self.guest.store(self.created.record, &[queue.record()]);
         Some(entry)
     }
 
-    /// Returns the identifier of the request that a completion ends.
+    /// Frees the WQE that a CQE completes, and returns its `wr_id`.
     pub fn retire(&self, completion: &Completion) -> u64 {
         assert_eq!(completion.source, Source::Shared);
         self.queue.borrow_mut().retire(completion.index).unwrap()
     }
 
-    pub fn limit(&self, limit: u16) -> ModifySrq {
+    /// Returns the command that arms the SRQ with `limit`.
+    pub fn limit_command(&self, limit: u16) -> ModifySrq {
         ModifySrq {
             srqn: self.srqn,
             limit: Some(limit),
@@ -234,63 +268,75 @@ impl<'g> Srq<'g> {
         }
     }
 
+    /// Resizes the SRQ to hold `requests` WRs.
     pub fn resize(&self, requests: u32) {
         let mut queue = self.queue.borrow_mut();
         let geometry = queue.geometry().resized(requests).unwrap();
-        let area = Area::new(self.guest, geometry.depth());
+        let buffer = QueueBuffer::new(self.guest, geometry.depth());
         let slots = vec![Slot::default(); queue.slots_for(geometry)];
-        *queue = (queue.resized(&self.area.replace(area), &area, geometry, slots)).unwrap();
-        self.guest.must(ModifySrq {
+        *queue = (queue.resized(&self.buffer.replace(buffer), &buffer, geometry, slots)).unwrap();
+        self.guest.exec(ModifySrq {
             srqn: self.srqn,
             limit: None,
-            ring: Some(area.ring),
+            ring: Some(buffer.ring),
         });
     }
 
-    pub fn status(&self) -> SrqStatus {
-        SrqStatus::decode(&self.guest.must(QuerySrq { srqn: self.srqn })).unwrap()
+    /// Queries the SRQ's limit and state.
+    pub fn query(&self) -> SrqStatus {
+        SrqStatus::decode(&self.guest.exec(QuerySrq { srqn: self.srqn })).unwrap()
     }
 }
 
-/// A queue pair whose entries hold 16 elements.
+/// An extended QP whose WQEs hold 16 SGEs.
 pub struct Qp<'g> {
+    /// The guest that owns the QP.
     pub guest: &'g Guest,
+    /// The QP's number.
     pub qpn: Qpn,
+    /// The CQ of both work queues.
     pub cq: Rc<Cq<'g>>,
+    /// The command that created the QP.
     pub created: CreateExtendedQp,
-    pub send_area: Area<'g>,
-    pub receive_area: Area<'g>,
+    /// The SQ's memory.
+    pub sq_buffer: QueueBuffer<'g>,
+    /// The RQ's memory.
+    pub rq_buffer: QueueBuffer<'g>,
     sends: RefCell<SendQueue<Vec<Slot>>>,
     receives: RefCell<ReceiveQueue<Vec<Slot>>>,
 }
 
 impl<'g> Qp<'g> {
+    /// Creates a QP with a new CQ.
     pub fn new(guest: &'g Guest, service: Service) -> Self {
-        Self::with(&Cq::new(guest, REQUESTS), service, |_| {})
+        Self::with(&Cq::new(guest, MAX_WR), service, |_| {})
     }
 
-    pub fn sharing(srq: &Srq<'g>, service: Service) -> Self {
-        Self::with(&Cq::new(srq.guest, REQUESTS), service, |qp| {
+    /// Creates a QP that receives from `srq`, with a new CQ.
+    pub fn with_srq(srq: &Srq<'g>, service: Service) -> Self {
+        Self::with(&Cq::new(srq.guest, MAX_WR), service, |qp| {
             (qp.receive_order, qp.shared) = (None, Some(srq.srqn));
         })
     }
 
+    /// Creates a QP in the user context of `cq`, after `edit` has adjusted the command.
     pub fn with(
         cq: &Rc<Cq<'g>>,
         service: Service,
         edit: impl FnOnce(&mut CreateExtendedQp),
     ) -> Self {
-        let (guest, qpn) = (cq.guest, Qpn(cq.guest.number()));
-        let sends = Geometry::for_sends(Format::Extended, REQUESTS, 16, 0).unwrap();
-        let receives = Geometry::for_receives(Format::Extended, REQUESTS, 16).unwrap();
-        let [send_area, receive_area] = [sends, receives].map(|of| Area::new(guest, of.depth()));
+        let (guest, qpn) = (cq.guest, Qpn(cq.guest.next_id()));
+        let sends = Geometry::for_sends(Format::Extended, MAX_WR, 16, 0).unwrap();
+        let receives = Geometry::for_receives(Format::Extended, MAX_WR, 16).unwrap();
+        let [sq_buffer, rq_buffer] =
+            [sends, receives].map(|of| QueueBuffer::new(guest, of.depth()));
         let Doorbells { send, receive, .. } = cq.pages;
         let base = CreateQp {
             qpn,
             pdn: PD,
             service,
-            send: send_area.for_work(cq.cqn),
-            receive: receive_area.for_work(cq.cqn),
+            send: sq_buffer.work_ring(cq.cqn),
+            receive: rq_buffer.work_ring(cq.cqn),
             doorbells: Some(QpDoorbells { send, receive }),
         };
         let mut created = CreateExtendedQp {
@@ -302,21 +348,22 @@ impl<'g> Qp<'g> {
             managed: Default::default(),
         };
         edit(&mut created);
-        guest.must(created);
+        guest.exec(created);
         let qpn = created.base.qpn;
         Self {
             guest,
             qpn,
             cq: Rc::clone(cq),
             created,
-            send_area,
-            receive_area,
-            sends: SendQueue::new(qpn, sends, slots(REQUESTS)).unwrap().into(),
-            receives: (ReceiveQueue::new(qpn, receives, slots(REQUESTS)).unwrap()).into(),
+            sq_buffer,
+            rq_buffer,
+            sends: SendQueue::new(qpn, sends, slots(MAX_WR)).unwrap().into(),
+            receives: (ReceiveQueue::new(qpn, receives, slots(MAX_WR)).unwrap()).into(),
         }
     }
 
-    pub fn to(&self, state: QpState) -> ModifyExtendedQp {
+    /// Returns the command that moves the QP to `state` and changes nothing else.
+    pub fn modify_command(&self, state: QpState) -> ModifyExtendedQp {
         let base = ModifyQp {
             qpn: self.qpn,
             state: Some(state),
@@ -329,75 +376,79 @@ impl<'g> Qp<'g> {
         }
     }
 
-    pub fn enter(&self, state: QpState) {
-        self.guest.must(self.to(state));
+    /// Moves the QP to `state`.
+    pub fn modify_to(&self, state: QpState) {
+        self.guest.exec(self.modify_command(state));
     }
 
-    /// Goes from RESET to RTR.
-    pub fn listen(&self, path: AddressVector, peer: Qpn, connection: ConnectionAttributes) {
-        self.enter(QpState::Init);
-        let mut change = self.to(QpState::ReadyToReceive);
+    /// Takes the QP from RESET to RTR, connected to the QP `peer` at the end of `path`.
+    pub fn modify_to_rtr(&self, path: AddressVector, peer: Qpn, connection: ConnectionAttributes) {
+        self.modify_to(QpState::Init);
+        let mut change = self.modify_command(QpState::ReadyToReceive);
         (change.base.path, change.base.peer) = (Some(path), Some(peer));
         (change.base.qkey, change.base.receive_psn) = (Some(QKEY), Some(FIRST_PSN));
         change.connection = connection;
-        self.guest.must(change);
+        self.guest.exec(change);
     }
 
-    /// Goes from RESET to RTS.
-    pub fn start(&self, peer: &Qp<'_>, connection: ConnectionAttributes) {
-        self.start_on(peer.guest.path(Network::Ipv4), peer.qpn, connection);
+    /// Takes the QP from RESET to RTS, connected to `peer` over IPv4.
+    pub fn connect_to(&self, peer: &Qp<'_>, connection: ConnectionAttributes) {
+        self.connect_via(peer.guest.path(Network::Ipv4), peer.qpn, connection);
     }
 
-    pub fn start_on(&self, path: AddressVector, peer: Qpn, connection: ConnectionAttributes) {
-        self.listen(path, peer, connection);
-        let mut change = self.to(QpState::ReadyToSend);
+    /// Takes the QP from RESET to RTS, connected to the QP `peer` at the end of `path`.
+    pub fn connect_via(&self, path: AddressVector, peer: Qpn, connection: ConnectionAttributes) {
+        self.modify_to_rtr(path, peer, connection);
+        let mut change = self.modify_command(QpState::ReadyToSend);
         change.base.send_psn = Some(FIRST_PSN);
-        self.guest.must(change);
+        self.guest.exec(change);
     }
 
-    pub fn status(&self) -> QpStatus {
-        QpStatus::decode(&self.guest.must(QueryQp { qpn: self.qpn })).unwrap()
+    /// Queries the QP's state and PSNs.
+    pub fn query(&self) -> QpStatus {
+        QpStatus::decode(&self.guest.exec(QueryQp { qpn: self.qpn })).unwrap()
     }
 
-    /// Returns whether the hint of a record is set.
-    pub fn is_hinted(&self, record: DmaAddress) -> bool {
+    /// Returns whether the device has suppressed the doorbell whose record is at `record`.
+    pub fn is_suppressed(&self, record: DmaAddress) -> bool {
         self.guest.load(record.offset(HINT_OFFSET as u64)) != [0]
     }
 
-    fn announce(&self, record: DmaAddress, page: DoorbellPage, doorbell: [u64; 1]) {
+    /// Updates a doorbell record, and rings the doorbell unless it is suppressed.
+    fn update_doorbell(&self, record: DmaAddress, page: DoorbellPage, doorbell: [u64; 1]) {
         self.guest.store(record, &doorbell);
-        if !self.is_hinted(record) {
-            self.guest.ring(page.offset(), doorbell);
+        if !self.is_suppressed(record) {
+            self.guest.ring_doorbell(page.offset(), doorbell);
         }
     }
 
-    /// Posts a request, and rings its doorbell. The adapter has no turn yet.
-    pub fn post(&self, operation: Operation) {
-        self.try_post(operation).unwrap();
+    /// Posts a signaled send WR. This does not run the engine. Panics if the SQ is full.
+    pub fn post_send(&self, operation: Operation) {
+        self.try_post_send(operation).unwrap();
     }
 
-    /// Does the same unless the queue is full, and returns where the entry is.
-    pub fn try_post(&self, operation: Operation) -> Option<DmaAddress> {
+    /// Posts a signaled send WR. Returns the WQE's address, or `None` if the SQ is full.
+    pub fn try_post_send(&self, operation: Operation) -> Option<DmaAddress> {
         let mut queue = self.sends.borrow_mut();
-        let entry = self.send_area.entry(queue.producer());
-        queue.post(&self.send_area, 0, &signaled(operation)).ok()?;
+        let entry = self.sq_buffer.wqe_address(queue.producer());
+        queue.post(&self.sq_buffer, 0, &signaled(operation)).ok()?;
         let doorbell = [queue.doorbell()];
-        self.announce(self.created.base.send.record, self.cq.pages.send, doorbell);
+        self.update_doorbell(self.created.base.send.record, self.cq.pages.send, doorbell);
         Some(entry)
     }
 
-    pub fn receive(&self, buffers: &[Sge]) {
-        self.try_receive(buffers).unwrap();
+    /// Posts a receive WR. Panics if the RQ is full.
+    pub fn post_recv(&self, sges: &[Sge]) {
+        self.try_post_recv(sges).unwrap();
     }
 
-    pub fn try_receive(&self, buffers: &[Sge]) -> Option<DmaAddress> {
+    /// Posts a receive WR. Returns the WQE's address, or `None` if the RQ is full.
+    pub fn try_post_recv(&self, sges: &[Sge]) -> Option<DmaAddress> {
         let mut queue = self.receives.borrow_mut();
-        let entry = self.receive_area.entry(queue.producer());
-        queue
-            .post(&self.receive_area, 0, buffers.iter().copied())
-            .ok()?;
+        let entry = self.rq_buffer.wqe_address(queue.producer());
+        queue.post(&self.rq_buffer, 0, sges.iter().copied()).ok()?;
         let doorbell = [queue.doorbell()];
-        self.announce(
+        self.update_doorbell(
             self.created.base.receive.record,
             self.cq.pages.receive,
             doorbell,
@@ -405,7 +456,8 @@ impl<'g> Qp<'g> {
         Some(entry)
     }
 
-    /// Runs the adapter, and takes every new completion.
+    /// Runs the engine until it is idle, consumes every new CQE, and frees this QP's completed
+    /// WQEs.
     pub fn poll(&self) -> Vec<Completion> {
         let completions = self.cq.poll();
         for completion in completions.iter().filter(|entry| entry.qpn == self.qpn) {
@@ -414,59 +466,55 @@ impl<'g> Qp<'g> {
                 Source::Receive => self.receives.borrow_mut().retire(completion.index),
                 Source::Shared | Source::Command => continue,
             };
-            assert!(retired.is_some(), "{completion:?} ends no request");
+            assert!(retired.is_some(), "{completion:?} completes no WQE");
         }
         completions
     }
 
-    pub fn statuses(&self) -> Vec<Status> {
+    /// Runs the engine until it is idle, consumes every new CQE, and returns their statuses.
+    pub fn poll_statuses(&self) -> Vec<Status> {
         self.poll().iter().map(|entry| entry.status).collect()
     }
 
-    /// Returns the one new completion.
+    /// Runs the engine until it is idle, and consumes one CQE. Panics unless there is exactly one.
     #[track_caller]
-    pub fn completion(&self) -> Completion {
+    pub fn poll_one(&self) -> Completion {
         let completions = self.poll();
         assert_eq!(completions.len(), 1, "{completions:?}");
         completions[0]
     }
 
-    /// Posts a request, and returns how it ended.
+    /// Posts a signaled send WR, and returns the status of its CQE.
     #[track_caller]
     pub fn execute(&self, operation: Operation) -> Status {
-        self.post(operation);
-        self.completion().status
+        self.post_send(operation);
+        self.poll_one().status
     }
 }
 
-/// Connects two queue pairs to each other.
-pub fn join(pair: [Qp<'_>; 2]) -> [Qp<'_>; 2] {
-    pair[0].start(&pair[1], ConnectionAttributes::default());
-    pair[1].start(&pair[0], ConnectionAttributes::default());
+/// Connects two QPs to each other with default attributes. This works only in RoCEv2 mode.
+pub fn connect_pair(pair: [Qp<'_>; 2]) -> [Qp<'_>; 2] {
+    pair[0].connect_to(&pair[1], ConnectionAttributes::default());
+    pair[1].connect_to(&pair[0], ConnectionAttributes::default());
     pair
 }
 
+/// Creates a QP in each guest, and connects the two. This works only in RoCEv2 mode.
 pub fn connect<'g>(a: &'g Guest, b: &'g Guest, service: Service) -> [Qp<'g>; 2] {
-    join([a, b].map(|guest| Qp::new(guest, service)))
+    connect_pair([a, b].map(|guest| Qp::new(guest, service)))
 }
 
-/// Returns the request for a datagram from `guest`.
-pub fn datagram(guest: &Guest, message: Sge, path: AddressVector, qpn: Qpn) -> Operation {
-    let (ahn, qkey) = (Ahn(guest.number()), QKEY);
-    guest.must(CreateAh { pdn: PD, ahn, path });
-    Operation::Datagram {
-        payload: gather(&[message]),
-        immediate: None,
-        to: Destination { ahn, qpn, qkey },
-    }
-}
-
-/// Registers zeros, and returns the command and the whole region.
-pub fn region(guest: &Guest, length: u32, access: Access) -> (RegisterExtendedRegion, Sge) {
-    let base = guest.region(length, Access(0));
+/// Allocates and registers a zeroed MR that may have extended access flags. Returns the command,
+/// and an SGE for all of the MR.
+pub fn alloc_extended_mr(
+    guest: &Guest,
+    length: u32,
+    access: Access,
+) -> (RegisterExtendedRegion, Sge) {
+    let base = guest.mr_command(length, Access(0));
     let command = RegisterExtendedRegion { base, access };
-    guest.must(ENABLE);
-    guest.must(command);
+    guest.exec(ENABLE_EXTENSIONS);
+    guest.exec(command);
     let (address, key) = (base.start, base.key);
     let whole = Sge {
         address,
@@ -474,24 +522,4 @@ pub fn region(guest: &Guest, length: u32, access: Access) -> (RegisterExtendedRe
         key,
     };
     (command, whole)
-}
-
-pub fn part(buffer: Sge, offset: u64, length: u32) -> Sge {
-    Sge {
-        address: buffer.address + offset,
-        length,
-        key: buffer.key,
-    }
-}
-
-/// Returns 16 buffers of `length` bytes that each cross a page, in falling order of address.
-pub fn scattered(guest: &Guest, length: u32) -> Vec<Sge> {
-    let whole = guest.buffer(33 * 4096);
-    let place = |index: u64| part(whole, (2 * index + 1) * PAGE - 3, length);
-    (0..16).rev().map(place).collect()
-}
-
-/// Returns what a list of buffers holds.
-pub fn joined(guest: &Guest, buffers: &[Sge]) -> Vec<u8> {
-    (buffers.iter().flat_map(|buffer| guest.contents(*buffer))).collect()
 }

@@ -2,11 +2,14 @@
 
 //! A driver in user space for the devices of a `ferrule_engine::Engine`, for tests and examples.
 //!
-//! It runs the engine on simulated time, on the caller's thread, and panics if a device misbehaves.
-
-#![allow(missing_docs)]
+//! Start with [`setup::guests`], or attach [`guest::Guest`]s to an engine of your own. Create QPs
+//! with [`base`] or [`extended`], and build their WRs with [`wr`].
+//!
+//! The engine runs on the caller's thread and on simulated time, whenever a guest executes a
+//! command or polls. A method panics if the device misbehaves.
 
 pub mod base;
 pub mod extended;
 pub mod guest;
 pub mod setup;
+pub mod wr;

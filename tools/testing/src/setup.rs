@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapter that most tests use.
+//! The engine with two guests that most tests use.
 
 use ferrule_device::{Policy, Profile, Variations};
 use ferrule_engine::{Config, Engine, LinkKind};
@@ -9,19 +9,27 @@ use ferrule_hw::regs::Protocol;
 
 use crate::guest::{Guest, mac};
 
-/// What the command line would say.
+/// The options of a test engine, which correspond to those of `ferrule-adapter`.
 #[derive(Clone, Copy)]
 pub struct Setup {
+    /// RoCEv2 or iWARP.
     pub protocol: Protocol,
+    /// The interface that the devices offer.
     pub profile: Profile,
+    /// How the devices reach each other.
     pub link: LinkKind,
+    /// How the traffic classes share a device.
     pub policy: Policy,
+    /// The faults that the switch injects, always with the same seed.
     pub rates: Option<FaultRates>,
+    /// How the devices differ from the usual card, on the `erdma` profile.
     pub variations: Variations,
+    /// Whether a guest may order its device to misbehave.
     pub sabotage: bool,
 }
 
 impl Setup {
+    /// RoCEv2 with every extension, on the local link.
     pub const LOCAL: Self = Self {
         protocol: Protocol::RoceV2,
         profile: Profile::Extended,
@@ -31,24 +39,25 @@ impl Setup {
         variations: Variations::NONE,
         sabotage: false,
     };
+    /// RoCEv2 with every extension, on the wire link.
     pub const WIRE: Self = Self {
         link: LinkKind::Wire,
         ..Self::LOCAL
     };
 }
 
-/// Returns two guests on one adapter, with their functions started.
+/// Returns two guests on one engine with [`Setup::LOCAL`]. Their devices have been probed.
 pub fn guests() -> [Guest; 2] {
     guests_on(Setup::LOCAL)
 }
 
-/// Returns two guests on an adapter with the given `setup`, with their devices started.
+/// Returns two guests on one engine with the given `setup`. Their devices have been probed.
 pub fn guests_on(setup: Setup) -> [Guest; 2] {
     guests_with_clock(setup, Clock::monotonic())
 }
 
-/// Returns two guests on an adapter with the given `setup` and `clock`, with their devices started.
-/// The switch's third port is an uplink, and its fourth is plain Ethernet.
+/// Returns two guests on one engine with the given `setup` and `clock`. Their devices have been
+/// probed. Switch port 2 is an uplink, and port 3 is plain Ethernet.
 pub fn guests_with_clock(setup: Setup, clock: Clock) -> [Guest; 2] {
     let config = Config {
         stations: vec![

@@ -11,8 +11,8 @@ use crate::pci::{Guest, read};
 #[test]
 fn a_trace_has_what_the_guest_did_and_a_violation_is_logged_once() {
     let mut adapter = Adapter::with(&["--trace", "trace"]);
-    // This guest starts the function twice, and gives it no doorbell records.
-    Guest::boot(&adapter, "pci0").works();
+    // This guest starts its device twice, and gives it no doorbell records.
+    Guest::boot(&adapter, "pci0").assert_works();
     adapter.stop("TERM");
 
     let trace = std::fs::read_to_string(adapter.socket("trace")).unwrap();
@@ -25,7 +25,7 @@ fn a_trace_has_what_the_guest_did_and_a_violation_is_logged_once() {
 }
 
 #[test]
-fn a_variation_is_played_only_on_request() {
+fn a_variation_applies_only_on_request() {
     for (arguments, status) in [
         (["--profile", "erdma"], regs::RESET),
         (["--variation", "wrapped-indices,stale-status"], regs::INIT),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What keeps the adapter from the rest of the host, and other users from the adapter.
+//! The isolation of the adapter from the host, and of other users from the adapter.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use crate::Adapter;
 use crate::ethernet::stations;
 
-/// Returns a number from the `status` of a task.
+/// Returns a numeric field of a task's `status` file in `/proc`.
 fn field(status: &str, name: &str) -> u32 {
     let line = status.lines().find_map(|line| line.strip_prefix(name));
     line.unwrap().trim().parse().unwrap()

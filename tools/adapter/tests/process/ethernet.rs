@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The switch.
+//! Ethernet forwarding by the switch.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -9,8 +9,8 @@ use std::time::Duration;
 use crate::Adapter;
 
 pub(crate) const BROADCAST: [u8; 6] = [0xff; 6];
-/// Only a failing test waits this long.
-pub(crate) const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+/// The timeout for socket I/O. Only a failing test waits this long.
+pub(crate) const IO_TIMEOUT: Option<Duration> = Some(Duration::from_secs(60));
 
 pub(crate) fn mac(last: u8) -> [u8; 6] {
     [2, 0, 0, 0, 0, last]
@@ -21,8 +21,8 @@ pub(crate) struct Station(pub(crate) UnixStream);
 impl Station {
     pub(crate) fn connect(adapter: &Adapter, port: u8) -> Self {
         let stream = UnixStream::connect(adapter.socket(&format!("net{port}"))).unwrap();
-        stream.set_read_timeout(PATIENCE).unwrap();
-        stream.set_write_timeout(PATIENCE).unwrap();
+        stream.set_read_timeout(IO_TIMEOUT).unwrap();
+        stream.set_write_timeout(IO_TIMEOUT).unwrap();
         Self(stream)
     }
 
@@ -42,7 +42,7 @@ impl Station {
     }
 }
 
-/// Connects a station to each port. Once a frame from one has arrived, the switch knows of it.
+/// Connects a station to each port, and waits until the switch has accepted all the connections.
 pub(crate) fn stations(adapter: &Adapter) -> [Station; 3] {
     let all = [0, 1, 2].map(|port| Station::connect(adapter, port));
     // Frames for port 0 are dropped until the switch has accepted its connection.
@@ -50,16 +50,16 @@ pub(crate) fn stations(adapter: &Adapter) -> [Station; 3] {
         .0
         .set_read_timeout(Some(Duration::from_millis(10)))
         .unwrap();
-    let mut heard = false;
+    let mut arrived = false;
     for _ in 0..6000 {
         all[1].send(mac(0), mac(1), b"early");
-        heard = (&all[0].0).read_exact(&mut [0; 23]).is_ok();
-        if heard {
+        arrived = (&all[0].0).read_exact(&mut [0; 23]).is_ok();
+        if arrived {
             break;
         }
     }
-    assert!(heard);
-    all[0].0.set_read_timeout(PATIENCE).unwrap();
+    assert!(arrived);
+    all[0].0.set_read_timeout(IO_TIMEOUT).unwrap();
     for port in [1, 2] {
         all[usize::from(port)].send(mac(0), mac(port), b"here");
         while all[0].body() != b"here" {}

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Starting, ending and starting again, and what each does to the adapter's files.
+//! Starting, stopping and restarting the adapter, and the effects on its files.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -9,12 +9,12 @@ use std::process::Command;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use crate::bad_client::{READ, WRITE, call, connect, message};
 use crate::ethernet::{mac, stations};
-use crate::hostile::{READ, WRITE, ask, connect, message};
 use crate::pci::Guest;
 use crate::{Adapter, PROGRAM};
 
-/// Returns the names and inodes of the files in the adapter's folder.
+/// Returns the names and inode numbers of the files in the adapter's directory.
 fn files(adapter: &Adapter) -> Vec<(String, u64)> {
     let entries = adapter.folder.as_path().read_dir().unwrap();
     let mut files: Vec<_> = (entries.map(Result::unwrap))
@@ -47,13 +47,13 @@ fn a_signal_removes_the_sockets_and_completes_the_capture() {
     }
 }
 
-/// QEMU would wait for that reply, and the guest with it, even though the socket has closed.
+/// Without a reply, QEMU and its guest would keep waiting, even though the socket has closed.
 #[test]
 fn a_command_that_a_killed_adapter_has_left_unanswered_fails() {
     let mut adapter = Adapter::start();
     let mut stream = connect(&adapter);
     let access = [&[0; 12][..], &4_u32.to_ne_bytes()].concat();
-    assert_eq!(ask(&stream, READ, &access), 0);
+    assert_eq!(call(&stream, READ, &access), 0);
     crate::signal(adapter.broker(), "STOP");
     adapter.signal("STOP");
     let pid = Pid::from_child(&adapter.child);
@@ -68,7 +68,7 @@ fn a_command_that_a_killed_adapter_has_left_unanswered_fails() {
     assert_eq!(stream.read(&mut [0]).unwrap(), 0);
 }
 
-/// Here it is the adapter that must answer, under its seccomp filter, and not the broker.
+/// In this case the adapter itself must reply, under its seccomp filter, instead of the broker.
 #[test]
 fn the_order_to_hang_up_fails_before_the_socket_closes() {
     const CONFIGURATION_SPACE: u32 = 7;
@@ -77,13 +77,13 @@ fn the_order_to_hang_up_fails_before_the_socket_closes() {
     let mut stream = connect(&adapter);
     let fields = [CONFIGURATION_SPACE, 4, HANG_UP].map(u32::to_le_bytes);
     let order = [&0xfc_u64.to_le_bytes(), fields.as_flattened()].concat();
-    assert_eq!(ask(&stream, WRITE, &order), libc::ESHUTDOWN);
+    assert_eq!(call(&stream, WRITE, &order), libc::ESHUTDOWN);
     assert_eq!(stream.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
-fn under_nohup_it_ignores_sighup() {
-    let mut adapter = Adapter::after("trap '' HUP", &[]);
+fn sighup_is_ignored_under_nohup() {
+    let mut adapter = Adapter::with_prelude("trap '' HUP", &[]);
     let status = adapter.proc("status");
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     assert_eq!(
@@ -91,21 +91,21 @@ fn under_nohup_it_ignores_sighup() {
         1
     );
     adapter.signal("HUP");
-    Guest::boot(&adapter, "pci0").works();
+    Guest::boot(&adapter, "pci0").assert_works();
     adapter.stop("TERM");
 }
 
 #[test]
-fn a_log_that_cannot_be_written_does_not_end_it() {
-    // The seed of the faults is logged.
-    let mut adapter = Adapter::after("exec 2>/dev/full", &["--loss", "1"]);
-    Guest::boot(&adapter, "pci0").works();
+fn an_unwritable_log_does_not_end_the_adapter() {
+    // With faults, the adapter logs their seed as it starts.
+    let mut adapter = Adapter::with_prelude("exec 2>/dev/full", &["--loss", "1"]);
+    Guest::boot(&adapter, "pci0").assert_works();
     adapter.stop("TERM");
 }
 
 #[test]
-fn a_capture_that_outgrows_the_limit_on_files_does_not_end_it() {
-    let mut adapter = Adapter::after("ulimit -f 8", &["--pcap", "capture"]);
+fn a_capture_that_exceeds_the_file_size_limit_does_not_end_the_adapter() {
+    let mut adapter = Adapter::with_prelude("ulimit -f 8", &["--pcap", "capture"]);
     let [a, b, _] = stations(&adapter);
     for _ in 0..100 {
         a.send(mac(1), mac(0), &[7; 4096]);
@@ -117,14 +117,14 @@ fn a_capture_that_outgrows_the_limit_on_files_does_not_end_it() {
 }
 
 #[test]
-fn it_starts_over_the_sockets_of_an_adapter_that_was_killed() {
+fn the_stale_sockets_of_a_killed_adapter_are_replaced() {
     let arguments = ["--uplink", "listen=uplink", "--pcap", "capture"];
     let mut adapter = Adapter::with(&arguments);
     adapter.child.kill().unwrap();
     adapter.child.wait().unwrap();
     assert_eq!(files(&adapter).len(), 6);
     adapter.restart(&arguments);
-    Guest::boot(&adapter, "pci0").works();
+    Guest::boot(&adapter, "pci0").assert_works();
     adapter.stop("TERM");
     assert_eq!(files(&adapter).len(), 1);
 }
@@ -171,7 +171,7 @@ fn a_refused_start_changes_nothing_of_the_running_adapter() {
 }
 
 #[test]
-fn it_does_not_remove_a_file_that_has_taken_a_sockets_name() {
+fn a_file_that_has_replaced_a_socket_is_not_removed() {
     let mut adapter = Adapter::start();
     fs::remove_file(adapter.socket("net1")).unwrap();
     fs::write(adapter.socket("net1"), "kept").unwrap();

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The program as a whole, through its command line and its sockets.
+//! Tests of the `ferrule-adapter` process, through its command line and its sockets.
 
+mod bad_client;
 mod card;
 mod confinement;
 mod ethernet;
-mod hostile;
 mod lifecycle;
+mod network;
 mod pauses;
 mod pci;
 mod usage;
-mod wire;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -54,7 +54,7 @@ fn spawn(
     (child, output)
 }
 
-/// A running adapter with three ports, of which the first has a PCI function.
+/// A running adapter with three ports, of which the first has an RDMA device.
 struct Adapter {
     child: Child,
     folder: TempDir,
@@ -67,16 +67,16 @@ impl Adapter {
         Self::with(&[])
     }
 
-    fn with_two_functions() -> Self {
+    fn with_two_devices() -> Self {
         Self::with(&["--port", "mac=02:00:00:00:00:03,net=net3,pci=pci3"])
     }
 
     fn with(arguments: &[&str]) -> Self {
-        Self::after(":", arguments)
+        Self::with_prelude(":", arguments)
     }
 
-    /// Starts it from a shell that has first run the command `prelude`.
-    fn after(prelude: &str, arguments: &[&str]) -> Self {
+    /// Starts an adapter from a shell that first runs the command `prelude`.
+    fn with_prelude(prelude: &str, arguments: &[&str]) -> Self {
         let (folder, log) = (folder(), TempFile::new().unwrap());
         let (child, output) = spawn(&folder, &log, prelude, arguments);
         let mut adapter = Self {
@@ -89,7 +89,7 @@ impl Adapter {
         adapter
     }
 
-    /// Starts it again in the same folder, once it has ended.
+    /// Starts the adapter again in the same directory, after it has exited.
     fn restart(&mut self, arguments: &[&str]) {
         (self.child, self.output) = spawn(&self.folder, &self.log, ":", arguments);
         self.await_ready();
@@ -104,7 +104,7 @@ impl Adapter {
         signal(self.child.id(), name);
     }
 
-    /// Returns the process ID of its broker, which is its only child.
+    /// Returns the process ID of the broker, which is the adapter's only child.
     fn broker(&self) -> u32 {
         let parent = format!("\nPPid:\t{}\n", self.child.id());
         let is_child = |pid: &u32| {
@@ -126,7 +126,7 @@ impl Adapter {
         assert!(self.child.wait().unwrap().success());
     }
 
-    /// Returns one of its files in `/proc`.
+    /// Returns the contents of one of the adapter's files in `/proc`.
     fn proc(&self, name: &str) -> String {
         std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).unwrap()
     }
@@ -150,7 +150,7 @@ impl Drop for Adapter {
 }
 
 #[test]
-fn mistakes_are_named_and_leave_nothing() {
+fn invalid_options_are_explained_and_leave_no_files() {
     let folder = folder();
     std::fs::write(folder.as_path().join("taken"), "kept").unwrap();
     for (arguments, message) in [

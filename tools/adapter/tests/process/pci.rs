@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The function, as a vfio-user client sees it.
+//! The PCI device, as a vfio-user client sees it.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
@@ -58,7 +58,7 @@ fn start(client: &mut Client) {
 }
 
 #[test]
-fn it_is_an_erdma_function_whose_bars_can_be_sized() {
+fn the_device_has_the_erdma_ids_and_bars_that_can_be_sized() {
     let adapter = Adapter::start();
     let client = &mut Client::new(&adapter.socket("pci0")).unwrap();
     write(client, CONFIG, 0, 0);
@@ -78,7 +78,7 @@ fn it_is_an_erdma_function_whose_bars_can_be_sized() {
     );
 }
 
-/// A client with four pages of memory, and an eventfd for its first vector.
+/// A client with four pages of memory, and an eventfd for its first MSI-X vector.
 pub(crate) struct Guest {
     pub(crate) client: Client,
     pub(crate) ram: TempFile,
@@ -86,7 +86,7 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    /// Connects, and starts the function.
+    /// Connects to the socket, maps the memory and starts the device.
     pub(crate) fn boot(adapter: &Adapter, socket: &str) -> Self {
         let mut client = Client::new(&adapter.socket(socket)).unwrap();
         let ram = TempFile::new_in(adapter.folder.as_path()).unwrap();
@@ -107,8 +107,8 @@ impl Guest {
         }
     }
 
-    /// Announces the first command, and asks for an interrupt.
-    pub(crate) fn ring(&mut self) {
+    /// Rings the doorbell for the first command, and asks for an interrupt on its reply.
+    pub(crate) fn ring_doorbells(&mut self) {
         let client = &mut self.client;
         let arm = CompletionDoorbell {
             consumer: 0,
@@ -132,14 +132,14 @@ impl Guest {
         }
     }
 
-    /// Starts the function afresh, and checks its answer to a command.
-    pub(crate) fn works(&mut self) {
+    /// Restarts the device, and asserts that it replies correctly to a command.
+    pub(crate) fn assert_works(&mut self) {
         let command = Command::from(QueryDevice).encode(0).map(u64::to_le_bytes);
         let mut contents = command.as_flattened().to_vec();
         contents.resize(4 * 4096, 0);
         self.ram.as_file().write_all_at(&contents, 0).unwrap();
         start(&mut self.client);
-        self.ring();
+        self.ring_doorbells();
         assert_eq!(self.interrupt.read().unwrap(), 1);
         let mut entry = [[0; 8]; 4];
         (self
@@ -151,9 +151,9 @@ impl Guest {
         assert!(Capabilities::decode(&reply.data).unwrap().context_doorbells);
     }
 
-    /// Waits until the engine has had a turn since the last doorbell.
-    pub(crate) fn settle(&mut self) {
-        // A turn follows at most 257 calls.
+    /// Waits until the engine has run a round since the last doorbell.
+    pub(crate) fn wait_for_round(&mut self) {
+        // The engine runs a round after at most 257 requests.
         for _ in 0..300 {
             read(&mut self.client, BAR, regs::STATUS);
         }
@@ -164,7 +164,7 @@ impl Guest {
 fn a_command_is_answered_through_shared_memory_and_an_interrupt() {
     let adapter = Adapter::start();
     let mut guest = Guest::boot(&adapter, "pci0");
-    guest.works();
+    guest.assert_works();
     let maps = adapter.proc("maps");
     assert_eq!(
         maps.matches(guest.ram.as_path().to_str().unwrap()).count(),
@@ -174,24 +174,24 @@ fn a_command_is_answered_through_shared_memory_and_an_interrupt() {
 
 #[test]
 fn a_guest_reboots_or_leaves_and_returns_while_another_goes_on() {
-    let adapter = Adapter::with_two_functions();
+    let adapter = Adapter::with_two_devices();
     let mut bystander = Guest::boot(&adapter, "pci3");
     let mut descriptors = Vec::new();
     for _ in 0..5 {
         let mut guest = Guest::boot(&adapter, "pci0");
-        guest.works();
+        guest.assert_works();
         guest.client.reset().unwrap();
         assert_eq!(read(&mut bystander.client, BAR, regs::STATUS), regs::INIT);
-        guest.works();
+        guest.assert_works();
         descriptors.push(adapter.descriptors());
         drop(guest);
-        bystander.works();
+        bystander.assert_works();
     }
     assert_eq!(descriptors, [descriptors[0]; 5]);
 }
 
 #[test]
-fn each_kind_of_pci_reset_stops_the_function() {
+fn each_kind_of_pci_reset_stops_the_device() {
     let adapter = Adapter::start();
     let mut client = Client::new(&adapter.socket("pci0")).unwrap();
     for kind in ["bus master", "function", "reboot", "new guest"] {

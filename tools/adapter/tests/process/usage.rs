@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the program tells someone who runs it without the lab.
+//! Using the adapter without the lab: `--qemu-args`, the report and the advice in the log.
 
 use std::fs;
 use std::io::BufRead;
@@ -48,7 +48,8 @@ struct Qemu {
 }
 
 impl Qemu {
-    /// Starts one whose CPUs do not run, with a user's `own` arguments before the printed ones.
+    /// Starts a QEMU whose CPUs are stopped, with the user's `own` arguments before the printed
+    /// ones.
     fn start(own: &str) -> Self {
         let adapter = Adapter::start();
         let folder = adapter.folder.as_path();
@@ -88,8 +89,8 @@ impl Qemu {
         self.monitor.execute(command).unwrap()
     }
 
-    /// Returns the QOM path of the RDMA function.
-    fn function(&mut self) -> String {
+    /// Returns the QOM path of the RDMA device.
+    fn device_path(&mut self) -> String {
         let parent = "/machine/peripheral-anon";
         let children = self.execute(&format!("qom-list {parent}"));
         let mut children = children.lines();
@@ -118,11 +119,11 @@ fn qemu_refuses_migration_and_snapshots() {
 }
 
 #[test]
-fn the_function_cannot_be_unplugged() {
+fn the_device_cannot_be_unplugged() {
     let mut qemu = Qemu::start("-device pcie-root-port,chassis=1");
     let devices = qemu.execute("info pci");
     assert!(devices.contains("1ded:107f"), "{devices}");
-    let path = qemu.function();
+    let path = qemu.device_path();
     let refusal = qemu.execute(&format!("device_del {path}"));
     assert!(refusal.contains("does not support hotplug"), "{refusal}");
     // These are the port writes by which a guest's ACPI code selects a bus and ejects a slot.
@@ -138,7 +139,7 @@ fn the_function_cannot_be_unplugged() {
 #[test]
 fn qemu_waits_more_than_a_week_for_a_paused_adapter() {
     let mut qemu = Qemu::start("");
-    let path = qemu.function();
+    let path = qemu.device_path();
     let timeout = qemu.execute(&format!("qom-get {path} x-msg-timeout"));
     // QEMU would take a larger number of milliseconds for a negative one.
     let usable = 7 * 86_400_000..=i64::from(i32::MAX);
@@ -158,7 +159,7 @@ fn the_arguments_leave_the_processors_and_the_accelerator_to_the_user() {
 }
 
 #[test]
-fn a_qemu_without_vfio_user_is_named() {
+fn a_qemu_without_vfio_user_causes_a_warning() {
     let folder = folder();
     let qemus = [
         ("\x7fELF vfio-user-pci", false),
@@ -179,7 +180,7 @@ fn a_qemu_without_vfio_user_is_named() {
 }
 
 #[test]
-fn a_signal_shows_the_ports() {
+fn sigusr1_prints_the_ports() {
     let mut adapter = Adapter::with(&["--uplink", "listen=uplink"]);
     let _connected = (stations(&adapter), Guest::boot(&adapter, "pci0"));
     adapter.signal("USR1");
@@ -214,13 +215,13 @@ fn a_guest_with_another_mac_is_told_the_right_one() {
 }
 
 #[test]
-fn memory_that_is_not_shared_is_named() {
+fn unshared_guest_memory_is_explained_in_the_log() {
     let adapter = Adapter::start();
     let mut guest = Guest::boot(&adapter, "pci0");
-    // This client always sends a descriptor, so it sends one that holds no memory.
+    // This client always sends a file descriptor, so give it one that cannot be mapped.
     let useless = guest.interrupt.as_raw_fd();
     guest.client.dma_map(0, RAM.into(), 4096, useless).unwrap();
-    guest.ring();
-    guest.settle();
+    guest.ring_doorbells();
+    guest.wait_for_round();
     assert!(adapter.log().contains("memory-backend-memfd with share=on"));
 }

@@ -1,22 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Commands are checked, in whatever order they come.
+//! The validation of commands, in whatever order they come.
 
 use std::collections::HashSet;
 
+use ferrule_device::REGISTER_BAR_SIZE;
+use ferrule_engine::Request;
 use ferrule_hw::cmd::{
     Capabilities, Command, ConfigureDevice, CreateCq, CreateQp, DeregisterRegion, DestroyCq,
     DestroyEq, DestroyQp, Doorbells, EqKind, FreeDoorbells, GetStats, Network, QpDoorbells,
-    QueryDevice, RegisterRegion, Service, SetGid, WorkRing,
+    QueryDevice, Refusal, RegisterRegion, Service, SetGid, WorkRing,
 };
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Eqn, Key, Qpn, regs};
-
-use ferrule_device::REGISTER_BAR_SIZE;
-use ferrule_engine::Request;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::{ALLOC, Mode, Qp};
-use ferrule_testing::guest::{EVERYTHING, refused};
+use ferrule_testing::base::{ALLOC_DOORBELLS, Privilege, Qp};
+use ferrule_testing::guest::{ACCESS_ALL, refused};
 use ferrule_testing::setup::guests;
 
 fn free(pages: Doorbells) -> FreeDoorbells {
@@ -30,7 +28,7 @@ fn free(pages: Doorbells) -> FreeDoorbells {
 #[test]
 fn bad_commands_are_refused_and_change_nothing() {
     let [a, _] = guests();
-    let [qp, other] = [0; 2].map(|_| Qp::new(&a, Service::Reliable, Mode::User));
+    let [qp, other] = [0; 2].map(|_| Qp::new(&a, Service::Reliable, Privilege::User));
     let cq = CreateCq {
         cqn: Cqn(100),
         ..qp.cq
@@ -47,7 +45,7 @@ fn bad_commands_are_refused_and_change_nothing() {
         }),
         ..new
     };
-    let region = a.region(8192, EVERYTHING);
+    let region = a.mr_command(8192, ACCESS_ALL);
     let cases: &[(Command, Refusal)] = &[
         (qp.cq.into(), Refusal::Exists),
         (qp.created.into(), Refusal::Exists),
@@ -188,24 +186,24 @@ fn bad_commands_are_refused_and_change_nothing() {
         ),
     ];
     for (command, refusal) in cases {
-        assert_eq!(a.command(*command), refused(*refusal), "{command:x?}");
+        assert_eq!(a.try_exec(*command), refused(*refusal), "{command:x?}");
     }
-    assert_eq!(a.submit(&[u64::MAX; 16]), refused(Refusal::Invalid));
+    assert_eq!(a.try_exec_raw(&[u64::MAX; 16]), refused(Refusal::Invalid));
 
-    a.must(region);
-    a.must(DestroyQp { qpn: qp.qpn });
-    a.must(DestroyCq { cqn: qp.cq.cqn });
-    a.must(free(qp.pages));
-    assert_eq!(a.command(free(qp.pages)), refused(Refusal::Missing));
+    a.exec(region);
+    a.exec(DestroyQp { qpn: qp.qpn });
+    a.exec(DestroyCq { cqn: qp.cq.cqn });
+    a.exec(free(qp.pages));
+    assert_eq!(a.try_exec(free(qp.pages)), refused(Refusal::Missing));
 }
 
 #[test]
 fn the_advertised_limits_are_exact() {
     let [a, _] = guests();
-    let limits = Capabilities::decode(&a.must(QueryDevice)).unwrap();
+    let limits = Capabilities::decode(&a.exec(QueryDevice)).unwrap();
     let (qp, region) = (
-        Qp::new(&a, Service::Reliable, Mode::Kernel),
-        a.region(8, EVERYTHING),
+        Qp::new(&a, Service::Reliable, Privilege::Kernel),
+        a.mr_command(8, ACCESS_ALL),
     );
     for below in [0, 1] {
         let commands: [Command; 3] = [
@@ -226,17 +224,17 @@ fn the_advertised_limits_are_exact() {
             .into(),
         ];
         assert_eq!(
-            commands.map(|command| a.command(command).is_ok()),
+            commands.map(|command| a.try_exec(command).is_ok()),
             [below == 1; 3]
         );
     }
 }
 
 #[test]
-fn over_a_thousand_contexts_get_pages_of_their_own() {
+fn over_a_thousand_contexts_get_their_own_doorbell_pages() {
     let [a, _] = guests();
     let allocate = || {
-        a.command(ALLOC)
+        a.try_exec(ALLOC_DOORBELLS)
             .ok()
             .map(|reply| Doorbells::decode(&reply).unwrap())
     };
@@ -251,7 +249,7 @@ fn over_a_thousand_contexts_get_pages_of_their_own() {
             .iter()
             .all(|page| *page > regs::KERNEL_COMPLETION_PAGE && page.offset() < REGISTER_BAR_SIZE)
     );
-    a.must(free(contexts[7]));
+    a.exec(free(contexts[7]));
     assert_eq!(allocate(), Some(contexts[7]));
 }
 

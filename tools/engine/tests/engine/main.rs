@@ -1,38 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Tests that drive the functions as a driver would, over memory that stands in for a guest's.
+//! Tests of the devices through the engine's public API, with `ferrule-testing` as their driver.
 
-mod arsenal;
 mod card;
 mod chains;
 mod commands;
-mod completions;
-mod datagrams;
-mod elements;
+mod cq;
+mod doorbell_suppression;
 mod events;
-mod extended;
-mod faults;
-mod framed;
-mod hints;
-mod hostile;
+mod extended_seeds;
+mod extensions;
+mod fault_injection;
+mod hostile_frames;
+mod hostile_guest;
 mod iwarp;
-mod memory;
+mod memory_limit;
+mod mr_extensions;
 mod multicast;
-mod noise;
-mod outcomes;
+mod mw;
 mod pauses;
-mod placement;
 mod protection;
 mod qos;
+mod qp_states;
+mod rc;
 mod report;
+mod roce_peer;
 mod sabotage;
-mod shared;
-mod socket;
-mod states;
-mod strangers;
-mod transfers;
-mod unreliable;
-mod windows;
-mod wire;
+mod spoofing;
+mod srq;
+mod statuses;
+mod tcp_socket;
+mod uc;
+mod ud;
+mod wire_link;
+mod wqe_sizes;
 
 use ferrule_testing::setup::guests;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Keys, rights, privileges and mappings keep memory safe.
+//! Memory protection by keys, access flags, privileges and DMA mappings.
 
+use ferrule_engine::Request;
 use ferrule_hw::cmd::{
     Capabilities, DeregisterRegion, QpState, QueryDevice, RegionKind, RegisterRegion,
 };
@@ -9,25 +10,25 @@ use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::sqe::{Atomic, Extra, Operation, Registration};
 use ferrule_hw::{Access, DmaAddress, Key, Pdn, Sge, regs};
+use ferrule_testing::base::{Privilege, connect};
+use ferrule_testing::guest::{ACCESS_ALL, Guest, PAGE, pattern};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, signaled};
 
 use super::guests;
-use ferrule_engine::Request;
-use ferrule_testing::base::{Mode, connect, gather, read, remote, send, signaled, write};
-use ferrule_testing::guest::{EVERYTHING, Guest, PAGE, pattern};
 
 const LENGTH: u32 = 5000;
 
-/// Returns a region of zeros, and ranges of it that are each wrong in one way for `right`.
+/// Returns a zeroed MR, and SGEs for it that are each invalid in one way for the access `right`.
 fn bad_ranges(guest: &Guest, right: Access) -> (Sge, [(Sge, Status); 7]) {
-    let region = guest.region(LENGTH, EVERYTHING);
-    let good = guest.register(region);
+    let region = guest.mr_command(LENGTH, ACCESS_ALL);
+    let good = guest.reg_mr(region);
     let alias = |region| {
-        guest.register(RegisterRegion {
-            key: Key::new(guest.number(), 0),
+        guest.reg_mr(RegisterRegion {
+            key: Key::new(guest.next_id(), 0),
             ..region
         })
     };
-    let access = Access(EVERYTHING.0 & !right.0);
+    let access = Access(ACCESS_ALL.0 & !right.0);
     (
         good,
         [
@@ -82,22 +83,22 @@ fn bad_ranges(guest: &Guest, right: Access) -> (Sge, [(Sge, Status); 7]) {
 }
 
 fn dma_key(guest: &Guest) -> Key {
-    Capabilities::decode(&guest.must(QueryDevice))
+    Capabilities::decode(&guest.exec(QueryDevice))
         .unwrap()
         .dma_key
 }
 
 #[test]
-fn a_bad_remote_range_moves_nothing_and_tells_the_responder() {
+fn a_bad_remote_range_moves_nothing_and_raises_an_event_at_the_responder() {
     for right in [Access::REMOTE_WRITE, Access::REMOTE_READ] {
         let [a, b] = guests();
-        let (message, (good, ranges)) = (a.message(LENGTH), bad_ranges(&b, right));
+        let (message, (good, ranges)) = (a.pattern_mr(LENGTH), bad_ranges(&b, right));
         for (bad, _) in ranges {
-            let [ours, theirs] = connect(&a, &b, Mode::User);
+            let [ours, theirs] = connect(&a, &b, Privilege::User);
             let operation = if right == Access::REMOTE_WRITE {
-                write(message, bad)
+                rdma_write(message, bad)
             } else {
-                read(bad, message)
+                rdma_read(bad, message)
             };
             assert_eq!(ours.execute(operation), Status::RemoteKey);
             assert!(b.is_zero(good) && a.contents(message) == pattern(LENGTH));
@@ -106,7 +107,7 @@ fn a_bad_remote_range_moves_nothing_and_tells_the_responder() {
                 Some(&(EventKind::QpAccessError, theirs.qpn.0))
             );
             assert_eq!(
-                [ours.status().state, theirs.status().state],
+                [ours.query().state, theirs.query().state],
                 [QpState::Error; 2]
             );
         }
@@ -120,21 +121,21 @@ fn a_bad_remote_range_moves_nothing_and_tells_the_responder() {
 #[test]
 fn a_bad_local_range_moves_nothing() {
     let [a, b] = guests();
-    let (message, (good, ranges)) = (b.message(LENGTH), bad_ranges(&a, Access::LOCAL_WRITE));
-    let (first, target) = (a.message(LENGTH), b.buffer(2 * LENGTH));
-    // A receive takes the packets that fit before it fails, so it has a region of its own.
+    let (message, (good, ranges)) = (b.pattern_mr(LENGTH), bad_ranges(&a, Access::LOCAL_WRITE));
+    let (first, target) = (a.pattern_mr(LENGTH), b.alloc_mr(2 * LENGTH));
+    // A receive WQE takes the packets that fit before it fails, so it needs a separate MR.
     let (_, receives) = bad_ranges(&a, Access::LOCAL_WRITE);
     for ((bad, status), (receive, _)) in ranges.into_iter().zip(receives) {
-        let [ours, _theirs] = connect(&a, &b, Mode::User);
-        assert_eq!(ours.execute(read(message, bad)), status);
+        let [ours, _theirs] = connect(&a, &b, Privilege::User);
+        assert_eq!(ours.execute(rdma_read(message, bad)), status);
 
-        let [ours, theirs] = connect(&a, &b, Mode::User);
-        ours.receive(receive);
+        let [ours, theirs] = connect(&a, &b, Privilege::User);
+        ours.post_recv(receive);
         assert_eq!(theirs.execute(send(message)), Status::General);
-        assert_eq!(ours.statuses(), [status]);
+        assert_eq!(ours.poll_statuses(), [status]);
 
         if status != Status::LocalRights {
-            let [ours, _theirs] = connect(&a, &b, Mode::User);
+            let [ours, _theirs] = connect(&a, &b, Privilege::User);
             let operation = Operation::Write {
                 payload: gather(&[first, bad]),
                 immediate: None,
@@ -149,29 +150,32 @@ fn a_bad_local_range_moves_nothing() {
 #[test]
 fn a_message_never_overruns_its_receive() {
     let [a, b] = guests();
-    let [ours, theirs] = connect(&a, &b, Mode::User);
-    let buffer = b.buffer(LENGTH);
-    theirs.receive(Sge {
+    let [ours, theirs] = connect(&a, &b, Privilege::User);
+    let buffer = b.alloc_mr(LENGTH);
+    theirs.post_recv(Sge {
         length: 2000,
         ..buffer
     });
-    theirs.receive(buffer);
-    assert_eq!(ours.execute(send(a.message(2001))), Status::RemoteFormat);
-    assert_eq!(theirs.statuses(), [Status::LocalRange, Status::Flushed]);
+    theirs.post_recv(buffer);
+    assert_eq!(ours.execute(send(a.pattern_mr(2001))), Status::RemoteFormat);
+    assert_eq!(
+        theirs.poll_statuses(),
+        [Status::LocalRange, Status::Flushed]
+    );
     assert_eq!(b.read(buffer.address + 2000, 1), [0]);
 }
 
 #[test]
-fn an_atomic_needs_its_right_and_an_aligned_word() {
+fn an_atomic_needs_its_access_flag_and_an_aligned_word() {
     let [a, b] = guests();
-    let (into, open) = (a.buffer(8), b.buffer(16));
-    let closed = b.register(b.region(16, Access(EVERYTHING.0 & !Access::REMOTE_ATOMIC.0)));
+    let (into, open) = (a.alloc_mr(8), b.alloc_mr(16));
+    let closed = b.reg_mr(b.mr_command(16, Access(ACCESS_ALL.0 & !Access::REMOTE_ATOMIC.0)));
     let odd = Sge {
         address: open.address + 4,
         ..open
     };
     for (word, status) in [(closed, Status::RemoteKey), (odd, Status::RemoteFormat)] {
-        let [ours, _theirs] = connect(&a, &b, Mode::User);
+        let [ours, _theirs] = connect(&a, &b, Privilege::User);
         assert_eq!(
             ours.execute(Operation::Atomic {
                 atomic: Atomic::FetchAdd(1),
@@ -185,54 +189,65 @@ fn an_atomic_needs_its_right_and_an_aligned_word() {
 }
 
 #[test]
-fn only_the_kernel_may_name_bus_addresses() {
+fn only_a_kernel_qp_may_use_dma_addresses() {
     let [a, b] = guests();
-    let message = a.message(LENGTH);
-    // A driver leaves the geometry of such a region uninitialised.
+    let message = a.pattern_mr(LENGTH);
+    // A driver leaves the page size and the start of a DMA MR uninitialised.
     let region = RegisterRegion {
         kind: RegionKind::Dma,
         page_shift: 31,
         start: 77,
-        ..a.region(1, EVERYTHING)
+        ..a.mr_command(1, ACCESS_ALL)
     };
-    a.must(region);
+    a.exec(region);
     for key in [dma_key(&a), region.key] {
-        for (mode, status) in [
-            (Mode::User, Status::LocalKey),
-            (Mode::Kernel, Status::Success),
+        for (privilege, status) in [
+            (Privilege::User, Status::LocalKey),
+            (Privilege::Kernel, Status::Success),
         ] {
-            let ([ours, _theirs], buffer) = (connect(&a, &b, mode), b.buffer(LENGTH));
-            assert_eq!(ours.execute(write(Sge { key, ..message }, buffer)), status);
-            assert_eq!(b.contents(buffer) == pattern(LENGTH), mode == Mode::Kernel);
+            let ([ours, _theirs], buffer) = (connect(&a, &b, privilege), b.alloc_mr(LENGTH));
+            assert_eq!(
+                ours.execute(rdma_write(Sge { key, ..message }, buffer)),
+                status
+            );
+            assert_eq!(
+                b.contents(buffer) == pattern(LENGTH),
+                privilege == Privilege::Kernel
+            );
         }
     }
 }
 
 #[test]
-fn the_dma_key_is_no_remote_key_and_no_regions() {
+fn the_local_dma_key_is_no_rkey_and_cannot_be_given_to_an_mr() {
     let [a, b] = guests();
-    let ([ours, _theirs], buffer, key) = (connect(&a, &b, Mode::Kernel), b.buffer(8), dma_key(&b));
+    let ([ours, _theirs], buffer, key) = (
+        connect(&a, &b, Privilege::Kernel),
+        b.alloc_mr(8),
+        dma_key(&b),
+    );
     assert_eq!(
-        ours.execute(write(a.message(8), Sge { key, ..buffer })),
+        ours.execute(rdma_write(a.pattern_mr(8), Sge { key, ..buffer })),
         Status::RemoteKey
     );
     assert!(b.is_zero(buffer));
     assert!(
-        b.command(RegisterRegion {
+        b.try_exec(RegisterRegion {
             key,
-            ..b.region(8, EVERYTHING)
+            ..b.mr_command(8, ACCESS_ALL)
         })
         .is_err()
     );
 }
 
-/// Creates a fast region, and returns its pages and a request to register them under a new tag.
-fn fast_region(guest: &Guest, pages: u32) -> (Sge, Registration) {
+/// Creates an MR for fast registration. Returns an SGE for its pages, and the WR that registers
+/// them with a new key.
+fn fast_reg_mr(guest: &Guest, pages: u32) -> (Sge, Registration) {
     let region = RegisterRegion {
         kind: RegionKind::Fast,
-        ..guest.region(pages * 4096, EVERYTHING)
+        ..guest.mr_command(pages * 4096, ACCESS_ALL)
     };
-    let buffer = guest.register(region);
+    let buffer = guest.reg_mr(region);
     let buffer = Sge {
         key: Key::new(buffer.key.index(), 7),
         ..buffer
@@ -251,7 +266,7 @@ fn fast_region(guest: &Guest, pages: u32) -> (Sge, Registration) {
             key,
             start,
             length,
-            access: EVERYTHING,
+            access: ACCESS_ALL,
             pages,
             inline,
         },
@@ -259,23 +274,23 @@ fn fast_region(guest: &Guest, pages: u32) -> (Sge, Registration) {
 }
 
 #[test]
-fn a_fast_region_works_under_the_requests_key_until_it_is_invalidated() {
+fn a_fast_reg_mr_works_with_its_new_key_until_it_is_invalidated() {
     for (pages, way) in [(2, "local"), (9, "send"), (4, "read")] {
         let [a, b] = guests();
-        let [ours, theirs] = connect(&a, &b, Mode::Kernel);
-        let (buffer, registration) = fast_region(&b, pages);
-        let message = a.message(buffer.length);
+        let [ours, theirs] = connect(&a, &b, Privilege::Kernel);
+        let (buffer, registration) = fast_reg_mr(&b, pages);
+        let message = a.pattern_mr(buffer.length);
         assert_eq!(
             theirs.execute(Operation::Register(registration)),
             Status::Success
         );
-        assert_eq!(ours.execute(write(message, buffer)), Status::Success);
+        assert_eq!(ours.execute(rdma_write(message, buffer)), Status::Success);
         assert!(b.contents(buffer) == pattern(buffer.length));
 
-        let [stale, _] = connect(&a, &b, Mode::Kernel);
+        let [stale, _] = connect(&a, &b, Privilege::Kernel);
         let old_key = Key::new(buffer.key.index(), 0x42);
         assert_eq!(
-            stale.execute(write(
+            stale.execute(rdma_write(
                 message,
                 Sge {
                     key: old_key,
@@ -286,14 +301,14 @@ fn a_fast_region_works_under_the_requests_key_until_it_is_invalidated() {
         );
 
         match way {
-            "local" => theirs.post(Operation::Invalidate(buffer.key)),
-            "read" => theirs.post(Operation::Read {
+            "local" => theirs.post_send(Operation::Invalidate(buffer.key)),
+            "read" => theirs.post_send(Operation::Read {
                 from: remote(message),
                 into: buffer.into(),
                 invalidate: Some(buffer.key),
             }),
             _ => {
-                theirs.receive(Sge::default());
+                theirs.post_recv(Sge::default());
                 let operation = Operation::Send {
                     payload: gather(&[]),
                     extra: Extra::Invalidate(buffer.key),
@@ -301,31 +316,31 @@ fn a_fast_region_works_under_the_requests_key_until_it_is_invalidated() {
                 assert_eq!(ours.execute(operation), Status::Success);
             }
         }
-        let completion = theirs.completion();
+        let completion = theirs.poll_one();
         assert_eq!(completion.status, Status::Success);
         assert_eq!(
             completion.invalidated(),
             (way == "send").then_some(buffer.key)
         );
-        assert_eq!(ours.execute(write(message, buffer)), Status::RemoteKey);
+        assert_eq!(ours.execute(rdma_write(message, buffer)), Status::RemoteKey);
     }
 }
 
 #[test]
 fn registrations_and_invalidations_are_checked() {
     let [a, b] = guests();
-    let (_, good) = fast_region(&a, 5);
-    let normal = a.buffer(8).key;
+    let (_, good) = fast_reg_mr(&a, 5);
+    let normal = a.alloc_mr(8).key;
     let register = Operation::Register;
-    for (mode, operation, status) in [
-        (Mode::User, register(good), Status::LocalFormat),
+    for (privilege, operation, status) in [
+        (Privilege::User, register(good), Status::LocalFormat),
         (
-            Mode::Kernel,
+            Privilege::Kernel,
             register(Registration { pages: 6, ..good }),
             Status::LocalRange,
         ),
         (
-            Mode::Kernel,
+            Privilege::Kernel,
             register(Registration {
                 start: good.start + 1,
                 ..good
@@ -333,7 +348,7 @@ fn registrations_and_invalidations_are_checked() {
             Status::LocalRange,
         ),
         (
-            Mode::Kernel,
+            Privilege::Kernel,
             register(Registration {
                 key: normal,
                 ..good
@@ -341,60 +356,63 @@ fn registrations_and_invalidations_are_checked() {
             Status::LocalKey,
         ),
         (
-            Mode::Kernel,
+            Privilege::Kernel,
             Operation::Invalidate(normal),
             Status::LocalKey,
         ),
-        (Mode::Kernel, register(good), Status::Success),
-        (Mode::Kernel, register(good), Status::LocalKey),
+        (Privilege::Kernel, register(good), Status::Success),
+        (Privilege::Kernel, register(good), Status::LocalKey),
         (
-            Mode::Kernel,
+            Privilege::Kernel,
             Operation::Invalidate(Key(good.key.0 ^ 1)),
             Status::LocalKey,
         ),
     ] {
-        let [ours, _theirs] = connect(&a, &b, mode);
+        let [ours, _theirs] = connect(&a, &b, privilege);
         assert_eq!(ours.execute(operation), status, "{operation:?}");
     }
 }
 
 #[test]
-fn no_byte_lands_after_deregistration() {
+fn no_byte_is_written_after_deregistration() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
-    let (message, buffer) = (a.message(1 << 20), b.buffer(1 << 20));
-    ours.post(write(message, buffer));
-    a.turn();
-    b.must(DeregisterRegion { key: buffer.key });
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
+    let (message, buffer) = (a.pattern_mr(1 << 20), b.alloc_mr(1 << 20));
+    ours.post_send(rdma_write(message, buffer));
+    a.run_round();
+    b.exec(DeregisterRegion { key: buffer.key });
     let then = b.contents(buffer);
     assert_eq!(
         (then[0], then.last()),
         (1, Some(&0)),
         "the transfer is under way"
     );
-    assert_eq!(ours.statuses(), [Status::RemoteKey]);
+    assert_eq!(ours.poll_statuses(), [Status::RemoteKey]);
     assert!(b.contents(buffer) == then);
 }
 
 #[test]
 fn a_doorbell_counts_only_on_its_owners_pages() {
     let [a, b] = guests();
-    let ([victim, _], [other, _]) = (connect(&a, &b, Mode::User), connect(&a, &b, Mode::User));
-    let [kernel, _] = connect(&a, &b, Mode::Kernel);
-    let entry = signaled(write(a.message(8), b.buffer(8)));
+    let ([victim, _], [other, _]) = (
+        connect(&a, &b, Privilege::User),
+        connect(&a, &b, Privilege::User),
+    );
+    let [kernel, _] = connect(&a, &b, Privilege::Kernel);
+    let entry = signaled(rdma_write(a.pattern_mr(8), b.alloc_mr(8)));
     for (qp, foreign) in [
         (&victim, other.pages),
         (&victim, kernel.pages),
         (&kernel, other.pages),
     ] {
-        let doorbell = qp.prepare(entry);
+        let doorbell = qp.write_send_wqe(entry);
         for page in [foreign.send, foreign.receive, foreign.completion] {
-            a.ring(page.offset(), doorbell);
-            a.ring(page.offset(), qp.prepare_arm(false));
+            a.ring_doorbell(page.offset(), doorbell);
+            a.ring_doorbell(page.offset(), qp.write_arm_record(false));
         }
         assert_eq!(qp.poll(), []);
-        a.ring(qp.pages.send.offset() + 4088, doorbell);
-        assert_eq!(qp.statuses(), [Status::Success]);
+        a.ring_doorbell(qp.pages.send.offset() + 4088, doorbell);
+        assert_eq!(qp.poll_statuses(), [Status::Success]);
     }
     assert_eq!(a.completion_events(0), []);
 }
@@ -403,14 +421,17 @@ fn a_doorbell_counts_only_on_its_owners_pages() {
 fn unmapped_and_read_only_memory_fault() {
     for read_only in [false, true] {
         let [a, b] = guests();
-        let ([ours, _theirs], buffer) = (connect(&a, &b, Mode::User), b.buffer(8));
+        let ([ours, _theirs], buffer) = (connect(&a, &b, Privilege::User), b.alloc_mr(8));
         b.request(Request::Unmap(buffer.address, PAGE));
         if read_only {
-            b.map(DmaAddress(buffer.address), PAGE, false);
+            b.dma_map(DmaAddress(buffer.address), PAGE, false);
         }
-        assert_eq!(ours.execute(write(a.message(8), buffer)), Status::General);
+        assert_eq!(
+            ours.execute(rdma_write(a.pattern_mr(8), buffer)),
+            Status::General
+        );
         assert!(b.is_zero(buffer));
-        assert_eq!(b.faults(), 1);
+        assert_eq!(b.dma_faults(), 1);
     }
 }
 
@@ -423,23 +444,23 @@ fn every_kind_of_reset_stops_dma_and_leaves_nothing() {
     ];
     for reset in resets {
         let [a, b] = guests();
-        let [ours, theirs] = connect(&a, &b, Mode::User);
-        let region = b.region(1 << 20, EVERYTHING);
-        let buffer = b.register(region);
-        ours.post(write(a.message(1 << 20), buffer));
-        a.turn();
+        let [ours, theirs] = connect(&a, &b, Privilege::User);
+        let region = b.mr_command(1 << 20, ACCESS_ALL);
+        let buffer = b.reg_mr(region);
+        ours.post_send(rdma_write(a.pattern_mr(1 << 20), buffer));
+        a.run_round();
         reset(&b);
         let then = b.contents(buffer);
         b.request(Request::BusMaster(true));
         a.run_for(std::time::Duration::from_secs(5));
-        assert_eq!(ours.statuses(), [Status::RetryExceeded]);
+        assert_eq!(ours.poll_statuses(), [Status::RetryExceeded]);
         assert!(b.contents(buffer) == then);
 
-        b.start();
+        b.probe();
         assert_eq!(b.stats(), Default::default());
-        b.must(region);
-        b.must(ferrule_testing::base::ALLOC);
-        b.must(theirs.cq);
-        b.must(theirs.created);
+        b.exec(region);
+        b.exec(ferrule_testing::base::ALLOC_DOORBELLS);
+        b.exec(theirs.cq);
+        b.exec(theirs.created);
     }
 }

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the adapter says about itself on request.
+//! The engine's report, which the adapter prints on SIGUSR1.
 
 use ferrule_hw::cqe::Status;
-
-use ferrule_testing::base::{Mode, connect, write};
+use ferrule_testing::base::{Privilege, connect};
 use ferrule_testing::setup::guests;
+use ferrule_testing::wr::rdma_write;
 
 #[test]
-fn queue_pairs_and_counters_are_shown_under_their_port() {
+fn qps_and_counters_are_shown_under_their_port() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
     assert_eq!(
-        ours.execute(write(a.message(100), b.buffer(100))),
+        ours.execute(rdma_write(a.pattern_mr(100), b.alloc_mr(100))),
         Status::Success
     );
     let report = a.report();

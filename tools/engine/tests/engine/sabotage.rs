@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A function misbehaves only if that is allowed, and only for the guest that orders it.
-
-use ferrule_hw::cmd::{DeregisterRegion, QueryDevice, QueryFirmware, Service};
-use ferrule_hw::eqe::EventKind;
-use ferrule_hw::regs;
+//! A device misbehaves only if sabotage is enabled, and only for the guest that orders it.
 
 use ferrule_engine::Request;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{DeregisterRegion, QueryDevice, QueryFirmware, Refusal, Service};
+use ferrule_hw::eqe::EventKind;
+use ferrule_hw::regs;
 use ferrule_testing::extended::{Qp, Srq};
 use ferrule_testing::guest::{Guest, PD, refused};
 use ferrule_testing::setup::{Setup, guests, guests_on};
@@ -22,11 +20,11 @@ pub(super) fn order(guest: &Guest, what: u32, argument: u32) -> u64 {
 }
 
 #[test]
-fn orders_do_nothing_unless_they_are_allowed() {
+fn orders_are_ignored_unless_sabotage_is_enabled() {
     let [a, _] = guests();
     for what in 0..=0xff {
         assert_eq!(order(&a, what, 0), 0);
-        a.must(QueryDevice);
+        a.exec(QueryDevice);
     }
     assert_eq!(a.async_events(), []);
     assert_eq!(a.read_register(regs::STATUS), regs::INIT);
@@ -38,14 +36,14 @@ fn one_command_is_refused_and_a_heartbeat_does_not_count() {
         sabotage: true,
         ..Setup::LOCAL
     });
-    a.must(QueryFirmware);
+    a.exec(QueryFirmware);
     assert_eq!(order(&a, REFUSE, 1), 1 << 31);
-    a.must(QueryDevice);
-    a.must(QueryFirmware);
-    b.must(QueryDevice);
-    assert_eq!(a.command(QueryDevice), refused(Refusal::Exhausted));
+    a.exec(QueryDevice);
+    a.exec(QueryFirmware);
+    b.exec(QueryDevice);
+    assert_eq!(a.try_exec(QueryDevice), refused(Refusal::Exhausted));
     assert_eq!(a.request(Request::Sabotage(None)), 0);
-    a.must(QueryDevice);
+    a.exec(QueryDevice);
 }
 
 #[test]
@@ -54,33 +52,33 @@ fn objects_are_counted() {
         sabotage: true,
         ..Setup::LOCAL
     });
-    let key = a.buffer(8).key;
+    let key = a.alloc_mr(8).key;
     assert_eq!(a.request(Request::Sabotage(None)), 1);
-    a.must(DeregisterRegion { key });
+    a.exec(DeregisterRegion { key });
     assert_eq!(a.request(Request::Sabotage(None)), 0);
 }
 
 #[test]
-fn a_dead_function_leaves_the_others_alone() {
+fn a_dead_device_does_not_affect_the_others() {
     let [a, b] = guests_on(Setup {
         sabotage: true,
         ..Setup::LOCAL
     });
     order(&a, DIE, 0);
     assert_eq!(a.read_register(regs::STATUS), u32::MAX);
-    b.must(QueryDevice);
+    b.exec(QueryDevice);
     order(&a, BEHAVE, 0);
     assert_eq!(a.read_register(regs::STATUS), regs::RESET);
 }
 
 #[test]
-fn invented_events_suit_the_queues_that_they_name() {
+fn spurious_events_match_the_kinds_of_their_queues() {
     let [a, _] = guests_on(Setup {
         sabotage: true,
         ..Setup::LOCAL
     });
     let srq = Srq::new(&a, PD);
-    let qp = Qp::sharing(&srq, Service::Reliable);
+    let qp = Qp::with_srq(&srq, Service::Reliable);
     order(&a, INVENT_EVENTS, 0);
     let expected = [
         (EventKind::QpFatal, qp.qpn.0),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A vfio-user client that can send any bytes with any descriptors, and can also start a function.
+//! A vfio-user client that can send any bytes with any file descriptors, and can also start a
+//! device.
 
 use std::fs::File;
 use std::io::{self, IoSlice, Read};
@@ -34,13 +35,13 @@ const ERROR: u32 = 1 << 5;
 pub(super) const CONFIG: u32 = VFIO_PCI_CONFIG_REGION_INDEX;
 pub(super) const BAR: u32 = regs::REGISTER_BAR;
 pub(super) const PAGE: u64 = 4096;
-/// The bus address of the guest's memory. Its first four pages are the function's rings.
+/// The DMA address of the guest's memory. Its first four pages hold the command queue and the EQs.
 pub(super) const RAM: u64 = 1 << 32;
 pub(super) const RAM_SIZE: u64 = 8 * PAGE;
 const RING_DEPTH: u16 = 16;
-/// More than the adapter takes with one message.
-pub(super) const MOST_DESCRIPTORS: usize = 20;
-/// Only a failing test waits this long.
+/// More file descriptors than the server accepts with one message.
+pub(super) const MAX_DESCRIPTORS: usize = 20;
+/// The timeout for socket I/O and interrupts. Only a failing test waits this long.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn memory(size: u64) -> File {
@@ -96,7 +97,7 @@ impl Client {
     }
 
     pub(super) fn send(&self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
         let parts = [IoSlice::new(bytes)];
@@ -106,7 +107,8 @@ impl Client {
         Ok(())
     }
 
-    /// Takes the reply to a message and checks its header. Returns its body, unless it is an error.
+    /// Receives the reply to a message and checks its header. Returns its body, or `None` for an
+    /// error.
     pub(super) fn reply_to(&self, message: &[u8]) -> Option<Vec<u8>> {
         let mut header = [[0; 4]; 4];
         (&self.stream)
@@ -141,7 +143,7 @@ impl Client {
         u32::from_le_bytes(self.reply_to(&message).unwrap()[16..].try_into().unwrap())
     }
 
-    /// Maps the memory, gives the first vector its eventfd, and starts the function.
+    /// Maps the memory, sets the eventfd of the first vector, and starts the device.
     pub(super) fn boot(&mut self) {
         let whole = fields(&[32, 3], &[0, RAM, RAM_SIZE]);
         self.post(DMA_MAP, &whole, &[self.ram.as_fd()]);
@@ -165,7 +167,7 @@ impl Client {
         self.producer = 0;
     }
 
-    /// Puts a command in the command queue, without ringing.
+    /// Writes a command to the command queue, without ringing the doorbell.
     pub(super) fn enqueue(&mut self, command: Command) {
         let words = command.encode(self.producer).map(u64::to_le_bytes);
         let offset = 32 * u64::from(self.producer % RING_DEPTH);
@@ -173,8 +175,8 @@ impl Client {
         self.producer = self.producer.wrapping_add(cmd::BLOCKS);
     }
 
-    /// Asks for an interrupt, and announces the commands.
-    pub(super) fn ring(&self) {
+    /// Asks for an interrupt on the next reply, and rings the command doorbell.
+    pub(super) fn ring_doorbells(&self) {
         let arm = CompletionDoorbell {
             consumer: 0,
             events: 0,
@@ -191,13 +193,13 @@ impl Client {
         self.write(BAR, regs::COMMAND_DOORBELL, &post.encode()[0].to_le_bytes());
     }
 
-    /// Checks that a function that has just been started answers a command, with an interrupt.
+    /// Asserts that a newly started device replies to a command and raises an interrupt.
     pub(super) fn assert_works(&mut self) {
         self.enqueue(QueryDevice.into());
-        self.ring();
+        self.ring_doorbells();
         let timeout = Timespec::try_from(TIMEOUT).unwrap();
-        let waits = &mut [PollFd::new(&self.interrupt, PollFlags::IN)];
-        assert_eq!(retry_on_intr(|| poll(waits, Some(&timeout))), Ok(1));
+        let fds = &mut [PollFd::new(&self.interrupt, PollFlags::IN)];
+        assert_eq!(retry_on_intr(|| poll(fds, Some(&timeout))), Ok(1));
         let mut entry = [[0; 8]; 4];
         (self.ram.read_exact_at(entry.as_flattened_mut(), PAGE)).unwrap();
         let reply = Reply::decode(&entry.map(u64::from_le_bytes)).unwrap();

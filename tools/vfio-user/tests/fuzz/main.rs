@@ -2,8 +2,9 @@
 
 //! Fuzzes a vfio-user connection: its framing, its descriptors, and the running engine behind it.
 //!
-//! Whatever the client sends, each well-framed message gets a well-formed reply, its descriptors are
-//! closed when it leaves, the next client of its port works, and so does another port.
+//! Whatever the client sends, each well-framed message gets a well-formed reply, and the client's
+//! file descriptors are closed when it disconnects. The next client of the same device works, and
+//! so does another device.
 
 mod client;
 
@@ -15,26 +16,25 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
+use ferrule_device::Profile;
+use ferrule_engine::{Config, Engine};
+use ferrule_fabric::Station;
 use ferrule_fuzz::{Input, check};
 use ferrule_hw::cmd::{Command, CreateEq, EqKind, GetStats, QueryDevice};
 use ferrule_hw::regs::{self, Protocol};
 use ferrule_hw::{DmaAddress, Eqn};
-
-use client::{
-    BAR, CONFIG, Client, DMA_MAP, DMA_UNMAP, MOST_DESCRIPTORS, NO_REPLY, PAGE, RAM, RAM_SIZE,
-    REGION_READ, REGION_WRITE, SET_IRQS, TIMEOUT, access, fields, memory, message, vectors,
-};
-use ferrule_device::Profile;
-use ferrule_engine::{Config, Engine};
-use ferrule_fabric::Station;
-use ferrule_testing::guest::DEPTH;
-use ferrule_testing::guest::ENABLE;
+use ferrule_testing::guest::{ENABLE_EXTENSIONS, EQ_DEPTH};
 use ferrule_transport::Mac;
 use ferrule_vfio_user::{Outstanding, Server};
 
+use client::{
+    BAR, CONFIG, Client, DMA_MAP, DMA_UNMAP, MAX_DESCRIPTORS, NO_REPLY, PAGE, RAM, RAM_SIZE,
+    REGION_READ, REGION_WRITE, SET_IRQS, TIMEOUT, access, fields, memory, message, vectors,
+};
+
 const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 0, 0]), Mac([2, 0, 0, 0, 0, 1])];
-/// A bound on one input's cost.
-const MOST_ACTIONS: usize = 64;
+/// The maximum number of actions for one input, which bounds its run time.
+const MAX_ACTIONS: usize = 64;
 
 #[test]
 fn fuzz_vfio_user_commands() {
@@ -44,7 +44,8 @@ fn fuzz_vfio_user_commands() {
         config.device.profile = *input.pick(&[Profile::Extended, Profile::Erdma]);
         let profile = config.device.profile;
         let mut engine = Engine::new(config, || {});
-        // The engine ends with the last sender, and each connection with its client.
+        // The engine's thread ends when the last handle is dropped, and each server's with its
+        // client.
         thread::scope(|scope| {
             let (handle, inbox) = ferrule_engine::channel();
             scope.spawn(move || while engine.step(&inbox) {});
@@ -62,7 +63,7 @@ fn fuzz_vfio_user_commands() {
             let (mut bystander, _) = connect(1);
             bystander.boot();
 
-            // The far end of this pair reads as closed once the adapter has closed every copy.
+            // `witness` reads end-of-file once the server has closed every copy of `lent`.
             let (mut witness, lent) = UnixStream::pair().unwrap();
             let (client, server) = connect(0);
             misbehave(input, client, lent.into());
@@ -82,14 +83,14 @@ fn fuzz_vfio_user_commands() {
     });
 }
 
-/// Lets a client do as `input` says, and then leave.
+/// Drives a client as `input` says, and then disconnects it.
 fn misbehave(input: &mut Input<'_>, mut client: Client, socket: OwnedFd) {
     let spare = memory(RAM_SIZE);
     let unwritable = File::open("/dev/null").unwrap();
     if !input.chance(20) {
         client.boot();
     }
-    for _ in 0..MOST_ACTIONS {
+    for _ in 0..MAX_ACTIONS {
         if input.is_empty() {
             break;
         }
@@ -100,7 +101,7 @@ fn misbehave(input: &mut Input<'_>, mut client: Client, socket: OwnedFd) {
                 if input.chance(20) {
                     client.ram.set_len(size(input)).unwrap();
                 }
-                client.ring();
+                client.ring_doorbells();
                 client.read(BAR, regs::STATUS);
             }
             3 => (input.pick(&[&client.ram, &spare]).set_len(size(input))).unwrap(),
@@ -115,7 +116,7 @@ fn misbehave(input: &mut Input<'_>, mut client: Client, socket: OwnedFd) {
                 let fresh = memory(size(input));
                 let files = [&client.ram, &client.interrupt, &spare, &fresh, &unwritable];
                 let choices = [&files.map(File::as_fd)[..], &[socket.as_fd()]].concat();
-                let count = *input.pick(&[1, 1, 1, 0, 0, 2, MOST_DESCRIPTORS]);
+                let count = *input.pick(&[1, 1, 1, 0, 0, 2, MAX_DESCRIPTORS]);
                 let descriptors: Vec<_> = (0..count).map(|_| *input.pick(&choices)).collect();
                 if !exchange(input, &client, &descriptors) {
                     return;
@@ -126,7 +127,8 @@ fn misbehave(input: &mut Input<'_>, mut client: Client, socket: OwnedFd) {
     assert_eq!(client.read(CONFIG, 0), 0x107f_1ded);
 }
 
-/// Sends one message in two pieces. Returns false if it has broken the framing and ended the connection.
+/// Sends one message in two pieces. Returns false if the message broke the framing, which ends the
+/// connection.
 fn exchange(input: &mut Input<'_>, client: &Client, descriptors: &[BorrowedFd<'_>]) -> bool {
     let (number, mut body) = request(input);
     if input.chance(25) {
@@ -173,11 +175,12 @@ fn request(input: &mut Input<'_>) -> (u16, Vec<u8>) {
         }
         3 => (SET_IRQS, vectors(small(input), small(input))),
         4 => {
-            let ((region, offset), count) = (place(input), *input.pick(&[4, 8, 1, 0, 4096, 4097]));
+            let ((region, offset), count) =
+                (region_offset(input), *input.pick(&[4, 8, 1, 0, 4096, 4097]));
             (REGION_READ, access(region, offset, count, &[]))
         }
         5 | 6 => {
-            let (region, offset) = place(input);
+            let (region, offset) = region_offset(input);
             let values = [address(input), length(input)];
             let value = input.pick(&values).to_le_bytes();
             let count = *input.pick(&[4, 8, 2, 1, 0, 4096]);
@@ -191,7 +194,7 @@ fn request(input: &mut Input<'_>) -> (u16, Vec<u8>) {
     }
 }
 
-/// Returns a command for the function, most of which make it write somewhere.
+/// Returns a command for the device. Most of the choices cause a DMA write.
 fn command(input: &mut Input<'_>) -> Command {
     let [first, second] = [address(input), address(input)].map(DmaAddress);
     let stats = GetStats {
@@ -202,7 +205,7 @@ fn command(input: &mut Input<'_>) -> Command {
         ring: first,
         vector: input.any(),
         eqn: Eqn(1),
-        depth: DEPTH,
+        depth: EQ_DEPTH,
         kind: EqKind::Completion,
         record: second,
     };
@@ -210,11 +213,11 @@ fn command(input: &mut Input<'_>) -> Command {
         stats.into(),
         queue.into(),
         QueryDevice.into(),
-        ENABLE.into(),
+        ENABLE_EXTENSIONS.into(),
     ])
 }
 
-fn place(input: &mut Input<'_>) -> (u32, u64) {
+fn region_offset(input: &mut Input<'_>) -> (u32, u64) {
     let region = *input.pick(&[BAR, BAR, CONFIG, CONFIG, regs::MSIX_BAR, u32::MAX]);
     match input.below(4) {
         0 | 1 => (region, 4 * input.below(64) as u64),

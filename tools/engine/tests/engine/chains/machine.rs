@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A program that is loaded on one guest's function, and a client in the other guest.
+//! Runs a chain program on one guest's device, with a client in the other guest.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use ferrule_hw::regs::{self, Protocol};
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::Operation;
 use ferrule_hw::{Access, DmaAddress, Key, Sge};
-
-use crate::socket::{self, Socket};
-use ferrule_testing::base::send;
-use ferrule_testing::extended::{Cq, Qp, part};
-use ferrule_testing::guest::{EVERYTHING, Guest, PAGE};
+use ferrule_testing::extended::{Cq, Qp};
+use ferrule_testing::guest::{ACCESS_ALL, Guest, PAGE};
 use ferrule_testing::setup::Setup;
+use ferrule_testing::wr::{send, sub_sge};
+
+use crate::tcp_socket::{self, Socket};
 
 const IWARP: Setup = Setup {
     protocol: Protocol::Iwarp,
@@ -39,7 +39,7 @@ pub(super) fn enable(qp: &Qp<'_>, side: Side, count: u64) -> Operation {
     Operation::Control(Control::Enable { qpn, side, count })
 }
 
-/// Registers memory so that its first byte has address 0.
+/// Registers an MR whose first byte has the virtual address 0.
 pub(super) fn register(guest: &Guest, start: DmaAddress, length: u64, access: Access) -> Key {
     let (pages, table) = (length.div_ceil(PAGE), guest.allocate(length / 512 + 8));
     guest.store(
@@ -51,18 +51,18 @@ pub(super) fn register(guest: &Guest, start: DmaAddress, length: u64, access: Ac
         length,
         pages,
         addresses: [table; 4],
-        ..guest.region(0, access)
+        ..guest.mr_command(0, access)
     };
-    guest.register(region).key
+    guest.reg_mr(region).key
 }
 
-/// Connects two queue pairs in either mode.
-pub(crate) fn join<'g>(pair: [&Qp<'g>; 2]) -> Option<[Socket<'g>; 2]> {
+/// Connects two QPs in either mode. In iWARP mode, returns their sockets.
+pub(crate) fn connect_pair<'g>(pair: [&Qp<'g>; 2]) -> Option<[Socket<'g>; 2]> {
     if pair[0].guest.read_register(regs::PROTOCOL) == Protocol::Iwarp as u32 {
-        return Some(socket::link(pair.map(|qp| (qp.guest, qp.qpn))));
+        return Some(tcp_socket::link(pair.map(|qp| (qp.guest, qp.qpn))));
     }
-    pair[0].start(pair[1], Default::default());
-    pair[1].start(pair[0], Default::default());
+    pair[0].connect_to(pair[1], Default::default());
+    pair[1].connect_to(pair[0], Default::default());
     None
 }
 
@@ -94,15 +94,18 @@ impl<'g> Machine<'g> {
             qp.base.send.cqn = send_cq.cqn;
         });
         let [mirror, client] = [host, other].map(|guest| Qp::new(guest, Service::Reliable));
-        let sockets = [join([&worker, &mirror]), join([&client, &connection])];
+        let sockets = [
+            connect_pair([&worker, &mirror]),
+            connect_pair([&client, &connection]),
+        ];
 
         let allocate = |size| (host.allocate(size), size);
         let segments = [
             allocate(program.code_size() as u64),
             allocate(program.data_size() as u64),
             allocate(memory_size),
-            (worker.send_area.start, 4096),
-            (connection.send_area.start, 128),
+            (worker.sq_buffer.start, 4096),
+            (connection.sq_buffer.start, 128),
         ];
         let mut access = Access::LOCAL_READ;
         let keys = segments.map(|(start, size)| {
@@ -110,7 +113,7 @@ impl<'g> Machine<'g> {
                 host,
                 start,
                 size,
-                std::mem::replace(&mut access, EVERYTHING),
+                std::mem::replace(&mut access, ACCESS_ALL),
             );
             Keys {
                 lkey: key,
@@ -127,17 +130,17 @@ impl<'g> Machine<'g> {
             (segments[0].0, &image.code[..]),
             (segments[1].0, &image.data),
             (segments[3].0, &image.ring),
-            (connection.receive_area.start, &image.recv_wqe),
+            (connection.rq_buffer.start, &image.recv_wqe),
         ] {
             host.store(start, words);
         }
-        mirror.post(enable(&connection, Side::Receive, 1));
-        mirror.post(enable(&worker, Side::Send, u64::MAX));
+        mirror.post_send(enable(&connection, Side::Receive, 1));
+        mirror.post_send(enable(&worker, Side::Send, u64::MAX));
         Self {
             worker,
             connection,
             client,
-            buffer: other.buffer(1 << 16),
+            buffer: other.alloc_mr(1 << 16),
             memory: segments[2].0,
             _sockets: sockets,
         }
@@ -163,22 +166,23 @@ impl<'g> Machine<'g> {
 
     pub(super) fn ask(&self, request: &[u8]) {
         self.client.guest.write(self.buffer.address, request);
-        self.client.receive(&[part(self.buffer, 1 << 15, 1 << 15)]);
-        (self.client).post(send(part(
+        self.client
+            .post_recv(&[sub_sge(self.buffer, 1 << 15, 1 << 15)]);
+        (self.client).post_send(send(sub_sge(
             self.buffer,
             0,
             request.len().try_into().unwrap(),
         )));
     }
 
-    /// Returns the reply, unless the chain has failed.
+    /// Sends a request and returns the reply, or `None` if the chain fails.
     pub(super) fn try_call(&self, request: &[u8]) -> Option<Vec<u8>> {
         self.ask(request);
-        let states = || [&self.worker, &self.connection].map(|qp| qp.status().state);
+        let states = || [&self.worker, &self.connection].map(|qp| qp.query().state);
         for _ in 0..100_000 {
             for completion in self.client.poll() {
                 if (completion.source, completion.status) == (Source::Receive, Status::Success) {
-                    let reply = part(self.buffer, 1 << 15, completion.length);
+                    let reply = sub_sge(self.buffer, 1 << 15, completion.length);
                     return Some(self.client.guest.contents(reply));
                 }
             }
@@ -190,7 +194,7 @@ impl<'g> Machine<'g> {
         panic!("no reply came");
     }
 
-    /// Makes a call whose request and reply are words.
+    /// Sends a request of 64-bit words, and returns the reply as words.
     pub(super) fn call(&self, request: &[u64]) -> Vec<u64> {
         let reply = self.try_call(&bytes(request)).expect("the chain failed");
         let word = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());

@@ -1,31 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Random programs as trees of their own, their source, and a reference interpreter. None of it
-//! shares anything with the compiler.
+//! A generator of random programs, a printer for their source, and a reference interpreter. They
+//! share no code with the compiler.
 
 use std::fmt::{self, Display};
 
 use fastrand::Rng;
 
-/// An integer type's name, bytes, and whether it is signed.
-type Kind = (&'static str, usize, bool);
+/// An integer type's name, its size in bytes, and whether it is signed.
+type IntType = (&'static str, usize, bool);
 
-const KINDS: [Kind; 5] = [
+const INT_TYPES: [IntType; 5] = [
     ("u64", 8, false),
     ("i64", 8, true),
     ("u32", 4, false),
     ("u16", 2, false),
     ("u8", 1, false),
 ];
-/// A cell has a field of each kind, with these offsets; then a pointer, and an array of `u64`.
+/// The offsets of a cell's integer fields, one of each type. A pointer and an array of `u64` follow
+/// them.
 const OFFSETS: [usize; 5] = [0, 8, 16, 20, 22];
 const NEXT: usize = 24;
 const ARRAY: usize = 32;
 pub(super) const CELL: usize = 56;
-/// Where the four global cells are. The interpreter has the rest after them.
+/// The address of the four global cells. The interpreter keeps all other variables after them.
 pub(super) const CELLS: usize = 8;
 const OWN: usize = CELLS + 4 * CELL;
-/// The arguments, which are laid out as a cell's first fields are.
+/// The address of the arguments, which have the same layout as a cell's integer fields.
 const ARGUMENTS: usize = OWN + 2 * CELL;
 const POINTER: usize = ARGUMENTS + NEXT;
 
@@ -41,7 +42,7 @@ enum Pointer {
     Variable,
     Next(Box<Cell>),
     Address(Box<Value>),
-    /// So many cells back from the last.
+    /// A pointer to the cell that is this many places before the last.
     Back(Box<Value>),
 }
 
@@ -62,7 +63,7 @@ enum Value {
     Load(Variable),
     Unary(&'static str, Box<Value>),
     Binary(&'static str, Box<[Value; 2]>),
-    Cast(Kind, Box<Value>),
+    Cast(IntType, Box<Value>),
     SameCells(Box<[Cell; 2]>),
     Before(Box<[Pointer; 2]>),
 }
@@ -73,7 +74,7 @@ enum Statement {
     Point(Pointer),
     Link(Cell, Pointer),
     If(Value, Block, Block),
-    /// With a counter that ends it after so many rounds.
+    /// A loop with a counter that ends it after this many iterations.
     While(Value, u8, Block),
     Break,
     Continue,
@@ -128,7 +129,7 @@ fn value(rng: &mut Rng, depth: u8) -> Value {
         0 => Value::Literal(number(rng)),
         1 | 2 => Value::Load(variable(rng, depth)),
         3 => Value::Unary(pick(rng, &["-", "~", "!"]), value(rng, depth - 1).into()),
-        4 => Value::Cast(pick(rng, &KINDS), value(rng, depth - 1).into()),
+        4 => Value::Cast(pick(rng, &INT_TYPES), value(rng, depth - 1).into()),
         5 => {
             let sides = [value(rng, depth - 1), Value::Literal(rng.u64(..12))];
             Value::Binary(pick(rng, &["*", "<<"]), sides.into())
@@ -247,7 +248,7 @@ impl Block {
     }
 }
 
-/// A number as mathematics has it, and whether its type is `u64`. If not, it counts as an `i64`.
+/// An exact integer, and whether its type is `u64`. Any other type is treated as `i64`.
 #[derive(Clone, Copy)]
 struct Number(i128, bool);
 
@@ -264,7 +265,7 @@ impl Number {
         )
     }
 
-    fn of(bytes: &[u8], (_, size, signed): Kind) -> Self {
+    fn of(bytes: &[u8], (_, size, signed): IntType) -> Self {
         let value = (bytes[..size].iter()).rfold(0, |high, low| 256 * high + i128::from(*low));
         Self::new(value, size == 8 && !signed)
     }
@@ -280,14 +281,14 @@ enum Exit {
     Reply(Vec<u8>),
 }
 
-/// Every variable's bytes. The program's own memory is the first part.
+/// The bytes of every variable. The program's global memory comes first.
 pub(super) struct Interpreter(Vec<u8>);
 
 impl Interpreter {
     pub(super) fn new(rng: &mut Rng) -> Self {
         let mut this = Self(vec![0; POINTER + 8]);
         for cell in (CELLS..OWN).step_by(CELL) {
-            for (offset, (_, size, _)) in OFFSETS.into_iter().zip(KINDS) {
+            for (offset, (_, size, _)) in OFFSETS.into_iter().zip(INT_TYPES) {
                 this.store(cell + offset, size, number(rng).into());
             }
             this.store(cell + NEXT, 8, (CELLS + CELL * rng.usize(..4)) as i128);
@@ -304,13 +305,13 @@ impl Interpreter {
     }
 
     fn index(&self, value: &Value, kind: usize, most: i128) -> usize {
-        let value = Number::of(&self.value(value).0.to_le_bytes(), KINDS[kind]);
+        let value = Number::of(&self.value(value).0.to_le_bytes(), INT_TYPES[kind]);
         value.0.min(most).try_into().unwrap()
     }
 
     fn pointer(&self, pointer: &Pointer) -> usize {
         let load = |address| {
-            Number::of(&self.0[address..], KINDS[0])
+            Number::of(&self.0[address..], INT_TYPES[0])
                 .0
                 .try_into()
                 .unwrap()
@@ -331,13 +332,15 @@ impl Interpreter {
         }
     }
 
-    fn variable(&self, variable: &Variable) -> (usize, Kind) {
+    fn variable(&self, variable: &Variable) -> (usize, IntType) {
         match variable {
-            Variable::Argument(number) => (ARGUMENTS + OFFSETS[*number], KINDS[*number]),
-            Variable::Field(cell, number) => (self.cell(cell) + OFFSETS[*number], KINDS[*number]),
+            Variable::Argument(number) => (ARGUMENTS + OFFSETS[*number], INT_TYPES[*number]),
+            Variable::Field(cell, number) => {
+                (self.cell(cell) + OFFSETS[*number], INT_TYPES[*number])
+            }
             Variable::Element(cell, index) => (
                 self.cell(cell) + ARRAY + 8 * self.index(index, 0, 2),
-                KINDS[0],
+                INT_TYPES[0],
             ),
         }
     }
@@ -435,7 +438,7 @@ impl Interpreter {
         (block.0.iter()).try_for_each(|statement| self.execute(statement))
     }
 
-    /// Returns the reply to a request of 24 bytes.
+    /// Runs a program on a request of 24 bytes, and returns the reply.
     pub(super) fn call(&mut self, program: &Block, request: &[u8]) -> Vec<u8> {
         self.0[ARGUMENTS..POINTER].copy_from_slice(request);
         self.0.copy_within(CELLS..CELLS + 2 * CELL, OWN);
@@ -444,7 +447,7 @@ impl Interpreter {
             return reply;
         }
         let arguments = (0..5).map(|number| self.value(&Value::Load(Variable::Argument(number))).0);
-        let sum = arguments.sum::<i128>() + Number::of(&self.0[OWN..], KINDS[0]).0;
+        let sum = arguments.sum::<i128>() + Number::of(&self.0[OWN..], INT_TYPES[0]).0;
         self.store(OWN, 8, sum);
         self.0[OWN..ARGUMENTS].to_vec()
     }

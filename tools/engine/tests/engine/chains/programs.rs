@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The examples, and programs that the library builds.
+//! The example programs, and programs made with the builder.
 
 use std::time::Duration;
 
 use ferrule_chain::{Builder, Condition, Place};
+use ferrule_fabric::FaultRates;
+use ferrule_testing::setup::{Setup, guests, guests_on};
+use ferrule_testing::wr::{send, sub_sge};
 
 use super::machine::{Machine, SETUPS, bytes};
-use ferrule_fabric::FaultRates;
-use ferrule_testing::base::send;
-use ferrule_testing::extended::part;
-use ferrule_testing::setup::{Setup, guests, guests_on};
 
 macro_rules! example {
     ($name:literal) => {
@@ -67,7 +66,7 @@ fn the_busy_beaver_leaves_six_ones_after_fourteen_steps() {
 
 #[test]
 fn a_bounded_loop_ends_by_its_test_by_a_break_or_by_its_bound() {
-    // Stores 1, 2, 3 and so on from address 8, and skips 2.
+    // The program stores 1, 3, 4 and so on from address 8. It skips 2.
     let mut chain = Builder::new(16);
     let [limit, stop] = [0, 8].map(|offset| chain.request().part(offset, 8));
     let (count, pointer) = (chain.word(), chain.word());
@@ -145,10 +144,10 @@ fn requests_that_are_sent_ahead_each_get_their_own_reply() {
     let guests = guests();
     let (machine, _) = Machine::compile(&guests, "void main(u64 x) { reply(x); }");
     let (client, guest) = (&machine.client, &guests[1]);
-    let [requests, replies] = [guest.message(24), guest.buffer(24)];
-    (0..3).for_each(|index| client.post(send(part(requests, 8 * index, 8))));
+    let [requests, replies] = [guest.pattern_mr(24), guest.alloc_mr(24)];
+    (0..3).for_each(|index| client.post_send(send(sub_sge(requests, 8 * index, 8))));
     guest.run_for(Duration::from_millis(10));
-    (0..3).for_each(|index| client.receive(&[part(replies, 8 * index, 8)]));
+    (0..3).for_each(|index| client.post_recv(&[sub_sge(replies, 8 * index, 8)]));
     guest.run_for(Duration::from_millis(100));
     assert_eq!(guest.contents(replies), guest.contents(requests));
 }
@@ -241,14 +240,14 @@ fn an_index_outside_its_array_fails_before_it_reaches_a_neighbour() {
 }
 
 #[test]
-fn a_program_that_never_ends_leaves_the_adapter_to_others_too() {
+fn an_endless_program_does_not_starve_another() {
     let guests = guests();
     let (other, unit) = Machine::compile(&guests, "u64 seen; void main() { seen = 1; }");
     let (endless, _) = Machine::compile(&guests, "void main() { while (1); }");
     endless.ask(&[]);
-    (0..20).for_each(|_| guests[0].turn());
+    (0..20).for_each(|_| guests[0].run_round());
     other.ask(&[]);
-    (0..20).for_each(|_| guests[0].turn());
+    (0..20).for_each(|_| guests[0].run_round());
     assert_eq!(other.read(unit.globals[0].offset, 1), [1]);
-    assert!(!guests[0].adapter_has_no_timer());
+    assert!(!guests[0].engine_is_idle());
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Compiled random programs do on the engine what the reference interpreter says.
+//! Random programs give the same results on the engine as in the reference interpreter.
 
 use std::ops::Range;
 
 use fastrand::Rng;
+use ferrule_testing::setup::{Setup, guests_on};
 
 use super::machine::{Machine, SETUPS, bytes};
 use super::model::{self, CELLS, Interpreter};
-use ferrule_testing::setup::{Setup, guests_on};
 
 fn compare(setup: Setup, seeds: Range<u64>) {
     for seed in seeds {
@@ -34,12 +34,12 @@ fn compare(setup: Setup, seeds: Range<u64>) {
 }
 
 #[test]
-fn on_the_local_link() {
+fn random_programs_match_the_interpreter_on_the_local_link() {
     compare(Setup::LOCAL, 0..150);
 }
 
 #[test]
-fn on_the_wire_and_in_iwarp_mode() {
+fn random_programs_match_the_interpreter_on_the_wire_link_and_in_iwarp_mode() {
     for (first, setup) in (1000..).step_by(5).zip(&SETUPS[1..]) {
         compare(*setup, first..first + 5);
     }

@@ -2,20 +2,20 @@
 
 //! iWARP mode.
 
-mod endings;
-pub(super) mod foreign;
 mod handover;
-mod hostile;
+mod hostile_peer;
+pub(super) mod peer;
+mod teardown;
 mod transfers;
 
 use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Service};
 use ferrule_hw::regs::Protocol;
-
-use super::socket::{self, Socket};
 use ferrule_testing::extended::Qp;
 use ferrule_testing::guest::Guest;
 use ferrule_testing::setup::{Setup, guests_on};
+
+use super::tcp_socket::{self, Socket};
 
 pub(super) const LOCAL: Setup = Setup {
     protocol: Protocol::Iwarp,
@@ -38,14 +38,14 @@ fn new_qp(guest: &Guest) -> Qp<'_> {
     Qp::new(guest, Service::Reliable)
 }
 
-fn join<'g>(pair: &[Qp<'g>; 2]) -> [Socket<'g>; 2] {
-    socket::link(pair.each_ref().map(|qp| (qp.guest, qp.qpn)))
+fn connect_pair<'g>(pair: &[Qp<'g>; 2]) -> [Socket<'g>; 2] {
+    tcp_socket::link(pair.each_ref().map(|qp| (qp.guest, qp.qpn)))
 }
 
-/// Returns an initiator and a responder, with extended queues.
+/// Returns a connected initiator and responder with extended queues, and their sockets.
 fn connect<'g>(a: &'g Guest, b: &'g Guest) -> ([Qp<'g>; 2], [Socket<'g>; 2]) {
     let pair = [a, b].map(new_qp);
-    let sockets = join(&pair);
+    let sockets = connect_pair(&pair);
     (pair, sockets)
 }
 

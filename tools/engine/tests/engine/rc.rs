@@ -1,62 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Data arrives intact on reliable connections.
+//! Data transfer with the reliable connection (RC) service.
 
 use std::time::Duration;
 
+use ferrule_engine::Request;
 use ferrule_hw::cmd::{ConfigureMtu, DestroyQp, QpState, RegisterRegion, Service};
 use ferrule_hw::cqe::{Opcode, Source, Status};
 use ferrule_hw::sqe::{Atomic, Extra, Operation, Payload, SendEntry};
 use ferrule_hw::{DmaAddress, Key, Sge};
+use ferrule_testing::base::{FIRST_PSN, Privilege, Qp, connect};
+use ferrule_testing::guest::{ACCESS_ALL, Guest, PAGE, RAM_BASE, pattern};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, signaled, sub_sge};
 
 use super::guests;
-use ferrule_engine::Request;
-use ferrule_testing::base::{
-    FIRST_PSN, Mode, Qp, connect, gather, read, remote, send, signaled, write,
-};
-use ferrule_testing::guest::{EVERYTHING, Guest, PAGE, RAM, pattern};
-
-fn part(buffer: Sge, offset: u32, length: u32) -> Sge {
-    Sge {
-        address: buffer.address + u64::from(offset),
-        length,
-        key: buffer.key,
-    }
-}
 
 #[test]
-fn every_length_arrives_from_several_unaligned_elements() {
+fn every_length_arrives_from_several_unaligned_sges() {
     let [a, b] = guests();
     for guest in [&a, &b] {
-        guest.must(ConfigureMtu { mtu: 4200 });
+        guest.exec(ConfigureMtu { mtu: 4200 });
     }
     for peer in [&b, &a] {
-        let [ours, theirs] = connect(&a, peer, Mode::User);
+        let [ours, theirs] = connect(&a, peer, Privilege::User);
         for length in [0, 1, 4095, 4096, 4097, 8193, 300_000] {
             let expected = [&[0; 7], &pattern(length + 4091)[4091..], &[0; 9]].concat();
-            let source = a.message(length + 4091);
+            let source = a.pattern_mr(length + 4091);
             let edge = |index: u32| index * length / 6;
-            let elements: Vec<_> = (0..6)
-                .map(|n| part(source, 4091 + edge(n), edge(n + 1) - edge(n)))
+            let sges: Vec<_> = (0..6)
+                .map(|n| sub_sge(source, (4091 + edge(n)).into(), edge(n + 1) - edge(n)))
                 .collect();
-            let payload = gather(&elements);
-            let [sent, written] = [0; 2].map(|_| peer.buffer(length + 16));
-            let fetched = a.buffer(length + 16);
+            let payload = gather(&sges);
+            let [sent, written] = [0; 2].map(|_| peer.alloc_mr(length + 16));
+            let fetched = a.alloc_mr(length + 16);
 
-            theirs.receive(part(sent, 7, length));
-            ours.post(Operation::Send {
+            theirs.post_recv(sub_sge(sent, 7, length));
+            ours.post_send(Operation::Send {
                 payload,
                 extra: Extra::None,
             });
-            ours.post(Operation::Write {
+            ours.post_send(Operation::Write {
                 payload,
                 immediate: None,
-                to: remote(part(written, 7, 0)),
+                to: remote(sub_sge(written, 7, 0)),
             });
-            ours.post(read(part(written, 7, 0), part(fetched, 7, length)));
+            ours.post_send(rdma_read(
+                sub_sge(written, 7, 0),
+                sub_sge(fetched, 7, length),
+            ));
 
-            assert_eq!(ours.statuses(), [Status::Success; 3]);
-            assert_eq!(theirs.completion().length, length);
+            assert_eq!(ours.poll_statuses(), [Status::Success; 3]);
+            assert_eq!(theirs.poll_one().length, length);
             for contents in [
                 peer.contents(sent),
                 peer.contents(written),
@@ -66,7 +60,7 @@ fn every_length_arrives_from_several_unaligned_elements() {
             }
         }
     }
-    assert!(a.adapter_has_no_timer());
+    assert!(a.engine_is_idle());
 }
 
 #[test]
@@ -74,12 +68,12 @@ fn the_path_mtu_follows_the_ethernet_mtu() {
     for (mtu, packets) in [(None, 8), (Some(4191), 4), (Some(4192), 2), (Some(0), 32)] {
         let [a, b] = guests();
         if let Some(mtu) = mtu {
-            a.must(ConfigureMtu { mtu });
-            b.must(ConfigureMtu { mtu });
+            a.exec(ConfigureMtu { mtu });
+            b.exec(ConfigureMtu { mtu });
         }
-        let [ours, theirs] = connect(&a, &b, Mode::User);
+        let [ours, theirs] = connect(&a, &b, Privilege::User);
         assert_eq!(
-            ours.execute(write(a.message(8192), b.buffer(8192))),
+            ours.execute(rdma_write(a.pattern_mr(8192), b.alloc_mr(8192))),
             Status::Success
         );
         let (sent, received) = (a.stats(), b.stats());
@@ -93,7 +87,7 @@ fn the_path_mtu_follows_the_ethernet_mtu() {
         );
         let psn = (FIRST_PSN + packets) & 0xff_ffff;
         assert_eq!(
-            (ours.status().send_psn, theirs.status().receive_psn),
+            (ours.query().send_psn, theirs.query().receive_psn),
             (psn, psn)
         );
     }
@@ -102,29 +96,29 @@ fn the_path_mtu_follows_the_ethernet_mtu() {
 #[test]
 fn immediate_and_inline_data_arrive() {
     let [a, b] = guests();
-    let [ours, theirs] = connect(&a, &b, Mode::User);
+    let [ours, theirs] = connect(&a, &b, Privilege::User);
     let (payload, sent, written) = (
         Payload::inline([&pattern(96)[..]]).unwrap(),
-        b.buffer(96),
-        b.buffer(96),
+        b.alloc_mr(96),
+        b.alloc_mr(96),
     );
-    theirs.receive(sent);
-    theirs.receive(Sge::default());
+    theirs.post_recv(sent);
+    theirs.post_recv(Sge::default());
     let operation = Operation::Send {
         payload,
         extra: Extra::Immediate(0x0102_0304),
     };
-    ours.post_entry(SendEntry {
+    ours.post_wqe(SendEntry {
         signaled: false,
         ..signaled(operation)
     });
-    ours.post(Operation::Write {
+    ours.post_send(Operation::Write {
         payload,
         immediate: Some(9),
         to: remote(written),
     });
 
-    let completion = ours.completion();
+    let completion = ours.poll_one();
     assert_eq!(
         (completion.index, completion.opcode),
         (4, Opcode::WriteWithImmediate)
@@ -154,10 +148,10 @@ fn immediate_and_inline_data_arrive() {
 }
 
 #[test]
-fn atomics_return_what_they_found() {
+fn atomics_return_the_original_value() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
-    let (into, word) = (a.buffer(8), b.buffer(8));
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
+    let (into, word) = (a.alloc_mr(8), b.alloc_mr(8));
     for (atomic, found, left) in [
         (Atomic::FetchAdd(u64::MAX), 0, u64::MAX),
         (Atomic::FetchAdd(6), u64::MAX, 5),
@@ -196,7 +190,8 @@ fn atomics_return_what_they_found() {
     }
 }
 
-/// Builds `levels` of table over `entries`, with the pages of each level apart on the bus.
+/// Builds a page table with `levels` levels over `entries`. The pages of each level are not
+/// contiguous.
 fn build_tables(guest: &Guest, mut entries: Vec<u64>, levels: u8) -> DmaAddress {
     for _ in 0..levels {
         let size = if levels == 1 { entries.len() } else { 512 };
@@ -211,8 +206,9 @@ fn build_tables(guest: &Guest, mut entries: Vec<u64>, levels: u8) -> DmaAddress 
 }
 
 #[test]
-fn tables_of_every_level_translate() {
-    // Each case writes across the edge of the last page, where the most tables change.
+fn page_tables_of_every_depth_translate() {
+    // Each case writes across the start of the last page, where the indices of the most levels
+    // change.
     for (levels, pages, page_shift) in [
         (0, 4, 12),
         (0, 2, 21),
@@ -221,7 +217,7 @@ fn tables_of_every_level_translate() {
         (3, (1 << 18) + 1, 12),
     ] {
         let [a, b] = guests();
-        let [ours, _theirs] = connect(&a, &b, Mode::User);
+        let [ours, _theirs] = connect(&a, &b, Privilege::User);
         let size = 1u64 << page_shift;
         let (last, before) = (b.allocate(size).0, b.allocate(size).0);
         let mut entries = vec![0; pages - 2];
@@ -239,16 +235,19 @@ fn tables_of_every_level_translate() {
             pages,
             levels,
             addresses,
-            ..b.region(1, EVERYTHING)
+            ..b.mr_command(1, ACCESS_ALL)
         };
-        b.must(region);
+        b.exec(region);
 
         let target = Sge {
             address: base + (pages - 1) * size - 100,
             length: 0,
             key: region.key,
         };
-        assert_eq!(ours.execute(write(a.message(300), target)), Status::Success);
+        assert_eq!(
+            ours.execute(rdma_write(a.pattern_mr(300), target)),
+            Status::Success
+        );
         assert_eq!(
             [b.read(before + size - 100, 100), b.read(last, 200)].concat(),
             pattern(300)
@@ -257,21 +256,21 @@ fn tables_of_every_level_translate() {
 }
 
 #[test]
-fn empty_ranges_check_no_key() {
+fn the_key_of_an_empty_range_is_not_checked() {
     let [a, b] = guests();
-    let [ours, theirs] = connect(&a, &b, Mode::User);
+    let [ours, theirs] = connect(&a, &b, Privilege::User);
     let nothing = Sge {
         address: u64::MAX,
         length: 0,
         key: Key(0xdead_beef),
     };
-    let (message, buffer) = (a.message(10), b.buffer(10));
-    theirs.receive(nothing);
-    theirs.receive(buffer);
+    let (message, buffer) = (a.pattern_mr(10), b.alloc_mr(10));
+    theirs.post_recv(nothing);
+    theirs.post_recv(buffer);
     for operation in [
         send(nothing),
-        write(nothing, nothing),
-        read(nothing, nothing),
+        rdma_write(nothing, nothing),
+        rdma_read(nothing, nothing),
     ] {
         assert_eq!(ours.execute(operation), Status::Success);
     }
@@ -283,72 +282,78 @@ fn empty_ranges_check_no_key() {
         }),
         Status::Success
     );
-    assert_eq!(theirs.statuses(), [Status::Success; 2]);
+    assert_eq!(theirs.poll_statuses(), [Status::Success; 2]);
     assert_eq!(b.contents(buffer), pattern(10));
 }
 
 #[test]
 fn a_send_waits_for_its_receive() {
     let [a, b] = guests();
-    let [ours, theirs] = connect(&a, &b, Mode::User);
-    let buffer = b.buffer(5000);
-    ours.post(send(a.message(5000)));
+    let [ours, theirs] = connect(&a, &b, Privilege::User);
+    let buffer = b.alloc_mr(5000);
+    ours.post_send(send(a.pattern_mr(5000)));
     a.run_for(Duration::from_secs(10));
     assert_eq!(ours.poll(), []);
-    theirs.receive(buffer);
+    theirs.post_recv(buffer);
     a.run_for(Duration::from_millis(2));
-    assert_eq!([ours.statuses(), theirs.statuses()], [[Status::Success]; 2]);
+    assert_eq!(
+        [ours.poll_statuses(), theirs.poll_statuses()],
+        [[Status::Success]; 2]
+    );
     assert_eq!(b.contents(buffer), pattern(5000));
 }
 
 #[test]
-fn a_receive_counts_before_its_doorbell_and_only_once() {
+fn a_receive_wqe_is_usable_before_its_doorbell_and_only_once() {
     let [a, b] = guests();
-    let [ours, theirs] = connect(&a, &b, Mode::User);
-    let (message, buffer) = (a.message(1), b.buffer(1));
-    let late = [0; 2].map(|_| theirs.prepare_receive(buffer));
+    let [ours, theirs] = connect(&a, &b, Privilege::User);
+    let (message, buffer) = (a.pattern_mr(1), b.alloc_mr(1));
+    let late = [0; 2].map(|_| theirs.write_recv_wqe(buffer));
     assert_eq!(
         [0; 2].map(|_| ours.execute(send(message))),
         [Status::Success; 2]
     );
     for doorbell in late {
-        b.ring(theirs.pages.receive.offset(), doorbell);
+        b.ring_doorbell(theirs.pages.receive.offset(), doorbell);
     }
-    ours.post(send(message));
+    ours.post_send(send(message));
     assert_eq!((ours.poll().len(), theirs.poll().len()), (0, 2));
 }
 
 #[test]
-fn a_peer_that_starts_late_is_reached_and_one_that_is_gone_is_given_up() {
+fn retries_reach_a_late_peer_and_run_out_for_a_destroyed_one() {
     let [a, b] = guests();
-    let [ours, theirs] = [&a, &b].map(|guest| Qp::new(guest, Service::Reliable, Mode::User));
-    let operation = write(a.message(1), b.buffer(1));
-    ours.start(&theirs);
-    ours.post(operation);
+    let [ours, theirs] = [&a, &b].map(|guest| Qp::new(guest, Service::Reliable, Privilege::User));
+    let operation = rdma_write(a.pattern_mr(1), b.alloc_mr(1));
+    ours.connect_to(&theirs);
+    ours.post_send(operation);
     a.run_for(Duration::from_secs(3));
-    theirs.start(&ours);
+    theirs.connect_to(&ours);
     a.run_for(Duration::from_secs(1));
-    assert_eq!(ours.statuses(), [Status::Success]);
+    assert_eq!(ours.poll_statuses(), [Status::Success]);
 
-    b.must(DestroyQp { qpn: theirs.qpn });
-    ours.post(operation);
-    ours.post(operation);
+    b.exec(DestroyQp { qpn: theirs.qpn });
+    ours.post_send(operation);
+    ours.post_send(operation);
     a.run_for(Duration::from_secs(5));
-    assert_eq!(ours.statuses(), [Status::RetryExceeded, Status::Flushed]);
-    assert_eq!(ours.status().state, QpState::Error);
-    assert!(a.adapter_has_no_timer());
+    assert_eq!(
+        ours.poll_statuses(),
+        [Status::RetryExceeded, Status::Flushed]
+    );
+    assert_eq!(ours.query().state, QpState::Error);
+    assert!(a.engine_is_idle());
 }
 
 #[test]
-fn a_queue_pair_can_talk_to_itself() {
+fn a_qp_can_be_connected_to_itself() {
     let [a, _] = guests();
-    let qp = Qp::new(&a, Service::Reliable, Mode::User);
-    qp.start(&qp);
-    let (message, buffer) = (a.message(200_000), a.buffer(200_000));
-    assert_eq!(qp.execute(read(message, buffer)), Status::Success);
+    let qp = Qp::new(&a, Service::Reliable, Privilege::User);
+    qp.connect_to(&qp);
+    let (message, buffer) = (a.pattern_mr(200_000), a.alloc_mr(200_000));
+    assert_eq!(qp.execute(rdma_read(message, buffer)), Status::Success);
     assert!(a.contents(buffer) == pattern(200_000));
     assert_eq!(
-        qp.execute(write(
+        qp.execute(rdma_write(
             message,
             Sge {
                 key: Key(0),
@@ -362,24 +367,24 @@ fn a_queue_pair_can_talk_to_itself() {
 #[test]
 fn indices_wrap_around_the_rings_and_at_16_bits() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
-    // Entries of three blocks straddle both the page edge and the end of the ring.
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
+    // WQEs of three blocks straddle both the page boundary and the end of the ring.
     let payload = Payload::inline([&pattern(64)[..]]).unwrap();
     let operation = Operation::Write {
         payload,
         immediate: None,
-        to: remote(b.buffer(64)),
+        to: remote(b.alloc_mr(64)),
     };
     for _ in 0..275 {
         for _ in 0..79 {
-            ours.post_entry(SendEntry {
+            ours.post_wqe(SendEntry {
                 signaled: false,
                 ..signaled(operation)
             });
         }
-        let index = ours.sends.get();
-        ours.post(operation);
-        let completion = ours.completion();
+        let index = ours.sq_producer.get();
+        ours.post_send(operation);
+        let completion = ours.poll_one();
         assert_eq!(
             (completion.index, completion.status),
             (index, Status::Success)
@@ -389,36 +394,39 @@ fn indices_wrap_around_the_rings_and_at_16_bits() {
 }
 
 #[test]
-fn a_long_transfer_does_not_hold_up_another_queue_pair() {
+fn a_long_transfer_does_not_hold_up_another_qp() {
     let [a, b] = guests();
-    let ([bulk, _], [small, _]) = (connect(&a, &b, Mode::User), connect(&a, &b, Mode::User));
-    let (long, short) = (
-        write(a.buffer(4 << 20), b.buffer(4 << 20)),
-        write(a.buffer(1), b.buffer(1)),
+    let ([bulk, _], [small, _]) = (
+        connect(&a, &b, Privilege::User),
+        connect(&a, &b, Privilege::User),
     );
-    a.run();
-    bulk.post(long);
-    small.post(short);
-    (0..2).for_each(|_| a.turn());
+    let (long, short) = (
+        rdma_write(a.alloc_mr(4 << 20), b.alloc_mr(4 << 20)),
+        rdma_write(a.alloc_mr(1), b.alloc_mr(1)),
+    );
+    a.run_until_idle();
+    bulk.post_send(long);
+    small.post_send(short);
+    (0..2).for_each(|_| a.run_round());
     assert_eq!((bulk.peek().len(), small.peek().len()), (0, 1));
 }
 
 #[test]
 fn memory_may_be_mapped_page_by_page() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
-    let (message, buffer) = (a.message(20_000), b.buffer(20_001));
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
+    let (message, buffer) = (a.pattern_mr(20_000), b.alloc_mr(20_001));
     for guest in [&a, &b] {
         let end = guest.allocate(0).0;
         guest.request(Request::Unmap(0, u64::MAX));
-        (RAM..end)
+        (RAM_BASE..end)
             .step_by(4096)
-            .for_each(|page| guest.map(DmaAddress(page), PAGE, true));
+            .for_each(|page| guest.dma_map(DmaAddress(page), PAGE, true));
     }
     assert_eq!(
-        ours.execute(write(message, part(buffer, 1, 0))),
+        ours.execute(rdma_write(message, sub_sge(buffer, 1, 0))),
         Status::Success
     );
-    assert_eq!(b.contents(part(buffer, 1, 20_000)), pattern(20_000));
-    assert_eq!((a.faults(), b.faults()), (0, 0));
+    assert_eq!(b.contents(sub_sge(buffer, 1, 20_000)), pattern(20_000));
+    assert_eq!((a.dma_faults(), b.dma_faults()), (0, 0));
 }

@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A function and a foreign device on its uplink, which the tests play frame by frame.
+//! RoCEv2 between a device and a third-party device on the uplink, whose frames the tests build and
+//! inspect.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use ferrule_fabric::FrameQueue;
 use ferrule_hw::Sge;
 use ferrule_hw::cmd::{AddressVector, ConfigureMtu, Network, QpState, Service, SetGid};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::SetVlanGid;
+use ferrule_testing::base::{FIRST_PSN, Privilege, QKEY, Qp, connect};
+use ferrule_testing::guest::{ENABLE_EXTENSIONS, Guest, pattern};
+use ferrule_testing::setup::guests;
+use ferrule_testing::wr::rdma_write;
 use ferrule_transport::roce::{self, Decoded, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{
     Body, Extent, Header, Psn, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
 };
 
-use ferrule_fabric::FrameQueue;
-use ferrule_testing::base::{FIRST_PSN, Mode, QKEY, Qp, connect, write};
-use ferrule_testing::guest::ENABLE;
-use ferrule_testing::guest::{Guest, pattern};
-use ferrule_testing::setup::guests;
-
 pub(super) const UPLINK: usize = 2;
 pub(super) const PLAIN: usize = 3;
-pub(super) const FOREIGN: AddressVector = AddressVector {
+pub(super) const PEER: AddressVector = AddressVector {
     flow_label: 0,
     network: Network::Ipv4,
     traffic_class: 0,
@@ -38,31 +38,31 @@ pub(super) const SEND: Body = Body::Request(Request::Send {
     last: Some(Trailer::None),
 });
 
-/// Returns two guests with the largest MTU, on an adapter whose uplink is connected.
+/// Connects the uplink, and gives both guests the largest MTU and the extensions.
 pub(super) fn with_uplink(guests: [Guest; 2]) -> [Guest; 2] {
     guests[0].switch.connect(UPLINK);
     for guest in &guests {
-        guest.must(ConfigureMtu { mtu: 4200 });
-        guest.must(ENABLE);
+        guest.exec(ConfigureMtu { mtu: 4200 });
+        guest.exec(ENABLE_EXTENSIONS);
     }
     guests
 }
 
-/// Returns a queue pair that is connected to the foreign device.
-pub(super) fn towards(guest: &Guest, path: AddressVector) -> Qp<'_> {
-    let qp = Qp::new(guest, Service::Reliable, Mode::User);
-    qp.start_on(path, qp.qpn);
+/// Returns a QP that is connected to the third-party device.
+pub(super) fn qp_to_peer(guest: &Guest, path: AddressVector) -> Qp<'_> {
+    let qp = Qp::new(guest, Service::Reliable, Privilege::User);
+    qp.connect_via(path, qp.qpn);
     qp
 }
 
-/// Returns the route from the foreign device to a guest.
+/// Returns the route from the third-party device to a guest.
 pub(super) fn route(to: &Guest) -> Route {
     let path = to.path(Network::Ipv4);
     Route {
         destination_mac: path.mac,
-        source_mac: FOREIGN.mac,
+        source_mac: PEER.mac,
         vlan: None,
-        source: FOREIGN.gid,
+        source: PEER.gid,
         destination: path.gid,
         traffic_class: 2,
         flow_label: 0,
@@ -71,7 +71,7 @@ pub(super) fn route(to: &Guest) -> Route {
     }
 }
 
-/// Makes a frame for a queue pair, with the `index`th PSN and `length` bytes of the pattern.
+/// Builds a frame for a QP, with the `index`th PSN and `length` bytes of the pattern.
 pub(super) fn frame(route: Route, to: &Qp<'_>, index: u32, body: Body, length: u32) -> Vec<u8> {
     let header = Header {
         destination: Qpn(to.qpn.0),
@@ -86,10 +86,10 @@ pub(super) fn frame(route: Route, to: &Qp<'_>, index: u32, body: Body, length: u
 
 pub(super) fn inject(guest: &Guest, mut frame: Vec<u8>) {
     guest.switch.receive(UPLINK, &mut frame, guest.now());
-    guest.run();
+    guest.run_until_idle();
 }
 
-/// Acknowledges everything up to a packet of a queue pair made by [`towards`].
+/// Acknowledges every packet up to `psn`, for a QP that [`qp_to_peer`] created.
 pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
     let response = Response::Acknowledge(Syndrome::Ack);
     let (body, index) = (
@@ -99,9 +99,9 @@ pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
     inject(qp.guest, frame(route(qp.guest), qp, index, body, 0));
 }
 
-/// Takes every frame that waits for a port.
-pub(super) fn waiting(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
-    // A last frame keeps the call from waiting.
+/// Removes and returns every frame that is queued for a switch port.
+pub(super) fn queued_frames(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
+    // Queue one more frame, so that `next_batch` cannot block.
     let other = usize::from(port != 1);
     guest.switch.receive(other, &mut [0xff; 14], guest.now());
     let mut batch = FrameQueue::default();
@@ -110,10 +110,10 @@ pub(super) fn waiting(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
     frames.map(|frame| frame.to_vec()).collect()
 }
 
-/// Runs the adapter, and takes what it has sent to the foreign device.
-pub(super) fn sent(guest: &Guest) -> Vec<Decoded> {
-    guest.run();
-    let frames = waiting(guest, UPLINK);
+/// Runs the engine, and returns the packets that it has sent to the third-party device.
+pub(super) fn sent_packets(guest: &Guest) -> Vec<Decoded> {
+    guest.run_until_idle();
+    let frames = queued_frames(guest, UPLINK);
     frames
         .iter()
         .map(|frame| roce::decode(frame).unwrap())
@@ -121,13 +121,13 @@ pub(super) fn sent(guest: &Guest) -> Vec<Decoded> {
 }
 
 fn opcodes(guest: &Guest) -> Vec<u8> {
-    sent(guest)
+    sent_packets(guest)
         .iter()
         .map(|frame| frame.header.body.opcode())
         .collect()
 }
 
-pub(super) fn read_of(buffer: Sge) -> Body {
+pub(super) fn read_request(buffer: Sge) -> Body {
     let start = Remote {
         key: Rkey(buffer.key.0),
         address: buffer.address,
@@ -137,7 +137,7 @@ pub(super) fn read_of(buffer: Sge) -> Body {
 }
 
 #[test]
-fn a_path_reaches_the_headers_and_only_its_vlan_is_heard() {
+fn the_address_vector_sets_the_headers_and_other_vlans_are_dropped() {
     let [a, _] = with_uplink(guests());
     let (network, gid) = (Network::Ipv4, a.gid(Network::Ipv4));
     let base = SetGid {
@@ -146,33 +146,33 @@ fn a_path_reaches_the_headers_and_only_its_vlan_is_heard() {
         delete: false,
         gid,
     };
-    a.must(SetVlanGid { base, vlan: 100 });
+    a.exec(SetVlanGid { base, vlan: 100 });
     let path = AddressVector {
         traffic_class: 0x69,
         service_level: 5,
         source_port: 0xd123,
-        ..FOREIGN
+        ..PEER
     };
-    let (qp, message) = (towards(&a, path), a.message(5));
-    qp.post(write(message, message));
+    let (qp, message) = (qp_to_peer(&a, path), a.pattern_mr(5));
+    qp.post_send(rdma_write(message, message));
     let vlan = Some(Vlan {
         id: 100,
         priority: 5,
     });
     let expected = Route {
-        destination_mac: FOREIGN.mac,
+        destination_mac: PEER.mac,
         source_mac: a.path(network).mac,
         vlan,
         source: gid,
-        destination: FOREIGN.gid,
+        destination: PEER.gid,
         traffic_class: 0x6a,
         flow_label: 0,
         hop_limit: 64,
         source_port: 0xd123,
     };
-    assert_eq!(sent(&a)[0].route, expected);
+    assert_eq!(sent_packets(&a)[0].route, expected);
 
-    qp.receive(a.buffer(8));
+    qp.post_recv(a.alloc_mr(8));
     for vlan in [
         None,
         Some(Vlan {
@@ -185,17 +185,20 @@ fn a_path_reaches_the_headers_and_only_its_vlan_is_heard() {
         inject(&a, frame(Route { vlan, ..route(&a) }, &qp, 0, SEND, 8));
     }
     assert_eq!(
-        (qp.statuses(), a.stats().rx_drops),
+        (qp.poll_statuses(), a.stats().rx_drops),
         (vec![Status::Success], 2)
     );
 }
 
 #[test]
-fn a_datagram_shows_the_header_that_arrived() {
+fn the_grh_of_a_datagram_is_the_ip_header_that_arrived() {
     let [a, _] = with_uplink(guests());
-    let (qp, buffer) = (Qp::new(&a, Service::Datagram, Mode::User), a.buffer(45));
-    qp.start(&qp);
-    qp.receive(buffer);
+    let (qp, buffer) = (
+        Qp::new(&a, Service::Datagram, Privilege::User),
+        a.alloc_mr(45),
+    );
+    qp.connect_to(&qp);
+    qp.post_recv(buffer);
     let body = Body::Datagram {
         qkey: QKEY,
         source: Qpn(7),
@@ -205,7 +208,7 @@ fn a_datagram_shows_the_header_that_arrived() {
     let mut frame = frame(Route { vlan, ..route(&a) }, &qp, 0, body, 5);
     roce::mark_congestion(&mut frame);
     inject(&a, frame.clone());
-    let sender = qp.completion().sender;
+    let sender = qp.poll_one().sender;
     assert_eq!((sender.qpn.0, sender.service_level), (7, 3));
     assert_eq!(
         a.contents(buffer),
@@ -217,31 +220,31 @@ fn a_datagram_shows_the_header_that_arrived() {
 fn bad_frames_are_counted_and_harm_no_connection() {
     let [a, b] = with_uplink(guests());
     let (qp, buffer, [ours, _theirs]) = (
-        towards(&a, FOREIGN),
-        a.buffer(8),
-        connect(&a, &b, Mode::User),
+        qp_to_peer(&a, PEER),
+        a.alloc_mr(8),
+        connect(&a, &b, Privilege::User),
     );
-    qp.receive(buffer);
+    qp.post_recv(buffer);
     let good = frame(route(&a), &qp, 0, SEND, 8);
     let mut damaged = good.clone();
     damaged[56] ^= 1;
     let elsewhere = Route {
-        destination: FOREIGN.gid,
+        destination: PEER.gid,
         ..route(&a)
     };
-    let unready = Qp::new(&a, Service::Reliable, Mode::User);
+    let unready = Qp::new(&a, Service::Reliable, Privilege::User);
     for bad in [
         damaged,
         good[..50].into(),
-        frame(route(&a), &qp, 0, read_of(buffer), 4),
+        frame(route(&a), &qp, 0, read_request(buffer), 4),
         frame(elsewhere, &qp, 0, SEND, 8),
         frame(route(&a), &unready, 0, SEND, 8),
-        // It would end that connection, if it came from the peer.
+        // This request would break that connection if it came from the peer.
         frame(
             route(&a),
             &ours,
             0,
-            read_of(Sge {
+            read_request(Sge {
                 length: 9,
                 ..buffer
             }),
@@ -250,7 +253,7 @@ fn bad_frames_are_counted_and_harm_no_connection() {
     ] {
         inject(&a, bad);
     }
-    let counters = a.counters();
+    let counters = a.wire_stats();
     assert_eq!(
         (
             counters.crc_errors,
@@ -259,53 +262,56 @@ fn bad_frames_are_counted_and_harm_no_connection() {
         ),
         (1, 2, 3)
     );
-    assert!(sent(&a).is_empty() && a.is_zero(buffer));
+    assert!(sent_packets(&a).is_empty() && a.is_zero(buffer));
     inject(&a, good);
     assert_eq!(
-        (qp.statuses(), a.contents(buffer)),
+        (qp.poll_statuses(), a.contents(buffer)),
         (vec![Status::Success], pattern(8))
     );
-    assert_eq!(ours.execute(write(buffer, b.buffer(8))), Status::Success);
+    assert_eq!(
+        ours.execute(rdma_write(buffer, b.alloc_mr(8))),
+        Status::Success
+    );
 }
 
 #[test]
-fn only_roce_is_kept_from_the_guest() {
+fn only_roce_frames_are_diverted_from_the_guest() {
     let [a, _] = with_uplink(guests());
     a.switch.connect(0);
-    let roce = frame(route(&a), &towards(&a, FOREIGN), 0, SEND, 8);
+    let roce = frame(route(&a), &qp_to_peer(&a, PEER), 0, SEND, 8);
     let mut other_port = roce.clone();
     other_port[37] += 1;
     inject(&a, roce);
     inject(&a, other_port.clone());
-    assert_eq!(waiting(&a, 0), [other_port]);
+    assert_eq!(queued_frames(&a, 0), [other_port]);
 }
 
 #[test]
-fn an_acknowledgement_leaves_in_the_turn_that_completes_its_receive() {
+fn an_ack_is_sent_in_the_round_that_completes_its_receive() {
     let [a, _] = with_uplink(guests());
-    let (qp, buffer) = (towards(&a, FOREIGN), a.buffer(8));
-    qp.receive(buffer);
-    for (index, body, length) in [(0, read_of(buffer), 0), (1, SEND, 8)] {
+    let (qp, buffer) = (qp_to_peer(&a, PEER), a.alloc_mr(8));
+    qp.post_recv(buffer);
+    for (index, body, length) in [(0, read_request(buffer), 0), (1, SEND, 8)] {
         let mut frame = frame(route(&a), &qp, index, body, length);
         a.switch.receive(UPLINK, &mut frame, a.now());
     }
-    // The command is waiting when the turn begins.
-    qp.enter(QpState::Reset);
+    // The command is already queued when the round begins.
+    qp.modify_to(QpState::Reset);
     assert_eq!((qp.peek().len(), opcodes(&a)), (1, vec![0x10, 0x11]));
 }
 
 #[test]
 fn naks_and_duplicates_are_counted() {
     let [a, _] = with_uplink(guests());
-    let (qp, buffer) = (towards(&a, FOREIGN), a.buffer(8));
+    let (qp, buffer) = (qp_to_peer(&a, PEER), a.alloc_mr(8));
     let send = |index, length| inject(&a, frame(route(&a), &qp, index, SEND, length));
     send(1, 8);
     send(0, 8);
-    (0..2).for_each(|_| qp.receive(buffer));
+    (0..2).for_each(|_| qp.post_recv(buffer));
     send(0, 8);
     send(0, 8);
     send(1, 9);
-    let counters = a.counters();
+    let counters = a.wire_stats();
     let naks = [
         counters.seq_naks_sent,
         counters.rnr_naks_sent,
@@ -315,63 +321,66 @@ fn naks_and_duplicates_are_counted() {
 }
 
 #[test]
-fn marks_get_a_notification_at_a_limited_rate() {
+fn ecn_marks_cause_cnps_at_a_limited_rate() {
     let [a, _] = with_uplink(guests());
-    let qp = towards(&a, FOREIGN);
+    let qp = qp_to_peer(&a, PEER);
     let marked = Route {
         traffic_class: 3,
         ..route(&a)
     };
     for (index, expected) in [(0, &[0x81, 0x11][..]), (1, &[0x11]), (2, &[0x81, 0x11])] {
-        qp.receive(a.buffer(8));
+        qp.post_recv(a.alloc_mr(8));
         inject(&a, frame(marked, &qp, index, SEND, 8));
         assert_eq!(opcodes(&a), expected);
         a.run_for(Duration::from_micros(30));
     }
     assert_eq!(
-        (a.counters().ecn_marks_received, a.counters().cnps_sent),
+        (a.wire_stats().ecn_marks_received, a.wire_stats().cnps_sent),
         (3, 2)
     );
 }
 
 #[test]
-fn a_notification_pauses_a_reads_response() {
+fn a_cnp_pauses_a_read_response() {
     let [a, _] = with_uplink(guests());
-    let qp = towards(&a, FOREIGN);
+    let qp = qp_to_peer(&a, PEER);
     inject(&a, frame(route(&a), &qp, 0, Body::Congestion, 0));
-    inject(&a, frame(route(&a), &qp, 0, read_of(a.buffer(8)), 0));
-    assert_eq!(sent(&a), []);
+    inject(&a, frame(route(&a), &qp, 0, read_request(a.alloc_mr(8)), 0));
+    assert_eq!(sent_packets(&a), []);
     a.run_for(Duration::from_millis(1));
-    assert_eq!((opcodes(&a), a.counters().cnps_received), (vec![0x10], 1));
-    assert!(a.adapter_has_no_timer());
+    assert_eq!((opcodes(&a), a.wire_stats().cnps_received), (vec![0x10], 1));
+    assert!(a.engine_is_idle());
 }
 
 #[test]
-fn a_read_that_is_asked_for_again_starts_slowly() {
+fn the_response_to_a_duplicate_read_starts_slowly() {
     let [a, _] = with_uplink(guests());
-    let qp = towards(&a, FOREIGN);
-    let request = frame(route(&a), &qp, 0, read_of(a.buffer(12 * 4096)), 0);
+    let qp = qp_to_peer(&a, PEER);
+    let request = frame(route(&a), &qp, 0, read_request(a.alloc_mr(12 * 4096)), 0);
     for expected in [12, 8] {
         inject(&a, request.clone());
-        assert_eq!(sent(&a).len(), expected);
+        assert_eq!(sent_packets(&a).len(), expected);
     }
     a.run_for(Duration::from_millis(1));
-    assert_eq!(sent(&a).len(), 4);
+    assert_eq!(sent_packets(&a).len(), 4);
 }
 
 #[test]
 fn a_slow_port_holds_a_large_read_back_and_loses_nothing() {
     let [a, b] = with_uplink(guests());
-    let (qp, [ours, _theirs]) = (towards(&a, FOREIGN), connect(&a, &b, Mode::User));
-    inject(&a, frame(route(&a), &qp, 0, read_of(a.buffer(6 << 20)), 0));
+    let (qp, [ours, _theirs]) = (qp_to_peer(&a, PEER), connect(&a, &b, Privilege::User));
+    inject(
+        &a,
+        frame(route(&a), &qp, 0, read_request(a.alloc_mr(6 << 20)), 0),
+    );
     assert_eq!(
-        ours.execute(write(a.message(8), b.buffer(8))),
+        ours.execute(rdma_write(a.pattern_mr(8), b.alloc_mr(8))),
         Status::Success
     );
     let mut next = Psn::new(FIRST_PSN);
     while next != Psn::new(FIRST_PSN).after(1536) {
         a.run_for(Duration::from_millis(500));
-        let frames = sent(&a);
+        let frames = sent_packets(&a);
         assert!((1..=17).contains(&frames.len()));
         for frame in frames {
             assert_eq!(frame.header.psn, next);
@@ -382,26 +391,28 @@ fn a_slow_port_holds_a_large_read_back_and_loses_nothing() {
 }
 
 #[test]
-fn a_port_that_takes_nothing_ends_in_a_timeout() {
+fn a_stalled_port_causes_a_timeout() {
     let [a, _] = with_uplink(guests());
-    let (pairs, message) = ([0; 2].map(|_| towards(&a, FOREIGN)), a.buffer(1 << 20));
-    pairs.iter().for_each(|qp| qp.post(write(message, message)));
+    let (pairs, message) = ([0; 2].map(|_| qp_to_peer(&a, PEER)), a.alloc_mr(1 << 20));
+    pairs
+        .iter()
+        .for_each(|qp| qp.post_send(rdma_write(message, message)));
     a.run_for(Duration::from_secs(10));
     for qp in pairs {
-        assert_eq!(qp.statuses(), [Status::RetryExceeded]);
+        assert_eq!(qp.poll_statuses(), [Status::RetryExceeded]);
     }
-    assert!(a.adapter_has_no_timer());
+    assert!(a.engine_is_idle());
 }
 
 #[test]
-fn a_congested_port_is_shared_between_queue_pairs_and_functions() {
+fn a_congested_port_is_shared_between_qps_and_devices() {
     let [a, b] = with_uplink(guests());
-    let pairs = [&a, &a, &a, &b].map(|guest| towards(guest, FOREIGN));
+    let pairs = [&a, &a, &a, &b].map(|guest| qp_to_peer(guest, PEER));
     for qp in &pairs {
-        let message = qp.guest.buffer(1 << 20);
-        qp.post(write(message, message));
+        let message = qp.guest.alloc_mr(1 << 20);
+        qp.post_send(rdma_write(message, message));
     }
-    let frames: Vec<_> = (0..8).flat_map(|_| sent(&a)).collect();
+    let frames: Vec<_> = (0..8).flat_map(|_| sent_packets(&a)).collect();
     for qp in &pairs {
         let sender = (qp.guest.gid(Network::Ipv4), qp.qpn.0);
         assert!(

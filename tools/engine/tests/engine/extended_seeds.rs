@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The extended objects, commands and entries that the hostile guest starts from.
+//! The valid extended objects, commands and WQEs that the guest fuzzer mutates.
 
 use ferrule_fuzz::Input;
 use ferrule_hw::cmd::{
@@ -14,17 +14,17 @@ use ferrule_hw::extended::{
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::{Binding, Extra, Operation, Payload, Scatter};
 use ferrule_hw::{Access, Cqn, DmaAddress, Key, Qpn, Sge, Srqn};
-
-use super::multicast::{GROUPS, MULTICAST};
-use super::placement::flush;
-use super::windows::binding;
-use ferrule_testing::base::{gather, remote, write};
 use ferrule_testing::extended::{
-    Area, Cq, Qp, Srq, connect, datagram, join, part, region, scattered,
+    Cq, Qp, QueueBuffer, Srq, alloc_extended_mr, connect, connect_pair,
 };
 use ferrule_testing::guest::{Guest, PD};
+use ferrule_testing::wr::{gather, rdma_write, remote, sub_sge, ud_send};
 
-pub(super) struct Arsenal<'g> {
+use super::mr_extensions::flush;
+use super::multicast::{GROUPS, MULTICAST};
+use super::mw::binding;
+
+pub(super) struct ExtendedSeeds<'g> {
     guest: &'g Guest,
     pub(super) qps: Vec<Qp<'g>>,
     srq: Srq<'g>,
@@ -33,23 +33,24 @@ pub(super) struct Arsenal<'g> {
     operations: Vec<Operation>,
 }
 
-impl<'g> Arsenal<'g> {
-    /// Gives `a` queue pairs of each service, towards itself and towards `b`, who has a `secret`.
+impl<'g> ExtendedSeeds<'g> {
+    /// Creates QPs of each service in `a`, connected to `a` itself and to `b`. Some WRs target
+    /// `secret`, which is an MR of `b` without remote access.
     pub(super) fn new(a: &'g Guest, b: &'g Guest, secret: Sge) -> Self {
-        let (srq, theirs) = (Srq::new(a, PD), b.buffer(5000));
-        // It is soon overrun.
+        let (srq, theirs) = (Srq::new(a, PD), b.alloc_mr(5000));
+        // This CQ is so small that it soon overruns.
         let small = Cq::with(a, 2, |cq| cq.timestamps = true);
         let mut qps = Vec::new();
         for service in [Service::Reliable, Service::Unreliable, Service::Datagram] {
-            qps.extend(join([
+            qps.extend(connect_pair([
                 Qp::with(&small, service, |_| {}),
-                Qp::sharing(&srq, service),
+                Qp::with_srq(&srq, service),
             ]));
             let [near, far] = connect(a, b, service);
-            (0..8).for_each(|_| far.receive(&[theirs]));
+            (0..8).for_each(|_| far.post_recv(&[theirs]));
             if service == Service::Datagram {
                 for qp in qps[6..].iter().chain([&far]) {
-                    qp.guest.must(AttachGroup {
+                    qp.guest.exec(AttachGroup {
                         qpn: qp.qpn,
                         gid: GROUPS[0],
                     });
@@ -58,13 +59,16 @@ impl<'g> Arsenal<'g> {
             qps.push(near);
         }
 
-        let ((region, whole), buffers) = (region(a, 9000, Access(0x7f)), scattered(a, 200));
+        let ((region, whole), buffers) = (
+            alloc_extended_mr(a, 9000, Access(0x7f)),
+            a.scattered_sges(200),
+        );
         let [one, two] = [WindowKind::Type1, WindowKind::Type2].map(|kind| binding(a, kind, whole));
         let bound = |binding: Binding| Key::new(binding.window.index(), binding.tag);
         let (payload, extra) = (gather(&buffers), Extra::None);
         let (into, short) = (
             Scatter::new(buffers.iter().copied()).unwrap(),
-            part(whole, 0, 100),
+            sub_sge(whole, 0, 100),
         );
         let group = AddressVector {
             gid: GROUPS[0],
@@ -90,14 +94,14 @@ impl<'g> Arsenal<'g> {
                 into,
                 invalidate: None,
             },
-            write(
+            rdma_write(
                 short,
                 Sge {
                     key: bound(one),
-                    ..part(whole, 3000, 100)
+                    ..sub_sge(whole, 3000, 100)
                 },
             ),
-            write(
+            rdma_write(
                 short,
                 Sge {
                     key: bound(two),
@@ -119,7 +123,7 @@ impl<'g> Arsenal<'g> {
                 to: remote(secret),
             },
             Operation::Flush(flush(whole)),
-            datagram(a, short, group, MULTICAST),
+            ud_send(a, short, group, MULTICAST),
         ];
         Self {
             guest: a,
@@ -136,7 +140,7 @@ impl<'g> Arsenal<'g> {
             guest, srq, region, ..
         } = self;
         let (qp, srqn, region) = (&self.qps[1], srq.srqn, *region);
-        let (cqn, ring) = (qp.cq.cqn, Area::new(guest, Depth::fixed::<6>()).ring);
+        let (cqn, ring) = (qp.cq.cqn, QueueBuffer::new(guest, Depth::fixed::<6>()).ring);
         let (mut new_cq, mut new_qp) = (qp.cq.created, qp.created);
         (new_cq.base.cqn, new_qp.base.qpn) = (Cqn(200), Qpn(200));
         let member = AttachGroup {
@@ -162,12 +166,12 @@ impl<'g> Arsenal<'g> {
             new_qp.into(),
             ModifyExtendedQp {
                 notify_drained: true,
-                ..qp.to(QpState::SendDrained)
+                ..qp.modify_command(QpState::SendDrained)
             }
             .into(),
-            qp.to(QpState::Error).into(),
-            qp.to(QpState::Reset).into(),
-            self.qps[4].to(QpState::ReadyToSend).into(),
+            qp.modify_command(QpState::Error).into(),
+            qp.modify_command(QpState::Reset).into(),
+            self.qps[4].modify_command(QpState::ReadyToSend).into(),
             DestroyQp { qpn: qp.qpn }.into(),
             CreateSrq {
                 srqn: Srqn(200),
@@ -176,7 +180,7 @@ impl<'g> Arsenal<'g> {
             .into(),
             ModifySrq {
                 ring: Some(ring),
-                ..srq.limit(2)
+                ..srq.limit_command(2)
             }
             .into(),
             QuerySrq { srqn }.into(),
@@ -198,29 +202,29 @@ impl<'g> Arsenal<'g> {
         ]
     }
 
-    /// Damages the head and the first elements of an entry that the adapter has yet to read.
-    fn spoil(&self, entry: Option<DmaAddress>, input: &mut Input<'_>) {
-        if let Some(entry) = entry {
-            let mut words = self.guest.load::<8>(entry);
+    /// Mutates the header and the first SGEs of a WQE that the device has not read yet.
+    fn mutate_wqe(&self, wqe: Option<DmaAddress>, input: &mut Input<'_>) {
+        if let Some(wqe) = wqe {
+            let mut words = self.guest.load::<8>(wqe);
             input.damage_words(&mut words);
-            self.guest.store(entry, &words);
+            self.guest.store(wqe, &words);
         }
     }
 
-    pub(super) fn post(&self, input: &mut Input<'_>) {
-        let entry = (input.pick(&self.qps)).try_post(*input.pick(&self.operations));
-        self.spoil(entry, input);
+    pub(super) fn post_send(&self, input: &mut Input<'_>) {
+        let wqe = (input.pick(&self.qps)).try_post_send(*input.pick(&self.operations));
+        self.mutate_wqe(wqe, input);
     }
 
-    pub(super) fn receive(&self, input: &mut Input<'_>) {
-        let entry = match input.any() {
-            true => input.pick(&self.qps).try_receive(&self.buffers),
-            false => self.srq.try_post(0, &self.buffers),
+    pub(super) fn post_recv(&self, input: &mut Input<'_>) {
+        let wqe = match input.any() {
+            true => input.pick(&self.qps).try_post_recv(&self.buffers),
+            false => self.srq.try_post_recv(0, &self.buffers),
         };
-        self.spoil(entry, input);
+        self.mutate_wqe(wqe, input);
     }
 
-    /// Sets the shared queue's record, and a completion queue's consumer record.
+    /// Stores an arbitrary value in the SRQ's doorbell record and in a CQ's consumer record.
     pub(super) fn set_records(&self, input: &mut Input<'_>) {
         let value = input.word();
         self.guest.store(self.srq.created.record, &[value]);

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The negotiation of the extensions, and the attributes of a queue pair that opts in.
+//! The negotiation of extensions, and the attributes of extended QPs.
 
 use std::time::Duration;
 
+use ferrule_device::Profile;
+use ferrule_engine::Request;
 use ferrule_hw::cmd::{
-    Command, CreateQp, GetStats, Network, QpState, QueryLimits, Service, SetGid,
+    Command, CreateQp, GetStats, Network, QpState, QueryLimits, Refusal, Service, SetGid,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::{
@@ -17,20 +19,17 @@ use ferrule_hw::extended::{
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::Operation;
 use ferrule_hw::{Access, Cqn, Key, Qpn, Sge, Srqn, regs};
+use ferrule_testing::base::{self as base, Privilege};
+use ferrule_testing::extended::{Qp, QueueBuffer};
+use ferrule_testing::guest::{ACCESS_ALL, ENABLE_EXTENSIONS, Guest, PD, pattern, refused};
+use ferrule_testing::setup::{Setup, guests, guests_on};
+use ferrule_testing::wr::{rdma_read, rdma_write, remote, send};
 
 use super::multicast::GROUPS;
-use ferrule_device::Profile;
-use ferrule_engine::Request;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::{self as base, Mode, read, remote, send, write};
-use ferrule_testing::extended::{Area, Qp};
-use ferrule_testing::guest::ENABLE;
-use ferrule_testing::guest::{EVERYTHING, Guest, PD, pattern, refused};
-use ferrule_testing::setup::{Setup, guests, guests_on};
 
-/// Returns one of each command that extends the interface, in an order in which all work.
-fn extensions(guest: &Guest) -> Vec<Command> {
-    let model = base::Qp::new(guest, Service::Datagram, Mode::User);
+/// Returns one of each extended command, in an order in which they all succeed.
+fn extended_commands(guest: &Guest) -> Vec<Command> {
+    let model = base::Qp::new(guest, Service::Datagram, Privilege::User);
     let (cqn, qpn, srqn) = (Cqn(100), Qpn(100), Srqn(100));
     let mut cq = CreateExtendedCq {
         base: model.cq,
@@ -47,17 +46,17 @@ fn extensions(guest: &Guest) -> Vec<Command> {
         managed: Default::default(),
     };
     let mut change = ModifyExtendedQp {
-        base: model.to(QpState::Init),
+        base: model.modify_command(QpState::Init),
         connection: ConnectionAttributes::default(),
         notify_drained: false,
     };
     (cq.base.cqn, qp.base.qpn, change.base.qpn) = (cqn, qpn, qpn);
     let (ring, record) = (
-        Area::new(guest, Depth::fixed::<4>()).ring,
+        QueueBuffer::new(guest, Depth::fixed::<4>()).ring,
         guest.allocate(256),
     );
     let region = RegisterExtendedRegion {
-        base: guest.region(8, EVERYTHING),
+        base: guest.mr_command(8, ACCESS_ALL),
         access: Access::BIND,
     };
     let (gid, network) = (guest.gid(Network::Ipv4), Network::Ipv4);
@@ -124,10 +123,10 @@ fn extensions(guest: &Guest) -> Vec<Command> {
     ]
 }
 
-fn assert_base(guest: &Guest) {
-    for command in extensions(guest) {
+fn assert_no_extensions(guest: &Guest) {
+    for command in extended_commands(guest) {
         assert_eq!(
-            guest.command(command),
+            guest.try_exec(command),
             refused(Refusal::Invalid),
             "{command:?}"
         );
@@ -141,17 +140,17 @@ fn assert_base(guest: &Guest) {
 fn extensions_work_only_between_enabling_and_reset() {
     let [a, _] = guests();
     assert_eq!(
-        a.command(Enable { features: 1 << 31 }),
+        a.try_exec(Enable { features: 1 << 31 }),
         refused(Refusal::Invalid)
     );
-    assert_base(&a);
-    a.must(ENABLE);
-    for command in extensions(&a) {
-        assert!(a.command(command).is_ok(), "{command:?}");
+    assert_no_extensions(&a);
+    a.exec(ENABLE_EXTENSIONS);
+    for command in extended_commands(&a) {
+        assert!(a.try_exec(command).is_ok(), "{command:?}");
     }
     a.write_register(regs::CONTROL, regs::RESET);
-    a.start();
-    assert_base(&a);
+    a.probe();
+    assert_no_extensions(&a);
 }
 
 #[test]
@@ -161,28 +160,28 @@ fn the_erdma_profile_has_no_extension() {
         profile,
         ..Setup::LOCAL
     });
-    assert_eq!(a.command(ENABLE), refused(Refusal::Invalid));
-    assert_base(&a);
+    assert_eq!(a.try_exec(ENABLE_EXTENSIONS), refused(Refusal::Invalid));
+    assert_no_extensions(&a);
 }
 
 #[test]
 fn the_limits_are_those_of_the_manual() {
     let [a, _] = guests();
-    a.must(ENABLE);
+    a.exec(ENABLE_EXTENSIONS);
     let expected = Limits {
         shared_queues: 16_384,
         log2_shared_depth: 15,
         groups: 1024,
         group_members: 64,
     };
-    assert_eq!(Limits::decode(&a.must(QueryLimits)), Ok(expected));
+    assert_eq!(Limits::decode(&a.exec(QueryLimits)), Ok(expected));
 }
 
 #[test]
-fn formats_do_not_mix() {
+fn base_and_extended_objects_do_not_mix() {
     let [a, _] = guests();
     let new = Qp::new(&a, Service::Reliable);
-    let old = base::Qp::new(&a, Service::Datagram, Mode::User);
+    let old = base::Qp::new(&a, Service::Datagram, Privilege::User);
     let (qpn, cqn) = (Qpn(100), old.cq.cqn);
     let on_base_cq = CreateExtendedQp {
         base: CreateQp { qpn, ..old.created },
@@ -202,13 +201,13 @@ fn formats_do_not_mix() {
         }
         .into(),
         ModifyExtendedQp {
-            base: old.to(QpState::Init),
-            ..new.to(QpState::Init)
+            base: old.modify_command(QpState::Init),
+            ..new.modify_command(QpState::Init)
         }
         .into(),
         ResizeCq {
             cqn,
-            ring: new.cq.area.get().ring,
+            ring: new.cq.buffer.get().ring,
         }
         .into(),
         ModerateCq {
@@ -224,12 +223,16 @@ fn formats_do_not_mix() {
         .into(),
     ];
     for command in commands {
-        assert_eq!(a.command(command), refused(Refusal::Invalid), "{command:?}");
+        assert_eq!(
+            a.try_exec(command),
+            refused(Refusal::Invalid),
+            "{command:?}"
+        );
     }
 }
 
 #[test]
-fn an_entrys_size_must_be_possible() {
+fn invalid_wqe_sizes_are_refused() {
     let [a, _] = guests();
     let mut valid = Qp::new(&a, Service::Reliable).created;
     valid.base.qpn = Qpn(100);
@@ -244,44 +247,49 @@ fn an_entrys_size_must_be_possible() {
         ..valid
     });
     for command in sends.into_iter().chain(receives).chain([shallow]) {
-        assert_eq!(a.command(command), refused(Refusal::Invalid), "{command:?}");
+        assert_eq!(
+            a.try_exec(command),
+            refused(Refusal::Invalid),
+            "{command:?}"
+        );
     }
-    a.must(valid);
+    a.exec(valid);
 }
 
 #[test]
-fn a_base_queue_pair_ignores_an_atomic_write() {
+fn a_base_qp_ignores_an_atomic_write() {
     let [a, b] = guests();
-    let (ours, target) = (Qp::new(&a, Service::Reliable), b.buffer(8));
-    let theirs = base::Qp::new(&b, Service::Reliable, Mode::User);
-    theirs.start_on(a.path(Network::Ipv4), ours.qpn);
-    ours.start_on(
+    let (ours, target) = (Qp::new(&a, Service::Reliable), b.alloc_mr(8));
+    let theirs = base::Qp::new(&b, Service::Reliable, Privilege::User);
+    theirs.connect_via(a.path(Network::Ipv4), ours.qpn);
+    ours.connect_via(
         b.path(Network::Ipv4),
         theirs.qpn,
         ConnectionAttributes::default(),
     );
-    ours.post(Operation::AtomicWrite {
+    ours.post_send(Operation::AtomicWrite {
         value: 1,
         to: remote(target),
     });
     a.run_for(Duration::from_secs(10));
-    assert_eq!(ours.statuses(), [Status::RetryExceeded]);
+    assert_eq!(ours.poll_statuses(), [Status::RetryExceeded]);
     assert!(b.is_zero(target));
-    assert_eq!(theirs.status().state, QpState::ReadyToSend);
+    assert_eq!(theirs.query().state, QpState::ReadyToSend);
 }
 
-/// Connects two extended queue pairs, runs one request for up to a second, and returns its status.
-fn outcome(
+/// Connects two extended QPs, runs one WR for up to a second, and returns its status if it
+/// completes.
+fn status_of(
     [a, b]: &[Guest; 2],
     [ours, theirs]: [ConnectionAttributes; 2],
     operation: Operation,
 ) -> Option<Status> {
     let [qp, peer] = [a, b].map(|guest| Qp::new(guest, Service::Reliable));
-    qp.start(&peer, ours);
-    peer.start(&qp, theirs);
-    qp.post(operation);
+    qp.connect_to(&peer, ours);
+    peer.connect_to(&qp, theirs);
+    qp.post_send(operation);
     a.run_for(Duration::from_secs(1));
-    qp.statuses().pop()
+    qp.poll_statuses().pop()
 }
 
 #[test]
@@ -291,21 +299,24 @@ fn the_path_mtu_sets_the_size_of_packets() {
         path_mtu: Some(1),
         ..Default::default()
     };
-    let target = pair[1].buffer(1000);
-    let operation = write(pair[0].message(1000), target);
-    assert_eq!(outcome(&pair, [small; 2], operation), Some(Status::Success));
+    let target = pair[1].alloc_mr(1000);
+    let operation = rdma_write(pair[0].pattern_mr(1000), target);
+    assert_eq!(
+        status_of(&pair, [small; 2], operation),
+        Some(Status::Success)
+    );
     assert_eq!(pair[1].contents(target), pattern(1000));
     assert_eq!(pair[0].stats().tx_packets, 4);
 }
 
 #[test]
-fn attributes_act_on_a_base_queue_pair_once_that_is_enabled() {
+fn attributes_apply_to_a_base_qp_once_their_feature_is_enabled() {
     let [a, b] = guests();
-    let features = ENABLE.features | FEATURE_ATTRIBUTES;
-    b.must(Enable { features });
-    let [ours, theirs] = base::connect(&a, &b, Mode::User);
+    let features = ENABLE_EXTENSIONS.features | FEATURE_ATTRIBUTES;
+    b.exec(Enable { features });
+    let [ours, theirs] = base::connect(&a, &b, Privilege::User);
     let read_only = ModifyExtendedQp {
-        base: theirs.to(QpState::ReadyToSend),
+        base: theirs.modify_command(QpState::ReadyToSend),
         connection: ConnectionAttributes {
             access: Some(Access::REMOTE_READ),
             ..Default::default()
@@ -316,31 +327,31 @@ fn attributes_act_on_a_base_queue_pair_once_that_is_enabled() {
         notify_drained: true,
         ..read_only
     };
-    assert_eq!(b.command(with_event), refused(Refusal::Invalid));
-    b.must(read_only);
+    assert_eq!(b.try_exec(with_event), refused(Refusal::Invalid));
+    b.exec(read_only);
 
-    let target = b.buffer(8);
-    ours.post(read(target, a.buffer(8)));
-    ours.post(write(a.message(8), target));
+    let target = b.alloc_mr(8);
+    ours.post_send(rdma_read(target, a.alloc_mr(8)));
+    ours.post_send(rdma_write(a.pattern_mr(8), target));
     let expected = [Status::Success, Status::RemoteFormat];
-    assert_eq!(ours.statuses(), expected);
+    assert_eq!(ours.poll_statuses(), expected);
     assert!(b.is_zero(target));
 }
 
 #[test]
-fn statuses_are_exact_and_attributes_act() {
+fn statuses_are_exact_and_attributes_take_effect() {
     let pair @ [a, b] = &guests();
     let none = ConnectionAttributes::default();
-    let (ours, theirs) = (a.message(8), b.buffer(8));
+    let (ours, theirs) = (a.pattern_mr(8), b.alloc_mr(8));
     let unknown = |buffer| Sge {
         key: Key(0x7777),
         ..buffer
     };
-    let impatient = ConnectionAttributes {
+    let no_rnr_retry = ConnectionAttributes {
         rnr_retries: Some(0),
         ..none
     };
-    let patient = ConnectionAttributes {
+    let endless_rnr_retry = ConnectionAttributes {
         rnr_retries: Some(7),
         ..none
     };
@@ -355,33 +366,33 @@ fn statuses_are_exact_and_attributes_act() {
     for (attributes, operation, status) in [
         (
             [none; 2],
-            write(unknown(ours), theirs),
+            rdma_write(unknown(ours), theirs),
             Some(Status::LocalProtection),
         ),
         (
             [none; 2],
-            write(ours, unknown(theirs)),
+            rdma_write(ours, unknown(theirs)),
             Some(Status::RemoteAccess),
         ),
         (
-            [impatient, none],
+            [no_rnr_retry, none],
             send(ours),
             Some(Status::RnrRetryExceeded),
         ),
-        ([patient, none], send(ours), None),
+        ([endless_rnr_retry, none], send(ours), None),
         (
             [none, read_only],
-            write(ours, theirs),
+            rdma_write(ours, theirs),
             Some(Status::RemoteInvalidRequest),
         ),
         (
             [no_reads, none],
-            read(theirs, a.buffer(8)),
+            rdma_read(theirs, a.alloc_mr(8)),
             Some(Status::LocalFormat),
         ),
     ] {
         assert_eq!(
-            outcome(pair, attributes, operation),
+            status_of(pair, attributes, operation),
             status,
             "{operation:?}"
         );

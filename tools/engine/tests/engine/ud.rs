@@ -1,37 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Unreliable datagrams.
+//! The unreliable datagram (UD) service.
 
 use ferrule_hw::cmd::{AddressVector, CreateAh, Network, QpState, Service, SetGid};
 use ferrule_hw::cqe::{Sender, Status};
 use ferrule_hw::sqe::{Destination, Operation};
 use ferrule_hw::{Ahn, Pdn, Qpn, Sge};
+use ferrule_testing::base::{Privilege, QKEY, Qp};
+use ferrule_testing::guest::{Guest, PD, pattern};
+use ferrule_testing::wr::gather;
 
 use super::guests;
-use ferrule_testing::base::{Mode, QKEY, Qp, gather};
-use ferrule_testing::guest::{Guest, PD, pattern};
 
-fn endpoint(guest: &Guest) -> Qp<'_> {
-    let qp = Qp::new(guest, Service::Datagram, Mode::User);
-    qp.start(&qp);
+fn ud_qp(guest: &Guest) -> Qp<'_> {
+    let qp = Qp::new(guest, Service::Datagram, Privilege::User);
+    qp.connect_to(&qp);
     qp
 }
 
-fn handle(guest: &Guest, pdn: Pdn, path: AddressVector) -> Ahn {
-    let ahn = Ahn(guest.number());
-    guest.must(CreateAh { pdn, ahn, path });
+fn create_ah(guest: &Guest, pdn: Pdn, path: AddressVector) -> Ahn {
+    let ahn = Ahn(guest.next_id());
+    guest.exec(CreateAh { pdn, ahn, path });
     ahn
 }
 
 fn destination(from: &Guest, to: &Qp<'_>) -> Destination {
     Destination {
-        ahn: handle(from, PD, to.guest.path(Network::Ipv4)),
+        ahn: create_ah(from, PD, to.guest.path(Network::Ipv4)),
         qpn: to.qpn,
         qkey: QKEY,
     }
 }
 
-fn datagram(message: Sge, to: Destination) -> Operation {
+fn ud_send(message: Sge, to: Destination) -> Operation {
     Operation::Datagram {
         payload: gather(&[message]),
         immediate: None,
@@ -40,14 +41,14 @@ fn datagram(message: Sge, to: Destination) -> Operation {
 }
 
 #[test]
-fn a_datagram_arrives_behind_its_ip_header() {
+fn a_datagram_arrives_after_its_grh() {
     let [a, b] = guests();
     for (peer, network) in [
         (&b, Network::Ipv4),
         (&b, Network::Ipv6),
         (&a, Network::Ipv4),
     ] {
-        let (ours, theirs, buffer) = (endpoint(&a), endpoint(peer), peer.buffer(140));
+        let (ours, theirs, buffer) = (ud_qp(&a), ud_qp(peer), peer.alloc_mr(140));
         let path = AddressVector {
             traffic_class: 0x68,
             service_level: 3,
@@ -55,20 +56,20 @@ fn a_datagram_arrives_behind_its_ip_header() {
             ..peer.path(network)
         };
         let to = Destination {
-            ahn: handle(&a, PD, path),
+            ahn: create_ah(&a, PD, path),
             qpn: theirs.qpn,
             qkey: QKEY,
         };
-        // Its doorbell has not come yet.
-        theirs.prepare_receive(buffer);
+        // The receive WQE is posted, but its doorbell has not been rung.
+        theirs.write_recv_wqe(buffer);
         let operation = Operation::Datagram {
-            payload: gather(&[a.message(100)]),
+            payload: gather(&[a.pattern_mr(100)]),
             immediate: Some(7),
             to,
         };
         assert_eq!(ours.execute(operation), Status::Success);
 
-        let completion = theirs.completion();
+        let completion = theirs.poll_one();
         assert_eq!(
             (completion.status, completion.length, completion.immediate()),
             (Status::Success, 140, Some(7))
@@ -77,7 +78,7 @@ fn a_datagram_arrives_behind_its_ip_header() {
             completion.sender,
             Sender {
                 qpn: ours.qpn,
-                // Only a VLAN tag carries it.
+                // Only a VLAN tag carries the service level.
                 service_level: 0,
                 network,
                 vlan: None
@@ -101,17 +102,17 @@ fn a_datagram_arrives_behind_its_ip_header() {
 }
 
 #[test]
-fn stray_datagrams_are_counted_and_dropped() {
+fn undeliverable_datagrams_are_counted_and_dropped() {
     let [a, b] = guests();
-    let (ours, theirs, message) = (endpoint(&a), endpoint(&b), a.message(8));
+    let (ours, theirs, message) = (ud_qp(&a), ud_qp(&b), a.pattern_mr(8));
     let (good, path) = (destination(&a, &theirs), b.path(Network::Ipv4));
-    let by = |path| Destination {
-        ahn: handle(&a, PD, path),
+    let via = |path| Destination {
+        ahn: create_ah(&a, PD, path),
         ..good
     };
-    assert_eq!(ours.execute(datagram(message, good)), Status::Success);
-    theirs.receive(b.buffer(100));
-    a.must(SetGid {
+    assert_eq!(ours.execute(ud_send(message, good)), Status::Success);
+    theirs.post_recv(b.alloc_mr(100));
+    a.exec(SetGid {
         index: 1,
         network: Network::Ipv6,
         delete: true,
@@ -126,17 +127,17 @@ fn stray_datagrams_are_counted_and_dropped() {
             qpn: Qpn(999),
             ..good
         },
-        by(AddressVector {
+        via(AddressVector {
             gid: [7; 16],
             ..path
         }),
-        by(AddressVector {
+        via(AddressVector {
             mac: [2; 6],
             ..path
         }),
-        by(b.path(Network::Ipv6)),
+        via(b.path(Network::Ipv6)),
     ] {
-        assert_eq!(ours.execute(datagram(message, to)), Status::Success);
+        assert_eq!(ours.execute(ud_send(message, to)), Status::Success);
     }
     assert_eq!(theirs.poll(), []);
     assert_eq!((a.stats().tx_drops, b.stats().rx_drops), (3, 3));
@@ -145,41 +146,47 @@ fn stray_datagrams_are_counted_and_dropped() {
 #[test]
 fn a_bad_send_stops_only_the_send_queue() {
     let [a, b] = guests();
-    let (ours, theirs, message) = (endpoint(&a), endpoint(&b), a.message(8));
+    let (ours, theirs, message) = (ud_qp(&a), ud_qp(&b), a.pattern_mr(8));
     let (good, back) = (destination(&a, &theirs), destination(&b, &ours));
     let foreign = Destination {
-        ahn: handle(&a, Pdn(6), b.path(Network::Ipv4)),
+        ahn: create_ah(&a, Pdn(6), b.path(Network::Ipv4)),
         ..good
     };
-    for bad in [datagram(message, foreign), datagram(a.message(1025), good)] {
-        ours.receive(a.buffer(100));
-        ours.post(bad);
-        ours.post(datagram(message, good));
-        assert_eq!(ours.statuses(), [Status::LocalFormat, Status::Flushed]);
-        assert_eq!(ours.status().state, QpState::SendError);
+    for bad in [ud_send(message, foreign), ud_send(a.pattern_mr(1025), good)] {
+        ours.post_recv(a.alloc_mr(100));
+        ours.post_send(bad);
+        ours.post_send(ud_send(message, good));
+        assert_eq!(ours.poll_statuses(), [Status::LocalFormat, Status::Flushed]);
+        assert_eq!(ours.query().state, QpState::SendError);
         assert_eq!(
-            theirs.execute(datagram(b.message(8), back)),
+            theirs.execute(ud_send(b.pattern_mr(8), back)),
             Status::Success
         );
-        assert_eq!(ours.statuses(), [Status::Success]);
-        ours.enter(QpState::ReadyToSend);
-        assert_eq!(ours.execute(datagram(message, good)), Status::Success);
+        assert_eq!(ours.poll_statuses(), [Status::Success]);
+        ours.modify_to(QpState::ReadyToSend);
+        assert_eq!(ours.execute(ud_send(message, good)), Status::Success);
     }
 }
 
 #[test]
-fn a_long_datagram_is_dropped_and_its_receive_is_kept() {
+fn a_datagram_that_is_too_long_is_dropped_and_consumes_no_wqe() {
     let [a, b] = guests();
-    let gsi = Qp::numbered(&b, Service::Datagram, Mode::Kernel, Qpn::GSI);
-    gsi.start(&gsi);
-    let ours = endpoint(&a);
-    for theirs in [endpoint(&b), gsi] {
-        let (to, buffer) = (destination(&a, &theirs), b.buffer(296));
-        theirs.receive(buffer);
-        assert_eq!(ours.execute(datagram(a.message(257), to)), Status::Success);
-        assert_eq!(theirs.statuses(), []);
+    let gsi = Qp::with_qpn(&b, Service::Datagram, Privilege::Kernel, Qpn::GSI);
+    gsi.connect_to(&gsi);
+    let ours = ud_qp(&a);
+    for theirs in [ud_qp(&b), gsi] {
+        let (to, buffer) = (destination(&a, &theirs), b.alloc_mr(296));
+        theirs.post_recv(buffer);
+        assert_eq!(
+            ours.execute(ud_send(a.pattern_mr(257), to)),
+            Status::Success
+        );
+        assert_eq!(theirs.poll_statuses(), []);
         assert!(b.is_zero(buffer));
-        assert_eq!(ours.execute(datagram(a.message(256), to)), Status::Success);
-        assert_eq!(theirs.statuses(), [Status::Success]);
+        assert_eq!(
+            ours.execute(ud_send(a.pattern_mr(256), to)),
+            Status::Success
+        );
+        assert_eq!(theirs.poll_statuses(), [Status::Success]);
     }
 }

@@ -7,9 +7,9 @@ use std::io::Read;
 use std::time::Duration;
 
 use crate::Adapter;
-use crate::ethernet::{BROADCAST, PATIENCE, Station, mac, stations};
+use crate::ethernet::{BROADCAST, IO_TIMEOUT, Station, mac, stations};
 
-/// An IPv4 packet to the RoCEv2 port, whose payload repeats a number.
+/// Returns an IPv4 packet to the RoCEv2 UDP port, whose payload repeats `number`.
 fn roce(number: u16) -> Vec<u8> {
     let ip = [
         0x45, 0, 0, 52, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2,
@@ -18,7 +18,7 @@ fn roce(number: u16) -> Vec<u8> {
     [&ip[..], &udp, &number.to_be_bytes().repeat(12)].concat()
 }
 
-/// An IPv4 packet with a TCP segment of no connection.
+/// Returns an IPv4 packet with a TCP segment that belongs to no connection.
 fn tcp(number: u8) -> Vec<u8> {
     let ip = [
         0x45, 0, 0, 40, 0, 0, 0, 0, 64, 6, 0xf6, 0xcc, 192, 0, 2, 1, 192, 0, 2, 2,
@@ -26,15 +26,15 @@ fn tcp(number: u8) -> Vec<u8> {
     [&ip[..], &[number; 12], &[0x50, 0x10], &[0; 6]].concat()
 }
 
-/// Sends until a frame gets through, and then a last one. Returns once that has arrived.
-fn reach(from: &Station, to: &Station) {
+/// Sends frames until one gets through, and then waits for one final frame to arrive.
+fn wait_for_path(from: &Station, to: &Station) {
     to.0.set_read_timeout(Some(Duration::from_millis(10)))
         .unwrap();
     assert!((0..6000).any(|_| {
         from.send(BROADCAST, mac(8), b"early");
         (&to.0).read_exact(&mut [0; 23]).is_ok()
     }));
-    to.0.set_read_timeout(PATIENCE).unwrap();
+    to.0.set_read_timeout(IO_TIMEOUT).unwrap();
     from.send(BROADCAST, mac(8), b"through");
     while to.body() != b"through" {}
 }
@@ -50,8 +50,8 @@ fn adapters_find_each_other_in_either_order_and_again() {
         let [a, b] = adapters
             .each_ref()
             .map(|adapter| Station::connect(adapter, 1));
-        reach(&a, &b);
-        reach(&b, &a);
+        wait_for_path(&a, &b);
+        wait_for_path(&b, &a);
         if let Some((index, role)) = restart {
             adapters[index].stop("TERM");
             adapters[index] = Adapter::with(&["--uplink", role]);
@@ -59,7 +59,8 @@ fn adapters_find_each_other_in_either_order_and_again() {
     }
 }
 
-/// Sends 1000 numbered frames between plain ports. Returns what arrived, which is what was captured.
+/// Sends 1000 numbered frames between two plain ports. Asserts that the capture has the frames that
+/// arrived, and returns them.
 fn through_faults(faults: &str) -> Vec<Vec<u8>> {
     let arguments: Vec<_> = faults.split(' ').chain(["--pcap", "capture"]).collect();
     let mut adapter = Adapter::with(&arguments);
@@ -106,14 +107,14 @@ fn each_fault_happens_at_its_rate_and_is_captured() {
     let changed = damaged.iter().zip(&all).filter(|(got, sent)| got != sent);
     assert!(damaged.len() == 1000 && (70..130).contains(&changed.count()));
 
-    // The last few may still be held back.
+    // The last few frames may still be delayed.
     let shuffled = through_faults("--seed 1 --reorder 10");
     let distinct: BTreeSet<_> = shuffled.iter().collect();
     assert!(!shuffled.is_sorted() && distinct.len() == shuffled.len() && distinct.len() >= 997);
 }
 
 #[test]
-fn in_iwarp_mode_a_guests_own_traffic_passes_its_function_and_is_captured_once() {
+fn in_iwarp_mode_a_guests_own_traffic_passes_its_device_and_is_captured_once() {
     let mut adapter = Adapter::with(&["--mode", "iwarp", "--reorder", "0", "--pcap", "capture"]);
     let [a, b, _] = stations(&adapter);
     let bodies = [tcp(1), tcp(2), roce(3), roce(4)];

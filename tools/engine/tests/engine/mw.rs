@@ -1,34 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory windows.
+//! Memory windows (MWs).
 
-use ferrule_hw::cmd::{DeregisterRegion, DestroyQp, RegionKind, Service};
+use ferrule_hw::cmd::{DeregisterRegion, DestroyQp, Refusal, RegionKind, Service};
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::extended::WindowKind::{Type1, Type2};
 use ferrule_hw::extended::{AllocWindow, ReregisterRegion, WindowKind};
 use ferrule_hw::sqe::{Atomic, Binding, Extra, Operation};
 use ferrule_hw::{Access, Key, Pdn, Sge};
+use ferrule_testing::extended::{Qp, alloc_extended_mr, connect, connect_pair};
+use ferrule_testing::guest::{Guest, PD, pattern, refused};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, sub_sge};
 
 use super::guests;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::{gather, read, remote, send, write};
-use ferrule_testing::extended::{Qp, connect, join, part, region};
-use ferrule_testing::guest::{Guest, PD, pattern, refused};
 
-/// It grants peers nothing by itself.
+/// The access flags of an MR that allows MW binds, but no remote access of its own.
 const BINDABLE: Access = Access(Access::BIND.0 | Access::LOCAL_WRITE.0);
 const READ_WRITE: Access = Access(Access::REMOTE_READ.0 | Access::REMOTE_WRITE.0);
 
-fn window(guest: &Guest, pdn: Pdn, kind: WindowKind) -> Key {
-    let key = Key::new(guest.number(), 1);
-    guest.must(AllocWindow { key, pdn, kind });
+fn alloc_mw(guest: &Guest, pdn: Pdn, kind: WindowKind) -> Key {
+    let key = Key::new(guest.next_id(), 1);
+    guest.exec(AllocWindow { key, pdn, kind });
     key
 }
 
-/// Returns the binding of a new window to 3,000 bytes in the middle of `whole`.
+/// Allocates an MW, and returns the WR that binds it to 3,000 bytes in the middle of `whole`.
 pub(super) fn binding(guest: &Guest, kind: WindowKind, whole: Sge) -> Binding {
     Binding {
-        window: window(guest, PD, kind),
+        window: alloc_mw(guest, PD, kind),
         kind,
         tag: 2,
         region: whole.key,
@@ -39,11 +38,11 @@ pub(super) fn binding(guest: &Guest, kind: WindowKind, whole: Sge) -> Binding {
     }
 }
 
-/// Binds, and returns what the peer may then name.
+/// Binds an MW, and returns an SGE for the range that the peer can then access.
 #[track_caller]
 fn bind(qp: &Qp<'_>, binding: Binding) -> Sge {
-    qp.post(Operation::Bind(binding));
-    let completion = qp.completion();
+    qp.post_send(Operation::Bind(binding));
+    let completion = qp.poll_one();
     assert_eq!(
         (completion.opcode, completion.status),
         (Opcode::BindWindow, Status::Success)
@@ -55,12 +54,12 @@ fn bind(qp: &Qp<'_>, binding: Binding) -> Sge {
     }
 }
 
-/// Returns how a read of `from` ends.
-fn probe(qp: &Qp<'_>, from: Sge) -> Status {
-    qp.execute(read(from, qp.guest.buffer(from.length)))
+/// Returns the status of an RDMA READ of `from`.
+fn read_status(qp: &Qp<'_>, from: Sge) -> Status {
+    qp.execute(rdma_read(from, qp.guest.alloc_mr(from.length)))
 }
 
-fn invalidating(key: Key) -> Operation {
+fn send_with_invalidate(key: Key) -> Operation {
     Operation::Send {
         payload: gather(&[]),
         extra: Extra::Invalidate(key),
@@ -68,40 +67,40 @@ fn invalidating(key: Key) -> Operation {
 }
 
 #[test]
-fn a_window_opens_its_range_and_nothing_else() {
+fn an_mw_grants_access_to_its_range_and_nothing_else() {
     let [a, b] = guests();
     for (kind, zero_based) in [(Type1, false), (Type2, false), (Type2, true)] {
         for case in 0..5 {
             let ([ours, theirs], (_, whole)) = (
                 connect(&a, &b, Service::Reliable),
-                region(&b, 9000, BINDABLE),
+                alloc_extended_mr(&b, 9000, BINDABLE),
             );
             let request = Binding {
                 zero_based,
                 ..binding(&b, kind, whole)
             };
-            let (opened, one, word) = (bind(&theirs, request), a.message(1), a.buffer(8));
+            let (opened, one, word) = (bind(&theirs, request), a.pattern_mr(1), a.alloc_mr(8));
             assert_eq!(
-                ours.execute(write(a.message(3000), opened)),
+                ours.execute(rdma_write(a.pattern_mr(3000), opened)),
                 Status::Success
             );
             let bad = match case {
-                0 => write(one, part(opened, 3000, 1)),
-                1 => write(
+                0 => rdma_write(one, sub_sge(opened, 3000, 1)),
+                1 => rdma_write(
                     one,
                     Sge {
                         address: opened.address.wrapping_sub(1),
                         ..opened
                     },
                 ),
-                2 => write(
+                2 => rdma_write(
                     one,
                     Sge {
                         key: request.window,
                         ..opened
                     },
                 ),
-                3 => write(one, whole),
+                3 => rdma_write(one, whole),
                 _ => Operation::Atomic {
                     atomic: Atomic::FetchAdd(1),
                     target: remote(opened),
@@ -115,11 +114,11 @@ fn a_window_opens_its_range_and_nothing_else() {
 }
 
 #[test]
-fn a_windows_key_is_not_a_local_one() {
+fn the_key_of_an_mw_is_not_an_lkey() {
     let [a, b] = guests();
     let ([_ours, theirs], (_, whole)) = (
         connect(&a, &b, Service::Reliable),
-        region(&b, 9000, BINDABLE),
+        alloc_extended_mr(&b, 9000, BINDABLE),
     );
     let opened = bind(
         &theirs,
@@ -132,13 +131,13 @@ fn a_windows_key_is_not_a_local_one() {
 }
 
 #[test]
-fn a_type_1_window_serves_its_domain_until_it_is_bound_again() {
+fn a_type_1_mw_serves_its_pd_until_it_is_bound_again() {
     let [a, b] = guests();
     let ([_, binder], (_, whole)) = (
         connect(&a, &b, Service::Unreliable),
-        region(&b, 9000, BINDABLE),
+        alloc_extended_mr(&b, 9000, BINDABLE),
     );
-    let fresh = |from| probe(&connect(&a, &b, Service::Reliable)[0], from);
+    let fresh = |from| read_status(&connect(&a, &b, Service::Reliable)[0], from);
     let request = binding(&b, Type1, whole);
     assert_eq!(
         fresh(Sge {
@@ -165,7 +164,10 @@ fn a_type_1_window_serves_its_domain_until_it_is_bound_again() {
     );
     let foreign = Qp::with(&binder.cq, Service::Reliable, |qp| qp.base.pdn = Pdn(6));
     assert_eq!(
-        probe(&join([Qp::new(&a, Service::Reliable), foreign])[0], second),
+        read_status(
+            &connect_pair([Qp::new(&a, Service::Reliable), foreign])[0],
+            second
+        ),
         Status::RemoteAccess
     );
 
@@ -184,51 +186,57 @@ fn a_type_1_window_serves_its_domain_until_it_is_bound_again() {
 }
 
 #[test]
-fn a_type_2_window_serves_only_the_queue_pair_that_bound_it() {
+fn a_type_2_mw_serves_only_the_qp_that_bound_it() {
     let [a, b] = guests();
     let ([ours, theirs], (_, whole)) = (
         connect(&a, &b, Service::Reliable),
-        region(&b, 9000, BINDABLE),
+        alloc_extended_mr(&b, 9000, BINDABLE),
     );
     let opened = bind(&theirs, binding(&b, Type2, whole));
     assert_eq!(
-        probe(&connect(&a, &b, Service::Reliable)[0], opened),
+        read_status(&connect(&a, &b, Service::Reliable)[0], opened),
         Status::RemoteAccess
     );
 
-    let [stranger, its_peer] = connect(&a, &b, Service::Reliable);
-    its_peer.receive(&[]);
+    let [other_qp, its_peer] = connect(&a, &b, Service::Reliable);
+    its_peer.post_recv(&[]);
     assert_eq!(
-        stranger.execute(invalidating(opened.key)),
+        other_qp.execute(send_with_invalidate(opened.key)),
         Status::RemoteAccess
     );
-    assert_eq!(its_peer.statuses(), [Status::MemoryManagement]);
-    assert_eq!(probe(&ours, opened), Status::Success);
+    assert_eq!(its_peer.poll_statuses(), [Status::MemoryManagement]);
+    assert_eq!(read_status(&ours, opened), Status::Success);
 
-    b.must(DestroyQp { qpn: theirs.qpn });
-    let heir = Qp::with(&theirs.cq, Service::Reliable, |qp| qp.base.qpn = theirs.qpn);
+    b.exec(DestroyQp { qpn: theirs.qpn });
+    let successor = Qp::with(&theirs.cq, Service::Reliable, |qp| qp.base.qpn = theirs.qpn);
     assert_eq!(
-        probe(&join([Qp::new(&a, Service::Reliable), heir])[0], opened),
+        read_status(
+            &connect_pair([Qp::new(&a, Service::Reliable), successor])[0],
+            opened
+        ),
         Status::RemoteAccess
     );
 }
 
 #[test]
-fn a_type_2_window_is_invalidated_from_either_end_and_bound_again() {
+fn a_type_2_mw_is_invalidated_from_either_end_and_bound_again() {
     let [a, b] = guests();
     for by_peer in [false, true] {
         let ([ours, theirs], (_, whole)) = (
             connect(&a, &b, Service::Reliable),
-            region(&b, 9000, BINDABLE),
+            alloc_extended_mr(&b, 9000, BINDABLE),
         );
         let request = binding(&b, Type2, whole);
         let [_, last] = [2, 3].map(|tag| {
             let opened = bind(&theirs, Binding { tag, ..request });
-            assert_eq!(probe(&ours, opened), Status::Success);
+            assert_eq!(read_status(&ours, opened), Status::Success);
             if by_peer {
-                theirs.receive(&[]);
-                assert_eq!(ours.execute(invalidating(opened.key)), Status::Success);
-                assert_eq!(theirs.completion().invalidated(), Some(opened.key));
+                theirs.post_recv(&[]);
+                assert_eq!(
+                    ours.execute(send_with_invalidate(opened.key)),
+                    Status::Success
+                );
+                assert_eq!(theirs.poll_one().invalidated(), Some(opened.key));
             } else {
                 let ([_, sibling], invalidate) = (
                     connect(&a, &b, Service::Reliable),
@@ -239,30 +247,30 @@ fn a_type_2_window_is_invalidated_from_either_end_and_bound_again() {
             }
             opened
         });
-        assert_eq!(probe(&ours, last), Status::RemoteAccess);
+        assert_eq!(read_status(&ours, last), Status::RemoteAccess);
     }
 }
 
 #[test]
-fn a_window_does_not_outlive_its_region_or_itself() {
+fn a_binding_ends_when_its_mw_or_its_mr_is_freed_or_reregistered() {
     let [a, b] = guests();
     for kind in [Type1, Type2] {
         for case in 0..3 {
             let ([ours, theirs], (region, whole)) = (
                 connect(&a, &b, Service::Reliable),
-                region(&b, 9000, BINDABLE),
+                alloc_extended_mr(&b, 9000, BINDABLE),
             );
             let opened = bind(&theirs, binding(&b, kind, whole));
-            assert_eq!(probe(&ours, opened), Status::Success);
+            assert_eq!(read_status(&ours, opened), Status::Success);
             match case {
-                0 => b.must(DeregisterRegion { key: opened.key }),
-                1 => b.must(ReregisterRegion { region }),
+                0 => b.exec(DeregisterRegion { key: opened.key }),
+                1 => b.exec(ReregisterRegion { region }),
                 _ => {
-                    b.must(DeregisterRegion { key: whole.key });
-                    b.must(region)
+                    b.exec(DeregisterRegion { key: whole.key });
+                    b.exec(region)
                 }
             };
-            assert_eq!(probe(&ours, opened), Status::RemoteAccess);
+            assert_eq!(read_status(&ours, opened), Status::RemoteAccess);
         }
     }
 }
@@ -272,7 +280,7 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
     let [a, b] = guests();
     let ([ours, theirs], (model, whole)) = (
         connect(&a, &b, Service::Reliable),
-        region(&b, 9000, BINDABLE),
+        alloc_extended_mr(&b, 9000, BINDABLE),
     );
     let (one, two) = (binding(&b, Type1, whole), binding(&b, Type2, whole));
     let (open_one, open_two) = (bind(&theirs, one), bind(&theirs, two));
@@ -291,8 +299,8 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
             other.base.pdn,
             other.base.kind,
             other.access,
-        ) = (Key::new(b.number(), 0), pdn, kind, access);
-        b.must(other);
+        ) = (Key::new(b.next_id(), 0), pdn, kind, access);
+        b.exec(other);
         other.base.key
     };
     let read_only = like_whole(PD, RegionKind::Normal, Access::BIND);
@@ -349,7 +357,7 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
             ..one
         },
         Binding {
-            window: window(&b, Pdn(6), Type1),
+            window: alloc_mw(&b, Pdn(6), Type1),
             ..one
         },
         Binding {
@@ -393,21 +401,21 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
         },
     );
     assert_eq!(
-        [open_one, open_two, readable].map(|from| probe(&ours, from)),
+        [open_one, open_two, readable].map(|from| read_status(&ours, from)),
         [Status::Success; 3]
     );
 }
 
 #[test]
-fn a_window_needs_a_free_index() {
+fn an_mw_needs_a_free_index() {
     let [a, _] = guests();
-    let (_, whole) = region(&a, 8, BINDABLE);
+    let (_, whole) = alloc_extended_mr(&a, 8, BINDABLE);
     for (key, refusal) in [
         (whole.key, Refusal::Exists),
         (Key::new(32_768, 0), Refusal::Invalid),
     ] {
         assert_eq!(
-            a.command(AllocWindow {
+            a.try_exec(AllocWindow {
                 key,
                 pdn: PD,
                 kind: Type1

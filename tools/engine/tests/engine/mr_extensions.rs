@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Re-registration, atomic writes and flushes.
+//! MR re-registration, and the ATOMIC WRITE and FLUSH operations.
 
-use ferrule_hw::cmd::{RegionKind, RegisterRegion, Service};
+use ferrule_hw::cmd::{Refusal, RegionKind, RegisterRegion, Service};
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::extended::{
     AllocWindow, ConnectionAttributes, RegisterExtendedRegion, ReregisterRegion, WindowKind,
 };
 use ferrule_hw::sqe::{Flush, Operation};
 use ferrule_hw::{Access, Key, Pdn, Sge};
+use ferrule_testing::extended::{Qp, alloc_extended_mr, connect};
+use ferrule_testing::guest::{ACCESS_ALL, PD, pattern, refused};
+use ferrule_testing::wr::{rdma_write, remote, sub_sge};
 
 use super::guests;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::{remote, write};
-use ferrule_testing::extended::{Qp, connect, part, region};
-use ferrule_testing::guest::{EVERYTHING, PD, pattern, refused};
 
 fn reregister(base: RegisterRegion, access: Access) -> ReregisterRegion {
     ReregisterRegion {
@@ -33,12 +32,12 @@ pub(super) fn flush(range: Sge) -> Flush {
 }
 
 #[test]
-fn reregistration_changes_the_memory_the_rights_and_the_domain() {
+fn reregistration_changes_the_memory_the_access_flags_and_the_pd() {
     let [a, b] = guests();
-    let ((first, old), message) = (region(&b, 8, EVERYTHING), a.message(8));
+    let ((first, old), message) = (alloc_extended_mr(&b, 8, ACCESS_ALL), a.pattern_mr(8));
     let second = RegisterRegion {
         key: old.key,
-        ..b.region(8, Access(0))
+        ..b.mr_command(8, Access(0))
     };
     let new = Sge {
         address: second.start,
@@ -51,16 +50,16 @@ fn reregistration_changes_the_memory_the_rights_and_the_domain() {
                 pdn: Pdn(6),
                 ..first.base
             },
-            EVERYTHING,
+            ACCESS_ALL,
             old,
             Status::RemoteAccess,
         ),
-        (second, EVERYTHING, old, Status::RemoteAccess),
-        (second, EVERYTHING, new, Status::Success),
+        (second, ACCESS_ALL, old, Status::RemoteAccess),
+        (second, ACCESS_ALL, new, Status::Success),
     ] {
-        b.must(reregister(base, access));
+        b.exec(reregister(base, access));
         let [ours, _] = connect(&a, &b, Service::Reliable);
-        assert_eq!(ours.execute(write(message, target)), status);
+        assert_eq!(ours.execute(rdma_write(message, target)), status);
     }
     assert!(b.is_zero(old) && b.contents(new) == pattern(8));
 }
@@ -71,37 +70,37 @@ fn no_byte_reaches_the_old_memory_after_the_reply() {
     let [a, b] = guests();
     let ([ours, _], (first, old)) = (
         connect(&a, &b, Service::Reliable),
-        region(&b, LENGTH, EVERYTHING),
+        alloc_extended_mr(&b, LENGTH, ACCESS_ALL),
     );
-    let other = b.region(LENGTH, EVERYTHING);
-    ours.post(write(a.message(LENGTH), old));
-    a.turn();
-    b.must(reregister(
+    let other = b.mr_command(LENGTH, ACCESS_ALL);
+    ours.post_send(rdma_write(a.pattern_mr(LENGTH), old));
+    a.run_round();
+    b.exec(reregister(
         RegisterRegion {
             addresses: other.addresses,
             ..first.base
         },
-        EVERYTHING,
+        ACCESS_ALL,
     ));
     let before = b.contents(old);
-    assert_eq!(ours.statuses(), [Status::Success]);
+    assert_eq!(ours.poll_statuses(), [Status::Success]);
     assert!(b.contents(old) == before && (before[0], before.last()) == (1, Some(&0)));
     assert_eq!(b.read(other.start, LENGTH).last(), pattern(LENGTH).last());
 }
 
 #[test]
-fn a_refused_reregistration_keeps_the_region() {
+fn a_refused_reregistration_keeps_the_mr() {
     let [a, b] = guests();
-    let (RegisterExtendedRegion { base, .. }, target) = region(&b, 8, EVERYTHING);
+    let (RegisterExtendedRegion { base, .. }, target) = alloc_extended_mr(&b, 8, ACCESS_ALL);
     let (fast, key) = (
         RegisterRegion {
             kind: RegionKind::Fast,
-            ..b.region(8, EVERYTHING)
+            ..b.mr_command(8, ACCESS_ALL)
         },
         Key::new(100, 0),
     );
-    b.must(fast);
-    b.must(AllocWindow {
+    b.exec(fast);
+    b.exec(AllocWindow {
         key,
         pdn: PD,
         kind: WindowKind::Type1,
@@ -144,30 +143,33 @@ fn a_refused_reregistration_keeps_the_region() {
             Refusal::Invalid,
         ),
     ] {
-        assert_eq!(b.command(reregister(bad, Access(0))), refused(refusal));
+        assert_eq!(b.try_exec(reregister(bad, Access(0))), refused(refusal));
     }
     let [ours, _] = connect(&a, &b, Service::Reliable);
-    assert_eq!(ours.execute(write(a.message(8), target)), Status::Success);
+    assert_eq!(
+        ours.execute(rdma_write(a.pattern_mr(8), target)),
+        Status::Success
+    );
 }
 
 #[test]
 fn an_atomic_write_stores_one_aligned_word() {
     let [a, b] = guests();
-    let (_, open) = region(&b, 20, Access::REMOTE_WRITE);
-    let (_, closed) = region(&b, 8, Access::REMOTE_ATOMIC);
+    let (_, open) = alloc_extended_mr(&b, 20, Access::REMOTE_WRITE);
+    let (_, closed) = alloc_extended_mr(&b, 8, Access::REMOTE_ATOMIC);
     for (target, status) in [
-        (part(open, 8, 8), Status::Success),
-        (part(open, 4, 8), Status::RemoteInvalidRequest),
-        (part(open, 16, 8), Status::RemoteAccess),
+        (sub_sge(open, 8, 8), Status::Success),
+        (sub_sge(open, 4, 8), Status::RemoteInvalidRequest),
+        (sub_sge(open, 16, 8), Status::RemoteAccess),
         (closed, Status::RemoteAccess),
     ] {
         let [ours, _] = connect(&a, &b, Service::Reliable);
         let value = u64::from_le_bytes([1, 2, 3, 4, 5, 6, 7, 8]);
-        ours.post(Operation::AtomicWrite {
+        ours.post_send(Operation::AtomicWrite {
             value,
             to: remote(target),
         });
-        let completion = ours.completion();
+        let completion = ours.poll_one();
         assert_eq!(
             (completion.opcode, completion.status),
             (Opcode::AtomicWrite, status)
@@ -181,20 +183,23 @@ fn an_atomic_write_stores_one_aligned_word() {
 }
 
 #[test]
-fn a_flush_needs_the_right_and_is_never_persistent() {
+fn a_flush_needs_its_access_flag_and_is_never_persistent() {
     let [a, b] = guests();
-    let ((_, open), closed) = (region(&b, 100, Access::REMOTE_FLUSH), b.buffer(100));
+    let ((_, open), closed) = (
+        alloc_extended_mr(&b, 100, Access::REMOTE_FLUSH),
+        b.alloc_mr(100),
+    );
     let whole = |range, length| Flush {
         whole_region: true,
         length,
         ..flush(range)
     };
-    let (allowed, forbidden) = (Access::REMOTE_FLUSH, EVERYTHING);
+    let (allowed, forbidden) = (Access::REMOTE_FLUSH, ACCESS_ALL);
     for (request, access, status) in [
         (flush(open), allowed, Status::Success),
         (whole(open, 0), allowed, Status::Success),
         (whole(open, 12_345_678), allowed, Status::Success),
-        (flush(part(open, 1, 100)), allowed, Status::RemoteAccess),
+        (flush(sub_sge(open, 1, 100)), allowed, Status::RemoteAccess),
         (flush(closed), allowed, Status::RemoteAccess),
         (whole(closed, 0), allowed, Status::RemoteAccess),
         (
@@ -213,10 +218,10 @@ fn a_flush_needs_the_right_and_is_never_persistent() {
             access: Some(access),
             ..Default::default()
         };
-        ours.start(&theirs, attributes);
-        theirs.start(&ours, attributes);
-        ours.post(Operation::Flush(request));
-        let completion = ours.completion();
+        ours.connect_to(&theirs, attributes);
+        theirs.connect_to(&ours, attributes);
+        ours.post_send(Operation::Flush(request));
+        let completion = ours.poll_one();
         assert_eq!(
             (completion.opcode, completion.status),
             (Opcode::Flush, status),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The part of a kernel that makes a TCP connection and the MPA exchange, frame by frame.
+//! A minimal TCP socket that stands in for a kernel's. It performs the TCP handshake and the MPA
+//! exchange, one frame at a time.
 
 use std::cell::Cell;
 
@@ -8,10 +9,10 @@ use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Network};
 use ferrule_hw::extended::ConnectIwarpQp;
 use ferrule_hw::limits::MAX_READS;
-
-use super::wire::{FOREIGN, UPLINK, waiting};
 use ferrule_testing::guest::Guest;
 use ferrule_transport::roce::Gid;
+
+use super::roce_peer::{PEER, UPLINK, queued_frames};
 
 pub(super) const FIN: u8 = 0x01;
 pub(super) const SYN: u8 = 0x02;
@@ -19,10 +20,10 @@ pub(super) const RST: u8 = 0x04;
 pub(super) const ACK: u8 = 0x10;
 const REQUEST: &[u8] = b"MPA ID Req Frame\0\x01\0\0";
 const REPLY: &[u8] = b"MPA ID Rep Frame\0\x01\0\0";
-/// A segment size of 4,160, and a window scale of 2.
+/// The options for an MSS of 4,160 and a window scale of 2.
 const SYN_OPTIONS: &[u8] = &[2, 4, 0x10, 0x40, 1, 3, 3, 2];
 
-/// One end of a connection.
+/// The addresses of one end of a connection.
 #[derive(Clone, Copy)]
 pub(super) struct Address {
     switch_port: usize,
@@ -38,20 +39,20 @@ impl Address {
             switch_port: guest.port.into(),
             mac: path.mac,
             ip: path.gid,
-            port: guest.number().try_into().unwrap(),
+            port: guest.next_id().try_into().unwrap(),
         }
     }
 
-    /// That of a foreign device on the uplink.
-    pub(super) const FOREIGN: Self = Self {
+    /// The address of the third-party device on the uplink.
+    pub(super) const PEER: Self = Self {
         switch_port: UPLINK,
-        mac: FOREIGN.mac,
-        ip: FOREIGN.gid,
+        mac: PEER.mac,
+        ip: PEER.gid,
         port: 7174,
     };
 }
 
-/// A segment that has come to a socket.
+/// A TCP segment that a socket has received.
 #[derive(Debug, PartialEq)]
 pub(super) struct Segment {
     pub(super) flags: u8,
@@ -61,7 +62,7 @@ pub(super) struct Segment {
 }
 
 pub(super) struct Socket<'g> {
-    /// Any guest of the adapter.
+    /// Any guest of the engine, through which the socket reaches the switch.
     guest: &'g Guest,
     local: Address,
     remote: Address,
@@ -76,9 +77,10 @@ fn checksum(bytes: &[u8]) -> [u8; 2] {
 }
 
 impl<'g> Socket<'g> {
-    /// Returns an initiator and a responder, after the MPA request.
+    /// Returns an initiator and a responder that have completed the TCP handshake and the MPA
+    /// request.
     pub(super) fn pair(guest: &'g Guest, from: Address, to: Address) -> [Self; 2] {
-        // The initiator's numbers soon wrap.
+        // The initiator's sequence numbers soon wrap.
         let pair = [(from, to, 0xffff_f000, 500), (to, from, 500, 0xffff_f000)];
         let [active, passive] = pair.map(|(local, remote, send, receive)| Self {
             guest,
@@ -90,13 +92,13 @@ impl<'g> Socket<'g> {
         for address in [from, to] {
             guest.switch.connect(address.switch_port);
         }
-        active.tell(&passive, SYN, &[]);
-        passive.tell(&active, SYN | ACK, &[]);
-        active.tell(&passive, ACK, REQUEST);
+        active.send_to(&passive, SYN, &[]);
+        passive.send_to(&active, SYN | ACK, &[]);
+        active.send_to(&passive, ACK, REQUEST);
         [active, passive]
     }
 
-    /// Sends a segment, and runs the adapter.
+    /// Sends a segment, and runs the engine.
     pub(super) fn send(&self, flags: u8, payload: &[u8]) {
         let (local, remote) = (self.local, self.remote);
         let options = if flags & SYN != 0 { SYN_OPTIONS } else { &[] };
@@ -128,19 +130,20 @@ impl<'g> Socket<'g> {
         };
         let sum = checksum(&[&addresses[..], &[0, 6], &length.to_be_bytes(), &tcp].concat());
         tcp[16..18].copy_from_slice(&sum);
-        // A connection within a guest never reaches its network device.
+        // A connection within one guest never reaches the guest's network interface.
         if local.mac != remote.mac {
             let mut frame = [&remote.mac[..], &local.mac, &network, &addresses, &tcp].concat();
             (self.guest.switch).receive(local.switch_port, &mut frame, self.guest.now());
         }
         let used = u32::try_from(payload.len()).unwrap() + u32::from(flags & (SYN | FIN) != 0);
         self.send_next.set(self.send_next.get().wrapping_add(used));
-        self.guest.run();
+        self.guest.run_until_idle();
     }
 
-    /// Sends a segment that must reach `peer`, with its numbers and bytes unchanged.
+    /// Sends a segment, and asserts that it reaches `peer` with its sequence number and payload
+    /// unchanged.
     #[track_caller]
-    pub(super) fn tell(&self, peer: &Self, flags: u8, payload: &[u8]) {
+    pub(super) fn send_to(&self, peer: &Self, flags: u8, payload: &[u8]) {
         let sequence = self.send_next.get();
         self.send(flags, payload);
         if self.local.mac != self.remote.mac {
@@ -153,10 +156,11 @@ impl<'g> Socket<'g> {
         peer.receive_next.set(self.send_next.get());
     }
 
-    /// Runs the adapter, and takes what has come for it. Its port's other frames are lost.
+    /// Runs the engine, and returns the segments for this socket. Other frames on its port are
+    /// discarded.
     pub(super) fn take(&self) -> Vec<Segment> {
-        self.guest.run();
-        let frames = waiting(self.guest, self.local.switch_port);
+        self.guest.run_until_idle();
+        let frames = queued_frames(self.guest, self.local.switch_port);
         let parse = |frame: &Vec<u8>| {
             let tcp = &frame[if frame[12] == 8 { 34 } else { 54 }..];
             let number = |at: usize| u32::from_be_bytes(*tcp[at..].first_chunk().unwrap());
@@ -170,13 +174,15 @@ impl<'g> Socket<'g> {
         frames.iter().filter_map(parse).collect()
     }
 
-    /// Takes what has come, and returns the sequence number of the first segment with a flag.
-    pub(super) fn hears(&self, flag: u8) -> Option<u32> {
+    /// Receives the waiting segments, and returns the sequence number of the first one that has
+    /// `flag`.
+    pub(super) fn find_flag(&self, flag: u8) -> Option<u32> {
         let mut segments = self.take().into_iter();
         Some(segments.find(|it| it.flags & flag != 0)?.sequence)
     }
 
-    /// Returns the command that hands it over. The responder's counts the reply that it owes.
+    /// Returns the command that hands this socket's connection over to a QP. A responder's sequence
+    /// number includes the MPA reply that it has yet to send.
     pub(super) fn handover(&self, qpn: Qpn, responder: bool) -> ConnectIwarpQp {
         let owed = if responder { REPLY.len() } else { 0 };
         ConnectIwarpQp {
@@ -196,12 +202,12 @@ impl<'g> Socket<'g> {
     /// Sends the MPA reply, which the initiator acknowledges.
     #[track_caller]
     pub(super) fn reply(&self, initiator: &Self) {
-        self.tell(initiator, ACK, REPLY);
+        self.send_to(initiator, ACK, REPLY);
         initiator.send(ACK, &[]);
     }
 }
 
-/// Restates a handover as the base command.
+/// Converts an extended handover command to the base interface's.
 pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
     ModifyIwarpQp {
         qpn: handover.qpn,
@@ -216,12 +222,12 @@ pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
     }
 }
 
-/// Connects two queue pairs as upstream's driver does. The first is the initiator.
+/// Connects two QPs as the upstream driver does. The first QP is the initiator.
 pub(super) fn link([(a, ours), (b, theirs)]: [(&Guest, Qpn); 2]) -> [Socket<'_>; 2] {
     let [from, to] = [a, b].map(|guest| Address::of(guest, Network::Ipv4));
     let [active, passive] = Socket::pair(a, from, to);
-    b.must(base(passive.handover(theirs, true)));
+    b.exec(base(passive.handover(theirs, true)));
     passive.reply(&active);
-    a.must(base(active.handover(ours, false)));
+    a.exec(base(active.handover(ours, false)));
     [active, passive]
 }

@@ -1,42 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever a driver and a foreign peer do, the adapter comes to rest, forgets their connections,
-//! and harms no other.
+//! Whatever a driver and a third-party peer do, the engine becomes idle, frees their connections,
+//! and harms no other connection.
 
 use std::time::Duration;
 
 use ferrule_fuzz::{Input, check};
-use ferrule_hw::Access;
 use ferrule_hw::cmd::{Command, DestroyQp, IwarpState};
 use ferrule_hw::extended::{Enable, FEATURE_ATTRIBUTES, SetIwarpAccess};
 use ferrule_hw::sqe::{self, Operation};
-use ferrule_hw::{Qpn, Sge, regs};
+use ferrule_hw::{Access, Qpn, Sge, regs};
+use ferrule_testing::setup::guests_on;
+use ferrule_testing::wr::{rdma_read, rdma_write, remote, send, sub_sge};
 use ferrule_transport::iwarp::{Header, mpa};
 use ferrule_transport::{Atomic, Extent, Remote, Rkey, Trailer};
 
-use super::foreign::{first_send, fpdu, tagged, towards};
+use super::peer::{first_send, fpdu, qp_to_peer, tagged};
 use super::{LOCAL, WIRE, connect, new_qp, to};
-use crate::hostile::{assert_unharmed, secret_of};
-use crate::socket::{ACK, FIN, RST, SYN, base};
-use ferrule_testing::base::{read, remote, send, write};
-use ferrule_testing::extended::part;
-use ferrule_testing::setup::guests_on;
+use crate::hostile_guest::{assert_unharmed, secret_mr};
+use crate::tcp_socket::{ACK, FIN, RST, SYN, base};
 
 #[test]
 fn fuzz_iwarp_connections() {
     check(64, |input| {
         let [a, b] = guests_on(*input.pick(&[LOCAL, WIRE]));
         let ([bystander, _its_peer], [_, private]) = connect(&b, &b);
-        let secret = secret_of(&b);
-        a.must(Enable {
+        let secret = secret_mr(&b);
+        a.exec(Enable {
             features: FEATURE_ATTRIBUTES,
         });
-        let (ours, theirs) = (a.buffer(9000), b.buffer(9000));
+        let (ours, theirs) = (a.alloc_mr(9000), b.alloc_mr(9000));
 
         let ([active, _], [first, _]) = connect(&a, &b);
         let ([_, passive], [_, second]) = connect(&b, &a);
         let ([near, far], [third, fourth]) = connect(&a, &a);
-        let (outward, [kernel, device]) = towards(&a, false);
+        let (outward, [kernel, device]) = qp_to_peer(&a, false);
         let qps = [active, passive, near, far, outward, new_qp(&a)];
         let sockets = [first, second, third, fourth, kernel, device];
 
@@ -59,10 +57,10 @@ fn fuzz_iwarp_connections() {
         }
         let operations = [
             send(ours),
-            write(ours, theirs),
-            write(ours, secret),
-            read(theirs, ours),
-            read(ours, ours),
+            rdma_write(ours, theirs),
+            rdma_write(ours, secret),
+            rdma_read(theirs, ours),
+            rdma_read(ours, ours),
         ];
         let fpdus = [vec![], first_send(&[1; 50]), tagged(ours, &[2; 50])];
 
@@ -71,10 +69,10 @@ fn fuzz_iwarp_connections() {
                 0..4 => {
                     let mut words = input.pick(&commands).encode(0);
                     input.damage_words(&mut words[..8]);
-                    a.submit_unchecked(&words);
+                    a.post_raw_command(&words);
                 }
-                4..8 => drop(input.pick(&qps).try_post(*input.pick(&operations))),
-                8 => drop(input.pick(&qps).try_receive(&[ours])),
+                4..8 => drop(input.pick(&qps).try_post_send(*input.pick(&operations))),
+                8 => drop(input.pick(&qps).try_post_recv(&[ours])),
                 9..11 => {
                     let mut bytes = input.pick(&fpdus).clone();
                     input.damage(&mut bytes);
@@ -83,22 +81,23 @@ fn fuzz_iwarp_connections() {
                 }
                 _ => a.run_for(Duration::from_millis(input.below(3000) as u64)),
             }
-            a.turn();
+            a.run_round();
         }
-        a.run();
+        a.run_until_idle();
         a.write_register(regs::CONTROL, regs::RESET);
         a.run_for(Duration::from_secs(200));
-        assert!(a.adapter_has_no_timer());
+        assert!(a.engine_is_idle());
         assert_unharmed(&b, secret, |request| bystander.execute(request));
     });
 }
 
-/// Returns an FPDU of any kind that names `buffer`, and has a fair chance of being the next.
-fn plausible(input: &mut Input<'_>, buffer: Sge, crc: bool) -> Vec<u8> {
+/// Returns an FPDU of any kind that targets `buffer`, and whose MSN is likely to be the expected
+/// one.
+fn plausible_fpdu(input: &mut Input<'_>, buffer: Sge, crc: bool) -> Vec<u8> {
     let (msn, last) = (u32::from(input.any::<u8>() % 4) + 1, input.any());
     let (key, address) = (Rkey(buffer.key.0), buffer.address);
     let (word, length) = (Remote { key, address }, *input.pick(&[0, 8, 1000]));
-    // Where the adapter wants the response to a read.
+    // This is the sink STag and offset that the device gives to an RDMA Read Request.
     let (key, address) = (Rkey(0xffff_ff00), u64::from(msn) << 32);
     let (sink, id, solicited) = (Remote { key, address }, msn, last);
     let source = Extent {
@@ -164,24 +163,24 @@ fn fuzz_mpa_streams() {
     check(128, |input| {
         let ([a, _], crc) = (guests_on(LOCAL), input.chance(20));
         let ([bystander, _its_peer], _) = connect(&a, &a);
-        let (secret, buffer) = (secret_of(&a), a.buffer(9000));
-        let (qp, [_, device]) = towards(&a, crc);
+        let (secret, buffer) = (secret_mr(&a), a.alloc_mr(9000));
+        let (qp, [_, device]) = qp_to_peer(&a, crc);
         let atomic = Operation::Atomic {
             atomic: sqe::Atomic::FetchAdd(1),
             target: remote(buffer),
-            into: part(buffer, 0, 8),
+            into: sub_sge(buffer, 0, 8),
         };
-        let short = part(buffer, 0, 1000);
+        let short = sub_sge(buffer, 0, 1000);
         let operations = [
             send(short),
-            write(buffer, buffer),
-            read(short, short),
+            rdma_write(buffer, buffer),
+            rdma_read(short, short),
             atomic,
         ];
         while !input.is_empty() {
             match input.below(10) {
-                0..2 => drop(qp.try_post(*input.pick(&operations))),
-                2 => drop(qp.try_receive(&[buffer])),
+                0..2 => drop(qp.try_post_send(*input.pick(&operations))),
+                2 => drop(qp.try_post_recv(&[buffer])),
                 3 => {
                     for segment in device.take() {
                         let length = u32::try_from(segment.payload.len()).unwrap();
@@ -192,8 +191,8 @@ fn fuzz_mpa_streams() {
                 4 if input.chance(30) => device.send(ACK, input.bytes(100)),
                 4 => a.run_for(Duration::from_millis(input.below(3000) as u64)),
                 _ => {
-                    let named = *input.pick(&[buffer, buffer, buffer, secret]);
-                    let mut bytes = plausible(input, named, crc);
+                    let target = *input.pick(&[buffer, buffer, buffer, secret]);
+                    let mut bytes = plausible_fpdu(input, target, crc);
                     if input.chance(30) {
                         let head = bytes.len().min(80);
                         input.damage(&mut bytes[..head]);
@@ -203,7 +202,7 @@ fn fuzz_mpa_streams() {
                     device.send(ACK, back);
                 }
             }
-            a.run();
+            a.run_until_idle();
         }
         assert_unharmed(&a, secret, |request| bystander.execute(request));
     });

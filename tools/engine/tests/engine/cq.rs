@@ -1,33 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Extended completion queues: overruns, resizing, moderation and timestamps.
+//! Extended CQs: overruns, resizing, moderation and timestamps.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use ferrule_hw::cmd::{DestroyCq, DestroyQp, QpState, Service};
+use ferrule_engine::Request;
+use ferrule_hw::cmd::{DestroyCq, DestroyQp, QpState, Refusal, Service};
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{EventDoorbell, WorkDoorbell};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CLOCK_OFFSET, ModerateCq, PagedRing, ResizeCq};
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Sge, regs};
-
-use super::sabotage::{REFUSE, order};
-use ferrule_engine::Request;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::{send, write};
-use ferrule_testing::extended::{Area, Cq, Qp, join};
+use ferrule_testing::extended::{Cq, Qp, QueueBuffer, connect_pair};
 use ferrule_testing::guest::{CEQ, refused};
 use ferrule_testing::setup::{Setup, guests, guests_on};
+use ferrule_testing::wr::{rdma_write, send};
 
-/// A failed queue pair, which turns each receive that it is told of into a completion.
-struct Source<'g> {
+use super::sabotage::{REFUSE, order};
+
+/// A QP in the error state, which generates a flush CQE for each receive WQE that a doorbell
+/// announces.
+struct CqeSource<'g> {
     qp: Qp<'g>,
     producer: u16,
 }
 
-impl<'g> Source<'g> {
+impl<'g> CqeSource<'g> {
     const DEPTH: u16 = 8192;
 
     fn new(cq: &Rc<Cq<'g>>) -> Self {
@@ -36,20 +36,20 @@ impl<'g> Source<'g> {
             qp.base.receive.depth = Depth::fixed::<13>();
             qp.base.receive.pages = 64;
         });
-        qp.enter(QpState::Error);
+        qp.modify_to(QpState::Error);
         Self { qp, producer: 0 }
     }
 
-    fn announce(&mut self, count: u16) {
+    fn ring_doorbell(&mut self, count: u16) {
         self.producer = self.producer.wrapping_add(count);
         let (qpn, producer) = (self.qp.qpn, self.producer);
         let doorbell = WorkDoorbell { qpn, producer }.encode();
-        (self.qp.guest).ring(self.qp.cq.pages.receive.offset(), doorbell);
+        (self.qp.guest).ring_doorbell(self.qp.cq.pages.receive.offset(), doorbell);
     }
 
     fn complete(&mut self, count: u16) {
-        self.announce(count);
-        self.qp.guest.run();
+        self.ring_doorbell(count);
+        self.qp.guest.run_until_idle();
     }
 }
 
@@ -58,26 +58,26 @@ fn indices(completions: Vec<Completion>) -> Vec<u16> {
 }
 
 #[test]
-fn a_queue_holds_a_million_entries_and_no_more() {
+fn a_cq_holds_a_million_cqes_and_no_more() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 1 << 20);
-    let mut source = Source::new(&cq);
-    (0..(1 << 20) / u32::from(Source::DEPTH)).for_each(|_| source.complete(Source::DEPTH));
+    let mut source = CqeSource::new(&cq);
+    (0..(1 << 20) / u32::from(CqeSource::DEPTH)).for_each(|_| source.complete(CqeSource::DEPTH));
     assert_eq!(a.async_events(), []);
     source.complete(1);
     assert_eq!(a.async_events(), [(EventKind::CqError, cq.cqn.0)]);
-    assert_eq!(indices(cq.take(2)), [0, 1]);
+    assert_eq!(indices(cq.poll_up_to(2)), [0, 1]);
 }
 
 #[test]
-fn a_queue_that_is_polled_in_time_may_be_full_on_every_lap() {
+fn a_full_cq_does_not_overrun_if_it_is_polled_in_time() {
     let [a, _] = guests();
     for entries in [1, 4] {
         let cq = Cq::new(&a, entries.into());
-        let mut source = Source::new(&cq);
+        let mut source = CqeSource::new(&cq);
         source.complete(entries);
         for index in 0..20 {
-            assert_eq!(indices(cq.take(1)), [index]);
+            assert_eq!(indices(cq.poll_up_to(1)), [index]);
             source.complete(1);
         }
     }
@@ -85,15 +85,16 @@ fn a_queue_that_is_polled_in_time_may_be_full_on_every_lap() {
 }
 
 #[test]
-fn an_overrun_keeps_the_entries_and_fails_every_queue_pair_in_use() {
+fn an_overrun_keeps_the_cqes_and_fails_every_active_qp() {
     let [a, b] = guests();
     let cq = Cq::new(&b, 2);
     let on_cq = || Qp::with(&cq, Service::Reliable, |_| {});
-    let [[ours, busy], [_, idle]] = [0; 2].map(|_| join([Qp::new(&a, Service::Reliable), on_cq()]));
+    let [[ours, busy], [_, idle]] =
+        [0; 2].map(|_| connect_pair([Qp::new(&a, Service::Reliable), on_cq()]));
     let unused = on_cq();
     for _ in 0..4 {
-        busy.receive(&[]);
-        ours.post(send(Sge::default()));
+        busy.post_recv(&[]);
+        ours.post_send(send(Sge::default()));
     }
     let expected = [
         (EventKind::CqError, cq.cqn.0),
@@ -102,34 +103,34 @@ fn an_overrun_keeps_the_entries_and_fails_every_queue_pair_in_use() {
     ];
     assert_eq!(b.async_events(), expected);
     assert_eq!(
-        [&busy, &idle, &unused].map(|qp| qp.status().state),
+        [&busy, &idle, &unused].map(|qp| qp.query().state),
         [QpState::Error, QpState::Error, QpState::Reset]
     );
     assert_eq!((indices(cq.poll()), cq.poll()), (vec![0, 1], vec![]));
-    // No message is acknowledged whose completion was lost.
-    assert_eq!(ours.statuses(), [Status::Success; 2]);
+    // A message whose CQE was lost is not acknowledged.
+    assert_eq!(ours.poll_statuses(), [Status::Success; 2]);
     assert_eq!(cq.resize(8), refused(Refusal::State));
 
-    let [_, late] = join([Qp::new(&a, Service::Reliable), unused]);
-    late.post(write(Sge::default(), Sge::default()));
+    let [_, late] = connect_pair([Qp::new(&a, Service::Reliable), unused]);
+    late.post_send(rdma_write(Sge::default(), Sge::default()));
     assert_eq!(b.async_events()[3..], [(EventKind::QpFatal, late.qpn.0)]);
 }
 
 #[test]
-fn a_consumer_record_ahead_of_the_producer_frees_nothing() {
+fn a_consumer_index_ahead_of_the_producer_frees_nothing() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 4);
     cq.set_consumer_record(5);
     assert_eq!(cq.resize(8), refused(Refusal::Invalid));
-    Source::new(&cq).complete(5);
+    CqeSource::new(&cq).complete(5);
     assert_eq!(a.async_events(), [(EventKind::CqError, cq.cqn.0)]);
 }
 
 #[test]
-fn a_queue_that_ignores_overruns_overwrites() {
+fn a_cq_that_ignores_overruns_overwrites_old_cqes() {
     let [a, _] = guests();
     let cq = Cq::with(&a, 4, |cq| cq.ignore_overrun = true);
-    Source::new(&cq).complete(12);
+    CqeSource::new(&cq).complete(12);
     assert_eq!(
         (indices(cq.poll()), a.async_events()),
         (vec![8, 9, 10, 11], vec![])
@@ -137,10 +138,10 @@ fn a_queue_that_ignores_overruns_overwrites() {
 }
 
 #[test]
-fn resizing_keeps_the_unread_entries_in_order() {
+fn resizing_keeps_the_unpolled_cqes_in_order() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 8);
-    let (mut source, mut expected) = (Source::new(&cq), 0..);
+    let (mut source, mut expected) = (CqeSource::new(&cq), 0..);
     for (completed, entries, taken) in [
         (7, 32, 3),
         (28, 32, 30),
@@ -152,7 +153,7 @@ fn resizing_keeps_the_unread_entries_in_order() {
         source.complete(completed);
         cq.resize(entries).unwrap();
         assert_eq!(
-            indices(cq.take(taken)),
+            indices(cq.poll_up_to(taken)),
             Vec::from_iter(expected.by_ref().take(taken))
         );
     }
@@ -162,15 +163,15 @@ fn resizing_keeps_the_unread_entries_in_order() {
 }
 
 #[test]
-fn a_long_resize_takes_the_entries_that_come_meanwhile() {
+fn a_long_resize_keeps_the_cqes_that_arrive_meanwhile() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 8192);
-    let mut source = Source::new(&cq);
+    let mut source = CqeSource::new(&cq);
     source.complete(4000);
-    // They fit when the command starts, but not when it would end.
-    source.announce(200);
+    // The CQEs fit in the new size when the command starts, but not when it would end.
+    source.ring_doorbell(200);
     assert_eq!(cq.resize(4096), refused(Refusal::Invalid));
-    source.announce(1000);
+    source.ring_doorbell(1000);
     cq.resize(16_384).unwrap();
     assert_eq!(indices(cq.poll()), Vec::from_iter(0..5200));
 }
@@ -182,7 +183,7 @@ fn sabotage_counts_a_long_resize_as_one_command() {
         ..Setup::LOCAL
     });
     let cq = Cq::new(&a, 8192);
-    let mut source = Source::new(&cq);
+    let mut source = CqeSource::new(&cq);
     source.complete(4000);
     order(&a, REFUSE, 1);
     cq.resize(16_384).unwrap();
@@ -194,7 +195,10 @@ fn sabotage_counts_a_long_resize_as_one_command() {
 fn a_refused_resize_changes_nothing() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 8);
-    let (mut source, ring) = (Source::new(&cq), Area::new(&a, Depth::fixed::<8>()).ring);
+    let (mut source, ring) = (
+        CqeSource::new(&cq),
+        QueueBuffer::new(&a, Depth::fixed::<8>()).ring,
+    );
     source.complete(5);
     assert_eq!(cq.resize(4), refused(Refusal::Invalid));
     for (cqn, ring, refusal) in [
@@ -218,7 +222,7 @@ fn a_refused_resize_changes_nothing() {
             Refusal::Fault,
         ),
     ] {
-        assert_eq!(a.command(ResizeCq { cqn, ring }), refused(refusal));
+        assert_eq!(a.try_exec(ResizeCq { cqn, ring }), refused(refusal));
     }
     source.complete(3);
     assert_eq!(indices(cq.poll()), Vec::from_iter(0..8));
@@ -228,7 +232,7 @@ fn a_refused_resize_changes_nothing() {
 fn arming_before_polling_does_not_repeat_an_event() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 16);
-    let mut source = Source::new(&cq);
+    let mut source = CqeSource::new(&cq);
     source.complete(1);
     for events in [1, 1] {
         cq.arm(false);
@@ -242,12 +246,12 @@ fn arming_before_polling_does_not_repeat_an_event() {
 fn a_moderated_event_waits_for_the_count_or_the_period() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 64);
-    let (mut source, cqn) = (Source::new(&cq), cq.cqn);
+    let (mut source, cqn) = (CqeSource::new(&cq), cq.cqn);
     let events_after = |micros| {
         a.run_for(Duration::from_micros(micros));
         a.completion_events(0).len()
     };
-    a.must(ModerateCq {
+    a.exec(ModerateCq {
         cqn,
         count: 3,
         period: 100,
@@ -266,22 +270,22 @@ fn a_moderated_event_waits_for_the_count_or_the_period() {
     source.complete(1);
     assert_eq!((events_after(39), events_after(1)), (1, 2));
 
-    // Entries that came before it was armed count too.
+    // CQEs that arrived before the CQ was armed count too.
     source.complete(2);
     cq.arm(false);
     assert_eq!(events_after(0), 2);
     source.complete(1);
     assert_eq!((events_after(0), a.interrupts(1)), (3, 1));
-    assert!(a.adapter_has_no_timer());
+    assert!(a.engine_is_idle());
 }
 
 #[test]
-fn an_adaptive_queue_gathers_a_stream_and_hardly_delays_a_lone_request() {
+fn adaptive_moderation_batches_a_stream_and_rarely_delays_a_single_cqe() {
     const ENTRIES: u32 = 1000;
     for streams in [true, false] {
         let [a, _] = guests();
         let cq = Cq::with(&a, 64, |cq| cq.adaptive = true);
-        let mut source = Source::new(&cq);
+        let mut source = CqeSource::new(&cq);
         let (mut events, mut delayed) = (0, 0);
         let has_event = |events| !a.completion_events(events).is_empty();
         cq.arm(false);
@@ -296,7 +300,7 @@ fn an_adaptive_queue_gathers_a_stream_and_hardly_delays_a_lone_request() {
             if has_event(events) {
                 events += 1;
                 let (consumer, arm) = (events.try_into().unwrap(), false);
-                a.ring(
+                a.ring_doorbell(
                     regs::eq_doorbell(CEQ),
                     EventDoorbell { consumer, arm }.encode(),
                 );
@@ -312,12 +316,12 @@ fn an_adaptive_queue_gathers_a_stream_and_hardly_delays_a_lone_request() {
 }
 
 #[test]
-fn a_held_event_is_raised_by_a_change_and_dropped_with_its_queue() {
+fn a_delayed_event_is_raised_by_new_moderation_and_dropped_with_its_cq() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 64);
-    let (mut source, cqn) = (Source::new(&cq), cq.cqn);
+    let (mut source, cqn) = (CqeSource::new(&cq), cq.cqn);
     let mut events_with = |count, period| {
-        a.must(ModerateCq { cqn, count, period });
+        a.exec(ModerateCq { cqn, count, period });
         cq.poll();
         cq.arm(false);
         source.complete(1);
@@ -332,11 +336,11 @@ fn a_held_event_is_raised_by_a_change_and_dropped_with_its_queue() {
         ],
         [1, 2, 2, 3]
     );
-    a.must(DestroyQp { qpn: source.qp.qpn });
-    a.must(DestroyCq { cqn });
-    assert!(a.adapter_has_no_timer());
+    a.exec(DestroyQp { qpn: source.qp.qpn });
+    a.exec(DestroyCq { cqn });
+    assert!(a.engine_is_idle());
     assert_eq!(
-        a.command(ModerateCq {
+        a.try_exec(ModerateCq {
             cqn,
             count: 0,
             period: 0
@@ -346,10 +350,10 @@ fn a_held_event_is_raised_by_a_change_and_dropped_with_its_queue() {
 }
 
 #[test]
-fn timestamps_are_on_the_clock_that_a_context_reads() {
+fn cqe_timestamps_use_the_clock_that_a_context_reads() {
     let [a, _] = guests();
     let (stamped, plain) = (Cq::with(&a, 4, |cq| cq.timestamps = true), Cq::new(&a, 4));
-    let mut sources = [&stamped, &plain].map(Source::new);
+    let mut sources = [&stamped, &plain].map(CqeSource::new);
     for nanos in [5_000_000_001, 10_000_000_002] {
         a.run_for(Duration::from_nanos(5_000_000_001));
         sources.iter_mut().for_each(|source| source.complete(1));

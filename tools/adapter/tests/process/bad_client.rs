@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A vfio-user client that misbehaves harms no other guest.
+//! A misbehaving vfio-user client harms no other guest.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -10,25 +10,25 @@ use std::os::unix::net::UnixStream;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::Adapter;
-use crate::ethernet::PATIENCE;
+use crate::ethernet::IO_TIMEOUT;
 use crate::pci::Guest;
 
 const VERSION: u16 = 1;
 pub(crate) const READ: u16 = 9;
 pub(crate) const WRITE: u16 = 10;
 
-/// Lets `attack` have the first function. Both must work afterwards.
-fn survives(attack: impl FnOnce(&Adapter, &mut Guest)) {
-    let adapter = Adapter::with_two_functions();
+/// Runs `attack` against the first of two devices, and asserts that both work afterwards.
+fn assert_isolated(attack: impl FnOnce(&Adapter, &mut Guest)) {
+    let adapter = Adapter::with_two_devices();
     let mut bystander = Guest::boot(&adapter, "pci3");
     attack(&adapter, &mut bystander);
-    bystander.works();
-    Guest::boot(&adapter, "pci0").works();
+    bystander.assert_works();
+    Guest::boot(&adapter, "pci0").assert_works();
 }
 
 pub(crate) fn connect(adapter: &Adapter) -> UnixStream {
     let stream = UnixStream::connect(adapter.socket("pci0")).unwrap();
-    stream.set_read_timeout(PATIENCE).unwrap();
+    stream.set_read_timeout(IO_TIMEOUT).unwrap();
     stream
 }
 
@@ -37,8 +37,8 @@ pub(crate) fn message(number: u16, size: u32, body: &[u8]) -> Vec<u8> {
     [start.as_flattened(), &size.to_ne_bytes(), &[0; 8], body].concat()
 }
 
-/// Sends a command a byte at a time, and returns its reply's error.
-pub(crate) fn ask(mut stream: &UnixStream, number: u16, body: &[u8]) -> i32 {
+/// Sends a command one byte at a time, and returns the error number of its reply.
+pub(crate) fn call(mut stream: &UnixStream, number: u16, body: &[u8]) -> i32 {
     for byte in message(number, u32::try_from(16 + body.len()).unwrap(), body) {
         stream.write_all(&[byte]).unwrap();
     }
@@ -51,7 +51,7 @@ pub(crate) fn ask(mut stream: &UnixStream, number: u16, body: &[u8]) -> i32 {
 
 #[test]
 fn a_malformed_command_is_refused_and_the_next_is_understood() {
-    survives(|adapter, _| {
+    assert_isolated(|adapter, _| {
         let stream = connect(adapter);
         let access = |count: u32| [&[0; 12][..], &count.to_ne_bytes()].concat();
         for (number, body, error) in [
@@ -63,15 +63,15 @@ fn a_malformed_command_is_refused_and_the_next_is_understood() {
             (WRITE, access(8), libc::EINVAL),
             (99, vec![1; 100], libc::ENOTSUP),
         ] {
-            assert_eq!(ask(&stream, number, &body), error, "{number} {body:?}");
-            assert_eq!(ask(&stream, READ, &access(4)), 0);
+            assert_eq!(call(&stream, number, &body), error, "{number} {body:?}");
+            assert_eq!(call(&stream, READ, &access(4)), 0);
         }
     });
 }
 
 #[test]
 fn an_absurd_length_ends_the_connection() {
-    survives(|adapter, _| {
+    assert_isolated(|adapter, _| {
         for size in [15, u32::MAX] {
             let mut stream = connect(adapter);
             stream.write_all(&message(VERSION, size, &[])).unwrap();
@@ -81,26 +81,26 @@ fn an_absurd_length_ends_the_connection() {
 }
 
 #[test]
-fn memory_that_shrinks_under_a_command_is_given_up() {
-    survives(|adapter, _| {
+fn a_memory_file_that_is_truncated_is_unmapped() {
+    assert_isolated(|adapter, _| {
         let mut guest = Guest::boot(adapter, "pci0");
         let name = guest.ram.as_path().to_str().unwrap().to_owned();
         guest.ram.as_file().set_len(0).unwrap();
         assert!(adapter.proc("maps").contains(&name));
-        guest.ring();
-        guest.settle();
+        guest.ring_doorbells();
+        guest.wait_for_round();
         assert!(!adapter.proc("maps").contains(&name));
     });
 }
 
 #[test]
 fn an_eventfd_that_is_full_does_not_stop_the_engine() {
-    survives(|adapter, bystander| {
+    assert_isolated(|adapter, bystander| {
         let mut guest = Guest::boot(adapter, "pci0");
         guest.interrupt.write(u64::MAX - 1).unwrap();
-        guest.ring();
-        guest.settle();
-        bystander.works();
+        guest.ring_doorbells();
+        guest.wait_for_round();
+        bystander.assert_works();
         assert_eq!(guest.interrupt.read().unwrap(), u64::MAX - 1);
     });
 }
@@ -108,7 +108,7 @@ fn an_eventfd_that_is_full_does_not_stop_the_engine() {
 #[test]
 fn a_guest_gets_32_files_and_a_tebibyte_of_addresses() {
     for (size, fitting) in [(4096, 31), (300 << 30, 3)] {
-        survives(|adapter, _| {
+        assert_isolated(|adapter, _| {
             let mut guest = Guest::boot(adapter, "pci0");
             let before = adapter.descriptors();
             for page in 0..100 {
@@ -118,7 +118,7 @@ fn a_guest_gets_32_files_and_a_tebibyte_of_addresses() {
             }
             assert_eq!(adapter.descriptors() - before, fitting);
             assert_eq!(adapter.proc("maps").matches("memfd:more").count(), fitting);
-            guest.works();
+            guest.assert_works();
         });
     }
 }

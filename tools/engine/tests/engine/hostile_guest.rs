@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever one guest does, the adapter comes to rest and the other guest is unharmed.
+//! Whatever one guest does, the engine becomes idle and the other guest is unharmed.
 
 use std::time::Duration;
 
@@ -13,21 +13,22 @@ use ferrule_hw::cqe::Status;
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::sqe::{Atomic, Destination, Operation, Registration};
 use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, Qpn, Sge};
-
-use super::arsenal::Arsenal;
-use ferrule_testing::base::{Mode, QKEY, Qp, connect, gather, read, remote, send, signaled, write};
-use ferrule_testing::guest::{EVERYTHING, Guest, PD, RAM, pattern};
+use ferrule_testing::base::{Privilege, QKEY, Qp, connect};
+use ferrule_testing::guest::{ACCESS_ALL, Guest, PD, RAM_BASE, pattern};
 use ferrule_testing::setup::{Setup, guests, guests_on};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, signaled};
+
+use super::extended_seeds::ExtendedSeeds;
 
 #[test]
-fn a_malformed_entry_fails_and_the_rest_are_flushed() {
+fn a_malformed_wqe_fails_and_the_rest_are_flushed() {
     let [a, b] = guests();
     let valid = signaled(send(Sge::default())).encode(Qpn(0), 0).words()[0];
-    // An unknown opcode, more elements than fit, and more blocks than were posted.
+    // An unknown opcode, more SGEs than fit, and more blocks than were posted.
     for header in [valid | (31 << 27), valid | (6 << 56), valid | (7 << 52)] {
-        let [ours, _theirs] = connect(&a, &b, Mode::User);
-        ours.post_words(&[header, 0, 0, 0]);
-        assert_eq!(ours.statuses(), [Status::LocalFormat]);
+        let [ours, _theirs] = connect(&a, &b, Privilege::User);
+        ours.post_raw_wqe(&[header, 0, 0, 0]);
+        assert_eq!(ours.poll_statuses(), [Status::LocalFormat]);
         assert_eq!(ours.execute(send(Sge::default())), Status::Flushed);
     }
 }
@@ -35,8 +36,8 @@ fn a_malformed_entry_fails_and_the_rest_are_flushed() {
 #[test]
 fn a_doorbell_that_claims_more_than_the_ring_holds_is_ignored() {
     let [a, b] = guests();
-    let [ours, _theirs] = connect(&a, &b, Mode::User);
-    a.ring(
+    let [ours, _theirs] = connect(&a, &b, Privilege::User);
+    a.ring_doorbell(
         ours.pages.send.offset(),
         WorkDoorbell {
             producer: 257,
@@ -46,56 +47,56 @@ fn a_doorbell_that_claims_more_than_the_ring_holds_is_ignored() {
     );
     assert_eq!(ours.poll(), []);
     assert_eq!(
-        ours.execute(write(Sge::default(), Sge::default())),
+        ours.execute(rdma_write(Sge::default(), Sge::default())),
         Status::Success
     );
 }
 
 #[test]
 fn fuzz_commands() {
-    check(96, |input| attack(input, 80));
+    check(96, |input| drive_guest(input, 80));
 }
 
 #[test]
 fn fuzz_queue_entries() {
-    check(96, |input| attack(input, 5));
+    check(96, |input| drive_guest(input, 5));
 }
 
-/// Lets a guest do as `input` says. This many `percent` of its acts are commands.
-fn attack(input: &mut Input<'_>, percent: usize) {
+/// Drives one guest as `input` says. About `percent` percent of its actions are commands.
+fn drive_guest(input: &mut Input<'_>, percent: usize) {
     let [a, b] = guests_on(*input.pick(&[Setup::LOCAL, Setup::WIRE]));
-    let [bystander, _its_peer] = connect(&b, &b, Mode::User);
-    let secret = secret_of(&b);
-    let (theirs, ours) = (b.buffer(5000), a.buffer(5000));
+    let [bystander, _its_peer] = connect(&b, &b, Privilege::User);
+    let secret = secret_mr(&b);
+    let (theirs, ours) = (b.alloc_mr(5000), a.alloc_mr(5000));
     let fast = RegisterRegion {
         kind: RegionKind::Fast,
-        ..a.region(8192, EVERYTHING)
+        ..a.mr_command(8192, ACCESS_ALL)
     };
-    a.must(fast);
+    a.exec(fast);
     let ah = CreateAh {
         pdn: PD,
         ahn: Ahn(1),
         path: b.path(Network::Ipv4),
     };
-    a.must(ah);
+    a.exec(ah);
 
     let mut qps = Vec::new();
-    for mode in [Mode::User, Mode::Kernel] {
-        let [near, far] = connect(&a, &b, mode);
-        (0..8).for_each(|_| far.receive(theirs));
+    for privilege in [Privilege::User, Privilege::Kernel] {
+        let [near, far] = connect(&a, &b, privilege);
+        (0..8).for_each(|_| far.post_recv(theirs));
         qps.push(near);
-        qps.extend(connect(&a, &a, mode));
+        qps.extend(connect(&a, &a, privilege));
     }
-    qps.push(Qp::new(&a, Service::Datagram, Mode::User));
-    qps[6].start(&qps[6]);
+    qps.push(Qp::new(&a, Service::Datagram, Privilege::User));
+    qps[6].connect_to(&qps[6]);
 
-    let arsenal = Arsenal::new(&a, &b, secret);
+    let seeds = ExtendedSeeds::new(&a, &b, secret);
     let qp = &qps[0];
     let mut commands: Vec<Command> = vec![
-        a.region(20_000, EVERYTHING).into(),
+        a.mr_command(20_000, ACCESS_ALL).into(),
         RegisterRegion {
             levels: 3,
-            ..a.region(20_000, EVERYTHING)
+            ..a.mr_command(20_000, ACCESS_ALL)
         }
         .into(),
         DeregisterRegion { key: ours.key }.into(),
@@ -109,16 +110,16 @@ fn attack(input: &mut Input<'_>, percent: usize) {
             ..qp.created
         }
         .into(),
-        qp.to(QpState::Reset).into(),
-        qp.to(QpState::Init).into(),
+        qp.modify_command(QpState::Reset).into(),
+        qp.modify_command(QpState::Init).into(),
         ModifyQp {
             path: Some(ah.path),
             peer: Some(bystander.qpn),
-            ..qp.to(QpState::ReadyToReceive)
+            ..qp.modify_command(QpState::ReadyToReceive)
         }
         .into(),
-        qp.to(QpState::ReadyToSend).into(),
-        qp.to(QpState::Error).into(),
+        qp.modify_command(QpState::ReadyToSend).into(),
+        qp.modify_command(QpState::Error).into(),
         Reflush {
             qpn: qp.qpn,
             send_producer: 9,
@@ -134,21 +135,21 @@ fn attack(input: &mut Input<'_>, percent: usize) {
         .into(),
         ah.into(),
     ];
-    commands.extend(arsenal.commands());
+    commands.extend(seeds.commands());
     let registration = Registration {
         page_shift: None,
         key: fast.key,
         start: fast.start,
         length: 8192,
-        access: EVERYTHING,
+        access: ACCESS_ALL,
         pages: 2,
         inline: None,
     };
     let operations = [
         send(ours),
-        write(ours, theirs),
-        write(ours, secret),
-        write(
+        rdma_write(ours, theirs),
+        rdma_write(ours, secret),
+        rdma_write(
             ours,
             Sge {
                 address: fast.start,
@@ -156,7 +157,7 @@ fn attack(input: &mut Input<'_>, percent: usize) {
                 key: fast.key,
             },
         ),
-        read(theirs, ours),
+        rdma_read(theirs, ours),
         Operation::Atomic {
             atomic: Atomic::FetchAdd(1),
             target: remote(theirs),
@@ -177,7 +178,7 @@ fn attack(input: &mut Input<'_>, percent: usize) {
             },
         },
     ];
-    let words_in_use = usize::try_from((a.allocate(0).0 - RAM) / 8).unwrap();
+    let words_in_use = usize::try_from((a.allocate(0).0 - RAM_BASE) / 8).unwrap();
 
     while !input.is_empty() {
         match input.below(27) {
@@ -185,17 +186,17 @@ fn attack(input: &mut Input<'_>, percent: usize) {
                 let mut words = input.pick(&commands).encode(0);
                 let used = words.iter().rposition(|word| *word != 0).unwrap_or(0) + 1;
                 input.damage_words(&mut words[..used]);
-                a.submit_unchecked(&words);
+                a.post_raw_command(&words);
             }
             0..8 => {
                 let entry = signaled(*input.pick(&operations)).encode(Qpn(0), 0);
                 let mut words = entry.words().to_vec();
                 input.damage_words(&mut words);
-                input.pick(&qps).post_words(&words);
+                input.pick(&qps).post_raw_wqe(&words);
             }
-            8..16 => arsenal.post(input),
-            16..19 => arsenal.receive(input),
-            19..21 => input.pick(&qps).receive(Sge {
+            8..16 => seeds.post_send(input),
+            16..19 => seeds.post_recv(input),
+            19..21 => input.pick(&qps).post_recv(Sge {
                 address: ours.address.wrapping_add(input.word()),
                 length: input.any(),
                 key: ours.key,
@@ -203,40 +204,41 @@ fn attack(input: &mut Input<'_>, percent: usize) {
             21 => {
                 let qp = input.pick(&qps);
                 let (qpn, producer) = (qp.qpn, input.any::<u16>() >> input.below(9));
-                a.ring(
+                a.ring_doorbell(
                     qp.pages.send.offset(),
                     WorkDoorbell { producer, qpn }.encode(),
                 );
             }
             22 => {
                 let offset = input.below(1 << 20) >> (11 * input.below(2));
-                a.ring(offset & !3, [input.word()]);
+                a.ring_doorbell(offset & !3, [input.word()]);
             }
             23 => {
-                let place = DmaAddress(RAM + 8 * input.below(words_in_use) as u64);
-                a.store(place, &[input.word()]);
+                let address = DmaAddress(RAM_BASE + 8 * input.below(words_in_use) as u64);
+                a.store(address, &[input.word()]);
             }
-            24 => arsenal.set_records(input),
-            25 => input.pick(&arsenal.qps).cq.arm(input.any()),
+            24 => seeds.set_records(input),
+            25 => input.pick(&seeds.qps).cq.arm(input.any()),
             _ => a.run_for(Duration::from_millis(input.below(20) as u64)),
         }
-        a.turn();
+        a.run_round();
     }
-    a.run();
+    a.run_until_idle();
     assert_unharmed(&b, secret, |request| bystander.execute(request));
 }
 
-/// Checks that a guest can still `execute` a write, and that its `secret` still holds the pattern.
+/// Asserts that a guest can still `execute` an RDMA WRITE, that its `secret` still holds the
+/// pattern, and that it has had no DMA fault.
 pub(super) fn assert_unharmed(guest: &Guest, secret: Sge, execute: impl Fn(Operation) -> Status) {
-    let copy = guest.buffer(secret.length);
-    assert_eq!(execute(write(secret, copy)), Status::Success);
+    let copy = guest.alloc_mr(secret.length);
+    assert_eq!(execute(rdma_write(secret, copy)), Status::Success);
     assert!(guest.contents(copy) == pattern(secret.length));
-    assert_eq!(guest.faults(), 0);
+    assert_eq!(guest.dma_faults(), 0);
 }
 
-/// Returns a region that holds the pattern, and grants peers nothing.
-pub(super) fn secret_of(guest: &Guest) -> Sge {
-    let secret = guest.register(guest.region(5000, Access::LOCAL_WRITE));
+/// Returns an MR that holds the pattern and allows no remote access.
+pub(super) fn secret_mr(guest: &Guest) -> Sge {
+    let secret = guest.reg_mr(guest.mr_command(5000, Access::LOCAL_WRITE));
     guest.write(secret.address, &pattern(5000));
     secret
 }

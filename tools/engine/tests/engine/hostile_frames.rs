@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whatever RoCEv2 frames come from the network, they reach only what their keys grant.
+//! Whatever RoCEv2 frames arrive from the network, they reach only the memory that their keys
+//! grant.
 
 use std::time::Duration;
 
@@ -9,19 +10,20 @@ use ferrule_hw::cmd::{Network, Service};
 use ferrule_hw::extended::{AttachGroup, ConnectionAttributes};
 use ferrule_hw::sqe::{self, Operation};
 use ferrule_hw::{Access, Sge};
+use ferrule_testing::base::{FIRST_PSN, QKEY};
+use ferrule_testing::extended::{Qp, alloc_extended_mr, connect};
+use ferrule_testing::guest::Guest;
+use ferrule_testing::setup::guests;
+use ferrule_testing::wr::{rdma_read, rdma_write, remote, send, sub_sge};
 use ferrule_transport::roce::{self, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{
     Atomic, Body, Extent, Flush, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
     RnrTimer, Syndrome, Trailer,
 };
 
-use super::hostile::{assert_unharmed, secret_of};
+use super::hostile_guest::{assert_unharmed, secret_mr};
 use super::multicast::{GROUPS, MULTICAST};
-use super::wire::{FOREIGN, inject, route};
-use ferrule_testing::base::{FIRST_PSN, QKEY, read, remote, send, write};
-use ferrule_testing::extended::{Qp, connect, part, region};
-use ferrule_testing::guest::Guest;
-use ferrule_testing::setup::guests;
+use super::roce_peer::{PEER, inject, route};
 
 fn request(input: &mut Input<'_>, buffer: Sge) -> Request {
     let (key, address) = (Rkey(buffer.key.0), buffer.address);
@@ -81,7 +83,7 @@ fn body(input: &mut Input<'_>, buffer: Sge) -> Body {
     }
 }
 
-/// Returns a route from the foreign device, which may be over IPv6, on a VLAN or to a group.
+/// Returns a route from the third-party device, which may use IPv6, a VLAN or a multicast group.
 fn any_route(input: &mut Input<'_>, to: &Guest) -> Route {
     let (mut route, gid) = (route(to), to.gid(Network::Ipv6));
     match input.below(12) {
@@ -97,7 +99,7 @@ fn any_route(input: &mut Input<'_>, to: &Guest) -> Route {
     route
 }
 
-/// Damages a frame's headers, and mostly makes its CRC right again so that they are looked at.
+/// Mutates a frame's headers. Usually it then repairs the ICRC, so that the device parses them.
 fn damage(input: &mut Input<'_>, frame: &mut Vec<u8>) {
     let head = frame.len().min(110);
     input.damage(&mut frame[..head]);
@@ -112,21 +114,26 @@ fn fuzz_roce_frames() {
     check(128, |input| {
         let [a, _] = guests();
         let [bystander, _its_peer] = connect(&a, &a, Service::Reliable);
-        let (secret, (_, buffer)) = (secret_of(&a), region(&a, 9000, Access(0x7f)));
+        let (secret, (_, buffer)) = (secret_mr(&a), alloc_extended_mr(&a, 9000, Access(0x7f)));
         let qps = [Service::Reliable, Service::Unreliable, Service::Datagram].map(|service| {
             let qp = Qp::new(&a, service);
-            qp.start_on(FOREIGN, qp.qpn, ConnectionAttributes::default());
+            qp.connect_via(PEER, qp.qpn, ConnectionAttributes::default());
             qp
         });
         let (qpn, gid) = (qps[2].qpn, GROUPS[0]);
-        a.must(AttachGroup { qpn, gid });
+        a.exec(AttachGroup { qpn, gid });
         let atomic = Operation::Atomic {
             atomic: sqe::Atomic::FetchAdd(1),
             target: remote(buffer),
-            into: part(buffer, 0, 8),
+            into: sub_sge(buffer, 0, 8),
         };
-        let some = part(buffer, 0, 2056);
-        let operations = [send(some), write(buffer, buffer), read(some, some), atomic];
+        let some = sub_sge(buffer, 0, 2056);
+        let operations = [
+            send(some),
+            rdma_write(buffer, buffer),
+            rdma_read(some, some),
+            atomic,
+        ];
         let targets = [
             qps[0].qpn,
             qps[0].qpn,
@@ -139,12 +146,16 @@ fn fuzz_roce_frames() {
 
         while !input.is_empty() {
             match input.below(12) {
-                0 => drop(input.pick(&qps[..2]).try_post(*input.pick(&operations))),
-                1 => drop(input.pick(&qps).try_receive(&[buffer])),
+                0 => drop(
+                    input
+                        .pick(&qps[..2])
+                        .try_post_send(*input.pick(&operations)),
+                ),
+                1 => drop(input.pick(&qps).try_post_recv(&[buffer])),
                 2 => a.run_for(Duration::from_millis(input.below(1000) as u64)),
                 3 => inject(&a, input.bytes(120).into()),
                 _ => {
-                    let named = *input.pick(&[buffer, buffer, buffer, secret]);
+                    let target = *input.pick(&[buffer, buffer, buffer, secret]);
                     let psn = match input.chance(50) {
                         true => Psn::new(FIRST_PSN).after(u32::from(input.any::<u8>() % 16)),
                         false => next,
@@ -154,17 +165,17 @@ fn fuzz_roce_frames() {
                         psn,
                         solicited: false,
                         ack_request: true,
-                        body: body(input, named),
+                        body: body(input, target),
                     };
                     let length = *input.pick(&[0, 8, 1024]);
-                    let (route, room) = (any_route(input, &a), &mut [0; MAX_FRAME]);
-                    let frame = roce::encode(room, &route, &header, length, |to| to.fill(7));
+                    let (route, scratch) = (any_route(input, &a), &mut [0; MAX_FRAME]);
+                    let frame = roce::encode(scratch, &route, &header, length, |to| to.fill(7));
                     let mut frame = frame.unwrap().to_vec();
                     if input.chance(30) {
                         damage(input, &mut frame);
                     }
                     inject(&a, frame);
-                    next = Psn::new(qps[0].status().receive_psn);
+                    next = Psn::new(qps[0].query().receive_psn);
                 }
             }
         }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Shared receive queues.
+//! Shared receive queues (SRQs).
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{Command, DestroyQp, Network, QpState, Service};
+use ferrule_engine::Request;
+use ferrule_hw::cmd::{Command, DestroyQp, Network, QpState, Refusal, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{
@@ -12,45 +13,43 @@ use ferrule_hw::extended::{
 };
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Access, Key, Pdn, Qpn, Sge, Srqn};
+use ferrule_testing::extended::{Cq, MAX_WR, Qp, QueueBuffer, Srq, connect_pair};
+use ferrule_testing::guest::{Guest, PAGE, PD, pattern, refused};
+use ferrule_testing::wr::{send, ud_send};
 
 use super::guests;
-use ferrule_engine::Request;
-use ferrule_hw::cmd::Refusal;
-use ferrule_testing::base::send;
-use ferrule_testing::extended::{Area, Cq, Qp, REQUESTS, Srq, datagram, join, joined, scattered};
-use ferrule_testing::guest::{Guest, PAGE, PD, pattern, refused};
 
-/// Longer than one turn's packets.
+/// The length of a message that takes more than one scheduling quantum.
 const LONG: u32 = 200 << 10;
 
-/// Connects a queue pair of `guest` to one that receives from `srq`.
-fn feed<'g>(guest: &'g Guest, srq: &Srq<'g>, service: Service) -> [Qp<'g>; 2] {
-    join([Qp::new(guest, service), Qp::sharing(srq, service)])
+/// Connects a QP of `guest` to a new QP that receives from `srq`.
+fn connect_to_srq<'g>(guest: &'g Guest, srq: &Srq<'g>, service: Service) -> [Qp<'g>; 2] {
+    connect_pair([Qp::new(guest, service), Qp::with_srq(srq, service)])
 }
 
-/// Sends an empty message, and returns the identifier of the receive that it took.
+/// Sends an empty message, and returns the `wr_id` of the receive WR that it consumed.
 fn consume([ours, theirs]: &[Qp<'_>; 2], srq: &Srq<'_>) -> u64 {
     assert_eq!(ours.execute(send(Sge::default())), Status::Success);
-    srq.retire(&theirs.completion())
+    srq.retire(&theirs.poll_one())
 }
 
 #[test]
-fn every_service_takes_entries_in_order() {
+fn every_service_consumes_wqes_in_order() {
     let [a, b] = guests();
-    let (srq, message) = (Srq::new(&b, PD), a.message(120));
+    let (srq, message) = (Srq::new(&b, PD), a.pattern_mr(120));
     let services = [Service::Reliable, Service::Unreliable, Service::Datagram];
-    let pairs = services.map(|service| feed(&a, &srq, service));
+    let pairs = services.map(|service| connect_to_srq(&a, &srq, service));
     for (id, [ours, theirs]) in (0..).zip(pairs.iter().cycle().take(40)) {
-        let buffers = scattered(&b, 10);
-        srq.post(id, &buffers);
+        let buffers = b.scattered_sges(10);
+        srq.post_recv(id, &buffers);
         let (operation, header) = match ours.created.base.service {
-            Service::Datagram => (datagram(&a, message, b.path(Network::Ipv4), theirs.qpn), 40),
+            Service::Datagram => (ud_send(&a, message, b.path(Network::Ipv4), theirs.qpn), 40),
             _ => (send(message), 0),
         };
         assert_eq!(ours.execute(operation), Status::Success);
-        let completion = theirs.completion();
+        let completion = theirs.poll_one();
         assert_eq!((srq.retire(&completion), completion.qpn), (id, theirs.qpn));
-        assert_eq!(joined(&b, &buffers)[header..][..120], pattern(120));
+        assert_eq!(b.contents_of_all(&buffers)[header..][..120], pattern(120));
     }
     assert_eq!(b.async_events(), []);
 }
@@ -59,85 +58,88 @@ fn every_service_takes_entries_in_order() {
 fn a_short_message_overtakes_a_long_one() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let [slow, fast] = [0; 2].map(|_| feed(&a, &srq, Service::Reliable));
-    let (message, buffer) = (a.message(LONG), b.buffer(LONG));
-    srq.post(1, &[buffer]);
-    srq.post(2, &[]);
-    slow[0].post(send(message));
+    let [slow, fast] = [0; 2].map(|_| connect_to_srq(&a, &srq, Service::Reliable));
+    let (message, buffer) = (a.pattern_mr(LONG), b.alloc_mr(LONG));
+    srq.post_recv(1, &[buffer]);
+    srq.post_recv(2, &[]);
+    slow[0].post_send(send(message));
     assert_eq!(consume(&fast, &srq), 2);
-    assert_eq!(srq.retire(&slow[1].completion()), 1);
+    assert_eq!(srq.retire(&slow[1].poll_one()), 1);
     assert!(b.contents(buffer) == pattern(LONG));
 }
 
 #[test]
-fn an_empty_queue_makes_the_sender_wait() {
+fn an_empty_srq_makes_the_sender_wait() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let [ours, theirs] = feed(&a, &srq, Service::Reliable);
-    ours.post(send(Sge::default()));
+    let [ours, theirs] = connect_to_srq(&a, &srq, Service::Reliable);
+    ours.post_send(send(Sge::default()));
     assert_eq!(ours.poll(), []);
-    // A record that claims more than the ring holds announces nothing.
-    b.store(srq.created.record, &[u64::from(REQUESTS) + 1]);
+    // A doorbell record that claims more WQEs than the SRQ can hold is ignored.
+    b.store(srq.created.record, &[u64::from(MAX_WR) + 1]);
     a.run_for(Duration::from_millis(10));
     assert_eq!(theirs.poll(), []);
-    srq.post(7, &[]);
+    srq.post_recv(7, &[]);
     a.run_for(Duration::from_millis(10));
-    assert_eq!(ours.statuses(), [Status::Success]);
-    assert_eq!(srq.retire(&theirs.completion()), 7);
+    assert_eq!(ours.poll_statuses(), [Status::Success]);
+    assert_eq!(srq.retire(&theirs.poll_one()), 7);
 }
 
 #[test]
-fn keys_are_those_of_the_shared_queues_domain() {
+fn keys_are_checked_against_the_pd_of_the_srq() {
     let [a, b] = guests();
-    let (srq, mut region) = (Srq::new(&b, Pdn(6)), b.region(8, Access::LOCAL_WRITE));
+    let (srq, mut region) = (Srq::new(&b, Pdn(6)), b.mr_command(8, Access::LOCAL_WRITE));
     region.pdn = Pdn(6);
-    let foreign = b.buffer(8);
+    let foreign = b.alloc_mr(8);
     let bus = Sge {
         key: Key::new(0xf_ffff, 0),
         ..foreign
     };
     for (buffer, statuses) in [
-        (b.register(region), [Status::Success; 2]),
+        (b.reg_mr(region), [Status::Success; 2]),
         (foreign, [Status::RemoteOperation, Status::LocalProtection]),
         (bus, [Status::RemoteOperation, Status::LocalProtection]),
     ] {
-        let [ours, theirs] = feed(&a, &srq, Service::Reliable);
-        srq.post(0, &[buffer]);
+        let [ours, theirs] = connect_to_srq(&a, &srq, Service::Reliable);
+        srq.post_recv(0, &[buffer]);
         assert_eq!(
-            [ours.execute(send(a.message(8))), theirs.completion().status],
+            [
+                ours.execute(send(a.pattern_mr(8))),
+                theirs.poll_one().status
+            ],
             statuses
         );
     }
-    assert!(b.is_zero(foreign) && !srq.status().failed);
+    assert!(b.is_zero(foreign) && !srq.query().failed);
 }
 
 #[test]
 fn the_limit_raises_one_event_and_counts_what_was_just_posted() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let pair = feed(&a, &srq, Service::Reliable);
-    (0..4).for_each(|id| srq.post(id, &[]));
-    b.must(srq.limit(3));
+    let pair = connect_to_srq(&a, &srq, Service::Reliable);
+    (0..4).for_each(|id| srq.post_recv(id, &[]));
+    b.exec(srq.limit_command(3));
     consume(&pair, &srq);
-    srq.post(4, &[]);
+    srq.post_recv(4, &[]);
     consume(&pair, &srq);
-    assert_eq!((b.async_events(), srq.status().limit), (vec![], 3));
+    assert_eq!((b.async_events(), srq.query().limit), (vec![], 3));
     for _ in 0..3 {
         consume(&pair, &srq);
         assert_eq!(b.async_events(), [(EventKind::SrqLimit, srq.srqn.0)]);
-        assert_eq!(srq.status().limit, 0);
+        assert_eq!(srq.query().limit, 0);
     }
 }
 
 #[test]
-fn resizing_keeps_the_waiting_entries() {
+fn resizing_keeps_the_posted_wqes() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let pair = feed(&a, &srq, Service::Reliable);
+    let pair = connect_to_srq(&a, &srq, Service::Reliable);
     let (mut posted, mut taken) = (0.., 0..);
     for (posts, requests, takes) in [(13, 64, 2), (50, 64, 58), (0, 4, 1), (2, 16, 4)] {
-        (posted.by_ref().take(posts)).for_each(|id| srq.post(id, &[]));
-        let old = srq.area.get();
+        (posted.by_ref().take(posts)).for_each(|id| srq.post_recv(id, &[]));
+        let old = srq.buffer.get();
         srq.resize(requests);
         b.write(old.start.0, &vec![0xff; old.ring.depth.block_bytes()]);
         (taken.by_ref().take(takes)).for_each(|id| assert_eq!(consume(&pair, &srq), id));
@@ -145,12 +147,12 @@ fn resizing_keeps_the_waiting_entries() {
 }
 
 #[test]
-fn a_failed_queue_pair_says_once_that_it_takes_no_more() {
+fn a_qp_in_the_error_state_raises_last_wqe_reached_once() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let [failed, healthy] = [0; 2].map(|_| feed(&a, &srq, Service::Reliable));
-    srq.post(1, &[]);
-    (0..2).for_each(|_| failed[1].enter(QpState::Error));
+    let [failed, healthy] = [0; 2].map(|_| connect_to_srq(&a, &srq, Service::Reliable));
+    srq.post_recv(1, &[]);
+    (0..2).for_each(|_| failed[1].modify_to(QpState::Error));
     assert_eq!(failed[1].poll(), []);
     assert_eq!(
         b.async_events(),
@@ -160,20 +162,20 @@ fn a_failed_queue_pair_says_once_that_it_takes_no_more() {
 }
 
 #[test]
-fn an_entry_held_in_mid_message_is_flushed_however_its_queue_pair_ends() {
+fn a_partly_filled_wqe_is_flushed_however_its_qp_ends() {
     for state in [Some(QpState::Error), Some(QpState::Reset), None] {
         let [a, b] = guests();
         let srq = Srq::new(&b, PD);
-        let [ours, theirs] = feed(&a, &srq, Service::Reliable);
-        srq.post(1, &[b.buffer(LONG)]);
-        srq.post(2, &[]);
-        ours.post(send(a.message(LONG)));
-        a.turn();
+        let [ours, theirs] = connect_to_srq(&a, &srq, Service::Reliable);
+        srq.post_recv(1, &[b.alloc_mr(LONG)]);
+        srq.post_recv(2, &[]);
+        ours.post_send(send(a.pattern_mr(LONG)));
+        a.run_round();
         match state {
-            Some(state) => theirs.enter(state),
-            None => _ = b.must(DestroyQp { qpn: theirs.qpn }),
+            Some(state) => theirs.modify_to(state),
+            None => _ = b.exec(DestroyQp { qpn: theirs.qpn }),
         }
-        let completion = theirs.completion();
+        let completion = theirs.poll_one();
         assert_eq!(
             (completion.status, srq.retire(&completion)),
             (Status::Flushed, 1)
@@ -186,19 +188,19 @@ fn an_entry_held_in_mid_message_is_flushed_however_its_queue_pair_ends() {
 }
 
 #[test]
-fn a_queue_out_of_reach_fails_with_its_queue_pairs() {
+fn an_unmapped_srq_fails_together_with_its_qps() {
     for record in [false, true] {
         let [a, b] = guests();
         let srq = Srq::new(&b, PD);
-        let [first, second] = [0; 2].map(|_| feed(&a, &srq, Service::Reliable));
-        srq.post(1, &[]);
+        let [first, second] = [0; 2].map(|_| connect_to_srq(&a, &srq, Service::Reliable));
+        srq.post_recv(1, &[]);
         let address = if record {
             srq.created.record.0
         } else {
-            srq.area.get().start.0
+            srq.buffer.get().start.0
         };
         b.request(Request::Unmap(address, PAGE));
-        first[0].post(send(Sge::default()));
+        first[0].post_send(send(Sge::default()));
         let mut expected = vec![(EventKind::SrqError, srq.srqn.0)];
         for [_, qp] in [&first, &second] {
             expected.extend([
@@ -207,39 +209,39 @@ fn a_queue_out_of_reach_fails_with_its_queue_pairs() {
             ]);
         }
         assert_eq!(b.async_events(), expected);
-        assert_eq!(second[1].status().state, QpState::Error);
-        assert!(srq.status().failed);
-        assert_eq!(b.command(srq.limit(1)), refused(Refusal::State));
+        assert_eq!(second[1].query().state, QpState::Error);
+        assert!(srq.query().failed);
+        assert_eq!(b.try_exec(srq.limit_command(1)), refused(Refusal::State));
 
-        let late = feed(&a, &srq, Service::Reliable);
-        late[0].post(send(Sge::default()));
+        let late = connect_to_srq(&a, &srq, Service::Reliable);
+        late[0].post_send(send(Sge::default()));
         assert_eq!(b.async_events()[5], (EventKind::QpFatal, late[1].qpn.0));
     }
 }
 
 #[test]
-fn only_kernel_queue_pairs_use_a_privileged_queue() {
+fn only_kernel_qps_may_use_a_privileged_srq() {
     let [a, b] = guests();
-    let (srq, buffer) = (Srq::new(&b, PD), b.buffer(8));
-    b.must(DestroySrq { srqn: srq.srqn });
-    b.must(CreateSrq {
+    let (srq, buffer) = (Srq::new(&b, PD), b.alloc_mr(8));
+    b.exec(DestroySrq { srqn: srq.srqn });
+    b.exec(CreateSrq {
         privileged: true,
         ..srq.created
     });
-    let theirs = Qp::with(&Cq::new(&b, REQUESTS), Service::Reliable, |qp| {
+    let theirs = Qp::with(&Cq::new(&b, MAX_WR), Service::Reliable, |qp| {
         (qp.receive_order, qp.shared) = (None, Some(srq.srqn));
-        assert_eq!(b.command(*qp), refused(Refusal::Invalid));
+        assert_eq!(b.try_exec(*qp), refused(Refusal::Invalid));
         qp.base.doorbells = None;
     });
-    let [ours, _] = join([Qp::new(&a, Service::Reliable), theirs]);
-    srq.post(
+    let [ours, _] = connect_pair([Qp::new(&a, Service::Reliable), theirs]);
+    srq.post_recv(
         0,
         &[Sge {
             key: Key::new(0xf_ffff, 0),
             ..buffer
         }],
     );
-    assert_eq!(ours.execute(send(a.message(8))), Status::Success);
+    assert_eq!(ours.execute(send(a.pattern_mr(8))), Status::Success);
     assert_eq!(b.contents(buffer), pattern(8));
 }
 
@@ -247,8 +249,8 @@ fn only_kernel_queue_pairs_use_a_privileged_queue() {
 fn bad_commands_are_refused_and_change_nothing() {
     let [a, b] = guests();
     let srq = Srq::new(&b, PD);
-    let pair = feed(&a, &srq, Service::Reliable);
-    (0..3).for_each(|id| srq.post(id, &[]));
+    let pair = connect_to_srq(&a, &srq, Service::Reliable);
+    (0..3).for_each(|id| srq.post_recv(id, &[]));
     let (srqn, absent, ring) = (srq.srqn, Srqn(100), srq.created.ring);
     let new = CreateSrq {
         srqn: absent,
@@ -256,7 +258,7 @@ fn bad_commands_are_refused_and_change_nothing() {
     };
     let mut qp = pair[1].created;
     qp.base.qpn = Qpn(100);
-    let two_entries = Some(Area::new(&b, Depth::fixed::<5>()).ring);
+    let two_entries = Some(QueueBuffer::new(&b, Depth::fixed::<5>()).ring);
     let huge = PagedRing {
         depth: Depth::fixed::<16>(),
         pages: 512,
@@ -298,11 +300,11 @@ fn bad_commands_are_refused_and_change_nothing() {
             .into(),
             Refusal::Invalid,
         ),
-        (srq.limit(17).into(), Refusal::Invalid),
+        (srq.limit_command(17).into(), Refusal::Invalid),
         (
             ModifySrq {
                 ring: two_entries,
-                ..srq.limit(1)
+                ..srq.limit_command(1)
             }
             .into(),
             Refusal::Invalid,
@@ -310,7 +312,7 @@ fn bad_commands_are_refused_and_change_nothing() {
         (
             ModifySrq {
                 srqn: absent,
-                ..srq.limit(1)
+                ..srq.limit_command(1)
             }
             .into(),
             Refusal::Missing,
@@ -336,9 +338,9 @@ fn bad_commands_are_refused_and_change_nothing() {
         ),
     ];
     for (command, refusal) in cases {
-        assert_eq!(b.command(command), refused(refusal), "{command:?}");
+        assert_eq!(b.try_exec(command), refused(refusal), "{command:?}");
     }
-    assert_eq!((srq.status().limit, consume(&pair, &srq)), (0, 0));
-    b.must(DestroyQp { qpn: pair[1].qpn });
-    b.must(DestroySrq { srqn });
+    assert_eq!((srq.query().limit, consume(&pair, &srq)), (0, 0));
+    b.exec(DestroyQp { qpn: pair[1].qpn });
+    b.exec(DestroySrq { srqn });
 }

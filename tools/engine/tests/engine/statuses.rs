@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What an extended queue pair reports: exact statuses at both ends, and asynchronous events.
+//! What an extended QP reports: the exact completion statuses at both ends, and asynchronous
+//! events.
 
 use std::time::Duration;
 
+use ferrule_engine::Request;
 use ferrule_hw::cmd::{Network, QpState, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::doorbell::EventDoorbell;
@@ -11,14 +13,14 @@ use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
 use ferrule_hw::sqe::{Atomic, Operation};
 use ferrule_hw::{Key, Sge, regs};
+use ferrule_testing::base::{self as base, Privilege};
+use ferrule_testing::extended::{Qp, Srq, connect, connect_pair};
+use ferrule_testing::guest::{EQ_DEPTH, Guest, PAGE, PD};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, sub_sge, ud_send};
 
 use super::guests;
-use ferrule_engine::Request;
-use ferrule_testing::base::{self as base, Mode, gather, read, remote, send, write};
-use ferrule_testing::extended::{Qp, Srq, connect, datagram, join, part};
-use ferrule_testing::guest::{DEPTH, Guest, PAGE, PD};
 
-fn unknown(buffer: Sge) -> Sge {
+fn with_unknown_key(buffer: Sge) -> Sge {
     Sge {
         key: Key(0x7777),
         ..buffer
@@ -26,7 +28,7 @@ fn unknown(buffer: Sge) -> Sge {
 }
 
 fn unmapped(guest: &Guest) -> Sge {
-    let buffer = guest.buffer(8);
+    let buffer = guest.alloc_mr(8);
     guest.request(Request::Unmap(buffer.address, PAGE));
     buffer
 }
@@ -39,7 +41,7 @@ fn write_with_immediate(from: Sge, to: Sge) -> Operation {
     }
 }
 
-fn add(target: Sge, into: Sge) -> Operation {
+fn fetch_add(target: Sge, into: Sge) -> Operation {
     Operation::Atomic {
         atomic: Atomic::FetchAdd(1),
         target: remote(target),
@@ -50,61 +52,72 @@ fn add(target: Sge, into: Sge) -> Operation {
 #[test]
 fn each_error_has_its_own_status_and_event_at_each_end() {
     use EventKind::{QpAccessError, QpFatal, QpRequestError};
-    use Status::{Flushed, LocalAccess, LocalLength, LocalProtection};
-    use Status::{RemoteAccess, RemoteInvalidRequest, RemoteOperation};
+    use Status::{
+        Flushed, LocalAccess, LocalLength, LocalProtection, RemoteAccess, RemoteInvalidRequest,
+        RemoteOperation,
+    };
 
     let [a, b] = guests();
-    let (ours, theirs) = (a.message(8), b.buffer(16));
+    let (ours, theirs) = (a.pattern_mr(8), b.alloc_mr(16));
     let mut seen = 0;
-    // The request; how it ends; how the peer's receive, of 4 bytes, ends; and the peer's event.
+    // Each case has the WR, its status, the status of the peer's 4-byte receive WR, and the peer's
+    // event.
     for (operation, status, receive, event) in [
-        (send(unknown(ours)), LocalProtection, None, None),
+        (send(with_unknown_key(ours)), LocalProtection, None, None),
         (send(unmapped(&a)), LocalProtection, None, None),
-        (add(theirs, part(ours, 0, 4)), LocalLength, None, None),
+        (
+            fetch_add(theirs, sub_sge(ours, 0, 4)),
+            LocalLength,
+            None,
+            None,
+        ),
         (send(ours), RemoteInvalidRequest, Some(LocalLength), None),
         (
-            write(ours, unknown(theirs)),
+            rdma_write(ours, with_unknown_key(theirs)),
             RemoteAccess,
             Some(Flushed),
             Some(QpAccessError),
         ),
         (
-            read(part(theirs, 9, 8), ours),
+            rdma_read(sub_sge(theirs, 9, 8), ours),
             RemoteAccess,
             Some(Flushed),
             Some(QpAccessError),
         ),
         (
-            write_with_immediate(ours, unknown(theirs)),
+            write_with_immediate(ours, with_unknown_key(theirs)),
             RemoteAccess,
             Some(LocalAccess),
             None,
         ),
         (
-            add(part(theirs, 4, 8), ours),
+            fetch_add(sub_sge(theirs, 4, 8), ours),
             RemoteInvalidRequest,
             Some(Flushed),
             Some(QpRequestError),
         ),
         (
-            write(ours, unmapped(&b)),
+            rdma_write(ours, unmapped(&b)),
             RemoteOperation,
             Some(Flushed),
             Some(QpFatal),
         ),
     ] {
-        let [near, far] = connect(&a, &b, Service::Reliable);
-        far.receive(&[part(theirs, 0, 4)]);
+        let [requester, responder] = connect(&a, &b, Service::Reliable);
+        responder.post_recv(&[sub_sge(theirs, 0, 4)]);
         assert_eq!(
-            (near.execute(operation), far.statuses().pop()),
+            (
+                requester.execute(operation),
+                responder.poll_statuses().pop()
+            ),
             (status, receive),
             "{operation:x?}"
         );
-        assert_eq!(near.status().state, QpState::Error);
+        assert_eq!(requester.query().state, QpState::Error);
         let events = b.async_events();
         assert_eq!(
             events[seen..],
-            Vec::from_iter(event.map(|kind| (kind, far.qpn.0)))
+            Vec::from_iter(event.map(|kind| (kind, responder.qpn.0)))
         );
         seen = events.len();
     }
@@ -112,12 +125,15 @@ fn each_error_has_its_own_status_and_event_at_each_end() {
 }
 
 #[test]
-fn a_base_queue_pair_reports_a_refused_write_with_immediate_as_an_event() {
+fn a_base_qp_reports_a_refused_write_with_immediate_as_an_event() {
     let [a, b] = guests();
-    let [ours, theirs] = base::connect(&a, &b, Mode::User);
-    theirs.receive(Sge::default());
-    ours.post(write_with_immediate(a.message(8), unknown(b.buffer(8))));
-    assert_eq!(theirs.statuses(), [Status::Flushed]);
+    let [ours, theirs] = base::connect(&a, &b, Privilege::User);
+    theirs.post_recv(Sge::default());
+    ours.post_send(write_with_immediate(
+        a.pattern_mr(8),
+        with_unknown_key(b.alloc_mr(8)),
+    ));
+    assert_eq!(theirs.poll_statuses(), [Status::Flushed]);
     assert_eq!(b.async_events(), [(EventKind::QpAccessError, theirs.qpn.0)]);
 }
 
@@ -125,27 +141,27 @@ fn a_base_queue_pair_reports_a_refused_write_with_immediate_as_an_event() {
 fn a_datagram_that_is_too_long_is_a_length_error_only_at_its_sender() {
     let [a, b] = guests();
     let [ours, theirs] = connect(&a, &b, Service::Datagram);
-    let of = |length| datagram(&a, a.message(length), b.path(Network::Ipv4), theirs.qpn);
-    theirs.receive(&[b.buffer(47)]);
+    let of = |length| ud_send(&a, a.pattern_mr(length), b.path(Network::Ipv4), theirs.qpn);
+    theirs.post_recv(&[b.alloc_mr(47)]);
     assert_eq!(
         [ours.execute(of(8)), ours.execute(of(1025))],
         [Status::Success, Status::LocalLength]
     );
-    assert_eq!(theirs.statuses(), []);
+    assert_eq!(theirs.poll_statuses(), []);
 }
 
 #[test]
-fn only_the_first_request_before_rts_establishes() {
+fn only_the_first_request_in_rtr_raises_the_established_event() {
     for service in [Service::Reliable, Service::Unreliable] {
         let [a, b] = guests();
         let [ours, theirs] = [&a, &b].map(|guest| Qp::new(guest, service));
-        ours.start(&theirs, Default::default());
-        theirs.listen(a.path(Network::Ipv4), ours.qpn, Default::default());
+        ours.connect_to(&theirs, Default::default());
+        theirs.modify_to_rtr(a.path(Network::Ipv4), ours.qpn, Default::default());
         assert_eq!(b.async_events(), []);
         let [ready, _] = connect(&a, &b, service);
         for qp in [&ours, &ours, &ready] {
             assert_eq!(
-                qp.execute(write(a.message(8), b.buffer(8))),
+                qp.execute(rdma_write(a.pattern_mr(8), b.alloc_mr(8))),
                 Status::Success
             );
         }
@@ -154,81 +170,87 @@ fn only_the_first_request_before_rts_establishes() {
 }
 
 fn drain(qp: &Qp<'_>) {
-    (qp.guest).must(ModifyExtendedQp {
+    (qp.guest).exec(ModifyExtendedQp {
         notify_drained: true,
-        ..qp.to(QpState::SendDrained)
+        ..qp.modify_command(QpState::SendDrained)
     });
 }
 
 #[test]
-fn draining_is_announced_once_what_had_started_has_completed() {
+fn sq_drained_is_raised_when_the_started_wqes_have_completed() {
     let [a, b] = guests();
-    let ([ours, theirs], target) = (connect(&a, &b, Service::Reliable), b.buffer(8));
-    ours.post(send(Sge::default()));
-    a.run();
+    let ([ours, theirs], target) = (connect(&a, &b, Service::Reliable), b.alloc_mr(8));
+    ours.post_send(send(Sge::default()));
+    a.run_until_idle();
     drain(&ours);
-    ours.post(write(a.message(8), target));
+    ours.post_send(rdma_write(a.pattern_mr(8), target));
     a.run_for(Duration::from_millis(10));
-    assert_eq!((a.async_events(), ours.status().draining), (vec![], true));
-    theirs.receive(&[]);
+    assert_eq!((a.async_events(), ours.query().draining), (vec![], true));
+    theirs.post_recv(&[]);
     a.run_for(Duration::from_millis(10));
     assert_eq!(a.async_events(), [(EventKind::SendDrained, ours.qpn.0)]);
     assert_eq!(
-        (ours.statuses(), ours.status().draining),
+        (ours.poll_statuses(), ours.query().draining),
         (vec![Status::Success], false)
     );
     assert!(b.is_zero(target));
 
-    // What is changed meanwhile applies afterwards.
+    // Attributes that change in the SQD state apply afterwards.
     let connection = ConnectionAttributes {
         rnr_retries: Some(0),
         ..Default::default()
     };
-    a.must(ModifyExtendedQp {
+    a.exec(ModifyExtendedQp {
         connection,
-        ..ours.to(QpState::SendDrained)
+        ..ours.modify_command(QpState::SendDrained)
     });
-    ours.post(send(Sge::default()));
+    ours.post_send(send(Sge::default()));
     assert_eq!(ours.poll(), []);
-    ours.enter(QpState::ReadyToSend);
-    assert_eq!(ours.statuses(), [Status::Success, Status::RnrRetryExceeded]);
+    ours.modify_to(QpState::ReadyToSend);
+    assert_eq!(
+        ours.poll_statuses(),
+        [Status::Success, Status::RnrRetryExceeded]
+    );
     assert_eq!(a.async_events().len(), 1);
 }
 
 #[test]
-fn an_idle_queue_pair_drains_at_once_and_says_so_only_if_asked() {
+fn an_idle_qp_drains_at_once_and_raises_the_event_only_if_asked() {
     for service in [Service::Reliable, Service::Unreliable, Service::Datagram] {
         let [a, b] = guests();
         let [ours, theirs] = connect(&a, &b, service);
-        theirs.enter(QpState::SendDrained);
+        theirs.modify_to(QpState::SendDrained);
         drain(&ours);
         assert_eq!(
             (a.async_events(), b.async_events()),
             (vec![(EventKind::SendDrained, ours.qpn.0)], vec![])
         );
-        theirs.receive(&[b.buffer(40)]);
-        ours.post(match service {
-            Service::Datagram => datagram(&a, Sge::default(), b.path(Network::Ipv4), theirs.qpn),
+        theirs.post_recv(&[b.alloc_mr(40)]);
+        ours.post_send(match service {
+            Service::Datagram => ud_send(&a, Sge::default(), b.path(Network::Ipv4), theirs.qpn),
             _ => send(Sge::default()),
         });
         assert_eq!(ours.poll(), []);
-        ours.enter(QpState::ReadyToSend);
-        assert_eq!([ours.statuses(), theirs.statuses()], [[Status::Success]; 2]);
+        ours.modify_to(QpState::ReadyToSend);
+        assert_eq!(
+            [ours.poll_statuses(), theirs.poll_statuses()],
+            [[Status::Success]; 2]
+        );
     }
 }
 
 #[test]
-fn a_full_event_queue_keeps_each_of_a_queue_pairs_events_in_order() {
+fn a_full_eq_keeps_the_events_of_each_qp_in_order() {
     let [a, b] = guests();
     let (srq, service) = (Srq::new(&b, PD), Service::Reliable);
-    let filler = Qp::sharing(&srq, service);
-    for _ in 0..DEPTH.entries() + 3 {
-        filler.enter(QpState::Error);
-        filler.enter(QpState::Reset);
+    let filler = Qp::with_srq(&srq, service);
+    for _ in 0..EQ_DEPTH.entries() + 3 {
+        filler.modify_to(QpState::Error);
+        filler.modify_to(QpState::Reset);
     }
-    let [ours, theirs] = join([Qp::new(&a, service), Qp::sharing(&srq, service)]);
-    ours.execute(write(a.message(8), unknown(b.buffer(8))));
-    b.ring(
+    let [ours, theirs] = connect_pair([Qp::new(&a, service), Qp::with_srq(&srq, service)]);
+    ours.execute(rdma_write(a.pattern_mr(8), with_unknown_key(b.alloc_mr(8))));
+    b.ring_doorbell(
         regs::AEQ_DOORBELL,
         EventDoorbell {
             consumer: 16,

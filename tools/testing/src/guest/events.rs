@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A guest's EQs and interrupts. Each method first runs the engine until it is idle.
+
+use std::io::Read;
+
+use ferrule_hw::Cqn;
+use ferrule_hw::eqe::{AsyncEvent, CompletionEvent, EventKind};
+
+use super::{DriverPage, EQ_DEPTH, Guest};
+
+impl Guest {
+    /// Runs the engine, and returns the number of interrupts on a vector since the last call.
+    pub fn interrupts(&self, vector: usize) -> usize {
+        self.run_until_idle();
+        let mut count = [0; 8];
+        let read = (&self.vectors[vector]).read_exact(&mut count);
+        read.map_or(0, |()| usize::from_ne_bytes(count))
+    }
+
+    /// Runs the engine, and returns the valid EQEs of an EQ, starting at the index `from`.
+    fn events(&self, eq: DriverPage, from: u32) -> impl Iterator<Item = [u64; 2]> {
+        self.run_until_idle();
+        (from..from + EQ_DEPTH.entries()).map_while(move |index| {
+            let entry = self.load(
+                self.page_address(eq)
+                    .offset(16 * EQ_DEPTH.slot(index) as u64),
+            );
+            (CompletionEvent::decode(&entry).unwrap().owner == EQ_DEPTH.owner(index))
+                .then_some(entry)
+        })
+    }
+
+    /// Runs the engine, and returns the CQN of each EQE in the completion EQ, starting at the index
+    /// `from`.
+    pub fn completion_events(&self, from: u32) -> Vec<Cqn> {
+        self.events(DriverPage::CompletionEq, from)
+            .map(|entry| CompletionEvent::decode(&entry).unwrap().cqn)
+            .collect()
+    }
+
+    /// Runs the engine, and returns the kind and the object's number of every asynchronous event.
+    pub fn async_events(&self) -> Vec<(EventKind, u32)> {
+        self.async_events_from(0)
+    }
+
+    /// Runs the engine, and returns the asynchronous events, starting at `index`.
+    pub fn async_events_from(&self, index: u32) -> Vec<(EventKind, u32)> {
+        let events = self
+            .events(DriverPage::AsyncEq, index)
+            .map(|entry| AsyncEvent::decode(&entry).unwrap());
+        events.map(|event| (event.kind, event.object)).collect()
+    }
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Running the engine on simulated time, and inspecting it.
+
+use std::time::Duration;
+
+use ferrule_engine::Engine;
+
+use super::{Guest, mac};
+
+/// An engine and its simulated time.
+pub(super) struct Simulation {
+    pub(super) engine: Engine,
+    pub(super) now: Duration,
+}
+
+impl Guest {
+    /// Runs one round of the engine. No simulated time passes.
+    pub fn run_round(&self) {
+        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+        engine.run_round(*now);
+    }
+
+    /// Runs the engine until it has no more work. No simulated time passes.
+    pub fn run_until_idle(&self) {
+        self.run_for(Duration::ZERO);
+        self.run_round();
+    }
+
+    /// Runs the engine for `span` of simulated time. Panics if that takes 100,000 rounds.
+    pub fn run_for(&self, span: Duration) {
+        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+        let end = *now + span;
+        for _ in 0..100_000 {
+            let Some(next) = engine.deadline().filter(|next| *next <= end) else {
+                *now = end;
+                return;
+            };
+            *now = next.max(*now);
+            engine.run_round(*now);
+        }
+        panic!("the engine never becomes idle");
+    }
+
+    /// Runs [`Engine::step`] once, without letting it sleep, and then sets the simulated time from
+    /// the switch's clock.
+    pub fn step(&self) {
+        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+        let (handle, inbox) = ferrule_engine::channel();
+        handle.wake();
+        assert!(engine.step(&inbox));
+        *now = self.switch.clock.advance();
+    }
+
+    /// Ends doorbell suppression for all send queues, as the engine does before it sleeps.
+    pub fn stop_polling(&self) {
+        self.simulation.borrow_mut().engine.stop_polling();
+    }
+
+    /// Returns the simulated time.
+    pub fn now(&self) -> Duration {
+        self.simulation.borrow().now
+    }
+
+    /// Returns whether the engine has no work and no running timer.
+    pub fn engine_is_idle(&self) -> bool {
+        self.simulation.borrow().engine.deadline().is_none()
+    }
+
+    /// Returns the engine's [report](Engine::report).
+    pub fn report(&self) -> String {
+        self.simulation.borrow().engine.report()
+    }
+
+    /// Returns the number of DMA faults that the guest's device has had.
+    pub fn dma_faults(&self) -> u64 {
+        let report = self.report();
+        let (_, section) = report
+            .split_once(&format!("port {}:", mac(self.port)))
+            .unwrap();
+        let mut lines = section
+            .lines()
+            .skip(1)
+            .map_while(|line| line.strip_prefix("  "));
+        let count = lines.find_map(|line| line.strip_prefix("dma_faults: "));
+        count.map_or(0, |count| count.parse().unwrap())
+    }
+}
