@@ -131,7 +131,7 @@ fn run(options: &Options) -> io::Result<()> {
     let trace = options.trace.as_deref().map(TraceFile::create);
     let trace = trace.transpose()?.map(Arc::new);
     if let Some(path) = &options.pcap {
-        switch.start_capture(Capture::create(path, output::create_exclusive)?);
+        switch.start_capture(Capture::create(path, output::open_locked)?);
     }
     if let Some(file) = trace.clone() {
         engine.trace_to(move |line| file.write(line));

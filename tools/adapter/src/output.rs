@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 /// Opens, locks and truncates a file. Fails if another adapter holds the lock. A pipe or a device
 /// file is only opened.
-pub(crate) fn create_exclusive(path: &Path) -> io::Result<File> {
+pub(crate) fn open_locked(path: &Path) -> io::Result<File> {
     let file = (File::options().write(true).create(true).truncate(false)).open(path)?;
     if file.metadata()?.is_file() {
         // Any other error means that the file system has no locks.

@@ -33,9 +33,8 @@ fn arguments(port: &Port) -> io::Result<Vec<ferrule_qemu::Argument>> {
 /// require the newest C library.
 fn lacks_vfio_user() -> bool {
     const DEVICE: &[u8] = b"vfio-user-pci";
-    let directories = env::var_os("PATH").unwrap_or_default();
-    let program =
-        env::split_paths(&directories).find_map(|directory| fs::read(directory.join(QEMU)).ok());
+    let dirs = env::var_os("PATH").unwrap_or_default();
+    let program = env::split_paths(&dirs).find_map(|dir| fs::read(dir.join(QEMU)).ok());
     program.is_some_and(|bytes| {
         bytes.starts_with(b"\x7fELF") && !bytes.windows(DEVICE.len()).any(|name| name == DEVICE)
     })

@@ -18,23 +18,13 @@ pub(crate) fn shorten() {
     // only reads it.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
-        let (this_thread, size) = (0, size_of_val(&attributes));
-        let known = libc::syscall(
-            libc::SYS_sched_getattr,
-            this_thread,
-            &raw mut attributes,
-            size,
-            0,
-        ) == 0;
+        // A thread ID of zero means the calling thread.
+        let (tid, size) = (0, size_of_val(&attributes));
+        let known = libc::syscall(libc::SYS_sched_getattr, tid, &raw mut attributes, size, 0) == 0;
         // Respect any other scheduling policy that the user has chosen.
         if known && attributes.sched_policy == libc::SCHED_OTHER.unsigned_abs() {
             attributes.sched_runtime = MIN_SLICE;
-            libc::syscall(
-                libc::SYS_sched_setattr,
-                this_thread,
-                &raw const attributes,
-                0,
-            );
+            libc::syscall(libc::SYS_sched_setattr, tid, &raw const attributes, 0);
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct TraceFile {
     failure: OnceLock<String>,
 }
 
-fn with_context(path: &Path, error: &io::Error) -> String {
+fn message(path: &Path, error: &io::Error) -> String {
     format!("cannot write the trace {}: {error}", path.display())
 }
 
@@ -26,8 +26,8 @@ impl TraceFile {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: path.into(),
-            file: output::create_exclusive(path)
-                .map_err(|error| io::Error::other(with_context(path, &error)))?,
+            file: output::open_locked(path)
+                .map_err(|error| io::Error::other(message(path, &error)))?,
             failure: OnceLock::new(),
         })
     }
@@ -38,8 +38,7 @@ impl TraceFile {
             if let Err(error) = (&self.file).write_all(line.as_bytes()) {
                 error!(
                     "{}",
-                    self.failure
-                        .get_or_init(|| with_context(&self.path, &error))
+                    self.failure.get_or_init(|| message(&self.path, &error))
                 );
             }
         }

@@ -37,7 +37,7 @@ enum Delivery {
     /// The frame was dropped, because its destination QP is connected to a different sender.
     Forged,
     /// The frame was dropped, because its route is invalid or no switch port can take it.
-    Unroutable,
+    NoRoute,
 }
 
 /// How a RoCEv2 QP's packets reach its peer during one quantum.
@@ -69,15 +69,9 @@ impl LinkProtocol for Roce {
             round.devices[qp.dev].sleep(qp.qpn, Sleep::Blocked);
             return None;
         }
-        let kind = round.kind;
-        let coalesce = if self.can_coalesce(round, qp) {
-            MAX_COALESCED
-        } else {
-            1
-        };
         Some(Path {
-            kind,
-            coalesce,
+            kind: round.kind,
+            coalesce: self.coalescing_limit(round, qp),
             room,
         })
     }
@@ -125,7 +119,7 @@ impl LinkProtocol for Roce {
             }
             Delivery::Wire(0) => quantum.left = 0,
             Delivery::Wire(room) => path.room = room,
-            Delivery::Forged | Delivery::Unroutable => {}
+            Delivery::Forged | Delivery::NoRoute => {}
         }
         if Mac(frame.route.destination_mac).is_group() {
             // Later packets of this quantum must not overtake the multicast packet.
@@ -208,16 +202,19 @@ impl Roce {
         Some((frame.packets, frame.packet.payload.length()))
     }
 
-    /// Returns whether a QP's packets may be coalesced. Its peer must be on the local link, be
-    /// connected to it and have the same path MTU.
-    fn can_coalesce(&self, round: &Round<'_>, QpRef { dev, qpn }: QpRef) -> bool {
+    /// Returns how many of a QP's packets may be coalesced. That is one, unless its peer is on the
+    /// local link, is connected to it and has the same path MTU.
+    fn coalescing_limit(&self, round: &Round<'_>, QpRef { dev, qpn }: QpRef) -> u32 {
         let agrees = || {
             let device = &round.devices[dev];
             let (peer, mtu) = device.connection(qpn)?;
             let other = &round.devices[self.device_at(round, device.next_hop(qpn)?)?];
             Some(other.connection(peer)? == (qpn, mtu))
         };
-        round.kind == LinkKind::Local && agrees() == Some(true)
+        match round.kind {
+            LinkKind::Local if agrees() == Some(true) => MAX_COALESCED,
+            _ => 1,
+        }
     }
 
     /// Returns the index of the device that has the address `mac`.
@@ -257,9 +254,7 @@ impl Roce {
         };
         let owns_source = self.device_at(round, Mac(route.source_mac)) == from;
         let delivery = match to {
-            _ if route.source == NO_GID || !owns_source || !route.is_valid() => {
-                Delivery::Unroutable
-            }
+            _ if route.source == NO_GID || !owns_source || !route.is_valid() => Delivery::NoRoute,
             Some(to) if is_forged(&round.devices[to]) => {
                 round.devices[to].count_forged();
                 Delivery::Forged
@@ -270,9 +265,9 @@ impl Roce {
             }
             _ => (frame.encode(&mut self.buffer))
                 .and_then(|bytes| round.switch.send(bytes, round.now))
-                .map_or(Delivery::Unroutable, Delivery::Wire),
+                .map_or(Delivery::NoRoute, Delivery::Wire),
         };
-        let routed = !matches!(delivery, Delivery::Unroutable);
+        let routed = !matches!(delivery, Delivery::NoRoute);
         round.devices[sender.dev].sent(sender.qpn, frame, routed, &round.memories[sender.dev]);
         delivery
     }

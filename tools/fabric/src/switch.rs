@@ -287,12 +287,13 @@ impl Switch {
     pub fn next_batch(&self, port: usize, batch: &mut FrameQueue) -> bool {
         let mut state = self.state();
         state.forwarder.ports[port].writer_idle = true;
-        let has_frames = Arc::clone(&state.forwarder.ports[port].has_frames);
+        let condvar = Arc::clone(&state.forwarder.ports[port].has_frames);
         let is_idle = |state: &mut State| {
             (state.forwarder.ports[port].queue.as_ref()).is_some_and(FrameQueue::is_empty)
         };
-        let mut state =
-            (has_frames.wait_while(state, is_idle)).unwrap_or_else(PoisonError::into_inner);
+        let mut state = condvar
+            .wait_while(state, is_idle)
+            .unwrap_or_else(PoisonError::into_inner);
         let port = &mut state.forwarder.ports[port];
         port.writer_idle = false;
         let Some(queue) = &mut port.queue else {

@@ -34,7 +34,7 @@ use crate::outstanding::Outstanding;
 /// loop.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The bit that the `vfio_user` crate's client sets instead of [`VFIO_DMA_UNMAP_FLAG_ALL`].
-const RUST_VMM_UNMAP_ALL: u32 = 1 << 2;
+const ALT_UNMAP_ALL: u32 = 1 << 2;
 
 /// The vfio-user server for one device of an engine.
 pub struct Server {
@@ -171,8 +171,7 @@ impl Connection<'_> {
                 address,
                 length,
             } => {
-                let (address, length) = match flags & (VFIO_DMA_UNMAP_FLAG_ALL | RUST_VMM_UNMAP_ALL)
-                {
+                let (address, length) = match flags & (VFIO_DMA_UNMAP_FLAG_ALL | ALT_UNMAP_ALL) {
                     0 => (address, length),
                     _ => (0, u64::MAX),
                 };
