@@ -99,12 +99,67 @@ fn any_route(input: &mut Input<'_>, to: &Guest) -> Route {
     route
 }
 
+/// Recomputes the ICRC of a modified frame, if the frame still has a whole BTH.
+fn update_icrc(frame: &mut [u8]) {
+    let Some(bth) = roce::transport_offset(frame).filter(|bth| bth + 12 + 4 <= frame.len()) else {
+        return;
+    };
+    let ip = if frame[12..14] == [0x81, 0] { 18 } else { 14 };
+    let (covered, icrc) = frame.split_last_chunk_mut().unwrap();
+    // All ones replace the local route header and each field that the network may change.
+    let mut masked = covered.to_vec();
+    masked[..ip].fill(0xff);
+    let variant = if covered[ip - 2..ip] == [0x08, 0] {
+        [1, 8, 10, 11]
+    } else {
+        masked[ip] |= 0xf;
+        [1, 2, 3, 7]
+    };
+    for at in variant.map(|at| ip + at) {
+        masked[at] = 0xff;
+    }
+    masked[bth - 2..bth].fill(0xff);
+    masked[bth + 4] = 0xff;
+    *icrc = crc32fast::hash(&masked[ip - 8..]).to_le_bytes();
+}
+
+#[test]
+fn the_updated_icrc_of_an_intact_frame_is_unchanged() {
+    let header = Header {
+        destination: Qpn(2),
+        psn: Psn::new(3),
+        solicited: false,
+        ack_request: false,
+        body: Body::Congestion,
+    };
+    let ipv4 = std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets();
+    for (gid, vlan) in [(ipv4, None), ([1; 16], Some(Vlan { id: 5, priority: 1 }))] {
+        let route = Route {
+            destination_mac: [2; 6],
+            source_mac: [4; 6],
+            vlan,
+            source: gid,
+            destination: gid,
+            traffic_class: 2,
+            flow_label: 7,
+            hop_limit: 64,
+            source_port: 50_000,
+        };
+        let mut buffer = [0; MAX_FRAME];
+        let frame = roce::encode(&mut buffer, &route, &header, 0, |_| {}).unwrap();
+        let intact = frame.to_vec();
+        *frame.last_mut().unwrap() ^= 1;
+        update_icrc(frame);
+        assert_eq!(frame, intact);
+    }
+}
+
 /// Mutates a frame's headers. Usually it then repairs the ICRC, so that the device parses them.
 fn damage(input: &mut Input<'_>, frame: &mut Vec<u8>) {
     let head = frame.len().min(110);
     input.damage(&mut frame[..head]);
     match input.chance(80) {
-        true => roce::seal(frame),
+        true => update_icrc(frame),
         false => frame.truncate(input.below(frame.len())),
     }
 }

@@ -112,16 +112,6 @@ pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
     })
 }
 
-/// Stores the invariant CRC in the last bytes of a frame that has been changed, if it has headers.
-pub fn seal(frame: &mut [u8]) {
-    let layout = Layout::of(frame);
-    if let Some((layout, (covered, crc))) = layout.zip(frame.split_last_chunk_mut::<CRC_SIZE>()) {
-        if covered.len() >= layout.transport() + headers::BTH_SIZE {
-            *crc = icrc(covered, layout).to_le_bytes();
-        }
-    }
-}
-
 /// Returns the offset of the BTH, or `None` if `frame` is not addressed to the RoCEv2 UDP port.
 pub fn transport_offset(frame: &[u8]) -> Option<usize> {
     Layout::of(frame).map(Layout::transport)

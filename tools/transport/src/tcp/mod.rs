@@ -25,11 +25,11 @@ mod timestamps;
 mod watch;
 
 pub use frame::Tuple;
-pub use offload::{MAX_MEMORY, MAX_STREAMS, MAX_WATCHES, Offload, StreamId};
+pub use offload::{MAX_MEMORY, Offload, StreamId};
 pub use stream::{Status, Stream};
 
 /// The maximum number of bytes that a stream buffers in each direction.
-pub const BUFFER: usize = 256 << 10;
+const BUFFER_SIZE: usize = 256 << 10;
 /// The buffer limit while the memory budget is exhausted. It holds an FPDU that fills the largest
 /// segment.
 const MIN_BUFFER_SIZE: usize = 9 << 10;

@@ -14,9 +14,9 @@ use crate::{Budget, Tally};
 
 /// The maximum number of watched connections. Those that have sent no MPA request are evicted
 /// first.
-pub const MAX_WATCHES: usize = 2048;
+const MAX_WATCHES: usize = 2048;
 /// The maximum number of streams. Streams that have ended are evicted to make room for new ones.
-pub const MAX_STREAMS: usize = 16 << 10;
+const MAX_STREAMS: usize = 16 << 10;
 /// The maximum number of frames queued for the kernel.
 const MAX_RELEASED: usize = 1024;
 /// The default memory budget, in bytes, that streams and watches share.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::frame::Segment;
 use super::sequence::{Position, Sequence, count, span};
-use super::{BUFFER, MIN_BUFFER_SIZE};
+use super::{BUFFER_SIZE, MIN_BUFFER_SIZE};
 
 /// The maximum number of separate out-of-order ranges that are kept.
 const MAX_OUT_OF_ORDER: usize = 128;
@@ -84,7 +84,7 @@ impl Receiver {
 
     /// Discards all in-order data, and frees its memory.
     pub(super) fn clear(&mut self) {
-        self.consume(BUFFER);
+        self.consume(BUFFER_SIZE);
         self.shrink();
     }
 
@@ -108,7 +108,7 @@ impl Receiver {
         let end = start + span(payload.len());
         let highest = self.out_of_order.iter().map(|range| range.end).max();
         let affordable = match low_memory {
-            false => self.consumed + span(BUFFER),
+            false => self.consumed + span(BUFFER_SIZE),
             true if start > self.filled => self.filled,
             true => (self.consumed + span(MIN_BUFFER_SIZE)).max(highest.unwrap_or(self.filled)),
         };
@@ -142,7 +142,7 @@ impl Receiver {
     }
 
     fn window(&self) -> i64 {
-        let free = span(BUFFER) - (self.filled - self.consumed);
+        let free = span(BUFFER_SIZE) - (self.filled - self.consumed);
         (free >> self.scale).min(u16::MAX.into()) << self.scale
     }
 

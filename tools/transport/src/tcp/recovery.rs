@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::BUFFER;
+use super::BUFFER_SIZE;
 use super::sequence::{Position, span};
 use crate::Tally;
 
@@ -85,7 +85,7 @@ impl Recovery {
             retransmitted: 0,
             duplicates: 0,
             window: INITIAL_SEGMENTS * segment,
-            ssthresh: span(BUFFER),
+            ssthresh: span(BUFFER_SIZE),
             recover: Position::MIN,
             round_trip: None,
             expiries: 0,
@@ -188,7 +188,8 @@ impl Recovery {
             if self.window < self.ssthresh {
                 self.window = self.ssthresh.min(self.window + gain);
             } else if acked >= self.recover {
-                self.window = span(BUFFER).min(self.window + self.segment * gain / self.window);
+                self.window =
+                    span(BUFFER_SIZE).min(self.window + self.segment * gain / self.window);
             }
         } else if bare {
             self.duplicates = self.duplicates.saturating_add(1);

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::BUFFER;
+use super::BUFFER_SIZE;
 use super::buffer::Buffer;
 use super::frame::{Control, Segment, bare};
 use super::recovery::Recovery;
@@ -118,7 +118,7 @@ impl Sender {
     pub(super) fn room(&self) -> usize {
         match self.closed {
             true => 0,
-            false => BUFFER - count(self.written - self.acked.max(0)),
+            false => BUFFER_SIZE - count(self.written - self.acked.max(0)),
         }
     }
 
@@ -184,7 +184,7 @@ impl Sender {
     ) -> bool {
         let position = |number: Sequence| number.position(self.origin, self.acked);
         let acked = segment.ack_number.map(|number| position(number.into()));
-        let plausible = self.acked - 2 * span(BUFFER)..=self.sent;
+        let plausible = self.acked - 2 * span(BUFFER_SIZE)..=self.sent;
         let Some(acked) = acked.filter(|acked| plausible.contains(acked)) else {
             return false;
         };

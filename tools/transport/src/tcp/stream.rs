@@ -11,7 +11,7 @@ use super::sender::Sender;
 use super::sequence::{Position, Sequence, span};
 use super::timestamps::Timestamps;
 use super::watch::Handover;
-use super::{BUFFER, MIN_BUFFER_SIZE, Toward};
+use super::{BUFFER_SIZE, MIN_BUFFER_SIZE, Toward};
 use crate::Tally;
 use crate::budget::Share;
 
@@ -265,7 +265,7 @@ impl Stream {
         let ahead = start - self.receiver.next();
         // Accept old segments too. With loss in both directions, they may carry the only ACKs that
         // arrive.
-        let is_near = ahead.abs() <= 2 * span(BUFFER);
+        let is_near = ahead.abs() <= 2 * span(BUFFER_SIZE);
         let stamp = self.timestamps.zip(segment.timestamp);
         let is_old = stamp.is_some_and(|(timestamps, stamp)| timestamps.is_old(stamp));
         match (self.phase, segment.control) {

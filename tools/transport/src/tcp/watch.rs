@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::frame::{Control, Frame, Path, Segment};
 use super::sequence::{Position, Sequence, count, span};
-use super::{BUFFER, Refusal, Toward};
+use super::{BUFFER_SIZE, Refusal, Toward};
 use crate::budget::Share;
 
 /// The time limit for the TCP handshake and the MPA request.
@@ -200,7 +200,7 @@ impl Watch {
             };
         };
         let start = Sequence::from(segment.seq_number) - kernel.first;
-        if !(-1..=kernel.highest + span(BUFFER)).contains(&start) {
+        if !(-1..=kernel.highest + span(BUFFER_SIZE)).contains(&start) {
             return Action::Pass;
         }
         self.path = path;
@@ -243,7 +243,7 @@ impl Watch {
             return Action::Pass;
         };
         let start = Sequence::from(segment.seq_number) - peer.first;
-        if !(0..span(BUFFER)).contains(&start) || segment.control == Control::Syn {
+        if !(0..span(BUFFER_SIZE)).contains(&start) || segment.control == Control::Syn {
             return Action::Pass;
         }
         if segment.control == Control::Rst {

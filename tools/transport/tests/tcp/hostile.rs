@@ -5,12 +5,16 @@
 use std::time::Duration;
 
 use ferrule_fuzz::{Input, check};
-use ferrule_transport::tcp::{
-    BUFFER, MAX_STREAMS, MAX_WATCHES, Offload, Refusal, Status, Toward, Verdict,
-};
+use ferrule_transport::tcp::{Offload, Refusal, Status, Toward, Verdict};
 
+use crate::BUFFER_SIZE;
 use crate::script::{KERNEL, MPA, PEER, Script, kernel, peer, syn};
 use crate::wire::{ACK, Ends, FIN, RST, SYN, Segment, mpa, plus};
+
+/// The most connections that one offload watches.
+const MAX_WATCHES: usize = 2048;
+/// The most streams that one offload keeps.
+const MAX_STREAMS: usize = 16 << 10;
 
 #[test]
 fn only_an_exact_reset_counts() {
@@ -85,7 +89,7 @@ fn a_peer_that_overruns_the_window_fills_only_the_buffer() {
         let flags = if index == 4 { FIN } else { 0 };
         script.answer(&peer(flags, [MPA + index * 60_000, MPA], &[1; 60_000]));
     }
-    assert_eq!(script.stream().received().len(), BUFFER);
+    assert_eq!(script.stream().received().len(), BUFFER_SIZE);
     assert_eq!(script.stream().status(), Status::Open);
 }
 
@@ -136,7 +140,7 @@ fn plausible(input: &mut Input<'_>, next: [u32; 2], clock: u32) -> Segment {
     let mut near = |number: u32| match input.below(8) {
         0 => number.wrapping_sub(input.any::<u32>() % 40),
         1 => plus(number, input.below(40)),
-        2 => plus(number, input.below(2 * BUFFER)),
+        2 => plus(number, input.below(2 * BUFFER_SIZE)),
         3 => number.wrapping_add(input.any::<u32>() & 0xc000_0000),
         _ => number,
     };
@@ -196,8 +200,8 @@ fn fuzz_tcp_segments() {
             }
             let _ = offload.network_sent(&frame, now);
             if let Some(stream) = id.and_then(|id| offload.stream(id)) {
-                stream.send(*input.pick(&[0, 1, 5000, BUFFER + 1]), |_| {});
-                assert!(stream.received().len() <= BUFFER);
+                stream.send(*input.pick(&[0, 1, 5000, BUFFER_SIZE + 1]), |_| {});
+                assert!(stream.received().len() <= BUFFER_SIZE);
                 assert!(stream.acknowledged() <= stream.written());
                 stream.consume(*input.pick(&[0, 10, usize::MAX]));
             }

@@ -11,3 +11,6 @@ mod network;
 mod script;
 mod transfer;
 mod wire;
+
+/// The most bytes that a stream buffers in each direction.
+const BUFFER_SIZE: usize = 256 << 10;

@@ -3,8 +3,9 @@
 //! The memory that streams and watches use with worst-case peers.
 
 use allocation_counter::measure;
-use ferrule_transport::tcp::{BUFFER, Offload, Status};
+use ferrule_transport::tcp::{Offload, Status};
 
+use crate::BUFFER_SIZE;
 use crate::script::{MPA, Script, peer};
 use crate::wire::{Ends, mpa};
 
@@ -39,14 +40,14 @@ fn stall(script: &mut Script) {
     while script.stream().room() >= 4608 {
         script.write(4608);
     }
-    let _ = script.peer(&peer(0, [MPA + BUFFER - 1, MPA], &[1]));
+    let _ = script.peer(&peer(0, [MPA + BUFFER_SIZE - 1, MPA], &[1]));
     let _ = script.peer(&peer(0, [MPA, MPA], &[1; 10_000]));
 }
 
 #[test]
 fn streams_keep_to_their_budget() {
     let frugal = usize::from(CONNECTIONS) * MIN_STREAM_MEMORY;
-    assert!(cost(usize::MAX, stall) > usize::from(CONNECTIONS) * BUFFER * 3 / 2);
+    assert!(cost(usize::MAX, stall) > usize::from(CONNECTIONS) * BUFFER_SIZE * 3 / 2);
     assert!(cost(4 << 20, stall) < (5 << 20) + frugal);
     assert!(cost(0, stall) < frugal);
 }

@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use ferrule_transport::Tally;
-use ferrule_transport::tcp::{BUFFER, Status};
+use ferrule_transport::tcp::Status;
 
+use crate::BUFFER_SIZE;
 use crate::kernel::Options;
 use crate::network::{Faults, Network};
 use crate::wire::{Dice, Ends};
@@ -76,7 +77,7 @@ fn a_closed_window_may_last_and_opens_though_the_update_is_lost() {
         network.hosts[1].is_reading = false;
         network.load([MIB, 0]);
         network.wait(100);
-        assert!((BUFFER - 128..=BUFFER).contains(&network.hosts[0].acknowledged));
+        assert!((BUFFER_SIZE - 128..=BUFFER_SIZE).contains(&network.hosts[0].acknowledged));
         assert_eq!(network.hosts[0].status, Status::Open);
         network.hosts[1].is_reading = true;
         network.frames_to_lose = vec![network.frames];
