@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ethernet addresses.
+//! MAC addresses.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// An Ethernet address.
+/// An Ethernet MAC address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mac(pub [u8; 6]);
 
 impl Mac {
-    /// Returns the destination and the source of a frame that has a whole header.
+    /// Returns the destination and source addresses of a frame, or `None` if it is too short.
     pub fn of_frame(frame: &[u8]) -> Option<[Self; 2]> {
         let header: &[u8; 14] = frame.first_chunk()?;
         Some([0, 6].map(|at| Self(std::array::from_fn(|byte| header[at + byte]))))
     }
 
-    /// Whether it stands for IPv4 or IPv6 multicast groups (RFC 1112, RFC 2464).
+    /// Returns true for the address of an IPv4 or IPv6 multicast group (RFC 1112 and RFC 2464).
     pub fn is_group(self) -> bool {
         matches!(self.0, [0x01, 0x00, 0x5e, ..] | [0x33, 0x33, ..])
     }
 
-    /// Whether it can name one station.
+    /// Returns true for a unicast address that is not all zeros.
     pub fn is_unicast(self) -> bool {
         self.0[0] & 1 == 0 && self.0 != [0; 6]
     }

@@ -69,14 +69,13 @@ impl Iwarp {
         device.expire(qpn, memory);
         let waiting = loop {
             let bytes = stream.received();
-            let fpdu = match mpa::deframe([bytes, &[]], wire.crc) {
+            let fpdu = match mpa::deframe(bytes, wire.crc) {
                 Ok(Some(fpdu)) => fpdu,
                 Ok(None) => break false,
                 Err(terminate) => return device.refuse_stream(qpn, terminate, memory),
             };
-            let (header, length) = (fpdu.segment.header, fpdu.segment.payload.length());
-            let (start, size) = (fpdu.payload_at, fpdu.size);
-            let payload = Payload::of(&mut bytes[start..][..length as usize]);
+            let (header, size) = (fpdu.header, fpdu.size);
+            let payload = Payload::of(&mut bytes[fpdu.payload]);
             let receipt = device.receive_segment(qpn, &Segment { header, payload }, memory);
             match receipt {
                 Receipt::Taken => stream.consume(size),

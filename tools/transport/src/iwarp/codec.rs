@@ -73,7 +73,7 @@ impl Head {
             }
             // A Terminate is never answered with another Terminate, however malformed it is.
             (false, TERMINATE) => {
-                let body = Self::new(&[&self.as_slice()[UNTAGGED_SIZE..]]);
+                let body = Self::new(&self.as_slice()[UNTAGGED_SIZE..]);
                 (Header::Terminate(Terminate::decode(&body)), length)
             }
             _ => return Err(Cause::OPCODE),

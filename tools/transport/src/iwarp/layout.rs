@@ -32,10 +32,10 @@ pub(super) struct Head {
 }
 
 impl Head {
-    /// Concatenates `parts`, truncating them to `MAX_SIZE` bytes.
-    pub(super) fn new(parts: &[&[u8]]) -> Self {
+    /// Copies at most `MAX_SIZE` bytes from the start of `segment`.
+    pub(super) fn new(segment: &[u8]) -> Self {
         let (bytes, size) = ([0; MAX_SIZE], 0);
-        (parts.iter()).fold(Self { bytes, size }, |head, part| head.with(part))
+        Self { bytes, size }.with(segment)
     }
 
     /// Appends `part`, truncating the result to `MAX_SIZE` bytes.
@@ -57,14 +57,14 @@ impl Head {
 
     pub(super) fn tagged(opcode: u8, last: bool, to: Remote) -> Self {
         let ddp = TAGGED | if last { LAST } else { 0 } | VERSION;
-        Self::new(&[&[ddp, (VERSION << 6) | opcode]]).with_remote(to)
+        Self::new(&[ddp, (VERSION << 6) | opcode]).with_remote(to)
     }
 
     /// Builds an untagged DDP header. `words` are the Invalidate STag, the queue number, the MSN
     /// and the message offset.
     pub(super) fn untagged(opcode: u8, last: bool, words: [u32; 4]) -> Self {
         let ddp = if last { LAST } else { 0 } | VERSION;
-        Self::new(&[&[ddp, (VERSION << 6) | opcode]]).with_words(&words)
+        Self::new(&[ddp, (VERSION << 6) | opcode]).with_words(&words)
     }
 
     /// Builds the untagged DDP header of a message that consists of one segment.

@@ -5,9 +5,10 @@
 //! An FPDU consists of a 16-bit length, a segment, padding to a multiple of four bytes, and a
 //! CRC32c. The CRC field is present even on a connection that does not use CRCs.
 
+use std::ops::Range;
+
 use super::layout::{Head, UNTAGGED_SIZE};
-use super::{Cause, Header, Segment, Terminate};
-use crate::Payload;
+use super::{Cause, Header, Terminate};
 
 const LENGTH_SIZE: usize = 2;
 const CRC_SIZE: usize = 4;
@@ -18,49 +19,13 @@ const MAX_SEGMENT: u16 = 64768;
 /// tiny MSS does not multiply the work.
 const MIN_PAYLOAD: u32 = 256;
 
-/// A range of a TCP stream. It has two parts because it may wrap around the end of a ring buffer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Slices<'a>(pub [&'a [u8]; 2]);
-
-impl Slices<'_> {
-    fn len(self) -> usize {
-        self.0[0].len() + self.0[1].len()
-    }
-
-    /// Returns the bytes from `start` to `end`, truncated to the bytes that are present.
-    fn range(self, start: usize, end: usize) -> Self {
-        let mut skipped = 0;
-        Self(self.0.map(|part| {
-            let [start, end] = [start, end].map(|at| at.saturating_sub(skipped).min(part.len()));
-            skipped += part.len();
-            &part[start..end]
-        }))
-    }
-
-    fn field<const N: usize>(self, at: usize) -> Option<[u8; N]> {
-        let [first, second] = self.range(at, at + N).0;
-        let mut bytes = first.iter().chain(second);
-        let mut field = [0; N];
-        for byte in &mut field {
-            *byte = *bytes.next()?;
-        }
-        Some(field)
-    }
-}
-
-impl Payload for Slices<'_> {
-    fn length(&self) -> u32 {
-        self.len().try_into().unwrap_or(u32::MAX)
-    }
-}
-
 /// An FPDU that [`deframe`] found at the start of a stream.
 #[derive(Clone, Debug)]
-pub struct Fpdu<'a> {
-    /// The DDP segment that the FPDU carries.
-    pub segment: Segment<Slices<'a>>,
-    /// The offset of the segment's payload in the stream.
-    pub payload_at: usize,
+pub struct Fpdu {
+    /// The headers of the DDP segment that the FPDU carries.
+    pub header: Header,
+    /// The position of the segment's payload in the stream.
+    pub payload: Range<usize>,
     /// The size of the whole FPDU in bytes.
     pub size: usize,
 }
@@ -112,14 +77,16 @@ pub fn frame(
 ///
 /// Returns the Terminate to send if the CRC is wrong or the segment is malformed. The stream cannot
 /// be used after that.
-pub fn deframe(stream: [&[u8]; 2], crc: bool) -> Result<Option<Fpdu<'_>>, Terminate> {
-    let stream = Slices(stream);
-    let Some(length) = stream.field(0).map(u16::from_be_bytes).map(usize::from) else {
+pub fn deframe(stream: &[u8], crc: bool) -> Result<Option<Fpdu>, Terminate> {
+    let Some((&length, rest)) = stream.split_first_chunk::<LENGTH_SIZE>() else {
         return Ok(None);
     };
-    let (size, end) = (framed(length), LENGTH_SIZE + length);
-    let head = Head::new(&stream.range(LENGTH_SIZE, end).0);
-    let Some(sum) = stream.field(size - CRC_SIZE).map(u32::from_le_bytes) else {
+    let length = usize::from(u16::from_be_bytes(length));
+    let (size, head) = (
+        framed(length),
+        Head::new(rest.get(..length).unwrap_or(rest)),
+    );
+    let Some((covered, &sum)) = stream.get(..size).and_then(<[u8]>::split_last_chunk) else {
         // Check the versions early, because a garbage stream may never reach the length that it
         // claims. With CRCs, no field is trusted until the CRC has been verified.
         if !crc && head.as_slice().len() >= 2 {
@@ -127,17 +94,14 @@ pub fn deframe(stream: [&[u8]; 2], crc: bool) -> Result<Option<Fpdu<'_>>, Termin
         }
         return Ok(None);
     };
-    let covered = stream.range(0, size - CRC_SIZE).0;
-    if crc && covered.into_iter().fold(0, crc32c::crc32c_append) != sum {
+    if crc && crc32c::crc32c(covered) != u32::from_le_bytes(sum) {
         return Err(Cause::CRC.into());
     }
     let (header, header_size) =
         (head.decode(length)).map_err(|cause| Terminate::for_head(cause, &head, length))?;
-    let payload_at = LENGTH_SIZE + header_size;
-    let payload = stream.range(payload_at, end);
     Ok(Some(Fpdu {
-        segment: Segment { header, payload },
-        payload_at,
+        header,
+        payload: LENGTH_SIZE + header_size..LENGTH_SIZE + length,
         size,
     }))
 }

@@ -45,7 +45,7 @@ impl Terminate {
             _ => return cause.into(),
         };
         let quote = head.as_slice().get(..size).map(|bytes| Quote {
-            head: Head::new(&[bytes]),
+            head: Head::new(bytes),
             length: length.try_into().ok(),
         });
         Self {
@@ -83,13 +83,13 @@ impl Terminate {
             flags = flags.reverse_bits() & !HAS_LENGTH;
         }
         let quoted = body.as_slice().get(6..).unwrap_or_default();
-        let head = Head::new(&[quoted]);
+        let head = Head::new(quoted);
         let size = match flags & HAS_RDMAP_HEADER != 0 && quoted.len() >= READ_SIZE {
             true => READ_SIZE,
             false => head.ddp_size(),
         };
         let quote = quoted.get(..size).map(|bytes| Quote {
-            head: Head::new(&[bytes]),
+            head: Head::new(bytes),
             length: (flags & HAS_LENGTH != 0).then(|| u16::from_be_bytes(body.field(4))),
         });
         Self {

@@ -17,8 +17,8 @@ fn assert_sent(end: &End, fpdus: &[&str]) {
     let mut rest = &end.stream[..];
     assert_eq!(end.log.len(), fpdus.len());
     for (header, text) in end.log.iter().zip(fpdus) {
-        let fpdu = mpa::deframe([rest, &[]], true).unwrap().unwrap();
-        assert_eq!(fpdu.segment.header, *header);
+        let fpdu = mpa::deframe(rest, true).unwrap().unwrap();
+        assert_eq!(fpdu.header, *header);
         assert_eq!(rest[..fpdu.size], hex(text), "{text}");
         rest = &rest[fpdu.size..];
     }
@@ -163,9 +163,9 @@ fn an_unused_crc_is_sent_as_zero_and_not_checked() {
         hex("000f c140 00001200 0000000000000001 09000000 00000000")
     );
     fpdu[17..].fill(0xff);
-    let fpdu = mpa::deframe([&fpdu, &[]], false).unwrap().unwrap();
-    assert_eq!(fpdu.segment.header, header);
-    assert_eq!(fpdu.segment.payload.0.concat(), [9]);
+    let found = mpa::deframe(&fpdu, false).unwrap().unwrap();
+    assert_eq!(found.header, header);
+    assert_eq!(fpdu[found.payload], [9]);
 }
 
 #[test]
@@ -181,6 +181,6 @@ fn an_fpdu_fits_its_tcp_segment_and_its_length_field() {
     assert_eq!(frame(1, 27), None);
     assert_eq!(frame(65518, 2 * MAX_FPDU), None);
     assert_eq!(frame(65517, MAX_FPDU), Some(MAX_FPDU));
-    let longest = mpa::deframe([&buffer, &[]], true).unwrap().unwrap();
+    let longest = mpa::deframe(&buffer, true).unwrap().unwrap();
     assert_eq!(longest.size, MAX_FPDU);
 }

@@ -129,19 +129,16 @@ impl End {
         while self.write(crc) {}
     }
 
-    /// Consumes as much of the peer's `stream` as possible, presented as two slices that meet at
-    /// `wrap`.
-    pub(crate) fn read(&mut self, stream: &[u8], wrap: usize, crc: bool) {
+    /// Consumes as much of the peer's `stream` as possible.
+    pub(crate) fn read(&mut self, stream: &[u8], crc: bool) {
         while self.endpoint.failure().is_none() {
             let rest = &stream[self.consumed..];
-            let (first, second) = rest.split_at(wrap.saturating_sub(self.consumed).min(rest.len()));
-            let fpdu = match mpa::deframe([first, second], crc) {
+            let fpdu = match mpa::deframe(rest, crc) {
                 Ok(Some(fpdu)) => fpdu,
                 Ok(None) => return,
                 Err(terminate) => return self.endpoint.refuse(terminate, &mut self.machine),
             };
-            let (header, payload) = (fpdu.segment.header, Bytes(fpdu.segment.payload.0.concat()));
-            assert!(rest[fpdu.payload_at..fpdu.size].starts_with(&payload.0));
+            let (header, payload) = (fpdu.header, Bytes(rest[fpdu.payload].to_vec()));
             if self.receive(&Segment { header, payload }) != Receipt::Taken {
                 return;
             }
@@ -152,7 +149,7 @@ impl End {
     /// Consumes the next bytes from a peer that uses no CRCs.
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
         self.consumed = 0;
-        self.read(bytes, 0, false);
+        self.read(bytes, false);
     }
 
     pub(crate) fn acknowledge(&mut self, position: usize) {
@@ -183,9 +180,9 @@ impl Link {
         loop {
             let before = (a.consumed, b.consumed, a.stream.len(), b.stream.len());
             a.write_all(crc);
-            b.read(&a.stream, 0, crc);
+            b.read(&a.stream, crc);
             b.write_all(crc);
-            a.read(&b.stream, 0, crc);
+            a.read(&b.stream, crc);
             a.acknowledge(b.consumed);
             b.acknowledge(a.consumed);
             let after = (a.consumed, b.consumed, a.stream.len(), b.stream.len());

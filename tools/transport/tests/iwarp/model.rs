@@ -133,11 +133,11 @@ fn pair(queues: &[Vec<Work>; 2]) -> [End; 2] {
 
 /// Sends everything possible, delivers the first `reach` bytes, and returns true if there was
 /// progress.
-fn flow(from: &mut End, to: &mut End, reach: usize, wrap: usize, crc: bool) -> bool {
+fn flow(from: &mut End, to: &mut End, reach: usize, crc: bool) -> bool {
     let before = (from.stream.len(), to.consumed);
     from.write_all(crc);
     let reach = reach.min(from.stream.len());
-    to.read(&from.stream[..reach], wrap, crc);
+    to.read(&from.stream[..reach], crc);
     from.acknowledge(reach);
     before != (from.stream.len(), to.consumed)
 }
@@ -192,8 +192,7 @@ proptest! {
                 (6, _) => from.acknowledge(rng.random_range(0..=arrived[0]).max(to.consumed)),
                 (_, Link::Wire { crc }) => {
                     arrived[0] = from.stream.len().min(arrived[0] + rng.random_range(0..900));
-                    let wrap = to.consumed + rng.random_range(0..200);
-                    to.read(&from.stream[..arrived[0]], wrap, crc);
+                    to.read(&from.stream[..arrived[0]], crc);
                 }
             }
             prop_assert_eq!((from.endpoint.failure(), to.endpoint.failure()), (None, None));
@@ -224,7 +223,7 @@ proptest! {
             for arrived in (0..stream.len()).step_by(8).chain([stream.len()]) {
                 end.write_all(false);
                 end.acknowledge(end.stream.len());
-                end.read(&stream[..arrived], 0, false);
+                end.read(&stream[..arrived], false);
             }
             end.endpoint.close(SendError::Flushed, &mut end.machine);
             end.write_all(false);
@@ -244,28 +243,26 @@ proptest! {
         (segment[0], segment[1]) = control;
         segment[6..10].copy_from_slice(&[0, 0, 0, queue]);
         let fpdu = raw(&segment[..length]);
-        let header = match mpa::deframe([&fpdu, &[]], false) {
-            Ok(found) => found.unwrap().segment.header,
+        let header = match mpa::deframe(&fpdu, false) {
+            Ok(found) => found.unwrap().header,
             Err(terminate) => Header::Terminate(terminate),
         };
         let again = frame(&header.into(), true);
-        prop_assert_eq!(mpa::deframe([&again, &[]], true).unwrap().unwrap().segment.header, header);
+        prop_assert_eq!(mpa::deframe(&again, true).unwrap().unwrap().header, header);
     }
 }
 
 proptest! {
     #![proptest_config(cases(16))]
 
-    /// Each stream pauses at the cut, and then arrives in a ring buffer that wraps at the cut.
+    /// Each stream pauses at the cut, and then the rest of it arrives.
     #[test]
     fn a_stream_may_be_cut_at_every_byte(queues in [requests(50, 10), requests(50, 10)]) {
         for crc in [false, true] {
             for cut in 0.. {
                 let [mut a, mut b] = pair(&queues);
                 for reach in [cut, usize::MAX] {
-                    while flow(&mut a, &mut b, reach, cut, crc)
-                        | flow(&mut b, &mut a, reach, cut, crc)
-                    {}
+                    while flow(&mut a, &mut b, reach, crc) | flow(&mut b, &mut a, reach, crc) {}
                 }
                 assert_outcomes(&a, &b);
                 if cut >= a.stream.len().max(b.stream.len()) {
@@ -286,8 +283,8 @@ proptest! {
                     break;
                 }
                 reach = [a.stream.len().min(reach[0] + 1), b.stream.len().min(reach[1] + 1)];
-                flow(&mut a, &mut b, reach[0], 0, crc);
-                flow(&mut b, &mut a, reach[1], 0, crc);
+                flow(&mut a, &mut b, reach[0], crc);
+                flow(&mut b, &mut a, reach[1], crc);
             }
             assert_outcomes(&a, &b);
         }

@@ -380,7 +380,7 @@ fn a_corrupt_fpdu_places_no_data() {
         stream[bit / 8] ^= 1 << (bit % 8);
         // The flipped bit may have increased the length field.
         stream.resize(1 << 16, 0);
-        b.read(&stream, 0, true);
+        b.read(&stream, true);
         assert_terminates(&mut b, 0x2002, INVALID);
         assert_eq!(b.host().memory[..8], [0; 8]);
     }
