@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Generates bindings to the private interface of libibverbs, from the tree at `RDMA_CORE_SRC`.
+//! Generates bindings to the private interface of libibverbs, from the rdma-core source tree in
+//! `RDMA_CORE_SRC`.
 
 use std::{
     env, fs, io,
@@ -20,7 +21,8 @@ const TYPES: &str = "verbs_(device_ops|cq|qp|qp_mask)|ibv_(get_context|create_cq
     ibv_((qp|srq)_attr_mask|(send|wc|access|device_cap)_flags|create_cq_(wc|attr)_flags|\
     (cq|qp|srq|parent_domain)_init_attr_mask|qp_create_send_ops_flags|placement_type|\
     selectivity_level|values_mask)|ferruledv_(wr|ring|opcode)";
-/// Commands and replies that libibverbs fills in and reads itself: only their sizes matter.
+/// The uverbs commands and responses that only libibverbs accesses. The provider needs only their
+/// sizes.
 const OPAQUE: &str = "ibv_(get_context|query_(port|qp|srq)|alloc_(pd|mw)|(re)?reg_mr|\
     create_(cq_ex|qp|srq)|modify_(cq|qp_ex|srq)|resize_cq)|\
     ib_uverbs_(get_context|alloc_(pd|mw)|(re)?reg_mr|create_(ah|qp|srq)|resize_cq|\
@@ -56,12 +58,8 @@ fn build() -> Result<(), String> {
         fs::read_to_string(path).map_err(|error| unsuitable(format!("{name}: {error}")))
     };
 
-    let cmake_lists = read("CMakeLists.txt")?;
-    let number = |name| {
-        cmake_number(&cmake_lists, name)
-            .ok_or_else(|| unsuitable(format!("CMakeLists.txt sets no {name}")))
-    };
-    let (abi, release) = (number("IBVERBS_PABI_VERSION")?, number("PACKAGE_VERSION")?);
+    let release = release(&read("CMakeLists.txt")?)
+        .ok_or_else(|| unsuitable("CMakeLists.txt sets no PACKAGE_VERSION".into()))?;
     if !(56..=65).contains(&release) {
         return Err(format!(
             "RDMA_CORE_SRC is rdma-core {release}, but the provider builds with 56 to 65. \
@@ -74,10 +72,10 @@ fn build() -> Result<(), String> {
     let headers = out.join("headers");
     stage_headers(&tree, &headers, &commands)
         .map_err(|error| format!("Cannot write {}: {error}.", headers.display()))?;
-    bindgen(&tree, &headers, abi, &out.join("bindings.rs"))?;
+    bindgen(&tree, &headers, &out.join("bindings.rs"))?;
 
     println!("cargo::rustc-env=RDMA_CORE_RELEASE={release}");
-    // The real library would tie each private symbol to the version of one private ABI.
+    // Linking with the real library would bind each private symbol to one private ABI's version.
     let stub = out.join("libibverbs-stub.so");
     link_stub(&stub)?;
     for argument in [
@@ -87,19 +85,20 @@ fn build() -> Result<(), String> {
     ] {
         println!("cargo::rustc-cdylib-link-arg={argument}");
     }
-    // libibverbs keeps our table, even if a plugin that links this library is closed.
+    // libibverbs keeps a pointer to the provider's `verbs_device_ops`, so the library must stay
+    // loaded even if a plugin that links with it is closed.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libferrule.so.1");
     Ok(())
 }
 
-/// The number with which the variable `name` starts.
-fn cmake_number(cmake_lists: &str, name: &str) -> Option<u32> {
-    let (_, rest) = cmake_lists.split_once(&format!("set({name} \""))?;
-    rest.split_once(['"', '.'])?.0.parse().ok()
+/// Returns the major version of rdma-core, given its CMakeLists.txt.
+fn release(cmake_lists: &str) -> Option<u32> {
+    let (_, rest) = cmake_lists.split_once("set(PACKAGE_VERSION \"")?;
+    rest.split_once('.')?.0.parse().ok()
 }
 
-/// Makes a library that has the name of libibverbs, and none of its symbols.
+/// Links an empty library that has the soname of libibverbs.
 fn link_stub(path: &Path) -> Result<(), String> {
     let linker = env::var_os("RUSTC_LINKER").unwrap_or("cc".into());
     let source = path.with_extension("c");
@@ -115,18 +114,18 @@ fn link_stub(path: &Path) -> Result<(), String> {
     }
 }
 
-/// Gives the tree's headers the names by which they include one another.
+/// Recreates the include directories that rdma-core's own build generates.
 fn stage_headers(tree: &Path, headers: &Path, commands: &str) -> io::Result<()> {
     if headers.exists() {
         fs::remove_dir_all(headers)?;
     }
-    for (folder, target) in [("library", "libibverbs"), ("kernel", "kernel-headers/rdma")] {
-        fs::create_dir_all(headers.join(folder))?;
-        symlink(tree.join(target), headers.join(folder).join("infiniband"))?;
+    for (dir, target) in [("library", "libibverbs"), ("kernel", "kernel-headers/rdma")] {
+        fs::create_dir_all(headers.join(dir))?;
+        symlink(tree.join(target), headers.join(dir).join("infiniband"))?;
     }
 
-    // rdma-core generates an anonymous copy of each command, to put in a union with the command
-    // itself. With `-fms-extensions` the name of the structure serves as one.
+    // rdma-core generates an anonymous copy of each command's structure, to put in a union with the
+    // structure itself. With `-fms-extensions`, naming the structure has the same effect.
     let mut copies = String::new();
     for line in commands.lines() {
         if let ["struct", name, "{"] = line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -137,7 +136,7 @@ fn stage_headers(tree: &Path, headers: &Path, commands: &str) -> io::Result<()> 
     fs::write(headers.join("kernel/kernel-abi/ib_user_verbs.h"), copies)
 }
 
-fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), String> {
+fn bindgen(tree: &Path, headers: &Path, output: &Path) -> Result<(), String> {
     let mut command = Command::new("bindgen");
     command
         .arg("include/bindings.h")
@@ -151,14 +150,12 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
         .args(["--opaque-type", OPAQUE])
         .arg("--output")
         .arg(output)
-        .args([
-            "--",
-            "-w",
-            "-fms-extensions",
-            &format!("--target={}", env::var("TARGET").unwrap_or_default()),
-            &format!("-DIBVERBS_PABI_VERSION={abi}"),
-        ]);
-    for folder in [
+        .args(["--", "-w", "-fms-extensions"])
+        .arg(format!(
+            "--target={}",
+            env::var("TARGET").unwrap_or_default()
+        ));
+    for dir in [
         Path::new("include"),
         Path::new(UAPI),
         &headers.join("library"),
@@ -166,7 +163,7 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
         &tree.join("kernel-headers"),
         tree,
     ] {
-        command.arg("-I").arg(folder);
+        command.arg("-I").arg(dir);
     }
     match command.status() {
         Ok(status) if status.success() => Ok(()),
@@ -174,6 +171,6 @@ fn bindgen(tree: &Path, headers: &Path, abi: u32, output: &Path) -> Result<(), S
             "bindgen cannot read the headers in {}.",
             tree.display()
         )),
-        Err(error) => Err(format!("Cannot run bindgen, so install it: {error}.")),
+        Err(error) => Err(format!("Cannot run bindgen: {error}. Is it installed?")),
     }
 }

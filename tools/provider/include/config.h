@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
  * The part of rdma-core's generated config.h that its private headers read.
- * The build script defines IBVERBS_PABI_VERSION.
  */
 #define HAVE_BUILTIN_TYPES_COMPATIBLE_P 1
 #define HAVE_ISBLANK 1
