@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Installing for a copy of libibverbs that is bundled with a program, as in a Python wheel.
+//! Installs the provider for a libibverbs that is bundled with a program, as in a Python wheel.
 //!
-//! Such a copy has been renamed, and looks for providers in the folders of the machine that built
-//! it. Any that it finds there register with the system's libibverbs instead. So it is made to
-//! depend on a copy of the provider, which in turn depends on it by its new name.
+//! A bundled libibverbs has been renamed, and looks for providers in the directories of the machine
+//! that built it. Providers that it finds there register with the system's libibverbs instead. The
+//! installer therefore adds a `DT_NEEDED` entry for a copy of the provider to the bundled library,
+//! and makes that copy depend on the bundled library's new name.
 
 use std::{
     collections::HashMap,
@@ -17,11 +18,11 @@ use object_rewrite::Rewriter;
 
 use crate::{LIBIBVERBS, elf::Library, files};
 
-/// The files that go beside a bundled libibverbs.
+/// The files that the installer adds next to a bundled libibverbs.
 struct Additions {
     provider_name: String,
     provider: PathBuf,
-    /// libibverbs as it was.
+    /// The backup of the unmodified libibverbs.
     original: PathBuf,
 }
 
@@ -36,7 +37,7 @@ impl Additions {
         }
     }
 
-    /// The entry by which libibverbs depends on the provider.
+    /// Returns the `DT_NEEDED` entry that makes libibverbs load the provider.
     fn dependency(&self) -> String {
         format!("$ORIGIN/{}", self.provider_name)
     }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Installing for a libibverbs that has its own folders of providers and of their configuration.
+//! Installs the provider for a libibverbs that has its own provider and configuration directories.
 //!
-//! The first provider that is loaded takes a device, and the order of loading is that of
-//! `readdir`. So the line that loads rdma-core's `erdma` provider becomes a comment. dpkg and rpm
-//! keep a changed configuration file when they upgrade its package.
+//! The first provider that is loaded claims a device, and providers are loaded in `readdir` order.
+//! The installer therefore comments out the line that loads rdma-core's `erdma` provider. dpkg and
+//! rpm keep a modified configuration file when they upgrade its package.
 
 use std::{
     ffi::OsStr,
@@ -17,14 +17,14 @@ use anyhow::{Context, Result};
 
 use crate::{LIBIBVERBS, abis, elf::Library, files, target::Target};
 
-/// The name of the installed copy. It differs from that of the files of `make install`.
+/// The driver name of the installed copy, which must not collide with the files of `make install`.
 const DRIVER: &str = "ferrule-local";
 
-/// What goes before a line that has been made a comment.
+/// The prefix that comments out a configuration line.
 const DISABLED: &[u8] = b"# Replaced by ferrule-install-provider: ";
 
-/// The folders in which a libibverbs looks.
-pub(crate) struct Folders {
+/// The directories that a libibverbs searches.
+pub(crate) struct SearchDirs {
     configuration: PathBuf,
     providers: PathBuf,
 }
@@ -36,9 +36,9 @@ fn loads_erdma(line: &[u8]) -> bool {
     words.take(2).eq([&b"driver"[..], b"erdma"])
 }
 
-impl Folders {
-    /// Reads the paths that were compiled into `libibverbs`. A copy that has been renamed for a
-    /// wheel has none of its own.
+impl SearchDirs {
+    /// Reads the paths that were compiled into `libibverbs`. Returns `None` for a bundled copy,
+    /// which has been renamed and has no directories of its own.
     pub(crate) fn of(libibverbs: &Library, target: &Target) -> Result<Option<Self>> {
         if libibverbs.soname != LIBIBVERBS {
             return Ok(None);
@@ -59,7 +59,7 @@ impl Folders {
             })
         };
         locate().map(Some).context(
-            "it looks for providers outside this folder; name the root or the environment that it is part of",
+            "it looks for providers outside this directory; name the root or the environment that it is part of",
         )
     }
 
@@ -75,7 +75,8 @@ impl Folders {
         self.configuration.join(format!("{DRIVER}.driver"))
     }
 
-    /// Rewrites each file of the configuration in which `change` changes a line.
+    /// Applies `change` to each line of each configuration file, and rewrites the files that
+    /// differ.
     fn edit_lines(&self, change: impl Fn(&[u8]) -> Vec<u8>) -> Result<()> {
         if !self.configuration.exists() {
             return Ok(());
@@ -94,12 +95,13 @@ impl Folders {
         Ok(())
     }
 
-    /// Installs `provider` under the name of every private ABI, so that it outlasts an upgrade.
+    /// Installs `provider` under its name for every private ABI, so that it survives an upgrade of
+    /// libibverbs.
     pub(crate) fn install(&self, abi: &str, provider: &Library) -> Result<()> {
         let stock = self.providers.join(format!("liberdma-rdmav{abi}.so"));
         if fs::read_link(stock).is_ok_and(|to| to.ends_with("libferrule.so.1")) {
-            println!("  the package ferrule-provider serves it");
-            // An earlier copy would be loaded instead.
+            println!("  the package ferrule-provider already supplies the provider");
+            // A copy that was installed before the package would be loaded in its place.
             return self.remove();
         }
         files::write(&self.providers.join(Self::copy_name()), &provider.bytes)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the installer needs to know of a shared library.
+//! Reads the dynamic linking information of a shared library.
 
 use std::{
     ffi::OsStr,
@@ -22,9 +22,9 @@ pub(crate) struct Library {
     pub(crate) bytes: Vec<u8>,
     pub(crate) machine: Architecture,
     pub(crate) soname: String,
-    /// The libraries that the loader loads with it.
+    /// The `DT_NEEDED` entries.
     pub(crate) needed: Vec<String>,
-    /// The symbol versions that it needs from them.
+    /// The symbol versions that the library needs from its dependencies.
     pub(crate) needed_versions: Vec<String>,
     exports: Vec<String>,
 }
@@ -34,7 +34,7 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl Library {
-    /// Reads a file, unless it is anything but a 64-bit ELF file.
+    /// Reads a library. Returns `None` if the file is not a 64-bit ELF file.
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
         let bytes = fs::read(path)?;
         let data = &bytes[..];
@@ -78,14 +78,15 @@ impl Library {
         self.exports.iter().any(|own| own == symbol)
     }
 
-    /// The version of the interface that this libibverbs has to its providers, from release 36 on.
+    /// Returns the private ABI number of this libibverbs, or `None` if it is older than rdma-core
+    /// 36.
     pub(crate) fn private_abi(&self) -> Option<&str> {
         (self.exports.iter())
             .find_map(|symbol| symbol.strip_prefix("verbs_register_driver_"))
             .filter(|_| self.exports("ibv_query_qp_data_in_order"))
     }
 
-    /// The C strings in the file, among much else.
+    /// Returns each NUL-terminated byte sequence in the file, which includes every C string.
     pub(crate) fn strings(&self) -> impl Iterator<Item = &OsStr> {
         self.bytes.split(|byte| *byte == 0).map(OsStr::from_bytes)
     }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Changing files, and saying so.
+//! File operations that print what they change.
 //!
-//! A file is replaced and never written into: a running program may have it mapped, and conda and
-//! uv share files between environments by hard links.
+//! A file is always replaced and never modified in place: a running program may have it mapped, and
+//! conda and uv share files between environments through hard links.
 
 use std::{
     fs::{self, Permissions},
@@ -15,29 +15,30 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::{Builder, NamedTempFile};
 
-/// Makes a temporary file beside `path`, and renames it to that.
+/// Atomically replaces `path` with the temporary file that `make` creates in the same directory.
 fn replace<T>(path: &Path, make: impl FnOnce(&Path) -> io::Result<NamedTempFile<T>>) -> Result<()> {
-    let folder = path.parent().context("a file needs a folder")?;
+    let dir = path.parent().context("the path has no parent directory")?;
     let attempt = || -> io::Result<()> {
-        if !folder.exists() {
-            fs::create_dir_all(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+        if !dir.exists() {
+            fs::create_dir_all(dir)?;
+            fs::set_permissions(dir, Permissions::from_mode(0o755))?;
         }
-        make(folder)?.persist(path)?;
+        make(dir)?.persist(path)?;
         Ok(())
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Gives `path` these contents, unless it has them. It keeps its mode, and a new file is public.
+/// Writes `contents` to `path`, unless it is up to date. An existing file keeps its mode, and a new
+/// file is world-readable.
 pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == contents) {
         println!("  kept {}", path.display());
         return Ok(());
     }
     let mode = fs::metadata(path).map_or(Permissions::from_mode(0o644), |old| old.permissions());
-    replace(path, |folder| {
-        let mut file = NamedTempFile::new_in(folder)?;
+    replace(path, |dir| {
+        let mut file = NamedTempFile::new_in(dir)?;
         file.write_all(contents)?;
         file.as_file().set_permissions(mode)?;
         file.as_file().sync_all()?;
@@ -47,13 +48,13 @@ pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Makes `path` a symbolic link to `to`, unless it is one.
+/// Makes `path` a symbolic link to `to`, unless it already is.
 pub(crate) fn link(path: &Path, to: &str) -> Result<()> {
     if fs::read_link(path).is_ok_and(|old| old == Path::new(to)) {
         return Ok(());
     }
-    replace(path, |folder| {
-        Builder::new().make_in(folder, |new| symlink(to, new))
+    replace(path, |dir| {
+        Builder::new().make_in(dir, |new| symlink(to, new))
     })?;
     println!("  linked {}", path.display());
     Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Installing in a container image, by running this program in a build of a new one.
+//! Installs the provider in a container image, by building a derived image that runs this program.
 
 use std::{
     env, fs,
@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::elf::Library;
 
-/// The build's context is mounted, so that the image gains only what the installer writes.
+/// The Dockerfile step. It mounts the build context, so that the image gains only the installed
+/// files.
 const INSTALL: &str = r#"RUN --mount=type=bind,target=/run/ferrule ["/run/ferrule/install", "--provider=/run/ferrule/provider", "--everywhere", "/"]"#;
 
 /// Returns the user that the image's containers run as, which is empty for root.
@@ -20,7 +21,7 @@ fn user_of(engine: &str, image: &str) -> Result<String> {
         .args(["image", "inspect", "--format={{.Config.User}}", "--", image])
         .stderr(Stdio::inherit())
         .output()
-        .with_context(|| format!("cannot run {engine}; name podman or docker by --engine"))?;
+        .with_context(|| format!("cannot run {engine}; select podman or docker with --engine"))?;
     ensure!(
         output.status.success(),
         "{engine} has no image {image}; pull it first"
@@ -35,19 +36,19 @@ pub(crate) fn build(engine: &str, image: &str, tag: &str, provider: &Library) ->
         false => format!("USER 0\n{INSTALL}\nARG FERRULE_USER\nUSER $FERRULE_USER"),
     };
     let context = tempfile::tempdir()?;
-    let folder = context.path();
-    fs::copy(env::current_exe()?, folder.join("install"))?;
-    fs::write(folder.join("provider"), &provider.bytes)?;
-    let recipe = format!("ARG FERRULE_IMAGE\nFROM $FERRULE_IMAGE\n{steps}\n");
-    fs::write(folder.join("Dockerfile"), recipe)?;
+    let dir = context.path();
+    fs::copy(env::current_exe()?, dir.join("install"))?;
+    fs::write(dir.join("provider"), &provider.bytes)?;
+    let dockerfile = format!("ARG FERRULE_IMAGE\nFROM $FERRULE_IMAGE\n{steps}\n");
+    fs::write(dir.join("Dockerfile"), dockerfile)?;
 
     let status = Command::new(engine)
         .args(["build", "--network=none", "--pull=false", "--no-cache"])
         .arg(format!("--tag={tag}"))
         .arg(format!("--build-arg=FERRULE_IMAGE={image}"))
         .args((!user.is_empty()).then(|| format!("--build-arg=FERRULE_USER={user}")))
-        .arg(folder)
-        // Docker otherwise hides what the installer says.
+        .arg(dir)
+        // Docker otherwise hides the installer's output.
         .env("BUILDKIT_PROGRESS", "plain")
         .status()?;
     ensure!(status.success(), "{engine} could not build {tag}");

@@ -18,63 +18,63 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use configured::Folders;
+use configured::SearchDirs;
 use elf::Library;
 use target::Target;
 
-/// The name by which programs link with libibverbs, unless a wheel has renamed its copy.
+/// The soname of libibverbs, unless a Python wheel has renamed its copy.
 const LIBIBVERBS: &str = "libibverbs.so.1";
 
-/// The versions of the private ABI of libibverbs that the provider works with.
+/// Returns the private ABI numbers of libibverbs that the provider supports.
 fn abis() -> impl Iterator<Item = &'static str> {
     include_str!("../../provider/abis").split_whitespace()
 }
 
-/// Makes every libibverbs in a folder or a container image load Ferrule's provider
+/// Makes every libibverbs in a directory or a container image load Ferrule's provider
 #[derive(Parser)]
 #[command(version)]
 struct Options {
     /// A root file system such as /, a conda environment or a Python environment
     #[arg(required_unless_present = "image", conflicts_with = "image")]
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
     /// Start from this container image, which must have been pulled
     #[arg(long, requires = "tag")]
     image: Option<String>,
-    /// The name of the image to make
+    /// The name of the image to build
     #[arg(long, requires = "image")]
     tag: Option<String>,
     /// The program that builds the image: podman or docker
     #[arg(long, default_value = "podman", requires = "image")]
     engine: String,
-    /// The provider to install [default: the libferrule.so.1 that came with this program]
+    /// The provider to install [default: the libferrule.so.1 that is installed with this program]
     #[arg(long, value_name = "FILE")]
     provider: Option<PathBuf>,
-    /// Search all of a root, and not only usr, opt and lib. In an image it always does
+    /// Search the whole root file system, not only usr, opt and lib; always on for an image
     #[arg(long, conflicts_with = "image")]
     everywhere: bool,
-    /// Undo an installation in a folder
+    /// Undo an installation in a directory
     #[arg(long, conflicts_with_all = ["image", "provider"])]
     remove: bool,
 }
 
-/// Finds the provider in the library folders of the prefix that this program is installed in.
+/// Finds the provider in the library directories of this program's installation prefix.
 fn default_provider() -> Result<PathBuf> {
     let program = env::current_exe()?;
     let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
     let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
     ["lib", "lib64", &multiarch]
-        .map(|folder| prefix.join(folder).join("libferrule.so.1"))
+        .map(|dir| prefix.join(dir).join("libferrule.so.1"))
         .into_iter()
         .find(|path| path.exists())
         .with_context(|| {
             format!(
-                "{} has no libferrule.so.1; name it by --provider",
+                "{} has no libferrule.so.1; give its path with --provider",
                 prefix.display()
             )
         })
 }
 
-/// Installs `provider` for one copy of libibverbs, or with `None` removes it.
+/// Installs `provider` for one copy of libibverbs, or removes the provider if it is `None`.
 fn apply(
     target: &Target,
     libibverbs: &Library,
@@ -82,10 +82,10 @@ fn apply(
     provider: Option<&Library>,
 ) -> Result<()> {
     println!("{}: private ABI {abi}", libibverbs.path.display());
-    let folders = Folders::of(libibverbs, target)?;
+    let dirs = SearchDirs::of(libibverbs, target)?;
     let Some(provider) = provider else {
-        return match folders {
-            Some(folders) => folders.remove(),
+        return match dirs {
+            Some(dirs) => dirs.remove(),
             None => bundled::remove(libibverbs),
         };
     };
@@ -94,15 +94,15 @@ fn apply(
         "the provider does not know its private ABI; upgrade Ferrule, or use rdma-core 36 to 65"
     );
     target.check_glibc(provider)?;
-    match folders {
-        Some(folders) => folders.install(abi, provider),
+    match dirs {
+        Some(dirs) => dirs.install(abi, provider),
         None => bundled::install(libibverbs, provider),
     }
 }
 
-/// Returns whether every copy of libibverbs has been dealt with.
-fn apply_to_all(folder: &Path, everywhere: bool, provider: Option<&Library>) -> Result<bool> {
-    let target = Target::scan(folder, everywhere)?;
+/// Calls [`apply`] for each copy of libibverbs in `dir`, and returns whether all calls succeeded.
+fn apply_to_all(dir: &Path, everywhere: bool, provider: Option<&Library>) -> Result<bool> {
+    let target = Target::scan(dir, everywhere)?;
     let (mut found, mut succeeded) = (false, true);
     for path in &target.libibverbs {
         let outcome = Library::read(path).and_then(|library| {
@@ -127,9 +127,9 @@ fn apply_to_all(folder: &Path, everywhere: bool, provider: Option<&Library>) -> 
     }
     ensure!(
         found || !succeeded,
-        "{} has no libibverbs that the provider suits. Programs without their own copy use that of the root \
-         that they run in: install libibverbs there, and name that root, such as /",
-        folder.display()
+        "{} has no libibverbs that the provider supports. Programs without their own copy use the one in \
+         their root file system: install libibverbs there, and name that root, such as /",
+        dir.display()
     );
     Ok(succeeded)
 }
@@ -149,7 +149,7 @@ fn run(options: Options) -> Result<bool> {
             image::build(&options.engine, &image, &tag, &provider).map(|()| true)
         }
         (_, provider) => apply_to_all(
-            &options.folder.unwrap_or_default(),
+            &options.dir.unwrap_or_default(),
             options.everywhere,
             provider.as_ref(),
         ),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The folder to install in.
+//! The directory tree to install the provider in.
 
 use std::path::{Path, PathBuf};
 
@@ -9,23 +9,25 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::elf::Library;
 
-/// Where a root has its software. Home folders and the storage of containers are not its own.
+/// The directories in which a root file system has its software. Home directories and container
+/// storage are left out.
 const SOFTWARE: [&str; 4] = ["lib", "lib64", "opt", "usr"];
 
-/// What a running system mounts in its root.
+/// The mount points of a running system's virtual file systems.
 const VIRTUAL: [&str; 4] = ["dev", "proc", "run", "sys"];
 
 pub(crate) struct Target {
-    /// It is canonical.
+    /// The canonical path.
     path: PathBuf,
-    /// Whether programs will see it as `/`.
+    /// Whether the target is a root file system, which programs see as `/`.
     is_root: bool,
     pub(crate) libibverbs: Vec<PathBuf>,
-    /// The copies of `libc.so.6` in a root's own library folders.
+    /// The copies of `libc.so.6` in the standard library directories of a root file system.
     libc: Vec<PathBuf>,
 }
 
-/// Whether `entry` is a cache or a store of container layers, whose files others share.
+/// Returns whether `entry` is a package cache or a store of container layers, whose files are
+/// shared.
 fn is_shared_store(entry: &DirEntry) -> bool {
     let path = entry.path();
     let is_conda_package = || path.join("info/index.json").exists();
@@ -34,7 +36,8 @@ fn is_shared_store(entry: &DirEntry) -> bool {
         && (path.ends_with(".cache") || path.ends_with("containers/storage") || is_conda_package())
 }
 
-/// Whether `name` is like `libibverbs.so.1.14`, or like `libibverbs-1de1263b.so.1` in a wheel.
+/// Returns whether `name` is like `libibverbs.so.1.14`, or like `libibverbs-1de1263b.so.1` in a
+/// wheel.
 fn is_libibverbs(name: &str) -> bool {
     name.split_once(".so").is_some_and(|(stem, version)| {
         stem.split('-').next() == Some("libibverbs")
@@ -45,10 +48,11 @@ fn is_libibverbs(name: &str) -> bool {
 }
 
 impl Target {
-    /// Finds the copies of libibverbs. In a root, it looks at all folders only if told to look `everywhere`.
-    pub(crate) fn scan(folder: &Path, everywhere: bool) -> Result<Self> {
-        let path = (folder.canonicalize()).with_context(|| folder.display().to_string())?;
-        ensure!(path.is_dir(), "{} is not a folder", folder.display());
+    /// Finds the copies of libibverbs in `dir`. In a root file system, only [`SOFTWARE`] is
+    /// searched unless `everywhere` is set.
+    pub(crate) fn scan(dir: &Path, everywhere: bool) -> Result<Self> {
+        let path = (dir.canonicalize()).with_context(|| dir.display().to_string())?;
+        ensure!(path.is_dir(), "{} is not a directory", dir.display());
         let has = |name| path.join(name).exists();
         let is_root = has("etc") && has("usr/lib") && !has("conda-meta");
         let is_software = |entry: &DirEntry| {
@@ -79,7 +83,7 @@ impl Target {
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         let libc = (["usr", ""].into_iter().filter(|_| is_root))
             .flat_map(|prefix| [&multiarch, "lib64", "lib"].map(|lib| path.join(prefix).join(lib)))
-            .filter_map(|folder| folder.join("libc.so.6").canonicalize().ok())
+            .filter_map(|dir| dir.join("libc.so.6").canonicalize().ok())
             .filter(|libc| libc.starts_with(&path))
             .collect();
         Ok(Self {
@@ -90,12 +94,14 @@ impl Target {
         })
     }
 
-    /// Where the absolute path that a program in the target uses is, if it is within the target.
+    /// Translates an absolute path that a program in the target uses to the installer's view of it.
+    /// Returns `None` if the path leads outside the target.
     pub(crate) fn locate(&self, used: &Path) -> Option<PathBuf> {
         let in_root = self.path.join(used.strip_prefix("/").ok()?);
         let candidates = [Some(used.to_owned()), self.is_root.then_some(in_root)];
         candidates.into_iter().flatten().find(|candidate| {
-            // A symbolic link may lead out. What does not exist yet is made as a plain folder.
+            // A symbolic link may lead outside the target. The part of the path that does not exist
+            // yet will be created as plain directories.
             let existing = candidate
                 .ancestors()
                 .find(|path| path.symlink_metadata().is_ok());
@@ -105,7 +111,7 @@ impl Target {
         })
     }
 
-    /// Fails if this is a root whose C library could not load `provider`.
+    /// Fails if the target is a root file system whose C library cannot load `provider`.
     pub(crate) fn check_glibc(&self, provider: &Library) -> Result<()> {
         if !self.is_root {
             return Ok(());

@@ -2,30 +2,31 @@
 
 //! The QEMU arguments that attach a guest to a port of the adapter.
 //!
-//! The lab starts its guests with them and `ferrule-adapter --qemu-args` prints them, so users get
-//! the configuration that the tests run on. They have to merge with any command line. That rules
-//! out `-accel`, which QEMU rejects beside `-enable-kvm`, and `-smp`, whose `maxcpus` must agree
-//! with the user's own CPU count and topology.
+//! The lab starts its guests with these arguments and `ferrule-adapter --qemu-args` prints them, so
+//! users get the configuration that is tested. The arguments must combine with any command line.
+//! That rules out `-accel`, which QEMU rejects together with `-enable-kvm`, and `-smp`, whose
+//! `maxcpus` must agree with the user's CPU count and topology.
 
 mod monitor;
 
 pub use monitor::Monitor;
 
-/// The id of the guest's netdev, by which the monitor's `set_link` pulls the cable.
+/// The ID of the guest's netdev, which the monitor's `set_link` command takes.
 pub const NETDEV_ID: &str = "rdma";
 
 /// How long QEMU waits for a vfio-user reply, in milliseconds: almost 25 days.
 ///
-/// A reply that comes after the timeout ends the connection for good, and the adapter may be
+/// A reply that arrives after the timeout closes the connection permanently, and the adapter may be
 /// stopped for any length of time. The property is unsigned, but QEMU passes it on as an `int`.
 const REPLY_TIMEOUT_MS: i32 = i32::MAX;
 
-/// The speed that the guest's Ethernet device reports, from which the RDMA core derives the port's.
+/// The speed that the guest's Ethernet device reports, from which the RDMA core derives the port
+/// rate.
 ///
-/// It limits nothing. Without it the core assumes its slowest rate, 2.5 Gb/s.
+/// The speed does not limit traffic. Without it the core assumes its slowest rate, 2.5 Gb/s.
 const LINK_SPEED_MBPS: u32 = 100_000;
 
-/// One of QEMU's options, and its value.
+/// A QEMU option and its value.
 pub type Argument = (&'static str, String);
 
 /// The kind of machine that QEMU emulates.
@@ -44,7 +45,7 @@ impl Machine {
         false => Self::Q35,
     };
 
-    /// The QEMU that has it.
+    /// Returns the name of the QEMU program that emulates this machine.
     pub const fn program(self) -> &'static str {
         match self {
             Self::Q35 => "qemu-system-x86_64",
@@ -52,7 +53,7 @@ impl Machine {
         }
     }
 
-    /// The arguments for this machine with RAM that the adapter can map.
+    /// Returns the arguments for this machine, with shared RAM that the adapter can map.
     fn arguments(self, memory_size: &str) -> [Argument; 2] {
         let name = match self {
             Self::Q35 => "q35",
@@ -72,12 +73,12 @@ pub struct Port {
     pub mac: String,
     /// The path of the socket for Ethernet frames.
     pub net_socket: String,
-    /// The path of the vfio-user socket, if the port has an RDMA function.
+    /// The path of the vfio-user socket, if the port has an RDMA PCI function.
     pub pci_socket: Option<String>,
 }
 
 impl Port {
-    /// Returns the arguments for a guest whose RAM has `memory_size`, in QEMU's notation.
+    /// Returns the arguments for a guest whose RAM size is `memory_size`, in QEMU's notation.
     pub fn arguments(&self, machine: Machine, memory_size: &str) -> Vec<Argument> {
         let mut arguments = Vec::from(self.ethernet_device());
         if let Some(socket) = &self.pci_socket {
@@ -89,7 +90,7 @@ impl Port {
     }
 
     fn ethernet_device(&self) -> [Argument; 2] {
-        // QEMU reads two commas as one that is part of a value.
+        // In an option's value, QEMU needs a comma to be doubled.
         let path = self.net_socket.replace(',', ",,");
         let netdev = format!("stream,id={NETDEV_ID},server=off,addr.type=unix,addr.path={path}");
         let device = format!(
@@ -100,10 +101,10 @@ impl Port {
     }
 }
 
-/// The vfio-user device.
+/// Returns the argument for the vfio-user device.
 ///
-/// Unplugging one aborts QEMU. The root bus of either machine has no hotplug, so neither `device_del` nor the
-/// guest's ACPI eject register can reach a device that is on it.
+/// Unplugging a vfio-user device aborts QEMU. The device is therefore on the root bus, which has no
+/// hotplug on either machine, so that neither `device_del` nor an ACPI eject can remove it.
 fn rdma_function(socket: &str) -> Argument {
     // Only the JSON form of -device can give a socket's address.
     let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, escape_json(socket));
@@ -123,11 +124,11 @@ fn escape_json(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// Makes QEMU refuse to migrate the guest or to take a snapshot of it.
+/// Returns arguments that make QEMU refuse to migrate the guest or to take a snapshot of it.
 ///
 /// QEMU's vfio-user client saves no device state and does not track the pages that DMA dirties, yet
-/// it lets both go ahead. An ivshmem device in its default peer mode blocks them. As a spare
-/// function of the chipset's slot it cannot be unplugged, and changes no other device's address.
+/// it allows migration and snapshots. An ivshmem device in its default peer mode blocks both. It is
+/// an unused function of the chipset's slot, so it cannot be unplugged and moves no other device.
 fn migration_blocker() -> [Argument; 2] {
     let memory = "memory-backend-ram,id=no-migration,size=4K";
     let device = "ivshmem-plain,memdev=no-migration,bus=pcie.0,addr=1f.7";

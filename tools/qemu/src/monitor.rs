@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A client of QEMU's human monitor, by which tests act on a running QEMU.
+//! A client for QEMU's human monitor (HMP), which tests use to control a running QEMU.
 
 use std::{
     io::{self, Read, Write},
@@ -9,7 +9,7 @@ use std::{
 
 const PROMPT: &[u8] = b"\n(qemu) ";
 
-/// A connection to a monitor.
+/// A connection to a QEMU monitor.
 pub struct Monitor(UnixStream);
 
 impl Monitor {
@@ -20,7 +20,8 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Runs a command and returns what it prints, which includes any error of its own.
+    /// Runs a command and returns its output. If the command fails, the output is the error
+    /// message.
     pub fn execute(&mut self, command: &str) -> io::Result<String> {
         self.0.write_all(format!("{command}\n").as_bytes())?;
         let text = self.read_to_prompt()?;
