@@ -40,9 +40,10 @@ help:
 	@echo "All but the last do their own set-up, by $(LAB)."
 
 demo:
-	@lab=$$PWD/$(LAB) guest=$$PWD/tools/lab/guest meeting=$$(mktemp -d) && \
-	trap 'rm -r "$$meeting"' EXIT && cd "$$meeting" && \
-	"$$lab" run --guests 2 --cpus 1 --timeout 300 --share "$$guest" -- "$$guest/demo"
+	@lab=$$PWD/$(LAB) guest=$$PWD/tools/lab/guest work=$$(mktemp -d) && \
+	trap 'rm -r "$$work"' EXIT && cd "$$work" && \
+	"$$lab" run --minimal --guests 2 --cpus 1 --timeout 300 --share "$$guest" -- "$$guest/demo" && \
+	cat summary
 
 test:
 	@$(TALLY) '$(LAB) exec -- cargo test --locked --workspace --no-fail-fast' \

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make bench`. Documentation/performance.rst has the method.
+//! `make bench`. Documentation/performance.rst describes the method.
 
 mod chart;
 mod guests;
@@ -17,16 +17,16 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::options::BenchPart;
-use guests::{figure, in_guests};
+use crate::cli::BenchPart;
+use guests::{in_guests, metric};
 use samples::Samples;
 use table::Table;
 
-/// Something that is measured once in each round, and then judged.
+/// A set of measurements that is repeated in each round and then compared with its targets.
 trait Benchmark {
     fn measure(&mut self, round: &str) -> Result<()>;
 
-    /// Prints the figures, and returns whether the targets are met.
+    /// Prints the results, and returns whether all targets are met.
     fn report(&self) -> bool;
 }
 
@@ -34,7 +34,7 @@ fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
-/// Measures `parts`, or else all. The exit status says whether every target was met.
+/// Measures `parts`, or all if none is given. The exit status is 1 if a target is missed.
 pub(crate) fn compare(rounds: u8, parts: &[BenchPart], chart: Option<&Path>) -> Result<u8> {
     let parts = if parts.is_empty() {
         BenchPart::value_variants()
@@ -42,7 +42,7 @@ pub(crate) fn compare(rounds: u8, parts: &[BenchPart], chart: Option<&Path>) -> 
         parts
     };
     let mut table = Table::new(rows::ROWS.iter().filter(|row| parts.contains(&row.part)));
-    let (mut qos, mut kv) = (qos::Figures::default(), kv::Figures::default());
+    let (mut qos, mut kv) = (qos::Metrics::default(), kv::Metrics::default());
     let mut benchmarks: Vec<&mut dyn Benchmark> = vec![&mut table];
     if parts.contains(&BenchPart::Qos) {
         benchmarks.push(&mut qos);

@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Builds Ferrule and runs commands in QEMU guests that are joined by RDMA.
+//! Builds Ferrule and runs commands in QEMU guests that are connected by RDMA.
 //!
-//! One static program plays three parts. On the host it builds what a run needs ([`build`]) and
-//! makes a sandbox for the run. In that sandbox it supervises the adapter and the guests ([`run`]).
-//! In each guest it is init ([`guest`]).
+//! One static program has three roles. On the host it builds what a run needs ([`build`]) and
+//! creates a sandbox for the run. In that sandbox it supervises the adapter and the guests
+//! ([`run`]). In each guest it is init ([`guest`]).
 
 mod bench;
 mod build;
+mod cli;
 mod guest;
+mod guest_id;
 mod options;
 mod outage;
 mod protocol;
 mod run;
-mod wire;
 
 use std::{ffi::OsString, os::unix::process::CommandExt, process::ExitCode};
 
@@ -22,7 +23,8 @@ use clap::Parser;
 
 use crate::{
     build::{Cache, Kernel},
-    options::{Action, Arch, Cli, KernelKind},
+    cli::{Action, Cli},
+    options::{Arch, KernelKind},
     protocol::Task,
 };
 
@@ -48,7 +50,7 @@ fn main() -> ExitCode {
             parts,
         } => bench::compare(rounds, &parts, chart.as_deref()),
         Action::TestOutages { suite } => Ok(outage::test(suite)),
-        Action::Clean => Err(anyhow::anyhow!("start the lab by tools/ferrule-lab")),
+        Action::Clean => Err(anyhow::anyhow!("start the lab with tools/ferrule-lab")),
         Action::Supervise => run::supervise(),
         Action::Init => guest::init(),
         Action::Agent => guest::agent(),
@@ -59,21 +61,21 @@ fn main() -> ExitCode {
     }))
 }
 
-/// Replaces this process by `command`, in the build root.
+/// Replaces this process with `command`, running in the build root.
 fn exec(kernel: &KernelKind, arch: Arch, packages: &[String], command: &[OsString]) -> Result<u8> {
     let cache = Cache::from_env()?;
     let rdma_core = build::rdma_core_source(&cache)?;
-    let kernel = Kernel::build(&cache, kernel, arch)?.with(packages)?;
+    let kernel = Kernel::build(&cache, kernel, arch)?.with_packages(packages)?;
     let sandbox = kernel
         .sandbox()
-        .env("RDMA_CORE_SRC", rdma_core.inside())
-        .env("KDIR", kernel.build.inside())
+        .env("RDMA_CORE_SRC", rdma_core.sandbox_path())
+        .env("KDIR", kernel.build.sandbox_path())
         .env("MO", format!("/build/exec-{}", kernel.name))
         .bind(&cache.checkout, "/src");
 
     let here = std::env::current_dir().context("cannot find the working directory")?;
     let sandbox = match here.strip_prefix(&cache.checkout) {
-        Ok(folder) => sandbox.chdir(std::path::Path::new("/src").join(folder)),
+        Ok(dir) => sandbox.chdir(std::path::Path::new("/src").join(dir)),
         Err(_) => sandbox.bind(&here, "/mnt").chdir("/mnt"),
     };
     Err(sandbox.command(command).exec()).context("cannot enter the build root")

@@ -1,123 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The command line.
+//! The options of `run` and `shell`, which describe the guests and the adapter.
 
-mod arch;
+mod choices;
 mod kernel;
+mod link;
 
-use std::{collections::BTreeSet, ffi::OsString, fmt, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
+use clap::{Args, error::ErrorKind, value_parser};
 use serde::{Deserialize, Serialize};
 
-use crate::{protocol::GuestId, wire::Wire};
+use crate::guest_id::GuestId;
+use link::LinkOptions;
 
-pub(crate) use arch::Arch;
+pub(crate) use choices::{Arch, Driver, Link, Mode, Profile, Provider, Uplink, Variation};
 pub(crate) use kernel::{KernelKind, supported_series};
 
 const MAX_GUESTS: u8 = 8;
 
-/// Runs commands in QEMU guests that are joined by RDMA, building whatever is missing.
-#[derive(Parser)]
-#[command(name = "ferrule-lab", version, args_override_self = true)]
-pub(crate) struct Cli {
-    #[command(subcommand)]
-    pub(crate) action: Action,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Action {
-    /// Run COMMAND in every guest
-    Run {
-        #[command(flatten)]
-        options: Options,
-        /// The program and its arguments
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
-    /// Open an interactive shell in guest 1
-    Shell {
-        #[command(flatten)]
-        options: Options,
-    },
-    /// Run COMMAND in the build root, with the toolchain, KDIR and RDMA_CORE_SRC
-    Exec {
-        /// The kernel that KDIR names
-        #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
-        kernel: KernelKind,
-        /// The architecture of that kernel; for another than the host's, cargo cross-compiles
-        #[arg(long, value_enum, default_value_t = Arch::Amd64)]
-        arch: Arch,
-        /// Another Debian package for the build root; repeatable
-        #[arg(long, value_name = "PACKAGE", value_parser = package)]
-        with: Vec<String>,
-        /// The program and its arguments
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
-    /// Measure Ferrule beside what it is meant to beat
-    Bench {
-        /// How often each is measured
-        #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
-        rounds: u8,
-        /// Draw the ratios, as SVG
-        #[arg(long, value_name = "FILE")]
-        chart: Option<PathBuf>,
-        /// What to measure [default: everything]
-        parts: Vec<BenchPart>,
-    },
-    /// Test that RDMA survives paused processes and a pulled cable
-    TestOutages { suite: OutageSuite },
-    /// Empty the cache
-    Clean,
-    #[command(hide = true)]
-    Supervise,
-    #[command(hide = true)]
-    Init,
-    #[command(hide = true)]
-    Agent,
-}
-
-/// A part of the benchmark.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum BenchPart {
-    /// Long messages beside the host's memcpy
-    Bulk,
-    /// Bandwidth and latency beside Soft-RoCE and Soft-iWARP
-    Software,
-    /// The driver and the provider beside upstream's
-    Drivers,
-    /// NVMe over Fabrics beside upstream's driver and TCP
-    Nvme,
-    /// Two adapters beside the socket that joins them
-    Wire,
-    /// Many queue pairs, and what idle ones cost
-    Scale,
-    /// Rate limits and priorities
-    Qos,
-    /// ferrule-kv's gets beside other kinds
-    Kv,
-}
-
-/// A suite of `test-outages`.
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum OutageSuite {
-    /// Pauses of 25 seconds, and a pulled cable
-    Quick,
-    /// Pauses of 10 minutes, and a pulled cable on the other links
-    Long,
-}
-
-/// What the guests are like.
+/// The configuration of the guests and the adapter.
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Options {
-    /// How many guests, 1 to 8 [default: one for each driver or architecture]
+    /// The number of guests [default: one for each --driver or --arch] [range: 1 to 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
     guests: Option<u8>,
     /// The RDMA protocol [default: roce, or iwarp for a run with siw and without rxe]
     #[arg(long, value_enum)]
     mode: Option<Mode>,
-    /// The kernel driver; a comma list gives one for each guest
+    /// The kernel driver; a comma-separated list gives one for each guest
     #[arg(long, value_enum, value_delimiter = ',', default_value = "ferrule")]
     driver: Vec<Driver>,
     /// The libibverbs provider for the adapter
@@ -126,7 +37,7 @@ pub(crate) struct Options {
     /// The adapter's feature set [default: extended]
     #[arg(long, value_enum)]
     profile: Option<Profile>,
-    /// A way in which the card differs from the usual one; repeatable; implies --profile erdma
+    /// Imitate a card with this deviation; repeatable; implies --profile erdma
     #[arg(
         long = "variation",
         value_name = "NAME",
@@ -134,58 +45,62 @@ pub(crate) struct Options {
         value_delimiter = ','
     )]
     pub(crate) variations: Vec<Variation>,
-    /// Record what the guests do to their cards; implies --profile erdma
+    /// Record the drivers' accesses to the adapter; implies --profile erdma
     #[arg(long, value_name = "FILE")]
     pub(crate) trace: Option<PathBuf>,
-    /// stock, Debian's newest; a series of Debian's, such as 7.2; debug, with sanitizers; or the
-    /// folder of a kernel that you have built
+    /// stock (Debian's newest), a Debian series such as 7.2, debug (with sanitizers), or the build
+    /// directory of your own kernel
     #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
     pub(crate) kernel: KernelKind,
-    /// The CPU and the page size; a comma list gives one for each guest
+    /// The CPU architecture and page size; a comma-separated list gives one for each guest
     #[arg(long, value_enum, value_delimiter = ',', default_value = "amd64")]
     arch: Vec<Arch>,
-    /// Another host folder, writable at the same path; repeatable
+    /// Share a host directory with the guests, writable at the same path; repeatable
     #[arg(long, value_name = "DIR")]
     pub(crate) share: Vec<PathBuf>,
-    /// Another Debian package for the guests; repeatable
+    /// Install a Debian package in the guests; repeatable
     #[arg(long, value_name = "PACKAGE", value_parser = package)]
     pub(crate) with: Vec<String>,
-    /// The guests' Ethernet MTU
+    /// Leave the selftests, the chain tools and ferrule-install-provider out of the guests, which
+    /// shortens a first build
+    #[arg(long)]
+    pub(crate) minimal: bool,
+    /// The guests' Ethernet MTU [range: 576 to 9000]
     #[arg(long, value_name = "BYTES", default_value_t = 4200, value_parser = value_parser!(u16).range(576..=9000))]
     pub(crate) mtu: u16,
     /// Put the adapter behind a virtual IOMMU
     #[arg(long)]
     pub(crate) iommu: bool,
-    /// CPUs in each guest
+    /// The number of CPUs in each guest [range: 1 to 64]
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
     pub(crate) cpus: u8,
     /// Memory in each guest, in MiB or with the suffix M or G
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     pub(crate) memory: u32,
-    /// Fail if the run, from boot and without any building or pause, takes longer
+    /// Fail if the run takes longer, not counting builds and pauses [range: 1 or more]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
     pub(crate) timeout: Option<u32>,
-    /// Seed the pattern of faults, and the random numbers that QEMU gives to the guests
+    /// Seed the injected faults and the random numbers that QEMU gives to the guests
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
     /// Boot without the shortcuts that save time under emulation
     #[arg(long)]
     pub(crate) plain_boot: bool,
-    /// Let each guest order its adapter to misbehave
+    /// Let each guest inject faults into its adapter
     #[arg(long)]
     pub(crate) sabotage: bool,
-    /// Give each guest rust/rdma's example, rdma_null.ko, and a device for it
+    /// Give each guest the example driver, rdma_null.ko, and a device for it
     #[arg(long)]
     pub(crate) example: bool,
-    /// How often a guest may reboot; COMMAND starts again each time
+    /// How many times a guest may reboot; COMMAND restarts each time [range: 0 to 255]
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) reboots: u8,
     #[command(flatten)]
-    pub(crate) wire: Wire,
+    pub(crate) link: LinkOptions,
 }
 
 impl Options {
-    /// Returns the options if they can be honoured, and otherwise exits as for any usage error.
+    /// Returns the options if they are consistent, and otherwise exits with a usage error.
     pub(crate) fn checked(self) -> Self {
         if let Err(reason) = self.check() {
             clap::Error::raw(ErrorKind::ValueValidation, format!("{reason}\n")).exit();
@@ -198,17 +113,17 @@ impl Options {
             match (self.mode, driver.only_mode()) {
                 (Some(mode), Some(only)) if mode != only => {
                     return Err(format!(
-                        "--mode {mode} excludes --driver {driver}, which speaks only {only}"
+                        "--mode {mode} conflicts with --driver {driver}, which supports only {only}"
                     ));
                 }
                 _ => {}
             }
         }
-        if self.needs_card() && self.profile() != Profile::Erdma {
-            return Err("--variation and --trace exclude --profile extended".into());
+        if self.needs_erdma_profile() && self.profile() != Profile::Erdma {
+            return Err("--variation and --trace conflict with --profile extended".into());
         }
-        if self.trace.is_some() && self.wire.uplink.is_some() {
-            return Err("--trace records one adapter, and so excludes --uplink".into());
+        if self.trace.is_some() && self.link.uplink.is_some() {
+            return Err("--trace records one adapter, and so conflicts with --uplink".into());
         }
         let guests = self
             .guests
@@ -230,22 +145,24 @@ impl Options {
                 return Err("--iommu needs --arch amd64".into());
             }
             if !self.kernel.is_packaged() {
-                return Err("--arch has only Debian's kernels, so --kernel must name one".into());
+                return Err(
+                    "--arch supports only Debian's kernels, so --kernel must name one".into(),
+                );
             }
         }
-        self.wire.check(guests)
+        self.link.check(guests)
     }
 
-    fn needs_card(&self) -> bool {
+    fn needs_erdma_profile(&self) -> bool {
         !self.variations.is_empty() || self.trace.is_some()
     }
 
     pub(crate) fn profile(&self) -> Profile {
-        let implied = self.needs_card().then_some(Profile::Erdma);
+        let implied = self.needs_erdma_profile().then_some(Profile::Erdma);
         self.profile.or(implied).unwrap_or(Profile::Extended)
     }
 
-    /// The adapter's protocol.
+    /// Returns the adapter's RDMA protocol.
     pub(crate) fn mode(&self) -> Mode {
         let has = |driver| self.driver.contains(&driver);
         let implied = (has(Driver::Siw) && !has(Driver::Rxe)).then_some(Mode::Iwarp);
@@ -256,7 +173,7 @@ impl Options {
         GuestId::all().take(self.drivers().len())
     }
 
-    /// Each guest's driver.
+    /// Returns the driver of each guest.
     pub(crate) fn drivers(&self) -> Vec<Driver> {
         let guests = self.guests.map_or(self.arch.len(), usize::from);
         match self.driver.as_slice() {
@@ -269,12 +186,12 @@ impl Options {
         self.arch[guest.index().min(self.arch.len() - 1)]
     }
 
-    /// Each architecture that a guest has, once.
+    /// Returns the distinct architectures of the guests.
     pub(crate) fn arches(&self) -> BTreeSet<Arch> {
         self.arch.iter().copied().collect()
     }
 
-    /// Whether any guest has the adapter's PCI function.
+    /// Returns whether any guest has a PCI function of the adapter.
     pub(crate) fn has_pci(&self) -> bool {
         self.driver.iter().any(|driver| driver.is_pci())
     }
@@ -290,9 +207,9 @@ fn mebibytes(text: &str) -> Result<u32, String> {
         .ok_or_else(|| "expected a size of at least 256M, such as 512M or 2G".into())
 }
 
-fn package(text: &str) -> Result<String, String> {
+pub(crate) fn package(text: &str) -> Result<String, String> {
     let letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    // To apt, a final minus sign means "remove".
+    // apt would read a trailing minus sign as a request to remove the package.
     let valid = text.starts_with(letter)
         && !text.ends_with('-')
         && text.chars().all(|c| letter(c) || "+-.".contains(c));
@@ -301,62 +218,22 @@ fn package(text: &str) -> Result<String, String> {
         .ok_or_else(|| "expected the name of one Debian package".into())
 }
 
-/// Declares options' values, which print as they are spelt on the command line.
-macro_rules! choices {
-    ($($name:ident { $($variant:ident),+ })+) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-        pub(crate) enum $name {
-            $($variant),+
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-            }
-        }
-    )+};
-}
-
-choices! {
-    Mode { Roce, Iwarp }
-    Driver { Ferrule, Erdma, Rxe, Siw }
-    Provider { Ferrule, Stock }
-    Profile { Extended, Erdma }
-    Variation {
-        NoExtendDb, SharedDoorbells, WrappedIndices, DuplicateCompletions, StrayCompletions,
-        UnknownEvents, RefusedDestroy, StaleStatus
-    }
-    Link { Local, Wire }
-    Uplink { Socket, Tap }
-}
-
-impl Driver {
-    /// Whether it drives the adapter, rather than doing RDMA in software.
-    pub(crate) fn is_pci(self) -> bool {
-        self.only_mode().is_none()
-    }
-
-    /// The protocol of a software driver. The others speak the adapter's.
-    pub(crate) fn only_mode(self) -> Option<Mode> {
-        match self {
-            Self::Ferrule | Self::Erdma => None,
-            Self::Rxe => Some(Mode::Roce),
-            Self::Siw => Some(Mode::Iwarp),
-        }
-    }
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
+    use clap::Parser;
+
     use super::*;
 
     /// Parses and checks the options of `run`.
     pub(crate) fn parse(options: &str) -> Result<Options, String> {
-        let line = format!("ferrule-lab run {options} -- true");
-        let cli = Cli::try_parse_from(line.split_whitespace()).map_err(|e| e.to_string())?;
-        let Action::Run { options, .. } = cli.action else {
-            unreachable!()
-        };
+        #[derive(Parser)]
+        #[command(args_override_self = true)]
+        struct Run {
+            #[command(flatten)]
+            options: Options,
+        }
+        let line = ["run"].into_iter().chain(options.split_whitespace());
+        let Run { options } = Run::try_parse_from(line).map_err(|e| e.to_string())?;
         options.check().map(|()| options)
     }
 
@@ -402,7 +279,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn what_cannot_be_honoured_is_refused_by_name() {
+    fn the_error_for_an_invalid_option_names_the_option() {
         for options in [
             "--mode iwarp --driver ferrule,rxe",
             "--mode roce --driver siw",

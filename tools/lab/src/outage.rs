@@ -15,7 +15,7 @@ use self::{
     cases::{Case, Paused},
     lab::Lab,
 };
-use crate::options::OutageSuite;
+use crate::cli::OutageSuite;
 
 /// Longer than the driver's timeout for a command, and than the kernel's for a stalled CPU.
 const SHORT_PAUSE: Duration = Duration::from_secs(25);

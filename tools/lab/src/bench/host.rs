@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is measured on the host. Each function returns figures as a guest would print them.
+//! Measurements on the host. Each returns `NAME VALUE` lines, like the benchmarks in guests.
 
 use std::fs;
 use std::hint::black_box;
@@ -15,23 +15,23 @@ use anyhow::{Context, Result, ensure};
 
 const PAGE: usize = 4096;
 const MESSAGE: usize = 1 << 20;
-/// A page of payload, as a RoCEv2 frame over IPv4 behind its length.
+/// The size of a RoCEv2 frame over IPv4 with one page of payload, including its length prefix.
 const FRAME: usize = 4 + 14 + 20 + 8 + 12 + PAGE + 4;
-const SPAN: Duration = Duration::from_secs(2);
-/// The queue pairs that workloads/bench/many makes, in both guests.
+const MEASUREMENT_TIME: Duration = Duration::from_secs(2);
+/// The total number of QPs that workloads/bench/many creates in the two guests.
 const QUEUE_PAIRS: f64 = 18_000.0;
 
-/// Returns how often in a second `work` runs.
+/// Returns how many times a second `work` runs.
 fn rate(mut work: impl FnMut() -> io::Result<()>) -> Result<f64> {
     let (start, mut count) = (Instant::now(), 0_u32);
-    while start.elapsed() < SPAN {
+    while start.elapsed() < MEASUREMENT_TIME {
         work()?;
         count += 1;
     }
     Ok(f64::from(count) / start.elapsed().as_secs_f64())
 }
 
-/// Copies one message again and again, a page at a time.
+/// Measures the bandwidth of memcpy by repeatedly copying one message, a page at a time.
 pub(super) fn memcpy() -> Result<String> {
     let (from, mut to) = (vec![1_u8; MESSAGE], vec![2_u8; MESSAGE]);
     let mebibytes = rate(|| {
@@ -43,7 +43,8 @@ pub(super) fn memcpy() -> Result<String> {
     Ok(format!("memcpy {mebibytes}\n"))
 }
 
-/// Sends a message's frames from one thread to another, in batches as large as the adapter's.
+/// Measures the bandwidth of a unix socket between two threads, with frames in batches of the size
+/// that the adapter uses.
 pub(super) fn socket() -> Result<String> {
     const BATCH: usize = 16;
     let (mut sender, receiver) = UnixStream::pair()?;
@@ -59,20 +60,20 @@ pub(super) fn socket() -> Result<String> {
     Ok(format!("socket {mebibytes}\n"))
 }
 
-/// Returns the folder in /proc of the adapter that descends from the process `id`.
+/// Returns the /proc directory of the adapter that is a descendant of the process `id`.
 fn find_adapter(id: &str) -> Option<PathBuf> {
-    let folder = Path::new("/proc").join(id);
-    if fs::read_to_string(folder.join("comm")).ok()? == "ferrule-adapter\n" {
-        return Some(folder);
+    let dir = Path::new("/proc").join(id);
+    if fs::read_to_string(dir.join("comm")).ok()? == "ferrule-adapter\n" {
+        return Some(dir);
     }
-    let mut threads = fs::read_dir(folder.join("task")).ok()?.flatten();
+    let mut threads = fs::read_dir(dir.join("task")).ok()?.flatten();
     threads.find_map(|thread| {
         let children = fs::read_to_string(thread.path().join("children")).ok()?;
         children.split_whitespace().find_map(find_adapter)
     })
 }
 
-/// Returns the seconds that a process has run.
+/// Returns the CPU time of a process, in seconds.
 fn cpu_time(process: &Path) -> Result<f64> {
     let mut nanoseconds = 0.0;
     for thread in fs::read_dir(process.join("task"))? {
@@ -82,7 +83,7 @@ fn cpu_time(process: &Path) -> Result<f64> {
     Ok(nanoseconds / 1e9)
 }
 
-/// Returns the KiB of a process's own memory.
+/// Returns the resident anonymous memory of a process, in KiB.
 fn memory(process: &Path) -> Result<f64> {
     let status = fs::read_to_string(process.join("status"))?;
     let line = status
@@ -95,22 +96,25 @@ fn memory(process: &Path) -> Result<f64> {
         .parse()?)
 }
 
-/// Looks at the adapter of `lab` while workloads/bench/many poses for that.
-pub(super) fn adapter(lab: &mut Child, meeting: &Path) -> Result<String> {
-    let mut look = |pose: &str| -> Result<[f64; 2]> {
-        while !meeting.join(pose).exists() {
+/// Measures the idle CPU load of the adapter of `lab`, and its memory for each QP.
+///
+/// workloads/bench/many creates the file `empty` before it creates its QPs and `full` afterwards,
+/// and waits each time for the matching `.seen` file.
+pub(super) fn adapter(lab: &mut Child, shared_dir: &Path) -> Result<String> {
+    let mut sample = |state: &str| -> Result<[f64; 2]> {
+        while !shared_dir.join(state).exists() {
             ensure!(lab.try_wait()?.is_none(), "the guests have ended");
             thread::sleep(Duration::from_millis(100));
         }
         let adapter = find_adapter(&lab.id().to_string()).context("cannot find the adapter")?;
         let before = cpu_time(&adapter)?;
-        thread::sleep(SPAN);
-        let percent = 100.0 * (cpu_time(&adapter)? - before) / SPAN.as_secs_f64();
-        let figures = [percent, memory(&adapter)?];
-        fs::write(meeting.join(format!("{pose}.seen")), "")?;
-        Ok(figures)
+        thread::sleep(MEASUREMENT_TIME);
+        let percent = 100.0 * (cpu_time(&adapter)? - before) / MEASUREMENT_TIME.as_secs_f64();
+        let metrics = [percent, memory(&adapter)?];
+        fs::write(shared_dir.join(format!("{state}.seen")), "")?;
+        Ok(metrics)
     };
-    let ([_, empty], [percent, full]) = (look("empty")?, look("full")?);
+    let ([_, empty], [percent, full]) = (sample("empty")?, sample("full")?);
     let each = (full - empty) / QUEUE_PAIRS;
     Ok(format!("idle-cpu {percent}\nqp-memory {each}\n"))
 }

@@ -1,41 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Compares the figures of tools/kv/examples/kv-bench: gets by a chain, and by three other methods.
+//! Compares the results of kv-bench: ferrule-kv gets through a chain, and by three other methods.
 
 use anyhow::Result;
 
-use super::{Benchmark, Samples, figure, in_guests, verdict};
+use super::{Benchmark, Samples, in_guests, metric, verdict};
 
-/// The first is the chain.
+/// The methods of a get. The others are compared with the first.
 const METHODS: [&str; 4] = ["chain", "two-sided", "one-sided", "memcached"];
-/// Each figure's name and title.
-const FIGURES: [(&str, &str); 6] = [
+/// The name and the title of each metric.
+const METRICS: [(&str, &str); 6] = [
     ("idle-median", "median (µs)"),
     ("idle-p99", "p99 (µs)"),
-    ("loaded-median", "median beside 16 writers (µs)"),
-    ("loaded-p99", "p99 beside 16 writers (µs)"),
+    ("loaded-median", "median with 16 writers (µs)"),
+    ("loaded-p99", "p99 with 16 writers (µs)"),
     ("requests", "send requests on both adapters"),
     ("cpu", "CPU time in the server's guest (µs)"),
 ];
-/// So many of the figures are latencies.
+/// The number of leading entries in [`METRICS`] that are latencies.
 const LATENCIES: usize = 4;
-/// What RedN reports on a physical adapter: a figure, a method, and its ratio to the chain's.
+/// The results that RedN reports for a physical adapter: the indices of a metric and a method, and
+/// the ratio of that method's value to the chain's.
 const PUBLISHED: [(usize, usize, f64); 3] = [(0, 1, 2.6), (0, 2, 1.7), (3, 1, 35.0)];
-/// What a chain is for: a figure, a method, and the least multiple of the chain's that it must be.
+/// The indices of a metric and a method, and the minimum ratio of that method's value to the
+/// chain's.
 const TARGETS: [(usize, usize, f64); 4] = [(0, 1, 1.0), (0, 3, 5.0), (3, 1, 5.0), (5, 1, 20.0)];
 
 #[derive(Default)]
-pub(super) struct Figures {
-    values: [[Samples; METHODS.len()]; FIGURES.len()],
-    /// Of each latency to the chain's in the same round.
+pub(super) struct Metrics {
+    values: [[Samples; METHODS.len()]; METRICS.len()],
+    /// The ratio of each latency to the chain's latency in the same round.
     ratios: [[Samples; METHODS.len()]; LATENCIES],
 }
 
-impl Figures {
+impl Metrics {
     /// Adds one round's output.
     fn add(&mut self, output: &str) -> Result<()> {
-        for (row, (name, _)) in FIGURES.iter().enumerate() {
-            let of = |method| figure(output, &format!("{method}-{name}"));
+        for (row, (name, _)) in METRICS.iter().enumerate() {
+            let of = |method| metric(output, &format!("{method}-{name}"));
             for (column, method) in METHODS.into_iter().enumerate() {
                 self.values[row][column].add(of(method)?);
                 if let Some(ratios) = self.ratios.get_mut(row) {
@@ -47,22 +49,22 @@ impl Figures {
     }
 }
 
-impl Benchmark for Figures {
+impl Benchmark for Metrics {
     fn measure(&mut self, round: &str) -> Result<()> {
-        eprintln!("ferrule-lab: {round}: the cache");
+        eprintln!("ferrule-lab: {round}: ferrule-kv");
         self.add(&in_guests(
             "--with=libmemcached-tools --with=memcached",
             "kv",
         )?)
     }
 
-    /// The published ratios are no target, since they are of other hardware.
+    /// Prints the published ratios for comparison only, since they were measured on other hardware.
     fn report(&self) -> bool {
-        for (row, (_, title)) in FIGURES.iter().enumerate() {
+        for (row, (_, title)) in METRICS.iter().enumerate() {
             println!("A get of 64 B: {title}");
             (self.values[row].iter().zip(METHODS)).for_each(|(samples, name)| samples.print(name));
             if let Some(ratios) = self.ratios.get(row) {
-                println!("The same, over the chain's");
+                println!("Relative to the chain");
                 (ratios.iter().zip(METHODS).skip(1))
                     .for_each(|(samples, name)| samples.print(name));
             }
@@ -71,14 +73,14 @@ impl Benchmark for Figures {
             println!(
                 "{}, {}: {:.1} times the chain's. RedN reports {published}.",
                 METHODS[column],
-                FIGURES[row].1,
+                METRICS[row].1,
                 self.ratios[row][column].median()
             );
         }
         let verdicts = TARGETS.map(|(row, column, least)| {
             let [chain, other] = [0, column].map(|method| self.values[row][method].median());
             let met = other >= least * chain;
-            let (method, title) = (METHODS[column], FIGURES[row].1);
+            let (method, title) = (METHODS[column], METRICS[row].1);
             println!(
                 "{method}, {title}: the target of {least} times the chain's is {}.",
                 verdict(met)
@@ -93,16 +95,17 @@ impl Benchmark for Figures {
 mod tests {
     use super::*;
 
-    /// Judges a round in which each figure is 1 for the chain and 100 for the others, but for one.
+    /// Reports a round in which each metric is 1 for the chain and 100 otherwise, except
+    /// `exception`.
     fn meets(exception: &str) -> bool {
         let mut output = format!("{exception}\n");
         for method in METHODS {
             let value = if method == "chain" { 1 } else { 100 };
-            output.extend(FIGURES.map(|(name, _)| format!("{method}-{name} {value}\n")));
+            output.extend(METRICS.map(|(name, _)| format!("{method}-{name} {value}\n")));
         }
-        let mut figures = Figures::default();
-        figures.add(&output).unwrap();
-        figures.report()
+        let mut metrics = Metrics::default();
+        metrics.add(&output).unwrap();
+        metrics.report()
     }
 
     #[test]

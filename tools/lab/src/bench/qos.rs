@@ -1,44 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Judges the figures of selftests/qos.c: rate limits, and priority beside bulk flows.
+//! Checks the results of selftests/qos.c: rate limits, and latency by priority next to bulk flows.
 
 use anyhow::Result;
 
-use super::{Benchmark, Samples, figure, in_guests, verdict};
+use super::{Benchmark, Samples, in_guests, metric, verdict};
 
 const PROGRAM: &str = "/usr/local/libexec/ferrule-selftests/ferrule/qos";
 
-/// In Mbit/s.
+/// The rate limits, in Mbit/s.
 const LIMITS: [u16; 3] = [10, 100, 1000];
-/// By how many percent a rate may differ from its limit.
+/// The percentage by which a rate may differ from its limit.
 const TOLERANCE: f64 = 10.0;
 
-/// With no bulk flow, and beside them at a higher and at an equal priority.
+/// The latency cases: without bulk flows, at a higher priority than theirs, and at the same
+/// priority.
 const PRIORITIES: [&str; 3] = ["alone", "higher", "equal"];
-/// At a higher priority, latency may be this many times what it is alone.
+/// The maximum ratio of the latency at a higher priority to the latency without bulk flows.
 const SLOWDOWN: f64 = 2.0;
 
 #[derive(Default)]
-pub(super) struct Figures {
+pub(super) struct Metrics {
     rates: [Samples; LIMITS.len()],
     latencies: [Samples; PRIORITIES.len()],
 }
 
-impl Figures {
+impl Metrics {
     /// Adds one round's output.
     fn add(&mut self, output: &str) -> Result<()> {
-        let figure = |name: &str| figure(output, name);
+        let metric = |name: &str| metric(output, name);
         for (samples, limit) in self.rates.iter_mut().zip(LIMITS) {
-            samples.add(figure(&format!("rate-{limit}"))?);
+            samples.add(metric(&format!("rate-{limit}"))?);
         }
         for (samples, name) in self.latencies.iter_mut().zip(PRIORITIES) {
-            samples.add(figure(name)?);
+            samples.add(metric(name)?);
         }
         Ok(())
     }
 }
 
-impl Benchmark for Figures {
+impl Benchmark for Metrics {
     fn measure(&mut self, round: &str) -> Result<()> {
         eprintln!("ferrule-lab: {round}: quality of service");
         self.add(&in_guests("--link=wire", PROGRAM)?)
@@ -51,7 +52,7 @@ impl Benchmark for Figures {
             samples.print(limit.to_string());
             error = error.max((samples.median() / f64::from(limit) - 1.0).abs() * 100.0);
         }
-        println!("An 8 B write, alone and by its priority beside bulk flows (µs)");
+        println!("Latency of an 8 B write, alone and by its priority relative to bulk flows (µs)");
         for (samples, name) in self.latencies.iter().zip(PRIORITIES) {
             samples.print(name);
         }
@@ -90,8 +91,8 @@ guest1: equal 400
 ";
 
     fn meets(output: &str) -> Result<bool> {
-        let mut figures = Figures::default();
-        figures.add(output).map(|()| figures.report())
+        let mut metrics = Metrics::default();
+        metrics.add(output).map(|()| metrics.report())
     }
 
     #[test]

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One figure, as each round has had it.
+//! The values of one metric over all rounds.
 
 use std::fmt::{self, Display};
 
-/// In rising order. It displays as its median and its range.
+/// Samples in ascending order, which are displayed as their median and their range.
 #[derive(Default)]
 pub(super) struct Samples(Vec<f64>);
 
@@ -28,7 +28,7 @@ impl Samples {
     }
 }
 
-/// Returns a number with three significant digits, or more before the point.
+/// Formats a number with three significant digits, or more if its integer part has more.
 pub(super) fn rounded(number: f64) -> String {
     let decimals = [100.0, 10.0, 1.0, 0.1]
         .iter()

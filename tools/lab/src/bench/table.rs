@@ -1,34 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Measuring and judging rows. Each ratio is of two figures from the same round.
+//! Measures the rows and checks their targets. Each ratio is between values from the same round.
 
 use anyhow::Result;
 
 use super::chart::Bar;
-use super::guests::beside_guests;
-use super::rows::{Figure, Row, Source, Target};
+use super::guests::in_guests_observed;
+use super::rows::{Metric, Row, Source, Target};
 use super::samples::rounded;
-use super::{Benchmark, Samples, figure, host, in_guests, verdict};
+use super::{Benchmark, Samples, host, in_guests, metric, verdict};
 
 struct Results {
     row: &'static Row,
     ours: Samples,
-    theirs: Samples,
+    baseline: Samples,
     ratio: Samples,
 }
 
 impl Results {
-    fn add(&mut self, mut read: impl FnMut(Figure) -> Result<f64>) -> Result<()> {
+    fn add(&mut self, mut read: impl FnMut(Metric) -> Result<f64>) -> Result<()> {
         let ours = read(self.row.ours)?;
-        let rivals = (self.row.rivals.iter()).map(|rival| read(*rival));
+        let baselines = (self.row.baselines.iter()).map(|metric| read(*metric));
         let best = match self.row.target {
             Target::AtLeast(_) => f64::max,
             Target::AtMost(_) => f64::min,
         };
-        let theirs = rivals.collect::<Result<Vec<_>>>()?.into_iter().reduce(best);
+        let baseline = baselines
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .reduce(best);
         self.ours.add(ours);
-        self.theirs.add(theirs.unwrap_or(1.0));
-        self.ratio.add(ours / theirs.unwrap_or(1.0));
+        self.baseline.add(baseline.unwrap_or(1.0));
+        self.ratio.add(ours / baseline.unwrap_or(1.0));
         Ok(())
     }
 
@@ -47,13 +50,13 @@ impl Table {
         let results = rows.map(|row| Results {
             row,
             ours: Samples::default(),
-            theirs: Samples::default(),
+            baseline: Samples::default(),
             ratio: Samples::default(),
         });
         Self(results.collect())
     }
 
-    /// Returns the rows that have rivals, as how many times better Ferrule is.
+    /// Returns a chart bar for each row that has a baseline.
     pub(super) fn bars(&self) -> Vec<Bar> {
         let bar = |results: &Results| {
             let (target, better): (_, fn(f64) -> f64) = match results.row.target {
@@ -70,7 +73,7 @@ impl Table {
         let compared = self
             .0
             .iter()
-            .filter(|results| !results.row.rivals.is_empty());
+            .filter(|results| !results.row.baselines.is_empty());
         compared.map(bar).collect()
     }
 }
@@ -78,7 +81,7 @@ impl Table {
 fn run(source: Source) -> Result<String> {
     match source {
         Source::Guests(options, script) => in_guests(options, script),
-        Source::Many => beside_guests("--memory=2G", "many", host::adapter),
+        Source::Many => in_guests_observed("--memory=2G", "many", host::adapter),
         Source::Memcpy => host::memcpy(),
         Source::Socket => host::socket(),
     }
@@ -87,13 +90,13 @@ fn run(source: Source) -> Result<String> {
 impl Benchmark for Table {
     fn measure(&mut self, round: &str) -> Result<()> {
         let mut outputs: Vec<(Source, String)> = Vec::new();
-        let mut read = |(source, name): Figure| {
+        let mut read = |(source, name): Metric| {
             if let Some((_, output)) = outputs.iter().find(|(known, _)| *known == source) {
-                return figure(output, name);
+                return metric(output, name);
             }
             eprintln!("ferrule-lab: {round}: {source:?}");
             outputs.push((source, run(source)?));
-            figure(&outputs[outputs.len() - 1].1, name)
+            metric(&outputs[outputs.len() - 1].1, name)
         };
         (self.0.iter_mut()).try_for_each(|results| results.add(&mut read))
     }
@@ -102,8 +105,8 @@ impl Benchmark for Table {
         for results in &self.0 {
             println!("{}", results.row.title);
             results.ours.print("Ferrule");
-            if !results.row.rivals.is_empty() {
-                results.theirs.print("rival");
+            if !results.row.baselines.is_empty() {
+                results.baseline.print("baseline");
                 results.ratio.print("ratio");
             }
             let (relation, bound) = match results.row.target {
@@ -125,8 +128,8 @@ mod tests {
     use crate::bench::rows::ROWS;
 
     #[test]
-    fn the_better_rival_counts_whichever_way_is_better() {
-        for (title, figures, met) in [
+    fn the_best_baseline_is_used_for_either_kind_of_target() {
+        for (title, metrics, met) in [
             ("Write, 64", [2000.0, 10.0, 9.0], true),
             ("Write, 64", [2000.0, 9.0, 11.0], false),
             ("Send latency", [25.0, 100.0, 900.0], true),
@@ -134,8 +137,8 @@ mod tests {
             ("Idle", [1.1, 0.0, 0.0], false),
         ] {
             let mut table = Table::new(ROWS.iter().filter(|row| row.title.starts_with(title)));
-            let mut figures = figures.into_iter();
-            table.0[0].add(|_| Ok(figures.next().unwrap())).unwrap();
+            let mut metrics = metrics.into_iter();
+            table.0[0].add(|_| Ok(metrics.next().unwrap())).unwrap();
             assert_eq!(table.report(), met, "{title}");
             assert!((table.bars().iter()).all(|bar| (bar.median >= bar.target) == met));
         }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The cache, which checkouts and concurrent runs share.
+//! The build cache, which is shared by checkouts and by concurrent runs.
 //!
-//! A product is a folder. Beside it lie its lock, the log of its last build, and a stamp that names
-//! the inputs that it was made from. The stamp is written last, so an interrupted build has none.
+//! Each artifact is a directory. Next to it are its lock file, the log of its last build, and a
+//! stamp file that records the inputs of that build. The stamp is written last, so an interrupted
+//! build leaves none.
 
 use std::{
     env,
@@ -19,47 +20,48 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 
-/// The folders that tools/ferrule-lab has chosen.
+/// The paths that tools/ferrule-lab passes in the environment.
+#[derive(Clone)]
 pub(crate) struct Cache {
-    pub(crate) folder: PathBuf,
-    /// The build root, with no package added.
+    pub(crate) dir: PathBuf,
+    /// The base build root, without additional packages.
     pub(super) root: PathBuf,
     pub(crate) checkout: PathBuf,
-    /// Holds what is built from this checkout.
+    /// The directory for artifacts that are built from this checkout.
     pub(super) build: PathBuf,
 }
 
 impl Cache {
     pub(crate) fn from_env() -> Result<Self> {
         let path = |name| {
-            let value = env::var_os(name).context("start the lab by tools/ferrule-lab");
+            let value = env::var_os(name).context("start the lab with tools/ferrule-lab");
             value.map(PathBuf::from)
         };
         Ok(Self {
-            folder: path("FERRULE_CACHE")?,
+            dir: path("FERRULE_CACHE")?,
             root: path("FERRULE_LAB_ROOT")?,
             checkout: path("FERRULE_LAB_CHECKOUT")?,
             build: path("FERRULE_LAB_BUILD")?,
         })
     }
 
-    /// A product that all checkouts share.
-    pub(super) fn shared(&self, name: &str) -> Product {
-        Product {
-            path: self.folder.join(name),
-            inside: format!("/cache/{name}"),
+    /// Returns an artifact that all checkouts share.
+    pub(super) fn shared(&self, name: &str) -> Artifact {
+        Artifact {
+            path: self.dir.join(name),
+            sandbox_path: format!("/cache/{name}"),
         }
     }
 
-    /// A product of this checkout.
-    pub(super) fn own(&self, name: &str) -> Product {
-        Product {
+    /// Returns an artifact that belongs to this checkout.
+    pub(super) fn per_checkout(&self, name: &str) -> Artifact {
+        Artifact {
             path: self.build.join(name),
-            inside: format!("/build/{name}"),
+            sandbox_path: format!("/build/{name}"),
         }
     }
 
-    /// A digest of the checkout's files in and beneath `paths`, which need not exist.
+    /// Returns a digest of the checkout's files under `paths`. Missing paths are ignored.
     pub(super) fn digest_of(&self, paths: &[&str]) -> Result<String> {
         let mut hasher = DefaultHasher::new();
         for path in paths {
@@ -70,21 +72,22 @@ impl Cache {
     }
 }
 
-pub(crate) struct Product {
+/// A directory of build results.
+pub(crate) struct Artifact {
     pub(crate) path: PathBuf,
-    inside: String,
+    sandbox_path: String,
 }
 
-impl Product {
-    /// A folder of the user's, which a sandbox has at the same path.
+impl Artifact {
+    /// Wraps a directory outside the cache, which is mounted at the same path in a sandbox.
     pub(super) fn external(path: PathBuf) -> Self {
-        let inside = path.display().to_string();
-        Self { path, inside }
+        let sandbox_path = path.display().to_string();
+        Self { path, sandbox_path }
     }
 
-    /// Its path in a sandbox.
-    pub(crate) fn inside(&self) -> &str {
-        &self.inside
+    /// Returns the artifact's path inside a sandbox.
+    pub(crate) fn sandbox_path(&self) -> &str {
+        &self.sandbox_path
     }
 
     pub(super) fn log(&self) -> PathBuf {
@@ -97,8 +100,8 @@ impl Product {
         path.into()
     }
 
-    /// Runs `build` on what the folder holds, unless that was made from `inputs`. The product stays
-    /// as it is until the returned lock is dropped.
+    /// Runs `build` on the directory's current contents, unless they were built from `inputs`. No
+    /// other process changes the artifact until the returned lock is dropped.
     pub(super) fn update(&self, inputs: &str, build: impl FnOnce() -> Result<()>) -> Result<File> {
         if let Some(parent) = self.path.parent() {
             fs::create_dir_all(parent)?;
@@ -106,7 +109,7 @@ impl Product {
         let guard = self.lock()?;
         let stamp = self.beside(".stamp");
         if !self.path.exists() || fs::read(&stamp).ok().as_deref() != Some(inputs.as_bytes()) {
-            unless_missing(fs::remove_file(&stamp))?;
+            ignore_not_found(fs::remove_file(&stamp))?;
             fs::create_dir_all(&self.path)?;
             build()?;
             fs::write(&stamp, inputs)?;
@@ -114,8 +117,9 @@ impl Product {
         Ok(guard)
     }
 
-    /// As [`Self::update`], but `build` starts from an empty folder.
-    pub(super) fn remake(&self, inputs: &str, build: impl FnOnce() -> Result<()>) -> Result<File> {
+    /// Empties the directory and runs `build`, unless its contents were built from `inputs`.
+    /// Returns the artifact's lock.
+    pub(super) fn rebuild(&self, inputs: &str, build: impl FnOnce() -> Result<()>) -> Result<File> {
         self.update(inputs, || {
             fs::remove_dir_all(&self.path)?;
             fs::create_dir(&self.path)?;
@@ -123,31 +127,28 @@ impl Product {
         })
     }
 
-    fn lock(&self) -> Result<File> {
+    /// Waits for exclusive access to the artifact.
+    pub(super) fn lock(&self) -> Result<File> {
         let path = self.beside(".lock");
-        let mut looks = 0..10;
-        loop {
-            if let Some(guard) = lock(&path)? {
+        // A process that only checks the stamp holds the lock too briefly to justify a message.
+        for _ in 0..100 {
+            if let Some(guard) = try_lock(&path)? {
                 return Ok(guard);
             }
-            // A lab that only reads the stamp is gone in a moment, and not worth a message.
-            if looks.next().is_none() {
-                let log = self.log();
-                eprintln!(
-                    "ferrule-lab: waiting for another lab's build ({})",
-                    log.display()
-                );
-                let guard = File::create(&path)?;
-                flock(&guard, FlockOperation::LockExclusive)?;
-                return Ok(guard);
-            }
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(std::time::Duration::from_millis(10));
         }
+        eprintln!(
+            "ferrule-lab: waiting for another build of {}",
+            self.path.display()
+        );
+        let guard = File::create(&path)?;
+        flock(&guard, FlockOperation::LockExclusive)?;
+        Ok(guard)
     }
 }
 
-/// Takes the lock file at `path`, unless another process has it.
-pub(crate) fn lock(path: &Path) -> Result<Option<File>> {
+/// Locks the file at `path`. Returns `None` if it is locked already.
+pub(crate) fn try_lock(path: &Path) -> Result<Option<File>> {
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     match flock(&file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Ok(Some(file)),
@@ -156,7 +157,7 @@ pub(crate) fn lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
-/// Runs cp(1), which knows how to copy a tree faithfully or as hard links.
+/// Runs cp(1) with `flags`, which can preserve attributes or create hard links.
 pub(crate) fn copy(flags: &str, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Result<()> {
     let (from, to) = (from.as_ref(), to.as_ref());
     let status = Command::new("cp")
@@ -167,7 +168,8 @@ pub(crate) fn copy(flags: &str, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) 
     Ok(())
 }
 
-/// A short name for `value`. One toolchain builds the lab, so it is the same in every checkout.
+/// Returns a short hash of `value`. All checkouts build the lab with the same toolchain, so they
+/// compute the same hash.
 pub(super) fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -190,7 +192,7 @@ fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     }
 }
 
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other,
@@ -202,18 +204,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_product_is_built_again_only_for_new_inputs_or_after_a_failure() {
-        let folder = env::temp_dir().join(format!("ferrule-lab-{}", std::process::id()));
-        let product = Product {
-            path: folder.join("product-1.2"),
-            inside: String::new(),
+    fn an_artifact_is_rebuilt_only_for_new_inputs_or_after_a_failure() {
+        let dir = env::temp_dir().join(format!("ferrule-lab-{}", std::process::id()));
+        let artifact = Artifact {
+            path: dir.join("artifact-1.2"),
+            sandbox_path: String::new(),
         };
         let builds = |inputs, succeeds: bool| {
             let mut built = false;
-            let result = product.remake(inputs, || {
+            let result = artifact.rebuild(inputs, || {
                 built = true;
-                assert_eq!(fs::read_dir(&product.path)?.count(), 0);
-                fs::write(product.path.join("file"), inputs)?;
+                assert_eq!(fs::read_dir(&artifact.path)?.count(), 0);
+                fs::write(artifact.path.join("file"), inputs)?;
                 ensure!(succeeds);
                 Ok(())
             });
@@ -225,6 +227,6 @@ mod tests {
         assert!(builds("b", false));
         assert!(builds("a", true));
         assert!(builds("b", true));
-        fs::remove_dir_all(folder).unwrap();
+        fs::remove_dir_all(dir).unwrap();
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What is built from the checkout: the programs, the provider, the modules and the selftests.
+//! Builds the checkout's programs, provider, kernel modules and selftests.
 
 use std::{
     fs,
@@ -11,25 +11,29 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Cache, Kernel, Root, Sandbox,
-    cache::{copy, digest},
-    cross, rdma_core_source,
-    sandbox::script,
+    cache::{Artifact, Cache, copy, digest},
+    cross,
+    kernel::Kernel,
+    root::{self, rdma_core_source},
+    sandbox::Sandbox,
 };
 use crate::options::{Driver, Options, Provider};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
-const BUILD_ALL: &str = "cargo build --locked --release --workspace --exclude ferrule-testing \
-    --lib --bins --example kv-bench --example kv-check";
-/// The crates of the adapter, which a guest of another architecture does not get.
-const NOT_ADAPTER: &str = "--exclude ferrule-adapter --exclude ferrule-device \
-    --exclude ferrule-engine --exclude ferrule-fabric --exclude ferrule-vfio-user";
-/// The lab is static because it runs before there is a root file system, and the provider's
-/// installer because it runs in other systems' containers.
-const NOT_STATIC: &str = "--exclude ferrule-lab --exclude ferrule-install-provider";
-/// What cargo builds, and where each goes in /usr/local.
-const PROGRAMS: &[(&str, &str)] = &[
+
+// Cargo command lines. mk/build-programs selects the same packages, so that the two share results.
+const ADAPTER: &str = "build -p ferrule-adapter -p ferrule-provider";
+const PROVIDER: &str = "build -p ferrule-provider";
+const TOOLS: &str = "build -p ferrule-chain-host -p ferrule-kv --bins --example kv-*";
+/// The lab is static because it runs as init before there is a root file system.
+const INIT: &str = "rustc -p ferrule-lab -- -C target-feature=+crt-static -C strip=debuginfo";
+/// The installer is static because it runs in containers of other distributions.
+const INSTALLER: &str = "rustc -p ferrule-install-provider --bin ferrule-install-provider \
+                         -- -C target-feature=+crt-static -C strip=debuginfo";
+
+/// The path of each tool in cargo's output, and its path in the guests' /usr/local.
+const TOOL_PATHS: &[(&str, &str)] = &[
     ("ferrule-cc", "bin/ferrule-cc"),
     ("ferrule-install-provider", "bin/ferrule-install-provider"),
     ("ferrule-kv", "bin/ferrule-kv"),
@@ -38,201 +42,150 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("examples/kv-check", "libexec/kv-check"),
 ];
 
-/// Builds the workspace for the host, and installs the adapter as `to`. Cargo tracks the inputs.
+/// Builds the adapter and the provider for the host, and installs the adapter as `to`.
 pub(crate) fn install_adapter(cache: &Cache, to: &Path) -> Result<()> {
-    let target = cache.own("target");
-    let _target = target.update("", || Ok(()))?;
-    let sandbox = Sandbox::new(cache, &Root::base(cache));
-    let title = "building the adapter, the provider and the tools";
-    cargo(cache, sandbox, title, &format!("{BUILD_ALL} {NOT_STATIC}"))?;
+    let target = cache.per_checkout("target");
+    let _lock = target.lock()?;
+    cargo(cache, Sandbox::base(cache), "adapter", ADAPTER)?;
     copy("-l", target.path.join("release/ferrule-adapter"), to)
 }
 
-/// Builds what `options` need for guests that run `kernel`, and puts it in `stage`, where later
-/// builds leave it alone: `local` is the guests' /usr/local, `modules` their /usr/lib/modules and
-/// `init` their first program. [`install_adapter`] must have run.
-pub(crate) fn install(
-    cache: &Cache,
-    kernel: &Kernel,
-    options: &Options,
-    stage: &Path,
-) -> Result<()> {
-    let local = stage.join("local");
-    for folder in ["bin", "include", "lib", "libexec", "share/ferrule"] {
-        fs::create_dir_all(local.join(folder))?;
+/// Builds the files of the guests that run `kernel`, and installs them in `staging`, where later
+/// builds do not change them. [`install_adapter`] must have run first.
+///
+/// `staging/local` becomes the guests' /usr/local, `staging/modules` their /usr/lib/modules, and
+/// `staging/init` their init.
+pub(crate) fn install_guest(kernel: &Kernel, options: &Options, staging: &Path) -> Result<()> {
+    let (cache, local) = (&kernel.cache, staging.join("local"));
+    for name in ["bin", "include", "lib", "libexec", "share/ferrule"] {
+        fs::create_dir_all(local.join(name))?;
     }
-    let target = cache.own("target");
-    let lock = target.update("", || Ok(()))?;
-    let mut release = String::from("release");
-    if kernel.arch.is_foreign() {
-        release = format!("{}/release", cross::TARGET);
-        let all = format!("{BUILD_ALL} {NOT_STATIC} {NOT_ADAPTER}");
-        cargo(
-            cache,
-            kernel.sandbox(),
-            "building the provider and the tools for arm64",
-            &all,
-        )?;
-        cargo(
-            cache,
-            kernel.sandbox(),
-            "building the guests' init for arm64",
-            &build_static("ferrule-lab"),
-        )?;
-        copy(
-            "-l",
-            target.path.join(&release).join("ferrule-lab"),
-            stage.join("init"),
-        )?;
-    } else {
-        copy(
-            "-l",
-            target.path.join("release/ferrule-adapter"),
-            local.join("bin/ferrule-adapter"),
-        )?;
-        fs::copy("/proc/self/exe", stage.join("init"))?;
-    }
-    let sandbox = match kernel.arch.is_foreign() {
-        true => kernel.sandbox(),
-        false => Sandbox::new(cache, &Root::base(cache)),
+    let build = |name, command| cargo(cache, kernel.userspace_sandbox(), name, command);
+    let output = match kernel.arch.is_foreign() {
+        true => cache.per_checkout(&format!("target/{}/release", cross::TARGET)),
+        false => cache.per_checkout("target/release"),
     };
-    let installer = build_static("ferrule-install-provider");
-    cargo(
-        cache,
-        sandbox,
-        "building the provider's installer",
-        &installer,
-    )?;
-    let built = target.path.join(&release);
-    programs(cache, &built, &local)?;
+    let install = |name, to: &Path| copy("-l", output.path.join(name), to);
+
+    let lock = cache.per_checkout("target").lock()?;
+    if kernel.arch.is_foreign() {
+        build("provider", PROVIDER)?;
+        build("init", INIT)?;
+        install("ferrule-lab", &staging.join("init"))?;
+    } else {
+        install("ferrule-adapter", &local.join("bin/ferrule-adapter"))?;
+        fs::copy("/proc/self/exe", staging.join("init"))?;
+    }
     if options.has_pci() && options.provider == Provider::Ferrule {
-        provider(cache, &built, &local)?;
+        install_provider(cache, &output.path, &local)?;
+    }
+    if !options.minimal {
+        build("tools", TOOLS)?;
+        build("installer", INSTALLER)?;
+        for (name, to) in TOOL_PATHS {
+            install(name, &local.join(to))?;
+        }
     }
     drop(lock);
-    selftests(
-        cache,
-        kernel,
-        &format!("{}/{release}", target.inside()),
-        &local,
-    )?;
-    modules(cache, kernel, options, &stage.join("modules"))
+    if !options.minimal {
+        let examples = cache.checkout.join("tools/chain/examples");
+        copy("-r", examples, local.join("share/ferrule/examples"))?;
+        install_selftests(kernel, &output, &local)?;
+    }
+    install_modules(kernel, options, &staging.join("modules"))
 }
 
-fn build_static(package: &str) -> String {
-    format!(
-        "cargo rustc --locked --release --package {package} --bin {package} -- -C target-feature=+crt-static -C strip=debuginfo"
-    )
-}
-
-fn cargo(cache: &Cache, sandbox: Sandbox, title: &str, command: &str) -> Result<()> {
-    let sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.inside());
+/// Runs a cargo command for a release build of `name`. Cargo itself decides what is out of date.
+fn cargo(cache: &Cache, sandbox: Sandbox, name: &str, command: &str) -> Result<()> {
+    let mut arguments = vec!["cargo"];
+    arguments.extend(command.split(' '));
+    arguments.splice(2..2, ["--locked", "--release"]);
+    let sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.sandbox_path());
     sandbox.step(
-        title,
-        &cache.own("target"),
-        &Vec::from_iter(command.split(' ')),
+        &format!("building the {name}"),
+        &cache.per_checkout(name),
+        &arguments,
     )
 }
 
-/// Installs the programs that cargo has put in `built`.
-fn programs(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
-    let examples = cache.checkout.join("tools/chain/examples");
-    copy("-r", examples, local.join("share/ferrule/examples"))?;
-    (PROGRAMS.iter()).try_for_each(|(from, to)| copy("-l", built.join(from), local.join(to)))
-}
-
-/// Installs the provider, for libibverbs to load and for programs to link with.
-fn provider(cache: &Cache, built: &Path, local: &Path) -> Result<()> {
+/// Installs the provider from cargo's `output`, both for libibverbs to load and for linking.
+fn install_provider(cache: &Cache, output: &Path, local: &Path) -> Result<()> {
     let (lib, name) = (local.join("lib"), "libferrule.so.1");
-    copy("-l", built.join("libferrule.so"), lib.join(name))?;
+    copy("-l", output.join("libferrule.so"), lib.join(name))?;
     symlink(name, lib.join("libferrule.so"))?;
     for abi in include_str!("../../../provider/abis").split_whitespace() {
         symlink(name, lib.join(format!("libferrule-rdmav{abi}.so")))?;
     }
-    copy(
-        "-r",
-        cache.checkout.join("uapi/infiniband"),
-        local.join("include/infiniband"),
-    )
+    let headers = cache.checkout.join("uapi/infiniband");
+    copy("-r", headers, local.join("include/infiniband"))
 }
 
-fn selftests(cache: &Cache, kernel: &Kernel, provider_folder: &str, local: &Path) -> Result<()> {
-    let root = Root::base(cache);
-    let inputs =
-        cache.digest_of(&["selftests", "uapi"])? + &root.versions(&["gcc-14", "libibverbs1"])?;
-    // They are built with the kernel's own harness.
-    let name = format!(
-        "selftests-{}",
-        digest((kernel.source.inside(), provider_folder))
+/// Builds and installs the selftests, which link with the provider in cargo's `output`.
+fn install_selftests(kernel: &Kernel, output: &Artifact, local: &Path) -> Result<()> {
+    let (cache, source, provider) = (
+        &kernel.cache,
+        kernel.source.sandbox_path(),
+        output.sandbox_path(),
     );
-    let (objects, installed) = (cache.own(&format!("{name}-objects")), cache.own(&name));
-    let _installed = installed.remake(&inputs, || {
+    let versions = root::versions(&cache.root, &["gcc-14", "libibverbs1"])?;
+    let inputs = cache.digest_of(&["selftests", "uapi"])? + &versions;
+    // The selftests use the kselftest harness in the kernel's source, so each source has its own
+    // build.
+    let name = format!("selftests-{}", digest((source, provider)));
+    let (objects, installed) = (
+        cache.per_checkout(&format!("{name}-objects")),
+        cache.per_checkout(&name),
+    );
+    let _lock = installed.rebuild(&inputs, || {
         fs::create_dir_all(&objects.path)?;
-        // The kernel's own compiler may be clang.
-        let sandbox = match kernel.arch.is_foreign() {
-            true => kernel.sandbox(),
-            false => kernel.mount(Sandbox::new(cache, &root)),
-        };
-        sandbox.step(
-            "building the selftests",
-            &installed,
-            &[
-                "make",
-                &jobs(),
-                "-C",
-                "selftests",
-                &format!(
-                    "KSFT_DIR={}/tools/testing/selftests",
-                    kernel.source.inside()
-                ),
-                &format!("PROVIDER_DIR={provider_folder}"),
-                &format!("OUTPUT={}", objects.inside()),
-                &format!("INSTALL_PATH={}", installed.inside()),
-                "install",
-            ],
-        )
+        let variables = [
+            format!("KSFT_DIR={source}/tools/testing/selftests"),
+            format!("PROVIDER_DIR={provider}"),
+            format!("OUTPUT={}", objects.sandbox_path()),
+            format!("INSTALL_PATH={}", installed.sandbox_path()),
+        ];
+        let jobs = jobs();
+        let mut arguments = vec!["make", &jobs, "-C", "selftests", "install"];
+        arguments.extend(variables.iter().map(String::as_str));
+        (kernel.userspace_sandbox()).step("building the selftests", &installed, &arguments)
     })?;
-    copy(
-        "-al",
-        &installed.path,
-        local.join("libexec/ferrule-selftests"),
-    )?;
+    let to = local.join("libexec/ferrule-selftests");
+    copy("-al", &installed.path, to)?;
 
     for (name, program) in [
         ("ferrule-selftests", "run_kselftest.sh"),
         ("ferrule-check", "ferrule/ferrule-check"),
     ] {
-        let starter = local.join("bin").join(name);
+        let wrapper = local.join("bin").join(name);
         let text =
             format!("#!/bin/sh\nexec /usr/local/libexec/ferrule-selftests/{program} \"$@\"\n");
-        fs::write(&starter, text)?;
-        fs::set_permissions(starter, fs::Permissions::from_mode(0o755))?;
+        fs::write(&wrapper, text)?;
+        fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755))?;
     }
     Ok(())
 }
 
-/// Builds the checkout's modules and indexes them together with the kernel's own.
-fn modules(cache: &Cache, kernel: &Kernel, options: &Options, to: &Path) -> Result<()> {
-    let with_driver = options.drivers().contains(&Driver::Ferrule);
-    let (kind, kdir) = (&kernel.name, kernel.build.inside());
-    let mut inputs = kernel.image.inside().to_owned();
-    let mut files = Vec::new();
-    let mut locks = Vec::new();
+/// Builds the checkout's kernel modules, and runs depmod on them together with the in-tree modules.
+fn install_modules(kernel: &Kernel, options: &Options, to: &Path) -> Result<()> {
+    let (cache, kdir) = (&kernel.cache, kernel.build.sandbox_path());
+    let mut inputs = kernel.image.sandbox_path().to_owned();
+    let mut tree_name = format!("modules-{}", kernel.name);
+    let (mut files, mut locks) = (Vec::new(), Vec::new());
     let mut build = |name: &str, sources: &[&str], arguments: &[&str]| -> Result<()> {
-        let product = cache.own(&format!("{name}-{kind}"));
-        let sources = cache.digest_of(sources)? + kernel.image.inside();
-        locks.push(product.update(&sources, || {
-            let (jobs, output) = (jobs(), format!("MO={}", product.inside()));
+        let module = cache.per_checkout(&format!("{name}-{}", kernel.name));
+        let sources = cache.digest_of(sources)? + kernel.image.sandbox_path();
+        locks.push(module.update(&sources, || {
+            let (jobs, output) = (jobs(), format!("MO={}", module.sandbox_path()));
             let arguments = [&["make", &jobs, &output, "modules"], arguments].concat();
-            kernel
-                .sandbox()
-                .step(&format!("building {name}.ko"), &product, &arguments)
+            (kernel.sandbox()).step(&format!("building {name}.ko"), &module, &arguments)
         })?);
         inputs += &sources;
-        files.push(format!("{}/{name}.ko", product.inside()));
+        tree_name += &format!("-{name}");
+        files.push(format!("{}/{name}.ko", module.sandbox_path()));
         Ok(())
     };
-    if with_driver {
-        // Only the debug kernel has KUnit.
+    if options.drivers().contains(&Driver::Ferrule) {
+        // The KUnit tests take effect only with the debug kernel, since no other has KUnit.
         let arguments = [&format!("KDIR={kdir}"), "CONFIG_FERRULE_KUNIT_TEST=y"];
         build("ferrule", DRIVER_SOURCES, &arguments)?;
     }
@@ -240,28 +193,23 @@ fn modules(cache: &Cache, kernel: &Kernel, options: &Options, to: &Path) -> Resu
         let arguments = [&format!("KDIR={kdir}"), "RDMA_EXAMPLE=null"];
         build("rdma_null", &["Kbuild", "mk", "rust"], &arguments)?;
     }
-    let folder = format!("M=/src/{SELFTEST_MODULE}");
-    build(
-        "ferrule_selftest",
-        &[SELFTEST_MODULE, "uapi"],
-        &["-C", kdir, &folder],
-    )?;
+    if !options.minimal {
+        let arguments = ["-C", kdir, &format!("M=/src/{SELFTEST_MODULE}")];
+        build("ferrule_selftest", &[SELFTEST_MODULE, "uapi"], &arguments)?;
+    }
 
-    let variant = if with_driver { "all" } else { "peers" };
-    let example = if options.example { "-example" } else { "" };
-    let tree = cache.own(&format!("modules-{kind}-{variant}{example}"));
-    let _tree = tree.remake(&inputs, || {
-        let (script, release) = (script("index-modules"), kernel.release()?);
-        let own = format!("{}/modules", kernel.image.inside());
-        let mut arguments = vec![script.as_str(), tree.inside(), &own, &release];
+    let tree = cache.per_checkout(&tree_name);
+    let _lock = tree.rebuild(&inputs, || {
+        let in_tree = format!("{}/modules", kernel.image.sandbox_path());
+        let release = kernel.release()?;
+        let mut arguments = vec![in_tree.as_str(), &release];
         arguments.extend(files.iter().map(String::as_str));
-        kernel
-            .sandbox()
-            .step("indexing the modules", &tree, &arguments)
+        (kernel.sandbox()).build("indexing the modules", &tree, "index-modules", &arguments)
     })?;
     copy("-al", &tree.path, to)
 }
 
+/// Returns the `-j` option for make.
 fn jobs() -> String {
     format!(
         "-j{}",

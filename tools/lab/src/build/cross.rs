@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Building for arm64 guests. Nothing that is built for them, or unpacked, runs on the host.
+//! Cross-building for arm64 guests. No arm64 program is ever run on the host.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Cache, Root, Sandbox, cache::digest, sandbox::script};
+use super::{
+    cache::{Cache, digest},
+    root,
+    sandbox::Sandbox,
+};
 use crate::options::{Arch, Options};
 
-/// Cargo's name for the guests' platform.
+/// The Rust target of arm64 guests.
 pub(super) const TARGET: &str = "aarch64-unknown-linux-gnu";
 
-/// What a build root needs to build for such guests, and to run them.
+/// The packages that a build root needs to build for arm64 guests and to emulate them.
 pub(super) const PACKAGES: &[&str] = &[
     "gcc-aarch64-linux-gnu",
     "libc6-dev:arm64",
@@ -23,15 +27,7 @@ pub(super) const PACKAGES: &[&str] = &[
     "qemu-system-arm",
 ];
 
-/// The root that has [`PACKAGES`].
-pub(super) fn root(cache: &Cache) -> Result<Root> {
-    Root::with(
-        cache,
-        &Vec::from_iter(PACKAGES.iter().map(|&name| name.into())),
-    )
-}
-
-/// Has Kbuild, the selftests and cargo in `sandbox` build for arm64.
+/// Configures Kbuild, the selftests and cargo in `sandbox` to build for arm64.
 pub(super) fn configure(sandbox: Sandbox) -> Sandbox {
     (sandbox.env("ARCH", "arm64"))
         .env("CROSS_COMPILE", "aarch64-linux-gnu-")
@@ -42,34 +38,30 @@ pub(super) fn configure(sandbox: Sandbox) -> Sandbox {
         )
 }
 
-/// The root that has the QEMU for every guest of a run.
-pub(crate) fn run_root(cache: &Cache, options: &Options) -> Result<Root> {
-    match options.arches().into_iter().any(Arch::is_foreign) {
-        true => root(cache),
-        false => Ok(Root::base(cache)),
-    }
+/// Returns a build root that has QEMU for every architecture in `options`.
+pub(crate) fn qemu_root(cache: &Cache, options: &Options) -> Result<PathBuf> {
+    let needs_arm64 = options.arches().into_iter().any(Arch::is_foreign);
+    root::with_packages(cache, if needs_arm64 { PACKAGES } else { &[] })
 }
 
-/// The /usr, /etc and /var of a guest, with `packages` added.
+/// Returns the /usr, /etc and /var of a guest in which `packages` are installed.
 ///
-/// No package can be configured for arm64 here. So such a guest has its own /usr, which is only
-/// unpacked, and the /etc and /var of an amd64 guest with the same packages.
-pub(crate) fn guest_files(cache: &Cache, arch: Arch, packages: &[String]) -> Result<[PathBuf; 3]> {
-    let native = Root::with(cache, packages)?;
-    let [mut usr, etc, var] = ["usr", "etc", "var"].map(|name| native.path.join(name));
+/// The maintainer scripts of arm64 packages cannot run on the host. An arm64 guest therefore gets a
+/// /usr that is only unpacked, and the /etc and /var of an amd64 guest with the same packages.
+pub(crate) fn guest_dirs(cache: &Cache, arch: Arch, packages: &[String]) -> Result<[PathBuf; 3]> {
+    let native = root::with_packages(cache, packages)?;
+    let [mut usr, etc, var] = ["usr", "etc", "var"].map(|name| native.join(name));
     if arch.is_foreign() {
-        let product = cache.shared(&format!("roots/arm64-{}", digest(native.path.file_name())));
-        product.remake("", || {
-            let script = script("unpack-arm64");
-            let mut arguments = vec![script.as_str(), product.inside(), "/mnt"];
+        let unpacked = cache.shared(&format!("roots/arm64-{}", digest(native.file_name())));
+        unpacked.rebuild("", || {
+            let mut arguments = vec!["/mnt"];
             arguments.extend(packages.iter().map(String::as_str));
-            (Sandbox::new(cache, &root(cache)?).bind_read_only(&usr, "/mnt")).step(
-                "unpacking Debian for arm64 guests",
-                &product,
-                &arguments,
-            )
+            let title = "unpacking Debian for arm64 guests";
+            Sandbox::new(cache, &root::with_packages(cache, PACKAGES)?)
+                .bind_read_only(&usr, "/mnt")
+                .build(title, &unpacked, "unpack-arm64", &arguments)
         })?;
-        usr = product.path.join("usr");
+        usr = unpacked.path.join("usr");
     }
     Ok([usr, etc, var])
 }

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Makes what a run needs, in the cache, unless it is there already.
+//! Builds what a run needs and keeps it in the cache.
 
 mod cache;
 mod checkout;
 mod cross;
 mod kernel;
-mod own_kernel;
 mod root;
 mod sandbox;
+mod user_kernel;
 
-pub(crate) use cache::{Cache, lock};
-pub(crate) use checkout::{install, install_adapter};
-pub(crate) use cross::{guest_files, run_root};
+pub(crate) use cache::{Cache, try_lock};
+pub(crate) use checkout::{install_adapter, install_guest};
+pub(crate) use cross::{guest_dirs, qemu_root};
 pub(crate) use kernel::Kernel;
-pub(crate) use root::{Root, rdma_core_source};
+pub(crate) use root::rdma_core_source;
 pub(crate) use sandbox::{Sandbox, script, tail};

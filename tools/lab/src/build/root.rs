@@ -1,87 +1,70 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Build roots: Debian 13 trees that hold the toolchain and QEMU, and that guests boot from.
+//! Build roots: Debian 13 file systems that hold the toolchain and QEMU, and that guests boot from.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
 use super::{
-    Cache, Sandbox,
-    cache::{Product, copy, digest},
-    sandbox::script,
+    cache::{Artifact, Cache, copy, digest},
+    sandbox::{Sandbox, script},
 };
 
-pub(crate) struct Root {
-    pub(crate) path: PathBuf,
+/// Returns a copy of the base root in which `packages` are installed.
+///
+/// The copy shares the files in /usr with the base root through hard links. This is safe because
+/// dpkg replaces files and never modifies them in place.
+pub(super) fn with_packages(cache: &Cache, packages: &[impl AsRef<str>]) -> Result<PathBuf> {
+    let packages = Vec::from_iter(BTreeSet::from_iter(packages.iter().map(AsRef::as_ref)));
+    if packages.is_empty() {
+        return Ok(cache.root.clone());
+    }
+    let key = digest((cache.root.file_name(), &packages));
+    let root = cache.shared(&format!("roots/with-{key}"));
+    root.rebuild("", || {
+        let mut sandbox = Sandbox::base(cache);
+        for (name, flags) in [("usr", "-al"), ("etc", "-a"), ("var", "-a")] {
+            let path = root.path.join(name);
+            copy(flags, cache.root.join(name), &path)?;
+            sandbox = sandbox.bind(path, format!("/{name}"));
+        }
+        for file in ["/etc/hosts", "/etc/resolv.conf"] {
+            sandbox = sandbox.option("--ro-bind-try", &[&file, &file]);
+        }
+        sandbox.step(
+            &format!("adding {} to the build root", packages.join(", ")),
+            &root,
+            &[&[script("add-packages").as_str()], &packages[..]].concat(),
+        )
+    })?;
+    Ok(root.path)
 }
 
-impl Root {
-    pub(crate) fn base(cache: &Cache) -> Self {
-        Self {
-            path: cache.root.clone(),
-        }
-    }
-
-    /// The base root with `packages` added. It shares the base's /usr by hard links, which is safe
-    /// because dpkg replaces files and never writes into them.
-    pub(crate) fn with(cache: &Cache, packages: &[String]) -> Result<Self> {
-        let base = Self::base(cache);
-        let packages: BTreeSet<_> = packages.iter().map(String::as_str).collect();
-        if packages.is_empty() {
-            return Ok(base);
-        }
-        let packages = Vec::from_iter(packages);
-        let key = digest((base.path.file_name(), &packages));
-        let product = cache.shared(&format!("roots/with-{key}"));
-        product.remake("", || {
-            let mut sandbox = Sandbox::new(cache, &base);
-            for (folder, flags) in [("usr", "-al"), ("etc", "-a"), ("var", "-a")] {
-                let path = product.path.join(folder);
-                copy(flags, base.path.join(folder), &path)?;
-                sandbox = sandbox.bind(path, format!("/{folder}"));
-            }
-            for file in ["/etc/hosts", "/etc/resolv.conf"] {
-                sandbox = sandbox.option("--ro-bind-try", &[&file, &file]);
-            }
-            sandbox.step(
-                &format!("adding {} to the build root", packages.join(", ")),
-                &product,
-                &[&[script("add-packages").as_str()], &packages[..]].concat(),
-            )
-        })?;
-        Ok(Self { path: product.path })
-    }
-
-    /// The installed versions of `packages`, as an input of what they build.
-    pub(super) fn versions(&self, packages: &[&str]) -> Result<String> {
-        let status = fs::read_to_string(self.path.join("var/lib/dpkg/status"))?;
-        let versions = packages.iter().map(|name| {
-            let heading = format!("Package: {name}\n");
-            let entry = status
-                .split("\n\n")
-                .find(|entry| entry.starts_with(&heading));
-            entry
-                .and_then(|entry| {
-                    entry
-                        .lines()
-                        .find_map(|line| line.strip_prefix("Version: "))
-                })
-                .map(|version| format!("{name} {version}\n"))
-                .with_context(|| format!("the build root lacks {name}"))
-        });
-        versions.collect()
-    }
+/// Returns the versions of `packages` in `root`, for use as the inputs of an artifact.
+pub(super) fn versions(root: &Path, packages: &[&str]) -> Result<String> {
+    let status = fs::read_to_string(root.join("var/lib/dpkg/status"))?;
+    let version = |name| {
+        let heading = format!("Package: {name}\n");
+        let entry = status.split("\n\n").find(|it| it.starts_with(&heading))?;
+        let version = entry.lines().find_map(|it| it.strip_prefix("Version: "))?;
+        Some(format!("{name} {version}\n"))
+    };
+    let require = |name| version(name).with_context(|| format!("the build root lacks {name}"));
+    packages.iter().map(require).collect()
 }
 
-/// The source of the guests' rdma-core, whose private headers the provider needs.
-pub(crate) fn rdma_core_source(cache: &Cache) -> Result<Product> {
-    let root = Root::base(cache);
-    let key = digest(root.versions(&["libibverbs1"])?);
+/// Returns the source of the guests' rdma-core, whose private headers the provider needs.
+pub(crate) fn rdma_core_source(cache: &Cache) -> Result<Artifact> {
+    let key = digest(versions(&cache.root, &["libibverbs1"])?);
     let source = cache.shared(&format!("rdma-core/{key}"));
-    source.remake("", || {
-        let arguments = [&script("fetch-rdma-core"), source.inside()];
-        Sandbox::new(cache, &root).step("fetching rdma-core's source", &source, &arguments)
+    let title = "fetching the source of rdma-core";
+    source.rebuild("", || {
+        Sandbox::base(cache).build(title, &source, "fetch-rdma-core", &[])
     })?;
     Ok(source)
 }

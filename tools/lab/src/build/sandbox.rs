@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs programs in a build root, by scripts/sandbox.
+//! Runs programs in a build root, through scripts/sandbox.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -9,17 +9,17 @@ use std::{
     process::{Command, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cache, Root, cache::Product};
+use super::cache::{Artifact, Cache};
 
-/// A step that ends sooner found nothing to do, and is not shown.
-const QUIET_PERIOD: Duration = Duration::from_secs(2);
-const PROGRESS_PERIOD: Duration = Duration::from_secs(15);
+/// A step that finishes within this time is not announced, since it had little or nothing to do.
+const ANNOUNCE_DELAY: Duration = Duration::from_secs(2);
 
+/// A builder for a command that runs under bwrap(1).
 pub(crate) struct Sandbox {
     script: PathBuf,
     root: PathBuf,
@@ -27,15 +27,21 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn new(cache: &Cache, root: &Root) -> Self {
+    /// Creates a sandbox for the build root at `root`.
+    pub(crate) fn new(cache: &Cache, root: &Path) -> Self {
         Self {
             script: cache.checkout.join("tools/lab/scripts/sandbox"),
-            root: root.path.clone(),
+            root: root.into(),
             options: Vec::new(),
         }
     }
 
-    /// Adds an option of bwrap(1).
+    /// Creates a sandbox for the base build root.
+    pub(super) fn base(cache: &Cache) -> Self {
+        Self::new(cache, &cache.root)
+    }
+
+    /// Adds a bwrap(1) option.
     pub(crate) fn option(mut self, name: &str, values: &[&dyn AsRef<OsStr>]) -> Self {
         self.options.push(name.into());
         self.options
@@ -66,10 +72,23 @@ impl Sandbox {
         command
     }
 
-    /// Runs a step of building `product` in the checkout, with its output in the product's log and
-    /// its progress on standard error.
-    pub(super) fn step(self, title: &str, product: &Product, arguments: &[&str]) -> Result<()> {
-        let log = product.log();
+    /// Runs one of the lab's scripts as a build step, with the directory of `artifact` as its first
+    /// argument.
+    pub(super) fn build(
+        self,
+        title: &str,
+        artifact: &Artifact,
+        name: &str,
+        arguments: &[&str],
+    ) -> Result<()> {
+        let start = [&script(name), artifact.sandbox_path()];
+        self.step(title, artifact, &[&start, arguments].concat())
+    }
+
+    /// Runs a build step in the checkout. The step's output goes to the log of `artifact`, and only
+    /// `title` is printed. If the step fails, the error holds the end of the log.
+    pub(super) fn step(self, title: &str, artifact: &Artifact, arguments: &[&str]) -> Result<()> {
+        let log = artifact.log();
         let output = File::create(&log)?;
         let mut command = self.chdir("/src").command(arguments);
         command
@@ -79,14 +98,17 @@ impl Sandbox {
 
         let (running, ended) = mpsc::channel::<()>();
         let status = thread::scope(|scope| {
-            let log = &log;
-            scope.spawn(move || show_progress(title, log, &ended));
+            scope.spawn(move || {
+                if ended.recv_timeout(ANNOUNCE_DELAY) == Err(RecvTimeoutError::Timeout) {
+                    eprintln!("ferrule-lab: {title}");
+                }
+            });
             let _running = running;
             command.status()
         });
         ensure!(
             status.context("cannot enter the build root")?.success(),
-            "{title} failed:\n{}\nThe whole log is {}",
+            "{title} failed:\n{}\nThe full log is in {}",
             tail(&log, 60),
             log.display()
         );
@@ -94,30 +116,12 @@ impl Sandbox {
     }
 }
 
-/// The path in a sandbox of one of the lab's scripts.
+/// Returns the sandbox path of one of the lab's scripts.
 pub(crate) fn script(name: &str) -> String {
     format!("/src/tools/lab/scripts/{name}")
 }
 
-fn show_progress(title: &str, log: &Path, ended: &mpsc::Receiver<()>) {
-    let start = Instant::now();
-    let outlasts = |period| ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout);
-    if outlasts(QUIET_PERIOD) {
-        eprintln!("ferrule-lab: {title}");
-        while outlasts(PROGRESS_PERIOD) {
-            let seconds = start.elapsed().as_secs();
-            let line = tail(log, 1);
-            eprintln!(
-                "  {:3}:{:02}  {:.68}",
-                seconds / 60,
-                seconds % 60,
-                line.trim()
-            );
-        }
-    }
-}
-
-/// The last `count` lines of a log.
+/// Returns the last `count` lines of a log.
 pub(crate) fn tail(log: &Path, count: usize) -> String {
     let bytes = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs a guest's task on the supervisor's orders.
+//! The agent, which runs the task in a guest when the supervisor requests it.
 
 use std::{
     ffi::OsStr,
@@ -23,20 +23,21 @@ use rustix::{
 
 use super::{attribute, log, rdma, wait_for, write};
 use crate::{
+    guest_id::GuestId,
     options::{Driver, KernelKind, Provider},
-    protocol::{self, CONTROL_PORT, END_OF_LOG, GuestId, Order, Report, Setup, Task},
+    protocol::{self, CONTROL_PORT, END_OF_LOG, GuestConfig, Report, Request, Task},
 };
 
-/// libibverbs adds the ABI version and `.so`.
+/// The provider's path, to which libibverbs appends `-rdmav`, its private ABI number and `.so`.
 const PROVIDER: &str = "/usr/local/lib/libferrule";
 
 /// kmemleak ignores objects that are younger than 5 s.
 const LEAK_AGE: Duration = Duration::from_millis(5100);
 
-/// The port to the supervisor.
+/// The virtio-serial port that leads to the supervisor.
 struct Control {
     port: File,
-    /// Keeps the threads' messages whole.
+    /// Prevents the messages of different threads from being interleaved.
     sending: Mutex<()>,
 }
 
@@ -61,64 +62,53 @@ impl Control {
         protocol::send(&self.port, report)
     }
 
-    fn await_order(&self) -> io::Result<Order> {
+    fn receive(&self) -> io::Result<Request> {
         protocol::receive(&self.port)
     }
 }
 
 pub(super) fn run() -> Result<u8> {
-    let setup: Setup = protocol::receive(io::stdin())?;
-    let options = &setup.plan.options;
-    let driver = options.drivers()[setup.guest.index()];
+    let config: GuestConfig = protocol::receive(io::stdin())?;
+    let options = &config.plan.options;
+    let driver = options.drivers()[config.guest.index()];
     let control = Arc::new(Control::open()?);
     let mode = driver.only_mode().unwrap_or(options.mode());
-    let port = rdma::bring_up(setup.guest, driver, mode, options.mtu)?;
+    let port = rdma::bring_up(config.guest, driver, mode, options.mtu)?;
     if driver.is_pci() && options.provider == Provider::Ferrule {
-        // The stock provider is then loaded only if `RDMAV_DRIVERS` names it.
+        // With its entry replaced, the stock provider is loaded only if `RDMAV_DRIVERS` names it.
         write(
             "/etc/libibverbs.d/erdma.driver",
             &format!("driver {PROVIDER}\n"),
         )?;
     }
     control.send(&Report::Ready)?;
-    let Order::Start { reboots } = control.await_order()? else {
-        bail!("the first order is not to start");
+    let Request::Start { reboots } = control.receive()? else {
+        bail!("the supervisor's first request is not Start");
     };
 
-    let mut copiers = Vec::new();
-    let status = match &setup.plan.task {
+    let mut forwarders = Vec::new();
+    let status = match &config.plan.task {
         Task::Run(words) => {
-            let mut command = session(&setup, driver, &port, &[]);
+            let mut command = task_command(&config, driver, &port, &[]);
             command.args(words).stdin(Stdio::null());
             command.env("FERRULE_BOOT", (u16::from(reboots) + 1).to_string());
             let mut child = command
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped())
                 .spawn()?;
-            copiers.extend(
-                child
-                    .stdout
-                    .take()
-                    .map(|pipe| copy(pipe, Report::Stdout, &control)),
-            );
-            copiers.extend(
-                child
-                    .stderr
-                    .take()
-                    .map(|pipe| copy(pipe, Report::Stderr, &control)),
-            );
+            let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+            forwarders.extend(stdout.map(|pipe| forward(pipe, Report::Stdout, &control)));
+            forwarders.extend(stderr.map(|pipe| forward(pipe, Report::Stderr, &control)));
             child.wait()?
         }
         Task::Shell {
             rows,
             columns,
             term,
-        } if setup.guest == GuestId(1) => shell(
-            session(&setup, driver, &port, &["--ctty"]),
-            *rows,
-            *columns,
-            term,
-        )?,
+        } if config.guest == GuestId(1) => {
+            let command = task_command(&config, driver, &port, &["--ctty"]);
+            shell(command, *rows, *columns, term)?
+        }
         Task::Shell { .. } => ExitStatus::default(),
     };
     let status = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -126,12 +116,13 @@ pub(super) fn run() -> Result<u8> {
         status.and_then(|n| n.try_into().ok()).unwrap_or(u8::MAX),
     ))?;
 
-    // What the task left running may serve another guest until then.
-    control.await_order()?;
-    // This is kill(-1): every process but init and this one. It fails if there is none.
+    // Processes that the task left running may serve other guests until `Finish` arrives.
+    control.receive()?;
+    // This is kill(-1), which signals every process but init and the caller. It fails if there is
+    // none.
     let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
-    for copier in copiers {
-        let _ = copier.join();
+    for forwarder in forwarders {
+        let _ = forwarder.join();
     }
     if options.kernel == KernelKind::Debug {
         scan_for_leaks()?;
@@ -143,46 +134,54 @@ pub(super) fn run() -> Result<u8> {
     }
 }
 
-/// setsid(1) in the task's environment, ready for the program's name. It gives the task a process
-/// group of its own, and the usual message and status if the program cannot be run.
-fn session(setup: &Setup, driver: Driver, port: &rdma::Port, flags: &[&str]) -> Command {
-    let options = &setup.plan.options;
-    let faults = options.wire.faults();
+/// Returns a setsid(1) command with the task's environment, to which the caller appends the
+/// program.
+///
+/// setsid gives the task its own process group, and reports a program that cannot be run with the
+/// usual message and exit status.
+fn task_command(
+    config: &GuestConfig,
+    driver: Driver,
+    port: &rdma::Port,
+    flags: &[&str],
+) -> Command {
+    let options = &config.plan.options;
+    let faults = options.link.faults();
     let faults = Vec::from_iter(faults.map(|(name, percent)| format!("{name}={percent}")));
     let variations = Vec::from_iter(options.variations.iter().map(ToString::to_string));
     let mut command = Command::new("setsid");
     command
         .args(flags)
         .arg("--")
-        .current_dir(&setup.plan.working_directory);
+        .current_dir(&config.plan.working_directory);
     command.envs([("HOME", "/root"), ("USER", "root"), ("LANG", "C.UTF-8")]);
     command.envs([
-        ("FERRULE_GUEST", setup.guest.0.to_string()),
+        ("FERRULE_GUEST", config.guest.0.to_string()),
         ("FERRULE_GUESTS", options.drivers().len().to_string()),
         ("FERRULE_MODE", port.mode.to_string()),
         ("FERRULE_DRIVER", driver.to_string()),
         ("FERRULE_PROVIDER", options.provider.to_string()),
         ("FERRULE_PROFILE", options.profile().to_string()),
         ("FERRULE_VARIATIONS", variations.join(",")),
-        ("FERRULE_LINK", options.wire.link().to_string()),
+        ("FERRULE_LINK", options.link.kind().to_string()),
         ("FERRULE_FAULTS", faults.join(",")),
         ("FERRULE_SABOTAGE", u8::from(options.sabotage).to_string()),
         ("FERRULE_REBOOTS", options.reboots.to_string()),
         ("FERRULE_KERNEL", options.kernel.to_string()),
-        ("FERRULE_ARCH", options.arch(setup.guest).to_string()),
+        ("FERRULE_ARCH", options.arch(config.guest).to_string()),
         ("FERRULE_NETDEV", rdma::NETDEV.into()),
         ("FERRULE_DEV", port.device.clone()),
         ("FERRULE_GID", port.gid.to_string()),
     ]);
     command.envs(port.gid6.map(|gid| ("FERRULE_GID6", gid.to_string())));
     if driver.is_pci() && options.provider == Provider::Ferrule {
-        // This also reaches a libibverbs that has its own configuration, as conda's has.
+        // The variable also works for a libibverbs with its own configuration, such as conda's.
         command.env("RDMAV_DRIVERS", PROVIDER);
     }
     command
 }
 
-fn shell(mut session: Command, rows: u16, columns: u16, term: &OsStr) -> Result<ExitStatus> {
+fn shell(mut command: Command, rows: u16, columns: u16, term: &OsStr) -> Result<ExitStatus> {
     let open = || {
         File::options()
             .read(true)
@@ -198,23 +197,24 @@ fn shell(mut session: Command, rows: u16, columns: u16, term: &OsStr) -> Result<
         ws_ypixel: 0,
     };
     termios::tcsetwinsize(&terminal, size)?;
-    session.arg("bash").env("TERM", term);
-    session
+    command.arg("bash").env("TERM", term);
+    command
         .stdin(terminal.try_clone()?)
         .stdout(terminal.try_clone()?)
         .stderr(terminal);
-    Ok(session.status()?)
+    Ok(command.status()?)
 }
 
-/// Sends what comes through `pipe` until its last writer is gone.
-fn copy(
+/// Starts a thread that sends the data from `pipe` to the supervisor until all writers have closed
+/// it.
+fn forward(
     mut pipe: impl Read + AsFd + Send + 'static,
     report: fn(Vec<u8>) -> Report,
     control: &Arc<Control>,
 ) -> JoinHandle<io::Result<()>> {
     let control = Arc::clone(control);
     thread::spawn(move || {
-        // Lets other users open /dev/stdout.
+        // This lets processes of other users open /dev/stdout and /dev/stderr.
         fchmod(&pipe, Mode::from(0o666))?;
         let mut buffer = [0; 16384];
         loop {
@@ -226,7 +226,8 @@ fn copy(
     })
 }
 
-/// Has kmemleak log every leak. It reports an object once two scans have found it unchanged.
+/// Makes kmemleak log every leak. kmemleak reports an object once two scans have found it
+/// unchanged.
 fn scan_for_leaks() -> Result<()> {
     let scan = || write("/sys/kernel/debug/kmemleak", "scan");
     let start = std::time::Instant::now();

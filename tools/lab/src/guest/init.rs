@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Process 1: mounts the guest's file systems, starts the agent and reaps orphans.
+//! The guest's init, which mounts the file systems, starts the agent and reaps orphans.
 
 use std::{
     env,
@@ -20,9 +20,9 @@ use rustix::{
 };
 
 use super::{PATH, write};
-use crate::protocol::{self, BOOT_TAG, EARLY_MODULES, ROOT_TAG, SETUP_FILE, Setup};
+use crate::protocol::{self, BOOT_TAG, CONFIG_FILE, EARLY_MODULES, GuestConfig, ROOT_TAG};
 
-/// The type, the place and the options of each file system that has no source.
+/// The type, mount point and options of each file system that has no backing device.
 const VIRTUAL_FILE_SYSTEMS: &[(&str, &str, &CStr)] = &[
     ("proc", "/proc", c""),
     ("sysfs", "/sys", c""),
@@ -41,7 +41,7 @@ const LINKS: &[(&str, &str)] = &[
     ("/sbin", "usr/sbin"),
     ("/lib", "usr/lib"),
     ("/lib64", "usr/lib64"),
-    // The loader's cache knows nothing of /usr/local.
+    // The dynamic loader's cache does not cover /usr/local.
     ("/usr/lib/libferrule.so.1", "../local/lib/libferrule.so.1"),
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "fd/0"),
@@ -51,28 +51,28 @@ const LINKS: &[(&str, &str)] = &[
 
 pub(super) fn run() -> Result<u8> {
     mount("devtmpfs", "devtmpfs", "/dev", c"")?;
-    let setup: Setup = protocol::receive(File::open(SETUP_FILE)?)?;
-    let for_agent = File::open(SETUP_FILE)?;
+    let config: GuestConfig = protocol::receive(File::open(CONFIG_FILE)?)?;
+    let for_agent = File::open(CONFIG_FILE)?;
 
     load_early_modules()?;
     switch_root()?;
-    for (kind, place, options) in VIRTUAL_FILE_SYSTEMS {
-        mount(kind, kind, place, options)?;
+    for (kind, target, options) in VIRTUAL_FILE_SYSTEMS {
+        mount(kind, kind, target, options)?;
     }
     for (link, target) in LINKS {
         symlink(target, link)?;
     }
-    for folder in ["/root", "/home", "/mnt", "/run/lock"] {
-        fs::create_dir_all(folder)?;
+    for dir in ["/root", "/home", "/mnt", "/run/lock"] {
+        fs::create_dir_all(dir)?;
     }
-    // The log now gets every message, whatever the task does to the console's level.
+    // The serial log gets every message, even if the task changes the console log level.
     write("/sys/module/printk/parameters/ignore_loglevel", "1")?;
-    name_hosts(&setup)?;
-    if setup.plan.options.reboots != 0 {
+    configure_hostnames(&config)?;
+    if config.plan.options.reboots != 0 {
         mount("9p", BOOT_TAG, "/boot", c"ro,trans=virtio,msize=512000")?;
     }
-    for (index, path) in setup.plan.shares.iter().enumerate() {
-        // Uncached, so that the host and the other guests see each write at once.
+    for (index, path) in config.plan.shares.iter().enumerate() {
+        // The mount is uncached, so that the host and the other guests see each write at once.
         mount(
             "9p",
             &protocol::share_tag(index),
@@ -102,7 +102,7 @@ fn load_early_modules() -> Result<()> {
     Ok(())
 }
 
-/// Moves to the build root, under a layer of memory that takes the guest's changes.
+/// Switches to the read-only 9p root, with a tmpfs overlay that holds the guest's changes.
 fn switch_root() -> Result<()> {
     mount(
         "9p",
@@ -124,11 +124,11 @@ fn switch_root() -> Result<()> {
     Ok(chroot(".")?)
 }
 
-fn name_hosts(setup: &Setup) -> Result<()> {
-    let name = setup.guest.to_string();
+fn configure_hostnames(config: &GuestConfig) -> Result<()> {
+    let name = config.guest.to_string();
     system::sethostname(name.as_bytes())?;
     let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    for guest in setup.plan.options.guests() {
+    for guest in config.plan.options.guests() {
         hosts += &format!("{} {guest}\n", guest.address());
         hosts += &format!("{} {guest}-ipv6\n", guest.ipv6_address());
     }
@@ -137,17 +137,9 @@ fn name_hosts(setup: &Setup) -> Result<()> {
     write("/etc/resolv.conf", "")
 }
 
-fn mount(kind: &str, source: &str, place: impl AsRef<Path>, options: &CStr) -> Result<()> {
-    let place = place.as_ref();
-    fs::create_dir_all(place)
-        .and_then(|()| {
-            Ok(mount::mount(
-                source,
-                place,
-                kind,
-                MountFlags::empty(),
-                options,
-            )?)
-        })
-        .with_context(|| format!("cannot mount {kind} on {}", place.display()))
+fn mount(kind: &str, source: &str, target: impl AsRef<Path>, options: &CStr) -> Result<()> {
+    let target = target.as_ref();
+    let context = || format!("cannot mount {kind} on {}", target.display());
+    fs::create_dir_all(target).with_context(context)?;
+    mount::mount(source, target, kind, MountFlags::empty(), options).with_context(context)
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The lab inside a guest: init, which makes the system, and its child the agent, which brings up
-//! RDMA and runs the task.
+//! The parts of the lab that run inside a guest: init, which sets up the system, and its child the
+//! agent, which brings up RDMA and runs the task.
 
 mod agent;
 mod init;
@@ -35,7 +35,7 @@ pub(crate) fn agent() -> Result<u8> {
     agent::run().inspect_err(log_error)
 }
 
-/// Leaves the error where the supervisor will find it once the guest has died.
+/// Writes the error to the kernel log, where the supervisor finds it after the guest has died.
 fn log_error(error: &anyhow::Error) {
     let text = format!("{error:#}").replace('\n', " ");
     let _ = log(&format!("{GUEST_ERROR}{text:.800}"));
@@ -49,12 +49,12 @@ fn write(path: &str, text: &str) -> Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write to {path}"))
 }
 
-/// The value of a sysfs attribute.
+/// Reads a sysfs attribute.
 fn attribute(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().into())
 }
 
-/// Runs a command line whose words need no quoting.
+/// Runs a command line whose arguments are separated by single spaces, without a shell.
 fn system(line: &str) -> Result<()> {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
@@ -62,20 +62,20 @@ fn system(line: &str) -> Result<()> {
         .args(words)
         .output()
         .with_context(|| format!("cannot run `{line}`"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "`{line}` failed: {}",
-        complaint.trim()
+        stderr.trim()
     );
     Ok(())
 }
 
-/// Polls until `look` finds something. It counts the polls and does not read the clock, which runs
-/// on while QEMU is stopped.
-fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+/// Calls `poll` until it returns a value. The timeout counts polls instead of reading the clock,
+/// because the clock advances while QEMU is stopped.
+fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
     for _ in 0..DEVICE_TIMEOUT.as_millis() / POLL_PERIOD.as_millis() {
-        if let Some(found) = look() {
+        if let Some(found) = poll() {
             return Ok(found);
         }
         thread::sleep(POLL_PERIOD);

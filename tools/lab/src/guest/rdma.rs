@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 
 use super::{attribute, system, wait_for, write};
 use crate::{
+    guest_id::GuestId,
     options::{Driver, Mode},
-    protocol::GuestId,
 };
 
 pub(super) const NETDEV: &str = "eth0";
 
-/// IPv6 turns itself off below this MTU.
+/// Linux disables IPv6 on an interface with a smaller MTU.
 const IPV6_MIN_MTU: u16 = 1280;
 
 /// An active RDMA port.
@@ -23,12 +23,12 @@ pub(super) struct Port {
     pub(super) mode: Mode,
     /// The index of the GID for the guest's IPv4 address.
     pub(super) gid: u32,
-    /// The same for its IPv6 address, if it has one.
+    /// The index of the GID for the guest's IPv6 address, if it has one.
     pub(super) gid6: Option<u32>,
 }
 
 pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> Result<Port> {
-    // Upstream erdma wants its netdev to exist when it probes.
+    // Upstream's erdma driver needs its netdev to exist when it probes.
     system("modprobe -a virtio_net ib_uverbs rdma_ucm")?;
     write(&format!("/proc/sys/net/ipv6/conf/{NETDEV}/accept_dad"), "0")?;
     system("ip link set lo up")?;
@@ -37,7 +37,7 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> 
         guest.address()
     ))?;
 
-    // Upstream erdma tells the adapter only of an MTU that changes after it has probed.
+    // Upstream's erdma driver passes the MTU to the adapter only when it changes after the probe.
     let link_up = format!("ip link set {NETDEV} mtu {mtu} up");
     if driver.is_pci() {
         system(&format!("modprobe {driver}"))?;
@@ -59,15 +59,15 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> 
         system(&format!("ip address add {address}/64 dev {NETDEV}"))?;
     }
 
-    // Modules probe as they load, so there is nothing to wait for.
+    // A driver probes while its module loads, so the device exists by now.
     let device = fs::read_dir("/sys/class/infiniband")?.next();
-    let device = device.with_context(|| format!("{driver} made no RDMA device"))??;
+    let device = device.with_context(|| format!("{driver} registered no RDMA device"))??;
     let port = device.path().join("ports/1");
     wait_for("an active RDMA port", || {
         attribute(port.join("state")).filter(|state| state.ends_with(" ACTIVE"))
     })?;
     let gid_of = |address: Ipv6Addr| match mode {
-        // An iWARP port has one GID, made from its MAC address.
+        // An iWARP port has one GID, which is derived from its MAC address.
         Mode::Iwarp => Ok(0),
         Mode::Roce => wait_for(&format!("the GID {address}"), || find_gid(&port, address)),
     };
@@ -82,6 +82,7 @@ pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> 
     })
 }
 
+/// Returns the index of the RoCEv2 GID for `address`.
 fn find_gid(port: &Path, address: Ipv6Addr) -> Option<u32> {
     let gids =
         (0..).map_while(|index| Some((index, attribute(port.join(format!("gids/{index}")))?)));

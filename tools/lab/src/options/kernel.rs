@@ -6,7 +6,7 @@ use std::{fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// Returns the Linux series that the driver builds for, newest first.
+/// Returns the Linux series that the driver supports, newest first.
 pub(crate) fn supported_series() -> Vec<&'static str> {
     let list = include_str!("../../../../mk/kernel-series");
     list.split_whitespace().collect()
@@ -16,16 +16,16 @@ pub(crate) fn supported_series() -> Vec<&'static str> {
 pub(crate) enum KernelKind {
     /// Debian's kernel of the newest supported series that the mirror has.
     Stock,
-    /// Debian's kernel of one series.
+    /// Debian's kernel of the given series.
     Series(String),
     /// The source of the stock kernel, built with sanitizers.
     Debug,
-    /// The build folder of a kernel that the user has built.
-    Folder(PathBuf),
+    /// The build directory of a kernel that the user has built.
+    Dir(PathBuf),
 }
 
 impl KernelKind {
-    /// Whether guests boot a binary from Debian.
+    /// Returns whether guests boot a kernel image from a Debian package.
     pub(crate) fn is_packaged(&self) -> bool {
         matches!(self, Self::Stock | Self::Series(_))
     }
@@ -41,24 +41,24 @@ impl FromStr for KernelKind {
             _ if supported_series().contains(&text) => return Ok(Self::Series(text.into())),
             _ => {}
         }
-        let folder = PathBuf::from(text).canonicalize().ok();
-        let folder = folder.filter(|folder| folder.is_dir()).ok_or_else(|| {
+        let dir = PathBuf::from(text).canonicalize().ok();
+        let dir = dir.filter(|dir| dir.is_dir()).ok_or_else(|| {
             let series = supported_series().join(", ");
-            format!("expected stock, debug, {series}, or the folder in which a kernel was built")
+            format!("expected stock, debug, {series}, or a kernel's build directory")
         })?;
-        // Kbuild can handle no other path.
+        // Kbuild does not support paths that contain whitespace or a colon.
         let plain = |path: &str| !path.contains(|c: char| c.is_whitespace() || c == ':');
-        if !folder.to_str().is_some_and(plain) {
+        if !dir.to_str().is_some_and(plain) {
             return Err("a kernel's path must have no space or colon".into());
         }
         match [".config", "vmlinux", "Module.symvers"]
             .into_iter()
-            .find(|file| !folder.join(file).is_file())
+            .find(|file| !dir.join(file).is_file())
         {
             Some(file) => Err(format!(
-                "the folder has no {file}: build the kernel and its modules there"
+                "the directory has no {file}: build the kernel and its modules there"
             )),
-            None => Ok(Self::Folder(folder)),
+            None => Ok(Self::Dir(dir)),
         }
     }
 }
@@ -69,7 +69,7 @@ impl fmt::Display for KernelKind {
             Self::Stock => f.pad("stock"),
             Self::Series(series) => f.pad(series),
             Self::Debug => f.pad("debug"),
-            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Dir(dir) => dir.display().fmt(f),
         }
     }
 }
@@ -86,7 +86,7 @@ mod tests {
     }
 
     #[test]
-    fn anything_else_gets_a_message_that_says_what_is_wrong() {
+    fn the_error_for_an_invalid_kernel_gives_the_reason() {
         let message = |text: &str| text.parse::<KernelKind>().unwrap_err();
         assert!(message("6.12").contains(&supported_series().join(", ")));
         assert!(message("/etc/passwd").starts_with("expected"));

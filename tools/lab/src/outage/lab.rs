@@ -19,7 +19,7 @@ use rustix::process::Pid;
 use super::processes::{self, Processes};
 use crate::{
     build::{Cache, tail},
-    protocol::GuestId,
+    guest_id::GuestId,
     run::scratch,
 };
 

@@ -7,7 +7,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
-use crate::protocol::GuestId;
+use crate::guest_id::GuestId;
 
 pub(super) struct Processes {
     pub(super) supervisor: Pid,

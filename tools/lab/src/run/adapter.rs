@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapters' processes: one for all guests or, with `--uplink`, one for each.
+//! Starts and stops the adapter processes: one for all guests or, with `--uplink`, one for each.
 //!
-//! Several adapters form a star around the first. Every frame between two guests crosses that one
-//! exactly once, so it alone injects the faults and takes the capture.
+//! Several adapters form a star, with guest 1's adapter as the hub. Every frame between two guests
+//! passes through the hub exactly once, so only the hub injects faults and captures frames.
 
 use std::{
     fs::File,
@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     build::{script, tail},
+    guest_id::GuestId,
     options::{Link, Options, Uplink},
-    protocol::GuestId,
 };
 
 const HUB: GuestId = GuestId(1);
@@ -33,18 +33,18 @@ pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Adapter {
     pub(super) process: Child,
-    /// The name of its log.
+    /// The file name of the adapter's log.
     pub(super) log: String,
-    /// Whether it ended during the run, and that has been reported.
+    /// Whether the adapter exited during the run, which has been reported as a failure.
     pub(super) has_failed: bool,
 }
 
 impl Adapter {
-    /// Asks it to complete the capture and exit. Returns its exit status, or `None` if it does not
-    /// exit in time, in which case it dies with the sandbox.
+    /// Sends SIGTERM, on which the adapter completes its capture and exits. Returns the exit
+    /// status, or `None` on a timeout, in which case the adapter is killed with the sandbox.
     pub(super) fn stop(&mut self) -> Option<ExitStatus> {
         if let Ok(None) = self.process.try_wait() {
-            // A process that is stopped handles no signal until it continues.
+            // A stopped process does not handle SIGTERM until it is continued.
             for signal in [Signal::TERM, Signal::CONT] {
                 kill_process(Pid::from_child(&self.process), signal).ok()?;
             }
@@ -61,9 +61,9 @@ impl Adapter {
     }
 }
 
-/// Starts the adapters, and waits until they listen.
+/// Starts the adapters, and waits until they listen on their sockets.
 pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
-    let Some(uplink) = options.wire.uplink else {
+    let Some(uplink) = options.link.uplink else {
         return Ok(vec![spawn(command(options, HUB), "adapter.log".into())?]);
     };
     if uplink == Uplink::Tap {
@@ -73,7 +73,7 @@ pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
             .output()?;
         ensure!(
             output.status.success(),
-            "cannot make the network for --uplink tap:\n{}",
+            "cannot create the network for --uplink tap:\n{}",
             String::from_utf8_lossy(&output.stderr).trim()
         );
     }
@@ -81,12 +81,12 @@ pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
     options.guests().map(start).collect()
 }
 
-/// The command that runs the adapter of `owner`.
+/// Returns the command that runs the adapter of the guest `owner`.
 fn command(options: &Options, owner: GuestId) -> Command {
-    let wire = &options.wire;
-    let program = format!("{}/ferrule-adapter", paths::STAGE);
+    let link = &options.link;
+    let program = format!("{}/ferrule-adapter", paths::STAGING);
     let mut command = Command::new(&program);
-    if wire.uplink == Some(Uplink::Tap) {
+    if link.uplink == Some(Uplink::Tap) {
         command = Command::new("nsenter");
         command.args([format!("--net=/run/netns/{owner}"), program]);
     }
@@ -95,12 +95,12 @@ fn command(options: &Options, owner: GuestId) -> Command {
     command.args((options.variations.iter()).map(|name| format!("--variation={name}")));
     command.args((options.trace.as_ref()).map(|_| format!("--trace={}", paths::TRACE)));
     command.args(options.sabotage.then_some("--sabotage"));
-    if wire.link() == Link::Wire {
+    if link.kind() == Link::Wire {
         command.arg("--link=wire");
     }
 
     for (guest, driver) in options.guests().zip(options.drivers()) {
-        match wire.uplink.filter(|_| guest != owner) {
+        match link.uplink.filter(|_| guest != owner) {
             None => {
                 let mut port = format!("mac={},net={}", guest.mac(), scratch(guest, "net"));
                 if driver.is_pci() {
@@ -119,11 +119,11 @@ fn command(options: &Options, owner: GuestId) -> Command {
         };
     }
 
-    if owner == HUB && wire.link() == Link::Wire {
-        let faults = wire.faults();
+    if owner == HUB && link.kind() == Link::Wire {
+        let faults = link.faults();
         command.args(faults.map(|(name, percent)| format!("--{name}={percent}")));
         command.args(options.seed.map(|seed| format!("--seed={seed}")));
-        if wire.pcap.is_some() {
+        if link.pcap.is_some() {
             command.arg(format!("--pcap={}", paths::CAPTURE));
         }
     }
@@ -158,7 +158,7 @@ mod tests {
     use super::*;
     use crate::options::tests::parse;
 
-    /// The arguments that follow the mode and the profile.
+    /// Returns the adapter's arguments after the mode and the profile.
     fn arguments(options: &str, owner: u8) -> Vec<String> {
         let command = command(&parse(options).unwrap(), GuestId(owner));
         let words = command.get_args().map(|word| word.to_str().unwrap().into());
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn adapters_form_a_star_whose_hub_has_the_faults() {
+    fn adapters_form_a_star_whose_hub_injects_the_faults() {
         let options = "--guests 3 --driver rxe --uplink socket --loss 0.5 --seed 7 --pcap file";
         assert_eq!(
             arguments(options, 1),

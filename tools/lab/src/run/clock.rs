@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The clock for the lab's time limits, which stands still while the run is paused.
+//! The clock for the lab's timeouts, which does not advance while the run is paused.
 //!
 //! A run is paused while a signal or a debugger has stopped its adapter or one of its QEMUs, and
-//! while the supervisor itself does not run, as when the host is suspended.
+//! while the supervisor itself is not running, for example when the host is suspended.
 
 use std::{fs, process::Child, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// The supervisor ticks many times a second, so a longer gap means that it did not run.
-const LONGEST_GAP: Duration = Duration::from_secs(3);
-/// The shortest pause that can be the reason for a stall. A kernel reports one after 20 seconds.
+/// The supervisor ticks many times a second, so a longer gap between ticks counts as a pause.
+const MAX_TICK_GAP: Duration = Duration::from_secs(3);
+/// The shortest pause that excuses a stall. A kernel reports a stall after 20 seconds.
 const LONG_PAUSE: Duration = Duration::from_secs(5);
-/// How long a guest may take, after a pause, to log the stalls that the pause has caused.
+/// How long after a pause a guest may still log the stalls that the pause caused.
 const REPORT_DELAY: Duration = Duration::from_secs(30);
 
 pub(super) struct Clock {
     /// The host's time at the last tick.
     ticked_at: Duration,
     running_time: Duration,
-    /// How long the present pause has lasted, or zero.
+    /// The duration of the current pause, or zero if the run is not paused.
     pause: Duration,
     /// The running time at the last long pause.
     last_long_pause: Option<Duration>,
@@ -36,7 +36,7 @@ impl Clock {
         }
     }
 
-    /// How long the run had gone on at the last tick, without its pauses.
+    /// Returns the time from the start to the last tick, excluding pauses.
     pub(super) fn now(&self) -> Duration {
         self.running_time
     }
@@ -49,7 +49,7 @@ impl Clock {
     }
 
     fn advance(&mut self, gap: Duration, is_any_process_stopped: bool) {
-        if is_any_process_stopped || gap > LONGEST_GAP {
+        if is_any_process_stopped || gap > MAX_TICK_GAP {
             self.pause += gap;
         } else {
             self.pause = Duration::ZERO;
@@ -60,18 +60,18 @@ impl Clock {
         }
     }
 
-    /// Whether a pause accounts for a stall that a guest has logged since the previous tick.
+    /// Returns whether a recent pause explains a stall that a guest logged since the previous tick.
     pub(super) fn explains_stalls(&self) -> bool {
         (self.last_long_pause).is_some_and(|paused_at| self.now() < paused_at + REPORT_DELAY)
     }
 }
 
-/// Unlike `Instant`, this clock counts a suspend of the host, which guests may notice too.
+/// Reads `CLOCK_BOOTTIME`. Unlike `Instant`, it counts a host suspend, which guests may notice.
 fn host_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
-/// Whether a signal or a debugger has stopped `process`.
+/// Returns whether a signal or a debugger has stopped `process`.
 pub(super) fn is_stopped(process: &Child) -> bool {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap_or_default();
     // The state follows the program's name, which is in parentheses.

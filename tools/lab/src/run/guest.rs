@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The supervisor's side of one guest: its QEMU, and the connection to its agent.
+//! The supervisor's view of one guest: its QEMU process and the connection to its agent.
 
 use std::{
     fs::{self, File},
@@ -16,27 +16,33 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{initramfs, logs, output::Output, paths, qemu, scratch};
-use crate::protocol::{self, GuestId, Order, Plan, Report, Setup};
+use crate::{
+    guest_id::GuestId,
+    protocol::{self, GuestConfig, Plan, Report, Request},
+};
 
-/// How far a guest has come.
+/// The phases that a guest passes through, in order.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Stage {
+pub(super) enum Phase {
     Booting,
+    /// The RDMA port is active, and the task is running or may start.
     Ready,
+    /// The task has ended.
     Exited,
+    /// The agent has made its final checks.
     Finished,
-    /// Its kernel log is complete.
+    /// The host has the complete kernel log.
     Logged,
 }
 
-/// What a guest's relay thread tells the supervisor.
+/// A message from a guest's relay thread to the supervisor.
 pub(super) enum Event {
     Connected(UnixStream),
     Ready,
     Exited(u8),
     Finished,
     OutputFailed(io::Error),
-    /// QEMU has ended, and all of the guest's output has been written.
+    /// QEMU has exited, and all of the guest's output has been written.
     Disconnected,
 }
 
@@ -44,7 +50,7 @@ pub(super) struct Guest {
     pub(super) id: GuestId,
     pub(super) qemu: Child,
     pub(super) control: Option<UnixStream>,
-    pub(super) stage: Stage,
+    pub(super) phase: Phase,
     pub(super) reboots: u8,
     /// The byte ranges of the kernel log that were written during a pause, or soon after one.
     pub(super) pauses: Vec<Range<u64>>,
@@ -58,14 +64,14 @@ impl Guest {
         id: GuestId,
         events: SyncSender<(GuestId, Event)>,
     ) -> Result<Self> {
-        let setup = Setup {
+        let config = GuestConfig {
             guest: id,
             plan: plan.clone(),
         };
         let boot = scratch(id, "boot");
         fs::create_dir(&boot)?;
-        initramfs::write(&setup, &format!("{boot}/initramfs"))?;
-        // For kexec, which the debug kernel lacks.
+        initramfs::write(&config, &format!("{boot}/initramfs"))?;
+        // kexec needs the compressed kernel image, which only Debian's kernels have.
         if plan.options.reboots != 0 && plan.options.kernel.is_packaged() {
             let image = format!("{}/vmlinuz", paths::kernel(plan.options.arch(id)));
             fs::copy(image, format!("{boot}/vmlinuz"))?;
@@ -87,26 +93,27 @@ impl Guest {
             id,
             qemu: qemu.context("cannot start QEMU")?,
             control: None,
-            stage: Stage::Booting,
+            phase: Phase::Booting,
             reboots: 0,
             pauses: Vec::new(),
             log_length: 0,
         })
     }
 
-    pub(super) fn order(&self, order: &Order) {
+    pub(super) fn send(&self, request: &Request) {
         if let Some(control) = &self.control {
-            // This fails only if QEMU is gone, which the supervisor sees for itself.
-            let _ = protocol::send(control, order);
+            // Sending fails only if QEMU has exited, which the supervisor detects separately.
+            let _ = protocol::send(control, request);
         }
     }
 
-    /// The name of its kernel log.
+    /// Returns the file name of the guest's kernel log.
     pub(super) fn log(&self) -> String {
         format!("{}.log", self.id)
     }
 
-    /// Notes how far the kernel log has grown, and whether a pause explains stalls in the new part.
+    /// Updates the length of the kernel log. If `is_near_pause`, stalls in the new part are
+    /// excused.
     pub(super) fn follow_log(&mut self, is_near_pause: bool) {
         let new = self.log_length..logs::length(&self.log());
         self.log_length = new.end;
@@ -116,10 +123,10 @@ impl Guest {
     }
 }
 
-/// Writes the guest's output and passes on its other reports, until QEMU ends.
+/// Writes the guest's output and forwards its other reports, until QEMU exits.
 ///
-/// Each guest has a thread for this. Output that nobody reads therefore holds up the guest, but
-/// never the supervisor, which enforces the time limits.
+/// Each guest has its own relay thread. Output that nobody reads therefore blocks the guest, but
+/// never the supervisor, which enforces the timeouts.
 fn relay(
     listener: &UnixListener,
     prefix: Option<String>,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A guest's first file system: the lab as init, its setup, and the modules that reach the root.
+//! Creates a guest's initramfs: the lab as init, the guest's configuration, and the modules that
+//! are needed to mount the root file system.
 
 use std::{
     fs::{self, File},
@@ -11,7 +12,7 @@ use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 
 use super::paths;
-use crate::protocol::{self, EARLY_MODULES, SETUP_FILE, Setup};
+use crate::protocol::{self, CONFIG_FILE, EARLY_MODULES, GuestConfig};
 
 const ROOT_MODULES: [&str; 5] = [
     "virtio_pci",
@@ -21,18 +22,18 @@ const ROOT_MODULES: [&str; 5] = [
     "overlay",
 ];
 
-pub(super) fn write(setup: &Setup, to: &str) -> Result<()> {
-    let arch = setup.plan.options.arch(setup.guest);
+pub(super) fn write(config: &GuestConfig, to: &str) -> Result<()> {
+    let arch = config.plan.options.arch(config.guest);
     let entry = |name: &str, mode, data| (NewcBuilder::new(name).mode(mode), Cursor::new(data));
     let mut encoded = Vec::new();
-    protocol::send(&mut encoded, setup)?;
+    protocol::send(&mut encoded, config)?;
     let mut entries = vec![
         entry(
             "init",
             0o100_755,
-            fs::read(format!("{}/{arch}/init", paths::STAGE))?,
+            fs::read(format!("{}/{arch}/init", paths::STAGING))?,
         ),
-        entry(SETUP_FILE, 0o100_644, encoded),
+        entry(CONFIG_FILE, 0o100_644, encoded),
         entry(EARLY_MODULES, 0o040_755, Vec::new()),
     ];
 
@@ -51,8 +52,8 @@ pub(super) fn write(setup: &Setup, to: &str) -> Result<()> {
     Ok(cpio::write_cpio(entries.into_iter(), archive)?.flush()?)
 }
 
-/// The files of `modules`, each after those that it needs, by the text of modules.dep(5). A module
-/// that is not listed there is built in.
+/// Returns the paths of `modules` and their dependencies in load order, given the contents of
+/// modules.dep(5). A module that is not listed there is built in.
 fn load_order<'a>(index: &'a str, modules: &[&str]) -> Vec<&'a str> {
     let mut order = Vec::new();
     for module in modules {
@@ -75,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn modules_load_once_and_after_what_they_need() {
+    fn modules_load_once_and_after_their_dependencies() {
         let index = "k/c.ko:\nk/ab.ko: k/c.ko\nk/a.ko: k/b.ko k/c.ko\nk/b.ko: k/c.ko\n";
         let order = load_order(index, &["a", "builtin", "b"]);
         assert_eq!(order, ["k/c.ko", "k/b.ko", "k/a.ko"]);

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Finds the reports of faults in the kernels' and the adapter's logs.
+//! Searches the kernel logs and the adapter's log for reports of faults.
 
 use std::{fs, ops::Range, path::Path};
 
 use super::paths;
 use crate::protocol::GUEST_ERROR;
 
-/// What a kernel's report starts with.
-const OPENINGS: &[&str] = &[
+/// The prefixes of kernel log lines that report a fault.
+const FAULT_PREFIXES: &[&str] = &[
     "BUG",
     "WARNING",
     "Oops",
@@ -23,7 +23,7 @@ const OPENINGS: &[&str] = &[
     "DMAR: [DMA",
 ];
 
-/// How the reports of a CPU or a task that made no progress start, and what else they contain.
+/// The prefix and a substring of each kernel log line that reports a stalled CPU or task.
 const STALLS: &[(&str, &str)] = &[
     ("watchdog: ", "soft lockup"),
     ("watchdog: ", "hard LOCKUP"),
@@ -33,10 +33,10 @@ const STALLS: &[(&str, &str)] = &[
     ("INFO: rcu_tasks", " stall"),
 ];
 
-/// Reads one of the run's logs. One that does not exist yet is empty.
+/// Reads one of the run's logs. A log that does not exist yet is empty.
 pub(super) fn read(name: &str) -> String {
     let bytes = fs::read(Path::new(paths::LOGS).join(name)).unwrap_or_default();
-    // One byte replaces each invalid one, so that offsets in the text are those in the file.
+    // Each invalid byte is replaced by one byte, so that offsets in the text match the file.
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();
@@ -45,14 +45,14 @@ pub(super) fn read(name: &str) -> String {
     text
 }
 
-/// The present length in bytes of one of the run's logs.
+/// Returns the current length in bytes of one of the run's logs.
 pub(super) fn length(name: &str) -> u64 {
     fs::metadata(Path::new(paths::LOGS).join(name)).map_or(0, |file| file.len())
 }
 
-/// The first line of a kernel's log that reports a fault, without its timestamp.
+/// Returns the first line of a kernel log that reports a fault, without its timestamp.
 ///
-/// A stall is no fault if its line overlaps one of the byte ranges in `pauses`.
+/// A stall is ignored if its line overlaps one of the byte ranges in `pauses`.
 pub(super) fn kernel_fault<'a>(log: &'a str, pauses: &[Range<u64>]) -> Option<&'a str> {
     let mut end = 0;
     log.split_inclusive('\n').find_map(|line| {
@@ -60,11 +60,13 @@ pub(super) fn kernel_fault<'a>(log: &'a str, pauses: &[Range<u64>]) -> Option<&'
         end += line.len() as u64;
         let message = message(line);
         let is_stall = (STALLS.iter())
-            .any(|(opening, rest)| message.starts_with(opening) && message.contains(rest));
+            .any(|(prefix, rest)| message.starts_with(prefix) && message.contains(rest));
         let is_fault = if is_stall {
             !(pauses.iter()).any(|pause| pause.start < end && start < pause.end)
         } else {
-            OPENINGS.iter().any(|opening| message.starts_with(opening))
+            FAULT_PREFIXES
+                .iter()
+                .any(|prefix| message.starts_with(prefix))
         };
         message
             .strip_prefix(GUEST_ERROR)
@@ -72,14 +74,14 @@ pub(super) fn kernel_fault<'a>(log: &'a str, pauses: &[Range<u64>]) -> Option<&'
     })
 }
 
-/// The first line of the adapter's log that reports an access to memory that was not mapped for it,
-/// or something that a physical card is not known to accept.
+/// Returns the first line of the adapter's log that reports a DMA fault, or a driver behaviour that
+/// a physical card is not known to accept.
 pub(super) fn adapter_fault(log: &str) -> Option<&str> {
     log.lines()
         .find(|line| line.contains("DMA fault") || line.contains(": violation: "))
 }
 
-/// Strips the bracketed time and caller.
+/// Strips the bracketed timestamp and caller ID from a kernel log line.
 fn message(mut line: &str) -> &str {
     while let Some((_, rest)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         line = rest;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A run: the sandbox that holds it, and the supervision of the adapter and guests inside.
+//! A run: creating its sandbox, and supervising the adapter and the guests inside it.
 
 mod adapter;
 mod clock;
-mod folder;
+mod directory;
 mod guest;
 mod initramfs;
 mod launch;
@@ -18,35 +18,36 @@ mod verdict;
 pub(crate) use launch::{launch, shell_task};
 pub(crate) use supervisor::supervise;
 
-use crate::protocol::GuestId;
+use crate::guest_id::GuestId;
 
-/// Where things are in the sandbox.
+/// Paths inside a run's sandbox.
 mod paths {
     use crate::options::Arch;
 
-    /// The run's folder, which outlasts it.
+    /// The run's log directory, which is kept after the run.
     pub(super) const LOGS: &str = "/run/logs";
-    /// Holds the shared folders, by their 9p tags.
+    /// The parent of the shared directories, each of which is named after its 9p mount tag.
     pub(super) const SHARES: &str = "/run/shares";
     /// The file that `--pcap` names.
     pub(super) const CAPTURE: &str = "/run/capture";
     /// The file that `--trace` names.
     pub(super) const TRACE: &str = "/run/trace";
-    /// Holds the lab, the adapter and the plan, and a folder for each architecture.
-    pub(super) const STAGE: &str = "/run/stage";
+    /// The staging directory: the lab, the adapter, the plan, and a directory for each
+    /// architecture.
+    pub(super) const STAGING: &str = "/run/stage";
 
-    /// The image folder of an architecture's kernel.
+    /// Returns the image directory of an architecture's kernel.
     pub(super) fn kernel(arch: Arch) -> String {
         format!("/run/kernel-{arch}")
     }
 
-    /// What an architecture's guests see as their root.
+    /// Returns the directory that is exported as the root file system of an architecture's guests.
     pub(super) fn guest_root(arch: Arch) -> String {
         format!("/run/guest-{arch}")
     }
 }
 
-/// One of a guest's sockets or temporary files. They live in the sandbox's tmpfs and go with it.
+/// Returns the path of one of a guest's sockets or temporary files, in the sandbox's tmpfs.
 pub(crate) fn scratch(guest: GuestId, name: &str) -> String {
     format!("/run/{guest}.{name}")
 }

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Passes on what a guest's command prints.
+//! Forwards the output of a guest's command.
 
 use std::io::{self, Write};
 
-/// A line that grows longer is broken, so that output without newlines cannot fill the memory.
+/// A longer line is split, so that output without newlines cannot exhaust the memory.
 const MAX_LINE: usize = 1 << 20;
 
-/// One stream of one guest.
+/// The standard output or standard error of one guest.
 pub(super) struct Output<W> {
     to: W,
-    /// Goes before each line. Without one, bytes pass as they come.
+    /// The prefix of each line. Without a prefix, bytes are forwarded unbuffered.
     prefix: Option<String>,
     line: Vec<u8>,
 }
@@ -38,7 +38,7 @@ impl<W: Write> Output<W> {
         Ok(())
     }
 
-    /// Writes the line that has been started, if there is one.
+    /// Writes the buffered line, if there is one.
     pub(super) fn end_line(&mut self) -> io::Result<()> {
         let line = std::mem::take(&mut self.line);
         match &self.prefix {
@@ -70,7 +70,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lone_guest_is_passed_on_unchanged() {
+    fn output_without_a_prefix_is_unchanged() {
         assert_eq!(written(None, &[b"a\r\n", b"\0b"]), b"a\r\n\0b");
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! QEMU's and the guest kernel's command lines.
+//! The command lines of QEMU and of the guest's kernel.
 
 use std::{
     fs::{self, File},
@@ -9,11 +9,12 @@ use std::{
 
 use super::{paths, scratch, tsc};
 use crate::{
+    guest_id::GuestId,
     options::{Arch, KernelKind, Options},
-    protocol::{self, BOOT_TAG, CONTROL_PORT, GuestId, Plan, ROOT_TAG, Task},
+    protocol::{self, BOOT_TAG, CONTROL_PORT, Plan, ROOT_TAG, Task},
 };
 
-/// Work that Debian's kernel does at boot, that is slow under emulation and that no guest needs.
+/// The initcalls of Debian's kernel that are slow under emulation and that no guest needs.
 const SKIPPED_INITCALLS: &[&str] = &[
     "btf_module_init",
     "init_kprobe_trace",
@@ -24,7 +25,7 @@ const SKIPPED_INITCALLS: &[&str] = &[
     "slab_sysfs_init",
 ];
 
-/// The command that runs `guest`.
+/// Returns the QEMU command that runs `guest`.
 pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
     let mut qemu = Qemu(Command::new(plan.options.arch(guest).machine().program()));
     qemu.machine(&plan.options, guest);
@@ -41,7 +42,7 @@ pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
 struct Qemu(Command);
 
 impl Qemu {
-    /// Adds an option and, if a space follows it, its value.
+    /// Adds an option. Any text after the first space is the option's value.
     fn add(&mut self, option: impl AsRef<str>) {
         self.0.args(option.as_ref().splitn(2, ' '));
     }
@@ -56,7 +57,7 @@ impl Qemu {
         self.add("-display none");
         self.add(format!("-name {guest}"));
         self.add(format!("-m {memory}M"));
-        // The socket is in the sandbox's own /run, which no guest sees.
+        // The socket is in the sandbox's private /run, which no guest can access.
         let monitor = scratch(guest, "monitor");
         self.add(format!("-monitor unix:{monitor},server=on,wait=off"));
         let is_foreign = options.arch(guest).is_foreign();
@@ -66,18 +67,20 @@ impl Qemu {
         });
         if is_foreign {
             self.add("-accel tcg,thread=multi");
-            // It has pages of 16 KiB, but not the vectors and signed pointers that are slow to emulate.
+            // This CPU supports 16 KiB pages, and lacks SVE and pointer authentication, which are
+            // slow to emulate.
             self.add("-cpu neoverse-n1");
         } else if has_kvm() {
             self.add("-accel kvm");
             self.add("-cpu host");
         } else {
             self.add("-accel tcg,thread=multi");
-            // x86-64-v2: wider vectors only cost time when emulated. RDRAND seeds the kernel.
+            // This CPU is x86-64-v2. AVX only costs time when emulated, and RDRAND seeds the
+            // kernel's RNG.
             self.add("-cpu Nehalem,+rdrand");
         }
         // With one possible CPU, TCG ignores the LOCK prefix, and the guest's atomic instructions
-        // are not atomic against the adapter's.
+        // are not atomic with respect to the adapter's.
         self.add(format!("-smp {cpus},maxcpus={}", cpus.max(2)));
         if let Some(seed) = options.seed {
             self.add(format!("-seed {}", seed.wrapping_add(guest.0.into())));
@@ -119,7 +122,7 @@ impl Qemu {
         }
     }
 
-    /// The agent's control port and, for a shell, the first guest's terminal.
+    /// Adds the agent's control port and, for a shell, the first guest's terminal.
     fn ports(&mut self, for_shell: bool, guest: GuestId) {
         let socket = scratch(guest, "control");
         self.add("-device virtio-serial-pci,max_ports=2");
@@ -147,7 +150,7 @@ impl Qemu {
         ) {
             self.0.arg(option).arg(value);
         }
-        // No guest boots from the network.
+        // No guest boots from the network, so the option ROM is left out.
         self.add("-global virtio-net-pci.romfile=");
     }
 }
@@ -157,21 +160,22 @@ fn kernel_arguments(options: &Options, arch: Arch) -> String {
     if arch.is_foreign() {
         line += " console=ttyAMA0";
     } else {
-        // On a busy host the kernel's checks of its timers fail for no fault of theirs.
+        // On a busy host, the kernel's timer checks fail because the guest is preempted.
         line += " console=ttyS0 no_timer_check tsc=reliable";
         if !has_kvm() {
             line += &format!(" tsc_early_khz={}", tsc::host_khz());
         }
     }
     if options.iommu {
-        // Strict, so that the adapter loses a page as soon as the driver unmaps it.
+        // In strict mode the adapter loses access to a page as soon as the driver unmaps it.
         line += " intel_iommu=on iommu.strict=1";
     }
     match options.kernel {
-        // Any slab_debug turns off SLUB's sheaves, whose stale pointers hide leaks from kmemleak.
-        // Drivers allocate from these caches. With all of them, an emulated guest crawls.
+        // Any slab_debug flag turns off SLUB's sheaves, whose stale pointers hide leaks from
+        // kmemleak. It is limited to the kmalloc caches, which drivers use, to keep emulated guests
+        // fast enough.
         KernelKind::Debug => line += " kmemleak.verbose=1 slab_debug=Z,kmalloc-*",
-        KernelKind::Folder(_) => {}
+        KernelKind::Dir(_) => {}
         KernelKind::Stock | KernelKind::Series(_) if options.plain_boot => {}
         KernelKind::Stock | KernelKind::Series(_) => {
             line += " rodata=off cryptomgr.notests mitigations=off initcall_blacklist=";
@@ -181,7 +185,8 @@ fn kernel_arguments(options: &Options, arch: Arch) -> String {
     line + " -- init"
 }
 
-/// Some virtual machines have a /dev/kvm that hangs its guests, so the CPU must agree.
+/// Returns whether KVM is usable. Some VMs have a /dev/kvm that hangs guests, so the CPU must also
+/// report VMX or SVM.
 fn has_kvm() -> bool {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     cpus.split_whitespace()

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Takes the guests through a run, from inside its sandbox.
+//! The supervisor, which runs in the sandbox and takes the guests through the phases of a run.
 
 use std::{
     fs::File,
@@ -14,29 +14,30 @@ use anyhow::Result;
 use super::{
     adapter::{self, Adapter},
     clock::{Clock, is_stopped},
-    guest::{Event, Guest, Stage},
+    guest::{Event, Guest, Phase},
     logs, paths,
     verdict::{self, Failure},
 };
 use crate::{
     LAB_FAILED,
     build::tail,
-    protocol::{self, END_OF_LOG, GuestId, Order, Plan, Task},
+    guest_id::GuestId,
+    protocol::{self, END_OF_LOG, Plan, Request, Task},
 };
 
-/// The exit status when the time runs out, as timeout(1) has it.
+/// The exit status for a timeout, which is the same as that of timeout(1).
 const TIMED_OUT: u8 = 124;
-/// How long guests may take to boot, or to make their last checks, when there is no `--timeout`.
-const STAGE_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long the others may go on once COMMAND has failed in one guest, when there is no `--timeout`.
-/// They may be waiting for it.
-const GRACE: Duration = Duration::from_secs(30);
-/// How long the last output, and then the list of failures, may wait for a reader once the time of
-/// `--timeout` has run out.
+/// How long guests may take to boot, or to make their final checks, when there is no `--timeout`.
+const PHASE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long the other guests may continue after COMMAND has failed in one, when there is no
+/// `--timeout`. They may be waiting for the guest that failed.
+const FAILURE_GRACE: Duration = Duration::from_secs(30);
+/// How long the remaining output, and then the list of failures, may wait for a reader after
+/// `--timeout` has expired.
 const OUTPUT_GRACE: Duration = Duration::from_secs(5);
-/// How often processes and logs are looked at.
+/// The interval at which the supervisor polls processes and logs.
 const TICK: Duration = Duration::from_millis(50);
-/// How long a kernel that has panicked gets to log its backtrace.
+/// How long a kernel that has panicked is given to log its backtrace.
 const BACKTRACE_TIME: Duration = Duration::from_secs(1);
 
 struct Supervisor {
@@ -47,14 +48,14 @@ struct Supervisor {
     clock: Clock,
     /// When COMMAND first failed.
     failed_at: Option<Duration>,
-    /// When a kernel's panic was first seen.
+    /// When a kernel panic was first seen.
     panicked_at: Option<Duration>,
     failures: Vec<Failure>,
 }
 
-/// Carries out the plan, and returns the lab's exit status.
+/// Runs the plan in the staging directory, and returns the lab's exit status.
 pub(crate) fn supervise() -> Result<u8> {
-    let plan: Plan = protocol::receive(File::open(Path::new(paths::STAGE).join("plan"))?)?;
+    let plan: Plan = protocol::receive(File::open(Path::new(paths::STAGING).join("plan"))?)?;
     let adapters = adapter::start(&plan.options)?;
     let (sender, events) = mpsc::sync_channel(64);
     let guests = plan.options.guests();
@@ -75,7 +76,7 @@ pub(crate) fn supervise() -> Result<u8> {
     supervisor.stop_guests();
     supervisor.stop_adapters();
 
-    // The faults in the logs come first, as the likely cause of the rest.
+    // Faults in the logs are listed first, since they are the likely cause of any other failure.
     let mut failures = verdict::faults_in_logs(&supervisor.adapters, &supervisor.guests);
     failures.append(&mut supervisor.failures);
     let timeout = supervisor.output_timeout();
@@ -84,20 +85,21 @@ pub(crate) fn supervise() -> Result<u8> {
 
 impl Supervisor {
     fn run(&mut self) -> Result<(), Failure> {
-        self.wait_for(Stage::Ready)?;
-        self.order(&Order::Start { reboots: 0 });
-        self.wait_for(Stage::Exited)?;
-        self.order(&Order::Finish);
-        self.wait_for(Stage::Logged)
+        self.wait_for(Phase::Ready)?;
+        self.broadcast(&Request::Start { reboots: 0 });
+        self.wait_for(Phase::Exited)?;
+        self.broadcast(&Request::Finish);
+        self.wait_for(Phase::Logged)
     }
 
-    fn order(&self, order: &Order) {
-        self.guests.iter().for_each(|guest| guest.order(order));
+    fn broadcast(&self, request: &Request) {
+        self.guests.iter().for_each(|guest| guest.send(request));
     }
 
-    fn wait_for(&mut self, stage: Stage) -> Result<(), Failure> {
+    /// Handles events until every guest has reached `phase`.
+    fn wait_for(&mut self, phase: Phase) -> Result<(), Failure> {
         let began = self.clock.now();
-        while self.guests.iter().any(|guest| guest.stage < stage) {
+        while self.guests.iter().any(|guest| guest.phase < phase) {
             let tick_end = Instant::now() + TICK;
             let time_left = || tick_end.checked_duration_since(Instant::now());
             while let Some(Ok((id, event))) = time_left().map(|t| self.events.recv_timeout(t)) {
@@ -106,7 +108,7 @@ impl Supervisor {
             self.tick();
             self.check_guests()?;
             self.check_adapters()?;
-            self.check_time(stage, began)?;
+            self.check_time(phase, began)?;
         }
         Ok(())
     }
@@ -115,7 +117,7 @@ impl Supervisor {
         let adapters = self.adapters.iter().map(|adapter| &adapter.process);
         let mut processes = adapters.chain(self.guests.iter().map(|guest| &guest.qemu));
         self.clock.tick(processes.any(is_stopped));
-        // A guest may wait for any process of the run, so every pause counts for every guest.
+        // A guest may be waiting for any process of the run, so a pause applies to all guests.
         for guest in &mut self.guests {
             guest.follow_log(self.clock.explains_stalls());
         }
@@ -126,18 +128,18 @@ impl Supervisor {
         match event {
             Event::Connected(stream) => guest.control = Some(stream),
             Event::Disconnected => guest.control = None,
-            Event::Ready if guest.stage == Stage::Booting => guest.stage = Stage::Ready,
+            Event::Ready if guest.phase == Phase::Booting => guest.phase = Phase::Ready,
             Event::Ready => {
-                if guest.stage != Stage::Ready || guest.reboots == self.plan.options.reboots {
+                if guest.phase != Phase::Ready || guest.reboots == self.plan.options.reboots {
                     return Err(Failure::of_lab(format!("{id} rebooted"), guest.log()));
                 }
                 guest.reboots += 1;
                 let reboots = guest.reboots;
-                guest.order(&Order::Start { reboots });
+                guest.send(&Request::Start { reboots });
             }
-            Event::Finished => guest.stage = Stage::Finished,
+            Event::Finished => guest.phase = Phase::Finished,
             Event::Exited(status) => {
-                guest.stage = Stage::Exited;
+                guest.phase = Phase::Exited;
                 if status != 0 {
                     let what = match self.plan.task {
                         Task::Run(_) => "the command",
@@ -149,7 +151,7 @@ impl Supervisor {
                 }
             }
             Event::OutputFailed(error) => {
-                let cause = format!("cannot pass on the output of {id}: {error}");
+                let cause = format!("cannot forward the output of {id}: {error}");
                 return Err(Failure::new(LAB_FAILED, cause, None));
             }
         }
@@ -160,10 +162,10 @@ impl Supervisor {
         let now = self.clock.now();
         for guest in &mut self.guests {
             let (id, log) = (guest.id, guest.log());
-            if guest.stage == Stage::Finished && logs::read(&log).contains(END_OF_LOG) {
-                guest.stage = Stage::Logged;
+            if guest.phase == Phase::Finished && logs::read(&log).contains(END_OF_LOG) {
+                guest.phase = Phase::Logged;
             }
-            // A panic does not end a QEMU that may reboot.
+            // With `--reboots`, a kernel panic does not make QEMU exit.
             if self.plan.options.reboots != 0
                 && logs::read(&log).contains("Kernel panic")
                 && now >= *self.panicked_at.get_or_insert(now) + BACKTRACE_TIME
@@ -194,25 +196,25 @@ impl Supervisor {
         Ok(())
     }
 
-    /// The value of `--timeout`.
+    /// Returns the value of `--timeout`.
     fn timeout(&self) -> Option<Duration> {
         (self.plan.options.timeout).map(|seconds| Duration::from_secs(seconds.into()))
     }
 
-    fn check_time(&self, awaited: Stage, since: Duration) -> Result<(), Failure> {
+    fn check_time(&self, awaited: Phase, since: Duration) -> Result<(), Failure> {
         let (since, limit) = match (self.timeout(), awaited, self.failed_at) {
             (Some(timeout), ..) => (Duration::ZERO, timeout),
-            (None, Stage::Exited, Some(failed_at)) => (failed_at, GRACE),
-            (None, Stage::Exited, None) => return Ok(()),
-            (None, ..) => (since, STAGE_TIMEOUT),
+            (None, Phase::Exited, Some(failed_at)) => (failed_at, FAILURE_GRACE),
+            (None, Phase::Exited, None) => return Ok(()),
+            (None, ..) => (since, PHASE_TIMEOUT),
         };
-        let late = self.guests.iter().find(|guest| guest.stage < awaited);
+        let late = self.guests.iter().find(|guest| guest.phase < awaited);
         let Some(guest) = late.filter(|_| self.clock.now() > since + limit) else {
             return Ok(());
         };
         let doing = match awaited {
-            Stage::Ready => "booting",
-            Stage::Exited => "running the command",
+            Phase::Ready => "booting",
+            Phase::Exited => "running the command",
             _ => "finishing",
         };
         let cause = format!(
@@ -223,14 +225,14 @@ impl Supervisor {
         Err(Failure::new(TIMED_OUT, cause, Some(guest.log())))
     }
 
-    /// How long output may wait for a reader, from now on.
+    /// Returns how much longer output may wait for a reader.
     fn output_timeout(&self) -> Duration {
         self.timeout().map_or(Duration::MAX, |timeout| {
             timeout.saturating_sub(self.clock.now()) + OUTPUT_GRACE
         })
     }
 
-    /// Ends every QEMU, and waits until the last output of its guest has been written.
+    /// Kills every QEMU, and waits until the remaining output of its guest has been written.
     fn stop_guests(&mut self) {
         for guest in &mut self.guests {
             let _ = (guest.qemu.kill(), guest.qemu.wait());

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rate of the host's time-stamp counter, which is also that of an emulated guest's.
+//! Measures the frequency of the host's TSC, which an emulated guest's TSC shares.
 //!
-//! Linux measures it against the PIT as it boots. If the host preempts the guest just then, the
-//! result can be 30 times too low, and every timeout in that guest 30 times too short.
+//! Linux calibrates the TSC against the PIT at boot. If the host preempts the guest during the
+//! calibration, the result can be 30 times too low, which makes every timeout 30 times too short.
 
 use std::{
     iter, thread,
@@ -13,39 +13,44 @@ use std::{
 #[cfg(target_arch = "x86_64")]
 use safe_arch::read_timestamp_counter;
 
-/// On arm64 the lab is only a guest's init, and starts no guests.
+/// On arm64 the lab only runs as a guest's init, so this is never called.
 #[cfg(not(target_arch = "x86_64"))]
 fn read_timestamp_counter() -> u64 {
     0
 }
 
-/// Measures the rate, in 20 ms.
+/// Returns the TSC frequency in kHz. The measurement takes 20 ms.
 pub(super) fn host_khz() -> u128 {
     let start = Reading::best_of(Reading::take);
     thread::sleep(Duration::from_millis(20));
     Reading::best_of(Reading::take).khz_since(&start)
 }
 
-/// The counter's value at some moment from `time` to `time + doubt`.
+/// The TSC's value at some moment between `time` and `time + uncertainty`.
 struct Reading {
     ticks: u64,
     time: Instant,
-    doubt: Duration,
+    uncertainty: Duration,
 }
 
 impl Reading {
     fn take() -> Self {
         let time = Instant::now();
         let ticks = read_timestamp_counter();
-        let doubt = time.elapsed();
-        Self { ticks, time, doubt }
+        let uncertainty = time.elapsed();
+        Self {
+            ticks,
+            time,
+            uncertainty,
+        }
     }
 
-    /// The lab can be preempted too, but not in each of many readings.
+    /// Returns the most precise of 100 readings, since this process can be preempted during any
+    /// one.
     fn best_of(take: impl FnMut() -> Self) -> Self {
         iter::repeat_with(take)
             .take(100)
-            .min_by_key(|reading| reading.doubt)
+            .min_by_key(|reading| reading.uncertainty)
             .expect("there are readings")
     }
 
@@ -66,7 +71,7 @@ mod tests {
         let reading = |time: u64, late: u64| Reading {
             ticks: 2 * (time + late),
             time: zero + Duration::from_nanos(time),
-            doubt: Duration::from_nanos(late),
+            uncertainty: Duration::from_nanos(late),
         };
         let mut delays = [4_000_000, 30, 9_000_000].into_iter().cycle();
         let start = Reading::best_of(|| reading(0, delays.next().unwrap()));

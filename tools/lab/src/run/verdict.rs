@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Why a run failed, and how that is reported.
+//! Collects and reports the reasons why a run failed.
 
 use std::{
     io::{self, Write},
@@ -16,7 +16,7 @@ pub(super) struct Failure {
     /// The lab's exit status, if this is the first failure.
     status: u8,
     cause: String,
-    /// The name of the log that has the details.
+    /// The file name of the log that has the details.
     log: Option<String>,
 }
 
@@ -25,13 +25,13 @@ impl Failure {
         Self { status, cause, log }
     }
 
-    /// A failure of the lab, the adapter or a guest's kernel, rather than of COMMAND.
+    /// Creates a failure of the lab, the adapter or a guest's kernel, rather than of COMMAND.
     pub(super) fn of_lab(cause: String, log: String) -> Self {
         Self::new(LAB_FAILED, cause, Some(log))
     }
 }
 
-/// Returns the first fault in each adapter's log and in each kernel's.
+/// Returns the first fault in each adapter's log and in each kernel log.
 pub(super) fn faults_in_logs(adapters: &[Adapter], guests: &[Guest]) -> Vec<Failure> {
     let mut failures = Vec::new();
     for Adapter { log, .. } in adapters {
@@ -48,8 +48,8 @@ pub(super) fn faults_in_logs(adapters: &[Adapter], guests: &[Guest]) -> Vec<Fail
     failures
 }
 
-/// Prints every failure, and returns the exit status of the first. If nobody reads standard error,
-/// it gives up printing after `timeout`.
+/// Prints every failure, and returns the exit status of the first. Printing is abandoned after
+/// `timeout` if nobody reads standard error.
 pub(super) fn report(plan: &Plan, failures: &[Failure], timeout: Duration) -> u8 {
     let Some(first) = failures.first() else {
         return 0;

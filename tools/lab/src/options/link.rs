@@ -1,59 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options that say what lies between the guests.
+//! The options that configure the link between the guests.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{Link, Uplink};
+use super::choices::{Link, Uplink};
 
 #[derive(Args, Clone, Serialize, Deserialize)]
-#[command(next_help_heading = "The link (each option after the first implies --link wire)")]
-pub(crate) struct Wire {
+#[command(next_help_heading = "Link options (all but --link imply --link wire)")]
+pub(crate) struct LinkOptions {
     /// How RDMA traffic passes between guests [default: local]
     #[arg(long, value_enum)]
     link: Option<Link>,
-    /// Drop this share of RDMA frames
+    /// Drop this percentage of RDMA frames [range: 0 to 100]
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     loss: Option<f64>,
-    /// Let later frames overtake this share of RDMA frames
+    /// Reorder this percentage of RDMA frames [range: 0 to 100]
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     reorder: Option<f64>,
-    /// Deliver this share of RDMA frames twice
+    /// Duplicate this percentage of RDMA frames [range: 0 to 100]
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     duplicate: Option<f64>,
-    /// Damage this share of RDMA frames
+    /// Corrupt this percentage of RDMA frames [range: 0 to 100]
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     corrupt: Option<f64>,
-    /// Capture every frame
+    /// Write every frame to a pcap file
     #[arg(long, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,
-    /// Give each guest an adapter of its own, and join them this way
+    /// Give each guest its own adapter, and connect the adapters with this kind of uplink
     #[arg(long, value_enum)]
     pub(crate) uplink: Option<Uplink>,
 }
 
-impl Wire {
-    pub(crate) fn check(&self, guests: usize) -> Result<(), String> {
-        match (self.link, self.implied_by()) {
+impl LinkOptions {
+    pub(super) fn check(&self, guests: usize) -> Result<(), String> {
+        match (self.link, self.option_needing_wire()) {
             (Some(Link::Local), Some(name)) => Err(format!(
-                "--{name} needs the wire link, and so excludes --link local"
+                "--{name} needs the wire link, and so conflicts with --link local"
             )),
-            _ if self.uplink.is_some() && guests < 2 => {
-                Err("--uplink joins the adapters of several guests, but there is only one".into())
-            }
+            _ if self.uplink.is_some() && guests < 2 => Err(
+                "--uplink connects the adapters of several guests, but there is only one".into(),
+            ),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn link(&self) -> Link {
-        let implied = self.implied_by().map(|_| Link::Wire);
+    pub(crate) fn kind(&self) -> Link {
+        let implied = self.option_needing_wire().map(|_| Link::Wire);
         self.link.or(implied).unwrap_or(Link::Local)
     }
 
-    /// The faults that were asked for: each one's option, and its percentage.
+    /// Returns the option name and the percentage of each requested fault.
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, f64)> {
         let faults = [
             ("loss", self.loss),
@@ -66,8 +66,8 @@ impl Wire {
             .filter_map(|(name, percent)| Some((name, percent?)))
     }
 
-    /// An option that was given and that needs the wire link.
-    fn implied_by(&self) -> Option<&'static str> {
+    /// Returns the name of the first given option that needs the wire link.
+    fn option_needing_wire(&self) -> Option<&'static str> {
         let fault = self.faults().next().map(|(name, _)| name);
         fault
             .or(self.pcap.as_ref().map(|_| "pcap"))
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn faults_captures_and_uplinks_imply_the_wire() {
-        assert_eq!(parse("--seed 1").unwrap().wire.link(), Link::Local);
+        assert_eq!(parse("--seed 1").unwrap().link.kind(), Link::Local);
         for options in [
             "--link wire",
             "--loss 0",
@@ -99,7 +99,7 @@ mod tests {
             "--pcap file",
             "--uplink tap --guests 2",
         ] {
-            assert_eq!(parse(options).unwrap().wire.link(), Link::Wire, "{options}");
+            assert_eq!(parse(options).unwrap().link.kind(), Link::Wire, "{options}");
         }
     }
 }

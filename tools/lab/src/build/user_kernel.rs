@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A kernel that the user has built.
+//! Inspects a kernel that the user has built.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cache::digest;
 
-/// The options without which a guest cannot boot, reach its files or use RDMA.
+/// The Kconfig options that a guest needs to boot, to mount its file systems and to use RDMA.
 const REQUIRED_OPTIONS: &[&str] = &[
     "9P_FS",
     "BLK_DEV_INITRD",
@@ -31,10 +31,10 @@ const REQUIRED_OPTIONS: &[&str] = &[
     "VIRTIO_PCI",
 ];
 
-pub(super) struct OwnKernel {
+pub(super) struct UserKernel {
     pub(super) source: PathBuf,
     pub(super) is_built_by_clang: bool,
-    /// A digest that changes whenever the kernel or one of its modules is built again.
+    /// A digest that changes whenever the kernel or one of its modules is rebuilt.
     pub(super) version: String,
 }
 
@@ -43,11 +43,11 @@ fn has_option(config: &str, name: &str) -> bool {
     config.lines().any(|line| line.starts_with(&start))
 }
 
-impl OwnKernel {
-    /// Reads the build folder, and checks that guests can run the kernel in it.
-    pub(super) fn inspect(folder: &Path) -> Result<Self> {
+impl UserKernel {
+    /// Reads the build directory, and checks that guests can run its kernel.
+    pub(super) fn inspect(dir: &Path) -> Result<Self> {
         let read = |name: &str| {
-            let path = folder.join(name);
+            let path = dir.join(name);
             fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
         };
         let config = read(".config")?;
@@ -58,22 +58,22 @@ impl OwnKernel {
         ensure!(
             missing.is_empty(),
             "the kernel in {} lacks {}, which the lab's guests need",
-            folder.display(),
+            dir.display(),
             missing.join(", ")
         );
 
         let modules = read("modules.order")?;
         let modules = (modules.lines()).map(|object| Path::new(object).with_extension("ko"));
         let times = modules.chain(["vmlinux".into()]).map(|name| {
-            let path = folder.join(name);
+            let path = dir.join(name);
             let time = path.metadata().and_then(|file| file.modified());
             time.with_context(|| format!("cannot find {}: finish the build", path.display()))
         });
         Ok(Self {
-            // Only a build with O= has this link.
-            source: folder.join(folder.join("source").read_link().unwrap_or_default()),
+            // The `source` link exists only if the kernel was built with O=.
+            source: dir.join(dir.join("source").read_link().unwrap_or_default()),
             is_built_by_clang: has_option(&config, "CC_IS_CLANG"),
-            version: digest((folder, times.collect::<Result<Vec<_>>>()?)),
+            version: digest((dir, times.collect::<Result<Vec<_>>>()?)),
         })
     }
 }
@@ -84,15 +84,15 @@ mod tests {
 
     #[test]
     fn missing_options_are_named_and_a_new_module_makes_a_new_version() {
-        let folder = std::env::temp_dir().join(format!("ferrule-kernel-{}", std::process::id()));
-        fs::create_dir(&folder).unwrap();
-        let write = |name: &str, text: &str| fs::write(folder.join(name), text).unwrap();
+        let dir = std::env::temp_dir().join(format!("ferrule-kernel-{}", std::process::id()));
+        fs::create_dir(&dir).unwrap();
+        let write = |name: &str, text: &str| fs::write(dir.join(name), text).unwrap();
         let all = String::from_iter(REQUIRED_OPTIONS.iter().map(|o| format!("CONFIG_{o}=m\n")));
         write(
             ".config",
             &all.replace("CONFIG_9P_FS=m", "# CONFIG_9P_FS is not set"),
         );
-        let error = OwnKernel::inspect(&folder).err().unwrap().to_string();
+        let error = UserKernel::inspect(&dir).err().unwrap().to_string();
         assert!(error.contains("lacks CONFIG_9P_FS, which"), "{error}");
 
         for (name, text) in [
@@ -102,15 +102,15 @@ mod tests {
         ] {
             write(name, text);
         }
-        let error = OwnKernel::inspect(&folder).err().unwrap().to_string();
+        let error = UserKernel::inspect(&dir).err().unwrap().to_string();
         assert!(error.contains("a.ko: finish the build"), "{error}");
 
         write("a.ko", "");
-        let before = OwnKernel::inspect(&folder).unwrap();
-        assert_eq!(before.source, folder);
-        let module = fs::File::open(folder.join("a.ko")).unwrap();
+        let before = UserKernel::inspect(&dir).unwrap();
+        assert_eq!(before.source, dir);
+        let module = fs::File::open(dir.join("a.ko")).unwrap();
         module.set_modified(std::time::UNIX_EPOCH).unwrap();
-        assert_ne!(OwnKernel::inspect(&folder).unwrap().version, before.version);
-        fs::remove_dir_all(folder).unwrap();
+        assert_ne!(UserKernel::inspect(&dir).unwrap().version, before.version);
+        fs::remove_dir_all(dir).unwrap();
     }
 }

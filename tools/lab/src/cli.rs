@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command line.
+//!
+//! tools/ferrule-lab has to answer `--help` and usage errors before this program can be built. It
+//! does so with scripts/check-usage, which reads help.txt. That file is generated from the
+//! definitions here: run the unit tests with `UPDATE_HELP=1` after changing them.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::options::{Arch, KernelKind, Options, package};
+
+/// Runs commands in QEMU guests that are connected by RDMA, building whatever is missing.
+#[derive(Parser)]
+#[command(name = "ferrule-lab", version, args_override_self = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) action: Action,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Action {
+    /// Run COMMAND in every guest
+    Run {
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Open an interactive shell in guest 1
+    Shell {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Run COMMAND in the build root, with the toolchain, KDIR and RDMA_CORE_SRC
+    Exec {
+        /// The kernel whose build directory is KDIR
+        #[arg(long, value_name = "KERNEL", default_value_t = KernelKind::Stock)]
+        kernel: KernelKind,
+        /// The target architecture of make and cargo
+        #[arg(long, value_enum, default_value_t = Arch::Amd64)]
+        arch: Arch,
+        /// Install a Debian package in the build root; repeatable
+        #[arg(long, value_name = "PACKAGE", value_parser = package)]
+        with: Vec<String>,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Benchmark Ferrule against its baselines
+    Bench {
+        /// How many times to repeat each measurement [range: 1 to 255]
+        #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
+        rounds: u8,
+        /// Write an SVG chart of the ratios
+        #[arg(long, value_name = "FILE")]
+        chart: Option<PathBuf>,
+        /// What to measure [default: everything]
+        parts: Vec<BenchPart>,
+    },
+    /// Test that RDMA survives paused processes and a pulled cable
+    TestOutages {
+        /// The suite to run
+        suite: OutageSuite,
+    },
+    /// Empty the cache
+    Clean,
+    #[command(hide = true)]
+    Supervise,
+    #[command(hide = true)]
+    Init,
+    #[command(hide = true)]
+    Agent,
+}
+
+/// A part of the benchmark.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum BenchPart {
+    /// Large messages, against memcpy on the host
+    Bulk,
+    /// Bandwidth and latency, against Soft-RoCE and Soft-iWARP
+    Software,
+    /// The driver and the provider, against upstream's
+    Drivers,
+    /// NVMe over Fabrics, against upstream's driver and TCP
+    Nvme,
+    /// Two adapters, against the raw socket that connects them
+    Wire,
+    /// Throughput with many QPs, and the cost of idle QPs
+    Scale,
+    /// Rate limits and priorities
+    Qos,
+    /// ferrule-kv gets through a chain, against other methods
+    Kv,
+}
+
+/// A suite of `test-outages`.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum OutageSuite {
+    /// Pauses of 25 seconds, and a pulled cable
+    Quick,
+    /// Pauses of 10 minutes, and a pulled cable on the other links
+    Long,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, fs, process::Command};
+
+    use clap::CommandFactory;
+
+    use super::*;
+
+    const LAB: &str = env!("CARGO_MANIFEST_DIR");
+
+    /// Returns the exit status and the output with which clap answers `line`, if it does not accept
+    /// it.
+    fn clap_answer(line: &str) -> Option<(i32, String)> {
+        let words = ["ferrule-lab"].into_iter().chain(line.split_whitespace());
+        let error = Cli::try_parse_from(words).err()?;
+        Some((error.exit_code(), error.to_string()))
+    }
+
+    /// Returns the exit status and the output with which scripts/check-usage answers `line`, if
+    /// any.
+    fn script_answer(line: &str) -> Option<(i32, String)> {
+        let output = Command::new(format!("{LAB}/scripts/check-usage"))
+            .args(line.split_whitespace())
+            .output()
+            .unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (!text.is_empty()).then(|| (output.status.code().unwrap(), text))
+    }
+
+    fn assert_same_status(line: &str) {
+        let status = |answer: Option<(i32, String)>| answer.map(|(status, _)| status);
+        assert_eq!(
+            status(script_answer(line)),
+            status(clap_answer(line)),
+            "{line}"
+        );
+    }
+
+    #[test]
+    fn the_help_file_is_current_and_the_script_prints_it() {
+        let cli = Cli::command();
+        let commands = cli
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set());
+        let commands = commands.map(|command| format!("{} --help", command.get_name()));
+        let lines = ["--version".into(), "--help".into()]
+            .into_iter()
+            .chain(commands);
+        let pages = Vec::from_iter(lines.map(|line| (clap_answer(&line).unwrap().1, line)));
+        let text = String::from_iter(pages.iter().map(|(page, line)| format!("$ {line}\n{page}")));
+
+        let path = format!("{LAB}/help.txt");
+        if env::var_os("UPDATE_HELP").is_some() {
+            fs::write(&path, &text).unwrap();
+        }
+        let is_current = fs::read_to_string(path).unwrap() == text;
+        assert!(
+            is_current,
+            "help.txt is out of date: run this test with UPDATE_HELP=1"
+        );
+        for (page, line) in pages {
+            assert_eq!(script_answer(&line), Some((0, page)));
+        }
+    }
+
+    #[test]
+    fn the_script_and_clap_agree_on_the_syntax() {
+        for line in [
+            "",
+            "-h",
+            "-V",
+            "help",
+            "help run",
+            "help walk",
+            "walk",
+            "--guests 2",
+            "run",
+            "run --",
+            "run true",
+            "run -h",
+            "run -x -- true",
+            "run --iommu --help",
+            "run --guest 2 -- true",
+            "run -- true --help --wrong",
+            "run --guests=2 --iommu -- true",
+            "run --guests -- true",
+            "run --pcap --iommu -- true",
+            "run --iommu=1 -- true",
+            "run --driver rxe,siw -- true",
+            "run --driver rxe,mlx5 -- true",
+            "shell",
+            "shell --cpus",
+            "shell -- true",
+            "exec --with jq -- true",
+            "exec --guests 2 -- true",
+            "bench",
+            "bench kv --rounds 1 qos",
+            "bench -- kv",
+            "bench fast",
+            "test-outages",
+            "test-outages quick",
+            "test-outages slow",
+            "clean",
+            "clean all",
+        ] {
+            assert_same_status(line);
+        }
+    }
+
+    #[test]
+    fn the_script_and_clap_agree_on_the_values_of_each_option() {
+        let numbers = "-1 0 1 8 9 64 65 100 101 255 256 575 576 9000 9001 many";
+        for command in Cli::command().get_subcommands() {
+            let has_command = command.get_arguments().any(clap::Arg::is_last_set);
+            let (name, end) = (command.get_name(), if has_command { "-- true" } else { "" });
+            for option in command.get_opts() {
+                let start = format!("{name} --{}", option.get_long().unwrap());
+                let choices = option.get_possible_values();
+                let mut values = Vec::from_iter(choices.iter().map(|value| value.get_name()));
+                if option.get_help().unwrap().to_string().contains("[range: ") {
+                    values.extend(numbers.split(' '));
+                } else if !values.is_empty() {
+                    values.push("wrong");
+                }
+                for value in values {
+                    assert_same_status(&format!("{start} {value} {end}"));
+                }
+            }
+        }
+    }
+}
