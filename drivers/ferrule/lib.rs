@@ -1,70 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Ferrule: a driver for the Elastic RDMA Adapter, in RoCEv2 or iWARP mode.
+//! Ferrule: a driver for the Elastic RDMA Adapter (ERDMA), in RoCEv2 or iWARP mode.
 //!
-//! `ferrule_hw` has the adapter's layouts and `rdma` the kernel's side of each verb; a module here
-//! joins the two for one kind of object.
+//! The driver has four layers. Each may import only from those before it:
+//!
+//! 1. [`io`]: the registers, the DMA rings, the command queue and the event queues (EQs).
+//! 2. [`resources`]: the running adapter, its capabilities, and the pools of object numbers.
+//! 3. [`objects`]: user contexts, PDs, MRs, MWs, AHs, CQs, SRQs, QPs and iWARP connections.
+//! 4. [`verbs`]: the implementations of the `rdma` crate's traits, and event dispatch.
+//!
+//! The `ferrule_hw` crate defines the layouts of registers, commands and queue entries.
+//!
+//! # Cards and the extensions
+//!
+//! A *card* is a physical adapter. It has only the *base* interface, for which there is no public
+//! specification, so the driver asks of it only what upstream's `erdma` driver does, and tolerates
+//! whatever that driver tolerates. The emulated adapter also has the *extensions*. They are
+//! specified, so the driver stops an extended adapter that breaks the specification.
 //!
 //! # Lock order
 //!
-//! 1. One mutex: a queue pair's attributes or groups, the ring of a queue that can be resized, a
-//!    context's doorbell records, or the GIDs.
-//! 2. An iWARP queue pair's connection, or a listener's handshakes: both mutexes.
-//! 3. The mutex of the requests that await an answer.
-//! 4. A completion queue.
-//! 5. A send, receive or shared receive queue.
-//! 6. The command queue, an event queue, a pool of numbers or the list of retained objects.
+//! 1. At most one of these mutexes: `Qp::attributes`, `Qp::groups`, `UserCq::ring`, `Srq::size`,
+//!    `RecordPages::pages` and `Resources::gids`.
+//! 2. The mutex `IwarpQp::connection` or `Listener::handshakes`.
+//! 3. The mutex `ConnectRequests::state`.
+//! 4. The spinlock `KernelCq::consumer`.
+//! 5. The spinlock `WorkQueue::producer` or `KernelSrq::producer`.
+//! 6. The spinlock `CommandQueue::state`, `EventRing::consumer`, `NumberPool::state` or
+//!    `Adapter::orphans`.
 //!
-//! All but the mutexes are spinlocks that turn interrupts off. No consumer's callback runs under
-//! any of them.
+//! Every spinlock disables interrupts. No consumer's callback runs under any of these locks.
 
 #![forbid(unsafe_code)]
 
-mod adapter;
-mod ah;
-mod cm;
-mod command;
-mod context;
-mod cq;
-mod device;
-mod doorbells;
-mod event;
-mod live;
-mod monitor;
-mod mr;
-mod mw;
-mod number;
-mod pd;
-mod placement;
-mod qp;
-mod records;
-mod registers;
-mod ring;
-mod srq;
-mod timeout;
-mod translation;
-mod user_ring;
-mod work;
+mod io;
+mod objects;
+mod prelude;
+mod resources;
+mod verbs;
 
-use device::Ferrule;
-use ferrule_hw::regs;
-use kernel::{
-    device::Bound,
-    dma::DmaMask,
-    pci,
-    prelude::*, //
-};
-use kernel_ext::{
-    sync::MaySleep,
-    task::{
-        Deadline,
-        Waker, //
-    }, //
-};
-use rdma::pci::Vector;
+use crate::verbs::pci::PciDriver;
 
 rdma::module_pci_driver! {
-    type: Driver,
+    type: PciDriver,
     name: "ferrule",
     authors: ["The Ferrule developers"],
     description: "Elastic RDMA Adapter driver in Rust",
@@ -75,48 +53,4 @@ rdma::module_pci_driver! {
             description: "Ask for CRC32c on iWARP connections (default: true)",
         },
     },
-}
-
-kernel::pci_device_table!(
-    PCI_TABLE,
-    (),
-    [(
-        pci::DeviceId::from_id(pci::Vendor::ALIBABA, regs::DEVICE_ID as u32),
-        ()
-    )]
-);
-
-struct Driver;
-
-impl rdma::pci::Driver for Driver {
-    type Provider<'bound> = Ferrule<'bound>;
-
-    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
-    const DMA_MASK: DmaMask = DmaMask::new::<64>();
-    const MAX_COMPLETION_VECTORS: u32 = regs::MSIX_VECTORS - 1;
-
-    fn probe<'bound>(
-        pdev: &'bound pci::Device<Bound>,
-        vectors: u32,
-        monitor: &Waker,
-        sleep: &MaySleep,
-    ) -> Result<impl PinInit<Ferrule<'bound>, Error>> {
-        Ferrule::new(pdev, vectors, monitor, sleep).map(Ok)
-    }
-
-    fn interrupts_enabled(device: &Ferrule<'_>) {
-        device.adapter.collect_replies();
-    }
-
-    fn interrupt(device: &rdma::Device<Ferrule<'_>>, vector: Vector) {
-        event::handle(device, vector);
-    }
-
-    fn monitor(device: &rdma::Device<Ferrule<'_>>, sleep: &MaySleep) -> Option<Deadline> {
-        monitor::run(device, sleep)
-    }
-
-    fn shut_down(device: &Ferrule<'_>) {
-        device.adapter.stop();
-    }
 }

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The ring of a CQ that a kernel consumer polls, and the SQs and RQs that complete on it.
+//!
+//! # Lock order
+//!
+//! 1. `KernelCq::consumer`.
+//! 2. The lock of the SQ, RQ or SRQ whose WQE is being retired.
+
+use crate::{
+    io::{
+        registers::Registers,
+        ring::Ring, //
+    },
+    objects::{
+        cq::Cq,
+        srq::KernelSrq, //
+    },
+    prelude::*,
+    resources::Resources, //
+};
+use ferrule_hw::{
+    doorbell,
+    extended::Format,
+    queue,
+    ring::{
+        Depth,
+        BLOCK_WORDS, //
+    },
+    Cqn,
+    Qpn, //
+};
+use kernel::rbtree::{
+    RBTree,
+    RBTreeNode, //
+};
+use rdma::{
+    cq,
+    wc::QueueType, //
+};
+
+/// The state of a kernel CQ that its lock protects.
+pub(crate) struct CqConsumer {
+    /// The position in the ring.
+    pub(crate) queue: queue::CompletionQueue,
+    /// The SQs and RQs that complete on this CQ, each with the SRQ from which it receives, if any.
+    ///
+    /// An entry outlasts the lookup of its QP by number. So a CQE of a QP that is being destroyed
+    /// still frees its SRQ WQE, which would otherwise stay outstanding for ever.
+    pub(crate) links: RBTree<(Qpn, QueueType), Option<Arc<KernelSrq>>>,
+    /// True if a linked queue may have WQEs whose flush completions the driver must generate.
+    pub(crate) flush_pending: bool,
+}
+
+/// The ring of a kernel CQ, and the driver's position in it.
+#[pin_data]
+pub(crate) struct KernelCq {
+    cqn: Cqn,
+    pub(crate) ring: Ring,
+    /// The offset of the CQ's doorbell in the BAR.
+    doorbell: usize,
+    #[pin]
+    consumer: SpinLockIrq<CqConsumer>,
+    /// The number of completion events so far. Arming the CQ acknowledges them to the adapter.
+    pub(crate) event_count: Atomic<u32>,
+}
+
+impl KernelCq {
+    pub(super) fn new(resources: &Resources<'_>, cqn: Cqn, depth: Depth) -> Result<Arc<Self>> {
+        let consumer = CqConsumer {
+            queue: queue::CompletionQueue::new(cqn, depth).in_format(resources.format()),
+            links: RBTree::new(),
+            flush_pending: false,
+        };
+        let ring = Ring::new(resources.pdev(), depth, BLOCK_WORDS)?;
+        ring.write_doorbell_record(doorbell::CompletionDoorbell::before_first(cqn).encode()[0]);
+        let cq = pin_init!(Self {
+            cqn,
+            ring,
+            doorbell: resources.doorbells.cq,
+            consumer <- new_spinlock_irq!(consumer),
+            event_count: Atomic::new(0),
+        });
+        Arc::pin_init(cq, GFP_KERNEL)
+    }
+
+    /// Calls `action` with the CQ locked, and then lets the adapter reuse the CQEs that it
+    /// consumed.
+    pub(crate) fn consume<R>(&self, action: impl FnOnce(&mut CqConsumer) -> R) -> R {
+        let consumer = &mut *self.consumer.lock();
+        let before = consumer.queue.consumed();
+        let result = action(consumer);
+        let after = consumer.queue.consumed();
+        if after != before && consumer.queue.format() == Format::Extended {
+            self.ring.write_consumer_index(after);
+        }
+        result
+    }
+
+    /// Requests the next completion event, and returns whether completions are already waiting.
+    pub(super) fn arm(&self, registers: &Registers<'_>, notify: cq::Notify) -> bool {
+        let consumer = &mut *self.consumer.lock();
+        let events = self.event_count.load(Relaxed) as u8;
+        let value = consumer.queue.arm(notify == cq::Notify::Solicited, events);
+        registers.ring_doorbell(&self.ring, self.doorbell, value);
+        consumer.flush_pending || !consumer.queue.is_empty(&self.ring)
+    }
+}
+
+/// The entry of an SQ or an RQ in [`CqConsumer::links`], which lasts until this value is dropped.
+///
+/// A QP drops its links only after the adapter has destroyed the QP.
+pub(crate) struct CqLink {
+    cq: Arc<KernelCq>,
+    key: (Qpn, QueueType),
+}
+
+impl CqLink {
+    /// Links the SQ or the RQ of `qpn` to `cq`. If the QP receives from an SRQ, the link of its RQ
+    /// names that as `srq`.
+    pub(crate) fn new(
+        cq: &Cq<'_>,
+        qpn: Qpn,
+        queue: QueueType,
+        srq: Option<&Arc<KernelSrq>>,
+    ) -> Result<Self> {
+        let (cq, key) = (cq.kernel()?.clone(), (qpn, queue));
+        let node = RBTreeNode::new(key, srq.cloned(), GFP_KERNEL)?;
+        cq.consumer.lock().links.insert(node);
+        Ok(Self { cq, key })
+    }
+
+    pub(crate) fn cqn(&self) -> Cqn {
+        self.cq.cqn
+    }
+
+    /// Makes the next poll of the CQ look for WQEs that the driver must flush itself.
+    pub(crate) fn start_software_flush(&self) {
+        self.cq.consumer.lock().flush_pending = true;
+    }
+
+    /// Removes the QP's CQEs from the CQ, and frees the SRQ WQEs that they name. The adapter must
+    /// have reset or destroyed the QP.
+    pub(crate) fn purge(&self) {
+        let (qpn, _) = self.key;
+        self.cq.consume(|CqConsumer { queue, links, .. }| {
+            let srq = links.get(&(qpn, QueueType::Receive));
+            queue.purge(&self.cq.ring, qpn, |tag| {
+                srq.and_then(Option::as_ref)
+                    .map(|srq| srq.retire(tag, drop));
+            });
+        });
+    }
+}
+
+impl Drop for CqLink {
+    fn drop(&mut self) {
+        // A CQE that was left behind would be attributed to the next QP that has this number.
+        self.purge();
+        // The node is freed after the lock has been released.
+        let node = self.cq.consumer.lock().links.remove_node(&self.key);
+        drop(node);
+    }
+}

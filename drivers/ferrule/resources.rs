@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Layer 2: the running adapter, its capabilities, and the pools of object numbers.
+//!
+//! [`Resources`] gathers everything that an object needs from its device.
+
+pub(crate) mod adapter;
+mod attributes;
+mod ceq;
+mod counters;
+pub(crate) mod doorbells;
+mod gid;
+pub(crate) mod hw_object;
+pub(crate) mod number;
+mod pools;
+
+use crate::{
+    io::registers::Registers,
+    prelude::*, //
+};
+use adapter::Adapter;
+use ceq::{
+    create_ceqs,
+    Ceqs, //
+};
+use doorbells::KernelDoorbells;
+use ferrule_hw::{
+    abi,
+    cmd,
+    extended::{
+        self,
+        Format, //
+    },
+    regs, //
+};
+use gid::Gids;
+use kernel::{
+    device::Bound,
+    io::Io,
+    pci, //
+};
+use kernel_ext::task::Waker;
+use number::NumberPool;
+use pools::Pools;
+
+/// The limits and features of an adapter that has the extensions.
+pub(crate) struct Extensions {
+    limits: extended::Limits,
+    /// The pool of SRQ numbers. The base interface has no SRQs.
+    pub(crate) srqs: Arc<NumberPool>,
+    /// The mask of the `extended::FEATURE_*` bits that have been enabled.
+    features: u32,
+}
+
+impl Extensions {
+    fn enable(adapter: &Adapter<'_>, features: u32, sleep: &MaySleep) -> Result<Self> {
+        adapter.set_extended();
+        adapter.execute(extended::Enable { features }, sleep)?;
+        let limits = adapter.query(cmd::QueryLimits, extended::Limits::decode, sleep)?;
+        Ok(Self {
+            srqs: NumberPool::new(1..limits.shared_queues.min(1 << Pools::NUMBER_BITS))?,
+            limits,
+            features,
+        })
+    }
+}
+
+/// The state of one PCI function that all of its objects share.
+pub(crate) struct Resources<'a> {
+    pub(crate) adapter: Arc<Adapter<'a>>,
+    _ceqs: Ceqs<'a>,
+    pub(crate) capabilities: cmd::Capabilities,
+    pub(crate) doorbells: KernelDoorbells,
+    pub(crate) pools: Pools,
+    /// `None` on a card.
+    pub(crate) extensions: Option<Extensions>,
+    /// True in iWARP mode, and false in RoCEv2 mode.
+    pub(crate) is_iwarp: bool,
+    gids: Pin<KBox<Mutex<Gids>>>,
+    /// True once the log has said what a process lacks with rdma-core's `erdma` provider.
+    pub(crate) stock_provider_reported: AtomicFlag,
+    firmware: cmd::Firmware,
+    mac: [u8; 6],
+}
+
+impl<'a> Resources<'a> {
+    /// Starts the adapter with `vectors` completion vectors, and asks what it can do.
+    pub(crate) fn new(
+        pdev: &'a pci::Device<Bound>,
+        vectors: u32,
+        monitor: &Waker,
+        sleep: &MaySleep,
+    ) -> Result<Self> {
+        let registers = Registers::new(pdev)?;
+        if let version @ (0 | u32::MAX) = registers.read(regs::VERSION)? {
+            dev_err!(
+                pdev,
+                "the adapter reports the invalid version {version:#x}\n"
+            );
+            return Err(ENODEV);
+        }
+        let Ok(mode) = regs::Protocol::try_from(u64::from(registers.read(regs::PROTOCOL)?)) else {
+            dev_err!(pdev, "the adapter is in neither RoCEv2 nor iWARP mode\n");
+            return Err(ENODEV);
+        };
+        let mac_low = registers.read(regs::MAC_LOW)?;
+        let mac = regs::mac_from_registers(mac_low, registers.read(regs::MAC_HIGH)?);
+
+        let adapter = Adapter::start(registers, vectors, monitor, sleep)?;
+        let _ceqs = create_ceqs(&adapter, sleep)?;
+        let capabilities = adapter.query(cmd::QueryDevice, cmd::Capabilities::decode, sleep)?;
+        let firmware = adapter.query(cmd::QueryFirmware, cmd::Firmware::decode, sleep)?;
+        let doorbells = KernelDoorbells::configure(&adapter, &capabilities, sleep)?;
+        let offer = extended::Announcement::find(|at| pdev.config_space().try_read32(at).ok());
+        let features = offer.map_or(0, |offer| offer.features & extended::ALL_FEATURES);
+        let extensions = (features & extended::FEATURE_CORE != 0)
+            .then(|| Extensions::enable(&adapter, features, sleep));
+        Ok(Self {
+            extensions: extensions.transpose()?,
+            is_iwarp: matches!(mode, regs::Protocol::Iwarp),
+            stock_provider_reported: AtomicFlag::new(false),
+            firmware,
+            pools: Pools::new(&capabilities, adapter.is_extended())
+                .inspect_err(|error| dev_err!(pdev, "cannot make the number pools: {error:?}\n"))?,
+            gids: KBox::pin_init(new_mutex!(Gids::default()), GFP_KERNEL)?,
+            mac,
+            capabilities,
+            doorbells,
+            _ceqs,
+            adapter,
+        })
+    }
+
+    pub(crate) fn pdev(&self) -> &'a pci::Device<Bound> {
+        self.adapter.pdev()
+    }
+
+    /// Returns whether the adapter has `feature`, one of the `extended::FEATURE_*` bits.
+    pub(crate) fn has(&self, feature: u32) -> bool {
+        (self.extensions.as_ref()).is_some_and(|extensions| extensions.features & feature != 0)
+    }
+
+    /// Returns the best queue format that the adapter has, which is the one that kernel queues use.
+    pub(crate) fn format(&self) -> Format {
+        match self.extensions {
+            Some(_) => Format::Extended,
+            None => Format::Base,
+        }
+    }
+
+    /// Returns the queue format for a process that has negotiated `features`, or for the kernel if
+    /// that is `None`.
+    pub(crate) fn format_for(&self, features: Option<abi::Negotiation>) -> Format {
+        features.map_or(self.format(), |features| features.format())
+    }
+}
