@@ -45,10 +45,15 @@ demo:
 	"$$lab" run --minimal --guests 2 --cpus 1 --timeout 300 --share "$$guest" -- "$$guest/demo" && \
 	cat summary
 
+CARGO_TEST := $(LAB) exec -- cargo test --locked --workspace
+
+# The two sequences take about equally long. The crates' tests are compiled first, so that the
+# compiler does not compete with guests. If that fails, their run reports it.
 test:
-	@$(TALLY) '$(LAB) exec -- cargo test --locked --workspace --no-fail-fast' \
-		tools/lab/selftest tools/release/selftest 'selftests/matrix quick' \
-		'$(LAB) test-outages quick' 'workloads/matrix quick'
+	-@$(CARGO_TEST) --no-run --quiet
+	@$(TALLY) 'selftests/matrix quick' --parallel '$(CARGO_TEST) --no-fail-fast' \
+		tools/lab/selftest tools/release/selftest '$(LAB) test-outages quick' \
+		'workloads/matrix quick'
 
 test-debug:
 	@$(TALLY) 'selftests/matrix debug'

@@ -10,6 +10,9 @@
 /* Close enough to the end of the 24-bit space that most tests wrap around. */
 #define FIRST_PSN 0xfffff0
 
+/* After this long, a wait for a completion sleeps between polls and leaves the CPU to others. */
+#define SPIN_SECONDS 0.05
+
 static const struct settings defaults = {
 	.network = IPV4,
 	.access = ACCESS_ALL,
@@ -353,12 +356,16 @@ void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id)
 
 struct ibv_wc await_completion(struct ibv_cq *cq)
 {
-	double until = deadline();
+	double until = deadline(), spin_until = now() + SPIN_SECONDS;
 	struct ibv_wc wc;
 	int count;
 
-	while (!(count = ibv_poll_cq(cq, 1, &wc)))
-		CHECK(!expired(until));
+	while (!(count = ibv_poll_cq(cq, 1, &wc))) {
+		if (expired(spin_until)) {
+			CHECK(!expired(until));
+			usleep(1000);
+		}
+	}
 	CHECK(count == 1);
 	return wc;
 }

@@ -33,17 +33,15 @@ fn runs(suite: OutageSuite) -> Vec<(String, Vec<Case>)> {
     let mut runs = Vec::new();
     match suite {
         OutageSuite::Quick => {
-            for options in [ROCE.into(), small(IWARP_WIRE)] {
-                let cases = [&[Case::PulledCable], &pauses(SHORT_PAUSE)[..]].concat();
-                runs.push((options, cases));
-            }
+            let cases = [&[Case::PulledCable], &pauses(SHORT_PAUSE)[..]].concat();
+            runs.push((ROCE.into(), cases));
         }
         OutageSuite::Long => {
             // A second CPU may spin for the whole pause, waiting for one that QEMU has blocked.
             for options in [ROCE, IWARP_WIRE] {
                 runs.extend(pauses(LONG_PAUSE).map(|case| (small(options), vec![case])));
             }
-            for options in [ROCE_WIRE, IWARP] {
+            for options in [ROCE_WIRE, IWARP, IWARP_WIRE] {
                 runs.push((small(options), vec![Case::PulledCable]));
             }
         }
