@@ -11,30 +11,30 @@ endif
 
 COLLECTION := ferrule
 
-# In the order in which they run: the last ones disturb the device.
+# The programs run in this order, because the last ones disturb the device.
 TEST_GEN_PROGS := tools transfer operations datagram protection flush regions events
 TEST_GEN_PROGS += srq unreliable multicast queues completions windows registration qp_ex
 TEST_GEN_PROGS += domains errors chains compatibility macvlan sysfs
 TEST_GEN_PROGS += attributes base_profile frames faults soft_roce capture
 TEST_GEN_PROGS += connections isolation udata provider limits port teardown unplug
-# This needs --profile erdma.
+# This program needs --profile erdma.
 TEST_GEN_PROGS += card
-# These need an adapter that misbehaves on request.
+# These programs need --sabotage.
 TEST_GEN_PROGS += failure error_paths device_loss death
-# This needs a guest that may reboot.
+# This program needs a guest that may reboot.
 TEST_GEN_PROGS += restart
-# These need time, memory or guests.
+# These programs need much time, much memory or many guests.
 TEST_GEN_PROGS += stress scale crowd
-# These need iWARP mode.
+# These programs need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing ownership soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh insight.sh example.sh check.sh
 TEST_PROGS_EXTENDED := ferrule-check
 TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
-# For `make bench`.
+# `make bench` runs these programs.
 TEST_GEN_PROGS_EXTENDED := qos objects
-TEST_GEN_FILES := witness.so rdma-core
+TEST_GEN_FILES := tool_preload.so rdma-core
 
-# Where rdma-core's package has its tests, some of them compressed.
+# The folder in which rdma-core's package has its tests, some of them compressed.
 RDMA_CORE_TESTS ?= /usr/share/doc/rdma-core/tests
 VENDOR_TESTS := test_cuda* test_efa* test_mlx5*
 
@@ -44,7 +44,7 @@ LOCAL_HDRS += $(wildcard lib/*.h ../uapi/*.h ../uapi/infiniband/*.h)
 
 include $(KSFT_DIR)/lib.mk
 
-HELPERS := $(patsubst lib/%.c,$(OUTPUT)/lib/%.o,$(filter-out lib/witness.c,$(wildcard lib/*.c)))
+HELPERS := $(patsubst lib/%.c,$(OUTPUT)/lib/%.o,$(filter-out lib/tool_preload.c,$(wildcard lib/*.c)))
 EXTRA_CLEAN += $(OUTPUT)/lib/*.o
 
 $(TEST_GEN_PROGS) $(TEST_GEN_PROGS_EXTENDED): $(HELPERS)
@@ -56,7 +56,7 @@ $(OUTPUT)/lib/%.o: lib/%.c $(LOCAL_HDRS)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE.c) $< -o $@
 
-$(OUTPUT)/witness.so: $(addprefix $(OUTPUT)/lib/,witness.o identity.o system.o check.o)
+$(OUTPUT)/tool_preload.so: $(addprefix $(OUTPUT)/lib/,tool_preload.o identity.o system.o check.o)
 	$(call msg,LD,,$@)
 	$(Q)$(LINK.c) -shared $^ -o $@
 

@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* On the extended profile, each attribute of a reliable connection has its effect. */
+/* On the extended profile, each attribute of an RC QP has its specified effect. */
 #include "exchange.h"
 #include "harness.h"
 
-/* A timeout is 4.096 us times 2 to this power. */
+/* The local ACK timeout is 4.096 us times 2 to the power of these values. */
 #define NO_TIMEOUT 0
 #define TIMEOUT_1_MS 8
 #define TIMEOUT_1074_MS 18
 
 #define RNR_TIMER_492_MS 31
 #define RNR_RETRY_FOR_EVER 7
-#define RNR_RETRIES_EXCEEDED EXACT_OR(IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_RETRY_EXC_ERR)
+#define RNR_RETRIES_EXCEEDED EXTENDED_OR_BASE(IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_RETRY_EXC_ERR)
 
-/* They hold for base queues too, and so under the stock provider. */
+/* The attributes apply to base queues too, so these tests also pass with the stock provider. */
 TWO_GUEST_FIXTURE(attributes, REQUIRE("PROFILE", "extended"); REQUIRE("DRIVER", "ferrule"))
 
-/* Connects both ends anew, after a change to self->local.settings. */
-#define PAIR() peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings)
+/* Reconnects both ends with the current self->local.settings. */
+#define RECONNECT_PEER() peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings)
 
 static struct ibv_send_wr empty_send(void)
 {
-	return request(IBV_WR_SEND, NULL, NULL, 0);
+	return make_wr(IBV_WR_SEND, NULL, NULL, 0);
 }
 
 TEST_F(attributes, path_mtu_sets_the_number_of_packets)
@@ -30,8 +30,9 @@ TEST_F(attributes, path_mtu_sets_the_number_of_packets)
 		uint64_t packets = port_traffic().tx_packets;
 
 		self->local.settings.path_mtu = mtu;
-		PAIR();
-		ASSERT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 64 * KIB));
+		RECONNECT_PEER();
+		ASSERT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE,
+					      64 * KIB));
 		EXPECT_EQ(64 * KIB / (128 << mtu), port_traffic().tx_packets - packets);
 	}
 }
@@ -43,37 +44,37 @@ TEST_F(attributes, retry_count_sets_the_number_of_tries)
 		uint64_t timeouts = port_counter("timeouts");
 
 		self->local.settings.retry_cnt = retries;
-		PAIR();
+		RECONNECT_PEER();
 		peer_destroy_qp(&self->peer);
-		ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(&self->local, empty_send()));
+		ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, post_and_wait(&self->local, empty_send()));
 		EXPECT_EQ(retries + 1, port_counter("timeouts") - timeouts);
 	}
 }
 
-/* The first queue pair starts earlier, so with equal timeouts it would fail first. */
+/* The first QP sends earlier, so with equal timeouts it would fail first. */
 TEST_F(attributes, timeout_sets_how_long_a_try_lasts)
 {
 	struct ibv_send_wr wr = empty_send();
-	struct endpoint impatient;
-	struct address gone;
+	struct endpoint with_timeout;
+	struct address destroyed;
 	double start;
 
 	self->local.settings.retry_cnt = 0;
 	self->local.settings.timeout = NO_TIMEOUT;
-	gone = PAIR();
+	destroyed = RECONNECT_PEER();
 	peer_destroy_qp(&self->peer);
 	post_send(&self->local, &wr);
 
-	endpoint_open(&impatient);
-	impatient.settings.retry_cnt = 0;
-	impatient.settings.timeout = TIMEOUT_1074_MS;
-	endpoint_create_qp(&impatient, IBV_QPT_RC);
-	endpoint_connect(&impatient, &gone);
+	endpoint_open(&with_timeout);
+	with_timeout.settings.retry_cnt = 0;
+	with_timeout.settings.timeout = TIMEOUT_1074_MS;
+	endpoint_create_qp(&with_timeout, IBV_QPT_RC);
+	endpoint_connect(&with_timeout, &destroyed);
 	start = now();
-	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(&impatient, wr));
+	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, post_and_wait(&with_timeout, wr));
 	EXPECT_TRUE(now() - start > 1.0);
 	EXPECT_TRUE(cq_empty(self->local.cq));
-	endpoint_close(&impatient);
+	endpoint_close(&with_timeout);
 }
 
 TEST_F(attributes, rnr_retry_below_7_sets_the_number_of_tries)
@@ -83,8 +84,8 @@ TEST_F(attributes, rnr_retry_below_7_sets_the_number_of_tries)
 		uint64_t sent = peer_counter(&self->peer, "rnr_naks_sent");
 
 		self->local.settings.rnr_retry = retries;
-		PAIR();
-		ASSERT_STATUS(RNR_RETRIES_EXCEEDED, perform(&self->local, empty_send()));
+		RECONNECT_PEER();
+		ASSERT_STATUS(RNR_RETRIES_EXCEEDED, post_and_wait(&self->local, empty_send()));
 		EXPECT_EQ(retries + 1, port_counter("rnr_naks_received") - received);
 		EXPECT_EQ(retries + 1, peer_counter(&self->peer, "rnr_naks_sent") - sent);
 	}
@@ -92,13 +93,13 @@ TEST_F(attributes, rnr_retry_below_7_sets_the_number_of_tries)
 
 TEST_F(attributes, rnr_retry_of_7_lasts_until_a_receive_is_posted)
 {
-	uint64_t refusals = port_counter("rnr_naks_received");
+	uint64_t rnr_naks = port_counter("rnr_naks_received");
 	struct ibv_send_wr wr = empty_send();
 
 	self->local.settings.rnr_retry = RNR_RETRY_FOR_EVER;
-	PAIR();
+	RECONNECT_PEER();
 	post_send(&self->local, &wr);
-	AWAIT(port_counter("rnr_naks_received") > refusals + 20);
+	AWAIT(port_counter("rnr_naks_received") > rnr_naks + 20);
 	ASSERT_TRUE(cq_empty(self->local.cq));
 
 	peer_post_recv(&self->peer, (struct ibv_sge){}, 0);
@@ -116,7 +117,7 @@ TEST_F(attributes, rnr_timer_of_the_responder_delays_the_retry)
 	self->local.settings.rnr_retry = 1;
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	start = now();
-	ASSERT_STATUS(RNR_RETRIES_EXCEEDED, perform(&self->local, empty_send()));
+	ASSERT_STATUS(RNR_RETRIES_EXCEEDED, post_and_wait(&self->local, empty_send()));
 	EXPECT_TRUE(now() - start > 0.45);
 }
 
@@ -125,30 +126,33 @@ TEST_F(attributes, access_flags_each_admit_one_operation)
 	static const struct {
 		int flag;
 		enum ibv_wr_opcode opcode;
-	} rights[] = {
+	} access_flags[] = {
 		{ IBV_ACCESS_REMOTE_WRITE, IBV_WR_RDMA_WRITE },
 		{ IBV_ACCESS_REMOTE_READ, IBV_WR_RDMA_READ },
 		{ IBV_ACCESS_REMOTE_ATOMIC, IBV_WR_ATOMIC_FETCH_AND_ADD },
 	};
-	struct buffer here = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
-	struct buffer there = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
-	struct ibv_sge sge = buffer_sge(&here, 0, 8);
+	struct buffer local_buf = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
+	struct buffer remote_buf = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
+	struct ibv_sge sge = buffer_sge(&local_buf, 0, 8);
 
-	for (size_t i = 0; i < ARRAY_SIZE(rights); i++) {
-		struct ibv_send_wr wr = request(rights[i].opcode, &sge, &there, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(access_flags); i++) {
+		struct ibv_send_wr wr = make_wr(access_flags[i].opcode, &sge, &remote_buf, 0);
 
-		buffer_fill(&here, 0, 8, 1);
-		peer_wipe(&self->peer, &there);
-		self->local.settings.access = ACCESS_ALL & ~rights[i].flag;
-		PAIR();
-		/* As on Soft-RoCE: an access error is for what a region refuses. */
-		ASSERT_STATUS(INVALID_FOR_RESPONDER, perform(&self->local, wr));
-		EXPECT_TRUE(buffer_holds(&here, 0, 8, 1));
-		EXPECT_TRUE(peer_untouched(&self->peer, &there));
+		buffer_fill(&local_buf, 0, 8, 1);
+		peer_wipe(&self->peer, &remote_buf);
+		self->local.settings.access = ACCESS_ALL & ~access_flags[i].flag;
+		RECONNECT_PEER();
+		/*
+		 * As on Soft-RoCE, this is an invalid request. An access error means that
+		 * an MR refused.
+		 */
+		ASSERT_STATUS(INVALID_FOR_RESPONDER, post_and_wait(&self->local, wr));
+		EXPECT_TRUE(buffer_holds(&local_buf, 0, 8, 1));
+		EXPECT_TRUE(peer_untouched(&self->peer, &remote_buf));
 
-		self->local.settings.access = rights[i].flag;
-		PAIR();
-		ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+		self->local.settings.access = access_flags[i].flag;
+		RECONNECT_PEER();
+		ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 	}
 }
 
@@ -157,14 +161,14 @@ TEST_F(attributes, read_depth_of_the_requester_bounds_its_unanswered_reads)
 	struct buffer sink = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
 	struct buffer source = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&sink, 0, 8);
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, &source, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_READ, &sge, &source, 0);
 
 	self->local.settings.timeout = NO_TIMEOUT;
 	for (int depth = 1; depth <= 16; depth *= 4) {
 		uint64_t packets = port_traffic().tx_packets;
 
 		self->local.settings.max_rd_atomic = depth;
-		PAIR();
+		RECONNECT_PEER();
 		peer_destroy_qp(&self->peer);
 		for (int i = 0; i < 32; i++)
 			post_send(&self->local, &wr);
@@ -179,18 +183,18 @@ TEST_F(attributes, read_depth_of_0_at_the_responder_admits_no_read)
 	struct buffer sink = buffer_new(self->local.pd, 8, 0, ACCESS_ALL);
 	struct buffer source = peer_buffer(&self->peer, 8, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&sink, 0, 8);
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, &source, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_READ, &sge, &source, 0);
 
 	self->local.settings.max_dest_rd_atomic = 0;
-	PAIR();
-	ASSERT_STATUS(INVALID_FOR_RESPONDER, perform(&self->local, wr));
+	RECONNECT_PEER();
+	ASSERT_STATUS(INVALID_FOR_RESPONDER, post_and_wait(&self->local, wr));
 
 	self->local.settings.max_dest_rd_atomic = 1;
-	PAIR();
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	RECONNECT_PEER();
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 }
 
-/* 1 MiB takes a second at this rate. `make bench` shows that it takes no longer. */
+/* 1 MiB takes one second at this rate. `make bench` checks the upper bound. */
 TEST_F(attributes, rate_limit_is_advertised_and_delays_a_write)
 {
 	struct ibv_qp_rate_limit_attr limit = { .rate_limit = 8 * MIB / 1000 };
@@ -203,9 +207,9 @@ TEST_F(attributes, rate_limit_is_advertised_and_delays_a_write)
 	EXPECT_LE(device.packet_pacing_caps.qp_rate_limit_min, limit.rate_limit);
 	EXPECT_GE(device.packet_pacing_caps.qp_rate_limit_max, limit.rate_limit);
 
-	PAIR();
+	RECONNECT_PEER();
 	ASSERT_EQ(0, ibv_modify_qp_rate_limit(self->local.qp, &limit));
 	start = now();
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, MIB));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, MIB));
 	EXPECT_TRUE(now() - start > 0.9);
 }

@@ -70,15 +70,15 @@ TEST_F(extensions, of_queue_pairs_are_refused_cleanly)
 	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_qp_ex(local->context, &built));
 	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_srq(local->pd, &srq));
 	EXPECT_EQ(EOPNOTSUPP, ibv_attach_mcast(local->qp, &group, 0));
-	/* Upstream's driver takes SQD. */
-	if (lab_says("DRIVER", "ferrule")) {
+	/* Upstream's driver accepts the transition to SQD. */
+	if (lab_env_is("DRIVER", "ferrule")) {
 		EXPECT_EQ(EOPNOTSUPP, ibv_modify_qp(local->qp, &drained, IBV_QP_STATE));
 	}
 	EXPECT_TRUE(log_stayed_empty(&log));
 	EXPECT_TRUE(loopback_write_works(local, PAGE));
 }
 
-TEST_F(extensions, of_cqs_memory_and_domains_are_refused_cleanly)
+TEST_F(extensions, of_cqs_mrs_and_pds_are_refused_cleanly)
 {
 	struct endpoint *local = &self->local;
 	struct ibv_context *context = local->context;
@@ -124,7 +124,7 @@ TEST_F(base_profile, has_no_rate_limit)
 
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	EXPECT_EQ(EOPNOTSUPP, ibv_modify_qp_rate_limit(self->local.qp, &limit));
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, PAGE));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, PAGE));
 }
 
 TEST_F(base_profile, has_no_counters_of_the_wire)
@@ -147,9 +147,9 @@ TEST_F(base_profile, reports_its_own_path_mtu_access_flags_and_read_depth)
 	settings.access = 0;
 	settings.max_dest_rd_atomic = 0;
 	peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, settings);
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 64 * KIB));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 64 * KIB));
 	EXPECT_LT(port_traffic().tx_packets - packets, 64 * KIB / 256);
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_READ, PAGE));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_READ, PAGE));
 
 	ASSERT_EQ(0, ibv_query_qp(self->local.qp, &attr, RC_INIT_MASK | RC_RTR_MASK, &init));
 	EXPECT_EQ(endpoint_mtu(&self->local), 128 << attr.path_mtu);
@@ -157,19 +157,19 @@ TEST_F(base_profile, reports_its_own_path_mtu_access_flags_and_read_depth)
 		  attr.qp_access_flags);
 	EXPECT_EQ(device_attributes(self->local.context).orig_attr.max_qp_rd_atom,
 		  attr.max_dest_rd_atomic);
-	/* The adapter does not say what these are, so they are not reported. */
+	/* The adapter does not tell the driver these values, so the driver reports 0. */
 	EXPECT_EQ(0, attr.timeout | attr.retry_cnt | attr.rnr_retry | attr.min_rnr_timer);
 }
 
 TEST_F(base_profile, ignores_rnr_retry)
 {
-	struct ibv_send_wr wr = request(IBV_WR_SEND, NULL, NULL, 0);
-	uint64_t refusals = port_traffic().rx_packets;
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, NULL, NULL, 0);
+	uint64_t rnr_naks = port_traffic().rx_packets;
 
 	self->local.settings.rnr_retry = 0;
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	post_send(&self->local, &wr);
-	AWAIT(port_traffic().rx_packets > refusals + 20);
+	AWAIT(port_traffic().rx_packets > rnr_naks + 20);
 	peer_post_recv(&self->peer, (struct ibv_sge){}, 0);
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
 }

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Judges a capture of iWARP from tshark's details of its frames, which alone say
-# whether a CRC is right. Prints a line for each check as tally.awk does.
+# Checks a capture of iWARP. The input is tshark's detailed output, because only that says whether a
+# CRC is correct. Prints a line for each check, as tally.awk does.
 
 function verdict(check, fault) {
 	if (fault)

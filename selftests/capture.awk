@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Judges a capture from tshark's table of its frames, and prints a line for each
-# check as tally.awk does. If `programs` is "capture", the frames must also be
-# those that capture.c asks for.
+# Checks a capture of RoCEv2, given as tshark's table of fields. Prints a line for each check, as
+# tally.awk does. If `programs` is "capture", the capture must also have all the packets that
+# capture.c sends.
 
 function verdict(check, fault) {
 	if (fault)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * What a driver and a provider must cope with on a physical card. The lab's
- * adapter checks each step, and may play any of its variations.
+ * The behaviour of a physical card that a driver and a provider must cope with. The lab's
+ * adapter checks each access, and may imitate any of the card's variations.
  */
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -11,9 +11,9 @@
 
 LOOPBACK_FIXTURE(card, REQUIRE("PROFILE", "erdma"))
 
-static bool plays(const char *variation)
+static bool has_variation(const char *variation)
 {
-	return strstr(lab("VARIATIONS"), variation);
+	return strstr(lab_env("VARIATIONS"), variation);
 }
 
 TEST_F(card, takes_more_commands_than_its_ring_holds)
@@ -30,7 +30,7 @@ TEST_F(card, takes_more_commands_than_its_ring_holds)
 TEST_F(card, fills_lists_of_receives_in_order_for_several_laps)
 {
 	enum { COUNT = QUEUE_DEPTH / 2, PIECE = 100, LISTS = 5 };
-	struct endpoint *local = &self->local, *receiver = local->twin ?: local;
+	struct endpoint *local = &self->local, *receiver = local->loopback_peer ?: local;
 	struct buffer source = buffer_new(local->pd, LISTS * COUNT * PIECE, 0, 0);
 	struct buffer sink = buffer_new(local->pd, source.length, 0, ACCESS_ALL);
 	uint64_t received = 0;
@@ -50,7 +50,7 @@ TEST_F(card, fills_lists_of_receives_in_order_for_several_laps)
 
 		for (int i = 0; i < COUNT; i++) {
 			struct ibv_sge sge = buffer_sge(&source, (first + i) * PIECE, PIECE);
-			struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+			struct ibv_send_wr wr = make_wr(IBV_WR_SEND, &sge, NULL, 0);
 
 			post_send(local, &wr);
 		}
@@ -68,26 +68,29 @@ TEST_F(card, fills_lists_of_receives_in_order_for_several_laps)
 	EXPECT_TRUE(buffer_holds(&sink, 0, sink.length, 1));
 }
 
-/* The variations add their completions after the first of a CQ. */
+/* The variations insert their extra CQEs after the first CQE of a CQ. */
 TEST_F(card, reports_each_completion_once_and_with_its_event)
 {
 	for (int i = 0; i < 5; i++)
-		notify_one(&self->local);
+		generate_cq_event(&self->local);
 	EXPECT_TRUE(cq_empty(self->local.cq));
 }
 
 TEST_F(card, keeps_a_queue_pair_working_whatever_events_it_has_had)
 {
-	if (plays("unknown-events")) {
+	if (has_variation("unknown-events")) {
 		EXPECT_EQ(IBV_EVENT_QP_FATAL, await_async_event(self->local.context).event_type);
 	}
 	EXPECT_TRUE(loopback_write_works(&self->local, 3 * PAGE));
 }
 
-/* A card may never flush it, and a program that drains by a marker would wait for ever. */
+/*
+ * A card may never flush such a request, and a program that drains the QP by posting one
+ * would wait for ever.
+ */
 TEST_F(card, gets_no_request_for_a_queue_pair_in_the_error_state)
 {
-	struct ibv_send_wr send = request(IBV_WR_SEND, NULL, NULL, 0), *bad_send = NULL;
+	struct ibv_send_wr send = make_wr(IBV_WR_SEND, NULL, NULL, 0), *bad_send = NULL;
 	struct ibv_recv_wr receive = {}, *bad_receive = NULL;
 
 	endpoint_set_state(&self->local, IBV_QPS_ERR);
@@ -101,15 +104,15 @@ TEST_F(card, gets_no_request_for_a_queue_pair_in_the_error_state)
 TEST_F(card, stops_a_queue_pair_that_is_reset)
 {
 	ASSERT_TRUE(loopback_write_works(&self->local, PAGE));
-	/* Upstream's driver leaves a connected iWARP queue pair as it is. */
-	if (is_iwarp() && lab_says("DRIVER", "erdma"))
+	/* Upstream's driver ignores the reset of a connected iWARP QP. */
+	if (is_iwarp() && lab_env_is("DRIVER", "erdma"))
 		endpoint_set_state(&self->local, IBV_QPS_ERR);
 	endpoint_set_state(&self->local, IBV_QPS_RESET);
 	EXPECT_EQ(is_iwarp() ? IBV_QPS_ERR : IBV_QPS_RESET, endpoint_state(&self->local));
 }
 
-/* Behind the IOMMU, a write to pages that were released too soon fails the run. */
-TEST_F(card, has_a_region_unpinned_only_after_it_has_destroyed_it)
+/* Behind the IOMMU, a write to pages that were unpinned too soon fails the run. */
+TEST_F(card, has_an_mr_unpinned_only_after_it_has_destroyed_it)
 {
 	struct buffer source = buffer_new(self->local.pd, 8 * PAGE, 0, 0);
 	uint64_t pinned = own_pinned_pages();
@@ -120,10 +123,10 @@ TEST_F(card, has_a_region_unpinned_only_after_it_has_destroyed_it)
 	buffer_deregister(&sink);
 	transfer(&self->local, IBV_WR_RDMA_WRITE, &source, &target, source.length);
 	AWAIT(own_pinned_pages() == pinned);
-	EXPECT_TRUE(masters_the_bus());
+	EXPECT_TRUE(is_bus_master());
 }
 
-/* It has no fixture, since rdma_cm refuses a process whose credentials have changed. */
+/* This test has no fixture, because rdma_cm refuses a process whose credentials have changed. */
 TEST(card_needs_cap_sys_rawio_only_if_it_lacks_extend_db)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
@@ -135,20 +138,20 @@ TEST(card_needs_cap_sys_rawio_only_if_it_lacks_extend_db)
 	ASSERT_EQ(0, syscall(SYS_capget, &header, sets));
 	sets[0].effective &= ~(1U << CAP_SYS_RAWIO);
 	ASSERT_EQ(0, syscall(SYS_capset, &header, sets));
-	if (plays("no-extend-db"))
+	if (has_variation("no-extend-db"))
 		EXPECT_REFUSED(EPERM, ibv_open_device(device));
 	else
 		EXPECT_NE(NULL, ibv_open_device(device));
 }
 
-/* The trace shows whether a GID that the queue pair uses is taken from the card meanwhile. */
+/* The trace shows whether the driver deletes a GID from the card while a QP still uses it. */
 TEST_F(card, works_after_its_interface_has_been_down)
 {
 	struct endpoint again;
 
-	shell("ip link set %s down", lab("NETDEV"));
+	shell("ip link set %s down", lab_env("NETDEV"));
 	AWAIT(!port_is_active());
-	shell("ip link set %s up", lab("NETDEV"));
+	shell("ip link set %s up", lab_env("NETDEV"));
 	AWAIT(port_is_active());
 	endpoint_open(&again);
 	endpoint_loop_back(&again);
@@ -159,11 +162,11 @@ TEST_F(card, works_after_its_interface_has_been_down)
 TEST(driver_unloads_and_starts_the_card_again)
 {
 	REQUIRE("PROFILE", "erdma");
-	shell("rmmod %s", lab("DRIVER"));
-	EXPECT_FALSE(masters_the_bus());
-	shell("modprobe %s", lab("DRIVER"));
+	shell("rmmod %s", lab_env("DRIVER"));
+	EXPECT_FALSE(is_bus_master());
+	shell("modprobe %s", lab_env("DRIVER"));
 	AWAIT(port_is_active());
-	/* Upstream's driver tells the card only of an MTU that changes. */
+	/* Upstream's driver tells the card the MTU only when the MTU changes. */
 	shell("mtu=$(cat /sys/class/net/%1$s/mtu) && ip link set %1$s mtu 1500 && "
-	      "ip link set %1$s mtu $mtu", lab("NETDEV"));
+	      "ip link set %1$s mtu $mtu", lab_env("NETDEV"));
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Chains that are built by hand, with the direct verbs. */
+/* Chains of work requests that are built with the direct verbs of ferruledv.h. */
 #include <infiniband/ferruledv.h>
 
 #include "harness.h"
@@ -7,7 +7,7 @@
 #define RING 8
 #define WORD sizeof(uint64_t)
 
-/* An ordinary queue pair, and one with a managed send queue. Each is connected to itself. */
+/* @control has an ordinary QP, and @worker one with a managed send queue. Both are loopback QPs. */
 FIXTURE(chains) {
 	struct endpoint control, worker;
 	struct ferruledv_ring ring;
@@ -28,7 +28,7 @@ static struct ibv_qp_init_attr_ex attributes(struct endpoint *endpoint, enum ibv
 	};
 }
 
-static void manage(struct endpoint *endpoint, uint32_t flags)
+static void create_managed_qp(struct endpoint *endpoint, uint32_t flags)
 {
 	struct ibv_qp_init_attr_ex attr = attributes(endpoint, IBV_QPT_RC);
 
@@ -46,8 +46,8 @@ FIXTURE_SETUP(chains)
 	endpoint_loop_back(&self->control);
 	ASSERT_TRUE(ferruledv_has_chains(self->control.context));
 
-	endpoint_adopt(&self->worker, self->control.pd);
-	manage(&self->worker, FERRULEDV_QP_MANAGED_SEND);
+	endpoint_init(&self->worker, self->control.pd);
+	create_managed_qp(&self->worker, FERRULEDV_QP_MANAGED_SEND);
 	ASSERT_EQ(0, ferruledv_query_qp(self->worker.qp, &self->ring, NULL));
 	ASSERT_EQ(RING, self->ring.entries);
 	CHECK(self->ring_mr = ibv_reg_mr(self->control.pd, self->ring.buf,
@@ -83,12 +83,12 @@ static enum ibv_wc_status run(struct endpoint *endpoint, struct ferruledv_wr *wr
 #define ENABLE(count) \
 	CHECK(!run(&self->control, REQUEST(ENABLE, .qp = self->worker.qp, .value = count)))
 
-/* Posts an unsignalled atomic to the worker. */
+/* Posts an unsignaled atomic operation to the worker. */
 static void atomic(FIXTURE_DATA(chains) *self, enum ibv_wr_opcode opcode, struct buffer word,
 		   uint64_t compare_add, uint64_t swap)
 {
 	struct ibv_sge sink = DATA(100);
-	struct ibv_send_wr wr = request(opcode, &sink, &word, 0);
+	struct ibv_send_wr wr = make_wr(opcode, &sink, &word, 0);
 
 	wr.send_flags = 0;
 	wr.wr.atomic.compare_add = compare_add;
@@ -96,7 +96,7 @@ static void atomic(FIXTURE_DATA(chains) *self, enum ibv_wr_opcode opcode, struct
 	post_send(&self->worker, &wr);
 }
 
-TEST_F(chains, managed_queue_runs_as_far_as_it_is_enabled_and_goes_round)
+TEST_F(chains, managed_queue_runs_as_far_as_it_is_enabled_and_wraps)
 {
 	for (int i = 0; i < RING; i++)
 		POST(&self->worker, REQUEST(NOOP, .wr_id = 10 + i, .send_flags = IBV_SEND_SIGNALED));
@@ -111,7 +111,7 @@ TEST_F(chains, managed_queue_runs_as_far_as_it_is_enabled_and_goes_round)
 	EXPECT_TRUE(cq_empty(self->worker.cq));
 }
 
-TEST_F(chains, header_describes_the_entries_that_are_posted)
+TEST_F(chains, header_file_describes_the_posted_wqes)
 {
 	struct ibv_sge old = DATA(1);
 	uint32_t cqn;
@@ -135,12 +135,12 @@ TEST_F(chains, header_describes_the_entries_that_are_posted)
 	EXPECT_TRUE(ENTRY(3)->compare == 3 && ENTRY(3)->value == 4 && ENTRY(3)->length == 1);
 }
 
-/* if (message == 42) words[1] = words[0], for each message that comes. */
+/* The chain computes "if (message == 42) words[1] = words[0]" for each incoming message. */
 TEST_F(chains, message_decides_whether_a_noop_becomes_a_write)
 {
 	struct ibv_sge from = DATA(0), message = buffer_sge(&self->data, 2 * WORD, 6);
-	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &from, &self->data, WORD);
-	struct ibv_send_wr send = request(IBV_WR_SEND, &message, NULL, 0);
+	struct ibv_send_wr write = make_wr(IBV_WR_RDMA_WRITE, &from, &self->data, WORD);
+	struct ibv_send_wr send = make_wr(IBV_WR_SEND, &message, NULL, 0);
 	struct ibv_sge operand = {
 		(uintptr_t)&ENTRY(2)->header + FERRULEDV_OPERAND_OFFSET, FERRULEDV_OPERAND_SIZE,
 		self->ring_mr->lkey,
@@ -191,12 +191,12 @@ TEST_F(chains, managed_receive_is_used_again_as_often_as_it_is_enabled)
 {
 	struct ibv_sge from = DATA(0);
 
-	manage(&self->worker, FERRULEDV_QP_MANAGED_RECV);
+	create_managed_qp(&self->worker, FERRULEDV_QP_MANAGED_RECV);
 	post_recv(&self->worker, DATA(1), 9);
 	CHECK(!run(&self->control, REQUEST(ENABLE, .qp = self->worker.qp, .value = 3,
 					   .queue = FERRULEDV_RECV_QUEUE)));
 	for (uint64_t i = 1; i <= 3; i++) {
-		struct ibv_send_wr wr = request(IBV_WR_SEND, &from, NULL, 0);
+		struct ibv_send_wr wr = make_wr(IBV_WR_SEND, &from, NULL, 0);
 
 		self->words[0] = i;
 		wr.send_flags = 0;
@@ -227,12 +227,12 @@ TEST_F(chains, max_and_min_keep_a_word_within_bounds)
 	}
 }
 
-TEST_F(chains, another_domain_can_neither_enable_nor_wait)
+TEST_F(chains, another_pd_can_neither_enable_nor_wait)
 {
 	struct endpoint other;
 
 	POST(&self->worker, REQUEST(NOOP, .send_flags = IBV_SEND_SIGNALED));
-	endpoint_adopt(&other, ibv_alloc_pd(self->control.context));
+	endpoint_init(&other, ibv_alloc_pd(self->control.context));
 	endpoint_loop_back(&other);
 	ASSERT_STATUS(IBV_WC_LOC_PROT_ERR,
 		      run(&other, REQUEST(ENABLE, .qp = self->worker.qp, .value = 1)));

@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# ferrule-check, as the owner of a card runs it: without privileges, the lab's variables or the
+# Runs ferrule-check as the owner of a card does: without privileges, the lab's variables or the
 # lab's address.
 
 # Cases are called by name.
@@ -15,7 +15,7 @@ other_address=198.51.100.7/24
 
 check() {
 	setpriv --reuid nobody --regid nogroup --clear-groups prlimit --memlock=8388608 \
-		env -i PATH="$PATH" RDMAV_DRIVERS="${RDMAV_DRIVERS:-}" "$check" "$@" >said 2>&1
+		env -i PATH="$PATH" RDMAV_DRIVERS="${RDMAV_DRIVERS:-}" "$check" "$@" >output 2>&1
 }
 
 # refused PATTERN [OPTION...]
@@ -23,27 +23,27 @@ refused() {
 	pattern=$1
 	shift
 	check "$@"
-	[ $? = 2 ] && grep -q "$pattern" said
+	[ $? = 2 ] && grep -q "$pattern" output
 }
 
 says_why_it_cannot_start() {
 	refused 'has no IPv4 address' && refused "with -d: $FERRULE_DEV" -d other &&
-		refused usage surplus && [ "$(ls)" = said ]
+		refused usage surplus && [ "$(ls)" = output ]
 }
 
 passes_and_writes_only_its_report() {
 	ip address add $other_address dev "$FERRULE_NETDEV" || return
-	check -o 'a report' || { cat 'a report' >>said && return 1; }
-	tail -n 1 said | grep -Eqx '[0-9]{2,} passed, 0 failed, 0 skipped' &&
+	check -o 'a report' || { cat 'a report' >>output && return 1; }
+	tail -n 1 output | grep -Eqx '[0-9]{2,} passed, 0 failed, 0 skipped' &&
 		grep -q "^$FERRULE_DRIVER, in $FERRULE_MODE mode" 'a report' &&
-		grep -q 'vendor_part_id:.*4223' 'a report' && [ "$(echo ./*)" = './a report ./said' ]
+		grep -q 'vendor_part_id:.*4223' 'a report' && [ "$(echo ./*)" = './a report ./output' ]
 }
 
 keeps_an_earlier_report() {
 	cp 'a report' before && refused 'a report exists' -o 'a report' && cmp before 'a report'
 }
 
-# With these programs in place of the tests, one case fails and one program crashes.
+# Stand-ins replace the test programs, so that one case fails and one program crashes.
 reports_what_fails() {
 	mkdir programs && cp "$check" programs && check=$PWD/programs/ferrule-check || return
 	for program in transfer operations protection regions events card flush; do
@@ -54,7 +54,7 @@ reports_what_fails() {
 	echo 'kill $$' >>programs/flush
 	chmod +x programs/*
 	check -o failures
-	[ $? = 1 ] && grep -q '^not ok flush ended' said && grep -qx '[67] passed, 2 failed, 0 skipped' failures
+	[ $? = 1 ] && grep -q '^not ok flush ended' output && grep -qx '[67] passed, 2 failed, 0 skipped' failures
 }
 
 ktap_print_header
@@ -74,7 +74,7 @@ for name; do
 	if "$name"; then
 		ktap_test_pass "check.$name"
 	else
-		sed 's/^/# /' said
+		sed 's/^/# /' output
 		ktap_test_fail "check.$name"
 	fi
 done

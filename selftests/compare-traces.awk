@@ -4,9 +4,9 @@
 # difference. The files are trace-differences, and then each trace after an
 # assignment to "side". "mode" names the comparison in the output.
 #
-# Threads and timers decide how often each access comes, and in what order. So
-# what is compared is the set of facts: each kind of access, alone and with each
-# of its fields. An object's number is no fact.
+# Threads and timers decide how often each access occurs, and in what order. The traces are
+# therefore compared as sets, whose members ("facts") are each kind of access, alone and with the
+# value of each of its fields. Object numbers are ignored.
 
 side == "" {
 	if ($1 == "either")

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* Inputs that the specification does not require a device to accept, but rxe and mlx5 both do. */
-#include "duet.h"
 #include "exchange.h"
 #include "harness.h"
+#include "tool_pair.h"
 
 PAIR_FIXTURE(lenient)
 
@@ -22,18 +22,20 @@ TEST_F(lenient, receive_may_reach_past_its_mr_as_far_as_nothing_is_written)
 
 	sinks[0].length += MIB;
 	self->remote.cap.max_recv_sge = 2;
-	PAIR_ANEW(IBV_QPT_RC);
-	ASSERT_EQ(0, try_recv(&self->remote, sinks, 2, 0));
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, request(IBV_WR_SEND, &source, NULL, 0)));
+	RECONNECT(IBV_QPT_RC);
+	ASSERT_EQ(0, try_post_recv(&self->remote, sinks, 2, 0));
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      post_and_wait(&self->local, make_wr(IBV_WR_SEND, &source, NULL, 0)));
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->remote.cq).status);
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
 
-	/* The one byte that would fall outside the MR is not written. */
+	/* The last byte would fall outside the MR, so nothing is written. */
 	buffer_wipe(&self->sink);
 	sinks[0].addr += PAIR_LENGTH - 99;
 	source.length = 100;
 	post_recv(&self->remote, sinks[0], 0);
-	ASSERT_STATUS(IBV_WC_REM_OP_ERR, perform(&self->local, request(IBV_WR_SEND, &source, NULL, 0)));
+	ASSERT_STATUS(IBV_WC_REM_OP_ERR,
+		      post_and_wait(&self->local, make_wr(IBV_WR_SEND, &source, NULL, 0)));
 	ASSERT_STATUS(IBV_WC_LOC_PROT_ERR, await_completion(self->remote.cq).status);
 	EXPECT_TRUE(buffer_untouched(&self->sink));
 }
@@ -42,35 +44,37 @@ TEST_F(lenient, datagram_longer_than_its_receive_is_dropped_and_the_receive_is_k
 {
 	for (int shared = 0; shared < 2; shared++) {
 		struct ibv_sge fits = buffer_sge(&self->source, 0, 100), over = fits;
-		struct endpoint other = endpoint_sibling(&self->remote), *taker = &self->remote;
+		struct endpoint other = endpoint_sibling(&self->remote), *receiver = &self->remote;
 		uint64_t drops = port_counter("rx_disable_drop_cnt");
 		struct ibv_wc wc;
 
 		if (shared)
 			endpoint_create_srq(&self->remote, 4, 1);
-		PAIR_ANEW(IBV_QPT_UD);
+		RECONNECT(IBV_QPT_UD);
 		post_recv(&self->remote, buffer_sge(&self->sink, 0, GRH_LENGTH + 100), 7);
 		over.length++;
 		ASSERT_STATUS(IBV_WC_SUCCESS,
-			      perform(&self->local, datagram_to(&self->local, &over, &taker->address)));
+			      post_and_wait(&self->local,
+					    make_ud_wr(&self->local, &over, &receiver->address)));
 		AWAIT(port_counter("rx_disable_drop_cnt") > drops);
 
-		/* An SRQ keeps the receive for all of its queue pairs. */
+		/* An SRQ keeps the receive WQE for any of its QPs. */
 		if (shared) {
-			taker = &other;
-			taker->srq = self->remote.srq;
-			endpoint_create_qp(taker, IBV_QPT_UD);
-			endpoint_connect(taker, &self->local.address);
+			receiver = &other;
+			receiver->srq = self->remote.srq;
+			endpoint_create_qp(receiver, IBV_QPT_UD);
+			endpoint_connect(receiver, &self->local.address);
 		}
 		ASSERT_STATUS(IBV_WC_SUCCESS,
-			      perform(&self->local, datagram_to(&self->local, &fits, &taker->address)));
+			      post_and_wait(&self->local,
+					    make_ud_wr(&self->local, &fits, &receiver->address)));
 		wc = await_completion(self->remote.cq);
 		ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 		EXPECT_EQ(7, wc.wr_id);
 		EXPECT_EQ(GRH_LENGTH + 100, wc.byte_len);
 		EXPECT_TRUE(pattern_matches(self->sink.data + GRH_LENGTH, 100, 1, 0));
 		if (shared)
-			endpoint_destroy_qp(taker);
+			endpoint_destroy_qp(receiver);
 	}
 }
 
@@ -90,7 +94,7 @@ TEST_F(lenient, mr_of_length_0_exists_and_reaches_nothing)
 			      transfer(&self->local, IBV_WR_RDMA_WRITE, &self->source, &empty, 1));
 		EXPECT_TRUE(buffer_untouched(&self->sink));
 		ASSERT_EQ(0, ibv_dereg_mr(mr));
-		PAIR_ANEW(IBV_QPT_RC);
+		RECONNECT(IBV_QPT_RC);
 	}
 }
 
@@ -101,7 +105,7 @@ TEST_F(lenient, counts_and_timers_may_be_wider_than_their_fields)
 	self->local.settings.retry_cnt = 15;
 	self->local.settings.rnr_retry = 8;
 	self->local.settings.min_rnr_timer = 0x20 | 12;
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 	attr = qp_attributes(&self->local);
 	EXPECT_EQ(7, attr.retry_cnt);
@@ -112,7 +116,7 @@ TEST_F(lenient, counts_and_timers_may_be_wider_than_their_fields)
 TEST_F(lenient, read_depth_of_0_at_the_requester_is_a_depth_of_1)
 {
 	self->remote.settings.max_rd_atomic = 0;
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS,
 		      transfer(&self->remote, IBV_WR_RDMA_READ, &self->sink, &self->source, PAIR_LENGTH));
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
@@ -137,14 +141,14 @@ TEST_F(lenient, attributes_that_mean_nothing_here_are_ignored)
 TEST_F(lenient, send_flags_that_mean_nothing_here_are_ignored)
 {
 	struct ibv_sge sge = buffer_sge(&self->source, 0, PAIR_LENGTH);
-	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &sge, &self->sink, 0);
-	struct ibv_send_wr empty_read = request(IBV_WR_RDMA_READ, NULL, &self->sink, 0);
+	struct ibv_send_wr write = make_wr(IBV_WR_RDMA_WRITE, &sge, &self->sink, 0);
+	struct ibv_send_wr empty_read = make_wr(IBV_WR_RDMA_READ, NULL, &self->sink, 0);
 
 	write.send_flags |= IBV_SEND_IP_CSUM | 1 << 20;
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, write));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, write));
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
 	empty_read.send_flags |= IBV_SEND_INLINE;
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, empty_read));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, empty_read));
 }
 
 TEST_F(lenient, atomic_writes_only_the_first_word_of_a_longer_buffer)
@@ -156,7 +160,10 @@ TEST_F(lenient, atomic_writes_only_the_first_word_of_a_longer_buffer)
 
 TEST_F(lenient, parent_domain_may_allow_unprotected_memory)
 {
-	/* IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC, which older headers lack. */
+	/*
+	 * Bit 2 is IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC, which older
+	 * headers lack.
+	 */
 	struct ibv_parent_domain_init_attr attr = { .pd = self->local.pd, .comp_mask = 1 << 2 };
 	struct ibv_pd *parent = ibv_alloc_parent_domain(self->local.context, &attr);
 
@@ -168,13 +175,13 @@ TEST_F(lenient, attribute_that_is_refused_is_explained_in_the_log)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
 
-	/* Earlier tests may have used up the rate limit's burst, which lasts for five seconds. */
+	/* Earlier tests may have exhausted the log's rate limit, which recovers in five seconds. */
 	shell("dmesg --clear");
 	AWAIT(ibv_modify_qp(self->local.qp, &attr, IBV_QP_STATE) == EINVAL &&
 	      strstr(shell("dmesg"), "cannot go from ReadyToSend to ReadyToReceive"));
 }
 
-/* The peer keeps the lab's MTU, and this guest gets Ethernet's usual one. */
+/* The peer keeps the lab's MTU, and this guest gets an MTU of 1500. */
 FIXTURE(small_mtu) {
 	struct endpoint local;
 	struct peer peer;
@@ -184,32 +191,32 @@ FIXTURE(small_mtu) {
 FIXTURE_SETUP(small_mtu)
 {
 	REQUIRE_EXTENDED();
-	self->mtu = read_number("/sys/class/net/%s/mtu", lab("NETDEV"));
+	self->mtu = read_number("/sys/class/net/%s/mtu", lab_env("NETDEV"));
 	OPEN_IN_TWO_GUESTS();
-	shell("ip link set %s mtu 1500", lab("NETDEV"));
+	shell("ip link set %s mtu 1500", lab_env("NETDEV"));
 }
 
 FIXTURE_TEARDOWN(small_mtu)
 {
-	shell("ip link set %s mtu %lu", lab("NETDEV"), self->mtu);
+	shell("ip link set %s mtu %lu", lab_env("NETDEV"), self->mtu);
 	endpoint_close(&self->local);
 	peer_stop(&self->peer);
 }
 
-TEST_F(small_mtu, takes_a_path_mtu_over_the_ports)
+TEST_F(small_mtu, accepts_a_path_mtu_above_the_ports_mtu)
 {
 	self->local.settings.path_mtu = IBV_MTU_4096;
 	peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->local.settings);
 	EXPECT_EQ(IBV_MTU_4096, qp_attributes(&self->local).path_mtu);
-	EXPECT_TRUE(both_move(&self->local, &self->peer, 100 * KIB));
+	EXPECT_TRUE(all_transfers_ok(&self->local, &self->peer, 100 * KIB));
 }
 
 TEST_F(small_mtu, connects_through_rdma_cm_in_both_directions)
 {
-	const struct part server = { .command = "rping -V -C 5 -S 20000 -s" };
+	const struct tool_spec server = { .command = "rping -V -C 5 -S 20000 -s" };
+	const struct tool_spec local_client = { .command = "rping -V -C 5 -S 20000 -c -a guest2" };
+	const struct tool_spec peer_client = { .command = "rping -V -C 5 -S 20000 -c -a guest1" };
 
-	EXPECT_TRUE(duet_passes(&self->peer, true, server,
-				(struct part){ .command = "rping -V -C 5 -S 20000 -c -a guest2" }));
-	EXPECT_TRUE(duet_passes(&self->peer, false, server,
-				(struct part){ .command = "rping -V -C 5 -S 20000 -c -a guest1" }));
+	EXPECT_TRUE(tool_pair_succeeds(&self->peer, true, server, local_client));
+	EXPECT_TRUE(tool_pair_succeeds(&self->peer, false, server, peer_client));
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Extended completion queues: size, overrun, moderation, timestamps and struct ibv_cq_ex. */
+/* Extended CQs: size, overrun, moderation, timestamps and struct ibv_cq_ex. */
 #include "harness.h"
 
 #define SMALL 16
 
 PAIR_FIXTURE(completions)
 
-/* Gives the remote end a CQ of @attr, and room for more receives than that can report. */
+/* Gives the remote end a new CQ with @attr, and a receive queue that is deeper than that CQ. */
 static struct ibv_cq_ex *receive_on(FIXTURE_DATA(completions) *self,
 				    struct ibv_cq_init_attr_ex attr, enum ibv_qp_type type)
 {
@@ -14,18 +14,19 @@ static struct ibv_cq_ex *receive_on(FIXTURE_DATA(completions) *self,
 
 	endpoint_replace_cq(&self->remote, ibv_cq_ex_to_cq(cq));
 	self->remote.cap.max_recv_wr = 8 * cq->cqe;
-	PAIR_ANEW(type);
+	RECONNECT(type);
 	return cq;
 }
 
 #define RECEIVE_ON(type, ...) receive_on(self, (struct ibv_cq_init_attr_ex){ __VA_ARGS__ }, type)
 
-/* Returns once the remote CQ has had a completion for each id from @first to before @end. */
+/* Causes one completion on the remote CQ for each wr_id in [@first, @end). */
 static void produce(FIXTURE_DATA(completions) *self, int first, int end)
 {
 	for (int id = first; id < end; id++) {
 		post_recv(&self->remote, (struct ibv_sge){}, id);
-		CHECK(perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)) == IBV_WC_SUCCESS);
+		CHECK(post_and_wait(&self->local,
+				    make_wr(IBV_WR_SEND, NULL, NULL, 0)) == IBV_WC_SUCCESS);
 	}
 }
 
@@ -42,7 +43,7 @@ static bool consume(FIXTURE_DATA(completions) *self, int first, int end)
 
 enum { QUEUES = 125, DEPTH = 8000, BATCH = 250 };
 
-/* The quickest way to many completions: a new queue pair flushes DEPTH receives. */
+/* Generates DEPTH completions quickly, by flushing the receive queue of a new QP. */
 static struct endpoint flush_receives(const struct endpoint *owner, int first_id)
 {
 	struct endpoint queue = endpoint_sibling(owner);
@@ -50,7 +51,7 @@ static struct endpoint flush_receives(const struct endpoint *owner, int first_id
 
 	queue.cap = (struct ibv_qp_cap){ .max_recv_wr = DEPTH };
 	endpoint_create_qp(&queue, IBV_QPT_UD);
-	endpoint_listen(&queue, &queue.address);
+	endpoint_modify_to_rtr(&queue, &queue.address);
 	for (int id = first_id; id < first_id + DEPTH; id += BATCH) {
 		for (int i = 0; i < BATCH; i++)
 			wrs[i] = (struct ibv_recv_wr){ .wr_id = id + i, .next = &wrs[i + 1] };
@@ -61,7 +62,7 @@ static struct endpoint flush_receives(const struct endpoint *owner, int first_id
 	return queue;
 }
 
-TEST_F(completions, a_million_wait_in_one_queue)
+TEST_F(completions, a_million_cqes_fit_in_one_cq)
 {
 	struct endpoint *owner = &self->remote, queues[QUEUES], last;
 	int taken[QUEUES] = {};
@@ -71,7 +72,7 @@ TEST_F(completions, a_million_wait_in_one_queue)
 	for (int queue = 0; queue < QUEUES; queue++)
 		queues[queue] = flush_receives(owner, queue * DEPTH);
 
-	/* Queue pairs take turns, so the others have finished when one that starts later has. */
+	/* The adapter serves QPs in turn, so the others have finished once a later QP has. */
 	endpoint_replace_cq(&self->local, ibv_create_cq(self->local.context, DEPTH, NULL, NULL, 0));
 	last = flush_receives(&self->local, 0);
 	while (await_completion(last.cq).wr_id < DEPTH - 1)
@@ -96,7 +97,7 @@ TEST_F(completions, resizing_keeps_unread_entries_in_order)
 	struct ibv_cq *cq = ibv_cq_ex_to_cq(RECEIVE_ON(IBV_QPT_RC, .cqe = SMALL));
 	int size = cq->cqe;
 
-	/* It is full, and wraps round its end. */
+	/* This leaves the CQ full, with its entries wrapping around the end of the ring. */
 	produce(self, 0, 3);
 	ASSERT_TRUE(consume(self, 0, 3));
 	produce(self, 3, size + 3);
@@ -124,7 +125,7 @@ TEST_F(completions, resizing_leaves_a_queue_armed)
 	EXPECT_TRUE(consume(self, 0, 1));
 }
 
-/* Fills the remote CQ twice, reading it in between, and then sends one message more. */
+/* Fills the remote CQ, empties it, fills it again, and then sends one more message. */
 static void overrun(struct __test_metadata *_metadata, FIXTURE_DATA(completions) *self)
 {
 	int size = self->remote.cq->cqe;
@@ -148,7 +149,7 @@ TEST_F(completions, overrun_fails_the_queue_and_its_queue_pair)
 	ASSERT_TRUE(async_event_is(remote->context, IBV_EVENT_CQ_ERR, remote->cq));
 	ASSERT_TRUE(async_event_is(remote->context, IBV_EVENT_QP_FATAL, remote->qp));
 	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(remote));
-	/* Nothing was overwritten. */
+	/* The overrun has not overwritten any CQE. */
 	EXPECT_TRUE(consume(self, remote->cq->cqe, 2 * remote->cq->cqe));
 }
 
@@ -162,7 +163,7 @@ TEST_F(completions, overrun_is_no_error_for_a_queue_that_ignores_it)
 	EXPECT_EQ(IBV_QPS_RTS, endpoint_state(&self->remote));
 }
 
-/* The seconds from before the first of @count completions until their event. */
+/* Returns the seconds from just before the first of @count completions until their event. */
 static double time_to_event(FIXTURE_DATA(completions) *self, int count)
 {
 	double start = now(), seconds;
@@ -191,7 +192,10 @@ TEST_F(completions, moderation_holds_an_event_back_for_its_count_or_its_period)
 	ASSERT_GE(caps.max_cq_period, PERIOD);
 	ASSERT_EQ(0, moderate(self->remote.cq, COUNT, PERIOD));
 	EXPECT_TRUE(time_to_event(self, COUNT - 1) > held);
-	/* A busy host can make any one try late, but only the period can make all of them. */
+	/*
+	 * A busy host can delay any one attempt, but only the moderation period can delay
+	 * them all.
+	 */
 	AWAIT(time_to_event(self, COUNT) < held);
 
 	ASSERT_EQ(0, moderate(self->remote.cq, 0, 0));
@@ -248,14 +252,14 @@ TEST_F(completions, extended_polling_reads_each_field_of_each_entry)
 {
 	struct ibv_cq_ex *cq = RECEIVE_ON(IBV_QPT_UD, .cqe = SMALL, .wc_flags = IBV_WC_STANDARD_FLAGS);
 	struct ibv_sge sge = buffer_sge(&self->source, 0, 100);
-	struct ibv_send_wr wr = datagram_to(&self->local, &sge, &self->remote.address);
+	struct ibv_send_wr wr = make_ud_wr(&self->local, &sge, &self->remote.address);
 
 	EXPECT_EQ(ENOENT, ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}));
 	post_recv(&self->remote, buffer_sge(&self->sink, 0, PAGE), 1);
 	post_recv(&self->remote, buffer_sge(&self->sink, 0, PAGE), 2);
 	wr.opcode = IBV_WR_SEND_WITH_IMM;
 	wr.imm_data = htobe32(0x01020384);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 
 	start_poll(cq);
 	EXPECT_EQ(IBV_WC_SUCCESS, cq->status);

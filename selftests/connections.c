@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Connections made by the connection manager, whose messages use QP1 or, on iWARP, TCP. */
+/* Connections through rdma_cm, whose messages use QP1 on RoCEv2 and TCP on iWARP. */
 #include <rdma/rdma_cma.h>
 
 #include "harness.h"
@@ -25,7 +25,7 @@ FIXTURE_SETUP(connections)
 	CHECK(!rdma_listen(self->listener, 1));
 
 	CHECK(pd = ibv_alloc_pd(self->listener->verbs));
-	endpoint_adopt(&self->objects, pd);
+	endpoint_init(&self->objects, pd);
 }
 
 FIXTURE_TEARDOWN(connections)
@@ -39,7 +39,7 @@ static struct rdma_cm_id *await_event(struct rdma_event_channel *channel,
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *id;
 
-	CHECK(input_arrives(channel->fd));
+	CHECK(await_readable(channel->fd));
 	CHECK(!rdma_get_cm_event(channel, &event));
 	if (event->event != type)
 		note("got %s, status %d", rdma_event_str(event->event), event->status);
@@ -78,7 +78,7 @@ static struct rdma_cm_id *request_connection(FIXTURE_DATA(connections) *self)
 
 TEST_F(connections, a_hundred_cycles_leave_no_resource_behind)
 {
-	struct usage before = usage_now();
+	struct usage before = usage_snapshot();
 
 	for (int cycle = 0; cycle < 100; cycle++) {
 		struct rdma_cm_id *client = request_connection(self), *server;
@@ -99,12 +99,12 @@ TEST_F(connections, a_hundred_cycles_leave_no_resource_behind)
 		destroy(client);
 		destroy(server);
 	}
-	EXPECT_TRUE(usage_is(&before));
+	EXPECT_TRUE(usage_equals(&before));
 }
 
 TEST_F(connections, rejection_reaches_the_client)
 {
-	struct usage before = usage_now();
+	struct usage before = usage_snapshot();
 	struct rdma_cm_id *client = request_connection(self);
 	struct rdma_cm_id *server = await_event(self->server_events, RDMA_CM_EVENT_CONNECT_REQUEST);
 
@@ -112,5 +112,5 @@ TEST_F(connections, rejection_reaches_the_client)
 	await_event(self->client_events, RDMA_CM_EVENT_REJECTED);
 	ASSERT_EQ(0, rdma_destroy_id(server));
 	destroy(client);
-	EXPECT_TRUE(usage_is(&before));
+	EXPECT_TRUE(usage_equals(&before));
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Unreliable datagrams and address handles. */
+/* UD QPs and address handles. */
 #include <netinet/ip.h>
 
 #include "harness.h"
@@ -16,19 +16,19 @@ FIXTURE(datagram) {
 	size_t mtu;
 };
 
-IN_BOTH_PLACES(datagram);
+PEER_LOCATION_VARIANTS(datagram);
 
 FIXTURE_SETUP(datagram)
 {
-	struct ibv_ah_attr route;
+	struct ibv_ah_attr ah_attr;
 
 	REQUIRE("DRIVER", "ferrule");
 	REQUIRE("PROVIDER", "ferrule");
 	START_PEER();
 	endpoint_open(&self->local);
 	self->remote = peer_pair(&self->peer, &self->local, IBV_QPT_UD);
-	route = endpoint_route(&self->local, &self->remote);
-	self->ah = ibv_create_ah(self->local.pd, &route);
+	ah_attr = endpoint_ah_attr(&self->local, &self->remote);
+	self->ah = ibv_create_ah(self->local.pd, &ah_attr);
 	ASSERT_NE(NULL, self->ah);
 
 	self->mtu = endpoint_mtu(&self->local);
@@ -46,7 +46,7 @@ FIXTURE_TEARDOWN(datagram)
 
 static struct ibv_send_wr datagram(FIXTURE_DATA(datagram) *self, struct ibv_sge *sge)
 {
-	struct ibv_send_wr wr = request(IBV_WR_SEND, sge, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, sge, NULL, 0);
 
 	wr.wr.ud.ah = self->ah;
 	wr.wr.ud.remote_qpn = self->remote.qpn;
@@ -54,7 +54,7 @@ static struct ibv_send_wr datagram(FIXTURE_DATA(datagram) *self, struct ibv_sge 
 	return wr;
 }
 
-/* Sends the first @length bytes of the source with @wr, and checks all that arrives. */
+/* Posts @wr, which sends the first @length bytes of the source, and checks what arrives. */
 static struct ibv_wc deliver(struct __test_metadata *_metadata, FIXTURE_DATA(datagram) *self,
 			     struct ibv_send_wr wr, size_t length)
 {
@@ -65,7 +65,7 @@ static struct ibv_wc deliver(struct __test_metadata *_metadata, FIXTURE_DATA(dat
 
 	peer_wipe(&self->peer, &self->sink);
 	peer_post_recv(&self->peer, buffer_sge(&self->sink, 0, self->sink.length), length);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 
 	wc = peer_completion(&self->peer);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
@@ -78,7 +78,7 @@ static struct ibv_wc deliver(struct __test_metadata *_metadata, FIXTURE_DATA(dat
 	EXPECT_EQ(self->remote.qpn, wc.qp_num);
 	EXPECT_TRUE(wc.wc_flags & IBV_WC_GRH);
 
-	/* Over IPv4 the header takes the last 20 bytes of the GRH's place (IBTA A17.4.5.2). */
+	/* Over IPv4, the IP header is in the last 20 bytes of the GRH buffer (IBTA A17.4.5.2). */
 	peer_peek(&self->peer, &self->sink, 0, grh, sizeof(grh));
 	memcpy(&ip, grh + sizeof(grh) - sizeof(ip), sizeof(ip));
 	EXPECT_EQ(4, (int)ip.version);
@@ -104,7 +104,7 @@ TEST_F(datagram, arrives_behind_a_grh_with_its_source)
 	}
 }
 
-TEST_F(datagram, gathers_several_elements)
+TEST_F(datagram, gathers_several_sges)
 {
 	struct ibv_sge sges[MAX_SEND_SGE];
 	struct ibv_send_wr wr = datagram(self, sges);
@@ -137,9 +137,9 @@ TEST_F(datagram, with_a_wrong_qkey_is_dropped)
 
 	peer_post_recv(&self->peer, buffer_sge(&self->sink, 0, self->sink.length), 0);
 	wr.wr.ud.remote_qkey ^= 1;
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 
-	/* The receive that is already posted is still there for this one. */
+	/* This datagram must consume the receive that was posted for the dropped one. */
 	deliver(_metadata, self, datagram(self, &right), 100);
 }
 
@@ -148,27 +148,27 @@ TEST_F(datagram, longer_than_the_mtu_is_not_sent)
 	struct ibv_sge sge = buffer_sge(&self->source, 0, self->mtu + 1);
 
 	peer_post_recv(&self->peer, buffer_sge(&self->sink, 0, self->sink.length), 0);
-	ASSERT_STATUS(EXACT_OR(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR),
-		      perform(&self->local, datagram(self, &sge)));
+	ASSERT_STATUS(EXTENDED_OR_BASE(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR),
+		      post_and_wait(&self->local, datagram(self, &sge)));
 	EXPECT_TRUE(peer_cq_empty(&self->peer));
 	EXPECT_TRUE(peer_untouched(&self->peer, &self->sink));
 }
 
 TEST_F(datagram, through_a_handle_of_another_pd_is_not_sent)
 {
-	struct ibv_ah_attr route = endpoint_route(&self->local, &self->remote);
+	struct ibv_ah_attr ah_attr = endpoint_ah_attr(&self->local, &self->remote);
 	struct ibv_sge sge = buffer_sge(&self->source, 0, 100);
 	struct ibv_send_wr wr = datagram(self, &sge);
 
-	wr.wr.ud.ah = ibv_create_ah(ibv_alloc_pd(self->local.context), &route);
+	wr.wr.ud.ah = ibv_create_ah(ibv_alloc_pd(self->local.context), &ah_attr);
 	ASSERT_NE(NULL, wr.wr.ud.ah);
 	peer_post_recv(&self->peer, buffer_sge(&self->sink, 0, self->sink.length), 0);
 
-	ASSERT_STATUS(IBV_WC_LOC_QP_OP_ERR, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_LOC_QP_OP_ERR, post_and_wait(&self->local, wr));
 	EXPECT_TRUE(peer_untouched(&self->peer, &self->sink));
 }
 
-/* libibverbs accepts an IPv4 header only with a right checksum. */
+/* libibverbs accepts the IPv4 header only if its checksum is correct. */
 TEST_F(datagram, can_be_answered_through_a_handle_made_from_its_completion)
 {
 	struct ibv_sge sge = buffer_sge(&self->source, 0, 100);

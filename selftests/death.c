@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* An adapter whose socket closes while a process and the kernel use it. The guest has none afterwards. */
+/*
+ * The adapter's socket closes while a process and the kernel use the device. The guest has
+ * no adapter afterwards.
+ */
 #include "harness.h"
 #include "load.h"
 #include "sabotage.h"

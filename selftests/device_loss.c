@@ -34,13 +34,16 @@ FIXTURE_TEARDOWN(device_loss)
 
 #define LOSE_DEVICE() (variant->adapter_dies ? sabotage(DIE, 0) : (void)shell("rmmod ferrule"))
 
-/* It stays pending on a queue pair whose peer has no receive. It is not signalled. */
+/* Posts an unsignaled send, which stays pending while the remote QP has no receive. */
 static void post_empty_send(struct endpoint *endpoint, uint64_t wr_id)
 {
 	post_send(endpoint, &(struct ibv_send_wr){ .wr_id = wr_id, .opcode = IBV_WR_SEND });
 }
 
-/* Whether the next @count completions flush the requests numbered from @first, in order. */
+/*
+ * Returns true if the CQ holds exactly @count flushed requests, with wr_ids from @first in
+ * order.
+ */
 static bool are_flushed(struct endpoint *endpoint, uint64_t first, int count)
 {
 	for (uint64_t wr_id = first; wr_id < first + count; wr_id++) {
@@ -59,7 +62,7 @@ static bool are_flushed(struct endpoint *endpoint, uint64_t first, int count)
 TEST_F(device_loss, flushes_each_request_once_after_those_that_had_completed)
 {
 	struct endpoint *sender = &self->local, receiver = endpoint_sibling(sender);
-	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, NULL, NULL, 0);
+	struct ibv_send_wr write = make_wr(IBV_WR_RDMA_WRITE, NULL, NULL, 0);
 
 	ASSERT_NE(NULL, receiver.cq = ibv_create_cq(sender->context, REQUESTS, NULL, NULL, 0));
 	endpoint_loop_back(sender);
@@ -97,7 +100,7 @@ TEST_F(device_loss, flushes_a_shared_receive_queue)
 	EXPECT_TRUE(are_flushed(local, 7, 1));
 }
 
-/* Takes events until the channel fails, as a program does that finds nothing to poll. */
+/* The test reads events until the channel fails, as a program does whose CQ stays empty. */
 TEST_F(device_loss, ends_the_wait_for_a_completion_event)
 {
 	struct ibv_comp_channel *channel = self->local.channel;
@@ -107,12 +110,12 @@ TEST_F(device_loss, ends_the_wait_for_a_completion_event)
 	ASSERT_EQ(0, ibv_req_notify_cq(self->local.cq, 0));
 	LOSE_DEVICE();
 	do {
-		ASSERT_TRUE(input_arrives(channel->fd));
+		ASSERT_TRUE(await_readable(channel->fd));
 	} while (!ibv_get_cq_event(channel, &cq, &context));
 	EXPECT_EQ(EIO, errno);
 }
 
-/* Returns once the two have exchanged data. */
+/* Starts a tool's server and client, and waits until they have exchanged data. */
 static void start_pair(struct tool tools[2], const char *server, const char *client)
 {
 	uint64_t bytes = port_traffic().tx_bytes;
@@ -140,7 +143,7 @@ TEST_F(device_loss, ends_ibv_rc_pingpong)
 	EXPECT_PAIR_TO_END(PINGPONG, PINGPONG " guest1");
 }
 
-/* The main thread of rping waits for rdma_cm, and so ignores a flush. */
+/* The main thread of rping waits for an rdma_cm event, so a flush alone does not end it. */
 TEST_F(device_loss, ends_rping)
 {
 	EXPECT_PAIR_TO_END("rping -s -S 4096", "rping -c -S 4096 -a guest1");

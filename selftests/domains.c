@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Parent and thread domains, and domains that another process imports. */
+/* Parent domains, thread domains, and PDs that another process imports. */
 #include <pthread.h>
 
 #include "harness.h"
 
 #define MAX_BLOCKS 16
 
-/* What a parent domain's allocator has given out. */
+/* The state of a parent domain's custom allocator. */
 struct heap {
 	enum { SERVE, DECLINE, FAIL } policy;
 	int calls, live;
@@ -24,14 +24,14 @@ static void *heap_alloc(struct ibv_pd *pd __attribute__((unused)), void *context
 	struct block *block = &heap->blocks[heap->calls];
 
 	CHECK(heap->calls++ < MAX_BLOCKS);
-	/* The provider keeps its memory from children, which it can do only for whole pages. */
+	/* The provider uses MADV_DONTFORK on its queues, which works only on whole pages. */
 	CHECK(size && size % PAGE == 0 && alignment == PAGE);
 	if (heap->policy != SERVE)
 		return heap->policy == DECLINE ? IBV_ALLOCATOR_USE_DEFAULT : NULL;
 
 	*block = (struct block){ aligned_alloc(alignment, size), size, type };
 	heap->live++;
-	/* An allocator owes no zeroes. */
+	/* An allocator need not return zeroed memory. */
 	return memset(block->start, 0xff, size);
 }
 
@@ -49,7 +49,7 @@ static void heap_free(struct ibv_pd *pd __attribute__((unused)), void *context, 
 	heap->live--;
 }
 
-/* A sibling of @endpoint in a new parent domain. @heap and @td may each be NULL. */
+/* Returns a sibling of @endpoint in a new parent domain. @heap and @td may each be NULL. */
 static struct endpoint in_parent(const struct endpoint *endpoint, struct heap *heap,
 				 struct ibv_td *td)
 {
@@ -68,8 +68,8 @@ static struct endpoint in_parent(const struct endpoint *endpoint, struct heap *h
 	return sibling;
 }
 
-/* Gives @endpoint a CQ of its own, in its parent domain, and a looped-back queue pair. */
-static void furnish(struct endpoint *endpoint)
+/* Gives @endpoint its own CQ in its parent domain, and a loopback QP. */
+static void create_queues(struct endpoint *endpoint)
 {
 	struct ibv_cq_init_attr_ex attr = {
 		.cqe = 4 * QUEUE_DEPTH,
@@ -81,7 +81,7 @@ static void furnish(struct endpoint *endpoint)
 	endpoint_loop_back(endpoint);
 }
 
-static void vacate(struct endpoint *endpoint)
+static void destroy_queues(struct endpoint *endpoint)
 {
 	CHECK(ibv_dealloc_pd(endpoint->pd) == EBUSY);
 	endpoint_destroy_qp(endpoint);
@@ -90,10 +90,10 @@ static void vacate(struct endpoint *endpoint)
 	CHECK(!ibv_dealloc_pd(endpoint->pd));
 }
 
-/* Whether an empty send goes round. */
+/* Returns true if an empty send completes at both ends of the loopback QP. */
 static bool send_works(struct endpoint *endpoint)
 {
-	struct ibv_send_wr wr = request(IBV_WR_SEND, NULL, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, NULL, NULL, 0);
 
 	post_recv(endpoint, (struct ibv_sge){}, 1);
 	post_send(endpoint, &wr);
@@ -114,12 +114,12 @@ TEST_F(domains, allocator_provides_every_queue_and_gets_it_back)
 	endpoint_create_srq(&child, QUEUE_DEPTH, 1);
 	for_srq = heap.live;
 	ASSERT_GE(for_srq, 1);
-	furnish(&child);
+	create_queues(&child);
 	ASSERT_GE(heap.live, for_srq + 2);
 
 	EXPECT_TRUE(send_works(&child));
 	EXPECT_TRUE(loopback_write_works(&child, PAGE));
-	vacate(&child);
+	destroy_queues(&child);
 	EXPECT_EQ(0, heap.live);
 }
 
@@ -131,10 +131,10 @@ TEST_F(domains, allocator_may_fail_or_leave_it_to_the_provider)
 
 	EXPECT_REFUSED(ENOMEM, ibv_create_qp(child.pd, &attr));
 	heap = (struct heap){ .policy = DECLINE };
-	furnish(&child);
+	create_queues(&child);
 	EXPECT_GE(heap.calls, 2);
 	EXPECT_TRUE(send_works(&child));
-	vacate(&child);
+	destroy_queues(&child);
 }
 
 TEST_F(domains, parent_protects_as_its_pd_does)
@@ -143,12 +143,12 @@ TEST_F(domains, parent_protects_as_its_pd_does)
 	struct buffer source = buffer_new(self->local.pd, 100, 0, 0);
 	struct buffer sink = buffer_new(child.pd, 100, 0, ACCESS_ALL);
 
-	furnish(&child);
+	create_queues(&child);
 	buffer_fill(&source, 0, 100, 1);
 	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(&child, IBV_WR_RDMA_WRITE, &source, &sink, 100));
 	EXPECT_TRUE(buffer_holds(&sink, 0, 100, 1));
 	buffer_free(&sink);
-	vacate(&child);
+	destroy_queues(&child);
 }
 
 static void *send_many(void *endpoint)
@@ -168,49 +168,52 @@ TEST_F(domains, threads_work_at_once_each_in_its_thread_domain)
 		tds[i] = ibv_alloc_td(self->local.context, &(struct ibv_td_init_attr){});
 		ASSERT_NE(NULL, tds[i]);
 		children[i] = in_parent(&self->local, NULL, tds[i]);
-		furnish(&children[i]);
+		create_queues(&children[i]);
 	}
 	for (int i = 0; i < 2; i++)
 		CHECK(!pthread_create(&threads[i], NULL, send_many, &children[i]));
 	for (int i = 0; i < 2; i++) {
 		ASSERT_EQ(0, pthread_join(threads[i], NULL));
 		ASSERT_EQ(EBUSY, ibv_dealloc_td(tds[i]));
-		vacate(&children[i]);
+		destroy_queues(&children[i]);
 		EXPECT_EQ(0, ibv_dealloc_td(tds[i]));
 	}
 }
 
-/* In another process: fills the owner's region, through queues of its own in the owner's PD. */
+/* Runs in another process, and fills the owner's MR through new queues in the imported PD. */
 static void fill_by_import(int file, uint32_t pd_handle, uint32_t mr_handle, uint64_t address)
 {
 	struct ibv_context *context = ibv_import_device(file);
 	struct buffer source, sink;
-	struct endpoint guest;
+	struct endpoint importer;
 	struct ibv_pd *pd;
 	struct ibv_mr *mr;
 
 	CHECK(context);
 	CHECK(pd = ibv_import_pd(context, pd_handle));
 	CHECK(mr = ibv_import_mr(pd, mr_handle));
-	endpoint_adopt(&guest, pd);
-	/* Only an extended context has these. */
-	endpoint_create_srq(&guest, 1, EXTENDED_SGE);
-	endpoint_loop_back(&guest);
+	endpoint_init(&importer, pd);
+	/*
+	 * Only an extended context supports SRQs, so this shows that the imported context
+	 * is one.
+	 */
+	endpoint_create_srq(&importer, 1, EXTENDED_SGE);
+	endpoint_loop_back(&importer);
 
 	source = buffer_new(pd, mr->length, 0, 0);
 	sink = buffer_alias(address, mr->rkey);
 	buffer_fill(&source, 0, mr->length, 1);
-	CHECK(transfer(&guest, IBV_WR_RDMA_WRITE, &source, &sink, mr->length) == IBV_WC_SUCCESS);
+	CHECK(transfer(&importer, IBV_WR_RDMA_WRITE, &source, &sink, mr->length) == IBV_WC_SUCCESS);
 
 	buffer_free(&source);
-	endpoint_destroy_qp(&guest);
-	CHECK(!ibv_destroy_srq(guest.srq));
+	endpoint_destroy_qp(&importer);
+	CHECK(!ibv_destroy_srq(importer.srq));
 	ibv_unimport_mr(mr);
 	ibv_unimport_pd(pd);
-	endpoint_close(&guest);
+	endpoint_close(&importer);
 }
 
-TEST_F(domains, another_process_imports_a_context_a_pd_and_a_region)
+TEST_F(domains, another_process_imports_a_context_a_pd_and_an_mr)
 {
 	struct buffer shared = buffer_new(self->local.pd, PAIR_LENGTH, 1, ACCESS_ALL);
 	struct buffer copy = buffer_new(self->local.pd, PAIR_LENGTH, 2, ACCESS_ALL);
@@ -226,7 +229,7 @@ TEST_F(domains, another_process_imports_a_context_a_pd_and_a_region)
 	ASSERT_EQ(0, status);
 	EXPECT_TRUE(buffer_holds(&shared, 0, PAIR_LENGTH, 1));
 
-	/* Unimporting destroyed nothing. */
+	/* Unimporting has not destroyed the PD or the MR. */
 	ASSERT_STATUS(IBV_WC_SUCCESS,
 		      transfer(&self->local, IBV_WR_RDMA_READ, &copy, &shared, PAIR_LENGTH));
 	EXPECT_TRUE(buffer_holds(&copy, 0, PAIR_LENGTH, 1));

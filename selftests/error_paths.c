@@ -9,7 +9,7 @@
 
 #define DRIVER "/sys/bus/pci/drivers/ferrule"
 
-/* Enough pages for two levels of table. */
+/* An MR of this size needs a translation table of two levels. */
 #define LARGE (3 * MIB)
 
 #define FOR_EACH_STEP(name)							\
@@ -25,7 +25,7 @@
 			REQUIRE("KERNEL", "debug");				\
 	} while (0)
 
-/* Unlike the shell, it makes this thread do the work, and nothing else. */
+/* Writes to a sysfs file from this thread, to which the fault injection applies. */
 static bool store(int fd, const char *text)
 {
 	return pwrite(fd, text, strlen(text), 0) > 0;
@@ -55,7 +55,7 @@ FIXTURE(verb) {
 	struct buffer small, large;
 	int dma_buf;
 	union ibv_gid group;
-	struct ibv_ah_attr route;
+	struct ibv_ah_attr ah_attr;
 };
 
 FOR_EACH_STEP(verb);
@@ -64,7 +64,7 @@ FIXTURE_SETUP(verb)
 {
 	REQUIRE_INJECTION();
 	REQUIRE("MODE", "roce");
-	self->idle = usage_now();
+	self->idle = usage_snapshot();
 	endpoint_open(&self->local);
 	endpoint_create_srq(&self->local, 4, 1);
 	endpoint_create_qp(&self->local, IBV_QPT_UD);
@@ -72,40 +72,40 @@ FIXTURE_SETUP(verb)
 	self->large = buffer_map(LARGE, 0);
 	self->dma_buf = buffer_export(&(struct buffer){ .map_length = 8 * PAGE });
 	self->group = group_gid(IPV4, 1);
-	self->route = endpoint_route(&self->local, &self->local.address);
+	self->ah_attr = endpoint_ah_attr(&self->local, &self->local.address);
 }
 
 FIXTURE_TEARDOWN(verb)
 {
 	ibv_close_device(self->local.context);
 	close(self->dma_buf);
-	if (!masters_the_bus())
+	if (!is_bus_master())
 		rebind();
 	EXPECT_TRUE(device_works());
-	EXPECT_TRUE(usage_is(&self->idle));
+	EXPECT_TRUE(usage_equals(&self->idle));
 }
 
 /*
- * Runs @attempt, which is true if it works, until it has fewer steps than are
- * let through. @undo follows each success. An attempt may work although an
- * allocation failed, since the kernel has fallbacks, or one of the first
- * @optional commands.
+ * Runs @attempt repeatedly, and fails its first step, then its second, and so on until a
+ * run has no failure. @attempt is true if it succeeds, and @undo follows each success. An
+ * attempt may succeed although an allocation failed, because the kernel has fallbacks, or
+ * although one of the first @optional commands failed.
  */
 #define SWEEP(attempt, undo)							\
 	do {									\
 		int steps, errors = 0;						\
-		bool struck = true;						\
+		bool triggered = true;						\
 										\
-		for (steps = 0; struck; steps += struck) {			\
+		for (steps = 0; triggered; steps += triggered) {		\
 			uint64_t pinned = own_pinned_pages();			\
 			uint32_t objects = adapter_objects();			\
 			bool worked;						\
 										\
 			inject(variant->step, steps);				\
 			worked = (attempt);					\
-			struck = injection_struck(variant->step);		\
-			if (!struck || (variant->step == COMMAND && steps >= optional)) { \
-				ASSERT_EQ(!struck, worked)			\
+			triggered = injection_triggered(variant->step);		\
+			if (!triggered || (variant->step == COMMAND && steps >= optional)) { \
+				ASSERT_EQ(!triggered, worked)			\
 					TH_LOG("at step %d", steps);		\
 			}							\
 			if (worked) {						\
@@ -130,7 +130,10 @@ FIXTURE_TEARDOWN(verb)
 		EXPECT_GT(failures, 0);						\
 	}
 
-/* For a kind of object: making it, and a refusal to destroy it, which the verb cannot report. */
+/*
+ * Sweeps the creation of a kind of object. Then the adapter refuses to destroy one, which
+ * the verb cannot report, so the driver must stop the adapter.
+ */
 #define OBJECT(name, create, destroy)						\
 	SWEEPS(making_##name,							\
 		void *object;							\
@@ -139,11 +142,11 @@ FIXTURE_TEARDOWN(verb)
 		ASSERT_NE(NULL, object = (create));				\
 		inject(COMMAND, 0);						\
 		ASSERT_EQ(0, destroy(object));					\
-		ASSERT_TRUE(injection_struck(COMMAND));				\
-		ASSERT_FALSE(masters_the_bus()))
+		ASSERT_TRUE(injection_triggered(COMMAND));			\
+		ASSERT_FALSE(is_bus_master()))
 
-/* A domain is only a number, so the command is the region's. */
-static void *domain_with_region(struct ibv_context *context, const struct buffer *memory)
+/* Allocating a PD needs no command, so this also registers an MR. */
+static void *pd_with_mr(struct ibv_context *context, const struct buffer *memory)
 {
 	struct ibv_pd *pd = ibv_alloc_pd(context);
 	struct ibv_mr *mr = pd ? ibv_reg_mr(pd, memory->data, memory->length, 0) : NULL;
@@ -153,7 +156,7 @@ static void *domain_with_region(struct ibv_context *context, const struct buffer
 	return mr;
 }
 
-static int destroy_with_domain(struct ibv_mr *mr)
+static int destroy_with_pd(struct ibv_mr *mr)
 {
 	struct ibv_pd *pd = mr->pd;
 
@@ -170,18 +173,18 @@ static void *large_queue_pair(struct endpoint *local)
 }
 
 OBJECT(a_context, ibv_open_device(local->context->device), ibv_close_device)
-OBJECT(a_domain_and_a_region, domain_with_region(local->context, &self->small), destroy_with_domain)
-OBJECT(a_large_region, ibv_reg_mr(local->pd, self->large.data, LARGE, ACCESS_ALL), ibv_dereg_mr)
-OBJECT(a_dma_buf_region, ibv_reg_dmabuf_mr(local->pd, 0, 8 * PAGE, 0, self->dma_buf, ACCESS_ALL),
+OBJECT(a_pd_and_an_mr, pd_with_mr(local->context, &self->small), destroy_with_pd)
+OBJECT(a_large_mr, ibv_reg_mr(local->pd, self->large.data, LARGE, ACCESS_ALL), ibv_dereg_mr)
+OBJECT(a_dma_buf_mr, ibv_reg_dmabuf_mr(local->pd, 0, 8 * PAGE, 0, self->dma_buf, ACCESS_ALL),
        ibv_dereg_mr)
-OBJECT(a_window, ibv_alloc_mw(local->pd, IBV_MW_TYPE_2), ibv_dealloc_mw)
+OBJECT(an_mw, ibv_alloc_mw(local->pd, IBV_MW_TYPE_2), ibv_dealloc_mw)
 OBJECT(a_completion_queue, ibv_create_cq(local->context, 1024, NULL, NULL, 0), ibv_destroy_cq)
-OBJECT(a_shared_queue, ibv_create_srq(local->pd, &(struct ibv_srq_init_attr){ .attr = { 1024, 1 } }),
+OBJECT(an_srq, ibv_create_srq(local->pd, &(struct ibv_srq_init_attr){ .attr = { 1024, 1 } }),
        ibv_destroy_srq)
 OBJECT(a_queue_pair, large_queue_pair(local), ibv_destroy_qp)
-OBJECT(an_address_handle, ibv_create_ah(local->pd, &self->route), ibv_destroy_ah)
+OBJECT(an_address_handle, ibv_create_ah(local->pd, &self->ah_attr), ibv_destroy_ah)
 
-static int move_region(struct ibv_mr *mr, const struct buffer *to)
+static int move_mr(struct ibv_mr *mr, const struct buffer *to)
 {
 	return ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, to->data, to->length, 0);
 }
@@ -191,9 +194,9 @@ static int resize_srq(struct ibv_srq *srq, uint32_t requests)
 	return ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = requests }, IBV_SRQ_MAX_WR);
 }
 
-SWEEPS(moving_a_region,
-	SWEEP(!move_region(self->small.mr, &self->large),
-	      ASSERT_EQ(0, move_region(self->small.mr, &self->small))))
+SWEEPS(moving_an_mr,
+	SWEEP(!move_mr(self->small.mr, &self->large),
+	      ASSERT_EQ(0, move_mr(self->small.mr, &self->small))))
 
 SWEEPS(changing_a_completion_queue,
 	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 2, 2 } };
@@ -201,7 +204,7 @@ SWEEPS(changing_a_completion_queue,
 	SWEEP(!ibv_resize_cq(local->cq, 1024), ASSERT_EQ(0, ibv_resize_cq(local->cq, 16)));
 	SWEEP(!ibv_modify_cq(local->cq, &moderation), ))
 
-SWEEPS(changing_a_shared_queue,
+SWEEPS(changing_an_srq,
 	struct ibv_srq_attr attr = { .srq_limit = 1 };
 
 	SWEEP(!resize_srq(local->srq, 1024), ASSERT_EQ(0, resize_srq(local->srq, 4)));
@@ -209,13 +212,13 @@ SWEEPS(changing_a_shared_queue,
 	SWEEP(!ibv_query_srq(local->srq, &attr), ))
 
 SWEEPS(joining_a_group,
-	/* ib_core queries the queue pair's port, and can do without the answer. */
+	/* ib_core queries the QP's port first, and tolerates a failure of that query. */
 	optional = 1;
-	endpoint_listen(local, &local->address);
+	endpoint_modify_to_rtr(local, &local->address);
 	SWEEP(!ibv_attach_mcast(local->qp, &self->group, 0),
 	      ASSERT_EQ(0, ibv_detach_mcast(local->qp, &self->group, 0))))
 
-/* Starts from RESET, whichever state an earlier attempt reached. */
+/* Moves the QP through each state, starting with RESET wherever an earlier attempt stopped. */
 static bool passes_each_state(struct endpoint *local)
 {
 	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET }, error = { .qp_state = IBV_QPS_ERR };
@@ -223,7 +226,7 @@ static bool passes_each_state(struct endpoint *local)
 	struct ibv_qp_init_attr init;
 
 	return !ibv_modify_qp(local->qp, &reset, IBV_QP_STATE) &&
-	       !endpoint_try_to_reach(local, &local->address, IBV_QPS_RTS) &&
+	       !endpoint_try_modify_to(local, &local->address, IBV_QPS_RTS) &&
 	       !ibv_modify_qp(local->qp, &change, IBV_QP_MIN_RNR_TIMER) &&
 	       !ibv_query_qp(local->qp, &change, IBV_QP_STATE, &init) &&
 	       !ibv_modify_qp(local->qp, &error, IBV_QP_STATE);
@@ -252,24 +255,27 @@ FIXTURE_TEARDOWN(kernel)
 
 TEST_F(kernel, verbs_fail_cleanly)
 {
-	struct usage idle = usage_now();
+	struct usage idle = usage_snapshot();
 	int run, steps, errors = 0, stops = 0;
 	uint32_t objects;
-	bool struck = true;
+	bool triggered = true;
 
 	shell("modprobe ferrule_selftest");
 	run = attribute(MODULE_PARAMETERS "/run");
 	objects = adapter_objects();
-	for (steps = 0; struck; steps += struck) {
+	for (steps = 0; triggered; steps += triggered) {
 		bool worked;
 
 		inject(variant->step, steps);
 		worked = store(run, "makes_one_of_each_object");
-		struck = injection_struck(variant->step);
-		ASSERT_TRUE(worked || struck);
+		triggered = injection_triggered(variant->step);
+		ASSERT_TRUE(worked || triggered);
 		errors += !worked;
-		/* That follows a refusal to stop or to destroy. */
-		if (!masters_the_bus()) {
+		/*
+		 * The driver stops the adapter if that refuses to stop a QP or to destroy
+		 * an object.
+		 */
+		if (!is_bus_master()) {
 			ASSERT_EQ(COMMAND, variant->step);
 			stops++;
 			rebind();
@@ -280,7 +286,7 @@ TEST_F(kernel, verbs_fail_cleanly)
 	close(run);
 	shell("rmmod ferrule_selftest");
 	EXPECT_GT(errors, 0);
-	EXPECT_TRUE(usage_is(&idle));
+	EXPECT_TRUE(usage_equals(&idle));
 }
 
 static bool mentions_the_driver(const char *path)
@@ -296,29 +302,35 @@ static bool mentions_the_driver(const char *path)
 	return found;
 }
 
-/* Probe outlives the loss of a GID, of the MTU, or of one of the core's consumers. */
+/*
+ * Probe may still succeed if setting a GID or the MTU fails, or if one of ib_core's clients
+ * does.
+ */
 TEST_F_TIMEOUT(kernel, probe_fails_cleanly, 1700)
 {
 	int bind = attribute(DRIVER "/bind"), unbind = attribute(DRIVER "/unbind");
 	const char *name = function_name();
-	bool struck = true, bound = true;
+	bool triggered = true, bound = true;
 	int steps, runs = 0, errors = 0, harmless = 0;
 
 	ASSERT_TRUE(mentions_the_driver("/proc/interrupts") && mentions_the_driver("/proc/iomem"));
 	if (variant->step == ALLOCATION)
 		inject_near_driver();
-	/* It ends in a long run of failures that are not its own, as ib_mad fills its receive queue. */
-	for (steps = 0; struck; steps += harmless < 64 ? 1 : 64, runs += struck) {
+	/*
+	 * Probe ends with many harmless steps while ib_mad fills its receive queue. Only a
+	 * sample is tried.
+	 */
+	for (steps = 0; triggered; steps += harmless < 64 ? 1 : 64, runs += triggered) {
 		ASSERT_TRUE(!bound || store(unbind, name));
 		ASSERT_FALSE(mentions_the_driver("/proc/interrupts"));
 		ASSERT_FALSE(mentions_the_driver("/proc/iomem"));
-		ASSERT_FALSE(masters_the_bus());
+		ASSERT_FALSE(is_bus_master());
 		ASSERT_EQ(0, read_number("%s/enable", pci_function()));
 
 		inject(variant->step, steps);
 		bound = store(bind, name);
-		struck = injection_struck(variant->step);
-		ASSERT_TRUE(bound || struck);
+		triggered = injection_triggered(variant->step);
+		ASSERT_TRUE(bound || triggered);
 		errors += !bound;
 		harmless = bound ? harmless + 1 : 0;
 	}

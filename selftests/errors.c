@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * What each end of an extended connection learns. A responder reports a fault
- * in the receive that it concerns, and by an event only if there is none.
+ * The statuses and events at each end of an extended connection. A responder reports an
+ * error in the receive completion that it concerns, and by an asynchronous event only if
+ * there is none.
  */
 #include "harness.h"
 
@@ -16,7 +17,7 @@ PAIR_FIXTURE(errors)
 
 TEST_F(errors, first_packet_in_rtr_establishes_communication)
 {
-	/* In RTS it is no news. */
+	/* A QP in RTS raises no IBV_EVENT_COMM_EST. */
 	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 	ASSERT_TRUE(no_async_event(&self->remote));
 
@@ -24,7 +25,7 @@ TEST_F(errors, first_packet_in_rtr_establishes_communication)
 		endpoint_create_qp(&self->local, type);
 		endpoint_create_qp(&self->remote, type);
 		endpoint_connect(&self->local, &self->remote.address);
-		endpoint_listen(&self->remote, &self->local.address);
+		endpoint_modify_to_rtr(&self->remote, &self->local.address);
 		ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 		ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 		EXPECT_ONE_EVENT(IBV_EVENT_COMM_EST);
@@ -48,13 +49,13 @@ TEST_F(errors, invalid_request_is_a_request_error_event)
 	EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->remote));
 }
 
-/* Posts @wr for a receive of 100 bytes. */
+/* Posts a receive of 100 bytes and then @wr, and expects the given status at each end. */
 static void expect_failed_receive(struct __test_metadata *_metadata, FIXTURE_DATA(errors) *self,
 				  struct ibv_send_wr wr, enum ibv_wc_status at_requester,
 				  enum ibv_wc_status at_responder)
 {
 	post_recv(&self->remote, buffer_sge(&self->sink, 0, 100), 0);
-	ASSERT_STATUS(at_requester, perform(&self->local, wr));
+	ASSERT_STATUS(at_requester, post_and_wait(&self->local, wr));
 	ASSERT_STATUS(at_responder, await_completion(self->remote.cq).status);
 	EXPECT_TRUE(no_async_event(&self->remote));
 	EXPECT_TRUE(buffer_untouched(&self->sink));
@@ -67,7 +68,7 @@ TEST_F(errors, refused_write_with_immediate_data_fails_its_receive)
 
 	self->sink.rkey ^= 1;
 	expect_failed_receive(_metadata, self,
-			      request(IBV_WR_RDMA_WRITE_WITH_IMM, &sge, &self->sink, 0),
+			      make_wr(IBV_WR_RDMA_WRITE_WITH_IMM, &sge, &self->sink, 0),
 			      IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR);
 }
 
@@ -75,21 +76,21 @@ TEST_F(errors, send_that_is_too_long_fails_its_receive)
 {
 	struct ibv_sge sge = buffer_sge(&self->source, 0, 101);
 
-	expect_failed_receive(_metadata, self, request(IBV_WR_SEND, &sge, NULL, 0),
+	expect_failed_receive(_metadata, self, make_wr(IBV_WR_SEND, &sge, NULL, 0),
 			      IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR);
 }
 
-TEST_F(errors, ordinary_region_cannot_be_invalidated)
+TEST_F(errors, ordinary_mr_cannot_be_invalidated)
 {
-	struct ibv_send_wr wr = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_LOCAL_INV, NULL, NULL, 0);
 
 	wr.invalidate_rkey = self->sink.rkey;
-	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, perform(&self->remote, wr));
+	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, post_and_wait(&self->remote, wr));
 
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	wr.opcode = IBV_WR_SEND_WITH_INV;
 	expect_failed_receive(_metadata, self, wr, IBV_WC_REM_ACCESS_ERR, IBV_WC_MW_BIND_ERR);
 
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 }

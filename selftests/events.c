@@ -16,13 +16,13 @@ static void recreate_cq(struct endpoint *local, int vector)
 
 TEST_F(events, arming_gives_one_event)
 {
-	complete_one(&self->local);
+	generate_completion(&self->local);
 	ASSERT_TRUE(no_cq_event(&self->local));
 
-	/* More often than the arming doorbell's sequence numbers can count. */
+	/* This is more often than the sequence number in the CQ doorbell can count. */
 	for (int i = 0; i < 300; i++) {
-		notify_one(&self->local);
-		complete_one(&self->local);
+		generate_cq_event(&self->local);
+		generate_completion(&self->local);
 	}
 	EXPECT_TRUE(no_cq_event(&self->local));
 }
@@ -57,16 +57,16 @@ TEST_F(events, failed_completion_counts_as_solicited)
 TEST_F(events, recreated_cq_gives_one_event_for_one_completion)
 {
 	for (int i = 0; i < 5; i++) {
-		/* The old CQ goes while it is armed. */
+		/* The old CQ is destroyed while it is armed. */
 		ASSERT_EQ(0, ibv_req_notify_cq(self->local.cq, 0));
 		recreate_cq(&self->local, 0);
-		notify_one(&self->local);
+		generate_cq_event(&self->local);
 		ASSERT_TRUE(no_cq_event(&self->local));
 		ASSERT_TRUE(cq_empty(self->local.cq));
 	}
 }
 
-/* How often each of the device's interrupts has fired, on all CPUs. */
+/* Reads how often each of the device's interrupts has fired, summed over all CPUs. */
 static void count_interrupts(uint64_t counts[MAX_INTERRUPTS])
 {
 	char *line = shell("for irq in %s/msi_irqs/*; do"
@@ -80,7 +80,7 @@ static void count_interrupts(uint64_t counts[MAX_INTERRUPTS])
 	}
 }
 
-/* The interrupt that fires most while @local's CQ gives events. */
+/* Returns the interrupt that fires most often while @local's CQ generates events. */
 static int interrupt_of(struct endpoint *local)
 {
 	uint64_t before[MAX_INTERRUPTS] = {}, after[MAX_INTERRUPTS] = {};
@@ -88,7 +88,7 @@ static int interrupt_of(struct endpoint *local)
 
 	count_interrupts(before);
 	for (int i = 0; i < 20; i++)
-		notify_one(local);
+		generate_cq_event(local);
 	count_interrupts(after);
 
 	for (int irq = 0; irq < MAX_INTERRUPTS; irq++)

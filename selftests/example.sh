@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# rust/rdma's example driver, on a device that is no ERDMA, with Ferrule's driver unloaded.
+# Runs the example driver of rust/rdma on a PCI test device, with Ferrule's driver unloaded.
 
 # Cases are called by name.
 # shellcheck disable=SC2317

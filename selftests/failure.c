@@ -18,7 +18,7 @@ FIXTURE_SETUP(adapter)
 	self->pinned_pages = pinned_pages();
 }
 
-/* The driver must unload while the adapter still misbehaves, and while both consumers have it. */
+/* The driver must unload while the adapter still misbehaves and both consumers still use it. */
 FIXTURE_TEARDOWN(adapter)
 {
 	shell("rmmod ferrule");
@@ -38,19 +38,19 @@ static void expect_failure(struct __test_metadata *_metadata, struct load *load)
 
 	await_event_of_type(context, IBV_EVENT_DEVICE_FATAL);
 	AWAIT(!port_is_active() && kernel_traffic().fatal_events);
-	EXPECT_FALSE(masters_the_bus());
-	EXPECT_TRUE(load_has_ceased(load));
+	EXPECT_FALSE(is_bus_master());
+	EXPECT_TRUE(load_dma_has_stopped(load));
 	EXPECT_EQ(0, await_kernel_drain().pending);
 	EXPECT_EQ(1, kernel_traffic().fatal_events);
 	EXPECT_REFUSED(EIO, ibv_create_cq(context, 1, NULL, NULL, 0));
 }
 
-#define FAILS(name, order)							\
+#define FAILS(name, mode)							\
 	TEST_F(adapter, that_##name##_is_stopped_and_its_consumers_are_told)	\
 	{									\
 		load_start(&self->load, false);					\
-		ASSERT_TRUE(masters_the_bus() && port_is_active());		\
-		sabotage(order, SEED);						\
+		ASSERT_TRUE(is_bus_master() && port_is_active());		\
+		sabotage(mode, SEED);						\
 		expect_failure(_metadata, &self->load);				\
 	}
 
@@ -61,16 +61,16 @@ FAILS(garbles_completions, GARBLE_COMPLETIONS)
 FAILS(garbles_completion_events, GARBLE_COMPLETION_EVENTS)
 FAILS(garbles_async_events, GARBLE_ASYNC_EVENTS)
 
-TEST_F(adapter, that_will_not_destroy_a_region_is_stopped_before_its_pages_are_released)
+TEST_F(adapter, that_will_not_destroy_an_mr_is_stopped_before_its_pages_are_released)
 {
 	load_start(&self->load, false);
 	sabotage(REFUSE_COMMAND, 0);
 	buffer_deregister(&self->load.sink);
-	EXPECT_FALSE(masters_the_bus());
+	EXPECT_FALSE(is_bus_master());
 	expect_failure(_metadata, &self->load);
 }
 
-TEST_F(adapter, that_fails_ends_the_receives_from_a_shared_queue_once)
+TEST_F(adapter, that_fails_raises_last_wqe_reached_once)
 {
 	load_start(&self->load, true);
 	sabotage(GARBLE_REPLIES, SEED);
@@ -92,17 +92,17 @@ TEST_F(adapter, that_has_failed_keeps_its_port_down_when_the_interface_comes_up)
 	load_start(&self->load, false);
 	sabotage(GARBLE_REPLIES, SEED);
 	await_event_of_type(self->load.local.context, IBV_EVENT_PORT_ERR);
-	shell("ip link set %1$s down && ip link set %1$s up", lab("NETDEV"));
-	AWAIT(read_number("/sys/class/net/%s/carrier", lab("NETDEV")));
+	shell("ip link set %1$s down && ip link set %1$s up", lab_env("NETDEV"));
+	AWAIT(read_number("/sys/class/net/%s/carrier", lab_env("NETDEV")));
 	EXPECT_FALSE(port_is_active());
 }
 
-/* The teardown finds the driver unaware, so it is the drain that meets the stall. */
+/* The driver has not yet noticed the stall at teardown, so the drain runs into it. */
 TEST_F(adapter, that_has_just_stalled_does_not_keep_the_driver_from_unloading)
 {
 	load_start(&self->load, false);
 	sabotage(STALL, 0);
-	EXPECT_TRUE(masters_the_bus());
+	EXPECT_TRUE(is_bus_master());
 }
 
 TEST_F(adapter, that_invents_events_for_real_objects_harms_nothing)
@@ -110,10 +110,10 @@ TEST_F(adapter, that_invents_events_for_real_objects_harms_nothing)
 	load_start(&self->load, false);
 	sabotage(INVENT_EVENTS, 0);
 	await_event_of_type(self->load.local.context, IBV_EVENT_CQ_ERR);
-	EXPECT_TRUE(masters_the_bus());
+	EXPECT_TRUE(is_bus_master());
 }
 
-/* nvmet frees the rdma_cm identifier that this event uses as soon as it has drained its queue pair. */
+/* nvmet frees the rdma_cm_id that IBV_EVENT_COMM_EST refers to as soon as it has drained its QP. */
 TEST_F(adapter, cannot_establish_a_queue_pair_that_has_been_stopped)
 {
 	struct ibv_async_event event;
@@ -124,7 +124,7 @@ TEST_F(adapter, cannot_establish_a_queue_pair_that_has_been_stopped)
 	endpoint_loop_back(&stopped);
 	endpoint_set_state(&stopped, IBV_QPS_ERR);
 	sabotage(INVENT_EVENTS, 0);
-	/* For each queue pair the adapter invents IBV_EVENT_COMM_EST, and then this. */
+	/* For each QP the adapter invents IBV_EVENT_COMM_EST, and then IBV_EVENT_SQ_DRAINED. */
 	do {
 		event = await_async_event(stopped.context);
 		EXPECT_FALSE(event.event_type == IBV_EVENT_COMM_EST && event.element.qp == stopped.qp);

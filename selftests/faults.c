@@ -7,7 +7,7 @@
 #define MESSAGE (TOTAL / QUEUE_DEPTH)
 #define ADDITIONS 10000
 
-/* 2 ms, because thousands of losses are found only by the timer. */
+/* The ACK timeout is 2 ms, because only the timer detects thousands of the losses. */
 #define SHORT_TIMEOUT 9
 
 static void pair_with_timeout(struct endpoint *local, struct peer *peer, uint8_t timeout)
@@ -74,7 +74,7 @@ static void expect_256_mib(struct __test_metadata *_metadata, struct endpoint *l
 		peer_post_recv(peer, buffer_sge(&sink, i * MESSAGE, MESSAGE), i);
 	for (int i = 0; i < QUEUE_DEPTH; i++) {
 		struct ibv_sge sge = buffer_sge(&source, i * MESSAGE, MESSAGE);
-		struct ibv_send_wr wr = request(IBV_WR_SEND_WITH_IMM, &sge, NULL, 0);
+		struct ibv_send_wr wr = make_wr(IBV_WR_SEND_WITH_IMM, &sge, NULL, 0);
 
 		wr.wr_id = wr.imm_data = i;
 		post_send(local, &wr);
@@ -111,7 +111,8 @@ TEST_F(all_faults, fetch_and_adds_each_run_exactly_once)
 	for (int done = 0; done < ADDITIONS; done++) {
 		for (; posted < ADDITIONS && posted < done + QUEUE_DEPTH; posted++) {
 			struct ibv_sge sge = buffer_sge(&fetched, posted * 8, 8);
-			struct ibv_send_wr wr = request(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &word, 0);
+			struct ibv_send_wr wr = make_wr(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &word,
+							0);
 
 			post_send(&self->local, &wr);
 		}
@@ -125,8 +126,8 @@ TEST_F(all_faults, fetch_and_adds_each_run_exactly_once)
 
 TEST_F(all_faults, writes_and_reads_arrive_intact)
 {
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 8 * MIB + 1));
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_READ, 8 * MIB + 1));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 8 * MIB + 1));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_READ, 8 * MIB + 1));
 	expect_faults_counted(_metadata, self);
 }
 
@@ -138,7 +139,7 @@ TEST_F(lossy_stream, delivers_256_mib_intact_and_in_order)
 
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	expect_256_mib(_metadata, &self->local, &self->peer);
-	EXPECT_TRUE(both_move(&self->local, &self->peer, 8 * MIB + 1));
+	EXPECT_TRUE(all_transfers_ok(&self->local, &self->peer, 8 * MIB + 1));
 	EXPECT_GT(port_counter("retransmissions"), retransmissions);
 }
 
@@ -150,7 +151,7 @@ TEST_F(some_loss, leaves_the_data_equal)
 	uint64_t retransmissions = port_counter("retransmissions");
 
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
-	EXPECT_TRUE(both_move(&self->local, &self->peer, 4 * MIB + 1));
+	EXPECT_TRUE(all_transfers_ok(&self->local, &self->peer, 4 * MIB + 1));
 	EXPECT_GT(port_counter("retransmissions"), retransmissions);
 }
 
@@ -161,15 +162,15 @@ TEST_F(total_loss, ends_a_send_with_its_retries_exceeded)
 	struct buffer source = buffer_new(self->local.pd, MIB, 0, 0);
 	struct buffer sink = peer_buffer(&self->peer, MIB, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, MIB);
-	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, &sge, NULL, 0);
 
 	buffer_fill(&source, 0, MIB, 1);
-	/* The second connection shows that the first has locked nothing up. */
+	/* The second connection shows that the failure of the first has not blocked the adapter. */
 	for (int i = 0; i < 2; i++) {
 		pair_with_timeout(&self->local, &self->peer, SHORT_TIMEOUT);
 		peer_post_recv(&self->peer, buffer_sge(&sink, 0, MIB), 0);
-		ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, perform(&self->local, wr));
-		ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, perform(&self->local, wr));
+		ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, post_and_wait(&self->local, wr));
+		ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, post_and_wait(&self->local, wr));
 		EXPECT_TRUE(peer_cq_empty(&self->peer));
 	}
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));

@@ -1,19 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* What becomes of requests that cannot be carried out, and of their queue pair. */
+/*
+ * Work requests that cannot be executed are flushed or fail, and their QP enters the error
+ * state.
+ */
 #include "harness.h"
 
 #define COUNT 10
 
 CONNECTED_FIXTURE(flush)
 
-/* Receives have ids from 0, and sends from COUNT. */
+/* The receives have wr_ids from 0, and the sends in these tests have wr_ids from COUNT. */
 static void post_receives(struct endpoint *local, const struct buffer *sink)
 {
 	for (int i = 0; i < COUNT; i++)
 		post_recv(local, buffer_sge(sink, 0, sink->length), i);
 }
 
-/* Each queue's requests must come back in order, but the two may interleave. */
+/* Each queue's requests must be flushed in order, but the two queues may interleave. */
 static void expect_flushed(struct __test_metadata *_metadata, struct endpoint *local,
 			   uint64_t next_send)
 {
@@ -26,8 +29,11 @@ static void expect_flushed(struct __test_metadata *_metadata, struct endpoint *l
 		ASSERT_EQ(local->qp->qp_num, wc.qp_num);
 		ASSERT_EQ(wc.wr_id < COUNT ? next_receive++ : next_send++, wc.wr_id);
 	}
-	/* On iWARP, upstream's driver shows a failure only by an event, and a flush may have none. */
-	if (!is_iwarp() || !lab_says("DRIVER", "erdma")) {
+	/*
+	 * On iWARP, upstream's driver reports a failure only by an event, which a flush may
+	 * lack.
+	 */
+	if (!is_iwarp() || !lab_env_is("DRIVER", "erdma")) {
 		EXPECT_TRUE(endpoint_has_failed(local));
 	}
 	EXPECT_TRUE(cq_empty(local->cq));
@@ -41,8 +47,9 @@ TEST_F(flush, error_state_flushes_both_queues_in_order)
 
 	post_receives(&self->local, &sink);
 	/*
-	 * They stay queued, as the peer has no receive. On iWARP a send ends when
-	 * the peer's TCP has it, so the first is longer than TCP's buffer.
+	 * The sends stay queued because the peer has no receive. On iWARP a send completes
+	 * once the peer's TCP has acknowledged it, so the first send is longer than TCP's
+	 * buffer.
 	 */
 	for (int i = 0; i < COUNT; i++) {
 		struct ibv_send_wr wr = {
@@ -70,7 +77,7 @@ TEST_F(flush, failed_request_flushes_the_later_ones_unexecuted)
 	buffer_fill(&source, 0, PAGE, 1);
 	post_receives(&self->local, &source);
 	for (int i = 0; i < COUNT; i++) {
-		wrs[i] = request(IBV_WR_RDMA_WRITE, &sge, &sink, i * PAGE);
+		wrs[i] = make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, i * PAGE);
 		wrs[i].wr_id = COUNT + i;
 		wrs[i].next = i < COUNT - 1 ? &wrs[i + 1] : NULL;
 	}
@@ -94,7 +101,7 @@ TEST_F(flush, responder_reports_a_violation_and_flushes_its_receives)
 
 	post_receives(&self->local, &sink);
 	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,
-		      peer_perform(&self->peer, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0)));
+		      peer_post_and_wait(&self->peer, make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0)));
 
 	event = await_async_event(self->local.context);
 	EXPECT_TRUE(event.event_type == IBV_EVENT_QP_FATAL ||
@@ -108,13 +115,13 @@ TEST_F(flush, send_waits_until_a_receive_is_posted)
 	struct buffer source = buffer_new(self->local.pd, 3 * PAGE, 0, 0);
 	struct buffer sink = peer_buffer(&self->peer, 3 * PAGE, 1, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, source.length);
-	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
-	uint64_t heard = port_traffic().rx_packets;
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, &sge, NULL, 0);
+	uint64_t received = port_traffic().rx_packets;
 
 	buffer_fill(&source, 0, source.length, 1);
 	post_send(&self->local, &wr);
-	/* The peer's port has answered. */
-	AWAIT(port_traffic().rx_packets > heard);
+	/* Wait until the peer has answered with an RNR NAK. */
+	AWAIT(port_traffic().rx_packets > received);
 	ASSERT_TRUE(cq_empty(self->local.cq));
 
 	peer_post_recv(&self->peer, buffer_sge(&sink, 0, sink.length), 0);
@@ -132,6 +139,6 @@ TEST_F(flush, write_to_a_destroyed_queue_pair_exhausts_its_retries)
 	buffer_fill(&source, 0, PAGE, 1);
 	peer_destroy_qp(&self->peer);
 	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR,
-		      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0)));
+		      post_and_wait(&self->local, make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0)));
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Malformed and stray frames are counted and dropped. Each is the very write
- * that a live connection expects next, but for one defect.
+ * Malformed and stray frames are counted and dropped. Each frame is the RDMA write that a
+ * live connection expects next, except for one defect.
  */
 #include <stddef.h>
 
@@ -28,7 +28,7 @@ FIXTURE_SETUP(frames)
 	OPEN_IN_TWO_GUESTS();
 	remote = peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	self->sink = peer_buffer(&self->peer, FRAME_PAYLOAD, 0, ACCESS_ALL);
-	self->frame = frame_write(&self->peer, &self->local, &remote, &self->sink);
+	self->frame = frame_make_write(&self->peer, &self->local, &remote, &self->sink);
 }
 
 FIXTURE_TEARDOWN(frames)
@@ -53,15 +53,15 @@ static void expect_dropped(struct __test_metadata *_metadata, FIXTURE_DATA(frame
 	EXPECT_EQ(all + 1, drops(&self->peer));
 	EXPECT_EQ(these + 1, peer_counter(&self->peer, counter));
 	EXPECT_TRUE(peer_untouched(&self->peer, &self->sink));
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 3 * PAGE));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 3 * PAGE));
 }
 
 TEST_F(frames, without_a_defect_is_carried_out)
 {
-	uint64_t dropped = drops(&self->peer), heard = peer_traffic(&self->peer).rx_packets;
+	uint64_t dropped = drops(&self->peer), received = peer_traffic(&self->peer).rx_packets;
 
 	frame_send(&self->frame, sizeof(self->frame));
-	AWAIT(peer_traffic(&self->peer).rx_packets > heard);
+	AWAIT(peer_traffic(&self->peer).rx_packets > received);
 	EXPECT_TRUE(peer_holds(&self->peer, &self->sink, 0, FRAME_PAYLOAD, 1));
 	EXPECT_EQ(dropped, drops(&self->peer));
 }
@@ -72,7 +72,7 @@ TEST_F(frames, with_a_damaged_payload_is_dropped)
 	expect_dropped(_metadata, self, sizeof(self->frame), BAD_CRC);
 }
 
-/* These frames have a right CRC. */
+/* Defines a test for a frame that has @defect, but a correct ICRC. */
 #define DROPPED(name, counter, length, defect)					\
 	TEST_F(frames, name##_is_dropped)					\
 	{									\
@@ -80,7 +80,7 @@ TEST_F(frames, with_a_damaged_payload_is_dropped)
 										\
 		frame_resize(frame, length);					\
 		defect;								\
-		frame_seal(frame, length);					\
+		frame_update_checksums(frame, length);				\
 		expect_dropped(_metadata, self, length, counter);		\
 	}
 
@@ -100,8 +100,8 @@ DROPPED(for_another_address, STRAY, WHOLE, frame->ip.daddr ^= htobe32(0x80))
 DROPPED(from_another_address, STRAY, WHOLE, frame->ip.saddr ^= htobe32(0x80))
 DROPPED(of_another_partition, STRAY, WHOLE, frame->bth.pkey = htobe16(0x8123))
 
-/* Random transport headers behind a right CRC may break the connection that they name. */
-TEST_F(frames, of_noise_harm_no_other_connection)
+/* Random transport headers with a correct ICRC may break the connection that they address. */
+TEST_F(frames, with_random_headers_harm_no_other_connection)
 {
 	uint64_t dropped = drops(&self->peer);
 	struct peer target = peer_start(TWO_GUESTS);
@@ -122,13 +122,13 @@ TEST_F(frames, of_noise_harm_no_other_connection)
 			frame.bth.psn = htobe32(other.address.psn + random() % 3 - 1);
 			frame.reth.length = htobe32(random() >> random() % 32);
 			frame_resize(&frame, length);
-			frame_seal(&frame, length);
+			frame_update_checksums(&frame, length);
 			frame_send(&frame, length);
 		}
-		ASSERT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_SEND, 3 * PAGE));
+		ASSERT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_SEND, 3 * PAGE));
 	}
 	EXPECT_GT(drops(&self->peer), dropped);
-	/* The frames have its key, but their queue pair is in another protection domain. */
+	/* The frames carry the sink's rkey, but the QP that they address is in another PD. */
 	EXPECT_TRUE(peer_untouched(&self->peer, &self->sink));
 	endpoint_close(&other);
 	peer_stop(&target);

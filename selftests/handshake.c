@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * iWARP's connection manager, against a plain socket in guest 2 that says
- * whatever a test needs. Every test ends by showing that nothing is left.
+ * Tests the iWARP connection manager against a plain TCP socket in guest 2, which sends
+ * whatever a test needs. Every test ends with a leak check.
  */
 #include "exchange.h"
 #include "harness.h"
+#include "leak_check.h"
 #include "mpa.h"
-#include "tidy.h"
 
 static const struct mpa garbage = { .key = "GET / HTTP/1.1\r\n" };
 
@@ -26,19 +26,22 @@ static const struct ibv_send_wr empty_send = { 7, .opcode = IBV_WR_SEND, IBV_SEN
 
 static bool is_standard(void)
 {
-	return lab_says("PROFILE", "extended");
+	return lab_env_is("PROFILE", "extended");
 }
 
-/* The frames of the revision that the driver prefers. */
+/* The request and the reply in the MPA revision that the driver prefers. */
 #define OWN_REQUEST (is_standard() ? standard_request : erdma_request)
 #define OWN_REPLY (is_standard() ? standard_reply : erdma_reply)
 
-/* Within the key, after it, after the header, and one byte short of either frame's end. */
+/*
+ * Cuts a frame within the key, after the key, after the header, just beyond the header, and
+ * one byte before its end.
+ */
 #define FOR_EACH_CUT(cut, bytes)						\
 	for (size_t cuts[] = { 1, 16, MPA_HEADER, MPA_HEADER + 2, (bytes).length - 1, 0 }, \
 	     i = 0, cut; (cut = cuts[i]); i++)
 
-#define FOR_EACH_ENDING(ending) for (enum ending ending = BY_FIN; ending <= BY_RST; ending++)
+#define FOR_EACH_CLOSE_MODE(mode) for (enum close_mode mode = BY_FIN; mode <= BY_RST; mode++)
 
 #define EXPECT_FAILURE(expected, error)						\
 	do {									\
@@ -48,29 +51,30 @@ static bool is_standard(void)
 		EXPECT_EQ(-(error), failure.status);				\
 	} while (0)
 
-TIDY_FIXTURE(initiator, REQUIRE("DRIVER", "ferrule"), )
+LEAK_CHECKED_FIXTURE(initiator, REQUIRE("DRIVER", "ferrule"), )
 
-static void dial(struct endpoint *local, const struct address *remote)
+static void start_connecting(struct endpoint *local, const struct address *remote)
 {
 	endpoint_create_qp(local, IBV_QPT_RC);
-	cm_dial(local, remote, "question");
+	cm_connect(local, remote, "question");
 }
 
-/* Dials the plain socket, and returns the request that arrives there. */
-static struct mpa call(struct endpoint *local, struct peer *peer, const struct address *remote)
+/* Connects to the plain socket, and returns the MPA request that arrives there. */
+static struct mpa connect_and_get_request(struct endpoint *local, struct peer *peer,
+					  const struct address *remote)
 {
-	dial(local, remote);
-	plain_accept(peer);
+	start_connecting(local, remote);
+	tcp_accept(peer);
 	return mpa_receive(peer);
 }
 
-#define CALL(remote) call(&self->local, &self->peer, remote)
+#define CONNECT_AND_GET_REQUEST(remote) connect_and_get_request(&self->local, &self->peer, remote)
 
-/* The control for the failures below. */
+/* This is the control for the initiator's failures below. */
 TEST_F(initiator, exchanges_private_data_in_its_own_revision)
 {
-	struct address remote = plain_listen(&self->peer);
-	struct mpa request = CALL(&remote);
+	struct address remote = tcp_listen(&self->peer);
+	struct mpa request = CONNECT_AND_GET_REQUEST(&remote);
 
 	EXPECT_STREQ(REQUEST_KEY, request.key);
 	EXPECT_EQ(OWN_REQUEST.revision, request.revision);
@@ -84,117 +88,120 @@ TEST_F(initiator, exchanges_private_data_in_its_own_revision)
 
 TEST_F(initiator, is_refused_where_nobody_listens)
 {
-	dial(&self->local, &(struct address){ network_gid(IPV4, 2), .port = 18603 });
+	start_connecting(&self->local, &(struct address){ network_gid(IPV4, 2), .port = 18603 });
 	EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNREFUSED);
 }
 
 TEST_F(initiator, reports_a_rejection_and_does_not_try_again)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 	struct mpa reply = OWN_REPLY;
 	struct cm_event event;
 
-	CALL(&remote);
+	CONNECT_AND_GET_REQUEST(&remote);
 	reply.flags |= MPA_REJECT;
 	mpa_send(&self->peer, reply);
-	plain_close(&self->peer, BY_FIN);
+	tcp_close(&self->peer, BY_FIN);
 
 	event = cm_expect(&self->local, RDMA_CM_EVENT_REJECTED);
 	EXPECT_EQ(-ECONNREFUSED, event.status);
 	EXPECT_STREQ("answer", event.text);
-	EXPECT_FALSE(plain_has_caller(&self->peer));
+	EXPECT_FALSE(tcp_has_pending_connection(&self->peer));
 }
 
 TEST_F(initiator, gives_up_on_a_host_that_is_silent)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	plain_go_deaf(&self->peer);
-	dial(&self->local, &remote);
+	tcp_drop_input(&self->peer);
+	start_connecting(&self->local, &remote);
 	EXPECT_FAILURE(RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT);
 }
 
 TEST_F(initiator, gives_up_on_a_responder_that_is_silent)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	CALL(&remote);
+	CONNECT_AND_GET_REQUEST(&remote);
 	EXPECT_FAILURE(RDMA_CM_EVENT_UNREACHABLE, ETIMEDOUT);
-	EXPECT_EQ(0, plain_await_end(&self->peer));
-	EXPECT_FALSE(plain_has_caller(&self->peer));
+	EXPECT_EQ(0, tcp_await_close(&self->peer));
+	EXPECT_FALSE(tcp_has_pending_connection(&self->peer));
 }
 
 TEST_F(initiator, refuses_garbage_and_replies_that_it_cannot_honour)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 	struct mpa replies[] = { OWN_REQUEST, OWN_REPLY, OWN_REPLY, OWN_REPLY, garbage };
 
 	replies[1].flags |= MPA_MARKERS;
 	replies[2].revision = 77;
 	memset(replies[3].text, 'x', UINT8_MAX + 1);
 	for (size_t i = 0; i < ARRAY_SIZE(replies); i++) {
-		CALL(&remote);
+		CONNECT_AND_GET_REQUEST(&remote);
 		mpa_send(&self->peer, replies[i]);
 		EXPECT_FAILURE(RDMA_CM_EVENT_CONNECT_ERROR, EPROTO);
-		EXPECT_EQ(0, plain_await_end(&self->peer));
-		plain_close(&self->peer, BY_FIN);
-		EXPECT_FALSE(plain_has_caller(&self->peer));
+		EXPECT_EQ(0, tcp_await_close(&self->peer));
+		tcp_close(&self->peer, BY_FIN);
+		EXPECT_FALSE(tcp_has_pending_connection(&self->peer));
 	}
 }
 
 TEST_F(initiator, does_not_try_again_after_part_of_a_reply)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 	struct bytes reply = mpa_encode(OWN_REPLY);
 
 	FOR_EACH_CUT(cut, reply) {
-		CALL(&remote);
-		plain_send(&self->peer, reply.data, cut);
-		plain_close(&self->peer, BY_FIN);
+		CONNECT_AND_GET_REQUEST(&remote);
+		tcp_send(&self->peer, reply.data, cut);
+		tcp_close(&self->peer, BY_FIN);
 		EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNRESET);
-		EXPECT_FALSE(plain_has_caller(&self->peer));
+		EXPECT_FALSE(tcp_has_pending_connection(&self->peer));
 	}
 }
 
-TEST_F(initiator, gives_up_when_each_revision_meets_a_close)
+TEST_F(initiator, gives_up_when_the_peer_closes_for_each_revision)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	FOR_EACH_ENDING(ending) {
-		CALL(&remote);
-		plain_close(&self->peer, ending);
+	FOR_EACH_CLOSE_MODE(mode) {
+		CONNECT_AND_GET_REQUEST(&remote);
+		tcp_close(&self->peer, mode);
 		if (is_standard()) {
-			plain_accept(&self->peer);
-			plain_close(&self->peer, ending);
+			tcp_accept(&self->peer);
+			tcp_close(&self->peer, mode);
 		}
 		EXPECT_FAILURE(RDMA_CM_EVENT_REJECTED, ECONNRESET);
-		EXPECT_FALSE(plain_has_caller(&self->peer));
+		EXPECT_FALSE(tcp_has_pending_connection(&self->peer));
 	}
 }
 
 TEST_F(initiator, stops_when_its_queue_pair_is_destroyed)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	CALL(&remote);
+	CONNECT_AND_GET_REQUEST(&remote);
 	ASSERT_EQ(0, ibv_destroy_qp(self->local.qp));
 	self->local.qp = NULL;
 	EXPECT_FAILURE(RDMA_CM_EVENT_CONNECT_ERROR, ECONNABORTED);
-	EXPECT_EQ(0, plain_await_end(&self->peer));
+	EXPECT_EQ(0, tcp_await_close(&self->peer));
 }
 
-TIDY_FIXTURE(responder, REQUIRE("DRIVER", "ferrule"),
-	     endpoint_create_qp(&self->local, IBV_QPT_RC); cm_listen(&self->local))
+LEAK_CHECKED_FIXTURE(responder, REQUIRE("DRIVER", "ferrule"),
+		     endpoint_create_qp(&self->local, IBV_QPT_RC); cm_listen(&self->local))
 
 /* Sends @request from a new socket, and returns the event that it causes. */
 static struct cm_event request_arrives(struct endpoint *local, struct peer *peer, struct mpa request)
 {
-	plain_connect(peer, &local->address);
+	tcp_connect(peer, &local->address);
 	mpa_send(peer, request);
 	return cm_expect(local, RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
-/* Also shows that no earlier connection has caused an event. */
+/*
+ * Checks a whole handshake and one send. This also shows that no earlier connection has
+ * caused an event.
+ */
 static void expect_answer(struct __test_metadata *_metadata, struct endpoint *local,
 			  struct peer *peer, struct mpa request)
 {
@@ -217,7 +224,7 @@ static void expect_answer(struct __test_metadata *_metadata, struct endpoint *lo
 	pattern_store(payload, sizeof(payload), 1, 0);
 	fpdu = fpdu_send(1, payload, sizeof(payload), crc);
 	post_recv(local, buffer_sge(&sink, 0, sink.length), 0);
-	plain_send(peer, fpdu.data, fpdu.length);
+	tcp_send(peer, fpdu.data, fpdu.length);
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(local->cq).status);
 	EXPECT_TRUE(buffer_holds(&sink, 0, sizeof(payload), 1));
 }
@@ -246,14 +253,14 @@ TEST_F(responder, passes_a_rejection_on)
 	reply = mpa_receive(&self->peer);
 	EXPECT_TRUE(reply.flags & MPA_REJECT);
 	EXPECT_STREQ("no", reply.text);
-	EXPECT_EQ(0, plain_await_end(&self->peer));
+	EXPECT_EQ(0, tcp_await_close(&self->peer));
 }
 
 TEST_F(responder, drops_an_initiator_that_is_silent)
 {
-	plain_connect(&self->peer, &self->local.address);
-	EXPECT_EQ(0, plain_await_end(&self->peer));
-	plain_close(&self->peer, BY_FIN);
+	tcp_connect(&self->peer, &self->local.address);
+	EXPECT_EQ(0, tcp_await_close(&self->peer));
+	tcp_close(&self->peer, BY_FIN);
 	EXPECT_ANSWER(OWN_REQUEST);
 }
 
@@ -263,10 +270,10 @@ TEST_F(responder, drops_garbage_and_unknown_revisions)
 
 	requests[2].revision = 77;
 	for (size_t i = 0; i < ARRAY_SIZE(requests) - is_standard(); i++) {
-		plain_connect(&self->peer, &self->local.address);
+		tcp_connect(&self->peer, &self->local.address);
 		mpa_send(&self->peer, requests[i]);
-		EXPECT_EQ(0, plain_await_end(&self->peer));
-		plain_close(&self->peer, BY_FIN);
+		EXPECT_EQ(0, tcp_await_close(&self->peer));
+		tcp_close(&self->peer, BY_FIN);
 	}
 	EXPECT_ANSWER(OWN_REQUEST);
 }
@@ -278,11 +285,11 @@ TEST_F(responder, rejects_markers_and_too_much_private_data)
 	requests[0].flags |= MPA_MARKERS;
 	memset(requests[1].text, 'x', UINT8_MAX + 1);
 	for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
-		plain_connect(&self->peer, &self->local.address);
+		tcp_connect(&self->peer, &self->local.address);
 		mpa_send(&self->peer, requests[i]);
 		EXPECT_TRUE(mpa_receive(&self->peer).flags & MPA_REJECT);
-		EXPECT_EQ(0, plain_await_end(&self->peer));
-		plain_close(&self->peer, BY_FIN);
+		EXPECT_EQ(0, tcp_await_close(&self->peer));
+		tcp_close(&self->peer, BY_FIN);
 	}
 	EXPECT_ANSWER(OWN_REQUEST);
 }
@@ -291,17 +298,17 @@ TEST_F(responder, ignores_part_of_a_request)
 {
 	struct bytes request = mpa_encode(OWN_REQUEST);
 
-	FOR_EACH_ENDING(ending) {
+	FOR_EACH_CLOSE_MODE(mode) {
 		FOR_EACH_CUT(cut, request) {
-			plain_connect(&self->peer, &self->local.address);
-			plain_send(&self->peer, request.data, cut);
-			plain_close(&self->peer, ending);
+			tcp_connect(&self->peer, &self->local.address);
+			tcp_send(&self->peer, request.data, cut);
+			tcp_close(&self->peer, mode);
 		}
 	}
 	EXPECT_ANSWER(OWN_REQUEST);
 }
 
-/* Each piece is a round trip to the peer, and the listener waits 10 s for all of them. */
+/* Each piece costs a round trip to the peer, and the listener waits 10 s for all of them. */
 TEST_F(responder, takes_the_longest_request_in_pieces)
 {
 	struct mpa request = OWN_REQUEST;
@@ -310,24 +317,24 @@ TEST_F(responder, takes_the_longest_request_in_pieces)
 
 	memset(request.text, 'x', UINT8_MAX);
 	bytes = mpa_encode(request);
-	plain_connect(&self->peer, &self->local.address);
-	/* A byte at a time, until the text has begun. */
+	tcp_connect(&self->peer, &self->local.address);
+	/* Send one byte at a time until the private data has begun. */
 	for (sent = 0; sent <= bytes.length - UINT8_MAX; sent++)
-		plain_send(&self->peer, bytes.data + sent, 1);
-	plain_send(&self->peer, bytes.data + sent, bytes.length - sent - 1);
-	plain_send(&self->peer, bytes.data + bytes.length - 1, 1);
+		tcp_send(&self->peer, bytes.data + sent, 1);
+	tcp_send(&self->peer, bytes.data + sent, bytes.length - sent - 1);
+	tcp_send(&self->peer, bytes.data + bytes.length - 1, 1);
 	EXPECT_STREQ(request.text, cm_expect(&self->local, RDMA_CM_EVENT_CONNECT_REQUEST).text);
 }
 
 TEST_F(responder, that_stops_listening_closes_what_it_has_not_accepted)
 {
-	plain_connect(&self->peer, &self->local.address);
-	plain_send(&self->peer, REQUEST_KEY, 3);
-	cm_close(&self->local);
-	EXPECT_EQ(0, plain_await_end(&self->peer));
+	tcp_connect(&self->peer, &self->local.address);
+	tcp_send(&self->peer, REQUEST_KEY, 3);
+	endpoint_close_cm(&self->local);
+	EXPECT_EQ(0, tcp_await_close(&self->peer));
 }
 
-TIDY_FIXTURE(standard, REQUIRE_STANDARD(), )
+LEAK_CHECKED_FIXTURE(standard, REQUIRE_STANDARD(), )
 
 static struct ibv_qp_attr depths(struct endpoint *local)
 {
@@ -345,14 +352,14 @@ TEST_F(standard, initiator_agrees_on_depths_and_starts_as_it_is_told)
 		uint16_t flag;
 		enum rdmap_opcode opcode;
 	} starts[] = { { MPA_WRITE_FIRST, RDMAP_WRITE }, { MPA_READ_FIRST, RDMAP_READ_REQUEST } };
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
 	self->local.settings.max_rd_atomic = 12;
 	self->local.settings.max_dest_rd_atomic = 7;
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
 		struct mpa request, reply = standard_reply;
 
-		request = CALL(&remote);
+		request = CONNECT_AND_GET_REQUEST(&remote);
 		EXPECT_EQ(MPA_PEER_TO_PEER | 7, request.ird);
 		EXPECT_EQ(MPA_WRITE_FIRST | MPA_READ_FIRST | 12, request.ord);
 
@@ -363,7 +370,7 @@ TEST_F(standard, initiator_agrees_on_depths_and_starts_as_it_is_told)
 		EXPECT_EQ(3, depths(&self->local).max_rd_atomic);
 		EXPECT_EQ(7, depths(&self->local).max_dest_rd_atomic);
 		EXPECT_EQ(starts[i].opcode, fpdu_receive(&self->peer, true).data[3] & 0xf);
-		plain_close(&self->peer, BY_FIN);
+		tcp_close(&self->peer, BY_FIN);
 		cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 		EXPECT_TRUE(cq_empty(self->local.cq));
 	}
@@ -371,22 +378,22 @@ TEST_F(standard, initiator_agrees_on_depths_and_starts_as_it_is_told)
 
 TEST_F(standard, initiator_falls_back_after_a_close_with_no_reply)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	FOR_EACH_ENDING(ending) {
+	FOR_EACH_CLOSE_MODE(mode) {
 		struct mpa request;
 
-		ASSERT_EQ(2, CALL(&remote).revision);
-		plain_close(&self->peer, ending);
+		ASSERT_EQ(2, CONNECT_AND_GET_REQUEST(&remote).revision);
+		tcp_close(&self->peer, mode);
 
-		plain_accept(&self->peer);
+		tcp_accept(&self->peer);
 		request = mpa_receive(&self->peer);
 		ASSERT_EQ(ERDMA_REVISION, request.revision);
 		EXPECT_STREQ("question", request.text);
 		mpa_send(&self->peer, erdma_reply);
 		EXPECT_STREQ("answer", cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED).text);
-		ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, empty_send));
-		plain_close(&self->peer, BY_RST);
+		ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, empty_send));
+		tcp_close(&self->peer, BY_RST);
 	}
 }
 
@@ -404,7 +411,7 @@ TEST_F(standard, responder_answers_revisions_1_and_2_with_a_crc_whatever_they_as
 		endpoint_create_qp(&self->local, IBV_QPT_RC);
 		cm_listen(&self->local);
 		EXPECT_ANSWER(requests[i]);
-		plain_close(&self->peer, BY_FIN);
+		tcp_close(&self->peer, BY_FIN);
 	}
 }
 
@@ -431,7 +438,7 @@ TEST_F(standard, responder_agrees_on_depths_and_sends_after_the_peer_to_peer_sta
 	EXPECT_GE(reply.ird & MPA_DEPTH_MASK, 5);
 	EXPECT_EQ(MPA_WRITE_FIRST | 3, reply.ord);
 
-	plain_send(&self->peer, start.data, start.length);
+	tcp_send(&self->peer, start.data, start.length);
 	EXPECT_EQ(RDMAP_SEND, fpdu_receive(&self->peer, true).data[3] & 0xf);
 	ASSERT_EQ(wr.wr_id, await_completion(self->local.cq).wr_id);
 	EXPECT_TRUE(cq_empty(self->local.cq));
@@ -442,27 +449,27 @@ TEST_F(standard, connects_over_ipv6_and_a_vlan_from_either_end)
 	struct settings settings = self->local.settings;
 
 	for (settings.network = IPV6; settings.network <= VLAN; settings.network++) {
-		network_up(settings.network, &self->peer);
+		peer_network_up(settings.network, &self->peer);
 		for (int i = 0; i < 2; i++) {
-			settings.peer_dials = i;
+			settings.peer_initiates = i;
 			peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, settings);
-			EXPECT_TRUE(both_move(&self->local, &self->peer, 100 * KIB + 1));
+			EXPECT_TRUE(all_transfers_ok(&self->local, &self->peer, 100 * KIB + 1));
 		}
-		/* The sockets must close while they have a network. */
+		/* The sockets must close before their interface is deleted. */
 		peer_destroy_qp(&self->peer);
 		endpoint_destroy_qp(&self->local);
-		EXPECT_TRUE(no_stray_socket(&self->tidy));
-		network_down(settings.network, &self->peer);
+		EXPECT_TRUE(no_stray_socket(&self->leak_check));
+		peer_network_down(settings.network, &self->peer);
 	}
 }
 
-TIDY_FIXTURE(crc, REQUIRE_STANDARD(), )
+LEAK_CHECKED_FIXTURE(crc, REQUIRE_STANDARD(), )
 
 TEST_F(crc, is_asked_for_by_default)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 
-	EXPECT_TRUE(CALL(&remote).flags & MPA_CRC);
+	EXPECT_TRUE(CONNECT_AND_GET_REQUEST(&remote).flags & MPA_CRC);
 	mpa_send(&self->peer, standard_reply);
 	cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED);
 	fpdu_receive(&self->peer, true);
@@ -470,15 +477,15 @@ TEST_F(crc, is_asked_for_by_default)
 
 TEST_F(crc, survives_the_fallback_to_erdmas_revision)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 	struct mpa request, reply = erdma_reply;
 	struct ibv_send_wr wr = empty_send;
 
-	CALL(&remote);
-	plain_close(&self->peer, BY_FIN);
-	plain_accept(&self->peer);
+	CONNECT_AND_GET_REQUEST(&remote);
+	tcp_close(&self->peer, BY_FIN);
+	tcp_accept(&self->peer);
 	request = mpa_receive(&self->peer);
-	/* Upstream's driver rejects a request that has the usual flag. */
+	/* Upstream's driver rejects a request that has the standard CRC flag. */
 	EXPECT_EQ(0, request.flags);
 	ASSERT_TRUE(request.offers_crc);
 
@@ -490,7 +497,7 @@ TEST_F(crc, survives_the_fallback_to_erdmas_revision)
 }
 
 FIXTURE(no_crc) {
-	struct tidy tidy;
+	struct leak_check leak_check;
 	struct endpoint local;
 	struct peer peer;
 };
@@ -499,27 +506,27 @@ FIXTURE_SETUP(no_crc)
 {
 	REQUIRE_STANDARD();
 	reload_driver("mpa_crc=0");
-	BEGIN_TIDY();
+	BEGIN_LEAK_CHECK();
 }
 
 FIXTURE_TEARDOWN(no_crc)
 {
-	END_TIDY();
+	END_LEAK_CHECK();
 	reload_driver("");
 }
 
 TEST_F(no_crc, is_agreed_only_if_the_peer_asks_for_none_either)
 {
-	struct address remote = plain_listen(&self->peer);
+	struct address remote = tcp_listen(&self->peer);
 	struct mpa request = standard_request;
 
-	EXPECT_FALSE(CALL(&remote).flags & MPA_CRC);
+	EXPECT_FALSE(CONNECT_AND_GET_REQUEST(&remote).flags & MPA_CRC);
 	mpa_send(&self->peer, standard_reply);
 	cm_expect(&self->local, RDMA_CM_EVENT_ESTABLISHED);
 	fpdu_receive(&self->peer, true);
 
 	for (int i = 0; i < 2; i++, request.flags ^= MPA_CRC) {
-		plain_close(&self->peer, BY_FIN);
+		tcp_close(&self->peer, BY_FIN);
 		endpoint_create_qp(&self->local, IBV_QPT_RC);
 		cm_listen(&self->local);
 		request_arrives(&self->local, &self->peer, request);

@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# What the driver shows of itself: its tracepoints, and its part of `rdma resource`.
+# Checks the driver's tracepoints, and its details in the output of `rdma resource`.
 
 # Cases are called by name.
 # shellcheck disable=SC2317
@@ -11,7 +11,7 @@
 tracing=/sys/kernel/tracing
 parameters=/sys/module/ferrule_selftest/parameters
 
-# Runs a case of ferrule_selftest.ko, and then looks in its trace for each further argument.
+# Runs a case of ferrule_selftest.ko, and checks that its trace matches each further argument.
 traces() {
 	echo >$tracing/trace && echo "$1" >$parameters/run && cp $tracing/trace /tmp/trace || return
 	shift

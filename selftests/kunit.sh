@@ -12,7 +12,7 @@ if ! results=$(cat /sys/kernel/debug/kunit/rdma_*/results /sys/kernel/debug/kuni
 	exit "$KSFT_SKIP"
 fi
 
-# A suite's cases are indented. A plan that they do not fill fails the program.
+# The cases of a suite are indented. The program fails if there are fewer than the plans say.
 ktap_set_plan "$(echo "$results" | awk -F '[.][.]' '/^ +1[.][.]/ { n += $2 } END { print n }')"
 while read -r first second third fourth; do
 	case "$first $second" in

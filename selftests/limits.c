@@ -16,7 +16,7 @@ static struct ibv_device_attr limits_of(struct ibv_context *context)
 
 LOOPBACK_FIXTURE(limits, REQUIRE_EXTENDED())
 
-/* A flag may join this list together with the test that proves it. */
+/* Add a flag to this list only together with a test that proves it. */
 TEST_F(limits, every_advertised_capability_has_a_test)
 {
 	const uint64_t tested =
@@ -28,7 +28,7 @@ TEST_F(limits, every_advertised_capability_has_a_test)
 		IBV_DEVICE_MEM_WINDOW_TYPE_2B |		/* windows.c */
 		IB_UVERBS_DEVICE_ATOMIC_WRITE |		/* qp_ex.c */
 		IB_UVERBS_DEVICE_FLUSH_GLOBAL |		/* qp_ex.c */
-		IBV_DEVICE_SYS_IMAGE_GUID;		/* below */
+		IBV_DEVICE_SYS_IMAGE_GUID;		/* this test */
 	struct ibv_device_attr_ex device = device_attributes(self->local.context);
 
 	EXPECT_EQ(tested, device.device_cap_flags_ex);
@@ -38,9 +38,10 @@ TEST_F(limits, every_advertised_capability_has_a_test)
 		  device.orig_attr.atomic_cap);
 }
 
-static struct ibv_srq *create_srq(struct endpoint *local, uint32_t requests, uint32_t elements)
+static struct ibv_srq *create_srq(struct endpoint *local, uint32_t max_wr, uint32_t max_sge)
 {
-	return ibv_create_srq(local->pd, &(struct ibv_srq_init_attr){ .attr = { requests, elements } });
+	return ibv_create_srq(local->pd,
+			      &(struct ibv_srq_init_attr){ .attr = { max_wr, max_sge } });
 }
 
 static struct ibv_qp *create_qp(struct endpoint *local, struct ibv_qp_cap cap)
@@ -78,7 +79,7 @@ TEST_F(limits, oversized_request_is_einval_and_logs_nothing)
 	EXPECT_TRUE(log_stayed_empty(&log));
 }
 
-TEST_F(limits, largest_shared_queue_holds_what_it_advertises)
+TEST_F(limits, largest_srq_holds_what_it_advertises)
 {
 	struct ibv_device_attr limits = limits_of(self->local.context);
 	struct endpoint *local = &self->local;
@@ -87,12 +88,12 @@ TEST_F(limits, largest_shared_queue_holds_what_it_advertises)
 	endpoint_create_srq(local, limits.max_srq_wr, limits.max_srq_sge);
 	for (int i = 0; i < limits.max_srq_wr; i++)
 		post_recv(local, (struct ibv_sge){}, i);
-	EXPECT_EQ(ENOMEM, try_recv(local, NULL, 0, 0));
+	EXPECT_EQ(ENOMEM, try_post_recv(local, NULL, 0, 0));
 
 	endpoint_loop_back(local);
 	post_send(local, &(struct ibv_send_wr){ .opcode = IBV_WR_SEND });
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(local->cq).status);
-	EXPECT_EQ(0, try_recv(local, NULL, 0, 0));
+	EXPECT_EQ(0, try_post_recv(local, NULL, 0, 0));
 }
 
 TEST_F(limits, largest_queues_hold_what_they_advertise)
@@ -159,9 +160,9 @@ TEST_F(never_offered, paging_xrc_device_memory_raw_packets_and_tag_matching)
 	EXPECT_TRUE(log_stayed_empty(&log));
 }
 
-/* A kind of object that the device has a fixed number of. */
+/* A kind of object of which the device has a fixed number. */
 struct kind {
-	/* In the output of "rdma resource", if it is there. */
+	/* The name under which "rdma resource" counts the objects, if it does. */
 	const char *name;
 	void *(*create)(struct endpoint *local);
 	int (*destroy)(void *object);
@@ -189,9 +190,9 @@ static void *create_small_qp(struct endpoint *local)
 
 static void *create_ah(struct endpoint *local)
 {
-	struct ibv_ah_attr route = endpoint_route(local, &local->address);
+	struct ibv_ah_attr ah_attr = endpoint_ah_attr(local, &local->address);
 
-	return ibv_create_ah(local->pd, &route);
+	return ibv_create_ah(local->pd, &ah_attr);
 }
 
 static void *create_small_srq(struct endpoint *local)
@@ -215,9 +216,9 @@ static int destroy_mw(void *mw) { return ibv_dealloc_mw(mw); }
 static void exhaust(struct __test_metadata *_metadata, struct endpoint *local, int advertised,
 		    struct kind kind)
 {
-	struct usage before = usage_now();
+	struct usage before = usage_snapshot();
 	void **objects = calloc(advertised + 1, sizeof(*objects));
-	/* The kernel's own objects, and the fixture's, count against the limit. */
+	/* The objects of the kernel and of the fixture count against the limit too. */
 	const char *listed = strstr(before.resources, kind.name);
 	int existing = listed ? atoi(listed + strlen(kind.name)) : 0;
 	int count = 0, error;
@@ -237,7 +238,7 @@ static void exhaust(struct __test_metadata *_metadata, struct endpoint *local, i
 	while (count) {
 		ASSERT_EQ(0, kind.destroy(objects[--count]));
 	}
-	EXPECT_TRUE(usage_is(&before));
+	EXPECT_TRUE(usage_equals(&before));
 	EXPECT_TRUE(loopback_write_works(local, PAGE));
 }
 
@@ -258,14 +259,14 @@ EXHAUST(ah, ah, create_ah)
 EXHAUST(srq, srq, create_small_srq)
 EXHAUST(mw, mr, create_mw)
 
-/* Attaches a new UD queue pair to the groups from @first to before @end, or returns why not. */
+/* Attaches a new UD QP to the multicast groups [@first, @end). Returns 0 or an errno value. */
 static int join(struct endpoint *local, int first, int end)
 {
 	struct endpoint member = endpoint_sibling(local);
 	int error = 0;
 
 	endpoint_create_qp(&member, IBV_QPT_UD);
-	endpoint_listen(&member, &local->address);
+	endpoint_modify_to_rtr(&member, &local->address);
 	while (first < end && !error) {
 		union ibv_gid group = group_gid(IPV4, first++);
 
@@ -279,7 +280,10 @@ TEST_F(exhaustion, every_advertised_group_and_member_can_be_attached_and_no_more
 	struct ibv_device_attr limits = limits_of(self->local.context);
 	struct endpoint owner;
 
-	/* The second round needs all that the first left to the closing of its context. */
+	/*
+	 * The second round works only if closing the context has freed all attachments of
+	 * the first.
+	 */
 	for (int round = 0; round < 2; round++) {
 		endpoint_open(&owner);
 		ASSERT_EQ(0, join(&owner, 0, limits.max_mcast_grp));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Multicast groups of UD queue pairs. */
+/* Multicast groups of UD QPs. */
 #include "harness.h"
 
 #define LENGTH 100
@@ -14,7 +14,7 @@ FIXTURE(multicast) {
 };
 
 FIXTURE_VARIANT(multicast) {
-	enum place place;
+	enum peer_location location;
 	enum network network;
 };
 
@@ -58,24 +58,24 @@ static void send_to(FIXTURE_DATA(multicast) *self, const struct address *to, siz
 {
 	struct ibv_sge sge = buffer_sge(&self->source, 0, length);
 
-	CHECK(perform(&self->local, datagram_to(&self->local, &sge, to)) == IBV_WC_SUCCESS);
+	CHECK(post_and_wait(&self->local, make_ud_wr(&self->local, &sge, to)) == IBV_WC_SUCCESS);
 }
 
 /*
- * Sends to @group, and then to the member and to the peer by name. Datagrams
- * keep their order, so each of them gets the first, once, or else only its own.
+ * Sends to @group, and then by unicast to the member and to the peer. Datagrams keep their
+ * order, so the unicast shows whether each has received the multicast once or not at all.
  */
 static void expect_reach(struct __test_metadata *_metadata, FIXTURE_DATA(multicast) *self,
 			 const struct address *group, bool member, bool peer)
 {
-	struct buffer near = buffer_new(self->member.pd, GRH_LENGTH + LENGTH, 0, ACCESS_ALL);
-	struct buffer far = peer_buffer(&self->peer, GRH_LENGTH + LENGTH, 0, ACCESS_ALL);
+	struct buffer member_buf = buffer_new(self->member.pd, GRH_LENGTH + LENGTH, 0, ACCESS_ALL);
+	struct buffer peer_buf = peer_buffer(&self->peer, GRH_LENGTH + LENGTH, 0, ACCESS_ALL);
 	uint8_t payload[LENGTH];
 
 	for (int i = 0; i <= member; i++)
-		post_recv(&self->member, buffer_sge(&near, 0, near.length), 0);
+		post_recv(&self->member, buffer_sge(&member_buf, 0, member_buf.length), 0);
 	for (int i = 0; i <= peer; i++)
-		peer_post_recv(&self->peer, buffer_sge(&far, 0, far.length), 0);
+		peer_post_recv(&self->peer, buffer_sge(&peer_buf, 0, peer_buf.length), 0);
 	send_to(self, group, LENGTH);
 	send_to(self, &self->member.address, UNICAST_LENGTH);
 	send_to(self, &self->remote, UNICAST_LENGTH);
@@ -87,11 +87,11 @@ static void expect_reach(struct __test_metadata *_metadata, FIXTURE_DATA(multica
 		ASSERT_EQ(GRH_LENGTH + LENGTH, wc.byte_len);
 		EXPECT_EQ(self->local.qp->qp_num, wc.src_qp);
 		EXPECT_EQ(self->member.qp->qp_num, wc.qp_num);
-		EXPECT_TRUE(pattern_matches(near.data + GRH_LENGTH, LENGTH, 1, 0));
+		EXPECT_TRUE(pattern_matches(member_buf.data + GRH_LENGTH, LENGTH, 1, 0));
 	}
 	if (peer) {
 		ASSERT_EQ(GRH_LENGTH + LENGTH, peer_completion(&self->peer).byte_len);
-		peer_peek(&self->peer, &far, GRH_LENGTH, payload, LENGTH);
+		peer_peek(&self->peer, &peer_buf, GRH_LENGTH, payload, LENGTH);
 		EXPECT_TRUE(pattern_matches(payload, LENGTH, 1, 0));
 	}
 	ASSERT_EQ(GRH_LENGTH + UNICAST_LENGTH, await_completion(self->member.cq).byte_len);
@@ -107,7 +107,7 @@ TEST_F(multicast, reaches_each_member_of_its_group_once)
 	expect_reach(_metadata, self, &other, false, false);
 }
 
-TEST_F(multicast, passes_by_a_queue_pair_until_it_is_attached_again)
+TEST_F(multicast, skips_a_detached_qp_until_it_is_attached_again)
 {
 	peer_attach(&self->peer, &self->group, false);
 	expect_reach(_metadata, self, &self->group, true, false);

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Not a test: `make bench` runs this.
+ * A benchmark that `make bench` runs.
  *
- * objects time		prints the median times of some objects' lives, and of an event
- * objects hold COUNT	makes so many connected queue pairs, says so, and sleeps
+ * "objects time" prints the median time to create and destroy some objects, and to get a
+ * completion event. "objects hold COUNT" creates COUNT connected QPs, prints "held", and
+ * sleeps.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "check.h"
-#include "endpoint.h"
+#include "pair.h"
+#include "wr.h"
 
 #define MOST_ROUNDS 501
 
@@ -25,7 +27,7 @@ static void print_median(const char *name, double *times, int rounds)
 	printf("%s %f\n", name, times[rounds / 2] * 1e6);
 }
 
-/* Times a region of @length bytes, or with none a queue pair. */
+/* Times the creation and destruction of an MR of @length bytes, or of a QP if @length is 0. */
 static void time_cycle(const char *name, struct endpoint *endpoint, size_t length, int rounds)
 {
 	struct buffer buffer = buffer_map(length ?: PAGE, 0);
@@ -46,12 +48,12 @@ static void time_cycle(const char *name, struct endpoint *endpoint, size_t lengt
 	print_median(name, times, rounds);
 }
 
-/* Times a read from its post to the poll after its event. */
+/* Times an RDMA read from its posting to the poll after its completion event. */
 static void time_event(struct endpoint *endpoint)
 {
 	struct buffer buffer = buffer_new(endpoint->pd, PAGE, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&buffer, 0, 8);
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, &buffer, 8);
+	struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_READ, &sge, &buffer, 8);
 	double times[MOST_ROUNDS];
 	struct ibv_cq *cq;
 	struct ibv_wc wc;

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* What the adapter does in iWARP mode, and what it does not offer there. */
+/* The adapter's TCP offload in iWARP mode, and the features that it does not offer in that mode. */
 #include <linux/sockios.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/ioctl.h>
 
 #include "exchange.h"
 #include "harness.h"
+#include "leak_check.h"
 #include "log.h"
-#include "tidy.h"
 
 #define BULK (64 * MIB)
 
-TIDY_FIXTURE(offload, , )
+LEAK_CHECKED_FIXTURE(offload, , )
 
 static uint64_t tcp_segments(void)
 {
@@ -33,12 +33,13 @@ TEST_F(offload, leaves_the_tcp_counters_still_during_a_bulk_write)
 	struct ibv_sge sge = buffer_sge(&source, 0, MIB);
 	uint64_t segments = tcp_segments(), bytes;
 
-	ASSERT_TRUE(no_stray_socket(&self->tidy));
+	ASSERT_TRUE(no_stray_socket(&self->leak_check));
 	peer_fill(&self->peer, &source, 0, MIB, 1);
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
-	peer_begin_stream(&self->peer, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
-	/* The test's own conversation has ended, and shows that the counters can move. */
-	AWAIT(is_acknowledged(self->peer.socket) && is_acknowledged(self->tidy.observer.socket));
+	peer_begin_stream(&self->peer, make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
+	/* The test's own TCP traffic is now over, and has shown that the counters work. */
+	AWAIT(is_acknowledged(self->peer.socket) &&
+	      is_acknowledged(self->leak_check.observer.socket));
 	ASSERT_GT(tcp_segments(), segments);
 
 	segments = tcp_segments();
@@ -56,7 +57,7 @@ TEST_F(offload, holds_a_send_until_a_receive_is_posted)
 	struct buffer source = buffer_new(self->local.pd, MIB, 0, 0);
 	struct buffer sink = peer_buffer(&self->peer, MIB, 1, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, MIB);
-	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_SEND, &sge, NULL, 0);
 
 	buffer_fill(&source, 0, MIB, 1);
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
@@ -73,9 +74,9 @@ TEST_F(offload, holds_a_send_until_a_receive_is_posted)
 TEST_F(offload, lets_either_end_send_first)
 {
 	for (int i = 0; i < 2; i++) {
-		self->local.settings.peer_dials = i;
+		self->local.settings.peer_initiates = i;
 		peer_pair(&self->peer, &self->local, IBV_QPT_RC);
-		EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_SEND, 100));
+		EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_SEND, 100));
 	}
 }
 
@@ -110,7 +111,7 @@ TEST_F(device, refuses_the_rest_cleanly)
 		.pd = local->pd,
 		.send_ops_flags = IBV_QP_EX_WITH_FLUSH,
 	};
-	struct ibv_ah_attr route = endpoint_route(local, &local->address);
+	struct ibv_ah_attr ah_attr = endpoint_ah_attr(local, &local->address);
 	struct ibv_qp_rate_limit_attr limit = { .rate_limit = 10000 };
 	union ibv_gid group = group_gid(IPV4, 1);
 	struct log log = log_watch();
@@ -118,7 +119,7 @@ TEST_F(device, refuses_the_rest_cleanly)
 	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_qp(local->pd, &uc));
 	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_qp(local->pd, &ud));
 	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_qp_ex(local->context, &built));
-	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_ah(local->pd, &route));
+	EXPECT_REFUSED(EOPNOTSUPP, ibv_create_ah(local->pd, &ah_attr));
 	EXPECT_EQ(EOPNOTSUPP, ibv_attach_mcast(local->qp, &group, 0));
 	EXPECT_EQ(EOPNOTSUPP, ibv_modify_qp_rate_limit(local->qp, &limit));
 	EXPECT_TRUE(log_stayed_empty(&log));
@@ -128,19 +129,21 @@ TEST_F(device, refuses_the_rest_cleanly)
 TEST_F(device, enforces_the_access_flags_of_a_queue_pair)
 {
 	struct endpoint *local = &self->local;
-	struct buffer here = buffer_new(local->pd, 8, 0, ACCESS_ALL);
-	struct buffer there = buffer_new(local->pd, 8, 0, ACCESS_ALL);
+	struct buffer local_buf = buffer_new(local->pd, 8, 0, ACCESS_ALL);
+	struct buffer remote_buf = buffer_new(local->pd, 8, 0, ACCESS_ALL);
 	struct ibv_qp_attr attr = { .qp_access_flags = IBV_ACCESS_REMOTE_WRITE };
 
 	REQUIRE("DRIVER", "ferrule");
 	REQUIRE("PROFILE", "extended");
-	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(local, IBV_WR_RDMA_READ, &here, &there, 8));
-	ASSERT_EQ(0, ibv_modify_qp(local->twin->qp, &attr, IBV_QP_ACCESS_FLAGS));
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      transfer(local, IBV_WR_RDMA_READ, &local_buf, &remote_buf, 8));
+	ASSERT_EQ(0, ibv_modify_qp(local->loopback_peer->qp, &attr, IBV_QP_ACCESS_FLAGS));
 	ASSERT_TRUE(loopback_write_works(local, PAGE));
 
-	buffer_fill(&there, 0, 8, 1);
-	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, transfer(local, IBV_WR_RDMA_READ, &here, &there, 8));
-	EXPECT_TRUE(buffer_untouched(&here));
+	buffer_fill(&remote_buf, 0, 8, 1);
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,
+		      transfer(local, IBV_WR_RDMA_READ, &local_buf, &remote_buf, 8));
+	EXPECT_TRUE(buffer_untouched(&local_buf));
 }
 
 TEST_F(device, connects_a_queue_pair_again_after_a_reset)
@@ -150,10 +153,10 @@ TEST_F(device, connects_a_queue_pair_again_after_a_reset)
 	REQUIRE("DRIVER", "ferrule");
 	REQUIRE("PROFILE", "extended");
 	for (int i = 0; i < 3; i++) {
-		/* Both queues move on, and the receive is never used. */
+		/* Both queues advance, and the receive is never consumed. */
 		ASSERT_TRUE(loopback_write_works(local, PAGE));
 		ASSERT_EQ(0, ibv_post_recv(local->qp, &(struct ibv_recv_wr){}, &(struct ibv_recv_wr *){}));
-		cm_close(local);
+		endpoint_close_cm(local);
 		endpoint_set_state(local, IBV_QPS_RESET);
 
 		endpoint_create_qp(&other, IBV_QPT_RC);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Immediate data, inline data, atomics, and the order in which requests act. */
+/* Immediate data, inline data, atomics, and the order in which work requests execute. */
 #include "harness.h"
 
 #define IMMEDIATE htobe32(0x01020384)
@@ -13,21 +13,21 @@ static void deliver_immediate(struct __test_metadata *_metadata, FIXTURE_DATA(op
 	struct buffer sink = peer_buffer(&self->peer, length + 1, 9, ACCESS_ALL);
 	struct buffer spare = peer_buffer(&self->peer, PAGE, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, length);
-	struct ibv_send_wr wr = request(opcode, &sge, &sink, 0);
+	struct ibv_send_wr wr = make_wr(opcode, &sge, &sink, 0);
 	bool is_send = opcode == IBV_WR_SEND_WITH_IMM;
 	struct ibv_wc wc;
 
-	/* A write takes a receive, but puts nothing in its buffer. */
+	/* An RDMA write with immediate data consumes a receive, but leaves its buffer unchanged. */
 	peer_post_recv(&self->peer, is_send ? buffer_sge(&sink, 0, sink.length) :
 					      buffer_sge(&spare, 0, spare.length), length);
 	buffer_fill(&source, 0, length, 1);
 	wr.imm_data = IMMEDIATE;
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 
 	wc = peer_completion(&self->peer);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM, wc.opcode);
-	/* Soft-RoCE claims a GRH for every receive. */
+	/* Soft-RoCE sets IBV_WC_GRH in every receive completion. */
 	EXPECT_EQ(IBV_WC_WITH_IMM | (peer_is_soft_roce(&self->peer) ? IBV_WC_GRH : 0), wc.wc_flags);
 	EXPECT_EQ(IMMEDIATE, wc.imm_data);
 	EXPECT_EQ(length, wc.wr_id);
@@ -50,7 +50,7 @@ TEST_F(operations, write_delivers_immediate_data)
 	deliver_immediate(_metadata, self, IBV_WR_RDMA_WRITE_WITH_IMM, 10001);
 }
 
-/* Entries of every size, several times round the queue, so that some wrap at its end. */
+/* Posts WQEs of every size, for several laps of the send queue, so that some wrap at its end. */
 static void deliver_inline(struct __test_metadata *_metadata, FIXTURE_DATA(operations) *self,
 			   enum ibv_wr_opcode opcode)
 {
@@ -68,7 +68,7 @@ static void deliver_inline(struct __test_metadata *_metadata, FIXTURE_DATA(opera
 			{ .addr = (uintptr_t)bytes, .length = length / 2 },
 			{ .addr = (uintptr_t)bytes + length / 2, .length = length - length / 2 },
 		};
-		struct ibv_send_wr wr = request(opcode, halves, &sink, 0);
+		struct ibv_send_wr wr = make_wr(opcode, halves, &sink, 0);
 
 		wr.num_sge = ARRAY_SIZE(halves);
 		wr.send_flags |= IBV_SEND_INLINE;
@@ -76,7 +76,10 @@ static void deliver_inline(struct __test_metadata *_metadata, FIXTURE_DATA(opera
 		post_send(&self->local, &wr);
 		explicit_bzero(bytes, length);
 
-		/* Only now can the message arrive, so it must have been copied. */
+		/*
+		 * The send can arrive only after the source was cleared, so it must have
+		 * been copied.
+		 */
 		if (opcode != IBV_WR_RDMA_WRITE) {
 			peer_post_recv(&self->peer, buffer_sge(&sink, 0, PAGE), 0);
 			ASSERT_EQ(length, peer_completion(&self->peer).byte_len);
@@ -96,13 +99,13 @@ TEST_F(operations, inline_write_is_copied_while_posting)
 	deliver_inline(_metadata, self, IBV_WR_RDMA_WRITE);
 }
 
-/* Returns the value that the peer's word had before. */
+/* Performs an atomic operation on the peer's word, and returns the previous value. */
 static uint64_t atomic(struct endpoint *local, const struct buffer *word,
 		       enum ibv_wr_opcode opcode, uint64_t operand, uint64_t swap)
 {
 	struct buffer result = buffer_new(local->pd, 8, 8, IBV_ACCESS_LOCAL_WRITE);
 	struct ibv_sge sge = buffer_sge(&result, 0, 8);
-	struct ibv_send_wr wr = request(opcode, &sge, word, 0);
+	struct ibv_send_wr wr = make_wr(opcode, &sge, word, 0);
 	struct ibv_wc wc;
 	uint64_t before;
 
@@ -163,7 +166,7 @@ TEST_F(operations, pipelined_atomics_each_run_once_in_order)
 	peer_fill(&self->peer, &word, 0, 8, 1);
 	for (int i = 0; i < QUEUE_DEPTH; i++) {
 		struct ibv_sge sge = buffer_sge(&results, 8 * i, 8);
-		struct ibv_send_wr wr = request(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &word, 0);
+		struct ibv_send_wr wr = make_wr(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &word, 0);
 
 		post_send(&self->local, &wr);
 	}
@@ -181,8 +184,8 @@ TEST_F(operations, fenced_write_waits_for_an_earlier_read)
 	struct buffer sink = peer_buffer(&self->peer, MIB, 2, ACCESS_ALL);
 	struct buffer relay = buffer_new(self->local.pd, MIB, 3, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&relay, 0, MIB);
-	struct ibv_send_wr read = request(IBV_WR_RDMA_READ, &sge, &source, 0);
-	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &sge, &sink, 0);
+	struct ibv_send_wr read = make_wr(IBV_WR_RDMA_READ, &sge, &source, 0);
+	struct ibv_send_wr write = make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0);
 	struct ibv_wc wc;
 
 	peer_fill(&self->peer, &source, 0, MIB, 1);
@@ -197,8 +200,8 @@ TEST_F(operations, fenced_write_waits_for_an_earlier_read)
 	EXPECT_TRUE(peer_holds(&self->peer, &sink, 0, MIB, 1));
 }
 
-/* More entries than the queues' 16-bit indices can count. */
-TEST_F(operations, unsignalled_writes_complete_silently_as_indices_wrap)
+/* The test posts more WQEBBs than the send queue's 16-bit indices can count. */
+TEST_F(operations, unsignaled_writes_complete_silently_as_indices_wrap)
 {
 	enum { BATCH = QUEUE_DEPTH / 2, COUNT = 1100 * BATCH, PIECE = 3 };
 	struct buffer source = buffer_new(self->local.pd, COUNT * PIECE, 0, 0);
@@ -214,7 +217,7 @@ TEST_F(operations, unsignalled_writes_complete_silently_as_indices_wrap)
 			bool last = i == BATCH - 1;
 
 			sges[i] = buffer_sge(&source, (first + i) * PIECE, PIECE);
-			wrs[i] = request(IBV_WR_RDMA_WRITE, &sges[i], &sink, (first + i) * PIECE);
+			wrs[i] = make_wr(IBV_WR_RDMA_WRITE, &sges[i], &sink, (first + i) * PIECE);
 			wrs[i].wr_id = first + i;
 			wrs[i].send_flags = last ? IBV_SEND_SIGNALED : 0;
 			wrs[i].next = last ? NULL : &wrs[i + 1];
@@ -241,7 +244,7 @@ TEST_F(operations, sends_fill_receives_in_order_as_the_queues_wrap)
 		struct ibv_sge sge = buffer_sge(&source, i * PIECE, PIECE);
 
 		ASSERT_STATUS(IBV_WC_SUCCESS,
-			      peer_perform(&self->peer, request(IBV_WR_SEND, &sge, NULL, 0)));
+			      peer_post_and_wait(&self->peer, make_wr(IBV_WR_SEND, &sge, NULL, 0)));
 		ASSERT_EQ(i, await_completion(self->local.cq).wr_id);
 		if (next < COUNT)
 			post_recv(&self->local, buffer_sge(&sink, next * PIECE, PIECE), next);

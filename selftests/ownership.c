@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* On iWARP, rdma_cm names a queue pair by its number. A process can connect only its own. */
+/* On iWARP, rdma_cm identifies a QP by its QPN. A process can connect only its own QPs. */
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -46,7 +46,7 @@ FIXTURE_TEARDOWN(ownership)
 		shell("rmmod ferrule_selftest");
 }
 
-/* These return an errno value. */
+/* These two functions return 0 or an errno value. */
 static int connect_as(struct endpoint *endpoint, uint32_t qpn)
 {
 	return rdma_connect(endpoint->id, &(struct rdma_conn_param){ .qp_num = qpn }) ? errno : 0;
@@ -70,13 +70,13 @@ TEST_F(ownership, is_checked_on_connecting)
 
 TEST_F(ownership, is_checked_on_accepting)
 {
-	cm_dial(&self->active, &self->passive.address, NULL);
+	cm_connect(&self->active, &self->passive.address, NULL);
 	cm_expect(&self->passive, RDMA_CM_EVENT_CONNECT_REQUEST);
 	EXPECT_EQ(EPERM, accept_as(&self->passive, self->foreign_qpn));
 	cm_expect(&self->active, RDMA_CM_EVENT_REJECTED);
 }
 
-/* Whoever has the context's descriptor could use the queue pair by any other verb too. */
+/* A process that has the context's file descriptor could use the QP through any other verb too. */
 TEST(child_that_inherits_the_context_may_connect_its_queue_pair)
 {
 	struct endpoint local, child;

@@ -4,10 +4,10 @@
 
 #include "harness.h"
 
-/* Set aside for documentation (RFC 5737), and only ever given to this guest. */
+/* This address is reserved for documentation (RFC 5737), and only this guest gets it. */
 #define EXTRA_ADDRESS "198.51.100.7"
 
-/* What ib_core sets aside for IP, UDP and transport headers and the CRC. */
+/* The bytes that ib_core reserves for the IP, UDP and transport headers and the ICRC. */
 #define HEADROOM 96
 
 LOOPBACK_FIXTURE(port, )
@@ -20,7 +20,7 @@ static struct ibv_port_attr port_attr(struct ibv_context *context)
 	return attr;
 }
 
-/* The GID table reports its own changes in between. */
+/* Waits for the next port event, and skips the IBV_EVENT_GID_CHANGE events in between. */
 static struct ibv_async_event await_port_event(struct ibv_context *context)
 {
 	struct ibv_async_event event;
@@ -38,7 +38,7 @@ TEST_F(port, new_ipv4_address_adds_a_gid_that_carries_traffic)
 	struct endpoint *local = &self->local;
 
 	ASSERT_EQ(-1, gid_index_of(local->context, address));
-	shell("ip address add " EXTRA_ADDRESS "/32 dev %s", lab("NETDEV"));
+	shell("ip address add " EXTRA_ADDRESS "/32 dev %s", lab_env("NETDEV"));
 	EXPECT_EQ(IBV_EVENT_GID_CHANGE, await_async_event(local->context).event_type);
 	AWAIT((local->gid_index = gid_index_of(local->context, address)) >= 0);
 
@@ -47,42 +47,42 @@ TEST_F(port, new_ipv4_address_adds_a_gid_that_carries_traffic)
 	EXPECT_TRUE(loopback_write_works(local, 3 * PAGE));
 	endpoint_destroy_qp(local);
 
-	shell("ip address del " EXTRA_ADDRESS "/32 dev %s", lab("NETDEV"));
+	shell("ip address del " EXTRA_ADDRESS "/32 dev %s", lab_env("NETDEV"));
 	AWAIT(gid_index_of(local->context, address) < 0);
 }
 
 TEST_F(port, mtu_follows_the_interface)
 {
-	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab("NETDEV"));
+	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab_env("NETDEV"));
 	size_t path_mtu = endpoint_mtu(&self->local);
 	uint64_t packets;
 
-	shell("ip link set %s mtu 1500", lab("NETDEV"));
+	shell("ip link set %s mtu 1500", lab_env("NETDEV"));
 	EXPECT_EQ(1024, endpoint_mtu(&self->local));
 	endpoint_loop_back(&self->local);
 	packets = port_traffic().tx_packets;
 	EXPECT_TRUE(loopback_write_works(&self->local, 100 * KIB));
 	EXPECT_GE(port_traffic().tx_packets - packets, 100);
 
-	shell("ip link set %s mtu %lu", lab("NETDEV"), mtu);
+	shell("ip link set %s mtu %lu", lab_env("NETDEV"), mtu);
 	EXPECT_EQ(path_mtu, endpoint_mtu(&self->local));
 }
 
 TEST_F(port, active_mtu_is_the_largest_that_leaves_room_for_the_headers)
 {
-	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab("NETDEV"));
+	uint64_t mtu = read_number("/sys/class/net/%s/mtu", lab_env("NETDEV"));
 
 	for (size_t path_mtu = 4096; path_mtu > 256; path_mtu /= 2) {
-		shell("ip link set %s mtu %zu", lab("NETDEV"), path_mtu + HEADROOM);
+		shell("ip link set %s mtu %zu", lab_env("NETDEV"), path_mtu + HEADROOM);
 		EXPECT_EQ(path_mtu, endpoint_mtu(&self->local));
-		shell("ip link set %s mtu %zu", lab("NETDEV"), path_mtu + HEADROOM - 1);
+		shell("ip link set %s mtu %zu", lab_env("NETDEV"), path_mtu + HEADROOM - 1);
 		EXPECT_EQ(path_mtu / 2, endpoint_mtu(&self->local));
 	}
-	shell("ip link set %s mtu %lu", lab("NETDEV"), mtu);
-	/* An MTU below 1280 has turned IPv6 off, and taken its settings with it. */
-	shell("sysctl net.ipv6.conf.%s.keep_addr_on_down=1", lab("NETDEV"));
+	shell("ip link set %s mtu %lu", lab_env("NETDEV"), mtu);
+	/* An MTU below 1280 has disabled IPv6 on the interface, and discarded its settings. */
+	shell("sysctl net.ipv6.conf.%s.keep_addr_on_down=1", lab_env("NETDEV"));
 	shell("ip address replace %s/64 dev %s nodad", network_address(IPV6, this_guest()).text,
-	      lab("NETDEV"));
+	      lab_env("NETDEV"));
 }
 
 TEST_F(port, link_down_and_up_give_events)
@@ -91,11 +91,11 @@ TEST_F(port, link_down_and_up_give_events)
 	struct endpoint again;
 
 	endpoint_destroy_qp(&self->local);
-	shell("ip link set %s down", lab("NETDEV"));
+	shell("ip link set %s down", lab_env("NETDEV"));
 	EXPECT_EQ(IBV_EVENT_PORT_ERR, await_port_event(context).event_type);
 	EXPECT_EQ(IBV_PORT_DOWN, port_attr(context).state);
 
-	shell("ip link set %s up", lab("NETDEV"));
+	shell("ip link set %s up", lab_env("NETDEV"));
 	EXPECT_EQ(IBV_EVENT_PORT_ACTIVE, await_port_event(context).event_type);
 	EXPECT_EQ(IBV_PORT_ACTIVE, port_attr(context).state);
 
@@ -113,16 +113,16 @@ TEST_F(port, that_is_down_carries_nothing)
 	enum ibv_wc_status status;
 
 	buffer_fill(&source, 0, PAGE, 1);
-	shell("ip link set %s down", lab("NETDEV"));
-	status = perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
-	shell("ip link set %s up", lab("NETDEV"));
+	shell("ip link set %s down", lab_env("NETDEV"));
+	status = post_and_wait(&self->local, make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0));
+	shell("ip link set %s up", lab_env("NETDEV"));
 	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR, status);
 	EXPECT_TRUE(buffer_untouched(&sink));
 }
 
 TEST_F(port, that_is_up_again_carries_the_connections_that_it_had)
 {
-	shell("ip link set %s down", lab("NETDEV"));
-	shell("ip link set %s up", lab("NETDEV"));
+	shell("ip link set %s down", lab_env("NETDEV"));
+	shell("ip link set %s up", lab_env("NETDEV"));
 	EXPECT_TRUE(loopback_write_works(&self->local, 3 * PAGE));
 }

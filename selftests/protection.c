@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * A request that names memory wrongly fails and changes no byte. The base
- * interface reports every such fault at the requester as a local or a remote
- * access error.
+ * A work request with a wrong key, range, access flag or PD fails and changes no memory.
+ * The base interface reports each such error at the requester as a local or a remote access
+ * error.
  */
 #include "harness.h"
 
-/* Several packets, so that a check made too late would let some through. */
-#define LENGTH checked_at_once(3 * PAGE + 8)
+/* A message has several packets, so that a check made too late would let some through. */
+#define LENGTH prevalidated_length(3 * PAGE + 8)
 
 CONNECTED_FIXTURE(protection)
 
-enum fault { NO_FAULT, WRONG_KEY, UNKNOWN_KEY, STALE_KEY, TOO_LOW, TOO_HIGH, WRAPS, NO_RIGHT, OTHER_PD };
+enum fault { NO_FAULT, WRONG_KEY, UNKNOWN_KEY, STALE_KEY, TOO_LOW, TOO_HIGH, WRAPS, NO_ACCESS_FLAG,
+	     OTHER_PD };
 
-/* The reference to memory that has the fault. */
+/* The memory reference that has the fault: the request's SGE, its rkey, or the receive's SGE. */
 enum side { LOCAL, REMOTE, RECEIVE };
 
 static bool is_atomic(enum ibv_wr_opcode opcode)
@@ -21,7 +22,7 @@ static bool is_atomic(enum ibv_wr_opcode opcode)
 	return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
 }
 
-/* Every right but the one that @opcode needs. */
+/* Returns all access flags except the one that @opcode needs. */
 static int all_but_needed(enum ibv_wr_opcode opcode, enum side side)
 {
 	/* Remote writes and atomics cannot be allowed without local writes. */
@@ -34,8 +35,8 @@ static int all_but_needed(enum ibv_wr_opcode opcode, enum side side)
 	return ACCESS_ALL & ~IBV_ACCESS_REMOTE_WRITE;
 }
 
-/* A copy of @buffer whose address or keys have the fault. Atomics must stay aligned. */
-static struct buffer misnamed(struct buffer buffer, enum fault fault, size_t step)
+/* Returns a copy of @buffer with @fault in its address or keys. @step keeps atomics aligned. */
+static struct buffer with_fault(struct buffer buffer, enum fault fault, size_t step)
 {
 	uint32_t flip = fault == WRONG_KEY ? 0x01 : fault == UNKNOWN_KEY ? 0x7f000000 : 0;
 
@@ -53,15 +54,15 @@ static struct buffer misnamed(struct buffer buffer, enum fault fault, size_t ste
 static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) *self,
 		    enum ibv_wr_opcode opcode, enum side side, enum fault fault)
 {
-	/* A receive takes the packets that fit before it fails, so it gets only one. */
+	/* A receive accepts the packets that fit before it fails, so this message has only one. */
 	size_t whole = side == RECEIVE && fault == TOO_HIGH ? 200 : LENGTH;
 	size_t length = is_atomic(opcode) ? 8 : whole, step = is_atomic(opcode) ? 8 : 1;
-	int access = fault == NO_RIGHT ? all_but_needed(opcode, side) : ACCESS_ALL;
+	int access = fault == NO_ACCESS_FLAG ? all_but_needed(opcode, side) : ACCESS_ALL;
 	bool outbound = opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE;
 	struct buffer local = buffer_map(length, 64);
 	struct buffer remote = peer_buffer(&self->peer, length, 128,
 					   side == LOCAL ? ACCESS_ALL : access);
-	struct buffer local_name, remote_name;
+	struct buffer local_ref, remote_ref;
 	enum ibv_wc_status status;
 	struct ibv_sge sge;
 
@@ -77,20 +78,20 @@ static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) 
 		if (fault == STALE_KEY)
 			peer_deregister(&self->peer, &remote);
 	}
-	local_name = misnamed(local, side == LOCAL ? fault : NO_FAULT, step);
-	remote_name = misnamed(remote, side == LOCAL ? NO_FAULT : fault, step);
+	local_ref = with_fault(local, side == LOCAL ? fault : NO_FAULT, step);
+	remote_ref = with_fault(remote, side == LOCAL ? NO_FAULT : fault, step);
 
 	if (outbound)
 		buffer_fill(&local, 0, length, 1);
 	else
 		peer_fill(&self->peer, &remote, 0, length, 1);
 
-	/* An earlier fault has put the queue pairs in ERROR. */
+	/* An earlier attempt has put the QPs in the error state. */
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	if (opcode == IBV_WR_SEND)
-		peer_post_recv(&self->peer, buffer_sge(&remote_name, 0, length), 0);
-	sge = buffer_sge(&local_name, 0, length);
-	status = perform(&self->local, request(opcode, &sge, &remote_name, 0));
+		peer_post_recv(&self->peer, buffer_sge(&remote_ref, 0, length), 0);
+	sge = buffer_sge(&local_ref, 0, length);
+	status = post_and_wait(&self->local, make_wr(opcode, &sge, &remote_ref, 0));
 
 	if (fault == NO_FAULT) {
 		ASSERT_STATUS(IBV_WC_SUCCESS, status);
@@ -116,8 +117,8 @@ static void attempt(struct __test_metadata *_metadata, FIXTURE_DATA(protection) 
 static void attempt_each(struct __test_metadata *_metadata, FIXTURE_DATA(protection) *self,
 			 enum side side, enum fault fault)
 {
-	/* The adapter may always read a local region. */
-	bool sources_fail = side != LOCAL || fault != NO_RIGHT;
+	/* A local MR needs no access flag to be read. */
+	bool sources_fail = side != LOCAL || fault != NO_ACCESS_FLAG;
 
 	if (side != RECEIVE) {
 		if (sources_fail)
@@ -129,7 +130,7 @@ static void attempt_each(struct __test_metadata *_metadata, FIXTURE_DATA(protect
 		attempt(_metadata, self, IBV_WR_SEND, side, fault);
 }
 
-/* The control: the same requests without a fault. */
+/* This is the control: the same requests without a fault. */
 TEST_F(protection, correct_requests_succeed)
 {
 	attempt_each(_metadata, self, LOCAL, NO_FAULT);
@@ -141,24 +142,24 @@ TEST_F(protection, correct_requests_succeed)
 	TEST_F(protection, receive_##name) { attempt_each(_metadata, self, RECEIVE, fault); }
 
 REFUSED(key_with_a_wrong_bit_is_refused, WRONG_KEY)
-REFUSED(key_of_no_region_is_refused, UNKNOWN_KEY)
-REFUSED(key_of_a_deregistered_region_is_refused, STALE_KEY)
-REFUSED(range_before_the_region_is_refused, TOO_LOW)
-REFUSED(range_beyond_the_region_is_refused, TOO_HIGH)
+REFUSED(key_of_no_mr_is_refused, UNKNOWN_KEY)
+REFUSED(key_of_a_deregistered_mr_is_refused, STALE_KEY)
+REFUSED(range_before_the_mr_is_refused, TOO_LOW)
+REFUSED(range_beyond_the_mr_is_refused, TOO_HIGH)
 REFUSED(range_that_wraps_is_refused, WRAPS)
-REFUSED(region_without_the_right_is_refused, NO_RIGHT)
-REFUSED(region_of_another_pd_is_refused, OTHER_PD)
+REFUSED(mr_without_the_access_flag_is_refused, NO_ACCESS_FLAG)
+REFUSED(mr_of_another_pd_is_refused, OTHER_PD)
 
-TEST_F(protection, bad_last_element_stops_the_whole_write)
+TEST_F(protection, bad_last_sge_stops_the_whole_write)
 {
 	struct buffer source = buffer_new(self->local.pd, MIB, 0, 0);
 	struct buffer sink = peer_buffer(&self->peer, 2 * MIB, 0, ACCESS_ALL);
 	struct ibv_sge sges[] = { buffer_sge(&source, 0, MIB), buffer_sge(&source, MIB, 1) };
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, sges, &sink, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_WRITE, sges, &sink, 0);
 
 	buffer_fill(&source, 0, MIB, 1);
 	wr.num_sge = ARRAY_SIZE(sges);
-	ASSERT_STATUS(BAD_LOCAL_BUFFER, perform(&self->local, wr));
+	ASSERT_STATUS(BAD_LOCAL_BUFFER, post_and_wait(&self->local, wr));
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));
 }
 
@@ -171,7 +172,7 @@ TEST_F(protection, send_does_not_overrun_a_short_receive)
 	buffer_fill(&source, 0, 101, 1);
 	peer_post_recv(&self->peer, buffer_sge(&sink, 0, 100), 0);
 	ASSERT_STATUS(INVALID_FOR_RESPONDER,
-		      perform(&self->local, request(IBV_WR_SEND, &sge, NULL, 0)));
+		      post_and_wait(&self->local, make_wr(IBV_WR_SEND, &sge, NULL, 0)));
 	ASSERT_STATUS(SHORT_RECEIVE_BUFFER, peer_completion(&self->peer).status);
 	EXPECT_TRUE(peer_untouched(&self->peer, &sink));
 }
@@ -184,7 +185,8 @@ TEST_F(protection, misaligned_atomic_is_refused)
 
 	peer_fill(&self->peer, &words, 0, 16, 1);
 	ASSERT_STATUS(INVALID_FOR_RESPONDER,
-		      perform(&self->local, request(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &words, 4)));
+		      post_and_wait(&self->local,
+				    make_wr(IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, &words, 4)));
 	EXPECT_TRUE(peer_holds(&self->peer, &words, 0, 16, 1));
 	EXPECT_TRUE(buffer_untouched(&result));
 }

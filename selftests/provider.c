@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* What Ferrule's provider promises about posting and polling, on either driver. */
+/* The guarantees of Ferrule's provider for posting and polling, on either driver. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -30,7 +30,7 @@ int posix_memalign(void **result, size_t align, size_t size)
 	return *result ? 0 : ENOMEM;
 }
 
-/* From here on, any system call but exit_group kills the process with SIGSYS. */
+/* After this call, any system call but exit_group kills the process with SIGSYS. */
 static void forbid_system_calls(void)
 {
 	struct sock_filter code[] = {
@@ -45,7 +45,7 @@ static void forbid_system_calls(void)
 	CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
-/* The waits below have no deadline, as reading the clock may be a system call. */
+/* This wait and those below have no deadline, because reading the clock may be a system call. */
 static bool succeeds(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
@@ -56,7 +56,7 @@ static bool succeeds(struct ibv_cq *cq)
 	return count == 1 && wc.status == IBV_WC_SUCCESS;
 }
 
-/* Arms, posts and polls every kind of request, several times round the queues. */
+/* Arms the CQ, and posts and polls every kind of work request, for several laps of the queues. */
 static bool use_fast_path(struct endpoint *local, const struct buffer *source,
 			  const struct buffer *sink)
 {
@@ -69,7 +69,7 @@ static bool use_fast_path(struct endpoint *local, const struct buffer *source,
 		size_t kind = i % ARRAY_SIZE(opcodes);
 		bool fetches = kind < 3, takes_receive = kind > 3;
 		struct ibv_sge sge = buffer_sge(fetches ? sink : source, 0, 8);
-		struct ibv_send_wr wr = request(opcodes[kind], &sge, sink, 0);
+		struct ibv_send_wr wr = make_wr(opcodes[kind], &sge, sink, 0);
 
 		if (!fetches && i % 2)
 			wr.send_flags |= IBV_SEND_INLINE;
@@ -84,7 +84,7 @@ static bool use_fast_path(struct endpoint *local, const struct buffer *source,
 	return cq_empty(local->cq) && buffer_holds(sink, 0, 8, 1);
 }
 
-/* The same for a shared receive queue, struct ibv_qp_ex and struct ibv_cq_ex. */
+/* Posts and polls through an SRQ, a struct ibv_qp_ex and a struct ibv_cq_ex. */
 static bool use_extended_fast_path(struct endpoint *local, const struct buffer *source,
 				   const struct buffer *sink)
 {
@@ -147,7 +147,10 @@ static bool use_fast_paths(struct fast_paths *paths)
 	       use_extended_fast_path(&paths->extended, &paths->source, &paths->sink);
 }
 
-/* The wait status of a process that uses the fast path, and perhaps more, without system calls. */
+/*
+ * Uses the fast paths in a child that may make no system call, and returns its wait status.
+ * With @also_query, the child also calls ibv_query_qp().
+ */
 static int run_confined(bool also_query)
 {
 	pid_t child = fork();
@@ -172,7 +175,7 @@ LOOPBACK_FIXTURE(provider, REQUIRE("PROVIDER", "ferrule"))
 TEST_F(provider, posting_and_polling_make_no_system_call)
 {
 	EXPECT_EQ(0, run_confined(false));
-	/* The control: the filter does catch a verb that needs the kernel. */
+	/* This is the control: the filter does catch a verb that needs the kernel. */
 	EXPECT_EQ(SIGSYS, WTERMSIG(run_confined(true)));
 }
 
@@ -184,20 +187,20 @@ TEST_F(provider, posting_and_polling_allocate_nothing)
 	ASSERT_TRUE(use_fast_paths(&paths));
 	EXPECT_EQ(calls, allocator_calls);
 
-	/* The control: the provider's allocations are counted. */
+	/* This is the control: the provider's allocations are counted. */
 	ASSERT_NE(NULL, ibv_alloc_pd(self->local.context));
 	EXPECT_LT(calls, allocator_calls);
 }
 
-/* Posts @invalid between two writes: only the first of the three may be carried out. */
+/* Posts @invalid between two RDMA writes. Only the first of the three may be executed. */
 static void expect_invalid(struct __test_metadata *_metadata, struct endpoint *local,
 			   struct ibv_send_wr invalid)
 {
 	struct buffer source = buffer_new(local->pd, 100, 0, 0);
 	struct buffer sink = buffer_new(local->pd, 200, 0, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, 100);
-	struct ibv_send_wr first = request(IBV_WR_RDMA_WRITE, &sge, &sink, 0);
-	struct ibv_send_wr last = request(IBV_WR_RDMA_WRITE, &sge, &sink, 100), *bad = NULL;
+	struct ibv_send_wr first = make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 0);
+	struct ibv_send_wr last = make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, 100), *bad = NULL;
 
 	buffer_fill(&source, 0, 100, 1);
 	first.next = &invalid;
@@ -291,10 +294,11 @@ TEST_F(provider, requests_posted_in_the_error_state_are_flushed_or_refused)
 {
 	endpoint_set_state(&self->local, IBV_QPS_ERR);
 	if (!has_extended_queues()) {
-		EXPECT_EQ(EIO, try_recv(&self->local, NULL, 0, 1));
+		EXPECT_EQ(EIO, try_post_recv(&self->local, NULL, 0, 1));
 		return;
 	}
-	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)));
+	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR,
+		      post_and_wait(&self->local, make_wr(IBV_WR_SEND, NULL, NULL, 0)));
 	post_recv(&self->local, (struct ibv_sge){}, 1);
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);
 }
@@ -314,21 +318,21 @@ TEST_F(provider, queue_pair_works_again_after_a_reset)
 	EXPECT_TRUE(loopback_write_works(&self->local, 3 * PAGE));
 }
 
-/* Upstream's driver does not say which number it gave an address handle. */
+/* Upstream's driver does not tell the provider the number of an AH. */
 TEST_F(provider, offers_datagrams_only_on_ferrules_driver)
 {
 	struct ibv_qp_init_attr attr = endpoint_qp_attr(&self->local, IBV_QPT_UD);
-	struct ibv_ah_attr route = endpoint_route(&self->local, &self->local.address);
+	struct ibv_ah_attr ah_attr = endpoint_ah_attr(&self->local, &self->local.address);
 	struct ibv_device_attr device;
 
 	ASSERT_EQ(0, ibv_query_device(self->local.context, &device));
-	if (lab_says("DRIVER", "ferrule")) {
+	if (lab_env_is("DRIVER", "ferrule")) {
 		endpoint_create_qp(&self->local, IBV_QPT_UD);
-		EXPECT_NE(NULL, ibv_create_ah(self->local.pd, &route));
+		EXPECT_NE(NULL, ibv_create_ah(self->local.pd, &ah_attr));
 		EXPECT_LT(0, device.max_ah);
 	} else {
 		EXPECT_REFUSED(EOPNOTSUPP, ibv_create_qp(self->local.pd, &attr));
-		EXPECT_REFUSED(EOPNOTSUPP, ibv_create_ah(self->local.pd, &route));
+		EXPECT_REFUSED(EOPNOTSUPP, ibv_create_ah(self->local.pd, &ah_attr));
 		EXPECT_EQ(0, device.max_ah);
 	}
 }

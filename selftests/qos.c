@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Not a test: `make bench` runs this in two guests, and judges the figures that
- * guest 1 prints. Documentation/performance.rst has the method.
+ * A benchmark that `make bench` runs in two guests. Guest 1 prints the figures.
+ * Documentation/performance.rst describes the method.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "check.h"
+#include "guests.h"
 #include "peer.h"
 
 #define BULK_FLOWS 4
@@ -17,7 +18,7 @@
 #define PINGS 1001
 #define RATE_SECONDS 2
 
-/* A connection that writes one buffer to guest 2, again and again. */
+/* A connection that repeatedly writes one buffer to guest 2. */
 struct flow {
 	struct endpoint local;
 	struct peer peer;
@@ -36,7 +37,7 @@ static void flow_open(struct flow *flow, size_t length, uint8_t service_level)
 	source = buffer_new(flow->local.pd, length, 0, 0);
 	sink = peer_buffer(&flow->peer, length, 0, ACCESS_ALL);
 	flow->sge = buffer_sge(&source, 0, length);
-	flow->wr = request(IBV_WR_RDMA_WRITE, &flow->sge, &sink, 0);
+	flow->wr = make_wr(IBV_WR_RDMA_WRITE, &flow->sge, &sink, 0);
 }
 
 static void flow_close(struct flow *flow)
@@ -51,7 +52,7 @@ static void flow_fill(struct flow *flow)
 		post_send(&flow->local, &flow->wr);
 }
 
-/* Replaces the writes that have completed, and returns how many they were. */
+/* Posts a new write for each that has completed, and returns their number. */
 static int flow_refill(struct flow *flow)
 {
 	struct ibv_wc wcs[QUEUE_DEPTH];
@@ -65,7 +66,7 @@ static int flow_refill(struct flow *flow)
 	return count;
 }
 
-/* In Mbit/s of payload. The queue holds a quarter of a second's worth. */
+/* Returns the payload rate under @limit, both in Mbit/s. The send queue holds 0.25 s of data. */
 static double rate_under(uint32_t limit)
 {
 	size_t message = limit * 1000000UL / 8 / 4 / QUEUE_DEPTH, messages = 0;
@@ -90,7 +91,7 @@ static int ascending(const void *a, const void *b)
 	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The median time from posting a write to polling its completion, in microseconds. */
+/* Returns the median time from posting a write to polling its completion, in microseconds. */
 static double latency(struct flow *ping, struct flow *bulk, int bulk_flows)
 {
 	double times[PINGS];
@@ -101,7 +102,7 @@ static double latency(struct flow *ping, struct flow *bulk, int bulk_flows)
 		for (int j = 0; j < bulk_flows; j++)
 			flow_refill(&bulk[j]);
 		start = now();
-		CHECK(perform(&ping->local, ping->wr) == IBV_WC_SUCCESS);
+		CHECK(post_and_wait(&ping->local, ping->wr) == IBV_WC_SUCCESS);
 		times[i] = now() - start;
 	}
 	qsort(times, PINGS, sizeof(*times), ascending);
@@ -112,7 +113,7 @@ int main(void)
 {
 	struct flow urgent, ordinary, bulk[BULK_FLOWS];
 
-	if (!guests_meet())
+	if (!guests_connect())
 		return 0;
 
 	for (uint32_t limit = 10; limit <= 1000; limit *= 10)

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Requests that are built with struct ibv_qp_ex, which alone can post ATOMIC_WRITE and FLUSH. */
+/*
+ * Work requests that are built with struct ibv_qp_ex, the only way to post ATOMIC_WRITE and
+ * FLUSH.
+ */
 #include "harness.h"
-#include "scatter.h"
+#include "sgl.h"
 
 #define LENGTH 100
 #define FLUSHABLE (ACCESS_ALL | IBV_ACCESS_FLUSH_GLOBAL)
 
 CONNECTED_FIXTURE(qp_ex, REQUIRE_EXTENDED())
 
-/* Pairs anew, with a local queue pair that can build @operations, and starts a batch on it. */
+/* Reconnects with a local QP that supports @operations, and calls ibv_wr_start() on it. */
 static struct ibv_qp_ex *start(FIXTURE_DATA(qp_ex) *self, uint64_t operations)
 {
 	struct settings settings = self->local.settings;
@@ -24,8 +27,8 @@ static struct ibv_qp_ex *start(FIXTURE_DATA(qp_ex) *self, uint64_t operations)
 	return qp;
 }
 
-/* The status of the next completion, which must be of @opcode if it is a success. */
-static enum ibv_wc_status outcome(FIXTURE_DATA(qp_ex) *self, enum ibv_wc_opcode opcode)
+/* Returns the status of the next completion, which must have @opcode if it is a success. */
+static enum ibv_wc_status next_status(FIXTURE_DATA(qp_ex) *self, enum ibv_wc_opcode opcode)
 {
 	struct ibv_wc wc = await_completion(self->local.cq);
 
@@ -35,33 +38,33 @@ static enum ibv_wc_status outcome(FIXTURE_DATA(qp_ex) *self, enum ibv_wc_opcode 
 
 TEST_F(qp_ex, batch_of_different_requests_runs_in_order)
 {
-	struct scatter from = scatter_new(self->local.pd, 0), to = scatter_new(self->local.pd, 3);
-	struct buffer far = peer_buffer(&self->peer, from.length, 0, ACCESS_ALL);
-	struct buffer letter = peer_buffer(&self->peer, LENGTH, 0, ACCESS_ALL);
+	struct sgl from = sgl_new(self->local.pd, 0), to = sgl_new(self->local.pd, 3);
+	struct buffer remote_buf = peer_buffer(&self->peer, from.length, 0, ACCESS_ALL);
+	struct buffer inbox = peer_buffer(&self->peer, LENGTH, 0, ACCESS_ALL);
 	struct ibv_qp_ex *qp = start(self, IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
 					   IBV_QP_EX_WITH_SEND_WITH_IMM);
 	uint8_t bytes[MAX_INLINE];
 	struct ibv_data_buf halves[] = { { bytes, 33 }, { bytes + 33, MAX_INLINE - 33 } };
 
-	peer_post_recv(&self->peer, buffer_sge(&letter, 0, LENGTH), 0);
-	scatter_fill(&from, 1);
+	peer_post_recv(&self->peer, buffer_sge(&inbox, 0, LENGTH), 0);
+	sgl_fill(&from, 1);
 	pattern_store(bytes, MAX_INLINE, 2, 0);
 
-	ibv_wr_rdma_write(qp, far.rkey, (uintptr_t)far.data);
+	ibv_wr_rdma_write(qp, remote_buf.rkey, (uintptr_t)remote_buf.data);
 	ibv_wr_set_sge_list(qp, EXTENDED_SGE, from.sges);
-	ibv_wr_rdma_read(qp, far.rkey, (uintptr_t)far.data);
+	ibv_wr_rdma_read(qp, remote_buf.rkey, (uintptr_t)remote_buf.data);
 	ibv_wr_set_sge_list(qp, EXTENDED_SGE, to.sges);
 	ibv_wr_send_imm(qp, htobe32(7));
 	ibv_wr_set_inline_data_list(qp, ARRAY_SIZE(halves), halves);
 	explicit_bzero(bytes, MAX_INLINE);
 	ASSERT_EQ(0, ibv_wr_complete(qp));
 
-	ASSERT_STATUS(IBV_WC_SUCCESS, outcome(self, IBV_WC_RDMA_WRITE));
-	ASSERT_STATUS(IBV_WC_SUCCESS, outcome(self, IBV_WC_RDMA_READ));
-	ASSERT_STATUS(IBV_WC_SUCCESS, outcome(self, IBV_WC_SEND));
-	EXPECT_TRUE(scatter_took(&to, 1));
+	ASSERT_STATUS(IBV_WC_SUCCESS, next_status(self, IBV_WC_RDMA_WRITE));
+	ASSERT_STATUS(IBV_WC_SUCCESS, next_status(self, IBV_WC_RDMA_READ));
+	ASSERT_STATUS(IBV_WC_SUCCESS, next_status(self, IBV_WC_SEND));
+	EXPECT_TRUE(sgl_check_and_wipe(&to, 1));
 	EXPECT_EQ(htobe32(7), peer_completion(&self->peer).imm_data);
-	EXPECT_TRUE(peer_holds(&self->peer, &letter, 0, MAX_INLINE, 2));
+	EXPECT_TRUE(peer_holds(&self->peer, &inbox, 0, MAX_INLINE, 2));
 }
 
 TEST_F(qp_ex, batch_that_is_aborted_or_has_a_fault_posts_nothing)
@@ -100,22 +103,23 @@ static enum ibv_wc_status atomic_write(FIXTURE_DATA(qp_ex) *self, const struct b
 	pattern_store(word, 8, 1, 0);
 	ibv_wr_atomic_write(qp, to->rkey, (uintptr_t)to->data + offset, word);
 	CHECK(!(errno = ibv_wr_complete(qp)));
-	return outcome(self, IBV_WC_ATOMIC_WRITE);
+	return next_status(self, IBV_WC_ATOMIC_WRITE);
 }
 
-TEST_F(qp_ex, atomic_write_stores_one_aligned_word_in_a_writable_region)
+TEST_F(qp_ex, atomic_write_stores_one_aligned_word_in_a_writable_mr)
 {
 	struct buffer words = peer_buffer(&self->peer, 24, 0, ACCESS_ALL & ~IBV_ACCESS_REMOTE_ATOMIC);
-	struct buffer shut = peer_buffer(&self->peer, 24, 0, ACCESS_ALL & ~IBV_ACCESS_REMOTE_WRITE);
+	struct buffer unwritable = peer_buffer(&self->peer, 24, 0,
+					       ACCESS_ALL & ~IBV_ACCESS_REMOTE_WRITE);
 
-	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, atomic_write(self, &shut, 8));
-	EXPECT_TRUE(peer_untouched(&self->peer, &shut));
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, atomic_write(self, &unwritable, 8));
+	EXPECT_TRUE(peer_untouched(&self->peer, &unwritable));
 	ASSERT_STATUS(IBV_WC_REM_INV_REQ_ERR, atomic_write(self, &words, 4));
 	ASSERT_STATUS(IBV_WC_SUCCESS, atomic_write(self, &words, 8));
 	EXPECT_TRUE(peer_holds(&self->peer, &words, 8, 8, 1));
 }
 
-/* Writes LENGTH bytes to @sink, unsignalled, and flushes @length. */
+/* Writes LENGTH bytes to @sink unsignaled, and then posts a FLUSH of @length bytes. */
 static enum ibv_wc_status flush(FIXTURE_DATA(qp_ex) *self, const struct buffer *sink,
 				size_t length, int placement, int selectivity)
 {
@@ -132,12 +136,12 @@ static enum ibv_wc_status flush(FIXTURE_DATA(qp_ex) *self, const struct buffer *
 	ibv_wr_flush(qp, sink->rkey, (uintptr_t)sink->data, length, placement, selectivity);
 	CHECK(!(errno = ibv_wr_complete(qp)));
 
-	status = outcome(self, IBV_WC_FLUSH);
+	status = next_status(self, IBV_WC_FLUSH);
 	CHECK(peer_holds(&self->peer, sink, 0, LENGTH, 1));
 	return status;
 }
 
-TEST_F(qp_ex, flush_makes_a_range_or_a_region_visible)
+TEST_F(qp_ex, flush_makes_a_range_or_an_mr_visible)
 {
 	struct buffer sink = peer_buffer(&self->peer, LENGTH, 0, FLUSHABLE);
 
@@ -145,7 +149,7 @@ TEST_F(qp_ex, flush_makes_a_range_or_a_region_visible)
 	ASSERT_STATUS(IBV_WC_SUCCESS, flush(self, &sink, 1, IBV_FLUSH_GLOBAL, IBV_FLUSH_MR));
 }
 
-TEST_F(qp_ex, flush_beyond_what_the_region_grants_is_refused)
+TEST_F(qp_ex, flush_beyond_what_the_mr_grants_is_refused)
 {
 	struct buffer sink = peer_buffer(&self->peer, LENGTH, 0, FLUSHABLE);
 	struct buffer plain = peer_buffer(&self->peer, LENGTH, 0, ACCESS_ALL);

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 """Run rdma-core's vendor-neutral tests, unmodified, and report them in KTAP.
 
-The guests of a run share the tests out. On the extended profile each test that
+The guests of a run divide the tests among them. On the extended profile each test that
 rdma_core.required lists must pass; any other may skip, but not fail. In iWARP mode
 that list is rdma_core.iwarp-required, and those in rdma_core.iwarp-excluded do not run.
 """
@@ -42,7 +42,7 @@ HUGE_PAGE_POOLS = (
 HUGE_PAGES = 2
 
 # This only turns a hang into a traceback.
-PATIENCE_SECONDS = 180
+TEST_TIMEOUT_SECONDS = 180
 
 
 class Verdict(enum.IntEnum):
@@ -60,7 +60,7 @@ class Outcome:
     output: str
 
 
-def lab(name: str) -> str:
+def lab_env(name: str) -> str:
     value = os.environ.get(f"FERRULE_{name}")
     if value is None:
         sys.exit(f"# FERRULE_{name} is not set: run the selftests through ferrule-lab")
@@ -72,7 +72,8 @@ def listed(path: Path) -> set[str]:
 
 
 def required_names() -> set[str]:
-    if (lab("PROFILE"), lab("DRIVER"), lab("PROVIDER")) != ("extended", "ferrule", "ferrule"):
+    stack = (lab_env("PROFILE"), lab_env("DRIVER"), lab_env("PROVIDER"))
+    if stack != ("extended", "ferrule", "ferrule"):
         return set()
     return listed(REQUIRED)
 
@@ -81,8 +82,8 @@ def gid_index() -> int:
     """Find the guest's IPv4 GID, which moves when an earlier program reloads the driver."""
     if IS_IWARP:
         return 0
-    address = ipaddress.IPv6Address("::ffff:" + socket.gethostbyname(f"guest{lab('GUEST')}"))
-    port = Path("/sys/class/infiniband", lab("DEV"), "ports/1")
+    address = ipaddress.IPv6Address("::ffff:" + socket.gethostbyname(f"guest{lab_env('GUEST')}"))
+    port = Path("/sys/class/infiniband", lab_env("DEV"), "ports/1")
     for entry in (port / "gids").iterdir():
         if (
             ipaddress.IPv6Address(entry.read_text().strip()) == address
@@ -133,8 +134,8 @@ def run_here(test: unittest.TestCase) -> Verdict:
     return Verdict.SKIP if result.skipped else Verdict.PASS
 
 
-def become(test: unittest.TestCase, log: int) -> NoReturn:
-    """Turn a new process into `test`, whose exit status is the verdict."""
+def run_in_child(test: unittest.TestCase, log: int) -> NoReturn:
+    """Run `test` in this new process, and exit with its verdict."""
     verdict = Verdict.FAIL
     try:
         os.setpgid(0, 0)
@@ -142,7 +143,7 @@ def become(test: unittest.TestCase, log: int) -> NoReturn:
         os.dup2(log, sys.stderr.fileno())
         faulthandler.enable()
         faulthandler.register(signal.SIGALRM, chain=True)
-        signal.alarm(PATIENCE_SECONDS)
+        signal.alarm(TEST_TIMEOUT_SECONDS)
         verdict = run_here(test)
     except BaseException:
         traceback.print_exc()
@@ -151,12 +152,12 @@ def become(test: unittest.TestCase, log: int) -> NoReturn:
         os._exit(verdict)
 
 
-def run_apart(test: unittest.TestCase) -> Outcome:
-    """Run `test` in a process group of its own, so that nothing of it meets the next."""
+def run_isolated(test: unittest.TestCase) -> Outcome:
+    """Run `test` in a process group of its own, so that it cannot affect the next test."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         child = os.fork()
         if not child:
-            become(test, log.fileno())
+            run_in_child(test, log.fileno())
         # Until the child is reaped, no other group can get its number.
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
         with contextlib.suppress(ProcessLookupError):
@@ -170,10 +171,10 @@ def run_apart(test: unittest.TestCase) -> Outcome:
     return Outcome(Verdict.FAIL, f"{output}\nThe test's process ended with: {ending}")
 
 
-def judge(test: unittest.TestCase | None, *, required: bool) -> Outcome:
+def evaluate(test: unittest.TestCase | None, *, required: bool) -> Outcome:
     if test is None:
         return Outcome(Verdict.FAIL, f"{REQUIRED.name} lists this test, but the suite lacks it")
-    outcome = run_apart(test)
+    outcome = run_isolated(test)
     if required and outcome.verdict is Verdict.SKIP:
         return Outcome(Verdict.FAIL, f"This test must pass, but it skipped: {outcome.output}")
     return outcome
@@ -185,7 +186,7 @@ def report(number: int, name: str, outcome: Outcome) -> None:
         case Verdict.PASS:
             print(f"ok {number} {name}")
         case Verdict.SKIP:
-            # The matrix excuses a skip by these words.
+            # The matrix accepts a skip only with these words.
             print(f"ok {number} {name} # SKIP not required:", *lines[-1:])
         case Verdict.FAIL:
             for line in lines:
@@ -202,10 +203,10 @@ def main() -> Verdict:
     # Debian's pyverbs crashes, on any device, when the cycle collector closes its objects.
     gc.disable()
     required = required_names()
-    tests = load(["--dev", lab("DEV"), "--gid", str(gid_index())])
+    tests = load(["--dev", lab_env("DEV"), "--gid", str(gid_index())])
     excluded = listed(EXCLUDED) if IS_IWARP else set()
-    if strays := excluded - (tests.keys() - required):
-        sys.exit(f"# {EXCLUDED.name} lists what is required or is no test: {sorted(strays)}")
+    if invalid := excluded - (tests.keys() - required):
+        sys.exit(f"# {EXCLUDED.name} lists what is required or is no test: {sorted(invalid)}")
     names = sorted((tests.keys() | required) - excluded)
     for part in arguments.parts:
         if not any(part in name for name in names):
@@ -215,12 +216,12 @@ def main() -> Verdict:
         print(*names, sep="\n")
         return Verdict.PASS
 
-    names = names[int(lab("GUEST")) - 1 :: int(lab("GUESTS"))]
+    names = names[int(lab_env("GUEST")) - 1 :: int(lab_env("GUESTS"))]
     print(f"TAP version 13\n1..{len(names)}")
     totals = dict.fromkeys(Verdict, 0)
     with huge_pages():
         for number, name in enumerate(names, start=1):
-            outcome = judge(tests.get(name), required=name in required)
+            outcome = evaluate(tests.get(name), required=name in required)
             if required and name not in required and outcome.verdict is Verdict.PASS:
                 print(f"# {name} passes: add it to {REQUIRED.name}")
             report(number, name, outcome)

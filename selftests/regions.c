@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Memory regions of every shape that the translation tables distinguish. */
+/* MRs of every shape that the translation tables distinguish. */
 #include <pwd.h>
 #include <sys/resource.h>
 
 #include "harness.h"
 
-/* Entries in a command, and in a page of a table. */
+/* The number of page addresses that fit in a command, and in one page of a translation table. */
 #define DIRECT_ENTRIES 4
 #define TABLE_ENTRIES 512
 
 LOOPBACK_FIXTURE(region, )
 
-/* Fills @length bytes of @region through its rkey, and reads them back through it. */
+/* Writes @length bytes of @region through its rkey, and reads them back. */
 static void write_and_read_back(struct __test_metadata *_metadata, struct endpoint *local,
 				const struct buffer *region, size_t offset, size_t length)
 {
@@ -19,14 +19,16 @@ static void write_and_read_back(struct __test_metadata *_metadata, struct endpoi
 	struct ibv_sge sge = buffer_sge(&other, 0, length);
 
 	buffer_fill(&other, 0, length, offset + length);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(local, request(IBV_WR_RDMA_WRITE, &sge, region, offset)));
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      post_and_wait(local, make_wr(IBV_WR_RDMA_WRITE, &sge, region, offset)));
 	buffer_wipe(&other);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(local, request(IBV_WR_RDMA_READ, &sge, region, offset)));
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      post_and_wait(local, make_wr(IBV_WR_RDMA_READ, &sge, region, offset)));
 	ASSERT_TRUE(buffer_holds(&other, 0, length, offset + length));
 	buffer_free(&other);
 }
 
-/* Covers all of the pages, and then all but a few bytes at each end. */
+/* Tests an MR that covers @pages completely, and then one that omits some bytes at each end. */
 static void use_pages(struct __test_metadata *_metadata, struct endpoint *local, size_t pages)
 {
 	for (size_t shift = 0; shift <= 123; shift += 123) {
@@ -52,7 +54,7 @@ TEST_F(region, with_a_table_of_one_level)
 	use_pages(_metadata, &self->local, TABLE_ENTRIES);
 }
 
-/* Behind an IOMMU, the driver maps 32 MiB at a time, from a multiple of that. */
+/* Behind an IOMMU, the driver maps an MR in aligned pieces of 32 MiB. */
 TEST_F(region, that_is_mapped_in_pieces)
 {
 	const size_t piece = 32 * MIB, length = piece + 3 * PAGE - 246;
@@ -75,8 +77,8 @@ TEST_F(region, with_a_table_of_two_levels)
 }
 
 /*
- * Three levels need more than 1 GiB. The first GiB is mostly one small file,
- * mapped over and over; only the two ends of the region have pages of their own.
+ * A table of three levels needs more than 1 GiB. Most of the first GiB is one small file
+ * that is mapped repeatedly, and only the two ends of the MR have their own pages.
  */
 TEST_F(region, with_a_table_of_three_levels)
 {
@@ -96,7 +98,10 @@ TEST_F(region, with_a_table_of_three_levels)
 	memset(region.data, GUARD, end + repeat);
 	buffer_register(&region, self->local.pd, ACCESS_ALL);
 
-	/* Across the boundary between two entries of the top level, to the last byte. */
+	/*
+	 * This range crosses from one top-level entry to the next, and ends at the MR's
+	 * last byte.
+	 */
 	write_and_read_back(_metadata, &self->local, &region, GIB - end, 2 * end);
 	EXPECT_TRUE(pattern_matches(tail, 2 * end, length, 0));
 	EXPECT_TRUE(guard_intact(region.data, end + repeat));
@@ -138,7 +143,7 @@ TEST_F(region, that_cannot_be_registered_leaves_nothing_pinned)
 {
 	struct buffer buffer = buffer_map(100 * PAGE, 0);
 	struct ibv_pd *pd = self->local.pd;
-	struct usage before = usage_now();
+	struct usage before = usage_snapshot();
 	uint64_t own = own_pinned_pages();
 	struct ibv_device_attr device;
 
@@ -152,7 +157,7 @@ TEST_F(region, that_cannot_be_registered_leaves_nothing_pinned)
 	EXPECT_REFUSED(EFAULT, ibv_reg_mr(pd, buffer.data, buffer.length, 0));
 
 	EXPECT_EQ(own, own_pinned_pages());
-	EXPECT_TRUE(usage_is(&before));
+	EXPECT_TRUE(usage_equals(&before));
 }
 
 TEST_F(region, and_live_queues_survive_a_fork)
@@ -160,16 +165,16 @@ TEST_F(region, and_live_queues_survive_a_fork)
 	struct buffer source = buffer_new(self->local.pd, 5 * PAGE, 1, 0);
 	struct buffer sink = buffer_new(self->local.pd, 5 * PAGE, 2, ACCESS_ALL);
 	struct ibv_sge sge = buffer_sge(&source, 0, source.length);
-	int gate[2], status;
+	int pipe_fds[2], status;
 	pid_t child;
 
 	post_recv(&self->local, buffer_sge(&sink, 0, sink.length), 1);
-	ASSERT_EQ(0, pipe(gate));
+	ASSERT_EQ(0, pipe(pipe_fds));
 	child = fork();
 	if (!child) {
-		/* Lives, and so shares the parent's pages, until the transfer is over. */
-		close(gate[1]);
-		_exit(!input_arrives(gate[0]) || !buffer_untouched(&sink));
+		/* The child shares the parent's pages until the transfer is over. */
+		close(pipe_fds[1]);
+		_exit(!await_readable(pipe_fds[0]) || !buffer_untouched(&sink));
 	}
 
 	buffer_fill(&source, 0, source.length, 1);
@@ -178,7 +183,7 @@ TEST_F(region, and_live_queues_survive_a_fork)
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
 	EXPECT_TRUE(buffer_holds(&sink, 0, sink.length, 1));
 
-	close(gate[1]);
+	close(pipe_fds[1]);
 	ASSERT_EQ(child, waitpid(child, &status, 0));
 	EXPECT_EQ(0, status);
 	EXPECT_TRUE(loopback_write_works(&self->local, PAGE));
@@ -219,7 +224,7 @@ TEST_F(unprivileged, user_cannot_pin_one_page_more_than_the_limit)
 
 	mr = ibv_reg_mr(self->local.pd, buffer.data, room, ACCESS_ALL);
 	ASSERT_NE(NULL, mr);
-	/* Queues count too. */
+	/* The memory of a QP's queues counts against the limit too. */
 	EXPECT_REFUSED(ENOMEM, ibv_create_qp(self->local.pd, &attr));
 	EXPECT_EQ(MEMLOCK / PAGE, own_pinned_pages());
 

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Other ways to register memory: again, at another address, from a dma-buf, and with hints. */
+/*
+ * Reregistration, and the registration of memory at an iova, from a dma-buf, and with
+ * relaxed ordering.
+ */
 #include "harness.h"
 
 #define IOVA 0xfedc000012350000
@@ -17,7 +20,7 @@ static int reregister(struct buffer *buffer, int flags, struct ibv_pd *pd, int a
 	return error;
 }
 
-TEST_F(registration, again_at_other_memory_releases_the_old)
+TEST_F(registration, rereg_at_other_memory_unpins_the_old)
 {
 	struct buffer old = buffer_new(self->remote.pd, 10 * PAGE, 0, ACCESS_ALL);
 	struct buffer new = buffer_map(30 * PAGE, 0);
@@ -36,7 +39,7 @@ TEST_F(registration, again_at_other_memory_releases_the_old)
 	EXPECT_EQ(pinned - 10, own_pinned_pages());
 }
 
-TEST_F(registration, again_grants_and_withdraws_rights)
+TEST_F(registration, rereg_grants_and_withdraws_access)
 {
 	struct buffer region = buffer_new(self->remote.pd, PAIR_LENGTH, 0, IBV_ACCESS_LOCAL_WRITE);
 
@@ -50,7 +53,7 @@ TEST_F(registration, again_grants_and_withdraws_rights)
 	EXPECT_TRUE(buffer_untouched(&region));
 }
 
-TEST_F(registration, again_cannot_make_read_only_memory_writable)
+TEST_F(registration, rereg_cannot_make_read_only_memory_writable)
 {
 	struct buffer region = buffer_map(PAIR_LENGTH, 0);
 
@@ -58,7 +61,7 @@ TEST_F(registration, again_cannot_make_read_only_memory_writable)
 	buffer_register(&region, self->remote.pd, IBV_ACCESS_REMOTE_READ);
 	EXPECT_NE(0, reregister(&region, IBV_REREG_MR_CHANGE_ACCESS, NULL, ACCESS_ALL));
 
-	/* The region is as it was. */
+	/* The failed reregistration has left the MR unchanged. */
 	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(&self->remote, IBV_WR_RDMA_WRITE, &region,
 					       &self->source, PAIR_LENGTH));
 	EXPECT_TRUE(buffer_untouched(&self->source));
@@ -67,7 +70,7 @@ TEST_F(registration, again_cannot_make_read_only_memory_writable)
 	EXPECT_TRUE(buffer_untouched(&region));
 }
 
-TEST_F(registration, again_moves_a_region_between_pds)
+TEST_F(registration, rereg_moves_an_mr_between_pds)
 {
 	struct ibv_pd *other = ibv_alloc_pd(self->remote.context);
 
@@ -77,16 +80,16 @@ TEST_F(registration, again_moves_a_region_between_pds)
 
 	ASSERT_EQ(0, reregister(&self->sink, IBV_REREG_MR_CHANGE_PD, self->remote.pd, 0));
 	EXPECT_EQ(0, ibv_dealloc_pd(other));
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS, WRITE_TO(&self->sink));
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, PAIR_LENGTH, 1));
 }
 
-/* @mr is the remote end's, at @iova. Its keys must reach @memory, and no byte more. */
-static void expect_region(struct __test_metadata *_metadata, FIXTURE_DATA(registration) *self,
-			  struct ibv_mr *mr, uint64_t iova, const struct buffer *memory)
+/* Checks that the keys of @mr, a remote MR at @iova, reach exactly @memory. Deregisters @mr. */
+static void expect_mr(struct __test_metadata *_metadata, FIXTURE_DATA(registration) *self,
+		      struct ibv_mr *mr, uint64_t iova, const struct buffer *memory)
 {
-	size_t tail = checked_at_once(PAIR_LENGTH);
+	size_t tail = prevalidated_length(PAIR_LENGTH);
 	struct buffer name;
 
 	ASSERT_NE(NULL, mr)
@@ -107,14 +110,14 @@ static void expect_region(struct __test_metadata *_metadata, FIXTURE_DATA(regist
 		      transfer(&self->local, IBV_WR_RDMA_WRITE, &self->source, &name, tail));
 	EXPECT_TRUE(buffer_holds(memory, 0, PAIR_LENGTH, 1));
 	EXPECT_EQ(0, ibv_dereg_mr(mr));
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 }
 
 static void expect_iova(struct __test_metadata *_metadata, FIXTURE_DATA(registration) *self,
 			const struct buffer *memory, uint64_t iova, int hints)
 {
-	expect_region(_metadata, self, ibv_reg_mr_iova2(self->remote.pd, memory->data, PAIR_LENGTH,
-							iova, ACCESS_ALL | hints), iova, memory);
+	expect_mr(_metadata, self, ibv_reg_mr_iova2(self->remote.pd, memory->data, PAIR_LENGTH,
+						    iova, ACCESS_ALL | hints), iova, memory);
 }
 
 TEST_F(registration, at_an_iova_is_addressed_by_it)
@@ -125,7 +128,7 @@ TEST_F(registration, at_an_iova_is_addressed_by_it)
 	expect_iova(_metadata, self, &shifted, IOVA + 123, 0);
 }
 
-/* The adapter can use a huge page whole only if the iova lies in one as the memory does. */
+/* The adapter can map a huge page as a whole only if the iova has the memory's offset in it. */
 TEST_F(registration, of_huge_pages_works_at_any_iova)
 {
 	struct buffer memory = buffer_map_huge(2);
@@ -153,5 +156,5 @@ TEST_F(registration, of_a_dma_buf_reaches_its_pages_and_outlasts_its_descriptor)
 	mr = ibv_reg_dmabuf_mr(pd, offset, PAIR_LENGTH, IOVA + 123, dma_buf, ACCESS_ALL);
 	close(dma_buf);
 	memory.data = memory.map + offset;
-	expect_region(_metadata, self, mr, IOVA + 123, &memory);
+	expect_mr(_metadata, self, mr, IOVA + 123, &memory);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Restarting the guest under load. The lab runs this program again after each boot. */
+/* The guest restarts under load. The lab runs this program again after each boot. */
 #include <fcntl.h>
 #include <sys/reboot.h>
 #include <sys/syscall.h>
@@ -22,12 +22,12 @@ TEST(device_works_after_a_reboot_and_after_a_kexec_under_load)
 	REQUIRE("REBOOTS", "2");
 	REQUIRE("KERNEL", "stock");
 	ASSERT_TRUE(device_works());
-	if (lab_says("BOOT", "2"))
+	if (lab_env_is("BOOT", "2"))
 		load_next_kernel();
 
 	load_start(&load, false);
-	if (!lab_says("BOOT", "3")) {
-		reboot(lab_says("BOOT", "1") ? RB_AUTOBOOT : RB_KEXEC);
+	if (!lab_env_is("BOOT", "3")) {
+		reboot(lab_env_is("BOOT", "1") ? RB_AUTOBOOT : RB_KEXEC);
 		ASSERT_TRUE(false)
 			TH_LOG("still running: %s", strerror(errno));
 	}

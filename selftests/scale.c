@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Many objects at once, and a large one. */
+/* Many QPs and MRs at once, and a very large MR. */
 #include "harness.h"
 
 #define QUEUE_PAIRS 10000
@@ -10,7 +10,7 @@ LOOPBACK_FIXTURE(scale,
 	if (sysconf(_SC_PHYS_PAGES) * PAGE < 3 * GIB / 2)
 		SKIP(return, "needs --memory 2G"))
 
-/* Each queue pair writes one piece, between two regions of its own. */
+/* Each QP writes one piece of the buffer, between two MRs of its own. */
 static void write_each_piece(struct endpoint *ends, struct ibv_mr **regions, struct buffer *sink)
 {
 	buffer_wipe(sink);
@@ -18,7 +18,7 @@ static void write_each_piece(struct endpoint *ends, struct ibv_mr **regions, str
 		struct ibv_mr *from = regions[i], *to = regions[QUEUE_PAIRS + i];
 		struct buffer target = buffer_alias((uintptr_t)to->addr, to->rkey);
 		struct ibv_sge sge = { (uintptr_t)from->addr, PIECE, from->lkey };
-		struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, &target, 0);
+		struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_WRITE, &sge, &target, 0);
 
 		post_send(&ends[i], &wr);
 	}
@@ -26,12 +26,12 @@ static void write_each_piece(struct endpoint *ends, struct ibv_mr **regions, str
 		CHECK(await_completion(ends->cq).status == IBV_WC_SUCCESS);
 }
 
-TEST_F(scale, ten_thousand_queue_pairs_use_twenty_thousand_regions_up_to_the_limits)
+TEST_F(scale, ten_thousand_queue_pairs_use_twenty_thousand_mrs_up_to_the_limits)
 {
 	struct buffer source = buffer_map(QUEUE_PAIRS * PIECE, 0), sink = buffer_map(source.length, 0);
 	static struct endpoint ends[QUEUE_PAIRS];
 	static struct ibv_mr *regions[REGIONS];
-	struct usage before = usage_now();
+	struct usage before = usage_snapshot();
 	int queue_pairs = QUEUE_PAIRS, more = REGIONS;
 	struct ibv_qp_init_attr attr;
 	struct endpoint owner;
@@ -65,10 +65,10 @@ TEST_F(scale, ten_thousand_queue_pairs_use_twenty_thousand_regions_up_to_the_lim
 	EXPECT_TRUE(buffer_holds(&sink, 0, sink.length, 1));
 
 	ASSERT_EQ(0, ibv_close_device(owner.context));
-	EXPECT_TRUE(usage_is(&before));
+	EXPECT_TRUE(usage_equals(&before));
 }
 
-TEST_F(scale, region_of_a_gibibyte_takes_every_byte_and_no_more)
+TEST_F(scale, mr_of_a_gibibyte_takes_every_byte_and_no_more)
 {
 	struct buffer source = buffer_new(self->local.pd, 16 * MIB, 0, 0);
 	struct buffer sink = buffer_new(self->local.pd, GIB, 1, ACCESS_ALL);
@@ -78,11 +78,13 @@ TEST_F(scale, region_of_a_gibibyte_takes_every_byte_and_no_more)
 	for (size_t offset = 0; offset < GIB; offset += source.length) {
 		pattern_store(source.data, source.length, 1, offset);
 		ASSERT_STATUS(IBV_WC_SUCCESS,
-			      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, offset)));
+			      post_and_wait(&self->local,
+					    make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, offset)));
 	}
-	sge.length = checked_at_once(sge.length);
+	sge.length = prevalidated_length(sge.length);
 	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR,
-		      perform(&self->local, request(IBV_WR_RDMA_WRITE, &sge, &sink, GIB - sge.length + 1)));
+		      post_and_wait(&self->local,
+				    make_wr(IBV_WR_RDMA_WRITE, &sge, &sink, GIB - sge.length + 1)));
 	EXPECT_TRUE(buffer_holds(&sink, 0, GIB, 1));
 	EXPECT_REFUSED(EINVAL, ibv_reg_mr(self->local.pd, sink.data, largest + 1, 0));
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The adapter in guest 1 works with Soft-RoCE in guest 2, whichever takes the lead. */
-#include "duet.h"
+/* The adapter in guest 1 works with Soft-RoCE in guest 2, as the client and as the server. */
 #include "exchange.h"
 #include "frame.h"
 #include "harness.h"
 #include "tool.h"
+#include "tool_pair.h"
 
 #define ROUNDS "20"
 
@@ -16,8 +16,8 @@
 			SKIP(return, "needs --driver ferrule,rxe");		\
 	} while (0)
 
-/* The datagrams that the peer's IP stack has handed to Soft-RoCE, the only user of UDP there. */
-static uint64_t offered(struct peer *peer, enum network network)
+/* Counts the datagrams that the peer's IP stack has passed to Soft-RoCE, its only user of UDP. */
+static uint64_t udp_datagrams(struct peer *peer, enum network network)
 {
 	return atoll(peer_shell(peer, network == IPV6 ?
 				"awk '/^Udp6InDatagrams/ { print $2 }' /proc/net/snmp6" :
@@ -25,18 +25,18 @@ static uint64_t offered(struct peer *peer, enum network network)
 }
 
 /*
- * Soft-RoCE has no counter for CRC errors, but it counts a packet as received
- * only once the CRC is found right. The two counts are of one moment if the
- * first stands still.
+ * Counts the datagrams that Soft-RoCE has dropped. It has no counter for ICRC errors, but
+ * it counts a packet as received only if the ICRC is correct. The two counters are
+ * consistent if the first has not changed while the second was read.
  */
 static uint64_t rejected(struct peer *peer, enum network network)
 {
 	uint64_t count, accepted;
 
 	do {
-		count = offered(peer, network);
+		count = udp_datagrams(peer, network);
 		accepted = peer_counter(peer, "rcvd_pkts");
-	} while (count != offered(peer, network));
+	} while (count != udp_datagrams(peer, network));
 	return count - accepted;
 }
 
@@ -67,24 +67,27 @@ FIXTURE_TEARDOWN(tools)
 }
 
 static void run_undamaged(struct __test_metadata *_metadata, struct peer *peer, int server,
-			  const char *serve, const char *call, const char *summary)
+			  const char *server_command, const char *client_command,
+			  const char *summary)
 {
 	uint64_t damaged = port_counter("crc_errors"), malformed = port_counter("malformed_frames");
 
-	EXPECT_TRUE(duet_passes(peer, server == 2, (struct part){ serve, NULL },
-				(struct part){ call, summary }));
+	EXPECT_TRUE(tool_pair_succeeds(peer, server == 2,
+				       (struct tool_spec){ server_command, NULL },
+				       (struct tool_spec){ client_command, summary }));
 	EXPECT_EQ(damaged, port_counter("crc_errors"));
 	EXPECT_EQ(malformed, port_counter("malformed_frames"));
 }
 
-/* For tools that make the adapter send to Soft-RoCE, on @network. */
+/* Runs a pair of tools, and checks that the adapter has sent to Soft-RoCE on @network. */
 static void run_tools(struct __test_metadata *_metadata, struct peer *peer, enum network network,
-		      int server, const char *serve, const char *call, const char *summary)
+		      int server, const char *server_command, const char *client_command,
+		      const char *summary)
 {
-	uint64_t datagrams = offered(peer, network);
+	uint64_t datagrams = udp_datagrams(peer, network);
 
-	run_undamaged(_metadata, peer, server, serve, call, summary);
-	EXPECT_GT(offered(peer, network), datagrams);
+	run_undamaged(_metadata, peer, server, server_command, client_command, summary);
+	EXPECT_GT(udp_datagrams(peer, network), datagrams);
 }
 
 static void run_rping(struct __test_metadata *_metadata, struct peer *peer, enum network network,
@@ -92,11 +95,11 @@ static void run_rping(struct __test_metadata *_metadata, struct peer *peer, enum
 {
 	struct address_text address = network_address(network, server);
 	const char *rping = "rping -V -C " ROUNDS " -S 20000 -a";
-	char serve[NOTE_MAX], call[NOTE_MAX];
+	char server_command[NOTE_MAX], client_command[NOTE_MAX];
 
-	snprintf(serve, sizeof(serve), "%s %s -s", rping, address.text);
-	snprintf(call, sizeof(call), "%s %s -c", rping, address.text);
-	run_tools(_metadata, peer, network, server, serve, call, "^");
+	snprintf(server_command, sizeof(server_command), "%s %s -s", rping, address.text);
+	snprintf(client_command, sizeof(client_command), "%s %s -c", rping, address.text);
+	run_tools(_metadata, peer, network, server, server_command, client_command, "^");
 }
 
 TEST_F(tools, rping)
@@ -104,17 +107,18 @@ TEST_F(tools, rping)
 	run_rping(_metadata, &self->peer, variant->network, variant->server);
 }
 
-/* These tools meet over TCP, and the option that ends @command takes a GID's index. */
+/* These tools exchange addresses over TCP. The last option in @command takes a GID index. */
 #define TOOL(name, command, summary)						\
 	TEST_F(tools, name)							\
 	{									\
-		char serve[NOTE_MAX / 2], call[NOTE_MAX];			\
+		char server_command[NOTE_MAX / 2], client_command[NOTE_MAX];	\
 										\
-		snprintf(serve, sizeof(serve), command " $FERRULE_GID%s",	\
+		snprintf(server_command, sizeof(server_command), command " $FERRULE_GID%s", \
 			 variant->network == IPV6 ? "6" : "");			\
-		snprintf(call, sizeof(call), "%s guest%d", serve, variant->server); \
+		snprintf(client_command, sizeof(client_command), "%s guest%d", server_command, \
+			 variant->server); \
 		run_tools(_metadata, &self->peer, variant->network, variant->server, \
-			  serve, call, summary);				\
+			  server_command, client_command, summary);		\
 	}
 
 #define PINGPONG(name, options)							\
@@ -143,11 +147,12 @@ PERFTEST(ib_atomic_lat, 8)
 TEST_F(tools, udaddy)
 {
 	struct address_text address = network_address(variant->network, variant->server);
-	char serve[NOTE_MAX], call[NOTE_MAX];
+	char server_command[NOTE_MAX], client_command[NOTE_MAX];
 
-	snprintf(serve, sizeof(serve), "udaddy" DATAGRAMS " -b %s", address.text);
-	snprintf(call, sizeof(call), "udaddy" DATAGRAMS " -s %s", address.text);
-	run_tools(_metadata, &self->peer, variant->network, variant->server, serve, call, TRANSFERRED);
+	snprintf(server_command, sizeof(server_command), "udaddy" DATAGRAMS " -b %s", address.text);
+	snprintf(client_command, sizeof(client_command), "udaddy" DATAGRAMS " -s %s", address.text);
+	run_tools(_metadata, &self->peer, variant->network, variant->server, server_command,
+		  client_command, TRANSFERRED);
 }
 
 FIXTURE(bytes) {
@@ -164,7 +169,7 @@ FIXTURE_VARIANT_ADD(bytes, vlan) { VLAN };
 FIXTURE_SETUP(bytes)
 {
 	REQUIRE_SOFT_ROCE();
-	network_up(variant->network, &self->peer);
+	peer_network_up(variant->network, &self->peer);
 	self->settings = self->local.settings;
 	self->settings.network = variant->network;
 }
@@ -172,11 +177,11 @@ FIXTURE_SETUP(bytes)
 FIXTURE_TEARDOWN(bytes)
 {
 	endpoint_close(&self->local);
-	network_down(variant->network, &self->peer);
+	peer_network_down(variant->network, &self->peer);
 	peer_stop(&self->peer);
 }
 
-/* Soft-RoCE refuses a packet that does not fit the path MTU, or a middle one that is short. */
+/* Soft-RoCE drops a packet that exceeds the path MTU, and a middle packet that is shorter. */
 TEST_F(bytes, arrive_with_a_right_crc_at_each_path_mtu)
 {
 	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
@@ -185,15 +190,15 @@ TEST_F(bytes, arrive_with_a_right_crc_at_each_path_mtu)
 		self->settings.path_mtu = mtu;
 		peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->settings);
 		before = rejected(&self->peer, variant->network);
-		/* Each amount of padding occurs. */
-		ASSERT_TRUE(both_move(&self->local, &self->peer, 3 * (128 << mtu) + mtu));
+		/* Over the five MTUs, these lengths need each amount of padding. */
+		ASSERT_TRUE(all_transfers_ok(&self->local, &self->peer, 3 * (128 << mtu) + mtu));
 		EXPECT_EQ(before, rejected(&self->peer, variant->network));
 	}
 }
 
 TEST_F(bytes, arrive_over_a_connection_that_rdma_cm_made)
 {
-	/* This waits for the GIDs. */
+	/* Connecting first ensures that both ends have their GIDs. */
 	peer_pair_with(&self->peer, &self->local, IBV_QPT_RC, self->settings);
 	run_rping(_metadata, &self->peer, variant->network, 1);
 	run_rping(_metadata, &self->peer, variant->network, 2);
@@ -217,11 +222,11 @@ FIXTURE_TEARDOWN(peer)
 	peer_stop(&self->peer);
 }
 
-/* The control for rejected(), and for the frames that the tests make by hand. */
+/* This is the control for rejected(), and for the frames that the tests build by hand. */
 TEST_F(peer, is_seen_to_reject_a_wrong_crc)
 {
 	struct buffer sink = peer_buffer(&self->peer, FRAME_PAYLOAD, 0, ACCESS_ALL);
-	struct frame frame = frame_write(&self->peer, &self->local, &self->remote, &sink);
+	struct frame frame = frame_make_write(&self->peer, &self->local, &self->remote, &sink);
 	uint64_t before = rejected(&self->peer, IPV4);
 	uint64_t accepted = peer_counter(&self->peer, "rcvd_pkts");
 
@@ -233,12 +238,12 @@ TEST_F(peer, is_seen_to_reject_a_wrong_crc)
 	EXPECT_EQ(before + 1, rejected(&self->peer, IPV4));
 }
 
-/* The receiver ends only once it has had every datagram. */
+/* mckey's receiver exits only once it has received every datagram. */
 TEST_F(peer, takes_and_sends_multicast_with_mckey)
 {
 	uint64_t packets = port_traffic().rx_packets;
 
-	/* Nothing answers a sender, so the adapter sends nothing here. */
+	/* The adapter only receives in this run, because multicast has no acknowledgements. */
 	run_undamaged(_metadata, &self->peer, 1, MCKEY DATAGRAMS, MCKEY DATAGRAMS " -s", TRANSFERRED);
 	EXPECT_GT(port_traffic().rx_packets, packets);
 
@@ -249,6 +254,6 @@ TEST_F(peer, is_not_overrun_by_a_long_write)
 {
 	uint64_t gaps = port_counter("seq_naks_received");
 
-	EXPECT_TRUE(local_moves(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 16 * MIB));
+	EXPECT_TRUE(local_transfer_ok(&self->local, &self->peer, IBV_WR_RDMA_WRITE, 16 * MIB));
 	EXPECT_EQ(gaps, port_counter("seq_naks_received"));
 }

@@ -1,36 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* An iWARP stream that the adapter has taken over, with a plain socket at its other end. */
+/* An iWARP stream that the adapter has offloaded, with a plain TCP socket at its other end. */
 #include "harness.h"
+#include "leak_check.h"
 #include "mpa.h"
-#include "tidy.h"
 
 #define LENGTH 101
 
-/* RFC 5040 section 7.2, RFC 5041 section 7.2 and RFC 5044 section 8. */
+/* Terminate causes from RFC 5040 section 7.2, RFC 5041 section 7.2 and RFC 5044 section 8. */
 #define INVALID_STAG 0x1100
 #define OUT_OF_BOUNDS 0x1101
 #define NO_BUFFER 0x1202
 #define BAD_CRC 0x2002
 
 FIXTURE(stream) {
-	struct tidy tidy;
+	struct leak_check leak_check;
 	struct endpoint local;
 	struct peer peer;
 	struct buffer sink;
 	uint8_t payload[LENGTH];
 };
 
-/* Which end of the connection the adapter's is. */
+/* @active is true if the adapter initiates the connection. */
 FIXTURE_VARIANT(stream) { bool active; };
 FIXTURE_VARIANT_ADD(stream, active) { true };
 FIXTURE_VARIANT_ADD(stream, passive) { false };
 
 static void send_fpdu(struct peer *peer, struct bytes fpdu)
 {
-	plain_send(peer, fpdu.data, fpdu.length);
+	tcp_send(peer, fpdu.data, fpdu.length);
 }
 
-/* Connects with CRC, and sees the peer-to-peer start through. */
+/* Connects with CRC, and completes the ready-to-receive exchange of peer-to-peer mode. */
 FIXTURE_SETUP(stream)
 {
 	struct mpa frame = {
@@ -41,23 +41,23 @@ FIXTURE_SETUP(stream)
 	struct peer *peer = &self->peer;
 
 	REQUIRE_STANDARD();
-	BEGIN_TIDY();
+	BEGIN_LEAK_CHECK();
 	endpoint_create_qp(local, IBV_QPT_RC);
 	if (variant->active) {
-		struct address remote = plain_listen(peer);
+		struct address remote = tcp_listen(peer);
 
-		cm_dial(local, &remote, NULL);
-		plain_accept(peer);
+		cm_connect(local, &remote, NULL);
+		tcp_accept(peer);
 		mpa_receive(peer);
 		strcpy(frame.key, REPLY_KEY);
 		mpa_send(peer, frame);
-		/* The adapter repeats its empty write to a peer that is silent. */
+		/* The adapter repeats its zero-length write if the peer stays silent. */
 		for (int i = 0; i < 2; i++) {
 			ASSERT_EQ(RDMAP_WRITE, fpdu_receive(peer, true).data[3] & 0xf);
 		}
 	} else {
 		cm_listen(local);
-		plain_connect(peer, &local->address);
+		tcp_connect(peer, &local->address);
 		mpa_send(peer, frame);
 		cm_expect(local, RDMA_CM_EVENT_CONNECT_REQUEST);
 		ASSERT_EQ(0, cm_accept(local, NULL));
@@ -71,7 +71,7 @@ FIXTURE_SETUP(stream)
 
 FIXTURE_TEARDOWN(stream)
 {
-	END_TIDY();
+	END_LEAK_CHECK();
 }
 
 #define POST_RECV() post_recv(&self->local, buffer_sge(&self->sink, 0, LENGTH), 0)
@@ -101,17 +101,17 @@ TEST_F(stream, takes_messages_a_byte_at_a_time)
 	POST_RECV();
 	for (size_t i = 0; i < ARRAY_SIZE(fpdus); i++)
 		for (size_t at = 0; at < fpdus[i].length; at++)
-			plain_send(&self->peer, fpdus[i].data + at, 1);
+			tcp_send(&self->peer, fpdus[i].data + at, 1);
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
 	EXPECT_TRUE(buffer_holds(&self->sink, 0, LENGTH, 1));
 }
 
-/* Returns the cause in the Terminate that answers @fpdu. */
+/* Sends @fpdu, and returns the cause in the Terminate that answers it. */
 static int terminates(FIXTURE_DATA(stream) *self, struct bytes fpdu)
 {
 	send_fpdu(&self->peer, fpdu);
 	fpdu = fpdu_receive(&self->peer, true);
-	CHECK(!plain_await_end(&self->peer));
+	CHECK(!tcp_await_close(&self->peer));
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 	CHECK(endpoint_state(&self->local) == IBV_QPS_ERR);
 	CHECK(buffer_untouched(&self->sink));
@@ -133,7 +133,7 @@ TEST_F(stream, terminates_on_garbage)
 	struct bytes garbage = { .length = 200 };
 
 	pattern_store(garbage.data, garbage.length, 2, 0);
-	/* Or the adapter would rightly wait for the rest of a long FPDU. */
+	/* The length must be short, or the adapter would wait for the rest of the FPDU. */
 	garbage.data[0] = 0;
 	garbage.data[1] = 100;
 	POST_RECV();
@@ -150,7 +150,7 @@ TEST_F(stream, terminates_on_a_wrong_key)
 	EXPECT_TRUE(async_event_is(self->local.context, IBV_EVENT_QP_ACCESS_ERR, self->local.qp));
 }
 
-TEST_F(stream, terminates_on_a_write_beyond_the_region)
+TEST_F(stream, terminates_on_a_write_beyond_the_mr)
 {
 	struct buffer beyond = buffer_alias((uintptr_t)self->sink.data + 1, self->sink.rkey);
 
@@ -167,7 +167,7 @@ TEST_F(stream, delivers_what_came_before_a_fin)
 	POST_RECV();
 	POST_RECV();
 	send_fpdu(&self->peer, fpdu_send(1, self->payload, LENGTH, true));
-	plain_close(&self->peer, BY_FIN);
+	tcp_close(&self->peer, BY_FIN);
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);
@@ -179,8 +179,8 @@ TEST_F(stream, ends_on_a_fin_in_mid_message)
 	struct bytes fpdu = fpdu_send(1, self->payload, LENGTH, true);
 
 	POST_RECV();
-	plain_send(&self->peer, fpdu.data, fpdu.length - 1);
-	plain_close(&self->peer, BY_FIN);
+	tcp_send(&self->peer, fpdu.data, fpdu.length - 1);
+	tcp_close(&self->peer, BY_FIN);
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);
 	EXPECT_TRUE(buffer_untouched(&self->sink));
@@ -189,7 +189,7 @@ TEST_F(stream, ends_on_a_fin_in_mid_message)
 TEST_F(stream, ends_on_a_reset)
 {
 	POST_RECV();
-	plain_close(&self->peer, BY_RST);
+	tcp_close(&self->peer, BY_RST);
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 	ASSERT_STATUS(IBV_WC_WR_FLUSH_ERR, await_completion(self->local.cq).status);
 }
@@ -198,15 +198,15 @@ TEST_F(stream, ends_after_its_data_when_the_application_disconnects)
 {
 	ASSERT_STATUS(IBV_WC_SUCCESS, transfer(&self->local, IBV_WR_SEND, &self->sink, NULL, LENGTH));
 	ASSERT_EQ(0, rdma_disconnect(self->local.id));
-	EXPECT_EQ(fpdu_send(1, self->payload, LENGTH, true).length, plain_await_end(&self->peer));
+	EXPECT_EQ(fpdu_send(1, self->payload, LENGTH, true).length, tcp_await_close(&self->peer));
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
 }
 
 TEST_F(stream, ends_when_the_peer_falls_silent)
 {
-	plain_go_deaf(&self->peer);
+	tcp_drop_input(&self->peer);
 	ASSERT_STATUS(IBV_WC_RETRY_EXC_ERR,
 		      transfer(&self->local, IBV_WR_SEND, &self->sink, NULL, LENGTH));
 	cm_expect(&self->local, RDMA_CM_EVENT_DISCONNECTED);
-	plain_close(&self->peer, BY_RST);
+	tcp_close(&self->peer, BY_RST);
 }

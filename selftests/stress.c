@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Threads that use the verbs at random, beside traffic in the kernel. A seed
- * fixes each thread's choices, though not how the threads interleave.
+ * Threads call verbs at random while the kernel sends traffic too. The seed fixes each
+ * thread's choices, but not how the threads interleave.
  *
- * STRESS_SECONDS, STRESS_SEED and STRESS_THREADS replace the defaults.
+ * The variables STRESS_SECONDS, STRESS_SEED and STRESS_THREADS override the defaults.
  */
 #include "harness.h"
 #include "load.h"
@@ -16,9 +16,9 @@ struct worker {
 	pthread_t thread;
 	unsigned short random[3];
 	unsigned long steps;
-	/* A connected pair. @a makes the requests. */
+	/* Two connected endpoints, of which @a is the requester. */
 	struct endpoint a, b;
-	/* Every thread may write here, with the latest key or a stale one. */
+	/* Every thread may write to this buffer, with the current rkey or a stale one. */
 	struct buffer scratch;
 	_Atomic uint32_t scratch_key;
 };
@@ -27,36 +27,37 @@ static struct worker workers[MAX_THREADS];
 static int threads;
 static double end;
 
-/* All threads use this one's domain, and change its queues at the same time. */
+/* All threads use the PD of this endpoint, and modify its queues concurrently. */
 static struct endpoint common;
 
-static uint32_t below(struct worker *self, uint32_t limit)
+static uint32_t random_below(struct worker *self, uint32_t limit)
 {
 	return nrand48(self->random) % limit;
 }
 
-/* From 1 to @most, and as often short as long. */
+/* Returns a size from 1 to @most, with small sizes as likely as large ones. */
 static uint32_t size_up_to(struct worker *self, uint32_t most)
 {
-	return 1 + below(self, (most >> below(self, 16)) ?: 1);
+	return 1 + random_below(self, (most >> random_below(self, 16)) ?: 1);
 }
 
-/* Empties the completion queues and replaces the queue pairs, whatever they are doing. */
+/* Replaces the CQs and the QPs, whatever requests are outstanding. */
 static void reconnect(struct worker *self)
 {
 	for (struct endpoint *end = &self->a; end <= &self->b; end++) {
-		int vector = below(self, end->context->num_comp_vectors);
+		int vector = random_below(self, end->context->num_comp_vectors);
 
-		endpoint_replace_cq(end, ibv_create_cq(end->context, 2 * QUEUE_DEPTH + below(self, 4096),
+		endpoint_replace_cq(end, ibv_create_cq(end->context,
+						       2 * QUEUE_DEPTH + random_below(self, 4096),
 						       NULL, NULL, vector));
 		if (end->srq)
 			CHECK(!ibv_destroy_srq(end->srq));
 		end->srq = NULL;
-		if (!below(self, 3))
-			endpoint_create_srq(end, QUEUE_DEPTH, 1 + below(self, EXTENDED_SGE));
-		end->cap.max_send_sge = 1 + below(self, EXTENDED_SGE);
+		if (!random_below(self, 3))
+			endpoint_create_srq(end, QUEUE_DEPTH, 1 + random_below(self, EXTENDED_SGE));
+		end->cap.max_send_sge = 1 + random_below(self, EXTENDED_SGE);
 		end->cap.max_send_wr = QUEUE_DEPTH + size_up_to(self, 1024);
-		end->settings.service_level = below(self, 8);
+		end->settings.service_level = random_below(self, 8);
 		/* Other threads may keep the adapter busy for any time. */
 		end->settings.timeout = 0;
 	}
@@ -66,10 +67,10 @@ static void reconnect(struct worker *self)
 static void check_transfer(struct worker *self)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND };
-	enum ibv_wr_opcode opcode = opcodes[below(self, ARRAY_SIZE(opcodes))];
+	enum ibv_wr_opcode opcode = opcodes[random_below(self, ARRAY_SIZE(opcodes))];
 	size_t length = size_up_to(self, LONGEST);
-	struct buffer local = buffer_new(common.pd, length, below(self, PAGE), ACCESS_ALL);
-	struct buffer remote = buffer_new(common.pd, length, below(self, PAGE), ACCESS_ALL);
+	struct buffer local = buffer_new(common.pd, length, random_below(self, PAGE), ACCESS_ALL);
+	struct buffer remote = buffer_new(common.pd, length, random_below(self, PAGE), ACCESS_ALL);
 	bool reads = opcode == IBV_WR_RDMA_READ;
 
 	buffer_fill(reads ? &remote : &local, 0, length, self->steps);
@@ -83,24 +84,25 @@ static void check_transfer(struct worker *self)
 	buffer_free(&remote);
 }
 
-/* Posts requests that may well fail, and returns how many. */
-static int post_wildly(struct worker *self)
+/* Posts random work requests, which may fail, and returns their number. */
+static int post_random_requests(struct worker *self)
 {
 	static const enum ibv_wr_opcode opcodes[] = {
 		IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_SEND,
 	};
-	int count = 1 + below(self, QUEUE_DEPTH);
+	int count = 1 + random_below(self, QUEUE_DEPTH);
 
 	for (int i = 0; i < count; i++) {
-		enum ibv_wr_opcode opcode = opcodes[below(self, ARRAY_SIZE(opcodes))];
-		struct worker *victim = &workers[below(self, threads)];
+		enum ibv_wr_opcode opcode = opcodes[random_below(self, ARRAY_SIZE(opcodes))];
+		struct worker *victim = &workers[random_below(self, threads)];
 		struct buffer target = buffer_alias((uintptr_t)victim->scratch.data, victim->scratch_key);
 		size_t length = opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 8 : size_up_to(self, LONGEST);
 		struct ibv_sge sge = buffer_sge(&self->scratch, 0, length);
-		struct ibv_send_wr wr = request(opcode, &sge, &target, below(self, SCRATCH / 8) * 8);
+		struct ibv_send_wr wr = make_wr(opcode, &sge, &target,
+						random_below(self, SCRATCH / 8) * 8);
 
 		wr.wr_id = i;
-		if (opcode == IBV_WR_SEND && below(self, 8))
+		if (opcode == IBV_WR_SEND && random_below(self, 8))
 			post_recv(&self->b, buffer_sge(&self->scratch, 0, LONGEST), 0);
 		post_send(&self->a, &wr);
 	}
@@ -111,7 +113,7 @@ static void replace_scratch(struct worker *self)
 {
 	struct buffer *scratch = &self->scratch;
 
-	if (below(self, 2)) {
+	if (random_below(self, 2)) {
 		buffer_deregister(scratch);
 		buffer_register(scratch, common.pd, ACCESS_ALL);
 	} else {
@@ -129,14 +131,14 @@ static void resize(struct worker *self)
 	CHECK(!self->b.srq || !ibv_modify_srq(self->b.srq, &larger, IBV_SRQ_MAX_WR));
 }
 
-/* Whatever happens to them, requests end once each, and in order. */
+/* Checks that each work request completes exactly once and in order, even if it fails. */
 static void check_flush(struct worker *self)
 {
-	int count = post_wildly(self);
+	int count = post_random_requests(self);
 
-	if (below(self, 2))
+	if (random_below(self, 2))
 		replace_scratch(self);
-	if (below(self, 2))
+	if (random_below(self, 2))
 		CHECK(!ibv_resize_cq(self->a.cq, 2 * QUEUE_DEPTH + size_up_to(self, 4096)));
 	endpoint_set_state(&self->a, IBV_QPS_ERR);
 	for (int i = 0; i < count; i++)
@@ -147,13 +149,13 @@ static void check_flush(struct worker *self)
 
 static void abandon_requests(struct worker *self)
 {
-	post_wildly(self);
-	if (below(self, 2))
-		endpoint_set_state(below(self, 2) ? &self->a : &self->b, IBV_QPS_RESET);
+	post_random_requests(self);
+	if (random_below(self, 2))
+		endpoint_set_state(random_below(self, 2) ? &self->a : &self->b, IBV_QPS_RESET);
 	reconnect(self);
 }
 
-/* Leaves it to the kernel to destroy a context's objects, with a transfer under way. */
+/* Closes a context in mid-transfer, so that the kernel has to destroy its objects. */
 static void abandon_context(struct worker *self)
 {
 	struct ibv_send_wr wr;
@@ -163,13 +165,13 @@ static void abandon_context(struct worker *self)
 
 	endpoint_open(&local);
 	endpoint_create_qp(&local, IBV_QPT_RC);
-	CHECK(ibv_alloc_mw(local.pd, 1 + below(self, 2)));
+	CHECK(ibv_alloc_mw(local.pd, 1 + random_below(self, 2)));
 	memory = buffer_new(local.pd, 2 * LONGEST, 0, ACCESS_ALL);
 	if (!is_iwarp()) {
 		endpoint_connect(&local, &local.address);
 		sge = buffer_sge(&memory, 0, LONGEST);
-		wr = request(IBV_WR_RDMA_WRITE, &sge, &memory, LONGEST);
-		for (int i = below(self, QUEUE_DEPTH); i; i--)
+		wr = make_wr(IBV_WR_RDMA_WRITE, &sge, &memory, LONGEST);
+		for (int i = random_below(self, QUEUE_DEPTH); i; i--)
 			post_send(&local, &wr);
 	}
 	close(local.channel->fd);
@@ -177,27 +179,28 @@ static void abandon_context(struct worker *self)
 	CHECK(!munmap(memory.map, memory.map_length));
 }
 
-/* Another thread may have changed the state, so these may be refused, but only as invalid. */
+/* Another thread may have changed the QP's state, so a call may fail, but only with EINVAL. */
 static void change_common_queues(struct worker *self)
 {
-	struct ibv_qp_attr attr = { .qp_state = below(self, IBV_QPS_ERR + 1) };
-	struct ibv_srq_attr limit = { .srq_limit = below(self, QUEUE_DEPTH) };
+	struct ibv_qp_attr attr = { .qp_state = random_below(self, IBV_QPS_ERR + 1) };
+	struct ibv_srq_attr limit = { .srq_limit = random_below(self, QUEUE_DEPTH) };
 	int error = ibv_modify_qp(common.qp, &attr, IBV_QP_STATE);
 
 	CHECK(!error || error == EINVAL);
 	CHECK(endpoint_state(&common) <= IBV_QPS_ERR);
 	CHECK(!ibv_modify_srq(common.srq, &limit, IBV_SRQ_LIMIT));
 	CHECK(!ibv_resize_cq(common.cq, size_up_to(self, 4096)));
-	CHECK(!ibv_req_notify_cq(common.cq, below(self, 2)));
+	CHECK(!ibv_req_notify_cq(common.cq, random_below(self, 2)));
 	if (!is_iwarp()) {
-		union ibv_gid group = group_gid(IPV4, below(self, 4));
-		struct ibv_ah_attr route = endpoint_route(&common, &common.address);
-		struct ibv_ah *ah = ibv_create_ah(common.pd, &route);
+		union ibv_gid group = group_gid(IPV4, random_below(self, 4));
+		struct ibv_ah_attr ah_attr = endpoint_ah_attr(&common, &common.address);
+		struct ibv_ah *ah = ibv_create_ah(common.pd, &ah_attr);
 
 		CHECK(ah && !ibv_destroy_ah(ah));
-		error = endpoint_try_to_reach(&common, &common.address, IBV_QPS_RTS);
+		error = endpoint_try_modify_to(&common, &common.address, IBV_QPS_RTS);
 		CHECK(!error || error == EINVAL);
-		error = (below(self, 2) ? ibv_attach_mcast : ibv_detach_mcast)(common.qp, &group, 0);
+		error = random_below(self, 2) ? ibv_attach_mcast(common.qp, &group, 0) :
+						ibv_detach_mcast(common.qp, &group, 0);
 		CHECK(!error || error == EINVAL);
 	}
 }
@@ -211,7 +214,7 @@ static void *work(void *argument)
 	struct worker *self = argument;
 
 	for (reconnect(self); !expired(end); self->steps++)
-		steps[below(self, ARRAY_SIZE(steps))](self);
+		steps[random_below(self, ARRAY_SIZE(steps))](self);
 	endpoint_destroy_qp(&self->a);
 	endpoint_destroy_qp(&self->b);
 	return NULL;
@@ -237,7 +240,7 @@ FIXTURE_TEARDOWN(stress)
 	EXPECT_EQ(self->pinned_pages, pinned_pages());
 }
 
-TEST_F_TIMEOUT(stress, random_verbs_keep_their_promises_and_leave_nothing, INT32_MAX / 1000)
+TEST_F_TIMEOUT(stress, random_verbs_work_and_leak_nothing, INT32_MAX / 1000)
 {
 	int seed = setting("STRESS_SEED", 1);
 	unsigned long steps = 0;
@@ -253,8 +256,8 @@ TEST_F_TIMEOUT(stress, random_verbs_keep_their_promises_and_leave_nothing, INT32
 		struct worker *worker = &workers[i];
 
 		*worker = (struct worker){ .random = { i, seed, seed >> 16 } };
-		endpoint_adopt(&worker->a, common.pd);
-		endpoint_adopt(&worker->b, common.pd);
+		endpoint_init(&worker->a, common.pd);
+		endpoint_init(&worker->b, common.pd);
 		worker->scratch = buffer_new(common.pd, SCRATCH, 0, ACCESS_ALL);
 	}
 

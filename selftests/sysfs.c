@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* What administrators' tools read and set, and which provider a program gets. */
+/* The attributes that administration tools read and set, and the choice of provider. */
 #include <stdlib.h>
 
 #include "harness.h"
@@ -10,10 +10,10 @@ LOOPBACK_FIXTURE(sysfs, REQUIRE_EXTENDED())
 
 static uint64_t standard_counter(const char *name)
 {
-	return read_number("/sys/class/infiniband/%s/ports/1/counters/%s", lab("DEV"), name);
+	return read_number("/sys/class/infiniband/%s/ports/1/counters/%s", lab_env("DEV"), name);
 }
 
-/* The first line that a command prints. */
+/* Returns the first line of a command's output. */
 static char *line(const char *command)
 {
 	return strtok(shell("%s", command), "\n") ?: "";
@@ -29,12 +29,12 @@ TEST_F(sysfs, identity_agrees_with_the_verbs_and_with_pci)
 	EXPECT_EQ(device.hw_ver, strtoul(line("cat " DEVICE "/hw_rev"), NULL, 16));
 	EXPECT_STREQ(line("cd " DEVICE "/device && cut -c3- subsystem_vendor subsystem_device | paste -sd:"),
 		     line("cat " DEVICE "/board_id"));
-	EXPECT_STREQ(lab("NETDEV"), line("cat " DEVICE "/parent"));
+	EXPECT_STREQ(lab_env("NETDEV"), line("cat " DEVICE "/parent"));
 }
 
 TEST_F(sysfs, rate_is_that_of_the_network_device)
 {
-	EXPECT_EQ(read_number("/sys/class/net/%s/speed", lab("NETDEV")),
+	EXPECT_EQ(read_number("/sys/class/net/%s/speed", lab_env("NETDEV")),
 		  1000 * atoi(line("cat " DEVICE "/ports/1/rate")));
 }
 
@@ -74,7 +74,7 @@ TEST_F(sysfs, multicast_packets_are_counted_apart)
 	endpoint_connect(&self->local, &group);
 	ASSERT_EQ(0, ibv_attach_mcast(self->local.qp, &group.gid, 0));
 	post_recv(&self->local, buffer_sge(&sink, 0, GRH_LENGTH), 0);
-	wr = datagram_to(&self->local, NULL, &group);
+	wr = make_ud_wr(&self->local, NULL, &group);
 	post_send(&self->local, &wr);
 	for (int i = 0; i < 2; i++)
 		ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->local.cq).status);
@@ -99,7 +99,7 @@ TEST_F(sysfs, ferrules_provider_loads_with_an_empty_environment)
 		  atoi(line("env -i ibv_devinfo -v | sed -n 's/.*max_srq://p'")));
 }
 
-/* Prints what the stock provider gets from the plain query, and then from the extended one. */
+/* Prints the limits that the stock provider gets from ibv_query_device() and from its _ex form. */
 #define STOCK_LIMITS								\
 	"RDMAV_DRIVERS=erdma python3 -c 'from pyverbs.device import Context; import os; " \
 	"c = Context(name=os.environ[\"FERRULE_DEV\"]); d = c.query_device(); "	\

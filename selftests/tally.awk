@@ -1,10 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Turns one run of the lab into a line for each test case: "ok", "not ok" after
-# the case's diagnostics, or "skip". The input is each guest's nested KTAP
-# behind "guestN: ", and then "lab: STATUS". Whatever does not add up (a plan,
-# an exit status) is one more failure. A note that starts with "measured: " is
-# shown whether or not its case fails.
+# Turns one run of the lab into a line for each test case: "ok", "not ok" after the case's
+# diagnostics, or "skip". The input is each guest's nested KTAP with the prefix "guestN: ", and then
+# "lab: STATUS". A plan that is not met, or an unexplained exit status, counts as one more failure.
+# A note that starts with "measured: " is shown whether or not its case fails.
 
 function fail(g, what) {
 	printf "%snot ok %s: %s\n", notes[g], configuration, what
@@ -43,7 +42,7 @@ function end_program(g, line,    name) {
 	next
 }
 
-# The lab does not name a guest that is alone.
+# The lab adds no prefix when there is only one guest.
 guests == 1 {
 	$0 = "guest1: " $0
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Taking a region, a process or the driver away in the middle of a transfer. */
+/* An MR, a process or the driver goes away in the middle of a transfer. */
 #include <pthread.h>
 
 #include "cm.h"
@@ -7,7 +7,7 @@
 
 #define LENGTH (4 * MIB)
 
-/* Unlike GUARD and unlike the first byte of pattern 1. */
+/* This differs from GUARD and from the first byte of the pattern for seed 1. */
 #define STAMP 0x3c
 
 static void await_first_byte(const struct buffer *sink)
@@ -18,7 +18,10 @@ static void await_first_byte(const struct buffer *sink)
 		CHECK(!expired(until));
 }
 
-/* Marks each page. That takes much less time than wiping them, so it misses less. */
+/*
+ * Marks the last byte of each page. That is much faster than a wipe, so it misses fewer
+ * late writes.
+ */
 static void stamp(const struct buffer *sink)
 {
 	for (size_t offset = sink->length; offset; offset -= PAGE)
@@ -33,18 +36,18 @@ static bool stamps_intact(const struct buffer *sink)
 	return true;
 }
 
-/* Keeps the peer writing all of @sink, and returns once bytes arrive. */
+/* Makes the peer write all of @sink repeatedly, and returns once bytes arrive. */
 static void receive_stream(struct peer *peer, const struct buffer *sink)
 {
 	struct buffer source = peer_buffer(peer, sink->length, 0, 0);
 	struct ibv_sge sge = buffer_sge(&source, 0, source.length);
 
 	peer_fill(peer, &source, 0, source.length, 1);
-	peer_begin_stream(peer, request(IBV_WR_RDMA_WRITE, &sge, sink, 0));
+	peer_begin_stream(peer, make_wr(IBV_WR_RDMA_WRITE, &sge, sink, 0));
 	await_first_byte(sink);
 }
 
-/* Keeps reading all of one of the peer's buffers, in a thread. */
+/* A thread that repeatedly reads all of one of the peer's buffers. */
 struct reader {
 	struct endpoint *local;
 	struct ibv_sge sge;
@@ -58,7 +61,7 @@ static void *keep_reading(void *argument)
 	struct reader *reader = argument;
 
 	reader->status = stream(reader->local,
-				request(IBV_WR_RDMA_READ, &reader->sge, &reader->source, 0));
+				make_wr(IBV_WR_RDMA_READ, &reader->sge, &reader->source, 0));
 	return NULL;
 }
 
@@ -81,7 +84,10 @@ static enum ibv_wc_status finish_reading(struct reader *reader)
 
 CONNECTED_FIXTURE(deregistration)
 
-/* Short messages try the queue behind the deregistration, and long ones the message across it. */
+/*
+ * Short messages test the WQEs that follow the deregistration, and long ones a message in
+ * progress.
+ */
 #define FOR_EACH_LENGTH(length) for (size_t length = 16 * KIB; length <= 16 * MIB; length *= 4)
 
 TEST_F(deregistration, stops_incoming_writes_before_it_returns)
@@ -124,25 +130,25 @@ FIXTURE_SETUP(removal)
 {
 	self->peer = peer_start(ONE_GUEST);
 	if (is_iwarp())
-		cm_warm_up();
-	self->idle = usage_now();
+		cm_open_devices();
+	self->idle = usage_snapshot();
 	endpoint_open(&self->local);
 	peer_pair(&self->peer, &self->local, IBV_QPT_RC);
 	self->sink = buffer_new(self->local.pd, LENGTH, 0, ACCESS_ALL);
 }
 
-/* Every test ends by showing that nothing is left, and that the device still works. */
+/* Every test ends by checking that nothing has leaked, and that the device still works. */
 FIXTURE_TEARDOWN(removal)
 {
 	ibv_close_device(self->local.context);
-	cm_close(&self->local);
+	endpoint_close_cm(&self->local);
 	EXPECT_EQ(0, own_pinned_pages());
 
 	endpoint_open(&self->local);
 	endpoint_loop_back(&self->local);
 	EXPECT_TRUE(loopback_write_works(&self->local, MIB));
 	endpoint_close(&self->local);
-	EXPECT_TRUE(usage_is(&self->idle));
+	EXPECT_TRUE(usage_equals(&self->idle));
 }
 
 TEST_F(removal, of_a_writer_by_sigkill_leaves_nothing)
@@ -165,7 +171,10 @@ TEST_F(removal, of_a_responder_by_sigkill_leaves_nothing)
 	peer_kill(&self->peer);
 	EXPECT_EQ(self->idle.pinned_pages + own_pinned_pages(), pinned_pages());
 
-	/* A read may meet the peer without its region, or already without its queue pair. */
+	/*
+	 * A read may arrive after the peer's MR was destroyed, or after its QP was
+	 * destroyed too.
+	 */
 	status = finish_reading(&reader);
 	EXPECT_TRUE(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_RETRY_EXC_ERR ||
 		    (is_iwarp() && status == IBV_WC_WR_FLUSH_ERR))
@@ -187,7 +196,7 @@ TEST_F(removal, of_the_module_leaves_nothing_and_it_loads_again)
 	EXPECT_EQ(-1, access("/sys/module/ferrule", F_OK));
 	EXPECT_EQ(-1, access(self->local.context->device->ibdev_path, F_OK));
 	EXPECT_NE(0, ibv_query_port(self->local.context, PORT, &port));
-	/* A doorbell that is no longer there must not kill the process. */
+	/* Ringing a doorbell that has been unmapped must not kill the process. */
 	post_recv(&self->local, buffer_sge(&self->sink, 0, LENGTH), 0);
 	peer_kill(&self->peer);
 

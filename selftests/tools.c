@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * rdma-core's and perftest's unmodified tools. Besides a tool's own verdict,
- * each test checks which driver and provider served both of its processes, and
- * that both ports counted its traffic.
+ * Runs the unmodified tools of rdma-core and perftest. Besides a tool's own result, each
+ * test checks which driver and provider both processes used, and that both ports counted
+ * the traffic.
  */
-#include "duet.h"
 #include "harness.h"
 #include "tool.h"
+#include "tool_pair.h"
 
 #define ROUNDS 20
 #define SIZE 20000
@@ -15,13 +15,16 @@
 
 struct run {
 	const char *command;
-	/* What follows the command in the server, and precedes the address in the client. */
+	/*
+	 * The server's options follow the command. The client's options precede the
+	 * server's address.
+	 */
 	const char *server_options, *client_options;
-	/* A line that each must print, as an extended regular expression. */
+	/* An extended regular expression for a line that each end must print. */
 	const char *server_summary, *client_summary;
-	/* Payload in each round. */
+	/* The payload bytes in each round. */
 	size_t to_server, to_client;
-	/* Nothing answers the client, not even with an acknowledgement. */
+	/* True if the client receives nothing, not even acknowledgements. */
 	bool one_way;
 };
 
@@ -29,7 +32,7 @@ FIXTURE(tools) {
 	struct peer peer;
 };
 
-IN_BOTH_PLACES(tools);
+PEER_LOCATION_VARIANTS(tools);
 
 FIXTURE_SETUP(tools)
 {
@@ -44,7 +47,7 @@ FIXTURE_TEARDOWN(tools)
 static void expect_traffic(struct __test_metadata *_metadata, struct traffic before,
 			   struct traffic after, size_t sent, size_t received, bool one_way)
 {
-	/* Atomics have no payload: a request and its answer are all headers. */
+	/* Atomic requests and their responses consist only of headers. */
 	bool atomic = !sent && !received;
 
 	/* TCP's acknowledgements are not counted. */
@@ -56,17 +59,21 @@ static void expect_traffic(struct __test_metadata *_metadata, struct traffic bef
 }
 
 /* The peer runs the server, and this process the client. */
-static void run_tool(struct __test_metadata *_metadata, struct peer *peer, enum place place,
+static void run_tool(struct __test_metadata *_metadata, struct peer *peer,
+		     enum peer_location location,
 		     struct run run)
 {
 	struct traffic client_before = port_traffic(), server_before = peer_traffic(peer);
-	char serve[NOTE_MAX], call[NOTE_MAX];
-	struct part server = { serve, run.server_summary }, client = { call, run.client_summary };
+	char server_command[NOTE_MAX], client_command[NOTE_MAX];
+	struct tool_spec server = { server_command, run.server_summary };
+	struct tool_spec client = { client_command, run.client_summary };
 
-	snprintf(serve, sizeof(serve), "%s %s", run.command, run.server_options ?: "");
-	snprintf(call, sizeof(call), "%s %s guest%d", run.command, run.client_options ?: "",
-		 place == TWO_GUESTS ? 2 : 1);
-	ASSERT_TRUE(duet_passes(peer, true, server, client));
+	snprintf(server_command, sizeof(server_command), "%s %s", run.command, run.server_options ?:
+		 "");
+	snprintf(client_command, sizeof(client_command), "%s %s guest%d", run.command,
+		 run.client_options ?: "",
+		 location == TWO_GUESTS ? 2 : 1);
+	ASSERT_TRUE(tool_pair_succeeds(peer, true, server, client));
 
 	expect_traffic(_metadata, client_before, port_traffic(), run.to_server, run.to_client,
 		       run.one_way);
@@ -74,13 +81,13 @@ static void run_tool(struct __test_metadata *_metadata, struct peer *peer, enum 
 		       run.one_way);
 }
 
-#define RUN(...) run_tool(_metadata, &self->peer, variant->place, (struct run){ __VA_ARGS__ })
+#define RUN(...) run_tool(_metadata, &self->peer, variant->location, (struct run){ __VA_ARGS__ })
 
 #define PINGPONG(program, size)							\
 	RUN(.command = program " -d $FERRULE_DEV -g $FERRULE_GID -c -r 32"	\
-		       " -n " NUMBER(ROUNDS) " -s " NUMBER(size),		\
-	    .server_summary = "^" NUMBER(ROUNDS) " iters in",			\
-	    .client_summary = "^" NUMBER(ROUNDS) " iters in",			\
+		       " -n " STR(ROUNDS) " -s " STR(size),			\
+	    .server_summary = "^" STR(ROUNDS) " iters in",			\
+	    .client_summary = "^" STR(ROUNDS) " iters in",			\
 	    .to_server = size, .to_client = size)
 
 /* Under upstream's driver the path MTU is always the port's, so both ends ask for that. */
@@ -105,14 +112,14 @@ TEST_F(tools, ud_pingpong)
 
 TEST_F(tools, rping)
 {
-	RUN(.command = "rping -V -C " NUMBER(ROUNDS) " -S " NUMBER(SIZE),
+	RUN(.command = "rping -V -C " STR(ROUNDS) " -S " STR(SIZE),
 	    .server_options = "-s", .client_options = "-c -a",
 	    .to_server = SIZE, .to_client = SIZE);
 }
 
 TEST_F(tools, ucmatose)
 {
-	RUN(.command = "ucmatose -C " NUMBER(ROUNDS) " -S " NUMBER(SIZE),
+	RUN(.command = "ucmatose -C " STR(ROUNDS) " -S " STR(SIZE),
 	    .client_options = "-s",
 	    .server_summary = "^return status 0", .client_summary = "^return status 0",
 	    .to_server = SIZE, .to_client = SIZE);
@@ -120,19 +127,19 @@ TEST_F(tools, ucmatose)
 
 TEST_F(tools, rdma_server_and_client)
 {
-	struct part server = { "rdma_server", "^rdma_server: end 0" };
-	struct part client = { "rdma_client -s guest1", "^rdma_client: end 0" };
+	struct tool_spec server = { "rdma_server", "^rdma_server: end 0" };
+	struct tool_spec client = { "rdma_client -s guest1", "^rdma_client: end 0" };
 
-	if (variant->place == TWO_GUESTS)
+	if (variant->location == TWO_GUESTS)
 		client.command = "rdma_client -s guest2";
-	EXPECT_TRUE(duet_passes(&self->peer, true, server, client));
+	EXPECT_TRUE(tool_pair_succeeds(&self->peer, true, server, client));
 }
 
 /* perftest's result line starts with the message size and the number of messages. */
 #define PERFTEST_RUN(options, size, sent, received)				\
-	RUN(.command = options " -F -d $FERRULE_DEV -n " NUMBER(ROUNDS)		\
-		       " -s " NUMBER(size),					\
-	    .client_summary = "^ " NUMBER(size) " +[0-9]+ +[0-9]+\\.[0-9]+",	\
+	RUN(.command = options " -F -d $FERRULE_DEV -n " STR(ROUNDS)		\
+		       " -s " STR(size),					\
+	    .client_summary = "^ " STR(size) " +[0-9]+ +[0-9]+\\.[0-9]+",	\
 	    .to_server = sent, .to_client = received)
 
 #define PERFTEST(program, size, sent, received)					\
@@ -163,7 +170,7 @@ FIXTURE(extended) {
 	struct peer peer;
 };
 
-FIXTURE_VARIANT(extended) { enum place place; };
+FIXTURE_VARIANT(extended) { enum peer_location location; };
 FIXTURE_VARIANT_ADD(extended, two_guests) { TWO_GUESTS };
 
 FIXTURE_SETUP(extended)
@@ -187,13 +194,13 @@ TEST_F(extended, uc_pingpong)
 	PINGPONG("ibv_uc_pingpong", SIZE);
 }
 
-/* It arms before it polls, and takes an event to mean that there is a completion. */
+/* The tool arms the CQ before it polls, and assumes that an event implies a completion. */
 TEST_F(extended, ib_read_lat_with_events)
 {
 	PERFTEST_RUN("ib_read_lat -e -x $FERRULE_GID", SIZE, 0, SIZE);
 }
 
-#define DATAGRAMS " -C " NUMBER(ROUNDS) " -S " NUMBER(DATAGRAM_SIZE)
+#define DATAGRAMS " -C " STR(ROUNDS) " -S " STR(DATAGRAM_SIZE)
 
 TEST_F(extended, udaddy)
 {
@@ -202,7 +209,7 @@ TEST_F(extended, udaddy)
 	    .to_server = DATAGRAM_SIZE, .to_client = DATAGRAM_SIZE);
 }
 
-/* The sender has no use for the receiver's name, and ignores it. */
+/* mckey's sender ignores the server's address that RUN() appends. */
 TEST_F(extended, mckey)
 {
 	RUN(.command = MCKEY DATAGRAMS, .client_options = "-s",

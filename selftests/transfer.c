@@ -2,7 +2,7 @@
 /* Sends, writes and reads deliver every byte, and touch no other. */
 #include "harness.h"
 
-/* Room in a region on both sides of a message, which must stay as it was. */
+/* The MR has this many spare bytes on each side of a message, which must not change. */
 #define MARGIN 37
 
 CONNECTED_FIXTURE(transfer)
@@ -11,22 +11,23 @@ struct ends {
 	struct buffer local, remote;
 };
 
-/* Moves @length bytes between the buffers, at different offsets in each. */
-static void move(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self,
-		 enum ibv_wr_opcode opcode, const struct ends *ends, size_t length)
+/* Transfers @length bytes between the buffers, at a different offset in each. */
+static void transfer_one(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self,
+			 enum ibv_wr_opcode opcode, const struct ends *ends, size_t length)
 {
-	size_t here = length % MARGIN, there = MARGIN - here;
-	struct ibv_sge sge = buffer_sge(&ends->local, here, length);
-	struct ibv_send_wr wr = request(opcode, &sge, &ends->remote, there);
+	size_t local_offset = length % MARGIN, remote_offset = MARGIN - local_offset;
+	struct ibv_sge sge = buffer_sge(&ends->local, local_offset, length);
+	struct ibv_send_wr wr = make_wr(opcode, &sge, &ends->remote, remote_offset);
 	uint64_t seed = length;
 	struct ibv_wc wc;
 
 	if (opcode == IBV_WR_RDMA_READ)
-		peer_fill(&self->peer, &ends->remote, there, length, seed);
+		peer_fill(&self->peer, &ends->remote, remote_offset, length, seed);
 	else
-		buffer_fill(&ends->local, here, length, seed);
+		buffer_fill(&ends->local, local_offset, length, seed);
 	if (opcode == IBV_WR_SEND)
-		peer_post_recv(&self->peer, buffer_sge(&ends->remote, there, length + here), seed);
+		peer_post_recv(&self->peer, buffer_sge(&ends->remote, remote_offset,
+						       length + local_offset), seed);
 
 	post_send(&self->local, &wr);
 	wc = await_completion(self->local.cq);
@@ -48,13 +49,13 @@ static void move(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self
 		ASSERT_EQ(IBV_WC_RDMA_WRITE, wc.opcode);
 	}
 
-	ASSERT_TRUE(buffer_holds(&ends->local, here, length, seed));
-	ASSERT_TRUE(peer_holds(&self->peer, &ends->remote, there, length, seed));
+	ASSERT_TRUE(buffer_holds(&ends->local, local_offset, length, seed));
+	ASSERT_TRUE(peer_holds(&self->peer, &ends->remote, remote_offset, length, seed));
 }
 
-/* Moves messages of each of the @lengths, which ascend, through one pair of regions. */
-static void move_each(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self,
-		      enum ibv_wr_opcode opcode, const size_t *lengths, size_t count)
+/* Transfers a message of each of the @lengths, which ascend, between one pair of MRs. */
+static void transfer_each(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self,
+			  enum ibv_wr_opcode opcode, const size_t *lengths, size_t count)
 {
 	size_t room = lengths[count - 1] + 2 * MARGIN;
 	struct ends ends = {
@@ -68,7 +69,7 @@ static void move_each(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) 
 			buffer_wipe(&ends.local);
 			peer_wipe(&self->peer, &ends.remote);
 		}
-		move(_metadata, self, opcode, &ends, lengths[i]);
+		transfer_one(_metadata, self, opcode, &ends, lengths[i]);
 	}
 	EXPECT_TRUE(cq_empty(self->local.cq));
 	EXPECT_TRUE(peer_cq_empty(&self->peer));
@@ -82,7 +83,7 @@ static void move_each(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) 
 	{									\
 		const size_t lengths[] = { __VA_ARGS__ };			\
 										\
-		move_each(_metadata, self, opcode, lengths, ARRAY_SIZE(lengths)); \
+		transfer_each(_metadata, self, opcode, lengths, ARRAY_SIZE(lengths)); \
 	}									\
 	TEST_F(transfer, send_##name) { name(_metadata, self, IBV_WR_SEND); }	\
 	TEST_F(transfer, write_##name) { name(_metadata, self, IBV_WR_RDMA_WRITE); } \
@@ -95,7 +96,7 @@ FOR_EACH_OPERATION(around_the_mtu, MTU - 1, MTU, MTU + 1, 2 * MTU - 1, 2 * MTU, 
 FOR_EACH_OPERATION(of_many_packets, 64 * KIB - 1, 64 * KIB, 300001, MIB + 1, 4 * MIB + 3)
 FOR_EACH_OPERATION(of_64_mib, 64 * MIB)
 
-/* Gathers one message from @count regions, in pieces that ignore packet boundaries. */
+/* Gathers one message from @count MRs, with SGEs that do not end at packet boundaries. */
 static void gather(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *self,
 		   enum ibv_wr_opcode opcode, int count)
 {
@@ -112,12 +113,12 @@ static void gather(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *se
 		total += lengths[i];
 	}
 	sink = peer_buffer(&self->peer, total + MARGIN, 3, ACCESS_ALL);
-	wr = request(opcode, sges, &sink, 0);
+	wr = make_wr(opcode, sges, &sink, 0);
 	wr.num_sge = count;
 
 	if (opcode == IBV_WR_SEND)
 		peer_post_recv(&self->peer, buffer_sge(&sink, 0, sink.length), 0);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, wr));
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->local, wr));
 	if (opcode == IBV_WR_SEND) {
 		ASSERT_EQ(total, peer_completion(&self->peer).byte_len);
 	}
@@ -125,24 +126,25 @@ static void gather(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *se
 		TH_LOG("with %d elements", count);
 }
 
-TEST_F(transfer, send_gathers_several_elements)
+TEST_F(transfer, send_gathers_several_sges)
 {
 	for (int count = 2; count <= MAX_SEND_SGE; count++)
 		gather(_metadata, self, IBV_WR_SEND, count);
 }
 
-TEST_F(transfer, write_gathers_several_elements)
+TEST_F(transfer, write_gathers_several_sges)
 {
 	for (int count = 2; count <= MAX_SEND_SGE; count++)
 		gather(_metadata, self, IBV_WR_RDMA_WRITE, count);
 }
 
-TEST_F(transfer, send_without_elements_completes_at_both_ends)
+TEST_F(transfer, send_without_sges_completes_at_both_ends)
 {
 	struct ibv_wc wc;
 
 	peer_post_recv(&self->peer, (struct ibv_sge){}, 7);
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->local, request(IBV_WR_SEND, NULL, NULL, 0)));
+	ASSERT_STATUS(IBV_WC_SUCCESS,
+		      post_and_wait(&self->local, make_wr(IBV_WR_SEND, NULL, NULL, 0)));
 	wc = peer_completion(&self->peer);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(7, wc.wr_id);

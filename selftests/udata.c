@@ -3,10 +3,10 @@
 #include "harness.h"
 #include "raw.h"
 
-/* Queues for one more CQ or queue pair, then their records, then a hole. */
+/* The mapping has the queues for one more CQ or QP, then their doorbell records, then a hole. */
 #define QUEUES_LENGTH (2 * PAGE)
 
-/* Both create commands take the same driver data. This has room to overshoot. */
+/* Both create commands take the same driver data. @unknown lets a test pass too much of it. */
 struct queue_request {
 	struct erdma_ureq_create_qp known;
 	uint64_t unknown;
@@ -26,7 +26,8 @@ FIXTURE_VARIANT_ADD(udata, create_qp) { IB_USER_VERBS_CMD_CREATE_QP };
 
 static int create(FIXTURE_DATA(udata) *self, uint32_t command)
 {
-	struct ib_uverbs_create_cq cq = { .cqe = QUEUES_LENGTH / RAW_BLOCK, .comp_channel = -1 };
+	struct ib_uverbs_create_cq cq = { .cqe = QUEUES_LENGTH / RAW_ENTRY_SIZE,
+					  .comp_channel = -1 };
 	struct ib_uverbs_create_qp qp;
 	bool is_cq = command == IB_USER_VERBS_CMD_CREATE_CQ;
 	struct ib_uverbs_create_qp_resp reply;
@@ -67,13 +68,13 @@ FIXTURE_SETUP(udata)
 	self->hole = pages + QUEUES_LENGTH + PAGE;
 	ASSERT_EQ(0, mprotect(self->hole, PAGE, PROT_NONE));
 	make_well_formed(self);
-	self->before = usage_now();
+	self->before = usage_snapshot();
 }
 
-/* A refusal leaves nothing behind. The control: without the fault, the command works. */
+/* The failed command must leak nothing. As a control, the well-formed command must work. */
 FIXTURE_TEARDOWN(udata)
 {
-	EXPECT_TRUE(usage_is(&self->before));
+	EXPECT_TRUE(usage_equals(&self->before));
 	make_well_formed(self);
 	EXPECT_EQ(0, create(self, variant->command));
 }
@@ -90,14 +91,14 @@ FIXTURE_TEARDOWN(udata)
 REFUSED(missing_request, EINVAL, self->request_size = 0)
 REFUSED(short_request, EINVAL, self->request_size -= 8)
 REFUSED(unknown_field, EOPNOTSUPP, self->request.unknown = 1; self->request_size += 8)
-REFUSED(queue_too_small, EINVAL, KNOWN.qbuf_len = RAW_QUEUE)
+REFUSED(queue_too_small, EINVAL, KNOWN.qbuf_len = RAW_QUEUE_SIZE)
 REFUSED(misaligned_queue, EINVAL, KNOWN.qbuf_va += 1)
-REFUSED(queue_that_runs_into_a_hole, EFAULT, KNOWN.qbuf_va = (uintptr_t)self->hole - RAW_QUEUE)
+REFUSED(queue_that_runs_into_a_hole, EFAULT, KNOWN.qbuf_va = (uintptr_t)self->hole - RAW_QUEUE_SIZE)
 REFUSED(queue_that_wraps, EINVAL, KNOWN.qbuf_va = -PAGE)
-REFUSED(record_in_a_hole, EFAULT, KNOWN.db_record_va = (uintptr_t)self->hole)
-REFUSED(record_across_two_pages, EINVAL, KNOWN.db_record_va -= 4)
+REFUSED(doorbell_record_in_a_hole, EFAULT, KNOWN.db_record_va = (uintptr_t)self->hole)
+REFUSED(doorbell_record_across_two_pages, EINVAL, KNOWN.db_record_va -= 4)
 
-/* What the stock provider has: it cannot come by the extensions merely by asking for them. */
+/* A context like the stock provider's cannot get the extensions merely by calling their verbs. */
 TEST(context_that_has_not_negotiated_is_refused_the_extensions)
 {
 	struct ib_uverbs_create_srq srq = { .max_wr = 1, .max_sge = 1 };
@@ -151,7 +152,7 @@ TEST(address_handle_with_an_unknown_field_is_refused)
 	EXPECT_EQ(0, raw_execute(local.context->cmd_fd, create_ah));
 }
 
-/* Asks for a context on a new file, and returns what the driver grants. */
+/* Creates a context on a new file and stores the features granted. Returns 0 or an errno value. */
 static int negotiate(struct ferrule_negotiation *wanted, size_t reply_size,
 		     struct ferrule_negotiation *granted)
 {
@@ -178,7 +179,7 @@ TEST(context_gets_only_known_features_that_it_asks_for)
 	ASSERT_EQ(0, negotiate(&wanted, FULL_REPLY, &granted));
 	EXPECT_EQ(FERRULE_ABI_SIGNATURE, granted.signature);
 	EXPECT_EQ(FERRULE_FEATURE_AH_NUMBER | FERRULE_FEATURE_CQ_STATUS |
-		  (lab_says("PROFILE", "extended") ?
+		  (lab_env_is("PROFILE", "extended") ?
 		   FERRULE_FEATURE_EXTENDED_QUEUES | FERRULE_FEATURE_CHAINS |
 		   FERRULE_FEATURE_HINTS : 0),
 		  granted.features);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Each way to take the device away while a process and the kernel keep it busy. */
+/* The device is removed in each possible way while a process and the kernel keep it busy. */
 #include "harness.h"
 #include "load.h"
 
@@ -18,12 +18,12 @@ FIXTURE_SETUP(unplug)
 	load_start(&self->load, false);
 }
 
-/* The device is back by now, and the old process still rings what were its doorbells. */
+/* The device has returned by now, and the load still writes to its old doorbell mappings. */
 FIXTURE_TEARDOWN(unplug)
 {
 	EXPECT_EQ(0, await_kernel_drain().pending);
 	EXPECT_TRUE(device_works());
-	EXPECT_TRUE(load_has_ceased(&self->load));
+	EXPECT_TRUE(load_dma_has_stopped(&self->load));
 	load_stop(&self->load);
 	EXPECT_EQ(self->pinned_pages, pinned_pages());
 }
@@ -33,7 +33,7 @@ static void expect_disassociation(struct __test_metadata *_metadata, struct load
 	await_event_of_type(load->local.context, IBV_EVENT_DEVICE_FATAL);
 	EXPECT_EQ(0, own_pinned_pages());
 	EXPECT_TRUE(kernel_traffic().drained);
-	EXPECT_TRUE(load_has_ceased(load));
+	EXPECT_TRUE(load_dma_has_stopped(load));
 	EXPECT_REFUSED(EIO, ibv_alloc_pd(load->local.context));
 }
 
@@ -49,7 +49,7 @@ TEST_F(unplug, by_unbinding)
 {
 	shell("basename %s >" DRIVER "/unbind", pci_function());
 	expect_disassociation(_metadata, &self->load);
-	EXPECT_FALSE(masters_the_bus());
+	EXPECT_FALSE(is_bus_master());
 	shell("basename %s >" DRIVER "/bind", pci_function());
 }
 
@@ -68,19 +68,20 @@ TEST_F(unplug, by_resetting_the_function)
 
 TEST_F(unplug, by_removing_the_network_device)
 {
-	const char *netdev = lab("NETDEV");
+	const char *netdev = lab_env("NETDEV");
 	uint64_t mtu = read_number("/sys/class/net/%s/mtu", netdev);
-	char *card = shell("basename $(realpath /sys/class/net/%s/device) | tr -d '\\n'", netdev);
+	char *virtio_device = shell("basename $(realpath /sys/class/net/%s/device) | tr -d '\\n'",
+				    netdev);
 
-	/* This waits until nothing refers to the network device. */
-	shell("echo %s >" NETWORK_DRIVER "/unbind", card);
+	/* Unbinding waits until nothing holds a reference to the network device. */
+	shell("echo %s >" NETWORK_DRIVER "/unbind", virtio_device);
 	EXPECT_EQ(0, await_kernel_drain().pending);
 	EXPECT_EQ(0, kernel_traffic().fatal_events);
-	EXPECT_TRUE(load_has_ceased(&self->load));
+	EXPECT_TRUE(load_dma_has_stopped(&self->load));
 
-	/* As the lab left it. */
+	/* Restore the lab's configuration of the interface. */
 	shell("echo %s >" NETWORK_DRIVER "/bind && cd /proc/sys/net/ipv6/conf/%s && "
-	      "echo 0 >accept_dad && echo 1 >keep_addr_on_down", card, netdev);
+	      "echo 0 >accept_dad && echo 1 >keep_addr_on_down", virtio_device, netdev);
 	shell("ip link set %1$s mtu %2$lu up && ip address add %3$s/24 dev %1$s && "
 	      "ip address add %4$s/64 dev %1$s", netdev, mtu, network_address(IPV4, this_guest()).text,
 	      network_address(IPV6, this_guest()).text);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Memory windows. The region beneath each grants nothing remotely, so any access is the window's. */
+/* Memory windows. The underlying MRs allow no remote access, so any access goes through an MW. */
 #include "harness.h"
 
-/* Where a window is in its region. */
+/* The offset of an MW in its MR. */
 #define START 104
-#define LENGTH checked_at_once(2 * PAGE)
+#define LENGTH prevalidated_length(2 * PAGE)
 
 #define BINDABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
 #define REMOTE_ALL (ACCESS_ALL & ~IBV_ACCESS_LOCAL_WRITE)
@@ -13,17 +13,17 @@ struct window {
 	struct endpoint *owner;
 	struct buffer region;
 	struct ibv_mw *mw;
-	/* What the next binding asks for. */
+	/* The parameters of the next bind. */
 	struct ibv_mw_bind_info binding;
-	/* How requests name the last one. */
+	/* The address and the rkey of the latest bind. */
 	struct buffer name;
 };
 
-static struct window window_new(struct endpoint *owner, enum ibv_mw_type type, int region_access)
+static struct window window_new(struct endpoint *owner, enum ibv_mw_type type, int mr_access)
 {
 	struct window window = { .owner = owner };
 
-	window.region = buffer_new(owner->pd, PAIR_LENGTH, 0, region_access);
+	window.region = buffer_new(owner->pd, PAIR_LENGTH, 0, mr_access);
 	CHECK(window.mw = ibv_alloc_mw(owner->pd, type));
 	window.binding = (struct ibv_mw_bind_info){
 		window.region.mr, (uintptr_t)window.region.data + START, LENGTH, REMOTE_ALL,
@@ -34,7 +34,7 @@ static struct window window_new(struct endpoint *owner, enum ibv_mw_type type, i
 
 static enum ibv_wc_status window_bind(struct window *window)
 {
-	struct ibv_send_wr wr = request(IBV_WR_BIND_MW, NULL, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_BIND_MW, NULL, NULL, 0);
 	struct ibv_mw_bind type_1 = { wr.wr_id, IBV_SEND_SIGNALED, window->binding };
 	struct ibv_mw *mw = window->mw;
 	struct ibv_wc wc;
@@ -62,7 +62,10 @@ static struct window window_bound(struct endpoint *owner, enum ibv_mw_type type)
 	return window;
 }
 
-/* Writes all of a window through @name. Nothing else may change, nor anything if it is refused. */
+/*
+ * Writes the whole MW through @name. Nothing else may change, and nothing at all if the
+ * write fails.
+ */
 static enum ibv_wc_status write_through(struct endpoint *writer, struct window *window,
 					struct buffer name)
 {
@@ -76,9 +79,9 @@ static enum ibv_wc_status write_through(struct endpoint *writer, struct window *
 	return status;
 }
 
-#define ASSERT_OPEN(window, name) \
+#define ASSERT_ACCESS(window, name) \
 	ASSERT_STATUS(IBV_WC_SUCCESS, write_through(&self->local, &window, name))
-#define ASSERT_SHUT(window, name) \
+#define ASSERT_NO_ACCESS(window, name) \
 	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, write_through(&self->local, &window, name))
 
 PAIR_FIXTURE(window)
@@ -92,29 +95,30 @@ TEST_F(window, grants_its_range_and_no_byte_more)
 	for (int step = -1; step <= 1; step += 2) {
 		struct window window = window_bound(&self->remote, variant->type);
 
-		ASSERT_OPEN(window, window.name);
-		ASSERT_SHUT(window, buffer_alias(window.binding.addr + step, window.name.rkey));
-		PAIR_ANEW(IBV_QPT_RC);
+		ASSERT_ACCESS(window, window.name);
+		ASSERT_NO_ACCESS(window,
+				 buffer_alias(window.binding.addr + step, window.name.rkey));
+		RECONNECT(IBV_QPT_RC);
 	}
 }
 
-TEST_F(window, grants_only_its_rights)
+TEST_F(window, grants_only_its_access_flags)
 {
 	const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD };
-	const int rights[] = { IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_ATOMIC };
+	const int access_flags[] = { IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_ATOMIC };
 
 	for (int i = 0; i < 2; i++) {
 		struct window window = window_new(&self->remote, variant->type, BINDABLE);
 
-		window.binding.mw_access_flags = rights[i];
+		window.binding.mw_access_flags = access_flags[i];
 		ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
 		buffer_fill(&window.region, START, 8, 2);
 		buffer_wipe(&self->source);
 		ASSERT_STATUS(IBV_WC_SUCCESS,
 			      transfer(&self->local, opcodes[i], &self->source, &window.name, 8));
 		EXPECT_TRUE(buffer_holds(&self->source, 0, 8, 2));
-		ASSERT_SHUT(window, window.name);
-		PAIR_ANEW(IBV_QPT_RC);
+		ASSERT_NO_ACCESS(window, window.name);
+		RECONNECT(IBV_QPT_RC);
 	}
 }
 
@@ -122,42 +126,42 @@ TEST_F(window, that_is_unbound_or_freed_reaches_nothing)
 {
 	struct window window = window_new(&self->remote, variant->type, BINDABLE);
 
-	ASSERT_SHUT(window, window.name);
-	PAIR_ANEW(IBV_QPT_RC);
+	ASSERT_NO_ACCESS(window, window.name);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
-	ASSERT_OPEN(window, window.name);
+	ASSERT_ACCESS(window, window.name);
 	ASSERT_EQ(0, ibv_dealloc_mw(window.mw));
-	ASSERT_SHUT(window, window.name);
+	ASSERT_NO_ACCESS(window, window.name);
 }
 
-TEST_F(window, keeps_its_region_from_being_deregistered)
+TEST_F(window, keeps_its_mr_from_being_deregistered)
 {
 	struct window window = window_bound(&self->remote, variant->type);
-	struct ibv_send_wr invalidation = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+	struct ibv_send_wr invalidation = make_wr(IBV_WR_LOCAL_INV, NULL, NULL, 0);
 
 	ASSERT_EQ(EBUSY, ibv_dereg_mr(window.region.mr));
-	ASSERT_OPEN(window, window.name);
+	ASSERT_ACCESS(window, window.name);
 	ASSERT_EQ(0, ibv_dealloc_mw(window.mw));
 	ASSERT_EQ(0, ibv_dereg_mr(window.region.mr));
 
 	window = window_bound(&self->remote, variant->type);
 	window.binding.length = 0;
 	invalidation.invalidate_rkey = window.mw->rkey;
-	ASSERT_STATUS(IBV_WC_SUCCESS, variant->type == IBV_MW_TYPE_1 ? window_bind(&window) :
-								       perform(&self->remote, invalidation));
+	ASSERT_STATUS(IBV_WC_SUCCESS, variant->type == IBV_MW_TYPE_1 ?
+		      window_bind(&window) : post_and_wait(&self->remote, invalidation));
 	ASSERT_EQ(0, ibv_dereg_mr(window.region.mr));
 }
 
-TEST_F(window, whose_region_is_reregistered_reaches_nothing)
+TEST_F(window, whose_mr_is_reregistered_reaches_nothing)
 {
 	struct window window = window_bound(&self->remote, variant->type);
 
 	ASSERT_EQ(0, ibv_rereg_mr(window.region.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 				  BINDABLE | IBV_ACCESS_REMOTE_READ));
-	ASSERT_SHUT(window, window.name);
+	ASSERT_NO_ACCESS(window, window.name);
 }
 
-TEST_F(window, is_not_bound_beyond_what_its_region_allows)
+TEST_F(window, is_not_bound_beyond_what_its_mr_allows)
 {
 	const struct {
 		int access;
@@ -174,9 +178,9 @@ TEST_F(window, is_not_bound_beyond_what_its_region_allows)
 		window.binding.length = faults[i].length;
 		ASSERT_STATUS(IBV_WC_MW_BIND_ERR, window_bind(&window));
 		EXPECT_EQ(IBV_QPS_ERR, endpoint_state(&self->remote));
-		PAIR_ANEW(IBV_QPT_RC);
-		ASSERT_SHUT(window, window.name);
-		PAIR_ANEW(IBV_QPT_RC);
+		RECONNECT(IBV_QPT_RC);
+		ASSERT_NO_ACCESS(window, window.name);
+		RECONNECT(IBV_QPT_RC);
 	}
 }
 
@@ -188,26 +192,26 @@ TEST_F(window, is_open_to_other_queue_pairs_only_if_of_type_1)
 	endpoint_pair(&from, &to, IBV_QPT_RC);
 	ASSERT_STATUS(variant->type == IBV_MW_TYPE_1 ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR,
 		      write_through(&from, &window, window.name));
-	ASSERT_OPEN(window, window.name);
+	ASSERT_ACCESS(window, window.name);
 	endpoint_destroy_qp(&from);
 	endpoint_destroy_qp(&to);
 }
 
 PAIR_FIXTURE(type_1)
 
-TEST_F(type_1, binding_replaces_the_last_and_an_empty_one_shuts_the_window)
+TEST_F(type_1, bind_replaces_the_last_and_an_empty_bind_revokes_access)
 {
 	struct window window = window_bound(&self->remote, IBV_MW_TYPE_1);
 	struct buffer first = window.name;
 
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
-	ASSERT_OPEN(window, window.name);
-	ASSERT_SHUT(window, first);
+	ASSERT_ACCESS(window, window.name);
+	ASSERT_NO_ACCESS(window, first);
 
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	window.binding.length = 0;
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
-	ASSERT_SHUT(window, window.name);
+	ASSERT_NO_ACCESS(window, window.name);
 }
 
 PAIR_FIXTURE(type_2)
@@ -215,15 +219,15 @@ PAIR_FIXTURE(type_2)
 TEST_F(type_2, can_be_bound_again_only_after_an_invalidation)
 {
 	struct window window = window_bound(&self->remote, IBV_MW_TYPE_2);
-	struct ibv_send_wr wr = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_LOCAL_INV, NULL, NULL, 0);
 
 	wr.invalidate_rkey = window.name.rkey;
-	ASSERT_STATUS(IBV_WC_SUCCESS, perform(&self->remote, wr));
-	ASSERT_SHUT(window, window.name);
+	ASSERT_STATUS(IBV_WC_SUCCESS, post_and_wait(&self->remote, wr));
+	ASSERT_NO_ACCESS(window, window.name);
 
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
-	ASSERT_OPEN(window, window.name);
+	ASSERT_ACCESS(window, window.name);
 	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, window_bind(&window));
 }
 
@@ -231,12 +235,12 @@ TEST_F(type_2, is_invalidated_only_through_its_own_queue_pair)
 {
 	struct endpoint from = endpoint_sibling(&self->local), to = endpoint_sibling(&self->remote);
 	struct window window = window_bound(&self->remote, IBV_MW_TYPE_2);
-	struct ibv_send_wr wr = request(IBV_WR_LOCAL_INV, NULL, NULL, 0);
+	struct ibv_send_wr wr = make_wr(IBV_WR_LOCAL_INV, NULL, NULL, 0);
 
 	endpoint_pair(&from, &to, IBV_QPT_RC);
 	wr.invalidate_rkey = window.mw->rkey;
-	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, perform(&to, wr));
-	ASSERT_OPEN(window, window.name);
+	ASSERT_STATUS(IBV_WC_MW_BIND_ERR, post_and_wait(&to, wr));
+	ASSERT_ACCESS(window, window.name);
 	endpoint_destroy_qp(&from);
 	endpoint_destroy_qp(&to);
 }
@@ -248,7 +252,7 @@ TEST_F(type_2, gets_its_new_key_when_a_batch_is_posted_and_not_if_it_is_aborted)
 	struct ibv_qp_ex *qp;
 
 	self->remote.send_ops = IBV_QP_EX_WITH_BIND_MW;
-	PAIR_ANEW(IBV_QPT_RC);
+	RECONNECT(IBV_QPT_RC);
 	qp = ibv_qp_to_qp_ex(self->remote.qp);
 	qp->wr_flags = IBV_SEND_SIGNALED;
 	ibv_wr_start(qp);
@@ -261,7 +265,7 @@ TEST_F(type_2, gets_its_new_key_when_a_batch_is_posted_and_not_if_it_is_aborted)
 	ASSERT_EQ(0, ibv_wr_complete(qp));
 	EXPECT_EQ(ibv_inc_rkey(old), window.mw->rkey);
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(self->remote.cq).status);
-	ASSERT_OPEN(window, buffer_alias(window.binding.addr, window.mw->rkey));
+	ASSERT_ACCESS(window, buffer_alias(window.binding.addr, window.mw->rkey));
 }
 
 TEST_F(type_2, may_be_zero_based)
@@ -270,33 +274,33 @@ TEST_F(type_2, may_be_zero_based)
 
 	window.binding.mw_access_flags |= IBV_ACCESS_ZERO_BASED;
 	ASSERT_STATUS(IBV_WC_SUCCESS, window_bind(&window));
-	ASSERT_OPEN(window, buffer_alias(0, window.name.rkey));
-	ASSERT_SHUT(window, window.name);
+	ASSERT_ACCESS(window, buffer_alias(0, window.name.rkey));
+	ASSERT_NO_ACCESS(window, window.name);
 }
 
 CONNECTED_FIXTURE(send_with_invalidate, REQUIRE_EXTENDED())
 
-TEST_F(send_with_invalidate, shows_the_key_to_the_receiver_and_shuts_its_window)
+TEST_F(send_with_invalidate, reports_the_rkey_and_invalidates_the_mw)
 {
 	struct window window = window_bound(&self->local, IBV_MW_TYPE_2);
 	struct buffer source = peer_buffer(&self->peer, LENGTH, 0, 0);
 	struct ibv_sge sge = buffer_sge(&source, 0, LENGTH);
-	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, &sge, &window.name, 0);
-	struct ibv_send_wr send = request(IBV_WR_SEND_WITH_INV, NULL, NULL, 0);
+	struct ibv_send_wr write = make_wr(IBV_WR_RDMA_WRITE, &sge, &window.name, 0);
+	struct ibv_send_wr send = make_wr(IBV_WR_SEND_WITH_INV, NULL, NULL, 0);
 	struct ibv_wc wc;
 
 	peer_fill(&self->peer, &source, 0, LENGTH, 1);
-	ASSERT_STATUS(IBV_WC_SUCCESS, peer_perform(&self->peer, write));
+	ASSERT_STATUS(IBV_WC_SUCCESS, peer_post_and_wait(&self->peer, write));
 
 	post_recv(&self->local, (struct ibv_sge){}, 0);
 	send.invalidate_rkey = window.name.rkey;
-	ASSERT_STATUS(IBV_WC_SUCCESS, peer_perform(&self->peer, send));
+	ASSERT_STATUS(IBV_WC_SUCCESS, peer_post_and_wait(&self->peer, send));
 	wc = await_completion(self->local.cq);
 	ASSERT_STATUS(IBV_WC_SUCCESS, wc.status);
 	EXPECT_EQ(IBV_WC_WITH_INV, wc.wc_flags);
 	EXPECT_EQ(window.name.rkey, wc.invalidated_rkey);
 
 	peer_fill(&self->peer, &source, 0, LENGTH, 2);
-	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, peer_perform(&self->peer, write));
+	ASSERT_STATUS(IBV_WC_REM_ACCESS_ERR, peer_post_and_wait(&self->peer, write));
 	EXPECT_TRUE(buffer_holds(&window.region, START, LENGTH, 1));
 }

@@ -9,7 +9,7 @@
 
 static int rank, ranks;
 
-/* Differs for each sender, receiver, position and message size. */
+/* Returns a value that differs for each sender, receiver, position and message size. */
 static uint64_t word(int from, int to, int index, int words)
 {
 	return (uint64_t)(from + 1) << 56 | (uint64_t)to << 48 | (uint64_t)words << 24 | index;

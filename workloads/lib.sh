@@ -1,19 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=sh disable=SC2034 # The workloads use these constants.
 #
-# What the workloads have in common. A workload runs in every guest, and the
-# guests share their working directory.
+# Helpers for the workloads. A workload runs in every guest, and the guests share their working
+# directory.
 
 KIB=1024
 MIB=$((1024 * KIB))
-# Guest 1 serves. Some programs take no names.
+# Guest 1 is the server. This is its address, because some programs do not accept host names.
 SERVER=192.0.2.1
 
 counters=/sys/class/infiniband/$FERRULE_DEV/ports/1/hw_counters
-meeting=$PWD
-meetings=0
+shared=$PWD
+barriers=0
 # A guest that fails must not leave the others waiting.
-trap '[ $? = 0 ] || : >"$meeting/failed"' EXIT
+trap '[ $? = 0 ] || : >"$shared/failed"' EXIT
 
 is_server() {
 	[ "$FERRULE_GUEST" = 1 ]
@@ -24,8 +24,8 @@ fail() {
 	exit 1
 }
 
-# same WHAT EXPECTED ACTUAL
-same() {
+# expect_equal WHAT EXPECTED ACTUAL
+expect_equal() {
 	[ "$2" = "$3" ] || fail "$1: expected '$2', found '$3'"
 }
 
@@ -34,74 +34,76 @@ quietly() {
 	"$@" >/tmp/output 2>&1 || fail "$*: $(cat /tmp/output)"
 }
 
-pause() {
-	[ ! -e "$meeting/failed" ] || exit 1
+poll_delay() {
+	[ ! -e "$shared/failed" ] || exit 1
 	sleep 0.1
 }
 
-# Repeats a command until it succeeds. It gives up after two minutes of pauses.
+# Repeats a command until it succeeds, and fails after 1,200 attempts.
 await() {
 	tries=1200
 	until "$@"; do
-		[ $((tries -= 1)) -gt 0 ] || fail "waited in vain for: $*"
-		pause
+		[ $((tries -= 1)) -gt 0 ] || fail "timed out waiting for: $*"
+		poll_delay
 	done
 }
 
-# Waits until every guest has come this far.
-meet() {
-	meetings=$((meetings + 1))
-	: >"$meeting/met.$meetings.$FERRULE_GUEST"
+# Waits until every guest has reached the barrier.
+barrier() {
+	barriers=$((barriers + 1))
+	: >"$shared/barrier.$barriers.$FERRULE_GUEST"
 	for guest in $(seq "$FERRULE_GUESTS"); do
-		until [ -e "$meeting/met.$meetings.$guest" ]; do
-			pause
+		until [ -e "$shared/barrier.$barriers.$guest" ]; do
+			poll_delay
 		done
 	done
 }
 
-# agree WHAT VALUE: every guest has the same value as guest 1.
-agree() {
+# expect_same_in_all WHAT VALUE: fails unless every guest has the same value as guest 1.
+expect_same_in_all() {
 	if is_server; then
-		echo "$2" >"$meeting/agreed.$meetings"
+		echo "$2" >"$shared/agreed.$barriers"
 	fi
-	meet
-	same "$1" "$(cat "$meeting/agreed.$((meetings - 1))")" "$2"
+	barrier
+	expect_equal "$1" "$(cat "$shared/agreed.$((barriers - 1))")" "$2"
 }
 
-# Arguments are a prefix for the commands, such as "ip netns exec NAME".
+# Succeeds if a TCP socket or an rdma_cm ID is listening. The arguments are a prefix for the
+# commands, such as "ip netns exec NAME".
 listens() {
 	{ "$@" ss -Hlt && "$@" rdma resource show cm_id; } | grep -q LISTEN
 }
 
-# pair SERVER CLIENT: quietly runs the first command line in guest 1 and, once
-# that listens, the second in guest 2.
-pair() {
+# run_server_and_client SERVER CLIENT: quietly runs the first command line in guest 1 and, once that
+# listens, the second in guest 2.
+run_server_and_client() {
 	if is_server; then
 		quietly eval "$1" &
 		await listens
-		meet
+		barrier
 		wait $!
 	else
-		meet
+		barrier
 		quietly eval "$2"
 	fi
 }
 
-# traffic bytes|packets: what the adapter has sent and received for this guest.
+# traffic bytes|packets: prints how much the adapter has sent and received for this guest.
 traffic() {
 	read -r sent <"$counters/tx_$1_cnt"
 	read -r received <"$counters/rx_$1_cnt"
 	echo $((sent + received))
 }
 
-# A guest on rxe or siw has none, and a device in another namespace is out of sight.
+# A guest on rxe or siw lacks the adapter's counters, and those of a device in another network
+# namespace are not visible.
 has_counters() {
 	[ -e "$counters/tx_bytes_cnt" ]
 }
 
 # Begins a step in every guest.
 step() {
-	meet
+	barrier
 	if is_server; then
 		echo "== $*"
 	fi
@@ -109,27 +111,28 @@ step() {
 		traffic bytes >/tmp/bytes-before
 		traffic packets >/tmp/packets-before
 	fi
-	meet
+	barrier
 }
 
-# carried COUNT [packets]: ends a step that moved at least so many bytes of payload,
-# or packets. Much software falls back to TCP without a word; only this would show it.
-carried() {
+# expect_rdma_traffic COUNT [packets]: ends a step, and fails unless RDMA carried at least COUNT
+# bytes of payload, or COUNT packets. Much software silently falls back to TCP, which only this
+# check would show.
+expect_rdma_traffic() {
 	unit=${2:-bytes}
-	meet
+	barrier
 	if has_counters; then
 		moved=$(($(traffic "$unit") - $(cat "/tmp/$unit-before")))
 		[ "$moved" -ge "$1" ] || fail "RDMA carried only $moved $unit of $1"
 		echo "RDMA carried $moved $unit."
-		: >"$meeting/counted.$meetings"
+		: >"$shared/counted.$barriers"
 	fi
-	meet
-	[ -e "$meeting/counted.$((meetings - 1))" ] || fail "no guest has the adapter's counters"
+	barrier
+	[ -e "$shared/counted.$((barriers - 1))" ] || fail "no guest has the adapter's counters"
 }
 
-# verify [FIO OPTIONS]: four jobs, spread over the CPUs, each write 8 MiB in blocks
-# of 4 KiB to 1 MiB, then read them back and check them. That moves 64 MiB.
-verify() {
+# fio_verify [FIO OPTIONS]: four jobs, spread over the CPUs, each write 8 MiB in blocks of 4 KiB to
+# 1 MiB, then read them back and check them. That transfers 64 MiB.
+fio_verify() {
 	quietly fio --name=verify --numjobs=4 --size=8m --offset_increment=8m \
 		--cpus_allowed="0-$(($(nproc) - 1))" --cpus_allowed_policy=split \
 		--rw=randwrite --bsrange=4k-1m \
@@ -146,19 +149,20 @@ checksum() {
 exchange_files() {
 	dd if=/dev/urandom of=/tmp/random bs=1M count=16 status=none
 	dd if=/tmp/random of="$1/guest$FERRULE_GUEST" bs=1M conv=fsync status=none
-	checksum /tmp/random >"$meeting/checksum.$FERRULE_GUEST"
-	meet
+	checksum /tmp/random >"$shared/checksum.$FERRULE_GUEST"
+	barrier
 	for guest in 1 2; do
-		same "the checksum of guest $guest's file" "$(cat "$meeting/checksum.$guest")" \
+		expect_equal "the checksum of guest $guest's file" "$(cat "$shared/checksum.$guest")" \
 			"$(checksum "$1/guest$guest")"
 	done
 }
 
-# software NAME: mounts what the script software/NAME has made at /opt/NAME. Changes stay in memory.
-software() {
+# mount_software NAME: mounts what the script software/NAME has built at /opt/NAME. Changes stay in
+# memory.
+mount_software() {
 	modprobe -a erofs loop
 	mkdir -p "/opt/$1" "/run/$1/image" "/run/$1/changes" "/run/$1/work"
-	mount -t erofs -o ro,loop "$meeting/$1.erofs" "/run/$1/image"
+	mount -t erofs -o ro,loop "$shared/$1.erofs" "/run/$1/image"
 	mount -t overlay overlay "/opt/$1" \
 		-o "lowerdir=/run/$1/image,upperdir=/run/$1/changes,workdir=/run/$1/work"
 }

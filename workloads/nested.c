@@ -9,7 +9,7 @@
 #define PAGES 4096
 #define BUSY_PAGES 64
 
-/* The workload reads this, to see that the VM runs. It is 0 until the noise is there. */
+/* The workload reads this counter to see that the VM runs. It is 0 until the memory is filled. */
 #define ROUNDS ((volatile uint32_t *)0x200000)
 #define NOISE ((volatile uint32_t *)0x400000)
 

@@ -12,19 +12,19 @@ ITERATIONS = 50
 CONNECTIONS = {"send": ["RC", "UC", "UD"], "write": ["RC", "UC"], "read": ["RC"], "atomic": ["RC"]}
 
 
-def command(verb: str, measure: str, chance: random.Random) -> str:
-    connection = chance.choice(CONNECTIONS[verb])
+def command(verb: str, measure: str, rng: random.Random) -> str:
+    connection = rng.choice(CONNECTIONS[verb])
     words = [f"ib_{verb}_{measure} -n {ITERATIONS} -c {connection}"]
 
     def maybe(*options: str) -> None:
-        if chance.random() < 0.4:
-            words.append(chance.choice(options))
+        if rng.random() < 0.4:
+            words.append(rng.choice(options))
 
     if verb == "atomic":
         maybe("-A CMP_AND_SWAP")
     else:
         sizes = [1, 64, 512, 1000, 4096] + ([] if connection == "UD" else [4097, 65536, 300000])
-        words.append(f"-s {chance.choice(sizes)}")
+        words.append(f"-s {rng.choice(sizes)}")
     if verb == "send":
         maybe("--use-srq")
     if verb != "write":
@@ -47,11 +47,11 @@ def command(verb: str, measure: str, chance: random.Random) -> str:
 
 def main() -> None:
     seed, rounds = map(int, sys.argv[1:])
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(rounds):
         for verb in CONNECTIONS:
             for measure in ("bw", "lat"):
-                print(command(verb, measure, chance))
+                print(command(verb, measure, rng))
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ struct buffer buffer_map(size_t length, size_t shift)
 	buffer.map = mmap(NULL, buffer.map_length, PROT_READ | PROT_WRITE,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(buffer.map != MAP_FAILED);
-	/* EINVAL is from a kernel that has no transparent huge pages to avoid. */
+	/* A kernel without transparent huge pages returns EINVAL. */
 	CHECK(!madvise(buffer.map, buffer.map_length, MADV_NOHUGEPAGE) || errno == EINVAL);
 	CHECK(!madvise(buffer.map, buffer.map_length, MADV_POPULATE_WRITE));
 	buffer.data = buffer.map + PAGE + shift;
@@ -100,7 +100,7 @@ struct buffer buffer_map_huge(size_t count)
 	write_number(HUGE_PAGE_POOL, pool + count);
 	buffer.map = mmap(NULL, buffer.map_length, PROT_READ | PROT_WRITE,
 			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_POPULATE, -1, 0);
-	/* Pages that are in use leave the pool when they are freed. */
+	/* The pool shrinks back at once, and the mapped pages leave it when they are freed. */
 	write_number(HUGE_PAGE_POOL, pool);
 	CHECK(buffer.map != MAP_FAILED);
 	return buffer;

@@ -6,7 +6,7 @@
 
 #include "check.h"
 
-#define PATIENCE_SECONDS 90
+#define WAIT_TIMEOUT_SECONDS 90
 
 static void print_note(const char *text)
 {
@@ -15,7 +15,7 @@ static void print_note(const char *text)
 
 static void (*note_sink)(const char *text) = print_note;
 
-void divert_notes(void (*sink)(const char *text))
+void set_note_sink(void (*sink)(const char *text))
 {
 	note_sink = sink;
 }
@@ -41,7 +41,7 @@ double now(void)
 
 double deadline(void)
 {
-	return now() + PATIENCE_SECONDS;
+	return now() + WAIT_TIMEOUT_SECONDS;
 }
 
 bool expired(double deadline)
@@ -56,12 +56,12 @@ static bool readable_within(int fd, int seconds)
 	return poll(&input, 1, seconds * 1000) == 1;
 }
 
-bool input_arrives(int fd)
+bool await_readable(int fd)
 {
-	return readable_within(fd, PATIENCE_SECONDS);
+	return readable_within(fd, WAIT_TIMEOUT_SECONDS);
 }
 
-bool has_input(int fd)
+bool is_readable(int fd)
 {
 	return readable_within(fd, 0);
 }

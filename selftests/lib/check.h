@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * Diagnostics for code that cannot use the harness's assertions: the helpers,
- * and whatever runs in a peer.
+ * Checks and diagnostics for code that cannot use the harness's assertions: the helpers,
+ * and everything that runs in a peer.
  */
 #ifndef CHECK_H
 #define CHECK_H
@@ -15,19 +15,19 @@
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 #define PAGE ((size_t)getpagesize())
-/* What one page of page table entries maps. */
+/* The size that one page of page table entries maps. */
 #define HUGE_PAGE (PAGE / sizeof(void *) * PAGE)
 
-#define TEXT(number) #number
-#define NUMBER(macro) TEXT(macro)
+#define STR_TOKEN(number) #number
+#define STR(macro) STR_TOKEN(macro)
 
 #define NOTE_MAX 256
 
 /* Prints one line of KTAP diagnostics. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Hands this process's notes to @sink instead of printing them. */
-void divert_notes(void (*sink)(const char *text));
+/* Makes note() pass its lines to @sink instead of printing them. */
+void set_note_sink(void (*sink)(const char *text));
 
 /* Fails the test case, or ends the peer, unless @condition holds. */
 #define CHECK(condition)							\
@@ -39,23 +39,26 @@ void divert_notes(void (*sink)(const char *text));
 		}								\
 	} while (0)
 
-/* Seconds. A test may show that something was not early, never that it was not late. */
+/*
+ * Returns the monotonic time in seconds. A test may assert a lower bound on a duration, but
+ * never an upper bound.
+ */
 double now(void);
 
 /*
- * Deadlines only turn a hang into a failure with a line number. No test passes
- * because time has gone by.
+ * Returns the time at which a wait gives up. A deadline only turns a hang into a failure
+ * with a line number.
  */
 double deadline(void);
 bool expired(double deadline);
 
-/* Waits for something that the system does in the background without notice. */
+/* Polls until @condition holds, and fails at the deadline. */
 #define AWAIT(condition)							\
 	for (double until = deadline(); !(condition); usleep(10000))		\
 		CHECK(!expired(until))
 
-/* Whether @fd can be read: before a deadline, and right now. */
-bool input_arrives(int fd);
-bool has_input(int fd);
+/* Return true if @fd is readable. await_readable() waits until the deadline. */
+bool await_readable(int fd);
+bool is_readable(int fd);
 
 #endif

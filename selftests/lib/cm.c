@@ -2,7 +2,7 @@
 #include "check.h"
 #include "cm.h"
 
-/* Below the ephemeral ports, since rdma_cm does not know which of those TCP has taken. */
+/* This is below the ephemeral ports, because rdma_cm does not know which of them TCP uses. */
 #define FIRST_PORT 18700
 #define BACKLOG 8
 #define RESOLVE_MS 30000
@@ -34,7 +34,10 @@ void cm_listen(struct endpoint *endpoint)
 	CHECK(!rdma_listen(endpoint->listener, BACKLOG));
 }
 
-/* Takes the queue pair to INIT, which rdma_cm does only for one that it has made itself. */
+/*
+ * Moves the QP to INIT, which rdma_cm does only for QPs that it created, and returns the
+ * connection parameters.
+ */
 static struct rdma_conn_param prepare(struct endpoint *endpoint, const char *text)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
@@ -69,7 +72,7 @@ void cm_resolve(struct endpoint *endpoint, const struct address *remote)
 	cm_expect(endpoint, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 
-void cm_dial(struct endpoint *endpoint, const struct address *remote, const char *text)
+void cm_connect(struct endpoint *endpoint, const struct address *remote, const char *text)
 {
 	struct rdma_conn_param param;
 
@@ -90,7 +93,7 @@ struct cm_event cm_await(struct endpoint *endpoint)
 	struct rdma_cm_event *event;
 	struct cm_event copy;
 
-	CHECK(input_arrives(endpoint->cm_events->fd));
+	CHECK(await_readable(endpoint->cm_events->fd));
 	CHECK(!rdma_get_cm_event(endpoint->cm_events, &event));
 	copy = (struct cm_event){
 		.type = event->event,
@@ -121,26 +124,14 @@ struct cm_event cm_expect(struct endpoint *endpoint, enum rdma_cm_event_type typ
 void cm_pair(struct endpoint *active, struct endpoint *passive)
 {
 	cm_listen(passive);
-	cm_dial(active, &passive->address, NULL);
+	cm_connect(active, &passive->address, NULL);
 	cm_expect(passive, RDMA_CM_EVENT_CONNECT_REQUEST);
 	CHECK(!cm_accept(passive, NULL));
 	cm_expect(passive, RDMA_CM_EVENT_ESTABLISHED);
 	cm_expect(active, RDMA_CM_EVENT_ESTABLISHED);
 }
 
-void cm_close(struct endpoint *endpoint)
-{
-	if (endpoint->id)
-		CHECK(!rdma_destroy_id(endpoint->id));
-	if (endpoint->listener)
-		CHECK(!rdma_destroy_id(endpoint->listener));
-	if (endpoint->cm_events)
-		rdma_destroy_event_channel(endpoint->cm_events);
-	endpoint->id = endpoint->listener = NULL;
-	endpoint->cm_events = NULL;
-}
-
-void cm_warm_up(void)
+void cm_open_devices(void)
 {
 	struct ibv_context **contexts = rdma_get_devices(NULL);
 

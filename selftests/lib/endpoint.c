@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+#include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
 #include "check.h"
-#include "cm.h"
 #include "endpoint.h"
-#include "event.h"
 #include "system.h"
 
-/* Close enough to the end of the 24-bit space that most tests wrap around. */
+/* This is so close to the end of the 24-bit PSN space that the PSNs wrap in most tests. */
 #define FIRST_PSN 0xfffff0
-
-/* After this long, a wait for a completion sleeps between polls and leaves the CPU to others. */
-#define SPIN_SECONDS 0.05
 
 static const struct settings defaults = {
 	.network = IPV4,
@@ -39,7 +35,7 @@ struct ibv_context *device_open(void)
 
 	CHECK(devices);
 	for (device = devices; *device; device++)
-		if (lab_says("DEV", ibv_get_device_name(*device)))
+		if (lab_env_is("DEV", ibv_get_device_name(*device)))
 			break;
 	CHECK(*device);
 	CHECK(context = ibv_open_device(*device));
@@ -72,13 +68,13 @@ void endpoint_configure(struct endpoint *endpoint, struct settings settings)
 	AWAIT((endpoint->gid_index = gid_index(endpoint->context, endpoint->address.gid)) >= 0);
 }
 
-void endpoint_adopt(struct endpoint *endpoint, struct ibv_pd *pd)
+void endpoint_init(struct endpoint *endpoint, struct ibv_pd *pd)
 {
 	struct ibv_context *context = pd->context;
 
 	*endpoint = (struct endpoint){ .context = context, .pd = pd, .cap = default_cap };
-	/* It takes less. */
-	if (lab_says("DRIVER", "siw"))
+	/* siw supports less inline data than the default. */
+	if (lab_env_is("DRIVER", "siw"))
 		endpoint->cap.max_inline_data = 0;
 	CHECK(endpoint->channel = ibv_create_comp_channel(context));
 	CHECK(endpoint->cq = ibv_create_cq(context, 4 * QUEUE_DEPTH, NULL, endpoint->channel, 0));
@@ -90,10 +86,10 @@ void endpoint_open(struct endpoint *endpoint)
 	struct ibv_pd *pd = ibv_alloc_pd(device_open());
 
 	CHECK(pd);
-	endpoint_adopt(endpoint, pd);
+	endpoint_init(endpoint, pd);
 }
 
-/* The PD, and any other objects that are left, go with the context. */
+/* Closing the context destroys the PD and any other objects that are left. */
 void endpoint_close(struct endpoint *endpoint)
 {
 	endpoint_destroy_qp(endpoint);
@@ -109,7 +105,7 @@ struct endpoint endpoint_sibling(const struct endpoint *endpoint)
 	sibling.qp = NULL;
 	sibling.cm_events = NULL;
 	sibling.id = sibling.listener = NULL;
-	sibling.twin = NULL;
+	sibling.loopback_peer = NULL;
 	return sibling;
 }
 
@@ -121,9 +117,9 @@ void endpoint_replace_cq(struct endpoint *endpoint, struct ibv_cq *cq)
 	endpoint->cq = cq;
 }
 
-void endpoint_create_srq(struct endpoint *endpoint, uint32_t requests, uint32_t elements)
+void endpoint_create_srq(struct endpoint *endpoint, uint32_t max_wr, uint32_t max_sge)
 {
-	struct ibv_srq_init_attr init = { .attr = { .max_wr = requests, .max_sge = elements } };
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = max_wr, .max_sge = max_sge } };
 
 	CHECK(endpoint->srq = ibv_create_srq(endpoint->pd, &init));
 }
@@ -148,7 +144,10 @@ void endpoint_create_qp(struct endpoint *endpoint, enum ibv_qp_type type)
 		.send_ops_flags = endpoint->send_ops,
 	};
 
-	/* The two begin alike, but the first ends in padding. */
+	/*
+	 * The two structs have the same first fields, but struct ibv_qp_init_attr ends in
+	 * padding.
+	 */
 	memcpy(&extended, &attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	endpoint_destroy_qp(endpoint);
 	endpoint->qp = endpoint->send_ops ? ibv_create_qp_ex(endpoint->context, &extended) :
@@ -158,19 +157,31 @@ void endpoint_create_qp(struct endpoint *endpoint, enum ibv_qp_type type)
 	endpoint->address.psn = FIRST_PSN - endpoint->qp->qp_num % 8;
 }
 
+void endpoint_close_cm(struct endpoint *endpoint)
+{
+	if (endpoint->id)
+		CHECK(!rdma_destroy_id(endpoint->id));
+	if (endpoint->listener)
+		CHECK(!rdma_destroy_id(endpoint->listener));
+	if (endpoint->cm_events)
+		rdma_destroy_event_channel(endpoint->cm_events);
+	endpoint->id = endpoint->listener = NULL;
+	endpoint->cm_events = NULL;
+}
+
 void endpoint_destroy_qp(struct endpoint *endpoint)
 {
 	if (endpoint->qp)
 		CHECK(!(errno = ibv_destroy_qp(endpoint->qp)));
 	endpoint->qp = NULL;
-	cm_close(endpoint);
-	if (endpoint->twin)
-		endpoint_destroy_qp(endpoint->twin);
-	free(endpoint->twin);
-	endpoint->twin = NULL;
+	endpoint_close_cm(endpoint);
+	if (endpoint->loopback_peer)
+		endpoint_destroy_qp(endpoint->loopback_peer);
+	free(endpoint->loopback_peer);
+	endpoint->loopback_peer = NULL;
 }
 
-struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote)
+struct ibv_ah_attr endpoint_ah_attr(const struct endpoint *endpoint, const struct address *remote)
 {
 	return (struct ibv_ah_attr){
 		.is_global = 1,
@@ -204,8 +215,8 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state
 	return ibv_modify_qp(qp, attr, IBV_QP_STATE | mask);
 }
 
-int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remote,
-			  enum ibv_qp_state goal)
+int endpoint_try_modify_to(struct endpoint *endpoint, const struct address *remote,
+			   enum ibv_qp_state goal)
 {
 	static const int masks[][IBV_QPS_RTS + 1] = {
 		[IBV_QPT_RC] = { 0, RC_INIT_MASK, RC_RTR_MASK, RC_RTS_MASK },
@@ -219,7 +230,7 @@ int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remot
 		.port_num = PORT,
 		.qkey = QKEY,
 		.qp_access_flags = settings->access,
-		.ah_attr = endpoint_route(endpoint, remote),
+		.ah_attr = endpoint_ah_attr(endpoint, remote),
 		.dest_qp_num = remote->qpn,
 		.rq_psn = remote->psn,
 		.sq_psn = endpoint->address.psn,
@@ -239,39 +250,12 @@ int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remot
 
 void endpoint_connect(struct endpoint *endpoint, const struct address *remote)
 {
-	CHECK(!(errno = endpoint_try_to_reach(endpoint, remote, IBV_QPS_RTS)));
+	CHECK(!(errno = endpoint_try_modify_to(endpoint, remote, IBV_QPS_RTS)));
 }
 
-void endpoint_listen(struct endpoint *endpoint, const struct address *remote)
+void endpoint_modify_to_rtr(struct endpoint *endpoint, const struct address *remote)
 {
-	CHECK(!(errno = endpoint_try_to_reach(endpoint, remote, IBV_QPS_RTR)));
-}
-
-void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type)
-{
-	endpoint_create_qp(one, type);
-	endpoint_create_qp(other, type);
-	if (is_iwarp()) {
-		cm_pair(one, other);
-	} else {
-		endpoint_connect(one, &other->address);
-		endpoint_connect(other, &one->address);
-	}
-}
-
-void endpoint_loop_back(struct endpoint *endpoint)
-{
-	if (is_iwarp()) {
-		struct endpoint *twin = malloc(sizeof(*twin));
-
-		CHECK(twin);
-		*twin = endpoint_sibling(endpoint);
-		endpoint_pair(endpoint, twin, IBV_QPT_RC);
-		endpoint->twin = twin;
-	} else {
-		endpoint_create_qp(endpoint, IBV_QPT_RC);
-		endpoint_connect(endpoint, &endpoint->address);
-	}
+	CHECK(!(errno = endpoint_try_modify_to(endpoint, remote, IBV_QPS_RTR)));
 }
 
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state)
@@ -286,153 +270,4 @@ enum ibv_qp_state endpoint_state(const struct endpoint *endpoint)
 
 	CHECK(!(errno = ibv_query_qp(endpoint->qp, &attr, IBV_QP_STATE, &init)));
 	return attr.qp_state;
-}
-
-bool endpoint_has_failed(const struct endpoint *endpoint)
-{
-	/* On iWARP, upstream's driver reports the event and leaves the state as it was. */
-	if (is_iwarp() && lab_says("DRIVER", "erdma"))
-		return await_async_event(endpoint->context).event_type == IBV_EVENT_QP_FATAL;
-	/* No driver asks a card for an iWARP queue pair's state. It follows an event, which is later. */
-	if (is_iwarp() && !has_extended_queues())
-		AWAIT(endpoint_state(endpoint) == IBV_QPS_ERR);
-	return endpoint_state(endpoint) == IBV_QPS_ERR;
-}
-
-struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge,
-			   const struct buffer *remote, size_t offset)
-{
-	struct ibv_send_wr wr = {
-		.wr_id = 0xfeed000000000000 | opcode,
-		.opcode = opcode,
-		.send_flags = IBV_SEND_SIGNALED,
-		.sg_list = sge,
-		.num_sge = sge ? 1 : 0,
-	};
-
-	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-		wr.wr.atomic.remote_addr = (uintptr_t)remote->data + offset;
-		wr.wr.atomic.rkey = remote->rkey;
-		wr.wr.atomic.compare_add = 1;
-	} else if (remote) {
-		wr.wr.rdma.remote_addr = (uintptr_t)remote->data + offset;
-		wr.wr.rdma.rkey = remote->rkey;
-	}
-	return wr;
-}
-
-struct ibv_send_wr datagram_to(const struct endpoint *endpoint, struct ibv_sge *sge,
-			       const struct address *remote)
-{
-	struct ibv_send_wr wr = request(IBV_WR_SEND, sge, NULL, 0);
-	struct ibv_ah_attr route = endpoint_route(endpoint, remote);
-
-	CHECK(wr.wr.ud.ah = ibv_create_ah(endpoint->pd, &route));
-	wr.wr.ud.remote_qpn = remote->qpn;
-	wr.wr.ud.remote_qkey = QKEY;
-	return wr;
-}
-
-void post_send(struct endpoint *endpoint, struct ibv_send_wr *wr)
-{
-	struct ibv_send_wr *bad;
-
-	CHECK(!(errno = ibv_post_send(endpoint->qp, wr, &bad)));
-}
-
-int try_recv(struct endpoint *endpoint, struct ibv_sge *sges, int count, uint64_t wr_id)
-{
-	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = sges, .num_sge = count }, *bad;
-
-	return endpoint->srq ? ibv_post_srq_recv(endpoint->srq, &wr, &bad) :
-			       ibv_post_recv((endpoint->twin ?: endpoint)->qp, &wr, &bad);
-}
-
-void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id)
-{
-	/* An element without an address stands for a receive without elements. */
-	CHECK(!(errno = try_recv(endpoint, &sge, !!sge.addr, wr_id)));
-}
-
-struct ibv_wc await_completion(struct ibv_cq *cq)
-{
-	double until = deadline(), spin_until = now() + SPIN_SECONDS;
-	struct ibv_wc wc;
-	int count;
-
-	while (!(count = ibv_poll_cq(cq, 1, &wc))) {
-		if (expired(spin_until)) {
-			CHECK(!expired(until));
-			usleep(1000);
-		}
-	}
-	CHECK(count == 1);
-	return wc;
-}
-
-bool cq_empty(struct ibv_cq *cq)
-{
-	struct ibv_wc wc;
-
-	return !ibv_poll_cq(cq, 1, &wc);
-}
-
-enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr)
-{
-	struct ibv_wc wc;
-
-	post_send(endpoint, &wr);
-	wc = await_completion(endpoint->cq);
-	CHECK(wc.wr_id == wr.wr_id);
-	CHECK(wc.qp_num == endpoint->qp->qp_num);
-	return wc.status;
-}
-
-enum ibv_wc_status transfer(struct endpoint *endpoint, enum ibv_wr_opcode opcode,
-			    const struct buffer *local, const struct buffer *remote, size_t length)
-{
-	struct ibv_sge sge = buffer_sge(local, 0, length);
-
-	return perform(endpoint, request(opcode, &sge, remote, 0));
-}
-
-void stream_begin(struct endpoint *endpoint, struct ibv_send_wr wr)
-{
-	for (int i = 0; i < QUEUE_DEPTH; i++)
-		post_send(endpoint, &wr);
-}
-
-enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr)
-{
-	stream_begin(endpoint, wr);
-	return stream_continue(endpoint, wr);
-}
-
-enum ibv_wc_status stream_continue(struct endpoint *endpoint, struct ibv_send_wr wr)
-{
-	double until = deadline();
-	enum ibv_wc_status status;
-
-	while ((status = await_completion(endpoint->cq).status) == IBV_WC_SUCCESS) {
-		CHECK(!expired(until));
-		post_send(endpoint, &wr);
-	}
-	return status;
-}
-
-bool loopback_write_works(struct endpoint *endpoint, size_t length)
-{
-	struct buffer source = buffer_new(endpoint->pd, length, 1, 0);
-	struct buffer sink = buffer_new(endpoint->pd, length, 2, ACCESS_ALL);
-	enum ibv_wc_status status;
-	bool equal;
-
-	buffer_fill(&source, 0, length, length);
-	status = transfer(endpoint, IBV_WR_RDMA_WRITE, &source, &sink, length);
-	if (status)
-		note("write: %s", ibv_wc_status_str(status));
-	equal = buffer_holds(&sink, 0, length, length);
-	buffer_free(&source);
-	buffer_free(&sink);
-	return !status && equal;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* One end of a conversation: a device context with a queue pair and its CQ. */
+/* One end of a connection: a device context with a PD, a CQ and a QP. */
 #ifndef ENDPOINT_H
 #define ENDPOINT_H
 
@@ -15,22 +15,25 @@
 #define QKEY 0x1234abcd
 #define GRH_LENGTH 40
 
-/* The base interface's limits. */
+/* The limits of the base interface. */
 #define MAX_SEND_SGE 6
 #define MAX_INLINE 96
 
-/* The extended interface's. */
+/* The limits of the extended interface. */
 #define EXTENDED_SGE 16
 #define EXTENDED_INLINE 256
 
-/* A status that only extended queues have, or else the nearest: see Documentation/adapter.rst. */
-#define EXACT_OR(exact, nearest) (has_extended_queues() ? (exact) : (nearest))
-#define BAD_LOCAL_BUFFER EXACT_OR(IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_ACCESS_ERR)
-#define SHORT_RECEIVE_BUFFER EXACT_OR(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_ACCESS_ERR)
-#define INVALID_FOR_RESPONDER EXACT_OR(IBV_WC_REM_INV_REQ_ERR, IBV_WC_GENERAL_ERR)
-#define FAILED_IN_RESPONDER EXACT_OR(IBV_WC_REM_OP_ERR, IBV_WC_GENERAL_ERR)
+/*
+ * Chooses between the status that extended queues report and the nearest one that base
+ * queues have. See Documentation/adapter.rst.
+ */
+#define EXTENDED_OR_BASE(exact, nearest) (has_extended_queues() ? (exact) : (nearest))
+#define BAD_LOCAL_BUFFER EXTENDED_OR_BASE(IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_ACCESS_ERR)
+#define SHORT_RECEIVE_BUFFER EXTENDED_OR_BASE(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_ACCESS_ERR)
+#define INVALID_FOR_RESPONDER EXTENDED_OR_BASE(IBV_WC_REM_INV_REQ_ERR, IBV_WC_GENERAL_ERR)
+#define FAILED_IN_RESPONDER EXTENDED_OR_BASE(IBV_WC_REM_OP_ERR, IBV_WC_GENERAL_ERR)
 
-/* The attributes that each step from RESET to RTS needs. */
+/* The attributes that each transition from RESET to RTS requires. */
 #define UC_RTR_MASK (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
 #define RC_INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define RC_RTR_MASK (UC_RTR_MASK | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
@@ -38,25 +41,25 @@
 	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |	\
 	 IBV_QP_MAX_QP_RD_ATOMIC)
 
-/* What the other end needs to know. */
+/* What the remote end needs in order to connect. */
 struct address {
 	union ibv_gid gid;
 	uint32_t qpn, psn;
-	/* On iWARP: where it listens, at the IP address in @gid. */
+	/* On iWARP, the port on which the endpoint listens, at the IP address in @gid. */
 	uint16_t port;
 };
 
-/* What endpoint_connect() and endpoint_route() ask for. */
+/* The attributes that endpoint_connect() and endpoint_ah_attr() use. */
 struct settings {
 	enum network network;
-	/* 0 stands for the port's active MTU. */
+	/* 0 selects the port's active MTU. */
 	enum ibv_mtu path_mtu;
 	int access;
 	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer;
 	uint8_t max_rd_atomic, max_dest_rd_atomic;
 	uint8_t service_level, traffic_class;
-	/* On iWARP: which end of peer_pair() makes the connection. */
-	bool peer_dials;
+	/* On iWARP, true if the peer is the active side in peer_pair(). */
+	bool peer_initiates;
 };
 
 struct endpoint {
@@ -68,108 +71,66 @@ struct endpoint {
 	int gid_index;
 	struct address address;
 	struct settings settings;
-	/* What endpoint_create_qp() asks for. With @send_ops it makes a struct ibv_qp_ex. */
+	/*
+	 * The attributes for endpoint_create_qp(), which creates an ibv_qp_ex if @send_ops
+	 * is set.
+	 */
 	struct ibv_qp_cap cap;
 	struct ibv_srq *srq;
 	uint64_t send_ops;
-	/* On iWARP: see cm.h, and endpoint_loop_back(). */
+	/* These are used only on iWARP. See cm.h and pair.h. */
 	struct rdma_event_channel *cm_events;
 	struct rdma_cm_id *id, *listener;
-	struct endpoint *twin;
+	struct endpoint *loopback_peer;
 };
 
 struct ibv_context *device_open(void);
 struct ibv_device_attr_ex device_attributes(struct ibv_context *context);
 
-/* The index of the GID of an IPv4 address, or -1. */
+/* Returns the index of the GID of an IPv4 address, or -1. */
 int gid_index_of(struct ibv_context *context, struct in_addr address);
 
-/* Opens the device and makes everything but the queue pair. */
+/* Opens the device and creates everything but the QP. */
 void endpoint_open(struct endpoint *endpoint);
 void endpoint_close(struct endpoint *endpoint);
 
-/* The same, on a context and a PD that exist. */
-void endpoint_adopt(struct endpoint *endpoint, struct ibv_pd *pd);
+/* Initializes an endpoint on an existing PD, with a new CQ and no QP. */
+void endpoint_init(struct endpoint *endpoint, struct ibv_pd *pd);
 
-/* A copy with no queue pair, which shares everything else and is not to be closed. */
+/* Returns a copy without a QP that shares all other objects. The copy must not be closed. */
 struct endpoint endpoint_sibling(const struct endpoint *endpoint);
 
-/* Destroys the queue pair and the CQ, and puts @cq in the latter's place. */
+/* Destroys the QP and the CQ, and makes @cq the endpoint's CQ. */
 void endpoint_replace_cq(struct endpoint *endpoint, struct ibv_cq *cq);
 
-/* Makes a shared receive queue, from which later queue pairs receive. */
-void endpoint_create_srq(struct endpoint *endpoint, uint32_t requests, uint32_t elements);
+/* Creates an SRQ, which the endpoint's later QPs use. */
+void endpoint_create_srq(struct endpoint *endpoint, uint32_t max_wr, uint32_t max_sge);
 
-/* Replaces the default settings, for queue pairs that are yet to be connected. */
+/* Replaces the settings, which apply to QPs that are connected afterwards. */
 void endpoint_configure(struct endpoint *endpoint, struct settings settings);
 
 struct ibv_qp_init_attr endpoint_qp_attr(const struct endpoint *endpoint, enum ibv_qp_type type);
 
-/* Replaces the queue pair, if there is one, with a new one in RESET. */
+/* Creates a QP in RESET, after destroying the previous QP if there is one. */
 void endpoint_create_qp(struct endpoint *endpoint, enum ibv_qp_type type);
 void endpoint_destroy_qp(struct endpoint *endpoint);
 
-/* Takes the queue pair from RESET to RTS. A UD queue pair ignores @remote. */
+/* Destroys the endpoint's rdma_cm IDs and their event channel, if it has any. */
+void endpoint_close_cm(struct endpoint *endpoint);
+
+/* Moves the QP from RESET to RTS. A UD QP ignores @remote. */
 void endpoint_connect(struct endpoint *endpoint, const struct address *remote);
 
-/* The same, but it stops in RTR. */
-void endpoint_listen(struct endpoint *endpoint, const struct address *remote);
+/* Moves the QP from RESET to RTR. */
+void endpoint_modify_to_rtr(struct endpoint *endpoint, const struct address *remote);
 
-/* The same up to @goal, and it returns an errno value. */
-int endpoint_try_to_reach(struct endpoint *endpoint, const struct address *remote,
-			  enum ibv_qp_state goal);
+/* Moves the QP from RESET to @goal. Returns 0 or an errno value. */
+int endpoint_try_modify_to(struct endpoint *endpoint, const struct address *remote,
+			   enum ibv_qp_state goal);
 
-/* Gives two endpoints of this process new queue pairs, connected to each other. */
-void endpoint_pair(struct endpoint *one, struct endpoint *other, enum ibv_qp_type type);
-
-/*
- * Makes a new RC queue pair that is connected to itself. iWARP cannot do that,
- * so there it gets a twin with the same PD and CQ, which takes its receives.
- */
-void endpoint_loop_back(struct endpoint *endpoint);
-
-struct ibv_ah_attr endpoint_route(const struct endpoint *endpoint, const struct address *remote);
+struct ibv_ah_attr endpoint_ah_attr(const struct endpoint *endpoint, const struct address *remote);
 size_t endpoint_mtu(const struct endpoint *endpoint);
 void endpoint_set_state(struct endpoint *endpoint, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
-
-/* Whether the driver knows of a failure of the queue pair that a completion has shown. */
-bool endpoint_has_failed(const struct endpoint *endpoint);
-
-/*
- * A signalled request with one element, which refers to @sge. @remote may be
- * NULL for a send.
- */
-struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge,
-			   const struct buffer *remote, size_t offset);
-
-/* A signalled send for a UD queue pair. Its address handle lasts as long as the context. */
-struct ibv_send_wr datagram_to(const struct endpoint *endpoint, struct ibv_sge *sge,
-			       const struct address *remote);
-
-void post_send(struct endpoint *endpoint, struct ibv_send_wr *wr);
-
-/* These post to the shared receive queue, if there is one. The first returns an errno value. */
-int try_recv(struct endpoint *endpoint, struct ibv_sge *sges, int count, uint64_t wr_id);
-void post_recv(struct endpoint *endpoint, struct ibv_sge sge, uint64_t wr_id);
-
-struct ibv_wc await_completion(struct ibv_cq *cq);
-bool cq_empty(struct ibv_cq *cq);
-
-/* Posts one request and returns the status of its completion. */
-enum ibv_wc_status perform(struct endpoint *endpoint, struct ibv_send_wr wr);
-
-/* The same for a request between the first @length bytes of two buffers. */
-enum ibv_wc_status transfer(struct endpoint *endpoint, enum ibv_wr_opcode opcode,
-			    const struct buffer *local, const struct buffer *remote, size_t length);
-
-/* Keeps the send queue full of copies of @wr until one fails, and returns its status. */
-enum ibv_wc_status stream(struct endpoint *endpoint, struct ibv_send_wr wr);
-/* The same in two steps, of which the first only fills the queue. */
-void stream_begin(struct endpoint *endpoint, struct ibv_send_wr wr);
-enum ibv_wc_status stream_continue(struct endpoint *endpoint, struct ibv_send_wr wr);
-
-/* Writes between two new buffers through a looped-back queue pair, and compares. */
-bool loopback_write_works(struct endpoint *endpoint, size_t length);
 
 #endif

@@ -1,32 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Events on one vector keep their order. So to know that none is on its way, it
- * is enough to cause another and to wait for that.
+ * Events on one vector are delivered in order. To show that no event is pending, it is
+ * therefore enough to cause another event and to wait for that one.
  */
 #include "check.h"
 #include "event.h"
+#include "pair.h"
 #include "system.h"
+#include "wr.h"
 
 void await_cq_event(struct ibv_cq *cq)
 {
 	struct ibv_cq *notified;
 	void *context;
 
-	CHECK(input_arrives(cq->channel->fd));
+	CHECK(await_readable(cq->channel->fd));
 	CHECK(!ibv_get_cq_event(cq->channel, &notified, &context));
 	CHECK(notified == cq);
 	ibv_ack_cq_events(cq, 1);
 }
 
-void complete_one(struct endpoint *endpoint)
+void generate_completion(struct endpoint *endpoint)
 {
-	CHECK(perform(endpoint, request(IBV_WR_RDMA_WRITE, NULL, NULL, 0)) == IBV_WC_SUCCESS);
+	CHECK(post_and_wait(endpoint, make_wr(IBV_WR_RDMA_WRITE, NULL, NULL, 0)) == IBV_WC_SUCCESS);
 }
 
-void notify_one(struct endpoint *endpoint)
+void generate_cq_event(struct endpoint *endpoint)
 {
 	CHECK(!ibv_req_notify_cq(endpoint->cq, 0));
-	complete_one(endpoint);
+	generate_completion(endpoint);
 	await_cq_event(endpoint->cq);
 }
 
@@ -36,16 +38,16 @@ bool no_cq_event(struct endpoint *endpoint)
 
 	endpoint_open(&other);
 	endpoint_loop_back(&other);
-	notify_one(&other);
+	generate_cq_event(&other);
 	endpoint_close(&other);
-	return !has_input(endpoint->channel->fd);
+	return !is_readable(endpoint->channel->fd);
 }
 
 struct ibv_async_event await_async_event(struct ibv_context *context)
 {
 	struct ibv_async_event event;
 
-	CHECK(input_arrives(context->async_fd));
+	CHECK(await_readable(context->async_fd));
 	CHECK(!ibv_get_async_event(context, &event));
 	ibv_ack_async_event(&event);
 	return event;
@@ -55,7 +57,7 @@ bool async_event_is(struct ibv_context *context, enum ibv_event_type type, const
 {
 	struct ibv_async_event event = await_async_event(context);
 
-	/* All of the union's pointers are in one place. */
+	/* The pointers in the union overlap, so any of them identifies the object. */
 	if (event.event_type == type && event.element.qp == object)
 		return true;
 
@@ -70,7 +72,7 @@ void await_event_of_type(struct ibv_context *context, enum ibv_event_type type)
 		;
 }
 
-void endpoint_drain(struct endpoint *endpoint)
+void endpoint_modify_to_sqd(struct endpoint *endpoint)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
 
@@ -85,12 +87,26 @@ bool no_async_event(struct endpoint *endpoint)
 
 	endpoint_create_srq(&other, 1, 1);
 	endpoint_create_qp(&other, IBV_QPT_RC);
-	/* The core allows no step from RESET to ERR. */
+	/* ib_core does not allow the transition from RESET to ERR. */
 	if (!is_iwarp())
-		endpoint_listen(&other, &other.address);
+		endpoint_modify_to_rtr(&other, &other.address);
 	endpoint_set_state(&other, IBV_QPS_ERR);
 	first = async_event_is(other.context, IBV_EVENT_QP_LAST_WQE_REACHED, other.qp);
 	endpoint_destroy_qp(&other);
 	CHECK(!(errno = ibv_destroy_srq(other.srq)));
 	return first;
+}
+
+bool endpoint_has_failed(const struct endpoint *endpoint)
+{
+	/* On iWARP, upstream's driver reports the event but does not change the QP's state. */
+	if (is_iwarp() && lab_env_is("DRIVER", "erdma"))
+		return await_async_event(endpoint->context).event_type == IBV_EVENT_QP_FATAL;
+	/*
+	 * On iWARP, a base QP's state is the driver's own copy, which changes only with a
+	 * later event.
+	 */
+	if (is_iwarp() && !has_extended_queues())
+		AWAIT(endpoint_state(endpoint) == IBV_QPS_ERR);
+	return endpoint_state(endpoint) == IBV_QPS_ERR;
 }

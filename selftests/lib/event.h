@@ -1,33 +1,42 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Completion events and asynchronous events: that one comes, and that none does. */
+/* Waits for completion events and asynchronous events, or shows that none is pending. */
 #ifndef EVENT_H
 #define EVENT_H
 
 #include "endpoint.h"
 
-/* Waits for the next event on @cq's channel, which must be @cq's. */
+/* Waits for the next event on @cq's completion channel, which must be for @cq. */
 void await_cq_event(struct ibv_cq *cq);
 
-/* These cause and take one completion on a connected queue pair; the second also its event. */
-void complete_one(struct endpoint *endpoint);
-void notify_one(struct endpoint *endpoint);
+/*
+ * These cause one completion on a connected QP and poll it. generate_cq_event() also arms
+ * the CQ and waits for the event.
+ */
+void generate_completion(struct endpoint *endpoint);
+void generate_cq_event(struct endpoint *endpoint);
 
-/* Whether no event is on its way to @endpoint's channel. */
+/* Returns true if no event is pending for @endpoint's completion channel. */
 bool no_cq_event(struct endpoint *endpoint);
 
 /* Waits for the next asynchronous event, and acknowledges it. */
 struct ibv_async_event await_async_event(struct ibv_context *context);
 
-/* The same, and says whether it is of @type and about @object: a CQ, an SRQ or a queue pair. */
+/*
+ * Waits for the next asynchronous event. Returns true if it is of @type and concerns
+ * @object, which is a CQ, an SRQ or a QP.
+ */
 bool async_event_is(struct ibv_context *context, enum ibv_event_type type, const void *object);
 
-/* Takes asynchronous events up to the first of @type. */
+/* Consumes asynchronous events up to and including the first of @type. */
 void await_event_of_type(struct ibv_context *context, enum ibv_event_type type);
 
-/* Moves the queue pair to SQD, and asks for IBV_EVENT_SQ_DRAINED. */
-void endpoint_drain(struct endpoint *endpoint);
+/* Moves the QP to SQD, and requests IBV_EVENT_SQ_DRAINED. */
+void endpoint_modify_to_sqd(struct endpoint *endpoint);
 
-/* Whether no asynchronous event is on its way to @endpoint's context, which must be extended. */
+/* Returns true if no asynchronous event is pending for @endpoint's context. It needs SRQs. */
 bool no_async_event(struct endpoint *endpoint);
+
+/* Returns true if the driver reports that the QP has failed. Call it after an error completion. */
+bool endpoint_has_failed(const struct endpoint *endpoint);
 
 #endif

@@ -2,30 +2,31 @@
 #include "check.h"
 #include "exchange.h"
 
-static bool moves(struct endpoint *local, struct peer *peer, bool peer_posts,
-		  enum ibv_wr_opcode opcode, size_t length)
+static bool transfer_ok(struct endpoint *local, struct peer *peer, bool peer_posts,
+			enum ibv_wr_opcode opcode, size_t length)
 {
-	struct buffer here = buffer_new(local->pd, length + 1, 3, ACCESS_ALL);
-	struct buffer there = peer_buffer(peer, length + 1, 5, ACCESS_ALL);
-	struct ibv_sge near = buffer_sge(&here, 0, length), far = buffer_sge(&there, 0, length);
+	struct buffer local_buf = buffer_new(local->pd, length + 1, 3, ACCESS_ALL);
+	struct buffer remote_buf = peer_buffer(peer, length + 1, 5, ACCESS_ALL);
+	struct ibv_sge local_sge = buffer_sge(&local_buf, 0, length);
+	struct ibv_sge remote_sge = buffer_sge(&remote_buf, 0, length);
 	bool receives = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
 			opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 	enum ibv_wc_status status;
 	bool equal;
 
 	if (peer_posts == (opcode == IBV_WR_RDMA_READ))
-		buffer_fill(&here, 0, length, length);
+		buffer_fill(&local_buf, 0, length, length);
 	else
-		peer_fill(peer, &there, 0, length, length);
+		peer_fill(peer, &remote_buf, 0, length, length);
 
 	if (peer_posts) {
 		if (receives)
-			post_recv(local, near, 0);
-		status = peer_perform(peer, request(opcode, &far, &here, 0));
+			post_recv(local, local_sge, 0);
+		status = peer_post_and_wait(peer, make_wr(opcode, &remote_sge, &local_buf, 0));
 	} else {
 		if (receives)
-			peer_post_recv(peer, far, 0);
-		status = perform(local, request(opcode, &near, &there, 0));
+			peer_post_recv(peer, remote_sge, 0);
+		status = post_and_wait(local, make_wr(opcode, &local_sge, &remote_buf, 0));
 	}
 	if (receives && !status) {
 		struct ibv_wc wc = peer_posts ? await_completion(local->cq) : peer_completion(peer);
@@ -34,39 +35,42 @@ static bool moves(struct endpoint *local, struct peer *peer, bool peer_posts,
 		CHECK(status || wc.byte_len == length);
 	}
 
-	/* On iWARP a write may complete before it is placed, but a later send arrives after it. */
+	/*
+	 * On iWARP a write may complete before it is placed, but a later send arrives after
+	 * the write.
+	 */
 	if (is_iwarp() && opcode == IBV_WR_RDMA_WRITE && !status)
-		CHECK(moves(local, peer, peer_posts, IBV_WR_SEND, 1));
+		CHECK(transfer_ok(local, peer, peer_posts, IBV_WR_SEND, 1));
 
-	equal = !status && buffer_holds(&here, 0, length, length) &&
-		peer_holds(peer, &there, 0, length, length);
+	equal = !status && buffer_holds(&local_buf, 0, length, length) &&
+		peer_holds(peer, &remote_buf, 0, length, length);
 	if (!equal)
 		note("opcode %d of %zu bytes, posted %s: %s", opcode, length,
 		     peer_posts ? "by the peer" : "here", ibv_wc_status_str(status));
-	buffer_free(&here);
-	peer_free(peer, &there);
+	buffer_free(&local_buf);
+	peer_free(peer, &remote_buf);
 	return equal;
 }
 
-bool local_moves(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
-		 size_t length)
+bool local_transfer_ok(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
+		       size_t length)
 {
-	return moves(local, peer, false, opcode, length);
+	return transfer_ok(local, peer, false, opcode, length);
 }
 
-bool peer_moves(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
-		size_t length)
+bool peer_transfer_ok(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
+		      size_t length)
 {
-	return moves(local, peer, true, opcode, length);
+	return transfer_ok(local, peer, true, opcode, length);
 }
 
-bool both_move(struct endpoint *local, struct peer *peer, size_t length)
+bool all_transfers_ok(struct endpoint *local, struct peer *peer, size_t length)
 {
 	const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ };
 
 	for (size_t i = 0; i < sizeof(opcodes) / sizeof(*opcodes); i++)
-		if (!local_moves(local, peer, opcodes[i], length) ||
-		    !peer_moves(local, peer, opcodes[i], length))
+		if (!local_transfer_ok(local, peer, opcodes[i], length) ||
+		    !peer_transfer_ok(local, peer, opcodes[i], length))
 			return false;
 	return true;
 }

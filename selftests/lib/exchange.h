@@ -1,20 +1,21 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Whole transfers over a connected pair, for tests of what lies between its ends. */
+/* Checked transfers over a connection, for tests of the path between its two ends. */
 #ifndef EXCHANGE_H
 #define EXCHANGE_H
 
 #include "peer.h"
 
 /*
- * Moves @length bytes between two new buffers, by a send, write or read that
- * this end or the peer posts, and compares them. A note says what went wrong.
+ * Transfers @length bytes between two new buffers and compares them. This process posts the
+ * request in local_transfer_ok(), and the peer in peer_transfer_ok(). A note describes any
+ * failure.
  */
-bool local_moves(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
-		 size_t length);
-bool peer_moves(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
-		size_t length);
+bool local_transfer_ok(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
+		       size_t length);
+bool peer_transfer_ok(struct endpoint *local, struct peer *peer, enum ibv_wr_opcode opcode,
+		      size_t length);
 
-/* All six of those. */
-bool both_move(struct endpoint *local, struct peer *peer, size_t length);
+/* Checks a send, an RDMA write and an RDMA read from each end. */
+bool all_transfers_ok(struct endpoint *local, struct peer *peer, size_t length);
 
 #endif

@@ -19,8 +19,8 @@ static void parse_mac(uint8_t *to, const char *text)
 	memcpy(to, mac, ETH_ALEN);
 }
 
-struct frame frame_write(struct peer *peer, const struct endpoint *local,
-			 const struct address *remote, const struct buffer *sink)
+struct frame frame_make_write(struct peer *peer, const struct endpoint *local,
+			      const struct address *remote, const struct buffer *sink)
 {
 	struct frame frame = {
 		.ethernet.ether_type = htobe16(ETHERTYPE_IP),
@@ -51,7 +51,7 @@ struct frame frame_write(struct peer *peer, const struct endpoint *local,
 	parse_mac(frame.ethernet.ether_dhost, peer_shell(peer, SHOW_MAC));
 	pattern_store(frame.payload, FRAME_PAYLOAD, 1, 0);
 	frame_resize(&frame, sizeof(frame));
-	frame_seal(&frame, sizeof(frame));
+	frame_update_checksums(&frame, sizeof(frame));
 	return frame;
 }
 
@@ -75,7 +75,7 @@ static uint16_t ip_checksum(struct iphdr header)
 	return ~sum;
 }
 
-/* Ethernet's CRC, with ones for what a router may change and for InfiniBand's local header. */
+/* Computes the ICRC: Ethernet's CRC, with ones in place of the LRH and of the variant fields. */
 static uint32_t invariant_crc(struct frame frame, size_t length)
 {
 	const size_t local_header = 8, start = offsetof(struct frame, ip) - local_header;
@@ -94,7 +94,7 @@ static uint32_t invariant_crc(struct frame frame, size_t length)
 	return ~crc;
 }
 
-void frame_seal(struct frame *frame, size_t length)
+void frame_update_checksums(struct frame *frame, size_t length)
 {
 	uint32_t crc = htole32(invariant_crc(*frame, length - ICRC_LENGTH));
 
@@ -109,7 +109,7 @@ void frame_send(const struct frame *frame, size_t length)
 
 	if (fd < 0) {
 		CHECK((fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0)) >= 0);
-		CHECK(device.sll_ifindex = if_nametoindex(lab("NETDEV")));
+		CHECK(device.sll_ifindex = if_nametoindex(lab_env("NETDEV")));
 		CHECK(!bind(fd, (struct sockaddr *)&device, sizeof(device)));
 	}
 	CHECK(send(fd, frame, length, 0) == (ssize_t)length);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* RoCEv2 frames from guest 1 to guest 2, made by hand so that a test can spoil them. */
+/* Builds RoCEv2 frames from guest 1 to guest 2 by hand, so that a test can damage them. */
 #ifndef FRAME_H
 #define FRAME_H
 
@@ -19,7 +19,7 @@ struct frame {
 	struct udphdr udp;
 	struct {
 		uint8_t opcode;
-		/* Solicited, migrated, two bits of padding, and four of version. */
+		/* The SE and MigReq bits, the pad count and the transport header version. */
 		uint8_t flags;
 		uint16_t pkey;
 		uint32_t qpn, psn;
@@ -32,15 +32,15 @@ struct frame {
 	uint8_t icrc[ICRC_LENGTH];
 } __attribute__((packed));
 
-/* The frame that a new connection would send to write the pattern for seed 1 to @sink. */
-struct frame frame_write(struct peer *peer, const struct endpoint *local,
-			 const struct address *remote, const struct buffer *sink);
+/* Returns the first frame of a new connection, which writes the pattern for seed 1 to @sink. */
+struct frame frame_make_write(struct peer *peer, const struct endpoint *local,
+			      const struct address *remote, const struct buffer *sink);
 
-/* Gives the IP and UDP headers the lengths of a frame of @length bytes. */
+/* Sets the lengths in the IP and UDP headers for a frame of @length bytes. */
 void frame_resize(struct frame *frame, size_t length);
 
-/* Stores the IP checksum, and the ICRC in the last of the first @length bytes. */
-void frame_seal(struct frame *frame, size_t length);
+/* Stores the IP checksum and the ICRC of a frame of @length bytes. */
+void frame_update_checksums(struct frame *frame, size_t length);
 
 /* Sends the first @length bytes through the guest's Ethernet device. */
 void frame_send(const struct frame *frame, size_t length);

@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * How guest 1 gets peers in guest 2. Its first connection lasts as long as the
- * test program does; each later one is answered by a new peer.
+ * Provides guest 1 with peers in guest 2. The first TCP connection is a control connection,
+ * which lasts as long as the test program. Guest 2 forks a new peer for each later
+ * connection.
  */
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "call.h"
+#include "guests.h"
+#include "rpc.h"
+#include "server.h"
 
-static int lifeline;
+static int control_socket;
 
 static int tcp_socket(void)
 {
@@ -22,7 +25,7 @@ static int tcp_socket(void)
 	return fd;
 }
 
-static int try_to_dial(void)
+static int try_to_connect(void)
 {
 	struct sockaddr_in address = guest_address(2, PEER_PORT);
 	int fd = tcp_socket();
@@ -33,30 +36,17 @@ static int try_to_dial(void)
 	return -1;
 }
 
-int dial_guest_2(void)
+int guests_new_peer(void)
 {
-	int fd = try_to_dial();
+	int fd = try_to_connect();
 
 	CHECK(fd >= 0);
 	return fd;
 }
 
-void hang_up(int socket)
-{
-	struct call call;
-
-	CHECK(!shutdown(socket, SHUT_WR));
-	/* All that can still arrive is a complaint from the peer's teardown. */
-	if (call_receive(socket, &call)) {
-		note("peer: %s", call.text);
-		_exit(1);
-	}
-	close(socket);
-}
-
 static void release_guest_2(void)
 {
-	hang_up(lifeline);
+	rpc_close(control_socket);
 }
 
 static int accept_guest_1(int listener)
@@ -77,28 +67,28 @@ static void provide_peers(void)
 
 	CHECK(!bind(listener, (struct sockaddr *)&address, sizeof(address)));
 	CHECK(!listen(listener, 8));
-	lifeline = accept_guest_1(listener);
+	control_socket = accept_guest_1(listener);
 
 	for (;;) {
 		struct pollfd fds[] = {
-			{ .fd = lifeline, .events = POLLIN },
+			{ .fd = control_socket, .events = POLLIN },
 			{ .fd = listener, .events = POLLIN },
 		};
 
 		CHECK(poll(fds, 2, -1) > 0);
 		if (fds[0].revents)
 			break;
-		serve(accept_guest_1(listener), listener);
+		server_start(accept_guest_1(listener), listener);
 	}
 
-	/* In this order, so that guest 1's next program cannot reach this one. */
+	/* The listener closes first, so that guest 1's next program cannot connect to this one. */
 	close(listener);
-	shutdown(lifeline, SHUT_RDWR);
+	shutdown(control_socket, SHUT_RDWR);
 }
 
-bool guests_meet(void)
+bool guests_connect(void)
 {
-	if (lab_says("GUESTS", "1"))
+	if (lab_env_is("GUESTS", "1"))
 		return true;
 
 	if (this_guest() == 2)
@@ -106,8 +96,11 @@ bool guests_meet(void)
 	if (this_guest() != 1)
 		return false;
 
-	/* Guest 2 may still be busy with an earlier program: the runner's timeout applies. */
-	while ((lifeline = try_to_dial()) < 0)
+	/*
+	 * Guest 2 may still be running an earlier program. The runner's timeout bounds this
+	 * wait.
+	 */
+	while ((control_socket = try_to_connect()) < 0)
 		usleep(50000);
 	atexit(release_guest_2);
 	return true;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* The kernel's test harness, with the fixtures that the test programs share. */
+/* The kselftest harness, and the fixtures that the test programs share. */
 #ifndef HARNESS_H
 #define HARNESS_H
 
@@ -7,6 +7,8 @@
 
 #include "check.h"
 #include "event.h"
+#include "guests.h"
+#include "pair.h"
 #include "peer.h"
 
 /* The assertions copy constants into variables, which makes 0 and every enumerator "signed". */
@@ -16,7 +18,7 @@
 #undef TEST_TIMEOUT_DEFAULT
 #define TEST_TIMEOUT_DEFAULT 600
 
-/* The harness prints numbers, and these read better as names. */
+/* Compares completion statuses by name, because the harness would print only their numbers. */
 #define ASSERT_STATUS(expected, seen) \
 	ASSERT_STREQ(ibv_wc_status_str(expected), ibv_wc_status_str(seen))
 
@@ -31,40 +33,40 @@
 		EXPECT_EQ(error, seen);						\
 	} while (0)
 
-/* In a fixture's set-up: skips the test unless the lab's FERRULE_@name is @value. */
+/* Skips the test unless the lab's variable FERRULE_@name is @value. */
 #define REQUIRE(name, value)							\
 	do {									\
-		if (!lab_says(name, value))					\
+		if (!lab_env_is(name, value))					\
 			SKIP(return, "needs FERRULE_%s=%s", name, value);	\
 	} while (0)
 
-/* The same for the extended profile, which a queue pair has only if every layer asks for it. */
+/* Skips the test unless the adapter, the driver and the provider all have the extensions. */
 #define REQUIRE_EXTENDED()							\
 	do {									\
 		if (!has_extended_queues())					\
 			SKIP(return, "needs the extended profile");		\
 	} while (0)
 
-/* Runs each test of a fixture with its peer in this guest, and in another. */
-#define IN_BOTH_PLACES(name)							\
-	FIXTURE_VARIANT(name) { enum place place; };				\
+/* Runs each test of a fixture twice: with its peer in this guest, and in guest 2. */
+#define PEER_LOCATION_VARIANTS(name)						\
+	FIXTURE_VARIANT(name) { enum peer_location location; };			\
 	FIXTURE_VARIANT_ADD(name, one_guest) { ONE_GUEST };			\
 	FIXTURE_VARIANT_ADD(name, two_guests) { TWO_GUESTS }
 
 #define START_PEER()								\
 	do {									\
-		if (variant->place == TWO_GUESTS && lab_says("GUESTS", "1"))	\
+		if (variant->location == TWO_GUESTS && lab_env_is("GUESTS", "1")) \
 			SKIP(return, "needs a second guest");			\
-		self->peer = peer_start(variant->place);			\
+		self->peer = peer_start(variant->location);			\
 	} while (0)
 
 #define REQUIRE_TWO_GUESTS()							\
 	do {									\
-		if (lab_says("GUESTS", "1"))					\
+		if (lab_env_is("GUESTS", "1"))					\
 			SKIP(return, "needs a second guest");			\
 	} while (0)
 
-/* In a fixture without variants: starts self->peer in guest 2, and opens self->local. */
+/* Starts self->peer in guest 2 and opens self->local, in the set-up of a fixture. */
 #define OPEN_IN_TWO_GUESTS()							\
 	do {									\
 		REQUIRE_TWO_GUESTS();						\
@@ -72,7 +74,7 @@
 		endpoint_open(&self->local);					\
 	} while (0)
 
-/* A fixture of no more than that, for tests that choose their own settings. */
+/* A fixture with a peer in guest 2 and no QPs, for tests that choose their own settings. */
 #define TWO_GUEST_FIXTURE(name, requirements)					\
 	FIXTURE(name) {								\
 		struct endpoint local;						\
@@ -89,13 +91,13 @@
 		peer_stop(&self->peer);						\
 	}
 
-/* A fixture in which self->local and self->peer have connected RC queue pairs. */
+/* A fixture in which self->local and self->peer have connected RC QPs. */
 #define CONNECTED_FIXTURE(name, requirements...)				\
 	FIXTURE(name) {								\
 		struct endpoint local;						\
 		struct peer peer;						\
 	};									\
-	IN_BOTH_PLACES(name);							\
+	PEER_LOCATION_VARIANTS(name);						\
 	FIXTURE_SETUP(name)							\
 	{									\
 		requirements;							\
@@ -109,7 +111,7 @@
 		peer_stop(&self->peer);						\
 	}
 
-/* A fixture in which self->local's queue pair is connected to itself. */
+/* A fixture in which the QP of self->local is connected to itself. */
 #define LOOPBACK_FIXTURE(name, requirements)					\
 	FIXTURE(name) {								\
 		struct endpoint local;						\
@@ -125,13 +127,13 @@
 		endpoint_close(&self->local);					\
 	}
 
-/* Several packets. */
+/* The length of PAIR_FIXTURE's buffers, which is several packets. */
 #define PAIR_LENGTH (3 * PAGE + 8)
 
 /*
- * A fixture for tests of the extensions that need verbs at both ends: two
- * contexts in this process, with connected RC queue pairs. The local one has
- * self->source, with the pattern for seed 1, and the remote one self->sink.
+ * A fixture for tests of the extensions that call verbs at both ends. It has two contexts
+ * in this process, with connected RC QPs. self->source belongs to the local context and
+ * holds the pattern for seed 1. self->sink belongs to the remote one.
  */
 #define PAIR_FIXTURE(name)							\
 	FIXTURE(name) {								\
@@ -143,7 +145,7 @@
 		REQUIRE_EXTENDED();						\
 		endpoint_open(&self->local);					\
 		endpoint_open(&self->remote);					\
-		PAIR_ANEW(IBV_QPT_RC);						\
+		RECONNECT(IBV_QPT_RC);						\
 		self->source = buffer_new(self->local.pd, PAIR_LENGTH, 8, ACCESS_ALL); \
 		self->sink = buffer_new(self->remote.pd, PAIR_LENGTH, 64, ACCESS_ALL); \
 		buffer_fill(&self->source, 0, PAIR_LENGTH, 1);			\
@@ -154,19 +156,19 @@
 		endpoint_close(&self->remote);					\
 	}
 
-#define PAIR_ANEW(type) endpoint_pair(&self->local, &self->remote, type)
+#define RECONNECT(type) endpoint_pair(&self->local, &self->remote, type)
 
-/* In that fixture: the status of a write of all of self->source to @target. */
+/* In a PAIR_FIXTURE, writes all of self->source to @target and returns the status. */
 #define WRITE_TO(target) \
 	transfer(&self->local, IBV_WR_RDMA_WRITE, &self->source, target, PAIR_LENGTH)
 
 /* Guest 1 runs the tests, and guest 2 provides its peers. */
 int main(int argc, char **argv)
 {
-	/* Loads the providers once, instead of in every test and peer. */
+	/* This loads the providers once, instead of in every test and peer. */
 	CHECK(ibv_get_device_list(NULL));
 
-	if (guests_meet())
+	if (guests_connect())
 		return test_harness_run(argc, argv);
 
 	ksft_print_header();

@@ -9,7 +9,7 @@
 
 static bool is_software(void)
 {
-	return lab_says("DRIVER", "rxe") || lab_says("DRIVER", "siw");
+	return lab_env_is("DRIVER", "rxe") || lab_env_is("DRIVER", "siw");
 }
 
 struct identity context_identity(struct ibv_context *context)
@@ -19,13 +19,13 @@ struct identity context_identity(struct ibv_context *context)
 	const char *library;
 	Dl_info code;
 
-	/* A software device has no adapter, but its library serves no other driver. */
+	/* A software device has no PCI function, and its provider alone identifies it. */
 	if (!is_software()) {
 		snprintf(link, sizeof(link), "%s/driver/module", pci_function());
 		CHECK(readlink(link, module, sizeof(module) - 1) > 0);
 	}
 
-	/* libibverbs maps every provider, so the process's maps would prove nothing. */
+	/* libibverbs loads every provider, so the process's mappings do not show which is used. */
 	CHECK(dladdr(context->ops.post_send, &code));
 	library = basename(code.dli_fname);
 
@@ -39,15 +39,15 @@ struct identity requested_identity(void)
 	struct identity identity;
 
 	if (is_software())
-		snprintf(identity.text, sizeof(identity.text), "/lib%s", lab("DRIVER"));
+		snprintf(identity.text, sizeof(identity.text), "/lib%s", lab_env("DRIVER"));
 	else
-		snprintf(identity.text, sizeof(identity.text), "%s/%s", lab("DRIVER"),
-			 lab_says("PROVIDER", "stock") ? "liberdma" : "libferrule");
+		snprintf(identity.text, sizeof(identity.text), "%s/%s", lab_env("DRIVER"),
+			 lab_env_is("PROVIDER", "stock") ? "liberdma" : "libferrule");
 	return identity;
 }
 
 bool has_extended_queues(void)
 {
-	return lab_says("PROFILE", "extended") && lab_says("DRIVER", "ferrule") &&
-	       lab_says("PROVIDER", "ferrule");
+	return lab_env_is("PROFILE", "extended") && lab_env_is("DRIVER", "ferrule") &&
+	       lab_env_is("PROVIDER", "ferrule");
 }

@@ -10,10 +10,10 @@
 
 #define FAULTS "/sys/kernel/debug/"
 
-/* It stays open, because opening allocates. */
+/* The fail-nth file stays open, because opening it allocates memory. */
 static int fail_nth = -1;
 
-/* Sets one of the filters that look at an allocation's callers. */
+/* Sets one of the fault injector's filters on the call stack of an allocation. */
 static void set_filter(const char *name, uint64_t value)
 {
 	shell("cd " FAULTS " && echo %1$lu | tee failslab/%2$s fail_page_alloc/%2$s", value, name);
@@ -27,12 +27,15 @@ static void open_fail_nth(void)
 	write_number(FAULTS "fail_page_alloc/ignore-gfp-wait", 0);
 	write_number(FAULTS "fail_page_alloc/min-order", 0);
 	write_number(FAULTS "fail_page_alloc/verbose", 0);
-	/* No caller is in this range. Else a verb could work, and only its reply be lost. */
+	/*
+	 * This range matches no caller, so user copies never fail. Otherwise a verb could
+	 * succeed and lose only its reply.
+	 */
 	write_number(FAULTS "fail_usercopy/require-end", 1);
 	CHECK((fail_nth = open("/proc/thread-self/fail-nth", O_RDWR | O_CLOEXEC)) >= 0);
 }
 
-/* Sets the filter @kind to the first and the last of the kernel's symbols that `grep @which` finds. */
+/* Sets the filter @kind to the address range of the kernel symbols that `grep @which` finds. */
 static void filter_symbols(const char *kind, const char *which)
 {
 	char *ends = shell("grep %s /proc/kallsyms | sort | sed -n '1p;$p'", which), name[32];
@@ -51,7 +54,10 @@ void inject_near_driver(void)
 		open_fail_nth();
 	set_filter("stacktrace-depth", 9);
 	filter_symbols("require", "' [tT] .*\\[ferrule]$'");
-	/* It ignores the failure to make a file, and the kernel then warns as it removes that. */
+	/*
+	 * register_irq_proc() ignores a failure to create a file, and the kernel then warns
+	 * when it removes that file.
+	 */
 	filter_symbols("reject", "-A1 ' register_irq_proc$'");
 }
 
@@ -71,15 +77,15 @@ void inject(enum step step, int others)
 	fail_at(others + 1);
 }
 
-bool injection_struck(enum step step)
+bool injection_triggered(enum step step)
 {
 	char left[16] = "";
-	bool struck;
+	bool triggered;
 
 	if (step == COMMAND) {
-		struck = !refusal_is_pending();
+		triggered = !refusal_is_pending();
 		sabotage(BEHAVE, 0);
-		return struck;
+		return triggered;
 	}
 	CHECK(pread(fail_nth, left, sizeof(left) - 1, 0) > 0);
 	fail_at(0);

@@ -1,27 +1,27 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Making one step of an operation fail. */
+/* Injects a failure into one step of an operation. */
 #ifndef INJECT_H
 #define INJECT_H
 
 #include <stdbool.h>
 
 enum step {
-	/* Of a slab object or a page, by the kernel for this thread. It needs the debug kernel. */
+	/* A slab or page allocation by this thread. This needs the debug kernel. */
 	ALLOCATION,
-	/* To the adapter. It needs --sabotage. */
+	/* A command to the adapter. This needs --sabotage. */
 	COMMAND,
 };
 
 /*
- * From now on counts only allocations within nine calls of the driver. That
- * leaves out the thousands with which other layers fill sysfs.
+ * Restricts the injection to allocations within nine stack frames of the driver. That
+ * excludes the thousands with which other layers populate sysfs.
  */
 void inject_near_driver(void);
 
-/* Lets @others steps of that kind work, and has the next one fail. */
+/* Lets @others steps of the given kind succeed, and makes the next one fail. */
 void inject(enum step step, int others);
 
-/* Ends that, and returns whether a step has failed. */
-bool injection_struck(enum step step);
+/* Ends the injection, and returns true if it has made a step fail. */
+bool injection_triggered(enum step step);
 
 #endif

@@ -2,9 +2,10 @@
 #include <stdio.h>
 
 #include "check.h"
-#include "cm.h"
 #include "load.h"
+#include "pair.h"
 #include "system.h"
+#include "wr.h"
 
 #define LENGTH (256 * KIB)
 #define IN_FLIGHT 8
@@ -13,13 +14,13 @@ static void *keep_writing(void *argument)
 {
 	struct load *load = argument;
 	struct ibv_sge sge = buffer_sge(&load->source, 0, LENGTH);
-	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &sge, &load->sink, 0), *bad;
+	struct ibv_send_wr wr = make_wr(IBV_WR_RDMA_WRITE, &sge, &load->sink, 0), *bad;
 	struct ibv_wc wc;
 
 	for (int pending = 0; !load->stop; load->rounds++) {
 		while (pending < IN_FLIGHT && !ibv_post_send(load->local.qp, &wr, &bad))
 			pending++;
-		/* This rings even when no request can be posted. */
+		/* Arming rings a doorbell even when no work request can be posted. */
 		ibv_req_notify_cq(load->local.cq, 1);
 		while (ibv_poll_cq(load->local.cq, 1, &wc) == 1) {
 			pending--;
@@ -59,7 +60,7 @@ static void await_rounds(struct load *load)
 	AWAIT(load->rounds > rounds + 10);
 }
 
-bool load_has_ceased(struct load *load)
+bool load_dma_has_stopped(struct load *load)
 {
 	buffer_wipe(&load->sink);
 	await_rounds(load);
@@ -71,11 +72,11 @@ void load_stop(struct load *load)
 	await_rounds(load);
 	load->stop = true;
 	CHECK(!pthread_join(load->thread, NULL));
-	/* The objects may be gone already, and otherwise go with the context. */
+	/* Closing the context destroys the objects that the device's removal has left. */
 	CHECK(!ibv_close_device(load->local.context));
-	cm_close(&load->local);
-	if (load->local.twin)
-		cm_close(load->local.twin);
+	endpoint_close_cm(&load->local);
+	if (load->local.loopback_peer)
+		endpoint_close_cm(load->local.loopback_peer);
 	shell("rmmod ferrule_selftest");
 }
 

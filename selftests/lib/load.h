@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Traffic from this process and from the kernel, for tests that take the device from under it. */
+/* Background traffic from this process and from the kernel, for tests that remove the device. */
 #ifndef LOAD_H
 #define LOAD_H
 
@@ -13,36 +13,39 @@
 struct load {
 	struct endpoint local;
 	struct buffer source, sink;
-	/* It posts, polls and rings doorbells until load_stop(), whatever comes of that. */
+	/* This thread posts, polls and rings doorbells until load_stop(), and ignores errors. */
 	pthread_t thread;
 	atomic_bool stop;
 	atomic_ulong rounds, succeeded;
 };
 
-/* What ferrule_selftest.ko says of its traffic. */
+/* The state of the traffic in ferrule_selftest.ko. */
 struct kernel_traffic {
 	bool drained;
 	int succeeded, pending, fatal_events, last_wqe_events;
 };
 
-/* Returns once both kinds flow. With @shared, the kernel receives through a shared queue. */
+/*
+ * Starts the user and the kernel traffic, and waits until both flow. With @shared, the
+ * kernel receives through an SRQ.
+ */
 void load_start(struct load *load, bool shared);
 
-/* Waits until both kinds have carried more. */
+/* Waits until more requests of both the user and the kernel traffic have succeeded. */
 void load_await_progress(struct load *load);
 
-/* Shows that the thread still rings doorbells, then ends it, the context and the module. */
+/* Checks that the thread still runs, then stops it, closes the context and unloads the module. */
 void load_stop(struct load *load);
 
-/* Whether the adapter has stopped writing to the process's memory. */
-bool load_has_ceased(struct load *load);
+/* Returns true if the adapter no longer writes to the load's buffer. */
+bool load_dma_has_stopped(struct load *load);
 
 struct kernel_traffic kernel_traffic(void);
 
-/* Waits for the kernel's traffic to fail, and for its drain to end. */
+/* Waits until the kernel's traffic has failed and its QPs have been drained. */
 struct kernel_traffic await_kernel_drain(void);
 
-/* Whether a new context can move data. */
+/* Returns true if a new context can transfer data. */
 bool device_works(void);
 
 #endif

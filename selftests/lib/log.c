@@ -28,9 +28,9 @@ bool log_stayed_empty(const struct log *log)
 	if (!empty)
 		note("%s", text);
 
-	/* The kernel has other things to say at any time. */
+	/* The kernel may log unrelated messages at any time. */
 	while (memset(text, 0, sizeof(text)), read(log->kernel, text, sizeof(text) - 1) > 0) {
-		if (strstr(text, lab("DRIVER")) || strstr(text, "infiniband")) {
+		if (strstr(text, lab_env("DRIVER")) || strstr(text, "infiniband")) {
 			note("%s", text);
 			empty = false;
 		}

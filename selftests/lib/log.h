@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Programs probe a device by asking, so a refusal must log nothing. */
+/* Checks that a failed verb logs nothing, because programs probe for features by calling verbs. */
 #ifndef LOG_H
 #define LOG_H
 
@@ -9,10 +9,13 @@ struct log {
 	int kernel, own, real_stderr;
 };
 
-/* Starts to watch the kernel's log, and takes over standard error. */
+/* Starts to watch the kernel log, and captures standard error. */
 struct log log_watch(void);
 
-/* Gives standard error back. Whether neither got a line about RDMA; a note shows any. */
+/*
+ * Restores standard error. Returns true if it stayed empty and the kernel logged nothing
+ * about RDMA. A note shows any such line.
+ */
 bool log_stayed_empty(const struct log *log);
 
 #endif

@@ -5,7 +5,7 @@
 #define KEY_LENGTH 16
 #define ERDMA_EXTRA 8
 
-/* RFC 5041 section 4.1 and RFC 5040 section 4.1, both of version 1. */
+/* The control bytes of DDP (RFC 5041 section 4.1) and RDMAP (RFC 5040 section 4.1), version 1. */
 #define DDP_LAST_UNTAGGED 0x41
 #define DDP_LAST_TAGGED 0xc1
 #define RDMAP_VERSION 0x40
@@ -50,7 +50,7 @@ void mpa_send(struct peer *peer, struct mpa frame)
 {
 	struct bytes bytes = mpa_encode(frame);
 
-	plain_send(peer, bytes.data, bytes.length);
+	tcp_send(peer, bytes.data, bytes.length);
 }
 
 struct mpa mpa_receive(struct peer *peer)
@@ -59,27 +59,27 @@ struct mpa mpa_receive(struct peer *peer)
 	struct mpa frame = {};
 	size_t length;
 
-	CHECK(plain_receive(peer, bytes, MPA_HEADER));
+	CHECK(tcp_receive(peer, bytes, MPA_HEADER));
 	memcpy(frame.key, bytes, KEY_LENGTH);
 	frame.flags = bytes[KEY_LENGTH];
 	frame.revision = bytes[KEY_LENGTH + 1];
 	length = number_at(bytes + KEY_LENGTH + 2);
 	CHECK(length <= MPA_MAX_DATA);
 	if (frame.revision == ERDMA_REVISION) {
-		CHECK(plain_receive(peer, bytes, ERDMA_EXTRA));
+		CHECK(tcp_receive(peer, bytes, ERDMA_EXTRA));
 		frame.offers_crc = number_at(bytes + 4) & ERDMA_OFFERS_CRC >> 16;
 	}
 	if (frame.flags & MPA_ENHANCED) {
-		CHECK(length >= 4 && plain_receive(peer, bytes, 4));
+		CHECK(length >= 4 && tcp_receive(peer, bytes, 4));
 		frame.ird = number_at(bytes);
 		frame.ord = number_at(bytes + 2);
 		length -= 4;
 	}
-	CHECK(plain_receive(peer, frame.text, length));
+	CHECK(tcp_receive(peer, frame.text, length));
 	return frame;
 }
 
-/* As it goes on the wire. */
+/* Returns the CRC32c in the byte order of the wire. */
 static uint32_t crc32c(const uint8_t *bytes, size_t length)
 {
 	uint32_t crc = ~0U;
@@ -117,7 +117,7 @@ struct bytes fpdu_send(uint32_t msn, const void *payload, size_t length, bool cr
 {
 	struct bytes fpdu = fpdu_start(UNTAGGED_HEADER + length, DDP_LAST_UNTAGGED, RDMAP_SEND);
 
-	/* No key to invalidate, queue 0, and after the sequence number the offset 0. */
+	/* The Invalidate STag, the queue number and the message offset are all 0. */
 	put_number(&fpdu, 0, 8);
 	put_number(&fpdu, msn, 4);
 	put_number(&fpdu, 0, 4);
@@ -139,11 +139,11 @@ struct bytes fpdu_receive(struct peer *peer, bool crc)
 	size_t padded;
 	uint32_t sum;
 
-	CHECK(plain_receive(peer, fpdu.data, 2));
+	CHECK(tcp_receive(peer, fpdu.data, 2));
 	padded = (2 + number_at(fpdu.data) + 3) / 4 * 4;
 	fpdu.length = padded + sizeof(sum);
 	CHECK(fpdu.length <= sizeof(fpdu.data));
-	CHECK(plain_receive(peer, fpdu.data + 2, fpdu.length - 2));
+	CHECK(tcp_receive(peer, fpdu.data + 2, fpdu.length - 2));
 	sum = crc32c(fpdu.data, padded);
 	CHECK(!crc || !memcmp(fpdu.data + padded, &sum, sizeof(sum)));
 	return fpdu;

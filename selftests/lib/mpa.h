@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* iWARP's bytes, written from the RFCs and with none of Ferrule's code, for a plain socket. */
+/*
+ * Encodes and decodes MPA frames and FPDUs for a plain TCP socket. This follows the RFCs
+ * and shares no code with Ferrule.
+ */
 #ifndef MPA_H
 #define MPA_H
 
-#include "plain.h"
+#include "tcp.h"
 
-/* In a fixture's set-up: skips the test unless the driver has the RFCs' revisions of MPA. */
+/* Skips the test unless the driver implements the standard revisions of MPA. */
 #define REQUIRE_STANDARD()							\
 	do {									\
 		REQUIRE("DRIVER", "ferrule");					\
@@ -20,17 +23,17 @@
 #define MPA_MAX_DATA 512
 enum { MPA_MARKERS = 0x80, MPA_CRC = 0x40, MPA_REJECT = 0x20, MPA_ENHANCED = 0x10 };
 
-/* RFC 6581 section 9: flags in the IRD's word, and in the ORD's. */
+/* RFC 6581 section 9: the flags in the IRD word and in the ORD word. */
 #define MPA_DEPTH_MASK 0x3fff
 enum { MPA_PEER_TO_PEER = 0x8000 };
 enum { MPA_WRITE_FIRST = 0x8000, MPA_READ_FIRST = 0x4000 };
 
-/* It has 8 bytes after the header, which the length leaves out. */
+/* ERDMA's own MPA revision has 8 more bytes after the header, which PD_Length does not count. */
 #define ERDMA_REVISION 129
-/* Ferrule's flag in those bytes, with which a request offers a CRC. */
+/* Ferrule's flag in those 8 bytes, with which a request offers a CRC. */
 #define ERDMA_OFFERS_CRC 0x80000000U
 
-/* A request or a reply. @ird and @ord are there only with MPA_ENHANCED. */
+/* An MPA request or reply. @ird and @ord are present only with MPA_ENHANCED. */
 struct mpa {
 	char key[17];
 	uint8_t flags, revision;
@@ -51,14 +54,14 @@ struct mpa mpa_receive(struct peer *peer);
 /* RFC 5040 section 4.3. */
 enum rdmap_opcode { RDMAP_WRITE, RDMAP_READ_REQUEST, RDMAP_READ_RESPONSE, RDMAP_SEND, RDMAP_TERMINATE = 7 };
 
-/* A whole message in one FPDU, with its CRC if @crc. */
+/* These encode a whole message as one FPDU, with a valid CRC if @crc is set. */
 struct bytes fpdu_send(uint32_t msn, const void *payload, size_t length, bool crc);
 struct bytes fpdu_write(const struct buffer *to, const void *payload, size_t length, bool crc);
 
-/* The next FPDU. With @crc, its CRC must be right. */
+/* Receives the next FPDU, and checks its CRC if @crc is set. */
 struct bytes fpdu_receive(struct peer *peer, bool crc);
 
-/* The layer, type and code of a Terminate, as 0xLTCC, or -1 for any other message. */
+/* Returns the layer, type and code of a Terminate as 0xLTCC, or -1 for any other message. */
 int fpdu_terminate_cause(const struct bytes *fpdu);
 
 #endif

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "peer.h"
+#include "network.h"
+#include "system.h"
 
-/* Set aside for documentation (RFC 5737). */
+/* These prefixes are reserved for documentation (RFC 5737). */
 #define VLAN_PREFIX "203.0.113."
 
 #define ADD_VLAN								\
@@ -30,7 +31,7 @@ struct address_text network_address(enum network network, int guest)
 		[VLAN] = VLAN_PREFIX,
 		[MACVLAN] = MACVLAN_PREFIX,
 	};
-	/* ferrule-check sets it, since a machine with a card has an address of its own. */
+	/* ferrule-check sets this variable, because a machine with a card has its own address. */
 	const char *own = getenv("FERRULE_ADDRESS");
 	struct address_text address;
 
@@ -63,7 +64,7 @@ union socket_address socket_address(union ibv_gid gid, uint16_t port)
 	return (union socket_address){ .ipv6 = { AF_INET6, htons(port), .sin6_addr = ip } };
 }
 
-/* 239.0.0.0/8 and ff05::/16 are each site's own (RFC 2365, RFC 4291). */
+/* 239.0.0.0/8 and ff05::/16 are site-local multicast ranges (RFC 2365, RFC 4291). */
 union ibv_gid group_gid(enum network network, uint16_t number)
 {
 	union ibv_gid gid = { .raw = { [10] = 0xff, 0xff, 239, 1 } };
@@ -88,22 +89,14 @@ int gid_index(struct ibv_context *context, union ibv_gid gid)
 	return -1;
 }
 
-void network_up(enum network network, struct peer *peer)
+void network_add(enum network network)
 {
-	if (network == VLAN || network == MACVLAN) {
-		const char *command = network == VLAN ? ADD_VLAN : ADD_MACVLAN;
-
-		shell("%s", command);
-		peer_shell(peer, command);
-	}
+	if (network == VLAN || network == MACVLAN)
+		shell(network == VLAN ? ADD_VLAN : ADD_MACVLAN);
 }
 
-void network_down(enum network network, struct peer *peer)
+void network_delete(enum network network)
 {
-	if (network == VLAN || network == MACVLAN) {
-		const char *command = network == VLAN ? DELETE_VLAN : DELETE_MACVLAN;
-
-		shell("%s", command);
-		peer_shell(peer, command);
-	}
+	if (network == VLAN || network == MACVLAN)
+		shell(network == VLAN ? DELETE_VLAN : DELETE_MACVLAN);
 }

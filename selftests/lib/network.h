@@ -6,9 +6,10 @@
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
 
-struct peer;
-
-/* The lab makes the first two. VLAN is IPv4 with the tag 100, and MACVLAN IPv4 on a macvlan. */
+/*
+ * The lab sets up IPV4 and IPV6. VLAN is IPv4 with the tag 100, and MACVLAN is IPv4 on a
+ * macvlan.
+ */
 enum network { IPV4, IPV6, VLAN, MACVLAN };
 
 struct address_text {
@@ -24,18 +25,18 @@ union socket_address {
 	struct sockaddr_in6 ipv6;
 };
 
-/* The IP address that a RoCEv2 GID stands for, with a port. */
+/* Returns the socket address for the IP address in a RoCEv2 GID and @port. */
 union socket_address socket_address(union ibv_gid gid, uint16_t port);
 
-/* The multicast group @number on @network, and the queue pair that stands for any group. */
+/* Returns the GID of the multicast group @number on @network. */
 union ibv_gid group_gid(enum network network, uint16_t number);
 #define MULTICAST_QPN 0xffffff
 
-/* The index of a RoCEv2 GID, or -1. */
+/* Returns the index of a RoCEv2 GID, or -1. */
 int gid_index(struct ibv_context *context, union ibv_gid gid);
 
-/* Makes and removes @network in this guest and in @peer's, unless it is the lab's. */
-void network_up(enum network network, struct peer *peer);
-void network_down(enum network network, struct peer *peer);
+/* These add and delete the interface of @network in this guest. IPV4 and IPV6 need none. */
+void network_add(enum network network);
+void network_delete(enum network network);
 
 #endif

@@ -7,7 +7,7 @@
 #include "raw.h"
 #include "system.h"
 
-#define SIGNALLED (1ULL << 22)
+#define SIGNALED (1ULL << 22)
 #define ARM (1ULL << 31)
 #define OWNER (1U << 31)
 
@@ -25,7 +25,7 @@ int raw_execute(int fd, struct raw_command parts)
 	memcpy(core, parts.core, parts.core_size);
 	if (parts.driver)
 		memcpy(core + parts.core_size, parts.driver, parts.driver_size);
-	/* A command that has a reply begins with its address. */
+	/* A command that has a reply begins with the address of the reply's buffer. */
 	if (parts.core_reply)
 		memcpy(core, &(uint64_t){ (uintptr_t)reply }, sizeof(uint64_t));
 
@@ -87,13 +87,13 @@ static void create_pd_and_channel(struct raw *raw)
 static void create_cq(struct raw *raw)
 {
 	struct ib_uverbs_create_cq command = {
-		.cqe = RAW_QUEUE / RAW_BLOCK,
+		.cqe = RAW_QUEUE_SIZE / RAW_ENTRY_SIZE,
 		.comp_channel = raw->channel,
 	};
 	struct erdma_ureq_create_cq queue = {
-		.db_record_va = (uintptr_t)&raw->records[RAW_COMPLETION],
+		.db_record_va = (uintptr_t)&raw->db_records[RAW_COMPLETION],
 		.qbuf_va = (uintptr_t)raw->cq,
-		.qbuf_len = RAW_QUEUE,
+		.qbuf_len = RAW_QUEUE_SIZE,
 	};
 	struct ib_uverbs_create_cq_resp reply;
 	struct erdma_uresp_create_cq created;
@@ -108,9 +108,9 @@ static void create_qp(struct raw *raw)
 {
 	struct ib_uverbs_create_qp command;
 	struct erdma_ureq_create_qp queues = {
-		.db_record_va = (uintptr_t)raw->records,
+		.db_record_va = (uintptr_t)raw->db_records,
 		.qbuf_va = (uintptr_t)raw->sq,
-		.qbuf_len = 2 * RAW_QUEUE,
+		.qbuf_len = 2 * RAW_QUEUE_SIZE,
 	};
 	struct ib_uverbs_create_qp_resp reply;
 	struct erdma_uresp_create_qp created;
@@ -118,7 +118,7 @@ static void create_qp(struct raw *raw)
 	raw_qp_command(raw, &command);
 	EXECUTE(raw, CREATE_QP, RAW_PART(core, &command), RAW_PART(driver, &queues),
 		RAW_PART(core_reply, &reply), RAW_PART(driver_reply, &created));
-	CHECK(created.rq_offset == RAW_QUEUE && created.qp_id == reply.qpn);
+	CHECK(created.rq_offset == RAW_QUEUE_SIZE && created.qp_id == reply.qpn);
 	raw->qp_handle = reply.qp_handle;
 	raw->qpn = reply.qpn;
 }
@@ -146,9 +146,9 @@ void raw_open(struct raw *raw)
 	*raw = (struct raw){
 		.fd = raw_open_file(),
 		.sq = pages,
-		.rq = pages + RAW_QUEUE,
+		.rq = pages + RAW_QUEUE_SIZE,
 		.cq = pages + 2 * PAGE,
-		.records = (uint64_t *)(pages + 3 * PAGE),
+		.db_records = (uint64_t *)(pages + 3 * PAGE),
 	};
 	get_context(raw);
 	create_pd_and_channel(raw);
@@ -203,30 +203,30 @@ static uint64_t work_doorbell(const struct raw *raw, uint16_t index)
 	return (uint64_t)raw->qpn << 32 | index;
 }
 
-uint64_t raw_queue_entry(struct raw *raw, int opcode, int elements, const void *body, size_t size)
+uint64_t raw_write_wqe(struct raw *raw, int opcode, int num_sge, const void *body, size_t size)
 {
-	uint64_t blocks = (sizeof(uint64_t) + size + RAW_BLOCK - 1) / RAW_BLOCK, header;
-	uint8_t *entry = raw->sq + raw->sq_index * RAW_BLOCK;
+	uint64_t blocks = (sizeof(uint64_t) + size + RAW_ENTRY_SIZE - 1) / RAW_ENTRY_SIZE, header;
+	uint8_t *entry = raw->sq + raw->sq_index * RAW_ENTRY_SIZE;
 
 	raw->sq_index += blocks;
 	CHECK(raw->sq_index <= 4 * RAW_DEPTH);
-	header = work_doorbell(raw, raw->sq_index) | SIGNALLED | (uint64_t)opcode << 27 |
-		 (blocks - 1) << 52 | (uint64_t)elements << 56;
+	header = work_doorbell(raw, raw->sq_index) | SIGNALED | (uint64_t)opcode << 27 |
+		 (blocks - 1) << 52 | (uint64_t)num_sge << 56;
 	memcpy(mempcpy(entry, &header, sizeof(header)), body, size);
 	return work_doorbell(raw, raw->sq_index);
 }
 
-uint64_t raw_queue_send(struct raw *raw, struct ibv_sge sge)
+uint64_t raw_write_send_wqe(struct raw *raw, struct ibv_sge sge)
 {
 	struct {
 		uint32_t immediate, length;
 		struct ibv_sge sge;
 	} body = { .length = sge.length, .sge = sge };
 
-	return raw_queue_entry(raw, RAW_OP_SEND, 1, &body, sizeof(body));
+	return raw_write_wqe(raw, RAW_OP_SEND, 1, &body, sizeof(body));
 }
 
-uint64_t raw_queue_receive(struct raw *raw, struct ibv_sge sge)
+uint64_t raw_write_recv_wqe(struct raw *raw, struct ibv_sge sge)
 {
 	struct {
 		uint64_t header, reserved;
@@ -234,16 +234,16 @@ uint64_t raw_queue_receive(struct raw *raw, struct ibv_sge sge)
 	} entry = { .header = work_doorbell(raw, raw->rq_index + 1), .sge = sge };
 
 	CHECK(raw->rq_index < RAW_DEPTH);
-	memcpy(raw->rq + raw->rq_index++ * RAW_BLOCK, &entry, sizeof(entry));
+	memcpy(raw->rq + raw->rq_index++ * RAW_ENTRY_SIZE, &entry, sizeof(entry));
 	return entry.header;
 }
 
-uint64_t raw_arming(struct raw *raw)
+uint64_t raw_arm_value(struct raw *raw)
 {
 	return (uint64_t)raw->cqn << 32 | ARM | raw->cq_index;
 }
 
-void raw_knock(struct raw *raw, enum raw_doorbell doorbell, uint64_t word)
+void raw_write_doorbell(struct raw *raw, enum raw_doorbell doorbell, uint64_t word)
 {
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 	*raw->doorbells[doorbell] = word;
@@ -251,13 +251,13 @@ void raw_knock(struct raw *raw, enum raw_doorbell doorbell, uint64_t word)
 
 void raw_ring(struct raw *raw, enum raw_doorbell doorbell, uint64_t word)
 {
-	__atomic_store_n(&raw->records[doorbell], word, __ATOMIC_RELEASE);
-	raw_knock(raw, doorbell, word);
+	__atomic_store_n(&raw->db_records[doorbell], word, __ATOMIC_RELEASE);
+	raw_write_doorbell(raw, doorbell, word);
 }
 
 static uint32_t next_header(struct raw *raw)
 {
-	return be32toh(__atomic_load_n((uint32_t *)(raw->cq + raw->cq_index * RAW_BLOCK),
+	return be32toh(__atomic_load_n((uint32_t *)(raw->cq + raw->cq_index * RAW_ENTRY_SIZE),
 				       __ATOMIC_ACQUIRE));
 }
 

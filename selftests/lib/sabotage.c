@@ -22,9 +22,9 @@ static int config_space(void)
 	return fd;
 }
 
-void sabotage(enum order order, uint32_t argument)
+void sabotage(enum sabotage_mode mode, uint32_t argument)
 {
-	uint32_t word = argument << 8 | order;
+	uint32_t word = argument << 8 | mode;
 
 	CHECK(pwrite(config_space(), &word, sizeof(word), REGISTER) == sizeof(word));
 }

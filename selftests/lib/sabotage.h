@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Ordering this guest's adapter to misbehave, under the lab's --sabotage. */
+/* Makes this guest's adapter misbehave. This needs the lab's --sabotage. */
 #ifndef SABOTAGE_H
 #define SABOTAGE_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* See Documentation/adapter.rst. */
-enum order {
+/* Documentation/adapter.rst describes these modes. */
+enum sabotage_mode {
 	BEHAVE,
 	REFUSE_COMMAND,
 	STALL,
@@ -20,13 +20,16 @@ enum order {
 	HANG_UP,
 };
 
-/* @argument is how many commands go before the refusal, or the seed of the garbage. */
-void sabotage(enum order order, uint32_t argument);
+/* @argument is the number of commands that succeed before a refusal, or the seed for garbage. */
+void sabotage(enum sabotage_mode mode, uint32_t argument);
 
-/* Whether the command that is to be refused has yet to come. */
+/* Returns true if REFUSE_COMMAND has not yet refused a command. */
 bool refusal_is_pending(void);
 
-/* The contexts, queues, regions, windows, address handles and attachments in the adapter. */
+/*
+ * Returns the number of contexts, queues, MRs, MWs, AHs and multicast attachments in the
+ * adapter.
+ */
 uint32_t adapter_objects(void);
 
 #endif

@@ -16,7 +16,7 @@
 
 #define COUNTERS "/sys/class/infiniband/%s/ports/1/hw_counters/%s"
 
-const char *lab(const char *name)
+const char *lab_env(const char *name)
 {
 	char variable[32];
 	const char *value;
@@ -30,19 +30,19 @@ const char *lab(const char *name)
 	return value;
 }
 
-bool lab_says(const char *name, const char *value)
+bool lab_env_is(const char *name, const char *value)
 {
-	return !strcmp(lab(name), value);
+	return !strcmp(lab_env(name), value);
 }
 
 bool is_iwarp(void)
 {
-	return lab_says("MODE", "iwarp");
+	return lab_env_is("MODE", "iwarp");
 }
 
 int this_guest(void)
 {
-	return atoi(lab("GUEST"));
+	return atoi(lab_env("GUEST"));
 }
 
 struct sockaddr_in guest_address(int guest, uint16_t port)
@@ -94,7 +94,7 @@ void write_number(const char *path, uint64_t value)
 	CHECK(!fclose(file));
 }
 
-/* The number after @key in a file of "key value" lines. */
+/* Returns the number after @key in a file of "key value" lines. */
 static uint64_t read_field(const char *path, const char *key)
 {
 	FILE *file = open_file(path, "r");
@@ -157,7 +157,7 @@ const char *pci_function(void)
 	return found;
 }
 
-bool masters_the_bus(void)
+bool is_bus_master(void)
 {
 	char path[PATH_MAX];
 	FILE *config;
@@ -165,7 +165,10 @@ bool masters_the_bus(void)
 
 	snprintf(path, sizeof(path), "%s/config", pci_function());
 	config = open_file(path, "r");
-	/* Each byte that is read costs a message to the adapter. */
+	/*
+	 * Do not read ahead, because each access to the configuration space is a message to
+	 * the adapter.
+	 */
 	setbuf(config, NULL);
 	CHECK(!fseek(config, PCI_COMMAND, SEEK_SET) && (command = fgetc(config)) != EOF);
 	fclose(config);
@@ -179,7 +182,7 @@ bool port_is_active(void)
 	FILE *file;
 
 	/* A device that has failed may be removed at any moment. */
-	snprintf(path, sizeof(path), "/sys/class/infiniband/%s/ports/1/state", lab("DEV"));
+	snprintf(path, sizeof(path), "/sys/class/infiniband/%s/ports/1/state", lab_env("DEV"));
 	if (!(file = fopen(path, "r")))
 		return false;
 	if (fscanf(file, "%d", &state) != 1)
@@ -192,15 +195,15 @@ uint64_t port_counter(const char *name)
 {
 	char lifespan[PATH_MAX];
 
-	/* ib_core would otherwise answer from its cache. */
-	snprintf(lifespan, sizeof(lifespan), COUNTERS, lab("DEV"), "lifespan");
+	/* With a lifespan, ib_core would return a cached value. */
+	snprintf(lifespan, sizeof(lifespan), COUNTERS, lab_env("DEV"), "lifespan");
 	write_number(lifespan, 0);
-	return read_number(COUNTERS, lab("DEV"), name);
+	return read_number(COUNTERS, lab_env("DEV"), name);
 }
 
 struct traffic port_traffic(void)
 {
-	bool rxe = lab_says("DRIVER", "rxe");
+	bool rxe = lab_env_is("DRIVER", "rxe");
 
 	return (struct traffic){
 		.tx_packets = port_counter(rxe ? "sent_pkts" : "tx_packets_cnt"),
@@ -212,7 +215,7 @@ struct traffic port_traffic(void)
 
 uint64_t pinned_pages(void)
 {
-	/* Folds each CPU's share of the counts into the totals. */
+	/* This folds the per-CPU counts into the totals. */
 	write_number("/proc/sys/vm/stat_refresh", 1);
 	return read_field("/proc/vmstat", "nr_foll_pin_acquired") -
 	       read_field("/proc/vmstat", "nr_foll_pin_released");
@@ -223,19 +226,19 @@ uint64_t own_pinned_pages(void)
 	return read_field("/proc/self/status", "VmPin:") * KIB / PAGE;
 }
 
-struct usage usage_now(void)
+struct usage usage_snapshot(void)
 {
-	/* Without the device's index, which changes when its driver is reloaded. */
-	char *resources = strstr(shell("rdma resource show %s", lab("DEV")), "pd ");
+	/* Skip the device's index, which changes when its driver is reloaded. */
+	char *resources = strstr(shell("rdma resource show %s", lab_env("DEV")), "pd ");
 
 	CHECK(resources);
 	resources[strcspn(resources, "\n")] = '\0';
 	return (struct usage){ .pinned_pages = pinned_pages(), .resources = resources };
 }
 
-bool usage_is(const struct usage *expected)
+bool usage_equals(const struct usage *expected)
 {
-	struct usage found = usage_now();
+	struct usage found = usage_snapshot();
 
 	if (found.pinned_pages == expected->pinned_pages &&
 	    !strcmp(found.resources, expected->resources))

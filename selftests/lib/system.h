@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* What the lab, procfs and sysfs say about this guest and its device. */
+/* Reads the state of this guest and its device from the lab's variables, procfs and sysfs. */
 #ifndef SYSTEM_H
 #define SYSTEM_H
 
@@ -8,21 +8,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The lab's variable FERRULE_@name, which must be set. */
-const char *lab(const char *name);
-bool lab_says(const char *name, const char *value);
+/* Returns the lab's variable FERRULE_@name, which must be set. */
+const char *lab_env(const char *name);
+bool lab_env_is(const char *name, const char *value);
 bool is_iwarp(void);
 
 /*
- * The length, up to @most, of a write that is checked whole before any of it is
- * placed. On iWARP that is one segment, since none tells the message's length.
+ * Returns the longest length, up to @most, of an RDMA write that the responder validates
+ * completely before it places any byte. On iWARP that is one DDP segment, because no
+ * segment carries the length of the message.
  */
-static inline size_t checked_at_once(size_t most)
+static inline size_t prevalidated_length(size_t most)
 {
 	return is_iwarp() && most > 1000 ? 1000 : most;
 }
 
-/* The IPv4 address of a guest, numbered from 1. */
+/* Returns the IPv4 address of a guest. Guests are numbered from 1. */
 struct sockaddr_in guest_address(int guest, uint16_t port);
 int this_guest(void);
 
@@ -32,16 +33,19 @@ void write_number(const char *path, uint64_t value);
 /* Runs a shell command, which must succeed, and returns its output. */
 char *shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Removes Ferrule's driver, and loads it with @parameters. */
+/* Unloads Ferrule's driver, and loads it again with the module parameters @parameters. */
 void reload_driver(const char *parameters);
 
-/* The sysfs folder of the guest's adapter. Upstream's driver does not link its device to it. */
+/*
+ * Returns the sysfs directory of the adapter's PCI function. It is found by its IDs,
+ * because upstream's driver does not link its RDMA device to it.
+ */
 const char *pci_function(void);
 
-bool masters_the_bus(void);
+bool is_bus_master(void);
 bool port_is_active(void);
 
-/* One of the counters that `rdma statistic` shows. */
+/* Returns one of the hardware counters that `rdma statistic` shows. */
 uint64_t port_counter(const char *name);
 
 struct traffic {
@@ -50,17 +54,17 @@ struct traffic {
 
 struct traffic port_traffic(void);
 
-/* Pages pinned for DMA: in the whole guest, and charged to this process. */
+/* These count the pages that are pinned for DMA in the whole guest, and by this process. */
 uint64_t pinned_pages(void);
 uint64_t own_pinned_pages(void);
 
-/* Everything that a program could leave behind in the kernel. */
+/* A snapshot of the kernel resources that a program could leak. */
 struct usage {
 	uint64_t pinned_pages;
 	char *resources;
 };
 
-struct usage usage_now(void);
-bool usage_is(const struct usage *expected);
+struct usage usage_snapshot(void);
+bool usage_equals(const struct usage *expected);
 
 #endif

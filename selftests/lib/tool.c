@@ -18,34 +18,34 @@
 void tool_start(struct tool *tool, const char *command)
 {
 	char *line, *self;
-	int ends[2], gate[2];
+	int ends[2], input[2];
 
 	CHECK(self = realpath("/proc/self/exe", NULL));
-	CHECK(asprintf(&line, "LD_PRELOAD='%s/witness.so' exec %s", dirname(self), command) > 0);
-	CHECK(!pipe2(ends, O_CLOEXEC) && !pipe2(gate, O_CLOEXEC));
+	CHECK(asprintf(&line, "LD_PRELOAD='%s/tool_preload.so' exec %s", dirname(self), command) > 0);
+	CHECK(!pipe2(ends, O_CLOEXEC) && !pipe2(input, O_CLOEXEC));
 
-	*tool = (struct tool){ .pid = fork(), .pipe = ends[0], .gate = gate[1] };
+	*tool = (struct tool){ .pid = fork(), .pipe = ends[0], .input = input[1] };
 	CHECK(tool->pid >= 0);
 	if (!tool->pid) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		dup2(gate[0], STDIN_FILENO);
+		dup2(input[0], STDIN_FILENO);
 		dup2(ends[1], STDOUT_FILENO);
 		dup2(ends[1], STDERR_FILENO);
 		execl("/bin/sh", "sh", "-c", line, NULL);
 		_exit(127);
 	}
-	close(gate[0]);
+	close(input[0]);
 	close(ends[1]);
 	free(line);
 	free(self);
 }
 
-/* False at the end of the output. A tool that hangs is killed, to show what it printed. */
+/* Reads more output, and returns false at its end. A tool that hangs is killed. */
 static bool read_more(struct tool *tool)
 {
 	ssize_t count;
 
-	if (!input_arrives(tool->pipe))
+	if (!await_readable(tool->pipe))
 		kill(tool->pid, SIGKILL);
 	count = read(tool->pipe, tool->output + tool->length,
 		     sizeof(tool->output) - 1 - tool->length);
@@ -64,13 +64,13 @@ bool tool_listens(struct tool *tool)
 {
 	const char *report;
 
-	while (!(report = strstr(tool->output + tool->heard, WITNESS_LISTENING))) {
+	while (!(report = strstr(tool->output + tool->scanned, PRELOAD_LISTENING))) {
 		if (!read_more(tool)) {
 			show_output(tool);
 			return false;
 		}
 	}
-	tool->heard = report + 1 - tool->output;
+	tool->scanned = report + 1 - tool->output;
 	return true;
 }
 
@@ -91,8 +91,8 @@ static bool used_only(const struct tool *tool, const char *identity)
 	size_t length = strlen(identity);
 	bool opened = false;
 
-	while ((report = strstr(report, WITNESS_CONTEXT))) {
-		report += strlen(WITNESS_CONTEXT);
+	while ((report = strstr(report, PRELOAD_CONTEXT))) {
+		report += strlen(PRELOAD_CONTEXT);
 		if (strncmp(report, identity, length) || report[length] != '\n')
 			return false;
 		opened = true;
@@ -100,12 +100,12 @@ static bool used_only(const struct tool *tool, const char *identity)
 	return opened;
 }
 
-/* Returns the tool's wait status. */
+/* Waits for the tool to exit, and returns its wait status. */
 static int await_end(struct tool *tool)
 {
 	int status;
 
-	close(tool->gate);
+	close(tool->input);
 	while (read_more(tool))
 		;
 	close(tool->pipe);

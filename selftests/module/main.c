@@ -3,7 +3,7 @@
  * A kernel consumer of the first RDMA adapter, for the selftests. It has four
  * parameters in sysfs:
  *
- * run          Reading lists the cases that suit the device. Writing a name runs
+ * run          Reading lists the cases for this device. Writing a name runs
  *              that case, and the write fails if the case does; the kernel log
  *              says why.
  * kernel_page  The DMA lkey, the DMA address of a page that no process may
@@ -16,15 +16,15 @@
  *              requests that succeeded, requests that are pending, DEVICE_FATAL
  *              events, and the receiver's LAST_WQE_REACHED events.
  */
-#include "rig.h"
+#include "fixture.h"
 
 #include <linux/module.h>
 
 static const struct test_case *const suites[] = {
-	message_cases, region_cases, shared_cases, overrun_cases, object_cases
+	message_cases, mr_cases, srq_cases, overrun_cases, object_cases
 };
 
-/* Guards the variables below, and keeps the device while a case runs. */
+/* Protects the variables below, and keeps the device from being removed while a case runs. */
 static DEFINE_MUTEX(lock);
 static struct ib_pd *pd;
 static u8 *page;
@@ -48,7 +48,7 @@ static int add_device(struct ib_device *device)
 		ib_dealloc_pd(new_pd);
 		return -ENOMEM;
 	}
-	/* Unlike GUARD, so that a process's buffer would show a copy of it. */
+	/* The page differs from GUARD, so that a copy of it would show in a process's buffer. */
 	memset(page, (u8)~GUARD, PAGE_SIZE);
 	pd = new_pd;
 	return 0;
@@ -76,30 +76,30 @@ static struct ib_client client = {
 	.remove = remove_device,
 };
 
-/* With no device every case is, and fails. */
-static bool is_offered(const struct test_case *test)
+/* Without a device every case is listed, so that each fails. */
+static bool is_applicable(const struct test_case *test)
 {
-	return !pd || !test->suits || test->suits(pd->device);
+	return !pd || !test->applies_to || test->applies_to(pd->device);
 }
 
 static int run_case(const struct test_case *test)
 {
-	struct rig *rig;
+	struct fixture *fix;
 	bool passed;
 
 	guard(mutex)(&lock);
 	pr_info("%s\n", test->name);
 	if (!pd)
 		return -ENODEV;
-	if (!is_offered(test))
+	if (!is_applicable(test))
 		return -EOPNOTSUPP;
-	rig = kvzalloc(sizeof(*rig), GFP_KERNEL);
-	if (!rig)
+	fix = kvzalloc(sizeof(*fix), GFP_KERNEL);
+	if (!fix)
 		return -ENOMEM;
 
-	passed = rig_open(rig, pd->device) && test->run(rig);
-	rig_close(rig);
-	kvfree(rig);
+	passed = fixture_open(fix, pd->device) && test->run(fix);
+	fixture_close(fix);
+	kvfree(fix);
 	return passed ? 0 : -EIO;
 }
 
@@ -121,7 +121,7 @@ static int list_cases(char *text, const struct kernel_param *param)
 
 	guard(mutex)(&lock);
 	for_each_case(test)
-		if (is_offered(test) && !test->unlisted)
+		if (is_applicable(test) && !test->unlisted)
 			length += sysfs_emit_at(text, length, "%s\n", test->name);
 	return length;
 }
@@ -180,14 +180,15 @@ static int describe_traffic(char *text, const struct kernel_param *param)
 	return traffic_describe(text);
 }
 
-static int refuse(const char *value, const struct kernel_param *param)
+static int refuse_write(const char *value, const struct kernel_param *param)
 {
 	return -EPERM;
 }
 
 static const struct kernel_param_ops run_ops = { .set = run_named_case, .get = list_cases };
-static const struct kernel_param_ops kernel_page_ops = { .set = refuse, .get = describe_page };
-static const struct kernel_param_ops idle_qp_ops = { .set = refuse, .get = describe_idle_qp };
+static const struct kernel_param_ops kernel_page_ops = { .set = refuse_write,
+							 .get = describe_page };
+static const struct kernel_param_ops idle_qp_ops = { .set = refuse_write, .get = describe_idle_qp };
 static const struct kernel_param_ops traffic_ops = { .set = start_traffic, .get = describe_traffic };
 
 module_param_cb(run, &run_ops, NULL, 0600);

@@ -1,69 +1,71 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* Posting, completions, draining and datagrams. */
-#include "rig.h"
+#include "fixture.h"
 
 #define IMMEDIATE cpu_to_be32(0x01020384)
 
-/* Sends the pattern in @wr, which has @length bytes, and checks what arrives. */
-static bool delivers(struct rig *rig, struct ib_send_wr *wr, size_t length, struct ib_wc *wc)
+/* Posts @wr, which sends @length bytes of the pattern, and checks what arrives. */
+static bool check_delivery(struct fixture *fix, struct ib_send_wr *wr, size_t length,
+			   struct ib_wc *wc)
 {
-	fill(&rig->b, 0, 0);
-	CHECK(post_recv(&rig->b, dma_sge(&rig->b, 5, length + 10)));
-	CHECK(performs(&rig->a, wr, IB_WC_SEND));
-	CHECK(completes(&rig->b, IB_WC_SUCCESS, wc));
+	fill(&fix->b, 0, 0);
+	CHECK(post_recv(&fix->b, dma_sge(&fix->b, 5, length + 10)));
+	CHECK(post_and_wait(&fix->a, wr, IB_WC_SEND));
+	CHECK(expect_wc(&fix->b, IB_WC_SUCCESS, wc));
 	CHECK(wc->opcode == IB_WC_RECV && wc->byte_len == length);
-	return holds(&rig->b, 5, length);
+	return holds(&fix->b, 5, length);
 }
 
-static bool sends(struct rig *rig, size_t length)
+static bool check_send(struct fixture *fix, size_t length)
 {
-	struct ib_sge sge = dma_sge(&rig->a, 3, length);
+	struct ib_sge sge = dma_sge(&fix->a, 3, length);
 	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
 	struct ib_wc wc;
 
-	fill(&rig->a, 3, length);
-	return delivers(rig, &wr, length, &wc);
+	fill(&fix->a, 3, length);
+	return check_delivery(fix, &wr, length, &wc);
 }
 
-static bool dma_lkey_sends_complete_by_polling(struct rig *rig)
+static bool dma_lkey_sends_complete_by_polling(struct fixture *fix)
 {
-	CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_DIRECT, 0));
-	return sends(rig, 0) && sends(rig, 1) && sends(rig, 4097) && sends(rig, SZ_1M + 1);
+	CHECK(fixture_create_qps(fix, IB_QPT_RC, IB_POLL_DIRECT, 0));
+	return check_send(fix, 0) && check_send(fix, 1) && check_send(fix, 4097) &&
+	       check_send(fix, SZ_1M + 1);
 }
 
-static bool callbacks_run_from_softirq_on_every_vector(struct rig *rig)
+static bool callbacks_run_from_softirq_on_every_vector(struct fixture *fix)
 {
-	for (int vector = 0; vector < rig->device->num_comp_vectors; vector++) {
-		CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_SOFTIRQ, vector));
-		CHECK(sends(rig, 100) && sends(rig, 10000));
+	for (int vector = 0; vector < fix->device->num_comp_vectors; vector++) {
+		CHECK(fixture_create_qps(fix, IB_QPT_RC, IB_POLL_SOFTIRQ, vector));
+		CHECK(check_send(fix, 100) && check_send(fix, 10000));
 	}
 	return true;
 }
 
-static bool callbacks_run_from_a_workqueue(struct rig *rig)
+static bool callbacks_run_from_a_workqueue(struct fixture *fix)
 {
-	CHECK(rig_queues(rig, IB_QPT_RC, IB_POLL_WORKQUEUE, 0));
-	return sends(rig, 100) && sends(rig, 10000);
+	CHECK(fixture_create_qps(fix, IB_QPT_RC, IB_POLL_WORKQUEUE, 0));
+	return check_send(fix, 100) && check_send(fix, 10000);
 }
 
-/* Each completion races with the rearming after the one before. */
-static bool no_callback_is_lost_as_the_queues_wrap(struct rig *rig)
+/* Each completion races with the rearming of the CQ after the previous completion. */
+static bool no_callback_is_lost_as_the_queues_wrap(struct fixture *fix)
 {
 	enum { COUNT = 30 * QUEUE_DEPTH, PIECE = 77 };
 
-	fill(&rig->a, 0, COUNT * PIECE);
+	fill(&fix->a, 0, COUNT * PIECE);
 	for (size_t i = 0; i < COUNT; i++) {
-		struct ib_sge sge = dma_sge(&rig->a, i * PIECE, PIECE);
+		struct ib_sge sge = dma_sge(&fix->a, i * PIECE, PIECE);
 		struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
 
-		CHECK(post_recv(&rig->b, dma_sge(&rig->b, i * PIECE, PIECE)));
-		CHECK(performs(&rig->a, &wr, IB_WC_SEND));
-		CHECK(completes(&rig->b, IB_WC_SUCCESS, NULL));
+		CHECK(post_recv(&fix->b, dma_sge(&fix->b, i * PIECE, PIECE)));
+		CHECK(post_and_wait(&fix->a, &wr, IB_WC_SEND));
+		CHECK(expect_wc(&fix->b, IB_WC_SUCCESS, NULL));
 	}
-	return holds(&rig->b, 0, COUNT * PIECE);
+	return holds(&fix->b, 0, COUNT * PIECE);
 }
 
-static bool send_gathers_elements_and_carries_immediate_data(struct rig *rig)
+static bool send_gathers_sges_and_carries_immediate_data(struct fixture *fix)
 {
 	enum { COUNT = 6, PIECE = 1001 };
 	struct ib_sge sges[COUNT];
@@ -75,44 +77,44 @@ static bool send_gathers_elements_and_carries_immediate_data(struct rig *rig)
 	};
 	struct ib_wc wc;
 
-	fill(&rig->a, 0, COUNT * PIECE);
+	fill(&fix->a, 0, COUNT * PIECE);
 	for (int i = 0; i < COUNT; i++)
-		sges[i] = dma_sge(&rig->a, i * PIECE, PIECE);
-	CHECK(delivers(rig, &wr, COUNT * PIECE, &wc));
+		sges[i] = dma_sge(&fix->a, i * PIECE, PIECE);
+	CHECK(check_delivery(fix, &wr, COUNT * PIECE, &wc));
 	CHECK(wc.wc_flags & IB_WC_WITH_IMM && wc.ex.imm_data == IMMEDIATE);
 	return true;
 }
 
-static bool message_is_gathered_from_and_scattered_to_16_elements(struct rig *rig)
+static bool message_is_gathered_from_and_scattered_to_16_sges(struct fixture *fix)
 {
 	enum { LENGTH = 20000 };
 	struct ib_sge from[MAX_SGE + 1], to[MAX_SGE + 1];
 	struct ib_send_wr send = { .opcode = IB_WR_SEND, .sg_list = from };
-	struct ib_recv_wr receive = { .wr_cqe = &rig->b.cqe, .sg_list = to };
+	struct ib_recv_wr receive = { .wr_cqe = &fix->b.cqe, .sg_list = to };
 	struct ib_wc wc;
 
-	rig->cap.max_recv_sge = MAX_SGE;
-	CHECK(rig_reconnect(rig));
+	fix->cap.max_recv_sge = MAX_SGE;
+	CHECK(fixture_reconnect(fix));
 	send.num_sge = receive.num_sge = MAX_SGE + 1;
-	split_sge(dma_sge(&rig->a, 0, LENGTH), from, MAX_SGE + 1);
-	split_sge(dma_sge(&rig->b, 0, LENGTH), to, MAX_SGE + 1);
-	CHECK(ib_post_send(rig->a.qp, &send, NULL) == -EINVAL);
-	CHECK(ib_post_recv(rig->b.qp, &receive, NULL) == -EINVAL);
+	split_sge(dma_sge(&fix->a, 0, LENGTH), from, MAX_SGE + 1);
+	split_sge(dma_sge(&fix->b, 0, LENGTH), to, MAX_SGE + 1);
+	CHECK(ib_post_send(fix->a.qp, &send, NULL) == -EINVAL);
+	CHECK(ib_post_recv(fix->b.qp, &receive, NULL) == -EINVAL);
 
-	/* The two lists break at different places, and the message ends in the last element. */
+	/* The two lists have different boundaries, and the message ends in the last SGE. */
 	send.num_sge = receive.num_sge = MAX_SGE;
-	split_sge(dma_sge(&rig->a, 3, LENGTH), from, MAX_SGE);
-	split_sge(dma_sge(&rig->b, 5, LENGTH + 20), to, MAX_SGE);
-	fill(&rig->a, 3, LENGTH);
-	CHECK(!ib_post_recv(rig->b.qp, &receive, NULL));
-	CHECK(performs(&rig->a, &send, IB_WC_SEND));
-	CHECK(completes(&rig->b, IB_WC_SUCCESS, &wc) && wc.byte_len == LENGTH);
-	return holds(&rig->b, 5, LENGTH);
+	split_sge(dma_sge(&fix->a, 3, LENGTH), from, MAX_SGE);
+	split_sge(dma_sge(&fix->b, 5, LENGTH + 20), to, MAX_SGE);
+	fill(&fix->a, 3, LENGTH);
+	CHECK(!ib_post_recv(fix->b.qp, &receive, NULL));
+	CHECK(post_and_wait(&fix->a, &send, IB_WC_SEND));
+	CHECK(expect_wc(&fix->b, IB_WC_SUCCESS, &wc) && wc.byte_len == LENGTH);
+	return holds(&fix->b, 5, LENGTH);
 }
 
-static bool sends_inline(struct rig *rig, u32 length)
+static bool check_inline_send(struct fixture *fix, u32 length)
 {
-	struct ib_sge sge = { .addr = (uintptr_t)rig->a.memory, .length = length };
+	struct ib_sge sge = { .addr = (uintptr_t)fix->a.memory, .length = length };
 	struct ib_send_wr wr = {
 		.opcode = IB_WR_SEND,
 		.send_flags = IB_SEND_INLINE,
@@ -121,125 +123,125 @@ static bool sends_inline(struct rig *rig, u32 length)
 	};
 	struct ib_wc wc;
 
-	fill(&rig->a, 0, sge.length);
-	return delivers(rig, &wr, sge.length, &wc);
+	fill(&fix->a, 0, sge.length);
+	return check_delivery(fix, &wr, sge.length, &wc);
 }
 
-static bool inline_send_takes_a_kernel_address(struct rig *rig)
+static bool inline_send_takes_a_kernel_address(struct fixture *fix)
 {
-	return sends_inline(rig, 96);
+	return check_inline_send(fix, 96);
 }
 
-static bool inline_send_takes_256_bytes(struct rig *rig)
+static bool inline_send_takes_256_bytes(struct fixture *fix)
 {
-	rig->cap.max_inline_data = 256;
-	return rig_reconnect(rig) && sends_inline(rig, 256);
+	fix->cap.max_inline_data = 256;
+	return fixture_reconnect(fix) && check_inline_send(fix, 256);
 }
 
-static bool list_of_receives_is_filled_in_order(struct rig *rig)
+static bool list_of_receives_is_filled_in_order(struct fixture *fix)
 {
 	enum { COUNT = 4, PIECE = 77 };
 	struct ib_recv_wr wrs[COUNT];
 	struct ib_sge sges[COUNT];
 
 	for (int i = 0; i < COUNT; i++) {
-		sges[i] = dma_sge(&rig->b, i * PIECE, PIECE);
+		sges[i] = dma_sge(&fix->b, i * PIECE, PIECE);
 		wrs[i] = (struct ib_recv_wr){
 			.next = i < COUNT - 1 ? &wrs[i + 1] : NULL,
-			.wr_cqe = &rig->b.cqe,
+			.wr_cqe = &fix->b.cqe,
 			.sg_list = &sges[i],
 			.num_sge = 1,
 		};
 	}
-	CHECK(!ib_post_recv(rig->b.qp, wrs, NULL));
+	CHECK(!ib_post_recv(fix->b.qp, wrs, NULL));
 
-	fill(&rig->a, 0, COUNT * PIECE);
+	fill(&fix->a, 0, COUNT * PIECE);
 	for (int i = 0; i < COUNT; i++) {
-		struct ib_sge sge = dma_sge(&rig->a, i * PIECE, PIECE);
+		struct ib_sge sge = dma_sge(&fix->a, i * PIECE, PIECE);
 		struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
 
-		CHECK(performs(&rig->a, &wr, IB_WC_SEND));
-		CHECK(completes(&rig->b, IB_WC_SUCCESS, NULL));
+		CHECK(post_and_wait(&fix->a, &wr, IB_WC_SEND));
+		CHECK(expect_wc(&fix->b, IB_WC_SUCCESS, NULL));
 	}
-	return holds(&rig->b, 0, COUNT * PIECE);
+	return holds(&fix->b, 0, COUNT * PIECE);
 }
 
-/* Ferrule's send ring is then in two pieces, and the writes run on into the second. */
-static bool send_queue_of_2048_requests_carries_them_all(struct rig *rig)
+/* Ferrule allocates such a send queue in two chunks, and the writes reach the second chunk. */
+static bool send_queue_of_2048_requests_carries_them_all(struct fixture *fix)
 {
 	enum { ROUNDS = 140, COUNT = QUEUE_DEPTH / 2 };
 
-	rig->cap.max_send_wr = 2048;
-	CHECK(rig_reconnect(rig));
+	fix->cap.max_send_wr = 2048;
+	CHECK(fixture_reconnect(fix));
 	for (int round = 0; round < ROUNDS; round++) {
-		struct ib_sge sge = dma_sge(&rig->a, 0, 0);
+		struct ib_sge sge = dma_sge(&fix->a, 0, 0);
 		struct ib_rdma_wr write = {
 			.wr = { .opcode = IB_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1 },
 		};
 
 		for (int i = 0; i < COUNT; i++)
-			CHECK(post_send(&rig->a, &write.wr));
+			CHECK(post_send(&fix->a, &write.wr));
 		for (int i = 0; i < COUNT; i++)
-			CHECK(completes(&rig->a, IB_WC_SUCCESS, NULL));
+			CHECK(expect_wc(&fix->a, IB_WC_SUCCESS, NULL));
 	}
-	return sends(rig, 100);
+	return check_send(fix, 100);
 }
 
-/* Neither ring is contiguous, and the sends run on through several pieces of theirs. */
-static bool the_largest_queues_carry_messages(struct rig *rig)
+/* The largest SQ and CQ are not contiguous, and the sends cross several of their chunks. */
+static bool the_largest_queues_carry_messages(struct fixture *fix)
 {
-	rig->cap.max_send_wr = rig->device->attrs.max_qp_wr;
-	rig->cq_entries = rig->device->attrs.max_cqe;
-	return rig_reconnect(rig) && no_callback_is_lost_as_the_queues_wrap(rig);
+	fix->cap.max_send_wr = fix->device->attrs.max_qp_wr;
+	fix->cq_entries = fix->device->attrs.max_cqe;
+	return fixture_reconnect(fix) && no_callback_is_lost_as_the_queues_wrap(fix);
 }
 
-static bool unreliable_connection_sends_but_does_not_read(struct rig *rig)
+static bool unreliable_connection_sends_but_does_not_read(struct fixture *fix)
 {
 	struct ib_rdma_wr read = { .wr.opcode = IB_WR_RDMA_READ };
 
-	CHECK(rig_queues(rig, IB_QPT_UC, IB_POLL_SOFTIRQ, 0));
-	CHECK(ib_post_send(rig->a.qp, &read.wr, NULL) == -EINVAL);
-	return sends(rig, 1) && sends(rig, 10000);
+	CHECK(fixture_create_qps(fix, IB_QPT_UC, IB_POLL_SOFTIRQ, 0));
+	CHECK(ib_post_send(fix->a.qp, &read.wr, NULL) == -EINVAL);
+	return check_send(fix, 1) && check_send(fix, 10000);
 }
 
-static bool drain_returns_after_every_request_is_flushed(struct rig *rig)
+static bool drain_returns_after_every_request_is_flushed(struct fixture *fix)
 {
 	enum { COUNT = QUEUE_DEPTH / 2 };
 	struct ib_send_wr wr = { .opcode = IB_WR_SEND };
 
-	/* The sends stay queued, as the other end has no receive. */
+	/* The sends stay queued because the other end has no receive. */
 	for (int i = 0; i < COUNT; i++)
-		CHECK(post_send(&rig->a, &wr) && post_recv(&rig->a, dma_sge(&rig->a, 0, 100)));
-	ib_drain_qp(rig->a.qp);
+		CHECK(post_send(&fix->a, &wr) && post_recv(&fix->a, dma_sge(&fix->a, 0, 100)));
+	ib_drain_qp(fix->a.qp);
 
-	CHECK(kfifo_len(&rig->a.completions) == 2 * COUNT);
+	CHECK(kfifo_len(&fix->a.completions) == 2 * COUNT);
 	for (int i = 0; i < 2 * COUNT; i++)
-		CHECK(completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL));
-	return holds(&rig->a, 0, 0);
+		CHECK(expect_wc(&fix->a, IB_WC_WR_FLUSH_ERR, NULL));
+	return holds(&fix->a, 0, 0);
 }
 
-/* It needs no peer, so the example driver passes it too. */
-static bool signaled_sends_end_and_receives_are_flushed(struct rig *rig)
+/* This case needs no working peer, so the example driver passes it too. */
+static bool signaled_sends_end_and_receives_are_flushed(struct fixture *fix)
 {
 	struct ib_send_wr last = { .opcode = IB_WR_SEND };
-	struct ib_send_wr first = { .opcode = IB_WR_SEND, .wr_cqe = &rig->a.cqe };
+	struct ib_send_wr first = { .opcode = IB_WR_SEND, .wr_cqe = &fix->a.cqe };
 
 	for (int i = 0; i < 2; i++)
-		CHECK(post_recv(&rig->a, dma_sge(&rig->a, 0, 100)));
+		CHECK(post_recv(&fix->a, dma_sge(&fix->a, 0, 100)));
 	for (int i = 0; i < QUEUE_DEPTH / 2; i++)
-		CHECK(post_recv(&rig->b, dma_sge(&rig->b, 0, 100)));
+		CHECK(post_recv(&fix->b, dma_sge(&fix->b, 0, 100)));
 	for (int i = 0; i < QUEUE_DEPTH / 4; i++) {
-		CHECK(!ib_post_send(rig->a.qp, &first, NULL));
-		CHECK(performs(&rig->a, &last, IB_WC_SEND));
+		CHECK(!ib_post_send(fix->a.qp, &first, NULL));
+		CHECK(post_and_wait(&fix->a, &last, IB_WC_SEND));
 	}
-	ib_drain_qp(rig->a.qp);
-	CHECK(kfifo_len(&rig->a.completions) == 2);
-	return completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL) &&
-	       completes(&rig->a, IB_WC_WR_FLUSH_ERR, NULL);
+	ib_drain_qp(fix->a.qp);
+	CHECK(kfifo_len(&fix->a.completions) == 2);
+	return expect_wc(&fix->a, IB_WC_WR_FLUSH_ERR, NULL) &&
+	       expect_wc(&fix->a, IB_WC_WR_FLUSH_ERR, NULL);
 }
 
-/* The MAD layer makes and destroys address handles under spinlocks. */
-static bool address_handles_work_in_atomic_context(struct rig *rig)
+/* The MAD layer creates and destroys AHs under spinlocks. */
+static bool address_handles_work_in_atomic_context(struct fixture *fix)
 {
 	static DEFINE_SPINLOCK(lock);
 	struct ib_sge sge;
@@ -250,24 +252,24 @@ static bool address_handles_work_in_atomic_context(struct rig *rig)
 	struct ib_wc wc;
 	int error;
 
-	CHECK(rig_queues(rig, IB_QPT_UD, IB_POLL_SOFTIRQ, 0));
+	CHECK(fixture_create_qps(fix, IB_QPT_UD, IB_POLL_SOFTIRQ, 0));
 	scoped_guard(spinlock_irqsave, &lock)
-		wr.ah = rdma_create_ah(rig->pd, &rig->route, 0);
+		wr.ah = rdma_create_ah(fix->pd, &fix->ah_attr, 0);
 	CHECK(!IS_ERR(wr.ah));
-	rig->ah = wr.ah;
+	fix->ah = wr.ah;
 
-	fill(&rig->a, 0, 100);
-	sge = dma_sge(&rig->a, 0, 100);
-	wr.remote_qpn = rig->b.qp->qp_num;
-	CHECK(post_recv(&rig->b, dma_sge(&rig->b, 0, PAGE_SIZE)));
-	CHECK(performs(&rig->a, &wr.wr, IB_WC_SEND));
-	CHECK(completes(&rig->b, IB_WC_SUCCESS, &wc));
-	CHECK(wc.byte_len == sizeof(struct ib_grh) + 100 && wc.src_qp == rig->a.qp->qp_num);
+	fill(&fix->a, 0, 100);
+	sge = dma_sge(&fix->a, 0, 100);
+	wr.remote_qpn = fix->b.qp->qp_num;
+	CHECK(post_recv(&fix->b, dma_sge(&fix->b, 0, PAGE_SIZE)));
+	CHECK(post_and_wait(&fix->a, &wr.wr, IB_WC_SEND));
+	CHECK(expect_wc(&fix->b, IB_WC_SUCCESS, &wc));
+	CHECK(wc.byte_len == sizeof(struct ib_grh) + 100 && wc.src_qp == fix->a.qp->qp_num);
 	CHECK(wc.wc_flags & IB_WC_GRH && wc.network_hdr_type == RDMA_NETWORK_IPV4);
-	memset(rig->b.memory, GUARD, sizeof(struct ib_grh));
-	CHECK(holds(&rig->b, sizeof(struct ib_grh), 100));
+	memset(fix->b.memory, GUARD, sizeof(struct ib_grh));
+	CHECK(holds(&fix->b, sizeof(struct ib_grh), 100));
 
-	rig->ah = NULL;
+	fix->ah = NULL;
 	scoped_guard(spinlock_irqsave, &lock)
 		error = rdma_destroy_ah_user(wr.ah, 0, NULL);
 	CHECK(!error);
@@ -291,8 +293,8 @@ const struct test_case message_cases[] = {
 	TEST_CASE(no_callback_is_lost_as_the_queues_wrap),
 	TEST_CASE(list_of_receives_is_filled_in_order),
 	TEST_CASE(send_queue_of_2048_requests_carries_them_all),
-	TEST_CASE(send_gathers_elements_and_carries_immediate_data),
-	EXTENDED_CASE(message_is_gathered_from_and_scattered_to_16_elements),
+	TEST_CASE(send_gathers_sges_and_carries_immediate_data),
+	EXTENDED_CASE(message_is_gathered_from_and_scattered_to_16_sges),
 	TEST_CASE(inline_send_takes_a_kernel_address),
 	EXTENDED_CASE(inline_send_takes_256_bytes),
 	EXTENDED_CASE(the_largest_queues_carry_messages),

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Each verb that can fail for want of memory or by a refusal, for a test that brings those about. */
-#include "rig.h"
+/* Calls each verb that can fail for lack of memory or by a failed command, for error_paths.c. */
+#include "fixture.h"
 
-static bool makes_one_of_each_object(struct rig *rig)
+static bool makes_one_of_each_object(struct fixture *fix)
 {
 	struct ib_srq_init_attr shared = { .attr = { .max_wr = QUEUE_DEPTH, .max_sge = 1 } };
 	struct ib_srq *srq;
@@ -10,27 +10,27 @@ static bool makes_one_of_each_object(struct rig *rig)
 	struct ib_ah *ah;
 	struct ib_pd *pd;
 
-	/* This kind has a region of all memory. */
-	pd = ib_alloc_pd(rig->device, IB_PD_UNSAFE_GLOBAL_RKEY);
+	/* A PD with this flag has an MR that covers all memory. */
+	pd = ib_alloc_pd(fix->device, IB_PD_UNSAFE_GLOBAL_RKEY);
 	CHECK(!IS_ERR(pd));
 	ib_dealloc_pd(pd);
 
-	mr = ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, MEMORY_PAGES);
+	mr = ib_alloc_mr(fix->pd, IB_MR_TYPE_MEM_REG, MEMORY_PAGES);
 	CHECK(!IS_ERR(mr));
-	rig->mr = mr;
+	fix->mr = mr;
 
-	if (!is_iwarp(rig->device)) {
-		ah = rdma_create_ah(rig->pd, &rig->route, 0);
+	if (!is_iwarp(fix->device)) {
+		ah = rdma_create_ah(fix->pd, &fix->ah_attr, 0);
 		CHECK(!IS_ERR(ah));
-		rig->ah = ah;
+		fix->ah = ah;
 	}
 
-	srq = ib_create_srq(rig->pd, &shared);
+	srq = ib_create_srq(fix->pd, &shared);
 	CHECK(!IS_ERR(srq));
-	rig->srq = srq;
-	/* Enough for a ring of several pieces. */
-	rig->cq_entries = 8192;
-	return rig_reconnect(rig);
+	fix->srq = srq;
+	/* A CQ of this size is allocated in several chunks. */
+	fix->cq_entries = 8192;
+	return fixture_reconnect(fix);
 }
 
 const struct test_case object_cases[] = {

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* A consumer that keeps sending until something goes wrong, and then drains as a real one does. */
-#include "rig.h"
+/* A kernel consumer that keeps sending until an error occurs, and then drains its QPs. */
+#include "fixture.h"
 
 #include <linux/kthread.h>
 
 #define LENGTH SZ_64K
 #define BATCH 8
 
-static struct rig *rig;
+static struct fixture *fix;
 static struct task_struct *thread;
 static struct ib_event_handler handler;
 
-/* These outlast the traffic, for the test to read. */
+/* These keep their values after the traffic has stopped, for the test to read. */
 static const char *state = "idle";
 static atomic_t succeeded, pending, fatal_events, last_wqe_events;
 
@@ -21,37 +21,37 @@ static void on_device_event(struct ib_event_handler *handler, struct ib_event *e
 		atomic_inc(&fatal_events);
 }
 
-/* A shared queue is never flushed, so its requests are not counted as pending. */
+/* An SRQ is never flushed, so its receives are not counted as pending. */
 static bool post_receive(void)
 {
-	struct ib_sge sge = dma_sge(&rig->b, 0, LENGTH);
-	struct ib_recv_wr wr = { .wr_cqe = &rig->b.cqe, .sg_list = &sge, .num_sge = 1 };
+	struct ib_sge sge = dma_sge(&fix->b, 0, LENGTH);
+	struct ib_recv_wr wr = { .wr_cqe = &fix->b.cqe, .sg_list = &sge, .num_sge = 1 };
 
-	if (rig->srq)
-		return !ib_post_srq_recv(rig->srq, &wr, NULL);
-	CHECK(post_recv(&rig->b, sge));
+	if (fix->srq)
+		return !ib_post_srq_recv(fix->srq, &wr, NULL);
+	CHECK(post_recv(&fix->b, sge));
 	atomic_inc(&pending);
 	return true;
 }
 
 static bool post_message(void)
 {
-	struct ib_sge sge = dma_sge(&rig->a, 0, LENGTH);
+	struct ib_sge sge = dma_sge(&fix->a, 0, LENGTH);
 	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
 
-	CHECK(post_send(&rig->a, &wr));
+	CHECK(post_send(&fix->a, &wr));
 	atomic_inc(&pending);
 	return true;
 }
 
-/* Takes a completion, if there is one. Returns whether there was, and it was a success. */
-static bool take(struct end *end)
+/* Consumes a completion if there is one. Returns true only for a successful completion. */
+static bool consume_wc(struct endpoint *ep)
 {
 	struct ib_wc wc;
 
-	if (!kfifo_get(&end->completions, &wc))
+	if (!kfifo_get(&ep->completions, &wc))
 		return false;
-	if (end == &rig->a || !rig->srq)
+	if (ep == &fix->a || !fix->srq)
 		atomic_dec(&pending);
 	if (wc.status == IB_WC_SUCCESS)
 		atomic_inc(&succeeded);
@@ -59,22 +59,22 @@ static bool take(struct end *end)
 }
 
 /*
- * It has no timeout, like a consumer that waits for its peer. With a shared queue no flush ends
- * the wait, but only the event.
+ * Waits for a completion without a timeout, like a consumer that waits for its peer. An SRQ
+ * is not flushed, so there only IB_EVENT_QP_LAST_WQE_REACHED ends the wait.
  */
-static bool await(struct end *end)
+static bool await_wc(struct endpoint *ep)
 {
-	wait_event_idle(end->wait, !kfifo_is_empty(&end->completions) ||
-			atomic_read(&end->last_wqe_events) || kthread_should_stop());
-	return take(end) && !kthread_should_stop();
+	wait_event_idle(ep->wait, !kfifo_is_empty(&ep->completions) ||
+			atomic_read(&ep->last_wqe_events) || kthread_should_stop());
+	return consume_wc(ep) && !kthread_should_stop();
 }
 
-static void drain(struct end *end)
+static void drain(struct endpoint *ep)
 {
-	ib_drain_qp(end->qp);
-	end->needs_drain = false;
-	while (!kfifo_is_empty(&end->completions))
-		take(end);
+	ib_drain_qp(ep->qp);
+	ep->needs_drain = false;
+	while (!kfifo_is_empty(&ep->completions))
+		consume_wc(ep);
 }
 
 static int keep_sending(void *unused)
@@ -86,35 +86,36 @@ static int keep_sending(void *unused)
 	for (int i = 0; i < BATCH && working; i++)
 		working = post_message();
 	while (working)
-		working = await(&rig->a) && await(&rig->b) && post_receive() && post_message();
+		working = await_wc(&fix->a) && await_wc(&fix->b) &&
+			  post_receive() && post_message();
 
-	drain(&rig->a);
-	drain(&rig->b);
-	if (rig->srq)
-		wait_event_timeout(rig->b.wait, atomic_read(&rig->b.last_wqe_events), PATIENCE);
-	atomic_set(&last_wqe_events, atomic_read(&rig->b.last_wqe_events));
+	drain(&fix->a);
+	drain(&fix->b);
+	if (fix->srq)
+		wait_event_timeout(fix->b.wait, atomic_read(&fix->b.last_wqe_events), WAIT_TIMEOUT);
+	atomic_set(&last_wqe_events, atomic_read(&fix->b.last_wqe_events));
 	smp_store_release(&state, "drained");
 	return 0;
 }
 
-static bool share_receives(void)
+static bool create_srq(void)
 {
 	struct ib_srq_init_attr init = { .attr = { .max_wr = QUEUE_DEPTH, .max_sge = 1 } };
-	struct ib_srq *srq = ib_create_srq(rig->pd, &init);
+	struct ib_srq *srq = ib_create_srq(fix->pd, &init);
 
 	CHECK(!IS_ERR(srq));
-	rig->srq = srq;
-	return rig_reconnect(rig);
+	fix->srq = srq;
+	return fixture_reconnect(fix);
 }
 
 int traffic_start(struct ib_device *device, bool shared)
 {
 	struct task_struct *new = ERR_PTR(-EIO);
 
-	if (rig)
+	if (fix)
 		return -EBUSY;
-	rig = kvzalloc(sizeof(*rig), GFP_KERNEL);
-	if (!rig)
+	fix = kvzalloc(sizeof(*fix), GFP_KERNEL);
+	if (!fix)
 		return -ENOMEM;
 	atomic_set(&succeeded, 0);
 	atomic_set(&pending, 0);
@@ -122,7 +123,7 @@ int traffic_start(struct ib_device *device, bool shared)
 	INIT_IB_EVENT_HANDLER(&handler, device, on_device_event);
 	ib_register_event_handler(&handler);
 
-	if (rig_open(rig, device) && (!shared || share_receives()))
+	if (fixture_open(fix, device) && (!shared || create_srq()))
 		new = kthread_create(keep_sending, NULL, KBUILD_MODNAME);
 	if (IS_ERR(new)) {
 		traffic_stop();
@@ -136,15 +137,15 @@ int traffic_start(struct ib_device *device, bool shared)
 
 void traffic_stop(void)
 {
-	if (!rig)
+	if (!fix)
 		return;
 	if (thread)
 		kthread_stop_put(thread);
 	ib_unregister_event_handler(&handler);
-	rig_close(rig);
-	kvfree(rig);
+	fixture_close(fix);
+	kvfree(fix);
 	thread = NULL;
-	rig = NULL;
+	fix = NULL;
 }
 
 int traffic_describe(char *text)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Writes each block of shell commands in README.md and the manual to a file in the folder
-# `out`, and prints for each its file's name, its page and line, and the text of the
-# "run:" comment that must come before it.
+# Writes each block of shell commands in README.md and the manual to a file in the folder `out`. For
+# each block it prints the file's name, the page and line, and the text of the "run:" comment that
+# must precede the block.
 
 function begin() {
 	file = sprintf("%03d", ++blocks)

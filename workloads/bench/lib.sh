@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=sh disable=SC2034 # The benchmarks use these constants.
 #
-# What the guests' parts of `make bench` have in common. Each prints its figures
-# one to a line, behind their names.
+# Helpers for the scripts that `make bench` runs in the guests. Each script prints one figure on
+# each line, after the figure's name.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -14,7 +14,8 @@ BANDWIDTH=4
 RATE=5
 TYPICAL=5
 
-# perftest NAME COLUMN COMMAND: guest 1 serves, and the last guest is the client.
+# perftest NAME COLUMN COMMAND: prints that column of the command's result. Guest 1 is the server,
+# and the last guest is the client.
 perftest() {
 	case $FERRULE_MODE in
 	roce) command="$3 -F -d $FERRULE_DEV -x $FERRULE_GID" ;;
@@ -26,14 +27,14 @@ perftest() {
 		quietly eval "$command localhost"
 		wait $!
 	else
-		pair "$command" "$command guest1"
+		run_server_and_client "$command" "$command guest1"
 	fi
 	# perftest calibrates its clock after the run. If the host disturbs that, it reports zeros.
 	if [ "$FERRULE_GUEST" = "$FERRULE_GUESTS" ] && grep -q 'Correlation coefficient' /tmp/output; then
-		: >"$meeting/uncalibrated.$meetings"
+		: >"$shared/uncalibrated.$barriers"
 	fi
-	meet
-	if [ -e "$meeting/uncalibrated.$((meetings - 1))" ]; then
+	barrier
+	if [ -e "$shared/uncalibrated.$((barriers - 1))" ]; then
 		echo "perftest could not calibrate its clock, so $1 is measured again." >&2
 		perftest "$@"
 	elif [ "$FERRULE_GUEST" = "$FERRULE_GUESTS" ]; then
@@ -41,8 +42,8 @@ perftest() {
 	fi
 }
 
-# Waits for a file, and hardly uses the CPU meanwhile.
-rest_until() {
+# Waits for a file, and polls so seldom that it hardly uses the CPU.
+await_file() {
 	until [ -e "$1" ] || [ -e failed ]; do
 		sleep 1
 	done

@@ -17,7 +17,8 @@ use self::{
 };
 use crate::cli::OutageSuite;
 
-/// Longer than the driver's timeout for a command, and than the kernel's for a stalled CPU.
+/// This is longer than the driver's command timeout, and than the kernel's timeout for a stalled
+/// CPU.
 const SHORT_PAUSE: Duration = Duration::from_secs(25);
 const LONG_PAUSE: Duration = Duration::from_secs(600);
 
@@ -49,7 +50,7 @@ fn runs(suite: OutageSuite) -> Vec<(String, Vec<Case>)> {
     runs
 }
 
-/// Carries out a suite's runs side by side, and returns the exit status.
+/// Runs all of a suite's runs concurrently, and returns the exit status.
 pub(crate) fn test(suite: OutageSuite) -> u8 {
     let runs = runs(suite);
     let total: usize = runs.iter().map(|(_, cases)| cases.len()).sum();

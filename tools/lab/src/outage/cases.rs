@@ -15,7 +15,7 @@ use super::lab::{GUESTS, Lab};
 /// How much a client must add to its log to show that its connection works: dozens of round trips,
 /// and several times what its output buffer holds.
 const PROGRESS_BYTES: u64 = 16 << 10;
-/// How long packets get to cross a link that is down.
+/// How long the test watches for packets that cross a link that is down.
 const LEAK_TIME: Duration = Duration::from_secs(3);
 
 /// The processes that get SIGSTOP.

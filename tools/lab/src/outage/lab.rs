@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A run with two guests, which carry out the test's orders by the script guest/outage.
+//! A run with two guests, in which the script guest/outage executes the test's requests.
 
 use std::{
     env,
@@ -32,10 +32,10 @@ const OUTPUT: &str = "output";
 
 pub(super) struct Lab {
     process: Child,
-    /// The guests' working directory, for orders and replies.
+    /// The guests' working directory, which holds the files of requests and replies.
     folder: PathBuf,
-    /// How many orders each guest has been given.
-    orders: [u32; 2],
+    /// How many requests each guest has been sent.
+    requests: [u32; 2],
     last_port: u16,
 }
 
@@ -59,7 +59,7 @@ impl Lab {
         Ok(Self {
             process,
             folder,
-            orders: [0; 2],
+            requests: [0; 2],
             last_port: 7000,
         })
     }
@@ -82,66 +82,69 @@ impl Lab {
         monitor.with_context(|| format!("cannot reach the monitor of {guest}"))
     }
 
-    /// Returns the path of one of the files that belong to a guest's latest order.
+    /// Returns the path of one of the files that belong to a guest's latest request.
     fn file(&self, kind: &str, guest: GuestId) -> PathBuf {
-        let number = self.orders[guest.index()];
+        let number = self.requests[guest.index()];
         self.folder.join(format!("{kind}.{}.{number}", guest.0))
     }
 
-    fn send(&mut self, guest: GuestId, order: &str) -> Result<()> {
-        self.orders[guest.index()] += 1;
+    fn send(&mut self, guest: GuestId, request: &str) -> Result<()> {
+        self.requests[guest.index()] += 1;
         let unfinished = self.file("new-order", guest);
-        fs::write(&unfinished, format!("{order}\n"))?;
+        fs::write(&unfinished, format!("{request}\n"))?;
         Ok(fs::rename(unfinished, self.file("order", guest))?)
     }
 
-    /// Waits for a reply, and returns the order's output. The run's `--timeout` bounds the wait.
-    fn receive(&mut self, guest: GuestId, order: &str) -> Result<String> {
+    /// Waits for a reply, and returns the request's output. The run's `--timeout` bounds the wait.
+    fn receive(&mut self, guest: GuestId, request: &str) -> Result<String> {
         loop {
             let reply = fs::read_to_string(self.file("reply", guest)).unwrap_or_default();
             let lines = reply.strip_suffix('\n').unwrap_or_default();
             let (output, last) = lines.rsplit_once('\n').unwrap_or(("", lines));
             if let Some(status) = last.strip_prefix("status ") {
-                ensure!(status == "0", "in {guest}, `{order}` failed:\n{lines}");
+                ensure!(status == "0", "in {guest}, `{request}` failed:\n{lines}");
                 return Ok(output.into());
             }
             if let Some(status) = self.process.try_wait()? {
-                bail!("the lab ended with {status} before {guest} had answered `{order}`");
+                bail!("the lab ended with {status} before {guest} had answered `{request}`");
             }
             thread::sleep(POLL_PERIOD);
         }
     }
 
-    /// Has a guest carry out an order, and returns its output.
-    pub(super) fn ask(&mut self, guest: GuestId, order: &str) -> Result<String> {
-        self.send(guest, order)?;
-        self.receive(guest, order)
+    /// Executes a request in a guest, and returns its output.
+    pub(super) fn ask(&mut self, guest: GuestId, request: &str) -> Result<String> {
+        self.send(guest, request)?;
+        self.receive(guest, request)
     }
 
-    /// Has both guests carry out an order at the same time, and returns the output of each.
-    pub(super) fn ask_both(&mut self, order: &str) -> Result<[String; 2]> {
+    /// Executes a request in both guests at the same time, and returns the output of each.
+    pub(super) fn ask_both(&mut self, request: &str) -> Result<[String; 2]> {
         let [first, second] = GUESTS;
-        self.send(first, order)?;
-        self.send(second, order)?;
-        Ok([self.receive(first, order)?, self.receive(second, order)?])
+        self.send(first, request)?;
+        self.send(second, request)?;
+        Ok([
+            self.receive(first, request)?,
+            self.receive(second, request)?,
+        ])
     }
 
-    /// Repeats an order until its output is as expected.
+    /// Repeats a request until its output is as expected.
     pub(super) fn ask_until(
         &mut self,
         guest: GuestId,
-        order: &str,
+        request: &str,
         is_expected: impl Fn(&str) -> bool,
     ) -> Result<()> {
         let start = Instant::now();
         loop {
-            let output = self.ask(guest, order)?;
+            let output = self.ask(guest, request)?;
             if is_expected(&output) {
                 return Ok(());
             }
             ensure!(
                 start.elapsed() < STATE_TIMEOUT,
-                "in {guest}, `{order}` still gives {output}"
+                "in {guest}, `{request}` still gives {output}"
             );
         }
     }

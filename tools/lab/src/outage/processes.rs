@@ -17,7 +17,7 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    /// Finds those of a run whose guests have booted.
+    /// Finds the processes of a run whose guests have booted.
     pub(super) fn of(lab: Pid) -> Result<Self> {
         let family = descendants(lab);
         let find = |what: &str, matches: &dyn Fn(&[&str]) -> bool| {
@@ -43,12 +43,12 @@ impl Processes {
     }
 }
 
-/// The path of a file in a process's folder in /proc.
+/// Returns the path of a file in a process's folder in /proc.
 pub(super) fn path(process: Pid, file: &str) -> PathBuf {
     format!("/proc/{}/{file}", process.as_raw_nonzero()).into()
 }
 
-/// A file of a process that has ended is empty.
+/// Reads a file in a process's folder in /proc. Returns an empty string if the process has exited.
 fn read(process: Pid, file: &str) -> String {
     fs::read_to_string(path(process, file)).unwrap_or_default()
 }

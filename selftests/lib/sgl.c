@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 #include "check.h"
-#include "scatter.h"
+#include "sgl.h"
 
 #define GAP 9
 
-struct scatter scatter_new(struct ibv_pd *pd, int rotation)
+struct sgl sgl_new(struct ibv_pd *pd, int rotation)
 {
 	static const size_t lengths[EXTENDED_SGE] = {
 		1, 4097, 7, 0, 64, 513, 2, 1000, 31, 8, 255, 3, 2048, 17, 129, 900,
 	};
-	struct scatter list = { .buffer = buffer_new(pd, 3 * PAGE, 0, ACCESS_ALL) };
+	struct sgl list = { .buffer = buffer_new(pd, 3 * PAGE, 0, ACCESS_ALL) };
 	size_t offset = list.buffer.length;
 
 	for (int i = 0; i < EXTENDED_SGE; i++) {
@@ -22,7 +22,7 @@ struct scatter scatter_new(struct ibv_pd *pd, int rotation)
 	return list;
 }
 
-void scatter_fill(const struct scatter *list, uint64_t seed)
+void sgl_fill(const struct sgl *list, uint64_t seed)
 {
 	size_t from = 0;
 
@@ -32,7 +32,7 @@ void scatter_fill(const struct scatter *list, uint64_t seed)
 	}
 }
 
-bool scatter_took(const struct scatter *list, uint64_t seed)
+bool sgl_check_and_wipe(const struct sgl *list, uint64_t seed)
 {
 	size_t from = 0;
 
