@@ -28,7 +28,7 @@ TEST_GEN_PROGS += stress scale crowd
 # These programs need iWARP mode.
 TEST_GEN_PROGS += offload stream handshake closing ownership soft_iwarp
 TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh insight.sh example.sh check.sh
-TEST_PROGS_EXTENDED := ferrule-check
+TEST_PROGS_EXTENDED := ferrule-check run-programs
 TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
 # `make bench` runs these programs.
 TEST_GEN_PROGS_EXTENDED := qos objects
