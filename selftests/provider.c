@@ -206,7 +206,7 @@ static void expect_invalid(struct __test_metadata *_metadata, struct endpoint *l
 	first.next = &invalid;
 	invalid.next = &last;
 	ASSERT_EQ(EINVAL, ibv_post_send(local->qp, &first, &bad))
-		TH_LOG("with opcode %d and %d elements", invalid.opcode, invalid.num_sge);
+		TH_LOG("with opcode %d and %d SGEs", invalid.opcode, invalid.num_sge);
 	ASSERT_EQ(&invalid, bad);
 
 	ASSERT_STATUS(IBV_WC_SUCCESS, await_completion(local->cq).status);

@@ -123,7 +123,7 @@ static void gather(struct __test_metadata *_metadata, FIXTURE_DATA(transfer) *se
 		ASSERT_EQ(total, peer_completion(&self->peer).byte_len);
 	}
 	ASSERT_TRUE(peer_holds(&self->peer, &sink, 0, total, count))
-		TH_LOG("with %d elements", count);
+		TH_LOG("with %d SGEs", count);
 }
 
 TEST_F(transfer, send_gathers_several_sges)
