@@ -2,8 +2,7 @@
 
 //! The command queue. Commands run in order, and never in the middle of a QP's step.
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{self, Command};
+use ferrule_hw::cmd::{self, Command, Refusal};
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress};

@@ -11,10 +11,8 @@ mod notify;
 mod resize;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use ferrule_hw::cmd::CreateCq;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::{CreateCq, Refusal};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CONSUMER_RECORD, CreateExtendedCq, Format, PagedRing};
 use ferrule_hw::ring::BLOCK_WORDS;
@@ -153,7 +151,6 @@ impl Cq {
         &mut self,
         memory: &impl Dma,
         events: &mut EventQueues,
-        now: Duration,
         solicited: bool,
         encode: impl FnOnce(bool) -> [u64; BLOCK_WORDS],
     ) {
@@ -167,6 +164,6 @@ impl Cq {
         }
         self.producer = self.producer.wrapping_add(1);
         self.count = self.count.saturating_add(1);
-        self.added(memory, events, now, solicited);
+        self.added(memory, events, solicited);
     }
 }

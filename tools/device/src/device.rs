@@ -119,6 +119,7 @@ impl Device {
     /// which the adapter was `paused`. The clock that software reads is their sum.
     pub fn set_time(&mut self, now: Duration, paused: Duration) {
         (self.resources.now, self.resources.paused) = (now, paused);
+        self.resources.events.now = now;
     }
 
     /// Does the work that belongs to no QP: raises the moderated events that are due, polls some

@@ -11,10 +11,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{CreateEq, EqKind};
+use ferrule_hw::cmd::{CreateEq, EqKind, Refusal};
 use ferrule_hw::doorbell::EventDoorbell;
-use ferrule_hw::eqe::{self, AsyncEvent, CompletionEvent, EventKind, RawAsyncEvent};
+use ferrule_hw::eqe::{self, CompletionEvent, EventKind, RawAsyncEvent};
 use ferrule_hw::extended::HINT_OFFSET;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::ring::Depth;
@@ -82,6 +81,11 @@ impl EventQueue {
         let (EventSource::Cq(Cqn(object))
         | EventSource::Srq(Srqn(object))
         | EventSource::Qp(Qpn(object))) = source;
+        let raw = |kind| RawAsyncEvent {
+            kind,
+            owner,
+            object,
+        };
         let words = match event {
             Event::Completion(producer) => CompletionEvent {
                 cqn: Cqn(object),
@@ -89,18 +93,8 @@ impl EventQueue {
                 producer,
             }
             .encode(),
-            Event::Async(kind) => AsyncEvent {
-                kind,
-                owner,
-                object,
-            }
-            .encode(),
-            Event::Unknown(kind) => RawAsyncEvent {
-                kind,
-                owner,
-                object,
-            }
-            .encode(),
+            Event::Async(kind) => raw(kind as u8).encode(),
+            Event::Unknown(kind) => raw(kind).encode(),
         };
         let offset = self.depth.slot(self.producer.into()) * size_of::<[u64; eqe::WORDS]>();
         // A DMA fault has been logged, and cannot be reported to the driver.
@@ -173,6 +167,8 @@ pub(crate) struct EventQueues {
     interrupts: u32,
     /// Whether the driver has enabled the suppression of EQ doorbells.
     pub(crate) suppression: bool,
+    /// The current time, for moderation.
+    pub(crate) now: Duration,
     /// When each completion event that moderation has delayed is due.
     pub(crate) timers: BTreeSet<(Duration, Cqn)>,
 }
@@ -183,6 +179,7 @@ impl EventQueues {
             queues: Table::new(u32::from(ASYNC_EQ.0) + 1),
             interrupts: 0,
             suppression: false,
+            now: Duration::ZERO,
             timers: BTreeSet::new(),
         }
     }

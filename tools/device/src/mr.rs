@@ -6,8 +6,7 @@
 mod view;
 mod window;
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{RegionKind, RegisterRegion};
+use ferrule_hw::cmd::{Refusal, RegionKind, RegisterRegion};
 use ferrule_hw::extended::{RegionStatus, WindowKind};
 use ferrule_hw::sqe::Registration;
 use ferrule_hw::{Access, DmaAddress, Key, Pdn};

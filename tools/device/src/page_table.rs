@@ -6,8 +6,7 @@
 //! memory does not grow with the size of a buffer.
 
 use ferrule_hw::DmaAddress;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::WorkRing;
+use ferrule_hw::cmd::{Refusal, WorkRing};
 use ferrule_hw::extended::PagedRing;
 use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};

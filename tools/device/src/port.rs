@@ -4,8 +4,7 @@
 
 mod counters;
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{AddressVector, CreateAh, DestroyAh, SetGid, Stats, WireStats};
+use ferrule_hw::cmd::{AddressVector, CreateAh, DestroyAh, Refusal, SetGid, Stats, WireStats};
 use ferrule_hw::{Ahn, Pdn};
 use ferrule_transport::Mac;
 use ferrule_transport::roce::{self, Ecn, Gid, Route, Vlan};

@@ -20,23 +20,21 @@ mod wqe;
 use std::time::Duration;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
+use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Refusal, Service};
 use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Side};
 use ferrule_transport::iwarp::Endpoint;
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
-use ferrule_hw::cmd::Refusal;
-
-use crate::dma::Dma;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::user_context::QueueOwner;
+use crate::work_queue::WorkQueue;
 use config::QpConfig;
 use queues::Queues;
 use rate::{Congestion, RateLimiter};
 
 pub(crate) use config::QpOrigin;
-pub(crate) use iwarp::IwarpContext;
+pub(crate) use queues::QpContext;
 pub(crate) use send_queue::SendWqe;
 
 /// The RC or UC connection of a RoCEv2 QP, from the RTR state on.
@@ -128,48 +126,24 @@ impl Qp {
         self.state == QpState::Error
     }
 
-    pub(crate) fn set_send_producer(&mut self, producer: u16) {
-        if let Some(ring) = &mut self.queues.send {
-            ring.set_producer(producer);
-        }
-    }
-
-    pub(crate) fn set_receive_producer(&mut self, producer: u16) {
-        if let Some(ring) = &mut self.queues.receive.ring {
-            ring.set_producer(producer);
-        }
-    }
-
-    /// Makes the WQE index in receive CQEs wrap at the size of the RQ.
-    pub(crate) fn wrap_receive_indices(&mut self) {
-        if let Some(ring) = &mut self.queues.receive.ring {
-            ring.wrap_indices();
-        }
-    }
-
-    /// Lets a managed queue run until it has started `count` WQEs in all.
-    pub(crate) fn enable(&mut self, side: Side, count: u64) {
-        let ring = match side {
+    /// Calls `act` with the SQ or the RQ, if the QP has that queue.
+    pub(crate) fn with_queue(&mut self, side: Side, act: impl FnOnce(&mut WorkQueue)) {
+        let queue = match side {
             Side::Send => &mut self.queues.send,
-            Side::Receive => &mut self.queues.receive.ring,
+            Side::Receive => &mut self.queues.receive,
         };
-        if let Some(ring) = ring {
-            ring.enable(count);
-        }
+        queue.as_mut().map(act);
     }
 
-    /// Reads the RQ's producer index from its doorbell record.
-    pub(crate) fn poll_receive_record(&mut self, memory: &impl Dma) {
-        if let Some(ring) = &mut self.queues.receive.ring {
-            ring.read_record(memory);
+    fn connection(&self) -> Option<&Connection> {
+        match &self.transport {
+            Transport::Connected(connection) => connection.as_deref(),
+            _ => None,
         }
     }
 
     fn requester(&self) -> Option<&Requester<SendWqe>> {
-        match &self.transport {
-            Transport::Connected(Some(connection)) => connection.requester.as_ref(),
-            _ => None,
-        }
+        self.connection()?.requester.as_ref()
     }
 
     /// Returns whether every send WQE that has started has completed.
@@ -181,32 +155,16 @@ impl Qp {
     /// one.
     pub(crate) fn path(&self) -> Option<&AddressVector> {
         match (self.state, &self.transport) {
-            (QpState::Error | QpState::SendError, _) | (_, Transport::Iwarp(_)) => None,
-            (_, Transport::Connected(connection)) => {
-                connection.as_ref().map(|connection| &connection.path)
-            }
+            (QpState::Error | QpState::SendError, _) => None,
             (_, Transport::Datagram(_)) => self.last_path.as_ref(),
+            _ => Some(&self.connection()?.path),
         }
     }
 
-    /// Returns the address vector and the remote QPN of a connected RoCEv2 QP.
-    pub(crate) fn peer(&self) -> Option<(&AddressVector, Qpn)> {
-        match &self.transport {
-            Transport::Connected(Some(connection)) => {
-                Some((&connection.path, Qpn(connection.peer.0)))
-            }
-            _ => None,
-        }
-    }
-
-    /// Returns the remote QPN and the path MTU of a connected RoCEv2 QP.
-    pub(crate) fn connection(&self) -> Option<(Qpn, Mtu)> {
-        match &self.transport {
-            Transport::Connected(Some(connection)) => {
-                Some((Qpn(connection.peer.0), connection.mtu))
-            }
-            _ => None,
-        }
+    /// Returns the address vector, the remote QPN and the path MTU of a connected RoCEv2 QP.
+    pub(crate) fn peer(&self) -> Option<(&AddressVector, Qpn, Mtu)> {
+        let connection = self.connection()?;
+        Some((&connection.path, Qpn(connection.peer.0), connection.mtu))
     }
 
     /// Returns the service level by which the QP is scheduled.
@@ -222,18 +180,13 @@ impl Qp {
 
     /// Returns when the QP's next timer expires.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.rate_limiter
-            .deadline()
-            .or_else(|| match &self.transport {
-                Transport::Connected(Some(connection)) if !self.has_failed() => {
-                    let timer = connection.requester.as_ref().and_then(Requester::deadline);
-                    timer
-                        .into_iter()
-                        .chain(connection.congestion.deadline())
-                        .min()
-                }
-                Transport::Iwarp(endpoint) => endpoint.deadline(),
-                _ => None,
-            })
+        if let Transport::Iwarp(endpoint) = &self.transport {
+            return endpoint.deadline();
+        }
+        self.rate_limiter.deadline().or_else(|| {
+            let congestion = &self.connection().filter(|_| !self.has_failed())?.congestion;
+            let timer = self.requester().and_then(Requester::deadline);
+            timer.into_iter().chain(congestion.deadline()).min()
+        })
     }
 }

@@ -103,14 +103,12 @@ impl Resources {
             completion.timestamp = ticks(now, self.paused);
         }
         let solicited = solicited || completion.status != Status::Success;
-        cq.push(memory, &mut self.events, now, solicited, |owner| {
+        cq.push(memory, &mut self.events, solicited, |owner| {
             format.encode_completion(&completion, owner)
         });
         if cq.count == 1 {
             for extra in self.variations.after_first(&completion, cq.owner) {
-                cq.push(memory, &mut self.events, now, false, |owner| {
-                    extra.encode(owner)
-                });
+                cq.push(memory, &mut self.events, false, |owner| extra.encode(owner));
             }
         }
         self.chains.reach(cqn, cq.count);

@@ -8,8 +8,7 @@
 use std::ops::RangeInclusive;
 
 use ferrule_hw::DoorbellPage;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{Doorbells, FreeDoorbells};
+use ferrule_hw::cmd::{Doorbells, FreeDoorbells, Refusal};
 use ferrule_hw::limits::{PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::regs::{
     KERNEL_COMPLETION_PAGE, KERNEL_FIRST_PAGE, KERNEL_RECEIVE_PAGE, KERNEL_SEND_PAGE,

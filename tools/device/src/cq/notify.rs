@@ -18,14 +18,16 @@ use crate::refusal::require;
 const INDEX_MASK: u32 = (1 << 24) - 1;
 
 /// The CQEs that raise an event. Arming the CQ again can only widen the set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Armed {
+    #[default]
     No,
     Solicited,
     Any,
 }
 
 /// The arming and moderation state of a CQ.
+#[derive(Default)]
 pub(super) struct Notifier {
     armed: Armed,
     /// The number of CQEs since the last one that was solicited or had an error.
@@ -46,30 +48,19 @@ pub(super) struct Notifier {
 impl Notifier {
     pub(super) fn new(adaptive: bool) -> Self {
         Self {
-            armed: Armed::No,
             since_solicited: u32::MAX,
-            since_event: 0,
-            count: 0,
-            period: Duration::ZERO,
-            held: 0,
-            timer: None,
             adaptive: adaptive.then(AdaptiveModeration::new),
+            ..Self::default()
         }
     }
 }
 
 impl Cq {
     /// Raises or delays an event for a new CQE, if the CQ is armed for it.
-    pub(super) fn added(
-        &mut self,
-        memory: &impl Dma,
-        events: &mut EventQueues,
-        now: Duration,
-        solicited: bool,
-    ) {
+    pub(super) fn added(&mut self, memory: &impl Dma, events: &mut EventQueues, solicited: bool) {
         let notifier = &mut self.notifier;
         if let Some(adaptive) = &mut notifier.adaptive {
-            adaptive.note_entry(now);
+            adaptive.note_entry(events.now);
         }
         notifier.since_event = notifier.since_event.saturating_add(1);
         notifier.since_solicited = match solicited {
@@ -78,7 +69,7 @@ impl Cq {
         };
         if notifier.armed == Armed::Any || (notifier.armed == Armed::Solicited && solicited) {
             notifier.held += 1;
-            self.notify_or_hold(memory, events, now);
+            self.notify_or_hold(memory, events);
         }
     }
 
@@ -91,7 +82,6 @@ impl Cq {
         &mut self,
         memory: &impl Dma,
         events: &mut EventQueues,
-        now: Duration,
         doorbell: CompletionDoorbell,
     ) {
         if !doorbell.arm {
@@ -109,7 +99,7 @@ impl Cq {
         notifier.armed = notifier.armed.max(armed);
         if missed > 0 {
             notifier.held = notifier.held.max(missed);
-            self.notify_or_hold(memory, events, now);
+            self.notify_or_hold(memory, events);
         }
     }
 
@@ -130,7 +120,7 @@ impl Cq {
         Ok(())
     }
 
-    fn notify_or_hold(&mut self, memory: &impl Dma, events: &mut EventQueues, now: Duration) {
+    fn notify_or_hold(&mut self, memory: &impl Dma, events: &mut EventQueues) {
         let notifier = &mut self.notifier;
         if let (Some(adaptive), None) = (&mut notifier.adaptive, notifier.timer) {
             (notifier.count, notifier.period) = adaptive.choose();
@@ -138,7 +128,7 @@ impl Cq {
         if notifier.held >= notifier.count || notifier.period.is_zero() {
             self.notify(memory, events);
         } else if notifier.timer.is_none() {
-            let due = *notifier.timer.insert(now + notifier.period);
+            let due = *notifier.timer.insert(events.now + notifier.period);
             events.timers.insert((due, self.cqn));
         }
     }

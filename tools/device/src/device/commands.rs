@@ -4,11 +4,10 @@
 
 use std::task::Poll;
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{Command, Firmware, GetStats, Reply};
+use ferrule_hw::cmd::{Command, Firmware, GetStats, Refusal, Reply};
 use ferrule_hw::extended::{
     DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EVENT_HINTS, FEATURE_REGIONS,
-    FEATURE_SOURCE_MAC, ReregisterRegion,
+    FEATURE_SOURCE_MAC, ReregisterRegion, Side,
 };
 use ferrule_transport::Mac;
 use tracing::debug;
@@ -68,7 +67,7 @@ impl Device {
                 false => index,
             };
             let encode = |owner| Reply { index, error, data }.encode(owner);
-            (queue.replies).push(memory, &mut resources.events, resources.now, false, encode);
+            (queue.replies).push(memory, &mut resources.events, false, encode);
             // The link must see a connection event before the next command can replace that
             // connection.
             if self.has_connection_events() {
@@ -116,8 +115,8 @@ impl Device {
                 // overtaken.
                 let qp = self.qps.find(flush.qpn.0)?;
                 if qp.has_failed() {
-                    qp.set_send_producer(flush.send_producer);
-                    qp.set_receive_producer(flush.receive_producer);
+                    qp.with_queue(Side::Send, |sq| sq.set_producer(flush.send_producer));
+                    qp.with_queue(Side::Receive, |rq| rq.set_producer(flush.receive_producer));
                     self.scheduler.wake(flush.qpn);
                 }
             }

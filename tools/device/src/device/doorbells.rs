@@ -4,6 +4,7 @@
 //! page that belongs to another user context.
 
 use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell, WorkDoorbell};
+use ferrule_hw::extended::Side;
 use ferrule_hw::{Eqn, regs};
 
 use super::Device;
@@ -37,7 +38,7 @@ impl Device {
             }
             regs::REPLY_DOORBELL => {
                 let doorbell = CompletionDoorbell::decode(&[value]).ok()?;
-                (commands.replies).ring(memory, events, self.resources.now, doorbell);
+                (commands.replies).ring(memory, events, doorbell);
             }
             regs::AEQ_DOORBELL => events.ring(memory, ASYNC_EQ, event),
             regs::EQ_DOORBELLS..regs::COMMAND_DOORBELL => {
@@ -57,7 +58,7 @@ impl Device {
         if self.card.is_some() && qp.has_failed() {
             return None;
         }
-        qp.set_send_producer(producer);
+        qp.with_queue(Side::Send, |sq| sq.set_producer(producer));
         qp.suppress_send_doorbell(&mut self.resources, memory);
         self.scheduler.wake(qpn);
         Some(())
@@ -67,7 +68,7 @@ impl Device {
     fn ring_receive(&mut self, owner: QueueOwner, value: u64) -> Option<()> {
         let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
         let qp = (self.qps.get_mut(qpn.0)).filter(|qp| qp.owner == owner && !qp.has_failed())?;
-        qp.set_receive_producer(producer);
+        qp.with_queue(Side::Receive, |rq| rq.set_producer(producer));
         if qp.lacks_receive() {
             self.scheduler.wake(qpn);
         }
@@ -76,12 +77,9 @@ impl Device {
 
     /// Handles a CQ doorbell on the `erdma` profile.
     fn ring_completion(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
-        let (doorbell, resources) = (
-            CompletionDoorbell::decode(&[value]).ok()?,
-            &mut self.resources,
-        );
-        let cq = (resources.cqs.get_mut(doorbell.cqn.0)).filter(|cq| cq.owner == owner)?;
-        cq.ring(memory, &mut resources.events, resources.now, doorbell);
+        let doorbell = CompletionDoorbell::decode(&[value]).ok()?;
+        let cq = (self.resources.cqs.get_mut(doorbell.cqn.0)).filter(|cq| cq.owner == owner)?;
+        cq.ring(memory, &mut self.resources.events, doorbell);
         Some(())
     }
 
@@ -102,16 +100,11 @@ impl Device {
         let cq = cq.filter(|cq| cq.owner == owner && completion.arm);
         let qp = match (qp, cq) {
             (None, cq) => {
-                cq?.ring(
-                    memory,
-                    &mut self.resources.events,
-                    self.resources.now,
-                    completion,
-                );
+                cq?.ring(memory, &mut self.resources.events, completion);
                 return Some(());
             }
             (Some(qp), None) if !completion.arm => {
-                qp.set_receive_producer(receive.producer);
+                qp.with_queue(Side::Receive, |rq| rq.set_producer(receive.producer));
                 qp.suppress_receive_doorbell(memory);
                 qp
             }
@@ -119,14 +112,9 @@ impl Device {
                 // If the CQ's record holds a newer value, the doorbell for that value is still to
                 // come.
                 if let Some(cq) = cq.filter(|cq| memory.read(cq.record) == Ok([value])) {
-                    cq.ring(
-                        memory,
-                        &mut self.resources.events,
-                        self.resources.now,
-                        completion,
-                    );
+                    cq.ring(memory, &mut self.resources.events, completion);
                 }
-                qp.poll_receive_record(memory);
+                qp.with_queue(Side::Receive, |rq| rq.read_record(memory));
                 qp
             }
         };

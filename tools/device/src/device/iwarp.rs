@@ -5,8 +5,7 @@
 use std::net::Ipv4Addr;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp};
+use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Refusal};
 use ferrule_hw::extended::ConnectIwarpQp;
 use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::iwarp::{Cause, Endpoint, Output, Receipt, Segment, Terminate};
@@ -16,7 +15,7 @@ use super::Device;
 use crate::dma::Dma;
 use crate::payload::Payload;
 use crate::port::count;
-use crate::qp::{IwarpContext, SendWqe};
+use crate::qp::{QpContext, SendWqe};
 use crate::resources::ConnectionEvent;
 
 /// The layer number of MPA in a Terminate message. Its only error here is a wrong CRC (RFC 5044,
@@ -80,7 +79,7 @@ impl Device {
         &mut self,
         qpn: Qpn,
         memory: &'m M,
-        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut IwarpContext<'_, 'm, M>) -> T,
+        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut QpContext<'_, 'm, M>) -> T,
     ) -> Option<T> {
         let qp = self.qps.get_mut(qpn.0)?;
         let result = qp.with_endpoint(&mut self.resources, memory, act);
@@ -99,10 +98,8 @@ impl Device {
         limit: u32,
         memory: &'m impl Dma,
     ) -> Output<Payload<'m>> {
-        (self.step(qpn, memory, |endpoint, context| {
-            endpoint.transmit(limit, context)
-        }))
-        .unwrap_or(Output::Idle)
+        (self.step(qpn, memory, |endpoint, host| endpoint.transmit(limit, host)))
+            .unwrap_or(Output::Idle)
     }
 
     /// Records that the segment from [`Self::next_segment`], with `length` bytes of payload, has
@@ -117,16 +114,16 @@ impl Device {
     ) {
         count(&mut self.resources.port.stats.tx_packets, 1);
         count(&mut self.resources.port.stats.tx_bytes, length);
-        self.step(qpn, memory, |endpoint, context| match position {
+        self.step(qpn, memory, |endpoint, host| match position {
             Some(position) => endpoint.sent(position),
-            None => endpoint.delivered(context),
+            None => endpoint.delivered(host),
         });
     }
 
     /// Records that the peer has acknowledged a QP's TCP stream up to `position`.
     pub fn acknowledge(&mut self, qpn: Qpn, position: u64, memory: &impl Dma) {
-        self.step(qpn, memory, |endpoint, context| {
-            endpoint.acknowledge(position, context)
+        self.step(qpn, memory, |endpoint, host| {
+            endpoint.acknowledge(position, host)
         });
     }
 
@@ -138,8 +135,8 @@ impl Device {
         memory: &'m impl Dma,
     ) -> Receipt {
         let now = self.resources.now;
-        let receipt = self.step(qpn, memory, |endpoint, context| {
-            endpoint.receive(now, segment, context)
+        let receipt = self.step(qpn, memory, |endpoint, host| {
+            endpoint.receive(now, segment, host)
         });
         let stats = &mut self.resources.port.stats;
         match receipt {
@@ -160,17 +157,15 @@ impl Device {
             Cause { layer: MPA, .. } => count(&mut counters.crc_errors, 1),
             _ => count(&mut counters.malformed_frames, 1),
         }
-        self.step(qpn, memory, |endpoint, context| {
-            endpoint.refuse(terminate, context)
+        self.step(qpn, memory, |endpoint, host| {
+            endpoint.refuse(terminate, host)
         });
     }
 
     /// Fails a QP that has waited too long for a receive WQE or for the peer's first message.
     pub fn expire(&mut self, qpn: Qpn, memory: &impl Dma) {
         let now = self.resources.now;
-        self.step(qpn, memory, |endpoint, context| {
-            endpoint.expire(now, context)
-        });
+        self.step(qpn, memory, |endpoint, host| endpoint.expire(now, host));
     }
 
     /// Moves a QP whose connection has ended to the error state.

@@ -2,8 +2,7 @@
 
 //! The commands that create and destroy CQs and QPs, which depend on other objects.
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Service};
+use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Refusal, Service};
 use ferrule_hw::extended::{
     AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_ATTRIBUTES, Format, ModifyExtendedQp,
 };
@@ -129,7 +128,7 @@ impl Device {
         }
         while let Some((qpn, signal)) = self.resources.chains.signals.pop() {
             if let (Some(qp), Signal::Enable(side, count)) = (self.qps.get_mut(qpn.0), signal) {
-                qp.enable(side, count);
+                qp.with_queue(side, |queue| queue.enable(count));
             }
             self.wake(qpn);
         }

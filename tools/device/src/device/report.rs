@@ -33,7 +33,7 @@ impl Display for Device {
                 "  qp {}: {:?}, {state:?}",
                 config.qpn.0, config.service
             )?;
-            if let Some((path, peer)) = qp.peer() {
+            if let Some((path, peer, _)) = qp.peer() {
                 write!(
                     out,
                     ", to qp {} at {}",

@@ -20,7 +20,8 @@ impl Device {
 
     /// Returns the remote QPN and the path MTU of a QP, if it is connected.
     pub fn connection(&self, qpn: Qpn) -> Option<(Qpn, Mtu)> {
-        self.qps.get(qpn.0)?.connection()
+        let (_, peer, mtu) = self.qps.get(qpn.0)?.peer()?;
+        Some((peer, mtu))
     }
 
     /// Lets a QP take one step. A resulting frame stands for at most `max_packets` packets.
@@ -106,7 +107,7 @@ impl Device {
     /// claim. So whoever guesses a PSN could consume a connection's receive WQEs or break it. The link
     /// can tell the true sender if either the forger or the true peer is on this adapter.
     pub fn expected_sender(&self, frame: &Frame<'_>) -> Option<(Mac, Qpn)> {
-        let (path, peer) = self.qps.get(frame.packet.header.destination.0)?.peer()?;
+        let (path, peer, _) = self.qps.get(frame.packet.header.destination.0)?.peer()?;
         Some((self.resources.port.next_hop(path), peer))
     }
 

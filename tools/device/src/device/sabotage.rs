@@ -5,8 +5,7 @@
 use std::task::Poll;
 
 use fastrand::Rng;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{Command, Reply};
+use ferrule_hw::cmd::{Command, Refusal, Reply};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::{Cqn, Eqn, Qpn};
@@ -150,7 +149,7 @@ fn post_garbage(cq: &mut Cq, events: &mut EventQueues, rng: &mut Rng, memory: &i
     };
     let owner_bit = blank.encode(true)[0] ^ blank.encode(false)[0];
     for _ in 0..GARBAGE {
-        cq.push(memory, events, Default::default(), true, |owner| {
+        cq.push(memory, events, true, |owner| {
             let mut words = std::array::from_fn(|_| rng.u64(..));
             words[0] = (words[0] & !owner_bit) | (u64::from(owner) * owner_bit);
             words

@@ -5,8 +5,8 @@
 use std::task::Poll;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{Capabilities, Command, IwarpState, QpState};
+use ferrule_hw::cmd::{Capabilities, Command, IwarpState, QpState, Refusal};
+use ferrule_hw::extended::Side;
 
 use super::Device;
 use super::commands::CommandResult;
@@ -87,7 +87,9 @@ impl Device {
                 variation_state.shared_doorbells = Some(data);
             }
             Command::CreateQp(qp) if has(Variation::WrappedIndices) => {
-                self.qps.find(qp.qpn.0)?.wrap_receive_indices();
+                self.qps
+                    .find(qp.qpn.0)?
+                    .with_queue(Side::Receive, |rq| rq.wrap_indices());
             }
             Command::ModifyQp(change) if change.state == Some(QpState::ReadyToSend) => {
                 self.raise_unknown_events(change.qpn, memory);

@@ -26,7 +26,7 @@ impl Qp {
         let before = std::mem::replace(&mut self.state, QpState::Error);
         if let Transport::Connected(Some(connection)) = &mut self.transport {
             if let Some(requester) = &mut connection.requester {
-                requester.flush(&mut self.queues.sender(resources, memory));
+                requester.flush(&mut self.queues.context(resources, memory));
             }
         }
         self.close(SendError::Flushed, resources, memory);
@@ -52,9 +52,9 @@ impl Qp {
     /// can reuse its tag.
     pub(crate) fn abandon_receive(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if self.queues.config.srqn.is_some() {
-            self.queues.receiver(resources, memory).flush_one();
+            self.queues.context(resources, memory).flush_receive();
         }
-        self.queues.receive.current = None;
+        self.queues.current = None;
     }
 
     /// Handles a failed send WQE. An RC QP enters the error state, and others enter SQE and go on
@@ -88,15 +88,9 @@ impl Qp {
     }
 
     /// Flushes one WQE of a QP in the error or the SQE state.
-    pub(super) fn flush<'m>(
-        &mut self,
-        resources: &mut Resources,
-        memory: &'m impl Dma,
-    ) -> Step<'m> {
-        let mut sender = self.queues.sender(resources, memory);
-        match sender.flush_one()
-            || (self.has_failed() && self.queues.receiver(resources, memory).flush_one())
-        {
+    pub(super) fn flush<'m>(&mut self, resources: &mut Resources, memory: &impl Dma) -> Step<'m> {
+        let mut context = self.queues.context(resources, memory);
+        match context.flush_send() || (self.state == QpState::Error && context.flush_receive()) {
             true => Step::Worked,
             false => Step::Idle,
         }

@@ -3,8 +3,7 @@
 //! The states of an iWARP QP, and its end of a connection (RFC 5040).
 
 use ferrule_hw::Access;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{IwarpState, QpState};
+use ferrule_hw::cmd::{IwarpState, QpState, Refusal};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{ConnectIwarpQp, Start};
 use ferrule_hw::limits::MAX_READS;
@@ -14,7 +13,7 @@ use tracing::debug;
 
 use super::attributes;
 use super::error::event_for;
-use super::queues::Queues;
+use super::queues::QpContext;
 use super::send_queue::SendWqe;
 use super::{Qp, Transport};
 use crate::dma::Dma;
@@ -23,22 +22,15 @@ use crate::port::count;
 use crate::refusal::require;
 use crate::resources::{ConnectionEvent, Resources};
 
-/// Everything that an iWARP endpoint uses during one step.
-pub(crate) struct IwarpContext<'a, 'm, M> {
-    queues: &'a mut Queues,
-    resources: &'a mut Resources,
-    memory: &'m M,
-}
-
-impl<'m, M: Dma> Host<SendWqe> for IwarpContext<'_, 'm, M> {
+impl<'m, M: Dma> Host<SendWqe> for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
     fn queue(&mut self) -> impl SendQueue<SendWqe, Payload = Payload<'m>> {
-        self.queues.sender(self.resources, self.memory)
+        self.queues.context(self.resources, self.memory)
     }
 
     fn target(&mut self) -> impl Target<Payload = Payload<'m>> {
-        self.queues.receiver(self.resources, self.memory)
+        self.queues.context(self.resources, self.memory)
     }
 }
 
@@ -109,17 +101,12 @@ impl Qp {
         &mut self,
         resources: &mut Resources,
         memory: &'m M,
-        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut IwarpContext<'_, 'm, M>) -> T,
+        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut QpContext<'_, 'm, M>) -> T,
     ) -> Option<T> {
         let Transport::Iwarp(endpoint) = &mut self.transport else {
             return None;
         };
-        let mut context = IwarpContext {
-            queues: &mut self.queues,
-            resources,
-            memory,
-        };
-        let result = act(endpoint, &mut context);
+        let result = act(endpoint, &mut self.queues.context(resources, memory));
         if let Some(failure) = endpoint.failure() {
             let config = self.queues.config;
             debug!(
@@ -146,12 +133,7 @@ impl Qp {
     /// others are flushed.
     pub(super) fn close(&mut self, error: SendError, resources: &mut Resources, memory: &impl Dma) {
         if let Some(mut endpoint) = self.take_endpoint(resources) {
-            let mut context = IwarpContext {
-                queues: &mut self.queues,
-                resources,
-                memory,
-            };
-            endpoint.close(error, &mut context);
+            endpoint.close(error, &mut self.queues.context(resources, memory));
         }
     }
 

@@ -2,28 +2,30 @@
 
 //! The SQ and the RQ of a QP.
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{CreateQp, Service, WorkRing};
+use ferrule_hw::cmd::{CreateQp, Refusal, Service, WorkRing};
 use ferrule_hw::extended::{CreateExtendedQp, FEATURE_CHAINS, FEATURE_HINTS, Format, Managed};
 
 use super::config::{QpConfig, QpOrigin};
-use super::receive_queue::{ReceiveContext, ReceiveQueue};
-use super::send_queue::SendContext;
 use crate::limits::{CAPABILITIES, LOG2_SHORT_RING};
-use crate::mr::Accessor;
+use crate::mr::{Accessor, MemoryView};
 use crate::page_table::Ring;
 use crate::refusal::require;
 use crate::resources::Resources;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::user_context::QueueOwner;
-use crate::work_queue::WorkQueue;
+use crate::work_queue::{ReceiveWqe, WorkQueue};
 
 /// The SQ and the RQ of a QP, and the configuration that applies to them.
 pub(super) struct Queues {
     pub(super) config: QpConfig,
     pub(super) send: Option<WorkQueue>,
-    pub(super) receive: ReceiveQueue,
+    /// Absent if the QP uses an SRQ, or cannot receive at all.
+    pub(super) receive: Option<WorkQueue>,
+    /// The QP or the SRQ whose PD applies to the SGEs of receive WQEs.
+    pub(super) receive_accessor: Accessor,
+    /// The receive WQE that an arriving message is filling.
+    pub(super) current: Option<ReceiveWqe>,
 }
 
 impl Queues {
@@ -51,17 +53,17 @@ impl Queues {
         };
         let mut send = queue(&command.send, send_order, LOG2_SHORT_RING)?;
         let max_log2 = CAPABILITIES.log2_receive_depth;
-        let mut ring = queue(&command.receive, receive_order, max_log2)?;
+        let mut receive = queue(&command.receive, receive_order, max_log2)?;
 
         let with = |feature| extension.filter(|_| origin.features & feature != 0);
         if with(FEATURE_HINTS).is_some_and(|qp| qp.hints) {
             send.iter_mut()
-                .chain(&mut ring)
+                .chain(&mut receive)
                 .for_each(WorkQueue::allow_suppression);
         }
         let managed = with(FEATURE_CHAINS);
         let managed = managed.map_or(Managed::default(), |qp| qp.managed);
-        for (wanted, queue) in [(managed.send, &mut send), (managed.receive, &mut ring)] {
+        for (wanted, queue) in [(managed.send, &mut send), (managed.receive, &mut receive)] {
             if wanted {
                 require(command.service == Service::Reliable)?;
                 queue.as_mut().ok_or(Refusal::Invalid)?.manage();
@@ -84,51 +86,48 @@ impl Queues {
             format,
             srqn,
             send_cqn: send.is_some().then_some(command.send.cqn),
-            receive_cqn: (ring.is_some() || srqn.is_some()).then_some(command.receive.cqn),
+            receive_cqn: (receive.is_some() || srqn.is_some()).then_some(command.receive.cqn),
             accessor,
             chains: with(FEATURE_CHAINS).is_some(),
             managed,
-        };
-        let receive = ReceiveQueue {
-            ring,
-            accessor: receive_accessor,
-            current: None,
         };
         Ok(Self {
             config,
             send,
             receive,
+            receive_accessor,
+            current: None,
         })
     }
 
     /// Returns the SQ and the RQ, as far as the QP has them.
     pub(super) fn rings(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
-        self.send.iter_mut().chain(&mut self.receive.ring)
+        self.send.iter_mut().chain(&mut self.receive)
     }
 
-    pub(super) fn sender<'a, 'm, M>(
+    pub(super) fn context<'a, 'm, M>(
         &'a mut self,
         resources: &'a mut Resources,
         memory: &'m M,
-    ) -> SendContext<'a, 'm, M> {
-        SendContext {
-            config: &self.config,
-            queue: self.send.as_mut(),
+    ) -> QpContext<'a, 'm, M> {
+        QpContext {
+            queues: self,
             resources,
             memory,
         }
     }
+}
 
-    pub(super) fn receiver<'a, 'm, M>(
-        &'a mut self,
-        resources: &'a mut Resources,
-        memory: &'m M,
-    ) -> ReceiveContext<'a, 'm, M> {
-        ReceiveContext {
-            config: &self.config,
-            queue: &mut self.receive,
-            resources,
-            memory,
-        }
+/// Everything that a QP's transport uses during one step.
+pub(crate) struct QpContext<'a, 'm, M> {
+    pub(super) queues: &'a mut Queues,
+    pub(super) resources: &'a mut Resources,
+    pub(super) memory: &'m M,
+}
+
+impl<'m, M> QpContext<'_, 'm, M> {
+    /// Returns the memory that the QP's L_Keys and the peer's R_Keys may refer to.
+    pub(super) fn view(&self) -> MemoryView<'_, 'm, M> {
+        (self.resources.mrs).view(self.queues.config.accessor, self.memory)
     }
 }

@@ -14,41 +14,17 @@ use ferrule_transport::{
     Trailer, Violation,
 };
 
-use super::config::QpConfig;
+use super::queues::QpContext;
 use super::status;
 use crate::dma::Dma;
 use crate::frame::Frame;
-use crate::mr::{Accessor, MemoryView};
 use crate::payload::{Fragments, Payload};
-use crate::resources::Resources;
 use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
 
-/// A QP's RQ, and the WQE that an arriving message is filling.
-pub(super) struct ReceiveQueue {
-    /// Absent if the QP uses an SRQ, or cannot receive at all.
-    pub(super) ring: Option<WorkQueue>,
-    /// The QP or the SRQ whose PD applies to the SGEs of receive WQEs.
-    pub(super) accessor: Accessor,
-    pub(super) current: Option<ReceiveWqe>,
-}
-
-/// Everything that a responder uses during one step.
-pub(super) struct ReceiveContext<'a, 'm, M> {
-    pub(super) config: &'a QpConfig,
-    pub(super) queue: &'a mut ReceiveQueue,
-    pub(super) resources: &'a mut Resources,
-    pub(super) memory: &'m M,
-}
-
-impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
-    /// Returns the memory that the peer's R_Keys may refer to.
-    fn view(&self) -> MemoryView<'_, 'm, M> {
-        self.resources.mrs.view(self.config.accessor, self.memory)
-    }
-
+impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// Returns the SGEs of the current WQE, if they have room for `length` bytes.
     fn buffers(&self, length: u32) -> Result<&[Sge], ReceiveError> {
-        let buffers = (self.queue.current.as_ref()).and_then(|wqe| wqe.buffers.as_ref().ok());
+        let buffers = (self.queues.current.as_ref()).and_then(|wqe| wqe.buffers.as_ref().ok());
         let buffers = buffers.ok_or(ReceiveError::Protection(Violation::Unreachable))?;
         (u64::from(length) <= buffers.length())
             .then_some(buffers.elements())
@@ -57,14 +33,14 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
 
     /// Releases the current WQE, and returns a successful CQE for it, which the caller fills in.
     fn finish(&mut self) -> Completion {
-        let wqe = self.queue.current.as_ref();
-        let (source, index) = match self.config.srqn {
+        let wqe = self.queues.current.as_ref();
+        let (source, index) = match self.queues.config.srqn {
             Some(_) => (Source::Shared, wqe.map_or(0, |wqe| wqe.tag)),
             None => (Source::Receive, wqe.map_or(0, |wqe| wqe.index)),
         };
-        self.queue.current = None;
+        self.queues.current = None;
         Completion {
-            qpn: self.config.qpn,
+            qpn: self.queues.config.qpn,
             source,
             index,
             opcode: Opcode::Receive,
@@ -77,16 +53,21 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
     }
 
     fn report(&mut self, completion: Completion, solicited: bool) {
-        (self.resources).complete(self.memory, self.config.receive_cqn, completion, solicited);
+        (self.resources).complete(
+            self.memory,
+            self.queues.config.receive_cqn,
+            completion,
+            solicited,
+        );
     }
 
     /// Flushes the current WQE or else the RQ's next one, and returns whether there was either.
-    pub(super) fn flush_one(&mut self) -> bool {
-        let queue = &mut *self.queue;
-        if queue.current.is_none() {
-            queue.current = queue.ring.as_mut().and_then(WorkQueue::skip_receive);
+    pub(super) fn flush_receive(&mut self) -> bool {
+        let queues = &mut *self.queues;
+        if queues.current.is_none() {
+            queues.current = queues.receive.as_mut().and_then(WorkQueue::skip_receive);
         }
-        let is_posted = queue.current.is_some();
+        let is_posted = queues.current.is_some();
         if is_posted {
             self.reject(ReceiveError::Flushed);
         }
@@ -97,8 +78,9 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
     /// has room for `length` bytes. A WQE that is too short stays for the next message.
     #[inline]
     pub(super) fn next_wqe(&mut self, length: u32) -> bool {
-        let (queue, config) = (&mut *self.queue, self.config);
-        match (&queue.current, &mut queue.ring, config.srqn) {
+        let queues = &mut *self.queues;
+        let config = &queues.config;
+        match (&queues.current, &mut queues.receive, config.srqn) {
             (None, Some(ring), _) => {
                 if ring.available() == 0 {
                     // The peer's packet may have overtaken the doorbell.
@@ -108,19 +90,19 @@ impl<'m, M: Dma> ReceiveContext<'_, 'm, M> {
                 if ring.available() == 0 && ring.require_doorbell(self.memory) {
                     ring.read_record(self.memory);
                 }
-                queue.current = ring.take_receive(self.memory, config.format);
+                queues.current = ring.take_receive(self.memory, config.format);
             }
             (None, None, Some(srqn)) => {
-                queue.current =
+                queues.current =
                     (self.resources).take_srq_wqe(srqn, config.qpn, length, self.memory);
             }
             _ => {}
         }
-        (queue.current.as_ref()).is_some_and(|wqe| !wqe.is_shorter_than(length))
+        (queues.current.as_ref()).is_some_and(|wqe| !wqe.is_shorter_than(length))
     }
 
     /// Stores the GRH and the payload of a datagram in the current WQE, and completes it.
-    pub(super) fn datagram(
+    pub(super) fn receive_datagram(
         &mut self,
         frame: &Frame<'m>,
         accepted: Accepted,
@@ -156,7 +138,7 @@ fn range(Extent { start, length }: Extent) -> Sge {
     }
 }
 
-impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
+impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
     fn claim(&mut self) -> bool {
@@ -165,7 +147,10 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
         let buffers = self.buffers(offset.saturating_add(payload.length()))?;
-        let view = self.resources.mrs.view(self.queue.accessor, self.memory);
+        let view = self
+            .resources
+            .mrs
+            .view(self.queues.receive_accessor, self.memory);
         // Only the bytes that are written are checked. Programs post SGEs that reach past their MR,
         // and other devices accept those.
         view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
@@ -190,9 +175,9 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
 
     fn reject(&mut self, error: ReceiveError) {
         let malformed = |wqe: &ReceiveWqe| wqe.buffers == Err(WqeError::Malformed);
-        let status = match (error, self.config.format) {
+        let status = match (error, self.queues.config.format) {
             (ReceiveError::Protection(_), Format::Extended)
-                if self.queue.current.as_ref().is_some_and(malformed) =>
+                if self.queues.current.as_ref().is_some_and(malformed) =>
             {
                 Status::LocalFormat
             }
@@ -241,6 +226,6 @@ impl<'m, M: Dma> Target for ReceiveContext<'_, 'm, M> {
     fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
         self.resources
             .mrs
-            .invalidate(self.config.accessor, Key(key.0))
+            .invalidate(self.queues.config.accessor, Key(key.0))
     }
 }

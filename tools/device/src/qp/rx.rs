@@ -44,7 +44,7 @@ impl Qp {
         match (packet.header.body, &mut connection.requester) {
             (Body::Unreliable(_), _) if !reliable => {
                 let responder = &mut connection.responder;
-                responder.receive(packet, &mut self.queues.receiver(resources, memory));
+                responder.receive(packet, &mut self.queues.context(resources, memory));
                 count(&mut resources.port.stats.rx_drops, responder.take_dropped());
                 self.check_established(resources, memory);
                 // A UC responder sends no NAK, so it can fail at once.
@@ -67,11 +67,11 @@ impl Qp {
                 connection.responder.receive_bundle(
                     packet,
                     frame.packets,
-                    &mut self.queues.receiver(resources, memory),
+                    &mut self.queues.context(resources, memory),
                 );
             }
             (Body::Response { .. } | Body::Congestion, Some(requester)) => {
-                let (now, sender) = (resources.now, &mut self.queues.sender(resources, memory));
+                let (now, sender) = (resources.now, &mut self.queues.context(resources, memory));
                 requester.receive_bundle(now, packet, frame.packets, sender);
             }
             (Body::Congestion, None) => {}
@@ -110,13 +110,13 @@ impl Qp {
         resources: &mut Resources,
         memory: &'m impl Dma,
     ) -> bool {
-        let mut receiver = self.queues.receiver(resources, memory);
+        let mut receiver = self.queues.context(resources, memory);
         // The sender chooses the length, so a datagram that is too long must not consume a WQE or
         // fail the QP.
         if !receiver.next_wqe(GRH_SIZE + frame.packet.payload.length()) {
             return false;
         }
-        if let Err(error) = receiver.datagram(frame, accepted) {
+        if let Err(error) = receiver.receive_datagram(frame, accepted) {
             receiver.reject(error);
             self.fail(resources, memory);
         }

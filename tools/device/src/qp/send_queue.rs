@@ -10,15 +10,12 @@ use ferrule_hw::{Access, Sge};
 use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
 use tracing::debug;
 
-use super::config::QpConfig;
+use super::queues::QpContext;
 use super::status;
 use super::wqe::{describe, length_of, read_base, read_extended};
 use crate::dma::Dma;
-use crate::mr::MemoryView;
 use crate::payload::{Fragments, Payload};
 use crate::port::count;
-use crate::resources::Resources;
-use crate::work_queue::WorkQueue;
 
 /// The device's own copy of a send WQE, from when it is fetched until it completes.
 #[derive(Debug)]
@@ -36,40 +33,28 @@ impl SendWqe {
     }
 }
 
-/// Everything that a requester uses during one step.
-pub(super) struct SendContext<'a, 'm, M> {
-    pub(super) config: &'a QpConfig,
-    pub(super) queue: Option<&'a mut WorkQueue>,
-    pub(super) resources: &'a mut Resources,
-    pub(super) memory: &'m M,
-}
-
-impl<'m, M: Dma> SendContext<'_, 'm, M> {
-    fn view(&self) -> MemoryView<'_, 'm, M> {
-        self.resources.mrs.view(self.config.accessor, self.memory)
-    }
-
+impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// Consumes the next WQE. If `may_stall` is set, a WAIT that is not yet satisfied stays in the
     /// SQ.
     #[inline]
     fn take(&mut self, may_stall: bool) -> Option<SendWqe> {
-        let queue = self.queue.as_mut().filter(|queue| queue.available() > 0)?;
-        let (service, memory) = (self.config.service, self.memory);
-        let (slots, mut entry) = match self.config.format {
-            Format::Base => read_base(queue, service, memory),
-            Format::Extended => (1, read_extended(queue, service, memory)),
+        let queue = self
+            .queues
+            .send
+            .as_mut()
+            .filter(|queue| queue.available() > 0)?;
+        let (config, memory) = (&self.queues.config, self.memory);
+        let (slots, mut entry) = match config.format {
+            Format::Base => read_base(queue, config.service, memory),
+            Format::Extended => (1, read_extended(queue, config.service, memory)),
         };
         match entry.as_ref().map(|entry| &entry.operation) {
-            Ok(Operation::Control(_)) if !self.config.chains => {
+            Ok(Operation::Control(_)) if !config.chains => {
                 entry = Err(SendError::LocalOperation);
             }
             Ok(&Operation::Control(Control::Wait { cqn, count })) if may_stall => {
-                match self.resources.has_reached(
-                    self.config.qpn,
-                    self.config.accessor.pdn,
-                    cqn,
-                    count,
-                ) {
+                let (qpn, pdn) = (config.qpn, config.accessor.pdn);
+                match self.resources.has_reached(qpn, pdn, cqn, count) {
                     Ok(true) => {}
                     Ok(false) => return None,
                     Err(error) => entry = Err(error),
@@ -89,15 +74,15 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
     }
 
     /// Flushes the next WQE, and returns whether there was one. A managed SQ has nothing to flush.
-    pub(super) fn flush_one(&mut self) -> bool {
-        let wqe = (!self.config.managed.send).then(|| self.take(false));
+    pub(super) fn flush_send(&mut self) -> bool {
+        let wqe = (!self.queues.config.managed.send).then(|| self.take(false));
         (wqe.flatten())
             .map(|wqe| self.complete(wqe, Err(SendError::Flushed)))
             .is_some()
     }
 
     /// Checks every local SGE, so that a bad one fails the work request before any byte moves.
-    fn check(&self, operation: &Operation) -> Result<(), SendError> {
+    fn check_sges(&self, operation: &Operation) -> Result<(), SendError> {
         let view = self.view();
         match operation {
             Operation::Send { payload, .. }
@@ -111,7 +96,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
                 0 | transport::Atomic::SIZE => view.check(*into, Access::LOCAL_WRITE),
                 _ => return Err(SendError::LocalLength),
             },
-            Operation::Register(_) if !self.config.accessor.privileged => {
+            Operation::Register(_) if !self.queues.config.accessor.privileged => {
                 return Err(SendError::LocalOperation);
             }
             Operation::Register(_)
@@ -125,7 +110,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
     }
 
     /// Returns the address vector and the single packet for a UD send.
-    pub(super) fn datagram(
+    pub(super) fn send_datagram(
         &mut self,
         wqe: &SendWqe,
         endpoint: &mut datagram::Endpoint,
@@ -140,7 +125,10 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
         else {
             return Err(SendError::LocalOperation);
         };
-        let path = self.resources.port.path(to.ahn, self.config.accessor.pdn);
+        let path = self
+            .resources
+            .port
+            .path(to.ahn, self.queues.config.accessor.pdn);
         let path = path.ok_or(SendError::LocalOperation)?;
         let work = datagram::Work {
             destination: transport::Qpn(to.qpn.0),
@@ -159,9 +147,12 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
         ))
     }
 
-    fn invalidate(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
-        (self.resources.mrs.invalidate(self.config.accessor, key))
-            .map_err(SendError::MemoryManagement)
+    fn invalidate_local(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
+        (self
+            .resources
+            .mrs
+            .invalidate(self.queues.config.accessor, key))
+        .map_err(SendError::MemoryManagement)
     }
 
     fn control(&mut self, request: Control) -> Result<(), SendError> {
@@ -169,7 +160,7 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
             // A WAIT is consumed only once it has been satisfied.
             Control::Noop | Control::Wait { .. } => Ok(()),
             Control::Enable { qpn, side, count } => {
-                (self.resources.chains).enable(self.config.accessor.pdn, qpn, side, count)
+                (self.resources.chains).enable(self.queues.config.accessor.pdn, qpn, side, count)
             }
             Control::Keep {
                 extreme,
@@ -181,13 +172,13 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
                 let original = kept.map_err(SendError::LocalProtection)?.to_le_bytes();
                 match into.length {
                     0 => Ok(()),
-                    _ => self.write(&[into], 0, &Payload::inline(&original), true),
+                    _ => self.write_local(&[into], 0, &Payload::inline(&original), true),
                 }
             }
         }
     }
 
-    fn write(
+    fn write_local(
         &self,
         into: &[Sge],
         offset: u32,
@@ -201,13 +192,15 @@ impl<'m, M: Dma> SendContext<'_, 'm, M> {
     }
 }
 
-impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
+impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
     fn fetch(&mut self) -> Option<(SendWqe, Result<Work, SendError>)> {
         let wqe = self.pop()?;
         let work = match &wqe.entry {
-            Ok(entry) => self.check(&entry.operation).and_then(|()| describe(entry)),
+            Ok(entry) => self
+                .check_sges(&entry.operation)
+                .and_then(|()| describe(entry)),
             Err(error) => Err(*error),
         };
         Some((wqe, work))
@@ -252,36 +245,36 @@ impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
         else {
             return Err(SendError::BadResponse);
         };
-        self.write(into.elements(), offset, payload, last)?;
+        self.write_local(into.elements(), offset, payload, last)?;
         invalidate
             .filter(|_| last)
-            .map_or(Ok(()), |key| self.invalidate(key))
+            .map_or(Ok(()), |key| self.invalidate_local(key))
     }
 
     fn store(&mut self, wqe: &SendWqe, original: u64) -> Result<(), SendError> {
         let Operation::Atomic { into, .. } = *wqe.operation()? else {
             return Err(SendError::BadResponse);
         };
-        self.write(&[into], 0, &Payload::inline(&original.to_le_bytes()), true)
+        self.write_local(&[into], 0, &Payload::inline(&original.to_le_bytes()), true)
     }
 
     fn execute(&mut self, wqe: &SendWqe) -> Result<(), SendError> {
         match wqe.operation()? {
             Operation::Register(request) => (self.resources.mrs)
-                .fast_register(self.config.accessor, request)
+                .fast_register(self.queues.config.accessor, request)
                 .map_err(SendError::MemoryManagement),
             Operation::Bind(request) => (self.resources.mrs)
-                .bind(self.config.accessor, request)
+                .bind(self.queues.config.accessor, request)
                 .map_err(SendError::MemoryManagement),
-            Operation::Invalidate(key) => self.invalidate(*key),
+            Operation::Invalidate(key) => self.invalidate_local(*key),
             Operation::Control(request) => self.control(*request),
             _ => Err(SendError::LocalOperation),
         }
     }
 
     fn complete(&mut self, wqe: SendWqe, result: Result<(), SendError>) {
-        let qpn = self.config.qpn;
-        if let Some(queue) = &mut self.queue {
+        let qpn = self.queues.config.qpn;
+        if let Some(queue) = &mut self.queues.send {
             queue.set_busy(false);
         }
         match result {
@@ -299,7 +292,7 @@ impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
             index: wqe.index,
             opcode: operation.map_or(Opcode::Send, Operation::opcode),
             status: result.map_or_else(
-                |error| status::of_send(error, self.config.format),
+                |error| status::of_send(error, self.queues.config.format),
                 |()| Status::Success,
             ),
             length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
@@ -308,6 +301,6 @@ impl<'m, M: Dma> SendQueue<SendWqe> for SendContext<'_, 'm, M> {
             timestamp: 0,
         };
         self.resources
-            .complete(self.memory, self.config.send_cqn, completion, false);
+            .complete(self.memory, self.queues.config.send_cqn, completion, false);
     }
 }

@@ -2,8 +2,7 @@
 
 //! The state machine of a QP (section 10.3.1).
 
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Service};
+use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Refusal, Service};
 use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
 use ferrule_transport::{self as transport, Budget, Mtu, Psn, Requester, Responder};
 
@@ -161,16 +160,11 @@ impl Qp {
     }
 
     pub(crate) fn status(&self) -> QpStatus {
-        let (send, receive) = match &self.transport {
-            Transport::Datagram(endpoint) => (Some(endpoint.psn), None),
-            Transport::Iwarp(_) => (None, None),
-            Transport::Connected(connection) => (
-                self.requester().map(Requester::psn),
-                connection
-                    .as_ref()
-                    .map(|connection| connection.responder.psn()),
-            ),
+        let send = match &self.transport {
+            Transport::Datagram(endpoint) => Some(endpoint.psn),
+            _ => self.requester().map(Requester::psn),
         };
+        let receive = (self.connection()).map(|connection| connection.responder.psn());
         QpStatus {
             send_psn: send.map_or(0, Psn::get),
             receive_psn: receive.map_or(0, Psn::get),

@@ -29,7 +29,7 @@ impl Qp {
 
     /// Suppresses further RQ doorbells after one has been rung.
     pub(crate) fn suppress_receive_doorbell(&mut self, memory: &impl Dma) {
-        if let (true, Some(ring)) = (self.may_suppress(), &mut self.queues.receive.ring) {
+        if let (true, Some(ring)) = (self.may_suppress(), &mut self.queues.receive) {
             ring.suppress_doorbell(memory);
         }
     }
@@ -55,7 +55,7 @@ impl Qp {
                 .polled_qps
                 .retain(|(qpn, _)| *qpn != self.queues.config.qpn);
         }
-        if let Some(ring) = &mut self.queues.receive.ring {
+        if let Some(ring) = &mut self.queues.receive {
             ring.require_doorbell(memory);
         }
     }

@@ -65,8 +65,11 @@ impl Qp {
             return Step::Idle;
         };
         let now = resources.now;
-        let progress =
-            requester.transmit_bundle(now, max_packets, &mut self.queues.sender(resources, memory));
+        let progress = requester.transmit_bundle(
+            now,
+            max_packets,
+            &mut self.queues.context(resources, memory),
+        );
         resources.port.count_recovery(requester.take_tally());
         match progress {
             Progress::Packet(mut packet) => {
@@ -125,7 +128,7 @@ impl Qp {
         }
         let Some(packet) = connection
             .responder
-            .transmit_bundle(max_packets, &mut self.queues.receiver(resources, memory))
+            .transmit_bundle(max_packets, &mut self.queues.context(resources, memory))
         else {
             return Step::Idle;
         };
@@ -139,11 +142,11 @@ impl Qp {
             return Step::Idle;
         };
         let mtu = resources.port.mtu;
-        let mut sender = self.queues.sender(resources, memory);
+        let mut sender = self.queues.context(resources, memory);
         let Some(wqe) = sender.pop() else {
             return Step::Idle;
         };
-        match sender.datagram(&wqe, endpoint, mtu) {
+        match sender.send_datagram(&wqe, endpoint, mtu) {
             Ok((path, packet)) => {
                 (self.sent, self.last_path) = (Some(wqe), Some(path));
                 resources.port.frame(&path, packet, mtu)
@@ -167,7 +170,7 @@ impl Qp {
     ) {
         self.rate_limiter.spend(length);
         if let Some(wqe) = self.sent.take() {
-            self.queues.sender(resources, memory).complete(wqe, Ok(()));
+            self.queues.context(resources, memory).complete(wqe, Ok(()));
         }
         self.check_responder(resources, memory);
     }
