@@ -46,13 +46,13 @@ endif
 
 abstraction-flags := $(kernel-crate) --extern bindings_ext \
 	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
+driver-flags := -L $(crate-dir) $(kernel-crate) --extern kernel_ext --extern rdma
 
 RUSTFLAGS_rust/bindings/lib.o := $(call library,bindings_ext)
 RUSTFLAGS_rust/kernel_ext/lib.o := $(call library,kernel_ext) $(abstraction-flags)
 RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) $(abstraction-flags) --extern kernel_ext
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
-RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) -L $(crate-dir) $(kernel-crate) \
-	--extern kernel_ext --extern rdma $(if $(rdma-hw),--extern ferrule_hw)
+RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) $(driver-flags) $(if $(rdma-hw),--extern ferrule_hw)
 
 $(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
 $(obj)/rust/kernel_ext/lib.o: $(obj)/rust/bindings/lib.o
@@ -84,6 +84,24 @@ $(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c $(bindgen-para
 
 targets += rust/bindings/generated.rs
 clean-files += *.rmeta
+
+# The examples in the documentation are KUnit cases too. RDMA_DOCTESTS=y compiles them without KUnit.
+doctests-kunit := $(and $(CONFIG_FERRULE_KUNIT_TEST),$(CONFIG_KUNIT))
+ifneq ($(RDMA_DOCTESTS)$(doctests-kunit),)
+$(rdma-module)-y += rust/tests/doctests.o
+RUSTFLAGS_rust/tests/doctests.o := $(driver-flags)
+export RDMA_DOCTESTS_SOURCE := $(crate-dir)/rust/tests/generated.rs
+
+quiet_cmd_rdma_doctests = GEN     $@
+      cmd_rdma_doctests = awk -v kunit=$(doctests-kunit) -f $< \
+	$(wildcard $(foreach dir,kernel_ext rdma,$(src)/rust/$(dir)/*.rs $(src)/rust/$(dir)/*/*.rs)) >$@
+
+$(obj)/rust/tests/generated.rs: $(src)/rust/tests/doctests.awk $(obj)/rust/rdma/lib.o FORCE
+	$(call if_changed,rdma_doctests)
+
+$(obj)/rust/tests/doctests.o: $(obj)/rust/tests/generated.rs
+targets += rust/tests/generated.rs
+endif
 
 # With RDMA_DOCS=DIR, rustdoc describes rust/kernel_ext and rust/rdma there.
 ifdef RDMA_DOCS
