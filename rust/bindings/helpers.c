@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * What bindgen cannot reach: inline functions, macros and bitfields, and the
- * fields of structures that stay opaque to Rust. This file is also its input.
+ * Wrappers for what bindgen cannot bind: inline functions, macros, bitfields,
+ * and the fields of structures that are opaque to Rust. This file is also
+ * bindgen's input.
  */
 
 #include <linux/capability.h>
@@ -27,7 +28,7 @@
 
 #include "trace.h"
 
-/* Only Rust calls these, so none has a prototype elsewhere. */
+/* Only Rust calls these functions, so none has a prototype elsewhere. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 
@@ -38,7 +39,7 @@ struct ib_device *rust_helper_ib_alloc_device(size_t size)
 	return _ib_alloc_device(size, &init_net);
 }
 
-/* It is inline without CONFIG_MULTIUSER. */
+/* capable() is inline without CONFIG_MULTIUSER. */
 bool rust_helper_capable(int cap)
 {
 	return capable(cap);
@@ -90,7 +91,7 @@ u16 rust_helper_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn
 
 struct ib_udata *rust_helper_uverbs_driver_udata(struct uverbs_attr_bundle *attrs)
 {
-	return &attrs->driver_udata;
+	return attrs ? &attrs->driver_udata : NULL;
 }
 
 struct ib_ucontext *rust_helper_rdma_udata_to_ucontext(struct ib_udata *udata)
@@ -170,7 +171,10 @@ struct sg_table *rust_helper_ib_umem_sg_table(struct ib_umem *umem)
 	return &umem->sgt_append.sgt;
 }
 
-/* Reads one mapped entry and returns the next, in one call because there may be one for each page. */
+/*
+ * Reads one DMA-mapped entry and returns the next. It is a single call because
+ * a list can have an entry for each page.
+ */
 struct scatterlist *rust_helper_sg_dma_take(struct scatterlist *sg, dma_addr_t *address,
 					    unsigned int *length)
 {
@@ -209,14 +213,9 @@ unsigned int rust_helper_netdev_mtu(const struct net_device *netdev)
 	return READ_ONCE(netdev->mtu);
 }
 
-const unsigned char *rust_helper_netdev_perm_addr(const struct net_device *netdev)
+const unsigned char *rust_helper_netdev_hardware_addr(const struct net_device *netdev)
 {
-	return netdev->perm_addr;
-}
-
-struct device *rust_helper_netdev_parent(const struct net_device *netdev)
-{
-	return netdev->dev.parent;
+	return netdev->dev.parent ? netdev->perm_addr : NULL;
 }
 
 bool rust_helper_netdev_is_registered(const struct net_device *netdev)
@@ -282,7 +281,10 @@ u32 rust_helper_tcp_sock_copied_seq(const struct sock *sk)
 	return READ_ONCE(tcp_sk(sk)->copied_seq);
 }
 
-/* The next three call iw_cm only through pointers. This reference keeps that module loaded. */
+/*
+ * The iw_cm_id helpers call iw_cm only through function pointers. This symbol
+ * reference makes the module depend on iw_cm, which keeps it loaded.
+ */
 static const void *const iw_cm_dependency __used = iw_cm_reject;
 
 void rust_helper_iw_cm_id_get(struct iw_cm_id *id)

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Raw bindings to the RDMA core, on top of the kernel crate's.
+//! Raw bindings that `kernel::bindings` lacks, chiefly those of the RDMA core.
 //!
-//! Only the `rdma` crate uses these. A name generated here hides the kernel crate's, which for
-//! `ib_device` is a mere placeholder.
+//! Only the crates `kernel_ext` and `rdma` use them. This crate re-exports `kernel::bindings`, and
+//! a name that is generated here shadows the one there. That matters for `ib_device`, which is
+//! only a forward declaration in `kernel::bindings`.
 
 #![allow(
     clippy::all,

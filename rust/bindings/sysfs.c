@@ -29,7 +29,7 @@ static ssize_t board_id_show(struct device *dev, struct device_attribute *attr, 
 }
 static DEVICE_ATTR_RO(board_id);
 
-/* The name of the network device, as rxe gives it. */
+/* Shows the name of the paired network device, like rxe's attribute of this name. */
 static ssize_t parent_show(struct device *dev, struct device_attribute *attr, char *page)
 {
 	struct net_device *netdev = ib_device_get_netdev(rdma_device_to_ibdev(dev), 1);
@@ -57,7 +57,7 @@ const struct attribute_group *rust_helper_ib_device_group(void)
 	return &group;
 }
 
-/* Providers show the version as three numbers of 16 bits. */
+/* Formats the firmware version as provider libraries do: three 16-bit numbers. */
 void rust_helper_ib_format_fw_ver(struct ib_device *device, char *text)
 {
 	u64 version = device->attrs.fw_ver;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Kernel memory that a device shares.
+//! Coherent DMA memory that the CPU and a device access concurrently.
 
 use kernel::{
     device::{
@@ -15,20 +15,38 @@ use kernel::{
     prelude::*, //
 };
 
-/// Contiguous, coherent memory, as little-endian 64-bit words.
+/// A contiguous, coherent DMA buffer of little-endian 64-bit words.
 ///
-/// The device may write any word at any time, so the memory is never behind a reference: each
-/// access copies one word, once.
+/// The device may write any word at any time, so the memory is never behind a Rust reference. Each
+/// access is one volatile load or store. Unlike [`Coherent`], which this type wraps, it has an
+/// interface that is the same on every supported kernel.
+///
+/// Corresponds to the C `dma_alloc_coherent`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::device::{Bound, Device};
+/// use kernel_ext::dma::Words;
+///
+/// /// Allocates a ring of 512 words, and marks the first as valid.
+/// fn allocate_ring(device: &Device<Bound>) -> Result<Words> {
+///     let ring = Words::zeroed(device, 512)?;
+///     ring.store(0, 1 << 63)?;
+///     Ok(ring)
+/// }
+/// ```
+#[doc(alias = "dma_alloc_coherent")]
 pub struct Words(Coherent<[u64]>);
 
 impl Words {
     /// Allocates `count` zeroed words, starting on a page boundary.
     pub fn zeroed(device: &Device<Bound>, count: usize) -> Result<Self> {
-        // The size often comes from a consumer that probes for the largest queue.
+        // Failure is not worth a warning: consumers probe for the largest queue that they can get.
         Coherent::zeroed_slice_with_attrs(device, count, GFP_KERNEL, DMA_ATTR_NO_WARN).map(Self)
     }
 
-    /// The device's address for the first word.
+    /// Returns the DMA address of the first word.
     pub fn address(&self) -> DmaAddress {
         self.0.dma_address()
     }
@@ -38,7 +56,7 @@ impl Words {
         (index < self.0.len()).then(|| self.0.as_mut_ptr().cast::<u64>().wrapping_add(index))
     }
 
-    /// Reads the word at `index`, if there is one.
+    /// Reads the word at `index`, or returns `None` if `index` is out of bounds.
     #[inline]
     pub fn load(&self, index: usize) -> Option<u64> {
         // SAFETY: The word is aligned and inside the allocation. Every access to it is volatile,
@@ -46,7 +64,7 @@ impl Words {
         Some(u64::from_le(unsafe { self.word(index)?.read_volatile() }))
     }
 
-    /// Writes the word at `index`, or fails with `ERANGE`.
+    /// Writes the word at `index`, or fails with `ERANGE` if `index` is out of bounds.
     #[inline]
     pub fn store(&self, index: usize, value: u64) -> Result {
         let word = self.word(index).ok_or(ERANGE)?;

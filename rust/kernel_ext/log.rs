@@ -12,7 +12,6 @@ use crate::bindings;
 /// share one limit, with the default interval and burst. It may be called in any context.
 ///
 /// Corresponds to the C `__ratelimit`.
-#[doc(alias = "__ratelimit")]
 pub fn ratelimit() -> bool {
     // SAFETY: The helper has no preconditions.
     unsafe { bindings::module_ratelimit() }

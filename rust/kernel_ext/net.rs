@@ -61,11 +61,14 @@ impl NetDevice {
     /// The owner of a network namespace can create a software device with any address, so such an
     /// address does not identify hardware.
     pub fn hardware_mac(&self) -> Option<[u8; 6]> {
-        // SAFETY: The device is valid, and `perm_addr` has room for any kind of address.
+        // SAFETY: The device is valid. The helper returns null or its `perm_addr`, which has room
+        // for any kind of address.
         unsafe {
-            let mac = bindings::netdev_perm_addr(self.as_raw()).cast::<[u8; 6]>();
-            (!bindings::netdev_parent(self.as_raw()).is_null()).then(|| mac.read())
+            bindings::netdev_hardware_addr(self.as_raw())
+                .cast::<[u8; 6]>()
+                .as_ref()
         }
+        .copied()
     }
 
     /// Returns the device's network namespace, unless that namespace is being destroyed.
@@ -90,9 +93,11 @@ impl NetDevice {
 
 /// A counted reference to a network namespace.
 ///
+/// Corresponds to a pointer to the C `struct net`.
+///
 /// # Invariants
 ///
-/// The pointer is valid, and this value holds one reference on it.
+/// The pointer is valid, and this value holds one reference to it.
 pub(crate) struct Namespace(NonNull<bindings::net>);
 
 // SAFETY: The reference may be dropped on any thread.
@@ -106,16 +111,16 @@ impl Namespace {
         self.0.as_ptr()
     }
 
-    /// Whether the current task is the kernel's, or a process in this namespace.
+    /// Returns true if the current task is a kernel thread, or a process in this namespace.
     pub(crate) fn admits_current(&self) -> bool {
-        // SAFETY: Both only read the current task.
+        // SAFETY: Both helpers only read the current task.
         unsafe { bindings::current_is_kthread() || bindings::current_is_in_net(self.as_raw()) }
     }
 }
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        // SAFETY: This gives up the reference of the type invariant.
+        // SAFETY: This value owns one reference, by the type invariant, and drops it here.
         unsafe { bindings::put_net(self.as_raw()) }
     }
 }

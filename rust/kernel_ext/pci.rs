@@ -23,7 +23,7 @@ use kernel::{
     prelude::*, //
 };
 
-/// One page of a device's registers; see [`bar_page`].
+/// One page of a device's I/O memory, which [`bar_page`] returns.
 ///
 /// # Invariants
 ///
@@ -46,17 +46,19 @@ fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
     core::ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Stops the function from mastering the bus, after which memory that it was using may be freed.
+/// Disables bus mastering, after which memory that the function was using may be freed.
 ///
-/// It may be called in any context. The function raises no more interrupts either.
+/// MSI-X interrupts are memory writes, so they stop too. It may be called in any context.
+///
+/// Corresponds to the C `pci_clear_master`.
 pub fn stop_dma(pdev: &pci::Device<Bound>) {
     // SAFETY: The device is valid, and bound to the caller.
     unsafe { bindings::pci_clear_master(as_raw(pdev)) }
 }
 
-/// The page at `offset` in a BAR, or `EINVAL` if the BAR has no such whole page.
+/// Returns the page at `offset` in a BAR, or fails with `EINVAL` unless a whole page starts there.
 pub fn bar_page(pdev: &pci::Device<Bound>, bar: u32, offset: usize) -> Result<IoPage<'_>> {
-    // The other resources are a ROM and the BARs of virtual functions, which may be unassigned.
+    // Higher indices are the expansion ROM and the SR-IOV BARs, which may be unassigned.
     if bar >= bindings::PCI_STD_NUM_BARS {
         return Err(EINVAL);
     }
@@ -73,7 +75,11 @@ pub fn bar_page(pdev: &pci::Device<Bound>, bar: u32, offset: usize) -> Result<Io
     })
 }
 
-/// An enabled function, and a master of the bus.
+/// An enabled PCI function. Dropping it calls `pci_disable_device`.
+///
+/// # Invariants
+///
+/// The value owns one count of the function's enable counter.
 pub struct Enabled<'bound>(&'bound pci::Device<Bound>);
 
 impl<'bound> Enabled<'bound> {
@@ -87,7 +93,7 @@ impl<'bound> Enabled<'bound> {
 
 impl Drop for Enabled<'_> {
     fn drop(&mut self) {
-        // SAFETY: The device is valid, and this value stands for one enabling of it.
+        // SAFETY: The device is valid, and this value owns one count of its enable counter.
         unsafe { bindings::pci_disable_device(as_raw(self.0)) }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sleeping.
+//! A token for contexts that may sleep, and a completion with a timeout.
+//!
+//! C header: [`include/linux/completion.h`](srctree/include/linux/completion.h)
 
 use crate::bindings;
 use kernel::{
@@ -15,18 +17,21 @@ use kernel::{
     }, //
 };
 
-/// Evidence that the current context may sleep.
+/// A token that shows that the current context may sleep.
 ///
-/// Callbacks that the RDMA core runs in process context are given one, and whatever waits asks
-/// for one, so an atomic callback cannot wait by accident.
+/// Callbacks that run in process context receive one, and functions that sleep require one, so an
+/// atomic callback cannot sleep by accident.
 pub struct MaySleep(NotThreadSafe);
 
 impl MaySleep {
-    /// Claims that the current context may sleep, as a destructor must do for itself.
+    /// Asserts that the current context may sleep, for code such as a destructor that is given no
+    /// token.
     ///
-    /// A kernel with `CONFIG_DEBUG_ATOMIC_SLEEP` checks the claim. It is safe for the same reason
-    /// as `Mutex::lock` and `fsleep` are: the kernel crate leaves the rules for sleeping to that
-    /// check. No `unsafe` code here relies on the claim being true.
+    /// A kernel with `CONFIG_DEBUG_ATOMIC_SLEEP` checks the assertion. The function is safe for the
+    /// same reason as `Mutex::lock` and `fsleep`: the `kernel` crate leaves the rules for sleeping
+    /// to that check. No `unsafe` code relies on the assertion.
+    ///
+    /// Corresponds to the C `might_sleep`.
     #[track_caller]
     pub fn claim() -> Self {
         kernel::task::might_sleep();
@@ -34,11 +39,32 @@ impl MaySleep {
     }
 }
 
-/// A completion that can be used again, and waited for with a timeout.
+/// A completion that can be reused, and waited for with a timeout.
+///
+/// The `kernel` crate's [`Completion`](kernel::sync::Completion) can do neither: it has only
+/// `complete_all` and an unbounded wait.
+///
+/// Corresponds to the C `struct completion`.
 ///
 /// # Invariants
 ///
 /// `inner` is an initialised `struct completion`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::sync::{MaySleep, TimedCompletion};
+///
+/// let sleep = MaySleep::claim();
+/// let done = KBox::pin_init(TimedCompletion::new(), GFP_KERNEL)?;
+///
+/// // Each `complete` ends exactly one wait.
+/// done.complete();
+/// assert!(done.wait_timeout(1, &sleep));
+/// assert!(!done.wait_timeout(1, &sleep));
+/// # Ok::<(), Error>(())
+/// ```
+#[doc(alias = "completion")]
 #[pin_data]
 pub struct TimedCompletion {
     #[pin]
@@ -52,7 +78,7 @@ unsafe impl Send for TimedCompletion {}
 unsafe impl Sync for TimedCompletion {}
 
 impl TimedCompletion {
-    /// A signal that has not been raised.
+    /// Creates a completion that has not been completed.
     pub fn new() -> impl PinInit<Self> {
         // INVARIANT: `init_completion` initialises it.
         pin_init!(Self {
@@ -63,13 +89,15 @@ impl TimedCompletion {
         })
     }
 
-    /// Ends one wait, present or future. It may be called from an interrupt.
+    /// Wakes one waiter, or lets the next wait return at once. It may be called from an interrupt.
     pub fn complete(&self) {
         // SAFETY: `inner` is initialised, by the type invariant.
         unsafe { bindings::complete(self.inner.get()) }
     }
 
-    /// Waits, uninterruptibly, and returns whether the signal was raised within `timeout`.
+    /// Waits uninterruptibly for [`Self::complete`], and returns false if `timeout` expires first.
+    ///
+    /// Corresponds to the C `wait_for_completion_timeout`.
     pub fn wait_timeout(&self, timeout: Msecs, _: &MaySleep) -> bool {
         let jiffies = msecs_to_jiffies(timeout);
         // SAFETY: `inner` is initialised, by the type invariant.

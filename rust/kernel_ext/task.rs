@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Work that runs whenever something may have changed, and never after its owner has gone.
+//! State machines that run on a workqueue, and that never run after their owner is dropped.
 //!
-//! A source of events, such as a socket or an interrupt handler, holds only a [`Waker`], through
-//! which no driver state can be reached. The [`Job`] runs later, in process context, and looks for
-//! itself. Dropping its [`Task`] waits for a run in progress, and makes every waker do nothing.
-//! Each task belongs to a device, whose removal waits for it.
+//! An event source, such as a socket or an interrupt handler, holds only a [`Waker`], which gives
+//! no access to driver state. Waking queues a work item, and the [`Job`] then polls its state in
+//! process context. Dropping the [`Task`] waits for a run in progress and disables the work item.
+//! Each task holds a reference to the [`Scope`] of a device, so the device's removal waits for it.
+//!
+//! The `kernel` crate's [`DelayedWork`](kernel::workqueue::DelayedWork) cannot be cancelled,
+//! disabled or brought forward, and a queued item keeps its owner alive. It therefore cannot run a
+//! job that borrows from a bound device.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 mod scope;
 
@@ -38,17 +44,17 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A time at which a job has something to do.
+/// A point in monotonic time at which a job wants to run.
 #[derive(Clone, Copy)]
 pub struct Deadline(Instant<Monotonic>);
 
 impl Deadline {
-    /// The time that is `delay` from now.
+    /// Returns the deadline that is `delay` from now.
     pub fn after(delay: Delta) -> Self {
         Self(Instant::now() + delay)
     }
 
-    /// Whether the time has come.
+    /// Returns true if the deadline has been reached.
     pub fn has_passed(self) -> bool {
         !self.0.elapsed().is_negative()
     }
@@ -59,27 +65,30 @@ impl Deadline {
     }
 }
 
-/// A state machine that a task drives.
+/// A state machine that runs on the system's unbound workqueue.
 pub trait Job: Send + Sync {
-    /// Does all that can be done now, and says when to run again if nothing wakes it first.
+    /// Makes all the progress that is possible now, and returns when to run again if nothing wakes
+    /// the job sooner.
     ///
-    /// Runs never overlap, and one may come for no reason.
+    /// Runs of one job never overlap. Spurious runs are possible.
     fn run(&self, waker: &Waker, sleep: &MaySleep) -> Option<Deadline>;
 }
 
-/// A [`Job`] of any lifetime.
+/// A pointer to a [`Job`], with its lifetime erased.
 struct JobPtr(*const dyn Job);
 
-// SAFETY: It stands for a shared reference to a `Job`, which is `Sync`.
+// SAFETY: The pointer is used only as a shared reference to a `Job`, which is `Sync`.
 unsafe impl Send for JobPtr {}
 
-// SAFETY: As for `Send`.
+// SAFETY: The pointer is used only as a shared reference to a `Job`, which is `Sync`.
 unsafe impl Sync for JobPtr {}
 
+/// The work item of a job, shared by its [`Runner`] and its [`Waker`]s.
+///
 /// # Invariants
 ///
 /// `work` is initialised, and runs [`Self::callback`]. Until it is disabled and idle, a [`Runner`]
-/// holds a count on this value and the target, if there is one, is valid.
+/// holds a reference to this value, and `job` is valid if it is set.
 #[pin_data]
 struct Work {
     #[pin]
@@ -97,7 +106,7 @@ unsafe impl Sync for Work {}
 impl Work {
     /// # Safety
     ///
-    /// Only for the workqueue to call, on a `Work`'s item.
+    /// Must only be called by the workqueue, on a `Work`'s item.
     unsafe extern "C" fn callback(work: *mut bindings::work_struct) {
         // SAFETY: `work` is the item in a `Work`, which is in an `Arc` that the runner keeps
         // until this call has ended.
@@ -110,11 +119,11 @@ impl Work {
         let Some(JobPtr(job)) = waker.0.job.as_ref() else {
             return;
         };
-        // SAFETY: The item is not idle, so the target is valid.
+        // SAFETY: The work item is running, so the job is valid by the type invariant.
         let Some(deadline) = unsafe { &**job }.run(&waker, &MaySleep::claim()) else {
             return;
         };
-        // This does nothing if the item is pending, so it never puts off a wake-up.
+        // Queueing does nothing if the item is already pending, so it never delays a wake-up.
         // SAFETY: The item is initialised.
         unsafe {
             bindings::queue_unbound_work(waker.0.work.get(), msecs_to_jiffies(deadline.remaining()))
@@ -122,34 +131,43 @@ impl Work {
     }
 }
 
-/// The means to have a job run. It may outlive the job.
+/// A handle that schedules a [`Job`]. It may outlive the job, and then has no effect.
 #[derive(Clone)]
 pub struct Waker(Arc<Work>);
 
 impl Waker {
-    /// Has the job run soon, if it still exists. It may be called from an interrupt.
+    /// Schedules the job to run as soon as possible. It may be called from an interrupt.
+    ///
+    /// Corresponds to the C `mod_delayed_work`.
     pub fn wake(&self) {
-        // SAFETY: The item is initialised. It is queued only if it has not been disabled, in which
-        // case the runner still keeps it.
+        // SAFETY: The item is initialised. The workqueue accepts it only if it is not disabled, and
+        // until then the runner keeps it alive.
         unsafe { bindings::queue_unbound_work_now(self.0.work.get()) }
     }
 
-    /// The roll of the job's device.
+    /// Returns the reference count of the scope that the job belongs to.
     pub fn scope(&self) -> &ScopeRefcount {
         &self.0.scope
     }
 }
 
-/// The owner of a work item. Dropping it sleeps.
+/// The owner of a work item, for a job that is stored elsewhere. Most code wants a [`Task`].
+///
+/// Dropping the runner disables the item and waits for it, and so sleeps.
+///
+/// Corresponds to the C `struct delayed_work`.
+#[doc(alias = "delayed_work")]
 pub struct Runner {
     waker: Waker,
     _scope: ScopeRef,
 }
 
 impl Runner {
-    /// A runner with no job yet. A job may wait only for jobs of another lockdep `class`.
+    /// Creates a work item in `scope`, with no job yet.
+    ///
+    /// `class` is the item's lockdep class. A job may wait only for jobs of other classes.
     pub fn new(scope: &ScopeRefcount, class: Pin<&'static LockClassKey>) -> Result<Self> {
-        // INVARIANT: This initialises the item, there is no target, and the count is the runner's.
+        // INVARIANT: The item is initialised here, no job is set, and the runner holds the `Arc`.
         let inner = pin_init!(Work {
             work <- Opaque::ffi_init(|work: *mut bindings::delayed_work| {
                 // SAFETY: `work` is valid for writes, and pinned. The key is static.
@@ -169,15 +187,15 @@ impl Runner {
         &self.waker
     }
 
-    /// Starts to run `job`.
+    /// Attaches `job` to the work item and schedules its first run.
     ///
     /// # Safety
     ///
     /// `job`, and all that it borrows, must stay valid until the runner has been dropped.
     pub unsafe fn start<'a>(&self, job: &(dyn Job + 'a)) {
-        // SAFETY: The types differ only in a lifetime, for which the caller answers.
+        // SAFETY: The types differ only in a lifetime, and the caller keeps the job valid.
         let job = unsafe { core::mem::transmute::<*const (dyn Job + 'a), *const dyn Job>(job) };
-        // INVARIANT: The caller keeps it valid.
+        // INVARIANT: The caller keeps the job valid until the runner is dropped.
         self.waker().0.job.populate(JobPtr(job));
         self.waker().wake();
     }
@@ -186,25 +204,61 @@ impl Runner {
 impl Drop for Runner {
     fn drop(&mut self) {
         // SAFETY: The item is initialised.
-        // INVARIANT: It is now disabled and idle for good.
+        // INVARIANT: The item is now idle, and is never enabled again.
         unsafe { bindings::disable_delayed_work_sync(self.waker().0.work.get()) };
     }
 }
 
-/// A running job, to which it dereferences.
+/// A [`Job`] together with the work item that runs it. It dereferences to the job.
 ///
-/// Dropping it waits for the job, so the job itself must not do that.
+/// Dropping a task waits for its job to finish running, so a job must not drop its own task.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::{
+///     sync::{MaySleep, TimedCompletion},
+///     task::{Deadline, Job, Task, Waker},
+/// };
+///
+/// #[pin_data]
+/// struct Ping {
+///     #[pin]
+///     ran: TimedCompletion,
+/// }
+///
+/// impl Job for Ping {
+///     fn run(&self, _: &Waker, _: &MaySleep) -> Option<Deadline> {
+///         self.ran.complete();
+///         None
+///     }
+/// }
+///
+/// # use kernel_ext::task::{Runner, Scope};
+/// # // SAFETY: The scope is dropped at the end of the example.
+/// # let scope = unsafe { Scope::new() }?;
+/// # let runner = Runner::new(scope.refcount(), kernel::static_lock_class!())?;
+/// # let waker = runner.waker();
+/// // `waker` belongs to any other job of the same device.
+/// let task = Task::new(waker, |_| Ok(try_pin_init!(Ping { ran <- TimedCompletion::new() })))?;
+/// assert!(task.ran.wait_timeout(60_000, &MaySleep::claim()));
+///
+/// task.wake();
+/// assert!(task.ran.wait_timeout(60_000, &MaySleep::claim()));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Task<J> {
-    /// First, so that it stops before the job is dropped.
+    /// Declared before `job`, so that the work item stops before the job is dropped.
     runner: Runner,
     job: Pin<KBox<J>>,
 }
 
 impl<J: Job + 'static> Task<J> {
-    /// Starts the job that `init` gives for its waker. The first run comes by itself.
+    /// Starts the job that `init` returns, and schedules its first run. `init` receives the job's
+    /// waker.
     ///
-    /// It belongs to the same device as the job of `sibling`, and must be dropped by the time that
-    /// device's provider is.
+    /// The task joins the [`Scope`] of `sibling`. It must be dropped no later than the driver's
+    /// data for that device, or the device's removal waits for ever.
     pub fn new<I: PinInit<J, Error>>(
         sibling: &Waker,
         init: impl FnOnce(&Waker) -> Result<I>,
@@ -217,20 +271,20 @@ impl<J: Job + 'static> Task<J> {
 }
 
 impl<J: Job> Task<J> {
-    /// Starts `job` on a `runner` that has none.
+    /// Starts `job` on `runner`, which must not have a job yet.
     ///
     /// # Safety
     ///
     /// The result must be dropped before anything that the job borrows.
     pub unsafe fn start(runner: Runner, job: Pin<KBox<J>>) -> Self {
         let task = Self { runner, job };
-        // SAFETY: The job does not move, and is dropped only after the runner. The caller answers
-        // for what it borrows.
+        // SAFETY: The job does not move, and is dropped after the runner. The caller keeps what the
+        // job borrows valid.
         unsafe { task.runner.start(&*task.job) };
         task
     }
 
-    /// Has the job run soon.
+    /// Schedules the job to run as soon as possible.
     pub fn wake(&self) {
         self.runner.waker().wake();
     }
@@ -267,7 +321,7 @@ mod tests {
         running: TimedCompletion,
     }
 
-    /// Each run takes a while, and the first asks for a second.
+    /// A job that sleeps in each run, and whose first run returns a deadline.
     struct Slow(Arc<Runs>);
 
     impl Job for Slow {

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! TCP sockets, for making the connections that an iWARP device takes over.
+//! Non-blocking kernel TCP sockets.
 //!
-//! No call waits for the network, and a driver has no callback. A socket that changes wakes a
-//! [`Waker`], by an entry in its wait queue that leaves before the socket is released. The `sk_*`
-//! callbacks and `sk_user_data` are never replaced, so an accepted socket inherits nothing.
+//! No call waits for the network, and drivers install no callbacks. A socket wakes a [`Waker`]
+//! through an entry in its wait queue, which is removed before the socket is released. The `sk_*`
+//! callbacks and `sk_user_data` are never replaced, so an accepted socket inherits nothing from its
+//! listener.
 //!
-//! Dropping a socket closes it, and sleeps.
+//! Dropping a socket closes it, and may sleep.
 //!
 //! C header: [`include/linux/net.h`](srctree/include/linux/net.h)
 
@@ -29,7 +30,24 @@ use kernel::{
 };
 use socket::Socket;
 
-/// Where a device's sockets are made, and how they mark their packets.
+/// Creates sockets in the namespace of one network device, with one IP type of service.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::{
+///     sync::MaySleep,
+///     task::Waker,
+///     tcp::{AddressPair, SocketFactory, Stream},
+/// };
+///
+/// /// Starts a connection. The job of `waker` runs again when the handshake ends.
+/// fn dial(f: &SocketFactory, to: AddressPair, waker: &Waker, sleep: &MaySleep) -> Result<Stream> {
+///     let mut stream = f.connect(to, sleep)?;
+///     stream.watch(waker)?;
+///     Ok(stream)
+/// }
+/// ```
 pub struct SocketFactory {
     namespace: Namespace,
     ifindex: c_int,
@@ -37,7 +55,7 @@ pub struct SocketFactory {
 }
 
 impl SocketFactory {
-    /// That of the network device with which `device` is paired.
+    /// Creates a factory for `netdev`, or fails with `ENODEV` if its namespace is being destroyed.
     pub fn new(netdev: &NetDevice, tos: u8) -> Result<Self> {
         Ok(Self {
             namespace: netdev.namespace().ok_or(ENODEV)?,
@@ -46,13 +64,18 @@ impl SocketFactory {
         })
     }
 
-    /// Whether the current task is the kernel's, or a process in this namespace.
+    /// Returns true if the current task is a kernel thread, or a process in the factory's
+    /// namespace.
     pub fn admits_current(&self) -> bool {
         self.namespace.admits_current()
     }
 
-    /// Listens at `local`. An unspecified address stands for the paired device's, and an IPv6 one
-    /// also for its IPv4 addresses unless `v6_only`.
+    /// Creates a socket that listens at `local`.
+    ///
+    /// With a wildcard address the socket is bound to the factory's network device. An IPv6
+    /// wildcard also accepts IPv4 connections unless `v6_only` is set.
+    ///
+    /// Corresponds to the C `kernel_listen`.
     pub fn listen(
         &self,
         local: SocketAddr,
@@ -73,7 +96,9 @@ impl SocketFactory {
         Ok(Listener(socket))
     }
 
-    /// Starts to connect `addresses`. A local port of zero stands for any.
+    /// Starts a connection, and does not wait for it. A local port of zero selects a free port.
+    ///
+    /// Corresponds to the C `kernel_connect`.
     pub fn connect(&self, addresses: AddressPair, _: &MaySleep) -> Result<Stream> {
         let socket = Socket::new(&self.namespace, addresses.local, self.tos)?;
         socket.bind(addresses.local)?;
@@ -83,7 +108,7 @@ impl SocketFactory {
         let started = to_result(unsafe {
             bindings::kernel_connect(socket.as_raw(), (&raw mut remote).cast(), size, flags)
         });
-        // A connection to this machine can be refused, or made, before the call returns.
+        // A local connection can be refused or established before the call returns.
         if let Some(error) = started.err().filter(|error| *error != EINPROGRESS) {
             return Err(error);
         }
@@ -95,20 +120,25 @@ impl SocketFactory {
     }
 }
 
-/// A listening socket.
+/// A listening TCP socket.
 pub struct Listener(Socket);
 
 impl Listener {
-    /// Wakes `waker`, and no other, now and whenever there may be a connection to accept.
+    /// Wakes `waker` now, and whenever a connection may be ready to accept. It replaces any earlier
+    /// waker.
     pub fn watch(&mut self, waker: &Waker) -> Result {
         self.0.watch(waker)
     }
 
-    /// Takes a connection. It fails with `EAGAIN` if there is none, and with `ENOTCONN` for one
-    /// that has already been reset.
+    /// Accepts a connection.
+    ///
+    /// Fails with `EAGAIN` if none is ready, and with `ENOTCONN` if the peer has already reset it.
+    ///
+    /// Corresponds to the C `kernel_accept`.
     pub fn accept(&self, _: &MaySleep) -> Result<Stream> {
         let (raw, flags) = (self.0.as_raw(), bindings::O_NONBLOCK as c_int);
-        // SAFETY: The listener is a valid TCP socket, so this makes another, with no file.
+        // SAFETY: The listener is a valid TCP socket, so `kernel_accept` creates a TCP socket with
+        // no file.
         let socket = unsafe { Socket::create(|out| bindings::kernel_accept(raw, out, flags)) }?;
         let (local, remote) = (socket.local()?, socket.remote()?);
         let addresses = AddressPair { local, remote };
@@ -116,50 +146,54 @@ impl Listener {
     }
 }
 
-/// The two ends of a connection.
+/// The socket addresses of both ends of a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct AddressPair {
-    /// This one.
+    /// The local address and port.
     pub local: SocketAddr,
-    /// The peer.
+    /// The peer's address and port.
     pub remote: SocketAddr,
 }
 
-/// A place in both directions of a connection, as TCP's sequence numbers.
+/// The current TCP sequence numbers of both directions of a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct SequenceNumbers {
-    /// That of the next byte to be given to [`Stream::send`].
+    /// The sequence number of the next byte given to [`Stream::send`] (`write_seq`).
     pub send: u32,
-    /// That of the next byte that [`Stream::receive`] would return.
+    /// The sequence number of the next byte that [`Stream::receive`] returns (`copied_seq`).
     pub receive: u32,
 }
 
-/// A connection, from its first SYN on. Dropping it sends a FIN, or a reset if there is unread data.
+/// A TCP connection, which may still be in its handshake.
+///
+/// Dropping it sends a FIN, or a reset if there is unread data.
 pub struct Stream {
     socket: Socket,
     addresses: AddressPair,
 }
 
 impl Stream {
-    /// Wakes `waker`, and no other, now and whenever it connects, has data, or ends.
+    /// Wakes `waker` now, and whenever the connection is established, receives data or ends. It
+    /// replaces any earlier waker.
     pub fn watch(&mut self, waker: &Waker) -> Result {
         self.socket.watch(waker)
     }
 
-    /// Its addresses.
+    /// Returns the local and remote addresses.
     pub fn addresses(&self) -> AddressPair {
         self.addresses
     }
 
-    /// Whether its SYN has yet to be answered. If the answer was bad, [`Self::send`] says so.
+    /// Returns true while the TCP handshake is in progress. If the handshake fails, [`Self::send`]
+    /// returns the error.
     pub fn is_connecting(&self) -> bool {
         // SAFETY: The socket is valid.
         unsafe { bindings::tcp_sock_is_connecting(self.socket.sock()) }
     }
 
-    /// How far this end has written and read.
+    /// Returns the sequence numbers up to which this end has written and read.
     pub fn sequence_numbers(&mut self) -> SequenceNumbers {
-        // SAFETY: It is a valid TCP socket.
+        // SAFETY: The socket is a valid TCP socket.
         unsafe {
             SequenceNumbers {
                 send: bindings::tcp_sock_write_seq(self.socket.sock()),
@@ -168,7 +202,9 @@ impl Stream {
         }
     }
 
-    /// Sends `bytes`. If they do not all fit in the socket's buffer, it fails with `ENOBUFS`.
+    /// Sends `bytes`, or fails with `ENOBUFS` if they do not all fit in the send buffer.
+    ///
+    /// Corresponds to the C `kernel_sendmsg`.
     pub fn send(&mut self, bytes: &[u8], _: &MaySleep) -> Result {
         let mut message = bindings::msghdr {
             msg_flags: bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL,
@@ -178,7 +214,7 @@ impl Stream {
             iov_base: bytes.as_ptr().cast_mut().cast(),
             iov_len: bytes.len(),
         };
-        // SAFETY: The socket is valid, and only reads the one piece, during the call.
+        // SAFETY: The socket is valid. The call only reads `iov`, and does not keep it.
         let sent = unsafe {
             let socket = self.socket.as_raw();
             bindings::kernel_sendmsg(socket, &mut message, &mut iov, 1, bytes.len())
@@ -190,15 +226,19 @@ impl Stream {
         }
     }
 
-    /// Reads into `buffer`, and returns the count: zero at the end of the stream. It fails with
-    /// `EAGAIN` if nothing has come.
+    /// Reads into `buffer`, and returns the number of bytes, which is zero at the end of the
+    /// stream.
+    ///
+    /// Fails with `EAGAIN` if no data has arrived.
+    ///
+    /// Corresponds to the C `kernel_recvmsg`.
     pub fn receive(&mut self, buffer: &mut [u8], _: &MaySleep) -> Result<usize> {
         let (mut message, flags) = (bindings::msghdr::default(), bindings::MSG_DONTWAIT as c_int);
         let mut iov = bindings::kvec {
             iov_base: buffer.as_mut_ptr().cast(),
             iov_len: buffer.len(),
         };
-        // SAFETY: The socket is valid, and only writes the one piece, during the call.
+        // SAFETY: The socket is valid. The call writes only within `iov`, and does not keep it.
         let count = unsafe {
             let socket = self.socket.as_raw();
             bindings::kernel_recvmsg(socket, &mut message, &mut iov, 1, buffer.len(), flags)
@@ -206,7 +246,7 @@ impl Stream {
         usize::try_from(count).map_err(|_| Error::from_errno(count))
     }
 
-    /// Ends it with a reset, which frees its addresses at once.
+    /// Closes the connection with a reset, so that its port does not linger in `TIME_WAIT`.
     pub fn reset(self, _: &MaySleep) {
         // SAFETY: The socket is valid and not locked.
         unsafe { bindings::sock_no_linger(self.socket.sock()) }

@@ -4,7 +4,7 @@
 #include <asm/barrier.h>
 #include <linux/spinlock.h>
 
-/* Only Rust calls these, so none has a prototype elsewhere. */
+/* Only Rust calls these functions, so none has a prototype elsewhere. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 

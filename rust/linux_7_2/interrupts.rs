@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Interrupt vectors and handlers that last as long as a value.
+//! Interrupt vectors and handlers that are released when their value is dropped.
 //!
-//! Those of 7.2 last until the device is unbound, and a handler can borrow nothing. A driver that
-//! starts afresh after a reset of its function can use neither.
+//! In Linux 7.2 both last until the device is unbound, and a handler cannot borrow. A driver that
+//! probes again after a function reset cannot use them.
 
 use core::{
     marker::{
@@ -29,11 +29,11 @@ fn as_raw(pdev: &Device<Bound>) -> *mut bindings::pci_dev {
     ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Hides the device's own `alloc_irq_vectors`.
+/// A wrapper whose `alloc_irq_vectors` is called instead of the inherent method of [`Device`].
 pub struct IrqVectorAllocator<'a>(pub &'a Device<Bound>);
 
 impl<'a> IrqVectorAllocator<'a> {
-    /// Allocates from `min` to `max` vectors. They are MSI-X vectors, whatever the types say.
+    /// Allocates from `min` to `max` MSI-X vectors. The requested interrupt types are ignored.
     pub fn alloc_irq_vectors(
         self,
         min: u32,
@@ -52,7 +52,7 @@ impl<'a> IrqVectorAllocator<'a> {
     }
 }
 
-/// A function's interrupt vectors.
+/// The allocated interrupt vectors of a PCI function.
 ///
 /// # Invariants
 ///
@@ -63,13 +63,15 @@ pub struct IrqVectorRegistration<'a> {
 }
 
 impl IrqVectorRegistration<'_> {
-    /// The number of vectors, which is at least one.
+    /// Returns the number of vectors, which is at least one.
     #[allow(clippy::len_without_is_empty)]
     pub fn len(&self) -> usize {
         self.count
     }
 
-    /// The vector at `index`.
+    /// Returns the vector at `index`.
+    ///
+    /// Corresponds to the C `pci_irq_vector`.
     pub fn index(&self, index: usize) -> Result<IrqVector<'_>> {
         // SAFETY: The device is valid. The call checks the index.
         let irq = unsafe { bindings::pci_irq_vector(as_raw(self.pdev), index.try_into()?) };
@@ -95,15 +97,15 @@ impl<'a> From<IrqVector<'a>> for IrqRequest<'a> {
     }
 }
 
-/// An interrupt.
+/// An interrupt that a handler can be registered for.
 ///
 /// # Invariants
 ///
-/// It is that of a vector which stays allocated for `'a`.
+/// The number belongs to a vector that stays allocated for `'a`.
 pub struct IrqRequest<'a>(u32, PhantomData<&'a ()>);
 
 impl IrqRequest<'_> {
-    /// Its number.
+    /// Returns the Linux IRQ number.
     pub fn irq(&self) -> u32 {
         self.0
     }
@@ -113,7 +115,7 @@ impl IrqRequest<'_> {
 pub struct Flags(usize);
 
 impl Flags {
-    /// The trigger stays as it is.
+    /// Keeps the trigger type that is already configured.
     pub const TRIGGER_NONE: Self = Self(bindings::IRQF_TRIGGER_NONE as usize);
 }
 
@@ -123,7 +125,7 @@ pub trait Handler: Sync {
     fn handle(&self) -> IrqReturn;
 }
 
-/// A registered handler.
+/// A registered interrupt handler. Dropping it calls `free_irq`.
 ///
 /// # Invariants
 ///
@@ -154,7 +156,7 @@ impl<'a, T: Handler + 'a> Registration<'a, T> {
             request,
             handler <- handler,
             _pin: PhantomPinned,
-            // INVARIANT: Nothing can fail after this.
+            // INVARIANT: Nothing can fail after `request_irq` has succeeded.
             _: {
                 // SAFETY: The handler is initialised and pinned, and `drop` unregisters it.
                 to_result(unsafe {

@@ -3,8 +3,9 @@
 //! The `kernel` crate of Linux 7.3, as far as Ferrule uses it, on top of that of Linux 7.2.
 //!
 //! Ferrule's crates are written for the newest kernel. On 7.2, Kbuild gives them this crate under
-//! the name `kernel`. It passes on all that the real one has, and replaces or adds a few items. The
-//! three differences that it cannot hide are marked `#[cfg(LINUX_7_2)]` in `rust/rdma`.
+//! the name `kernel`. It re-exports the real crate, and replaces or adds a few items. The three
+//! differences that it cannot hide are marked `#[cfg(LINUX_7_2)]` in `rust/kernel_ext` and
+//! `rust/rdma`.
 
 mod interrupts;
 mod methods;
@@ -18,7 +19,7 @@ pub use {
     module_glue::Parameter, //
 };
 
-/// Error codes, with those that 7.2 has no names for.
+/// Errors, including the codes that Linux 7.2 does not define.
 pub mod error {
     pub use kernel::error::*;
 
@@ -29,7 +30,8 @@ pub mod error {
         macro_rules! codes {
             ($($name:ident)*) => {$(
                 #[doc = concat!("The error code `", stringify!($name), "`.")]
-                // SAFETY: An `Error` has no field but a negative error number, and this is one.
+                // SAFETY: The only field of an `Error` is a negative error number, and the value is
+                // one.
                 pub const $name: super::Error = unsafe {
                     core::mem::transmute::<i32, super::Error>(-(kernel::bindings::$name as i32))
                 };
@@ -41,7 +43,7 @@ pub mod error {
     }
 }
 
-/// The prelude, with those error codes and with the methods that 7.2 lacks.
+/// The prelude, with the error codes and the methods that Linux 7.2 lacks.
 pub mod prelude {
     pub use crate::{
         error::code::*,
@@ -50,7 +52,7 @@ pub mod prelude {
     pub use kernel::prelude::*;
 }
 
-/// Synchronisation, with a spinlock that turns interrupts off and with barriers for DMA.
+/// Synchronisation, with a spinlock that disables interrupts, and with DMA barriers.
 pub mod sync {
     pub use crate::spinlock::SpinLockIrq;
     pub use kernel::sync::*;
@@ -116,7 +118,7 @@ pub mod module {
     pub use kernel::ModuleMetadata;
 }
 
-/// Runs an initialiser on `slot`. It stands for the function of that name in `pin_init`.
+/// Runs an initialiser on `slot`, as `pin_init::raw_try_init` does in Linux 7.3.
 ///
 /// # Safety
 ///
@@ -126,6 +128,6 @@ pub unsafe fn raw_try_init<T, E>(
     slot: *mut T,
     init: impl pin_init::PinInit<T, E>,
 ) -> Result<(), E> {
-    // SAFETY: The requirements are the same.
+    // SAFETY: The callee has the same safety requirements as this function.
     unsafe { init.__pinned_init(slot) }
 }

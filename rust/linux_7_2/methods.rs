@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Methods that the types of 7.2 lack.
+//! Extension traits for the methods that Linux 7.2 lacks.
 
 use kernel::{
     dma::{
@@ -13,9 +13,9 @@ use kernel::{
     }, //
 };
 
-/// What [`Coherent`] lacks.
+/// The methods of [`Coherent`] that are new in Linux 7.3.
 pub trait CoherentExt {
-    /// The device's address for the memory.
+    /// Returns the DMA address of the memory.
     fn dma_address(&self) -> DmaAddress;
 }
 
@@ -25,9 +25,9 @@ impl CoherentExt for Coherent<[u64]> {
     }
 }
 
-/// What [`Delta`] lacks.
+/// The methods of [`Delta`] that are new in Linux 7.3.
 pub trait DeltaExt {
-    /// The time in milliseconds, rounded up.
+    /// Returns the duration in milliseconds, rounded up.
     fn as_millis_ceil(&self) -> i64;
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Declaring a module: its device table and its parameters, which in 7.2 cannot be `bool`.
+//! The macros that declare a module, its device table and its parameters. In Linux 7.2 a parameter
+//! cannot be a `bool`.
 
 use core::cell::UnsafeCell;
 use kernel::{
@@ -12,7 +13,7 @@ use kernel::{
 static THIS_MODULE: ThisModule =
     unsafe { ThisModule::from_ptr((&raw const bindings::__this_module).cast_mut()) };
 
-/// The module `M`, which is the one that this crate is linked into.
+/// Returns the module that this crate is linked into, which is the only possible `M`.
 pub const fn this_module<M>() -> &'static ThisModule {
     &THIS_MODULE
 }
@@ -24,17 +25,17 @@ pub struct Parameter<T>(UnsafeCell<T>);
 unsafe impl<T: Sync> Sync for Parameter<T> {}
 
 impl<T: Copy> Parameter<T> {
-    /// A parameter that has this value unless the user gives another.
+    /// Creates a parameter that has the value `default` unless the user sets it.
     pub const fn new(default: T) -> Self {
         Self(UnsafeCell::new(default))
     }
 
-    /// Where the loader stores the value.
+    /// Returns the address at which the module loader stores the value.
     pub const fn as_ptr(&self) -> *mut T {
         self.0.get()
     }
 
-    /// The value.
+    /// Returns the value of the parameter.
     pub fn value(&self) -> T {
         // SAFETY: Nothing writes the value any more.
         unsafe { *self.0.get() }

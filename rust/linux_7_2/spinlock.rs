@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A spinlock that turns interrupts off, by `spin_lock_irqsave`.
+//! A spinlock that disables interrupts with `spin_lock_irqsave`.
 //!
-//! Unlike that of 7.3, it needs nested guards to be dropped in the reverse order of their locking.
+//! Unlike the lock of Linux 7.3, it requires nested guards to be dropped in the reverse order of
+//! locking.
 
 use kernel::{
     bindings::{
@@ -50,7 +51,7 @@ unsafe impl Backend for SpinLockIrqBackend {
     type GuardState = c_ulong;
 
     unsafe fn init(lock: *mut spinlock_t, name: *const c_char, key: *mut bindings::lock_class_key) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: The callee has the same safety requirements as this function.
         unsafe { SpinLockBackend::init(lock, name, key) }
     }
 
@@ -74,7 +75,7 @@ unsafe impl Backend for SpinLockIrqBackend {
 
     #[inline]
     unsafe fn assert_is_held(lock: *mut spinlock_t) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: The callee has the same safety requirements as this function.
         unsafe { SpinLockBackend::assert_is_held(lock) }
     }
 }

@@ -4,43 +4,58 @@
 
 use crate::prelude::*;
 
-/// The rights that a region or a queue pair grants. Local reads are always allowed.
+/// The access flags of an MR or a QP. Local reads are always allowed.
 ///
-/// Hints that a device is free to ignore, such as relaxed ordering, are accepted.
+/// Optional flags that a device may ignore, such as relaxed ordering, are accepted.
+///
+/// Corresponds to the C `enum ib_access_flags`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::mr::Access;
+///
+/// let access = Access::LOCAL_WRITE.with(Access::REMOTE_READ);
+/// let remote = Access::REMOTE_READ.with(Access::REMOTE_WRITE);
+///
+/// assert!(access.contains(Access::REMOTE_READ));
+/// assert!(access.intersects(remote) && !access.contains(remote));
+/// ```
+#[doc(alias = "ib_access_flags")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access(u32);
 
 impl Access {
-    /// Local requests may write.
+    /// Allows local writes (`IB_ACCESS_LOCAL_WRITE`).
     pub const LOCAL_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE);
-    /// Peers may write.
+    /// Allows incoming RDMA writes (`IB_ACCESS_REMOTE_WRITE`).
     pub const REMOTE_WRITE: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE);
-    /// Peers may read.
+    /// Allows incoming RDMA reads (`IB_ACCESS_REMOTE_READ`).
     pub const REMOTE_READ: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_READ);
-    /// Peers may run atomics.
+    /// Allows incoming atomic operations (`IB_ACCESS_REMOTE_ATOMIC`).
     pub const REMOTE_ATOMIC: Self = Self(bindings::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC);
-    /// Windows may be bound to it.
+    /// Allows memory windows to be bound to the MR (`IB_ACCESS_MW_BIND`).
     pub const BIND: Self = Self(bindings::ib_access_flags_IB_ACCESS_MW_BIND);
-    /// Peers may flush to global visibility.
+    /// Allows incoming FLUSH operations to global visibility (`IB_ACCESS_FLUSH_GLOBAL`).
     pub const REMOTE_FLUSH: Self = Self(bindings::ib_access_flags_IB_ACCESS_FLUSH_GLOBAL);
 
-    /// Flags that change what a region means, and that no driver here can honour.
+    /// The flags for zero-based and on-demand MRs, which these abstractions do not support.
     const UNSUPPORTED: u32 =
         bindings::ib_access_flags_IB_ZERO_BASED | bindings::ib_access_flags_IB_ACCESS_ON_DEMAND;
 
-    /// These rights, and `others` too.
+    /// Returns the union of `self` and `others`.
     pub const fn with(self, others: Self) -> Self {
         Self(self.0 | others.0)
     }
 
-    /// Whether all of `rights` are granted.
-    pub const fn contains(self, rights: Self) -> bool {
-        self.0 & rights.0 == rights.0
+    /// Returns true if every flag in `flags` is set.
+    pub const fn contains(self, flags: Self) -> bool {
+        self.0 & flags.0 == flags.0
     }
 
-    /// Whether any of `rights` is granted.
-    pub const fn intersects(self, rights: Self) -> bool {
-        self.0 & rights.0 != 0
+    /// Returns true if any flag in `flags` is set.
+    pub const fn intersects(self, flags: Self) -> bool {
+        self.0 & flags.0 != 0
     }
 
     pub(crate) fn from_raw(raw: c_int) -> Result<Self> {
@@ -50,7 +65,8 @@ impl Access {
         }
     }
 
-    /// Programs give a queue pair the same flags as their regions, and only its rights count.
+    /// Converts a QP's access flags. Programs often reuse the flags of their MRs, so flags that
+    /// apply only to an MR are not an error.
     pub(crate) fn for_queue_pair(raw: c_int) -> Self {
         Self(raw as u32 & !Self::UNSUPPORTED)
     }
@@ -66,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hints_pass_and_other_kinds_of_region_do_not() -> Result {
+    fn optional_flags_pass_and_odp_and_zero_based_are_refused() -> Result {
         let parse = |flags: u32| Access::from_raw(flags as c_int);
         let relaxed = bindings::ib_access_flags_IB_ACCESS_RELAXED_ORDERING;
         let access = parse(Access::REMOTE_READ.0 | relaxed)?;

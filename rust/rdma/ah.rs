@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Paths, and address handles: the paths of datagrams.
+//! Address handles (AHs), and the address vectors that AHs and connected QPs hold.
 
 use crate::{
     gid::Gid,
@@ -14,14 +14,28 @@ use crate::{
 };
 use core::mem::ManuallyDrop;
 
-/// The way to another port, with its next hop resolved.
+/// An address vector: the path to a remote RoCEv2 port, with its next hop resolved.
+///
+/// Corresponds to the C `struct rdma_ah_attr`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::ah::Path;
+///
+/// // With a flow label, the QP numbers do not affect the UDP source port.
+/// let path = Path { flow_label: 5, ..Path::default() };
+/// assert_eq!(path.source_port(2, 3), 0xc005);
+/// assert_eq!(path.source_port(8, 9), 0xc005);
+/// ```
+#[doc(alias = "rdma_ah_attr")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Path {
-    /// The destination.
+    /// The destination GID.
     pub dgid: Gid,
-    /// The source's place in the GID table.
+    /// The index of the source GID in the port's GID table.
     pub sgid_index: u8,
-    /// The next hop's Ethernet address.
+    /// The MAC address of the next hop.
     pub dmac: [u8; 6],
     /// The IPv6 flow label.
     pub flow_label: u32,
@@ -34,10 +48,14 @@ pub struct Path {
 }
 
 impl Path {
-    /// The UDP source port that keeps a flow on one route: from the flow label if there is one,
-    /// otherwise from two numbers that identify the flow, such as its queue pairs'.
+    /// Returns the UDP source port, which keeps a flow on one ECMP route.
+    ///
+    /// The port is derived from the flow label. If that is zero, it is derived from `local` and
+    /// `remote`, which identify the flow and are usually its QP numbers.
+    ///
+    /// Corresponds to the C `rdma_get_udp_sport`.
     pub fn source_port(&self, local: u32, remote: u32) -> u16 {
-        // SAFETY: It only does arithmetic.
+        // SAFETY: The function only does arithmetic.
         unsafe { bindings::rdma_get_udp_sport(self.flow_label, local, remote) }
     }
 
@@ -49,7 +67,7 @@ impl Path {
         Ok(Self {
             dgid: Gid::from_raw(&raw.grh.dgid),
             sgid_index: raw.grh.sgid_index,
-            // SAFETY: The type says that this member is in use.
+            // SAFETY: The type is `RDMA_AH_ATTR_TYPE_ROCE`, so `roce` is the union's active member.
             dmac: unsafe { raw.__bindgen_anon_1.roce.dmac },
             flow_label: raw.grh.flow_label & bindings::IB_GRH_FLOWLABEL_MASK,
             hop_limit: raw.grh.hop_limit,
@@ -72,15 +90,18 @@ impl Path {
     }
 }
 
-/// A device that has address handles.
+/// The operations on address handles, which every RoCE device has.
 ///
-/// Kernel consumers make and destroy them in atomic context too, so these callbacks may sleep only
-/// when `sleep` is `Some`, and dropping an [`Ah`](Self::Ah) may never sleep.
+/// Kernel consumers also create and destroy AHs in atomic context. The methods may therefore sleep
+/// only when `sleep` is `Some`, and dropping an [`Ah`](Self::Ah) must never sleep.
 pub trait AddressHandles: Provider {
-    /// An address handle.
+    /// The driver's data for an AH.
+    ///
+    /// Corresponds to the C `struct ib_ah`.
+    #[doc(alias = "ib_ah")]
     type Ah: Send + Sync;
 
-    /// Makes a handle for `path`. `user` is `None` for a kernel consumer.
+    /// Creates an AH for `path`. `user` is `None` for a kernel consumer.
     fn create_ah(
         &self,
         pd: &Self::Pd,
@@ -89,10 +110,11 @@ pub trait AddressHandles: Provider {
         sleep: Option<&MaySleep>,
     ) -> Result<Self::Ah>;
 
-    /// Ends a handle, just before it is dropped.
+    /// Destroys an AH. Its data is dropped immediately afterwards.
     fn destroy_ah(&self, ah: &Self::Ah, sleep: Option<&MaySleep>);
 }
 
+/// The Rust data that follows a `struct ib_ah`.
 pub(crate) struct AhData<T: AddressHandles> {
     pub(crate) ah: T::Ah,
     path: Path,
@@ -102,14 +124,14 @@ pub(crate) type AhObject<T> = Object<bindings::ib_ah, AhData<T>>;
 
 /// # Safety
 ///
-/// Only for the core to call, as `create_ah` or `create_user_ah` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `create_ah` or `create_user_ah` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn create_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     init: *mut bindings::rdma_ah_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core has set the handle's device and its live domain. It passes valid
-    // attributes, and null or the command's udata.
+    // SAFETY: The core has set the AH's device and its live PD. It passes valid attributes, and
+    // null or the command's udata.
     let (device, pd, flags, path, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         let pd = PdObject::<T>::data((*raw).pd);
@@ -121,19 +143,20 @@ pub(crate) unsafe extern "C" fn create_ah<T: AddressHandles>(
         let path = Path::from_raw(path)?;
         let sleep = sleepable.then(MaySleep::claim);
         let ah = device.create_ah(pd, &path, user.as_ref(), sleep.as_ref())?;
-        // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy_ah` before it frees them.
+        // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy_ah` before it frees
+        // them.
         unsafe { AhObject::<T>::init(raw, Ok(AhData { ah, path })) }
     })
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_ah` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `query_ah` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     out: *mut bindings::rdma_ah_attr,
 ) -> c_int {
-    // SAFETY: The core passes a live handle and a place for the result, in which zero is valid.
+    // SAFETY: The core passes a live AH and an output buffer, in which zero is valid.
     unsafe {
         out.write_bytes(0, 1);
         AhObject::<T>::data(raw).path.write_to(&mut *out);
@@ -143,21 +166,19 @@ pub(crate) unsafe extern "C" fn query_ah<T: AddressHandles>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `destroy_ah` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `destroy_ah` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn destroy_ah<T: AddressHandles>(
     raw: *mut bindings::ib_ah,
     flags: u32,
 ) -> c_int {
-    // SAFETY: The core passes a live handle of our device.
+    // SAFETY: The core passes a live AH of a `Device<T>`.
     let (device, data) = unsafe {
-        (
-            Device::<T>::from_raw((*raw).device),
-            AhObject::<T>::data(raw),
-        )
+        let device = Device::<T>::from_raw((*raw).device);
+        (device, AhObject::<T>::data(raw))
     };
     let sleepable = flags & bindings::rdma_destroy_ah_flags_RDMA_DESTROY_AH_SLEEPABLE != 0;
     device.destroy_ah(&data.ah, sleepable.then(MaySleep::claim).as_ref());
-    // SAFETY: This is the core's last use of the handle.
+    // SAFETY: This is the core's last use of the AH.
     unsafe { AhObject::<T>::destroy(raw) };
     0
 }
@@ -178,7 +199,7 @@ mod tests {
             traffic_class: 9,
             service_level: 5,
         };
-        // SAFETY: It is integers and a pointer, so zero is valid.
+        // SAFETY: The structure consists of integers and a pointer, so zero is valid.
         let mut raw = unsafe { core::mem::zeroed() };
         path.write_to(&mut raw);
         raw.grh.flow_label |= 1 << 20;

@@ -1,91 +1,119 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a device says of itself.
+//! The capabilities and limits of devices, CQs and QPs.
 
 use crate::prelude::*;
 
-/// A device's identity and limits. A limit of zero means that it has no such objects.
+/// A device's identity, limits and capabilities. A limit of zero means that the device does not
+/// support that kind of object.
+///
+/// Corresponds to the C `struct ib_device_attr`.
+///
+/// # Examples
+///
+/// ```
+/// // A small device with no SRQs, MWs or atomics.
+/// let attributes = rdma::Attributes {
+///     max_pd: 64,
+///     max_cq: 64,
+///     max_cqe: 4096,
+///     max_qp: 64,
+///     max_qp_wr: 1024,
+///     max_send_sge: 4,
+///     max_recv_sge: 1,
+///     ..Default::default()
+/// };
+/// assert_eq!(attributes.max_srq, 0);
+/// ```
+#[doc(alias = "ib_device_attr")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attributes {
-    /// The vendor.
+    /// The vendor ID.
     pub vendor_id: u32,
-    /// The vendor's number for the product.
+    /// The vendor's part ID.
     pub part_id: u32,
-    /// The hardware's revision.
+    /// The hardware revision.
     pub hardware_version: u32,
-    /// The firmware's version.
+    /// The firmware version.
     pub firmware_version: u64,
-    /// Protection domains.
+    /// The maximum number of PDs.
     pub max_pd: u32,
-    /// Address handles.
+    /// The maximum number of AHs.
     pub max_ah: u32,
-    /// Memory regions.
+    /// The maximum number of MRs.
     pub max_mr: u32,
-    /// Bytes in a memory region.
+    /// The maximum size of an MR, in bytes.
     pub max_mr_size: u64,
-    /// The page sizes of memory regions, one bit each.
+    /// A bitmap of the page sizes that MRs can use (`page_size_cap`).
     pub page_sizes: u64,
-    /// Pages in a fast registration. If not zero, the device also has invalidation.
+    /// The maximum number of pages in a fast registration. If it is not zero, the device advertises
+    /// `IB_DEVICE_MEM_MGT_EXTENSIONS`, and must also support key invalidation.
     pub max_fast_reg_pages: u32,
-    /// Memory windows, of type 1 and type 2B.
+    /// The maximum number of MWs. If it is not zero, the device supports types 1 and 2B.
     pub max_mw: u32,
-    /// Completion queues.
+    /// The maximum number of CQs.
     pub max_cq: u32,
-    /// Entries in a completion queue.
+    /// The maximum number of CQEs in a CQ.
     pub max_cqe: u32,
-    /// The greatest moderation of a completion queue's events.
+    /// The maximum count and period of CQ moderation.
     pub max_moderation: Moderation,
-    /// The rate in kHz of the 64-bit clock behind completions' timestamps.
+    /// The frequency, in kHz, of the 64-bit clock for completion timestamps (`hca_core_clock`).
     pub clock_khz: u64,
-    /// Queue pairs.
+    /// The maximum number of QPs.
     pub max_qp: u32,
-    /// Requests in a send or receive queue.
+    /// The maximum number of WRs in a send queue or a receive queue.
     pub max_qp_wr: u32,
-    /// Elements in a send or a write.
+    /// The maximum number of SGEs in a send or an RDMA write.
     pub max_send_sge: u32,
-    /// Elements in a receive.
+    /// The maximum number of SGEs in a receive WR.
     pub max_recv_sge: u32,
-    /// Elements in a read.
+    /// The maximum number of SGEs in an RDMA read.
     pub max_sge_rd: u32,
-    /// Reads and atomics in flight on a queue pair, in each direction.
+    /// The maximum number of outstanding RDMA reads and atomics on a QP, as initiator and as
+    /// responder.
     pub max_qp_rd_atom: u8,
-    /// Shared receive queues.
+    /// The maximum number of SRQs.
     pub max_srq: u32,
-    /// Requests in a shared receive queue.
+    /// The maximum number of WRs in an SRQ.
     pub max_srq_wr: u32,
-    /// Elements in a request of a shared receive queue.
+    /// The maximum number of SGEs in a WR of an SRQ.
     pub max_srq_sge: u32,
-    /// Multicast groups that have members.
+    /// The maximum number of multicast groups that have QPs attached.
     pub max_mcast_grp: u32,
-    /// Queue pairs in a multicast group.
+    /// The maximum number of QPs attached to one multicast group.
     pub max_mcast_qp_attach: u32,
-    /// A process may resize a completion queue.
+    /// Whether a process may resize a CQ.
     pub cq_resize: bool,
-    /// A process may resize a shared receive queue.
+    /// Whether a process may resize an SRQ (`IB_DEVICE_SRQ_RESIZE`).
     pub srq_resize: bool,
-    /// A process may re-register a region.
+    /// Whether a process may re-register an MR.
     pub reregistration: bool,
-    /// A process may register a dma-buf.
+    /// Whether a process may register a dma-buf as an MR.
     pub dma_buf: bool,
-    /// It has ATOMIC WRITE.
+    /// Whether the device supports ATOMIC WRITE (`IB_DEVICE_ATOMIC_WRITE`).
     pub atomic_write: bool,
-    /// It has FLUSH, to global visibility.
+    /// Whether the device supports FLUSH to global visibility (`IB_DEVICE_FLUSH_GLOBAL`).
     pub flush: bool,
-    /// It has atomics.
+    /// Whether the device supports compare-and-swap and fetch-and-add.
     pub atomics: bool,
-    /// They are atomic with respect to each other, but not to the CPUs' atomic instructions.
+    /// Whether atomic operations are atomic only with respect to the device's other atomics
+    /// (`IB_ATOMIC_HCA`), and not also to the CPUs' (`IB_ATOMIC_GLOB`).
     pub atomics_exclude_cpus: bool,
-    /// A requester waits and retries when no receive is posted.
+    /// Whether an RC responder sends an RNR NAK when no receive is posted
+    /// (`IB_DEVICE_RC_RNR_NAK_GEN`).
     pub rnr_naks: bool,
-    /// It advertises the event for a port that becomes active, which the core raises anyway.
+    /// Whether to advertise `IB_DEVICE_PORT_ACTIVE_EVENT`. The core dispatches the event either
+    /// way.
     pub port_active_event: bool,
-    /// It advertises its system image GUID, which is its node GUID anyway.
+    /// Whether to advertise `IB_DEVICE_SYS_IMAGE_GUID`. The system image GUID is the node GUID
+    /// either way.
     pub system_guid: bool,
-    /// The key under which kernel queue pairs name any bus address.
+    /// The reserved lkey with which kernel QPs can address any DMA address, if the device has one.
     pub local_dma_lkey: Option<u32>,
 }
 
-/// A limit for a field that is signed in some kernels, and that libibverbs has as an `int`.
+/// Converts a limit for a field that is signed in some kernels. libibverbs has it as an `int`, so
+/// the value is clamped to `i32::MAX`.
 fn limit<T: TryFrom<u32> + Default>(value: u32) -> T {
     T::try_from(value.min(i32::MAX as u32)).unwrap_or_default()
 }
@@ -129,7 +157,8 @@ impl Attributes {
         out.max_mr = limit(self.max_mr);
         out.max_mr_size = self.max_mr_size;
         out.page_size_cap = self.page_sizes;
-        // The core's `rdma_rw` divides by this and by `max_sge_rd`, whatever the flags say.
+        // The core's `rdma_rw` divides by this field and by `max_sge_rd`, whatever the capability
+        // flags say.
         out.max_fast_reg_page_list_len = self.max_fast_reg_pages.max(1);
         out.max_mw = limit(self.max_mw);
         out.max_cq = limit(self.max_cq);
@@ -165,39 +194,47 @@ impl Attributes {
     }
 }
 
-/// How long an event may wait for more completions. If either limit is zero, it does not.
+/// CQ moderation: how long a completion event may be delayed. If either field is zero, events are
+/// not delayed.
+///
+/// Corresponds to the C `struct ib_cq_caps`.
+#[doc(alias = "ib_cq_caps")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moderation {
-    /// Until there are this many.
+    /// The number of completions after which the event is raised.
     pub count: u16,
-    /// For this many microseconds at most.
+    /// The longest delay, in microseconds.
     pub period: u16,
 }
 
-/// The sizes of a queue pair.
+/// The sizes of a QP's work queues.
+///
+/// Corresponds to the C `struct ib_qp_cap`.
+#[doc(alias = "ib_qp_cap")]
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// Requests in its send queue.
+    /// The maximum number of outstanding WRs in the send queue.
     pub max_send_wr: u32,
-    /// Requests in its receive queue.
+    /// The maximum number of outstanding WRs in the receive queue.
     pub max_recv_wr: u32,
-    /// Elements in a send request.
+    /// The maximum number of SGEs in a send WR.
     pub max_send_sge: u32,
-    /// Elements in a receive request.
+    /// The maximum number of SGEs in a receive WR.
     pub max_recv_sge: u32,
-    /// Bytes of inline data in a send request.
+    /// The maximum number of bytes of inline data in a send WR.
     pub max_inline_data: u32,
 }
 
 impl Capacity {
-    /// Whether these sizes are at least the `asked` ones, in each queue that was asked for.
-    pub(crate) fn covers(&self, asked: &Self) -> bool {
-        let sends = self.max_send_wr >= asked.max_send_wr
-            && self.max_send_sge >= asked.max_send_sge
-            && self.max_inline_data >= asked.max_inline_data;
-        let receives =
-            self.max_recv_wr >= asked.max_recv_wr && self.max_recv_sge >= asked.max_recv_sge;
-        (sends || asked.max_send_wr == 0) && (receives || asked.max_recv_wr == 0)
+    /// Returns true if these sizes are at least the `requested` ones. A work queue for which no WRs
+    /// were asked is not compared.
+    pub(crate) fn covers(&self, requested: &Self) -> bool {
+        let sends = self.max_send_wr >= requested.max_send_wr
+            && self.max_send_sge >= requested.max_send_sge
+            && self.max_inline_data >= requested.max_inline_data;
+        let receives = self.max_recv_wr >= requested.max_recv_wr
+            && self.max_recv_sge >= requested.max_recv_sge;
+        (sends || requested.max_send_wr == 0) && (receives || requested.max_recv_wr == 0)
     }
 
     pub(crate) fn write_to(&self, raw: &mut bindings::ib_qp_cap) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! User contexts: a process's handle on a device.
+//! User contexts, each of which is one open of the device by a process.
 
 use crate::{
     device::{
@@ -17,12 +17,39 @@ use crate::{
     Provider, //
 };
 
-/// A user context. It is dropped after the process's other objects and mappings.
+/// The driver's data for a user context. It is dropped after the context's other objects and its
+/// mappings.
+///
+/// Corresponds to the C `struct ib_ucontext`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::{pci::IoPage, sync::MaySleep};
+/// use rdma::{context::Context, mmap::Mapper, user::Udata, Provider};
+///
+/// trait Doorbells {
+///     fn doorbell_page(&self) -> Result<IoPage<'_>>;
+/// }
+///
+/// struct Ucontext;
+///
+/// impl<T: Provider + Doorbells> Context<T> for Ucontext {
+///     fn new(device: &T, data: &Udata<'_>, mut mapper: Mapper<'_>, _: &MaySleep) -> Result<Self> {
+///         // The provider library passes this offset to `mmap`.
+///         let offset: u64 = mapper.insert(device.doorbell_page()?)?;
+///         data.reply(&offset, size_of_val(&offset))?;
+///         Ok(Self)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_ucontext")]
 pub trait Context<T: Provider>: Send + Sync + Sized {
-    /// Opens the device for a process.
+    /// Creates a context. `data` carries the provider library's request and the driver's response,
+    /// and `mapper` lets the process map pages of registers.
     fn new(device: &T, data: &Udata<'_>, mapper: Mapper<'_>, sleep: &MaySleep) -> Result<Self>;
 
-    /// Answers the driver's part of an extended query of the device.
+    /// Writes the driver's part of the response to `ibv_query_device_ex`. The default has none.
     fn describe(&self, data: &Udata<'_>) -> Result {
         data.expect_empty()
     }
@@ -30,7 +57,7 @@ pub trait Context<T: Provider>: Send + Sync + Sized {
 
 /// # Safety
 ///
-/// Only for the core to call, as `alloc_ucontext` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `alloc_ucontext` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn alloc_ucontext<T: Provider<Context: Context<T>>>(
     raw: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
@@ -48,22 +75,22 @@ pub(crate) unsafe extern "C" fn alloc_ucontext<T: Provider<Context: Context<T>>>
             _mappings: mappings,
             context,
         };
-        // SAFETY: The core allocated `size_ib_ucontext` bytes, and calls `dealloc_ucontext` before it frees
-        // them.
+        // SAFETY: The core allocated `size_ib_ucontext` bytes, and calls `dealloc_ucontext` before
+        // it frees them.
         unsafe { ContextObject::<T>::init(raw, Ok(data)) }
     })
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `dealloc_ucontext` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `dealloc_ucontext` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn dealloc_ucontext<T: Provider>(raw: *mut bindings::ib_ucontext) {
     // SAFETY: This is the core's last use of a live context.
     unsafe { ContextObject::<T>::destroy(raw) }
 }
 
-/// Having this callback lets a process import another's context. The core answers what libibverbs
-/// needs, and [`Context::describe`] what the provider library does.
+/// Does nothing, but its presence lets a process import another's context. The core returns what
+/// libibverbs needs, and [`Context::describe`] returns what the provider library needs.
 pub(crate) extern "C" fn query_ucontext(
     _raw: *mut bindings::ib_ucontext,
     _command: *mut bindings::uverbs_attr_bundle,
@@ -71,6 +98,6 @@ pub(crate) extern "C" fn query_ucontext(
     0
 }
 
-/// Having this callback lets a device go while processes have it open. The core does the work: it
-/// replaces their mappings and destroys their objects.
+/// Does nothing, but its presence lets the device be removed while processes have it open. The core
+/// then replaces their mappings and destroys their objects.
 pub(crate) extern "C" fn disassociate_ucontext(_raw: *mut bindings::ib_ucontext) {}

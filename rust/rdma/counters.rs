@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The port's counters, as `rdma statistic` and sysfs show them.
+//! Driver-defined port counters, which `rdma statistic` and `hw_counters` in sysfs show.
 
 use crate::{
     prelude::*,
@@ -9,12 +9,15 @@ use crate::{
 };
 use kernel::error::from_result;
 
-/// A device whose port has counters.
+/// The operations of a device whose port has driver-defined counters.
+///
+/// Corresponds to the C `struct rdma_hw_stats`.
+#[doc(alias = "rdma_hw_stats")]
 pub trait Counters: Provider {
-    /// The counters' names. It is asked once.
+    /// Returns the names of the counters. It is called once, before the device is registered.
     fn counter_names(&self) -> impl Iterator<Item = &'static CStr>;
 
-    /// Stores the counters in `values`, in the order of their names.
+    /// Stores the current counters in `values`, in the order of [`Self::counter_names`].
     fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result;
 }
 
@@ -34,12 +37,12 @@ pub(crate) fn descriptions<T: Counters>(device: &T) -> Result<KVec<bindings::rdm
 
 /// # Safety
 ///
-/// Only for the core to call, as `alloc_hw_port_stats` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `alloc_hw_port_stats` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
     device: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The core passes our device.
+    // SAFETY: The core passes a `Device<T>`.
     let all = &unsafe { Device::<T>::from_raw(device) }.data().counters;
     let Ok(count) = c_int::try_from(all.len()) else {
         return core::ptr::null_mut();
@@ -52,7 +55,7 @@ pub(crate) unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `get_hw_stats` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `get_hw_stats` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
@@ -60,8 +63,9 @@ pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
     _index: c_int,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes our device, and what `alloc_hw_port_stats` returned, which it has locked or
-        // not yet shared. That ends in `num_counters` initialised values.
+        // SAFETY: The core passes a `Device<T>`, and the structure that `alloc_hw_port_stats`
+        // returned, which it has locked or not yet shared. That structure ends in `num_counters`
+        // initialised values.
         let (device, count, values) = unsafe {
             let count = (*stats).num_counters;
             let first = (&raw mut (*stats).value).cast::<u64>();

@@ -1,20 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a driver says of its objects in `rdma -dd resource`.
+//! Driver-specific attributes of objects, which `rdma -dd resource` shows.
+//!
+//! C header: [`include/rdma/restrack.h`](srctree/include/rdma/restrack.h)
 
 use crate::prelude::*;
 
-/// The named values that describe one object.
+/// A writer for the driver-specific netlink attributes of one object.
+///
+/// Corresponds to the C `RDMA_NLDEV_ATTR_DRIVER`.
 ///
 /// # Invariants
 ///
 /// `message` is a netlink message that nothing else uses.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::details::DriverAttrs;
+///
+/// fn describe(attrs: &DriverAttrs, producer_index: u32) -> Result {
+///     attrs.put_string(c"format", c"base")?;
+///     attrs.put_u32(c"producer_index", producer_index)
+/// }
+/// ```
+#[doc(alias = "RDMA_NLDEV_ATTR_DRIVER")]
 pub struct DriverAttrs {
     message: *mut bindings::sk_buff,
 }
 
 impl DriverAttrs {
-    /// Has `describe` add the driver's part to `message`.
+    /// Opens the driver's nested attribute in `message`, and calls `describe` to fill it.
     ///
     /// # Safety
     ///
@@ -24,13 +40,13 @@ impl DriverAttrs {
         describe: impl FnOnce(&Self, &MaySleep) -> Result,
     ) -> c_int {
         to_errno(|| {
-            // SAFETY: The message is valid, and the callback's to add to.
+            // SAFETY: The message is valid, and this callback may append to it.
             let nest = unsafe { bindings::rdma_nl_start_driver(message) };
             if nest.is_null() {
                 return Err(EMSGSIZE);
             }
-            // After an error the core takes back all that it has said of the object.
-            // INVARIANT: The caller guarantees it.
+            // On failure the core discards everything that was written for the object.
+            // INVARIANT: The caller guarantees that only this callback uses the message.
             describe(&Self { message }, &MaySleep::claim())?;
             // SAFETY: `nest` was started in this message.
             unsafe { bindings::nla_nest_end(message, nest) };
@@ -38,18 +54,22 @@ impl DriverAttrs {
         })
     }
 
-    /// Adds a number.
+    /// Adds a named number.
+    ///
+    /// Corresponds to the C `rdma_nl_put_driver_u32`.
     pub fn put_u32(&self, name: &CStr, value: u32) -> Result {
-        // SAFETY: The message is valid, by the type invariant, and `name` is a string.
+        // SAFETY: The message is valid, by the type invariant, and `name` is NUL-terminated.
         to_result(unsafe {
             bindings::rdma_nl_put_driver_u32(self.message, name.as_char_ptr(), value)
         })
     }
 
-    /// Adds a word.
+    /// Adds a named string.
+    ///
+    /// Corresponds to the C `rdma_nl_put_driver_string`.
     pub fn put_string(&self, name: &CStr, value: &CStr) -> Result {
         let (name, value) = (name.as_char_ptr(), value.as_char_ptr());
-        // SAFETY: The message is valid, by the type invariant, and the others are strings.
+        // SAFETY: The message is valid, by the type invariant, and both strings are NUL-terminated.
         to_result(unsafe { bindings::rdma_nl_put_driver_string(self.message, name, value) })
     }
 }

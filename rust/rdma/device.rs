@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device, and the trait that a driver implements for it.
+//! The RDMA device, and the trait that a driver implements for it.
 
 mod creator;
 pub(crate) mod health;
@@ -33,11 +33,14 @@ use kernel_ext::{
     task::ScopeRefcount, //
 };
 
-/// The identifier by which rdma-core chooses a provider library. It corresponds to the C
-/// `enum rdma_driver_id`.
+/// The identifier by which rdma-core chooses a provider library.
 ///
-/// Some C drivers, such as rxe and siw, look devices up by their identifier and cast whatever they
-/// find to their own structure. An identifier belongs here only if nothing in the kernel does so.
+/// Some C drivers, such as rxe and siw, look devices up by this identifier and cast whatever they
+/// find to their own structure. A variant may be added only if nothing in the kernel does that for
+/// it.
+///
+/// Corresponds to the C `enum rdma_driver_id`.
+#[doc(alias = "rdma_driver_id")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum DriverId {
@@ -47,71 +50,151 @@ pub enum DriverId {
     Erdma = bindings::rdma_driver_id_RDMA_DRIVER_ERDMA,
 }
 
-/// An RDMA device's driver.
+/// The driver's data for an RDMA device, and the types of its objects.
+///
+/// The trait that each object type must implement is required by the constructors of [`Verbs`].
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{port::Port, Attributes, DriverId, Provider, Verbs};
+/// # struct Ucontext;
+/// # struct Pd;
+/// # struct Mr;
+/// # struct Cq;
+/// # struct Qp;
+///
+/// struct Nic {
+///     mac: [u8; 6],
+/// }
+///
+/// impl Provider for Nic {
+///     type OwnerModule = LocalModule;
+///     type Context = Ucontext;
+///     type Pd = Pd;
+///     type Mr = Mr;
+///     type Cq = Cq;
+///     type Qp = Qp;
+///     type Srq = ();
+///
+///     const NAME: &'static CStr = c"nic";
+///     const DESCRIPTION: &'static str = "An example device";
+///     const DRIVER_ID: DriverId = DriverId::Unknown;
+///     const ABI_VERSION: u32 = 1;
+///
+///     fn verbs(&self) -> Verbs<Self> {
+///         // See the example of `Verbs`.
+/// #       unimplemented!()
+///     }
+///
+///     fn attributes(&self, context: Option<&Ucontext>) -> Attributes {
+///         // Processes get smaller work queues than kernel consumers.
+///         let max_qp_wr = if context.is_some() { 1024 } else { 8192 };
+///         Attributes { max_qp_wr, ..Default::default() }
+///     }
+///
+///     fn port(&self) -> Port {
+///         Port { mac: self.mac, gid_table_len: 16, max_msg_size: 1 << 31 }
+///     }
+/// }
+///
+/// let nic = Nic { mac: [2, 0, 0, 0, 0, 1] };
+/// assert_eq!(nic.attributes(Some(&Ucontext)).max_qp_wr, 1024);
+/// ```
 pub trait Provider: Send + Sync + Sized {
-    /// The module that contains the driver: `LocalModule`.
+    /// The module that contains the driver. Set it to `LocalModule`.
     type OwnerModule: ModuleMetadata;
-    /// A process's handle on the device.
+    /// The data of a user context, which implements [`Context`](crate::context::Context).
     type Context: Send + Sync;
-    /// A protection domain.
+    /// The data of a PD, which implements [`ProtectionDomain`](crate::pd::ProtectionDomain).
     type Pd: Send + Sync;
-    /// A memory region.
+    /// The data of an MR, which implements [`MemoryRegion`](crate::mr::MemoryRegion).
     type Mr: Send + Sync;
-    /// A completion queue.
+    /// The data of a CQ, which implements [`CompletionQueue`](crate::cq::CompletionQueue).
     type Cq: Send + Sync;
-    /// A queue pair.
+    /// The data of a QP, which implements [`QueuePair`](crate::qp::QueuePair).
     type Qp: Send + Sync;
-    /// A [shared receive queue](srq::SharedQueue), or `()` if the driver has none.
+    /// The data of an SRQ, which implements [`SharedQueue`](crate::srq::SharedQueue), or `()` if
+    /// the driver has no SRQs.
     type Srq: Send + Sync;
 
-    /// The stem of devices' names; the core appends a number. Probe fails if it has a `%`.
+    /// The prefix of device names, to which the core appends a number. Probe fails if it contains a
+    /// `%`.
     const NAME: &'static CStr;
-    /// The node description that a device starts with.
+    /// The initial node description.
     const DESCRIPTION: &'static str;
-    /// Selects the provider library.
+    /// The identifier by which rdma-core chooses the provider library.
     const DRIVER_ID: DriverId;
-    /// The version of what the driver adds to uverbs commands.
+    /// The version of the driver-specific part of the uverbs ABI (`uverbs_abi_ver`).
     const ABI_VERSION: u32;
 
-    /// The verbs that this device has. It is asked once.
+    /// Returns the verbs that this device supports. It is called once, before registration.
     fn verbs(&self) -> Verbs<Self>;
 
-    /// The device's identity and limits, for the process with `context` or else for the kernel.
+    /// Returns the device's attributes for the process that owns `context`, or for kernel consumers
+    /// if `context` is `None`.
     ///
-    /// A process's own limits bound its requests, and answer its extended query. The core answers
-    /// its plain query with the kernel's.
+    /// A context's attributes limit its requests, and are what `ibv_query_device_ex` returns. The
+    /// core answers the legacy query command with the attributes for kernel consumers.
     fn attributes(&self, context: Option<&Self::Context>) -> Attributes;
 
-    /// The fixed properties of the device's port.
+    /// Returns the fixed properties of the device's port.
     fn port(&self) -> Port;
 
-    /// Tells the device its network device's MTU: when they are paired, and when it changes.
+    /// Receives the MTU of the network device, when the port is paired with it and whenever the MTU
+    /// changes.
     fn set_mtu(&self, _mtu: u32, _sleep: &MaySleep) {}
 
-    /// Tells the device whether its network device is running, which means up and with a carrier.
-    /// While it is not, the port is shown as down and the device must carry no traffic.
+    /// Receives the link state of the network device: `running` is true if it is up and has a
+    /// carrier. Otherwise the port is reported as down, and the device must carry no traffic.
     ///
-    /// The RTNL lock is held, and a call may repeat the one before.
+    /// The RTNL lock is held. A call may repeat the previous state.
     fn set_running(_device: &Device<Self>, _running: bool, _sleep: &MaySleep) {}
 }
 
-/// The verbs of a device: those that every device has, and the optional ones that it adds.
+/// The verbs that a device supports: the mandatory ones, and the optional ones that its driver
+/// adds.
 ///
-/// The core offers processes the commands whose operations are here, and answers the others with
-/// `EOPNOTSUPP`. Its default mask of commands stays, because that leaves out posting and polling.
+/// The core offers processes the uverbs commands whose operations are present, and fails the others
+/// with `EOPNOTSUPP`. The default `uverbs_cmd_mask` is kept, so processes cannot post or poll
+/// through the kernel.
+///
+/// Corresponds to the C `struct ib_device_ops`.
 ///
 /// # Invariants
 ///
 /// Every callback and object size in `ops` is the one for `T`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{ah, context, cq, gid, mr, pd, qp, srq, Provider, Verbs};
+///
+/// /// Returns the verbs of a RoCEv2 device with SRQs. Each call needs its traits to compile.
+/// fn verbs<T>() -> Verbs<T>
+/// where
+///     T: Provider + gid::GidTable + ah::AddressHandles,
+///     T::Context: context::Context<T>,
+///     T::Pd: pd::ProtectionDomain<T>,
+///     T::Mr: mr::MemoryRegion<T>,
+///     T::Cq: cq::CompletionQueue<T>,
+///     T::Qp: qp::QueuePair<T>,
+///     T::Srq: srq::SharedQueue<T>,
+/// {
+///     Verbs::roce().with_shared_queues()
+/// }
+/// ```
+#[doc(alias = "ib_device_ops")]
 pub struct Verbs<T> {
     pub(crate) ops: bindings::ib_device_ops,
     pub(crate) node_type: u8,
     pub(crate) counters: fn(&T) -> Result<KVec<bindings::rdma_stat_desc>>,
-    /// Invariant in `T`, because the callbacks both take and make `T`'s objects.
+    /// Makes the type invariant in `T`, because the callbacks both consume and produce the objects
+    /// of `T`.
     pub(crate) _provider: PhantomData<fn(T) -> T>,
 }
 
-/// Rust's part of an `ib_device`.
+/// The Rust data that follows a `struct ib_device`.
 #[pin_data]
 pub(crate) struct DeviceData<T: Provider> {
     #[pin]
@@ -129,11 +212,33 @@ pub(crate) struct DeviceData<T: Provider> {
 
 pub(crate) type DeviceObject<T> = Object<bindings::ib_device, DeviceData<T>>;
 
-/// An RDMA device, which dereferences to its driver's data.
+/// An RDMA device. It dereferences to the driver's [`Provider`].
+///
+/// Corresponds to the C `struct ib_device`.
 ///
 /// # Invariants
 ///
-/// It is the start of a live `DeviceObject<T>`, whose operations are those of `Verbs<T>`.
+/// The value is a live `DeviceObject<T>`, whose operations come from a `Verbs<T>`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{qp, Device, Provider};
+///
+/// /// Handles a completion event, in an interrupt. The CQ may have been destroyed meanwhile.
+/// fn completion_event<T: Provider>(device: &Device<T>, cqn: u32) {
+///     if let Some(cq) = device.cq(cqn) {
+///         cq.notify();
+///     }
+/// }
+///
+/// /// Handles a fatal error of the whole device.
+/// fn fatal_error<T: Provider>(device: &Device<T>) {
+///     device.report_failure();
+///     device.qps().for_each(|qp| qp.report(qp::Event::Fatal));
+/// }
+/// ```
+#[doc(alias = "ib_device")]
 #[repr(transparent)]
 pub struct Device<T: Provider>(DeviceObject<T>);
 
@@ -145,7 +250,7 @@ impl<T: Provider> Device<T> {
     /// # Safety
     ///
     /// `raw` must be a `DeviceObject<T>` that stays live for `'a`. In a callback from the core,
-    /// the device and every object's `device` field are such.
+    /// that holds for the device argument and for the `device` field of every object.
     pub(crate) unsafe fn from_raw<'a>(raw: *const bindings::ib_device) -> &'a Self {
         // SAFETY: `Self` is transparent, and the caller upholds its invariant.
         unsafe { &*raw.cast() }
@@ -166,12 +271,12 @@ impl<T: Provider> Device<T> {
         unsafe { DeviceObject::<T>::data(self.as_raw()) }
     }
 
-    /// Runs `action` if the device is registered, and keeps it so meanwhile.
+    /// Runs `action` if the device is registered, and delays unregistration until it returns.
     pub(crate) fn if_registered<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
         // SAFETY: The device is live.
         unsafe { bindings::ib_device_try_get(self.as_raw()) }.then(|| {
             let result = action();
-            // SAFETY: This gives up the count that was just taken.
+            // SAFETY: This gives up the reference that was just taken.
             unsafe { bindings::ib_device_put(self.as_raw()) };
             result
         })

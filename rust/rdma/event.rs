@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Asynchronous events.
+//! Delivery of asynchronous events and completion events to consumers.
 
 mod cq;
 mod qp;
@@ -14,38 +14,41 @@ use crate::{
 };
 use core::mem::ManuallyDrop;
 
-/// Queues an event for every consumer of `device`.
+/// Dispatches an unaffiliated asynchronous event to every consumer of `device`.
+///
+/// Corresponds to the C `ib_dispatch_event`.
 ///
 /// # Safety
 ///
 /// `device` must be registered throughout, and `kind` must be an event of a device or a port.
 pub(crate) unsafe fn broadcast(device: *mut bindings::ib_device, kind: bindings::ib_event_type) {
-    // SAFETY: An event is pointers and integers, so zero is valid.
+    // SAFETY: An event consists of pointers and integers, so zero is valid.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     (event.device, event.event) = (device, kind);
     event.element.port_num = ManuallyDrop::new(PORT);
-    // SAFETY: The core copies the event, and delivers it before the device's unregistration ends.
-    // A registered device has the parent that the trace names.
+    // SAFETY: The core copies the event, and delivers it before unregistration ends. The tracepoint
+    // reads the device's parent, which a registered device has.
     unsafe {
         bindings::trace_rdma_async_event(&event, PORT);
         bindings::ib_dispatch_event(&event);
     }
 }
 
-/// The object that an event is about.
+/// The object that an affiliated event is about, as in `ib_event::element`.
 pub(crate) enum Element {
     Cq(*mut bindings::ib_cq),
     Qp(*mut bindings::ib_qp),
     Srq(*mut bindings::ib_srq),
 }
 
-/// Runs the handler of the consumer of `element`, which is called `number`, if it has one.
+/// Calls the `event_handler` of `element`, if it has one. `number` identifies the object in the
+/// trace.
 ///
 /// # Safety
 ///
 /// `element` must be live throughout, and `kind` must be an event of its type.
 pub(crate) unsafe fn report(element: Element, number: u32, kind: bindings::ib_event_type) {
-    // SAFETY: An event is pointers and integers, so zero is valid.
+    // SAFETY: An event consists of pointers and integers, so zero is valid.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     // SAFETY: The object is live, and these fields do not change after its creation.
     let (device, handler, context) = unsafe {
@@ -65,7 +68,7 @@ pub(crate) unsafe fn report(element: Element, number: u32, kind: bindings::ib_ev
         }
     };
     (event.device, event.event) = (device, kind);
-    // SAFETY: A device that has objects has the parent that the trace names.
+    // SAFETY: The tracepoint reads the device's parent, which a device with live objects has.
     unsafe { bindings::trace_rdma_async_event(&event, number) };
     if let Some(handler) = handler {
         // SAFETY: A consumer's handler and its context last as long as the object.

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The GID table. For RoCEv2 the core fills it from the network device's IP addresses. For iWARP
-//! its one entry is the Ethernet address.
+//! The port's GID table.
+//!
+//! For RoCEv2, the core fills the table from the IP addresses of the network device. For iWARP, its
+//! only entry holds the MAC address.
+//!
+//! C header: [`include/rdma/ib_cache.h`](srctree/include/rdma/ib_cache.h)
 
 use crate::{
     event,
@@ -11,19 +15,25 @@ use crate::{
     Provider, //
 };
 
-/// What the core gives as the VLAN of an address that is on none.
+/// The VLAN ID that `rdma_read_gid_l2_fields` returns for a network device with no VLAN.
 const NO_VLAN: u16 = 0xffff;
 
-/// A port's address: an IPv6 address, or an IPv4-mapped one.
+/// A global identifier (GID). In RoCEv2 it is an IPv6 address or an IPv4-mapped IPv6 address.
+///
+/// Corresponds to the C `union ib_gid`.
+#[doc(alias = "ib_gid")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// Copies a GID from C.
+    ///
     /// # Safety
     ///
-    /// `raw` must be valid for reads. It need not be aligned: the core casts arrays of bytes.
+    /// `raw` must be valid for reads. It need not be aligned, because the core casts byte arrays to
+    /// GIDs.
     pub(crate) unsafe fn read(raw: *const bindings::ib_gid) -> Self {
-        // SAFETY: It is readable, and every member of the union is 16 plain bytes.
+        // SAFETY: `raw` is valid for reads, and every member of the union is 16 plain bytes.
         Self(unsafe { raw.cast::<[u8; 16]>().read() })
     }
 
@@ -38,40 +48,44 @@ impl Gid {
     }
 }
 
-/// An entry of the GID table. It corresponds to the C `struct ib_gid_attr`.
+/// An entry of the GID table.
+///
+/// Corresponds to the C `struct ib_gid_attr`.
+#[doc(alias = "ib_gid_attr")]
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    /// Its index in the table.
+    /// The index of the entry in the table.
     pub index: u16,
     /// The GID.
     pub gid: Gid,
-    /// The VLAN that its network device is on, if any.
+    /// The VLAN ID of the GID's network device, if it has one.
     pub vlan: Option<u16>,
-    /// The MAC address of its network device. That of a macvlan, for one, is not the port's.
+    /// The MAC address of the GID's network device. It can differ from the port's, as with a
+    /// macvlan.
     pub mac: [u8; 6],
 }
 
-/// A device that keeps a copy of its port's GID table.
+/// The operations of a RoCE device, which keeps a copy of its port's GID table.
 pub trait GidTable: Provider {
-    /// Adds an entry, at an index that is free.
+    /// Adds `entry` to the device's table. Its index is not in use.
     fn add_gid(&self, entry: &Entry, sleep: &MaySleep) -> Result;
 
-    /// Clears the entry at `index`.
+    /// Removes the entry at `index` from the device's table.
     fn remove_gid(&self, index: u16, sleep: &MaySleep);
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `add_gid` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `add_gid` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn add_gid<T: GidTable>(
     entry: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: The core passes an entry of our device's table, and has the table locked.
+    // SAFETY: The core passes an entry of the GID table of a `Device<T>`, and has the table locked.
     let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
     to_errno(|| {
         let (mut vlan, mut mac) = (0, [0; 6]);
-        // SAFETY: The entry is valid, and so are the places for the results.
+        // SAFETY: The entry is valid, and `vlan` and `mac` are valid for writes.
         to_result(unsafe {
             bindings::rdma_read_gid_l2_fields(entry, &mut vlan, mac.as_mut_ptr())
         })?;
@@ -87,12 +101,12 @@ pub(crate) unsafe extern "C" fn add_gid<T: GidTable>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `del_gid` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `del_gid` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
     entry: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: The core passes an entry of our device's table, and has the table locked.
+    // SAFETY: The core passes an entry of the GID table of a `Device<T>`, and has the table locked.
     let (index, device) = unsafe { ((*entry).index, Device::<T>::from_raw((*entry).device)) };
     device.remove_gid(index, &MaySleep::claim());
     0
@@ -100,17 +114,18 @@ pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_gid` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `query_gid` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_gid<T: Provider>(
     device: *mut bindings::ib_device,
     _port: u32,
     _index: c_int,
     out: *mut bindings::ib_gid,
 ) -> c_int {
-    // SAFETY: The core passes our device, and a place that only this call uses.
+    // SAFETY: The core passes a `Device<T>`, and an output buffer that only this call uses.
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
     let mut gid = Gid::default();
-    // The core's entry holds the network device, and only a GID of zero clears it.
+    // The core's cache entry holds a reference to the network device, and only a zero GID clears
+    // the entry.
     if device.netdev().is_some_and(|netdev| netdev.is_registered()) {
         gid.0[..6].copy_from_slice(&device.port().mac);
     }
@@ -118,7 +133,8 @@ pub(crate) unsafe extern "C" fn query_gid<T: Provider>(
     0
 }
 
-/// Has the core ask again, soon, for the GID of an iWARP device. Returns whether it has one now.
+/// Makes the core query the GID of an iWARP device again, asynchronously. Returns true if the core
+/// has a GID cached now.
 pub(crate) fn refresh_iwarp<T: Provider>(device: &Device<T>) -> bool {
     let raw = device.as_raw();
     // SAFETY: The device is registered, so it has a table. A GID is bytes, so zero is valid.

@@ -2,19 +2,20 @@
 
 //! iWARP connection management.
 //!
-//! The core's connection manager, `iw_cm`, stops the machine if events come in the wrong order,
-//! and waits for ever if one is missing. So a driver raises none itself. It holds a value for each
-//! state, whose methods and destructor raise the events that may follow:
+//! The core's connection manager, `iw_cm`, calls `BUG()` if events arrive in the wrong order, and
+//! waits for ever if one is missing. A driver therefore never raises events directly. It holds a
+//! value for each state, whose methods and destructor raise only the events that may follow:
 //!
 //! ```text
 //! Connect ──begin──▶ Connecting ──establish──▶ Connection ──drop──▶ closed
-//!                        └──fail, or drop──▶ failed    ▲
-//! Listen ──begin──▶ Listening ──offer──▶ Accept ──establish
-//!                                  └──▶ Manager::reject
+//!                        └──fail, or drop──▶ failed
+//!
+//! Listen ──begin──▶ Listening ──report_request──▶ Accept ──establish──▶ Connection
+//!                                     └──▶ Manager::reject
 //! ```
 //!
-//! A request that awaits its answer is named by a [`RequestId`], never by a pointer: the core may drop
-//! it without a word, or answer it twice.
+//! A pending connection request is identified by a [`RequestId`] and never by a pointer, because
+//! the core may drop the request silently, or accept or reject it twice.
 //!
 //! C header: [`include/rdma/iw_cm.h`](srctree/include/rdma/iw_cm.h)
 
@@ -25,6 +26,12 @@ use crate::{
     prelude::*,
     qp::QueuePair,
     Provider, //
+};
+use bindings::{
+    iw_cm_event_type_IW_CM_EVENT_CLOSE as CLOSE,
+    iw_cm_event_type_IW_CM_EVENT_CONNECT_REPLY as REPLY,
+    iw_cm_event_type_IW_CM_EVENT_CONNECT_REQUEST as REQUEST,
+    iw_cm_event_type_IW_CM_EVENT_ESTABLISHED as ESTABLISHED, //
 };
 use core::{
     cell::Cell,
@@ -42,80 +49,98 @@ use kernel_ext::{
     }, //
 };
 
-/// The most private data that an event can carry, or a consumer give.
+/// The maximum length of private data, in an event or from a consumer.
 pub const MAX_PRIVATE_DATA: usize = u8::MAX as usize;
 
-/// The reads and atomics that may be in flight, as this end sees them.
+/// The limits on outstanding RDMA reads and atomics of a connection, as the local end sees them
+/// (RFC 6581).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IrdOrd {
-    /// The peer's: the IRD.
+    /// The inbound RDMA read queue depth (IRD): how many the peer may have outstanding.
     pub ird: u8,
-    /// Its own: the ORD.
+    /// The outbound RDMA read queue depth (ORD): how many the local end may have outstanding.
     pub ord: u8,
 }
 
-/// The driver's name for a request that it has offered to a consumer. Zero is never one.
+/// The driver's identifier for a connection request that it has reported to a consumer.
 pub type RequestId = core::num::NonZeroUsize;
 
-/// A device that makes iWARP connections.
+/// The listening and rejecting operations of an iWARP device.
 pub trait Manager: Provider<Qp: Endpoint<Self>> {
-    /// What listens, until it is dropped.
+    /// The driver's data for a listener. Dropping it stops the listening.
     type Listener: Send;
 
-    /// Starts to listen.
+    /// Starts to listen for connection requests.
+    ///
+    /// Corresponds to the C `iw_cm_listen`.
     fn listen(&self, call: Listen, sleep: &MaySleep) -> Result<Self::Listener>;
 
-    /// Refuses a request. The ticket may be one that the driver no longer knows.
+    /// Rejects a connection request. The driver may already have forgotten `request_id`.
+    ///
+    /// Corresponds to the C `iw_cm_reject`.
     fn reject(&self, request_id: RequestId, private_data: &[u8], sleep: &MaySleep) -> Result;
 }
 
-/// A queue pair that can be an end of a connection.
+/// An iWARP QP, which can be one end of a connection.
 ///
-/// Its [`Job`] runs for as long as it exists, woken by [`Init::waker`](crate::qp::Init::waker).
+/// The QP is also a [`Job`], which runs for as long as the QP exists and is woken by
+/// [`Init::waker`](crate::qp::Init::waker).
 ///
-/// The core closes a connection by moving the queue pair to the error state, or to
+/// The core closes a connection by moving the QP to the error state, or to
 /// [`SendDrained`](crate::qp::State::SendDrained) for an orderly close.
 pub trait Endpoint<T: Provider>: QueuePair<T> + Job {
-    /// Starts to connect. The result counts only if it does not call [`Connect::begin`].
+    /// Starts an active connection.
+    ///
+    /// Once this method has called [`Connect::begin`], the consumer's call succeeds whatever the
+    /// method returns. Otherwise the call fails.
+    ///
+    /// Corresponds to the C `iw_cm_connect`.
     fn connect(&self, device: &T, call: Connect<'_>, sleep: &MaySleep) -> Result;
 
-    /// Accepts a request. Unless it calls [`Accept::establish`], the result is the consumer's error,
-    /// and [`Manager::reject`] follows.
+    /// Accepts a connection request.
+    ///
+    /// Unless this method calls [`Accept::establish`] successfully, the consumer's call fails and
+    /// [`Manager::reject`] is called for the request.
+    ///
+    /// Corresponds to the C `iw_cm_accept`.
     fn accept(&self, device: &T, call: Accept<'_>, sleep: &MaySleep) -> Result;
 
-    /// Drops its [`Connecting`] or [`Connection`], and refuses any more, because it is about to be
-    /// destroyed. The core holds on to a queue pair until then, and destruction waits for the core.
+    /// Drops the QP's [`Connecting`] or [`Connection`], and refuses new ones, because the QP is
+    /// about to be destroyed.
+    ///
+    /// `iw_cm` holds a reference to the QP until then, and destruction waits for that reference.
     fn abandon(&self, sleep: &MaySleep);
 }
 
-/// A consumer's call to listen.
+/// The arguments of a consumer's call to listen.
 pub struct Listen {
     id: Id,
-    /// Where to make the socket.
+    /// The factory with which to create the listening socket.
     pub sockets: SocketFactory,
-    /// The address, which may be unspecified.
+    /// The address to listen at, which may be a wildcard.
     pub local: SocketAddr,
-    /// An unspecified IPv6 address does not stand for IPv4 addresses too.
+    /// Whether an IPv6 wildcard excludes IPv4 connections.
     pub v6_only: bool,
-    /// How many requests may wait for the consumer.
+    /// The maximum number of connection requests that may wait for the consumer.
     pub backlog: u32,
 }
 
 impl Listen {
-    /// The means to offer requests.
+    /// Returns the handle through which the driver reports connection requests.
     pub fn begin(self) -> Listening {
         Listening(self.id)
     }
 }
 
-/// A consumer that listens, or once did.
+/// A listening `iw_cm_id`. It stays valid after the consumer has stopped listening.
 pub struct Listening(Id);
 
 impl Listening {
-    /// Offers a request, with the depths that would suit the peer.
+    /// Reports a connection request (`IW_CM_EVENT_CONNECT_REQUEST`), with the IRD and ORD that
+    /// would suit the peer.
     ///
-    /// The answer may come before this returns, or never. It fails with `ENOMEM` while the backlog
-    /// is full.
+    /// The consumer may accept or reject the request before this returns, or never. Fails with
+    /// `ENOMEM` while the backlog is full.
     pub fn report_request(
         &self,
         request_id: RequestId,
@@ -130,21 +155,16 @@ impl Listening {
             private_data,
             ..Event::default()
         };
-        // SAFETY: The identifier has been given to `iw_create_listen`. If that call failed, or the
+        // SAFETY: The `iw_cm_id` has been given to `iw_create_listen`. If that call failed, or the
         // consumer has stopped listening, the core rejects the request or drops the event.
-        unsafe {
-            (self.0).raise(
-                bindings::iw_cm_event_type_IW_CM_EVENT_CONNECT_REQUEST,
-                event,
-            )
-        }
+        unsafe { self.0.raise(REQUEST, event) }
     }
 }
 
-/// What calls to connect and to accept have in common.
+/// The state that [`Connect`] and [`Accept`] share.
 struct Call<'a> {
     id: Id,
-    /// Set once an event is certain, after which the call must not fail.
+    /// Set once an event has been or will be raised, after which the consumer's call must not fail.
     committed: &'a Cell<bool>,
 }
 
@@ -155,44 +175,69 @@ impl Call<'_> {
     }
 }
 
-/// A consumer's call to connect.
+/// The arguments of a consumer's call to connect.
+///
+/// Corresponds to the C `struct iw_cm_conn_param`.
+#[doc(alias = "iw_cm_conn_param")]
 pub struct Connect<'a> {
     call: Call<'a>,
-    /// Where to make the socket.
+    /// The factory with which to create the socket.
     pub sockets: SocketFactory,
-    /// The addresses.
+    /// The local and remote addresses.
     pub addresses: AddressPair,
-    /// What it asks for, within the device's limits.
+    /// The requested IRD and ORD, which are within the device's limits.
     pub ird_ord: IrdOrd,
-    /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
+    /// The private data for the peer, of at most [`MAX_PRIVATE_DATA`] bytes.
     pub private_data: &'a [u8],
 }
 
 impl Connect<'_> {
-    /// Makes the call succeed, and promises the consumer an outcome.
+    /// Makes the consumer's call succeed. The returned [`Connecting`] later reports the outcome.
     pub fn begin(self) -> (Connecting, SocketFactory) {
         // INVARIANT: The call now succeeds, and no event has been raised.
         (Connecting(Some(self.call.commit())), self.sockets)
     }
 }
 
-/// A consumer that awaits the outcome of its call. Dropping this fails it with `ECONNABORTED`.
+/// An active connection attempt, for which the consumer awaits `IW_CM_EVENT_CONNECT_REPLY`.
+///
+/// Dropping it reports failure with `ECONNABORTED`.
 ///
 /// # Invariants
 ///
-/// `iw_connect` succeeds for the identifier, if there still is one, and it has had no event.
+/// If the `iw_cm_id` is present, `iw_connect` succeeds for it, and no event has been raised on it.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::tcp::Stream;
+/// use rdma::iw::{Connecting, Connection, IrdOrd};
+///
+/// /// Reports the outcome of the MPA exchange on `stream`. Either arm consumes `attempt`.
+/// fn finish(attempt: Connecting, stream: &Stream, reply: Result<IrdOrd>) -> Option<Connection> {
+///     match reply {
+///         Ok(ird_ord) => attempt.establish(stream.addresses(), ird_ord, &[]).ok(),
+///         Err(error) => {
+///             attempt.fail(error, &[]);
+///             None
+///         }
+///     }
+/// }
+/// ```
 pub struct Connecting(Option<Id>);
 
 impl Connecting {
-    /// Raises the one reply. If that fails, the core has queued nothing and it may be tried again.
+    /// Raises `IW_CM_EVENT_CONNECT_REPLY`, unless it has been raised already. On failure the core
+    /// has queued nothing, and the call may be repeated.
     fn reply(&mut self, event: Event<'_>) -> Result<Id> {
         let id = self.0.as_ref().ok_or(EINVAL)?;
         // SAFETY: By the type invariant the core awaits this event.
-        unsafe { id.raise(bindings::iw_cm_event_type_IW_CM_EVENT_CONNECT_REPLY, event) }?;
+        unsafe { id.raise(REPLY, event) }?;
         self.0.take().ok_or(EINVAL)
     }
 
-    /// Reports success. If that cannot be done, the consumer hears of a failure.
+    /// Reports that the connection is established. If that fails, the consumer receives
+    /// `ECONNABORTED` instead.
     pub fn establish(
         mut self,
         addresses: AddressPair,
@@ -209,10 +254,13 @@ impl Connecting {
         self.reply(event).map(Connection)
     }
 
-    /// Reports failure. To a consumer `ECONNREFUSED` and `ECONNRESET` are a rejection, and
-    /// `ETIMEDOUT` is an unreachable peer.
+    /// Reports that the attempt has failed.
+    ///
+    /// rdma_cm turns `ECONNREFUSED` and `ECONNRESET` into `RDMA_CM_EVENT_REJECTED`, and `ETIMEDOUT`
+    /// into `RDMA_CM_EVENT_UNREACHABLE`.
     pub fn fail(mut self, error: Error, private_data: &[u8]) {
-        // The core may have no memory for a copy of the data. It needs none for the event.
+        // The core may fail to allocate a copy of the private data. An event with none needs no
+        // allocation.
         for private_data in [private_data, &[]] {
             let _ = self.reply(Event {
                 error: Some(error),
@@ -232,49 +280,49 @@ impl Drop for Connecting {
     }
 }
 
-/// A consumer's call to accept a request.
+/// The arguments of a consumer's call to accept a connection request.
+///
+/// Corresponds to the C `struct iw_cm_conn_param`.
+#[doc(alias = "iw_cm_conn_param")]
 pub struct Accept<'a> {
     call: Call<'a>,
-    /// The request, which may be one that the driver no longer knows.
+    /// The request to accept, which the driver may already have forgotten.
     pub request_id: RequestId,
-    /// What it asks for, within the device's limits.
+    /// The requested IRD and ORD, which are within the device's limits.
     pub ird_ord: IrdOrd,
-    /// For the peer: at most [`MAX_PRIVATE_DATA`] bytes.
+    /// The private data for the peer, of at most [`MAX_PRIVATE_DATA`] bytes.
     pub private_data: &'a [u8],
 }
 
 impl Accept<'_> {
-    /// Makes the call succeed, and reports the connection.
+    /// Raises `IW_CM_EVENT_ESTABLISHED`, and makes the consumer's call succeed.
     pub fn establish(self, ird_ord: IrdOrd) -> Result<Connection> {
         let event = Event {
             ird_ord,
             ..Event::default()
         };
-        // SAFETY: This is the first call of `iw_accept` for the identifier, and it now succeeds.
-        unsafe { (self.call.id).raise(bindings::iw_cm_event_type_IW_CM_EVENT_ESTABLISHED, event) }?;
-        // INVARIANT: That was the event.
+        // SAFETY: This is the first call of `iw_accept` for the `iw_cm_id`, and it now succeeds.
+        unsafe { self.call.id.raise(ESTABLISHED, event) }?;
+        // INVARIANT: `IW_CM_EVENT_ESTABLISHED` was raised above.
         Ok(Connection(self.call.commit()))
     }
 }
 
-/// A consumer that has a connection. Dropping this tells it that the connection has ended, which
-/// its queue pair must by then show.
+/// An established connection.
+///
+/// Dropping it raises `IW_CM_EVENT_CLOSE`. By then the state of the QP must show that the
+/// connection has ended.
 ///
 /// # Invariants
 ///
-/// The identifier's one event so far says that it is established.
+/// Exactly one event has been raised on the `iw_cm_id`, and it reported an established connection.
 pub struct Connection(Id);
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // It cannot fail: the core has set aside room for this event.
-        // SAFETY: By the type invariant this event may follow, and no other will.
-        let _ = unsafe {
-            (self.0).raise(
-                bindings::iw_cm_event_type_IW_CM_EVENT_CLOSE,
-                Event::default(),
-            )
-        };
+        // Raising cannot fail, because the core has preallocated the work item for this event.
+        // SAFETY: By the type invariant `IW_CM_EVENT_CLOSE` may follow, and it is the last event.
+        let _ = unsafe { self.0.raise(CLOSE, Event::default()) };
     }
 }
 
@@ -282,13 +330,9 @@ impl Drop for Connection {
 #[kernel::macros::kunit_tests(rdma_iw)]
 mod tests {
     use super::*;
-    use bindings::{
-        iw_cm_event_type_IW_CM_EVENT_CLOSE as CLOSE,
-        iw_cm_event_type_IW_CM_EVENT_CONNECT_REPLY as REPLY, //
-    };
     use core::net::Ipv4Addr;
 
-    /// Stands in for the core, which has no memory for private data.
+    /// A fake `iw_cm` that records events, and that fails to allocate private data.
     #[repr(C)]
     struct FakeIwCm {
         id: bindings::iw_cm_id,
@@ -300,18 +344,18 @@ mod tests {
     ///
     /// `id` must start a `FakeIwCm` that nothing else uses meanwhile.
     unsafe extern "C" fn count<const STEP: i32>(id: *mut bindings::iw_cm_id) {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: Guaranteed by the safety requirements of this function.
         unsafe { (*id.cast::<FakeIwCm>()).references += STEP };
     }
 
     /// # Safety
     ///
-    /// As for [`count`], and `event` must be valid.
+    /// `id` must start a `FakeIwCm` that nothing else uses meanwhile, and `event` must be valid.
     unsafe extern "C" fn record(
         id: *mut bindings::iw_cm_id,
         event: *mut bindings::iw_cm_event,
     ) -> c_int {
-        // SAFETY: The caller guarantees both.
+        // SAFETY: Guaranteed by the safety requirements of this function.
         let (core, event) = unsafe { (&mut *id.cast::<FakeIwCm>(), &*event) };
         to_errno(|| match event.private_data_len {
             0 => Ok(core.events.push((event.event, event.status), GFP_KERNEL)?),
@@ -319,9 +363,10 @@ mod tests {
         })
     }
 
-    /// Whether `act` causes just the `expected` events, and gives up its reference.
+    /// Returns true if `act` raises exactly the `expected` events and drops its reference.
     fn causes(act: impl FnOnce(Connecting), expected: &[(u32, c_int)]) -> bool {
-        // SAFETY: It is integers, pointers and optional functions, so zero is valid.
+        // SAFETY: The structure consists of integers, pointers and optional functions, so zero is
+        // valid.
         let mut id: bindings::iw_cm_id = unsafe { core::mem::zeroed() };
         id.add_ref = Some(count::<1>);
         id.rem_ref = Some(count::<-1>);
@@ -331,7 +376,7 @@ mod tests {
             references: 0,
             events: KVec::new(),
         };
-        // SAFETY: No test lets the identifier outlive `act`.
+        // SAFETY: No test lets the `iw_cm_id` outlive `act`.
         act(Connecting(Some(unsafe { Id::get((&raw mut core).cast()) })));
         core.references == 0 && core.events == expected
     }
@@ -346,7 +391,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_has_one_reply_however_it_ends() {
+    fn a_connect_raises_exactly_one_reply() {
         let (aborted, refused) = (ECONNABORTED.to_errno(), ECONNREFUSED.to_errno());
         assert!(causes(drop, &[(REPLY, aborted)]));
         assert!(causes(

@@ -4,31 +4,47 @@
 //!
 //! A driver implements [`Provider`] for its device, and one trait for each kind of verbs object:
 //! [`context::Context`], [`pd::ProtectionDomain`], [`mr::MemoryRegion`], [`cq::CompletionQueue`]
-//! and [`qp::QueuePair`]. Optional verbs are optional traits, which [`Verbs`] turns on, and
-//! which [`Provider::attributes`] may keep from a process. [`pci::Adapter`] then does probe,
-//! interrupts and removal.
+//! and [`qp::QueuePair`]. Optional verbs have traits of their own. [`Verbs`] enables them for a
+//! device, and [`Provider::attributes`] can withhold them from a process. [`pci::Adapter`] handles
+//! probe, interrupts and removal. `examples/null.rs` is a complete driver.
 //!
-//! An iWARP device is also an [`iw::Manager`], which makes its connections on [`tcp`] sockets, in
-//! [`task`]s. `examples/null.rs` is a whole driver.
+//! An iWARP driver also implements [`iw::Manager`], and makes its connections with
+//! [`kernel_ext::tcp`] and [`kernel_ext::task`].
+//!
+//! Every device has one Ethernet port, which is paired with the network device that has its MAC
+//! address.
+//!
+//! In this crate, *the core* is the kernel's RDMA core (`ib_core`, `ib_uverbs` and `iw_cm`). A
+//! *consumer* is a user of verbs: either a kernel ULP, or a process that calls through uverbs.
 //!
 //! # Lifetimes of objects
 //!
-//! - A constructor returns a whole object or an error. The RDMA core allocates the object, the
-//!   driver's part is initialised in place, and only then do [`Device::cq`], [`Device::qp`] and
+//! - A constructor returns a complete object or an error. The core allocates the object, the
+//!   driver's data is initialised in place, and only then do [`Device::cq`], [`Device::qp`] and
 //!   [`Device::srq`] find it.
-//! - Destruction is `Drop`, so it cannot fail, though a region may first
-//!   [say that it is in use](mr::MemoryRegion::has_bound_windows). It runs once lookups no longer
-//!   find the object and those in progress have ended. It may sleep, unless the object's trait
-//!   says otherwise.
-//! - A callback may sleep only if it is given a [`MaySleep`](sync::MaySleep).
+//! - Destruction is `Drop`, so it cannot fail, although an MR can first
+//!   [report that it is in use](mr::MemoryRegion::has_bound_windows). An object is dropped once
+//!   lookups no longer find it and every handle to it has been dropped. `Drop` may sleep, unless
+//!   the object's trait says otherwise.
+//! - A method may sleep only if it receives a [`MaySleep`](kernel_ext::sync::MaySleep).
 //!
-//! Every device has one port, on Ethernet, paired with the network device that has its address.
+//! # Layers
+//!
+//! Each module imports only from its own layer and from earlier ones, and never in a circle:
+//!
+//! 1. Plain data and containers, which know nothing of a driver: `access`, `caps`, `port`,
+//!    `object`, `table`, `pending`, `event`, `mmap`, `details`, `log` and `trace`.
+//! 2. `device`: [`Provider`], [`Device`], and the objects that a device's tables hold.
+//! 3. One module for each kind of object or verb, with its trait and its C callbacks.
+//! 4. `ops`, which fills `struct ib_device_ops`, and `pairing`, `registration`, `removal` and
+//!    `pci`, which manage the life of a device.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 const __LOG_PREFIX: &[u8] = b"rdma\0";
 
-/// Declares an enum that mirrors a C one, with a checked conversion from it.
+/// Declares an enum whose variants are constants of a C enum, and a conversion from `u32` that
+/// fails with `$error`.
 macro_rules! c_enum {
     (
         $(#[$meta:meta])*

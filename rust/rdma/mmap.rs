@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Offering pages of a device's registers to a process.
+//! Mapping of device registers, such as doorbell pages, into a process.
 
 use crate::prelude::*;
 use core::ptr::NonNull;
@@ -10,14 +10,17 @@ use kernel::{
 };
 use kernel_ext::pci::IoPage;
 
-/// The core's entry, and what it stands for. The core counts references, and calls [`mmap_free`].
+/// An mmap entry and the physical address of its page. The core counts references to it, and calls
+/// [`mmap_free`] after the last.
+///
+/// Corresponds to the C `struct rdma_user_mmap_entry`.
 #[repr(C)]
 struct Entry {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
     address: bindings::phys_addr_t,
 }
 
-/// The pages that one context may map. The offers end with the context.
+/// The mmap entries of one user context. Dropping this value removes them.
 ///
 /// # Invariants
 ///
@@ -33,7 +36,8 @@ impl Mappings {
     ///
     /// `context` must outlive the result, and its device's `mmap_free` must be [`mmap_free`].
     pub(crate) unsafe fn new(context: *mut bindings::ib_ucontext) -> Self {
-        // INVARIANT: The caller guarantees the first part, and there are no entries.
+        // INVARIANT: The caller guarantees that `context` outlives the result, and there are no
+        // entries.
         Self {
             context,
             entries: KVec::new(),
@@ -44,19 +48,21 @@ impl Mappings {
 impl Drop for Mappings {
     fn drop(&mut self) {
         for entry in &self.entries {
-            // SAFETY: This gives up the reference of the type invariant.
+            // SAFETY: This value owns one reference, by the type invariant, and drops it here.
             unsafe { bindings::rdma_user_mmap_entry_remove(entry.as_ptr()) };
         }
     }
 }
 
-/// Adds to the pages that a new context may map.
+/// Inserts mmap entries into a user context that is being created.
 pub struct Mapper<'a>(pub(crate) &'a mut Mappings);
 
 impl Mapper<'_> {
-    /// Lets the process map `page`, uncached, and returns the offset to give to `mmap`.
+    /// Lets the process map `page` uncached, and returns the offset to pass to `mmap`.
     ///
-    /// Fails with `EINVAL` if the page is another device's, which might go before this one.
+    /// Fails with `EINVAL` if the page belongs to another device, which could be unbound first.
+    ///
+    /// Corresponds to the C `rdma_user_mmap_entry_insert`.
     pub fn insert(&mut self, page: IoPage<'_>) -> Result<u64> {
         let Mappings { context, entries } = &mut *self.0;
         // SAFETY: The context is valid, by the type invariant, and so is its device.
@@ -76,7 +82,8 @@ impl Mapper<'_> {
             unsafe { mmap_free(raw) };
             return Err(error);
         }
-        // INVARIANT: The entry is inserted. Neither step can fail: it is a box, and there is room.
+        // INVARIANT: The entry is inserted. The push cannot fail: a box is not null, and space was
+        // reserved.
         entries.push(NonNull::new(raw).ok_or(ENOMEM)?, GFP_KERNEL)?;
         // SAFETY: `entries` keeps the entry valid.
         Ok(unsafe { bindings::rdma_user_mmap_get_offset(raw) })
@@ -85,19 +92,20 @@ impl Mapper<'_> {
 
 /// # Safety
 ///
-/// Only for the core to call, as `mmap` of a device whose entries all come from [`Mapper`].
+/// Must only be called by the RDMA core, as `mmap` of a device whose entries all come from
+/// [`Mapper`].
 pub(crate) unsafe extern "C" fn mmap(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
     to_errno(|| {
-        // SAFETY: The core passes a live context, and the area that it is setting up.
+        // SAFETY: The core passes a live context, and the VMA that it is setting up.
         let raw = unsafe { bindings::rdma_user_mmap_entry_get(context, vma) };
         if raw.is_null() {
             return Err(EINVAL);
         }
-        // SAFETY: `raw` is the start of an `Entry`, held by the reference just taken. Its page is
-        // the device's, and the core takes the mapping away if the device goes first.
+        // SAFETY: `raw` is the start of an `Entry`, held by the reference just taken. The page
+        // belongs to the device, and the core zaps the mapping if the device is removed first.
         to_result(unsafe {
             let address = (*raw.cast::<Entry>()).address;
             let mapped = bindings::rdma_user_mmap_page(context, vma, address, raw);
@@ -111,6 +119,6 @@ pub(crate) unsafe extern "C" fn mmap(
 ///
 /// `raw` must be an entry that [`Mapper::insert`] allocated, which nothing refers to.
 pub(crate) unsafe extern "C" fn mmap_free(raw: *mut bindings::rdma_user_mmap_entry) {
-    // SAFETY: It came from `KBox::into_raw`, and this is its last use.
+    // SAFETY: `raw` came from `KBox::into_raw`, and this is its last use.
     drop(unsafe { KBox::from_raw(raw.cast::<Entry>()) });
 }

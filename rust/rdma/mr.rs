@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory regions.
+//! Memory regions (MRs).
 
 pub(crate) mod user;
 
@@ -26,18 +26,56 @@ use kernel::{
     types::Opaque, //
 };
 
-/// The keys under which requests name a region.
+/// The keys by which WRs name an MR.
 #[derive(Clone, Copy, Debug)]
 pub struct Keys {
-    /// For local requests.
+    /// The key for local access.
     pub lkey: u32,
-    /// For peers.
+    /// The key for remote access.
     pub rkey: u32,
 }
 
-/// A memory region.
+/// The driver's data for an MR.
+///
+/// Corresponds to the C `struct ib_mr`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::sync::MaySleep;
+/// use rdma::{mr, umem::Umem, Provider};
+///
+/// struct Mr {
+///     key: u32,
+///     /// Keeps the pages pinned until the MR is dropped.
+///     memory: Umem,
+/// }
+///
+/// impl<T: Provider> mr::MemoryRegion<T> for Mr {
+///     fn new_user(
+///         _: &T,
+///         _: &T::Context,
+///         _: &T::Pd,
+///         region: mr::UserRegion,
+///         _: mr::Access,
+///         _: &MaySleep,
+///     ) -> Result<Self> {
+///         // A real driver gives the device the key, the access flags and `Umem::pages` here.
+///         Ok(Self { key: kernel_ext::random::u32(), memory: region.memory })
+///     }
+///
+///     fn new_dma(_: &T, _: &T::Pd, _: mr::Access, _: &MaySleep) -> Result<Self> {
+///         Err(EOPNOTSUPP)
+///     }
+///
+///     fn keys(&self) -> mr::Keys {
+///         mr::Keys { lkey: self.key, rkey: self.key }
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_mr")]
 pub trait MemoryRegion<T: Provider>: Send + Sync + Sized {
-    /// Registers memory of the process with `context`.
+    /// Registers pinned memory of the process that owns `context` (`reg_user_mr`).
     fn new_user(
         device: &T,
         context: &T::Context,
@@ -47,63 +85,74 @@ pub trait MemoryRegion<T: Provider>: Send + Sync + Sized {
         sleep: &MaySleep,
     ) -> Result<Self>;
 
-    /// Registers all of the bus's address space, for a kernel consumer.
+    /// Creates an MR that covers the whole DMA address space, for a kernel consumer (`get_dma_mr`).
     fn new_dma(device: &T, pd: &T::Pd, access: Access, sleep: &MaySleep) -> Result<Self>;
 
-    /// The keys that the region starts with.
+    /// Returns the initial lkey and rkey.
     fn keys(&self) -> Keys;
 
-    /// Whether a memory window is bound to it. Deregistration then fails with `EBUSY`.
+    /// Returns true if an MW is bound to the MR, in which case deregistration fails with `EBUSY`.
     ///
-    /// It must be false once the domain has no windows, or the process's files could not be closed.
+    /// It must return false once the PD has no MWs. Otherwise the core cannot clean up when the
+    /// process closes the device.
     fn has_bound_windows(&self, _sleep: &MaySleep) -> bool {
         false
     }
 }
 
-/// A region that a kernel consumer can point at new pages with a work request.
+/// An MR that supports fast registration: a kernel consumer maps pages into it with an
+/// `IB_WR_REG_MR` WR.
 pub trait FastRegion<T: Provider>: MemoryRegion<T> {
-    /// Makes a region, as yet invalid, with room for `pages` pages, at most the device's limit.
+    /// Creates an MR in the free state, with room for `pages` pages. `pages` is between one and the
+    /// device's limit.
+    ///
+    /// Corresponds to the C `ib_alloc_mr`.
     fn new_fast(device: &T, pd: &T::Pd, pages: u32, sleep: &MaySleep) -> Result<Self>;
 
-    /// The size of the pages that [`Self::set_page`] is given when a consumer maps pages of `size`.
+    /// Returns the page size that [`Self::set_page`] should receive when a consumer maps pages of
+    /// `size` bytes.
     ///
-    /// A smaller power of two has each page given in pieces. Any other answer is ignored.
+    /// If the result is a smaller power of two, each of the consumer's pages is split. Any other
+    /// result is ignored.
     fn page_size(&self, size: u32) -> u32 {
         size
     }
 
-    /// Notes that page `index` of the next registration is `size` bytes at `address`.
+    /// Records that page `index` of the next registration is the `size` bytes at `address`.
     ///
-    /// The pages come in order, from zero. An error ends the list before this page.
+    /// Pages arrive in order, starting at index zero. An error ends the page list before this page.
+    ///
+    /// Corresponds to the C `ib_map_mr_sg`.
     fn set_page(&self, index: u32, address: DmaAddress, size: u32) -> Result;
 }
 
-/// Unlike other objects, a region is allocated by its driver.
+/// A `struct ib_mr` followed by its Rust data. Unlike other verbs objects, an MR is allocated by
+/// the driver and not by the core.
 #[repr(C)]
 #[pin_data]
 pub(crate) struct MrObject<T: Provider> {
     #[pin]
     raw: Opaque<bindings::ib_mr>,
     pub(crate) region: T::Mr,
-    /// How many pages the last scatterlist gave.
+    /// The number of pages that the last `ib_map_mr_sg` produced.
     pub(crate) pages: Atomic<u32>,
 }
 
 impl<T: Provider> MrObject<T> {
     /// # Safety
     ///
-    /// `raw` must be a region of a `Device<T>` that is not destroyed during `'a`.
+    /// `raw` must be an MR of a `Device<T>` that is not destroyed during `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *const bindings::ib_mr) -> &'a Self {
-        // SAFETY: Every such region is the first field of a `Self`.
+        // SAFETY: Every `ib_mr` of a `Device<T>` is the first field of a `Self`.
         unsafe { &*raw.cast() }
     }
 
-    /// Wraps what `make` returns, for the core.
+    /// Allocates an MR around the driver data that `make` returns, and passes its ownership to the
+    /// core.
     ///
     /// # Safety
     ///
-    /// `pd` must be a live domain of a `Device<T>`.
+    /// `pd` must be a live PD of a `Device<T>`.
     unsafe fn create(
         pd: *mut bindings::ib_pd,
         make: impl FnOnce(&Device<T>, &T::Pd, &MaySleep) -> Result<T::Mr>,
@@ -111,7 +160,7 @@ impl<T: Provider> MrObject<T> {
     where
         T::Mr: MemoryRegion<T>,
     {
-        // SAFETY: The caller guarantees both.
+        // SAFETY: Guaranteed by the safety requirements of this function.
         let (device, pd) =
             unsafe { (Device::<T>::from_raw((*pd).device), PdObject::<T>::data(pd)) };
         let object = try_init!(Self {
@@ -119,19 +168,18 @@ impl<T: Provider> MrObject<T> {
             region: make(device, pd, &MaySleep::claim())?,
             pages: Atomic::new(0),
         });
-        KBox::init(object, GFP_KERNEL).map(|object| {
-            let keys = object.region.keys();
-            let raw = KBox::into_raw(object).cast::<bindings::ib_mr>();
-            // SAFETY: `raw` is the first field, zeroed, and not yet shared.
-            unsafe { ((*raw).lkey, (*raw).rkey) = (keys.lkey, keys.rkey) };
-            raw
-        })
+        let object = KBox::init(object, GFP_KERNEL)?;
+        let keys = object.region.keys();
+        let raw = KBox::into_raw(object).cast::<bindings::ib_mr>();
+        // SAFETY: `raw` is the first field, zeroed, and not yet shared.
+        unsafe { ((*raw).lkey, (*raw).rkey) = (keys.lkey, keys.rkey) };
+        Ok(raw)
     }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `get_dma_mr` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `get_dma_mr` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn get_dma_mr<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     access: c_int,
@@ -139,13 +187,13 @@ pub(crate) unsafe extern "C" fn get_dma_mr<T: Provider<Mr: MemoryRegion<T>>>(
     let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
         T::Mr::new_dma(device, pd, Access::from_raw(access)?, sleep)
     };
-    // SAFETY: The core passes a live domain of our device.
+    // SAFETY: The core passes a live PD of a `Device<T>`.
     unsafe { MrObject::<T>::create(pd, make) }.unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `alloc_mr` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `alloc_mr` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn alloc_mr<T: Provider<Mr: FastRegion<T>>>(
     pd: *mut bindings::ib_pd,
     kind: bindings::ib_mr_type,
@@ -160,24 +208,24 @@ pub(crate) unsafe extern "C" fn alloc_mr<T: Provider<Mr: FastRegion<T>>>(
         }
         T::Mr::new_fast(device, pd, pages, sleep)
     };
-    // SAFETY: The core passes a live domain of our device.
+    // SAFETY: The core passes a live PD of a `Device<T>`.
     unsafe { MrObject::<T>::create(pd, make) }.unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `map_mr_sg` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `map_mr_sg` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn map_mr_sg<T: Provider<Mr: FastRegion<T>>>(
     raw: *mut bindings::ib_mr,
     list: *mut bindings::scatterlist,
     count: c_int,
     offset: *mut c_uint,
 ) -> c_int {
-    // SAFETY: The core passes one of our regions, whose page size it has just set.
+    // SAFETY: The core passes an MR of a `Device<T>`, whose page size it has just set.
     let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
     let part = Some(object.region.page_size(size)).filter(|part| part.is_power_of_two());
     object.pages.store(0, Relaxed);
-    // SAFETY: The scatterlist is mapped, and the consumer leaves the region alone during this call.
+    // SAFETY: The scatterlist is mapped, and the consumer leaves the MR alone during this call.
     unsafe {
         (*raw).page_size = part.map_or(size, |part| part.min(size));
         let mapped = bindings::ib_sg_to_pages(raw, list, count, offset, Some(add_page::<T>));
@@ -188,12 +236,12 @@ pub(crate) unsafe extern "C" fn map_mr_sg<T: Provider<Mr: FastRegion<T>>>(
 
 /// # Safety
 ///
-/// Only for `ib_sg_to_pages` to call, on a region of a `Device<T>`.
+/// Must only be called by `ib_sg_to_pages`, on an MR of a `Device<T>`.
 unsafe extern "C" fn add_page<T: Provider<Mr: FastRegion<T>>>(
     raw: *mut bindings::ib_mr,
     address: u64,
 ) -> c_int {
-    // SAFETY: It passes the region that it was given, whose page size the core has set.
+    // SAFETY: `ib_sg_to_pages` passes the MR that `map_mr_sg` gave it, whose page size is set.
     let (object, size) = unsafe { (MrObject::<T>::from_raw(raw), (*raw).page_size) };
     to_errno(|| {
         let index = object.pages.load(Relaxed);
@@ -205,17 +253,17 @@ unsafe extern "C" fn add_page<T: Provider<Mr: FastRegion<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `dereg_mr` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `dereg_mr` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn dereg_mr<T: Provider<Mr: MemoryRegion<T>>>(
     raw: *mut bindings::ib_mr,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes one of our regions, and keeps it live if this call fails.
+    // SAFETY: The core passes an MR of a `Device<T>`, and keeps it live if this call fails.
     let region = &unsafe { MrObject::<T>::from_raw(raw) }.region;
     if region.has_bound_windows(&MaySleep::claim()) {
         return EBUSY.to_errno();
     }
-    // SAFETY: The region came from `KBox::into_raw`, and this is the core's last use of it.
+    // SAFETY: The MR came from `KBox::into_raw`, and this is the core's last use of it.
     drop(unsafe { KBox::from_raw(raw.cast::<MrObject<T>>()) });
     0
 }

@@ -10,43 +10,48 @@ use crate::{
     Provider, //
 };
 
-/// A queue pair that can receive a multicast group's datagrams.
+/// A UD QP that can be attached to multicast groups.
 ///
-/// Only datagram queue pairs and multicast addresses get here, and calls may overlap. The core
-/// tells attachments apart by a LID too, which means nothing on Ethernet, so a queue pair may be
-/// attached to a group many times. It is then detached as often before it is dropped.
+/// The core passes on only UD QPs and multicast GIDs. Calls may be concurrent. The core also
+/// distinguishes attachments by LID, which has no meaning on Ethernet, so a QP may be attached to
+/// one group several times. It is detached as many times before it is dropped.
 pub trait Member<T: Provider>: QueuePair<T> {
-    /// Attaches it to `group`.
+    /// Attaches the QP to `group`.
+    ///
+    /// Corresponds to the C `ib_attach_mcast`.
     fn attach(&self, group: Gid, sleep: &MaySleep) -> Result;
 
-    /// Undoes one attachment to `group`, and returns whether there was one.
+    /// Removes one attachment to `group`, and returns false if there was none.
     ///
-    /// This cannot fail otherwise: the core would never destroy the queue pair.
+    /// Detaching cannot fail for any other reason, because the core would then never destroy the
+    /// QP.
+    ///
+    /// Corresponds to the C `ib_detach_mcast`.
     fn detach(&self, group: Gid, sleep: &MaySleep) -> bool;
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `attach_mcast` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `attach_mcast` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn attach_mcast<T: Provider<Qp: Member<T>>>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
     _lid: u16,
 ) -> c_int {
-    // SAFETY: The core passes a live queue pair of our device, and an address.
+    // SAFETY: The core passes a live QP of a `Device<T>`, and a valid GID.
     let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
     to_errno(|| qp.attach(group, &MaySleep::claim()))
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `detach_mcast` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `detach_mcast` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn detach_mcast<T: Provider<Qp: Member<T>>>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
     _lid: u16,
 ) -> c_int {
-    // SAFETY: The core passes a live queue pair of our device, and an address.
+    // SAFETY: The core passes a live QP of a `Device<T>`, and a valid GID.
     let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
     match qp.detach(group, &MaySleep::claim()) {
         true => 0,

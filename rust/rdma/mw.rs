@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory windows. Only processes have them, and bind them through their own send queues.
+//! Memory windows (MWs). Only processes have MWs, and they bind them by posting to their own send
+//! queues.
 
 use crate::{
     object::Object,
@@ -12,21 +13,28 @@ use crate::{
 };
 
 c_enum! {
-    /// A window's type (InfiniBand specification, 10.6.7.2).
+    /// The type of an MW (InfiniBand specification, 10.6.7.2).
+    ///
+    /// Corresponds to the C `enum ib_mw_type`.
+    #[doc(alias = "ib_mw_type")]
     pub enum Kind else EINVAL {
-        /// It belongs to its domain.
+        /// An MW that is associated with its PD (`IB_MW_TYPE_1`).
         Type1 = ib_mw_type_IB_MW_TYPE_1,
-        /// It belongs to the queue pair that binds it.
+        /// An MW that is associated with the QP that binds it (`IB_MW_TYPE_2`).
         Type2 = ib_mw_type_IB_MW_TYPE_2,
     }
 }
 
-/// A device that has memory windows.
+/// The operations of a device that supports MWs.
 pub trait Windows: Provider {
-    /// A window. It may be dropped while it is bound, and may outlive the region.
+    /// The driver's data for an MW. It may be dropped while the MW is bound, and may outlive the
+    /// MR.
+    ///
+    /// Corresponds to the C `struct ib_mw`.
+    #[doc(alias = "ib_mw")]
     type Window: Send + Sync;
 
-    /// Makes an unbound window, and returns it with its first remote key.
+    /// Creates an unbound MW, and returns it with its initial rkey.
     fn create_window(
         &self,
         pd: &Self::Pd,
@@ -39,13 +47,13 @@ pub(crate) type MwObject<T> = Object<bindings::ib_mw, <T as Windows>::Window>;
 
 /// # Safety
 ///
-/// Only for the core to call, as `alloc_mw` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `alloc_mw` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn alloc_mw<T: Windows>(
     raw: *mut bindings::ib_mw,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core has set the window's device, its live domain and its type. It passes the
-    // command's udata.
+    // SAFETY: The core has set the MW's device, its live PD and its type. It passes the command's
+    // udata.
     let (device, pd, kind, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         let pd = PdObject::<T>::data((*raw).pd);
@@ -55,8 +63,8 @@ pub(crate) unsafe extern "C" fn alloc_mw<T: Windows>(
         let user = user.filter(|user| user.limits().max_mw != 0);
         user.ok_or(EOPNOTSUPP)?.data.expect_empty()?;
         let (window, key) = device.create_window(pd, kind.try_into()?, &MaySleep::claim())?;
-        // SAFETY: The key is the driver's field to set, and the window is not yet shared. The core
-        // allocated `size_ib_mw` bytes, and calls `dealloc_mw` before it frees them.
+        // SAFETY: The driver sets the rkey, and the MW is not yet shared. The core allocated
+        // `size_ib_mw` bytes, and calls `dealloc_mw` before it frees them.
         unsafe {
             (*raw).rkey = key;
             MwObject::<T>::init(raw, Ok(window))
@@ -66,9 +74,9 @@ pub(crate) unsafe extern "C" fn alloc_mw<T: Windows>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `dealloc_mw` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `dealloc_mw` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn dealloc_mw<T: Windows>(raw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: This is the core's last use of a live window.
+    // SAFETY: This is the core's last use of a live MW.
     unsafe { MwObject::<T>::destroy(raw) };
     0
 }

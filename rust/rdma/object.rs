@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The memory of a verbs object.
+//! The memory layout of a verbs object that the core allocates.
 
 use crate::prelude::*;
 #[cfg(LINUX_7_2)]
@@ -9,11 +9,12 @@ use kernel::types::Opaque;
 #[cfg(not(LINUX_7_2))]
 use pin_init::raw_try_init;
 
-/// The core's structure `C`, followed by Rust's data `D`, in one allocation.
+/// The core's structure `C` followed by the Rust data `D`, in one allocation, as
+/// `INIT_RDMA_OBJ_SIZE` arranges for a C driver.
 ///
-/// The core allocates [`Self::SIZE`] zeroed bytes, fills in `C`, and calls the constructor. It
-/// frees the memory after the destructor. An object is *live* from a successful [`Self::init`]
-/// until [`Self::destroy`], and never moves.
+/// The core allocates [`Self::SIZE`] zeroed bytes, fills in `C`, and calls the create operation. It
+/// frees the memory after the destroy operation. An object is *live* from a successful
+/// [`Self::init`] until [`Self::destroy`], and never moves.
 #[repr(C)]
 pub(crate) struct Object<C, D> {
     raw: Opaque<C>,
@@ -21,7 +22,7 @@ pub(crate) struct Object<C, D> {
 }
 
 impl<C, D> Object<C, D> {
-    /// The size for the core to allocate.
+    /// The number of bytes that the core must allocate.
     pub(crate) const SIZE: usize = {
         assert!(align_of::<Self>() <= bindings::ARCH_KMALLOC_MINALIGN);
         size_of::<Self>()
@@ -32,18 +33,19 @@ impl<C, D> Object<C, D> {
         raw.cast_mut().wrapping_byte_add(offset).cast()
     }
 
-    /// Makes the object live.
+    /// Initialises the Rust data, which makes the object live.
     ///
     /// # Safety
     ///
     /// `raw` must start an allocation of [`Self::SIZE`] bytes that is not live. If this succeeds,
     /// the allocation must not be freed before [`Self::destroy`].
     pub(crate) unsafe fn init<E>(raw: *mut C, data: impl PinInit<D, E>) -> Result<(), E> {
-        // SAFETY: The slot is allocated, aligned and unused, and stays in place until it is dropped.
+        // SAFETY: The slot is allocated, aligned and unused, and stays in place until it is
+        // dropped.
         unsafe { raw_try_init(Self::slot(raw), data) }
     }
 
-    /// Rust's part of the object.
+    /// Returns the Rust data of the object.
     ///
     /// # Safety
     ///
@@ -53,7 +55,7 @@ impl<C, D> Object<C, D> {
         unsafe { &*Self::slot(raw) }
     }
 
-    /// Drops Rust's part of the object.
+    /// Drops the Rust data, after which the object is no longer live.
     ///
     /// # Safety
     ///

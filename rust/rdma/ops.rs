@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The table of operations.
+//! Construction of a device's `struct ib_device_ops`.
 
 use crate::{
     ah,
@@ -40,15 +40,13 @@ where
     T::Cq: cq::CompletionQueue<T>,
     T::Qp: qp::QueuePair<T>,
 {
-    /// The verbs of a RoCEv2 device, which has a GID table and address handles.
+    /// Returns the mandatory verbs of a RoCEv2 device, which include a GID table and AHs.
     pub fn roce() -> Self
     where
         T: gid::GidTable + ah::AddressHandles,
     {
         let mut verbs = Self::mandatory();
         let ops = &mut verbs.ops;
-        ops.get_port_immutable = Some(query::get_port_immutable_roce::<T>);
-        ops.query_port = Some(query::query_port_roce::<T>);
         ops.query_pkey = Some(query::query_pkey);
         ops.add_gid = Some(gid::add_gid::<T>);
         ops.del_gid = Some(gid::del_gid::<T>);
@@ -60,7 +58,7 @@ where
         verbs
     }
 
-    /// The verbs of an iWARP device, which makes its own connections.
+    /// Returns the mandatory verbs of an iWARP device, which include connection management.
     pub fn iwarp() -> Self
     where
         T: iw::Manager,
@@ -70,8 +68,6 @@ where
         let mut verbs = Self::mandatory();
         verbs.node_type = bindings::RDMA_NODE_RNIC as u8;
         let ops = &mut verbs.ops;
-        ops.get_port_immutable = Some(query::get_port_immutable_iwarp);
-        ops.query_port = Some(query::query_port_iwarp::<T>);
         ops.query_gid = Some(gid::query_gid::<T>);
         ops.size_ib_qp = callbacks::EndpointObject::<T>::SIZE;
         ops.create_qp = Some(callbacks::create_qp::<T>);
@@ -87,7 +83,7 @@ where
         verbs
     }
 
-    /// Adds fast registration.
+    /// Adds fast registration of MRs, for kernel consumers.
     pub fn with_fast_registration(mut self) -> Self
     where
         T::Mr: mr::FastRegion<T>,
@@ -97,7 +93,7 @@ where
         self
     }
 
-    /// Adds re-registration.
+    /// Adds re-registration of user MRs.
     pub fn with_reregistration(mut self) -> Self
     where
         T::Mr: mr::Reregister<T>,
@@ -106,13 +102,14 @@ where
         self
     }
 
-    /// Adds regions on dma-bufs. They are pinned, so to the driver they are like any user memory.
+    /// Adds MRs on dma-bufs. They are pinned, so the driver handles them like any other user
+    /// memory.
     pub fn with_dma_bufs(mut self) -> Self {
         self.ops.reg_user_mr_dmabuf = Some(mr::user::reg_user_mr_dmabuf::<T>);
         self
     }
 
-    /// Adds memory windows.
+    /// Adds MWs.
     pub fn with_windows(mut self) -> Self
     where
         T: mw::Windows,
@@ -123,7 +120,7 @@ where
         self
     }
 
-    /// Adds shared receive queues.
+    /// Adds SRQs.
     pub fn with_shared_queues(mut self) -> Self
     where
         T::Srq: srq::SharedQueue<T>,
@@ -138,7 +135,7 @@ where
         self
     }
 
-    /// Adds multicast.
+    /// Adds attaching QPs to multicast groups.
     pub fn with_multicast(mut self) -> Self
     where
         T::Qp: multicast::Member<T>,
@@ -148,7 +145,7 @@ where
         self
     }
 
-    /// Adds the resizing of a process's completion queues.
+    /// Adds resizing of user CQs.
     pub fn with_cq_resize(mut self) -> Self
     where
         T::Cq: cq::Resize<T>,
@@ -157,7 +154,7 @@ where
         self
     }
 
-    /// Adds the moderation of completion events.
+    /// Adds CQ moderation.
     pub fn with_moderation(mut self) -> Self
     where
         T::Cq: cq::Moderate<T>,
@@ -172,7 +169,7 @@ where
         self
     }
 
-    /// Adds the port's counters.
+    /// Adds driver-defined port counters.
     pub fn with_counters(mut self) -> Self
     where
         T: counters::Counters,
@@ -183,7 +180,7 @@ where
         self
     }
 
-    /// Adds the port's standard counters.
+    /// Adds the standard port counters of the performance management agent.
     pub fn with_performance_counters(mut self) -> Self
     where
         T: pma::PerformanceCounters,
@@ -193,7 +190,8 @@ where
     }
 
     fn mandatory() -> Self {
-        // SAFETY: The table is integers, raw pointers and optional functions, so zero is valid.
+        // SAFETY: The table consists of integers, raw pointers and optional functions, so zero is
+        // valid.
         let mut ops: bindings::ib_device_ops = unsafe { core::mem::zeroed() };
         ops.owner = this_module::<T::OwnerModule>().as_ptr();
         ops.driver_id = T::DRIVER_ID as u32;
@@ -202,8 +200,10 @@ where
         ops.query_device = Some(query::query_device::<T>);
         ops.modify_device = Some(query::modify_device);
         ops.get_dev_fw_str = Some(bindings::ib_format_fw_ver);
-        // SAFETY: It only returns the address of a constant.
+        // SAFETY: The helper only returns the address of a constant.
         ops.device_group = unsafe { bindings::ib_device_group() };
+        ops.query_port = Some(query::query_port::<T>);
+        ops.get_port_immutable = Some(query::get_port_immutable::<T>);
         ops.get_link_layer = Some(query::get_link_layer);
         ops.report_port_event = Some(health::report_port_event::<T>);
 
@@ -240,7 +240,8 @@ where
         ops.post_send = Some(qp::post_send::<T>);
         ops.post_recv = Some(qp::post_recv::<T>);
 
-        // INVARIANT: All of the above is for `T`, as is all that the other methods add.
+        // INVARIANT: Every callback and size above is the one for `T`, as is each that the other
+        // methods add.
         Self {
             ops,
             node_type: bindings::RDMA_NODE_IB_CA as u8,

@@ -2,18 +2,18 @@
 
 //! RDMA devices on PCI.
 //!
-//! Interrupt handlers and a registered device borrow from the bound PCI device, so leaking either
-//! would let it run after unbinding. [`Adapter`] keeps both where a driver cannot reach them, and
-//! with them the order of probe and removal:
+//! Interrupt handlers and a registered device borrow from the bound PCI device, so if either were
+//! leaked it could run after unbinding. [`Adapter`] owns both, out of the driver's reach, and fixes
+//! the order of probe:
 //!
-//! 1. The function is enabled, and gets its DMA mask and its MSI-X vectors.
-//! 2. [`Driver::probe`] makes the provider.
-//! 3. Interrupts start to reach [`Driver::interrupt`].
+//! 1. The function is enabled, its DMA mask is set, and its MSI-X vectors are allocated.
+//! 2. [`Driver::probe`] creates the provider.
+//! 3. The interrupt handlers, which call [`Driver::interrupt`], are registered.
 //! 4. [`Driver::interrupts_enabled`] runs.
 //! 5. [`Driver::monitor`] starts to run.
-//! 6. The device is paired with its network device, and registered.
+//! 6. The device is paired with its network device, and registered with the RDMA core.
 //!
-//! Removal undoes the steps in reverse. A reset of the function is a removal and a new probe.
+//! Removal undoes these steps in reverse order. A function reset is a removal followed by a probe.
 //!
 //! A module declares its driver with [`module_pci_driver!`](crate::module_pci_driver).
 
@@ -34,32 +34,88 @@ use kernel_ext::task::{
     Waker, //
 };
 
-/// An MSI-X vector's purpose.
+/// The purpose of an MSI-X vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vector {
-    /// Vector 0, for whatever is not a completion.
+    /// MSI-X vector 0, for command completions and asynchronous events.
     Control,
-    /// The completion vector with this number, which is one less than its MSI-X vector's.
+    /// The completion vector with this number. Its MSI-X vector is the number plus one.
     Completion(u32),
 }
 
 /// The driver of an RDMA device on PCI.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{device::Bound, dma::DmaMask, pci};
+/// use kernel_ext::{
+///     sync::MaySleep,
+///     task::{Deadline, Waker},
+/// };
+/// use rdma::{pci::Vector, Device, Provider};
+/// # trait Hardware: Provider + 'static {
+/// #     const IDS: pci::IdTable<()>;
+/// #     fn start(pdev: &pci::Device<Bound>, vectors: u32, sleep: &MaySleep) -> Result<Self>;
+/// #     fn next_cqn(&self, vector: u32) -> Option<u32>;
+/// #     fn has_failed(&self) -> bool;
+/// #     fn stop(&self);
+/// # }
+///
+/// struct NicDriver<Nic>(Nic);
+///
+/// impl<Nic: Hardware> rdma::pci::Driver for NicDriver<Nic> {
+///     type Provider<'bound> = Nic;
+///
+///     const ID_TABLE: pci::IdTable<()> = Nic::IDS;
+///     const DMA_MASK: DmaMask = DmaMask::new::<64>();
+///     const MAX_COMPLETION_VECTORS: u32 = 8;
+///
+///     fn probe<'bound>(
+///         pdev: &'bound pci::Device<Bound>,
+///         vectors: u32,
+///         _: &Waker,
+///         sleep: &MaySleep,
+///     ) -> Result<impl PinInit<Nic, Error>> {
+///         Ok(Nic::start(pdev, vectors, sleep))
+///     }
+///
+///     fn interrupt(device: &Device<Nic>, vector: Vector) {
+///         if let Vector::Completion(vector) = vector {
+///             let cqns = core::iter::from_fn(|| device.next_cqn(vector));
+///             cqns.filter_map(|cqn| device.cq(cqn)).for_each(|cq| cq.notify());
+///         }
+///     }
+///
+///     fn monitor(device: &Device<Nic>, _: &MaySleep) -> Option<Deadline> {
+///         if device.has_failed() {
+///             device.report_failure();
+///         }
+///         Some(Deadline::after(kernel::time::Delta::from_secs(1)))
+///     }
+///
+///     fn shut_down(nic: &Nic) {
+///         nic.stop();
+///     }
+/// }
+/// ```
 pub trait Driver: 'static {
-    /// The device's state, which may borrow from the bound function.
+    /// The driver's data for the device, which may borrow from the bound PCI function.
     type Provider<'bound>: Provider + 'bound;
 
-    /// The functions that it drives.
+    /// The IDs of the PCI functions that the driver binds to.
     const ID_TABLE: pci::IdTable<()>;
-    /// The addresses that they can reach.
+    /// The DMA addresses that the device can reach.
     const DMA_MASK: DmaMask;
-    /// The most completion vectors that one has. It gets one for each CPU, up to this many.
+    /// The maximum number of completion vectors. A device gets one for each CPU, up to this limit.
     ///
-    /// With zero it needs no interrupts, and consumers see one vector.
+    /// If it is zero, no interrupts are allocated, and consumers see one completion vector.
     const MAX_COMPLETION_VECTORS: u32;
 
-    /// Starts a function that has `vectors` completion vectors. No interrupt is handled yet.
+    /// Initialises a function that has `vectors` completion vectors. Interrupts are not handled
+    /// yet.
     ///
-    /// `monitor` is the means to have [`Self::monitor`] run.
+    /// The waker `monitor` schedules [`Self::monitor`].
     fn probe<'bound>(
         pdev: &'bound pci::Device<Bound>,
         vectors: u32,
@@ -67,27 +123,30 @@ pub trait Driver: 'static {
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Self::Provider<'bound>, Error>>;
 
-    /// Called once interrupts are handled, for the driver to ask for its first.
+    /// Called once the interrupt handlers are registered, so that the driver can arm its event
+    /// queues.
     fn interrupts_enabled(_provider: &Self::Provider<'_>) {}
 
     /// Handles an interrupt, in hard interrupt context.
     fn interrupt(_device: &Device<Self::Provider<'_>>, _vector: Vector) {}
 
-    /// Looks after the device, as a [`Job`], for longer than it has consumers.
+    /// Does the device's background work, as a [`Job`](kernel_ext::task::Job). It runs from before
+    /// the device is registered until after it is unregistered.
     ///
-    /// One run comes after its registration, for [`Device::report_failure`].
+    /// One run follows registration, so that [`Device::report_failure`] can report an earlier
+    /// failure.
     fn monitor(device: &Device<Self::Provider<'_>>, sleep: &MaySleep) -> Option<Deadline>;
 
-    /// Stops the function, because the machine is about to halt or to start another kernel.
+    /// Quiesces the function, because the machine is about to halt or to start another kernel.
     ///
-    /// Its consumers are still there, and nothing is dropped.
+    /// The device stays registered, its consumers remain, and nothing is dropped.
     fn shut_down(provider: &Self::Provider<'_>);
 }
 
 /// The bus adapter that registers a [`Driver`] with the PCI core.
 pub type Adapter<T> = kernel_ext::pci::Adapter<probe::Probe<T>>;
 
-/// Declares a module that is one [`Driver`]. The arguments are those of [`module!`].
+/// Declares a module that consists of one [`Driver`]. The arguments are those of [`module!`].
 #[macro_export]
 macro_rules! module_pci_driver {
     ($($argument:tt)*) => {

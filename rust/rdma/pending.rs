@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The pending requests of a kernel consumer.
+//! Tracking of the outstanding WRs of kernel consumers.
 //!
-//! To most consumers a request's identifier is a pointer, which they follow when the request ends.
-//! So a driver never sees one. It gives each request a *place* in its queue, and names that place
-//! when the request ends. Whatever it names, the consumer hears only of a pending request, and once.
+//! For most consumers `wr_id` is a pointer, which they dereference when the WR completes, so a
+//! driver never sees it. The driver assigns each WR a *slot* in its work queue, and names that slot
+//! in the completion. Whichever slot it names, the consumer receives a completion only for an
+//! outstanding WR, and only once.
 
 use crate::prelude::*;
 use kernel::{
@@ -12,32 +13,35 @@ use kernel::{
     sync::SpinLockIrq, //
 };
 
-/// What the consumer must be told of a request.
+/// What is remembered of an outstanding WR.
 #[derive(Clone, Copy)]
 pub(crate) struct PendingWr {
     pub(crate) wr_id: u64,
-    /// The consumer expects no completion if it succeeds.
+    /// Whether the consumer expects no completion if the WR succeeds.
     pub(crate) unsignaled: bool,
-    /// The bytes in its buffers, if it is a receive.
+    /// The total length of the SGEs of a receive WR, or zero for a send WR.
     pub(crate) buffer_len: u32,
 }
 
-/// How the requests of a queue end.
+/// The order in which the WRs of a work queue complete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {
-    /// The end of one is also that of all before it, which the consumer then frees.
+    /// In posting order, as on a QP. A completion implies that all earlier WRs have completed, and
+    /// the consumer may free them.
     AsPosted,
+    /// In any order, as on an SRQ.
     Any,
 }
 
 struct State {
-    /// Each request has the count of those that were posted before it.
+    /// The WR in each slot, with its sequence number: the number of WRs that were posted before it.
     slots: KVVec<Option<(u64, PendingWr)>>,
     posted: u64,
-    /// The requests with a lower count have ended, even if they still have their places.
+    /// WRs with a lower sequence number have completed, even if they are still in their slots.
     completed: u64,
 }
 
+/// The outstanding WRs of one work queue, indexed by slot.
 #[pin_data]
 pub(crate) struct PendingWrs {
     #[pin]
@@ -47,7 +51,8 @@ pub(crate) struct PendingWrs {
 
 impl PendingWrs {
     pub(crate) fn new(slots: u32, order: Order) -> impl PinInit<Self, Error> {
-        // Lockdep wants one class to have its name at one address, in every crate's copy of this.
+        // Lockdep requires the name of a lock class to have one address, even when this function is
+        // instantiated in several crates.
         static NAME: &CStr = c"rdma::PendingWrs::state";
 
         try_pin_init!(Self {
@@ -63,7 +68,7 @@ impl PendingWrs {
         })
     }
 
-    /// Puts `request` in `slot`. One that was still there never completes.
+    /// Stores `request` in `slot`. A WR that was still in the slot never completes.
     pub(crate) fn insert(&self, slot: u32, request: PendingWr) -> Result {
         let state = &mut *self.state.lock();
         *state.slots.get_mut(slot as usize).ok_or(EINVAL)? = Some((state.posted, request));
@@ -71,7 +76,7 @@ impl PendingWrs {
         Ok(())
     }
 
-    /// Ends the request in `slot`, if one is pending there.
+    /// Removes and returns the WR in `slot`, if one is outstanding there.
     pub(crate) fn complete(&self, slot: u32) -> Option<PendingWr> {
         let state = &mut *self.state.lock();
         let entry = state.slots.get_mut(slot as usize)?.take();
@@ -82,7 +87,7 @@ impl PendingWrs {
         Some(request)
     }
 
-    /// Ends every request, with no completion.
+    /// Forgets every outstanding WR without completing it, as a QP reset requires.
     pub(crate) fn clear(&self) {
         let state = &mut *self.state.lock();
         state.completed = state.posted;
@@ -94,7 +99,7 @@ impl PendingWrs {
 mod tests {
     use super::*;
 
-    /// A ledger of four places, with the requests 10, 11 and 12 in the places 3, 0 and 1.
+    /// Returns four slots, with the WRs 10, 11 and 12 in the slots 3, 0 and 1.
     fn filled(order: Order) -> Result<Pin<KBox<PendingWrs>>> {
         let pending = KBox::pin_init(PendingWrs::new(4, order), GFP_KERNEL)?;
         for (slot, wr_id) in [(3, 10), (0, 11), (1, 12)] {
@@ -115,21 +120,21 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pending_request_ends_and_only_once() -> Result {
+    fn only_an_outstanding_wr_completes_and_only_once() -> Result {
         let pending = filled(Order::Any)?;
         assert_eq!(complete(&pending, [2, 4, 1, 1, 3]), [0, 0, 12, 0, 10]);
         Ok(())
     }
 
     #[test]
-    fn a_request_ends_those_before_it() -> Result {
+    fn a_completion_retires_earlier_wrs() -> Result {
         let pending = filled(Order::AsPosted)?;
         assert_eq!(complete(&pending, [0, 3, 1]), [11, 0, 12]);
         Ok(())
     }
 
     #[test]
-    fn no_request_outlasts_a_reset() -> Result {
+    fn no_wr_completes_after_a_reset() -> Result {
         let pending = filled(Order::AsPosted)?;
         pending.clear();
         assert_eq!(complete(&pending, [3, 0, 1]), [0; 3]);

@@ -3,7 +3,8 @@
 //! The performance management agent (InfiniBand specification, 16.1).
 //!
 //! The core fills `ports/1/counters` in sysfs by sending management datagrams (MADs) to this agent.
-//! It answers only those, so that nobody on the network can read or clear the counters.
+//! The agent answers only such local MADs, so that nobody on the network can read or clear the
+//! counters.
 //!
 //! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
 
@@ -15,7 +16,7 @@ use crate::{
 
 type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
 
-// The bytes of a MAD's common header (13.4.3), and where the attribute starts in this class.
+// The layout of a MAD's common header (13.4.3), and the offset of the attribute in this class.
 const HEADER_SIZE: usize = 24;
 const METHOD: usize = 3;
 const ATTRIBUTE_ID: usize = 16;
@@ -33,48 +34,54 @@ const PORT_COUNTERS_EXTENDED: u16 = 0x001d;
 const EXTENDED_WIDTH: u16 = 1 << 9;
 const EXTENDED_WIDTH_NO_IETF: u16 = 1 << 10;
 
-/// The counters of one direction.
+/// The counters of one direction of a port.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
-    /// Bytes of data.
+    /// The number of data bytes.
     pub bytes: u64,
-    /// Packets, including those to multicast groups.
+    /// The number of packets, including multicast packets.
     pub packets: u64,
-    /// Packets to multicast groups.
+    /// The number of multicast packets.
     pub multicast_packets: u64,
-    /// Outgoing packets that were discarded, or incoming ones that had errors.
+    /// The number of outgoing packets that were discarded, or of incoming packets that had errors.
     pub errors: u64,
 }
 
-/// A port's standard counters. Those that only an InfiniBand link has are reported as zero.
+/// The standard counters of a port. Counters that apply only to an InfiniBand link are reported as
+/// zero.
+///
+/// Corresponds to the C `struct ib_pma_portcounters`.
+#[doc(alias = "ib_pma_portcounters")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PortCounters {
-    /// What the port has sent.
+    /// The counters of transmitted traffic.
     pub transmitted: Traffic,
-    /// What the port has received.
+    /// The counters of received traffic.
     pub received: Traffic,
 }
 
-/// A device whose port has the standard counters.
+/// The operations of a device whose port has the standard counters.
 pub trait PerformanceCounters: Provider {
-    /// Whether it counts [`Traffic::multicast_packets`].
+    /// Returns true if the device counts [`Traffic::multicast_packets`].
     fn counts_multicast(&self) -> bool;
 
-    /// Reads the counters.
+    /// Reads the current counters from the device.
     fn port_counters(&self, sleep: &MaySleep) -> Result<PortCounters>;
 }
 
-/// Stores `value` in `width` bytes at `offset` in the attribute. A counter stops at its maximum.
+/// Stores `value` as a big-endian field of `width` bytes at `offset` in the attribute. A value that
+/// does not fit saturates.
 fn put(mad: &mut Mad, offset: usize, width: usize, value: u64) {
     let value = value.min(u64::MAX >> (64 - 8 * width));
-    let place = mad.iter_mut().skip(ATTRIBUTE + offset).take(width);
-    for (place, byte) in place.rev().zip(value.to_le_bytes()) {
-        *place = byte;
+    let field = mad.iter_mut().skip(ATTRIBUTE + offset).take(width);
+    for (field, byte) in field.rev().zip(value.to_le_bytes()) {
+        *field = byte;
     }
 }
 
 impl PortCounters {
-    /// The four counters that both attributes have, in their order. Data counts in 4-byte words.
+    /// Returns `PortXmitData`, `PortRcvData`, `PortXmitPkts` and `PortRcvPkts`. Data is counted in
+    /// 4-byte words.
     fn totals(&self) -> [u64; 4] {
         let (tx, rx) = (&self.transmitted, &self.received);
         [tx.bytes / 4, rx.bytes / 4, tx.packets, rx.packets]
@@ -90,22 +97,25 @@ impl PortCounters {
         }
     }
 
-    /// Writes `PortCountersExtended` (16.1.4.11), with or without its unicast and multicast counters.
+    /// Writes `PortCountersExtended` (16.1.4.11), with or without its unicast and multicast
+    /// counters.
     fn write_extended(&self, with_multicast: bool, reply: &mut Mad) {
         let both = [self.transmitted, self.received];
-        let unicast = both.map(|way| way.packets.saturating_sub(way.multicast_packets));
-        let multicast = both.map(|way| way.multicast_packets);
+        let unicast = both.map(|direction| {
+            direction
+                .packets
+                .saturating_sub(direction.multicast_packets)
+        });
+        let multicast = both.map(|direction| direction.multicast_packets);
         let split = Iterator::chain(unicast.into_iter(), multicast).filter(|_| with_multicast);
-        for (offset, value) in (8..)
-            .step_by(8)
-            .zip(Iterator::chain(self.totals().into_iter(), split))
-        {
+        let values = Iterator::chain(self.totals().into_iter(), split);
+        for (offset, value) in (8..).step_by(8).zip(values) {
             put(reply, offset, 8, value);
         }
     }
 }
 
-/// Writes the attribute that a `Get` asks for.
+/// Writes the attribute that a `Get` MAD asks for into `reply`.
 fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Mad) -> Result {
     let counters = || device.port_counters(&MaySleep::claim());
     match u16::from_be_bytes([request[ATTRIBUTE_ID], request[ATTRIBUTE_ID + 1]]) {
@@ -127,7 +137,7 @@ fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Ma
 
 /// # Safety
 ///
-/// Only for the core to call, as `process_mad` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `process_mad` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
     device: *mut bindings::ib_device,
     _flags: c_int,
@@ -139,12 +149,14 @@ pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
     _reply_size: *mut usize,
     _pkey_index: *mut u16,
 ) -> c_int {
-    // SAFETY: The core passes our device, and two distinct, initialised MADs that only this call uses.
+    // SAFETY: The core passes a `Device<T>`, and two distinct, initialised MADs that only this call
+    // uses.
     let (device, request, reply) = unsafe {
         let (request, reply) = (&*request.cast::<Mad>(), &mut *reply.cast::<Mad>());
         (Device::<T>::from_raw(device), request, reply)
     };
-    // A MAD from the network has a completion. Success with no reply passes it on to its agent.
+    // Only a MAD from the network has a work completion. Success with no reply makes the core pass
+    // the MAD on to its agents.
     if !completion.is_null() || !matches!(request, [VERSION, CLASS, VERSION, GET, ..]) {
         return bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS as c_int;
     }
@@ -156,7 +168,7 @@ pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
             bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS
                 | bindings::ib_mad_result_IB_MAD_RESULT_REPLY
         }
-        // sysfs would not look at a status in the reply.
+        // sysfs ignores the status field of a reply, so the error must be the callback's result.
         Err(_) => bindings::ib_mad_result_IB_MAD_RESULT_FAILURE,
     };
     result as c_int
@@ -168,7 +180,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_narrow_counter_stops_at_its_maximum() {
+    fn a_narrow_counter_saturates() {
         let (mut counters, mut reply) = (PortCounters::default(), [0; 256]);
         (counters.received.errors, counters.transmitted.bytes) = (0x1_0000, 0x408);
         counters.write_basic(256, &mut reply);

@@ -1,15 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device's one port. Its state and MTU are those of its network device, until the
-//! device fails.
+//! The properties of a device's only port.
+//!
+//! The port's state and MTU follow its network device, until the RDMA device fails.
 
 use crate::prelude::*;
 
-/// The port's number.
+/// The number of the only port.
 pub(crate) const PORT: u32 = 1;
 
 c_enum! {
-    /// The most payload in a packet.
+    /// A path MTU: the maximum payload of a packet.
+    ///
+    /// Corresponds to the C `enum ib_mtu`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use rdma::port::Mtu;
+    ///
+    /// assert_eq!(Mtu::within(1500), Mtu::Bytes1024);
+    /// assert_eq!(Mtu::within(9000), Mtu::Bytes4096);
+    /// ```
+    #[doc(alias = "ib_mtu")]
     #[derive(PartialOrd, Ord)]
     pub enum Mtu else EINVAL {
         /// 256 bytes.
@@ -26,9 +39,12 @@ c_enum! {
 }
 
 impl Mtu {
-    /// The largest that leaves room for RoCE's headers in an Ethernet MTU of `mtu`.
+    /// Returns the largest path MTU that leaves room for the RoCE headers in an Ethernet MTU of
+    /// `mtu`, and at least 256 bytes.
+    ///
+    /// Corresponds to the C `iboe_get_mtu`.
     pub fn within(mtu: u32) -> Self {
-        // SAFETY: It only does arithmetic.
+        // SAFETY: The function only does arithmetic.
         let code = unsafe { bindings::iboe_get_mtu(mtu.try_into().unwrap_or(c_int::MAX)) };
         Self::try_from(code).unwrap_or(Self::Bytes256)
     }
@@ -37,16 +53,17 @@ impl Mtu {
 /// The fixed properties of a port.
 #[derive(Clone, Copy, Debug)]
 pub struct Port {
-    /// The permanent Ethernet address of the network device to pair with.
+    /// The permanent MAC address of the network device to pair with.
     pub mac: [u8; 6],
-    /// Entries in the GID table of a RoCEv2 device.
+    /// The number of entries in the GID table. An iWARP device ignores it.
     pub gid_table_len: u16,
-    /// Bytes in the longest message.
+    /// The maximum size of a message, in bytes.
     pub max_msg_size: u32,
 }
 
 impl Port {
-    /// The modified EUI-64 of the address (RFC 4291, appendix A), in network order.
+    /// Returns the node GUID in network byte order: the modified EUI-64 of the MAC address (RFC
+    /// 4291, appendix A).
     pub(crate) fn guid(&self) -> u64 {
         let [a, b, c, d, e, f] = self.mac;
         u64::from_ne_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f])

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Queue pairs.
+//! Queue pairs (QPs).
 
 mod attributes;
 
@@ -47,64 +47,140 @@ use crate::{
 };
 use kernel_ext::task::Waker;
 
-/// The number of the general services queue pair.
+/// The number of the general services interface (GSI) QP.
 const GSI_NUMBER: u32 = 1;
-/// Queue pair numbers have 24 bits.
+/// The largest QP number. QP numbers have 24 bits.
 const MAX_NUMBER: u32 = 0xff_ffff;
 
 c_enum! {
-    /// A queue pair's transport service.
+    /// The transport service of a QP.
+    ///
+    /// Corresponds to the C `enum ib_qp_type`.
+    #[doc(alias = "ib_qp_type")]
     pub enum Kind else EOPNOTSUPP {
-        /// Queue pair 1, which carries connection management as datagrams.
+        /// QP1, the general services interface, which carries connection management MADs
+        /// (`IB_QPT_GSI`).
         Gsi = ib_qp_type_IB_QPT_GSI,
-        /// Reliable connection.
+        /// Reliable connection (`IB_QPT_RC`).
         Rc = ib_qp_type_IB_QPT_RC,
-        /// Unreliable connection.
+        /// Unreliable connection (`IB_QPT_UC`).
         Uc = ib_qp_type_IB_QPT_UC,
-        /// Unreliable datagram.
+        /// Unreliable datagram (`IB_QPT_UD`).
         Ud = ib_qp_type_IB_QPT_UD,
     }
 }
 
 c_enum! {
-    /// What happened to a queue pair, when no completion can say.
+    /// An affiliated asynchronous event of a QP.
+    ///
+    /// Corresponds to the C `enum ib_event_type`.
+    #[doc(alias = "ib_event_type")]
     pub enum Event else EINVAL {
-        /// It failed, for a reason of its own.
+        /// A local catastrophic error has moved the QP to the error state (`IB_EVENT_QP_FATAL`).
         Fatal = ib_event_type_IB_EVENT_QP_FATAL,
-        /// It failed, because its peer made an invalid request.
+        /// An invalid request from the peer has moved the QP to the error state
+        /// (`IB_EVENT_QP_REQ_ERR`).
         InvalidRequest = ib_event_type_IB_EVENT_QP_REQ_ERR,
-        /// It failed, because its peer violated a region's protection.
+        /// An access violation by the peer has moved the QP to the error state
+        /// (`IB_EVENT_QP_ACCESS_ERR`).
         AccessViolation = ib_event_type_IB_EVENT_QP_ACCESS_ERR,
-        /// Its first packet came while it was in [`State::ReadyToReceive`].
+        /// The first packet has arrived while the QP is in [`State::ReadyToReceive`]
+        /// (`IB_EVENT_COMM_EST`).
         Established = ib_event_type_IB_EVENT_COMM_EST,
-        /// It is in [`State::SendDrained`], and has nothing in flight any more.
+        /// The QP is in [`State::SendDrained`], and no send WR is in progress any more
+        /// (`IB_EVENT_SQ_DRAINED`).
         SendDrained = ib_event_type_IB_EVENT_SQ_DRAINED,
-        /// It has failed, and takes no more requests from its shared receive queue.
+        /// The QP is in the error state, and takes no more WQEs from its SRQ
+        /// (`IB_EVENT_QP_LAST_WQE_REACHED`).
         LastWqeReached = ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED,
     }
 }
 
-/// What a consumer asks of a new queue pair.
+/// The requested attributes of a new QP.
+///
+/// Corresponds to the C `struct ib_qp_init_attr`.
+#[doc(alias = "ib_qp_init_attr")]
 pub struct Init<'a, T: Provider> {
-    /// Its transport service.
+    /// The transport service.
     pub kind: Kind,
-    /// Its domain.
+    /// The PD of the QP.
     pub pd: &'a T::Pd,
-    /// The queue for its send completions.
+    /// The CQ for send completions.
     pub send_cq: &'a T::Cq,
-    /// The queue for its receive completions.
+    /// The CQ for receive completions.
     pub receive_cq: &'a T::Cq,
-    /// The queue from which it receives, if not its own. `capacity` then asks for no receives.
+    /// The SRQ that replaces the QP's receive queue, if any. The receive sizes in `capacity` are
+    /// then zero.
     pub srq: Option<&'a T::Srq>,
-    /// Its least sizes. All but the inline data are within the device's limits.
+    /// The minimum sizes. All but `max_inline_data` are within the device's limits.
     pub capacity: Capacity,
-    /// On an iWARP device, what has its [job](crate::iw::Endpoint) run.
+    /// On an iWARP device, the waker of the QP's [job](crate::iw::Endpoint).
     pub waker: Option<&'a Waker>,
 }
 
-/// A queue pair.
+/// The driver's data for a QP.
+///
+/// Corresponds to the C `struct ib_qp`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{new_mutex, sync::Mutex};
+/// use kernel_ext::sync::MaySleep;
+/// use rdma::{qp, user::User, wr, Provider};
+///
+/// /// A QP that tracks its attributes, and on which kernel consumers cannot post.
+/// #[pin_data]
+/// struct Qp {
+///     capacity: qp::Capacity,
+///     #[pin]
+///     attributes: Mutex<qp::Attributes>,
+/// }
+///
+/// impl<T: Provider> qp::QueuePair<T> for Qp {
+///     fn new(
+///         _: &T,
+///         init: &qp::Init<'_, T>,
+///         _: Option<&User<'_, T>>,
+///         _: &MaySleep,
+///     ) -> Result<impl PinInit<Self, Error>> {
+///         Ok(try_pin_init!(Self {
+///             capacity: init.capacity,
+///             attributes <- new_mutex!(qp::Attributes::default()),
+///         }))
+///     }
+///
+///     fn number(&self) -> u32 {
+///         2
+///     }
+///
+///     fn capacity(&self) -> qp::Capacity {
+///         self.capacity
+///     }
+///
+///     fn modify(&self, change: &qp::Change, _: &MaySleep) -> Result {
+///         let mut attributes = self.attributes.lock();
+///         let current = attributes.state.unwrap_or(qp::State::Reset);
+///         attributes.update(change.starting_from(current)?);
+///         Ok(())
+///     }
+///
+///     fn query(&self, _: &MaySleep) -> Result<qp::Attributes> {
+///         Ok(*self.attributes.lock())
+///     }
+///
+///     fn post_send(&self, _: &mut wr::SendRequests<'_, T>) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+///
+///     fn post_receive(&self, _: &mut wr::ReceiveRequests<'_>) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_qp")]
 pub trait QueuePair<T: Provider>: Send + Sync + Sized {
-    /// Makes a queue pair in [`State::Reset`], or on iWARP in [`State::Init`].
+    /// Creates a QP in [`State::Reset`], or on iWARP in [`State::Init`].
     ///
     /// `user` is `None` for a kernel consumer.
     fn new(
@@ -114,57 +190,70 @@ pub trait QueuePair<T: Provider>: Send + Sync + Sized {
         sleep: &MaySleep,
     ) -> Result<impl PinInit<Self, Error>>;
 
-    /// Its number on the network, by which [`Device::qp`] finds it. It is asked once.
+    /// Returns the QP number, by which [`Device::qp`] finds the QP. It is called once.
     ///
-    /// Creation fails unless it is 1 for [`Kind::Gsi`], or else from 2 to 2^24 - 1.
+    /// Creation fails unless the number is 1 for [`Kind::Gsi`], or from 2 to 2^24 - 1 for any other
+    /// QP.
     fn number(&self) -> u32;
 
-    /// The sizes that it really has. It is asked once, and creation fails if they are too small.
+    /// Returns the actual sizes. It is called once, and creation fails if they are less than
+    /// [`Init::capacity`].
     fn capacity(&self) -> Capacity;
 
-    /// Changes it. Calls may overlap, so the driver checks `change` under its own lock.
+    /// Modifies the QP. Calls may be concurrent, so the driver must validate `change` against the
+    /// current state under its own lock.
+    ///
+    /// Corresponds to the C `ib_modify_qp`.
     fn modify(&self, change: &Change, sleep: &MaySleep) -> Result;
 
-    /// Its state, and its other attributes.
+    /// Returns the current state and attributes.
+    ///
+    /// Corresponds to the C `ib_query_qp`.
     fn query(&self, sleep: &MaySleep) -> Result<Attributes>;
 
-    /// Posts a kernel consumer's send requests, by [`SendRequests::post_each`].
+    /// Posts a kernel consumer's send WRs, using [`SendRequests::post_each`].
+    ///
+    /// Corresponds to the C `ib_post_send`.
     fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
 
-    /// Posts a kernel consumer's receive requests, by [`ReceiveRequests::post_each`].
+    /// Posts a kernel consumer's receive WRs, using [`ReceiveRequests::post_each`].
+    ///
+    /// Corresponds to the C `ib_post_recv`.
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
 
-    /// Adds what only the driver knows to `rdma -dd resource`.
-    fn describe(&self, _details: &DriverAttrs, _sleep: &MaySleep) -> Result {
+    /// Adds driver-specific attributes to the output of `rdma -dd resource show qp`.
+    fn describe(&self, _attrs: &DriverAttrs, _sleep: &MaySleep) -> Result {
         Ok(())
     }
 }
 
-/// A queue pair that [`Device::qp`] found. Its destruction waits for the handle to go.
+/// A counted reference to a QP, from [`Device::qp`]. Destroying the QP waits until the handle is
+/// dropped.
 pub struct Handle<'a, T: Provider>(pub(crate) ObjectRef<'a, bindings::ib_qp, QpData<T>>);
 
 impl<T: Provider> Device<T> {
-    /// The queue pair called `number`. It may be called from an interrupt.
+    /// Looks up a QP by its number. It may be called from an interrupt.
     pub fn qp(&self, number: u32) -> Option<Handle<'_, T>> {
         self.data().qps.find(number).map(Handle)
     }
 
-    /// Its queue pairs. One that is made or destroyed meanwhile may be left out.
+    /// Iterates over the device's QPs. A QP that is created or destroyed meanwhile may be skipped.
     pub fn qps(&self) -> impl Iterator<Item = Handle<'_, T>> {
         self.data().qps.iter().map(Handle)
     }
 }
 
 impl<T: Provider> Handle<'_, T> {
-    /// Tells the consumer of an event. It may post before this returns.
+    /// Reports an asynchronous event to the consumer, whose handler may post WRs before this
+    /// returns.
     ///
-    /// A kernel consumer hears of none before it has first modified the queue pair, and no consumer
-    /// hears of [`Event::Established`] before RTR or after it has asked for ERR or RESET.
-    pub fn report(&self, what: Event) {
-        // SAFETY: The handle keeps the queue pair live, and the event is a queue pair's. The filter
-        // passes it on only while what the consumer's handler uses exists.
-        self.0.data().events.dispatch(what as u32, || unsafe {
-            event::report(Element::Qp(self.0.as_raw()), self.0.number(), what as u32)
+    /// A kernel consumer receives no event before it first modifies the QP. No consumer receives
+    /// [`Event::Established`] before it has asked for RTR, or after it has asked for ERR or RESET.
+    pub fn report(&self, event: Event) {
+        // SAFETY: The handle keeps the QP live, and the event is a QP event. The filter passes it
+        // on only while the objects that the consumer's handler uses exist.
+        self.0.data().events.dispatch(event as u32, || unsafe {
+            event::report(Element::Qp(self.0.as_raw()), self.0.number(), event as u32)
         });
     }
 }
@@ -178,10 +267,12 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
 }
 
 impl<'a, T: Provider + 'a> Init<'a, T> {
+    /// Converts `raw`, and checks it against `limits`.
+    ///
     /// # Safety
     ///
-    /// `pd` and each queue in `raw` must be null, or objects of a `Device<T>` that are live for
-    /// `'a`.
+    /// `pd`, and the CQs and the SRQ in `raw`, must each be null or an object of a `Device<T>` that
+    /// is live for `'a`.
     unsafe fn from_raw(
         limits: &crate::Attributes,
         pd: *mut bindings::ib_pd,
@@ -209,7 +300,8 @@ impl<'a, T: Provider + 'a> Init<'a, T> {
         {
             return Err(EINVAL);
         }
-        // SAFETY: None that is used is null, so each is live, as the caller guarantees.
+        // SAFETY: Each pointer that is dereferenced is not null, so the caller guarantees that it
+        // is live.
         let (pd, send_cq, receive_cq, srq) = unsafe {
             (
                 PdObject::<T>::data(pd),
@@ -232,16 +324,18 @@ impl<'a, T: Provider + 'a> Init<'a, T> {
 
 /// # Safety
 ///
-/// Only for the core to call, as `create_qp` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `create_qp` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn create_qp<T: Provider<Qp: QueuePair<T>>>(
     raw: *mut bindings::ib_qp,
     attributes: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: These are the core's arguments.
+    // SAFETY: The arguments are the ones that the core passed to this callback.
     to_errno(|| unsafe { create_with::<T>(raw, attributes, udata, None) })
 }
 
+/// Creates a QP, and passes `waker` to the driver in [`Init::waker`].
+///
 /// # Safety
 ///
 /// The first three arguments must be those of `create_qp` of a `Device<T>`.
@@ -251,17 +345,13 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
     udata: *mut bindings::ib_udata,
     waker: Option<&Waker>,
 ) -> Result {
-    // SAFETY: The core has set the device, and holds the domain and the queues. It passes
+    // SAFETY: The core has set the device, and holds the PD, the CQs and the SRQ. It passes
     // attributes that only this call uses, and null or the command's udata.
     let (device, attributes, init, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         let user = User::from_raw(device, udata);
-        let init = Init::from_raw(
-            &device.limits(user.as_ref()),
-            (*raw).pd,
-            &*attributes,
-            waker,
-        )?;
+        let limits = device.limits(user.as_ref());
+        let init = Init::from_raw(&limits, (*raw).pd, &*attributes, waker)?;
         (device, &mut *attributes, init, user)
     };
     let sleep = MaySleep::claim();
@@ -272,8 +362,9 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
     let pending = |slots| PendingWrs::new(if is_user { 0 } else { slots }, Order::AsPosted);
     let qp = try_pin_init!(QpData::<T> {
         qp <- qp,
-        // The core divides by these sizes, and indexes an array with the number of a MAD queue pair.
-        capacity: Some(qp.capacity()).filter(|real| real.covers(&requested)).ok_or(EINVAL)?,
+        // Both values are checked because the core divides by the sizes, and indexes an array with
+        // the number of a MAD QP.
+        capacity: Some(qp.capacity()).filter(|actual| actual.covers(&requested)).ok_or(EINVAL)?,
         number: match (is_gsi, qp.number()) {
             (true, number @ GSI_NUMBER) | (false, number @ 2..=MAX_NUMBER) => number,
             _ => Err(EINVAL)?,
@@ -288,10 +379,11 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
     let finish = |data: &QpData<T>| {
         data.capacity.write_to(&mut attributes.cap);
         for cq in [attributes.send_cq, attributes.recv_cq] {
-            // SAFETY: `Init::from_raw` has found that neither is null, and the core holds both.
+            // SAFETY: `Init::from_raw` has checked that neither CQ is null, and the core holds
+            // both.
             unsafe { CqObject::<T>::get(cq) }.events.set_in_use();
         }
-        // SAFETY: This is the driver's field to set, and the queue pair is not yet shared.
+        // SAFETY: The driver sets this field, and the QP is not yet shared.
         unsafe { (*raw).qp_num = data.number };
         data.number
     };
@@ -301,7 +393,7 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `modify_qp` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `modify_qp` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
     raw: *mut bindings::ib_qp,
     attributes: *mut bindings::ib_qp_attr,
@@ -309,18 +401,19 @@ pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     to_errno(|| {
-        // SAFETY: The core passes a queue pair of our device, and null or the command's udata. The
+        // SAFETY: The core passes a QP of a `Device<T>`, and null or the command's udata. The
         // attributes that the mask names are set, and only those are read.
-        let (limits, found, kind, attributes) = unsafe {
+        let (limits, handle, kind, attributes) = unsafe {
             user::no_udata_io(udata)?;
             let device = Device::<T>::from_raw((*raw).device);
             let limits = device.limits(User::from_raw(device, udata).as_ref());
-            let found = device.qp((*raw).qp_num);
-            (limits, found, (*raw).qp_type.try_into()?, &*attributes)
+            let handle = device.qp((*raw).qp_num);
+            (limits, handle, (*raw).qp_type.try_into()?, &*attributes)
         };
-        // `iw_cm_disconnect` holds no reference, so this one keeps the queue pair while we sleep.
-        let found = found.filter(|qp| qp.0.as_raw() == raw).ok_or(EINVAL)?;
-        let data = found.0.data();
+        // `iw_cm_disconnect` holds no reference to the QP, so this one keeps it live while the
+        // driver sleeps.
+        let handle = handle.filter(|qp| qp.0.as_raw() == raw).ok_or(EINVAL)?;
+        let data = handle.0.data();
         let change = Change::from_raw(attributes, mask, kind, limits.max_qp_rd_atom)?;
         data.events
             .modifying(change.target().map(|state| state as u32));
@@ -335,15 +428,16 @@ pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_qp` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `query_qp` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_qp<T: Provider<Qp: QueuePair<T>>>(
     raw: *mut bindings::ib_qp,
     out: *mut bindings::ib_qp_attr,
     _mask: c_int,
     init: *mut bindings::ib_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The core passes a live queue pair of our device, and two places that only this call
-    // uses. They are zeroed before a reference is made, which is valid for integers and pointers.
+    // SAFETY: The core passes a live QP of a `Device<T>`, and two output structures that only this
+    // call uses. They are zeroed before a reference is made, which is valid for integers and
+    // pointers.
     let (data, out, init) = unsafe {
         out.write_bytes(0, 1);
         init.write_bytes(0, 1);
@@ -364,27 +458,27 @@ pub(crate) unsafe extern "C" fn query_qp<T: Provider<Qp: QueuePair<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `fill_res_qp_entry` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `fill_res_qp_entry` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn fill_res_qp_entry<T: Provider<Qp: QueuePair<T>>>(
     message: *mut bindings::sk_buff,
     raw: *mut bindings::ib_qp,
 ) -> c_int {
-    // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
-    // which waits for this call, before it destroys it.
+    // SAFETY: The core passes its netlink message and an object of a `Device<T>`. It removes an
+    // object from restrack, which waits for this call, before it destroys the object.
     unsafe {
         let qp = &QpObject::<T>::get(raw).qp;
-        DriverAttrs::fill(message, |details, sleep| qp.describe(details, sleep))
+        DriverAttrs::fill(message, |attrs, sleep| qp.describe(attrs, sleep))
     }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `destroy_qp` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `destroy_qp` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn destroy_qp<T: Provider>(
     raw: *mut bindings::ib_qp,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: This is the core's last use of a queue pair that `create_qp` put in its device's table.
+    // SAFETY: This is the core's last use of a QP that `create_qp` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         device.data().qps.destroy(raw, &MaySleep::claim());
@@ -394,19 +488,19 @@ pub(crate) unsafe extern "C" fn destroy_qp<T: Provider>(
 
 /// # Safety
 ///
-/// Only for `ib_post_send` to call, on a queue pair of a `Device<T>`.
+/// Must only be called by `ib_post_send`, on a QP of a `Device<T>`.
 pub(crate) unsafe extern "C" fn post_send<T: Provider<Qp: QueuePair<T>>>(
     raw: *mut bindings::ib_qp,
     first: *const bindings::ib_send_wr,
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue pair, and requests that suit its type. They are the
-    // kernel's own: posting is not among the commands that a device offers to processes.
-    // `ib_post_send` always passes a place for the bad request.
+    // SAFETY: The consumer passes a live QP, and WRs that suit its type. The WRs come from the
+    // kernel, because `uverbs_cmd_mask` does not let a process post. `ib_post_send` never passes a
+    // null `bad`.
     unsafe {
         let datagram = matches!(Kind::try_from((*raw).qp_type), Ok(Kind::Ud | Kind::Gsi));
         let data = QpObject::<T>::get(raw);
-        let mut requests = SendRequests::new(first, &data.sends, datagram, data.signal_all);
+        let mut requests = SendRequests::new(first, data, datagram);
         let result = data.qp.post_send(&mut requests);
         wr::finish_post(result, requests.unposted(), bad)
     }
@@ -414,14 +508,14 @@ pub(crate) unsafe extern "C" fn post_send<T: Provider<Qp: QueuePair<T>>>(
 
 /// # Safety
 ///
-/// Only for `ib_post_recv` to call, on a queue pair of a `Device<T>`.
+/// Must only be called by `ib_post_recv`, on a QP of a `Device<T>`.
 pub(crate) unsafe extern "C" fn post_recv<T: Provider<Qp: QueuePair<T>>>(
     raw: *mut bindings::ib_qp,
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue pair, and valid requests. `ib_post_recv` always
-    // passes a place for the bad request.
+    // SAFETY: The consumer passes a live QP and valid WRs. `ib_post_recv` never passes a null
+    // `bad`.
     unsafe {
         let data = QpObject::<T>::get(raw);
         let mut requests = ReceiveRequests::new(first, &data.receives);

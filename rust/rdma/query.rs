@@ -16,19 +16,19 @@ use crate::{
 };
 use kernel::error::from_err_ptr;
 
-/// The only partition key: full membership of the default partition.
+/// The only P_Key, which gives full membership of the default partition.
 const DEFAULT_PKEY: u16 = 0xffff;
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_device` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `query_device` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_device<T: Provider<Context: Context<T>>>(
     device: *mut bindings::ib_device,
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes our device, zeroed attributes that only this call uses, and null or
-    // the command's udata.
+    // SAFETY: The core passes a `Device<T>`, zeroed attributes that only this call uses, and null
+    // or the command's udata.
     let (device, out, data) = unsafe {
         let device = Device::<T>::from_raw(device);
         (device, &mut *out, Udata::from_raw(udata))
@@ -36,15 +36,16 @@ pub(crate) unsafe extern "C" fn query_device<T: Provider<Context: Context<T>>>(
     to_errno(|| {
         let mut context = None;
         if let Some(data) = &data {
-            // The command names no object, so the core has not put the context in it.
-            // SAFETY: The udata is of a command on a file of our device. The core keeps that
-            // file's context live until the command ends.
-            let own = unsafe {
+            // The command names no object, so the core has not stored the context in the attribute
+            // bundle.
+            // SAFETY: The udata belongs to a command on a uverbs file of a `Device<T>`. The core
+            // keeps that file's context live until the command ends.
+            let context_data = unsafe {
                 let raw = from_err_ptr(bindings::rdma_udata_to_file_ucontext(udata))?;
                 &ContextObject::<T>::data(raw).context
             };
-            own.describe(data)?;
-            context = Some(own);
+            context_data.describe(data)?;
+            context = Some(context_data);
         }
         device.attributes(context).write_to(out);
         out.max_pkeys = (!device.is_iwarp()).into();
@@ -57,7 +58,7 @@ pub(crate) unsafe extern "C" fn query_device<T: Provider<Context: Context<T>>>(
 ///
 /// # Safety
 ///
-/// Only for the core to call, as `modify_device`.
+/// Must only be called by the RDMA core, as `modify_device`.
 pub(crate) unsafe extern "C" fn modify_device(
     device: *mut bindings::ib_device,
     mask: c_int,
@@ -67,13 +68,22 @@ pub(crate) unsafe extern "C" fn modify_device(
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes a live device and the new description. It has no lock for this field
-    // and reads it by bounded copies, so a race can only mix the bytes of two descriptions.
+    // and reads it only with bounded copies, so a race can at worst mix the bytes of two
+    // descriptions.
     unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
     0
 }
 
-/// Writes what both protocols say of the port.
-fn describe<T: Provider>(device: &Device<T>, out: &mut bindings::ib_port_attr) {
+/// # Safety
+///
+/// Must only be called by the RDMA core, as `query_port` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn query_port<T: Provider>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    out: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The core passes a `Device<T>`, and initialised attributes that only this call uses.
+    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
     out.max_msg_sz = device.port().max_msg_size;
     out.max_vl_num = 1;
     out.port_cap_flags = bindings::ib_port_capability_mask_bits_IB_PORT_CM_SUP;
@@ -91,101 +101,73 @@ fn describe<T: Provider>(device: &Device<T>, out: &mut bindings::ib_port_attr) {
         ),
     };
 
-    // These stand if the port has lost its network device, and the call below fails.
+    // These defaults remain if `ib_get_eth_speed` fails because the port has lost its network
+    // device.
     out.active_speed = bindings::ib_port_speed_IB_SPEED_SDR as u16;
     out.active_width = bindings::ib_port_width_IB_WIDTH_1X as u8;
     let (speed, width) = (&mut out.active_speed, &mut out.active_width);
     // SAFETY: The device is valid, and both results are valid for writes.
     unsafe { bindings::ib_get_eth_speed(device.as_raw(), PORT, speed, width) };
-}
 
-/// # Safety
-///
-/// Only for the core to call, as `query_port` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query_port_roce<T: Provider>(
-    device: *mut bindings::ib_device,
-    _number: u32,
-    out: *mut bindings::ib_port_attr,
-) -> c_int {
-    // SAFETY: The core passes our device, and zeroed attributes that only this call uses.
-    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    describe(device, out);
-    out.active_mtu = Mtu::within(out.phys_mtu) as u32;
-    out.gid_tbl_len = device.port().gid_table_len.into();
-    out.pkey_tbl_len = 1;
-    // SAFETY: `out` is valid.
-    unsafe { bindings::ib_port_attr_set_ip_gids(out) };
+    (out.gid_tbl_len, out.pkey_tbl_len) = table_lengths(device);
+    // For iWARP, the core has already set the active MTU.
+    if !device.is_iwarp() {
+        out.active_mtu = Mtu::within(out.phys_mtu) as u32;
+        // SAFETY: `out` is valid.
+        unsafe { bindings::ib_port_attr_set_ip_gids(out) };
+    }
     0
 }
 
-/// # Safety
-///
-/// Only for the core to call, as `query_port` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn query_port_iwarp<T: Provider>(
-    device: *mut bindings::ib_device,
-    _number: u32,
-    out: *mut bindings::ib_port_attr,
-) -> c_int {
-    // SAFETY: The core passes our device, and attributes that only this call uses. It has set the
-    // active MTU.
-    let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    describe(device, out);
-    out.gid_tbl_len = 1;
-    0
+/// Returns the lengths of the port's GID table and P_Key table.
+fn table_lengths<T: Provider>(device: &Device<T>) -> (c_int, u16) {
+    match device.is_iwarp() {
+        true => (1, 0),
+        false => (device.port().gid_table_len.into(), 1),
+    }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `get_port_immutable`.
-pub(crate) unsafe extern "C" fn get_port_immutable_iwarp(
-    _device: *mut bindings::ib_device,
-    _number: u32,
+/// Must only be called by the RDMA core, as `get_port_immutable` of a `Device<T>`.
+pub(crate) unsafe extern "C" fn get_port_immutable<T: Provider>(
+    device: *mut bindings::ib_device,
+    _port: u32,
     out: *mut bindings::ib_port_immutable,
 ) -> c_int {
-    // SAFETY: The core passes zeroed attributes that only this call uses.
-    let out = unsafe { &mut *out };
-    out.gid_tbl_len = 1;
-    out.core_cap_flags = bindings::RDMA_CORE_PORT_IWARP;
-    0
-}
-
-/// # Safety
-///
-/// Only for the core to call, as `get_port_immutable` of a `Device<T>`.
-pub(crate) unsafe extern "C" fn get_port_immutable_roce<T: Provider>(
-    device: *mut bindings::ib_device,
-    _number: u32,
-    out: *mut bindings::ib_port_immutable,
-) -> c_int {
-    // SAFETY: The core passes our device, and attributes that only this call uses.
+    // SAFETY: The core passes a `Device<T>`, and zeroed attributes that only this call uses.
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    out.gid_tbl_len = device.port().gid_table_len.into();
-    out.pkey_tbl_len = 1;
-    out.core_cap_flags = bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
-    out.max_mad_size = bindings::IB_MGMT_MAD_SIZE;
+    let (gids, pkeys) = table_lengths(device);
+    (out.gid_tbl_len, out.pkey_tbl_len) = (gids, pkeys.into());
+    if device.is_iwarp() {
+        out.core_cap_flags = bindings::RDMA_CORE_PORT_IWARP;
+    } else {
+        out.core_cap_flags = bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+        out.max_mad_size = bindings::IB_MGMT_MAD_SIZE;
+    }
     0
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_pkey`.
+/// Must only be called by the RDMA core, as `query_pkey`.
 pub(crate) unsafe extern "C" fn query_pkey(
     _device: *mut bindings::ib_device,
-    _number: u32,
+    _port: u32,
     index: u16,
     out: *mut u16,
 ) -> c_int {
     if index != 0 {
         return EINVAL.to_errno();
     }
-    // SAFETY: The core passes a place for the result.
+    // SAFETY: The core passes an output buffer.
     unsafe { out.write(DEFAULT_PKEY) };
     0
 }
 
 pub(crate) extern "C" fn get_link_layer(
     _device: *mut bindings::ib_device,
-    _number: u32,
+    _port: u32,
 ) -> bindings::rdma_link_layer {
     bindings::rdma_link_layer_IB_LINK_LAYER_ETHERNET
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Owning a device, and offering it to consumers.
+//! Allocation of a device, and its registration with the RDMA core.
 //!
-//! A provider may borrow from its bus device, so these values must be dropped, never leaked. That
-//! is why drivers do not get them: a bus adapter such as [`crate::pci::Adapter`] keeps them.
+//! A provider may borrow from its bus device, so the types here must be dropped and never leaked.
+//! Drivers therefore never own them: a bus adapter such as [`crate::pci::Adapter`] does.
 
 use crate::{
     device::{
@@ -35,11 +35,11 @@ use kernel::{
 };
 use kernel_ext::task::Waker;
 
-/// The owner of a [`Device`].
+/// The owner of a [`Device`]. Dropping it calls `ib_dealloc_device`.
 ///
 /// # Invariants
 ///
-/// `raw` is a live `DeviceObject<T>` from `ib_alloc_device`, which only this value ends.
+/// `raw` is a live `DeviceObject<T>` from `ib_alloc_device`, which only this value destroys.
 pub(crate) struct OwnedDevice<T: Provider> {
     raw: NonNull<bindings::ib_device>,
     _provider: PhantomData<T>,
@@ -49,7 +49,8 @@ pub(crate) struct OwnedDevice<T: Provider> {
 unsafe impl<T: Provider> Send for OwnedDevice<T> {}
 
 impl<T: Provider> OwnedDevice<T> {
-    /// Allocates a device with `vectors` completion vectors. `removal` is woken if it fails.
+    /// Allocates a device with `vectors` completion vectors. `removal` is woken if the device later
+    /// reports a fatal error.
     pub(crate) fn new(
         provider: impl PinInit<T, Error>,
         vectors: u32,
@@ -69,7 +70,7 @@ impl<T: Provider> OwnedDevice<T> {
             scope: removal.scope().clone(),
             counters: {
                 let verbs = provider.verbs();
-                // SAFETY: Nothing else knows of the device, and the core copies the table.
+                // SAFETY: The device is not yet shared, and the core copies the operations.
                 unsafe {
                     bindings::ib_set_device_ops(raw, &verbs.ops);
                     (*raw).node_type = verbs.node_type;
@@ -91,14 +92,14 @@ impl<T: Provider> OwnedDevice<T> {
 
         let (guid, attributes) = (owner.port().guid(), owner.attributes(None));
         let mut description = [0; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
-        for (place, byte) in description.iter_mut().zip(T::DESCRIPTION.bytes()) {
-            *place = byte;
+        for (slot, byte) in description.iter_mut().zip(T::DESCRIPTION.bytes()) {
+            *slot = byte;
         }
-        // SAFETY: These are the driver's fields to set, and nothing else knows of the device.
+        // SAFETY: The driver sets these fields, and the device is not yet shared.
         unsafe {
             (*raw).node_guid = guid;
             (*raw).node_desc = description;
-            // The sockets of an iWARP device hold their own ports, so `iwpmd` must not.
+            // The sockets of an iWARP device reserve their own TCP ports, so `iwpmd` must not.
             (*raw).iw_driver_flags = bindings::iw_flags_IW_F_NO_PORT_MAP;
             (*raw).phys_port_cnt = PORT;
             (*raw).num_comp_vectors = vectors;
@@ -120,9 +121,10 @@ impl<T: Provider> core::ops::Deref for OwnedDevice<T> {
 impl<T: Provider> Drop for OwnedDevice<T> {
     fn drop(&mut self) {
         let raw = self.raw.as_ptr();
-        // SAFETY: Whatever borrowed the device, its registration included, has gone. After a failed
-        // registration the core can still add a GID, until `ib_dealloc_device` has returned. So that
-        // comes first, and another reference keeps the memory until Rust's part has been dropped.
+        // SAFETY: Everything that borrowed the device, including its registration, has been
+        // dropped. After a failed registration the core can still call `add_gid` until
+        // `ib_dealloc_device` returns. That call therefore comes first, and an extra reference
+        // keeps the memory valid until the Rust data has been dropped.
         unsafe {
             let _memory: ARef<device::Device> =
                 device::Device::get_device(bindings::ib_device_dev(raw));
@@ -132,15 +134,19 @@ impl<T: Provider> Drop for OwnedDevice<T> {
     }
 }
 
-/// The format from which the core makes a device's name, with one number as its only argument.
-fn name_format(stem: &CStr) -> Result<CString> {
-    if stem.to_bytes().contains(&b'%') {
+/// Returns the format string for `ib_register_device`, whose only conversion is the device's
+/// number.
+fn name_format(prefix: &CStr) -> Result<CString> {
+    if prefix.to_bytes().contains(&b'%') {
         return Err(EINVAL);
     }
-    CString::try_from_fmt(fmt!("{stem}%d"))
+    CString::try_from_fmt(fmt!("{prefix}%d"))
 }
 
-/// A device that consumers can use. Dropping it destroys every object that they made.
+/// The registration of a device with the RDMA core. Dropping it destroys every object that
+/// consumers have created.
+///
+/// Corresponds to the C `ib_register_device`.
 ///
 /// # Invariants
 ///
@@ -174,7 +180,7 @@ impl<'a, T: Provider> Registration<'a, T> {
         to_result(unsafe {
             bindings::ib_register_device(device.as_raw(), name.as_char_ptr(), parent)
         })?;
-        // INVARIANT: That succeeded.
+        // INVARIANT: `ib_register_device` succeeded.
         Ok(Self {
             device,
             pairing: Some(pairing),
@@ -184,7 +190,8 @@ impl<'a, T: Provider> Registration<'a, T> {
 
 impl<T: Provider> Drop for Registration<'_, T> {
     fn drop(&mut self) {
-        // Unregistering lets go of the network device, and nothing may pair it again.
+        // Unregistering drops the reference to the network device, so the notifier must not pair
+        // the port again.
         self.pairing = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.as_raw()) }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Removing a device that has failed, for the sake of the processes that still wait on it.
+//! Unregistration of a failed device, which wakes the processes that still wait on it.
 //!
-//! `IB_EVENT_DEVICE_FATAL` reaches only a process that reads asynchronous events. One that waits on
-//! an rdma_cm event channel or a completion channel is woken for good only when the device is
-//! unregistered. That also destroys its objects, so processes first get time to do so themselves.
+//! `IB_EVENT_DEVICE_FATAL` reaches only a process that reads asynchronous events. A process that
+//! waits on an rdma_cm event channel or a completion channel returns only when the device is
+//! unregistered. Unregistering also destroys the process's objects, so processes first get a grace
+//! period in which to clean up.
 
 use crate::{
     prelude::*,
@@ -26,7 +27,8 @@ use kernel_ext::task::{
 /// How long processes have to close a device that has failed.
 const GRACE_PERIOD: Delta = Delta::from_secs(5);
 
-/// Owns a device's registration, and ends it early if the device fails while processes use it.
+/// The job that owns a device's registration, and that drops it early if the device fails while
+/// processes have it open.
 #[pin_data]
 pub(crate) struct RemovalJob<'a, T: Provider> {
     device: &'a Device<T>,
@@ -56,10 +58,8 @@ impl<'a, T: Provider> RemovalJob<'a, T> {
     }
 
     fn has_user_contexts(&self) -> bool {
-        let (raw, kind) = (
-            self.device.as_raw(),
-            bindings::rdma_restrack_type_RDMA_RESTRACK_CTX,
-        );
+        let raw = self.device.as_raw();
+        let kind = bindings::rdma_restrack_type_RDMA_RESTRACK_CTX;
         // SAFETY: The device is registered during the call, so the core tracks its resources.
         let count = || unsafe { bindings::rdma_restrack_count(raw, kind, true) };
         self.device.if_registered(count).unwrap_or(0) != 0
@@ -76,7 +76,8 @@ impl<T: Provider> Job for RemovalJob<'_, T> {
         if !deadline.has_passed() {
             return Some(deadline);
         }
-        // If nobody waits, the device stays, so that its port can be seen to be down.
+        // If no process has the device open, it stays registered, so that its port can be seen to
+        // be down.
         let registration = state.registration.take_if(|_| self.has_user_contexts());
         drop(state);
         if registration.is_some() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Shared receive queues.
+//! Shared receive queues (SRQs).
 
 use crate::{
     details::DriverAttrs,
@@ -30,21 +30,28 @@ use crate::{
 };
 
 c_enum! {
-    /// What happened to a shared receive queue.
+    /// An affiliated asynchronous event of an SRQ.
+    ///
+    /// Corresponds to the C `enum ib_event_type`.
+    #[doc(alias = "ib_event_type")]
     pub enum Event else EINVAL {
-        /// It holds fewer requests than its limit, which is now zero.
+        /// The SRQ holds fewer WRs than its limit, and the limit has been reset to zero
+        /// (`IB_EVENT_SRQ_LIMIT_REACHED`).
         LimitReached = ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED,
-        /// It failed.
+        /// The SRQ has had a catastrophic error (`IB_EVENT_SRQ_ERR`).
         Error = ib_event_type_IB_EVENT_SRQ_ERR,
     }
 }
 
-/// The sizes of a shared receive queue.
+/// The sizes of an SRQ.
+///
+/// Corresponds to the C `struct ib_srq_attr`.
+#[doc(alias = "ib_srq_attr")]
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// Its requests; at least one.
+    /// The maximum number of outstanding WRs, which is at least one.
     pub max_wr: u32,
-    /// Elements in a request.
+    /// The maximum number of SGEs in a WR.
     pub max_sge: u32,
 }
 
@@ -54,19 +61,66 @@ impl Capacity {
     }
 }
 
-/// A consumer's request to change a shared receive queue. What is `None` stays as it is.
+/// A consumer's request to modify an SRQ. A field that is `None` does not change.
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
-    /// The least number of requests, from one to the device's limit. Only a process asks for this.
+    /// The new minimum size, between one and the device's limit. It is set only for a user SRQ.
     pub max_wr: Option<u32>,
-    /// Report [`Event::LimitReached`] when fewer requests than this are left. Zero for never.
+    /// The number of WRs below which to report [`Event::LimitReached`], or zero to disarm the
+    /// event.
     pub limit: Option<u32>,
 }
 
-/// A shared receive queue. It is dropped after the queue pairs that use it.
+/// The driver's data for an SRQ. It is dropped after the QPs that use the SRQ.
+///
+/// Corresponds to the C `struct ib_srq`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel_ext::sync::MaySleep;
+/// use rdma::{srq, user::User, wr::ReceiveRequests, Provider};
+///
+/// /// An SRQ that cannot be modified, and on which kernel consumers cannot post.
+/// struct Srq(srq::Capacity);
+///
+/// impl<T: Provider> srq::SharedQueue<T> for Srq {
+///     fn new(
+///         _: &T,
+///         _: &T::Pd,
+///         capacity: srq::Capacity,
+///         _: Option<&User<'_, T>>,
+///         _: &MaySleep,
+///     ) -> Result<Self> {
+///         Ok(Self(capacity))
+///     }
+///
+///     fn number(&self) -> u32 {
+///         0
+///     }
+///
+///     fn capacity(&self, _: &MaySleep) -> srq::Capacity {
+///         self.0
+///     }
+///
+///     fn modify(&self, _: &T, _: srq::Change, _: Option<&User<'_, T>>, _: &MaySleep) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+///
+///     fn limit(&self, _: &MaySleep) -> Result<u32> {
+///         Ok(0)
+///     }
+///
+///     fn post(&self, _: &mut ReceiveRequests<'_>) -> Result {
+///         Err(EOPNOTSUPP)
+///     }
+/// }
+/// ```
+#[doc(alias = "ib_srq")]
 pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
-    /// Makes a queue with no limit, of at least `capacity`, which is within the device's limits.
-    /// `user` is `None` for a kernel consumer.
+    /// Creates an SRQ of at least `capacity`, with its limit event disarmed.
+    ///
+    /// `capacity` is within the device's limits. `user` is `None` for a kernel consumer.
     fn new(
         device: &T,
         pd: &T::Pd,
@@ -75,14 +129,16 @@ pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
         sleep: &MaySleep,
     ) -> Result<Self>;
 
-    /// The number by which [`Device::srq`] finds it.
+    /// Returns the SRQ number, by which [`Device::srq`] finds the SRQ.
     fn number(&self) -> u32;
 
-    /// The sizes that it really has.
+    /// Returns the actual sizes.
     fn capacity(&self, sleep: &MaySleep) -> Capacity;
 
-    /// Makes all of `change`, or none. Calls may overlap, so the driver checks the limit against
-    /// the size under its own lock.
+    /// Applies all of `change`, or none of it. Calls may be concurrent, so the driver must check
+    /// the limit against the size under its own lock.
+    ///
+    /// Corresponds to the C `ib_modify_srq`.
     fn modify(
         &self,
         device: &T,
@@ -91,33 +147,37 @@ pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
         sleep: &MaySleep,
     ) -> Result;
 
-    /// Its limit.
+    /// Returns the current limit (`srq_limit`).
     fn limit(&self, sleep: &MaySleep) -> Result<u32>;
 
-    /// Posts a kernel consumer's requests, by [`ReceiveRequests::post_each`].
+    /// Posts a kernel consumer's receive WRs, using [`ReceiveRequests::post_each`].
+    ///
+    /// Corresponds to the C `ib_post_srq_recv`.
     fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
 
-    /// Adds what only the driver knows to `rdma -dd resource`.
-    fn describe(&self, _details: &DriverAttrs, _sleep: &MaySleep) -> Result {
+    /// Adds driver-specific attributes to the output of `rdma -dd resource show srq`.
+    fn describe(&self, _attrs: &DriverAttrs, _sleep: &MaySleep) -> Result {
         Ok(())
     }
 }
 
-/// A shared receive queue that [`Device::srq`] found. Its destruction waits for the handle to go.
+/// A counted reference to an SRQ, from [`Device::srq`]. Destroying the SRQ waits until the handle
+/// is dropped.
 pub struct Handle<'a, T: Provider>(pub(crate) ObjectRef<'a, bindings::ib_srq, SrqData<T>>);
 
 impl<T: Provider> Device<T> {
-    /// The shared receive queue called `number`. It may be called from an interrupt.
+    /// Looks up an SRQ by its number. It may be called from an interrupt.
     pub fn srq(&self, number: u32) -> Option<Handle<'_, T>> {
         self.data().srqs.find(number).map(Handle)
     }
 }
 
 impl<T: Provider> Handle<'_, T> {
-    /// Tells the consumer of an event. It may post before this returns.
-    pub fn report(&self, what: Event) {
-        // SAFETY: The handle keeps the queue live, and the event is a shared queue's.
-        unsafe { event::report(Element::Srq(self.0.as_raw()), self.0.number(), what as u32) }
+    /// Reports an asynchronous event to the consumer, whose handler may post WRs before this
+    /// returns.
+    pub fn report(&self, event: Event) {
+        // SAFETY: The handle keeps the SRQ live, and the event is an SRQ event.
+        unsafe { event::report(Element::Srq(self.0.as_raw()), self.0.number(), event as u32) }
     }
 }
 
@@ -128,20 +188,18 @@ fn check_max_wr(requests: u32, limits: &Attributes) -> Result<u32> {
 
 /// # Safety
 ///
-/// Only for the core to call, as `create_srq` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `create_srq` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn create_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     init: *mut bindings::ib_srq_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core has set the queue's device, its live domain and its type. It passes sizes
-    // that only this call uses, and null or the command's udata.
+    // SAFETY: The core has set the SRQ's device, its live PD and its type. It passes sizes that
+    // only this call uses, and null or the command's udata.
     let (device, pd, kind, sizes, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        let (pd, user) = (
-            PdObject::<T>::data((*raw).pd),
-            User::from_raw(device, udata),
-        );
+        let pd = PdObject::<T>::data((*raw).pd);
+        let user = User::from_raw(device, udata);
         (device, pd, (*raw).srq_type, &mut (*init).attr, user)
     };
     to_errno(|| {
@@ -166,14 +224,15 @@ pub(crate) unsafe extern "C" fn create_srq<T: Provider<Srq: SharedQueue<T>>>(
             srq.capacity(sleep).write_to(sizes);
             srq.number()
         };
-        // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy_srq` before it frees them.
+        // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy_srq` before it frees
+        // them.
         unsafe { device.data().srqs.create(raw, srq, finish) }
     })
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `modify_srq` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `modify_srq` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn modify_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     attributes: *mut bindings::ib_srq_attr,
@@ -183,7 +242,7 @@ pub(crate) unsafe extern "C" fn modify_srq<T: Provider<Srq: SharedQueue<T>>>(
     const MAX_WR: u32 = bindings::ib_srq_attr_mask_IB_SRQ_MAX_WR;
     const LIMIT: u32 = bindings::ib_srq_attr_mask_IB_SRQ_LIMIT;
 
-    // SAFETY: The core passes a live queue of our device, and null or the command's udata. The
+    // SAFETY: The core passes a live SRQ of a `Device<T>`, and null or the command's udata. The
     // attributes that the mask names are set; the others need not be, and are not read.
     let (device, srq, user, change) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
@@ -209,13 +268,13 @@ pub(crate) unsafe extern "C" fn modify_srq<T: Provider<Srq: SharedQueue<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `query_srq` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `query_srq` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_srq<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     out: *mut bindings::ib_srq_attr,
 ) -> c_int {
-    // SAFETY: The core passes a live queue of our device, and a place that only this call uses.
-    // That is integers, so zero is valid.
+    // SAFETY: The core passes a live SRQ of a `Device<T>`, and an output structure that only this
+    // call uses. The structure consists of integers, so zero is valid.
     let (srq, out) = unsafe {
         out.write_bytes(0, 1);
         (&SrqObject::<T>::get(raw).srq, &mut *out)
@@ -227,27 +286,27 @@ pub(crate) unsafe extern "C" fn query_srq<T: Provider<Srq: SharedQueue<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `fill_res_srq_entry` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `fill_res_srq_entry` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn fill_res_srq_entry<T: Provider<Srq: SharedQueue<T>>>(
     message: *mut bindings::sk_buff,
     raw: *mut bindings::ib_srq,
 ) -> c_int {
-    // SAFETY: The core passes its message and an object of our device. It stops tracking an object,
-    // which waits for this call, before it destroys it.
+    // SAFETY: The core passes its netlink message and an object of a `Device<T>`. It removes an
+    // object from restrack, which waits for this call, before it destroys the object.
     unsafe {
         let srq = &SrqObject::<T>::get(raw).srq;
-        DriverAttrs::fill(message, |details, sleep| srq.describe(details, sleep))
+        DriverAttrs::fill(message, |attrs, sleep| srq.describe(attrs, sleep))
     }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `destroy_srq` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `destroy_srq` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn destroy_srq<T: Provider>(
     raw: *mut bindings::ib_srq,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: This is the core's last use of a queue that `create_srq` put in its device's table.
+    // SAFETY: This is the core's last use of an SRQ that `create_srq` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         device.data().srqs.destroy(raw, &MaySleep::claim());
@@ -257,14 +316,14 @@ pub(crate) unsafe extern "C" fn destroy_srq<T: Provider>(
 
 /// # Safety
 ///
-/// Only for `ib_post_srq_recv` to call, on a queue of a `Device<T>`.
+/// Must only be called by `ib_post_srq_recv`, on an SRQ of a `Device<T>`.
 pub(crate) unsafe extern "C" fn post_srq_recv<T: Provider<Srq: SharedQueue<T>>>(
     raw: *mut bindings::ib_srq,
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue, and valid requests. `ib_post_srq_recv` always
-    // passes a place for the bad request.
+    // SAFETY: The consumer passes a live SRQ and valid WRs. `ib_post_srq_recv` never passes a null
+    // `bad`.
     unsafe {
         let data = SrqObject::<T>::get(raw);
         let mut requests = ReceiveRequests::new(first, &data.receives);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Finding an object by its number, from any context.
+//! Lookup of a CQ, QP or SRQ by its number, from any context.
+//!
+//! The `kernel` crate's `XArray` has no lock that disables interrupts, so the table is a red-black
+//! tree under its own lock.
 
 use crate::{
     object::Object,
@@ -25,13 +28,14 @@ use kernel::{
     }, //
 };
 
-/// Rust's part of an object that a [`Table`] holds.
+/// The Rust data of an object in a [`Table`], with the table's bookkeeping.
 #[pin_data]
 pub(crate) struct Entry<D> {
     #[pin]
     data: D,
-    /// One for the table, and one for each [`ObjectRef`].
+    /// One reference for the table, and one for each [`ObjectRef`].
     users: Refcount,
+    /// Completed when `users` reaches zero in an [`ObjectRef`].
     #[pin]
     unused: Completion,
     /// The object's key in the table, written once before it is published.
@@ -50,11 +54,12 @@ impl<C, D> Object<C, Entry<D>> {
     }
 }
 
-/// The objects of one kind, by number.
+/// The objects of one kind, indexed by number.
 ///
 /// # Invariants
 ///
-/// Each pointer in `objects` is a live `Object<C, Entry<D>>`, on which the table holds one count.
+/// Each pointer in `objects` is a live `Object<C, Entry<D>>`, on which the table holds one
+/// reference.
 #[pin_data]
 pub(crate) struct Table<C, D> {
     #[pin]
@@ -66,12 +71,14 @@ pub(crate) struct Table<C, D> {
 // not tied to a thread, and `Entry::number` does not change while an object is shared.
 unsafe impl<C, D: Send + Sync> Send for Table<C, D> {}
 
-// SAFETY: As for `Send`; the tree itself is behind a lock.
+// SAFETY: The tree is behind a lock, `D` is `Sync`, and `Entry::number` does not change while an
+// object is shared.
 unsafe impl<C, D: Send + Sync> Sync for Table<C, D> {}
 
 impl<C, D> Table<C, D> {
     pub(crate) fn new() -> impl PinInit<Self> {
-        // Lockdep wants one class to have its name at one address, in every crate's copy of this.
+        // Lockdep requires the name of a lock class to have one address, even when this function is
+        // instantiated in several crates.
         static NAME: &CStr = c"rdma::Table::objects";
 
         // INVARIANT: There are no objects.
@@ -81,7 +88,8 @@ impl<C, D> Table<C, D> {
         })
     }
 
-    /// Makes the object live, has `finish` complete it and name its number, then publishes it.
+    /// Initialises an object with `data`, calls `finish` to get its number, and then publishes it
+    /// for lookups. Fails with `EEXIST` if the number is in use.
     ///
     /// # Safety
     ///
@@ -101,14 +109,14 @@ impl<C, D> Table<C, D> {
             unused <- Completion::new(),
             number: Cell::new(0),
         });
-        // SAFETY: The caller's guarantees are the ones needed.
+        // SAFETY: `Object::init` has the same safety requirements as this function.
         unsafe { Object::init(raw, entry) }?;
         // SAFETY: The object is live, and nothing else can reach it yet.
         let entry = unsafe { Object::<C, Entry<D>>::data(raw) };
         entry.number.set(finish(&entry.data));
 
         if let rbtree::Entry::Vacant(vacant) = self.objects.lock().entry(entry.number.get()) {
-            // INVARIANT: The object is live, and its first count is the table's.
+            // INVARIANT: The object is live, and the table owns its initial reference.
             vacant.insert(object, node);
             return Ok(());
         }
@@ -117,23 +125,14 @@ impl<C, D> Table<C, D> {
         Err(EEXIST)
     }
 
-    /// Unpublishes the object, and waits until no lookup holds it. Doing so again has no effect.
+    /// Removes the object from the table, calls `release` to drop any long-lived references, and
+    /// waits until every [`ObjectRef`] to the object is dropped. A second call has no effect.
     ///
     /// # Safety
     ///
-    /// `raw` must be an object that [`Self::create`] put in this table, and that no other thread
-    /// retires or destroys.
-    pub(crate) unsafe fn retire(&self, raw: *mut C, sleep: &MaySleep) {
-        // SAFETY: The requirements are the same.
-        unsafe { self.retire_with(raw, |_| (), sleep) }
-    }
-
-    /// Like [`Self::retire`], but before it waits it has `release` end the lookups that last.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::retire`].
-    pub(crate) unsafe fn retire_with(&self, raw: *mut C, release: impl FnOnce(&D), _: &MaySleep) {
+    /// `raw` must be a live object that [`Self::create`] put in this table, and that no other
+    /// thread unpublishes or destroys.
+    pub(crate) unsafe fn unpublish(&self, raw: *mut C, release: impl FnOnce(&D), _: &MaySleep) {
         // SAFETY: The object is live until it is destroyed.
         let entry = unsafe { Object::<C, Entry<D>>::data(raw) };
         let node = match self.objects.lock().find_mut(&entry.number.get()) {
@@ -147,26 +146,28 @@ impl<C, D> Table<C, D> {
         }
     }
 
-    /// Retires the object, and drops it.
+    /// Unpublishes the object, and drops its Rust data.
     ///
     /// # Safety
     ///
-    /// As for [`Self::retire`], and the core must have finished with the object.
+    /// `raw` must meet the requirements of [`Self::unpublish`], and the core must have finished
+    /// with the object.
     pub(crate) unsafe fn destroy(&self, raw: *mut C, sleep: &MaySleep) {
-        // SAFETY: The caller guarantees what the first call needs. After it the table cannot find
-        // the object, and every `ObjectRef` for it has gone.
+        // SAFETY: The caller guarantees what `unpublish` requires. Afterwards no lookup can find
+        // the object, and every `ObjectRef` to it has been dropped.
         unsafe {
-            self.retire(raw, sleep);
+            self.unpublish(raw, |_| (), sleep);
             Object::<C, Entry<D>>::destroy(raw);
         }
     }
 
-    /// The object called `number`.
+    /// Returns a reference to the object that has `number`.
     pub(crate) fn find(&self, number: u32) -> Option<ObjectRef<'_, C, D>> {
         self.get_with(|objects| objects.get(&number))
     }
 
-    /// Each object that is there throughout, and perhaps others. The table is not locked meanwhile.
+    /// Iterates over the objects, without holding the lock between items. An object that is created
+    /// or destroyed meanwhile may be skipped.
     pub(crate) fn iter(&self) -> impl Iterator<Item = ObjectRef<'_, C, D>> {
         let mut from = Some(0);
         core::iter::from_fn(move || {
@@ -178,7 +179,7 @@ impl<C, D> Table<C, D> {
         })
     }
 
-    /// Takes a count on the object that `select` returns from the tree.
+    /// Takes a reference to the object that `select` picks from the tree.
     fn get_with(
         &self,
         select: impl FnOnce(&RBTree<u32, NonNull<C>>) -> Option<&NonNull<C>>,
@@ -189,19 +190,17 @@ impl<C, D> Table<C, D> {
         // live, and stays so while the lock is held.
         let entry = unsafe { Object::<C, Entry<D>>::data(raw.as_ptr()) };
         entry.users.inc();
-        // INVARIANT: The count that was just taken is the new value's.
-        Some(ObjectRef {
-            raw,
-            _table: PhantomData,
-        })
+        // SAFETY: The reference that was just taken passes to the new value.
+        Some(unsafe { ObjectRef::from_raw(raw.as_ptr()) })
     }
 }
 
-/// An object that a lookup found. Its destruction waits for this value to be dropped.
+/// A counted reference to an object in a [`Table`]. Destroying the object waits until the reference
+/// is dropped.
 ///
 /// # Invariants
 ///
-/// `raw` is an `Object<C, Entry<D>>` on which this value holds one count, which keeps it live.
+/// `raw` is an `Object<C, Entry<D>>` on which this value holds one reference, which keeps it live.
 pub(crate) struct ObjectRef<'a, C, D> {
     raw: NonNull<C>,
     _table: PhantomData<&'a Table<C, D>>,
@@ -212,20 +211,20 @@ impl<C, D> ObjectRef<'_, C, D> {
         self.raw.as_ptr()
     }
 
-    /// Leaves the count to C.
+    /// Returns the C object without dropping the reference, which C then owns.
     pub(crate) fn into_raw(self) -> *mut C {
         core::mem::ManuallyDrop::new(self).as_raw()
     }
 
-    /// Takes the count back.
+    /// Takes ownership of a reference, such as one that [`Self::into_raw`] passed to C.
     ///
     /// # Safety
     ///
-    /// `raw` must be from [`Self::into_raw`], and not have been taken back before.
+    /// `raw` must be an object of a `Table<C, D>`, and the caller must give up one reference to it.
     pub(crate) unsafe fn from_raw(raw: *mut C) -> Self {
-        // INVARIANT: The count is that of the value that `into_raw` forgot.
+        // INVARIANT: The new value owns the reference that the caller gives up.
         Self {
-            // SAFETY: It was not null in that value.
+            // SAFETY: A pointer to an object is not null.
             raw: unsafe { NonNull::new_unchecked(raw) },
             _table: PhantomData,
         }
@@ -247,8 +246,8 @@ impl<C, D> ObjectRef<'_, C, D> {
 
 impl<C, D> Drop for ObjectRef<'_, C, D> {
     fn drop(&mut self) {
-        // The count reaches zero only once the destroyer has given up the table's, and it then
-        // waits for the signal before it frees anything.
+        // The count reaches zero only after `unpublish` has dropped the table's reference.
+        // `unpublish` then waits for the completion before anything is freed.
         let entry = self.entry();
         if entry.users.dec_and_test() {
             entry.unused.complete_all();
@@ -284,7 +283,7 @@ mod tests {
         Waker, //
     };
 
-    /// Notes that it has been dropped.
+    /// Object data that sets a flag when it is dropped.
     struct Data(Arc<AtomicFlag>);
 
     impl Drop for Data {
@@ -293,7 +292,7 @@ mod tests {
         }
     }
 
-    /// An object, as the core would allocate it.
+    /// An object, allocated as the core would allocate it.
     struct TestObject {
         table: Arc<Table<u64, Data>>,
         raw: *mut MaybeUninit<Object<u64, Entry<Data>>>,
@@ -301,7 +300,8 @@ mod tests {
     }
 
     impl TestObject {
-        /// Also returns whether its data has been dropped.
+        /// Creates an object in `table`, and returns it with the flag that its data sets when
+        /// dropped.
         fn new(table: &Arc<Table<u64, Data>>, number: u32) -> Result<(Self, Arc<AtomicFlag>)> {
             let dropped = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
             let (table, data) = (table.clone(), Ok(Data(dropped.clone())));
@@ -352,7 +352,7 @@ mod tests {
         Ok(())
     }
 
-    /// Keeps object 7 until some time after it has been unpublished.
+    /// A job that holds a reference to object 7 until some time after the object is unpublished.
     #[pin_data]
     struct Holder {
         table: Arc<Table<u64, Data>>,

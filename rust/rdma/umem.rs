@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Pinned user memory.
+//! User memory that is pinned and mapped for DMA.
+//!
+//! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 
 use crate::{
     access::Access,
@@ -24,13 +26,13 @@ use kernel::{
 };
 use kernel_ext::task::ScopeRef;
 
-/// The most that is mapped through an IOMMU at once.
+/// The most memory that is mapped through an IOMMU in one `ib_umem`.
 ///
 /// The kernel maps and unmaps an `ib_umem` without rescheduling. A virtual IOMMU does work for each
-/// page meanwhile, so a large mapping would be a soft lockup.
+/// page, so a large mapping would cause a soft lockup.
 const IOMMU_CHUNK_SIZE: usize = SZ_32M;
 
-/// A part of a [`Umem`]. It corresponds to the C `struct ib_umem`.
+/// One `struct ib_umem`, which covers all or part of a [`Umem`].
 ///
 /// # Invariants
 ///
@@ -43,20 +45,43 @@ struct Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        // SAFETY: This value owns the umem, and the devices are as the type invariant says.
+        // SAFETY: This value owns the umem. By the type invariant, the RDMA device is held and the
+        // bus device is bound.
         unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
         might_sleep();
     }
 }
 
-/// User memory or a dma-buf that is pinned, and mapped for a device, until this value is dropped.
+/// Process memory or a dma-buf that stays pinned and DMA-mapped until this value is dropped.
 ///
-/// Dropping it may sleep. The removal of its device waits for that, because memory cannot be
-/// unmapped for a device that no longer has its driver.
+/// Dropping it may sleep. The removal of the device waits for it to be dropped, because memory
+/// cannot be unmapped once the driver is unbound.
+///
+/// Corresponds to the C `struct ib_umem`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sizes::{SZ_2M, SZ_4K};
+/// use kernel_ext::dma::Words;
+/// use rdma::umem::Umem;
+///
+/// /// Writes the page table of an MR that starts at `iova`, and returns its page size.
+/// fn fill_page_table(memory: &mut Umem, iova: u64, table: &Words) -> Result<usize> {
+///     let pages = memory.pages((SZ_4K | SZ_2M) as u64, iova)?;
+///     let page_size = pages.page_size();
+///     for (index, address) in pages.enumerate() {
+///         table.store(index, address)?;
+///     }
+///     Ok(page_size)
+/// }
+/// ```
+#[doc(alias = "ib_umem")]
 pub struct Umem {
-    /// In order of address. This field is first, so that it is dropped before the devices.
+    /// The chunks in address order. Declared first, so that they are released while the devices are
+    /// still held.
     chunks: KVVec<Chunk>,
-    /// The RDMA device, through which releasing finds the bus device.
+    /// The RDMA device, through which `ib_umem_release` finds the DMA device.
     _device: ARef<device::Device>,
     /// Keeps the bus device bound.
     _scope: ScopeRef,
@@ -70,7 +95,8 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
-    /// Pins a range of the file `dma_buf` if there is one, otherwise of the process's memory.
+    /// Pins a range of the dma-buf with the descriptor `dma_buf`, or of the process's memory if
+    /// that is `None`.
     ///
     /// # Safety
     ///
@@ -109,7 +135,8 @@ impl Umem {
                     None => bindings::ib_umem_get_va(device, address, length, access),
                 }
             })?;
-            // INVARIANT: That succeeded, and `umem` holds the devices until its pieces have gone.
+            // INVARIANT: The call succeeded, and `umem` holds both devices until its chunks are
+            // dropped.
             let raw = NonNull::new(raw).ok_or(ENOMEM)?;
             umem.chunks.push(Chunk { raw, length }, GFP_KERNEL)?;
             address += length;
@@ -117,10 +144,10 @@ impl Umem {
         Ok(umem)
     }
 
-    /// Copies `bytes` to `offset` in the process's memory, from any task.
+    /// Copies `bytes` to `offset` in the pinned memory. It may be called from any task.
     ///
-    /// Fails with `EINVAL` for a range outside it, for memory that was not pinned for writing, for
-    /// a dma-buf, and for more than 32 MiB of memory behind an IOMMU.
+    /// Fails with `EINVAL` if the range is out of bounds, if the memory was not pinned for writing,
+    /// if it is a dma-buf, or if it is more than 32 MiB behind an IOMMU.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         let [Chunk { raw, .. }] = &self.chunks[..] else {
             return Err(EINVAL);
@@ -131,9 +158,12 @@ impl Umem {
         to_result(unsafe { bindings::ib_umem_copy_to(raw.as_ptr(), offset, source, length) })
     }
 
-    /// Checks that a region on this memory may have the changes in `flags`, and end with `access`.
+    /// Checks that an MR on this memory may be re-registered with the `IB_MR_REREG_*` `flags` and
+    /// with `access`.
+    ///
+    /// Corresponds to the C `ib_umem_check_rereg`.
     pub(crate) fn check_reregistration(&self, flags: c_int, access: Access) -> Result {
-        // Not every kernel's core refuses this itself.
+        // The core does not refuse to re-register a dma-buf in every supported kernel.
         if self.is_dma_buf {
             return Err(EOPNOTSUPP);
         }
@@ -145,24 +175,27 @@ impl Umem {
         })
     }
 
-    /// The memory as the fewest pages of one of `sizes`, a mask, when its first byte is at `start`
-    /// in the device's eyes. That byte lies `start % size` into the first page.
+    /// Returns the DMA addresses of the memory, as pages of the largest suitable size in the bitmap
+    /// `sizes`.
     ///
-    /// Fails with `EINVAL` if no size will do. None below the CPU's page size does.
+    /// `start` is the IOVA of the first byte, which lies `start % size` bytes into the first page.
+    /// Fails with `EINVAL` if no size is suitable. Sizes below `PAGE_SIZE` never are.
+    ///
+    /// Corresponds to the C `ib_umem_find_best_pgsz`.
     pub fn pages(&mut self, sizes: u64, start: u64) -> Result<Pages<'_>> {
         let mut sizes = usize::try_from(sizes)? & PAGE_MASK;
         if let [first, _, ..] = &self.chunks[..] {
-            // No page may straddle two pieces.
+            // No page may straddle two chunks.
             let boundary = start.wrapping_add(first.length as u64) | IOMMU_CHUNK_SIZE as u64;
             sizes &= (2 << boundary.trailing_zeros()) - 1;
         }
-        // Empty memory has the smallest size.
+        // Empty memory has no chunks, and gets the smallest size.
         let mut size = sizes & sizes.wrapping_neg();
         let mut address = start;
         for chunk in &self.chunks {
             // SAFETY: The umem is valid, and `&mut self` allows this call to change it.
             size = unsafe { bindings::ib_umem_find_best_pgsz(chunk.raw.as_ptr(), sizes, address) };
-            // Any smaller size suits this piece too.
+            // Later chunks may only lower the size, because any smaller size also suits this chunk.
             sizes &= size | size.saturating_sub(1);
             address = address.wrapping_add(chunk.length as u64);
         }
@@ -185,41 +218,45 @@ impl Umem {
     }
 }
 
-/// The bus addresses of a [`Umem`]'s pages, in order.
+/// An iterator over the DMA addresses of the pages of a [`Umem`], in order.
+///
+/// Corresponds to the C `struct ib_block_iter`.
 ///
 /// # Invariants
 ///
-/// `entry` starts the last `entries` mapped entries of a piece that is borrowed for `'a`.
+/// `entry` is the first of the last `entries` mapped scatterlist entries of a chunk that is
+/// borrowed for `'a`.
+#[doc(alias = "ib_block_iter")]
 pub struct Pages<'a> {
-    /// The pieces after that one.
+    /// The chunks after the current one.
     chunks: slice::Iter<'a, Chunk>,
     entry: *mut bindings::scatterlist,
     entries: u32,
-    /// From the next page to the end of the entries that have been read.
+    /// The DMA range from the next page to the end of the scatterlist entries that have been read.
     run: Range<DmaAddress>,
     size: usize,
     left: usize,
 }
 
 impl Pages<'_> {
-    /// The size of each page, a power of two.
+    /// Returns the size of each page, which is a power of two.
     pub fn page_size(&self) -> usize {
         self.size
     }
 
-    /// Reads one more entry. A page may span several, if they are contiguous.
+    /// Reads one more scatterlist entry into `run`. A page may span several contiguous entries.
     #[inline]
     fn extend_run(&mut self) -> Option<()> {
         let (mut start, mut length) = (0, 0);
         while self.entries == 0 {
             // SAFETY: The umem is valid, and so is its table.
             let table = unsafe { &*bindings::ib_umem_sg_table(self.chunks.next()?.raw.as_ptr()) };
-            // INVARIANT: These are the mapped entries of that piece.
+            // INVARIANT: These are all the mapped entries of the next chunk.
             (self.entry, self.entries) = (table.sgl, table.nents);
         }
         self.entries -= 1;
-        // SAFETY: There was an entry left, by the type invariant.
-        // INVARIANT: Both fields have moved on by one.
+        // SAFETY: An entry was left, so `entry` is valid by the type invariant.
+        // INVARIANT: `entry` and `entries` have both advanced by one.
         self.entry = unsafe { bindings::sg_dma_take(self.entry, &mut start, &mut length) };
         if start != self.run.end {
             self.run.start = start & !(self.size as u64 - 1);

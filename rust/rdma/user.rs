@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The process behind a command, and the driver's own part of that command.
+//! The process that issues a uverbs command, and the driver-specific data of that command.
 
 use crate::{
     access::Access,
@@ -17,11 +17,14 @@ use core::{
 };
 use zerocopy::Immutable;
 
-/// The data that a provider library adds to a command, and the room for the driver's reply.
+/// The driver-specific input and output buffers of a uverbs command.
+///
+/// Corresponds to the C `struct ib_udata`.
 ///
 /// # Invariants
 ///
 /// `raw` is the udata of a command that the current thread runs throughout `'a`.
+#[doc(alias = "ib_udata")]
 pub struct Udata<'a> {
     raw: NonNull<bindings::ib_udata>,
     _command: PhantomData<&'a ()>,
@@ -33,21 +36,24 @@ impl Udata<'_> {
     /// `raw` must be null, or the udata of a command that the current thread runs throughout the
     /// result's lifetime.
     pub(crate) unsafe fn from_raw(raw: *mut bindings::ib_udata) -> Option<Self> {
-        // INVARIANT: The caller guarantees it.
+        // INVARIANT: The caller guarantees that a non-null `raw` belongs to the current command.
         NonNull::new(raw).map(|raw| Self {
             raw,
             _command: PhantomData,
         })
     }
 
-    /// Copies in a request, of which the first `required` bytes must be there.
+    /// Copies the driver-specific request from user space. At least `required` bytes must be
+    /// present.
     ///
-    /// What an older library leaves out reads as zero. What a newer one adds must be zero, or this
-    /// fails with `EOPNOTSUPP`.
+    /// Fields that an older provider library omits read as zero. Bytes that a newer library adds
+    /// must be zero, or this fails with `EOPNOTSUPP`.
+    ///
+    /// Corresponds to the C `ib_copy_validate_udata_in`.
     pub fn request<R: FromBytes + IntoBytes>(&self, required: usize) -> Result<R> {
         let mut request = R::new_zeroed();
         let bytes = request.as_mut_bytes();
-        // SAFETY: The udata is valid, by the type invariant, and `bytes` takes any contents.
+        // SAFETY: The udata is valid, by the type invariant, and any bytes are a valid `R`.
         to_result(unsafe {
             bindings::_ib_copy_validate_udata_in(
                 self.raw.as_ptr(),
@@ -59,15 +65,19 @@ impl Udata<'_> {
         Ok(request)
     }
 
-    /// Checks that the library added nothing but zeros, and zeroes any room for a reply.
+    /// Checks that the request is empty or all zeros, and zeroes the response buffer.
+    ///
+    /// Corresponds to the C `ib_no_udata_io`.
     pub fn expect_empty(&self) -> Result {
         // SAFETY: The udata is valid, by the type invariant.
         unsafe { no_udata_io(self.raw.as_ptr()) }
     }
 
-    /// Copies out as much of a reply as there is room for, and zeroes any room that is left.
+    /// Copies as much of `reply` to user space as fits, and zeroes the rest of the response buffer.
     ///
-    /// Fails with `EINVAL` if there is no room for the first `required` bytes.
+    /// Fails with `EINVAL` if the buffer is shorter than `required` bytes.
+    ///
+    /// Corresponds to the C `ib_respond_udata`.
     pub fn reply<R: IntoBytes + Immutable>(&self, reply: &R, required: usize) -> Result {
         // SAFETY: The udata is valid, by the type invariant.
         if unsafe { (*self.raw.as_ptr()).outlen } < required {
@@ -81,28 +91,47 @@ impl Udata<'_> {
     }
 }
 
-/// Whether the current task has `CAP_SYS_RAWIO`, and so may be given registers that others share.
+/// Returns true if the current task has `CAP_SYS_RAWIO`, and so may map registers that other
+/// processes share.
 pub fn has_raw_io() -> bool {
     // SAFETY: The argument is a valid capability.
     unsafe { bindings::capable(bindings::CAP_SYS_RAWIO as c_int) }
 }
 
-/// Tells apart the processes that share a context, as after `fork` or an import.
+/// An identifier of a process's address space. It distinguishes processes that share a user
+/// context, as after `fork` or an import.
 ///
-/// No other process has the same value while memory that this one pinned is still pinned.
+/// No other address space has the same identifier while memory that was pinned in this one stays
+/// pinned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AddressSpace(usize);
 
-/// The process that asks for an object.
+/// The process on whose behalf a verb runs.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{mr::Access, umem::Umem, user::User, Provider};
+///
+/// /// Pins the ring of a user CQ, and tells the provider library the CQ's number.
+/// fn pin_ring<T: Provider>(user: &User<'_, T>, cqn: u32) -> Result<Umem> {
+///     let [address, length]: [u64; 2] = user.data.request(16)?;
+///     let ring = user.pin(address, length, Access::LOCAL_WRITE)?;
+///     user.data.reply(&cqn, size_of_val(&cqn))?;
+///     Ok(ring)
+/// }
+/// ```
 pub struct User<'a, T: Provider> {
     device: &'a Device<T>,
-    /// Its context.
+    /// The driver's data for the process's user context.
     pub context: &'a T::Context,
-    /// The driver's part of its command.
+    /// The driver-specific buffers of the command.
     pub data: Udata<'a>,
 }
 
 impl<'a, T: Provider> User<'a, T> {
+    /// Returns the process that issued a command, or `None` for a kernel consumer.
+    ///
     /// # Safety
     ///
     /// `udata` must be null, or the udata of a command on an object of `device`, which the current
@@ -122,32 +151,22 @@ impl<'a, T: Provider> User<'a, T> {
         }
     }
 
-    /// # Safety
-    ///
-    /// As for [`Self::from_raw`], but of the command that has the udata.
-    pub(crate) unsafe fn from_command(
-        device: &'a Device<T>,
-        command: *mut bindings::uverbs_attr_bundle,
-    ) -> Option<Self> {
-        let command = NonNull::new(command)?;
-        // SAFETY: The command is valid, and the caller guarantees the rest.
-        unsafe { Self::from_raw(device, bindings::uverbs_driver_udata(command.as_ptr())) }
-    }
-
-    /// The device's limits, for this process.
+    /// Returns the device's attributes for this process's context.
     pub(crate) fn limits(&self) -> Attributes {
         self.device.attributes(Some(self.context))
     }
 
-    /// The address space in which [`Self::pin`] looks.
+    /// Returns the address space in which [`Self::pin`] resolves addresses.
     pub fn address_space(&self) -> AddressSpace {
         AddressSpace(current!().mm().map_or(0, |mm| mm.as_raw().addr()))
     }
 
-    /// Pins `length` bytes of the process's memory, and maps them for the device.
+    /// Pins `length` bytes of the process's memory at `address`, and maps them for DMA.
     ///
-    /// They count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a right
-    /// that changes memory.
+    /// The pages count against `RLIMIT_MEMLOCK`. The device may write them only if `access` has a
+    /// flag that allows writing. Fails with `EINVAL` if `length` is zero.
+    ///
+    /// Corresponds to the C `ib_umem_get_va`.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
         if length == 0 {
             return Err(EINVAL);
@@ -155,7 +174,8 @@ impl<'a, T: Provider> User<'a, T> {
         self.pin_from(None, address, length, access)
     }
 
-    /// Pins a range, which may be empty, of the process's memory or of the file `dma_buf`.
+    /// Pins a range of the process's memory, or of the dma-buf with the descriptor `dma_buf`. The
+    /// range may be empty.
     pub(crate) fn pin_from(
         &self,
         dma_buf: Option<c_int>,
@@ -175,12 +195,12 @@ impl<T: Provider> Device<T> {
     }
 }
 
-/// Checks that a command that has no driver data came with none, and zeroes its reply.
+/// Checks that a command carries no driver-specific request, and zeroes its response buffer.
 ///
 /// # Safety
 ///
 /// `udata` must be null, or the udata of the command that the current thread runs.
 pub(crate) unsafe fn no_udata_io(udata: *mut bindings::ib_udata) -> Result {
-    // SAFETY: The helper accepts both.
+    // SAFETY: `ib_no_udata_io` accepts null, or the udata of the current command.
     to_result(unsafe { bindings::ib_no_udata_io(udata) })
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Work completions, for kernel consumers.
+//! Work completions (WCs) for kernel consumers.
 
 use crate::{
     device::SrqObject,
@@ -17,124 +17,151 @@ use core::mem::{
 };
 
 c_enum! {
-    /// How a request ended (InfiniBand specification, 11.6.2).
+    /// The status of a work completion (InfiniBand specification, 11.6.2).
+    ///
+    /// Corresponds to the C `enum ib_wc_status`.
+    #[doc(alias = "ib_wc_status")]
     pub enum Status else EINVAL {
-        /// It worked.
+        /// The WR succeeded (`IB_WC_SUCCESS`).
         Success = ib_wc_status_IB_WC_SUCCESS,
-        /// The message is too long, or the receive buffer too short.
+        /// The message is too long, or the receive buffer is too short (`IB_WC_LOC_LEN_ERR`).
         LocalLength = ib_wc_status_IB_WC_LOC_LEN_ERR,
-        /// The request is malformed.
+        /// The WR is malformed (`IB_WC_LOC_QP_OP_ERR`).
         LocalOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
-        /// A local region does not allow it.
+        /// A local MR does not allow the access (`IB_WC_LOC_PROT_ERR`).
         LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
-        /// The queue pair failed before the request finished.
+        /// The QP entered the error state before the WR finished (`IB_WC_WR_FLUSH_ERR`).
         Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
-        /// A registration, an invalidation or a bind was refused.
+        /// A fast registration, an invalidation or an MW bind failed (`IB_WC_MW_BIND_ERR`).
         MemoryManagement = ib_wc_status_IB_WC_MW_BIND_ERR,
-        /// The peer answered with the wrong kind of packet.
+        /// The responder sent an unexpected opcode (`IB_WC_BAD_RESP_ERR`).
         BadResponse = ib_wc_status_IB_WC_BAD_RESP_ERR,
-        /// A local buffer could not be accessed.
+        /// A local buffer could not be accessed (`IB_WC_LOC_ACCESS_ERR`).
         LocalAccess = ib_wc_status_IB_WC_LOC_ACCESS_ERR,
-        /// The peer found the request invalid.
+        /// The responder found the request invalid (`IB_WC_REM_INV_REQ_ERR`).
         RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
-        /// The peer's region does not allow it.
+        /// The responder's MR does not allow the access (`IB_WC_REM_ACCESS_ERR`).
         RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
-        /// The peer could not carry it out.
+        /// The responder could not carry out the operation (`IB_WC_REM_OP_ERR`).
         RemoteOperation = ib_wc_status_IB_WC_REM_OP_ERR,
-        /// The peer never answered.
+        /// The transport retry count was exceeded (`IB_WC_RETRY_EXC_ERR`).
         RetryExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
-        /// The peer never had a receive posted.
+        /// The RNR retry count was exceeded (`IB_WC_RNR_RETRY_EXC_ERR`).
         RnrRetryExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
-        /// Anything else.
+        /// An error that has no other status (`IB_WC_GENERAL_ERR`).
         General = ib_wc_status_IB_WC_GENERAL_ERR,
     }
 }
 
 c_enum! {
-    /// What a request did.
+    /// The operation that a work completion reports.
+    ///
+    /// Corresponds to the C `enum ib_wc_opcode`.
+    #[doc(alias = "ib_wc_opcode")]
     pub enum Opcode else EINVAL {
-        /// It sent a message.
+        /// A send (`IB_WC_SEND`).
         Send = ib_wc_opcode_IB_WC_SEND,
-        /// It wrote the peer's memory.
+        /// An RDMA write (`IB_WC_RDMA_WRITE`).
         Write = ib_wc_opcode_IB_WC_RDMA_WRITE,
-        /// It read the peer's memory.
+        /// An RDMA read (`IB_WC_RDMA_READ`).
         Read = ib_wc_opcode_IB_WC_RDMA_READ,
-        /// It compared and swapped.
+        /// An atomic compare-and-swap (`IB_WC_COMP_SWAP`).
         CompareSwap = ib_wc_opcode_IB_WC_COMP_SWAP,
-        /// It fetched and added.
+        /// An atomic fetch-and-add (`IB_WC_FETCH_ADD`).
         FetchAdd = ib_wc_opcode_IB_WC_FETCH_ADD,
-        /// It invalidated a local key.
+        /// A local invalidation (`IB_WC_LOCAL_INV`).
         Invalidate = ib_wc_opcode_IB_WC_LOCAL_INV,
-        /// It registered a region.
+        /// A fast registration (`IB_WC_REG_MR`).
         Register = ib_wc_opcode_IB_WC_REG_MR,
-        /// It bound a window.
+        /// An MW bind (`IB_WC_BIND_MW`).
         Bind = ib_wc_opcode_IB_WC_BIND_MW,
-        /// It wrote one word of the peer's memory, atomically.
+        /// An ATOMIC WRITE (`IB_WC_ATOMIC_WRITE`).
         AtomicWrite = ib_wc_opcode_IB_WC_ATOMIC_WRITE,
-        /// It flushed the peer's memory.
+        /// A FLUSH (`IB_WC_FLUSH`).
         Flush = ib_wc_opcode_IB_WC_FLUSH,
-        /// It received a message.
+        /// A received send (`IB_WC_RECV`).
         Receive = ib_wc_opcode_IB_WC_RECV,
-        /// It received a write's immediate data.
+        /// A received RDMA write with immediate data (`IB_WC_RECV_RDMA_WITH_IMM`).
         ReceiveWrite = ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
     }
 }
 
 c_enum! {
-    /// The header at the start of a datagram's receive buffer.
+    /// The kind of network header in the 40-byte GRH area of a UD receive buffer.
+    ///
+    /// Corresponds to the C `enum rdma_network_type`.
+    #[doc(alias = "rdma_network_type")]
     pub enum NetworkType else EINVAL {
-        /// IPv4, in the last 20 of 40 bytes.
+        /// An IPv4 header, in the last 20 bytes (`RDMA_NETWORK_IPV4`).
         Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,
-        /// IPv6.
+        /// An IPv6 header (`RDMA_NETWORK_IPV6`).
         Ipv6 = rdma_network_type_RDMA_NETWORK_IPV6,
     }
 }
 
-/// Who sent a datagram.
+/// The source of a received datagram.
 #[derive(Clone, Copy, Debug)]
 pub struct Sender {
-    /// Its queue pair.
+    /// The source QP number.
     pub qpn: u32,
-    /// The service level that it used.
+    /// The service level of the datagram.
     pub service_level: u8,
-    /// The header that came with it.
+    /// The kind of header in the GRH area.
     pub network: NetworkType,
-    /// The VLAN that it came on, if the device says.
+    /// The VLAN ID of the datagram, if the device reports one.
     pub vlan: Option<u16>,
 }
 
-/// One of a queue pair's two queues.
+/// One of the two work queues of a QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QueueType {
-    /// Its send queue.
+    /// The send queue.
     Send,
-    /// Its receive queue, which may be a shared one.
+    /// The receive queue, or the SRQ that replaces it.
     Receive,
 }
 
-/// The end of a request.
+/// A work completion, as a driver reports it. It names its WR by slot and not by `wr_id`.
+///
+/// Corresponds to the C `struct ib_wc`.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::wc::{Completion, Opcode, QueueType, Status};
+///
+/// // The receive WR in slot 3 has received 64 bytes.
+/// let completion = Completion {
+///     byte_len: 64,
+///     ..Completion::new(QueueType::Receive, 3, Status::Success)
+/// };
+/// assert_eq!(completion.opcode, Opcode::Receive);
+/// ```
+#[doc(alias = "ib_wc")]
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
-    /// The queue that it was posted to.
+    /// The work queue that the WR was posted to.
     pub queue: QueueType,
-    /// The [place](crate::wr::SendRequests::post_each) that it was given there.
+    /// The [slot](crate::wr::SendRequests::post_each) that the driver assigned to the WR.
     pub slot: u32,
-    /// How it ended.
+    /// The completion status.
     pub status: Status,
-    /// The device's own code for an error.
+    /// The device-specific error code.
     pub vendor_error: u32,
-    /// What it did.
+    /// The operation that completed.
     pub opcode: Opcode,
-    /// The bytes transferred. A consumer is never told of more than a receive's buffers hold.
+    /// The number of bytes transferred. For a receive, it is clamped to the length of the WR's
+    /// buffers.
     pub byte_len: u32,
-    /// What came with a message.
+    /// The immediate data or the invalidated rkey of a received message.
     pub imm_or_invalidate: ImmOrInvalidate,
-    /// Who sent it, if it was a datagram.
+    /// The source of a received datagram.
     pub sender: Option<Sender>,
 }
 
 impl Completion {
-    /// The end of the request in `slot`, with nothing to tell but `status`.
+    /// Creates a completion for the WR in `slot`, with a send or receive opcode, a length of zero
+    /// and no optional fields.
     pub fn new(queue: QueueType, slot: u32, status: Status) -> Self {
         Self {
             queue,
@@ -151,10 +178,11 @@ impl Completion {
         }
     }
 
-    /// What the consumer of `request` is to hear, if anything.
+    /// Returns the completion that the consumer of `request` is to receive, or `None` for an
+    /// unsignaled WR that succeeded.
     ///
-    /// Consumers choose a request's type by the opcode, and read `byte_len` bytes of a receive's
-    /// buffers whatever the opcode is. So both are made to agree with the request.
+    /// Consumers infer the type of a WR from the opcode, and read `byte_len` bytes of a receive's
+    /// buffers whatever the opcode is. Both fields are therefore corrected to agree with the WR.
     fn checked(mut self, request: &PendingWr) -> Option<Self> {
         if self.status == Status::Success && request.unsignaled {
             return None;
@@ -165,7 +193,8 @@ impl Completion {
         }
         if self.queue == QueueType::Receive && self.byte_len > request.buffer_len {
             self.byte_len = request.buffer_len;
-            // A write does not use the buffers, so it may rightly be longer than they are.
+            // An RDMA write with immediate data does not use the buffers, so its length may exceed
+            // theirs.
             if self.status == Status::Success && self.opcode != Opcode::ReceiveWrite {
                 self.status = Status::LocalLength;
             }
@@ -174,12 +203,32 @@ impl Completion {
     }
 }
 
-/// A consumer's room for completions.
+/// The array of `struct ib_wc` that a consumer passed to `ib_poll_cq`.
+///
+/// # Examples
+///
+/// ```
+/// use core::ops::Range;
+/// use rdma::{qp, wc, Provider};
+///
+/// /// Flushes the send WRs in `slots`, and leaves in `slots` those that do not fit in `out`.
+/// fn flush<T: Provider>(
+///     qp: &qp::Handle<'_, T>,
+///     slots: &mut Range<u32>,
+///     out: &mut wc::Completions<'_>,
+/// ) {
+///     while !out.is_full() {
+///         let Some(slot) = slots.next() else { return };
+///         out.push(qp, &wc::Completion::new(wc::QueueType::Send, slot, wc::Status::Flushed));
+///     }
+/// }
+/// ```
 pub struct Completions<'a> {
-    /// The queue that is being polled. It is only compared.
+    /// The CQ that is being polled. The pointer is only compared, never dereferenced.
     cq: *mut bindings::ib_cq,
     array: &'a mut [MaybeUninit<bindings::ib_wc>],
-    filled: usize,
+    /// The number of completions that have been written to `array`.
+    pub(crate) filled: usize,
 }
 
 impl Completions<'_> {
@@ -196,31 +245,27 @@ impl Completions<'_> {
             cq,
             array: match count {
                 0 => &mut [],
-                // SAFETY: The caller guarantees it.
+                // SAFETY: Guaranteed by the safety requirements of this function.
                 _ => unsafe { core::slice::from_raw_parts_mut(array.cast(), count) },
             },
             filled: 0,
         }
     }
 
-    pub(crate) fn filled(&self) -> usize {
-        self.filled
-    }
-
-    /// Whether there is no room for another.
+    /// Returns true if the array has no room for another completion.
     pub fn is_full(&self) -> bool {
         self.filled == self.array.len()
     }
 
-    /// Ends the request that `completion` names, if it is pending and completes on this queue.
+    /// Removes and returns the WR that `completion` names, if it is outstanding and its work queue
+    /// uses this CQ.
     fn complete<T: Provider>(
         &self,
         qp: &qp::Handle<'_, T>,
         completion: &Completion,
     ) -> Option<PendingWr> {
         let (raw, data) = (qp.0.as_raw(), qp.0.data());
-        // SAFETY: The handle keeps the queue pair live, and with it its shared queue. These fields
-        // do not change.
+        // SAFETY: The handle keeps the QP live, and with it its SRQ. These fields do not change.
         let (cq, pending) = unsafe {
             match (completion.queue, (*raw).srq) {
                 (QueueType::Send, _) => ((*raw).send_cq, &data.sends),
@@ -231,10 +276,11 @@ impl Completions<'_> {
         (cq == self.cq).then(|| pending.complete(completion.slot))?
     }
 
-    /// Adds a completion of `qp`, if there is room.
+    /// Appends a completion of `qp`. It does nothing if the array is full.
     ///
-    /// It is dropped unless it ends a pending request that completes on this queue. So is the
-    /// success of an unsignaled one. The place must not be used again until this has returned.
+    /// The completion is dropped unless it names an outstanding WR whose work queue uses this CQ.
+    /// The successful completion of an unsignaled WR is dropped too. The driver must not reuse the
+    /// slot until this call has returned.
     pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
         let request = (!self.is_full())
             .then(|| self.complete(qp, completion))
@@ -245,7 +291,7 @@ impl Completions<'_> {
         else {
             return;
         };
-        // SAFETY: A completion is integers and a pointer, so zero is valid.
+        // SAFETY: A completion consists of integers and a pointer, so zero is valid.
         let wc = entry.write(unsafe { core::mem::zeroed() });
         self.filled += 1;
 
@@ -279,7 +325,8 @@ impl Completions<'_> {
             }
         }
         wc.wc_flags = flags as c_int;
-        // SAFETY: Its queue pair is live, so that one's device has the parent that the trace names.
+        // SAFETY: The tracepoint reads the QP, which is live, and the parent of its device, which
+        // is set.
         unsafe { bindings::trace_rdma_completion(wc) };
     }
 }
@@ -300,7 +347,7 @@ mod tests {
     }
 
     #[test]
-    fn an_unsignaled_request_is_heard_of_only_if_it_fails() {
+    fn an_unsignaled_wr_is_reported_only_if_it_fails() {
         let send = |status, unsignaled| {
             reported(Completion::new(QueueType::Send, 0, status), unsignaled)
                 .map(|reported| reported.0)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Work requests, from kernel consumers.
+//! Work requests (WRs) from kernel consumers.
 
 mod list;
 
@@ -23,15 +23,18 @@ use crate::{
 use core::marker::PhantomData;
 use kernel::sync::atomic::Relaxed;
 
-/// A range of a local region.
+/// A scatter/gather element (SGE): a range of a local MR.
+///
+/// Corresponds to the C `struct ib_sge`.
+#[doc(alias = "ib_sge")]
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Sge {
-    /// The first byte.
+    /// The address of the first byte.
     pub address: u64,
-    /// The number of bytes.
+    /// The length in bytes.
     pub length: u32,
-    /// The region's local key.
+    /// The lkey of the MR.
     pub lkey: u32,
 }
 
@@ -41,95 +44,107 @@ static_assert!(
 );
 static_assert!(core::mem::offset_of!(Sge, lkey) == core::mem::offset_of!(bindings::ib_sge, lkey));
 
-/// A place in the peer's memory.
+/// The remote memory that an RDMA or atomic operation targets.
 #[derive(Clone, Copy, Debug)]
 pub struct RemoteAddress {
-    /// The first byte.
+    /// The address of the first byte.
     pub address: u64,
-    /// The region's remote key.
+    /// The rkey of the peer's MR or MW.
     pub rkey: u32,
 }
 
-/// What travels with a message.
+/// The immediate data or the rkey to invalidate that a send can carry, as in the union `ex` of
+/// `struct ib_send_wr` and `struct ib_wc`.
 #[derive(Clone, Copy, Debug)]
 pub enum ImmOrInvalidate {
-    /// Nothing.
+    /// The message carries neither.
     None,
     /// Immediate data, in the CPU's byte order.
     Immediate(u32),
-    /// A key of the receiver's, to invalidate.
+    /// An rkey for the receiver to invalidate.
     Invalidate(u32),
 }
 
-/// A fast registration of the pages that a region was last given.
+/// A fast registration of the pages that `ib_map_mr_sg` last mapped into an MR.
+///
+/// Corresponds to the C `struct ib_reg_wr`.
+#[doc(alias = "ib_reg_wr")]
 pub struct Registration<'a, T: Provider> {
-    /// The region.
+    /// The MR to register.
     pub region: &'a T::Mr,
-    /// Its new key.
+    /// The new lkey and rkey.
     pub key: u32,
-    /// The address of its first byte.
+    /// The IOVA of the first byte.
     pub start: u64,
-    /// Its length.
+    /// The length in bytes.
     pub length: u64,
     /// The number of pages.
     pub pages: u32,
-    /// The rights to grant.
+    /// The access flags.
     pub access: Access,
 }
 
-/// What a send request asks for.
+/// The operation of a send WR, with its operands.
+///
+/// Corresponds to the C `enum ib_wr_opcode`.
+#[doc(alias = "ib_wr_opcode")]
 pub enum Operation<'a, T: Provider> {
-    /// Send a message.
+    /// A send, optionally with immediate data or with invalidation.
     Send(ImmOrInvalidate),
-    /// Write the peer's memory.
+    /// An RDMA write.
     Write {
-        /// Where.
+        /// The remote memory to write.
         to: RemoteAddress,
         /// Immediate data, in the CPU's byte order.
         immediate: Option<u32>,
     },
-    /// Read the peer's memory.
+    /// An RDMA read.
     Read {
-        /// Where.
+        /// The remote memory to read.
         from: RemoteAddress,
-        /// A local key to invalidate afterwards.
+        /// The lkey to invalidate afterwards, for `IB_WR_RDMA_READ_WITH_INV`.
         invalidate: Option<u32>,
     },
-    /// Replace a word of the peer's memory if it has a given value.
+    /// An atomic compare-and-swap.
     CompareSwap {
-        /// The word.
+        /// The remote 64-bit word.
         target: RemoteAddress,
-        /// The value expected.
+        /// The value that the word must have.
         compare: u64,
-        /// The new value.
+        /// The value to store if it does.
         swap: u64,
     },
-    /// Add to a word of the peer's memory.
+    /// An atomic fetch-and-add.
     FetchAdd {
-        /// The word.
+        /// The remote 64-bit word.
         target: RemoteAddress,
-        /// The amount.
+        /// The value to add.
         add: u64,
     },
-    /// Register a region.
+    /// A fast registration (`IB_WR_REG_MR`).
     Register(Registration<'a, T>),
-    /// Invalidate a local key.
+    /// The invalidation of a local key (`IB_WR_LOCAL_INV`).
     Invalidate(u32),
 }
 
-/// Where a datagram goes.
+/// The destination of a UD send.
+///
+/// Corresponds to the C `struct ib_ud_wr`.
+#[doc(alias = "ib_ud_wr")]
 pub struct Destination<'a, T: AddressHandles> {
-    /// The path.
+    /// The AH of the destination port.
     pub ah: &'a T::Ah,
-    /// The queue pair at its end.
+    /// The destination QP number.
     pub qpn: u32,
-    /// That queue pair's key, or `None` for the sender's own.
+    /// The Q_Key to send, or `None` to use the Q_Key of the sending QP.
     pub qkey: Option<u32>,
 }
 
+/// Returns a C SGE list as a slice.
+///
 /// # Safety
 ///
-/// If `count` is positive, `list` must be that many elements, unchanged during `'a`.
+/// If `count` is positive, `list` must point to that many SGEs, which do not change during `'a`.
 unsafe fn sg_list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: The caller guarantees it, and `Sge` has the layout of `ib_sge`.
@@ -138,13 +153,17 @@ unsafe fn sg_list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] 
     }
 }
 
-/// A request for a send queue.
+/// A send WR.
+///
+/// Corresponds to the C `struct ib_send_wr`.
 ///
 /// # Invariants
 ///
-/// `raw` is a request as `ib_post_send` requires it, for a queue pair of a `Device<T>`, and is
-/// unchanged during `'a`. So it starts the structure that its opcode calls for, which for a send is
-/// an `ib_ud_wr` if `datagram` is set, and the objects and inline data that it names are live.
+/// `raw` is a WR that meets the requirements of `ib_post_send` for a QP of a `Device<T>`, and does
+/// not change during `'a`. It is therefore the start of the structure that its opcode calls for,
+/// which for a send is an `ib_ud_wr` if `datagram` is set. The objects and the inline data that it
+/// names are live.
+#[doc(alias = "ib_send_wr")]
 pub struct SendRequest<'a, T> {
     raw: *const bindings::ib_send_wr,
     datagram: bool,
@@ -154,8 +173,8 @@ pub struct SendRequest<'a, T> {
 
 impl<'a, T: Provider + 'a> SendRequest<'a, T> {
     fn header(&self) -> &'a bindings::ib_send_wr {
-        // SAFETY: The request is valid and unchanged, by the type invariant. A consumer may leave
-        // unset the fields that its opcode does not use, and those are never read.
+        // SAFETY: The WR is valid and unchanged, by the type invariant. A consumer may leave unset
+        // the fields that its opcode does not use, and those are never read.
         unsafe { &*self.raw }
     }
 
@@ -163,17 +182,18 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
         self.header().send_flags & flag != 0
     }
 
-    /// Whether it, or its queue pair, asks for a completion when it succeeds.
+    /// Returns true if the WR generates a completion on success, because of `IB_SEND_SIGNALED` or
+    /// because the QP signals all WRs.
     pub fn is_signaled(&self) -> bool {
         self.signal_all || self.has(bindings::ib_send_flags_IB_SEND_SIGNALED)
     }
 
-    /// Whether it raises a solicited event at the peer.
+    /// Returns true if the WR raises a solicited event at the receiver (`IB_SEND_SOLICITED`).
     pub fn is_solicited(&self) -> bool {
         self.has(bindings::ib_send_flags_IB_SEND_SOLICITED)
     }
 
-    /// Whether it waits for earlier reads and atomics.
+    /// Returns true if the WR must wait for earlier RDMA reads and atomics (`IB_SEND_FENCE`).
     pub fn is_fenced(&self) -> bool {
         self.has(bindings::ib_send_flags_IB_SEND_FENCE)
     }
@@ -187,16 +207,17 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
         )
     }
 
-    /// The local memory of a transfer. A registration or an invalidation has none.
+    /// Returns the SGEs of the WR. A fast registration or a local invalidation has none.
     pub fn sg_list(&self) -> &'a [Sge] {
         match self.header().opcode {
             bindings::ib_wr_opcode_IB_WR_REG_MR | bindings::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
-            // SAFETY: The list of a valid transfer is valid.
+            // SAFETY: By the type invariant, the SGE list is valid for every other opcode.
             _ => unsafe { sg_list(self.header().sg_list, self.header().num_sge) },
         }
     }
 
-    /// The data of a send or a write, if the consumer asks for it to be copied now.
+    /// Returns the payload of a send or an RDMA write that has `IB_SEND_INLINE`, as one slice for
+    /// each non-empty SGE.
     pub fn inline_data(&self) -> Option<impl Iterator<Item = &'a [u8]>> {
         let has_payload = self.is_send()
             || matches!(
@@ -205,46 +226,42 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
                     | bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM
             );
         (has_payload && self.has(bindings::ib_send_flags_IB_SEND_INLINE)).then(|| {
-            let pieces = self.sg_list().iter().filter(|sge| sge.length != 0);
-            pieces.map(|sge| {
+            let sges = self.sg_list().iter().filter(|sge| sge.length != 0);
+            sges.map(|sge| {
                 let first = core::ptr::with_exposed_provenance(sge.address as usize);
-                // SAFETY: An inline request's elements are kernel addresses of live data, by the
-                // type invariant.
+                // SAFETY: The SGEs of an inline WR hold kernel virtual addresses of live data, by
+                // the type invariant.
                 unsafe { core::slice::from_raw_parts(first, sge.length as usize) }
             })
         })
     }
 
-    /// What it asks for, or `EOPNOTSUPP`.
+    /// Returns the operation and its operands, or fails with `EOPNOTSUPP` for an unsupported
+    /// opcode.
     pub fn operation(&self) -> Result<Operation<'a, T>> {
-        // SAFETY: The union's members are both 32 plain bits. Only arms that have a use for the
-        // value call this, so the consumer has set it.
-        let extra = || unsafe { *self.header().ex.invalidate_rkey };
-        let remote = || {
-            // SAFETY: Only reads and writes call this, and they start an `ib_rdma_wr`.
-            let request = unsafe { &*self.raw.cast::<bindings::ib_rdma_wr>() };
-            RemoteAddress {
-                address: request.remote_addr,
-                rkey: request.rkey,
-            }
+        // SAFETY: Both members of the union are 32-bit integers. Only the opcodes that use `ex`
+        // call this closure, so the consumer has set it.
+        let ex = || unsafe { *self.header().ex.invalidate_rkey };
+        // SAFETY: Only RDMA reads and writes call this closure, and their WR is an `ib_rdma_wr`.
+        let rdma = || unsafe { &*self.raw.cast::<bindings::ib_rdma_wr>() };
+        // SAFETY: Only atomics call this closure, and their WR is an `ib_atomic_wr`.
+        let atomic = || unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
+        let remote = || RemoteAddress {
+            address: rdma().remote_addr,
+            rkey: rdma().rkey,
         };
-        let atomic = || {
-            // SAFETY: Only atomics call this, and they start an `ib_atomic_wr`.
-            let request = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
-            let target = RemoteAddress {
-                address: request.remote_addr,
-                rkey: request.rkey,
-            };
-            (target, request)
+        let target = || RemoteAddress {
+            address: atomic().remote_addr,
+            rkey: atomic().rkey,
         };
 
         Ok(match self.header().opcode {
             bindings::ib_wr_opcode_IB_WR_SEND => Operation::Send(ImmOrInvalidate::None),
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM => {
-                Operation::Send(ImmOrInvalidate::Immediate(u32::from_be(extra())))
+                Operation::Send(ImmOrInvalidate::Immediate(u32::from_be(ex())))
             }
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV => {
-                Operation::Send(ImmOrInvalidate::Invalidate(extra()))
+                Operation::Send(ImmOrInvalidate::Invalidate(ex()))
             }
             bindings::ib_wr_opcode_IB_WR_RDMA_WRITE => Operation::Write {
                 to: remote(),
@@ -252,45 +269,36 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
             },
             bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM => Operation::Write {
                 to: remote(),
-                immediate: Some(u32::from_be(extra())),
+                immediate: Some(u32::from_be(ex())),
             },
             bindings::ib_wr_opcode_IB_WR_RDMA_READ => Operation::Read {
                 from: remote(),
                 invalidate: None,
             },
-            // It is always the region read into. `rdma_rw` leaves a stale key in `ex`.
+            // The key to invalidate is always that of the first SGE. `rdma_rw` leaves a stale key
+            // in `ex`.
             bindings::ib_wr_opcode_IB_WR_RDMA_READ_WITH_INV => Operation::Read {
                 from: remote(),
                 invalidate: Some(self.sg_list().first().ok_or(EINVAL)?.lkey),
             },
-            bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => {
-                let (target, request) = atomic();
-                Operation::CompareSwap {
-                    target,
-                    compare: request.compare_add,
-                    swap: request.swap,
-                }
-            }
-            bindings::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD => {
-                let (target, request) = atomic();
-                Operation::FetchAdd {
-                    target,
-                    add: request.compare_add,
-                }
-            }
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => Operation::CompareSwap {
+                target: target(),
+                compare: atomic().compare_add,
+                swap: atomic().swap,
+            },
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD => Operation::FetchAdd {
+                target: target(),
+                add: atomic().compare_add,
+            },
             bindings::ib_wr_opcode_IB_WR_REG_MR => {
-                // SAFETY: The request starts an `ib_reg_wr` that names a live region of this
-                // device, by the type invariant.
-                let (request, object, start, length) = unsafe {
+                // SAFETY: The WR starts an `ib_reg_wr` that names a live MR of this device, by the
+                // type invariant.
+                let (request, object, mr) = unsafe {
                     let request = &*self.raw.cast::<bindings::ib_reg_wr>();
-                    let mr = request.mr;
-                    (
-                        request,
-                        MrObject::<T>::from_raw(mr),
-                        (*mr).iova,
-                        (*mr).length,
-                    )
+                    (request, MrObject::<T>::from_raw(request.mr), request.mr)
                 };
+                // SAFETY: The MR is live, by the type invariant.
+                let (start, length) = unsafe { ((*mr).iova, (*mr).length) };
                 Operation::Register(Registration {
                     region: &object.region,
                     key: request.key,
@@ -300,12 +308,12 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
                     access: Access::from_raw(request.access)?,
                 })
             }
-            bindings::ib_wr_opcode_IB_WR_LOCAL_INV => Operation::Invalidate(extra()),
+            bindings::ib_wr_opcode_IB_WR_LOCAL_INV => Operation::Invalidate(ex()),
             _ => return Err(EOPNOTSUPP),
         })
     }
 
-    /// Where it goes, if it is a send on a datagram queue pair.
+    /// Returns the destination of a send on a UD or GSI QP, or `None` for any other WR.
     pub fn destination(&self) -> Option<Destination<'a, T>>
     where
         T: AddressHandles,
@@ -313,14 +321,14 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
         if !self.datagram || !self.is_send() {
             return None;
         }
-        // SAFETY: The request starts an `ib_ud_wr`, by the type invariant.
+        // SAFETY: The WR starts an `ib_ud_wr`, by the type invariant.
         let request = unsafe { &*self.raw.cast::<bindings::ib_ud_wr>() };
         (!request.ah.is_null()).then(|| Destination {
-            // SAFETY: The handle is live and of this device, by the type invariant.
+            // SAFETY: The AH is live and belongs to this device, by the type invariant.
             ah: &unsafe { AhObject::<T>::data(request.ah) }.ah,
             qpn: request.remote_qpn,
-            // InfiniBand specification, 10.2.5: a key with its top bit set is not the sender's to
-            // choose.
+            // A Q_Key with its top bit set selects the Q_Key of the sending QP (InfiniBand
+            // specification, 10.2.5).
             qkey: Some(request.remote_qkey).filter(|qkey| qkey >> 31 == 0),
         })
     }

@@ -40,24 +40,28 @@ pub trait Driver: 'static {
     fn shutdown(data: &Self::Data<'_>);
 }
 
-/// What a bound function has: nothing during a reset, or after one from which it did not start.
+/// The driver data of a bound function. It is `None` during a reset, and if the probe after a reset
+/// failed.
 ///
-/// Only the holder of the device's lock uses it.
+/// # Invariants
+///
+/// Only the holder of the device lock accesses the cell.
 pub struct DriverData<'bound, T: Driver>(UnsafeCell<Option<T::Data<'bound>>>);
 
 impl<T: Driver> DriverData<'_, T> {
-    /// Runs `action` on a function's state.
+    /// Runs `action` on the driver data of a function.
     ///
     /// # Safety
     ///
-    /// `raw` must be bound to `Inner<T>`, and the caller must hold its lock. `action` must not leak
-    /// the state.
+    /// `raw` must be bound to `Inner<T>`, and the caller must hold its device lock. `action` must
+    /// not leak the data.
     unsafe fn with(
         raw: *mut bindings::pci_dev,
         action: impl for<'bound> FnOnce(&'bound pci::Device<Core<'_>>, &mut Option<T::Data<'bound>>),
     ) {
-        // SAFETY: `pci::Device` is a transparent wrapper, and the lock is what its context stands
-        // for. Probe stored a `DriverData`, to which the lock gives the only access.
+        // SAFETY: `pci::Device` is a transparent wrapper, and the `Core` context means that the
+        // device lock is held. Probe stored a `DriverData`, to which the lock gives exclusive
+        // access.
         unsafe {
             let pdev = &*raw.cast::<pci::Device<CoreInternal<'_>>>();
             let binding = pdev.as_ref().drvdata_borrow::<DriverData<'_, T>>();
@@ -66,7 +70,7 @@ impl<T: Driver> DriverData<'_, T> {
     }
 }
 
-/// The PCI driver for `T`. It is private, because whoever called `probe` could leak the result.
+/// The [`pci::Driver`] for `T`. It is private because a caller of `probe` could leak the result.
 struct Inner<T>(PhantomData<T>);
 
 impl<T: Driver> pci::Driver for Inner<T> {
@@ -94,7 +98,7 @@ impl<T: Driver> Inner<T> {
 
     /// # Safety
     ///
-    /// Only for the PCI core to call, as `reset_prepare`.
+    /// Must only be called by the PCI core, as `reset_prepare`.
     unsafe extern "C" fn reset_prepare(raw: *mut bindings::pci_dev) {
         // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
         unsafe { DriverData::<T>::with(raw, |_, state| *state = None) }
@@ -102,10 +106,11 @@ impl<T: Driver> Inner<T> {
 
     /// # Safety
     ///
-    /// Only for the PCI core to call, as `reset_done`.
+    /// Must only be called by the PCI core, as `reset_done`.
     unsafe extern "C" fn reset_done(raw: *mut bindings::pci_dev) {
-        // SAFETY: The core passes a function that is bound to this driver, and holds its lock. It
-        // drops the binding, and so the new state, when it unbinds.
+        // SAFETY: The PCI core passes a function that is bound to this driver, and holds its device
+        // lock. The old data is dropped before the probe, and the driver core drops the new data on
+        // unbind.
         unsafe {
             DriverData::<T>::with(raw, |pdev, state| {
                 *state = None;
@@ -119,7 +124,7 @@ impl<T: Driver> Inner<T> {
 
     /// # Safety
     ///
-    /// Only for the PCI core to call, as `shutdown`.
+    /// Must only be called by the PCI core, as `shutdown`.
     unsafe extern "C" fn shutdown(raw: *mut bindings::pci_dev) {
         // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
         unsafe {
@@ -135,7 +140,7 @@ impl<T: Driver> Inner<T> {
 /// Registers a [`Driver`] with the PCI core.
 pub struct Adapter<T>(PhantomData<T>);
 
-// SAFETY: This is the layout of `pci::Adapter<Inner<T>>`, to which all else is handed.
+// SAFETY: The layout is that of `pci::Adapter<Inner<T>>`, to which this type delegates.
 unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
     type DriverType = bindings::pci_driver;
     type DriverData<'bound> = DriverData<'bound, T>;
@@ -143,15 +148,15 @@ unsafe impl<T: Driver> driver::DriverLayout for Adapter<T> {
     const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<Inner<T>>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: Both functions end in those of `pci::Adapter<Inner<T>>`.
+// SAFETY: Both functions delegate to those of `pci::Adapter<Inner<T>>`.
 unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,
         name: &'static CStr,
         module: &'static ThisModule,
     ) -> Result {
-        // SAFETY: The driver is not registered yet, so its fields may be set. The requirements of
-        // the call are the same.
+        // SAFETY: The driver is not registered yet, so its fields may be set. The inner `register`
+        // has the same safety requirements as this function.
         unsafe {
             (*driver.get()).shutdown = Some(Inner::<T>::shutdown);
             (*driver.get()).err_handler = Inner::<T>::ERROR_HANDLERS;
@@ -160,7 +165,7 @@ unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: The callee has the same safety requirements as this function.
         unsafe { pci::Adapter::<Inner<T>>::unregister(driver) }
     }
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Keeping the module loaded for as long as the kernel can call it.
+//! A reference count that delays the removal of a device.
 //!
-//! Safe code may leak a task or a socket, whose callback would then outlive its code, or keep pinned
-//! memory until it can no longer be unmapped. So each of those is on the [`ScopeRefcount`] of a device, and
-//! the removal of that device waits for it.
+//! Safe code can leak a task or a socket, whose callback would then outlive the module's code. It
+//! can also keep pinned memory until the DMA mapping can no longer be undone. Each of these
+//! therefore holds a [`ScopeRef`], and the removal of the device waits until all are dropped.
 
 use kernel::{
     prelude::*,
@@ -22,12 +22,16 @@ use kernel::{
     }, //
 };
 
-/// Counts a [`Scope`] and its members. Zero is for good.
+/// Counts the outstanding work items, sockets and pinned memory of a [`Scope`], plus one for the
+/// scope itself.
+///
+/// It cannot be incremented from zero. [`Refcount`](kernel::sync::Refcount) has neither that
+/// conditional increment nor a conditional decrement.
 #[derive(Clone)]
 pub struct ScopeRefcount(Arc<Atomic<u32>>);
 
 impl ScopeRefcount {
-    /// Adds a member, or fails with `ENODEV` if the scope has ended.
+    /// Takes a reference, or fails with `ENODEV` if the scope has ended.
     pub fn get(&self) -> Result<ScopeRef> {
         let mut count = self.0.load(Relaxed);
         while count != 0 {
@@ -39,13 +43,13 @@ impl ScopeRefcount {
         Err(ENODEV)
     }
 
-    /// Ends the scope, unless it has members.
+    /// Ends the scope if it has no references, and returns true if it has ended.
     fn try_end(&self) -> bool {
         matches!(self.0.cmpxchg(1, 0, Full), Ok(_) | Err(0))
     }
 }
 
-/// Keeps a scope from ending.
+/// A reference that keeps a [`Scope`] from ending.
 pub struct ScopeRef(ScopeRefcount);
 
 impl Drop for ScopeRef {
@@ -54,7 +58,7 @@ impl Drop for ScopeRef {
     }
 }
 
-/// The time for which a device is bound. Dropping it waits until it has no members.
+/// The period for which a device is bound. Dropping it waits until every [`ScopeRef`] is dropped.
 pub struct Scope(ScopeRefcount);
 
 impl Scope {
@@ -88,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_scope_ends_only_with_no_members_and_then_takes_none() -> Result {
+    fn a_scope_ends_only_with_no_references_and_then_gives_none() -> Result {
         // SAFETY: The scope is dropped before the test returns.
         let scope = unsafe { Scope::new() }?;
         let refcount = scope.refcount().clone();

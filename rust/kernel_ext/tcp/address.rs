@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Socket addresses, to and from C.
+//! Conversions between [`SocketAddr`] and the C socket addresses.
 
 use crate::bindings::{
     self,
@@ -19,11 +19,11 @@ use kernel::prelude::*;
 /// Room for any socket address. Corresponds to the C `struct sockaddr_storage`.
 pub type Storage = bindings::__kernel_sockaddr_storage;
 
-/// The address in `raw`. One that is IPv4 mapped into IPv6 is given as IPv4.
+/// Converts a C socket address. An IPv4-mapped IPv6 address becomes an IPv4 address.
 pub fn from_raw(raw: &Storage) -> Result<SocketAddr> {
     let raw = ptr::from_ref(raw);
-    // SAFETY: The storage is initialised, and has the size and alignment for any address. Both of
-    // these are integers.
+    // SAFETY: The storage is initialised, and has the size and alignment for any address. Both
+    // structures consist of integers, so any contents are valid.
     let (v4, v6) = unsafe { (&*raw.cast::<sockaddr_in>(), &*raw.cast::<sockaddr_in6>()) };
     let port = u16::from_be(v4.sin_port);
     match v4.sin_family.into() {
@@ -40,7 +40,7 @@ pub fn from_raw(raw: &Storage) -> Result<SocketAddr> {
     }
 }
 
-/// The family of `address`.
+/// Returns the address family of `address`: `AF_INET` or `AF_INET6`.
 pub(super) fn family(address: SocketAddr) -> u16 {
     match address {
         SocketAddr::V4(_) => bindings::AF_INET as u16,
@@ -48,7 +48,7 @@ pub(super) fn family(address: SocketAddr) -> u16 {
     }
 }
 
-/// `address` as C has it.
+/// Converts `address` to a C socket address.
 pub fn to_raw(address: SocketAddr) -> Storage {
     let mut storage = Storage::default();
     let raw = ptr::from_mut(&mut storage);
@@ -61,7 +61,7 @@ pub fn to_raw(address: SocketAddr) -> Storage {
             out.sin_addr.s_addr = u32::from_ne_bytes(address.ip().octets());
         }
         SocketAddr::V6(address) => {
-            // SAFETY: As above.
+            // SAFETY: The storage is zeroed, and has the size and alignment for any address.
             let out = unsafe { &mut *raw.cast::<sockaddr_in6>() };
             (out.sin6_family, out.sin6_port) = (family, port);
             out.sin6_addr.in6_u.u6_addr8 = address.ip().octets();

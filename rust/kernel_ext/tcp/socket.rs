@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Owning a socket, and hearing from it.
+//! Ownership of a kernel socket, and of the entry in its wait queue.
 
 use super::address::{
     self,
@@ -28,7 +28,9 @@ use kernel::{
     types::Opaque, //
 };
 
-/// An entry in a socket's wait queue, as `poll` would make.
+/// An entry in a socket's wait queue, like the one that `poll` adds.
+///
+/// Corresponds to the C `struct wait_queue_entry`.
 ///
 /// # Invariants
 ///
@@ -45,15 +47,15 @@ struct WaitEntry {
 impl WaitEntry {
     /// # Safety
     ///
-    /// Only for a wait queue to call, on a `WaitEntry`'s entry.
+    /// Must only be called by a wait queue, on a `WaitEntry`'s entry.
     unsafe extern "C" fn callback(
         entry: *mut bindings::wait_queue_entry,
         _mode: c_uint,
         _flags: c_int,
         _key: *mut c_void,
     ) -> c_int {
-        // SAFETY: The entry is in a `WaitEntry` whose waker is initialised. The caller holds the queue's
-        // lock, which dropping the watch takes first.
+        // SAFETY: The entry is in a `WaitEntry` whose waker is initialised. The caller holds the
+        // wait queue's lock, so `remove_wait_queue` cannot return during this call.
         unsafe { &(*container_of!(Opaque::cast_from(entry), Self, entry)).waker }.wake();
         0
     }
@@ -67,11 +69,14 @@ impl PinnedDrop for WaitEntry {
     }
 }
 
-/// A TCP socket of the kernel's own. Dropping it closes it, and sleeps.
+/// An owned kernel TCP socket. Dropping it closes the socket, and may sleep.
+///
+/// Corresponds to the C `struct socket`.
 ///
 /// # Invariants
 ///
-/// `raw` is a TCP socket with no file, which only this value releases. A watch is on its queue.
+/// `raw` is a TCP socket with no file, which only this value releases. `watch`, if set, is on that
+/// socket's wait queue.
 pub(super) struct Socket {
     raw: NonNull<bindings::socket>,
     watch: Option<Pin<KBox<WaitEntry>>>,
@@ -80,26 +85,28 @@ pub(super) struct Socket {
 // SAFETY: A socket is not tied to a thread.
 unsafe impl Send for Socket {}
 
-// SAFETY: A socket has its own lock, and the watch changes only through `&mut self`.
+// SAFETY: A socket has its own lock, and `watch` changes only through `&mut self`.
 unsafe impl Sync for Socket {}
 
 impl Socket {
-    /// Has `create` write a new socket.
+    /// Takes ownership of the socket that `create` stores through its argument.
     ///
     /// # Safety
     ///
-    /// Unless it returns an error, `create` must write a TCP socket with no file, and give it up.
+    /// Unless it returns an error, `create` must store a TCP socket that has no file and no other
+    /// owner.
     pub(super) unsafe fn create(
         create: impl FnOnce(*mut *mut bindings::socket) -> c_int,
     ) -> Result<Self> {
         let mut raw = ptr::null_mut();
         to_result(create(&mut raw))?;
         let raw = NonNull::new(raw).ok_or(EINVAL)?;
-        // INVARIANT: The caller guarantees what the socket is.
+        // INVARIANT: The caller guarantees that this is an unowned TCP socket with no file.
         Ok(Self { raw, watch: None })
     }
 
-    /// An unbound socket for addresses like `local`, which keeps `namespace` alive.
+    /// Creates an unbound socket of the address family of `local`. The socket holds a reference to
+    /// `namespace`.
     pub(super) fn new(namespace: &Namespace, local: SocketAddr, tos: u8) -> Result<Self> {
         let family = address::family(local).into();
         let (kind, protocol) = (bindings::sock_type_SOCK_STREAM, bindings::IPPROTO_TCP);
@@ -110,7 +117,8 @@ impl Socket {
                 bindings::sock_create_kern(net, family, kind as c_int, protocol as c_int, out)
             })
         }?;
-        // SAFETY: The socket is new, so it has no count on its namespace yet, which is alive.
+        // SAFETY: The socket is new, so it holds no reference to its namespace yet, and the
+        // namespace is alive.
         unsafe {
             bindings::sk_net_refcnt_upgrade(socket.sock());
             bindings::sock_set_reuseaddr(socket.sock());
@@ -118,7 +126,7 @@ impl Socket {
             bindings::ip_sock_set_tos(socket.sock(), tos.into());
         }
         if local.is_ipv6() {
-            // SAFETY: It is an IPv6 socket that nothing else uses.
+            // SAFETY: The socket is an IPv6 socket that nothing else uses yet.
             unsafe { bindings::ip6_sock_set_tclass(socket.sock(), tos) };
         }
         Ok(socket)
@@ -140,7 +148,7 @@ impl Socket {
         to_result(unsafe { bindings::kernel_bind(self.as_raw(), (&raw mut local).cast(), size) })
     }
 
-    /// This end's address.
+    /// Returns the local address.
     pub(super) fn local(&self) -> Result<SocketAddr> {
         let mut out = Storage::default();
         // SAFETY: The socket is valid, and `out` has room for any address.
@@ -148,7 +156,7 @@ impl Socket {
         address::from_raw(&out)
     }
 
-    /// The peer's address, while there is a connection.
+    /// Returns the peer's address, or fails if the socket is not connected.
     pub(super) fn remote(&self) -> Result<SocketAddr> {
         let mut out = Storage::default();
         // SAFETY: The socket is valid, and `out` has room for any address.
@@ -156,7 +164,7 @@ impl Socket {
         address::from_raw(&out)
     }
 
-    /// Wakes `waker`, and no other, now and whenever the socket changes.
+    /// Wakes `waker` now, and whenever the socket's state changes. It replaces any earlier waker.
     pub(super) fn watch(&mut self, waker: &Waker) -> Result {
         // SAFETY: The socket is valid.
         let queue = unsafe { &raw mut (*self.as_raw()).wq.wait };
@@ -166,9 +174,10 @@ impl Socket {
             _scope: scope,
             queue,
             entry <- Opaque::ffi_init(|entry: *mut bindings::wait_queue_entry| {
-                // SAFETY: `entry` is pinned and valid for writes. The callback uses only the
-                // waker, which is initialised.
-                // INVARIANT: The queue is part of the socket, which drops the watch first.
+                // SAFETY: `entry` is pinned and valid for writes. The callback uses only the waker,
+                // which is initialised.
+                // INVARIANT: The wait queue is part of the socket, which removes the entry before
+                // it is released.
                 unsafe {
                     entry.write(bindings::wait_queue_entry {
                         func: Some(WaitEntry::callback),
@@ -179,7 +188,8 @@ impl Socket {
             }),
         });
         self.watch = Some(KBox::pin_init(watch, GFP_KERNEL)?);
-        // For whatever came before. Queueing work is also the barrier that `skwq_has_sleeper` needs.
+        // Events from before the entry was added would otherwise be missed. Queueing the work is
+        // also the memory barrier that `skwq_has_sleeper` pairs with.
         waker.wake();
         Ok(())
     }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Who may connect a queue pair.
+//! The check that only the creator of an iWARP QP connects it.
 //!
-//! `rdma_connect` and `rdma_accept` name a queue pair by its number, and the core checks no owner.
-//! On RoCE that is harmless, because the owner then moves the queue pair to RTS itself. On iWARP the
-//! driver does, so the caller has to be checked here.
+//! `rdma_connect` and `rdma_accept` name a QP by its number, and the core does not check who owns
+//! it. On RoCE that is harmless, because the owner then moves the QP to RTS itself. On iWARP the
+//! driver moves it, so the caller must be checked here.
 
 use crate::prelude::*;
 use kernel::{
@@ -12,16 +12,16 @@ use kernel::{
     task::Task, //
 };
 
-/// The consumer that created a queue pair.
+/// The consumer that created a QP.
 pub(crate) enum Creator {
-    /// A kernel consumer, with the task in which it created the queue pair.
+    /// A kernel consumer, identified by the task that created the QP.
     Kernel(ARef<Task>),
-    /// A user context, by the address of its `ib_uverbs_file`, which outlives the queue pair.
+    /// A user context, identified by the address of its `ib_uverbs_file`, which outlives the QP.
     User(usize),
 }
 
 impl Creator {
-    /// The consumer that is creating a queue pair on this thread.
+    /// Returns the consumer that is creating a QP on the current thread.
     ///
     /// # Safety
     ///
@@ -34,19 +34,21 @@ impl Creator {
         Self::User(unsafe { bindings::rdma_udata_to_ufile(udata) }.addr())
     }
 
-    /// Whether the current task acts for this owner. It must be called in process context.
+    /// Returns true if the current task acts for this creator. It must be called in process
+    /// context.
     pub(crate) fn is_current(&self) -> bool {
         match self {
             // Kernel consumers connect from a kernel thread or, as 9p and SRP do, in the same
-            // system call that created the queue pair.
-            Self::Kernel(creator) => {
-                // SAFETY: It only reads the current task.
+            // system call that created the QP.
+            Self::Kernel(task) => {
+                // SAFETY: The helper only reads the current task's flags.
                 let is_kthread = unsafe { bindings::current_is_kthread() };
-                is_kthread || creator.as_ptr() == current!().as_ptr()
+                is_kthread || task.as_ptr() == current!().as_ptr()
             }
-            // A process that has the context's descriptor, by `fork` or an import, can already use
-            // the queue pair in every other way.
-            // SAFETY: It reads the current task's files under their lock, and only compares `ufile`.
+            // A process that has the context's file descriptor, through `fork` or an import, can
+            // already use the QP in every other way.
+            // SAFETY: The helper reads the current task's files under their lock, and only compares
+            // `ufile`.
             Self::User(ufile) => unsafe { bindings::current_has_ufile(*ufile) },
         }
     }

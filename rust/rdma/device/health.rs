@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Whether a device works: its link, and a failure from which it does not recover.
+//! The link state of a device, and the reporting of fatal errors.
 
 use crate::{
     event,
@@ -15,13 +15,14 @@ use kernel::sync::atomic::{
 };
 use kernel_ext::task::Waker;
 
+/// The state from which the port's state and its `LinkDownedCounter` are derived.
 pub(crate) struct Health {
-    /// What the driver was last told by [`Provider::set_running`].
+    /// The link state that was last passed to [`Provider::set_running`].
     running: AtomicFlag,
-    /// How often it has stopped running.
+    /// The number of times that the link has gone down.
     times_down: Atomic<u32>,
     failed: AtomicFlag,
-    /// Consumers have been told.
+    /// Whether `IB_EVENT_DEVICE_FATAL` has been dispatched.
     reported: AtomicFlag,
     /// Wakes the device's [`RemovalJob`](crate::removal::RemovalJob).
     removal: Waker,
@@ -58,11 +59,12 @@ impl Health {
 }
 
 impl<T: Provider> Device<T> {
-    /// Takes the port down for good, and tells consumers that the device has failed.
+    /// Marks the device as permanently failed, takes its port down, and dispatches
+    /// `IB_EVENT_DEVICE_FATAL`.
     ///
-    /// They hear of it once, from the first call that finds the device registered. Kernel consumers
-    /// go on to drain their queue pairs, so the driver must still let them move to the error state,
-    /// take requests, and flush them.
+    /// The event is dispatched once, by the first call that finds the device registered. Kernel
+    /// consumers then drain their QPs, so the driver must still let a QP move to the error state,
+    /// accept WRs, and flush them.
     ///
     /// If a process still has the device open five seconds later, the device is unregistered.
     pub fn report_failure(&self) {
@@ -82,17 +84,18 @@ impl<T: Provider> Device<T> {
     }
 }
 
-/// Has the core report a change of the network device's state, unless the port is down for good.
+/// Dispatches the port event for a change of the network device's state, unless the device has
+/// failed.
 ///
 /// # Safety
 ///
-/// Only for the core to call, as `report_port_event` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `report_port_event` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn report_port_event<T: Provider>(
     device: *mut bindings::ib_device,
     netdev: *mut bindings::net_device,
     _event: c_ulong,
 ) {
-    // SAFETY: The core passes our device, which it keeps registered, and a valid network device.
+    // SAFETY: The core passes a `Device<T>`, which it keeps registered, and a valid network device.
     unsafe {
         if !Device::<T>::from_raw(device).data().health.has_failed() {
             bindings::ib_dispatch_port_state_event(device, netdev);

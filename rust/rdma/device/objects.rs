@@ -22,14 +22,17 @@ use crate::{
     table::Entry, //
 };
 
+/// The Rust data that follows a `struct ib_ucontext`.
 pub(crate) struct ContextData<T: Provider> {
-    /// First, so that the offers end before the driver takes its pages back.
+    /// Declared before `context`, so that the mmap entries are removed before the driver reuses
+    /// their pages.
     pub(crate) _mappings: Mappings,
     pub(crate) context: T::Context,
 }
 
 pub(crate) type ContextObject<T> = Object<bindings::ib_ucontext, ContextData<T>>;
 
+/// The Rust data that follows a `struct ib_cq`.
 pub(crate) struct CqData<T: Provider> {
     pub(crate) cq: T::Cq,
     pub(crate) events: CqFilter,
@@ -37,7 +40,7 @@ pub(crate) struct CqData<T: Provider> {
 
 pub(crate) type CqObject<T> = Object<bindings::ib_cq, Entry<CqData<T>>>;
 
-/// A process's queue pair has ledgers with no places.
+/// The Rust data that follows a `struct ib_qp`. In a user QP, `sends` and `receives` have no slots.
 #[pin_data]
 pub(crate) struct QpData<T: Provider> {
     #[pin]
@@ -56,7 +59,7 @@ pub(crate) struct QpData<T: Provider> {
 
 pub(crate) type QpObject<T> = Object<bindings::ib_qp, Entry<QpData<T>>>;
 
-/// A process's queue has a ledger with no places.
+/// The Rust data that follows a `struct ib_srq`. In a user SRQ, `receives` has no slots.
 #[pin_data]
 pub(crate) struct SrqData<T: Provider> {
     pub(crate) srq: T::Srq,

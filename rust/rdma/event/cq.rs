@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules for calling a completion queue's `comp_handler`.
+//! The rules for calling a CQ's `comp_handler`.
 
 use kernel::sync::atomic::{
     Acquire,
@@ -10,19 +10,20 @@ use kernel::sync::atomic::{
     Release, //
 };
 
-/// Decides whether an event reaches a consumer's completion handler, and on which CPU.
+/// Decides whether a completion event reaches the consumer's `comp_handler`, and serialises the
+/// calls.
 pub(crate) struct CqFilter {
-    /// Whether the queue belongs to a process, which arms it without the kernel's knowledge.
+    /// Whether this is a user CQ. A process arms its CQs without telling the kernel.
     user: bool,
-    /// Whether a kernel consumer has asked for an event, and has not had it yet.
+    /// Whether a kernel consumer has armed the CQ and has not yet received the event.
     armed: AtomicFlag,
-    /// Whether a queue pair has been created on the queue.
+    /// Whether a QP has been created on the CQ.
     ///
-    /// `ib_alloc_cq` arms a queue before it has finished setting up the handler, and the driver is
-    /// not told when it has. No consumer can create a queue pair until then, though, and without
-    /// one there is no completion to announce.
+    /// `ib_alloc_cq` arms a CQ before it has finished setting up the handler, and the driver is not
+    /// told when it has finished. No consumer can create a QP until then, and without a QP there
+    /// can be no completion.
     in_use: AtomicFlag,
-    /// The events that are being handled, or that wait for the handler to return.
+    /// The number of events that are being handled, or that wait for the handler to return.
     events: Atomic<u32>,
 }
 
@@ -44,10 +45,10 @@ impl CqFilter {
         self.in_use.store(true, Release);
     }
 
-    /// Runs `handler` for one event, if the consumer can be expecting one.
+    /// Runs `handler` for one event, unless the consumer cannot be expecting an event.
     ///
-    /// Only one handler of a queue may run at a time (`core_locking.rst`). If one is running, this
-    /// returns at once and leaves the event to that caller.
+    /// Only one handler of a CQ may run at a time (`core_locking.rst`). If one is already running,
+    /// this returns at once, and the thread that runs it calls it again.
     pub(crate) fn dispatch(&self, handler: impl Fn()) {
         if !(self.user || (self.in_use.load(Acquire) && self.armed.xchg(false, Full))) {
             return;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules for calling a queue pair's `event_handler`.
+//! The rules for calling a QP's `event_handler`.
 
 use crate::prelude::*;
 use bindings_ext::{
@@ -14,18 +14,19 @@ use kernel::{
     sync::SpinLockIrq, //
 };
 
-/// The events that a queue pair's consumer is ready for.
+/// The events that a QP's consumer is ready for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Expected {
-    /// None. `ib_create_qp` may not have returned yet, and the MAD layer's handler uses its result.
+    /// No event. `ib_create_qp` may not have returned yet, and the MAD layer's handler uses its
+    /// result.
     Nothing,
-    /// All but [`COMM_EST`]. Consumers pass that one on to their rdma_cm identifier, which
-    /// nvmet destroys as soon as it has drained the queue pair.
+    /// Every event but `IB_EVENT_COMM_EST`. Consumers pass that event to their `rdma_cm_id`, which
+    /// nvmet destroys as soon as it has drained the QP.
     AllButEstablished,
     All,
 }
 
-/// Keeps a queue pair's events from its consumer at the times when they would not be safe.
+/// Drops a QP's asynchronous events at the times when the consumer could not handle them safely.
 #[pin_data]
 pub(crate) struct QpFilter {
     #[pin]
@@ -34,7 +35,8 @@ pub(crate) struct QpFilter {
 
 impl QpFilter {
     pub(crate) fn new(user: bool) -> impl PinInit<Self> {
-        // Lockdep wants one class to have its name at one address, in every crate's copy of this.
+        // Lockdep requires the name of a lock class to have one address, even when this function is
+        // instantiated in several crates.
         static NAME: &CStr = c"rdma::QpFilter::expected";
 
         let expected = match user {
@@ -46,7 +48,8 @@ impl QpFilter {
         })
     }
 
-    /// Notes that the consumer is about to modify the queue pair, and waits for a running handler.
+    /// Records that the consumer is about to modify the QP, and waits for a running
+    /// `IB_EVENT_COMM_EST` handler.
     pub(crate) fn modifying(&self, target: Option<bindings::ib_qp_state>) {
         let mut expected = self.expected.lock();
         *expected = match (target, *expected) {
@@ -77,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn events_wait_for_the_first_change_and_established_ends_with_a_drain() -> Result {
+    fn no_event_before_the_first_modify_and_no_comm_est_after_err() -> Result {
         let filter = KBox::pin_init(QpFilter::new(false), GFP_KERNEL)?;
         let delivered = || {
             [bindings::ib_event_type_IB_EVENT_QP_FATAL, COMM_EST].map(|event| {

@@ -2,7 +2,8 @@
 
 //! An RDMA device that discards what kernel consumers send, and receives nothing.
 //!
-//! It binds to QEMU's `pci-testdev`, of which it uses nothing. `Documentation/driver.rst` explains it.
+//! It binds to QEMU's `pci-testdev`, of which it uses nothing. `Documentation/driver.rst` explains
+//! it.
 
 #![forbid(unsafe_code)]
 
@@ -84,12 +85,12 @@ impl rdma::pci::Driver for Driver {
     ) -> Result<impl PinInit<Null, Error>> {
         Ok(Ok(Null {
             monitor: monitor.clone(),
-            // Queue pairs 0 and 1 are for management.
+            // QP0 and QP1 are reserved for management.
             numbers: Atomic::new(2),
         }))
     }
 
-    /// Stands in for an interrupt.
+    /// Raises the completion events for which a real device would interrupt.
     fn monitor(device: &Device<Null>, _: &MaySleep) -> Option<Deadline> {
         for qp in device.qps() {
             for which in [wc::QueueType::Send, wc::QueueType::Receive] {
@@ -179,7 +180,8 @@ impl ah::AddressHandles for Null {
     fn destroy_ah(&self, (): &(), _: Option<&MaySleep>) {}
 }
 
-/// The objects that it does not have: with no provider library, no process can use it.
+/// The type of contexts and MRs, which never exist: with no provider library, no process can use
+/// the device.
 enum Never {}
 
 impl context::Context<Null> for Never {
@@ -217,7 +219,7 @@ impl pd::ProtectionDomain<Null> for Pd {
     }
 }
 
-/// It holds nothing: polling makes the completions.
+/// A CQ that stores no CQEs. Polling generates the completions from the work queues.
 struct Cq {
     number: u32,
     entries: u32,
@@ -266,13 +268,14 @@ impl cq::CompletionQueue<Null> for Cq {
     }
 
     fn arm(&self, _: cq::Notify) -> Result<bool> {
-        // The event comes for what is waiting already, so the consumer misses nothing.
+        // The monitor also raises an event for completions that are already waiting, so none is
+        // missed.
         self.monitor.wake();
         Ok(false)
     }
 }
 
-/// A ring of places, of which `pending` from `oldest` on are taken.
+/// A ring of slots, of which `pending` are in use, starting at `oldest`.
 #[derive(Default)]
 struct Queue {
     cq: u32,
@@ -316,7 +319,7 @@ struct Queues {
 }
 
 impl Queues {
-    /// The queue on `which`, if a request there can end. A receive can only be flushed.
+    /// Returns the work queue `which` if its oldest WR can complete. A receive can only be flushed.
     fn ready(&mut self, which: wc::QueueType) -> Option<&mut Queue> {
         let queue = match (which, self.state) {
             (wc::QueueType::Send, qp::State::ReadyToSend | qp::State::Error) => &mut self.send,
@@ -337,7 +340,7 @@ struct Qp {
 }
 
 impl Qp {
-    /// Runs `change` under the lock, then has the monitor look for what has become ready.
+    /// Runs `change` under the lock, then wakes the monitor to look for WRs that can complete.
     fn update(&self, change: impl FnOnce(&mut Queues) -> Result) -> Result {
         let result = change(&mut self.queues.lock());
         self.monitor.wake();
@@ -397,7 +400,8 @@ impl qp::QueuePair<Null> for Qp {
     fn post_send(&self, requests: &mut wr::SendRequests<'_, Null>) -> Result {
         self.update(|queues| {
             requests.post_each(|request| match (request.operation()?, queues.state) {
-                // `ib_drain_sq` posts a write, only to see it flushed.
+                // `ib_drain_sq` posts an RDMA write to a QP in error, and waits for it to be
+                // flushed.
                 (wr::Operation::Send(_), _) | (_, qp::State::Error) => queues.send.push(),
                 _ => Err(EOPNOTSUPP),
             })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The core's identifier of a listener or a connection, and its events.
+//! References to an `iw_cm_id`, and the raising of its events.
 
 use super::{
     IrdOrd,
@@ -13,7 +13,9 @@ use kernel_ext::tcp::{
     AddressPair, //
 };
 
-/// What an event may carry.
+/// The contents of a connection event.
+///
+/// Corresponds to the C `struct iw_cm_event`.
 #[derive(Default)]
 pub(super) struct Event<'a> {
     pub(super) error: Option<Error>,
@@ -23,11 +25,12 @@ pub(super) struct Event<'a> {
     pub(super) private_data: &'a [u8],
 }
 
-/// A counted reference to an `iw_cm_id`. Once its consumer has destroyed it, events are dropped.
+/// A counted reference to an `iw_cm_id`. Once the consumer has destroyed the ID, the core drops its
+/// events.
 ///
 /// # Invariants
 ///
-/// The pointer is valid, and this value holds one reference on it.
+/// The pointer is valid, and this value holds one reference to it.
 pub(super) struct Id(*mut bindings::iw_cm_id);
 
 // SAFETY: The reference may be dropped on any thread.
@@ -37,21 +40,24 @@ unsafe impl Send for Id {}
 unsafe impl Sync for Id {}
 
 impl Id {
+    /// Takes a reference to `raw`.
+    ///
     /// # Safety
     ///
-    /// `raw` must be an identifier from the core, and valid throughout.
+    /// `raw` must be an `iw_cm_id` from the core, and valid during the call.
     pub(super) unsafe fn get(raw: *mut bindings::iw_cm_id) -> Self {
-        // SAFETY: It is valid.
+        // SAFETY: The caller guarantees that `raw` is valid.
         unsafe { bindings::iw_cm_id_get(raw) };
-        // INVARIANT: That reference is this value's.
+        // INVARIANT: This value owns the reference that was just taken.
         Self(raw)
     }
 
-    /// Queues an event, of which the core keeps a copy.
+    /// Queues an event for the consumer. The core copies the event.
     ///
     /// # Safety
     ///
-    /// The events raised so far, and the results of the core's calls, must allow one of `kind`.
+    /// The state of the `iw_cm_id`, which follows from its earlier events and from the results of
+    /// the driver's callbacks, must allow an event of `kind`.
     pub(super) unsafe fn raise(
         &self,
         kind: bindings::iw_cm_event_type,
@@ -63,26 +69,27 @@ impl Id {
             status: event.error.map_or(0, Error::to_errno),
             local_addr: address(|addresses| addresses.local).unwrap_or_default(),
             remote_addr: address(|addresses| addresses.remote).unwrap_or_default(),
-            // The core copies it only if there is some, but passes the pointer on either way.
+            // The core copies private data only if its length is not zero, but passes the pointer
+            // on either way.
             private_data: match event.private_data {
                 [] => ptr::null_mut(),
                 data => data.as_ptr().cast_mut().cast(),
             },
             private_data_len: event.private_data.len().try_into()?,
             provider_data: ptr::without_provenance_mut(event.request_id.map_or(0, RequestId::get)),
-            // rdma_cm takes these as the peer's.
+            // rdma_cm reads these fields as the peer's IRD and ORD, so they are swapped.
             ird: event.ird_ord.ord,
             ord: event.ird_ord.ird,
         };
-        // SAFETY: The identifier is valid, the caller answers for the order of events, and the
-        // private data is only read, during the call.
+        // SAFETY: The `iw_cm_id` is valid, and the caller guarantees the order of events. The core
+        // only reads the private data, and only during the call.
         to_result(unsafe { bindings::iw_cm_id_raise(self.0, &mut raw) })
     }
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: This gives up the reference of the type invariant.
+        // SAFETY: This value owns one reference, by the type invariant, and drops it here.
         unsafe { bindings::iw_cm_id_put(self.0) }
     }
 }

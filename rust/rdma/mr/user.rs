@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The regions of a process: registering its memory or a dma-buf, and re-registering.
+//! User MRs: registration of process memory and of dma-bufs, and re-registration.
 
 use super::{
     Access,
@@ -17,43 +17,43 @@ use crate::{
 };
 use core::ptr;
 
-/// A process's memory, to be registered.
+/// The memory that a user MR is to cover.
 pub struct UserRegion {
-    /// The memory.
+    /// The pinned and DMA-mapped memory.
     pub memory: Umem,
-    /// The address of its first byte in requests.
+    /// The I/O virtual address (IOVA) by which WRs name the first byte.
     pub start: u64,
-    /// Its length, which may be zero, and is at most the device's limit.
+    /// The length in bytes. It may be zero, and is at most the device's limit.
     pub length: u64,
 }
 
-/// What a region is to become.
+/// The PD, memory and access flags that an MR is to have after re-registration.
 pub struct Reregistration<'a, T: Provider> {
-    /// Its domain.
+    /// The PD, which may be the MR's current one.
     pub pd: &'a T::Pd,
-    /// Its new memory, or `None` to keep what it has.
+    /// The new memory, or `None` to keep the current memory.
     pub region: Option<UserRegion>,
-    /// The rights to grant. The memory is pinned in a way that allows them.
+    /// The access flags. The memory is pinned in a way that allows them.
     pub access: Access,
 }
 
-/// A region that its process can change.
+/// A user MR that supports re-registration (`ibv_rereg_mr`).
 pub trait Reregister<T: Provider>: MemoryRegion<T> {
-    /// Its memory and its rights, if it is a process's.
+    /// Returns the current memory and access flags, or `None` if this is not a user MR.
     fn registered(&self) -> Option<(&Umem, Access)>;
 
-    /// Changes it, and keeps its keys. After an error it is as it was.
+    /// Changes the MR in place, and keeps its keys. On failure the MR must be unchanged.
     fn reregister(&mut self, device: &T, to: Reregistration<'_, T>, sleep: &MaySleep) -> Result;
 }
 
-/// Where the memory of a region is to come from.
+/// The memory that a process has asked to register, before it is pinned.
 struct Source {
-    /// The file, if it is not the process's own memory.
+    /// The file descriptor of a dma-buf, or `None` for the process's own memory.
     dma_buf: Option<c_int>,
-    /// The first byte, in that file or in the process.
+    /// The offset of the first byte in the dma-buf, or its virtual address in the process.
     address: u64,
     length: u64,
-    /// The first byte, in requests.
+    /// The IOVA of the first byte.
     start: u64,
 }
 
@@ -74,18 +74,21 @@ impl Source {
     }
 }
 
-/// The rights in `raw`. The core has checked them, but only against the kernel's limits.
-fn rights<T: Provider>(user: &User<'_, T>, raw: c_int) -> Result<Access> {
+/// Converts the access flags in `raw`, and checks them against the attributes of the user's
+/// context. The core has checked them only against the attributes for kernel consumers.
+fn check_access<T: Provider>(user: &User<'_, T>, raw: c_int) -> Result<Access> {
     let access = Access::from_raw(raw)?;
     (user.limits().flush || !access.contains(Access::REMOTE_FLUSH))
         .then_some(access)
         .ok_or(EOPNOTSUPP)
 }
 
+/// Pins `source` and creates an MR for it. Returns the MR or an error pointer.
+///
 /// # Safety
 ///
-/// `pd` must be a live domain of a `Device<T>`, and `udata` null or the udata of the command on it
-/// that the current thread runs.
+/// `pd` must be a live PD of a `Device<T>`, and `udata` null or the udata of the command on it that
+/// the current thread runs.
 unsafe fn register<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     source: &Source,
@@ -94,19 +97,20 @@ unsafe fn register<T: Provider<Mr: MemoryRegion<T>>>(
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
     let make = |device: &Device<T>, pd: &T::Pd, sleep: &MaySleep| {
-        // SAFETY: The caller guarantees it.
+        // SAFETY: Guaranteed by the safety requirements of this function.
         let user = unsafe { User::from_raw(device, udata) };
         let user = user.filter(|_| handle.is_null()).ok_or(EOPNOTSUPP)?;
         user.data.expect_empty()?;
-        let access = rights(&user, access)?;
+        let access = check_access(&user, access)?;
         let region = source.pin(&user, access)?;
         T::Mr::new_user(device, user.context, pd, region, access, sleep)
     };
-    // SAFETY: The caller guarantees it.
+    // SAFETY: Guaranteed by the safety requirements of this function.
     let created = unsafe { MrObject::<T>::create(pd, make) };
     created.map_or_else(Error::to_ptr, |raw| {
-        // The core reports these to a process that imports the region, but seldom sets them.
-        // SAFETY: The region is new, and not yet shared.
+        // The core reports these fields to a process that imports the MR, but does not always set
+        // them.
+        // SAFETY: The MR is new, and not yet shared.
         unsafe { ((*raw).iova, (*raw).length) = (source.start, source.length) };
         raw
     })
@@ -114,7 +118,7 @@ unsafe fn register<T: Provider<Mr: MemoryRegion<T>>>(
 
 /// # Safety
 ///
-/// Only for the core to call, as `reg_user_mr` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `reg_user_mr` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn reg_user_mr<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     address: u64,
@@ -130,13 +134,13 @@ pub(crate) unsafe extern "C" fn reg_user_mr<T: Provider<Mr: MemoryRegion<T>>>(
         length,
         start,
     };
-    // SAFETY: The core passes a live domain of our device, and null or the command's udata.
+    // SAFETY: The core passes a live PD of a `Device<T>`, and null or the command's udata.
     unsafe { register::<T>(pd, &source, access, handle, udata) }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as `reg_user_mr_dmabuf` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `reg_user_mr_dmabuf` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn reg_user_mr_dmabuf<T: Provider<Mr: MemoryRegion<T>>>(
     pd: *mut bindings::ib_pd,
     offset: u64,
@@ -153,18 +157,18 @@ pub(crate) unsafe extern "C" fn reg_user_mr_dmabuf<T: Provider<Mr: MemoryRegion<
         length,
         start,
     };
-    // SAFETY: The core passes a live domain of our device, and the command that this thread runs.
+    // SAFETY: The core passes a live PD of a `Device<T>`, and the command that this thread runs.
     unsafe {
         let udata = bindings::uverbs_driver_udata(command);
         register::<T>(pd, &source, access, handle, udata)
     }
 }
 
-/// Returns null for a region that was changed in place; the core then updates its own fields.
+/// Returns null when the MR was changed in place, after which the core updates its own fields.
 ///
 /// # Safety
 ///
-/// Only for the core to call, as `rereg_user_mr` of a `Device<T>`.
+/// Must only be called by the RDMA core, as `rereg_user_mr` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn rereg_user_mr<T: Provider<Mr: Reregister<T>>>(
     raw: *mut bindings::ib_mr,
     flags: c_int,
@@ -175,9 +179,9 @@ pub(crate) unsafe extern "C" fn rereg_user_mr<T: Provider<Mr: Reregister<T>>>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a region of our device, the live domain that it is to be in whether
-    // or not that changes, and the command's udata. It has locked the region for writing, and no
-    // kernel consumer knows of a process's region, so nothing else uses the driver's part.
+    // SAFETY: The core passes an MR of a `Device<T>`, the live PD that the MR is to be in even if
+    // that does not change, and the command's udata. It holds the MR's write lock, and no kernel
+    // consumer can reach a user MR, so nothing else uses the driver's data.
     let (device, mr, pd, user) = unsafe {
         let device = Device::<T>::from_raw((*raw).device);
         let mr = &mut (*raw.cast::<MrObject<T>>()).region;
@@ -197,7 +201,7 @@ pub(crate) unsafe extern "C" fn rereg_user_mr<T: Provider<Mr: Reregister<T>>>(
         user.data.expect_empty()?;
         let (memory, granted) = mr.registered().ok_or(EINVAL)?;
         let access = match changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_ACCESS) {
-            true => rights(&user, access)?,
+            true => check_access(&user, access)?,
             false => granted,
         };
         memory.check_reregistration(flags, access)?;

@@ -45,6 +45,7 @@ use kernel_ext::{
     }, //
 };
 
+/// The handler of one MSI-X vector.
 struct Handler<'bound, T: Driver> {
     device: &'bound Device<T::Provider<'bound>>,
     vector: Vector,
@@ -57,6 +58,7 @@ impl<T: Driver> irq::Handler for Handler<'_, T> {
     }
 }
 
+/// The job that calls [`Driver::monitor`].
 struct Monitor<'bound, T: Driver>(&'bound Device<T::Provider<'bound>>);
 
 impl<T: Driver> Job for Monitor<'_, T> {
@@ -67,7 +69,8 @@ impl<T: Driver> Job for Monitor<'_, T> {
 
 type Interrupt<'bound, T> = Pin<KBox<irq::Registration<'bound, Handler<'bound, T>>>>;
 
-/// All that probe sets up. The fields are dropped in order, and each borrows from later ones.
+/// Everything that probe sets up. Fields are dropped in declaration order, and may borrow only from
+/// later fields.
 pub struct Running<'bound, T: Driver> {
     _registration: Task<RemovalJob<'bound, T::Provider<'bound>>>,
     _monitor: Task<Monitor<'bound, T>>,
@@ -78,23 +81,23 @@ pub struct Running<'bound, T: Driver> {
     _enabled: Enabled<'bound>,
 }
 
-/// MSI-X vectors that stay in place while their owner moves.
+/// The MSI-X vectors, on the heap so that they keep their address when [`Running`] moves.
 type Vectors<'bound> = kernel::sync::Arc<IrqVectorRegistration<'bound>>;
 
-/// The control vector and up to `most` completion vectors, or none if `most` is zero.
-fn allocate_vectors(pdev: &pci::Device<Bound>, most: u32) -> Result<Option<Vectors<'_>>> {
-    if most == 0 {
+/// Allocates the control vector and up to `max` completion vectors, or nothing if `max` is zero.
+fn allocate_vectors(pdev: &pci::Device<Bound>, max: u32) -> Result<Option<Vectors<'_>>> {
+    if max == 0 {
         return Ok(None);
     }
     #[cfg(LINUX_7_2)]
     let pdev = pci::IrqVectorAllocator(pdev);
     let msix = IrqTypes::default().with(IrqType::MsiX);
-    let vectors = pdev.alloc_irq_vectors(2, nr_cpu_ids().min(most).saturating_add(1), msix)?;
+    let vectors = pdev.alloc_irq_vectors(2, nr_cpu_ids().min(max).saturating_add(1), msix)?;
     Ok(Some(Vectors::new(vectors, GFP_KERNEL)?))
 }
 
 impl<'bound, T: Driver> Running<'bound, T> {
-    /// Has each of `vectors` reach `device`.
+    /// Registers an interrupt handler for each of `vectors`.
     ///
     /// # Safety
     ///
@@ -110,16 +113,18 @@ impl<'bound, T: Driver> Running<'bound, T> {
                 .checked_sub(1)
                 .map_or(Vector::Control, Vector::Completion);
             let request = irq::IrqRequest::from(vectors.index(index.try_into()?)?);
-            let line = request.irq();
+            let irq_number = request.irq();
             let handler = Ok(Handler { device, vector });
             let (flags, name) = (irq::Flags::TRIGGER_NONE, <T::Provider<'bound>>::NAME);
-            // SAFETY: It is dropped with `interrupts`, which the caller does not leak.
+            // SAFETY: The registration is dropped with `interrupts`, which the caller does not
+            // leak.
             let interrupt = unsafe { irq::Registration::new(request, flags, name, handler) };
             interrupts.push(KBox::pin_init(interrupt, GFP_KERNEL)?, GFP_KERNEL)?;
             if let Vector::Completion(number) = vector {
-                // SAFETY: The line is ours, and the device is valid. Failure costs only locality.
+                // A failure is ignored, because it costs only locality.
+                // SAFETY: This driver owns the interrupt, and the device is valid.
                 unsafe {
-                    bindings::irq_set_affinity_local(line, raw_device(pdev.as_ref()), number)
+                    bindings::irq_set_affinity_local(irq_number, raw_device(pdev.as_ref()), number)
                 };
             }
         }
@@ -142,11 +147,11 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
     unsafe fn probe<'bound>(core: &'bound pci::Device<Core<'_>>) -> Result<Running<'bound, T>> {
         let pdev: &'bound pci::Device<Bound> = core;
         let enabled = Enabled::new(core)?;
-        // SAFETY: There is no provider yet, and one from before a reset has gone with its tasks. So
-        // nothing allocates or maps memory for the device.
+        // SAFETY: There is no provider yet, and any provider from before a reset has been dropped
+        // with its tasks. Nothing can therefore allocate or map DMA memory for the device.
         unsafe {
             core.dma_set_mask_and_coherent(T::DMA_MASK)?;
-            // Without this the DMA layer cuts huge pages into 64 KiB segments.
+            // With the default limit, the DMA layer splits huge pages into 64 KiB segments.
             core.dma_set_max_seg_size(u32::MAX);
         }
         core.set_master();
@@ -161,17 +166,13 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
         let provider = T::probe(pdev, completions, &waker, &sleep)?;
         let owner = OwnedDevice::new(provider, completions, removal_runner.waker())?;
 
-        // SAFETY: Neither moves with its owner. These references go only into `interrupts`,
-        // `monitor` and `registration`, which are dropped before the owners: as later locals if
-        // this function fails, and as earlier fields if it succeeds.
-        let (device, all): (
-            &'bound Device<_>,
-            Option<&'bound IrqVectorRegistration<'bound>>,
-        ) = unsafe {
-            (
-                &*core::ptr::from_ref(&*owner),
-                vectors.as_deref().map(|all| &*core::ptr::from_ref(all)),
-            )
+        // SAFETY: The device and the vectors are on the heap, so they do not move with their
+        // owners. These references go only into `interrupts`, `monitor` and `registration`, which
+        // are dropped before the owners: as later locals if this function fails, and as earlier
+        // fields if it succeeds.
+        let (device, all): (&'bound Device<_>, Option<&'bound _>) = unsafe {
+            let all = vectors.as_deref().map(|all| &*core::ptr::from_ref(all));
+            (&*core::ptr::from_ref(&*owner), all)
         };
         let interrupts = match all {
             // SAFETY: The caller does not leak the result.
@@ -179,7 +180,7 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
             None => KVec::new(),
         };
         T::interrupts_enabled(device);
-        // SAFETY: It is dropped before `owner`, and the caller does not leak the result.
+        // SAFETY: The task is dropped before `owner`, and the caller does not leak the result.
         let monitor = unsafe { Task::start(runner, KBox::pin(Monitor(device), GFP_KERNEL)?) };
 
         // SAFETY: The device is new, and the caller does not leak the result.
@@ -195,7 +196,7 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
             }
         })?;
         let removal = KBox::pin_init(RemovalJob::new(device, registration), GFP_KERNEL)?;
-        // SAFETY: It is dropped before `owner`, and the caller does not leak the result.
+        // SAFETY: The task is dropped before `owner`, and the caller does not leak the result.
         let registration = unsafe { Task::start(removal_runner, removal) };
         monitor.wake();
         Ok(Running {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue pair's state and attributes.
+//! The state and attributes of a QP, and the validation of changes to them.
 
 use super::Kind;
 use crate::{
@@ -15,32 +15,36 @@ use crate::{
 };
 
 c_enum! {
-    /// A queue pair's state (InfiniBand specification, 10.3.1).
+    /// The state of a QP (InfiniBand specification, 10.3.1).
+    ///
+    /// Corresponds to the C `enum ib_qp_state`.
+    #[doc(alias = "ib_qp_state")]
     pub enum State else EINVAL {
-        /// Reset.
+        /// Reset (`IB_QPS_RESET`).
         Reset = ib_qp_state_IB_QPS_RESET,
-        /// Initialised: it takes receive requests.
+        /// Initialised: receive WRs may be posted (`IB_QPS_INIT`).
         Init = ib_qp_state_IB_QPS_INIT,
-        /// Ready to receive.
+        /// Ready to receive (`IB_QPS_RTR`).
         ReadyToReceive = ib_qp_state_IB_QPS_RTR,
-        /// Ready to send.
+        /// Ready to send (`IB_QPS_RTS`).
         ReadyToSend = ib_qp_state_IB_QPS_RTS,
-        /// Send queue drained.
+        /// Send queue drained (`IB_QPS_SQD`).
         SendDrained = ib_qp_state_IB_QPS_SQD,
-        /// Send queue error.
+        /// Send queue error (`IB_QPS_SQE`).
         SendError = ib_qp_state_IB_QPS_SQE,
-        /// Error: every request is flushed.
+        /// Error: every WR is flushed (`IB_QPS_ERR`).
         Error = ib_qp_state_IB_QPS_ERR,
     }
 }
 
-/// Packet sequence numbers and queue pair numbers have 24 bits.
+/// The mask of a PSN or a QP number, both of which have 24 bits.
 const MASK_24: u32 = 0xff_ffff;
 
-/// The greatest retry count. Programs pass greater ones, which other devices accept.
+/// The largest retry count. Larger values are clamped, because programs pass them and other devices
+/// accept them.
 const MAX_RETRIES: u8 = 7;
 
-/// The timers are codes of five bits.
+/// The mask of the encoded timeout and RNR timer, both of which have 5 bits.
 const TIMER_MASK: u8 = 0x1f;
 
 fn check_timeout(timeout: u8) -> Result<u8> {
@@ -53,26 +57,43 @@ fn check_path_mtu(code: u32) -> Result<Mtu> {
     Mtu::try_from(code).map_err(|error| refuse(error, fmt!("{code} is not a path MTU")))
 }
 
-/// The one list of attributes: each with its bit in the mask, and its conversions from and to C.
+/// Declares [`Attributes`] from one list, which gives each attribute's mask bit and its conversions
+/// from and to C.
 macro_rules! attributes {
     (|$raw:ident, $value:ident| $(
         $(#[$meta:meta])*
         $field:ident: $ty:ty = $bit:ident, $get:expr, $set:expr;
     )*) => {
-        /// Some of a queue pair's attributes: those to change, or those that are known.
+        /// A subset of a QP's attributes. A field is `Some` if it is to be modified, or if a query
+        /// knows it.
+        ///
+        /// Corresponds to the C `struct ib_qp_attr`.
+        ///
+        /// # Examples
+        ///
+        /// ```
+        /// use rdma::qp::{Attributes, State};
+        ///
+        /// let mut attributes = Attributes { qkey: Some(7), ..Default::default() };
+        /// attributes.update(&Attributes { state: Some(State::Init), ..Default::default() });
+        ///
+        /// assert_eq!((attributes.state, attributes.qkey), (Some(State::Init), Some(7)));
+        /// ```
+        #[doc(alias = "ib_qp_attr")]
         #[derive(Clone, Copy, Debug, Default)]
         pub struct Attributes {$(
             $(#[$meta])*
             pub $field: Option<$ty>,
         )*
-            /// It is in [`State::SendDrained`], with requests in flight. Only a query says so.
+            /// Whether the QP is in [`State::SendDrained`] with send WRs still in progress. Only a
+            /// query sets it.
             pub sq_draining: bool,
         }
 
         impl Attributes {
             const MASK: u32 = 0 $(| bindings::$bit)*;
 
-            /// Replaces each attribute that `other` has.
+            /// Overwrites each attribute that is `Some` in `other`.
             pub fn update(&mut self, other: &Self) {
                 $(self.$field = other.$field.or(self.$field);)*
             }
@@ -97,73 +118,77 @@ macro_rules! attributes {
 }
 
 attributes! { |raw, value|
-    /// Its state.
+    /// The state of the QP.
     state: State = ib_qp_attr_mask_IB_QP_STATE,
         State::try_from(raw.qp_state).map_err(|error| refuse(error, fmt!("no such QP state")))?,
         (raw.qp_state, raw.cur_qp_state) = (value as u32, value as u32);
-    /// Whether a move to [`State::SendDrained`] ends with an event.
+    /// Whether a transition to [`State::SendDrained`] raises an event when the send queue has
+    /// drained.
     notify_drained: bool = ib_qp_attr_mask_IB_QP_EN_SQD_ASYNC_NOTIFY,
         raw.en_sqd_async_notify != 0,
         raw.en_sqd_async_notify = value.into();
-    /// What its peer may do.
+    /// The remote operations that the QP allows.
     access: Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
         Access::for_queue_pair(raw.qp_access_flags),
         raw.qp_access_flags = value.to_raw();
-    /// The key that incoming datagrams must carry.
+    /// The Q_Key that incoming datagrams must carry.
     qkey: u32 = ib_qp_attr_mask_IB_QP_QKEY,
         raw.qkey,
         raw.qkey = value;
-    /// The path to its peer.
+    /// The address vector of the peer.
     path: Path = ib_qp_attr_mask_IB_QP_AV,
         Path::from_raw(&raw.ah_attr).map_err(|error| refuse(error, fmt!("a path needs a GRH")))?,
         value.write_to(&mut raw.ah_attr);
-    /// The most payload in a packet on that path.
+    /// The path MTU.
     path_mtu: Mtu = ib_qp_attr_mask_IB_QP_PATH_MTU,
         check_path_mtu(raw.path_mtu)?,
         raw.path_mtu = value as u32;
-    /// Its peer.
+    /// The QP number of the peer.
     dest_qpn: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
         raw.dest_qp_num & MASK_24,
         raw.dest_qp_num = value;
-    /// The next packet sequence number that it sends.
+    /// The next PSN that the QP sends.
     sq_psn: u32 = ib_qp_attr_mask_IB_QP_SQ_PSN,
         raw.sq_psn & MASK_24,
         raw.sq_psn = value;
-    /// The next packet sequence number that it expects.
+    /// The next PSN that the QP expects.
     rq_psn: u32 = ib_qp_attr_mask_IB_QP_RQ_PSN,
         raw.rq_psn & MASK_24,
         raw.rq_psn = value;
-    /// How long it waits for an acknowledgement: `4.096 µs << timeout`, or for ever if zero.
+    /// The local ACK timeout, which is `4.096 µs << timeout`, or infinite if zero.
     timeout: u8 = ib_qp_attr_mask_IB_QP_TIMEOUT,
         check_timeout(raw.timeout)?,
         raw.timeout = value;
-    /// How often it sends a request again when there is no answer.
+    /// The number of times that a request is retransmitted when no response arrives.
     retry_cnt: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
         raw.retry_cnt.min(MAX_RETRIES),
         raw.retry_cnt = value;
-    /// How often it sends a request again when the peer has no receive; 7 is for ever.
+    /// The number of times that a request is retransmitted after an RNR NAK. The value 7 means no
+    /// limit.
     rnr_retry: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
         raw.rnr_retry.min(MAX_RETRIES),
         raw.rnr_retry = value;
-    /// The code for how long it has its peer wait when it has no receive.
+    /// The encoded delay that the QP asks for in its RNR NAKs.
     min_rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
         raw.min_rnr_timer & TIMER_MASK,
         raw.min_rnr_timer = value;
-    /// The reads and atomics that it may have in flight.
+    /// The maximum number of outstanding RDMA reads and atomics with this QP as the initiator.
     max_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
         raw.max_rd_atomic,
         raw.max_rd_atomic = value;
-    /// The reads and atomics that its peer may have in flight.
+    /// The maximum number of outstanding RDMA reads and atomics with this QP as the responder.
     max_dest_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
         raw.max_dest_rd_atomic,
         raw.max_dest_rd_atomic = value;
-    /// The most that it sends, in kbit/s, or zero for no limit.
+    /// The maximum send rate in kbit/s, or zero for no limit.
     rate_limit: u32 = ib_qp_attr_mask_IB_QP_RATE_LIMIT,
         raw.rate_limit,
         raw.rate_limit = value;
 }
 
-/// A consumer's request to change a queue pair, not yet checked against its state.
+/// A consumer's request to modify a QP, which has not yet been checked against the QP's state.
+///
+/// It holds the attributes and the mask that were passed to `ib_modify_qp`.
 pub struct Change {
     attributes: Attributes,
     kind: Kind,
@@ -171,7 +196,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// Checks all that does not depend on the queue pair's state.
+    /// Converts the attributes, and makes every check that does not depend on the QP's state.
     pub(super) fn from_raw(
         raw: &bindings::ib_qp_attr,
         mask: c_int,
@@ -180,8 +205,8 @@ impl Change {
     ) -> Result<Self> {
         const PORT_NUMBER: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;
         const PKEY_INDEX: u32 = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX;
-        // A driver knows the current state better than its consumer does, and none here has a path to
-        // migrate to. Programs may give these even so, as they may with rxe.
+        // The driver knows the current state better than the consumer, and there is no alternate
+        // path to migrate to. As with rxe, programs may still pass these attributes.
         const IGNORED: u32 = bindings::ib_qp_attr_mask_IB_QP_CUR_STATE
             | bindings::ib_qp_attr_mask_IB_QP_PATH_MIG_STATE;
 
@@ -215,20 +240,25 @@ impl Change {
         })
     }
 
-    /// The state that it asks for, if any.
+    /// Returns the requested state, or `None` if the state is not to change.
     pub fn target(&self) -> Option<State> {
         self.attributes.state
     }
 
-    /// The attributes to set on an iWARP queue pair, whose moves need no particular ones.
+    /// Returns the attributes to set on an iWARP QP, whose state transitions require no particular
+    /// attributes.
     pub fn on_iwarp(&self) -> &Attributes {
         &self.attributes
     }
 
-    /// The attributes to set, if the specification allows the change in `current`.
+    /// Returns the attributes to set, or fails with `EINVAL` if the specification does not allow
+    /// this transition and mask in the state `current`.
+    ///
+    /// Corresponds to the C `ib_modify_qp_is_ok`.
     pub fn starting_from(&self, current: State) -> Result<&Attributes> {
         let next = self.attributes.state.unwrap_or(current);
-        // SAFETY: The states and the type, which it uses as indices, are valid.
+        // SAFETY: The function uses the states and the QP type as array indices, and all three are
+        // valid.
         let allowed = unsafe {
             bindings::ib_modify_qp_is_ok(current as u32, next as u32, self.kind as u32, self.mask)
         };
@@ -261,7 +291,7 @@ mod tests {
     };
 
     fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<Change> {
-        // SAFETY: It is integers and pointers, so zero is valid.
+        // SAFETY: The structure consists of integers and pointers, so zero is valid.
         let mut raw: bindings::ib_qp_attr = unsafe { core::mem::zeroed() };
         (raw.qp_state, raw.port_num) = (State::Init as u32, PORT);
         set(&mut raw);
@@ -286,7 +316,7 @@ mod tests {
     }
 
     #[test]
-    fn a_move_needs_its_state_and_its_attributes() -> Result {
+    fn a_transition_needs_a_valid_state_and_mask() -> Result {
         let whole = change(STATE | PKEY | PORT_NUMBER | QKEY, |_| ())?;
         assert!(whole.starting_from(State::Reset).is_ok());
         assert!(whole.starting_from(State::ReadyToSend).is_err());

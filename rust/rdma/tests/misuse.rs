@@ -34,7 +34,7 @@ fn is_send<T: Send>(_: T) {}
 
 fn is_static<T: 'static>(_: T) {}
 
-fn leave_to_sleep_stays_on_its_thread(sleep: &MaySleep, waker: task::Waker) {
+fn may_sleep_stays_on_its_thread(sleep: &MaySleep, waker: task::Waker) {
     is_send(waker);
     #[cfg(misuse)]
     is_send(sleep); // E0277
@@ -50,13 +50,13 @@ fn a_command_stays_on_its_thread<T: Provider>(user: &user::User<'_, T>) {
     is_send(&user.data); // E0277
 }
 
-fn a_lookup_ends_with_the_callback<T: Provider + 'static>(device: &Device<T>) {
+fn a_handle_does_not_outlive_its_device<T: Provider + 'static>(device: &Device<T>) {
     drop(device.qp(1));
     #[cfg(misuse)]
     is_static(device.qp(1)); // E0521
 }
 
-fn an_object_is_not_used_after_its_lookup<T: Provider>(handle: qp::Handle<'_, T>) {
+fn an_object_does_not_outlive_its_handle<T: Provider>(handle: qp::Handle<'_, T>) {
     let qp: &T::Qp = &handle;
     #[cfg(misuse)]
     drop(handle); // E0505
@@ -85,7 +85,7 @@ fn pages_do_not_outlive_their_pinning(mut memory: Umem) -> Result {
     Ok(())
 }
 
-fn a_request_ends_with_its_post(requests: &mut wr::ReceiveRequests<'_>) {
+fn sges_do_not_outlive_the_post(requests: &mut wr::ReceiveRequests<'_>) {
     let mut kept: &[wr::Sge] = &[];
     requests.post_each(|buffers| {
         #[cfg(misuse)]
@@ -94,18 +94,18 @@ fn a_request_ends_with_its_post(requests: &mut wr::ReceiveRequests<'_>) {
     });
 }
 
-fn a_consumers_identifier_is_neither_seen_nor_made<T: Provider>(
+fn wr_id_can_be_neither_read_nor_forged<T: Provider>(
     request: &wr::SendRequest<'_, T>,
     mut completion: wc::Completion,
 ) {
     completion.slot = 1;
     #[cfg(misuse)]
-    request.id(); // E0599
+    request.wr_id(); // E0599
     #[cfg(misuse)]
-    (completion.id = 1); // E0609
+    (completion.wr_id = 1); // E0609
 }
 
-fn registers_are_offered_only_while_bound(pdev: &pci::Device<Bound>, unbound: &pci::Device) {
+fn registers_are_mapped_only_while_bound(pdev: &pci::Device<Bound>, unbound: &pci::Device) {
     kernel_ext::pci::bar_page(pdev, 0, 0);
     #[cfg(misuse)]
     kernel_ext::pci::bar_page(unbound, 0, 0); // E0308
@@ -120,7 +120,7 @@ fn a_page_of_registers_is_not_kept(
     is_static(page); // E0521
 }
 
-fn only_registers_are_offered(mut page: kernel_ext::pci::IoPage<'_>) {
+fn the_address_of_an_io_page_is_private(mut page: kernel_ext::pci::IoPage<'_>) {
     #[cfg(misuse)]
     page.address; // E0616
 }
