@@ -181,10 +181,10 @@ TEST(context_gets_only_known_features_that_it_asks_for)
 	EXPECT_EQ(FERRULE_FEATURE_AH_NUMBER | FERRULE_FEATURE_CQ_STATUS |
 		  (lab_env_is("PROFILE", "extended") ?
 		   FERRULE_FEATURE_EXTENDED_QUEUES | FERRULE_FEATURE_CHAINS |
-		   FERRULE_FEATURE_HINTS : 0),
+		   FERRULE_FEATURE_DB_SUPPRESSION : 0),
 		  granted.features);
 
-	wanted.features = FERRULE_FEATURE_CHAINS | FERRULE_FEATURE_HINTS;
+	wanted.features = FERRULE_FEATURE_CHAINS | FERRULE_FEATURE_DB_SUPPRESSION;
 	ASSERT_EQ(0, negotiate(&wanted, FULL_REPLY, &granted));
 	EXPECT_EQ(0, granted.features);
 

@@ -35,7 +35,7 @@
  * each. While a flag is nonzero, software need not ring that queue's doorbell.
  * This is granted only with extended queues.
  */
-#define FERRULE_FEATURE_HINTS (1ULL << 3)
+#define FERRULE_FEATURE_DB_SUPPRESSION (1ULL << 3)
 /*
  * A CQ has an 8-byte status word at offset 16 from its doorbell record, which
  * starts as zero. The driver sets it to a nonzero value once the adapter will no

@@ -58,7 +58,7 @@ impl Extensions {
         adapter.execute(extended::Enable { features }, sleep)?;
         let limits = adapter.query(cmd::QueryLimits, extended::Limits::decode, sleep)?;
         Ok(Self {
-            srqs: NumberPool::new(1..limits.shared_queues.min(1 << Pools::NUMBER_BITS))?,
+            srqs: NumberPool::new(1..limits.srqs.min(1 << Pools::NUMBER_BITS))?,
             limits,
             features,
         })
@@ -111,7 +111,7 @@ impl<'a> Resources<'a> {
         let capabilities = adapter.query(cmd::QueryDevice, cmd::Capabilities::decode, sleep)?;
         let firmware = adapter.query(cmd::QueryFirmware, cmd::Firmware::decode, sleep)?;
         let doorbells = KernelDoorbells::configure(&adapter, &capabilities, sleep)?;
-        let offer = extended::Announcement::find(|at| pdev.config_space().try_read32(at).ok());
+        let offer = extended::PciCapability::find(|at| pdev.config_space().try_read32(at).ok());
         let features = offer.map_or(0, |offer| offer.features & extended::ALL_FEATURES);
         let extensions = (features & extended::FEATURE_CORE != 0)
             .then(|| Extensions::enable(&adapter, features, sleep));

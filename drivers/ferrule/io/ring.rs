@@ -30,7 +30,7 @@ const CHUNK_WORDS: usize = CHUNK_SIZE / 8;
 /// The word of `Ring::records` that holds the consumer index of an extended CQ.
 const CONSUMER_WORD: usize = extended::CONSUMER_RECORD / 8;
 /// The last word of `Ring::records`, which the adapter sets while it polls the doorbell record.
-const SUPPRESSION_WORD: usize = extended::HINT_OFFSET / 8;
+const SUPPRESSION_WORD: usize = extended::SUPPRESSION_OFFSET / 8;
 
 /// A ring of queue entries in coherent DMA memory, with its doorbell record.
 pub(crate) struct Ring {

@@ -21,7 +21,7 @@ use rdma::iw;
 const PEER_TIMEOUT: Delta = Delta::from_secs(10);
 
 /// Converts the RDMA read queue depths of an MPA frame to the IRD and ORD of a CM event.
-pub(super) fn to_ird_ord(depths: mpa::Depths) -> iw::IrdOrd {
+pub(super) fn to_ird_ord(depths: mpa::ReadLimits) -> iw::IrdOrd {
     let (ird, ord) = (depths.incoming, depths.outgoing);
     iw::IrdOrd { ird, ord }
 }

@@ -32,7 +32,10 @@ fn grant_features(resources: &Resources<'_>, requested: u64) -> u64 {
         _ => {
             if_adapter_has(extended::FEATURE_CORE, abi::FEATURE_EXTENDED_QUEUES)
                 | if_adapter_has(extended::FEATURE_CHAINS, abi::FEATURE_CHAINS)
-                | if_adapter_has(extended::FEATURE_HINTS, abi::FEATURE_HINTS)
+                | if_adapter_has(
+                    extended::FEATURE_DB_SUPPRESSION,
+                    abi::FEATURE_DB_SUPPRESSION,
+                )
         }
     };
     requested & (abi::FEATURE_AH_NUMBER | abi::FEATURE_CQ_STATUS | queue_features)

@@ -58,7 +58,7 @@ pub(super) fn to_hw_access(access: mr::Access) -> Access {
 }
 
 /// Returns the command that registers an MR with no pages, for the caller to complete.
-fn empty_mr(key: Key, pd: &Pd, kind: cmd::RegionKind, access: Access) -> cmd::RegisterRegion {
+fn empty_mr(key: Key, pd: &Pd, kind: cmd::MrType, access: Access) -> cmd::RegisterRegion {
     cmd::RegisterRegion {
         key,
         pdn: pd.pdn(),
@@ -88,7 +88,7 @@ impl UserPages {
             // No other driver asks a card for an empty MR.
             return Err(refuse(EINVAL, fmt!("this adapter has no MRs of length 0")));
         }
-        let pages = (region.memory).pages(limits::REGION_PAGE_SIZES, region.start)?;
+        let pages = (region.memory).pages(limits::MR_PAGE_SIZES, region.start)?;
         let (page_size, count) = (pages.page_size(), pages.len());
         // Only the command for a multi-level MTT has room for a length of more than 32 bits.
         let is_large = count > MTT_ENTRIES_PER_PAGE || u32::try_from(region.length).is_err();
@@ -119,7 +119,7 @@ impl UserPages {
                 _ => page_order_of(PAGE_SIZE),
             },
             addresses: self.mtt.addresses,
-            ..empty_mr(key, pd, cmd::RegionKind::Normal, access)
+            ..empty_mr(key, pd, cmd::MrType::Normal, access)
         };
         extended::RegisterExtendedRegion { base, access }
     }
@@ -156,8 +156,8 @@ pub(crate) struct Mr<'a> {
     current_key: Atomic<u32>,
     /// The base-2 logarithm of the size of the pages in the list for fast registration.
     fast_page_shift: Atomic<u32>,
-    /// True if the adapter has [`extended::FEATURE_REGIONS`], which lets each fast registration
-    /// choose its page size, and lets the driver ask whether MWs are bound to an MR.
+    /// True if the adapter has [`extended::FEATURE_MR_EXTENSIONS`], which lets each fast
+    /// registration choose its page size, and lets the driver ask whether MWs are bound to an MR.
     pub(crate) has_mr_extensions: bool,
 }
 
@@ -189,7 +189,7 @@ impl<'a> Mr<'a> {
             key,
             current_key: Atomic::new(key.0),
             fast_page_shift: Atomic::new(limits::PAGE_SHIFT.into()),
-            has_mr_extensions: resources.has(extended::FEATURE_REGIONS),
+            has_mr_extensions: resources.has(extended::FEATURE_MR_EXTENSIONS),
         })
     }
 
@@ -220,7 +220,7 @@ impl<'a> Mr<'a> {
         access: mr::Access,
         sleep: &MaySleep,
     ) -> Result<Self> {
-        let command = |key| empty_mr(key, pd, cmd::RegionKind::Dma, to_hw_access(access));
+        let command = |key| empty_mr(key, pd, cmd::MrType::Dma, to_hw_access(access));
         Self::register(resources, pd, |key| (command(key), Backing::Dma), sleep)
     }
 
@@ -233,7 +233,7 @@ impl<'a> Mr<'a> {
     ) -> Result<Self> {
         // On a card the page size is fixed now, before the consumer says which size it maps. Larger
         // pages are later split into 4 KiB entries, so the list is the longest that a card accepts.
-        let entries = match resources.has(extended::FEATURE_REGIONS) {
+        let entries = match resources.has(extended::FEATURE_MR_EXTENSIONS) {
             true => max_pages,
             false => limits::MAX_FAST_PAGES,
         };
@@ -242,7 +242,7 @@ impl<'a> Mr<'a> {
         let access =
             Access::LOCAL_READ | Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
         let describe = |key| {
-            let mut command = empty_mr(key, pd, cmd::RegionKind::Fast, access);
+            let mut command = empty_mr(key, pd, cmd::MrType::Fast, access);
             (command.pages, command.levels) = (entries.into(), 1);
             command.addresses[0] = DmaAddress(page_list.address());
             (command, Backing::Fast(page_list))
@@ -268,8 +268,8 @@ impl<'a> Mr<'a> {
             return false;
         }
         let command = extended::QueryRegion { key: self.key };
-        let status = (self.hw.adapter).query(command, extended::RegionStatus::decode, sleep);
-        status.is_ok_and(|status| status.bound_windows != 0)
+        let status = (self.hw.adapter).query(command, extended::MrStatus::decode, sleep);
+        status.is_ok_and(|status| status.bound_mws != 0)
     }
 
     /// Gives a user MR a new PD and access flags, and new memory unless `region` is `None`. The key
@@ -299,7 +299,7 @@ impl<'a> Mr<'a> {
 
     /// Sets entry `index` of the page list for fast registration to a page of `size` bytes.
     pub(crate) fn set_fast_page(&self, index: u32, address: u64, size: u32) -> Result {
-        let is_valid = size.is_power_of_two() && u64::from(size) & limits::REGION_PAGE_SIZES != 0;
+        let is_valid = size.is_power_of_two() && u64::from(size) & limits::MR_PAGE_SIZES != 0;
         match &self.hw.allocations.backing {
             Backing::Fast(page_list) if is_valid => {
                 self.fast_page_shift.store(size.ilog2(), Relaxed);
@@ -313,7 +313,7 @@ impl<'a> Mr<'a> {
     pub(crate) fn fast_register<T: rdma::Provider>(
         &self,
         wr: &wr::Registration<'_, T>,
-    ) -> Result<sqe::Registration> {
+    ) -> Result<sqe::FastRegistration> {
         let key = Key(wr.key);
         let Backing::Fast(page_list) = &self.hw.allocations.backing else {
             return Err(EINVAL);
@@ -323,7 +323,7 @@ impl<'a> Mr<'a> {
         }
         self.current_key.store(key.0, Relaxed);
         let page = |index| DmaAddress(page_list.load(index).unwrap_or(0));
-        Ok(sqe::Registration {
+        Ok(sqe::FastRegistration {
             key,
             start: wr.start,
             length: wr.length.try_into()?,

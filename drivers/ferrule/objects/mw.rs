@@ -27,7 +27,7 @@ impl<'a> Mw<'a> {
     pub(crate) fn allocate(
         resources: &Resources<'a>,
         pd: &Pd,
-        kind: extended::WindowKind,
+        kind: extended::MwType,
         sleep: &MaySleep,
     ) -> Result<(Self, u32)> {
         let (index, key) = resources.pools.allocate_key()?;

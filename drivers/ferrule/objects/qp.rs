@@ -209,9 +209,9 @@ impl<'a> Qp<'a> {
                 send_order: geometry.sq.map(Geometry::order),
                 receive_order: geometry.rq.map(Geometry::order),
                 shared: init.srq.map(Srq::srqn),
-                hints: match process {
-                    Some(process) => process.features.has(abi::FEATURE_HINTS),
-                    None => resources.has(extended::FEATURE_HINTS),
+                db_suppression: match process {
+                    Some(process) => process.features.has(abi::FEATURE_DB_SUPPRESSION),
+                    None => resources.has(extended::FEATURE_DB_SUPPRESSION),
                 },
                 managed,
             }),

@@ -217,7 +217,9 @@ impl<'a> Srq<'a> {
         let mut producer = srq.producer.lock();
         let result = wrs.post_each(|sg_list| {
             let sges = to_hw_sges(sg_list);
-            post_wqe(producer.vacancy(), |id| producer.post(&srq.ring, id, sges))
+            post_wqe(producer.next_slot(), |id| {
+                producer.post(&srq.ring, id, sges)
+            })
         });
         // An SRQ has no doorbell: the adapter reads the doorbell record when it needs a WQE.
         srq.ring.write_doorbell_record(producer.record());

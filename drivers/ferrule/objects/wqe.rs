@@ -34,13 +34,13 @@ pub(crate) fn to_hw_sges(sg_list: &[wr::Sge]) -> impl ExactSizeIterator<Item = S
 /// Posts a WQE by calling `post` with `slot` as its identifier, and returns that slot.
 pub(super) fn post_wqe(
     slot: u16,
-    post: impl FnOnce(u64) -> Result<(), queue::Unposted>,
+    post: impl FnOnce(u64) -> Result<(), queue::PostError>,
 ) -> Result<u32> {
     match post(slot.into()) {
         Ok(()) => Ok(slot.into()),
-        Err(queue::Unposted::Full) => Err(ENOMEM),
-        Err(queue::Unposted::TooLong) => Err(EINVAL),
-        Err(queue::Unposted::Unsupported) => Err(EOPNOTSUPP),
+        Err(queue::PostError::Full) => Err(ENOMEM),
+        Err(queue::PostError::TooLong) => Err(EINVAL),
+        Err(queue::PostError::Unsupported) => Err(EOPNOTSUPP),
     }
 }
 

@@ -198,15 +198,15 @@ impl<'a> Adapter<'a> {
             return Ok(reply.data);
         }
         // What a card means by its codes is not known.
-        let refusal = cmd::Refusal::try_from(u64::from(code)).ok();
+        let refusal = cmd::CommandError::try_from(u64::from(code)).ok();
         let (error, cause) = match refusal.filter(|_| self.is_extended()) {
-            Some(cmd::Refusal::Invalid) => (EINVAL, "unknown command or invalid field"),
-            Some(cmd::Refusal::State) => (EINVAL, "the queue's state does not allow it"),
-            Some(cmd::Refusal::Missing) => (ENOENT, "no such object"),
-            Some(cmd::Refusal::Exists) => (EEXIST, "the object's number is taken"),
-            Some(cmd::Refusal::Busy) => (EBUSY, "the object is in use"),
-            Some(cmd::Refusal::Exhausted) => (ENOMEM, "out of resources"),
-            Some(cmd::Refusal::Fault) => (EFAULT, "its memory cannot be reached"),
+            Some(cmd::CommandError::Invalid) => (EINVAL, "unknown command or invalid field"),
+            Some(cmd::CommandError::State) => (EINVAL, "the queue's state does not allow it"),
+            Some(cmd::CommandError::Missing) => (ENOENT, "no such object"),
+            Some(cmd::CommandError::Exists) => (EEXIST, "the object's number is taken"),
+            Some(cmd::CommandError::Busy) => (EBUSY, "the object is in use"),
+            Some(cmd::CommandError::Exhausted) => (ENOMEM, "out of resources"),
+            Some(cmd::CommandError::Fault) => (EFAULT, "its memory cannot be reached"),
             None => (unknown, "unknown cause"),
         };
         if ratelimit() {

@@ -33,7 +33,7 @@ impl Resources<'_> {
             (Format::Extended, Some(extensions)) => self.extended_attributes(extensions),
             _ => self.base_attributes(),
         };
-        if features.is_none() && !self.has(extended::FEATURE_REGIONS) {
+        if features.is_none() && !self.has(extended::FEATURE_MR_EXTENSIONS) {
             // Fast registration splits pages into 4 KiB entries on this adapter, and
             // `max_fast_reg_pages` allows only for pages up to the size of the CPU's.
             attributes.page_sizes &= 2 * PAGE_SIZE as u64 - 1;
@@ -75,7 +75,7 @@ impl Resources<'_> {
             // The command has 20 bits for the number of pages.
             false => 31,
         };
-        1 << self.capabilities.log2_region_size.min(max_log2)
+        1 << self.capabilities.log2_mr_size.min(max_log2)
     }
 
     fn base_attributes(&self) -> rdma::Attributes {
@@ -89,10 +89,10 @@ impl Resources<'_> {
             max_ah: self.pools.ahs.size(),
             max_mr: self.pools.keys.size(),
             max_mr_size: self.max_mr_size(),
-            page_sizes: limits::REGION_PAGE_SIZES,
+            page_sizes: limits::MR_PAGE_SIZES,
             // No other driver asks a card for a page list of more than `MAX_FAST_PAGES` entries,
             // and each CPU page takes `HW_PAGES_PER_PAGE` of them.
-            max_fast_reg_pages: match self.has(extended::FEATURE_REGIONS) {
+            max_fast_reg_pages: match self.has(extended::FEATURE_MR_EXTENSIONS) {
                 true => limits::MAX_FAST_PAGES,
                 false => limits::MAX_FAST_PAGES / HW_PAGES_PER_PAGE,
             },
@@ -127,7 +127,7 @@ impl Resources<'_> {
             },
             clock_khz: extended::CLOCK_KHZ,
             max_srq: extensions.srqs.size(),
-            max_srq_wr: capped_pow2(extensions.limits.log2_shared_depth, 15),
+            max_srq_wr: capped_pow2(extensions.limits.log2_srq_depth, 15),
             max_srq_sge: limits::MAX_EXTENDED_SGE,
             max_mcast_grp: extensions.limits.groups.into(),
             max_mcast_qp_attach: extensions.limits.group_members.into(),

@@ -97,7 +97,7 @@ impl<'a> UserDoorbells<'a> {
             completion: Some(pages.completion),
         };
         let hw = HwObject::adopt(adapter, free, ());
-        let (rq, cq) = (pages.rung_for_receives(), pages.rung_for_completions());
+        let (rq, cq) = (pages.rq_doorbell_page(), pages.cq_doorbell_page());
         let offsets = [pages.send, rq, cq].map(|page| page.offset_in(PAGE_SIZE));
         if offsets.iter().any(|&offset| kernel.is_kernel_page(offset)) {
             return Err(adapter.malformed(Malformed("doorbell page")));

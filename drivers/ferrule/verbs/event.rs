@@ -101,7 +101,7 @@ fn dispatch_async_event(device: &Device<Ferrule<'_>>, words: &[u64]) -> Result<(
         EventKind::QpFatal | EventKind::Other => report_to_qp(qp::Event::Fatal),
         EventKind::Established => report_to_qp(qp::Event::Established),
         EventKind::SendDrained => report_to_qp(qp::Event::SendDrained),
-        EventKind::LastReceive => report_to_qp(qp::Event::LastWqeReached),
+        EventKind::LastWqeReached => report_to_qp(qp::Event::LastWqeReached),
         EventKind::SrqLimit => report_to_srq(srq::Event::LimitReached),
         EventKind::SrqError => report_to_srq(srq::Event::Error),
     }

@@ -18,8 +18,8 @@ impl<'a> mw::Windows for Ferrule<'a> {
 
     fn create_window(&self, pd: &Pd, kind: mw::Kind, sleep: &MaySleep) -> Result<(Mw<'a>, u32)> {
         let kind = match kind {
-            mw::Kind::Type1 => extended::WindowKind::Type1,
-            mw::Kind::Type2 => extended::WindowKind::Type2,
+            mw::Kind::Type1 => extended::MwType::Type1,
+            mw::Kind::Type2 => extended::MwType::Type2,
         };
         Mw::allocate(&self.resources, pd, kind, sleep)
     }

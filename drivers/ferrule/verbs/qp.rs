@@ -41,8 +41,8 @@ impl<'a> qp::QueuePair<Ferrule<'a>> for Qp<'a> {
         qp::Capacity {
             max_send_wr: sq.map_or(0, Geometry::requests),
             max_recv_wr: rq.map_or(0, Geometry::requests),
-            max_send_sge: sq.map_or(0, Geometry::elements),
-            max_recv_sge: rq.map_or(0, Geometry::elements),
+            max_send_sge: sq.map_or(0, Geometry::sges),
+            max_recv_sge: rq.map_or(0, Geometry::sges),
             max_inline_data: sq.map_or(0, Geometry::inline),
         }
     }

@@ -39,7 +39,7 @@ impl<'a> srq::SharedQueue<Ferrule<'a>> for Srq<'a> {
         let geometry = self.geometry(sleep);
         srq::Capacity {
             max_wr: geometry.requests(),
-            max_sge: geometry.elements(),
+            max_sge: geometry.sges(),
         }
     }
 

@@ -36,7 +36,7 @@ pub(crate) struct Group {
 
 /// Returns the offset in a WQE of the address field of SGE number `index`.
 pub(crate) fn sge_offset(index: usize) -> usize {
-    field::ELEMENTS + index * field::ELEMENT_SIZE
+    field::SGES + index * field::SGE_SIZE
 }
 
 impl Group {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use ferrule_hw::cqe::Opcode;
 use ferrule_hw::extended::{Control, Side, encode_receive, encode_send};
-use ferrule_hw::sqe::{Atomic, Extra, Operation, Payload, Remote, Scatter, SendEntry};
+use ferrule_hw::sqe::{Atomic, Operation, Payload, Remote, ScatterList, SendExtra, SendWqe};
 use ferrule_hw::{Cqn, Key, Qpn, Sge};
 
 use crate::assemble::Program;
@@ -160,7 +160,7 @@ impl<'a> Linker<'a> {
             WorkRequest::Write { ref from, to } => self.write(from, to),
             WorkRequest::Read { from, ref into } => Operation::Read {
                 from: self.remote(from),
-                into: Scatter::new(into.iter().map(|place| self.local(*place)))
+                into: ScatterList::new(into.iter().map(|place| self.local(*place)))
                     .expect("a read has at most 8 SGEs"),
                 invalidate: None,
             },
@@ -182,7 +182,7 @@ impl<'a> Linker<'a> {
                 old,
             } => {
                 let Sge { address, key, .. } = self.local(word);
-                Operation::Control(Control::Keep {
+                Operation::Control(Control::MinMax {
                     extreme,
                     word: Remote { address, key },
                     value,
@@ -260,7 +260,7 @@ fn words(bytes: u64) -> usize {
 }
 
 fn encode(operation: Operation, signaled: bool, words: &mut [u64]) {
-    let wqe = SendEntry {
+    let wqe = SendWqe {
         operation,
         signaled,
         solicited: false,
@@ -288,7 +288,7 @@ fn payload(sges: usize) -> Payload {
 pub(crate) fn reply_header(sges: usize) -> [u64; 2] {
     header(Operation::Send {
         payload: payload(sges),
-        extra: Extra::None,
+        extra: SendExtra::None,
     })
 }
 

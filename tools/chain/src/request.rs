@@ -3,7 +3,7 @@
 //! The work requests of a program, before the linker gives them addresses and keys.
 
 use ferrule_hw::cqe::Opcode;
-use ferrule_hw::extended::{Extreme, Side};
+use ferrule_hw::extended::{MinMax, Side};
 
 use crate::place::Place;
 
@@ -48,7 +48,7 @@ pub(crate) enum WorkRequest {
     },
     /// A MAX or a MIN.
     MinMax {
-        extreme: Extreme,
+        extreme: MinMax,
         word: Place,
         value: u64,
         old: Option<Place>,
@@ -73,8 +73,8 @@ impl WorkRequest {
             Self::CompareSwap { .. } => Opcode::CompareSwap,
             Self::FetchAdd { .. } => Opcode::FetchAdd,
             Self::MinMax { extreme, .. } => match extreme {
-                Extreme::Max => Opcode::Max,
-                Extreme::Min => Opcode::Min,
+                MinMax::Max => Opcode::Max,
+                MinMax::Min => Opcode::Min,
             },
             Self::Wait(_) => Opcode::Wait,
             Self::Enable(_) => Opcode::Enable,

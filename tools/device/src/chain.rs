@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferrule_hw::extended::{Managed, Side};
 use ferrule_hw::{Cqn, Pdn, Qpn};
-use ferrule_transport::{SendError, Violation};
+use ferrule_transport::{AccessError, SendError};
 
 /// What is to be done to another QP once the current step has ended.
 pub(crate) enum Signal {
@@ -78,7 +78,7 @@ impl Chains {
         };
         (self.managed.get(&qpn))
             .filter(|(domain, managed)| *domain == pdn && is_managed(managed))
-            .ok_or(SendError::LocalProtection(Violation::Domain))?;
+            .ok_or(SendError::LocalProtection(AccessError::Domain))?;
         self.signals.push((qpn, Signal::Enable(side, count)));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 //! The command queue. Commands run in order, and never in the middle of a QP's step.
 
-use ferrule_hw::cmd::{self, Command, Refusal};
+use ferrule_hw::cmd::{self, Command, CommandError};
 use ferrule_hw::regs::Protocol;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress};
@@ -31,7 +31,7 @@ impl CommandQueue {
         replies: DmaAddress,
         reply_record: DmaAddress,
         depth: Depth,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CommandError> {
         require(depth.entries() >= cmd::BLOCKS.into() && depth.log2() <= LOG2_SHORT_RING)?;
         let replies = Ring::contiguous(replies, depth);
         Ok(Self {
@@ -59,7 +59,7 @@ impl CommandQueue {
         &mut self,
         protocol: Protocol,
         memory: &impl Dma,
-    ) -> Option<(u16, Result<Command, Refusal>)> {
+    ) -> Option<(u16, Result<Command, CommandError>)> {
         if !self.has_work() {
             return None;
         }
@@ -72,7 +72,7 @@ impl CommandQueue {
         let read = self
             .ring
             .read(memory, index.into(), &mut words)
-            .map_err(Refusal::from);
+            .map_err(CommandError::from);
         Some((
             index,
             read.and_then(|()| Ok(Command::decode(&words, protocol)?)),

@@ -2,7 +2,7 @@
 
 //! The choices that are fixed when a device is created.
 
-use ferrule_hw::extended::{ALL_FEATURES, Announcement};
+use ferrule_hw::extended::{ALL_FEATURES, PciCapability};
 use ferrule_hw::regs::Protocol;
 
 use crate::scheduler::Policy;
@@ -20,9 +20,9 @@ pub enum Profile {
 
 impl Profile {
     /// Returns the extensions that the device announces in its PCI configuration space, if any.
-    pub fn announcement(self) -> Option<Announcement> {
+    pub fn announcement(self) -> Option<PciCapability> {
         let features = ALL_FEATURES;
-        (self == Self::Extended).then_some(Announcement { features })
+        (self == Self::Extended).then_some(PciCapability { features })
     }
 }
 

@@ -12,7 +12,7 @@ mod resize;
 
 use std::collections::BTreeSet;
 
-use ferrule_hw::cmd::{CreateCq, Refusal};
+use ferrule_hw::cmd::{CommandError, CreateCq};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CONSUMER_RECORD, CreateExtendedCq, Format, PagedRing};
 use ferrule_hw::ring::BLOCK_WORDS;
@@ -50,7 +50,7 @@ pub(crate) struct Cq {
     pub(crate) failed: bool,
 }
 
-fn ring_of(ring: &PagedRing) -> Result<Ring, Refusal> {
+fn ring_of(ring: &PagedRing) -> Result<Ring, CommandError> {
     require(ring.depth.log2() <= CAPABILITIES.log2_completion_depth)?;
     Ring::paged(ring)
 }
@@ -86,7 +86,7 @@ impl Cq {
         extension: Option<&CreateExtendedCq>,
         owner: QueueOwner,
         events: &EventQueues,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CommandError> {
         let ring = ring_of(&PagedRing {
             address: command.ring,
             offset: command.offset,
@@ -97,7 +97,7 @@ impl Cq {
         })?;
         require(command.record.0 % 8 == 0)?;
         if !events.takes_completions(command.eqn) {
-            return Err(Refusal::Missing);
+            return Err(CommandError::Missing);
         }
         let base = Self::new(command.cqn, ring, command.eqn, command.record, owner);
         Ok(match extension {

@@ -8,14 +8,14 @@
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use ferrule_hw::DmaAddress;
-use ferrule_transport::Violation;
+use ferrule_transport::AccessError;
 use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
 /// A DMA access has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault;
 
-impl From<Fault> for Violation {
+impl From<Fault> for AccessError {
     fn from(_: Fault) -> Self {
         Self::Unreachable
     }

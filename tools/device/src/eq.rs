@@ -11,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use ferrule_hw::cmd::{CreateEq, EqKind, Refusal};
+use ferrule_hw::cmd::{CommandError, CreateEq, EqKind};
 use ferrule_hw::doorbell::EventDoorbell;
 use ferrule_hw::eqe::{self, CompletionEvent, EventKind, RawAsyncEvent};
-use ferrule_hw::extended::HINT_OFFSET;
+use ferrule_hw::extended::SUPPRESSION_OFFSET;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn, Srqn};
@@ -134,7 +134,10 @@ impl EventQueue {
     fn store_suppression(&mut self, memory: &impl Dma, suppressed: bool) {
         if let Some(record) = self.record {
             self.suppressed = suppressed;
-            let _ = memory.publish(record.offset(HINT_OFFSET as u64), &[suppressed.into()]);
+            let _ = memory.publish(
+                record.offset(SUPPRESSION_OFFSET as u64),
+                &[suppressed.into()],
+            );
         }
     }
 
@@ -191,7 +194,7 @@ impl EventQueues {
         ring: DmaAddress,
         depth: Depth,
         vector: u8,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         require(depth.log2() <= LOG2_SHORT_RING && u32::from(vector) < MSIX_VECTORS)?;
         let backlog = BTreeMap::new();
         let queue = EventQueue {
@@ -208,14 +211,14 @@ impl EventQueues {
         self.queues.insert(eqn.0.into(), queue)
     }
 
-    pub(crate) fn create(&mut self, command: &CreateEq) -> Result<(), Refusal> {
+    pub(crate) fn create(&mut self, command: &CreateEq) -> Result<(), CommandError> {
         require(command.kind == EqKind::Completion && is_for_completions(command.eqn))?;
         self.add(command.eqn, command.ring, command.depth, command.vector)?;
         self.queues.find(command.eqn.0.into())?.record = Some(command.record);
         Ok(())
     }
 
-    pub(crate) fn destroy(&mut self, eqn: Eqn) -> Result<(), Refusal> {
+    pub(crate) fn destroy(&mut self, eqn: Eqn) -> Result<(), CommandError> {
         require(is_for_completions(eqn))?;
         self.queues.remove(eqn.0.into()).map(drop)
     }

@@ -3,7 +3,7 @@
 //! RoCEv2 frames, as the links carry them.
 
 use crate::payload::Payload;
-use ferrule_transport::roce::{self, Defect, Gid, MAX_FRAME, ROUTE_HEADER, Route};
+use ferrule_transport::roce::{self, DecodeError, GRH_BYTES, Gid, MAX_FRAME, Route};
 use ferrule_transport::{Packet, Payload as _};
 
 /// The unspecified address. A frame with this source GID is dropped.
@@ -24,7 +24,7 @@ pub struct Frame<'m> {
 
 impl<'m> Frame<'m> {
     /// Checks and decodes a frame from the wire, without copying its payload.
-    pub fn decode(bytes: &'m mut [u8]) -> Result<Self, Defect> {
+    pub fn decode(bytes: &'m mut [u8]) -> Result<Self, DecodeError> {
         let decoded = roce::decode(bytes)?;
         let (headers, payload) = bytes[..decoded.payload.end].split_at_mut(decoded.payload.start);
         Ok(Self {
@@ -54,13 +54,13 @@ impl<'m> Frame<'m> {
 
     /// Returns the 40 bytes that take the GRH's place in a UD receive buffer: the IP header that
     /// the frame had on the wire, or would have had.
-    pub(crate) fn route_header(&self) -> [u8; ROUTE_HEADER] {
+    pub(crate) fn grh(&self) -> [u8; GRH_BYTES] {
         let Packet { header, payload } = &self.packet;
         let Some(arrived) = self.ip_header else {
-            return roce::route_header(&self.route, &header.body, payload.length());
+            return roce::grh(&self.route, &header.body, payload.length());
         };
-        let mut padded = [0; ROUTE_HEADER];
-        padded[ROUTE_HEADER - arrived.len()..].copy_from_slice(arrived);
+        let mut padded = [0; GRH_BYTES];
+        padded[GRH_BYTES - arrived.len()..].copy_from_slice(arrived);
         padded
     }
 }

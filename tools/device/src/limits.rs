@@ -13,7 +13,7 @@ pub(crate) const FIRMWARE_VERSION: u32 = 1;
 
 pub(crate) const CAPABILITIES: Capabilities = Capabilities {
     // Three levels of page table hold this many 4 KiB pages, however the MR is aligned.
-    log2_region_size: 38,
+    log2_mr_size: 38,
     log2_address_handles: 15,
     log2_receive_depth: 13,
     context_doorbells: true,
@@ -21,7 +21,7 @@ pub(crate) const CAPABILITIES: Capabilities = Capabilities {
     atomics: true,
     log2_completion_depth: 20,
     log2_gids: 5,
-    log2_windows: 0,
+    log2_mws: 0,
     qp_blocks: 16,
     congestion_control: 0,
     // The index of this key is beyond that of every MR.
@@ -29,8 +29,8 @@ pub(crate) const CAPABILITIES: Capabilities = Capabilities {
 };
 
 pub(crate) const LIMITS: Limits = Limits {
-    shared_queues: CAPABILITIES.queue_pairs(),
-    log2_shared_depth: LOG2_SHORT_RING,
+    srqs: CAPABILITIES.queue_pairs(),
+    log2_srq_depth: LOG2_SHORT_RING,
     groups: 1024,
     group_members: 64,
 };

@@ -6,11 +6,11 @@
 mod view;
 mod window;
 
-use ferrule_hw::cmd::{Refusal, RegionKind, RegisterRegion};
-use ferrule_hw::extended::{RegionStatus, WindowKind};
-use ferrule_hw::sqe::Registration;
+use ferrule_hw::cmd::{CommandError, MrType, RegisterRegion};
+use ferrule_hw::extended::{MrStatus, MwType};
+use ferrule_hw::sqe::FastRegistration;
 use ferrule_hw::{Access, DmaAddress, Key, Pdn};
-use ferrule_transport::Violation;
+use ferrule_transport::AccessError;
 
 use crate::limits::CAPABILITIES;
 use crate::page_table::{PageLayout, PageList, PageTable};
@@ -35,8 +35,8 @@ pub(crate) struct Accessor {
 }
 
 /// Returns the last address of a range, which must not be empty.
-fn last_address(address: u64, length: u64) -> Result<u64, Violation> {
-    address.checked_add(length - 1).ok_or(Violation::Wrap)
+fn last_address(address: u64, length: u64) -> Result<u64, AccessError> {
+    address.checked_add(length - 1).ok_or(AccessError::Wrap)
 }
 
 /// The virtual addresses that an MR or an MW covers, and the pages behind them.
@@ -54,8 +54,8 @@ impl MrRange {
         list: PageList,
         count: u64,
         shift: u8,
-    ) -> Result<Self, Refusal> {
-        require(length <= 1 << CAPABILITIES.log2_region_size)?;
+    ) -> Result<Self, CommandError> {
+        require(length <= 1 << CAPABILITIES.log2_mr_size)?;
         require(start.checked_add(length.saturating_sub(1)).is_some())?;
         let offset = start & !u64::MAX.checked_shl(shift.into()).unwrap_or(0);
         let offset = if length == 0 { 0 } else { offset };
@@ -77,11 +77,11 @@ impl MrRange {
 
     /// Returns the offset of `address` from the start. The `length` bytes there, of which there
     /// must be at least one, must all be covered.
-    fn position(&self, address: u64, length: u64) -> Result<u64, Violation> {
+    fn position(&self, address: u64, length: u64) -> Result<u64, AccessError> {
         let last = last_address(address, length)?;
         (address.checked_sub(self.start))
             .filter(|_| last - self.start < self.length)
-            .ok_or(Violation::Bounds)
+            .ok_or(AccessError::Bounds)
     }
 }
 
@@ -92,7 +92,7 @@ enum MrKind {
         /// A number that no other MR of the device has had, by which an MW knows the MR that it was
         /// bound to.
         generation: u64,
-        bound_windows: u32,
+        bound_mws: u32,
     },
     /// An MR whose addresses are DMA addresses.
     Dma,
@@ -105,7 +105,7 @@ enum MrKind {
         range: Option<MrRange>,
     },
     Window {
-        kind: WindowKind,
+        kind: MwType,
         bound: Option<MwBinding>,
     },
 }
@@ -134,7 +134,7 @@ impl MrTable {
         }
     }
 
-    fn make(&mut self, command: &RegisterRegion, access: Access) -> Result<Mr, Refusal> {
+    fn make(&mut self, command: &RegisterRegion, access: Access) -> Result<Mr, CommandError> {
         let RegisterRegion {
             key,
             pdn,
@@ -147,8 +147,8 @@ impl MrTable {
         } = *command;
         let root = command.addresses[0];
         let kind = match command.kind {
-            RegionKind::Dma => MrKind::Dma,
-            RegionKind::Normal => {
+            MrType::Dma => MrKind::Dma,
+            MrType::Normal => {
                 let list = match levels {
                     0 => PageList::Inline(command.addresses),
                     1 => PageList::flat(root),
@@ -162,10 +162,10 @@ impl MrTable {
                 MrKind::Normal {
                     range: MrRange::new(start, length, list, pages, page_shift)?,
                     generation: self.generation,
-                    bound_windows: 0,
+                    bound_mws: 0,
                 }
             }
-            RegionKind::Fast => {
+            MrType::Fast => {
                 require(levels == 1)?;
                 MrRange::new(0, 0, PageList::flat(root), pages, page_shift)?;
                 MrKind::Fast {
@@ -188,7 +188,7 @@ impl MrTable {
         &mut self,
         command: &RegisterRegion,
         access: Access,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let mr = self.make(command, access)?;
         self.table.insert(command.key.index(), mr)
     }
@@ -198,7 +198,7 @@ impl MrTable {
         &mut self,
         command: &RegisterRegion,
         access: Access,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let new = self.make(command, access)?;
         let old = self.table.find(command.key.index())?;
         let normal = |mr: &Mr| matches!(mr.kind, MrKind::Normal { .. });
@@ -212,25 +212,25 @@ impl MrTable {
         Some(self.table.get(index)?.tag)
     }
 
-    pub(crate) fn deregister(&mut self, key: Key) -> Result<(), Refusal> {
+    pub(crate) fn deregister(&mut self, key: Key) -> Result<(), CommandError> {
         if let MrKind::Window { bound, .. } = self.table.remove(key.index())?.kind {
             self.count_binding(bound, -1);
         }
         Ok(())
     }
 
-    pub(crate) fn status(&mut self, key: Key) -> Result<RegionStatus, Refusal> {
+    pub(crate) fn status(&mut self, key: Key) -> Result<MrStatus, CommandError> {
         match self.table.find(key.index())?.kind {
-            MrKind::Normal { bound_windows, .. } => Ok(RegionStatus { bound_windows }),
-            _ => Err(Refusal::Invalid),
+            MrKind::Normal { bound_mws, .. } => Ok(MrStatus { bound_mws }),
+            _ => Err(CommandError::Invalid),
         }
     }
 
-    fn mr_mut(&mut self, accessor: Accessor, key: Key) -> Result<&mut Mr, Violation> {
-        let mr = self.table.get_mut(key.index()).ok_or(Violation::Key)?;
+    fn mr_mut(&mut self, accessor: Accessor, key: Key) -> Result<&mut Mr, AccessError> {
+        let mr = self.table.get_mut(key.index()).ok_or(AccessError::Key)?;
         (mr.pdn == accessor.pdn)
             .then_some(mr)
-            .ok_or(Violation::Domain)
+            .ok_or(AccessError::Domain)
     }
 
     /// Executes a REG_MR work request, which gives an invalid MR its pages, its access rights and a
@@ -238,8 +238,8 @@ impl MrTable {
     pub(crate) fn fast_register(
         &mut self,
         accessor: Accessor,
-        request: &Registration,
-    ) -> Result<(), Violation> {
+        request: &FastRegistration,
+    ) -> Result<(), AccessError> {
         let mr = self.mr_mut(accessor, request.key)?;
         let MrKind::Fast {
             table,
@@ -248,11 +248,11 @@ impl MrTable {
             range: range @ None,
         } = &mut mr.kind
         else {
-            return Err(Violation::Key);
+            return Err(AccessError::Key);
         };
         let count = u64::from(request.pages);
         if count > *capacity {
-            return Err(Violation::Bounds);
+            return Err(AccessError::Bounds);
         }
         let list = request
             .inline
@@ -264,26 +264,26 @@ impl MrTable {
             count,
             request.page_shift.unwrap_or(*page_shift),
         );
-        *range = Some(new.map_err(|_| Violation::Bounds)?);
+        *range = Some(new.map_err(|_| AccessError::Bounds)?);
         (mr.tag, mr.access) = (request.key.tag(), request.access);
         Ok(())
     }
 
     /// Invalidates a fast-registration MR or a type 2 MW. If it is invalid already, the tag is not
     /// checked. An MW can be invalidated only through the QP that bound it.
-    pub(crate) fn invalidate(&mut self, accessor: Accessor, key: Key) -> Result<(), Violation> {
+    pub(crate) fn invalidate(&mut self, accessor: Accessor, key: Key) -> Result<(), AccessError> {
         let mr = self.mr_mut(accessor, key)?;
         let current = mr.tag == key.tag();
         match &mut mr.kind {
             MrKind::Fast { range, .. } if range.is_none() || current => *range = None,
             MrKind::Window {
-                kind: WindowKind::Type2,
+                kind: MwType::Type2,
                 bound,
             } if bound.is_none_or(|bound| current && bound.admits(accessor)) => {
                 let old = bound.take();
                 self.count_binding(old, -1);
             }
-            _ => return Err(Violation::Key),
+            _ => return Err(AccessError::Key),
         }
         Ok(())
     }

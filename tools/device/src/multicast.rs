@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use arrayvec::ArrayVec;
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_transport::roce::{self, Gid};
 
 use crate::limits::LIMITS;
@@ -20,22 +20,22 @@ pub(crate) type Members = ArrayVec<Qpn, { LIMITS.group_members as usize }>;
 pub(crate) struct MulticastGroups(BTreeMap<Gid, Members>);
 
 impl MulticastGroups {
-    pub(crate) fn attach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), Refusal> {
+    pub(crate) fn attach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), CommandError> {
         require(roce::multicast_mac(gid).is_some())?;
         if self.0.len() >= LIMITS.groups.into() && !self.0.contains_key(&gid) {
-            return Err(Refusal::Exhausted);
+            return Err(CommandError::Exhausted);
         }
         let members = self.0.entry(gid).or_default();
         match members.contains(&qpn) {
             true => Ok(()),
-            false => members.try_push(qpn).map_err(|_| Refusal::Exhausted),
+            false => members.try_push(qpn).map_err(|_| CommandError::Exhausted),
         }
     }
 
-    pub(crate) fn detach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), Refusal> {
-        let members = self.0.get_mut(&gid).ok_or(Refusal::Missing)?;
+    pub(crate) fn detach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), CommandError> {
+        let members = self.0.get_mut(&gid).ok_or(CommandError::Missing)?;
         let place = members.iter().position(|member| *member == qpn);
-        members.remove(place.ok_or(Refusal::Missing)?);
+        members.remove(place.ok_or(CommandError::Missing)?);
         if members.is_empty() {
             self.0.remove(&gid);
         }

@@ -6,7 +6,7 @@
 //! memory does not grow with the size of a buffer.
 
 use ferrule_hw::DmaAddress;
-use ferrule_hw::cmd::{Refusal, WorkRing};
+use ferrule_hw::cmd::{CommandError, WorkRing};
 use ferrule_hw::extended::PagedRing;
 use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
@@ -70,7 +70,7 @@ pub(crate) struct PageTable {
 }
 
 impl PageTable {
-    pub(crate) fn new(layout: &PageLayout, length: u64) -> Result<Self, Refusal> {
+    pub(crate) fn new(layout: &PageLayout, length: u64) -> Result<Self, CommandError> {
         let PageLayout {
             list,
             count,
@@ -87,7 +87,7 @@ impl PageTable {
                     && count <= 1 << (index_bits(order) * levels)
             }
         })?;
-        let end = offset.checked_add(length).ok_or(Refusal::Invalid)?;
+        let end = offset.checked_add(length).ok_or(CommandError::Invalid)?;
         require(end.div_ceil(1 << shift) <= count)?;
         Ok(Self {
             list,
@@ -219,7 +219,7 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    fn new(layout: &PageLayout, depth: Depth) -> Result<Self, Refusal> {
+    fn new(layout: &PageLayout, depth: Depth) -> Result<Self, CommandError> {
         // No block may cross a page boundary.
         require(layout.offset % BLOCK_SIZE as u64 == 0)?;
         Ok(Self {
@@ -229,7 +229,7 @@ impl Ring {
     }
 
     /// Creates the ring of a CQ or an SRQ.
-    pub(crate) fn paged(ring: &PagedRing) -> Result<Self, Refusal> {
+    pub(crate) fn paged(ring: &PagedRing) -> Result<Self, CommandError> {
         require(ring.table || ring.pages == 1)?;
         let layout = PageLayout {
             list: PageList::of_ring([ring.address; INLINE_PAGES], ring.table),
@@ -241,7 +241,7 @@ impl Ring {
     }
 
     /// Creates the ring of an SQ or an RQ.
-    pub(crate) fn for_work(ring: &WorkRing) -> Result<Self, Refusal> {
+    pub(crate) fn for_work(ring: &WorkRing) -> Result<Self, CommandError> {
         let layout = PageLayout {
             list: PageList::of_ring(ring.addresses, ring.table),
             count: ring.pages.into(),

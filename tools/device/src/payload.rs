@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use ferrule_hw::DmaAddress;
 use ferrule_hw::limits::MAX_EXTENDED_SGE;
-use ferrule_transport::Violation;
+use ferrule_transport::AccessError;
 use smallvec::SmallVec;
 use vm_memory::{Bytes, VolatileSlice};
 
@@ -47,13 +47,13 @@ impl<'m, const N: usize> Fragments<'m, N> {
         mut address: DmaAddress,
         mut length: usize,
         direction: Direction,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), AccessError> {
         while length > 0 {
             let fragment = memory.prefix(address, length, direction)?;
             address = address.offset(fragment.len() as u64);
             length -= fragment.len();
             if self.0.len() == MAX_FRAGMENTS {
-                return Err(Violation::Unreachable);
+                return Err(AccessError::Unreachable);
             }
             self.0.push(fragment);
         }

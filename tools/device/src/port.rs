@@ -4,7 +4,7 @@
 
 mod counters;
 
-use ferrule_hw::cmd::{AddressVector, CreateAh, DestroyAh, Refusal, SetGid, Stats, WireStats};
+use ferrule_hw::cmd::{AddressVector, CommandError, CreateAh, DestroyAh, SetGid, Stats, WireStats};
 use ferrule_hw::{Ahn, Pdn};
 use ferrule_transport::Mac;
 use ferrule_transport::roce::{self, Ecn, Gid, Route, Vlan};
@@ -60,7 +60,7 @@ pub(crate) struct Port {
 
 /// Refuses an address vector whose source GID index is out of range. The entry itself is looked up
 /// for each packet.
-pub(crate) fn check_path(path: &AddressVector) -> Result<(), Refusal> {
+pub(crate) fn check_path(path: &AddressVector) -> Result<(), CommandError> {
     require(usize::from(path.gid_index) < GIDS)
 }
 
@@ -82,12 +82,12 @@ impl Port {
         command: &SetGid,
         vlan: Option<u16>,
         mac: Option<Mac>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         require(command.delete || mac.is_none_or(Mac::is_unicast))?;
         let place = self
             .gids
             .get_mut(usize::from(command.index))
-            .ok_or(Refusal::Invalid)?;
+            .ok_or(CommandError::Invalid)?;
         let gid = command.gid;
         self.gids_changed = true;
         *place = (!command.delete).then_some(GidEntry { gid, vlan, mac });
@@ -151,7 +151,7 @@ impl Port {
             }),
             source: source.gid,
             destination: path.gid,
-            traffic_class: ecn.within(path.traffic_class),
+            traffic_class: ecn.apply_to(path.traffic_class),
             flow_label: path.flow_label,
             hop_limit: path.hop_limit,
             source_port: path.source_port | DYNAMIC_PORTS,
@@ -164,14 +164,14 @@ impl Port {
         })
     }
 
-    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result<(), Refusal> {
+    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result<(), CommandError> {
         check_path(&command.path)?;
         self.ahs.insert(command.ahn.0, (command.pdn, command.path))
     }
 
-    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result<(), Refusal> {
+    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result<(), CommandError> {
         self.path(command.ahn, command.pdn)
-            .ok_or(Refusal::Missing)?;
+            .ok_or(CommandError::Missing)?;
         self.ahs.remove(command.ahn.0).map(drop)
     }
 

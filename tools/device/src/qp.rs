@@ -20,7 +20,7 @@ mod wqe;
 use std::time::Duration;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Refusal, Service};
+use ferrule_hw::cmd::{AddressVector, CommandError, CreateQp, QpState, Service};
 use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Side};
 use ferrule_transport::iwarp::Endpoint;
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
@@ -35,7 +35,7 @@ use rate::{Congestion, RateLimiter};
 
 pub(crate) use config::QpOrigin;
 pub(crate) use queues::QpContext;
-pub(crate) use send_queue::SendWqe;
+pub(crate) use send_queue::FetchedSendWqe;
 
 /// The RC or UC connection of a RoCEv2 QP, from the RTR state on.
 struct Connection {
@@ -45,7 +45,7 @@ struct Connection {
     mtu: Mtu,
     responder: Responder,
     /// Present from the RTS state on.
-    requester: Option<Requester<SendWqe>>,
+    requester: Option<Requester<FetchedSendWqe>>,
     /// The responder and the requester alternate in sending first, so that neither starves the
     /// other.
     responder_first: bool,
@@ -59,7 +59,7 @@ enum Transport {
     Connected(Option<Box<Connection>>),
     Datagram(datagram::Endpoint),
     /// An iWARP connection. Before and after the connection, the QP has `Connected(None)`.
-    Iwarp(Box<Endpoint<SendWqe>>),
+    Iwarp(Box<Endpoint<FetchedSendWqe>>),
 }
 
 impl Transport {
@@ -89,7 +89,7 @@ pub(crate) struct Qp {
     queues: Queues,
     transport: Transport,
     /// The WQE of a datagram that the link is still carrying.
-    sent: Option<SendWqe>,
+    sent: Option<FetchedSendWqe>,
     /// The address vector of the last datagram.
     last_path: Option<AddressVector>,
     rate_limiter: RateLimiter,
@@ -102,7 +102,7 @@ impl Qp {
         origin: QpOrigin,
         state: QpState,
         srqs: &Table<Srq>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CommandError> {
         let queues = Queues::new(command, extension, origin, srqs)?;
         Ok(Self {
             owner: origin.owner,
@@ -142,7 +142,7 @@ impl Qp {
         }
     }
 
-    fn requester(&self) -> Option<&Requester<SendWqe>> {
+    fn requester(&self) -> Option<&Requester<FetchedSendWqe>> {
         self.connection()?.requester.as_ref()
     }
 

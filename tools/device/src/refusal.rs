@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Helpers for failing a command with a [`Refusal`], which is the error code in its reply.
+//! Helpers for failing a command with a [`CommandError`], which is the error code in its reply.
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 
 use crate::dma::Fault;
 
-impl From<Fault> for Refusal {
+impl From<Fault> for CommandError {
     fn from(_: Fault) -> Self {
         Self::Fault
     }
 }
 
 /// Refuses a command as invalid unless `condition` holds.
-pub(crate) fn require(condition: bool) -> Result<(), Refusal> {
-    condition.then_some(()).ok_or(Refusal::Invalid)
+pub(crate) fn require(condition: bool) -> Result<(), CommandError> {
+    condition.then_some(()).ok_or(CommandError::Invalid)
 }

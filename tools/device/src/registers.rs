@@ -3,7 +3,7 @@
 //! The registers that describe the command queue and the first two EQs.
 
 use ferrule_hw::DmaAddress;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::regs;
 use ferrule_hw::ring::Depth;
 
@@ -37,8 +37,8 @@ impl Registers {
         DmaAddress(u64::from(self.get(offset)) | (u64::from(self.get(offset + 4)) << 32))
     }
 
-    fn depth(&self, offset: usize) -> Result<Depth, Refusal> {
-        Depth::exactly(self.get(offset)).ok_or(Refusal::Invalid)
+    fn depth(&self, offset: usize) -> Result<Depth, CommandError> {
+        Depth::exactly(self.get(offset)).ok_or(CommandError::Invalid)
     }
 
     /// Returns whether every queue and every doorbell record has been given an address.
@@ -54,7 +54,7 @@ impl Registers {
     }
 
     /// Sets up the command queue, its EQ and the asynchronous EQ.
-    pub(crate) fn rings(&self) -> Result<(CommandQueue, EventQueues), Refusal> {
+    pub(crate) fn rings(&self) -> Result<(CommandQueue, EventQueues), CommandError> {
         let mut events = EventQueues::new();
         events.add(
             REPLY_EQ,

@@ -4,14 +4,14 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CLOCK_KHZ, ConnectIwarpQp, Format};
 use ferrule_hw::{Cqn, Pdn, Qpn, Srqn};
 use ferrule_transport::Mac;
 use ferrule_transport::iwarp::Header;
-use ferrule_transport::{Budget, SendError, Violation};
+use ferrule_transport::{AccessError, Budget, SendError};
 
 use crate::chain::Chains;
 use crate::cq::Cq;
@@ -23,7 +23,7 @@ use crate::port::Port;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::variation::Variations;
-use crate::work_queue::ReceiveWqe;
+use crate::work_queue::FetchedReceiveWqe;
 
 /// A change to a device's iWARP connections, on which the link must act.
 pub enum ConnectionEvent {
@@ -77,7 +77,7 @@ impl Resources {
             paused: Duration::ZERO,
             mrs: MrTable::new(),
             cqs: Table::new(CAPABILITIES.completion_queues()),
-            srqs: Table::new(LIMITS.shared_queues),
+            srqs: Table::new(LIMITS.srqs),
             events: EventQueues::new(),
             chains: Chains::default(),
             failing_qps: Vec::new(),
@@ -138,7 +138,7 @@ impl Resources {
         qpn: Qpn,
         length: u32,
         memory: &impl Dma,
-    ) -> Option<ReceiveWqe> {
+    ) -> Option<FetchedReceiveWqe> {
         let (srq, source) = (self.srqs.get_mut(srqn.0)?, EventSource::Srq(srqn));
         if srq.failed {
             self.failing_qps.push(qpn);
@@ -156,9 +156,9 @@ impl Resources {
         wqe
     }
 
-    pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result<(), Refusal> {
+    pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result<(), CommandError> {
         if !self.srqs.find(srqn.0)?.users.is_empty() {
-            return Err(Refusal::Busy);
+            return Err(CommandError::Busy);
         }
         self.events.forget(ASYNC_EQ, EventSource::Srq(srqn));
         self.srqs.remove(srqn.0).map(drop)
@@ -174,7 +174,7 @@ impl Resources {
     ) -> Result<bool, SendError> {
         let cq = (self.cqs.get(cqn.0))
             .filter(|cq| cq.serves(pdn))
-            .ok_or(SendError::LocalProtection(Violation::Domain))?;
+            .ok_or(SendError::LocalProtection(AccessError::Domain))?;
         self.chains.stop_waiting(qpn);
         if cq.count < count {
             self.chains.wait(qpn, cqn, count);

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::extended::{CreateSrq, Format, ModifySrq, SrqStatus};
 
 use crate::dma::{Dma, Fault};
@@ -16,7 +16,7 @@ use crate::limits::LIMITS;
 use crate::mr::Accessor;
 use crate::page_table::Ring;
 use crate::refusal::require;
-use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
+use crate::work_queue::{FetchedReceiveWqe, WorkQueue, WqeError};
 
 /// A shared receive queue.
 pub(crate) struct Srq {
@@ -31,10 +31,10 @@ pub(crate) struct Srq {
 }
 
 impl Srq {
-    pub(crate) fn new(command: &CreateSrq) -> Result<Self, Refusal> {
+    pub(crate) fn new(command: &CreateSrq) -> Result<Self, CommandError> {
         let (ring, order) = (Ring::paged(&command.ring)?, command.order);
         Ok(Self {
-            ring: WorkQueue::new(ring, order, LIMITS.log2_shared_depth, command.record)?,
+            ring: WorkQueue::new(ring, order, LIMITS.log2_srq_depth, command.record)?,
             accessor: Accessor {
                 pdn: command.pdn,
                 privileged: command.privileged,
@@ -46,13 +46,17 @@ impl Srq {
         })
     }
 
-    pub(crate) fn modify(&mut self, change: &ModifySrq, memory: &impl Dma) -> Result<(), Refusal> {
+    pub(crate) fn modify(
+        &mut self,
+        change: &ModifySrq,
+        memory: &impl Dma,
+    ) -> Result<(), CommandError> {
         if self.failed {
-            return Err(Refusal::State);
+            return Err(CommandError::State);
         }
         self.ring.try_read_record(memory)?;
         let ring = match &change.ring {
-            Some(ring) => (self.ring).moved(Ring::paged(ring)?, LIMITS.log2_shared_depth)?,
+            Some(ring) => (self.ring).moved(Ring::paged(ring)?, LIMITS.log2_srq_depth)?,
             None => self.ring,
         };
         require(u32::from(change.limit.unwrap_or(0)) <= ring.capacity())?;
@@ -79,7 +83,7 @@ impl Srq {
         &mut self,
         length: u32,
         memory: &impl Dma,
-    ) -> Result<Option<ReceiveWqe>, Fault> {
+    ) -> Result<Option<FetchedReceiveWqe>, Fault> {
         if self.ring.available() <= self.limit {
             self.ring.try_read_record(memory)?;
         }

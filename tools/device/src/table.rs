@@ -2,7 +2,7 @@
 
 //! A table of objects, indexed by the numbers that the driver gives them.
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 
 use crate::refusal::require;
 
@@ -40,27 +40,27 @@ impl<T> Table<T> {
     }
 
     /// Returns the object that a command names, or the error code for a missing object.
-    pub(crate) fn find(&mut self, number: u32) -> Result<&mut T, Refusal> {
-        self.get_mut(number).ok_or(Refusal::Missing)
+    pub(crate) fn find(&mut self, number: u32) -> Result<&mut T, CommandError> {
+        self.get_mut(number).ok_or(CommandError::Missing)
     }
 
-    pub(crate) fn insert(&mut self, number: u32, object: T) -> Result<(), Refusal> {
+    pub(crate) fn insert(&mut self, number: u32, object: T) -> Result<(), CommandError> {
         require(number < self.limit)?;
         let index = number as usize;
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
         if self.slots[index].is_some() {
-            return Err(Refusal::Exists);
+            return Err(CommandError::Exists);
         }
         self.slots[index] = Some(Box::new(object));
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, number: u32) -> Result<Box<T>, Refusal> {
+    pub(crate) fn remove(&mut self, number: u32) -> Result<Box<T>, CommandError> {
         self.slots
             .get_mut(number as usize)
             .and_then(Option::take)
-            .ok_or(Refusal::Missing)
+            .ok_or(CommandError::Missing)
     }
 }

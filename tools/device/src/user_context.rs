@@ -8,7 +8,7 @@
 use std::ops::RangeInclusive;
 
 use ferrule_hw::DoorbellPage;
-use ferrule_hw::cmd::{Doorbells, FreeDoorbells, Refusal};
+use ferrule_hw::cmd::{CommandError, Doorbells, FreeDoorbells};
 use ferrule_hw::limits::{PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::regs::{
     KERNEL_COMPLETION_PAGE, KERNEL_FIRST_PAGE, KERNEL_RECEIVE_PAGE, KERNEL_SEND_PAGE,
@@ -64,11 +64,11 @@ impl UserContexts {
     }
 
     /// Sets the page size. That would move the pages of existing contexts, so there must be none.
-    pub(crate) fn set_page_shift(&mut self, page_shift: u8) -> Result<(), Refusal> {
+    pub(crate) fn set_page_shift(&mut self, page_shift: u8) -> Result<(), CommandError> {
         require(PAGE_SHIFTS.contains(&page_shift))?;
         if page_shift != self.page_shift {
             if self.queues.iter().any(Option::is_some) {
-                return Err(Refusal::Busy);
+                return Err(CommandError::Busy);
             }
             *self = Self::with_page_shift(page_shift);
         }
@@ -111,13 +111,13 @@ impl UserContexts {
         Some((QueueOwner::Kernel, purpose))
     }
 
-    pub(crate) fn allocate(&mut self) -> Result<Doorbells, Refusal> {
+    pub(crate) fn allocate(&mut self) -> Result<Doorbells, CommandError> {
         let free = (0..)
             .zip(&self.queues)
             .filter(|(_, queues)| queues.is_none());
         let context = (free.map(|(context, _)| context))
             .min_by_key(|context: &u16| (*context < self.next, *context))
-            .ok_or(Refusal::Exhausted)?;
+            .ok_or(CommandError::Exhausted)?;
         self.queues[usize::from(context)] = Some(0);
         self.next = context + 1;
         let page = |offset| DoorbellPage(FIRST_USER_PAGE + context * PAGES_EACH + offset);
@@ -128,12 +128,12 @@ impl UserContexts {
         })
     }
 
-    pub(crate) fn free(&mut self, command: &FreeDoorbells) -> Result<(), Refusal> {
+    pub(crate) fn free(&mut self, command: &FreeDoorbells) -> Result<(), CommandError> {
         let pages = [command.send, command.receive, command.completion];
         let owner = self.owner(pages.into_iter().flatten())?;
-        let queues = self.queues_of(owner).ok_or(Refusal::Invalid)?;
+        let queues = self.queues_of(owner).ok_or(CommandError::Invalid)?;
         if *queues != Some(0) {
-            return Err(Refusal::Busy);
+            return Err(CommandError::Busy);
         }
         *queues = None;
         Ok(())
@@ -143,12 +143,12 @@ impl UserContexts {
     pub(crate) fn owner(
         &self,
         pages: impl IntoIterator<Item = DoorbellPage>,
-    ) -> Result<QueueOwner, Refusal> {
+    ) -> Result<QueueOwner, CommandError> {
         let mut owner = QueueOwner::Kernel;
         for page in pages {
-            let (context, _) = self.classify_user_page(page).ok_or(Refusal::Invalid)?;
+            let (context, _) = self.classify_user_page(page).ok_or(CommandError::Invalid)?;
             let found = QueueOwner::Context(context);
-            self.queues[usize::from(context)].ok_or(Refusal::Missing)?;
+            self.queues[usize::from(context)].ok_or(CommandError::Missing)?;
             require(owner == QueueOwner::Kernel || owner == found)?;
             owner = found;
         }

@@ -5,12 +5,12 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use ferrule_hw::DmaAddress;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::doorbell::WorkDoorbell;
-use ferrule_hw::extended::{self, CreateExtendedQp, Format, HINT_OFFSET};
+use ferrule_hw::extended::{self, CreateExtendedQp, Format, SUPPRESSION_OFFSET};
 use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::rqe::ReceiveEntry;
-use ferrule_hw::sqe::Scatter;
+use ferrule_hw::rqe::ReceiveWqe;
+use ferrule_hw::sqe::ScatterList;
 
 use crate::dma::{Dma, Fault};
 use crate::page_table::Ring;
@@ -27,14 +27,14 @@ pub(crate) enum WqeError {
 }
 
 /// The device's own copy of a receive WQE, from when it is consumed until it completes.
-pub(crate) struct ReceiveWqe {
+pub(crate) struct FetchedReceiveWqe {
     pub(crate) index: u16,
     /// The value that the CQE has in the place of `index`, if the WQE is from an SRQ.
     pub(crate) tag: u16,
-    pub(crate) buffers: Result<Scatter, WqeError>,
+    pub(crate) buffers: Result<ScatterList, WqeError>,
 }
 
-impl ReceiveWqe {
+impl FetchedReceiveWqe {
     /// Returns whether the WQE's SGEs are known to have room for fewer than `length` bytes.
     #[inline]
     pub(crate) fn is_shorter_than(&self, length: u32) -> bool {
@@ -78,7 +78,7 @@ impl WorkQueue {
         order: u8,
         max_log2: u8,
         record: DmaAddress,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CommandError> {
         let slots = ring.depth.log2().checked_sub(order);
         require(slots.is_some_and(|log2| log2 <= max_log2) && record.0 % 8 == 0)?;
         require(order <= CreateExtendedQp::MAX_ORDER)?;
@@ -115,7 +115,7 @@ impl WorkQueue {
         if changes {
             self.suppressed = Some(set);
             // A DMA fault here has been logged, and harms only the owner of the queue.
-            let _ = memory.publish(self.record.offset(HINT_OFFSET as u64), &[set.into()]);
+            let _ = memory.publish(self.record.offset(SUPPRESSION_OFFSET as u64), &[set.into()]);
         }
         changes
     }
@@ -161,7 +161,7 @@ impl WorkQueue {
     }
 
     /// Returns this queue on another `ring`, if the posted WQEs fit there.
-    pub(crate) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self, Refusal> {
+    pub(crate) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self, CommandError> {
         let empty = Self::new(ring, self.order, max_log2, self.record)?;
         require(u32::from(self.available()) <= empty.capacity())?;
         Ok(Self { ring, ..self })
@@ -261,14 +261,18 @@ impl WorkQueue {
 
     /// Consumes the next receive WQE, if one has been posted.
     #[inline]
-    pub(crate) fn take_receive(&mut self, memory: &impl Dma, format: Format) -> Option<ReceiveWqe> {
+    pub(crate) fn take_receive(
+        &mut self,
+        memory: &impl Dma,
+        format: Format,
+    ) -> Option<FetchedReceiveWqe> {
         if self.available() == 0 {
             return None;
         }
         let decode = |words: &[u64]| match format {
             Format::Base => extended::Receive {
                 tag: 0,
-                buffers: ReceiveEntry::decode(words).map(|entry| entry.buffer.into()),
+                buffers: ReceiveWqe::decode(words).map(|entry| entry.buffer.into()),
             },
             Format::Extended => extended::decode_receive(words),
         };
@@ -277,7 +281,7 @@ impl WorkQueue {
             Ok(entry) => (entry.tag, entry.buffers.map_err(|_| WqeError::Malformed)),
             Err(Fault) => (0, Err(WqeError::Unreachable)),
         };
-        Some(ReceiveWqe {
+        Some(FetchedReceiveWqe {
             index: self.take(1) & self.index_mask,
             tag,
             buffers,
@@ -286,11 +290,11 @@ impl WorkQueue {
 
     /// Consumes the next receive WQE without reading it, for a flush. A managed queue has nothing
     /// to flush.
-    pub(crate) fn skip_receive(&mut self) -> Option<ReceiveWqe> {
-        (self.available() > 0 && !self.is_managed()).then(|| ReceiveWqe {
+    pub(crate) fn skip_receive(&mut self) -> Option<FetchedReceiveWqe> {
+        (self.available() > 0 && !self.is_managed()).then(|| FetchedReceiveWqe {
             index: self.take(1) & self.index_mask,
             tag: 0,
-            buffers: Ok(Scatter::default()),
+            buffers: Ok(ScatterList::default()),
         })
     }
 

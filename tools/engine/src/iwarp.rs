@@ -138,7 +138,7 @@ impl LinkProtocol for Iwarp {
                     Toward::Kernel => switch.send_to_guest(mac, frame),
                     Toward::Network => switch.send_tcp(mac, frame, true, now),
                 });
-                device.count_recovery(offload.take_tally());
+                device.count_recovery(offload.take_retransmit_stats());
             }
         }
     }

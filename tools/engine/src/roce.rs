@@ -247,7 +247,7 @@ impl Roce {
         // A QP that NAKs its own request enters the error state as soon as the NAK has left, and so
         // could not receive that NAK through the switch.
         let naks_itself =
-            to == from && header.destination.0 == sender.qpn.0 && header.body.is_refusal();
+            to == from && header.destination.0 == sender.qpn.0 && header.body.is_fatal_nak();
         let is_forged = |to: &Device| {
             (to.expected_sender(frame))
                 .is_some_and(|(hop, peer)| (self.device_at(round, hop), peer) != (from, sender.qpn))

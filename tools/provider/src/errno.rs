@@ -2,7 +2,7 @@
 
 //! Error numbers, and the two conventions by which verbs report them.
 
-use ferrule_hw::{Malformed, queue::Unposted, sqe::TooLong};
+use ferrule_hw::{Malformed, queue::PostError, sqe::TooLong};
 use std::{collections::TryReserveError, ffi::c_int, io, ptr};
 
 /// A positive `errno` value.
@@ -38,11 +38,11 @@ impl From<TryReserveError> for Errno {
     }
 }
 
-impl From<Unposted> for Errno {
-    fn from(reason: Unposted) -> Self {
+impl From<PostError> for Errno {
+    fn from(reason: PostError) -> Self {
         match reason {
-            Unposted::Full => ENOMEM,
-            Unposted::TooLong | Unposted::Unsupported => EINVAL,
+            PostError::Full => ENOMEM,
+            PostError::TooLong | PostError::Unsupported => EINVAL,
         }
     }
 }

@@ -11,8 +11,8 @@ use ferrule_hw::cmd::{
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{CompletionDoorbell, WorkDoorbell};
 use ferrule_hw::ring::Depth;
-use ferrule_hw::rqe::ReceiveEntry;
-use ferrule_hw::sqe::{Operation, SendEntry};
+use ferrule_hw::rqe::ReceiveWqe;
+use ferrule_hw::sqe::{Operation, SendWqe};
 use ferrule_hw::{Cqn, DmaAddress, Qpn, Sge, regs};
 
 use crate::guest::{CEQ, Guest, PAGE, PD};
@@ -205,7 +205,7 @@ impl<'g> Qp<'g> {
     }
 
     /// Writes a send WQE and the doorbell record. Returns the doorbell value without ringing.
-    pub fn write_send_wqe(&self, wqe: SendEntry) -> [u64; 1] {
+    pub fn write_send_wqe(&self, wqe: SendWqe) -> [u64; 1] {
         self.append(
             &self.created.send,
             &self.sq_producer,
@@ -214,7 +214,7 @@ impl<'g> Qp<'g> {
     }
 
     /// Posts a send WQE, and rings the doorbell.
-    pub fn post_wqe(&self, wqe: SendEntry) {
+    pub fn post_wqe(&self, wqe: SendWqe) {
         self.guest
             .ring_doorbell(self.pages.send.offset() + 128, self.write_send_wqe(wqe));
     }
@@ -233,7 +233,7 @@ impl<'g> Qp<'g> {
         self.append(
             &self.created.receive,
             &self.rq_producer,
-            &ReceiveEntry {
+            &ReceiveWqe {
                 doorbell,
                 buffer: sge,
             }

@@ -13,8 +13,8 @@ use ferrule_hw::cmd::{
 use ferrule_hw::cqe::{Completion, Source, Status};
 use ferrule_hw::extended::{
     CONSUMER_RECORD, ConnectionAttributes, CreateExtendedCq, CreateExtendedQp, CreateSrq, Format,
-    HINT_OFFSET, ModifyExtendedQp, ModifySrq, PagedRing, QuerySrq, RegisterExtendedRegion,
-    ResizeCq, SrqStatus,
+    ModifyExtendedQp, ModifySrq, PagedRing, QuerySrq, RegisterExtendedRegion, ResizeCq,
+    SUPPRESSION_OFFSET, SrqStatus,
 };
 use ferrule_hw::queue::{CompletionQueue, Geometry, ReceiveQueue, SendQueue, SharedQueue, Slot};
 use ferrule_hw::ring::{Depth, Memory};
@@ -255,7 +255,7 @@ impl<'g> Srq<'g> {
 
     /// Frees the WQE that a CQE completes, and returns its `wr_id`.
     pub fn retire(&self, completion: &Completion) -> u64 {
-        assert_eq!(completion.source, Source::Shared);
+        assert_eq!(completion.source, Source::Srq);
         self.queue.borrow_mut().retire(completion.index).unwrap()
     }
 
@@ -344,7 +344,7 @@ impl<'g> Qp<'g> {
             send_order: Some(sends.order()),
             receive_order: Some(receives.order()),
             shared: None,
-            hints: false,
+            db_suppression: false,
             managed: Default::default(),
         };
         edit(&mut created);
@@ -411,7 +411,7 @@ impl<'g> Qp<'g> {
 
     /// Returns whether the device has suppressed the doorbell whose record is at `record`.
     pub fn is_suppressed(&self, record: DmaAddress) -> bool {
-        self.guest.load(record.offset(HINT_OFFSET as u64)) != [0]
+        self.guest.load(record.offset(SUPPRESSION_OFFSET as u64)) != [0]
     }
 
     /// Updates a doorbell record, and rings the doorbell unless it is suppressed.
@@ -464,7 +464,7 @@ impl<'g> Qp<'g> {
             let retired = match completion.source {
                 Source::Send => self.sends.borrow_mut().retire(completion.index),
                 Source::Receive => self.receives.borrow_mut().retire(completion.index),
-                Source::Shared | Source::Command => continue,
+                Source::Srq | Source::Command => continue,
             };
             assert!(retired.is_some(), "{completion:?} completes no WQE");
         }

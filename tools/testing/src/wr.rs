@@ -6,7 +6,7 @@
 //! memory as well as local memory.
 
 use ferrule_hw::cmd::{AddressVector, CreateAh};
-use ferrule_hw::sqe::{Destination, Extra, Operation, Payload, Remote, SendEntry};
+use ferrule_hw::sqe::{Destination, Operation, Payload, Remote, SendExtra, SendWqe};
 use ferrule_hw::{Ahn, Qpn, Sge};
 
 use crate::base::QKEY;
@@ -38,7 +38,7 @@ pub fn remote(sge: Sge) -> Remote {
 pub fn send(from: Sge) -> Operation {
     Operation::Send {
         payload: gather(&[from]),
-        extra: Extra::None,
+        extra: SendExtra::None,
     }
 }
 
@@ -72,8 +72,8 @@ pub fn ud_send(guest: &Guest, message: Sge, path: AddressVector, qpn: Qpn) -> Op
 }
 
 /// Returns a WQE for `operation` that generates a CQE.
-pub fn signaled(operation: Operation) -> SendEntry {
-    SendEntry {
+pub fn signaled(operation: Operation) -> SendWqe {
+    SendWqe {
         operation,
         signaled: true,
         solicited: false,

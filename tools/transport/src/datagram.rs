@@ -9,7 +9,7 @@ const OWN_QKEY: u32 = 1 << 31;
 
 /// A work request to send one datagram.
 #[derive(Clone, Copy, Debug)]
-pub struct Work {
+pub struct WorkRequest {
     /// The destination QP number.
     pub destination: Qpn,
     /// The Q_Key to put in the DETH.
@@ -44,7 +44,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Builds the header for a datagram. Fails if the message is longer than the MTU.
-    pub fn send(&mut self, work: &Work, mtu: Mtu) -> Result<Header, SendError> {
+    pub fn send(&mut self, work: &WorkRequest, mtu: Mtu) -> Result<Header, SendError> {
         if work.length > mtu.bytes() {
             return Err(SendError::LocalLength);
         }
@@ -84,7 +84,7 @@ impl Endpoint {
 mod tests {
     use super::*;
 
-    const WORK: Work = Work {
+    const WORK: WorkRequest = WorkRequest {
         destination: Qpn(3),
         qkey: 7,
         immediate: Some(9),
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_controlled_qkey_cannot_be_forged() {
-        let work = Work {
+        let work = WorkRequest {
             qkey: 0x8001_0000,
             ..WORK
         };
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_datagram_must_fit_the_mtu() {
-        let work = Work {
+        let work = WorkRequest {
             length: 257,
             ..WORK
         };

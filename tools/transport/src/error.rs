@@ -4,7 +4,7 @@
 
 /// The reason that a memory access was denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Violation {
+pub enum AccessError {
     /// The key does not name a valid MR or memory window.
     Key,
     /// The MR belongs to another protection domain.
@@ -27,10 +27,10 @@ pub enum SendError {
     /// The WQE is malformed, or this QP does not support its opcode (`IBV_WC_LOC_QP_OP_ERR`).
     LocalOperation,
     /// Access to a local buffer was denied (`IBV_WC_LOC_PROT_ERR`).
-    LocalProtection(Violation),
+    LocalProtection(AccessError),
     /// A fast registration, a memory window bind or a local invalidate failed
     /// (`IBV_WC_MW_BIND_ERR`).
-    MemoryManagement(Violation),
+    MemoryManagement(AccessError),
     /// The response does not match the request (`IBV_WC_BAD_RESP_ERR`).
     BadResponse,
     /// The responder rejected the request as invalid (`IBV_WC_REM_INV_REQ_ERR`).
@@ -53,11 +53,11 @@ pub enum ReceiveError {
     /// The message is longer than the receive buffer.
     Length,
     /// Write access to the receive buffer was denied.
-    Protection(Violation),
+    Protection(AccessError),
     /// The R_Key in a send with invalidate cannot be invalidated.
-    Invalidation(Violation),
+    Invalidation(AccessError),
     /// An RDMA write with immediate data was denied access to its target.
-    Access(Violation),
+    Access(AccessError),
     /// A packet after the first of the message violated the protocol.
     InvalidRequest,
     /// The QP entered the error state before the WQE completed.
@@ -72,5 +72,5 @@ pub enum ResponderError {
     /// A request violated the protocol. No CQE reports this error.
     InvalidRequest,
     /// A request was denied access to memory. No CQE reports this error.
-    Access(Violation),
+    Access(AccessError),
 }

@@ -31,17 +31,19 @@ pub mod tcp;
 mod work;
 
 pub use budget::Budget;
-pub use error::{ReceiveError, ResponderError, SendError, Violation};
+pub use error::{AccessError, ReceiveError, ResponderError, SendError};
 pub use mac::Mac;
 pub use packet::{
-    Atomic, Body, Extent, Flush, Header, Nak, Packet, Payload, Position, Qpn, Remote, Request,
-    Response, Rkey, Syndrome, Trailer,
+    Atomic, Body, Flush, Header, ImmOrInv, Nak, Packet, Payload, Position, Qpn, Remote,
+    RemoteRange, Request, Response, Rkey, Syndrome,
 };
 pub use parameters::{AckTimeout, Mtu, Permissions, RnrRetry, RnrTimer, Service};
 pub use psn::Psn;
-pub use requester::{Progress, Requester, RequesterConfig, Tally};
+pub use requester::{Progress, Requester, RequesterConfig, RetransmitStats};
 pub use responder::{Responder, ResponderConfig};
-pub use work::{Arrival, Fence, MAX_MESSAGE, Operation, Right, SendQueue, Target, Work};
+pub use work::{
+    AccessKind, Fence, MAX_MESSAGE, Operation, RecvKind, SendQueue, Target, WorkRequest,
+};
 
 // Every state machine can move to another thread.
 const _: () = {

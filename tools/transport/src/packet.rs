@@ -38,14 +38,14 @@ impl Remote {
 
 /// A range of the responder's memory, as given by the RDMA extended transport header (RETH).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
+pub struct RemoteRange {
     /// The start of the range.
     pub start: Remote,
     /// The length of the range in bytes.
     pub length: u32,
 }
 
-impl Extent {
+impl RemoteRange {
     /// Returns the range without its first `offset` bytes.
     pub(crate) fn after(self, offset: u32) -> Self {
         Self {
@@ -79,18 +79,18 @@ impl Atomic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flush {
     /// The range to flush.
-    pub extent: Extent,
+    pub extent: RemoteRange,
     /// Whether the data must become globally visible on the responder's machine.
     pub global: bool,
     /// Whether the data must be made persistent.
     pub persistent: bool,
     /// Whether to flush the whole MR, in which case only the R_Key of `extent` is used.
-    pub whole_region: bool,
+    pub whole_mr: bool,
 }
 
 /// The optional extended header in the last packet of a send: ImmDt or IETH.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trailer {
+pub enum ImmOrInv {
     /// A plain send.
     None,
     /// A send with this immediate data.
@@ -139,21 +139,21 @@ pub enum Request {
         /// Whether this is the first packet of the message.
         first: bool,
         /// `Some` if this is the last packet of the message.
-        last: Option<Trailer>,
+        last: Option<ImmOrInv>,
     },
     /// A packet of an RDMA write.
     Write {
         /// The RETH, which only the first packet has. It covers the whole message.
-        first: Option<Extent>,
+        first: Option<RemoteRange>,
         /// `Some` if this is the last packet of the message. It holds the immediate data, if any.
         last: Option<Option<u32>>,
     },
     /// An RDMA read request. It consumes one PSN for each packet of its response.
-    Read(Extent),
+    Read(RemoteRange),
     /// A compare and swap or a fetch and add on the word at this address.
     Atomic(Remote, Atomic),
     /// An ATOMIC WRITE of one word. The value is stored in little-endian byte order.
-    AtomicWrite(Extent, u64),
+    AtomicWrite(RemoteRange, u64),
     /// A FLUSH request.
     Flush(Flush),
 }
@@ -165,12 +165,12 @@ impl Request {
             Self::Send { first, last } => match (first, last) {
                 (true, None) => 0x00,
                 (false, None) => 0x01,
-                (false, Some(Trailer::None)) => 0x02,
-                (false, Some(Trailer::Immediate(_))) => 0x03,
-                (true, Some(Trailer::None)) => 0x04,
-                (true, Some(Trailer::Immediate(_))) => 0x05,
-                (false, Some(Trailer::Invalidate(_))) => 0x16,
-                (true, Some(Trailer::Invalidate(_))) => 0x17,
+                (false, Some(ImmOrInv::None)) => 0x02,
+                (false, Some(ImmOrInv::Immediate(_))) => 0x03,
+                (true, Some(ImmOrInv::None)) => 0x04,
+                (true, Some(ImmOrInv::Immediate(_))) => 0x05,
+                (false, Some(ImmOrInv::Invalidate(_))) => 0x16,
+                (true, Some(ImmOrInv::Invalidate(_))) => 0x17,
             },
             Self::Write { first, last } => match (first, last) {
                 (Some(_), None) => 0x06,
@@ -213,7 +213,7 @@ pub enum Syndrome {
     /// An ACK of every packet up to and including this PSN.
     Ack,
     /// An RNR NAK: the packet with this PSN needs a receive WQE, and none is posted.
-    NotReady(RnrTimer),
+    RnrNak(RnrTimer),
     /// A NAK: the packet with this PSN was not executed.
     Nak(Nak),
 }
@@ -255,7 +255,7 @@ pub enum Body {
     },
     /// A congestion notification packet (CNP). It tells a QP that its packets arrive with ECN marks
     /// (A17.9.3).
-    Congestion,
+    Cnp,
 }
 
 impl Body {
@@ -269,7 +269,7 @@ impl Body {
     }
 
     /// Returns true for a NAK that moves the QP to the error state.
-    pub fn is_refusal(&self) -> bool {
+    pub fn is_fatal_nak(&self) -> bool {
         matches!(
             self,
             Self::Response { response: Response::Acknowledge(Syndrome::Nak(nak)), .. }
@@ -283,7 +283,7 @@ impl Body {
             Self::Request(request) | Self::Unreliable(request) => request.is_transfer(),
             Self::Response { response, .. } => matches!(response, Response::Read(_)),
             Self::Datagram { .. } => true,
-            Self::Congestion => false,
+            Self::Cnp => false,
         }
     }
 
@@ -304,7 +304,7 @@ impl Body {
                 immediate: None, ..
             } => 0x64,
             Self::Datagram { .. } => 0x65,
-            Self::Congestion => 0x81,
+            Self::Cnp => 0x81,
         }
     }
 }

@@ -3,7 +3,8 @@
 //! The traits through which the state machines reach the caller's work queues and memory.
 
 use crate::{
-    Atomic, Extent, Flush, Payload, ReceiveError, Remote, Rkey, SendError, Trailer, Violation,
+    AccessError, Atomic, Flush, ImmOrInv, Payload, ReceiveError, Remote, RemoteRange, Rkey,
+    SendError,
 };
 
 /// The maximum message length in bytes.
@@ -13,7 +14,7 @@ pub const MAX_MESSAGE: u32 = 1 << 31;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// A send.
-    Send(Trailer),
+    Send(ImmOrInv),
     /// An RDMA write, with optional immediate data.
     Write(Remote, Option<u32>),
     /// An RDMA read.
@@ -36,7 +37,7 @@ impl Operation {
 
     /// Returns true if the operation exists on RC but not on UC.
     pub(crate) fn is_rc_only(&self) -> bool {
-        self.needs_response() || matches!(self, Self::Send(Trailer::Invalidate(_)))
+        self.needs_response() || matches!(self, Self::Send(ImmOrInv::Invalidate(_)))
     }
 }
 
@@ -53,7 +54,7 @@ pub enum Fence {
 
 /// A send work request on a connected QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Work {
+pub struct WorkRequest {
     /// The opcode and its operands.
     pub operation: Operation,
     /// The total length of the local SGEs. ATOMIC WRITE and FLUSH ignore it.
@@ -73,7 +74,7 @@ pub trait SendQueue<E> {
     type Payload: Payload;
 
     /// Takes the next WQE, with its decoded work request or the error that makes it invalid.
-    fn fetch(&mut self) -> Option<(E, Result<Work, SendError>)>;
+    fn fetch(&mut self) -> Option<(E, Result<WorkRequest, SendError>)>;
 
     /// Returns a reference to `length` bytes of the WQE's message, starting at `offset`.
     fn gather(&mut self, entry: &E, offset: u32, length: u32) -> Result<Self::Payload, SendError>;
@@ -100,7 +101,7 @@ pub trait SendQueue<E> {
 
 /// The kind of remote access for which [`Target::check`] validates a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Right {
+pub enum AccessKind {
     /// An RDMA read.
     Read,
     /// An RDMA write.
@@ -109,9 +110,9 @@ pub enum Right {
 
 /// The kind of message that consumed a receive WQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum RecvKind {
     /// A send, whose data is in the receive buffer.
-    Send(Trailer),
+    Send(ImmOrInv),
     /// An RDMA write with this immediate data.
     Write(u32),
 }
@@ -140,29 +141,30 @@ pub trait Target {
     ) -> Result<(), ReceiveError>;
 
     /// Completes the claimed receive WQE successfully, with a message of `length` bytes.
-    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool);
+    fn deliver(&mut self, kind: RecvKind, length: u32, solicited: bool);
 
     /// Completes the claimed receive WQE with an error.
     fn reject(&mut self, error: ReceiveError);
 
     /// Validates the R_Key, bounds and access rights of a whole transfer, before any data moves.
-    fn check(&mut self, extent: Extent, right: Right) -> Result<(), Violation>;
+    fn check(&mut self, extent: RemoteRange, right: AccessKind) -> Result<(), AccessError>;
 
     /// Stores part of an RDMA write. `last` is true for the final part.
-    fn write(&mut self, to: Remote, payload: &Self::Payload, last: bool) -> Result<(), Violation>;
+    fn write(&mut self, to: Remote, payload: &Self::Payload, last: bool)
+    -> Result<(), AccessError>;
 
     /// Returns a reference to the bytes for part of an RDMA read response.
-    fn read(&mut self, from: Extent) -> Result<Self::Payload, Violation>;
+    fn read(&mut self, from: RemoteRange) -> Result<Self::Payload, AccessError>;
 
     /// Executes an atomic on an aligned word, and returns the word's original value.
-    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation>;
+    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError>;
 
     /// Stores an aligned word atomically, ordered after all earlier writes.
-    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation>;
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), AccessError>;
 
     /// Completes the placement of earlier writes to the memory that `flush` names.
-    fn flush(&mut self, flush: Flush) -> Result<(), Violation>;
+    fn flush(&mut self, flush: Flush) -> Result<(), AccessError>;
 
     /// Invalidates an R_Key for a send with invalidate.
-    fn invalidate(&mut self, key: Rkey) -> Result<(), Violation>;
+    fn invalidate(&mut self, key: Rkey) -> Result<(), AccessError>;
 }

@@ -3,7 +3,7 @@
 //! PCI configuration space: a PCI Express endpoint with MSI-X and function-level reset.
 
 use ferrule_device::REGISTER_BAR_SIZE;
-use ferrule_hw::extended::Announcement;
+use ferrule_hw::extended::PciCapability;
 use ferrule_hw::regs::{DEVICE_ID, MSIX_BAR, MSIX_VECTORS, REGISTER_BAR, VENDOR_ID};
 
 pub(crate) const CONFIG_SIZE: usize = 4096;
@@ -45,7 +45,7 @@ pub(crate) struct ConfigSpace {
 impl ConfigSpace {
     /// Creates the configuration space in its reset state. A device with extensions has a
     /// vendor-specific capability that announces them.
-    pub(crate) fn new(capability: Option<Announcement>) -> Self {
+    pub(crate) fn new(capability: Option<PciCapability>) -> Self {
         let mut space = Self {
             bytes: [0; CONFIG_SIZE],
             writable: [0; CONFIG_SIZE],
@@ -79,7 +79,7 @@ impl ConfigSpace {
         space.define(express + 4, DEVCAP_FLR, 0);
         space.define(DEVICE_CONTROL, 0, 0xffff);
 
-        let registers = capability.iter().flat_map(Announcement::encode);
+        let registers = capability.iter().flat_map(PciCapability::encode);
         for (offset, value) in (usize::from(EXTENSIONS)..).step_by(4).zip(registers) {
             space.define(offset, value, 0);
         }

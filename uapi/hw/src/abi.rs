@@ -35,8 +35,9 @@ pub const FEATURE_EXTENDED_QUEUES: u64 = 1 << 1;
 pub const FEATURE_CHAINS: u64 = 1 << 2;
 
 /// Feature: each QP's two doorbell records are followed by their [suppression
-/// flags](crate::extended::HINT_OFFSET). It is granted only with [`FEATURE_EXTENDED_QUEUES`].
-pub const FEATURE_HINTS: u64 = 1 << 3;
+/// flags](crate::extended::SUPPRESSION_OFFSET). It is granted only with
+/// [`FEATURE_EXTENDED_QUEUES`].
+pub const FEATURE_DB_SUPPRESSION: u64 = 1 << 3;
 
 /// Feature: each CQ's records are followed by a status word, at [`CQ_STATUS_OFFSET`].
 pub const FEATURE_CQ_STATUS: u64 = 1 << 4;

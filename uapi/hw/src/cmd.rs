@@ -23,7 +23,7 @@ pub use device::{
     FreeDoorbells, QueryDevice, QueryFirmware, QueryLimits,
 };
 pub use iwarp::{IwarpState, ModifyIwarpQp, QpCookie};
-pub use mr::{DeregisterRegion, RegionKind, RegisterRegion};
+pub use mr::{DeregisterRegion, MrType, RegisterRegion};
 pub use qp::{
     CreateQp, DestroyQp, ModifyQp, QpDoorbells, QpState, QpStatus, QueryQp, Reflush, Service,
     WorkRing,
@@ -175,7 +175,7 @@ codes! {
     /// The error code in a [`Reply`] from the emulated adapter. A command that fails has no effect.
     ///
     /// The meaning of a physical card's error codes is not known.
-    pub enum Refusal {
+    pub enum CommandError {
         /// The command is unknown, or one of its fields is out of range.
         Invalid = 1,
         /// The command names an object that does not exist.
@@ -193,7 +193,7 @@ codes! {
     }
 }
 
-impl From<Malformed> for Refusal {
+impl From<Malformed> for CommandError {
     fn from(_: Malformed) -> Self {
         Self::Invalid
     }

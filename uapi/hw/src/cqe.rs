@@ -22,7 +22,7 @@ codes! {
         /// The command queue.
         Command = 2,
         /// Extended: an SRQ.
-        Shared = 3,
+        Srq = 3,
     }
 
     /// The opcode of a send WQE or of a CQE.
@@ -234,7 +234,7 @@ pub(crate) fn opcode_and_status(opcode: u8, status: Status) -> (Opcode, Status) 
 
 /// The source of a received datagram. It is undefined in other CQEs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sender {
+pub struct DatagramSource {
     /// The source QP number.
     pub qpn: Qpn,
     /// The datagram's service level.
@@ -283,7 +283,7 @@ pub struct Completion {
     /// The immediate data or the invalidated R_Key, in host byte order, if `opcode` has one.
     pub value: u32,
     /// The source of a received datagram.
-    pub sender: Sender,
+    pub sender: DatagramSource,
     /// The adapter's clock at completion, if the CQ is extended and was created with timestamps.
     pub timestamp: u64,
 }
@@ -356,7 +356,7 @@ impl Completion {
             status,
             length: raw.length,
             value: Self::reorder(raw.opcode, raw.value),
-            sender: Sender {
+            sender: DatagramSource {
                 qpn: sender.qpn,
                 service_level: sender.service_level,
                 network: sender.network,

@@ -68,7 +68,7 @@ impl CompletionDoorbell {
 ///
 /// A base RQ needs a doorbell for every WQE, because a card may count them.
 #[inline]
-pub fn one_by_one(last: u64, next: u64) -> impl Iterator<Item = u64> {
+pub fn one_per_wqe(last: u64, next: u64) -> impl Iterator<Item = u64> {
     const PRODUCER: u64 = u16::MAX as u64;
     let count = next.wrapping_sub(last) & PRODUCER;
     (0..count).map(move |step| (next & !PRODUCER) | (last.wrapping_add(step + 1) & PRODUCER))

@@ -32,7 +32,7 @@ codes! {
         SendDrained = 0x41,
         /// Extended: a QP in the error state will take no more WQEs from its SRQ
         /// (`IB_EVENT_QP_LAST_WQE_REACHED`).
-        LastReceive = 0x42,
+        LastWqeReached = 0x42,
         /// Extended: an SRQ has fallen below its limit, which is now reset to zero
         /// (`IB_EVENT_SRQ_LIMIT_REACHED`).
         SrqLimit = 0x43,

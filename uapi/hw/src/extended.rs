@@ -12,8 +12,8 @@ pub mod field;
 mod work;
 
 pub use crate::cmd::extended::*;
-pub use crate::sqe::control::{Control, Extreme, Side};
-pub use capability::Announcement;
+pub use crate::sqe::control::{Control, MinMax, Side};
+pub use capability::PciCapability;
 pub(crate) use completion::QPN as COMPLETION_QPN;
 pub use work::{decode_receive, decode_send, encode_receive, encode_send, Receive};
 pub(crate) use work::{emit_receive, emit_send};
@@ -26,12 +26,12 @@ pub const FEATURE_CORE: u32 = 1 << 0;
 /// Feature: [`Managed`] queues and [`Control`] work requests, on extended RC QPs.
 pub const FEATURE_CHAINS: u32 = 1 << 1;
 
-/// Feature: doorbell suppression for work queues; see [`HINT_OFFSET`].
-pub const FEATURE_HINTS: u32 = 1 << 2;
+/// Feature: doorbell suppression for work queues; see [`SUPPRESSION_OFFSET`].
+pub const FEATURE_DB_SUPPRESSION: u32 = 1 << 2;
 
 /// Feature: doorbell suppression for every completion EQ. Each such EQ's doorbell record must be
 /// followed by room for the flag.
-pub const FEATURE_EVENT_HINTS: u32 = 1 << 3;
+pub const FEATURE_EQ_DB_SUPPRESSION: u32 = 1 << 3;
 
 /// Feature: [`ModifyExtendedQp`] also works on a base QP, and [`SetIwarpAccess`] is available.
 pub const FEATURE_ATTRIBUTES: u32 = 1 << 4;
@@ -40,7 +40,7 @@ pub const FEATURE_ATTRIBUTES: u32 = 1 << 4;
 pub const FEATURE_SOURCE_MAC: u32 = 1 << 5;
 
 /// Feature: a fast registration may specify its page size, and [`QueryRegion`] is available.
-pub const FEATURE_REGIONS: u32 = 1 << 6;
+pub const FEATURE_MR_EXTENSIONS: u32 = 1 << 6;
 
 /// Feature: [`WireStats`](crate::cmd::WireStats) counts multicast packets.
 pub const FEATURE_MULTICAST_COUNTERS: u32 = 1 << 7;
@@ -48,11 +48,11 @@ pub const FEATURE_MULTICAST_COUNTERS: u32 = 1 << 7;
 /// The mask of all defined features.
 pub const ALL_FEATURES: u32 = FEATURE_CORE
     | FEATURE_CHAINS
-    | FEATURE_HINTS
-    | FEATURE_EVENT_HINTS
+    | FEATURE_DB_SUPPRESSION
+    | FEATURE_EQ_DB_SUPPRESSION
     | FEATURE_ATTRIBUTES
     | FEATURE_SOURCE_MAC
-    | FEATURE_REGIONS
+    | FEATURE_MR_EXTENSIONS
     | FEATURE_MULTICAST_COUNTERS;
 
 /// The offset in bytes from a doorbell record to its suppression flag, a word that only the adapter
@@ -60,7 +60,7 @@ pub const ALL_FEATURES: u32 = FEATURE_CORE
 ///
 /// The flag is nonzero while the adapter is polling the doorbell record. Software stores the
 /// record, executes a full memory barrier, and then rings the doorbell only if the flag is zero.
-pub const HINT_OFFSET: usize = 16;
+pub const SUPPRESSION_OFFSET: usize = 16;
 
 /// The format of a queue's WQEs or CQEs. A QP and its CQs must have the same format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 //! Bit-exact layouts of structures that consist of 64-bit words.
 //!
-//! [`layout!`] declares a struct together with the position of each field, and derives both the
+//! `layout!` declares a struct together with the position of each field, and derives both the
 //! encoder and the decoder from that declaration.
 
 use core::fmt;

@@ -10,7 +10,7 @@ pub const PAGE_SHIFT: u8 = 12;
 /// configures another.
 pub const PAGE_SIZE: usize = 1 << PAGE_SHIFT;
 /// The bitmap of page sizes that an MR may use, from 4 KiB to 1 GiB.
-pub const REGION_PAGE_SIZES: u64 = 0x7fff_f000;
+pub const MR_PAGE_SIZES: u64 = 0x7fff_f000;
 /// The number of page addresses that fit directly in a command or a WQE, without a page table.
 pub const INLINE_PAGES: usize = 4;
 /// The maximum number of page table levels of an MR.

@@ -8,7 +8,7 @@
 
 mod negotiation;
 
-pub use negotiation::{Depths, Local, Terms};
+pub use negotiation::{LocalConfig, Negotiated, ReadLimits};
 
 use crate::Malformed;
 

@@ -21,7 +21,7 @@ pub use work::{ReceiveQueue, SendQueue, Slot};
 
 /// The reason that a work request could not be posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unposted {
+pub enum PostError {
     /// The queue is full.
     Full,
     /// The work request has more SGEs or inline data than the queue's WQEs hold.

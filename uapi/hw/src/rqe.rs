@@ -6,7 +6,7 @@ use crate::{doorbell::WorkDoorbell, layout::nested, Sge};
 
 layout! {
     /// A base receive WQE, which has a single SGE.
-    pub struct ReceiveEntry[4] {
+    pub struct ReceiveWqe[4] {
         /// The doorbell value that announces this WQE.
         pub doorbell: WorkDoorbell = nested(0),
         /// The receive buffer. If its length is zero, its address and key are ignored.

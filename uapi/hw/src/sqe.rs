@@ -10,13 +10,13 @@ mod scatter;
 
 pub use codec::{blocks, Encoded};
 pub(crate) use data::{emit_sges, emit_words, words_for};
-pub use data::{Buffers, Data, Lent};
+pub use data::{BorrowedPayload, Buffers, Data};
 pub use payload::Payload;
-pub use scatter::Scatter;
+pub use scatter::ScatterList;
 
 use crate::{
-    cmd::extended::WindowKind, cqe::Opcode, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key,
-    Qpn, Sge,
+    cmd::extended::MwType, cqe::Opcode, limits::INLINE_PAGES, Access, Ahn, DmaAddress, Key, Qpn,
+    Sge,
 };
 use control::Control;
 
@@ -38,7 +38,7 @@ pub struct Remote {
 
 /// The immediate data or the R_Key to invalidate that a send on a connected QP may carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extra {
+pub enum SendExtra {
     /// A plain send.
     None,
     /// A send with this immediate data, in host byte order.
@@ -97,7 +97,7 @@ impl Atomic {
 
 /// The parameters of a fast registration (`IB_WR_REG_MR`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Registration {
+pub struct FastRegistration {
     /// The MR's new key, which has the MR's index and a new tag.
     pub key: Key,
     /// The virtual address of the first byte. Its low bits are that byte's offset in the first
@@ -110,7 +110,8 @@ pub struct Registration {
     /// The number of pages.
     pub pages: u32,
     /// log2 of the page size, or `None` for the page size that the MR was created with. Only an
-    /// extended WQE has this field; see [`FEATURE_REGIONS`](crate::extended::FEATURE_REGIONS).
+    /// extended WQE has this field; see
+    /// [`FEATURE_MR_EXTENSIONS`](crate::extended::FEATURE_MR_EXTENSIONS).
     pub page_shift: Option<u8>,
     /// The page addresses, or `None` to use the page table that the MR was created with.
     pub inline: Option<[DmaAddress; INLINE_PAGES]>,
@@ -118,11 +119,11 @@ pub struct Registration {
 
 /// The parameters of a bind, which attaches a memory window (MW) to part of an MR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Binding {
+pub struct MwBind {
     /// The MW's current key. For a type 2 MW only the index is used.
     pub window: Key,
     /// The type that the work request expects the MW to have.
-    pub kind: WindowKind,
+    pub kind: MwType,
     /// The tag of the MW's new key.
     pub tag: u8,
     /// The key of the MR.
@@ -150,11 +151,11 @@ pub struct Flush {
     /// Whether to make earlier writes persistent.
     pub persistent: bool,
     /// Whether to flush the whole MR, regardless of the range.
-    pub whole_region: bool,
+    pub whole_mr: bool,
 }
 
 /// An [`OperationOf`] that owns its SGEs or inline data.
-pub type Operation = OperationOf<Payload, Scatter>;
+pub type Operation = OperationOf<Payload, ScatterList>;
 
 /// The opcode and operands of a send WQE. `D` is the [`Data`] of a send or an RDMA write, and `B`
 /// is the [`Buffers`] of an RDMA read.
@@ -165,7 +166,7 @@ pub enum OperationOf<D, B> {
         /// The data to send.
         payload: D,
         /// The immediate data or the R_Key to invalidate, if any.
-        extra: Extra,
+        extra: SendExtra,
     },
     /// A send on a UD QP.
     Datagram {
@@ -204,11 +205,11 @@ pub enum OperationOf<D, B> {
         into: Sge,
     },
     /// A fast registration.
-    Register(Registration),
+    Register(FastRegistration),
     /// A local invalidate of this key.
     Invalidate(Key),
     /// Extended: a memory window bind.
-    Bind(Binding),
+    Bind(MwBind),
     /// Extended: an ATOMIC WRITE of one aligned 64-bit word.
     AtomicWrite {
         /// The value, which is stored in little-endian byte order.
@@ -228,9 +229,9 @@ impl<D, B> OperationOf<D, B> {
     pub const fn opcode(&self) -> Opcode {
         match self {
             Self::Send { extra, .. } => match extra {
-                Extra::None => Opcode::Send,
-                Extra::Immediate(_) => Opcode::SendWithImmediate,
-                Extra::Invalidate(_) => Opcode::SendWithInvalidate,
+                SendExtra::None => Opcode::Send,
+                SendExtra::Immediate(_) => Opcode::SendWithImmediate,
+                SendExtra::Invalidate(_) => Opcode::SendWithInvalidate,
             },
             Self::Datagram { immediate, .. } => match immediate {
                 None => Opcode::Send,
@@ -258,12 +259,12 @@ impl<D, B> OperationOf<D, B> {
     }
 }
 
-/// A [`SendEntryOf`] that owns its SGEs or inline data.
-pub type SendEntry = SendEntryOf<Payload, Scatter>;
+/// A [`SendWqeOf`] that owns its SGEs or inline data.
+pub type SendWqe = SendWqeOf<Payload, ScatterList>;
 
 /// A decoded send WQE, in either format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendEntryOf<D, B> {
+pub struct SendWqeOf<D, B> {
     /// The opcode and its operands.
     pub operation: OperationOf<D, B>,
     /// Whether to generate a CQE on success. An error always generates one.

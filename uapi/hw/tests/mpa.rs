@@ -4,7 +4,10 @@
 
 use ferrule_hw::{
     extended::Start,
-    mpa::{decode, Decoded, Depths, Enhanced, Erdma, Header, Kind, Local, Revision, MAX_FRAME},
+    mpa::{
+        decode, Decoded, Enhanced, Erdma, Header, Kind, LocalConfig, ReadLimits, Revision,
+        MAX_FRAME,
+    },
 };
 use proptest::{
     collection::vec,
@@ -32,12 +35,12 @@ fn header(kind: Kind, frame: &[u8]) -> Header {
     }
 }
 
-fn depths(incoming: u8, outgoing: u8) -> Depths {
-    Depths { incoming, outgoing }
+fn depths(incoming: u8, outgoing: u8) -> ReadLimits {
+    ReadLimits { incoming, outgoing }
 }
 
-fn local(crc: bool, incoming: u8, outgoing: u8) -> Local {
-    Local {
+fn local(crc: bool, incoming: u8, outgoing: u8) -> LocalConfig {
+    LocalConfig {
         crc,
         has_crc: true,
         depths: depths(incoming, outgoing),
@@ -87,8 +90,8 @@ fn a_responder_answers_in_the_revision_of_the_request() {
         (b"\x10\x02\0\x04\x80\x10\x40\x01", b"\x10\x02\0\x04\x80\x01\x40\x08", (false, depths(1, 8), None)),
         (b"\x10\x02\0\x04\xc0\x10\x00\x01", b"\x10\x02\0\x04\x80\x00\x80\x08", (false, depths(0, 8), None)),
         (b"\x10\x02\0\x04\x3f\xff\x3f\xff", b"\x10\x02\0\x04\x3f\xff\x3f\xff", (false, depths(0, 8), None)),
-        (b"\x00\x81\0\0\0\0\0\x09\0\0\0\x03", b"\x00\x81\0\0\x01\x02\x03\x04\0\0\0\x03", (false, Depths::MAX, erdma(3))),
-        (b"\x00\x81\0\0\0\0\0\x09\x7f\0\0\xf2", b"\x00\x81\0\0\x01\x02\x03\x04\0\0\0\x01", (false, Depths::MAX, erdma(1))),
+        (b"\x00\x81\0\0\0\0\0\x09\0\0\0\x03", b"\x00\x81\0\0\x01\x02\x03\x04\0\0\0\x03", (false, ReadLimits::MAX, erdma(3))),
+        (b"\x00\x81\0\0\0\0\0\x09\x7f\0\0\xf2", b"\x00\x81\0\0\x01\x02\x03\x04\0\0\0\x01", (false, ReadLimits::MAX, erdma(1))),
     ];
     for (asked, answer, agreed) in cases {
         let asked = header(Kind::Request, &request(asked));
@@ -152,7 +155,7 @@ fn a_fallback_loses_the_crc_only_to_an_adapter_that_has_none() {
     let initiator = local(true, 1, 1);
     let request = initiator.erdma_request();
     for has_crc in [true, false] {
-        let responder = Local {
+        let responder = LocalConfig {
             has_crc,
             ..local(false, 1, 1)
         };
@@ -227,7 +230,7 @@ fn any_request() -> impl Strategy<Value = Header> {
     })
 }
 
-fn any_local() -> impl Strategy<Value = Local> {
+fn any_local() -> impl Strategy<Value = LocalConfig> {
     (any::<bool>(), 0..=128_u8, 0..=128_u8).prop_map(|(crc, ird, ord)| local(crc, ird, ord))
 }
 
@@ -277,7 +280,7 @@ proptest! {
     #[test]
     fn two_ends_agree(active in any_local(), passive in any_local()) {
         let request = active.standard_request();
-        prop_assert_eq!(request.wanted_depths(), depths(active.depths.outgoing, active.depths.incoming));
+        prop_assert_eq!(request.wanted_read_limits(), depths(active.depths.outgoing, active.depths.incoming));
         let (reply, theirs) = passive.accept(&request);
         let ours = active.conclude(&request, &reply).unwrap();
         prop_assert_eq!((ours.crc, theirs.crc), (active.crc || passive.crc, ours.crc));
@@ -320,7 +323,7 @@ fn fuzz_mpa_exchanges() {
                         .or(end.conclude(&end.erdma_request(), &theirs))
                         .ok(),
                 };
-                assert!(terms.is_none_or(|terms| terms.depths.outgoing <= Depths::MAX.outgoing));
+                assert!(terms.is_none_or(|terms| terms.depths.outgoing <= ReadLimits::MAX.outgoing));
             }
             Err(_) => {}
         }

@@ -23,7 +23,7 @@ use rdma::iw;
 pub(crate) enum ConnectProgress {
     /// The peer has not yet replied, and must do its next step by this deadline.
     Waiting(Deadline),
-    Accepted(MpaSocket, mpa::Terms),
+    Accepted(MpaSocket, mpa::Negotiated),
     Rejected(MpaSocket),
 }
 
@@ -38,7 +38,7 @@ struct Attempt {
 pub(crate) struct Initiator {
     sockets: tcp::SocketFactory,
     addresses: tcp::AddressPair,
-    offer: mpa::Local,
+    offer: mpa::LocalConfig,
     request: mpa::Header,
     private_data: KVec<u8>,
     attempt: Option<Attempt>,
@@ -50,7 +50,7 @@ impl Initiator {
     pub(crate) fn new(
         sockets: tcp::SocketFactory,
         addresses: tcp::AddressPair,
-        offer: mpa::Local,
+        offer: mpa::LocalConfig,
         has_standard_mpa: bool,
         private_data: KVec<u8>,
     ) -> Self {

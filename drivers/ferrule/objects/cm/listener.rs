@@ -120,7 +120,7 @@ impl Listener {
             return pending.take().ok_or(EINVAL)?.reject(&request, &[], sleep);
         }
         ConnectRequests::add(&self.requests, pending, request, |id, socket| {
-            let ird_ord = to_ird_ord(request.wanted_depths());
+            let ird_ord = to_ird_ord(request.wanted_read_limits());
             let private_data = socket.private_data(mpa::Kind::Request);
             (self.cm_id).report_request(id, socket.stream.addresses(), ird_ord, private_data)
         })

@@ -225,7 +225,7 @@ impl KernelQueues {
         let after = doorbell_value(&producer);
         let ring = |value| (adapter.registers).ring_doorbell(&queue.ring, queue.doorbell, value);
         if ring_each {
-            doorbell::one_by_one(before, after).for_each(ring);
+            doorbell::one_per_wqe(before, after).for_each(ring);
         } else if after != before {
             ring(after);
         }
@@ -239,12 +239,12 @@ impl KernelQueues {
         &self,
         adapter: &Adapter<'_>,
         wrs: &mut wr::SendRequests<'_, T>,
-        build_wqe: impl Fn(&wr::SendRequest<'_, T>) -> Result<sqe::SendEntry>,
+        build_wqe: impl Fn(&wr::SendRequest<'_, T>) -> Result<sqe::SendWqe>,
     ) -> Result {
         let write_wqes = |sq: &mut SqProducer, ring: &Ring| {
             wrs.post_each(|wr| {
                 let wqe = build_wqe(wr)?;
-                post_wqe(sq.vacancy(), |id| sq.post(ring, id, &wqe))
+                post_wqe(sq.next_slot(), |id| sq.post(ring, id, &wqe))
             })
         };
         self.post(adapter, &self.sq, SqProducer::doorbell, false, write_wqes)
@@ -260,7 +260,7 @@ impl KernelQueues {
             return Err(EINVAL);
         }
         let write_wqes = |rq: &mut RqProducer, ring: &Ring| {
-            wrs.post_each(|sges| post_wqe(rq.vacancy(), |id| rq.post(ring, id, to_hw_sges(sges))))
+            wrs.post_each(|sges| post_wqe(rq.next_slot(), |id| rq.post(ring, id, to_hw_sges(sges))))
         };
         // A card may count its RQ doorbells, so a base RQ needs one for each WQE.
         let is_base = self.format == Format::Base;

@@ -74,8 +74,8 @@ impl UserQueues {
             let address = queues.rings + offset as u64;
             UserRing::pin(resources, process, address, depth, limits::INLINE_PAGES)
         };
-        let records_size = match process.features.has(abi::FEATURE_HINTS) {
-            true => abi::QP_RECORDS_SIZE + extended::HINT_OFFSET,
+        let records_size = match process.features.has(abi::FEATURE_DB_SUPPRESSION) {
+            true => abi::QP_RECORDS_SIZE + extended::SUPPRESSION_OFFSET,
             false => abi::QP_RECORDS_SIZE,
         };
         let pinned = Self {

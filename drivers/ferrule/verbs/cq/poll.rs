@@ -65,7 +65,7 @@ fn poll_cqes(
         let linked = decoded.and_then(|cqe| {
             let queue_type = match cqe.source {
                 cqe::Source::Send => QueueType::Send,
-                cqe::Source::Receive | cqe::Source::Shared => QueueType::Receive,
+                cqe::Source::Receive | cqe::Source::Srq => QueueType::Receive,
                 cqe::Source::Command => return None,
             };
             Some((links.get(&(cqe.qpn, queue_type))?, queue_type, cqe))
@@ -81,8 +81,8 @@ fn poll_cqes(
             }
         };
         match (cqe.source, srq, qp.as_ref().map(|qp| qp.kernel())) {
-            (cqe::Source::Shared, Some(srq), _) => srq.retire(cqe.index, complete),
-            (cqe::Source::Shared, None, _) | (_, _, None | Some(Err(_))) => false,
+            (cqe::Source::Srq, Some(srq), _) => srq.retire(cqe.index, complete),
+            (cqe::Source::Srq, None, _) | (_, _, None | Some(Err(_))) => false,
             (_, _, Some(Ok(queues))) => queues.retire(queue_type, Some(cqe.index), complete),
         };
     }

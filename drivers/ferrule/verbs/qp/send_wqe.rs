@@ -61,9 +61,9 @@ fn connected_operation(wr: &SendWr<'_, '_>) -> Result<sqe::Operation> {
         wr::Operation::Send(extra) => Ok(sqe::Operation::Send {
             payload: payload_of(wr)?,
             extra: match extra {
-                ImmOrInvalidate::None => sqe::Extra::None,
-                ImmOrInvalidate::Immediate(value) => sqe::Extra::Immediate(value),
-                ImmOrInvalidate::Invalidate(rkey) => sqe::Extra::Invalidate(Key(rkey)),
+                ImmOrInvalidate::None => sqe::SendExtra::None,
+                ImmOrInvalidate::Immediate(value) => sqe::SendExtra::Immediate(value),
+                ImmOrInvalidate::Invalidate(rkey) => sqe::SendExtra::Invalidate(Key(rkey)),
             },
         }),
         wr::Operation::Write { to, immediate } => Ok(sqe::Operation::Write {
@@ -73,7 +73,7 @@ fn connected_operation(wr: &SendWr<'_, '_>) -> Result<sqe::Operation> {
         }),
         wr::Operation::Read { from, invalidate } => Ok(sqe::Operation::Read {
             from: to_hw_remote(from),
-            into: sqe::Scatter::new(to_hw_sges(wr.sg_list())).map_err(|_| EINVAL)?,
+            into: sqe::ScatterList::new(to_hw_sges(wr.sg_list())).map_err(|_| EINVAL)?,
             invalidate: invalidate.map(Key),
         }),
         wr::Operation::CompareSwap {
@@ -116,7 +116,7 @@ pub(super) fn build_send_wqe(
     qp: &Qp<'_>,
     queues: &KernelQueues,
     wr: &SendWr<'_, '_>,
-) -> Result<sqe::SendEntry> {
+) -> Result<sqe::SendWqe> {
     let operation = match qp.is_datagram() {
         true => datagram_operation(queues, wr)?,
         false => connected_operation(wr)?,
@@ -124,7 +124,7 @@ pub(super) fn build_send_wqe(
     if !qp.service.has(operation.opcode()) {
         return Err(EINVAL);
     }
-    Ok(sqe::SendEntry {
+    Ok(sqe::SendWqe {
         operation,
         signaled: wr.is_signaled(),
         solicited: wr.is_solicited(),

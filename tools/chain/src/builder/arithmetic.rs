@@ -2,7 +2,7 @@
 
 //! Arithmetic on aligned 64-bit words, modulo 2^64.
 
-use ferrule_hw::extended::{Extreme, field};
+use ferrule_hw::extended::{MinMax, field};
 
 use super::Builder;
 use crate::place::{Place, Value, Word};
@@ -62,22 +62,16 @@ impl Builder {
 
     /// Sets `word` to the unsigned maximum of `word` and `value`.
     pub fn max(&mut self, word: Word, value: impl Into<Value>) {
-        self.min_max(Extreme::Max, word, value.into(), None);
+        self.min_max(MinMax::Max, word, value.into(), None);
     }
 
     /// Sets `word` to the unsigned minimum of `word` and `value`.
     pub fn min(&mut self, word: Word, value: impl Into<Value>) {
-        self.min_max(Extreme::Min, word, value.into(), None);
+        self.min_max(MinMax::Min, word, value.into(), None);
     }
 
     /// Appends a MAX or a MIN on `word`, which stores the word's previous value in `old`.
-    pub(super) fn min_max(
-        &mut self,
-        extreme: Extreme,
-        word: Word,
-        value: Value,
-        old: Option<Word>,
-    ) {
+    pub(super) fn min_max(&mut self, extreme: MinMax, word: Word, value: Value, old: Option<Word>) {
         let (word, old) = (word.into(), old.map(Place::from));
         self.emit(|group| {
             group.combine(word, value, |value| WorkRequest::MinMax {

@@ -5,7 +5,7 @@
 use std::ops::Not;
 
 use ferrule_hw::cqe::Opcode;
-use ferrule_hw::extended::{Extreme, field};
+use ferrule_hw::extended::{MinMax, field};
 
 use super::{Builder, Label};
 use crate::group::Group;
@@ -198,7 +198,7 @@ impl Builder {
                 // `left` is less than `right` exactly if a MAX with `right` changes it.
                 let (greater, original) = (self.word(), self.word());
                 self.copy(greater, left);
-                self.min_max(Extreme::Max, greater, right, Some(original));
+                self.min_max(MinMax::Max, greater, right, Some(original));
                 self.branch_on_equal(greater.into(), original.into(), !less, target);
             }
         }

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrule_hw::cmd::{Command, CreateCq, CreateQp, IwarpState, QpState, RegionKind};
+use ferrule_hw::cmd::{Command, CreateCq, CreateQp, IwarpState, MrType, QpState};
 use ferrule_hw::doorbell::{CompletionDoorbell, WorkDoorbell};
 use ferrule_hw::limits::PAGE_SIZE;
 use ferrule_hw::{Cqn, Eqn, Qpn, regs};
@@ -168,7 +168,7 @@ impl History {
                 self.qps.insert(created.qpn, qp);
             }
             Command::DestroyQp(qp) => _ = self.qps.remove(&qp.qpn),
-            Command::RegisterRegion(region) if region.kind == RegionKind::Fast => {
+            Command::RegisterRegion(region) if region.kind == MrType::Fast => {
                 (self.fast_regions).insert(region.key.index(), region.key.tag());
             }
             Command::DeregisterRegion(region) => _ = self.fast_regions.remove(&region.key.index()),

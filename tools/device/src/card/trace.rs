@@ -13,7 +13,7 @@ mod queues;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::regs;
 use ferrule_transport::Mac;
 
@@ -114,7 +114,7 @@ impl Trace {
     }
 
     /// Traces a command that has run. Its `line` comes from [`Self::describe`].
-    pub(crate) fn command(&self, line: Line, refusal: Option<Refusal>) {
+    pub(crate) fn command(&self, line: Line, refusal: Option<CommandError>) {
         self.write(match refusal {
             Some(refusal) => line.with("refused", format_args!("{refusal:?}")),
             None => line,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::doorbell::CompletionDoorbell;
 use ferrule_hw::extended::{Format, ModerateCq};
 
@@ -109,7 +109,7 @@ impl Cq {
         command: &ModerateCq,
         memory: &impl Dma,
         events: &mut EventQueues,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         require(self.format == Format::Extended)?;
         self.notifier.adaptive = None;
         self.notifier.count = command.count.into();

@@ -7,7 +7,7 @@
 
 use std::task::Poll;
 
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::extended::{Format, PagedRing};
 use ferrule_hw::ring::BLOCK_WORDS;
 
@@ -33,12 +33,12 @@ impl Cq {
         &mut self,
         ring: &PagedRing,
         memory: &impl Dma,
-    ) -> Result<Poll<()>, Refusal> {
+    ) -> Result<Poll<()>, CommandError> {
         let progress = self.resizing.take();
         require(self.format == Format::Extended)?;
         let ring = ring_of(ring)?;
         if self.failed {
-            return Err(Refusal::State);
+            return Err(CommandError::State);
         }
         let ResizeProgress { consumer, copied } = match progress {
             Some(progress) => progress,

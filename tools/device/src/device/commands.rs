@@ -4,9 +4,9 @@
 
 use std::task::Poll;
 
-use ferrule_hw::cmd::{Command, Firmware, GetStats, Refusal, Reply};
+use ferrule_hw::cmd::{Command, CommandError, Firmware, GetStats, Reply};
 use ferrule_hw::extended::{
-    DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EVENT_HINTS, FEATURE_REGIONS,
+    DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EQ_DB_SUPPRESSION, FEATURE_MR_EXTENSIONS,
     FEATURE_SOURCE_MAC, ReregisterRegion, Side,
 };
 use ferrule_transport::Mac;
@@ -22,7 +22,7 @@ use crate::variation::Variation;
 
 /// The data or the error code for a command's reply, or `Pending` if the command needs another
 /// round.
-pub(super) type CommandResult = Result<Poll<[u64; 2]>, Refusal>;
+pub(super) type CommandResult = Result<Poll<[u64; 2]>, CommandError>;
 
 /// The most commands that a device runs in one round.
 const BUDGET: usize = 8;
@@ -37,7 +37,7 @@ impl Device {
             let Some((index, command)) = next else {
                 return;
             };
-            if command == Err(Refusal::Invalid) {
+            if command == Err(CommandError::Invalid) {
                 self.report_violation(RuleViolation::UnknownCommand);
             }
             let outcome = command.and_then(|command| match resumed {
@@ -129,11 +129,11 @@ impl Device {
                         .is_some_and(|offer| features & !offer.features == 0),
                 )?;
                 self.features |= features;
-                resources.events.suppression = self.features & FEATURE_EVENT_HINTS != 0;
+                resources.events.suppression = self.features & FEATURE_EQ_DB_SUPPRESSION != 0;
             }
 
             // Every command below is an extension.
-            _ if !extended => return Err(Refusal::Invalid),
+            _ if !extended => return Err(CommandError::Invalid),
             Command::QueryLimits(_) => return answer(LIMITS.encode()),
             Command::GetWireStats(buffer) => {
                 write_stats(&resources.port.counters.encode(), &buffer.base, memory)?;
@@ -146,7 +146,7 @@ impl Device {
                     .set_gid(&gid.base, gid.vlan, Some(Mac(gid.mac)))?;
             }
             Command::QueryRegion(region) => {
-                require(self.features & FEATURE_REGIONS != 0)?;
+                require(self.features & FEATURE_MR_EXTENSIONS != 0)?;
                 return answer(resources.mrs.status(region.key)?.encode());
             }
             Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Some(cq))?,
@@ -197,7 +197,7 @@ impl Device {
     }
 }
 
-fn write_stats(words: &[u64], buffer: &GetStats, memory: &impl Dma) -> Result<(), Refusal> {
+fn write_stats(words: &[u64], buffer: &GetStats, memory: &impl Dma) -> Result<(), CommandError> {
     require(buffer.length as usize >= size_of_val(words))?;
     // The words are written one by one, because the buffer may cross a page boundary.
     for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {

@@ -69,7 +69,7 @@ impl Device {
         let WorkDoorbell { qpn, producer } = WorkDoorbell::decode(&[value]).ok()?;
         let qp = (self.qps.get_mut(qpn.0)).filter(|qp| qp.owner == owner && !qp.has_failed())?;
         qp.with_queue(Side::Receive, |rq| rq.set_producer(producer));
-        if qp.lacks_receive() {
+        if qp.is_waiting_for_receive() {
             self.scheduler.wake(qpn);
         }
         Some(())
@@ -118,7 +118,7 @@ impl Device {
                 qp
             }
         };
-        if qp.has_failed() || qp.lacks_receive() {
+        if qp.has_failed() || qp.is_waiting_for_receive() {
             self.scheduler.wake(receive.qpn);
         }
         Some(())

@@ -5,17 +5,17 @@
 use std::net::Ipv4Addr;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Refusal};
+use ferrule_hw::cmd::{CommandError, IwarpState, ModifyIwarpQp};
 use ferrule_hw::extended::ConnectIwarpQp;
 use ferrule_hw::limits::MAX_READS;
-use ferrule_transport::iwarp::{Cause, Endpoint, Output, Receipt, Segment, Terminate};
-use ferrule_transport::{Payload as _, Tally};
+use ferrule_transport::iwarp::{Cause, Endpoint, Output, ReceiveOutcome, Segment, Terminate};
+use ferrule_transport::{Payload as _, RetransmitStats};
 
 use super::Device;
 use crate::dma::Dma;
 use crate::payload::Payload;
 use crate::port::count;
-use crate::qp::{QpContext, SendWqe};
+use crate::qp::{FetchedSendWqe, QpContext};
 use crate::resources::ConnectionEvent;
 
 /// The layer number of MPA in a Terminate message. Its only error here is a wrong CRC (RFC 5044,
@@ -27,7 +27,7 @@ impl Device {
         &mut self,
         change: &ModifyIwarpQp,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         if change.state != IwarpState::ReadyToSend {
             (self.qps.find(change.qpn.0)?).enter(change.state, &mut self.resources, memory)?;
             self.scheduler.wake(change.qpn);
@@ -53,7 +53,7 @@ impl Device {
         &mut self,
         handover: &ConnectIwarpQp,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         (self.qps.find(handover.qpn.0)?).connect(handover, &mut self.resources, memory)?;
         self.scheduler.wake(handover.qpn);
         Ok(())
@@ -79,7 +79,7 @@ impl Device {
         &mut self,
         qpn: Qpn,
         memory: &'m M,
-        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut QpContext<'_, 'm, M>) -> T,
+        act: impl FnOnce(&mut Endpoint<FetchedSendWqe>, &mut QpContext<'_, 'm, M>) -> T,
     ) -> Option<T> {
         let qp = self.qps.get_mut(qpn.0)?;
         let result = qp.with_endpoint(&mut self.resources, memory, act);
@@ -133,21 +133,21 @@ impl Device {
         qpn: Qpn,
         segment: &Segment<Payload<'m>>,
         memory: &'m impl Dma,
-    ) -> Receipt {
+    ) -> ReceiveOutcome {
         let now = self.resources.now;
         let receipt = self.step(qpn, memory, |endpoint, host| {
             endpoint.receive(now, segment, host)
         });
         let stats = &mut self.resources.port.stats;
         match receipt {
-            Some(Receipt::Wait) => {}
+            Some(ReceiveOutcome::Wait) => {}
             Some(_) => {
                 count(&mut stats.rx_packets, 1);
                 count(&mut stats.rx_bytes, segment.payload.length());
             }
             None => count(&mut stats.rx_drops, 1),
         }
-        receipt.unwrap_or(Receipt::Refused)
+        receipt.unwrap_or(ReceiveOutcome::Refused)
     }
 
     /// Terminates a QP's connection, because its TCP stream holds an invalid FPDU.
@@ -178,7 +178,7 @@ impl Device {
     }
 
     /// Adds TCP's retransmissions and timeouts to the port's counters.
-    pub fn count_recovery(&mut self, tally: Tally) {
+    pub fn count_recovery(&mut self, tally: RetransmitStats) {
         self.resources.port.count_recovery(tally);
     }
 }

@@ -2,7 +2,7 @@
 
 //! The commands that create and destroy CQs and QPs, which depend on other objects.
 
-use ferrule_hw::cmd::{CreateCq, CreateQp, ModifyQp, QpState, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, CreateCq, CreateQp, ModifyQp, QpState, Service};
 use ferrule_hw::extended::{
     AttachGroup, CreateExtendedCq, CreateExtendedQp, FEATURE_ATTRIBUTES, Format, ModifyExtendedQp,
 };
@@ -23,7 +23,7 @@ impl Device {
         &mut self,
         command: &CreateCq,
         extension: Option<&CreateExtendedCq>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let owner = self.contexts.owner(command.doorbell)?;
         let cq = Cq::create(command, extension, owner, &self.resources.events)?;
         self.resources.cqs.insert(command.cqn.0, cq)?;
@@ -31,9 +31,9 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), Refusal> {
+    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), CommandError> {
         if !self.resources.cqs.find(cqn.0)?.users.is_empty() {
-            return Err(Refusal::Busy);
+            return Err(CommandError::Busy);
         }
         let mut cq = self.resources.cqs.remove(cqn.0)?;
         cq.forget_events(&mut self.resources.events);
@@ -47,7 +47,7 @@ impl Device {
         &mut self,
         command: &CreateQp,
         extension: Option<&CreateExtendedQp>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let pages = command
             .doorbells
             .into_iter()
@@ -57,7 +57,7 @@ impl Device {
         let state = match (self.config.protocol, command.service) {
             (Protocol::RoceV2, _) => QpState::Reset,
             (Protocol::Iwarp, Service::Reliable) => QpState::Init,
-            (Protocol::Iwarp, _) => return Err(Refusal::Invalid),
+            (Protocol::Iwarp, _) => return Err(CommandError::Invalid),
         };
         let origin = QpOrigin {
             owner,
@@ -81,7 +81,7 @@ impl Device {
         change: &ModifyQp,
         extension: Option<&ModifyExtendedQp>,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let qp = self.qps.find(change.qpn.0)?;
         if let (Some(extension), Format::Base) = (extension, qp.config().format) {
             // The base interface has no SQ_DRAINED event.
@@ -92,7 +92,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &impl Dma) -> Result<(), Refusal> {
+    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &impl Dma) -> Result<(), CommandError> {
         let mut qp = self.qps.remove(qpn.0)?;
         let config = qp.config();
         qp.take_endpoint(&mut self.resources);
@@ -108,7 +108,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result<(), Refusal> {
+    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result<(), CommandError> {
         let config = self.qps.find(command.qpn.0)?.config();
         require((config.service, config.format) == (Service::Datagram, Format::Extended))?;
         self.groups.attach(command.gid, command.qpn)

@@ -4,7 +4,7 @@
 
 use ferrule_hw::Qpn;
 use ferrule_transport::Mac;
-use ferrule_transport::roce::{self, Defect};
+use ferrule_transport::roce::{self, DecodeError};
 use ferrule_transport::{Mtu, Payload as _};
 
 use super::Device;
@@ -117,7 +117,7 @@ impl Device {
     }
 
     /// Counts a frame from the wire that could not be decoded.
-    pub fn discard(&mut self, defect: Defect) {
+    pub fn discard(&mut self, defect: DecodeError) {
         self.resources.port.count_defect(defect);
     }
 }

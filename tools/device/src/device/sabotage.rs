@@ -5,7 +5,7 @@
 use std::task::Poll;
 
 use fastrand::Rng;
-use ferrule_hw::cmd::{Command, Refusal, Reply};
+use ferrule_hw::cmd::{Command, CommandError, Reply};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::regs::MSIX_VECTORS;
 use ferrule_hw::{Cqn, Eqn, Qpn};
@@ -26,7 +26,7 @@ const QP_KINDS: &[EventKind] = &[
     EventKind::QpFatal,
     EventKind::Established,
     EventKind::SendDrained,
-    EventKind::LastReceive,
+    EventKind::LastWqeReached,
 ];
 const CQ_KINDS: &[EventKind] = &[EventKind::CqError];
 const SRQ_KINDS: &[EventKind] = &[EventKind::SrqLimit, EventKind::SrqError];
@@ -55,7 +55,7 @@ impl Device {
         memory: &impl Dma,
     ) -> CommandResult {
         if (self.sabotage.as_mut()).is_some_and(|state| state.refuses(command)) {
-            return Err(Refusal::Exhausted);
+            return Err(CommandError::Exhausted);
         }
         let outcome = match self.card {
             Some(_) => self.execute_as_card(command, memory),

@@ -51,7 +51,7 @@ impl Device {
         self.scheduler.set_class(qpn, qp.map_or(0, Qp::class));
         let alarm = match reason {
             // A message may be waiting for a WQE in an SRQ, which has no doorbell.
-            Sleep::Idle if !qp.is_some_and(Qp::lacks_receive) => qp.and_then(Qp::deadline),
+            Sleep::Idle if !qp.is_some_and(Qp::is_waiting_for_receive) => qp.and_then(Qp::deadline),
             Sleep::Idle | Sleep::Retry => Some(now + RETRY_INTERVAL),
             Sleep::Blocked => {
                 self.scheduler.block(qpn);

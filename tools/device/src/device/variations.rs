@@ -5,7 +5,7 @@
 use std::task::Poll;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{Capabilities, Command, IwarpState, QpState, Refusal};
+use ferrule_hw::cmd::{Capabilities, Command, CommandError, IwarpState, QpState};
 use ferrule_hw::extended::Side;
 
 use super::Device;
@@ -59,7 +59,7 @@ impl Device {
             (Command::ConfigureDevice(_) | Command::AllocDoorbells(_), _)
                 if has(Variation::NoExtendDb) =>
             {
-                return Err(Refusal::Invalid);
+                return Err(CommandError::Invalid);
             }
             (Command::AllocDoorbells(_), Some(pages)) => return answer(pages),
             (Command::FreeDoorbells(_), Some(_)) => return answer([0; 2]),
@@ -74,7 +74,7 @@ impl Device {
         {
             if *refusals < REFUSALS {
                 *refusals += 1;
-                return Err(Refusal::Busy);
+                return Err(CommandError::Busy);
             }
         }
 

@@ -4,9 +4,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
-use ferrule_hw::extended::Extreme;
+use ferrule_hw::extended::MinMax;
 use ferrule_hw::{Access, DmaAddress, Key, Sge};
-use ferrule_transport::{Atomic, Flush, Payload as _, Violation};
+use ferrule_transport::{AccessError, Atomic, Flush, Payload as _};
 use vm_memory::VolatileMemory;
 
 use super::last_address;
@@ -27,14 +27,14 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     /// Checks that `key` grants an access right, and returns the range that it covers. `None` means
     /// that the key is for DMA addresses.
     #[inline]
-    fn open(&self, key: Key, right: Access) -> Result<Option<&'r MrRange>, Violation> {
+    fn open(&self, key: Key, right: Access) -> Result<Option<&'r MrRange>, AccessError> {
         let local = right == Access::LOCAL_READ || right == Access::LOCAL_WRITE;
         if key == CAPABILITIES.dma_key && local && self.accessor.privileged {
             return Ok(None);
         }
         let mr = (self.mrs.table.get(key.index()))
             .filter(|mr| mr.tag == key.tag())
-            .ok_or(Violation::Key)?;
+            .ok_or(AccessError::Key)?;
         let covered = match &mr.kind {
             MrKind::Normal { range: covered, .. }
             | MrKind::Fast {
@@ -45,17 +45,17 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
             MrKind::Window {
                 bound: Some(bound), ..
             } if !local => {
-                Some((self.mrs.window_range(bound, self.accessor)).ok_or(Violation::Key)?)
+                Some((self.mrs.window_range(bound, self.accessor)).ok_or(AccessError::Key)?)
             }
             MrKind::Dma | MrKind::Fast { .. } | MrKind::Window { .. } => {
-                return Err(Violation::Key);
+                return Err(AccessError::Key);
             }
         };
         if mr.pdn != self.accessor.pdn {
-            return Err(Violation::Domain);
+            return Err(AccessError::Domain);
         }
         if !(mr.access | Access::LOCAL_READ).contains(right) {
-            return Err(Violation::Rights);
+            return Err(AccessError::Rights);
         }
         Ok(covered)
     }
@@ -67,7 +67,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         &self,
         range: Sge,
         right: Access,
-    ) -> Result<Option<(&'r PageTable, u64)>, Violation> {
+    ) -> Result<Option<(&'r PageTable, u64)>, AccessError> {
         let (address, length) = (range.address, range.length.into());
         match self.open(range.key, right)? {
             Some(covered) => Ok(Some((&covered.pages, covered.position(address, length)?))),
@@ -76,7 +76,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     }
 
     /// Checks an access without making it.
-    pub(crate) fn check(&self, range: Sge, right: Access) -> Result<(), Violation> {
+    pub(crate) fn check(&self, range: Sge, right: Access) -> Result<(), AccessError> {
         match range.length {
             0 => Ok(()),
             _ => self.authorize(range, right).map(drop),
@@ -84,7 +84,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     }
 
     /// Checks that every SGE of a work request may be written.
-    pub(crate) fn check_buffers(&self, buffers: &[Sge]) -> Result<(), Violation> {
+    pub(crate) fn check_buffers(&self, buffers: &[Sge]) -> Result<(), AccessError> {
         (buffers.iter()).try_for_each(|buffer| self.check(*buffer, Access::LOCAL_WRITE))
     }
 
@@ -95,7 +95,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         range: Sge,
         right: Access,
         fragments: &mut Fragments<'m, N>,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), AccessError> {
         if range.length == 0 {
             return Ok(());
         }
@@ -124,7 +124,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         (offset, length): (u32, u32),
         right: Access,
         fragments: &mut Fragments<'m, N>,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), AccessError> {
         let (mut skip, mut left) = (offset, length);
         for sge in sges {
             let skipped = skip.min(sge.length);
@@ -136,7 +136,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
             self.resolve(part, right, fragments)?;
             (skip, left) = (skip - skipped, left - part.length);
         }
-        (left == 0).then_some(()).ok_or(Violation::Bounds)
+        (left == 0).then_some(()).ok_or(AccessError::Bounds)
     }
 
     /// Stores a payload at `offset` in a scatter list. On an error, none of it is stored.
@@ -149,7 +149,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         right: Access,
         payload: &Payload<'_>,
         last: bool,
-    ) -> Result<(), Violation> {
+    ) -> Result<(), AccessError> {
         let (mut fragments, part) = (TargetFragments::default(), (offset, payload.length()));
         self.resolve_list(buffers.iter().copied(), part, right, &mut fragments)?;
         payload.copy_to(&fragments, last);
@@ -163,7 +163,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         (key, address): (Key, u64),
         right: Access,
         apply: impl FnOnce(&AtomicU64) -> T,
-    ) -> Result<T, Violation> {
+    ) -> Result<T, AccessError> {
         let (mut fragments, length) = (TargetFragments::default(), Atomic::SIZE);
         let range = Sge {
             key,
@@ -173,11 +173,16 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         self.resolve(range, right, &mut fragments)?;
         let word =
             (fragments.first()).and_then(|fragment| fragment.get_atomic_ref::<AtomicU64>(0).ok());
-        word.map(apply).ok_or(Violation::Unreachable)
+        word.map(apply).ok_or(AccessError::Unreachable)
     }
 
     /// Executes a peer's atomic request, and returns the word's original value.
-    pub(crate) fn atomic(&self, key: Key, address: u64, atomic: Atomic) -> Result<u64, Violation> {
+    pub(crate) fn atomic(
+        &self,
+        key: Key,
+        address: u64,
+        atomic: Atomic,
+    ) -> Result<u64, AccessError> {
         self.with_word((key, address), Access::REMOTE_ATOMIC, |word| match atomic {
             Atomic::FetchAdd(add) => word.fetch_add(add, SeqCst),
             Atomic::CompareSwap { compare, swap } => {
@@ -193,17 +198,22 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         &self,
         key: Key,
         address: u64,
-        extreme: Extreme,
+        extreme: MinMax,
         value: u64,
-    ) -> Result<u64, Violation> {
+    ) -> Result<u64, AccessError> {
         self.with_word((key, address), Access::LOCAL_WRITE, |word| match extreme {
-            Extreme::Max => word.fetch_max(value, SeqCst),
-            Extreme::Min => word.fetch_min(value, SeqCst),
+            MinMax::Max => word.fetch_max(value, SeqCst),
+            MinMax::Min => word.fetch_min(value, SeqCst),
         })
     }
 
     /// Executes a peer's ATOMIC WRITE of a little-endian word.
-    pub(crate) fn atomic_write(&self, key: Key, address: u64, value: u64) -> Result<(), Violation> {
+    pub(crate) fn atomic_write(
+        &self,
+        key: Key,
+        address: u64,
+        value: u64,
+    ) -> Result<(), AccessError> {
         self.with_word((key, address), Access::REMOTE_WRITE, |word| {
             word.store(value.to_le(), SeqCst);
         })
@@ -211,13 +221,13 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
 
     /// Executes a peer's FLUSH, which makes earlier writes visible to every CPU. No MR can make
     /// them persistent.
-    pub(crate) fn flush(&self, range: Sge, flush: &Flush) -> Result<(), Violation> {
-        match flush.whole_region {
+    pub(crate) fn flush(&self, range: Sge, flush: &Flush) -> Result<(), AccessError> {
+        match flush.whole_mr {
             true => self.open(range.key, Access::REMOTE_FLUSH).map(drop),
             false => self.check(range, Access::REMOTE_FLUSH),
         }?;
         if flush.persistent {
-            return Err(Violation::Rights);
+            return Err(AccessError::Rights);
         }
         fence(SeqCst);
         Ok(())

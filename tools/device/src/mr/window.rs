@@ -3,10 +3,10 @@
 //! Memory windows (MWs; section 10.6.7.2). Their keys are in the same table as those of MRs.
 
 use ferrule_hw::Access;
-use ferrule_hw::cmd::Refusal;
-use ferrule_hw::extended::{AllocWindow, WindowKind};
-use ferrule_hw::sqe::Binding;
-use ferrule_transport::Violation;
+use ferrule_hw::cmd::CommandError;
+use ferrule_hw::extended::{AllocWindow, MwType};
+use ferrule_hw::sqe::MwBind;
+use ferrule_transport::AccessError;
 
 use super::{Accessor, Mr, MrKind, MrRange, MrTable, QpSerial};
 
@@ -30,7 +30,7 @@ impl MwBinding {
 }
 
 impl MrTable {
-    pub(crate) fn allocate_window(&mut self, command: &AllocWindow) -> Result<(), Refusal> {
+    pub(crate) fn allocate_window(&mut self, command: &AllocWindow) -> Result<(), CommandError> {
         let window = Mr {
             tag: command.key.tag(),
             pdn: command.pdn,
@@ -45,21 +45,21 @@ impl MrTable {
 
     /// Executes a BIND_MW work request, which gives the MW a new tag. A length of zero unbinds a
     /// type 1 MW.
-    pub(crate) fn bind(&mut self, accessor: Accessor, request: &Binding) -> Result<(), Violation> {
+    pub(crate) fn bind(&mut self, accessor: Accessor, request: &MwBind) -> Result<(), AccessError> {
         let target = match request.length {
             0 => None,
             _ => Some(self.check_binding(accessor, request)?),
         };
         let window = self.mr_mut(accessor, request.window)?;
         let MrKind::Window { kind, bound } = &mut window.kind else {
-            return Err(Violation::Key);
+            return Err(AccessError::Key);
         };
         let allowed = match kind {
-            WindowKind::Type1 => window.tag == request.window.tag() && !request.zero_based,
-            WindowKind::Type2 => bound.is_none() && target.is_some(),
+            MwType::Type1 => window.tag == request.window.tag() && !request.zero_based,
+            MwType::Type2 => bound.is_none() && target.is_some(),
         };
         if *kind != request.kind || !allowed {
-            return Err(Violation::Key);
+            return Err(AccessError::Key);
         }
         let old = std::mem::replace(bound, target);
         (window.tag, window.access) = (request.tag, request.access);
@@ -79,10 +79,10 @@ impl MrTable {
         {
             Some(MrKind::Normal {
                 generation,
-                bound_windows,
+                bound_mws,
                 ..
             }) if *generation == bound.generation => {
-                *bound_windows = bound_windows.saturating_add_signed(change);
+                *bound_mws = bound_mws.saturating_add_signed(change);
             }
             _ => {}
         }
@@ -92,14 +92,14 @@ impl MrTable {
     fn check_binding(
         &mut self,
         accessor: Accessor,
-        request: &Binding,
-    ) -> Result<MwBinding, Violation> {
+        request: &MwBind,
+    ) -> Result<MwBinding, AccessError> {
         let region = self.mr_mut(accessor, request.region)?;
         let (range, generation) = match &region.kind {
             MrKind::Normal {
                 range, generation, ..
             } if region.tag == request.region.tag() => (range, *generation),
-            _ => return Err(Violation::Key),
+            _ => return Err(AccessError::Key),
         };
         let writes = [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC];
         let needed = match writes.iter().any(|right| request.access.contains(*right)) {
@@ -107,13 +107,13 @@ impl MrTable {
             false => Access::BIND,
         };
         if !region.access.contains(needed) {
-            return Err(Violation::Rights);
+            return Err(AccessError::Rights);
         }
         let position = range.position(request.start, request.length)?;
         Ok(MwBinding {
             region: request.region.index(),
             generation,
-            qp: accessor.qp.filter(|_| request.kind == WindowKind::Type2),
+            qp: accessor.qp.filter(|_| request.kind == MwType::Type2),
             range: MrRange {
                 start: if request.zero_based { 0 } else { request.start },
                 length: request.length,

@@ -3,8 +3,8 @@
 //! What a packet adds to the port's counters, whichever link carries it.
 
 use ferrule_transport::Mac;
-use ferrule_transport::roce::{Defect, Ecn};
-use ferrule_transport::{Body, Nak, Payload as _, Response, Syndrome, Tally};
+use ferrule_transport::roce::{DecodeError, Ecn};
+use ferrule_transport::{Body, Nak, Payload as _, Response, RetransmitStats, Syndrome};
 
 use super::{Port, count};
 use crate::frame::Frame;
@@ -12,14 +12,14 @@ use crate::frame::Frame;
 /// Counts a packet if it is a sequence NAK, an RNR NAK, another NAK or a CNP.
 fn count_signal(body: Body, [sequence, not_ready, other, congestion]: [&mut u64; 4]) {
     let counter = match body {
-        Body::Congestion => congestion,
+        Body::Cnp => congestion,
         Body::Response {
             response: Response::Acknowledge(syndrome),
             ..
         } => match syndrome {
             Syndrome::Ack => return,
             Syndrome::Nak(Nak::Sequence) => sequence,
-            Syndrome::NotReady(_) => not_ready,
+            Syndrome::RnrNak(_) => not_ready,
             Syndrome::Nak(_) => other,
         },
         _ => return,
@@ -62,16 +62,16 @@ impl Port {
         count_signal(frame.packet.header.body, signals);
     }
 
-    pub(crate) fn count_defect(&mut self, defect: Defect) {
+    pub(crate) fn count_defect(&mut self, defect: DecodeError) {
         let counter = match defect {
-            Defect::Malformed => &mut self.counters.malformed_frames,
-            Defect::Crc => &mut self.counters.crc_errors,
-            Defect::Partition => &mut self.stats.rx_drops,
+            DecodeError::Malformed => &mut self.counters.malformed_frames,
+            DecodeError::Crc => &mut self.counters.crc_errors,
+            DecodeError::Partition => &mut self.stats.rx_drops,
         };
         count(counter, 1);
     }
 
-    pub(crate) fn count_recovery(&mut self, tally: Tally) {
+    pub(crate) fn count_recovery(&mut self, tally: RetransmitStats) {
         count(&mut self.counters.retransmissions, tally.retransmissions);
         count(&mut self.counters.timeouts, tally.timeouts);
     }

@@ -4,7 +4,7 @@
 //! has the value that the base interface implies.
 
 use ferrule_hw::Access;
-use ferrule_hw::cmd::Refusal;
+use ferrule_hw::cmd::CommandError;
 use ferrule_hw::extended::ConnectionAttributes;
 use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::{
@@ -16,16 +16,16 @@ use crate::limits::{ACK_TIMEOUT, RETRIES, RNR_RETRIES, RNR_TIMER, WINDOW};
 use crate::refusal::require;
 
 /// Refuses attributes that are beyond the device's limits. `port` is the port's active MTU.
-pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), Refusal> {
+pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), CommandError> {
     require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
     path_mtu(attributes, port).map(drop)
 }
 
 /// Returns the path MTU. It may exceed the port's MTU, as it does when rdma_cm connects to a port
 /// with a larger one. Whether such frames arrive then depends on the network.
-pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, Refusal> {
+pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, CommandError> {
     let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
-    (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(Refusal::Invalid)
+    (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(CommandError::Invalid)
 }
 
 pub(super) fn responder(

@@ -6,7 +6,7 @@
 use ferrule_hw::cmd::{QpState, Service};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::Format;
-use ferrule_transport::{ReceiveError, ResponderError, SendError, Violation};
+use ferrule_transport::{AccessError, ReceiveError, ResponderError, SendError};
 use tracing::debug;
 
 use super::{Qp, Transport};
@@ -36,7 +36,7 @@ impl Qp {
             .for_each(|ring| ring.read_record(memory));
         if self.queues.config.srqn.is_some() && before != QpState::Error {
             self.abandon_receive(resources, memory);
-            self.report(EventKind::LastReceive, resources, memory);
+            self.report(EventKind::LastWqeReached, resources, memory);
         }
     }
 
@@ -102,7 +102,7 @@ pub(super) fn event_for(error: ResponderError, format: Format) -> Option<EventKi
     match (error, format) {
         (ResponderError::InvalidRequest, _) => Some(EventKind::QpRequestError),
         // The request was valid, and the fault is local.
-        (ResponderError::Access(Violation::Unreachable), Format::Extended) => {
+        (ResponderError::Access(AccessError::Unreachable), Format::Extended) => {
             Some(EventKind::QpFatal)
         }
         (ResponderError::Access(_), _)

@@ -3,7 +3,7 @@
 //! The states of an iWARP QP, and its end of a connection (RFC 5040).
 
 use ferrule_hw::Access;
-use ferrule_hw::cmd::{IwarpState, QpState, Refusal};
+use ferrule_hw::cmd::{CommandError, IwarpState, QpState};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{ConnectIwarpQp, Start};
 use ferrule_hw::limits::MAX_READS;
@@ -14,7 +14,7 @@ use tracing::debug;
 use super::attributes;
 use super::error::event_for;
 use super::queues::QpContext;
-use super::send_queue::SendWqe;
+use super::send_queue::FetchedSendWqe;
 use super::{Qp, Transport};
 use crate::dma::Dma;
 use crate::payload::Payload;
@@ -22,10 +22,10 @@ use crate::port::count;
 use crate::refusal::require;
 use crate::resources::{ConnectionEvent, Resources};
 
-impl<'m, M: Dma> Host<SendWqe> for QpContext<'_, 'm, M> {
+impl<'m, M: Dma> Host<FetchedSendWqe> for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
-    fn queue(&mut self) -> impl SendQueue<SendWqe, Payload = Payload<'m>> {
+    fn queue(&mut self) -> impl SendQueue<FetchedSendWqe, Payload = Payload<'m>> {
         self.queues.context(self.resources, self.memory)
     }
 
@@ -41,7 +41,7 @@ impl Qp {
         state: IwarpState,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         use IwarpState::{Closing, Error, Idle, ReadyToReceive, Terminate};
         match (self.state, state) {
             (QpState::Reset | QpState::Init, Idle | ReadyToReceive) => {
@@ -51,7 +51,7 @@ impl Qp {
             (_, Closing | Terminate | Error) => {
                 self.change_state(QpState::Error, resources, memory)
             }
-            _ => return Err(Refusal::State),
+            _ => return Err(CommandError::State),
         }
         Ok(())
     }
@@ -63,9 +63,9 @@ impl Qp {
         handover: &ConnectIwarpQp,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         if !matches!(self.state, QpState::Reset | QpState::Init) {
-            return Err(Refusal::State);
+            return Err(CommandError::State);
         }
         require(handover.incoming_reads.max(handover.outgoing_reads) <= MAX_READS)?;
         self.change_state(QpState::ReadyToSend, resources, memory);
@@ -80,7 +80,7 @@ impl Qp {
                 Start::Wait => iwarp::Start::Wait,
             },
         });
-        self.transport = Transport::Iwarp(Box::new(endpoint.within(&resources.budget)));
+        self.transport = Transport::Iwarp(Box::new(endpoint.with_budget(&resources.budget)));
         resources
             .connection_events
             .push(ConnectionEvent::Connected(*handover));
@@ -101,7 +101,7 @@ impl Qp {
         &mut self,
         resources: &mut Resources,
         memory: &'m M,
-        act: impl FnOnce(&mut Endpoint<SendWqe>, &mut QpContext<'_, 'm, M>) -> T,
+        act: impl FnOnce(&mut Endpoint<FetchedSendWqe>, &mut QpContext<'_, 'm, M>) -> T,
     ) -> Option<T> {
         let Transport::Iwarp(endpoint) = &mut self.transport else {
             return None;
@@ -141,7 +141,7 @@ impl Qp {
     pub(crate) fn take_endpoint(
         &mut self,
         resources: &mut Resources,
-    ) -> Option<Box<Endpoint<SendWqe>>> {
+    ) -> Option<Box<Endpoint<FetchedSendWqe>>> {
         match std::mem::replace(&mut self.transport, Transport::Connected(None)) {
             Transport::Iwarp(mut endpoint) => {
                 let terminate = endpoint.take_terminate();
@@ -176,7 +176,7 @@ impl Qp {
     }
 
     /// Returns whether an incoming iWARP message is waiting for a receive WQE.
-    pub(crate) fn lacks_receive(&self) -> bool {
-        matches!(&self.transport, Transport::Iwarp(endpoint) if endpoint.lacks_receive())
+    pub(crate) fn is_waiting_for_receive(&self) -> bool {
+        matches!(&self.transport, Transport::Iwarp(endpoint) if endpoint.is_waiting_for_receive())
     }
 }

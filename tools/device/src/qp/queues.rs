@@ -2,8 +2,10 @@
 
 //! The SQ and the RQ of a QP.
 
-use ferrule_hw::cmd::{CreateQp, Refusal, Service, WorkRing};
-use ferrule_hw::extended::{CreateExtendedQp, FEATURE_CHAINS, FEATURE_HINTS, Format, Managed};
+use ferrule_hw::cmd::{CommandError, CreateQp, Service, WorkRing};
+use ferrule_hw::extended::{
+    CreateExtendedQp, FEATURE_CHAINS, FEATURE_DB_SUPPRESSION, Format, Managed,
+};
 
 use super::config::{QpConfig, QpOrigin};
 use crate::limits::{CAPABILITIES, LOG2_SHORT_RING};
@@ -14,7 +16,7 @@ use crate::resources::Resources;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::user_context::QueueOwner;
-use crate::work_queue::{ReceiveWqe, WorkQueue};
+use crate::work_queue::{FetchedReceiveWqe, WorkQueue};
 
 /// The SQ and the RQ of a QP, and the configuration that applies to them.
 pub(super) struct Queues {
@@ -25,7 +27,7 @@ pub(super) struct Queues {
     /// The QP or the SRQ whose PD applies to the SGEs of receive WQEs.
     pub(super) receive_accessor: Accessor,
     /// The receive WQE that an arriving message is filling.
-    pub(super) current: Option<ReceiveWqe>,
+    pub(super) current: Option<FetchedReceiveWqe>,
 }
 
 impl Queues {
@@ -34,7 +36,7 @@ impl Queues {
         extension: Option<&CreateExtendedQp>,
         origin: QpOrigin,
         srqs: &Table<Srq>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CommandError> {
         let (format, send_order, receive_order, srqn) = match extension {
             None => {
                 require(command.service != Service::Unreliable)?;
@@ -56,7 +58,7 @@ impl Queues {
         let mut receive = queue(&command.receive, receive_order, max_log2)?;
 
         let with = |feature| extension.filter(|_| origin.features & feature != 0);
-        if with(FEATURE_HINTS).is_some_and(|qp| qp.hints) {
+        if with(FEATURE_DB_SUPPRESSION).is_some_and(|qp| qp.db_suppression) {
             send.iter_mut()
                 .chain(&mut receive)
                 .for_each(WorkQueue::allow_suppression);
@@ -66,7 +68,7 @@ impl Queues {
         for (wanted, queue) in [(managed.send, &mut send), (managed.receive, &mut receive)] {
             if wanted {
                 require(command.service == Service::Reliable)?;
-                queue.as_mut().ok_or(Refusal::Invalid)?.manage();
+                queue.as_mut().ok_or(CommandError::Invalid)?.manage();
             }
         }
 
@@ -76,7 +78,7 @@ impl Queues {
             qp: Some(origin.serial),
         };
         let receive_accessor = match srqn {
-            Some(srqn) => srqs.get(srqn.0).ok_or(Refusal::Missing)?.accessor,
+            Some(srqn) => srqs.get(srqn.0).ok_or(CommandError::Missing)?.accessor,
             None => accessor,
         };
         require(accessor.privileged || !receive_accessor.privileged)?;

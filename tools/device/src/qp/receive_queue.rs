@@ -10,8 +10,8 @@ use ferrule_hw::limits::GRH_SIZE;
 use ferrule_hw::{Access, Key, Qpn, Sge};
 use ferrule_transport::datagram::Accepted;
 use ferrule_transport::{
-    Arrival, Atomic, Extent, Flush, Payload as _, ReceiveError, Remote, Right, Rkey, Target,
-    Trailer, Violation,
+    AccessError, AccessKind, Atomic, Flush, ImmOrInv, Payload as _, ReceiveError, RecvKind, Remote,
+    RemoteRange, Rkey, Target,
 };
 
 use super::queues::QpContext;
@@ -19,15 +19,15 @@ use super::status;
 use crate::dma::Dma;
 use crate::frame::Frame;
 use crate::payload::{Fragments, Payload};
-use crate::work_queue::{ReceiveWqe, WorkQueue, WqeError};
+use crate::work_queue::{FetchedReceiveWqe, WorkQueue, WqeError};
 
 impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// Returns the SGEs of the current WQE, if they have room for `length` bytes.
     fn buffers(&self, length: u32) -> Result<&[Sge], ReceiveError> {
         let buffers = (self.queues.current.as_ref()).and_then(|wqe| wqe.buffers.as_ref().ok());
-        let buffers = buffers.ok_or(ReceiveError::Protection(Violation::Unreachable))?;
+        let buffers = buffers.ok_or(ReceiveError::Protection(AccessError::Unreachable))?;
         (u64::from(length) <= buffers.length())
-            .then_some(buffers.elements())
+            .then_some(buffers.sges())
             .ok_or(ReceiveError::Length)
     }
 
@@ -35,7 +35,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     fn finish(&mut self) -> Completion {
         let wqe = self.queues.current.as_ref();
         let (source, index) = match self.queues.config.srqn {
-            Some(_) => (Source::Shared, wqe.map_or(0, |wqe| wqe.tag)),
+            Some(_) => (Source::Srq, wqe.map_or(0, |wqe| wqe.tag)),
             None => (Source::Receive, wqe.map_or(0, |wqe| wqe.index)),
         };
         self.queues.current = None;
@@ -47,7 +47,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             status: Status::Success,
             length: 0,
             value: 0,
-            sender: cqe::Sender::default(),
+            sender: cqe::DatagramSource::default(),
             timestamp: 0,
         }
     }
@@ -109,7 +109,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     ) -> Result<(), ReceiveError> {
         let payload = &frame.packet.payload;
         let length = GRH_SIZE + payload.length();
-        self.fill(0, &Payload::inline(&frame.route_header()), false)?;
+        self.fill(0, &Payload::inline(&frame.grh()), false)?;
         self.fill(GRH_SIZE, payload, true)?;
         let completion = Completion {
             opcode: accepted
@@ -117,7 +117,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
                 .map_or(Opcode::Receive, |_| Opcode::ReceiveImmediate),
             length,
             value: accepted.immediate.unwrap_or(0),
-            sender: cqe::Sender {
+            sender: cqe::DatagramSource {
                 qpn: Qpn(accepted.source.0),
                 service_level: frame.route.vlan.map_or(0, |tag| tag.priority),
                 network: Network::of(&frame.route.source),
@@ -130,7 +130,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     }
 }
 
-fn range(Extent { start, length }: Extent) -> Sge {
+fn range(RemoteRange { start, length }: RemoteRange) -> Sge {
     Sge {
         key: Key(start.key.0),
         address: start.address,
@@ -157,12 +157,12 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
             .map_err(ReceiveError::Protection)
     }
 
-    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
+    fn deliver(&mut self, arrival: RecvKind, length: u32, solicited: bool) {
         let (opcode, value) = match arrival {
-            Arrival::Send(Trailer::None) => (Opcode::Receive, 0),
-            Arrival::Send(Trailer::Immediate(value)) => (Opcode::ReceiveImmediate, value),
-            Arrival::Send(Trailer::Invalidate(key)) => (Opcode::ReceiveInvalidate, key.0),
-            Arrival::Write(value) => (Opcode::ReceiveWriteImmediate, value),
+            RecvKind::Send(ImmOrInv::None) => (Opcode::Receive, 0),
+            RecvKind::Send(ImmOrInv::Immediate(value)) => (Opcode::ReceiveImmediate, value),
+            RecvKind::Send(ImmOrInv::Invalidate(key)) => (Opcode::ReceiveInvalidate, key.0),
+            RecvKind::Write(value) => (Opcode::ReceiveWriteImmediate, value),
         };
         let completion = Completion {
             opcode,
@@ -174,7 +174,7 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     }
 
     fn reject(&mut self, error: ReceiveError) {
-        let malformed = |wqe: &ReceiveWqe| wqe.buffers == Err(WqeError::Malformed);
+        let malformed = |wqe: &FetchedReceiveWqe| wqe.buffers == Err(WqeError::Malformed);
         let status = match (error, self.queues.config.format) {
             (ReceiveError::Protection(_), Format::Extended)
                 if self.queues.current.as_ref().is_some_and(malformed) =>
@@ -190,40 +190,40 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
         self.report(completion, false);
     }
 
-    fn check(&mut self, extent: Extent, right: Right) -> Result<(), Violation> {
+    fn check(&mut self, extent: RemoteRange, right: AccessKind) -> Result<(), AccessError> {
         let right = match right {
-            Right::Read => Access::REMOTE_READ,
-            Right::Write => Access::REMOTE_WRITE,
+            AccessKind::Read => Access::REMOTE_READ,
+            AccessKind::Write => Access::REMOTE_WRITE,
         };
         self.view().check(range(extent), right)
     }
 
-    fn write(&mut self, to: Remote, payload: &Payload<'m>, last: bool) -> Result<(), Violation> {
+    fn write(&mut self, to: Remote, payload: &Payload<'m>, last: bool) -> Result<(), AccessError> {
         let length = payload.length();
-        let to = range(Extent { start: to, length });
+        let to = range(RemoteRange { start: to, length });
         (self.view()).write(&[to], 0, Access::REMOTE_WRITE, payload, last)
     }
 
-    fn read(&mut self, from: Extent) -> Result<Payload<'m>, Violation> {
+    fn read(&mut self, from: RemoteRange) -> Result<Payload<'m>, AccessError> {
         let mut fragments = Fragments::default();
         self.view()
             .resolve(range(from), Access::REMOTE_READ, &mut fragments)?;
         Ok(Payload::Borrowed(fragments, from.length))
     }
 
-    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {
+    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
         self.view().atomic(Key(word.key.0), word.address, atomic)
     }
 
-    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation> {
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), AccessError> {
         (self.view()).atomic_write(Key(word.key.0), word.address, value)
     }
 
-    fn flush(&mut self, flush: Flush) -> Result<(), Violation> {
+    fn flush(&mut self, flush: Flush) -> Result<(), AccessError> {
         self.view().flush(range(flush.extent), &flush)
     }
 
-    fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
+    fn invalidate(&mut self, key: Rkey) -> Result<(), AccessError> {
         self.resources
             .mrs
             .invalidate(self.queues.config.accessor, Key(key.0))

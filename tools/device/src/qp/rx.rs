@@ -44,7 +44,7 @@ impl Qp {
         match (packet.header.body, &mut connection.requester) {
             (Body::Unreliable(_), _) if !reliable => {
                 let responder = &mut connection.responder;
-                responder.receive(packet, &mut self.queues.context(resources, memory));
+                responder.receive(packet, 1, &mut self.queues.context(resources, memory));
                 count(&mut resources.port.stats.rx_drops, responder.take_dropped());
                 self.check_established(resources, memory);
                 // A UC responder sends no NAK, so it can fail at once.
@@ -64,22 +64,22 @@ impl Qp {
                 if duplicate && matches!(request, Request::Read(_)) {
                     connection.congestion.read_repeated();
                 }
-                connection.responder.receive_bundle(
+                connection.responder.receive(
                     packet,
                     frame.packets,
                     &mut self.queues.context(resources, memory),
                 );
             }
-            (Body::Response { .. } | Body::Congestion, Some(requester)) => {
+            (Body::Response { .. } | Body::Cnp, Some(requester)) => {
                 let (now, sender) = (resources.now, &mut self.queues.context(resources, memory));
-                requester.receive_bundle(now, packet, frame.packets, sender);
+                requester.receive(now, packet, frame.packets, sender);
             }
-            (Body::Congestion, None) => {}
+            (Body::Cnp, None) => {}
             (Body::Response { .. } | Body::Datagram { .. } | Body::Unreliable(_), _) => {
                 return false;
             }
         }
-        if packet.header.body == Body::Congestion {
+        if packet.header.body == Body::Cnp {
             connection.congestion.notified(resources.now);
         } else if Ecn::of(frame.route.traffic_class) == Ecn::Congested {
             connection.congestion.marked(resources.now);

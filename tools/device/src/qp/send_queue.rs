@@ -5,9 +5,11 @@
 use ferrule_hw::cmd::AddressVector;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
 use ferrule_hw::extended::{Control, Format};
-use ferrule_hw::sqe::{Operation, SendEntry};
+use ferrule_hw::sqe::{Operation, SendWqe};
 use ferrule_hw::{Access, Sge};
-use ferrule_transport::{self as transport, Mtu, Packet, SendError, SendQueue, Work, datagram};
+use ferrule_transport::{
+    self as transport, Mtu, Packet, SendError, SendQueue, WorkRequest, datagram,
+};
 use tracing::debug;
 
 use super::queues::QpContext;
@@ -19,12 +21,12 @@ use crate::port::count;
 
 /// The device's own copy of a send WQE, from when it is fetched until it completes.
 #[derive(Debug)]
-pub(crate) struct SendWqe {
+pub(crate) struct FetchedSendWqe {
     index: u16,
-    entry: Result<SendEntry, SendError>,
+    entry: Result<SendWqe, SendError>,
 }
 
-impl SendWqe {
+impl FetchedSendWqe {
     fn operation(&self) -> Result<&Operation, SendError> {
         self.entry
             .as_ref()
@@ -37,7 +39,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// Consumes the next WQE. If `may_stall` is set, a WAIT that is not yet satisfied stays in the
     /// SQ.
     #[inline]
-    fn take(&mut self, may_stall: bool) -> Option<SendWqe> {
+    fn take(&mut self, may_stall: bool) -> Option<FetchedSendWqe> {
         let queue = self
             .queues
             .send
@@ -65,11 +67,11 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
         count(&mut self.resources.port.stats.tx_requests, 1);
         let index = queue.take(slots);
         queue.set_busy(true);
-        Some(SendWqe { index, entry })
+        Some(FetchedSendWqe { index, entry })
     }
 
     /// Consumes the next WQE, if it may start.
-    pub(super) fn pop(&mut self) -> Option<SendWqe> {
+    pub(super) fn pop(&mut self) -> Option<FetchedSendWqe> {
         self.take(true)
     }
 
@@ -88,11 +90,11 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             Operation::Send { payload, .. }
             | Operation::Write { payload, .. }
             | Operation::Datagram { payload, .. } => payload
-                .elements()
+                .sges()
                 .try_for_each(|sge| view.check(sge, Access::LOCAL_READ)),
-            Operation::Read { into, .. } => view.check_buffers(into.elements()),
+            Operation::Read { into, .. } => view.check_buffers(into.sges()),
             Operation::Atomic { into, .. } => view.check(*into, Access::LOCAL_WRITE),
-            Operation::Control(Control::Keep { into, .. }) => match into.length {
+            Operation::Control(Control::MinMax { into, .. }) => match into.length {
                 0 | transport::Atomic::SIZE => view.check(*into, Access::LOCAL_WRITE),
                 _ => return Err(SendError::LocalLength),
             },
@@ -112,7 +114,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// Returns the address vector and the single packet for a UD send.
     pub(super) fn send_datagram(
         &mut self,
-        wqe: &SendWqe,
+        wqe: &FetchedSendWqe,
         endpoint: &mut datagram::Endpoint,
         mtu: Mtu,
     ) -> Result<(AddressVector, Packet<Payload<'m>>), SendError> {
@@ -130,7 +132,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             .port
             .path(to.ahn, self.queues.config.accessor.pdn);
         let path = path.ok_or(SendError::LocalOperation)?;
-        let work = datagram::Work {
+        let work = datagram::WorkRequest {
             destination: transport::Qpn(to.qpn.0),
             qkey: to.qkey,
             immediate: *immediate,
@@ -162,7 +164,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             Control::Enable { qpn, side, count } => {
                 (self.resources.chains).enable(self.queues.config.accessor.pdn, qpn, side, count)
             }
-            Control::Keep {
+            Control::MinMax {
                 extreme,
                 word,
                 value,
@@ -192,10 +194,10 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     }
 }
 
-impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
+impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
-    fn fetch(&mut self) -> Option<(SendWqe, Result<Work, SendError>)> {
+    fn fetch(&mut self) -> Option<(FetchedSendWqe, Result<WorkRequest, SendError>)> {
         let wqe = self.pop()?;
         let work = match &wqe.entry {
             Ok(entry) => self
@@ -208,7 +210,7 @@ impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
 
     fn gather(
         &mut self,
-        wqe: &SendWqe,
+        wqe: &FetchedSendWqe,
         offset: u32,
         length: u32,
     ) -> Result<Payload<'m>, SendError> {
@@ -227,14 +229,14 @@ impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
         let (mut fragments, part) = (Fragments::default(), (offset, length));
         (self
             .view()
-            .resolve_list(payload.elements(), part, Access::LOCAL_READ, &mut fragments))
+            .resolve_list(payload.sges(), part, Access::LOCAL_READ, &mut fragments))
         .map_err(SendError::LocalProtection)?;
         Ok(Payload::Borrowed(fragments, length))
     }
 
     fn scatter(
         &mut self,
-        wqe: &SendWqe,
+        wqe: &FetchedSendWqe,
         offset: u32,
         payload: &Payload<'m>,
         last: bool,
@@ -245,20 +247,20 @@ impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
         else {
             return Err(SendError::BadResponse);
         };
-        self.write_local(into.elements(), offset, payload, last)?;
+        self.write_local(into.sges(), offset, payload, last)?;
         invalidate
             .filter(|_| last)
             .map_or(Ok(()), |key| self.invalidate_local(key))
     }
 
-    fn store(&mut self, wqe: &SendWqe, original: u64) -> Result<(), SendError> {
+    fn store(&mut self, wqe: &FetchedSendWqe, original: u64) -> Result<(), SendError> {
         let Operation::Atomic { into, .. } = *wqe.operation()? else {
             return Err(SendError::BadResponse);
         };
         self.write_local(&[into], 0, &Payload::inline(&original.to_le_bytes()), true)
     }
 
-    fn execute(&mut self, wqe: &SendWqe) -> Result<(), SendError> {
+    fn execute(&mut self, wqe: &FetchedSendWqe) -> Result<(), SendError> {
         match wqe.operation()? {
             Operation::Register(request) => (self.resources.mrs)
                 .fast_register(self.queues.config.accessor, request)
@@ -272,7 +274,7 @@ impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
         }
     }
 
-    fn complete(&mut self, wqe: SendWqe, result: Result<(), SendError>) {
+    fn complete(&mut self, wqe: FetchedSendWqe, result: Result<(), SendError>) {
         let qpn = self.queues.config.qpn;
         if let Some(queue) = &mut self.queues.send {
             queue.set_busy(false);
@@ -297,7 +299,7 @@ impl<'m, M: Dma> SendQueue<SendWqe> for QpContext<'_, 'm, M> {
             ),
             length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
             value: 0,
-            sender: cqe::Sender::default(),
+            sender: cqe::DatagramSource::default(),
             timestamp: 0,
         };
         self.resources

@@ -2,7 +2,7 @@
 
 //! The state machine of a QP (section 10.3.1).
 
-use ferrule_hw::cmd::{ModifyQp, QpState, QpStatus, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, ModifyQp, QpState, QpStatus, Service};
 use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
 use ferrule_transport::{self as transport, Budget, Mtu, Psn, Requester, Responder};
 
@@ -36,8 +36,8 @@ impl Connection {
         change: &ModifyQp,
         requested: &ConnectionAttributes,
         port: Mtu,
-    ) -> Result<Self, Refusal> {
-        let (path, peer) = change.path.zip(change.peer).ok_or(Refusal::Invalid)?;
+    ) -> Result<Self, CommandError> {
+        let (path, peer) = change.path.zip(change.peer).ok_or(CommandError::Invalid)?;
         let peer = transport::Qpn(peer.0);
         let mtu = attributes::path_mtu(requested, port)?;
         let service = match service {
@@ -74,10 +74,10 @@ impl Connection {
         match (from, to, &mut self.requester) {
             (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
                 let psn = Psn::new(change.send_psn.unwrap_or(0));
-                *place = Some(Requester::new(config, psn).within(budget));
+                *place = Some(Requester::new(config, psn).with_budget(budget));
             }
             (QpState::SendError, QpState::ReadyToSend, Some(failed)) => {
-                *failed = Requester::new(config, failed.psn()).within(budget);
+                *failed = Requester::new(config, failed.psn()).with_budget(budget);
             }
             (QpState::SendDrained, QpState::SendDrained, Some(requester)) => {
                 requester.reconfigure(config);
@@ -95,10 +95,10 @@ impl Qp {
         extension: Option<&ModifyExtendedQp>,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let (from, to) = (self.state, change.state.unwrap_or(self.state));
         if change.state.is_some() && !is_allowed(from, to) {
-            return Err(Refusal::State);
+            return Err(CommandError::State);
         }
         change.path.as_ref().map_or(Ok(()), check_path)?;
         let (config, mut requested) = (self.queues.config, self.attributes);

@@ -7,7 +7,7 @@
 
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::Format;
-use ferrule_transport::{ReceiveError, SendError, Violation};
+use ferrule_transport::{AccessError, ReceiveError, SendError};
 
 pub(super) fn of_send(error: SendError, format: Format) -> Status {
     match error {
@@ -64,13 +64,13 @@ fn nearest_receive(error: ReceiveError) -> Status {
     }
 }
 
-fn local(violation: Violation) -> Status {
+fn local(violation: AccessError) -> Status {
     match violation {
-        Violation::Key => Status::LocalKey,
-        Violation::Domain => Status::LocalDomain,
-        Violation::Bounds => Status::LocalRange,
-        Violation::Wrap => Status::LocalWrap,
-        Violation::Rights => Status::LocalRights,
-        Violation::Unreachable => Status::General,
+        AccessError::Key => Status::LocalKey,
+        AccessError::Domain => Status::LocalDomain,
+        AccessError::Bounds => Status::LocalRange,
+        AccessError::Wrap => Status::LocalWrap,
+        AccessError::Rights => Status::LocalRights,
+        AccessError::Unreachable => Status::General,
     }
 }

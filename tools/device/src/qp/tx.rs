@@ -65,12 +65,14 @@ impl Qp {
             return Step::Idle;
         };
         let now = resources.now;
-        let progress = requester.transmit_bundle(
+        let progress = requester.transmit(
             now,
             max_packets,
             &mut self.queues.context(resources, memory),
         );
-        resources.port.count_recovery(requester.take_tally());
+        resources
+            .port
+            .count_recovery(requester.take_retransmit_stats());
         match progress {
             Progress::Packet(mut packet) => {
                 // Under the rate limit, the next packet may leave only after the ACK timeout has
@@ -110,7 +112,7 @@ impl Qp {
                 psn: Psn::default(),
                 solicited: false,
                 ack_request: false,
-                body: Body::Congestion,
+                body: Body::Cnp,
             };
             let payload = Payload::default();
             return resources.port.frame(
@@ -128,7 +130,7 @@ impl Qp {
         }
         let Some(packet) = connection
             .responder
-            .transmit_bundle(max_packets, &mut self.queues.context(resources, memory))
+            .transmit(max_packets, &mut self.queues.context(resources, memory))
         else {
             return Step::Idle;
         };

@@ -6,10 +6,10 @@
 use ferrule_hw::cmd::Service;
 use ferrule_hw::extended::Control;
 use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::sqe::{self, Extra, MAX_BLOCKS, Operation, SendEntry};
+use ferrule_hw::sqe::{self, MAX_BLOCKS, Operation, SendExtra, SendWqe};
 use ferrule_hw::{Malformed, extended};
 use ferrule_transport::{
-    self as transport, Extent, Fence, Rkey, SendError, Trailer, Violation, Work,
+    self as transport, AccessError, Fence, ImmOrInv, RemoteRange, Rkey, SendError, WorkRequest,
 };
 
 use crate::dma::{Dma, Fault};
@@ -17,14 +17,14 @@ use crate::work_queue::WorkQueue;
 
 /// The number of words in the longest base WQE. Few extended WQEs use more.
 const BASE_WORDS: usize = MAX_BLOCKS as usize * BLOCK_WORDS;
-const UNREACHABLE: SendError = SendError::LocalProtection(Violation::Unreachable);
+const UNREACHABLE: SendError = SendError::LocalProtection(AccessError::Unreachable);
 
 /// Decodes the next WQE of a base SQ. Also returns the number of blocks (WQEBBs) to consume for it.
 pub(super) fn read_base(
     queue: &WorkQueue,
     service: Service,
     memory: &impl Dma,
-) -> (u16, Result<SendEntry, SendError>) {
+) -> (u16, Result<SendWqe, SendError>) {
     // If the SQ cannot be read, there is no telling where its other WQEs start, so all are
     // consumed.
     let lost = (u16::MAX, Err(UNREACHABLE));
@@ -40,7 +40,7 @@ pub(super) fn read_base(
     if queue.peek(memory, 1, rest).is_err() {
         return lost;
     }
-    let entry = SendEntry::decode(&words, service);
+    let entry = SendWqe::decode(&words, service);
     (blocks, entry.map_err(|_| SendError::LocalOperation))
 }
 
@@ -49,7 +49,7 @@ pub(super) fn read_extended(
     queue: &WorkQueue,
     service: Service,
     memory: &impl Dma,
-) -> Result<SendEntry, SendError> {
+) -> Result<SendWqe, SendError> {
     let decode = |words: &[u64]| extended::decode_send(words, service);
     match queue.decode::<BASE_WORDS, _>(memory, decode, Result::is_ok) {
         Ok(Ok(entry)) => Ok(entry),
@@ -77,16 +77,16 @@ pub(super) fn length_of(operation: &Operation) -> u32 {
 }
 
 /// Converts a WQE of a connected QP to the transport's description of it.
-pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
+pub(super) fn describe(entry: &SendWqe) -> Result<WorkRequest, SendError> {
     let remote = |place: sqe::Remote| transport::Remote {
         key: Rkey(place.key.0),
         address: place.address,
     };
     let operation = match entry.operation {
         Operation::Send { extra, .. } => transport::Operation::Send(match extra {
-            Extra::None => Trailer::None,
-            Extra::Immediate(value) => Trailer::Immediate(value),
-            Extra::Invalidate(key) => Trailer::Invalidate(Rkey(key.0)),
+            SendExtra::None => ImmOrInv::None,
+            SendExtra::Immediate(value) => ImmOrInv::Immediate(value),
+            SendExtra::Invalidate(key) => ImmOrInv::Invalidate(Rkey(key.0)),
         }),
         Operation::Write { to, immediate, .. } => {
             transport::Operation::Write(remote(to), immediate)
@@ -105,13 +105,13 @@ pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
             transport::Operation::AtomicWrite(remote(to), value)
         }
         Operation::Flush(flush) => transport::Operation::Flush(transport::Flush {
-            extent: Extent {
+            extent: RemoteRange {
                 start: remote(flush.start),
                 length: flush.length,
             },
             global: flush.global,
             persistent: flush.persistent,
-            whole_region: flush.whole_region,
+            whole_mr: flush.whole_mr,
         }),
         Operation::Register(_)
         | Operation::Invalidate(_)
@@ -123,11 +123,11 @@ pub(super) fn describe(entry: &SendEntry) -> Result<Work, SendError> {
         // An earlier work request needs its keys again if it is retransmitted.
         Operation::Invalidate(_) => Fence::All,
         // ENABLE, MAX and MIN act on the results of earlier work requests.
-        Operation::Control(Control::Enable { .. } | Control::Keep { .. }) => Fence::All,
+        Operation::Control(Control::Enable { .. } | Control::MinMax { .. }) => Fence::All,
         _ if entry.fence => Fence::Reads,
         _ => Fence::None,
     };
-    Ok(Work {
+    Ok(WorkRequest {
         operation,
         length: length_of(&entry.operation),
         solicited: entry.solicited,

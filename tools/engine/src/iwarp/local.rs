@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 
 use ferrule_device::Sleep;
 use ferrule_transport::Payload as _;
-use ferrule_transport::iwarp::{Output, Receipt};
+use ferrule_transport::iwarp::{Output, ReceiveOutcome};
 
 use super::MAX_PAYLOAD;
 use crate::link::{QpRef, Quantum, Round};
@@ -40,7 +40,7 @@ fn transfer(round: &mut Round<'_>, from: QpRef, to: QpRef) -> Option<u32> {
         Output::Local => return Some(0),
         Output::Segment(segment) => segment,
     };
-    if round.devices[to.dev].receive_segment(to.qpn, &segment, target) != Receipt::Taken {
+    if round.devices[to.dev].receive_segment(to.qpn, &segment, target) != ReceiveOutcome::Taken {
         return None;
     }
     let length = segment.payload.length();

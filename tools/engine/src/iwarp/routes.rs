@@ -41,7 +41,7 @@ impl ConnectionKey {
     /// Returns the key that the other end of the connection has.
     fn reversed(self) -> Self {
         Self {
-            tuple: self.tuple.mirror(),
+            tuple: self.tuple.reversed(),
             send_next: self.receive_next,
             receive_next: self.send_next,
         }
@@ -200,7 +200,7 @@ impl Iwarp {
         round.kind == LinkKind::Local
             && is_quiet
             && others.any(|(other, device)| {
-                device.is_running() && other.offload.watches(key.tuple.mirror())
+                device.is_running() && other.offload.watches(key.tuple.reversed())
             })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrule_device::Payload;
 use ferrule_transport::Payload as _;
-use ferrule_transport::iwarp::{Output, Receipt, Segment, mpa};
+use ferrule_transport::iwarp::{Output, ReceiveOutcome, Segment, mpa};
 use ferrule_transport::tcp::{Offload, Status, Stream, StreamId};
 
 use super::{Iwarp, MAX_PAYLOAD};
@@ -78,9 +78,9 @@ impl Iwarp {
             let payload = Payload::of(&mut bytes[fpdu.payload]);
             let receipt = device.receive_segment(qpn, &Segment { header, payload }, memory);
             match receipt {
-                Receipt::Taken => stream.consume(size),
-                Receipt::Wait => break true,
-                Receipt::Refused => return,
+                ReceiveOutcome::Taken => stream.consume(size),
+                ReceiveOutcome::Wait => break true,
+                ReceiveOutcome::Refused => return,
             }
         };
         device.acknowledge(qpn, stream.acknowledged(), memory);

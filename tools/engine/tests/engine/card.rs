@@ -6,14 +6,14 @@
 use ferrule_device::{Profile, Variation};
 use ferrule_engine::Request;
 use ferrule_hw::cmd::{
-    Capabilities, ConfigureDevice, DeregisterRegion, DestroyQp, Doorbells, IwarpState,
-    ModifyIwarpQp, QpState, QueryDevice, QueryFirmware, Reflush, Refusal, RegionKind,
+    Capabilities, CommandError, ConfigureDevice, DeregisterRegion, DestroyQp, Doorbells,
+    IwarpState, ModifyIwarpQp, MrType, QpState, QueryDevice, QueryFirmware, Reflush,
     RegisterRegion, Reply, Service,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::doorbell::{self, CompletionDoorbell};
 use ferrule_hw::regs::{self, Protocol};
-use ferrule_hw::sqe::{Operation, Registration};
+use ferrule_hw::sqe::{FastRegistration, Operation};
 use ferrule_hw::{Key, Sge};
 use ferrule_testing::base::{ALLOC_DOORBELLS, Privilege, Qp, connect};
 use ferrule_testing::guest::{ACCESS_ALL, ENABLE_EXTENSIONS, Guest, pattern, refused};
@@ -41,12 +41,12 @@ fn assert_violation(guest: &Guest, text: &str) {
 
 /// Rings a receive doorbell at the address that the stock provider uses with the upstream driver.
 fn ring_receive(qp: &Qp<'_>, word: [u64; 1]) {
-    let offset = qp.pages.rung_for_receives().offset() + doorbell::receive_offset(qp.qpn);
+    let offset = qp.pages.rq_doorbell_page().offset() + doorbell::receive_offset(qp.qpn);
     qp.guest.ring_doorbell(offset, word);
 }
 
 fn ring_arm(qp: &Qp<'_>, word: [u64; 1]) {
-    let offset = qp.pages.rung_for_completions().offset() + doorbell::completion_offset(qp.cq.cqn);
+    let offset = qp.pages.cq_doorbell_page().offset() + doorbell::completion_offset(qp.cq.cqn);
     qp.guest.ring_doorbell(offset, word);
 }
 
@@ -109,7 +109,7 @@ fn each_wrong_doorbell_is_reported() {
         (
             |qp| {
                 qp.guest.ring_doorbell(
-                    qp.pages.rung_for_completions().offset() + 4088,
+                    qp.pages.cq_doorbell_page().offset() + 4088,
                     qp.write_arm_record(false),
                 )
             },
@@ -216,11 +216,11 @@ fn a_fast_reg_mr_is_deregistered_with_its_current_key() {
         let [a, b] = guests_on(CARD);
         let [qp, _] = connect(&a, &b, Privilege::Kernel);
         let region = RegisterRegion {
-            kind: RegionKind::Fast,
+            kind: MrType::Fast,
             ..a.mr_command(8, ACCESS_ALL)
         };
         a.exec(region);
-        let registration = Registration {
+        let registration = FastRegistration {
             page_shift: None,
             key: Key::new(region.key.index(), 0x50),
             start: region.start,
@@ -272,7 +272,7 @@ fn doorbell_pages_are_counted_in_the_size_that_the_driver_gives() {
         let smaller = ConfigureDevice {
             page_shift: Some(12),
         };
-        assert_eq!(a.try_exec(smaller), refused(Refusal::Busy));
+        assert_eq!(a.try_exec(smaller), refused(CommandError::Busy));
     }
 }
 
@@ -289,7 +289,7 @@ fn a_card_without_extend_db_rejects_doorbell_allocation() {
             .unwrap()
             .context_doorbells
     );
-    assert_eq!(a.try_exec(ALLOC_DOORBELLS), refused(Refusal::Invalid));
+    assert_eq!(a.try_exec(ALLOC_DOORBELLS), refused(CommandError::Invalid));
     assert_violation(&a, "EXTEND_DB");
 }
 
@@ -331,10 +331,10 @@ fn a_destroy_command_succeeds_at_the_third_attempt() {
     let [a, _] = card_with(Variation::RefusedDestroy);
     let key = a.alloc_mr(8).key;
     let outcomes = [(); 4].map(|()| a.try_exec(DeregisterRegion { key }));
-    let busy = refused(Refusal::Busy);
+    let busy = refused(CommandError::Busy);
     assert_eq!(
         outcomes,
-        [busy, busy, Ok([0; 2]), refused(Refusal::Missing)]
+        [busy, busy, Ok([0; 2]), refused(CommandError::Missing)]
     );
 }
 

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use ferrule_device::REGISTER_BAR_SIZE;
 use ferrule_engine::Request;
 use ferrule_hw::cmd::{
-    Capabilities, Command, ConfigureDevice, CreateCq, CreateQp, DeregisterRegion, DestroyCq,
-    DestroyEq, DestroyQp, Doorbells, EqKind, FreeDoorbells, GetStats, Network, QpDoorbells,
-    QueryDevice, Refusal, RegisterRegion, Service, SetGid, WorkRing,
+    Capabilities, Command, CommandError, ConfigureDevice, CreateCq, CreateQp, DeregisterRegion,
+    DestroyCq, DestroyEq, DestroyQp, Doorbells, EqKind, FreeDoorbells, GetStats, Network,
+    QpDoorbells, QueryDevice, RegisterRegion, Service, SetGid, WorkRing,
 };
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Cqn, DmaAddress, Eqn, Key, Qpn, regs};
@@ -46,26 +46,26 @@ fn bad_commands_are_refused_and_change_nothing() {
         ..new
     };
     let region = a.mr_command(8192, ACCESS_ALL);
-    let cases: &[(Command, Refusal)] = &[
-        (qp.cq.into(), Refusal::Exists),
-        (qp.created.into(), Refusal::Exists),
-        (CreateCq { eqn: Eqn(0), ..cq }.into(), Refusal::Missing),
+    let cases: &[(Command, CommandError)] = &[
+        (qp.cq.into(), CommandError::Exists),
+        (qp.created.into(), CommandError::Exists),
+        (CreateCq { eqn: Eqn(0), ..cq }.into(), CommandError::Missing),
         (
             CreateCq {
                 page_order: 0,
                 ..cq
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (CreateCq { offset: 8, ..cq }.into(), Refusal::Invalid),
+        (CreateCq { offset: 8, ..cq }.into(), CommandError::Invalid),
         (
             CreateCq {
                 doorbell: Some(regs::KERNEL_COMPLETION_PAGE),
                 ..cq
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             ring(WorkRing {
@@ -73,7 +73,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new.send
             })
             .into(),
-            Refusal::Missing,
+            CommandError::Missing,
         ),
         (
             ring(WorkRing {
@@ -81,7 +81,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new.send
             })
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             ring(WorkRing {
@@ -89,7 +89,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new.send
             })
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             ring(WorkRing {
@@ -98,16 +98,16 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new.send
             })
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (rung_on(other.pages.send).into(), Refusal::Invalid),
+        (rung_on(other.pages.send).into(), CommandError::Invalid),
         (
             RegisterRegion { pages: 1, ..region }.into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion { start: 1, ..region }.into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion {
@@ -115,7 +115,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..region
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion {
@@ -124,7 +124,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..region
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion {
@@ -133,14 +133,17 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..region
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             DeregisterRegion { key: region.key }.into(),
-            Refusal::Missing,
+            CommandError::Missing,
         ),
-        (DestroyQp { qpn: Qpn(u32::MAX) }.into(), Refusal::Missing),
-        (DestroyCq { cqn: qp.cq.cqn }.into(), Refusal::Busy),
+        (
+            DestroyQp { qpn: Qpn(u32::MAX) }.into(),
+            CommandError::Missing,
+        ),
+        (DestroyCq { cqn: qp.cq.cqn }.into(), CommandError::Busy),
         (
             DestroyEq {
                 vector: 0,
@@ -148,9 +151,9 @@ fn bad_commands_are_refused_and_change_nothing() {
                 kind: EqKind::Completion,
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (free(qp.pages).into(), Refusal::Busy),
+        (free(qp.pages).into(), CommandError::Busy),
         (
             SetGid {
                 index: 32,
@@ -159,14 +162,14 @@ fn bad_commands_are_refused_and_change_nothing() {
                 gid: [1; 16],
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             ConfigureDevice {
                 page_shift: Some(17),
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             GetStats {
@@ -174,7 +177,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 length: 8,
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             GetStats {
@@ -182,19 +185,22 @@ fn bad_commands_are_refused_and_change_nothing() {
                 length: 256,
             }
             .into(),
-            Refusal::Fault,
+            CommandError::Fault,
         ),
     ];
     for (command, refusal) in cases {
         assert_eq!(a.try_exec(*command), refused(*refusal), "{command:x?}");
     }
-    assert_eq!(a.try_exec_raw(&[u64::MAX; 16]), refused(Refusal::Invalid));
+    assert_eq!(
+        a.try_exec_raw(&[u64::MAX; 16]),
+        refused(CommandError::Invalid)
+    );
 
     a.exec(region);
     a.exec(DestroyQp { qpn: qp.qpn });
     a.exec(DestroyCq { cqn: qp.cq.cqn });
     a.exec(free(qp.pages));
-    assert_eq!(a.try_exec(free(qp.pages)), refused(Refusal::Missing));
+    assert_eq!(a.try_exec(free(qp.pages)), refused(CommandError::Missing));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ferrule_engine::Request;
-use ferrule_hw::cmd::{DestroyCq, DestroyQp, QpState, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, DestroyCq, DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{EventDoorbell, WorkDoorbell};
 use ferrule_hw::eqe::EventKind;
@@ -109,7 +109,7 @@ fn an_overrun_keeps_the_cqes_and_fails_every_active_qp() {
     assert_eq!((indices(cq.poll()), cq.poll()), (vec![0, 1], vec![]));
     // A message whose CQE was lost is not acknowledged.
     assert_eq!(ours.poll_statuses(), [Status::Success; 2]);
-    assert_eq!(cq.resize(8), refused(Refusal::State));
+    assert_eq!(cq.resize(8), refused(CommandError::State));
 
     let [_, late] = connect_pair([Qp::new(&a, Service::Reliable), unused]);
     late.post_send(rdma_write(Sge::default(), Sge::default()));
@@ -121,7 +121,7 @@ fn a_consumer_index_ahead_of_the_producer_frees_nothing() {
     let [a, _] = guests();
     let cq = Cq::new(&a, 4);
     cq.set_consumer_record(5);
-    assert_eq!(cq.resize(8), refused(Refusal::Invalid));
+    assert_eq!(cq.resize(8), refused(CommandError::Invalid));
     CqeSource::new(&cq).complete(5);
     assert_eq!(a.async_events(), [(EventKind::CqError, cq.cqn.0)]);
 }
@@ -170,7 +170,7 @@ fn a_long_resize_keeps_the_cqes_that_arrive_meanwhile() {
     source.complete(4000);
     // The CQEs fit in the new size when the command starts, but not when it would end.
     source.ring_doorbell(200);
-    assert_eq!(cq.resize(4096), refused(Refusal::Invalid));
+    assert_eq!(cq.resize(4096), refused(CommandError::Invalid));
     source.ring_doorbell(1000);
     cq.resize(16_384).unwrap();
     assert_eq!(indices(cq.poll()), Vec::from_iter(0..5200));
@@ -187,7 +187,7 @@ fn sabotage_counts_a_long_resize_as_one_command() {
     source.complete(4000);
     order(&a, REFUSE, 1);
     cq.resize(16_384).unwrap();
-    assert_eq!(cq.resize(4096), refused(Refusal::Exhausted));
+    assert_eq!(cq.resize(4096), refused(CommandError::Exhausted));
     assert_eq!(indices(cq.poll()), Vec::from_iter(0..4000));
 }
 
@@ -200,10 +200,14 @@ fn a_refused_resize_changes_nothing() {
         QueueBuffer::new(&a, Depth::fixed::<8>()).ring,
     );
     source.complete(5);
-    assert_eq!(cq.resize(4), refused(Refusal::Invalid));
+    assert_eq!(cq.resize(4), refused(CommandError::Invalid));
     for (cqn, ring, refusal) in [
-        (Cqn(999), ring, Refusal::Missing),
-        (cq.cqn, PagedRing { pages: 1, ..ring }, Refusal::Invalid),
+        (Cqn(999), ring, CommandError::Missing),
+        (
+            cq.cqn,
+            PagedRing { pages: 1, ..ring },
+            CommandError::Invalid,
+        ),
         (
             cq.cqn,
             PagedRing {
@@ -211,7 +215,7 @@ fn a_refused_resize_changes_nothing() {
                 pages: u16::MAX,
                 ..ring
             },
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             cq.cqn,
@@ -219,7 +223,7 @@ fn a_refused_resize_changes_nothing() {
                 address: DmaAddress(8),
                 ..ring
             },
-            Refusal::Fault,
+            CommandError::Fault,
         ),
     ] {
         assert_eq!(a.try_exec(ResizeCq { cqn, ring }), refused(refusal));
@@ -345,7 +349,7 @@ fn a_delayed_event_is_raised_by_new_moderation_and_dropped_with_its_cq() {
             count: 0,
             period: 0
         }),
-        refused(Refusal::Missing)
+        refused(CommandError::Missing)
     );
 }
 

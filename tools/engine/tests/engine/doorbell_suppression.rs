@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ferrule_hw::cmd::{DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Source, Status};
 use ferrule_hw::doorbell::EventDoorbell;
-use ferrule_hw::extended::{Enable, FEATURE_EVENT_HINTS};
+use ferrule_hw::extended::{Enable, FEATURE_EQ_DB_SUPPRESSION};
 use ferrule_hw::regs;
 use ferrule_testing::extended::{Cq, Qp, connect};
 use ferrule_testing::guest::{CEQ, Guest};
@@ -18,7 +18,9 @@ use ferrule_testing::wr::{rdma_write, send};
 use super::chains::machine::{SETUPS, connect_pair};
 
 fn suppressing_qp(guest: &Guest) -> Qp<'_> {
-    Qp::with(&Cq::new(guest, 64), Service::Reliable, |qp| qp.hints = true)
+    Qp::with(&Cq::new(guest, 64), Service::Reliable, |qp| {
+        qp.db_suppression = true
+    })
 }
 
 fn suppressed(qp: &Qp<'_>) -> [bool; 2] {
@@ -135,7 +137,7 @@ fn no_interrupt_is_lost_when_eq_doorbells_are_suppressed() {
     );
     connect_pair([&ours, &theirs]);
     a.exec(Enable {
-        features: FEATURE_EVENT_HINTS,
+        features: FEATURE_EQ_DB_SUPPRESSION,
     });
     let (record, mut rng) = (a.ceq_record(), Rng::with_seed(1));
     let (mut raised, mut consumer, mut skipped) = (0, 0_u16, 0);

@@ -7,7 +7,7 @@ use ferrule_hw::cmd::{DestroyCq, DestroyQp, QueryDevice};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::doorbell::{CompletionDoorbell, EventDoorbell};
 use ferrule_hw::eqe::EventKind;
-use ferrule_hw::sqe::SendEntry;
+use ferrule_hw::sqe::SendWqe;
 use ferrule_hw::{Cqn, Sge, regs};
 use ferrule_testing::base::{Privilege, connect};
 use ferrule_testing::guest::{CEQ, EQ_DEPTH, Guest, PAGE};
@@ -81,7 +81,7 @@ fn a_solicited_arm_waits_for_a_solicited_or_error_cqe() {
     a.run_until_idle();
     theirs.arm(true);
     assert_eq!(b.completion_events(0).len(), 0);
-    ours.post_wqe(SendEntry {
+    ours.post_wqe(SendWqe {
         solicited: true,
         ..entry
     });

@@ -9,10 +9,10 @@ use ferrule_hw::cmd::{
 };
 use ferrule_hw::extended::{
     AllocWindow, AttachGroup, CreateSrq, DestroySrq, DetachGroup, ModerateCq, ModifyExtendedQp,
-    ModifySrq, QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq, WindowKind,
+    ModifySrq, MwType, QuerySrq, RegisterExtendedRegion, ReregisterRegion, ResizeCq,
 };
 use ferrule_hw::ring::Depth;
-use ferrule_hw::sqe::{Binding, Extra, Operation, Payload, Scatter};
+use ferrule_hw::sqe::{MwBind, Operation, Payload, ScatterList, SendExtra};
 use ferrule_hw::{Access, Cqn, DmaAddress, Key, Qpn, Sge, Srqn};
 use ferrule_testing::extended::{
     Cq, Qp, QueueBuffer, Srq, alloc_extended_mr, connect, connect_pair,
@@ -63,11 +63,11 @@ impl<'g> ExtendedSeeds<'g> {
             alloc_extended_mr(a, 9000, Access(0x7f)),
             a.scattered_sges(200),
         );
-        let [one, two] = [WindowKind::Type1, WindowKind::Type2].map(|kind| binding(a, kind, whole));
-        let bound = |binding: Binding| Key::new(binding.window.index(), binding.tag);
-        let (payload, extra) = (gather(&buffers), Extra::None);
+        let [one, two] = [MwType::Type1, MwType::Type2].map(|kind| binding(a, kind, whole));
+        let bound = |binding: MwBind| Key::new(binding.window.index(), binding.tag);
+        let (payload, extra) = (gather(&buffers), SendExtra::None);
         let (into, short) = (
-            Scatter::new(buffers.iter().copied()).unwrap(),
+            ScatterList::new(buffers.iter().copied()).unwrap(),
             sub_sge(whole, 0, 100),
         );
         let group = AddressVector {
@@ -82,7 +82,7 @@ impl<'g> ExtendedSeeds<'g> {
             },
             Operation::Send {
                 payload,
-                extra: Extra::Invalidate(bound(two)),
+                extra: SendExtra::Invalidate(bound(two)),
             },
             Operation::Write {
                 payload,
@@ -109,7 +109,7 @@ impl<'g> ExtendedSeeds<'g> {
                 },
             ),
             Operation::Bind(one),
-            Operation::Bind(Binding {
+            Operation::Bind(MwBind {
                 zero_based: true,
                 ..two
             }),
@@ -196,7 +196,7 @@ impl<'g> ExtendedSeeds<'g> {
             AllocWindow {
                 key: Key::new(200, 0),
                 pdn: PD,
-                kind: WindowKind::Type2,
+                kind: MwType::Type2,
             }
             .into(),
         ]

@@ -7,14 +7,14 @@ use std::time::Duration;
 use ferrule_device::Profile;
 use ferrule_engine::Request;
 use ferrule_hw::cmd::{
-    Command, CreateQp, GetStats, Network, QpState, QueryLimits, Refusal, Service, SetGid,
+    Command, CommandError, CreateQp, GetStats, Network, QpState, QueryLimits, Service, SetGid,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::{
     AllocWindow, AttachGroup, CLOCK_OFFSET, ConnectionAttributes, CreateExtendedCq,
     CreateExtendedQp, CreateSrq, DestroySrq, DetachGroup, Enable, FEATURE_ATTRIBUTES, GetWireStats,
-    Limits, ModerateCq, ModifyExtendedQp, ModifySrq, QuerySrq, RegisterExtendedRegion,
-    ReregisterRegion, ResizeCq, SetVlanGid, WindowKind,
+    Limits, ModerateCq, ModifyExtendedQp, ModifySrq, MwType, QuerySrq, RegisterExtendedRegion,
+    ReregisterRegion, ResizeCq, SetVlanGid,
 };
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::Operation;
@@ -42,7 +42,7 @@ fn extended_commands(guest: &Guest) -> Vec<Command> {
         send_order: None,
         receive_order: None,
         shared: None,
-        hints: false,
+        db_suppression: false,
         managed: Default::default(),
     };
     let mut change = ModifyExtendedQp {
@@ -100,7 +100,7 @@ fn extended_commands(guest: &Guest) -> Vec<Command> {
         AllocWindow {
             key: Key::new(100, 0),
             pdn: PD,
-            kind: WindowKind::Type1,
+            kind: MwType::Type1,
         }
         .into(),
         CreateSrq {
@@ -127,7 +127,7 @@ fn assert_no_extensions(guest: &Guest) {
     for command in extended_commands(guest) {
         assert_eq!(
             guest.try_exec(command),
-            refused(Refusal::Invalid),
+            refused(CommandError::Invalid),
             "{command:?}"
         );
     }
@@ -141,7 +141,7 @@ fn extensions_work_only_between_enabling_and_reset() {
     let [a, _] = guests();
     assert_eq!(
         a.try_exec(Enable { features: 1 << 31 }),
-        refused(Refusal::Invalid)
+        refused(CommandError::Invalid)
     );
     assert_no_extensions(&a);
     a.exec(ENABLE_EXTENSIONS);
@@ -160,7 +160,10 @@ fn the_erdma_profile_has_no_extension() {
         profile,
         ..Setup::LOCAL
     });
-    assert_eq!(a.try_exec(ENABLE_EXTENSIONS), refused(Refusal::Invalid));
+    assert_eq!(
+        a.try_exec(ENABLE_EXTENSIONS),
+        refused(CommandError::Invalid)
+    );
     assert_no_extensions(&a);
 }
 
@@ -169,8 +172,8 @@ fn the_limits_are_those_of_the_manual() {
     let [a, _] = guests();
     a.exec(ENABLE_EXTENSIONS);
     let expected = Limits {
-        shared_queues: 16_384,
-        log2_shared_depth: 15,
+        srqs: 16_384,
+        log2_srq_depth: 15,
         groups: 1024,
         group_members: 64,
     };
@@ -225,7 +228,7 @@ fn base_and_extended_objects_do_not_mix() {
     for command in commands {
         assert_eq!(
             a.try_exec(command),
-            refused(Refusal::Invalid),
+            refused(CommandError::Invalid),
             "{command:?}"
         );
     }
@@ -249,7 +252,7 @@ fn invalid_wqe_sizes_are_refused() {
     for command in sends.into_iter().chain(receives).chain([shallow]) {
         assert_eq!(
             a.try_exec(command),
-            refused(Refusal::Invalid),
+            refused(CommandError::Invalid),
             "{command:?}"
         );
     }
@@ -327,7 +330,7 @@ fn attributes_apply_to_a_base_qp_once_their_feature_is_enabled() {
         notify_drained: true,
         ..read_only
     };
-    assert_eq!(b.try_exec(with_event), refused(Refusal::Invalid));
+    assert_eq!(b.try_exec(with_event), refused(CommandError::Invalid));
     b.exec(read_only);
 
     let target = b.alloc_mr(8);

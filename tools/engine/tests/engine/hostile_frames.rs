@@ -17,8 +17,8 @@ use ferrule_testing::setup::guests;
 use ferrule_testing::wr::{rdma_read, rdma_write, remote, send, sub_sge};
 use ferrule_transport::roce::{self, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{
-    Atomic, Body, Extent, Flush, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
-    RnrTimer, Syndrome, Trailer,
+    Atomic, Body, Flush, Header, ImmOrInv, Nak, Position, Psn, Qpn, Remote, RemoteRange, Request,
+    Response, Rkey, RnrTimer, Syndrome,
 };
 
 use super::hostile_guest::{assert_unharmed, secret_mr};
@@ -28,11 +28,11 @@ use super::roce_peer::{PEER, inject, route};
 fn request(input: &mut Input<'_>, buffer: Sge) -> Request {
     let (key, address) = (Rkey(buffer.key.0), buffer.address);
     let (start, length) = (Remote { key, address }, *input.pick(&[8, 0, 1024, 2056]));
-    let extent = Extent { start, length };
+    let extent = RemoteRange { start, length };
     let trailers = [
-        Trailer::None,
-        Trailer::Immediate(1),
-        Trailer::Invalidate(key),
+        ImmOrInv::None,
+        ImmOrInv::Immediate(1),
+        ImmOrInv::Invalidate(key),
     ];
     let (first, last): (bool, bool) = input.any();
     match input.below(6) {
@@ -51,7 +51,7 @@ fn request(input: &mut Input<'_>, buffer: Sge) -> Request {
             extent,
             global: true,
             persistent: first,
-            whole_region: last,
+            whole_mr: last,
         }),
     }
 }
@@ -60,7 +60,7 @@ fn body(input: &mut Input<'_>, buffer: Sge) -> Body {
     let responses = [
         Response::Acknowledge(Syndrome::Ack),
         Response::Acknowledge(Syndrome::Nak(Nak::Sequence)),
-        Response::Acknowledge(Syndrome::NotReady(RnrTimer::new(14))),
+        Response::Acknowledge(Syndrome::RnrNak(RnrTimer::new(14))),
         Response::Read(Position::First),
         Response::Read(Position::Middle),
         Response::Read(Position::Last),
@@ -79,7 +79,7 @@ fn body(input: &mut Input<'_>, buffer: Sge) -> Body {
             source: Qpn(7),
             immediate: input.any(),
         },
-        _ => Body::Congestion,
+        _ => Body::Cnp,
     }
 }
 
@@ -130,7 +130,7 @@ fn the_updated_icrc_of_an_intact_frame_is_unchanged() {
         psn: Psn::new(3),
         solicited: false,
         ack_request: false,
-        body: Body::Congestion,
+        body: Body::Cnp,
     };
     let ipv4 = std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets();
     for (gid, vlan) in [(ipv4, None), ([1; 16], Some(Vlan { id: 5, priority: 1 }))] {

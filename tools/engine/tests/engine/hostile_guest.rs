@@ -7,11 +7,11 @@ use std::time::Duration;
 use ferrule_fuzz::{Input, check};
 use ferrule_hw::cmd::{
     Command, CreateAh, CreateCq, CreateQp, DeregisterRegion, DestroyCq, DestroyQp, GetStats,
-    ModifyQp, Network, QpState, Reflush, RegionKind, RegisterRegion, Service,
+    ModifyQp, MrType, Network, QpState, Reflush, RegisterRegion, Service,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::doorbell::WorkDoorbell;
-use ferrule_hw::sqe::{Atomic, Destination, Operation, Registration};
+use ferrule_hw::sqe::{Atomic, Destination, FastRegistration, Operation};
 use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, Qpn, Sge};
 use ferrule_testing::base::{Privilege, QKEY, Qp, connect};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PD, RAM_BASE, pattern};
@@ -69,7 +69,7 @@ fn drive_guest(input: &mut Input<'_>, percent: usize) {
     let secret = secret_mr(&b);
     let (theirs, ours) = (b.alloc_mr(5000), a.alloc_mr(5000));
     let fast = RegisterRegion {
-        kind: RegionKind::Fast,
+        kind: MrType::Fast,
         ..a.mr_command(8192, ACCESS_ALL)
     };
     a.exec(fast);
@@ -136,7 +136,7 @@ fn drive_guest(input: &mut Input<'_>, percent: usize) {
         ah.into(),
     ];
     commands.extend(seeds.commands());
-    let registration = Registration {
+    let registration = FastRegistration {
         page_shift: None,
         key: fast.key,
         start: fast.start,

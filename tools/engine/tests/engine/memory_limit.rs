@@ -16,7 +16,7 @@ use ferrule_testing::extended::{Qp, Srq, alloc_extended_mr};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PD, RAM_BASE};
 use ferrule_testing::setup::{guests, guests_on};
 use ferrule_testing::wr::{rdma_write, signaled};
-use ferrule_transport::{Atomic, Body, Extent, Flush, Remote, Request, Rkey, tcp};
+use ferrule_transport::{Atomic, Body, Flush, Remote, RemoteRange, Request, Rkey, tcp};
 
 use super::iwarp::{self, peer};
 use super::multicast::GROUPS;
@@ -109,10 +109,10 @@ fn roce_connection(guest: &Guest) -> usize {
     };
     let atomic = Body::Request(Request::Atomic(start, Atomic::FetchAdd(1)));
     let flush = Body::Request(Request::Flush(Flush {
-        extent: Extent { start, length: 0 },
+        extent: RemoteRange { start, length: 0 },
         global: true,
         persistent: false,
-        whole_region: false,
+        whole_mr: false,
     }));
     let read = read_request(Sge {
         length: 1024,

@@ -2,10 +2,10 @@
 
 //! MR re-registration, and the ATOMIC WRITE and FLUSH operations.
 
-use ferrule_hw::cmd::{Refusal, RegionKind, RegisterRegion, Service};
+use ferrule_hw::cmd::{CommandError, MrType, RegisterRegion, Service};
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::extended::{
-    AllocWindow, ConnectionAttributes, RegisterExtendedRegion, ReregisterRegion, WindowKind,
+    AllocWindow, ConnectionAttributes, MwType, RegisterExtendedRegion, ReregisterRegion,
 };
 use ferrule_hw::sqe::{Flush, Operation};
 use ferrule_hw::{Access, Key, Pdn, Sge};
@@ -27,7 +27,7 @@ pub(super) fn flush(range: Sge) -> Flush {
         length: range.length,
         global: true,
         persistent: false,
-        whole_region: false,
+        whole_mr: false,
     }
 }
 
@@ -94,7 +94,7 @@ fn a_refused_reregistration_keeps_the_mr() {
     let (RegisterExtendedRegion { base, .. }, target) = alloc_extended_mr(&b, 8, ACCESS_ALL);
     let (fast, key) = (
         RegisterRegion {
-            kind: RegionKind::Fast,
+            kind: MrType::Fast,
             ..b.mr_command(8, ACCESS_ALL)
         },
         Key::new(100, 0),
@@ -103,7 +103,7 @@ fn a_refused_reregistration_keeps_the_mr() {
     b.exec(AllocWindow {
         key,
         pdn: PD,
-        kind: WindowKind::Type1,
+        kind: MwType::Type1,
     });
     for (bad, refusal) in [
         (
@@ -111,36 +111,36 @@ fn a_refused_reregistration_keeps_the_mr() {
                 key: Key::new(999, 0),
                 ..base
             },
-            Refusal::Missing,
+            CommandError::Missing,
         ),
         (
             RegisterRegion {
                 key: Key(base.key.0 ^ 1),
                 ..base
             },
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion {
                 key: fast.key,
                 ..base
             },
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (RegisterRegion { key, ..base }, Refusal::Invalid),
+        (RegisterRegion { key, ..base }, CommandError::Invalid),
         (
             RegisterRegion {
-                kind: RegionKind::Dma,
+                kind: MrType::Dma,
                 ..base
             },
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             RegisterRegion {
                 length: 4097,
                 ..base
             },
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
     ] {
         assert_eq!(b.try_exec(reregister(bad, Access(0))), refused(refusal));
@@ -190,7 +190,7 @@ fn a_flush_needs_its_access_flag_and_is_never_persistent() {
         b.alloc_mr(100),
     );
     let whole = |range, length| Flush {
-        whole_region: true,
+        whole_mr: true,
         length,
         ..flush(range)
     };

@@ -5,7 +5,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{AddressVector, DestroyQp, Network, Refusal, Service};
+use ferrule_hw::cmd::{AddressVector, CommandError, DestroyQp, Network, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::{AttachGroup, DetachGroup};
 use ferrule_testing::base::QKEY;
@@ -142,7 +142,7 @@ fn detaching_or_destroying_ends_a_membership() {
         },
     };
     b.exec(detach);
-    assert_eq!(b.try_exec(detach), refused(Refusal::Missing));
+    assert_eq!(b.try_exec(detach), refused(CommandError::Missing));
     b.exec(DestroyQp { qpn: dies.qpn });
     let successor = Qp::with(&dies.cq, Service::Datagram, |qp| qp.base.qpn = dies.qpn);
     successor.connect_to(&successor, Default::default());
@@ -239,16 +239,24 @@ fn only_a_ud_qp_can_attach_and_only_to_a_multicast_gid() {
         (
             Qp::new(&a, Service::Reliable).qpn,
             GROUPS[0],
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             Qp::new(&a, Service::Unreliable).qpn,
             GROUPS[0],
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (member(&a, &[]).qpn, a.gid(Network::Ipv4), Refusal::Invalid),
-        (member(&a, &[]).qpn, a.gid(Network::Ipv6), Refusal::Invalid),
-        (Qpn(999), GROUPS[0], Refusal::Missing),
+        (
+            member(&a, &[]).qpn,
+            a.gid(Network::Ipv4),
+            CommandError::Invalid,
+        ),
+        (
+            member(&a, &[]).qpn,
+            a.gid(Network::Ipv6),
+            CommandError::Invalid,
+        ),
+        (Qpn(999), GROUPS[0], CommandError::Missing),
     ] {
         assert_eq!(a.try_exec(AttachGroup { qpn, gid }), refused(refusal));
     }
@@ -266,9 +274,9 @@ fn every_advertised_group_and_member_fits_and_no_more() {
         a.try_exec(AttachGroup { qpn, gid })
     };
     assert!((0..1024).all(|group| attach(qpns[0], group).is_ok()));
-    assert_eq!(attach(qpns[0], 1024), refused(Refusal::Exhausted));
+    assert_eq!(attach(qpns[0], 1024), refused(CommandError::Exhausted));
     assert!(qpns[..64].iter().all(|qpn| attach(*qpn, 0).is_ok()));
-    assert_eq!(attach(qpns[64], 0), refused(Refusal::Exhausted));
+    assert_eq!(attach(qpns[64], 0), refused(CommandError::Exhausted));
     a.exec(DestroyQp { qpn: qpns[0] });
     assert!(attach(qpns[64], 0).is_ok() && attach(qpns[64], 1024).is_ok());
 }

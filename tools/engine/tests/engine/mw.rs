@@ -2,11 +2,11 @@
 
 //! Memory windows (MWs).
 
-use ferrule_hw::cmd::{DeregisterRegion, DestroyQp, Refusal, RegionKind, Service};
+use ferrule_hw::cmd::{CommandError, DeregisterRegion, DestroyQp, MrType, Service};
 use ferrule_hw::cqe::{Opcode, Status};
-use ferrule_hw::extended::WindowKind::{Type1, Type2};
-use ferrule_hw::extended::{AllocWindow, ReregisterRegion, WindowKind};
-use ferrule_hw::sqe::{Atomic, Binding, Extra, Operation};
+use ferrule_hw::extended::MwType::{Type1, Type2};
+use ferrule_hw::extended::{AllocWindow, MwType, ReregisterRegion};
+use ferrule_hw::sqe::{Atomic, MwBind, Operation, SendExtra};
 use ferrule_hw::{Access, Key, Pdn, Sge};
 use ferrule_testing::extended::{Qp, alloc_extended_mr, connect, connect_pair};
 use ferrule_testing::guest::{Guest, PD, pattern, refused};
@@ -18,15 +18,15 @@ use super::guests;
 const BINDABLE: Access = Access(Access::BIND.0 | Access::LOCAL_WRITE.0);
 const READ_WRITE: Access = Access(Access::REMOTE_READ.0 | Access::REMOTE_WRITE.0);
 
-fn alloc_mw(guest: &Guest, pdn: Pdn, kind: WindowKind) -> Key {
+fn alloc_mw(guest: &Guest, pdn: Pdn, kind: MwType) -> Key {
     let key = Key::new(guest.next_id(), 1);
     guest.exec(AllocWindow { key, pdn, kind });
     key
 }
 
 /// Allocates an MW, and returns the WR that binds it to 3,000 bytes in the middle of `whole`.
-pub(super) fn binding(guest: &Guest, kind: WindowKind, whole: Sge) -> Binding {
-    Binding {
+pub(super) fn binding(guest: &Guest, kind: MwType, whole: Sge) -> MwBind {
+    MwBind {
         window: alloc_mw(guest, PD, kind),
         kind,
         tag: 2,
@@ -40,7 +40,7 @@ pub(super) fn binding(guest: &Guest, kind: WindowKind, whole: Sge) -> Binding {
 
 /// Binds an MW, and returns an SGE for the range that the peer can then access.
 #[track_caller]
-fn bind(qp: &Qp<'_>, binding: Binding) -> Sge {
+fn bind(qp: &Qp<'_>, binding: MwBind) -> Sge {
     qp.post_send(Operation::Bind(binding));
     let completion = qp.poll_one();
     assert_eq!(
@@ -62,7 +62,7 @@ fn read_status(qp: &Qp<'_>, from: Sge) -> Status {
 fn send_with_invalidate(key: Key) -> Operation {
     Operation::Send {
         payload: gather(&[]),
-        extra: Extra::Invalidate(key),
+        extra: SendExtra::Invalidate(key),
     }
 }
 
@@ -75,7 +75,7 @@ fn an_mw_grants_access_to_its_range_and_nothing_else() {
                 connect(&a, &b, Service::Reliable),
                 alloc_extended_mr(&b, 9000, BINDABLE),
             );
-            let request = Binding {
+            let request = MwBind {
                 zero_based,
                 ..binding(&b, kind, whole)
             };
@@ -122,7 +122,7 @@ fn the_key_of_an_mw_is_not_an_lkey() {
     );
     let opened = bind(
         &theirs,
-        Binding {
+        MwBind {
             access: Access(0xff),
             ..binding(&b, Type1, whole)
         },
@@ -151,7 +151,7 @@ fn a_type_1_mw_serves_its_pd_until_it_is_bound_again() {
 
     let second = bind(
         &binder,
-        Binding {
+        MwBind {
             window: first.key,
             tag: 3,
             length: 4000,
@@ -171,7 +171,7 @@ fn a_type_1_mw_serves_its_pd_until_it_is_bound_again() {
         Status::RemoteAccess
     );
 
-    let unbind = Binding {
+    let unbind = MwBind {
         window: second.key,
         tag: 4,
         length: 0,
@@ -228,7 +228,7 @@ fn a_type_2_mw_is_invalidated_from_either_end_and_bound_again() {
         );
         let request = binding(&b, Type2, whole);
         let [_, last] = [2, 3].map(|tag| {
-            let opened = bind(&theirs, Binding { tag, ..request });
+            let opened = bind(&theirs, MwBind { tag, ..request });
             assert_eq!(read_status(&ours, opened), Status::Success);
             if by_peer {
                 theirs.post_recv(&[]);
@@ -285,7 +285,7 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
     let (one, two) = (binding(&b, Type1, whole), binding(&b, Type2, whole));
     let (open_one, open_two) = (bind(&theirs, one), bind(&theirs, two));
     let (one, free) = (
-        Binding {
+        MwBind {
             window: open_one.key,
             tag: 9,
             ..one
@@ -303,74 +303,74 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
         b.exec(other);
         other.base.key
     };
-    let read_only = like_whole(PD, RegionKind::Normal, Access::BIND);
+    let read_only = like_whole(PD, MrType::Normal, Access::BIND);
 
     let bindings = [
-        Binding {
-            region: like_whole(PD, RegionKind::Normal, Access::LOCAL_WRITE),
+        MwBind {
+            region: like_whole(PD, MrType::Normal, Access::LOCAL_WRITE),
             ..one
         },
-        Binding {
-            region: like_whole(Pdn(6), RegionKind::Normal, BINDABLE),
+        MwBind {
+            region: like_whole(Pdn(6), MrType::Normal, BINDABLE),
             ..one
         },
-        Binding {
-            region: like_whole(PD, RegionKind::Dma, BINDABLE),
+        MwBind {
+            region: like_whole(PD, MrType::Dma, BINDABLE),
             ..one
         },
-        Binding {
+        MwBind {
             region: read_only,
             ..one
         },
-        Binding {
+        MwBind {
             region: read_only,
             access: Access::REMOTE_ATOMIC,
             ..one
         },
-        Binding {
+        MwBind {
             region: Key(whole.key.0 ^ 1),
             ..one
         },
-        Binding {
+        MwBind {
             region: open_two.key,
             ..one
         },
-        Binding {
+        MwBind {
             start: whole.address - 1,
             ..one
         },
-        Binding {
+        MwBind {
             length: 6001,
             ..one
         },
-        Binding {
+        MwBind {
             length: u64::MAX,
             ..one
         },
-        Binding {
+        MwBind {
             zero_based: true,
             ..one
         },
-        Binding { kind: Type2, ..one },
-        Binding {
+        MwBind { kind: Type2, ..one },
+        MwBind {
             window: Key(one.window.0 ^ 1),
             ..one
         },
-        Binding {
+        MwBind {
             window: alloc_mw(&b, Pdn(6), Type1),
             ..one
         },
-        Binding {
+        MwBind {
             window: whole.key,
             ..one
         },
-        Binding {
+        MwBind {
             window: Key::new(999, 0),
             ..one
         },
-        Binding { tag: 9, ..two },
-        Binding { length: 0, ..free },
-        Binding {
+        MwBind { tag: 9, ..two },
+        MwBind { length: 0, ..free },
+        MwBind {
             kind: Type1,
             ..free
         },
@@ -394,7 +394,7 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
 
     let readable = bind(
         &theirs,
-        Binding {
+        MwBind {
             region: read_only,
             access: Access::REMOTE_READ,
             ..free
@@ -411,8 +411,8 @@ fn an_mw_needs_a_free_index() {
     let [a, _] = guests();
     let (_, whole) = alloc_extended_mr(&a, 8, BINDABLE);
     for (key, refusal) in [
-        (whole.key, Refusal::Exists),
-        (Key::new(32_768, 0), Refusal::Invalid),
+        (whole.key, CommandError::Exists),
+        (Key::new(32_768, 0), CommandError::Invalid),
     ] {
         assert_eq!(
             a.try_exec(AllocWindow {

@@ -4,11 +4,11 @@
 
 use ferrule_engine::Request;
 use ferrule_hw::cmd::{
-    Capabilities, DeregisterRegion, QpState, QueryDevice, RegionKind, RegisterRegion,
+    Capabilities, DeregisterRegion, MrType, QpState, QueryDevice, RegisterRegion,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
-use ferrule_hw::sqe::{Atomic, Extra, Operation, Registration};
+use ferrule_hw::sqe::{Atomic, FastRegistration, Operation, SendExtra};
 use ferrule_hw::{Access, DmaAddress, Key, Pdn, Sge, regs};
 use ferrule_testing::base::{Privilege, connect};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PAGE, pattern};
@@ -194,7 +194,7 @@ fn only_a_kernel_qp_may_use_dma_addresses() {
     let message = a.pattern_mr(LENGTH);
     // A driver leaves the page size and the start of a DMA MR uninitialised.
     let region = RegisterRegion {
-        kind: RegionKind::Dma,
+        kind: MrType::Dma,
         page_shift: 31,
         start: 77,
         ..a.mr_command(1, ACCESS_ALL)
@@ -242,9 +242,9 @@ fn the_local_dma_key_is_no_rkey_and_cannot_be_given_to_an_mr() {
 
 /// Creates an MR for fast registration. Returns an SGE for its pages, and the WR that registers
 /// them with a new key.
-fn fast_reg_mr(guest: &Guest, pages: u32) -> (Sge, Registration) {
+fn fast_reg_mr(guest: &Guest, pages: u32) -> (Sge, FastRegistration) {
     let region = RegisterRegion {
-        kind: RegionKind::Fast,
+        kind: MrType::Fast,
         ..guest.mr_command(pages * 4096, ACCESS_ALL)
     };
     let buffer = guest.reg_mr(region);
@@ -261,7 +261,7 @@ fn fast_reg_mr(guest: &Guest, pages: u32) -> (Sge, Registration) {
     } = buffer;
     (
         buffer,
-        Registration {
+        FastRegistration {
             page_shift: None,
             key,
             start,
@@ -311,7 +311,7 @@ fn a_fast_reg_mr_works_with_its_new_key_until_it_is_invalidated() {
                 theirs.post_recv(Sge::default());
                 let operation = Operation::Send {
                     payload: gather(&[]),
-                    extra: Extra::Invalidate(buffer.key),
+                    extra: SendExtra::Invalidate(buffer.key),
                 };
                 assert_eq!(ours.execute(operation), Status::Success);
             }
@@ -336,12 +336,12 @@ fn registrations_and_invalidations_are_checked() {
         (Privilege::User, register(good), Status::LocalFormat),
         (
             Privilege::Kernel,
-            register(Registration { pages: 6, ..good }),
+            register(FastRegistration { pages: 6, ..good }),
             Status::LocalRange,
         ),
         (
             Privilege::Kernel,
-            register(Registration {
+            register(FastRegistration {
                 start: good.start + 1,
                 ..good
             }),
@@ -349,7 +349,7 @@ fn registrations_and_invalidations_are_checked() {
         ),
         (
             Privilege::Kernel,
-            register(Registration {
+            register(FastRegistration {
                 key: normal,
                 ..good
             }),

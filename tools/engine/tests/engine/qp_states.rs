@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{QpState, Reflush, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, QpState, Reflush, Service};
 use ferrule_hw::cqe::{Source, Status};
-use ferrule_hw::sqe::SendEntry;
+use ferrule_hw::sqe::SendWqe;
 use ferrule_testing::base::{Privilege, Qp, connect};
 use ferrule_testing::guest::{pattern, refused};
 use ferrule_testing::wr::{rdma_write, send, signaled};
@@ -32,18 +32,18 @@ fn states_cannot_be_skipped() {
     let qp = Qp::new(&a, Service::Reliable, Privilege::User);
     assert_eq!(
         a.try_exec(qp.modify_command(QpState::ReadyToSend)),
-        refused(Refusal::State)
+        refused(CommandError::State)
     );
     qp.modify_to(QpState::Init);
     assert_eq!(
         a.try_exec(qp.modify_command(QpState::ReadyToReceive)),
-        refused(Refusal::Invalid)
+        refused(CommandError::Invalid)
     );
     assert_eq!(qp.query().state, QpState::Init);
     qp.modify_to(QpState::Error);
     assert_eq!(
         a.try_exec(qp.modify_command(QpState::ReadyToSend)),
-        refused(Refusal::State)
+        refused(CommandError::State)
     );
 }
 
@@ -53,7 +53,7 @@ fn everything_is_flushed_exactly_once() {
         let [a, b] = guests();
         let [ours, _theirs] = connect(&a, &b, privilege);
         let buffer = a.alloc_mr(8);
-        let entry = SendEntry {
+        let entry = SendWqe {
             signaled: false,
             ..signaled(send(buffer))
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrule_engine::Request;
 use ferrule_hw::cmd::{ConfigureMtu, DestroyQp, QpState, RegisterRegion, Service};
 use ferrule_hw::cqe::{Opcode, Source, Status};
-use ferrule_hw::sqe::{Atomic, Extra, Operation, Payload, SendEntry};
+use ferrule_hw::sqe::{Atomic, Operation, Payload, SendExtra, SendWqe};
 use ferrule_hw::{DmaAddress, Key, Sge};
 use ferrule_testing::base::{FIRST_PSN, Privilege, Qp, connect};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PAGE, RAM_BASE, pattern};
@@ -37,7 +37,7 @@ fn every_length_arrives_from_several_unaligned_sges() {
             theirs.post_recv(sub_sge(sent, 7, length));
             ours.post_send(Operation::Send {
                 payload,
-                extra: Extra::None,
+                extra: SendExtra::None,
             });
             ours.post_send(Operation::Write {
                 payload,
@@ -106,9 +106,9 @@ fn immediate_and_inline_data_arrive() {
     theirs.post_recv(Sge::default());
     let operation = Operation::Send {
         payload,
-        extra: Extra::Immediate(0x0102_0304),
+        extra: SendExtra::Immediate(0x0102_0304),
     };
-    ours.post_wqe(SendEntry {
+    ours.post_wqe(SendWqe {
         signaled: false,
         ..signaled(operation)
     });
@@ -278,7 +278,7 @@ fn the_key_of_an_empty_range_is_not_checked() {
     assert_eq!(
         ours.execute(Operation::Send {
             payload,
-            extra: Extra::None
+            extra: SendExtra::None
         }),
         Status::Success
     );
@@ -377,7 +377,7 @@ fn indices_wrap_around_the_rings_and_at_16_bits() {
     };
     for _ in 0..275 {
         for _ in 0..79 {
-            ours.post_wqe(SendEntry {
+            ours.post_wqe(SendWqe {
                 signaled: false,
                 ..signaled(operation)
             });

@@ -17,7 +17,7 @@ use ferrule_testing::setup::guests;
 use ferrule_testing::wr::rdma_write;
 use ferrule_transport::roce::{self, Decoded, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{
-    Body, Extent, Header, Psn, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
+    Body, Header, ImmOrInv, Psn, Qpn, Remote, RemoteRange, Request, Response, Rkey, Syndrome,
 };
 
 pub(super) const UPLINK: usize = 2;
@@ -35,7 +35,7 @@ pub(super) const PEER: AddressVector = AddressVector {
 };
 pub(super) const SEND: Body = Body::Request(Request::Send {
     first: true,
-    last: Some(Trailer::None),
+    last: Some(ImmOrInv::None),
 });
 
 /// Connects the uplink, and gives both guests the largest MTU and the extensions.
@@ -133,7 +133,7 @@ pub(super) fn read_request(buffer: Sge) -> Body {
         address: buffer.address,
     };
     let length = buffer.length;
-    Body::Request(Request::Read(Extent { start, length }))
+    Body::Request(Request::Read(RemoteRange { start, length }))
 }
 
 #[test]
@@ -344,7 +344,7 @@ fn ecn_marks_cause_cnps_at_a_limited_rate() {
 fn a_cnp_pauses_a_read_response() {
     let [a, _] = with_uplink(guests());
     let qp = qp_to_peer(&a, PEER);
-    inject(&a, frame(route(&a), &qp, 0, Body::Congestion, 0));
+    inject(&a, frame(route(&a), &qp, 0, Body::Cnp, 0));
     inject(&a, frame(route(&a), &qp, 0, read_request(a.alloc_mr(8)), 0));
     assert_eq!(sent_packets(&a), []);
     a.run_for(Duration::from_millis(1));

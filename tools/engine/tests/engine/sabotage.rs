@@ -3,7 +3,7 @@
 //! A device misbehaves only if sabotage is enabled, and only for the guest that orders it.
 
 use ferrule_engine::Request;
-use ferrule_hw::cmd::{DeregisterRegion, QueryDevice, QueryFirmware, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, DeregisterRegion, QueryDevice, QueryFirmware, Service};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::regs;
 use ferrule_testing::extended::{Qp, Srq};
@@ -41,7 +41,7 @@ fn one_command_is_refused_and_a_heartbeat_does_not_count() {
     a.exec(QueryDevice);
     a.exec(QueryFirmware);
     b.exec(QueryDevice);
-    assert_eq!(a.try_exec(QueryDevice), refused(Refusal::Exhausted));
+    assert_eq!(a.try_exec(QueryDevice), refused(CommandError::Exhausted));
     assert_eq!(a.request(Request::Sabotage(None)), 0);
     a.exec(QueryDevice);
 }
@@ -84,7 +84,7 @@ fn spurious_events_match_the_kinds_of_their_queues() {
         (EventKind::QpFatal, qp.qpn.0),
         (EventKind::Established, qp.qpn.0),
         (EventKind::SendDrained, qp.qpn.0),
-        (EventKind::LastReceive, qp.qpn.0),
+        (EventKind::LastWqeReached, qp.qpn.0),
         (EventKind::SrqLimit, srq.srqn.0),
         (EventKind::SrqError, srq.srqn.0),
         (EventKind::CqError, qp.cq.cqn.0),

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferrule_engine::Request;
-use ferrule_hw::cmd::{Command, DestroyQp, Network, QpState, Refusal, Service};
+use ferrule_hw::cmd::{Command, CommandError, DestroyQp, Network, QpState, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{
@@ -156,7 +156,7 @@ fn a_qp_in_the_error_state_raises_last_wqe_reached_once() {
     assert_eq!(failed[1].poll(), []);
     assert_eq!(
         b.async_events(),
-        [(EventKind::LastReceive, failed[1].qpn.0)]
+        [(EventKind::LastWqeReached, failed[1].qpn.0)]
     );
     assert_eq!(consume(&healthy, &srq), 1);
 }
@@ -205,13 +205,16 @@ fn an_unmapped_srq_fails_together_with_its_qps() {
         for [_, qp] in [&first, &second] {
             expected.extend([
                 (EventKind::QpFatal, qp.qpn.0),
-                (EventKind::LastReceive, qp.qpn.0),
+                (EventKind::LastWqeReached, qp.qpn.0),
             ]);
         }
         assert_eq!(b.async_events(), expected);
         assert_eq!(second[1].query().state, QpState::Error);
         assert!(srq.query().failed);
-        assert_eq!(b.try_exec(srq.limit_command(1)), refused(Refusal::State));
+        assert_eq!(
+            b.try_exec(srq.limit_command(1)),
+            refused(CommandError::State)
+        );
 
         let late = connect_to_srq(&a, &srq, Service::Reliable);
         late[0].post_send(send(Sge::default()));
@@ -230,7 +233,7 @@ fn only_kernel_qps_may_use_a_privileged_srq() {
     });
     let theirs = Qp::with(&Cq::new(&b, MAX_WR), Service::Reliable, |qp| {
         (qp.receive_order, qp.shared) = (None, Some(srq.srqn));
-        assert_eq!(b.try_exec(*qp), refused(Refusal::Invalid));
+        assert_eq!(b.try_exec(*qp), refused(CommandError::Invalid));
         qp.base.doorbells = None;
     });
     let [ours, _] = connect_pair([Qp::new(&a, Service::Reliable), theirs]);
@@ -265,16 +268,16 @@ fn bad_commands_are_refused_and_change_nothing() {
         ..ring
     };
     let cases: [(Command, _); 14] = [
-        (srq.created.into(), Refusal::Exists),
+        (srq.created.into(), CommandError::Exists),
         (
             CreateSrq {
                 srqn: Srqn(16_384),
                 ..new
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (CreateSrq { order: 5, ..new }.into(), Refusal::Invalid),
+        (CreateSrq { order: 5, ..new }.into(), CommandError::Invalid),
         (
             CreateSrq {
                 order: 0,
@@ -282,7 +285,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             CreateSrq {
@@ -290,7 +293,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             CreateSrq {
@@ -298,16 +301,16 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..new
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
-        (srq.limit_command(17).into(), Refusal::Invalid),
+        (srq.limit_command(17).into(), CommandError::Invalid),
         (
             ModifySrq {
                 ring: two_entries,
                 ..srq.limit_command(1)
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
         (
             ModifySrq {
@@ -315,18 +318,18 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..srq.limit_command(1)
             }
             .into(),
-            Refusal::Missing,
+            CommandError::Missing,
         ),
-        (QuerySrq { srqn: absent }.into(), Refusal::Missing),
-        (DestroySrq { srqn: absent }.into(), Refusal::Missing),
-        (DestroySrq { srqn }.into(), Refusal::Busy),
+        (QuerySrq { srqn: absent }.into(), CommandError::Missing),
+        (DestroySrq { srqn: absent }.into(), CommandError::Missing),
+        (DestroySrq { srqn }.into(), CommandError::Busy),
         (
             CreateExtendedQp {
                 shared: Some(absent),
                 ..qp
             }
             .into(),
-            Refusal::Missing,
+            CommandError::Missing,
         ),
         (
             CreateExtendedQp {
@@ -334,7 +337,7 @@ fn bad_commands_are_refused_and_change_nothing() {
                 ..qp
             }
             .into(),
-            Refusal::Invalid,
+            CommandError::Invalid,
         ),
     ];
     for (command, refusal) in cases {

@@ -259,9 +259,9 @@ fn a_full_eq_keeps_the_events_of_each_qp_in_order() {
         .encode(),
     );
     let expected = [
-        (EventKind::LastReceive, filler.qpn.0),
+        (EventKind::LastWqeReached, filler.qpn.0),
         (EventKind::QpAccessError, theirs.qpn.0),
-        (EventKind::LastReceive, theirs.qpn.0),
+        (EventKind::LastWqeReached, theirs.qpn.0),
     ];
     assert_eq!(b.async_events_from(16), expected);
 }

@@ -5,7 +5,7 @@
 use ferrule_hw::cmd::{DestroyQp, QpState, Service};
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::eqe::EventKind;
-use ferrule_hw::sqe::{Extra, Operation};
+use ferrule_hw::sqe::{Operation, SendExtra};
 use ferrule_hw::{Access, Sge};
 use ferrule_testing::extended::{Qp, Srq, connect, connect_pair};
 use ferrule_testing::guest::{PD, pattern};
@@ -25,7 +25,7 @@ fn sends_and_writes_arrive_with_no_acknowledgement() {
         let payload = gather(&[message]);
         ours.post_send(Operation::Send {
             payload,
-            extra: Extra::Immediate(1),
+            extra: SendExtra::Immediate(1),
         });
         ours.post_send(Operation::Write {
             payload,
@@ -138,7 +138,10 @@ fn a_receive_that_is_too_short_fails_the_receiver() {
     srq.post_recv(0, &[b.alloc_mr(7)]);
     assert_eq!(ours.execute(send(a.pattern_mr(8))), Status::Success);
     assert_eq!(theirs.poll_statuses(), [Status::LocalLength]);
-    assert_eq!(b.async_events(), [(EventKind::LastReceive, theirs.qpn.0)]);
+    assert_eq!(
+        b.async_events(),
+        [(EventKind::LastWqeReached, theirs.qpn.0)]
+    );
 }
 
 #[test]

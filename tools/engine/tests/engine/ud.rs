@@ -3,7 +3,7 @@
 //! The unreliable datagram (UD) service.
 
 use ferrule_hw::cmd::{AddressVector, CreateAh, Network, QpState, Service, SetGid};
-use ferrule_hw::cqe::{Sender, Status};
+use ferrule_hw::cqe::{DatagramSource, Status};
 use ferrule_hw::sqe::{Destination, Operation};
 use ferrule_hw::{Ahn, Pdn, Qpn, Sge};
 use ferrule_testing::base::{Privilege, QKEY, Qp};
@@ -76,7 +76,7 @@ fn a_datagram_arrives_after_its_grh() {
         );
         assert_eq!(
             completion.sender,
-            Sender {
+            DatagramSource {
                 qpn: ours.qpn,
                 // Only a VLAN tag carries the service level.
                 service_level: 0,

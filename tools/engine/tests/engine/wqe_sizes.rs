@@ -8,7 +8,7 @@ use ferrule_hw::cmd::{ConfigureMtu, DestroyCq, Network, QpState, Service, WorkRi
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::ConnectionAttributes;
 use ferrule_hw::ring::Memory;
-use ferrule_hw::sqe::{Extra, Operation, Payload, Scatter};
+use ferrule_hw::sqe::{Operation, Payload, ScatterList, SendExtra};
 use ferrule_hw::{Key, Sge};
 use ferrule_testing::extended::{Cq, MAX_WR, Qp, connect, connect_pair};
 use ferrule_testing::guest::{Guest, pattern};
@@ -28,7 +28,7 @@ fn pattern_sges(guest: &Guest, each: u32) -> Vec<Sge> {
 fn read_into(from: Sge, sges: &[Sge]) -> Operation {
     Operation::Read {
         from: remote(from),
-        into: Scatter::new(sges.iter().copied()).unwrap(),
+        into: ScatterList::new(sges.iter().copied()).unwrap(),
         invalidate: None,
     }
 }
@@ -47,7 +47,7 @@ fn sixteen_sges_are_gathered_and_scattered_in_order() {
 
         let sges = b.scattered_sges(each + 7);
         theirs.post_recv(&sges);
-        let extra = Extra::None;
+        let extra = SendExtra::None;
         assert_eq!(
             ours.execute(Operation::Send { payload, extra }),
             Status::Success
@@ -100,7 +100,7 @@ fn inline_data_of_every_length_arrives_at_the_smallest_mtu() {
     for length in 0..=256 {
         b.write(buffer.address, &[0; 256]);
         theirs.post_recv(&[buffer]);
-        let (mut bytes, extra) = (pattern(length), Extra::None);
+        let (mut bytes, extra) = (pattern(length), SendExtra::None);
         let payload = Payload::inline([&bytes[..]]).unwrap();
         assert_eq!(
             ours.execute(Operation::Send { payload, extra }),
@@ -153,7 +153,7 @@ fn a_wqe_with_too_many_sges_or_bytes_fails() {
         (1, 17 << 32, Status::LocalFormat),
         (5, 1 << 31, Status::LocalLength),
     ] {
-        let (payload, extra) = (gather(&two), Extra::None);
+        let (payload, extra) = (gather(&two), SendExtra::None);
         for operation in [
             Operation::Send { payload, extra },
             read_into(b.alloc_mr(16), &two),

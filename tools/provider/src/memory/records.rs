@@ -10,7 +10,7 @@ use crate::{
 };
 use ferrule_hw::{
     abi::{CQ_RECORDS_SIZE, CQ_STATUS_OFFSET, QP_RECORDS_SIZE},
-    extended::HINT_OFFSET,
+    extended::SUPPRESSION_OFFSET,
     limits::PAGE_SIZE,
 };
 use std::{
@@ -23,8 +23,8 @@ use std::{
 
 /// The size of one allocation: two doorbell records, followed by their suppression flags or by a
 /// CQ's status word.
-const SIZE: usize = QP_RECORDS_SIZE + HINT_OFFSET;
-const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE && HINT_OFFSET == QP_RECORDS_SIZE);
+const SIZE: usize = QP_RECORDS_SIZE + SUPPRESSION_OFFSET;
+const _: () = assert!(CQ_RECORDS_SIZE == QP_RECORDS_SIZE && SUPPRESSION_OFFSET == QP_RECORDS_SIZE);
 const _: () = assert!(CQ_STATUS_OFFSET == CQ_RECORDS_SIZE);
 const WORDS: usize = SIZE / 8;
 const PER_PAGE: usize = PAGE_SIZE / SIZE;

@@ -220,14 +220,14 @@ impl<'ctx> QueuePair<'ctx> {
     pub(super) fn retire(&self, source: Source, index: u16) -> Option<u64> {
         match source {
             Source::Send if self.managed.send => {
-                self.send.with_requests(|queue| queue.recall(index))?
+                self.send.with_requests(|queue| queue.wr_id_at(index))?
             }
             Source::Receive if self.managed.receive => {
-                self.receive.with_requests(|queue| queue.recall(index))?
+                self.receive.with_requests(|queue| queue.wr_id_at(index))?
             }
             Source::Send => self.send.with_requests(|queue| queue.retire(index))?,
             Source::Receive => self.receive.with_requests(|queue| queue.retire(index))?,
-            Source::Shared => self.shared?.lock().retire(index),
+            Source::Srq => self.shared?.lock().retire(index),
             Source::Command => None,
         }
     }

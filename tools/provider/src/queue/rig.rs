@@ -11,12 +11,12 @@ use ferrule_hw::{
     Cqn, Qpn,
     abi::{CqReply, QpReply},
     cmd::Service,
-    cqe::{Completion, Opcode, Sender, Source, Status},
+    cqe::{Completion, DatagramSource, Opcode, Source, Status},
     doorbell::{self, WorkDoorbell},
     extended,
     queue::Geometry,
     ring::{self, BLOCK_WORDS, Depth, Memory},
-    sqe::SendEntry,
+    sqe::SendWqe,
 };
 use std::sync::atomic::Ordering;
 
@@ -104,7 +104,7 @@ pub(crate) fn success(qpn: u32, source: Source, index: u16) -> Completion {
         status: Status::Success,
         length: 0,
         value: 0,
-        sender: Sender::default(),
+        sender: DatagramSource::default(),
         timestamp: 0,
     }
 }
@@ -143,6 +143,6 @@ pub(crate) fn take_doorbell(doorbells: &Doorbells, pair: &QueuePair<'_>) -> Opti
 
 /// Decodes the send WQE at position `place` of an extended QP that was created with
 /// [`four_each_way`].
-pub(crate) fn sent(pair: &QueuePair<'_>, place: usize) -> SendEntry {
+pub(crate) fn sent(pair: &QueuePair<'_>, place: usize) -> SendWqe {
     extended::decode_send(&entry(&pair.rings.ring(0), 4, place), pair.service).unwrap()
 }

@@ -52,14 +52,14 @@ impl Limits {
         }
     }
 
-    /// Returns the smallest SRQ for `requests` WQEs of `elements` SGEs, and its actual attributes.
-    pub(crate) fn shared(&self, requests: u32, elements: u32) -> Result<(Geometry, ibv_srq_attr)> {
-        let geometry = Geometry::for_receives(Format::Extended, requests, elements)
+    /// Returns the smallest SRQ for `requests` WQEs of `sges` SGEs, and its actual attributes.
+    pub(crate) fn shared(&self, requests: u32, sges: u32) -> Result<(Geometry, ibv_srq_attr)> {
+        let geometry = Geometry::for_receives(Format::Extended, requests, sges)
             .filter(|_| (1..=self.shared_requests).contains(&requests))
             .ok_or(EINVAL)?;
         let capabilities = ibv_srq_attr {
             max_wr: geometry.requests().min(self.shared_requests),
-            max_sge: geometry.elements(),
+            max_sge: geometry.sges(),
             srq_limit: 0,
         };
         Ok((geometry, capabilities))
@@ -105,8 +105,8 @@ impl QpSizes {
         ibv_qp_cap {
             max_send_wr: self.send.map_or(0, requests),
             max_recv_wr: self.receive.map_or(0, requests),
-            max_send_sge: self.send.map_or(0, Geometry::elements),
-            max_recv_sge: self.receive.map_or(0, Geometry::elements),
+            max_send_sge: self.send.map_or(0, Geometry::sges),
+            max_recv_sge: self.receive.map_or(0, Geometry::sges),
             max_inline_data: self.send.map_or(0, Geometry::inline),
         }
     }
@@ -184,8 +184,8 @@ mod tests {
     #[test]
     fn extended_capabilities_cover_the_request_and_give_the_same_rings() {
         for count in [1, 3, 64, 4097, 5000] {
-            for (elements, inline) in (0..=16).flat_map(|n| (0..=256).map(move |m| (n, m))) {
-                let asked = [count, count, elements, elements, inline];
+            for (sges, inline) in (0..=16).flat_map(|n| (0..=256).map(move |m| (n, m))) {
+                let asked = [count, count, sges, sges, inline];
                 let shape = EXTENDED.shape(&wanted(asked), false).unwrap();
                 assert!(granted(shape).iter().zip(asked).all(|(got, n)| *got >= n));
                 assert_eq!(EXTENDED.shape(&shape.capabilities(), false), Ok(shape));
@@ -225,14 +225,14 @@ mod tests {
 
     #[test]
     fn an_srq_is_rounded_up_within_the_limits() {
-        let granted = |requests, elements| {
-            let shared = EXTENDED.shared(requests, elements);
+        let granted = |requests, sges| {
+            let shared = EXTENDED.shared(requests, sges);
             shared.map(|(_, got)| (got.max_wr, got.max_sge))
         };
         assert_eq!(granted(100, 2), Ok((128, 3)));
         assert_eq!(granted(2049, 16), Ok((3000, 16)));
-        for (requests, elements) in [(0, 1), (3001, 1), (u32::MAX, 1), (1, 17)] {
-            assert_eq!(granted(requests, elements), Err(EINVAL));
+        for (requests, sges) in [(0, 1), (3001, 1), (u32::MAX, 1), (1, 17)] {
+            assert_eq!(granted(requests, sges), Err(EINVAL));
         }
     }
 

@@ -20,13 +20,13 @@ use ferrule_hw::{
     doorbell::{self, CompletionDoorbell, WorkDoorbell},
     extended::Side,
     ring::Memory,
-    sqe::{Operation, SendEntry},
+    sqe::{Operation, SendWqe},
 };
 use std::{cell::Cell, iter, ops::Range};
 
 const BOTH: &[Side] = &[Side::Send, Side::Receive];
 
-const SHORT: SendEntry = SendEntry {
+const SHORT: SendWqe = SendWqe {
     operation: Operation::Invalidate(Key(1)),
     signaled: true,
     solicited: false,
@@ -224,7 +224,7 @@ fn an_unmatched_extended_cqe_is_reported_once_and_in_order() {
         (5, Source::Send, 9),
         (5, Source::Receive, 0),
         (5, Source::Command, 1),
-        (5, Source::Shared, 0),
+        (5, Source::Srq, 0),
     ] {
         let doorbells = doorbells(Format::Extended);
         let pair = pair(&doorbells, 5);

@@ -78,7 +78,7 @@ fn packet_type(network: Network) -> u8 {
 /// `service`.
 #[inline]
 pub(super) fn from_cqe(completion: &Completion, id: u64, service: Service) -> ibv_wc {
-    let received = matches!(completion.source, Source::Receive | Source::Shared);
+    let received = matches!(completion.source, Source::Receive | Source::Srq);
     let mut wc = ibv_wc {
         wr_id: id,
         qp_num: completion.qpn.0,
@@ -112,7 +112,7 @@ pub(super) fn from_cqe(completion: &Completion, id: u64, service: Service) -> ib
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ferrule_hw::cqe::Sender;
+    use ferrule_hw::cqe::DatagramSource;
 
     fn received(opcode: Opcode, status: Status, service: Service) -> ibv_wc {
         let completion = Completion {
@@ -123,10 +123,10 @@ mod tests {
             status,
             length: 140,
             value: 0x0102_0304,
-            sender: Sender {
+            sender: DatagramSource {
                 qpn: Qpn(9),
                 service_level: 3,
-                ..Sender::default()
+                ..DatagramSource::default()
             },
             timestamp: 0,
         };

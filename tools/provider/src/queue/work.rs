@@ -109,7 +109,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
         let after = doorbell(requests);
         drop(guard);
         if (side, post_lock.format) == (Side::Receive, Format::Base) {
-            doorbell::one_by_one(before, after).for_each(|value| post_lock.ring(record, value));
+            doorbell::one_per_wqe(before, after).for_each(|value| post_lock.ring(record, value));
         } else if after != before {
             post_lock.ring(record, after);
         }
@@ -184,7 +184,8 @@ impl Drop for Batch<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         if self.added != 0 {
-            self.queue.with_requests(|queue| queue.withdraw(self.added));
+            self.queue
+                .with_requests(|queue| queue.roll_back(self.added));
         }
     }
 }

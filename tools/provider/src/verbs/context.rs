@@ -173,7 +173,7 @@ pub(super) unsafe extern "C" fn open(
     let wanted = abi::FEATURE_AH_NUMBER
         | abi::FEATURE_EXTENDED_QUEUES
         | abi::FEATURE_CHAINS
-        | abi::FEATURE_HINTS
+        | abi::FEATURE_DB_SUPPRESSION
         | abi::FEATURE_CQ_STATUS;
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();

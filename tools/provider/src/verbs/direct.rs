@@ -12,7 +12,7 @@ use crate::{
 };
 use ferrule_hw::{
     Cqn, Key, Qpn,
-    extended::{Control, Extreme, Managed, Side},
+    extended::{Control, Managed, MinMax, Side},
     queue::Geometry,
     ring::BLOCK_SIZE,
     sqe::Remote,
@@ -109,7 +109,7 @@ unsafe extern "C" fn ferruledv_query_cq(cq: *mut sys::ibv_cq, number: *mut u32) 
 /// The CQ or QP that the request's opcode refers to must be null or live.
 unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -> Result<Control> {
     let count = request.value;
-    let keep = |extreme| Control::Keep {
+    let min_max = |extreme| Control::MinMax {
         extreme,
         word: Remote {
             address: request.addr,
@@ -142,8 +142,8 @@ unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -
                     count,
                 }
             }
-            sys::FERRULEDV_OP_MAX if valid_word => keep(Extreme::Max),
-            sys::FERRULEDV_OP_MIN if valid_word => keep(Extreme::Min),
+            sys::FERRULEDV_OP_MAX if valid_word => min_max(MinMax::Max),
+            sys::FERRULEDV_OP_MIN if valid_word => min_max(MinMax::Min),
             _ => return Err(EINVAL),
         })
     }

@@ -10,7 +10,7 @@ use crate::{
     errno::{self, EINVAL, Result, check},
     sys,
 };
-use ferrule_hw::{Access, Key, extended::WindowKind, sqe::Binding};
+use ferrule_hw::{Access, Key, extended::MwType, sqe::MwBind};
 use std::ffi::c_int;
 
 type Mw = Object<sys::ibv_mw, ()>;
@@ -34,21 +34,21 @@ pub(super) unsafe fn binding(
     mw: *const sys::ibv_mw,
     key: u32,
     to: &sys::ibv_mw_bind_info,
-) -> Result<Binding> {
+) -> Result<MwBind> {
     // SAFETY: Each pointer is null or live, and only another bind of the same MW would modify its
     // target.
     let (mw, region) = unsafe { (mw.as_ref().ok_or(EINVAL)?, to.mr.as_ref()) };
     let zero_based = to.mw_access_flags & sys::IBV_ACCESS_ZERO_BASED != 0;
     let kind = match mw.type_ {
-        sys::IBV_MW_TYPE_1 if !zero_based => WindowKind::Type1,
-        sys::IBV_MW_TYPE_2 => WindowKind::Type2,
+        sys::IBV_MW_TYPE_1 if !zero_based => MwType::Type1,
+        sys::IBV_MW_TYPE_2 => MwType::Type2,
         _ => return Err(EINVAL),
     };
     if region.is_none() && to.length != 0 {
         return Err(EINVAL);
     }
     let granted = (RIGHTS.iter()).filter(|(flag, _)| to.mw_access_flags & flag != 0);
-    Ok(Binding {
+    Ok(MwBind {
         window: Key(mw.rkey),
         kind,
         tag: Key(key).tag(),

@@ -5,7 +5,7 @@
 use super::{
     mw,
     qp::Qp,
-    request::{Operation, elements},
+    request::{Operation, sges},
     srq::SrqObject,
 };
 use crate::{
@@ -76,7 +76,7 @@ unsafe fn each_receive(
     // SAFETY: The caller guarantees that each `next` pointer is null or a valid work request.
     while let Some(request) = unsafe { list.as_ref() } {
         // SAFETY: The caller guarantees that the work request's `sg_list` is valid.
-        let buffers = unsafe { elements(request.sg_list, request.num_sge, MAX_EXTENDED_SGE) }?;
+        let buffers = unsafe { sges(request.sg_list, request.num_sge, MAX_EXTENDED_SGE) }?;
         post(request.wr_id, buffers)?;
         *list = request.next;
     }

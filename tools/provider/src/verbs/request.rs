@@ -14,13 +14,13 @@ use ferrule_hw::{
     Key, Qpn, Sge,
     cmd::Service,
     limits::{MAX_EXTENDED_INLINE, MAX_MESSAGE},
-    sqe::{Atomic, Destination, Extra, Lent, OperationOf, Remote, SendEntryOf},
+    sqe::{Atomic, BorrowedPayload, Destination, OperationOf, Remote, SendExtra, SendWqeOf},
 };
 use std::{ffi::c_int, ptr, slice};
 
 /// An operation that borrows its SGEs or inline data from the application.
-pub(super) type Operation<'a> = OperationOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
-pub(super) type SendEntry<'a> = SendEntryOf<Lent<'a, ibv_sge>, &'a [ibv_sge]>;
+pub(super) type Operation<'a> = OperationOf<BorrowedPayload<'a, ibv_sge>, &'a [ibv_sge]>;
+pub(super) type SendWqe<'a> = SendWqeOf<BorrowedPayload<'a, ibv_sge>, &'a [ibv_sge]>;
 
 /// A buffer in which to concatenate the pieces of inline data.
 type Joined = [u8; MAX_EXTENDED_INLINE as usize];
@@ -36,7 +36,7 @@ const MAX_QPN: u32 = 0xff_ffff;
 ///
 /// `list` must be null or point to `count` SGEs that do not change during `'a`.
 #[inline]
-pub(super) unsafe fn elements<'a>(
+pub(super) unsafe fn sges<'a>(
     list: *const ibv_sge,
     count: c_int,
     limit: u32,
@@ -53,11 +53,11 @@ pub(super) unsafe fn elements<'a>(
 
 impl From<ibv_sge> for Sge {
     #[inline(always)]
-    fn from(element: ibv_sge) -> Self {
+    fn from(sge: ibv_sge) -> Self {
         Self {
-            address: element.addr,
-            length: element.length,
-            key: Key(element.lkey),
+            address: sge.addr,
+            length: sge.length,
+            key: Key(sge.lkey),
         }
     }
 }
@@ -75,11 +75,11 @@ impl SendContext {
     /// Builds the WQE for `operation` with the send `flags`. Fails if the QP's service does not
     /// support the opcode. Flags that do not apply are ignored, as on other devices.
     #[inline(always)]
-    pub(super) fn entry<'a>(&self, flags: u32, operation: Operation<'a>) -> Result<SendEntry<'a>> {
+    pub(super) fn entry<'a>(&self, flags: u32, operation: Operation<'a>) -> Result<SendWqe<'a>> {
         if !self.service.has(operation.opcode()) {
             return Err(EINVAL);
         }
-        Ok(SendEntry {
+        Ok(SendWqe {
             operation,
             signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
             solicited: flags & sys::IBV_SEND_SOLICITED != 0,
@@ -99,7 +99,7 @@ impl SendContext {
     pub(super) unsafe fn translate<T>(
         &self,
         request: &ibv_send_wr,
-        post: impl FnOnce(&SendEntry<'_>) -> Result<T>,
+        post: impl FnOnce(&SendWqe<'_>) -> Result<T>,
     ) -> Result<T> {
         let (opcode, flags) = (request.opcode, request.send_flags);
         let mut joined = None;
@@ -137,8 +137,8 @@ impl SendContext {
                 sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_SEND_WITH_INV => {
                     post!(Operation::Send {
                         extra: match opcode {
-                            sys::IBV_WR_SEND_WITH_INV => Extra::Invalidate(key()),
-                            _ => immediate().map_or(Extra::None, Extra::Immediate),
+                            sys::IBV_WR_SEND_WITH_INV => SendExtra::Invalidate(key()),
+                            _ => immediate().map_or(SendExtra::None, SendExtra::Immediate),
                         },
                         payload: self.payload(request, &mut joined)?,
                     })
@@ -200,17 +200,17 @@ impl SendContext {
         &self,
         request: &'a ibv_send_wr,
         joined: &'a mut Option<Joined>,
-    ) -> Result<Lent<'a, ibv_sge>> {
+    ) -> Result<BorrowedPayload<'a, ibv_sge>> {
         // SAFETY: The caller guarantees that `sg_list` is valid, and so is the memory of inline
         // data.
         unsafe {
-            let elements = elements(request.sg_list, request.num_sge, self.max_sges)?;
+            let sges = sges(request.sg_list, request.num_sge, self.max_sges)?;
             if request.send_flags & sys::IBV_SEND_INLINE == 0 {
-                return Ok(Lent::gather(elements)?);
+                return Ok(BorrowedPayload::gather(sges)?);
             }
-            Ok(Lent::inline(match elements {
+            Ok(BorrowedPayload::inline(match sges {
                 [only] => bytes(only)?,
-                _ => join(elements, joined)?,
+                _ => join(sges, joined)?,
             })?)
         }
     }
@@ -223,7 +223,7 @@ impl SendContext {
     #[inline(always)]
     unsafe fn scatter_list<'a>(&self, request: &'a ibv_send_wr) -> Result<&'a [ibv_sge]> {
         // SAFETY: The caller guarantees that the work request's `sg_list` is valid.
-        let scatter_list = unsafe { elements(request.sg_list, request.num_sge, self.max_sges) }?;
+        let scatter_list = unsafe { sges(request.sg_list, request.num_sge, self.max_sges) }?;
         let length: u64 = scatter_list.iter().map(|sge| u64::from(sge.length)).sum();
         let is_inline = request.send_flags & sys::IBV_SEND_INLINE != 0;
         if length > MAX_MESSAGE.into() || (is_inline && length != 0) {

@@ -31,17 +31,17 @@ pub(super) unsafe extern "C" fn create(
     attributes: *mut sys::ibv_srq_init_attr,
 ) -> *mut sys::ibv_srq {
     // SAFETY: The caller upholds the verb's contract.
-    let (context, settings, requests, elements) = unsafe {
-        let (requests, elements) = ((*attributes).attr.max_wr, (*attributes).attr.max_sge);
+    let (context, settings, requests, sges) = unsafe {
+        let (requests, sges) = ((*attributes).attr.max_wr, (*attributes).attr.max_sge);
         (
             Context::of((*pd).context),
             DomainSettings::of(pd),
             requests,
-            elements,
+            sges,
         )
     };
     let init = |header| {
-        let (geometry, granted) = context.limits.shared(requests, elements)?;
+        let (geometry, granted) = context.limits.shared(requests, sges)?;
         let queue = SharedQueue::new(&context.doorbells, geometry, settings.allocator)?;
         let mut made = sys::ibv_srq_init_attr {
             attr: granted,
@@ -142,8 +142,8 @@ pub(super) unsafe extern "C" fn modify(
             &SrqObject::state(header).queue,
             Context::of((*header).context),
         );
-        let elements = queue.geometry().elements();
-        let (geometry, granted) = context.limits.shared((*attributes).max_wr, elements)?;
+        let sges = queue.geometry().sges();
+        let (geometry, granted) = context.limits.shared((*attributes).max_wr, sges)?;
         asked.max_wr = granted.max_wr;
         queue.resize(geometry, |ring| change(header, asked, mask, ring.encode()))?;
         (*attributes).max_wr = granted.max_wr;

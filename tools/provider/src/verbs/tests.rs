@@ -19,9 +19,9 @@ use crate::{
 use ferrule_hw::{
     Access, Ahn, Key, Qpn, Sge,
     cmd::{Network, Service},
-    cqe::{Completion, Opcode, Sender, Source, Status},
-    extended::{Format, WindowKind},
-    sqe::{Atomic, Binding, Destination, Extra, Flush, Operation, Payload, Remote, Scatter},
+    cqe::{Completion, DatagramSource, Opcode, Source, Status},
+    extended::{Format, MwType},
+    sqe::{Atomic, Destination, Flush, MwBind, Operation, Payload, Remote, ScatterList, SendExtra},
 };
 use libc::{EBUSY, EINVAL, ENOENT, ENOMEM};
 use std::{array, ptr};
@@ -143,8 +143,8 @@ impl Drop for Queues<'_> {
     }
 }
 
-fn gather(elements: &[Sge]) -> Payload {
-    Payload::gather(elements.iter().copied()).unwrap()
+fn gather(sges: &[Sge]) -> Payload {
+    Payload::gather(sges.iter().copied()).unwrap()
 }
 
 fn piece(bytes: &mut [u8]) -> sys::ibv_data_buf {
@@ -176,9 +176,9 @@ fn sends_and_writes_take_the_data_that_was_set() {
         to: REMOTE,
     };
     let expected = vec![
-        send(gather(&[WORD]), Extra::Immediate(3)),
+        send(gather(&[WORD]), SendExtra::Immediate(3)),
         write(inline, Some(4)),
-        send(gather(&[]), Extra::Invalidate(Key(6))),
+        send(gather(&[]), SendExtra::Invalidate(Key(6))),
         write(gather(&[WORD]), None),
     ];
     assert_eq!(built, Ok(expected));
@@ -210,7 +210,7 @@ fn reads_and_atomics_keep_their_operands_apart() {
     let expected = vec![
         Operation::Read {
             from: REMOTE,
-            into: Scatter::new([WORD; 16]).unwrap(),
+            into: ScatterList::new([WORD; 16]).unwrap(),
             invalidate: None,
         },
         atomic(Atomic::CompareSwap {
@@ -234,13 +234,13 @@ fn a_flush_names_a_range_or_a_whole_mr() {
         call!(qp, wr_flush, 9, 0x2000, usize::MAX, 2, 1);
     });
     let flush = |length, global: bool| {
-        let (persistent, whole_region) = (!global, !global);
+        let (persistent, whole_mr) = (!global, !global);
         Operation::Flush(Flush {
             start: REMOTE,
             length,
             global,
             persistent,
-            whole_region,
+            whole_mr,
         })
     };
     assert_eq!(built, Ok(vec![flush(100, true), flush(0, false)]));
@@ -359,7 +359,7 @@ fn a_bind_gives_the_mw_its_new_rkey() {
             ..Default::default()
         });
     let binding = |kind, tag| {
-        Operation::Bind(Binding {
+        Operation::Bind(MwBind {
             window: Key(0x4ff),
             kind,
             tag,
@@ -383,13 +383,10 @@ fn a_bind_gives_the_mw_its_new_rkey() {
         (Some(1), 0x400, 0x4ff)
     );
     let sent = rig::sent(&queues.state().queues, 0);
-    assert_eq!(sent.operation, binding(WindowKind::Type1, 0));
+    assert_eq!(sent.operation, binding(MwType::Type1, 0));
 
     let build = |window| queues.built(|qp| call!(qp, wr_bind_mw, window, 0x407, &bind_info));
-    assert_eq!(
-        build(&raw mut second),
-        Ok(vec![binding(WindowKind::Type2, 7)])
-    );
+    assert_eq!(build(&raw mut second), Ok(vec![binding(MwType::Type2, 7)]));
     assert_eq!(build(&raw mut first).map(|entries| entries.len()), Ok(1));
     assert_eq!((first.rkey, second.rkey), (0x407, 0x407));
 }
@@ -414,10 +411,10 @@ fn completions_are_read_a_field_at_a_time() {
         opcode: Opcode::ReceiveImmediate,
         length: 140,
         value: 0x0102_0304,
-        sender: Sender {
+        sender: DatagramSource {
             qpn: Qpn(9),
             network: Network::Ipv6,
-            ..Sender::default()
+            ..DatagramSource::default()
         },
         timestamp: 1 << 40,
         ..rig::success(5, Source::Receive, 0)

@@ -2,20 +2,22 @@
 
 //! A guest's command queue.
 
-use ferrule_hw::cmd::{self, Command, GetStats, Refusal, Reply, Stats, WireStats};
+use ferrule_hw::cmd::{self, Command, CommandError, GetStats, Reply, Stats, WireStats};
 use ferrule_hw::doorbell::WorkDoorbell;
-use ferrule_hw::extended::{Enable, FEATURE_CHAINS, FEATURE_CORE, FEATURE_HINTS, GetWireStats};
+use ferrule_hw::extended::{
+    Enable, FEATURE_CHAINS, FEATURE_CORE, FEATURE_DB_SUPPRESSION, GetWireStats,
+};
 use ferrule_hw::{Qpn, regs};
 
 use super::{DriverPage, EQ_DEPTH, Guest};
 
 /// The command that enables the core extensions, chains and doorbell suppression.
 pub const ENABLE_EXTENSIONS: Enable = Enable {
-    features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_HINTS,
+    features: FEATURE_CORE | FEATURE_CHAINS | FEATURE_DB_SUPPRESSION,
 };
 
 /// Returns what [`Guest::try_exec`] returns for a command that fails with `error`.
-pub fn refused(error: Refusal) -> Result<[u64; 2], u8> {
+pub fn refused(error: CommandError) -> Result<[u64; 2], u8> {
     Err(error as u8)
 }
 

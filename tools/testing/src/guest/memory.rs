@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use ferrule_engine::{Mapping, Request};
-use ferrule_hw::cmd::{RegionKind, RegisterRegion};
+use ferrule_hw::cmd::{MrType, RegisterRegion};
 use ferrule_hw::{Access, DmaAddress, Key, Pdn, Sge};
 use vm_memory::{Bytes, VolatileMemory};
 
@@ -112,7 +112,7 @@ impl Guest {
         RegisterRegion {
             key: Key::new(self.next_id(), 0x42),
             pdn: PD,
-            kind: RegionKind::Normal,
+            kind: MrType::Normal,
             access,
             start: start.0,
             length: length.into(),

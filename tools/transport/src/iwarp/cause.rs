@@ -2,7 +2,7 @@
 
 //! The error codes of Terminate messages (RFC 5040, section 4.8).
 
-use crate::{SendError, Violation};
+use crate::{AccessError, SendError};
 
 const RDMAP: u8 = 0;
 const DDP: u8 = 1;
@@ -45,27 +45,29 @@ impl Cause {
     }
 
     /// Returns the RDMAP error for an access error in a read or atomic request.
-    pub(super) fn for_request(violation: Violation) -> Self {
-        let code = match violation {
-            Violation::Key => 0,
-            Violation::Bounds => 1,
-            Violation::Rights => 2,
-            Violation::Domain => 3,
-            Violation::Wrap => 4,
-            Violation::Unreachable => 0xff,
+    pub(super) fn for_request(access_error: AccessError) -> Self {
+        let code = match access_error {
+            AccessError::Key => 0,
+            AccessError::Bounds => 1,
+            AccessError::Rights => 2,
+            AccessError::Domain => 3,
+            AccessError::Wrap => 4,
+            AccessError::Unreachable => 0xff,
         };
         Self::new(RDMAP, TAGGED_ERROR, code)
     }
 
     /// Returns the DDP error for an access error in a tagged segment, or the RDMAP error where DDP
     /// defines no code.
-    pub(super) fn for_placement(violation: Violation) -> Self {
-        let code = match violation {
-            Violation::Key => 0,
-            Violation::Bounds => 1,
-            Violation::Domain => 2,
-            Violation::Wrap => 3,
-            Violation::Rights | Violation::Unreachable => return Self::for_request(violation),
+    pub(super) fn for_placement(access_error: AccessError) -> Self {
+        let code = match access_error {
+            AccessError::Key => 0,
+            AccessError::Bounds => 1,
+            AccessError::Domain => 2,
+            AccessError::Wrap => 3,
+            AccessError::Rights | AccessError::Unreachable => {
+                return Self::for_request(access_error);
+            }
         };
         Self::new(DDP, TAGGED_ERROR, code)
     }

@@ -5,7 +5,7 @@
 use super::layout::{Head, MAX_SIZE, READ_REQUEST, READ_SIZE, REQUEST_QUEUE, SEND_QUEUE};
 use super::layout::{TAGGED_SIZE, UNTAGGED_SIZE, WRITE};
 use super::{Cause, Header, MaskedAtomic, Terminate};
-use crate::{Extent, Rkey, Trailer};
+use crate::{ImmOrInv, RemoteRange, Rkey};
 
 const READ_RESPONSE: u8 = 0x2;
 const SEND: u8 = 0x3;
@@ -58,7 +58,7 @@ impl Head {
             }
             (false, READ_REQUEST) => {
                 let (sink, length, start) = (self.sink(), self.u32(30), self.remote(34));
-                let source = Extent { start, length };
+                let source = RemoteRange { start, length };
                 let size = single_segment(REQUEST_QUEUE, READ_SIZE)?;
                 (Header::ReadRequest { msn, sink, source }, size)
             }
@@ -106,10 +106,10 @@ impl Head {
             offset: self.offset(),
             last: self.is_last(),
             solicited: !matches!(opcode, SEND | SEND_INVALIDATE | SEND_IMMEDIATE),
-            trailer: match opcode {
-                SEND | SEND_SOLICITED => Trailer::None,
-                SEND_INVALIDATE | SEND_SOLICITED_INVALIDATE => Trailer::Invalidate(Rkey(word)),
-                _ => Trailer::Immediate(word),
+            imm_or_inv: match opcode {
+                SEND | SEND_SOLICITED => ImmOrInv::None,
+                SEND_INVALIDATE | SEND_SOLICITED_INVALIDATE => ImmOrInv::Invalidate(Rkey(word)),
+                _ => ImmOrInv::Immediate(word),
             },
         })
     }
@@ -154,14 +154,14 @@ impl Header {
                 offset,
                 last,
                 solicited,
-                trailer,
+                imm_or_inv,
             } => {
-                let (opcodes, word) = match trailer {
-                    Trailer::None => ([SEND, SEND_SOLICITED], 0),
-                    Trailer::Invalidate(key) => {
+                let (opcodes, word) = match imm_or_inv {
+                    ImmOrInv::None => ([SEND, SEND_SOLICITED], 0),
+                    ImmOrInv::Invalidate(key) => {
                         ([SEND_INVALIDATE, SEND_SOLICITED_INVALIDATE], key.0)
                     }
-                    Trailer::Immediate(data) => ([SEND_IMMEDIATE, SEND_SOLICITED_IMMEDIATE], data),
+                    ImmOrInv::Immediate(data) => ([SEND_IMMEDIATE, SEND_SOLICITED_IMMEDIATE], data),
                 };
                 let opcode = opcodes[usize::from(solicited)];
                 Head::untagged(opcode, last, [word, SEND_QUEUE, msn, offset])

@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::startup::{Startup, Workaround};
-use super::{Cause, Config, Failure, Fault, Header, Host, Output, Receipt, Segment, Terminate};
+use super::{
+    Cause, Config, Failure, Fault, Header, Host, Output, ReceiveOutcome, Segment, Terminate,
+};
 use crate::{Budget, Payload, Permissions, SendError};
 
 /// How long an incoming message may wait for a receive WQE before the stream is terminated.
@@ -60,7 +62,7 @@ impl<E> Endpoint<E> {
 
     /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
     /// time.
-    pub fn within(mut self, budget: &Budget) -> Self {
+    pub fn with_budget(mut self, budget: &Budget) -> Self {
         self.requester.share = budget.share();
         self
     }
@@ -92,7 +94,7 @@ impl<E> Endpoint<E> {
     }
 
     /// Returns true if an incoming message is waiting for a receive WQE.
-    pub fn lacks_receive(&self) -> bool {
+    pub fn is_waiting_for_receive(&self) -> bool {
         self.waiting.is_some()
     }
 
@@ -186,30 +188,30 @@ impl<E> Endpoint<E> {
         now: Duration,
         segment: &Segment<H::Payload>,
         host: &mut H,
-    ) -> Receipt {
+    ) -> ReceiveOutcome {
         if self.failure.is_some() {
-            return Receipt::Refused;
+            return ReceiveOutcome::Refused;
         }
         (self.requester.awaits_peer, self.startup) = (false, Startup::Over);
-        let receipt = match segment.header {
+        let outcome = match segment.header {
             Header::ReadResponse { to, last } => (self.requester)
                 .read_response(to, last, segment, &mut host.queue())
-                .map(|()| Receipt::Taken),
+                .map(|()| ReceiveOutcome::Taken),
             Header::AtomicResponse { msn, id, original } => (self.requester)
                 .atomic_response((msn, id), original, &mut host.queue())
-                .map(|()| Receipt::Taken),
+                .map(|()| ReceiveOutcome::Taken),
             Header::Terminate(Terminate { cause, quote }) => {
                 if let Some(quote) = &quote {
                     (self.requester).fail_quoted(quote, cause.send_error(), &mut host.queue());
                 }
                 self.stop(Failure::Terminated(cause), SendError::Flushed, host);
-                Ok(Receipt::Taken)
+                Ok(ReceiveOutcome::Taken)
             }
             _ => self.responder.receive(segment, &mut host.target()),
         };
         let terminate_for = |cause| segment.header.terminate(cause, segment.payload.length());
-        match (receipt, &segment.header) {
-            (Ok(Receipt::Wait), _) => {
+        match (outcome, &segment.header) {
+            (Ok(ReceiveOutcome::Wait), _) => {
                 let deadline = now.saturating_add(RECEIVE_TIMEOUT);
                 (self.waiting).get_or_insert_with(|| (deadline, terminate_for(Cause::NO_BUFFER)));
             }
@@ -217,7 +219,7 @@ impl<E> Endpoint<E> {
             (Ok(_), _) => {}
             (Err(fault), _) => self.fail(fault.failure, terminate_for(fault.cause), host),
         }
-        receipt.unwrap_or(Receipt::Refused)
+        outcome.unwrap_or(ReceiveOutcome::Refused)
     }
 
     /// Runs the timers.

@@ -81,7 +81,7 @@ pub enum Output<P> {
 
 /// The result of passing a segment to [`Endpoint::receive`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Receipt {
+pub enum ReceiveOutcome {
     /// The segment was consumed.
     Taken,
     /// The segment needs a receive WQE, and none is posted. The caller must pass it in again before

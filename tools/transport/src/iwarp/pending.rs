@@ -6,7 +6,8 @@ use super::layout::{READ_SIZE, REQUEST_QUEUE, SEND_QUEUE, TAGGED_SIZE, WRITE};
 use super::terminate::Quote;
 use super::{Header, Segment, Start};
 use crate::{
-    Atomic, Extent, Fence, MAX_MESSAGE, Operation, Remote, Rkey, SendError, SendQueue, Work,
+    Atomic, Fence, MAX_MESSAGE, Operation, Remote, RemoteRange, Rkey, SendError, SendQueue,
+    WorkRequest,
 };
 
 /// The Data Sink STag of every RDMA read. It names no MR, and only a Read Response may use it.
@@ -48,14 +49,14 @@ pub(super) enum Stage {
 pub(super) struct Pending<E> {
     /// The caller's WQE, or `None` for a ready-to-receive message.
     pub(super) entry: Option<E>,
-    pub(super) work: Work,
+    pub(super) work: WorkRequest,
     pub(super) stage: Stage,
     /// The MSN of the WQE's untagged message. It is assigned when the WQE starts.
     pub(super) msn: u32,
 }
 
 impl<E> Pending<E> {
-    pub(super) fn new(entry: E, work: Result<Work, SendError>, max_reads: u16) -> Self {
+    pub(super) fn new(entry: E, work: Result<WorkRequest, SendError>, max_reads: u16) -> Self {
         let mut pending = Self::empty(Operation::Local);
         pending.entry = Some(entry);
         match work.and_then(|work| admit(work, max_reads)) {
@@ -77,7 +78,7 @@ impl<E> Pending<E> {
     fn empty(operation: Operation) -> Self {
         Self {
             entry: None,
-            work: Work {
+            work: WorkRequest {
                 operation,
                 length: 0,
                 solicited: false,
@@ -119,17 +120,17 @@ impl<E> Pending<E> {
                 to: start.after(offset),
                 last,
             },
-            (Operation::Send(trailer), _) => Header::Send {
+            (Operation::Send(imm_or_inv), _) => Header::Send {
                 msn,
                 offset,
                 last,
                 solicited,
-                trailer,
+                imm_or_inv,
             },
             (Operation::Read(start), _) => Header::ReadRequest {
                 msn,
                 sink: sink(msn),
-                source: Extent {
+                source: RemoteRange {
                     start,
                     length: total,
                 },
@@ -197,7 +198,7 @@ impl<E> Pending<E> {
     }
 }
 
-fn admit(work: Work, max_reads: u16) -> Result<Work, SendError> {
+fn admit(work: WorkRequest, max_reads: u16) -> Result<WorkRequest, SendError> {
     match work.operation {
         Operation::AtomicWrite(..) | Operation::Flush(_) => Err(SendError::LocalOperation),
         Operation::Read(_) | Operation::Atomic(..) if max_reads == 0 => {

@@ -9,7 +9,7 @@ use super::pending::{Pending, Stage, sink};
 use super::terminate::Quote;
 use super::{Cause, Failure, Fault, Output, Segment, Start};
 use crate::budget::Share;
-use crate::{Fence, Operation, Payload, Remote, SendError, SendQueue, Violation};
+use crate::{AccessError, Fence, Operation, Payload, Remote, SendError, SendQueue};
 
 /// The maximum number of WQEs between fetch and completion.
 const MAX_PENDING: usize = 1024;
@@ -168,7 +168,8 @@ impl<E> Requester<E> {
         segment: &Segment<Q::Payload>,
         queue: &mut Q,
     ) -> Result<(), Fault> {
-        let [bad_key, bad_bounds] = [Violation::Key, Violation::Bounds].map(Cause::for_placement);
+        let [bad_key, bad_bounds] =
+            [AccessError::Key, AccessError::Bounds].map(Cause::for_placement);
         let offset = self.find_responded(queue).ok_or(Fault::invalid(bad_key))?;
         let (head, length) = (&mut self.pending[0], segment.payload.length());
         let (expected, rest) = (sink(head.msn).after(offset), head.work.length - offset);

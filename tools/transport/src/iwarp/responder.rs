@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Cause, Failure, Fault, Header, MaskedAtomic, Receipt, Segment};
+use super::{Cause, Failure, Fault, Header, MaskedAtomic, ReceiveOutcome, Segment};
 use crate::{
-    Arrival, Atomic, Extent, MAX_MESSAGE, Payload, Permissions, ReceiveError, Remote,
-    ResponderError, Right, Target, Trailer, Violation,
+    AccessError, AccessKind, Atomic, ImmOrInv, MAX_MESSAGE, Payload, Permissions, ReceiveError,
+    RecvKind, Remote, RemoteRange, ResponderError, Target,
 };
 
 /// How many times a masked atomic retries its compare and swap while something else keeps changing
@@ -21,7 +21,7 @@ enum Reply {
     Read {
         msn: u32,
         sink: Remote,
-        source: Extent,
+        source: RemoteRange,
     },
     Atomic {
         id: u32,
@@ -56,15 +56,15 @@ pub(super) struct Responder {
     replied: u32,
 }
 
-fn access_fault(violation: Violation, to_cause: fn(Violation) -> Cause) -> Fault {
+fn access_fault(access_error: AccessError, to_cause: fn(AccessError) -> Cause) -> Fault {
     Fault {
-        cause: to_cause(violation),
-        failure: Failure::Responder(ResponderError::Access(violation)),
+        cause: to_cause(access_error),
+        failure: Failure::Responder(ResponderError::Access(access_error)),
     }
 }
 
-fn require(permission: bool) -> Result<(), Violation> {
-    permission.then_some(()).ok_or(Violation::Rights)
+fn require(permission: bool) -> Result<(), AccessError> {
+    permission.then_some(()).ok_or(AccessError::Rights)
 }
 
 impl Responder {
@@ -110,7 +110,7 @@ impl Responder {
         &mut self,
         Segment { header, payload }: &Segment<T::Payload>,
         target: &mut T,
-    ) -> Result<Receipt, Fault> {
+    ) -> Result<ReceiveOutcome, Fault> {
         let mut written = 0;
         match *header {
             Header::Write { to, last } => written = self.write(to, last, payload, target)?,
@@ -124,20 +124,20 @@ impl Responder {
                 return Err(Fault::invalid(Cause::OFFSET));
             }
             Header::Send { .. } | Header::Immediate { .. } if !self.claim(target) => {
-                return Ok(Receipt::Wait);
+                return Ok(ReceiveOutcome::Wait);
             }
             Header::Send {
                 last,
                 solicited,
-                trailer,
+                imm_or_inv,
                 ..
-            } => (self.send(last.then_some(trailer), solicited, payload, target))
+            } => (self.send(last.then_some(imm_or_inv), solicited, payload, target))
                 .map_err(|error| self.reject(error, target))?,
             Header::Immediate {
                 solicited, data, ..
             } => {
-                let arrival = Arrival::Write((data >> 32) as u32);
-                self.deliver(arrival, self.written, solicited, target);
+                let kind = RecvKind::Write((data >> 32) as u32);
+                self.deliver(kind, self.written, solicited, target);
             }
             Header::ReadRequest { msn, sink, source } => {
                 self.admit(msn, self.first && source.length == 0)?;
@@ -159,7 +159,7 @@ impl Responder {
             }
         }
         (self.first, self.written) = (false, written);
-        Ok(Receipt::Taken)
+        Ok(ReceiveOutcome::Taken)
     }
 
     /// Places a segment of an RDMA write. Returns the message length if it is the last segment, and
@@ -174,7 +174,7 @@ impl Responder {
         if payload.length() > 0 {
             require(self.permissions.write)
                 .and_then(|()| target.write(to, payload, last))
-                .map_err(|violation| access_fault(violation, Cause::for_placement))?;
+                .map_err(|access_error| access_fault(access_error, Cause::for_placement))?;
         }
         self.writing = self.writing.saturating_add(payload.length());
         Ok(match last {
@@ -185,7 +185,7 @@ impl Responder {
 
     fn send<T: Target>(
         &mut self,
-        last: Option<Trailer>,
+        last: Option<ImmOrInv>,
         solicited: bool,
         payload: &T::Payload,
         target: &mut T,
@@ -197,19 +197,19 @@ impl Responder {
             target.fill(self.received, payload, last.is_some())?;
         }
         self.received += payload.length();
-        if let Some(trailer) = last {
-            if let Trailer::Invalidate(key) = trailer {
+        if let Some(imm_or_inv) = last {
+            if let ImmOrInv::Invalidate(key) = imm_or_inv {
                 target.invalidate(key).map_err(ReceiveError::Invalidation)?;
             }
-            self.deliver(Arrival::Send(trailer), self.received, solicited, target);
+            self.deliver(RecvKind::Send(imm_or_inv), self.received, solicited, target);
         }
         Ok(())
     }
 
-    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool, to: &mut impl Target) {
+    fn deliver(&mut self, kind: RecvKind, length: u32, solicited: bool, to: &mut impl Target) {
         (self.holds_receive, self.received) = (false, 0);
         self.send_msn = self.send_msn.wrapping_add(1);
-        to.deliver(arrival, length, solicited);
+        to.deliver(kind, length, solicited);
     }
 
     fn reject(&mut self, error: ReceiveError, target: &mut impl Target) -> Fault {
@@ -237,12 +237,12 @@ impl Responder {
         Ok(())
     }
 
-    fn read(&self, source: Extent, target: &mut impl Target) -> Result<(), Fault> {
+    fn read(&self, source: RemoteRange, target: &mut impl Target) -> Result<(), Fault> {
         match source.length {
             0 => Ok(()),
             1..=MAX_MESSAGE => require(self.permissions.read)
-                .and_then(|()| target.check(source, Right::Read))
-                .map_err(|violation| access_fault(violation, Cause::for_request)),
+                .and_then(|()| target.check(source, AccessKind::Read))
+                .map_err(|access_error| access_fault(access_error, Cause::for_request)),
             _ => Err(Fault::invalid(Cause::BROKEN_STREAM)),
         }
     }
@@ -261,7 +261,7 @@ impl Responder {
                 Some(plain) => target.atomic(word, plain),
                 None => emulate(word, atomic, target),
             })
-            .map_err(|violation| access_fault(violation, Cause::for_request))
+            .map_err(|access_error| access_fault(access_error, Cause::for_request))
     }
 
     /// Builds the next response segment. The responder advances past it only when
@@ -290,10 +290,10 @@ impl Responder {
         if length == 0 {
             return Ok(Some(header.into()));
         }
-        match target.read(Extent { length, ..rest }) {
+        match target.read(RemoteRange { length, ..rest }) {
             Ok(payload) => Ok(Some(Segment { header, payload })),
-            Err(violation) => Err((
-                access_fault(violation, Cause::for_request),
+            Err(access_error) => Err((
+                access_fault(access_error, Cause::for_request),
                 Header::ReadRequest { msn, sink, source },
             )),
         }
@@ -313,7 +313,11 @@ impl Responder {
 }
 
 /// Emulates a masked atomic with a compare-and-swap loop.
-fn emulate(word: Remote, atomic: MaskedAtomic, target: &mut impl Target) -> Result<u64, Violation> {
+fn emulate(
+    word: Remote,
+    atomic: MaskedAtomic,
+    target: &mut impl Target,
+) -> Result<u64, AccessError> {
     let mut compare = 0;
     for _ in 0..ATOMIC_ATTEMPTS {
         let swap = atomic.apply(compare);
@@ -322,5 +326,5 @@ fn emulate(word: Remote, atomic: MaskedAtomic, target: &mut impl Target) -> Resu
             found => compare = found,
         }
     }
-    Err(Violation::Unreachable)
+    Err(AccessError::Unreachable)
 }

@@ -3,7 +3,7 @@
 //! DDP segments, as decoded headers plus a reference to the payload.
 
 use super::Terminate;
-use crate::{Atomic, Extent, Remote, Trailer};
+use crate::{Atomic, ImmOrInv, Remote, RemoteRange};
 
 /// An atomic operation with the masks of RFC 7306. Verbs cannot request masks, but a peer may send
 /// them.
@@ -102,7 +102,7 @@ pub enum Header {
         solicited: bool,
         /// The immediate data or the STag to invalidate. Every segment carries it, and the
         /// responder uses that of the last.
-        trailer: Trailer,
+        imm_or_inv: ImmOrInv,
     },
     /// An Immediate Data message, which consumes a receive WQE and reports the RDMA Write before
     /// it.
@@ -121,7 +121,7 @@ pub enum Header {
         /// The Data Sink STag and tagged offset, to which the response is addressed.
         sink: Remote,
         /// The Data Source: the range to read.
-        source: Extent,
+        source: RemoteRange,
     },
     /// An Atomic Request.
     AtomicRequest {

@@ -50,7 +50,7 @@ pub struct RequesterConfig {
 
 /// Counters of retransmissions and timeouts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct RetransmitStats {
     /// The number of packets that were retransmitted.
     pub retransmissions: u32,
     /// The number of times that the retransmission timer expired.
@@ -89,7 +89,7 @@ pub struct Requester<E> {
     recovery: Recovery,
     replay: Replay,
     window: Window,
-    tally: Tally,
+    stats: RetransmitStats,
     draining: bool,
     failed: bool,
 }
@@ -115,7 +115,7 @@ impl<E> Requester<E> {
             recovery: Recovery::new(&config),
             replay: Replay::default(),
             window: Window::new(window),
-            tally: Tally::default(),
+            stats: RetransmitStats::default(),
             draining: false,
             failed: false,
         }
@@ -123,7 +123,7 @@ impl<E> Requester<E> {
 
     /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
     /// time.
-    pub fn within(self, budget: &Budget) -> Self {
+    pub fn with_budget(self, budget: &Budget) -> Self {
         let share = budget.share();
         Self { share, ..self }
     }
@@ -163,8 +163,8 @@ impl<E> Requester<E> {
     }
 
     /// Returns the retransmission counters, and resets them to zero.
-    pub fn take_tally(&mut self) -> Tally {
-        std::mem::take(&mut self.tally)
+    pub fn take_retransmit_stats(&mut self) -> RetransmitStats {
+        std::mem::take(&mut self.stats)
     }
 
     /// Stops the requester, and completes every outstanding WQE with [`SendError::Flushed`].
@@ -182,25 +182,15 @@ impl<E> Requester<E> {
     ///
     /// The link must have finished with the previous packet's payload, because this call may
     /// complete that packet's WQE.
+    ///
+    /// Up to `max_packets` consecutive packets of an RC message are coalesced into one, which has
+    /// the PSN of the first and the payload of them all. A value above 1 is only for links that
+    /// build no frames. The peer must then have the same MTU, and be given the packet count.
+    #[inline]
     pub fn transmit<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
-        queue: &mut Q,
-    ) -> Progress<Q::Payload> {
-        self.transmit_bundle(now, 1, queue)
-    }
-
-    /// Works like [`transmit`](Self::transmit), but may coalesce up to `most` consecutive packets
-    /// of an RC message into one.
-    ///
-    /// A coalesced packet has the PSN of the first packet and the payload of them all. It is only
-    /// for links that build no frames, and the peer must have the same MTU and be given the packet
-    /// count.
-    #[inline]
-    pub fn transmit_bundle<Q: SendQueue<E>>(
-        &mut self,
-        now: Duration,
-        most: u32,
+        max_packets: u32,
         queue: &mut Q,
     ) -> Progress<Q::Payload> {
         if self.ack_unreliable(queue) {
@@ -215,7 +205,7 @@ impl<E> Requester<E> {
         };
         if let Some(expiry) = self.recovery.expire(now, cheap) {
             if expiry != Expiry::RnrDelay {
-                self.tally.timeouts = self.tally.timeouts.saturating_add(1);
+                self.stats.timeouts = self.stats.timeouts.saturating_add(1);
                 self.window.shrink();
             }
             match expiry {
@@ -231,11 +221,11 @@ impl<E> Requester<E> {
             return Progress::Idle;
         }
         let (serial, is_retransmission) = (self.next, self.next < self.sent);
-        match self.step(most, queue) {
+        match self.step(max_packets, queue) {
             Ok(Some(packet)) if !self.is_reliable() => return Progress::Packet(packet),
             Ok(Some(packet)) => {
-                self.tally.retransmissions = self
-                    .tally
+                self.stats.retransmissions = self
+                    .stats
                     .retransmissions
                     .saturating_add(is_retransmission.into());
                 if packet.header.ack_request {
@@ -327,14 +317,18 @@ impl<E> Requester<E> {
     /// operation.
     fn step<Q: SendQueue<E>>(
         &mut self,
-        most: u32,
+        max_packets: u32,
         queue: &mut Q,
     ) -> Result<Option<Packet<Q::Payload>>, SendError> {
         let pending = &self.pending[self.cursor];
         let (serial, work) = (self.next, pending.work);
-        let most = if self.is_reliable() { most.into() } else { 1 };
+        let max_packets = if self.is_reliable() {
+            max_packets.into()
+        } else {
+            1
+        };
         let room = self.window.size().saturating_sub(serial - self.acked);
-        let after = serial + (pending.end - serial).min(most).min(room).max(1);
+        let after = serial + (pending.end - serial).min(max_packets).min(room).max(1);
         let (offset, length) = pending.span(serial..after, self.config.mtu);
         let Some(request) = pending.request(serial..after, offset) else {
             return queue.execute(&pending.entry).map(|()| None);

@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use super::RequesterConfig;
 use crate::{
-    Atomic, Extent, Fence, MAX_MESSAGE, Mtu, Operation, Request, SendError, Service, Work,
+    Atomic, Fence, MAX_MESSAGE, Mtu, Operation, RemoteRange, Request, SendError, Service,
+    WorkRequest,
 };
 
-const NO_WORK: Work = Work {
+const NO_WORK: WorkRequest = WorkRequest {
     operation: Operation::Local,
     length: 0,
     solicited: false,
@@ -29,7 +30,7 @@ pub(super) enum Stage {
 #[derive(Debug)]
 pub(super) struct Pending<E> {
     pub(super) entry: E,
-    pub(super) work: Work,
+    pub(super) work: WorkRequest,
     pub(super) stage: Stage,
     /// The serial of the WQE's first packet.
     pub(super) first: u64,
@@ -40,7 +41,7 @@ pub(super) struct Pending<E> {
 impl<E> Pending<E> {
     pub(super) fn new(
         entry: E,
-        work: Result<Work, SendError>,
+        work: Result<WorkRequest, SendError>,
         first: u64,
         config: &RequesterConfig,
     ) -> Self {
@@ -77,13 +78,13 @@ impl<E> Pending<E> {
     /// Returns `None` for a local operation.
     pub(super) fn request(&self, serials: Range<u64>, offset: u32) -> Option<Request> {
         let (first, last) = (serials.start == self.first, serials.end == self.end);
-        let extent = |start, length| Extent { start, length };
+        let extent = |start, length| RemoteRange { start, length };
         let length = self.work.length;
         Some(match self.work.operation {
             Operation::Local => return None,
-            Operation::Send(trailer) => Request::Send {
+            Operation::Send(imm_or_inv) => Request::Send {
                 first,
-                last: last.then_some(trailer),
+                last: last.then_some(imm_or_inv),
             },
             Operation::Write(start, immediate) => Request::Write {
                 first: first.then(|| extent(start, length)),
@@ -100,14 +101,14 @@ impl<E> Pending<E> {
     }
 }
 
-fn admit(work: Work, service: Service) -> Result<Work, SendError> {
+fn admit(work: WorkRequest, service: Service) -> Result<WorkRequest, SendError> {
     match work.operation {
         operation if service == Service::Unreliable && operation.is_rc_only() => {
             Err(SendError::LocalOperation)
         }
         Operation::Atomic(..) if work.length != Atomic::SIZE => Err(SendError::LocalLength),
         Operation::Flush(flush) if flush.extent.length > MAX_MESSAGE => Err(SendError::LocalLength),
-        Operation::AtomicWrite(..) | Operation::Flush(_) => Ok(Work { length: 0, ..work }),
+        Operation::AtomicWrite(..) | Operation::Flush(_) => Ok(WorkRequest { length: 0, ..work }),
         _ if work.length > MAX_MESSAGE => Err(SendError::LocalLength),
         _ => Ok(work),
     }

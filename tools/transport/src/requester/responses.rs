@@ -13,18 +13,10 @@ use crate::{
 impl<E> Requester<E> {
     /// Handles a response or a CNP. Other packets, and responses whose PSN is not outstanding, are
     /// ignored.
-    pub fn receive<Q: SendQueue<E>>(
-        &mut self,
-        now: Duration,
-        packet: &Packet<Q::Payload>,
-        queue: &mut Q,
-    ) {
-        self.receive_bundle(now, packet, 1, queue);
-    }
-
-    /// Works like [`receive`](Self::receive), for a read response that coalesces `packets` packets.
+    ///
+    /// `packets` is the number of packets that are [coalesced](Self::transmit) in `packet`.
     #[inline]
-    pub fn receive_bundle<Q: SendQueue<E>>(
+    pub fn receive<Q: SendQueue<E>>(
         &mut self,
         now: Duration,
         packet: &Packet<Q::Payload>,
@@ -34,7 +26,7 @@ impl<E> Requester<E> {
         let response = match packet.header.body {
             _ if !self.is_reliable() => return,
             Body::Response { response, .. } => response,
-            Body::Congestion => return self.window.handle_cnp(self.acked, self.sent),
+            Body::Cnp => return self.window.handle_cnp(self.acked, self.sent),
             Body::Request(_) | Body::Unreliable(_) | Body::Datagram { .. } => return,
         };
         let serial = self.acked + u64::from(packet.header.psn.since(psn_of(self.acked)));
@@ -102,7 +94,7 @@ impl<E> Requester<E> {
     fn acknowledged(&mut self, now: Duration, syndrome: Syndrome) -> Result<(), SendError> {
         match syndrome {
             Syndrome::Ack => Ok(()),
-            Syndrome::NotReady(wait) => self.recovery.rnr_nak(now, wait),
+            Syndrome::RnrNak(wait) => self.recovery.rnr_nak(now, wait),
             Syndrome::Nak(Nak::Sequence) => self.retransmit(),
             Syndrome::Nak(Nak::InvalidRequest) => Err(SendError::RemoteInvalidRequest),
             Syndrome::Nak(Nak::RemoteAccess) => Err(SendError::RemoteAccess),

@@ -5,8 +5,8 @@
 use super::replies::Empty;
 use super::{Incoming, NotExecuted, Responder};
 use crate::{
-    Arrival, Atomic, Extent, Flush, MAX_MESSAGE, Packet, Payload, ReceiveError, Remote, Request,
-    ResponderError, Right, Service, Target, Trailer, Violation,
+    AccessError, AccessKind, Atomic, Flush, ImmOrInv, MAX_MESSAGE, Packet, Payload, ReceiveError,
+    RecvKind, Remote, RemoteRange, Request, ResponderError, Service, Target,
 };
 
 const INVALID: NotExecuted = NotExecuted::Fatal(ResponderError::InvalidRequest);
@@ -71,7 +71,7 @@ impl Responder {
     fn send<T: Target>(
         &mut self,
         first: bool,
-        last: Option<Trailer>,
+        last: Option<ImmOrInv>,
         packet: &Packet<T::Payload>,
         target: &mut T,
     ) -> Result<(), NotExecuted> {
@@ -85,19 +85,23 @@ impl Responder {
             return Err(INVALID);
         }
         if !self.claim(target) {
-            return Err(NotExecuted::NotReady);
+            return Err(NotExecuted::NoReceive);
         }
         let received = offset + length;
         self.incoming = Incoming::Send { received };
         if length > 0 {
             target.fill(offset, &packet.payload, last.is_some())?;
         }
-        if let Some(trailer) = last {
-            if let Trailer::Invalidate(key) = trailer {
+        if let Some(imm_or_inv) = last {
+            if let ImmOrInv::Invalidate(key) = imm_or_inv {
                 target.invalidate(key).map_err(ReceiveError::Invalidation)?;
             }
             self.holds_receive = false;
-            target.deliver(Arrival::Send(trailer), received, packet.header.solicited);
+            target.deliver(
+                RecvKind::Send(imm_or_inv),
+                received,
+                packet.header.solicited,
+            );
             self.finish_message();
         }
         Ok(())
@@ -105,7 +109,7 @@ impl Responder {
 
     fn write<T: Target>(
         &mut self,
-        first: Option<Extent>,
+        first: Option<RemoteRange>,
         last: Option<Option<u32>>,
         packet: &Packet<T::Payload>,
         target: &mut T,
@@ -131,15 +135,15 @@ impl Responder {
         }
         let immediate = last.flatten();
         if first.is_some() && extent.length > 0 {
-            (target.check(extent, Right::Write))
-                .map_err(|violation| self.write_error(violation, immediate, target))?;
+            (target.check(extent, AccessKind::Write))
+                .map_err(|access_error| self.write_error(access_error, immediate, target))?;
         }
         if immediate.is_some() && !self.claim(target) {
-            return Err(NotExecuted::NotReady);
+            return Err(NotExecuted::NoReceive);
         }
         if length > 0 {
             (target.write(rest.start, &packet.payload, last.is_some()))
-                .map_err(|violation| self.write_error(violation, immediate, target))?;
+                .map_err(|access_error| self.write_error(access_error, immediate, target))?;
         }
         self.incoming = Incoming::Write {
             extent,
@@ -148,7 +152,7 @@ impl Responder {
         if let Some(immediate) = immediate {
             self.holds_receive = false;
             target.deliver(
-                Arrival::Write(immediate),
+                RecvKind::Write(immediate),
                 extent.length,
                 packet.header.solicited,
             );
@@ -163,23 +167,23 @@ impl Responder {
     /// consumes a receive WQE, whose CQE reports the error.
     fn write_error(
         &mut self,
-        violation: Violation,
+        access_error: AccessError,
         immediate: Option<u32>,
         target: &mut impl Target,
     ) -> NotExecuted {
         if self.config.service == Service::Reliable && immediate.is_some() && self.claim(target) {
-            ReceiveError::Access(violation).into()
+            ReceiveError::Access(access_error).into()
         } else {
-            violation.into()
+            access_error.into()
         }
     }
 
-    fn read(&mut self, extent: Extent, target: &mut impl Target) -> Result<u32, NotExecuted> {
+    fn read(&mut self, extent: RemoteRange, target: &mut impl Target) -> Result<u32, NotExecuted> {
         if !self.config.permissions.read || extent.length > MAX_MESSAGE {
             return Err(INVALID);
         }
         if extent.length > 0 {
-            target.check(extent, Right::Read)?;
+            target.check(extent, AccessKind::Read)?;
         }
         self.finish_message();
         self.replies.read(self.expected, self.msn, extent);
@@ -203,7 +207,7 @@ impl Responder {
 
     fn atomic_write(
         &mut self,
-        word: Extent,
+        word: RemoteRange,
         value: u64,
         target: &mut impl Target,
     ) -> Result<(), NotExecuted> {
@@ -225,7 +229,7 @@ impl Responder {
         if !self.replies.has_room_for_flush() {
             return Err(NotExecuted::Busy);
         }
-        if flush.whole_region || flush.extent.length > 0 {
+        if flush.whole_mr || flush.extent.length > 0 {
             target.flush(flush)?;
         }
         self.finish_message();

@@ -7,8 +7,8 @@ mod replies;
 mod unreliable;
 
 use crate::{
-    Body, Extent, Header, Mtu, Nak, Packet, Permissions, Psn, Qpn, ReceiveError, Request,
-    ResponderError, RnrTimer, Service, Syndrome, Target, Violation,
+    AccessError, Body, Header, Mtu, Nak, Packet, Permissions, Psn, Qpn, ReceiveError, RemoteRange,
+    Request, ResponderError, RnrTimer, Service, Syndrome, Target,
 };
 use replies::{Empty, Replies};
 
@@ -38,7 +38,7 @@ enum Incoming {
         received: u32,
     },
     Write {
-        extent: Extent,
+        extent: RemoteRange,
         received: u32,
     },
     /// A UC message whose remaining packets are being discarded.
@@ -55,15 +55,15 @@ enum Established {
 
 /// The reason that a packet with the expected PSN was not executed.
 enum NotExecuted {
-    NotReady,
+    NoReceive,
     /// Too many responses are queued. The packet is dropped, and the requester will retransmit it.
     Busy,
     Fatal(ResponderError),
 }
 
-impl From<Violation> for NotExecuted {
-    fn from(violation: Violation) -> Self {
-        Self::Fatal(ResponderError::Access(violation))
+impl From<AccessError> for NotExecuted {
+    fn from(access_error: AccessError) -> Self {
+        Self::Fatal(ResponderError::Access(access_error))
     }
 }
 
@@ -163,22 +163,17 @@ impl Responder {
         self.error.filter(|_| !self.has_output())
     }
 
-    /// Builds the next response packet, if there is one.
-    pub fn transmit<T: Target>(&mut self, target: &mut T) -> Option<Packet<T::Payload>> {
-        self.transmit_bundle(1, target)
-    }
-
-    /// Works like [`transmit`](Self::transmit), but may
-    /// [coalesce](crate::Requester::transmit_bundle) up to `most` packets of a read response.
+    /// Builds the next response packet, if there is one. Up to `max_packets` packets of a read
+    /// response are [coalesced](crate::Requester::transmit) into one.
     #[inline]
-    pub fn transmit_bundle<T: Target>(
+    pub fn transmit<T: Target>(
         &mut self,
-        most: u32,
+        max_packets: u32,
         target: &mut T,
     ) -> Option<Packet<T::Payload>> {
-        let reply = self.replies.next(self.msn, most, target)?;
-        if let Some(violation) = reply.violation {
-            self.fail(ResponderError::Access(violation), target);
+        let reply = self.replies.next(self.msn, max_packets, target)?;
+        if let Some(access_error) = reply.access_error {
+            self.fail(ResponderError::Access(access_error), target);
         }
         Some(Packet {
             header: Header {
@@ -196,14 +191,11 @@ impl Responder {
     }
 
     /// Handles a request packet of this responder's service. Other packets are ignored.
-    pub fn receive<T: Target>(&mut self, packet: &Packet<T::Payload>, target: &mut T) {
-        self.receive_bundle(packet, 1, target);
-    }
-
-    /// Works like [`receive`](Self::receive), for a send or an RDMA write that coalesces `packets`
-    /// packets.
+    ///
+    /// `packets` is the number of packets that are [coalesced](crate::Requester::transmit) in
+    /// `packet`.
     #[inline]
-    pub fn receive_bundle<T: Target>(
+    pub fn receive<T: Target>(
         &mut self,
         packet: &Packet<T::Payload>,
         packets: u32,
@@ -250,7 +242,7 @@ impl Responder {
                 }
             }
             Err(NotExecuted::Busy) => {}
-            Err(NotExecuted::NotReady) => self.send_nak(Syndrome::NotReady(self.config.rnr_timer)),
+            Err(NotExecuted::NoReceive) => self.send_nak(Syndrome::RnrNak(self.config.rnr_timer)),
             Err(NotExecuted::Fatal(error)) => {
                 self.send_nak(Syndrome::Nak(nak_for(error)));
                 self.fail(error, target);
@@ -310,9 +302,9 @@ fn nak_for(error: ResponderError) -> Nak {
         | ResponderError::Receive(ReceiveError::Length | ReceiveError::InvalidRequest) => {
             Nak::InvalidRequest
         }
-        ResponderError::Access(Violation::Unreachable)
+        ResponderError::Access(AccessError::Unreachable)
         | ResponderError::Receive(
-            ReceiveError::Access(Violation::Unreachable)
+            ReceiveError::Access(AccessError::Unreachable)
             | ReceiveError::Protection(_)
             | ReceiveError::Flushed,
         ) => Nak::RemoteOperation,

@@ -5,7 +5,9 @@
 use std::collections::VecDeque;
 
 use super::nak_for;
-use crate::{Extent, Mtu, Position, Psn, ResponderError, Response, Syndrome, Target, Violation};
+use crate::{
+    AccessError, Mtu, Position, Psn, RemoteRange, ResponderError, Response, Syndrome, Target,
+};
 
 /// The maximum number of responses that may be queued ahead of a FLUSH response. rxe does not count
 /// FLUSH requests against `max_rd_atomic`, so only its window of 128 packets bounds them.
@@ -20,7 +22,7 @@ pub(super) enum Empty {
 
 #[derive(Clone, Copy, Debug)]
 enum Data {
-    Read { rest: Extent, begun: bool },
+    Read { rest: RemoteRange, begun: bool },
     Atomic(u64),
     Empty(Empty),
 }
@@ -47,7 +49,7 @@ pub(super) struct Reply<P> {
     pub(super) response: Response,
     pub(super) payload: P,
     /// The access error, if this is a NAK that stops the responder.
-    pub(super) violation: Option<Violation>,
+    pub(super) access_error: Option<AccessError>,
 }
 
 #[derive(Debug)]
@@ -111,12 +113,12 @@ impl Replies {
 
     /// Replaces a queued NAK with the ACK that it implies, because the missing packet has arrived.
     pub(super) fn withdraw_nak(&mut self) {
-        if let Some((psn, Syndrome::Nak(_) | Syndrome::NotReady(_))) = self.acknowledgement {
+        if let Some((psn, Syndrome::Nak(_) | Syndrome::RnrNak(_))) = self.acknowledgement {
             self.acknowledge(psn.previous(), Syndrome::Ack);
         }
     }
 
-    pub(super) fn read(&mut self, psn: Psn, msn: Psn, rest: Extent) {
+    pub(super) fn read(&mut self, psn: Psn, msn: Psn, rest: RemoteRange) {
         self.push(self.answer(psn, msn, Data::Read { rest, begun: false }));
     }
 
@@ -134,7 +136,7 @@ impl Replies {
         self.repeat(self.answer(psn, msn, Data::Empty(request)));
     }
 
-    pub(super) fn repeat_read(&mut self, psn: Psn, msn: Psn, rest: Extent) {
+    pub(super) fn repeat_read(&mut self, psn: Psn, msn: Psn, rest: RemoteRange) {
         self.repeat(self.answer(psn, msn, Data::Read { rest, begun: false }));
     }
 
@@ -183,11 +185,11 @@ impl Replies {
     }
 
     /// Takes the next response. An ACK or a NAK carries `msn`, and a read response coalesces up to
-    /// `most` packets.
+    /// `max_packets` packets.
     pub(super) fn next<T: Target>(
         &mut self,
         msn: Psn,
-        most: u32,
+        max_packets: u32,
         target: &mut T,
     ) -> Option<Reply<T::Payload>> {
         let bare = |psn, msn, response| Reply {
@@ -195,7 +197,7 @@ impl Replies {
             msn,
             response,
             payload: T::Payload::default(),
-            violation: None,
+            access_error: None,
         };
         let Some(answer) = self.answers.pop_front() else {
             let (psn, syndrome) = self.acknowledgement.take()?;
@@ -210,11 +212,11 @@ impl Replies {
 
         let length = rest
             .length
-            .min(self.mtu.bytes().saturating_mul(most.max(1)));
+            .min(self.mtu.bytes().saturating_mul(max_packets.max(1)));
         let last = length == rest.length;
         let payload = match length {
             0 => Ok(T::Payload::default()),
-            _ => target.read(Extent { length, ..rest }),
+            _ => target.read(RemoteRange { length, ..rest }),
         };
         match payload {
             Ok(payload) => {
@@ -235,7 +237,7 @@ impl Replies {
                     ..bare(psn, msn, response)
                 })
             }
-            Err(violation) => {
+            Err(access_error) => {
                 // A stale duplicate may name an MR that has since been legitimately deregistered,
                 // so the error is not fatal here. The NAK fails a requester that is still waiting,
                 // and any other requester ignores it.
@@ -244,9 +246,9 @@ impl Replies {
                     self.answers.clear();
                     self.acknowledgement = None;
                 }
-                let nak = Syndrome::Nak(nak_for(ResponderError::Access(violation)));
+                let nak = Syndrome::Nak(nak_for(ResponderError::Access(access_error)));
                 Some(Reply {
-                    violation: fatal.then_some(violation),
+                    access_error: fatal.then_some(access_error),
                     ..bare(psn, msn, Response::Acknowledge(nak))
                 })
             }

@@ -3,7 +3,7 @@
 //! The UC responder, which delivers complete messages and drops the rest (section 9.8.2).
 
 use super::{Incoming, NotExecuted, Responder};
-use crate::{Packet, Request, ResponderError, Target, Trailer};
+use crate::{ImmOrInv, Packet, Request, ResponderError, Target};
 
 impl Responder {
     pub(super) fn receive_unreliably<T: Target>(
@@ -14,7 +14,7 @@ impl Responder {
     ) {
         let (first, last) = match request {
             Request::Send {
-                last: Some(Trailer::Invalidate(_)),
+                last: Some(ImmOrInv::Invalidate(_)),
                 ..
             } => return,
             Request::Send { first, last } => (first, last.is_some()),

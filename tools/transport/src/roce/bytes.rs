@@ -2,32 +2,32 @@
 
 //! Cursors for reading and writing a frame's big-endian fields.
 
-use super::Defect;
+use super::DecodeError;
 
 /// A read cursor, which holds the bytes that have not been read yet.
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl Reader<'_> {
-    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Defect> {
-        let (first, rest) = self.0.split_first_chunk().ok_or(Defect::Malformed)?;
+    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let (first, rest) = self.0.split_first_chunk().ok_or(DecodeError::Malformed)?;
         self.0 = rest;
         Ok(*first)
     }
 
-    pub(super) fn u16(&mut self) -> Result<u16, Defect> {
+    pub(super) fn u16(&mut self) -> Result<u16, DecodeError> {
         self.take().map(u16::from_be_bytes)
     }
 
-    pub(super) fn u32(&mut self) -> Result<u32, Defect> {
+    pub(super) fn u32(&mut self) -> Result<u32, DecodeError> {
         self.take().map(u32::from_be_bytes)
     }
 
-    pub(super) fn u64(&mut self) -> Result<u64, Defect> {
+    pub(super) fn u64(&mut self) -> Result<u64, DecodeError> {
         self.take().map(u64::from_be_bytes)
     }
 
     /// Reads a byte and the 24-bit number after it.
-    pub(super) fn tagged(&mut self) -> Result<(u8, u32), Defect> {
+    pub(super) fn tagged(&mut self) -> Result<(u8, u32), DecodeError> {
         let [tag, high, middle, low] = self.take()?;
         Ok((tag, u32::from_be_bytes([0, high, middle, low])))
     }

@@ -2,11 +2,11 @@
 
 //! The base and extended transport headers (sections 9.2 and 9.3).
 
-use super::Defect;
+use super::DecodeError;
 use super::bytes::{Reader, Writer};
 use crate::{
-    Atomic, Body, Extent, Flush, Header, Nak, Position, Psn, Qpn, Remote, Request, Response, Rkey,
-    RnrTimer, Syndrome, Trailer,
+    Atomic, Body, Flush, Header, ImmOrInv, Nak, Position, Psn, Qpn, Remote, RemoteRange, Request,
+    Response, Rkey, RnrTimer, Syndrome,
 };
 
 pub(super) const BTH_SIZE: usize = 12;
@@ -47,7 +47,7 @@ pub(super) fn write(writer: &mut Writer<'_>, header: &Header, pad: u8) {
     let flags = flag(header.solicited, SOLICITED) | MIG_REQ | (pad << PAD_SHIFT);
     writer.put([header.body.opcode(), flags]);
     writer.put(PKEY.to_be_bytes());
-    let congestion = flag(header.body == Body::Congestion, BECN);
+    let congestion = flag(header.body == Body::Cnp, BECN);
     writer.tagged(congestion, header.destination.0);
     writer.tagged(flag(header.ack_request, ACK_REQUEST), header.psn.get());
     write_extended(writer, &header.body);
@@ -74,25 +74,25 @@ fn write_extended(writer: &mut Writer<'_>, body: &Body) {
             writer.tagged(0, source.0);
             write_immediate(writer, immediate);
         }
-        Body::Congestion => writer.put([0; CNP_RESERVED]),
+        Body::Cnp => writer.put([0; CNP_RESERVED]),
     }
 }
 
 fn write_request(writer: &mut Writer<'_>, request: Request) {
     match request {
         Request::Send { last, .. } => match last {
-            None | Some(Trailer::None) => {}
-            Some(Trailer::Immediate(word) | Trailer::Invalidate(Rkey(word))) => {
+            None | Some(ImmOrInv::None) => {}
+            Some(ImmOrInv::Immediate(word) | ImmOrInv::Invalidate(Rkey(word))) => {
                 writer.put(word.to_be_bytes());
             }
         },
         Request::Write { first, last } => {
             if let Some(extent) = first {
-                write_extent(writer, extent);
+                write_reth(writer, extent);
             }
             write_immediate(writer, last.flatten());
         }
-        Request::Read(extent) => write_extent(writer, extent),
+        Request::Read(extent) => write_reth(writer, extent),
         Request::Atomic(word, atomic) => {
             let (operand, compare) = match atomic {
                 Atomic::CompareSwap { compare, swap } => (swap, compare),
@@ -104,15 +104,15 @@ fn write_request(writer: &mut Writer<'_>, request: Request) {
         }
         // The specification calls the word a payload, so its bytes keep their order.
         Request::AtomicWrite(extent, value) => {
-            write_extent(writer, extent);
+            write_reth(writer, extent);
             writer.put(value.to_le_bytes());
         }
         Request::Flush(flush) => {
             let kind = flag(flush.global, FLUSH_GLOBAL)
                 | flag(flush.persistent, FLUSH_PERSISTENT)
-                | flag(flush.whole_region, FLUSH_REGION);
+                | flag(flush.whole_mr, FLUSH_REGION);
             writer.put([0, 0, 0, kind]);
-            write_extent(writer, flush.extent);
+            write_reth(writer, flush.extent);
         }
     }
 }
@@ -123,7 +123,7 @@ fn write_immediate(writer: &mut Writer<'_>, immediate: Option<u32>) {
     }
 }
 
-fn write_extent(writer: &mut Writer<'_>, extent: Extent) {
+fn write_reth(writer: &mut Writer<'_>, extent: RemoteRange) {
     write_remote(writer, extent.start);
     writer.put(extent.length.to_be_bytes());
 }
@@ -134,14 +134,14 @@ fn write_remote(writer: &mut Writer<'_>, remote: Remote) {
 }
 
 /// Parses the transport headers, and returns them with the pad count.
-pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
+pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), DecodeError> {
     let ([opcode, flags], pkey) = (reader.take()?, reader.u16()?);
     let ((_, destination), (ack_request, psn)) = (reader.tagged()?, reader.tagged()?);
     if flags & VERSION != 0 {
-        return Err(Defect::Malformed);
+        return Err(DecodeError::Malformed);
     }
     if pkey | FULL_MEMBER != PKEY {
-        return Err(Defect::Partition);
+        return Err(DecodeError::Partition);
     }
     let body = match opcode {
         0x0d..=0x12 => read_response(reader, opcode)?,
@@ -151,7 +151,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
             source: Qpn(reader.tagged()?.1),
             immediate: (opcode == 0x65).then(|| reader.u32()).transpose()?,
         },
-        0x81 => reader.take::<CNP_RESERVED>().map(|_| Body::Congestion)?,
+        0x81 => reader.take::<CNP_RESERVED>().map(|_| Body::Cnp)?,
         _ => Body::Request(read_request(reader, opcode)?),
     };
     let header = Header {
@@ -164,20 +164,20 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<(Header, u8), Defect> {
     Ok((header, (flags >> PAD_SHIFT) & 3))
 }
 
-fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, Defect> {
+fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, DecodeError> {
     Ok(match opcode {
         0x00..=0x05 | 0x16 | 0x17 => Request::Send {
             first: matches!(opcode, 0x00 | 0x04 | 0x05 | 0x17),
             last: match opcode {
                 0x00 | 0x01 => None,
-                0x02 | 0x04 => Some(Trailer::None),
-                0x03 | 0x05 => Some(Trailer::Immediate(reader.u32()?)),
-                _ => Some(Trailer::Invalidate(Rkey(reader.u32()?))),
+                0x02 | 0x04 => Some(ImmOrInv::None),
+                0x03 | 0x05 => Some(ImmOrInv::Immediate(reader.u32()?)),
+                _ => Some(ImmOrInv::Invalidate(Rkey(reader.u32()?))),
             },
         },
         0x06..=0x0b => Request::Write {
             first: match opcode {
-                0x06 | 0x0a | 0x0b => Some(read_extent(reader)?),
+                0x06 | 0x0a | 0x0b => Some(read_reth(reader)?),
                 _ => None,
             },
             last: match opcode {
@@ -186,7 +186,7 @@ fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, Defect> 
                 _ => Some(Some(reader.u32()?)),
             },
         },
-        0x0c => Request::Read(read_extent(reader)?),
+        0x0c => Request::Read(read_reth(reader)?),
         0x13 | 0x14 => {
             let (word, swap, compare) = (read_remote(reader)?, reader.u64()?, reader.u64()?);
             match opcode {
@@ -195,25 +195,25 @@ fn read_request(reader: &mut Reader<'_>, opcode: u8) -> Result<Request, Defect> 
             }
         }
         0x1c => Request::Flush(read_flush(reader)?),
-        0x1d => Request::AtomicWrite(read_extent(reader)?, u64::from_le_bytes(reader.take()?)),
-        _ => return Err(Defect::Malformed),
+        0x1d => Request::AtomicWrite(read_reth(reader)?, u64::from_le_bytes(reader.take()?)),
+        _ => return Err(DecodeError::Malformed),
     })
 }
 
-fn read_flush(reader: &mut Reader<'_>) -> Result<Flush, Defect> {
+fn read_flush(reader: &mut Reader<'_>) -> Result<Flush, DecodeError> {
     let [_, _, _, kind] = reader.take()?;
     if kind & !(FLUSH_GLOBAL | FLUSH_PERSISTENT | FLUSH_REGION | FLUSH_RESERVED) != 0 {
-        return Err(Defect::Malformed);
+        return Err(DecodeError::Malformed);
     }
     Ok(Flush {
-        extent: read_extent(reader)?,
+        extent: read_reth(reader)?,
         global: kind & FLUSH_GLOBAL != 0,
         persistent: kind & FLUSH_PERSISTENT != 0,
-        whole_region: kind & FLUSH_REGION != 0,
+        whole_mr: kind & FLUSH_REGION != 0,
     })
 }
 
-fn read_response(reader: &mut Reader<'_>, opcode: u8) -> Result<Body, Defect> {
+fn read_response(reader: &mut Reader<'_>, opcode: u8) -> Result<Body, DecodeError> {
     let (code, msn) = match opcode {
         0x0e => (code_of(Syndrome::Ack), 0),
         _ => reader.tagged()?,
@@ -225,20 +225,20 @@ fn read_response(reader: &mut Reader<'_>, opcode: u8) -> Result<Body, Defect> {
         (0x10, Syndrome::Ack) => Response::Read(Position::Only),
         (0x11, syndrome) => Response::Acknowledge(syndrome),
         (0x12, Syndrome::Ack) => Response::Atomic(reader.u64()?),
-        _ => return Err(Defect::Malformed),
+        _ => return Err(DecodeError::Malformed),
     };
     Ok(Body::Response { response, msn })
 }
 
-fn read_remote(reader: &mut Reader<'_>) -> Result<Remote, Defect> {
+fn read_remote(reader: &mut Reader<'_>) -> Result<Remote, DecodeError> {
     Ok(Remote {
         address: reader.u64()?,
         key: Rkey(reader.u32()?),
     })
 }
 
-fn read_extent(reader: &mut Reader<'_>) -> Result<Extent, Defect> {
-    Ok(Extent {
+fn read_reth(reader: &mut Reader<'_>) -> Result<RemoteRange, DecodeError> {
+    Ok(RemoteRange {
         start: read_remote(reader)?,
         length: reader.u32()?,
     })
@@ -249,7 +249,7 @@ fn code_of(syndrome: Syndrome) -> u8 {
     match syndrome {
         // The credit count 0x1f means that the responder does not advertise credits.
         Syndrome::Ack => 0x1f,
-        Syndrome::NotReady(timer) => 0x20 | timer.code(),
+        Syndrome::RnrNak(timer) => 0x20 | timer.code(),
         Syndrome::Nak(Nak::Sequence) => 0x60,
         Syndrome::Nak(Nak::InvalidRequest) => 0x61,
         Syndrome::Nak(Nak::RemoteAccess) => 0x62,
@@ -257,14 +257,14 @@ fn code_of(syndrome: Syndrome) -> u8 {
     }
 }
 
-fn syndrome_of(code: u8) -> Result<Syndrome, Defect> {
+fn syndrome_of(code: u8) -> Result<Syndrome, DecodeError> {
     Ok(match code & 0x7f {
         0x00..=0x1f => Syndrome::Ack,
-        0x20..=0x3f => Syndrome::NotReady(RnrTimer::new(code)),
+        0x20..=0x3f => Syndrome::RnrNak(RnrTimer::new(code)),
         0x60 => Syndrome::Nak(Nak::Sequence),
         0x61 => Syndrome::Nak(Nak::InvalidRequest),
         0x62 => Syndrome::Nak(Nak::RemoteAccess),
         0x63 => Syndrome::Nak(Nak::RemoteOperation),
-        _ => return Err(Defect::Malformed),
+        _ => return Err(DecodeError::Malformed),
     })
 }

@@ -18,7 +18,7 @@ use bytes::{Reader, Writer};
 use network::Layout;
 
 pub use multicast::{group, multicast_mac};
-pub use network::{Ecn, Gid, ROUTE_HEADER, Route, Vlan};
+pub use network::{Ecn, GRH_BYTES, Gid, Route, Vlan};
 
 /// The UDP destination port of RoCEv2.
 const UDP_PORT: u16 = 4791;
@@ -32,7 +32,7 @@ const BTH_VARIANT_BYTE: usize = 4;
 
 /// The reason that [`decode`] rejected a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Defect {
+pub enum DecodeError {
     /// The frame is truncated or inconsistent, or has an unknown version or opcode.
     Malformed,
     /// The ICRC is wrong.
@@ -85,14 +85,14 @@ pub fn encode<'b>(
 }
 
 /// Validates and parses a frame.
-pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
-    let layout = Layout::of(frame).ok_or(Defect::Malformed)?;
+pub fn decode(frame: &[u8]) -> Result<Decoded, DecodeError> {
+    let layout = Layout::of(frame).ok_or(DecodeError::Malformed)?;
     let (route, end) = Route::read(frame, layout)?;
     let (covered, crc) = (frame[..end].split_last_chunk::<CRC_SIZE>())
         .filter(|(covered, _)| covered.len() >= layout.transport() + headers::BTH_SIZE)
-        .ok_or(Defect::Malformed)?;
+        .ok_or(DecodeError::Malformed)?;
     if icrc(covered, layout) != u32::from_le_bytes(*crc) {
-        return Err(Defect::Crc);
+        return Err(DecodeError::Crc);
     }
     let mut reader = Reader(&covered[layout.transport()..]);
     let (header, pad) = headers::read(&mut reader)?;
@@ -102,7 +102,7 @@ pub fn decode(frame: &[u8]) -> Result<Decoded, Defect> {
         false => 0,
     };
     if padded % 4 != 0 || padded < pad.into() || padded > limit {
-        return Err(Defect::Malformed);
+        return Err(DecodeError::Malformed);
     }
     Ok(Decoded {
         route,
@@ -126,7 +126,7 @@ pub fn mark_congestion(frame: &mut [u8]) {
 
 /// Returns the GRH that precedes a datagram of `length` bytes in its receive buffer (A17.4.5.2). It
 /// holds the IP header that [`encode`] would write.
-pub fn route_header(route: &Route, body: &Body, length: u32) -> [u8; ROUTE_HEADER] {
+pub fn grh(route: &Route, body: &Body, length: u32) -> [u8; GRH_BYTES] {
     route.ip_header(udp_payload(body, length as usize))
 }
 

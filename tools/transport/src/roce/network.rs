@@ -5,7 +5,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::bytes::{Reader, Writer};
-use super::{Defect, UDP_PORT};
+use super::{DecodeError, UDP_PORT};
 
 const TYPE_IPV4: u16 = 0x0800;
 const TYPE_IPV6: u16 = 0x86dd;
@@ -25,7 +25,7 @@ const VLAN_ID: u16 = 0xfff;
 
 /// The size of the GRH area at the start of a UD receive buffer. An IPv4 header occupies its last
 /// 20 bytes.
-pub const ROUTE_HEADER: usize = IPV6_SIZE;
+pub const GRH_BYTES: usize = IPV6_SIZE;
 
 /// A GID, which in RoCEv2 is an IPv6 address or an IPv4-mapped IPv6 address.
 pub type Gid = [u8; 16];
@@ -65,7 +65,7 @@ impl Ecn {
     }
 
     /// Returns `traffic_class` with its ECN field replaced by this value.
-    pub fn within(self, traffic_class: u8) -> u8 {
+    pub fn apply_to(self, traffic_class: u8) -> u8 {
         (traffic_class & !3) | self as u8
     }
 }
@@ -99,10 +99,10 @@ impl Route {
         ipv4(self.source).is_some() == ipv4(self.destination).is_some()
     }
 
-    pub(super) fn ip_header(&self, udp_payload: usize) -> [u8; ROUTE_HEADER] {
-        let mut header = [0; ROUTE_HEADER];
+    pub(super) fn ip_header(&self, udp_payload: usize) -> [u8; GRH_BYTES] {
+        let mut header = [0; GRH_BYTES];
         if let Some((source, destination)) = ipv4(self.source).zip(ipv4(self.destination)) {
-            let mut writer = Writer::new(&mut header[ROUTE_HEADER - IPV4_SIZE..]);
+            let mut writer = Writer::new(&mut header[GRH_BYTES - IPV4_SIZE..]);
             writer.put([IPV4_START, self.traffic_class]);
             writer.put(length_field(IPV4_SIZE + UDP_SIZE + udp_payload));
             writer.put(u32::from(DONT_FRAGMENT).to_be_bytes());
@@ -136,7 +136,7 @@ impl Route {
         writer.put(kind.to_be_bytes());
         let ip = writer.written().len();
         let header = self.ip_header(udp_payload);
-        (writer.reserve(size)).copy_from_slice(&header[ROUTE_HEADER - size..]);
+        (writer.reserve(size)).copy_from_slice(&header[GRH_BYTES - size..]);
         writer.put(self.source_port.to_be_bytes());
         writer.put(UDP_PORT.to_be_bytes());
         writer.put(length_field(UDP_SIZE + udp_payload));
@@ -147,7 +147,7 @@ impl Route {
 
     /// Parses the headers, and returns the route and the offset at which the UDP payload ends.
     /// Ethernet padding may follow that offset.
-    pub(super) fn read(frame: &[u8], layout: Layout) -> Result<(Self, usize), Defect> {
+    pub(super) fn read(frame: &[u8], layout: Layout) -> Result<(Self, usize), DecodeError> {
         let mut reader = Reader(frame);
         let (destination_mac, source_mac) = (reader.take()?, reader.take()?);
         let mut vlan = None;
@@ -183,7 +183,7 @@ impl Route {
     }
 
     /// Copies the fields of an IPv4 header into `self`, and returns the IP payload length.
-    fn read_ipv4(&mut self, header: &[u8]) -> Result<usize, Defect> {
+    fn read_ipv4(&mut self, header: &[u8]) -> Result<usize, DecodeError> {
         let mut reader = Reader(header);
         let [start, traffic_class] = reader.take()?;
         let (length, _, fragment) = (usize::from(reader.u16()?), reader.u16()?, reader.u16()?);
@@ -192,11 +192,11 @@ impl Route {
         (self.source, self.destination) = (mapped(reader.take()?), mapped(reader.take()?));
         (self.traffic_class, self.hop_limit) = (traffic_class, hop_limit);
         require(start == IPV4_START && fragment & MORE_FRAGMENTS == 0 && checksum(header) == 0)?;
-        length.checked_sub(IPV4_SIZE).ok_or(Defect::Malformed)
+        length.checked_sub(IPV4_SIZE).ok_or(DecodeError::Malformed)
     }
 
     /// Copies the fields of an IPv6 header into `self`, and returns the IP payload length.
-    fn read_ipv6(&mut self, header: &[u8]) -> Result<usize, Defect> {
+    fn read_ipv6(&mut self, header: &[u8]) -> Result<usize, DecodeError> {
         let mut reader = Reader(header);
         let (first, length, [_, hop_limit]) = (reader.u32()?, reader.u16()?, reader.take()?);
         (self.source, self.destination) = (reader.take()?, reader.take()?);
@@ -282,8 +282,8 @@ impl Layout {
     }
 }
 
-fn require(condition: bool) -> Result<(), Defect> {
-    condition.then_some(()).ok_or(Defect::Malformed)
+fn require(condition: bool) -> Result<(), DecodeError> {
+    condition.then_some(()).ok_or(DecodeError::Malformed)
 }
 
 fn length_field(length: usize) -> [u8; 2] {

@@ -38,7 +38,7 @@ impl Tuple {
     }
 
     /// Returns the tuple with its local and remote ends swapped.
-    pub fn mirror(self) -> Self {
+    pub fn reversed(self) -> Self {
         Self {
             local: self.remote,
             remote: self.local,
@@ -62,7 +62,7 @@ pub(super) struct Path {
 impl Path {
     pub(super) fn reverse(mut self) -> Self {
         self.macs.reverse();
-        self.tuple = self.tuple.mirror();
+        self.tuple = self.tuple.reversed();
         self
     }
 

@@ -61,7 +61,7 @@ pub enum Verdict {
 
 /// The reason that a connection cannot be handed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum HandoverError {
     /// No MPA request was seen on the connection, or the connection has since ended.
     Unknown,
     /// The sequence numbers are not those that follow the connection's MPA frames.

@@ -9,8 +9,8 @@ use super::frame::{Frame, Tuple};
 use super::sequence::Sequence;
 use super::stream::{Status, Stream};
 use super::watch::{Action, Watch};
-use super::{MIN_STREAM_MEMORY, Refusal, Toward, Verdict};
-use crate::{Budget, Tally};
+use super::{HandoverError, MIN_STREAM_MEMORY, Toward, Verdict};
+use crate::{Budget, RetransmitStats};
 
 /// The maximum number of watched connections. Those that have sent no MPA request are evicted
 /// first.
@@ -56,18 +56,18 @@ pub struct Offload {
     /// The streams that the current round of polling has not reached yet.
     round: Vec<StreamId>,
     frame: Vec<u8>,
-    tally: Tally,
+    stats: RetransmitStats,
 }
 
 impl Default for Offload {
     fn default() -> Self {
-        Self::within(BUDGET)
+        Self::with_budget(BUDGET)
     }
 }
 
 impl Offload {
     /// Creates an offload whose streams and watches share `budget` bytes of memory.
-    pub fn within(budget: usize) -> Self {
+    pub fn with_budget(budget: usize) -> Self {
         Self {
             budget: Budget::new(budget),
             watches: BTreeMap::new(),
@@ -80,7 +80,7 @@ impl Offload {
             next_id: 0,
             round: Vec::new(),
             frame: Vec::new(),
-            tally: Tally::default(),
+            stats: RetransmitStats::default(),
         }
     }
 
@@ -113,7 +113,7 @@ impl Offload {
         let Some(frame) = Frame::locate(frame) else {
             return Verdict::Pass;
         };
-        let tuple = frame.path.tuple.mirror();
+        let tuple = frame.path.tuple.reversed();
         if let Some((id, stream)) = self.owner(&frame) {
             let Some(segment) = frame.segment(Toward::Kernel) else {
                 return Verdict::Taken;
@@ -145,13 +145,13 @@ impl Offload {
         send_next: u32,
         receive_next: u32,
         now: Duration,
-    ) -> Result<StreamId, Refusal> {
-        let watch = self.watches.get(&tuple).ok_or(Refusal::Unknown)?;
+    ) -> Result<StreamId, HandoverError> {
+        let watch = self.watches.get(&tuple).ok_or(HandoverError::Unknown)?;
         let handover = watch.hand_over(Sequence(send_next), Sequence(receive_next))?;
         if self.streams.len() >= MAX_STREAMS {
             let is_spare = |stream: &Stream| stream.is_over() && !stream.attached;
             let oldest = self.streams.iter().find(|(_, it)| is_spare(&it.stream));
-            self.remove(*oldest.ok_or(Refusal::Full)?.0);
+            self.remove(*oldest.ok_or(HandoverError::Full)?.0);
         }
         let id = StreamId(self.next_id);
         self.next_id += 1;
@@ -253,9 +253,9 @@ impl Offload {
             if stream.attached && stream.snapshot() != snapshot {
                 self.ready.insert(id);
             }
-            let (total, tally) = (&mut self.tally, stream.take_tally());
-            total.retransmissions = total.retransmissions.saturating_add(tally.retransmissions);
-            total.timeouts = total.timeouts.saturating_add(tally.timeouts);
+            let (total, stats) = (&mut self.stats, stream.take_retransmit_stats());
+            total.retransmissions = total.retransmissions.saturating_add(stats.retransmissions);
+            total.timeouts = total.timeouts.saturating_add(stats.timeouts);
             let deadline = stream.deadline();
             match stream.is_expired(now) {
                 true => self.remove(id),
@@ -265,12 +265,12 @@ impl Offload {
     }
 
     /// Returns the retransmission counters of all streams, and resets them to zero.
-    pub fn take_tally(&mut self) -> Tally {
-        std::mem::take(&mut self.tally)
+    pub fn take_retransmit_stats(&mut self) -> RetransmitStats {
+        std::mem::take(&mut self.stats)
     }
 
     fn owner(&self, frame: &Frame<'_>) -> Option<(StreamId, &Stream)> {
-        let id = self.owners.get(&frame.path.tuple.mirror())?;
+        let id = self.owners.get(&frame.path.tuple.reversed())?;
         let stream = &self.streams[id].stream;
         stream
             .path

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::BUFFER_SIZE;
 use super::sequence::{Position, span};
-use crate::Tally;
+use crate::RetransmitStats;
 
 /// The maximum number of segments in flight, which bounds the work done for each ACK.
 const MAX_IN_FLIGHT: usize = 256;
@@ -71,7 +71,7 @@ pub(super) struct Recovery {
     /// The number of timer expiries since the last round-trip sample.
     backoff: u32,
     timer: Duration,
-    pub(super) tally: Tally,
+    pub(super) stats: RetransmitStats,
 }
 
 impl Recovery {
@@ -91,7 +91,7 @@ impl Recovery {
             expiries: 0,
             backoff: 0,
             timer: Duration::ZERO,
-            tally: Tally::default(),
+            stats: RetransmitStats::default(),
         }
     }
 
@@ -128,7 +128,7 @@ impl Recovery {
                 (entry.delivery, entry.latest, entry.sent) = (Delivery::Unknown, self.serial, now);
                 self.retransmitted = self.serial;
                 room -= length(entry);
-                self.tally.retransmissions += 1;
+                self.stats.retransmissions += 1;
                 send(entry.range.clone());
             }
         }
@@ -283,7 +283,7 @@ impl Recovery {
             };
             self.in_flight[index].delivery = Delivery::Probe;
         } else {
-            self.tally.timeouts += 1;
+            self.stats.timeouts += 1;
             self.shrink(head);
             self.window = self.segment;
             // The peer may have discarded data that it reported in SACK blocks (RFC 2018, section

@@ -16,7 +16,7 @@ use super::frame::{Control, Segment, bare};
 use super::recovery::Recovery;
 use super::sequence::{Position, Sequence, count, span};
 use super::watch::Handover;
-use crate::Tally;
+use crate::RetransmitStats;
 
 pub(super) struct Sender {
     origin: Sequence,
@@ -100,8 +100,8 @@ impl Sender {
         self.recovery.deadline()
     }
 
-    pub(super) fn take_tally(&mut self) -> Tally {
-        std::mem::take(&mut self.recovery.tally)
+    pub(super) fn take_retransmit_stats(&mut self) -> RetransmitStats {
+        std::mem::take(&mut self.recovery.stats)
     }
 
     /// Returns the sequence number for a segment without data.

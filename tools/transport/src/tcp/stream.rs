@@ -12,7 +12,7 @@ use super::sequence::{Position, Sequence, span};
 use super::timestamps::Timestamps;
 use super::watch::Handover;
 use super::{BUFFER_SIZE, MIN_BUFFER_SIZE, Toward};
-use crate::Tally;
+use crate::RetransmitStats;
 use crate::budget::Share;
 
 /// The connection times out if the peer sends nothing, or acknowledges nothing, for this long.
@@ -179,8 +179,8 @@ impl Stream {
         (self.receiver.next(), self.acknowledged(), self.status())
     }
 
-    pub(super) fn take_tally(&mut self) -> Tally {
-        self.sender.take_tally()
+    pub(super) fn take_retransmit_stats(&mut self) -> RetransmitStats {
+        self.sender.take_retransmit_stats()
     }
 
     pub(super) fn is_over(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::frame::{Control, Frame, Path, Segment};
 use super::sequence::{Position, Sequence, count, span};
-use super::{BUFFER_SIZE, Refusal, Toward};
+use super::{BUFFER_SIZE, HandoverError, Toward};
 use crate::budget::Share;
 
 /// The time limit for the TCP handshake and the MPA request.
@@ -306,16 +306,16 @@ impl Watch {
         &self,
         send_next: Sequence,
         receive_next: Sequence,
-    ) -> Result<Handover, Refusal> {
+    ) -> Result<Handover, HandoverError> {
         let sides = self.kernel.zip(self.peer).filter(|_| self.is_mpa());
-        let (kernel, peer) = sides.ok_or(Refusal::Unknown)?;
+        let (kernel, peer) = sides.ok_or(HandoverError::Unknown)?;
         let sent = send_next - kernel.first;
         let fits = match self.active {
             true => kernel.length() == Some(sent),
             false => (0..=ERDMA_EXTRA + MAX_PRIVATE_DATA).contains(&(sent - span(HEADER))),
         };
         if !fits || peer.length() != Some(receive_next - peer.first) {
-            return Err(Refusal::Sequence);
+            return Err(HandoverError::Sequence);
         }
         Ok(Handover {
             path: self.path,

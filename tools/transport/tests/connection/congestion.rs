@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrule_transport::{
     AckTimeout, Atomic, Body, Header, Operation, Packet, Position, Progress, Psn, Qpn,
-    RequesterConfig, Response, SendError, Tally, Work,
+    RequesterConfig, Response, RetransmitStats, SendError, WorkRequest,
 };
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -16,13 +16,13 @@ use crate::link::{End, Link, REQUESTER, RESPONDER, TICK, perfect};
 
 const FIRST_PSN: u32 = 0xff_ff00;
 
-fn link(config: RequesterConfig, request: Work, count: usize) -> Link {
+fn link(config: RequesterConfig, request: WorkRequest, count: usize) -> Link {
     let mut link = Link::new(config, RESPONDER, Psn::new(FIRST_PSN));
     link.ends[0].host.requests = vec![request; count];
     link
 }
 
-fn write(length: u32) -> Work {
+fn write(length: u32) -> WorkRequest {
     work(Operation::Write(at(0), None), length)
 }
 
@@ -49,9 +49,9 @@ fn header(psn: Psn, body: Body) -> Header {
 }
 
 fn send_cnp(link: &mut Link) {
-    let header = header(Psn::new(0), Body::Congestion);
+    let header = header(Psn::new(0), Body::Cnp);
     let (end, payload) = (&mut link.ends[0], Bytes::default());
-    (end.requester).receive(link.now, &Packet { header, payload }, &mut end.host);
+    (end.requester).receive(link.now, &Packet { header, payload }, 1, &mut end.host);
 }
 
 #[test]
@@ -62,7 +62,10 @@ fn cnps_halve_the_window_once_per_round_trip_and_it_recovers() {
     assert_eq!(window(&mut link), 8);
     link.ends[0].host.requests.extend([write(MEMORY); 2]);
     assert_eq!(window(&mut link), 16);
-    assert_eq!(link.ends[0].requester.take_tally(), Tally::default());
+    assert_eq!(
+        link.ends[0].requester.take_retransmit_stats(),
+        RetransmitStats::default()
+    );
 }
 
 #[test]
@@ -70,11 +73,11 @@ fn a_loss_halves_the_window() {
     let mut link = link(REQUESTER, write(512), 1);
     link.tick(&mut |_: &Header| vec![]);
     assert_eq!(window(&mut link), 8);
-    let tally = Tally {
+    let stats = RetransmitStats {
         retransmissions: 2,
         timeouts: 0,
     };
-    assert_eq!(link.ends[0].requester.take_tally(), tally);
+    assert_eq!(link.ends[0].requester.take_retransmit_stats(), stats);
 }
 
 #[test]
@@ -164,12 +167,12 @@ fn a_read_is_retried_only_once_if_the_peer_finishes_its_response_first() {
     // The second packet is lost. The rest of the response outlasts the timeout, and the repeated
     // response has no First packet.
     for index in [0].into_iter().chain(2..64).chain(1..64) {
-        while let Progress::Packet(_) = requester.transmit(now, host) {
+        while let Progress::Packet(_) = requester.transmit(now, 1, host) {
             requests += 1;
         }
         // Near the end of the read, a loss probe would be allowed.
         now += Duration::from_micros(if index < 48 { 8000 } else { 10 });
-        assert!(matches!(requester.transmit(now, host), Progress::Idle));
+        assert!(matches!(requester.transmit(now, 1, host), Progress::Idle));
         let response = Response::Read(match index {
             0 => Position::First,
             63 => Position::Last,
@@ -180,7 +183,7 @@ fn a_read_is_retried_only_once_if_the_peer_finishes_its_response_first() {
             Body::Response { response, msn: 0 },
         );
         let payload = Bytes(message(0, 256));
-        requester.receive(now, &Packet { header, payload }, host);
+        requester.receive(now, &Packet { header, payload }, 1, host);
     }
     assert_eq!((requests, host.completions[0].is_ok()), (2, true));
 }

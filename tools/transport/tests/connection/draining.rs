@@ -3,13 +3,13 @@
 //! Draining a send queue (SQD), and changing QP attributes while it is drained.
 
 use ferrule_transport::{
-    Fence, Header, Operation, RequesterConfig, ResponderConfig, SendError, Service, Work,
+    Fence, Header, Operation, RequesterConfig, ResponderConfig, SendError, Service, WorkRequest,
 };
 
 use crate::host::{at, work};
 use crate::link::{Link, REQUESTER, RESPONDER, errors, link, link_with, lose, perfect};
 
-fn read() -> Work {
+fn read() -> WorkRequest {
     work(Operation::Read(at(0)), 1)
 }
 
@@ -56,7 +56,7 @@ fn a_message_that_has_begun_is_finished_and_the_next_waits() {
 
 #[test]
 fn a_request_behind_a_fence_has_not_begun() {
-    let fenced = Work {
+    let fenced = WorkRequest {
         fence: Fence::Reads,
         ..work(Operation::Local, 0)
     };

@@ -4,8 +4,8 @@
 
 use std::net::Ipv4Addr;
 
-use ferrule_transport::roce::{self, Defect, Ecn, MAX_FRAME, Route, Vlan};
-use ferrule_transport::{Body, Header, Packet, Payload, Psn, Qpn, Request, Trailer};
+use ferrule_transport::roce::{self, DecodeError, Ecn, MAX_FRAME, Route, Vlan};
+use ferrule_transport::{Body, Header, ImmOrInv, Packet, Payload, Psn, Qpn, Request};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -38,7 +38,7 @@ pub(crate) fn encode(route: &Route, packet: &Packet<Bytes>) -> Vec<u8> {
         .into()
 }
 
-pub(crate) fn decode(frame: &[u8]) -> Result<Packet<Bytes>, Defect> {
+pub(crate) fn decode(frame: &[u8]) -> Result<Packet<Bytes>, DecodeError> {
     roce::decode(frame).map(|decoded| Packet {
         header: decoded.header,
         payload: Bytes(frame[decoded.payload].into()),
@@ -53,7 +53,7 @@ fn send(length: u32) -> Packet<Bytes> {
         ack_request: true,
         body: Body::Request(Request::Send {
             first: true,
-            last: Some(Trailer::None),
+            last: Some(ImmOrInv::None),
         }),
     };
     let payload = Bytes(message(0, length));
@@ -87,7 +87,7 @@ fn seal(mut frame: Vec<u8>) -> Vec<u8> {
 
 #[test]
 fn a_frame_with_a_good_crc_is_still_checked() {
-    use Defect::{Malformed, Partition};
+    use DecodeError::{Malformed, Partition};
     let good = encode(&ROUTE, &send(8));
     for (what, at, value, expected) in [
         ("nothing", BTH + 2, 0xff, None),
@@ -207,15 +207,15 @@ proptest! {
     })]
 
     #[test]
-    fn a_frame_decodes_to_what_was_encoded(route in any_route(), packet in any_packet(), trailer in 0..8usize) {
+    fn a_frame_decodes_to_what_was_encoded(route in any_route(), packet in any_packet(), imm_or_inv in 0..8usize) {
         let mut frame = encode(&route, &packet);
         prop_assert_eq!((frame.len() - roce::transport_offset(&frame).unwrap()) % 4, 0);
         // Ethernet pads short frames.
-        frame.resize(frame.len() + trailer, 0);
+        frame.resize(frame.len() + imm_or_inv, 0);
         let decoded = roce::decode(&frame).unwrap();
         prop_assert_eq!((decoded.route, decoded.header), (route, packet.header));
         prop_assert_eq!(&frame[decoded.payload], &packet.payload.0);
-        let expected = roce::route_header(&route, &packet.header.body, packet.payload.length());
+        let expected = roce::grh(&route, &packet.header.body, packet.payload.length());
         prop_assert!(expected.ends_with(&frame[decoded.ip_header]));
     }
 
@@ -239,7 +239,7 @@ proptest! {
     ) {
         let mut frame = encode(&route, &packet);
         let (transport, length) = (roce::transport_offset(&frame).unwrap(), frame.len());
-        prop_assert_eq!(roce::decode(&frame[..at.index(length)]), Err(Defect::Malformed));
+        prop_assert_eq!(roce::decode(&frame[..at.index(length)]), Err(DecodeError::Malformed));
         let at = at.index(length.min(128));
         frame[at] ^= 1 << bit;
         match decode(&frame) {
@@ -247,7 +247,7 @@ proptest! {
                 prop_assert!(at < transport || at == transport + 4);
                 prop_assert_eq!((damaged.header, damaged.payload.0), (packet.header, packet.payload.0));
             }
-            Err(defect) => prop_assert!(at < transport || defect == Defect::Crc),
+            Err(defect) => prop_assert!(at < transport || defect == DecodeError::Crc),
         }
     }
 
@@ -257,7 +257,7 @@ proptest! {
         let frame = seal([head, &[opcode, rest[0] & 0xf0, 0xff, 0xff], &rest].concat());
         match decode(&frame) {
             Ok(packet) => prop_assert_eq!(packet.header.body.opcode(), opcode),
-            Err(defect) => prop_assert_eq!(defect, Defect::Malformed),
+            Err(defect) => prop_assert_eq!(defect, DecodeError::Malformed),
         }
     }
 }

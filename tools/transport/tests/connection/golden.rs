@@ -5,14 +5,15 @@
 
 use ferrule_transport::roce::{self, Vlan};
 use ferrule_transport::{
-    Atomic, Body, Extent, Flush, Position, Qpn, Remote, Request, Response, Rkey, Syndrome, Trailer,
+    Atomic, Body, Flush, ImmOrInv, Position, Qpn, Remote, RemoteRange, Request, Response, Rkey,
+    Syndrome,
 };
 
 use crate::frames::{decode, encode};
 
 const SEND: Body = Body::Request(Request::Send {
     first: true,
-    last: Some(Trailer::None),
+    last: Some(ImmOrInv::None),
 });
 const OUR_SEND: &str = "02fe0000000202fe0000000186dd
     602000000020114020010db800000000000000000000000120010db8000000000000000000000002
@@ -68,7 +69,7 @@ fn frames_that_rxe_sent_decode() {
         c04c12b700300000 0a10ffff000000048089b3cc
         000055a98489c00000000302000000074859b6693f4c4700 f131d13e";
     let start = remote(0x55a9_8489_c000, 0x302);
-    let (first, last) = (Some(Extent { start, length: 7 }), Some(None));
+    let (first, last) = (Some(RemoteRange { start, length: 7 }), Some(None));
     let body = Body::Request(Request::Write { first, last });
     check(&bytes(write), (4, 0x89_b3cc), body, "4859b6693f4c47");
 
@@ -107,7 +108,7 @@ fn frames_that_rxe_accepted_encode_identically() {
     let unreliable = "02fe0000000202fe000000010800 4500003c000040004011b6adc0000201c0000202
         c00312b700280000 6460ffff00000012003263be 11111111000000037b7b7b7b7b7b0000 5e5fbc59";
     let start = remote(0x55c6_6ddf_8000, 0x8d7);
-    let request = Body::Request(Request::Read(Extent { start, length: 7 }));
+    let request = Body::Request(Request::Read(RemoteRange { start, length: 7 }));
     let positive = response(Response::Acknowledge(Syndrome::Ack));
     for (hex, numbers, body, payload) in [
         (OUR_SEND, (0x11, 0x2c_bec8), SEND, "7b7b7b7b7b"),
@@ -123,7 +124,7 @@ fn frames_that_rxe_accepted_encode_identically() {
 #[test]
 fn assembled_frames_decode_and_encode_identically() {
     let start = remote(0x558f_8a8d_5000, 0x504);
-    let extent = |length| Extent { start, length };
+    let extent = |length| RemoteRange { start, length };
 
     let hex = "02fe0000000202fe000000010800 45000044000040004011b6a5c0000201c0000202
         c12312b700300000 1d40ffff0000000680000007
@@ -142,7 +143,7 @@ fn assembled_frames_decode_and_encode_identically() {
             extent: extent(0x1000),
             global,
             persistent: !global,
-            whole_region: !global,
+            whole_mr: !global,
         };
         check_both_ways(hex, (6, 8), Body::Request(Request::Flush(flush)), "");
     }
@@ -155,7 +156,7 @@ fn assembled_frames_decode_and_encode_identically() {
     let hex = "02fe0000000202fe000000010800 45000034000040004011b6b5c0000201c0000202
         c12312b700200000 2550ffff0000000600000009
         a1a2a3a47b7b7b00 9e5fe7d7";
-    let (first, last) = (true, Some(Trailer::Immediate(0xa1a2_a3a4)));
+    let (first, last) = (true, Some(ImmOrInv::Immediate(0xa1a2_a3a4)));
     check_both_ways(
         hex,
         (6, 9),

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ferrule_transport::{
-    Arrival, Atomic, Extent, Fence, Flush, Operation, Payload, ReceiveError, Remote, Right, Rkey,
-    SendError, SendQueue, Target, Violation, Work,
+    AccessError, AccessKind, Atomic, Fence, Flush, Operation, Payload, ReceiveError, RecvKind,
+    Remote, RemoteRange, Rkey, SendError, SendQueue, Target, WorkRequest,
 };
 
 /// The R_Key of the only MR, which covers all of [`Host::memory`].
@@ -21,8 +21,8 @@ pub(crate) fn at(address: u32) -> Remote {
     }
 }
 
-pub(crate) fn work(operation: Operation, length: u32) -> Work {
-    Work {
+pub(crate) fn work(operation: Operation, length: u32) -> WorkRequest {
+    WorkRequest {
         operation,
         length,
         solicited: false,
@@ -34,10 +34,10 @@ pub(crate) fn work(operation: Operation, length: u32) -> Work {
 pub(crate) fn flush(address: u32, length: u32) -> Flush {
     let start = at(address);
     Flush {
-        extent: Extent { start, length },
+        extent: RemoteRange { start, length },
         global: true,
         persistent: false,
-        whole_region: false,
+        whole_mr: false,
     }
 }
 
@@ -74,7 +74,7 @@ impl Payload for Bytes {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Received {
-    pub(crate) arrival: Arrival,
+    pub(crate) arrival: RecvKind,
     pub(crate) length: u32,
     pub(crate) solicited: bool,
     pub(crate) data: Vec<u8>,
@@ -89,7 +89,7 @@ pub(crate) struct Host {
     pub(crate) flushed: Vec<Flush>,
 
     /// The send queue. A WQE is represented by its index in this vector.
-    pub(crate) requests: Vec<Work>,
+    pub(crate) requests: Vec<WorkRequest>,
     pub(crate) fetched: usize,
     /// The index of a work request whose local buffer cannot be read.
     pub(crate) unreadable: Option<usize>,
@@ -114,23 +114,23 @@ impl Host {
         }
     }
 
-    fn range(&self, start: Remote, length: u32) -> Result<Range<usize>, Violation> {
+    fn range(&self, start: Remote, length: u32) -> Result<Range<usize>, AccessError> {
         assert!(length > 0, "an empty range must check no key");
         if start.key != KEY || self.revoked {
-            return Err(Violation::Key);
+            return Err(AccessError::Key);
         }
         let first = usize::try_from(start.address).unwrap();
         let end = first
             .checked_add(length as usize)
             .filter(|end| *end <= self.memory.len());
-        Ok(first..end.ok_or(Violation::Bounds)?)
+        Ok(first..end.ok_or(AccessError::Bounds)?)
     }
 }
 
 impl SendQueue<usize> for Host {
     type Payload = Bytes;
 
-    fn fetch(&mut self) -> Option<(usize, Result<Work, SendError>)> {
+    fn fetch(&mut self) -> Option<(usize, Result<WorkRequest, SendError>)> {
         let work = *self.requests.get(self.fetched)?;
         self.fetched += 1;
         Some((self.fetched - 1, Ok(work)))
@@ -143,7 +143,7 @@ impl SendQueue<usize> for Host {
         );
         assert!(offset + length <= self.requests[entry].length);
         if self.unreadable == Some(entry) {
-            return Err(SendError::LocalProtection(Violation::Key));
+            return Err(SendError::LocalProtection(AccessError::Key));
         }
         Ok(Bytes(part(entry, offset..offset + length)))
     }
@@ -176,7 +176,7 @@ impl SendQueue<usize> for Host {
             assert_eq!(entry, self.completions.len(), "it overtook its fence");
         }
         if self.refused == Some(entry) {
-            return Err(SendError::MemoryManagement(Violation::Rights));
+            return Err(SendError::MemoryManagement(AccessError::Rights));
         }
         self.executed.push(entry);
         Ok(())
@@ -215,10 +215,10 @@ impl Target for Host {
         Ok(())
     }
 
-    fn deliver(&mut self, arrival: Arrival, length: u32, solicited: bool) {
+    fn deliver(&mut self, arrival: RecvKind, length: u32, solicited: bool) {
         let (_, mut data) = self.claimed.take().unwrap();
         // A dropped message may have left some bytes in the buffer.
-        if length == 0 || matches!(arrival, Arrival::Write(_)) {
+        if length == 0 || matches!(arrival, RecvKind::Write(_)) {
             data.clear();
         }
         self.received.push(Ok(Received {
@@ -234,35 +234,35 @@ impl Target for Host {
         self.received.push(Err(error));
     }
 
-    fn check(&mut self, extent: Extent, _: Right) -> Result<(), Violation> {
+    fn check(&mut self, extent: RemoteRange, _: AccessKind) -> Result<(), AccessError> {
         self.range(extent.start, extent.length).map(drop)
     }
 
-    fn write(&mut self, to: Remote, payload: &Bytes, _: bool) -> Result<(), Violation> {
+    fn write(&mut self, to: Remote, payload: &Bytes, _: bool) -> Result<(), AccessError> {
         let range = self.range(to, payload.length())?;
         self.memory[range].copy_from_slice(&payload.0);
         Ok(())
     }
 
-    fn read(&mut self, from: Extent) -> Result<Bytes, Violation> {
+    fn read(&mut self, from: RemoteRange) -> Result<Bytes, AccessError> {
         Ok(Bytes(
             self.memory[self.range(from.start, from.length)?].into(),
         ))
     }
 
-    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, Violation> {
+    fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
         let range = self.range(word, Atomic::SIZE)?;
         Ok(apply(&mut self.memory[range], atomic))
     }
 
-    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), Violation> {
+    fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), AccessError> {
         assert_eq!(word.address % 8, 0);
         self.write(word, &Bytes(value.to_le_bytes().into()), true)
     }
 
-    fn flush(&mut self, flush: Flush) -> Result<(), Violation> {
-        let Extent { start, length } = flush.extent;
-        match flush.whole_region {
+    fn flush(&mut self, flush: Flush) -> Result<(), AccessError> {
+        let RemoteRange { start, length } = flush.extent;
+        match flush.whole_mr {
             true => self.range(
                 Remote {
                     address: 0,
@@ -273,13 +273,13 @@ impl Target for Host {
             false => self.range(start, length)?,
         };
         if flush.persistent {
-            return Err(Violation::Rights);
+            return Err(AccessError::Rights);
         }
         self.flushed.push(flush);
         Ok(())
     }
 
-    fn invalidate(&mut self, key: Rkey) -> Result<(), Violation> {
+    fn invalidate(&mut self, key: Rkey) -> Result<(), AccessError> {
         self.invalidated.push(key);
         Ok(())
     }

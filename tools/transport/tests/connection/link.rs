@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrule_transport::roce::{self, Defect, Route};
+use ferrule_transport::roce::{self, DecodeError, Route};
 use ferrule_transport::{
     AckTimeout, Body, Header, Mtu, Packet, Permissions, Progress, Psn, Qpn, Requester,
-    RequesterConfig, Responder, ResponderConfig, RnrRetry, RnrTimer, SendError, Service, Work,
+    RequesterConfig, Responder, ResponderConfig, RnrRetry, RnrTimer, SendError, Service,
+    WorkRequest,
 };
 
 use crate::frames::{ROUTE, decode, encode};
@@ -101,20 +102,20 @@ impl Link {
             let covered = length - roce::transport_offset(&frame).unwrap() - 5;
             if let Some(bit) = (self.noise)(8 * covered) {
                 frame[length - 1 - bit / 8] ^= 1 << (bit % 8);
-                assert_eq!(roce::decode(&frame), Err(Defect::Crc));
+                assert_eq!(roce::decode(&frame), Err(DecodeError::Crc));
                 continue;
             }
             let packet = decode(&frame).unwrap();
             let end = &mut self.ends[to];
             match packet.header.body {
                 Body::Request(_) | Body::Unreliable(_) => {
-                    end.responder.receive(&packet, &mut end.host)
+                    end.responder.receive(&packet, 1, &mut end.host)
                 }
-                _ => end.requester.receive(self.now, &packet, &mut end.host),
+                _ => end.requester.receive(self.now, &packet, 1, &mut end.host),
             }
         }
         for (from, end) in self.ends.iter_mut().enumerate() {
-            let request = match end.requester.transmit(self.now, &mut end.host) {
+            let request = match end.requester.transmit(self.now, 1, &mut end.host) {
                 Progress::Packet(packet) => Some(packet),
                 Progress::Idle | Progress::Local => None,
             };
@@ -125,7 +126,7 @@ impl Link {
             }
             for packet in request
                 .into_iter()
-                .chain(end.responder.transmit(&mut end.host))
+                .chain(end.responder.transmit(1, &mut end.host))
             {
                 self.log.push((self.now, packet.header));
                 for ticks in faults(&packet.header) {
@@ -171,14 +172,14 @@ impl Link {
 pub(crate) fn link_with(
     requester: RequesterConfig,
     responder: ResponderConfig,
-    requests: &[Work],
+    requests: &[WorkRequest],
 ) -> Link {
     let mut link = Link::new(requester, responder, Psn::new(0));
     link.ends[0].host.requests = requests.into();
     link
 }
 
-pub(crate) fn link(requests: &[Work]) -> Link {
+pub(crate) fn link(requests: &[WorkRequest]) -> Link {
     link_with(REQUESTER, RESPONDER, requests)
 }
 

@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ferrule_transport::{
-    Arrival, Atomic, Body, Extent, Fence, Flush, Header, Mtu, Nak, Operation, Position, Progress,
-    Psn, Request, RequesterConfig, ResponderConfig, Response, Rkey, RnrTimer, Syndrome, Trailer,
-    Work,
+    Atomic, Body, Fence, Flush, Header, ImmOrInv, Mtu, Nak, Operation, Position, Progress, Psn,
+    RecvKind, RemoteRange, Request, RequesterConfig, ResponderConfig, Response, Rkey, RnrTimer,
+    Syndrome, WorkRequest,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -24,11 +24,11 @@ pub(crate) fn length() -> impl Strategy<Value = u32> {
     prop_oneof![0..3u32, 255..258u32, 511..514u32, 0..3000u32, 4095..LONGEST]
 }
 
-fn trailer() -> impl Strategy<Value = Trailer> {
+fn imm_or_inv() -> impl Strategy<Value = ImmOrInv> {
     prop_oneof![
-        Just(Trailer::None),
-        any::<u32>().prop_map(Trailer::Immediate),
-        any::<u32>().prop_map(|key| Trailer::Invalidate(Rkey(key))),
+        Just(ImmOrInv::None),
+        any::<u32>().prop_map(ImmOrInv::Immediate),
+        any::<u32>().prop_map(|key| ImmOrInv::Invalidate(Rkey(key))),
     ]
 }
 
@@ -41,18 +41,18 @@ fn atomic() -> impl Strategy<Value = Atomic> {
 
 fn any_flush() -> impl Strategy<Value = Flush> {
     (0..MEMORY - LONGEST, length(), any::<[bool; 2]>()).prop_map(
-        |(address, length, [global, whole_region])| Flush {
+        |(address, length, [global, whole_mr])| Flush {
             global,
-            whole_region,
+            whole_mr,
             ..flush(address, length)
         },
     )
 }
 
-fn any_work() -> impl Strategy<Value = Work> {
+fn any_work() -> impl Strategy<Value = WorkRequest> {
     let place = || (0..MEMORY - LONGEST).prop_map(at);
     let operation = prop_oneof![
-        3 => (trailer().prop_map(Operation::Send), length()),
+        3 => (imm_or_inv().prop_map(Operation::Send), length()),
         3 => ((place(), any::<Option<u32>>()).prop_map(|(to, data)| Operation::Write(to, data)), length()),
         3 => (place().prop_map(Operation::Read), length()),
         3 => (0..4u32, atomic()).prop_map(|(word, atomic)| (Operation::Atomic(at(word * 8), atomic), 8)),
@@ -61,16 +61,18 @@ fn any_work() -> impl Strategy<Value = Work> {
         1 => Just((Operation::Local, 0)),
     ];
     let fence = prop_oneof![8 => Just(Fence::None), 1 => Just(Fence::Reads), 1 => Just(Fence::All)];
-    (operation, any::<bool>(), fence).prop_map(|((operation, length), solicited, fence)| Work {
-        operation,
-        length,
-        solicited,
-        fence,
+    (operation, any::<bool>(), fence).prop_map(|((operation, length), solicited, fence)| {
+        WorkRequest {
+            operation,
+            length,
+            solicited,
+            fence,
+        }
     })
 }
 
 /// Returns the range of the peer's memory that a work request accesses.
-fn footprint(work: &Work) -> Range<usize> {
+fn footprint(work: &WorkRequest) -> Range<usize> {
     let start = match work.operation {
         Operation::Write(place, _)
         | Operation::Read(place)
@@ -83,7 +85,7 @@ fn footprint(work: &Work) -> Range<usize> {
 }
 
 /// Fences each write to memory that an earlier read may still be reading, as applications must.
-fn fence_hazards(mut requests: Vec<Work>) -> Vec<Work> {
+fn fence_hazards(mut requests: Vec<WorkRequest>) -> Vec<WorkRequest> {
     let mut reads: Vec<Range<usize>> = Vec::new();
     for work in &mut requests {
         let range = footprint(work);
@@ -104,10 +106,10 @@ fn fence_hazards(mut requests: Vec<Work>) -> Vec<Work> {
 
 /// Executes `requests` directly, without a transport, and returns the requester's and the
 /// responder's hosts.
-fn model(requests: &[Work]) -> (Host, Host) {
+fn model(requests: &[WorkRequest]) -> (Host, Host) {
     let (mut here, mut there) = (Host::new(), Host::new());
     for (index, work) in requests.iter().enumerate() {
-        let Work {
+        let WorkRequest {
             length, solicited, ..
         } = *work;
         let mut arrive = |arrival, data| {
@@ -121,22 +123,22 @@ fn model(requests: &[Work]) -> (Host, Host) {
         let memory = &mut there.memory[footprint(work)];
         let mut fetched = Vec::new();
         match work.operation {
-            Operation::Send(trailer) => {
-                arrive(Arrival::Send(trailer), message(index, length));
-                if let Trailer::Invalidate(key) = trailer {
+            Operation::Send(imm_or_inv) => {
+                arrive(RecvKind::Send(imm_or_inv), message(index, length));
+                if let ImmOrInv::Invalidate(key) = imm_or_inv {
                     there.invalidated.push(key);
                 }
             }
             Operation::Write(_, immediate) => {
                 memory.copy_from_slice(&message(index, length));
                 if let Some(immediate) = immediate {
-                    arrive(Arrival::Write(immediate), Vec::new());
+                    arrive(RecvKind::Write(immediate), Vec::new());
                 }
             }
             Operation::Read(_) => fetched = memory.into(),
             Operation::Atomic(_, atomic) => fetched = apply(memory, atomic).to_le_bytes().into(),
             Operation::AtomicWrite(_, value) => memory.copy_from_slice(&value.to_le_bytes()),
-            Operation::Flush(flush) if !flush.whole_region && flush.extent.length == 0 => {}
+            Operation::Flush(flush) if !flush.whole_mr && flush.extent.length == 0 => {}
             Operation::Flush(flush) => there.flushed.push(flush),
             Operation::Local => here.executed.push(index),
         }
@@ -148,13 +150,13 @@ fn model(requests: &[Work]) -> (Host, Host) {
 pub(crate) fn any_body() -> impl Strategy<Value = Body> {
     let extent = || {
         let length = prop_oneof![length(), any::<u32>()];
-        (0..2 * MEMORY, length).prop_map(|(address, length)| Extent {
+        (0..2 * MEMORY, length).prop_map(|(address, length)| RemoteRange {
             start: at(address),
             length,
         })
     };
     let request = prop_oneof![
-        (any::<bool>(), prop::option::of(trailer()))
+        (any::<bool>(), prop::option::of(imm_or_inv()))
             .prop_map(|(first, last)| Request::Send { first, last }),
         (prop::option::of(extent()), any::<Option<Option<u32>>>())
             .prop_map(|(first, last)| Request::Write { first, last }),
@@ -170,14 +172,14 @@ pub(crate) fn any_body() -> impl Strategy<Value = Body> {
     let unreliable = prop_oneof![
         (any::<bool>(), immediate()).prop_map(|(first, last)| Request::Send {
             first,
-            last: last.map(|data| data.map_or(Trailer::None, Trailer::Immediate)),
+            last: last.map(|data| data.map_or(ImmOrInv::None, ImmOrInv::Immediate)),
         }),
         (prop::option::of(extent()), immediate())
             .prop_map(|(first, last)| Request::Write { first, last }),
     ];
     let response = prop::sample::select(vec![
         Response::Acknowledge(Syndrome::Ack),
-        Response::Acknowledge(Syndrome::NotReady(RnrTimer::new(1))),
+        Response::Acknowledge(Syndrome::RnrNak(RnrTimer::new(1))),
         Response::Acknowledge(Syndrome::Nak(Nak::Sequence)),
         Response::Acknowledge(Syndrome::Nak(Nak::RemoteAccess)),
         Response::Acknowledge(Syndrome::Nak(Nak::InvalidRequest)),
@@ -192,7 +194,7 @@ pub(crate) fn any_body() -> impl Strategy<Value = Body> {
         5 => request.prop_map(Body::Request),
         5 => response.prop_map(|response| Body::Response { response, msn: 0 }),
         2 => unreliable.prop_map(Body::Unreliable),
-        1 => Just(Body::Congestion),
+        1 => Just(Body::Cnp),
     ]
 }
 
@@ -274,12 +276,12 @@ proptest! {
         while !end.requester.has_failed() && end.host.completions.len() < end.host.requests.len() {
             prop_assert!(now < Duration::from_secs(1), "the requester is stuck");
             now += TICK;
-            while !matches!(end.requester.transmit(now, &mut end.host), Progress::Idle) {}
+            while !matches!(end.requester.transmit(now, 1, &mut end.host), Progress::Idle) {}
             if let Some((body, psn, length)) = packets.next() {
                 let packet = packet(psn, body, length);
-                end.requester.receive(now, &packet, &mut end.host);
-                end.responder.receive(&packet, &mut end.host);
-                end.responder.transmit(&mut end.host);
+                end.requester.receive(now, &packet, 1, &mut end.host);
+                end.responder.receive(&packet, 1, &mut end.host);
+                end.responder.transmit(1, &mut end.host);
             }
         }
         prop_assert_eq!(end.host.completions.len(), end.host.fetched);

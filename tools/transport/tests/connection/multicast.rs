@@ -4,7 +4,7 @@
 
 use std::net::Ipv6Addr;
 
-use ferrule_transport::datagram::{Endpoint, Work};
+use ferrule_transport::datagram::{Endpoint, WorkRequest};
 use ferrule_transport::roce::{self, Gid, Route};
 use ferrule_transport::{Body, Header, Mtu, Psn, Qpn};
 
@@ -37,7 +37,7 @@ fn multicast_needs_a_multicast_gid_and_qpn_and_a_datagram() {
         qkey: 7,
         psn: Psn::new(0),
     };
-    let work = Work {
+    let work = WorkRequest {
         destination: Qpn::MULTICAST,
         qkey: 7,
         immediate: None,
@@ -53,7 +53,7 @@ fn multicast_needs_a_multicast_gid_and_qpn_and_a_datagram() {
     assert_eq!(roce::group(&route, &header), Some(destination));
     assert!(endpoint.accept(&header).is_some());
 
-    let (destination, body) = (Qpn(2), Body::Congestion);
+    let (destination, body) = (Qpn(2), Body::Cnp);
     assert_eq!(roce::group(&ROUTE, &header), None);
     assert_eq!(
         roce::group(

@@ -3,7 +3,7 @@
 //! ATOMIC WRITE and FLUSH requests.
 
 use ferrule_transport::{
-    Body, Extent, Flush, Header, MAX_MESSAGE, Operation, Position, Request, ResponderConfig,
+    Body, Flush, Header, MAX_MESSAGE, Operation, Position, RemoteRange, Request, ResponderConfig,
     ResponderError, Response, SendError,
 };
 
@@ -31,7 +31,7 @@ fn a_duplicate_atomic_write_or_flush_is_not_executed_again() {
 #[test]
 fn an_empty_flush_checks_nothing_and_a_whole_mr_flush_checks_no_range() {
     let region = Flush {
-        whole_region: true,
+        whole_mr: true,
         ..flush(2 * MEMORY, 0)
     };
     let flushes = [flush(2 * MEMORY, 0), region, flush(0, MAX_MESSAGE + 1)];
@@ -47,9 +47,16 @@ fn an_atomic_write_of_another_length_is_invalid() {
         host, responder, ..
     } = &mut link(&[]).ends[1];
     let (start, length) = (at(0), 16);
-    let request = Request::AtomicWrite(Extent { start, length }, 1);
-    responder.receive(&packet(0, Body::Request(request), 0), host);
-    assert!(responder.transmit(host).unwrap().header.body.is_refusal());
+    let request = Request::AtomicWrite(RemoteRange { start, length }, 1);
+    responder.receive(&packet(0, Body::Request(request), 0), 1, host);
+    assert!(
+        responder
+            .transmit(1, host)
+            .unwrap()
+            .header
+            .body
+            .is_fatal_nak()
+    );
     assert_eq!(responder.failure(), Some(ResponderError::InvalidRequest));
     assert_eq!(host.memory[0], 0);
 }
@@ -65,6 +72,7 @@ fn a_response_with_a_payload_is_a_bad_response() {
     requester.receive(
         link.now,
         &packet(0, Body::Response { response, msn }, 8),
+        1,
         host,
     );
     assert_eq!(errors(&link), [Some(SendError::BadResponse)]);
@@ -81,9 +89,9 @@ fn flushes_beyond_the_limit_on_reads_are_served_and_their_backlog_is_bounded() {
     } = &mut link_with(REQUESTER, config, &[]).ends[1];
     for psn in 0..1000 {
         let body = Body::Request(Request::Flush(flush(0, 8)));
-        responder.receive(&packet(psn, body, 0), host);
+        responder.receive(&packet(psn, body, 0), 1, host);
     }
-    let answers = std::iter::from_fn(|| responder.transmit(host))
+    let answers = std::iter::from_fn(|| responder.transmit(1, host))
         .filter(|answer| answer.header.body.opcode() == 0x10)
         .count();
     assert_eq!((answers, host.flushed.len()), (256, 256));

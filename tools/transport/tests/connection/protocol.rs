@@ -3,20 +3,20 @@
 //! Individual rules of the RC protocol, each tested on a link with one chosen fault.
 
 use ferrule_transport::{
-    Atomic, Body, Extent, Flush, Header, Mtu, Nak, Operation, Permissions, ReceiveError, Remote,
-    Request, RequesterConfig, ResponderConfig, ResponderError, Response, Rkey, RnrRetry, SendError,
-    Syndrome, Trailer, Violation,
+    AccessError, Atomic, Body, Flush, Header, ImmOrInv, Mtu, Nak, Operation, Permissions,
+    ReceiveError, Remote, RemoteRange, Request, RequesterConfig, ResponderConfig, ResponderError,
+    Response, Rkey, RnrRetry, SendError, Syndrome,
 };
 
 use crate::host::{MEMORY, at, flush, message, work};
 use crate::link::{REQUESTER, RESPONDER, errors, link, link_with, lose, perfect};
 
-const SEND: Operation = Operation::Send(Trailer::None);
+const SEND: Operation = Operation::Send(ImmOrInv::None);
 const ADD: Atomic = Atomic::FetchAdd(1);
 
 #[test]
 fn messages_are_segmented_with_the_specifications_opcodes() {
-    let (immediate, invalidate) = (Trailer::Immediate(1), Trailer::Invalidate(Rkey(1)));
+    let (immediate, invalidate) = (ImmOrInv::Immediate(1), ImmOrInv::Invalidate(Rkey(1)));
     let swap = Atomic::CompareSwap {
         compare: 0,
         swap: 1,
@@ -85,7 +85,7 @@ fn a_read_resumes_where_its_response_broke_off() {
         .map(|header| (header.psn.get(), header.body))
         .collect();
     let read = |address, length| {
-        Body::Request(Request::Read(Extent {
+        Body::Request(Request::Read(RemoteRange {
             start: at(address),
             length,
         }))
@@ -189,8 +189,8 @@ fn each_fatal_nak_is_reported_at_both_ends_and_changes_no_memory() {
         address: 0,
     };
     let (key, bounds) = (
-        ResponderError::Access(Violation::Key),
-        ResponderError::Access(Violation::Bounds),
+        ResponderError::Access(AccessError::Key),
+        ResponderError::Access(AccessError::Bounds),
     );
     let invalid = ResponderError::InvalidRequest;
     let nothing = Permissions {
@@ -296,7 +296,7 @@ fn each_fatal_nak_is_reported_at_both_ends_and_changes_no_memory() {
             Operation::Write(wrong_key, Some(1)),
             1,
             RemoteAccess,
-            ResponderError::Receive(ReceiveError::Access(Violation::Key)),
+            ResponderError::Receive(ReceiveError::Access(AccessError::Key)),
         ),
         (
             RESPONDER,
@@ -338,7 +338,7 @@ fn each_fatal_nak_is_reported_at_both_ends_and_changes_no_memory() {
             Operation::Flush(persistent),
             0,
             RemoteAccess,
-            ResponderError::Access(Violation::Rights),
+            ResponderError::Access(AccessError::Rights),
         ),
         (
             closed,
@@ -384,7 +384,7 @@ fn a_local_error_waits_for_earlier_requests() {
         errors(&link),
         [
             None,
-            Some(SendError::LocalProtection(Violation::Key)),
+            Some(SendError::LocalProtection(AccessError::Key)),
             Some(SendError::Flushed)
         ]
     );
@@ -393,10 +393,10 @@ fn a_local_error_waits_for_earlier_requests() {
 
 #[test]
 fn a_refused_write_fails_the_receive_of_its_immediate_data_if_there_is_one() {
-    let failed = ReceiveError::Access(Violation::Bounds);
+    let failed = ReceiveError::Access(AccessError::Bounds);
     for (receives, cause, received) in [
         (1, ResponderError::Receive(failed), vec![Err(failed)]),
-        (0, ResponderError::Access(Violation::Bounds), vec![]),
+        (0, ResponderError::Access(AccessError::Bounds), vec![]),
     ] {
         let mut link = link(&[work(Operation::Write(at(MEMORY), Some(1)), 1)]);
         link.ends[1].host.receives.resize(receives, 0);
@@ -419,7 +419,7 @@ fn a_local_request_runs_once_before_what_follows_and_a_refusal_stops_the_queue()
     }
     assert_eq!(link.ends[0].host.executed, [1]);
     link.run(faults);
-    let refused = Some(SendError::MemoryManagement(Violation::Rights));
+    let refused = Some(SendError::MemoryManagement(AccessError::Rights));
     assert_eq!(
         errors(&link),
         [None, None, None, refused, Some(SendError::Flushed)]
@@ -451,7 +451,7 @@ fn deregistering_an_mr_in_mid_transfer_fails_the_transfer() {
         assert_eq!(errors(&link), [Some(SendError::RemoteAccess)]);
         assert_eq!(
             link.ends[1].responder.failure(),
-            Some(ResponderError::Access(Violation::Key))
+            Some(ResponderError::Access(AccessError::Key))
         );
     }
 }

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use ferrule_transport::{
-    Arrival, Atomic, Header, Operation, Permissions, Progress, Psn, ReceiveError, Requester,
-    RequesterConfig, ResponderConfig, ResponderError, Rkey, SendError, Service, Trailer, Violation,
-    Work,
+    AccessError, Atomic, Header, ImmOrInv, Operation, Permissions, Progress, Psn, ReceiveError,
+    RecvKind, Requester, RequesterConfig, ResponderConfig, ResponderError, Rkey, SendError,
+    Service, WorkRequest,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -16,7 +16,7 @@ use crate::host::{MEMORY, at, flush, message, work};
 use crate::link::{End, Link, REQUESTER, RESPONDER, errors, link_with, lose, packet, perfect};
 use crate::model::{LONGEST, any_body, length};
 
-const SEND: Operation = Operation::Send(Trailer::None);
+const SEND: Operation = Operation::Send(ImmOrInv::None);
 const SENDER: RequesterConfig = RequesterConfig {
     service: Service::Unreliable,
     ..REQUESTER
@@ -26,7 +26,7 @@ const RECEIVER: ResponderConfig = ResponderConfig {
     ..RESPONDER
 };
 
-fn link(requests: &[Work], receives: &[u32]) -> Link {
+fn link(requests: &[WorkRequest], receives: &[u32]) -> Link {
     let mut link = link_with(SENDER, RECEIVER, requests);
     link.ends[1].host.receives.extend(receives);
     link
@@ -42,7 +42,7 @@ fn received(link: &Link) -> Vec<Vec<u8>> {
 
 #[test]
 fn messages_have_uc_opcodes_and_get_no_ack() {
-    let immediate = Operation::Send(Trailer::Immediate(1));
+    let immediate = Operation::Send(ImmOrInv::Immediate(1));
     let cases: [(Operation, u32, &[u8]); 8] = [
         (SEND, 0, &[0x24]),
         (SEND, 513, &[0x20, 0x21, 0x22]),
@@ -71,14 +71,14 @@ fn a_send_completes_once_the_link_has_taken_its_last_packet() {
             host, requester, ..
         } = &mut link(&[work(SEND, 1)], &[]).ends[0];
         assert!(matches!(
-            requester.transmit(Duration::ZERO, host),
+            requester.transmit(Duration::ZERO, 1, host),
             Progress::Packet(_)
         ));
         assert_eq!(host.completions, []);
         match flushed {
             true => requester.flush(host),
             false => assert!(matches!(
-                requester.transmit(Duration::ZERO, host),
+                requester.transmit(Duration::ZERO, 1, host),
                 Progress::Local
             )),
         }
@@ -116,7 +116,7 @@ fn a_writes_immediate_data_takes_the_receive_that_a_dropped_send_held() {
     let [Ok(receive)] = &link.ends[1].host.received[..] else {
         panic!("exactly one receive must complete");
     };
-    assert_eq!((receive.arrival, receive.length), (Arrival::Write(7), 4));
+    assert_eq!((receive.arrival, receive.length), (RecvKind::Write(7), 4));
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn an_rc_only_opcode_is_a_local_error() {
         Operation::Atomic(at(0), Atomic::FetchAdd(1)),
         Operation::AtomicWrite(at(0), 1),
         Operation::Flush(flush(0, 8)),
-        Operation::Send(Trailer::Invalidate(Rkey(1))),
+        Operation::Send(ImmOrInv::Invalidate(Rkey(1))),
     ] {
         let mut link = link(&[work(Operation::Local, 0), work(operation, 8)], &[]);
         link.run(perfect);
@@ -194,7 +194,7 @@ fn a_sender_that_failed_in_mid_message_can_start_again() {
     link.run(perfect);
     assert_eq!(
         errors(&link),
-        [Some(SendError::LocalProtection(Violation::Key)), None]
+        [Some(SendError::LocalProtection(AccessError::Key)), None]
     );
     assert_eq!(received(&link), [message(1, 5)]);
 }
@@ -235,7 +235,7 @@ proptest! {
         for (index, &(write, length)) in (0..).zip(&messages) {
             let operation = match write {
                 true => Operation::Write(at(index * LONGEST), Some(index)),
-                false => Operation::Send(Trailer::Immediate(index)),
+                false => Operation::Send(ImmOrInv::Immediate(index)),
             };
             link.ends[0].host.requests.push(work(operation, length));
             owners.extend((0..SENDER.mtu.packets(length)).map(|_| index as usize));
@@ -258,9 +258,9 @@ proptest! {
         for receive in &host.received {
             let receive = receive.as_ref().unwrap();
             let (index, data) = match receive.arrival {
-                Arrival::Write(index) => (index as usize, &host.memory[(index * LONGEST) as usize..][..receive.length as usize]),
-                Arrival::Send(Trailer::Immediate(index)) => (index as usize, &receive.data[..]),
-                Arrival::Send(_) => panic!("its immediate data is missing"),
+                RecvKind::Write(index) => (index as usize, &host.memory[(index * LONGEST) as usize..][..receive.length as usize]),
+                RecvKind::Send(ImmOrInv::Immediate(index)) => (index as usize, &receive.data[..]),
+                RecvKind::Send(_) => panic!("its immediate data is missing"),
             };
             prop_assert!(data == message(index, messages[index].1));
             delivered.push(index);
@@ -278,7 +278,7 @@ proptest! {
         let mut link = link(&[work(SEND, 600)], &[MEMORY * 2; 101]);
         let End { host, responder, .. } = &mut link.ends[1];
         for (body, gap, length) in packets {
-            responder.receive(&packet(responder.psn().get() + gap / 2, body, length), host);
+            responder.receive(&packet(responder.psn().get() + gap / 2, body, length), 1, host);
             prop_assert!(!responder.has_output());
         }
         link.run(perfect);

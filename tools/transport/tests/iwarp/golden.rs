@@ -4,7 +4,7 @@
 //! the padded payload, and the CRC.
 
 use ferrule_transport::iwarp::{Config, Header, Segment, Start, mpa};
-use ferrule_transport::{Atomic, Operation, Rkey, Trailer, Work};
+use ferrule_transport::{Atomic, ImmOrInv, Operation, Rkey, WorkRequest};
 
 use crate::host::{Bytes, at, work};
 use crate::link::{CONFIG, End, Link, frame, hex};
@@ -24,7 +24,7 @@ fn assert_sent(end: &End, fpdus: &[&str]) {
     }
 }
 
-fn exchange(start: Start, requests: &[Work]) -> [End; 2] {
+fn exchange(start: Start, requests: &[WorkRequest]) -> [End; 2] {
     let mut a = End::new(Config { start, ..CONFIG }, requests);
     let mut b = End::new(CONFIG, &[]);
     (a.limit, b.limit) = (4, 4);
@@ -34,20 +34,20 @@ fn exchange(start: Start, requests: &[Work]) -> [End; 2] {
     [a, b]
 }
 
-fn solicited(work: Work) -> Work {
+fn solicited(work: WorkRequest) -> WorkRequest {
     let solicited = true;
-    Work { solicited, ..work }
+    WorkRequest { solicited, ..work }
 }
 
 #[test]
 fn sends() {
     let [plain, invalidate, immediate] = [
-        (Trailer::None, 5),
-        (Trailer::Invalidate(Rkey(0x1234_5678)), 2),
-        (Trailer::Immediate(0xa1b2_c3d4), 3),
+        (ImmOrInv::None, 5),
+        (ImmOrInv::Invalidate(Rkey(0x1234_5678)), 2),
+        (ImmOrInv::Immediate(0xa1b2_c3d4), 3),
     ]
-    .map(|(trailer, length)| work(Operation::Send(trailer), length));
-    let empty = Work { length: 0, ..plain };
+    .map(|(imm_or_inv, length)| work(Operation::Send(imm_or_inv), length));
+    let empty = WorkRequest { length: 0, ..plain };
     let requests = [
         [plain, invalidate, immediate],
         [empty, invalidate, immediate].map(solicited),
@@ -134,7 +134,7 @@ fn terminates() {
              0011 c140 00001200 0000000000008000 790242b6",
         ),
         (
-            work(Operation::Send(Trailer::None), 9),
+            work(Operation::Send(ImmOrInv::None), 9),
             "002a 4147 00000000 00000002 00000001 00000000 1205c000
              0013 4143 00000000 00000000 00000001 00000008 73071e45",
         ),
@@ -170,7 +170,7 @@ fn an_unused_crc_is_sent_as_zero_and_not_checked() {
 
 #[test]
 fn an_fpdu_fits_its_tcp_segment_and_its_length_field() {
-    let header = exchange(Start::Open, &[work(Operation::Send(Trailer::None), 0)])[0].log[0];
+    let header = exchange(Start::Open, &[work(Operation::Send(ImmOrInv::None), 0)])[0].log[0];
     for mss in [536, 1447, 1448, 4148, 8961] {
         assert_eq!(mpa::size(&header, mpa::max_payload(mss)), mss & !3);
     }

@@ -4,8 +4,10 @@
 
 use std::time::Duration;
 
-use ferrule_transport::iwarp::{Config, Endpoint, Header, Output, Receipt, Segment, Start, mpa};
-use ferrule_transport::{Payload, Permissions, SendError, Work};
+use ferrule_transport::iwarp::{
+    Config, Endpoint, Header, Output, ReceiveOutcome, Segment, Start, mpa,
+};
+use ferrule_transport::{Payload, Permissions, SendError, WorkRequest};
 
 use crate::host::{Bytes, Host};
 use crate::machine::Machine;
@@ -57,14 +59,14 @@ pub(crate) struct End {
 }
 
 impl End {
-    pub(crate) fn new(config: Config, requests: &[Work]) -> Self {
+    pub(crate) fn new(config: Config, requests: &[WorkRequest]) -> Self {
         let mut host = Host::new();
         host.requests = requests.into();
         Self {
             endpoint: Endpoint::new(config),
             machine: Machine {
                 host,
-                violation: None,
+                access_error: None,
                 contention: 0,
             },
             now: Duration::ZERO,
@@ -95,7 +97,7 @@ impl End {
         }
     }
 
-    pub(crate) fn receive(&mut self, segment: &Segment<Bytes>) -> Receipt {
+    pub(crate) fn receive(&mut self, segment: &Segment<Bytes>) -> ReceiveOutcome {
         self.endpoint.receive(self.now, segment, &mut self.machine)
     }
 
@@ -106,9 +108,9 @@ impl End {
         };
         let failed = peer.endpoint.failure().is_some();
         match peer.receive(&segment) {
-            Receipt::Taken => self.endpoint.delivered(&mut self.machine),
-            Receipt::Wait => return false,
-            Receipt::Refused => return !failed,
+            ReceiveOutcome::Taken => self.endpoint.delivered(&mut self.machine),
+            ReceiveOutcome::Wait => return false,
+            ReceiveOutcome::Refused => return !failed,
         }
         self.log.push(segment.header);
         true
@@ -139,7 +141,7 @@ impl End {
                 Err(terminate) => return self.endpoint.refuse(terminate, &mut self.machine),
             };
             let (header, payload) = (fpdu.header, Bytes(rest[fpdu.payload].to_vec()));
-            if self.receive(&Segment { header, payload }) != Receipt::Taken {
+            if self.receive(&Segment { header, payload }) != ReceiveOutcome::Taken {
                 return;
             }
             self.consumed += fpdu.size;

@@ -5,7 +5,8 @@
 
 use ferrule_transport::iwarp::{Config, Header, Start, mpa};
 use ferrule_transport::{
-    Arrival, Atomic, Extent, Fence, Operation, Rkey, SendError, SendQueue, Target, Trailer, Work,
+    Atomic, Fence, ImmOrInv, Operation, RecvKind, RemoteRange, Rkey, SendError, SendQueue, Target,
+    WorkRequest,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -15,7 +16,7 @@ use crate::host::{Bytes, Host, at, message, work};
 use crate::link::{CONFIG, End, LINKS, Link, frame, raw};
 
 /// Returns work requests of fewer than `longest` bytes, which often access the same memory.
-fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
+fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<WorkRequest>> {
     let one = (
         0..9,
         0..64u32,
@@ -27,9 +28,9 @@ fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
         let (word, small) = (at(address & 8), u64::from(value % 3));
         let (compare, swap) = (small, u64::from(length % 3));
         let (operation, length) = match kind {
-            0 => (Operation::Send(Trailer::None), length),
-            1 => (Operation::Send(Trailer::Immediate(value)), length),
-            2 => (Operation::Send(Trailer::Invalidate(Rkey(value))), length),
+            0 => (Operation::Send(ImmOrInv::None), length),
+            1 => (Operation::Send(ImmOrInv::Immediate(value)), length),
+            2 => (Operation::Send(ImmOrInv::Invalidate(Rkey(value))), length),
             3 => (
                 Operation::Write(at(address), (small > 0).then_some(value)),
                 length,
@@ -42,7 +43,7 @@ fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
             ),
             _ => (Operation::Local, 0),
         };
-        Work {
+        WorkRequest {
             solicited: value & 1 == 1,
             fence: *[Fence::Reads, Fence::All]
                 .get(fence)
@@ -67,19 +68,19 @@ fn requests(longest: u32, most: usize) -> impl Strategy<Value = Vec<Work>> {
 
 /// Executes one work request on `peer` directly, without a transport, and returns the data that it
 /// reads.
-fn perform(index: usize, request: Work, peer: &mut Host) -> Vec<u8> {
+fn perform(index: usize, request: WorkRequest, peer: &mut Host) -> Vec<u8> {
     let (length, data) = (request.length, Bytes(message(index, request.length)));
     let arrival = match request.operation {
         Operation::Read(start) if length > 0 => {
-            return peer.read(Extent { start, length }).unwrap().0;
+            return peer.read(RemoteRange { start, length }).unwrap().0;
         }
         Operation::Atomic(word, atomic) => {
             return peer.atomic(word, atomic).unwrap().to_le_bytes().into();
         }
-        Operation::Send(trailer) => Some(Arrival::Send(trailer)),
+        Operation::Send(imm_or_inv) => Some(RecvKind::Send(imm_or_inv)),
         Operation::Write(to, immediate) => {
             (length > 0).then(|| peer.write(to, &data, true).unwrap());
-            immediate.map(Arrival::Write)
+            immediate.map(RecvKind::Write)
         }
         _ => None,
     };
@@ -87,7 +88,7 @@ fn perform(index: usize, request: Work, peer: &mut Host) -> Vec<u8> {
         peer.claimed = Some((length, data.0));
         peer.deliver(arrival, length, request.solicited);
     }
-    if let Operation::Send(Trailer::Invalidate(key)) = request.operation {
+    if let Operation::Send(ImmOrInv::Invalidate(key)) = request.operation {
         peer.invalidated.push(key);
     }
     Vec::new()
@@ -122,7 +123,7 @@ fn assert_outcomes(a: &End, b: &End) {
 }
 
 /// Creates two ends that have enough receive WQEs and use short segments.
-fn pair(queues: &[Vec<Work>; 2]) -> [End; 2] {
+fn pair(queues: &[Vec<WorkRequest>; 2]) -> [End; 2] {
     queues.each_ref().map(|requests| {
         let mut end = End::new(CONFIG, requests);
         end.host().receives.resize(20, 50);

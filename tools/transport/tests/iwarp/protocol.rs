@@ -4,9 +4,12 @@
 
 use std::time::Duration;
 
-use ferrule_transport::iwarp::{Config, Failure, Header, MaskedAtomic, Receipt, Segment, Start};
+use ferrule_transport::iwarp::{
+    Config, Failure, Header, MaskedAtomic, ReceiveOutcome, Segment, Start,
+};
 use ferrule_transport::{
-    Arrival, Fence, Operation, Permissions, ResponderError, SendError, Trailer, Violation, Work,
+    AccessError, Fence, ImmOrInv, Operation, Permissions, RecvKind, ResponderError, SendError,
+    WorkRequest,
 };
 
 use crate::host::{Bytes, at, message, work};
@@ -17,7 +20,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a message may wait for a receive WQE.
 pub(crate) const RECEIVE_TIMEOUT: Duration = Duration::from_secs(4);
 
-const SEND: Operation = Operation::Send(Trailer::None);
+const SEND: Operation = Operation::Send(ImmOrInv::None);
 
 #[test]
 fn a_request_completes_when_its_last_byte_is_acknowledged() {
@@ -51,7 +54,7 @@ fn a_response_acknowledges_what_came_before_its_request() {
 #[test]
 fn the_ord_and_fences_hold_requests_back() {
     let read = work(Operation::Read(at(0)), 1);
-    let fenced = |fence| Work {
+    let fenced = |fence| WorkRequest {
         fence,
         ..work(SEND, 0)
     };
@@ -199,7 +202,7 @@ fn immediate_data_reports_only_the_write_just_before_it() {
     }
     let received = end.host().received.iter().flatten();
     let received: Vec<_> = received.map(|one| (one.arrival, one.length)).collect();
-    assert_eq!(received, [(Arrival::Write(5), 2), (Arrival::Write(6), 0)]);
+    assert_eq!(received, [(RecvKind::Write(5), 2), (RecvKind::Write(6), 0)]);
 }
 
 /// Returns the original and the new value of `word` after a masked atomic.
@@ -238,7 +241,7 @@ fn a_peer_may_mask_its_atomics() {
     };
     assert_eq!(masked(0xff_7f_ff, add, 0), Ok((0xff_7f_ff, 0x0100_0000)));
     assert_eq!(masked(0x10, add, 3), Ok((0x13, 0x01_81_14)));
-    let starved = Failure::Responder(ResponderError::Access(Violation::Unreachable));
+    let starved = Failure::Responder(ResponderError::Access(AccessError::Unreachable));
     assert_eq!(masked(0, add, u32::MAX), Err(starved));
 
     let swap = MaskedAtomic::CompareSwap {
@@ -280,6 +283,9 @@ fn closing_fails_the_oldest_wqe_and_sends_no_terminate() {
         },
         Bytes(vec![1]),
     );
-    assert_eq!(end.receive(&Segment { header, payload }), Receipt::Refused);
+    assert_eq!(
+        end.receive(&Segment { header, payload }),
+        ReceiveOutcome::Refused
+    );
     assert_eq!(end.host().memory[0], 0);
 }

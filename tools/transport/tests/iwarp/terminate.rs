@@ -11,8 +11,8 @@ use ferrule_transport::SendError::{
 };
 use ferrule_transport::iwarp::{Cause, Config, Failure, Header};
 use ferrule_transport::{
-    Atomic, MAX_MESSAGE, Operation, Permissions, ReceiveError, ResponderError, Rkey, SendError,
-    Trailer, Violation, Work,
+    AccessError, Atomic, ImmOrInv, MAX_MESSAGE, Operation, Permissions, ReceiveError,
+    ResponderError, Rkey, SendError, WorkRequest,
 };
 
 use crate::host::{MEMORY, at, flush, work};
@@ -27,25 +27,30 @@ fn cause(number: u16) -> Cause {
     Cause { layer, kind, code }
 }
 
-fn send(length: u32) -> Work {
-    work(Operation::Send(Trailer::None), length)
+fn send(length: u32) -> WorkRequest {
+    work(Operation::Send(ImmOrInv::None), length)
 }
 
-fn write(address: u32, length: u32) -> Work {
+fn write(address: u32, length: u32) -> WorkRequest {
     work(Operation::Write(at(address), None), length)
 }
 
-fn read(length: u32) -> Work {
+fn read(length: u32) -> WorkRequest {
     work(Operation::Read(at(0)), length)
 }
 
-fn add(address: u32) -> Work {
+fn add(address: u32) -> WorkRequest {
     work(Operation::Atomic(at(address), Atomic::FetchAdd(1)), 8)
 }
 
 /// Checks on each link that the peer rejects `request`, which is posted between two valid ones.
 /// Returns that peer.
-fn assert_refused(request: Work, prepare: impl Fn(&mut End), number: u16, error: SendError) -> End {
+fn assert_refused(
+    request: WorkRequest,
+    prepare: impl Fn(&mut End),
+    number: u16,
+    error: SendError,
+) -> End {
     let [.., peer] = LINKS.map(|link| {
         let mut a = End::new(CONFIG, &[send(0), request, send(0)]);
         let mut b = End::new(CONFIG, &[]);
@@ -76,22 +81,22 @@ fn assert_terminates(end: &mut End, number: u16, failure: Failure) {
 
 #[test]
 fn each_access_error_has_its_code() {
-    for (violation, placing, asking, error) in [
-        (Violation::Key, 0x1100, 0x0100, RemoteAccess),
-        (Violation::Bounds, 0x1101, 0x0101, RemoteAccess),
-        (Violation::Rights, 0x0102, 0x0102, RemoteAccess),
-        (Violation::Domain, 0x1102, 0x0103, RemoteAccess),
-        (Violation::Wrap, 0x1103, 0x0104, RemoteAccess),
-        (Violation::Unreachable, 0x01ff, 0x01ff, RemoteOperation),
+    for (access_error, placing, asking, error) in [
+        (AccessError::Key, 0x1100, 0x0100, RemoteAccess),
+        (AccessError::Bounds, 0x1101, 0x0101, RemoteAccess),
+        (AccessError::Rights, 0x0102, 0x0102, RemoteAccess),
+        (AccessError::Domain, 0x1102, 0x0103, RemoteAccess),
+        (AccessError::Wrap, 0x1103, 0x0104, RemoteAccess),
+        (AccessError::Unreachable, 0x01ff, 0x01ff, RemoteOperation),
     ] {
         for (request, number) in [
             (write(0, 250), placing),
             (read(9), asking),
             (add(0), asking),
         ] {
-            let prepare = |end: &mut End| end.machine.violation = Some(violation);
+            let prepare = |end: &mut End| end.machine.access_error = Some(access_error);
             let peer = assert_refused(request, prepare, number, error);
-            let failure = Failure::Responder(ResponderError::Access(violation));
+            let failure = Failure::Responder(ResponderError::Access(access_error));
             assert_eq!(peer.endpoint.failure(), Some(failure));
         }
     }
@@ -117,8 +122,8 @@ fn each_permission_is_needed() {
 
 #[test]
 fn a_receive_that_fails_says_why_at_both_ends() {
-    let key = Violation::Key;
-    let invalidate = work(Operation::Send(Trailer::Invalidate(Rkey(1))), 0);
+    let key = AccessError::Key;
+    let invalidate = work(Operation::Send(ImmOrInv::Invalidate(Rkey(1))), 0);
     for (request, here, number, there) in [
         (
             send(151),
@@ -139,8 +144,8 @@ fn a_receive_that_fails_says_why_at_both_ends() {
             RemoteAccess,
         ),
     ] {
-        let violation = (here != ReceiveError::Length).then_some(key);
-        let prepare = |end: &mut End| end.machine.violation = violation;
+        let access_error = (here != ReceiveError::Length).then_some(key);
+        let prepare = |end: &mut End| end.machine.access_error = access_error;
         let mut peer = assert_refused(request, prepare, number, there);
         assert_eq!(peer.host().received[1..], [Err(here)]);
         let failure = Failure::Responder(ResponderError::Receive(here));
@@ -230,16 +235,16 @@ fn deregistering_an_mr_terminates_a_read_of_it() {
 
 #[test]
 fn a_local_error_waits_for_earlier_requests_and_tells_the_peer() {
-    let key = Violation::Key;
+    let key = AccessError::Key;
     for (request, error) in [
         (write(0, 1), LocalProtection(key)),
         (
             work(Operation::Local, 0),
-            MemoryManagement(Violation::Rights),
+            MemoryManagement(AccessError::Rights),
         ),
         (send(MAX_MESSAGE + 1), LocalLength),
         (
-            Work {
+            WorkRequest {
                 length: 4,
                 ..add(0)
             },
@@ -265,7 +270,7 @@ fn a_local_error_waits_for_earlier_requests_and_tells_the_peer() {
 
     for request in [read(1), add(0)] {
         let (mut a, mut b) = (End::new(CONFIG, &[request]), End::new(CONFIG, &[]));
-        a.machine.violation = Some(key);
+        a.machine.access_error = Some(key);
         assert!(a.deliver_to(&mut b) && b.deliver_to(&mut a));
         assert_terminates(&mut a, 0, Failure::Request(LocalProtection(key)));
     }
@@ -348,7 +353,7 @@ fn immediate_data_cannot_end_a_send() {
 #[test]
 fn a_response_must_fit_its_request() {
     let atomic = |numbers| format!("414b 00000000 00000003 {numbers} 0000000000000000");
-    let cases: [(Work, u16, &str); 8] = [
+    let cases: [(WorkRequest, u16, &str); 8] = [
         (read(2), 0x1100, "c142 00001200 0000000100000000 0102"),
         (read(2), 0x1101, "c142 ffffff00 0000000200000000 0102"),
         (read(2), 0x1101, "8142 ffffff00 0000000100000000 010203"),

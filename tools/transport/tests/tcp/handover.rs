@@ -2,7 +2,7 @@
 
 //! What the offload watches and holds back before a handover, and what a stream inherits.
 
-use ferrule_transport::tcp::{Refusal, Status, Verdict};
+use ferrule_transport::tcp::{HandoverError, Status, Verdict};
 
 use crate::script::{KERNEL, MPA, PEER, Script, kernel, peer};
 use crate::wire::{ACK, FIN, RST, Segment, is_before, mpa, plus};
@@ -56,7 +56,7 @@ fn held_frames_go_to_a_kernel_that_does_not_hand_over() {
         assert_eq!(script.poll(100), (vec![], vec![]));
         way(&mut script);
         assert_eq!(script.poll(0).0, [early]);
-        assert_eq!(script.hand_over(), Err(Refusal::Unknown));
+        assert_eq!(script.hand_over(), Err(HandoverError::Unknown));
         assert_eq!(script.offload.deadline(), None);
     }
 }
@@ -113,7 +113,7 @@ fn a_responder_cannot_hand_over_once_the_exchange_has_moved_on() {
         script.accept(&mpa(true, 2));
         assert!(script.is_watched());
         assert_eq!(way(&mut script), Verdict::Pass);
-        assert_eq!(script.hand_over(), Err(Refusal::Unknown));
+        assert_eq!(script.hand_over(), Err(HandoverError::Unknown));
     }
 }
 
@@ -125,10 +125,10 @@ fn sequence_numbers_that_do_not_follow_the_mpa_frames_are_rejected() {
     for (sent, received) in [(0, MPA), (19, MPA), (541, MPA), (MPA, 0), (MPA, MPA + 1)] {
         let (sent, received) = (plus(KERNEL, sent), plus(PEER, received));
         let outcome = script.offload.hand_over(tuple, sent, received, now);
-        assert_eq!(outcome, Err(Refusal::Sequence));
+        assert_eq!(outcome, Err(HandoverError::Sequence));
     }
     script.hand_over().unwrap();
-    assert_eq!(script.hand_over(), Err(Refusal::Unknown));
+    assert_eq!(script.hand_over(), Err(HandoverError::Unknown));
 }
 
 #[test]

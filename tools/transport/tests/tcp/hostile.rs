@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferrule_fuzz::{Input, check};
-use ferrule_transport::tcp::{Offload, Refusal, Status, Toward, Verdict};
+use ferrule_transport::tcp::{HandoverError, Offload, Status, Toward, Verdict};
 
 use crate::BUFFER_SIZE;
 use crate::script::{KERNEL, MPA, PEER, Script, kernel, peer, syn};
@@ -123,7 +123,7 @@ fn streams_are_bounded_and_those_that_are_over_make_way() {
         last = script.establish().ok();
     }
     script.ends = Ends::v4(40000);
-    assert_eq!(script.establish(), Err(Refusal::Full));
+    assert_eq!(script.establish(), Err(HandoverError::Full));
     script.offload.abort(last.unwrap(), script.now);
     script.hand_over().unwrap();
     let mut polls = Vec::new();
@@ -167,7 +167,7 @@ fn plausible(input: &mut Input<'_>, next: [u32; 2], clock: u32) -> Segment {
 fn fuzz_tcp_segments() {
     check(1000, |input| {
         let mut script = Script::new();
-        script.offload = Offload::within(*input.pick(&[usize::MAX, 20_000, 0]));
+        script.offload = Offload::with_budget(*input.pick(&[usize::MAX, 20_000, 0]));
         script.ends = *input.pick(&[Ends::v4(40000), Ends::tagged_v6()]);
         match input.below(3) {
             0 => script.accept(&mpa(true, 2)),

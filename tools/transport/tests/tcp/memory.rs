@@ -16,7 +16,7 @@ const CONNECTIONS: u16 = 64;
 
 fn within(budget: usize) -> Script {
     Script {
-        offload: Offload::within(budget),
+        offload: Offload::with_budget(budget),
         ..Script::new()
     }
 }

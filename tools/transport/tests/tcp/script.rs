@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_transport::tcp::{Offload, Refusal, Stream, StreamId, Toward, Verdict};
+use ferrule_transport::tcp::{HandoverError, Offload, Stream, StreamId, Toward, Verdict};
 
 use crate::wire::{ACK, Ends, SYN, Segment, mpa, plus};
 
@@ -92,7 +92,7 @@ impl Script {
         script
     }
 
-    pub(crate) fn establish(&mut self) -> Result<StreamId, Refusal> {
+    pub(crate) fn establish(&mut self) -> Result<StreamId, HandoverError> {
         self.connect(&mpa(true, 2));
         assert_eq!(self.peer(&peer(0, [0, MPA], &mpa(false, 2))), Verdict::Pass);
         self.hand_over()
@@ -106,7 +106,7 @@ impl Script {
         script
     }
 
-    pub(crate) fn hand_over(&mut self) -> Result<StreamId, Refusal> {
+    pub(crate) fn hand_over(&mut self) -> Result<StreamId, HandoverError> {
         let (tuple, now) = (self.ends.tuple(), self.now);
         let id = (self.offload).hand_over(tuple, plus(KERNEL, MPA), plus(PEER, MPA), now);
         self.id = id.ok();

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_transport::Tally;
+use ferrule_transport::RetransmitStats;
 use ferrule_transport::tcp::Status;
 
 use crate::BUFFER_SIZE;
@@ -25,7 +25,10 @@ fn a_clean_link_causes_no_retransmission_and_the_kernels_see_no_data() {
         network.deliver(1);
         for (host, seen) in network.hosts.iter_mut().zip(seen) {
             assert_eq!(host.kernel_frames, seen);
-            assert_eq!(host.offload.take_tally(), Tally::default());
+            assert_eq!(
+                host.offload.take_retransmit_stats(),
+                RetransmitStats::default()
+            );
         }
     }
 }
@@ -39,7 +42,13 @@ fn two_percent_of_loss_and_reordering_cost_little() {
         network.load(sizes);
         network.deliver(1);
         assert!(network.bytes < 5 * MIB, "{}", network.bytes);
-        assert!(network.hosts[0].offload.take_tally().retransmissions > 0);
+        assert!(
+            network.hosts[0]
+                .offload
+                .take_retransmit_stats()
+                .retransmissions
+                > 0
+        );
     }
 }
 

@@ -37,7 +37,7 @@ layout! {
     /// The reply to [`QueryDevice`]: the function's limits and optional features.
     pub struct Capabilities[2] {
         /// log2 of the maximum MR size in bytes.
-        pub log2_region_size: u8 = bits(0, 7, 0),
+        pub log2_mr_size: u8 = bits(0, 7, 0),
         /// log2 of the maximum number of address handles.
         pub log2_address_handles: u8 = bits(0, 15, 8),
         /// log2 of the maximum number of WQEs in an RQ.
@@ -53,7 +53,7 @@ layout! {
         /// log2 of the size of the GID table.
         pub log2_gids: u8 = bits(0, 51, 48),
         /// log2 of the maximum number of memory windows. No base command can create one.
-        pub log2_windows: u8 = bits(8, 7, 0),
+        pub log2_mws: u8 = bits(8, 7, 0),
         /// The maximum number of QPs, in units of 1024.
         pub qp_blocks: u16 = bits(8, 27, 16),
         /// The default congestion control algorithm, for iWARP.
@@ -92,7 +92,7 @@ layout! {
 
     /// The reply to [`AllocDoorbells`]: a context's doorbell pages, as they are named in commands.
     ///
-    /// The RQ and CQ pages swap roles when doorbells are rung; see [`Self::rung_for_receives`].
+    /// The RQ and CQ pages swap roles when doorbells are rung; see [`Self::rq_doorbell_page`].
     pub struct Doorbells[2] {
         /// The page to name for an SQ.
         pub send: DoorbellPage = bits(0, 15, 0),
@@ -119,12 +119,12 @@ impl Doorbells {
     /// Upstream's driver names `receive` when it creates a QP and `completion` when it creates a
     /// CQ, but has each kind of doorbell rung on the other page. No other arrangement is known to
     /// work on a card.
-    pub const fn rung_for_receives(&self) -> DoorbellPage {
+    pub const fn rq_doorbell_page(&self) -> DoorbellPage {
         self.completion
     }
 
     /// Returns the page on which CQ doorbells are rung.
-    pub const fn rung_for_completions(&self) -> DoorbellPage {
+    pub const fn cq_doorbell_page(&self) -> DoorbellPage {
         self.receive
     }
 }

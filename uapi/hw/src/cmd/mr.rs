@@ -10,7 +10,7 @@ use crate::{
 
 codes! {
     /// The type of an MR, which determines where its pages come from.
-    pub enum RegionKind {
+    pub enum MrType {
         /// The pages are given in the command.
         Normal = 0,
         /// The pages are given by each fast registration. The command gives only the page size and
@@ -30,7 +30,7 @@ pub struct RegisterRegion {
     /// The PD number.
     pub pdn: Pdn,
     /// The type of the MR.
-    pub kind: RegionKind,
+    pub kind: MrType,
     /// The access flags.
     pub access: Access,
     /// The virtual address of the first byte. Its low bits are that byte's offset in the first
@@ -73,7 +73,7 @@ layout! {
         wide: bool = bit(8, 28),
         valid: bool = bit(8, 31),
         access: Access = bits(12, 5, 1),
-        kind: RegionKind = bits(12, 7, 6),
+        kind: MrType = bits(12, 7, 6),
         pdn: Pdn = bits(12, 31, 12),
         start: u64 = bytes(16, 8),
         length: u64 = bytes(24, 4),
@@ -115,7 +115,7 @@ impl Field for RegisterRegion {
         let raw = Raw {
             key: DeregisterRegion { key: self.key },
             wide,
-            valid: self.kind == RegionKind::Normal,
+            valid: self.kind == MrType::Normal,
             access: self.access,
             kind: self.kind,
             pdn: self.pdn,

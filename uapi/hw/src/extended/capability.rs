@@ -32,12 +32,12 @@ layout! {
 
 /// The contents of the PCI capability: the extensions that a function supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Announcement {
+pub struct PciCapability {
     /// A mask of the `FEATURE_` constants.
     pub features: u32,
 }
 
-impl Announcement {
+impl PciCapability {
     /// Encodes the capability's four registers, as the last capability in the list.
     pub fn encode(&self) -> [u32; 4] {
         let raw = Raw {

@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::Network,
-    cqe::{self, Completion, Sender, Source, Status},
+    cqe::{self, Completion, DatagramSource, Source, Status},
     layout::{bit, bits, bytes, Span},
     ring::BLOCK_WORDS,
     Malformed, Qpn,
@@ -63,7 +63,7 @@ pub(super) fn decode(words: &[u64]) -> Result<Completion, Malformed> {
         status,
         length: raw.length,
         value: raw.value,
-        sender: Sender {
+        sender: DatagramSource {
             qpn: raw.sender,
             service_level: raw.service_level,
             network: raw.network,

@@ -13,9 +13,9 @@ pub const ADDRESS: usize = 16;
 /// The count of a WAIT or an ENABLE.
 pub const COUNT: usize = 16;
 /// The first SGE, which starts with its address.
-pub const ELEMENTS: usize = 32;
+pub const SGES: usize = 32;
 /// The size of an SGE in bytes.
-pub const ELEMENT_SIZE: usize = 16;
+pub const SGE_SIZE: usize = 16;
 /// The value that an atomic adds or swaps in, or that a MAX or a MIN compares with.
 pub const VALUE: usize = 48;
 /// The value that a compare and swap compares with.

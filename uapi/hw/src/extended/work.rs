@@ -7,7 +7,7 @@
 //! ignores. A single compare and swap on that word can therefore test the operand and change the
 //! opcode, which is how a chain branches.
 
-use super::{Control, Extreme, Side, WindowKind};
+use super::{Control, MinMax, MwType, Side};
 use crate::{
     cmd::Service,
     cqe::Opcode,
@@ -15,8 +15,8 @@ use crate::{
     limits::{INLINE_PAGES, MAX_MESSAGE},
     ring::BLOCK_WORDS,
     sqe::{
-        emit_sges, emit_words, Atomic, Binding, Buffers, Data, Destination, Extra, Flush,
-        Operation, OperationOf, Payload, Registration, Remote, Scatter, SendEntry, SendEntryOf,
+        emit_sges, emit_words, Atomic, Buffers, Data, Destination, FastRegistration, Flush, MwBind,
+        Operation, OperationOf, Payload, Remote, ScatterList, SendExtra, SendWqe, SendWqeOf,
     },
     Access, Ahn, Cqn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
@@ -66,7 +66,7 @@ layout! {
         region: Key = bytes(8, 4),
         tag: u8 = bytes(12, 1),
         access: Access = bytes(13, 1),
-        kind: WindowKind = bits(14, 1, 0),
+        kind: MwType = bits(14, 1, 0),
         zero_based: bool = bit(14, 2),
     }
 
@@ -78,7 +78,7 @@ layout! {
     struct FlushBody[1] {
         global: bool = bit(0, 0),
         persistent: bool = bit(0, 1),
-        whole_region: bool = bit(0, 2),
+        whole_mr: bool = bit(0, 2),
     }
 
     struct ReceiveHead[RECEIVE_SGES] {
@@ -96,7 +96,7 @@ pub struct Receive {
     /// The tag, which the CQE of an SRQ WQE reports in place of an index.
     pub tag: u16,
     /// The scatter list, or an error if it is malformed.
-    pub buffers: Result<Scatter, Malformed>,
+    pub buffers: Result<ScatterList, Malformed>,
 }
 
 impl Head {
@@ -111,7 +111,7 @@ impl Head {
 /// Passes each used word of a send WQE to `put`, with its index in the WQE.
 #[inline(always)]
 pub(crate) fn emit_send(
-    entry: &SendEntryOf<impl Data, impl Buffers>,
+    entry: &SendWqeOf<impl Data, impl Buffers>,
     mut put: impl FnMut(usize, u64),
 ) {
     let mut head = Head {
@@ -131,8 +131,8 @@ pub(crate) fn emit_send(
             extra,
         } => {
             head.value = match *extra {
-                Extra::None => 0,
-                Extra::Immediate(value) | Extra::Invalidate(Key(value)) => value,
+                SendExtra::None => 0,
+                SendExtra::Immediate(value) | SendExtra::Invalidate(Key(value)) => value,
             };
             head.set_data(data, &mut put);
         }
@@ -181,7 +181,7 @@ pub(crate) fn emit_send(
         }
         OperationOf::Register(region) => {
             (head.address, head.key, head.value) = (region.start, region.key.0, region.length);
-            let Registration {
+            let FastRegistration {
                 pages,
                 access,
                 page_shift,
@@ -219,7 +219,7 @@ pub(crate) fn emit_send(
             let rest = FlushBody {
                 global: flush.global,
                 persistent: flush.persistent,
-                whole_region: flush.whole_region,
+                whole_mr: flush.whole_mr,
             };
             emit_words(BLOCK_WORDS, &rest.encode(), &mut put);
         }
@@ -229,7 +229,7 @@ pub(crate) fn emit_send(
             Control::Enable { qpn, side, count } => {
                 (head.key, head.value, head.address) = (qpn.0, side as u32, count);
             }
-            Control::Keep {
+            Control::MinMax {
                 word, value, into, ..
             } => {
                 (head.address, head.key, head.count) = (word.address, word.key.0, 1);
@@ -242,13 +242,13 @@ pub(crate) fn emit_send(
 
 /// Encodes a send WQE into `words`. Words that do not fit are dropped, and unused words are left
 /// unchanged.
-pub fn encode_send(entry: &SendEntry, words: &mut [u64]) {
+pub fn encode_send(entry: &SendWqe, words: &mut [u64]) {
     emit_send(entry, store_in(words));
 }
 
 /// Encodes a receive WQE into `words`. Words that do not fit are dropped, and unused words are left
 /// unchanged.
-pub fn encode_receive(buffers: &Scatter, words: &mut [u64]) {
+pub fn encode_receive(buffers: &ScatterList, words: &mut [u64]) {
     emit_receive(0, buffers.buffers(), store_in(words));
 }
 
@@ -261,7 +261,7 @@ fn store_in(words: &mut [u64]) -> impl FnMut(usize, u64) + '_ {
 }
 
 /// Decodes a send WQE that was posted to a QP of `service`.
-pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malformed> {
+pub fn decode_send(words: &[u64], service: Service) -> Result<SendWqe, Malformed> {
     let head = Head::decode(words)?;
     let body = words.get(BLOCK_WORDS..).ok_or(TOO_SHORT)?;
     let payload = || Payload::decode(body, head.count, head.inline);
@@ -290,9 +290,9 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
                 },
             }
         }
-        (_, Opcode::Send) => send(Extra::None)?,
-        (_, Opcode::SendWithImmediate) => send(Extra::Immediate(head.value))?,
-        (_, Opcode::SendWithInvalidate) => send(Extra::Invalidate(Key(head.value)))?,
+        (_, Opcode::Send) => send(SendExtra::None)?,
+        (_, Opcode::SendWithImmediate) => send(SendExtra::Immediate(head.value))?,
+        (_, Opcode::SendWithInvalidate) => send(SendExtra::Invalidate(Key(head.value)))?,
         (_, Opcode::Write | Opcode::WriteWithImmediate) => Operation::Write {
             payload: payload()?,
             immediate: value_if(Opcode::WriteWithImmediate),
@@ -300,7 +300,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
         },
         (_, Opcode::Read | Opcode::ReadWithInvalidate) => Operation::Read {
             from: remote,
-            into: Some(Scatter::decode(body, head.count)?)
+            into: Some(ScatterList::decode(body, head.count)?)
                 .filter(|into| into.length() <= MAX_MESSAGE.into())
                 .ok_or(Malformed::LENGTH)?,
             invalidate: value_if(Opcode::ReadWithInvalidate).map(Key),
@@ -323,7 +323,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
             if inline.is_some() && pages as usize > INLINE_PAGES.min(body.len().saturating_sub(1)) {
                 return Err(Malformed("page list"));
             }
-            Operation::Register(Registration {
+            Operation::Register(FastRegistration {
                 key: remote.key,
                 start: head.address,
                 length: head.value,
@@ -336,7 +336,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
         (_, Opcode::LocalInvalidate) => Operation::Invalidate(Key(head.value)),
         (_, Opcode::BindWindow) => {
             let body = BindBody::decode(body.get(..2).ok_or(TOO_SHORT)?)?;
-            Operation::Bind(Binding {
+            Operation::Bind(MwBind {
                 window: remote.key,
                 kind: body.kind,
                 tag: body.tag,
@@ -358,7 +358,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
                 length: head.value,
                 global: body.global,
                 persistent: body.persistent,
-                whole_region: body.whole_region,
+                whole_mr: body.whole_mr,
             })
         }
         (_, Opcode::Noop) => Operation::Control(Control::Noop),
@@ -373,10 +373,10 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
         }),
         (_, Opcode::Max | Opcode::Min) => {
             let MinMaxBody { into, value } = MinMaxBody::decode(body.get(..3).ok_or(TOO_SHORT)?)?;
-            Operation::Control(Control::Keep {
+            Operation::Control(Control::MinMax {
                 extreme: match head.opcode {
-                    Opcode::Max => Extreme::Max,
-                    _ => Extreme::Min,
+                    Opcode::Max => MinMax::Max,
+                    _ => MinMax::Min,
                 },
                 word: remote,
                 value,
@@ -388,7 +388,7 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendEntry, Malform
     if !service.has(head.opcode) {
         return Err(Malformed("Opcode"));
     }
-    Ok(SendEntry {
+    Ok(SendWqe {
         operation,
         signaled: head.signaled,
         solicited: head.solicited,
@@ -413,9 +413,9 @@ pub(crate) fn emit_receive(
 /// Decodes a receive WQE.
 pub fn decode_receive(words: &[u64]) -> Receive {
     let head = ReceiveHead::decode(words);
-    let elements = words.get(RECEIVE_SGES..).unwrap_or_default();
+    let sges = words.get(RECEIVE_SGES..).unwrap_or_default();
     Receive {
         tag: head.map_or(0, |head| head.tag),
-        buffers: head.and_then(|head| Scatter::decode(elements, head.count)),
+        buffers: head.and_then(|head| ScatterList::decode(sges, head.count)),
     }
 }

@@ -10,14 +10,14 @@ const COMMON_CONGESTION_CONTROL: u8 = 1;
 
 /// One end's limits on outstanding RDMA reads and atomics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Depths {
+pub struct ReadLimits {
     /// The IRD: how many the peer may have outstanding.
     pub incoming: u8,
     /// The ORD: how many this end may have outstanding.
     pub outgoing: u8,
 }
 
-impl Depths {
+impl ReadLimits {
     /// The adapter's maximum limits. ERDMA's revision always uses these.
     pub const MAX: Self = Self {
         incoming: MAX_READS,
@@ -32,25 +32,25 @@ fn within(stated: u16, most: u8) -> u8 {
 
 /// The local end's settings for an MPA negotiation.
 #[derive(Clone, Copy, Debug)]
-pub struct Local {
+pub struct LocalConfig {
     /// Whether to request CRCs. They are required unless an administrator turns them off (RFC 5044,
     /// section 4.4).
     pub crc: bool,
     /// Whether the adapter can compute CRCs. A physical card cannot.
     pub has_crc: bool,
-    /// The IRD and ORD that the application requests, at most [`Depths::MAX`].
-    pub depths: Depths,
+    /// The IRD and ORD that the application requests, at most [`ReadLimits::MAX`].
+    pub depths: ReadLimits,
     /// The data to send in ERDMA's revision.
     pub erdma: Erdma,
 }
 
 /// The negotiated parameters of a connection, as one end sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct Negotiated {
     /// Whether FPDUs carry a CRC32c.
     pub crc: bool,
     /// The IRD and ORD.
-    pub depths: Depths,
+    pub depths: ReadLimits,
     /// How this end starts its stream.
     pub start: Start,
     /// In ERDMA's revision without CRCs, the peer's cookie and the agreed congestion control
@@ -81,13 +81,13 @@ impl Header {
     }
 
     /// Returns the IRD and ORD that the receiver of this frame needs in order to match its sender.
-    pub fn wanted_depths(&self) -> Depths {
+    pub fn wanted_read_limits(&self) -> ReadLimits {
         match self.revision {
-            Revision::Second(Some(peer)) => Depths {
+            Revision::Second(Some(peer)) => ReadLimits {
                 incoming: within(peer.outgoing, MAX_READS),
                 outgoing: within(peer.incoming, MAX_READS),
             },
-            _ => Depths::MAX,
+            _ => ReadLimits::MAX,
         }
     }
 
@@ -105,7 +105,7 @@ impl Header {
     }
 }
 
-impl Local {
+impl LocalConfig {
     /// Builds a request in revision 2 (RFC 6581).
     pub fn standard_request(&self) -> Header {
         let enhanced = Enhanced {
@@ -131,14 +131,14 @@ impl Local {
         Header::plain(Kind::Request, Revision::Erdma(erdma))
     }
 
-    fn erdma_terms(&self, peer: Erdma, crc: bool) -> Terms {
+    fn erdma_terms(&self, peer: Erdma, crc: bool) -> Negotiated {
         let congestion_control = match peer.congestion_control {
             same if same == self.erdma.congestion_control => same,
             _ => COMMON_CONGESTION_CONTROL,
         };
-        Terms {
+        Negotiated {
             crc,
-            depths: Depths::MAX,
+            depths: ReadLimits::MAX,
             start: Start::AtOnce,
             erdma: (!crc).then_some(Erdma {
                 cookie: peer.cookie,
@@ -150,8 +150,8 @@ impl Local {
 
     /// Returns the reply that accepts a [supported](Header::is_supported) request, and the
     /// negotiated parameters.
-    pub fn accept(&self, request: &Header) -> (Header, Terms) {
-        let mut terms = Terms {
+    pub fn accept(&self, request: &Header) -> (Header, Negotiated) {
+        let mut terms = Negotiated {
             crc: self.crc || request.crc,
             depths: self.depths,
             // A responder never sends the first FPDU (RFC 5044, section 7.1.2).
@@ -170,7 +170,7 @@ impl Local {
                 // Never choose a send as the RTR message, because it would consume one of the
                 // application's receive WQEs.
                 let by_read = peer.peer_to_peer && peer.by_read && !peer.by_write;
-                terms.depths = Depths {
+                terms.depths = ReadLimits {
                     incoming: self.depths.incoming.max(by_read.into()),
                     outgoing: within(peer.incoming, self.depths.outgoing),
                 };
@@ -198,11 +198,11 @@ impl Local {
 
     /// Validates the `reply` that accepted this end's `request`, and returns the negotiated
     /// parameters.
-    pub fn conclude(&self, request: &Header, reply: &Header) -> Result<Terms, Malformed> {
+    pub fn conclude(&self, request: &Header, reply: &Header) -> Result<Negotiated, Malformed> {
         if reply.markers || reply.is_standard() != request.is_standard() {
             return Err(Malformed("MPA reply"));
         }
-        let mut terms = Terms {
+        let mut terms = Negotiated {
             crc: request.crc || reply.crc,
             depths: self.depths,
             start: Start::AtOnce,

@@ -146,7 +146,7 @@ impl CompletionQueue {
             if named.read(&words) == u64::from(qpn.0) {
                 removed += 1;
                 let entry = self.format.decode_completion(&words).ok();
-                if let Some(entry) = entry.filter(|entry| entry.source == Source::Shared) {
+                if let Some(entry) = entry.filter(|entry| entry.source == Source::Srq) {
                     release(entry.index);
                 }
             } else if removed != 0 {

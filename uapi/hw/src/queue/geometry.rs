@@ -3,7 +3,7 @@
 //! The sizes of a work queue's ring and WQEs. The provider and the driver both compute them here
 //! from the QP capabilities, so they always agree.
 
-use super::Unposted;
+use super::PostError;
 use crate::{
     extended::{CreateExtendedQp, Format},
     limits::{MAX_EXTENDED_INLINE, MAX_EXTENDED_SGE, MAX_INLINE, MAX_SEND_SGE},
@@ -11,7 +11,7 @@ use crate::{
     sqe::{Buffers, Data, OperationOf, MAX_BLOCKS},
 };
 
-const ELEMENT_SIZE: u32 = 16;
+const SGE_SIZE: u32 = 16;
 /// The size of an extended send WQE's head, which precedes its SGEs or inline data.
 const SEND_HEAD: u32 = 32;
 /// The size of an extended receive WQE's head, which precedes its SGEs.
@@ -29,7 +29,7 @@ pub struct Geometry {
     format: Format,
     order: u8,
     depth: Depth,
-    elements: u32,
+    sges: u32,
     inline: u32,
 }
 
@@ -42,41 +42,41 @@ fn order_for(least: u8, bytes: u32) -> Option<(u8, u32)> {
 }
 
 impl Geometry {
-    /// Returns the smallest SQ that holds `requests` WQEs, and at least one, each with `elements`
+    /// Returns the smallest SQ that holds `requests` WQEs, and at least one, each with `sges`
     /// SGEs or `inline` bytes. Returns `None` if `format` has no such SQ.
-    pub fn for_sends(format: Format, requests: u32, elements: u32, inline: u32) -> Option<Self> {
+    pub fn for_sends(format: Format, requests: u32, sges: u32, inline: u32) -> Option<Self> {
         let (order, max_sges, max_inline) = match format {
             Format::Base => (SEND_ORDER, MAX_SEND_SGE, MAX_INLINE),
             Format::Extended => {
-                let payload = elements.checked_mul(ELEMENT_SIZE)?.max(inline);
+                let payload = sges.checked_mul(SGE_SIZE)?.max(inline);
                 let (order, size) = order_for(SEND_ORDER, payload.checked_add(SEND_HEAD)?)?;
                 let room = size - SEND_HEAD;
-                let elements = MAX_EXTENDED_SGE.min(room / ELEMENT_SIZE);
-                (order, elements, MAX_EXTENDED_INLINE.min(room))
+                let sges = MAX_EXTENDED_SGE.min(room / SGE_SIZE);
+                (order, sges, MAX_EXTENDED_INLINE.min(room))
             }
         };
         Self::new(format, order, requests, max_sges, max_inline)
-            .filter(|_| elements <= max_sges && inline <= max_inline)
+            .filter(|_| sges <= max_sges && inline <= max_inline)
     }
 
-    /// Returns the smallest RQ that holds `requests` WQEs, and at least one, each with `elements`
+    /// Returns the smallest RQ that holds `requests` WQEs, and at least one, each with `sges`
     /// SGEs. Returns `None` if `format` has no such RQ. An SRQ always has the extended format.
-    pub fn for_receives(format: Format, requests: u32, elements: u32) -> Option<Self> {
+    pub fn for_receives(format: Format, requests: u32, sges: u32) -> Option<Self> {
         let (order, most) = match format {
             Format::Base => (0, 1),
             Format::Extended => {
-                let list = elements.checked_mul(ELEMENT_SIZE)?;
+                let list = sges.checked_mul(SGE_SIZE)?;
                 let (order, size) = order_for(0, list.checked_add(RECEIVE_HEAD)?)?;
                 (
                     order,
-                    MAX_EXTENDED_SGE.min((size - RECEIVE_HEAD) / ELEMENT_SIZE),
+                    MAX_EXTENDED_SGE.min((size - RECEIVE_HEAD) / SGE_SIZE),
                 )
             }
         };
-        Self::new(format, order, requests, most, 0).filter(|_| elements <= most)
+        Self::new(format, order, requests, most, 0).filter(|_| sges <= most)
     }
 
-    fn new(format: Format, order: u8, requests: u32, elements: u32, inline: u32) -> Option<Self> {
+    fn new(format: Format, order: u8, requests: u32, sges: u32, inline: u32) -> Option<Self> {
         let depth = Depth::at_least(requests.max(1).checked_mul(1 << order)?)?;
         let indices = match format {
             Format::Base => depth.entries(),
@@ -86,20 +86,14 @@ impl Geometry {
             format,
             order,
             depth,
-            elements,
+            sges,
             inline,
         })
     }
 
     /// Returns the smallest queue with the same WQE size that holds `requests` WQEs.
     pub fn resized(self, requests: u32) -> Option<Self> {
-        Self::new(
-            self.format,
-            self.order,
-            requests,
-            self.elements,
-            self.inline,
-        )
+        Self::new(self.format, self.order, requests, self.sges, self.inline)
     }
 
     /// Returns the WQE format.
@@ -128,8 +122,8 @@ impl Geometry {
 
     /// Returns the maximum number of SGEs in a WQE. A base RDMA read is limited to one.
     #[inline]
-    pub const fn elements(self) -> u32 {
-        self.elements
+    pub const fn sges(self) -> u32 {
+        self.sges
     }
 
     /// Returns the maximum bytes of inline data in a WQE.
@@ -149,17 +143,17 @@ impl Geometry {
     pub(super) fn admit(
         self,
         operation: &OperationOf<impl Data, impl Buffers>,
-    ) -> Result<(), Unposted> {
+    ) -> Result<(), PostError> {
         let base = self.format == Format::Base;
         let (count, most) = match operation {
             OperationOf::Send { payload, .. }
             | OperationOf::Datagram { payload, .. }
             | OperationOf::Write { payload, .. } => match payload.shape() {
                 (count, true) => (count.into(), self.inline),
-                (count, false) => (count.into(), self.elements),
+                (count, false) => (count.into(), self.sges),
             },
             OperationOf::Read { into, .. } => {
-                (into.buffers().len(), if base { 1 } else { self.elements })
+                (into.buffers().len(), if base { 1 } else { self.sges })
             }
             OperationOf::Bind(_)
             | OperationOf::AtomicWrite { .. }
@@ -167,13 +161,13 @@ impl Geometry {
             | OperationOf::Control(_)
                 if base =>
             {
-                return Err(Unposted::Unsupported);
+                return Err(PostError::Unsupported);
             }
             _ => return Ok(()),
         };
         match count <= most as usize {
             true => Ok(()),
-            false => Err(Unposted::TooLong),
+            false => Err(PostError::TooLong),
         }
     }
 }

@@ -7,7 +7,7 @@
 //! in the ring are always the newest outstanding ones, so the ring has room whenever fewer WQEs are
 //! outstanding than it holds.
 
-use super::{Geometry, Slot, Unposted};
+use super::{Geometry, PostError, Slot};
 use crate::{
     extended::{self, Format},
     ring::{store_word, Memory, BLOCK_WORDS},
@@ -64,7 +64,7 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
     }
 
     /// Returns the tag that the next WQE will get.
-    pub fn vacancy(&self) -> u16 {
+    pub fn next_slot(&self) -> u16 {
         self.free
     }
 
@@ -81,14 +81,14 @@ impl<S: DerefMut<Target = [Slot]>> SharedQueue<S> {
         ring: &impl Memory,
         id: u64,
         buffers: impl ExactSizeIterator<Item = Sge>,
-    ) -> Result<(), Unposted> {
+    ) -> Result<(), PostError> {
         let (tag, geometry) = (self.free, self.geometry);
-        if buffers.len() > geometry.elements() as usize {
-            return Err(Unposted::TooLong);
+        if buffers.len() > geometry.sges() as usize {
+            return Err(PostError::TooLong);
         }
         let slot = (self.slots.get_mut(usize::from(tag)))
             .filter(|_| self.pending < geometry.requests())
-            .ok_or(Unposted::Full)?;
+            .ok_or(PostError::Full)?;
         self.free = core::mem::replace(slot, Slot { id, index: PENDING }).index;
         let block = geometry.block(self.producer);
         extended::emit_receive(tag, buffers, |offset, word| {

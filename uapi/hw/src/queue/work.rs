@@ -2,13 +2,13 @@
 
 //! The producer side of a send queue (SQ) or a receive queue (RQ).
 
-use super::{Geometry, Unposted};
+use super::{Geometry, PostError};
 use crate::{
     doorbell::WorkDoorbell,
     extended::{self, Format},
     ring::{store_blocks, store_word, Memory},
-    rqe::ReceiveEntry,
-    sqe::{Buffers, Data, SendEntryOf},
+    rqe::ReceiveWqe,
+    sqe::{Buffers, Data, SendWqeOf},
     Qpn, Sge,
 };
 use core::ops::DerefMut;
@@ -55,19 +55,19 @@ impl<S: DerefMut<Target = [Slot]>> Pending<S> {
     /// Adds a WQE with the `wr_id` `id`. `write` stores the WQE at the given index, and returns the
     /// new producer index.
     #[inline(always)]
-    fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), Unposted> {
+    fn push(&mut self, id: u64, write: impl FnOnce(u16) -> u16) -> Result<(), PostError> {
         if self.count == self.slots.len() {
-            return Err(Unposted::Full);
+            return Err(PostError::Full);
         }
         let (place, index) = (self.place(self.count), self.producer);
-        let slot = self.slots.get_mut(place).ok_or(Unposted::Full)?;
+        let slot = self.slots.get_mut(place).ok_or(PostError::Full)?;
         self.producer = write(index);
         *slot = Slot { id, index };
         self.count += 1;
         Ok(())
     }
 
-    fn withdraw(&mut self, count: usize) {
+    fn roll_back(&mut self, count: usize) {
         let kept = self.count.saturating_sub(count);
         if let Some(first) = self
             .slots
@@ -115,7 +115,7 @@ macro_rules! work_queue {
             }
 
             /// Returns the slot that the next WQE will use, which is less than the queue's size.
-            pub fn vacancy(&self) -> u16 {
+            pub fn next_slot(&self) -> u16 {
                 self.0.place(self.0.count).try_into().unwrap_or(u16::MAX)
             }
 
@@ -135,7 +135,7 @@ macro_rules! work_queue {
             /// retiring the WQE.
             ///
             /// This is for managed queues, whose WQEs stay in the ring and may run again.
-            pub fn recall(&self, index: u16) -> Option<u64> {
+            pub fn wr_id_at(&self, index: u16) -> Option<u64> {
                 Some(self.0.slots.get(self.0.place(index.into()))?.id)
             }
 
@@ -151,8 +151,8 @@ macro_rules! work_queue {
 
             /// Removes the last `count` WQEs. No doorbell or doorbell record may have announced
             /// them yet.
-            pub fn withdraw(&mut self, count: usize) {
-                self.0.withdraw(count);
+            pub fn roll_back(&mut self, count: usize) {
+                self.0.roll_back(count);
             }
 
             /// Discards every WQE and zeroes the indices, as the adapter does when the QP is reset.
@@ -188,8 +188,8 @@ impl<S: DerefMut<Target = [Slot]>> SendQueue<S> {
         &mut self,
         ring: &impl Memory,
         id: u64,
-        entry: &SendEntryOf<impl Data, impl Buffers>,
-    ) -> Result<(), Unposted> {
+        entry: &SendWqeOf<impl Data, impl Buffers>,
+    ) -> Result<(), PostError> {
         let (qpn, geometry) = (self.0.qpn, self.0.geometry);
         let depth = geometry.depth();
         geometry.admit(&entry.operation)?;
@@ -239,16 +239,16 @@ impl<S: DerefMut<Target = [Slot]>> ReceiveQueue<S> {
         ring: &impl Memory,
         id: u64,
         mut buffers: impl ExactSizeIterator<Item = Sge>,
-    ) -> Result<(), Unposted> {
+    ) -> Result<(), PostError> {
         let (qpn, geometry) = (self.0.qpn, self.0.geometry);
-        if buffers.len() > geometry.elements() as usize {
-            return Err(Unposted::TooLong);
+        if buffers.len() > geometry.sges() as usize {
+            return Err(PostError::TooLong);
         }
         self.0.push(id, |index| {
             let producer = index.wrapping_add(1);
             match geometry.format() {
                 Format::Base => {
-                    let entry = ReceiveEntry {
+                    let entry = ReceiveWqe {
                         doorbell: WorkDoorbell { producer, qpn },
                         buffer: buffers.next().unwrap_or_default(),
                     };

@@ -4,8 +4,8 @@
 
 use super::{
     data::{emit_words, words_for},
-    Atomic, Buffers, Data, Destination, Extra, Operation, OperationOf, Payload, Registration,
-    Remote, SendEntry, SendEntryOf, MAX_BLOCKS,
+    Atomic, Buffers, Data, Destination, FastRegistration, Operation, OperationOf, Payload, Remote,
+    SendExtra, SendWqe, SendWqeOf, MAX_BLOCKS,
 };
 use crate::{
     cmd::Service,
@@ -146,9 +146,9 @@ impl Head {
         match operation {
             OperationOf::Send { payload, extra } => {
                 match *extra {
-                    Extra::None => {}
-                    Extra::Immediate(value) => self.set(IMMEDIATE, Some(value)),
-                    Extra::Invalidate(key) => self.set(INVALIDATE, Some(key.0)),
+                    SendExtra::None => {}
+                    SendExtra::Immediate(value) => self.set(IMMEDIATE, Some(value)),
+                    SendExtra::Invalidate(key) => self.set(INVALIDATE, Some(key.0)),
                 }
                 return self.payload(SEND_PAYLOAD, payload);
             }
@@ -250,7 +250,7 @@ impl Remote {
     }
 }
 
-impl<D: Data, B: Buffers> SendEntryOf<D, B> {
+impl<D: Data, B: Buffers> SendWqeOf<D, B> {
     /// Encodes the WQE for posting at block `index` of the base SQ of `qpn`. The WQE must fit that
     /// SQ.
     #[inline]
@@ -297,7 +297,7 @@ impl<D: Data, B: Buffers> SendEntryOf<D, B> {
     }
 }
 
-impl SendEntry {
+impl SendWqe {
     /// Decodes a WQE that was posted to a QP of `service`. `words` must hold at least its
     /// [`blocks`].
     #[inline]
@@ -360,9 +360,9 @@ fn decode_operation(
         (_, Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate) => {
             Operation::Send {
                 payload: payload(SEND_PAYLOAD)?,
-                extra: (immediate.map(Extra::Immediate))
-                    .or(invalidate.map(Extra::Invalidate))
-                    .unwrap_or(Extra::None),
+                extra: (immediate.map(SendExtra::Immediate))
+                    .or(invalidate.map(SendExtra::Invalidate))
+                    .unwrap_or(SendExtra::None),
             }
         }
         (_, Opcode::Write | Opcode::WriteWithImmediate) => {
@@ -403,7 +403,7 @@ fn decode_operation(
     })
 }
 
-fn decode_registration(words: &[u64]) -> Result<Registration, Malformed> {
+fn decode_registration(words: &[u64]) -> Result<FastRegistration, Malformed> {
     let mut body = FastRegBody::decode(words)?;
     let pages = body.pages as usize;
     let inline = match body.levels {
@@ -416,7 +416,7 @@ fn decode_registration(words: &[u64]) -> Result<Registration, Malformed> {
         1 => None,
         _ => return Err(Malformed("page list")),
     };
-    Ok(Registration {
+    Ok(FastRegistration {
         key: body.key,
         start: body.start,
         length: body.length,

@@ -15,9 +15,9 @@ codes! {
     }
 }
 
-/// Whether a [`Control::Keep`] request stores the maximum or the minimum of two unsigned numbers.
+/// Whether a [`Control::MinMax`] request stores the maximum or the minimum of two unsigned numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extreme {
+pub enum MinMax {
     /// The maximum.
     Max,
     /// The minimum.
@@ -48,9 +48,9 @@ pub enum Control {
     },
     /// MAX or MIN: atomically replaces an aligned local word with the maximum or the minimum of
     /// that word and `value`.
-    Keep {
+    MinMax {
         /// Whether to store the maximum or the minimum.
-        extreme: Extreme,
+        extreme: MinMax,
         /// The address of the word, with its L_Key.
         word: Remote,
         /// The value to compare the word with.
@@ -68,9 +68,9 @@ impl Control {
             Self::Noop => Opcode::Noop,
             Self::Wait { .. } => Opcode::Wait,
             Self::Enable { .. } => Opcode::Enable,
-            Self::Keep { extreme, .. } => match extreme {
-                Extreme::Max => Opcode::Max,
-                Extreme::Min => Opcode::Min,
+            Self::MinMax { extreme, .. } => match extreme {
+                MinMax::Max => Opcode::Max,
+                MinMax::Min => Opcode::Min,
             },
         }
     }

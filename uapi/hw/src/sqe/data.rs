@@ -29,7 +29,7 @@ pub trait Buffers {
 impl<E: Copy + Into<Sge>> Buffers for &[E] {
     #[inline(always)]
     fn buffers(&self) -> impl ExactSizeIterator<Item = Sge> {
-        self.iter().map(|element| (*element).into())
+        self.iter().map(|sge| (*sge).into())
     }
 }
 
@@ -54,11 +54,11 @@ pub(crate) fn emit_words(first: usize, words: &[u64], put: &mut impl FnMut(usize
 #[inline(always)]
 pub(crate) fn emit_sges(
     first: usize,
-    elements: impl Iterator<Item = Sge>,
+    sges: impl Iterator<Item = Sge>,
     put: &mut impl FnMut(usize, u64),
 ) {
-    for (index, element) in elements.enumerate() {
-        let [address, rest] = element.encode();
+    for (index, sge) in sges.enumerate() {
+        let [address, rest] = sge.encode();
         put(first + 2 * index, address);
         put(first + 2 * index + 1, rest);
     }
@@ -75,7 +75,7 @@ enum Source<'a, E> {
 /// Posting uses this instead of a [`Payload`](super::Payload), which has room for the longest list
 /// and takes as long to build and move as the rest of the post.
 #[derive(Clone, Copy, Debug)]
-pub struct Lent<'a, E> {
+pub struct BorrowedPayload<'a, E> {
     source: Source<'a, E>,
     count: u16,
     length: u32,
@@ -88,18 +88,18 @@ fn at_most(count: usize, limit: u32) -> Result<u16, TooLong> {
         .ok_or(TooLong)
 }
 
-impl<'a, E: Copy + Into<Sge>> Lent<'a, E> {
+impl<'a, E: Copy + Into<Sge>> BorrowedPayload<'a, E> {
     /// Borrows a gather list, whose data the adapter fetches by DMA.
     #[inline(always)]
-    pub fn gather(elements: &'a [E]) -> Result<Self, TooLong> {
-        let count = at_most(elements.len(), MAX_EXTENDED_SGE)?;
+    pub fn gather(sges: &'a [E]) -> Result<Self, TooLong> {
+        let count = at_most(sges.len(), MAX_EXTENDED_SGE)?;
         let mut length = 0u32;
-        for element in elements.buffers() {
-            length = length.saturating_add(element.length);
+        for sge in sges.buffers() {
+            length = length.saturating_add(sge.length);
         }
         match length <= MAX_MESSAGE {
             true => Ok(Self {
-                source: Source::Elements(elements),
+                source: Source::Elements(sges),
                 count,
                 length,
             }),
@@ -119,7 +119,7 @@ impl<'a, E: Copy + Into<Sge>> Lent<'a, E> {
     }
 }
 
-impl<E: Copy + Into<Sge>> Data for Lent<'_, E> {
+impl<E: Copy + Into<Sge>> Data for BorrowedPayload<'_, E> {
     #[inline(always)]
     fn shape(&self) -> (u16, bool) {
         (self.count, matches!(self.source, Source::Bytes(_)))
@@ -133,7 +133,7 @@ impl<E: Copy + Into<Sge>> Data for Lent<'_, E> {
     #[inline(always)]
     fn emit(&self, first: usize, put: &mut impl FnMut(usize, u64)) {
         let mut bytes = match self.source {
-            Source::Elements(elements) => return emit_sges(first, elements.buffers(), put),
+            Source::Elements(sges) => return emit_sges(first, sges.buffers(), put),
             Source::Bytes(bytes) => bytes,
         };
         let mut place = first;

@@ -34,14 +34,14 @@ impl Payload {
 
     /// Copies a gather list, whose data the adapter fetches by DMA.
     #[inline(always)]
-    pub fn gather(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
+    pub fn gather(sges: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
         let mut payload = Self::empty(false);
         let mut places = payload.words.chunks_exact_mut(2);
-        for element in elements {
+        for sge in sges {
             let place = places.next().ok_or(TooLong)?;
-            place.copy_from_slice(&element.encode());
+            place.copy_from_slice(&sge.encode());
             payload.count += 1;
-            payload.length = (payload.length.checked_add(element.length))
+            payload.length = (payload.length.checked_add(sge.length))
                 .filter(|length| *length <= MAX_MESSAGE)
                 .ok_or(TooLong)?;
         }
@@ -75,7 +75,7 @@ impl Payload {
 
     /// Returns the gather list, which is empty if the payload is inline.
     #[inline]
-    pub fn elements(&self) -> impl Iterator<Item = Sge> + '_ {
+    pub fn sges(&self) -> impl Iterator<Item = Sge> + '_ {
         let words = if self.inline { &[] } else { self.words() };
         words
             .chunks_exact(2)
@@ -115,8 +115,8 @@ impl Payload {
         let words = words.get(..words_for((count, inline))).ok_or(BAD)?;
         if !inline {
             let pairs = words.chunks_exact(2);
-            let elements = pairs.filter_map(|pair| Sge::decode(pair).ok());
-            return Self::gather(elements).map_err(|_| Malformed::LENGTH);
+            let sges = pairs.filter_map(|pair| Sge::decode(pair).ok());
+            return Self::gather(sges).map_err(|_| Malformed::LENGTH);
         }
         let mut payload = Self::empty(true);
         payload.count = count;

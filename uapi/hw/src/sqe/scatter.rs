@@ -7,21 +7,18 @@ use crate::{limits::MAX_EXTENDED_SGE, Malformed, Sge};
 
 /// An owned scatter list: the buffers that incoming data fills, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scatter {
-    elements: [Sge; MAX_EXTENDED_SGE as usize],
+pub struct ScatterList {
+    sges: [Sge; MAX_EXTENDED_SGE as usize],
     count: u16,
 }
 
-impl Scatter {
+impl ScatterList {
     /// Copies a list of SGEs. Fails if there are too many.
     #[inline]
-    pub fn new(elements: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
+    pub fn new(sges: impl IntoIterator<Item = Sge>) -> Result<Self, TooLong> {
         let mut list = Self::default();
-        for element in elements {
-            *list
-                .elements
-                .get_mut(usize::from(list.count))
-                .ok_or(TooLong)? = element;
+        for sge in sges {
+            *list.sges.get_mut(usize::from(list.count)).ok_or(TooLong)? = sge;
             list.count += 1;
         }
         Ok(list)
@@ -29,22 +26,19 @@ impl Scatter {
 
     /// Returns the SGEs.
     #[inline]
-    pub fn elements(&self) -> &[Sge] {
-        self.elements.get(..self.count.into()).unwrap_or_default()
+    pub fn sges(&self) -> &[Sge] {
+        self.sges.get(..self.count.into()).unwrap_or_default()
     }
 
     /// Returns the total length of the SGEs in bytes.
     #[inline]
     pub fn length(&self) -> u64 {
-        self.elements()
-            .iter()
-            .map(|sge| u64::from(sge.length))
-            .sum()
+        self.sges().iter().map(|sge| u64::from(sge.length)).sum()
     }
 
     /// Decodes `count` SGEs from `words`, the part of a WQE after its head.
     pub(crate) fn decode(words: &[u64], count: u16) -> Result<Self, Malformed> {
-        const BAD: Malformed = Malformed("element count");
+        const BAD: Malformed = Malformed("SGE count");
         let pairs = words
             .get(..2 * usize::from(count))
             .ok_or(BAD)?
@@ -53,14 +47,14 @@ impl Scatter {
     }
 }
 
-impl Buffers for Scatter {
+impl Buffers for ScatterList {
     #[inline]
     fn buffers(&self) -> impl ExactSizeIterator<Item = Sge> {
-        self.elements().iter().copied()
+        self.sges().iter().copied()
     }
 }
 
-impl From<Sge> for Scatter {
+impl From<Sge> for ScatterList {
     #[inline]
     fn from(only: Sge) -> Self {
         Self::new([only]).unwrap_or_default()

@@ -142,7 +142,7 @@ fn mr_commands() {
     let region = RegisterRegion {
         key,
         pdn: Pdn(7),
-        kind: RegionKind::Normal,
+        kind: MrType::Normal,
         access: Access::LOCAL_READ | Access::REMOTE_WRITE,
         start: 0x7f00_0000_0123,
         length: 0x3f00,
@@ -259,7 +259,7 @@ fn replies() {
     let capabilities =
         Capabilities::decode(&[0x0005_1400_a80d_0f26, 0x1234_5678_1010_0002]).unwrap();
     let expected = Capabilities {
-        log2_region_size: 38,
+        log2_mr_size: 38,
         log2_address_handles: 15,
         log2_receive_depth: 13,
         context_doorbells: true,
@@ -267,7 +267,7 @@ fn replies() {
         atomics: true,
         log2_completion_depth: 20,
         log2_gids: 5,
-        log2_windows: 2,
+        log2_mws: 2,
         qp_blocks: 16,
         congestion_control: 1,
         dma_key: Key(0x1234_5678),

@@ -18,7 +18,7 @@ fn completion(format: Format, qpn: Qpn, index: u16) -> Completion {
     let shared = format == Format::Extended && index % 2 == 0;
     Completion {
         qpn,
-        source: if shared { Source::Shared } else { Source::Send },
+        source: if shared { Source::Srq } else { Source::Send },
         index,
         status: Status::Success,
         sender: Default::default(),
@@ -57,7 +57,7 @@ proptest! {
                     let mut released = Vec::new();
                     queue.purge(&ring, qpn, |tag| released.push(tag));
                     released.sort_unstable();
-                    let tagged = model.iter().filter(|entry| (entry.qpn, entry.source) == (qpn, Source::Shared));
+                    let tagged = model.iter().filter(|entry| (entry.qpn, entry.source) == (qpn, Source::Srq));
                     prop_assert_eq!(released, tagged.map(|entry| entry.index).collect::<Vec<_>>());
                     model.retain(|entry| entry.qpn != qpn);
                 }

@@ -10,7 +10,7 @@ use ferrule_hw::{
     eqe::*,
     extended::Format,
     queue::Geometry,
-    rqe::ReceiveEntry,
+    rqe::ReceiveWqe,
     sqe::*,
     *,
 };
@@ -28,7 +28,7 @@ const REMOTE: Remote = Remote {
     key: Key(0xaabb),
 };
 
-fn posted(entry: &SendEntry) -> [u64; 16] {
+fn posted(entry: &SendWqe) -> [u64; 16] {
     let geometry = Geometry::for_sends(Format::Base, 1, 0, 0).unwrap();
     let (ring, mut queue) = send_queue(QPN, geometry);
     queue.post(&ring, 0, entry).unwrap();
@@ -38,7 +38,7 @@ fn posted(entry: &SendEntry) -> [u64; 16] {
 /// Checks the encoding of a signaled `operation`, as the first WQE of its queue, against `hex`.
 #[track_caller]
 fn assert_encoding(operation: Operation, hex: &str) {
-    let entry = SendEntry {
+    let entry = SendWqe {
         operation,
         signaled: true,
         solicited: false,
@@ -49,7 +49,7 @@ fn assert_encoding(operation: Operation, hex: &str) {
         _ => Service::Reliable,
     };
     assert_eq!(posted(&entry), memory(hex));
-    assert_eq!(SendEntry::decode(&memory::<16>(hex), service), Ok(entry));
+    assert_eq!(SendWqe::decode(&memory::<16>(hex), service), Ok(entry));
 }
 
 #[test]
@@ -57,15 +57,15 @@ fn sends() {
     let payload = Payload::gather([BUFFER]).unwrap();
     let send = |extra| Operation::Send { payload, extra };
     assert_encoding(
-        send(Extra::None),
+        send(SendExtra::None),
         &format!("01004010 45230101 00000000 08000000 {BUFFER_BYTES}"),
     );
     assert_encoding(
-        send(Extra::Immediate(0x0102_0304)),
+        send(SendExtra::Immediate(0x0102_0304)),
         &format!("01004018 45230101 01020304 08000000 {BUFFER_BYTES}"),
     );
     assert_encoding(
-        send(Extra::Invalidate(Key(0x0102_0304))),
+        send(SendExtra::Invalidate(Key(0x0102_0304))),
         &format!("01004068 45230101 04030201 08000000 {BUFFER_BYTES}"),
     );
     let to = Destination {
@@ -120,7 +120,7 @@ fn reads_and_atomics() {
 
 #[test]
 fn registration_and_invalidation() {
-    let region = Registration {
+    let region = FastRegistration {
         page_shift: None,
         key: Key(0x0143),
         start: 0x5010,
@@ -135,7 +135,7 @@ fn registration_and_invalidation() {
         0050000000000000 0090000000000000",
     );
     assert_encoding(
-        Operation::Register(Registration {
+        Operation::Register(FastRegistration {
             pages: 5,
             inline: None,
             ..region
@@ -153,10 +153,10 @@ fn a_payload_stops_at_the_limits() {
     assert!(Payload::gather([BUFFER; 16]).is_ok());
     assert_eq!(Payload::gather([BUFFER; 17]), Err(TooLong));
     assert_eq!(
-        Scatter::new([BUFFER; 16]).map(|list| list.length()),
+        ScatterList::new([BUFFER; 16]).map(|list| list.length()),
         Ok(128)
     );
-    assert_eq!(Scatter::new([BUFFER; 17]), Err(TooLong));
+    assert_eq!(ScatterList::new([BUFFER; 17]), Err(TooLong));
     assert_eq!(
         Payload::gather([
             Sge {
@@ -177,13 +177,13 @@ fn a_base_entry_has_only_the_base_limits() {
     // the inline flag.
     for (flags, count, valid) in [(0, 6, true), (0, 7, false), (2, 96, true), (2, 97, false)] {
         let words = memory::<16>(&format!("040000{flags:02x} 000030{count:02x}"));
-        assert_eq!(SendEntry::decode(&words, Service::Reliable).is_ok(), valid);
+        assert_eq!(SendWqe::decode(&words, Service::Reliable).is_ok(), valid);
     }
 }
 
 #[test]
 fn a_receive_starts_with_its_doorbell() {
-    let entry = ReceiveEntry {
+    let entry = ReceiveWqe {
         doorbell: WorkDoorbell {
             producer: 0x102,
             qpn: QPN,
@@ -208,7 +208,7 @@ fn completions() {
         status: Status::Success,
         length: 140,
         value: 0x0102_0304,
-        sender: Sender {
+        sender: DatagramSource {
             qpn: Qpn(0x6_789a),
             service_level: 5,
             network: Network::Ipv6,
@@ -260,7 +260,7 @@ fn events_and_doorbells() {
     for (kind, code) in [
         (EventKind::Established, "40"),
         (EventKind::SendDrained, "41"),
-        (EventKind::LastReceive, "42"),
+        (EventKind::LastWqeReached, "42"),
         (EventKind::SrqLimit, "43"),
         (EventKind::SrqError, "44"),
     ] {
@@ -299,8 +299,8 @@ proptest! {
     fn whatever_decodes_survives_a_round_trip(mut words: [u64; 16], count in 0..100u64, datagram: bool) {
         words[0] = (words[0] << 8 >> 8) | (count << 56);
         let service = if datagram { Service::Datagram } else { Service::Reliable };
-        if let Ok(entry) = SendEntry::decode(&words, service) {
-            prop_assert_eq!(SendEntry::decode(&posted(&entry), service), Ok(entry));
+        if let Ok(entry) = SendWqe::decode(&words, service) {
+            prop_assert_eq!(SendWqe::decode(&posted(&entry), service), Ok(entry));
         }
     }
 }

@@ -30,7 +30,7 @@ fn body_of(command: impl Into<Command>, end: usize) -> String {
 
 #[test]
 fn the_capability_is_found_by_its_signature() {
-    let announcement = Announcement { features: 5 };
+    let announcement = PciCapability { features: 5 };
     assert_eq!(
         announcement.encode(),
         [0x0110_0009, 0x5252_4546, 0x3145_4c55, 5]
@@ -39,7 +39,7 @@ fn the_capability_is_found_by_its_signature() {
     // The list starts with another vendor's capability, of the same length and version.
     (space[0x34 / 4], space[0x40 / 4]) = (0x40, 0x0110_9009);
     space[0x90 / 4..][..4].copy_from_slice(&announcement.encode());
-    let find = |space: [u32; 64]| Announcement::find(|offset| space.get(offset / 4).copied());
+    let find = |space: [u32; 64]| PciCapability::find(|offset| space.get(offset / 4).copied());
     assert_eq!(find(space), Some(announcement));
     space[0x40 / 4] = 0x0110_4009;
     assert_eq!(find(space), None, "the list is a loop");
@@ -114,8 +114,8 @@ fn function_and_connection_commands() {
 fn limits_and_groups() {
     assert_encoding(QueryLimits, "2103", "");
     let limits = Limits {
-        shared_queues: 0x1_0203,
-        log2_shared_depth: 15,
+        srqs: 0x1_0203,
+        log2_srq_depth: 15,
         groups: 0x405,
         group_members: 0x607,
     };
@@ -157,7 +157,7 @@ fn a_queue_pair_may_lack_either_ring() {
             send_order,
             receive_order,
             shared,
-            hints: managed == 2,
+            db_suppression: managed == 2,
             managed: Managed::from_bits(managed),
         };
         assert_encoding(command, "0103", &(body_of(base, 120) + tail));
@@ -210,7 +210,7 @@ fn mr_and_mw_commands() {
     let base = RegisterRegion {
         key,
         pdn,
-        kind: RegionKind::Normal,
+        kind: MrType::Normal,
         access: Access(0),
         start: 0x123,
         length: 0x3f00,
@@ -228,8 +228,8 @@ fn mr_and_mw_commands() {
     assert_encoding(region, "0803", &body);
     assert_encoding(ReregisterRegion { region }, "2403", &body);
     for (kind, body) in [
-        (WindowKind::Type1, "42debc0a 45230101"),
-        (WindowKind::Type2, "42debc0a 45230102"),
+        (MwType::Type1, "42debc0a 45230101"),
+        (MwType::Type2, "42debc0a 45230102"),
     ] {
         assert_encoding(AllocWindow { key, pdn, kind }, "2503", body);
     }

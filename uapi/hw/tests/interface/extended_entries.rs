@@ -30,7 +30,7 @@ const REMOTE: Remote = Remote {
 const REMOTE_BYTES: &str = "8877665544332211 bbaa0000 00000000";
 
 /// Returns the words of `entry`, when it is posted second in an SQ with the largest WQEs.
-fn posted(entry: &SendEntry) -> Vec<u64> {
+fn posted(entry: &SendWqe) -> Vec<u64> {
     let geometry = Geometry::for_sends(Format::Extended, 2, 16, 0).unwrap();
     let (ring, mut queue) = send_queue(Qpn(2), geometry);
     for id in 0..2 {
@@ -49,7 +49,7 @@ fn send_entries() {
         qpn: Qpn(0xab_cdef),
         qkey: 0x1111,
     };
-    let region = Registration {
+    let region = FastRegistration {
         page_shift: None,
         key: REMOTE.key,
         start: REMOTE.address,
@@ -62,9 +62,9 @@ fn send_entries() {
         compare: 1,
         swap: 2,
     };
-    let binding = Binding {
+    let binding = MwBind {
         window: REMOTE.key,
-        kind: WindowKind::Type2,
+        kind: MwType::Type2,
         tag: 0x77,
         region: BUFFER.key,
         start: REMOTE.address,
@@ -78,11 +78,11 @@ fn send_entries() {
             length: 0x1800,
             global,
             persistent: !global,
-            whole_region: !global,
+            whole_mr: !global,
         })
     };
     let keep = |extreme| {
-        Operation::Control(Control::Keep {
+        Operation::Control(Control::MinMax {
             extreme,
             word: REMOTE,
             value: 2,
@@ -93,9 +93,12 @@ fn send_entries() {
         Payload::gather([BUFFER; 16]).unwrap(),
         Payload::inline([&[0x7b; 256][..]]).unwrap(),
     );
-    let (into, sixteen) = (Scatter::new([BUFFER; 16]).unwrap(), BUFFER_BYTES.repeat(16));
+    let (into, sixteen) = (
+        ScatterList::new([BUFFER; 16]).unwrap(),
+        BUFFER_BYTES.repeat(16),
+    );
     for (operation, hex) in [
-        (Operation::Send { payload: inline, extra: Extra::Invalidate(Key(7)) }, format!("0d09000000000000 07000000 03000000 {} 616263", "00".repeat(16))),
+        (Operation::Send { payload: inline, extra: SendExtra::Invalidate(Key(7)) }, format!("0d09000000000000 07000000 03000000 {} 616263", "00".repeat(16))),
         (Operation::Datagram { payload, immediate: Some(0x0102), to }, format!("0301000000000000 02010000 01000000 09000000 efcdab00 11110000 00000000 {BUFFER_BYTES}")),
         (Operation::Write { payload, immediate: None, to: REMOTE }, format!("0001000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES}")),
         (Operation::Read { from: REMOTE, into: BUFFER.into(), invalidate: None }, format!("0101000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES}")),
@@ -109,13 +112,13 @@ fn send_entries() {
         (Operation::Control(Control::Noop), "2301".into()),
         (Operation::Control(Control::Wait { cqn: Cqn(0xaabb), count: REMOTE.address }), format!("2401000000000000 0000000000000000 {REMOTE_BYTES}")),
         (Operation::Control(Control::Enable { qpn: Qpn(0xaabb), side: Side::Receive, count: REMOTE.address }), format!("2501000000000000 0100000000000000 {REMOTE_BYTES}")),
-        (keep(Extreme::Max), format!("2601000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
-        (keep(Extreme::Min), format!("2701000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
+        (keep(MinMax::Max), format!("2601000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
+        (keep(MinMax::Min), format!("2701000000000000 00000000 01000000 {REMOTE_BYTES} {BUFFER_BYTES} 02")),
         (Operation::Write { payload: list, immediate: Some(1), to: REMOTE }, format!("0901000000000000 01000000 10000000 {REMOTE_BYTES} {sixteen}")),
         (Operation::Write { payload: long, immediate: None, to: REMOTE }, format!("0009000000000000 00000000 00010000 {REMOTE_BYTES} {}", "7b".repeat(256))),
         (Operation::Read { from: REMOTE, into, invalidate: Some(Key(7)) }, format!("1001000000000000 07000000 10000000 {REMOTE_BYTES} {sixteen}")),
     ] {
-        let entry = SendEntry { operation, signaled: true, solicited: false, fence: false };
+        let entry = SendWqe { operation, signaled: true, solicited: false, fence: false };
         let service = if matches!(operation, Operation::Datagram { .. }) { Service::Datagram } else { Service::Reliable };
         let mut words: [u64; 64] = memory(&hex);
         assert_eq!(posted(&entry), words);
@@ -193,19 +196,19 @@ fn a_receive_entry() {
          0010000000000000 00000000 07000000 0010000000000000 01000000 07000000",
     );
     assert_eq!(ring.entry(geometry, 0), words);
-    let (tag, buffers) = (0x1ff, Ok(Scatter::new(buffers(0x1000, 2)).unwrap()));
+    let (tag, buffers) = (0x1ff, Ok(ScatterList::new(buffers(0x1000, 2)).unwrap()));
     assert_eq!(decode_receive(&words), Receive { tag, buffers });
 }
 
 pub(crate) const COMPLETION: Completion = Completion {
     qpn: Qpn(0xab_cdef),
-    source: Source::Shared,
+    source: Source::Srq,
     index: 0x102,
     opcode: Opcode::ReceiveImmediate,
     status: Status::RnrRetryExceeded,
     length: 140,
     value: 0x0102_0304,
-    sender: Sender {
+    sender: DatagramSource {
         qpn: Qpn(0x12_3456),
         service_level: 5,
         network: Network::Ipv6,

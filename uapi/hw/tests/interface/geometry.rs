@@ -15,14 +15,14 @@ fn sizes(geometry: Geometry) -> (u8, u32, u32, u32, u32) {
         geometry.order(),
         geometry.depth().entries(),
         geometry.requests(),
-        geometry.elements(),
+        geometry.sges(),
         geometry.inline(),
     )
 }
 
 #[test]
 fn send_queues() {
-    for (format, [requests, elements, inline], expected) in [
+    for (format, [requests, sges, inline], expected) in [
         (Base, [0, 0, 0], Some((2, 4, 1, 6, 96))),
         (Base, [8192, 6, 96], Some((2, 32768, 8192, 6, 96))),
         (Base, [8193, 1, 0], None),
@@ -37,18 +37,18 @@ fn send_queues() {
         (Extended, [1, 17, 0], None),
         (Extended, [1, 0, 257], None),
     ] {
-        let geometry = Geometry::for_sends(format, requests, elements, inline);
+        let geometry = Geometry::for_sends(format, requests, sges, inline);
         assert_eq!(
             geometry.map(sizes),
             expected,
-            "{format:?} {requests} {elements} {inline}"
+            "{format:?} {requests} {sges} {inline}"
         );
     }
 }
 
 #[test]
 fn receive_queues() {
-    for (format, [requests, elements], expected) in [
+    for (format, [requests, sges], expected) in [
         (Base, [5, 0], Some((0, 8, 8, 1, 0))),
         (Base, [1, 2], None),
         (Extended, [0, 0], Some((0, 1, 1, 1, 0))),
@@ -59,11 +59,11 @@ fn receive_queues() {
         (Extended, [32769, 1], None),
         (Extended, [1, 17], None),
     ] {
-        let geometry = Geometry::for_receives(format, requests, elements);
+        let geometry = Geometry::for_receives(format, requests, sges);
         assert_eq!(
             geometry.map(sizes),
             expected,
-            "{format:?} {requests} {elements}"
+            "{format:?} {requests} {sges}"
         );
     }
 }
@@ -78,17 +78,17 @@ proptest! {
     #[test]
     fn granted_capabilities_cover_the_request_and_give_the_same_geometry(
         extended: bool,
-        [requests, elements, inline] in [up_to(40_000), up_to(18), up_to(270)],
+        [requests, sges, inline] in [up_to(40_000), up_to(18), up_to(270)],
     ) {
         let format = if extended { Extended } else { Base };
-        if let Some(granted) = Geometry::for_sends(format, requests, elements, inline) {
-            prop_assert!(granted.requests() >= requests && granted.elements() >= elements && granted.inline() >= inline);
-            prop_assert_eq!(Geometry::for_sends(format, granted.requests(), granted.elements(), granted.inline()), Some(granted));
+        if let Some(granted) = Geometry::for_sends(format, requests, sges, inline) {
+            prop_assert!(granted.requests() >= requests && granted.sges() >= sges && granted.inline() >= inline);
+            prop_assert_eq!(Geometry::for_sends(format, granted.requests(), granted.sges(), granted.inline()), Some(granted));
         }
-        if let Some(granted) = Geometry::for_receives(format, requests, elements) {
-            prop_assert!(granted.requests() >= requests && granted.elements() >= elements);
-            prop_assert_eq!(Geometry::for_receives(format, granted.requests(), granted.elements()), Some(granted));
-            prop_assert_eq!(granted.resized(inline), Geometry::for_receives(format, inline, elements));
+        if let Some(granted) = Geometry::for_receives(format, requests, sges) {
+            prop_assert!(granted.requests() >= requests && granted.sges() >= sges);
+            prop_assert_eq!(Geometry::for_receives(format, granted.requests(), granted.sges()), Some(granted));
+            prop_assert_eq!(granted.resized(inline), Geometry::for_receives(format, inline, sges));
         }
     }
 }

@@ -6,9 +6,9 @@ use crate::seeded;
 use ferrule_hw::{
     cmd::Service,
     extended::{decode_receive, decode_send, Format},
-    queue::{Geometry, ReceiveQueue, SendQueue, Slot, Unposted},
+    queue::{Geometry, PostError, ReceiveQueue, SendQueue, Slot},
     ring::{Depth, Memory, BLOCK_WORDS},
-    sqe::{self, Extra, Operation, Payload, Remote, Scatter, SendEntry},
+    sqe::{self, Operation, Payload, Remote, ScatterList, SendExtra, SendWqe},
     Key, Qpn, Sge,
 };
 use proptest::{collection::vec, prelude::*};
@@ -65,8 +65,8 @@ pub(crate) fn buffers(id: u64, count: u32) -> impl ExactSizeIterator<Item = Sge>
     })
 }
 
-fn entry(operation: Operation) -> SendEntry {
-    SendEntry {
+fn entry(operation: Operation) -> SendWqe {
+    SendWqe {
         operation,
         signaled: false,
         solicited: false,
@@ -74,11 +74,11 @@ fn entry(operation: Operation) -> SendEntry {
     }
 }
 
-fn send(length: usize, fill: u8) -> SendEntry {
+fn send(length: usize, fill: u8) -> SendWqe {
     let payload = Payload::inline([&vec![fill; length][..]]).unwrap();
     entry(Operation::Send {
         payload,
-        extra: Extra::None,
+        extra: SendExtra::None,
     })
 }
 
@@ -104,11 +104,11 @@ fn requests_retire_oldest_first_without_the_adapter() {
         let (ring, mut queue) = send_queue(Qpn(2), Geometry::for_sends(format, 2, 0, 0).unwrap());
         for id in [0, 2, 4] {
             queue.post(&ring, id, &send(70, 1)).unwrap();
-            assert_eq!(queue.vacancy(), 1);
+            assert_eq!(queue.next_slot(), 1);
             queue.post(&ring, id + 1, &send(1, 1)).unwrap();
             assert_eq!(queue.retire(queue.oldest().unwrap()), Some(id));
             assert!(!queue.is_empty());
-            assert_eq!(queue.vacancy(), 0);
+            assert_eq!(queue.next_slot(), 0);
             assert_eq!(queue.retire(queue.oldest().unwrap()), Some(id + 1));
             assert!(queue.is_empty());
             assert_eq!(queue.oldest(), None);
@@ -118,7 +118,7 @@ fn requests_retire_oldest_first_without_the_adapter() {
 
 #[test]
 fn a_request_that_does_not_fit_its_wqe_is_rejected_and_changes_nothing() {
-    use Unposted::{TooLong, Unsupported};
+    use PostError::{TooLong, Unsupported};
     let to = Remote {
         address: 0,
         key: Key(1),
@@ -132,7 +132,7 @@ fn a_request_that_does_not_fit_its_wqe_is_rejected_and_changes_nothing() {
         })
     };
     let read = |count| {
-        let into = Scatter::new(buffers(1, count)).unwrap();
+        let into = ScatterList::new(buffers(1, count)).unwrap();
         entry(Operation::Read {
             from: to,
             into,
@@ -162,18 +162,18 @@ fn an_rq_enforces_its_limits_and_rolls_back_unannounced_wqes() {
     let ring = Ring::new(geometry.depth());
     assert!(ReceiveQueue::new(Qpn(2), geometry, vec![Slot::default()]).is_none());
     let mut queue = ReceiveQueue::new(Qpn(2), geometry, slots(geometry)).unwrap();
-    assert_eq!(queue.post(&ring, 0, buffers(0, 4)), Err(Unposted::TooLong));
+    assert_eq!(queue.post(&ring, 0, buffers(0, 4)), Err(PostError::TooLong));
     assert_eq!(queue.post(&ring, 1, buffers(1, 3)), Ok(()));
     assert_eq!(queue.post(&ring, 2, buffers(2, 3)), Ok(()));
-    assert_eq!(queue.post(&ring, 3, buffers(3, 3)), Err(Unposted::Full));
-    queue.withdraw(1);
+    assert_eq!(queue.post(&ring, 3, buffers(3, 3)), Err(PostError::Full));
+    queue.roll_back(1);
     assert_eq!(queue.post(&ring, 4, buffers(4, 0)), Ok(()));
     assert_eq!(queue.doorbell(), 0x2_0000_0002);
     for (index, id, count) in [(0, 1, 3), (1, 4, 0)] {
         let posted = decode_receive(&ring.entry(geometry, index))
             .buffers
             .unwrap();
-        assert_eq!(Ok(posted), Scatter::new(buffers(id, count)));
+        assert_eq!(Ok(posted), ScatterList::new(buffers(id, count)));
         assert_eq!(queue.retire(index), Some(id));
     }
 }
@@ -192,19 +192,19 @@ proptest! {
         let inline = if format == Format::Base { 96 } else { inline };
         let geometry = Geometry::for_sends(format, 4, 0, inline).unwrap();
         let (ring, mut queue) = send_queue(Qpn(2), geometry);
-        let mut model = VecDeque::<(u16, u64, SendEntry)>::new();
+        let mut model = VecDeque::<(u16, u64, SendWqe)>::new();
         for (id, (action, length, byte)) in (0..).zip(steps) {
             match action {
                 0..4 => {
                     let length = length % (geometry.inline() + 1);
                     let (index, entry) = (queue.producer(), send(length as usize, byte));
                     let room = model.len() < 4;
-                    prop_assert_eq!(queue.post(&ring, id, &entry), room.then_some(()).ok_or(Unposted::Full));
+                    prop_assert_eq!(queue.post(&ring, id, &entry), room.then_some(()).ok_or(PostError::Full));
                     model.extend(room.then_some((index, id, entry)));
                 }
                 4 => {
                     let (count, before) = (usize::from(byte % 6), queue.producer());
-                    queue.withdraw(count);
+                    queue.roll_back(count);
                     let first = model.drain(model.len().saturating_sub(count)..).next();
                     prop_assert_eq!(queue.producer(), first.map_or(before, |pending| pending.0));
                 }
@@ -221,7 +221,7 @@ proptest! {
                         let mut words = ring.words();
                         words.rotate_left(geometry.depth().slot((*index).into()) * BLOCK_WORDS);
                         words.truncate(usize::from(sqe::blocks(words[0])) * BLOCK_WORDS);
-                        SendEntry::decode(&words, Service::Reliable)
+                        SendWqe::decode(&words, Service::Reliable)
                     }
                     Format::Extended => decode_send(&ring.entry(geometry, *index), Service::Reliable),
                 };

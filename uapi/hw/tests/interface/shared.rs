@@ -8,16 +8,16 @@ use crate::{
 };
 use ferrule_hw::{
     extended::{decode_receive, Format},
-    queue::{Geometry, SharedQueue, Slot, Unposted},
-    sqe::Scatter,
+    queue::{Geometry, PostError, SharedQueue, Slot},
+    sqe::ScatterList,
 };
 use proptest::{collection::vec, prelude::*};
 use std::collections::VecDeque;
 
 type Queue = SharedQueue<Vec<Slot>>;
 
-fn geometry(requests: u32, elements: u32) -> Geometry {
-    Geometry::for_receives(Format::Extended, requests, elements).unwrap()
+fn geometry(requests: u32, sges: u32) -> Geometry {
+    Geometry::for_receives(Format::Extended, requests, sges).unwrap()
 }
 
 fn queue(geometry: Geometry) -> (Ring, Queue) {
@@ -41,7 +41,7 @@ fn what_does_not_fit_is_refused() {
     assert!(SharedQueue::new(geometry(2, 1), slots(geometry(4, 1))).is_none());
 
     let (ring, mut queue) = queue(geometry(2, 3));
-    assert_eq!(queue.post(&ring, 0, buffers(0, 4)), Err(Unposted::TooLong));
+    assert_eq!(queue.post(&ring, 0, buffers(0, 4)), Err(PostError::TooLong));
     assert_eq!(queue.record(), 0);
     assert!(resized(&ring, &queue, geometry(2, 4)).is_none());
     assert!(queue
@@ -58,7 +58,7 @@ fn the_deepest_queue_fills_and_outlasts_its_16_bit_index() {
         for id in ids.clone() {
             queue.post(&ring, id, buffers(id, 1)).unwrap();
         }
-        assert_eq!(queue.post(&ring, 0, buffers(0, 1)), Err(Unposted::Full));
+        assert_eq!(queue.post(&ring, 0, buffers(0, 1)), Err(PostError::Full));
         assert_eq!(queue.record(), ids.end % (1 << 16));
         for (index, id) in (0..1 << 15).zip(ids) {
             assert_eq!(
@@ -76,23 +76,23 @@ proptest! {
     /// resized.
     #[test]
     fn every_receive_completes_once_with_its_own_buffers(
-        elements in 0..=16u32,
+        sges in 0..=16u32,
         steps in vec((0..12u8, any::<u16>()), 0..400),
     ) {
-        let (mut ring, mut queue) = queue(geometry(4, elements));
+        let (mut ring, mut queue) = queue(geometry(4, sges));
         let (mut waiting, mut held, mut consumer) = (VecDeque::new(), Vec::new(), 0);
         for (id, (action, number)) in (0..).zip(steps) {
             let (pending, now) = (waiting.len() + held.len(), queue.geometry());
             match action {
                 0..5 => {
-                    let count = u32::from(number) % (now.elements() + 1);
+                    let count = u32::from(number) % (now.sges() + 1);
                     let room = pending < now.requests() as usize;
-                    prop_assert_eq!(queue.post(&ring, id, buffers(id, count)), room.then_some(()).ok_or(Unposted::Full));
+                    prop_assert_eq!(queue.post(&ring, id, buffers(id, count)), room.then_some(()).ok_or(PostError::Full));
                     waiting.extend(room.then_some((id, count)));
                 }
                 5..8 => if let Some((id, count)) = waiting.pop_front() {
                     let receive = decode_receive(&ring.entry(now, consumer));
-                    prop_assert_eq!(receive.buffers.ok(), Scatter::new(buffers(id, count)).ok());
+                    prop_assert_eq!(receive.buffers.ok(), ScatterList::new(buffers(id, count)).ok());
                     held.push((receive.tag, id));
                     consumer += 1;
                 },
@@ -103,7 +103,7 @@ proptest! {
                 }
                 8..11 => prop_assert_eq!(queue.retire(number.max(32)), None),
                 _ => {
-                    let next = geometry(1 << (number % 6), elements);
+                    let next = geometry(1 << (number % 6), sges);
                     let moved = resized(&ring, &queue, next);
                     prop_assert_eq!(moved.is_some(), pending <= next.requests() as usize);
                     (ring, queue) = moved.unwrap_or((ring, queue));

@@ -39,11 +39,11 @@ use rdma::{
 
 impl LockedIwarpQp<'_, '_> {
     /// Returns what this side offers in the MPA exchange.
-    fn mpa_offer(&self, iw::IrdOrd { ird, ord }: iw::IrdOrd, wants_crc: bool) -> mpa::Local {
-        mpa::Local {
+    fn mpa_offer(&self, iw::IrdOrd { ird, ord }: iw::IrdOrd, wants_crc: bool) -> mpa::LocalConfig {
+        mpa::LocalConfig {
             crc: self.iwarp.is_extended && wants_crc,
             has_crc: self.iwarp.is_extended,
-            depths: mpa::Depths {
+            depths: mpa::ReadLimits {
                 incoming: ird,
                 outgoing: ord,
             },
@@ -66,7 +66,12 @@ impl LockedIwarpQp<'_, '_> {
 
     /// Hands the connection over to the adapter, which moves the QP to RTS. The kernel has yet to
     /// send `unsent` bytes on `stream`, and the adapter's data follows those.
-    fn hand_over(&mut self, stream: &mut tcp::Stream, unsent: u32, terms: &mpa::Terms) -> Result {
+    fn hand_over(
+        &mut self,
+        stream: &mut tcp::Stream,
+        unsent: u32,
+        terms: &mpa::Negotiated,
+    ) -> Result {
         let mut sequence = stream.sequence_numbers();
         sequence.send = sequence.send.wrapping_add(unsent);
         let command = handover_command(self.qp.qpn(), stream.addresses(), sequence, terms);
@@ -121,7 +126,7 @@ impl LockedIwarpQp<'_, '_> {
     }
 
     /// Finishes connecting as the active side, once the peer has accepted.
-    fn establish(&mut self, mut socket: MpaSocket, terms: &mpa::Terms, cm_id: iw::Connecting) {
+    fn establish(&mut self, mut socket: MpaSocket, terms: &mpa::Negotiated, cm_id: iw::Connecting) {
         let peer = socket.check_peer(self.sleep);
         let result = match peer {
             PeerState::Idle => self.hand_over(&mut socket.stream, 0, terms),

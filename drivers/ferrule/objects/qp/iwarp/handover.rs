@@ -30,7 +30,7 @@ pub(super) fn handover_command(
     qpn: Qpn,
     addresses: tcp::AddressPair,
     sequence: tcp::SequenceNumbers,
-    terms: &mpa::Terms,
+    terms: &mpa::Negotiated,
 ) -> Command {
     let (local_port, remote_port) = (addresses.local.port(), addresses.remote.port());
     match (terms.erdma, addresses.local.ip(), addresses.remote.ip()) {

@@ -3,7 +3,7 @@
 //! The trace's lines for commands.
 
 use ferrule_hw::cmd::{
-    AddressVector, Command, CreateCq, CreateQp, ModifyQp, RegionKind, RegisterRegion, WorkRing,
+    AddressVector, Command, CreateCq, CreateQp, ModifyQp, MrType, RegisterRegion, WorkRing,
 };
 use ferrule_hw::doorbell::CompletionDoorbell;
 use ferrule_hw::{Cqn, DmaAddress, Qpn};
@@ -130,8 +130,8 @@ impl Trace {
             .with("mtt_page_order", mr.table_order);
         match mr.kind {
             // The number of pages depends on where the process's memory happens to lie.
-            RegionKind::Normal => line,
-            RegionKind::Fast | RegionKind::Dma => line.with("pages", mr.pages),
+            MrType::Normal => line,
+            MrType::Fast | MrType::Dma => line.with("pages", mr.pages),
         }
     }
 

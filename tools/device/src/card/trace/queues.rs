@@ -4,8 +4,8 @@
 
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::ring::BLOCK_WORDS;
-use ferrule_hw::rqe::ReceiveEntry;
-use ferrule_hw::sqe::{self, Data, MAX_BLOCKS, Operation, SendEntry};
+use ferrule_hw::rqe::ReceiveWqe;
+use ferrule_hw::sqe::{self, Data, MAX_BLOCKS, Operation, SendWqe};
 
 use super::commands::owner;
 use super::{Line, Trace};
@@ -82,7 +82,7 @@ impl Trace {
             ring.read(memory, index.into(), &mut words).ok()?;
             let blocks = sqe::blocks(words[0]);
             index = index.wrapping_add(blocks);
-            let line = match SendEntry::decode(&words, qp.created.service) {
+            let line = match SendWqe::decode(&words, qp.created.service) {
                 Ok(entry) => {
                     let kind = format!("wqe/{:?}/{owner}", entry.operation.opcode());
                     // Encoding the WQE again reveals any bits of its header that Ferrule would not
@@ -118,7 +118,7 @@ impl Trace {
     ) -> Option<()> {
         let (ring, mut words) = (Ring::for_work(&qp.created.receive).ok()?, [0; BLOCK_WORDS]);
         (ring.read(memory, doorbell.producer.wrapping_sub(1).into(), &mut words)).ok()?;
-        let entry = ReceiveEntry::decode(&words).ok()?;
+        let entry = ReceiveWqe::decode(&words).ok()?;
         let line = (self.about(format_args!("wqe/Receive/{owner}"), "qp", doorbell.qpn.0))
             .with("names_qp", entry.doorbell.qpn == doorbell.qpn)
             .with("sges", u8::from(entry.buffer.length != 0));

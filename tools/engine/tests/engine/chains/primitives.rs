@@ -4,9 +4,11 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{AddressVector, DestroyCq, DestroyQp, Network, QpState, Refusal, Service};
+use ferrule_hw::cmd::{
+    AddressVector, CommandError, DestroyCq, DestroyQp, Network, QpState, Service,
+};
 use ferrule_hw::cqe::{Opcode, Status};
-use ferrule_hw::extended::{Control, Enable, Extreme, FEATURE_CORE, Managed, Side, field};
+use ferrule_hw::extended::{Control, Enable, FEATURE_CORE, Managed, MinMax, Side, field};
 use ferrule_hw::sqe::{Atomic, Operation};
 use ferrule_hw::{Access, DmaAddress, Pdn, Sge};
 use ferrule_testing::base::ALLOC_DOORBELLS;
@@ -177,7 +179,7 @@ fn max_and_min_are_unsigned_and_return_the_old_value() {
     let (qp, at, old) = (loopback_qp(&a, 0, None), a.alloc_mr(8), a.alloc_mr(8));
     let keep = |extreme, at, value, into| {
         let word = remote(at);
-        Operation::Control(Control::Keep {
+        Operation::Control(Control::MinMax {
             extreme,
             word,
             value,
@@ -185,11 +187,11 @@ fn max_and_min_are_unsigned_and_return_the_old_value() {
         })
     };
     for (extreme, value, expected) in [
-        (Extreme::Max, 7, (7, 0)),
-        (Extreme::Max, 3, (7, 7)),
-        (Extreme::Min, u64::MAX, (7, 7)),
-        (Extreme::Max, 1 << 63, (1 << 63, 7)),
-        (Extreme::Min, 5, (5, 1 << 63)),
+        (MinMax::Max, 7, (7, 0)),
+        (MinMax::Max, 3, (7, 7)),
+        (MinMax::Min, u64::MAX, (7, 7)),
+        (MinMax::Max, 1 << 63, (1 << 63, 7)),
+        (MinMax::Min, 5, (5, 1 << 63)),
     ] {
         assert_eq!(qp.execute(keep(extreme, at, value, old)), Status::Success);
         assert_eq!((word(&a, at), word(&a, old)), expected);
@@ -204,7 +206,7 @@ fn max_and_min_are_unsigned_and_return_the_old_value() {
         (sub_sge(a.alloc_mr(16), 4, 8), old, Status::LocalProtection),
     ] {
         assert_eq!(
-            loopback_qp(&a, 0, None).execute(keep(Extreme::Max, at, 1, into)),
+            loopback_qp(&a, 0, None).execute(keep(MinMax::Max, at, 1, into)),
             status
         );
     }
@@ -221,8 +223,8 @@ fn a_chain_reaches_nothing_outside_its_pd() {
     );
     worker.post_send(NOOP);
     let intruder = || loopback_qp(&a, 0, Some(Pdn(6)));
-    let keep = Operation::Control(Control::Keep {
-        extreme: Extreme::Max,
+    let keep = Operation::Control(Control::MinMax {
+        extreme: MinMax::Max,
         word: remote(secret),
         value: 1,
         into: Sge::default(),
@@ -340,7 +342,7 @@ fn chains_need_an_rc_qp_and_their_feature() {
     let mut ringless = command;
     ringless.send_order = None;
     for command in [unreliable, ringless] {
-        assert_eq!(a.try_exec(command), refused(Refusal::Invalid));
+        assert_eq!(a.try_exec(command), refused(CommandError::Invalid));
     }
 
     // After a reset, a driver that has not enabled chains creates the same objects.

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferrule_hw::cmd::{
-    ConfigureMtu, CreateQp, IwarpState, Network, QpState, Reflush, Refusal, Service, SetGid,
+    CommandError, ConfigureMtu, CreateQp, IwarpState, Network, QpState, Reflush, Service, SetGid,
 };
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
@@ -24,7 +24,7 @@ use crate::tcp_socket::{ACK, Address, Socket};
 fn each_mode_refuses_what_only_the_other_has() {
     let ([a, _], [roce, _]) = (guests_on(LOCAL), guests());
     assert_eq!(a.read_register(regs::PROTOCOL), Protocol::Iwarp as u32);
-    let invalid = refused(Refusal::Invalid);
+    let invalid = refused(CommandError::Invalid);
     let qp = base::Qp::new(&a, Service::Reliable, Privilege::User);
     let handover = ConnectIwarpQp {
         qpn: qp.qpn,
@@ -80,7 +80,7 @@ fn wqes_wait_in_an_idle_qp_until_it_is_connected() {
         );
         assert_eq!(a.contents(inbox), pattern(100));
         let again = socket.handover(pair[0].qpn, false);
-        assert_eq!(a.try_exec(again), refused(Refusal::State));
+        assert_eq!(a.try_exec(again), refused(CommandError::State));
     });
 }
 

@@ -13,7 +13,7 @@ use ferrule_hw::{Access, Qpn, Sge, regs};
 use ferrule_testing::setup::guests_on;
 use ferrule_testing::wr::{rdma_read, rdma_write, remote, send, sub_sge};
 use ferrule_transport::iwarp::{Header, mpa};
-use ferrule_transport::{Atomic, Extent, Remote, Rkey, Trailer};
+use ferrule_transport::{Atomic, ImmOrInv, Remote, RemoteRange, Rkey};
 
 use super::peer::{first_send, fpdu, qp_to_peer, tagged};
 use super::{LOCAL, WIRE, connect, new_qp, to};
@@ -100,7 +100,7 @@ fn plausible_fpdu(input: &mut Input<'_>, buffer: Sge, crc: bool) -> Vec<u8> {
     // This is the sink STag and offset that the device gives to an RDMA Read Request.
     let (key, address) = (Rkey(0xffff_ff00), u64::from(msn) << 32);
     let (sink, id, solicited) = (Remote { key, address }, msn, last);
-    let source = Extent {
+    let source = RemoteRange {
         start: word,
         length,
     };
@@ -110,14 +110,14 @@ fn plausible_fpdu(input: &mut Input<'_>, buffer: Sge, crc: bool) -> Vec<u8> {
         1 => (Header::ReadResponse { to: sink, last }, length),
         2 => {
             let offset = *input.pick(&[0, 8]);
-            let trailer = *input.pick(&[Trailer::None, Trailer::Invalidate(word.key)]);
+            let imm_or_inv = *input.pick(&[ImmOrInv::None, ImmOrInv::Invalidate(word.key)]);
             (
                 Header::Send {
                     msn,
                     offset,
                     last,
                     solicited,
-                    trailer,
+                    imm_or_inv,
                 },
                 length,
             )

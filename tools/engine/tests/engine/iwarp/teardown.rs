@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::{DestroyQp, IwarpState, Network, QpState, Refusal, Service};
+use ferrule_hw::cmd::{CommandError, DestroyQp, IwarpState, Network, QpState, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{Enable, FEATURE_ATTRIBUTES, SetIwarpAccess};
@@ -89,7 +89,7 @@ fn access_flags_apply_whether_set_before_or_after_the_handover() {
             access: Access::REMOTE_READ,
         };
         let refusal = b.try_exec(read_only(&new_qp(b)));
-        assert_eq!(refusal, refused(Refusal::Invalid));
+        assert_eq!(refusal, refused(CommandError::Invalid));
         let features = FEATURE_ATTRIBUTES;
         b.exec(Enable { features });
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use ferrule_fabric::{FaultRates, Percent};
 use ferrule_hw::cmd::Service;
 use ferrule_hw::cqe::{Opcode, Status};
-use ferrule_hw::extended::WindowKind;
-use ferrule_hw::sqe::{Atomic, Extra, Operation, Payload, Scatter};
+use ferrule_hw::extended::MwType;
+use ferrule_hw::sqe::{Atomic, Operation, Payload, ScatterList, SendExtra};
 use ferrule_hw::{Access, Key, Sge};
 use ferrule_testing::base::{self, Privilege};
 use ferrule_testing::extended::{Qp, Srq, alloc_extended_mr};
@@ -52,7 +52,7 @@ fn immediate_data_and_atomics_arrive() {
     on_both_links(|a, b| {
         let ([ours, theirs], _) = connect(a, b);
         let (payload, there) = (gather(&[a.pattern_mr(5000)]), b.alloc_mr(5000));
-        let (immediate, extra, to) = (Some(7), Extra::Immediate(9), remote(there));
+        let (immediate, extra, to) = (Some(7), SendExtra::Immediate(9), remote(there));
         for (operation, opcode, value) in [
             (
                 Operation::Write {
@@ -106,7 +106,7 @@ fn extended_queues_have_all_their_sges_and_inline_bytes() {
 
         let operation = Operation::Read {
             from: remote(b.pattern_mr(16_000)),
-            into: Scatter::new(back.iter().copied()).unwrap(),
+            into: ScatterList::new(back.iter().copied()).unwrap(),
             invalidate: None,
         };
         assert_eq!(ours.execute(operation), Status::Success);
@@ -128,7 +128,7 @@ fn a_send_invalidates_an_mw() {
     on_both_links(|a, b| {
         let ([ours, theirs], _) = connect(a, b);
         let (_, whole) = alloc_extended_mr(b, 10_000, Access::BIND | Access::LOCAL_WRITE);
-        let binding = mw::binding(b, WindowKind::Type2, whole);
+        let binding = mw::binding(b, MwType::Type2, whole);
         assert_eq!(theirs.execute(Operation::Bind(binding)), Status::Success);
         let (key, address) = (Key::new(binding.window.index(), binding.tag), binding.start);
         let through = rdma_write(
@@ -143,7 +143,7 @@ fn a_send_invalidates_an_mw() {
         assert_eq!(b.read(address, 100), pattern(100));
 
         theirs.post_recv(&[]);
-        let (payload, extra) = (gather(&[]), Extra::Invalidate(key));
+        let (payload, extra) = (gather(&[]), SendExtra::Invalidate(key));
         assert_eq!(
             ours.execute(Operation::Send { payload, extra }),
             Status::Success

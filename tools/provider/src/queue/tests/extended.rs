@@ -42,7 +42,7 @@ pub(super) fn post_srq(shared: &SharedQueue<'_>, mut ids: Range<u64>) -> Result 
 fn taken(shared: &SharedQueue<'_>, index: usize) -> (u16, u64) {
     let place = index % shared.geometry().requests() as usize;
     let entry = decode_receive(&entry(&shared.lock().ring.ring(0), 0, place));
-    (entry.tag, entry.buffers.unwrap().elements()[0].address)
+    (entry.tag, entry.buffers.unwrap().sges()[0].address)
 }
 
 pub(super) fn add(batch: &mut Batch<'_, '_>, ids: Range<u64>) {
@@ -56,7 +56,7 @@ fn a_receive_has_up_to_sixteen_buffers() {
     let post = |count| pair.receive(|queue, ring| Ok(queue.post(ring, 1, buffers(9, count))?));
     assert_eq!((post(17), post(16)), (Err(EINVAL), Ok(())));
     let entry = decode_receive(&entry(&pair.rings.ring(4096), 4, 0));
-    assert!(buffers(9, 16).eq(entry.buffers.unwrap().elements().iter().copied()));
+    assert!(buffers(9, 16).eq(entry.buffers.unwrap().sges().iter().copied()));
 }
 
 #[test]
@@ -138,11 +138,11 @@ fn qps_complete_srq_wqes_in_any_order() {
     let (held, _) = taken(&shared, 0);
     for index in 1..100 {
         let (tag, id) = taken(&shared, index);
-        cq.complete(6, Source::Shared, tag);
+        cq.complete(6, Source::Srq, tag);
         assert_eq!((id, cq.poll(8)), (index as u64, Ok(vec![id])));
         post_srq(&shared, id + 3..id + 4).unwrap();
     }
-    (0..2).for_each(|_| cq.complete(5, Source::Shared, held));
+    (0..2).for_each(|_| cq.complete(5, Source::Srq, held));
     assert_eq!((cq.poll(8), cq.poll(8)), (Ok(vec![0]), Err(EIO)));
 }
 
@@ -154,7 +154,7 @@ fn detaching_a_qp_frees_the_srq_wqes_that_it_completed() {
     let cq = Cq::new(&doorbells, &pairs.each_ref());
     post_srq(&shared, 0..4).unwrap();
     for (index, qpn) in [5, 6, 7, 5].into_iter().enumerate() {
-        cq.complete(qpn, Source::Shared, taken(&shared, index).0);
+        cq.complete(qpn, Source::Srq, taken(&shared, index).0);
     }
     cq.queue.detach(&pairs[0]);
     cq.queue.purge(&pairs[2]);
@@ -173,7 +173,7 @@ fn an_srq_keeps_its_wqes_across_a_resize() {
     let pair = qp_with_srq(&doorbells, 5, &shared);
     let cq = Cq::new(&doorbells, &[&pair]);
     let finish = |indices: Range<usize>| {
-        indices.for_each(|index| cq.complete(5, Source::Shared, taken(&shared, index).0));
+        indices.for_each(|index| cq.complete(5, Source::Srq, taken(&shared, index).0));
         cq.poll(16).unwrap()
     };
     post_srq(&shared, 0..3).unwrap();

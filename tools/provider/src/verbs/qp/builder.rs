@@ -46,7 +46,7 @@ struct Section<'qp> {
     last: Last,
     draft: ibv_send_wr,
     /// A copy of the draft's SGEs, because the application may reuse its own at once.
-    elements: [ibv_sge; MAX_EXTENDED_SGE as usize],
+    sges: [ibv_sge; MAX_EXTENDED_SGE as usize],
     /// A copy of the draft's inline data.
     bytes: [u8; MAX_EXTENDED_INLINE as usize],
     /// The memory windows that the batch binds, with the key tags that they get if it is posted.
@@ -62,7 +62,7 @@ impl Default for Builder<'_> {
             batch: ManuallyDrop::new(None),
             last: Last::Nothing,
             draft: ibv_send_wr::default(),
-            elements: Default::default(),
+            sges: Default::default(),
             bytes: [0; MAX_EXTENDED_INLINE as usize],
             bindings: Vec::new(),
         }))
@@ -81,9 +81,9 @@ impl Section<'_> {
             return;
         };
         if self.draft.send_flags & sys::IBV_SEND_INLINE != 0 {
-            self.elements[0].addr = self.bytes.as_ptr().expose_provenance() as u64;
+            self.sges[0].addr = self.bytes.as_ptr().expose_provenance() as u64;
         }
-        self.draft.sg_list = self.elements.as_mut_ptr();
+        self.draft.sg_list = self.sges.as_mut_ptr();
         let draft = &self.draft;
         // SAFETY: The draft has the union members that its opcode needs, and its SGEs and inline
         // data are in `self`.
@@ -107,7 +107,7 @@ impl Section<'_> {
 
     #[inline(always)]
     fn set_sges(&mut self, list: &[ibv_sge]) -> Option<()> {
-        self.elements.get_mut(..list.len())?.copy_from_slice(list);
+        self.sges.get_mut(..list.len())?.copy_from_slice(list);
         self.draft.num_sge = list.len().try_into().ok()?;
         self.draft.send_flags &= !sys::IBV_SEND_INLINE;
         Some(())
@@ -125,7 +125,7 @@ impl Section<'_> {
             place.copy_from_slice(unsafe { list(piece.addr.cast(), piece.length) }?);
             end += piece.length;
         }
-        self.elements[0].length = end.try_into().ok()?;
+        self.sges[0].length = end.try_into().ok()?;
         self.draft.num_sge = 1;
         self.draft.send_flags |= sys::IBV_SEND_INLINE;
         Some(())
@@ -282,7 +282,7 @@ fn flush(start: Remote, length: usize, kinds: u32, level: u32) -> Result<Operati
         },
         global: kinds & sys::IBV_FLUSH_GLOBAL != 0,
         persistent: kinds & sys::IBV_FLUSH_PERSISTENT != 0,
-        whole_region: level == sys::IBV_FLUSH_MR,
+        whole_mr: level == sys::IBV_FLUSH_MR,
     }))
 }
 

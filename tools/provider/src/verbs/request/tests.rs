@@ -5,7 +5,7 @@ use crate::{queue::rig, verbs::ah::Ah};
 use ferrule_hw::{
     Ahn,
     extended::Format,
-    sqe::{Operation, Payload, SendEntry},
+    sqe::{Operation, Payload, SendWqe},
 };
 
 fn send_context(service: Service) -> SendContext {
@@ -39,7 +39,7 @@ fn entry(
     opcode: sys::ibv_wr_opcode,
     list: &[ibv_sge],
     fill: impl FnOnce(&mut ibv_send_wr),
-) -> Result<SendEntry> {
+) -> Result<SendWqe> {
     let mut request = ibv_send_wr {
         opcode,
         sg_list: list.as_ptr().cast_mut(),
@@ -234,8 +234,8 @@ fn borrowed_data_gives_the_same_base_wqe_as_a_copy() {
     let copy = Payload::inline;
     let inlined = (0..=96).map(|n| (vec![piece(&bytes[..n])], true, copy([&bytes[..n]])));
     let gathered = (0..=6).map(|n| {
-        let elements = list[..n].iter().copied().map(Sge::from);
-        (list[..n].to_vec(), false, Payload::gather(elements))
+        let sges = list[..n].iter().copied().map(Sge::from);
+        (list[..n].to_vec(), false, Payload::gather(sges))
     });
     for (mut list, inlined, payload) in inlined.chain(gathered) {
         let request = ibv_send_wr {
@@ -248,10 +248,10 @@ fn borrowed_data_gives_the_same_base_wqe_as_a_copy() {
         let send_context = send_context(Service::Reliable);
         // SAFETY: The SGEs and the inline data are valid.
         let lent = unsafe { send_context.translate(&request, |entry| Ok(entry.encode(Qpn(5), 0))) };
-        let copied = SendEntry {
+        let copied = SendWqe {
             operation: Operation::Send {
                 payload: payload.unwrap(),
-                extra: Extra::None,
+                extra: SendExtra::None,
             },
             signaled: false,
             solicited: false,

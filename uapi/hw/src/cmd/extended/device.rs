@@ -19,9 +19,9 @@ layout! {
     /// The reply to `QueryLimits`: the limits on objects that only the extensions have.
     pub struct Limits[2] {
         /// The maximum number of SRQs, which also bounds SRQ numbers.
-        pub shared_queues: u32 = bytes(0, 4),
+        pub srqs: u32 = bytes(0, 4),
         /// log2 of the maximum number of WQEs in an SRQ. It is at most 15.
-        pub log2_shared_depth: u8 = bytes(4, 1),
+        pub log2_srq_depth: u8 = bytes(4, 1),
         /// The maximum number of multicast groups that may have members at once.
         pub groups: u16 = bytes(8, 2),
         /// The maximum number of QPs attached to one multicast group.

@@ -10,7 +10,7 @@ use crate::{
 
 codes! {
     /// The type of an MW (InfiniBand specification, section 10.6.7.2).
-    pub enum WindowKind {
+    pub enum MwType {
         /// Type 1: the MW is associated with its PD, and each bind replaces the previous one.
         Type1 = 1,
         /// Type 2B: the MW is associated with the QP that bound it, until it is invalidated.
@@ -36,16 +36,16 @@ layout! {
         pub region: RegisterExtendedRegion = nested(0),
     }
 
-    /// Queries the [`RegionStatus`] of a normal MR.
+    /// Queries the [`MrStatus`] of a normal MR.
     pub struct QueryRegion[2] {
         /// The MR's key. The tag is not checked.
         pub key: Key = bytes(8, 4),
     }
 
     /// The reply to [`QueryRegion`].
-    pub struct RegionStatus[2] {
+    pub struct MrStatus[2] {
         /// The number of MWs that are bound to the MR.
-        pub bound_windows: u32 = bytes(0, 4),
+        pub bound_mws: u32 = bytes(0, 4),
     }
 
     /// Allocates an unbound MW at a free MR index. `DeregisterRegion` destroys it.
@@ -55,6 +55,6 @@ layout! {
         /// The PD number.
         pub pdn: Pdn = bits(12, 19, 0),
         /// The type of the MW.
-        pub kind: WindowKind = bits(12, 25, 24),
+        pub kind: MwType = bits(12, 25, 24),
     }
 }

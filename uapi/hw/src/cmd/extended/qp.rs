@@ -59,8 +59,8 @@ layout! {
         /// The SRQ from which the QP takes receive WQEs, in which case it has no RQ.
         pub shared: Option<Srqn> = bytes(124, 3).when(bit(122, 2)),
         /// Whether each doorbell record has a suppression flag, at
-        /// [`HINT_OFFSET`](crate::extended::HINT_OFFSET).
-        pub hints: bool = bit(122, 3),
+        /// [`SUPPRESSION_OFFSET`](crate::extended::SUPPRESSION_OFFSET).
+        pub db_suppression: bool = bit(122, 3),
         /// Chains: which of the QP's work queues are managed.
         pub managed: Managed = bits(123, 1, 0),
     }
