@@ -242,7 +242,7 @@ impl<'g> Srq<'g> {
     /// full.
     pub fn try_post_recv(&self, id: u64, sges: &[Sge]) -> Option<DmaAddress> {
         let mut queue = self.queue.borrow_mut();
-        let entry = self
+        let wqe = self
             .buffer
             .get()
             .wqe_address(queue.record().try_into().unwrap());
@@ -250,7 +250,7 @@ impl<'g> Srq<'g> {
             .post(&self.buffer.get(), id, sges.iter().copied())
             .ok()?;
         self.guest.store(self.created.record, &[queue.record()]);
-        Some(entry)
+        Some(wqe)
     }
 
     /// Frees the WQE that a CQE completes, and returns its `wr_id`.
@@ -430,11 +430,11 @@ impl<'g> Qp<'g> {
     /// Posts a signaled send WR. Returns the WQE's address, or `None` if the SQ is full.
     pub fn try_post_send(&self, operation: Operation) -> Option<DmaAddress> {
         let mut queue = self.sends.borrow_mut();
-        let entry = self.sq_buffer.wqe_address(queue.producer());
+        let wqe = self.sq_buffer.wqe_address(queue.producer());
         queue.post(&self.sq_buffer, 0, &signaled(operation)).ok()?;
         let doorbell = [queue.doorbell()];
         self.update_doorbell(self.created.base.send.record, self.cq.pages.send, doorbell);
-        Some(entry)
+        Some(wqe)
     }
 
     /// Posts a receive WR. Panics if the RQ is full.
@@ -445,7 +445,7 @@ impl<'g> Qp<'g> {
     /// Posts a receive WR. Returns the WQE's address, or `None` if the RQ is full.
     pub fn try_post_recv(&self, sges: &[Sge]) -> Option<DmaAddress> {
         let mut queue = self.receives.borrow_mut();
-        let entry = self.rq_buffer.wqe_address(queue.producer());
+        let wqe = self.rq_buffer.wqe_address(queue.producer());
         queue.post(&self.rq_buffer, 0, sges.iter().copied()).ok()?;
         let doorbell = [queue.doorbell()];
         self.update_doorbell(
@@ -453,14 +453,14 @@ impl<'g> Qp<'g> {
             self.cq.pages.receive,
             doorbell,
         );
-        Some(entry)
+        Some(wqe)
     }
 
     /// Runs the engine until it is idle, consumes every new CQE, and frees this QP's completed
     /// WQEs.
     pub fn poll(&self) -> Vec<Completion> {
         let completions = self.cq.poll();
-        for completion in completions.iter().filter(|entry| entry.qpn == self.qpn) {
+        for completion in completions.iter().filter(|cqe| cqe.qpn == self.qpn) {
             let retired = match completion.source {
                 Source::Send => self.sends.borrow_mut().retire(completion.index),
                 Source::Receive => self.receives.borrow_mut().retire(completion.index),
@@ -473,7 +473,7 @@ impl<'g> Qp<'g> {
 
     /// Runs the engine until it is idle, consumes every new CQE, and returns their statuses.
     pub fn poll_statuses(&self) -> Vec<Status> {
-        self.poll().iter().map(|entry| entry.status).collect()
+        self.poll().iter().map(|cqe| cqe.status).collect()
     }
 
     /// Runs the engine until it is idle, and consumes one CQE. Panics unless there is exactly one.

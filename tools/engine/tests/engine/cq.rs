@@ -54,7 +54,7 @@ impl<'g> CqeSource<'g> {
 }
 
 fn indices(completions: Vec<Completion>) -> Vec<u16> {
-    completions.iter().map(|entry| entry.index).collect()
+    completions.iter().map(|cqe| cqe.index).collect()
 }
 
 #[test]

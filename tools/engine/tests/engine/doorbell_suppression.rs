@@ -119,7 +119,7 @@ fn no_interleaving_of_posts_rounds_and_sleeps_loses_a_wqe() {
             received += theirs
                 .poll()
                 .iter()
-                .filter(|done| done.source == Source::Receive)
+                .filter(|cqe| cqe.source == Source::Receive)
                 .count();
         }
         assert!(received == 300 && skipped > 30);

@@ -75,15 +75,15 @@ fn arming_gives_one_event_which_is_immediate_if_cqes_are_unpolled() {
 fn a_solicited_arm_waits_for_a_solicited_or_error_cqe() {
     let [a, b] = guests();
     let [ours, theirs] = connect(&a, &b, Privilege::User);
-    let entry = signaled(send(Sge::default()));
+    let wqe = signaled(send(Sge::default()));
     (0..3).for_each(|_| theirs.post_recv(Sge::default()));
-    ours.post_wqe(entry);
+    ours.post_wqe(wqe);
     a.run_until_idle();
     theirs.arm(true);
     assert_eq!(b.completion_events(0).len(), 0);
     ours.post_wqe(SendWqe {
         solicited: true,
-        ..entry
+        ..wqe
     });
     assert_eq!(b.completion_events(0).len(), 1);
     theirs.arm(true);

@@ -29,16 +29,16 @@ use super::multicast::GROUPS;
 
 /// Returns one of each extended command, in an order in which they all succeed.
 fn extended_commands(guest: &Guest) -> Vec<Command> {
-    let model = base::Qp::new(guest, Service::Datagram, Privilege::User);
+    let template = base::Qp::new(guest, Service::Datagram, Privilege::User);
     let (cqn, qpn, srqn) = (Cqn(100), Qpn(100), Srqn(100));
     let mut cq = CreateExtendedCq {
-        base: model.cq,
+        base: template.cq,
         timestamps: true,
         ignore_overrun: false,
         adaptive: false,
     };
     let mut qp = CreateExtendedQp {
-        base: model.created,
+        base: template.created,
         send_order: None,
         receive_order: None,
         shared: None,
@@ -46,7 +46,7 @@ fn extended_commands(guest: &Guest) -> Vec<Command> {
         managed: Default::default(),
     };
     let mut change = ModifyExtendedQp {
-        base: model.modify_command(QpState::Init),
+        base: template.modify_command(QpState::Init),
         connection: ConnectionAttributes::default(),
         notify_drained: false,
     };

@@ -189,8 +189,8 @@ fn drive_guest(input: &mut Input<'_>, percent: usize) {
                 a.post_raw_command(&words);
             }
             0..8 => {
-                let entry = signaled(*input.pick(&operations)).encode(Qpn(0), 0);
-                let mut words = entry.words().to_vec();
+                let wqe = signaled(*input.pick(&operations)).encode(Qpn(0), 0);
+                let mut words = wqe.words().to_vec();
                 input.damage_words(&mut words);
                 input.pick(&qps).post_raw_wqe(&words);
             }

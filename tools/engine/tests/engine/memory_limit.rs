@@ -179,11 +179,8 @@ fn unacknowledged_wrs_stay_within_their_memory_budget() {
     const COUNT: u32 = 1000;
     let [a, _] = guests();
     let first = qp_to_peer(&a, PEER);
-    let entry = signaled(rdma_write(Sge::default(), Sge::default()));
-    let [doorbell] = (0..128)
-        .map(|_| first.write_send_wqe(entry))
-        .last()
-        .unwrap();
+    let wqe = signaled(rdma_write(Sge::default(), Sge::default()));
+    let [doorbell] = (0..128).map(|_| first.write_send_wqe(wqe)).last().unwrap();
     let producer = WorkDoorbell::decode(&[doorbell]).unwrap().producer;
     let mut qp = first;
     let used = retained_bytes(|| {

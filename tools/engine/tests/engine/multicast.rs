@@ -53,7 +53,7 @@ fn copies<const N: usize>(qps: [&Qp<'_>; N]) -> [usize; N] {
     qps.map(|qp| {
         qp.poll()
             .iter()
-            .filter(|entry| (entry.status, entry.length) == (Status::Success, 140))
+            .filter(|cqe| (cqe.status, cqe.length) == (Status::Success, 140))
             .count()
     })
 }
@@ -107,7 +107,7 @@ fn a_unicast_datagram_does_not_overtake_a_multicast_one() {
     [to_one, to_group, to_one]
         .into_iter()
         .for_each(|operation| sender.post_send(operation));
-    let lengths: Vec<_> = listener.poll().iter().map(|entry| entry.length).collect();
+    let lengths: Vec<_> = listener.poll().iter().map(|cqe| cqe.length).collect();
     assert_eq!(lengths, [41, 140, 41]);
 }
 

@@ -162,10 +162,10 @@ fn a_type_1_mw_serves_its_pd_until_it_is_bound_again() {
         [first, second].map(fresh),
         [Status::RemoteAccess, Status::Success]
     );
-    let foreign = Qp::with(&binder.cq, Service::Reliable, |qp| qp.base.pdn = Pdn(6));
+    let other_pd = Qp::with(&binder.cq, Service::Reliable, |qp| qp.base.pdn = Pdn(6));
     assert_eq!(
         read_status(
-            &connect_pair([Qp::new(&a, Service::Reliable), foreign])[0],
+            &connect_pair([Qp::new(&a, Service::Reliable), other_pd])[0],
             second
         ),
         Status::RemoteAccess
@@ -278,7 +278,7 @@ fn a_binding_ends_when_its_mw_or_its_mr_is_freed_or_reregistered() {
 #[test]
 fn a_refused_binding_or_invalidation_changes_nothing() {
     let [a, b] = guests();
-    let ([ours, theirs], (model, whole)) = (
+    let ([ours, theirs], (template, whole)) = (
         connect(&a, &b, Service::Reliable),
         alloc_extended_mr(&b, 9000, BINDABLE),
     );
@@ -293,7 +293,7 @@ fn a_refused_binding_or_invalidation_changes_nothing() {
         binding(&b, Type2, whole),
     );
     let like_whole = |pdn, kind, access| {
-        let mut other = model;
+        let mut other = template;
         (
             other.base.key,
             other.base.pdn,

@@ -399,14 +399,14 @@ fn a_doorbell_counts_only_on_its_owners_pages() {
         connect(&a, &b, Privilege::User),
     );
     let [kernel, _] = connect(&a, &b, Privilege::Kernel);
-    let entry = signaled(rdma_write(a.pattern_mr(8), b.alloc_mr(8)));
-    for (qp, foreign) in [
+    let wqe = signaled(rdma_write(a.pattern_mr(8), b.alloc_mr(8)));
+    for (qp, others) in [
         (&victim, other.pages),
         (&victim, kernel.pages),
         (&kernel, other.pages),
     ] {
-        let doorbell = qp.write_send_wqe(entry);
-        for page in [foreign.send, foreign.receive, foreign.completion] {
+        let doorbell = qp.write_send_wqe(wqe);
+        for page in [others.send, others.receive, others.completion] {
             a.ring_doorbell(page.offset(), doorbell);
             a.ring_doorbell(page.offset(), qp.write_arm_record(false));
         }

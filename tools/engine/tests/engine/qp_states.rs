@@ -53,14 +53,14 @@ fn everything_is_flushed_exactly_once() {
         let [a, b] = guests();
         let [ours, _theirs] = connect(&a, &b, privilege);
         let buffer = a.alloc_mr(8);
-        let entry = SendWqe {
+        let wqe = SendWqe {
             signaled: false,
             ..signaled(send(buffer))
         };
-        ours.post_wqe(entry);
+        ours.post_wqe(wqe);
         ours.post_recv(buffer);
         assert_eq!(ours.poll(), []);
-        let late = ours.write_send_wqe(entry);
+        let late = ours.write_send_wqe(wqe);
         ours.modify_to(QpState::Error);
         assert_eq!(
             flushed(&ours),
@@ -68,11 +68,11 @@ fn everything_is_flushed_exactly_once() {
         );
 
         a.ring_doorbell(ours.pages.send.offset(), late);
-        ours.post_wqe(entry);
+        ours.post_wqe(wqe);
         ours.post_recv(buffer);
         assert_eq!(flushed(&ours), [(Source::Send, 2), (Source::Receive, 1)]);
 
-        ours.write_send_wqe(entry);
+        ours.write_send_wqe(wqe);
         for (producer, expected) in [(4, &[(Source::Send, 3)][..]), (4, &[]), (1, &[])] {
             a.exec(Reflush {
                 qpn: ours.qpn,

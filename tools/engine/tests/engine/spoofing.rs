@@ -114,7 +114,10 @@ fn is_delivered(from: &Guest, back: AddressVector, to: &Guest) -> bool {
     let inbox = to.alloc_mr(8);
     receiver.post_recv(inbox);
     sender.post_send(send(from.pattern_mr(8)));
-    let acknowledged = sender.poll().iter().any(|it| it.status == Status::Success);
+    let acknowledged = sender
+        .poll()
+        .iter()
+        .any(|cqe| cqe.status == Status::Success);
     assert_eq!(acknowledged, to.contents(inbox) == pattern(8));
     acknowledged
 }

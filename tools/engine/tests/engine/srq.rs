@@ -90,14 +90,14 @@ fn keys_are_checked_against_the_pd_of_the_srq() {
     let [a, b] = guests();
     let (srq, mut region) = (Srq::new(&b, Pdn(6)), b.mr_command(8, Access::LOCAL_WRITE));
     region.pdn = Pdn(6);
-    let foreign = b.alloc_mr(8);
+    let other_pd = b.alloc_mr(8);
     let bus = Sge {
         key: Key::new(0xf_ffff, 0),
-        ..foreign
+        ..other_pd
     };
     for (buffer, statuses) in [
         (b.reg_mr(region), [Status::Success; 2]),
-        (foreign, [Status::RemoteOperation, Status::LocalProtection]),
+        (other_pd, [Status::RemoteOperation, Status::LocalProtection]),
         (bus, [Status::RemoteOperation, Status::LocalProtection]),
     ] {
         let [ours, theirs] = connect_to_srq(&a, &srq, Service::Reliable);
@@ -110,7 +110,7 @@ fn keys_are_checked_against_the_pd_of_the_srq() {
             statuses
         );
     }
-    assert!(b.is_zero(foreign) && !srq.query().failed);
+    assert!(b.is_zero(other_pd) && !srq.query().failed);
 }
 
 #[test]

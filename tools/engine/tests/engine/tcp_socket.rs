@@ -178,7 +178,7 @@ impl<'g> Socket<'g> {
     /// `flag`.
     pub(super) fn find_flag(&self, flag: u8) -> Option<u32> {
         let mut segments = self.take().into_iter();
-        Some(segments.find(|it| it.flags & flag != 0)?.sequence)
+        Some(segments.find(|segment| segment.flags & flag != 0)?.sequence)
     }
 
     /// Returns the command that hands this socket's connection over to a QP. A responder's sequence

@@ -34,7 +34,7 @@ fn sends_and_writes_arrive_with_no_acknowledgement() {
         });
         assert_eq!(ours.poll_statuses(), [Status::Success; 2]);
         let arrivals: Vec<_> = (theirs.poll().iter())
-            .map(|entry| (entry.opcode, entry.length, entry.value))
+            .map(|cqe| (cqe.opcode, cqe.length, cqe.value))
             .collect();
         assert_eq!(
             arrivals,

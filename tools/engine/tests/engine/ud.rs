@@ -148,11 +148,14 @@ fn a_bad_send_stops_only_the_send_queue() {
     let [a, b] = guests();
     let (ours, theirs, message) = (ud_qp(&a), ud_qp(&b), a.pattern_mr(8));
     let (good, back) = (destination(&a, &theirs), destination(&b, &ours));
-    let foreign = Destination {
+    let other_pd = Destination {
         ahn: create_ah(&a, Pdn(6), b.path(Network::Ipv4)),
         ..good
     };
-    for bad in [ud_send(message, foreign), ud_send(a.pattern_mr(1025), good)] {
+    for bad in [
+        ud_send(message, other_pd),
+        ud_send(a.pattern_mr(1025), good),
+    ] {
         ours.post_recv(a.alloc_mr(100));
         ours.post_send(bad);
         ours.post_send(ud_send(message, good));

@@ -48,10 +48,10 @@ impl Guest {
             }
             self.run_round();
         }
-        let entry = self.load(address);
-        let reply = Reply::decode(&entry).unwrap();
+        let stored = self.load(address);
+        let reply = Reply::decode(&stored).unwrap();
         assert_eq!(
-            (reply.index, entry),
+            (reply.index, stored),
             (index, reply.encode(EQ_DEPTH.owner(count)))
         );
         if reply.error == 0 {

@@ -22,12 +22,11 @@ impl Guest {
     fn events(&self, eq: DriverPage, from: u32) -> impl Iterator<Item = [u64; 2]> {
         self.run_until_idle();
         (from..from + EQ_DEPTH.entries()).map_while(move |index| {
-            let entry = self.load(
+            let eqe = self.load(
                 self.page_address(eq)
                     .offset(16 * EQ_DEPTH.slot(index) as u64),
             );
-            (CompletionEvent::decode(&entry).unwrap().owner == EQ_DEPTH.owner(index))
-                .then_some(entry)
+            (CompletionEvent::decode(&eqe).unwrap().owner == EQ_DEPTH.owner(index)).then_some(eqe)
         })
     }
 
@@ -35,7 +34,7 @@ impl Guest {
     /// `from`.
     pub fn completion_events(&self, from: u32) -> Vec<Cqn> {
         self.events(DriverPage::CompletionEq, from)
-            .map(|entry| CompletionEvent::decode(&entry).unwrap().cqn)
+            .map(|eqe| CompletionEvent::decode(&eqe).unwrap().cqn)
             .collect()
     }
 
@@ -48,7 +47,7 @@ impl Guest {
     pub fn async_events_from(&self, index: u32) -> Vec<(EventKind, u32)> {
         let events = self
             .events(DriverPage::AsyncEq, index)
-            .map(|entry| AsyncEvent::decode(&entry).unwrap());
+            .map(|eqe| AsyncEvent::decode(&eqe).unwrap());
         events.map(|event| (event.kind, event.object)).collect()
     }
 }

@@ -93,9 +93,9 @@ impl<'g> Machine<'g> {
             qp.managed = Managed::from_bits(3);
             qp.base.send.cqn = send_cq.cqn;
         });
-        let [mirror, client] = [host, other].map(|guest| Qp::new(guest, Service::Reliable));
+        let [loopback, client] = [host, other].map(|guest| Qp::new(guest, Service::Reliable));
         let sockets = [
-            connect_pair([&worker, &mirror]),
+            connect_pair([&worker, &loopback]),
             connect_pair([&client, &connection]),
         ];
 
@@ -134,8 +134,8 @@ impl<'g> Machine<'g> {
         ] {
             host.store(start, words);
         }
-        mirror.post_send(enable(&connection, Side::Receive, 1));
-        mirror.post_send(enable(&worker, Side::Send, u64::MAX));
+        loopback.post_send(enable(&connection, Side::Receive, 1));
+        loopback.post_send(enable(&worker, Side::Send, u64::MAX));
         Self {
             worker,
             connection,

@@ -50,23 +50,23 @@ fn loopback_qp(guest: &Guest, managed: u64, pdn: Option<Pdn>) -> Qp<'_> {
 }
 
 /// Registers an MR over a QP's SQ, and returns an SGE for one field of one WQE.
-fn field_of(qp: &Qp<'_>, entry: u64, field: usize) -> Sge {
+fn field_of(qp: &Qp<'_>, wqe: u64, field: usize) -> Sge {
     let length = WQE_SIZE * u64::from(MAX_WR);
     Sge {
-        address: entry * WQE_SIZE + field as u64,
+        address: wqe * WQE_SIZE + field as u64,
         length: 8,
         key: register(qp.guest, qp.sq_buffer.start, length, ACCESS_ALL),
     }
 }
 
 fn statuses(qp: &Qp<'_>) -> Vec<Status> {
-    qp.cq.poll().iter().map(|entry| entry.status).collect()
+    qp.cq.poll().iter().map(|cqe| cqe.status).collect()
 }
 
 /// Fills the rest of a managed SQ with unsignaled NOOPs.
 fn pad(qp: &Qp<'_>) {
-    while let Some(entry) = qp.try_post_send(NOOP) {
-        qp.guest.store(entry, &[Opcode::Noop as u64]);
+    while let Some(wqe) = qp.try_post_send(NOOP) {
+        qp.guest.store(wqe, &[Opcode::Noop as u64]);
     }
 }
 
@@ -81,7 +81,7 @@ fn a_managed_queue_ignores_its_doorbell_and_runs_as_far_as_it_is_enabled() {
             control.execute(enable(&worker, Side::Send, count)),
             Status::Success
         );
-        Vec::from_iter(worker.cq.poll().iter().map(|entry| entry.index))
+        Vec::from_iter(worker.cq.poll().iter().map(|cqe| cqe.index))
     };
     assert_eq!(indices(2), [0, 1]);
     assert!(indices(1).is_empty());
@@ -144,10 +144,10 @@ fn a_compare_and_swap_turns_the_next_noop_into_a_write_only_if_the_operand_match
                 target: remote(field_of(&worker, 1, field::HEADER)),
                 into: a.alloc_mr(8),
             });
-            let entry = worker
+            let wqe = worker
                 .try_post_send(rdma_write(a.pattern_mr(8), target))
                 .unwrap();
-            a.store(entry, &[Opcode::Noop as u64 | (operand << 16)]);
+            a.store(wqe, &[Opcode::Noop as u64 | (operand << 16)]);
             loopback_qp(&a, 0, None).execute(enable(&worker, Side::Send, 2));
             assert_eq!(a.is_zero(target), !written);
         }
@@ -177,7 +177,7 @@ fn an_sq_loops_by_patching_its_own_wait_and_enable() {
 fn max_and_min_are_unsigned_and_return_the_old_value() {
     let [a, _] = guests();
     let (qp, at, old) = (loopback_qp(&a, 0, None), a.alloc_mr(8), a.alloc_mr(8));
-    let keep = |extreme, at, value, into| {
+    let min_max = |extreme, at, value, into| {
         let word = remote(at);
         Operation::Control(Control::MinMax {
             extreme,
@@ -193,7 +193,10 @@ fn max_and_min_are_unsigned_and_return_the_old_value() {
         (MinMax::Max, 1 << 63, (1 << 63, 7)),
         (MinMax::Min, 5, (5, 1 << 63)),
     ] {
-        assert_eq!(qp.execute(keep(extreme, at, value, old)), Status::Success);
+        assert_eq!(
+            qp.execute(min_max(extreme, at, value, old)),
+            Status::Success
+        );
         assert_eq!((word(&a, at), word(&a, old)), expected);
     }
     let (_, read_only) = alloc_extended_mr(&a, 8, Access::LOCAL_READ);
@@ -206,7 +209,7 @@ fn max_and_min_are_unsigned_and_return_the_old_value() {
         (sub_sge(a.alloc_mr(16), 4, 8), old, Status::LocalProtection),
     ] {
         assert_eq!(
-            loopback_qp(&a, 0, None).execute(keep(MinMax::Max, at, 1, into)),
+            loopback_qp(&a, 0, None).execute(min_max(MinMax::Max, at, 1, into)),
             status
         );
     }
@@ -223,13 +226,13 @@ fn a_chain_reaches_nothing_outside_its_pd() {
     );
     worker.post_send(NOOP);
     let intruder = || loopback_qp(&a, 0, Some(Pdn(6)));
-    let keep = Operation::Control(Control::MinMax {
+    let min_max = Operation::Control(Control::MinMax {
         extreme: MinMax::Max,
         word: remote(secret),
         value: 1,
         into: Sge::default(),
     });
-    for request in [enable(&worker, Side::Send, 1), wait(&worker.cq, 0), keep] {
+    for request in [enable(&worker, Side::Send, 1), wait(&worker.cq, 0), min_max] {
         assert_eq!(intruder().execute(request), Status::LocalProtection);
     }
     // Even in the same PD, ENABLE fails on a queue that is not managed.
@@ -245,13 +248,13 @@ fn a_chain_reaches_nothing_outside_its_pd() {
     assert!(worker.cq.poll().is_empty() && a.is_zero(secret));
 
     // A WQE that the chain patches to use another PD's key fails too.
-    let (mut foreign, own) = (a.mr_command(8, ACCESS_ALL), a.alloc_mr(8));
-    foreign.pdn = Pdn(6);
-    let foreign = a.reg_mr(foreign);
+    let (mut other_pd, own) = (a.mr_command(8, ACCESS_ALL), a.alloc_mr(8));
+    other_pd.pdn = Pdn(6);
+    let other_pd = a.reg_mr(other_pd);
     let patch = a.alloc_mr(16);
     a.store(
         DmaAddress(patch.address),
-        &[foreign.address, foreign.key.0.into()],
+        &[other_pd.address, other_pd.key.0.into()],
     );
     worker.post_send(rdma_write(patch, field_of(&worker, 2, field::ADDRESS)));
     worker.post_send(rdma_write(a.pattern_mr(8), own));
@@ -261,7 +264,7 @@ fn a_chain_reaches_nothing_outside_its_pd() {
         [Status::Success, Status::Success, Status::RemoteAccess]
     );
     assert_eq!(worker.query().state, QpState::Error);
-    assert!(a.is_zero(foreign) && a.is_zero(own) && a.engine_is_idle());
+    assert!(a.is_zero(other_pd) && a.is_zero(own) && a.engine_is_idle());
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn list_search_breaks_at_its_key() {
         assert_eq!(machine.call(&[key]), expected);
         guests[0].stats().tx_requests - before
     };
-    let costs = (1..=8).map(|place| requests(10 * place, [place, place - 1]));
+    let costs = (1..=8).map(|position| requests(10 * position, [position, position - 1]));
     assert!(Vec::from_iter(costs).is_sorted_by(|a, b| a < b));
     requests(35, [0, 8]);
 }

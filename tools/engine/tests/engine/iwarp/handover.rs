@@ -174,7 +174,7 @@ fn a_peer_that_is_never_offloaded_is_reached_on_the_wire_link() {
         active
             .take()
             .iter()
-            .any(|it| it.payload.get(20..120) == Some(&pattern(100)))
+            .any(|segment| segment.payload.get(20..120) == Some(&pattern(100)))
     );
 }
 

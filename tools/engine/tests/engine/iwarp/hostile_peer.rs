@@ -154,7 +154,7 @@ fn plausible_fpdu(input: &mut Input<'_>, buffer: Sge, crc: bool) -> Vec<u8> {
         }
     };
     let mut bytes = vec![0; mpa::size(&header, payload)];
-    mpa::frame(&header, payload, crc, &mut bytes, |place| place.fill(7));
+    mpa::frame(&header, payload, crc, &mut bytes, |bytes| bytes.fill(7));
     bytes
 }
 

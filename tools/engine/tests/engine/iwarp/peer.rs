@@ -64,7 +64,7 @@ fn stream(device: &Socket<'_>) -> Vec<u8> {
     device
         .take()
         .into_iter()
-        .flat_map(|it| it.payload)
+        .flat_map(|segment| segment.payload)
         .collect()
 }
 
@@ -92,8 +92,8 @@ fn the_longest_fpdu_is_placed_in_sges_that_all_cross_pages() {
     let (qp, [kernel, device]) = qp_to_peer(&a, false);
     let whole = a.alloc_mr(1 << 20);
     let length = |index| if index == 0 { 65_457 } else { 4 };
-    let place = |index: u64| sub_sge(whole, (15 - index) * 8192 + 4095, length(index));
-    let inbox: Vec<_> = (0..16).map(place).collect();
+    let sge = |index: u64| sub_sge(whole, (15 - index) * 8192 + 4095, length(index));
+    let inbox: Vec<_> = (0..16).map(sge).collect();
     qp.post_recv(&inbox);
     for piece in first_send(&pattern(65_517)).chunks(1447) {
         device.send(ACK, piece);
@@ -140,7 +140,7 @@ fn a_wrong_crc_and_garbage_are_answered_by_a_terminate() {
 #[test]
 fn a_reset_a_truncated_fpdu_or_a_timeout_fails_the_qp() {
     let half = &first_send(&[1; 40])[..30];
-    for (flags, bytes, heard) in [(RST, &[][..], RST), (FIN | ACK, half, FIN), (ACK, &[], RST)] {
+    for (flags, bytes, flag) in [(RST, &[][..], RST), (FIN | ACK, half, FIN), (ACK, &[], RST)] {
         let [a, _] = guests_on(LOCAL);
         let (qp, [kernel, device]) = qp_to_peer(&a, false);
         (0..2).for_each(|_| qp.post_send(send(Sge::default())));
@@ -149,7 +149,7 @@ fn a_reset_a_truncated_fpdu_or_a_timeout_fails_the_qp() {
         a.run_for(Duration::from_secs(31));
         assert_eq!(qp.poll_statuses(), [Status::RetryExceeded, Status::Flushed]);
         assert_eq!(a.async_events(), [(EventKind::QpFatal, qp.qpn.0)]);
-        assert_eq!(kernel.find_flag(heard), Some(kernel.receive_next.get()));
+        assert_eq!(kernel.find_flag(flag), Some(kernel.receive_next.get()));
     }
 }
 

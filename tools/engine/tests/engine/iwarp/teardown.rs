@@ -114,7 +114,8 @@ fn access_flags_apply_whether_set_before_or_after_the_handover() {
 #[test]
 fn a_base_qp_gets_the_nearest_base_status() {
     on_both_links(|a, b| {
-        let [ours, theirs] = [a, b].map(|it| base::Qp::new(it, Service::Reliable, Privilege::User));
+        let [ours, theirs] =
+            [a, b].map(|guest| base::Qp::new(guest, Service::Reliable, Privilege::User));
         tcp_socket::link([(a, ours.qpn), (b, theirs.qpn)]);
         let beyond = rdma_write(a.pattern_mr(100), b.alloc_mr(99));
         assert_eq!(ours.execute(beyond), Status::RemoteKey);

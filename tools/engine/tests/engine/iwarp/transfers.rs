@@ -27,10 +27,10 @@ fn base_queues_send_write_and_read_at_every_size() {
                 [a, peer].map(|guest| base::Qp::new(guest, Service::Reliable, Privilege::User));
             tcp_socket::link([(a, ours.qpn), (peer, theirs.qpn)]);
             for length in [0, 1, 4095, 4096, 4097, 700_001] {
-                let room = length.max(1);
-                let [inbox, there] = [(); 2].map(|()| sub_sge(peer.alloc_mr(room), 0, length));
+                let size = length.max(1);
+                let [inbox, there] = [(); 2].map(|()| sub_sge(peer.alloc_mr(size), 0, length));
                 let [message, back] =
-                    [a.pattern_mr(room), a.alloc_mr(room)].map(|it| sub_sge(it, 0, length));
+                    [a.pattern_mr(size), a.alloc_mr(size)].map(|mr| sub_sge(mr, 0, length));
                 theirs.post_recv(inbox);
                 for operation in [
                     send(message),
