@@ -5,18 +5,18 @@
 use std::cell::Cell;
 
 use ferrule_hw::cmd::{
-    AddressVector, AllocDoorbells, CreateCq, CreateQp, Doorbells, ModifyQp, Network, QpDoorbells,
-    QpState, QpStatus, QueryQp, Service, WorkRing,
+    AddressVector, AllocDoorbells, CreateAh, CreateCq, CreateQp, Doorbells, ModifyQp, Network,
+    QpDoorbells, QpState, QpStatus, QueryQp, Service, WorkRing,
 };
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::doorbell::{CompletionDoorbell, WorkDoorbell};
 use ferrule_hw::ring::Depth;
 use ferrule_hw::rqe::ReceiveWqe;
-use ferrule_hw::sqe::{Operation, SendWqe};
-use ferrule_hw::{Cqn, DmaAddress, Qpn, Sge, regs};
+use ferrule_hw::sqe::{Destination, Operation, SendWqe};
+use ferrule_hw::{Ahn, Cqn, DmaAddress, Qpn, Sge, regs};
 
 use crate::guest::{CEQ, Guest, PAGE, PD};
-use crate::wr::signaled;
+use crate::wr::{gather, signaled};
 
 /// The depth of every SQ, RQ and CQ, in blocks of 32 bytes. Each ring takes two pages.
 pub const QUEUE_DEPTH: Depth = Depth::fixed::<8>();
@@ -315,5 +315,16 @@ impl<'g> Qp<'g> {
     pub fn execute(&self, operation: Operation) -> Status {
         self.post_send(operation);
         self.poll_one().status
+    }
+}
+
+/// Creates an AH for `path` in `guest`, and returns a UD SEND of `message` to the QP `qpn` there.
+pub fn ud_send(guest: &Guest, message: Sge, path: AddressVector, qpn: Qpn) -> Operation {
+    let (ahn, qkey) = (Ahn(guest.next_id()), QKEY);
+    guest.exec(CreateAh { pdn: PD, ahn, path });
+    Operation::Datagram {
+        payload: gather(&[message]),
+        immediate: None,
+        to: Destination { ahn, qpn, qkey },
     }
 }

@@ -5,12 +5,8 @@
 //! An MR has one key that serves as both its L_Key and its R_Key, so an [`Sge`] describes remote
 //! memory as well as local memory.
 
-use ferrule_hw::cmd::{AddressVector, CreateAh};
-use ferrule_hw::sqe::{Destination, Operation, Payload, Remote, SendExtra, SendWqe};
-use ferrule_hw::{Ahn, Qpn, Sge};
-
-use crate::base::QKEY;
-use crate::guest::{Guest, PD};
+use ferrule_hw::Sge;
+use ferrule_hw::sqe::{Operation, Payload, Remote, SendExtra, SendWqe};
 
 /// Returns an SGE for `length` bytes at `offset` in `sge`. The range is not checked.
 pub fn sub_sge(sge: Sge, offset: u64, length: u32) -> Sge {
@@ -57,17 +53,6 @@ pub fn rdma_read(from: Sge, into: Sge) -> Operation {
         from: remote(from),
         into: into.into(),
         invalidate: None,
-    }
-}
-
-/// Creates an AH for `path` in `guest`, and returns a UD SEND of `message` to the QP `qpn` there.
-pub fn ud_send(guest: &Guest, message: Sge, path: AddressVector, qpn: Qpn) -> Operation {
-    let (ahn, qkey) = (Ahn(guest.next_id()), QKEY);
-    guest.exec(CreateAh { pdn: PD, ahn, path });
-    Operation::Datagram {
-        payload: gather(&[message]),
-        immediate: None,
-        to: Destination { ahn, qpn, qkey },
     }
 }
 

@@ -14,11 +14,12 @@ use ferrule_hw::extended::{
 use ferrule_hw::ring::Depth;
 use ferrule_hw::sqe::{MwBind, Operation, Payload, ScatterList, SendExtra};
 use ferrule_hw::{Access, Cqn, DmaAddress, Key, Qpn, Sge, Srqn};
+use ferrule_testing::base::ud_send;
 use ferrule_testing::extended::{
     Cq, Qp, QueueBuffer, Srq, alloc_extended_mr, connect, connect_pair,
 };
 use ferrule_testing::guest::{Guest, PD};
-use ferrule_testing::wr::{gather, rdma_write, remote, sub_sge, ud_send};
+use ferrule_testing::wr::{gather, rdma_write, remote, sub_sge};
 
 use super::mr_extensions::flush;
 use super::multicast::{GROUPS, MULTICAST};

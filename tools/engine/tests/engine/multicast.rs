@@ -8,10 +8,9 @@ use ferrule_hw::Qpn;
 use ferrule_hw::cmd::{AddressVector, CommandError, DestroyQp, Network, Service};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::{AttachGroup, DetachGroup};
-use ferrule_testing::base::QKEY;
+use ferrule_testing::base::{QKEY, ud_send};
 use ferrule_testing::extended::{Cq, Qp};
 use ferrule_testing::guest::{Guest, pattern, refused};
-use ferrule_testing::wr::ud_send;
 use ferrule_transport::roce::{self, Gid, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{self as transport, Body, Header, Psn};
 

@@ -13,9 +13,10 @@ use ferrule_hw::extended::{
 };
 use ferrule_hw::ring::Depth;
 use ferrule_hw::{Access, Key, Pdn, Qpn, Sge, Srqn};
+use ferrule_testing::base::ud_send;
 use ferrule_testing::extended::{Cq, MAX_WR, Qp, QueueBuffer, Srq, connect_pair};
 use ferrule_testing::guest::{Guest, PAGE, PD, pattern, refused};
-use ferrule_testing::wr::{send, ud_send};
+use ferrule_testing::wr::send;
 
 use super::guests;
 

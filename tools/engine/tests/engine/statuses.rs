@@ -13,10 +13,10 @@ use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{ConnectionAttributes, ModifyExtendedQp};
 use ferrule_hw::sqe::{Atomic, Operation};
 use ferrule_hw::{Key, Sge, regs};
-use ferrule_testing::base::{self as base, Privilege};
+use ferrule_testing::base::{self as base, Privilege, ud_send};
 use ferrule_testing::extended::{Qp, Srq, connect, connect_pair};
 use ferrule_testing::guest::{EQ_DEPTH, Guest, PAGE, PD};
-use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, sub_sge, ud_send};
+use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, sub_sge};
 
 use super::guests;
 

@@ -10,9 +10,10 @@ use ferrule_hw::extended::ConnectionAttributes;
 use ferrule_hw::ring::Memory;
 use ferrule_hw::sqe::{Operation, Payload, ScatterList, SendExtra};
 use ferrule_hw::{Key, Sge};
+use ferrule_testing::base::ud_send;
 use ferrule_testing::extended::{Cq, MAX_WR, Qp, connect, connect_pair};
 use ferrule_testing::guest::{Guest, pattern};
-use ferrule_testing::wr::{gather, rdma_write, remote, send, ud_send};
+use ferrule_testing::wr::{gather, rdma_write, remote, send};
 
 use super::guests;
 
