@@ -102,11 +102,7 @@ impl Server {
                 "it serves another RDMA device than this address has",
             ));
         }
-        let Service {
-            program,
-            private_data,
-            ..
-        } = &self.service;
+        let (program, private_data) = (&self.service.program, &self.service.private_data);
         Instance::start(&self.shared, program, client, private_data).map_err(|error| {
             io::Error::new(error.kind(), format!("it cannot load its program: {error}"))
         })

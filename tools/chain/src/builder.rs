@@ -14,10 +14,15 @@ use crate::counters::{self, DISCARD, REQUEST_OFFSET};
 use crate::group::Group;
 use crate::limits::{MAX_COPY, MAX_DATA, MAX_WORK_REQUESTS, TooLarge};
 use crate::place::{Place, Segment, Value, Word};
-use crate::request::WorkRequest;
+use crate::request::{UpdateOp, WorkRequest};
 
 pub use condition::Condition;
-pub use flow::{Label, Loop};
+pub use flow::Loop;
+
+/// The target of a jump or a branch. A label that is never bound refers to the start of the
+/// program, before the WAIT for a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Label(usize);
 
 /// Builds a [`Program`]. Each method appends an operation that runs for every request.
 ///
@@ -135,11 +140,7 @@ impl Builder {
     fn emit_counted(&mut self, request: WorkRequest, counter: Word) {
         self.emit(|group| {
             let old = Some(group.prepend(request).word(field::COUNT));
-            group.prepend(WorkRequest::FetchAdd {
-                word: counter.into(),
-                value: 1,
-                old,
-            });
+            group.update(UpdateOp::Add, counter.into(), 1.into(), old);
         });
     }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use ferrule_hw::extended::field;
 
 use crate::place::{Area, Place, Value};
-use crate::request::{WorkRequest, Wqe};
+use crate::request::{UpdateOp, WorkRequest, Wqe};
 
 /// Refers to a WQE of a group, by its distance from the group's last WQE.
 #[derive(Clone, Copy)]
@@ -85,18 +85,15 @@ impl Group {
         self.gather(padded(value, to.size), to);
     }
 
-    /// Prepends the FETCH_ADD, MAX or MIN on `word` that `make` builds from a constant operand. If
-    /// `value` is a variable, an earlier work request copies it into the operand field.
-    pub(crate) fn combine(
-        &mut self,
-        word: Place,
-        value: Value,
-        make: impl FnOnce(u64) -> WorkRequest,
-    ) {
-        let wqe_ref = self.prepend(make(match value {
-            Value::Constant(value) => value,
-            Value::Place(_) => 0,
-        }));
+    /// Prepends a FETCH_ADD, a MAX or a MIN on `word`. If `value` is a variable, an earlier work
+    /// request copies it into the operand field.
+    pub(crate) fn update(&mut self, op: UpdateOp, word: Place, value: Value, old: Option<Place>) {
+        let wqe_ref = self.prepend(WorkRequest::Update {
+            op,
+            word,
+            value: value.constant().unwrap_or(0),
+            old,
+        });
         self.patch_address(wqe_ref.word(field::ADDRESS), word);
         if let Value::Place(_) = value {
             self.copy(wqe_ref.word(field::VALUE), value);
@@ -105,12 +102,7 @@ impl Group {
 
     pub(crate) fn add(&mut self, word: Place, value: Value) {
         if value != Value::Constant(0) {
-            let old = None;
-            self.combine(word, value, |value| WorkRequest::FetchAdd {
-                word,
-                value,
-                old,
-            });
+            self.update(UpdateOp::Add, word, value, None);
         }
     }
 

@@ -12,7 +12,7 @@ use ferrule_hw::{Cqn, Key, Qpn, Sge};
 use crate::assemble::Program;
 use crate::counters::{self, DISCARD, REQUEST_OFFSET};
 use crate::place::{Area, Place, Segment};
-use crate::request::{Header, WorkRequest, Wqe};
+use crate::request::{Header, UpdateOp, WorkRequest, Wqe};
 use crate::{RING_DEPTH, WQE_SIZE};
 
 const WQE_WORDS: usize = WQE_SIZE as usize / 8;
@@ -172,23 +172,23 @@ impl<'a> Linker<'a> {
                 let (compare, swap) = (expect.word(), new.word());
                 self.atomic(Atomic::CompareSwap { compare, swap }, header, None)
             }
-            WorkRequest::FetchAdd { word, value, old } => {
-                self.atomic(Atomic::FetchAdd(value), word, old)
-            }
-            WorkRequest::MinMax {
-                extreme,
+            WorkRequest::Update {
+                op,
                 word,
                 value,
                 old,
-            } => {
-                let Sge { address, key, .. } = self.local(word);
-                Operation::Control(Control::MinMax {
-                    extreme,
-                    word: Remote { address, key },
-                    value,
-                    into: old.map(|old| self.local(old)).unwrap_or_default(),
-                })
-            }
+            } => match op {
+                UpdateOp::Add => self.atomic(Atomic::FetchAdd(value), word, old),
+                UpdateOp::MinMax(extreme) => {
+                    let Sge { address, key, .. } = self.local(word);
+                    Operation::Control(Control::MinMax {
+                        extreme,
+                        word: Remote { address, key },
+                        value,
+                        into: old.map(|old| self.local(old)).unwrap_or_default(),
+                    })
+                }
+            },
             WorkRequest::Wait(side) => Operation::Control(Control::Wait {
                 cqn: match side {
                     Side::Send => self.bindings.send_cq,
@@ -244,10 +244,8 @@ impl<'a> Linker<'a> {
             let start = self.pages + number as u64 * u64::from(PAGE_SIZE);
             put(start, &self.page(wqes));
         }
-        put(
-            self.keys,
-            &self.bindings.keys.map(|keys| keys.lkey.0.into()),
-        );
+        let lkeys = self.bindings.keys.map(|keys| keys.lkey.0.into());
+        put(self.keys, &lkeys);
         for (value, address) in &self.constants {
             put(*address, &[*value]);
         }

@@ -24,19 +24,13 @@ pub enum TooLarge {
 
 impl fmt::Display for TooLarge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        f.write_str(&match self {
             Self::WorkRequests => {
-                write!(
-                    f,
-                    "the chain needs more than {MAX_WORK_REQUESTS} work requests"
-                )
+                format!("the chain needs more than {MAX_WORK_REQUESTS} work requests")
             }
-            Self::Data => write!(
-                f,
-                "the arguments and variables need more than {MAX_DATA} bytes"
-            ),
-            Self::Copy => write!(f, "the adapter cannot copy more than 1 GiB at once"),
-        }
+            Self::Data => format!("the arguments and variables need more than {MAX_DATA} bytes"),
+            Self::Copy => "the adapter cannot copy more than 1 GiB at once".into(),
+        })
     }
 }
 

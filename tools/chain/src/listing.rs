@@ -81,8 +81,7 @@ fn operands(request: &WorkRequest) -> String {
             expect,
             new,
         } => format!("{header}: {expect} to {new}"),
-        WorkRequest::FetchAdd { word, value, old }
-        | WorkRequest::MinMax {
+        WorkRequest::Update {
             word, value, old, ..
         } => {
             let old = old.map(|old| format!(" -> {old}")).unwrap_or_default();

@@ -138,6 +138,14 @@ pub enum Value {
 }
 
 impl Value {
+    /// Returns the value if it is known before the chain runs.
+    pub(crate) fn constant(self) -> Option<u64> {
+        match self {
+            Self::Constant(value) => Some(value),
+            Self::Place(_) => None,
+        }
+    }
+
     /// Returns the place that holds the value. A constant is held in the code segment.
     pub(crate) fn place(self) -> Place {
         match self {

@@ -24,6 +24,13 @@ impl Header {
     }
 }
 
+/// The operation with which a [`WorkRequest::Update`] combines a word and a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum UpdateOp {
+    Add,
+    MinMax(MinMax),
+}
+
 /// A work request. The address of a place that has a base is filled in by earlier work requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum WorkRequest {
@@ -41,14 +48,9 @@ pub(crate) enum WorkRequest {
         expect: Header,
         new: Header,
     },
-    FetchAdd {
-        word: Place,
-        value: u64,
-        old: Option<Place>,
-    },
-    /// A MAX or a MIN.
-    MinMax {
-        extreme: MinMax,
+    /// A FETCH_ADD, a MAX or a MIN, which stores the word's previous value in `old`.
+    Update {
+        op: UpdateOp,
         word: Place,
         value: u64,
         old: Option<Place>,
@@ -71,10 +73,10 @@ impl WorkRequest {
             Self::Write { .. } | Self::LoadPage(_) | Self::Jump(_) => Opcode::Write,
             Self::Read { .. } => Opcode::Read,
             Self::CompareSwap { .. } => Opcode::CompareSwap,
-            Self::FetchAdd { .. } => Opcode::FetchAdd,
-            Self::MinMax { extreme, .. } => match extreme {
-                MinMax::Max => Opcode::Max,
-                MinMax::Min => Opcode::Min,
+            Self::Update { op, .. } => match op {
+                UpdateOp::Add => Opcode::FetchAdd,
+                UpdateOp::MinMax(MinMax::Max) => Opcode::Max,
+                UpdateOp::MinMax(MinMax::Min) => Opcode::Min,
             },
             Self::Wait(_) => Opcode::Wait,
             Self::Enable(_) => Opcode::Enable,
@@ -93,9 +95,7 @@ impl WorkRequest {
                 into: many,
             } => many.iter_mut().chain([one]).collect(),
             Self::CompareSwap { header, .. } => vec![header],
-            Self::FetchAdd { word, old, .. } | Self::MinMax { word, old, .. } => {
-                old.iter_mut().chain([word]).collect()
-            }
+            Self::Update { word, old, .. } => old.iter_mut().chain([word]).collect(),
             Self::Noop | Self::Wait(_) | Self::Enable(_) | Self::LoadPage(_) | Self::Jump(_) => {
                 Vec::new()
             }

@@ -127,10 +127,8 @@ fn request(unit: &Unit, numbers: &[(String, u64)]) -> Result<Vec<u8>> {
     let mut request = vec![0; unit.program.request_size() as usize];
     let mut words = Vec::new();
     for argument in &unit.arguments {
-        let (start, size) = (
-            usize::try_from(argument.offset)?,
-            usize::try_from(argument.size)?,
-        );
+        let start = usize::try_from(argument.offset)?;
+        let size = usize::try_from(argument.size)?;
         let parts = (0..size).step_by(8);
         words.extend(parts.map(|done| (&argument.name, start + done, 8.min(size - done))));
     }

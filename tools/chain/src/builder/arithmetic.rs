@@ -6,7 +6,7 @@ use ferrule_hw::extended::{MinMax, field};
 
 use super::Builder;
 use crate::place::{Place, Value, Word};
-use crate::request::WorkRequest;
+use crate::request::{UpdateOp, WorkRequest};
 
 impl Builder {
     /// Adds `value` to an aligned word, atomically.
@@ -20,7 +20,8 @@ impl Builder {
         match value.into() {
             Value::Constant(value) => self.add(word, value.wrapping_neg()),
             Value::Place(value) => self.emit(|group| {
-                let sum = group.prepend(WorkRequest::FetchAdd {
+                let sum = group.prepend(WorkRequest::Update {
+                    op: UpdateOp::Add,
                     word,
                     value: 0,
                     old: None,
@@ -73,14 +74,7 @@ impl Builder {
     /// Appends a MAX or a MIN on `word`, which stores the word's previous value in `old`.
     pub(super) fn min_max(&mut self, extreme: MinMax, word: Word, value: Value, old: Option<Word>) {
         let (word, old) = (word.into(), old.map(Place::from));
-        self.emit(|group| {
-            group.combine(word, value, |value| WorkRequest::MinMax {
-                extreme,
-                word,
-                value,
-                old,
-            });
-        });
+        self.emit(|group| group.update(UpdateOp::MinMax(extreme), word, value, old));
     }
 
     /// Returns `value` with its top bit flipped. Signed numbers that have been converted in this

@@ -96,10 +96,8 @@ fn compare(group: &mut Group, left: Place, right: Value, equal: bool, target: La
     };
     let (mut lefts, mut rights) = (Vec::new(), Vec::new());
     for start in (0..left.size).step_by(CAS_BYTES as usize).rev() {
-        let operand = match right {
-            Value::Constant(value) => (value >> (8 * start)) & !(u64::MAX << (8 * CAS_BYTES)),
-            Value::Place(_) => 0,
-        };
+        let shifted = right.constant().map_or(0, |value| value >> (8 * start));
+        let operand = shifted & !(u64::MAX << (8 * CAS_BYTES));
         let swap = WorkRequest::CompareSwap {
             header: next.word(field::HEADER),
             expect: Header {

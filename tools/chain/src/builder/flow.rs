@@ -2,13 +2,8 @@
 
 //! Control flow: labels, jumps, conditionals and loops.
 
-use super::{Builder, Condition};
+use super::{Builder, Condition, Label};
 use crate::assemble::Item;
-
-/// The target of a jump or a branch. A label that is never bound refers to the start of the
-/// program, before the WAIT for a request.
-#[derive(Clone, Copy, Debug)]
-pub struct Label(pub(super) usize);
 
 /// A loop under construction, for [`Builder::break_from`] and [`Builder::continue_with`].
 #[derive(Clone, Copy, Debug)]

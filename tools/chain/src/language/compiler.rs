@@ -60,10 +60,7 @@ impl Compiler {
     }
 
     fn constant(operand: &Operand, at: Position) -> Result<u64> {
-        match operand.storage {
-            Storage::Constant(value) => Ok(value),
-            _ => at.fail("this must be a constant"),
-        }
+        (operand.value().constant()).map_or_else(|| at.fail("this must be a constant"), Ok)
     }
 
     /// Converts a type as it is written in the source to a [`Type`].
@@ -162,10 +159,8 @@ impl Compiler {
         self.scopes.push(HashMap::new());
         for (Declaration { name, .. }, (symbol, ty)) in parameters.iter().zip(&laid_out) {
             let request = self.builder.request();
-            self.declare(
-                name,
-                self.variable(request, symbol.offset, ty.clone(), name.at)?,
-            )?;
+            let variable = self.variable(request, symbol.offset, ty.clone(), name.at)?;
+            self.declare(name, variable)?;
             self.check_limits(name.at)?;
         }
         Ok(laid_out.into_iter().map(|(symbol, _)| symbol).collect())

@@ -68,15 +68,13 @@ impl Unit {
     pub fn fingerprint(&self) -> Vec<u8> {
         let mut words = self.program.link(&Bindings::default()).code;
         words.extend([self.memory_size, self.arguments.len() as u64]);
-        words.extend(
-            self.arguments
-                .iter()
-                .flat_map(|symbol| [symbol.offset, symbol.size]),
-        );
+        for symbol in &self.arguments {
+            words.extend([symbol.offset, symbol.size]);
+        }
         let mut hash = Xxh64::new(0);
-        words
-            .iter()
-            .for_each(|word| hash.update(&word.to_le_bytes()));
+        for word in words {
+            hash.update(&word.to_le_bytes());
+        }
         for (address, bytes) in &self.initial_data {
             hash.update(&address.to_le_bytes());
             hash.update(bytes);

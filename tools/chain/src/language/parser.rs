@@ -115,11 +115,7 @@ impl Parser<'_> {
     }
 
     fn name(&mut self) -> Result<Name> {
-        let Token {
-            kind: TokenKind::Word(text),
-            at,
-        } = self.tokens[0].clone()
-        else {
+        let (TokenKind::Word(text), at) = (self.tokens[0].kind.clone(), self.at()) else {
             return self.expected("a name");
         };
         if KEYWORDS.contains(&&*text) || self.starts_type(0) || advice(&text).is_some() {

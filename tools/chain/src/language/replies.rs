@@ -29,11 +29,7 @@ pub struct Replies {
 
 /// Returns the total length of `ranges`, if it is known at compile time.
 fn fixed_length(ranges: &[Range]) -> Option<u64> {
-    let length = |range: &Range| match range.length {
-        Value::Constant(bytes) => Some(bytes),
-        Value::Place(_) => None,
-    };
-    ranges.iter().map(length).sum()
+    ranges.iter().map(|range| range.length.constant()).sum()
 }
 
 impl Replies {
@@ -95,11 +91,9 @@ impl Replies {
             }
             let mut types = constants.clone();
             if types.is_empty() {
-                types.extend(
-                    candidates
-                        .iter()
-                        .flat_map(|ranges| self.types_at(ranges, offset)),
-                );
+                for ranges in &candidates {
+                    types.extend(self.types_at(ranges, offset));
+                }
             }
             match types.iter().filter(|ty| ***ty == Type::I64).count() {
                 0 => unsigned.to_string(),

@@ -175,9 +175,8 @@ impl Compiler {
         self.builder.set_line(at.line);
         match (&statement.kind, self.loops.last().copied()) {
             (StatementKind::Declare(item, value), _) => {
-                return self
-                    .local(item, value.as_ref())
-                    .and_then(|()| self.check_limits(at));
+                self.local(item, value.as_ref())?;
+                return self.check_limits(at);
             }
             (StatementKind::Assign(operator, to, value), _) => {
                 let to = self.expression(to)?;
