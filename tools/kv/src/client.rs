@@ -58,10 +58,7 @@ impl Client {
         for _ in 0..ATTEMPTS {
             let sent = clock::uptime();
             self.connection.call(&self.request, &mut self.reply)?;
-            let word = self
-                .reply
-                .first_chunk()
-                .map(|word| u64::from_le_bytes(*word));
+            let word = self.reply.first_chunk().copied().map(u64::from_le_bytes);
             if let Some(time) = word.and_then(clock::decode) {
                 return Ok(self.server_time.update(time, sent, clock::uptime()));
             }

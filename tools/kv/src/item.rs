@@ -202,14 +202,13 @@ impl Item {
 
     pub(crate) fn decode(key: &Key, seed: u64, body: &[u8], now: u64) -> Option<Self> {
         let (body_header, value) = BodyHeader::read_from_prefix(body).ok()?;
-        (body_header.checksum == checksum(key, seed, body) && now < body_header.deadline).then(
-            || Self {
-                value: value.to_vec(),
-                flags: body_header.flags,
-                unique: body_header.unique,
-                expiry: body_header.expiry,
-            },
-        )
+        let is_intact = body_header.checksum == checksum(key, seed, body);
+        (is_intact && now < body_header.deadline).then(|| Self {
+            value: value.to_vec(),
+            flags: body_header.flags,
+            unique: body_header.unique,
+            expiry: body_header.expiry,
+        })
     }
 
     /// Returns the size in bytes of the item's record.

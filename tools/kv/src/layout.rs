@@ -23,8 +23,8 @@ const SMALL_VARIABLES_SIZE: u64 = 512;
 #[repr(C)]
 pub struct CacheInfo {
     signature: [u8; 8],
-    seed: u64,
-    buckets: u64,
+    pub(crate) seed: u64,
+    pub(crate) buckets: u64,
     max_value: u64,
 }
 
@@ -47,14 +47,6 @@ impl CacheInfo {
     /// has expired at the time `now`.
     pub fn decode_item(&self, key: &Key, body: &[u8], now: u64) -> Option<Item> {
         Item::decode(key, self.seed, body, now)
-    }
-
-    pub(crate) fn seed(&self) -> u64 {
-        self.seed
-    }
-
-    pub(crate) fn buckets(&self) -> u64 {
-        self.buckets
     }
 
     /// Returns the maximum size in bytes of a value.

@@ -11,7 +11,7 @@
 use std::mem::offset_of;
 
 use ferrule_verbs::Memory;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::clock::Clock;
 use crate::item::{BodyHeader, Header, Item, Key, Metadata};
@@ -100,7 +100,7 @@ impl Store {
         };
         let mut usage = Usage::default();
         if store.state(State::Head) != store.state(State::Tail) {
-            for record in (0..store.layout.info.buckets()).flat_map(|bucket| store.walk(bucket)) {
+            for record in (0..store.layout.info.buckets).flat_map(|bucket| store.walk(bucket)) {
                 usage.items += 1;
                 usage.bytes += record.header.record_size() as u64;
             }
@@ -159,16 +159,10 @@ impl Store {
         bytes
     }
 
-    fn header(&self, address: u64) -> Header {
-        let mut header = Header::default();
-        (self.memory.read(offset(address), header.as_mut_bytes())).expect(IN_RANGE);
-        header
-    }
-
-    fn body_header(&self, record: &LinkedRecord) -> BodyHeader {
-        let (mut body_header, address) = (BodyHeader::default(), offset(record.address + HEADER));
-        (self.memory.read(address, body_header.as_mut_bytes())).expect(IN_RANGE);
-        body_header
+    fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> T {
+        let mut value = T::new_zeroed();
+        (self.memory.read(offset(address), value.as_mut_bytes())).expect(IN_RANGE);
+        value
     }
 
     fn key(&self, header: &Header) -> Key {
@@ -182,7 +176,7 @@ impl Store {
             Some(LinkedRecord {
                 link,
                 address,
-                header: self.header(address),
+                header: self.read(address),
             })
         };
         let first = follow(self.layout.table + 8 * bucket);
@@ -211,10 +205,8 @@ impl Store {
     }
 
     fn contents(&self, key: &Key, record: &LinkedRecord, now: u64) -> Option<(Item, Metadata)> {
-        let item = self
-            .layout
-            .info
-            .decode_item(key, &self.body_of(record), now)?;
+        let body = self.body_of(record);
+        let item = self.layout.info.decode_item(key, &body, now)?;
         Some((item, Metadata::decode(record.header.metadata)))
     }
 
@@ -229,7 +221,7 @@ impl Store {
     /// Iterates over the items in `bucket` that have not expired at the time `now`.
     pub fn list(&self, bucket: u64, now: u64) -> impl Iterator<Item = ItemSummary> {
         self.walk(bucket).filter_map(move |record| {
-            let body_header = self.body_header(&record);
+            let body_header = self.read::<BodyHeader>(record.address + HEADER);
             (now < body_header.deadline).then(|| ItemSummary {
                 key: self.key(&record.header),
                 length: body_header.length,
@@ -244,10 +236,12 @@ impl Store {
     /// Returns the access time of the oldest record in the log, or `None` if the log is empty.
     pub fn oldest_access(&self) -> Option<u64> {
         let tail = self.state(State::Tail);
-        let (address, _) = self.locate(tail);
-        (tail != self.state(State::Head)).then(|| match self.word(address) {
-            0 => Metadata::decode(self.header(self.layout.log).metadata).accessed,
-            _ => Metadata::decode(self.header(address).metadata).accessed,
+        (tail != self.state(State::Head)).then(|| {
+            let (address, _) = self.locate(tail);
+            // A zero word marks the end of the log, where the next record is at the start.
+            let wraps = self.word(address) == 0;
+            let header: Header = self.read(if wraps { self.layout.log } else { address });
+            Metadata::decode(header.metadata).accessed
         })
     }
 
@@ -316,7 +310,7 @@ impl Store {
         let first = self.layout.table + 8 * bucket;
         let (link, next) = old.map_or((first, self.word(first)), |old| (old.link, old.header.next));
         let (address, _) = self.locate(head);
-        let seed = self.layout.info.seed();
+        let seed = self.layout.info.seed;
         let record = item.record(key, seed, [address, next], deadline, metadata);
         self.memory.write(offset(address), &record).expect(IN_RANGE);
         self.set_state(State::Head, head + size);
@@ -335,13 +329,10 @@ impl Store {
         if self.word(address) == 0 {
             return (room, None);
         }
-        let header = self.header(address);
+        let header: Header = self.read(address);
         let key = self.key(&header);
         let record = self.find(&key).filter(|record| record.address == address);
-        (
-            header.record_size() as u64,
-            record.map(|record| (key, record)),
-        )
+        (header.record_size() as u64, Some(key).zip(record))
     }
 
     /// Reclaims records from the tail of the log until a record of `size` bytes fits.
@@ -397,13 +388,10 @@ impl Store {
             if let Some((key, record)) = current {
                 // A get over RDMA sees only the item's body, so each item is rewritten with the new
                 // deadline.
-                match (now < at)
-                    .then(|| self.contents(&key, &record, now))
-                    .flatten()
-                {
-                    Some((item, metadata))
-                        if self.body_header(&record).deadline != item.expiry.min(at) =>
-                    {
+                let contents = (now < at).then(|| self.contents(&key, &record, now));
+                let deadline = || self.read::<BodyHeader>(record.address + HEADER).deadline;
+                match contents.flatten() {
+                    Some((item, metadata)) if deadline() != item.expiry.min(at) => {
                         // The item has been stored before, so it cannot be too large.
                         let _ = self.put(&key, &item, metadata, now);
                     }

@@ -136,13 +136,9 @@ fn run_owner(options: &Options) -> Result<Infallible> {
     let seed = RandomState::new().hash_one(());
     let layout = Layout::new(options.memory_limit, seed)?;
     let connections = connection_limit(options.conn_limit)?;
-    let file = allocate(&layout).map_err(|error| {
-        format!(
-            "-m {} does not fit in memory: {error}",
-            options.memory_limit
-        )
-    })?;
-    let Options { listen, port, .. } = options;
+    let (limit, listen, port) = (options.memory_limit, &options.listen, options.port);
+    let file =
+        allocate(&layout).map_err(|error| format!("-m {limit} does not fit in memory: {error}"))?;
     let listener = bind(options)
         .map_err(|error| format!("cannot listen at {listen}, port {port}: {error}"))?;
     let tcp = listener.local_addr()?;
@@ -166,12 +162,8 @@ fn run_owner(options: &Options) -> Result<Infallible> {
         let status = Command::new("/proc/self/exe")
             .arg0("ferrule-kv-server")
             .args(env::args_os().skip(1))
-            .args([
-                "--owner".into(),
-                process::id().to_string(),
-                seed.to_string(),
-                connections.to_string(),
-            ])
+            .arg("--owner")
+            .args([process::id().into(), seed, connections].map(|number| number.to_string()))
             .stdin(file.try_clone()?)
             .stdout(OwnedFd::from(listener.try_clone()?))
             .status();

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use super::command::{self, Command, CommandTime};
 use super::counters::Counter;
-use super::operations::{DataBlock, Options, ReadOptions, Refusal};
+use super::operations::{DataBlock, Options, Refusal};
 use super::{Cache, VERSION};
 use crate::Item;
 
@@ -20,16 +20,6 @@ fn send_item(out: &mut impl Write, name: &[u8], item: &Item, with_unique: bool) 
     ([b"\r\n", &item.value[..], b"\r\n"].iter()).try_for_each(|part| out.write_all(part))
 }
 
-fn read_options(expiry: Option<u64>) -> ReadOptions {
-    ReadOptions {
-        options: Options {
-            expiry,
-            ..Options::default()
-        },
-        ..ReadOptions::default()
-    }
-}
-
 /// Executes `command`, writes any values to `out`, and returns the last line of the reply.
 fn execute(
     cache: &Cache,
@@ -39,6 +29,7 @@ fn execute(
     out: &mut impl Write,
 ) -> io::Result<Cow<'static, str>> {
     let plain = Options::default();
+    let expiring = |expiry| Options { expiry, ..plain };
     let outcome = match command {
         Command::Get {
             keys,
@@ -48,7 +39,7 @@ fn execute(
             for (name, key) in keys {
                 // The clock is read for each key, since sending the earlier values may have taken
                 // long.
-                if let Some(found) = cache.read(&key, read_options(new_expiry), cache.clock.now()) {
+                if let Some(found) = cache.read(&key, expiring(new_expiry), cache.clock.now()) {
                     send_item(out, name, &found.item, with_unique)?;
                 }
             }
@@ -72,7 +63,7 @@ fn execute(
         Command::Delete(key) => (cache.delete(&key, plain, false, now)).map(|()| "DELETED".into()),
         Command::Arithmetic(key, change) => (cache.apply_delta(&key, change, 0, plain, now))
             .map(|item| String::from_utf8_lossy(&item.value).into_owned().into()),
-        Command::Touch(key, expiry) => (cache.read(&key, read_options(Some(expiry)), now))
+        Command::Touch(key, expiry) => (cache.read(&key, expiring(Some(expiry)), now))
             .map(|_| "TOUCHED".into())
             .ok_or(Refusal::NotFound),
         Command::Flush(at) => {

@@ -102,6 +102,9 @@ fn get<'a>(name: &[u8], words: &[&'a [u8]], new_expiry: Option<u64>) -> Parsed<C
 fn change(name: &[u8], words: &[&[u8]], when: CommandTime) -> Parsed<Command<'static>> {
     let expiry = |word| when.expiry(word);
     let delta = |word| number(word).map_err(|_| "CLIENT_ERROR invalid numeric delta argument");
+    let arithmetic = |name, by, change: fn(u64) -> Delta| {
+        Ok(Command::Arithmetic(key(name)?, change(delta(by)?)))
+    };
     let mode = match (name, words) {
         (b"set", [_, _, _, _]) => Mode::Set,
         (b"add", [_, _, _, _]) => Mode::Add,
@@ -110,18 +113,8 @@ fn change(name: &[u8], words: &[&[u8]], when: CommandTime) -> Parsed<Command<'st
         (b"prepend", [_, _, _, _]) => Mode::Prepend,
         (b"cas", [_, _, _, _, _]) => Mode::Set,
         (b"delete", [name] | [name, b"0"]) => return key(name).map(Command::Delete),
-        (b"incr", [name, by]) => {
-            return Ok(Command::Arithmetic(
-                key(name)?,
-                Delta::Increment(delta(by)?),
-            ));
-        }
-        (b"decr", [name, by]) => {
-            return Ok(Command::Arithmetic(
-                key(name)?,
-                Delta::Decrement(delta(by)?),
-            ));
-        }
+        (b"incr", [name, by]) => return arithmetic(name, by, Delta::Increment),
+        (b"decr", [name, by]) => return arithmetic(name, by, Delta::Decrement),
         (b"touch", [name, span]) => return Ok(Command::Touch(key(name)?, expiry(span)?)),
         (b"flush_all", []) => return Ok(Command::Flush(when.now)),
         (b"flush_all", [delay]) => return when.time(delay, when.now).map(Command::Flush),

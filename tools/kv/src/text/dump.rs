@@ -24,7 +24,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// Iterates over all items. Other commands may run meanwhile, and each key that they do not change
 /// appears exactly once.
 pub(super) fn items(cache: &Cache) -> impl Iterator<Item = ItemSummary> {
-    let buckets = cache.store().layout().info.buckets();
+    let buckets = cache.store().layout().info.buckets;
     (0..buckets.div_ceil(BATCH)).flat_map(move |batch| {
         let (store, now) = (cache.store(), cache.clock.now());
         let range = batch * BATCH..buckets.min((batch + 1) * BATCH);
@@ -58,12 +58,9 @@ pub(super) fn metadump(
             time => when.date_at(time).to_string(),
         };
         let fields = fields(&item, &expiry, when.date_at(item.metadata.accessed));
+        let key = percent_encode(item.key.bytes(), ESCAPED);
         // Memcached ends these lines with no carriage return.
-        writeln!(
-            out,
-            "key={} {fields}",
-            percent_encode(item.key.bytes(), ESCAPED)
-        )?;
+        writeln!(out, "key={key} {fields}")?;
     }
     out.write_all(b"END\r\n")
 }
@@ -74,12 +71,8 @@ pub(super) fn cachedump(
     when: CommandTime,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let limit = match words
-        .iter()
-        .map(|word| number(word))
-        .take(3)
-        .collect::<Vec<_>>()[..]
-    {
+    let numbers = Vec::from_iter(words.iter().take(3).map(|word| number(word)));
+    let limit = match numbers[..] {
         [Ok(class), Ok(_)] if class != usize::from(SLAB_CLASS) => 0,
         [Ok(_), Ok(0)] => usize::MAX,
         [Ok(_), Ok(limit)] => limit,

@@ -115,12 +115,9 @@ impl Cache {
                 .and_then(|()| linger(&stream));
             lock(&cache.connections).open.remove(&descriptor);
         });
+        let connection = Connection { peer, activity };
         match started {
-            Ok(_) => drop(
-                connections
-                    .open
-                    .insert(descriptor, Connection { peer, activity }),
-            ),
+            Ok(_) => _ = connections.open.insert(descriptor, connection),
             Err(_) => self.refuse(&stream),
         }
     }

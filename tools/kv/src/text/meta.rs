@@ -4,16 +4,17 @@
 
 mod request;
 
-use std::io::{self, Write};
-
 use super::command::{CommandTime, MALFORMED, Parsed};
-use super::operations::{DataBlock, Delta, Mode, ReadOptions, Refusal};
+use super::operations::{DataBlock, Delta, Mode, Refusal};
 use super::{Cache, dump};
 use crate::Item;
 use request::Request;
 
 /// The bytes of a response, or an error line without its line end.
 type Response = Parsed<Vec<u8>>;
+
+/// Returns the token that a response gives for a flag, if it gives one.
+type TokenOf<'a> = &'a dyn Fn(u8) -> Option<String>;
 
 /// Formats the seconds that are left until `expiry`, or -1 for an item that never expires.
 fn time_to_live(expiry: u64, now: u64) -> String {
@@ -31,7 +32,7 @@ impl Request<'_> {
     fn respond(
         &self,
         code: &str,
-        token_of: impl Fn(u8) -> Option<String>,
+        token_of: TokenOf<'_>,
         states: &str,
         value: Option<&[u8]>,
     ) -> Vec<u8> {
@@ -58,12 +59,13 @@ impl Request<'_> {
         response
     }
 
-    /// Returns `response`, or an empty one if the request has the quiet flag `q`.
-    fn unless_quiet(&self, response: Vec<u8>) -> Response {
-        Ok(if self.has(b'q') { Vec::new() } else { response })
+    /// Builds a response without state flags. It is empty if the request has the quiet flag `q`.
+    fn unless_quiet(&self, code: &str, token_of: TokenOf<'_>, value: Option<&[u8]>) -> Response {
+        let response = (!self.has(b'q')).then(|| self.respond(code, token_of, "", value));
+        Ok(response.unwrap_or_default())
     }
 
-    fn refuse(&self, refusal: Refusal, token_of: impl Fn(u8) -> Option<String>) -> Response {
+    fn refuse(&self, refusal: Refusal, token_of: TokenOf<'_>) -> Response {
         let code = match refusal {
             Refusal::NotStored => "NS",
             Refusal::Exists => "EX",
@@ -75,17 +77,14 @@ impl Request<'_> {
 }
 
 fn get(cache: &Cache, request: &Request<'_>) -> Response {
-    let (options, now) = (request.options_in_order()?, request.when.now);
-    let reading = ReadOptions {
-        options,
-        no_bump: request.has(b'u'),
-        recache_before: Some(match request.expiry(b'R')? {
-            None | Some(Item::NEVER_EXPIRES) => 0,
-            Some(time) => time,
-        }),
-    };
-    let Some(found) = cache.read(&request.key, reading, now) else {
-        return request.unless_quiet(request.respond("EN", |_| None, "", None));
+    let (mut options, now) = (request.options_in_order()?, request.when.now);
+    options.no_bump = request.has(b'u');
+    let before = request
+        .expiry(b'R')?
+        .filter(|time| *time != Item::NEVER_EXPIRES);
+    options.recache_before = Some(before.unwrap_or(0));
+    let Some(found) = cache.read(&request.key, options, now) else {
+        return request.unless_quiet("EN", &|_| None, None);
     };
     let (item, metadata) = (&found.item, found.metadata);
     let token_of = |flag| {
@@ -107,7 +106,7 @@ fn get(cache: &Cache, request: &Request<'_>) -> Response {
     ];
     let states = String::from_iter(states.iter().filter_map(|(set, flag)| set.then_some(*flag)));
     let send_value = request.has(b'v') && options.compare != Some(item.unique);
-    Ok(request.respond("HD", token_of, &states, send_value.then_some(&item.value)))
+    Ok(request.respond("HD", &token_of, &states, send_value.then_some(&item.value)))
 }
 
 fn set(cache: &Cache, request: &Request<'_>, block: DataBlock) -> Response {
@@ -128,21 +127,16 @@ fn set(cache: &Cache, request: &Request<'_>, block: DataBlock) -> Response {
     };
     let (options, sent) = (request.options()?, block.as_ref().map_or(0, Vec::len));
     match cache.write(&request.key, block, mode, options, request.when.now) {
-        Ok(item) => request.unless_quiet(request.respond(
-            "HD",
-            tokens(item.unique, item.value.len()),
-            "",
-            None,
-        )),
-        Err(refusal) => request.refuse(refusal, tokens(0, sent)),
+        Ok(item) => request.unless_quiet("HD", &tokens(item.unique, item.value.len()), None),
+        Err(refusal) => request.refuse(refusal, &tokens(0, sent)),
     }
 }
 
 fn delete(cache: &Cache, request: &Request<'_>) -> Response {
     let (options, emptied) = (request.options()?, request.has(b'x'));
     match cache.delete(&request.key, options, emptied, request.when.now) {
-        Ok(()) => request.unless_quiet(request.respond("HD", |_| None, "", None)),
-        Err(refusal) => request.refuse(refusal, |_| None),
+        Ok(()) => request.unless_quiet("HD", &|_| None, None),
+        Err(refusal) => request.refuse(refusal, &|_| None),
     }
 }
 
@@ -157,7 +151,7 @@ fn arithmetic(cache: &Cache, request: &Request<'_>) -> Response {
     let options = request.options_in_order()?;
     let item = match cache.apply_delta(&request.key, change, initial, options, now) {
         Ok(item) => item,
-        Err(refusal) => return request.refuse(refusal, |_| None),
+        Err(refusal) => return request.refuse(refusal, &|_| None),
     };
     let token_of = |flag| match flag {
         b'c' => Some(item.unique.to_string()),
@@ -165,7 +159,7 @@ fn arithmetic(cache: &Cache, request: &Request<'_>) -> Response {
         _ => None,
     };
     let value = request.has(b'v').then_some(&item.value[..]);
-    request.unless_quiet(request.respond("HD", token_of, "", value))
+    request.unless_quiet("HD", &token_of, value)
 }
 
 fn debug(cache: &Cache, request: &Request<'_>) -> Response {
@@ -179,9 +173,15 @@ fn debug(cache: &Cache, request: &Request<'_>) -> Response {
     Ok([b"ME ", request.name, b" ", fields.as_bytes(), b"\r\n"].concat())
 }
 
-fn execute(cache: &Cache, words: &[&[u8]], block: DataBlock, when: CommandTime) -> Response {
+/// Parses and executes the meta command in `words`, and returns its response.
+pub(super) fn answer(
+    cache: &Cache,
+    words: &[&[u8]],
+    block: DataBlock,
+    when: CommandTime,
+) -> Vec<u8> {
     let parse = |key, flags| Request::parse(key, flags, when);
-    match *words {
+    let execute = || match *words {
         [b"mn", ..] => Ok(b"MN\r\n".into()),
         [b"mg", key, ref flags @ ..] => get(cache, &parse(key, flags)?),
         [b"ms", key, _, ref flags @ ..] => set(cache, &parse(key, flags)?, block),
@@ -189,19 +189,6 @@ fn execute(cache: &Cache, words: &[&[u8]], block: DataBlock, when: CommandTime) 
         [b"ma", key, ref flags @ ..] => arithmetic(cache, &parse(key, flags)?),
         [b"me", key, ref flags @ ..] => debug(cache, &parse(key, flags)?),
         _ => Err(MALFORMED),
-    }
-}
-
-/// Parses and executes the meta command in `words`, and writes its response.
-pub(super) fn answer(
-    cache: &Cache,
-    words: &[&[u8]],
-    block: DataBlock,
-    when: CommandTime,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    match execute(cache, words, block, when) {
-        Ok(bytes) => out.write_all(&bytes),
-        Err(line) => write!(out, "{line}\r\n"),
-    }
+    };
+    execute().unwrap_or_else(|line| format!("{line}\r\n").into())
 }

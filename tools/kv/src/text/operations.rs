@@ -21,7 +21,7 @@ pub(super) enum Mode {
     Prepend,
 }
 
-/// The conditions and the attributes of a command that changes an item.
+/// The conditions and the attributes of a command that reads or changes an item.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Options {
     /// The client's flags for the new item.
@@ -36,6 +36,11 @@ pub(super) struct Options {
     pub(super) create: Option<u64>,
     /// If true, a deletion, or a store whose CAS unique is out of date, leaves a stale item.
     pub(super) invalidate: bool,
+    /// If true, a read updates neither the item's access time nor its `fetched` flag.
+    pub(super) no_bump: bool,
+    /// If this is set, a reader may win the right to recache an item that is new, is stale, or
+    /// expires before this time.
+    pub(super) recache_before: Option<u64>,
 }
 
 impl Options {
@@ -96,19 +101,6 @@ impl Refusal {
     }
 }
 
-/// The options of a command that reads an item.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct ReadOptions {
-    /// The options for touching or creating the item. Only `expiry`, `create` and `unique` are
-    /// used.
-    pub(super) options: Options,
-    /// If true, the read updates neither the item's access time nor its `fetched` flag.
-    pub(super) no_bump: bool,
-    /// If this is set, the client may win the right to recache an item that is new, is stale, or
-    /// expires before this time.
-    pub(super) recache_before: Option<u64>,
-}
-
 /// The result of a read that has found or created an item.
 pub(super) struct Found {
     pub(super) item: Item,
@@ -133,23 +125,22 @@ impl Cache {
         self.statistics.count(Counter::CmdSet);
         self.statistics.count_prefix(key, KeyEvent::Set);
         let outcome = write(&mut self.store(), key, value, mode, options, now);
-        let counters = match outcome {
-            Ok(_) => [
-                Some(Counter::TotalItems),
-                options.compare.and(Some(Counter::CasHits)),
-            ],
-            Err(Refusal::Exists) => [Some(Counter::CasBadval), None],
-            Err(Refusal::NotFound) => [Some(Counter::CasMisses), None],
-            Err(Refusal::TooLarge) => [Some(Counter::StoreTooLarge), None],
-            Err(_) => [None, None],
-        };
-        (counters.into_iter().flatten()).for_each(|counter| self.statistics.count(counter));
+        match outcome {
+            Ok(_) => self.statistics.count(Counter::TotalItems),
+            Err(Refusal::Exists) => self.statistics.count(Counter::CasBadval),
+            Err(Refusal::NotFound) => self.statistics.count(Counter::CasMisses),
+            Err(Refusal::TooLarge) => self.statistics.count(Counter::StoreTooLarge),
+            Err(_) => {}
+        }
+        if outcome.is_ok() && options.compare.is_some() {
+            self.statistics.count(Counter::CasHits);
+        }
         outcome
     }
 
     /// Returns the item for `key`, and records that it has been read.
-    pub(super) fn read(&self, key: &Key, reading: ReadOptions, now: u64) -> Option<Found> {
-        let (mut store, options) = (self.store(), reading.options);
+    pub(super) fn read(&self, key: &Key, options: Options, now: u64) -> Option<Found> {
+        let mut store = self.store();
         let old = store.get(key, now);
         let hit = old.is_some();
         self.statistics
@@ -166,17 +157,12 @@ impl Cache {
         })?;
         let old_expiry = item.expiry;
         let due = |before| !hit || metadata.stale || old_expiry < before;
-        let won = !metadata.recaching && reading.recache_before.is_some_and(due);
-        let new_metadata = Metadata {
-            accessed: if reading.no_bump {
-                metadata.accessed
-            } else {
-                now
-            },
-            fetched: metadata.fetched || !reading.no_bump,
-            recaching: metadata.recaching || won,
-            ..metadata
-        };
+        let won = !metadata.recaching && options.recache_before.is_some_and(due);
+        let mut new_metadata = metadata;
+        new_metadata.recaching |= won;
+        if !options.no_bump {
+            (new_metadata.accessed, new_metadata.fetched) = (now, true);
+        }
         if hit {
             item.expiry = options.expiry.unwrap_or(old_expiry);
         }

@@ -121,10 +121,10 @@ impl<S: Read + Write> Session<'_, S> {
         match words[..] {
             [b"quit", ..] => return Ok(false),
             [b"mg" | b"ms" | b"md" | b"ma" | b"me" | b"mn", ..] => {
-                meta::answer(cache, &words, block, when, out)?;
+                out.write_all(&meta::answer(cache, &words, block, when))?;
             }
             [b"stats", b"cachedump", ref rest @ ..] => dump::cachedump(cache, rest, when, out)?,
-            [b"stats", ref rest @ ..] => stats::answer(cache, rest, when, out)?,
+            [b"stats", ref rest @ ..] => out.write_all(&stats::answer(cache, rest, when))?,
             [b"lru_crawler", b"metadump", which] => dump::metadump(cache, which, when, out)?,
             _ => classic::answer(cache, &words, block, when, out)?,
         }

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::command::CommandTime;
@@ -60,18 +59,14 @@ fn general(cache: &Cache, when: CommandTime, report: &mut Report) {
     report.add("accepting_conns", 1);
     report.add("listen_disabled_num", 0);
     let count = |counter| cache.statistics.get(counter);
-    report.add(
-        "cmd_get",
-        count(Counter::GetHits) + count(Counter::GetMisses),
-    );
-    report.add(
-        "cmd_touch",
-        count(Counter::TouchHits) + count(Counter::TouchMisses),
-    );
+    let gets = count(Counter::GetHits) + count(Counter::GetMisses);
+    let touches = count(Counter::TouchHits) + count(Counter::TouchMisses);
+    report.add("cmd_get", gets);
+    report.add("cmd_touch", touches);
     (COUNTERS.iter()).for_each(|(counter, name)| report.add(name, count(*counter)));
     let store = cache.store();
     report.add("limit_maxbytes", store.layout().size);
-    report.add("hash_bytes", 8 * store.layout().info.buckets());
+    report.add("hash_bytes", 8 * store.layout().info.buckets);
     report.add("bytes", store.usage().bytes);
     report.add("curr_items", store.usage().items);
     report.add("evictions", store.usage().evictions);
@@ -158,9 +153,8 @@ fn slabs(cache: &Cache, report: &mut Report) {
 fn sizes(cache: &Cache, report: &mut Report) {
     let mut histogram = BTreeMap::<usize, u64>::new();
     for item in dump::items(cache) {
-        *histogram
-            .entry(item.size.next_multiple_of(SIZE_STEP))
-            .or_default() += 1;
+        let size = item.size.next_multiple_of(SIZE_STEP);
+        *histogram.entry(size).or_default() += 1;
     }
     histogram
         .iter()
@@ -172,10 +166,8 @@ fn connections(cache: &Cache, now: u64, report: &mut Report) {
     let Some((descriptor, address)) = connections.listener else {
         return;
     };
-    report.add(
-        format_args!("{descriptor}:addr"),
-        format_args!("tcp:{address}"),
-    );
+    let listen_addr = format!("tcp:{address}");
+    report.add(format_args!("{descriptor}:addr"), &listen_addr);
     report.add(format_args!("{descriptor}:state"), "conn_listening");
     for (descriptor, connection) in &connections.open {
         let idle = now.saturating_sub(connection.activity.last_command.load(Relaxed)) / 1000;
@@ -185,7 +177,7 @@ fn connections(cache: &Cache, now: u64, report: &mut Report) {
         };
         for (name, value) in [
             ("addr", format!("tcp:{}", connection.peer)),
-            ("listen_addr", format!("tcp:{address}")),
+            ("listen_addr", listen_addr.clone()),
             ("state", state.into()),
             ("secs_since_last_cmd", idle.to_string()),
         ] {
@@ -196,23 +188,15 @@ fn connections(cache: &Cache, now: u64, report: &mut Report) {
 
 fn prefixes(cache: &Cache, report: &mut Report) {
     for (prefix, [hits, misses, sets, deletes]) in lock(&cache.statistics.prefixes).iter() {
-        let counts = format!(
-            " get {} hit {hits} set {sets} del {deletes}\r\n",
-            hits + misses
-        );
-        report
-            .0
-            .extend([b"PREFIX ", &prefix[..], counts.as_bytes()].concat());
+        let gets = hits + misses;
+        let counts = format!(" get {gets} hit {hits} set {sets} del {deletes}\r\n");
+        let line = [b"PREFIX ", &prefix[..], counts.as_bytes()];
+        report.0.extend(line.concat());
     }
 }
 
 /// Answers the command `stats`, whose arguments are `words`.
-pub(super) fn answer(
-    cache: &Cache,
-    words: &[&[u8]],
-    when: CommandTime,
-    out: &mut impl Write,
-) -> io::Result<()> {
+pub(super) fn answer(cache: &Cache, words: &[&[u8]], when: CommandTime) -> Vec<u8> {
     let mut report = Report::default();
     match *words {
         [] => general(cache, when, &mut report),
@@ -224,15 +208,15 @@ pub(super) fn answer(
         [b"detail", b"dump"] => prefixes(cache, &mut report),
         [b"detail", state @ (b"on" | b"off")] => {
             cache.statistics.detailed.store(state == b"on", Relaxed);
-            return out.write_all(b"OK\r\n");
+            return b"OK\r\n".into();
         }
         [b"reset"] => {
             cache.statistics.reset();
             cache.store().reset_evictions();
-            return out.write_all(b"RESET\r\n");
+            return b"RESET\r\n".into();
         }
-        _ => return out.write_all(b"ERROR\r\n"),
+        _ => return b"ERROR\r\n".into(),
     }
-    out.write_all(&report.0)?;
-    out.write_all(b"END\r\n")
+    report.0.extend(b"END\r\n");
+    report.0
 }

@@ -90,6 +90,7 @@ impl<'a> Request<'a> {
             unique: self.number(b'E')?,
             create: self.expiry(b'N')?,
             invalidate: self.has(b'I'),
+            ..Options::default()
         })
     }
 
