@@ -98,7 +98,7 @@ pub enum RnrRetry {
 }
 
 /// A QP's access flags: the operations, other than sends, that the peer may request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Permissions {
     /// Whether RDMA reads are allowed.
     pub read: bool,

@@ -82,10 +82,8 @@ pub fn deframe(stream: &[u8], crc: bool) -> Result<Option<Fpdu>, Terminate> {
         return Ok(None);
     };
     let length = usize::from(u16::from_be_bytes(length));
-    let (size, head) = (
-        framed(length),
-        Head::new(rest.get(..length).unwrap_or(rest)),
-    );
+    let size = framed(length);
+    let head = Head::new(rest.get(..length).unwrap_or(rest));
     let Some((covered, &sum)) = stream.get(..size).and_then(<[u8]>::split_last_chunk) else {
         // Check the versions early, because a garbage stream may never reach the length that it
         // claims. With CRCs, no field is trusted until the CRC has been verified.

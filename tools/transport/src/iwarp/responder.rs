@@ -29,7 +29,7 @@ enum Reply {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Responder {
     pub(super) permissions: Permissions,
     max_reads: u16,
@@ -76,12 +76,7 @@ impl Responder {
             send_msn: 1,
             request_msn: 1,
             atomic_msn: 1,
-            holds_receive: false,
-            received: 0,
-            writing: 0,
-            written: 0,
-            replies: VecDeque::new(),
-            replied: 0,
+            ..Self::default()
         }
     }
 

@@ -224,10 +224,8 @@ impl<E> Requester<E> {
         match self.step(max_packets, queue) {
             Ok(Some(packet)) if !self.is_reliable() => return Progress::Packet(packet),
             Ok(Some(packet)) => {
-                self.stats.retransmissions = self
-                    .stats
-                    .retransmissions
-                    .saturating_add(is_retransmission.into());
+                let count = &mut self.stats.retransmissions;
+                *count = count.saturating_add(is_retransmission.into());
                 if packet.header.ack_request {
                     self.recovery.probe.sent(now, serial, is_retransmission);
                 }
@@ -322,11 +320,7 @@ impl<E> Requester<E> {
     ) -> Result<Option<Packet<Q::Payload>>, SendError> {
         let pending = &self.pending[self.cursor];
         let (serial, work) = (self.next, pending.work);
-        let max_packets = if self.is_reliable() {
-            max_packets.into()
-        } else {
-            1
-        };
+        let max_packets = u64::from(if self.is_reliable() { max_packets } else { 1 });
         let room = self.window.size().saturating_sub(serial - self.acked);
         let after = serial + (pending.end - serial).min(max_packets).min(room).max(1);
         let (offset, length) = pending.span(serial..after, self.config.mtu);

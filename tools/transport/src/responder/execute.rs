@@ -2,12 +2,14 @@
 
 //! Validation and execution of a request packet that has the expected PSN.
 
-use super::replies::Empty;
+use super::replies::Data;
 use super::{Incoming, NotExecuted, Responder};
 use crate::{
     AccessError, AccessKind, Atomic, Flush, ImmOrInv, MAX_MESSAGE, Packet, Payload, ReceiveError,
     RecvKind, Remote, RemoteRange, Request, ResponderError, Service, Target,
 };
+
+type Result<T> = std::result::Result<T, NotExecuted>;
 
 const INVALID: NotExecuted = NotExecuted::Fatal(ResponderError::InvalidRequest);
 
@@ -22,24 +24,30 @@ impl Responder {
         request: Request,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<u32, NotExecuted> {
+    ) -> Result<u32> {
         let packets = self.packets;
-        match request {
+        let data = match request {
             Request::Send { first, last } => {
-                self.send(first, last, packet, target).map(|()| packets)
+                return self.send(first, last, packet, target).map(|()| packets);
             }
             Request::Write { first, last } => {
-                self.write(first, last, packet, target).map(|()| packets)
+                return self.write(first, last, packet, target).map(|()| packets);
             }
             _ if !matches!(self.incoming, Incoming::None) || packet.payload.length() != 0 => {
                 Err(INVALID)
             }
-            Request::Flush(flush) => self.flush(flush, target).map(|()| 1),
+            Request::Flush(flush) => self.flush(flush, target),
             _ if !self.replies.has_room() => Err(INVALID),
             Request::Read(extent) => self.read(extent, target),
-            Request::Atomic(word, atomic) => self.atomic(word, atomic, target).map(|()| 1),
-            Request::AtomicWrite(word, value) => self.atomic_write(word, value, target).map(|()| 1),
-        }
+            Request::Atomic(word, atomic) => self.atomic(word, atomic, target),
+            Request::AtomicWrite(word, value) => self.atomic_write(word, value, target),
+        }?;
+        self.finish_message();
+        self.replies.push(self.expected, self.msn, data);
+        Ok(match request {
+            Request::Read(extent) => self.config.mtu.packets(extent.length),
+            _ => 1,
+        })
     }
 
     /// Returns true if `length` is a valid payload length for a packet at this position in its
@@ -74,7 +82,7 @@ impl Responder {
         last: Option<ImmOrInv>,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<(), NotExecuted> {
+    ) -> Result<()> {
         let length = packet.payload.length();
         let offset = match self.incoming {
             Incoming::None if first => 0,
@@ -97,11 +105,8 @@ impl Responder {
                 target.invalidate(key).map_err(ReceiveError::Invalidation)?;
             }
             self.holds_receive = false;
-            target.deliver(
-                RecvKind::Send(imm_or_inv),
-                received,
-                packet.header.solicited,
-            );
+            let solicited = packet.header.solicited;
+            target.deliver(RecvKind::Send(imm_or_inv), received, solicited);
             self.finish_message();
         }
         Ok(())
@@ -113,7 +118,7 @@ impl Responder {
         last: Option<Option<u32>>,
         packet: &Packet<T::Payload>,
         target: &mut T,
-    ) -> Result<(), NotExecuted> {
+    ) -> Result<()> {
         let length = packet.payload.length();
         let (extent, offset) = match (self.incoming, first) {
             (Incoming::None, Some(extent)) => (extent, 0),
@@ -151,11 +156,8 @@ impl Responder {
         };
         if let Some(immediate) = immediate {
             self.holds_receive = false;
-            target.deliver(
-                RecvKind::Write(immediate),
-                extent.length,
-                packet.header.solicited,
-            );
+            let solicited = packet.header.solicited;
+            target.deliver(RecvKind::Write(immediate), extent.length, solicited);
         }
         if last.is_some() {
             self.finish_message();
@@ -178,50 +180,41 @@ impl Responder {
         }
     }
 
-    fn read(&mut self, extent: RemoteRange, target: &mut impl Target) -> Result<u32, NotExecuted> {
+    fn read(&self, extent: RemoteRange, target: &mut impl Target) -> Result<Data> {
         if !self.config.permissions.read || extent.length > MAX_MESSAGE {
             return Err(INVALID);
         }
         if extent.length > 0 {
             target.check(extent, AccessKind::Read)?;
         }
-        self.finish_message();
-        self.replies.read(self.expected, self.msn, extent);
-        Ok(self.config.mtu.packets(extent.length))
+        Ok(Data::Read {
+            rest: extent,
+            begun: false,
+        })
     }
 
-    fn atomic(
-        &mut self,
-        word: Remote,
-        atomic: Atomic,
-        target: &mut impl Target,
-    ) -> Result<(), NotExecuted> {
+    fn atomic(&self, word: Remote, atomic: Atomic, target: &mut impl Target) -> Result<Data> {
         if !self.config.permissions.atomic || !is_aligned(word) {
             return Err(INVALID);
         }
-        let original = target.atomic(word, atomic)?;
-        self.finish_message();
-        self.replies.atomic(self.expected, self.msn, original);
-        Ok(())
+        Ok(Data::Atomic(target.atomic(word, atomic)?))
     }
 
     fn atomic_write(
-        &mut self,
+        &self,
         word: RemoteRange,
         value: u64,
         target: &mut impl Target,
-    ) -> Result<(), NotExecuted> {
+    ) -> Result<Data> {
         if !self.config.permissions.write || word.length != Atomic::SIZE || !is_aligned(word.start)
         {
             return Err(INVALID);
         }
         target.atomic_write(word.start, value)?;
-        self.finish_message();
-        (self.replies).empty(self.expected, self.msn, Empty::AtomicWrite);
-        Ok(())
+        Ok(Data::AtomicWrite)
     }
 
-    fn flush(&mut self, flush: Flush, target: &mut impl Target) -> Result<(), NotExecuted> {
+    fn flush(&self, flush: Flush, target: &mut impl Target) -> Result<Data> {
         let allowed = self.config.permissions.flush && self.config.max_reads > 0;
         if !allowed || flush.extent.length > MAX_MESSAGE {
             return Err(INVALID);
@@ -232,8 +225,6 @@ impl Responder {
         if flush.whole_mr || flush.extent.length > 0 {
             target.flush(flush)?;
         }
-        self.finish_message();
-        self.replies.empty(self.expected, self.msn, Empty::Flush);
-        Ok(())
+        Ok(Data::Flush)
     }
 }

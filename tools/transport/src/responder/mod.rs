@@ -10,7 +10,7 @@ use crate::{
     AccessError, Body, Header, Mtu, Nak, Packet, Permissions, Psn, Qpn, ReceiveError, RemoteRange,
     Request, ResponderError, RnrTimer, Service, Syndrome, Target,
 };
-use replies::{Empty, Replies};
+use replies::{Data, Replies};
 
 /// The QP attributes that a [`Responder`] uses.
 #[derive(Clone, Copy, Debug)]
@@ -280,17 +280,16 @@ impl Responder {
             Request::Send { .. } | Request::Write { .. } => {
                 self.replies.repeat_ack(self.expected.previous());
             }
-            Request::Read(extent) => {
-                let executed = self.config.mtu.packets(extent.length) <= self.expected.since(psn);
+            Request::Read(rest) => {
+                let executed = self.config.mtu.packets(rest.length) <= self.expected.since(psn);
                 if executed && self.config.permissions.read {
-                    self.replies.repeat_read(psn, self.msn, extent);
+                    self.replies
+                        .repeat(psn, self.msn, Data::Read { rest, begun: false });
                 }
             }
             Request::Atomic(..) => self.replies.repeat_atomic(psn, self.msn),
-            Request::AtomicWrite(..) => {
-                self.replies.repeat_empty(psn, self.msn, Empty::AtomicWrite);
-            }
-            Request::Flush(_) => self.replies.repeat_empty(psn, self.msn, Empty::Flush),
+            Request::AtomicWrite(..) => self.replies.repeat(psn, self.msn, Data::AtomicWrite),
+            Request::Flush(_) => self.replies.repeat(psn, self.msn, Data::Flush),
         }
     }
 }

@@ -13,18 +13,14 @@ use crate::{
 /// FLUSH requests against `max_rd_atomic`, so only its window of 128 packets bounds them.
 const MAX_FLUSH_BACKLOG: usize = 256;
 
-/// A request that is answered by a zero-length read response.
+/// The contents of a response that an ACK cannot replace. An ATOMIC WRITE and a FLUSH are answered
+/// by a zero-length read response.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Empty {
-    AtomicWrite,
-    Flush,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Data {
+pub(super) enum Data {
     Read { rest: RemoteRange, begun: bool },
     Atomic(u64),
-    Empty(Empty),
+    AtomicWrite,
+    Flush,
 }
 
 /// The unsent part of the response to a read, an atomic, an ATOMIC WRITE or a FLUSH. An ACK cannot
@@ -89,11 +85,9 @@ impl Replies {
 
     /// Returns true if the peer may have another read, atomic or ATOMIC WRITE outstanding.
     pub(super) fn has_room(&self) -> bool {
-        self.answers
-            .iter()
-            .filter(|answer| !answer.repeated && !matches!(answer.data, Data::Empty(Empty::Flush)))
-            .count()
-            < self.max_reads
+        let new = self.answers.iter().filter(|answer| !answer.repeated);
+        let counted = new.filter(|answer| !matches!(answer.data, Data::Flush));
+        counted.count() < self.max_reads
     }
 
     pub(super) fn has_room_for_flush(&self) -> bool {
@@ -118,40 +112,29 @@ impl Replies {
         }
     }
 
-    pub(super) fn read(&mut self, psn: Psn, msn: Psn, rest: RemoteRange) {
-        self.push(self.answer(psn, msn, Data::Read { rest, begun: false }));
-    }
-
-    pub(super) fn atomic(&mut self, psn: Psn, msn: Psn, original: u64) {
-        self.atomics.truncate(self.max_reads.saturating_sub(1));
-        self.atomics.push_front((psn, original));
-        self.push(self.answer(psn, msn, Data::Atomic(original)));
-    }
-
-    pub(super) fn empty(&mut self, psn: Psn, msn: Psn, request: Empty) {
-        self.push(self.answer(psn, msn, Data::Empty(request)));
-    }
-
-    pub(super) fn repeat_empty(&mut self, psn: Psn, msn: Psn, request: Empty) {
-        self.repeat(self.answer(psn, msn, Data::Empty(request)));
-    }
-
-    pub(super) fn repeat_read(&mut self, psn: Psn, msn: Psn, rest: RemoteRange) {
-        self.repeat(self.answer(psn, msn, Data::Read { rest, begun: false }));
+    /// Queues the response to a request that has just been executed.
+    pub(super) fn push(&mut self, psn: Psn, msn: Psn, data: Data) {
+        if let Data::Atomic(original) = data {
+            self.atomics.truncate(self.max_reads.saturating_sub(1));
+            self.atomics.push_front((psn, original));
+        }
+        // A response implicitly acknowledges all earlier packets.
+        self.acknowledgement = None;
+        self.answers.push_back(self.answer(psn, msn, data));
     }
 
     /// Queues the saved result for a duplicate atomic. If the result is too old to have been kept,
     /// the requester is no longer waiting for it.
     pub(super) fn repeat_atomic(&mut self, psn: Psn, msn: Psn) {
         if let Some(&(_, original)) = self.atomics.iter().find(|(saved, _)| *saved == psn) {
-            self.repeat(self.answer(psn, msn, Data::Atomic(original)));
+            self.repeat(psn, msn, Data::Atomic(original));
         }
     }
 
     fn answer(&self, psn: Psn, msn: Psn, data: Data) -> QueuedResponse {
         let packets = match data {
             Data::Read { rest, .. } => self.mtu.packets(rest.length),
-            Data::Atomic(_) | Data::Empty(_) => 1,
+            Data::Atomic(_) | Data::AtomicWrite | Data::Flush => 1,
         };
         QueuedResponse {
             psn,
@@ -162,25 +145,15 @@ impl Replies {
         }
     }
 
-    fn push(&mut self, answer: QueuedResponse) {
-        // A response implicitly acknowledges all earlier packets.
-        self.acknowledgement = None;
-        self.answers.push_back(answer);
-    }
-
-    fn repeat(&mut self, answer: QueuedResponse) {
+    /// Queues the response to a duplicate request.
+    pub(super) fn repeat(&mut self, psn: Psn, msn: Psn, data: Data) {
+        let mut answer = self.answer(psn, msn, data);
+        answer.repeated = true;
         self.answers.retain(|queued| queued.end != answer.end);
         if self.answers.len() < 2 * self.max_reads {
-            let place = self
-                .answers
-                .partition_point(|queued| queued.end.precedes(answer.end));
-            self.answers.insert(
-                place,
-                QueuedResponse {
-                    repeated: true,
-                    ..answer
-                },
-            );
+            let is_earlier = |queued: &QueuedResponse| queued.end.precedes(answer.end);
+            let place = self.answers.partition_point(is_earlier);
+            self.answers.insert(place, answer);
         }
     }
 
@@ -206,7 +179,9 @@ impl Replies {
         let QueuedResponse { psn, msn, .. } = answer;
         let (rest, begun) = match answer.data {
             Data::Atomic(original) => return Some(bare(psn, msn, Response::Atomic(original))),
-            Data::Empty(_) => return Some(bare(psn, msn, Response::Read(Position::Only))),
+            Data::AtomicWrite | Data::Flush => {
+                return Some(bare(psn, msn, Response::Read(Position::Only)));
+            }
             Data::Read { rest, begun } => (rest, begun),
         };
 

@@ -71,7 +71,7 @@ impl Ecn {
 }
 
 /// The fields of a frame's Ethernet, IP and UDP headers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     /// The destination MAC address.
     pub destination_mac: [u8; 6],
@@ -162,12 +162,7 @@ impl Route {
             destination_mac,
             source_mac,
             vlan,
-            source: Gid::default(),
-            destination: Gid::default(),
-            traffic_class: 0,
-            flow_label: 0,
-            hop_limit: 0,
-            source_port: 0,
+            ..Self::default()
         };
         let ip_header = &frame[layout.ip..layout.udp()];
         let length = match layout.kind {

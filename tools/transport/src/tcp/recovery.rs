@@ -48,6 +48,7 @@ struct SentSegment {
     sent: Duration,
 }
 
+#[derive(Default)]
 pub(super) struct Recovery {
     segment: i64,
     sack: bool,
@@ -79,19 +80,10 @@ impl Recovery {
         Self {
             segment,
             sack,
-            in_flight: VecDeque::new(),
-            serial: 0,
-            delivered: 0,
-            retransmitted: 0,
-            duplicates: 0,
             window: INITIAL_SEGMENTS * segment,
             ssthresh: span(BUFFER_SIZE),
             recover: Position::MIN,
-            round_trip: None,
-            expiries: 0,
-            backoff: 0,
-            timer: Duration::ZERO,
-            stats: RetransmitStats::default(),
+            ..Self::default()
         }
     }
 
