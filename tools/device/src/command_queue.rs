@@ -12,7 +12,7 @@ use crate::dma::Dma;
 use crate::eq::REPLY_EQ;
 use crate::limits::LOG2_SHORT_RING;
 use crate::page_table::Ring;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::user_context::QueueOwner;
 
 /// The queue of the driver's commands, and the CQ for their replies.
@@ -31,7 +31,7 @@ impl CommandQueue {
         replies: DmaAddress,
         reply_record: DmaAddress,
         depth: Depth,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         require(depth.entries() >= cmd::BLOCKS.into() && depth.log2() <= LOG2_SHORT_RING)?;
         let replies = Ring::contiguous(replies, depth);
         Ok(Self {
@@ -59,7 +59,7 @@ impl CommandQueue {
         &mut self,
         protocol: Protocol,
         memory: &impl Dma,
-    ) -> Option<(u16, Result<Command, CommandError>)> {
+    ) -> Option<(u16, Result<Command>)> {
         if !self.has_work() {
             return None;
         }
@@ -69,13 +69,8 @@ impl CommandQueue {
         let index = self.consumer;
         self.consumer = index.wrapping_add(cmd::BLOCKS);
         let mut words = [0; cmd::WORDS];
-        let read = self
-            .ring
-            .read(memory, index.into(), &mut words)
-            .map_err(CommandError::from);
-        Some((
-            index,
-            read.and_then(|()| Ok(Command::decode(&words, protocol)?)),
-        ))
+        let read = self.ring.read(memory, index.into(), &mut words);
+        let decode = |()| Ok(Command::decode(&words, protocol)?);
+        Some((index, read.map_err(CommandError::from).and_then(decode)))
     }
 }

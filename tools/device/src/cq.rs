@@ -22,7 +22,7 @@ use crate::dma::{Dma, Fault};
 use crate::eq::{ASYNC_EQ, EventQueues, EventSource};
 use crate::limits::CAPABILITIES;
 use crate::page_table::Ring;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::user_context::QueueOwner;
 use notify::Notifier;
 use resize::ResizeProgress;
@@ -50,7 +50,7 @@ pub(crate) struct Cq {
     pub(crate) failed: bool,
 }
 
-fn ring_of(ring: &PagedRing) -> Result<Ring, CommandError> {
+fn ring_of(ring: &PagedRing) -> Result<Ring> {
     require(ring.depth.log2() <= CAPABILITIES.log2_completion_depth)?;
     Ring::paged(ring)
 }
@@ -86,7 +86,7 @@ impl Cq {
         extension: Option<&CreateExtendedCq>,
         owner: QueueOwner,
         events: &EventQueues,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let ring = ring_of(&PagedRing {
             address: command.ring,
             offset: command.offset,

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use ferrule_hw::cmd::{CommandError, CreateEq, EqKind};
+use ferrule_hw::cmd::{CreateEq, EqKind};
 use ferrule_hw::doorbell::EventDoorbell;
 use ferrule_hw::eqe::{self, CompletionEvent, EventKind, RawAsyncEvent};
 use ferrule_hw::extended::SUPPRESSION_OFFSET;
@@ -21,7 +21,7 @@ use ferrule_hw::{Cqn, DmaAddress, Eqn, Qpn, Srqn};
 
 use crate::dma::Dma;
 use crate::limits::LOG2_SHORT_RING;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::table::Table;
 
 /// The EQ that reports the completion of commands.
@@ -188,13 +188,7 @@ impl EventQueues {
     }
 
     /// Adds an EQ, which starts out armed.
-    pub(crate) fn add(
-        &mut self,
-        eqn: Eqn,
-        ring: DmaAddress,
-        depth: Depth,
-        vector: u8,
-    ) -> Result<(), CommandError> {
+    pub(crate) fn add(&mut self, eqn: Eqn, ring: DmaAddress, depth: Depth, vector: u8) -> Result {
         require(depth.log2() <= LOG2_SHORT_RING && u32::from(vector) < MSIX_VECTORS)?;
         let backlog = BTreeMap::new();
         let queue = EventQueue {
@@ -211,14 +205,14 @@ impl EventQueues {
         self.queues.insert(eqn.0.into(), queue)
     }
 
-    pub(crate) fn create(&mut self, command: &CreateEq) -> Result<(), CommandError> {
+    pub(crate) fn create(&mut self, command: &CreateEq) -> Result {
         require(command.kind == EqKind::Completion && is_for_completions(command.eqn))?;
         self.add(command.eqn, command.ring, command.depth, command.vector)?;
         self.queues.find(command.eqn.0.into())?.record = Some(command.record);
         Ok(())
     }
 
-    pub(crate) fn destroy(&mut self, eqn: Eqn) -> Result<(), CommandError> {
+    pub(crate) fn destroy(&mut self, eqn: Eqn) -> Result {
         require(is_for_completions(eqn))?;
         self.queues.remove(eqn.0.into()).map(drop)
     }

@@ -13,8 +13,8 @@ use ferrule_hw::{Access, DmaAddress, Key, Pdn};
 use ferrule_transport::AccessError;
 
 use crate::limits::CAPABILITIES;
-use crate::page_table::{PageLayout, PageList, PageTable};
-use crate::refusal::require;
+use crate::page_table::{PageList, PageTable};
+use crate::refusal::{Result, require};
 use crate::table::Table;
 use window::MwBinding;
 
@@ -48,26 +48,12 @@ struct MrRange {
 }
 
 impl MrRange {
-    fn new(
-        start: u64,
-        length: u64,
-        list: PageList,
-        count: u64,
-        shift: u8,
-    ) -> Result<Self, CommandError> {
+    fn new(start: u64, length: u64, list: PageList, count: u64, shift: u8) -> Result<Self> {
         require(length <= 1 << CAPABILITIES.log2_mr_size)?;
         require(start.checked_add(length.saturating_sub(1)).is_some())?;
         let offset = start & !u64::MAX.checked_shl(shift.into()).unwrap_or(0);
         let offset = if length == 0 { 0 } else { offset };
-        let pages = PageTable::new(
-            &PageLayout {
-                list,
-                count,
-                shift,
-                offset,
-            },
-            length,
-        )?;
+        let pages = PageTable::new(list, count, shift, offset, length)?;
         Ok(Self {
             start,
             length,
@@ -134,18 +120,9 @@ impl MrTable {
         }
     }
 
-    fn make(&mut self, command: &RegisterRegion, access: Access) -> Result<Mr, CommandError> {
-        let RegisterRegion {
-            key,
-            pdn,
-            start,
-            length,
-            page_shift,
-            pages,
-            levels,
-            ..
-        } = *command;
-        let root = command.addresses[0];
+    fn make(&mut self, command: &RegisterRegion, access: Access) -> Result<Mr> {
+        let (root, levels) = (command.addresses[0], command.levels);
+        let (pages, page_shift) = (command.pages, command.page_shift);
         let kind = match command.kind {
             MrType::Dma => MrKind::Dma,
             MrType::Normal => {
@@ -160,7 +137,7 @@ impl MrTable {
                 };
                 self.generation += 1;
                 MrKind::Normal {
-                    range: MrRange::new(start, length, list, pages, page_shift)?,
+                    range: MrRange::new(command.start, command.length, list, pages, page_shift)?,
                     generation: self.generation,
                     bound_mws: 0,
                 }
@@ -177,28 +154,20 @@ impl MrTable {
             }
         };
         Ok(Mr {
-            tag: key.tag(),
-            pdn,
+            tag: command.key.tag(),
+            pdn: command.pdn,
             access,
             kind,
         })
     }
 
-    pub(crate) fn register(
-        &mut self,
-        command: &RegisterRegion,
-        access: Access,
-    ) -> Result<(), CommandError> {
+    pub(crate) fn register(&mut self, command: &RegisterRegion, access: Access) -> Result {
         let mr = self.make(command, access)?;
         self.table.insert(command.key.index(), mr)
     }
 
     /// Replaces a normal MR by another that has the same key.
-    pub(crate) fn reregister(
-        &mut self,
-        command: &RegisterRegion,
-        access: Access,
-    ) -> Result<(), CommandError> {
+    pub(crate) fn reregister(&mut self, command: &RegisterRegion, access: Access) -> Result {
         let new = self.make(command, access)?;
         let old = self.table.find(command.key.index())?;
         let normal = |mr: &Mr| matches!(mr.kind, MrKind::Normal { .. });
@@ -212,14 +181,14 @@ impl MrTable {
         Some(self.table.get(index)?.tag)
     }
 
-    pub(crate) fn deregister(&mut self, key: Key) -> Result<(), CommandError> {
+    pub(crate) fn deregister(&mut self, key: Key) -> Result {
         if let MrKind::Window { bound, .. } = self.table.remove(key.index())?.kind {
             self.count_binding(bound, -1);
         }
         Ok(())
     }
 
-    pub(crate) fn status(&mut self, key: Key) -> Result<MrStatus, CommandError> {
+    pub(crate) fn status(&mut self, key: Key) -> Result<MrStatus> {
         match self.table.find(key.index())?.kind {
             MrKind::Normal { bound_mws, .. } => Ok(MrStatus { bound_mws }),
             _ => Err(CommandError::Invalid),
@@ -257,13 +226,8 @@ impl MrTable {
         let list = request
             .inline
             .map_or(PageList::flat(*table), PageList::Inline);
-        let new = MrRange::new(
-            request.start,
-            request.length.into(),
-            list,
-            count,
-            request.page_shift.unwrap_or(*page_shift),
-        );
+        let shift = request.page_shift.unwrap_or(*page_shift);
+        let new = MrRange::new(request.start, request.length.into(), list, count, shift);
         *range = Some(new.map_err(|_| AccessError::Bounds)?);
         (mr.tag, mr.access) = (request.key.tag(), request.access);
         Ok(())

@@ -10,7 +10,7 @@ use ferrule_hw::cmd::CommandError;
 use ferrule_transport::roce::{self, Gid};
 
 use crate::limits::LIMITS;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// The QPs that are attached to one group, each once.
 pub(crate) type Members = ArrayVec<Qpn, { LIMITS.group_members as usize }>;
@@ -20,7 +20,7 @@ pub(crate) type Members = ArrayVec<Qpn, { LIMITS.group_members as usize }>;
 pub(crate) struct MulticastGroups(BTreeMap<Gid, Members>);
 
 impl MulticastGroups {
-    pub(crate) fn attach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), CommandError> {
+    pub(crate) fn attach(&mut self, gid: Gid, qpn: Qpn) -> Result {
         require(roce::multicast_mac(gid).is_some())?;
         if self.0.len() >= LIMITS.groups.into() && !self.0.contains_key(&gid) {
             return Err(CommandError::Exhausted);
@@ -32,7 +32,7 @@ impl MulticastGroups {
         }
     }
 
-    pub(crate) fn detach(&mut self, gid: Gid, qpn: Qpn) -> Result<(), CommandError> {
+    pub(crate) fn detach(&mut self, gid: Gid, qpn: Qpn) -> Result {
         let members = self.0.get_mut(&gid).ok_or(CommandError::Missing)?;
         let place = members.iter().position(|member| *member == qpn);
         members.remove(place.ok_or(CommandError::Missing)?);

@@ -12,7 +12,7 @@ use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
 
 use crate::dma::{Dma, Fault};
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// log2 of the size of a page table entry.
 const ENTRY_SHIFT: u8 = 3;
@@ -50,16 +50,6 @@ impl PageList {
     }
 }
 
-/// The pages of a buffer, as a command describes them.
-pub(crate) struct PageLayout {
-    pub(crate) list: PageList,
-    pub(crate) count: u64,
-    /// log2 of the page size.
-    pub(crate) shift: u8,
-    /// The offset of the buffer in its first page.
-    pub(crate) offset: u64,
-}
-
 /// The pages of a buffer, which have been checked to cover its length. A page need not be aligned
 /// to its size.
 #[derive(Clone, Copy, Debug)]
@@ -70,13 +60,15 @@ pub(crate) struct PageTable {
 }
 
 impl PageTable {
-    pub(crate) fn new(layout: &PageLayout, length: u64) -> Result<Self, CommandError> {
-        let PageLayout {
-            list,
-            count,
-            shift,
-            offset,
-        } = *layout;
+    /// Checks that `count` pages of `1 << shift` bytes hold the bytes from `offset`, which is
+    /// relative to the first page, to `offset + length`.
+    pub(crate) fn new(
+        list: PageList,
+        count: u64,
+        shift: u8,
+        offset: u64,
+        length: u64,
+    ) -> Result<Self> {
         require((PAGE_SHIFT..=MAX_PAGE_SHIFT).contains(&shift))?;
         require(match list {
             PageList::Inline(_) => count <= INLINE_PAGES as u64,
@@ -219,36 +211,28 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    fn new(layout: &PageLayout, depth: Depth) -> Result<Self, CommandError> {
+    /// Creates a ring that starts `offset` bytes into `pages` pages of `4 KiB << order` bytes.
+    fn new(list: PageList, pages: u64, order: u8, offset: u64, depth: Depth) -> Result<Self> {
         // No block may cross a page boundary.
-        require(layout.offset % BLOCK_SIZE as u64 == 0)?;
-        Ok(Self {
-            pages: PageTable::new(layout, depth.block_bytes() as u64)?,
-            depth,
-        })
+        require(offset % BLOCK_SIZE as u64 == 0)?;
+        let length = depth.block_bytes() as u64;
+        let pages = PageTable::new(list, pages, PAGE_SHIFT + order, offset, length)?;
+        Ok(Self { pages, depth })
     }
 
     /// Creates the ring of a CQ or an SRQ.
-    pub(crate) fn paged(ring: &PagedRing) -> Result<Self, CommandError> {
+    pub(crate) fn paged(ring: &PagedRing) -> Result<Self> {
         require(ring.table || ring.pages == 1)?;
-        let layout = PageLayout {
-            list: PageList::of_ring([ring.address; INLINE_PAGES], ring.table),
-            count: ring.pages.into(),
-            shift: PAGE_SHIFT + ring.page_order,
-            offset: ring.offset.into(),
-        };
-        Self::new(&layout, ring.depth)
+        let list = PageList::of_ring([ring.address; INLINE_PAGES], ring.table);
+        let (pages, offset) = (ring.pages.into(), ring.offset.into());
+        Self::new(list, pages, ring.page_order, offset, ring.depth)
     }
 
     /// Creates the ring of an SQ or an RQ.
-    pub(crate) fn for_work(ring: &WorkRing) -> Result<Self, CommandError> {
-        let layout = PageLayout {
-            list: PageList::of_ring(ring.addresses, ring.table),
-            count: ring.pages.into(),
-            shift: PAGE_SHIFT + ring.page_order,
-            offset: ring.offset.into(),
-        };
-        Self::new(&layout, ring.depth)
+    pub(crate) fn for_work(ring: &WorkRing) -> Result<Self> {
+        let list = PageList::of_ring(ring.addresses, ring.table);
+        let (pages, offset) = (ring.pages.into(), ring.offset.into());
+        Self::new(list, pages, ring.page_order, offset, ring.depth)
     }
 
     /// Creates a ring whose DMA addresses are contiguous.

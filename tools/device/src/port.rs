@@ -13,7 +13,7 @@ use ferrule_transport::{Body, Mtu, Packet, Payload as _, Response};
 use crate::frame::{Frame, NO_GID, Step};
 use crate::limits::{CAPABILITIES, DEFAULT_MTU, path_mtu};
 use crate::payload::Payload;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::table::Table;
 
 /// These bits are set in every RoCEv2 UDP source port, to keep it in the dynamic range.
@@ -60,7 +60,7 @@ pub(crate) struct Port {
 
 /// Refuses an address vector whose source GID index is out of range. The entry itself is looked up
 /// for each packet.
-pub(crate) fn check_path(path: &AddressVector) -> Result<(), CommandError> {
+pub(crate) fn check_path(path: &AddressVector) -> Result {
     require(usize::from(path.gid_index) < GIDS)
 }
 
@@ -82,12 +82,10 @@ impl Port {
         command: &SetGid,
         vlan: Option<u16>,
         mac: Option<Mac>,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         require(command.delete || mac.is_none_or(Mac::is_unicast))?;
-        let place = self
-            .gids
-            .get_mut(usize::from(command.index))
-            .ok_or(CommandError::Invalid)?;
+        let index = usize::from(command.index);
+        let place = self.gids.get_mut(index).ok_or(CommandError::Invalid)?;
         let gid = command.gid;
         self.gids_changed = true;
         *place = (!command.delete).then_some(GidEntry { gid, vlan, mac });
@@ -164,12 +162,12 @@ impl Port {
         })
     }
 
-    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result<(), CommandError> {
+    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result {
         check_path(&command.path)?;
         self.ahs.insert(command.ahn.0, (command.pdn, command.path))
     }
 
-    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result<(), CommandError> {
+    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result {
         self.path(command.ahn, command.pdn)
             .ok_or(CommandError::Missing)?;
         self.ahs.remove(command.ahn.0).map(drop)
@@ -177,10 +175,8 @@ impl Port {
 
     /// Returns the address vector of an AH, if that is in the PD `pdn`.
     pub(crate) fn path(&self, ahn: Ahn, pdn: Pdn) -> Option<AddressVector> {
-        self.ahs
-            .get(ahn.0)
-            .filter(|(owner, _)| *owner == pdn)
-            .map(|(_, path)| *path)
+        let (owner, path) = self.ahs.get(ahn.0)?;
+        (*owner == pdn).then_some(*path)
     }
 }
 

@@ -20,11 +20,12 @@ mod wqe;
 use std::time::Duration;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{AddressVector, CommandError, CreateQp, QpState, Service};
+use ferrule_hw::cmd::{AddressVector, CreateQp, QpState, Service};
 use ferrule_hw::extended::{ConnectionAttributes, CreateExtendedQp, Side};
 use ferrule_transport::iwarp::Endpoint;
 use ferrule_transport::{self as transport, Mtu, Psn, Requester, Responder, datagram};
 
+use crate::refusal::Result;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::user_context::QueueOwner;
@@ -102,7 +103,7 @@ impl Qp {
         origin: QpOrigin,
         state: QpState,
         srqs: &Table<Srq>,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let queues = Queues::new(command, extension, origin, srqs)?;
         Ok(Self {
             owner: origin.owner,

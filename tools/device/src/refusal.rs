@@ -6,6 +6,9 @@ use ferrule_hw::cmd::CommandError;
 
 use crate::dma::Fault;
 
+/// A result whose error is by default the reason for refusing a command.
+pub(crate) type Result<T = (), E = CommandError> = std::result::Result<T, E>;
+
 impl From<Fault> for CommandError {
     fn from(_: Fault) -> Self {
         Self::Fault
@@ -13,6 +16,6 @@ impl From<Fault> for CommandError {
 }
 
 /// Refuses a command as invalid unless `condition` holds.
-pub(crate) fn require(condition: bool) -> Result<(), CommandError> {
+pub(crate) fn require(condition: bool) -> Result {
     condition.then_some(()).ok_or(CommandError::Invalid)
 }

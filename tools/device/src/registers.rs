@@ -9,6 +9,7 @@ use ferrule_hw::ring::Depth;
 
 use crate::command_queue::CommandQueue;
 use crate::eq::{ASYNC_EQ, EventQueues, REPLY_EQ};
+use crate::refusal::Result;
 
 /// The offset of the end of those registers.
 pub(crate) const REGISTERS_END: usize = regs::AEQ_RECORD + 8;
@@ -37,7 +38,7 @@ impl Registers {
         DmaAddress(u64::from(self.get(offset)) | (u64::from(self.get(offset + 4)) << 32))
     }
 
-    fn depth(&self, offset: usize) -> Result<Depth, CommandError> {
+    fn depth(&self, offset: usize) -> Result<Depth> {
         Depth::exactly(self.get(offset)).ok_or(CommandError::Invalid)
     }
 
@@ -54,20 +55,14 @@ impl Registers {
     }
 
     /// Sets up the command queue, its EQ and the asynchronous EQ.
-    pub(crate) fn rings(&self) -> Result<(CommandQueue, EventQueues), CommandError> {
+    pub(crate) fn rings(&self) -> Result<(CommandQueue, EventQueues)> {
         let mut events = EventQueues::new();
-        events.add(
-            REPLY_EQ,
-            self.address(regs::REPLY_EQ_RING),
-            self.depth(regs::REPLY_EQ_DEPTH)?,
-            0,
-        )?;
-        events.add(
-            ASYNC_EQ,
-            self.address(regs::AEQ_RING),
-            self.depth(regs::AEQ_DEPTH)?,
-            0,
-        )?;
+        for (eqn, ring, depth) in [
+            (REPLY_EQ, regs::REPLY_EQ_RING, regs::REPLY_EQ_DEPTH),
+            (ASYNC_EQ, regs::AEQ_RING, regs::AEQ_DEPTH),
+        ] {
+            events.add(eqn, self.address(ring), self.depth(depth)?, 0)?;
+        }
         let commands = CommandQueue::new(
             self.address(regs::COMMAND_RING),
             self.address(regs::REPLY_RING),

@@ -20,6 +20,7 @@ use crate::eq::{ASYNC_EQ, EventQueues, EventSource};
 use crate::limits::{CAPABILITIES, LIMITS, REQUEST_MEMORY};
 use crate::mr::MrTable;
 use crate::port::Port;
+use crate::refusal::Result;
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::variation::Variations;
@@ -156,7 +157,7 @@ impl Resources {
         wqe
     }
 
-    pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result<(), CommandError> {
+    pub(crate) fn destroy_srq(&mut self, srqn: Srqn) -> Result {
         if !self.srqs.find(srqn.0)?.users.is_empty() {
             return Err(CommandError::Busy);
         }

@@ -15,7 +15,7 @@ use crate::dma::{Dma, Fault};
 use crate::limits::LIMITS;
 use crate::mr::Accessor;
 use crate::page_table::Ring;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::work_queue::{FetchedReceiveWqe, WorkQueue, WqeError};
 
 /// A shared receive queue.
@@ -31,7 +31,7 @@ pub(crate) struct Srq {
 }
 
 impl Srq {
-    pub(crate) fn new(command: &CreateSrq) -> Result<Self, CommandError> {
+    pub(crate) fn new(command: &CreateSrq) -> Result<Self> {
         let (ring, order) = (Ring::paged(&command.ring)?, command.order);
         Ok(Self {
             ring: WorkQueue::new(ring, order, LIMITS.log2_srq_depth, command.record)?,
@@ -46,11 +46,7 @@ impl Srq {
         })
     }
 
-    pub(crate) fn modify(
-        &mut self,
-        change: &ModifySrq,
-        memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    pub(crate) fn modify(&mut self, change: &ModifySrq, memory: &impl Dma) -> Result {
         if self.failed {
             return Err(CommandError::State);
         }

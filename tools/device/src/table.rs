@@ -4,7 +4,7 @@
 
 use ferrule_hw::cmd::CommandError;
 
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// A table that grows on demand, up to a limit.
 pub(crate) struct Table<T> {
@@ -40,11 +40,11 @@ impl<T> Table<T> {
     }
 
     /// Returns the object that a command names, or the error code for a missing object.
-    pub(crate) fn find(&mut self, number: u32) -> Result<&mut T, CommandError> {
+    pub(crate) fn find(&mut self, number: u32) -> Result<&mut T> {
         self.get_mut(number).ok_or(CommandError::Missing)
     }
 
-    pub(crate) fn insert(&mut self, number: u32, object: T) -> Result<(), CommandError> {
+    pub(crate) fn insert(&mut self, number: u32, object: T) -> Result {
         require(number < self.limit)?;
         let index = number as usize;
         if index >= self.slots.len() {
@@ -57,10 +57,8 @@ impl<T> Table<T> {
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, number: u32) -> Result<Box<T>, CommandError> {
-        self.slots
-            .get_mut(number as usize)
-            .and_then(Option::take)
-            .ok_or(CommandError::Missing)
+    pub(crate) fn remove(&mut self, number: u32) -> Result<Box<T>> {
+        let slot = self.slots.get_mut(number as usize);
+        slot.and_then(Option::take).ok_or(CommandError::Missing)
     }
 }

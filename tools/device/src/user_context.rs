@@ -14,7 +14,7 @@ use ferrule_hw::regs::{
     KERNEL_COMPLETION_PAGE, KERNEL_FIRST_PAGE, KERNEL_RECEIVE_PAGE, KERNEL_SEND_PAGE,
 };
 
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// The size of the register BAR, in bytes.
 pub const REGISTER_BAR_SIZE: usize = 16 << 20;
@@ -64,7 +64,7 @@ impl UserContexts {
     }
 
     /// Sets the page size. That would move the pages of existing contexts, so there must be none.
-    pub(crate) fn set_page_shift(&mut self, page_shift: u8) -> Result<(), CommandError> {
+    pub(crate) fn set_page_shift(&mut self, page_shift: u8) -> Result {
         require(PAGE_SHIFTS.contains(&page_shift))?;
         if page_shift != self.page_shift {
             if self.queues.iter().any(Option::is_some) {
@@ -85,10 +85,8 @@ impl UserContexts {
             DoorbellType::Completion,
             DoorbellType::Receive,
         ];
-        let (context, purpose) = (
-            index / PAGES_EACH,
-            purposes[usize::from(index % PAGES_EACH)],
-        );
+        let context = index / PAGES_EACH;
+        let purpose = purposes[usize::from(index % PAGES_EACH)];
         (usize::from(context) < self.queues.len()).then_some((context, purpose))
     }
 
@@ -111,7 +109,7 @@ impl UserContexts {
         Some((QueueOwner::Kernel, purpose))
     }
 
-    pub(crate) fn allocate(&mut self) -> Result<Doorbells, CommandError> {
+    pub(crate) fn allocate(&mut self) -> Result<Doorbells> {
         let free = (0..)
             .zip(&self.queues)
             .filter(|(_, queues)| queues.is_none());
@@ -128,7 +126,7 @@ impl UserContexts {
         })
     }
 
-    pub(crate) fn free(&mut self, command: &FreeDoorbells) -> Result<(), CommandError> {
+    pub(crate) fn free(&mut self, command: &FreeDoorbells) -> Result {
         let pages = [command.send, command.receive, command.completion];
         let owner = self.owner(pages.into_iter().flatten())?;
         let queues = self.queues_of(owner).ok_or(CommandError::Invalid)?;
@@ -143,7 +141,7 @@ impl UserContexts {
     pub(crate) fn owner(
         &self,
         pages: impl IntoIterator<Item = DoorbellPage>,
-    ) -> Result<QueueOwner, CommandError> {
+    ) -> Result<QueueOwner> {
         let mut owner = QueueOwner::Kernel;
         for page in pages {
             let (context, _) = self.classify_user_page(page).ok_or(CommandError::Invalid)?;

@@ -5,7 +5,6 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use ferrule_hw::DmaAddress;
-use ferrule_hw::cmd::CommandError;
 use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::extended::{self, CreateExtendedQp, Format, SUPPRESSION_OFFSET};
 use ferrule_hw::ring::BLOCK_WORDS;
@@ -14,7 +13,7 @@ use ferrule_hw::sqe::ScatterList;
 
 use crate::dma::{Dma, Fault};
 use crate::page_table::Ring;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// The number of words in the longest WQE.
 const MAX_WORDS: usize = BLOCK_WORDS << CreateExtendedQp::MAX_ORDER;
@@ -73,12 +72,7 @@ pub(crate) struct WorkQueue {
 
 impl WorkQueue {
     /// Creates an empty queue. The `ring` must have from one to `2^max_log2` slots.
-    pub(crate) fn new(
-        ring: Ring,
-        order: u8,
-        max_log2: u8,
-        record: DmaAddress,
-    ) -> Result<Self, CommandError> {
+    pub(crate) fn new(ring: Ring, order: u8, max_log2: u8, record: DmaAddress) -> Result<Self> {
         let slots = ring.depth.log2().checked_sub(order);
         require(slots.is_some_and(|log2| log2 <= max_log2) && record.0 % 8 == 0)?;
         require(order <= CreateExtendedQp::MAX_ORDER)?;
@@ -161,7 +155,7 @@ impl WorkQueue {
     }
 
     /// Returns this queue on another `ring`, if the posted WQEs fit there.
-    pub(crate) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self, CommandError> {
+    pub(crate) fn moved(self, ring: Ring, max_log2: u8) -> Result<Self> {
         let empty = Self::new(ring, self.order, max_log2, self.record)?;
         require(u32::from(self.available()) <= empty.capacity())?;
         Ok(Self { ring, ..self })

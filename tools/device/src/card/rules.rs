@@ -12,6 +12,7 @@ use super::history::{Doorbell, DoorbellKind, History, RequestedState};
 use crate::dma::Dma;
 use crate::resources::Resources;
 use crate::variation::Variation;
+use RuleViolation::*;
 
 /// Something that a driver or a provider has done, and that no reference implementation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,28 +71,18 @@ pub(crate) fn check_doorbell(
 ) -> Result<(), RuleViolation> {
     let qp = |work: WorkDoorbell| {
         let qp = history.qps.get(&work.qpn);
-        (qp.filter(|qp| qp.owner == doorbell.owner)).ok_or(RuleViolation::WrongPage)
+        (qp.filter(|qp| qp.owner == doorbell.owner)).ok_or(WrongPage)
     };
     // Kernel drivers ring at the start of a page, and providers at an offset that depends on the
     // queue's number.
-    let at = |place| {
-        require(
-            [0, place].contains(&doorbell.offset),
-            RuleViolation::WrongOffset,
-        )
-    };
+    let at = |place| require([0, place].contains(&doorbell.offset), WrongOffset);
     // The record may already hold a later doorbell, but every doorbell has the queue's number in
     // its upper half.
-    let recorded = |address| {
-        require(
-            record(memory, address) >> 32 != 0,
-            RuleViolation::MissingRecord,
-        )
-    };
+    let recorded = |address| require(record(memory, address) >> 32 != 0, MissingRecord);
     match doorbell.kind {
         DoorbellKind::Send(work) => {
             recorded(qp(work)?.created.send.record)?;
-            require(doorbell.offset % 128 == 0, RuleViolation::WrongOffset)
+            require(doorbell.offset % 128 == 0, WrongOffset)
         }
         DoorbellKind::Receive(work) => {
             let qp = qp(work)?;
@@ -99,19 +90,19 @@ pub(crate) fn check_doorbell(
             at(doorbell::receive_offset(work.qpn))?;
             let restarts = qp.may_restart && work.producer == 1;
             let is_next = work.producer == qp.receives.wrapping_add(1);
-            require(is_next || restarts, RuleViolation::SkippedReceiveDoorbell)
+            require(is_next || restarts, SkippedReceiveDoorbell)
         }
         DoorbellKind::Completion(arm) => {
             // The reference implementations set the arm bit in every CQ doorbell, so a doorbell
             // without it was meant for an RQ.
             let cq = (history.cqs.get(&arm.cqn)).filter(|cq| cq.owner == doorbell.owner && arm.arm);
-            let cq = cq.ok_or(RuleViolation::WrongPage)?;
+            let cq = cq.ok_or(WrongPage)?;
             recorded(cq.created.record)?;
             at(doorbell::completion_offset(arm.cqn))?;
-            require(arm.sequence == cq.sequence, RuleViolation::WrongSequence)
+            require(arm.sequence == cq.sequence, WrongSequence)
         }
         DoorbellKind::Register(_) => Ok(()),
-        DoorbellKind::Nowhere => Err(RuleViolation::WrongPage),
+        DoorbellKind::Nowhere => Err(WrongPage),
     }
 }
 
@@ -119,10 +110,7 @@ pub(crate) fn check_doorbell(
 /// because a provider can write it only after the command that creates the CQ.
 fn check_records(qp: &CreateQp, history: &History, memory: &impl Dma) -> Result<(), RuleViolation> {
     [qp.send, qp.receive].iter().try_for_each(|ring| {
-        require(
-            record(memory, ring.record) == 0,
-            RuleViolation::WrongFirstRecord,
-        )?;
+        require(record(memory, ring.record) == 0, WrongFirstRecord)?;
         let Some(cq) = history.cqs.get(&ring.cqn) else {
             return Ok(());
         };
@@ -132,7 +120,7 @@ fn check_records(qp: &CreateQp, history: &History, memory: &impl Dma) -> Result<
         // The kernel's erdma driver, and providers before rdma-core 65, leave a new CQ's record
         // zero.
         let is_new = [[0], CompletionDoorbell::before_first(ring.cqn).encode()].contains(&[word]);
-        require(is_armed || is_new, RuleViolation::WrongFirstRecord)
+        require(is_armed || is_new, WrongFirstRecord)
     })
 }
 
@@ -145,7 +133,7 @@ fn check_tag(key: Key, history: &History, resources: &Resources) -> Result<(), R
     let is_first = history.fast_regions.get(&key.index()) == Some(&key.tag());
     let current = resources.mrs.tag(key.index());
     let is_current = current.is_none_or(|tag| key.tag().wrapping_sub(tag) <= 1);
-    require(!is_first || is_current, RuleViolation::StaleTag)
+    require(!is_first || is_current, StaleTag)
 }
 
 pub(crate) fn check_command(
@@ -156,18 +144,17 @@ pub(crate) fn check_command(
 ) -> Result<(), RuleViolation> {
     let state = |qpn| history.qps.get(qpn).map(|qp| qp.state);
     match command {
-        _ if command.is_extension() => Err(RuleViolation::UnknownCommand),
+        _ if command.is_extension() => Err(UnknownCommand),
         Command::QueryDevice(_) | Command::CreateEq(_) | Command::DestroyEq(_) => Ok(()),
-        _ if !history.has_queried_device => Err(RuleViolation::EarlyCommand),
+        _ if !history.has_queried_device => Err(EarlyCommand),
         Command::ConfigureDevice(_) | Command::AllocDoorbells(_)
             if resources.variations.has(Variation::NoExtendDb) =>
         {
-            Err(RuleViolation::NoExtendDb)
+            Err(NoExtendDb)
         }
-        Command::AllocDoorbells(_) => require(
-            history.has_configured_device,
-            RuleViolation::EarlyDoorbellAllocation,
-        ),
+        Command::AllocDoorbells(_) => {
+            require(history.has_configured_device, EarlyDoorbellAllocation)
+        }
         Command::CreateQp(qp) => check_records(qp, history, memory),
         Command::ModifyIwarpQp(change) => {
             let is_connected =
@@ -177,13 +164,13 @@ pub(crate) fn check_command(
                 IwarpState::Closing | IwarpState::Terminate => is_connected,
                 IwarpState::ReadyToSend | IwarpState::Error => true,
             };
-            require(is_known, RuleViolation::WrongIwarpState)
+            require(is_known, WrongIwarpState)
         }
         Command::DestroyQp(qp) => match state(&qp.qpn) {
             None
             | Some(RequestedState::Roce(QpState::Error))
             | Some(RequestedState::Iwarp(IwarpState::Error | IwarpState::Terminate)) => Ok(()),
-            Some(_) => Err(RuleViolation::ActiveQpDestroyed),
+            Some(_) => Err(ActiveQpDestroyed),
         },
         Command::DeregisterRegion(region) => check_tag(region.key, history, resources),
         _ => Ok(()),

@@ -4,7 +4,6 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::CommandError;
 use ferrule_hw::doorbell::CompletionDoorbell;
 use ferrule_hw::extended::{Format, ModerateCq};
 
@@ -12,7 +11,7 @@ use super::Cq;
 use super::adaptive::AdaptiveModeration;
 use crate::dma::Dma;
 use crate::eq::{Event, EventQueues, EventSource};
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// A CQ doorbell has only these bits of the consumer index.
 const INDEX_MASK: u32 = (1 << 24) - 1;
@@ -109,7 +108,7 @@ impl Cq {
         command: &ModerateCq,
         memory: &impl Dma,
         events: &mut EventQueues,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         require(self.format == Format::Extended)?;
         self.notifier.adaptive = None;
         self.notifier.count = command.count.into();

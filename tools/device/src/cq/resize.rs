@@ -14,7 +14,7 @@ use ferrule_hw::ring::BLOCK_WORDS;
 use super::Cq;
 use super::ring_of;
 use crate::dma::Dma;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// The most CQEs that are copied in one round.
 const BUDGET: u32 = 1024;
@@ -29,11 +29,7 @@ pub(super) struct ResizeProgress {
 
 impl Cq {
     /// Copies some CQEs to `ring`. While this returns `Pending`, call it again with the same ring.
-    pub(crate) fn resize(
-        &mut self,
-        ring: &PagedRing,
-        memory: &impl Dma,
-    ) -> Result<Poll<()>, CommandError> {
+    pub(crate) fn resize(&mut self, ring: &PagedRing, memory: &impl Dma) -> Result<Poll<()>> {
         let progress = self.resizing.take();
         require(self.format == Format::Extended)?;
         let ring = ring_of(ring)?;

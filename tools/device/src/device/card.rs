@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::Device;
 use super::commands::CommandResult;
-use crate::card::{Card, Doorbell, RuleViolation, Trace, check_command, check_doorbell};
+use crate::card::{Doorbell, RuleViolation, Trace, check_command, check_doorbell};
 use crate::dma::Dma;
 
 impl Device {
@@ -34,13 +34,9 @@ impl Device {
 
     /// Traces the write of a `value` to a register, or a read if there is no value.
     pub(super) fn trace_register(&self, offset: usize, value: Option<u32>) {
-        if let Some(Card {
-            trace: Some(trace),
-            history,
-            ..
-        }) = self.card.as_deref()
-        {
-            trace.register(offset, value, history);
+        let Some(card) = &self.card else { return };
+        if let Some(trace) = &card.trace {
+            trace.register(offset, value, &card.history);
         }
     }
 

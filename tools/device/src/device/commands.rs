@@ -16,13 +16,13 @@ use super::Device;
 use crate::card::RuleViolation;
 use crate::dma::Dma;
 use crate::limits::{CAPABILITIES, FIRMWARE_VERSION, LIMITS, path_mtu};
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::srq::Srq;
 use crate::variation::Variation;
 
 /// The data or the error code for a command's reply, or `Pending` if the command needs another
 /// round.
-pub(super) type CommandResult = Result<Poll<[u64; 2]>, CommandError>;
+pub(super) type CommandResult = Result<Poll<[u64; 2]>>;
 
 /// The most commands that a device runs in one round.
 const BUDGET: usize = 8;
@@ -55,10 +55,8 @@ impl Device {
                     return;
                 }
                 Err(refusal) => {
-                    debug!(
-                        "{}: refused as {refusal:?}: {command:x?}",
-                        resources.port.mac
-                    );
+                    let mac = resources.port.mac;
+                    debug!("{mac}: refused as {refusal:?}: {command:x?}");
                     (refusal as u8, [0; 2])
                 }
             };
@@ -122,12 +120,8 @@ impl Device {
             }
             Command::Enable(Enable { features }) => {
                 // A device that announces no extensions does not know this command.
-                require(
-                    self.config
-                        .profile
-                        .announcement()
-                        .is_some_and(|offer| features & !offer.features == 0),
-                )?;
+                let offer = self.config.profile.announcement();
+                require(offer.is_some_and(|offer| features & !offer.features == 0))?;
                 self.features |= features;
                 resources.events.suppression = self.features & FEATURE_EQ_DB_SUPPRESSION != 0;
             }
@@ -151,18 +145,12 @@ impl Device {
             }
             Command::CreateExtendedCq(cq) => self.create_cq(&cq.base, Some(cq))?,
             Command::ResizeCq(change) => {
-                let progress = resources
-                    .cqs
-                    .find(change.cqn.0)?
-                    .resize(&change.ring, memory)?;
-                return Ok(progress.map(|()| [0; 2]));
+                let cq = resources.cqs.find(change.cqn.0)?;
+                return Ok(cq.resize(&change.ring, memory)?.map(|()| [0; 2]));
             }
             Command::ModerateCq(change) => {
-                (resources.cqs.find(change.cqn.0)?).moderate(
-                    change,
-                    memory,
-                    &mut resources.events,
-                )?;
+                let cq = resources.cqs.find(change.cqn.0)?;
+                cq.moderate(change, memory, &mut resources.events)?;
             }
             Command::RegisterExtendedRegion(region) => {
                 resources.mrs.register(&region.base, region.access)?;
@@ -197,7 +185,7 @@ impl Device {
     }
 }
 
-fn write_stats(words: &[u64], buffer: &GetStats, memory: &impl Dma) -> Result<(), CommandError> {
+fn write_stats(words: &[u64], buffer: &GetStats, memory: &impl Dma) -> Result {
     require(buffer.length as usize >= size_of_val(words))?;
     // The words are written one by one, because the buffer may cross a page boundary.
     for (offset, word) in (0..).step_by(size_of::<u64>()).zip(words) {

@@ -5,7 +5,7 @@
 use std::net::Ipv4Addr;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{CommandError, IwarpState, ModifyIwarpQp};
+use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp};
 use ferrule_hw::extended::ConnectIwarpQp;
 use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::iwarp::{Cause, Endpoint, Output, ReceiveOutcome, Segment, Terminate};
@@ -16,6 +16,7 @@ use crate::dma::Dma;
 use crate::payload::Payload;
 use crate::port::count;
 use crate::qp::{FetchedSendWqe, QpContext};
+use crate::refusal::Result;
 use crate::resources::ConnectionEvent;
 
 /// The layer number of MPA in a Terminate message. Its only error here is a wrong CRC (RFC 5044,
@@ -23,11 +24,7 @@ use crate::resources::ConnectionEvent;
 const MPA: u8 = 2;
 
 impl Device {
-    pub(super) fn modify_iwarp_qp(
-        &mut self,
-        change: &ModifyIwarpQp,
-        memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    pub(super) fn modify_iwarp_qp(&mut self, change: &ModifyIwarpQp, memory: &impl Dma) -> Result {
         if change.state != IwarpState::ReadyToSend {
             (self.qps.find(change.qpn.0)?).enter(change.state, &mut self.resources, memory)?;
             self.scheduler.wake(change.qpn);
@@ -49,11 +46,7 @@ impl Device {
         self.connect_qp(&handover, memory)
     }
 
-    pub(super) fn connect_qp(
-        &mut self,
-        handover: &ConnectIwarpQp,
-        memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    pub(super) fn connect_qp(&mut self, handover: &ConnectIwarpQp, memory: &impl Dma) -> Result {
         (self.qps.find(handover.qpn.0)?).connect(handover, &mut self.resources, memory)?;
         self.scheduler.wake(handover.qpn);
         Ok(())

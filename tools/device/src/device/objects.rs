@@ -16,14 +16,14 @@ use crate::dma::Dma;
 use crate::eq::{ASYNC_EQ, EventSource};
 use crate::mr::QpSerial;
 use crate::qp::{Qp, QpOrigin};
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 impl Device {
     pub(super) fn create_cq(
         &mut self,
         command: &CreateCq,
         extension: Option<&CreateExtendedCq>,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         let owner = self.contexts.owner(command.doorbell)?;
         let cq = Cq::create(command, extension, owner, &self.resources.events)?;
         self.resources.cqs.insert(command.cqn.0, cq)?;
@@ -31,7 +31,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result<(), CommandError> {
+    pub(super) fn destroy_cq(&mut self, cqn: Cqn) -> Result {
         if !self.resources.cqs.find(cqn.0)?.users.is_empty() {
             return Err(CommandError::Busy);
         }
@@ -47,12 +47,9 @@ impl Device {
         &mut self,
         command: &CreateQp,
         extension: Option<&CreateExtendedQp>,
-    ) -> Result<(), CommandError> {
-        let pages = command
-            .doorbells
-            .into_iter()
-            .flat_map(|pages| [pages.send, pages.receive]);
-        let owner = self.contexts.owner(pages)?;
+    ) -> Result {
+        let pages = command.doorbells.map(|pages| [pages.send, pages.receive]);
+        let owner = self.contexts.owner(pages.into_iter().flatten())?;
         let serial = QpSerial(self.qps_created);
         let state = match (self.config.protocol, command.service) {
             (Protocol::RoceV2, _) => QpState::Reset,
@@ -81,7 +78,7 @@ impl Device {
         change: &ModifyQp,
         extension: Option<&ModifyExtendedQp>,
         memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         let qp = self.qps.find(change.qpn.0)?;
         if let (Some(extension), Format::Base) = (extension, qp.config().format) {
             // The base interface has no SQ_DRAINED event.
@@ -92,7 +89,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &impl Dma) -> Result<(), CommandError> {
+    pub(super) fn destroy_qp(&mut self, qpn: Qpn, memory: &impl Dma) -> Result {
         let mut qp = self.qps.remove(qpn.0)?;
         let config = qp.config();
         qp.take_endpoint(&mut self.resources);
@@ -108,7 +105,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result<(), CommandError> {
+    pub(super) fn attach(&mut self, command: &AttachGroup) -> Result {
         let config = self.qps.find(command.qpn.0)?.config();
         require((config.service, config.format) == (Service::Datagram, Format::Extended))?;
         self.groups.attach(command.gid, command.qpn)

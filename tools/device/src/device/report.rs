@@ -27,19 +27,11 @@ impl Display for Device {
             writeln!(out, "  {}: {value}", name.to_string_lossy())?;
         }
         for qp in self.qps.values() {
-            let (config, state) = (qp.config(), qp.status().state);
-            write!(
-                out,
-                "  qp {}: {:?}, {state:?}",
-                config.qpn.0, config.service
-            )?;
+            let (qpn, service, state) = (qp.config().qpn, qp.config().service, qp.status().state);
+            write!(out, "  qp {}: {service:?}, {state:?}", qpn.0)?;
             if let Some((path, peer, _)) = qp.peer() {
-                write!(
-                    out,
-                    ", to qp {} at {}",
-                    peer.0,
-                    resources.port.next_hop(path)
-                )?;
+                let next_hop = resources.port.next_hop(path);
+                write!(out, ", to qp {} at {next_hop}", peer.0)?;
             }
             writeln!(out)?;
         }

@@ -118,6 +118,12 @@ impl Device {
 
     /// Counts a frame from the wire that could not be decoded.
     pub fn discard(&mut self, defect: DecodeError) {
-        self.resources.port.count_defect(defect);
+        let port = &mut self.resources.port;
+        let counter = match defect {
+            DecodeError::Malformed => &mut port.counters.malformed_frames,
+            DecodeError::Crc => &mut port.counters.crc_errors,
+            DecodeError::Partition => &mut port.stats.rx_drops,
+        };
+        count(counter, 1);
     }
 }

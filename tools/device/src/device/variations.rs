@@ -5,7 +5,7 @@
 use std::task::Poll;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{Capabilities, Command, CommandError, IwarpState, QpState};
+use ferrule_hw::cmd::{Command, CommandError, IwarpState, QpState};
 use ferrule_hw::extended::Side;
 
 use super::Device;
@@ -47,14 +47,9 @@ impl Device {
         let (has, answer) = (|one| variations.has(one), |data| Ok(Poll::Ready(data)));
         match (command, variation_state.shared_doorbells) {
             (Command::QueryDevice(_), _) if has(Variation::NoExtendDb) => {
-                let context_doorbells = false;
-                return answer(
-                    Capabilities {
-                        context_doorbells,
-                        ..CAPABILITIES
-                    }
-                    .encode(),
-                );
+                let mut capabilities = CAPABILITIES;
+                capabilities.context_doorbells = false;
+                return answer(capabilities.encode());
             }
             (Command::ConfigureDevice(_) | Command::AllocDoorbells(_), _)
                 if has(Variation::NoExtendDb) =>
@@ -65,9 +60,8 @@ impl Device {
             (Command::FreeDoorbells(_), Some(_)) => return answer([0; 2]),
             _ => {}
         }
-        let kept = self
-            .destroyed_by(command)
-            .filter(|_| has(Variation::RefusedDestroy));
+        let destroyed = self.destroyed_by(command);
+        let kept = destroyed.filter(|_| has(Variation::RefusedDestroy));
         let kept = kept.map(|number| (command.name(), number));
         if let Some(refusals) =
             kept.map(|object| variation_state.refusals.entry(object).or_default())
@@ -104,13 +98,9 @@ impl Device {
 
     fn raise_unknown_events(&mut self, qpn: Qpn, memory: &impl Dma) {
         if self.resources.variations.has(Variation::UnknownEvents) {
+            let event = Event::Unknown(UNKNOWN_EVENT);
             for source in [NO_QP, qpn].map(EventSource::Qp) {
-                (self.resources.events).post(
-                    memory,
-                    ASYNC_EQ,
-                    source,
-                    Event::Unknown(UNKNOWN_EVENT),
-                );
+                self.resources.events.post(memory, ASYNC_EQ, source, event);
             }
         }
     }

@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
 use ferrule_hw::extended::MinMax;
+use ferrule_hw::sqe::Remote;
 use ferrule_hw::{Access, DmaAddress, Key, Sge};
 use ferrule_transport::{AccessError, Atomic, Flush, Payload as _};
 use vm_memory::VolatileMemory;
@@ -160,7 +161,7 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     /// guest's CPUs too.
     fn with_word<T>(
         &self,
-        (key, address): (Key, u64),
+        Remote { key, address }: Remote,
         right: Access,
         apply: impl FnOnce(&AtomicU64) -> T,
     ) -> Result<T, AccessError> {
@@ -177,13 +178,8 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     }
 
     /// Executes a peer's atomic request, and returns the word's original value.
-    pub(crate) fn atomic(
-        &self,
-        key: Key,
-        address: u64,
-        atomic: Atomic,
-    ) -> Result<u64, AccessError> {
-        self.with_word((key, address), Access::REMOTE_ATOMIC, |word| match atomic {
+    pub(crate) fn atomic(&self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
+        self.with_word(word, Access::REMOTE_ATOMIC, |word| match atomic {
             Atomic::FetchAdd(add) => word.fetch_add(add, SeqCst),
             Atomic::CompareSwap { compare, swap } => {
                 let (Ok(original) | Err(original)) =
@@ -196,25 +192,19 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
     /// Executes a chain's MAX or MIN on a local word, and returns its original value.
     pub(crate) fn min_max(
         &self,
-        key: Key,
-        address: u64,
+        word: Remote,
         extreme: MinMax,
         value: u64,
     ) -> Result<u64, AccessError> {
-        self.with_word((key, address), Access::LOCAL_WRITE, |word| match extreme {
+        self.with_word(word, Access::LOCAL_WRITE, |word| match extreme {
             MinMax::Max => word.fetch_max(value, SeqCst),
             MinMax::Min => word.fetch_min(value, SeqCst),
         })
     }
 
     /// Executes a peer's ATOMIC WRITE of a little-endian word.
-    pub(crate) fn atomic_write(
-        &self,
-        key: Key,
-        address: u64,
-        value: u64,
-    ) -> Result<(), AccessError> {
-        self.with_word((key, address), Access::REMOTE_WRITE, |word| {
+    pub(crate) fn atomic_write(&self, word: Remote, value: u64) -> Result<(), AccessError> {
+        self.with_word(word, Access::REMOTE_WRITE, |word| {
             word.store(value.to_le(), SeqCst);
         })
     }

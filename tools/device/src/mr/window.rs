@@ -3,12 +3,12 @@
 //! Memory windows (MWs; section 10.6.7.2). Their keys are in the same table as those of MRs.
 
 use ferrule_hw::Access;
-use ferrule_hw::cmd::CommandError;
 use ferrule_hw::extended::{AllocWindow, MwType};
 use ferrule_hw::sqe::MwBind;
 use ferrule_transport::AccessError;
 
 use super::{Accessor, Mr, MrKind, MrRange, MrTable, QpSerial};
+use crate::refusal::Result;
 
 /// The part of an MR that an MW is bound to.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ impl MwBinding {
 }
 
 impl MrTable {
-    pub(crate) fn allocate_window(&mut self, command: &AllocWindow) -> Result<(), CommandError> {
+    pub(crate) fn allocate_window(&mut self, command: &AllocWindow) -> Result {
         let window = Mr {
             tag: command.key.tag(),
             pdn: command.pdn,
@@ -72,11 +72,8 @@ impl MrTable {
     /// replaced.
     pub(super) fn count_binding(&mut self, bound: Option<MwBinding>, change: i32) {
         let Some(bound) = bound else { return };
-        match self
-            .table
-            .get_mut(bound.region)
-            .map(|region| &mut region.kind)
-        {
+        let region = self.table.get_mut(bound.region);
+        match region.map(|region| &mut region.kind) {
             Some(MrKind::Normal {
                 generation,
                 bound_mws,

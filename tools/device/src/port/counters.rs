@@ -3,7 +3,7 @@
 //! What a packet adds to the port's counters, whichever link carries it.
 
 use ferrule_transport::Mac;
-use ferrule_transport::roce::{DecodeError, Ecn};
+use ferrule_transport::roce::Ecn;
 use ferrule_transport::{Body, Nak, Payload as _, Response, RetransmitStats, Syndrome};
 
 use super::{Port, count};
@@ -60,15 +60,6 @@ impl Port {
             &mut counters.cnps_received,
         ];
         count_signal(frame.packet.header.body, signals);
-    }
-
-    pub(crate) fn count_defect(&mut self, defect: DecodeError) {
-        let counter = match defect {
-            DecodeError::Malformed => &mut self.counters.malformed_frames,
-            DecodeError::Crc => &mut self.counters.crc_errors,
-            DecodeError::Partition => &mut self.stats.rx_drops,
-        };
-        count(counter, 1);
     }
 
     pub(crate) fn count_recovery(&mut self, tally: RetransmitStats) {

@@ -13,17 +13,17 @@ use ferrule_transport::{
 };
 
 use crate::limits::{ACK_TIMEOUT, RETRIES, RNR_RETRIES, RNR_TIMER, WINDOW};
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 
 /// Refuses attributes that are beyond the device's limits. `port` is the port's active MTU.
-pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result<(), CommandError> {
+pub(super) fn check(attributes: &ConnectionAttributes, port: Mtu) -> Result {
     require(attributes.outgoing_reads.max(attributes.incoming_reads) <= Some(MAX_READS))?;
     path_mtu(attributes, port).map(drop)
 }
 
 /// Returns the path MTU. It may exceed the port's MTU, as it does when rdma_cm connects to a port
 /// with a larger one. Whether such frames arrive then depends on the network.
-pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu, CommandError> {
+pub(super) fn path_mtu(attributes: &ConnectionAttributes, port: Mtu) -> Result<Mtu> {
     let bytes = attributes.path_mtu.map_or(port.bytes(), |code| 128 << code);
     (Mtu::at_most(bytes).filter(|mtu| mtu.bytes() == bytes)).ok_or(CommandError::Invalid)
 }
@@ -53,16 +53,15 @@ pub(super) fn permissions(attributes: &ConnectionAttributes) -> Permissions {
     })
 }
 
+/// Configures the requester that shares its service, peer and MTU with the responder `own`.
 pub(super) fn requester(
     attributes: &ConnectionAttributes,
-    service: Service,
-    peer: Qpn,
-    mtu: Mtu,
+    own: ResponderConfig,
 ) -> RequesterConfig {
     RequesterConfig {
-        service,
-        peer,
-        mtu,
+        service: own.service,
+        peer: own.peer,
+        mtu: own.mtu,
         timeout: attributes.timeout.map_or(ACK_TIMEOUT, AckTimeout::new),
         retries: attributes.retries.unwrap_or(RETRIES),
         rnr_retries: match attributes.rnr_retries {

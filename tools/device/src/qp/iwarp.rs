@@ -19,7 +19,7 @@ use super::{Qp, Transport};
 use crate::dma::Dma;
 use crate::payload::Payload;
 use crate::port::count;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::resources::{ConnectionEvent, Resources};
 
 impl<'m, M: Dma> Host<FetchedSendWqe> for QpContext<'_, 'm, M> {
@@ -41,7 +41,7 @@ impl Qp {
         state: IwarpState,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         use IwarpState::{Closing, Error, Idle, ReadyToReceive, Terminate};
         match (self.state, state) {
             (QpState::Reset | QpState::Init, Idle | ReadyToReceive) => {
@@ -63,7 +63,7 @@ impl Qp {
         handover: &ConnectIwarpQp,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         if !matches!(self.state, QpState::Reset | QpState::Init) {
             return Err(CommandError::State);
         }

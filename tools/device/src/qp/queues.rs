@@ -11,7 +11,7 @@ use super::config::{QpConfig, QpOrigin};
 use crate::limits::{CAPABILITIES, LOG2_SHORT_RING};
 use crate::mr::{Accessor, MemoryView};
 use crate::page_table::Ring;
-use crate::refusal::require;
+use crate::refusal::{Result, require};
 use crate::resources::Resources;
 use crate::srq::Srq;
 use crate::table::Table;
@@ -36,7 +36,7 @@ impl Queues {
         extension: Option<&CreateExtendedQp>,
         origin: QpOrigin,
         srqs: &Table<Srq>,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let (format, send_order, receive_order, srqn) = match extension {
             None => {
                 require(command.service != Service::Unreliable)?;

@@ -7,7 +7,7 @@ use ferrule_hw::cmd::Network;
 use ferrule_hw::cqe::{self, Completion, Opcode, Source, Status};
 use ferrule_hw::extended::Format;
 use ferrule_hw::limits::GRH_SIZE;
-use ferrule_hw::{Access, Key, Qpn, Sge};
+use ferrule_hw::{Access, Key, Qpn, Sge, sqe};
 use ferrule_transport::datagram::Accepted;
 use ferrule_transport::{
     AccessError, AccessKind, Atomic, Flush, ImmOrInv, Payload as _, ReceiveError, RecvKind, Remote,
@@ -53,12 +53,8 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     }
 
     fn report(&mut self, completion: Completion, solicited: bool) {
-        (self.resources).complete(
-            self.memory,
-            self.queues.config.receive_cqn,
-            completion,
-            solicited,
-        );
+        let cqn = self.queues.config.receive_cqn;
+        (self.resources).complete(self.memory, cqn, completion, solicited);
     }
 
     /// Flushes the current WQE or else the RQ's next one, and returns whether there was either.
@@ -138,6 +134,11 @@ fn range(RemoteRange { start, length }: RemoteRange) -> Sge {
     }
 }
 
+fn remote(Remote { key, address }: Remote) -> sqe::Remote {
+    let key = Key(key.0);
+    sqe::Remote { key, address }
+}
+
 impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     type Payload = Payload<'m>;
 
@@ -147,10 +148,8 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
         let buffers = self.buffers(offset.saturating_add(payload.length()))?;
-        let view = self
-            .resources
-            .mrs
-            .view(self.queues.receive_accessor, self.memory);
+        let accessor = self.queues.receive_accessor;
+        let view = self.resources.mrs.view(accessor, self.memory);
         // Only the bytes that are written are checked. Programs post SGEs that reach past their MR,
         // and other devices accept those.
         view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
@@ -212,11 +211,11 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     }
 
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
-        self.view().atomic(Key(word.key.0), word.address, atomic)
+        self.view().atomic(remote(word), atomic)
     }
 
     fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), AccessError> {
-        (self.view()).atomic_write(Key(word.key.0), word.address, value)
+        self.view().atomic_write(remote(word), value)
     }
 
     fn flush(&mut self, flush: Flush) -> Result<(), AccessError> {

@@ -57,18 +57,13 @@ impl Qp {
             }
             (Body::Request(request), _) => {
                 let duplicate = packet.header.psn.precedes(connection.responder.psn());
-                count(
-                    &mut resources.port.counters.duplicate_requests,
-                    duplicate.into(),
-                );
+                let counters = &mut resources.port.counters;
+                count(&mut counters.duplicate_requests, duplicate.into());
                 if duplicate && matches!(request, Request::Read(_)) {
                     connection.congestion.read_repeated();
                 }
-                connection.responder.receive(
-                    packet,
-                    frame.packets,
-                    &mut self.queues.context(resources, memory),
-                );
+                let target = &mut self.queues.context(resources, memory);
+                connection.responder.receive(packet, frame.packets, target);
             }
             (Body::Response { .. } | Body::Cnp, Some(requester)) => {
                 let (now, sender) = (resources.now, &mut self.queues.context(resources, memory));

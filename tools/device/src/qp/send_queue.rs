@@ -28,10 +28,7 @@ pub(crate) struct FetchedSendWqe {
 
 impl FetchedSendWqe {
     fn operation(&self) -> Result<&Operation, SendError> {
-        self.entry
-            .as_ref()
-            .map(|entry| &entry.operation)
-            .map_err(|error| *error)
+        Ok(&self.entry.as_ref().map_err(|error| *error)?.operation)
     }
 }
 
@@ -40,11 +37,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
     /// SQ.
     #[inline]
     fn take(&mut self, may_stall: bool) -> Option<FetchedSendWqe> {
-        let queue = self
-            .queues
-            .send
-            .as_mut()
-            .filter(|queue| queue.available() > 0)?;
+        let queue = (self.queues.send.as_mut()).filter(|queue| queue.available() > 0)?;
         let (config, memory) = (&self.queues.config, self.memory);
         let (slots, mut entry) = match config.format {
             Format::Base => read_base(queue, config.service, memory),
@@ -127,10 +120,8 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
         else {
             return Err(SendError::LocalOperation);
         };
-        let path = self
-            .resources
-            .port
-            .path(to.ahn, self.queues.config.accessor.pdn);
+        let pdn = self.queues.config.accessor.pdn;
+        let path = self.resources.port.path(to.ahn, pdn);
         let path = path.ok_or(SendError::LocalOperation)?;
         let work = datagram::WorkRequest {
             destination: transport::Qpn(to.qpn.0),
@@ -140,21 +131,13 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             solicited: entry.solicited,
         };
         let header = endpoint.send(&work, mtu)?;
-        Ok((
-            path,
-            Packet {
-                header,
-                payload: self.gather(wqe, 0, work.length)?,
-            },
-        ))
+        let payload = self.gather(wqe, 0, work.length)?;
+        Ok((path, Packet { header, payload }))
     }
 
     fn invalidate_local(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
-        (self
-            .resources
-            .mrs
-            .invalidate(self.queues.config.accessor, key))
-        .map_err(SendError::MemoryManagement)
+        let (mrs, accessor) = (&mut self.resources.mrs, self.queues.config.accessor);
+        (mrs.invalidate(accessor, key)).map_err(SendError::MemoryManagement)
     }
 
     fn control(&mut self, request: Control) -> Result<(), SendError> {
@@ -170,7 +153,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
                 value,
                 into,
             } => {
-                let kept = self.view().min_max(word.key, word.address, extreme, value);
+                let kept = self.view().min_max(word, extreme, value);
                 let original = kept.map_err(SendError::LocalProtection)?.to_le_bytes();
                 match into.length {
                     0 => Ok(()),
@@ -187,10 +170,9 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
         payload: &Payload<'_>,
         last: bool,
     ) -> Result<(), SendError> {
-        (self
-            .view()
-            .write(into, offset, Access::LOCAL_WRITE, payload, last))
-        .map_err(SendError::LocalProtection)
+        let view = self.view();
+        view.write(into, offset, Access::LOCAL_WRITE, payload, last)
+            .map_err(SendError::LocalProtection)
     }
 }
 
@@ -227,10 +209,9 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
             ));
         }
         let (mut fragments, part) = (Fragments::default(), (offset, length));
-        (self
-            .view()
-            .resolve_list(payload.sges(), part, Access::LOCAL_READ, &mut fragments))
-        .map_err(SendError::LocalProtection)?;
+        let view = self.view();
+        view.resolve_list(payload.sges(), part, Access::LOCAL_READ, &mut fragments)
+            .map_err(SendError::LocalProtection)?;
         Ok(Payload::Borrowed(fragments, length))
     }
 

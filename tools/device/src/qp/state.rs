@@ -11,6 +11,7 @@ use super::rate::Congestion;
 use super::{Connection, Qp, Transport};
 use crate::dma::Dma;
 use crate::port::check_path;
+use crate::refusal::Result;
 use crate::resources::Resources;
 use crate::user_context::QueueOwner;
 use crate::work_queue::WorkQueue;
@@ -36,7 +37,7 @@ impl Connection {
         change: &ModifyQp,
         requested: &ConnectionAttributes,
         port: Mtu,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let (path, peer) = change.path.zip(change.peer).ok_or(CommandError::Invalid)?;
         let peer = transport::Qpn(peer.0);
         let mtu = attributes::path_mtu(requested, port)?;
@@ -67,10 +68,10 @@ impl Connection {
         (from, to): (QpState, QpState),
         budget: &Budget,
     ) {
-        let (service, peer, mtu) = (self.service, self.peer, self.mtu);
+        let responder = attributes::responder(requested, self.service, self.peer, self.mtu);
         self.path = change.path.unwrap_or(self.path);
-        (self.responder).reconfigure(attributes::responder(requested, service, peer, mtu));
-        let config = attributes::requester(requested, service, peer, mtu);
+        self.responder.reconfigure(responder);
+        let config = attributes::requester(requested, responder);
         match (from, to, &mut self.requester) {
             (QpState::ReadyToReceive, QpState::ReadyToSend, place) => {
                 let psn = Psn::new(change.send_psn.unwrap_or(0));
@@ -95,7 +96,7 @@ impl Qp {
         extension: Option<&ModifyExtendedQp>,
         resources: &mut Resources,
         memory: &impl Dma,
-    ) -> Result<(), CommandError> {
+    ) -> Result {
         let (from, to) = (self.state, change.state.unwrap_or(self.state));
         if change.state.is_some() && !is_allowed(from, to) {
             return Err(CommandError::State);

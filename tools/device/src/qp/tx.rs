@@ -8,11 +8,18 @@ use ferrule_hw::cmd::QpState;
 use ferrule_hw::eqe::EventKind;
 use ferrule_transport::{Body, Header, Packet, Payload as _, Progress, Psn, SendQueue, Service};
 
-use super::{Qp, Transport};
+use super::{Connection, Qp, Transport};
 use crate::dma::Dma;
 use crate::frame::Step;
 use crate::payload::Payload;
+use crate::port::Port;
 use crate::resources::Resources;
+
+impl Connection {
+    fn frame<'m>(&self, packet: Packet<Payload<'m>>, port: &Port) -> Step<'m> {
+        port.frame(&self.path, packet, self.mtu)
+    }
+}
 
 impl Qp {
     pub(crate) fn transmit<'m>(
@@ -65,23 +72,17 @@ impl Qp {
             return Step::Idle;
         };
         let now = resources.now;
-        let progress = requester.transmit(
-            now,
-            max_packets,
-            &mut self.queues.context(resources, memory),
-        );
-        resources
-            .port
-            .count_recovery(requester.take_retransmit_stats());
+        let queue = &mut self.queues.context(resources, memory);
+        let progress = requester.transmit(now, max_packets, queue);
+        let stats = requester.take_retransmit_stats();
+        resources.port.count_recovery(stats);
         match progress {
             Progress::Packet(mut packet) => {
                 // Under the rate limit, the next packet may leave only after the ACK timeout has
                 // expired.
                 packet.header.ack_request |= connection.service == Service::Reliable
                     && self.rate_limiter.is_emptied_by(packet.payload.length());
-                resources
-                    .port
-                    .frame(&connection.path, packet, connection.mtu)
+                connection.frame(packet, &resources.port)
             }
             _ if requester.has_failed() => {
                 self.fail_sending(resources, memory);
@@ -115,11 +116,7 @@ impl Qp {
                 body: Body::Cnp,
             };
             let payload = Payload::default();
-            return resources.port.frame(
-                &connection.path,
-                Packet { header, payload },
-                connection.mtu,
-            );
+            return connection.frame(Packet { header, payload }, &resources.port);
         }
         let allowed = connection.congestion.allows_reads(resources.now) && data;
         if connection.responder.has_data() {
@@ -128,15 +125,11 @@ impl Qp {
             }
             connection.congestion.read_sent(resources.now);
         }
-        let Some(packet) = connection
-            .responder
-            .transmit(max_packets, &mut self.queues.context(resources, memory))
-        else {
-            return Step::Idle;
-        };
-        resources
-            .port
-            .frame(&connection.path, packet, connection.mtu)
+        let target = &mut self.queues.context(resources, memory);
+        let packet = connection.responder.transmit(max_packets, target);
+        packet.map_or(Step::Idle, |packet| {
+            connection.frame(packet, &resources.port)
+        })
     }
 
     fn send_datagram<'m>(&mut self, resources: &mut Resources, memory: &'m impl Dma) -> Step<'m> {

@@ -36,18 +36,12 @@ fn cq_record(memory: &impl Dma, address: DmaAddress, cqn: Cqn) -> &'static str {
 }
 
 fn with_path(line: Line, path: &AddressVector) -> Line {
+    let is_dynamic = path.source_port >= 0xc000;
     line.with("network", format_args!("{:?}", path.network))
         .with("hop_limit", path.hop_limit)
         .with("traffic_class", path.traffic_class)
         .with("sl", path.service_level)
-        .with(
-            "udp_sport",
-            if path.source_port >= 0xc000 {
-                "valid"
-            } else {
-                "low"
-            },
-        )
+        .with("udp_sport", if is_dynamic { "valid" } else { "low" })
 }
 
 fn with_ring(line: Line, name: &str, ring: &WorkRing) -> Line {
@@ -107,17 +101,10 @@ impl Trace {
             (change.peer.is_some(), "DST_QPN"),
         ];
         let given = attributes.iter().filter(|(is_given, _)| *is_given);
-        let line = self.about_qp(
-            "MODIFY_QP",
-            change.qpn,
-            change.state.map(RequestedState::Roce),
-            history,
-        );
-        let line = line.with(
-            "mask",
-            Vec::from_iter(given.map(|(_, name)| *name)).join("|"),
-        );
-        change.path.iter().fold(line, with_path)
+        let mask = Vec::from_iter(given.map(|(_, name)| *name)).join("|");
+        let to = change.state.map(RequestedState::Roce);
+        let line = self.about_qp("MODIFY_QP", change.qpn, to, history);
+        change.path.iter().fold(line.with("mask", mask), with_path)
     }
 
     fn register_mr(&mut self, mr: &RegisterRegion) -> Line {
@@ -167,13 +154,11 @@ impl Trace {
             Command::DestroyCq(cq) => self.about("command/DESTROY_CQ", "cq", cq.cqn.0),
             Command::CreateQp(qp) => self.create_qp(qp),
             Command::ModifyQp(change) => self.modify_qp(change, history),
-            Command::ModifyIwarpQp(change) => (self.about_qp(
-                "MODIFY_QP",
-                change.qpn,
-                Some(RequestedState::Iwarp(change.state)),
-                history,
-            ))
-            .with("cc", change.congestion_control),
+            Command::ModifyIwarpQp(change) => {
+                let to = Some(RequestedState::Iwarp(change.state));
+                let line = self.about_qp("MODIFY_QP", change.qpn, to, history);
+                line.with("cc", change.congestion_control)
+            }
             Command::QueryQp(qp) => self.about_qp("QUERY_QP", qp.qpn, None, history),
             Command::Reflush(qp) => self.about_qp("REFLUSH", qp.qpn, None, history),
             Command::DestroyQp(qp) => self.about_qp("DESTROY_QP", qp.qpn, None, history),

@@ -88,16 +88,13 @@ impl Trace {
                     // Encoding the WQE again reveals any bits of its header that Ferrule would not
                     // set.
                     let ours = entry.encode(doorbell.qpn, index.wrapping_sub(blocks));
-                    let line = (self
-                        .about(kind, "qp", doorbell.qpn.0)
-                        .with("wqebbs", blocks))
-                    .with("signaled", entry.signaled)
-                    .with("solicited", entry.solicited)
-                    .with("fence", entry.fence)
-                    .with(
-                        "other_header_bits",
-                        format_args!("{:#x}", ours.words()[0] ^ words[0]),
-                    );
+                    let other_bits = ours.words()[0] ^ words[0];
+                    let line = (self.about(kind, "qp", doorbell.qpn.0))
+                        .with("wqebbs", blocks)
+                        .with("signaled", entry.signaled)
+                        .with("solicited", entry.solicited)
+                        .with("fence", entry.fence)
+                        .with("other_header_bits", format_args!("{other_bits:#x}"));
                     with_operands(line, &entry.operation)
                 }
                 Err(_) => self.about(format_args!("wqe/malformed/{owner}"), "qp", doorbell.qpn.0),
