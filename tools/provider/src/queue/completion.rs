@@ -94,10 +94,8 @@ impl<'ctx> NewCompletionQueue<'ctx> {
             flushing: 0,
         };
         let [record, ..] = self.record.words();
-        publish(
-            record,
-            CompletionDoorbell::before_first(reply.cqn).encode()[0],
-        );
+        let [initial] = CompletionDoorbell::before_first(reply.cqn).encode();
+        publish(record, initial);
         let offset = doorbell::completion_offset(reply.cqn);
         Ok(CompletionQueue {
             consumer: SpinLock::new(consumer, locking),

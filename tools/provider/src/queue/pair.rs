@@ -208,10 +208,8 @@ impl<'ctx> QueuePair<'ctx> {
                 self.receive.with_requests(|queue| queue.geometry()),
             ),
         };
-        Some((
-            usize::try_from(self.rings.address()).ok()? + offset,
-            geometry?,
-        ))
+        let start = usize::try_from(self.rings.address()).ok()?;
+        Some((start + offset, geometry?))
     }
 
     /// Retires the WQE that a CQE names, and returns its `wr_id`. The WQEs of a managed queue are

@@ -49,11 +49,8 @@ pub(crate) struct SharedQueue<'ctx> {
 }
 
 fn ring(geometry: Geometry, allocator: Option<Allocator>) -> Result<Pages> {
-    Pages::for_ring(
-        geometry.depth().block_bytes(),
-        allocator,
-        Resource::SharedQueue,
-    )
+    let bytes = geometry.depth().block_bytes();
+    Pages::for_ring(bytes, allocator, Resource::SharedQueue)
 }
 
 impl<'ctx> SharedQueue<'ctx> {

@@ -56,8 +56,13 @@ impl<C: Default, const N: usize> Message<C, N> {
 }
 
 /// Calls an `ibv_cmd_*` function, and converts its status to a `Result`. Each [`Message`] after the
-/// arguments is appended to them as a pointer and its size.
+/// arguments is appended to them as a pointer and its size. If none is given, a command and a reply
+/// without driver data are appended.
 macro_rules! execute {
+    ($function:ident($($argument:expr),*)) => {{
+        let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
+        execute!($function($($argument),*), command, reply)
+    }};
     ($function:ident($($argument:expr),*) $(, $message:ident)+) => {
         $crate::errno::check($crate::sys::$function(
             $($argument),* $(, $message.as_mut_ptr(), $message.size())+

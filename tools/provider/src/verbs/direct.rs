@@ -125,12 +125,9 @@ unsafe fn control(request: &sys::ferruledv_wr, context: *mut sys::ibv_context) -
         let same_device = |other: *mut sys::ibv_context| (*other).device == (*context).device;
         Ok(match request.opcode {
             sys::FERRULEDV_OP_NOOP => Control::Noop,
-            sys::FERRULEDV_OP_WAIT
-                if request
-                    .cq
-                    .as_ref()
-                    .is_some_and(|cq| same_device(cq.context)) =>
-            {
+            sys::FERRULEDV_OP_WAIT => {
+                let target = request.cq.as_ref().filter(|cq| same_device(cq.context));
+                target.ok_or(EINVAL)?;
                 let cqn = cqn(request.cq)?;
                 Control::Wait { cqn, count }
             }

@@ -30,18 +30,8 @@ pub(super) unsafe extern "C" fn register(
     iova: u64,
     access: c_int,
 ) -> *mut sys::ibv_mr {
-    let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
-    let init = |mr| {
-        // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
-        unsafe {
-            execute!(
-                ibv_cmd_reg_mr(pd, start, length, iova, access, mr),
-                command,
-                reply
-            )
-        }
-    };
-    create(init)
+    // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
+    create(|mr| unsafe { execute!(ibv_cmd_reg_mr(pd, start, length, iova, access, mr)) })
 }
 
 pub(super) unsafe extern "C" fn register_dmabuf(
@@ -78,22 +68,10 @@ pub(super) unsafe extern "C" fn reregister(
     length: usize,
     access: c_int,
 ) -> c_int {
-    let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     // SAFETY: The caller upholds the verb's contract.
     errno::status(|| unsafe {
-        execute!(
-            ibv_cmd_rereg_mr(
-                mr,
-                u32::from_ne_bytes(flags.to_ne_bytes()),
-                start,
-                length,
-                start.addr() as u64,
-                access,
-                pd
-            ),
-            command,
-            reply
-        )
+        let (flags, iova) = (u32::from_ne_bytes(flags.to_ne_bytes()), start.addr() as u64);
+        execute!(ibv_cmd_rereg_mr(mr, flags, start, length, iova, access, pd))
     })
 }
 

@@ -74,14 +74,13 @@ pub(super) unsafe extern "C" fn allocate(
     pd: *mut sys::ibv_pd,
     kind: sys::ibv_mw_type,
 ) -> *mut sys::ibv_mw {
-    let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |mw| {
         // Validate the type here, because the uverbs command truncates it to one byte.
         if !matches!(kind, sys::IBV_MW_TYPE_1 | sys::IBV_MW_TYPE_2) {
             return Err(EINVAL);
         }
         // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
-        unsafe { execute!(ibv_cmd_alloc_mw(pd, kind, mw), command, reply) }
+        unsafe { execute!(ibv_cmd_alloc_mw(pd, kind, mw)) }
     };
     errno::pointer(|| Mw::create(init))
 }

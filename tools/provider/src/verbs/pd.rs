@@ -91,11 +91,9 @@ pub(super) unsafe fn belongs(pd: *mut sys::ibv_pd, context: *mut sys::ibv_contex
 }
 
 pub(super) unsafe extern "C" fn allocate(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
-    let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
     let init = |pd| {
         // SAFETY: The caller upholds the verb's contract. The C structure is newly allocated.
-        unsafe { execute!(ibv_cmd_alloc_pd(context, pd), command, reply) }
-            .map(|()| Domain::default())
+        unsafe { execute!(ibv_cmd_alloc_pd(context, pd)) }.map(|()| Domain::default())
     };
     errno::pointer(|| Pd::create(init))
 }

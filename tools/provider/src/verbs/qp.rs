@@ -93,11 +93,8 @@ impl<'ctx> Qp<'ctx> {
     ) -> Result<Self> {
         // SAFETY: The PD is live, and its context belongs to this provider.
         let (owner, context, settings) = unsafe {
-            (
-                (*pd).context,
-                Context::of((*pd).context),
-                DomainSettings::of(pd),
-            )
+            let owner = (*pd).context;
+            (owner, Context::of(owner), DomainSettings::of(pd))
         };
         let service = service(context, attributes.qp_type)?;
         // SAFETY: A non-null CQ or SRQ is live. If it has the same context, this provider created

@@ -3,7 +3,7 @@
 //! The verbs that query the device, its port and its clock.
 
 use super::{
-    command::{Message, query_device},
+    command::{Message, execute, query_device},
     context::Context,
 };
 use crate::{
@@ -42,25 +42,20 @@ pub(super) unsafe extern "C" fn device(
     // filled in the `struct ibv_device_attr` at the start of `attributes`. A later field is written
     // only if `size` covers it.
     errno::status(|| unsafe {
+        let original = attributes.cast::<sys::ibv_device_attr>();
         let (version, []) = if size == size_of::<sys::ibv_device_attr>() {
             // Use the extended query, because the RDMA core answers the original one with the
             // limits for kernel consumers.
             let mut all = sys::ibv_device_attr_ex::default();
-            let answer = query_device(
-                context,
-                input,
-                &mut all,
-                size_of::<sys::ibv_device_attr_ex>(),
-            )?;
-            attributes
-                .cast::<sys::ibv_device_attr>()
-                .write(all.orig_attr);
+            let size = size_of_val(&all);
+            let answer = query_device(context, input, &mut all, size)?;
+            original.write(all.orig_attr);
             answer
         } else {
             query_device(context, input, attributes, size)?
         };
         let context = Context::of(context);
-        let original = &mut *attributes.cast::<sys::ibv_device_attr>();
+        let original = &mut *original;
         original.fw_ver = firmware_text(version);
         if !context.has_datagrams() {
             original.max_ah = 0;
@@ -111,15 +106,7 @@ pub(super) unsafe extern "C" fn port(
 ) -> c_int {
     let mut command = Message::new([]);
     // SAFETY: The caller upholds the verb's contract, and the command is passed with its own size.
-    unsafe {
-        sys::ibv_cmd_query_port(
-            context,
-            port,
-            attributes,
-            command.as_mut_ptr(),
-            command.size(),
-        )
-    }
+    errno::status(|| unsafe { execute!(ibv_cmd_query_port(context, port, attributes), command) })
 }
 
 #[cfg(test)]

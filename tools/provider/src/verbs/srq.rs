@@ -33,12 +33,8 @@ pub(super) unsafe extern "C" fn create(
     // SAFETY: The caller upholds the verb's contract.
     let (context, settings, requests, sges) = unsafe {
         let (requests, sges) = ((*attributes).attr.max_wr, (*attributes).attr.max_sge);
-        (
-            Context::of((*pd).context),
-            DomainSettings::of(pd),
-            requests,
-            sges,
-        )
+        let context = Context::of((*pd).context);
+        (context, DomainSettings::of(pd), requests, sges)
     };
     let init = |header| {
         let (geometry, granted) = context.limits.shared(requests, sges)?;
@@ -138,10 +134,8 @@ pub(super) unsafe extern "C" fn modify(
         if given & sys::IBV_SRQ_MAX_WR == 0 {
             return change(header, asked, mask, []);
         }
-        let (queue, context) = (
-            &SrqObject::state(header).queue,
-            Context::of((*header).context),
-        );
+        let queue = &SrqObject::state(header).queue;
+        let context = Context::of((*header).context);
         let sges = queue.geometry().sges();
         let (geometry, granted) = context.limits.shared((*attributes).max_wr, sges)?;
         asked.max_wr = granted.max_wr;

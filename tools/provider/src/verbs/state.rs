@@ -62,15 +62,8 @@ pub(super) unsafe extern "C" fn modify(
         )
     };
     let command = || {
-        let (mut command, mut reply) = (Message::new([]), Message::<_, 0>::reply());
         // SAFETY: The caller upholds the verb's contract.
-        unsafe {
-            execute!(
-                ibv_cmd_modify_qp_ex(header, attributes, mask),
-                command,
-                reply
-            )
-        }?;
+        unsafe { execute!(ibv_cmd_modify_qp_ex(header, attributes, mask)) }?;
         if let Some(qkey) = qkey {
             qp.qkey.store(qkey, Ordering::Relaxed);
         }
