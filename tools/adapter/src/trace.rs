@@ -36,10 +36,8 @@ impl TraceFile {
     pub(crate) fn write(&self, line: &str) {
         if self.failure.get().is_none() {
             if let Err(error) = (&self.file).write_all(line.as_bytes()) {
-                error!(
-                    "{}",
-                    self.failure.get_or_init(|| message(&self.path, &error))
-                );
+                let failure = self.failure.get_or_init(|| message(&self.path, &error));
+                error!("{failure}");
             }
         }
     }

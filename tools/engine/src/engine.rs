@@ -89,13 +89,8 @@ impl Engine {
                 ferrule_fabric::Protocol::Iwarp,
             ),
         };
-        let switch = Switch::new(
-            &config.stations,
-            protocol,
-            config.faults,
-            config.clock,
-            wake,
-        );
+        let (faults, clock) = (config.faults, config.clock);
+        let switch = Switch::new(&config.stations, protocol, faults, clock, wake);
         Self {
             memories: macs.map(AddressSpace::new).collect(),
             vectors: devices.iter().map(|_| Vectors::default()).collect(),

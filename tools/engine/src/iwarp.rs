@@ -78,10 +78,8 @@ impl LinkProtocol for Iwarp {
             Some(Route::Wire(wire)) => {
                 self.receive_fpdus(round, qp, wire);
                 let stream = self.tcp[qp.dev].offload.stream(wire.stream)?;
-                Some(Path::Wire(
-                    wire,
-                    mpa::max_payload(stream.segment_size()).min(MAX_PAYLOAD),
-                ))
+                let limit = mpa::max_payload(stream.segment_size()).min(MAX_PAYLOAD);
+                Some(Path::Wire(wire, limit))
             }
         }
     }

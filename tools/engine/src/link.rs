@@ -131,11 +131,8 @@ impl<P: LinkProtocol> Link<P> {
 
     /// Returns when the next timer of the switch or the protocol expires.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        (self
-            .switch_deadline
-            .into_iter()
-            .chain(self.protocol.deadline()))
-        .min()
+        let deadlines = [self.switch_deadline, self.protocol.deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Runs one round, in which each device executes a few commands and gives one QP a quantum.
@@ -160,21 +157,15 @@ impl<P: LinkProtocol> Link<P> {
     /// Gives a QP of the traffic class `class` one quantum, and then requeues it or puts it to
     /// sleep.
     fn run_qp(&mut self, round: &mut Round<'_>, qp: QpRef, class: usize) {
-        let left = match self.active_until[class + 1..]
-            .iter()
-            .any(|until| round.now < *until)
-        {
+        let higher = &self.active_until[class + 1..];
+        let left = match higher.iter().any(|until| round.now < *until) {
             true => self.protocol.short_quantum(round, qp),
             false => QUANTUM,
         };
         let mut quantum = Quantum { left, bytes: 0 };
         if let Some(mut path) = self.protocol.path(round, qp) {
-            while self
-                .protocol
-                .step(round, qp, &mut path, &mut quantum)
-                .is_continue()
-                && quantum.left > 0
-            {}
+            let mut step = |quantum: &mut _| self.protocol.step(round, qp, &mut path, quantum);
+            while step(&mut quantum).is_continue() && quantum.left > 0 {}
             match quantum.left {
                 0 => round.devices[qp.dev].wake(qp.qpn),
                 _ => round.devices[qp.dev].sleep(qp.qpn, Sleep::Idle),

@@ -140,10 +140,8 @@ impl LinkProtocol for Roce {
     /// A quantum is a single packet if this thread must both encode and decode it, which is slow.
     fn short_quantum(&self, round: &Round<'_>, qp: QpRef) -> u32 {
         let next_hop = round.devices[qp.dev].next_hop(qp.qpn);
-        match (
-            round.kind,
-            next_hop.and_then(|to| self.device_at(round, to)),
-        ) {
+        let peer = next_hop.and_then(|to| self.device_at(round, to));
+        match (round.kind, peer) {
             (LinkKind::Wire, Some(_)) => 1,
             _ => SHORT_QUANTUM,
         }

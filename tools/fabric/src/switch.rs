@@ -29,13 +29,14 @@ use forwarding::{Forwarder, Port};
 pub use steering::TcpSource;
 
 /// What is attached to a switch port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Station {
     /// A guest with an RDMA device, which shares this address with the guest's Ethernet interface.
     Device(Mac),
     /// A guest with only an Ethernet interface, which has this address.
     Plain(Mac),
     /// A link to another network, with any number of addresses behind it.
+    #[default]
     Uplink,
 }
 
@@ -119,12 +120,8 @@ impl State {
 
     /// Injects the faults into a frame from the port `from`, and delivers the frames that result.
     fn forward(&mut self, from: usize, frame: &mut [u8], offloaded: bool, now: Duration) {
-        let Self {
-            forwarder, faults, ..
-        } = self;
-        faults.inject(from, frame, offloaded, now, |from, frame| {
-            forwarder.deliver(from, frame, now)
-        });
+        let deliver = |from, frame: &[u8]| self.forwarder.deliver(from, frame, now);
+        self.faults.inject(from, frame, offloaded, now, deliver);
     }
 }
 

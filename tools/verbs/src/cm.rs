@@ -64,17 +64,9 @@ impl EventChannel {
         // SAFETY: The channel is live, and so is the event until it is acknowledged. Every ID is in
         // the port space `RDMA_PS_TCP`, so the valid member of `param` is `conn`.
         unsafe {
-            check(
-                "rdma_get_cm_event",
-                sys::rdma_get_cm_event(self.0.get(), &mut raw),
-            )?;
-            let sys::rdma_cm_event {
-                id,
-                event,
-                status,
-                param,
-                ..
-            } = *raw;
+            let status = sys::rdma_get_cm_event(self.0.get(), &mut raw);
+            check("rdma_get_cm_event", status)?;
+            let (id, event, status, param) = ((*raw).id, (*raw).event, (*raw).status, (*raw).param);
             let private_data = match param.conn.private_data.cast::<u8>() {
                 start if start.is_null() => Vec::new(),
                 start => slice::from_raw_parts(start, param.conn.private_data_len.into()).to_vec(),
@@ -98,11 +90,8 @@ impl EventChannel {
     /// Waits for the next event while a connection is being set up. A timeout or a
     /// [`CmEvent::Ended`] is returned as an error.
     pub fn next_setup_event(self: &Arc<Self>) -> io::Result<CmEvent> {
-        if poll_readable(
-            [self.as_fd()],
-            Some(Duration::from_millis(STEP_TIMEOUT.into())),
-        )? == [false]
-        {
+        let timeout = Duration::from_millis(STEP_TIMEOUT.into());
+        if poll_readable([self.as_fd()], Some(timeout))? == [false] {
             let message = format!("the peer did not answer in {} s", STEP_TIMEOUT / 1000);
             return Err(io::Error::new(io::ErrorKind::TimedOut, message));
         }

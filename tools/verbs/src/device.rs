@@ -30,11 +30,8 @@ impl Device {
             let list = Raw::new("rdma_get_devices", sys::rdma_get_devices(&mut count))?;
             let contexts = std::slice::from_raw_parts(list.get(), count.try_into().unwrap_or(0));
             // INVARIANT: The list holds a reference to each context, and is never freed.
-            Ok(Vec::from_iter(
-                contexts
-                    .iter()
-                    .filter_map(|raw| NonNull::new(*raw).map(Self)),
-            ))
+            let devices = contexts.iter().filter_map(|raw| NonNull::new(*raw));
+            Ok(devices.map(Self).collect())
         }
     }
 

@@ -22,6 +22,7 @@ const MAX_LEARNED: usize = 1024;
 /// out.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct Port {
     pub(super) station: Station,
     /// The frames to transmit, or `None` while the port is disconnected.
@@ -85,13 +86,7 @@ impl Forwarder {
     pub(super) fn new(stations: &[Station], protocol: Protocol) -> Self {
         let port = |&station| Port {
             station,
-            queue: None,
-            has_frames: Arc::default(),
-            writer_needs_wake: false,
-            socket: None,
-            writer_idle: false,
-            blocked_since: None,
-            learned: 0,
+            ..Port::default()
         };
         Self {
             protocol,
