@@ -21,7 +21,7 @@
 //! # Lock order
 //!
 //! 1. At most one of these mutexes: `Qp::attributes`, `Qp::groups`, `UserCq::ring`, `Srq::size`,
-//!    `RecordPages::pages` and `Resources::gids`.
+//!    `DoorbellRecordPages::pages` and `Resources::gids`.
 //! 2. The mutex `IwarpQp::connection` or `Listener::handshakes`.
 //! 3. The mutex `ConnectRequests::state`.
 //! 4. The spinlock `KernelCq::consumer`.

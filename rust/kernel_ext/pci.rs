@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! PCI: function reset and shutdown, bus mastering, and pages of a BAR.
+//! PCI: function-level reset and shutdown, bus mastering, and pages of a BAR.
 //!
 //! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
@@ -46,7 +46,7 @@ fn as_raw(pdev: &pci::Device<Bound>) -> *mut bindings::pci_dev {
     core::ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Disables bus mastering, after which memory that the function was using may be freed.
+/// Disables bus mastering, after which memory that the PCI device was using may be freed.
 ///
 /// MSI-X interrupts are memory writes, so they stop too. It may be called in any context.
 ///
@@ -75,15 +75,15 @@ pub fn bar_page(pdev: &pci::Device<Bound>, bar: u32, offset: usize) -> Result<Io
     })
 }
 
-/// An enabled PCI function. Dropping it calls `pci_disable_device`.
+/// An enabled PCI device. Dropping it calls `pci_disable_device`.
 ///
 /// # Invariants
 ///
-/// The value owns one count of the function's enable counter.
+/// The value owns one count of the PCI device's enable counter.
 pub struct Enabled<'bound>(&'bound pci::Device<Bound>);
 
 impl<'bound> Enabled<'bound> {
-    /// Enables the function's memory BARs.
+    /// Enables the PCI device's memory BARs.
     pub fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
         pdev.enable_device_mem()?;
         // INVARIANT: The call above succeeded.

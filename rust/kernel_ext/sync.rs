@@ -24,8 +24,8 @@ use kernel::{
 pub struct MaySleep(NotThreadSafe);
 
 impl MaySleep {
-    /// Asserts that the current context may sleep, for code such as a destructor that is given no
-    /// token.
+    /// Asserts that the current context may sleep, and returns a token. This is for code that is
+    /// given no token, such as a destructor.
     ///
     /// A kernel with `CONFIG_DEBUG_ATOMIC_SLEEP` checks the assertion. The function is safe for the
     /// same reason as `Mutex::lock` and `fsleep`: the `kernel` crate leaves the rules for sleeping
@@ -33,7 +33,7 @@ impl MaySleep {
     ///
     /// Corresponds to the C `might_sleep`.
     #[track_caller]
-    pub fn claim() -> Self {
+    pub fn check() -> Self {
         kernel::task::might_sleep();
         Self(NotThreadSafe)
     }
@@ -55,7 +55,7 @@ impl MaySleep {
 /// ```
 /// use kernel_ext::sync::{MaySleep, TimedCompletion};
 ///
-/// let sleep = MaySleep::claim();
+/// let sleep = MaySleep::check();
 /// let done = KBox::pin_init(TimedCompletion::new(), GFP_KERNEL)?;
 ///
 /// // Each `complete` ends exactly one wait.

@@ -120,7 +120,7 @@ impl Work {
             return;
         };
         // SAFETY: The work item is running, so the job is valid by the type invariant.
-        let Some(deadline) = unsafe { &**job }.run(&waker, &MaySleep::claim()) else {
+        let Some(deadline) = unsafe { &**job }.run(&waker, &MaySleep::check()) else {
             return;
         };
         // Queueing does nothing if the item is already pending, so it never delays a wake-up.
@@ -241,10 +241,10 @@ impl Drop for Runner {
 /// # let waker = runner.waker();
 /// // `waker` belongs to any other job of the same device.
 /// let task = Task::new(waker, |_| Ok(try_pin_init!(Ping { ran <- TimedCompletion::new() })))?;
-/// assert!(task.ran.wait_timeout(60_000, &MaySleep::claim()));
+/// assert!(task.ran.wait_timeout(60_000, &MaySleep::check()));
 ///
 /// task.wake();
-/// assert!(task.ran.wait_timeout(60_000, &MaySleep::claim()));
+/// assert!(task.ran.wait_timeout(60_000, &MaySleep::check()));
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Task<J> {
@@ -342,7 +342,7 @@ mod tests {
             running <- TimedCompletion::new(),
         });
         let runs: Arc<Runs> = Arc::pin_init(runs, GFP_KERNEL)?;
-        let begins = || runs.running.wait_timeout(TIMEOUT_MS, &MaySleep::claim());
+        let begins = || runs.running.wait_timeout(TIMEOUT_MS, &MaySleep::check());
         // SAFETY: The scope is dropped before the test returns.
         let scope = unsafe { Scope::new() }?;
         let sibling = Runner::new(scope.refcount(), static_lock_class!())?;
@@ -355,7 +355,7 @@ mod tests {
         drop(task);
         assert_eq!(runs.ended.load(Relaxed), 3);
         waker.wake();
-        assert!(!runs.running.wait_timeout(10, &MaySleep::claim()));
+        assert!(!runs.running.wait_timeout(10, &MaySleep::check()));
         assert_eq!(runs.begun.load(Relaxed), 3);
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Interrupt vectors and handlers that are released when their value is dropped.
 //!
 //! In Linux 7.2 both last until the device is unbound, and a handler cannot borrow. A driver that
-//! probes again after a function reset cannot use them.
+//! probes again after a function-level reset cannot use them.
 
 use core::{
     marker::{
@@ -52,7 +52,7 @@ impl<'a> IrqVectorAllocator<'a> {
     }
 }
 
-/// The allocated interrupt vectors of a PCI function.
+/// The allocated interrupt vectors of a PCI device.
 ///
 /// # Invariants
 ///
@@ -88,7 +88,7 @@ impl Drop for IrqVectorRegistration<'_> {
     }
 }
 
-/// One of a function's interrupt vectors.
+/// One of a PCI device's interrupt vectors.
 pub struct IrqVector<'a>(IrqRequest<'a>);
 
 impl<'a> From<IrqVector<'a>> for IrqRequest<'a> {

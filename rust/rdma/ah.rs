@@ -141,7 +141,7 @@ pub(crate) unsafe extern "C" fn create_ah<T: AddressHandles>(
     let sleepable = flags & bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE != 0;
     to_errno(|| {
         let path = Path::from_raw(path)?;
-        let sleep = sleepable.then(MaySleep::claim);
+        let sleep = sleepable.then(MaySleep::check);
         let ah = device.create_ah(pd, &path, user.as_ref(), sleep.as_ref())?;
         // SAFETY: The core allocated `size_ib_ah` bytes, and calls `destroy_ah` before it frees
         // them.
@@ -177,7 +177,7 @@ pub(crate) unsafe extern "C" fn destroy_ah<T: AddressHandles>(
         (device, AhObject::<T>::data(raw))
     };
     let sleepable = flags & bindings::rdma_destroy_ah_flags_RDMA_DESTROY_AH_SLEEPABLE != 0;
-    device.destroy_ah(&data.ah, sleepable.then(MaySleep::claim).as_ref());
+    device.destroy_ah(&data.ah, sleepable.then(MaySleep::check).as_ref());
     // SAFETY: This is the core's last use of the AH.
     unsafe { AhObject::<T>::destroy(raw) };
     0

@@ -70,7 +70,7 @@ pub(crate) unsafe extern "C" fn alloc_ucontext<T: Provider<Context: Context<T>>>
     };
     to_errno(|| {
         let (data, mapper) = (data.ok_or(EINVAL)?, Mapper(&mut mappings));
-        let context = T::Context::new(device, &data, mapper, &MaySleep::claim())?;
+        let context = T::Context::new(device, &data, mapper, &MaySleep::check())?;
         let data = ContextData {
             _mappings: mappings,
             context,

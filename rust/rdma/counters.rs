@@ -72,7 +72,7 @@ pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
             let values = core::slice::from_raw_parts_mut(first, count.try_into()?);
             (Device::<T>::from_raw(device), count, values)
         };
-        device.read_counters(values, &MaySleep::claim())?;
+        device.read_counters(values, &MaySleep::check())?;
         Ok(count)
     })
 }

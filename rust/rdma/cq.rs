@@ -231,7 +231,7 @@ pub(crate) unsafe extern "C" fn create_cq<T: Provider<Cq: CompletionQueue<T>>>(
     };
     to_errno(|| {
         let init = Init::from_raw(init, &device.limits(user.as_ref()), vectors.try_into()?)?;
-        let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::claim())?;
+        let cq = T::Cq::new(device, init, user.as_ref(), &MaySleep::check())?;
         // Given a CQ that is too small, `ib_cq_pool_get` would allocate more CQs without end.
         let entries = c_int::try_from(cq.entries())?;
         if entries < init.entries.try_into()? {
@@ -270,7 +270,7 @@ pub(crate) unsafe extern "C" fn resize_user_cq<T: Provider<Cq: Resize<T>>>(
         if !(1..=user.limits().max_cqe).contains(&entries) {
             return Err(EINVAL);
         }
-        cq.resize(device, entries, &user, &MaySleep::claim())?;
+        cq.resize(device, entries, &user, &MaySleep::check())?;
         let actual = cq.entries().try_into().unwrap_or(c_int::MAX);
         // SAFETY: The driver sets this field. Other commands may use it meanwhile, so the store is
         // the kernel's `WRITE_ONCE`.
@@ -297,7 +297,7 @@ pub(crate) unsafe extern "C" fn modify_cq<T: Provider<Cq: Moderate<T>>>(
         if count > max.count || period > max.period {
             return Err(EINVAL);
         }
-        cq.moderate(Moderation { count, period }, &MaySleep::claim())
+        cq.moderate(Moderation { count, period }, &MaySleep::check())
     })
 }
 
@@ -325,7 +325,7 @@ pub(crate) unsafe extern "C" fn pre_destroy_cq<T: Provider>(raw: *mut bindings::
     // SAFETY: This thread is about to destroy a CQ that `create_cq` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        device.data().cqs.unpublish(raw, |_| (), &MaySleep::claim());
+        device.data().cqs.unpublish(raw, |_| (), &MaySleep::check());
     }
     0
 }
@@ -348,7 +348,7 @@ pub(crate) unsafe extern "C" fn destroy_cq<T: Provider>(
     // has cancelled its polling work, and no softirq that polled the CQ is still running.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        device.data().cqs.destroy(raw, &MaySleep::claim());
+        device.data().cqs.destroy(raw, &MaySleep::check());
     }
     0
 }

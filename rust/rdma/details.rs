@@ -47,7 +47,7 @@ impl DriverAttrs {
             }
             // On failure the core discards everything that was written for the object.
             // INVARIANT: The caller guarantees that only this callback uses the message.
-            describe(&Self { message }, &MaySleep::claim())?;
+            describe(&Self { message }, &MaySleep::check())?;
             // SAFETY: `nest` was started in this message.
             unsafe { bindings::nla_nest_end(message, nest) };
             Ok(())

@@ -50,9 +50,11 @@ pub enum DriverId {
     Erdma = bindings::rdma_driver_id_RDMA_DRIVER_ERDMA,
 }
 
-/// The driver's data for an RDMA device, and the types of its objects.
+/// The driver's data for an RDMA device, and the types of its objects. The RDMA core calls a kernel
+/// driver a *provider*. This trait is unrelated to the *provider library*, which is the driver's
+/// counterpart in user space.
 ///
-/// The trait that each object type must implement is required by the constructors of [`Verbs`].
+/// The constructors of [`Verbs`] check that each object type implements its trait.
 ///
 /// # Examples
 ///

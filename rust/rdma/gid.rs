@@ -95,7 +95,7 @@ pub(crate) unsafe extern "C" fn add_gid<T: GidTable>(
             vlan: Some(vlan).filter(|vlan| *vlan != NO_VLAN),
             mac,
         };
-        device.add_gid(&entry, &MaySleep::claim())
+        device.add_gid(&entry, &MaySleep::check())
     })
 }
 
@@ -108,7 +108,7 @@ pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
 ) -> c_int {
     // SAFETY: The core passes an entry of the GID table of a `Device<T>`, and has the table locked.
     let (index, device) = unsafe { ((*entry).index, Device::<T>::from_raw((*entry).device)) };
-    device.remove_gid(index, &MaySleep::claim());
+    device.remove_gid(index, &MaySleep::check());
     0
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Safe abstractions for writing an RDMA provider: a driver that registers an `ib_device`.
+//! Safe abstractions for writing an RDMA driver, which registers an `ib_device`.
 //!
 //! A driver implements [`Provider`] for its device, and one trait for each kind of verbs object:
 //! [`context::Context`], [`pd::ProtectionDomain`], [`mr::MemoryRegion`], [`cq::CompletionQueue`]

@@ -165,7 +165,7 @@ impl<T: Provider> MrObject<T> {
             unsafe { (Device::<T>::from_raw((*pd).device), PdObject::<T>::data(pd)) };
         let object = try_init!(Self {
             raw: Opaque::zeroed(),
-            region: make(device, pd, &MaySleep::claim())?,
+            region: make(device, pd, &MaySleep::check())?,
             pages: Atomic::new(0),
         });
         let object = KBox::init(object, GFP_KERNEL)?;
@@ -260,7 +260,7 @@ pub(crate) unsafe extern "C" fn dereg_mr<T: Provider<Mr: MemoryRegion<T>>>(
 ) -> c_int {
     // SAFETY: The core passes an MR of a `Device<T>`, and keeps it live if this call fails.
     let region = &unsafe { MrObject::<T>::from_raw(raw) }.region;
-    if region.has_bound_windows(&MaySleep::claim()) {
+    if region.has_bound_windows(&MaySleep::check()) {
         return EBUSY.to_errno();
     }
     // SAFETY: The MR came from `KBox::into_raw`, and this is the core's last use of it.

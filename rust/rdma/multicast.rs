@@ -40,7 +40,7 @@ pub(crate) unsafe extern "C" fn attach_mcast<T: Provider<Qp: Member<T>>>(
 ) -> c_int {
     // SAFETY: The core passes a live QP of a `Device<T>`, and a valid GID.
     let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
-    to_errno(|| qp.attach(group, &MaySleep::claim()))
+    to_errno(|| qp.attach(group, &MaySleep::check()))
 }
 
 /// # Safety
@@ -53,7 +53,7 @@ pub(crate) unsafe extern "C" fn detach_mcast<T: Provider<Qp: Member<T>>>(
 ) -> c_int {
     // SAFETY: The core passes a live QP of a `Device<T>`, and a valid GID.
     let (qp, group) = unsafe { (&QpObject::<T>::get(raw).qp, Gid::read(group)) };
-    match qp.detach(group, &MaySleep::claim()) {
+    match qp.detach(group, &MaySleep::check()) {
         true => 0,
         false => EINVAL.to_errno(),
     }

@@ -62,7 +62,7 @@ pub(crate) unsafe extern "C" fn alloc_mw<T: Windows>(
     to_errno(|| {
         let user = user.filter(|user| user.limits().max_mw != 0);
         user.ok_or(EOPNOTSUPP)?.data.expect_empty()?;
-        let (window, key) = device.create_window(pd, kind.try_into()?, &MaySleep::claim())?;
+        let (window, key) = device.create_window(pd, kind.try_into()?, &MaySleep::check())?;
         // SAFETY: The driver sets the rkey, and the MW is not yet shared. The core allocated
         // `size_ib_mw` bytes, and calls `dealloc_mw` before it frees them.
         unsafe {

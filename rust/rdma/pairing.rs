@@ -47,7 +47,7 @@ fn handle<T: Provider>(device: &Device<T>, netdev: &NetDevice, event: Event) {
         Event::Unregister if is_ours && !netdev.is_registered() => {
             // An iWARP GID holds a reference to the network device, and the core can clear the GID
             // only while the port is paired. The event repeats every second until the last
-            // reference is dropped, so a later one unpairs the port.
+            // reference is dropped, so a later event unpairs the port.
             if gid::refresh_iwarp(device) {
                 return;
             }
@@ -61,7 +61,7 @@ fn handle<T: Provider>(device: &Device<T>, netdev: &NetDevice, event: Event) {
     // SAFETY: The device is valid, and `new` is null or a valid network device.
     unsafe { bindings::ib_device_set_netdev(device.as_raw(), new, PORT) };
     if let Some(netdev) = device.netdev() {
-        device.set_mtu(netdev.mtu(), &MaySleep::claim());
+        device.set_mtu(netdev.mtu(), &MaySleep::check());
         if !is_ours {
             gid::refresh_iwarp(device);
             update_link(device);
@@ -75,6 +75,6 @@ fn handle<T: Provider>(device: &Device<T>, netdev: &NetDevice, event: Event) {
 /// notifier replays `NETDEV_DOWN`, at a time when consumers must still reach their peers.
 fn update_link<T: Provider>(device: &Device<T>) {
     let running = device.netdev().is_some_and(|netdev| netdev.is_running());
-    T::set_running(device, running, &MaySleep::claim());
+    T::set_running(device, running, &MaySleep::check());
     device.data().health.set_running(running);
 }

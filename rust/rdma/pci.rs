@@ -6,14 +6,15 @@
 //! leaked it could run after unbinding. [`Adapter`] owns both, out of the driver's reach, and fixes
 //! the order of probe:
 //!
-//! 1. The function is enabled, its DMA mask is set, and its MSI-X vectors are allocated.
-//! 2. [`Driver::probe`] creates the provider.
+//! 1. The PCI device is enabled, its DMA mask is set, and its MSI-X vectors are allocated.
+//! 2. [`Driver::probe`] creates the driver's data for the device.
 //! 3. The interrupt handlers, which call [`Driver::interrupt`], are registered.
 //! 4. [`Driver::interrupts_enabled`] runs.
 //! 5. [`Driver::monitor`] starts to run.
 //! 6. The device is paired with its network device, and registered with the RDMA core.
 //!
-//! Removal undoes these steps in reverse order. A function reset is a removal followed by a probe.
+//! Removal undoes these steps in reverse order. A function-level reset is a removal followed by a
+//! probe.
 //!
 //! A module declares its driver with [`module_pci_driver!`](crate::module_pci_driver).
 
@@ -100,10 +101,10 @@ pub enum Vector {
 /// }
 /// ```
 pub trait Driver: 'static {
-    /// The driver's data for the device, which may borrow from the bound PCI function.
+    /// The driver's data for the RDMA device, which may borrow from the bound PCI device.
     type Provider<'bound>: Provider + 'bound;
 
-    /// The IDs of the PCI functions that the driver binds to.
+    /// The IDs of the PCI devices that the driver binds to.
     const ID_TABLE: pci::IdTable<()>;
     /// The DMA addresses that the device can reach.
     const DMA_MASK: DmaMask;
@@ -112,7 +113,7 @@ pub trait Driver: 'static {
     /// If it is zero, no interrupts are allocated, and consumers see one completion vector.
     const MAX_COMPLETION_VECTORS: u32;
 
-    /// Initialises a function that has `vectors` completion vectors. Interrupts are not handled
+    /// Initialises a PCI device that has `vectors` completion vectors. Interrupts are not handled
     /// yet.
     ///
     /// The waker `monitor` schedules [`Self::monitor`].
@@ -137,9 +138,9 @@ pub trait Driver: 'static {
     /// failure.
     fn monitor(device: &Device<Self::Provider<'_>>, sleep: &MaySleep) -> Option<Deadline>;
 
-    /// Quiesces the function, because the machine is about to halt or to start another kernel.
+    /// Quiesces the PCI device, because the machine is about to halt or to start another kernel.
     ///
-    /// The device stays registered, its consumers remain, and nothing is dropped.
+    /// The RDMA device stays registered, its consumers remain, and nothing is dropped.
     fn shut_down(provider: &Self::Provider<'_>);
 }
 

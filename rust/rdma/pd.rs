@@ -53,7 +53,7 @@ pub(crate) unsafe extern "C" fn alloc_pd<T: Provider<Pd: ProtectionDomain<T>>>(
         unsafe { user::no_udata_io(udata) }?;
         // SAFETY: The core has set the PD's device.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
-        let pd = T::Pd::new(device, &MaySleep::claim());
+        let pd = T::Pd::new(device, &MaySleep::check());
         // SAFETY: The core allocated `size_ib_pd` bytes, and calls `dealloc_pd` before it frees
         // them.
         unsafe { PdObject::<T>::init(raw, pd) }

@@ -117,7 +117,7 @@ impl PortCounters {
 
 /// Writes the attribute that a `Get` MAD asks for into `reply`.
 fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Mad) -> Result {
-    let counters = || device.port_counters(&MaySleep::claim());
+    let counters = || device.port_counters(&MaySleep::check());
     match u16::from_be_bytes([request[ATTRIBUTE_ID], request[ATTRIBUTE_ID + 1]]) {
         CLASS_PORT_INFO => {
             let capabilities = match device.counts_multicast() {

@@ -354,7 +354,7 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
         let init = Init::from_raw(&limits, (*raw).pd, &*attributes, waker)?;
         (device, &mut *attributes, init, user)
     };
-    let sleep = MaySleep::claim();
+    let sleep = MaySleep::check();
     let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
     let signal_all = attributes.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
     let (is_user, requested) = (user.is_some(), init.capacity);
@@ -417,7 +417,7 @@ pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
         let change = Change::from_raw(attributes, mask, kind, limits.max_qp_rd_atom)?;
         data.events
             .modifying(change.target().map(|state| state as u32));
-        data.qp.modify(&change, &MaySleep::claim())?;
+        data.qp.modify(&change, &MaySleep::check())?;
         if change.target() == Some(State::Reset) {
             data.sends.clear();
             data.receives.clear();
@@ -452,7 +452,7 @@ pub(crate) unsafe extern "C" fn query_qp<T: Provider<Qp: QueuePair<T>>>(
         true => bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
         false => bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
     };
-    let attributes = data.qp.query(&MaySleep::claim());
+    let attributes = data.qp.query(&MaySleep::check());
     to_errno(|| attributes.map(|attributes| attributes.write_to(out)))
 }
 
@@ -481,7 +481,7 @@ pub(crate) unsafe extern "C" fn destroy_qp<T: Provider>(
     // SAFETY: This is the core's last use of a QP that `create_qp` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        device.data().qps.destroy(raw, &MaySleep::claim());
+        device.data().qps.destroy(raw, &MaySleep::check());
     }
     0
 }

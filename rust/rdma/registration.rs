@@ -2,8 +2,8 @@
 
 //! Allocation of a device, and its registration with the RDMA core.
 //!
-//! A provider may borrow from its bus device, so the types here must be dropped and never leaked.
-//! Drivers therefore never own them: a bus adapter such as [`crate::pci::Adapter`] does.
+//! A driver's data may borrow from its bus device, so the types here must be dropped and never
+//! leaked. Drivers therefore never own them: a bus adapter such as [`crate::pci::Adapter`] does.
 
 use crate::{
     device::{

@@ -214,7 +214,7 @@ pub(crate) unsafe extern "C" fn create_srq<T: Provider<Srq: SharedQueue<T>>>(
             max_wr: check_max_wr(sizes.max_wr, &limits)?,
             max_sge: sizes.max_sge,
         };
-        let (sleep, user) = (&MaySleep::claim(), user.as_ref());
+        let (sleep, user) = (&MaySleep::check(), user.as_ref());
         let slots = |srq: &T::Srq| user.map_or(srq.capacity(sleep).max_wr, |_| 0);
         let srq = try_pin_init!(SrqData::<T> {
             srq: T::Srq::new(device, pd, capacity, user, sleep)?,
@@ -262,7 +262,7 @@ pub(crate) unsafe extern "C" fn modify_srq<T: Provider<Srq: SharedQueue<T>>>(
             let limits = limits.filter(|limits| limits.srq_resize);
             check_max_wr(requests, &limits.ok_or(EOPNOTSUPP)?)?;
         }
-        srq.modify(device, change, user.as_ref(), &MaySleep::claim())
+        srq.modify(device, change, user.as_ref(), &MaySleep::check())
     })
 }
 
@@ -279,7 +279,7 @@ pub(crate) unsafe extern "C" fn query_srq<T: Provider<Srq: SharedQueue<T>>>(
         out.write_bytes(0, 1);
         (&SrqObject::<T>::get(raw).srq, &mut *out)
     };
-    let sleep = MaySleep::claim();
+    let sleep = MaySleep::check();
     srq.capacity(&sleep).write_to(out);
     to_errno(|| srq.limit(&sleep).map(|limit| out.srq_limit = limit))
 }
@@ -309,7 +309,7 @@ pub(crate) unsafe extern "C" fn destroy_srq<T: Provider>(
     // SAFETY: This is the core's last use of an SRQ that `create_srq` put in its device's table.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        device.data().srqs.destroy(raw, &MaySleep::claim());
+        device.data().srqs.destroy(raw, &MaySleep::check());
     }
     0
 }

@@ -317,7 +317,7 @@ mod tests {
             // SAFETY: Only this value destroys the object, and frees its box.
             unsafe {
                 if self.live {
-                    self.table.destroy(self.raw.cast(), &MaySleep::claim());
+                    self.table.destroy(self.raw.cast(), &MaySleep::check());
                 }
                 drop(KBox::from_raw(self.raw));
             }
@@ -388,7 +388,7 @@ mod tests {
                 let_go: AtomicFlag::new(false),
             }))
         })?;
-        assert!(holder.holding.wait_timeout(60_000, &MaySleep::claim()));
+        assert!(holder.holding.wait_timeout(60_000, &MaySleep::check()));
         drop(object);
         assert!(holder.let_go.load(Relaxed));
         Ok(())

@@ -203,7 +203,8 @@ impl CommandQueue {
         }
     }
 
-    /// Requests an interrupt for the next reply. It comes at once if a reply is already waiting.
+    /// Requests an interrupt for the next reply. The interrupt comes at once if a reply is already
+    /// waiting.
     fn arm(&self, state: &mut State, registers: &Registers<'_>) {
         if !core::mem::replace(&mut state.armed, true) {
             let value = state.replies.arm(false, state.arm_count);
@@ -251,7 +252,8 @@ impl CommandQueue {
     /// Waits for a free mailbox, and takes it.
     ///
     /// How soon one is free depends on the scheduling of other callers, which processes control. A
-    /// caller that can sleep therefore waits without a timeout, so that the adapter is not blamed.
+    /// caller that can sleep therefore waits without a timeout, so that the delay is not mistaken
+    /// for a failure of the adapter.
     fn take_mailbox(
         &self,
         registers: &Registers<'_>,

@@ -30,7 +30,8 @@ const REPLY_EQ_DEPTH: Depth = Depth::fixed::<7>();
 /// The depth of the AEQ and of each CEQ.
 const EQ_DEPTH: Depth = Depth::fixed::<12>();
 
-/// The most EQEs that one interrupt takes from an EQ. Arming an EQ that has more raises another.
+/// The most EQEs that one interrupt takes from an EQ. If more EQEs remain, arming the EQ raises
+/// another interrupt.
 const BUDGET: usize = 64;
 
 /// Returns the number of the CEQ that serves completion vector `vector`.

@@ -106,7 +106,7 @@ impl<'a> Registers<'a> {
 impl Drop for Registers<'_> {
     fn drop(&mut self) {
         // Even if the reset fails, the adapter cannot reach memory once bus mastering is off.
-        let _ = self.control(regs::RESET, RESET_TIMEOUT_SECONDS, &MaySleep::claim());
+        let _ = self.control(regs::RESET, RESET_TIMEOUT_SECONDS, &MaySleep::check());
         kernel_ext::pci::stop_dma(self.pdev);
     }
 }

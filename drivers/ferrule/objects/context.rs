@@ -5,7 +5,7 @@
 use crate::{
     objects::process::{
         bad_request,
-        doorbell_record::RecordPages, //
+        doorbell_record::DoorbellRecordPages, //
     },
     prelude::*,
     resources::{
@@ -61,7 +61,7 @@ fn report_stock_provider(resources: &Resources<'_>) {
 /// The driver's part of an `ib_ucontext`.
 pub(crate) struct Context<'a> {
     pub(crate) doorbells: UserDoorbells<'a>,
-    pub(crate) record_pages: Arc<RecordPages>,
+    pub(crate) record_pages: Arc<DoorbellRecordPages>,
     /// The response that the provider was given. A process that imports the context needs it too.
     pub(crate) response: abi::ContextReply,
 }
@@ -76,14 +76,14 @@ impl<'a> Context<'a> {
     ) -> Result<Self> {
         let words = udata.request::<[u64; 2]>(0)?;
         let request = abi::Negotiation::decode(&words).map_err(bad_request)?;
-        let granted = if request.is_signed() {
+        let granted = if request.is_ferrule() {
             abi::Negotiation::new(grant_features(resources, request.features))
         } else {
             report_stock_provider(resources);
             abi::Negotiation::default()
         };
         let doorbells = UserDoorbells::new(resources, sleep)?;
-        let record_pages = RecordPages::new()?;
+        let record_pages = DoorbellRecordPages::new()?;
 
         let pdev = resources.pdev();
         let mut mmap_offset = |offset| mapper.insert(bar_page(pdev, regs::REGISTER_BAR, offset)?);

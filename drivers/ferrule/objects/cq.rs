@@ -177,7 +177,7 @@ impl<'a> Cq<'a> {
 
         let (mut current, ring) = (cq.ring.lock(), new.pages.to_paged_ring());
         (resources.adapter).execute(extended::ResizeCq { cqn, ring }, sleep)?;
-        // The old ring may be unpinned only now that the adapter has finished with it.
+        // The adapter has now finished with the old ring, so that ring can be unpinned.
         *current = new;
         self.cqe_count.store(depth.entries(), Relaxed);
         Ok(())

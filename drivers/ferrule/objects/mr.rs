@@ -85,7 +85,7 @@ struct UserPages {
 impl UserPages {
     fn new(resources: &Resources<'_>, mut region: mr::UserRegion) -> Result<Self> {
         if region.length == 0 && resources.format() == Format::Base {
-            // No other driver asks a card for an empty MR.
+            // No other ERDMA driver asks a card for an empty MR.
             return Err(refuse(EINVAL, fmt!("this adapter has no MRs of length 0")));
         }
         let pages = (region.memory).pages(limits::MR_PAGE_SIZES, region.start)?;
@@ -288,7 +288,7 @@ impl<'a> Mr<'a> {
         let new_pages = (region.map(|region| UserPages::new(resources, region))).transpose()?;
         let region = (new_pages.as_ref().unwrap_or(pages)).command(self.key, pd, new_access);
         (resources.adapter).execute(extended::ReregisterRegion { region }, sleep)?;
-        // The old pages may be unpinned only now that the adapter has finished with them.
+        // The adapter has now finished with the old pages, so they can be unpinned.
         if let Some(new_pages) = new_pages {
             *pages = new_pages;
         }

@@ -6,7 +6,7 @@ pub(crate) mod doorbell_record;
 pub(crate) mod user_ring;
 
 use crate::prelude::*;
-use doorbell_record::RecordPages;
+use doorbell_record::DoorbellRecordPages;
 use ferrule_hw::{
     abi,
     cmd,
@@ -39,7 +39,7 @@ pub(crate) struct Process<'a> {
     pub(crate) features: abi::Negotiation,
     /// The context's own doorbell pages, or `None` if it shares the kernel's.
     pub(crate) doorbell_pages: Option<cmd::Doorbells>,
-    pub(crate) record_pages: &'a Arc<RecordPages>,
+    pub(crate) record_pages: &'a Arc<DoorbellRecordPages>,
 }
 
 impl Process<'_> {

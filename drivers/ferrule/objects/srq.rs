@@ -116,6 +116,7 @@ impl<'a> Srq<'a> {
             let request = read_queue_request(process, geometry.depth())?;
             let ring = UserRing::pin(resources, process, request.rings, geometry.depth(), 1)?;
             let record = DoorbellRecord::pin(process, request.records, 8)?;
+            // The response has no fields, so this only zeroes the provider's response buffer.
             process.respond([])?;
             let location = (ring.pages, record.address);
             (location, Some(ring), SrqOwner::User { _record: record })
@@ -161,7 +162,7 @@ impl<'a> Srq<'a> {
     }
 
     /// Arms the SRQ limit, resizes the SRQ, or does both. Only a user SRQ can be resized.
-    pub(crate) fn apply(
+    pub(crate) fn arm_or_resize(
         &self,
         resources: &Resources<'_>,
         change: srq::Change,
@@ -173,6 +174,7 @@ impl<'a> Srq<'a> {
         let ring = match (change.max_wr, process) {
             (Some(max_wr), Some(process)) => {
                 geometry = geometry.resized(max_wr).ok_or(EINVAL)?;
+                // The response has no fields, so this only zeroes the provider's response buffer.
                 process.respond([])?;
                 Some(UserRing::pin_for_resize(
                     resources,
@@ -194,7 +196,7 @@ impl<'a> Srq<'a> {
         };
         resources.adapter.execute(command, sleep)?;
         if ring.is_some() {
-            // The old ring may be unpinned only now that the adapter has finished with it.
+            // The adapter has now finished with the old ring, so that ring can be unpinned.
             *size = SrqSize {
                 geometry,
                 _ring: ring,

@@ -49,8 +49,9 @@ pub(crate) struct Adapter<'a> {
     /// The objects that a card has refused to destroy, oldest first.
     #[pin]
     orphans: SpinLockIrq<KVec<Orphan>>,
-    /// True if the adapter has the extensions. It then has a specification, and anything that it
-    /// does outside that is a failure. A card gets all the tolerance of upstream's driver.
+    /// True if the adapter has the extensions. The extensions have a specification, and any
+    /// departure from it is a failure. From a card, the driver tolerates whatever upstream's driver
+    /// tolerates.
     extended: AtomicFlag,
     /// The Ethernet MTU that the adapter last accepted.
     pub(crate) mtu: Atomic<u32>,
@@ -83,8 +84,8 @@ impl<'a> Adapter<'a> {
         });
         let adapter = Arc::pin_init(adapter, GFP_KERNEL)?;
 
-        // The adapter learns of the rings only now that a failure would stop it before freeing
-        // them.
+        // The adapter is given the rings only now, because from here on an error stops the adapter
+        // before the rings are freed.
         let (registers, pdev) = (&adapter.registers, adapter.pdev());
         (registers.reset_if_needed(sleep))
             .inspect_err(|error| dev_err!(pdev, "the adapter did not reset: {error:?}\n"))?;
@@ -187,7 +188,7 @@ impl<'a> Adapter<'a> {
         let _ = self.with_commands(|commands| commands.handle_interrupt(&self.registers));
     }
 
-    /// Runs a command, spinning if `sleep` is `None`, and logs it if the adapter refuses.
+    /// Runs a command, spinning if `sleep` is `None`, and logs a refusal by the adapter.
     ///
     /// A refusal whose code is not known becomes the error `unknown`. After any error, the adapter
     /// holds no reference to anything that the command named.
@@ -197,7 +198,7 @@ impl<'a> Adapter<'a> {
         if code == 0 {
             return Ok(reply.data);
         }
-        // What a card means by its codes is not known.
+        // The meaning of a card's error codes is not known.
         let refusal = cmd::CommandError::try_from(u64::from(code)).ok();
         let (error, cause) = match refusal.filter(|_| self.is_extended()) {
             Some(cmd::CommandError::Invalid) => (EINVAL, "unknown command or invalid field"),
@@ -233,7 +234,7 @@ impl<'a> Adapter<'a> {
         self.run(command.into(), EIO, sleep).map(drop)
     }
 
-    /// Runs a command, and returns what `decode` makes of the data in its reply.
+    /// Runs a command, and decodes the data in its reply with `decode`.
     pub(crate) fn query<R>(
         &self,
         command: impl Into<Command>,

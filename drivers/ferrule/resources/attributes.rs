@@ -90,8 +90,8 @@ impl Resources<'_> {
             max_mr: self.pools.keys.size(),
             max_mr_size: self.max_mr_size(),
             page_sizes: limits::MR_PAGE_SIZES,
-            // No other driver asks a card for a page list of more than `MAX_FAST_PAGES` entries,
-            // and each CPU page takes `HW_PAGES_PER_PAGE` of them.
+            // No other ERDMA driver asks a card for a page list of more than `MAX_FAST_PAGES`
+            // entries, and each CPU page takes `HW_PAGES_PER_PAGE` of them.
             max_fast_reg_pages: match self.has(extended::FEATURE_MR_EXTENSIONS) {
                 true => limits::MAX_FAST_PAGES,
                 false => limits::MAX_FAST_PAGES / HW_PAGES_PER_PAGE,

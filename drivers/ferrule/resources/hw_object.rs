@@ -40,7 +40,7 @@ impl<'a, C: Into<Command>, A: Allocations> HwObject<'a, C, A> {
             allocations,
         };
         Self(ScopeGuard::new_with_data(data, |data| {
-            let sleep = MaySleep::claim();
+            let sleep = MaySleep::check();
             (data.adapter).destroy(data.destroy_command, data.allocations, Some(&sleep));
         }))
     }

@@ -32,8 +32,8 @@ pub(crate) struct Pools {
     pub(crate) qps: Arc<NumberPool>,
     /// A pool whose only number is [`Qpn::GSI`].
     pub(crate) gsi: Arc<NumberPool>,
-    /// True if the 8-bit tag of a new key is random. No other driver creates an MR on a card with
-    /// any tag but zero.
+    /// True if the 8-bit tag of a new key is random. No other ERDMA driver creates an MR on a card
+    /// with any tag but zero.
     has_random_tags: bool,
 }
 

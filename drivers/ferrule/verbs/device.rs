@@ -89,7 +89,8 @@ impl<'a> rdma::Provider for Ferrule<'a> {
     fn set_running(device: &Device<Self>, running: bool, sleep: &MaySleep) {
         match (device.resources.is_iwarp, device.resources.format()) {
             (false, Format::Extended) => device.resources.set_gids_suspended(!running, sleep),
-            // A card sees its own link, and no other driver deletes its GIDs when that goes down.
+            // A card sees its own link, and no other ERDMA driver deletes its GIDs when that goes
+            // down.
             (false, Format::Base) => {}
             // The adapter cannot pause a TCP stream, so the connections have to end.
             (true, _) if !running => device.qps().for_each(|qp| qp.handle_netdev_down()),

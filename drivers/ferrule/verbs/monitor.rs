@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The monitor: a periodic job that detects a failed adapter, and flushes what that leaves behind.
+//! The monitor: a periodic job that detects a failed adapter, and flushes the WQEs that such an
+//! adapter leaves outstanding.
 //!
 //! A kernel consumer waits without a timeout for its WQEs to be flushed, and the removal of the
 //! driver waits for the consumer. So the driver flushes the WQEs that the adapter does not: all of
 //! them once the adapter has been stopped, and otherwise those of a QP that has been in the error
 //! state for too long. Only a provider knows the outstanding WQEs of its process, so the driver
-//! tells it to flush those itself.
+//! tells the provider to generate their flush completions.
 
 use crate::{
     prelude::*,

@@ -50,7 +50,7 @@ impl<'a> srq::SharedQueue<Ferrule<'a>> for Srq<'a> {
         user: Option<&User<'_, Ferrule<'a>>>,
         sleep: &MaySleep,
     ) -> Result {
-        self.apply(&device.resources, change, user.map(process_of), sleep)
+        self.arm_or_resize(&device.resources, change, user.map(process_of), sleep)
     }
 
     fn limit(&self, sleep: &MaySleep) -> Result<u32> {

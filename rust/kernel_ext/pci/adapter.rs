@@ -18,30 +18,30 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A PCI driver that handles function resets and shutdown, which [`pci::Driver`] has no callbacks
-/// for.
+/// A PCI driver that handles function-level resets and shutdown, for which [`pci::Driver`] has no
+/// callbacks.
 ///
-/// A reset drops the driver's data, and then probes the function again.
+/// A reset drops the driver's data, and then probes the PCI device again.
 pub trait Driver: 'static {
-    /// The driver's data for one function, which may borrow from the bound device.
+    /// The driver's data for one PCI device, which may borrow from that device while it is bound.
     type Data<'bound>: Send + 'bound;
 
-    /// The IDs of the functions that the driver binds to.
+    /// The IDs of the PCI devices that the driver binds to.
     const ID_TABLE: pci::IdTable<()>;
 
-    /// Starts a function, when it is bound and after each reset.
+    /// Starts a PCI device, when it is bound and after each reset.
     ///
     /// # Safety
     ///
     /// The result must be dropped before the device is unbound, and before the next call.
     unsafe fn probe<'bound>(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self::Data<'bound>>;
 
-    /// Quiesces a function before the machine halts or starts another kernel.
+    /// Quiesces a PCI device before the machine halts or starts another kernel.
     fn shutdown(data: &Self::Data<'_>);
 }
 
-/// The driver data of a bound function. It is `None` during a reset, and if the probe after a reset
-/// failed.
+/// The driver data of a bound PCI device. It is `None` during a reset, and if the probe after a
+/// reset failed.
 ///
 /// # Invariants
 ///
@@ -49,7 +49,7 @@ pub trait Driver: 'static {
 pub struct DriverData<'bound, T: Driver>(UnsafeCell<Option<T::Data<'bound>>>);
 
 impl<T: Driver> DriverData<'_, T> {
-    /// Runs `action` on the driver data of a function.
+    /// Runs `action` on the driver data of a PCI device.
     ///
     /// # Safety
     ///
@@ -100,7 +100,8 @@ impl<T: Driver> Inner<T> {
     ///
     /// Must only be called by the PCI core, as `reset_prepare`.
     unsafe extern "C" fn reset_prepare(raw: *mut bindings::pci_dev) {
-        // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
+        // SAFETY: The PCI core passes a device that is bound to this driver, and holds the device
+        // lock.
         unsafe { DriverData::<T>::with(raw, |_, state| *state = None) }
     }
 
@@ -108,7 +109,7 @@ impl<T: Driver> Inner<T> {
     ///
     /// Must only be called by the PCI core, as `reset_done`.
     unsafe extern "C" fn reset_done(raw: *mut bindings::pci_dev) {
-        // SAFETY: The PCI core passes a function that is bound to this driver, and holds its device
+        // SAFETY: The PCI core passes a device that is bound to this driver, and holds the device
         // lock. The old data is dropped before the probe, and the driver core drops the new data on
         // unbind.
         unsafe {
@@ -126,7 +127,8 @@ impl<T: Driver> Inner<T> {
     ///
     /// Must only be called by the PCI core, as `shutdown`.
     unsafe extern "C" fn shutdown(raw: *mut bindings::pci_dev) {
-        // SAFETY: The core passes a function that is bound to this driver, and holds its lock.
+        // SAFETY: The PCI core passes a device that is bound to this driver, and holds the device
+        // lock.
         unsafe {
             DriverData::<T>::with(raw, |_, state| {
                 if let Some(data) = state {

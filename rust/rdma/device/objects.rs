@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What this crate stores behind the core's structure for a user context, a CQ, a QP and an SRQ.
+//! What this crate stores after the core's structure for a user context, a CQ, a QP and an SRQ.
 //!
 //! The device's tables own these objects, so the types are defined here, below the modules that
 //! implement the verbs.

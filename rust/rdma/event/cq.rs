@@ -47,8 +47,9 @@ impl CqFilter {
 
     /// Runs `handler` for one event, unless the consumer cannot be expecting an event.
     ///
-    /// Only one handler of a CQ may run at a time (`core_locking.rst`). If one is already running,
-    /// this returns at once, and the thread that runs it calls it again.
+    /// Only one handler of a CQ may run at a time (`core_locking.rst`). If the handler is already
+    /// running, this returns at once, and the thread that is running the handler calls it once
+    /// more.
     pub(crate) fn dispatch(&self, handler: impl Fn()) {
         if !(self.user || (self.in_use.load(Acquire) && self.armed.xchg(false, Full))) {
             return;

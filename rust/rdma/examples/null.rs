@@ -2,8 +2,8 @@
 
 //! An RDMA device that discards what kernel consumers send, and receives nothing.
 //!
-//! It binds to QEMU's `pci-testdev`, of which it uses nothing. `Documentation/driver.rst` explains
-//! it.
+//! It binds to QEMU's `pci-testdev`, but uses none of that device's features.
+//! `Documentation/driver.rst` explains the code.
 
 #![forbid(unsafe_code)]
 
@@ -107,7 +107,9 @@ impl rdma::pci::Driver for Driver {
 }
 
 struct Null {
+    /// Schedules `Driver::monitor`.
     monitor: Waker,
+    /// The next number to give to a QP or a CQ.
     numbers: Atomic<u32>,
 }
 
@@ -118,6 +120,8 @@ impl Provider for Null {
     type Mr = Never;
     type Cq = Cq;
     type Qp = Qp;
+    // `()` means that the driver has no SRQs. Contexts and MRs are mandatory, so their type,
+    // `Never`, has to implement their traits.
     type Srq = ();
 
     const NAME: &'static CStr = c"null";
@@ -223,6 +227,7 @@ impl pd::ProtectionDomain<Null> for Pd {
 struct Cq {
     number: u32,
     entries: u32,
+    /// Schedules `Driver::monitor`.
     monitor: Waker,
 }
 
@@ -319,7 +324,8 @@ struct Queues {
 }
 
 impl Queues {
-    /// Returns the work queue `which` if its oldest WR can complete. A receive can only be flushed.
+    /// Returns the SQ or the RQ, as `which` selects, if its oldest WR is ready to complete. Nothing
+    /// is ever received, so a receive WR is ready only in the error state, which flushes it.
     fn ready(&mut self, which: wc::QueueType) -> Option<&mut Queue> {
         let queue = match (which, self.state) {
             (wc::QueueType::Send, qp::State::ReadyToSend | qp::State::Error) => &mut self.send,
@@ -334,6 +340,7 @@ impl Queues {
 struct Qp {
     number: u32,
     capacity: qp::Capacity,
+    /// Schedules `Driver::monitor`.
     monitor: Waker,
     #[pin]
     queues: SpinLockIrq<Queues>,

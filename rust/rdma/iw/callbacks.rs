@@ -71,7 +71,7 @@ pub(crate) unsafe extern "C" fn destroy_qp<T: Manager>(
     raw: *mut bindings::ib_qp,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    let sleep = MaySleep::claim();
+    let sleep = MaySleep::check();
     // SAFETY: This is the consumer's last use of a QP that `create_qp` made. Once the QP is
     // unpublished, `iw_cm` has dropped its references, and nothing else uses the runner.
     unsafe {
@@ -198,7 +198,7 @@ pub(crate) unsafe extern "C" fn iw_connect<T: Manager>(
                     ird_ord,
                     private_data: data,
                 };
-                qp.connect(device, call, &MaySleep::claim())
+                qp.connect(device, call, &MaySleep::check())
             })
         }
     })
@@ -225,7 +225,7 @@ pub(crate) unsafe extern "C" fn iw_accept<T: Manager>(
     parameters: *mut bindings::iw_cm_conn_param,
 ) -> c_int {
     to_errno(|| {
-        let sleep = MaySleep::claim();
+        let sleep = MaySleep::check();
         // SAFETY: The core is accepting a connection request to a `Device<T>`.
         let (device, request_id) =
             unsafe { (Device::<T>::from_raw((*raw).device), take_request_id(raw)?) };
@@ -261,7 +261,7 @@ pub(crate) unsafe extern "C" fn iw_reject<T: Manager>(
             let data = private_data(data, length.into());
             (device, take_request_id(raw)?, data)
         };
-        device.reject(request_id, data.unwrap_or(&[]), &MaySleep::claim())
+        device.reject(request_id, data.unwrap_or(&[]), &MaySleep::check())
     })
 }
 
@@ -286,13 +286,13 @@ pub(crate) unsafe extern "C" fn iw_create_listen<T: Manager>(
             (device, call)
         };
         // For a wildcard or loopback address, rdma_cm listens on every device in every namespace,
-        // and fails if any device does. It would drop each request that arrived on these listeners,
-        // so they succeed with no socket.
+        // and fails if any device does. rdma_cm would drop every request that arrived on such a
+        // listener, so the call succeeds without opening a socket.
         let ip = call.local.ip();
         if ip.is_loopback() || (ip.is_unspecified() && !call.sockets.admits_current()) {
             return Ok(());
         }
-        let listener = KBox::new(device.listen(call, &MaySleep::claim())?, GFP_KERNEL)?;
+        let listener = KBox::new(device.listen(call, &MaySleep::check())?, GFP_KERNEL)?;
         // SAFETY: `provider_data` belongs to the driver, and the core calls `iw_destroy_listen`
         // later.
         unsafe { (*raw).provider_data = KBox::into_raw(listener).cast() };

@@ -208,7 +208,7 @@ pub(crate) unsafe extern "C" fn rereg_user_mr<T: Provider<Mr: Reregister<T>>>(
         let moves = changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_TRANS);
         let region = moves.then(|| source.pin(&user, access)).transpose()?;
         let to = Reregistration { pd, region, access };
-        mr.reregister(device, to, &MaySleep::claim())
+        mr.reregister(device, to, &MaySleep::check())
     };
     change().map_or_else(Error::to_ptr, |()| ptr::null_mut())
 }

@@ -147,8 +147,8 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
     unsafe fn probe<'bound>(core: &'bound pci::Device<Core<'_>>) -> Result<Running<'bound, T>> {
         let pdev: &'bound pci::Device<Bound> = core;
         let enabled = Enabled::new(core)?;
-        // SAFETY: There is no provider yet, and any provider from before a reset has been dropped
-        // with its tasks. Nothing can therefore allocate or map DMA memory for the device.
+        // SAFETY: There is no driver data yet, and any from before a reset has been dropped with
+        // its tasks. Nothing can therefore allocate or map DMA memory for the device.
         unsafe {
             core.dma_set_mask_and_coherent(T::DMA_MASK)?;
             // With the default limit, the DMA layer splits huge pages into 64 KiB segments.
@@ -162,7 +162,7 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
         let scope = unsafe { Scope::new() }?;
         let runner = Runner::new(scope.refcount(), static_lock_class!())?;
         let removal_runner = Runner::new(scope.refcount(), static_lock_class!())?;
-        let (waker, sleep) = (runner.waker().clone(), MaySleep::claim());
+        let (waker, sleep) = (runner.waker().clone(), MaySleep::check());
         let provider = T::probe(pdev, completions, &waker, &sleep)?;
         let owner = OwnedDevice::new(provider, completions, removal_runner.waker())?;
 

@@ -39,7 +39,7 @@ fn may_sleep_stays_on_its_thread(sleep: &MaySleep, waker: task::Waker) {
     #[cfg(misuse)]
     is_send(sleep); // E0277
     #[cfg(misuse)]
-    is_send(MaySleep::claim()); // E0277
+    is_send(MaySleep::check()); // E0277
 }
 
 fn a_command_stays_on_its_thread<T: Provider>(user: &user::User<'_, T>) {

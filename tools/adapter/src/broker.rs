@@ -7,7 +7,7 @@
 //! can only ask it to connect to the nth uplink, or to remove the adapter's own sockets.
 //!
 //! The broker also outlives the adapter briefly, to send error replies to QEMU's outstanding
-//! commands.
+//! vfio-user commands.
 
 #![allow(unsafe_code, reason = "fork has no safe interface")]
 
@@ -18,7 +18,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ferrule_vfio_user::Outstanding;
+use ferrule_vfio_user::OutstandingCommand;
 use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -31,9 +31,10 @@ use crate::socket::Sockets;
 /// A request to connect to the uplink with the given index. The reply has a socket or an error
 /// number.
 const CONNECT: usize = 0;
-/// A request to hold the attached socket, or none, as the vfio-user connection of the device with
-/// the given index. There is no reply.
-const HOLD_CONNECTION: usize = 1;
+/// A request to keep a copy of the vfio-user socket of the device with the given index, so that the
+/// broker can answer QEMU if the adapter dies. With no socket attached, the broker drops its copy.
+/// There is no reply.
+const HOLD_VFIO_FD: usize = 1;
 /// A request to remove the adapter's socket files. The reply is empty.
 const REMOVE_SOCKETS: usize = 2;
 
@@ -56,12 +57,12 @@ impl Channel {
     }
 }
 
-/// Shares a device's vfio-user connection with the broker, which fails its outstanding commands if
-/// the adapter dies.
+/// Shares a device's vfio-user connection with the broker, which sends error replies to the
+/// outstanding vfio-user commands if the adapter dies.
 pub(crate) struct ConnectionBackup {
     channel: Channel,
     device: usize,
-    pub(crate) outstanding: Outstanding,
+    pub(crate) outstanding: OutstandingCommand,
 }
 
 impl ConnectionBackup {
@@ -69,14 +70,15 @@ impl ConnectionBackup {
     pub(crate) fn set_connection(&self, connection: Option<&UnixStream>) {
         // This fails only if the broker has been killed. The guest can still be served.
         let socket = connection.map(AsFd::as_fd);
-        let _ = send(&self.channel.lock(), [HOLD_CONNECTION, self.device], socket);
+        let _ = send(&self.channel.lock(), [HOLD_VFIO_FD, self.device], socket);
     }
 }
 
 /// The running broker. Dropping this asks it to remove the socket files, and waits until it has.
 pub(crate) struct Broker {
     channel: Channel,
-    devices: Vec<Outstanding>,
+    /// For each device, the vfio-user command that is being executed.
+    commands: Vec<OutstandingCommand>,
 }
 
 impl Broker {
@@ -92,8 +94,8 @@ impl Broker {
         devices: usize,
         close: impl FnOnce(),
     ) -> io::Result<Self> {
-        let devices = (0..devices).map(|_| Outstanding::new());
-        let devices = devices.collect::<io::Result<Vec<_>>>()?;
+        let commands = (0..devices).map(|_| OutstandingCommand::new());
+        let commands = commands.collect::<io::Result<Vec<_>>>()?;
         let (mut ours, theirs) = UnixStream::pair()?;
         // SAFETY: There is no other thread, so the child inherits no lock that is held.
         let process = unsafe { libc::fork() };
@@ -104,7 +106,7 @@ impl Broker {
             become_broker();
             drop(ours);
             close();
-            serve_requests(&theirs, sockets, uplinks, &devices);
+            serve_requests(&theirs, sockets, uplinks, &commands);
             // SAFETY: `_exit` has no preconditions.
             unsafe { libc::_exit(0) }
         }
@@ -112,7 +114,7 @@ impl Broker {
         ours.read_exact(&mut [0])?;
         sockets.disown();
         let channel = Channel(Arc::new(Mutex::new(ours)));
-        Ok(Self { channel, devices })
+        Ok(Self { channel, commands })
     }
 
     /// Returns the socket to the broker, which is the only one on which the adapter needs
@@ -140,7 +142,7 @@ impl Broker {
             device,
             outstanding,
         };
-        self.devices.iter().cloned().enumerate().map(backup)
+        self.commands.iter().cloned().enumerate().map(backup)
     }
 }
 
@@ -168,20 +170,20 @@ fn become_broker() {
 }
 
 /// Reports that the broker is ready, and serves requests until the adapter exits. Then fails QEMU's
-/// outstanding commands.
+/// outstanding vfio-user commands.
 fn serve_requests(
     mut stream: &UnixStream,
     sockets: Sockets,
     uplinks: &[PathBuf],
-    devices: &[Outstanding],
+    commands: &[OutstandingCommand],
 ) {
     let mut sockets = Some(sockets);
-    let mut connections: Vec<_> = devices.iter().map(|_| None).collect();
+    let mut connections: Vec<_> = commands.iter().map(|_| None).collect();
     // Ignore write errors: if the adapter has died, its last requests can still be read.
     let _ = stream.write_all(&[0]);
     while let Ok(([request, index], socket)) = receive(stream) {
         let _ = match (request, connections.get_mut(index)) {
-            (HOLD_CONNECTION, Some(connection)) => {
+            (HOLD_VFIO_FD, Some(connection)) => {
                 *connection = socket;
                 continue;
             }
@@ -203,7 +205,7 @@ fn serve_requests(
         // The adapter has died, and its successor may be replacing the sockets already.
         sockets.disown();
     }
-    for (outstanding, connection) in devices.iter().zip(connections) {
+    for (outstanding, connection) in commands.iter().zip(connections) {
         let _ = connection.map(|connection| outstanding.fail_all(&connection));
     }
 }

@@ -99,7 +99,7 @@ impl Client {
     /// Sends `request`, and replaces the contents of `reply` with the server's reply.
     ///
     /// If the reply does not fit its buffer, the error's kind is [`io::ErrorKind::FileTooLarge`].
-    /// Every error makes the connection unusable, except that for a request that is too long.
+    /// Every error makes the connection unusable, except the error for a request that is too long.
     pub fn call(&mut self, request: &[u8], reply: &mut Vec<u8>) -> io::Result<()> {
         if self.broken {
             return Err(io::ErrorKind::NotConnected.into());

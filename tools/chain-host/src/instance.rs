@@ -2,8 +2,9 @@
 
 //! The copy of a program that serves one connection.
 //!
-//! An instance has three QPs. The *client QP* is connected to the client. The program runs on the
-//! send queue of the *ring QP*, which is connected in loopback to the *host QP*. The host QP is
+//! The *host* is the server's process, as opposed to the program, which runs on the adapter. An
+//! instance has three QPs. The *client QP* is connected to the client. The program runs on the send
+//! queue of the *ring QP*, which is connected in loopback to the *host QP*. The host QP is
 //! therefore the responder for the program's READs, WRITEs and atomics, and the host posts its own
 //! work requests there.
 //!
@@ -27,8 +28,9 @@ use crate::keepalive::{HOST_QP_DEPTH, Keepalive};
 /// The verbs objects that all instances of a server share.
 pub(crate) struct SharedResources {
     pub(crate) pd: Arc<Pd>,
-    /// The channel of the instances' send and receive CQs. It gets an event when an instance fails.
-    pub(crate) failures: Arc<CompletionChannel>,
+    /// The channel of the instances' send and receive CQs. It gets an event only when an instance
+    /// fails.
+    pub(crate) error_events: Arc<CompletionChannel>,
     /// The MR of the memory that all instances share.
     memory: Mr,
     /// The channel of the host QPs' CQs. The host waits on only one of those CQs at a time.
@@ -44,7 +46,7 @@ impl SharedResources {
         };
         Ok(Self {
             memory: Mr::new(&pd, memory, Access::MwBind).map_err(explain)?,
-            failures: CompletionChannel::new(device)?,
+            error_events: CompletionChannel::new(device)?,
             host_events: CompletionChannel::new(device)?,
             pd,
         })
@@ -106,8 +108,8 @@ impl Instance {
         private_data: &[u8],
     ) -> io::Result<Self> {
         let pd = &shared.pd;
-        let send_cq = Cq::counting(&shared.failures)?;
-        let recv_cq = Cq::counting(&shared.failures)?;
+        let send_cq = Cq::counting(&shared.error_events)?;
+        let recv_cq = Cq::counting(&shared.error_events)?;
         let host_cq = Cq::new(&shared.host_events, 64)?;
         let capacity = |max_send_wr, max_recv_wr, max_send_sge| QpCapacity {
             max_send_wr,
@@ -177,7 +179,7 @@ impl Instance {
         })
     }
 
-    /// Returns whether `cq`, from an event on [`SharedResources::failures`], belongs to this
+    /// Returns whether `cq`, from an event on [`SharedResources::error_events`], belongs to this
     /// instance.
     pub(crate) fn owns(&self, cq: Token) -> bool {
         [self.recv_cq.token(), self.keepalive.send_cq.token()].contains(&cq)

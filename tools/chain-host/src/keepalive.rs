@@ -3,9 +3,9 @@
 //! Keepalives, which detect clients that have gone without disconnecting.
 //!
 //! An idle RC connection carries no packets, so nothing reports that the peer has lost power or
-//! rebooted. The host therefore sends a zero-length RDMA WRITE, which a live adapter acknowledges
-//! without telling the client. If the peer has gone, the WRITE completes in error, and the server
-//! drops the connection.
+//! rebooted. The server's process, called the *host*, therefore sends a zero-length RDMA WRITE,
+//! which a live adapter acknowledges without telling the client. If the peer has gone, the WRITE
+//! completes in error, and the server drops the connection.
 //!
 //! The WRITE shares the client QP's one send WQE with the replies; see [`ferrule_chain::counters`].
 

@@ -113,8 +113,9 @@ impl Server {
         (self.clients).retain(|_, (_, instance)| send(&mut instance.keepalive).is_ok());
     }
 
-    /// Returns whether a client may yet be found dead, which would make room for the connection
-    /// request that arrived at `since`. Sends keepalives to all clients if a round is due.
+    /// Returns whether a client may still turn out to be dead, which would make room for the
+    /// connection request that arrived at `since`. Sends keepalives to all clients if a round is
+    /// due.
     fn may_free_slot(&mut self, since: Instant) -> bool {
         if self.last_probe_all < since && self.last_probe_all.elapsed() >= PROBE_ALL_INTERVAL {
             self.last_probe_all = Instant::now();
@@ -135,8 +136,8 @@ impl Server {
             return Ok(false);
         };
         let full = self.clients.len() >= limit;
-        // A keepalive that fails also stops being pending, but only after its failure event. So the
-        // failure channel is checked last, to miss no failure.
+        // A keepalive that fails also stops being pending, but only after its failure event. The
+        // channel of those events is therefore checked last, so that no failure is missed.
         if full && (self.may_free_slot(since) || self.has_failure()?) {
             return Ok(false);
         }
@@ -161,7 +162,7 @@ impl Server {
     }
 
     fn has_failure(&self) -> io::Result<bool> {
-        Ok(poll_readable([self.shared.failures.as_fd()], Some(Duration::ZERO))? == [true])
+        Ok(poll_readable([self.shared.error_events.as_fd()], Some(Duration::ZERO))? == [true])
     }
 
     /// Accepts clients, and disconnects those whose requests or keepalives fail. Returns only if
@@ -187,10 +188,10 @@ impl Server {
             (true, false) => Duration::ZERO,
             (false, false) => ADMISSION_POLL,
         };
-        let channels = [self.shared.failures.as_fd(), self.events.as_fd()];
+        let channels = [self.shared.error_events.as_fd(), self.events.as_fd()];
         match poll_readable(channels, Some(timeout))? {
             [true, _] => {
-                let cq = self.shared.failures.next()?;
+                let cq = self.shared.error_events.next()?;
                 (self.clients).retain(|_, (_, instance)| !instance.owns(cq));
             }
             [false, true] => match self.events.next()? {

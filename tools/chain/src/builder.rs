@@ -62,8 +62,8 @@ impl Builder {
         };
         builder.variable(request_size);
         builder.bind(Self::START);
-        builder.emit_counted(WorkRequest::Wait(Side::Receive), counters::RECEIVE_WAIT);
-        builder.emit_counted(WorkRequest::Wait(Side::Send), counters::SEND_WAIT);
+        builder.emit_wait_or_enable(WorkRequest::Wait(Side::Receive), counters::RECEIVE_WAIT);
+        builder.emit_wait_or_enable(WorkRequest::Wait(Side::Send), counters::SEND_WAIT);
         builder
     }
 
@@ -87,7 +87,7 @@ impl Builder {
     }
 
     /// Calls `body`, and then frees the variables that it has allocated.
-    pub fn scope<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_locals<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let mark = self.mark();
         let result = body(self);
         self.release(mark);
@@ -137,7 +137,7 @@ impl Builder {
     }
 
     /// Appends a WAIT or an ENABLE whose count is taken from `counter`, and increments `counter`.
-    fn emit_counted(&mut self, request: WorkRequest, counter: Word) {
+    fn emit_wait_or_enable(&mut self, request: WorkRequest, counter: Word) {
         self.emit(|group| {
             let old = Some(group.prepend(request).word(field::COUNT));
             group.update(UpdateOp::Add, counter.into(), 1.into(), old);

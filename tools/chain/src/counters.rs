@@ -3,10 +3,11 @@
 //! The counters at the start of each connection's data segment, which supply the counts of its
 //! WAITs and ENABLEs.
 //!
-//! The client QP's send queue has one WQE and two users: the program sends its replies with it, and
-//! the host its keepalives. They take turns by sequence number. A user atomically takes the next
-//! number from [`SEND_WAIT`], WAITs until the send CQ has had that many completions, writes the
-//! WQE, and ENABLEs it. The completion of that WQE releases the user with the next number.
+//! The client QP's send queue has one WQE and two users: the program, which sends replies, and the
+//! host process, which sends keepalives. They take turns by sequence number. A user atomically
+//! takes the next number from [`SEND_WAIT`], WAITs until the send CQ has had that many completions,
+//! writes the WQE, and ENABLEs it. The completion of that WQE releases the user with the next
+//! number.
 
 use crate::place::Word;
 

@@ -5,7 +5,8 @@
 //! A [`Builder`] constructs a [`Program`] through method calls, and [`language`] compiles one from
 //! source text. A program serves one RC connection: it waits for the client's *request*, which is
 //! the payload of a SEND, computes, and sends one reply. The crate `ferrule-chain-host` loads
-//! programs on an adapter and calls them.
+//! programs on an adapter and calls them. The *host* is the process that loads a program, and runs
+//! on a CPU.
 //!
 //! ```
 //! use ferrule_chain::{Builder, Condition, Place};

@@ -9,7 +9,7 @@ pub enum Segment {
     Code,
     /// The counters, the client's request and the variables of one connection.
     Data,
-    /// The memory that all connections and the host share. A pointer is an offset in it.
+    /// The memory that all connections and the host process share. A pointer is an offset in it.
     Memory,
     /// The buffer of the send queue on which the program runs.
     Ring,

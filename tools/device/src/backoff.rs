@@ -2,9 +2,10 @@
 
 //! Exponential backoff for speculative waits.
 //!
-//! The engine polls for a guest's next WQE, and a CQ delays an event in the hope of more CQEs.
-//! Either does harm if the guest is itself waiting, for the engine's CPU or for that event. So each
-//! wait that finds nothing makes the caller skip more of the following waits.
+//! The engine polls for a guest's next WQE, and a CQ delays an event in the hope of more CQEs. Both
+//! waits are harmful if the guest is itself waiting, whether for the engine's CPU or for the
+//! delayed event. So each wait that finds nothing makes the caller skip more of the following
+//! waits.
 
 /// Decides whether to wait. At most `MAX_SKIPS` waits in a row are skipped.
 #[derive(Default)]

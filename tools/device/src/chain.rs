@@ -56,7 +56,7 @@ impl Chains {
 
     /// Wakes the QPs whose WAIT is satisfied now that the CQ `cqn` has had `count` CQEs.
     #[inline]
-    pub(crate) fn reach(&mut self, cqn: Cqn, count: u64) {
+    pub(crate) fn wake_waiters(&mut self, cqn: Cqn, count: u64) {
         let due = (cqn, 0, Qpn(0))..=(cqn, count, Qpn(u32::MAX));
         while let Some(&(.., qpn)) = self.waits.range(due.clone()).next() {
             self.stop_waiting(qpn);

@@ -125,7 +125,7 @@ impl Device {
     /// Does the work that belongs to no QP: raises the moderated events that are due, polls some
     /// doorbell records and runs some commands.
     pub fn poll(&mut self, memory: &impl Dma) {
-        self.run_deferred(memory);
+        self.update_other_qps(memory);
         self.resources.raise_due_events(memory);
         self.poll_records(memory);
         self.run_commands(memory);

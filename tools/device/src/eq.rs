@@ -66,8 +66,9 @@ struct EventQueue {
     /// The doorbell record, which is used only for a completion EQ.
     record: Option<DmaAddress>,
     suppressed: bool,
-    /// The events that the ring has no room for. There is at most one of each kind for each object,
-    /// so none is ever lost, and no process can crowd out another's.
+    /// The events that the ring has no room for. It holds at most one event of each kind for each
+    /// object, which bounds its size. No event is lost, so one process's events cannot displace
+    /// another's.
     backlog: BTreeMap<EventSource, VecDeque<Event>>,
 }
 
@@ -141,8 +142,8 @@ impl EventQueue {
         }
     }
 
-    /// Ends the suppression of the doorbell, and applies the doorbell that software may have left
-    /// out.
+    /// Ends the suppression of the doorbell, and reads the doorbell record in case software has
+    /// skipped a doorbell.
     fn end_suppression(&mut self, memory: &impl Dma) -> Option<()> {
         let record = self.record.filter(|_| self.suppressed)?;
         self.store_suppression(memory, false);

@@ -15,8 +15,8 @@ pub struct Frame<'m> {
     pub route: Route,
     /// The transport headers and the payload.
     pub packet: Packet<Payload<'m>>,
-    /// The number of packets that the frame stands for. Only on the local link can that be more
-    /// than one.
+    /// The number of packets that are coalesced in the frame. It exceeds one only on the local
+    /// link.
     pub packets: u32,
     /// The IP header, if the frame came from the wire.
     pub(crate) ip_header: Option<&'m [u8]>,

@@ -2,9 +2,11 @@
 
 //! An emulated ERDMA device, with no I/O and no clock.
 //!
-//! A [`Device`] is one PCI function. Its owner tells it the time, passes on the driver's accesses to
-//! its registers, lends it host memory through the [`Dma`] trait, and carries its RoCEv2 frames or
-//! iWARP segments. The crate `ferrule-engine` is such an owner.
+//! A [`Device`] is one PCI function. Its owner tells it the time, passes on the driver's accesses
+//! to its registers, lends it host memory through the [`Dma`] trait, and carries its RoCEv2 frames
+//! or iWARP segments. The crate `ferrule-engine` is such an owner. It works in *rounds*: in each,
+//! it calls [`Device::poll`] on every device, and gives one QP of that device a scheduling quantum.
+//! A quantum consists of *steps*, each of which sends one frame or finishes one WQE.
 //!
 //! The modules form four layers. Each may use only those before it:
 //!

@@ -24,7 +24,7 @@ pub(crate) const CAPABILITIES: Capabilities = Capabilities {
     log2_mws: 0,
     qp_blocks: 16,
     congestion_control: 0,
-    // The index of this key is beyond that of every MR.
+    // The local DMA L_Key has a higher index than any MR's key.
     dma_key: Key::new(0xf_ffff, 0),
 };
 

@@ -75,8 +75,8 @@ impl MrRange {
 enum MrKind {
     Normal {
         range: MrRange,
-        /// A number that no other MR of the device has had, by which an MW knows the MR that it was
-        /// bound to.
+        /// A number that no other MR of the device has had, which lets an MW detect that its MR has
+        /// been replaced.
         generation: u64,
         bound_mws: u32,
     },

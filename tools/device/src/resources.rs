@@ -112,7 +112,7 @@ impl Resources {
                 cq.push(memory, &mut self.events, false, |owner| extra.encode(owner));
             }
         }
-        self.chains.reach(cqn, cq.count);
+        self.chains.wake_waiters(cqn, cq.count);
         if cq.failed && format == Format::Extended {
             match had_failed {
                 true => self.failing_qps.push(completion.qpn),

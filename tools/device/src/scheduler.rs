@@ -13,8 +13,8 @@ pub use policy::{CLASSES, Policy};
 
 /// The approximate cost of a packet's headers, or of a WQE that sends no packet, in bytes.
 pub const OVERHEAD: u32 = 64;
-/// A traffic class that waits for a higher one earns one byte of credit for this many that the
-/// higher one sends.
+/// A waiting traffic class earns one byte of credit each time that a higher class sends this many
+/// bytes.
 const SHARE_DIVISOR: u32 = 16;
 /// The credit that buys one quantum. A shorter quantum counts as this many bytes, so that small
 /// messages cannot keep a lower class waiting for long.

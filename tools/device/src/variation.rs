@@ -54,8 +54,8 @@ impl Variations {
 
     /// Returns the extra CQEs that follow the `first` CQE of a CQ.
     ///
-    /// No later CQE gets any, because a card cannot see whether the CQ has room for them. A kernel
-    /// CQ gets no duplicate, because no kernel driver but Ferrule's survives one.
+    /// Later CQEs are never followed by extra ones, because a card cannot see whether the CQ has
+    /// room. A kernel CQ gets no duplicate, because no kernel driver but Ferrule's survives one.
     #[cold]
     pub(crate) fn after_first(
         self,

@@ -114,13 +114,14 @@ impl WorkQueue {
         changes
     }
 
-    /// Tells software that it need not ring the doorbell. Returns whether that is a change.
+    /// Tells software that it need not ring the doorbell. Returns false if the doorbell was already
+    /// suppressed.
     pub(crate) fn suppress_doorbell(&mut self, memory: &impl Dma) -> bool {
         self.store_suppression(memory, true)
     }
 
-    /// Tells software to ring the doorbell again, and returns whether that is a change. Any WQE
-    /// that was posted without a doorbell is in the doorbell record when this returns.
+    /// Tells software to ring the doorbell again, and returns whether the doorbell was suppressed.
+    /// Any WQE that was posted without a doorbell is in the doorbell record when this returns.
     pub(crate) fn require_doorbell(&mut self, memory: &impl Dma) -> bool {
         let cleared = self.store_suppression(memory, false);
         if cleared {
@@ -147,7 +148,8 @@ impl WorkQueue {
         }
     }
 
-    /// Records whether a send WQE is in progress, during which a managed queue fetches no other.
+    /// Records whether a send WQE is in progress, during which a managed queue fetches no other
+    /// WQE.
     pub(crate) fn set_busy(&mut self, busy: bool) {
         if let Some(managed) = &mut self.managed {
             managed.busy = busy;
@@ -196,8 +198,8 @@ impl WorkQueue {
         let _ = self.try_read_record(memory);
     }
 
-    /// Advances the producer index. A doorbell that the record has overtaken looks the same as one
-    /// that announces more than the ring holds, and both are ignored.
+    /// Advances the producer index. A doorbell value that is older than the record's cannot be told
+    /// from one that announces more WQEs than the ring holds, so both are ignored.
     fn advance(&mut self, producer: u16) {
         let announced = producer.wrapping_sub(self.consumer);
         if announced > self.available() && u32::from(announced) <= self.capacity() {

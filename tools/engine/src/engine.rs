@@ -31,7 +31,7 @@ pub struct Config {
     pub link: LinkKind,
     /// The faults that the switch injects.
     pub faults: Faults,
-    /// The clock for [`Engine::step`] and for the switch's backends.
+    /// The clock for [`Engine::step`] and for the threads that serve the switch's ports.
     pub clock: Clock,
 }
 
@@ -71,8 +71,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Creates the devices and the switch. The switch calls `wake`, which must not block, when a
-    /// backend's thread has queued work for the engine.
+    /// Creates the devices and the switch. The switch calls `wake`, which must not block, when the
+    /// thread of a switch port has queued work for the engine.
     pub fn new(config: Config, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let macs = config.stations.iter().filter_map(|station| match station {
             Station::Device(mac) => Some(*mac),
@@ -102,7 +102,7 @@ impl Engine {
         }
     }
 
-    /// Returns the switch, to which backends can be attached.
+    /// Returns the switch, to whose ports sockets and TAP devices can be attached.
     pub fn switch(&self) -> &Arc<Switch> {
         &self.switch
     }

@@ -30,8 +30,8 @@ impl Vectors {
                 .filter(|_| self.pending & (1 << vector) != 0)
             {
                 self.pending &= !(1 << vector);
-                // The client may have made the eventfd blocking, so poll it first. If its counter
-                // is full, the interrupt is already pending.
+                // The vfio-user client may have made the eventfd blocking, so poll it first. If its
+                // counter is full, the interrupt is already pending.
                 let fds = &mut [PollFd::new(eventfd, PollFlags::OUT)];
                 if retry_on_intr(|| poll(fds, Some(&Timespec::default()))) == Ok(1) {
                     let _ = eventfd.write(&1u64.to_ne_bytes());

@@ -4,7 +4,8 @@
 //!
 //! An [`Engine`] needs no VM, socket or thread. Its owner maps memory and accesses registers with
 //! [`Engine::handle`], and calls [`Engine::run_round`] whenever [`Engine::deadline`] has passed, on
-//! a real or a simulated clock. `examples/rdma_write.rs` works that way.
+//! a real or a simulated clock. A *round* is one pass over all devices. `examples/rdma_write.rs`
+//! works that way.
 //!
 //! Alternatively, one thread calls [`Engine::step`] in a loop, and other threads send it requests
 //! through a [`Handle`].

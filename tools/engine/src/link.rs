@@ -70,7 +70,8 @@ pub(crate) trait LinkProtocol {
     /// How a QP's packets reach its peer during one quantum.
     type Path;
 
-    /// Catches up with changes that commands, resets or errors have made to the devices.
+    /// Updates the link's state after the changes that commands, resets or errors have made to the
+    /// devices.
     fn sync(&mut self, round: &mut Round<'_>);
 
     /// Returns the path for a QP's quantum, or `None` if the QP cannot run now. In that case the

@@ -21,7 +21,7 @@ use vm_memory::MmapRegion;
 type Guard = (Range<usize>, Arc<AtomicBool>);
 
 /// The guard of each [`Ram`]. The signal handler may take this lock, because no thread touches
-/// guest memory while it holds it.
+/// guest memory while it holds the lock.
 static GUARDS: Mutex<Vec<Guard>> = Mutex::new(Vec::new());
 
 fn guards() -> MutexGuard<'static, Vec<Guard>> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The requests that a host can make to a device.
+//! The requests that an engine's owner can make to a device, on behalf of its guest.
 
 use std::fs::File;
 

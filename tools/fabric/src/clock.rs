@@ -16,7 +16,7 @@ use tracing::info;
 /// is not detected.
 const MAX_SLEEP: Duration = Duration::from_millis(100);
 /// A reading that is later than expected by more than this indicates a pause.
-const TOLERANCE: Duration = Duration::from_millis(50);
+const MAX_LATENESS: Duration = Duration::from_millis(50);
 /// How far the clock advances across a pause. It is not zero, so that timers expire even if the
 /// engine is always late.
 const PAUSE_COUNTS_AS: Duration = Duration::from_millis(1);
@@ -67,7 +67,7 @@ impl Clock {
     }
 
     /// Returns the time, for a thread other than the engine's. If that thread is the first to run
-    /// after a pause, the result is ahead by at most [`MAX_SLEEP`] plus [`TOLERANCE`].
+    /// after a pause, the result is ahead by at most [`MAX_SLEEP`] plus [`MAX_LATENESS`].
     pub(crate) fn now(&self) -> Duration {
         // A thread that sees a limit that was set after a pause also sees that pause in `paused`.
         let limit = self.limit.load(Ordering::Acquire);
@@ -81,7 +81,7 @@ impl Clock {
             now = self.exclude_pause(now);
         }
         self.last.store(now, Ordering::Relaxed);
-        (self.limit).store(now + nanoseconds(TOLERANCE), Ordering::Release);
+        (self.limit).store(now + nanoseconds(MAX_LATENESS), Ordering::Release);
         Duration::from_nanos(now)
     }
 

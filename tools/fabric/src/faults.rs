@@ -12,7 +12,8 @@ use ferrule_transport::roce;
 const MAX_OVERTAKERS: u8 = 3;
 /// The longest that a frame is delayed.
 const MAX_DELAY: Duration = Duration::from_micros(500);
-/// The offset in the BTH from which the ICRC covers every byte. It masks the byte before.
+/// The offset in the BTH from which the ICRC covers every byte. The ICRC does not cover the byte
+/// before this offset.
 const ICRC_COVERED_FROM: usize = 5;
 /// The offset in a frame from which the TCP checksum covers every byte, even after a VLAN tag and
 /// an IPv6 header.

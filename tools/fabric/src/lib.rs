@@ -2,8 +2,9 @@
 
 //! The Ethernet network between emulated RDMA devices, their guests and other hosts.
 //!
-//! The [`Switch`] forwards frames, injects [`Faults`] and writes a [`Capture`]. A backend, such as
-//! [`stream`] or [`tap`], moves the frames of one switch port to and from the outside.
+//! The [`Switch`] forwards frames, injects [`Faults`] and writes a [`Capture`]. A *backend* is the
+//! code that connects one switch port to the outside, and moves its frames: [`stream`] for a Unix
+//! socket, or [`tap`] for a TAP device.
 
 #![forbid(unsafe_code)]
 

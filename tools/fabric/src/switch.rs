@@ -127,7 +127,8 @@ impl State {
 
 /// An Ethernet switch that any thread may use.
 ///
-/// The only I/O that may block under its lock is writing the capture, which must not miss a frame.
+/// The only I/O that may block while the switch is locked is writing the capture, which must not
+/// miss a frame.
 pub struct Switch {
     state: Mutex<State>,
     /// Wakes the reader threads that are waiting for room in the engine's inbox.
@@ -141,7 +142,7 @@ pub struct Switch {
 
 impl Switch {
     /// Creates a switch with one port for each station. The switch calls `wake_engine`, which must
-    /// not block, when a backend's thread has queued work for the engine.
+    /// not block, when a port's thread has queued work for the engine.
     pub fn new(
         stations: &[Station],
         protocol: Protocol,

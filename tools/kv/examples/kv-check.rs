@@ -15,7 +15,8 @@ use std::{env, fs, thread};
 
 use ferrule_kv::{Client, Key, Layout};
 
-const FILLED: u64 = 300;
+/// The number of items that the check `fill` stores.
+const N_ITEMS: u64 = 300;
 
 /// Returns a value of `length` bytes that is specific to `key` and starts with `version`.
 fn value(key: &[u8], version: u64, length: usize) -> Vec<u8> {
@@ -35,10 +36,11 @@ fn filled(number: u64) -> (Vec<u8>, Vec<u8>) {
     (key.into(), value)
 }
 
-/// Sends gets without `ferrule_kv::Client`, to see what the adapter replies before any validation.
-struct RawClient(ferrule_chain_host::Client);
+/// Calls the cache's chain directly. Unlike [`Client`], which validates each reply and drops an
+/// expired item, this shows exactly what the adapter has sent.
+struct ChainClient(ferrule_chain_host::Client);
 
-impl RawClient {
+impl ChainClient {
     fn connect(host: &str) -> Result<Self> {
         let address = (host, 11212).to_socket_addrs()?.next().unwrap();
         ferrule_chain_host::Client::connect(address, 512, 4096).map(Self)
@@ -85,7 +87,7 @@ impl Check {
     }
 
     fn keys(&mut self) -> Result<()> {
-        let (mut tcp, mut raw) = (self.tcp()?, RawClient::connect(&self.host)?);
+        let (mut tcp, mut raw) = (self.tcp()?, ChainClient::connect(&self.host)?);
         for length in 1..=Key::MAX {
             let key = vec![b'l'; length];
             tcp.set(&key, &value(&key, 0, length - 1), 0)?;
@@ -125,7 +127,7 @@ impl Check {
         Ok(())
     }
 
-    fn expiry(&mut self, mut raw: RawClient) -> Result<()> {
+    fn expiry(&mut self, mut raw: ChainClient) -> Result<()> {
         let mut tcp = self.tcp()?;
         tcp.set(b"long", b"lived", 1800)?;
         tcp.set(b"short", b"lived", 1)?;
@@ -249,22 +251,23 @@ impl Check {
 
     /// Gets the keys of the check `fill`, and some absent ones, while `more` returns true.
     fn gets(&mut self, mut more: impl FnMut(u64) -> bool) -> Result<()> {
-        let items = Vec::from_iter((0..FILLED + 30).map(filled));
+        let items = Vec::from_iter((0..N_ITEMS + 30).map(filled));
         let mut count = 0;
         while more(count) {
             let number = count % items.len() as u64;
             let (key, value) = &items[usize::try_from(number).unwrap()];
-            assert_eq!(self.get(key)?.as_ref(), (number < FILLED).then_some(value));
+            assert_eq!(self.get(key)?.as_ref(), (number < N_ITEMS).then_some(value));
             count += 1;
         }
         println!("{count} gets were right.");
         Ok(())
     }
 
-    /// Checks that a restarted server has the old items, and that the adapter sees its changes.
+    /// Checks that a restarted server has the old items, and that gets over RDMA see what the new
+    /// server stores.
     fn survivors(&mut self) -> Result<()> {
         let mut tcp = self.tcp()?;
-        for (key, value) in (0..FILLED).step_by(10).map(filled) {
+        for (key, value) in (0..N_ITEMS).step_by(10).map(filled) {
             assert_eq!(tcp.get(&key)?, Some(value));
             tcp.set(&key, b"new", 0)?;
             assert_eq!(self.get(&key)?.as_deref(), Some(&b"new"[..]));
@@ -280,10 +283,11 @@ fn main() -> Result<()> {
     let mut check = Check { host, rdma };
     match &*arguments[1] {
         "keys" => check.keys(),
-        "expiry" => check.expiry(RawClient::connect(&check.host)?),
-        // Creates the file after connecting, and continues when the file has been removed.
-        "expiry-after" => {
-            let raw = RawClient::connect(&check.host)?;
+        "expiry" => check.expiry(ChainClient::connect(&check.host)?),
+        // Connects, creates the file that the argument names, and checks expiry once that file has
+        // been removed.
+        "expiry-after-wait" => {
+            let raw = ChainClient::connect(&check.host)?;
             fs::write(argument(), "")?;
             while fs::exists(argument())? {
                 thread::sleep(Duration::from_millis(100));
@@ -297,7 +301,7 @@ fn main() -> Result<()> {
         "clients" => check.clients(argument().parse().unwrap()),
         "fill" => {
             let mut tcp = check.tcp()?;
-            (0..FILLED)
+            (0..N_ITEMS)
                 .map(filled)
                 .try_for_each(|(key, value)| tcp.set(&key, &value, 0))
         }

@@ -14,7 +14,7 @@ use crate::layout::CacheInfo;
 /// The size of the server's timestamp, with which each reply starts.
 const TIME_SIZE: usize = size_of::<u64>();
 /// The number of times that a request is sent while the timestamp in its reply is torn.
-const ATTEMPTS: usize = 4;
+const MAX_ATTEMPTS: usize = 4;
 
 /// A connection to a cache's RDMA port. It can only get items; any Memcached client can store them.
 pub struct Client {
@@ -46,16 +46,16 @@ impl Client {
             request: Vec::new(),
             reply: Vec::new(),
         };
-        // The owner process has just accepted, so its timestamp is current, whereas it may be
-        // stopped by the time of the first get. An empty request is padded with zeros, which match
-        // no key.
+        // Read the server's time now. The owner process has just accepted the connection, so its
+        // timestamp is current, but that process may be stopped before the first get. An empty
+        // request is padded with zeros, which match no key.
         client.call()?;
         Ok(client)
     }
 
     /// Sends `self.request`, and returns the estimate of the server's current time.
     fn call(&mut self) -> io::Result<u64> {
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let sent = clock::uptime();
             self.connection.call(&self.request, &mut self.reply)?;
             let word = self.reply.first_chunk().copied().map(u64::from_le_bytes);
@@ -75,7 +75,7 @@ impl Client {
     ///
     /// If the cache changes during the get, the result is either a complete item that the key has
     /// had, or `None`. The server's clock decides expiry. Every error makes the connection
-    /// unusable, except that for an invalid key.
+    /// unusable, except the error for an invalid key.
     pub fn get(&mut self, key: &[u8]) -> io::Result<Option<Item>> {
         let key = Key::binary(key)?;
         self.request.clear();

@@ -161,7 +161,8 @@ fn record_size(body: usize, rest: usize) -> usize {
 #[derive(Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(crate) struct BodyHeader {
-    /// A checksum of the key and the rest of the body, which detects a torn body or another key's.
+    /// A checksum of the key and the rest of the body, which detects a torn body, or the body of
+    /// another key.
     checksum: u64,
     /// The time from which the item is a miss: its expiry, or that of a delayed flush if sooner.
     pub(crate) deadline: u64,

@@ -90,7 +90,8 @@ fn offset(address: u64) -> usize {
 }
 
 impl Store {
-    /// Opens `memory`, which must be zeroed, or be as a store with the same layout left it.
+    /// Opens `memory`, which must be zeroed, or have last been used by a store with the same
+    /// layout.
     pub fn open(memory: Memory, layout: Layout) -> Self {
         let mut store = Self {
             clock: Clock::open(memory.clone(), &layout),

@@ -38,7 +38,7 @@ fn runs(suite: OutageSuite) -> Vec<(String, Vec<Case>)> {
             runs.push((ROCE.into(), cases));
         }
         OutageSuite::Long => {
-            // A second CPU may spin for the whole pause, waiting for one that QEMU has blocked.
+            // A second CPU may spin for the whole pause, waiting for a CPU that QEMU has blocked.
             for options in [ROCE, IWARP_WIRE] {
                 runs.extend(pauses(LONG_PAUSE).map(|case| (small(options), vec![case])));
             }

@@ -57,8 +57,8 @@ impl Mapping {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let flags = match file {
             Some(_) => libc::MAP_SHARED,
-            // Upstream's driver pins rings read-only, so populate the pages now. Otherwise it would
-            // pin the shared zero page.
+            // Upstream's driver pins rings read-only, so populate the pages now. Otherwise the
+            // driver would pin the shared zero page.
             None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
         };
         let (fd, offset) = file.unwrap_or((-1, 0));

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 const MIB: u64 = 1 << 20;
 /// The memory that is set aside for the rest of the program.
-const RESERVE: u64 = 16 * MIB;
+const RESERVED_BYTES: u64 = 16 * MIB;
 
 /// The names of the files in which one version of the cgroup memory controller reports its figures.
 struct Controller {
@@ -84,7 +84,7 @@ fn available(root: &Path) -> Option<u64> {
 /// room for `bytes` more.
 pub fn require_memory(bytes: u64) -> io::Result<()> {
     // Page tables and the driver's list of pinned pages take less than 1% of the memory.
-    let usable = |room: u64| room.saturating_sub(RESERVE + room / 100);
+    let usable = |room: u64| room.saturating_sub(RESERVED_BYTES + room / 100);
     match available(Path::new("/")).map(usable) {
         Some(room) if bytes > room => {
             let (needed, room) = (bytes.div_ceil(MIB), room / MIB);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Safe Rust for Ferrule's direct verbs, and for the parts of libibverbs and librdmacm that they
-//! need.
+//! Safe Rust for Ferrule's direct verbs, and for the parts of libibverbs and librdmacm that their
+//! callers need.
 //!
 //! Each object holds a reference to the objects that it depends on, so they are destroyed in a
 //! valid order. Registered [`Memory`] is only copied to and from, and never borrowed, so no work

@@ -16,7 +16,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, re
 
 use crate::header::{HEADER_SIZE, Header};
 use crate::message::MAX_TRANSFER;
-use crate::outstanding::Outstanding;
+use crate::outstanding::OutstandingCommand;
 
 /// The size of the longest message, which is a region access with 16 bytes of fields before its
 /// data.
@@ -48,11 +48,11 @@ fn receive(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<Vec<File>> 
 /// Receives the next command, and returns its header, its body and its file descriptors.
 ///
 /// A command that has arrived in one piece, as QEMU's do, is first recorded in `outstanding` and
-/// then read with one system call. Whenever the adapter dies, the broker therefore knows of the
-/// command and finds the socket at a message boundary.
+/// then read with one system call. At whatever point the adapter dies, the broker therefore knows
+/// of the command and finds the socket at a message boundary.
 fn next_command<'a>(
     mut stream: &UnixStream,
-    outstanding: &Outstanding,
+    outstanding: &OutstandingCommand,
     buffer: &'a mut [u8; MAX_MESSAGE],
 ) -> io::Result<(Header, &'a [u8], Vec<File>)> {
     let is_valid_size = |size| (HEADER_SIZE..=MAX_MESSAGE).contains(&size);
@@ -78,7 +78,7 @@ fn next_command<'a>(
 /// each command's number, body and file descriptors, and appends the body of the reply.
 pub(crate) fn serve_commands(
     mut stream: &UnixStream,
-    outstanding: &Outstanding,
+    outstanding: &OutstandingCommand,
     mut execute: impl FnMut(u16, &[u8], Vec<File>, &mut Vec<u8>) -> Result<(), Errno>,
 ) -> io::Result<()> {
     let (mut buffer, mut reply) = ([0; MAX_MESSAGE], Vec::new());

@@ -28,7 +28,7 @@ use crate::channel::{HANG_UP, serve_commands};
 use crate::config::{CONFIG_SIZE, ConfigSpace, MSIX_BAR_SIZE};
 use crate::files::MemoryFiles;
 use crate::message::{Command, MAX_TRANSFER, RegionOffset};
-use crate::outstanding::Outstanding;
+use crate::outstanding::OutstandingCommand;
 
 /// How long to wait after a connection fails, so that a persistent error does not cause a busy
 /// loop.
@@ -46,8 +46,8 @@ pub struct Server {
     pub mac: Mac,
     /// The device's profile, which determines the capabilities in its PCI configuration space.
     pub profile: Profile,
-    /// Where the server records the command that it is executing.
-    pub outstanding: Outstanding,
+    /// Where the server records the vfio-user command that it is executing.
+    pub outstanding: OutstandingCommand,
 }
 
 impl Server {

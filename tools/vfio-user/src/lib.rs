@@ -2,9 +2,10 @@
 
 //! Serves an engine's devices to QEMU over the vfio-user protocol.
 //!
-//! A [`Server`] decodes QEMU's commands, emulates the PCI configuration space, and forwards
-//! everything else to the engine's thread. No command that a guest can cause gets an error reply,
-//! so QEMU has no reason to stop the guest.
+//! In this crate a *command* is a vfio-user message from QEMU, and not an entry of the device's
+//! command queue. A [`Server`] decodes these commands, emulates the PCI configuration space, and
+//! forwards everything else to the engine's thread. No command that a guest can cause gets an error
+//! reply, so QEMU has no reason to stop the guest.
 
 #![forbid(unsafe_code)]
 
@@ -17,4 +18,4 @@ mod message;
 mod outstanding;
 
 pub use connection::Server;
-pub use outstanding::Outstanding;
+pub use outstanding::OutstandingCommand;

@@ -19,12 +19,12 @@ use vm_memory::{MmapRegion, VolatileMemory};
 
 use crate::header::{HEADER_SIZE, Header};
 
-/// The command that a server is executing. It is kept in shared memory, so that a forked process
-/// can read it.
+/// The vfio-user command that a server is executing and has not yet answered. It is kept in shared
+/// memory, so that a forked process can read it.
 #[derive(Clone)]
-pub struct Outstanding(Arc<MmapRegion>);
+pub struct OutstandingCommand(Arc<MmapRegion>);
 
-impl Outstanding {
+impl OutstandingCommand {
     /// Allocates the shared memory.
     pub fn new() -> io::Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
@@ -99,7 +99,7 @@ mod tests {
         // The recorded command has either been read from the socket or is still there.
         for (recorded, expected) in [(1, &[2, 4, 1][..]), (2, &[2, 4])] {
             let (mut client, server) = UnixStream::pair().unwrap();
-            let outstanding = Outstanding::new().unwrap();
+            let outstanding = OutstandingCommand::new().unwrap();
             outstanding.begin(Header(*command(recorded, 0).first_chunk().unwrap()));
             let unread = [command(2, 0), command(3, 1 << 4), command(4, 0)];
             client.write_all(unread.as_flattened()).unwrap();

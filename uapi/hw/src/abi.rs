@@ -174,7 +174,7 @@ impl Negotiation {
     }
 
     /// Returns true if the signature is present, which means that the other side is Ferrule.
-    pub const fn is_signed(&self) -> bool {
+    pub const fn is_ferrule(&self) -> bool {
         self.signature == SIGNATURE
     }
 
@@ -188,7 +188,7 @@ impl Negotiation {
 
     /// Returns true if the signature and all of `features` are present.
     pub const fn has(&self, features: u64) -> bool {
-        self.is_signed() && self.features & features == features
+        self.is_ferrule() && self.features & features == features
     }
 }
 

@@ -110,7 +110,7 @@ macro_rules! commands {
                 words
             }
 
-            /// Decodes the command in `words`. Some command codes depend on the function's
+            /// Decodes the command in `words`. Some command codes depend on the device's
             /// `protocol`.
             pub fn decode(words: &[u64], protocol: Protocol) -> Result<Self, Malformed> {
                 match Header::decode(words)?.code {

@@ -36,7 +36,7 @@ pub const FEATURE_EQ_DB_SUPPRESSION: u32 = 1 << 3;
 /// Feature: [`ModifyExtendedQp`] also works on a base QP, and [`SetIwarpAccess`] is available.
 pub const FEATURE_ATTRIBUTES: u32 = 1 << 4;
 
-/// Feature: [`SetGidWithMac`] can give a GID a source MAC address other than the function's own.
+/// Feature: [`SetGidWithMac`] can give a GID a source MAC address other than the device's own.
 pub const FEATURE_SOURCE_MAC: u32 = 1 << 5;
 
 /// Feature: a fast registration may specify its page size, and [`QueryRegion`] is available.

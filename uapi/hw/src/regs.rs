@@ -18,9 +18,9 @@ pub const MSIX_BAR: u32 = 2;
 /// The number of MSI-X vectors. Vector 0 serves command replies and asynchronous events.
 pub const MSIX_VECTORS: u32 = 32;
 
-/// The version of the interface. It reads as zero on a function that does not work.
+/// The version of the interface. It reads as zero on a device that does not work.
 pub const VERSION: usize = 0x00;
-/// The function's [`Protocol`].
+/// The device's [`Protocol`].
 pub const PROTOCOL: usize = 0x0c;
 /// The control register, to which the driver writes [`RESET`] or [`INIT`].
 pub const CONTROL: usize = 0x10;
@@ -67,13 +67,13 @@ pub const RESET: u32 = 1 << 0;
 /// In [`CONTROL`], starts the rings that the registers describe. In [`STATUS`], they have started.
 pub const INIT: u32 = 1 << 1;
 
-/// The value of [`VERSION`] on a function that must be reset before it is started. The register is
+/// The value of [`VERSION`] on a device that must be reset before it is started. The register is
 /// big-endian.
 pub const VERSION_NEEDING_RESET: u32 = 2u32.swap_bytes();
 
 // The following 4 KiB pages serve queues that were created without doorbell pages of their own.
 
-/// The first SQ doorbell page. User contexts use it if the function cannot allocate doorbell pages.
+/// The first SQ doorbell page. User contexts use it if the device cannot allocate doorbell pages.
 pub const KERNEL_FIRST_PAGE: DoorbellPage = DoorbellPage(1);
 /// The SQ doorbell page that the kernel's QPs share. After
 /// [`ConfigureDevice`](crate::cmd::ConfigureDevice), this index alone is in units of the CPU's page
@@ -85,7 +85,7 @@ pub const KERNEL_RECEIVE_PAGE: DoorbellPage = DoorbellPage(97);
 pub const KERNEL_COMPLETION_PAGE: DoorbellPage = DoorbellPage(121);
 
 codes! {
-    /// The RDMA protocol of a function.
+    /// The RDMA protocol of a device.
     pub enum Protocol {
         /// iWARP, which runs over TCP.
         Iwarp = 0,

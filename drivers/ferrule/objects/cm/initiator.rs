@@ -128,8 +128,8 @@ impl Initiator {
             Ok(Some(reply)) => return self.handle_reply(attempt.socket, &reply),
             Ok(None) => {}
             Err(error) => {
-                // A responder that does not know a revision of MPA closes without a reply. ERDMA's
-                // revision is then worth a try, but it works only over IPv4.
+                // A responder that does not know a revision of MPA closes without a reply. The
+                // initiator then retries with ERDMA's revision, which works only over IPv4.
                 let is_unknown = error == ECONNRESET && attempt.socket.has_received_nothing();
                 attempt.socket.stream.reset(sleep);
                 if !(is_unknown && self.request.is_standard() && self.addresses.remote.is_ipv4()) {

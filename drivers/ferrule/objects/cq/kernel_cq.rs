@@ -39,14 +39,15 @@ use rdma::{
     wc::QueueType, //
 };
 
-/// The state of a kernel CQ that its lock protects.
+/// The state that `KernelCq::consumer` protects.
 pub(crate) struct CqConsumer {
     /// The position in the ring.
     pub(crate) queue: queue::CompletionQueue,
     /// The SQs and RQs that complete on this CQ, each with the SRQ from which it receives, if any.
     ///
-    /// An entry outlasts the lookup of its QP by number. So a CQE of a QP that is being destroyed
-    /// still frees its SRQ WQE, which would otherwise stay outstanding for ever.
+    /// An entry remains after its QP can no longer be looked up by number. A CQE of a QP that is
+    /// being destroyed therefore still frees its SRQ WQE, which would otherwise stay outstanding
+    /// for ever.
     pub(crate) links: RBTree<(Qpn, QueueType), Option<Arc<KernelSrq>>>,
     /// True if a linked queue may have WQEs whose flush completions the driver must generate.
     pub(crate) flush_pending: bool,
@@ -117,7 +118,7 @@ pub(crate) struct CqLink {
 
 impl CqLink {
     /// Links the SQ or the RQ of `qpn` to `cq`. If the QP receives from an SRQ, the link of its RQ
-    /// names that as `srq`.
+    /// names that SRQ as `srq`.
     pub(crate) fn new(
         cq: &Cq<'_>,
         qpn: Qpn,
@@ -134,7 +135,8 @@ impl CqLink {
         self.cq.cqn
     }
 
-    /// Makes the next poll of the CQ look for WQEs that the driver must flush itself.
+    /// Makes the next poll of the CQ look for WQEs whose flush completions the driver must
+    /// generate.
     pub(crate) fn start_software_flush(&self) {
         self.cq.consumer.lock().flush_pending = true;
     }

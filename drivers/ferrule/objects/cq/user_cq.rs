@@ -74,8 +74,8 @@ impl UserCq {
         is_first
     }
 
-    /// Starts the software flush now, so that the driver never writes to the process's memory
-    /// later, and keeps that memory pinned only for the adapter.
+    /// Starts the software flush now, so that the driver never has to write to the process's memory
+    /// later. That memory stays pinned, because the adapter may still use it.
     pub(super) fn orphan(&mut self) {
         self.start_software_flush();
         self.record.orphan();

@@ -7,7 +7,8 @@
 //!
 //! # Lock order
 //!
-//! `RecordPages::pages` is held while a page is pinned, so it comes before the process's mmap lock.
+//! `DoorbellRecordPages::pages` is held while a page is pinned, so it comes before the process's
+//! mmap lock.
 
 use crate::{
     objects::process::Process,
@@ -37,12 +38,12 @@ struct PinnedPage {
 
 /// The pinned pages that hold the doorbell records of one user context.
 #[pin_data]
-pub(crate) struct RecordPages {
+pub(crate) struct DoorbellRecordPages {
     #[pin]
     pages: Mutex<RBTree<PageKey, PinnedPage>>,
 }
 
-impl RecordPages {
+impl DoorbellRecordPages {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let pages = pin_init!(Self {
             pages <- new_mutex!(RBTree::new()),
@@ -55,10 +56,10 @@ impl RecordPages {
 /// stays pinned until this value is dropped.
 pub(crate) struct DoorbellRecord {
     /// The context's pages, or `None` after [`Self::orphan`].
-    owner: Option<Arc<RecordPages>>,
+    owner: Option<Arc<DoorbellRecordPages>>,
     key: PageKey,
-    /// A second reference to the page, so that a write need not wait for `RecordPages::pages`,
-    /// which is held across page faults.
+    /// A second reference to the page, so that a write need not wait for
+    /// `DoorbellRecordPages::pages`, which is held across page faults.
     memory: Arc<Umem>,
     /// The offset in bytes of the record in its page.
     offset: usize,

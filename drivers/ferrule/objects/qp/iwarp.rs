@@ -188,7 +188,8 @@ impl LockedIwarpQp<'_, '_> {
         result
     }
 
-    /// Moves the QP to the error state and ends its connection, where no caller can take an error.
+    /// Moves the QP to the error state and ends its connection, for callers that cannot report an
+    /// error.
     fn abort(&mut self) {
         let _ = self.close(cmd::IwarpState::Error);
     }
@@ -264,7 +265,8 @@ impl LockedIwarpQp<'_, '_> {
 
     fn set_access(&mut self, mut access: mr::Access) -> Result {
         // rdma_cm gives a new QP no remote access, and never corrects that for a process that then
-        // connects the QP. So before there is a connection, no access means the default.
+        // connects the QP. Before there is a connection, empty access flags therefore select the
+        // default flags.
         let is_default =
             self.state() != State::ReadyToSend && !access.intersects(ALL_REMOTE_ACCESS);
         // The iWARP verbs have no flag for atomics, so rdma_cm asks only for reads and writes.

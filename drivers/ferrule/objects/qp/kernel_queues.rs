@@ -53,8 +53,8 @@ use rdma::{
     wr, //
 };
 
-/// For how many runs of the monitor the adapter may leave a QP in the error state unflushed, before
-/// the driver flushes the QP itself.
+/// The time that the adapter has to flush a QP in the error state, counted in runs of the monitor.
+/// After that, the driver generates the flush completions.
 const FLUSH_TIMEOUT_RUNS: u32 = 3;
 
 type SqProducer = queue::SendQueue<KVVec<queue::Slot>>;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Modifying and querying a QP in RoCEv2 mode, and the parts of that which iWARP shares.
+//! Modifying and querying a QP in RoCEv2 mode, and the helpers that iWARP mode shares.
 
 use crate::{
     objects::{

@@ -2,7 +2,8 @@
 
 //! Moving a base QP to the error state before it is destroyed.
 //!
-//! Every other driver does this, so a card is not known to destroy a QP that is in any other state.
+//! Every other ERDMA driver does this, so it is not known whether a card can destroy a QP that is
+//! in any other state.
 
 use crate::{
     prelude::*,
@@ -58,7 +59,7 @@ impl Drop for Teardown<'_> {
         };
         // A process's buffers stay pinned by their MRs, but a kernel consumer now frees its
         // buffers.
-        if self.adapter.execute(command, &MaySleep::claim()).is_err() && self.is_kernel {
+        if self.adapter.execute(command, &MaySleep::check()).is_err() && self.is_kernel {
             self.adapter.stop_on_error("would not stop a queue pair");
         }
     }

@@ -22,7 +22,7 @@ const MAX_RETRIES: u8 = 16;
 
 /// The memory and the number that the adapter may use for as long as an object exists in it.
 pub(crate) trait Allocations: Send + 'static {
-    /// Ends all ties to the object's consumer, because the allocations are about to outlive it.
+    /// Detaches the allocations from the object's consumer, which they are about to outlive.
     fn orphan(&mut self) {}
 
     /// Returns whether the object also gives the adapter access to memory that its consumer may

@@ -104,7 +104,7 @@ fn serve(mut server: Server) -> io::Error {
 }
 
 /// Serves `unit` from a background thread, at the first local address where that succeeds.
-fn serve_here(unit: &Unit) -> Result<SocketAddr> {
+fn serve_locally(unit: &Unit) -> Result<SocketAddr> {
     let mut failure = "this machine has no IP address but the loopback's".into();
     let mut addresses = Vec::from_iter(if_addrs::get_if_addrs()?.iter().map(|found| found.ip()));
     addresses.retain(|address| !address.is_loopback());
@@ -163,7 +163,7 @@ fn connect(unit: &Unit, address: SocketAddr) -> io::Result<Client> {
 
 fn call(unit: &Unit, numbers: &[(String, u64)], at: Option<&str>) -> Result {
     let request = request(unit, numbers)?;
-    let address = at.map_or_else(|| serve_here(unit), resolve)?;
+    let address = at.map_or_else(|| serve_locally(unit), resolve)?;
     let mut client =
         connect(unit, address).map_err(|error| format!("cannot connect to {address}: {error}"))?;
     if !client.private_data().starts_with(&Unit::SIGNATURE) {

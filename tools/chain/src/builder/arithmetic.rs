@@ -47,7 +47,7 @@ impl Builder {
         let Some(top) = factor.checked_ilog2() else {
             return self.copy(word, 0);
         };
-        self.scope(|builder| {
+        self.with_locals(|builder| {
             let original = builder.word();
             if !factor.is_power_of_two() {
                 builder.copy(original, word);

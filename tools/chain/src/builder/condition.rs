@@ -125,7 +125,7 @@ impl Builder {
     /// Branches to `target` if `condition` holds.
     pub fn branch(&mut self, condition: Condition, target: Label) {
         let ([left, right], holds) = (condition.sides, condition.holds);
-        self.scope(|builder| match condition.relation {
+        self.with_locals(|builder| match condition.relation {
             Relation::Equal => builder.branch_on_equal(left, right, holds, target),
             Relation::Less => builder.branch_on_less(left, right, holds, target),
             Relation::SignedLess => {

@@ -45,10 +45,10 @@ impl Builder {
     ) {
         let (other, end) = (self.label(), self.label());
         self.branch(!condition, other);
-        self.scope(body);
+        self.with_locals(body);
         self.jump(end);
         self.bind(other);
-        self.scope(otherwise);
+        self.with_locals(otherwise);
         self.bind(end);
     }
 
@@ -94,7 +94,7 @@ impl Builder {
         body: impl FnOnce(&mut Self, Loop),
         of: Loop,
     ) {
-        self.scope(|builder| {
+        self.with_locals(|builder| {
             let condition = test(builder);
             builder.branch(!condition, of.end);
             body(builder, of);

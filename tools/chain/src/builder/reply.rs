@@ -98,14 +98,16 @@ impl Builder {
             let size = parts.iter().map(|part| part.size).sum();
             group.gather(parts, Place::of(Segment::Reply, 0, size));
         });
-        // The program cannot see a request's length, so the buffer is zeroed to pad a short one.
+        // The program cannot see a request's length, so the request buffer is zeroed, in case the
+        // next request is short.
         if self.request_size > 0 {
             self.copy(self.request(), 0);
         }
-        // The receive is enabled only now that the buffer is no longer in use, but before the
-        // reply, which the client's next request may follow at once.
-        self.emit_counted(WorkRequest::Enable(Side::Receive), counters::RECEIVE_ENABLE);
-        self.emit_counted(WorkRequest::Enable(Side::Send), counters::SEND_ENABLE);
+        // The receive WQE must be enabled after the last use of the request buffer, which the next
+        // request overwrites. It must be enabled before the reply is sent, because the client may
+        // send that request as soon as it has the reply.
+        self.emit_wait_or_enable(WorkRequest::Enable(Side::Receive), counters::RECEIVE_ENABLE);
+        self.emit_wait_or_enable(WorkRequest::Enable(Side::Send), counters::SEND_ENABLE);
         self.jump(Self::START);
     }
 }

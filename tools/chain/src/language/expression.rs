@@ -82,8 +82,8 @@ impl Compiler {
         if let (&Type::Array(_, length), Value::Place(_)) = (&array.ty, number.value()) {
             if bound >= length {
                 // The bounds check and the access use the same private copy, which no other client
-                // can change in between. A negative index fails the check, because that is
-                // unsigned.
+                // can change in between. A negative index fails the check, because the comparison
+                // is unsigned.
                 let word = self.temporary(&number);
                 self.builder.require(Condition::less(word, length));
                 number.storage = Storage::Temporary(word);

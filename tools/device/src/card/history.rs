@@ -123,8 +123,8 @@ impl History {
         Some(())
     }
 
-    /// Records a command. A request for the error state counts even if it has not `worked`, because
-    /// the driver has done its part.
+    /// Records a command. A request for the error state is recorded even if `worked` is false,
+    /// because the rules concern only what the driver asked for.
     pub(crate) fn note_command(
         &mut self,
         command: &Command,

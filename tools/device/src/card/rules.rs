@@ -58,8 +58,8 @@ fn require(condition: bool, otherwise: RuleViolation) -> Result<(), RuleViolatio
     condition.then_some(()).ok_or(otherwise)
 }
 
-/// Reads a doorbell record. One that cannot be read has been logged as a DMA fault, and counts as
-/// zero.
+/// Reads a doorbell record. A record that cannot be read has been logged as a DMA fault, and counts
+/// as zero.
 pub(crate) fn record(memory: &impl Dma, address: DmaAddress) -> u64 {
     memory.read(address).map_or(0, |[word]| word)
 }
@@ -126,9 +126,9 @@ fn check_records(qp: &CreateQp, history: &History, memory: &impl Dma) -> Result<
 
 /// Checks the key with which an MR is deregistered.
 ///
-/// Drivers send the consumer's current key, whose REG_MR request may have been flushed. So the only
-/// tag that is known to be wrong is the initial one, if that is neither the card's current tag nor
-/// the next.
+/// Drivers send the consumer's current key, whose REG_MR request may have been flushed. A tag is
+/// therefore reported as wrong only if it is the MR's initial tag, and is neither the card's
+/// current tag nor the next one.
 fn check_tag(key: Key, history: &History, resources: &Resources) -> Result<(), RuleViolation> {
     let is_first = history.fast_regions.get(&key.index()) == Some(&key.tag());
     let current = resources.mrs.tag(key.index());

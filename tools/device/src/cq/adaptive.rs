@@ -3,8 +3,9 @@
 //! Adaptive moderation of completion events.
 //!
 //! An interrupt costs an emulated guest as much as the work request that it reports. Delaying an
-//! event pays if more CQEs come meanwhile, but it only slows down a consumer that needs the event
-//! to go on. The delay follows the average gap between CQEs, so it suits a guest of any speed.
+//! event saves interrupts if more CQEs arrive meanwhile, but it slows down a consumer that cannot
+//! continue without the event. The delay follows the average gap between CQEs, so it suits a guest
+//! of any speed.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ const BATCH: u32 = 8;
 /// Events are delayed only if the average gap between CQEs is shorter than this.
 const BUSY_GAP: Duration = Duration::from_millis(1);
 const LONGEST_HOLD: Duration = Duration::from_millis(4);
-/// The latest gap has a weight of one in this many in the moving average.
+/// The weight of the latest gap in the moving average is one divided by this number.
 const WEIGHT: u32 = 32;
 
 pub(super) struct AdaptiveModeration {
@@ -33,7 +34,7 @@ impl AdaptiveModeration {
         }
     }
 
-    pub(super) fn note_entry(&mut self, now: Duration) {
+    pub(super) fn record_cqe(&mut self, now: Duration) {
         let gap = now.saturating_sub(std::mem::replace(&mut self.last_entry, now));
         self.average_gap = (self.average_gap * (WEIGHT - 1) + gap.min(LONGEST_HOLD)) / WEIGHT;
     }
@@ -47,7 +48,7 @@ impl AdaptiveModeration {
     }
 
     /// Records how many CQEs a delayed event has reported.
-    pub(super) fn note_hold(&mut self, entries: u32) {
+    pub(super) fn record_delayed_event(&mut self, entries: u32) {
         self.backoff.learn(entries >= BATCH);
     }
 }

@@ -59,7 +59,7 @@ impl Cq {
     pub(super) fn added(&mut self, memory: &impl Dma, events: &mut EventQueues, solicited: bool) {
         let notifier = &mut self.notifier;
         if let Some(adaptive) = &mut notifier.adaptive {
-            adaptive.note_entry(events.now);
+            adaptive.record_cqe(events.now);
         }
         notifier.since_event = notifier.since_event.saturating_add(1);
         notifier.since_solicited = match solicited {
@@ -75,8 +75,8 @@ impl Cq {
     /// Handles a CQ doorbell, which arms the CQ. The doorbell races with new CQEs, so a CQE that
     /// has not been consumed counts as new.
     ///
-    /// On an extended CQ, one that an earlier event has reported does not count. Otherwise a
-    /// program that arms before it polls would get each event twice.
+    /// On an extended CQ, a CQE that an earlier event has reported does not count as new. Otherwise
+    /// a program that arms before it polls would get each event twice.
     pub(crate) fn ring(
         &mut self,
         memory: &impl Dma,
@@ -141,7 +141,7 @@ impl Cq {
     /// Raises the completion event, and disarms the CQ.
     pub(crate) fn notify(&mut self, memory: &impl Dma, events: &mut EventQueues) {
         if let (Some(adaptive), Some(_)) = (&mut self.notifier.adaptive, self.notifier.timer) {
-            adaptive.note_hold(self.notifier.held);
+            adaptive.record_delayed_event(self.notifier.held);
         }
         (self.notifier.armed, self.notifier.held) = (Armed::No, 0);
         self.notifier.since_event = 0;

@@ -2,8 +2,8 @@
 
 //! Resizing a CQ, by copying its unconsumed CQEs to a new ring.
 //!
-//! A million CQEs are too many to copy in one round. So new CQEs go to the old ring until the copy
-//! has caught up with them, and a failure at any point leaves the CQ as it was.
+//! A million CQEs are too many to copy in one round. New CQEs therefore go to the old ring until
+//! the copy has caught up with them. A failure at any point leaves the CQ as it was.
 
 use std::task::Poll;
 
@@ -17,7 +17,7 @@ use crate::dma::Dma;
 use crate::refusal::{Result, require};
 
 /// The most CQEs that are copied in one round.
-const BUDGET: u32 = 1024;
+const CQES_PER_ROUND: u32 = 1024;
 
 /// How far the copy to the new ring has come.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Cq {
         let unread = self.producer.wrapping_sub(consumer);
         require(unread <= ring.depth.min(self.ring.depth).entries())?;
 
-        let end = unread.min(copied + BUDGET);
+        let end = unread.min(copied + CQES_PER_ROUND);
         for index in (copied..end).map(|age| consumer.wrapping_add(age)) {
             let mut words = [0; BLOCK_WORDS];
             self.ring.read(memory, index, &mut words)?;

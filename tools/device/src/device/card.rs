@@ -13,8 +13,8 @@ use crate::card::{Doorbell, RuleViolation, Trace, check_command, check_doorbell}
 use crate::dma::Dma;
 
 impl Device {
-    /// Passes a trace of the driver's actions to `sink`, line by line. Only the `erdma` profile has
-    /// one.
+    /// Passes a trace of the driver's actions to `sink`, line by line. Only the `erdma` profile is
+    /// traced.
     pub fn trace_to(&mut self, sink: impl Fn(&str) + Send + 'static) {
         if let Some(card) = &mut self.card {
             card.trace = Some(Trace::new(Box::new(sink), self.resources.port.mac));

@@ -25,12 +25,12 @@ use crate::variation::Variation;
 pub(super) type CommandResult = Result<Poll<[u64; 2]>>;
 
 /// The most commands that a device runs in one round.
-const BUDGET: usize = 8;
+const COMMANDS_PER_ROUND: usize = 8;
 
 impl Device {
     /// Runs the next few commands, and posts their replies.
     pub(super) fn run_commands(&mut self, memory: &impl Dma) {
-        for _ in 0..BUDGET {
+        for _ in 0..COMMANDS_PER_ROUND {
             let resumed = (self.commands.as_ref()).is_some_and(|queue| queue.unfinished.is_some());
             let next =
                 (self.commands.as_mut()).and_then(|queue| queue.pop(self.config.protocol, memory));
@@ -42,9 +42,9 @@ impl Device {
             }
             let outcome = command.and_then(|command| match resumed {
                 true => self.execute(&command, memory),
-                false => self.execute_or_refuse(&command, memory),
+                false => self.execute_with_sabotage(&command, memory),
             });
-            self.run_deferred(memory);
+            self.update_other_qps(memory);
             let (Some(queue), resources) = (&mut self.commands, &mut self.resources) else {
                 return;
             };

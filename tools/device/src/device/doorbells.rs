@@ -21,7 +21,7 @@ impl Device {
         match (page, &self.card) {
             (None, _) => self.ring_register(offset, value, memory),
             (Some((owner, DoorbellType::Send)), _) => self.ring_send(owner, value, memory),
-            (Some((owner, _)), None) => self.ring_either(owner, value, memory),
+            (Some((owner, _)), None) => self.ring_rq_or_cq(owner, value, memory),
             (Some((owner, DoorbellType::Receive)), _) => self.ring_receive(owner, value),
             (Some((owner, DoorbellType::Completion)), _) => {
                 self.ring_completion(owner, value, memory)
@@ -87,9 +87,9 @@ impl Device {
     /// page.
     ///
     /// Only a CQ doorbell should have the arm bit. But rdma-core's erdma provider leaves that bit
-    /// of an RQ doorbell uninitialised, so the doorbell records decide about a value that could be
-    /// either.
-    fn ring_either(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
+    /// of an RQ doorbell uninitialised, so an ambiguous value is compared with the doorbell records
+    /// to find its queue.
+    fn ring_rq_or_cq(&mut self, owner: QueueOwner, value: u64, memory: &impl Dma) -> Option<()> {
         let receive = WorkDoorbell::decode(&[value]).ok()?;
         let completion = CompletionDoorbell::decode(&[value]).ok()?;
         let qp = self

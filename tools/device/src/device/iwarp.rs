@@ -79,7 +79,7 @@ impl Device {
         if qp.has_failed() {
             self.scheduler.wake(qpn);
         }
-        self.run_deferred(memory);
+        self.update_other_qps(memory);
         result
     }
 
@@ -166,7 +166,7 @@ impl Device {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.disconnect(orderly, &mut self.resources, memory);
             self.scheduler.wake(qpn);
-            self.run_deferred(memory);
+            self.update_other_qps(memory);
         }
     }
 

@@ -39,7 +39,7 @@ impl Device {
         cq.forget_events(&mut self.resources.events);
         self.contexts.release(cq.owner);
         // A QP that is stalled on a WAIT for this CQ runs again, and finds that the CQ has gone.
-        self.resources.chains.reach(cqn, u64::MAX);
+        self.resources.chains.wake_waiters(cqn, u64::MAX);
         Ok(())
     }
 
@@ -111,12 +111,13 @@ impl Device {
         self.groups.attach(command.gid, command.qpn)
     }
 
-    /// Applies the effects of the last step or command on other QPs. It fails those whose CQ or SRQ
-    /// has failed, and wakes those that a WAIT or an ENABLE has released.
+    /// Applies the effects that the last step or command has on other QPs. A QP whose CQ or SRQ has
+    /// failed enters the error state. This also wakes the QPs that a WAIT or an ENABLE has
+    /// released.
     ///
-    /// This runs between any two steps or commands, so a QP that is to fail never runs again first.
+    /// This runs between any two steps or commands, so a QP that must fail takes no further step.
     #[inline]
-    pub(super) fn run_deferred(&mut self, memory: &impl Dma) {
+    pub(super) fn update_other_qps(&mut self, memory: &impl Dma) {
         while let Some(qpn) = self.resources.failing_qps.pop() {
             if let Some(qp) = self.qps.get_mut(qpn.0) {
                 qp.abort(&mut self.resources, memory);

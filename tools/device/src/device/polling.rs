@@ -17,8 +17,8 @@ use crate::dma::Dma;
 
 /// The most doorbell records that one call of [`Device::poll_records`] reads.
 const RECORDS_PER_POLL: usize = 16;
-/// An SQ that has had no new WQE for this long needs its doorbell again, even while others keep the
-/// engine awake.
+/// An SQ that has had no new WQE for this long needs its doorbell again, even while other SQs keep
+/// the engine awake.
 const POLL_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Device {
@@ -48,8 +48,8 @@ impl Device {
         found
     }
 
-    /// Ends the suppression of every SQ doorbell. The caller may then sleep, unless that has found
-    /// work.
+    /// Ends the suppression of every SQ doorbell. The caller may then sleep, unless the final poll
+    /// of the records has found new WQEs.
     pub fn stop_polling(&mut self, memory: &impl Dma) {
         for (qpn, _) in self.resources.polled_qps.drain(..) {
             if (self.qps.get_mut(qpn.0)).is_some_and(|qp| qp.poll_send_record(memory, true)) {

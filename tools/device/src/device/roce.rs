@@ -24,9 +24,10 @@ impl Device {
         Some((peer, mtu))
     }
 
-    /// Lets a QP take one step. A resulting frame stands for at most `max_packets` packets.
+    /// Lets a QP take one step. If the step produces a frame, at most `max_packets` packets are
+    /// coalesced in it.
     pub fn transmit<'m>(&mut self, qpn: Qpn, memory: &'m impl Dma, max_packets: u32) -> Step<'m> {
-        self.run_deferred(memory);
+        self.update_other_qps(memory);
         match self.qps.get_mut(qpn.0) {
             Some(qp) => qp.transmit(&mut self.resources, memory, max_packets),
             None => Step::Idle,
@@ -58,7 +59,7 @@ impl Device {
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.finish_transmit(frame.packet.payload.length(), &mut self.resources, memory);
         }
-        self.run_deferred(memory);
+        self.update_other_qps(memory);
     }
 
     /// Handles a frame that has arrived, and returns whether a QP has accepted it.
@@ -97,7 +98,7 @@ impl Device {
             }
             None => count(&mut self.resources.port.stats.rx_drops, 1),
         }
-        self.run_deferred(memory);
+        self.update_other_qps(memory);
         receiver.is_some()
     }
 

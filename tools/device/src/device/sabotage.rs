@@ -21,7 +21,7 @@ use crate::sabotage::{Behavior, HUNG_UP};
 /// The order to close the vfio-user socket.
 const HANG_UP: u32 = 9;
 /// The number of random entries that each queue gets.
-const GARBAGE: usize = 4;
+const GARBAGE_ENTRIES: usize = 4;
 const QP_KINDS: &[EventKind] = &[
     EventKind::QpFatal,
     EventKind::Established,
@@ -49,7 +49,8 @@ impl Device {
         self.sabotage.unwrap_or_default().behavior
     }
 
-    pub(super) fn execute_or_refuse(
+    /// Executes a new command, unless the guest has ordered the device to refuse it.
+    pub(super) fn execute_with_sabotage(
         &mut self,
         command: &Command,
         memory: &impl Dma,
@@ -89,10 +90,10 @@ impl Device {
                     }
                 }
             }
-            6 => (0..GARBAGE).for_each(|_| self.post_false_completion(rng.u32(..), memory)),
+            6 => (0..GARBAGE_ENTRIES).for_each(|_| self.post_false_completion(rng.u32(..), memory)),
             7 => {
                 let kinds = [QP_KINDS, CQ_KINDS, SRQ_KINDS].concat();
-                for _ in 0..GARBAGE {
+                for _ in 0..GARBAGE_ENTRIES {
                     self.post_false_event(rng.u32(..), kinds[rng.usize(..kinds.len())], memory);
                 }
             }
@@ -108,7 +109,8 @@ impl Device {
     }
 
     /// Posts, for each QP, SRQ and CQ, every event that such an object can have. An event of
-    /// another kind might name a number that is out of range, which a driver takes for garbage.
+    /// another kind might name a number that is out of range, which a driver treats as a malformed
+    /// EQE.
     fn post_false_events(&mut self, memory: &impl Dma) {
         let qps = Vec::from_iter(self.qps.numbers());
         let cqs = Vec::from_iter(self.resources.cqs.numbers());
@@ -140,7 +142,7 @@ impl Device {
     }
 }
 
-/// Appends CQEs that are random but for their owner bits.
+/// Appends CQEs in which every bit except the owner bit is random.
 fn post_garbage(cq: &mut Cq, events: &mut EventQueues, rng: &mut Rng, memory: &impl Dma) {
     let blank = Reply {
         index: 0,
@@ -148,7 +150,7 @@ fn post_garbage(cq: &mut Cq, events: &mut EventQueues, rng: &mut Rng, memory: &i
         data: [0; 2],
     };
     let owner_bit = blank.encode(true)[0] ^ blank.encode(false)[0];
-    for _ in 0..GARBAGE {
+    for _ in 0..GARBAGE_ENTRIES {
         cq.push(memory, events, true, |owner| {
             let mut words = std::array::from_fn(|_| rng.u64(..));
             words[0] = (words[0] & !owner_bit) | (u64::from(owner) * owner_bit);

@@ -19,7 +19,7 @@ use crate::variation::{NO_QP, Variation};
 /// A kind of asynchronous event that no known driver has a name for.
 const UNKNOWN_EVENT: u8 = 0x21;
 /// How often the destruction of each object is refused.
-const REFUSALS: u8 = 2;
+const DESTROY_REFUSALS: u8 = 2;
 
 impl Device {
     /// Returns the number of the existing QP, CQ, MR or AH that `command` destroys, if there is
@@ -66,7 +66,7 @@ impl Device {
         if let Some(refusals) =
             kept.map(|object| variation_state.refusals.entry(object).or_default())
         {
-            if *refusals < REFUSALS {
+            if *refusals < DESTROY_REFUSALS {
                 *refusals += 1;
                 return Err(CommandError::Busy);
             }

@@ -26,9 +26,9 @@ pub(crate) struct QpConfig {
     pub(crate) service: Service,
     pub(crate) format: Format,
     pub(crate) srqn: Option<Srqn>,
-    /// Absent if the QP has no SQ.
+    /// `None` if the QP has no SQ.
     pub(super) send_cqn: Option<Cqn>,
-    /// Absent if the QP has neither an RQ nor an SRQ.
+    /// `None` if the QP has neither an RQ nor an SRQ.
     pub(super) receive_cqn: Option<Cqn>,
     pub(crate) accessor: Accessor,
     /// Whether the QP accepts WAIT, ENABLE and the other work requests of chains.

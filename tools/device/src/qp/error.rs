@@ -48,8 +48,8 @@ impl Qp {
         }
     }
 
-    /// Gives up the receive WQE that is being filled. One from an SRQ is flushed, so that software
-    /// can reuse its tag.
+    /// Gives up the receive WQE that is being filled. A WQE from an SRQ is flushed, so that
+    /// software can reuse its tag.
     pub(crate) fn abandon_receive(&mut self, resources: &mut Resources, memory: &impl Dma) {
         if self.queues.config.srqn.is_some() {
             self.queues.context(resources, memory).flush_receive();
@@ -57,8 +57,8 @@ impl Qp {
         self.queues.current = None;
     }
 
-    /// Handles a failed send WQE. An RC QP enters the error state, and others enter SQE and go on
-    /// receiving.
+    /// Handles a failed send WQE. An RC QP enters the error state, and a UC or UD QP enters SQE and
+    /// continues to receive.
     pub(super) fn fail_sending(&mut self, resources: &mut Resources, memory: &impl Dma) {
         match self.queues.config.service {
             Service::Reliable => self.fail(resources, memory),

@@ -22,7 +22,7 @@ use crate::work_queue::{FetchedReceiveWqe, WorkQueue};
 pub(super) struct Queues {
     pub(super) config: QpConfig,
     pub(super) send: Option<WorkQueue>,
-    /// Absent if the QP uses an SRQ, or cannot receive at all.
+    /// `None` if the QP uses an SRQ, or cannot receive at all.
     pub(super) receive: Option<WorkQueue>,
     /// The QP or the SRQ whose PD applies to the SGEs of receive WQEs.
     pub(super) receive_accessor: Accessor,
@@ -102,7 +102,7 @@ impl Queues {
         })
     }
 
-    /// Returns the SQ and the RQ, as far as the QP has them.
+    /// Returns whichever of the SQ and the RQ the QP has.
     pub(super) fn rings(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
         self.send.iter_mut().chain(&mut self.receive)
     }

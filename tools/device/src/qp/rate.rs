@@ -10,7 +10,8 @@ use std::time::Duration;
 const BURST: Duration = Duration::from_millis(20);
 /// A rate-limited QP sleeps for at least this long, and then sends a batch of packets.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(500);
-/// One kbit/s for one nanosecond is a millionth of a bit.
+/// The units of credit in one byte. A unit is what 1 kbit/s earns in a nanosecond: a millionth of a
+/// bit.
 const CREDIT_PER_BYTE: i64 = 8_000_000;
 /// The least time between two CNPs to one peer.
 const NOTIFICATION_INTERVAL: Duration = Duration::from_micros(50);
@@ -47,8 +48,8 @@ impl RateLimiter {
         self.credit >= 0
     }
 
-    /// Returns how many of `packets` may be sent as one bundle. Under a rate limit they are sent
-    /// singly.
+    /// Returns how many of `packets` may be coalesced in one frame. Under a rate limit they are
+    /// sent singly.
     pub(super) fn bound(&self, packets: u32) -> u32 {
         if self.rate == 0 { packets } else { 1 }
     }

@@ -203,7 +203,7 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
             return Err(SendError::LocalOperation);
         };
         if let Some(bytes) = payload.inline_bytes() {
-            // Inline data is no longer than the smallest MTU, so this is all of it.
+            // Inline data is no longer than the smallest MTU, so one packet carries all of it.
             return Ok(Payload::inline(
                 bytes.get(..length as usize).unwrap_or_default(),
             ));

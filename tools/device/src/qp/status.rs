@@ -2,8 +2,8 @@
 
 //! The CQE status for each of the transport's errors.
 //!
-//! An extended queue gets the exact status. The base interface has fewer, so a base queue gets the
-//! one that drivers report as the nearest `ibv_wc_status`.
+//! An extended queue gets the exact status. The base interface has fewer statuses, so a base queue
+//! gets the status that drivers report as the nearest `ibv_wc_status`.
 
 use ferrule_hw::cqe::Status;
 use ferrule_hw::extended::Format;

@@ -2,8 +2,9 @@
 
 //! Doorbell suppression for a QP.
 //!
-//! The SQ needs no doorbell while the device polls its doorbell record. The RQ needs none while it
-//! has a WQE for the next message, because a message that finds the RQ empty reads its record.
+//! The SQ needs no doorbell while the device polls its doorbell record. The RQ needs no doorbell
+//! while it has a WQE for the next message, because the device reads the doorbell record when a
+//! message finds the RQ empty.
 
 use ferrule_hw::cmd::QpState;
 

@@ -154,9 +154,9 @@ impl Qp {
         }
     }
 
-    /// Does what had to wait until the link was done with the last frame. A datagram's WQE cannot
-    /// complete while the frame refers to its buffers, and a QP cannot fail before it has received
-    /// a NAK from itself.
+    /// Completes a datagram's WQE, or handles a failure of the responder, now that the link has
+    /// finished with the last frame. A datagram's WQE cannot complete while the frame refers to its
+    /// buffers, and a QP cannot fail before it has received a NAK from itself.
     pub(crate) fn finish_transmit(
         &mut self,
         length: u32,

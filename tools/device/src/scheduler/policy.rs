@@ -14,7 +14,7 @@ pub enum Policy {
     /// The most urgent class runs, except that each class that waits keeps a small share.
     #[default]
     Priority,
-    /// The class that has sent the fewest bytes for its weight runs.
+    /// The class that has sent the fewest bytes in proportion to its weight runs.
     Weights([NonZeroU8; CLASSES]),
 }
 

@@ -12,7 +12,8 @@ use crate::request::Request;
 
 /// The capacity of the channel. A sender blocks while it is full.
 const CAPACITY: usize = 4096;
-/// The maximum number of queued messages that are handled between two rounds, after the first.
+/// The maximum number of further messages that are handled before a round, once one message has
+/// arrived.
 const MESSAGE_BUDGET: usize = 256;
 /// How long an idle engine polls doorbell records before it sleeps.
 const POLL_WINDOW: Duration = Duration::from_micros(60);

@@ -119,7 +119,7 @@ impl Iwarp {
     }
 
     /// Offloads a connection that a driver has handed over, and pairs it with its other end if that
-    /// is waiting.
+    /// end has been handed over already.
     fn open(&mut self, round: &mut Round<'_>, dev: usize, handover: &ConnectIwarpQp) {
         let (key, qpn, crc) = (ConnectionKey::of(handover), handover.qpn, handover.crc);
         let offload = &mut self.tcp[dev].offload;

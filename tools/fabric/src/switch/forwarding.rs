@@ -31,11 +31,12 @@ pub(super) struct Port {
     pub(super) has_frames: Arc<Condvar>,
     /// Whether the writer thread must be woken at the end of the current batch of frames.
     pub(super) writer_needs_wake: bool,
-    /// The backend's socket, if it has one.
+    /// The port's stream socket, or `None` if it is not connected through one.
     pub(super) socket: Option<Arc<UnixStream>>,
     /// Whether the writer thread has written all the frames that it took.
     pub(super) writer_idle: bool,
-    /// When a device first found the queue without room, if one is waiting.
+    /// The time since which devices have been waiting for room in `queue`, or `None` if no device
+    /// is waiting.
     pub(super) blocked_since: Option<Duration>,
     /// The number of entries in [`Forwarder::learned`] for this port.
     learned: usize,

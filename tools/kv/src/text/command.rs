@@ -99,7 +99,7 @@ fn get<'a>(name: &[u8], words: &[&'a [u8]], new_expiry: Option<u64>) -> Parsed<C
 }
 
 /// Parses the commands that accept `noreply`, given the words between the name and any `noreply`.
-fn change(name: &[u8], words: &[&[u8]], when: CommandTime) -> Parsed<Command<'static>> {
+fn parse_update(name: &[u8], words: &[&[u8]], when: CommandTime) -> Parsed<Command<'static>> {
     let expiry = |word| when.expiry(word);
     let delta = |word| number(word).map_err(|_| "CLIENT_ERROR invalid numeric delta argument");
     let arithmetic = |name, by, change: fn(u64) -> Delta| {
@@ -140,11 +140,11 @@ pub(super) fn parse<'a>(words: &[&'a [u8]], when: CommandTime) -> (Parsed<Comman
         [b"version", ..] => Ok(Command::Version),
         [b"verbosity", b"noreply"] => return (Ok(Command::Verbosity), true),
         [b"delete", name] => key(name).map(Command::Delete),
-        [name, ref rest @ .., b"noreply"] => match change(name, rest, when) {
+        [name, ref rest @ .., b"noreply"] => match parse_update(name, rest, when) {
             Err(UNKNOWN) => Err(UNKNOWN),
             command => return (command, true),
         },
-        [name, ref rest @ ..] => change(name, rest, when),
+        [name, ref rest @ ..] => parse_update(name, rest, when),
         [] => Err(UNKNOWN),
     };
     (command, false)

@@ -13,7 +13,7 @@ use crate::{Item, ItemSummary, Key};
 /// The slab class under which the log is reported, although it holds items of every size.
 pub(super) const SLAB_CLASS: u8 = 1;
 /// The number of buckets that are read each time that the store is locked.
-const BATCH: u64 = 256;
+const BUCKET_BATCH: u64 = 256;
 /// The bytes that a URI escapes (RFC 3986, section 2.3).
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -25,9 +25,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// appears exactly once.
 pub(super) fn items(cache: &Cache) -> impl Iterator<Item = ItemSummary> {
     let buckets = cache.store().layout().info.buckets;
-    (0..buckets.div_ceil(BATCH)).flat_map(move |batch| {
+    (0..buckets.div_ceil(BUCKET_BATCH)).flat_map(move |batch| {
         let (store, now) = (cache.store(), cache.clock.now());
-        let range = batch * BATCH..buckets.min((batch + 1) * BATCH);
+        let range = batch * BUCKET_BATCH..buckets.min((batch + 1) * BUCKET_BATCH);
         Vec::from_iter(range.flat_map(|bucket| store.list(bucket, now)))
     })
 }

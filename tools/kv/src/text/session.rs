@@ -25,9 +25,9 @@ pub(super) struct Activity {
 }
 
 /// A stream that adds the bytes written to the cache's statistics.
-struct Counted<'a, S>(S, &'a Cache);
+struct CountingStream<'a, S>(S, &'a Cache);
 
-impl<S: Write> Write for Counted<'_, S> {
+impl<S: Write> Write for CountingStream<'_, S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (self.0.write(bytes)).inspect(|count| self.1.statistics.add(Counter::BytesWritten, *count))
     }
@@ -38,12 +38,12 @@ impl<S: Write> Write for Counted<'_, S> {
 }
 
 /// A stream with buffered writes, which it flushes before each read.
-struct Duplex<'a, S: Write>(BufWriter<Counted<'a, S>>);
+struct Duplex<'a, S: Write>(BufWriter<CountingStream<'a, S>>);
 
 impl<S: Read + Write> Read for Duplex<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.flush()?;
-        let Counted(stream, cache) = self.0.get_mut();
+        let CountingStream(stream, cache) = self.0.get_mut();
         (stream.read(buffer)).inspect(|count| cache.statistics.add(Counter::BytesRead, *count))
     }
 }
@@ -139,7 +139,7 @@ pub(super) fn run(cache: &Cache, stream: impl Read + Write, activity: &Activity)
     let mut session = Session {
         cache,
         activity,
-        stream: BufReader::new(Duplex(BufWriter::new(Counted(stream, cache)))),
+        stream: BufReader::new(Duplex(BufWriter::new(CountingStream(stream, cache)))),
         max_value,
     };
     let mut buffer = Vec::new();

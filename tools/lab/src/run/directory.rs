@@ -79,8 +79,8 @@ fn remove_leftovers(runs: &Path) -> Result<()> {
         } else {
             run
         };
-        // A new run locks its directory before it creates the staging directory, so this cannot
-        // take the lock first.
+        // A new run locks its directory before it creates the staging directory, so this function
+        // cannot take the lock before that run does.
         if leftover.exists() {
             if let Ok(Some(_unused)) = build::try_lock(&run.join(LOCK)) {
                 // If this fails, the next run tries again.

@@ -73,7 +73,8 @@ impl Doorbell<'_> {
     ) {
         publish(record, value);
         // The adapter clears the flag before it reads the record for the last time. With a barrier
-        // on both sides, either it sees the new record or this sees the cleared flag.
+        // on both sides, either the adapter sees the new record or this thread sees the cleared
+        // flag.
         full_barrier();
         if suppression_flag.load(Ordering::Relaxed) == 0 {
             self.write(value);

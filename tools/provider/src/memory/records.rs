@@ -51,7 +51,7 @@ impl RecordPage {
     }
 
     /// Returns the index of the record at `address`, if it is in this page.
-    fn place_of(&self, address: u64) -> Option<usize> {
+    fn index_of(&self, address: u64) -> Option<usize> {
         let offset = usize::try_from(address.checked_sub(self.memory.address())?).ok()?;
         (offset < PAGE_SIZE).then_some(offset / SIZE)
     }
@@ -82,7 +82,7 @@ impl RecordPool {
 
     fn release(&self, address: u64) {
         lock(&self.0).retain_mut(|page| {
-            page.free.extend(page.place_of(address));
+            page.free.extend(page.index_of(address));
             // INVARIANT: Only a page with no record in use is dropped.
             page.free.len() < PER_PAGE
         });
@@ -99,9 +99,11 @@ pub(crate) struct DoorbellRecord<'a> {
     pool: &'a RecordPool,
 }
 
-// SAFETY: The value is equivalent to shared references to atomics and to a mutex.
+// SAFETY: `words` acts as a shared reference to atomics, and `pool` is a shared reference to a
+// mutex. Both are `Send` and `Sync`.
 unsafe impl Send for DoorbellRecord<'_> {}
-// SAFETY: The value is equivalent to shared references to atomics and to a mutex.
+// SAFETY: `words` acts as a shared reference to atomics, and `pool` is a shared reference to a
+// mutex. Both are `Send` and `Sync`.
 unsafe impl Sync for DoorbellRecord<'_> {}
 
 impl DoorbellRecord<'_> {

@@ -253,8 +253,9 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         wanted: u32,
         command: impl FnOnce(u32, QueueRequest) -> Result,
     ) -> Result {
-        // This is declared before the guard, so that whichever ring is left in it is returned to
-        // the application's allocator after the lock is released.
+        // This variable ends up holding the unused ring, old or new. It is declared before the
+        // guard, so that the ring is returned to the application's allocator after the lock is
+        // released.
         let mut spare = NewRing::new(limits, wanted, self.allocator)?;
         let Consumer { entries, ring, .. } = &mut *self.consumer.lock();
         if entries.waiting(&ring.ring(0)) > wanted {

@@ -16,7 +16,7 @@ use std::mem;
 
 type Requests = queue::SharedQueue<Vec<Slot>>;
 
-/// The state of an SRQ that its lock protects, and that a resize replaces.
+/// The part of an SRQ that is protected by the SRQ's lock, and that a resize replaces.
 pub(super) struct Producer {
     requests: Requests,
     pub(super) ring: Pages,
@@ -105,8 +105,9 @@ impl<'ctx> SharedQueue<'ctx> {
         geometry: Geometry,
         command: impl FnOnce(QueueRequest) -> Result,
     ) -> Result {
-        // This is declared before the guard, so that whichever ring is left in it is returned to
-        // the application's allocator after the lock is released.
+        // This variable ends up holding the unused ring, old or new. It is declared before the
+        // guard, so that the ring is returned to the application's allocator after the lock is
+        // released.
         let mut spare = ring(geometry, self.allocator)?;
         let Producer { requests, ring, .. } = &mut *self.lock();
         let slots = super::slots(requests.slots_for(geometry))?;

@@ -49,7 +49,7 @@ pub(super) struct Qp<'ctx> {
     pub(super) signal_all: bool,
     pub(super) qkey: AtomicU32,
     /// Which work requests the QP accepts. The mutex is held across each command that changes or
-    /// reads the QP state, so that this stays consistent with the driver.
+    /// reads the QP state, so that this field stays consistent with the driver.
     pub(super) readiness: Mutex<Readiness>,
     pub(super) send_cq: &'ctx Cq<'ctx>,
     pub(super) receive_cq: &'ctx Cq<'ctx>,

@@ -23,7 +23,7 @@ pub(super) type Operation<'a> = OperationOf<BorrowedPayload<'a, ibv_sge>, &'a [i
 pub(super) type SendWqe<'a> = SendWqeOf<BorrowedPayload<'a, ibv_sge>, &'a [ibv_sge]>;
 
 /// A buffer in which to concatenate the pieces of inline data.
-type Joined = [u8; MAX_EXTENDED_INLINE as usize];
+type InlineBuffer = [u8; MAX_EXTENDED_INLINE as usize];
 
 /// If a work request's Q_Key has this bit set, the QP's own Q_Key is sent instead.
 const OWN_QKEY: u32 = 1 << 31;
@@ -199,7 +199,7 @@ impl SendContext {
     unsafe fn payload<'a>(
         &self,
         request: &'a ibv_send_wr,
-        joined: &'a mut Option<Joined>,
+        joined: &'a mut Option<InlineBuffer>,
     ) -> Result<BorrowedPayload<'a, ibv_sge>> {
         // SAFETY: The caller guarantees that `sg_list` is valid, and so is the memory of inline
         // data.
@@ -292,8 +292,8 @@ unsafe fn bytes<'a>(piece: &ibv_sge) -> Result<&'a [u8]> {
 /// # Safety
 ///
 /// Each piece must meet the requirements of [`bytes`].
-unsafe fn join<'a>(pieces: &[ibv_sge], room: &'a mut Option<Joined>) -> Result<&'a [u8]> {
-    let (room, mut end) = (room.insert([0; size_of::<Joined>()]), 0);
+unsafe fn join<'a>(pieces: &[ibv_sge], room: &'a mut Option<InlineBuffer>) -> Result<&'a [u8]> {
+    let (room, mut end) = (room.insert([0; size_of::<InlineBuffer>()]), 0);
     for piece in pieces {
         // SAFETY: The caller guarantees that the piece is empty, null or readable.
         let piece = unsafe { bytes(piece) }?;

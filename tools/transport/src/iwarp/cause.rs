@@ -9,9 +9,9 @@ const DDP: u8 = 1;
 const MPA: u8 = 2;
 
 /// The error type for a remote protection error in RDMAP, and for a tagged buffer error in DDP.
-pub(super) const TAGGED_ERROR: u8 = 1;
+pub(super) const PROTECTION_OR_TAGGED: u8 = 1;
 /// The error type for a remote operation error in RDMAP, and for an untagged buffer error in DDP.
-pub(super) const OPERATION_ERROR: u8 = 2;
+pub(super) const OP_OR_UNTAGGED: u8 = 2;
 
 /// The layer, error type and error code in a Terminate message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +25,24 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub(super) const LOCAL: Self = Self::new(RDMAP, 0, 0);
-    pub(super) const CANNOT_INVALIDATE: Self = Self::new(RDMAP, TAGGED_ERROR, 9);
-    pub(super) const RDMAP_VERSION: Self = Self::new(RDMAP, OPERATION_ERROR, 5);
-    pub(super) const OPCODE: Self = Self::new(RDMAP, OPERATION_ERROR, 6);
-    pub(super) const BROKEN_STREAM: Self = Self::new(RDMAP, OPERATION_ERROR, 7);
-    pub(super) const UNSPECIFIED: Self = Self::new(RDMAP, OPERATION_ERROR, 0xff);
-    pub(super) const TAGGED_VERSION: Self = Self::new(DDP, TAGGED_ERROR, 4);
-    pub(super) const QUEUE: Self = Self::new(DDP, OPERATION_ERROR, 1);
-    pub(super) const NO_BUFFER: Self = Self::new(DDP, OPERATION_ERROR, 2);
-    pub(super) const MSN: Self = Self::new(DDP, OPERATION_ERROR, 3);
-    pub(super) const OFFSET: Self = Self::new(DDP, OPERATION_ERROR, 4);
-    pub(super) const TOO_LONG: Self = Self::new(DDP, OPERATION_ERROR, 5);
-    pub(super) const UNTAGGED_VERSION: Self = Self::new(DDP, OPERATION_ERROR, 6);
-    pub(super) const CRC: Self = Self::new(MPA, 0, 2);
+    /// A local catastrophic error.
+    pub(super) const CATASTROPHIC: Self = Self::new(RDMAP, 0, 0);
+    pub(super) const CANNOT_INVALIDATE: Self = Self::new(RDMAP, PROTECTION_OR_TAGGED, 9);
+    pub(super) const INVALID_RDMAP_VERSION: Self = Self::new(RDMAP, OP_OR_UNTAGGED, 5);
+    pub(super) const UNEXPECTED_OPCODE: Self = Self::new(RDMAP, OP_OR_UNTAGGED, 6);
+    /// A catastrophic error that is localized to the RDMAP stream.
+    pub(super) const STREAM_CATASTROPHIC: Self = Self::new(RDMAP, OP_OR_UNTAGGED, 7);
+    pub(super) const UNSPECIFIED: Self = Self::new(RDMAP, OP_OR_UNTAGGED, 0xff);
+    pub(super) const INVALID_TAGGED_VERSION: Self = Self::new(DDP, PROTECTION_OR_TAGGED, 4);
+    /// The DDP queue number (QN) is invalid.
+    pub(super) const INVALID_QN: Self = Self::new(DDP, OP_OR_UNTAGGED, 1);
+    pub(super) const NO_BUFFER: Self = Self::new(DDP, OP_OR_UNTAGGED, 2);
+    pub(super) const INVALID_MSN: Self = Self::new(DDP, OP_OR_UNTAGGED, 3);
+    /// The message offset (MO) is invalid.
+    pub(super) const INVALID_MO: Self = Self::new(DDP, OP_OR_UNTAGGED, 4);
+    pub(super) const MESSAGE_TOO_LONG: Self = Self::new(DDP, OP_OR_UNTAGGED, 5);
+    pub(super) const INVALID_UNTAGGED_VERSION: Self = Self::new(DDP, OP_OR_UNTAGGED, 6);
+    pub(super) const CRC_ERROR: Self = Self::new(MPA, 0, 2);
 
     pub(super) const fn new(layer: u8, kind: u8, code: u8) -> Self {
         Self { layer, kind, code }
@@ -54,7 +58,7 @@ impl Cause {
             AccessError::Wrap => 4,
             AccessError::Unreachable => 0xff,
         };
-        Self::new(RDMAP, TAGGED_ERROR, code)
+        Self::new(RDMAP, PROTECTION_OR_TAGGED, code)
     }
 
     /// Returns the DDP error for an access error in a tagged segment, or the RDMAP error where DDP
@@ -69,17 +73,17 @@ impl Cause {
                 return Self::for_request(access_error);
             }
         };
-        Self::new(DDP, TAGGED_ERROR, code)
+        Self::new(DDP, PROTECTION_OR_TAGGED, code)
     }
 
     /// Returns the completion status for the work request that caused this error.
     pub(super) fn send_error(self) -> SendError {
         match (self.layer, self.kind, self.code) {
-            (RDMAP, TAGGED_ERROR, 0..=4) | (RDMAP, _, 9) | (DDP, TAGGED_ERROR, 0..=3) => {
-                SendError::RemoteAccess
-            }
+            (RDMAP, PROTECTION_OR_TAGGED, 0..=4)
+            | (RDMAP, _, 9)
+            | (DDP, PROTECTION_OR_TAGGED, 0..=3) => SendError::RemoteAccess,
             _ if self == Self::NO_BUFFER => SendError::RnrRetryExceeded,
-            (RDMAP, OPERATION_ERROR, 5..=7) | (DDP, TAGGED_ERROR | OPERATION_ERROR, _) => {
+            (RDMAP, OP_OR_UNTAGGED, 5..=7) | (DDP, PROTECTION_OR_TAGGED | OP_OR_UNTAGGED, _) => {
                 SendError::RemoteInvalidRequest
             }
             _ => SendError::RemoteOperation,

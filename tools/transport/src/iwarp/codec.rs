@@ -34,7 +34,7 @@ impl Head {
             self.check_versions()?;
         }
         if length < self.ddp_size() {
-            return Err(Cause::BROKEN_STREAM);
+            return Err(Cause::STREAM_CATASTROPHIC);
         }
         let (to, last, msn) = (self.tagged_target(), self.is_last(), self.msn());
         let single_segment = |queue, size| {
@@ -76,7 +76,7 @@ impl Head {
                 let body = Self::new(&self.as_slice()[UNTAGGED_SIZE..]);
                 (Header::Terminate(Terminate::decode(&body)), length)
             }
-            _ => return Err(Cause::OPCODE),
+            _ => return Err(Cause::UNEXPECTED_OPCODE),
         })
     }
 
@@ -84,13 +84,13 @@ impl Head {
     /// `queue`.
     fn check_single_segment(&self, queue: u32, size: usize, length: usize) -> Result<(), Cause> {
         if self.queue() != queue {
-            Err(Cause::QUEUE)
+            Err(Cause::INVALID_QN)
         } else if self.offset() != 0 {
-            Err(Cause::OFFSET)
+            Err(Cause::INVALID_MO)
         } else if length > size {
-            Err(Cause::TOO_LONG)
+            Err(Cause::MESSAGE_TOO_LONG)
         } else if length < size || !self.is_last() {
-            Err(Cause::BROKEN_STREAM)
+            Err(Cause::STREAM_CATASTROPHIC)
         } else {
             Ok(())
         }
@@ -98,7 +98,7 @@ impl Head {
 
     fn send(&self) -> Result<Header, Cause> {
         if self.queue() != SEND_QUEUE {
-            return Err(Cause::QUEUE);
+            return Err(Cause::INVALID_QN);
         }
         let (opcode, word) = (self.opcode(), self.u32(2));
         Ok(Header::Send {
@@ -127,7 +127,7 @@ impl Head {
                 swap: data,
                 swap_mask: mask,
             },
-            _ => return Err(Cause::OPCODE),
+            _ => return Err(Cause::UNEXPECTED_OPCODE),
         };
         Ok(Header::AtomicRequest {
             msn: self.msn(),

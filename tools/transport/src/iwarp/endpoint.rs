@@ -27,7 +27,8 @@ enum Offer {
 /// One end of an iWARP connection.
 ///
 /// `E` is the caller's representation of one send WQE. When the endpoint stops, it completes every
-/// send WQE that it has fetched. The caller must flush a receive WQE that is still claimed then.
+/// send WQE that it has fetched. If a receive WQE is still claimed at that point, the caller must
+/// flush it.
 #[derive(Debug)]
 pub struct Endpoint<E> {
     requester: Requester<E>,
@@ -60,8 +61,8 @@ impl<E> Endpoint<E> {
         }
     }
 
-    /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
-    /// time.
+    /// Charges the WQEs in flight to `budget`. While the budget is exhausted, only a few WQEs are
+    /// fetched at a time.
     pub fn with_budget(mut self, budget: &Budget) -> Self {
         self.requester.share = budget.share();
         self
@@ -224,9 +225,9 @@ impl<E> Endpoint<E> {
 
     /// Runs the timers.
     ///
-    /// If a message has waited too long for a receive WQE and there is still none, the stream is
-    /// terminated. If there now is one, the caller can pass the segment in again. This also handles
-    /// a peer that is silent at the start; see [`Start`](super::Start).
+    /// If a message has waited too long for a receive WQE and none has been posted, the stream is
+    /// terminated. If a receive WQE has been posted since, the caller can pass the segment in
+    /// again. This also handles a peer that is silent at the start; see [`Start`](super::Start).
     pub fn expire(&mut self, now: Duration, host: &mut impl Host<E>) {
         match self.startup.expire(now, self.requester.rtr_is_delivered()) {
             Some(Workaround::StopWaiting) => self.requester.awaits_peer = false,

@@ -140,9 +140,9 @@ impl Head {
     pub(super) fn check_versions(&self) -> Result<(), Cause> {
         match (self.bytes[0] & 3, self.bytes[1] >> 6) {
             (VERSION, VERSION) => Ok(()),
-            (VERSION, _) => Err(Cause::RDMAP_VERSION),
-            _ if self.is_tagged() => Err(Cause::TAGGED_VERSION),
-            _ => Err(Cause::UNTAGGED_VERSION),
+            (VERSION, _) => Err(Cause::INVALID_RDMAP_VERSION),
+            _ if self.is_tagged() => Err(Cause::INVALID_TAGGED_VERSION),
+            _ => Err(Cause::INVALID_UNTAGGED_VERSION),
         }
     }
 }

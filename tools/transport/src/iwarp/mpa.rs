@@ -93,7 +93,7 @@ pub fn deframe(stream: &[u8], crc: bool) -> Result<Option<Fpdu>, Terminate> {
         return Ok(None);
     };
     if crc && crc32c::crc32c(covered) != u32::from_le_bytes(sum) {
-        return Err(Cause::CRC.into());
+        return Err(Cause::CRC_ERROR.into());
     }
     let (header, header_size) =
         (head.decode(length)).map_err(|cause| Terminate::for_head(cause, &head, length))?;

@@ -205,13 +205,13 @@ impl<E> Requester<E> {
         let head = &self.pending[0];
         match (&head.entry, head.work.operation) {
             _ if msn != self.atomic_msn => {
-                Err(self.fail(SendError::BadResponse, Cause::MSN, queue))
+                Err(self.fail(SendError::BadResponse, Cause::INVALID_MSN, queue))
             }
             (Some(entry), Operation::Atomic(..)) if id == head.msn => {
                 let stored = queue.store(entry, original);
                 self.stored(stored, true, queue)
             }
-            _ => Err(self.fail(SendError::BadResponse, Cause::BROKEN_STREAM, queue)),
+            _ => Err(self.fail(SendError::BadResponse, Cause::STREAM_CATASTROPHIC, queue)),
         }
     }
 
@@ -234,7 +234,7 @@ impl<E> Requester<E> {
         last: bool,
         queue: &mut impl SendQueue<E>,
     ) -> Result<(), Fault> {
-        stored.map_err(|error| self.fail(error, Cause::LOCAL, queue))?;
+        stored.map_err(|error| self.fail(error, Cause::CATASTROPHIC, queue))?;
         if last {
             self.reads -= 1;
             self.complete(Ok(()), queue);
@@ -279,7 +279,7 @@ impl<E> Requester<E> {
         loop {
             match self.pending.front().map(|head| head.stage) {
                 Some(Stage::Sent(end)) if end <= self.acked => self.complete(Ok(()), queue),
-                Some(Stage::Failed(error)) => return Err(self.fail(error, Cause::LOCAL, queue)),
+                Some(Stage::Failed(err)) => return Err(self.fail(err, Cause::CATASTROPHIC, queue)),
                 _ => return Ok(()),
             }
         }

@@ -110,13 +110,13 @@ impl Responder {
         match *header {
             Header::Write { to, last } => written = self.write(to, last, payload, target)?,
             Header::Send { msn, .. } | Header::Immediate { msn, .. } if msn != self.send_msn => {
-                return Err(Fault::invalid(Cause::MSN));
+                return Err(Fault::invalid(Cause::INVALID_MSN));
             }
             Header::Send { offset, .. } if offset != self.received => {
-                return Err(Fault::invalid(Cause::OFFSET));
+                return Err(Fault::invalid(Cause::INVALID_MO));
             }
             Header::Immediate { .. } if self.received > 0 => {
-                return Err(Fault::invalid(Cause::OFFSET));
+                return Err(Fault::invalid(Cause::INVALID_MO));
             }
             Header::Send { .. } | Header::Immediate { .. } if !self.claim(target) => {
                 return Ok(ReceiveOutcome::Wait);
@@ -150,7 +150,7 @@ impl Responder {
                 self.replies.push_back(Reply::Atomic { id, original });
             }
             Header::ReadResponse { .. } | Header::AtomicResponse { .. } | Header::Terminate(_) => {
-                return Err(Fault::invalid(Cause::OPCODE));
+                return Err(Fault::invalid(Cause::UNEXPECTED_OPCODE));
             }
         }
         (self.first, self.written) = (false, written);
@@ -212,7 +212,7 @@ impl Responder {
         target.reject(error);
         Fault {
             cause: match error {
-                ReceiveError::Length => Cause::TOO_LONG,
+                ReceiveError::Length => Cause::MESSAGE_TOO_LONG,
                 ReceiveError::Invalidation(_) => Cause::CANNOT_INVALIDATE,
                 _ => Cause::UNSPECIFIED,
             },
@@ -223,10 +223,10 @@ impl Responder {
     /// Checks that a read or atomic request has the expected MSN and does not exceed the IRD.
     fn admit(&mut self, msn: u32, rtr: bool) -> Result<(), Fault> {
         if msn != self.request_msn {
-            return Err(Fault::invalid(Cause::MSN));
+            return Err(Fault::invalid(Cause::INVALID_MSN));
         }
         if self.replies.len() >= self.max_reads.into() && !rtr {
-            return Err(Fault::invalid(Cause::BROKEN_STREAM));
+            return Err(Fault::invalid(Cause::STREAM_CATASTROPHIC));
         }
         self.request_msn = msn.wrapping_add(1);
         Ok(())
@@ -238,7 +238,7 @@ impl Responder {
             1..=MAX_MESSAGE => require(self.permissions.read)
                 .and_then(|()| target.check(source, AccessKind::Read))
                 .map_err(|access_error| access_fault(access_error, Cause::for_request)),
-            _ => Err(Fault::invalid(Cause::BROKEN_STREAM)),
+            _ => Err(Fault::invalid(Cause::STREAM_CATASTROPHIC)),
         }
     }
 
@@ -249,12 +249,12 @@ impl Responder {
         target: &mut impl Target,
     ) -> Result<u64, Fault> {
         if word.address % u64::from(Atomic::SIZE) != 0 {
-            return Err(Fault::invalid(Cause::BROKEN_STREAM));
+            return Err(Fault::invalid(Cause::STREAM_CATASTROPHIC));
         }
         require(self.permissions.atomic)
             .and_then(|()| match atomic.plain() {
                 Some(plain) => target.atomic(word, plain),
-                None => emulate(word, atomic, target),
+                None => masked_atomic(word, atomic, target),
             })
             .map_err(|access_error| access_fault(access_error, Cause::for_request))
     }
@@ -308,7 +308,7 @@ impl Responder {
 }
 
 /// Emulates a masked atomic with a compare-and-swap loop.
-fn emulate(
+fn masked_atomic(
     word: Remote,
     atomic: MaskedAtomic,
     target: &mut impl Target,

@@ -101,7 +101,7 @@ pub enum Header {
         /// Whether the sender requests a solicited event.
         solicited: bool,
         /// The immediate data or the STag to invalidate. Every segment carries it, and the
-        /// responder uses that of the last.
+        /// responder uses the last segment's value.
         imm_or_inv: ImmOrInv,
     },
     /// An Immediate Data message, which consumes a receive WQE and reports the RDMA Write before

@@ -3,7 +3,7 @@
 //! Terminate messages, which say why a stream ends and which segment caused the error (RFC 5040,
 //! section 4.8).
 
-use super::cause::{Cause, OPERATION_ERROR, TAGGED_ERROR};
+use super::cause::{Cause, OP_OR_UNTAGGED, PROTECTION_OR_TAGGED};
 use super::layout::{Head, READ_REQUEST, READ_SIZE};
 
 const HAS_LENGTH: u8 = 0x80;
@@ -38,10 +38,10 @@ impl Terminate {
     pub(super) fn for_head(cause: Cause, head: &Head, length: usize) -> Self {
         let is_read = !head.is_tagged() && head.opcode() == READ_REQUEST;
         let size = match cause.kind {
-            TAGGED_ERROR if is_read => READ_SIZE,
-            TAGGED_ERROR => head.ddp_size(),
+            PROTECTION_OR_TAGGED if is_read => READ_SIZE,
+            PROTECTION_OR_TAGGED => head.ddp_size(),
             // Wireshark assumes that the header quoted with this error type is untagged.
-            OPERATION_ERROR if !head.is_tagged() => head.ddp_size(),
+            OP_OR_UNTAGGED if !head.is_tagged() => head.ddp_size(),
             _ => return cause.into(),
         };
         let quote = head.as_slice().get(..size).map(|bytes| Quote {

@@ -121,8 +121,8 @@ impl<E> Requester<E> {
         }
     }
 
-    /// Charges the WQEs in flight to `budget`. While that is exhausted, only a few are fetched at a
-    /// time.
+    /// Charges the WQEs in flight to `budget`. While the budget is exhausted, only a few WQEs are
+    /// fetched at a time.
     pub fn with_budget(self, budget: &Budget) -> Self {
         let share = budget.share();
         Self { share, ..self }

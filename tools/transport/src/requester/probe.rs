@@ -3,8 +3,8 @@
 //! Loss probes: early retransmission on a path that has recently lost packets.
 //!
 //! A responder sends only one NAK for each gap. If the NAK is lost, or the retransmission is lost,
-//! or the lost packet was the last one, only a timer can detect it, and applications choose ACK
-//! timeouts of thousands of round trips. So for a while after a loss, the requester also
+//! or the lost packet was the last one, only a timer can detect the loss. But applications choose
+//! ACK timeouts of thousands of round trips. So for a while after a loss, the requester also
 //! retransmits when a few round trips pass without a response.
 
 use std::time::Duration;

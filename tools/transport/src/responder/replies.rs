@@ -29,8 +29,8 @@ pub(super) enum Data {
 struct QueuedResponse {
     /// The PSN of the response's next packet.
     psn: Psn,
-    /// The PSN after the response's last packet. It identifies the request, because a retried read
-    /// keeps it.
+    /// The PSN after the response's last packet. It identifies the request, because it is the same
+    /// for a retried read.
     end: Psn,
     msn: Psn,
     data: Data,
@@ -98,7 +98,8 @@ impl Replies {
         self.acknowledgement = Some((psn, syndrome));
     }
 
-    /// Queues another ACK for `psn`, unless a NAK is queued, which acknowledges it implicitly.
+    /// Queues another ACK for `psn`, unless a NAK is queued, which acknowledges that PSN
+    /// implicitly.
     pub(super) fn repeat_ack(&mut self, psn: Psn) {
         if matches!(self.acknowledgement, None | Some((_, Syndrome::Ack))) {
             self.acknowledge(psn, Syndrome::Ack);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::MIN_BUFFER_SIZE;
 use super::sequence::{Position, count};
 
-/// A range of a TCP stream. Its capacity stays below three times the most that it has held.
+/// A range of a TCP stream. Its capacity stays below three times its peak length.
 pub(super) struct Buffer {
     bytes: Vec<u8>,
     /// The stream position of `bytes[0]`.
@@ -38,8 +38,8 @@ impl Buffer {
         &mut self.bytes[start..end]
     }
 
-    /// Discards the bytes before `position`. The remaining bytes are moved only once they are the
-    /// smaller half.
+    /// Discards the bytes before `position`. The remaining bytes are moved to the front only once
+    /// they are no more than the discarded ones.
     pub(super) fn discard(&mut self, position: Position) {
         let discarded = count(position - self.base);
         if 2 * discarded >= self.bytes.len() {

@@ -14,7 +14,7 @@ use super::watch::Handover;
 const REPEAT_INTERVAL: Duration = Duration::from_millis(200);
 /// How many RSTs to send. A RST is never acknowledged, and an idle socket sends nothing that would
 /// trigger another.
-const RESETS: u8 = 3;
+const RESET_COUNT: u8 = 3;
 
 /// The state of the FIN that tells the kernel that the peer has closed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,7 +112,7 @@ impl KernelSocket {
 
     /// Stops relaying. If `socket_exists`, the kernel's socket still exists and is sent RSTs.
     pub(super) fn abandon(&mut self, socket_exists: bool) {
-        (self.resets, self.timer) = (if socket_exists { RESETS } else { 0 }, Duration::ZERO);
+        (self.resets, self.timer) = (if socket_exists { RESET_COUNT } else { 0 }, Duration::ZERO);
         if self.peer_fin == PeerFin::Sent {
             self.peer_fin = PeerFin::Acknowledged;
         }

@@ -26,7 +26,7 @@ const BUDGET: usize = 96 << 20;
 /// kernel.
 pub const MAX_MEMORY: usize =
     BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * MIN_STREAM_MEMORY + (MAX_RELEASED << 16);
-/// One call to [`Offload::poll`] starts on no further stream after this many frames.
+/// Once a call to [`Offload::poll`] has emitted this many frames, it polls no further stream.
 const MAX_POLL_FRAMES: usize = 256;
 
 /// Identifies a stream. An [`Offload`] never reuses an identifier.
@@ -53,7 +53,7 @@ pub struct Offload {
     timers: BTreeSet<(Duration, StreamId)>,
     ready: BTreeSet<StreamId>,
     next_id: u64,
-    /// The streams that the current round of polling has not reached yet.
+    /// The streams that the current pass over all due streams has not polled yet.
     round: Vec<StreamId>,
     frame: Vec<u8>,
     stats: RetransmitStats,

@@ -17,14 +17,14 @@ use crate::RetransmitStats;
 const MAX_IN_FLIGHT: usize = 256;
 const INITIAL_SEGMENTS: i64 = 10;
 /// A segment is considered lost once more than this many later segments have overtaken it.
-const REORDERING: u64 = 3;
+const REORDER_LIMIT: u64 = 3;
 const MIN_REORDERING_TIME: Duration = Duration::from_millis(1);
 /// Without SACK, this many duplicate ACKs indicate a loss.
 const DUPLICATE_ACKS: u32 = 3;
 /// The round-trip time that is assumed until one has been measured.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(50);
 /// The number of loss probes that are sent before a retransmission timeout.
-const PROBES: u32 = 2;
+const LOSS_PROBES: u32 = 2;
 const MIN_PROBE_TIME: Duration = Duration::from_millis(10);
 const MIN_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -216,7 +216,7 @@ impl Recovery {
     fn restart(&mut self, now: Duration) {
         let (mean, variation) = self.estimate();
         let probe = MIN_PROBE_TIME.max(2 * mean);
-        let least = match self.expiries < PROBES {
+        let least = match self.expiries < LOSS_PROBES {
             true => probe,
             false => MIN_TIMEOUT.max(mean + 4 * variation),
         };
@@ -238,7 +238,7 @@ impl Recovery {
         let (mean, _) = self.estimate();
         let overtaken = (self.delivered.checked_sub(entry.latest))
             .filter(|_| entry.delivery == Delivery::Unknown)?;
-        Some(match overtaken > REORDERING {
+        Some(match overtaken > REORDER_LIMIT {
             true => Duration::ZERO,
             false => entry.sent + mean + MIN_REORDERING_TIME.max(mean / 4),
         })
@@ -262,7 +262,7 @@ impl Recovery {
             return;
         }
         let head = self.in_flight[0].range.start;
-        if self.expiries < PROBES {
+        if self.expiries < LOSS_PROBES {
             // Probe with the last segment, whose SACK reveals every gap, unless the gaps are
             // already known.
             let gaps = self

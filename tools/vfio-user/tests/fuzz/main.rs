@@ -25,7 +25,7 @@ use ferrule_hw::regs::{self, Protocol};
 use ferrule_hw::{DmaAddress, Eqn};
 use ferrule_testing::guest::{ENABLE_EXTENSIONS, EQ_DEPTH};
 use ferrule_transport::Mac;
-use ferrule_vfio_user::{Outstanding, Server};
+use ferrule_vfio_user::{OutstandingCommand, Server};
 
 use client::{
     BAR, CONFIG, Client, DMA_MAP, DMA_UNMAP, MAX_DESCRIPTORS, NO_REPLY, PAGE, RAM, RAM_SIZE,
@@ -56,7 +56,7 @@ fn fuzz_vfio_user_commands() {
                     device,
                     mac: MACS[device],
                     profile,
-                    outstanding: Outstanding::new().unwrap(),
+                    outstanding: OutstandingCommand::new().unwrap(),
                 };
                 (Client::new(ours), scope.spawn(move || server.serve(theirs)))
             };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The commands that query and configure the function, and that allocate doorbell pages.
+//! The commands that query and configure the device, and that allocate doorbell pages.
 
 use crate::{
     layout::{bit, bits, bytes, Field, Span},
@@ -25,16 +25,16 @@ macro_rules! bare_commands {
 }
 
 bare_commands! {
-    /// Queries the function's [`Capabilities`].
+    /// Queries the device's [`Capabilities`].
     QueryDevice;
-    /// Queries the function's [`Firmware`] version.
+    /// Queries the device's [`Firmware`] version.
     QueryFirmware;
     /// Queries the [`Limits`](crate::extended::Limits) of the extensions.
     QueryLimits;
 }
 
 layout! {
-    /// The reply to [`QueryDevice`]: the function's limits and optional features.
+    /// The reply to [`QueryDevice`]: the device's limits and optional features.
     pub struct Capabilities[2] {
         /// log2 of the maximum MR size in bytes.
         pub log2_mr_size: u8 = bits(0, 7, 0),
@@ -116,9 +116,9 @@ layout! {
 impl Doorbells {
     /// Returns the page on which RQ doorbells are rung.
     ///
-    /// Upstream's driver names `receive` when it creates a QP and `completion` when it creates a
-    /// CQ, but has each kind of doorbell rung on the other page. No other arrangement is known to
-    /// work on a card.
+    /// Upstream's driver passes `receive` to the command that creates a QP, and `completion` to the
+    /// one that creates a CQ. However, RQ doorbells are then rung on `completion`, and CQ doorbells
+    /// on `receive`. No other arrangement is known to work on a card.
     pub const fn rq_doorbell_page(&self) -> DoorbellPage {
         self.completion
     }

@@ -30,7 +30,7 @@ layout! {
     }
 }
 
-/// The contents of the PCI capability: the extensions that a function supports.
+/// The contents of the PCI capability: the extensions that a device supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PciCapability {
     /// A mask of the `FEATURE_` constants.
@@ -51,8 +51,8 @@ impl PciCapability {
         Field::get(&raw.encode(), bytes(0, 4)).unwrap_or_default()
     }
 
-    /// Searches a function's capability list. `read` returns the configuration register at an
-    /// offset, or `None` if it cannot be read.
+    /// Searches a device's capability list. `read` returns the configuration register at an offset,
+    /// or `None` if it cannot be read.
     pub fn find(read: impl Fn(usize) -> Option<u32>) -> Option<Self> {
         let mut next = read(CAPABILITIES_POINTER)?.to_le_bytes()[0];
         for _ in 0..MAX_CAPABILITIES {

@@ -42,8 +42,8 @@ fn order_for(least: u8, bytes: u32) -> Option<(u8, u32)> {
 }
 
 impl Geometry {
-    /// Returns the smallest SQ that holds `requests` WQEs, and at least one, each with `sges`
-    /// SGEs or `inline` bytes. Returns `None` if `format` has no such SQ.
+    /// Returns the smallest SQ that holds `requests.max(1)` WQEs, each with `sges` SGEs or `inline`
+    /// bytes. Returns `None` if `format` has no such SQ.
     pub fn for_sends(format: Format, requests: u32, sges: u32, inline: u32) -> Option<Self> {
         let (order, max_sges, max_inline) = match format {
             Format::Base => (SEND_ORDER, MAX_SEND_SGE, MAX_INLINE),
@@ -59,8 +59,8 @@ impl Geometry {
             .filter(|_| sges <= max_sges && inline <= max_inline)
     }
 
-    /// Returns the smallest RQ that holds `requests` WQEs, and at least one, each with `sges`
-    /// SGEs. Returns `None` if `format` has no such RQ. An SRQ always has the extended format.
+    /// Returns the smallest RQ that holds `requests.max(1)` WQEs, each with `sges` SGEs. Returns
+    /// `None` if `format` has no such RQ. An SRQ always has the extended format.
     pub fn for_receives(format: Format, requests: u32, sges: u32) -> Option<Self> {
         let (order, most) = match format {
             Format::Base => (0, 1),
@@ -108,13 +108,15 @@ impl Geometry {
         self.order
     }
 
-    /// Returns the number of blocks in the ring.
+    /// Returns the size of the ring in 32-byte blocks. A WQE may take several blocks, so the
+    /// capacity in WQEs is [`Self::requests`].
     #[inline]
     pub const fn depth(self) -> Depth {
         self.depth
     }
 
-    /// Returns the number of WQEs that the queue holds, whatever their size. It is a power of two.
+    /// Returns the number of WQEs that the queue holds, even if each has the maximum size. The
+    /// result is a power of two, and at most [`Self::depth`].
     #[inline]
     pub const fn requests(self) -> u32 {
         self.depth.entries() >> self.order

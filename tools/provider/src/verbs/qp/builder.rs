@@ -30,7 +30,7 @@ use std::{
 
 /// The work request to which a setter would apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Last {
+enum SetterTarget {
     /// No builder has been called, so a setter is an error.
     Nothing,
     Draft,
@@ -43,9 +43,9 @@ struct Section<'qp> {
     /// The open batch. It is never dropped with the QP, because the locks that it holds would
     /// already be freed.
     batch: ManuallyDrop<Option<Batch<'qp, 'qp>>>,
-    last: Last,
+    last: SetterTarget,
     draft: ibv_send_wr,
-    /// A copy of the draft's SGEs, because the application may reuse its own at once.
+    /// A copy of the draft's SGEs, because the application may reuse its array at once.
     sges: [ibv_sge; MAX_EXTENDED_SGE as usize],
     /// A copy of the draft's inline data.
     bytes: [u8; MAX_EXTENDED_INLINE as usize],
@@ -60,7 +60,7 @@ impl Default for Builder<'_> {
     fn default() -> Self {
         Self(UnsafeCell::new(Section {
             batch: ManuallyDrop::new(None),
-            last: Last::Nothing,
+            last: SetterTarget::Nothing,
             draft: ibv_send_wr::default(),
             sges: Default::default(),
             bytes: [0; MAX_EXTENDED_INLINE as usize],
@@ -76,8 +76,8 @@ impl Section<'_> {
     ///
     /// `send_context` must describe this QP, and the draft's address handle must be null or live.
     unsafe fn finish(&mut self, send_context: &SendContext) {
-        let last = mem::replace(&mut self.last, Last::Added);
-        let (Last::Draft, Some(batch)) = (last, &mut *self.batch) else {
+        let last = mem::replace(&mut self.last, SetterTarget::Added);
+        let (SetterTarget::Draft, Some(batch)) = (last, &mut *self.batch) else {
             return;
         };
         if self.draft.send_flags & sys::IBV_SEND_INLINE != 0 {
@@ -100,7 +100,7 @@ impl Section<'_> {
     /// called.
     #[inline(always)]
     fn set(&mut self, setter: impl FnOnce(&mut Self) -> Option<()>) {
-        if self.last == Last::Nothing || setter(self).is_none() {
+        if self.last == SetterTarget::Nothing || setter(self).is_none() {
             self.batch.iter_mut().for_each(Batch::fail);
         }
     }
@@ -175,7 +175,7 @@ unsafe fn draft<'a>(header: *mut ibv_qp_ex, opcode: sys::ibv_wr_opcode) -> &'a m
     unsafe {
         let (qp, section) = section(header);
         section.finish(&qp.send_context());
-        section.last = Last::Draft;
+        section.last = SetterTarget::Draft;
         let draft = &mut section.draft;
         // The choice of setter, not `wr_flags`, determines whether the data is inline.
         draft.send_flags = (*header).wr_flags & !sys::IBV_SEND_INLINE;
@@ -216,7 +216,7 @@ unsafe extern "C" fn start(header: *mut ibv_qp_ex) {
     unsafe {
         let batch = Qp::of(header.cast()).queues.batch();
         let (_, section) = section(header);
-        (*section.batch, section.last) = (Some(batch), Last::Nothing);
+        (*section.batch, section.last) = (Some(batch), SetterTarget::Nothing);
         section.bindings.clear();
     }
 }

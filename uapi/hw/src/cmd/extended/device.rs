@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The extended commands for the function as a whole, its GID table and multicast groups.
+//! The extended commands for the device as a whole, its GID table and multicast groups.
 
 use crate::{
     cmd::{GetStats, SetGid},
