@@ -3,8 +3,8 @@
 
 Usage: check_imports.py FOLDER...
 
-A Rust module may import its parent and its children. Among siblings, an import by a module or by any
-of its descendants counts, and a re-exported name counts as an import of the module that defines it.
+A Rust module may import its parent and its children. Among siblings, an import by a module or by
+any of its descendants counts, and a re-exported name stands for the module that defines it.
 So an import from a lower layer to a higher one makes a cycle too.
 """
 
@@ -67,8 +67,8 @@ def has_cycle(folder: Path) -> bool:
     """Prints a cycle, if the folder has one."""
     siblings: dict[str, set[str]] = defaultdict(set)
     for source, target in [*rust_imports(folder), *c_imports(folder)]:
-        depth = next((n for n, (a, b) in enumerate(zip(source, target), 1) if a != b), None)
-        if depth:
+        pairs = enumerate(zip(source, target, strict=False), 1)
+        if depth := next((n for n, (a, b) in pairs if a != b), None):
             siblings["::".join(target[:depth])].add("::".join(source[:depth]))
     try:
         TopologicalSorter(siblings).prepare()
