@@ -44,7 +44,8 @@ impl State {
 /// A range of numbers for one kind of object.
 ///
 /// Numbers are allocated at random, so that one QPN or rkey does not reveal the next. A freed
-/// number is not reused at once, so that a late packet or event does not reach a new object.
+/// number is not reused at once, so that a late packet or event does not reach a new object. The
+/// kernel's `IdPool` does neither, and rounds its size up to a whole word.
 #[pin_data]
 pub(crate) struct NumberPool {
     range: Range<u32>,

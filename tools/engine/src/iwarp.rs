@@ -28,10 +28,11 @@ use wire::MpaStream;
 
 /// The maximum payload of a DDP segment that a device sends.
 const MAX_PAYLOAD: u32 = 4096;
+/// The bytes of the adapter's memory that the TCP streams of one device share.
+const TCP_MEMORY: usize = 96 << 20;
 
 /// A device's TCP offload state. It survives a reset of the device, so that the device's
 /// connections can be aborted.
-#[derive(Default)]
 struct TcpState {
     offload: Offload,
     /// The route of each connected QP.
@@ -151,7 +152,13 @@ impl LinkProtocol for Iwarp {
 
 impl Iwarp {
     pub(crate) fn new(devices: usize) -> Self {
-        let tcp = (0..devices).map(|_| TcpState::default()).collect();
+        let state = |_| TcpState {
+            offload: Offload::new(TCP_MEMORY),
+            routes: BTreeMap::new(),
+            qpns: HashMap::new(),
+            undecided: HashMap::new(),
+        };
+        let tcp = (0..devices).map(state).collect();
         Self { tcp }
     }
 

@@ -16,13 +16,17 @@ use ferrule_testing::extended::{Qp, Srq, alloc_extended_mr};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PD, RAM_BASE};
 use ferrule_testing::setup::{guests, guests_on};
 use ferrule_testing::wr::{rdma_write, signaled};
-use ferrule_transport::{Atomic, Body, Flush, Remote, RemoteRange, Request, Rkey, tcp};
+use ferrule_transport::{Atomic, Body, Flush, Remote, RemoteRange, Request, Rkey};
 
 use super::iwarp::{self, peer};
 use super::multicast::GROUPS;
 use super::roce_peer::{PEER, frame, inject, qp_to_peer, read_request, route};
 use super::tcp_socket::ACK;
 
+/// The most that a device's TCP offload uses: its budget of 96 MiB after one last growth of each
+/// buffer, 24 KiB for each stream and watched connection, and 1,024 frames for the kernel. The
+/// transport's tests check the first two terms.
+const TCP_MEMORY: usize = (96 << 20) / 2 * 3 + ((16 << 10) + 2048) * (24 << 10) + (1024 << 16);
 /// The bound that the manual promises.
 const LIMIT: usize = 2 << 30;
 /// The limits that the manual states for one port.
@@ -154,7 +158,7 @@ fn iwarp_connection(guest: &Guest) -> usize {
     let mut made = None;
     let bare = retained_bytes(|| made = Some(peer::qp_to_peer(guest, false)));
     let (qp, [_, device]) = made.unwrap();
-    // The first response fills the stream's buffer, which `tcp::MAX_MEMORY` already counts.
+    // The first response fills the stream's buffer, which `TCP_MEMORY` already counts.
     device.send(ACK, &read(1));
     let requests: Vec<_> = (2..=128).flat_map(read).collect();
     let replies = retained_bytes(|| device.send(ACK, &requests));
@@ -169,7 +173,7 @@ fn everything_that_a_guest_may_have_fits_in_the_limit() {
     // twice their limit.
     let common = objects(&a) + mappings(&a) + 8 * QUEUE_LIMIT + REQUEST_MEMORY;
     let roce = common + roce_connection(&b) * MAX_QPS;
-    let iwarp = common + iwarp_connection(&c) * MAX_QPS + tcp::MAX_MEMORY;
+    let iwarp = common + iwarp_connection(&c) * MAX_QPS + TCP_MEMORY;
     println!("RoCEv2: {} MiB, iWARP: {} MiB", roce >> 20, iwarp >> 20);
     assert!(roce.max(iwarp) <= LIMIT);
 }

@@ -25,7 +25,7 @@ mod timestamps;
 mod watch;
 
 pub use frame::Tuple;
-pub use offload::{MAX_MEMORY, Offload, StreamId};
+pub use offload::{Offload, StreamId};
 pub use stream::{Status, Stream};
 
 /// The maximum number of bytes that a stream buffers in each direction.
@@ -33,8 +33,6 @@ const BUFFER_SIZE: usize = 256 << 10;
 /// The buffer limit while the memory budget is exhausted. It holds an FPDU that fills the largest
 /// segment.
 const MIN_BUFFER_SIZE: usize = 9 << 10;
-/// The most memory that a stream uses while the budget is exhausted, including its bookkeeping.
-const MIN_STREAM_MEMORY: usize = 24 << 10;
 
 /// The direction in which a frame travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

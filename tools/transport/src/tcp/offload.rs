@@ -9,7 +9,7 @@ use super::frame::{Frame, Tuple};
 use super::sequence::Sequence;
 use super::stream::{Status, Stream};
 use super::watch::{Action, Watch};
-use super::{HandoverError, MIN_STREAM_MEMORY, Toward, Verdict};
+use super::{HandoverError, Toward, Verdict};
 use crate::{Budget, RetransmitStats};
 
 /// The maximum number of watched connections. Those that have sent no MPA request are evicted
@@ -19,13 +19,6 @@ const MAX_WATCHES: usize = 2048;
 const MAX_STREAMS: usize = 16 << 10;
 /// The maximum number of frames queued for the kernel.
 const MAX_RELEASED: usize = 1024;
-/// The default memory budget, in bytes, that streams and watches share.
-const BUDGET: usize = 96 << 20;
-/// An upper bound on the memory that a default [`Offload`] uses. It covers the budget plus one last
-/// growth of each buffer, the minimum for each stream and watch, and the frames queued for the
-/// kernel.
-pub const MAX_MEMORY: usize =
-    BUDGET / 2 * 3 + (MAX_STREAMS + MAX_WATCHES) * MIN_STREAM_MEMORY + (MAX_RELEASED << 16);
 /// Once a call to [`Offload::poll`] has emitted this many frames, it polls no further stream.
 const MAX_POLL_FRAMES: usize = 256;
 
@@ -59,15 +52,9 @@ pub struct Offload {
     stats: RetransmitStats,
 }
 
-impl Default for Offload {
-    fn default() -> Self {
-        Self::with_budget(BUDGET)
-    }
-}
-
 impl Offload {
     /// Creates an offload whose streams and watches share `budget` bytes of memory.
-    pub fn with_budget(budget: usize) -> Self {
+    pub fn new(budget: usize) -> Self {
         Self {
             budget: Budget::new(budget),
             watches: BTreeMap::new(),

@@ -2,7 +2,7 @@
 
 //! Every way in which a connection can end, with each of its frames lost in turn.
 
-use ferrule_transport::tcp::{Status, Verdict};
+use ferrule_transport::tcp::{Offload, Status, Verdict};
 
 use crate::network::{Host, Network};
 use crate::wire::{FIN, Segment};
@@ -106,7 +106,8 @@ fn a_peer_that_has_lost_its_state_is_detected() {
     with_each_loss(|network| {
         network.deliver(2);
         let host = &mut network.hosts[1];
-        (host.offload, host.id, host.kernel.is_reset) = (Default::default(), None, true);
+        host.offload = Offload::new(usize::MAX);
+        (host.id, host.kernel.is_reset) = (None, true);
         assert_reset(network);
     });
 }

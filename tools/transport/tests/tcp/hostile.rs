@@ -167,7 +167,7 @@ fn plausible(input: &mut Input<'_>, next: [u32; 2], clock: u32) -> Segment {
 fn fuzz_tcp_segments() {
     check(1000, |input| {
         let mut script = Script::new();
-        script.offload = Offload::with_budget(*input.pick(&[usize::MAX, 20_000, 0]));
+        script.offload = Offload::new(*input.pick(&[usize::MAX, 20_000, 0]));
         script.ends = *input.pick(&[Ends::v4(40000), Ends::tagged_v6()]);
         match input.below(3) {
             0 => script.accept(&mpa(true, 2)),

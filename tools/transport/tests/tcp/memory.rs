@@ -16,7 +16,7 @@ const CONNECTIONS: u16 = 64;
 
 fn within(budget: usize) -> Script {
     Script {
-        offload: Offload::with_budget(budget),
+        offload: Offload::new(budget),
         ..Script::new()
     }
 }

@@ -40,7 +40,7 @@ impl Host {
             ends,
             is_active,
             kernel,
-            offload: Offload::default(),
+            offload: Offload::new(usize::MAX),
             id: None,
             has_requested: false,
             handover: None,
@@ -191,7 +191,7 @@ impl Network {
             let epoch = host.kernel.clock(Duration::ZERO);
             let kernel = Kernel::new(Options::LINUX, self.dice.word(), epoch);
             *host = Host {
-                offload: std::mem::take(&mut host.offload),
+                offload: std::mem::replace(&mut host.offload, Offload::new(0)),
                 ..Host::new(host.ends, host.is_active, kernel)
             };
         }

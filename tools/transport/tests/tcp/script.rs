@@ -54,7 +54,7 @@ pub(crate) fn syn(mut segment: Segment, flags: u8) -> Segment {
 impl Script {
     pub(crate) fn new() -> Self {
         Self {
-            offload: Offload::default(),
+            offload: Offload::new(usize::MAX),
             ends: Ends::v4(40000),
             now: Duration::ZERO,
             id: None,
