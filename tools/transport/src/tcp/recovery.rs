@@ -174,6 +174,7 @@ impl Recovery {
         }
         let done = self.in_flight.partition_point(|it| it.range.end <= acked);
         self.in_flight.drain(..done);
+        let is_recovering = acked < self.recover || self.expiries > 0;
         if gain > 0 {
             (self.expiries, self.duplicates) = (0, 0);
             self.restart(now);
@@ -190,8 +191,8 @@ impl Recovery {
             return;
         };
         head.range.start = acked;
-        // A partial ACK during recovery reveals the next lost segment (RFC 6582).
-        let is_missed = self.duplicates >= DUPLICATE_ACKS || (gain > 0 && acked < self.recover);
+        // A partial ACK during recovery, or of a probe, reveals the next lost segment (RFC 6582).
+        let is_missed = self.duplicates >= DUPLICATE_ACKS || (gain > 0 && is_recovering);
         if !self.sack && is_missed && head.first == head.latest {
             head.delivery = Delivery::Lost;
             self.shrink(acked);
