@@ -4,13 +4,14 @@ LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
 .PHONY: help demo test test-debug test-wire test-iwarp test-card test-failure test-workloads
-.PHONY: test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
+.PHONY: test-fabric test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
 	@echo 'make test        run the unit tests, the selftests and a few workloads'
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
+	@echo 'make test-fabric test failover, your own systems, tunnels between labs, and 32 guests'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make test-card   run each pairing of driver and provider on a card, and its variations'
 	@echo 'make test-platforms'
@@ -52,7 +53,7 @@ CARGO_TEST := $(LAB) exec -- cargo test --locked --workspace
 test:
 	-@$(CARGO_TEST) --no-run --quiet
 	@$(TALLY) 'selftests/matrix quick' --parallel '$(CARGO_TEST) --no-fail-fast' \
-		tools/lab/selftest tools/release/selftest '$(LAB) test-outages quick' \
+		tools/lab/selftest 'tools/lab/selftest operating' tools/release/selftest '$(LAB) test-outages quick' \
 		'workloads/matrix quick'
 
 test-debug:
@@ -60,6 +61,9 @@ test-debug:
 
 test-wire:
 	@$(TALLY) 'tools/lab/selftest wire' 'selftests/matrix wire'
+
+test-fabric:
+	@$(TALLY) 'tools/lab/selftest systems' 'tools/lab/selftest tunnels' 'workloads/matrix failover'
 
 test-iwarp:
 	@$(TALLY) 'selftests/matrix iwarp'

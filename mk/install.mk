@@ -41,7 +41,7 @@ deb: programs check-programs
 install: install-adapter install-chain install-provider install-lab
 
 install-adapter: programs
-	install -D -t '$(to)/bin' $(BUILT)/ferrule-adapter
+	install -D -t '$(to)/bin' $(BUILT)/ferrule-adapter $(BUILT)/ferrule-ctl
 
 install-chain: programs
 	install -D -t '$(to)/bin' $(addprefix $(BUILT)/,ferrule-cc ferrule-kv ferrule-kv-get)

@@ -9,7 +9,6 @@ MIB=$((1024 * KIB))
 # Guest 1 is the server. This is its address, because some programs do not accept host names.
 SERVER=192.0.2.1
 
-counters=/sys/class/infiniband/$FERRULE_DEV/ports/1/hw_counters
 shared=$PWD
 barriers=0
 # A guest that fails must not leave the others waiting.
@@ -51,12 +50,7 @@ await() {
 # Waits until every guest has reached the barrier.
 barrier() {
 	barriers=$((barriers + 1))
-	: >"$shared/barrier.$barriers.$FERRULE_GUEST"
-	for guest in $(seq "$FERRULE_GUESTS"); do
-		until [ -e "$shared/barrier.$barriers.$guest" ]; do
-			poll_delay
-		done
-	done
+	ferrule-barrier
 }
 
 # expect_same_in_all WHAT VALUE: fails unless every guest has the same value as guest 1.
@@ -88,46 +82,31 @@ run_server_and_client() {
 	fi
 }
 
-# traffic bytes|packets: prints how much the adapter has sent and received for this guest.
-traffic() {
-	read -r sent <"$counters/tx_$1_cnt"
-	read -r received <"$counters/rx_$1_cnt"
-	echo $((sent + received))
-}
-
-# A guest on rxe or siw lacks the adapter's counters, and those of a device in another network
-# namespace are not visible.
-has_counters() {
-	[ -e "$counters/tx_bytes_cnt" ]
-}
-
 # Begins a step in every guest.
 step() {
 	barrier
 	if is_server; then
 		echo "== $*"
 	fi
-	if has_counters; then
-		traffic bytes >/tmp/bytes-before
-		traffic packets >/tmp/packets-before
-	fi
+	ferrule-traffic >/tmp/bytes-before
+	ferrule-traffic --packets >/tmp/packets-before
 	barrier
 }
 
 # expect_rdma_traffic COUNT [packets]: ends a step, and fails unless RDMA carried at least COUNT
 # bytes of payload, or COUNT packets. Much software silently falls back to TCP, which only this
-# check would show.
+# check would show. It is left to the other guest on siw, whose traffic is TCP to the switch.
 expect_rdma_traffic() {
 	unit=${2:-bytes}
 	barrier
-	if has_counters; then
-		moved=$(($(traffic "$unit") - $(cat "/tmp/$unit-before")))
+	if [ "$FERRULE_DRIVER" != siw ]; then
+		moved=$(($(ferrule-traffic ${2:+--packets}) - $(cat "/tmp/$unit-before")))
 		[ "$moved" -ge "$1" ] || fail "RDMA carried only $moved $unit of $1"
 		echo "RDMA carried $moved $unit."
 		: >"$shared/counted.$barriers"
 	fi
 	barrier
-	[ -e "$shared/counted.$((barriers - 1))" ] || fail "no guest has the adapter's counters"
+	[ -e "$shared/counted.$((barriers - 1))" ] || fail "no guest can tell RDMA from TCP"
 }
 
 # fio_verify [FIO OPTIONS]: four jobs, spread over the CPUs, each write 8 MiB in blocks of 4 KiB to

@@ -2,12 +2,15 @@
 """Move data with Mooncake's transfer engine or its store, and compare it."""
 
 import importlib
+import itertools
 import os
 import sys
+from pathlib import Path
+from typing import Any
 
 from guests import ADDRESS, IS_SERVER, LENGTH, Buffer, collect, pattern, publish
 
-DEVICE = os.environ["FERRULE_DEV"]
+DEVICE = os.environ["FERRULE_DEVS"].replace(" ", ",")
 # The two ends exchange their metadata directly, with no server for it.
 METADATA = "P2PHANDSHAKE"
 
@@ -17,13 +20,19 @@ def succeed(status: int) -> None:
         raise RuntimeError(f"Mooncake returned {status}")
 
 
-def engine() -> None:
+def start_engine() -> tuple[Any, Buffer]:
     own = importlib.import_module("mooncake.engine").TransferEngine()
     succeed(own.initialize(ADDRESS, METADATA, "rdma", DEVICE))
     buffer = Buffer(seed=1 if IS_SERVER else 0)
     succeed(own.register_memory(buffer.address, LENGTH))
     if IS_SERVER:
         publish("engine", f"{ADDRESS}:{own.get_rpc_port()} {buffer.address}".encode())
+    return own, buffer
+
+
+def engine() -> None:
+    own, buffer = start_engine()
+    if IS_SERVER:
         collect("written")
         buffer.check(2)
         return
@@ -33,6 +42,26 @@ def engine() -> None:
     buffer.fill(2)
     succeed(own.transfer_sync_write(segment, buffer.address, int(address), LENGTH))
     publish("written")
+
+
+def failover() -> None:
+    """Write new data and read it back, pass after pass, as failover.sh expects of a load."""
+    own, buffer = start_engine()
+    if IS_SERVER:
+        buffer.check(int(collect("written")))
+        return
+    segment, address = collect("engine").decode().split()
+    for seed in itertools.count(2):
+        buffer.fill(seed)
+        succeed(own.transfer_sync_write(segment, buffer.address, int(address), LENGTH))
+        buffer.memory.raw = bytes(LENGTH)
+        succeed(own.transfer_sync_read(segment, buffer.address, int(address), LENGTH))
+        buffer.check(seed)
+        with Path("/tmp/passes").open("a") as passes:
+            print(file=passes)
+        if Path("/tmp/stop").exists():
+            publish("written", str(seed).encode())
+            return
 
 
 def store() -> None:
@@ -55,4 +84,4 @@ def store() -> None:
 
 
 if __name__ == "__main__":
-    {"engine": engine, "store": store}[sys.argv[1]]()
+    {"engine": engine, "failover": failover, "store": store}[sys.argv[1]]()

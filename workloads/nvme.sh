@@ -6,14 +6,14 @@
 name=nqn.2026-01.example:ferrule
 disk=/dev/nvme0n1
 
-# add_port NUMBER TRANSPORT
+# add_port NUMBER TRANSPORT [ADDRESS]
 add_port() {
 	modprobe "nvmet-$2"
 	port=/sys/kernel/config/nvmet/ports/$1
 	mkdir "$port"
 	echo "$2" >"$port/addr_trtype"
 	echo ipv4 >"$port/addr_adrfam"
-	echo "$SERVER" >"$port/addr_traddr"
+	echo "${3:-$SERVER}" >"$port/addr_traddr"
 	echo 4420 >"$port/addr_trsvcid"
 	ln -s "$subsystem" "$port/subsystems/"
 }

@@ -13,6 +13,7 @@ mod gid;
 pub(crate) mod hw_object;
 pub(crate) mod number;
 mod pools;
+mod ports;
 
 use crate::{
     io::registers::Registers,
@@ -80,7 +81,8 @@ pub(crate) struct Resources<'a> {
     /// True once the log has said what a process lacks with rdma-core's `erdma` provider.
     pub(crate) stock_provider_reported: AtomicFlag,
     firmware: cmd::Firmware,
-    mac: [u8; 6],
+    /// The MAC address of each port. There is at least one.
+    macs: KVec<[u8; 6]>,
 }
 
 impl<'a> Resources<'a> {
@@ -115,15 +117,20 @@ impl<'a> Resources<'a> {
         let features = offer.map_or(0, |offer| offer.features & extended::ALL_FEATURES);
         let extensions = (features & extended::FEATURE_CORE != 0)
             .then(|| Extensions::enable(&adapter, features, sleep));
+        let extensions = extensions.transpose()?;
+        let macs = match extensions.is_some() && features & extended::FEATURE_PORTS != 0 {
+            true => ports::query_macs(&adapter, sleep)?,
+            false => kernel::kvec![mac]?,
+        };
         Ok(Self {
-            extensions: extensions.transpose()?,
+            extensions,
             is_iwarp: matches!(mode, regs::Protocol::Iwarp),
             stock_provider_reported: AtomicFlag::new(false),
             firmware,
-            pools: Pools::new(&capabilities, adapter.is_extended())
+            pools: Pools::new(&capabilities, macs.len() as u32, adapter.is_extended())
                 .inspect_err(|error| dev_err!(pdev, "cannot make the number pools: {error:?}\n"))?,
             gids: KBox::pin_init(new_mutex!(Gids::default()), GFP_KERNEL)?,
-            mac,
+            macs,
             capabilities,
             doorbells,
             _ceqs,

@@ -6,7 +6,7 @@ use crate::{
     gid::Gid,
     object::Object,
     pd::PdObject,
-    port::PORT,
+    port,
     prelude::*,
     user::User,
     Device,
@@ -31,6 +31,8 @@ use core::mem::ManuallyDrop;
 #[doc(alias = "rdma_ah_attr")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Path {
+    /// The local port.
+    pub port: port::Number,
     /// The destination GID.
     pub dgid: Gid,
     /// The index of the source GID in the port's GID table.
@@ -65,6 +67,7 @@ impl Path {
             return Err(EINVAL);
         }
         Ok(Self {
+            port: raw.port_num.try_into()?,
             dgid: Gid::from_raw(&raw.grh.dgid),
             sgid_index: raw.grh.sgid_index,
             // SAFETY: The type is `RDMA_AH_ATTR_TYPE_ROCE`, so `roce` is the union's active member.
@@ -79,7 +82,7 @@ impl Path {
     pub(crate) fn write_to(&self, raw: &mut bindings::rdma_ah_attr) {
         raw.type_ = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE;
         raw.ah_flags = bindings::ib_ah_flags_IB_AH_GRH as u8;
-        raw.port_num = PORT;
+        raw.port_num = self.port.get();
         self.dgid.write_to(&mut raw.grh.dgid);
         raw.grh.sgid_index = self.sgid_index;
         raw.__bindgen_anon_1.roce = ManuallyDrop::new(bindings::roce_ah_attr { dmac: self.dmac });
@@ -191,6 +194,7 @@ mod tests {
     #[test]
     fn a_path_is_routed_and_reads_back_as_it_was_written() {
         let path = Path {
+            port: port::Number::from_core(2),
             dgid: Gid(core::array::from_fn(|byte| byte as u8)),
             sgid_index: 1,
             dmac: [2, 3, 4, 5, 6, 7],

@@ -3,13 +3,14 @@
 //! Driver-defined port counters, which `rdma statistic` and `hw_counters` in sysfs show.
 
 use crate::{
+    port,
     prelude::*,
     Device,
     Provider, //
 };
 use kernel::error::from_result;
 
-/// The operations of a device whose port has driver-defined counters.
+/// The operations of a device whose ports have driver-defined counters.
 ///
 /// Corresponds to the C `struct rdma_hw_stats`.
 #[doc(alias = "rdma_hw_stats")]
@@ -17,8 +18,8 @@ pub trait Counters: Provider {
     /// Returns the names of the counters. It is called once, before the device is registered.
     fn counter_names(&self) -> impl Iterator<Item = &'static CStr>;
 
-    /// Stores the current counters in `values`, in the order of [`Self::counter_names`].
-    fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result;
+    /// Stores the current counters of `port` in `values`, in the order of [`Self::counter_names`].
+    fn read_counters(&self, port: port::Number, values: &mut [u64], sleep: &MaySleep) -> Result;
 }
 
 /// Returns a `struct rdma_stat_desc` for each counter of `device`.
@@ -59,7 +60,7 @@ pub(crate) unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
 pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
-    _port: u32,
+    port: u32,
     _index: c_int,
 ) -> c_int {
     from_result(|| {
@@ -72,7 +73,7 @@ pub(crate) unsafe extern "C" fn get_hw_stats<T: Counters>(
             let values = core::slice::from_raw_parts_mut(first, count.try_into()?);
             (Device::<T>::from_raw(device), count, values)
         };
-        device.read_counters(values, &MaySleep::check())?;
+        device.read_counters(port.try_into()?, values, &MaySleep::check())?;
         Ok(count)
     })
 }

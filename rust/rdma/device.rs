@@ -13,8 +13,8 @@ use crate::{
     caps::Attributes,
     object::Object,
     port::{
-        Port,
-        PORT, //
+        self,
+        Port, //
     },
     prelude::*,
     table::Table, //
@@ -59,7 +59,7 @@ pub enum DriverId {
 /// # Examples
 ///
 /// ```
-/// use rdma::{port::Port, Attributes, DriverId, Provider, Verbs};
+/// use rdma::{port, port::Port, Attributes, DriverId, Provider, Verbs};
 /// # struct Ucontext;
 /// # struct Pd;
 /// # struct Mr;
@@ -95,7 +95,7 @@ pub enum DriverId {
 ///         Attributes { max_qp_wr, ..Default::default() }
 ///     }
 ///
-///     fn port(&self) -> Port {
+///     fn port(&self, _: port::Number) -> Port {
 ///         Port { mac: self.mac, gid_table_len: 16, max_msg_size: 1 << 31 }
 ///     }
 /// }
@@ -140,18 +140,25 @@ pub trait Provider: Send + Sync + Sized {
     /// core answers the legacy query command with the attributes for kernel consumers.
     fn attributes(&self, context: Option<&Self::Context>) -> Attributes;
 
-    /// Returns the fixed properties of the device's port.
-    fn port(&self) -> Port;
+    /// Returns how many ports the device has. It is called once, and probe fails unless the result
+    /// is from 1 to [`port::MAX_PORTS`], or is 1 for an iWARP device.
+    fn port_count(&self) -> u32 {
+        1
+    }
 
-    /// Receives the MTU of the network device, when the port is paired with it and whenever the MTU
+    /// Returns the fixed properties of a port. The node GUID is derived from those of the first.
+    fn port(&self, number: port::Number) -> Port;
+
+    /// Receives the MTU of a port's network device, when the two are paired and whenever the MTU
     /// changes.
-    fn set_mtu(&self, _mtu: u32, _sleep: &MaySleep) {}
+    fn set_mtu(&self, _port: port::Number, _mtu: u32, _sleep: &MaySleep) {}
 
-    /// Receives the link state of the network device: `running` is true if it is up and has a
-    /// carrier. Otherwise the port is reported as down, and the device must carry no traffic.
+    /// Receives the link state of a port's network device: `running` is true if it is up and has a
+    /// carrier. Otherwise the port is reported as down, and must carry no traffic.
     ///
     /// The RTNL lock is held. A call may repeat the previous state.
-    fn set_running(_device: &Device<Self>, _running: bool, _sleep: &MaySleep) {}
+    fn set_running(_device: &Device<Self>, _port: port::Number, _running: bool, _sleep: &MaySleep) {
+    }
 }
 
 /// The verbs that a device supports: the mandatory ones, and the optional ones that its driver
@@ -208,6 +215,8 @@ pub(crate) struct DeviceData<T: Provider> {
     #[pin]
     pub(crate) srqs: Table<bindings::ib_srq, SrqData<T>>,
     pub(crate) counters: KVec<bindings::rdma_stat_desc>,
+    /// The number of ports, from 1 to [`port::MAX_PORTS`].
+    pub(crate) ports: u32,
     pub(crate) health: Health,
     pub(crate) scope: ScopeRefcount,
 }
@@ -284,12 +293,22 @@ impl<T: Provider> Device<T> {
         })
     }
 
-    /// Returns the network device that the port is paired with.
-    pub(crate) fn netdev(&self) -> Option<ARef<NetDevice>> {
+    /// Returns the node GUID, in network byte order.
+    pub(crate) fn guid(&self) -> u64 {
+        self.port(port::Number::FIRST).guid()
+    }
+
+    /// Returns the number of each of the device's ports.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = port::Number> {
+        (1..=self.data().ports).map(port::Number::from_core)
+    }
+
+    /// Returns the network device that a port is paired with.
+    pub(crate) fn netdev(&self, port: port::Number) -> Option<ARef<NetDevice>> {
         // SAFETY: The device is live. `ib_device_get_netdev` takes a reference for its caller, and
         // `NetDevice` is a transparent wrapper.
         unsafe {
-            let netdev = NonNull::new(bindings::ib_device_get_netdev(self.as_raw(), PORT))?;
+            let netdev = NonNull::new(bindings::ib_device_get_netdev(self.as_raw(), port.get()))?;
             Some(ARef::from_raw(netdev.cast()))
         }
     }

@@ -9,7 +9,7 @@ pub(crate) use cq::CqFilter;
 pub(crate) use qp::QpFilter;
 
 use crate::{
-    port::PORT,
+    port,
     prelude::*, //
 };
 use core::mem::ManuallyDrop;
@@ -20,16 +20,21 @@ use core::mem::ManuallyDrop;
 ///
 /// # Safety
 ///
-/// `device` must be registered throughout, and `kind` must be an event of a device or a port.
-pub(crate) unsafe fn broadcast(device: *mut bindings::ib_device, kind: bindings::ib_event_type) {
+/// `device` must be registered throughout and have `port`, and `kind` must be an event of a device
+/// or a port.
+pub(crate) unsafe fn broadcast(
+    device: *mut bindings::ib_device,
+    port: port::Number,
+    kind: bindings::ib_event_type,
+) {
     // SAFETY: An event consists of pointers and integers, so zero is valid.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     (event.device, event.event) = (device, kind);
-    event.element.port_num = ManuallyDrop::new(PORT);
+    event.element.port_num = ManuallyDrop::new(port.get());
     // SAFETY: The core copies the event, and delivers it before unregistration ends. The tracepoint
     // reads the device's parent, which a registered device has.
     unsafe {
-        bindings::trace_rdma_async_event(&event, PORT);
+        bindings::trace_rdma_async_event(&event, port.get());
         bindings::ib_dispatch_event(&event);
     }
 }

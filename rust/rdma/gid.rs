@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The port's GID table.
+//! The GID table of each port.
 //!
 //! For RoCEv2, the core fills the table from the IP addresses of the network device. For iWARP, its
 //! only entry holds the MAC address.
@@ -9,7 +9,7 @@
 
 use crate::{
     event,
-    port::PORT,
+    port,
     prelude::*,
     Device,
     Provider, //
@@ -54,6 +54,8 @@ impl Gid {
 #[doc(alias = "ib_gid_attr")]
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
+    /// The port whose table has the entry.
+    pub port: port::Number,
     /// The index of the entry in the table.
     pub index: u16,
     /// The GID.
@@ -65,13 +67,13 @@ pub struct Entry {
     pub mac: [u8; 6],
 }
 
-/// The operations of a RoCE device, which keeps a copy of its port's GID table.
+/// The operations of a RoCE device, which keeps a copy of each port's GID table.
 pub trait GidTable: Provider {
-    /// Adds `entry` to the device's table. Its index is not in use.
+    /// Adds `entry` to the table of its port. Its index is not in use.
     fn add_gid(&self, entry: &Entry, sleep: &MaySleep) -> Result;
 
-    /// Removes the entry at `index` from the device's table.
-    fn remove_gid(&self, index: u16, sleep: &MaySleep);
+    /// Removes the entry at `index` from the table of `port`.
+    fn remove_gid(&self, port: port::Number, index: u16, sleep: &MaySleep);
 }
 
 /// # Safety
@@ -90,6 +92,7 @@ pub(crate) unsafe extern "C" fn add_gid<T: GidTable>(
             bindings::rdma_read_gid_l2_fields(entry, &mut vlan, mac.as_mut_ptr())
         })?;
         let entry = Entry {
+            port: entry.port_num.try_into()?,
             index: entry.index,
             gid: Gid::from_raw(&entry.gid),
             vlan: Some(vlan).filter(|vlan| *vlan != NO_VLAN),
@@ -107,8 +110,9 @@ pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
     _context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The core passes an entry of the GID table of a `Device<T>`, and has the table locked.
-    let (index, device) = unsafe { ((*entry).index, Device::<T>::from_raw((*entry).device)) };
-    device.remove_gid(index, &MaySleep::check());
+    let (entry, device) = unsafe { (&*entry, Device::<T>::from_raw((*entry).device)) };
+    let port = port::Number::from_core(entry.port_num);
+    device.remove_gid(port, entry.index, &MaySleep::check());
     0
 }
 
@@ -117,17 +121,20 @@ pub(crate) unsafe extern "C" fn del_gid<T: GidTable>(
 /// Must only be called by the RDMA core, as `query_gid` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_gid<T: Provider>(
     device: *mut bindings::ib_device,
-    _port: u32,
+    port: u32,
     _index: c_int,
     out: *mut bindings::ib_gid,
 ) -> c_int {
     // SAFETY: The core passes a `Device<T>`, and an output buffer that only this call uses.
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    let mut gid = Gid::default();
+    let (mut gid, port) = (Gid::default(), port::Number::from_core(port));
     // The core's cache entry holds a reference to the network device, and only a zero GID clears
     // the entry.
-    if device.netdev().is_some_and(|netdev| netdev.is_registered()) {
-        gid.0[..6].copy_from_slice(&device.port().mac);
+    if device
+        .netdev(port)
+        .is_some_and(|netdev| netdev.is_registered())
+    {
+        gid.0[..6].copy_from_slice(&device.port(port).mac);
     }
     gid.write_to(out);
     0
@@ -136,11 +143,11 @@ pub(crate) unsafe extern "C" fn query_gid<T: Provider>(
 /// Makes the core query the GID of an iWARP device again, asynchronously. Returns true if the core
 /// has a GID cached now.
 pub(crate) fn refresh_iwarp<T: Provider>(device: &Device<T>) -> bool {
-    let raw = device.as_raw();
+    let (raw, port) = (device.as_raw(), port::Number::FIRST);
     // SAFETY: The device is registered, so it has a table. A GID is bytes, so zero is valid.
     let refresh = || unsafe {
-        let present = bindings::rdma_query_gid(raw, PORT, 0, &mut core::mem::zeroed()) == 0;
-        event::broadcast(raw, bindings::ib_event_type_IB_EVENT_GID_CHANGE);
+        let present = bindings::rdma_query_gid(raw, port.get(), 0, &mut core::mem::zeroed()) == 0;
+        event::broadcast(raw, port, bindings::ib_event_type_IB_EVENT_GID_CHANGE);
         present
     };
     device.is_iwarp() && device.if_registered(refresh) == Some(true)

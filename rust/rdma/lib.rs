@@ -11,8 +11,8 @@
 //! An iWARP driver also implements [`iw::Manager`], and makes its connections with
 //! [`kernel_ext::tcp`] and [`kernel_ext::task`].
 //!
-//! Every device has one Ethernet port, which is paired with the network device that has its MAC
-//! address.
+//! Every port is Ethernet, and is paired with the network device that has its MAC address. An
+//! iWARP device has only one.
 //!
 //! In this crate, *the core* is the kernel's RDMA core (`ib_core`, `ib_uverbs` and `iw_cm`). A
 //! *consumer* is a user of verbs: either a kernel ULP, or a process that calls through uverbs.

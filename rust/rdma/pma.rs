@@ -2,13 +2,14 @@
 
 //! The performance management agent (InfiniBand specification, 16.1).
 //!
-//! The core fills `ports/1/counters` in sysfs by sending management datagrams (MADs) to this agent.
+//! The core fills `ports/N/counters` in sysfs by sending management datagrams (MADs) to this agent.
 //! The agent answers only such local MADs, so that nobody on the network can read or clear the
 //! counters.
 //!
 //! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
 
 use crate::{
+    port,
     prelude::*,
     Device,
     Provider, //
@@ -60,13 +61,13 @@ pub struct PortCounters {
     pub received: Traffic,
 }
 
-/// The operations of a device whose port has the standard counters.
+/// The operations of a device whose ports have the standard counters.
 pub trait PerformanceCounters: Provider {
     /// Returns true if the device counts [`Traffic::multicast_packets`].
     fn counts_multicast(&self) -> bool;
 
-    /// Reads the current counters from the device.
-    fn port_counters(&self, sleep: &MaySleep) -> Result<PortCounters>;
+    /// Reads the current counters of `port` from the device.
+    fn port_counters(&self, port: port::Number, sleep: &MaySleep) -> Result<PortCounters>;
 }
 
 /// Stores `value` as a big-endian field of `width` bytes at `offset` in the attribute. A value that
@@ -116,8 +117,13 @@ impl PortCounters {
 }
 
 /// Writes the attribute that a `Get` MAD asks for into `reply`.
-fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Mad) -> Result {
-    let counters = || device.port_counters(&MaySleep::check());
+fn get<T: PerformanceCounters>(
+    device: &Device<T>,
+    port: port::Number,
+    request: &Mad,
+    reply: &mut Mad,
+) -> Result {
+    let counters = || device.port_counters(port, &MaySleep::check());
     match u16::from_be_bytes([request[ATTRIBUTE_ID], request[ATTRIBUTE_ID + 1]]) {
         CLASS_PORT_INFO => {
             let capabilities = match device.counts_multicast() {
@@ -128,7 +134,7 @@ fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Ma
             put(reply, 1, 1, VERSION.into());
             put(reply, 2, 2, capabilities.into());
         }
-        PORT_COUNTERS => counters()?.write_basic(device.data().health.times_down(), reply),
+        PORT_COUNTERS => counters()?.write_basic(device.data().health.times_down(port), reply),
         PORT_COUNTERS_EXTENDED => counters()?.write_extended(device.counts_multicast(), reply),
         _ => return Err(EOPNOTSUPP),
     }
@@ -141,7 +147,7 @@ fn get<T: PerformanceCounters>(device: &Device<T>, request: &Mad, reply: &mut Ma
 pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
     device: *mut bindings::ib_device,
     _flags: c_int,
-    _port: u32,
+    port: u32,
     completion: *const bindings::ib_wc,
     _header: *const bindings::ib_grh,
     request: *const bindings::ib_mad,
@@ -163,7 +169,7 @@ pub(crate) unsafe extern "C" fn process_mad<T: PerformanceCounters>(
     reply.fill(0);
     reply[..HEADER_SIZE].copy_from_slice(&request[..HEADER_SIZE]);
     reply[METHOD] = GET_RESPONSE;
-    let result = match get(device, request, reply) {
+    let result = match get(device, port::Number::from_core(port), request, reply) {
         Ok(()) => {
             bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS
                 | bindings::ib_mad_result_IB_MAD_RESULT_REPLY

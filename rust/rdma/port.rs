@@ -1,13 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The properties of a device's only port.
+//! The ports of a device.
 //!
-//! The port's state and MTU follow its network device, until the RDMA device fails.
+//! A port's state and MTU follow its network device, until the RDMA device fails.
 
 use crate::prelude::*;
 
-/// The number of the only port.
-pub(crate) const PORT: u32 = 1;
+/// The most ports that a device may have.
+pub const MAX_PORTS: usize = 8;
+
+/// The number of a port, from 1 to [`MAX_PORTS`]. The default is the first port.
+///
+/// Corresponds to the `port_num` arguments and fields in C.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::port::Number;
+///
+/// let second = Number::try_from(2)?;
+/// assert_eq!((second.get(), second.index()), (2, 1));
+/// assert!(Number::try_from(0).is_err());
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Number {
+    /// The number less one, which is below `MAX_PORTS`.
+    index: u8,
+}
+
+impl Number {
+    /// The first port, which every device has.
+    pub const FIRST: Self = Self { index: 0 };
+
+    /// Returns the number, from 1.
+    pub fn get(self) -> u32 {
+        u32::from(self.index) + 1
+    }
+
+    /// Returns the number less one, for use as an index.
+    pub fn index(self) -> u8 {
+        self.index
+    }
+
+    /// Converts a number that the core has checked against the device's ports.
+    pub(crate) fn from_core(number: u32) -> Self {
+        Self::try_from(number).unwrap_or_default()
+    }
+}
+
+impl TryFrom<u32> for Number {
+    type Error = Error;
+
+    fn try_from(number: u32) -> Result<Self> {
+        let index = number
+            .checked_sub(1)
+            .filter(|index| *index < MAX_PORTS as u32);
+        let index = index.ok_or(EINVAL)? as u8;
+        Ok(Self { index })
+    }
+}
 
 c_enum! {
     /// A path MTU: the maximum payload of a packet.
@@ -62,7 +114,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// Returns the node GUID in network byte order: the modified EUI-64 of the MAC address (RFC
+    /// Returns the GUID in network byte order: the modified EUI-64 of the MAC address (RFC
     /// 4291, appendix A).
     pub(crate) fn guid(&self) -> u64 {
         let [a, b, c, d, e, f] = self.mac;

@@ -25,12 +25,13 @@ use crate::{
         Element,
         QpFilter, //
     },
+    log::refuse,
     pd::PdObject,
     pending::{
         Order,
         PendingWrs, //
     },
-    port::PORT,
+    port,
     prelude::*,
     table::ObjectRef,
     user::{
@@ -45,9 +46,13 @@ use crate::{
     Device,
     Provider, //
 };
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
+};
 use kernel_ext::task::Waker;
 
-/// The number of the general services interface (GSI) QP.
+/// The number that consumers see for each port's general services interface (GSI) QP.
 const GSI_NUMBER: u32 = 1;
 /// The largest QP number. QP numbers have 24 bits.
 const MAX_NUMBER: u32 = 0xff_ffff;
@@ -103,6 +108,8 @@ c_enum! {
 pub struct Init<'a, T: Provider> {
     /// The transport service.
     pub kind: Kind,
+    /// The port of a [`Kind::Gsi`] QP. Any other QP starts on the first port.
+    pub port: port::Number,
     /// The PD of the QP.
     pub pd: &'a T::Pd,
     /// The CQ for send completions.
@@ -192,8 +199,8 @@ pub trait QueuePair<T: Provider>: Send + Sync + Sized {
 
     /// Returns the QP number, by which [`Device::qp`] finds the QP. It is called once.
     ///
-    /// Creation fails unless the number is 1 for [`Kind::Gsi`], or from 2 to 2^24 - 1 for any other
-    /// QP.
+    /// Creation fails unless the number of a [`Kind::Gsi`] QP is that of its port, and the number of
+    /// any other QP is above that of every port and below 2^24. Consumers see every GSI QP as QP1.
     fn number(&self) -> u32;
 
     /// Returns the actual sizes. It is called once, and creation fails if they are less than
@@ -312,6 +319,10 @@ impl<'a, T: Provider + 'a> Init<'a, T> {
         };
         Ok(Self {
             kind,
+            port: match kind {
+                Kind::Gsi => raw.port_num.try_into()?,
+                _ => port::Number::FIRST,
+            },
             pd,
             send_cq,
             receive_cq,
@@ -358,17 +369,19 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
     let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
     let signal_all = attributes.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
     let (is_user, requested) = (user.is_some(), init.capacity);
-    let is_gsi = init.kind == Kind::Gsi;
+    let (is_gsi, port) = (init.kind == Kind::Gsi, init.port.get());
+    let numbers = match is_gsi {
+        true => port..=port,
+        false => device.data().ports + 1..=MAX_NUMBER,
+    };
     let pending = |slots| PendingWrs::new(if is_user { 0 } else { slots }, Order::AsPosted);
     let qp = try_pin_init!(QpData::<T> {
         qp <- qp,
         // Both values are checked because the core divides by the sizes, and indexes an array with
         // the number of a MAD QP.
         capacity: Some(qp.capacity()).filter(|actual| actual.covers(&requested)).ok_or(EINVAL)?,
-        number: match (is_gsi, qp.number()) {
-            (true, number @ GSI_NUMBER) | (false, number @ 2..=MAX_NUMBER) => number,
-            _ => Err(EINVAL)?,
-        },
+        number: Some(qp.number()).filter(|number| numbers.contains(number)).ok_or(EINVAL)?,
+        port: Atomic::new(port),
         // SAFETY: The core passes null or the command's udata.
         creator: unsafe { Creator::current(udata) },
         events <- QpFilter::new(is_user),
@@ -384,7 +397,7 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
             unsafe { CqObject::<T>::get(cq) }.events.set_in_use();
         }
         // SAFETY: The driver sets this field, and the QP is not yet shared.
-        unsafe { (*raw).qp_num = data.number };
+        unsafe { (*raw).qp_num = if is_gsi { GSI_NUMBER } else { data.number } };
         data.number
     };
     // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy_qp` before it frees them.
@@ -403,21 +416,32 @@ pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
     to_errno(|| {
         // SAFETY: The core passes a QP of a `Device<T>`, and null or the command's udata. The
         // attributes that the mask names are set, and only those are read.
-        let (limits, handle, kind, attributes) = unsafe {
+        let (device, limits, handle, kind, attributes) = unsafe {
             user::no_udata_io(udata)?;
             let device = Device::<T>::from_raw((*raw).device);
             let limits = device.limits(User::from_raw(device, udata).as_ref());
-            let handle = device.qp((*raw).qp_num);
-            (limits, handle, (*raw).qp_type.try_into()?, &*attributes)
+            let kind = Kind::try_from((*raw).qp_type)?;
+            let handle = device.qp(match kind {
+                Kind::Gsi => (*raw).port,
+                _ => (*raw).qp_num,
+            });
+            (device, limits, handle, kind, &*attributes)
         };
         // `iw_cm_disconnect` holds no reference to the QP, so this one keeps it live while the
         // driver sleeps.
         let handle = handle.filter(|qp| qp.0.as_raw() == raw).ok_or(EINVAL)?;
         let data = handle.0.data();
         let change = Change::from_raw(attributes, mask, kind, limits.max_qp_rd_atom)?;
+        let port = change
+            .port()
+            .map_or(data.port.load(Relaxed), port::Number::get);
+        if port > device.data().ports || (kind == Kind::Gsi && port != data.number) {
+            return Err(refuse(EINVAL, fmt!("this QP cannot use port {port}")));
+        }
         data.events
             .modifying(change.target().map(|state| state as u32));
         data.qp.modify(&change, &MaySleep::check())?;
+        data.port.store(port, Relaxed);
         if change.target() == Some(State::Reset) {
             data.sends.clear();
             data.receives.clear();
@@ -445,7 +469,8 @@ pub(crate) unsafe extern "C" fn query_qp<T: Provider<Qp: QueuePair<T>>>(
         ((*init).send_cq, (*init).recv_cq) = ((*raw).send_cq, (*raw).recv_cq);
         (QpObject::<T>::get(raw), &mut *out, &mut *init)
     };
-    (out.port_num, init.port_num) = (PORT, PORT);
+    out.port_num = data.port.load(Relaxed);
+    init.port_num = out.port_num;
     data.capacity.write_to(&mut out.cap);
     data.capacity.write_to(&mut init.cap);
     init.sq_sig_type = match data.signal_all {

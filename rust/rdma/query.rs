@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The callbacks that describe a device and its port.
+//! The callbacks that describe a device and its ports.
 
 use crate::{
     context::Context,
     device::ContextObject,
     port::{
-        Mtu,
-        PORT, //
+        self,
+        Mtu, //
     },
     prelude::*,
     user::Udata,
@@ -49,7 +49,7 @@ pub(crate) unsafe extern "C" fn query_device<T: Provider<Context: Context<T>>>(
         }
         device.attributes(context).write_to(out);
         out.max_pkeys = (!device.is_iwarp()).into();
-        out.sys_image_guid = device.port().guid();
+        out.sys_image_guid = device.guid();
         Ok(())
     })
 }
@@ -79,18 +79,19 @@ pub(crate) unsafe extern "C" fn modify_device(
 /// Must only be called by the RDMA core, as `query_port` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn query_port<T: Provider>(
     device: *mut bindings::ib_device,
-    _port: u32,
+    number: u32,
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
     // SAFETY: The core passes a `Device<T>`, and initialised attributes that only this call uses.
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    out.max_msg_sz = device.port().max_msg_size;
+    let port = port::Number::from_core(number);
+    out.max_msg_sz = device.port(port).max_msg_size;
     out.max_vl_num = 1;
     out.port_cap_flags = bindings::ib_port_capability_mask_bits_IB_PORT_CM_SUP;
 
     out.max_mtu = Mtu::Bytes4096 as u32;
-    out.phys_mtu = device.netdev().map_or(0, |netdev| netdev.mtu());
-    (out.state, out.phys_state) = match device.data().health.is_port_active() {
+    out.phys_mtu = device.netdev(port).map_or(0, |netdev| netdev.mtu());
+    (out.state, out.phys_state) = match device.data().health.is_port_active(port) {
         true => (
             bindings::ib_port_state_IB_PORT_ACTIVE,
             bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_LINK_UP as u8,
@@ -107,9 +108,9 @@ pub(crate) unsafe extern "C" fn query_port<T: Provider>(
     out.active_width = bindings::ib_port_width_IB_WIDTH_1X as u8;
     let (speed, width) = (&mut out.active_speed, &mut out.active_width);
     // SAFETY: The device is valid, and both results are valid for writes.
-    unsafe { bindings::ib_get_eth_speed(device.as_raw(), PORT, speed, width) };
+    unsafe { bindings::ib_get_eth_speed(device.as_raw(), number, speed, width) };
 
-    (out.gid_tbl_len, out.pkey_tbl_len) = table_lengths(device);
+    (out.gid_tbl_len, out.pkey_tbl_len) = table_lengths(device, port);
     // For iWARP, the core has already set the active MTU.
     if !device.is_iwarp() {
         out.active_mtu = Mtu::within(out.phys_mtu) as u32;
@@ -119,11 +120,11 @@ pub(crate) unsafe extern "C" fn query_port<T: Provider>(
     0
 }
 
-/// Returns the lengths of the port's GID table and P_Key table.
-fn table_lengths<T: Provider>(device: &Device<T>) -> (c_int, u16) {
+/// Returns the lengths of a port's GID table and P_Key table.
+fn table_lengths<T: Provider>(device: &Device<T>, port: port::Number) -> (c_int, u16) {
     match device.is_iwarp() {
         true => (1, 0),
-        false => (device.port().gid_table_len.into(), 1),
+        false => (device.port(port).gid_table_len.into(), 1),
     }
 }
 
@@ -132,12 +133,12 @@ fn table_lengths<T: Provider>(device: &Device<T>) -> (c_int, u16) {
 /// Must only be called by the RDMA core, as `get_port_immutable` of a `Device<T>`.
 pub(crate) unsafe extern "C" fn get_port_immutable<T: Provider>(
     device: *mut bindings::ib_device,
-    _port: u32,
+    number: u32,
     out: *mut bindings::ib_port_immutable,
 ) -> c_int {
     // SAFETY: The core passes a `Device<T>`, and zeroed attributes that only this call uses.
     let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
-    let (gids, pkeys) = table_lengths(device);
+    let (gids, pkeys) = table_lengths(device, port::Number::from_core(number));
     (out.gid_tbl_len, out.pkey_tbl_len) = (gids, pkeys.into());
     if device.is_iwarp() {
         out.core_cap_flags = bindings::RDMA_CORE_PORT_IWARP;

@@ -15,7 +15,7 @@ use crate::{
         self,
         Pairing, //
     },
-    port::PORT,
+    port,
     prelude::*,
     table::Table,
     Device,
@@ -66,6 +66,9 @@ impl<T: Provider> OwnedDevice<T> {
             cqs <- Table::new(),
             qps <- Table::new(),
             srqs <- Table::new(),
+            ports: Some(provider.port_count())
+                .filter(|count| port::Number::try_from(*count).is_ok())
+                .ok_or(EINVAL)?,
             health: Health::new(removal),
             scope: removal.scope().clone(),
             counters: {
@@ -90,7 +93,11 @@ impl<T: Provider> OwnedDevice<T> {
             _provider: PhantomData,
         };
 
-        let (guid, attributes) = (owner.port().guid(), owner.attributes(None));
+        let (guid, attributes) = (owner.guid(), owner.attributes(None));
+        // The connection manager opens its sockets on the first port's network device.
+        if owner.is_iwarp() && owner.data().ports != 1 {
+            return Err(EINVAL);
+        }
         let mut description = [0; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
         for (slot, byte) in description.iter_mut().zip(T::DESCRIPTION.bytes()) {
             *slot = byte;
@@ -101,7 +108,7 @@ impl<T: Provider> OwnedDevice<T> {
             (*raw).node_desc = description;
             // The sockets of an iWARP device reserve their own TCP ports, so `iwpmd` must not.
             (*raw).iw_driver_flags = bindings::iw_flags_IW_F_NO_PORT_MAP;
-            (*raw).phys_port_cnt = PORT;
+            (*raw).phys_port_cnt = owner.data().ports;
             (*raw).num_comp_vectors = vectors;
             (*raw).local_dma_lkey = attributes.local_dma_lkey.unwrap_or(0);
         }
@@ -157,9 +164,9 @@ pub(crate) struct Registration<'a, T: Provider> {
 }
 
 impl<'a, T: Provider> Registration<'a, T> {
-    /// Pairs `device` with its network device, and registers it as a child of `parent`.
+    /// Pairs `device` with its network devices, and registers it as a child of `parent`.
     ///
-    /// Fails with `EPROBE_DEFER` if there is no such network device yet.
+    /// Fails with `EPROBE_DEFER` if one of those does not exist yet.
     ///
     /// # Safety
     ///
@@ -190,8 +197,8 @@ impl<'a, T: Provider> Registration<'a, T> {
 
 impl<T: Provider> Drop for Registration<'_, T> {
     fn drop(&mut self) {
-        // Unregistering drops the reference to the network device, so the notifier must not pair
-        // the port again.
+        // Unregistering drops the references to the network devices, so the notifier must not pair
+        // the ports again.
         self.pairing = None;
         // SAFETY: The device is registered, by the type invariant.
         unsafe { bindings::ib_unregister_device(self.device.as_raw()) }

@@ -5,7 +5,6 @@
 use crate::{
     device::SrqObject,
     pending::PendingWr,
-    port::PORT,
     prelude::*,
     qp,
     wr::ImmOrInvalidate,
@@ -15,6 +14,7 @@ use core::mem::{
     ManuallyDrop,
     MaybeUninit, //
 };
+use kernel::sync::atomic::Relaxed;
 
 c_enum! {
     /// The status of a work completion (InfiniBand specification, 11.6.2).
@@ -301,7 +301,7 @@ impl Completions<'_> {
         wc.opcode = completion.opcode as u32;
         wc.byte_len = completion.byte_len;
         wc.qp = qp.0.as_raw();
-        wc.port_num = PORT;
+        wc.port_num = qp.0.data().port.load(Relaxed);
         let mut flags = match completion.imm_or_invalidate {
             ImmOrInvalidate::None => 0,
             ImmOrInvalidate::Immediate(value) => {

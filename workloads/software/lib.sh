@@ -30,7 +30,7 @@ sources() {
 
 # debian SUITE PACKAGE,...: unpacks the packages and what they depend on, as a root.
 debian() {
-	sources deb "$1" | mmdebstrap --mode=chrootless --variant=extract --include="$2" \
+	sources deb "$1" | TAR_OPTIONS=--no-same-owner mmdebstrap --mode=chrootless --variant=extract --include="$2" \
 		--aptopt='APT::Sandbox::User "root"' --aptopt='Acquire::Check-Valid-Until "false"' \
 		--dpkgopt='path-exclude=/usr/share/locale/*' --skip=check/chrootless "$1" . -
 }

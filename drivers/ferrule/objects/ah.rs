@@ -16,6 +16,7 @@ use crate::{
 use ferrule_hw::{
     abi,
     cmd,
+    extended,
     Ahn,
     Pdn, //
 };
@@ -31,7 +32,7 @@ pub(super) fn address_vector(path: &ah::Path, local: u32, remote: u32) -> cmd::A
         hop_limit: path.hop_limit,
         service_level: path.service_level,
         source_port: path.source_port(local, remote),
-        gid_index: path.sgid_index.into(),
+        gid_index: extended::gid_index(path.port.index(), path.sgid_index),
         mac: path.dmac,
         gid: path.dgid.0,
     }

@@ -167,7 +167,10 @@ impl<'a> Qp<'a> {
             }
             qp::Kind::Uc => (cmd::Service::Unreliable, &pools.qps),
             qp::Kind::Ud => (cmd::Service::Datagram, &pools.qps),
-            qp::Kind::Gsi => (cmd::Service::Datagram, &pools.gsi),
+            qp::Kind::Gsi => {
+                let pool = pools.gsi.get(usize::from(init.port.index()));
+                (cmd::Service::Datagram, pool.ok_or(EINVAL)?)
+            }
         };
         let geometry = QpGeometry::new(format, &init.capacity)
             .ok_or_else(|| refuse(EINVAL, fmt!("no QP can have {:?}", init.capacity)))?;
@@ -256,7 +259,7 @@ impl<'a> Qp<'a> {
         &self.hw.adapter
     }
 
-    /// Returns whether this is a UD QP or the GSI QP.
+    /// Returns whether this is a UD QP or a GSI QP.
     pub(crate) fn is_datagram(&self) -> bool {
         self.service == cmd::Service::Datagram
     }

@@ -53,7 +53,7 @@ pub(crate) struct Adapter<'a> {
     /// departure from it is a failure. From a card, the driver tolerates whatever upstream's driver
     /// tolerates.
     extended: AtomicFlag,
-    /// The Ethernet MTU that the adapter last accepted.
+    /// The Ethernet MTU that the adapter last accepted for its first port.
     pub(crate) mtu: Atomic<u32>,
     /// True once [`Self::stop`] has disabled bus mastering. Only a new probe enables it again.
     stopped: AtomicFlag,

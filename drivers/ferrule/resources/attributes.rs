@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The attributes that the device and its port report to `ib_query_device` and `ib_query_port`.
+//! The attributes that the device and its ports report to `ib_query_device` and `ib_query_port`.
 
 use crate::resources::{
     pools::capped_pow2,
@@ -57,10 +57,10 @@ impl Resources<'_> {
         attributes
     }
 
-    /// Returns the attributes of the port that never change.
-    pub(crate) fn port(&self) -> port::Port {
+    /// Returns the attributes of a port that never change.
+    pub(crate) fn port(&self, number: port::Number) -> port::Port {
         port::Port {
-            mac: self.mac,
+            mac: self.mac(number),
             // An address vector has eight bits for the index of its source GID.
             gid_table_len: capped_pow2(self.capabilities.log2_gids, 8) as u16,
             max_msg_size: limits::MAX_MESSAGE,

@@ -19,13 +19,14 @@ use ferrule_hw::{
     Malformed, //
 };
 use kernel_ext::dma::Words;
+use rdma::port;
 
 impl Resources<'_> {
     /// Has the adapter write a set of counters to a DMA buffer, and decodes them. `command` makes
     /// the command from the description of that buffer.
-    fn fetch_counters<C: Into<Command>, R>(
+    fn fetch_counters<R>(
         &self,
-        command: impl FnOnce(cmd::GetStats) -> C,
+        command: impl FnOnce(cmd::GetStats) -> Command,
         decode: impl FnOnce(&[u64]) -> Result<R, Malformed>,
         sleep: &MaySleep,
     ) -> Result<R> {
@@ -37,13 +38,25 @@ impl Resources<'_> {
         decode(&words).map_err(|error| self.adapter.malformed(error))
     }
 
-    /// Reads the base counters and the extensions' counters. On a card, the latter are all zero.
-    pub(crate) fn read_stats(&self, sleep: &MaySleep) -> Result<(cmd::Stats, cmd::WireStats)> {
-        let stats = self.fetch_counters(|base| base, cmd::Stats::decode, sleep)?;
-        let command = |base| extended::GetWireStats { base };
+    /// Reads a port's base counters and its extended ones. On a card, the latter are all zero.
+    pub(crate) fn read_stats(
+        &self,
+        port: port::Number,
+        sleep: &MaySleep,
+    ) -> Result<(cmd::Stats, cmd::WireStats)> {
+        let command = |wire| {
+            move |base| match (port.index(), wire) {
+                (0, false) => Command::from(base),
+                (0, true) => extended::GetWireStats { base }.into(),
+                (port, wire) => extended::GetPortStats { base, port, wire }.into(),
+            }
+        };
+        let stats = self.fetch_counters(command(false), cmd::Stats::decode, sleep)?;
         let wire = match self.format() {
             Format::Base => cmd::WireStats::default(),
-            Format::Extended => self.fetch_counters(command, cmd::WireStats::decode, sleep)?,
+            Format::Extended => {
+                self.fetch_counters(command(true), cmd::WireStats::decode, sleep)?
+            }
         };
         Ok((stats, wire))
     }

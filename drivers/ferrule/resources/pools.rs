@@ -30,8 +30,8 @@ pub(crate) struct Pools {
     pub(super) keys: Arc<NumberPool>,
     pub(crate) cqs: Arc<NumberPool>,
     pub(crate) qps: Arc<NumberPool>,
-    /// A pool whose only number is [`Qpn::GSI`].
-    pub(crate) gsi: Arc<NumberPool>,
+    /// For each port, a pool whose only number is that of the port's GSI QP.
+    pub(crate) gsi: KVec<Arc<NumberPool>>,
     /// True if the 8-bit tag of a new key is random. No other ERDMA driver creates an MR on a card
     /// with any tag but zero.
     has_random_tags: bool,
@@ -41,9 +41,16 @@ impl Pools {
     /// The width of an object's number in a command.
     pub(super) const NUMBER_BITS: u8 = 20;
 
-    pub(super) fn new(capabilities: &cmd::Capabilities, has_random_tags: bool) -> Result<Self> {
+    pub(super) fn new(
+        capabilities: &cmd::Capabilities,
+        ports: u32,
+        has_random_tags: bool,
+    ) -> Result<Self> {
         let capped = |limit: u32| limit.min(1 << Self::NUMBER_BITS);
-        let after_gsi = Qpn::GSI.0 + 1;
+        let (after_gsi, mut gsi) = (Qpn::GSI.0 + ports, KVec::new());
+        for qpn in Qpn::GSI.0..after_gsi {
+            gsi.push(NumberPool::new(qpn..qpn + 1)?, GFP_KERNEL)?;
+        }
         // An adapter in iWARP mode may report no AHs, but a pool cannot be empty.
         let log2_ahs = capabilities.log2_address_handles.max(1);
         Ok(Self {
@@ -52,7 +59,7 @@ impl Pools {
             keys: NumberPool::new(1..capped(capabilities.regions()))?,
             cqs: NumberPool::new(1..capped(capabilities.completion_queues()))?,
             qps: NumberPool::new(after_gsi..capped(capabilities.queue_pairs()))?,
-            gsi: NumberPool::new(Qpn::GSI.0..after_gsi)?,
+            gsi,
             has_random_tags,
         })
     }

@@ -13,7 +13,10 @@ use ferrule_hw::{
         Format, //
     }, //
 };
-use rdma::pma;
+use rdma::{
+    pma,
+    port, //
+};
 
 impl rdma::counters::Counters for Ferrule<'_> {
     fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
@@ -22,8 +25,8 @@ impl rdma::counters::Counters for Ferrule<'_> {
         Iterator::chain(cmd::Stats::NAMES.iter(), wire).copied()
     }
 
-    fn read_counters(&self, values: &mut [u64], sleep: &MaySleep) -> Result {
-        let (stats, wire) = self.resources.read_stats(sleep)?;
+    fn read_counters(&self, port: port::Number, values: &mut [u64], sleep: &MaySleep) -> Result {
+        let (stats, wire) = self.resources.read_stats(port, sleep)?;
         let counters = Iterator::chain(stats.values().into_iter(), wire.values());
         for (value, counter) in values.iter_mut().zip(counters) {
             *value = counter;
@@ -37,8 +40,8 @@ impl pma::PerformanceCounters for Ferrule<'_> {
         self.resources.has(extended::FEATURE_MULTICAST_COUNTERS)
     }
 
-    fn port_counters(&self, sleep: &MaySleep) -> Result<pma::PortCounters> {
-        let (stats, wire) = self.resources.read_stats(sleep)?;
+    fn port_counters(&self, port: port::Number, sleep: &MaySleep) -> Result<pma::PortCounters> {
+        let (stats, wire) = self.resources.read_stats(port, sleep)?;
         Ok(pma::PortCounters {
             transmitted: pma::Traffic {
                 bytes: stats.tx_bytes,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The RDMA device: its object types, the verbs that it offers, and its port.
+//! The RDMA device: its object types, the verbs that it offers, and its ports.
 
 use crate::{
     objects::{
@@ -17,7 +17,6 @@ use crate::{
 };
 use ferrule_hw::{
     abi,
-    cmd,
     extended::Format, //
 };
 use kernel_ext::task::Task;
@@ -74,21 +73,26 @@ impl<'a> rdma::Provider for Ferrule<'a> {
         self.resources.attributes(context.map(Context::features))
     }
 
-    fn port(&self) -> port::Port {
-        self.resources.port()
+    fn port_count(&self) -> u32 {
+        self.resources.port_count()
     }
 
-    fn set_mtu(&self, mtu: u32, sleep: &MaySleep) {
-        let adapter = &self.resources.adapter;
-        match adapter.execute(cmd::ConfigureMtu { mtu }, sleep) {
-            Ok(()) => adapter.mtu.store(mtu, Relaxed),
-            Err(error) => dev_warn!(adapter.pdev(), "cannot set the MTU to {mtu}: {error:?}\n"),
+    fn port(&self, number: port::Number) -> port::Port {
+        self.resources.port(number)
+    }
+
+    fn set_mtu(&self, port: port::Number, mtu: u32, sleep: &MaySleep) {
+        if let Err(error) = self.resources.set_mtu(port, mtu, sleep) {
+            dev_warn!(
+                self.resources.pdev(),
+                "cannot set the MTU to {mtu}: {error:?}\n"
+            );
         }
     }
 
-    fn set_running(device: &Device<Self>, running: bool, sleep: &MaySleep) {
+    fn set_running(device: &Device<Self>, port: port::Number, running: bool, sleep: &MaySleep) {
         match (device.resources.is_iwarp, device.resources.format()) {
-            (false, Format::Extended) => device.resources.set_gids_suspended(!running, sleep),
+            (false, Format::Extended) => device.resources.set_gids_suspended(port, !running, sleep),
             // A card sees its own link, and no other ERDMA driver deletes its GIDs when that goes
             // down.
             (false, Format::Base) => {}

@@ -76,7 +76,8 @@ fn dispatch_async_event(device: &Device<Ferrule<'_>>, words: &[u64]) -> Result<(
         return Ok(());
     }
     let report_to_qp = |event| {
-        let qpn = check_number(&pools.qps, object).or(check_number(&pools.gsi, object))?;
+        let gsi = pools.gsi.iter().find(|pool| pool.contains(object));
+        let qpn = check_number(gsi.unwrap_or(&pools.qps), object)?;
         if let Some(qp) = device.qp(qpn).filter(|qp| qp.handle_event(event)) {
             qp.report(event);
         }

@@ -6,14 +6,17 @@ use crate::{
     prelude::*,
     verbs::device::Ferrule, //
 };
-use rdma::gid;
+use rdma::{
+    gid,
+    port, //
+};
 
 impl gid::GidTable for Ferrule<'_> {
     fn add_gid(&self, entry: &gid::Entry, sleep: &MaySleep) -> Result {
         self.resources.add_gid(*entry, sleep)
     }
 
-    fn remove_gid(&self, index: u16, sleep: &MaySleep) {
-        self.resources.remove_gid(index, sleep);
+    fn remove_gid(&self, port: port::Number, index: u16, sleep: &MaySleep) {
+        self.resources.remove_gid(port, index, sleep);
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::{
     event,
+    port,
     prelude::*,
     Device,
     Provider, //
@@ -15,12 +16,17 @@ use kernel::sync::atomic::{
 };
 use kernel_ext::task::Waker;
 
-/// The state from which the port's state and its `LinkDownedCounter` are derived.
-pub(crate) struct Health {
+/// The state of one port's link.
+struct Link {
     /// The link state that was last passed to [`Provider::set_running`].
     running: AtomicFlag,
     /// The number of times that the link has gone down.
     times_down: Atomic<u32>,
+}
+
+/// The state from which each port's state and its `LinkDownedCounter` are derived.
+pub(crate) struct Health {
+    links: [Link; port::MAX_PORTS],
     failed: AtomicFlag,
     /// Whether `IB_EVENT_DEVICE_FATAL` has been dispatched.
     reported: AtomicFlag,
@@ -31,26 +37,32 @@ pub(crate) struct Health {
 impl Health {
     pub(crate) fn new(removal: &Waker) -> Self {
         Self {
-            running: AtomicFlag::new(false),
-            times_down: Atomic::new(0),
+            links: core::array::from_fn(|_| Link {
+                running: AtomicFlag::new(false),
+                times_down: Atomic::new(0),
+            }),
             failed: AtomicFlag::new(false),
             reported: AtomicFlag::new(false),
             removal: removal.clone(),
         }
     }
 
-    pub(crate) fn set_running(&self, running: bool) {
-        if self.running.xchg(running, Relaxed) && !running {
-            self.times_down.add(1, Relaxed);
+    fn link(&self, port: port::Number) -> &Link {
+        &self.links[usize::from(port.index())]
+    }
+
+    pub(crate) fn set_running(&self, port: port::Number, running: bool) {
+        if self.link(port).running.xchg(running, Relaxed) && !running {
+            self.link(port).times_down.add(1, Relaxed);
         }
     }
 
-    pub(crate) fn times_down(&self) -> u32 {
-        self.times_down.load(Relaxed)
+    pub(crate) fn times_down(&self, port: port::Number) -> u32 {
+        self.link(port).times_down.load(Relaxed)
     }
 
-    pub(crate) fn is_port_active(&self) -> bool {
-        self.running.load(Relaxed) && !self.has_failed()
+    pub(crate) fn is_port_active(&self, port: port::Number) -> bool {
+        self.link(port).running.load(Relaxed) && !self.has_failed()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -59,7 +71,7 @@ impl Health {
 }
 
 impl<T: Provider> Device<T> {
-    /// Marks the device as permanently failed, takes its port down, and dispatches
+    /// Marks the device as permanently failed, takes its ports down, and dispatches
     /// `IB_EVENT_DEVICE_FATAL`.
     ///
     /// The event is dispatched once, by the first call that finds the device registered. Kernel
@@ -74,10 +86,13 @@ impl<T: Provider> Device<T> {
             if health.reported.xchg(true, Relaxed) {
                 return;
             }
-            // SAFETY: The device is registered, and neither event is about an object.
+            // SAFETY: The device is registered, has these ports, and no event is about an object.
             unsafe {
-                event::broadcast(self.as_raw(), bindings::ib_event_type_IB_EVENT_DEVICE_FATAL);
-                event::broadcast(self.as_raw(), bindings::ib_event_type_IB_EVENT_PORT_ERR);
+                let (raw, first) = (self.as_raw(), port::Number::FIRST);
+                event::broadcast(raw, first, bindings::ib_event_type_IB_EVENT_DEVICE_FATAL);
+                for port in self.ports() {
+                    event::broadcast(raw, port, bindings::ib_event_type_IB_EVENT_PORT_ERR);
+                }
             }
             health.removal.wake();
         });

@@ -21,6 +21,7 @@ use crate::{
     prelude::*,
     table::Entry, //
 };
+use kernel::sync::atomic::Atomic;
 
 /// The Rust data that follows a `struct ib_ucontext`.
 pub(crate) struct ContextData<T: Provider> {
@@ -47,6 +48,8 @@ pub(crate) struct QpData<T: Provider> {
     pub(crate) qp: T::Qp,
     pub(crate) capacity: Capacity,
     pub(crate) number: u32,
+    /// The number of the QP's port.
+    pub(crate) port: Atomic<u32>,
     pub(crate) creator: Creator,
     #[pin]
     pub(crate) events: QpFilter,

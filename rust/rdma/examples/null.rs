@@ -36,7 +36,10 @@ use rdma::{
     mmap::Mapper,
     mr,
     pd,
-    port::Port,
+    port::{
+        self,
+        Port, //
+    },
     qp,
     user::{
         Udata,
@@ -150,7 +153,7 @@ impl Provider for Null {
         }
     }
 
-    fn port(&self) -> Port {
+    fn port(&self, _: port::Number) -> Port {
         let [_, _, mac @ ..] = module_parameters::address.value().to_be_bytes();
         Port {
             mac,
@@ -165,7 +168,7 @@ impl gid::GidTable for Null {
         Ok(())
     }
 
-    fn remove_gid(&self, _: u16, _: &MaySleep) {}
+    fn remove_gid(&self, _: port::Number, _: u16, _: &MaySleep) {}
 }
 
 impl ah::AddressHandles for Null {

@@ -127,7 +127,10 @@ unsafe fn private_data<'a>(data: *const c_void, length: usize) -> Result<&'a [u8
 
 /// Returns a factory for sockets on the network device that `device` is paired with.
 fn socket_factory<T: Manager>(device: &Device<T>, tos: u8) -> Result<SocketFactory> {
-    SocketFactory::new(&*device.netdev().ok_or(ENODEV)?, tos)
+    SocketFactory::new(
+        &*device.netdev(crate::port::Number::FIRST).ok_or(ENODEV)?,
+        tos,
+    )
 }
 
 /// Validates a call to connect or to accept, and runs `body`. The call succeeds exactly if `body`

@@ -187,7 +187,8 @@ impl<T: Driver> kernel_ext::pci::Driver for Probe<T> {
         let registration = unsafe { Registration::new(device, pdev.as_ref()) };
         let registration = registration.inspect_err(|error| {
             if *error == EPROBE_DEFER {
-                let [a, b, c, d, e, f] = device.port().mac;
+                let unpaired = device.ports().find(|port| device.netdev(*port).is_none());
+                let [a, b, c, d, e, f] = device.port(unpaired.unwrap_or_default()).mac;
                 dev_info!(
                     pdev,
                     "waiting for a network device with the address \

@@ -8,8 +8,8 @@ use crate::{
     ah::Path,
     log::refuse,
     port::{
-        Mtu,
-        PORT, //
+        self,
+        Mtu, //
     },
     prelude::*, //
 };
@@ -131,6 +131,10 @@ attributes! { |raw, value|
     access: Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
         Access::for_queue_pair(raw.qp_access_flags),
         raw.qp_access_flags = value.to_raw();
+    /// The port that the QP uses.
+    port: port::Number = ib_qp_attr_mask_IB_QP_PORT,
+        (raw.port_num.try_into()).map_err(|error| refuse(error, fmt!("no such port")))?,
+        raw.port_num = value.get();
     /// The Q_Key that incoming datagrams must carry.
     qkey: u32 = ib_qp_attr_mask_IB_QP_QKEY,
         raw.qkey,
@@ -203,7 +207,6 @@ impl Change {
         kind: Kind,
         max_qp_rd_atom: u8,
     ) -> Result<Self> {
-        const PORT_NUMBER: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;
         const PKEY_INDEX: u32 = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX;
         // The driver knows the current state better than the consumer, and there is no alternate
         // path to migrate to. As with rxe, programs may still pass these attributes.
@@ -211,7 +214,7 @@ impl Change {
             | bindings::ib_qp_attr_mask_IB_QP_PATH_MIG_STATE;
 
         let mask = mask as u32;
-        let unknown = mask & !(Attributes::MASK | PORT_NUMBER | PKEY_INDEX | IGNORED);
+        let unknown = mask & !(Attributes::MASK | PKEY_INDEX | IGNORED);
         if unknown != 0 {
             return Err(refuse(
                 EOPNOTSUPP,
@@ -219,13 +222,8 @@ impl Change {
             ));
         }
         let attributes = Attributes::from_raw(raw, mask)?;
-        if (mask & PORT_NUMBER != 0 && raw.port_num != PORT)
-            || (mask & PKEY_INDEX != 0 && raw.pkey_index != 0)
-        {
-            return Err(refuse(
-                EINVAL,
-                fmt!("a QP must have port 1 and P_Key index 0"),
-            ));
+        if mask & PKEY_INDEX != 0 && raw.pkey_index != 0 {
+            return Err(refuse(EINVAL, fmt!("a QP must have P_Key index 0")));
         }
         if attributes.max_rd_atomic.max(attributes.max_dest_rd_atomic) > Some(max_qp_rd_atom) {
             return Err(refuse(
@@ -243,6 +241,11 @@ impl Change {
     /// Returns the requested state, or `None` if the state is not to change.
     pub fn target(&self) -> Option<State> {
         self.attributes.state
+    }
+
+    /// Returns the port that the QP is to use, which is that of its path if the change has one.
+    pub fn port(&self) -> Option<port::Number> {
+        (self.attributes.path.map(|path| path.port)).or(self.attributes.port)
     }
 
     /// Returns the attributes to set on an iWARP QP, whose state transitions require no particular
@@ -293,7 +296,7 @@ mod tests {
     fn change(mask: u32, set: impl FnOnce(&mut bindings::ib_qp_attr)) -> Result<Change> {
         // SAFETY: The structure consists of integers and pointers, so zero is valid.
         let mut raw: bindings::ib_qp_attr = unsafe { core::mem::zeroed() };
-        (raw.qp_state, raw.port_num) = (State::Init as u32, PORT);
+        (raw.qp_state, raw.port_num) = (State::Init as u32, 1);
         set(&mut raw);
         Change::from_raw(&raw, mask as c_int, Kind::Ud, 4)
     }
@@ -307,7 +310,7 @@ mod tests {
             Some(EINVAL)
         );
         assert_eq!(
-            change(PORT_NUMBER, |raw| raw.port_num = 2).err(),
+            change(PORT_NUMBER, |raw| raw.port_num = 0).err(),
             Some(EINVAL)
         );
         assert_eq!(change(PKEY, |raw| raw.pkey_index = 1).err(), Some(EINVAL));

@@ -6,27 +6,26 @@
 //! all of the user's files. The broker takes its paths from the command line instead. The adapter
 //! can only ask it to connect to the nth uplink, or to remove the adapter's own sockets.
 //!
-//! The broker also outlives the adapter briefly, to send error replies to QEMU's outstanding
+//! The broker also serves the [control sockets](crate::control), whose orders may name files.
+//!
+//! The broker outlives the adapter briefly, to send error replies to QEMU's outstanding
 //! vfio-user commands.
 
 #![allow(unsafe_code, reason = "fork has no safe interface")]
 
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use ferrule_control::descriptor;
 use ferrule_vfio_user::OutstandingCommand;
-use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketType, connect, recvmsg, sendmsg, socket,
-};
+use rustix::io::{Errno, ioctl_fionbio};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::socket::Sockets;
+use crate::socket::{SharedSockets, Sockets, lock};
 
 /// A request to connect to the uplink with the given index. The reply has a socket or an error
 /// number.
@@ -47,7 +46,7 @@ struct Channel(Arc<Mutex<UnixStream>>);
 
 impl Channel {
     fn lock(&self) -> MutexGuard<'_, UnixStream> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn call(&self, request: Message) -> io::Result<(Message, Option<UnixStream>)> {
@@ -59,6 +58,7 @@ impl Channel {
 
 /// Shares a device's vfio-user connection with the broker, which sends error replies to the
 /// outstanding vfio-user commands if the adapter dies.
+#[derive(Clone)]
 pub(crate) struct ConnectionBackup {
     channel: Channel,
     device: usize,
@@ -82,8 +82,9 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    /// Forks the broker. The child first calls `close`, which must close its copies of the
-    /// adapter's listening sockets and TAP devices, so that those disappear with the adapter.
+    /// Forks the broker. The child first calls `prepare`, which must close its copies of the
+    /// adapter's listening sockets and TAP devices, so that those disappear with the adapter. It may
+    /// also start threads.
     ///
     /// # Safety
     ///
@@ -92,7 +93,7 @@ impl Broker {
         sockets: Sockets,
         uplinks: &[PathBuf],
         devices: usize,
-        close: impl FnOnce(),
+        prepare: impl FnOnce(&SharedSockets) -> io::Result<()>,
     ) -> io::Result<Self> {
         let commands = (0..devices).map(|_| OutstandingCommand::new());
         let commands = commands.collect::<io::Result<Vec<_>>>()?;
@@ -105,8 +106,10 @@ impl Broker {
         if process == 0 {
             become_broker();
             drop(ours);
-            close();
-            serve_requests(&theirs, sockets, uplinks, &commands);
+            let sockets = Arc::new(Mutex::new(Some(sockets)));
+            if prepare(&sockets).is_ok() {
+                serve_requests(&theirs, &sockets, uplinks, &commands);
+            }
             // SAFETY: `_exit` has no preconditions.
             unsafe { libc::_exit(0) }
         }
@@ -173,11 +176,10 @@ fn become_broker() {
 /// outstanding vfio-user commands.
 fn serve_requests(
     mut stream: &UnixStream,
-    sockets: Sockets,
+    sockets: &SharedSockets,
     uplinks: &[PathBuf],
     commands: &[OutstandingCommand],
 ) {
-    let mut sockets = Some(sockets);
     let mut connections: Vec<_> = commands.iter().map(|_| None).collect();
     // Ignore write errors: if the adapter has died, its last requests can still be read.
     let _ = stream.write_all(&[0]);
@@ -188,7 +190,7 @@ fn serve_requests(
                 continue;
             }
             (REMOVE_SOCKETS, _) => {
-                drop(sockets.take());
+                drop(lock(sockets).take());
                 send(stream, [0; 2], None)
             }
             _ => match (uplinks.get(index).ok_or(Errno::INVAL)).and_then(|path| connect_to(path)) {
@@ -201,7 +203,7 @@ fn serve_requests(
             },
         };
     }
-    if let Some(sockets) = sockets {
+    if let Some(sockets) = lock(sockets).take() {
         // The adapter has died, and its successor may be replacing the sockets already.
         sockets.disown();
     }
@@ -220,30 +222,16 @@ fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
 }
 
 fn send(stream: &UnixStream, message: Message, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(socket.as_slice()));
-    let bytes = message.map(usize::to_ne_bytes);
-    let parts = [IoSlice::new(bytes.as_flattened())];
-    retry_on_intr(|| sendmsg(stream, &parts, &mut control, SendFlags::NOSIGNAL))?;
-    Ok(())
+    descriptor::send(
+        stream,
+        message.map(usize::to_ne_bytes).as_flattened(),
+        socket,
+    )
 }
 
 fn receive(stream: &UnixStream) -> io::Result<(Message, Option<UnixStream>)> {
     let mut bytes = [[0; size_of::<usize>()]; 2];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = retry_on_intr(|| {
-        let parts = &mut [IoSliceMut::new(bytes.as_flattened_mut())];
-        recvmsg(stream, parts, &mut control, RecvFlags::CMSG_CLOEXEC)
-    })?;
-    if received.bytes != size_of::<Message>() {
-        return Err(ErrorKind::UnexpectedEof.into());
-    }
-    let socket = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
+    let socket = descriptor::receive(stream, bytes.as_flattened_mut())?;
     Ok((
         bytes.map(usize::from_ne_bytes),
         socket.map(UnixStream::from),

@@ -2,18 +2,18 @@
 
 //! The command line.
 
-use std::collections::HashSet;
 use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
+use ferrule_control::{Faults, PortSpec, Vxlan};
 use ferrule_device::{Policy, Profile, Variation};
 use ferrule_engine::LinkKind;
-use ferrule_fabric::FaultRates;
 use ferrule_hw::regs::Protocol;
-use ferrule_transport::Mac;
+
+use crate::guests::{self, Guest};
 
 const EXAMPLE: &str = "\
 Example, for two guests:
@@ -51,22 +51,34 @@ pub(crate) struct Options {
     /// MAC is the address of the guest's virtio-net device, and net= the socket for its
     /// "-netdev stream". pci= is the socket for its vfio-user-pci device; without one the port is
     /// plain Ethernet.
+    ///
+    /// guest=NAME joins several ports into one guest, and those of its ports that have the same
+    /// pci= into one device. monitor=SOCKET gives the guest a QEMU monitor, through which it is
+    /// told when a cable is pulled. control=SOCKET lets the guest itself inject faults.
     #[arg(
         long = "port",
-        required = true,
+        required_unless_present = "control",
         value_name = "mac=MAC,net=SOCKET[,pci=SOCKET]"
     )]
-    pub(crate) ports: Vec<Port>,
+    pub(crate) ports: Vec<PortSpec>,
 
-    /// Print QEMU's arguments, a line for each port, and exit
+    /// Take orders from ferrule-ctl on this socket
+    #[arg(long, value_name = "SOCKET")]
+    pub(crate) control: Option<PathBuf>,
+
+    /// Print QEMU's arguments, a line for each guest, and exit
     #[arg(long)]
     pub(crate) qemu_args: bool,
 
-    /// A port to another adapter or to a TAP device; repeatable
+    /// A port to another adapter, a TAP device or a VXLAN tunnel; repeatable
     ///
     /// One adapter listens on a socket and the other connects to it, in either order. A TAP device
-    /// is created unless it exists.
-    #[arg(long = "uplink", value_name = "listen=SOCKET|connect=SOCKET|tap=NAME")]
+    /// is created unless it exists. A tunnel is vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N],
+    /// with any number of peers.
+    #[arg(
+        long = "uplink",
+        value_name = "listen=SOCKET|connect=SOCKET|tap=NAME|vxlan=TUNNEL"
+    )]
     pub(crate) uplinks: Vec<Uplink>,
 
     /// How this adapter's devices reach each other [default: local]
@@ -94,12 +106,15 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) sabotage: bool,
 
-    /// Also log refused commands and failed QPs
+    /// Also explain each failed work request and refused command
     #[arg(short, long)]
     pub(crate) verbose: bool,
 
-    #[command(flatten)]
-    pub(crate) rates: FaultRates,
+    #[command(
+        flatten,
+        next_help_heading = "Faults of the frames that enter the switch; each implies --link wire"
+    )]
+    pub(crate) faults: Faults,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -119,56 +134,13 @@ impl From<Mode> for Protocol {
     }
 }
 
-/// The value of a `--port` option.
-#[derive(Clone, Debug)]
-pub(crate) struct Port {
-    pub(crate) mac: Mac,
-    pub(crate) net: PathBuf,
-    pub(crate) pci: Option<PathBuf>,
-}
-
-impl FromStr for Port {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (mut mac, mut net, mut pci) = (None, None, None);
-        for field in text.split(',') {
-            let (name, value) = field.split_once('=').unwrap_or((field, ""));
-            let slot = match name {
-                "mac" => &mut mac,
-                "net" => &mut net,
-                "pci" => &mut pci,
-                _ => {
-                    return Err(format!(
-                        "unknown field '{name}'; a port has mac, net and pci"
-                    ));
-                }
-            };
-            if value.is_empty() {
-                return Err(format!("{name}= needs a value"));
-            }
-            if slot.replace(value).is_some() {
-                return Err(format!("{name}= is given twice"));
-            }
-        }
-        let mac: Mac = mac.ok_or("mac= is missing")?.parse()?;
-        if !mac.is_unicast() {
-            return Err(format!("{mac} is not a unicast address"));
-        }
-        Ok(Self {
-            mac,
-            net: net.ok_or("net= is missing")?.into(),
-            pci: pci.map(Into::into),
-        })
-    }
-}
-
 /// The value of an `--uplink` option.
 #[derive(Clone, Debug)]
 pub(crate) enum Uplink {
     Listen(PathBuf),
     Connect(PathBuf),
     Tap(String),
+    Vxlan(Vxlan),
 }
 
 impl FromStr for Uplink {
@@ -177,7 +149,7 @@ impl FromStr for Uplink {
     fn from_str(text: &str) -> Result<Self, String> {
         const MAX_NAME_LENGTH: usize = 15;
         match text.split_once('=') {
-            Some((kind @ ("listen" | "connect" | "tap"), "")) => {
+            Some((kind @ ("listen" | "connect" | "tap" | "vxlan"), "")) => {
                 Err(format!("{kind}= needs a value"))
             }
             Some(("listen", path)) => Ok(Self::Listen(path.into())),
@@ -185,29 +157,41 @@ impl FromStr for Uplink {
                 .map(|_| Self::Connect(path.into()))
                 .map_err(|error| error.to_string()),
             Some(("tap", name)) if name.len() <= MAX_NAME_LENGTH => Ok(Self::Tap(name.into())),
+            Some(("vxlan", tunnel)) => tunnel.parse().map(Self::Vxlan),
             Some(("tap", _)) => Err(format!(
                 "an interface's name has at most {MAX_NAME_LENGTH} bytes"
             )),
-            _ => Err("expected listen=SOCKET, connect=SOCKET or tap=NAME".into()),
+            _ => Err("expected listen=SOCKET, connect=SOCKET, tap=NAME or vxlan=TUNNEL".into()),
         }
     }
 }
 
 impl Options {
-    /// Parses the command line, or exits with a message.
-    pub(crate) fn from_command_line() -> Self {
+    /// Parses the command line, or exits with a message. Also returns the guests that it describes.
+    pub(crate) fn from_command_line() -> (Self, Vec<Guest>) {
         let options = Self::parse();
-        if let Some(message) = options.conflict() {
-            Self::command()
+        match options.check() {
+            Ok(guests) => (options, guests),
+            Err(message) => Self::command()
                 .error(ErrorKind::ArgumentConflict, message)
-                .exit();
+                .exit(),
         }
-        options
+    }
+
+    /// Returns the configuration of every device.
+    pub(crate) fn device(&self) -> ferrule_device::Config {
+        ferrule_device::Config {
+            protocol: self.mode.into(),
+            profile: self.profile(),
+            policy: self.classes,
+            variations: self.variations.iter().copied().collect(),
+            sabotage: self.sabotage,
+        }
     }
 
     /// Returns whether an option implies `--link wire`.
     fn needs_wire(&self) -> bool {
-        self.rates.any() || self.pcap.is_some()
+        !self.faults.is_empty() || self.pcap.is_some()
     }
 
     pub(crate) fn link(&self) -> LinkKind {
@@ -229,27 +213,21 @@ impl Options {
         })
     }
 
-    /// Returns an error message if the options contradict each other.
-    fn conflict(&self) -> Option<String> {
+    /// Returns the guests, or an error message if the options contradict each other.
+    fn check(&self) -> Result<Vec<Guest>, String> {
         if self.needs_card() && matches!(self.profile(), Profile::Extended) {
-            return Some("--variation and --trace rule out --profile extended".into());
+            return Err("--variation and --trace rule out --profile extended".into());
         }
         if self.needs_wire() && self.link() == LinkKind::Local {
-            return Some("faults and --pcap need frames, so they rule out --link local".into());
+            return Err("faults and --pcap need frames, so they rule out --link local".into());
         }
-        let (mut macs, mut paths) = (HashSet::new(), HashSet::new());
-        if let Some(port) = self.ports.iter().find(|port| !macs.insert(port.mac)) {
-            return Some(format!("two ports have the address {}", port.mac));
-        }
-        let mut sockets = self
-            .ports
-            .iter()
-            .flat_map(|port| port.pci.iter().chain([&port.net]))
-            .chain(self.uplinks.iter().filter_map(|uplink| match uplink {
-                Uplink::Listen(path) | Uplink::Connect(path) => Some(path),
-                Uplink::Tap(_) => None,
-            }));
-        let path = sockets.find(|path| !paths.insert(*path))?;
-        Some(format!("the socket {} is named twice", path.display()))
+        let uplinks = self.uplinks.iter().filter_map(|uplink| match uplink {
+            Uplink::Listen(path) | Uplink::Connect(path) => Some(path),
+            Uplink::Tap(_) | Uplink::Vxlan(_) => None,
+        });
+        let guests = guests::group(&self.ports, |_| false, uplinks.chain(&self.control))?;
+        let mut adapters = guests.iter().flat_map(|guest| &guest.adapters);
+        adapters.try_for_each(|adapter| adapter.nic().check(&self.device()))?;
+        Ok(guests)
     }
 }

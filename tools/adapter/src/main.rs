@@ -10,34 +10,45 @@
 
 mod broker;
 mod cli;
+mod control;
+mod guests;
+mod orders;
 mod output;
 mod qemu;
+mod running;
 mod seccomp;
 mod signals;
 mod socket;
 mod time_slice;
 mod trace;
+mod uplinks;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::thread;
 
 use ferrule_engine::{Config, Engine};
-use ferrule_fabric::{Capture, Clock, Faults, Station, Switch, stream, tap};
-use ferrule_vfio_user::Server;
+use ferrule_fabric::{Capture, Clock, tap, vxlan};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{Level, info};
 
 use broker::Broker;
 use cli::{Options, Uplink};
-use socket::Sockets;
+use control::Control;
+use guests::Guest;
+use running::{Guests, spawn};
+use socket::{SharedSockets, Sockets};
 use trace::TraceFile;
+use uplinks::OpenUplink;
+
+/// The number of devices up to which orders may add more.
+const MAX_DEVICES: usize = 256;
 
 fn main() -> ExitCode {
-    let options = Options::from_command_line();
+    let (options, guests) = Options::from_command_line();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         // Reporting that standard error has failed, as when its terminal is gone, would panic.
@@ -50,8 +61,8 @@ fn main() -> ExitCode {
         })
         .init();
     let result = match options.qemu_args {
-        true => qemu::print_arguments(&options.ports),
-        false => run(&options),
+        true => qemu::print_arguments(&guests),
+        false => run(&options, &guests),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -62,88 +73,115 @@ fn main() -> ExitCode {
     }
 }
 
+/// The sockets and devices that are open before the broker starts.
+#[derive(Default)]
+struct Opened {
+    /// The guests' [data sockets](Guest::data_sockets).
+    listeners: Vec<UnixListener>,
+    uplinks: Vec<OpenUplink>,
+    /// The sockets that the broker serves: the host's, and one for each guest.
+    control: Option<UnixListener>,
+    guest_controls: Vec<Option<UnixListener>>,
+}
+
+impl Opened {
+    fn open(
+        &mut self,
+        options: &Options,
+        guests: &[Guest],
+        sockets: &mut Sockets,
+    ) -> io::Result<()> {
+        let mut listen = |path: &PathBuf| sockets.listen(path);
+        self.control = options.control.as_ref().map(&mut listen).transpose()?;
+        for guest in guests {
+            for path in guest.data_sockets() {
+                self.listeners.push(listen(path)?);
+            }
+            (self.guest_controls).push(guest.control.as_ref().map(&mut listen).transpose()?);
+        }
+        for uplink in &options.uplinks {
+            self.uplinks.push(match uplink {
+                Uplink::Listen(path) => OpenUplink::Listen(listen(path)?, path.clone()),
+                Uplink::Connect(path) => OpenUplink::Connect(path.clone()),
+                Uplink::Tap(name) => OpenUplink::Tap(tap::open(name)?),
+                Uplink::Vxlan(tunnel) => OpenUplink::Vxlan(vxlan::Endpoint::open(tunnel)?),
+            });
+        }
+        Ok(())
+    }
+}
+
 /// Serves the ports until a signal ends the adapter.
-fn run(options: &Options) -> io::Result<()> {
+fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
     let mut signals = signals::catch()?;
     raise_file_limit();
     time_slice::shorten();
-    // `threads` owns the listeners. It is declared before `sockets`, so that they stay open until
+    // `opened` owns the listeners. It is declared before `sockets`, so that they stay open until
     // their files have been removed.
-    let mut threads = Threads::default();
-    let mut pci_listeners = Vec::new();
+    let mut opened = Opened::default();
     let mut sockets = Sockets::private();
+    opened.open(options, guests, &mut sockets)?;
+    let (orders, brokers_end) = UnixStream::pair()?;
+    let mut orders = Some(orders);
+    let devices = guests.iter().flat_map(Guest::pci_sockets).count();
+    let devices = devices.max(options.control.as_ref().map_or(0, |_| MAX_DEVICES));
+    let connect_paths = Vec::from_iter(opened.uplinks.iter().filter_map(OpenUplink::connect_path));
+    let prepare = |sockets: &SharedSockets| {
+        let Opened {
+            control: host,
+            guest_controls,
+            ..
+        } = std::mem::take(&mut opened);
+        orders = None;
+        let control = Control::new(brokers_end, Arc::clone(sockets));
+        let mut guests = guests.iter().zip(guest_controls);
+        guests.try_for_each(|(guest, listener)| control.adopt(guest.clone(), listener))?;
+        host.map_or(Ok(()), |listener| control.listen(listener))
+    };
+    #[expect(unsafe_code, reason = "the broker is forked")]
+    // SAFETY: No thread has been started yet.
+    let broker = unsafe { Broker::start(sockets, &connect_paths, devices, prepare) }
+        .map_err(|error| io::Error::other(format!("cannot start ferrule-broker: {error}")))?;
+    // The confined process must not be able to accept a client of a control socket.
+    (opened.control, opened.guest_controls) = (None, Vec::new());
+
     let (handle, inbox) = ferrule_engine::channel();
     let waker = handle.clone();
     let mut engine = Engine::new(engine_config(options), move || waker.wake());
     let switch = Arc::clone(engine.switch());
-
-    for (index, port) in options.ports.iter().enumerate() {
-        threads.listen(&switch, index, &port.net, &mut sockets)?;
-        if let Some(path) = &port.pci {
-            pci_listeners.push((index, sockets.listen(path)?));
-        }
-    }
-    let (mut connect_ports, mut connect_paths) = (Vec::new(), Vec::new());
-    for (index, uplink) in (options.ports.len()..).zip(&options.uplinks) {
-        let (name, switch) = (format!("net{index}"), Arc::clone(&switch));
-        match uplink.clone() {
-            Uplink::Listen(path) => threads.listen(&switch, index, &path, &mut sockets)?,
-            Uplink::Connect(path) => {
-                connect_ports.push(index);
-                connect_paths.push(path);
-            }
-            Uplink::Tap(device) => {
-                let device = tap::open(&device)?;
-                threads.add(name, move || tap::serve(&switch, index, &device));
-            }
-        }
-    }
-    let devices = pci_listeners.len();
-    let close = || {
-        threads.0.clear();
-        pci_listeners.clear();
-    };
-    #[expect(unsafe_code, reason = "the broker is forked")]
-    // SAFETY: No thread has been started yet; `threads` only collects their bodies.
-    let broker = unsafe { Broker::start(sockets, &connect_paths, devices, close) }
-        .map_err(|error| io::Error::other(format!("cannot start ferrule-broker: {error}")))?;
-    let listeners = pci_listeners.into_iter().zip(broker.backups());
-    for (device, ((port, listener), backup)) in listeners.enumerate() {
-        let server = Server {
-            engine: handle.clone(),
-            device,
-            mac: options.ports[port].mac,
-            profile: options.profile(),
-            outstanding: backup.outstanding.clone(),
-        };
-        threads.add(format!("pci{port}"), move || {
-            server.listen(&listener, |stream| backup.set_connection(stream))
-        });
-    }
-    for (uplink, (port, path)) in connect_ports.into_iter().zip(connect_paths).enumerate() {
-        let (switch, connect) = (Arc::clone(&switch), broker.connector(uplink));
-        threads.add(format!("net{port}"), move || {
-            stream::connect(&switch, port, &path, connect)
-        });
-    }
     // The trace and the capture truncate their files, so create them only after the sockets are
     // open.
     let trace = options.trace.as_deref().map(TraceFile::create);
     let trace = trace.transpose()?.map(Arc::new);
     if let Some(path) = &options.pcap {
-        switch.start_capture(Capture::create(path, output::open_locked)?);
+        switch.start_capture(Capture::create(path, output::open_locked(path))?);
     }
     if let Some(file) = trace.clone() {
         engine.trace_to(move |line| file.write(line));
     }
-    threads.add("engine".into(), move || while engine.step(&inbox) {});
+
+    // No thread starts, and so no input from a guest is read, before the filter is installed.
     seccomp::confine(broker.descriptor())?;
-    threads.start()?;
+    spawn("engine".into(), move || while engine.step(&inbox) {})?;
+    let backups = broker.backups().collect();
+    let mut running = Guests::new(
+        handle.clone(),
+        Arc::clone(&switch),
+        options.profile(),
+        backups,
+    );
+    (running.add(guests, std::mem::take(&mut opened.listeners))).map_err(io::Error::other)?;
+    uplinks::start(std::mem::take(&mut opened.uplinks), &running, &broker)?;
+    spawn("orders".into(), move || {
+        // The channel ends only if the broker has been killed, and the guests are still served.
+        let _ = orders.map(|stream| orders::serve(&stream, &mut running));
+    })?;
 
     writeln!(io::stdout(), "ready")?;
     let exit = signals::wait(&mut signals, || {
+        let report = handle.with(|engine, _| engine.report());
         // A failure to print the report must not disturb the guests.
-        let _ = writeln!(io::stdout(), "{}", handle.report());
+        let _ = writeln!(io::stdout(), "{}", report.unwrap_or_default());
     });
     let traced = trace.map_or(Ok(()), |file| file.finish());
     switch.finish_capture().and(traced).and(exit)
@@ -156,60 +194,17 @@ fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-/// Returns the engine's configuration. The switch has the guests' ports first, and then the
-/// uplinks.
 fn engine_config(options: &Options) -> Config {
-    let guests = options.ports.iter().map(|port| match port.pci {
-        Some(_) => Station::Device(port.mac),
-        None => Station::Plain(port.mac),
-    });
-    let uplinks = options.uplinks.iter().map(|_| Station::Uplink);
-    let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(()));
-    if options.rates.any() {
+    // A JSON number holds 53 bits in most languages, so a seed that is chosen here has fewer.
+    let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    if !options.faults.is_empty() {
         info!("the faults follow --seed {seed}");
     }
     Config {
-        stations: guests.chain(uplinks).collect(),
-        device: ferrule_device::Config {
-            protocol: options.mode.into(),
-            profile: options.profile(),
-            policy: options.classes,
-            variations: options.variations.iter().copied().collect(),
-            sabotage: options.sabotage,
-        },
+        device: options.device(),
         link: options.link(),
-        faults: Faults::new(options.rates, seed),
+        faults: options.faults,
+        seed,
         clock: Clock::monotonic(),
-    }
-}
-
-/// Threads that have not started yet. They start after the seccomp filter has been installed, so
-/// that no input from a guest is read before then.
-#[derive(Default)]
-struct Threads(Vec<(String, Box<dyn FnOnce() + Send>)>);
-
-impl Threads {
-    fn add(&mut self, name: String, body: impl FnOnce() + Send + 'static) {
-        self.0.push((name, Box::new(body)));
-    }
-
-    /// Listens on `path`, and adds a thread that serves the switch port `port` there.
-    fn listen(
-        &mut self,
-        switch: &Arc<Switch>,
-        port: usize,
-        path: &Path,
-        sockets: &mut Sockets,
-    ) -> io::Result<()> {
-        let (switch, listener, path) = (Arc::clone(switch), sockets.listen(path)?, path.to_owned());
-        self.add(format!("net{port}"), move || {
-            stream::listen(&switch, port, &listener, &path)
-        });
-        Ok(())
-    }
-
-    fn start(self) -> io::Result<()> {
-        (self.0.into_iter())
-            .try_for_each(|(name, body)| thread::Builder::new().name(name).spawn(body).map(drop))
     }
 }

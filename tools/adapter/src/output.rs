@@ -2,17 +2,41 @@
 
 //! Opens the adapter's output files, which are the capture and the trace.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionbio};
 
 /// Opens, locks and truncates a file. Fails if another adapter holds the lock. A pipe or a device
-/// file is only opened.
+/// file is only opened, which waits for a pipe's reader.
 pub(crate) fn open_locked(path: &Path) -> io::Result<File> {
-    let file = (File::options().write(true).create(true).truncate(false)).open(path)?;
+    lock(options().open(path)?)
+}
+
+/// Does the same as [`open_locked`], but fails if a pipe has no reader.
+pub(crate) fn open_locked_now(path: &Path) -> io::Result<File> {
+    match options().custom_flags(libc::O_NONBLOCK).open(path) {
+        Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+            Err(io::Error::other("nothing is reading it"))
+        }
+        file => file
+            .and_then(|file| Ok(ioctl_fionbio(&file, false).map(|()| file)?))
+            .and_then(lock),
+    }
+}
+
+fn options() -> OpenOptions {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .clone()
+}
+
+fn lock(file: File) -> io::Result<File> {
     if file.metadata()?.is_file() {
         // Any other error means that the file system has no locks.
         if flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `--qemu-args`: prints the arguments that attach a QEMU guest to each port.
+//! `--qemu-args`: prints the arguments that attach each QEMU guest to its ports.
 
 use std::io::{self, Write};
 use std::path::{self, Path};
 use std::{env, fs};
 
 use ferrule_qemu::Machine;
+use ferrule_transport::Mac;
 
-use crate::cli::Port;
+use crate::guests::Guest;
 
 const QEMU: &str = Machine::NATIVE.program();
 /// The size of the guest's RAM, which users edit in the printed line.
@@ -18,13 +19,20 @@ fn absolute(socket: &Path) -> io::Result<String> {
     Ok(path::absolute(socket)?.display().to_string())
 }
 
-fn arguments(port: &Port) -> io::Result<Vec<ferrule_qemu::Argument>> {
-    let port = ferrule_qemu::Port {
-        mac: port.mac.to_string(),
-        net_socket: absolute(&port.net)?,
-        pci_socket: port.pci.as_deref().map(absolute).transpose()?,
+fn arguments(guest: &Guest) -> io::Result<Vec<ferrule_qemu::Argument>> {
+    let mut qemu = ferrule_qemu::Guest {
+        monitor_socket: guest.monitor.as_deref().map(absolute).transpose()?,
+        control_socket: guest.control.as_deref().map(absolute).transpose()?,
+        ..Default::default()
     };
-    Ok(port.arguments(Machine::NATIVE, MEMORY_SIZE))
+    for (mac, net) in guest.ports() {
+        let (mac, net_socket) = (Mac(*mac).to_string(), absolute(net)?);
+        qemu.ports.push(ferrule_qemu::Port { mac, net_socket });
+    }
+    for socket in guest.pci_sockets() {
+        qemu.pci_sockets.push(absolute(socket)?);
+    }
+    Ok(qemu.arguments(Machine::NATIVE, MEMORY_SIZE))
 }
 
 /// Returns whether the QEMU on the `PATH` is an ELF program without the vfio-user device.
@@ -40,13 +48,13 @@ fn lacks_vfio_user() -> bool {
     })
 }
 
-/// Prints a line for each port, quoted for a shell.
-pub(crate) fn print_arguments(ports: &[Port]) -> io::Result<()> {
-    if ports.iter().any(|port| port.pci.is_some()) && lacks_vfio_user() {
+/// Prints a line for each guest, quoted for a shell.
+pub(crate) fn print_arguments(guests: &[Guest]) -> io::Result<()> {
+    if guests.iter().any(|it| it.pci_sockets().next().is_some()) && lacks_vfio_user() {
         eprintln!("ferrule-adapter: this {QEMU} has no vfio-user-pci device; install QEMU 11.1");
     }
-    for port in ports {
-        let pairs = arguments(port)?;
+    for guest in guests {
+        let pairs = arguments(guest)?;
         let line = shlex::try_join(pairs.iter().flat_map(|(option, value)| [*option, value]));
         writeln!(io::stdout(), "{}", line.map_err(io::Error::other)?)?;
     }

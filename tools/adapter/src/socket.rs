@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -20,6 +21,13 @@ const LOCK_INTERVAL: Duration = Duration::from_millis(10);
 /// The socket files that this process has created, each with its device and inode number. Dropping
 /// this removes the files.
 pub(crate) struct Sockets(Vec<(PathBuf, (u64, u64))>);
+
+/// The socket files that the broker removes when the adapter exits, or `None` from then on.
+pub(crate) type SharedSockets = Arc<Mutex<Option<Sockets>>>;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Sockets {
     /// Returns an empty set, and sets the umask so that only the owner can access any file that the
@@ -49,6 +57,13 @@ impl Sockets {
             let message = format!("cannot listen on {}: {reason}", path.display());
             io::Error::new(error.kind(), message)
         })
+    }
+
+    /// Removes the file of a socket that this set has created.
+    pub(crate) fn remove(&mut self, path: &Path) {
+        let (removed, kept) = self.0.drain(..).partition(|(own, _)| own == path);
+        self.0 = kept;
+        drop(Self(removed));
     }
 
     /// Leaves the files for another process to remove.

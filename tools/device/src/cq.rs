@@ -146,6 +146,12 @@ impl Cq {
         fits(consumer)
     }
 
+    /// Raises CQ_ERR. The CQ takes no more CQEs.
+    pub(crate) fn fail(&mut self, memory: &impl Dma, events: &mut EventQueues) {
+        self.failed = true;
+        events.report(memory, EventSource::Cq(self.cqn), EventKind::CqError);
+    }
+
     /// Appends the CQE that `encode` returns when it is given the owner bit.
     pub(crate) fn push(
         &mut self,
@@ -159,8 +165,7 @@ impl Cq {
         }
         let words = encode(self.ring.depth.owner(self.producer));
         if !self.has_room(memory) || self.ring.publish(memory, self.producer, &words).is_err() {
-            self.failed = true;
-            return events.report(memory, EventSource::Cq(self.cqn), EventKind::CqError);
+            return self.fail(memory, events);
         }
         self.producer = self.producer.wrapping_add(1);
         self.count = self.count.saturating_add(1);

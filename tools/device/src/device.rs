@@ -5,6 +5,7 @@
 mod card;
 mod commands;
 mod doorbells;
+mod injection;
 mod iwarp;
 mod mmio;
 mod objects;
@@ -17,7 +18,7 @@ mod variations;
 
 use std::time::Duration;
 
-use ferrule_hw::extended::FEATURE_CORE;
+use ferrule_hw::extended::{FEATURE_CORE, MAX_PORTS};
 use ferrule_hw::regs::Protocol;
 use ferrule_transport::Mac;
 
@@ -63,14 +64,21 @@ pub struct Device {
     /// Whether the status register is left over from an earlier kernel. INIT is then ignored until
     /// the device is reset.
     is_stale: bool,
+    /// Whether the device's operator has killed it.
+    is_dead: bool,
     /// Present if the driver may order the device to misbehave.
     sabotage: Option<Sabotage>,
     resources: Resources,
 }
 
 impl Device {
-    /// Creates a device in its power-on state, whose port has the address `mac`.
-    pub fn new(mac: Mac, config: Config) -> Self {
+    /// Creates a device in its power-on state, with a port for each address in `macs`.
+    ///
+    /// # Panics
+    ///
+    /// Panics unless there are 1 to [`MAX_PORTS`] addresses.
+    pub fn new(macs: &[Mac], config: Config) -> Self {
+        assert!((1..=MAX_PORTS).contains(&macs.len()));
         let is_card = config.profile == Profile::Erdma;
         let variations = if is_card {
             config.variations
@@ -91,24 +99,30 @@ impl Device {
             next_polled: 0,
             card: is_card.then(Box::default),
             is_stale: variations.has(Variation::StaleStatus),
+            is_dead: false,
             sabotage: config.sabotage.then(Sabotage::default),
-            resources: Resources::new(mac, variations),
+            resources: Resources::new(macs, variations),
         }
     }
 
-    /// Returns the port's own MAC address.
+    /// Returns the MAC address of the first port, which identifies the device.
     pub fn mac(&self) -> Mac {
-        self.resources.port.mac
+        self.resources.ports[0].mac
     }
 
-    /// Returns the other source MAC addresses that GIDs have been given, as on a macvlan.
-    pub fn secondary_macs(&self) -> impl Iterator<Item = Mac> {
-        self.resources.port.macs()
+    /// Returns the other source MAC addresses that GIDs have been given, as on a macvlan, each with
+    /// the index of its port.
+    pub fn secondary_macs(&self) -> impl Iterator<Item = (Mac, usize)> {
+        let ports = self.resources.ports.iter().enumerate();
+        ports.flat_map(|(index, port)| port.macs().map(move |mac| (mac, index)))
     }
 
     /// Returns whether [`Self::secondary_macs`] may have changed since the last call.
     pub fn take_gid_change(&mut self) -> bool {
-        std::mem::take(&mut self.resources.port.gids_changed)
+        let ports = self.resources.ports.iter_mut();
+        ports.fold(false, |any, port| {
+            any | std::mem::take(&mut port.gids_changed)
+        })
     }
 
     fn is_extended(&self) -> bool {
@@ -133,13 +147,18 @@ impl Device {
 
     /// Forgets every object, queue and register.
     fn reset(&mut self) {
+        let macs = Vec::from_iter(self.resources.ports.iter().map(|port| port.mac));
+        let triggers = std::mem::take(&mut self.resources.triggers);
+        let errors = std::mem::take(&mut self.resources.errors);
         *self = Self {
+            is_dead: self.is_dead,
             bus_master: self.bus_master,
             card: self.card.take().map(|card| Box::new(card.after_reset())),
             is_stale: self.is_stale,
             sabotage: self.sabotage.map(Sabotage::after_reset),
-            ..Self::new(self.mac(), self.config)
+            ..Self::new(&macs, self.config)
         };
+        (self.resources.triggers, self.resources.errors) = (triggers, errors);
         if self.config.protocol == Protocol::Iwarp {
             self.resources
                 .connection_events

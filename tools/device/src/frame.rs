@@ -18,6 +18,9 @@ pub struct Frame<'m> {
     /// The number of packets that are coalesced in the frame. It exceeds one only on the local
     /// link.
     pub packets: u32,
+    /// The index of the port from which the frame leaves its device. It is zero in a frame that
+    /// came from the wire.
+    pub port: usize,
     /// The IP header, if the frame came from the wire.
     pub(crate) ip_header: Option<&'m [u8]>,
 }
@@ -34,6 +37,7 @@ impl<'m> Frame<'m> {
                 payload: Payload::of(payload),
             },
             packets: 1,
+            port: 0,
             ip_header: Some(&headers[decoded.ip_header]),
         })
     }

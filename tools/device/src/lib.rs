@@ -11,7 +11,7 @@
 //! The modules form four layers. Each may use only those before it:
 //!
 //! 1. memory and packets: `dma`, `page_table`, `work_queue`, `payload` and `frame`;
-//! 2. the objects that QPs share: `port`, `mr`, `eq`, `cq` and `srq`, gathered in `resources`;
+//! 2. the objects that QPs share: `port`, `ah`, `mr`, `eq`, `cq` and `srq`, gathered in `resources`;
 //! 3. `qp`, and the `scheduler` that chooses among QPs;
 //! 4. `device`, which dispatches register accesses, doorbells, commands and packets.
 //!
@@ -19,6 +19,7 @@
 
 #![forbid(unsafe_code)]
 
+mod ah;
 mod backoff;
 mod card;
 mod chain;
@@ -28,7 +29,9 @@ mod cq;
 mod device;
 mod dma;
 mod eq;
+mod error_log;
 mod frame;
+mod injection;
 mod limits;
 mod mr;
 mod multicast;
@@ -51,7 +54,9 @@ pub use backoff::Backoff;
 pub use config::{Config, Profile};
 pub use device::{Device, Sleep};
 pub use dma::{Direction, Dma, Fault};
+pub use error_log::LoggedError;
 pub use frame::{Frame, NO_GID, Step};
+pub use injection::{PortSet, Strike};
 pub use payload::{Fragments, Payload};
 pub use resources::ConnectionEvent;
 pub use sabotage::{HUNG_UP, SABOTAGE_REGISTER};

@@ -3,6 +3,7 @@
 //! Memory regions (MRs) and memory windows (MWs). They are the only way from a key and a virtual
 //! address to guest memory.
 
+mod explain;
 mod view;
 mod window;
 

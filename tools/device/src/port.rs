@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The device's port: its addresses, its MTU, its counters, and the address handles (AHs).
+//! A port of the device: its addresses, its MTU and its counters.
 
 mod counters;
 
-use ferrule_hw::cmd::{AddressVector, CommandError, CreateAh, DestroyAh, SetGid, Stats, WireStats};
-use ferrule_hw::{Ahn, Pdn};
+use ferrule_hw::cmd::{AddressVector, CommandError, SetGid, Stats, WireStats};
 use ferrule_transport::Mac;
 use ferrule_transport::roce::{self, Ecn, Gid, Route, Vlan};
 use ferrule_transport::{Body, Mtu, Packet, Payload as _, Response};
@@ -14,10 +13,10 @@ use crate::frame::{Frame, NO_GID, Step};
 use crate::limits::{CAPABILITIES, DEFAULT_MTU, path_mtu};
 use crate::payload::Payload;
 use crate::refusal::{Result, require};
-use crate::table::Table;
 
 /// These bits are set in every RoCEv2 UDP source port, to keep it in the dynamic range.
 const DYNAMIC_PORTS: u16 = 0xc000;
+/// The number of entries in the GID table of each port.
 const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 
 /// An entry of the GID table.
@@ -25,7 +24,7 @@ const GIDS: usize = 1 << CAPABILITIES.log2_gids;
 pub(crate) struct GidEntry {
     pub(crate) gid: Gid,
     pub(crate) vlan: Option<u16>,
-    /// The source MAC address, unless that is the device's own.
+    /// The source MAC address, unless that is the port's own.
     pub(crate) mac: Option<Mac>,
 }
 
@@ -43,7 +42,17 @@ impl GidEntry {
     }
 }
 
-/// The device's Ethernet port.
+/// Returns the index of the port that a GID index selects.
+pub(crate) fn port_of_gid(index: u16) -> usize {
+    usize::from(index >> 8)
+}
+
+/// Returns the entry of its port's GID table that a GID index selects, if there is one.
+pub(crate) fn entry_of_gid(index: u16) -> Option<usize> {
+    Some(usize::from(index & 0xff)).filter(|entry| *entry < GIDS)
+}
+
+/// An Ethernet port of the device.
 pub(crate) struct Port {
     pub(crate) mac: Mac,
     /// The active MTU.
@@ -55,13 +64,6 @@ pub(crate) struct Port {
     /// Whether the GID table has changed since the engine last asked.
     pub(crate) gids_changed: bool,
     gids: [Option<GidEntry>; GIDS],
-    ahs: Table<(Pdn, AddressVector)>,
-}
-
-/// Refuses an address vector whose source GID index is out of range. The entry itself is looked up
-/// for each packet.
-pub(crate) fn check_path(path: &AddressVector) -> Result {
-    require(usize::from(path.gid_index) < GIDS)
 }
 
 impl Port {
@@ -73,7 +75,6 @@ impl Port {
             counters: WireStats::default(),
             gids_changed: true,
             gids: [None; GIDS],
-            ahs: Table::new(1 << CAPABILITIES.log2_address_handles),
         }
     }
 
@@ -84,8 +85,7 @@ impl Port {
         mac: Option<Mac>,
     ) -> Result {
         require(command.delete || mac.is_none_or(Mac::is_unicast))?;
-        let index = usize::from(command.index);
-        let place = self.gids.get_mut(index).ok_or(CommandError::Invalid)?;
+        let place = &mut self.gids[entry_of_gid(command.index).ok_or(CommandError::Invalid)?];
         let gid = command.gid;
         self.gids_changed = true;
         *place = (!command.delete).then_some(GidEntry { gid, vlan, mac });
@@ -95,8 +95,8 @@ impl Port {
     /// Returns the source GID entry of an address vector. If that has been deleted, its GID is
     /// [`NO_GID`].
     pub(crate) fn source(&self, path: &AddressVector) -> &GidEntry {
-        let entry = self.gids.get(usize::from(path.gid_index));
-        entry.and_then(Option::as_ref).unwrap_or(&GidEntry::REMOVED)
+        let entry = entry_of_gid(path.gid_index).and_then(|entry| self.gids[entry].as_ref());
+        entry.unwrap_or(&GidEntry::REMOVED)
     }
 
     /// Returns whether the port has the given GID on the given VLAN.
@@ -158,25 +158,9 @@ impl Port {
             route,
             packets: mtu.packets(packet.payload.length()),
             packet,
+            port: port_of_gid(path.gid_index),
             ip_header: None,
         })
-    }
-
-    pub(crate) fn create_ah(&mut self, command: &CreateAh) -> Result {
-        check_path(&command.path)?;
-        self.ahs.insert(command.ahn.0, (command.pdn, command.path))
-    }
-
-    pub(crate) fn destroy_ah(&mut self, command: &DestroyAh) -> Result {
-        self.path(command.ahn, command.pdn)
-            .ok_or(CommandError::Missing)?;
-        self.ahs.remove(command.ahn.0).map(drop)
-    }
-
-    /// Returns the address vector of an AH, if that is in the PD `pdn`.
-    pub(crate) fn path(&self, ahn: Ahn, pdn: Pdn) -> Option<AddressVector> {
-        let (owner, path) = self.ahs.get(ahn.0)?;
-        (*owner == pdn).then_some(*path)
     }
 }
 

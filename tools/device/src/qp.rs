@@ -5,6 +5,7 @@
 mod attributes;
 mod config;
 mod error;
+mod explain;
 mod iwarp;
 mod queues;
 mod rate;
@@ -68,7 +69,7 @@ impl Transport {
         match config.service {
             Service::Reliable | Service::Unreliable => Self::Connected(None),
             Service::Datagram => Self::Datagram(datagram::Endpoint {
-                qpn: transport::Qpn(config.qpn.0),
+                qpn: transport::Qpn(if config.is_gsi { Qpn::GSI } else { config.qpn }.0),
                 qkey: 0,
                 psn: Psn::default(),
             }),
@@ -94,6 +95,8 @@ pub(crate) struct Qp {
     /// The address vector of the last datagram.
     last_path: Option<AddressVector>,
     rate_limiter: RateLimiter,
+    /// The traffic class while the QP has an iWARP connection.
+    pub(crate) iwarp_class: u8,
 }
 
 impl Qp {
@@ -116,11 +119,22 @@ impl Qp {
             sent: None,
             last_path: None,
             rate_limiter: RateLimiter::default(),
+            iwarp_class: 0,
         })
     }
 
     pub(crate) fn config(&self) -> QpConfig {
         self.queues.config
+    }
+
+    /// Returns the index of the port on which the QP receives.
+    pub(crate) fn port(&self) -> usize {
+        self.queues.port
+    }
+
+    /// Returns whether the QP is in neither the RESET nor the error state.
+    pub(crate) fn is_live(&self) -> bool {
+        !matches!(self.state, QpState::Reset | QpState::Error)
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -170,11 +184,12 @@ impl Qp {
 
     /// Returns the service level by which the QP is scheduled.
     pub(crate) fn class(&self) -> u8 {
-        match self.queues.config.qpn {
+        match self.transport {
             // No other traffic may starve connection management.
-            Qpn::GSI => u8::MAX,
+            _ if self.queues.config.is_gsi => u8::MAX,
             // A chain need never end, so it must not starve other traffic.
             _ if self.queues.config.managed.send => 0,
+            Transport::Iwarp(_) => self.iwarp_class,
             _ => self.path().map_or(0, |path| path.service_level),
         }
     }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_hw::cmd::CommandError;
+use ferrule_hw::cmd::{AddressVector, CommandError};
 use ferrule_hw::cqe::{Completion, Status};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::{CLOCK_KHZ, ConnectIwarpQp, Format};
@@ -12,15 +12,19 @@ use ferrule_hw::{Cqn, Pdn, Qpn, Srqn};
 use ferrule_transport::Mac;
 use ferrule_transport::iwarp::Header;
 use ferrule_transport::{AccessError, Budget, SendError};
+use tracing::debug;
 
+use crate::ah::AhTable;
 use crate::chain::Chains;
 use crate::cq::Cq;
 use crate::dma::Dma;
 use crate::eq::{ASYNC_EQ, EventQueues, EventSource};
+use crate::error_log::{ErrorLog, LoggedError};
+use crate::injection::Triggers;
 use crate::limits::{CAPABILITIES, LIMITS, REQUEST_MEMORY};
 use crate::mr::MrTable;
-use crate::port::Port;
-use crate::refusal::Result;
+use crate::port::{Port, entry_of_gid, port_of_gid};
+use crate::refusal::{Result, require};
 use crate::srq::Srq;
 use crate::table::Table;
 use crate::variation::Variations;
@@ -38,7 +42,13 @@ pub enum ConnectionEvent {
 
 /// Everything in a device that a QP can use. A QP cannot reach another QP directly.
 pub(crate) struct Resources {
-    pub(crate) port: Port,
+    /// The device's ports, of which there is at least one.
+    pub(crate) ports: Vec<Port>,
+    /// How many of those the driver uses.
+    pub(crate) enabled_ports: usize,
+    pub(crate) ahs: AhTable,
+    pub(crate) triggers: Triggers,
+    pub(crate) errors: ErrorLog,
     pub(crate) variations: Variations,
     /// The current time, which leaves out the pauses of the adapter.
     pub(crate) now: Duration,
@@ -70,9 +80,13 @@ pub(crate) fn ticks(now: Duration, paused: Duration) -> u64 {
 }
 
 impl Resources {
-    pub(crate) fn new(mac: Mac, variations: Variations) -> Self {
+    pub(crate) fn new(macs: &[Mac], variations: Variations) -> Self {
         Self {
-            port: Port::new(mac),
+            ports: macs.iter().copied().map(Port::new).collect(),
+            enabled_ports: 1,
+            ahs: AhTable::new(),
+            triggers: Triggers::default(),
+            errors: ErrorLog::default(),
             variations,
             now: Duration::ZERO,
             paused: Duration::ZERO,
@@ -86,6 +100,36 @@ impl Resources {
             connection_events: Vec::new(),
             budget: Budget::new(REQUEST_MEMORY),
         }
+    }
+
+    /// Returns the port with this index, or refuses a command that names one which does not exist.
+    pub(crate) fn find_port(&mut self, index: usize) -> Result<&mut Port> {
+        require(index < self.enabled_ports)?;
+        Ok(&mut self.ports[index])
+    }
+
+    /// Refuses an address vector whose source GID index is out of range. The entry itself is looked
+    /// up for each packet.
+    pub(crate) fn check_path(&self, path: &AddressVector) -> Result {
+        require(entry_of_gid(path.gid_index).is_some())?;
+        require(port_of_gid(path.gid_index) < self.enabled_ports)
+    }
+
+    /// Returns the port of an address vector that has been [checked](Self::check_path).
+    pub(crate) fn port_of(&self, path: &AddressVector) -> &Port {
+        &self.ports[port_of_gid(path.gid_index)]
+    }
+
+    /// Logs a sentence about a failure on the port with the index `port`.
+    #[cold]
+    pub(crate) fn explain(&mut self, port: usize, message: String) {
+        debug!("{}: {message}", self.ports[port].mac);
+        let time = self.now + self.paused;
+        self.errors.push(LoggedError {
+            time,
+            port,
+            message,
+        });
     }
 
     /// Posts a CQE. If an extended CQ fails, its QPs are marked to enter the error state.
@@ -113,11 +157,20 @@ impl Resources {
             }
         }
         self.chains.wake_waiters(cqn, cq.count);
-        if cq.failed && format == Format::Extended {
+        let has_failed = cq.failed;
+        if has_failed && format == Format::Extended {
             match had_failed {
                 true => self.failing_qps.push(completion.qpn),
                 false => (self.failing_qps).extend(cq.users.iter().rev().map(|(_, qpn)| qpn)),
             }
+        }
+        if has_failed && !had_failed {
+            let (cqn, qpn) = (cqn.0, completion.qpn.0);
+            let cause = "it is full, or DMA to its memory failed";
+            self.explain(
+                0,
+                format!("CQ {cqn} could not take a CQE of QP {qpn}: {cause}."),
+            );
         }
     }
 

@@ -122,6 +122,11 @@ impl Scheduler {
         }
     }
 
+    /// Forgets what each class has sent, because the policy has changed.
+    pub(crate) fn forget_shares(&mut self) {
+        (self.served, self.clock, self.credit) = ([0; CLASSES], 0, [0; CLASSES]);
+    }
+
     /// Sets or cancels the time at which a QP is woken.
     pub(crate) fn set_alarm(&mut self, qpn: Qpn, alarm: Option<Duration>) {
         let old = std::mem::replace(&mut self.slot(qpn).alarm, alarm);

@@ -5,8 +5,7 @@
 //!
 //! Run it with `cargo run -p ferrule-engine --example rdma_write`.
 
-use ferrule_engine::{Config, Engine};
-use ferrule_fabric::Station;
+use ferrule_engine::{Config, Engine, Nic};
 use ferrule_hw::cmd::Service;
 use ferrule_hw::cqe::Status;
 use ferrule_testing::extended::connect;
@@ -18,8 +17,11 @@ const MESSAGE: &str = "Hello, RDMA";
 fn main() {
     // Create two RoCEv2 devices, each on its own port of the engine's switch. The closure would
     // wake an engine that sleeps on its own thread, which this one never does.
-    let stations = [Station::Device(mac(0)), Station::Device(mac(1))];
-    let engine = Engine::new(Config::new(stations), || {});
+    let mut engine = Engine::new(Config::default(), || {});
+    for (name, mac) in [("client", mac(0)), ("server", mac(1))] {
+        let added = engine.add_guest(name, &[Nic::Rdma(vec![mac])]);
+        added.expect("the names and the addresses differ");
+    }
 
     // Each `Guest` maps plain memory for its device, and starts the device as a driver would.
     let [client, server] = Guest::attach(engine);

@@ -2,15 +2,18 @@
 
 //! The [`Engine`], which owns the devices and does all of their DMA.
 
+mod actions;
 mod event_loop;
+mod guests;
+mod report;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrule_control::Faults;
 use ferrule_device::{Backoff, Device};
-use ferrule_fabric::{Clock, FaultRates, Faults, Station, Switch};
+use ferrule_fabric::{Clock, Switch};
 use ferrule_hw::regs::Protocol;
-use ferrule_transport::Mac;
 
 use crate::address_space::AddressSpace;
 use crate::interrupts::Vectors;
@@ -18,31 +21,33 @@ use crate::iwarp::Iwarp;
 use crate::link::{Link, LinkKind, Round};
 use crate::request::Request;
 use crate::roce::Roce;
+use crate::topology::Topology;
 
 pub use event_loop::{Handle, Inbox, channel};
+pub use guests::{Attached, Nic};
 
 /// The configuration of an engine.
 pub struct Config {
-    /// What is attached to each switch port. The devices are numbered from zero, in this order.
-    pub stations: Vec<Station>,
     /// The configuration of every device.
     pub device: ferrule_device::Config,
-    /// How the devices reach each other.
+    /// How the devices reach each other while their links have no faults.
     pub link: LinkKind,
-    /// The faults that the switch injects.
+    /// The faults with which each port's link starts, for the frames that enter the switch there.
     pub faults: Faults,
+    /// The seed of the random faults.
+    pub seed: u64,
     /// The clock for [`Engine::step`] and for the threads that serve the switch's ports.
     pub clock: Clock,
 }
 
-impl Config {
-    /// Returns the configuration for RoCEv2 devices with every extension, on the local link.
-    pub fn new(stations: impl Into<Vec<Station>>) -> Self {
+/// RoCEv2 devices with every extension, on the local link.
+impl Default for Config {
+    fn default() -> Self {
         Self {
-            stations: stations.into(),
             device: ferrule_device::Config::DEFAULT,
             link: LinkKind::Local,
-            faults: Faults::new(FaultRates::default(), 0),
+            faults: Faults::default(),
+            seed: 0,
             clock: Clock::monotonic(),
         }
     }
@@ -52,6 +57,9 @@ enum AnyLink {
     Roce(Link<Roce>),
     Iwarp(Link<Iwarp>),
 }
+
+/// Takes the lines of the devices' traces.
+type TraceSink = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// A set of devices, with their DMA mappings, their interrupts and the switch that connects them.
 ///
@@ -63,6 +71,13 @@ pub struct Engine {
     /// borrows the sender's memory while both the sender and the receiver are modified.
     memories: Vec<AddressSpace>,
     vectors: Vec<Vectors>,
+    topology: Topology,
+    /// The configuration of the next device.
+    device_config: ferrule_device::Config,
+    /// The faults of the next port.
+    faults: Faults,
+    seed: u64,
+    trace: Option<TraceSink>,
     kind: LinkKind,
     link: AnyLink,
     switch: Arc<Switch>,
@@ -71,30 +86,29 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Creates the devices and the switch. The switch calls `wake`, which must not block, when the
+    /// Creates an engine whose switch has no ports yet. The switch calls `wake`, which must not block, when the
     /// thread of a switch port has queued work for the engine.
     pub fn new(config: Config, wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let macs = config.stations.iter().filter_map(|station| match station {
-            Station::Device(mac) => Some(*mac),
-            Station::Plain(_) | Station::Uplink => None,
-        });
-        let devices = Vec::from_iter(macs.clone().map(|mac| Device::new(mac, config.device)));
         let (link, protocol) = match config.device.protocol {
             Protocol::RoceV2 => (
                 AnyLink::Roce(Link::new(Roce::new())),
                 ferrule_fabric::Protocol::RoceV2,
             ),
             Protocol::Iwarp => (
-                AnyLink::Iwarp(Link::new(Iwarp::new(devices.len()))),
+                AnyLink::Iwarp(Link::new(Iwarp::default())),
                 ferrule_fabric::Protocol::Iwarp,
             ),
         };
-        let (faults, clock) = (config.faults, config.clock);
-        let switch = Switch::new(&config.stations, protocol, faults, clock, wake);
+        let switch = Switch::new(protocol, config.seed, config.clock, wake);
         Self {
-            memories: macs.map(AddressSpace::new).collect(),
-            vectors: devices.iter().map(|_| Vectors::default()).collect(),
-            devices,
+            devices: Vec::new(),
+            memories: Vec::new(),
+            vectors: Vec::new(),
+            topology: Topology::default(),
+            device_config: config.device,
+            faults: config.faults,
+            seed: config.seed,
+            trace: None,
             kind: config.link,
             link,
             switch: Arc::new(switch),
@@ -107,10 +121,10 @@ impl Engine {
         &self.switch
     }
 
-    /// Makes every device with the `erdma` profile pass a trace of its driver's actions to `sink`,
-    /// one line at a time.
-    pub fn trace_to(&mut self, sink: impl Fn(&str) + Clone + Send + 'static) {
-        (self.devices.iter_mut()).for_each(|device| device.trace_to(sink.clone()));
+    /// Makes each device that is added from now on pass a trace of its driver's actions to `sink`,
+    /// one line at a time, if it has the `erdma` profile.
+    pub fn trace_to(&mut self, sink: impl Fn(&str) + Send + Sync + 'static) {
+        self.trace = Some(Arc::new(sink));
     }
 
     /// Executes a request on the device with the given `index` at the time `now`, and returns its
@@ -161,12 +175,12 @@ impl Engine {
     /// Runs one round, in which each device executes a few commands and gives one QP a scheduling
     /// quantum. Then raises the devices' interrupts.
     pub fn run_round(&mut self, now: Duration) {
-        let paused = self.switch.clock.paused();
-        (self.devices.iter_mut()).for_each(|device| device.set_time(now, paused));
+        self.set_time(now);
         let round = &mut Round {
             kind: self.kind,
             devices: &mut self.devices,
             memories: &self.memories,
+            topology: &mut self.topology,
             switch: &self.switch,
             now,
         };
@@ -174,6 +188,15 @@ impl Engine {
             AnyLink::Roce(link) => link.run(round),
             AnyLink::Iwarp(link) => link.run(round),
         }
+        self.raise_interrupts();
+    }
+
+    fn set_time(&mut self, now: Duration) {
+        let paused = self.switch.clock.paused();
+        (self.devices.iter_mut()).for_each(|device| device.set_time(now, paused));
+    }
+
+    fn raise_interrupts(&mut self) {
         for (device, vectors) in self.devices.iter_mut().zip(&mut self.vectors) {
             vectors.raise(device.take_interrupts());
         }
@@ -184,23 +207,5 @@ impl Engine {
     pub fn stop_polling(&mut self) {
         let devices = self.devices.iter_mut().zip(&self.memories);
         devices.for_each(|(device, memory)| device.stop_polling(memory));
-    }
-
-    /// Describes every switch port, with its device's counters and QPs, as lines of text.
-    pub fn report(&self) -> String {
-        let describe = |(mac, connected): (Option<Mac>, bool)| {
-            let name = mac.map_or("uplink".into(), |mac| format!("port {mac}"));
-            let state = if connected { "connected" } else { "waiting" };
-            let mut devices = self.devices.iter().zip(&self.memories);
-            let device = devices.find(|(device, _)| Some(device.mac()) == mac);
-            match device.map(|(device, memory)| (device, memory.faults.get())) {
-                None => format!("{name}: {state}\n"),
-                Some((device, 0)) => format!("{name}: {state}\n{device}"),
-                Some((device, faults)) => {
-                    format!("{name}: {state}\n{device}  dma_faults: {faults}\n")
-                }
-            }
-        };
-        self.switch.ports().into_iter().map(describe).collect()
     }
 }

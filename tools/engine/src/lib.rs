@@ -2,7 +2,8 @@
 
 //! Runs emulated RDMA devices, and links them to each other and to an Ethernet switch.
 //!
-//! An [`Engine`] needs no VM, socket or thread. Its owner maps memory and accesses registers with
+//! An [`Engine`] needs no VM, socket or thread. Its owner adds guests with [`Engine::add_guest`], injects
+//! faults with [`Engine::apply`], maps memory and accesses registers with
 //! [`Engine::handle`], and calls [`Engine::run_round`] whenever [`Engine::deadline`] has passed, on
 //! a real or a simulated clock. A *round* is one pass over all devices. `examples/rdma_write.rs`
 //! works that way.
@@ -20,9 +21,10 @@ mod link;
 mod ram;
 mod request;
 mod roce;
+mod topology;
 
 pub use address_space::Mapping;
-pub use engine::{Config, Engine, Handle, Inbox, channel};
+pub use engine::{Attached, Config, Engine, Handle, Inbox, Nic, channel};
 pub use link::LinkKind;
 pub use ram::Ram;
 pub use request::Request;

@@ -6,10 +6,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use ferrule_device::{CLASSES, Device, OVERHEAD, Sleep};
-use ferrule_fabric::{FrameQueue, Switch, TcpSource};
+use ferrule_fabric::{Diverted, FrameQueue, Switch};
 use ferrule_hw::Qpn;
 
 use crate::address_space::AddressSpace;
+use crate::topology::{DevicePort, Topology};
 
 /// The number of packets and WQEs that a QP may process in one scheduling quantum. This limits a
 /// quantum to 256 KiB of copying.
@@ -20,11 +21,15 @@ pub(crate) const SHORT_QUANTUM: u32 = 8;
 /// How long a traffic class counts as active after its last packet.
 const CLASS_ACTIVE_TIME: Duration = Duration::from_millis(100);
 
+/// The most times that the switch's inbox is emptied before traffic returns to the local link. A
+/// frame can cause a response, and that response an acknowledgement.
+const SETTLING_PASSES: usize = 3;
+
 /// How the devices of one engine reach each other. Any other peer is reached through the switch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum LinkKind {
-    /// Copy once, from guest to guest
+    /// Copy once, from guest to guest, while their links have no faults
     Local,
     /// Send frames through the switch
     Wire,
@@ -44,8 +49,19 @@ pub(crate) struct Round<'a> {
     pub(crate) kind: LinkKind,
     pub(crate) devices: &'a mut [Device],
     pub(crate) memories: &'a [AddressSpace],
+    pub(crate) topology: &'a mut Topology,
     pub(crate) switch: &'a Switch,
     pub(crate) now: Duration,
+}
+
+impl Round<'_> {
+    /// Returns whether the traffic between two ports may take the local link at present.
+    #[inline]
+    pub(crate) fn is_local(&self, a: DevicePort, b: DevicePort) -> bool {
+        self.kind == LinkKind::Local
+            && self.topology.is_transparent(a, b)
+            && !(self.devices[a.dev].awaits_packet() || self.devices[b.dev].awaits_packet())
+    }
 }
 
 /// A scheduling quantum: the work that one QP may do before the next QP runs.
@@ -88,9 +104,12 @@ pub(crate) trait LinkProtocol {
         quantum: &mut Quantum,
     ) -> ControlFlow<()>;
 
-    /// Processes the frames that the switch has diverted to the engine. In iWARP mode, `sources`
-    /// has an entry for each frame.
-    fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, sources: Vec<TcpSource>);
+    /// Processes the frames that the switch has diverted to the engine. `diverted` has an entry for
+    /// each frame.
+    fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, diverted: &[Diverted]);
+
+    /// Reacts to a change in the ports between which [`Round::is_local`] holds.
+    fn links_changed(&mut self, _round: &mut Round<'_>) {}
 
     /// Does the work that belongs to no QP's quantum.
     fn poll(&mut self, _round: &mut Round<'_>) {}
@@ -108,10 +127,11 @@ pub(crate) trait LinkProtocol {
 
 /// The link between the engine's devices and the switch.
 pub(crate) struct Link<P> {
-    protocol: P,
+    pub(crate) protocol: P,
     /// When the switch's next timer expires.
     switch_deadline: Option<Duration>,
     arrivals: FrameQueue,
+    diverted: Vec<Diverted>,
     /// The index of the device that runs first in a round. It rotates, so that every device gets a
     /// share of a congested switch port.
     first_dev: usize,
@@ -125,6 +145,7 @@ impl<P: LinkProtocol> Link<P> {
             protocol,
             switch_deadline: None,
             arrivals: FrameQueue::default(),
+            diverted: Vec::new(),
             first_dev: 0,
             active_until: [Duration::ZERO; CLASSES],
         }
@@ -178,18 +199,32 @@ impl<P: LinkProtocol> Link<P> {
         }
     }
 
-    /// Collects the switch's events, and passes the diverted frames to the protocol.
+    /// Collects the switch's events, and follows any change to its links.
     fn collect(&mut self, round: &mut Round<'_>) {
-        if !round.switch.has_events() && self.switch_deadline.is_none_or(|time| round.now < time) {
-            return;
+        if self.collect_once(round) {
+            // A packet on the local link must not overtake one that is still in the inbox.
+            (0..SETTLING_PASSES).for_each(|_| _ = self.collect_once(round));
+            round.topology.transparent = round.switch.transparent_ports();
+            round.topology.locate(round.switch.configured_macs());
+            self.protocol.links_changed(round);
         }
-        let events = round.switch.collect(&mut self.arrivals, round.now);
+    }
+
+    /// Passes the diverted frames to the protocol. Returns whether the links have changed.
+    fn collect_once(&mut self, round: &mut Round<'_>) -> bool {
+        if !round.switch.has_events() && self.switch_deadline.is_none_or(|time| round.now < time) {
+            return false;
+        }
+        let events = (round.switch).collect(&mut self.arrivals, &mut self.diverted, round.now);
         self.switch_deadline = events.deadline;
         if events.unblocked {
             round.devices.iter_mut().for_each(Device::unblock);
+        }
+        if events.unblocked && !events.links_changed {
             self.first_dev = (self.first_dev + 1) % round.devices.len().max(1);
         }
         self.protocol
-            .receive(round, &mut self.arrivals, events.tcp_sources);
+            .receive(round, &mut self.arrivals, &self.diverted);
+        events.links_changed
     }
 }

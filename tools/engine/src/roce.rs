@@ -7,19 +7,23 @@
 //! arrives before the next packet leaves. Consecutive packets of an RC message are coalesced into
 //! one [`Frame`]. The wire link instead encodes each packet as an Ethernet frame for the switch.
 //!
+//! The link is chosen anew for each quantum, so traffic moves to the wire link while either port's
+//! link has faults, and returns when they end.
+//!
 //! Multicast goes through the switch on both links, so that there is one path to each member.
 
 mod secondary;
 
 use std::ops::ControlFlow;
 
-use ferrule_device::{Device, Frame, NO_GID, OVERHEAD, Sleep, Step};
-use ferrule_fabric::{FrameQueue, TcpSource};
+use ferrule_device::{Device, Frame, NO_GID, OVERHEAD, Sleep, Step, Strike};
+use ferrule_fabric::{Diverted, FrameQueue};
 use ferrule_hw::Qpn;
 use ferrule_transport::roce::MAX_FRAME;
 use ferrule_transport::{Body, Mac, Payload as _, Request};
 
 use crate::link::{LinkKind, LinkProtocol, QpRef, Quantum, Round, SHORT_QUANTUM};
+use crate::topology::DevicePort;
 use secondary::SecondaryMacs;
 
 /// The maximum number of packets in a coalesced frame. A payload can refer to this many pages.
@@ -34,10 +38,19 @@ enum Delivery {
     Local(usize),
     /// The frame went to the switch, which has room for this many more bytes.
     Wire(usize),
-    /// The frame was dropped, because its destination QP is connected to a different sender.
-    Forged,
+    /// The frame was dropped, because its destination QP is connected to a different sender, or
+    /// because an order has selected it.
+    Dropped,
     /// The frame was dropped, because its route is invalid or no switch port can take it.
     NoRoute,
+}
+
+/// Where a QP's next frame is likely to go.
+enum Hop {
+    /// To this port, on the local link.
+    Local(DevicePort),
+    /// To the address `to`, through the switch port `from`.
+    Switch { from: usize, to: Mac },
 }
 
 /// How a RoCEv2 QP's packets reach its peer during one quantum.
@@ -60,18 +73,26 @@ impl LinkProtocol for Roce {
     type Path = Path;
 
     fn sync(&mut self, round: &mut Round<'_>) {
-        self.secondary_macs.update(round.devices, round.switch);
+        self.secondary_macs.update(round);
     }
 
     fn path(&mut self, round: &mut Round<'_>, qp: QpRef) -> Option<Path> {
-        let room = self.room(round, qp).unwrap_or(usize::MAX);
+        let (local_peer, room) = match self.hop(round, qp) {
+            Some(Hop::Local(peer)) => (Some(peer), usize::MAX),
+            Some(Hop::Switch { from, to }) => (None, round.switch.room(from, to, round.now)),
+            None => (None, usize::MAX),
+        };
         if room == 0 {
             round.devices[qp.dev].sleep(qp.qpn, Sleep::Blocked);
             return None;
         }
         Some(Path {
-            kind: round.kind,
-            coalesce: self.coalescing_limit(round, qp),
+            kind: match local_peer {
+                None if round.devices[qp.dev].connection(qp.qpn).is_some() => LinkKind::Wire,
+                _ if round.devices[qp.dev].awaits_packet() => LinkKind::Wire,
+                _ => round.kind,
+            },
+            coalesce: local_peer.map_or(1, |peer| coalescing_limit(round, qp, peer.dev)),
             room,
         })
     }
@@ -108,9 +129,12 @@ impl LinkProtocol for Roce {
                 // The first response is sent even if the quantum is used up. Otherwise the receiver
                 // could see its CQE and destroy its QP before the ACK has left.
                 let qpn = Qpn(frame.packet.header.destination.0);
-                while let Some((packets, length)) =
-                    self.respond(round, QpRef { dev, qpn }, max_packets(quantum))
-                {
+                while let Some((packets, length)) = self.respond(
+                    round,
+                    LinkKind::Local,
+                    QpRef { dev, qpn },
+                    max_packets(quantum),
+                ) {
                     quantum.spend(packets, length);
                     if quantum.left == 0 {
                         break;
@@ -119,7 +143,7 @@ impl LinkProtocol for Roce {
             }
             Delivery::Wire(0) => quantum.left = 0,
             Delivery::Wire(room) => path.room = room,
-            Delivery::Forged | Delivery::NoRoute => {}
+            Delivery::Dropped | Delivery::NoRoute => {}
         }
         if Mac(frame.route.destination_mac).is_group() {
             // Later packets of this quantum must not overtake the multicast packet.
@@ -128,21 +152,26 @@ impl LinkProtocol for Roce {
         ControlFlow::Continue(())
     }
 
-    fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, _: Vec<TcpSource>) {
-        for frame in frames.frames() {
-            match Mac::of_frame(frame).and_then(|[to, _]| self.device_at(round, to)) {
-                Some(dev) => self.receive_unicast(round, dev, frame),
-                None => receive_multicast(round, frame),
+    fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, diverted: &[Diverted]) {
+        for (frame, at) in frames.frames().zip(diverted) {
+            let port = match *at {
+                Diverted::ToDevice(port) => round.topology.device_on(port),
+                _ => None,
+            };
+            match (port, Mac::of_frame(frame)) {
+                (Some(port), Some([to, _])) if to.is_group() => {
+                    receive_multicast(round, port, frame)
+                }
+                (Some(port), _) => self.receive_unicast(round, port, frame),
+                (None, _) => {}
             }
         }
     }
 
     /// A quantum is a single packet if this thread must both encode and decode it, which is slow.
     fn short_quantum(&self, round: &Round<'_>, qp: QpRef) -> u32 {
-        let next_hop = round.devices[qp.dev].next_hop(qp.qpn);
-        let peer = next_hop.and_then(|to| self.device_at(round, to));
-        match (round.kind, peer) {
-            (LinkKind::Wire, Some(_)) => 1,
+        match self.hop(round, qp) {
+            Some(Hop::Switch { to, .. }) if self.device_at(round, to).is_some() => 1,
             _ => SHORT_QUANTUM,
         }
     }
@@ -158,20 +187,21 @@ impl Roce {
 
     /// Passes a frame from the switch to a device, and sends the responses before any command can
     /// run.
-    fn receive_unicast(&mut self, round: &mut Round<'_>, dev: usize, bytes: &mut [u8]) {
+    fn receive_unicast(&mut self, round: &mut Round<'_>, at: DevicePort, bytes: &mut [u8]) {
+        let DevicePort { dev, port, .. } = at;
         let (device, switch) = (&mut round.devices[dev], round.switch);
         let frame = match Frame::decode(bytes) {
             Ok(frame) => frame,
-            Err(error) => return device.discard(error),
+            Err(error) => return device.discard(port, error),
         };
         // The switch lets no port send from another port's address, so a frame from the wrong port
         // is forged. Beyond an uplink, the routes in the two directions may legitimately differ.
         let source = Mac(frame.route.source_mac);
         let forged = |(hop, _)| hop != source && switch.belong_to_different_ports(hop, source);
         if device.expected_sender(&frame).is_some_and(forged) {
-            return device.count_forged();
+            return device.count_forged(port);
         }
-        if !device.receive(&frame, &round.memories[dev]) {
+        if !device.receive(port, &frame, &round.memories[dev]) {
             return;
         }
         let header = frame.packet.header;
@@ -179,9 +209,14 @@ impl Roce {
         let qp = QpRef { dev, qpn };
         // Only the first packet of an RDMA READ response is sent outside the QP's quantum.
         let mut data = matches!(header.body, Body::Request(Request::Read(_)))
-            && self.room(round, qp) > Some(0);
+            && match self.hop(round, qp) {
+                Some(Hop::Switch { from, to }) => switch.room(from, to, round.now) > 0,
+                hop => hop.is_some(),
+            };
         for _ in 0..IMMEDIATE_RESPONSES {
-            if (self.respond(round, qp, std::mem::take(&mut data).into())).is_none() {
+            // Earlier responses may still be in the switch, so this one must not bypass it.
+            if (self.respond(round, LinkKind::Wire, qp, std::mem::take(&mut data).into())).is_none()
+            {
                 break;
             }
         }
@@ -192,44 +227,30 @@ impl Roce {
     fn respond(
         &mut self,
         round: &mut Round<'_>,
+        kind: LinkKind,
         qp: QpRef,
         max_packets: u32,
     ) -> Option<(u32, u32)> {
         let frame = round.devices[qp.dev].respond(qp.qpn, &round.memories[qp.dev], max_packets)?;
-        self.deliver(round, round.kind, qp, &frame);
+        self.deliver(round, kind, qp, &frame);
         Some((frame.packets, frame.packet.payload.length()))
     }
 
-    /// Returns how many of a QP's packets may be coalesced. That is one, unless its peer is on the
-    /// local link, is connected to it and has the same path MTU.
-    fn coalescing_limit(&self, round: &Round<'_>, QpRef { dev, qpn }: QpRef) -> u32 {
-        let agrees = || {
-            let device = &round.devices[dev];
-            let (peer, mtu) = device.connection(qpn)?;
-            let other = &round.devices[self.device_at(round, device.next_hop(qpn)?)?];
-            Some(other.connection(peer)? == (qpn, mtu))
-        };
-        match round.kind {
-            LinkKind::Local if agrees() == Some(true) => MAX_COALESCED,
-            _ => 1,
-        }
+    /// Returns the device port that has the address `mac`.
+    #[inline]
+    fn device_at(&self, round: &Round<'_>, mac: Mac) -> Option<DevicePort> {
+        (round.topology.device_at(mac)).or_else(|| self.secondary_macs.owner(mac))
     }
 
-    /// Returns the index of the device that has the address `mac`.
-    fn device_at(&self, round: &Round<'_>, mac: Mac) -> Option<usize> {
-        let own = round.devices.iter().position(|device| device.mac() == mac);
-        own.or_else(|| self.secondary_macs.owner(mac))
-    }
-
-    /// Returns the number of bytes that a QP's next hop has room for, or `None` if it has no next
-    /// hop.
-    fn room(&self, round: &Round<'_>, qp: QpRef) -> Option<usize> {
-        let device = &round.devices[qp.dev];
-        let to = device.next_hop(qp.qpn)?;
-        Some(match self.device_at(round, to) {
-            Some(_) => usize::MAX,
-            None => round.switch.room(device.mac(), to, round.now),
-        })
+    /// Returns where a QP's next frame is likely to go, or `None` if it has no next hop.
+    fn hop(&self, round: &Round<'_>, qp: QpRef) -> Option<Hop> {
+        let (port, to) = round.devices[qp.dev].next_hop(qp.qpn)?;
+        let own = round.topology.device_port(qp.dev, port)?;
+        let local = self
+            .device_at(round, to)
+            .filter(|peer| round.is_local(own, *peer));
+        let from = own.switch_port;
+        Some(local.map_or(Hop::Switch { from, to }, Hop::Local))
     }
 
     /// Passes a frame from the QP `sender` to its destination device or to the switch.
@@ -240,7 +261,10 @@ impl Roce {
         sender: QpRef,
         frame: &Frame<'a>,
     ) -> Delivery {
-        let (route, header, from) = (&frame.route, &frame.packet.header, Some(sender.dev));
+        let (route, header) = (&frame.route, &frame.packet.header);
+        let from = (self.device_at(round, Mac(route.source_mac)))
+            .filter(|from| (from.dev, from.port) == (sender.dev, frame.port))
+            .filter(|_| route.source != NO_GID && route.is_valid());
         let to = self.device_at(round, Mac(route.destination_mac));
         // A QP that NAKs its own request enters the error state as soon as the NAK has left, and so
         // could not receive that NAK through the switch.
@@ -250,35 +274,66 @@ impl Roce {
             (to.expected_sender(frame))
                 .is_some_and(|(hop, peer)| (self.device_at(round, hop), peer) != (from, sender.qpn))
         };
-        let owns_source = self.device_at(round, Mac(route.source_mac)) == from;
-        let delivery = match to {
-            _ if route.source == NO_GID || !owns_source || !route.is_valid() => Delivery::NoRoute,
-            Some(to) if is_forged(&round.devices[to]) => {
-                round.devices[to].count_forged();
-                Delivery::Forged
+        let delivery = match (from, to) {
+            (None, _) => Delivery::NoRoute,
+            (_, Some(to)) if is_forged(&round.devices[to.dev]) => {
+                round.devices[to.dev].count_forged(to.port);
+                Delivery::Dropped
             }
-            Some(to) if kind == LinkKind::Local || naks_itself => {
-                round.devices[to].receive(frame, &round.memories[to]);
-                Delivery::Local(to)
+            (Some(from), Some(to))
+                if (kind == LinkKind::Local && round.is_local(from, to)) || naks_itself =>
+            {
+                round.devices[to.dev].receive(to.port, frame, &round.memories[to.dev]);
+                Delivery::Local(to.dev)
             }
-            _ => (frame.encode(&mut self.buffer))
-                .and_then(|bytes| round.switch.send(bytes, round.now))
-                .map_or(Delivery::NoRoute, Delivery::Wire),
+            (Some(from), _) => self.send_on_wire(round, sender, from, frame),
         };
         let routed = !matches!(delivery, Delivery::NoRoute);
         round.devices[sender.dev].sent(sender.qpn, frame, routed, &round.memories[sender.dev]);
         delivery
     }
+
+    fn send_on_wire(
+        &mut self,
+        round: &mut Round<'_>,
+        sender: QpRef,
+        from: DevicePort,
+        frame: &Frame<'_>,
+    ) -> Delivery {
+        let Some(bytes) = frame.encode(&mut self.buffer) else {
+            return Delivery::NoRoute;
+        };
+        match round.devices[sender.dev].strike(sender.qpn) {
+            Some(Strike::Drop) => return Delivery::Dropped,
+            Some(Strike::Corrupt) => ferrule_fabric::corrupt(bytes),
+            None => {}
+        }
+        (round.switch.send(from.switch_port, bytes, round.now))
+            .map_or(Delivery::NoRoute, Delivery::Wire)
+    }
 }
 
-/// Passes a multicast frame to every device that has a QP attached to any multicast group.
-fn receive_multicast(round: &mut Round<'_>, bytes: &mut [u8]) {
-    let frame = Frame::decode(bytes);
-    let devices = round.devices.iter_mut().zip(round.memories);
-    for (device, memory) in devices.filter(|(device, _)| device.has_groups()) {
-        match &frame {
-            Ok(frame) => device.receive_multicast(frame, memory),
-            Err(error) => device.discard(*error),
+/// Returns how many of a QP's packets may be coalesced on the local link to the device `to`. That is
+/// one, unless its peer is connected to it and has the same path MTU.
+fn coalescing_limit(round: &Round<'_>, QpRef { dev, qpn }: QpRef, to: usize) -> u32 {
+    let agrees = |(peer, mtu)| round.devices[to].connection(peer) == Some((qpn, mtu));
+    match round.devices[dev].connection(qpn).is_some_and(agrees) {
+        true => MAX_COALESCED,
+        false => 1,
+    }
+}
+
+/// Passes a multicast frame to a device, if that has a QP attached to any multicast group.
+fn receive_multicast(
+    round: &mut Round<'_>,
+    DevicePort { dev, port, .. }: DevicePort,
+    bytes: &mut [u8],
+) {
+    let device = &mut round.devices[dev];
+    if device.has_groups() {
+        match Frame::decode(bytes) {
+            Ok(frame) => device.receive_multicast(port, &frame, &round.memories[dev]),
+            Err(error) => device.discard(port, error),
         }
     }
 }

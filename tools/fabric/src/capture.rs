@@ -19,7 +19,7 @@ const FLUSH_DELAY: Duration = Duration::from_millis(100);
 
 /// A file that receives a copy of every frame.
 pub struct Capture {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// The file, or the first error in writing it.
     file: io::Result<BufWriter<File>>,
     flush_at: Option<Duration>,
@@ -35,10 +35,10 @@ fn with_context(path: &Path, error: &io::Error) -> io::Error {
 }
 
 impl Capture {
-    /// Starts a capture in the file that `open` returns for `path`.
-    pub fn create(path: &Path, open: fn(&Path) -> io::Result<File>) -> io::Result<Self> {
+    /// Starts a capture in `file`, which is the result of opening `path`.
+    pub fn create(path: &Path, file: io::Result<File>) -> io::Result<Self> {
         let start = || {
-            let mut file = BufWriter::with_capacity(BUFFER_SIZE, open(path)?);
+            let mut file = BufWriter::with_capacity(BUFFER_SIZE, file?);
             write_words(&mut file, &HEADER)?;
             file.flush().map(|()| file)
         };

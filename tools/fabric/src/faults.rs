@@ -1,17 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Fault injection. What happens to the nth RDMA frame depends only on the seed and on n.
+//! The faults of one direction of a link.
+//!
+//! What happens to the nth RDMA frame since the faults were set depends only on the seed and on n.
 
-use std::str::FromStr;
+use std::borrow::Cow;
 use std::time::Duration;
 
 use fastrand::Rng;
+use ferrule_control::Faults;
 use ferrule_transport::roce;
 
-/// The maximum number of frames that may overtake a delayed frame.
+use crate::shaper::{Shaper, Transit};
+
+/// The maximum number of frames that may overtake a reordered frame.
 const MAX_OVERTAKERS: u8 = 3;
-/// The longest that a frame is delayed.
-const MAX_DELAY: Duration = Duration::from_micros(500);
+/// The longest that a reordered frame waits for others.
+const MAX_HOLD: Duration = Duration::from_micros(500);
 /// The offset in the BTH from which the ICRC covers every byte. The ICRC does not cover the byte
 /// before this offset.
 const ICRC_COVERED_FROM: usize = 5;
@@ -19,187 +24,210 @@ const ICRC_COVERED_FROM: usize = 5;
 /// an IPv6 header.
 const TCP_COVERED_FROM: usize = 14 + 4 + 40;
 
-/// A percentage of frames, from 0 to 100.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Percent(pub f64);
-
-impl FromStr for Percent {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        (text.parse().ok())
-            .filter(|percent| (0.0..=100.0).contains(percent))
-            .map(Self)
-            .ok_or_else(|| "expected a percentage from 0 to 100, such as 0.5".into())
+/// Damages a RoCEv2 frame or a TCP frame, so that its receiver finds a wrong ICRC or checksum.
+pub fn corrupt(frame: &mut [u8]) {
+    if let Some(last) = frame.last_mut() {
+        *last ^= 1;
     }
 }
 
-/// The probability of each fault. The faults are independent of each other.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "clap", derive(clap::Args))]
-#[cfg_attr(
-    feature = "clap",
-    command(next_help_heading = "Faults, in percent of RDMA frames; each implies --link wire")
-)]
-pub struct FaultRates {
-    /// Drop frames
-    #[cfg_attr(
-        feature = "clap",
-        arg(long, value_name = "P", allow_negative_numbers = true)
-    )]
-    pub loss: Option<Percent>,
-
-    /// Hold frames back behind up to three others
-    #[cfg_attr(
-        feature = "clap",
-        arg(long, value_name = "P", allow_negative_numbers = true)
-    )]
-    pub reorder: Option<Percent>,
-
-    /// Deliver frames twice
-    #[cfg_attr(
-        feature = "clap",
-        arg(long, value_name = "P", allow_negative_numbers = true)
-    )]
-    pub duplicate: Option<Percent>,
-
-    /// Flip a bit that the invariant CRC or TCP's checksum covers
-    #[cfg_attr(
-        feature = "clap",
-        arg(long, value_name = "P", allow_negative_numbers = true)
-    )]
-    pub corrupt: Option<Percent>,
-
-    /// Mark ECN-capable frames as having met congestion
-    #[cfg_attr(
-        feature = "clap",
-        arg(long, value_name = "P", allow_negative_numbers = true)
-    )]
-    pub mark: Option<Percent>,
+/// A frame that is passing through the switch.
+#[derive(Clone, Copy)]
+pub(crate) struct Passing<'f> {
+    /// The switch port on which the frame has entered.
+    pub(crate) from: usize,
+    /// Whether the frame belongs to an offloaded TCP stream.
+    pub(crate) offloaded: bool,
+    pub(crate) frame: &'f [u8],
 }
 
-impl FaultRates {
-    fn all(&self) -> [Option<Percent>; 5] {
-        [
-            self.loss,
-            self.reorder,
-            self.duplicate,
-            self.corrupt,
-            self.mark,
-        ]
+impl Passing<'_> {
+    fn to_transit(self) -> Transit {
+        Transit {
+            from: self.from,
+            offloaded: self.offloaded,
+            frame: self.frame.into(),
+        }
     }
+}
 
-    /// Returns whether any rate has been given.
-    pub fn any(&self) -> bool {
-        self.all().iter().any(Option::is_some)
+impl Transit {
+    fn passing(&self) -> Passing<'_> {
+        Passing {
+            from: self.from,
+            offloaded: self.offloaded,
+            frame: &self.frame,
+        }
     }
 }
 
 /// A frame that is held back so that later frames overtake it.
-struct DelayedFrame {
-    from: usize,
-    frame: Vec<u8>,
+struct HeldFrame {
+    transit: Transit,
     /// The number of later frames after which this frame is released.
     overtakers: u8,
     /// When this frame is released at the latest.
     deadline: Duration,
 }
 
-/// The switch's fault injector.
-pub struct Faults {
-    rates: FaultRates,
-    rng: Rng,
-    /// The delayed frames, oldest first. Every later frame brings each of them closer to release,
+/// One direction of a link. Its methods call `deliver` for each frame that reaches the far end.
+pub(crate) struct Lane {
+    faults: Faults,
+    /// The generator for the fates of RDMA frames.
+    fates: Rng,
+    /// The generator for jitter, which other frames draw from too.
+    jitter: Rng,
+    /// The reordered frames, oldest first. Every later frame brings each of them closer to release,
     /// which bounds their number.
-    delayed: Vec<DelayedFrame>,
+    held: Vec<HeldFrame>,
+    shaper: Shaper,
+    /// The number of frames that have been dropped.
+    pub(crate) dropped: u64,
 }
 
-impl Faults {
-    /// Creates a fault injector. The same `seed` always gives the same pattern of faults.
-    pub fn new(rates: FaultRates, seed: u64) -> Self {
+impl Default for Lane {
+    fn default() -> Self {
         Self {
-            rates,
-            rng: Rng::with_seed(seed),
-            delayed: Vec::new(),
+            faults: Faults::default(),
+            fates: Rng::with_seed(0),
+            jitter: Rng::with_seed(0),
+            held: Vec::new(),
+            shaper: Shaper::default(),
+            dropped: 0,
         }
     }
+}
 
-    pub(crate) fn any(&self) -> bool {
-        self.rates.any()
+impl Lane {
+    pub(crate) fn faults(&self) -> Faults {
+        self.faults
     }
 
-    /// Injects faults into a frame from the port `from`, and calls `deliver` for each frame that is
-    /// to be forwarded now. Faults apply only to RoCEv2 frames and to those of an `offloaded` TCP
-    /// stream.
-    pub(crate) fn inject(
+    /// Replaces the faults, and starts their pattern from `seed`.
+    pub(crate) fn set_faults(&mut self, faults: Faults, seed: u64) {
+        let timing = |faults: &Faults| (faults.delay, faults.jitter, faults.rate);
+        if timing(&faults) != timing(&self.faults) {
+            self.shaper.hurry();
+        }
+        // Only a timer reports that the lane has become clear.
+        (self.held.iter_mut())
+            .for_each(|held| (held.overtakers, held.deadline) = (u8::MAX, Duration::ZERO));
+        (self.faults, self.shaper.rate) = (faults, faults.rate);
+        self.fates = Rng::with_seed(seed);
+        self.jitter = self.fates.fork();
+    }
+
+    /// Drops the frames in flight, because the cable has been pulled.
+    pub(crate) fn cut(&mut self) {
+        self.shaper.hurry();
+        let in_flight = std::iter::from_fn(|| self.shaper.pop(Duration::ZERO)).count();
+        self.dropped += (in_flight + self.held.drain(..).len()) as u64;
+    }
+
+    /// Returns whether frames pass unchanged and at once, and none is still on its way.
+    pub(crate) fn is_clear(&self) -> bool {
+        self.faults.is_empty() && self.held.is_empty() && self.shaper.is_empty()
+    }
+
+    /// Returns how many more bytes a device should send along the lane.
+    pub(crate) fn room(&mut self, now: Duration) -> usize {
+        self.shaper.room(now)
+    }
+
+    /// Sends a frame along the lane. The delay and the rate apply to every frame, and the other
+    /// faults only to RoCEv2 frames and to those of offloaded TCP streams.
+    pub(crate) fn send(
         &mut self,
-        from: usize,
-        frame: &mut [u8],
-        offloaded: bool,
+        passing: Passing<'_>,
         now: Duration,
-        mut deliver: impl FnMut(usize, &[u8]),
+        deliver: &mut impl FnMut(Passing<'_>),
     ) {
-        let covered = self.any().then(|| match offloaded {
+        if self.is_clear() {
+            return deliver(passing);
+        }
+        let covered = match passing.offloaded {
             true => Some(TCP_COVERED_FROM),
-            false => roce::transport_offset(frame).map(|offset| offset + ICRC_COVERED_FROM),
-        });
-        let Some(covered) = covered.flatten() else {
-            return deliver(from, frame);
+            false => roce::transport_offset(passing.frame).map(|bth| bth + ICRC_COVERED_FROM),
+        };
+        let Some(covered) = covered else {
+            return self.shape(passing, now, deliver);
         };
         // Each frame has its own generator, so the numbers that it draws do not affect later
         // frames.
-        let mut rng = self.rng.fork();
-        let [lose, reorder, duplicate, corrupt, mark] =
-            (self.rates.all()).map(|rate| rng.f64() * 100.0 < rate.unwrap_or_default().0);
+        let mut rng = self.fates.fork();
+        let [lose, reorder, duplicate, corrupt, mark] = (self.faults.percentages())
+            .map(|percent| rng.f64() * 100.0 < percent.unwrap_or_default().0);
         let overtakers = rng.u8(1..=MAX_OVERTAKERS);
 
+        let mut frame = Cow::from(passing.frame);
         if mark {
-            roce::mark_congestion(frame);
+            roce::mark_congestion(frame.to_mut());
         }
         if corrupt && frame.len() > covered {
-            frame[rng.usize(covered..frame.len())] ^= 1 << rng.u8(..8);
+            frame.to_mut()[rng.usize(covered..passing.frame.len())] ^= 1 << rng.u8(..8);
         }
-        for delayed in &mut self.delayed {
-            delayed.overtakers -= 1;
+        let passing = Passing {
+            frame: &frame,
+            ..passing
+        };
+        self.held.iter_mut().for_each(|held| held.overtakers -= 1);
+        if duplicate && !lose {
+            self.shape(passing, now, deliver);
         }
-        if !lose {
-            if duplicate {
-                deliver(from, frame);
-            }
-            if reorder {
-                self.delayed.push(DelayedFrame {
-                    from,
-                    frame: frame.into(),
-                    overtakers,
-                    deadline: now + MAX_DELAY,
-                });
-            } else {
-                deliver(from, frame);
-            }
+        match (lose, reorder) {
+            (true, _) => self.dropped += 1,
+            (false, true) => self.held.push(HeldFrame {
+                transit: passing.to_transit(),
+                overtakers,
+                deadline: now + MAX_HOLD,
+            }),
+            (false, false) => self.shape(passing, now, deliver),
         }
-        self.release(|delayed| delayed.overtakers == 0, deliver);
+        self.release(|held| held.overtakers == 0, now, deliver);
+    }
+
+    /// Applies the rate and the delay to a frame.
+    fn shape(
+        &mut self,
+        passing: Passing<'_>,
+        now: Duration,
+        deliver: &mut impl FnMut(Passing<'_>),
+    ) {
+        let [delay, jitter] =
+            [self.faults.delay, self.faults.jitter].map(Option::unwrap_or_default);
+        let delay = (delay.0 + jitter.0.mul_f64(2.0 * self.jitter.f64())).saturating_sub(jitter.0);
+        if delay.is_zero() && self.shaper.rate.is_none() && self.shaper.is_empty() {
+            deliver(passing);
+        } else if !self.shaper.push(passing.to_transit(), delay, now) {
+            self.dropped += 1;
+        }
+    }
+
+    /// Lets the reordered frames go on for which `is_due` holds.
+    fn release(
+        &mut self,
+        is_due: impl Fn(&HeldFrame) -> bool,
+        now: Duration,
+        deliver: &mut impl FnMut(Passing<'_>),
+    ) {
+        while let Some(index) = self.held.iter().position(&is_due) {
+            let held = self.held.remove(index);
+            self.shape(held.transit.passing(), now, deliver);
+        }
     }
 
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.delayed.first().map(|delayed| delayed.deadline)
+        let held = self.held.first().map(|held| held.deadline);
+        held.into_iter().chain(self.shaper.deadline()).min()
     }
 
-    /// Calls `deliver` for each delayed frame whose deadline has passed.
-    pub(crate) fn expire(&mut self, now: Duration, deliver: impl FnMut(usize, &[u8])) {
-        self.release(|delayed| delayed.deadline <= now, deliver);
-    }
-
-    fn release(
-        &mut self,
-        is_due: impl Fn(&DelayedFrame) -> bool,
-        mut deliver: impl FnMut(usize, &[u8]),
-    ) {
-        self.delayed.retain(|delayed| {
-            let due = is_due(delayed);
-            if due {
-                deliver(delayed.from, &delayed.frame);
-            }
-            !due
-        });
+    /// Delivers the frames whose time has come. Returns whether devices that were waiting for room
+    /// may go on.
+    pub(crate) fn expire(&mut self, now: Duration, deliver: &mut impl FnMut(Passing<'_>)) -> bool {
+        self.release(|held| held.deadline <= now, now, deliver);
+        while let Some(transit) = self.shaper.pop(now) {
+            deliver(transit.passing());
+        }
+        self.shaper.take_unblocked(now)
     }
 }

@@ -2,9 +2,9 @@
 
 //! The Ethernet network between emulated RDMA devices, their guests and other hosts.
 //!
-//! The [`Switch`] forwards frames, injects [`Faults`] and writes a [`Capture`]. A *backend* is the
+//! The [`Switch`] forwards frames, injects each link's faults and writes a [`Capture`]. A *backend* is the
 //! code that connects one switch port to the outside, and moves its frames: [`stream`] for a Unix
-//! socket, or [`tap`] for a TAP device.
+//! socket, [`tap`] for a TAP device, or [`vxlan`] for UDP.
 
 #![forbid(unsafe_code)]
 
@@ -12,12 +12,14 @@ mod capture;
 mod clock;
 mod faults;
 mod queue;
+mod shaper;
 pub mod stream;
 mod switch;
 pub mod tap;
+pub mod vxlan;
 
 pub use capture::Capture;
 pub use clock::Clock;
-pub use faults::{FaultRates, Faults, Percent};
+pub use faults::corrupt;
 pub use queue::FrameQueue;
-pub use switch::{Protocol, Station, Switch, SwitchEvents, TcpSource};
+pub use switch::{Diverted, LinkState, Protocol, Station, Switch, SwitchEvents};

@@ -27,10 +27,13 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait before connecting again.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Accepts and serves one peer after another, and never returns. `path` names the socket in log
-/// messages.
+/// Accepts and serves one peer after another, until the listener is shut down. `path` names the
+/// socket in log messages.
 pub fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path) {
     for stream in listener.incoming() {
+        if (stream.as_ref()).is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+            return;
+        }
         if let Err(error) = stream.and_then(|stream| serve(switch, port, stream)) {
             warn!("{}: {error}", path.display());
             thread::sleep(ACCEPT_RETRY_DELAY);
@@ -103,7 +106,7 @@ fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Res
                 check_source(station, frame);
             }
         });
-        switch.receive_all(port, frames, switch.clock.now());
+        switch.receive_all(port, frames.map(|frame| &*frame), switch.clock.now());
         buffer.copy_within(taken..filled, 0);
         filled -= taken;
         let next = buffer[..filled]

@@ -4,15 +4,18 @@
 //!
 //! Each connected port has a reader thread, and a writer thread with a bounded queue, so a slow
 //! port loses only its own frames. RoCEv2 frames for a device or a multicast group are diverted to
-//! the engine, and do not reach the device's guest. Every frame passes through the [`Faults`]
-//! first, and is captured afterwards. In iWARP mode, TCP frames are diverted instead; see
-//! [`steering`].
+//! the engine, and do not reach the device's guest. Every frame crosses the [`links`] of its
+//! sender and its receiver, and is captured afterwards. In iWARP mode, TCP frames are diverted
+//! instead; see [`steering`].
 
 mod forwarding;
+mod links;
 mod steering;
 
 use std::io;
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -22,11 +25,13 @@ use smallvec::SmallVec;
 
 use crate::capture::Capture;
 use crate::clock::Clock;
-use crate::faults::Faults;
+use crate::faults::Passing;
 use crate::queue::FrameQueue;
 use forwarding::{Forwarder, Port};
+use links::Links;
 
-pub use steering::TcpSource;
+pub use links::LinkState;
+pub use steering::Diverted;
 
 /// What is attached to a switch port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +47,7 @@ pub enum Station {
 
 impl Station {
     /// Returns the guest's MAC address, or `None` for an uplink.
-    fn mac(self) -> Option<Mac> {
+    pub fn mac(self) -> Option<Mac> {
         match self {
             Self::Device(mac) | Self::Plain(mac) => Some(mac),
             Self::Uplink => None,
@@ -65,13 +70,15 @@ pub struct SwitchEvents {
     pub unblocked: bool,
     /// When the engine must next call [`Switch::collect`], even if no frame arrives.
     pub deadline: Option<Duration>,
-    /// In iWARP mode, the source of each collected frame.
-    pub tcp_sources: Vec<TcpSource>,
+    /// Whether [`Switch::transparent_ports`] or [`Switch::configured_macs`] may have changed.
+    pub links_changed: bool,
 }
 
 struct State {
     forwarder: Forwarder,
-    faults: Faults,
+    links: Links,
+    /// The next value of [`SwitchEvents::links_changed`].
+    links_changed: bool,
     /// The next value of [`SwitchEvents::unblocked`].
     unblocked: bool,
     /// The last value of [`SwitchEvents::deadline`].
@@ -81,11 +88,12 @@ struct State {
 impl State {
     fn deadline(&self) -> Option<Duration> {
         let flush = self.forwarder.capture.as_ref().and_then(Capture::deadline);
-        flush.into_iter().chain(self.faults.deadline()).min()
+        flush.into_iter().chain(self.links.deadline()).min()
     }
 
     fn has_events(&self) -> bool {
         self.unblocked
+            || self.links_changed
             || !self.forwarder.inbox.is_empty()
             || self.deadline() != self.reported_deadline
     }
@@ -103,25 +111,34 @@ impl State {
 
     /// Processes a frame that has arrived on a port. Drops a RoCEv2 frame whose source address
     /// belongs to another port.
-    fn admit(&mut self, port: usize, frame: &mut [u8], now: Duration) {
+    fn admit(&mut self, port: usize, frame: &[u8], now: Duration) {
         let Some([to, source]) = Mac::of_frame(frame) else {
             return;
         };
+        let is_plugged = self.links.is_plugged(port);
+        self.links_changed |= is_plugged && self.forwarder.follow(source, port);
         let is_forged = (self.forwarder.owner(source)).is_some_and(|owner| owner != port);
         if is_forged && roce::transport_offset(frame).is_some() {
             return;
         }
-        self.forwarder.learn(source, port);
-        match self.tcp_source(port, to, frame) {
-            Some(source) => self.forwarder.divert(source, frame),
+        if is_plugged {
+            self.forwarder.learn(source, port);
+        }
+        self.forwarder.ports[port].sent.count(frame);
+        match self.diversion(port, to, frame) {
+            Some(at) => self.forwarder.divert(at, frame),
             None => self.forward(port, frame, false, now),
         }
     }
 
-    /// Injects the faults into a frame from the port `from`, and delivers the frames that result.
-    fn forward(&mut self, from: usize, frame: &mut [u8], offloaded: bool, now: Duration) {
-        let deliver = |from, frame: &[u8]| self.forwarder.deliver(from, frame, now);
-        self.faults.inject(from, frame, offloaded, now, deliver);
+    /// Sends a frame from the port `from` along the links.
+    fn forward(&mut self, from: usize, frame: &[u8], offloaded: bool, now: Duration) {
+        let passing = Passing {
+            from,
+            offloaded,
+            frame,
+        };
+        self.links.forward(&mut self.forwarder, passing, now);
     }
 }
 
@@ -141,19 +158,19 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// Creates a switch with one port for each station. The switch calls `wake_engine`, which must
-    /// not block, when a port's thread has queued work for the engine.
+    /// Creates a switch with no ports, whose random faults follow `seed`. The switch calls
+    /// `wake_engine`, which must not block, when a port's thread has queued work for the engine.
     pub fn new(
-        stations: &[Station],
         protocol: Protocol,
-        faults: Faults,
+        seed: u64,
         clock: Clock,
         wake_engine: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         Self {
             state: Mutex::new(State {
-                forwarder: Forwarder::new(stations, protocol),
-                faults,
+                forwarder: Forwarder::new(protocol),
+                links: Links::new(seed),
+                links_changed: false,
                 unblocked: false,
                 reported_deadline: None,
             }),
@@ -168,14 +185,53 @@ impl Switch {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Creates the port with the index `port`, which must be unused and at most one above the
+    /// highest so far. No other port may have the station's address. The ports of one guest have
+    /// the same `guest`, which is the index of any one of them.
+    pub fn add_port(&self, port: usize, station: Station, guest: usize) {
+        let State {
+            forwarder, links, ..
+        } = &mut *self.state();
+        let count = forwarder.ports.len().max(port + 1);
+        forwarder.ports.resize_with(count, Port::default);
+        forwarder.ports[port] = Port::default();
+        (forwarder.ports[port].station, forwarder.ports[port].guest) = (station, guest);
+        (forwarder.configured).extend(station.mac().map(|mac| (mac.0, port)));
+        links.reset(port);
+    }
+
+    /// Takes a port out of use, and ends its backend's connection. Its index may be used again once
+    /// that backend has returned.
+    pub fn close_port(&self, port: usize) {
+        self.set_cable(port, false);
+        let forwarder = &mut self.state().forwarder;
+        forwarder.configured.retain(|_, owner| *owner != port);
+        forwarder.secondary.retain(|_, owner| *owner != port);
+        let port = &mut forwarder.ports[port];
+        (port.station, port.is_closed) = (Station::Uplink, true);
+        if let Some(socket) = &port.socket {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
     /// Captures every frame from now on.
     pub fn start_capture(&self, capture: Capture) {
-        self.state().forwarder.capture = Some(capture);
+        let mut state = self.state();
+        (state.forwarder.capture, state.links_changed) = (Some(capture), true);
+        self.publish(state);
+    }
+
+    /// Returns the path of the capture, if one is running.
+    pub fn capture_path(&self) -> Option<PathBuf> {
+        Some(self.state().forwarder.capture.as_ref()?.path.clone())
     }
 
     /// Flushes and closes the capture. Returns an error if any frame is missing from its file.
     pub fn finish_capture(&self) -> io::Result<()> {
-        let capture = self.state().forwarder.capture.take();
+        let mut state = self.state();
+        let capture = state.forwarder.capture.take();
+        state.links_changed = true;
+        self.publish(state);
         capture.map_or(Ok(()), Capture::finish)
     }
 
@@ -209,11 +265,6 @@ impl Switch {
         }
     }
 
-    /// Returns whether `mac` is the configured address of a port.
-    pub fn has_port(&self, mac: Mac) -> bool {
-        self.state().forwarder.configured(mac).is_some()
-    }
-
     /// Returns whether `mac` belongs to a guest's port, and `other` does not belong to the same
     /// port.
     pub fn belong_to_different_ports(&self, mac: Mac, other: Mac) -> bool {
@@ -221,20 +272,15 @@ impl Switch {
         (forwarder.owner(mac)).is_some_and(|port| forwarder.owner(other) != Some(port))
     }
 
-    /// Replaces the set of secondary MAC addresses. Each item is a secondary address and the
-    /// configured address of the device that owns it.
-    pub fn set_secondary_macs(&self, owners: impl Iterator<Item = (Mac, Mac)>) {
-        let forwarder = &mut self.state().forwarder;
-        let ports = owners.filter_map(|(mac, own)| Some((mac, forwarder.configured(own)?)));
-        forwarder.secondary = ports.collect();
+    /// Returns each address that a port was configured with, and the port at which it is now.
+    pub fn configured_macs(&self) -> Vec<(Mac, usize)> {
+        let configured = &self.state().forwarder.configured;
+        Vec::from_iter(configured.iter().map(|(mac, port)| (Mac(*mac), *port)))
     }
 
-    /// Returns each port's MAC address, or `None` for an uplink, and whether a backend is
-    /// connected.
-    pub fn ports(&self) -> Vec<(Option<Mac>, bool)> {
-        (self.state().forwarder.ports.iter())
-            .map(|port| (port.station.mac(), port.queue.is_some()))
-            .collect()
+    /// Replaces the set of secondary MAC addresses, each of which comes with the port that owns it.
+    pub fn set_secondary_macs(&self, owners: impl Iterator<Item = (Mac, usize)>) {
+        self.state().forwarder.secondary = owners.collect();
     }
 
     /// Marks a port as connected, so that the switch queues frames for it. The backend then moves
@@ -244,8 +290,13 @@ impl Switch {
     }
 
     /// Lets the switch write a port's frames straight to its socket, when that would not block.
+    /// Shuts the socket down if the port has been closed.
     pub(crate) fn set_socket(&self, port: usize, socket: Arc<UnixStream>) {
-        self.state().forwarder.ports[port].socket = Some(socket);
+        let port = &mut self.state().forwarder.ports[port];
+        if port.is_closed {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        port.socket = Some(socket);
     }
 
     pub(crate) fn station(&self, port: usize) -> Station {
@@ -256,12 +307,14 @@ impl Switch {
         let mut state = self.state();
         state.unblocked |= state.forwarder.ports[port].blocked_since.is_some();
         state.forwarder.disconnect(port);
+        let own = state.forwarder.ports[port].station.mac();
+        state.links_changed |= own.is_some_and(|mac| state.forwarder.follow(mac, port));
         self.publish(state);
     }
 
     /// Receives a frame on a port. Blocks while the engine's inbox is full, which applies
     /// backpressure to the sender.
-    pub fn receive(&self, port: usize, frame: &mut [u8], now: Duration) {
+    pub fn receive(&self, port: usize, frame: &[u8], now: Duration) {
         self.receive_all(port, [frame], now);
     }
 
@@ -270,7 +323,7 @@ impl Switch {
     pub(crate) fn receive_all<'f>(
         &self,
         port: usize,
-        frames: impl IntoIterator<Item = &'f mut [u8]>,
+        frames: impl IntoIterator<Item = &'f [u8]>,
         now: Duration,
     ) {
         let is_full = |state: &mut State| state.forwarder.inbox.room() == 0;
@@ -304,23 +357,38 @@ impl Switch {
         true
     }
 
-    /// Returns how many more bytes the device at `source` should send to `to`. If the result is
-    /// zero, [`SwitchEvents::unblocked`] signals when to ask again.
-    pub fn room(&self, source: Mac, to: Mac, now: Duration) -> usize {
-        let forwarder = &mut self.state().forwarder;
-        (forwarder.configured(source)).map_or(usize::MAX, |from| forwarder.room(from, to, now))
+    /// Returns how many more bytes the device on the port `from` should send to `to`. If the result
+    /// is zero, [`SwitchEvents::unblocked`] signals when to ask again.
+    pub fn room(&self, from: usize, to: Mac, now: Duration) -> usize {
+        self.room_after(from, to, now, |_| {}).0
     }
 
-    /// Forwards a RoCEv2 frame from a device. Returns the remaining [room](Self::room), or `None`
-    /// if no port can take the frame.
-    pub fn send(&self, frame: &mut [u8], now: Duration) -> Option<usize> {
-        let [to, source] = Mac::of_frame(frame)?;
-        let mut state = self.state();
-        let from = state.forwarder.owner(source)?;
-        let reaches = state.forwarder.reaches(from, to);
-        state.forward(from, frame, false, now);
+    /// Applies `first`. Then returns the room towards `to`, and whether any port can take a frame.
+    fn room_after(
+        &self,
+        from: usize,
+        to: Mac,
+        now: Duration,
+        first: impl FnOnce(&mut State),
+    ) -> (usize, bool) {
+        let state = &mut *self.state();
+        first(state);
+        let room = state.links.room(&mut state.forwarder, from, to, now);
         self.has_events.store(state.has_events(), Ordering::Relaxed);
-        reaches.then(|| state.forwarder.room(from, to, now))
+        room
+    }
+
+    /// Forwards a RoCEv2 frame from the device on the port `from`. Returns the remaining
+    /// [room](Self::room), or `None` if no port can take the frame.
+    pub fn send(&self, from: usize, frame: &[u8], now: Duration) -> Option<usize> {
+        let [to, _] = Mac::of_frame(frame)?;
+        let mut must_yield = false;
+        let (room, reaches) = self.room_after(from, to, now, |state| {
+            state.forward(from, frame, false, now);
+            // The inbox gets a copy of a multicast frame for each device, and so fills quickly.
+            must_yield = to.is_group() && state.forwarder.inbox.is_congested();
+        });
+        reaches.then_some(if must_yield { 0 } else { room })
     }
 
     /// Returns whether the engine should call [`Self::collect`].
@@ -329,13 +397,18 @@ impl Switch {
     }
 
     /// Runs the switch's timers, and moves the frames that were diverted to the engine into
-    /// `arrivals`.
-    pub fn collect(&self, arrivals: &mut FrameQueue, now: Duration) -> SwitchEvents {
+    /// `arrivals`. `diverted` gets an entry for each of them.
+    pub fn collect(
+        &self,
+        arrivals: &mut FrameQueue,
+        diverted: &mut Vec<Diverted>,
+        now: Duration,
+    ) -> SwitchEvents {
         let mut state = self.state();
         let State {
-            forwarder, faults, ..
+            forwarder, links, ..
         } = &mut *state;
-        faults.expire(now, |from, frame| forwarder.deliver(from, frame, now));
+        let (unblocked, cleared) = links.expire(forwarder, now);
         if let Some(capture) = &mut forwarder.capture {
             capture.expire(now);
         }
@@ -343,13 +416,15 @@ impl Switch {
             self.collected.notify_all();
         }
         arrivals.clear();
+        diverted.clear();
         std::mem::swap(&mut forwarder.inbox, arrivals);
+        std::mem::swap(&mut forwarder.diverted, diverted);
         state.reported_deadline = state.deadline();
         self.has_events.store(false, Ordering::Relaxed);
         SwitchEvents {
-            unblocked: std::mem::take(&mut state.unblocked),
+            unblocked: std::mem::take(&mut state.unblocked) || unblocked,
             deadline: state.reported_deadline,
-            tcp_sources: std::mem::take(&mut state.forwarder.tcp_sources),
+            links_changed: std::mem::take(&mut state.links_changed) || cleared,
         }
     }
 }

@@ -6,7 +6,8 @@ use std::io::{self, ErrorKind};
 use std::thread;
 
 use tracing::error;
-use tun_tap::{Iface, Mode};
+pub use tun_tap::Iface;
+use tun_tap::Mode;
 
 use crate::queue::{FrameQueue, MAX_FRAME};
 use crate::switch::Switch;
@@ -47,11 +48,9 @@ fn read_frames(switch: &Switch, port: usize, device: &Iface) -> io::Result<()> {
     let mut buffer = vec![0; MAX_FRAME];
     loop {
         match device.recv(&mut buffer) {
-            Ok(length) => switch.receive(
-                port,
-                &mut buffer[..length.min(MAX_FRAME)],
-                switch.clock.now(),
-            ),
+            Ok(length) => {
+                switch.receive(port, &buffer[..length.min(MAX_FRAME)], switch.clock.now())
+            }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }

@@ -10,7 +10,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
-use crate::options::{Arch, KernelKind, Options, package};
+use crate::options::{Arch, KernelKind, Options, ProcessOptions, package};
 
 /// Runs commands in QEMU guests that are connected by RDMA, building whatever is missing.
 #[derive(Parser)]
@@ -18,6 +18,20 @@ use crate::options::{Arch, KernelKind, Options, package};
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) action: Action,
+    /// The lab to start or to operate [default: $FERRULE_LAB, or "default"]
+    #[arg(long, global = true, display_order = 1000, value_name = "NAME", value_parser = lab_name)]
+    pub(crate) name: Option<String>,
+}
+
+/// Checks the name of a lab.
+pub(crate) fn lab_name(text: &str) -> Result<String, String> {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
+    match (1..=64).contains(&text.len()) && text.chars().all(is_plain) {
+        true => Ok(text.into()),
+        false => {
+            Err("a lab's name has up to 64 letters, digits, dots, hyphens and underscores".into())
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -35,6 +49,27 @@ pub(crate) enum Action {
         #[command(flatten)]
         options: Options,
     },
+    /// Boot the guests, return when they are ready, and leave them up
+    Up {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Run COMMAND, or a shell, in one guest of a lab that is up
+    On {
+        /// The guest, such as guest2
+        guest: String,
+        /// The program and its arguments
+        #[arg(last = true)]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        process: ProcessOptions,
+    },
+    #[command(flatten)]
+    Order(ferrule_control::Command),
+    /// End a lab that is up, and report any fault of its kernels or its adapter
+    Down,
+    /// List the labs that are up
+    List,
     /// Run COMMAND in the build root, with the toolchain, KDIR and RDMA_CORE_SRC
     Exec {
         /// The kernel whose build directory is KDIR
@@ -91,6 +126,8 @@ pub(crate) enum BenchPart {
     Wire,
     /// Throughput with many QPs, and the cost of idle QPs
     Scale,
+    /// The accuracy of a link's delay and rate, and the times of `on` and `run`
+    Lab,
     /// Rate limits and priorities
     Qos,
     /// ferrule-kv gets through a chain, against other methods
@@ -196,6 +233,24 @@ mod tests {
             "run --iommu=1 -- true",
             "run --driver rxe,siw -- true",
             "run --driver rxe,mlx5 -- true",
+            "run -v -- true",
+            "up",
+            "up --name a --adapters 2",
+            "up -- true",
+            "on",
+            "on guest1",
+            "on guest1 true",
+            "on --name a guest1 -- true --help",
+            "link",
+            "link guest1:2 down",
+            "link guest1 sideways",
+            "link guest1 down up",
+            "link guest1 --delay 5ms --loss 2 --rate 1gbit",
+            "partition guest1 guest2,guest3",
+            "fail-verb guest1",
+            "fail-verb guest1 reg-mr",
+            "status --json",
+            "down now",
             "shell",
             "shell --cpus",
             "shell -- true",

@@ -1,30 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options of `run` and `shell`, which describe the guests and the adapter.
+//! The options of `run`, `shell` and `up`, which describe the guests and the adapter.
 
 mod choices;
 mod kernel;
 mod link;
+mod system;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, thread};
 
 use clap::{Args, error::ErrorKind, value_parser};
+use ferrule_control::Vxlan;
 use serde::{Deserialize, Serialize};
 
-use crate::guest_id::GuestId;
+use crate::guest_id::{GuestId, MAX_GUEST_ID, PortId};
 use link::LinkOptions;
+use system::SystemOptions;
 
 pub(crate) use choices::{Arch, Driver, Link, Mode, Profile, Provider, Uplink, Variation};
 pub(crate) use kernel::{KernelKind, supported_series};
+pub(crate) use system::ProcessOptions;
 
-const MAX_GUESTS: u8 = 8;
+const MAX_GUESTS: u8 = 32;
+/// The most CPUs that a guest gets by default. More would only make it slower to boot.
+const MAX_DEFAULT_CPUS: u8 = 4;
 
 /// The configuration of the guests and the adapter.
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Options {
-    /// The number of guests [default: one for each --driver or --arch] [range: 1 to 8]
+    /// The number of guests [default: one for each --driver or --arch] [range: 1 to 32]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
     guests: Option<u8>,
+    /// The number of adapters in each guest [range: 1 to 4]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=4))]
+    pub(crate) adapters: u8,
+    /// The number of ports on each adapter [range: 1 to 4]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=4))]
+    pub(crate) ports: u8,
     /// The RDMA protocol [default: roce, or iwarp for a run with siw and without rxe]
     #[arg(long, value_enum)]
     mode: Option<Mode>,
@@ -71,9 +83,14 @@ pub(crate) struct Options {
     /// Put the adapter behind a virtual IOMMU
     #[arg(long)]
     pub(crate) iommu: bool,
-    /// The number of CPUs in each guest [range: 1 to 64]
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
-    pub(crate) cpus: u8,
+    /// The number of CPUs in each guest [default: its share of the host's, at most 4] [range: 1 to
+    /// 64]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    cpus: Option<u8>,
+    /// QEMU's CPU model, such as max or Haswell [default: the host's under KVM, otherwise one that
+    /// is quick to emulate]
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) cpu_model: Option<String>,
     /// Memory in each guest, in MiB or with the suffix M or G
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     pub(crate) memory: u32,
@@ -95,6 +112,29 @@ pub(crate) struct Options {
     /// How many times a guest may reboot; COMMAND restarts each time [range: 0 to 255]
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) reboots: u8,
+    /// Let the guests give orders such as `link`, with ferrule-ctl
+    #[arg(long)]
+    pub(crate) guest_control: bool,
+    /// Play this file of timed orders, from when the guests are ready
+    #[arg(long, value_name = "FILE")]
+    pub(crate) scenario: Option<PathBuf>,
+    /// How traffic classes share an adapter: priority, or weights=W0,...,W7
+    #[arg(long, value_name = "POLICY")]
+    pub(crate) classes: Option<String>,
+    /// Join other labs or hosts by VXLAN: ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]
+    #[arg(long, value_name = "TUNNEL")]
+    pub(crate) vxlan: Option<Vxlan>,
+    /// The number of the first guest, for labs that are joined [range: 1 to 254]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=i64::from(MAX_GUEST_ID)))]
+    first_guest: u8,
+    /// Write the result as a JUnit report
+    #[arg(long, value_name = "FILE")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Show the adapter's log, and have it explain each failed request there
+    #[arg(short, long)]
+    pub(crate) verbose: bool,
+    #[command(flatten)]
+    pub(crate) system: SystemOptions,
     #[command(flatten)]
     pub(crate) link: LinkOptions,
 }
@@ -150,7 +190,48 @@ impl Options {
                 );
             }
         }
-        self.link.check(guests)
+        if usize::from(self.first_guest) + guests - 1 > MAX_GUEST_ID.into() {
+            return Err(format!(
+                "--first-guest leaves no room for {guests} guests below guest255"
+            ));
+        }
+        self.check_ports()?;
+        match (&self.system, self.link.uplink) {
+            (
+                SystemOptions {
+                    root: Some(_),
+                    image: Some(_),
+                    ..
+                },
+                _,
+            ) => Err("--root conflicts with --image".into()),
+            (system, _) if system.is_own() && !self.with.is_empty() => Err(
+                "--with adds to the lab's own Debian, and so conflicts with --root and --image"
+                    .into(),
+            ),
+            (_, Some(Uplink::Tap)) if self.vxlan.is_some() => {
+                Err("--vxlan conflicts with --uplink tap, whose network is private".into())
+            }
+            _ => self.link.check(guests),
+        }
+    }
+
+    fn check_ports(&self) -> Result<(), String> {
+        let obstacle = if self.ports == 1 || !self.has_pci() {
+            return Ok(());
+        } else if self.driver.contains(&Driver::Erdma) {
+            "upstream's erdma driver has only one"
+        } else if self.profile() == Profile::Erdma {
+            "a card has only one"
+        } else if self.mode() == Mode::Iwarp {
+            "an adapter in iWARP mode has only one"
+        } else {
+            return Ok(());
+        };
+        Err(format!(
+            "--ports {}: {obstacle}; use --adapters",
+            self.ports
+        ))
     }
 
     fn needs_erdma_profile(&self) -> bool {
@@ -170,7 +251,49 @@ impl Options {
     }
 
     pub(crate) fn guests(&self) -> impl Iterator<Item = GuestId> + use<> {
-        GuestId::all().take(self.drivers().len())
+        (self.first_guest..=MAX_GUEST_ID)
+            .map(GuestId)
+            .take(self.drivers().len())
+    }
+
+    pub(crate) fn first_guest(&self) -> GuestId {
+        GuestId(self.first_guest)
+    }
+
+    /// Returns the position of one of this lab's guests among them.
+    pub(crate) fn index(&self, guest: GuestId) -> usize {
+        usize::from(guest.0 - self.first_guest)
+    }
+
+    /// Returns the guest with this name, or a message that lists the guests.
+    pub(crate) fn guest_named(&self, name: &str) -> Result<GuestId, String> {
+        self.guests()
+            .find(|guest| guest.to_string() == name)
+            .ok_or_else(|| {
+                let names = Vec::from_iter(self.guests().map(|guest| guest.to_string()));
+                format!("there is no {name}; the lab has: {}", names.join(", "))
+            })
+    }
+
+    /// Returns the ports of a guest, those of its first adapter first.
+    pub(crate) fn ports_of(&self, guest: GuestId) -> impl Iterator<Item = PortId> + use<> {
+        guest.ports(self.adapters * self.ports)
+    }
+
+    pub(crate) fn driver(&self, guest: GuestId) -> Driver {
+        self.drivers()[self.index(guest)]
+    }
+
+    /// Returns the number of CPUs in each guest, on this host.
+    pub(crate) fn cpus(&self) -> u8 {
+        self.cpus_for(thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// Returns the number of CPUs in each guest. By default the guests share the host's `cores`,
+    /// less one for the adapter, because a guest's CPU that polls keeps a core busy.
+    fn cpus_for(&self, cores: usize) -> u8 {
+        let share = u8::try_from((cores - 1) / self.drivers().len()).unwrap_or(u8::MAX);
+        self.cpus.unwrap_or(share.clamp(1, MAX_DEFAULT_CPUS))
     }
 
     /// Returns the driver of each guest.
@@ -183,7 +306,7 @@ impl Options {
     }
 
     pub(crate) fn arch(&self, guest: GuestId) -> Arch {
-        self.arch[guest.index().min(self.arch.len() - 1)]
+        self.arch[self.index(guest).min(self.arch.len() - 1)]
     }
 
     /// Returns the distinct architectures of the guests.
@@ -265,8 +388,18 @@ pub(crate) mod tests {
     #[test]
     fn a_later_option_replaces_an_earlier_one() {
         let options = parse("--cpus 1 --with fio --cpus 4 --with jq").unwrap();
-        assert_eq!(options.cpus, 4);
+        assert_eq!(options.cpus(), 4);
         assert_eq!(options.with, ["fio", "jq"]);
+    }
+
+    #[test]
+    fn the_guests_share_the_cores_that_the_adapter_leaves() {
+        let cpus = |options, cores| parse(options).unwrap().cpus_for(cores);
+        assert_eq!(
+            [1, 2, 4, 5, 8, 1024].map(|cores| cpus("--guests 2", cores)),
+            [1, 1, 1, 2, 3, 4]
+        );
+        assert_eq!(cpus("--guests 2 --cpus 3", 2), 3);
     }
 
     #[test]
@@ -293,9 +426,22 @@ pub(crate) mod tests {
             "--uplink tap --guests 2 --link local",
             "--uplink socket",
             "--guests 0",
-            "--guests 9",
+            "--guests 33",
+            "--adapters 5",
+            "--ports 2 --profile erdma",
+            "--ports 2 --mode iwarp",
+            "--ports 2 --driver erdma",
+            "--first-guest 254 --guests 2",
+            "--root a --image b",
+            "--with jq --root a",
+            "--env =a",
+            "--env FERRULE_IS_NOT_SET",
+            "--vxlan 192.0.2.1",
+            "--vxlan 192.0.2.1,peer=192.0.2.2 --guests 2 --uplink tap",
+            "--delay 5",
+            "--rate 1gb",
             "--guests 3 --driver rxe,siw",
-            "--driver rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe,rxe",
+            &format!("--driver rxe{}", ",rxe".repeat(32)),
             "--driver mlx5",
             "--kernel 6.12",
             "--arch riscv64",

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The messages between the supervisor and the agent in each guest.
+//! The messages between the lab's clients, its supervisor, and the agent in each guest.
+
+pub(crate) mod mux;
+pub(crate) mod session;
 
 use std::{
     ffi::OsString,
@@ -8,16 +11,22 @@ use std::{
     path::PathBuf,
 };
 
+use ferrule_control::Scenario;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{guest_id::GuestId, options::Options};
+use crate::{guest_id::GuestId, options::Options, user::User};
+use session::Terminal;
 
-/// The name of the virtio-serial port that carries [`Request`]s and [`Report`]s.
+/// The name of the virtio-serial port that carries a guest's [`mux`].
 pub(crate) const CONTROL_PORT: &str = "ferrule-lab";
 /// The 9p mount tag of the guests' root file system.
 pub(crate) const ROOT_TAG: &str = "root";
 /// The 9p mount tag of the directory with the kernel and the initramfs, which kexec needs.
 pub(crate) const BOOT_TAG: &str = "boot";
+/// The 9p mount tag of the root file system that `--root` or `--image` gives.
+pub(crate) const OWN_ROOT_TAG: &str = "own";
+/// The supervisor's socket, in a run's staging directory.
+pub(crate) const LAB_SOCKET: &str = "sockets/lab";
 /// The file in the initramfs that holds the guest's [`GuestConfig`].
 pub(crate) const CONFIG_FILE: &str = "config";
 /// The directory in the initramfs whose modules init loads, in the order of their names.
@@ -37,6 +46,16 @@ pub(crate) struct Plan {
     pub(crate) working_directory: PathBuf,
     /// The host directories that are mounted in the guests, with parents before their children.
     pub(crate) shares: Vec<PathBuf>,
+    /// Whether those are shared through virtiofs. Otherwise a guest's kernel lacks it, and they are
+    /// shared through 9p.
+    pub(crate) has_virtiofs: bool,
+    /// Whether the lab runs as the host's root, and so can give a shared file to any user.
+    pub(crate) is_privileged: bool,
+    /// The account that `--user` names.
+    pub(crate) user: Option<User>,
+    /// The environment variables that the container image sets.
+    pub(crate) image_env: Vec<(String, String)>,
+    pub(crate) scenario: Option<Scenario>,
     /// The host path of the run's log directory, for use in messages.
     pub(crate) logs: PathBuf,
 }
@@ -45,11 +64,9 @@ pub(crate) struct Plan {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Task {
     Run(Vec<OsString>),
-    Shell {
-        rows: u16,
-        columns: u16,
-        term: OsString,
-    },
+    Shell(Terminal),
+    /// Stay up, and run what `on` sends, until `down`.
+    Stay,
 }
 
 /// The configuration of one guest.
@@ -59,32 +76,21 @@ pub(crate) struct GuestConfig {
     pub(crate) plan: Plan,
 }
 
-/// Returns the 9p mount tag of an entry in [`Plan::shares`].
+/// Returns the mount tag of an entry in [`Plan::shares`].
 pub(crate) fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-/// A message from the supervisor to an agent.
+/// The first message on a connection to a lab's [`LAB_SOCKET`] from the host. It follows one byte,
+/// which may carry the descriptor of a capture file.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// Start the task. Every guest is ready, and this one has rebooted `reboots` times.
-    Start { reboots: u8 },
-    /// Kill what the task left running, and make the final checks. The task has ended in every
-    /// guest.
-    Finish,
-}
-
-/// A message from an agent to the supervisor.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
-    /// The RDMA port is active.
-    Ready,
-    Stdout(Vec<u8>),
-    Stderr(Vec<u8>),
-    /// The task ended with this exit status, or with 128 plus the number of a signal.
-    Exited(u8),
-    /// The agent has sent all output and made the final checks.
-    Finished,
+pub(crate) enum HostRequest {
+    /// The connection goes on as one to an adapter's control socket.
+    Orders,
+    /// The answer is a `Result<(), String>`, after which a [`session`] with this guest begins.
+    Session(String),
+    /// Ends the lab. The answer is its exit status, and the text that lists its failures.
+    Down,
 }
 
 /// Writes `message`, prefixed with its length.

@@ -11,9 +11,6 @@ mod monitor;
 
 pub use monitor::Monitor;
 
-/// The ID of the guest's netdev, which the monitor's `set_link` command takes.
-pub const NETDEV_ID: &str = "rdma";
-
 /// How long QEMU waits for a vfio-user reply, in milliseconds: almost 25 days.
 ///
 /// A reply that arrives after the timeout closes the connection permanently, and the adapter may be
@@ -54,7 +51,7 @@ impl Machine {
     }
 
     /// Returns the arguments for this machine, with shared RAM that the adapter can map.
-    fn arguments(self, memory_size: &str) -> [Argument; 2] {
+    pub fn arguments(self, memory_size: &str) -> [Argument; 2] {
         let name = match self {
             Self::Q35 => "q35",
             Self::Virt => "virt",
@@ -67,34 +64,72 @@ impl Machine {
     }
 }
 
-/// A guest's port on the adapter.
+/// An Ethernet port of a guest.
 pub struct Port {
     /// The MAC address of the guest's Ethernet device.
     pub mac: String,
     /// The path of the socket for Ethernet frames.
     pub net_socket: String,
-    /// The path of the vfio-user socket, if the port has an RDMA PCI function.
-    pub pci_socket: Option<String>,
 }
 
-impl Port {
+/// A guest's attachments to the adapter.
+#[derive(Default)]
+pub struct Guest {
+    /// The Ethernet ports, in order.
+    pub ports: Vec<Port>,
+    /// The path of the vfio-user socket of each RDMA PCI function.
+    pub pci_sockets: Vec<String>,
+    /// The path of the monitor through which the adapter tells the guest about its cables.
+    pub monitor_socket: Option<String>,
+    /// The path of the socket on which the guest may give orders to the adapter.
+    pub control_socket: Option<String>,
+}
+
+/// Returns the ID of the netdev of a guest's port, which the monitor's `set_link` command takes.
+/// Ports are numbered from 1.
+pub fn netdev_id(port: usize) -> String {
+    match port {
+        1 => "rdma".into(),
+        _ => format!("rdma{port}"),
+    }
+}
+
+/// Escapes a path for the value of an option, in which QEMU needs a comma to be doubled.
+fn escape_commas(path: &str) -> String {
+    path.replace(',', ",,")
+}
+
+impl Guest {
     /// Returns the arguments for a guest whose RAM size is `memory_size`, in QEMU's notation.
     pub fn arguments(&self, machine: Machine, memory_size: &str) -> Vec<Argument> {
-        let mut arguments = Vec::from(self.ethernet_device());
-        if let Some(socket) = &self.pci_socket {
-            arguments.push(rdma_function(socket));
+        let ports = (1..).zip(&self.ports);
+        let mut arguments = Vec::from_iter(ports.flat_map(|(number, port)| port.arguments(number)));
+        arguments.extend(self.pci_sockets.iter().map(|socket| rdma_function(socket)));
+        if !self.pci_sockets.is_empty() {
             arguments.extend(machine.arguments(memory_size));
             arguments.extend(migration_blocker());
         }
+        if let Some(path) = self.monitor_socket.as_deref().map(escape_commas) {
+            arguments.push(("-monitor", format!("unix:{path},server=on,wait=off")));
+        }
+        if let Some(path) = self.control_socket.as_deref().map(escape_commas) {
+            let port = "virtserialport,bus=ferrule-serial.0,chardev=ferrule,name=ferrule.control";
+            arguments.extend([
+                ("-chardev", format!("socket,id=ferrule,path={path}")),
+                ("-device", "virtio-serial-pci,id=ferrule-serial".into()),
+                ("-device", port.into()),
+            ]);
+        }
         arguments
     }
+}
 
-    fn ethernet_device(&self) -> [Argument; 2] {
-        // In an option's value, QEMU needs a comma to be doubled.
-        let path = self.net_socket.replace(',', ",,");
-        let netdev = format!("stream,id={NETDEV_ID},server=off,addr.type=unix,addr.path={path}");
+impl Port {
+    fn arguments(&self, number: usize) -> [Argument; 2] {
+        let (id, path) = (netdev_id(number), escape_commas(&self.net_socket));
+        let netdev = format!("stream,id={id},server=off,addr.type=unix,addr.path={path}");
         let device = format!(
-            "virtio-net-pci,netdev={NETDEV_ID},mac={},speed={LINK_SPEED_MBPS},duplex=full",
+            "virtio-net-pci,netdev={id},mac={},speed={LINK_SPEED_MBPS},duplex=full",
             self.mac
         );
         [("-netdev", netdev), ("-device", device)]
@@ -145,9 +180,13 @@ mod tests {
         let port = Port {
             mac: "02:00:00:00:00:01".into(),
             net_socket: path.into(),
-            pci_socket: Some(path.into()),
         };
-        let arguments = port.arguments(Machine::Q35, "1G");
+        let guest = Guest {
+            ports: vec![port],
+            pci_sockets: vec![path.into()],
+            ..Guest::default()
+        };
+        let arguments = guest.arguments(Machine::Q35, "1G");
         assert!(arguments[0].1.ends_with("addr.path=/a,,b \"c\"\u{1}"));
         assert!(arguments[2].1.contains(r#""/a,b \u0022c\u0022\u0001""#));
     }

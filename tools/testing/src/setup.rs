@@ -2,9 +2,10 @@
 
 //! The engine with two guests that most tests use.
 
+use ferrule_control::Faults;
 use ferrule_device::{Policy, Profile, Variations};
-use ferrule_engine::{Config, Engine, LinkKind};
-use ferrule_fabric::{Clock, FaultRates, Faults, Station};
+use ferrule_engine::{Config, Engine, LinkKind, Nic};
+use ferrule_fabric::Clock;
 use ferrule_hw::regs::Protocol;
 
 use crate::guest::{Guest, mac};
@@ -21,7 +22,7 @@ pub struct Setup {
     /// How the traffic classes share a device.
     pub policy: Policy,
     /// The faults that the switch injects, always with the same seed.
-    pub rates: Option<FaultRates>,
+    pub rates: Option<Faults>,
     /// How the devices differ from the usual card, on the `erdma` profile.
     pub variations: Variations,
     /// Whether a guest may order its device to misbehave.
@@ -57,15 +58,10 @@ pub fn guests_on(setup: Setup) -> [Guest; 2] {
 }
 
 /// Returns two guests on one engine with the given `setup` and `clock`. Their devices have been
-/// probed. Switch port 2 is an uplink, and port 3 is plain Ethernet.
+/// probed. Orders call them `a` and `b`. Switch port 2 is `uplink1`, and port 3 is the Ethernet
+/// device of `plain`.
 pub fn guests_with_clock(setup: Setup, clock: Clock) -> [Guest; 2] {
     let config = Config {
-        stations: vec![
-            Station::Device(mac(0)),
-            Station::Device(mac(1)),
-            Station::Uplink,
-            Station::Plain(mac(3)),
-        ],
         device: ferrule_device::Config {
             protocol: setup.protocol,
             profile: setup.profile,
@@ -74,8 +70,14 @@ pub fn guests_with_clock(setup: Setup, clock: Clock) -> [Guest; 2] {
             sabotage: setup.sabotage,
         },
         link: setup.link,
-        faults: Faults::new(setup.rates.unwrap_or_default(), 1),
+        faults: setup.rates.unwrap_or_default(),
+        seed: 1,
         clock,
     };
-    Guest::attach(Engine::new(config, || {}))
+    let mut engine = Engine::new(config, || {});
+    engine.add_guest("a", &[Nic::Rdma(vec![mac(0)])]).unwrap();
+    engine.add_guest("b", &[Nic::Rdma(vec![mac(1)])]).unwrap();
+    engine.add_uplink();
+    engine.add_guest("plain", &[Nic::Ethernet(mac(3))]).unwrap();
+    Guest::attach(engine)
 }

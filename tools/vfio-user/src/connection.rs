@@ -51,13 +51,17 @@ pub struct Server {
 }
 
 impl Server {
-    /// Accepts and serves one guest after another, and never returns. Calls `watch` with each
-    /// connection before its first command is read, and with `None` when that connection has ended.
-    pub fn listen(&self, listener: &UnixListener, watch: impl Fn(Option<&UnixStream>)) {
+    /// Accepts and serves one guest after another, until the listener is shut down. Calls `watch`
+    /// with each connection before its first command is read, and with `None` when that connection
+    /// has ended.
+    pub fn listen(&self, listener: &UnixListener, watch: impl Fn(Option<&Arc<UnixStream>>)) {
         for stream in listener.incoming() {
-            let result = stream.and_then(|stream| {
+            if (stream.as_ref()).is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+                return;
+            }
+            let result = stream.map(Arc::new).and_then(|stream| {
                 watch(Some(&stream));
-                self.serve(stream)
+                self.serve(&stream)
             });
             watch(None);
             let disconnects = [
@@ -76,19 +80,18 @@ impl Server {
     }
 
     /// Serves one guest until its connection ends, and then resets the device.
-    pub fn serve(&self, stream: UnixStream) -> io::Result<()> {
+    pub fn serve(&self, stream: &UnixStream) -> io::Result<()> {
         let mut connection = Connection {
             server: self,
             config: ConfigSpace::new(self.profile.announcement()),
             files: MemoryFiles::default(),
             warned: false,
         };
-        let result = serve_commands(&stream, &self.outstanding, |number, body, files, reply| {
+        let result = serve_commands(stream, &self.outstanding, |number, body, files, reply| {
             connection.execute(number, body, files, reply)
         });
         // Another process may hold the socket too, so closing it would not end the connection.
         let _ = stream.shutdown(Shutdown::Both);
-        drop(stream);
         self.outstanding.end();
         self.call(Request::Disconnect);
         result

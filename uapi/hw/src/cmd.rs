@@ -169,6 +169,9 @@ commands! {
     SetIwarpAccess = 0x32d in Iwarp,
     SetGidWithMac = 0x32e in RoceV2,
     QueryRegion = 0x32f,
+    QueryPort = 0x330,
+    ConfigurePort = 0x331,
+    GetPortStats = 0x332,
 }
 
 codes! {

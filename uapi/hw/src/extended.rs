@@ -45,6 +45,10 @@ pub const FEATURE_MR_EXTENSIONS: u32 = 1 << 6;
 /// Feature: [`WireStats`](crate::cmd::WireStats) counts multicast packets.
 pub const FEATURE_MULTICAST_COUNTERS: u32 = 1 << 7;
 
+/// Feature: the device may have several ports; see [`QueryPort`]. Without it, software sees only the
+/// first.
+pub const FEATURE_PORTS: u32 = 1 << 8;
+
 /// The mask of all defined features.
 pub const ALL_FEATURES: u32 = FEATURE_CORE
     | FEATURE_CHAINS
@@ -53,7 +57,8 @@ pub const ALL_FEATURES: u32 = FEATURE_CORE
     | FEATURE_ATTRIBUTES
     | FEATURE_SOURCE_MAC
     | FEATURE_MR_EXTENSIONS
-    | FEATURE_MULTICAST_COUNTERS;
+    | FEATURE_MULTICAST_COUNTERS
+    | FEATURE_PORTS;
 
 /// The offset in bytes from a doorbell record to its suppression flag, a word that only the adapter
 /// sets.

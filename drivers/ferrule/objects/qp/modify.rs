@@ -120,6 +120,7 @@ impl Qp<'_> {
             access: new.access.map(to_hw_access),
             outgoing_reads: new.max_rd_atomic,
             incoming_reads: new.max_dest_rd_atomic,
+            port: new.port.map(port::Number::index),
             rate_limit: new.rate_limit,
         };
         Ok(Command::from(extended::ModifyExtendedQp {

@@ -5,6 +5,7 @@
 mod bad_client;
 mod card;
 mod confinement;
+mod control;
 mod ethernet;
 mod lifecycle;
 mod network;

@@ -27,7 +27,7 @@ fn tcp(number: u8) -> Vec<u8> {
 }
 
 /// Sends frames until one gets through, and then waits for one final frame to arrive.
-fn wait_for_path(from: &Station, to: &Station) {
+pub(crate) fn wait_for_path(from: &Station, to: &Station) {
     to.0.set_read_timeout(Some(Duration::from_millis(10)))
         .unwrap();
     assert!((0..6000).any(|_| {

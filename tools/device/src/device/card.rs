@@ -16,8 +16,9 @@ impl Device {
     /// Passes a trace of the driver's actions to `sink`, line by line. Only the `erdma` profile is
     /// traced.
     pub fn trace_to(&mut self, sink: impl Fn(&str) + Send + 'static) {
+        let mac = self.mac();
         if let Some(card) = &mut self.card {
-            card.trace = Some(Trace::new(Box::new(sink), self.resources.port.mac));
+            card.trace = Some(Trace::new(Box::new(sink), mac));
         }
     }
 

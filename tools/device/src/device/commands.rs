@@ -4,18 +4,18 @@
 
 use std::task::Poll;
 
-use ferrule_hw::cmd::{Command, CommandError, Firmware, GetStats, Reply};
+use ferrule_hw::cmd::{Command, CommandError, Firmware, GetStats, Reply, SetGid};
 use ferrule_hw::extended::{
     DetachGroup, Enable, FEATURE_ATTRIBUTES, FEATURE_EQ_DB_SUPPRESSION, FEATURE_MR_EXTENSIONS,
-    FEATURE_SOURCE_MAC, ReregisterRegion, Side,
+    FEATURE_PORTS, FEATURE_SOURCE_MAC, PortInfo, ReregisterRegion, Side,
 };
 use ferrule_transport::Mac;
-use tracing::debug;
 
 use super::Device;
 use crate::card::RuleViolation;
 use crate::dma::Dma;
 use crate::limits::{CAPABILITIES, FIRMWARE_VERSION, LIMITS, path_mtu};
+use crate::port::port_of_gid;
 use crate::refusal::{Result, require};
 use crate::srq::Srq;
 use crate::variation::Variation;
@@ -55,8 +55,9 @@ impl Device {
                     return;
                 }
                 Err(refusal) => {
-                    let mac = resources.port.mac;
-                    debug!("{mac}: refused as {refusal:?}: {command:x?}");
+                    let name = command.as_ref().map_or("that was posted", Command::name);
+                    let cause = refusal_cause(refusal);
+                    resources.explain(0, format!("The command {name} was refused: {cause}."));
                     (refusal as u8, [0; 2])
                 }
             };
@@ -91,9 +92,9 @@ impl Device {
             Command::ConfigureDevice(device) => {
                 (device.page_shift).map_or(Ok(()), |shift| self.contexts.set_page_shift(shift))?;
             }
-            Command::ConfigureMtu(ethernet) => resources.port.mtu = path_mtu(ethernet.mtu),
+            Command::ConfigureMtu(ethernet) => resources.ports[0].mtu = path_mtu(ethernet.mtu),
             Command::GetStats(buffer) => {
-                write_stats(&resources.port.stats.encode(), buffer, memory)?
+                write_stats(&resources.ports[0].stats.encode(), buffer, memory)?
             }
             Command::CreateEq(eq) => resources.events.create(eq)?,
             Command::DestroyEq(eq) => resources.events.destroy(eq.eqn)?,
@@ -101,9 +102,12 @@ impl Device {
             Command::DestroyCq(cq) => self.destroy_cq(cq.cqn)?,
             Command::RegisterRegion(region) => resources.mrs.register(region, region.access)?,
             Command::DeregisterRegion(region) => resources.mrs.deregister(region.key)?,
-            Command::SetGid(gid) => resources.port.set_gid(gid, None, None)?,
-            Command::CreateAh(ah) => resources.port.create_ah(ah)?,
-            Command::DestroyAh(ah) => resources.port.destroy_ah(ah)?,
+            Command::SetGid(gid) => self.set_gid(gid, None, None)?,
+            Command::CreateAh(ah) => {
+                resources.check_path(&ah.path)?;
+                resources.ahs.create(ah)?;
+            }
+            Command::DestroyAh(ah) => resources.ahs.destroy(ah)?,
             Command::CreateQp(qp) => self.create_qp(qp, None)?,
             Command::DestroyQp(qp) => self.destroy_qp(qp.qpn, memory)?,
             Command::ModifyQp(change) => self.modify_qp(change, None, memory)?,
@@ -124,20 +128,42 @@ impl Device {
                 require(offer.is_some_and(|offer| features & !offer.features == 0))?;
                 self.features |= features;
                 resources.events.suppression = self.features & FEATURE_EQ_DB_SUPPRESSION != 0;
+                if features & FEATURE_PORTS != 0 {
+                    resources.enabled_ports = resources.ports.len();
+                }
             }
 
             // Every command below is an extension.
             _ if !extended => return Err(CommandError::Invalid),
             Command::QueryLimits(_) => return answer(LIMITS.encode()),
             Command::GetWireStats(buffer) => {
-                write_stats(&resources.port.counters.encode(), &buffer.base, memory)?;
+                write_stats(&resources.ports[0].counters.encode(), &buffer.base, memory)?;
             }
-            Command::SetVlanGid(gid) => resources.port.set_gid(&gid.base, Some(gid.vlan), None)?,
+            Command::QueryPort(_) | Command::ConfigurePort(_) | Command::GetPortStats(_)
+                if self.features & FEATURE_PORTS == 0 =>
+            {
+                return Err(CommandError::Invalid);
+            }
+            Command::QueryPort(query) => {
+                let ports = resources.ports.len().try_into().unwrap_or(u8::MAX);
+                let mac = resources.find_port(query.port.into())?.mac.0;
+                return answer(PortInfo { mac, ports }.encode());
+            }
+            Command::ConfigurePort(change) => {
+                resources.find_port(change.port.into())?.mtu = path_mtu(change.mtu);
+            }
+            Command::GetPortStats(query) => {
+                let port = resources.find_port(query.port.into())?;
+                let words = match query.wire {
+                    true => port.counters.encode(),
+                    false => port.stats.encode(),
+                };
+                write_stats(&words, &query.base, memory)?;
+            }
+            Command::SetVlanGid(gid) => self.set_gid(&gid.base, Some(gid.vlan), None)?,
             Command::SetGidWithMac(gid) => {
                 require(self.features & FEATURE_SOURCE_MAC != 0)?;
-                resources
-                    .port
-                    .set_gid(&gid.base, gid.vlan, Some(Mac(gid.mac)))?;
+                self.set_gid(&gid.base, gid.vlan, Some(Mac(gid.mac)))?;
             }
             Command::QueryRegion(region) => {
                 require(self.features & FEATURE_MR_EXTENSIONS != 0)?;
@@ -182,6 +208,22 @@ impl Device {
             }
         }
         answer([0; 2])
+    }
+
+    fn set_gid(&mut self, command: &SetGid, vlan: Option<u16>, mac: Option<Mac>) -> Result {
+        (self.resources.find_port(port_of_gid(command.index))?).set_gid(command, vlan, mac)
+    }
+}
+
+fn refusal_cause(refusal: CommandError) -> &'static str {
+    match refusal {
+        CommandError::Invalid => "it is unknown, or one of its fields is out of range",
+        CommandError::Missing => "it names an object that does not exist",
+        CommandError::Exists => "the number of its new object is in use",
+        CommandError::Busy => "another object still uses its object",
+        CommandError::State => "the state of its queue does not allow it",
+        CommandError::Exhausted => "the device is out of resources, or was ordered to fail it",
+        CommandError::Fault => "DMA to the memory that it names failed",
     }
 }
 

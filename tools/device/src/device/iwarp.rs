@@ -105,8 +105,8 @@ impl Device {
         position: Option<u64>,
         memory: &impl Dma,
     ) {
-        count(&mut self.resources.port.stats.tx_packets, 1);
-        count(&mut self.resources.port.stats.tx_bytes, length);
+        count(&mut self.resources.ports[0].stats.tx_packets, 1);
+        count(&mut self.resources.ports[0].stats.tx_bytes, length);
         self.step(qpn, memory, |endpoint, host| match position {
             Some(position) => endpoint.sent(position),
             None => endpoint.delivered(host),
@@ -131,7 +131,7 @@ impl Device {
         let receipt = self.step(qpn, memory, |endpoint, host| {
             endpoint.receive(now, segment, host)
         });
-        let stats = &mut self.resources.port.stats;
+        let stats = &mut self.resources.ports[0].stats;
         match receipt {
             Some(ReceiveOutcome::Wait) => {}
             Some(_) => {
@@ -145,7 +145,7 @@ impl Device {
 
     /// Terminates a QP's connection, because its TCP stream holds an invalid FPDU.
     pub fn refuse_stream(&mut self, qpn: Qpn, terminate: Terminate, memory: &impl Dma) {
-        let counters = &mut self.resources.port.counters;
+        let counters = &mut self.resources.ports[0].counters;
         match terminate.cause {
             Cause { layer: MPA, .. } => count(&mut counters.crc_errors, 1),
             _ => count(&mut counters.malformed_frames, 1),
@@ -170,8 +170,15 @@ impl Device {
         }
     }
 
+    /// Sets the traffic class of a connected QP, which iWARP has no service level for.
+    pub fn set_class(&mut self, qpn: Qpn, class: u8) {
+        if let Some(qp) = self.qps.get_mut(qpn.0) {
+            qp.iwarp_class = class;
+        }
+    }
+
     /// Adds TCP's retransmissions and timeouts to the port's counters.
     pub fn count_recovery(&mut self, tally: RetransmitStats) {
-        self.resources.port.count_recovery(tally);
+        self.resources.ports[0].count_recovery(tally);
     }
 }

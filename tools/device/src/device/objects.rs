@@ -60,6 +60,7 @@ impl Device {
             owner,
             serial,
             features: self.features,
+            ports: self.resources.enabled_ports,
         };
         let qp = Qp::new(command, extension, origin, state, &self.resources.srqs)?;
         let config = qp.config();

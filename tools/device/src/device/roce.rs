@@ -10,12 +10,17 @@ use ferrule_transport::{Mtu, Payload as _};
 use super::Device;
 use crate::dma::Dma;
 use crate::frame::{Frame, Step};
-use crate::port::count;
+use crate::port::{count, port_of_gid};
 
 impl Device {
-    /// Returns the MAC address that a QP's next frame is likely to go to.
-    pub fn next_hop(&self, qpn: Qpn) -> Option<Mac> {
-        Some(self.resources.port.next_hop(self.qps.get(qpn.0)?.path()?))
+    /// Returns the index of the port from which a QP's next frame is likely to leave, and the MAC
+    /// address that it is likely to go to.
+    pub fn next_hop(&self, qpn: Qpn) -> Option<(usize, Mac)> {
+        let path = self.qps.get(qpn.0)?.path()?;
+        Some((
+            port_of_gid(path.gid_index),
+            self.resources.port_of(path).next_hop(path),
+        ))
     }
 
     /// Returns the remote QPN and the path MTU of a QP, if it is connected.
@@ -51,10 +56,11 @@ impl Device {
     /// Tells a QP that the link is done with its frame. The frame was dropped unless it was
     /// `routed`.
     pub fn sent(&mut self, qpn: Qpn, frame: &Frame<'_>, routed: bool, memory: &impl Dma) {
+        let port = &mut self.resources.ports[frame.port];
         if routed {
-            self.resources.port.count_sent(frame);
+            port.count_sent(frame);
         } else {
-            count(&mut self.resources.port.stats.tx_drops, 1);
+            count(&mut port.stats.tx_drops, 1);
         }
         if let Some(qp) = self.qps.get_mut(qpn.0) {
             qp.finish_transmit(frame.packet.payload.length(), &mut self.resources, memory);
@@ -62,11 +68,17 @@ impl Device {
         self.update_other_qps(memory);
     }
 
-    /// Handles a frame that has arrived, and returns whether a QP has accepted it.
-    pub fn receive<'m>(&mut self, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
-        let qpn = Qpn(frame.packet.header.destination.0);
-        let ours = (self.resources.port).is_local(&frame.route.destination, frame.vlan());
-        self.offer(ours.then_some(qpn), frame, memory)
+    /// Handles a frame that has arrived on the port with the index `port`, and returns whether a QP
+    /// has accepted it.
+    pub fn receive<'m>(&mut self, port: usize, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
+        let qpn = match Qpn(frame.packet.header.destination.0) {
+            Qpn::GSI => u32::try_from(port).ok().map(|port| Qpn(Qpn::GSI.0 + port)),
+            // The numbers of the other ports' GSI QPs do not exist on the wire.
+            qpn if (2..=self.resources.enabled_ports).contains(&(qpn.0 as usize)) => None,
+            qpn => Some(qpn),
+        };
+        let ours = self.resources.ports[port].is_local(&frame.route.destination, frame.vlan());
+        self.offer(port, qpn.filter(|_| ours), frame, memory)
     }
 
     /// Returns whether any QP is attached to a multicast group.
@@ -74,29 +86,38 @@ impl Device {
         !self.groups.is_empty()
     }
 
-    /// Passes a multicast datagram to each QP that is attached to its group.
-    pub fn receive_multicast<'m>(&mut self, frame: &Frame<'m>, memory: &'m impl Dma) {
+    /// Passes a multicast datagram to each QP on `port` that is attached to its group.
+    pub fn receive_multicast<'m>(&mut self, port: usize, frame: &Frame<'m>, memory: &'m impl Dma) {
         let group = roce::group(&frame.route, &frame.packet.header);
-        if let Some(group) = group.filter(|_| self.resources.port.is_on(frame.vlan())) {
+        if let Some(group) = group.filter(|_| self.resources.ports[port].is_on(frame.vlan())) {
             for qpn in self.groups.members(&group) {
-                self.offer(Some(qpn), frame, memory);
+                if self.qps.get(qpn.0).is_some_and(|qp| qp.port() == port) {
+                    self.offer(port, Some(qpn), frame, memory);
+                }
             }
         }
     }
 
     /// Passes a frame to a QP, and counts the frame as received or as dropped.
     #[inline]
-    fn offer<'m>(&mut self, qpn: Option<Qpn>, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
+    fn offer<'m>(
+        &mut self,
+        port: usize,
+        qpn: Option<Qpn>,
+        frame: &Frame<'m>,
+        memory: &'m impl Dma,
+    ) -> bool {
         let receiver = qpn.filter(|qpn| {
-            (self.qps.get_mut(qpn.0))
-                .is_some_and(|qp| qp.receive(frame, &mut self.resources, memory))
+            (self.qps.get_mut(qpn.0)).is_some_and(|qp| {
+                qp.port() == port && qp.receive(frame, &mut self.resources, memory)
+            })
         });
         match receiver {
             Some(qpn) => {
-                self.resources.port.count_received(frame);
+                self.resources.ports[port].count_received(frame);
                 self.scheduler.wake(qpn);
             }
-            None => count(&mut self.resources.port.stats.rx_drops, 1),
+            None => count(&mut self.resources.ports[port].stats.rx_drops, 1),
         }
         self.update_other_qps(memory);
         receiver.is_some()
@@ -109,17 +130,17 @@ impl Device {
     /// can tell the true sender if either the forger or the true peer is on this adapter.
     pub fn expected_sender(&self, frame: &Frame<'_>) -> Option<(Mac, Qpn)> {
         let (path, peer, _) = self.qps.get(frame.packet.header.destination.0)?.peer()?;
-        Some((self.resources.port.next_hop(path), peer))
+        Some((self.resources.port_of(path).next_hop(path), peer))
     }
 
     /// Counts a frame that was dropped because it did not come from the expected sender.
-    pub fn count_forged(&mut self) {
-        count(&mut self.resources.port.stats.rx_drops, 1);
+    pub fn count_forged(&mut self, port: usize) {
+        count(&mut self.resources.ports[port].stats.rx_drops, 1);
     }
 
     /// Counts a frame from the wire that could not be decoded.
-    pub fn discard(&mut self, defect: DecodeError) {
-        let port = &mut self.resources.port;
+    pub fn discard(&mut self, port: usize, defect: DecodeError) {
+        let port = &mut self.resources.ports[port];
         let counter = match defect {
             DecodeError::Malformed => &mut port.counters.malformed_frames,
             DecodeError::Crc => &mut port.counters.crc_errors,

@@ -46,16 +46,21 @@ impl Device {
     }
 
     pub(super) fn behavior(&self) -> Behavior {
-        self.sabotage.unwrap_or_default().behavior
+        match self.is_dead {
+            true => Behavior::Dead,
+            false => self.sabotage.unwrap_or_default().behavior,
+        }
     }
 
-    /// Executes a new command, unless the guest has ordered the device to refuse it.
+    /// Executes a new command, unless the guest or the operator has ordered the device to refuse it.
     pub(super) fn execute_with_sabotage(
         &mut self,
         command: &Command,
         memory: &impl Dma,
     ) -> CommandResult {
-        if (self.sabotage.as_mut()).is_some_and(|state| state.refuses(command)) {
+        if (self.sabotage.as_mut()).is_some_and(|state| state.refuses(command))
+            || self.resources.triggers.command(command)
+        {
             return Err(CommandError::Exhausted);
         }
         let outcome = match self.card {

@@ -32,7 +32,7 @@ impl Device {
             Command::DeregisterRegion(mr) => {
                 (resources.mrs.tag(mr.key.index())).and(Some(mr.key.index()))
             }
-            Command::DestroyAh(ah) => resources.port.path(ah.ahn, ah.pdn).and(Some(ah.ahn.0)),
+            Command::DestroyAh(ah) => resources.ahs.path(ah.ahn, ah.pdn).and(Some(ah.ahn.0)),
             _ => None,
         }
     }

@@ -20,7 +20,7 @@ pub(super) struct MwBinding {
     /// For a type 2 MW, the only QP through which peers may use it.
     qp: Option<QpSerial>,
     /// The range, with the addresses that peers use.
-    range: MrRange,
+    pub(super) range: MrRange,
 }
 
 impl MwBinding {

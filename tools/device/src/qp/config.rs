@@ -17,12 +17,16 @@ pub(crate) struct QpOrigin {
     pub(crate) serial: QpSerial,
     /// The extensions that the driver has enabled.
     pub(crate) features: u32,
+    /// The number of ports that the driver uses, each of which has a GSI QP.
+    pub(crate) ports: usize,
 }
 
 /// The attributes of a QP that never change.
 #[derive(Clone, Copy)]
 pub(crate) struct QpConfig {
     pub(crate) qpn: Qpn,
+    /// Whether this is the GSI QP of a port, which is QP1 on the wire.
+    pub(crate) is_gsi: bool,
     pub(crate) service: Service,
     pub(crate) format: Format,
     pub(crate) srqn: Option<Srqn>,

@@ -7,7 +7,6 @@ use ferrule_hw::cmd::{QpState, Service};
 use ferrule_hw::eqe::EventKind;
 use ferrule_hw::extended::Format;
 use ferrule_transport::{AccessError, ReceiveError, ResponderError, SendError};
-use tracing::debug;
 
 use super::{Qp, Transport};
 use crate::dma::Dma;
@@ -42,10 +41,15 @@ impl Qp {
 
     /// Raises QP_FATAL and enters the error state, because the QP's CQ or SRQ has failed.
     pub(crate) fn abort(&mut self, resources: &mut Resources, memory: &impl Dma) {
-        if !matches!(self.state, QpState::Reset | QpState::Error) {
+        if self.is_live() {
             self.report(EventKind::QpFatal, resources, memory);
             self.fail(resources, memory);
         }
+    }
+
+    /// Chooses the error of the first send WQE that would be flushed.
+    pub(crate) fn flush_first_with(&mut self, error: Option<SendError>) {
+        self.queues.ordered_error = error;
     }
 
     /// Gives up the receive WQE that is being filled. A WQE from an SRQ is flushed, so that
@@ -76,11 +80,14 @@ impl Qp {
             return;
         };
         connection.reported = true;
-        let (qpn, mtu) = (self.queues.config.qpn, connection.mtu.bytes());
-        debug!(
-            "{}: {qpn:?}, with a path MTU of {mtu}, failed as responder: {error:?}",
-            resources.port.mac
-        );
+        if let ResponderError::InvalidRequest
+        | ResponderError::Receive(ReceiveError::InvalidRequest) = error
+        {
+            let mtu = connection.mtu;
+            self.queues
+                .context(resources, memory)
+                .explain_invalid_request(mtu);
+        }
         if let Some(kind) = event_for(error, self.queues.config.format) {
             self.report(kind, resources, memory);
         }

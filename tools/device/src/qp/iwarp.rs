@@ -9,7 +9,6 @@ use ferrule_hw::extended::{ConnectIwarpQp, Start};
 use ferrule_hw::limits::MAX_READS;
 use ferrule_transport::iwarp::{self, Config, Endpoint, Failure, Host};
 use ferrule_transport::{SendError, SendQueue, Target};
-use tracing::debug;
 
 use super::attributes;
 use super::error::event_for;
@@ -109,15 +108,14 @@ impl Qp {
         let result = act(endpoint, &mut self.queues.context(resources, memory));
         if let Some(failure) = endpoint.failure() {
             let config = self.queues.config;
-            debug!(
-                "{}: {:?} failed: {failure:?}",
-                resources.port.mac, config.qpn
-            );
+            self.queues
+                .context(resources, memory)
+                .explain_termination(failure);
             let exact = match failure {
                 Failure::Responder(error) => event_for(error, config.format),
                 Failure::Request(_) => None,
                 Failure::Terminated(_) => {
-                    count(&mut resources.port.counters.other_naks_received, 1);
+                    count(&mut resources.ports[0].counters.other_naks_received, 1);
                     None
                 }
             };
@@ -145,7 +143,7 @@ impl Qp {
         match std::mem::replace(&mut self.transport, Transport::Connected(None)) {
             Transport::Iwarp(mut endpoint) => {
                 let terminate = endpoint.take_terminate();
-                let sent = &mut resources.port.counters.other_naks_sent;
+                let sent = &mut resources.ports[0].counters.other_naks_sent;
                 count(sent, terminate.is_some().into());
                 (resources.connection_events)
                     .push(ConnectionEvent::Ended(self.queues.config.qpn, terminate));

@@ -6,11 +6,13 @@ use ferrule_hw::cmd::{CommandError, CreateQp, Service, WorkRing};
 use ferrule_hw::extended::{
     CreateExtendedQp, FEATURE_CHAINS, FEATURE_DB_SUPPRESSION, Format, Managed,
 };
+use ferrule_transport::SendError;
 
 use super::config::{QpConfig, QpOrigin};
 use crate::limits::{CAPABILITIES, LOG2_SHORT_RING};
 use crate::mr::{Accessor, MemoryView};
 use crate::page_table::Ring;
+use crate::port::Port;
 use crate::refusal::{Result, require};
 use crate::resources::Resources;
 use crate::srq::Srq;
@@ -21,6 +23,10 @@ use crate::work_queue::{FetchedReceiveWqe, WorkQueue};
 /// The SQ and the RQ of a QP, and the configuration that applies to them.
 pub(super) struct Queues {
     pub(super) config: QpConfig,
+    /// The index of the QP's port.
+    pub(super) port: usize,
+    /// The error that an order has chosen for the first send WQE that would be flushed.
+    pub(super) ordered_error: Option<SendError>,
     pub(super) send: Option<WorkQueue>,
     /// `None` if the QP uses an SRQ, or cannot receive at all.
     pub(super) receive: Option<WorkQueue>,
@@ -82,8 +88,12 @@ impl Queues {
             None => accessor,
         };
         require(accessor.privileged || !receive_accessor.privileged)?;
+        let gsi_port = (command.qpn.0 as usize)
+            .checked_sub(1)
+            .filter(|port| *port < origin.ports);
         let config = QpConfig {
             qpn: command.qpn,
+            is_gsi: gsi_port.is_some(),
             service: command.service,
             format,
             srqn,
@@ -95,6 +105,8 @@ impl Queues {
         };
         Ok(Self {
             config,
+            port: gsi_port.unwrap_or(0),
+            ordered_error: None,
             send,
             receive,
             receive_accessor,
@@ -128,6 +140,10 @@ pub(crate) struct QpContext<'a, 'm, M> {
 }
 
 impl<'m, M> QpContext<'_, 'm, M> {
+    pub(super) fn port(&mut self) -> &mut Port {
+        &mut self.resources.ports[self.queues.port]
+    }
+
     /// Returns the memory that the QP's L_Keys and the peer's R_Keys may refer to.
     pub(super) fn view(&self) -> MemoryView<'_, 'm, M> {
         (self.resources.mrs).view(self.queues.config.accessor, self.memory)

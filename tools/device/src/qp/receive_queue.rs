@@ -134,6 +134,11 @@ fn range(RemoteRange { start, length }: RemoteRange) -> Sge {
     }
 }
 
+fn word_at(start: Remote) -> Sge {
+    let length = Atomic::SIZE;
+    range(RemoteRange { start, length })
+}
+
 fn remote(Remote { key, address }: Remote) -> sqe::Remote {
     let key = Key(key.0);
     sqe::Remote { key, address }
@@ -147,13 +152,15 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     }
 
     fn fill(&mut self, offset: u32, payload: &Payload<'m>, last: bool) -> Result<(), ReceiveError> {
-        let buffers = self.buffers(offset.saturating_add(payload.length()))?;
-        let accessor = self.queues.receive_accessor;
-        let view = self.resources.mrs.view(accessor, self.memory);
-        // Only the bytes that are written are checked. Programs post SGEs that reach past their MR,
-        // and other devices accept those.
-        view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
-            .map_err(ReceiveError::Protection)
+        let end = offset.saturating_add(payload.length());
+        let stored = self.buffers(end).and_then(|buffers| {
+            let view = (self.resources.mrs).view(self.queues.receive_accessor, self.memory);
+            // Only the bytes that are written are checked. Programs post SGEs that reach past their
+            // MR, and other devices accept those.
+            view.write(buffers, offset, Access::LOCAL_WRITE, payload, last)
+                .map_err(ReceiveError::Protection)
+        });
+        stored.inspect_err(|error| self.explain_receive(end, *error))
     }
 
     fn deliver(&mut self, arrival: RecvKind, length: u32, solicited: bool) {
@@ -194,37 +201,44 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
             AccessKind::Read => Access::REMOTE_READ,
             AccessKind::Write => Access::REMOTE_WRITE,
         };
-        self.view().check(range(extent), right)
+        let result = self.view().check(range(extent), right);
+        result.inspect_err(|error| self.explain_access(range(extent), right, *error))
     }
 
     fn write(&mut self, to: Remote, payload: &Payload<'m>, last: bool) -> Result<(), AccessError> {
         let length = payload.length();
         let to = range(RemoteRange { start: to, length });
-        (self.view()).write(&[to], 0, Access::REMOTE_WRITE, payload, last)
+        let result = (self.view()).write(&[to], 0, Access::REMOTE_WRITE, payload, last);
+        result.inspect_err(|error| self.explain_access(to, Access::REMOTE_WRITE, *error))
     }
 
     fn read(&mut self, from: RemoteRange) -> Result<Payload<'m>, AccessError> {
         let mut fragments = Fragments::default();
-        self.view()
-            .resolve(range(from), Access::REMOTE_READ, &mut fragments)?;
+        let result = (self.view()).resolve(range(from), Access::REMOTE_READ, &mut fragments);
+        result
+            .inspect_err(|error| self.explain_access(range(from), Access::REMOTE_READ, *error))?;
         Ok(Payload::Borrowed(fragments, from.length))
     }
 
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
-        self.view().atomic(remote(word), atomic)
+        let result = self.view().atomic(remote(word), atomic);
+        result
+            .inspect_err(|error| self.explain_access(word_at(word), Access::REMOTE_ATOMIC, *error))
     }
 
     fn atomic_write(&mut self, word: Remote, value: u64) -> Result<(), AccessError> {
-        self.view().atomic_write(remote(word), value)
+        let result = self.view().atomic_write(remote(word), value);
+        result.inspect_err(|error| self.explain_access(word_at(word), Access::REMOTE_WRITE, *error))
     }
 
     fn flush(&mut self, flush: Flush) -> Result<(), AccessError> {
-        self.view().flush(range(flush.extent), &flush)
+        let extent = range(flush.extent);
+        let result = self.view().flush(extent, &flush);
+        result.inspect_err(|error| self.explain_access(extent, Access::REMOTE_FLUSH, *error))
     }
 
     fn invalidate(&mut self, key: Rkey) -> Result<(), AccessError> {
-        self.resources
-            .mrs
-            .invalidate(self.queues.config.accessor, Key(key.0))
+        let result = (self.resources.mrs).invalidate(self.queues.config.accessor, Key(key.0));
+        result.inspect_err(|_| self.explain_invalidation(Key(key.0)))
     }
 }

@@ -45,7 +45,10 @@ impl Qp {
             (Body::Unreliable(_), _) if !reliable => {
                 let responder = &mut connection.responder;
                 responder.receive(packet, 1, &mut self.queues.context(resources, memory));
-                count(&mut resources.port.stats.rx_drops, responder.take_dropped());
+                count(
+                    &mut resources.ports[self.queues.port].stats.rx_drops,
+                    responder.take_dropped(),
+                );
                 self.check_established(resources, memory);
                 // A UC responder sends no NAK, so it can fail at once.
                 self.check_responder(resources, memory);
@@ -57,7 +60,7 @@ impl Qp {
             }
             (Body::Request(request), _) => {
                 let duplicate = packet.header.psn.precedes(connection.responder.psn());
-                let counters = &mut resources.port.counters;
+                let counters = &mut resources.ports[self.queues.port].counters;
                 count(&mut counters.duplicate_requests, duplicate.into());
                 if duplicate && matches!(request, Request::Read(_)) {
                     connection.congestion.read_repeated();

@@ -10,7 +10,6 @@ use ferrule_hw::{Access, Sge};
 use ferrule_transport::{
     self as transport, Mtu, Packet, SendError, SendQueue, WorkRequest, datagram,
 };
-use tracing::debug;
 
 use super::queues::QpContext;
 use super::status;
@@ -23,10 +22,20 @@ use crate::port::count;
 #[derive(Debug)]
 pub(crate) struct FetchedSendWqe {
     index: u16,
+    /// The error with which an order makes the WQE complete instead of being executed.
+    ordered_error: Option<SendError>,
     entry: Result<SendWqe, SendError>,
 }
 
 impl FetchedSendWqe {
+    /// Returns the decoded WQE, or the error with which it completes without being executed.
+    fn executable(&self) -> Result<&SendWqe, SendError> {
+        match (&self.entry, self.ordered_error) {
+            (&Err(error), _) | (_, Some(error)) => Err(error),
+            (Ok(entry), None) => Ok(entry),
+        }
+    }
+
     fn operation(&self) -> Result<&Operation, SendError> {
         Ok(&self.entry.as_ref().map_err(|error| *error)?.operation)
     }
@@ -57,10 +66,21 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             }
             _ => {}
         }
-        count(&mut self.resources.port.stats.tx_requests, 1);
+        let triggers = &mut self.resources.triggers;
+        let ordered_error = match &entry {
+            Ok(entry) if triggers.awaits_verb() && may_stall && !config.is_gsi => {
+                triggers.work_request(&entry.operation)
+            }
+            _ => None,
+        };
         let index = queue.take(slots);
         queue.set_busy(true);
-        Some(FetchedSendWqe { index, entry })
+        count(&mut self.port().stats.tx_requests, 1);
+        Some(FetchedSendWqe {
+            index,
+            ordered_error,
+            entry,
+        })
     }
 
     /// Consumes the next WQE, if it may start.
@@ -111,7 +131,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
         endpoint: &mut datagram::Endpoint,
         mtu: Mtu,
     ) -> Result<(AddressVector, Packet<Payload<'m>>), SendError> {
-        let entry = wqe.entry.as_ref().map_err(|error| *error)?;
+        let entry = wqe.executable()?;
         let Operation::Datagram {
             payload,
             immediate,
@@ -121,7 +141,7 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
             return Err(SendError::LocalOperation);
         };
         let pdn = self.queues.config.accessor.pdn;
-        let path = self.resources.port.path(to.ahn, pdn);
+        let path = self.resources.ahs.path(to.ahn, pdn);
         let path = path.ok_or(SendError::LocalOperation)?;
         let work = datagram::WorkRequest {
             destination: transport::Qpn(to.qpn.0),
@@ -181,11 +201,11 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
 
     fn fetch(&mut self) -> Option<(FetchedSendWqe, Result<WorkRequest, SendError>)> {
         let wqe = self.pop()?;
-        let work = match &wqe.entry {
+        let work = match wqe.executable() {
             Ok(entry) => self
                 .check_sges(&entry.operation)
                 .and_then(|()| describe(entry)),
-            Err(error) => Err(*error),
+            Err(error) => Err(error),
         };
         Some((wqe, work))
     }
@@ -255,18 +275,21 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
         }
     }
 
-    fn complete(&mut self, wqe: FetchedSendWqe, result: Result<(), SendError>) {
+    fn complete(&mut self, wqe: FetchedSendWqe, mut result: Result<(), SendError>) {
         let qpn = self.queues.config.qpn;
         if let Some(queue) = &mut self.queues.send {
             queue.set_busy(false);
         }
         match result {
             Ok(()) if wqe.entry.as_ref().is_ok_and(|entry| !entry.signaled) => return,
-            Ok(()) | Err(SendError::Flushed) => {}
-            Err(error) => debug!(
-                "{}: {qpn:?} failed with {error:?}: {wqe:x?}",
-                self.resources.port.mac
-            ),
+            Ok(()) => {}
+            Err(SendError::Flushed) => {
+                result = self.queues.ordered_error.take().map_or(result, Err)
+            }
+            Err(error) => {
+                let is_ordered = wqe.ordered_error == Some(error);
+                self.explain_send(wqe.index, wqe.operation().ok(), error, is_ordered);
+            }
         }
         let operation = wqe.operation().ok();
         let completion = Completion {

@@ -10,8 +10,8 @@ use super::attributes;
 use super::rate::Congestion;
 use super::{Connection, Qp, Transport};
 use crate::dma::Dma;
-use crate::port::check_path;
-use crate::refusal::Result;
+use crate::port::port_of_gid;
+use crate::refusal::{Result, require};
 use crate::resources::Resources;
 use crate::user_context::QueueOwner;
 use crate::work_queue::WorkQueue;
@@ -101,10 +101,18 @@ impl Qp {
         if change.state.is_some() && !is_allowed(from, to) {
             return Err(CommandError::State);
         }
-        change.path.as_ref().map_or(Ok(()), check_path)?;
+        (change.path.as_ref()).map_or(Ok(()), |path| resources.check_path(path))?;
         let (config, mut requested) = (self.queues.config, self.attributes);
+        let chosen = extension.and_then(|extension| extension.connection.port);
+        let path = change.path.as_ref().or(self.peer().map(|(path, ..)| path));
+        let port = match path.filter(|_| config.service != Service::Datagram) {
+            Some(path) => port_of_gid(path.gid_index),
+            None => chosen.map_or(self.port(), usize::from),
+        };
+        require(!config.is_gsi || port == self.port())?;
+        let port_mtu = resources.find_port(port)?.mtu;
         if let Some(extension) = extension {
-            attributes::check(&extension.connection, resources.port.mtu)?;
+            attributes::check(&extension.connection, port_mtu)?;
             requested.update(&extension.connection);
         }
 
@@ -114,8 +122,7 @@ impl Qp {
                 endpoint.psn = change.send_psn.map_or(endpoint.psn, Psn::new);
             }
             Transport::Connected(place @ None) if to == QpState::ReadyToReceive => {
-                let connection =
-                    Connection::new(config.service, change, &requested, resources.port.mtu)?;
+                let connection = Connection::new(config.service, change, &requested, port_mtu)?;
                 *place = Some(Box::new(connection));
             }
             Transport::Connected(None) | Transport::Iwarp(_) => {}
@@ -124,7 +131,7 @@ impl Qp {
             }
         }
 
-        self.attributes = requested;
+        (self.attributes, self.queues.port) = (requested, port);
         self.notify_drained |= extension.is_some_and(|extension| extension.notify_drained);
         self.notify_drained &= to == QpState::SendDrained;
         self.change_state(to, resources, memory);
@@ -147,6 +154,7 @@ impl Qp {
         match to {
             QpState::Reset => {
                 self.attributes = ConnectionAttributes::default();
+                self.queues.ordered_error = None;
                 self.used |= from != QpState::Reset;
                 self.take_endpoint(resources);
                 self.transport = Transport::new(self.queues.config);

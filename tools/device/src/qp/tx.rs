@@ -12,12 +12,13 @@ use super::{Connection, Qp, Transport};
 use crate::dma::Dma;
 use crate::frame::Step;
 use crate::payload::Payload;
-use crate::port::Port;
 use crate::resources::Resources;
 
 impl Connection {
-    fn frame<'m>(&self, packet: Packet<Payload<'m>>, port: &Port) -> Step<'m> {
-        port.frame(&self.path, packet, self.mtu)
+    fn frame<'m>(&self, packet: Packet<Payload<'m>>, resources: &Resources) -> Step<'m> {
+        resources
+            .port_of(&self.path)
+            .frame(&self.path, packet, self.mtu)
     }
 }
 
@@ -75,14 +76,14 @@ impl Qp {
         let queue = &mut self.queues.context(resources, memory);
         let progress = requester.transmit(now, max_packets, queue);
         let stats = requester.take_retransmit_stats();
-        resources.port.count_recovery(stats);
+        resources.ports[self.queues.port].count_recovery(stats);
         match progress {
             Progress::Packet(mut packet) => {
                 // Under the rate limit, the next packet may leave only after the ACK timeout has
                 // expired.
                 packet.header.ack_request |= connection.service == Service::Reliable
                     && self.rate_limiter.is_emptied_by(packet.payload.length());
-                connection.frame(packet, &resources.port)
+                connection.frame(packet, resources)
             }
             _ if requester.has_failed() => {
                 self.fail_sending(resources, memory);
@@ -116,7 +117,7 @@ impl Qp {
                 body: Body::Cnp,
             };
             let payload = Payload::default();
-            return connection.frame(Packet { header, payload }, &resources.port);
+            return connection.frame(Packet { header, payload }, resources);
         }
         let allowed = connection.congestion.allows_reads(resources.now) && data;
         if connection.responder.has_data() {
@@ -127,16 +128,14 @@ impl Qp {
         }
         let target = &mut self.queues.context(resources, memory);
         let packet = connection.responder.transmit(max_packets, target);
-        packet.map_or(Step::Idle, |packet| {
-            connection.frame(packet, &resources.port)
-        })
+        packet.map_or(Step::Idle, |packet| connection.frame(packet, resources))
     }
 
     fn send_datagram<'m>(&mut self, resources: &mut Resources, memory: &'m impl Dma) -> Step<'m> {
         let Transport::Datagram(endpoint) = &mut self.transport else {
             return Step::Idle;
         };
-        let mtu = resources.port.mtu;
+        let mtu = resources.ports[self.queues.port].mtu;
         let mut sender = self.queues.context(resources, memory);
         let Some(wqe) = sender.pop() else {
             return Step::Idle;
@@ -144,7 +143,7 @@ impl Qp {
         match sender.send_datagram(&wqe, endpoint, mtu) {
             Ok((path, packet)) => {
                 (self.sent, self.last_path) = (Some(wqe), Some(path));
-                resources.port.frame(&path, packet, mtu)
+                resources.port_of(&path).frame(&path, packet, mtu)
             }
             Err(error) => {
                 sender.complete(wqe, Err(error));

@@ -2,6 +2,7 @@
 
 //! Traffic classes, and how they share a device.
 
+use std::fmt::{self, Display, Formatter};
 use std::num::NonZeroU8;
 use std::str::FromStr;
 
@@ -31,5 +32,20 @@ impl FromStr for Policy {
         (weights.and_then(|weights| weights.try_into().ok()))
             .map(Self::Weights)
             .ok_or_else(|| format!("expected {CLASSES} weights, each from 1 to 255"))
+    }
+}
+
+impl Display for Policy {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Priority => out.write_str("priority"),
+            Self::Weights(weights) => {
+                write!(
+                    out,
+                    "weights={}",
+                    weights.map(|it| it.to_string()).join(",")
+                )
+            }
+        }
     }
 }

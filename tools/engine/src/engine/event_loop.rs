@@ -18,10 +18,13 @@ const MESSAGE_BUDGET: usize = 256;
 /// How long an idle engine polls doorbell records before it sleeps.
 const POLL_WINDOW: Duration = Duration::from_micros(60);
 
+/// A function that runs on the engine's thread, and is given the current time.
+type Task = Box<dyn FnOnce(&mut Engine, Duration) + Send>;
+
 enum Message {
     /// A request for the device with this index, and where to send its result.
     Request(usize, Request, Option<SyncSender<u64>>),
-    Report(SyncSender<String>),
+    Run(Task),
     Wake,
 }
 
@@ -53,11 +56,16 @@ impl Handle {
         result.recv().unwrap_or(u64::MAX)
     }
 
-    /// Returns the engine's [report](Engine::report).
-    pub fn report(&self) -> String {
+    /// Runs `task` on the engine's thread, with the engine and the current time. Returns its result,
+    /// or `None` if the engine has stopped.
+    pub fn with<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Engine, Duration) -> T + Send + 'static,
+    ) -> Option<T> {
         let (sender, result) = mpsc::sync_channel(1);
-        let _ = self.0.send(Message::Report(sender));
-        result.recv().unwrap_or_default()
+        let task = move |engine: &mut Engine, now| drop(sender.try_send(task(engine, now)));
+        let _ = self.0.send(Message::Run(Box::new(task)));
+        result.recv().ok()
     }
 
     /// Wakes the engine, without ever blocking. If the channel is full, the engine is awake anyway.
@@ -88,7 +96,10 @@ impl Engine {
                     let result = self.handle(device, request, self.switch.clock.advance());
                     sender.map(|sender| sender.try_send(result));
                 }
-                Message::Report(sender) => _ = sender.try_send(self.report()),
+                Message::Run(task) => {
+                    let now = self.switch.clock.advance();
+                    task(self, now);
+                }
                 Message::Wake => {}
             }
         }

@@ -9,17 +9,36 @@ use ferrule_device::Sleep;
 use ferrule_transport::Payload as _;
 use ferrule_transport::iwarp::{Output, ReceiveOutcome};
 
-use super::MAX_PAYLOAD;
+use super::{MAX_PAYLOAD, Path};
 use crate::link::{QpRef, Quantum, Round};
 
-/// Moves one segment in each direction of a connection. Returns `Break` if neither QP can progress.
+/// Returns whether the connection between two QPs may take the local link at present.
+pub(super) fn is_allowed(round: &Round<'_>, qp: QpRef, peer: QpRef) -> bool {
+    let [own, other] = [qp, peer].map(|it| round.topology.device_port(it.dev, 0));
+    own.zip(other)
+        .is_some_and(|(own, other)| round.is_local(own, other))
+}
+
+/// Runs the timers of both QPs of a connection, and returns the path from `qp` to `peer`.
+pub(super) fn path(round: &mut Round<'_>, qp: QpRef, peer: QpRef, open: [bool; 2]) -> Path {
+    for QpRef { dev, qpn } in [qp, peer] {
+        round.devices[dev].expire(qpn, &round.memories[dev]);
+    }
+    Path::Local(peer, open)
+}
+
+/// Moves one segment in each open direction of a connection. Returns `Break` if neither QP can progress.
 pub(super) fn exchange(
     round: &mut Round<'_>,
     qp: QpRef,
     peer: QpRef,
+    [outward, inward]: [bool; 2],
     quantum: &mut Quantum,
 ) -> ControlFlow<()> {
-    let lengths = [transfer(round, qp, peer), transfer(round, peer, qp)];
+    let lengths = [
+        outward.then(|| transfer(round, qp, peer)).flatten(),
+        inward.then(|| transfer(round, peer, qp)).flatten(),
+    ];
     if lengths == [None; 2] {
         round.devices[peer.dev].sleep(peer.qpn, Sleep::Idle);
         return ControlFlow::Break(());

@@ -10,36 +10,41 @@
 use std::collections::{HashMap, HashSet};
 
 use ferrule_device::Device;
-use ferrule_fabric::Switch;
 use ferrule_transport::Mac;
 
-/// Maps each secondary address to the index of the device that owns it.
+use crate::link::Round;
+use crate::topology::DevicePort;
+
+/// Maps each secondary address to the port that owns it.
 #[derive(Default)]
-pub(super) struct SecondaryMacs(HashMap<Mac, usize>);
+pub(super) struct SecondaryMacs(HashMap<Mac, DevicePort>);
 
 impl SecondaryMacs {
-    /// Returns the index of the device that owns `mac`.
-    pub(super) fn owner(&self, mac: Mac) -> Option<usize> {
+    /// Returns the port that owns `mac`.
+    pub(super) fn owner(&self, mac: Mac) -> Option<DevicePort> {
         self.0.get(&mac).copied()
     }
 
     /// Reassigns the addresses if a GID table has changed, and informs the switch.
-    pub(super) fn update(&mut self, devices: &mut [Device], switch: &Switch) {
-        let changes = devices.iter_mut().map(Device::take_gid_change);
+    pub(super) fn update(&mut self, round: &mut Round<'_>) {
+        let changes = round.devices.iter_mut().map(Device::take_gid_change);
         if changes.filter(|changed| *changed).count() == 0 {
             return;
         }
-        let mut wanted = Vec::new();
-        for (index, device) in devices.iter().enumerate() {
-            let free = (device.secondary_macs()).filter(|mac| !switch.has_port(*mac));
-            wanted.extend(free.map(|mac| (mac, index)));
+        let (topology, mut wanted) = (&*round.topology, Vec::new());
+        for (dev, device) in round.devices.iter().enumerate() {
+            let free =
+                (device.secondary_macs()).filter(|(mac, _)| topology.configured(*mac).is_none());
+            wanted.extend(
+                free.filter_map(|(mac, port)| Some((mac, topology.device_port(dev, port)?))),
+            );
         }
-        let kept: HashSet<_> = wanted.iter().collect();
-        self.0.retain(|mac, index| kept.contains(&(*mac, *index)));
-        for (mac, index) in wanted {
-            self.0.entry(mac).or_insert(index);
+        let kept: HashSet<_> = (wanted.iter().map(|(mac, it)| (*mac, it.switch_port))).collect();
+        (self.0).retain(|mac, owner| kept.contains(&(*mac, owner.switch_port)));
+        for (mac, owner) in wanted {
+            self.0.entry(mac).or_insert(owner);
         }
-        let owners = (self.0.iter()).map(|(mac, index)| (*mac, devices[*index].mac()));
-        switch.set_secondary_macs(owners);
+        let owners = self.0.iter().map(|(mac, owner)| (*mac, owner.switch_port));
+        round.switch.set_secondary_macs(owners);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ferrule_fabric::{FaultRates, Percent};
+use ferrule_control::{Faults, Percent};
 use ferrule_hw::cqe::Status;
 use ferrule_hw::sqe::{Atomic, Operation};
 use ferrule_testing::base::{Privilege, Qp, connect};
@@ -12,7 +12,7 @@ use ferrule_testing::guest::{Guest, pattern};
 use ferrule_testing::setup::{Setup, guests_on};
 use ferrule_testing::wr::{rdma_read, rdma_write, remote};
 
-fn guests_with_faults(rates: FaultRates) -> [Guest; 2] {
+fn guests_with_faults(rates: Faults) -> [Guest; 2] {
     guests_on(Setup {
         rates: Some(rates),
         ..Setup::WIRE
@@ -30,12 +30,13 @@ fn execute_all(qp: &Qp<'_>, operations: &[Operation]) {
 #[test]
 fn data_and_atomics_survive_every_fault() {
     let some = Some(Percent(5.0));
-    let [a, b] = guests_with_faults(FaultRates {
+    let [a, b] = guests_with_faults(Faults {
         loss: some,
         reorder: some,
         duplicate: some,
         corrupt: some,
         mark: some,
+        ..Faults::default()
     });
     let [ours, _theirs] = connect(&a, &b, Privilege::User);
     let (length, word) = (500_000, b.alloc_mr(8));
@@ -76,9 +77,9 @@ fn data_and_atomics_survive_every_fault() {
 
 #[test]
 fn a_delayed_frame_is_released_before_the_ack_timeout() {
-    let [a, b] = guests_with_faults(FaultRates {
+    let [a, b] = guests_with_faults(Faults {
         reorder: Some(Percent(100.0)),
-        ..FaultRates::default()
+        ..Faults::default()
     });
     let [ours, _theirs] = connect(&a, &b, Privilege::User);
     ours.post_send(rdma_write(a.pattern_mr(8), b.alloc_mr(8)));
@@ -92,9 +93,9 @@ fn a_delayed_frame_is_released_before_the_ack_timeout() {
 
 #[test]
 fn total_loss_ends_in_an_error_even_within_one_guest() {
-    let [a, b] = guests_with_faults(FaultRates {
+    let [a, b] = guests_with_faults(Faults {
         loss: Some(Percent(100.0)),
-        ..FaultRates::default()
+        ..Faults::default()
     });
     for peer in [&a, &b] {
         let [ours, _theirs] = connect(&a, peer, Privilege::User);

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use ferrule_engine::LinkKind;
 use ferrule_fuzz::{Input, check};
 use ferrule_hw::cmd::{
     Command, CreateAh, CreateCq, CreateQp, DeregisterRegion, DestroyCq, DestroyQp, GetStats,
@@ -15,10 +16,11 @@ use ferrule_hw::sqe::{Atomic, Destination, FastRegistration, Operation};
 use ferrule_hw::{Access, Ahn, Cqn, DmaAddress, Qpn, Sge};
 use ferrule_testing::base::{Privilege, QKEY, Qp, connect};
 use ferrule_testing::guest::{ACCESS_ALL, Guest, PD, RAM_BASE, pattern};
-use ferrule_testing::setup::{Setup, guests, guests_on};
+use ferrule_testing::setup::guests;
 use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, signaled};
 
 use super::extended_seeds::ExtendedSeeds;
+use super::ports;
 
 #[test]
 fn a_malformed_wqe_fails_and_the_rest_are_flushed() {
@@ -64,7 +66,10 @@ fn fuzz_queue_entries() {
 
 /// Drives one guest as `input` says. About `percent` percent of its actions are commands.
 fn drive_guest(input: &mut Input<'_>, percent: usize) {
-    let [a, b] = guests_on(*input.pick(&[Setup::LOCAL, Setup::WIRE]));
+    let [a, b] = ports::guests(*input.pick(&[LinkKind::Local, LinkKind::Wire]));
+    if input.chance(50) {
+        ports::enable_ports(&a);
+    }
     let [bystander, _its_peer] = connect(&b, &b, Privilege::User);
     let secret = secret_mr(&b);
     let (theirs, ours) = (b.alloc_mr(5000), a.alloc_mr(5000));
@@ -136,6 +141,7 @@ fn drive_guest(input: &mut Input<'_>, percent: usize) {
         ah.into(),
     ];
     commands.extend(seeds.commands());
+    commands.extend(ports::commands(&seeds.qps[1], &b, ours));
     let registration = FastRegistration {
         page_shift: None,
         key: fast.key,

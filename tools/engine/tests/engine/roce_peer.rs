@@ -84,8 +84,8 @@ pub(super) fn frame(route: Route, to: &Qp<'_>, index: u32, body: Body, length: u
     (roce::encode(&mut [0; MAX_FRAME], &route, &header, length, fill).unwrap()).into()
 }
 
-pub(super) fn inject(guest: &Guest, mut frame: Vec<u8>) {
-    guest.switch.receive(UPLINK, &mut frame, guest.now());
+pub(super) fn inject(guest: &Guest, frame: Vec<u8>) {
+    guest.switch.receive(UPLINK, &frame, guest.now());
     guest.run_until_idle();
 }
 
@@ -103,7 +103,7 @@ pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
 pub(super) fn queued_frames(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
     // Queue one more frame, so that `next_batch` cannot block.
     let other = usize::from(port != 1);
-    guest.switch.receive(other, &mut [0xff; 14], guest.now());
+    guest.switch.receive(other, &[0xff; 14], guest.now());
     let mut batch = FrameQueue::default();
     assert!(guest.switch.next_batch(port, &mut batch));
     let frames = batch.frames().filter(|frame| frame.len() > 14);
@@ -292,8 +292,8 @@ fn an_ack_is_sent_in_the_round_that_completes_its_receive() {
     let (qp, buffer) = (qp_to_peer(&a, PEER), a.alloc_mr(8));
     qp.post_recv(buffer);
     for (index, body, length) in [(0, read_request(buffer), 0), (1, SEND, 8)] {
-        let mut frame = frame(route(&a), &qp, index, body, length);
-        a.switch.receive(UPLINK, &mut frame, a.now());
+        let frame = frame(route(&a), &qp, index, body, length);
+        a.switch.receive(UPLINK, &frame, a.now());
     }
     // The command is already queued when the round begins.
     qp.modify_to(QpState::Reset);

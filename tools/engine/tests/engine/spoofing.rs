@@ -76,7 +76,7 @@ fn a_forged_frame_is_dropped() {
                     source: own.gid,
                     ..route(&b)
                 };
-                (b.switch).receive(port, &mut frame(forged, victim, 0, SEND, 8), b.now());
+                (b.switch).receive(port, &frame(forged, victim, 0, SEND, 8), b.now());
             });
         }
     }

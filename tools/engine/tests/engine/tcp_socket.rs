@@ -132,8 +132,8 @@ impl<'g> Socket<'g> {
         tcp[16..18].copy_from_slice(&sum);
         // A connection within one guest never reaches the guest's network interface.
         if local.mac != remote.mac {
-            let mut frame = [&remote.mac[..], &local.mac, &network, &addresses, &tcp].concat();
-            (self.guest.switch).receive(local.switch_port, &mut frame, self.guest.now());
+            let frame = [&remote.mac[..], &local.mac, &network, &addresses, &tcp].concat();
+            (self.guest.switch).receive(local.switch_port, &frame, self.guest.now());
         }
         let used = u32::try_from(payload.len()).unwrap() + u32::from(flags & (SYN | FIN) != 0);
         self.send_next.set(self.send_next.get().wrapping_add(used));

@@ -2,7 +2,8 @@
 
 //! The switch's ports, their addresses and queues, and the forwarding decision.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
@@ -11,8 +12,7 @@ use ferrule_transport::tcp::Offload;
 use ferrule_transport::{Mac, roce};
 use rustix::net::{SendFlags, send};
 
-use super::steering::TcpSource;
-use super::{Protocol, Station};
+use super::{Diverted, Protocol, Station};
 use crate::capture::Capture;
 use crate::queue::FrameQueue;
 
@@ -22,9 +22,33 @@ const MAX_LEARNED: usize = 1024;
 /// out.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The RoCEv2 frames that have passed through a port's socket in one direction.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RoceTotals {
+    pub(super) packets: u64,
+    /// The bytes between the BTH and the ICRC.
+    pub(super) bytes: u64,
+}
+
+impl RoceTotals {
+    pub(super) fn count(&mut self, frame: &[u8]) {
+        const BTH_AND_ICRC: usize = 16;
+        if let Some(bth) = roce::transport_offset(frame) {
+            self.packets += 1;
+            self.bytes += frame.len().saturating_sub(bth + BTH_AND_ICRC) as u64;
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Port {
     pub(super) station: Station,
+    /// The index of one of the guest's ports, which is the same for all of them.
+    pub(super) guest: usize,
+    /// Whether the port has been closed for its removal, so that no backend may connect to it.
+    pub(super) is_closed: bool,
+    pub(super) sent: RoceTotals,
+    pub(super) received: RoceTotals,
     /// The frames to transmit, or `None` while the port is disconnected.
     pub(super) queue: Option<FrameQueue>,
     /// Wakes the writer thread when there are frames or the port has been disconnected.
@@ -43,6 +67,10 @@ pub(super) struct Port {
 }
 
 impl Port {
+    pub(super) fn has_device(&self) -> bool {
+        matches!(self.station, Station::Device(_))
+    }
+
     /// Queues a frame. If the queue is congested, an ECN-capable RoCEv2 frame is marked CE.
     pub(super) fn push(&mut self, frame: &[u8]) {
         let Some(queue) = &mut self.queue else {
@@ -69,54 +97,64 @@ impl Port {
     }
 }
 
+/// The ports of the switch, and the addresses behind each.
 pub(super) struct Forwarder {
     protocol: Protocol,
     pub(super) ports: Vec<Port>,
+    /// The port of each configured address. It can move only between the ports of its guest.
+    pub(super) configured: BTreeMap<[u8; 6], usize>,
     /// The port on which each source address was last seen.
     learned: HashMap<Mac, usize>,
     /// The port of the device that owns each secondary MAC address.
     pub(super) secondary: HashMap<Mac, usize>,
     /// The frames that have been diverted to the engine.
     pub(super) inbox: FrameQueue,
-    /// In iWARP mode, the source of each frame in the inbox.
-    pub(super) tcp_sources: Vec<TcpSource>,
+    /// Where each frame in the inbox was diverted.
+    pub(super) diverted: Vec<Diverted>,
     pub(super) capture: Option<Capture>,
 }
 
 impl Forwarder {
-    pub(super) fn new(stations: &[Station], protocol: Protocol) -> Self {
-        let port = |&station| Port {
-            station,
-            ..Port::default()
-        };
+    pub(super) fn new(protocol: Protocol) -> Self {
         Self {
             protocol,
-            ports: stations.iter().map(port).collect(),
+            ports: Vec::new(),
+            configured: BTreeMap::new(),
             learned: HashMap::new(),
             secondary: HashMap::new(),
             inbox: FrameQueue::default(),
-            tcp_sources: Vec::new(),
+            diverted: Vec::new(),
             capture: None,
         }
-    }
-
-    /// Returns the port that was configured with the address `mac`. No other port can take it over.
-    pub(super) fn configured(&self, mac: Mac) -> Option<usize> {
-        (self.ports.iter()).position(|port| port.station.mac() == Some(mac))
     }
 
     /// Returns the port that owns `mac`, if any. Only that port may send RoCEv2 frames from the
     /// address.
     pub(super) fn owner(&self, mac: Mac) -> Option<usize> {
-        (self.configured(mac)).or_else(|| self.secondary.get(&mac).copied())
+        let configured = self.configured.get(&mac.0);
+        configured.or_else(|| self.secondary.get(&mac)).copied()
     }
 
-    pub(super) fn has_device(&self, mac: Mac) -> bool {
-        (self.owner(mac)).is_some_and(|port| matches!(self.ports[port].station, Station::Device(_)))
+    /// Returns the port of the device that owns `mac`, if any.
+    pub(super) fn device_at(&self, mac: Mac) -> Option<usize> {
+        self.owner(mac)
+            .filter(|port| self.ports[*port].has_device())
+    }
+
+    /// Moves a configured address to the port from which its guest has sent a frame with it, as a
+    /// bond does when it fails over. Returns whether the address has moved.
+    pub(super) fn follow(&mut self, mac: Mac, port: usize) -> bool {
+        let is_sibling =
+            |old: usize| old != port && self.ports[old].guest == self.ports[port].guest;
+        let owner = self
+            .configured
+            .get_mut(&mac.0)
+            .filter(|old| is_sibling(**old));
+        owner.map(|owner| *owner = port).is_some()
     }
 
     pub(super) fn learn(&mut self, mac: Mac, port: usize) {
-        if !mac.is_unicast() || self.configured(mac).is_some() {
+        if !mac.is_unicast() || self.configured.contains_key(&mac.0) {
             return;
         }
         if let Some(previous) = self.learned.remove(&mac) {
@@ -128,48 +166,22 @@ impl Forwarder {
         }
     }
 
-    pub(super) fn disconnect(&mut self, index: usize) {
+    /// Forgets the addresses that were learned on a port.
+    pub(super) fn forget(&mut self, index: usize) {
         self.learned.retain(|_, owner| *owner != index);
+        self.ports[index].learned = 0;
+    }
+
+    pub(super) fn disconnect(&mut self, index: usize) {
+        self.forget(index);
         let port = &mut self.ports[index];
-        (port.queue, port.blocked_since, port.learned) = (None, None, 0);
-        port.socket = None;
+        (port.queue, port.blocked_since, port.socket) = (None, None, None);
         port.has_frames.notify_one();
     }
 
-    /// Returns the ports that receive a frame for `to` from the port `from`.
-    ///
-    /// If `rdma` is set and `to` is a multicast address, ports with a device are left out, because
-    /// the engine delivers the frame to those devices.
-    fn targets(&mut self, from: usize, to: Mac, rdma: bool) -> impl Iterator<Item = &mut Port> {
-        let diverted = rdma && to.is_group();
-        let known = (self.configured(to)).or_else(|| self.learned.get(&to).copied());
-        (self.ports.iter_mut().enumerate())
-            .filter(move |(index, _)| *index != from && known.is_none_or(|known| known == *index))
-            .map(|(_, port)| port)
-            .filter(move |port| !(diverted && matches!(port.station, Station::Device(_))))
-    }
-
-    /// Returns whether a RoCEv2 frame would reach any queue.
-    pub(super) fn reaches(&mut self, from: usize, to: Mac) -> bool {
-        self.has_device(to)
-            || to.is_group()
-            || (self.targets(from, to, true))
-                .any(|port| port.queue.as_ref().is_some_and(|queue| !queue.is_full()))
-    }
-
-    /// Returns how many more bytes a device should send, and records on each full port that a
-    /// device is waiting.
-    pub(super) fn room(&mut self, from: usize, to: Mac, now: Duration) -> usize {
-        // The engine empties the inbox after each QP's quantum, so a device always has room.
-        if self.has_device(to) {
-            return usize::MAX;
-        }
-        let room_at = |port: &mut Port| {
-            let room = port.queue.as_ref()?.room();
-            (room > 0 || now < *port.blocked_since.get_or_insert(now) + STALL_TIMEOUT)
-                .then_some(room)
-        };
-        (self.targets(from, to, true).filter_map(room_at).min()).unwrap_or(usize::MAX)
+    /// Returns whether a frame is RoCEv2, and the devices speak that protocol.
+    pub(super) fn is_roce(&self, frame: &[u8]) -> bool {
+        self.protocol == Protocol::RoceV2 && roce::transport_offset(frame).is_some()
     }
 
     /// Returns whether a frame is of the kind that iWARP mode diverts on its way to or from a
@@ -178,31 +190,56 @@ impl Forwarder {
         self.protocol == Protocol::Iwarp && Offload::is_tcp(frame)
     }
 
-    /// Queues a TCP frame for the engine.
-    pub(super) fn divert(&mut self, source: TcpSource, frame: &[u8]) {
-        if self.inbox.push(frame).is_some() {
-            self.tcp_sources.push(source);
+    /// Returns the ports to which a frame for `to` goes: the one that has the address, or else all.
+    pub(super) fn candidates(&self, to: Mac, is_roce: bool) -> Range<usize> {
+        let owner = is_roce.then(|| self.device_at(to)).flatten();
+        let others = || self.configured.get(&to.0).or_else(|| self.learned.get(&to));
+        match owner.or_else(|| others().copied()) {
+            Some(port) => port..port + 1,
+            None => 0..self.ports.len(),
         }
     }
 
-    /// Captures a frame, and queues it for the engine or for its destination ports.
-    pub(super) fn deliver(&mut self, from: usize, frame: &[u8], now: Duration) {
-        let Some([to, _]) = Mac::of_frame(frame) else {
-            return;
-        };
+    /// Returns whether the device on `port`, and not its guest, receives a RoCEv2 frame for `to`.
+    pub(super) fn device_takes(&self, port: usize, to: Mac) -> bool {
+        self.ports[port].has_device() && (to.is_group() || self.owner(to) == Some(port))
+    }
+
+    /// Returns how many more bytes a device should queue for a port's socket, and records that a
+    /// device is waiting if that is zero.
+    pub(super) fn room(&mut self, port: usize, now: Duration) -> usize {
+        let port = &mut self.ports[port];
+        match port.queue.as_ref().map(FrameQueue::room) {
+            Some(0) if now >= *port.blocked_since.get_or_insert(now) + STALL_TIMEOUT => usize::MAX,
+            room => room.unwrap_or(usize::MAX),
+        }
+    }
+
+    /// Queues a frame for the engine.
+    pub(super) fn divert(&mut self, at: Diverted, frame: &[u8]) {
+        if self.inbox.push(frame).is_some() {
+            self.diverted.push(at);
+        }
+    }
+
+    pub(super) fn record(&mut self, frame: &[u8], now: Duration) {
         if let Some(capture) = &mut self.capture {
             capture.record(frame, now);
         }
-        if self.is_iwarp_tcp(frame) && self.has_device(to) && self.configured(to) != Some(from) {
-            return self.divert(TcpSource::ToGuest, frame);
+    }
+
+    /// Queues a frame that has reached the end of a port's link, for the port's device or socket.
+    pub(super) fn arrive(&mut self, port: usize, frame: &[u8]) {
+        let Some([to, _]) = Mac::of_frame(frame) else {
+            return;
+        };
+        if self.ports[port].station == Station::Device(to) && self.is_iwarp_tcp(frame) {
+            self.divert(Diverted::ToGuest(port), frame);
+        } else if self.device_takes(port, to) && self.is_roce(frame) {
+            self.divert(Diverted::ToDevice(port), frame);
+        } else {
+            self.ports[port].received.count(frame);
+            self.ports[port].push(frame);
         }
-        let rdma = self.protocol == Protocol::RoceV2 && roce::transport_offset(frame).is_some();
-        if rdma && (self.has_device(to) || to.is_group()) {
-            self.inbox.push(frame);
-            if !to.is_group() {
-                return;
-            }
-        }
-        (self.targets(from, to, rdma)).for_each(|port| port.push(frame));
     }
 }

@@ -7,11 +7,13 @@ use std::hint::black_box;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{self, Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::build::Cache;
 
 const PAGE: usize = 4096;
 const MESSAGE: usize = 1 << 20;
@@ -58,6 +60,27 @@ pub(super) fn socket() -> Result<String> {
     drop(sender);
     ensure!(reader.join().is_ok(), "the reader has failed");
     Ok(format!("socket {mebibytes}\n"))
+}
+
+/// Measures how many seconds `on` and `run` take, from the script that a user calls.
+pub(super) fn commands() -> Result<String> {
+    let script = Cache::from_env()?.checkout.join("tools/ferrule-lab");
+    let time = |line: &str| -> Result<f64> {
+        let (mut lab, start) = (Command::new(&script), Instant::now());
+        lab.env("FERRULE_LAB", format!("bench-{}", process::id()));
+        let status = lab.args(line.split(' ')).stdin(Stdio::null()).status()?;
+        ensure!(status.success(), "`ferrule-lab {line}` has failed");
+        Ok(start.elapsed().as_secs_f64())
+    };
+    // This also builds whatever `run` needs.
+    time("up --guests 2 --timeout 300")?;
+    let on = time("on guest2 -- true");
+    time("down")?;
+    Ok(format!(
+        "on {}\nrun {}\n",
+        on?,
+        time("run --guests 2 -- true")?
+    ))
 }
 
 /// Returns the /proc directory of the adapter that is a descendant of the process `id`.

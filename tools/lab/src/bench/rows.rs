@@ -2,8 +2,8 @@
 
 //! The rows of the benchmark table: each measurement, its baselines and its target.
 
-use crate::cli::BenchPart::{self, Bulk, Drivers, Nvme, Scale, Software, Wire};
-use Source::{Many, Memcpy, Socket};
+use crate::cli::BenchPart::{self, Bulk, Drivers, Lab, Nvme, Scale, Software, Wire};
+use Source::{Commands, Many, Memcpy, Socket};
 
 /// A program that produces metrics. Each source that a selected row needs runs once in a round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub(super) enum Source {
     Many,
     Memcpy,
     Socket,
+    /// The times of the lab's own commands.
+    Commands,
 }
 
 /// A metric, identified by its source and its name.
@@ -25,7 +27,11 @@ pub(super) type Metric = (Source, &'static str);
 pub(super) enum Target {
     AtLeast(f64),
     AtMost(f64),
+    /// Within [`TOLERANCE`] of this, either way.
+    Near(f64),
 }
+
+pub(super) const TOLERANCE: f64 = 0.1;
 
 pub(super) struct Row {
     pub(super) part: BenchPart,
@@ -51,6 +57,7 @@ const UPSTREAM_BASE: Source = Source::Guests(
 );
 const NVME: Source = Source::Guests("--with=fio --with=nvme-cli", "nvme");
 const UPSTREAM_NVME: Source = Source::Guests("--with=fio --with=nvme-cli --driver=erdma", "nvme");
+const SHAPED: Source = Source::Guests("--guest-control", "shaped");
 
 /// Declares rows in the form `PART "title": SOURCE "metric", [BASELINES] BOUND target;`.
 macro_rules! rows {
@@ -86,4 +93,8 @@ pub(super) const ROWS: &[Row] = rows! {
     Scale "1,000 QPs (MiB/s) vs one": Many "many", [Many "one"] AtLeast 0.8;
     Scale "Idle adapter (% of a core)": Many "idle-cpu", [] AtMost 1.0;
     Scale "Adapter's memory per QP (KiB)": Many "qp-memory", [] AtMost 4.0;
+    Lab "Round trip with --delay 5ms each way (ms)": SHAPED "round-trip", [] Near 10.0;
+    Lab "Write with --rate 1gbit (Gbit/s)": SHAPED "bandwidth", [] Near 1.0;
+    Lab "on guest2 -- true (s)": Commands "on", [] AtMost 0.3;
+    Lab "run --guests 2 -- true (s)": Commands "run", [] AtMost 5.0;
 };

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::chart::Bar;
 use super::guests::in_guests_observed;
-use super::rows::{Metric, Row, Source, Target};
+use super::rows::{Metric, Row, Source, TOLERANCE, Target};
 use super::samples::rounded;
 use super::{Benchmark, Samples, host, in_guests, metric, verdict};
 
@@ -23,7 +23,7 @@ impl Results {
         let baselines = (self.row.baselines.iter()).map(|metric| read(*metric));
         let best = match self.row.target {
             Target::AtLeast(_) => f64::max,
-            Target::AtMost(_) => f64::min,
+            Target::AtMost(_) | Target::Near(_) => f64::min,
         };
         let baseline = baselines
             .collect::<Result<Vec<_>>>()?
@@ -39,6 +39,7 @@ impl Results {
         match self.row.target {
             Target::AtLeast(bound) => self.ratio.median() >= bound,
             Target::AtMost(bound) => self.ratio.median() <= bound,
+            Target::Near(ideal) => (self.ratio.median() / ideal - 1.0).abs() <= TOLERANCE,
         }
     }
 }
@@ -60,7 +61,7 @@ impl Table {
     pub(super) fn bars(&self) -> Vec<Bar> {
         let bar = |results: &Results| {
             let (target, better): (_, fn(f64) -> f64) = match results.row.target {
-                Target::AtLeast(bound) => (bound, |ratio| ratio),
+                Target::AtLeast(bound) | Target::Near(bound) => (bound, |ratio| ratio),
                 Target::AtMost(bound) => (bound, f64::recip),
             };
             Bar {
@@ -84,6 +85,7 @@ fn run(source: Source) -> Result<String> {
         Source::Many => in_guests_observed("--memory=2G", "many", host::adapter),
         Source::Memcpy => host::memcpy(),
         Source::Socket => host::socket(),
+        Source::Commands => host::commands(),
     }
 }
 
@@ -112,6 +114,7 @@ impl Benchmark for Table {
             let (relation, bound) = match results.row.target {
                 Target::AtLeast(bound) => ("at least", rounded(bound)),
                 Target::AtMost(bound) => ("at most", rounded(bound)),
+                Target::Near(ideal) => ("within 10% of", rounded(ideal)),
             };
             println!(
                 "  target     {relation} {bound}: {}",
@@ -135,6 +138,9 @@ mod tests {
             ("Send latency", [25.0, 100.0, 900.0], true),
             ("Send latency", [25.0, 900.0, 99.0], false),
             ("Idle", [1.1, 0.0, 0.0], false),
+            ("Round trip", [8.9, 0.0, 0.0], false),
+            ("Round trip", [10.9, 0.0, 0.0], true),
+            ("Round trip", [11.1, 0.0, 0.0], false),
         ] {
             let mut table = Table::new(ROWS.iter().filter(|row| row.title.starts_with(title)));
             let mut metrics = metrics.into_iter();

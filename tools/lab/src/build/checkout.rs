@@ -17,7 +17,10 @@ use super::{
     root::{self, rdma_core_source},
     sandbox::Sandbox,
 };
-use crate::options::{Driver, Options, Provider};
+use crate::{
+    guest,
+    options::{Driver, Options, Provider},
+};
 
 const DRIVER_SOURCES: &[&str] = &["Kbuild", "mk", "rust", "drivers", "uapi"];
 const SELFTEST_MODULE: &str = "selftests/module";
@@ -35,7 +38,6 @@ const INSTALLER: &str = "rustc -p ferrule-install-provider --bin ferrule-install
 /// The path of each tool in cargo's output, and its path in the guests' /usr/local.
 const TOOL_PATHS: &[(&str, &str)] = &[
     ("ferrule-cc", "bin/ferrule-cc"),
-    ("ferrule-install-provider", "bin/ferrule-install-provider"),
     ("ferrule-kv", "bin/ferrule-kv"),
     ("ferrule-kv-get", "bin/ferrule-kv-get"),
     ("examples/kv-bench", "libexec/kv-bench"),
@@ -76,15 +78,24 @@ pub(crate) fn install_guest(kernel: &Kernel, options: &Options, staging: &Path) 
         install("ferrule-adapter", &local.join("bin/ferrule-adapter"))?;
         fs::copy("/proc/self/exe", staging.join("init"))?;
     }
+    for name in guest::tools::NAMES {
+        fs::hard_link(staging.join("init"), local.join("bin").join(name))?;
+    }
     if options.has_pci() && options.provider == Provider::Ferrule {
         install_provider(cache, &output.path, &local)?;
     }
     if !options.minimal {
         build("tools", TOOLS)?;
-        build("installer", INSTALLER)?;
         for (name, to) in TOOL_PATHS {
             install(name, &local.join(to))?;
         }
+    }
+    if !options.minimal || options.system.is_own() {
+        build("installer", INSTALLER)?;
+        install(
+            "ferrule-install-provider",
+            &local.join("bin/ferrule-install-provider"),
+        )?;
     }
     drop(lock);
     if !options.minimal {

@@ -13,7 +13,7 @@ use super::{
     cache::{Artifact, Cache, digest},
     cross, root,
     sandbox::{Sandbox, script},
-    user_kernel::UserKernel,
+    user_kernel::{UserKernel, has_option},
 };
 use crate::options::{Arch, KernelKind, supported_series};
 
@@ -57,6 +57,12 @@ fn with_arch(name: &str, arch: Arch) -> String {
 }
 
 impl Kernel {
+    /// Returns whether the kernel can mount virtiofs.
+    pub(crate) fn has_virtiofs(&self) -> bool {
+        let config = fs::read_to_string(self.build.path.join(".config"));
+        config.is_ok_and(|config| has_option(&config, "VIRTIO_FS"))
+    }
+
     /// Returns the kernel that `kind` selects, after fetching or building whatever is missing.
     pub(crate) fn build(cache: &Cache, kind: &KernelKind, arch: Arch) -> Result<Self> {
         ensure!(

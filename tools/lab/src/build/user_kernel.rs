@@ -38,7 +38,7 @@ pub(super) struct UserKernel {
     pub(super) version: String,
 }
 
-fn has_option(config: &str, name: &str) -> bool {
+pub(super) fn has_option(config: &str, name: &str) -> bool {
     let start = format!("CONFIG_{name}=");
     config.lines().any(|line| line.starts_with(&start))
 }

@@ -8,18 +8,18 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::{chroot, symlink},
-    path::Path,
     process::Command,
 };
 
 use anyhow::{Context, Result, bail};
 use rustix::{
-    mount::{self, MountFlags},
+    mount,
     process::{self, WaitOptions},
     system,
 };
 
-use super::{PATH, write};
+use super::{PATH, RUNTIME_DIR, mount, mount_root, own_root, write};
+use crate::guest_id::{GuestId, MAX_GUEST_ID};
 use crate::protocol::{self, BOOT_TAG, CONFIG_FILE, EARLY_MODULES, GuestConfig, ROOT_TAG};
 
 /// The type, mount point and options of each file system that has no backing device.
@@ -62,7 +62,7 @@ pub(super) fn run() -> Result<u8> {
     for (link, target) in LINKS {
         symlink(target, link)?;
     }
-    for dir in ["/root", "/home", "/mnt", "/run/lock"] {
+    for dir in ["/root", "/home", "/mnt", "/run/lock", RUNTIME_DIR] {
         fs::create_dir_all(dir)?;
     }
     // The serial log gets every message, even if the task changes the console log level.
@@ -73,12 +73,14 @@ pub(super) fn run() -> Result<u8> {
     }
     for (index, path) in config.plan.shares.iter().enumerate() {
         // The mount is uncached, so that the host and the other guests see each write at once.
-        mount(
-            "9p",
-            &protocol::share_tag(index),
-            path,
-            c"trans=virtio,msize=512000,cache=none",
-        )?;
+        let (kind, options) = match config.plan.has_virtiofs {
+            true => ("virtiofs", c""),
+            false => ("9p", c"trans=virtio,msize=512000,cache=none"),
+        };
+        mount(kind, &protocol::share_tag(index), path, options)?;
+    }
+    if config.plan.options.system.is_own() {
+        own_root::mount(&config.plan.shares)?;
     }
 
     let mut agent = Command::new("/proc/self/exe");
@@ -102,24 +104,10 @@ fn load_early_modules() -> Result<()> {
     Ok(())
 }
 
-/// Switches to the read-only 9p root, with a tmpfs overlay that holds the guest's changes.
+/// Switches to the lab's root file system.
 fn switch_root() -> Result<()> {
-    mount(
-        "9p",
-        ROOT_TAG,
-        "/lower",
-        c"ro,trans=virtio,msize=512000,cache=loose",
-    )?;
-    mount("tmpfs", "tmpfs", "/layer", c"")?;
-    fs::create_dir("/layer/upper")?;
-    fs::create_dir("/layer/work")?;
-    mount(
-        "overlay",
-        "overlay",
-        "/new",
-        c"lowerdir=/lower,upperdir=/layer/upper,workdir=/layer/work",
-    )?;
-    env::set_current_dir("/new")?;
+    mount_root(ROOT_TAG, "/lab")?;
+    env::set_current_dir("/lab/root")?;
     mount::mount_move(".", "/")?;
     Ok(chroot(".")?)
 }
@@ -128,18 +116,17 @@ fn configure_hostnames(config: &GuestConfig) -> Result<()> {
     let name = config.guest.to_string();
     system::sethostname(name.as_bytes())?;
     let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    for guest in config.plan.options.guests() {
-        hosts += &format!("{} {guest}\n", guest.address());
-        hosts += &format!("{} {guest}-ipv6\n", guest.ipv6_address());
+    let options = &config.plan.options;
+    // A tunnel may lead to any other guest.
+    let guests = match options.vxlan {
+        Some(_) => Vec::from_iter((1..=MAX_GUEST_ID).map(GuestId)),
+        None => Vec::from_iter(options.guests()),
+    };
+    for port in guests.into_iter().flat_map(|guest| options.ports_of(guest)) {
+        hosts += &format!("{} {}\n", port.address(), port.host_name());
+        hosts += &format!("{} {}-ipv6\n", port.ipv6_address(), port.host_name());
     }
     write("/etc/hostname", &(name + "\n"))?;
     write("/etc/hosts", &hosts)?;
     write("/etc/resolv.conf", "")
-}
-
-fn mount(kind: &str, source: &str, target: impl AsRef<Path>, options: &CStr) -> Result<()> {
-    let target = target.as_ref();
-    let context = || format!("cannot mount {kind} on {}", target.display());
-    fs::create_dir_all(target).with_context(context)?;
-    mount::mount(source, target, kind, MountFlags::empty(), options).with_context(context)
 }

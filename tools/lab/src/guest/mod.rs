@@ -1,19 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The parts of the lab that run inside a guest: init, which sets up the system, and its child the
-//! agent, which brings up RDMA and runs the task.
+//! The parts of the lab that run inside a guest: init, which sets up the system, its child the
+//! agent, which brings up RDMA and runs commands, and the tools that those commands can call.
 
 mod agent;
+mod environment;
 mod init;
+mod own_root;
 mod rdma;
+mod session;
+pub(crate) mod tools;
 
-use std::{fs, path::Path, process::Command, thread, time::Duration};
+use std::{
+    ffi::CStr,
+    fs,
+    io::Write,
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::mount::MountFlags;
 
 use crate::protocol::GUEST_ERROR;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
+
+/// The directory with the agent's sockets, which the user's own root file system has too.
+const RUNTIME_DIR: &str = "/run/ferrule";
 
 /// How long a device may take to appear.
 const DEVICE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -54,14 +70,25 @@ fn attribute(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().into())
 }
 
-/// Runs a command line whose arguments are separated by single spaces, without a shell.
-fn system(line: &str) -> Result<()> {
+/// Runs a command line whose arguments are separated by single spaces, without a shell, and with
+/// `input` as its standard input.
+fn system(line: &str, input: &str) -> Result<()> {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
-    let output = command
+    command
         .args(words)
-        .output()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .spawn()
         .with_context(|| format!("cannot run `{line}`"))?;
+    // A command that does not read its input says why in its own error.
+    let _ = child
+        .stdin
+        .take()
+        .map(|mut pipe| pipe.write_all(input.as_bytes()));
+    let output = child.wait_with_output()?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
@@ -69,6 +96,35 @@ fn system(line: &str) -> Result<()> {
         stderr.trim()
     );
     Ok(())
+}
+
+fn mount(kind: &str, source: &str, target: impl AsRef<Path>, options: &CStr) -> Result<()> {
+    let target = target.as_ref();
+    let context = || format!("cannot mount {kind} on {}", target.display());
+    fs::create_dir_all(target).with_context(context)?;
+    rustix::mount::mount(source, target, kind, MountFlags::empty(), options).with_context(context)
+}
+
+/// Mounts the read-only 9p export `tag` at `dir`/root, with a tmpfs overlay that holds the guest's
+/// changes.
+fn mount_root(tag: &str, dir: &str) -> Result<()> {
+    mount(
+        "9p",
+        tag,
+        format!("{dir}/lower"),
+        c"ro,trans=virtio,msize=512000,cache=loose",
+    )?;
+    mount("tmpfs", "tmpfs", format!("{dir}/layer"), c"")?;
+    fs::create_dir(format!("{dir}/layer/upper"))?;
+    fs::create_dir(format!("{dir}/layer/work"))?;
+    let layers =
+        format!("lowerdir={dir}/lower,upperdir={dir}/layer/upper,workdir={dir}/layer/work");
+    mount(
+        "overlay",
+        "overlay",
+        format!("{dir}/root"),
+        &std::ffi::CString::new(layers)?,
+    )
 }
 
 /// Calls `poll` until it returns a value. The timeout counts polls instead of reading the clock,

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Brings up a guest's network and its RDMA device.
+//! Brings up a guest's network and its RDMA devices.
 
-use std::{fs, net::Ipv6Addr, path::Path};
+use std::{net::Ipv6Addr, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::{attribute, system, wait_for, write};
 use crate::{
-    guest_id::GuestId,
-    options::{Driver, Mode},
+    guest_id::{GuestId, PortId},
+    options::{Driver, Mode, Options},
 };
 
-pub(super) const NETDEV: &str = "eth0";
+const DEVICES: &str = "/sys/class/infiniband";
 
 /// Linux disables IPv6 on an interface with a smaller MTU.
 const IPV6_MIN_MTU: u16 = 1280;
@@ -20,66 +20,97 @@ const IPV6_MIN_MTU: u16 = 1280;
 /// An active RDMA port.
 pub(super) struct Port {
     pub(super) device: String,
-    pub(super) mode: Mode,
-    /// The index of the GID for the guest's IPv4 address.
+    /// The index of the GID for the port's IPv4 address.
     pub(super) gid: u32,
-    /// The index of the GID for the guest's IPv6 address, if it has one.
+    /// The index of the GID for the port's IPv6 address, if it has one.
     pub(super) gid6: Option<u32>,
 }
 
-pub(super) fn bring_up(guest: GuestId, driver: Driver, mode: Mode, mtu: u16) -> Result<Port> {
-    // Upstream's erdma driver needs its netdev to exist when it probes.
-    system("modprobe -a virtio_net ib_uverbs rdma_ucm")?;
-    write(&format!("/proc/sys/net/ipv6/conf/{NETDEV}/accept_dad"), "0")?;
-    system("ip link set lo up")?;
-    system(&format!(
-        "ip address add {}/24 dev {NETDEV}",
-        guest.address()
-    ))?;
-
-    // Upstream's erdma driver passes the MTU to the adapter only when it changes after the probe.
-    let link_up = format!("ip link set {NETDEV} mtu {mtu} up");
-    if driver.is_pci() {
-        system(&format!("modprobe {driver}"))?;
-        system(&link_up)?;
+/// Brings up every port of a guest, and returns them in order.
+pub(super) fn bring_up(options: &Options, guest: GuestId) -> Result<Vec<Port>> {
+    let (driver, mtu) = (options.driver(guest), options.mtu);
+    let (ports, has_ipv6) = (Vec::from_iter(options.ports_of(guest)), mtu >= IPV6_MIN_MTU);
+    // Upstream's erdma driver needs its netdev to exist when it probes, and passes the MTU to the
+    // adapter only when it changes after the probe.
+    let module = if driver.is_pci() {
+        format!(" {driver}")
     } else {
-        system(&link_up)?;
-        system(&format!(
-            "rdma link add {driver}0 type {driver} netdev {NETDEV}"
-        ))?;
-    }
-
-    let has_ipv6 = mtu >= IPV6_MIN_MTU;
-    if has_ipv6 {
-        write(
-            &format!("/proc/sys/net/ipv6/conf/{NETDEV}/keep_addr_on_down"),
-            "1",
-        )?;
-        let address = guest.ipv6_address();
-        system(&format!("ip address add {address}/64 dev {NETDEV}"))?;
-    }
-
-    // A driver probes while its module loads, so the device exists by now.
-    let device = fs::read_dir("/sys/class/infiniband")?.next();
-    let device = device.with_context(|| format!("{driver} registered no RDMA device"))??;
-    let port = device.path().join("ports/1");
-    wait_for("an active RDMA port", || {
-        attribute(port.join("state")).filter(|state| state.ends_with(" ACTIVE"))
-    })?;
-    let gid_of = |address: Ipv6Addr| match mode {
-        // An iWARP port has one GID, which is derived from its MAC address.
-        Mode::Iwarp => Ok(0),
-        Mode::Roce => wait_for(&format!("the GID {address}"), || find_gid(&port, address)),
+        String::new()
     };
-    let gid = gid_of(guest.address().to_ipv6_mapped())?;
-    let gid6 = has_ipv6.then(|| gid_of(guest.ipv6_address())).transpose()?;
-    let device = device.file_name().to_string_lossy().into();
-    Ok(Port {
-        device,
-        mode,
-        gid,
-        gid6,
-    })
+    system(
+        &format!("modprobe -a virtio_net ib_uverbs rdma_ucm{module}"),
+        "",
+    )?;
+
+    let (mut addresses, mut links) = (String::from("link set lo up\n"), String::new());
+    for port in &ports {
+        let netdev = port.netdev();
+        let set = |family, name, value| {
+            write(
+                &format!("/proc/sys/net/{family}/conf/{netdev}/{name}"),
+                value,
+            )
+        };
+        set("ipv6", "accept_dad", "0")?;
+        set("ipv6", "keep_addr_on_down", "1")?;
+        if ports.len() > 1 {
+            // All ports are on one switch, so each must speak only for its own addresses.
+            set("ipv4", "arp_ignore", "1")?;
+            set("ipv4", "arp_announce", "2")?;
+        }
+        addresses += &format!("address add {}/24 dev {netdev}\n", port.address());
+        addresses += &format!("link set {netdev} mtu {mtu} up\n");
+        if has_ipv6 {
+            addresses += &format!("address add {}/64 dev {netdev}\n", port.ipv6_address());
+        }
+        links += &format!(
+            "link add {driver}{} type {driver} netdev {netdev}\n",
+            port.number - 1
+        );
+    }
+    system("ip -batch -", &addresses)?;
+    if !driver.is_pci() {
+        system("rdma -b /dev/stdin", &links)?;
+    }
+
+    // A driver probes while its module loads, so the devices exist by now.
+    let mode = driver.only_mode().unwrap_or(options.mode());
+    let activate = |port: &PortId| {
+        let per_device = if driver.is_pci() { options.ports } else { 1 };
+        let (index, number) = (
+            (port.number - 1) / per_device,
+            (port.number - 1) % per_device + 1,
+        );
+        let device = device_name(driver, index)?;
+        let dir = Path::new(DEVICES)
+            .join(&device)
+            .join(format!("ports/{number}"));
+        wait_for("an active RDMA port", || {
+            attribute(dir.join("state")).filter(|state| state.ends_with(" ACTIVE"))
+        })?;
+        let gid_of = |address: Ipv6Addr| match mode {
+            // An iWARP port has one GID, which is derived from its MAC address.
+            Mode::Iwarp => Ok(0),
+            Mode::Roce => wait_for(&format!("the GID {address}"), || find_gid(&dir, address)),
+        };
+        let gid = gid_of(port.address().to_ipv6_mapped())?;
+        let gid6 = has_ipv6.then(|| gid_of(port.ipv6_address())).transpose()?;
+        Ok(Port { device, gid, gid6 })
+    };
+    ports.iter().map(activate).collect()
+}
+
+/// Returns the name of the device that a driver has registered after `index` others.
+fn device_name(driver: Driver, index: u8) -> Result<String> {
+    let name = match driver {
+        Driver::Erdma => format!("erdma_{index}"),
+        _ => format!("{driver}{index}"),
+    };
+    ensure!(
+        Path::new(DEVICES).join(&name).exists(),
+        "{driver} registered no RDMA device {name}"
+    );
+    Ok(name)
 }
 
 /// Returns the index of the RoCEv2 GID for `address`.

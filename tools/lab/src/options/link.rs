@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ferrule_control::Faults;
 use serde::{Deserialize, Serialize};
 
 use super::choices::{Link, Uplink};
@@ -15,18 +16,8 @@ pub(crate) struct LinkOptions {
     /// How RDMA traffic passes between guests [default: local]
     #[arg(long, value_enum)]
     link: Option<Link>,
-    /// Drop this percentage of RDMA frames [range: 0 to 100]
-    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
-    loss: Option<f64>,
-    /// Reorder this percentage of RDMA frames [range: 0 to 100]
-    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
-    reorder: Option<f64>,
-    /// Duplicate this percentage of RDMA frames [range: 0 to 100]
-    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
-    duplicate: Option<f64>,
-    /// Corrupt this percentage of RDMA frames [range: 0 to 100]
-    #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
-    corrupt: Option<f64>,
+    #[command(flatten)]
+    pub(crate) faults: Faults,
     /// Write every frame to a pcap file
     #[arg(long, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,
@@ -53,33 +44,17 @@ impl LinkOptions {
         self.link.or(implied).unwrap_or(Link::Local)
     }
 
-    /// Returns the option name and the percentage of each requested fault.
-    pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        let faults = [
-            ("loss", self.loss),
-            ("reorder", self.reorder),
-            ("duplicate", self.duplicate),
-            ("corrupt", self.corrupt),
-        ];
-        faults
-            .into_iter()
-            .filter_map(|(name, percent)| Some((name, percent?)))
-    }
-
     /// Returns the name of the first given option that needs the wire link.
-    fn option_needing_wire(&self) -> Option<&'static str> {
-        let fault = self.faults().next().map(|(name, _)| name);
+    fn option_needing_wire(&self) -> Option<String> {
+        let settings = self.faults.settings();
+        let fault = settings
+            .first()
+            .and_then(|setting| setting.split('=').next());
         fault
             .or(self.pcap.as_ref().map(|_| "pcap"))
             .or(self.uplink.map(|_| "uplink"))
+            .map(Into::into)
     }
-}
-
-fn percent(text: &str) -> Result<f64, String> {
-    let number = text.parse::<f64>().ok();
-    number
-        .filter(|number| number.is_sign_positive() && *number <= 100.0)
-        .ok_or_else(|| "expected a number from 0 to 100, such as 5 or 0.1".into())
 }
 
 #[cfg(test)]
@@ -96,6 +71,9 @@ mod tests {
             "--reorder 0.5",
             "--duplicate 100",
             "--corrupt 5",
+            "--mark 1",
+            "--delay 5ms",
+            "--rate 1gbit",
             "--pcap file",
             "--uplink tap --guests 2",
         ] {

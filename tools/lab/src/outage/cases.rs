@@ -118,7 +118,7 @@ fn pull_cable(lab: &mut Lab) -> Result<()> {
     let guest = GUESTS[0];
     let mut monitor = lab.monitor(guest)?;
     let mut set_link = |lab: &mut Lab, link, port_state| -> Result<()> {
-        let command = format!("set_link {} {link}", ferrule_qemu::NETDEV_ID);
+        let command = format!("set_link {} {link}", ferrule_qemu::netdev_id(1));
         let refusal = monitor.execute(&command)?;
         ensure!(refusal.is_empty(), "{command}: {refusal}");
         lab.ask_until(guest, "port_state", |state| state == port_state)

@@ -47,7 +47,7 @@ impl Lab {
         fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let output = File::create(folder.join(OUTPUT))?;
         let process = Command::new(env::current_exe()?)
-            .args(["run", "--guests=2", "--timeout=1800"])
+            .args(["run", "--guests=2", "--cpus=2", "--timeout=1800"])
             .args(options.split(' '))
             .arg("--share")
             .args([&scripts, &"--".into(), &scripts.join("outage")])

@@ -2,12 +2,12 @@
 
 //! Starts and stops the adapter processes: one for all guests or, with `--uplink`, one for each.
 //!
-//! Several adapters form a star, with guest 1's adapter as the hub. Every frame between two guests
+//! Several adapters form a star, with the first guest's adapter as the hub. Every frame between two guests
 //! passes through the hub exactly once, so only the hub injects faults and captures frames.
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
     thread,
@@ -23,11 +23,10 @@ use super::{
 };
 use crate::{
     build::{script, tail},
-    guest_id::GuestId,
+    guest_id::{GuestId, PortId},
     options::{Link, Options, Uplink},
 };
 
-const HUB: GuestId = GuestId(1);
 /// How long an adapter may take to exit after SIGTERM.
 pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -64,7 +63,11 @@ impl Adapter {
 /// Starts the adapters, and waits until they listen on their sockets.
 pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
     let Some(uplink) = options.link.uplink else {
-        return Ok(vec![spawn(command(options, HUB), "adapter.log".into())?]);
+        return Ok(vec![spawn(
+            options,
+            options.first_guest(),
+            "adapter.log".into(),
+        )?]);
     };
     if uplink == Uplink::Tap {
         let mut join = Command::new(script("join-by-tap"));
@@ -77,13 +80,13 @@ pub(super) fn start(options: &Options) -> Result<Vec<Adapter>> {
             String::from_utf8_lossy(&output.stderr).trim()
         );
     }
-    let start = |guest| spawn(command(options, guest), format!("{guest}-adapter.log"));
+    let start = |guest| spawn(options, guest, format!("{guest}-adapter.log"));
     options.guests().map(start).collect()
 }
 
 /// Returns the command that runs the adapter of the guest `owner`.
 fn command(options: &Options, owner: GuestId) -> Command {
-    let link = &options.link;
+    let (link, hub) = (&options.link, options.first_guest());
     let program = format!("{}/ferrule-adapter", paths::STAGING);
     let mut command = Command::new(&program);
     if link.uplink == Some(Uplink::Tap) {
@@ -95,22 +98,24 @@ fn command(options: &Options, owner: GuestId) -> Command {
     command.args((options.variations.iter()).map(|name| format!("--variation={name}")));
     command.args((options.trace.as_ref()).map(|_| format!("--trace={}", paths::TRACE)));
     command.args(options.sabotage.then_some("--sabotage"));
+    command.args(options.verbose.then_some("--verbose"));
+    command.args((options.classes.as_ref()).map(|policy| format!("--classes={policy}")));
+    command.args(options.seed.map(|seed| format!("--seed={seed}")));
+    command.arg(format!("--control={}", scratch(owner, "orders")));
     if link.kind() == Link::Wire {
         command.arg("--link=wire");
     }
 
-    for (guest, driver) in options.guests().zip(options.drivers()) {
+    for guest in options.guests() {
         match link.uplink.filter(|_| guest != owner) {
-            None => {
-                let mut port = format!("mac={},net={}", guest.mac(), scratch(guest, "net"));
-                if driver.is_pci() {
-                    port += &format!(",pci={}", scratch(guest, "pci"));
-                }
-                command.arg(format!("--port={port}"))
-            }
-            Some(_) if owner != HUB && guest != HUB => continue,
+            None => command.args(
+                options
+                    .ports_of(guest)
+                    .map(|port| port_option(options, port)),
+            ),
+            Some(_) if owner != hub && guest != hub => continue,
             Some(Uplink::Tap) => command.arg(format!("--uplink=tap=to-{guest}")),
-            Some(Uplink::Socket) if owner == HUB => {
+            Some(Uplink::Socket) if owner == hub => {
                 command.arg(format!("--uplink=listen={}", scratch(guest, "uplink")))
             }
             Some(Uplink::Socket) => {
@@ -119,19 +124,48 @@ fn command(options: &Options, owner: GuestId) -> Command {
         };
     }
 
-    if owner == HUB && link.kind() == Link::Wire {
-        let faults = link.faults();
-        command.args(faults.map(|(name, percent)| format!("--{name}={percent}")));
-        command.args(options.seed.map(|seed| format!("--seed={seed}")));
-        if link.pcap.is_some() {
-            command.arg(format!("--pcap={}", paths::CAPTURE));
-        }
+    if owner == hub {
+        command.args(link.faults.settings().iter().map(|it| format!("--{it}")));
+        command.args((link.pcap.as_ref()).map(|_| format!("--pcap={}", paths::CAPTURE)));
+        command.args((options.vxlan.as_ref()).map(|tunnel| format!("--uplink=vxlan={tunnel}")));
     }
     command
 }
 
-fn spawn(mut command: Command, log: String) -> Result<Adapter> {
-    let path = Path::new(paths::LOGS).join(&log);
+/// Returns the socket for a port's Ethernet frames.
+pub(super) fn net_socket(port: PortId) -> String {
+    scratch(port.guest, &format!("net{}", port.number))
+}
+
+/// Returns the vfio-user socket of the adapter that has a port, unless that is plain Ethernet.
+pub(super) fn pci_socket(options: &Options, port: PortId) -> Option<String> {
+    let name = format!("pci{}", port.number.div_ceil(options.ports));
+    (options.driver(port.guest).is_pci()).then(|| scratch(port.guest, &name))
+}
+
+fn port_option(options: &Options, port: PortId) -> String {
+    let (guest, mac, net) = (port.guest, port.mac(), net_socket(port));
+    let pci = pci_socket(options, port).map_or(String::new(), |socket| format!(",pci={socket}"));
+    let monitor = scratch(guest, "cables");
+    format!("--port=guest={guest},mac={mac},net={net},monitor={monitor}{pci}")
+}
+
+/// Copies an adapter's log to standard error as it grows. The adapter never waits for that.
+fn show_log(log: File) -> io::Result<()> {
+    let (mut log, mut line) = (BufReader::new(log), Vec::new());
+    loop {
+        log.read_until(b'\n', &mut line)?;
+        match line.ends_with(b"\n") {
+            true => {
+                io::stderr().write_all(&[b"adapter: ", &std::mem::take(&mut line)[..]].concat())?
+            }
+            false => thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+fn spawn(options: &Options, owner: GuestId, log: String) -> Result<Adapter> {
+    let (mut command, path) = (command(options, owner), Path::new(paths::LOGS).join(&log));
     command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -146,6 +180,10 @@ fn spawn(mut command: Command, log: String) -> Result<Adapter> {
         "the adapter did not start:\n{}",
         tail(&path, 20)
     );
+    if options.verbose {
+        let log = File::open(&path)?;
+        thread::spawn(move || show_log(log));
+    }
     Ok(Adapter {
         process,
         log,
@@ -158,7 +196,7 @@ mod tests {
     use super::*;
     use crate::options::tests::parse;
 
-    /// Returns the adapter's arguments after the mode and the profile.
+    /// Returns the adapter's arguments from `--link` on.
     fn arguments(options: &str, owner: u8) -> Vec<String> {
         let command = command(&parse(options).unwrap(), GuestId(owner));
         let words = command.get_args().map(|word| word.to_str().unwrap().into());
@@ -169,16 +207,15 @@ mod tests {
 
     #[test]
     fn adapters_form_a_star_whose_hub_injects_the_faults() {
-        let options = "--guests 3 --driver rxe --uplink socket --loss 0.5 --seed 7 --pcap file";
+        let options = "--guests 3 --driver rxe --uplink socket --loss 0.5 --pcap file";
         assert_eq!(
             arguments(options, 1),
             [
                 "--link=wire",
-                "--port=mac=02:fe:00:00:00:01,net=/run/guest1.net",
+                "--port=guest=guest1,mac=02:fe:00:00:00:01,net=/run/guest1.net1,monitor=/run/guest1.cables",
                 "--uplink=listen=/run/guest2.uplink",
                 "--uplink=listen=/run/guest3.uplink",
                 "--loss=0.5",
-                "--seed=7",
                 "--pcap=/run/capture",
             ]
         );
@@ -187,7 +224,7 @@ mod tests {
             [
                 "--link=wire",
                 "--uplink=connect=/run/guest3.uplink",
-                "--port=mac=02:fe:00:00:00:03,net=/run/guest3.net",
+                "--port=guest=guest3,mac=02:fe:00:00:00:03,net=/run/guest3.net1,monitor=/run/guest3.cables",
             ]
         );
     }

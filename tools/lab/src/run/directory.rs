@@ -18,9 +18,9 @@ use crate::build::{self, Cache};
 /// The number of runs whose logs are kept.
 const RUNS_KEPT: usize = 100;
 
-const STAGING: &str = "stage";
+pub(super) const STAGING: &str = "stage";
 /// The file that a run keeps locked while it is active.
-const LOCK: &str = ".lock";
+pub(super) const LOCK: &str = ".lock";
 
 pub(super) struct RunDir {
     pub(super) path: PathBuf,

@@ -6,50 +6,54 @@ use std::{
     fs::{self, File},
     io::{self, BufReader},
     ops::Range,
-    os::unix::net::{UnixListener, UnixStream},
+    os::unix::net::UnixListener,
     path::Path,
     process::Child,
-    sync::mpsc::SyncSender,
     thread,
 };
 
 use anyhow::{Context, Result};
 
-use super::{initramfs, logs, output::Output, paths, qemu, scratch};
+use super::{
+    initramfs, logs,
+    outcome::Outcome,
+    paths, qemu, scratch,
+    services::{Event, GuestEvent, Services},
+    shares,
+};
 use crate::{
     guest_id::GuestId,
-    protocol::{self, GuestConfig, Plan, Report, Request},
+    protocol::{
+        GuestConfig, Plan,
+        mux::{End, Incoming, Mux, Notice},
+    },
 };
 
 /// The phases that a guest passes through, in order.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Booting,
-    /// The RDMA port is active, and the task is running or may start.
+    /// The RDMA ports are active, and the task is running or may start.
     Ready,
     /// The task has ended.
     Exited,
     /// The agent has made its final checks.
     Finished,
-    /// The host has the complete kernel log.
+    /// The host has the complete kernel log and output.
     Logged,
-}
-
-/// A message from a guest's relay thread to the supervisor.
-pub(super) enum Event {
-    Connected(UnixStream),
-    Ready,
-    Exited(u8),
-    Finished,
-    OutputFailed(io::Error),
-    /// QEMU has exited, and all of the guest's output has been written.
-    Disconnected,
+    /// QEMU has exited, in a lab that stays up without this guest.
+    Dead,
 }
 
 pub(super) struct Guest {
     pub(super) id: GuestId,
     pub(super) qemu: Child,
-    pub(super) control: Option<UnixStream>,
+    /// The connection to the agent, while QEMU runs.
+    pub(super) mux: Option<Mux>,
+    /// The number of tasks whose output has not ended. One from before a reboot may be among them.
+    pub(super) open_tasks: usize,
+    /// What became of the latest task whose output has ended.
+    pub(super) outcome: Outcome,
     pub(super) phase: Phase,
     pub(super) reboots: u8,
     /// The byte ranges of the kernel log that were written during a pause, or soon after one.
@@ -59,11 +63,7 @@ pub(super) struct Guest {
 }
 
 impl Guest {
-    pub(super) fn boot(
-        plan: &Plan,
-        id: GuestId,
-        events: SyncSender<(GuestId, Event)>,
-    ) -> Result<Self> {
+    pub(super) fn boot(plan: &Plan, id: GuestId, services: Services) -> Result<Self> {
         let config = GuestConfig {
             guest: id,
             plan: plan.clone(),
@@ -78,33 +78,26 @@ impl Guest {
         }
 
         let listener = UnixListener::bind(scratch(id, "control"))?;
-        let prefix = (plan.options.drivers().len() > 1).then(|| format!("{id}: "));
         thread::spawn(move || {
-            let notify = |event| drop(events.send((id, event)));
-            if let Err(error) = relay(&listener, prefix, notify) {
-                notify(Event::OutputFailed(error));
-            }
-            notify(Event::Disconnected);
+            // A guest that cannot be reached never becomes ready, which the supervisor reports.
+            let _ = relay(&listener, id, &services);
+            services.notify(Event::Guest(id, GuestEvent::Disconnected));
         });
 
         let log = File::create(Path::new(paths::LOGS).join(format!("{id}-qemu.log")))?;
+        shares::start_daemons(plan, id, &log)?;
         let qemu = qemu::command(plan, id).stderr(log).spawn();
         Ok(Self {
             id,
             qemu: qemu.context("cannot start QEMU")?,
-            control: None,
+            mux: None,
+            open_tasks: 0,
+            outcome: Outcome::default(),
             phase: Phase::Booting,
             reboots: 0,
             pauses: Vec::new(),
             log_length: 0,
         })
-    }
-
-    pub(super) fn send(&self, request: &Request) {
-        if let Some(control) = &self.control {
-            // Sending fails only if QEMU has exited, which the supervisor detects separately.
-            let _ = protocol::send(control, request);
-        }
     }
 
     /// Returns the file name of the guest's kernel log.
@@ -123,29 +116,28 @@ impl Guest {
     }
 }
 
-/// Writes the guest's output and forwards its other reports, until QEMU exits.
-///
-/// Each guest has its own relay thread. Output that nobody reads therefore blocks the guest, but
-/// never the supervisor, which enforces the timeouts.
-fn relay(
-    listener: &UnixListener,
-    prefix: Option<String>,
-    notify: impl Fn(Event),
-) -> io::Result<()> {
+/// Handles what a guest's agent sends, until QEMU exits.
+fn relay(listener: &UnixListener, id: GuestId, services: &Services) -> io::Result<()> {
+    let notify = |event| services.notify(Event::Guest(id, event));
     let (stream, _) = listener.accept()?;
-    notify(Event::Connected(stream.try_clone()?));
-    let mut stdout = Output::new(io::stdout(), prefix.clone());
-    let mut stderr = Output::new(io::stderr(), prefix);
+    let mux = Mux::new(stream.try_clone()?, End::Supervisor);
+    notify(GuestEvent::Connected(mux.clone()));
     let mut stream = BufReader::new(stream);
-    while let Ok(report) = protocol::receive(&mut stream) {
-        match report {
-            Report::Stdout(bytes) => stdout.write(&bytes)?,
-            Report::Stderr(bytes) => stderr.write(&bytes)?,
-            Report::Ready => notify(Event::Ready),
-            Report::Exited(status) => notify(Event::Exited(status)),
-            Report::Finished => notify(Event::Finished),
+    while let Ok(incoming) = mux.receive(&mut stream) {
+        match incoming {
+            Incoming::Notice(Notice::Ready) => {
+                mux.welcome();
+                notify(GuestEvent::Ready);
+            }
+            Incoming::Notice(Notice::Finished) => notify(GuestEvent::Finished),
+            Incoming::Notice(Notice::Finish | Notice::Welcome) => {}
+            Incoming::Connection(service, stream) => {
+                let services = services.clone();
+                let _ =
+                    thread::Builder::new().spawn(move || services.serve_guest(id, service, stream));
+            }
         }
     }
-    stdout.end_line()?;
-    stderr.end_line()
+    mux.reset();
+    Ok(())
 }

@@ -14,12 +14,13 @@ use cpio::NewcBuilder;
 use super::paths;
 use crate::protocol::{self, CONFIG_FILE, EARLY_MODULES, GuestConfig};
 
-const ROOT_MODULES: [&str; 5] = [
+const ROOT_MODULES: [&str; 6] = [
     "virtio_pci",
     "virtio_console",
     "9pnet_virtio",
     "9p",
     "overlay",
+    "virtiofs",
 ];
 
 pub(super) fn write(config: &GuestConfig, to: &str) -> Result<()> {

@@ -2,84 +2,98 @@
 
 //! The host's side of a run: builds what it needs and starts the supervisor in a sandbox.
 //!
-//! The supervisor is the first process in new PID and network namespaces, and is killed when this
+//! The supervisor is the first process in a new PID namespace, and is killed when this
 //! process exits. However a run ends, the kernel therefore removes its processes and sockets.
 
 use std::{
     env,
     fs::{self, File},
-    io::{self, IsTerminal},
-    os::unix::fs::FileTypeExt,
+    io,
+    os::unix::fs::{DirBuilderExt, FileTypeExt},
     path::{Path, PathBuf},
+    process::Stdio,
     thread,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
+use ferrule_control::Scenario;
 use rustix::termios;
 
 use super::{
     directory::RunDir,
-    paths::{self, CAPTURE, LOGS, SHARES, STAGING, TRACE},
+    junit,
+    paths::{self, CAPTURE, JUNIT, LOGS, OWN_ROOT, SHARES, STAGING, TRACE},
+    registry,
+    shares::shares,
 };
 use crate::{
     build::{self, Cache, Kernel, Sandbox},
-    options::{Options, Uplink},
+    options::{Arch, Options, Uplink},
     protocol::{self, Plan, Task},
+    user::User,
 };
 
 const TUN: &str = "/dev/net/tun";
 
-/// The guest directories that a shared directory must not hide.
-const SYSTEM_DIRS: &[&str] = &[
-    "/dev",
-    "/etc",
-    "/proc",
-    "/sys",
-    "/usr/bin",
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib/modules",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib64",
-    "/usr/local/bin",
-    "/usr/local/lib",
-    "/usr/local/libexec",
-    "/usr/sbin",
-];
-
-/// Runs `task` and returns the lab's exit status.
-pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
+/// Runs `task` and returns the lab's exit status. With a `name`, other commands can operate the lab.
+pub(crate) fn launch(options: &Options, task: Task, name: Option<&str>) -> Result<u8> {
     let working_directory = env::current_dir().context("cannot find the working directory")?;
     let shares = shares(&working_directory, &options.share)?;
-    let mut outputs = Vec::new();
-    for (what, file, inside) in [
-        ("capture", &options.link.pcap, CAPTURE),
-        ("trace", &options.trace, TRACE),
-    ] {
-        if let Some(file) = file {
-            outputs.push((create_output(what, file)?, inside));
-        }
-    }
+    let scenario = options.scenario.as_deref().map(Scenario::read).transpose();
+    let scenario = scenario.map_err(|error| anyhow!(error))?;
     let has_taps = options.link.uplink == Some(Uplink::Tap);
     if has_taps {
         let tun = File::options().read(true).write(true).open(TUN);
         tun.with_context(|| format!("--uplink tap needs {TUN}"))?;
     }
-    rustix::process::umask(0o022.into());
+    let umask = rustix::process::umask(0o022.into());
 
     let cache = Cache::from_env()?;
     let dir = RunDir::create(&cache)?;
     let staging = dir.staging();
-    fs::create_dir(&staging)?;
+    // The plan has the values of `--env`, and the socket takes any order.
+    fs::DirBuilder::new().mode(0o700).create(&staging)?;
+    fs::create_dir(staging.join("sockets"))?;
     fs::copy("/proc/self/exe", staging.join("ferrule-lab"))?;
+    name.map_or(Ok(()), |name| registry::register(&cache, &dir, name))?;
+
+    // The files are truncated only now, because a lab with the same name may be writing them.
+    rustix::process::umask(umask);
+    let mut outputs = Vec::new();
+    for (what, file, inside) in [
+        ("capture", &options.link.pcap, CAPTURE),
+        ("trace", &options.trace, TRACE),
+        ("JUnit report", &options.junit, JUNIT),
+    ] {
+        if let Some(file) = file {
+            outputs.push((create_output(what, file)?, inside));
+        }
+    }
+    if let Some(file) = options.junit.as_ref().filter(|file| file.is_file()) {
+        fs::write(file, junit::unfinished())?;
+    }
+    rustix::process::umask(0o022.into());
+
+    let own = build::own_system(&cache, options)?;
     let kernels = build_adapter_and_kernels(&cache, options, &staging)?;
 
     let mut sandbox = Sandbox::new(&cache, &build::qemu_root(&cache, options)?)
-        .option("--unshare-net", &[])
         .option("--as-pid-1", &[])
         .chdir("/")
         .option("--dev-bind-try", &[&"/dev/kvm", &"/dev/kvm"])
         .bind(&dir.path, LOGS)
-        .bind_read_only(&staging, STAGING);
+        .bind_read_only(&staging, STAGING)
+        .bind(staging.join("sockets"), format!("{STAGING}/sockets"))
+        // virtiofsd needs these two to confine itself.
+        .option("--cap-add", &[&"CAP_SYS_CHROOT"])
+        .option("--cap-add", &[&"CAP_SETPCAP"]);
+    // A tunnel's sockets are in the caller's network. QEMU has no way into it but the switch.
+    if options.vxlan.is_none() {
+        sandbox = sandbox.option("--unshare-net", &[]);
+    }
+    if let Some(own) = &own {
+        sandbox = sandbox.bind_read_only(&own.root, OWN_ROOT);
+    }
     for kernel in &kernels {
         sandbox = add_guest_system(sandbox, &cache, options, kernel, &staging)?;
     }
@@ -96,7 +110,15 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
             .option("--cap-add", &[&"CAP_SYS_ADMIN"]);
     }
 
+    let [_, etc, _] = build::guest_dirs(&cache, Arch::Amd64, &options.with)?;
+    let root = own.as_ref().map_or(etc.join(".."), |own| own.root.clone());
+    let user = (options.system.process.user.as_deref()).map(|user| User::find(user, &root));
     let plan = Plan {
+        has_virtiofs: kernels.iter().all(Kernel::has_virtiofs),
+        is_privileged: rustix::process::geteuid().is_root(),
+        user: user.transpose().map_err(|error| anyhow!(error))?,
+        image_env: own.as_ref().map(|own| own.env.clone()).unwrap_or_default(),
+        scenario,
         options: options.clone(),
         task,
         working_directory,
@@ -105,10 +127,14 @@ pub(crate) fn launch(options: &Options, task: Task) -> Result<u8> {
     };
     protocol::send(File::create(staging.join("plan"))?, &plan)?;
 
-    // QEMU puts the terminal in raw mode for a shell, and is killed before it can restore it.
-    let terminal = matches!(plan.task, Task::Shell { .. }).then(|| termios::tcgetattr(io::stdin()));
+    // A shell has the terminal in raw mode, and the supervisor may end before it has restored it.
+    let terminal = matches!(plan.task, Task::Shell(_)).then(|| termios::tcgetattr(io::stdin()));
     let status = sandbox
         .command(&[format!("{STAGING}/ferrule-lab").as_str(), "supervise"])
+        .stdin(match plan.task {
+            Task::Stay => Stdio::null(),
+            Task::Run(_) | Task::Shell(_) => Stdio::inherit(),
+        })
         .status()?;
     if let Some(Ok(settings)) = terminal {
         termios::tcsetattr(io::stdin(), termios::OptionalActions::Now, &settings)?;
@@ -162,21 +188,7 @@ fn add_guest_system(
         ))
 }
 
-/// Returns the task for an interactive shell, with the size and type of the caller's terminal.
-pub(crate) fn shell_task() -> Result<Task> {
-    ensure!(
-        io::stdin().is_terminal(),
-        "a shell needs a terminal; for a script, use `run`"
-    );
-    let size = termios::tcgetwinsize(io::stdin())?;
-    Ok(Task::Shell {
-        rows: size.ws_row,
-        columns: size.ws_col,
-        term: env::var_os("TERM").unwrap_or("dumb".into()),
-    })
-}
-
-/// Creates the output file of `--pcap` or `--trace`, and returns its canonical path.
+/// Creates the output file of an option, and returns its canonical path.
 fn create_output(what: &str, file: &Path) -> Result<PathBuf> {
     // A FIFO is not opened, because closing it again would give its reader an end of file.
     let is_pipe = file.metadata().is_ok_and(|file| file.file_type().is_fifo());
@@ -188,61 +200,4 @@ fn create_output(what: &str, file: &Path) -> Result<PathBuf> {
     created
         .and_then(|()| file.canonicalize())
         .with_context(|| format!("cannot write the {what} to {}", file.display()))
-}
-
-/// Returns the host directories to mount in the guests, with parents before their children.
-fn shares(working_directory: &Path, others: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut shares = Vec::new();
-    for given in others
-        .iter()
-        .map(PathBuf::as_path)
-        .chain([working_directory])
-    {
-        let context = || format!("cannot share {}", given.display());
-        let real = given.canonicalize().with_context(context)?;
-        ensure!(real.is_dir(), "{}: it is not a directory", context());
-        ensure!(
-            !SYSTEM_DIRS
-                .iter()
-                .any(|system| Path::new(system).starts_with(&real)),
-            "{}: it would hide the guests' system files; use another directory",
-            context()
-        );
-        shares.push(real);
-        // A directory that was named through a symbolic link is also mounted at that path.
-        if given.is_absolute() && !given.components().any(|part| part.as_os_str() == "..") {
-            shares.push(given.components().collect());
-        }
-    }
-    shares.sort();
-    shares.dedup_by(|later, earlier| later.starts_with(earlier));
-    Ok(shares)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_directory_beneath_a_share_is_not_shared_again() {
-        let others =
-            ["/usr/share/doc/", "/usr/include", "/usr/include/../share"].map(PathBuf::from);
-        let shares = shares(Path::new("/usr/include"), &others).unwrap();
-        assert_eq!(shares, ["/usr/include", "/usr/share"].map(PathBuf::from));
-    }
-
-    #[test]
-    fn only_directories_that_leave_the_system_visible_are_shared() {
-        for path in [
-            "/",
-            "/usr",
-            "/bin",
-            "/etc",
-            "/etc/passwd",
-            "/no/such/directory",
-        ] {
-            let error = shares(Path::new("/tmp"), &[path.into()]).unwrap_err();
-            assert!(error.to_string().contains(path), "{error}");
-        }
-    }
 }

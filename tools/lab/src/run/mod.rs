@@ -3,19 +3,28 @@
 //! A run: creating its sandbox, and supervising the adapter and the guests inside it.
 
 mod adapter;
+mod barrier;
 mod clock;
 mod directory;
+mod fabric;
+mod failure;
 mod guest;
 mod initramfs;
+mod junit;
 mod launch;
 mod logs;
+mod outcome;
 mod output;
 mod qemu;
+pub(crate) mod registry;
+mod services;
+mod shares;
 mod supervisor;
+mod task;
 mod tsc;
 mod verdict;
 
-pub(crate) use launch::{launch, shell_task};
+pub(crate) use launch::launch;
 pub(crate) use supervisor::supervise;
 
 use crate::guest_id::GuestId;
@@ -26,10 +35,14 @@ mod paths {
 
     /// The run's log directory, which is kept after the run.
     pub(super) const LOGS: &str = "/run/logs";
-    /// The parent of the shared directories, each of which is named after its 9p mount tag.
+    /// The parent of the shared directories, each of which is named after its mount tag.
     pub(super) const SHARES: &str = "/run/shares";
     /// The file that `--pcap` names.
     pub(super) const CAPTURE: &str = "/run/capture";
+    /// The file that `--junit` names.
+    pub(super) const JUNIT: &str = "/run/junit";
+    /// The root file system that `--root` or `--image` gives.
+    pub(super) const OWN_ROOT: &str = "/run/own";
     /// The file that `--trace` names.
     pub(super) const TRACE: &str = "/run/trace";
     /// The staging directory: the lab, the adapter, the plan, and a directory for each

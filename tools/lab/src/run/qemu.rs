@@ -7,11 +7,11 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{paths, scratch, tsc};
+use super::{adapter, paths, scratch, tsc};
 use crate::{
     guest_id::GuestId,
     options::{Arch, KernelKind, Options},
-    protocol::{self, BOOT_TAG, CONTROL_PORT, Plan, ROOT_TAG, Task},
+    protocol::{self, BOOT_TAG, CONTROL_PORT, OWN_ROOT_TAG, Plan, ROOT_TAG},
 };
 
 /// The initcalls of Debian's kernel that are slow under emulation and that no guest needs.
@@ -31,11 +31,12 @@ pub(super) fn command(plan: &Plan, guest: GuestId) -> Command {
     qemu.machine(&plan.options, guest);
     qemu.kernel(&plan.options, guest);
     qemu.file_systems(plan, guest);
-    qemu.ports(matches!(plan.task, Task::Shell { .. }), guest);
+    qemu.control_port(guest);
     qemu.adapter(&plan.options, guest);
     if plan.options.example {
         qemu.add("-device pci-testdev");
     }
+    qemu.0.stdin(Stdio::null()).stdout(Stdio::null());
     qemu.0
 }
 
@@ -48,7 +49,7 @@ impl Qemu {
     }
 
     fn machine(&mut self, options: &Options, guest: GuestId) {
-        let Options { cpus, memory, .. } = *options;
+        let (cpus, memory) = (options.cpus(), options.memory);
         self.add("-nodefaults");
         self.add("-no-user-config");
         if options.reboots == 0 {
@@ -65,20 +66,23 @@ impl Qemu {
             true => "-machine virt,gic-version=3",
             false => "-machine q35,sata=off,smbus=off,i8042=off",
         });
-        if is_foreign {
-            self.add("-accel tcg,thread=multi");
+        let has_kvm = !is_foreign && has_kvm();
+        self.add(if has_kvm {
+            "-accel kvm"
+        } else {
+            "-accel tcg,thread=multi"
+        });
+        let model = match &options.cpu_model {
+            Some(model) => model,
             // This CPU supports 16 KiB pages, and lacks SVE and pointer authentication, which are
             // slow to emulate.
-            self.add("-cpu neoverse-n1");
-        } else if has_kvm() {
-            self.add("-accel kvm");
-            self.add("-cpu host");
-        } else {
-            self.add("-accel tcg,thread=multi");
+            None if is_foreign => "neoverse-n1",
+            None if has_kvm => "host",
             // This CPU is x86-64-v2. AVX only costs time when emulated, and RDRAND seeds the
             // kernel's RNG.
-            self.add("-cpu Nehalem,+rdrand");
-        }
+            None => "Nehalem,+rdrand",
+        };
+        self.add(format!("-cpu {model}"));
         // With one possible CPU, TCG ignores the LOCK prefix, and the guest's atomic instructions
         // are not atomic with respect to the adapter's.
         self.add(format!("-smp {cpus},maxcpus={}", cpus.max(2)));
@@ -116,38 +120,58 @@ impl Qemu {
             let boot = format!("path={},readonly=on", scratch(guest, "boot"));
             self.add(format!("{export},mount_tag={BOOT_TAG},{boot}"));
         }
+        if plan.options.system.is_own() {
+            let own = format!("path={},readonly=on", paths::OWN_ROOT);
+            self.add(format!("{export},mount_tag={OWN_ROOT_TAG},{own}"));
+        }
         for tag in (0..plan.shares.len()).map(protocol::share_tag) {
-            let path = format!("{}/{tag}", paths::SHARES);
-            self.add(format!("{export},mount_tag={tag},path={path}"));
+            if plan.has_virtiofs {
+                self.add(format!(
+                    "-chardev socket,id={tag},path={}",
+                    scratch(guest, &tag)
+                ));
+                self.add(format!("-device vhost-user-fs-pci,chardev={tag},tag={tag}"));
+            } else {
+                self.add(format!(
+                    "{export},mount_tag={tag},path={}/{tag}",
+                    paths::SHARES
+                ));
+            }
         }
     }
 
-    /// Adds the agent's control port and, for a shell, the first guest's terminal.
-    fn ports(&mut self, for_shell: bool, guest: GuestId) {
+    /// Adds the virtio-serial port of the guest's agent.
+    fn control_port(&mut self, guest: GuestId) {
         let socket = scratch(guest, "control");
         self.add("-device virtio-serial-pci,max_ports=2");
         self.add(format!("-chardev socket,id=control,path={socket}"));
         let port = format!("chardev=control,name={CONTROL_PORT}");
         self.add(format!("-device virtserialport,{port}"));
-        if for_shell && guest == GuestId(1) {
-            self.add("-chardev stdio,id=terminal,signal=off");
-            self.add("-device virtconsole,chardev=terminal");
-        } else {
-            self.0.stdin(Stdio::null()).stdout(Stdio::null());
-        }
     }
 
     fn adapter(&mut self, options: &Options, guest: GuestId) {
-        let has_function = options.drivers()[guest.index()].is_pci();
-        let port = ferrule_qemu::Port {
-            mac: guest.mac(),
-            net_socket: scratch(guest, "net"),
-            pci_socket: has_function.then(|| scratch(guest, "pci")),
+        let mut attached = ferrule_qemu::Guest {
+            monitor_socket: Some(scratch(guest, "cables")),
+            ..Default::default()
         };
-        for (option, value) in port.arguments(
+        for port in options.ports_of(guest) {
+            let (mac, net_socket) = (port.mac(), adapter::net_socket(port));
+            attached.ports.push(ferrule_qemu::Port { mac, net_socket });
+            attached
+                .pci_sockets
+                .extend(adapter::pci_socket(options, port));
+        }
+        attached.pci_sockets.dedup();
+        let (machine, memory) = (
             options.arch(guest).machine(),
-            &format!("{}M", options.memory),
-        ) {
+            format!("{}M", options.memory),
+        );
+        let mut arguments = attached.arguments(machine, &memory);
+        if attached.pci_sockets.is_empty() {
+            // virtiofsd maps the guest's memory too.
+            arguments.extend(machine.arguments(&memory));
+        }
+        for (option, value) in arguments {
             self.0.arg(option).arg(value);
         }
         // No guest boots from the network, so the option ROM is left out.

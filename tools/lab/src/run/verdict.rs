@@ -9,27 +9,8 @@ use std::{
     time::Duration,
 };
 
-use super::{adapter::Adapter, guest::Guest, logs};
-use crate::{LAB_FAILED, protocol::Plan};
-
-pub(super) struct Failure {
-    /// The lab's exit status, if this is the first failure.
-    status: u8,
-    cause: String,
-    /// The file name of the log that has the details.
-    log: Option<String>,
-}
-
-impl Failure {
-    pub(super) fn new(status: u8, cause: String, log: Option<String>) -> Self {
-        Self { status, cause, log }
-    }
-
-    /// Creates a failure of the lab, the adapter or a guest's kernel, rather than of COMMAND.
-    pub(super) fn of_lab(cause: String, log: String) -> Self {
-        Self::new(LAB_FAILED, cause, Some(log))
-    }
-}
+use super::{adapter::Adapter, failure::Failure, guest::Guest, logs};
+use crate::protocol::Plan;
 
 /// Returns the first fault in each adapter's log and in each kernel log.
 pub(super) fn faults_in_logs(adapters: &[Adapter], guests: &[Guest]) -> Vec<Failure> {
@@ -48,20 +29,25 @@ pub(super) fn faults_in_logs(adapters: &[Adapter], guests: &[Guest]) -> Vec<Fail
     failures
 }
 
-/// Prints every failure, and returns the exit status of the first. Printing is abandoned after
-/// `timeout` if nobody reads standard error.
-pub(super) fn report(plan: &Plan, failures: &[Failure], timeout: Duration) -> u8 {
-    let Some(first) = failures.first() else {
-        return 0;
-    };
-    let mut text = String::new();
-    for Failure { cause, log, .. } in failures {
-        let path = log.as_ref().map(|log| plan.logs.join(log));
-        let log = path.map(|path| format!(" (log: {})", path.display()));
-        text += &format!("ferrule-lab: {cause}{}\n", log.unwrap_or_default());
+/// Returns the exit status of the first failure, and a line for each failure and explanation.
+pub(super) fn summarise(
+    plan: &Plan,
+    failures: &[Failure],
+    explanations: &[String],
+) -> (u8, String) {
+    let explained = explanations.iter().map(|it| format!("earlier, {it}"));
+    let lines = (failures.iter().map(|it| it.describe(plan))).chain(explained);
+    let text = lines.fold(String::new(), |text, line| {
+        text + "ferrule-lab: " + &line + "\n"
+    });
+    (failures.first().map_or(0, |first| first.status), text)
+}
+
+/// Writes `text` to standard error, and gives up after `timeout` if nobody reads it.
+pub(super) fn print(text: String, timeout: Duration) {
+    if !text.is_empty() {
+        let (printed, wait) = mpsc::channel();
+        thread::spawn(move || printed.send(io::stderr().write_all(text.as_bytes())));
+        let _ = wait.recv_timeout(timeout);
     }
-    let (printed, wait) = mpsc::channel();
-    thread::spawn(move || printed.send(io::stderr().write_all(text.as_bytes())));
-    let _ = wait.recv_timeout(timeout);
-    first.status
 }

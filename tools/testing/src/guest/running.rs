@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use ferrule_control::Scenario;
+use ferrule_control::status::Status;
 use ferrule_engine::Engine;
 
 use super::{Guest, mac};
@@ -70,6 +72,33 @@ impl Guest {
     /// Returns the engine's [report](Engine::report).
     pub fn report(&self) -> String {
         self.simulation.borrow().engine.report()
+    }
+
+    /// Returns the engine's [status](Engine::status).
+    pub fn status(&self) -> Status {
+        self.simulation.borrow().engine.status(self.now())
+    }
+
+    /// Applies an action that is spelled as on a command line. This does not run the engine.
+    pub fn try_order(&self, line: &str) -> Result<(), String> {
+        let scenario = Scenario::parse("order".into(), format!("0 {line}").as_bytes())?;
+        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+        (scenario.timeline()).try_for_each(|(_, action)| engine.apply(action, *now))
+    }
+
+    /// Applies an action that is spelled as on a command line, and panics if it is refused.
+    pub fn order(&self, line: &str) {
+        assert_eq!(self.try_order(line), Ok(()), "{line}");
+    }
+
+    /// Plays a scenario on simulated time, up to its last action.
+    pub fn play(&self, scenario: &Scenario) {
+        let start = self.now();
+        for (time, action) in scenario.timeline() {
+            self.run_for((start + time).saturating_sub(self.now()));
+            let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+            assert_eq!(engine.apply(action, *now), Ok(()));
+        }
     }
 
     /// Returns the number of DMA faults that the guest's device has had.

@@ -37,6 +37,11 @@ impl Tuple {
         Self { local, remote }
     }
 
+    /// Returns the address and the port of the remote end.
+    pub fn remote(self) -> SocketAddr {
+        self.remote.into()
+    }
+
     /// Returns the tuple with its local and remote ends swapped.
     pub fn reversed(self) -> Self {
         Self {
@@ -54,7 +59,7 @@ pub(super) struct Path {
     /// The destination and source MAC addresses, in that order.
     macs: [[u8; 6]; 2],
     tag: Option<u16>,
-    traffic_class: u8,
+    pub(super) traffic_class: u8,
     flow_label: u32,
     hop_limit: u8,
 }

@@ -156,20 +156,26 @@ impl Offload {
         Ok(id)
     }
 
-    /// Leaves a connection to the kernel, and drops its watch or its stream. Returns false if the
-    /// stream has already carried data or has ended.
-    pub fn bypass(&mut self, tuple: Tuple) -> bool {
-        if let Some(&id) = self.owners.get(&tuple) {
-            if !self.streams[&id].stream.is_unused() {
-                return false;
-            }
-            self.remove(id);
-        }
-        self.forget(tuple);
-        true
+    /// Returns a stream that has not been closed or aborted, without scheduling it.
+    pub fn peek(&self, id: StreamId) -> Option<&Stream> {
+        Some(&self.streams.get(&id)?.stream).filter(|stream| stream.attached)
     }
 
-    /// Returns a stream that has not been closed, aborted or bypassed, and schedules it to be
+    /// Starts or stops a stream's keep-alive probes. Without them, an idle stream has no timer and
+    /// never times out.
+    pub fn set_keep_alive(&mut self, id: StreamId, enabled: bool, now: Duration) {
+        if self.peek(id).is_some_and(|it| it.keeps_alive != enabled) {
+            self.update(id, |stream| stream.set_keep_alive(enabled, now));
+        }
+    }
+
+    /// Returns the connection of a TCP frame that carries data, with its sender as the local end.
+    pub fn data_tuple(frame: &[u8]) -> Option<Tuple> {
+        let frame = Frame::locate(frame)?;
+        (!frame.segment(Toward::Network)?.payload.is_empty()).then_some(frame.path.tuple)
+    }
+
+    /// Returns a stream that has not been closed or aborted, and schedules it to be
     /// polled.
     pub fn stream(&mut self, id: StreamId) -> Option<&mut Stream> {
         self.schedule(id, Some(Duration::ZERO));

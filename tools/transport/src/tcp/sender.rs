@@ -76,11 +76,6 @@ impl Sender {
         self.acked
     }
 
-    /// Returns true if any data has been written after the MPA reply.
-    pub(super) fn is_used(&self) -> bool {
-        self.written > 0
-    }
-
     /// Returns true if the FIN has been acknowledged.
     pub(super) fn is_finished(&self) -> bool {
         self.acked > self.written

@@ -60,6 +60,8 @@ pub struct Stream {
     pub(super) path: Path,
     /// Whether a QP is using the stream.
     pub(super) attached: bool,
+    /// Whether a silent peer is probed.
+    pub(super) keeps_alive: bool,
     phase: Phase,
     sender: Sender,
     receiver: Receiver,
@@ -91,6 +93,7 @@ impl Stream {
         Self {
             path: handover.path,
             attached: true,
+            keeps_alive: true,
             phase: Phase::Live,
             sender: Sender::new(handover, peer_scale, size, sack, now),
             receiver: Receiver::new(handover.receive_next, own_scale, sack),
@@ -191,10 +194,28 @@ impl Stream {
         !self.attached && self.is_over() && self.expiry.is_some_and(|time| time <= now)
     }
 
-    /// Returns true if the stream has carried no data, so that the kernel could still resume the
-    /// connection.
-    pub(super) fn is_unused(&self) -> bool {
-        !self.is_over() && !self.sender.is_used() && self.receiver.next() == 0
+    /// Returns true if the peer has acknowledged every byte that has been written.
+    pub fn has_sent_all(&self) -> bool {
+        self.sender.is_empty()
+    }
+
+    /// Returns true if every byte that has arrived in order has been consumed.
+    pub fn has_consumed_all(&self) -> bool {
+        self.receiver.is_empty()
+    }
+
+    /// Returns the IP traffic class that the kernel has given to the connection.
+    pub fn traffic_class(&self) -> u8 {
+        self.path.traffic_class
+    }
+
+    pub(super) fn set_keep_alive(&mut self, enabled: bool, now: Duration) {
+        (self.keeps_alive, self.last_received) = (enabled, now);
+    }
+
+    /// Returns true if the peer is probed when it is silent, and is given up if it stays so.
+    fn expects_peer(&self) -> bool {
+        self.keeps_alive && !self.is_finished()
     }
 
     /// Returns true if a SYN from the network starts a new connection that reuses this stream's
@@ -317,7 +338,7 @@ impl Stream {
     }
 
     fn failure_time(&self) -> Option<Duration> {
-        let quiet = (!self.is_finished()).then_some(self.last_received);
+        let quiet = self.expects_peer().then_some(self.last_received);
         let since = quiet.into_iter().chain(self.sender.stalled_since());
         since
             .map(|time| time + USER_TIMEOUT)
@@ -332,7 +353,8 @@ impl Stream {
             true => PERSIST,
             false => KEEP_ALIVE,
         };
-        (!self.is_finished()).then(|| (self.next_probe.max(self.last_received + quiet), interval))
+        self.expects_peer()
+            .then(|| (self.next_probe.max(self.last_received + quiet), interval))
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {

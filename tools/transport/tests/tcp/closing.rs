@@ -2,10 +2,9 @@
 
 //! Every way in which a connection can end, with each of its frames lost in turn.
 
-use ferrule_transport::tcp::{Offload, Status, Verdict};
+use ferrule_transport::tcp::{Offload, Status};
 
 use crate::network::{Host, Network};
-use crate::wire::{FIN, Segment};
 
 /// Runs a scenario without loss, then losing each frame and each pair of frames.
 fn with_each_loss(scenario: impl Fn(&mut Network)) {
@@ -156,29 +155,16 @@ fn the_same_ports_can_be_reused_at_once() {
 }
 
 #[test]
-fn bypassed_streams_leave_the_close_to_the_kernels() {
-    with_each_loss(|network| {
-        assert!(network.run(2, |host| host.id.is_some()));
-        for Host { offload, ends, .. } in &mut network.hosts {
-            assert!(offload.bypass(ends.tuple()));
-            let fin = Segment {
-                flags: FIN,
-                ..Segment::default()
-            };
-            let verdict = offload.kernel_sent(&fin.encode(*ends), network.now);
-            assert_eq!(verdict, Verdict::Pass);
-        }
-        network.disconnect(1);
-        assert_orderly(network);
-    });
-}
-
-#[test]
-fn a_stream_that_has_carried_data_cannot_be_bypassed() {
+fn a_stream_without_keep_alive_has_no_timer_and_still_closes() {
     let mut network = Network::plain(9);
-    network.load([1, 0]);
+    network.load([1, 1]);
     network.deliver(1);
-    for Host { offload, ends, .. } in &mut network.hosts {
-        assert!(!offload.bypass(ends.tuple()));
+    assert!(!network.run(1, |_| false));
+    for Host { offload, id, .. } in &mut network.hosts {
+        offload.set_keep_alive(id.unwrap(), false, network.now);
+        offload.poll(network.now, |_, _| {});
+        assert_eq!(offload.deadline(), None);
     }
+    network.disconnect(1);
+    assert_orderly(&mut network);
 }

@@ -41,9 +41,8 @@ fn the_kernel_gets_only_the_reply_wherever_the_segments_are_cut() {
 
 #[test]
 fn held_frames_go_to_a_kernel_that_does_not_hand_over() {
-    let ways: [fn(&mut Script); 4] = [
+    let ways: [fn(&mut Script); 3] = [
         |script| script.now += std::time::Duration::from_secs(10),
-        |script| assert!(script.offload.bypass(script.ends.tuple())),
         |script| assert_eq!(script.kernel(&kernel(0, [MPA; 2], b"own")), Verdict::Pass),
         |script| assert_eq!(script.kernel(&kernel(FIN, [MPA; 2], &[])), Verdict::Pass),
     ];

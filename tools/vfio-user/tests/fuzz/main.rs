@@ -17,8 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use ferrule_device::Profile;
-use ferrule_engine::{Config, Engine};
-use ferrule_fabric::Station;
+use ferrule_engine::{Config, Engine, Nic};
 use ferrule_fuzz::{Input, check};
 use ferrule_hw::cmd::{Command, CreateEq, EqKind, GetStats, QueryDevice};
 use ferrule_hw::regs::{self, Protocol};
@@ -39,11 +38,14 @@ const MAX_ACTIONS: usize = 64;
 #[test]
 fn fuzz_vfio_user_commands() {
     check(128, |input| {
-        let mut config = Config::new(MACS.map(Station::Device));
+        let mut config = Config::default();
         config.device.protocol = *input.pick(&[Protocol::RoceV2, Protocol::Iwarp]);
         config.device.profile = *input.pick(&[Profile::Extended, Profile::Erdma]);
         let profile = config.device.profile;
         let mut engine = Engine::new(config, || {});
+        for (name, mac) in ["a", "b"].into_iter().zip(MACS) {
+            engine.add_guest(name, &[Nic::Rdma(vec![mac])]).unwrap();
+        }
         // The engine's thread ends when the last handle is dropped, and each server's with its
         // client.
         thread::scope(|scope| {
@@ -58,7 +60,10 @@ fn fuzz_vfio_user_commands() {
                     profile,
                     outstanding: OutstandingCommand::new().unwrap(),
                 };
-                (Client::new(ours), scope.spawn(move || server.serve(theirs)))
+                (
+                    Client::new(ours),
+                    scope.spawn(move || server.serve(&theirs)),
+                )
             };
             let (mut bystander, _) = connect(1);
             bystander.boot();

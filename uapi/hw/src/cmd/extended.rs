@@ -6,7 +6,8 @@ mod cq;
 mod device;
 mod iwarp;
 mod mr;
+mod port;
 mod qp;
 mod srq;
 
-pub use {cq::*, device::*, iwarp::*, mr::*, qp::*, srq::*};
+pub use {cq::*, device::*, iwarp::*, mr::*, port::*, qp::*, srq::*};

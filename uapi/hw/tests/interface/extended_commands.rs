@@ -64,6 +64,7 @@ fn function_and_connection_commands() {
         access: Some(Access::REMOTE_READ),
         outgoing_reads: Some(16),
         incoming_reads: Some(32),
+        port: Some(3),
         rate_limit: Some(0x1_0000),
     };
     let base = ModifyQp {
@@ -79,7 +80,7 @@ fn function_and_connection_commands() {
             notify_drained: true,
         },
         "0303",
-        &format!("02000000 efcdab00 20000000 {path} ff01050e06070c08 1020000000000100 01"),
+        &format!("02000000 efcdab00 20000000 {path} ff03050e06070c08 1020030000000100 01"),
     );
     let base = SetGid {
         index: 3,
@@ -108,6 +109,35 @@ fn function_and_connection_commands() {
         "2003",
         "0000000000000000 0010000000000000 00010000",
     );
+}
+
+#[test]
+fn port_commands() {
+    assert_encoding(QueryPort { port: 2 }, "3003", "02");
+    let (mac, ports) = ([2, 3, 4, 5, 6, 7], 4);
+    assert_eq!(PortInfo { mac, ports }.encode(), memory("020304050607 04"));
+    assert_encoding(
+        ConfigurePort {
+            port: 3,
+            mtu: 0x1068,
+        },
+        "3103",
+        "03000000 68100000",
+    );
+    let base = GetStats {
+        address: DmaAddress(0x1000),
+        length: 256,
+    };
+    assert_encoding(
+        GetPortStats {
+            base,
+            port: 2,
+            wire: true,
+        },
+        "3203",
+        "0000000000000000 0010000000000000 0001000000000000 0201",
+    );
+    assert_eq!(gid_index(2, 5), 0x205);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferrule_chain::{Builder, Condition, Place};
-use ferrule_fabric::FaultRates;
+use ferrule_control::Faults;
 use ferrule_testing::setup::{Setup, guests, guests_on};
 use ferrule_testing::wr::{send, sub_sge};
 
@@ -45,11 +45,11 @@ fn list_search_breaks_at_its_key() {
 
 #[test]
 fn the_busy_beaver_leaves_six_ones_after_fourteen_steps() {
-    let lossy = FaultRates {
+    let lossy = Faults {
         loss: "2".parse().ok(),
         duplicate: "2".parse().ok(),
         reorder: "2".parse().ok(),
-        ..FaultRates::default()
+        ..Faults::default()
     };
     let lossy = Setup {
         rates: Some(lossy),

@@ -18,7 +18,7 @@ use ferrule_testing::setup::{guests, guests_on};
 use ferrule_testing::wr::{rdma_read, rdma_write, send};
 
 use super::{LOCAL, connect, connect_pair, new_qp, on_both_links, to};
-use crate::tcp_socket::{ACK, Address, Socket};
+use crate::tcp_socket::{Address, Socket};
 
 #[test]
 fn each_mode_refuses_what_only_the_other_has() {
@@ -148,14 +148,15 @@ fn the_extended_handover_supports_ipv6_crcs_read_limits_and_ready_to_receive() {
 }
 
 #[test]
-fn the_local_link_leaves_tcp_to_the_kernels_and_sets_no_timer() {
+fn the_local_link_sends_no_segment_and_sets_no_timer() {
     let [a, b] = guests_on(LOCAL);
-    let ([ours, _theirs], [near, far]) = connect(&a, &b);
+    let ([ours, _theirs], sockets) = connect(&a, &b);
+    sockets.iter().for_each(|socket| drop(socket.take()));
     assert_eq!(
         ours.execute(rdma_write(a.pattern_mr(9), b.alloc_mr(9))),
         Status::Success
     );
-    near.send_to(&far, ACK, b"untouched");
+    assert!(sockets.iter().all(|socket| socket.take().is_empty()));
     a.run_for(Duration::from_millis(10));
     assert!(a.engine_is_idle());
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ferrule_fabric::{FaultRates, Percent};
+use ferrule_control::{Faults, Percent};
 use ferrule_hw::Sge;
 use ferrule_hw::cmd::Network;
 use ferrule_hw::cqe::Status;
@@ -156,9 +156,9 @@ fn a_reset_a_truncated_fpdu_or_a_timeout_fails_the_qp() {
 #[test]
 fn faults_skip_the_handshake_and_apply_to_an_offloaded_stream_both_ways() {
     let loss = Some(Percent(100.0));
-    let rates = Some(FaultRates {
+    let rates = Some(Faults {
         loss,
-        ..FaultRates::default()
+        ..Faults::default()
     });
     let [a, _] = guests_on(Setup { rates, ..LOCAL });
     let (qp, [_, device]) = qp_to_peer(&a, false);

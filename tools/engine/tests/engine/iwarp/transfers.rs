@@ -4,7 +4,6 @@
 
 use std::time::Duration;
 
-use ferrule_fabric::{FaultRates, Percent};
 use ferrule_hw::cmd::Service;
 use ferrule_hw::cqe::{Opcode, Status};
 use ferrule_hw::extended::MwType;
@@ -13,7 +12,7 @@ use ferrule_hw::{Access, Key, Sge};
 use ferrule_testing::base::{self, Privilege};
 use ferrule_testing::extended::{Qp, Srq, alloc_extended_mr};
 use ferrule_testing::guest::{PD, pattern};
-use ferrule_testing::setup::{Setup, guests_on};
+use ferrule_testing::setup::guests_on;
 use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, send, sub_sge};
 
 use super::{WIRE, connect, connect_pair, new_qp, on_both_links};
@@ -205,16 +204,9 @@ fn both_links_count_segments_and_the_kernels_see_none() {
 
 #[test]
 fn data_survives_every_fault() {
-    let some = Some(Percent(3.0));
-    let rates = Some(FaultRates {
-        loss: some,
-        reorder: some,
-        duplicate: some,
-        corrupt: some,
-        mark: some,
-    });
-    let [a, b] = guests_on(Setup { rates, ..WIRE });
+    let [a, b] = guests_on(WIRE);
     let ([ours, _theirs], _) = connect(&a, &b);
+    a.order("link a --loss 3 --reorder 3 --duplicate 3 --corrupt 3 --mark 3");
     let length = 2_000_000;
     let (there, back) = (b.alloc_mr(length), a.alloc_mr(length));
     ours.post_send(rdma_write(a.pattern_mr(length), there));

@@ -90,6 +90,10 @@ layout! {
         /// How many RDMA reads and atomics the peer may have outstanding (`max_dest_rd_atomic`). It
         /// takes effect in RTR.
         pub incoming_reads: Option<u8> = bytes(9, 1).when(bit(0, 7)),
+        /// The port, from zero, on which a UD QP receives. A connected QP uses the port of its
+        /// source GID. Any port but the first needs
+        /// [`FEATURE_PORTS`](crate::extended::FEATURE_PORTS).
+        pub port: Option<u8> = bytes(10, 1).when(bit(0, 9)),
         /// The send rate limit in kbit/s, or zero for no limit. It also applies to UD QPs.
         pub rate_limit: Option<u32> = bytes(12, 4).when(bit(0, 8)),
     }
@@ -124,6 +128,7 @@ impl ConnectionAttributes {
             access: change.access.or(self.access),
             outgoing_reads: change.outgoing_reads.or(self.outgoing_reads),
             incoming_reads: change.incoming_reads.or(self.incoming_reads),
+            port: change.port.or(self.port),
             rate_limit: change.rate_limit.or(self.rate_limit),
         };
     }
