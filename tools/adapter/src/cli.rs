@@ -73,7 +73,7 @@ pub(crate) struct Options {
     /// A port to another adapter, a TAP device or a VXLAN tunnel; repeatable
     ///
     /// One adapter listens on a socket and the other connects to it, in either order. A TAP device
-    /// is created unless it exists. A tunnel is vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N],
+    /// is created unless it exists. A tunnel is `vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]`,
     /// with any number of peers.
     #[arg(
         long = "uplink",

@@ -121,7 +121,7 @@ pub(crate) struct Options {
     /// How traffic classes share an adapter: priority, or weights=W0,...,W7
     #[arg(long, value_name = "POLICY")]
     pub(crate) classes: Option<String>,
-    /// Join other labs or hosts by VXLAN: ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]
+    /// Join other labs or hosts by VXLAN, such as 10.0.0.1,peer=10.0.0.2:4789,vni=7
     #[arg(long, value_name = "TUNNEL")]
     pub(crate) vxlan: Option<Vxlan>,
     /// The number of the first guest, for labs that are joined [range: 1 to 254]
