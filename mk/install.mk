@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
 # Installing and packaging. The programs are built in the lab's Debian 13 root; with
-# IN_ROOT= they are built by this machine's cargo, with the rdma-core in RDMA_CORE_SRC.
+# IN_ROOT= they are built by this machine's cargo.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib

@@ -26,7 +26,8 @@ impl Errno {
         io::Error::last_os_error().raw_os_error().map_or(EIO, Self)
     }
 
-    fn set(self) {
+    /// Sets the calling thread's `errno`.
+    pub(crate) fn set(self) {
         // SAFETY: The C library gives each thread a valid `errno` of its own.
         unsafe { libc::__errno_location().write(self.0) };
     }
@@ -80,6 +81,14 @@ pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
     verb()
         .inspect_err(|error| error.set())
         .unwrap_or(ptr::null_mut())
+}
+
+/// Runs `function`, and then restores the calling thread's `errno`.
+pub(crate) fn preserve<T>(function: impl FnOnce() -> T) -> T {
+    let saved = Errno::last();
+    let result = function();
+    saved.set();
+    result
 }
 
 /// Prints why the provider cannot work to standard error, for failures that no error number can

@@ -5,8 +5,8 @@
 //!
 //! The interface between libibverbs and its providers is private, and has an ABI number. However,
 //! its structures also changed without a new number in releases 44, 45 and 62. The provider
-//! therefore detects which release is loaded, and translates from the layouts in the headers that
-//! it was built with.
+//! therefore detects which release is loaded, and translates from the layouts of release 56, which
+//! [`sys`] declares.
 
 use crate::sys;
 use std::{
@@ -48,11 +48,8 @@ const ADDED_OPERATIONS: [(u32, &[usize]); 4] = [
     (65, &[16, 34, 52, 53, 67, 68, 77, 79, 87, 89]),
 ];
 
-/// The release whose headers the provider is built with.
-const BUILT_WITH: Release = match u32::from_str_radix(env!("RDMA_CORE_RELEASE"), 10) {
-    Ok(number) => Release(number),
-    Err(_) => panic!("the build script gives a number"),
-};
+/// The release whose layouts [`sys`] declares.
+const DECLARED: Release = Release(56);
 
 /// The number of words before the `context` member in the newest `struct verbs_context`.
 const CONTEXT_PREFIX: usize = Release(RELEASES[0].0).context_prefix();
@@ -89,7 +86,7 @@ impl Release {
     /// `struct verbs_context`.
     const fn context_prefix(self) -> usize {
         offset_of!(sys::verbs_context, context) / size_of::<usize>() + self.added_to_context()
-            - BUILT_WITH.added_to_context()
+            - DECLARED.added_to_context()
     }
 
     /// Returns true if this release's `struct verbs_context_ops` has the member that is at `index`
@@ -259,7 +256,7 @@ impl Library {
         const WORDS: usize = size_of::<sys::verbs_context_ops>() / size_of::<usize>();
         // SAFETY: Each member is an optional function, which is one initialised word.
         let table = unsafe { &*ptr::from_ref(operations).cast::<[usize; WORDS]>() };
-        let table = self.release.translate(table, BUILT_WITH);
+        let table = self.release.translate(table, DECLARED);
         // SAFETY: The header is initialised, and the library copies what it needs of the table.
         let installed = unsafe {
             sys::verbs_set_ops(self.verbs_context(header), table.as_ptr().cast());
@@ -373,8 +370,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_ops_table_in_the_headers_has_the_members_of_its_release() {
-        let members = (0..OPERATIONS).filter(|index| BUILT_WITH.has_operation(*index));
+    fn the_declared_ops_table_has_the_members_of_its_release() {
+        let members = (0..OPERATIONS).filter(|index| DECLARED.has_operation(*index));
         assert_eq!(members.count() * 8, size_of::<sys::verbs_context_ops>());
     }
 
@@ -405,10 +402,7 @@ mod tests {
     #[test]
     fn the_library_of_the_headers_is_recognised() {
         let library = Library::get().unwrap();
-        assert_eq!(
-            library.release.context_prefix(),
-            BUILT_WITH.context_prefix()
-        );
+        assert_eq!(library.release.context_prefix(), DECLARED.context_prefix());
         assert_eq!(library.missing_send_operations(), 0);
     }
 }

@@ -9,11 +9,13 @@ mod pages;
 mod records;
 #[cfg(test)]
 mod tests;
+mod user_driver;
 
 pub(crate) use allocator::{Allocator, Resource};
 pub(crate) use doorbell::{Doorbell, DoorbellPage};
-pub(crate) use pages::{Pages, Ring};
+pub(crate) use pages::{Pages, Ring, RingSource};
 pub(crate) use records::{DoorbellRecord, RecordPool};
+pub(crate) use user_driver::UserDriver;
 
 use crate::errno::{Errno, Result};
 use ferrule_hw::limits::PAGE_SIZE;

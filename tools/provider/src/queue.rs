@@ -2,7 +2,7 @@
 
 //! The data path: work queues and CQs, without their C interface.
 //!
-//! Posting, polling and arming make no system calls and do not allocate.
+//! Posting, polling and arming do not allocate. Under a kernel driver they make no system calls.
 //!
 //! # Lock order
 //!
@@ -36,7 +36,7 @@ pub(crate) use work::Batch;
 
 use crate::{
     errno::{EINVAL, Result},
-    memory::{DoorbellPage, DoorbellRecord, Pages, RecordPool},
+    memory::{Allocator, DoorbellPage, DoorbellRecord, Pages, RecordPool, RingSource, UserDriver},
 };
 use ferrule_hw::{abi::QueueRequest, extended::Format, queue::Slot};
 
@@ -50,6 +50,17 @@ pub(crate) struct Doorbells {
     pub(crate) completion: DoorbellPage,
     pub(crate) records: RecordPool,
     pub(crate) format: Format,
+    pub(crate) user_driver: Option<UserDriver>,
+}
+
+impl Doorbells {
+    /// Returns the source of the rings of a queue whose parent domain has `allocator`.
+    fn ring_source(&self, allocator: Option<Allocator>) -> RingSource {
+        RingSource {
+            allocator,
+            user_driver: self.user_driver,
+        }
+    }
 }
 
 /// Builds the driver data that describes a queue's memory. A resize passes no `record`, because the

@@ -1,34 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The bindings to the private interface of libibverbs, which the build script generates.
+//! The interface of libibverbs to providers, with the layouts of rdma-core 56 on 64-bit Linux.
+//!
+//! No package installs the headers of that interface, so the part that the provider uses is
+//! declared here, with C's names. A field whose name starts with an underscore stands for members
+//! that the provider does not use. A test compares every layout and constant with the headers.
 
-#![allow(
-    clippy::all,
-    clippy::pedantic,
-    clippy::undocumented_unsafe_blocks,
-    dead_code,
-    non_camel_case_types,
-    non_snake_case,
-    non_upper_case_globals,
-    unreachable_pub
-)]
+#![expect(non_camel_case_types, reason = "the types have their C names")]
 
-include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+#[macro_use]
+mod declare;
 
-// Only tests link to libibverbs. The provider leaves these symbols to the dynamic loader; see the
-// build script.
-#[cfg_attr(test, link(name = "ibverbs"))]
-unsafe extern "C" {
-    // The arguments of these two functions depend on the release, so only `crate::libibverbs` calls
-    // them.
-    pub fn ibv_cmd_get_context();
-    pub fn ibv_cmd_create_cq_ex();
-}
+mod attributes;
+mod commands;
+mod constants;
+mod data_path;
+mod driver;
+mod functions;
+mod objects;
+#[cfg(test)]
+mod tests;
 
-impl ibv_wc {
-    /// Returns the bytes of the immediate data or of the invalidated R_Key.
-    pub fn value(&self) -> [u8; 4] {
-        // SAFETY: Both members of the union are the same integer.
-        unsafe { self.__bindgen_anon_1.imm_data }.to_ne_bytes()
-    }
-}
+pub(crate) use self::{
+    attributes::*, commands::*, constants::*, data_path::*, driver::*, functions::*, objects::*,
+};
+pub(crate) use libc::timespec;
+
+use libc::{pthread_cond_t, pthread_mutex_t};
+use std::{
+    ffi::{c_char, c_int, c_void},
+    mem::MaybeUninit,
+};
+
+const _: () = assert!(size_of::<usize>() == 8, "the layouts are for 64-bit CPUs");

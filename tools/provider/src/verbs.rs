@@ -93,3 +93,11 @@ fn extended_operations() -> sys::verbs_context_ops {
         ..Default::default()
     }
 }
+
+/// Returns the verbs that are replaced under the user-space driver.
+fn user_driver_operations() -> sys::verbs_context_ops {
+    sys::verbs_context_ops {
+        poll_cq: Some(cq::poll_or_yield),
+        ..Default::default()
+    }
+}

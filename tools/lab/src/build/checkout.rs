@@ -14,7 +14,7 @@ use super::{
     cache::{Artifact, Cache, copy, digest},
     cross,
     kernel::Kernel,
-    root::{self, rdma_core_source},
+    root,
     sandbox::Sandbox,
 };
 use crate::{
@@ -111,7 +111,6 @@ fn cargo(cache: &Cache, sandbox: Sandbox, name: &str, command: &str) -> Result<(
     let mut arguments = vec!["cargo"];
     arguments.extend(command.split(' '));
     arguments.splice(2..2, ["--locked", "--release"]);
-    let sandbox = sandbox.env("RDMA_CORE_SRC", rdma_core_source(cache)?.sandbox_path());
     sandbox.step(
         &format!("building the {name}"),
         &cache.per_checkout(name),

@@ -58,7 +58,7 @@ pub(super) fn versions(root: &Path, packages: &[&str]) -> Result<String> {
     packages.iter().map(require).collect()
 }
 
-/// Returns the source of the guests' rdma-core, whose private headers the provider needs.
+/// Returns the source of the guests' rdma-core, whose private headers the provider's tests need.
 pub(crate) fn rdma_core_source(cache: &Cache) -> Result<Artifact> {
     let key = digest(versions(&cache.root, &["libibverbs1"])?);
     let source = cache.shared(&format!("rdma-core/{key}"));

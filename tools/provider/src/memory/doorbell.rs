@@ -3,7 +3,7 @@
 //! The adapter's doorbell registers.
 
 use super::{
-    Mapping,
+    Mapping, UserDriver,
     barrier::{full_barrier, read_register, write_barrier, write_register},
     publish,
 };
@@ -14,21 +14,42 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// A mapped page of doorbell registers.
-pub(crate) struct DoorbellPage(Mapping);
+/// A page of doorbell registers.
+pub(crate) struct DoorbellPage(Access);
+
+/// How the process reaches the registers of a page.
+enum Access {
+    Mapped(Mapping),
+    /// The user-space driver accesses the page, which is at `offset` of its command file.
+    Called {
+        driver: UserDriver,
+        offset: u64,
+    },
+}
 
 impl DoorbellPage {
     /// Maps the doorbell page at `offset` of the context's command file descriptor.
     pub(crate) fn map(fd: c_int, offset: u64) -> Result<Self> {
         let offset = offset.try_into().map_err(|_| EPROTO)?;
-        Mapping::new(PAGE_SIZE, Some((fd, offset))).map(Self)
+        let mapping = Mapping::new(PAGE_SIZE, Some((fd, offset)))?;
+        Ok(Self(Access::Mapped(mapping)))
     }
 
-    /// Reads the timestamp clock of an extended adapter.
+    /// Returns the doorbell page at `offset`, which is accessed through calls to `driver`.
+    pub(crate) fn through(driver: UserDriver, offset: u64) -> Self {
+        Self(Access::Called { driver, offset })
+    }
+
+    /// Reads the timestamp clock of an extended adapter. A removed adapter reads as all ones.
     pub(crate) fn clock(&self) -> u64 {
         const { assert!(CLOCK_OFFSET % 8 == 0 && CLOCK_OFFSET < PAGE_SIZE) };
-        // SAFETY: The word is aligned and in the page, which is mapped for reading too.
-        u64::from_le(unsafe { read_register(self.0.start.byte_add(CLOCK_OFFSET).cast()) })
+        match &self.0 {
+            Access::Mapped(page) => {
+                // SAFETY: The word is aligned and in the page, which is mapped for reading too.
+                u64::from_le(unsafe { read_register(page.start.byte_add(CLOCK_OFFSET).cast()) })
+            }
+            Access::Called { driver, .. } => driver.clock().unwrap_or(u64::MAX),
+        }
     }
 
     /// Returns the doorbell register at `offset` bytes into the page.
@@ -83,9 +104,17 @@ impl Doorbell<'_> {
 
     #[inline]
     fn write(&self, value: u64) {
-        let register = self.page.0.start.cast::<u64>().wrapping_add(self.word);
-        // SAFETY: By the invariant the register is aligned and in the page, which is borrowed.
-        unsafe { write_register(register, value.to_le()) };
+        match &self.page.0 {
+            Access::Mapped(page) => {
+                let register = page.start.cast::<u64>().wrapping_add(self.word);
+                // SAFETY: By the invariant the register is aligned and in the page, which is
+                // borrowed.
+                unsafe { write_register(register, value.to_le()) };
+            }
+            Access::Called { driver, offset } => {
+                driver.ring(offset.wrapping_add(self.word as u64 * 8), value);
+            }
+        }
     }
 }
 
@@ -93,13 +122,16 @@ impl Doorbell<'_> {
 impl DoorbellPage {
     /// Creates a doorbell page in ordinary memory, for tests.
     pub(crate) fn in_memory() -> Self {
-        Self(Mapping::new(PAGE_SIZE, None).unwrap())
+        Self(Access::Mapped(Mapping::new(PAGE_SIZE, None).unwrap()))
     }
 
     /// Clears the register at `offset` of a page in ordinary memory, and returns its old value.
     pub(crate) fn take(&self, offset: usize) -> u64 {
         let word = self.doorbell(offset).word;
+        let Access::Mapped(page) = &self.0 else {
+            panic!("the page is not in memory");
+        };
         // SAFETY: The word is aligned and in the page.
-        unsafe { self.0.start.cast::<u64>().add(word).replace(0) }
+        unsafe { page.start.cast::<u64>().add(word).replace(0) }
     }
 }

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Pages for the driver to pin, and the rings that they hold.
+//! Pages for the driver to pin or to map, and the rings that they hold.
 
-use super::{Allocator, Mapping, Resource, allocator::AppMemory, barrier::read_barrier, page_size};
+use super::{
+    Allocator, Mapping, Resource, UserDriver, allocator::AppMemory, barrier::read_barrier,
+    page_size, user_driver::SharedMapping,
+};
 use crate::{
     errno::{ENOMEM, Result},
     sys,
@@ -37,22 +40,32 @@ impl Drop for DontForkMapping {
     }
 }
 
-#[expect(dead_code, reason = "the fields are there to be dropped")]
+#[expect(dead_code, reason = "some fields are there only to be dropped")]
 enum Owner {
     Nobody,
     Provider(DontForkMapping),
+    Shared(SharedMapping),
     Application(AppMemory),
+}
+
+/// Where the rings of a queue get their memory.
+#[derive(Clone, Copy)]
+pub(crate) struct RingSource {
+    /// The application's allocator, which is asked first.
+    pub(crate) allocator: Option<Allocator>,
+    /// The driver with which the provider shares the memory that it allocates itself.
+    pub(crate) user_driver: Option<UserDriver>,
 }
 
 /// Zero or more whole pages, which are initially zeroed.
 ///
 /// # Invariants
 ///
-/// `start` is aligned and not null, and `_owner` keeps `length` initialised bytes there.
+/// `start` is aligned and not null, and `owner` keeps `length` initialised bytes there.
 pub(crate) struct Pages {
     start: *const AtomicU64,
     length: usize,
-    _owner: Owner,
+    owner: Owner,
 }
 
 // SAFETY: The memory belongs to the process, not to a thread.
@@ -65,12 +78,17 @@ fn whole_pages(bytes: usize) -> Result<usize> {
 }
 
 impl Pages {
-    /// Allocates the fewest pages that hold `bytes`.
-    pub(crate) fn new(bytes: usize) -> Result<Self> {
+    /// Allocates the fewest pages that hold `bytes`, and shares them with `user_driver` if there is
+    /// one.
+    pub(crate) fn new(bytes: usize, user_driver: Option<UserDriver>) -> Result<Self> {
         let length = whole_pages(bytes)?;
-        let (start, owner) = match length {
-            0 => (ptr::dangling(), Owner::Nobody),
-            _ => {
+        let (start, owner) = match (length, user_driver) {
+            (0, _) => (ptr::dangling(), Owner::Nobody),
+            (_, Some(driver)) => {
+                let own = SharedMapping::new(length, driver)?;
+                (own.mapping.start.cast_const().cast(), Owner::Shared(own))
+            }
+            (_, None) => {
                 let own = DontForkMapping::new(length)?;
                 (own.0.start.cast_const().cast(), Owner::Provider(own))
             }
@@ -79,30 +97,26 @@ impl Pages {
         Ok(Self {
             start,
             length,
-            _owner: owner,
+            owner,
         })
     }
 
     /// Allocates the fewest pages that hold a ring of `bytes`, from the application's allocator if
     /// there is one.
-    pub(crate) fn for_ring(
-        bytes: usize,
-        allocator: Option<Allocator>,
-        resource: Resource,
-    ) -> Result<Self> {
+    pub(crate) fn for_ring(bytes: usize, source: RingSource, resource: Resource) -> Result<Self> {
         let length = whole_pages(bytes)?;
-        let memory = match allocator {
+        let memory = match source.allocator {
             Some(allocator) if length != 0 => allocator.allocate(length, resource)?,
             _ => None,
         };
         let Some(memory) = memory else {
-            return Self::new(length);
+            return Self::new(length, source.user_driver);
         };
         // INVARIANT: `allocate` has checked the alignment and zeroed the memory.
         Ok(Self {
             start: memory.start.cast_const().cast(),
             length,
-            _owner: Owner::Application(memory),
+            owner: Owner::Application(memory),
         })
     }
 
@@ -112,6 +126,11 @@ impl Pages {
             0 => 0,
             _ => self.start.expose_provenance() as u64,
         }
+    }
+
+    /// Returns true if the pages are shared with the process that forked this one.
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(&self.owner, Owner::Shared(mapping) if mapping.is_inherited())
     }
 
     /// Returns the size of the pages in bytes.

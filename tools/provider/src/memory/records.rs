@@ -3,7 +3,7 @@
 //! The allocator of doorbell records. The driver pins whole pages, so the queues of a context share
 //! pages.
 
-use super::Pages;
+use super::{Pages, UserDriver};
 use crate::{
     errno::{ENOMEM, Result},
     lock::lock,
@@ -14,7 +14,7 @@ use ferrule_hw::{
     limits::PAGE_SIZE,
 };
 use std::{
-    ptr,
+    mem, ptr,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -37,12 +37,18 @@ struct RecordPage {
 }
 
 impl RecordPage {
-    fn new() -> Result<Self> {
+    fn new(user_driver: Option<UserDriver>) -> Result<Self> {
         let mut free = Vec::new();
         free.try_reserve_exact(PER_PAGE)?;
         free.extend((0..PER_PAGE).rev());
-        let memory = Pages::new(PAGE_SIZE)?;
+        let memory = Pages::new(PAGE_SIZE, user_driver)?;
         Ok(Self { memory, free })
+    }
+
+    /// Returns true if this process may take a record. The free records of a page that is shared
+    /// with a parent process are the parent's to take.
+    fn has_room(&self) -> bool {
+        !self.free.is_empty() && !self.memory.is_inherited()
     }
 
     fn take(&mut self) -> Option<*const [AtomicU64; WORDS]> {
@@ -62,18 +68,29 @@ impl RecordPage {
 /// # Invariants
 ///
 /// A page stays in the pool for as long as one of its records is in use.
-#[derive(Default)]
-pub(crate) struct RecordPool(Mutex<Vec<RecordPage>>);
+pub(crate) struct RecordPool {
+    pages: Mutex<Vec<RecordPage>>,
+    user_driver: Option<UserDriver>,
+}
 
 impl RecordPool {
+    /// Creates an empty pool, whose pages are shared with `user_driver` if there is one.
+    pub(crate) fn new(user_driver: Option<UserDriver>) -> Self {
+        Self {
+            pages: Mutex::default(),
+            user_driver,
+        }
+    }
+
     /// Allocates a zeroed record.
     pub(crate) fn allocate(&self) -> Result<DoorbellRecord<'_>> {
-        let mut pages = lock(&self.0);
-        if pages.iter().all(|page| page.free.is_empty()) {
+        let mut pages = lock(&self.pages);
+        if !pages.iter().any(RecordPage::has_room) {
             pages.try_reserve(1)?;
-            pages.push(RecordPage::new()?);
+            pages.push(RecordPage::new(self.user_driver)?);
         }
-        let words = pages.iter_mut().find_map(RecordPage::take).ok_or(ENOMEM)?;
+        let page = pages.iter_mut().find(|page| page.has_room());
+        let words = page.and_then(RecordPage::take).ok_or(ENOMEM)?;
         // INVARIANT: `take` has marked the record as in use.
         let record = DoorbellRecord { words, pool: self };
         record.clear();
@@ -81,11 +98,22 @@ impl RecordPool {
     }
 
     fn release(&self, address: u64) {
-        lock(&self.0).retain_mut(|page| {
+        lock(&self.pages).retain_mut(|page| {
             page.free.extend(page.index_of(address));
             // INVARIANT: Only a page with no record in use is dropped.
             page.free.len() < PER_PAGE
         });
+    }
+}
+
+impl Drop for RecordPool {
+    fn drop(&mut self) {
+        // Any pages that remain belong to queues that the application did not destroy before it
+        // closed the context. They can no longer be unshared, and another descriptor may keep the
+        // queues alive, so they stay mapped like the rings of those queues.
+        if self.user_driver.is_some() {
+            lock(&self.pages).drain(..).for_each(mem::forget);
+        }
     }
 }
 
@@ -138,7 +166,7 @@ mod tests {
 
     #[test]
     fn records_are_distinct_aligned_and_packed() {
-        let pool = RecordPool::default();
+        let pool = RecordPool::new(None);
         let records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
         let addresses: BTreeSet<_> = records.iter().map(DoorbellRecord::address).collect();
         assert_eq!(addresses.len(), 129);
@@ -149,19 +177,19 @@ mod tests {
 
     #[test]
     fn a_page_is_freed_with_its_last_record() {
-        let pool = RecordPool::default();
+        let pool = RecordPool::new(None);
         let mut records: Vec<_> = (0..129).map(|_| pool.allocate().unwrap()).collect();
         records.drain(1..128);
-        assert_eq!(lock(&pool.0).len(), 2);
+        assert_eq!(lock(&pool.pages).len(), 2);
         records.remove(0);
-        assert_eq!(lock(&pool.0).len(), 1);
+        assert_eq!(lock(&pool.pages).len(), 1);
         records.clear();
-        assert_eq!(lock(&pool.0).len(), 0);
+        assert_eq!(lock(&pool.pages).len(), 0);
     }
 
     #[test]
     fn a_reused_record_is_zeroed() {
-        let pool = RecordPool::default();
+        let pool = RecordPool::new(None);
         let (_kept, used) = (pool.allocate().unwrap(), pool.allocate().unwrap());
         let address = used.address();
         used.words()[1].store(7, Ordering::Relaxed);

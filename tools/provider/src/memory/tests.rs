@@ -2,7 +2,7 @@
 
 //! Tests of rings whose memory comes from an application's allocator.
 
-use super::{Allocator, Pages, Resource};
+use super::{Allocator, Pages, Resource, RingSource};
 use crate::{
     errno::{EINVAL, ENOMEM, Result},
     sys::ibv_pd,
@@ -53,7 +53,11 @@ fn run(answer: u64) -> (Result<(u64, u64)>, Application) {
             free,
         )
     };
-    let pages = Pages::for_ring(5000, Some(allocator), Resource::SharedQueue);
+    let source = RingSource {
+        allocator: Some(allocator),
+        user_driver: None,
+    };
+    let pages = Pages::for_ring(5000, source, Resource::SharedQueue);
     let ring = pages.map(|pages| (pages.address(), pages.ring(0).load(1023)));
     (ring, application)
 }
@@ -62,7 +66,7 @@ const CODE: u64 = (19 << 32) | 2;
 
 #[test]
 fn a_custom_allocator_provides_whole_pages_and_gets_them_back() {
-    let memory = Pages::new(8192).unwrap();
+    let memory = Pages::new(8192, None).unwrap();
     memory.ring(0).store(1023, 7);
     let (ring, application) = run(memory.address());
     assert_eq!(ring, Ok((memory.address(), 0)));
@@ -81,7 +85,7 @@ fn a_custom_allocator_may_fail_or_select_the_default() {
 
 #[test]
 fn unaligned_memory_is_rejected_and_freed() {
-    let memory = Pages::new(3 * 4096).unwrap();
+    let memory = Pages::new(3 * 4096, None).unwrap();
     let (ring, application) = run(memory.address() + 64);
     assert_eq!(ring, Err(EINVAL));
     assert_eq!(application.freed, [(application.answer, CODE)]);

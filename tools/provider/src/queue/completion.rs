@@ -6,7 +6,7 @@ use super::{Doorbells, Limits, QueuePair, wc};
 use crate::{
     errno::{EINVAL, EIO, EPROTO, Result},
     lock::{Locking, SpinLock},
-    memory::{Allocator, Doorbell, DoorbellRecord, Pages, Resource, publish},
+    memory::{Allocator, Doorbell, DoorbellRecord, Pages, Resource, RingSource, publish},
     sys::ibv_wc,
 };
 use ferrule_hw::{
@@ -33,13 +33,13 @@ struct NewRing {
 }
 
 impl NewRing {
-    fn new(limits: &Limits, wanted: u32, allocator: Option<Allocator>) -> Result<Self> {
+    fn new(limits: &Limits, wanted: u32, source: RingSource) -> Result<Self> {
         let entries = limits.completions(wanted)?;
         let depth = Depth::at_least(entries).ok_or(EINVAL)?;
         Ok(Self {
             entries,
             depth,
-            pages: Pages::for_ring(depth.block_bytes(), allocator, Resource::CompletionQueue)?,
+            pages: Pages::for_ring(depth.block_bytes(), source, Resource::CompletionQueue)?,
         })
     }
 }
@@ -47,7 +47,7 @@ impl NewRing {
 /// The memory of a CQ that the driver has not created yet.
 pub(crate) struct NewCompletionQueue<'ctx> {
     doorbells: &'ctx Doorbells,
-    allocator: Option<Allocator>,
+    source: RingSource,
     ring: NewRing,
     record: DoorbellRecord<'ctx>,
 }
@@ -59,10 +59,11 @@ impl<'ctx> NewCompletionQueue<'ctx> {
         wanted: u32,
         allocator: Option<Allocator>,
     ) -> Result<Self> {
+        let source = doorbells.ring_source(allocator);
         Ok(Self {
             doorbells,
-            allocator,
-            ring: NewRing::new(limits, wanted, allocator)?,
+            source,
+            ring: NewRing::new(limits, wanted, source)?,
             record: doorbells.records.allocate()?,
         })
     }
@@ -101,7 +102,7 @@ impl<'ctx> NewCompletionQueue<'ctx> {
             consumer: SpinLock::new(consumer, locking),
             events: AtomicU8::new(0),
             doorbell: self.doorbells.completion.doorbell(offset),
-            allocator: self.allocator,
+            source: self.source,
             record: self.record,
         })
     }
@@ -134,7 +135,7 @@ pub(crate) struct CompletionQueue<'ctx, P> {
     pub(super) consumer: SpinLock<Consumer<P>>,
     events: AtomicU8,
     doorbell: Doorbell<'ctx>,
-    allocator: Option<Allocator>,
+    source: RingSource,
     pub(super) record: DoorbellRecord<'ctx>,
 }
 
@@ -256,7 +257,7 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
         // This variable ends up holding the unused ring, old or new. It is declared before the
         // guard, so that the ring is returned to the application's allocator after the lock is
         // released.
-        let mut spare = NewRing::new(limits, wanted, self.allocator)?;
+        let mut spare = NewRing::new(limits, wanted, self.source)?;
         let Consumer { entries, ring, .. } = &mut *self.consumer.lock();
         if entries.waiting(&ring.ring(0)) > wanted {
             return Err(EINVAL);

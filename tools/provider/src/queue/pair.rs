@@ -93,7 +93,11 @@ impl<'ctx> NewQueuePair<'ctx> {
             doorbells,
             shape,
             managed: Managed::default(),
-            rings: Pages::for_ring(shape.bytes(), allocator, Resource::QueuePair)?,
+            rings: Pages::for_ring(
+                shape.bytes(),
+                doorbells.ring_source(allocator),
+                Resource::QueuePair,
+            )?,
             record: doorbells.records.allocate()?,
             send_slots: slots(shape.send)?,
             receive_slots: slots(shape.receive)?,

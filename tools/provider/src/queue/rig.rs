@@ -26,8 +26,9 @@ pub(crate) fn doorbells(format: Format) -> Doorbells {
         shared_send_offset: None,
         receive: DoorbellPage::in_memory(),
         completion: DoorbellPage::in_memory(),
-        records: RecordPool::default(),
+        records: RecordPool::new(None),
         format,
+        user_driver: None,
     }
 }
 

@@ -6,7 +6,7 @@ use super::Doorbells;
 use crate::{
     errno::{EINVAL, Result},
     lock::{Guard, Locking, SpinLock},
-    memory::{Allocator, DoorbellRecord, Pages, Resource, Ring, publish},
+    memory::{Allocator, DoorbellRecord, Pages, Resource, Ring, RingSource, publish},
 };
 use ferrule_hw::{
     abi::QueueRequest,
@@ -44,13 +44,13 @@ impl Producer {
 /// elided, because a QP of any thread may be attached to the SRQ later.
 pub(crate) struct SharedQueue<'ctx> {
     producer: SpinLock<Producer>,
-    allocator: Option<Allocator>,
+    source: RingSource,
     pub(super) record: DoorbellRecord<'ctx>,
 }
 
-fn ring(geometry: Geometry, allocator: Option<Allocator>) -> Result<Pages> {
+fn ring(geometry: Geometry, source: RingSource) -> Result<Pages> {
     let bytes = geometry.depth().block_bytes();
-    Pages::for_ring(bytes, allocator, Resource::SharedQueue)
+    Pages::for_ring(bytes, source, Resource::SharedQueue)
 }
 
 impl<'ctx> SharedQueue<'ctx> {
@@ -61,14 +61,15 @@ impl<'ctx> SharedQueue<'ctx> {
         allocator: Option<Allocator>,
     ) -> Result<Self> {
         let slots = super::slots(geometry.requests() as usize)?;
+        let source = doorbells.ring_source(allocator);
         let producer = Producer {
             requests: Requests::new(geometry, slots).ok_or(EINVAL)?,
-            ring: ring(geometry, allocator)?,
+            ring: ring(geometry, source)?,
             last_flushed: 0,
         };
         Ok(Self {
             producer: SpinLock::new(producer, Locking::default()),
-            allocator,
+            source,
             record: doorbells.records.allocate()?,
         })
     }
@@ -108,7 +109,7 @@ impl<'ctx> SharedQueue<'ctx> {
         // This variable ends up holding the unused ring, old or new. It is declared before the
         // guard, so that the ring is returned to the application's allocator after the lock is
         // released.
-        let mut spare = ring(geometry, self.allocator)?;
+        let mut spare = ring(geometry, self.source)?;
         let Producer { requests, ring, .. } = &mut *self.lock();
         let slots = super::slots(requests.slots_for(geometry))?;
         let resized = requests.resized(&ring.ring(0), &spare.ring(0), geometry, slots);

@@ -96,10 +96,10 @@ pub(super) fn from_cqe(completion: &Completion, id: u64, service: Service) -> ib
     }
     if let Some(immediate) = completion.immediate() {
         wc.wc_flags |= sys::IBV_WC_WITH_IMM;
-        wc.__bindgen_anon_1.imm_data = immediate.to_be();
+        wc.ex.imm_data = immediate.to_be();
     } else if let Some(key) = completion.invalidated() {
         wc.wc_flags |= sys::IBV_WC_WITH_INV;
-        wc.__bindgen_anon_1.invalidated_rkey = key.0;
+        wc.ex.invalidate_rkey = key.0;
     }
     if service == Service::Datagram {
         wc.wc_flags |= sys::IBV_WC_GRH;

@@ -100,7 +100,7 @@ pub(super) unsafe fn query_device<const N: usize>(
             &mut reply_size,
         )
     })?;
-    Ok((reply.core().base.fw_ver, reply.words()))
+    Ok((reply.core().fw_ver, reply.words()))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     errno::{self, EOPNOTSUPP, EPROTO, Errno, Result, check},
     libibverbs::{ContextHeader, Library},
-    memory::{DoorbellPage, RecordPool},
+    memory::{DoorbellPage, RecordPool, UserDriver},
     queue::{Doorbells, Limits, Readiness},
     sys,
 };
@@ -100,15 +100,22 @@ impl Context {
         unsafe { query_device::<0>(context, ptr::null(), &mut device, size) }?;
 
         let format = reply.granted.format();
+        let user_driver =
+            (reply.granted.has(abi::FEATURE_USER_DRIVER)).then_some(UserDriver { cmd_fd: fd });
+        let page = |offset| match user_driver {
+            Some(driver) => Ok(DoorbellPage::through(driver, offset)),
+            None => DoorbellPage::map(fd, offset),
+        };
         let state = Self {
             library,
             doorbells: Doorbells {
-                send: DoorbellPage::map(fd, reply.send_doorbells)?,
+                send: page(reply.send_doorbells)?,
                 shared_send_offset: reply.shared_send_offset(),
-                receive: DoorbellPage::map(fd, reply.receive_doorbells)?,
-                completion: DoorbellPage::map(fd, reply.completion_doorbells)?,
-                records: RecordPool::default(),
+                receive: page(reply.receive_doorbells)?,
+                completion: page(reply.completion_doorbells)?,
+                records: RecordPool::new(user_driver),
                 format,
+                user_driver,
             },
             limits: Limits::new(&device.orig_attr, format),
             transport,
@@ -118,8 +125,9 @@ impl Context {
         // SAFETY: The caller guarantees that the header is initialised and that no other thread
         // uses it.
         let set = |operations| unsafe { library.set_operations(header, &operations) };
-        let is_set =
-            set(super::operations()) && (!state.is_extended() || set(super::extended_operations()));
+        let is_set = set(super::operations())
+            && (!state.is_extended() || set(super::extended_operations()))
+            && (user_driver.is_none() || set(super::user_driver_operations()));
         is_set.then_some(state).ok_or_else(unknown_layout)
     }
 }
@@ -174,7 +182,8 @@ pub(super) unsafe extern "C" fn open(
         | abi::FEATURE_EXTENDED_QUEUES
         | abi::FEATURE_CHAINS
         | abi::FEATURE_DB_SUPPRESSION
-        | abi::FEATURE_CQ_STATUS;
+        | abi::FEATURE_CQ_STATUS
+        | abi::FEATURE_USER_DRIVER;
     let mut command = Message::new(Negotiation::new(wanted).encode());
     let mut reply = Message::<_, 7>::reply();
     // SAFETY: `create` passes a newly initialised header, and each buffer is passed with its own

@@ -2,6 +2,7 @@
 
 //! The verbs for CQs. [`reader`] has the `ibv_start_poll` API.
 
+mod empty_polls;
 pub(super) mod reader;
 
 use super::{
@@ -16,6 +17,7 @@ use crate::{
     queue::{CompletionQueue, NewCompletionQueue, QueuePair},
     sys,
 };
+use empty_polls::EmptyPolls;
 use ferrule_hw::abi::{CqReply, QueueRequest};
 use reader::Reader;
 use std::{ffi::c_int, mem::MaybeUninit, ops::Deref, ptr::NonNull, slice};
@@ -58,6 +60,7 @@ impl<'ctx> Deref for Attached<'ctx> {
 pub(super) struct Cq<'ctx> {
     pub(super) queue: CompletionQueue<'ctx, Attached<'ctx>>,
     pub(super) reader: Reader<'ctx>,
+    pub(super) empty_polls: EmptyPolls,
     pub(super) settings: DomainSettings<'ctx>,
 }
 
@@ -116,6 +119,7 @@ unsafe fn create_object(
         Ok(Cq {
             queue,
             reader: Reader::new(locking),
+            empty_polls: EmptyPolls::default(),
             settings,
         })
     })
@@ -178,6 +182,9 @@ pub(super) unsafe extern "C" fn create_extended(
         };
         let header = create_object(context, attributes, settings)?.cast::<sys::ibv_cq_ex>();
         reader::install(&mut *header);
+        if Context::of(context).doorbells.user_driver.is_some() {
+            (*header).start_poll = Some(reader::start_or_yield);
+        }
         Ok(header)
     })
 }
@@ -243,6 +250,18 @@ pub(super) unsafe extern "C" fn poll(
         Ok(polled) => polled.try_into().unwrap_or(room),
         Err(error) => error.0.wrapping_neg(),
     }
+}
+
+/// Polls the CQ, and yields the CPU if the CQ has been empty for a while.
+pub(super) unsafe extern "C" fn poll_or_yield(
+    cq: *mut sys::ibv_cq,
+    room: c_int,
+    out: *mut sys::ibv_wc,
+) -> c_int {
+    // SAFETY: The caller upholds the verb's contract.
+    let (state, polled) = unsafe { (Cq::of(cq), poll(cq, room, out)) };
+    state.empty_polls.count_and_yield(polled == 0);
+    polled
 }
 
 pub(super) unsafe extern "C" fn arm(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {

@@ -16,16 +16,23 @@ struct Table<T>(T);
 // SAFETY: Nothing writes to a table, or to anything that it points to.
 unsafe impl<T> Sync for Table<T> {}
 
-// SAFETY: Each field is an integer or a pointer, for which zero is valid. A zeroed entry ends the
-// match table.
+// SAFETY: Zero is valid for every field of a structure in `sys`. A zeroed entry ends the match
+// table.
 const END: sys::verbs_match_ent = unsafe { mem::zeroed() };
 
-static MATCHES: Table<[sys::verbs_match_ent; 2]> = Table([
+static MATCHES: Table<[sys::verbs_match_ent; 3]> = Table([
     sys::verbs_match_ent {
-        #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
-        kind: sys::VERBS_MATCH_DRIVER_ID as u8,
-        u: sys::verbs_match_ent__bindgen_ty_1 {
+        kind: sys::VERBS_MATCH_DRIVER_ID,
+        u: sys::verbs_match_key {
             driver_id: sys::RDMA_DRIVER_ERDMA as u64,
+        },
+        ..END
+    },
+    // The devices of the user-space driver exist only in sysfs, which has no driver ID.
+    sys::verbs_match_ent {
+        kind: sys::VERBS_MATCH_MODALIAS,
+        u: sys::verbs_match_key {
+            modalias: abi::USER_DRIVER_MODALIAS.as_ptr(),
         },
         ..END
     },
@@ -41,7 +48,7 @@ static DRIVER: Table<sys::verbs_device_ops> = Table(sys::verbs_device_ops {
     uninit_device: Some(free),
     alloc_context: Some(context::open),
     import_context: Some(context::import),
-    // SAFETY: Each field is an integer, a pointer or an optional function.
+    // SAFETY: Zero is valid for every field of a structure in `sys`.
     ..unsafe { mem::zeroed() }
 });
 

@@ -112,9 +112,9 @@ impl SendContext {
                     opcode,
                     sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_RDMA_WRITE_WITH_IMM
                 )
-                .then(|| u32::from_be(request.__bindgen_anon_1.imm_data))
+                .then(|| u32::from_be(request.ex.imm_data))
             };
-            let key = || Key(request.__bindgen_anon_1.invalidate_rkey);
+            let key = || Key(request.ex.invalidate_rkey);
             let remote = || Remote {
                 address: request.wr.rdma.remote_addr,
                 key: Key(request.wr.rdma.rkey),
@@ -160,7 +160,7 @@ impl SendContext {
                 }
                 sys::IBV_WR_LOCAL_INV => post!(Operation::Invalidate(key())),
                 sys::IBV_WR_BIND_MW => {
-                    let bind = &request.__bindgen_anon_2.bind_mw;
+                    let bind = request.bind_mw.assume_init_ref();
                     let binding = mw::binding(bind.mw, bind.rkey, &bind.bind_info)?;
                     post!(Operation::Bind(binding))
                         .inspect(|_| mw::update_rkey(bind.mw, binding.tag))

@@ -58,6 +58,7 @@ impl<'a> Queues<'a> {
             Ok(Cq {
                 queue: rig::completion_queue(doorbells),
                 reader: Reader::new(Locking::default()),
+                empty_polls: Default::default(),
                 settings: Default::default(),
             })
         });

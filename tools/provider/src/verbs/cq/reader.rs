@@ -101,6 +101,17 @@ unsafe extern "C" fn start(
     0
 }
 
+/// Starts a poll, and yields the CPU if the CQ has been empty for a while.
+pub(super) unsafe extern "C" fn start_or_yield(
+    header: *mut ibv_cq_ex,
+    attributes: *mut sys::ibv_poll_cq_attr,
+) -> c_int {
+    // SAFETY: The caller upholds the verb's contract.
+    let (cq, status) = unsafe { (Cq::of(header.cast()), start(header, attributes)) };
+    cq.empty_polls.count_and_yield(status == ENOENT.0);
+    status
+}
+
 unsafe extern "C" fn next(header: *mut ibv_cq_ex) -> c_int {
     // SAFETY: By the verb's contract, this thread has called `ibv_start_poll`.
     let result = unsafe {

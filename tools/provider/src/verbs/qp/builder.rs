@@ -296,17 +296,17 @@ pub(in crate::verbs) fn install(qp: &mut ibv_qp_ex) {
             draft(header, sys::IBV_WR_SEND);
         }
         fn wr_send_imm(immediate: u32) {
-            draft(header, sys::IBV_WR_SEND_WITH_IMM).__bindgen_anon_1.imm_data = immediate;
+            draft(header, sys::IBV_WR_SEND_WITH_IMM).ex.imm_data = immediate;
         }
         fn wr_send_inv(key: u32) {
-            draft(header, sys::IBV_WR_SEND_WITH_INV).__bindgen_anon_1.invalidate_rkey = key;
+            draft(header, sys::IBV_WR_SEND_WITH_INV).ex.invalidate_rkey = key;
         }
         fn wr_rdma_write(key: u32, address: u64) {
             set_remote(draft(header, sys::IBV_WR_RDMA_WRITE), key, address);
         }
         fn wr_rdma_write_imm(key: u32, address: u64, immediate: u32) {
             let write = draft(header, sys::IBV_WR_RDMA_WRITE_WITH_IMM);
-            set_remote(write, key, address).__bindgen_anon_1.imm_data = immediate;
+            set_remote(write, key, address).ex.imm_data = immediate;
         }
         fn wr_rdma_read(key: u32, address: u64) {
             set_remote(draft(header, sys::IBV_WR_RDMA_READ), key, address);

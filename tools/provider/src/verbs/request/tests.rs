@@ -73,7 +73,7 @@ fn inline(request: &mut ibv_send_wr) {
 fn a_write_carries_its_target_and_immediate_data() {
     let list = [sge(3), sge(4)];
     let write = connected(sys::IBV_WR_RDMA_WRITE_WITH_IMM, &list, |request| {
-        request.__bindgen_anon_1.imm_data = u32::from_ne_bytes([1, 2, 3, 4]);
+        request.ex.imm_data = u32::from_ne_bytes([1, 2, 3, 4]);
         request.wr.rdma.remote_addr = 0x2000;
         request.wr.rdma.rkey = 9;
     });
