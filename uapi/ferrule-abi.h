@@ -44,6 +44,8 @@
  */
 #define FERRULE_FEATURE_CQ_STATUS (1ULL << 4)
 
+/* Bit 5 is reserved for the user-space driver of ferrule-run. No kernel grants it. */
+
 #define FERRULE_QP_MANAGED_SEND (1ULL << 0)
 #define FERRULE_QP_MANAGED_RECV (1ULL << 1)
 

@@ -59,7 +59,7 @@ impl Extensions {
         adapter.execute(extended::Enable { features }, sleep)?;
         let limits = adapter.query(cmd::QueryLimits, extended::Limits::decode, sleep)?;
         Ok(Self {
-            srqs: NumberPool::new(1..limits.srqs.min(1 << Pools::NUMBER_BITS))?,
+            srqs: NumberPool::new(limits.srq_numbers())?,
             limits,
             features,
         })
@@ -142,9 +142,14 @@ impl<'a> Resources<'a> {
         self.adapter.pdev()
     }
 
+    /// Returns the mask of the adapter's `extended::FEATURE_*` bits.
+    pub(crate) fn features(&self) -> u32 {
+        (self.extensions.as_ref()).map_or(0, |extensions| extensions.features)
+    }
+
     /// Returns whether the adapter has `feature`, one of the `extended::FEATURE_*` bits.
     pub(crate) fn has(&self, feature: u32) -> bool {
-        (self.extensions.as_ref()).is_some_and(|extensions| extensions.features & feature != 0)
+        self.features() & feature != 0
     }
 
     /// Returns the best queue format that the adapter has, which is the one that kernel queues use.

@@ -58,6 +58,11 @@ impl Access {
         self.0 & flags.0 != 0
     }
 
+    /// Returns the flags as a mask of `enum ib_access_flags`.
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
     pub(crate) fn from_raw(raw: c_int) -> Result<Self> {
         match u32::try_from(raw)? {
             flags if flags & Self::UNSUPPORTED == 0 => Ok(Self(flags)),

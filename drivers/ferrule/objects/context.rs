@@ -15,7 +15,6 @@ use crate::{
 };
 use ferrule_hw::{
     abi,
-    extended,
     regs, //
 };
 use kernel_ext::pci::bar_page;
@@ -23,23 +22,6 @@ use rdma::{
     mmap::Mapper,
     user, //
 };
-
-/// Returns those of the `requested` additions to upstream's ABI that this device supports.
-fn grant_features(resources: &Resources<'_>, requested: u64) -> u64 {
-    let if_adapter_has = |needed, feature| if resources.has(needed) { feature } else { 0 };
-    let queue_features = match requested & abi::FEATURE_EXTENDED_QUEUES {
-        0 => 0,
-        _ => {
-            if_adapter_has(extended::FEATURE_CORE, abi::FEATURE_EXTENDED_QUEUES)
-                | if_adapter_has(extended::FEATURE_CHAINS, abi::FEATURE_CHAINS)
-                | if_adapter_has(
-                    extended::FEATURE_DB_SUPPRESSION,
-                    abi::FEATURE_DB_SUPPRESSION,
-                )
-        }
-    };
-    requested & (abi::FEATURE_AH_NUMBER | abi::FEATURE_CQ_STATUS | queue_features)
-}
 
 /// Logs, once for each device, what a process lacks because it uses rdma-core's `erdma` provider.
 fn report_stock_provider(resources: &Resources<'_>) {
@@ -77,7 +59,7 @@ impl<'a> Context<'a> {
         let words = udata.request::<[u64; 2]>(0)?;
         let request = abi::Negotiation::decode(&words).map_err(bad_request)?;
         let granted = if request.is_ferrule() {
-            abi::Negotiation::new(grant_features(resources, request.features))
+            request.grant(resources.features())
         } else {
             report_stock_provider(resources);
             abi::Negotiation::default()

@@ -44,17 +44,7 @@ use rdma::{
 
 /// Converts verbs access flags to the adapter's. Local reads are always allowed.
 pub(super) fn to_hw_access(access: mr::Access) -> Access {
-    [
-        (mr::Access::LOCAL_WRITE, Access::LOCAL_WRITE),
-        (mr::Access::REMOTE_READ, Access::REMOTE_READ),
-        (mr::Access::REMOTE_WRITE, Access::REMOTE_WRITE),
-        (mr::Access::REMOTE_ATOMIC, Access::REMOTE_ATOMIC),
-        (mr::Access::BIND, Access::BIND),
-        (mr::Access::REMOTE_FLUSH, Access::REMOTE_FLUSH),
-    ]
-    .into_iter()
-    .filter(|(flag, _)| access.contains(*flag))
-    .fold(Access::LOCAL_READ, |all, (_, flag)| all | flag)
+    Access::from_verbs(access.bits())
 }
 
 /// Returns the command that registers an MR with no pages, for the caller to complete.

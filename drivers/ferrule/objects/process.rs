@@ -10,7 +10,7 @@ use doorbell_record::DoorbellRecordPages;
 use ferrule_hw::{
     abi,
     cmd,
-    Malformed, //
+    driver::Refusal, //
 };
 use rdma::{
     umem::Umem,
@@ -49,7 +49,10 @@ impl Process<'_> {
     }
 }
 
-/// Logs that the driver-specific request of a command cannot be decoded, and returns `EINVAL`.
-pub(super) fn bad_request(error: Malformed) -> Error {
-    refuse(EINVAL, fmt!("bad request from the provider: {error:?}"))
+/// Logs why the driver-specific request of a command is refused, and returns the error.
+pub(super) fn bad_request(refusal: impl Into<Refusal>) -> Error {
+    match refusal.into() {
+        Refusal::Invalid(reason) => refuse(EINVAL, fmt!("{reason}")),
+        Refusal::Unsupported(reason) => refuse(EOPNOTSUPP, fmt!("{reason}")),
+    }
 }

@@ -41,6 +41,7 @@ use ferrule_hw::{
         self,
         Command, //
     },
+    driver::QpGeometry,
     extended::{
         self,
         Format, //
@@ -61,28 +62,6 @@ use user_queues::UserQueues;
 pub(crate) struct PerQueue<T> {
     pub(crate) sq: T,
     pub(crate) rq: T,
-}
-
-/// The dimensions of the SQ and of the RQ, with `None` for a queue that the QP does not have.
-type QpGeometry = PerQueue<Option<Geometry>>;
-
-impl QpGeometry {
-    /// Returns the smallest queues that have `capacity`, or `None` if `format` has none so large.
-    fn new(format: Format, capacity: &qp::Capacity) -> Option<Self> {
-        let (sends, receives) = (capacity.max_send_wr, capacity.max_recv_wr);
-        let sq = Geometry::for_sends(
-            format,
-            sends,
-            capacity.max_send_sge,
-            capacity.max_inline_data,
-        )?;
-        let rq = Geometry::for_receives(format, receives, capacity.max_recv_sge)?;
-        // A base QP always has both queues.
-        Some(Self {
-            sq: (format == Format::Base || sends != 0).then_some(sq),
-            rq: (format == Format::Base || receives != 0).then_some(rq),
-        })
-    }
 }
 
 enum QpOwner {
@@ -172,13 +151,15 @@ impl<'a> Qp<'a> {
                 (cmd::Service::Datagram, pool.ok_or(EINVAL)?)
             }
         };
-        let geometry = QpGeometry::new(format, &init.capacity)
-            .ok_or_else(|| refuse(EINVAL, fmt!("no QP can have {:?}", init.capacity)))?;
+        let cap = &init.capacity;
+        let sends = (cap.max_send_wr, cap.max_send_sge, cap.max_inline_data);
+        let geometry = QpGeometry::new(format, sends, (cap.max_recv_wr, cap.max_recv_sge))
+            .ok_or_else(|| refuse(EINVAL, fmt!("no QP can have {cap:?}")))?;
         let number = Number::allocate(pool)?;
         let qpn = Qpn(number.get());
 
         let (rings, managed, owner) = if let Some(process) = process {
-            let queues = UserQueues::pin(resources, process, qpn, geometry)?;
+            let queues = UserQueues::pin(resources, process, qpn, service, geometry)?;
             (queues.locate(), queues.managed, QpOwner::User(queues))
         } else {
             let (sq, rq) = (init.send_cq, init.receive_cq);
@@ -187,12 +168,6 @@ impl<'a> Qp<'a> {
             let managed = extended::Managed::default();
             (queues.locate()?, managed, QpOwner::Kernel(queues))
         };
-        let can_manage = |queue: Option<_>| queue.is_some() && service == cmd::Service::Reliable;
-        if (managed.send && !can_manage(geometry.sq))
-            || (managed.receive && !can_manage(geometry.rq))
-        {
-            return Err(refuse(EINVAL, fmt!("a managed queue must exist and be RC")));
-        }
         let doorbell_pages = process.and_then(|process| process.doorbell_pages);
         let base = cmd::CreateQp {
             qpn,

@@ -200,14 +200,9 @@ impl<'a> Adapter<'a> {
         }
         // The meaning of a card's error codes is not known.
         let refusal = cmd::CommandError::try_from(u64::from(code)).ok();
-        let (error, cause) = match refusal.filter(|_| self.is_extended()) {
-            Some(cmd::CommandError::Invalid) => (EINVAL, "unknown command or invalid field"),
-            Some(cmd::CommandError::State) => (EINVAL, "the queue's state does not allow it"),
-            Some(cmd::CommandError::Missing) => (ENOENT, "no such object"),
-            Some(cmd::CommandError::Exists) => (EEXIST, "the object's number is taken"),
-            Some(cmd::CommandError::Busy) => (EBUSY, "the object is in use"),
-            Some(cmd::CommandError::Exhausted) => (ENOMEM, "out of resources"),
-            Some(cmd::CommandError::Fault) => (EFAULT, "its memory cannot be reached"),
+        let refusal = refusal.filter(|_| self.is_extended());
+        let (error, cause) = match refusal.map(cmd::CommandError::errno) {
+            Some((errno, cause)) => (Error::from_errno(-errno), cause),
             None => (unknown, "unknown cause"),
         };
         if ratelimit() {

@@ -3,7 +3,6 @@
 //! The attributes that the device and its ports report to `ib_query_device` and `ib_query_port`.
 
 use crate::resources::{
-    pools::capped_pow2,
     Extensions,
     Resources, //
 };
@@ -61,21 +60,9 @@ impl Resources<'_> {
     pub(crate) fn port(&self, number: port::Number) -> port::Port {
         port::Port {
             mac: self.mac(number),
-            // An address vector has eight bits for the index of its source GID.
-            gid_table_len: capped_pow2(self.capabilities.log2_gids, 8) as u16,
+            gid_table_len: self.capabilities.gid_table_len(),
             max_msg_size: limits::MAX_MESSAGE,
         }
-    }
-
-    fn max_mr_size(&self) -> u64 {
-        // Each limit holds for an MR of 4 KiB pages, however it is aligned.
-        let max_log2 = match self.capabilities.table_levels {
-            // An MTT has at most three levels of 512 entries.
-            true => 38,
-            // The command has 20 bits for the number of pages.
-            false => 31,
-        };
-        1 << self.capabilities.log2_mr_size.min(max_log2)
     }
 
     fn base_attributes(&self) -> rdma::Attributes {
@@ -88,7 +75,7 @@ impl Resources<'_> {
             max_pd: self.pools.pds.size(),
             max_ah: self.pools.ahs.size(),
             max_mr: self.pools.keys.size(),
-            max_mr_size: self.max_mr_size(),
+            max_mr_size: capabilities.max_mr_size(),
             page_sizes: limits::MR_PAGE_SIZES,
             // No other ERDMA driver asks a card for a page list of more than `MAX_FAST_PAGES`
             // entries, and each CPU page takes `HW_PAGES_PER_PAGE` of them.
@@ -97,11 +84,9 @@ impl Resources<'_> {
                 false => limits::MAX_FAST_PAGES / HW_PAGES_PER_PAGE,
             },
             max_cq: self.pools.cqs.size(),
-            // A deeper CQ would have more pages than the command can count.
-            max_cqe: capped_pow2(capabilities.log2_completion_depth, 22),
+            max_cqe: capabilities.max_cqe(),
             max_qp: self.pools.qps.size(),
-            max_qp_wr: capped_pow2(capabilities.log2_receive_depth, 15)
-                .min(limits::MAX_SEND_REQUESTS),
+            max_qp_wr: capabilities.max_qp_wr(),
             max_send_sge: limits::MAX_SEND_SGE,
             max_recv_sge: 1,
             max_sge_rd: 1,
@@ -127,7 +112,7 @@ impl Resources<'_> {
             },
             clock_khz: extended::CLOCK_KHZ,
             max_srq: extensions.srqs.size(),
-            max_srq_wr: capped_pow2(extensions.limits.log2_srq_depth, 15),
+            max_srq_wr: extensions.limits.max_srq_wr(),
             max_srq_sge: limits::MAX_EXTENDED_SGE,
             max_mcast_grp: extensions.limits.groups.into(),
             max_mcast_qp_attach: extensions.limits.group_members.into(),

@@ -4,11 +4,9 @@
 
 use crate::prelude::*;
 use core::ops::Range;
+use ferrule_hw::driver::QUARANTINE_SIZE;
 use kernel::bitmap::BitmapVec;
 use kernel_ext::random;
-
-/// How many of the most recently freed numbers are not reused while any other number is free.
-const QUARANTINE_SIZE: usize = 64;
 
 struct State {
     /// Bit `n` is set if the number `range.start + n` is in use or in quarantine.

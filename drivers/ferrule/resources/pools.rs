@@ -11,18 +11,13 @@ use crate::{
 };
 use ferrule_hw::{
     cmd,
-    limits,
+    driver,
     Key,
     Qpn, //
 };
 use kernel_ext::random;
 
-/// Returns `2^log2` for a `log2` that the adapter has reported, but at most `2^max_log2`.
-pub(super) fn capped_pow2(log2: u8, max_log2: u8) -> u32 {
-    1 << log2.min(max_log2)
-}
-
-/// A device's pools of numbers. No pool contains zero, so that a zeroed entry names no object.
+/// A device's pools of numbers.
 pub(crate) struct Pools {
     pub(crate) pds: Arc<NumberPool>,
     pub(crate) ahs: Arc<NumberPool>,
@@ -38,27 +33,21 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
-    /// The width of an object's number in a command.
-    pub(super) const NUMBER_BITS: u8 = 20;
-
     pub(super) fn new(
         capabilities: &cmd::Capabilities,
         ports: u32,
         has_random_tags: bool,
     ) -> Result<Self> {
-        let capped = |limit: u32| limit.min(1 << Self::NUMBER_BITS);
-        let (after_gsi, mut gsi) = (Qpn::GSI.0 + ports, KVec::new());
-        for qpn in Qpn::GSI.0..after_gsi {
+        let mut gsi = KVec::new();
+        for qpn in Qpn::GSI.0..Qpn::GSI.0 + ports {
             gsi.push(NumberPool::new(qpn..qpn + 1)?, GFP_KERNEL)?;
         }
-        // An adapter in iWARP mode may report no AHs, but a pool cannot be empty.
-        let log2_ahs = capabilities.log2_address_handles.max(1);
         Ok(Self {
-            pds: NumberPool::new(1..limits::MAX_PD)?,
-            ahs: NumberPool::new(1..capped_pow2(log2_ahs, Self::NUMBER_BITS))?,
-            keys: NumberPool::new(1..capped(capabilities.regions()))?,
-            cqs: NumberPool::new(1..capped(capabilities.completion_queues()))?,
-            qps: NumberPool::new(after_gsi..capped(capabilities.queue_pairs()))?,
+            pds: NumberPool::new(driver::PD_NUMBERS)?,
+            ahs: NumberPool::new(capabilities.ah_numbers())?,
+            keys: NumberPool::new(capabilities.key_indices())?,
+            cqs: NumberPool::new(capabilities.cq_numbers())?,
+            qps: NumberPool::new(capabilities.qp_numbers(ports))?,
             gsi,
             has_random_tags,
         })

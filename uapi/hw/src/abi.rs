@@ -42,6 +42,33 @@ pub const FEATURE_DB_SUPPRESSION: u64 = 1 << 3;
 /// Feature: each CQ's records are followed by a status word, at [`CQ_STATUS_OFFSET`].
 pub const FEATURE_CQ_STATUS: u64 = 1 << 4;
 
+/// Feature: the driver is the user-space one of `ferrule-run`, which can neither trap a write to a
+/// register nor pin memory. The provider maps no doorbell page, and makes [`Call`]s instead.
+pub const FEATURE_USER_DRIVER: u64 = 1 << 5;
+
+/// The `ioctl` request, on a context's command file descriptor, whose argument points to a [`Call`].
+/// It is `_IOWR(RDMA_IOCTL_MAGIC, 0xfe, __u64[4])`.
+pub const CALL_IOCTL: u32 = 0xc020_1bfe;
+
+/// The `modalias` of the devices of the user-space driver.
+pub const USER_DRIVER_MODALIAS: &core::ffi::CStr = c"platform:ferrule-run";
+
+codes! {
+    /// What a [`Call`] asks of the user-space driver.
+    pub enum CallKind {
+        /// Writes `value` to the doorbell register at `address`, which is an offset that the
+        /// [`ContextReply`] has, plus an offset in that page.
+        Doorbell = 0,
+        /// Reads the timestamp clock into `value`.
+        Clock = 1,
+        /// Announces that the process has mapped the memfd `fd`, which is sealed against shrinking,
+        /// for `value` bytes at `address`. The driver then maps it too, which makes access cheaper.
+        Share = 2,
+        /// Announces that the mapping at `address`, which was shared, is about to end.
+        Unshare = 3,
+    }
+}
+
 /// The offset of a CQ's status word, in bytes from its doorbell record.
 ///
 /// The word starts as zero. The driver sets it to a nonzero value once the adapter will no longer
@@ -142,6 +169,18 @@ layout! {
         pub receive_entries: u32 = bytes(8, 4),
         /// The offset of the RQ from the start of the rings; see [`receive_offset`].
         pub receive_offset: u32 = bytes(12, 4),
+    }
+
+    /// A request to the user-space driver; see [`FEATURE_USER_DRIVER`].
+    pub struct Call[4] {
+        /// What is asked for.
+        pub kind: CallKind = bytes(0, 1),
+        /// An address in the process, or an offset in the register BAR.
+        pub address: u64 = bytes(8, 8),
+        /// A register's value, or a length.
+        pub value: u64 = bytes(16, 8),
+        /// A file descriptor.
+        pub fd: u32 = bytes(24, 4),
     }
 
     /// The driver data of the reply that creates an address handle, with [`FEATURE_AH_NUMBER`].

@@ -78,6 +78,23 @@ impl Access {
     /// Extended: allows FLUSH requests for global visibility.
     pub const REMOTE_FLUSH: Self = Self(1 << 6);
 
+    /// Converts a mask of `enum ib_access_flags`, whose values are part of the user ABI. Local
+    /// reads are always allowed, and the flags that the adapter lacks are ignored.
+    pub fn from_verbs(flags: u32) -> Self {
+        let rights = [
+            (0, Self::LOCAL_WRITE),
+            (1, Self::REMOTE_WRITE),
+            (2, Self::REMOTE_READ),
+            (3, Self::REMOTE_ATOMIC),
+            (4, Self::BIND),
+            (8, Self::REMOTE_FLUSH),
+        ];
+        let granted = rights
+            .into_iter()
+            .filter(|(bit, _)| flags & (1 << bit) != 0);
+        granted.fold(Self::LOCAL_READ, |all, (_, right)| all | right)
+    }
+
     /// Returns true if every flag in `rights` is set.
     pub const fn contains(self, rights: Self) -> bool {
         self.0 & rights.0 == rights.0

@@ -23,6 +23,7 @@ pub mod abi;
 pub mod cmd;
 pub mod cqe;
 pub mod doorbell;
+pub mod driver;
 pub mod eqe;
 pub mod extended;
 mod ids;

@@ -22,7 +22,6 @@ use crate::{
 };
 use ferrule_hw::{
     abi,
-    extended::Format,
     ring::Depth, //
 };
 
@@ -46,11 +45,7 @@ impl UserCq {
         let request = read_queue_request(process, depth)?;
         let ring = UserRing::pin(resources, process, request.rings, depth, 1)?;
         let has_status_word = process.features.has(abi::FEATURE_CQ_STATUS);
-        let record_size = match process.features.format() {
-            _ if has_status_word => abi::CQ_STATUS_OFFSET + 8,
-            Format::Base => 8,
-            Format::Extended => abi::CQ_RECORDS_SIZE,
-        };
+        let record_size = process.features.cq_record_size();
         Ok(Self {
             record: DoorbellRecord::pin(process, request.records, record_size)?,
             ring: KBox::pin_init(new_mutex!(ring), GFP_KERNEL)?,

@@ -30,20 +30,7 @@ const PAGE_SIZES: u64 = (1 << 20) - limits::PAGE_SIZE as u64;
 /// Reads and checks the request that locates a CQ or an SRQ whose ring has `depth` blocks.
 pub(crate) fn read_queue_request(process: Process<'_>, depth: Depth) -> Result<abi::QueueRequest> {
     let words = process.udata.request::<[u64; 3]>(size_of::<[u64; 3]>())?;
-    let request = abi::QueueRequest::decode(&words).map_err(bad_request)?;
-    check_queue_request(&request, depth.block_bytes()).map(|()| request)
-}
-
-/// Checks that `request` describes a page-aligned buffer of at least `size` bytes.
-pub(crate) fn check_queue_request(request: &abi::QueueRequest, size: usize) -> Result {
-    if request.reserved != 0 {
-        return Err(refuse(EOPNOTSUPP, fmt!("a reserved field is not zero")));
-    }
-    let fits = request.length as usize >= size && request.rings.checked_add(size as u64).is_some();
-    if !fits || request.rings % limits::PAGE_SIZE as u64 != 0 {
-        return Err(refuse(EINVAL, fmt!("the ring is too small or misaligned")));
-    }
-    Ok(())
+    abi::QueueRequest::parse(&words, depth).map_err(bad_request)
 }
 
 /// A ring in a process's memory, which stays pinned and mapped for DMA until this value is dropped.
@@ -86,10 +73,8 @@ impl UserRing {
         process: Process<'_>,
         depth: Depth,
     ) -> Result<Self> {
-        let request = read_queue_request(process, depth)?;
-        if request.records != 0 {
-            return Err(refuse(EINVAL, fmt!("a doorbell record cannot move")));
-        }
+        let words = process.udata.request::<[u64; 3]>(size_of::<[u64; 3]>())?;
+        let request = abi::QueueRequest::parse_resize(&words, depth).map_err(bad_request)?;
         Self::pin(resources, process, request.rings, depth, 1)
     }
 }

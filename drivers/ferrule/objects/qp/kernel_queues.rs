@@ -17,10 +17,7 @@ use crate::{
             kernel_cq::CqLink,
             Cq, //
         },
-        qp::{
-            PerQueue,
-            QpGeometry, //
-        },
+        qp::PerQueue,
         srq::Srq,
         wqe::{
             allocate_slots,
@@ -38,6 +35,7 @@ use crate::{
 use ferrule_hw::{
     cmd,
     doorbell,
+    driver::QpGeometry,
     extended::Format,
     queue::{
         self,

@@ -8,26 +8,21 @@ use crate::{
         process::{
             bad_request,
             doorbell_record::DoorbellRecord,
-            user_ring::{
-                check_queue_request,
-                UserRing, //
-            },
+            user_ring::UserRing,
             Process, //
         },
-        qp::{
-            PerQueue,
-            QpGeometry, //
-        }, //
+        qp::PerQueue, //
     },
     prelude::*,
     resources::Resources, //
 };
 use ferrule_hw::{
     abi,
+    cmd::Service,
+    driver::QpGeometry,
     extended,
     limits,
     queue::Geometry,
-    ring::Depth,
     Qpn, //
 };
 
@@ -40,18 +35,6 @@ pub(super) struct UserQueues {
     pub(super) managed: extended::Managed,
 }
 
-/// Reads the request that locates a QP's memory. Fails with `EOPNOTSUPP` if it has a flag that is
-/// unknown, or that the context has not negotiated.
-fn read_qp_request(process: Process<'_>) -> Result<abi::QpRequest> {
-    let words = process.udata.request::<[u64; 4]>(size_of::<[u64; 3]>())?;
-    let request = abi::QpRequest::decode(&words).map_err(bad_request)?;
-    let is_managed = request.managed != extended::Managed::default();
-    if (is_managed && !process.features.has(abi::FEATURE_CHAINS)) || request.encode() != words {
-        return Err(refuse(EOPNOTSUPP, fmt!("a QP flag was not negotiated")));
-    }
-    Ok(request)
-}
-
 impl UserQueues {
     /// Pins the memory that the request of `process` names, and tells the provider the QP's number
     /// and layout. Both rings are in one buffer, with the SQ first.
@@ -59,40 +42,31 @@ impl UserQueues {
         resources: &Resources<'_>,
         process: Process<'_>,
         qpn: Qpn,
+        service: Service,
         geometry: QpGeometry,
     ) -> Result<Self> {
-        let sq_depth = geometry.sq.map(Geometry::depth);
-        let rq_depth = geometry.rq.map(Geometry::depth);
-        let rq_offset = sq_depth.map_or(0, abi::receive_offset);
-        let size = match rq_depth {
-            Some(depth) => rq_offset + depth.block_bytes(),
-            None => sq_depth.map_or(0, Depth::block_bytes),
+        let words = process.udata.request::<[u64; 4]>(size_of::<[u64; 3]>())?;
+        let abi::QpRequest { queues, managed } =
+            abi::QpRequest::parse(&words, process.features, service, geometry)
+                .map_err(bad_request)?;
+        let pin = |queue: Option<Geometry>, offset: usize| {
+            let pin = |depth| {
+                let address = queues.rings + offset as u64;
+                UserRing::pin(resources, process, address, depth, limits::INLINE_PAGES)
+            };
+            queue.map(Geometry::depth).map(pin).transpose()
         };
-        let abi::QpRequest { queues, managed } = read_qp_request(process)?;
-        check_queue_request(&queues, size)?;
-        let pin = |offset: usize, depth| {
-            let address = queues.rings + offset as u64;
-            UserRing::pin(resources, process, address, depth, limits::INLINE_PAGES)
-        };
-        let records_size = match process.features.has(abi::FEATURE_DB_SUPPRESSION) {
-            true => abi::QP_RECORDS_SIZE + extended::SUPPRESSION_OFFSET,
-            false => abi::QP_RECORDS_SIZE,
-        };
+        let records_size = process.features.qp_records_size();
         let pinned = Self {
             rings: PerQueue {
-                sq: sq_depth.map(|depth| pin(0, depth)).transpose()?,
-                rq: rq_depth.map(|depth| pin(rq_offset, depth)).transpose()?,
+                sq: pin(geometry.sq, 0)?,
+                rq: pin(geometry.rq, geometry.rq_offset())?,
             },
             records: DoorbellRecord::pin(process, queues.records, records_size)?,
             managed,
         };
-        let response = abi::QpReply {
-            qpn,
-            send_blocks: sq_depth.map_or(0, Depth::entries),
-            receive_entries: geometry.rq.map_or(0, Geometry::requests),
-            receive_offset: rq_offset.try_into()?,
-        };
-        process.respond(response.encode()).map(|()| pinned)
+        process.respond(geometry.reply(qpn).encode())?;
+        Ok(pinned)
     }
 
     pub(super) fn locate(&self) -> PerQueue<Option<RingLocation>> {
