@@ -70,6 +70,8 @@ fn next_command<'a>(
         let message = format!("a message of {size} bytes; is the peer a vfio-user-pci device?");
         return Err(io::Error::new(ErrorKind::InvalidData, message));
     }
+    // A command whose header has arrived in pieces has not been recorded yet.
+    outstanding.begin(command);
     stream.read_exact(&mut buffer[taken..size])?;
     Ok((command, &buffer[HEADER_SIZE..size], files))
 }
