@@ -17,15 +17,21 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrule_control::descriptor;
+use ferrule_fabric::Sockets;
 use ferrule_vfio_user::OutstandingCommand;
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::socket::{SharedSockets, Sockets, lock};
+/// The socket files that the broker removes when the adapter exits, or `None` from then on.
+pub(crate) type SharedSockets = Arc<Mutex<Option<Sockets>>>;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A request to connect to the uplink with the given index. The reply has a socket or an error
 /// number.

@@ -2,15 +2,14 @@
 
 //! The command line.
 
-use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use ferrule_control::{Faults, PortSpec, Vxlan};
-use ferrule_device::{Policy, Profile, Variation};
-use ferrule_engine::LinkKind;
+use ferrule_control::PortSpec;
+use ferrule_device::{Profile, Variation};
+use ferrule_engine::FabricOptions;
+use ferrule_fabric::Uplink;
 use ferrule_hw::regs::Protocol;
 
 use crate::guests::{self, Guest};
@@ -70,51 +69,12 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) qemu_args: bool,
 
-    /// A port to another adapter, a TAP device or a VXLAN tunnel; repeatable
-    ///
-    /// One adapter listens on a socket and the other connects to it, in either order. A TAP device
-    /// is created unless it exists. A tunnel is `vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]`,
-    /// with any number of peers.
-    #[arg(
-        long = "uplink",
-        value_name = "listen=SOCKET|connect=SOCKET|tap=NAME|vxlan=TUNNEL"
-    )]
-    pub(crate) uplinks: Vec<Uplink>,
-
-    /// How this adapter's devices reach each other [default: local]
-    #[arg(long)]
-    link: Option<LinkKind>,
-
-    /// How service levels 0 to 7 share a device: the highest first, with a small share kept for
-    /// each of the others, or by weights from 1 to 255
-    #[arg(
-        long,
-        default_value = "priority",
-        value_name = "priority|weights=W0,...,W7"
-    )]
-    pub(crate) classes: Policy,
-
-    /// Capture every frame, after the faults; implies --link wire
-    #[arg(long, value_name = "FILE")]
-    pub(crate) pcap: Option<PathBuf>,
-
-    /// Fix the pattern of faults [default: a new one, which is logged]
-    #[arg(long, value_name = "N")]
-    pub(crate) seed: Option<u64>,
-
     /// Let each guest order its own device to misbehave, to test a driver
     #[arg(long)]
     pub(crate) sabotage: bool,
 
-    /// Also explain each failed work request and refused command
-    #[arg(short, long)]
-    pub(crate) verbose: bool,
-
-    #[command(
-        flatten,
-        next_help_heading = "Faults of the frames that enter the switch; each implies --link wire"
-    )]
-    pub(crate) faults: Faults,
+    #[command(flatten)]
+    pub(crate) fabric: FabricOptions,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -130,38 +90,6 @@ impl From<Mode> for Protocol {
         match mode {
             Mode::Roce => Self::RoceV2,
             Mode::Iwarp => Self::Iwarp,
-        }
-    }
-}
-
-/// The value of an `--uplink` option.
-#[derive(Clone, Debug)]
-pub(crate) enum Uplink {
-    Listen(PathBuf),
-    Connect(PathBuf),
-    Tap(String),
-    Vxlan(Vxlan),
-}
-
-impl FromStr for Uplink {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        const MAX_NAME_LENGTH: usize = 15;
-        match text.split_once('=') {
-            Some((kind @ ("listen" | "connect" | "tap" | "vxlan"), "")) => {
-                Err(format!("{kind}= needs a value"))
-            }
-            Some(("listen", path)) => Ok(Self::Listen(path.into())),
-            Some(("connect", path)) => SocketAddr::from_pathname(path)
-                .map(|_| Self::Connect(path.into()))
-                .map_err(|error| error.to_string()),
-            Some(("tap", name)) if name.len() <= MAX_NAME_LENGTH => Ok(Self::Tap(name.into())),
-            Some(("vxlan", tunnel)) => tunnel.parse().map(Self::Vxlan),
-            Some(("tap", _)) => Err(format!(
-                "an interface's name has at most {MAX_NAME_LENGTH} bytes"
-            )),
-            _ => Err("expected listen=SOCKET, connect=SOCKET, tap=NAME or vxlan=TUNNEL".into()),
         }
     }
 }
@@ -183,22 +111,10 @@ impl Options {
         ferrule_device::Config {
             protocol: self.mode.into(),
             profile: self.profile(),
-            policy: self.classes,
+            policy: self.fabric.classes,
             variations: self.variations.iter().copied().collect(),
             sabotage: self.sabotage,
         }
-    }
-
-    /// Returns whether an option implies `--link wire`.
-    fn needs_wire(&self) -> bool {
-        !self.faults.is_empty() || self.pcap.is_some()
-    }
-
-    pub(crate) fn link(&self) -> LinkKind {
-        self.link.unwrap_or(match self.needs_wire() {
-            true => LinkKind::Wire,
-            false => LinkKind::Local,
-        })
     }
 
     /// Returns whether an option implies `--profile erdma`.
@@ -218,13 +134,8 @@ impl Options {
         if self.needs_card() && matches!(self.profile(), Profile::Extended) {
             return Err("--variation and --trace rule out --profile extended".into());
         }
-        if self.needs_wire() && self.link() == LinkKind::Local {
-            return Err("faults and --pcap need frames, so they rule out --link local".into());
-        }
-        let uplinks = self.uplinks.iter().filter_map(|uplink| match uplink {
-            Uplink::Listen(path) | Uplink::Connect(path) => Some(path),
-            Uplink::Tap(_) | Uplink::Vxlan(_) => None,
-        });
+        self.fabric.check()?;
+        let uplinks = self.fabric.uplinks.iter().filter_map(Uplink::socket);
         let guests = guests::group(&self.ports, |_| false, uplinks.chain(&self.control))?;
         let mut adapters = guests.iter().flat_map(|guest| &guest.adapters);
         adapters.try_for_each(|adapter| adapter.nic().check(&self.device()))?;

@@ -14,12 +14,12 @@ use std::time::Duration;
 
 use ferrule_control::status::Status;
 use ferrule_control::{Action, Cable, Order, PortSpec};
+use ferrule_fabric::output;
 use ferrule_qemu::{Monitor, netdev_id};
 
+use crate::broker::{SharedSockets, lock};
 use crate::guests::{self, Guest};
 use crate::orders::{Request, Sender};
-use crate::output;
-use crate::socket::{SharedSockets, lock};
 
 /// How long QEMU's monitor may take to answer.
 const MONITOR_TIMEOUT: Duration = Duration::from_secs(20);

@@ -13,36 +13,29 @@ mod cli;
 mod control;
 mod guests;
 mod orders;
-mod output;
 mod qemu;
 mod running;
 mod seccomp;
 mod signals;
-mod socket;
-mod time_slice;
 mod trace;
-mod uplinks;
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use ferrule_engine::{Config, Engine};
-use ferrule_fabric::{Capture, Clock, tap, vxlan};
+use ferrule_engine::Engine;
+use ferrule_fabric::{Capture, OpenUplink, Sockets, output};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{Level, info};
 
-use broker::Broker;
-use cli::{Options, Uplink};
+use broker::{Broker, SharedSockets};
+use cli::Options;
 use control::Control;
 use guests::Guest;
 use running::{Guests, spawn};
-use socket::{SharedSockets, Sockets};
 use trace::TraceFile;
-use uplinks::OpenUplink;
 
 /// The number of devices up to which orders may add more.
 const MAX_DEVICES: usize = 256;
@@ -54,11 +47,7 @@ fn main() -> ExitCode {
         // Reporting that standard error has failed, as when its terminal is gone, would panic.
         .log_internal_errors(false)
         .with_target(false)
-        .with_max_level(if options.verbose {
-            Level::DEBUG
-        } else {
-            Level::INFO
-        })
+        .with_max_level(options.fabric.log_level(Level::INFO))
         .init();
     let result = match options.qemu_args {
         true => qemu::print_arguments(&guests),
@@ -99,13 +88,8 @@ impl Opened {
             }
             (self.guest_controls).push(guest.control.as_ref().map(&mut listen).transpose()?);
         }
-        for uplink in &options.uplinks {
-            self.uplinks.push(match uplink {
-                Uplink::Listen(path) => OpenUplink::Listen(listen(path)?, path.clone()),
-                Uplink::Connect(path) => OpenUplink::Connect(path.clone()),
-                Uplink::Tap(name) => OpenUplink::Tap(tap::open(name)?),
-                Uplink::Vxlan(tunnel) => OpenUplink::Vxlan(vxlan::Endpoint::open(tunnel)?),
-            });
+        for uplink in &options.fabric.uplinks {
+            self.uplinks.push(uplink.open(sockets)?);
         }
         Ok(())
     }
@@ -115,7 +99,7 @@ impl Opened {
 fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
     let mut signals = signals::catch()?;
     raise_file_limit();
-    time_slice::shorten();
+    ferrule_engine::shorten_time_slice();
     // `opened` owns the listeners. It is declared before `sockets`, so that they stay open until
     // their files have been removed.
     let mut opened = Opened::default();
@@ -147,13 +131,17 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
 
     let (handle, inbox) = ferrule_engine::channel();
     let waker = handle.clone();
-    let mut engine = Engine::new(engine_config(options), move || waker.wake());
+    let config = options.fabric.config(options.device());
+    if !config.faults.is_empty() {
+        info!("the faults follow --seed {}", config.seed);
+    }
+    let mut engine = Engine::new(config, move || waker.wake());
     let switch = Arc::clone(engine.switch());
     // The trace and the capture truncate their files, so create them only after the sockets are
     // open.
     let trace = options.trace.as_deref().map(TraceFile::create);
     let trace = trace.transpose()?.map(Arc::new);
-    if let Some(path) = &options.pcap {
+    if let Some(path) = &options.fabric.pcap {
         switch.start_capture(Capture::create(path, output::open_locked(path))?);
     }
     if let Some(file) = trace.clone() {
@@ -171,7 +159,7 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
         backups,
     );
     (running.add(guests, std::mem::take(&mut opened.listeners))).map_err(io::Error::other)?;
-    uplinks::start(std::mem::take(&mut opened.uplinks), &running, &broker)?;
+    start_uplinks(std::mem::take(&mut opened.uplinks), &running, &broker)?;
     spawn("orders".into(), move || {
         // The channel ends only if the broker has been killed, and the guests are still served.
         let _ = orders.map(|stream| orders::serve(&stream, &mut running));
@@ -194,17 +182,17 @@ fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-fn engine_config(options: &Options) -> Config {
-    // A JSON number holds 53 bits in most languages, so a seed that is chosen here has fewer.
-    let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
-    if !options.faults.is_empty() {
-        info!("the faults follow --seed {seed}");
+/// Gives each uplink a switch port, and a thread that serves it.
+fn start_uplinks(uplinks: Vec<OpenUplink>, guests: &Guests, broker: &Broker) -> io::Result<()> {
+    let mut connectors = 0;
+    for uplink in uplinks {
+        let port = guests.with_engine(|engine, _| Ok(engine.add_uplink()));
+        let (port, switch) = (port.map_err(io::Error::other)?, Arc::clone(&guests.switch));
+        let connect = broker.connector(connectors);
+        connectors += usize::from(uplink.connect_path().is_some());
+        spawn(format!("net{port}"), move || {
+            uplink.serve(&switch, port, connect)
+        })?;
     }
-    Config {
-        device: options.device(),
-        link: options.link(),
-        faults: options.faults,
-        seed,
-        clock: Clock::monotonic(),
-    }
+    Ok(())
 }

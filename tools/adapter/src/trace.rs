@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use tracing::error;
 
-use crate::output;
+use ferrule_fabric::output;
 
 pub(crate) struct TraceFile {
     path: PathBuf,

@@ -11,6 +11,8 @@ use ferrule_hw::DmaAddress;
 use ferrule_transport::AccessError;
 use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
+use crate::foreign::ForeignMemory;
+
 /// A DMA access has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault;
@@ -41,6 +43,13 @@ pub trait Dma {
         direction: Direction,
     ) -> Result<VolatileSlice<'_>, Fault>;
 
+    /// Returns whether any memory is [foreign](Self::foreign).
+    fn has_foreign(&self) -> bool;
+
+    /// Returns the process whose private memory is at `address`, if any, and the virtual address
+    /// there. [`Self::prefix`] fails for such memory.
+    fn foreign(&self, address: DmaAddress) -> Option<(&dyn ForeignMemory, u64)>;
+
     /// Records that an access has failed, for the given `reason`.
     fn fault(&self, address: DmaAddress, direction: Direction, reason: &str) -> Fault;
 
@@ -48,6 +57,9 @@ pub trait Dma {
     /// and contiguous.
     #[inline]
     fn read_into(&self, address: DmaAddress, words: &mut [u64]) -> Result<(), Fault> {
+        if let Some((process, address)) = self.foreign(address) {
+            return read_foreign(process, address, words);
+        }
         let slice = self.prefix(address, size_of_val(words), Direction::Read)?;
         // If the first word is aligned, all are.
         let source = (slice.get_atomic_ref::<AtomicU64>(0))
@@ -70,6 +82,9 @@ pub trait Dma {
     /// Writes little-endian words. The first is written last, because it has the owner bit of a CQE
     /// or an EQE.
     fn publish(&self, address: DmaAddress, words: &[u64]) -> Result<(), Fault> {
+        if let Some((process, address)) = self.foreign(address) {
+            return publish_foreign(process, address, words);
+        }
         let slice = self.prefix(address, size_of_val(words), Direction::Write)?;
         for (index, word) in words.iter().enumerate().rev() {
             (slice.store(word.to_le(), index * size_of::<u64>(), Ordering::Release))
@@ -77,4 +92,24 @@ pub trait Dma {
         }
         Ok(())
     }
+}
+
+/// Reads words from a ring that is in the memory of an application's own allocator.
+#[cold]
+fn read_foreign(process: &dyn ForeignMemory, address: u64, words: &mut [u64]) -> Result<(), Fault> {
+    let mut bytes = vec![[0; 8]; words.len()];
+    (process.read(address, bytes.as_flattened_mut())).map_err(|_| Fault)?;
+    (words.iter_mut().zip(bytes)).for_each(|(word, bytes)| *word = u64::from_le_bytes(bytes));
+    Ok(())
+}
+
+/// Writes words to a ring that is in the memory of an application's own allocator. A copy need not
+/// store a word at once, so the first byte, which has a CQE's owner bit, is written by itself.
+#[cold]
+fn publish_foreign(process: &dyn ForeignMemory, address: u64, words: &[u64]) -> Result<(), Fault> {
+    let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let (first, rest) = bytes.split_at_checked(1).ok_or(Fault)?;
+    (process.write(address.wrapping_add(1), [rest, &[]]))
+        .and_then(|()| process.write(address, [first, &[]]))
+        .map_err(|_| Fault)
 }

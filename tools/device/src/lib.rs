@@ -10,7 +10,7 @@
 //!
 //! The modules form four layers. Each may use only those before it:
 //!
-//! 1. memory and packets: `dma`, `page_table`, `work_queue`, `payload` and `frame`;
+//! 1. memory and packets: `foreign`, `dma`, `page_table`, `work_queue`, `payload` and `frame`;
 //! 2. the objects that QPs share: `port`, `ah`, `mr`, `eq`, `cq` and `srq`, gathered in `resources`;
 //! 3. `qp`, and the `scheduler` that chooses among QPs;
 //! 4. `device`, which dispatches register accesses, doorbells, commands and packets.
@@ -30,6 +30,7 @@ mod device;
 mod dma;
 mod eq;
 mod error_log;
+mod foreign;
 mod frame;
 mod injection;
 mod limits;
@@ -55,9 +56,10 @@ pub use config::{Config, Profile};
 pub use device::{Device, Sleep};
 pub use dma::{Direction, Dma, Fault};
 pub use error_log::LoggedError;
+pub use foreign::{ForeignMemory, WordOperation};
 pub use frame::{Frame, NO_GID, Step};
 pub use injection::{PortSet, Strike};
-pub use payload::{Fragments, Payload};
+pub use payload::{Fragments, Payload, Staged};
 pub use resources::ConnectionEvent;
 pub use sabotage::{HUNG_UP, SABOTAGE_REGISTER};
 pub use scheduler::{CLASSES, OVERHEAD, Policy};

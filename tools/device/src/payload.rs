@@ -2,6 +2,8 @@
 
 //! References to the payload of one packet, and the single copy that moves it.
 
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering;
 
 use ferrule_hw::DmaAddress;
@@ -59,9 +61,44 @@ impl<'m, const N: usize> Fragments<'m, N> {
         }
         Ok(())
     }
+}
 
-    pub(crate) fn first(&self) -> Option<&VolatileSlice<'m>> {
-        self.0.first()
+thread_local! {
+    /// The memory of the last [`Staged`] payload. Reusing it keeps it in the cache, and saves
+    /// clearing it.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// A buffer for a payload on its way from or to [foreign](Dma::foreign) memory. It starts with
+/// arbitrary contents.
+#[derive(Debug)]
+pub struct Staged(Vec<u8>, usize);
+
+impl Staged {
+    pub(crate) fn new(length: u32) -> Self {
+        let (mut bytes, length) = (SPARE.take(), length as usize);
+        bytes.resize(bytes.len().max(length), 0);
+        Self(bytes, length)
+    }
+}
+
+impl Deref for Staged {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
+}
+
+impl DerefMut for Staged {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0[..self.1]
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        SPARE.set(std::mem::take(&mut self.0));
     }
 }
 
@@ -72,6 +109,8 @@ pub enum Payload<'m> {
     Borrowed(Fragments<'m>, u32),
     /// Inline data from a WQE, or a few bytes that the device has made itself.
     Inline(SmallVec<[u8; INLINE_BYTES]>),
+    /// Bytes that have been read from foreign memory.
+    Staged(Staged),
 }
 
 impl Default for Payload<'_> {
@@ -85,6 +124,7 @@ impl ferrule_transport::Payload for Payload<'_> {
         match self {
             Self::Borrowed(_, length) => *length,
             Self::Inline(bytes) => bytes.len().try_into().unwrap_or(u32::MAX),
+            Self::Staged(bytes) => bytes.len().try_into().unwrap_or(u32::MAX),
         }
     }
 }
@@ -112,11 +152,37 @@ impl Payload<'_> {
     pub(crate) fn copy_to(&self, to: &TargetFragments<'_>, last: bool) {
         match self {
             Self::Borrowed(from, _) => copy(&from.0, &to.0, last),
-            Self::Inline(bytes) => {
-                let mut bytes = SmallVec::<[u8; INLINE_BYTES]>::from_slice(bytes);
-                copy(&[bytes.as_mut_slice().into()], &to.0, last);
-            }
+            Self::Inline(bytes) => copy_bytes(bytes, to, last),
+            Self::Staged(bytes) => copy_bytes(bytes, to, last),
         }
+    }
+
+    /// Calls `action` with the payload as plain bytes, which may need a copy.
+    pub(crate) fn with_bytes<T>(&self, action: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Borrowed(_, length) => {
+                let mut bytes = Staged::new(*length);
+                self.read(&mut bytes);
+                action(&bytes)
+            }
+            Self::Inline(bytes) => action(bytes),
+            Self::Staged(bytes) => action(bytes),
+        }
+    }
+}
+
+/// Copies `bytes` to `to`, which must have the same length. If `last` is set, the final byte is
+/// stored after all others.
+pub(crate) fn copy_bytes(bytes: &[u8], to: &TargetFragments<'_>, last: bool) {
+    let (mut rest, held_back) = bytes.split_at(bytes.len().saturating_sub(last.into()));
+    for target in &to.0 {
+        let part;
+        (part, rest) = rest.split_at(target.len().min(rest.len()));
+        target.copy_from(part);
+    }
+    if let ([byte], Some(target)) = (held_back, to.0.last()) {
+        // The fragment is not empty, so the offset is in range.
+        let _ = target.store(*byte, target.len().saturating_sub(1), Ordering::Release);
     }
 }
 

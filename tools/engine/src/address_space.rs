@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A device's DMA address space, as QEMU has mapped it.
+//! A device's DMA address space, as the engine's owner has mapped it.
 //!
 //! The guest may change its memory at any time. That memory is therefore accessed only through
 //! volatile slices and atomics, and never through references to plain data.
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use ferrule_device::{Direction, Dma, Fault};
+use ferrule_device::{Direction, Dma, Fault, ForeignMemory};
 use ferrule_hw::DmaAddress;
 use ferrule_transport::Mac;
 use tracing::error;
@@ -50,6 +50,8 @@ pub(crate) struct AddressSpace {
     /// A cache of a few large mappings, which is searched first. Without an IOMMU it covers all of
     /// the guest's RAM.
     large: ArrayVec<(u64, Mapping), 4>,
+    /// The address spaces of other processes, each with its length, by start address.
+    foreign: BTreeMap<u64, (u64, Arc<dyn ForeignMemory>)>,
     /// The maximum number of mappings.
     limit: usize,
     /// The number of accesses that have failed.
@@ -62,6 +64,7 @@ impl AddressSpace {
             mac,
             mappings: BTreeMap::new(),
             large: ArrayVec::new(),
+            foreign: BTreeMap::new(),
             limit: MAX_MAPPINGS,
             faults: Cell::new(0),
         }
@@ -73,6 +76,12 @@ impl AddressSpace {
         if self.insert(start, mapping.clone()) && mapping.length >= LARGE_MAPPING {
             let _ = self.large.try_push((start, mapping));
         }
+    }
+
+    /// Places the first `length` virtual addresses of a process at `start`. Only unmapping `start`
+    /// removes them.
+    pub(crate) fn map_foreign(&mut self, start: u64, length: u64, memory: Arc<dyn ForeignMemory>) {
+        self.foreign.insert(start, (length, memory));
     }
 
     /// Adds a mapping, and returns true, unless it is empty or the limit has been reached. Accesses
@@ -90,6 +99,7 @@ impl AddressSpace {
         let Some(last) = length.checked_sub(1).map(|span| start.saturating_add(span)) else {
             return;
         };
+        self.foreign.remove(&start);
         (self.large)
             .retain(|(first, large)| last < *first || start.saturating_sub(*first) >= large.length);
         self.split(start);
@@ -169,6 +179,20 @@ impl Dma for AddressSpace {
             .ok()
             .and_then(|offset| file.get_slice(offset, length).ok())
             .ok_or_else(|| fault("it is beyond the end of its file"))
+    }
+
+    #[inline]
+    fn has_foreign(&self) -> bool {
+        !self.foreign.is_empty()
+    }
+
+    #[inline]
+    fn foreign(&self, DmaAddress(address): DmaAddress) -> Option<(&dyn ForeignMemory, u64)> {
+        if !self.has_foreign() {
+            return None;
+        }
+        let (start, (length, memory)) = self.foreign.range(..=address).next_back()?;
+        (address - start < *length).then(|| (&**memory, address - start))
     }
 
     #[cold]

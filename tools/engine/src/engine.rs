@@ -142,6 +142,9 @@ impl Engine {
             Request::Write32(offset, value) => device.mmio_write32(offset, value),
             Request::Write64(offset, value) => device.mmio_write64(offset, value, memory),
             Request::Map(address, mapping) => memory.map(address, mapping),
+            Request::MapForeign(address, length, process) => {
+                memory.map_foreign(address, length, process);
+            }
             Request::Unmap(address, length) => memory.unmap(address, length),
             Request::SetEventfd(vector, eventfd) => {
                 if let Some(slot) = self.vectors[index].eventfds.get_mut(vector) {

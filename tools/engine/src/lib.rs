@@ -18,16 +18,22 @@ mod engine;
 mod interrupts;
 mod iwarp;
 mod link;
+#[cfg(feature = "clap")]
+mod options;
 mod ram;
 mod request;
 mod roce;
+mod time_slice;
 mod topology;
 
 pub use address_space::Mapping;
 pub use engine::{Attached, Config, Engine, Handle, Inbox, Nic, channel};
 pub use link::LinkKind;
+#[cfg(feature = "clap")]
+pub use options::FabricOptions;
 pub use ram::Ram;
 pub use request::Request;
+pub use time_slice::shorten_time_slice;
 
 // Fails to compile unless the engine, with its devices and their transports, is `Send`.
 const _: fn(Engine) -> Box<dyn Send> = |engine| Box::new(engine);

@@ -14,7 +14,7 @@ use crate::topology::{DevicePort, Topology};
 
 /// The number of packets and WQEs that a QP may process in one scheduling quantum. This limits a
 /// quantum to 256 KiB of copying.
-const QUANTUM: u32 = 64;
+pub(crate) const QUANTUM: u32 = 64;
 /// The length of a quantum while a traffic class of higher priority is active. A shorter quantum
 /// lowers that class's latency.
 pub(crate) const SHORT_QUANTUM: u32 = 8;

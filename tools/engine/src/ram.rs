@@ -9,22 +9,25 @@
 
 #![allow(unsafe_code, reason = "a signal handler has no safe interface")]
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::ops::{Deref, Range};
+use std::io;
+use std::ops::Deref;
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 use vm_memory::MmapRegion;
 
-/// The address range of a [`Ram`], and its `lost` flag.
-type Guard = (Range<usize>, Arc<AtomicBool>);
+/// The end address and the `lost` flag of each [`Ram`], by its start address.
+type Guards = BTreeMap<usize, (usize, Arc<AtomicBool>)>;
 
-/// The guard of each [`Ram`]. The signal handler may take this lock, because no thread touches
-/// guest memory while it holds the lock.
-static GUARDS: Mutex<Vec<Guard>> = Mutex::new(Vec::new());
+/// The signal handler may take this lock, because no thread touches guest memory while it holds the
+/// lock.
+static GUARDS: Mutex<Guards> = Mutex::new(BTreeMap::new());
 
-fn guards() -> MutexGuard<'static, Vec<Guard>> {
+fn guards() -> MutexGuard<'static, Guards> {
     GUARDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -42,8 +45,20 @@ impl Ram {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(install_handler);
         let (start, lost) = (region.as_ptr() as usize, Arc::default());
-        guards().push((start..start + region.size(), Arc::clone(&lost)));
+        guards().insert(start, (start + region.size(), Arc::clone(&lost)));
         Self { region, lost }
+    }
+
+    /// Maps the first `length` bytes of a file, without keeping the file open.
+    pub fn map_file(file: impl AsFd, length: usize) -> io::Result<Self> {
+        let region = MmapRegion::new(length).map_err(io::Error::other)?;
+        let (protection, flags) = (
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::SHARED | MapFlags::FIXED,
+        );
+        // SAFETY: This replaces only the new mapping, to which nothing refers yet.
+        unsafe { mmap(region.as_ptr().cast(), length, protection, flags, file, 0) }?;
+        Ok(Self::new(region))
     }
 
     /// Returns whether a SIGBUS has replaced the mapping. A lost mapping must not be used, because
@@ -63,7 +78,7 @@ impl Deref for Ram {
 
 impl Drop for Ram {
     fn drop(&mut self) {
-        guards().retain(|(_, lost)| !Arc::ptr_eq(lost, &self.lost));
+        guards().remove(&(self.region.as_ptr() as usize));
     }
 }
 
@@ -88,7 +103,8 @@ extern "C" fn on_bus_error(_: c_int, info: &libc::siginfo_t, _: *mut c_void) {
 /// contains that address, or if the replacement fails.
 fn replace_with_zeros(address: usize) -> bool {
     let guards = guards();
-    let Some((range, lost)) = guards.iter().find(|(range, _)| range.contains(&address)) else {
+    let nearest = guards.range(..=address).next_back();
+    let Some((&start, (end, lost))) = nearest.filter(|(_, (end, _))| address < *end) else {
         return false;
     };
     lost.store(true, Ordering::Relaxed);
@@ -97,5 +113,5 @@ fn replace_with_zeros(address: usize) -> bool {
     // SAFETY: The range belongs to one `Ram`, which cannot be unmapped while its guard is listed.
     // The range stays readable and writable, and all its users expect its contents to change at any
     // time.
-    unsafe { mmap_anonymous(range.start as *mut c_void, range.len(), protection, flags) }.is_ok()
+    unsafe { mmap_anonymous(start as *mut c_void, end - start, protection, flags) }.is_ok()
 }

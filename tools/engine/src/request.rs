@@ -3,6 +3,9 @@
 //! The requests that an engine's owner can make to a device, on behalf of its guest.
 
 use std::fs::File;
+use std::sync::Arc;
+
+use ferrule_device::ForeignMemory;
 
 use crate::address_space::Mapping;
 
@@ -17,6 +20,8 @@ pub enum Request {
     Write64(usize, u64),
     /// Maps host memory at this DMA address.
     Map(u64, Mapping),
+    /// Places, at this DMA address, this many virtual addresses of a process, from zero.
+    MapForeign(u64, u64, Arc<dyn ForeignMemory>),
     /// Unmaps the range with this DMA address and length.
     Unmap(u64, u64),
     /// Sets or removes the eventfd that raises this MSI-X vector.

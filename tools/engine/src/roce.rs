@@ -16,13 +16,13 @@ mod secondary;
 
 use std::ops::ControlFlow;
 
-use ferrule_device::{Device, Frame, NO_GID, OVERHEAD, Sleep, Step, Strike};
+use ferrule_device::{Device, Dma as _, Frame, NO_GID, OVERHEAD, Sleep, Step, Strike};
 use ferrule_fabric::{Diverted, FrameQueue};
 use ferrule_hw::Qpn;
 use ferrule_transport::roce::MAX_FRAME;
 use ferrule_transport::{Body, Mac, Payload as _, Request};
 
-use crate::link::{LinkKind, LinkProtocol, QpRef, Quantum, Round, SHORT_QUANTUM};
+use crate::link::{LinkKind, LinkProtocol, QUANTUM, QpRef, Quantum, Round, SHORT_QUANTUM};
 use crate::topology::DevicePort;
 use secondary::SecondaryMacs;
 
@@ -318,6 +318,8 @@ impl Roce {
 fn coalescing_limit(round: &Round<'_>, QpRef { dev, qpn }: QpRef, to: usize) -> u32 {
     let agrees = |(peer, mtu)| round.devices[to].connection(peer) == Some((qpn, mtu));
     match round.devices[dev].connection(qpn).is_some_and(agrees) {
+        // A payload in foreign memory is in one piece, and each piece costs two system calls.
+        true if round.memories[dev].has_foreign() && round.memories[to].has_foreign() => QUANTUM,
         true => MAX_COALESCED,
         false => 1,
     }

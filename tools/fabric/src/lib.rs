@@ -4,22 +4,27 @@
 //!
 //! The [`Switch`] forwards frames, injects each link's faults and writes a [`Capture`]. A *backend* is the
 //! code that connects one switch port to the outside, and moves its frames: [`stream`] for a Unix
-//! socket, [`tap`] for a TAP device, or [`vxlan`] for UDP.
+//! socket, `tap` for a TAP device, or `vxlan` for UDP. An [`Uplink`] may have any of them.
 
 #![forbid(unsafe_code)]
 
 mod capture;
 mod clock;
 mod faults;
+pub mod output;
 mod queue;
 mod shaper;
+mod socket;
 pub mod stream;
 mod switch;
-pub mod tap;
-pub mod vxlan;
+mod tap;
+mod uplink;
+mod vxlan;
 
 pub use capture::Capture;
 pub use clock::Clock;
 pub use faults::corrupt;
 pub use queue::FrameQueue;
+pub use socket::Sockets;
 pub use switch::{Diverted, LinkState, Protocol, Station, Switch, SwitchEvents};
+pub use uplink::{OpenUplink, Uplink};

@@ -43,7 +43,7 @@ pub fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path
 
 /// Connects by calling `open`, and reconnects whenever that fails or the connection ends. Never
 /// returns. `path` names the socket in log messages.
-pub fn connect(
+pub(crate) fn connect(
     switch: &Switch,
     port: usize,
     path: &Path,

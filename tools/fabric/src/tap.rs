@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::thread;
 
 use tracing::error;
-pub use tun_tap::Iface;
+pub(crate) use tun_tap::Iface;
 use tun_tap::Mode;
 
 use crate::queue::{FrameQueue, MAX_FRAME};
@@ -14,7 +14,7 @@ use crate::switch::Switch;
 
 /// Attaches to the TAP device `name`. If there is none, creates one that lasts as long as this
 /// process.
-pub fn open(name: &str) -> io::Result<Iface> {
+pub(crate) fn open(name: &str) -> io::Result<Iface> {
     Iface::without_packet_info(name, Mode::Tap).map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::PermissionDenied => {
@@ -31,7 +31,7 @@ pub fn open(name: &str) -> io::Result<Iface> {
 }
 
 /// Moves frames in both directions until the TAP device is deleted.
-pub fn serve(switch: &Switch, port: usize, device: &Iface) {
+pub(crate) fn serve(switch: &Switch, port: usize, device: &Iface) {
     switch.connect(port);
     thread::scope(|scope| {
         let result = thread::Builder::new()

@@ -30,7 +30,7 @@ const RECEIVE_BUFFER: usize = 8 << 20;
 const MAX_LEARNED: usize = 4096;
 
 /// The open sockets of a VXLAN tunnel endpoint.
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     config: Vxlan,
     /// Peers send from any UDP port, so this socket is not connected.
     receiver: UdpSocket,
@@ -43,7 +43,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Binds to the local address, and to no other.
-    pub fn open(config: &Vxlan) -> io::Result<Self> {
+    pub(crate) fn open(config: &Vxlan) -> io::Result<Self> {
         let context = |what: String| {
             move |error: io::Error| io::Error::new(error.kind(), format!("{what}: {error}"))
         };
@@ -75,7 +75,7 @@ impl Endpoint {
     }
 
     /// Moves frames in both directions, and returns only if the socket fails.
-    pub fn serve(&self, switch: &Switch, port: usize) {
+    pub(crate) fn serve(&self, switch: &Switch, port: usize) {
         switch.connect(port);
         thread::scope(|scope| {
             let result = thread::Builder::new()

@@ -17,6 +17,9 @@ pub enum AccessError {
     Rights,
     /// The access is allowed, but DMA to the memory failed.
     Unreachable,
+    /// The memory went with a process that has ended, and whose QPs are about to be destroyed. A
+    /// RoCEv2 responder therefore sends no NAK, as if its QP had gone already.
+    Abandoned,
 }
 
 /// The error status of a send WQE's completion.

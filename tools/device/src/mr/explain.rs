@@ -26,6 +26,7 @@ impl MrTable {
         match (error, mr, range) {
             (AccessError::Wrap, ..) => "the range wraps round the address space".into(),
             (AccessError::Unreachable, ..) => "DMA to that memory failed".into(),
+            (AccessError::Abandoned, ..) => "the process that had that memory has ended".into(),
             (AccessError::Domain, Some(mr), _) => {
                 let (own, other) = (mr.pdn.0, accessor.pdn.0);
                 format!("the key belongs to PD {own}, and the queue to PD {other}")

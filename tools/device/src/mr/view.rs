@@ -13,9 +13,10 @@ use vm_memory::VolatileMemory;
 use super::last_address;
 use super::{Accessor, MrKind, MrRange, MrTable};
 use crate::dma::{Direction, Dma};
+use crate::foreign::WordOperation;
 use crate::limits::CAPABILITIES;
 use crate::page_table::PageTable;
-use crate::payload::{Fragments, Payload, TargetFragments};
+use crate::payload::{Fragments, Payload, Staged, TargetFragments, copy_bytes};
 
 /// Guest memory as one QP or SRQ may see it. An empty range is always allowed, whatever its key.
 pub(crate) struct MemoryView<'r, 'm, M> {
@@ -89,42 +90,36 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         (buffers.iter()).try_for_each(|buffer| self.check(*buffer, Access::LOCAL_WRITE))
     }
 
-    /// Checks an access to a range that is no longer than a packet, and appends its memory to
-    /// `fragments`.
-    pub(crate) fn resolve<const N: usize>(
+    /// Checks an access to a range that is no longer than a packet, and calls `each` with the
+    /// address and the length of every contiguous run of DMA addresses in it.
+    #[inline]
+    fn resolve(
         &self,
         range: Sge,
         right: Access,
-        fragments: &mut Fragments<'m, N>,
+        each: &mut impl FnMut(DmaAddress, usize) -> Result<(), AccessError>,
     ) -> Result<(), AccessError> {
         if range.length == 0 {
             return Ok(());
         }
-        let direction = match right {
-            Access::LOCAL_READ | Access::REMOTE_READ => Direction::Read,
-            _ => Direction::Write,
-        };
-        let mut push = |address, length: u64| {
-            let length = length.try_into().unwrap_or(usize::MAX);
-            fragments.push(self.memory, address, length, direction)
-        };
+        let mut each =
+            |address, length: u64| each(address, length.try_into().unwrap_or(usize::MAX));
         match self.authorize(range, right)? {
             Some((pages, position)) => {
-                pages.runs(self.memory, (position, range.length.into()), push)
+                pages.runs(self.memory, (position, range.length.into()), each)
             }
-            None => push(DmaAddress(range.address), range.length.into()),
+            None => each(DmaAddress(range.address), range.length.into()),
         }
     }
 
-    /// Checks an access to the `length` bytes at `offset` in a scatter/gather list, and appends
-    /// their memory to `fragments`.
+    /// [Resolves](Self::resolve) the `length` bytes at `offset` in a scatter/gather list.
     #[inline]
-    pub(crate) fn resolve_list<const N: usize>(
+    fn resolve_list(
         &self,
         sges: impl IntoIterator<Item = Sge>,
         (offset, length): (u32, u32),
         right: Access,
-        fragments: &mut Fragments<'m, N>,
+        mut each: impl FnMut(DmaAddress, usize) -> Result<(), AccessError>,
     ) -> Result<(), AccessError> {
         let (mut skip, mut left) = (offset, length);
         for sge in sges {
@@ -134,13 +129,56 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
                 length: left.min(sge.length - skipped),
                 key: sge.key,
             };
-            self.resolve(part, right, fragments)?;
+            self.resolve(part, right, &mut each)?;
             (skip, left) = (skip - skipped, left - part.length);
         }
         (left == 0).then_some(()).ok_or(AccessError::Bounds)
     }
 
-    /// Stores a payload at `offset` in a scatter list. On an error, none of it is stored.
+    /// Returns the `length` bytes at `offset` in a gather list as the payload of a packet.
+    #[inline]
+    pub(crate) fn read(
+        &self,
+        sges: impl IntoIterator<Item = Sge>,
+        part @ (_, length): (u32, u32),
+        right: Access,
+    ) -> Result<Payload<'m>, AccessError> {
+        if self.memory.has_foreign() {
+            return self.read_staged(sges, part, right).map(Payload::Staged);
+        }
+        let mut fragments = Fragments::default();
+        self.resolve_list(sges, part, right, |address, length| {
+            fragments.push(self.memory, address, length, Direction::Read)
+        })?;
+        Ok(Payload::Borrowed(fragments, length))
+    }
+
+    /// Copies part of a gather list now, so that a fault in it is the sender's and not the
+    /// receiver's.
+    #[inline(never)]
+    fn read_staged(
+        &self,
+        sges: impl IntoIterator<Item = Sge>,
+        part @ (_, length): (u32, u32),
+        right: Access,
+    ) -> Result<Staged, AccessError> {
+        let (mut staged, mut filled) = (Staged::new(length), 0);
+        self.resolve_list(sges, part, right, |address, length| {
+            let bytes = &mut staged[filled..][..length];
+            filled += length;
+            if let Some((process, address)) = self.memory.foreign(address) {
+                return process.read(address, bytes);
+            }
+            let mut fragments = Fragments::default();
+            fragments.push(self.memory, address, length, Direction::Read)?;
+            Payload::Borrowed(fragments, 0).read(bytes);
+            Ok(())
+        })?;
+        Ok(staged)
+    }
+
+    /// Stores a payload at `offset` in a scatter list. If the list does not allow that, none of it
+    /// is stored.
     ///
     /// See [`Payload::copy_to`] for the meaning of `last`.
     pub(crate) fn write(
@@ -151,42 +189,79 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         payload: &Payload<'_>,
         last: bool,
     ) -> Result<(), AccessError> {
+        if self.memory.has_foreign() {
+            return self.write_staged(buffers, offset, right, payload, last);
+        }
         let (mut fragments, part) = (TargetFragments::default(), (offset, payload.length()));
-        self.resolve_list(buffers.iter().copied(), part, right, &mut fragments)?;
+        self.resolve_list(buffers.iter().copied(), part, right, |address, length| {
+            fragments.push(self.memory, address, length, Direction::Write)
+        })?;
         payload.copy_to(&fragments, last);
         Ok(())
     }
 
+    #[inline(never)]
+    fn write_staged(
+        &self,
+        buffers: &[Sge],
+        offset: u32,
+        right: Access,
+        payload: &Payload<'_>,
+        last: bool,
+    ) -> Result<(), AccessError> {
+        let (sges, part) = (buffers.iter().copied(), (offset, payload.length()));
+        self.resolve_list(sges.clone(), part, right, |_, _| Ok(()))?;
+        payload.with_bytes(|mut rest| {
+            self.resolve_list(sges, part, right, |address, length| {
+                let bytes;
+                (bytes, rest) = rest.split_at(length);
+                let last = last && rest.is_empty();
+                if let Some((process, address)) = self.memory.foreign(address) {
+                    return process
+                        .write(address, bytes.split_at(length - usize::from(last)).into());
+                }
+                let mut fragments = TargetFragments::default();
+                fragments.push(self.memory, address, length, Direction::Write)?;
+                copy_bytes(bytes, &fragments, last);
+                Ok(())
+            })
+        })
+    }
+
     /// Applies one of the host CPU's atomic operations to a word, so that it is atomic against the
-    /// guest's CPUs too.
-    fn with_word<T>(
+    /// guest's CPUs too. Returns the word's original value.
+    fn update(
         &self,
         Remote { key, address }: Remote,
         right: Access,
-        apply: impl FnOnce(&AtomicU64) -> T,
-    ) -> Result<T, AccessError> {
-        let (mut fragments, length) = (TargetFragments::default(), Atomic::SIZE);
+        operation: WordOperation,
+    ) -> Result<u64, AccessError> {
+        let (mut first, length) = (None, Atomic::SIZE);
         let range = Sge {
             key,
             address,
             length,
         };
-        self.resolve(range, right, &mut fragments)?;
-        let word =
-            (fragments.first()).and_then(|fragment| fragment.get_atomic_ref::<AtomicU64>(0).ok());
-        word.map(apply).ok_or(AccessError::Unreachable)
+        self.resolve(range, right, &mut |address, length| {
+            first.get_or_insert((address, length));
+            Ok(())
+        })?;
+        let (address, length) = first.ok_or(AccessError::Unreachable)?;
+        if let Some((process, address)) = self.memory.foreign(address) {
+            return process.atomic(address, operation);
+        }
+        let slice = self.memory.prefix(address, length, Direction::Write)?;
+        let word = slice.get_atomic_ref::<AtomicU64>(0);
+        Ok(operation.apply(word.map_err(|_| AccessError::Unreachable)?))
     }
 
     /// Executes a peer's atomic request, and returns the word's original value.
     pub(crate) fn atomic(&self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {
-        self.with_word(word, Access::REMOTE_ATOMIC, |word| match atomic {
-            Atomic::FetchAdd(add) => word.fetch_add(add, SeqCst),
-            Atomic::CompareSwap { compare, swap } => {
-                let (Ok(original) | Err(original)) =
-                    word.compare_exchange(compare, swap, SeqCst, SeqCst);
-                original
-            }
-        })
+        let operation = match atomic {
+            Atomic::FetchAdd(add) => WordOperation::Add(add),
+            Atomic::CompareSwap { compare, swap } => WordOperation::CompareSwap(compare, swap),
+        };
+        self.update(word, Access::REMOTE_ATOMIC, operation)
     }
 
     /// Executes a chain's MAX or MIN on a local word, and returns its original value.
@@ -196,17 +271,17 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         extreme: MinMax,
         value: u64,
     ) -> Result<u64, AccessError> {
-        self.with_word(word, Access::LOCAL_WRITE, |word| match extreme {
-            MinMax::Max => word.fetch_max(value, SeqCst),
-            MinMax::Min => word.fetch_min(value, SeqCst),
-        })
+        let operation = match extreme {
+            MinMax::Max => WordOperation::Max(value),
+            MinMax::Min => WordOperation::Min(value),
+        };
+        self.update(word, Access::LOCAL_WRITE, operation)
     }
 
     /// Executes a peer's ATOMIC WRITE of a little-endian word.
     pub(crate) fn atomic_write(&self, word: Remote, value: u64) -> Result<(), AccessError> {
-        self.with_word(word, Access::REMOTE_WRITE, |word| {
-            word.store(value.to_le(), SeqCst);
-        })
+        let operation = WordOperation::Swap(value.to_le());
+        self.update(word, Access::REMOTE_WRITE, operation).map(drop)
     }
 
     /// Executes a peer's FLUSH, which makes earlier writes visible to every CPU. No MR can make

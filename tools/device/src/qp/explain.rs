@@ -58,6 +58,7 @@ fn cause_of_denial(error: AccessError) -> &'static str {
         AccessError::Bounds | AccessError::Wrap => "its range is beyond what its MR can cover",
         AccessError::Rights => "its MR lacks an access flag that it needs",
         AccessError::Unreachable => "DMA to its memory failed",
+        AccessError::Abandoned => "its process has ended",
     }
 }
 

@@ -18,7 +18,7 @@ use super::queues::QpContext;
 use super::status;
 use crate::dma::Dma;
 use crate::frame::Frame;
-use crate::payload::{Fragments, Payload};
+use crate::payload::Payload;
 use crate::work_queue::{FetchedReceiveWqe, WorkQueue, WqeError};
 
 impl<'m, M: Dma> QpContext<'_, 'm, M> {
@@ -213,11 +213,8 @@ impl<'m, M: Dma> Target for QpContext<'_, 'm, M> {
     }
 
     fn read(&mut self, from: RemoteRange) -> Result<Payload<'m>, AccessError> {
-        let mut fragments = Fragments::default();
-        let result = (self.view()).resolve(range(from), Access::REMOTE_READ, &mut fragments);
-        result
-            .inspect_err(|error| self.explain_access(range(from), Access::REMOTE_READ, *error))?;
-        Ok(Payload::Borrowed(fragments, from.length))
+        let result = (self.view()).read([range(from)], (0, from.length), Access::REMOTE_READ);
+        result.inspect_err(|error| self.explain_access(range(from), Access::REMOTE_READ, *error))
     }
 
     fn atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, AccessError> {

@@ -15,7 +15,7 @@ use super::queues::QpContext;
 use super::status;
 use super::wqe::{describe, length_of, read_base, read_extended};
 use crate::dma::Dma;
-use crate::payload::{Fragments, Payload};
+use crate::payload::Payload;
 use crate::port::count;
 
 /// The device's own copy of a send WQE, from when it is fetched until it completes.
@@ -228,11 +228,10 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
                 bytes.get(..length as usize).unwrap_or_default(),
             ));
         }
-        let (mut fragments, part) = (Fragments::default(), (offset, length));
-        let view = self.view();
-        view.resolve_list(payload.sges(), part, Access::LOCAL_READ, &mut fragments)
-            .map_err(SendError::LocalProtection)?;
-        Ok(Payload::Borrowed(fragments, length))
+        (self
+            .view()
+            .read(payload.sges(), (offset, length), Access::LOCAL_READ))
+        .map_err(SendError::LocalProtection)
     }
 
     fn scatter(

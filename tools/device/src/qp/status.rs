@@ -71,6 +71,6 @@ fn local(violation: AccessError) -> Status {
         AccessError::Bounds => Status::LocalRange,
         AccessError::Wrap => Status::LocalWrap,
         AccessError::Rights => Status::LocalRights,
-        AccessError::Unreachable => Status::General,
+        AccessError::Unreachable | AccessError::Abandoned => Status::General,
     }
 }

@@ -109,51 +109,60 @@ impl Engine {
 
     /// Waits for a message. Returns `Timeout` instead when a round is due.
     fn wait(&mut self, inbox: &Receiver<Message>) -> Result<Message, RecvTimeoutError> {
+        let mut first = None;
+        let sleep = self.prepare_to_sleep(|| {
+            first = inbox.try_recv().ok();
+            first.is_some()
+        });
+        match (first, sleep) {
+            (Some(message), _) => Ok(message),
+            (None, Some(Duration::ZERO)) => Err(RecvTimeoutError::Timeout),
+            (None, Some(time)) => inbox.recv_timeout(time),
+            (None, None) => inbox.recv().map_err(Into::into),
+        }
+    }
+
+    /// Returns how long the engine's thread may sleep before the next round, or `None` if there is
+    /// no limit. This is for an owner that has its own event loop in place of [`Self::step`].
+    ///
+    /// An engine that has run out of work first polls the doorbell records for a short time, which
+    /// ends as soon as `has_input` returns true.
+    pub fn prepare_to_sleep(&mut self, has_input: impl FnMut() -> bool) -> Option<Duration> {
         let mut due = self.deadline();
         if due != Some(Duration::ZERO) && self.devices.iter().any(Device::is_polling) {
-            if let Some(outcome) = (self.backoff.allows())
-                .then(|| self.poll(inbox, due))
-                .flatten()
-            {
-                return outcome.ok_or(RecvTimeoutError::Timeout);
+            if self.backoff.allows() && self.poll(has_input, due) {
+                return Some(Duration::ZERO);
             }
             self.stop_polling();
             due = self.deadline();
         }
         match due {
-            Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
-            Some(time) => inbox.recv_timeout(self.switch.clock.sleep_until(time)),
+            Some(Duration::ZERO) => due,
+            Some(time) => Some(self.switch.clock.sleep_until(time)),
             None => {
                 self.switch.clock.sleep_indefinitely();
-                inbox.recv().map_err(Into::into)
+                None
             }
         }
     }
 
-    /// Spins for at most [`POLL_WINDOW`]. Returns `Some` as soon as there is work: with the message
-    /// if one has arrived, or with `None` if a doorbell record shows a new WQE or the time `due`
-    /// has come.
-    fn poll(
-        &mut self,
-        inbox: &Receiver<Message>,
-        due: Option<Duration>,
-    ) -> Option<Option<Message>> {
+    /// Spins for at most [`POLL_WINDOW`]. Returns true as soon as there is input, a doorbell record
+    /// shows a new WQE, or the time `due` has come.
+    fn poll(&mut self, mut has_input: impl FnMut() -> bool, due: Option<Duration>) -> bool {
         let end = self.switch.clock.advance() + POLL_WINDOW;
-        loop {
-            if let Ok(message) = inbox.try_recv() {
-                return Some(Some(message));
-            }
+        while !has_input() {
             let mut devices = self.devices.iter_mut().zip(&self.memories);
             let found = devices.any(|(device, memory)| device.poll_records(memory));
             let now = self.switch.clock.advance();
             if found || now >= end {
                 self.backoff.learn(found);
-                return found.then_some(None);
+                return found;
             }
             if due.is_some_and(|due| now >= due) {
-                return Some(None);
+                break;
             }
             std::hint::spin_loop();
         }
+        true
     }
 }

@@ -56,7 +56,7 @@ impl Cause {
             AccessError::Rights => 2,
             AccessError::Domain => 3,
             AccessError::Wrap => 4,
-            AccessError::Unreachable => 0xff,
+            AccessError::Unreachable | AccessError::Abandoned => 0xff,
         };
         Self::new(RDMAP, PROTECTION_OR_TAGGED, code)
     }
@@ -69,7 +69,7 @@ impl Cause {
             AccessError::Bounds => 1,
             AccessError::Domain => 2,
             AccessError::Wrap => 3,
-            AccessError::Rights | AccessError::Unreachable => {
+            AccessError::Rights | AccessError::Unreachable | AccessError::Abandoned => {
                 return Self::for_request(access_error);
             }
         };

@@ -244,7 +244,9 @@ impl Responder {
             Err(NotExecuted::Busy) => {}
             Err(NotExecuted::NoReceive) => self.send_nak(Syndrome::RnrNak(self.config.rnr_timer)),
             Err(NotExecuted::Fatal(error)) => {
-                self.send_nak(Syndrome::Nak(nak_for(error)));
+                if let Some(nak) = nak_for(error) {
+                    self.send_nak(Syndrome::Nak(nak));
+                }
                 self.fail(error, target);
             }
         }
@@ -295,8 +297,13 @@ impl Responder {
 }
 
 /// Returns the NAK code that reports `error` to the requester (section 9.9.3).
-fn nak_for(error: ResponderError) -> Nak {
-    match error {
+fn nak_for(error: ResponderError) -> Option<Nak> {
+    Some(match error {
+        ResponderError::Access(AccessError::Abandoned)
+        | ResponderError::Receive(
+            ReceiveError::Access(AccessError::Abandoned)
+            | ReceiveError::Protection(AccessError::Abandoned),
+        ) => return None,
         ResponderError::InvalidRequest
         | ResponderError::Receive(ReceiveError::Length | ReceiveError::InvalidRequest) => {
             Nak::InvalidRequest
@@ -311,5 +318,5 @@ fn nak_for(error: ResponderError) -> Nak {
         | ResponderError::Receive(ReceiveError::Access(_) | ReceiveError::Invalidation(_)) => {
             Nak::RemoteAccess
         }
-    }
+    })
 }

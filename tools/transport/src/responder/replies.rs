@@ -222,7 +222,7 @@ impl Replies {
                     self.answers.clear();
                     self.acknowledgement = None;
                 }
-                let nak = Syndrome::Nak(nak_for(ResponderError::Access(access_error)));
+                let nak = Syndrome::Nak(nak_for(ResponderError::Access(access_error))?);
                 Some(Reply {
                     access_error: fatal.then_some(access_error),
                     ..bare(psn, msn, Response::Acknowledge(nak))

@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -20,27 +19,20 @@ const LOCK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The socket files that this process has created, each with its device and inode number. Dropping
 /// this removes the files.
-pub(crate) struct Sockets(Vec<(PathBuf, (u64, u64))>);
-
-/// The socket files that the broker removes when the adapter exits, or `None` from then on.
-pub(crate) type SharedSockets = Arc<Mutex<Option<Sockets>>>;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub struct Sockets(Vec<(PathBuf, (u64, u64))>);
 
 impl Sockets {
     /// Returns an empty set, and sets the umask so that only the owner can access any file that the
     /// process creates. Changing a socket's mode after `bind` would give another user time to
     /// connect.
-    pub(crate) fn private() -> Self {
+    pub fn private() -> Self {
         rustix::process::umask(Mode::XUSR | Mode::RWXG | Mode::RWXO);
         Self(Vec::new())
     }
 
     /// Listens on a new socket that only this user may connect to. Replaces a stale socket file
     /// that a dead process has left behind, but no other file.
-    pub(crate) fn listen(&mut self, path: &Path) -> io::Result<UnixListener> {
+    pub fn listen(&mut self, path: &Path) -> io::Result<UnixListener> {
         let mut bind = || -> io::Result<_> {
             let listener = match UnixListener::bind(path) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => replace_stale(path),
@@ -60,14 +52,14 @@ impl Sockets {
     }
 
     /// Removes the file of a socket that this set has created.
-    pub(crate) fn remove(&mut self, path: &Path) {
+    pub fn remove(&mut self, path: &Path) {
         let (removed, kept) = self.0.drain(..).partition(|(own, _)| own == path);
         self.0 = kept;
         drop(Self(removed));
     }
 
     /// Leaves the files for another process to remove.
-    pub(crate) fn disown(mut self) {
+    pub fn disown(mut self) {
         self.0.clear();
     }
 }

@@ -13,7 +13,7 @@ const MIN_SLICE: u64 = 100_000;
 
 /// Shortens the time slice of this thread and of the threads that it starts. Older kernels ignore
 /// the request.
-pub(crate) fn shorten() {
+pub fn shorten_time_slice() {
     // SAFETY: Zeros are a valid `sched_attr`. The first call gets its true size, and the second
     // only reads it.
     unsafe {

@@ -7,19 +7,21 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, OFlags, flock};
 use rustix::io::{Errno, ioctl_fionbio};
+
+const NONBLOCK: i32 = i32::from_ne_bytes(OFlags::NONBLOCK.bits().to_ne_bytes());
 
 /// Opens, locks and truncates a file. Fails if another adapter holds the lock. A pipe or a device
 /// file is only opened, which waits for a pipe's reader.
-pub(crate) fn open_locked(path: &Path) -> io::Result<File> {
+pub fn open_locked(path: &Path) -> io::Result<File> {
     lock(options().open(path)?)
 }
 
-/// Does the same as [`open_locked`], but fails if a pipe has no reader.
-pub(crate) fn open_locked_now(path: &Path) -> io::Result<File> {
-    match options().custom_flags(libc::O_NONBLOCK).open(path) {
-        Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+/// Opens, locks and truncates a file, or opens a pipe. Fails at once if a pipe has no reader.
+pub fn open_locked_now(path: &Path) -> io::Result<File> {
+    match options().custom_flags(NONBLOCK).open(path) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => {
             Err(io::Error::other("nothing is reading it"))
         }
         file => file
