@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The functions on open device files.
+
+use std::ffi::{c_int, c_ulong, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd};
+
+use ferrule_hw::abi::{CALL_IOCTL, Call, CallKind};
+use ferrule_preload_abi::{Node, Request};
+use rustix::fs::{FileType, OFlags};
+use rustix::io::{Errno, FdFlags};
+
+use crate::next::{errno, fail, next, set_errno};
+use crate::session::{Outcome, Session};
+
+/// The type, in the second byte of a request number, of every RDMA `ioctl`.
+const RDMA_IOCTL_MAGIC: u8 = 0x1b;
+const NETLINK_RDMA: c_int = 20;
+
+/// Returns the inode number of `fd`, if it is an open device file.
+fn device_inode(fd: c_int) -> Option<u64> {
+    // SAFETY: The descriptor is not -1, and it is only passed to the kernel, which checks it.
+    let fd = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
+    let status = rustix::fs::fstat(fd).ok()?;
+    let is_pipe = FileType::from_raw_mode(status.st_mode) == FileType::Fifo;
+    (is_pipe && Node::from_mode(status.st_mode).is_some()).then_some(status.st_ino)
+}
+
+/// Opens a device with the flags of `open`.
+pub(crate) fn open(node: Node, flags: c_int) -> Result<c_int, Errno> {
+    let mode = node.mode().into();
+    let Outcome::Done(Some(file)) = Session::current()?.call(Request::Open { mode })? else {
+        return Err(Errno::MFILE);
+    };
+    if flags & libc::O_CLOEXEC == 0 {
+        rustix::io::fcntl_setfd(&file, FdFlags::empty())?;
+    }
+    if flags & libc::O_NONBLOCK != 0 {
+        rustix::fs::fcntl_setfl(&file, OFlags::NONBLOCK)?;
+    }
+    Ok(file.into_raw_fd())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    let is_rdma = request.to_le_bytes()[1] == RDMA_IOCTL_MAGIC;
+    let Some(inode) = is_rdma.then(|| device_inode(fd)).flatten() else {
+        // SAFETY: The caller keeps the contract of this function, which is the next one's.
+        return unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int; fd, request, argument) };
+    };
+    // The kernel takes only the low half, which a caller may have extended with its sign.
+    let request = request & c_ulong::from(u32::MAX);
+    let call = (request == CALL_IOCTL.into() && !argument.is_null())
+        // SAFETY: The argument of this request points to a `Call`.
+        .then(|| Call::decode(&unsafe { argument.cast::<[u64; 4]>().read_unaligned() }));
+    let result = Session::current().and_then(|session| match call {
+        Some(Ok(call)) if call.kind == CallKind::Doorbell => session.post(Request::Doorbell {
+            inode,
+            offset: call.address,
+            value: call.value,
+        }),
+        _ => (session.call(Request::Ioctl {
+            inode,
+            request,
+            argument: argument.expose_provenance() as u64,
+        }))
+        .map(drop),
+    });
+    result.map_or_else(fail, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn write(fd: c_int, data: *const c_void, length: usize) -> isize {
+    let earlier = errno();
+    // SAFETY: The caller keeps the contract of this function, which is the next one's.
+    let result =
+        unsafe { next!(write: fn(c_int, *const c_void, usize) -> isize; fd, data, length) };
+    // A device file is the read end of a pipe, so every other file is spared the check.
+    let is_refused = result < 0 && errno() == libc::EBADF;
+    let Some(inode) = is_refused.then(|| device_inode(fd)).flatten() else {
+        return result;
+    };
+    let request = Request::Write {
+        inode,
+        address: data.expose_provenance() as u64,
+        length: length as u64,
+    };
+    loop {
+        let outcome = Session::current().and_then(|session| session.call(request));
+        match outcome.map(|outcome| matches!(outcome, Outcome::Blocked)) {
+            Err(error) => return fail(error),
+            Ok(true) => {}
+            Ok(false) => {
+                set_errno(earlier);
+                return length.try_into().unwrap_or(isize::MAX);
+            }
+        }
+        // A `read` treats `O_NONBLOCK`, signals and cancellation as the kernel's own wait does.
+        // SAFETY: The buffer has room for the byte.
+        match unsafe { libc::read(fd, [0u8].as_mut_ptr().cast(), 1) } {
+            0 => return fail(Errno::NODEV),
+            -1 => return -1,
+            _ => {}
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn close(fd: c_int) -> c_int {
+    let is_device = Session::has_started() && device_inode(fd).is_some();
+    // SAFETY: The caller keeps the contract of this function, which is the next one's.
+    let result = unsafe { next!(close: fn(c_int) -> c_int; fd) };
+    // The program may reuse its buffers from now on, so the adapter must have finished with them.
+    if let Some(session) = is_device.then(Session::existing).flatten() {
+        let _ = session.call(Request::Sync);
+    }
+    result
+}
+
+/// Refuses RDMA netlink, so that the libraries look in sysfs even if the kernel has RDMA devices.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
+    if (domain, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) {
+        return fail(Errno::PROTONOSUPPORT);
+    }
+    // SAFETY: The caller keeps the contract of this function, which is the next one's.
+    unsafe { next!(socket: fn(c_int, c_int, c_int) -> c_int; domain, kind, protocol) }
+}
+
+/// Looks up the functions that signal handlers commonly call, because `dlsym` is not safe there.
+extern "C" fn look_up_early() {
+    let earlier = errno();
+    // SAFETY: The descriptor is invalid, so neither call has any effect.
+    unsafe { (write(-1, std::ptr::null(), 0), close(-1)) };
+    set_errno(earlier);
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = look_up_early;

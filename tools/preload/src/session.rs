@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! This process's connection to the fabric.
+
+use std::ffi::{CStr, c_int};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{hash, ptr};
+
+use ferrule_preload_abi::{self as abi, Mailbox, Reply, Request};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{PTracer, Pid, getpid};
+use rustix::thread::Timespec;
+
+use crate::memory;
+
+/// The time between two attempts at a call that waits for ARP.
+const RETRY_INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 1_000_000,
+};
+
+/// The latest session of this process or of an ancestor. A session is never freed.
+static LATEST: AtomicPtr<Session> = AtomicPtr::new(ptr::null_mut());
+
+/// Returns the directory from which this library was loaded, which is the fabric's.
+pub(crate) fn directory() -> &'static [u8] {
+    static DIRECTORY: OnceLock<&[u8]> = OnceLock::new();
+    DIRECTORY.get_or_init(|| {
+        let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: On success `dladdr` fills in `info`. The name lasts while this library is loaded.
+        let path = unsafe {
+            match libc::dladdr(ptr::from_ref(&LATEST).cast(), info.as_mut_ptr()) {
+                0 => c"",
+                _ => CStr::from_ptr(info.assume_init().dli_fname),
+            }
+        };
+        let mut parts = path.to_bytes().rsplitn(2, |byte| *byte == b'/');
+        parts.nth(1).unwrap_or_default()
+    })
+}
+
+/// How a call has ended, if it has not failed.
+pub(crate) enum Outcome {
+    /// It has succeeded, and may have opened a file.
+    Done(Option<OwnedFd>),
+    /// See [`Reply::Blocked`].
+    Blocked,
+}
+
+pub(crate) struct Session {
+    owner: Pid,
+    /// The program may close this descriptor, and its number may then be reused.
+    socket: RawFd,
+    inode: u64,
+    /// Held from a request until its reply.
+    turn: Mutex<()>,
+    pub(crate) mailbox: Mailbox,
+    /// Whether a thread serves the mailbox.
+    pub(crate) is_served: AtomicBool,
+}
+
+impl Session {
+    /// Returns whether this process or an ancestor has ever had a session.
+    pub(crate) fn has_started() -> bool {
+        !LATEST.load(Ordering::Relaxed).is_null()
+    }
+
+    /// Returns this process's session, if it has one.
+    pub(crate) fn existing() -> Option<&'static Self> {
+        Self::if_usable(LATEST.load(Ordering::Acquire))
+    }
+
+    fn if_usable(latest: *mut Self) -> Option<&'static Self> {
+        // SAFETY: `LATEST` holds only null and leaked boxes.
+        let session = unsafe { latest.as_ref() }.filter(|it| it.owner == getpid())?;
+        let status = rustix::fs::fstat(session.socket()).ok()?;
+        (status.st_ino == session.inode).then_some(session)
+    }
+
+    /// Returns this process's session, which is started if necessary.
+    pub(crate) fn current() -> Result<&'static Self, Errno> {
+        let latest = LATEST.load(Ordering::Acquire);
+        if let Some(session) = Self::if_usable(latest) {
+            return Ok(session);
+        }
+        let session = Box::leak(Box::new(Self::start().map_err(complain)?));
+        // Two threads may both get here. Each session works, and the later one is kept.
+        LATEST.store(session, Ordering::Release);
+        Ok(session)
+    }
+
+    fn start() -> Result<Self, (&'static str, Errno)> {
+        let open = |path: &CStr, access| {
+            let why = "it cannot open its own files in /proc, which needs it to be dumpable";
+            rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::empty()).map_err(|it| (why, it))
+        };
+        let memory = open(c"/proc/self/mem", OFlags::RDWR)?;
+        let status = open(c"/proc/self/stat", OFlags::RDONLY)?;
+        let greet = || {
+            let path = [directory(), b"/", abi::SOCKET.as_bytes()].concat();
+            let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+            let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+            let address = SocketAddrUnix::new(path.as_slice())?;
+            rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
+            // Yama lets only this process copy by `process_vm_readv`. If that is refused anyway,
+            // the fabric uses `/proc/self/mem`, which is slower.
+            if let Ok(fabric) = rustix::net::sockopt::socket_peercred(&socket) {
+                let _ = rustix::process::set_ptracer(PTracer::ProcessID(fabric.pid));
+            }
+            let (mailbox, page) = Mailbox::create(unlikely_address())?;
+            let hello = Request::Hello {
+                mailbox: mailbox.address(),
+            };
+            abi::send(&socket, &hello, &[&page, &memory, &status].map(AsFd::as_fd))?;
+            if let (Reply::Failed { errno }, _) = abi::receive(&socket)? {
+                return Err(to_errno(errno));
+            }
+            Ok(Self {
+                owner: getpid(),
+                inode: rustix::fs::fstat(&socket)?.st_ino,
+                socket: socket.into_raw_fd(),
+                turn: Mutex::new(()),
+                mailbox,
+                is_served: AtomicBool::new(false),
+            })
+        };
+        greet().map_err(|error| ("it cannot join the fabric", error))
+    }
+
+    fn socket(&self) -> BorrowedFd<'_> {
+        // SAFETY: The descriptor is not -1, and it is only passed to the kernel, which checks it.
+        unsafe { BorrowedFd::borrow_raw(self.socket) }
+    }
+
+    /// Sends a request that has no reply.
+    pub(crate) fn post(&self, request: Request) -> Result<(), Errno> {
+        abi::send(self.socket(), &request, &[]).map_err(|_| Errno::IO)
+    }
+
+    /// Sends a request, supplies whatever the fabric needs for it, and returns its result. If the
+    /// fabric has ended, the error is `EIO`, as for a device that has been removed.
+    pub(crate) fn call(&'static self, request: Request) -> Result<Outcome, Errno> {
+        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turn = lock();
+        loop {
+            self.post(request)?;
+            let (reply, mut files) = abi::receive(self.socket()).map_err(|_| Errno::IO)?;
+            match reply {
+                Reply::Done => return Ok(Outcome::Done(files.pop())),
+                Reply::Blocked => return Ok(Outcome::Blocked),
+                Reply::Failed { errno } => return Err(to_errno(errno)),
+                Reply::Install { address } => {
+                    let fd = files.pop().ok_or(Errno::MFILE)?.into_raw_fd();
+                    let address = usize::try_from(address).map_err(|_| Errno::FAULT)?;
+                    // SAFETY: The address is in the call's response, to which the fabric has written.
+                    unsafe {
+                        ptr::with_exposed_provenance_mut::<c_int>(address).write_unaligned(fd)
+                    };
+                    return Ok(Outcome::Done(None));
+                }
+                Reply::NeedsDescriptor { fd } => {
+                    let raw = RawFd::try_from(fd).map_err(|_| Errno::BADF)?;
+                    // SAFETY: The number is not -1, and it is only passed to the kernel.
+                    let file = unsafe { BorrowedFd::borrow_raw(raw) };
+                    let answer = Request::Descriptor { fd };
+                    abi::send(self.socket(), &answer, &[file]).or_else(|_| self.post(answer))?;
+                }
+                Reply::NeedsMemory {
+                    address,
+                    length,
+                    writable,
+                } => {
+                    // Other threads go on while the pages are faulted in.
+                    drop(turn);
+                    memory::prepare(self, address, length, writable != 0)?;
+                    turn = lock();
+                    self.post(Request::Prepared)?;
+                }
+                Reply::Later => {
+                    drop(turn);
+                    let _ = rustix::thread::nanosleep(&RETRY_INTERVAL);
+                    turn = lock();
+                }
+            }
+        }
+    }
+}
+
+fn to_errno(code: u64) -> Errno {
+    let code = i32::try_from(code).ok().filter(|it| (1..4096).contains(it));
+    code.map_or(Errno::IO, Errno::from_raw_os_error)
+}
+
+/// Returns a random address, at which another process is unlikely to have anything.
+fn unlikely_address() -> usize {
+    let random = hash::BuildHasher::hash_one(&hash::RandomState::new(), getpid());
+    usize::try_from((1 << 45) + (random >> 36 << 16)).unwrap_or(0)
+}
+
+/// Says once why this process cannot use the device. libibverbs would give only an error number.
+fn complain((why, error): (&str, Errno)) -> Errno {
+    static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
+    if !HAS_COMPLAINED.swap(true, Ordering::Relaxed) {
+        let pid = getpid().as_raw_nonzero();
+        let message = format!("ferrule-run: process {pid} has no RDMA device: {why}: {error}\n");
+        let _ = io::stderr().write_all(message.as_bytes());
+    }
+    error
+}
