@@ -100,6 +100,7 @@ fn exec(kernel: &KernelKind, arch: Arch, packages: &[String], command: &[OsStrin
         .env("RDMA_CORE_SRC", rdma_core.sandbox_path())
         .env("KDIR", kernel.build.sandbox_path())
         .env("MO", format!("/build/exec-{}", kernel.name))
+        .bind_read_only("/sys", "/sys")
         .bind(&cache.checkout, "/src");
 
     let here = env::current_dir().context("cannot find the working directory")?;
