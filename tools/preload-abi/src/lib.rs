@@ -15,12 +15,17 @@
 
 mod mailbox;
 mod message;
+mod peer;
 
 pub use mailbox::{Atomic, AtomicError, Mailbox};
 pub use message::{Message, Reply, Request, receive, send};
+pub use peer::Peer;
 
 /// The name of the session socket, in the directory that has the preloaded library.
 pub const SOCKET: &str = "sessions";
+
+/// The size of the buffer of a [`Request::Netlink`].
+pub const NETLINK_BUFFER: usize = 16 << 10;
 
 /// The directories that the library replaces, each with the one of the same path under its own
 /// directory. They are matched as prefixes, so the first also covers `infiniband_verbs`.

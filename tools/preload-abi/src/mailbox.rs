@@ -7,16 +7,18 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::thread::futex::{self, Flags, Timespec};
 
-/// The values of [`Page::state`]. A new page is idle.
+/// The bits of [`Page::state`] that have one of the values below. A new page is idle. The other
+/// bits count the requests, so that the process cannot mistake a later one for one that was
+/// withdrawn.
+const PHASE: u32 = 7;
 const IDLE: u32 = 0;
 const POSTED: u32 = 1;
 const TAKEN: u32 = 2;
@@ -28,8 +30,9 @@ const CHECK_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 1_000_000,
 };
-/// How long the fabric waits for a process that is neither stopped nor dead.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// How many times the fabric checks before it gives up. Unlike a deadline, this leaves out any time
+/// for which the fabric is suspended too.
+const MAX_CHECKS: u32 = 1000;
 
 #[repr(C)]
 struct Page {
@@ -60,10 +63,12 @@ pub enum Atomic {
 /// The reason why a process has not done an atomic operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtomicError {
-    /// The process has not begun it, and never will.
+    /// The process is not running. It has not begun the operation, and never will.
     Withdrawn,
-    /// The word is not mapped for writing, or the process has paused in the middle of the operation.
-    Failed,
+    /// The word is not mapped for writing.
+    Fault,
+    /// The process is too slow, or has stopped or ended in the middle of the operation.
+    Unanswered,
 }
 
 /// A mapping of the shared page.
@@ -129,30 +134,38 @@ impl Mailbox {
         is_running: impl Fn() -> bool,
     ) -> Result<u64, AtomicError> {
         let page = self.page();
-        if page.state.load(Acquire) == TAKEN {
-            return Err(AtomicError::Failed);
+        let previous = page.state.load(Acquire);
+        if previous & PHASE == TAKEN {
+            return Err(AtomicError::Unanswered);
         }
+        let sequence = (previous | PHASE).wrapping_add(1);
         page.operation.store(operation as u32, Relaxed);
         page.address.store(address, Relaxed);
         page.operands[0].store(first, Relaxed);
         page.operands[1].store(second, Relaxed);
-        page.state.store(POSTED, Release);
+        page.state.store(sequence | POSTED, Release);
         let _ = futex::wake(&page.state, Flags::empty(), 1);
-        let (start, mut is_late) = (Instant::now(), false);
+        let (mut checks, mut is_halted) = (0, false);
         loop {
-            let is_over = start.elapsed() > PATIENCE;
-            let withdraw = || page.state.compare_exchange(POSTED, IDLE, Relaxed, Relaxed);
-            match page.state.load(Acquire) {
+            let (state, is_over) = (page.state.load(Acquire), checks >= MAX_CHECKS);
+            match state ^ sequence {
                 DONE => return Ok(page.original.load(Relaxed)),
-                POSTED if (is_over || (is_late && !is_running())) && withdraw().is_ok() => {
-                    return Err(AtomicError::Withdrawn);
+                FAULTED => return Err(AtomicError::Fault),
+                POSTED if is_halted || is_over => {
+                    let idle = sequence | IDLE;
+                    match page.state.compare_exchange(state, idle, Relaxed, Relaxed) {
+                        Ok(_) if is_halted => return Err(AtomicError::Withdrawn),
+                        Ok(_) => return Err(AtomicError::Unanswered),
+                        Err(_) => {}
+                    }
                 }
-                state @ (POSTED | TAKEN) if !is_over => {
+                POSTED | TAKEN if !is_halted && !is_over => {
                     let slept =
                         futex::wait(&page.state, Flags::empty(), state, Some(&CHECK_INTERVAL));
-                    is_late = slept == Err(Errno::TIMEDOUT);
+                    is_halted = slept == Err(Errno::TIMEDOUT) && !is_running();
+                    checks += 1;
                 }
-                _ => return Err(AtomicError::Failed),
+                _ => return Err(AtomicError::Unanswered),
             }
         }
     }
@@ -169,13 +182,20 @@ impl Mailbox {
         ];
         let page = self.page();
         loop {
-            if let Err(state) = page.state.compare_exchange(POSTED, TAKEN, Acquire, Relaxed) {
+            let state = page.state.load(Acquire);
+            if state & PHASE != POSTED {
                 let _ = futex::wait(&page.state, Flags::empty(), state, None);
                 continue;
             }
             let [first, second] = page.operands.each_ref().map(|it| it.load(Relaxed));
             let operation = CODES.get(page.operation.load(Relaxed) as usize);
             let word = word(page.address.load(Relaxed));
+            // A process stops when a system call returns, so none is made while a request is taken.
+            let sequence = state & !PHASE;
+            let taken = (page.state).compare_exchange(state, sequence | TAKEN, AcqRel, Relaxed);
+            if taken.is_err() {
+                continue;
+            }
             let original = operation
                 .zip(word)
                 .map(|(operation, word)| match operation {
@@ -188,7 +208,7 @@ impl Mailbox {
                 });
             page.original.store(original.unwrap_or(0), Relaxed);
             page.state
-                .store(original.map_or(FAULTED, |_| DONE), Release);
+                .store(sequence | original.map_or(FAULTED, |_| DONE), Release);
             let _ = futex::wake(&page.state, Flags::empty(), 1);
         }
     }

@@ -76,6 +76,10 @@ messages! {
         8 => Refresh,
         /// Asks for a reply once every file that has been closed is released.
         9 => Sync,
+        /// Is an RDMA netlink request, at the start of a buffer of
+        /// [`NETLINK_BUFFER`](crate::NETLINK_BUFFER) bytes. The answers replace it, and four zero
+        /// bytes follow them.
+        10 => Netlink { address, length },
     }
 }
 

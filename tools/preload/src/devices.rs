@@ -4,18 +4,19 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::sync::atomic::Ordering;
 
 use ferrule_hw::abi::{CALL_IOCTL, Call, CallKind};
 use ferrule_preload_abi::{Node, Request};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, FdFlags};
 
+use crate::memory;
 use crate::next::{errno, fail, next, set_errno};
-use crate::session::{Outcome, Session};
+use crate::session::{HAS_PTRACER, Outcome, Session};
 
 /// The type, in the second byte of a request number, of every RDMA `ioctl`.
 const RDMA_IOCTL_MAGIC: u8 = 0x1b;
-const NETLINK_RDMA: c_int = 20;
 
 /// Returns the inode number of `fd`, if it is an open device file.
 fn device_inode(fd: c_int) -> Option<u64> {
@@ -59,12 +60,15 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
             offset: call.address,
             value: call.value,
         }),
-        _ => (session.call(Request::Ioctl {
-            inode,
-            request,
-            argument: argument.expose_provenance() as u64,
-        }))
-        .map(drop),
+        _ => {
+            let argument = argument.expose_provenance() as u64;
+            let request = Request::Ioctl {
+                inode,
+                request,
+                argument,
+            };
+            session.call_with_memory(request, memory::prepare).map(drop)
+        }
     });
     result.map_or_else(fail, |()| 0)
 }
@@ -117,14 +121,14 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
     result
 }
 
-/// Refuses RDMA netlink, so that the libraries look in sysfs even if the kernel has RDMA devices.
+/// Notes that the program names its own ptracer, as MPI libraries do to copy between their ranks.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
-    if (domain, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) {
-        return fail(Errno::PROTONOSUPPORT);
+unsafe extern "C" fn prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) -> c_int {
+    if option == libc::PR_SET_PTRACER {
+        HAS_PTRACER.store(rustix::process::getpid().as_raw_pid(), Ordering::Relaxed);
     }
     // SAFETY: The caller keeps the contract of this function, which is the next one's.
-    unsafe { next!(socket: fn(c_int, c_int, c_int) -> c_int; domain, kind, protocol) }
+    unsafe { next!(prctl: fn(c_int, ...) -> c_int; option, a, b, c, d) }
 }
 
 /// Looks up the functions that signal handlers commonly call, because `dlsym` is not safe there.

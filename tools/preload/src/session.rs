@@ -3,21 +3,18 @@
 //! This process's connection to the fabric.
 
 use std::ffi::{CStr, c_int};
-use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{hash, ptr};
 
-use ferrule_preload_abi::{self as abi, Mailbox, Reply, Request};
+use ferrule_preload_abi::{self as abi, Mailbox, Peer, Reply, Request};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{PTracer, Pid, getpid};
 use rustix::thread::Timespec;
-
-use crate::memory;
 
 /// The time between two attempts at a call that waits for ARP.
 const RETRY_INTERVAL: Timespec = Timespec {
@@ -27,6 +24,9 @@ const RETRY_INTERVAL: Timespec = Timespec {
 
 /// The latest session of this process or of an ancestor. A session is never freed.
 static LATEST: AtomicPtr<Session> = AtomicPtr::new(ptr::null_mut());
+
+/// The ID of this process or of an ancestor, if the program has called `PR_SET_PTRACER` there.
+pub(crate) static HAS_PTRACER: AtomicI32 = AtomicI32::new(0);
 
 /// Returns the directory from which this library was loaded, which is the fabric's.
 pub(crate) fn directory() -> &'static [u8] {
@@ -53,13 +53,44 @@ pub(crate) enum Outcome {
     Blocked,
 }
 
+/// The exclusive use of a session, from a request until its reply.
+///
+/// Signals are blocked meanwhile, as they are held back during a system call. A handler may use the
+/// device, call `exit` or jump away.
+struct Exchange {
+    guard: Option<MutexGuard<'static, ()>>,
+    mask: libc::sigset_t,
+}
+
+impl Exchange {
+    fn begin(session: &'static Session) -> Self {
+        let (mut all, mut mask) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+        // SAFETY: Zeros are a valid set.
+        let mask = unsafe {
+            libc::sigfillset(all.as_mut_ptr());
+            libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), mask.as_mut_ptr());
+            mask.assume_init()
+        };
+        let guard = Some(session.lock.lock().unwrap_or_else(PoisonError::into_inner));
+        Self { guard, mask }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.guard = None;
+        // SAFETY: The set is valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.mask, ptr::null_mut()) };
+    }
+}
+
 pub(crate) struct Session {
     owner: Pid,
     /// The program may close this descriptor, and its number may then be reused.
     socket: RawFd,
     inode: u64,
-    /// Held from a request until its reply.
-    turn: Mutex<()>,
+    /// Held by an [`Exchange`].
+    lock: Mutex<()>,
     pub(crate) mailbox: Mailbox,
     /// Whether a thread serves the mailbox.
     pub(crate) is_served: AtomicBool,
@@ -89,29 +120,49 @@ impl Session {
         if let Some(session) = Self::if_usable(latest) {
             return Ok(session);
         }
-        let session = Box::leak(Box::new(Self::start().map_err(complain)?));
-        // Two threads may both get here. Each session works, and the later one is kept.
-        LATEST.store(session, Ordering::Release);
-        Ok(session)
+        let session = Box::into_raw(Box::new(Self::start().map_err(complain)?));
+        match LATEST.compare_exchange(latest, session, Ordering::AcqRel, Ordering::Acquire) {
+            // SAFETY: The box is leaked.
+            Ok(_) => Ok(unsafe { &*session }),
+            // Another thread has been quicker.
+            Err(_) => {
+                // SAFETY: No other thread has seen this session, which owns its socket.
+                unsafe { drop(OwnedFd::from_raw_fd(Box::from_raw(session).socket)) };
+                Self::current()
+            }
+        }
     }
 
     fn start() -> Result<Self, (&'static str, Errno)> {
         let open = |path: &CStr, access| {
-            let why = "it cannot open its own files in /proc, which needs it to be dumpable";
-            rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::empty()).map_err(|it| (why, it))
+            rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::empty()).map_err(|error| {
+                match error {
+                    Errno::ACCESS => (
+                        "it is not dumpable, so it cannot open its memory in /proc",
+                        error,
+                    ),
+                    _ => ("it cannot open its own files in /proc", error),
+                }
+            })
         };
-        let memory = open(c"/proc/self/mem", OFlags::RDWR)?;
+        // `/proc/self` has no memory once the main thread has exited.
+        let memory = open(c"/proc/thread-self/mem", OFlags::RDWR)?;
         let status = open(c"/proc/self/stat", OFlags::RDONLY)?;
         let greet = || {
             let path = [directory(), b"/", abi::SOCKET.as_bytes()].concat();
             let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-            let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+            let mut socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+            // A program that has closed its standard streams may still write to them.
+            if socket.as_raw_fd() <= libc::STDERR_FILENO {
+                socket = rustix::io::fcntl_dupfd_cloexec(&socket, libc::STDERR_FILENO + 1)?;
+            }
             let address = SocketAddrUnix::new(path.as_slice())?;
             rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
-            // Yama lets only this process copy by `process_vm_readv`. If that is refused anyway,
-            // the fabric uses `/proc/self/mem`, which is slower.
-            if let Ok(fabric) = rustix::net::sockopt::socket_peercred(&socket) {
-                let _ = rustix::process::set_ptracer(PTracer::ProcessID(fabric.pid));
+            // Yama lets the fabric use `process_vm_readv` only if it is this process's one ptracer.
+            // The program's own choice stands, and the fabric then uses `/proc`, which is slower.
+            let is_free = HAS_PTRACER.load(Ordering::Relaxed) != getpid().as_raw_pid();
+            if let (true, Ok(Peer { pid: Some(pid), .. })) = (is_free, Peer::of(&socket)) {
+                let _ = rustix::process::set_ptracer(PTracer::ProcessID(pid));
             }
             let (mailbox, page) = Mailbox::create(unlikely_address())?;
             let hello = Request::Hello {
@@ -125,7 +176,7 @@ impl Session {
                 owner: getpid(),
                 inode: rustix::fs::fstat(&socket)?.st_ino,
                 socket: socket.into_raw_fd(),
-                turn: Mutex::new(()),
+                lock: Mutex::new(()),
                 mailbox,
                 is_served: AtomicBool::new(false),
             })
@@ -146,8 +197,17 @@ impl Session {
     /// Sends a request, supplies whatever the fabric needs for it, and returns its result. If the
     /// fabric has ended, the error is `EIO`, as for a device that has been removed.
     pub(crate) fn call(&'static self, request: Request) -> Result<Outcome, Errno> {
-        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut turn = lock();
+        self.call_with_memory(request, |_, _, _, _| Err(Errno::IO))
+    }
+
+    /// Makes a [call](Self::call) that may register memory. `prepare` gets the address and the
+    /// length of that memory, and whether it has to be writable.
+    pub(crate) fn call_with_memory(
+        &'static self,
+        request: Request,
+        prepare: fn(&'static Self, u64, u64, bool) -> Result<(), Errno>,
+    ) -> Result<Outcome, Errno> {
+        let mut exchange = Exchange::begin(self);
         loop {
             self.post(request)?;
             let (reply, mut files) = abi::receive(self.socket()).map_err(|_| Errno::IO)?;
@@ -165,11 +225,12 @@ impl Session {
                     return Ok(Outcome::Done(None));
                 }
                 Reply::NeedsDescriptor { fd } => {
-                    let raw = RawFd::try_from(fd).map_err(|_| Errno::BADF)?;
+                    let raw = RawFd::try_from(fd).ok();
                     // SAFETY: The number is not -1, and it is only passed to the kernel.
-                    let file = unsafe { BorrowedFd::borrow_raw(raw) };
+                    let file = raw.map(|raw| unsafe { BorrowedFd::borrow_raw(raw) });
                     let answer = Request::Descriptor { fd };
-                    abi::send(self.socket(), &answer, &[file]).or_else(|_| self.post(answer))?;
+                    abi::send(self.socket(), &answer, file.as_slice())
+                        .or_else(|_| self.post(answer))?;
                 }
                 Reply::NeedsMemory {
                     address,
@@ -177,15 +238,15 @@ impl Session {
                     writable,
                 } => {
                     // Other threads go on while the pages are faulted in.
-                    drop(turn);
-                    memory::prepare(self, address, length, writable != 0)?;
-                    turn = lock();
+                    drop(exchange);
+                    prepare(self, address, length, writable != 0)?;
+                    exchange = Exchange::begin(self);
                     self.post(Request::Prepared)?;
                 }
                 Reply::Later => {
-                    drop(turn);
+                    drop(exchange);
                     let _ = rustix::thread::nanosleep(&RETRY_INTERVAL);
-                    turn = lock();
+                    exchange = Exchange::begin(self);
                 }
             }
         }
@@ -209,7 +270,10 @@ fn complain((why, error): (&str, Errno)) -> Errno {
     if !HAS_COMPLAINED.swap(true, Ordering::Relaxed) {
         let pid = getpid().as_raw_nonzero();
         let message = format!("ferrule-run: process {pid} has no RDMA device: {why}: {error}\n");
-        let _ = io::stderr().write_all(message.as_bytes());
+        // SAFETY: The descriptor is not -1, and it is only passed to the kernel, which checks it.
+        let stderr = unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
+        // The C library's `write` would be a cancellation point.
+        let _ = rustix::io::write(stderr, message.as_bytes());
     }
     error
 }

@@ -11,6 +11,8 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use ferrule_engine::FabricOptions;
 
+use crate::FAILURE;
+
 const EXAMPLES: &str = "\
 Examples:
   ferrule-run -- ibv_devinfo
@@ -71,14 +73,25 @@ fn parse_name(name: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Prints an error, the help or the version, and exits. A command could return clap's own status.
+fn exit(error: &clap::Error) -> ! {
+    let _ = error.print();
+    std::process::exit(if error.use_stderr() {
+        FAILURE.into()
+    } else {
+        0
+    })
+}
+
 impl Options {
     /// Parses the command line, and exits if it is wrong.
     pub(crate) fn from_command_line() -> Self {
         let mut command = Self::command();
-        let matches = command.get_matches_mut();
-        let mut options = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let matches = command.try_get_matches_from_mut(std::env::args_os());
+        let matches = matches.unwrap_or_else(|error| exit(&error));
+        let mut options = Self::from_arg_matches(&matches).unwrap_or_else(|error| exit(&error));
         if let Err(message) = options.check() {
-            command.error(ErrorKind::ArgumentConflict, message).exit();
+            exit(&command.error(ErrorKind::ArgumentConflict, message));
         }
         for id in command.get_arguments().map(|it| it.get_id().as_str()) {
             let is_own = ["name", "scenario", "command", "help", "version"].contains(&id);

@@ -42,12 +42,29 @@ fn prepend(name: &'static str, first: impl Into<OsString>) -> (&'static str, OsS
     (name, value)
 }
 
+/// Returns the libraries in `LD_PRELOAD`.
+fn preloaded() -> Vec<PathBuf> {
+    let list = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let names = list.as_bytes().split(|byte| b" :".contains(byte));
+    Vec::from_iter(
+        names
+            .filter(|it| !it.is_empty())
+            .map(|it| OsStr::from_bytes(it).into()),
+    )
+}
+
 impl Directory {
     /// Creates a directory that only this user can enter.
     pub(crate) fn create() -> io::Result<Self> {
-        let parents = [env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
+        // An enclosing run may kill this fabric, and then removes its directory with its own.
+        let enclosing = preloaded().into_iter().find(|it| it.ends_with(PRELOAD));
+        let enclosing = enclosing.and_then(|it| Some(it.parent()?.to_owned()));
+        let parents =
+            enclosing
+                .into_iter()
+                .chain([env::temp_dir(), "/tmp".into(), "/dev/shm".into()]);
         let name = format!("ferrule-run.{:016x}", fastrand::u64(..));
-        let usable = parents.iter().filter(|parent| is_usable(parent));
+        let usable = parents.filter(|parent| is_usable(parent));
         let created = (usable.map(|parent| parent.join(&name)))
             .find(|path| DirBuilder::new().mode(0o700).create(path).is_ok());
         created.map(Self).ok_or_else(|| {
@@ -88,17 +105,17 @@ impl Directory {
     pub(crate) fn environment(&self) -> Vec<(&'static str, OsString)> {
         // Under another ferrule-run, this one's library takes the place of that one's. The others
         // stay in front, because a sanitizer's has to be the first.
-        let preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
-        let others = preloaded.as_bytes().split(|byte| b" :".contains(byte));
-        let others = others.filter(|it| !it.is_empty() && !it.ends_with(PRELOAD.as_bytes()));
-        let own = self.0.join(PRELOAD);
-        let preload = Vec::from_iter(others.chain([own.as_os_str().as_bytes()])).join(&b':');
+        let mut libraries = preloaded();
+        libraries.retain(|it| !it.ends_with(PRELOAD));
+        libraries.push(self.0.join(PRELOAD));
+        let preload =
+            Vec::from_iter(libraries.iter().map(|it| it.as_os_str())).join(OsStr::new(":"));
         let mut path = prepend("PATH", self.0.join("bin"));
         if env::var_os("PATH").is_none() {
             path.1.push(":/usr/local/bin:/usr/bin:/bin");
         }
         vec![
-            ("LD_PRELOAD", OsStr::from_bytes(&preload).into()),
+            ("LD_PRELOAD", preload),
             ("RDMAV_DRIVERS", self.0.join("lib/libferrule").into()),
             ("FERRULE_CONTROL", self.control_socket().into()),
             prepend("LD_LIBRARY_PATH", self.0.join("lib")),

@@ -6,6 +6,7 @@
 //! of every process. Other threads only move bytes: those of the uplinks and of the control sockets.
 
 mod control;
+mod inherited;
 mod kernel;
 mod leases;
 
@@ -21,9 +22,10 @@ use std::time::Duration;
 
 use ferrule_engine::Engine;
 use ferrule_fabric::{Capture, Sockets, output};
-use ferrule_preload_abi::{self as abi, Reply, Request};
+use ferrule_preload_abi::{self as abi, Peer, Reply, Request};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -32,12 +34,15 @@ use tracing::{Level, warn};
 use crate::cli::Options;
 use crate::directory::Directory;
 use crate::driver::Bus;
+use crate::files::lend_spare_descriptor;
 use crate::network::Network;
 use crate::process::{Caller, Memory, Stop};
 use crate::sysfs::Sysfs;
 use crate::{FAILURE, report};
 use control::Control;
+use inherited::Inherited;
 use kernel::Kernel;
+pub(crate) use leases::CONTINUES;
 use leases::Leases;
 
 /// What the epoll instance reports. Any greater number is a session.
@@ -46,6 +51,8 @@ const FILES: u64 = 1;
 const NEW_SESSION: u64 = 2;
 /// The most messages that are taken from one session before a round.
 const MESSAGE_BUDGET: usize = 16;
+/// More descriptors than any call names.
+const MAX_DESCRIPTORS: usize = 8;
 const NO_WAIT: Option<&Timespec> = Some(&Timespec {
     tv_sec: 0,
     tv_nsec: 0,
@@ -69,8 +76,6 @@ struct Fabric {
     epoll: OwnedFd,
     waker: Waker,
     listener: OwnedFd,
-    /// A descriptor to give up if there is none for a new session, so that it can be refused.
-    spare: Option<File>,
     sessions: HashMap<u64, Session>,
     last_session: u64,
     kernel: Kernel,
@@ -84,15 +89,22 @@ pub(crate) fn serve(options: &Options, lease: UnixStream, name: Option<UnixListe
         report(error);
         FAILURE
     };
+    let (inherited, mut sockets, mut last_lease) = (Inherited::find(), Sockets::private(), None);
+    // Only this user has access to any file, and can also enter the directories.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let directory = match detach(options).and_then(|()| Directory::create()) {
         Ok(directory) => directory,
         Err(error) => return fail(error),
     };
-    let (mut sockets, mut last_lease) = (Sockets::private(), None);
-    let mut run = || {
+    let run = || {
         let mut fabric = Fabric::new(options, &directory, &mut sockets)?;
         let greeting = leases::greeting(&directory, options, fabric.kernel.network.devices());
-        let leases = Leases::start(lease.try_clone()?, name.as_ref(), greeting, &fabric.waker)?;
+        let leases = Leases::start(
+            (lease.try_clone()?, inherited),
+            name.as_ref(),
+            greeting,
+            &fabric.waker,
+        )?;
         while last_lease.is_none() {
             if fabric.step()? {
                 last_lease = leases.take_last();
@@ -177,12 +189,12 @@ impl Fabric {
         for (source, token) in sources.into_iter().zip([WAKE, FILES, NEW_SESSION]) {
             epoll::add(&epoll, source, EventData::new_u64(token), EventFlags::IN)?;
         }
+        lend_spare_descriptor(|| {});
         Ok(Self {
             bus,
             epoll,
             waker,
             listener,
-            spare: Some(File::open("/dev/null")?),
             sessions: HashMap::new(),
             last_session: NEW_SESSION,
             kernel,
@@ -241,9 +253,7 @@ impl Fabric {
             }
             Err(error @ (Errno::MFILE | Errno::NFILE)) => {
                 warn!("a process is refused: {error}");
-                self.spare = None;
-                drop(accept(&self.listener));
-                self.spare = File::open("/dev/null").ok();
+                lend_spare_descriptor(|| drop(accept(&self.listener)));
             }
             Err(_) => {}
         }
@@ -256,9 +266,8 @@ impl Fabric {
         let (request, mut files) = abi::receive(&*socket)?;
         let (reply, file) = match (request, caller.as_mut()) {
             (Request::Hello { mailbox }, None) => {
-                // A process outside this PID namespace has no ID here, which is an error to rustix.
-                let peer = rustix::net::sockopt::socket_peercred(&*socket);
-                let pid = peer.map_or(0, |peer| peer.pid.as_raw_nonzero().get());
+                let pid = Peer::of(&*socket).ok().and_then(|peer| peer.pid);
+                let pid = rustix::process::Pid::as_raw(pid);
                 let memory = Memory::new(pid, mailbox, files);
                 let started = memory.map(|memory| *caller = Some(Caller::new(id, memory)));
                 (
@@ -280,7 +289,8 @@ impl Fabric {
             }
             (Request::Descriptor { fd }, Some(caller)) => {
                 caller.descriptors.insert(fd, files.pop());
-                return Ok(());
+                let is_sane = caller.descriptors.len() <= MAX_DESCRIPTORS;
+                return is_sane.then_some(()).ok_or(Errno::PROTO);
             }
             (Request::Prepared, Some(caller)) => {
                 caller.is_prepared = true;

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
@@ -11,6 +12,18 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pipe::{PIPE_BUF, PipeFlags};
+
+thread_local! {
+    /// A descriptor that is held back for when the fabric has no other left.
+    static SPARE: Cell<Option<File>> = const { Cell::new(None) };
+}
+
+/// Gives up the spare descriptor while `function` runs, and then holds one back again.
+pub(crate) fn lend_spare_descriptor(function: impl FnOnce()) {
+    SPARE.set(None);
+    function();
+    SPARE.set(File::open("/dev/null").ok());
+}
 
 /// The write end of a pipe. An epoll instance reports it, by its inode number, with `EPOLLERR` once
 /// no process has the read end.
@@ -61,9 +74,14 @@ impl Pipe {
             // Keeping a read end would hide when the processes close theirs.
             let path = format!("/proc/self/fd/{}", self.end.as_raw_fd());
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            if let Ok(reader) = rustix::fs::open(path, flags, Mode::empty()) {
+            let mut drain = || {
+                let reader = rustix::fs::open(&path, flags, Mode::empty())?;
                 // This ends with `EAGAIN`, and keeps what it has read by then.
-                let _ = std::io::Read::read_to_end(&mut std::fs::File::from(reader), &mut bytes);
+                let _ = std::io::Read::read_to_end(&mut File::from(reader), &mut bytes);
+                Ok(())
+            };
+            if drain() == Err(Errno::MFILE) {
+                lend_spare_descriptor(|| _ = drain());
             }
         }
         bytes

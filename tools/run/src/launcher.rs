@@ -2,13 +2,16 @@
 
 //! Starting or joining a fabric, and running the command on it.
 //!
-//! A run holds a *lease* on its fabric, which is a stream socket. The fabric first sends the path of
-//! its directory, a `#` with its options, and the variables that describe its devices. Each of these
-//! ends with a NUL, and another NUL follows. The fabric ends when its last lease has ended. The run shuts its side down when the command is over,
-//! and then waits for a byte that says whether the fabric has done all that it was asked to.
+//! A run holds a *lease* on its fabric, which is a stream socket. The fabric first sends the path
+//! of its directory, a `#` with its options, and the variables that describe its devices. Each of
+//! these ends with a NUL, and another NUL follows. The fabric ends when its last lease has ended.
+//! The run shuts its side down when the command is over, and then waits for one byte. That is
+//! either [`fabric::CONTINUES`] or the status with which the fabric is about to exit.
 
 mod command;
+mod descendants;
 mod inspect;
+mod signals;
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
@@ -20,11 +23,14 @@ use std::process::{Command, ExitCode};
 use std::thread;
 
 use ferrule_control::{Client, Scenario};
-use rustix::process::{Pid, geteuid};
+use ferrule_preload_abi::Peer;
+use rustix::process::{Pid, WaitOptions, geteuid, waitpid};
 
 use crate::cli::Options;
 use crate::directory::Directory;
 use crate::{FAILURE, fabric, report};
+use command::Supervisor;
+use signals::Signals;
 
 /// A fabric that this run has a lease on.
 struct Lease {
@@ -56,16 +62,20 @@ impl Lease {
         let (own, other) = UnixStream::pair()?;
         #[expect(unsafe_code, reason = "the fabric is forked")]
         // SAFETY: No thread has been started yet.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            0 => {
-                drop(own);
-                std::process::exit(fabric::serve(options, other, name).into())
-            }
-            pid => {
-                drop((other, name));
-                Ok(Self::read(own, Pid::from_raw(pid)))
-            }
+        let child = unsafe { command::fork() }?;
+        if child.is_none() {
+            drop(own);
+            // The fabric outlasts a signal that is sent to every process of the run.
+            Signals::block();
+            std::process::exit(fabric::serve(options, other, name).into())
+        }
+        drop((other, name));
+        let lease = Self::read(own, child);
+        let is_killed =
+            || matches!(waitpid(child, WaitOptions::empty()), Ok(Some((_, it))) if it.signaled());
+        match lease.is_none() && is_killed() {
+            true => Err(io::Error::other("the fabric's process has died")),
+            false => Ok(lease),
         }
     }
 
@@ -87,7 +97,7 @@ impl Lease {
                 thread::sleep(std::time::Duration::from_millis(10));
                 continue;
             };
-            if rustix::net::sockopt::socket_peercred(&stream)?.uid != user {
+            if Peer::of(&stream)?.uid != user {
                 return refuse("has been taken by another user".into());
             }
             match (Self::read(stream, None), !options.settings.is_empty()) {
@@ -118,28 +128,29 @@ impl Lease {
             self.directory.remove();
             return false;
         }
-        verdict == [0]
+        if verdict != [fabric::CONTINUES] && self.child.is_some() {
+            // The first process of a container may never reap an orphan.
+            let _ = waitpid(self.child, WaitOptions::empty());
+        }
+        verdict != [FAILURE]
     }
 }
 
-/// Plays a scenario from now on. Its actions for time zero are done when this returns.
-fn play(
+/// Checks a scenario and does its actions for time zero. Returns a function that plays the rest.
+fn prepare(
     mut scenario: Scenario,
     directory: &Directory,
 ) -> io::Result<impl FnOnce() -> bool + use<>> {
     let mut fabric = Client::new(UnixStream::connect(directory.control_socket())?);
     scenario.check(&mut fabric).map_err(io::Error::other)?;
     (scenario.take_start().play(&mut fabric)).map_err(io::Error::other)?;
-    let player = thread::Builder::new()
-        .spawn(move || scenario.play(&mut fabric).inspect_err(|it| report(it)))?;
-    Ok(move || player.is_finished() && !matches!(player.join(), Ok(Ok(()))))
+    Ok(move || scenario.play(&mut fabric).map_err(report).is_ok())
 }
 
 /// Runs the command, and returns its exit status.
 pub(crate) fn run(options: &Options) -> io::Result<ExitCode> {
     let scenario = options.scenario.as_deref().map(Scenario::read);
     let scenario = scenario.transpose().map_err(io::Error::other)?;
-    let signals = command::Signals::block();
     let lease = match &options.name {
         Some(name) => Lease::join_or_start(options, name)?,
         None => Lease::start(options, None)?,
@@ -148,7 +159,9 @@ pub(crate) fn run(options: &Options) -> io::Result<ExitCode> {
         return Ok(FAILURE.into());
     };
     let run = || -> io::Result<u8> {
-        let has_failed = scenario.map(|it| play(it, &lease.directory)).transpose()?;
+        let play = scenario
+            .map(|it| prepare(it, &lease.directory))
+            .transpose()?;
         let mut words = options.command.iter();
         let mut command = Command::new(words.next().ok_or(ErrorKind::InvalidInput)?);
         command.args(words).envs(lease.directory.environment());
@@ -159,8 +172,15 @@ pub(crate) fn run(options: &Options) -> io::Result<ExitCode> {
             command.envs(parts.next().zip(parts.next()));
         }
         inspect::warn_if_unserved(command.get_program());
-        let status = command::run(command, &signals, &lease.stream, lease.child)?;
-        Ok(if status == 0 && has_failed.is_some_and(|it| it()) {
+        #[expect(unsafe_code, reason = "the supervisor is forked")]
+        // SAFETY: No thread has been started yet.
+        let supervisor = unsafe { Supervisor::start(command) }?;
+        let player = play
+            .map(|it| thread::Builder::new().spawn(it))
+            .transpose()?;
+        let status = supervisor.wait(&lease.stream, lease.child)?;
+        let has_failed = player.is_some_and(|it| it.is_finished() && !it.join().unwrap_or(false));
+        Ok(if status == 0 && has_failed {
             FAILURE
         } else {
             status

@@ -10,10 +10,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use ferrule_preload_abi::Peer;
+
 use super::Waker;
+use super::inherited::Inherited;
 use crate::cli::Options;
 use crate::device::Device;
 use crate::directory::Directory;
+
+/// The answer to the end of a lease that is not the last.
+pub(crate) const CONTINUES: u8 = 1;
 
 /// Returns what a new lease is sent.
 pub(super) fn greeting<'a>(
@@ -57,7 +63,7 @@ pub(super) struct Leases {
 impl Leases {
     /// Grants the `first` lease, and then one to each of this user's connections to `name`.
     pub(super) fn start(
-        first: UnixStream,
+        (first, inherited): (UnixStream, Inherited),
         name: Option<&UnixListener>,
         greeting: Vec<u8>,
         waker: &Waker,
@@ -67,13 +73,12 @@ impl Leases {
             greeting: greeting.into(),
             waker: waker.clone(),
         };
-        leases.grant(first)?;
+        leases.grant(first, Some(inherited))?;
         if let Some(listener) = name.map(UnixListener::try_clone).transpose()? {
             let (leases, user) = (leases.clone(), rustix::process::geteuid());
-            let is_own = move |stream: &UnixStream| {
-                rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == user)
-            };
-            let grant = move |stream| drop(leases.grant(stream));
+            let is_own =
+                move |stream: &UnixStream| Peer::of(stream).is_ok_and(|peer| peer.uid == user);
+            let grant = move |stream| drop(leases.grant(stream, None));
             thread::Builder::new()
                 .spawn(move || connections(&listener).filter(is_own).for_each(grant))?;
         }
@@ -84,7 +89,8 @@ impl Leases {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn grant(&self, mut stream: UnixStream) -> io::Result<()> {
+    /// Grants a lease to a run, of whose files the fabric may have `inherited` some.
+    fn grant(&self, mut stream: UnixStream, inherited: Option<Inherited>) -> io::Result<()> {
         let (mut state, leases) = (self.state(), self.clone());
         if state.is_over {
             // The run tries again when this process has exited, which closes the connection.
@@ -99,7 +105,8 @@ impl Leases {
                 (state.is_over, state.last) = (true, Some(stream));
                 leases.waker.wake();
             } else {
-                let _ = stream.write_all(&[0]);
+                inherited.iter().for_each(Inherited::release);
+                let _ = stream.write_all(&[CONTINUES]);
             }
         })?;
         state.count += 1;

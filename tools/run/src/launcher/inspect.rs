@@ -35,17 +35,19 @@ fn field<const N: usize>(file: &File, offset: u64) -> Option<[u8; N]> {
 /// Returns why the program in the file at `path` cannot be served, if that is known.
 fn obstacle(path: &Path) -> Option<&'static str> {
     const PROGRAM_HEADER_SIZE: u64 = 56;
-    let (file, status) = (File::open(path).ok()?, path.metadata().ok()?);
+    // Opening a FIFO would block.
+    let status = path.metadata().ok().filter(|it| it.is_file())?;
     let is_set = |bit, owner, own| status.mode() & bit != 0 && owner != own;
-    match field(&file, 0)? {
-        [0x7f, b'E', b'L', b'F', libc::ELFCLASS64] => {}
-        [0x7f, b'E', b'L', b'F', _] => return Some("is a 32-bit program"),
-        _ => return None,
-    }
     if is_set(libc::S_ISUID, status.uid(), geteuid().as_raw())
         || is_set(libc::S_ISGID, status.gid(), getegid().as_raw())
     {
         return Some("is set-user-ID or set-group-ID");
+    }
+    let file = File::open(path).ok()?;
+    match field(&file, 0)? {
+        [0x7f, b'E', b'L', b'F', libc::ELFCLASS64] => {}
+        [0x7f, b'E', b'L', b'F', _] => return Some("is a 32-bit program"),
+        _ => return None,
     }
     let (first, count) = (
         u64::from_le_bytes(field(&file, 32)?),

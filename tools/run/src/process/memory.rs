@@ -37,6 +37,8 @@ pub(crate) struct Memory {
     /// The address of the mailbox in the process; see [`Mailbox::address`].
     canary: u64,
     mailbox: Mailbox,
+    /// Whether the latest atomic operation has found the process stopped.
+    was_stopped: AtomicBool,
     file: File,
     status: File,
 }
@@ -69,6 +71,7 @@ impl Memory {
             is_traceable: AtomicBool::new(pid != 0),
             canary,
             mailbox: Mailbox::map(mailbox, 0)?,
+            was_stopped: AtomicBool::new(false),
             file: file.into(),
             status: status.into(),
         })
@@ -143,16 +146,18 @@ impl ForeignMemory for Memory {
         };
         let is_alive = || self.read(self.canary, &mut [0]).is_ok();
         let is_running = || is_alive() && !self.is_stopped();
-        // Looking first costs less than waiting for a thread that cannot run.
-        if is_running() {
+        // Looking at the process costs more than an answer, but less than waiting for one in vain.
+        while !self.was_stopped.load(Relaxed) || !self.is_stopped() {
+            self.was_stopped.store(false, Relaxed);
             match self.mailbox.request(address, atomic, operands, is_running) {
                 Ok(original) => return Ok(original),
-                Err(AtomicError::Failed) if is_alive() => return Err(AccessError::Unreachable),
-                Err(AtomicError::Withdrawn) if self.is_stopped() => {}
-                Err(_) => return Err(AccessError::Abandoned),
+                Err(_) if !is_alive() => return Err(AccessError::Abandoned),
+                Err(AtomicError::Withdrawn) => self.was_stopped.store(true, Relaxed),
+                Err(_) => return Err(AccessError::Unreachable),
             }
         }
-        // No thread of the process runs, so two copies are as good as one instruction.
+        // No thread of the process runs, so two copies are as good as one instruction, unless it is
+        // continued between them.
         let mut bytes = [0; 8];
         self.read(address, &mut bytes)?;
         let word = AtomicU64::new(u64::from_ne_bytes(bytes));
