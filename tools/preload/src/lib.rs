@@ -17,6 +17,7 @@
 
 mod devices;
 mod memory;
+mod netlink;
 mod next;
 mod paths;
 mod session;

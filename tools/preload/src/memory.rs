@@ -18,7 +18,6 @@ const HUGE_PAGE: usize = 2 << 20;
 /// The size from which a buffer is put in huge pages. A copy between processes spends most of its
 /// time on looking up small pages.
 const LARGE_BUFFER: usize = HUGE_PAGE / 2;
-const THREAD_STACK: usize = 64 << 10;
 
 /// Gives one of the kinds of advice that leave the contents alone, for the range that results from
 /// rounding `start` down and `end` up to `unit`.
@@ -69,8 +68,8 @@ pub(crate) fn prepare(
     Ok(())
 }
 
-/// Starts the thread that executes atomic operations, with every signal blocked.
-fn start_thread(session: &'static Session) -> Result<(), Errno> {
+/// Executes the atomic operations of the session that `argument` points to.
+extern "C" fn serve_atomics(argument: *mut c_void) -> *mut c_void {
     let word = |address: u64| {
         let address = usize::try_from(address).ok().filter(|it| it % 8 == 0)?;
         let pointer = ptr::with_exposed_provenance_mut(address);
@@ -79,17 +78,29 @@ fn start_thread(session: &'static Session) -> Result<(), Errno> {
         populate(address, address.checked_add(8)?, true)
             .then(|| unsafe { AtomicU64::from_ptr(pointer) })
     };
-    let thread = std::thread::Builder::new().name("ferrule-atomics".into());
-    let (mut all, mut old) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: Each set is filled in before it is read.
-    let started = unsafe {
+    let _ = rustix::thread::set_name(c"ferrule-atomics");
+    // SAFETY: `start_thread` passes a static reference.
+    unsafe { &*argument.cast::<Session>() }.mailbox.serve(word)
+}
+
+/// Starts the thread for atomic operations, with every signal blocked. Unlike one of Rust's, it never
+/// calls the program's allocator.
+fn start_thread(session: &'static Session) -> Result<(), Errno> {
+    let (mut all, mut old, mut thread) = (
+        MaybeUninit::uninit(),
+        MaybeUninit::uninit(),
+        MaybeUninit::uninit(),
+    );
+    let argument = ptr::from_ref(session).cast_mut().cast();
+    // SAFETY: Each set is filled in before it is read, and the argument outlives the thread.
+    let error = unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), old.as_mut_ptr());
-        let started = (thread.stack_size(THREAD_STACK)).spawn(move || session.mailbox.serve(word));
+        let error = libc::pthread_create(thread.as_mut_ptr(), ptr::null(), serve_atomics, argument);
         libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), ptr::null_mut());
-        started
+        error
     };
-    started.map(drop).map_err(|_| Errno::NOMEM)
+    (error == 0).then_some(()).ok_or(Errno::NOMEM)
 }
 
 /// Returns the alignment for an allocation. Once a program uses RDMA, a large buffer that it aligns

@@ -108,6 +108,12 @@ impl Device {
         format!("ferrule{}", self.adapter.index())
     }
 
+    /// Returns the firmware's version, as libibverbs formats it.
+    pub(crate) fn firmware_version(&self) -> String {
+        let version = self.adapter.firmware.version;
+        format!("0.{}.{}", version >> 16, version & 0xffff)
+    }
+
     /// Returns the node GUID, which is the modified EUI-64 of the MAC address.
     pub(crate) fn guid(&self) -> [u8; 8] {
         let [a, b, c, d, e, f] = self.port.mac.0;

@@ -16,6 +16,7 @@ mod driver;
 mod fabric;
 mod files;
 mod launcher;
+mod netlink;
 mod network;
 mod process;
 mod sysfs;

@@ -101,7 +101,7 @@ impl Sysfs {
             format!("class/infiniband_verbs/{uverbs}"),
             colons(&device.guid()),
         );
-        let firmware = device.adapter.firmware.version;
+        let firmware = device.firmware_version();
         let files: [(&str, &str, &dyn Display); 20] = [
             (&uverbs, "ibdev", &name),
             (&uverbs, "abi_version", &abi::VERSION),
@@ -183,6 +183,17 @@ impl Sysfs {
             ("port_rcv_data", stats.rx_bytes / 4),
             ("port_xmit_packets", stats.tx_packets),
             ("port_rcv_packets", stats.rx_packets),
+            ("port_xmit_discards", stats.tx_drops),
+            ("port_rcv_errors", wire.crc_errors + wire.malformed_frames),
+            ("link_downed", device.port.times_down().into()),
+            (
+                "unicast_xmit_packets",
+                stats.tx_packets.saturating_sub(wire.multicast_sent),
+            ),
+            (
+                "unicast_rcv_packets",
+                stats.rx_packets.saturating_sub(wire.multicast_received),
+            ),
             ("multicast_xmit_packets", wire.multicast_sent),
             ("multicast_rcv_packets", wire.multicast_received),
         ]

@@ -26,6 +26,11 @@ impl NumberPool {
         })
     }
 
+    /// Returns how many numbers are allocated.
+    pub(crate) fn in_use(&self) -> usize {
+        self.size as usize - self.free.borrow().len() - self.quarantine.borrow().len()
+    }
+
     /// Allocates a number. Fails with `ENOMEM` if there is none left, as verbs do at a device limit.
     pub(crate) fn allocate(self: &Rc<Self>) -> Result<Number, Errno> {
         let mut free = self.free.borrow_mut();

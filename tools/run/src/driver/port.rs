@@ -66,6 +66,7 @@ pub(crate) struct Port {
     pub(crate) mtu: u8,
     addresses: RefCell<Vec<Address>>,
     is_up: Cell<bool>,
+    times_down: Cell<u32>,
 }
 
 impl Port {
@@ -80,11 +81,17 @@ impl Port {
             mtu: ((1..=5).rfind(|code| (128 << code) + OVERHEAD <= mtu)).ok_or(Errno::INVAL)?,
             addresses: RefCell::default(),
             is_up: Cell::new(false),
+            times_down: Cell::new(0),
         })
     }
 
     pub(crate) fn is_up(&self) -> bool {
         self.is_up.get()
+    }
+
+    /// Returns how often the port has gone down.
+    pub(crate) fn times_down(&self) -> u32 {
+        self.times_down.get()
     }
 
     /// Returns the entries of the GID table that are in use, which are the first ones.
@@ -115,6 +122,7 @@ impl Port {
     /// runs through a port that is down.
     pub(crate) fn set_up(&self, is_up: bool) {
         self.is_up.set(is_up);
+        (self.times_down).set(self.times_down.get().saturating_add((!is_up).into()));
         ((0..).zip(&*self.addresses())).for_each(|(index, it)| self.write_gid(index, it.ip));
     }
 

@@ -16,6 +16,7 @@ use tracing::debug;
 
 use super::NO_WAIT;
 use crate::files::{EventFile, Pipe};
+use crate::netlink;
 use crate::network::Network;
 use crate::process::{Caller, Stop};
 use crate::uverbs::{Context, Verb};
@@ -149,6 +150,19 @@ impl Kernel {
             Request::Refresh => {
                 self.network.update_counters();
                 Ok(done(()))
+            }
+            Request::Netlink { address, length } => {
+                let contexts =
+                    |device: &_| self.contexts.values().filter(|it| it.is_of(device)).count();
+                netlink::serve(
+                    caller,
+                    address,
+                    length,
+                    &self.network,
+                    contexts,
+                    self.cm.id_count(),
+                )
+                .map(done)
             }
             Request::Sync => Ok(done(())),
             _ => Err(Errno::PROTO.into()),

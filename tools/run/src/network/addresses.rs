@@ -62,7 +62,8 @@ pub(super) fn of_adapter(
     host.retain(|it| taken.iter().all(|address| it.ip != *address));
     let main = match (own, host.first().filter(|it| it.ip.is_ipv4())) {
         (None, Some(first)) => first.clone(),
-        _ => on_loopback(own.unwrap_or(Ipv4Addr::new(127, index, 0, 1))),
+        (Some(own), _) => of_host(own.into()).unwrap_or_else(|| on_loopback(own)),
+        (None, None) => on_loopback(Ipv4Addr::new(127, index, 0, 1)),
     };
     let beside_main = |prefix: u128| {
         let [a, b, c, d, e, f] = mac.0;

@@ -49,6 +49,11 @@ impl Context {
         }
     }
 
+    /// Returns whether a process has made this a context of `device`.
+    pub(crate) fn is_of(&self, device: &Device) -> bool {
+        self.allocated.is_some() && std::ptr::eq(&*self.device, device)
+    }
+
     /// Returns how many objects and shared mappings the context has.
     pub(crate) fn object_count(&self) -> usize {
         self.objects.len() + self.shared.len()
