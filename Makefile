@@ -4,6 +4,7 @@ LAB := tools/ferrule-lab
 TALLY := tools/lab/scripts/tally
 
 .PHONY: help demo test test-debug test-wire test-iwarp test-card test-failure test-workloads
+.PHONY: test-run
 .PHONY: test-fabric test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
 
 help:
@@ -12,6 +13,7 @@ help:
 	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-fabric test failover, your own systems, tunnels between labs, and 32 guests'
+	@echo 'make test-run    run the selftests and the workloads under ferrule-run, with no VM'
 	@echo 'make test-iwarp  run the selftests in iWARP mode, with Soft-iWARP and faults'
 	@echo 'make test-card   run each pairing of driver and provider on a card, and its variations'
 	@echo 'make test-platforms'
@@ -67,6 +69,9 @@ test-fabric:
 
 test-iwarp:
 	@$(TALLY) 'selftests/matrix iwarp'
+
+test-run:
+	@$(TALLY) 'selftests/matrix run' 'workloads/matrix run'
 
 test-card:
 	@$(TALLY) 'selftests/matrix card'

@@ -40,6 +40,8 @@ HUGE_PAGE_POOLS = (
 )
 # A test maps one for each of its two ends.
 HUGE_PAGES = 2
+CAN_RESERVE_HUGE_PAGES = os.access(HUGE_PAGE_POOLS[0], os.W_OK)
+HUGE_PAGE_TEST = "test_parent_domain.ParentDomainTrafficTest.test_huge_page_traffic"
 
 # This only turns a hang into a traceback.
 TEST_TIMEOUT_SECONDS = 180
@@ -75,7 +77,7 @@ def required_names() -> set[str]:
     stack = (lab_env("PROFILE"), lab_env("DRIVER"), lab_env("PROVIDER"))
     if stack != ("extended", "ferrule", "ferrule"):
         return set()
-    return listed(REQUIRED)
+    return listed(REQUIRED) - (set() if CAN_RESERVE_HUGE_PAGES else {HUGE_PAGE_TEST})
 
 
 def gid_index() -> int:
@@ -114,7 +116,8 @@ def load(options: list[str]) -> dict[str, unittest.TestCase]:
 
 @contextlib.contextmanager
 def huge_pages() -> Iterator[None]:
-    before = {pool: int(pool.read_text()) for pool in HUGE_PAGE_POOLS}
+    pools = HUGE_PAGE_POOLS if CAN_RESERVE_HUGE_PAGES else ()
+    before = {pool: int(pool.read_text()) for pool in pools}
     for pool, pages in before.items():
         pool.write_text(str(pages + HUGE_PAGES))
     try:

@@ -154,7 +154,8 @@ FIXTURE_TEARDOWN(removal)
 TEST_F(removal, of_a_writer_by_sigkill_leaves_nothing)
 {
 	receive_stream(&self->peer, &self->sink);
-	ASSERT_GE(pinned_pages(), self->idle.pinned_pages + 2 * LENGTH / PAGE);
+	if (has_kernel_driver())
+		ASSERT_GE(pinned_pages(), self->idle.pinned_pages + 2 * LENGTH / PAGE);
 	peer_kill(&self->peer);
 
 	stamp(&self->sink);

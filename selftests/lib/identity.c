@@ -20,7 +20,7 @@ struct identity context_identity(struct ibv_context *context)
 	Dl_info code;
 
 	/* A software device has no PCI function, and its provider alone identifies it. */
-	if (!is_software()) {
+	if (!is_software() && has_kernel_driver()) {
 		snprintf(link, sizeof(link), "%s/driver/module", pci_function());
 		CHECK(readlink(link, module, sizeof(module) - 1) > 0);
 	}
@@ -38,7 +38,7 @@ struct identity requested_identity(void)
 {
 	struct identity identity;
 
-	if (is_software())
+	if (is_software() || !has_kernel_driver())
 		snprintf(identity.text, sizeof(identity.text), "/lib%s", lab_env("DRIVER"));
 	else
 		snprintf(identity.text, sizeof(identity.text), "%s/%s", lab_env("DRIVER"),

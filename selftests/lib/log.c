@@ -14,7 +14,7 @@ struct log log_watch(void)
 		.real_stderr = dup(STDERR_FILENO),
 	};
 
-	CHECK(!lseek(log.kernel, 0, SEEK_END));
+	CHECK(!lseek(log.kernel, 0, SEEK_END) || !has_kernel_driver());
 	CHECK(dup2(log.own, STDERR_FILENO) >= 0);
 	return log;
 }

@@ -35,6 +35,11 @@ bool lab_env_is(const char *name, const char *value)
 	return !strcmp(lab_env(name), value);
 }
 
+bool has_kernel_driver(void)
+{
+	return !lab_env_is("KERNEL", "none");
+}
+
 bool is_iwarp(void)
 {
 	return lab_env_is("MODE", "iwarp");
@@ -215,6 +220,9 @@ struct traffic port_traffic(void)
 
 uint64_t pinned_pages(void)
 {
+	if (!has_kernel_driver())
+		return 0;
+
 	/* This folds the per-CPU counts into the totals. */
 	write_number("/proc/sys/vm/stat_refresh", 1);
 	return read_field("/proc/vmstat", "nr_foll_pin_acquired") -

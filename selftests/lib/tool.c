@@ -21,7 +21,8 @@ void tool_start(struct tool *tool, const char *command)
 	int ends[2], input[2];
 
 	CHECK(self = realpath("/proc/self/exe", NULL));
-	CHECK(asprintf(&line, "LD_PRELOAD='%s/tool_preload.so' exec %s", dirname(self), command) > 0);
+	CHECK(asprintf(&line, "LD_PRELOAD='%s/tool_preload.so':${LD_PRELOAD-} exec %s",
+		       dirname(self), command) > 0);
 	CHECK(!pipe2(ends, O_CLOEXEC) && !pipe2(input, O_CLOEXEC));
 
 	*tool = (struct tool){ .pid = fork(), .pipe = ends[0], .input = input[1] };
