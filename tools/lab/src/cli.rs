@@ -128,6 +128,8 @@ pub(crate) enum BenchPart {
     Scale,
     /// The accuracy of a link's delay and rate, and the times of `on` and `run`
     Lab,
+    /// ferrule-run, against memcpy and TCP
+    Run,
     /// Rate limits and priorities
     Qos,
     /// ferrule-kv gets through a chain, against other methods

@@ -5,6 +5,7 @@
 use std::fs;
 use std::hint::black_box;
 use std::io::{self, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
@@ -60,6 +61,56 @@ pub(super) fn socket() -> Result<String> {
     drop(sender);
     ensure!(reader.join().is_ok(), "the reader has failed");
     Ok(format!("socket {mebibytes}\n"))
+}
+
+/// Returns how many times a second `client` runs on a TCP connection over loopback, while another
+/// thread repeats `server` on the other end. Each has a buffer of one message.
+fn over_tcp(
+    client: fn(&mut TcpStream, &mut [u8]) -> io::Result<()>,
+    server: fn(&mut TcpStream, &mut [u8]) -> io::Result<()>,
+) -> Result<f64> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let (mut near, (mut far, _)) = (
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?,
+    );
+    near.set_nodelay(true).and(far.set_nodelay(true))?;
+    let (mut own, mut other) = (vec![1; MESSAGE], vec![2; MESSAGE]);
+    let server = thread::spawn(move || while server(&mut far, &mut other).is_ok() {});
+    let result = rate(|| client(&mut near, &mut own));
+    drop(near);
+    ensure!(server.join().is_ok(), "the server has failed");
+    result
+}
+
+/// Measures the bandwidth of TCP over loopback, and the mean time in µs for 8 bytes and their reply.
+pub(super) fn tcp() -> Result<String> {
+    let bandwidth = over_tcp(
+        |to, bytes| to.write_all(bytes),
+        |from, bytes| from.read_exact(bytes),
+    )?;
+    let round_trips = over_tcp(
+        |peer, bytes| (peer.write_all(&bytes[..8])).and_then(|()| peer.read_exact(&mut bytes[..8])),
+        |peer, bytes| (peer.read_exact(&mut bytes[..8])).and_then(|()| peer.write_all(&bytes[..8])),
+    )?;
+    Ok(format!(
+        "bandwidth {bandwidth}\nround-trip {}\n",
+        1e6 / round_trips
+    ))
+}
+
+/// Runs workloads/bench/native as an unprivileged user, on the host's kernel.
+pub(super) fn native() -> Result<String> {
+    let mut lab = Command::new(std::env::current_exe()?);
+    lab.args([
+        "exec",
+        "--",
+        "/src/tools/run/isolate",
+        "/src/workloads/bench/native",
+    ]);
+    let output = lab.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "cannot measure ferrule-run");
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Measures how many seconds `on` and `run` take, from the script that a user calls.

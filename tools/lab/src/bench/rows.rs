@@ -2,8 +2,8 @@
 
 //! The rows of the benchmark table: each measurement, its baselines and its target.
 
-use crate::cli::BenchPart::{self, Bulk, Drivers, Lab, Nvme, Scale, Software, Wire};
-use Source::{Commands, Many, Memcpy, Socket};
+use crate::cli::BenchPart::{self, Bulk, Drivers, Lab, Nvme, Run, Scale, Software, Wire};
+use Source::{Commands, Many, Memcpy, Native, Socket, Tcp};
 
 /// A program that produces metrics. Each source that a selected row needs runs once in a round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,9 @@ pub(super) enum Source {
     Many,
     Memcpy,
     Socket,
+    Tcp,
+    /// workloads/bench/native, which uses ferrule-run.
+    Native,
     /// The times of the lab's own commands.
     Commands,
 }
@@ -97,4 +100,9 @@ pub(super) const ROWS: &[Row] = rows! {
     Lab "Write with --rate 1gbit (Gbit/s)": SHAPED "bandwidth", [] Near 1.0;
     Lab "on guest2 -- true (s)": Commands "on", [] AtMost 0.3;
     Lab "run --guests 2 -- true (s)": Commands "run", [] AtMost 5.0;
+    Run "ferrule-run: write, 1 MiB (MiB/s) vs memcpy": Native "write-1m", [Memcpy "memcpy"] AtLeast 0.35;
+    Run "ferrule-run: write, 1 MiB (MiB/s) vs TCP": Native "write-1m", [Tcp "bandwidth"] AtLeast 1.0;
+    Run "ferrule-run: read, 8 B (µs) vs TCP": Native "read", [Tcp "round-trip"] AtMost 1.0;
+    Run "ferrule-run: send and reply, 8 B (µs) vs TCP": Native "round-trip", [Tcp "round-trip"] AtMost 1.0;
+    Run "ferrule-run -- ibv_devinfo (s)": Native "start", [] AtMost 0.2;
 };

@@ -85,6 +85,8 @@ fn run(source: Source) -> Result<String> {
         Source::Many => in_guests_observed("--memory=2G", "many", host::adapter),
         Source::Memcpy => host::memcpy(),
         Source::Socket => host::socket(),
+        Source::Tcp => host::tcp(),
+        Source::Native => host::native(),
         Source::Commands => host::commands(),
     }
 }
