@@ -77,13 +77,13 @@ fn can_switch() -> bool {
     run(switch_to(USERS[0]).arg("true")).status == 0
 }
 
-/// A directory that every user can read, with `./ferrule-run` and `./helper`.
+/// A directory that is `TMPDIR` for every user, with `./ferrule-run` and `./helper`.
 struct Public(TempDir);
 
 impl Public {
     fn new() -> Self {
         let directory = tempfile::tempdir_in("/tmp").unwrap();
-        fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(&directory, Permissions::from_mode(0o1777)).unwrap();
         // A file that this process had open for writing could be busy in the child of another test.
         for (from, to) in [(PROGRAM, "ferrule-run"), (helper(), "helper")] {
             run(Command::new("install")
@@ -104,6 +104,7 @@ impl Public {
             command.args(geteuid().is_root().then_some("--bounding-set=-all"));
         }
         command.args(["sh", "-ec", script]).current_dir(&self.0);
+        command.env("TMPDIR", self.0.path());
         command
     }
 }
