@@ -20,7 +20,7 @@ copy-source = rm -rf '$(1)' && mkdir -p '$(1)' && \
 	tar -c --exclude-vcs --exclude='*.cmd' --exclude='*.o' --exclude='*.o.d' \
 		--exclude='generated*' --mode=a+rX,go-w $(2) | tar -xmp --no-same-owner -C '$(1)'
 
-.PHONY: programs deb install install-adapter install-chain install-provider install-lab
+.PHONY: programs deb install install-adapter install-chain install-provider install-run install-lab
 .PHONY: check-programs install-check install-driver-source
 
 programs: $(BUILT)/libferrule.so
@@ -38,7 +38,7 @@ deb: programs check-programs
 	$(LAB) exec --with build-essential --with debhelper --with dh-dkms -- \
 		mk/build-packages target/debian
 
-install: install-adapter install-chain install-provider install-lab
+install: install-adapter install-chain install-provider install-run install-lab
 
 install-adapter: programs
 	install -D -t '$(to)/bin' $(BUILT)/ferrule-adapter $(BUILT)/ferrule-ctl
@@ -59,6 +59,10 @@ install-provider: programs
 	install -D -m 644 -t '$(to)/include/infiniband' uapi/infiniband/*.h
 	install -D -m 644 -t '$(to)/share/man/man3' tools/provider/man/*.3
 	install -D -m 644 -t '$(to)/share/man/man7' tools/provider/man/*.7
+
+# The program contains its libraries, and gives its command a ferrule-ctl of its own.
+install-run: programs
+	install -D -t '$(to)/bin' $(BUILT)/ferrule-run
 
 install-check: check-programs
 	install -D -t '$(to)/libexec/ferrule-check' $(BUILT)/check/*
