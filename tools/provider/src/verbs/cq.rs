@@ -259,9 +259,7 @@ pub(super) unsafe extern "C" fn poll_or_yield(
     out: *mut sys::ibv_wc,
 ) -> c_int {
     // SAFETY: The caller upholds the verb's contract.
-    let (state, polled) = unsafe { (Cq::of(cq), poll(cq, room, out)) };
-    state.empty_polls.count_and_yield(polled == 0);
-    polled
+    unsafe { (Cq::of(cq).empty_polls).poll_or_yield(&0, || poll(cq, room, out)) }
 }
 
 pub(super) unsafe extern "C" fn arm(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {

@@ -31,12 +31,18 @@ impl EmptyPolls {
         is_due
     }
 
-    /// Counts a poll, and yields if it is time to. After an empty poll the caller should hold none
-    /// of the CQ's locks.
-    pub(super) fn count_and_yield(&self, was_empty: bool) {
-        if self.count(was_empty) {
-            thread::yield_now();
+    /// Calls `poll`, which returns `empty` with none of the CQ's locks held if there is no CQE, and
+    /// yields if it is time to.
+    ///
+    /// The CQ is polled again after a yield. Otherwise the caller could see a peer's disconnection
+    /// just after a stale report of an empty CQ, and destroy the QP with its last CQEs unread.
+    pub(super) fn poll_or_yield<T: PartialEq>(&self, empty: &T, poll: impl Fn() -> T) -> T {
+        let result = poll();
+        if !self.count(result == *empty) {
+            return result;
         }
+        thread::yield_now();
+        poll()
     }
 }
 
@@ -52,5 +58,13 @@ mod tests {
         for _ in 0..2 {
             assert!(almost_yields() && polls.count(true));
         }
+    }
+
+    #[test]
+    fn a_cqe_that_arrives_during_a_yield_is_returned() {
+        let (polls, calls) = (EmptyPolls::default(), AtomicU32::new(0));
+        let poll = || calls.fetch_add(1, Ordering::Relaxed) >= EMPTY_POLLS_PER_YIELD;
+        assert!((1..EMPTY_POLLS_PER_YIELD).all(|_| !polls.poll_or_yield(&false, poll)));
+        assert!(polls.poll_or_yield(&false, poll));
     }
 }

@@ -107,9 +107,9 @@ pub(super) unsafe extern "C" fn start_or_yield(
     attributes: *mut sys::ibv_poll_cq_attr,
 ) -> c_int {
     // SAFETY: The caller upholds the verb's contract.
-    let (cq, status) = unsafe { (Cq::of(header.cast()), start(header, attributes)) };
-    cq.empty_polls.count_and_yield(status == ENOENT.0);
-    status
+    unsafe {
+        (Cq::of(header.cast()).empty_polls).poll_or_yield(&ENOENT.0, || start(header, attributes))
+    }
 }
 
 unsafe extern "C" fn next(header: *mut ibv_cq_ex) -> c_int {
