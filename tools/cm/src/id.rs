@@ -80,7 +80,42 @@ pub(crate) struct Id {
     pub(crate) memberships: BTreeSet<u32>,
 }
 
+/// What `rdma resource show cm_id` tells about an ID.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    /// The ID's handle.
+    pub number: u32,
+    /// The ID's state, as an `enum rdma_cm_state`.
+    pub state: u8,
+    /// An `enum rdma_ucm_port_space`.
+    pub port_space: u16,
+    /// The index of the ID's device, unless it has none yet or listens on all.
+    pub device: Option<u32>,
+    /// The source address and the destination address.
+    pub addresses: [Option<SocketAddr>; 2],
+}
+
 impl Id {
+    pub(crate) fn summary(&self, number: Handle) -> Summary {
+        Summary {
+            number,
+            state: match self.state {
+                State::Idle => 0,
+                State::AddrQuery { .. } => 1,
+                State::AddrResolved => 2,
+                State::RouteResolved => 4,
+                State::Connect => 5,
+                State::Disconnect => 6,
+                State::AddrBound => 7,
+                State::Listen { .. } => 8,
+                State::DeviceRemoval => 9,
+            },
+            port_space: self.port_space,
+            device: self.source.map(|source| source.device),
+            addresses: [self.local, self.remote],
+        }
+    }
+
     pub(crate) fn new(port_space: u16, qp_type: QpType, random: &mut fastrand::Rng) -> Self {
         Self {
             file: None,

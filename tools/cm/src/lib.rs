@@ -22,6 +22,7 @@ mod ports;
 mod timers;
 
 pub use host::{FileId, Host, MAD_SIZE, Neighbour, Process, Source};
+pub use id::Summary;
 pub use manager::ConnectionManager;
 
 /// The value of `/sys/class/misc/rdma_cm/abi_version`.

@@ -21,7 +21,7 @@ use rustix::io::Errno;
 use crate::channel::Channels;
 use crate::cm::{Connections, Received};
 use crate::host::{FileId, Host, Process, Source};
-use crate::id::{Handle, Id, State, next_handle};
+use crate::id::{Handle, Id, State, Summary, next_handle};
 use crate::path::Path;
 use crate::ports::Ports;
 use crate::timers::Timers;
@@ -163,6 +163,11 @@ impl ConnectionManager {
     /// Returns a file whose readability has changed, and whether it is now readable.
     pub fn take_readiness_change(&mut self) -> Option<(FileId, bool)> {
         self.channels.take_readiness_change()
+    }
+
+    /// Describes each ID, in no particular order.
+    pub fn ids(&self) -> impl Iterator<Item = Summary> {
+        (self.ids.table.iter()).map(|(handle, id)| id.summary(*handle))
     }
 
     /// Returns the number of IDs, including those of requests that user space has not read.

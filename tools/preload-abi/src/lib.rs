@@ -25,7 +25,7 @@ pub use peer::Peer;
 pub const SOCKET: &str = "sessions";
 
 /// The size of the buffer of a [`Request::Netlink`].
-pub const NETLINK_BUFFER: usize = 16 << 10;
+pub const NETLINK_BUFFER: usize = 96 << 10;
 
 /// The directories that the library replaces, each with the one of the same path under its own
 /// directory. They are matched as prefixes, so the first also covers `infiniband_verbs`.

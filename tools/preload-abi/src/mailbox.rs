@@ -34,6 +34,12 @@ const CHECK_INTERVAL: Timespec = Timespec {
 /// for which the fabric is suspended too.
 const MAX_CHECKS: u32 = 1000;
 
+/// How long the process's thread sleeps before it checks whether it is still needed.
+const IDLE_INTERVAL: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
+
 #[repr(C)]
 struct Page {
     /// A byte that means nothing; see [`Mailbox::address`].
@@ -170,9 +176,13 @@ impl Mailbox {
         }
     }
 
-    /// Executes the fabric's requests for ever. `word` returns the word at an address, if that is
+    /// Executes the fabric's requests until `is_over` returns true. `word` returns the word at an address, if that is
     /// mapped for writing.
-    pub fn serve<'a>(&self, word: impl Fn(u64) -> Option<&'a AtomicU64>) -> ! {
+    pub fn serve<'a>(
+        &self,
+        word: impl Fn(u64) -> Option<&'a AtomicU64>,
+        is_over: impl Fn() -> bool,
+    ) {
         const CODES: [Atomic; 5] = [
             Atomic::Add,
             Atomic::CompareSwap,
@@ -184,7 +194,10 @@ impl Mailbox {
         loop {
             let state = page.state.load(Acquire);
             if state & PHASE != POSTED {
-                let _ = futex::wait(&page.state, Flags::empty(), state, None);
+                let slept = futex::wait(&page.state, Flags::empty(), state, Some(&IDLE_INTERVAL));
+                if slept == Err(Errno::TIMEDOUT) && is_over() {
+                    return;
+                }
                 continue;
             }
             let [first, second] = page.operands.each_ref().map(|it| it.load(Relaxed));

@@ -80,7 +80,18 @@ extern "C" fn serve_atomics(argument: *mut c_void) -> *mut c_void {
     };
     let _ = rustix::thread::set_name(c"ferrule-atomics");
     // SAFETY: `start_thread` passes a static reference.
-    unsafe { &*argument.cast::<Session>() }.mailbox.serve(word)
+    unsafe { &*argument.cast::<Session>() }
+        .mailbox
+        .serve(word, is_last_thread);
+    ptr::null_mut()
+}
+
+/// Returns whether every other thread has called `pthread_exit`, so that the process should end.
+fn is_last_thread() -> bool {
+    // The directory has two links, and one for each thread. A main thread that has exited is still
+    // counted, but has no program.
+    rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 4)
+        && rustix::fs::stat(c"/proc/self/exe").is_err_and(|error| error == Errno::NOENT)
 }
 
 /// Starts the thread for atomic operations, with every signal blocked. Unlike one of Rust's, it never

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The queries of the kernel's RDMA netlink interface (`rdma_netlink.h`), for the libraries and for
-//! `rdma dev`, `rdma link`, `rdma statistic` and the summary of `rdma resource`.
+//! `rdma dev`, `rdma link`, `rdma statistic` and `rdma resource`, which lists only `cm_id`s.
 
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use ferrule_cm::{ConnectionManager, Summary};
 use ferrule_hw::{abi, cmd};
 use ferrule_preload_abi::{NETLINK_BUFFER, Node};
 use rustix::io::Errno;
@@ -20,6 +24,7 @@ const GET: u16 = (5 << 10) + 1;
 const PORT_GET: u16 = (5 << 10) + 5;
 const SYS_GET: u16 = (5 << 10) + 6;
 const RES_GET: u16 = (5 << 10) + 9;
+const RES_CM_ID_GET: u16 = (5 << 10) + 11;
 const GET_CHARDEV: u16 = (5 << 10) + 15;
 const STAT_GET: u16 = (5 << 10) + 17;
 
@@ -40,8 +45,15 @@ const PORT_PHYS_STATE: u16 = 13;
 const DEV_NODE_TYPE: u16 = 14;
 /// This is the first of four: a table, an entry in it, and the entry's name and value.
 const RES_SUMMARY: u16 = 15;
+const RES_STATE: u16 = 27;
+const RES_CM_ID: u16 = 30;
+const RES_CM_ID_ENTRY: u16 = 31;
+const RES_PS: u16 = 32;
+const RES_SRC_ADDR: u16 = 33;
+const RES_DST_ADDR: u16 = 34;
 const NDEV_INDEX: u16 = 50;
 const NDEV_NAME: u16 = 51;
+const RES_CM_IDN: u16 = 63;
 const NETNS_MODE: u16 = 66;
 const DEV_PROTOCOL: u16 = 67;
 const CHARDEV_TYPE: u16 = 69;
@@ -116,7 +128,50 @@ fn chardev(name: &str, node: Node, version: u32) -> Attributes {
         .with(CHARDEV, &u64::from((major << 8) | minor))
 }
 
-/// Answers a request about one device. `counts` has the numbers of its contexts and of all IDs of
+/// Returns the attributes with which every answer about a device begins.
+fn named(device: &Device) -> Attributes {
+    let index = u32::try_from(device.adapter.index()).unwrap_or(u32::MAX);
+    (Attributes::default().with(DEV_INDEX, &index)).with_text(DEV_NAME, &device.name())
+}
+
+/// Returns the IDs that have an address on `device`, or the wildcard address.
+fn ids_of(device: &Device, cm: &ConnectionManager) -> impl Iterator<Item = Summary> {
+    let is_here = |index| index as usize == device.adapter.index();
+    cm.ids()
+        .filter(move |id| id.addresses[0].is_some() && id.device.is_none_or(is_here))
+}
+
+/// Returns a `sockaddr_in` or a `sockaddr_in6`, in as many bytes as the second has.
+fn socket_address(address: SocketAddr) -> Vec<u8> {
+    let (family, rest): (u16, _) = match address {
+        SocketAddr::V4(it) => (2, [&it.ip().octets()[..], &[0; 20]].concat()),
+        SocketAddr::V6(it) => (10, [&[0; 4][..], &it.ip().octets(), &[0; 4]].concat()),
+    };
+    [family.as_bytes(), &address.port().to_be_bytes(), &rest].concat()
+}
+
+/// Lists a device's IDs, in messages that each fit in a page.
+fn list_ids(device: &Device, cm: &ConnectionManager) -> Vec<Attributes> {
+    let add = |table: Attributes, id: &Summary| {
+        let mut entry = (Attributes::default().with(RES_CM_IDN, &id.number))
+            .with(PORT_INDEX, &1u32)
+            .with(RES_STATE, &id.state)
+            .with(RES_PS, &u32::from(id.port_space));
+        for (kind, address) in [RES_SRC_ADDR, RES_DST_ADDR].into_iter().zip(id.addresses) {
+            entry = (address.into_iter())
+                .fold(entry, |entry, it| entry.with(kind, &socket_address(it)[..]));
+        }
+        table.with(RES_CM_ID_ENTRY, &entry.0[..])
+    };
+    let table = |ids: &[Summary]| ids.iter().fold(Attributes::default(), add);
+    let ids = Vec::from_iter(ids_of(device, cm));
+    Vec::from_iter(
+        ids.chunks(32)
+            .map(|ids| named(device).with(RES_CM_ID, &table(ids).0[..])),
+    )
+}
+
+/// Answers a request about one device. `counts` has the numbers of its contexts and of its IDs in
 /// the connection manager.
 fn describe(
     kind: u16,
@@ -127,8 +182,7 @@ fn describe(
     const CHANNEL_ADAPTER: u8 = 1;
     let (adapter, guid) = (&device.adapter, u64::from_be_bytes(device.guid()));
     let index = u8::try_from(adapter.index()).map_err(|_| Errno::INVAL)?;
-    let named = (Attributes::default().with(DEV_INDEX, &u32::from(index)))
-        .with_text(DEV_NAME, &device.name());
+    let named = named(device);
     if request.number(PORT_INDEX).is_some_and(|port| port != 1) {
         return Err(Errno::INVAL);
     }
@@ -193,7 +247,7 @@ pub(crate) fn serve(
     length: u64,
     network: &Network,
     contexts: impl Fn(&Device) -> usize,
-    cm_ids: usize,
+    cm: &ConnectionManager,
 ) -> Result<(), Stop> {
     let length = usize::try_from(length)
         .ok()
@@ -202,6 +256,8 @@ pub(crate) fn serve(
     let (header, body) = Header::read_from_prefix(&bytes).map_err(|_| Errno::INVAL)?;
     let (request, is_dump) = (Attributes(body.into()), header.flags & DUMP != 0);
     let index = request.number(DEV_INDEX).map(|index| index as usize);
+    let is_wanted = |device: &&Rc<Device>| index.map_or(is_dump, |it| it == device.adapter.index());
+    let devices = network.devices().filter(is_wanted);
     let answers = match header.kind {
         SYS_GET => Ok(vec![
             Attributes::default()
@@ -213,9 +269,18 @@ pub(crate) fn serve(
             Node::RdmaCm,
             ferrule_cm::ABI_VERSION,
         )]),
-        kind => (network.devices())
-            .filter(|device| index.map_or(is_dump, |index| index == device.adapter.index()))
-            .map(|device| describe(kind, &request, device, [contexts(device), cm_ids]))
+        RES_CM_ID_GET => Ok(Vec::from_iter(
+            devices.flat_map(|device| list_ids(device, cm)),
+        )),
+        kind => devices
+            .map(|device| {
+                describe(
+                    kind,
+                    &request,
+                    device,
+                    [contexts(device), ids_of(device, cm).count()],
+                )
+            })
             .collect::<Result<Vec<_>, _>>()
             .and_then(|found| {
                 if found.is_empty() {
@@ -252,5 +317,8 @@ pub(crate) fn serve(
         push(ERROR, &[error.as_bytes(), header.as_bytes()].concat());
     }
     reply.extend([0; 4]);
-    Ok(caller.write(address, reply.get(..NETLINK_BUFFER).unwrap_or(&reply))?)
+    match reply.len() <= NETLINK_BUFFER {
+        true => Ok(caller.write(address, &reply)?),
+        false => Err(Errno::NOBUFS.into()),
+    }
 }

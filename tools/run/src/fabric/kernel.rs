@@ -154,15 +154,7 @@ impl Kernel {
             Request::Netlink { address, length } => {
                 let contexts =
                     |device: &_| self.contexts.values().filter(|it| it.is_of(device)).count();
-                netlink::serve(
-                    caller,
-                    address,
-                    length,
-                    &self.network,
-                    contexts,
-                    self.cm.id_count(),
-                )
-                .map(done)
+                netlink::serve(caller, address, length, &self.network, contexts, &self.cm).map(done)
             }
             Request::Sync => Ok(done(())),
             _ => Err(Errno::PROTO.into()),

@@ -85,6 +85,21 @@ fn the_environment_describes_the_devices() {
     assert_eq!(run(&mut command).assert_success(), expected);
 }
 
+#[test]
+fn the_rdma_command_shows_the_links_and_a_listener() {
+    let script = "rdma link | cut -d' ' -f2,4; rping -s -a 127.1.0.1 -p 7471 &
+        until rdma resource show cm_id | grep LISTEN; do sleep 0.01; done
+        rdma statistic show link ferrule1/1 | grep -o 'tx_bytes_cnt 0'";
+    let output = run(&mut shell("--adapters 2", script)).assert_success();
+    let lines = Vec::from_iter(output.lines());
+    assert_eq!(lines[..2], ["ferrule0/1 ACTIVE", "ferrule1/1 ACTIVE"]);
+    assert!(
+        lines[2].contains("ferrule1") && lines[2].contains("127.1.0.1:7471"),
+        "{output}"
+    );
+    assert_eq!(lines[3..], ["tx_bytes_cnt 0"]);
+}
+
 /// Starts a command that has a child, an orphan and a daemon. Returns those, after the command and
 /// its parent.
 fn start_family() -> (Run, Fabric, [Pid; 5]) {

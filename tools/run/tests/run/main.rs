@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Tests of `ferrule-run` as its users see it. They need `cc`, the headers of libibverbs and
-//! librdmacm, `rping`, and util-linux.
+//! librdmacm, `rping`, iproute2 and util-linux.
 
 mod confinement;
 mod faults;

@@ -63,7 +63,8 @@ static void *outlive(void *main_thread)
 	AWAIT(access("/proc/self/exe", F_OK));
 	verify_context(open_device(0));
 	puts("done");
-	exit(0);
+	/* The process must end now, although the library has a thread in it. */
+	return NULL;
 }
 
 CASE(main_thread_exits)
