@@ -10,7 +10,8 @@ from pathlib import Path
 
 GUEST = int(os.environ["FERRULE_GUEST"])
 IS_SERVER = GUEST == 1
-ADDRESS = f"192.0.2.{GUEST}"
+# Under ferrule-run, both ends are processes with one address.
+ADDRESS = os.environ.get("WORKLOAD_ADDRESS", f"192.0.2.{GUEST}")
 LENGTH = 8 << 20
 
 
