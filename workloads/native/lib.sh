@@ -50,6 +50,7 @@ has_listened() {
 
 server_listens() {
 	if kill -0 "$server" 2>/dev/null; then
+		# shellcheck disable=SC2119 # It needs no prefix.
 		has_listened 1 || listens
 	else
 		# A client at the other end of an uplink may have finished already.
