@@ -20,11 +20,17 @@ const RDMA_IOCTL_MAGIC: u8 = 0x1b;
 
 /// Returns the inode number of `fd`, if it is an open device file.
 fn device_inode(fd: c_int) -> Option<u64> {
+    device(fd).map(|(_, inode)| inode)
+}
+
+/// Returns the kind and the inode number of the device that `fd` is, if it is one.
+fn device(fd: c_int) -> Option<(Node, u64)> {
     // SAFETY: The descriptor is not -1, and it is only passed to the kernel, which checks it.
     let fd = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
     let status = rustix::fs::fstat(fd).ok()?;
     let is_pipe = FileType::from_raw_mode(status.st_mode) == FileType::Fifo;
-    (is_pipe && Node::from_mode(status.st_mode).is_some()).then_some(status.st_ino)
+    let node = Node::from_mode(status.st_mode).filter(|_| is_pipe)?;
+    Some((node, status.st_ino))
 }
 
 /// Opens a device with the flags of `open`.
@@ -89,9 +95,21 @@ unsafe extern "C" fn write(fd: c_int, data: *const c_void, length: usize) -> isi
         address: data.expose_provenance() as u64,
         length: length as u64,
     };
+    // In the kernel, a thread that waits for an event goes on waiting if another closes the file.
+    // SAFETY: The caller guarantees that `data` has `length` bytes. The calls touch no memory.
+    let (is_waiting, pause) = unsafe {
+        const GET_EVENT: u32 = 12;
+        let flags = libc::fcntl(fd, libc::F_GETFL).max(0);
+        let is_get_event = move || length >= 4 && data.cast::<u32>().read_unaligned() == GET_EVENT;
+        (
+            move || flags & libc::O_NONBLOCK == 0 && is_get_event(),
+            || libc::pause() as isize,
+        )
+    };
     loop {
         let outcome = Session::current().and_then(|session| session.call(request));
         match outcome.map(|outcome| matches!(outcome, Outcome::Blocked)) {
+            Err(_) if device_inode(fd) != Some(inode) && is_waiting() => return pause(),
             Err(error) => return fail(error),
             Ok(true) => {}
             Ok(false) => {
@@ -103,6 +121,7 @@ unsafe extern "C" fn write(fd: c_int, data: *const c_void, length: usize) -> isi
         // SAFETY: The buffer has room for the byte.
         match unsafe { libc::read(fd, [0u8].as_mut_ptr().cast(), 1) } {
             0 => return fail(Errno::NODEV),
+            -1 if errno() == libc::EBADF && is_waiting() => return pause(),
             -1 => return -1,
             _ => {}
         }
@@ -111,11 +130,11 @@ unsafe extern "C" fn write(fd: c_int, data: *const c_void, length: usize) -> isi
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
-    let is_device = Session::has_started() && device_inode(fd).is_some();
+    let is_context = Session::has_started() && matches!(device(fd), Some((Node::Uverbs(_), _)));
     // SAFETY: The caller keeps the contract of this function, which is the next one's.
     let result = unsafe { next!(close: fn(c_int) -> c_int; fd) };
     // The program may reuse its buffers from now on, so the adapter must have finished with them.
-    if let Some(session) = is_device.then(Session::existing).flatten() {
+    if let Some(session) = is_context.then(Session::existing).flatten() {
         let _ = session.call(Request::Sync);
     }
     result
