@@ -3,11 +3,12 @@
 //! References to the payload of one packet, and the single copy that moves it.
 
 use std::cell::Cell;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::Ordering;
 
 use ferrule_hw::DmaAddress;
 use ferrule_hw::limits::MAX_EXTENDED_SGE;
+use ferrule_hw::limits::PAGE_SIZE;
 use ferrule_transport::AccessError;
 use smallvec::SmallVec;
 use vm_memory::{Bytes, VolatileSlice};
@@ -72,13 +73,15 @@ thread_local! {
 /// A buffer for a payload on its way from or to [foreign](Dma::foreign) memory. It starts with
 /// arbitrary contents.
 #[derive(Debug)]
-pub struct Staged(Vec<u8>, usize);
+pub struct Staged(Vec<u8>, Range<usize>);
 
 impl Staged {
     pub(crate) fn new(length: u32) -> Self {
         let (mut bytes, length) = (SPARE.take(), length as usize);
-        bytes.resize(bytes.len().max(length), 0);
-        Self(bytes, length)
+        bytes.resize(bytes.len().max(length + PAGE_SIZE), 0);
+        // Large buffers are usually aligned, and the kernel copies fastest between two that are.
+        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE_SIZE;
+        Self(bytes, start..start + length)
     }
 }
 
@@ -86,13 +89,13 @@ impl Deref for Staged {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0[..self.1]
+        &self.0[self.1.clone()]
     }
 }
 
 impl DerefMut for Staged {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0[..self.1]
+        &mut self.0[self.1.clone()]
     }
 }
 

@@ -5,7 +5,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use ferrule_device::{CLASSES, Device, OVERHEAD, Sleep};
+use ferrule_device::{CLASSES, Device, Dma as _, OVERHEAD, Sleep};
 use ferrule_fabric::{Diverted, FrameQueue, Switch};
 use ferrule_hw::Qpn;
 
@@ -14,7 +14,10 @@ use crate::topology::{DevicePort, Topology};
 
 /// The number of packets and WQEs that a QP may process in one scheduling quantum. This limits a
 /// quantum to 256 KiB of copying.
-pub(crate) const QUANTUM: u32 = 64;
+const QUANTUM: u32 = 64;
+/// The length of a quantum for a device that copies by system calls, which are a large part of the
+/// cost of a shorter one.
+pub(crate) const FOREIGN_QUANTUM: u32 = 128;
 /// The length of a quantum while a traffic class of higher priority is active. A shorter quantum
 /// lowers that class's latency.
 pub(crate) const SHORT_QUANTUM: u32 = 8;
@@ -182,6 +185,7 @@ impl<P: LinkProtocol> Link<P> {
         let higher = &self.active_until[class + 1..];
         let left = match higher.iter().any(|until| round.now < *until) {
             true => self.protocol.short_quantum(round, qp),
+            false if round.memories[qp.dev].has_foreign() => FOREIGN_QUANTUM,
             false => QUANTUM,
         };
         let mut quantum = Quantum { left, bytes: 0 };

@@ -22,7 +22,7 @@ use ferrule_hw::Qpn;
 use ferrule_transport::roce::MAX_FRAME;
 use ferrule_transport::{Body, Mac, Payload as _, Request};
 
-use crate::link::{LinkKind, LinkProtocol, QUANTUM, QpRef, Quantum, Round, SHORT_QUANTUM};
+use crate::link::{FOREIGN_QUANTUM, LinkKind, LinkProtocol, QpRef, Quantum, Round, SHORT_QUANTUM};
 use crate::topology::DevicePort;
 use secondary::SecondaryMacs;
 
@@ -319,7 +319,9 @@ fn coalescing_limit(round: &Round<'_>, QpRef { dev, qpn }: QpRef, to: usize) -> 
     let agrees = |(peer, mtu)| round.devices[to].connection(peer) == Some((qpn, mtu));
     match round.devices[dev].connection(qpn).is_some_and(agrees) {
         // A payload in foreign memory is in one piece, and each piece costs two system calls.
-        true if round.memories[dev].has_foreign() && round.memories[to].has_foreign() => QUANTUM,
+        true if round.memories[dev].has_foreign() && round.memories[to].has_foreign() => {
+            FOREIGN_QUANTUM
+        }
         true => MAX_COALESCED,
         false => 1,
     }
