@@ -135,6 +135,10 @@ fn detach(options: &Options) -> io::Result<()> {
         },
     );
     ferrule_engine::shorten_time_slice();
+    // This thread and at most one other make the long copies between processes.
+    let threads = thread::available_parallelism().map_or(1, |count| count.get().min(2));
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(threads);
+    (pool.use_current_thread().build_global()).map_err(io::Error::other)?;
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .log_internal_errors(false)

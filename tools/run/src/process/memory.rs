@@ -27,6 +27,9 @@ use rustix::io::Errno;
 
 /// The longest copy that goes through `/proc/PID/mem`.
 const SHORT_COPY: usize = 2048;
+/// The longest copy that one thread makes. A longer one is halved, and another thread takes the
+/// second half if it gets a CPU in time.
+const LONG_COPY: usize = 256 << 10;
 
 /// The address space of a process that has started a session.
 #[derive(Debug)]
@@ -104,6 +107,13 @@ impl Memory {
 impl ForeignMemory for Memory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), AccessError> {
         let (length, mut canary) = (bytes.len(), 0u8);
+        if length > LONG_COPY {
+            let (first, second) = bytes.split_at_mut(length.div_ceil(2));
+            let middle = address.wrapping_add(first.len() as u64);
+            let (a, b) =
+                rayon_core::join(|| self.read(address, first), || self.read(middle, second));
+            return a.and(b);
+        }
         let from = [remote(self.canary, 1), remote(address, length)];
         let to = [
             local((&raw mut canary).cast(), 1),
@@ -121,6 +131,16 @@ impl ForeignMemory for Memory {
 
     fn write(&self, address: u64, parts @ [body, last]: [&[u8]; 2]) -> Result<(), AccessError> {
         let length = body.len() + last.len();
+        if body.len() > LONG_COPY {
+            let (first, second) = body.split_at(body.len().div_ceil(2));
+            let write =
+                |offset: usize, part| self.write(address.wrapping_add(offset as u64), [part, &[]]);
+            let (a, b) = rayon_core::join(|| write(0, first), || write(first.len(), second));
+            return a.and(b).and_then(|()| write(body.len(), last));
+        }
+        if length == 0 {
+            return Ok(());
+        }
         let from = [&[0], body, last].map(|it| local(it.as_ptr().cast_mut().cast(), it.len()));
         let to = [remote(self.canary, 1), remote(address, length)];
         // SAFETY: The lists have three and two entries, and the local ones describe slices, which
