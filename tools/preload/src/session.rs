@@ -5,8 +5,8 @@
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, Ordering};
 use std::{hash, ptr};
 
 use ferrule_preload_abi::{self as abi, Mailbox, Peer, Reply, Request};
@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{PTracer, Pid, getpid};
 use rustix::thread::Timespec;
+use rustix::thread::futex::{self, Flags};
 
 /// The time between two attempts at a call that waits for ARP.
 const RETRY_INTERVAL: Timespec = Timespec {
@@ -57,8 +58,11 @@ pub(crate) enum Outcome {
 ///
 /// Signals are blocked meanwhile, as they are held back during a system call. A handler may use the
 /// device, call `exit` or jump away.
+///
+/// Threads get their exchanges in the order in which they ask. Otherwise one that tears a connection
+/// down could hold off another's read of an event for so long that the event is withdrawn.
 struct Exchange {
-    guard: Option<MutexGuard<'static, ()>>,
+    session: &'static Session,
     mask: libc::sigset_t,
 }
 
@@ -71,14 +75,23 @@ impl Exchange {
             libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), mask.as_mut_ptr());
             mask.assume_init()
         };
-        let guard = Some(session.lock.lock().unwrap_or_else(PoisonError::into_inner));
-        Self { guard, mask }
+        let ticket = session.next_ticket.fetch_add(1, Ordering::SeqCst);
+        loop {
+            match session.now_serving.load(Ordering::SeqCst) {
+                current if current == ticket => return Self { session, mask },
+                current => _ = futex::wait(&session.now_serving, Flags::PRIVATE, current, None),
+            }
+        }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.guard = None;
+        let now_serving = &self.session.now_serving;
+        let next = now_serving.fetch_add(1, Ordering::SeqCst).wrapping_add(1);
+        if self.session.next_ticket.load(Ordering::SeqCst) != next {
+            let _ = futex::wake(now_serving, Flags::PRIVATE, i32::MAX.unsigned_abs());
+        }
         // SAFETY: The set is valid.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.mask, ptr::null_mut()) };
     }
@@ -89,8 +102,9 @@ pub(crate) struct Session {
     /// The program may close this descriptor, and its number may then be reused.
     socket: RawFd,
     inode: u64,
-    /// Held by an [`Exchange`].
-    lock: Mutex<()>,
+    /// A ticket lock, which an [`Exchange`] holds.
+    next_ticket: AtomicU32,
+    now_serving: AtomicU32,
     pub(crate) mailbox: Mailbox,
     /// Whether a thread serves the mailbox.
     pub(crate) is_served: AtomicBool,
@@ -176,7 +190,8 @@ impl Session {
                 owner: getpid(),
                 inode: rustix::fs::fstat(&socket)?.st_ino,
                 socket: socket.into_raw_fd(),
-                lock: Mutex::new(()),
+                next_ticket: AtomicU32::new(0),
+                now_serving: AtomicU32::new(0),
                 mailbox,
                 is_served: AtomicBool::new(false),
             })
