@@ -8,6 +8,7 @@
 use zerocopy::big_endian::{U16, U32, U64};
 
 use crate::address::Sockaddr;
+use crate::layout::layouts;
 
 /// The `RDMA_USER_CM_CMD_*` numbers.
 pub(crate) mod command {
@@ -59,20 +60,6 @@ pub(crate) enum EventType {
 
 /// The Q_Key of every UD QP that the RDMA CM sets up.
 pub(crate) const RDMA_UDP_QKEY: u32 = 0x0123_4567;
-
-/// Defines C structures that have no implicit padding, and checks their sizes.
-macro_rules! layouts {
-    ($($(#[$meta:meta])* $name:ident[$size:literal] { $($field:ident: $type:ty),* $(,)? })*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-        #[repr(C)]
-        pub(crate) struct $name {
-            $(pub(crate) $field: $type),*
-        }
-        const _: () = assert!(size_of::<$name>() == $size);
-    )*};
-}
-pub(crate) use layouts;
 
 layouts! {
     CmdHdr[8] { cmd: u32, in_size: u16, out_size: u16 }

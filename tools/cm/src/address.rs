@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use zerocopy::FromZeros;
 use zerocopy::big_endian::{U16, U32};
 
-use crate::abi::layouts;
+use crate::layout::layouts;
 
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;

@@ -16,6 +16,7 @@ mod channel;
 mod cm;
 mod host;
 mod id;
+mod layout;
 mod manager;
 mod path;
 mod ports;

@@ -8,8 +8,8 @@
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::abi::layouts;
 use crate::host::MAD_SIZE;
+use crate::layout::layouts;
 
 /// The base version, management class, class version and method (Send) of every CM MAD.
 const CM_SEND: [u8; 4] = [1, 7, 2, 3];

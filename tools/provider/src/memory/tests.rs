@@ -2,6 +2,8 @@
 
 //! Tests of rings whose memory comes from an application's allocator.
 
+mod user_driver;
+
 use super::{Allocator, Pages, Resource, RingSource};
 use crate::{
     errno::{EINVAL, ENOMEM, Result},

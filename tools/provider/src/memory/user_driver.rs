@@ -118,6 +118,3 @@ impl Drop for SharedMapping {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -119,10 +119,11 @@ impl ForeignMemory for Memory {
             local((&raw mut canary).cast(), 1),
             local(bytes.as_mut_ptr().cast(), length),
         ];
-        // SAFETY: Each list has two entries, and the local ones describe memory that is borrowed
-        // mutably.
-        let copy =
-            || unsafe { libc::process_vm_readv(self.pid, to.as_ptr(), 2, from.as_ptr(), 2, 0) };
+        let copy = || {
+            // SAFETY: Each list has two entries, and the local ones describe memory that is borrowed
+            // mutably.
+            unsafe { libc::process_vm_readv(self.pid, to.as_ptr(), 2, from.as_ptr(), 2, 0) }
+        };
         match self.copy_by_pid(length, copy) {
             true => Ok(()),
             false => outcome(self.file.read_at(bytes, address).ok(), length),
@@ -143,10 +144,11 @@ impl ForeignMemory for Memory {
         }
         let from = [&[0], body, last].map(|it| local(it.as_ptr().cast_mut().cast(), it.len()));
         let to = [remote(self.canary, 1), remote(address, length)];
-        // SAFETY: The lists have three and two entries, and the local ones describe slices, which
-        // are only read.
-        let copy =
-            || unsafe { libc::process_vm_writev(self.pid, from.as_ptr(), 3, to.as_ptr(), 2, 0) };
+        let copy = || {
+            // SAFETY: The lists have three and two entries, and the local ones describe slices, which
+            // are only read.
+            unsafe { libc::process_vm_writev(self.pid, from.as_ptr(), 3, to.as_ptr(), 2, 0) }
+        };
         match self.copy_by_pid(length, copy) {
             true => Ok(()),
             false => {

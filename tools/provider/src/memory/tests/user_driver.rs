@@ -2,13 +2,16 @@
 
 //! Tests of the calls to the user-space driver, which is played by an interposed `ioctl`.
 
-use super::*;
-use crate::memory::{DoorbellPage, Pages, RecordPool};
+use crate::errno::{EINVAL, ENOMEM, Errno};
+use crate::memory::{DoorbellPage, Pages, RecordPool, UserDriver};
+use ferrule_hw::abi::{CALL_IOCTL, Call, CallKind};
 use ferrule_hw::ring::Memory;
 use std::{
     cell::{Cell, RefCell},
+    ffi::c_int,
     ffi::{c_long, c_ulong, c_void},
-    os::unix::fs::FileExt,
+    fs::File,
+    os::{fd::AsRawFd, unix::fs::FileExt},
     sync::atomic::{AtomicU64, Ordering},
 };
 
