@@ -9,8 +9,9 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::abi::{AhAttr, ConnParam, EventResp, EventType, UdParam, padded};
 use crate::cm::Parameters;
+use crate::handle::Handle;
 use crate::host::FileId;
-use crate::id::{Handle, Id};
+use crate::id::Id;
 
 /// What an event is about.
 #[derive(Clone, Copy)]

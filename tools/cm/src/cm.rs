@@ -23,8 +23,8 @@ pub(crate) use qp_attr::unconnected_qp_attr;
 pub(crate) use receive::Received;
 
 use crate::abi::Ece;
+use crate::handle::{Handle, MAX_HANDLE};
 use crate::host::Host;
-use crate::id::{Handle, MAX_HANDLE};
 use crate::timers::Timers;
 
 /// What one end offers in a request or a reply. In a received one, `responder_resources` and

@@ -6,14 +6,10 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::handle::Handle;
 use crate::host::{FileId, Source};
 use crate::path::Path;
 use crate::ports::{Binding, Ports};
-
-/// The number by which user space names an ID. It is at most [`MAX_HANDLE`].
-pub(crate) type Handle = u32;
-
-pub(crate) const MAX_HANDLE: Handle = 0x7fff_ffff;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum QpType {
@@ -146,18 +142,6 @@ impl Id {
             binding.claim.reuseaddr = self.options.reuseaddr;
             binding.claim.afonly = self.options.afonly.unwrap_or(local.is_ipv4());
             ports.insert(*binding);
-        }
-    }
-}
-
-/// Advances `last` to the next handle that is not `in_use`, and returns it.
-///
-/// Handles are used in rotation, so that a late MAD does not reach an unrelated ID.
-pub(crate) fn next_handle(last: &mut u32, in_use: impl Fn(&u32) -> bool) -> u32 {
-    loop {
-        *last = (*last + 1) & MAX_HANDLE;
-        if !in_use(last) {
-            return *last;
         }
     }
 }

@@ -14,6 +14,7 @@ mod abi;
 mod address;
 mod channel;
 mod cm;
+mod handle;
 mod host;
 mod id;
 mod layout;

@@ -20,8 +20,9 @@ use rustix::io::Errno;
 
 use crate::channel::Channels;
 use crate::cm::{Connections, Received};
+use crate::handle::{Handle, next_handle};
 use crate::host::{FileId, Host, Process, Source};
-use crate::id::{Handle, Id, State, Summary, next_handle};
+use crate::id::{Id, State, Summary};
 use crate::path::Path;
 use crate::ports::Ports;
 use crate::timers::Timers;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use crate::id::Handle;
+use crate::handle::Handle;
 
 /// Linux's default `ip_local_port_range`, rounded down to whole words of a bitmap.
 const EPHEMERAL: Range<u16> = 32768..60992;

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use crate::id::Handle;
+use crate::handle::Handle;
 
 #[derive(Default)]
 pub(crate) struct Timers {

@@ -84,9 +84,8 @@ unsafe fn unless_refused<'a>(
     };
     let filled = parts().iter().filter(|part| part.iov_len != 0);
     // SAFETY: The caller guarantees that each part is readable.
-    let bytes = filled
-        .flat_map(|it| unsafe { slice::from_raw_parts(it.iov_base.cast::<u8>(), it.iov_len) });
-    answer(socket, own, bytes.copied().collect()).unwrap_or_else(fail)
+    let bytes = |it: &iovec| unsafe { slice::from_raw_parts(it.iov_base.cast::<u8>(), it.iov_len) };
+    answer(socket, own, filled.flat_map(bytes).copied().collect()).unwrap_or_else(fail)
 }
 
 #[unsafe(no_mangle)]

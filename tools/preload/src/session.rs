@@ -140,7 +140,7 @@ impl Session {
             Ok(_) => Ok(unsafe { &*session }),
             // Another thread has been quicker.
             Err(_) => {
-                // SAFETY: No other thread has seen this session, which owns its socket.
+                // SAFETY: No other thread has seen the new value, which owns its socket.
                 unsafe { drop(OwnedFd::from_raw_fd(Box::from_raw(session).socket)) };
                 Self::current()
             }

@@ -9,8 +9,8 @@ use zerocopy::big_endian::U32;
 use super::connection::{Connection, State, drep};
 use super::mad::{self, Body, Header, Message, Rej, Rep, Req, answers, reason};
 use super::{Connections, Indication, Parameters, RemoteKey};
+use crate::handle::Handle;
 use crate::host::Host;
-use crate::id::Handle;
 use crate::path::Path;
 
 /// What a MAD means to the RDMA CM.

@@ -9,8 +9,9 @@ use rustix::io::Errno;
 use super::ConnectionManager;
 use crate::abi::{BindIp, Listen};
 use crate::address::wildcard;
+use crate::handle::Handle;
 use crate::host::{FileId, Host};
-use crate::id::{Handle, State};
+use crate::id::State;
 use crate::ports::{Binding, Claim, ServicePort};
 
 /// The default of Linux's `net.rdma_ucm.max_backlog`.

@@ -10,8 +10,9 @@ use super::command::Caller;
 use crate::abi::{Accept, ConnParam, Connect, Ece, InitQpAttr, Notify, RDMA_UDP_QKEY, Reject};
 use crate::address::IpCmHeader;
 use crate::cm::{Connection, Parameters, reason, sidr_status, unconnected_qp_attr};
+use crate::handle::Handle;
 use crate::host::{FileId, Host};
-use crate::id::{Handle, QpType, State};
+use crate::id::{QpType, State};
 use crate::ports::ServicePort;
 
 const IB_EVENT_COMM_EST: u32 = 4;

@@ -9,8 +9,9 @@ use super::ConnectionManager;
 use super::command::Caller;
 use crate::abi::{EventResp, EventType, WriteCmEvent};
 use crate::channel::{Event, Subject};
+use crate::handle::Handle;
 use crate::host::FileId;
-use crate::id::{Handle, State};
+use crate::id::State;
 
 impl ConnectionManager {
     /// Queues an event about an ID, unless the ID is that of a request that is not yet accepted.

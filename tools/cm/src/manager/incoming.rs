@@ -12,8 +12,9 @@ use crate::abi::{EventResp, EventType};
 use crate::address::IpCmHeader;
 use crate::channel::{Event, Subject};
 use crate::cm::{Connection, Indication, Parameters, reason, sidr_status};
+use crate::handle::Handle;
 use crate::host::Host;
-use crate::id::{Handle, Id, QpType, State};
+use crate::id::{Id, QpType, State};
 use crate::ports::ServicePort;
 
 /// Why a request gets no ID.

@@ -9,8 +9,9 @@ use super::ConnectionManager;
 use super::command::Caller;
 use crate::abi::{CreateId, EventResp, EventType, MigrateId, Query};
 use crate::channel::Subject;
+use crate::handle::Handle;
 use crate::host::Host;
-use crate::id::{Handle, Id, QpType, State};
+use crate::id::{Id, QpType, State};
 
 const RDMA_PS_IPOIB: u16 = 0x0002;
 const RDMA_PS_TCP: u16 = 0x0106;

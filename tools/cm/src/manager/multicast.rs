@@ -14,7 +14,8 @@ use super::ConnectionManager;
 use super::command::Caller;
 use crate::abi::{EventResp, EventType, JoinIpMcast, Query, RDMA_UDP_QKEY};
 use crate::channel::{Event, Subject};
-use crate::id::{Handle, QpType, State, next_handle};
+use crate::handle::{Handle, next_handle};
+use crate::id::{QpType, State};
 use crate::path::Path;
 
 const MULTICAST_QPN: u32 = 0xff_ffff;

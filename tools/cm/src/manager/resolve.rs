@@ -12,8 +12,9 @@ use super::ConnectionManager;
 use super::command::Caller;
 use crate::abi::{EventResp, EventType, Query, QueryRouteResp, ResolveIp, ResolveRoute};
 use crate::address::{Sockaddr, gid, loopback, set_ip, wildcard};
+use crate::handle::Handle;
 use crate::host::{FileId, Host, Neighbour};
-use crate::id::{Handle, State};
+use crate::id::State;
 use crate::path::{DEFAULT_PKEY, Path};
 
 const NEIGHBOUR_POLL_INTERVAL: Duration = Duration::from_millis(1);
