@@ -149,15 +149,3 @@ unsafe extern "C" fn prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d:
     // SAFETY: The caller keeps the contract of this function, which is the next one's.
     unsafe { next!(prctl: fn(c_int, ...) -> c_int; option, a, b, c, d) }
 }
-
-/// Looks up the functions that signal handlers commonly call, because `dlsym` is not safe there.
-extern "C" fn look_up_early() {
-    let earlier = errno();
-    // SAFETY: The descriptor is invalid, so neither call has any effect.
-    unsafe { (write(-1, std::ptr::null(), 0), close(-1)) };
-    set_errno(earlier);
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = look_up_early;

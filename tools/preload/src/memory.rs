@@ -74,8 +74,8 @@ extern "C" fn serve_atomics(argument: *mut c_void) -> *mut c_void {
         let address = usize::try_from(address).ok().filter(|it| it % 8 == 0)?;
         let pointer = ptr::with_exposed_provenance_mut(address);
         populate(address, address.checked_add(8)?, true).then_some(())?;
-        // SAFETY: The word is aligned and writable, and the program has registered it for others to
-        // change at any time.
+        // SAFETY: The word is aligned and has just been found writable. The program has registered
+        // it for others to change at any time, so it must not unmap it while they do.
         Some(unsafe { AtomicU64::from_ptr(pointer) })
     };
     let _ = rustix::thread::set_name(c"ferrule-atomics");

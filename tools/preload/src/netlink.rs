@@ -19,7 +19,10 @@ use crate::next::{errno, fail, next};
 use crate::session::Session;
 
 const NETLINK_RDMA: c_int = 20;
-/// The offset of `nlmsg_pid` in a message.
+/// The high bits of the type of each request that the fabric answers.
+const RDMA_NL_NLDEV: u16 = 5;
+/// The offsets of `nlmsg_type` and `nlmsg_pid` in a message.
+const TYPE: usize = 4;
 const PORT_ID: usize = 12;
 
 #[unsafe(no_mangle)]
@@ -85,7 +88,14 @@ unsafe fn unless_refused<'a>(
     let filled = parts().iter().filter(|part| part.iov_len != 0);
     // SAFETY: The caller guarantees that each part is readable.
     let bytes = |it: &iovec| unsafe { slice::from_raw_parts(it.iov_base.cast::<u8>(), it.iov_len) };
-    answer(socket, own, filled.flat_map(bytes).copied().collect()).unwrap_or_else(fail)
+    let request = Vec::from_iter(filled.flat_map(bytes).copied());
+    // The program may have a use of its own for this kind of socket.
+    match request.get(TYPE..).and_then(<[u8]>::first_chunk) {
+        Some(kind) if u16::from_ne_bytes(*kind) >> 10 == RDMA_NL_NLDEV => {
+            answer(socket, own, request).unwrap_or_else(fail)
+        }
+        _ => result,
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -14,17 +14,31 @@ pub(crate) fn look_up(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
         // SAFETY: `name` is a C string.
         let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) };
         cache.store(address, Relaxed);
+        if address.is_null() {
+            // SAFETY: This call has no requirements. It discards the error, which is not the program's.
+            unsafe { libc::dlerror() };
+        }
     }
     cache.load(Relaxed)
 }
 
 /// Calls the next definition of a function, which has the given type. This is unsafe.
+///
+/// The function is looked up when the library is loaded, unless it is called earlier. Later, `dlsym`
+/// could deadlock in a signal handler or on the loader's lock, and would free the result of `dlerror`.
 macro_rules! next {
     ($name:ident: fn $parameters:tt -> $result:ty; $($argument:expr),*) => {{
         use std::sync::atomic::AtomicPtr;
         type Function = unsafe extern "C" fn $parameters -> $result;
         static ADDRESS: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(std::ptr::null_mut());
-        let address = $crate::next::look_up(&ADDRESS, concat!(stringify!($name), "\0"));
+        const NAME: &str = concat!(stringify!($name), "\0");
+        extern "C" fn look_up() {
+            $crate::next::look_up(&ADDRESS, NAME);
+        }
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static CONSTRUCTOR: extern "C" fn() = look_up;
+        let address = $crate::next::look_up(&ADDRESS, NAME);
         match std::mem::transmute::<*mut std::ffi::c_void, Option<Function>>(address) {
             Some(function) => function($($argument),*),
             None => $crate::next::fail(rustix::io::Errno::NOSYS),

@@ -66,6 +66,11 @@ pub(crate) struct Options {
     pub(crate) settings: String,
 }
 
+/// Returns the address of an adapter that has been given none, and has none of the host's.
+pub(crate) fn default_address(adapter: u8) -> Ipv4Addr {
+    Ipv4Addr::new(127, adapter, 0, 1)
+}
+
 fn parse_name(name: &str) -> Result<String, &'static str> {
     match name.len() {
         1..=64 => Ok(name.into()),
@@ -109,7 +114,9 @@ impl Options {
             if address.is_multicast() || address.is_unspecified() || address.is_broadcast() {
                 return Err(format!("{address} is not a unicast address"));
             }
-            if addresses[..index].contains(address) {
+            let mut others = (0..self.adapters).skip(addresses.len());
+            let is_default = others.any(|adapter| *address == default_address(adapter));
+            if is_default || addresses[..index].contains(address) {
                 return Err(format!("two adapters have the address {address}"));
             }
         }

@@ -18,7 +18,7 @@ use ferrule_cm::{ConnectionManager, Host, MAD_SIZE, Neighbour, Source};
 use ferrule_engine::Nic;
 use ferrule_hw::{cmd, limits, regs};
 use ferrule_transport::Mac;
-use tracing::error;
+use tracing::{error, warn};
 
 use crate::cli::Options;
 use crate::device::Device;
@@ -210,7 +210,12 @@ impl Host for Network {
         self.owner(address).or_else(|| {
             // The host has all of 127.0.0.0/8, and may have gained other addresses.
             let first = &self.stations.first()?.device;
-            first.port.add(addresses::of_host(address)?)?;
+            if first.port.add(addresses::of_host(address)?).is_none() {
+                warn!(
+                    "{} cannot have {address}, because its GID table is full",
+                    first.name()
+                );
+            }
             log(self.sysfs.update_port(first));
             self.owner(address)
         })

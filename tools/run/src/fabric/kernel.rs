@@ -24,6 +24,9 @@ use crate::uverbs::{Context, Verb};
 /// More than the length of any command of the connection manager.
 const MAX_CM_COMMAND: u64 = 4096;
 
+/// How far the counters in sysfs may lag, for a reader whose path does not show what it reads.
+const COUNTER_LAG: Duration = Duration::from_millis(100);
+
 /// A reply, and the file that it carries.
 type Answer = (Reply, Option<OwnedFd>);
 
@@ -37,6 +40,9 @@ pub(super) struct Kernel {
     event_files: HashMap<u64, Rc<EventFile>>,
     /// The connection manager's event channels, each with whether it has an event.
     cm_files: HashMap<u64, (Pipe, bool)>,
+    /// Whether any process has looked at the counters, and when they are next written.
+    are_counters_read: bool,
+    counters_due: Option<Duration>,
 }
 
 /// A caller, as the connection manager needs it.
@@ -73,6 +79,8 @@ impl Kernel {
             contexts: HashMap::new(),
             event_files: HashMap::new(),
             cm_files: HashMap::new(),
+            are_counters_read: false,
+            counters_due: None,
         })
     }
 
@@ -81,17 +89,18 @@ impl Kernel {
         if self.cm.deadline().is_some_and(|deadline| deadline <= now) {
             self.cm.run_timers(&mut self.network);
         }
+        // Any activity starts the timer, so an idle fabric writes the counters once and then sleeps.
+        if self.counters_due.take_if(|due| *due <= now).is_some() {
+            self.network.update_counters();
+        } else if self.are_counters_read {
+            self.counters_due.get_or_insert(now + COUNTER_LAG);
+        }
         let is_busy = self.network.poll(&mut self.cm);
         self.update_readiness();
         // The engine has the deadline of a MAD that has been posted. This is for those behind it.
         let backlog = is_busy.then_some(Duration::from_millis(1));
-        (self
-            .cm
-            .deadline()
-            .map(|it| it.saturating_sub(now))
-            .into_iter()
-            .chain(backlog))
-        .min()
+        let deadlines = self.cm.deadline().into_iter().chain(self.counters_due);
+        (deadlines.map(|it| it.saturating_sub(now)).chain(backlog)).min()
     }
 
     fn update_readiness(&mut self) {
@@ -148,6 +157,7 @@ impl Kernel {
                 length,
             } => self.write(caller, inode, address, length).map(done),
             Request::Refresh => {
+                self.are_counters_read = true;
                 self.network.update_counters();
                 Ok(done(()))
             }

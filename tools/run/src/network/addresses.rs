@@ -8,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ferrule_transport::Mac;
 
+use crate::cli::default_address;
 use crate::driver::Address;
 
 /// The most addresses of the host that the first adapter starts with. It adds others on demand.
@@ -63,7 +64,7 @@ pub(super) fn of_adapter(
     let main = match (own, host.first().filter(|it| it.ip.is_ipv4())) {
         (None, Some(first)) => first.clone(),
         (Some(own), _) => of_host(own.into()).unwrap_or_else(|| on_loopback(own)),
-        (None, None) => on_loopback(Ipv4Addr::new(127, index, 0, 1)),
+        (None, None) => on_loopback(default_address(index)),
     };
     let beside_main = |prefix: u128| {
         let [a, b, c, d, e, f] = mac.0;

@@ -100,6 +100,14 @@ fn the_rdma_command_shows_the_links_and_a_listener() {
     assert_eq!(lines[3..], ["tx_bytes_cnt 0"]);
 }
 
+#[test]
+fn a_counter_follows_the_traffic_by_a_relative_path_too() {
+    let script = "cd /sys/class/infiniband/ferrule0/ports/1/counters; cat port_xmit_packets
+        ! rping -c -a 127.0.0.1 >/dev/null 2>&1
+        while grep -qx 0 port_xmit_packets; do sleep 0.01; done";
+    assert_eq!(run(&mut shell("", script)).assert_success(), "0\n");
+}
+
 /// Starts a command that has a child, an orphan and a daemon. Returns those, after the command and
 /// its parent.
 fn start_family() -> (Run, Fabric, [Pid; 5]) {
@@ -222,6 +230,7 @@ fn bad_options_are_explained() {
         ("--no-such-option", "unexpected argument"),
         ("--name=", "from 1 to 64 bytes"),
         ("--address 224.0.0.1", "not a unicast address"),
+        ("--adapters 2 --address 127.1.0.1", "two adapters have"),
         (
             "--address 198.51.100.1 --address 198.51.100.2",
             "more addresses",

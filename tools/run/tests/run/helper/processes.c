@@ -2,6 +2,8 @@
 /* Threads, fork and exec, and the limits of a process. */
 #include "helper.h"
 
+#include <dlfcn.h>
+#include <linux/netlink.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -55,6 +57,19 @@ CASE(threads)
 		CHECK(!pthread_create(&all[i], NULL, use_both_contexts, NULL));
 	for (int i = 0; i < 8; i++)
 		CHECK(!pthread_join(all[i], NULL));
+}
+
+CASE(unrelated_calls)
+{
+	struct nlmsghdr message = { .nlmsg_len = sizeof(message), .nlmsg_type = NLMSG_MIN_TYPE };
+	struct sockaddr_nl kernel = { .nl_family = AF_NETLINK };
+	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_USERSOCK);
+
+	CHECK(!dlopen("/nonexistent", RTLD_NOW));
+	CHECK(!access("/", F_OK));
+	CHECK(dlerror());
+	CHECK(sendto(fd, &message, sizeof(message), 0, (void *)&kernel, sizeof(kernel)) < 0);
+	CHECK(errno == ECONNREFUSED);
 }
 
 static void *outlive(void *main_thread)
