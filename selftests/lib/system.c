@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/times.h>
 
 #include "check.h"
 #include "system.h"
@@ -196,25 +197,39 @@ bool port_is_active(void)
 	return state == IBV_PORT_ACTIVE;
 }
 
-uint64_t port_counter(const char *name)
+/* ib_core returns cached counters for their lifespan, and at least until the next jiffy. */
+static void expire_counters(void)
 {
 	char lifespan[PATH_MAX];
+	clock_t start = times(NULL);
 
-	/* With a lifespan, ib_core would return a cached value. */
 	snprintf(lifespan, sizeof(lifespan), COUNTERS, lab_env("DEV"), "lifespan");
 	write_number(lifespan, 0);
+	while (times(NULL) == start)
+		usleep(500);
+}
+
+static uint64_t read_counter(const char *name)
+{
 	return read_number(COUNTERS, lab_env("DEV"), name);
+}
+
+uint64_t port_counter(const char *name)
+{
+	expire_counters();
+	return read_counter(name);
 }
 
 struct traffic port_traffic(void)
 {
 	bool rxe = lab_env_is("DRIVER", "rxe");
 
+	expire_counters();
 	return (struct traffic){
-		.tx_packets = port_counter(rxe ? "sent_pkts" : "tx_packets_cnt"),
-		.tx_bytes = port_counter(rxe ? "sent_bytes" : "tx_bytes_cnt"),
-		.rx_packets = port_counter(rxe ? "rcvd_pkts" : "rx_packets_cnt"),
-		.rx_bytes = port_counter(rxe ? "rcvd_bytes" : "rx_bytes_cnt"),
+		.tx_packets = read_counter(rxe ? "sent_pkts" : "tx_packets_cnt"),
+		.tx_bytes = read_counter(rxe ? "sent_bytes" : "tx_bytes_cnt"),
+		.rx_packets = read_counter(rxe ? "rcvd_pkts" : "rx_packets_cnt"),
+		.rx_bytes = read_counter(rxe ? "rcvd_bytes" : "rx_bytes_cnt"),
 	};
 }
 
