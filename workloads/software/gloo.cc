@@ -3,11 +3,11 @@
 //
 // Sums 4 MiB of floats over all ranks with gloo's ibverbs transport, and checks every one.
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include <gloo/allreduce_ring_chunked.h>
-#include <gloo/barrier_all_to_all.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/ibverbs/device.h>
@@ -27,14 +27,18 @@ int main(int argc, char **argv)
 	for (int i = 0; i < count; i++)
 		values[i] = (rank + 1) * (i % 1000);
 	gloo::AllreduceRingChunked<float> allreduce(context, { values.data() }, count);
-	gloo::BarrierAllToAll barrier(context);
 	allreduce.run();
-	barrier.run();
+
+	// gloo does not wait for its last sends, and aborts if a buffer is destroyed before they have
+	// completed. Each rank therefore waits for the others, and then runs no destructor.
+	store.set("done" + std::to_string(rank), { 1 });
+	for (int other = 0; other < ranks; other++)
+		store.wait({ "done" + std::to_string(other) }, std::chrono::minutes(10));
 	for (int i = 0; i < count; i++) {
 		if (values[i] != ranks * (ranks + 1) / 2 * (i % 1000)) {
 			std::fprintf(stderr, "element %d is %f\n", i, values[i]);
 			return 1;
 		}
 	}
-	return 0;
+	std::_Exit(0);
 }
