@@ -132,6 +132,15 @@ impl Sysfs {
             format!("../../{own}"),
             sys.join("class/infiniband").join(name),
         )?;
+        // Older programs find a device's network interface beside it, as they would on a card.
+        if let Some((interface, _)) = device.port.addresses().first().map(|it| &it.interface) {
+            let net = sys.join(&parent).join("net");
+            fs::create_dir(&net)?;
+            symlink(
+                Path::new("/sys/class/net").join(interface),
+                net.join(interface),
+            )?;
+        }
         symlink("../..", sys.join(own).join("device"))?;
         symlink(
             format!("../../../{parent}"),
