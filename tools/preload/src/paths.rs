@@ -100,14 +100,19 @@ unsafe extern "C" fn realpath(path: Path, resolved: *mut c_char) -> *mut c_char 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn opendir(path: Path) -> *mut DIR {
     // SAFETY: The caller keeps the contract of this function, which is the next one's. After
-    // `ENOENT`, `path` has been read as a C string.
+    // `ENOENT`, `path` has been read as a C string. Only an open directory is read.
     unsafe {
         let open = |path| next!(opendir: fn(Path) -> *mut DIR; path);
         let directory = redirect(path, |path, _| open(path));
         // libibverbs warns if the machine has no providers, but it needs none.
         let is_missing = directory.is_null() && errno() == libc::ENOENT;
         match is_missing && CStr::from_ptr(path).to_bytes().ends_with(b"/libibverbs.d") {
-            true => under_own_directory(b"/libibverbs.d", open),
+            true => {
+                let empty = under_own_directory(b"/libibverbs.d", open);
+                // It would also warn that "." and ".." are missing.
+                while !empty.is_null() && !libc::readdir(empty).is_null() {}
+                empty
+            }
             false => directory,
         }
     }

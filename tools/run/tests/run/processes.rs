@@ -23,6 +23,7 @@ cases! {
     a_child_opens_its_own_context: "child_opens_context";
     a_child_uses_an_inherited_context: "child_inherits_context";
     the_library_leaves_dlerror_and_other_netlink_alone: "unrelated_calls";
+    a_machine_needs_no_providers_of_its_own: "no_providers";
     exec_closes_a_context: "exec_with_context";
     a_program_may_close_its_standard_streams: "closed_streams";
     a_signal_handler_may_use_the_device: "verb_in_signal_handler";

@@ -2,6 +2,7 @@
 /* Threads, fork and exec, and the limits of a process. */
 #include "helper.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <linux/netlink.h>
 #include <sys/prctl.h>
@@ -57,6 +58,14 @@ CASE(threads)
 		CHECK(!pthread_create(&all[i], NULL, use_both_contexts, NULL));
 	for (int i = 0; i < 8; i++)
 		CHECK(!pthread_join(all[i], NULL));
+}
+
+/* libibverbs warns if this directory is missing, and about each entry that it cannot find there. */
+CASE(no_providers)
+{
+	DIR *directory = opendir("/nonexistent/libibverbs.d");
+
+	CHECK(directory && !readdir(directory));
 }
 
 CASE(unrelated_calls)
