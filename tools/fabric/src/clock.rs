@@ -67,7 +67,7 @@ impl Clock {
     }
 
     /// Returns the time, for a thread other than the engine's. If that thread is the first to run
-    /// after a pause, the result is ahead by at most [`MAX_SLEEP`] plus [`MAX_LATENESS`].
+    /// after a pause, the result is ahead by at most `MAX_SLEEP` plus `MAX_LATENESS`.
     pub fn now(&self) -> Duration {
         // A thread that sees a limit that was set after a pause also sees that pause in `paused`.
         let limit = self.limit.load(Ordering::Acquire);
