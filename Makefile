@@ -10,7 +10,7 @@ TALLY := tools/lab/scripts/tally
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
 	@echo 'make test        run the unit tests, the selftests and a few workloads'
-	@echo 'make test-debug  run the selftests on a kernel with sanitizers'
+	@echo 'make test-debug  run the selftests on a kernel with sanitizers, and check the engine for races'
 	@echo 'make test-wire   run the selftests on the wire link, with Soft-RoCE, faults and uplinks'
 	@echo 'make test-fabric test failover, your own systems, tunnels between labs, and 32 guests'
 	@echo 'make test-run    run the selftests and the workloads under ferrule-run, with no VM'
@@ -59,7 +59,7 @@ test:
 		'workloads/matrix quick'
 
 test-debug:
-	@$(TALLY) 'selftests/matrix debug'
+	@$(TALLY) '$(LAB) exec -- tools/engine/check-races' 'selftests/matrix debug'
 
 test-wire:
 	@$(TALLY) 'tools/lab/selftest wire' 'selftests/matrix wire'

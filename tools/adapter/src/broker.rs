@@ -16,14 +16,12 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrule_control::descriptor;
-use ferrule_fabric::Sockets;
+use ferrule_fabric::{Connection, Connector, Sockets};
 use ferrule_vfio_user::OutstandingCommand;
-use rustix::io::{Errno, ioctl_fionbio};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
+use rustix::io::Errno;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 /// The socket files that the broker removes when the adapter exits, or `None` from then on.
@@ -34,7 +32,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A request to connect to the uplink with the given index. The reply has a socket or an error
-/// number.
+/// number. A second reply has the uplink's shared memory, if there is any.
 const CONNECT: usize = 0;
 /// A request to keep a copy of the vfio-user socket of the device with the given index, so that the
 /// broker can answer QEMU if the adapter dies. With no socket attached, the broker drops its copy.
@@ -53,12 +51,6 @@ struct Channel(Arc<Mutex<UnixStream>>);
 impl Channel {
     fn lock(&self) -> MutexGuard<'_, UnixStream> {
         lock(&self.0)
-    }
-
-    fn call(&self, request: Message) -> io::Result<(Message, Option<UnixStream>)> {
-        let stream = self.lock();
-        send(&stream, request, None)?;
-        receive(&stream)
     }
 }
 
@@ -97,7 +89,7 @@ impl Broker {
     /// The process must have only one thread.
     pub(crate) unsafe fn start(
         sockets: Sockets,
-        uplinks: &[PathBuf],
+        uplinks: &[Connector],
         devices: usize,
         prepare: impl FnOnce(&SharedSockets) -> io::Result<()>,
     ) -> io::Result<Self> {
@@ -133,14 +125,21 @@ impl Broker {
     }
 
     /// Returns a function that connects to the uplink with this index.
-    pub(crate) fn connector(&self, uplink: usize) -> impl Fn() -> io::Result<UnixStream> + use<> {
+    pub(crate) fn connector(
+        &self,
+        uplink: usize,
+    ) -> impl Fn(&Connector) -> io::Result<Connection> + use<> {
         let channel = self.channel.clone();
-        move || {
-            let ([error, _], socket) = channel.call([CONNECT, uplink])?;
-            socket.ok_or_else(|| match i32::try_from(error) {
+        move |_| {
+            let stream = channel.lock();
+            send(&stream, [CONNECT, uplink], None)?;
+            let (([error, _], socket), (_, memory)) = (receive(&stream)?, receive(&stream)?);
+            let socket = socket.ok_or_else(|| match i32::try_from(error) {
                 Ok(number @ 1..) => io::Error::from_raw_os_error(number),
                 _ => io::Error::new(ErrorKind::BrokenPipe, "ferrule-broker has sent no socket"),
-            })
+            })?;
+            let socket = socket.into();
+            Ok(Connection { socket, memory })
         }
     }
 
@@ -159,7 +158,8 @@ impl Drop for Broker {
     fn drop(&mut self) {
         // This fails only if the broker has been killed. The next adapter then replaces the
         // sockets.
-        let _ = self.channel.call([REMOVE_SOCKETS, 0]);
+        let stream = self.channel.lock();
+        let _ = send(&stream, [REMOVE_SOCKETS, 0], None).and_then(|()| receive(&stream));
     }
 }
 
@@ -183,7 +183,7 @@ fn become_broker() {
 fn serve_requests(
     mut stream: &UnixStream,
     sockets: &SharedSockets,
-    uplinks: &[PathBuf],
+    uplinks: &[Connector],
     commands: &[OutstandingCommand],
 ) {
     let mut connections: Vec<_> = commands.iter().map(|_| None).collect();
@@ -192,21 +192,14 @@ fn serve_requests(
     while let Ok(([request, index], socket)) = receive(stream) {
         let _ = match (request, connections.get_mut(index)) {
             (HOLD_VFIO_FD, Some(connection)) => {
-                *connection = socket;
+                *connection = socket.map(UnixStream::from);
                 continue;
             }
             (REMOVE_SOCKETS, _) => {
                 drop(lock(sockets).take());
                 send(stream, [0; 2], None)
             }
-            _ => match (uplinks.get(index).ok_or(Errno::INVAL)).and_then(|path| connect_to(path)) {
-                Ok(socket) => send(stream, [0; 2], Some(socket.as_fd())),
-                Err(error) => send(
-                    stream,
-                    [error.raw_os_error().unsigned_abs() as usize, 0],
-                    None,
-                ),
-            },
+            _ => connect(stream, uplinks.get(index)),
         };
     }
     if let Some(sockets) = lock(sockets).take() {
@@ -218,13 +211,17 @@ fn serve_requests(
     }
 }
 
-/// Connects without blocking, so that a listener with a full backlog cannot stall the broker.
-fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
-    let socket = socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
-    ioctl_fionbio(&socket, true)?;
-    connect(&socket, &SocketAddrUnix::new(path)?)?;
-    ioctl_fionbio(&socket, false)?;
-    Ok(socket)
+/// Connects to an uplink, and sends the two replies.
+fn connect(stream: &UnixStream, uplink: Option<&Connector>) -> io::Result<()> {
+    let result = uplink.map_or(Err(Errno::INVAL.into()), Connector::connect);
+    let (error, descriptors) = match &result {
+        Ok(Connection { socket, memory }) => {
+            (0, [Some(socket.as_fd()), memory.as_ref().map(AsFd::as_fd)])
+        }
+        Err(error) => (error.raw_os_error().unwrap_or(0), [None; 2]),
+    };
+    let reply = [error.unsigned_abs() as usize, 0];
+    (descriptors.into_iter()).try_for_each(|descriptor| send(stream, reply, descriptor))
 }
 
 fn send(stream: &UnixStream, message: Message, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -235,11 +232,8 @@ fn send(stream: &UnixStream, message: Message, socket: Option<BorrowedFd<'_>>) -
     )
 }
 
-fn receive(stream: &UnixStream) -> io::Result<(Message, Option<UnixStream>)> {
+fn receive(stream: &UnixStream) -> io::Result<(Message, Option<OwnedFd>)> {
     let mut bytes = [[0; size_of::<usize>()]; 2];
     let socket = descriptor::receive(stream, bytes.as_flattened_mut())?;
-    Ok((
-        bytes.map(usize::from_ne_bytes),
-        socket.map(UnixStream::from),
-    ))
+    Ok((bytes.map(usize::from_ne_bytes), socket))
 }

@@ -2,7 +2,9 @@
 
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::thread::available_parallelism;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
@@ -69,6 +71,11 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) qemu_args: bool,
 
+    /// The most threads that copy data between independent groups of guests [default: half of the
+    /// CPUs, and at most 4]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+
     /// Let each guest order its own device to misbehave, to test a driver
     #[arg(long)]
     pub(crate) sabotage: bool,
@@ -115,6 +122,12 @@ impl Options {
             variations: self.variations.iter().copied().collect(),
             sabotage: self.sabotage,
         }
+    }
+
+    /// Returns the most threads that the engine may use. The default leaves CPUs for the guests.
+    pub(crate) fn threads(&self) -> NonZeroUsize {
+        let half = || NonZeroUsize::new((available_parallelism().ok()?.get() / 2).min(4));
+        self.threads.or_else(half).unwrap_or(NonZeroUsize::MIN)
     }
 
     /// Returns whether an option implies `--profile erdma`.

@@ -4,7 +4,8 @@
 //!
 //! This program parses the command line, opens its sockets and files, installs a seccomp filter and
 //! starts its threads. Each vfio-user socket and each switch port has its own threads. One more
-//! thread runs the engine, which owns every device and does all DMA.
+//! thread runs the engine, which owns every device and does all DMA, with the help of others while
+//! independent groups of guests keep it busy.
 
 #![deny(unsafe_code)]
 
@@ -109,7 +110,7 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
     let mut orders = Some(orders);
     let devices = guests.iter().flat_map(Guest::pci_sockets).count();
     let devices = devices.max(options.control.as_ref().map_or(0, |_| MAX_DEVICES));
-    let connect_paths = Vec::from_iter(opened.uplinks.iter().filter_map(OpenUplink::connect_path));
+    let connectors = Vec::from_iter(opened.uplinks.iter().filter_map(OpenUplink::connector));
     let prepare = |sockets: &SharedSockets| {
         let Opened {
             control: host,
@@ -124,7 +125,7 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
     };
     #[expect(unsafe_code, reason = "the broker is forked")]
     // SAFETY: No thread has been started yet.
-    let broker = unsafe { Broker::start(sockets, &connect_paths, devices, prepare) }
+    let broker = unsafe { Broker::start(sockets, &connectors, devices, prepare) }
         .map_err(|error| io::Error::other(format!("cannot start ferrule-broker: {error}")))?;
     // The confined process must not be able to accept a client of a control socket.
     (opened.control, opened.guest_controls) = (None, Vec::new());
@@ -136,6 +137,7 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
         info!("the faults follow --seed {}", config.seed);
     }
     let mut engine = Engine::new(config, move || waker.wake());
+    engine.set_threads(options.threads());
     let switch = Arc::clone(engine.switch());
     // The trace and the capture truncate their files, so create them only after the sockets are
     // open.
@@ -189,7 +191,7 @@ fn start_uplinks(uplinks: Vec<OpenUplink>, guests: &Guests, broker: &Broker) -> 
         let port = guests.with_engine(|engine, _| Ok(engine.add_uplink()));
         let (port, switch) = (port.map_err(io::Error::other)?, Arc::clone(&guests.switch));
         let connect = broker.connector(connectors);
-        connectors += usize::from(uplink.connect_path().is_some());
+        connectors += usize::from(uplink.connector().is_some());
         spawn(format!("net{port}"), move || {
             uplink.serve(&switch, port, connect)
         })?;

@@ -71,6 +71,16 @@ fn only_if_null(argument: u8) -> Result<Vec<SeccompRule>, BackendError> {
     Ok(vec![SeccompRule::new(vec![condition])?])
 }
 
+/// Allows `setsockopt` for the size into which the kernel segments a UDP socket's datagrams.
+fn only_for_udp_segment() -> Result<Vec<SeccompRule>, BackendError> {
+    let equals = |(argument, value): (u8, c_int)| {
+        let value = value.unsigned_abs().into();
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value)
+    };
+    let conditions = [(1, libc::SOL_UDP), (2, libc::UDP_SEGMENT)].map(equals);
+    Ok(vec![SeccompRule::new(Result::from_iter(conditions)?)?])
+}
+
 /// Compiles the filter. `broker` is the socket to the broker process.
 fn filter(broker: RawFd) -> Result<BpfProgram, BackendError> {
     let pid = rustix::process::getpid().as_raw_nonzero().get();
@@ -83,7 +93,15 @@ fn filter(broker: RawFd) -> Result<BpfProgram, BackendError> {
             only_if(0, libc::CLONE_THREAD, libc::CLONE_THREAD)?,
         ),
         (libc::SYS_prctl, only_if(0, !0, libc::PR_SET_NAME)?),
-        (libc::SYS_fcntl, only_if(1, !0, libc::F_GETFD)?),
+        (
+            libc::SYS_fcntl,
+            [
+                only_if(1, !0, libc::F_GETFD)?,
+                only_if(1, !0, libc::F_GET_SEALS)?,
+            ]
+            .concat(),
+        ),
+        (libc::SYS_setsockopt, only_for_udp_segment()?),
         (libc::SYS_tgkill, only_if(0, !0, pid)?),
         // With an address, an inherited datagram socket could send to any other socket.
         (libc::SYS_sendto, only_if_null(4)?),

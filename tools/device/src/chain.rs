@@ -58,7 +58,11 @@ impl Chains {
     #[inline]
     pub(crate) fn wake_waiters(&mut self, cqn: Cqn, count: u64) {
         let due = (cqn, 0, Qpn(0))..=(cqn, count, Qpn(u32::MAX));
-        while let Some(&(.., qpn)) = self.waits.range(due.clone()).next() {
+        // Nearly every CQE finds no WAIT at all, and building a range is not free.
+        while !self.waits.is_empty() {
+            let Some(&(.., qpn)) = self.waits.range(due.clone()).next() else {
+                break;
+            };
             self.stop_waiting(qpn);
             self.signals.push((qpn, Signal::Wake));
         }

@@ -4,6 +4,7 @@
 
 mod card;
 mod commands;
+mod direct;
 mod doorbells;
 mod injection;
 mod iwarp;
@@ -115,6 +116,11 @@ impl Device {
     pub fn secondary_macs(&self) -> impl Iterator<Item = (Mac, usize)> {
         let ports = self.resources.ports.iter().enumerate();
         ports.flat_map(|(index, port)| port.macs().map(move |mac| (mac, index)))
+    }
+
+    /// Returns what [`Self::take_gid_change`] would return.
+    pub fn has_gid_change(&self) -> bool {
+        self.resources.ports.iter().any(|port| port.gids_changed)
     }
 
     /// Returns whether [`Self::secondary_macs`] may have changed since the last call.

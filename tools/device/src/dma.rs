@@ -34,14 +34,25 @@ pub enum Direction {
 
 /// The host memory that a device can reach, by DMA address.
 pub trait Dma {
+    /// Returns the contiguous memory that contains `address`, and the offset of `address` in it.
+    fn mapping(
+        &self,
+        address: DmaAddress,
+        direction: Direction,
+    ) -> Result<(VolatileSlice<'_>, usize), Fault>;
+
     /// Returns the longest contiguous prefix of the `length` bytes at `address`. The result is empty
     /// only if `length` is zero.
+    #[inline]
     fn prefix(
         &self,
         address: DmaAddress,
         length: usize,
         direction: Direction,
-    ) -> Result<VolatileSlice<'_>, Fault>;
+    ) -> Result<VolatileSlice<'_>, Fault> {
+        let (mapping, offset) = self.mapping(address, direction)?;
+        prefix_at(&mapping, offset, length).ok_or(Fault)
+    }
 
     /// Returns whether any memory is [foreign](Self::foreign).
     fn has_foreign(&self) -> bool;
@@ -65,9 +76,10 @@ pub trait Dma {
         let source = (slice.get_atomic_ref::<AtomicU64>(0))
             .and_then(|_| slice.get_array_ref::<u64>(0, words.len()))
             .map_err(|_| self.fault(address, Direction::Read, "it is misaligned"))?;
-        for (index, word) in words.iter_mut().enumerate() {
-            *word = u64::from_le(source.load(index));
-        }
+        source.copy_to(words);
+        words
+            .iter_mut()
+            .for_each(|word| *word = u64::from_le(*word));
         fence(Ordering::Acquire);
         Ok(())
     }
@@ -91,6 +103,54 @@ pub trait Dma {
                 .map_err(|_| self.fault(address, Direction::Write, "it is misaligned"))?;
         }
         Ok(())
+    }
+}
+
+/// Returns up to `length` bytes at `offset` in a mapping, if the mapping has that offset.
+#[inline(always)]
+fn prefix_at<'m>(
+    mapping: &VolatileSlice<'m>,
+    offset: usize,
+    length: usize,
+) -> Option<VolatileSlice<'m>> {
+    let rest = mapping.len().checked_sub(offset).filter(|rest| *rest > 0)?;
+    mapping.subslice(offset, length.min(rest)).ok()
+}
+
+/// Remembers the last mapping that was accessed in one direction, which usually has the next page of a
+/// message too.
+pub(crate) struct MappingCache<'m, M> {
+    memory: &'m M,
+    direction: Direction,
+    /// The DMA address at which `mapping` starts.
+    start: u64,
+    mapping: VolatileSlice<'m>,
+}
+
+impl<'m, M: Dma> MappingCache<'m, M> {
+    pub(crate) fn new(memory: &'m M, direction: Direction) -> Self {
+        Self {
+            memory,
+            direction,
+            start: 0,
+            mapping: VolatileSlice::from(&mut [][..]),
+        }
+    }
+
+    /// Returns what [`Dma::prefix`] would.
+    #[inline(always)]
+    pub(crate) fn prefix(
+        &mut self,
+        address: DmaAddress,
+        length: usize,
+    ) -> Result<VolatileSlice<'m>, Fault> {
+        let offset = address.0.wrapping_sub(self.start).try_into().ok();
+        if let Some(hit) = offset.and_then(|offset| prefix_at(&self.mapping, offset, length)) {
+            return Ok(hit);
+        }
+        let (mapping, offset) = self.memory.mapping(address, self.direction)?;
+        (self.start, self.mapping) = (address.0.wrapping_sub(offset as u64), mapping);
+        prefix_at(&mapping, offset, length).ok_or(Fault)
     }
 }
 

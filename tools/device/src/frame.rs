@@ -3,8 +3,10 @@
 //! RoCEv2 frames, as the links carry them.
 
 use crate::payload::Payload;
-use ferrule_transport::roce::{self, DecodeError, GRH_BYTES, Gid, MAX_FRAME, Route};
-use ferrule_transport::{Packet, Payload as _};
+use ferrule_transport::roce::{
+    self, Coalesced, DecodeError, Ecn, GRH_BYTES, Gid, MAX_FRAME, Route,
+};
+use ferrule_transport::{Mtu, Packet, Payload as _};
 
 /// The unspecified address. A frame with this source GID is dropped.
 pub const NO_GID: Gid = [0; 16];
@@ -15,9 +17,10 @@ pub struct Frame<'m> {
     pub route: Route,
     /// The transport headers and the payload.
     pub packet: Packet<Payload<'m>>,
-    /// The number of packets that are coalesced in the frame. It exceeds one only on the local
-    /// link.
+    /// The number of packets that are coalesced in the frame.
     pub packets: u32,
+    /// The length of the payload in each of those packets but the last.
+    pub(crate) mtu: Mtu,
     /// The index of the port from which the frame leaves its device. It is zero in a frame that
     /// came from the wire.
     pub port: usize,
@@ -30,24 +33,72 @@ impl<'m> Frame<'m> {
     pub fn decode(bytes: &'m mut [u8]) -> Result<Self, DecodeError> {
         let decoded = roce::decode(bytes)?;
         let (headers, payload) = bytes[..decoded.payload.end].split_at_mut(decoded.payload.start);
+        let payload = Payload::of(payload);
+        let length = payload.length();
         Ok(Self {
             route: decoded.route,
             packet: Packet {
                 header: decoded.header,
-                payload: Payload::of(payload),
+                payload,
             },
             packets: 1,
+            mtu: Mtu::at_most(length).unwrap_or(Mtu::MIN),
             port: 0,
             ip_header: Some(&headers[decoded.ip_header]),
         })
     }
 
-    /// Encodes the frame into `buffer`. The ICRC is computed from the copy of the payload, because
+    /// Checks and decodes a [`Coalesced`] frame, without copying its payload.
+    pub fn decode_coalesced(bytes: &'m mut [u8]) -> Result<Self, DecodeError> {
+        let (all, start) = Coalesced::decode(bytes)?;
+        Ok(Self {
+            route: all.route,
+            packet: Packet {
+                header: all.header,
+                payload: Payload::of(&mut bytes[start..][..all.length as usize]),
+            },
+            packets: all.packets(),
+            mtu: all.mtu,
+            port: 0,
+            ip_header: None,
+        })
+    }
+
+    /// Describes the packets that are coalesced in the frame.
+    pub fn coalesced(&self) -> Coalesced {
+        Coalesced {
+            route: self.route,
+            header: self.packet.header,
+            length: self.packet.payload.length(),
+            mtu: self.mtu,
+        }
+    }
+
+    /// Adds the next packet from the wire to this frame, if it continues the frame's message.
+    /// Returns whether it did.
+    pub fn append(&mut self, next: &Self) -> bool {
+        let (length, mtu) = (self.packet.payload.length(), self.mtu.bytes());
+        let fits = length == self.packets * mtu
+            && (1..=mtu).contains(&next.packet.payload.length())
+            && next.packets == 1
+            && length < Coalesced::MAX_PAYLOAD
+            && next.route == self.route
+            // Each congestion mark is counted.
+            && Ecn::of(self.route.traffic_class) != Ecn::Congested;
+        let header = self.packet.header.join(self.packets, &next.packet.header);
+        match header.filter(|_| fits && self.packet.payload.append(&next.packet.payload)) {
+            Some(header) => (self.packet.header, self.packets) = (header, self.packets + 1),
+            None => return false,
+        }
+        true
+    }
+
+    /// Encodes a frame of one packet into `buffer`. The ICRC is computed from the copy of the payload, because
     /// the guest may change the original.
     pub fn encode<'b>(&self, buffer: &'b mut [u8; MAX_FRAME]) -> Option<&'b mut [u8]> {
         let Packet { header, payload } = &self.packet;
         roce::encode(buffer, &self.route, header, payload.length(), |place| {
-            payload.read(place)
+            payload.read(0, place)
         })
     }
 

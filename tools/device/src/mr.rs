@@ -3,6 +3,7 @@
 //! Memory regions (MRs) and memory windows (MWs). They are the only way from a key and a virtual
 //! address to guest memory.
 
+mod cache;
 mod explain;
 mod view;
 mod window;
@@ -19,6 +20,7 @@ use crate::refusal::{Result, require};
 use crate::table::Table;
 use window::MwBinding;
 
+pub(crate) use cache::TranslationCache;
 pub(crate) use view::MemoryView;
 
 /// Identifies a QP uniquely, although its QPN may be used again after it has been destroyed.

@@ -5,20 +5,23 @@
 //! The page tables (MTTs) stay in guest memory and are walked on each access, so the adapter's own
 //! memory does not grow with the size of a buffer.
 
+use std::sync::atomic::AtomicU64;
+
 use ferrule_hw::DmaAddress;
 use ferrule_hw::cmd::{CommandError, WorkRing};
 use ferrule_hw::extended::PagedRing;
 use ferrule_hw::limits::{INLINE_PAGES, MAX_TABLE_LEVELS, PAGE_SHIFT, PAGE_SIZE};
 use ferrule_hw::ring::{BLOCK_SIZE, BLOCK_WORDS, Depth};
+use vm_memory::{VolatileMemory, VolatileSlice};
 
-use crate::dma::{Dma, Fault};
+use crate::dma::{Direction, Dma, Fault};
 use crate::refusal::{Result, require};
 
 /// log2 of the size of a page table entry.
 const ENTRY_SHIFT: u8 = 3;
 const MAX_PAGE_SHIFT: u8 = 30;
 /// The most page table entries that are read at once.
-const PREFETCHED_ENTRIES: usize = 16;
+const PREFETCHED_ENTRIES: usize = 64;
 
 /// Where the addresses of a buffer's pages are kept.
 #[derive(Clone, Copy, Debug)]
@@ -138,14 +141,18 @@ impl PageTable {
         (position, left) = (position + run, left - run);
         while left > 0 {
             let mut pages = [0; PREFETCHED_ENTRIES];
-            for page in self.next_pages(memory, position, left, &mut pages)? {
+            let pages = self.next_pages(memory, position, left, &mut pages)?;
+            for page in pages {
                 if start.offset(run).0 != *page {
                     each(start, run)?;
                     (start, run) = (DmaAddress(*page), 0);
                 }
-                let part = left.min(1 << self.shift);
-                (position, left, run) = (position + part, left - part, run + part);
+                run += 1 << self.shift;
             }
+            // The last page may reach beyond the range.
+            let covered = (pages.len() as u64) << self.shift;
+            let part = covered.min(left);
+            (position, left, run) = (position + part, left - part, run - (covered - part));
         }
         each(start, run)
     }
@@ -262,6 +269,19 @@ impl Ring {
         words: &[u64; BLOCK_WORDS],
     ) -> Result<(), Fault> {
         memory.publish(self.block(memory, index)?, words)
+    }
+
+    /// Returns the aligned memory from the block at `index` to the end of its page or of the ring.
+    pub(crate) fn rest_of_page<'m>(
+        &self,
+        memory: &'m impl Dma,
+        index: u32,
+    ) -> Option<VolatileSlice<'m>> {
+        let position = self.depth.slot(index) * BLOCK_SIZE;
+        let (address, room) = self.pages.locate(memory, position as u64).ok()?;
+        let room = (self.depth.block_bytes() - position).min(room.try_into().ok()?);
+        (memory.prefix(address, room, Direction::Read).ok())
+            .filter(|blocks| blocks.get_atomic_ref::<AtomicU64>(0).is_ok())
     }
 
     /// Fills `words` with whole blocks from `index` on, wrapping at the end of the ring.

@@ -13,11 +13,12 @@ use ferrule_transport::AccessError;
 use smallvec::SmallVec;
 use vm_memory::{Bytes, VolatileSlice};
 
-use crate::dma::{Direction, Dma};
+use crate::dma::{Dma, MappingCache};
 
-/// The most fragments in a payload. The longest packet is an FPDU of 16 pages, and each SGE adds at
-/// most two fragments to those.
-const MAX_FRAGMENTS: usize = 16 + 2 * MAX_EXTENDED_SGE as usize;
+/// The longest payload that can refer to scattered memory, in pages.
+pub const MAX_PAYLOAD_PAGES: u32 = 128;
+/// The most fragments in a payload. Each SGE adds at most two to those of its pages.
+const MAX_FRAGMENTS: usize = (MAX_PAYLOAD_PAGES + 2 * MAX_EXTENDED_SGE) as usize;
 /// Packets are passed by value, so they have room for only this many fragments. More go on the
 /// heap.
 const INLINE_FRAGMENTS: usize = 3;
@@ -43,23 +44,31 @@ impl<'m, const N: usize> Fragments<'m, N> {
     }
 
     /// Appends the `length` bytes at a DMA address.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
-        memory: &'m impl Dma,
+        memory: &mut MappingCache<'m, impl Dma>,
         mut address: DmaAddress,
         mut length: usize,
-        direction: Direction,
     ) -> Result<(), AccessError> {
         while length > 0 {
-            let fragment = memory.prefix(address, length, direction)?;
+            let fragment = memory.prefix(address, length)?;
             address = address.offset(fragment.len() as u64);
             length -= fragment.len();
-            if self.0.len() == MAX_FRAGMENTS {
-                return Err(AccessError::Unreachable);
-            }
-            self.0.push(fragment);
+            self.add(fragment)?;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, fragment: VolatileSlice<'m>) -> Result<(), AccessError> {
+        match self.0.len() {
+            MAX_FRAGMENTS => return Err(AccessError::Unreachable),
+            // One allocation serves for all the fragments that do not fit.
+            length if length == N => self.0.reserve_exact(MAX_FRAGMENTS - N),
+            _ => {}
+        }
+        self.0.push(fragment);
         Ok(())
     }
 }
@@ -139,9 +148,35 @@ impl Payload<'_> {
         Payload::Borrowed(Fragments::of(bytes), length)
     }
 
-    /// Copies the payload into a buffer of the same length.
-    pub fn read(&self, buffer: &mut [u8]) {
-        self.copy_to(&Fragments::of(buffer), false);
+    /// Fills `buffer` with the part of the payload that starts at `offset`. That part must exist.
+    pub fn read(&self, mut offset: usize, mut buffer: &mut [u8]) {
+        let fragments = match self {
+            Self::Borrowed(fragments, _) => &fragments.0,
+            Self::Inline(bytes) => return buffer.copy_from_slice(&bytes[offset..][..buffer.len()]),
+            Self::Staged(bytes) => return buffer.copy_from_slice(&bytes[offset..][..buffer.len()]),
+        };
+        for fragment in fragments {
+            match fragment.offset(offset) {
+                Ok(rest) => {
+                    let copied = rest.copy_to(buffer);
+                    (offset, buffer) = (0, &mut buffer[copied..]);
+                }
+                Err(_) => offset -= fragment.len(),
+            }
+            if buffer.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// Extends a borrowed payload by another that is in one fragment. Returns whether it did.
+    pub(crate) fn append(&mut self, next: &Self) -> bool {
+        let (Self::Borrowed(fragments, length), Self::Borrowed(next, more)) = (self, next) else {
+            return false;
+        };
+        matches!(next.0[..], [fragment] if fragments.add(fragment).is_ok())
+            .then(|| *length += more)
+            .is_some()
     }
 
     pub(crate) fn inline(bytes: &[u8]) -> Self {
@@ -154,7 +189,7 @@ impl Payload<'_> {
     /// because programs poll on it.
     pub(crate) fn copy_to(&self, to: &TargetFragments<'_>, last: bool) {
         match self {
-            Self::Borrowed(from, _) => copy(&from.0, &to.0, last),
+            Self::Borrowed(from, length) => copy(&from.0, &to.0, *length as usize, last),
             Self::Inline(bytes) => copy_bytes(bytes, to, last),
             Self::Staged(bytes) => copy_bytes(bytes, to, last),
         }
@@ -165,7 +200,7 @@ impl Payload<'_> {
         match self {
             Self::Borrowed(_, length) => {
                 let mut bytes = Staged::new(*length);
-                self.read(&mut bytes);
+                self.read(0, &mut bytes);
                 action(&bytes)
             }
             Self::Inline(bytes) => action(bytes),
@@ -189,15 +224,25 @@ pub(crate) fn copy_bytes(bytes: &[u8], to: &TargetFragments<'_>, last: bool) {
     }
 }
 
-fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], last: bool) {
+/// Copies a whole message between two ranges of equal length. The final byte is stored after all
+/// others.
+#[inline(always)]
+pub(crate) fn copy_message(from: VolatileSlice<'_>, to: VolatileSlice<'_>) -> Option<()> {
+    let end = from.len().checked_sub(1)?;
+    // The final byte is read first, because the source and the target may overlap.
+    let held_back = from.load::<u8>(end, Ordering::Relaxed).ok()?;
+    from.subslice(0, end).ok()?.copy_to_volatile_slice(to);
+    to.store(held_back, end, Ordering::Release).ok()
+}
+
+fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], length: usize, last: bool) {
     let (Some(source), Some(target)) = (from.last(), to.last()) else {
         return;
     };
     let end_of = |fragment: &VolatileSlice<'_>| fragment.len().saturating_sub(1);
     // The final byte is read first, because the source and the target may overlap.
     let held_back = last.then(|| source.load::<u8>(end_of(source), Ordering::Relaxed));
-    let total: usize = to.iter().map(VolatileSlice::len).sum();
-    copy_first(from, to, total.saturating_sub(last.into()));
+    copy_first(from, to, length.saturating_sub(last.into()));
     if let Some(Ok(byte)) = held_back {
         // The piece is not empty, so the offset is in range.
         let _ = target.store(byte, end_of(target), Ordering::Release);
@@ -206,7 +251,16 @@ fn copy(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], last: bool) {
 
 /// Copies the first `left` bytes.
 fn copy_first(from: &[VolatileSlice<'_>], to: &[VolatileSlice<'_>], mut left: usize) -> Option<()> {
-    let (mut from, mut to) = (from.iter().copied(), to.iter().copied());
+    // The two ends of a message usually have the same offset in their pages.
+    let mut done = 0;
+    for (source, target) in from.iter().zip(to) {
+        if source.len() != target.len() || source.len() >= left {
+            break;
+        }
+        source.copy_to_volatile_slice(*target);
+        (left, done) = (left - source.len(), done + 1);
+    }
+    let (mut from, mut to) = (from[done..].iter().copied(), to[done..].iter().copied());
     let (mut source, mut target) = (from.next()?, to.next()?);
     while left > 0 {
         if source.is_empty() {

@@ -157,6 +157,7 @@ impl Port {
         Step::Frame(Frame {
             route,
             packets: mtu.packets(packet.payload.length()),
+            mtu,
             packet,
             port: port_of_gid(path.gid_index),
             ip_header: None,

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod config;
+mod direct;
 mod error;
 mod explain;
 mod iwarp;
@@ -36,6 +37,8 @@ use queues::Queues;
 use rate::{Congestion, RateLimiter};
 
 pub(crate) use config::QpOrigin;
+pub use direct::DirectWrites;
+pub(crate) use direct::End;
 pub(crate) use queues::QpContext;
 pub(crate) use send_queue::FetchedSendWqe;
 

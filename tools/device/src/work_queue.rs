@@ -10,6 +10,7 @@ use ferrule_hw::extended::{self, CreateExtendedQp, Format, SUPPRESSION_OFFSET};
 use ferrule_hw::ring::BLOCK_WORDS;
 use ferrule_hw::rqe::ReceiveWqe;
 use ferrule_hw::sqe::ScatterList;
+use vm_memory::VolatileSlice;
 
 use crate::dma::{Dma, Fault};
 use crate::page_table::Ring;
@@ -230,6 +231,21 @@ impl WorkQueue {
     ) -> Result<(), Fault> {
         let slot = u32::from(self.consumer.wrapping_add(skip));
         self.ring.read(memory, slot << self.order, words)
+    }
+
+    /// Returns the contiguous part of the ring that starts `skip` slots after the consumer index.
+    pub(crate) fn peek_in_place<'m>(
+        &self,
+        memory: &'m impl Dma,
+        skip: u16,
+    ) -> Option<VolatileSlice<'m>> {
+        let slot = u32::from(self.consumer.wrapping_add(skip));
+        self.ring.rest_of_page(memory, slot << self.order)
+    }
+
+    /// Returns the number of blocks in a slot.
+    pub(crate) fn slot_blocks(&self) -> u16 {
+        1 << self.order
     }
 
     /// Decodes the next WQE, which is one slot long.

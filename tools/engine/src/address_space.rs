@@ -151,12 +151,11 @@ impl AddressSpace {
 
 impl Dma for AddressSpace {
     #[inline]
-    fn prefix(
+    fn mapping(
         &self,
         address: DmaAddress,
-        length: usize,
         direction: Direction,
-    ) -> Result<VolatileSlice<'_>, Fault> {
+    ) -> Result<(VolatileSlice<'_>, usize), Fault> {
         let fault = |reason| self.fault(address, direction, reason);
         let (skip, mapping) = self
             .find(address)
@@ -174,10 +173,12 @@ impl Dma for AddressSpace {
         if file.is_lost() {
             return Err(fault("its file has shrunk, or the host has no page for it"));
         }
-        let length = length.min(usize::try_from(mapping.length - skip).unwrap_or(usize::MAX));
-        usize::try_from(mapping.offset.saturating_add(skip))
-            .ok()
-            .and_then(|offset| file.get_slice(offset, length).ok())
+        let [start, length, skip] =
+            [mapping.offset, mapping.length, skip].map(|it| it.try_into().unwrap_or(usize::MAX));
+        let length = length.min(file.size().saturating_sub(start));
+        (file.get_slice(start, length).ok())
+            .filter(|_| skip < length)
+            .map(|memory| (memory, skip))
             .ok_or_else(|| fault("it is beyond the end of its file"))
     }
 

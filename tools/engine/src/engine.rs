@@ -6,13 +6,15 @@ mod actions;
 mod event_loop;
 mod guests;
 mod report;
+mod threads;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_control::Faults;
 use ferrule_device::{Backoff, Device};
-use ferrule_fabric::{Clock, Switch};
+use ferrule_fabric::{Clock, PolledUplinks, Switch};
 use ferrule_hw::regs::Protocol;
 
 use crate::address_space::AddressSpace;
@@ -58,6 +60,15 @@ enum AnyLink {
     Iwarp(Link<Iwarp>),
 }
 
+impl AnyLink {
+    fn uplinks(&mut self) -> &mut PolledUplinks {
+        match self {
+            Self::Roce(link) => &mut link.uplinks,
+            Self::Iwarp(link) => &mut link.uplinks,
+        }
+    }
+}
+
 /// Takes the lines of the devices' traces.
 type TraceSink = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -83,6 +94,10 @@ pub struct Engine {
     switch: Arc<Switch>,
     /// Reduces the polling of doorbell records when polling keeps finding no work.
     backoff: Backoff<256>,
+    /// The most threads that [`Self::step`] uses.
+    threads: NonZeroUsize,
+    /// Reduces the use of other threads when their work keeps being cut short.
+    thread_backoff: Backoff<64>,
 }
 
 impl Engine {
@@ -113,6 +128,8 @@ impl Engine {
             link,
             switch: Arc::new(switch),
             backoff: Backoff::default(),
+            threads: NonZeroUsize::MIN,
+            thread_backoff: Backoff::default(),
         }
     }
 
@@ -178,6 +195,19 @@ impl Engine {
     /// Runs one round, in which each device executes a few commands and gives one QP a scheduling
     /// quantum. Then raises the devices' interrupts.
     pub fn run_round(&mut self, now: Duration) {
+        self.with_round(now, |link, round| match link {
+            AnyLink::Roce(link) => link.run(round),
+            AnyLink::Iwarp(link) => link.run(round),
+        });
+    }
+
+    /// Lends the link what it needs for a round at the time `now`. Then raises the devices'
+    /// interrupts.
+    fn with_round<T>(
+        &mut self,
+        now: Duration,
+        run: impl FnOnce(&mut AnyLink, &mut Round<'_>) -> T,
+    ) -> T {
         self.set_time(now);
         let round = &mut Round {
             kind: self.kind,
@@ -187,11 +217,9 @@ impl Engine {
             switch: &self.switch,
             now,
         };
-        match &mut self.link {
-            AnyLink::Roce(link) => link.run(round),
-            AnyLink::Iwarp(link) => link.run(round),
-        }
+        let result = run(&mut self.link, round);
         self.raise_interrupts();
+        result
     }
 
     fn set_time(&mut self, now: Duration) {
@@ -205,9 +233,10 @@ impl Engine {
         }
     }
 
-    /// Ends doorbell suppression for all send queues. Call this before waiting for the next
-    /// request. It may find new WQEs, so check [`Self::deadline`] again afterwards.
+    /// Ends doorbell suppression for all send queues, and the polling of uplinks. Call this before
+    /// waiting for the next request. It may find work, so check [`Self::deadline`] again afterwards.
     pub fn stop_polling(&mut self) {
+        self.link.uplinks().release(&self.switch);
         let devices = self.devices.iter_mut().zip(&self.memories);
         devices.for_each(|(device, memory)| device.stop_polling(memory));
     }

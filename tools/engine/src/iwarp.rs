@@ -27,7 +27,7 @@ use crate::link::{LinkProtocol, QpRef, Quantum, Round};
 use routes::{ConnectionKey, Route};
 use wire::MpaStream;
 
-/// The maximum payload of a DDP segment that a device sends.
+/// The maximum payload of a DDP segment on the wire link.
 const MAX_PAYLOAD: u32 = 4096;
 /// The bytes of the adapter's memory that the TCP streams of one device share.
 const TCP_MEMORY: usize = 96 << 20;

@@ -9,7 +9,7 @@
 //! works that way.
 //!
 //! Alternatively, one thread calls [`Engine::step`] in a loop, and other threads send it requests
-//! through a [`Handle`].
+//! through a [`Handle`]. [`Engine::set_threads`] lets that thread share its work with others.
 
 #![deny(unsafe_code)]
 
@@ -18,6 +18,7 @@ mod engine;
 mod interrupts;
 mod iwarp;
 mod link;
+mod load;
 #[cfg(feature = "clap")]
 mod options;
 mod ram;

@@ -5,22 +5,23 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use ferrule_device::{CLASSES, Device, Dma as _, OVERHEAD, Sleep};
-use ferrule_fabric::{Diverted, FrameQueue, Switch};
+use ferrule_device::{CLASSES, Device, Dma as _, MAX_PAYLOAD_PAGES, OVERHEAD, Sleep};
+use ferrule_fabric::{Diverted, FrameQueue, PolledUplinks, Switch};
 use ferrule_hw::Qpn;
 
 use crate::address_space::AddressSpace;
+use crate::load::Load;
 use crate::topology::{DevicePort, Topology};
 
 /// The number of packets and WQEs that a QP may process in one scheduling quantum. This limits a
 /// quantum to 256 KiB of copying.
 const QUANTUM: u32 = 64;
-/// The length of a quantum for a device that copies by system calls, which are a large part of the
-/// cost of a shorter one.
-pub(crate) const FOREIGN_QUANTUM: u32 = 128;
+/// The length of a quantum whose packets are coalesced on the local link, or are copied by system
+/// calls. The work that does not depend on the length would be a large part of a shorter one.
+const LONG_QUANTUM: u32 = MAX_PAYLOAD_PAGES;
 /// The length of a quantum while a traffic class of higher priority is active. A shorter quantum
 /// lowers that class's latency.
-pub(crate) const SHORT_QUANTUM: u32 = 8;
+const SHORT_QUANTUM: u32 = 8;
 /// How long a traffic class counts as active after its last packet.
 const CLASS_ACTIVE_TIME: Duration = Duration::from_millis(100);
 
@@ -122,15 +123,25 @@ pub(crate) trait LinkProtocol {
         None
     }
 
-    /// Returns the length of a QP's quantum while a traffic class of higher priority is active.
-    fn short_quantum(&self, _round: &Round<'_>, _qp: QpRef) -> u32 {
-        SHORT_QUANTUM
+    /// Reads the uplinks that the engine is polling, and processes their frames for its devices.
+    fn receive_uplinks(&mut self, round: &mut Round<'_>, uplinks: &mut PolledUplinks) {
+        // Only RoCEv2 frames are delivered without passing through the switch's inbox.
+        uplinks.poll(round.switch, round.now, |_, _| {});
+    }
+
+    /// Returns the index of the peer's device, if a quantum on `path` needs nothing but that device and
+    /// the QP's own.
+    fn peer_on(_path: &Self::Path) -> Option<usize> {
+        None
     }
 }
 
 /// The link between the engine's devices and the switch.
 pub(crate) struct Link<P> {
     pub(crate) protocol: P,
+    pub(crate) uplinks: PolledUplinks,
+    /// The recent work of the devices. It is recorded only if the engine may use several threads.
+    pub(crate) load: Option<Load>,
     /// When the switch's next timer expires.
     switch_deadline: Option<Duration>,
     arrivals: FrameQueue,
@@ -146,6 +157,8 @@ impl<P: LinkProtocol> Link<P> {
     pub(crate) fn new(protocol: P) -> Self {
         Self {
             protocol,
+            uplinks: PolledUplinks::default(),
+            load: None,
             switch_deadline: None,
             arrivals: FrameQueue::default(),
             diverted: Vec::new(),
@@ -154,9 +167,11 @@ impl<P: LinkProtocol> Link<P> {
         }
     }
 
-    /// Returns when the next timer of the switch or the protocol expires.
+    /// Returns when the next timer of the switch or the protocol expires, or zero if an uplink is
+    /// busy.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        let deadlines = [self.switch_deadline, self.protocol.deadline()];
+        let uplinks = self.uplinks.is_busy().then_some(Duration::ZERO);
+        let deadlines = [self.switch_deadline, self.protocol.deadline(), uplinks];
         deadlines.into_iter().flatten().min()
     }
 
@@ -164,8 +179,7 @@ impl<P: LinkProtocol> Link<P> {
     pub(crate) fn run(&mut self, round: &mut Round<'_>) {
         self.protocol.sync(round);
         // Process the responses that have arrived before any retransmission timer can expire.
-        self.collect(round);
-        round.switch.flush();
+        self.receive(round);
         for dev in (self.first_dev..round.devices.len()).chain(0..self.first_dev) {
             round.devices[dev].poll(&round.memories[dev]);
             self.protocol.sync(round);
@@ -179,17 +193,29 @@ impl<P: LinkProtocol> Link<P> {
         }
     }
 
+    /// Processes the frames that have arrived, and transmits those that are queued.
+    pub(crate) fn receive(&mut self, round: &mut Round<'_>) {
+        self.collect(round);
+        if !self.uplinks.is_empty() {
+            self.protocol.receive_uplinks(round, &mut self.uplinks);
+            self.collect(round);
+        }
+        round.switch.flush();
+    }
+
     /// Gives a QP of the traffic class `class` one quantum, and then requeues it or puts it to
     /// sleep.
-    fn run_qp(&mut self, round: &mut Round<'_>, qp: QpRef, class: usize) {
-        let higher = &self.active_until[class + 1..];
-        let left = match higher.iter().any(|until| round.now < *until) {
-            true => self.protocol.short_quantum(round, qp),
-            false if round.memories[qp.dev].has_foreign() => FOREIGN_QUANTUM,
-            false => QUANTUM,
-        };
-        let mut quantum = Quantum { left, bytes: 0 };
-        if let Some(mut path) = self.protocol.path(round, qp) {
+    pub(crate) fn run_qp(&mut self, round: &mut Round<'_>, qp: QpRef, class: usize) {
+        let mut quantum = Quantum { left: 0, bytes: 0 };
+        let path = self.protocol.path(round, qp);
+        let peer = path.as_ref().and_then(P::peer_on);
+        if let Some(mut path) = path {
+            let higher = &self.active_until[class + 1..];
+            quantum.left = match higher.iter().any(|until| round.now < *until) {
+                true => SHORT_QUANTUM,
+                false if peer.is_some() || round.memories[qp.dev].has_foreign() => LONG_QUANTUM,
+                false => QUANTUM,
+            };
             let mut step = |quantum: &mut _| self.protocol.step(round, qp, &mut path, quantum);
             while step(&mut quantum).is_continue() && quantum.left > 0 {}
             match quantum.left {
@@ -198,6 +224,9 @@ impl<P: LinkProtocol> Link<P> {
             }
         }
         round.devices[qp.dev].charge(class, quantum.bytes);
+        if let Some(load) = &mut self.load {
+            load.record(qp.dev, peer, quantum.left == 0);
+        }
         if quantum.bytes > 0 {
             self.active_until[class] = round.now + CLASS_ACTIVE_TIME;
         }
@@ -221,6 +250,9 @@ impl<P: LinkProtocol> Link<P> {
         }
         let events = (round.switch).collect(&mut self.arrivals, &mut self.diverted, round.now);
         self.switch_deadline = events.deadline;
+        if events.uplink_ready {
+            self.uplinks.adopt(round.switch, round.now);
+        }
         if events.unblocked {
             round.devices.iter_mut().for_each(Device::unblock);
         }

@@ -19,8 +19,9 @@ use crate::link::LinkKind;
 pub struct FabricOptions {
     /// A port to another adapter, a TAP device or a VXLAN tunnel; repeatable
     ///
-    /// One adapter listens on a socket and the other connects to it, in either order. A TAP device
-    /// is created unless it exists. A tunnel is `vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]`,
+    /// One adapter listens on a socket and the other connects to it, in either order. With
+    /// listen-shm= and connect-shm= in place of those, the frames pass through shared memory. A TAP
+    /// device is created unless it exists. A tunnel is `vxlan=ADDRESS[:PORT],peer=ADDRESS[:PORT][,vni=N]`,
     /// with any number of peers.
     #[arg(
         long = "uplink",

@@ -6,31 +6,29 @@
 //! The receiver copies a packet's payload straight from the sender's memory, and its response
 //! arrives before the next packet leaves. Consecutive packets of an RC message are coalesced into
 //! one [`Frame`]. The wire link instead encodes each packet as an Ethernet frame for the switch.
+//! Packets to and from an uplink are coalesced too, but only inside the adapter.
 //!
 //! The link is chosen anew for each quantum, so traffic moves to the wire link while either port's
 //! link has faults, and returns when they end.
 //!
 //! Multicast goes through the switch on both links, so that there is one path to each member.
 
+mod receive;
 mod secondary;
 
 use std::ops::ControlFlow;
 
-use ferrule_device::{Device, Dma as _, Frame, NO_GID, OVERHEAD, Sleep, Step, Strike};
-use ferrule_fabric::{Diverted, FrameQueue};
+use ferrule_device::{
+    Device, DirectWrites, Frame, MAX_PAYLOAD_PAGES, NO_GID, OVERHEAD, Sleep, Step, Strike,
+};
+use ferrule_fabric::{Diverted, FrameQueue, PolledUplinks};
 use ferrule_hw::Qpn;
-use ferrule_transport::roce::MAX_FRAME;
+use ferrule_transport::roce::{Coalesced, MAX_FRAME};
 use ferrule_transport::{Body, Mac, Payload as _, Request};
 
-use crate::link::{FOREIGN_QUANTUM, LinkKind, LinkProtocol, QpRef, Quantum, Round, SHORT_QUANTUM};
+use crate::link::{Link, LinkKind, LinkProtocol, QpRef, Quantum, Round};
 use crate::topology::DevicePort;
 use secondary::SecondaryMacs;
-
-/// The maximum number of packets in a coalesced frame. A payload can refer to this many pages.
-const MAX_COALESCED: u32 = 16;
-/// The maximum number of responses that are sent as soon as a frame arrives: a CNP, the first
-/// packet of an RDMA READ response, and an ACK.
-const IMMEDIATE_RESPONSES: u32 = 3;
 
 /// The result of sending a frame.
 enum Delivery {
@@ -46,6 +44,7 @@ enum Delivery {
 }
 
 /// Where a QP's next frame is likely to go.
+#[derive(Clone, Copy)]
 enum Hop {
     /// To this port, on the local link.
     Local(DevicePort),
@@ -60,9 +59,12 @@ pub(crate) struct Path {
     coalesce: u32,
     /// The number of bytes that the next hop has room for.
     room: usize,
+    /// The peer, while it is worth trying to execute small writes to it directly.
+    direct: Option<QpRef>,
 }
 
 /// The link's state in RoCEv2 mode.
+#[derive(Clone)]
 pub(crate) struct Roce {
     secondary_macs: SecondaryMacs,
     /// The buffer in which a frame is encoded for the switch.
@@ -77,23 +79,35 @@ impl LinkProtocol for Roce {
     }
 
     fn path(&mut self, round: &mut Round<'_>, qp: QpRef) -> Option<Path> {
-        let (local_peer, room) = match self.hop(round, qp) {
-            Some(Hop::Local(peer)) => (Some(peer), usize::MAX),
-            Some(Hop::Switch { from, to }) => (None, round.switch.room(from, to, round.now)),
-            None => (None, usize::MAX),
+        let hop = self.hop(round, qp);
+        let room = match hop {
+            Some(Hop::Switch { from, to }) => round.switch.room(from, to, round.now),
+            Some(Hop::Local(_)) | None => usize::MAX,
         };
         if room == 0 {
             round.devices[qp.dev].sleep(qp.qpn, Sleep::Blocked);
             return None;
         }
+        let (device, peer) = (&round.devices[qp.dev], connected_peer(round, qp, hop));
+        let connection = device.connection(qp.qpn);
+        let coalesce = match (peer, hop, connection) {
+            (Some(_), ..) => MAX_PAYLOAD_PAGES,
+            (None, Some(Hop::Switch { from, to }), Some((_, mtu)))
+                if !device.awaits_packet() && round.switch.cuts_through(from, to) =>
+            {
+                mtu.packets(Coalesced::MAX_PAYLOAD)
+            }
+            _ => 1,
+        };
         Some(Path {
-            kind: match local_peer {
-                None if round.devices[qp.dev].connection(qp.qpn).is_some() => LinkKind::Wire,
-                _ if round.devices[qp.dev].awaits_packet() => LinkKind::Wire,
+            kind: match hop {
+                Some(Hop::Switch { .. }) | None if connection.is_some() => LinkKind::Wire,
+                _ if device.awaits_packet() => LinkKind::Wire,
                 _ => round.kind,
             },
-            coalesce: local_peer.map_or(1, |peer| coalescing_limit(round, qp, peer.dev)),
+            coalesce,
             room,
+            direct: peer,
         })
     }
 
@@ -140,6 +154,16 @@ impl LinkProtocol for Roce {
                         break;
                     }
                 }
+                let is_small_write = matches!(
+                    frame.packet.header.body,
+                    Body::Request(Request::Write {
+                        first: Some(_),
+                        last: Some(None)
+                    }) if frame.packets == 1
+                );
+                if is_small_write && round.devices[qp.dev].has_send_wqes(qp.qpn) {
+                    (path.direct).take_if(|peer| !write_directly(round, qp, *peer, quantum));
+                }
             }
             Delivery::Wire(0) => quantum.left = 0,
             Delivery::Wire(room) => path.room = room,
@@ -153,27 +177,37 @@ impl LinkProtocol for Roce {
     }
 
     fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, diverted: &[Diverted]) {
-        for (frame, at) in frames.frames().zip(diverted) {
-            let port = match *at {
-                Diverted::ToDevice(port) => round.topology.device_on(port),
-                _ => None,
-            };
-            match (port, Mac::of_frame(frame)) {
-                (Some(port), Some([to, _])) if to.is_group() => {
-                    receive_multicast(round, port, frame)
-                }
-                (Some(port), _) => self.receive_unicast(round, port, frame),
-                (None, _) => {}
-            }
-        }
+        self.receive_inbox(round, frames, diverted);
     }
 
-    /// A quantum is a single packet if this thread must both encode and decode it, which is slow.
-    fn short_quantum(&self, round: &Round<'_>, qp: QpRef) -> u32 {
-        match self.hop(round, qp) {
-            Some(Hop::Switch { to, .. }) if self.device_at(round, to).is_some() => 1,
-            _ => SHORT_QUANTUM,
+    fn receive_uplinks(&mut self, round: &mut Round<'_>, uplinks: &mut PolledUplinks) {
+        self.receive_in_place(round, uplinks);
+    }
+
+    fn peer_on(path: &Path) -> Option<usize> {
+        Some(path.direct?.dev)
+    }
+}
+
+impl Link<Roce> {
+    /// Runs one round for the devices in `own`, while other threads have the rest. Returns `Break`
+    /// on finding work that needs another device or the switch, and leaves that work undone.
+    pub(crate) fn run_part(&mut self, round: &mut Round<'_>, own: &[usize]) -> ControlFlow<()> {
+        for &dev in own {
+            round.devices[dev].poll(&round.memories[dev]);
+            if round.devices[dev].has_gid_change() || round.switch.has_events() {
+                return ControlFlow::Break(());
+            }
+            if let Some((qpn, class)) = round.devices[dev].next_ready() {
+                let qp = QpRef { dev, qpn };
+                if connected_peer(round, qp, self.protocol.hop(round, qp)).is_none() {
+                    round.devices[dev].wake(qpn);
+                    return ControlFlow::Break(());
+                }
+                self.run_qp(round, qp, class);
+            }
         }
+        ControlFlow::Continue(())
     }
 }
 
@@ -182,43 +216,6 @@ impl Roce {
         Self {
             secondary_macs: SecondaryMacs::default(),
             buffer: Box::new([0; MAX_FRAME]),
-        }
-    }
-
-    /// Passes a frame from the switch to a device, and sends the responses before any command can
-    /// run.
-    fn receive_unicast(&mut self, round: &mut Round<'_>, at: DevicePort, bytes: &mut [u8]) {
-        let DevicePort { dev, port, .. } = at;
-        let (device, switch) = (&mut round.devices[dev], round.switch);
-        let frame = match Frame::decode(bytes) {
-            Ok(frame) => frame,
-            Err(error) => return device.discard(port, error),
-        };
-        // The switch lets no port send from another port's address, so a frame from the wrong port
-        // is forged. Beyond an uplink, the routes in the two directions may legitimately differ.
-        let source = Mac(frame.route.source_mac);
-        let forged = |(hop, _)| hop != source && switch.belong_to_different_ports(hop, source);
-        if device.expected_sender(&frame).is_some_and(forged) {
-            return device.count_forged(port);
-        }
-        if !device.receive(port, &frame, &round.memories[dev]) {
-            return;
-        }
-        let header = frame.packet.header;
-        let qpn = Qpn(header.destination.0);
-        let qp = QpRef { dev, qpn };
-        // Only the first packet of an RDMA READ response is sent outside the QP's quantum.
-        let mut data = matches!(header.body, Body::Request(Request::Read(_)))
-            && match self.hop(round, qp) {
-                Some(Hop::Switch { from, to }) => switch.room(from, to, round.now) > 0,
-                hop => hop.is_some(),
-            };
-        for _ in 0..IMMEDIATE_RESPONSES {
-            // Earlier responses may still be in the switch, so this one must not bypass it.
-            if (self.respond(round, LinkKind::Wire, qp, std::mem::take(&mut data).into())).is_none()
-            {
-                break;
-            }
         }
     }
 
@@ -300,6 +297,12 @@ impl Roce {
         from: DevicePort,
         frame: &Frame<'_>,
     ) -> Delivery {
+        if frame.packets > 1 {
+            let (port, packets) = (from.switch_port, frame.coalesced());
+            let fill = |offset, part: &mut [u8]| frame.packet.payload.read(offset, part);
+            return (round.switch.send_coalesced(port, &packets, fill, round.now))
+                .map_or(Delivery::NoRoute, Delivery::Wire);
+        }
         let Some(bytes) = frame.encode(&mut self.buffer) else {
             return Delivery::NoRoute;
         };
@@ -313,31 +316,30 @@ impl Roce {
     }
 }
 
-/// Returns how many of a QP's packets may be coalesced on the local link to the device `to`. That is
-/// one, unless its peer is connected to it and has the same path MTU.
-fn coalescing_limit(round: &Round<'_>, QpRef { dev, qpn }: QpRef, to: usize) -> u32 {
-    let agrees = |(peer, mtu)| round.devices[to].connection(peer) == Some((qpn, mtu));
-    match round.devices[dev].connection(qpn).is_some_and(agrees) {
-        // A payload in foreign memory is in one piece, and each piece costs two system calls.
-        true if round.memories[dev].has_foreign() && round.memories[to].has_foreign() => {
-            FOREIGN_QUANTUM
-        }
-        true => MAX_COALESCED,
-        false => 1,
-    }
+/// Returns a QP's peer, if its `hop` is on the local link and the peer is connected to it with the
+/// same path MTU.
+fn connected_peer(round: &Round<'_>, qp: QpRef, hop: Option<Hop>) -> Option<QpRef> {
+    let Hop::Local(DevicePort { dev, .. }) = hop? else {
+        return None;
+    };
+    let (qpn, mtu) = round.devices[qp.dev].connection(qp.qpn)?;
+    (round.devices[dev].connection(qpn) == Some((qp.qpn, mtu))).then_some(QpRef { dev, qpn })
 }
 
-/// Passes a multicast frame to a device, if that has a QP attached to any multicast group.
-fn receive_multicast(
-    round: &mut Round<'_>,
-    DevicePort { dev, port, .. }: DevicePort,
-    bytes: &mut [u8],
-) {
-    let device = &mut round.devices[dev];
-    if device.has_groups() {
-        match Frame::decode(bytes) {
-            Ok(frame) => device.receive_multicast(port, &frame, &round.memories[dev]),
-            Err(error) => device.discard(port, error),
-        }
+/// Executes the small writes that follow one which `qp` has just sent to `peer`, for the rest of a
+/// quantum. Returns whether there were any.
+fn write_directly(round: &mut Round<'_>, qp: QpRef, peer: QpRef, quantum: &mut Quantum) -> bool {
+    let (memory, mut writes) = (&round.memories[qp.dev], DirectWrites::default());
+    let to = (
+        &round.devices[peer.dev],
+        peer.qpn,
+        &round.memories[peer.dev],
+    );
+    round.devices[qp.dev].write_directly((qp.qpn, memory), to, quantum.left, &mut writes);
+    if writes.messages > 0 {
+        round.devices[peer.dev].received_directly(peer.qpn, &writes);
+        round.devices[qp.dev].sent_directly(qp.qpn, &writes, memory);
+        quantum.spend(writes.messages, writes.bytes);
     }
+    writes.messages > 0
 }

@@ -18,6 +18,7 @@ pub(crate) struct DevicePort {
 }
 
 /// What is attached to a switch port.
+#[derive(Clone)]
 pub(crate) struct SwitchPort {
     pub(crate) name: Target,
     pub(crate) station: Station,
@@ -25,7 +26,7 @@ pub(crate) struct SwitchPort {
 }
 
 /// The engine's view of the switch's ports.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Topology {
     /// The switch ports by their indices, with `None` for an index that is free.
     ports: Vec<Option<SwitchPort>>,
@@ -88,6 +89,15 @@ impl Topology {
     pub(crate) fn is_transparent(&self, a: DevicePort, b: DevicePort) -> bool {
         let [a, b] = [a, b].map(|port| self.transparent.get(port.switch_port).copied().flatten());
         a.is_some() && a == b
+    }
+
+    /// Takes the ports of a device off the local link, because another thread has that device.
+    pub(crate) fn hide(&mut self, dev: usize) {
+        for port in &self.of_device[dev] {
+            if let Some(group) = self.transparent.get_mut(port.switch_port) {
+                *group = None;
+            }
+        }
     }
 
     /// Returns the name of the guest that has the device `dev`.

@@ -74,6 +74,12 @@ impl Clock {
         Duration::from_nanos(self.running_time().min(limit))
     }
 
+    /// Returns the result of the last call of [`Self::advance`], for a thread that does part of the
+    /// engine's work while the engine keeps reading the clock.
+    pub fn last(&self) -> Duration {
+        Duration::from_nanos(self.last.load(Ordering::Relaxed))
+    }
+
     /// Returns the time, for the engine's thread. Any pause since the last reading is excluded.
     pub fn advance(&self) -> Duration {
         let mut now = self.running_time();

@@ -2,18 +2,22 @@
 
 //! The Ethernet network between emulated RDMA devices, their guests and other hosts.
 //!
-//! The [`Switch`] forwards frames, injects each link's faults and writes a [`Capture`]. A *backend* is the
-//! code that connects one switch port to the outside, and moves its frames: [`stream`] for a Unix
-//! socket, `tap` for a TAP device, or `vxlan` for UDP. An [`Uplink`] may have any of them.
+//! The [`Switch`] forwards frames, injects each link's faults and writes a [`Capture`]. A *backend*
+//! is the code that connects one switch port to the outside, and moves its frames: [`stream`] for a
+//! Unix socket or shared memory, `tap` for a TAP device, or `vxlan` for UDP. An [`Uplink`] may have
+//! any of them.
 
 #![forbid(unsafe_code)]
 
+mod backend;
 mod capture;
 mod clock;
 mod faults;
 pub mod output;
+mod polling;
 mod queue;
 mod shaper;
+mod shm;
 mod socket;
 pub mod stream;
 mod switch;
@@ -24,7 +28,8 @@ mod vxlan;
 pub use capture::Capture;
 pub use clock::Clock;
 pub use faults::corrupt;
-pub use queue::FrameQueue;
+pub use polling::PolledUplinks;
+pub use queue::{FrameQueue, Record};
 pub use socket::Sockets;
 pub use switch::{Diverted, LinkState, Protocol, Station, Switch, SwitchEvents};
-pub use uplink::{OpenUplink, Uplink};
+pub use uplink::{Connection, Connector, Medium, OpenUplink, Uplink};

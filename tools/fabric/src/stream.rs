@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The backend for a switch port on a Unix stream socket, with the framing of QEMU's
-//! `-netdev stream`.
+//! The backend for a switch port on a byte stream, with the framing of QEMU's `-netdev stream`. The
+//! stream is a Unix socket or, for an uplink, shared memory.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::Shutdown;
+mod deframer;
+mod pipe;
+
+use std::io::{self, ErrorKind};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -12,50 +14,63 @@ use std::thread;
 use std::time::Duration;
 
 use ferrule_transport::Mac;
+use rustix::net::RecvFlags;
 use tracing::{info, warn};
 
-use crate::queue::{FrameQueue, MAX_FRAME, frames_in};
+use crate::backend::Receiver;
+use crate::polling;
+use crate::queue::{FrameQueue, Record};
 use crate::switch::{Station, Switch};
+use deframer::Deframer;
 
-/// The size of the length field before each frame.
-const LENGTH_SIZE: usize = 4;
-/// The minimum free space in the buffer for one read.
-const MIN_READ_SPACE: usize = 256 << 10;
+pub(crate) use deframer::SHM_GREETING;
+pub(crate) use pipe::{Pipe, read};
+
 /// How long to wait after a connection fails, so that a persistent error does not cause a busy
 /// loop.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait before connecting again.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Accepts and serves one peer after another, until the listener is shut down. `path` names the
-/// socket in log messages.
+/// Accepts and serves one connection of a guest after another, until the listener is shut down.
+/// `path` names the socket in log messages.
 pub fn listen(switch: &Switch, port: usize, listener: &UnixListener, path: &Path) {
-    for stream in listener.incoming() {
-        if (stream.as_ref()).is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+    accept(listener, path, |socket| {
+        serve(switch, port, socket, |it| read_guest(switch, port, &it))
+    });
+}
+
+/// Passes one connection after another to `serve`, until the listener is shut down.
+pub(crate) fn accept(
+    listener: &UnixListener,
+    path: &Path,
+    serve: impl Fn(UnixStream) -> io::Result<()>,
+) {
+    for socket in listener.incoming() {
+        if (socket.as_ref()).is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
             return;
         }
-        if let Err(error) = stream.and_then(|stream| serve(switch, port, stream)) {
+        if let Err(error) = socket.and_then(&serve) {
             warn!("{}: {error}", path.display());
             thread::sleep(ACCEPT_RETRY_DELAY);
         }
     }
 }
 
-/// Connects by calling `open`, and reconnects whenever that fails or the connection ends. Never
-/// returns. `path` names the socket in log messages.
-pub(crate) fn connect(
-    switch: &Switch,
-    port: usize,
+/// Passes a connection from `open` to `serve`, and reconnects whenever that fails or the connection
+/// ends. Never returns. `path` names the socket in log messages.
+pub(crate) fn connect<C>(
     path: &Path,
-    open: impl Fn() -> io::Result<UnixStream>,
+    open: impl Fn() -> io::Result<C>,
+    serve: impl Fn(C) -> io::Result<()>,
 ) {
     let (name, mut last_failure) = (path.display(), None);
     loop {
         match open() {
-            Ok(stream) => {
+            Ok(connection) => {
                 last_failure = None;
                 info!("{name}: the uplink is connected");
-                match serve(switch, port, stream) {
+                match serve(connection) {
                     Ok(()) => info!("{name}: the uplink has closed"),
                     Err(error) => warn!("{name}: {error}"),
                 }
@@ -69,17 +84,30 @@ pub(crate) fn connect(
     }
 }
 
-/// Moves frames in both directions until the connection ends.
-fn serve(switch: &Switch, port: usize, stream: UnixStream) -> io::Result<()> {
-    let stream = &Arc::new(stream);
+/// Moves an uplink's frames in both directions until the connection ends.
+pub(crate) fn serve_uplink(switch: &Switch, port: usize, pipe: impl Pipe) -> io::Result<()> {
+    serve(switch, port, pipe, |pipe| {
+        let deframer = Deframer::new(pipe.takes_coalesced());
+        Err(polling::receive(switch, port, Reader { pipe, deframer }))
+    })
+}
+
+/// Connects a port to a pipe, and transmits the port's frames for as long as `receive` runs.
+fn serve<P: Pipe>(
+    switch: &Switch,
+    port: usize,
+    pipe: P,
+    receive: impl FnOnce(Arc<P>) -> io::Result<()>,
+) -> io::Result<()> {
+    let pipe = Arc::new(pipe);
     switch.connect(port);
-    switch.set_socket(port, Arc::clone(stream));
+    switch.set_transmitter(port, Arc::<P>::clone(&pipe));
     let result = thread::scope(|scope| {
         let result = thread::Builder::new()
-            .spawn_scoped(scope, || write_frames(switch, port, stream))
-            .and_then(|_| read_frames(switch, port, stream));
+            .spawn_scoped(scope, || write_frames(switch, port, &*pipe))
+            .and_then(|_| receive(Arc::clone(&pipe)));
         switch.disconnect(port);
-        let _ = stream.shutdown(Shutdown::Both);
+        pipe.shut_down();
         result
     });
     result.or_else(|error| match error.kind() {
@@ -88,34 +116,34 @@ fn serve(switch: &Switch, port: usize, stream: UnixStream) -> io::Result<()> {
     })
 }
 
-fn read_frames(switch: &Switch, port: usize, mut stream: &UnixStream) -> io::Result<()> {
-    let (mut buffer, mut filled) = (vec![0; LENGTH_SIZE + MAX_FRAME + MIN_READ_SPACE], 0);
-    let mut unchecked = Some(switch.station(port));
+/// The receiving half of an uplink's pipe.
+struct Reader<P> {
+    pipe: Arc<P>,
+    deframer: Deframer,
+}
+
+impl<P: Pipe> Receiver for Reader<P> {
+    fn wait(&mut self) -> io::Result<()> {
+        self.pipe.wait_readable()
+    }
+
+    fn poll<'a>(&'a mut self, each: &mut dyn FnMut(Record<'a>)) -> io::Result<()> {
+        (self.deframer).read(|buffer| self.pipe.try_read(buffer), each)
+    }
+}
+
+/// Passes a guest's frames to the switch until the connection ends.
+fn read_guest(switch: &Switch, port: usize, socket: &UnixStream) -> io::Result<()> {
+    let (mut deframer, mut unchecked) = (Deframer::new(false), Some(switch.station(port)));
     loop {
-        match stream.read(&mut buffer[filled..]) {
-            Ok(0) => return Ok(()),
-            Ok(count) => filled += count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error),
+        let mut frames = Vec::new();
+        let read = |buffer: &mut [u8]| read(socket, buffer, RecvFlags::empty());
+        let result = deframer.read(read, |frame| frames.push(frame));
+        if let Some(first) = frames.first() {
+            (unchecked.take()).inspect(|station| check_source(*station, first.bytes()));
+            switch.receive_all(port, frames.iter().map(Record::bytes), switch.clock.now());
         }
-        let mut taken = 0;
-        let frames = frames_in(&mut buffer[..filled]).take_while(|frame| frame.len() <= MAX_FRAME);
-        let frames = frames.inspect(|frame| {
-            taken += LENGTH_SIZE + frame.len();
-            if let Some(station) = unchecked.take() {
-                check_source(station, frame);
-            }
-        });
-        switch.receive_all(port, frames.map(|frame| &*frame), switch.clock.now());
-        buffer.copy_within(taken..filled, 0);
-        filled -= taken;
-        let next = buffer[..filled]
-            .first_chunk()
-            .map(|prefix| u32::from_be_bytes(*prefix));
-        if let Some(length) = next.filter(|length| *length as usize > MAX_FRAME) {
-            let message = format!("a frame of {length} bytes; is the peer a -netdev stream?");
-            return Err(io::Error::new(ErrorKind::InvalidData, message));
-        }
+        result?;
     }
 }
 
@@ -130,9 +158,9 @@ fn check_source(station: Station, frame: &[u8]) {
     }
 }
 
-/// Writes a port's frames to its socket. A write fails only if the peer has gone, which the reader
-/// thread detects too.
-fn write_frames(switch: &Switch, port: usize, mut stream: &UnixStream) {
+/// Writes a port's frames to its pipe. A write fails only if the connection has ended, which the
+/// reader detects too.
+fn write_frames(switch: &Switch, port: usize, pipe: &impl Pipe) {
     let mut batch = FrameQueue::default();
-    while switch.next_batch(port, &mut batch) && stream.write_all(batch.as_stream()).is_ok() {}
+    while switch.next_batch(port, &mut batch) && pipe.write_all(batch.as_stream()).is_ok() {}
 }

@@ -3,18 +3,18 @@
 //! A learning Ethernet switch between guests, uplinks and RDMA devices.
 //!
 //! Each connected port has a reader thread, and a writer thread with a bounded queue, so a slow
-//! port loses only its own frames. RoCEv2 frames for a device or a multicast group are diverted to
+//! port loses only its own frames. The engine [does the work](crate::polling) of both threads for a
+//! busy uplink. RoCEv2 frames for a device or a multicast group are diverted to
 //! the engine, and do not reach the device's guest. Every frame crosses the [`links`] of its
 //! sender and its receiver, and is captured afterwards. In iWARP mode, TCP frames are diverted
 //! instead; see [`steering`].
 
+mod cut_through;
 mod forwarding;
 mod links;
 mod steering;
 
 use std::io;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -23,6 +23,7 @@ use std::time::Duration;
 use ferrule_transport::{Mac, roce};
 use smallvec::SmallVec;
 
+use crate::backend::{Loan, Transmitter};
 use crate::capture::Capture;
 use crate::clock::Clock;
 use crate::faults::Passing;
@@ -30,6 +31,7 @@ use crate::queue::FrameQueue;
 use forwarding::{Forwarder, Port};
 use links::Links;
 
+pub(crate) use cut_through::Ingress;
 pub use links::LinkState;
 pub use steering::Diverted;
 
@@ -72,6 +74,8 @@ pub struct SwitchEvents {
     pub deadline: Option<Duration>,
     /// Whether [`Switch::transparent_ports`] or [`Switch::configured_macs`] may have changed.
     pub links_changed: bool,
+    /// Whether [`PolledUplinks::adopt`](crate::PolledUplinks::adopt) would find an uplink.
+    pub uplink_ready: bool,
 }
 
 struct State {
@@ -83,6 +87,8 @@ struct State {
     unblocked: bool,
     /// The last value of [`SwitchEvents::deadline`].
     reported_deadline: Option<Duration>,
+    /// The receivers that the engine has yet to take.
+    loans: Vec<Loan>,
 }
 
 impl State {
@@ -95,6 +101,7 @@ impl State {
         self.unblocked
             || self.links_changed
             || !self.forwarder.inbox.is_empty()
+            || !self.loans.is_empty()
             || self.deadline() != self.reported_deadline
     }
 
@@ -124,7 +131,7 @@ impl State {
         if is_plugged {
             self.forwarder.learn(source, port);
         }
-        self.forwarder.ports[port].sent.count(frame);
+        self.forwarder.ports[port].sent.count(frame, 1);
         match self.diversion(port, to, frame) {
             Some(at) => self.forwarder.divert(at, frame),
             None => self.forward(port, frame, false, now),
@@ -173,6 +180,7 @@ impl Switch {
                 links_changed: false,
                 unblocked: false,
                 reported_deadline: None,
+                loans: Vec::new(),
             }),
             collected: Condvar::new(),
             has_events: AtomicBool::new(false),
@@ -209,8 +217,8 @@ impl Switch {
         forwarder.secondary.retain(|_, owner| *owner != port);
         let port = &mut forwarder.ports[port];
         (port.station, port.is_closed) = (Station::Uplink, true);
-        if let Some(socket) = &port.socket {
-            let _ = socket.shutdown(Shutdown::Both);
+        if let Some(transmitter) = &port.transmitter {
+            transmitter.shut_down();
         }
     }
 
@@ -239,7 +247,8 @@ impl Switch {
     /// lock as soon as they wake.
     fn wake_writers(mut state: MutexGuard<'_, State>) {
         let due = |port: &mut Port| {
-            std::mem::take(&mut port.writer_needs_wake).then(|| Arc::clone(&port.has_frames))
+            (!port.is_polled && std::mem::take(&mut port.writer_needs_wake))
+                .then(|| Arc::clone(&port.has_frames))
         };
         let writers: SmallVec<[_; 4]> = state.forwarder.ports.iter_mut().filter_map(due).collect();
         drop(state);
@@ -289,14 +298,32 @@ impl Switch {
         self.state().forwarder.ports[port].queue = Some(FrameQueue::default());
     }
 
-    /// Lets the switch write a port's frames straight to its socket, when that would not block.
-    /// Shuts the socket down if the port has been closed.
-    pub(crate) fn set_socket(&self, port: usize, socket: Arc<UnixStream>) {
+    /// Lets the switch transmit a port's frames itself, when that would not block. Ends the
+    /// connection if the port has been closed.
+    pub(crate) fn set_transmitter(&self, port: usize, transmitter: Arc<dyn Transmitter>) {
         let port = &mut self.state().forwarder.ports[port];
         if port.is_closed {
-            let _ = socket.shutdown(Shutdown::Both);
+            transmitter.shut_down();
         }
-        port.socket = Some(socket);
+        port.transmitter = Some(transmitter);
+    }
+
+    /// Queues an uplink's receiver for the engine.
+    pub(crate) fn lend(&self, loan: Loan) {
+        let mut state = self.state();
+        state.forwarder.ports[loan.port].is_polled = true;
+        state.loans.push(loan);
+        self.publish(state);
+    }
+
+    pub(crate) fn take_loans(&self) -> Vec<Loan> {
+        std::mem::take(&mut self.state().loans)
+    }
+
+    /// Leaves the frames that a port's socket cannot take at once to its writer thread again.
+    pub(crate) fn end_loan(&self, port: usize) {
+        self.state().forwarder.ports[port].is_polled = false;
+        self.flush();
     }
 
     pub(crate) fn station(&self, port: usize) -> Station {
@@ -340,7 +367,11 @@ impl Switch {
         state.forwarder.ports[port].writer_idle = true;
         let condvar = Arc::clone(&state.forwarder.ports[port].has_frames);
         let is_idle = |state: &mut State| {
-            (state.forwarder.ports[port].queue.as_ref()).is_some_and(FrameQueue::is_empty)
+            let port = &mut state.forwarder.ports[port];
+            let has_frames = port.queue.as_ref().map(|queue| !queue.is_empty());
+            // The engine transmits the frames of a port that it polls.
+            port.writer_needs_wake |= port.is_polled && has_frames == Some(true);
+            has_frames.is_some_and(|has_frames| !has_frames || port.is_polled)
         };
         let mut state = condvar
             .wait_while(state, is_idle)
@@ -425,6 +456,7 @@ impl Switch {
             unblocked: std::mem::take(&mut state.unblocked) || unblocked,
             deadline: state.reported_deadline,
             links_changed: std::mem::take(&mut state.links_changed) || cleared,
+            uplink_ready: !state.loans.is_empty(),
         }
     }
 }

@@ -4,41 +4,61 @@
 //!
 //! All peers share the one port, so a frame from one peer never goes on to another, and a full mesh
 //! of tunnels has no loop. A frame for an unknown address is sent to every peer.
+//!
+//! Many datagrams pass in one system call, by the kernel's segmentation and receive offloads for UDP.
+//! On the network they are ordinary datagrams.
+
+mod receiver;
+mod sender;
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use ferrule_control::Vxlan;
 use ferrule_transport::Mac;
-use rustix::net::sockopt::set_socket_recv_buffer_size;
-use tracing::{error, warn};
+use smallvec::SmallVec;
+use tracing::error;
 
-use crate::queue::FrameQueue;
+use crate::backend::Transmitter;
+use crate::polling;
+use crate::queue::{FrameQueue, LENGTH_SIZE};
 use crate::switch::Switch;
+use receiver::Listener;
+use sender::{MAX_SEGMENTS, Peer};
 
 const HEADER_SIZE: usize = 8;
 /// The flag in the first byte of the header that says that the VNI is valid.
 const VALID_VNI: u8 = 0x08;
-const MAX_DATAGRAM: usize = 64 << 10;
-/// UDP has no backpressure, so the socket must hold the send windows of several QPs. The kernel
-/// limits this to `net.core.rmem_max`.
-const RECEIVE_BUFFER: usize = 8 << 20;
 /// The maximum number of MAC addresses whose peer is remembered.
 const MAX_LEARNED: usize = 4096;
 
+/// The peer from which each source address was last seen.
+#[derive(Default)]
+struct Learned(Mutex<HashMap<Mac, IpAddr>>);
+
+impl Learned {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Mac, IpAddr>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn insert(&self, source: Mac, peer: IpAddr) {
+        if source.is_unicast() {
+            let mut learned = self.lock();
+            if learned.len() >= MAX_LEARNED {
+                learned.clear();
+            }
+            learned.insert(source, peer);
+        }
+    }
+}
+
 /// The open sockets of a VXLAN tunnel endpoint.
 pub(crate) struct Endpoint {
-    config: Vxlan,
-    /// Peers send from any UDP port, so this socket is not connected.
-    receiver: UdpSocket,
-    /// A connected socket for each peer, because the adapter may not name an address once it is
-    /// confined.
-    senders: Vec<UdpSocket>,
-    /// The peer from which each source address was last seen.
-    learned: Mutex<HashMap<Mac, IpAddr>>,
+    listener: Listener,
+    peers: Peers,
 }
 
 impl Endpoint {
@@ -47,113 +67,91 @@ impl Endpoint {
         let context = |what: String| {
             move |error: io::Error| io::Error::new(error.kind(), format!("{what}: {error}"))
         };
-        let receiver = UdpSocket::bind(config.local).map_err(context(format!(
-            "cannot listen for VXLAN at {}",
-            config.local
-        )))?;
-        set_socket_recv_buffer_size(&receiver, RECEIVE_BUFFER)?;
-        let connect = |peer: &SocketAddr| {
-            let mut local = config.local;
-            local.set_port(0);
-            (UdpSocket::bind(local).and_then(|socket| socket.connect(peer).map(|()| socket)))
+        let (local, learned) = (config.local, Arc::<Learned>::default());
+        let listener = Listener::bind(config, Arc::clone(&learned))
+            .map_err(context(format!("cannot listen for VXLAN at {local}")))?;
+        let sockets = config.peers.iter().map(|peer| {
+            Peer::connect(local, *peer)
                 .map_err(context(format!("cannot reach the VXLAN peer {peer}")))
+        });
+        let [_, high, middle, low] = config.vni.to_be_bytes();
+        let peers = Peers {
+            header: [VALID_VNI, 0, 0, 0, high, middle, low, 0],
+            sockets: sockets.collect::<io::Result<_>>()?,
+            learned,
         };
-        Ok(Self {
-            config: config.clone(),
-            receiver,
-            senders: config
-                .peers
-                .iter()
-                .map(connect)
-                .collect::<io::Result<_>>()?,
-            learned: Mutex::default(),
-        })
-    }
-
-    fn learned(&self) -> MutexGuard<'_, HashMap<Mac, IpAddr>> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(Self { listener, peers })
     }
 
     /// Moves frames in both directions, and returns only if the socket fails.
-    pub(crate) fn serve(&self, switch: &Switch, port: usize) {
+    pub(crate) fn serve(self, switch: &Switch, port: usize) {
+        let (local, peers) = (self.listener.config.local, Arc::new(self.peers));
         switch.connect(port);
+        switch.set_transmitter(port, Arc::<Peers>::clone(&peers));
         thread::scope(|scope| {
-            let result = thread::Builder::new()
-                .spawn_scoped(scope, || self.write_frames(switch, port))
-                .and_then(|_| self.read_frames(switch, port));
+            let writer = thread::Builder::new().spawn_scoped(scope, || peers.write(switch, port));
+            let error =
+                (writer.err()).unwrap_or_else(|| polling::receive(switch, port, self.listener));
             switch.disconnect(port);
-            if let Err(error) = result {
-                error!("{}: the uplink is lost: {error}", self.config.local);
-            }
+            error!("{local}: the uplink is lost: {error}");
         });
     }
+}
 
-    /// Returns the frame in a datagram, or the reason for dropping the datagram.
-    fn decapsulate<'d>(&self, datagram: &'d [u8], source: IpAddr) -> Result<&'d [u8], String> {
-        if !self.config.peers.iter().any(|peer| peer.ip() == source) {
-            return Err("no peer= names that address".into());
-        }
-        match datagram.split_first_chunk::<HEADER_SIZE>() {
-            Some((&[flags, _, _, _, high, middle, low, _], frame)) if flags & VALID_VNI != 0 => {
-                match u32::from_be_bytes([0, high, middle, low]) {
-                    vni if vni == self.config.vni => Ok(frame),
-                    vni => Err(format!("its VNI is {vni}, not {}", self.config.vni)),
-                }
+/// The transmitting half of a tunnel.
+struct Peers {
+    header: [u8; HEADER_SIZE],
+    sockets: Vec<Peer>,
+    learned: Arc<Learned>,
+}
+
+impl Peers {
+    /// Sends and removes the frames of `queue`, until a peer's socket is full. Returns that peer.
+    fn send(&self, queue: &mut FrameQueue) -> Option<&Peer> {
+        let (mut frames, mut sent) = (queue.frames().map(|it| &*it).peekable(), 0);
+        let mut full = None;
+        while let (None, Some(first)) = (full, frames.next()) {
+            let to = Mac::of_frame(first).map(|[to, _]| to);
+            let known = to.and_then(|to| self.learned.lock().get(&to).copied());
+            let mut peers = (self.sockets.iter()).filter(|it| known.is_none_or(|ip| ip == it.ip));
+            // The datagrams of one call have one length, except that the last may be shorter.
+            let limit = sender::max_segments(HEADER_SIZE + first.len());
+            let mut run = SmallVec::<[_; MAX_SEGMENTS]>::from_elem(first, 1);
+            while let Some(next) = frames.next_if(|next| {
+                run.len() < limit
+                    && run.last().is_some_and(|last| last.len() == first.len())
+                    && next.len() <= first.len()
+                    && Mac::of_frame(next).map(|[to, _]| to) == to
+            }) {
+                run.push(next);
             }
-            _ => Err("it is not VXLAN".into()),
+            let mut done = run.len();
+            if let Some(peer) = peers.next() {
+                done = peer.send(&self.header, &run);
+                full = (done < run.len()).then_some(peer);
+            }
+            // Only the first peer can hold a flooded frame back, so that no peer gets it twice.
+            peers.for_each(|peer| _ = peer.send(&self.header, &run[..done]));
+            sent += (run[..done].iter().map(|it| LENGTH_SIZE + it.len())).sum::<usize>();
         }
+        drop(frames);
+        queue.discard(sent);
+        full
     }
 
-    fn read_frames(&self, switch: &Switch, port: usize) -> io::Result<()> {
-        let (mut buffer, mut dropped) = (vec![0; MAX_DATAGRAM], 0u64);
-        loop {
-            let (length, source) = match self.receiver.recv_from(&mut buffer) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                result => result?,
-            };
-            match self.decapsulate(&buffer[..length], source.ip()) {
-                Ok(frame) => {
-                    self.learn(frame, source.ip());
-                    switch.receive(port, frame, switch.clock.now());
-                }
-                Err(reason) => {
-                    dropped += 1;
-                    if dropped.is_power_of_two() {
-                        warn!("VXLAN: dropped a datagram from {source}: {reason}");
-                    }
-                }
-            }
-        }
-    }
-
-    fn learn(&self, frame: &[u8], peer: IpAddr) {
-        if let Some([_, source]) = Mac::of_frame(frame).filter(|[_, it]| it.is_unicast()) {
-            let mut learned = self.learned();
-            if learned.len() >= MAX_LEARNED {
-                learned.clear();
-            }
-            learned.insert(source, peer);
-        }
-    }
-
-    fn write_frames(&self, switch: &Switch, port: usize) {
-        let [_, high, middle, low] = self.config.vni.to_be_bytes();
-        let mut datagram = vec![VALID_VNI, 0, 0, 0, high, middle, low, 0];
+    fn write(&self, switch: &Switch, port: usize) {
         let mut batch = FrameQueue::default();
         while switch.next_batch(port, &mut batch) {
-            for frame in batch.frames() {
-                datagram.truncate(HEADER_SIZE);
-                datagram.extend_from_slice(frame);
-                let known =
-                    Mac::of_frame(frame).and_then(|[to, _]| self.learned().get(&to).copied());
-                let peers = self.config.peers.iter().zip(&self.senders);
-                for (_, socket) in peers.filter(|(peer, _)| known.is_none_or(|ip| ip == peer.ip()))
-                {
-                    // The first error may be the report of an earlier datagram, from a time when the
-                    // peer was not listening. After a second, the frame is lost as on any network.
-                    let _ = socket.send(&datagram).or_else(|_| socket.send(&datagram));
-                }
-            }
+            while self.send(&mut batch).is_some_and(|it| it.wait().is_ok()) {}
         }
     }
+}
+
+impl Transmitter for Peers {
+    fn try_send(&self, queue: &mut FrameQueue) {
+        self.send(queue);
+    }
+
+    /// A tunnel has no connection.
+    fn shut_down(&self) {}
 }

@@ -7,7 +7,7 @@ mod kernel;
 mod link;
 mod system;
 
-use std::{collections::BTreeSet, path::PathBuf, thread};
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf, thread};
 
 use clap::{Args, error::ErrorKind, value_parser};
 use ferrule_control::Vxlan;
@@ -121,6 +121,9 @@ pub(crate) struct Options {
     /// How traffic classes share an adapter: priority, or weights=W0,...,W7
     #[arg(long, value_name = "POLICY")]
     pub(crate) classes: Option<String>,
+    /// The most threads with which an adapter copies data [default: half of the CPUs, at most 4]
+    #[arg(long, value_name = "N")]
+    pub(crate) threads: Option<NonZeroUsize>,
     /// Join other labs or hosts by VXLAN, such as 10.0.0.1,peer=10.0.0.2:4789,vni=7
     #[arg(long, value_name = "TUNNEL")]
     pub(crate) vxlan: Option<Vxlan>,

@@ -3,7 +3,7 @@
 //! The process of a fabric, and its event loop.
 //!
 //! One thread runs the engine, the drivers and the connection manager, and answers the system calls
-//! of every process. Other threads only move bytes: those of the uplinks and of the control sockets.
+//! of every process. Other threads serve the control sockets, and watch the uplinks while those are idle.
 
 mod control;
 mod inherited;
@@ -21,7 +21,7 @@ use std::thread;
 use std::time::Duration;
 
 use ferrule_engine::Engine;
-use ferrule_fabric::{Capture, Sockets, output};
+use ferrule_fabric::{Capture, Connector, Sockets, output};
 use ferrule_preload_abi::{self as abi, Peer, Reply, Request};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -170,8 +170,7 @@ impl Fabric {
         }
         for uplink in &options.fabric.uplinks {
             let (uplink, port) = (uplink.open(sockets)?, bus.engine.borrow_mut().add_uplink());
-            let (switch, path) = (Arc::clone(&bus.switch), uplink.connect_path());
-            let connect = move || UnixStream::connect(path.clone().unwrap_or_default());
+            let (switch, connect) = (Arc::clone(&bus.switch), Connector::connect);
             thread::Builder::new().spawn(move || uplink.serve(&switch, port, connect))?;
         }
         if let Some(path) = &options.fabric.pcap {

@@ -64,7 +64,7 @@ impl<'g> QueueBuffer<'g> {
     }
 
     /// Describes the memory as a work queue that completes to `cqn`, with a new doorbell record.
-    fn work_ring(&self, cqn: Cqn) -> WorkRing {
+    pub fn work_ring(&self, cqn: Cqn) -> WorkRing {
         WorkRing {
             depth: self.ring.depth,
             cqn,

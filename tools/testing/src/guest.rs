@@ -54,8 +54,10 @@ pub struct Guest {
     simulation: Rc<RefCell<Simulation>>,
     /// The engine's switch.
     pub switch: Arc<Switch>,
-    /// The index of the guest's device, which is also the index of its switch port.
+    /// The number in the guest's addresses. After [`Self::attach`], it is also the index of the
+    /// guest's device and of its switch port.
     pub port: u8,
+    device: usize,
     ram: Arc<Ram>,
     /// The first DMA address that has not been allocated.
     next_address: Cell<u64>,
@@ -73,19 +75,42 @@ pub fn mac(port: u8) -> Mac {
     Mac([2, 0, 0, 0, 0, port])
 }
 
+/// Returns the address vector by which a peer reaches the guest with the number `port`.
+pub fn path_to(port: u8, network: Network) -> AddressVector {
+    let address = match network {
+        Network::Ipv4 => Ipv4Addr::new(192, 0, 2, port + 1).to_ipv6_mapped(),
+        Network::Ipv6 => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, (port + 1).into()),
+    };
+    AddressVector {
+        network,
+        gid_index: network as u16,
+        mac: mac(port).0,
+        gid: address.octets(),
+        hop_limit: 64,
+        ..Default::default()
+    }
+}
+
 impl Guest {
     /// Creates a guest for each of an engine's first `N` devices. Each guest maps its memory and
     /// [probes](Self::probe) its device.
     pub fn attach<const N: usize>(engine: Engine) -> [Self; N] {
+        Self::attach_from(engine, 0, RAM_SIZE)
+    }
+
+    /// Like [`Self::attach`], for an engine whose first device has the address `mac(first)`. Each
+    /// guest has `ram_size` bytes of memory.
+    pub fn attach_from<const N: usize>(engine: Engine, first: u8, ram_size: u64) -> [Self; N] {
         let (switch, now) = (Arc::clone(engine.switch()), Duration::ZERO);
         let simulation = Rc::new(RefCell::new(Simulation { engine, now }));
-        std::array::from_fn(|port| {
+        std::array::from_fn(|device| {
             let guest = Self {
                 simulation: Rc::clone(&simulation),
                 switch: Arc::clone(&switch),
-                port: port.try_into().unwrap(),
+                port: first + u8::try_from(device).unwrap(),
+                device,
                 ram: Arc::new(Ram::new(
-                    MmapRegion::new(RAM_SIZE.try_into().unwrap()).unwrap(),
+                    MmapRegion::new(ram_size.try_into().unwrap()).unwrap(),
                 )),
                 next_address: Cell::new(RAM_BASE),
                 next_id: Cell::new(2),
@@ -96,7 +121,7 @@ impl Guest {
             for (vector, file) in guest.vectors.iter().enumerate() {
                 guest.request(Request::SetEventfd(vector, Some(file.try_clone().unwrap())));
             }
-            guest.dma_map(DmaAddress(RAM_BASE), RAM_SIZE, true);
+            guest.dma_map(DmaAddress(RAM_BASE), ram_size, true);
             guest.write_register(regs::CONTROL, regs::RESET);
             guest.probe();
             guest
@@ -106,7 +131,7 @@ impl Guest {
     /// Makes a request to the device at the current simulated time, and returns its result.
     pub fn request(&self, request: Request) -> u64 {
         let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
-        engine.handle(self.port.into(), request, *now)
+        engine.handle(self.device, request, *now)
     }
 
     /// Reads a 32-bit register.
@@ -200,24 +225,12 @@ impl Guest {
 
     /// Returns the guest's GID for an IP version.
     pub fn gid(&self, network: Network) -> Gid {
-        let address = match network {
-            Network::Ipv4 => Ipv4Addr::new(192, 0, 2, self.port + 1).to_ipv6_mapped(),
-            Network::Ipv6 => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, (self.port + 1).into()),
-        };
-        address.octets()
+        self.path(network).gid
     }
 
     /// Returns the address vector by which a peer reaches this guest.
     pub fn path(&self, network: Network) -> AddressVector {
-        let (mac, gid) = (mac(self.port).0, self.gid(network));
-        AddressVector {
-            network,
-            gid_index: network as u16,
-            mac,
-            gid,
-            hop_limit: 64,
-            ..Default::default()
-        }
+        path_to(self.port, network)
     }
 
     /// Returns a number that no QP, CQ, MR or other object of this guest has had.

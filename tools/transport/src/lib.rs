@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod budget;
+mod coalescing;
 pub mod datagram;
 mod error;
 pub mod iwarp;

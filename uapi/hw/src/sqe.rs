@@ -6,12 +6,14 @@ mod codec;
 pub(crate) mod control;
 mod data;
 mod payload;
+mod plain;
 mod scatter;
 
 pub use codec::{blocks, Encoded};
 pub(crate) use data::{emit_sges, emit_words, words_for};
 pub use data::{BorrowedPayload, Buffers, Data};
 pub use payload::Payload;
+pub use plain::PlainWrite;
 pub use scatter::ScatterList;
 
 use crate::{

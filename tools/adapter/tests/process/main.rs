@@ -172,6 +172,8 @@ fn invalid_options_are_explained_and_leave_no_files() {
         ("--classes weights=0,1,1,1,1,1,1,1", "8 weights"),
         ("--uplink tcp=a", "expected listen="),
         ("--uplink tap=", "needs a value"),
+        ("--uplink connect-shm=", "needs a value"),
+        ("--threads 0", "--threads"),
         ("--uplink tap=sixteen-letters-", "at most 15"),
         (
             "--port mac=02:00:00:00:00:01,net=a --uplink connect=a",

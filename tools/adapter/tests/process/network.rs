@@ -3,8 +3,14 @@
 //! Uplinks, faults and captures.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
+
+use ferrule_control::descriptor;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::Adapter;
 use crate::ethernet::{BROADCAST, IO_TIMEOUT, Station, mac, stations};
@@ -41,10 +47,51 @@ pub(crate) fn wait_for_path(from: &Station, to: &Station) {
 
 #[test]
 fn adapters_find_each_other_in_either_order_and_again() {
+    find_each_other(["listen", "connect"]);
+}
+
+#[test]
+fn adapters_share_memory_in_either_order_and_again() {
+    find_each_other(["listen-shm", "connect-shm"]);
+}
+
+#[test]
+fn a_listener_says_when_only_one_side_wants_shared_memory() {
+    for (roles, advice) in [
+        (["listen", "connect-shm"], "needs listen-shm="),
+        (["listen-shm", "connect"], "give it connect-shm="),
+    ] {
+        let folder = crate::folder();
+        let socket = folder.as_path().join("uplink");
+        let [listener, other] =
+            roles.map(|role| Adapter::with(&["--uplink", &format!("{role}={}", socket.display())]));
+        let station = Station::connect(&other, 1);
+        assert!((0..6000).any(|_| {
+            station.send(BROADCAST, mac(8), b"early");
+            std::thread::sleep(Duration::from_millis(10));
+            listener.log().contains(advice)
+        }));
+    }
+}
+
+#[test]
+fn a_listener_refuses_memory_that_could_shrink() {
+    let adapter = Adapter::with(&["--uplink", "listen-shm=uplink"]);
+    let mut socket = UnixStream::connect(adapter.socket("uplink")).unwrap();
+    let file = File::from(memfd_create("unsealed", MemfdFlags::empty()).unwrap());
+    file.set_len(2 * (4096 + (256 << 10))).unwrap();
+    descriptor::send(&socket, b"SHM1", Some(file.as_fd())).unwrap();
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    assert!((0..6000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        adapter.log().contains("unsealed")
+    }));
+}
+
+fn find_each_other(roles: [&str; 2]) {
     let folder = crate::folder();
     let socket = folder.as_path().join("uplink");
-    let [listen, connect] =
-        ["listen", "connect"].map(|role| format!("{role}={}", socket.display()));
+    let [listen, connect] = roles.map(|role| format!("{role}={}", socket.display()));
     let mut adapters = [&connect, &listen].map(|role| Adapter::with(&["--uplink", role]));
     for restart in [Some((1, &listen)), Some((0, &connect)), None] {
         let [a, b] = adapters

@@ -97,15 +97,15 @@ impl Device {
 
     /// Records that the segment from [`Self::next_segment`], with `length` bytes of payload, has
     /// been sent. On the wire link it ends at `position` in the TCP stream. On the local link there
-    /// is no position, because the peer already has the segment.
+    /// is no position, because the peer already has the segment. It is counted as `packets` packets.
     pub fn segment_sent(
         &mut self,
         qpn: Qpn,
-        length: u32,
+        (length, packets): (u32, u32),
         position: Option<u64>,
         memory: &impl Dma,
     ) {
-        count(&mut self.resources.ports[0].stats.tx_packets, 1);
+        count(&mut self.resources.ports[0].stats.tx_packets, packets);
         count(&mut self.resources.ports[0].stats.tx_bytes, length);
         self.step(qpn, memory, |endpoint, host| match position {
             Some(position) => endpoint.sent(position),
@@ -120,11 +120,12 @@ impl Device {
         });
     }
 
-    /// Passes a DDP segment from its peer to a QP.
+    /// Passes a DDP segment from its peer to a QP. It is counted as `packets` packets.
     pub fn receive_segment<'m>(
         &mut self,
         qpn: Qpn,
         segment: &Segment<Payload<'m>>,
+        packets: u32,
         memory: &'m impl Dma,
     ) -> ReceiveOutcome {
         let now = self.resources.now;
@@ -135,7 +136,7 @@ impl Device {
         match receipt {
             Some(ReceiveOutcome::Wait) => {}
             Some(_) => {
-                count(&mut stats.rx_packets, 1);
+                count(&mut stats.rx_packets, packets);
                 count(&mut stats.rx_bytes, segment.payload.length());
             }
             None => count(&mut stats.rx_drops, 1),

@@ -11,6 +11,7 @@ use super::Device;
 use crate::dma::Dma;
 use crate::frame::{Frame, Step};
 use crate::port::{count, port_of_gid};
+use crate::qp::Qp;
 
 impl Device {
     /// Returns the index of the port from which a QP's next frame is likely to leave, and the MAC
@@ -69,7 +70,8 @@ impl Device {
     }
 
     /// Handles a frame that has arrived on the port with the index `port`, and returns whether a QP
-    /// has accepted it.
+    /// has accepted it. If that was a request, the caller must next send the QP's first
+    /// [response](Self::respond), because a QP that has only an ACK to send is not scheduled.
     pub fn receive<'m>(&mut self, port: usize, frame: &Frame<'m>, memory: &'m impl Dma) -> bool {
         let qpn = match Qpn(frame.packet.header.destination.0) {
             Qpn::GSI => u32::try_from(port).ok().map(|port| Qpn(Qpn::GSI.0 + port)),
@@ -79,6 +81,14 @@ impl Device {
         };
         let ours = self.resources.ports[port].is_local(&frame.route.destination, frame.vlan());
         self.offer(port, qpn.filter(|_| ours), frame, memory)
+    }
+
+    /// Returns whether the packets that follow a frame from the wire may be
+    /// [appended](Frame::append) to it. Packets that are out of sequence must be received singly,
+    /// because some of them may be duplicates and others not.
+    pub fn may_append_to(&self, frame: &Frame<'_>) -> bool {
+        (self.qps.get(frame.packet.header.destination.0))
+            .is_some_and(|qp| qp.expects_in_full(frame))
     }
 
     /// Returns whether any QP is attached to a multicast group.
@@ -115,7 +125,10 @@ impl Device {
         match receiver {
             Some(qpn) => {
                 self.resources.ports[port].count_received(frame);
-                self.scheduler.wake(qpn);
+                match self.qps.get(qpn.0).is_some_and(Qp::has_only_ack) {
+                    true => self.scheduler.set_alarm(qpn, None),
+                    false => self.scheduler.wake(qpn),
+                }
             }
             None => count(&mut self.resources.ports[port].stats.rx_drops, 1),
         }

@@ -5,14 +5,15 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
 use ferrule_hw::extended::MinMax;
+use ferrule_hw::limits::PAGE_SIZE;
 use ferrule_hw::sqe::Remote;
 use ferrule_hw::{Access, DmaAddress, Key, Sge};
 use ferrule_transport::{AccessError, Atomic, Flush, Payload as _};
-use vm_memory::VolatileMemory;
+use vm_memory::{VolatileMemory, VolatileSlice};
 
 use super::last_address;
 use super::{Accessor, MrKind, MrRange, MrTable};
-use crate::dma::{Direction, Dma};
+use crate::dma::{Direction, Dma, MappingCache};
 use crate::foreign::WordOperation;
 use crate::limits::CAPABILITIES;
 use crate::page_table::PageTable;
@@ -90,6 +91,34 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         (buffers.iter()).try_for_each(|buffer| self.check(*buffer, Access::LOCAL_WRITE))
     }
 
+    /// Returns the memory from an address to the end of its page or of its MR, if the key grants an
+    /// access right to it.
+    pub(super) fn rest_of_page(
+        &self,
+        Remote { key, address }: Remote,
+        right: Access,
+    ) -> Option<VolatileSlice<'m>> {
+        let (start, length) = match self.open(key, right).ok()? {
+            Some(covered) => {
+                let position = covered.position(address, 1).ok()?;
+                let (start, length) = covered.pages.locate(self.memory, position).ok()?;
+                (start, length.min(covered.length - position))
+            }
+            None => {
+                let page = PAGE_SIZE as u64;
+                (DmaAddress(address), page - address % page)
+            }
+        };
+        let direction = match right {
+            Access::LOCAL_READ => Direction::Read,
+            _ => Direction::Write,
+        };
+        (self
+            .memory
+            .prefix(start, length.try_into().ok()?, direction))
+        .ok()
+    }
+
     /// Checks an access to a range that is no longer than a packet, and calls `each` with the
     /// address and the length of every contiguous run of DMA addresses in it.
     #[inline]
@@ -102,13 +131,14 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
         if range.length == 0 {
             return Ok(());
         }
-        let mut each =
-            |address, length: u64| each(address, length.try_into().unwrap_or(usize::MAX));
         match self.authorize(range, right)? {
-            Some((pages, position)) => {
-                pages.runs(self.memory, (position, range.length.into()), each)
-            }
-            None => each(DmaAddress(range.address), range.length.into()),
+            Some((pages, position)) => pages.runs(
+                self.memory,
+                (position, range.length.into()),
+                #[inline(always)]
+                |address, length| each(address, length.try_into().unwrap_or(usize::MAX)),
+            ),
+            None => each(DmaAddress(range.address), range.length as usize),
         }
     }
 
@@ -147,9 +177,14 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
             return self.read_staged(sges, part, right).map(Payload::Staged);
         }
         let mut fragments = Fragments::default();
-        self.resolve_list(sges, part, right, |address, length| {
-            fragments.push(self.memory, address, length, Direction::Read)
-        })?;
+        let memory = &mut MappingCache::new(self.memory, Direction::Read);
+        self.resolve_list(
+            sges,
+            part,
+            right,
+            #[inline(always)]
+            |address, length| fragments.push(memory, address, length),
+        )?;
         Ok(Payload::Borrowed(fragments, length))
     }
 
@@ -170,8 +205,9 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
                 return process.read(address, bytes);
             }
             let mut fragments = Fragments::default();
-            fragments.push(self.memory, address, length, Direction::Read)?;
-            Payload::Borrowed(fragments, 0).read(bytes);
+            let memory = &mut MappingCache::new(self.memory, Direction::Read);
+            fragments.push(memory, address, length)?;
+            Payload::Borrowed(fragments, 0).read(0, bytes);
             Ok(())
         })?;
         Ok(staged)
@@ -193,9 +229,14 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
             return self.write_staged(buffers, offset, right, payload, last);
         }
         let (mut fragments, part) = (TargetFragments::default(), (offset, payload.length()));
-        self.resolve_list(buffers.iter().copied(), part, right, |address, length| {
-            fragments.push(self.memory, address, length, Direction::Write)
-        })?;
+        let memory = &mut MappingCache::new(self.memory, Direction::Write);
+        self.resolve_list(
+            buffers.iter().copied(),
+            part,
+            right,
+            #[inline(always)]
+            |address, length| fragments.push(memory, address, length),
+        )?;
         payload.copy_to(&fragments, last);
         Ok(())
     }
@@ -221,7 +262,8 @@ impl<'r, 'm, M: Dma> MemoryView<'r, 'm, M> {
                         .write(address, bytes.split_at(length - usize::from(last)).into());
                 }
                 let mut fragments = TargetFragments::default();
-                fragments.push(self.memory, address, length, Direction::Write)?;
+                let memory = &mut MappingCache::new(self.memory, Direction::Write);
+                fragments.push(memory, address, length)?;
                 copy_bytes(bytes, &fragments, last);
                 Ok(())
             })

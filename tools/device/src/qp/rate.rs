@@ -97,6 +97,11 @@ impl Congestion {
         }
     }
 
+    /// Returns whether there is neither a CNP to send nor a pause to end.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.owed && self.reads_paused_until.is_none()
+    }
+
     /// Returns whether to send a CNP now.
     pub(super) fn take_notification(&mut self) -> bool {
         std::mem::take(&mut self.owed)
@@ -110,6 +115,12 @@ impl Congestion {
     /// Records that the peer has repeated an RDMA READ request.
     pub(super) fn read_repeated(&mut self) {
         (self.burst, self.reads_paused_until) = (Some((0, READ_BURSTS.start)), None);
+    }
+
+    /// Returns how many of `packets` may be coalesced in one frame of an RDMA READ response. While
+    /// responses are restarting, they are sent singly.
+    pub(super) fn bound(&self, packets: u32) -> u32 {
+        if self.burst.is_none() { packets } else { 1 }
     }
 
     /// Records that a packet of an RDMA READ response has been sent.

@@ -89,6 +89,31 @@ impl Qp {
         true
     }
 
+    /// Returns whether a connected QP has no work and no timer, apart from an ACK or a NAK to send.
+    #[inline]
+    pub(crate) fn has_only_ack(&self) -> bool {
+        self.connection().is_some_and(|connection| {
+            matches!(self.state, QpState::ReadyToReceive | QpState::ReadyToSend)
+                && connection.responder.has_only_ack()
+                && (connection.requester.as_ref()).is_none_or(Requester::is_idle)
+                && connection.congestion.is_idle()
+                && !self.has_send_wqes()
+        })
+    }
+
+    /// Returns whether a packet has the PSN that the QP's connection is waiting for, and carries a
+    /// full MTU.
+    pub(crate) fn expects_in_full(&self, frame: &Frame<'_>) -> bool {
+        let header = &frame.packet.header;
+        self.connection().is_some_and(|connection| {
+            let expected = match header.body {
+                Body::Request(_) => Some(connection.responder.psn()),
+                _ => self.requester().map(Requester::unacknowledged_psn),
+            };
+            expected == Some(header.psn) && frame.packet.payload.length() == connection.mtu.bytes()
+        })
+    }
+
     /// Raises COMM_EST if an extended QP has received its first request in the RTR state.
     #[inline]
     fn check_established(&mut self, resources: &mut Resources, memory: &impl Dma) {

@@ -155,6 +155,28 @@ impl<'m, M: Dma> QpContext<'_, 'm, M> {
         Ok((path, Packet { header, payload }))
     }
 
+    /// Posts the CQE of the send WQE at `index`.
+    pub(super) fn post_send_cqe(
+        &mut self,
+        index: u16,
+        opcode: Opcode,
+        status: Status,
+        length: u32,
+    ) {
+        let completion = Completion {
+            qpn: self.queues.config.qpn,
+            source: Source::Send,
+            index,
+            opcode,
+            status,
+            length,
+            value: 0,
+            sender: cqe::DatagramSource::default(),
+            timestamp: 0,
+        };
+        (self.resources).complete(self.memory, self.queues.config.send_cqn, completion, false);
+    }
+
     fn invalidate_local(&mut self, key: ferrule_hw::Key) -> Result<(), SendError> {
         let (mrs, accessor) = (&mut self.resources.mrs, self.queues.config.accessor);
         (mrs.invalidate(accessor, key)).map_err(SendError::MemoryManagement)
@@ -275,7 +297,6 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
     }
 
     fn complete(&mut self, wqe: FetchedSendWqe, mut result: Result<(), SendError>) {
-        let qpn = self.queues.config.qpn;
         if let Some(queue) = &mut self.queues.send {
             queue.set_busy(false);
         }
@@ -291,21 +312,12 @@ impl<'m, M: Dma> SendQueue<FetchedSendWqe> for QpContext<'_, 'm, M> {
             }
         }
         let operation = wqe.operation().ok();
-        let completion = Completion {
-            qpn,
-            source: Source::Send,
-            index: wqe.index,
-            opcode: operation.map_or(Opcode::Send, Operation::opcode),
-            status: result.map_or_else(
-                |error| status::of_send(error, self.queues.config.format),
-                |()| Status::Success,
-            ),
-            length: operation.filter(|_| result.is_ok()).map_or(0, length_of),
-            value: 0,
-            sender: cqe::DatagramSource::default(),
-            timestamp: 0,
-        };
-        self.resources
-            .complete(self.memory, self.queues.config.send_cqn, completion, false);
+        let status = result.map_or_else(
+            |error| status::of_send(error, self.queues.config.format),
+            |()| Status::Success,
+        );
+        let opcode = operation.map_or(Opcode::Send, Operation::opcode);
+        let length = operation.filter(|_| result.is_ok()).map_or(0, length_of);
+        self.post_send_cqe(wqe.index, opcode, status, length);
     }
 }

@@ -119,6 +119,7 @@ impl Qp {
             let payload = Payload::default();
             return connection.frame(Packet { header, payload }, resources);
         }
+        let max_packets = connection.congestion.bound(max_packets);
         let allowed = connection.congestion.allows_reads(resources.now) && data;
         if connection.responder.has_data() {
             if !allowed {

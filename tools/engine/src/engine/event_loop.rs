@@ -7,21 +7,24 @@ use std::time::Duration;
 
 use ferrule_device::Device;
 
-use super::Engine;
+use super::{AnyLink, Engine};
 use crate::request::Request;
 
 /// The capacity of the channel. A sender blocks while it is full.
 const CAPACITY: usize = 4096;
 /// The maximum number of further messages that are handled before a round, once one message has
 /// arrived.
-const MESSAGE_BUDGET: usize = 256;
+pub(super) const MESSAGE_BUDGET: usize = 256;
 /// How long an idle engine polls doorbell records before it sleeps.
 const POLL_WINDOW: Duration = Duration::from_micros(60);
+/// How long it polls if it has uplinks to poll. A peer needs this long to place a batch of frames
+/// and to acknowledge it.
+const UPLINK_POLL_WINDOW: Duration = Duration::from_micros(200);
 
 /// A function that runs on the engine's thread, and is given the current time.
 type Task = Box<dyn FnOnce(&mut Engine, Duration) + Send>;
 
-enum Message {
+pub(super) enum Message {
     /// A request for the device with this index, and where to send its result.
     Request(usize, Request, Option<SyncSender<u64>>),
     Run(Task),
@@ -76,6 +79,7 @@ impl Handle {
 
 impl Engine {
     /// Waits for work, handles the queued messages and runs one round, all on the switch's clock.
+    /// With several [threads](Self::set_threads), it may go on to run many rounds.
     /// Returns false once every [`Handle`] has been dropped.
     ///
     /// # Panics
@@ -86,25 +90,26 @@ impl Engine {
         if matches!(first, Err(RecvTimeoutError::Disconnected)) {
             return false;
         }
-        for message in first
-            .into_iter()
-            .chain(inbox.try_iter().take(MESSAGE_BUDGET))
-        {
-            // `try_send` suffices, because each result has its own channel with room for it.
-            match message {
-                Message::Request(device, request, sender) => {
-                    let result = self.handle(device, request, self.switch.clock.advance());
-                    sender.map(|sender| sender.try_send(result));
-                }
-                Message::Run(task) => {
-                    let now = self.switch.clock.advance();
-                    task(self, now);
-                }
-                Message::Wake => {}
-            }
+        let more = inbox.try_iter().take(MESSAGE_BUDGET);
+        for message in first.into_iter().chain(more) {
+            self.dispatch(message, self.switch.clock.advance());
         }
         self.run_round(self.switch.clock.advance());
+        self.share_work(inbox);
         true
+    }
+
+    /// Handles a message at the time `now`.
+    pub(super) fn dispatch(&mut self, message: Message, now: Duration) {
+        match message {
+            Message::Request(device, request, sender) => {
+                let result = self.handle(device, request, now);
+                // `try_send` suffices, because each result has its own channel with room for it.
+                sender.map(|sender| sender.try_send(result));
+            }
+            Message::Run(task) => task(self, now),
+            Message::Wake => {}
+        }
     }
 
     /// Waits for a message. Returns `Timeout` instead when a round is due.
@@ -125,11 +130,13 @@ impl Engine {
     /// Returns how long the engine's thread may sleep before the next round, or `None` if there is
     /// no limit. This is for an owner that has its own event loop in place of [`Self::step`].
     ///
-    /// An engine that has run out of work first polls the doorbell records for a short time, which
-    /// ends as soon as `has_input` returns true.
+    /// An engine that has run out of work first polls the doorbell records and the uplinks for a short
+    /// time, which ends as soon as `has_input` returns true.
     pub fn prepare_to_sleep(&mut self, has_input: impl FnMut() -> bool) -> Option<Duration> {
         let mut due = self.deadline();
-        if due != Some(Duration::ZERO) && self.devices.iter().any(Device::is_polling) {
+        let is_polling =
+            !self.link.uplinks().is_empty() || self.devices.iter().any(Device::is_polling);
+        if due != Some(Duration::ZERO) && is_polling {
             if self.backoff.allows() && self.poll(has_input, due) {
                 return Some(Duration::ZERO);
             }
@@ -146,14 +153,19 @@ impl Engine {
         }
     }
 
-    /// Spins for at most [`POLL_WINDOW`]. Returns true as soon as there is input, a doorbell record
-    /// shows a new WQE, or the time `due` has come.
+    /// Spins for at most one poll window. Returns true as soon as there is input, a doorbell record
+    /// shows a new WQE, an uplink makes progress, or the time `due` has come.
     fn poll(&mut self, mut has_input: impl FnMut() -> bool, due: Option<Duration>) -> bool {
-        let end = self.switch.clock.advance() + POLL_WINDOW;
+        let window = match self.link.uplinks().is_empty() {
+            true => POLL_WINDOW,
+            false => UPLINK_POLL_WINDOW,
+        };
+        let end = self.switch.clock.advance() + window;
         while !has_input() {
             let mut devices = self.devices.iter_mut().zip(&self.memories);
             let found = devices.any(|(device, memory)| device.poll_records(memory));
             let now = self.switch.clock.advance();
+            let found = found || self.poll_uplinks(now);
             if found || now >= end {
                 self.backoff.learn(found);
                 return found;
@@ -164,5 +176,17 @@ impl Engine {
             std::hint::spin_loop();
         }
         true
+    }
+
+    /// Reads and writes the uplinks that the engine is polling. Returns whether that has made work.
+    fn poll_uplinks(&mut self, now: Duration) -> bool {
+        if self.link.uplinks().is_empty() {
+            return false;
+        }
+        self.with_round(now, |link, round| match link {
+            AnyLink::Roce(link) => link.receive(round),
+            AnyLink::Iwarp(link) => link.receive(round),
+        });
+        self.deadline() == Some(Duration::ZERO)
     }
 }

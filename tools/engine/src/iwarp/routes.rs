@@ -295,7 +295,7 @@ impl Iwarp {
         if let Some(peer) = reachable {
             if let Some(segment) = &terminate.take() {
                 let memory = &round.memories[peer.dev];
-                round.devices[peer.dev].receive_segment(peer.qpn, segment, memory);
+                round.devices[peer.dev].receive_segment(peer.qpn, segment, 1, memory);
             }
             self.disconnect(round, peer, true);
         }

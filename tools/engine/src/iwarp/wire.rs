@@ -33,7 +33,7 @@ impl MpaStream {
         let length = payload.length();
         stream.send(mpa::size(header, length), |record| {
             mpa::frame(header, length, self.crc, record, |place| {
-                payload.read(place)
+                payload.read(0, place)
             });
         })
     }
@@ -76,7 +76,7 @@ impl Iwarp {
             };
             let (header, size) = (fpdu.header, fpdu.size);
             let payload = Payload::of(&mut bytes[fpdu.payload]);
-            let receipt = device.receive_segment(qpn, &Segment { header, payload }, memory);
+            let receipt = device.receive_segment(qpn, &Segment { header, payload }, 1, memory);
             match receipt {
                 ReceiveOutcome::Taken => stream.consume(size),
                 ReceiveOutcome::Wait => break true,
@@ -110,7 +110,7 @@ impl Iwarp {
             Output::Local => Some(0),
             Output::Segment(segment) if wire.send(stream, &segment) => {
                 let length = segment.payload.length();
-                device.segment_sent(qpn, length, Some(stream.written()), memory);
+                device.segment_sent(qpn, (length, 1), Some(stream.written()), memory);
                 Some(length)
             }
             Output::Segment(_) | Output::Idle => None,

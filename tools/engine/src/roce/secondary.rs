@@ -16,7 +16,7 @@ use crate::link::Round;
 use crate::topology::DevicePort;
 
 /// Maps each secondary address to the port that owns it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct SecondaryMacs(HashMap<Mac, DevicePort>);
 
 impl SecondaryMacs {

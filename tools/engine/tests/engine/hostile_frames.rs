@@ -15,15 +15,16 @@ use ferrule_testing::extended::{Qp, alloc_extended_mr, connect};
 use ferrule_testing::guest::Guest;
 use ferrule_testing::setup::guests;
 use ferrule_testing::wr::{rdma_read, rdma_write, remote, send, sub_sge};
-use ferrule_transport::roce::{self, MAX_FRAME, Route, Vlan};
+use ferrule_transport::roce::{self, Coalesced, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{
-    Atomic, Body, Flush, Header, ImmOrInv, Nak, Position, Psn, Qpn, Remote, RemoteRange, Request,
-    Response, Rkey, RnrTimer, Syndrome,
+    Atomic, Body, Flush, Header, ImmOrInv, Mtu, Nak, Position, Psn, Qpn, Remote, RemoteRange,
+    Request, Response, Rkey, RnrTimer, Syndrome,
 };
 
 use super::hostile_guest::{assert_unharmed, secret_mr};
 use super::multicast::{GROUPS, MULTICAST};
 use super::roce_peer::{PEER, inject, route};
+use super::shm_peer::{COALESCED, ShmPeer};
 
 fn request(input: &mut Input<'_>, buffer: Sge) -> Request {
     let (key, address) = (Rkey(buffer.key.0), buffer.address);
@@ -164,76 +165,132 @@ fn damage(input: &mut Input<'_>, frame: &mut Vec<u8>) {
     }
 }
 
+/// Sends packets through shared memory: in one frame, or in a row so that the engine may join them.
+fn send_together(input: &mut Input<'_>, peer: &ShmPeer<'_>, route: Route, header: Header) {
+    let packets = Coalesced {
+        route,
+        header,
+        length: *input.pick(&[2056, 2048, 1024, 8, 9001, Coalesced::MAX_PAYLOAD]),
+        mtu: Mtu::at_most(*input.pick(&[1024, 1024, 256, 4096])).unwrap(),
+    };
+    let mut frames = Vec::new();
+    if input.chance(50) {
+        let scratch = &mut [0; Coalesced::MAX_FRAME];
+        frames.push((
+            packets.encode(scratch, |to| to.fill(7)).unwrap().to_vec(),
+            COALESCED,
+        ));
+    } else {
+        for index in 0..packets.packets().min(20) {
+            let scratch = &mut [0; MAX_FRAME];
+            let frame = packets.encode_packet(index, scratch, |_, to| to.fill(7));
+            frames.push((frame.unwrap().to_vec(), 0));
+        }
+    }
+    for (mut frame, flags) in frames {
+        match (input.chance(15), flags) {
+            (true, COALESCED) => input.damage(&mut frame[..62]),
+            (true, _) => damage(input, &mut frame),
+            (false, _) => {}
+        }
+        peer.queue(&frame, flags);
+    }
+    peer.flush();
+}
+
 #[test]
 fn fuzz_roce_frames() {
     check(128, |input| {
         let [a, _] = guests();
-        let [bystander, _its_peer] = connect(&a, &a, Service::Reliable);
-        let (secret, (_, buffer)) = (secret_mr(&a), alloc_extended_mr(&a, 9000, Access(0x7f)));
-        let qps = [Service::Reliable, Service::Unreliable, Service::Datagram].map(|service| {
-            let qp = Qp::new(&a, service);
-            qp.connect_via(PEER, qp.qpn, ConnectionAttributes::default());
-            qp
+        receive_anything(input, &a, |input, route, header| {
+            let (length, scratch) = (*input.pick(&[0, 8, 1024]), &mut [0; MAX_FRAME]);
+            let frame = roce::encode(scratch, &route, &header, length, |to| to.fill(7));
+            let mut frame = frame.unwrap().to_vec();
+            if input.chance(30) {
+                damage(input, &mut frame);
+            }
+            inject(&a, frame);
         });
-        let (qpn, gid) = (qps[2].qpn, GROUPS[0]);
-        a.exec(AttachGroup { qpn, gid });
-        let atomic = Operation::Atomic {
-            atomic: sqe::Atomic::FetchAdd(1),
-            target: remote(buffer),
-            into: sub_sge(buffer, 0, 8),
-        };
-        let some = sub_sge(buffer, 0, 2056);
-        let operations = [
-            send(some),
-            rdma_write(buffer, buffer),
-            rdma_read(some, some),
-            atomic,
-        ];
-        let targets = [
-            qps[0].qpn,
-            qps[0].qpn,
-            qps[1].qpn,
-            qpn,
-            MULTICAST,
-            bystander.qpn,
-        ];
-        let mut next = Psn::new(FIRST_PSN);
+    });
+}
 
-        while !input.is_empty() {
-            match input.below(12) {
-                0 => drop(
-                    input
-                        .pick(&qps[..2])
-                        .try_post_send(*input.pick(&operations)),
-                ),
-                1 => drop(input.pick(&qps).try_post_recv(&[buffer])),
-                2 => a.run_for(Duration::from_millis(input.below(1000) as u64)),
-                3 => inject(&a, input.bytes(120).into()),
-                _ => {
-                    let target = *input.pick(&[buffer, buffer, buffer, secret]);
-                    let psn = match input.chance(50) {
-                        true => Psn::new(FIRST_PSN).after(u32::from(input.any::<u8>() % 16)),
-                        false => next,
-                    };
-                    let header = Header {
-                        destination: Qpn(input.pick(&targets).0),
-                        psn,
-                        solicited: false,
-                        ack_request: true,
-                        body: body(input, target),
-                    };
-                    let length = *input.pick(&[0, 8, 1024]);
-                    let (route, scratch) = (any_route(input, &a), &mut [0; MAX_FRAME]);
-                    let frame = roce::encode(scratch, &route, &header, length, |to| to.fill(7));
-                    let mut frame = frame.unwrap().to_vec();
-                    if input.chance(30) {
-                        damage(input, &mut frame);
-                    }
-                    inject(&a, frame);
-                    next = Psn::new(qps[0].query().receive_psn);
-                }
+#[test]
+fn fuzz_coalesced_frames() {
+    check(64, |input| {
+        let [a, _] = guests();
+        let peer = ShmPeer::connect(&a);
+        receive_anything(input, &a, |input, route, header| {
+            send_together(input, &peer, route, header)
+        });
+    });
+}
+
+/// Creates QPs of every kind, has `send_packet` send them whatever headers the input chooses, and
+/// checks that nothing else is harmed.
+fn receive_anything(
+    input: &mut Input<'_>,
+    a: &Guest,
+    send_packet: impl Fn(&mut Input<'_>, Route, Header),
+) {
+    let [bystander, _its_peer] = connect(a, a, Service::Reliable);
+    let (secret, (_, buffer)) = (secret_mr(a), alloc_extended_mr(a, 9000, Access(0x7f)));
+    let qps = [Service::Reliable, Service::Unreliable, Service::Datagram].map(|service| {
+        let qp = Qp::new(a, service);
+        qp.connect_via(PEER, qp.qpn, ConnectionAttributes::default());
+        qp
+    });
+    let (qpn, gid) = (qps[2].qpn, GROUPS[0]);
+    a.exec(AttachGroup { qpn, gid });
+    let atomic = Operation::Atomic {
+        atomic: sqe::Atomic::FetchAdd(1),
+        target: remote(buffer),
+        into: sub_sge(buffer, 0, 8),
+    };
+    let some = sub_sge(buffer, 0, 2056);
+    let operations = [
+        send(some),
+        rdma_write(buffer, buffer),
+        rdma_read(some, some),
+        atomic,
+    ];
+    let targets = [
+        qps[0].qpn,
+        qps[0].qpn,
+        qps[1].qpn,
+        qpn,
+        MULTICAST,
+        bystander.qpn,
+    ];
+    let mut next = Psn::new(FIRST_PSN);
+
+    while !input.is_empty() {
+        match input.below(12) {
+            0 => drop(
+                input
+                    .pick(&qps[..2])
+                    .try_post_send(*input.pick(&operations)),
+            ),
+            1 => drop(input.pick(&qps).try_post_recv(&[buffer])),
+            2 => a.run_for(Duration::from_millis(input.below(1000) as u64)),
+            3 => inject(a, input.bytes(120).into()),
+            _ => {
+                let target = *input.pick(&[buffer, buffer, buffer, secret]);
+                let psn = match input.chance(50) {
+                    true => Psn::new(FIRST_PSN).after(u32::from(input.any::<u8>() % 16)),
+                    false => next,
+                };
+                let header = Header {
+                    destination: Qpn(input.pick(&targets).0),
+                    psn,
+                    solicited: false,
+                    ack_request: true,
+                    body: body(input, target),
+                };
+                let route = any_route(input, a);
+                send_packet(input, route, header);
+                next = Psn::new(qps[0].query().receive_psn);
             }
         }
-        assert_unharmed(&a, secret, |request| bystander.execute(request));
-    });
+    }
+    assert_unharmed(a, secret, |request| bystander.execute(request));
 }

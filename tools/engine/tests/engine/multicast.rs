@@ -15,7 +15,7 @@ use ferrule_transport::roce::{self, Gid, MAX_FRAME, Route, Vlan};
 use ferrule_transport::{self as transport, Body, Header, Psn};
 
 use super::guests;
-use super::roce_peer::{PEER, PLAIN, UPLINK, inject, queued_frames, route};
+use super::roce_peer::{PEER, PLAIN, UPLINK, inject, route};
 
 pub(super) const MULTICAST: Qpn = Qpn(transport::Qpn::MULTICAST.0);
 /// An IPv4 group, an IPv6 group, and another IPv4 group that has the same MAC address as the first.
@@ -167,7 +167,7 @@ fn plain_ports_and_uplinks_get_one_frame_and_guests_with_a_device_get_none() {
         send_to_group(&member(&b, &[]), group, MULTICAST);
         assert_eq!(sender.poll(), []);
         for port in [UPLINK, PLAIN] {
-            let [frame] = queued_frames(&a, port).try_into().unwrap();
+            let [frame] = a.queued_frames(port).try_into().unwrap();
             let decoded = roce::decode(&frame).unwrap();
             assert_eq!(
                 (decoded.route.destination_mac, decoded.route.destination),
@@ -175,14 +175,14 @@ fn plain_ports_and_uplinks_get_one_frame_and_guests_with_a_device_get_none() {
             );
             assert_eq!(frame[decoded.payload], pattern(100));
         }
-        assert_eq!(queued_frames(&a, 0).len(), 0);
+        assert_eq!(a.queued_frames(0).len(), 0);
     }
     // Multicast that is not RoCEv2 goes to the guest's Ethernet interface.
     inject(
         &a,
         [&[1, 0, 0x5e, 0, 0, 1][..], &PEER.mac, &[8; 48]].concat(),
     );
-    assert_eq!(queued_frames(&a, 0).len(), 1);
+    assert_eq!(a.queued_frames(0).len(), 1);
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn a_datagram_from_the_uplink_reaches_each_member_once() {
     inject(&a, frame(None, QKEY));
     assert_eq!(copies(members.each_ref()), [1; 3]);
     assert_eq!(
-        [UPLINK, PLAIN].map(|port| queued_frames(&a, port).len()),
+        [UPLINK, PLAIN].map(|port| a.queued_frames(port).len()),
         [0, 1]
     );
 

@@ -6,7 +6,6 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use ferrule_fabric::FrameQueue;
 use ferrule_hw::Sge;
 use ferrule_hw::cmd::{AddressVector, ConfigureMtu, Network, QpState, Service, SetGid};
 use ferrule_hw::cqe::Status;
@@ -99,21 +98,10 @@ pub(super) fn acknowledge(qp: &Qp<'_>, psn: Psn) {
     inject(qp.guest, frame(route(qp.guest), qp, index, body, 0));
 }
 
-/// Removes and returns every frame that is queued for a switch port.
-pub(super) fn queued_frames(guest: &Guest, port: usize) -> Vec<Vec<u8>> {
-    // Queue one more frame, so that `next_batch` cannot block.
-    let other = usize::from(port != 1);
-    guest.switch.receive(other, &[0xff; 14], guest.now());
-    let mut batch = FrameQueue::default();
-    assert!(guest.switch.next_batch(port, &mut batch));
-    let frames = batch.frames().filter(|frame| frame.len() > 14);
-    frames.map(|frame| frame.to_vec()).collect()
-}
-
 /// Runs the engine, and returns the packets that it has sent to the third-party device.
 pub(super) fn sent_packets(guest: &Guest) -> Vec<Decoded> {
     guest.run_until_idle();
-    let frames = queued_frames(guest, UPLINK);
+    let frames = guest.queued_frames(UPLINK);
     frames
         .iter()
         .map(|frame| roce::decode(frame).unwrap())
@@ -283,7 +271,7 @@ fn only_roce_frames_are_diverted_from_the_guest() {
     other_port[37] += 1;
     inject(&a, roce);
     inject(&a, other_port.clone());
-    assert_eq!(queued_frames(&a, 0), [other_port]);
+    assert_eq!(a.queued_frames(0), [other_port]);
 }
 
 #[test]

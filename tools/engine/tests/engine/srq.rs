@@ -21,7 +21,7 @@ use ferrule_testing::wr::send;
 use super::guests;
 
 /// The length of a message that takes more than one scheduling quantum.
-const LONG: u32 = 200 << 10;
+const LONG: u32 = 400 << 10;
 
 /// Connects a QP of `guest` to a new QP that receives from `srq`.
 fn connect_to_srq<'g>(guest: &'g Guest, srq: &Srq<'g>, service: Service) -> [Qp<'g>; 2] {

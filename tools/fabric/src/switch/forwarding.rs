@@ -4,15 +4,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
 use ferrule_transport::tcp::Offload;
 use ferrule_transport::{Mac, roce};
-use rustix::net::{SendFlags, send};
 
 use super::{Diverted, Protocol, Station};
+use crate::backend::Transmitter;
 use crate::capture::Capture;
 use crate::queue::FrameQueue;
 
@@ -31,10 +30,11 @@ pub(super) struct RoceTotals {
 }
 
 impl RoceTotals {
-    pub(super) fn count(&mut self, frame: &[u8]) {
+    /// Counts a frame in which `packets` packets are coalesced, if it is RoCEv2.
+    pub(super) fn count(&mut self, frame: &[u8], packets: u32) {
         const BTH_AND_ICRC: usize = 16;
         if let Some(bth) = roce::transport_offset(frame) {
-            self.packets += 1;
+            self.packets += u64::from(packets);
             self.bytes += frame.len().saturating_sub(bth + BTH_AND_ICRC) as u64;
         }
     }
@@ -55,8 +55,10 @@ pub(super) struct Port {
     pub(super) has_frames: Arc<Condvar>,
     /// Whether the writer thread must be woken at the end of the current batch of frames.
     pub(super) writer_needs_wake: bool,
-    /// The port's stream socket, or `None` if it is not connected through one.
-    pub(super) socket: Option<Arc<UnixStream>>,
+    /// Present if the port's backend can transmit without blocking.
+    pub(super) transmitter: Option<Arc<dyn Transmitter>>,
+    /// Whether the engine is polling the port, and so will try again to transmit what is queued.
+    pub(super) is_polled: bool,
     /// Whether the writer thread has written all the frames that it took.
     pub(super) writer_idle: bool,
     /// The time since which devices have been waiting for room in `queue`, or `None` if no device
@@ -83,17 +85,37 @@ impl Port {
         }
     }
 
-    /// Writes as much as the socket accepts without blocking, which is cheaper than waking the
+    /// Queues the RoCEv2 frame that `encode` builds in place, and in which `packets` packets are
+    /// coalesced.
+    pub(super) fn encode<const N: usize>(
+        &mut self,
+        (packets, flags): (u32, u32),
+        encode: impl FnOnce(&mut [u8; N]) -> Option<&mut [u8]>,
+    ) {
+        let Some(queue) = &mut self.queue else {
+            return;
+        };
+        self.writer_needs_wake |= queue.is_empty();
+        let congested = queue.is_congested();
+        let build = |spare: &mut [u8]| Some(encode(spare.first_chunk_mut()?)?.len());
+        if let Some(frame) = queue.push_with((N, flags), build) {
+            self.received.count(frame, packets);
+            if congested {
+                roce::mark_congestion(frame);
+            }
+        }
+    }
+
+    /// Transmits as much as the backend accepts without blocking, which is cheaper than waking the
     /// writer thread. Returns whether that emptied the queue.
     pub(super) fn write_through(&mut self) -> bool {
-        let (Some(socket), Some(queue), true) = (&self.socket, &mut self.queue, self.writer_idle)
-        else {
-            return false;
-        };
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        // An error is ignored here, because the writer thread will get it too.
-        queue.discard(send(socket, queue.as_stream(), flags).unwrap_or(0));
-        queue.is_empty()
+        match (&self.transmitter, &mut self.queue) {
+            (Some(transmitter), Some(queue)) if self.writer_idle => {
+                transmitter.try_send(queue);
+                queue.is_empty()
+            }
+            _ => false,
+        }
     }
 }
 
@@ -175,7 +197,7 @@ impl Forwarder {
     pub(super) fn disconnect(&mut self, index: usize) {
         self.forget(index);
         let port = &mut self.ports[index];
-        (port.queue, port.blocked_since, port.socket) = (None, None, None);
+        (port.queue, port.blocked_since, port.transmitter) = (None, None, None);
         port.has_frames.notify_one();
     }
 
@@ -238,7 +260,7 @@ impl Forwarder {
         } else if self.device_takes(port, to) && self.is_roce(frame) {
             self.divert(Diverted::ToDevice(port), frame);
         } else {
-            self.ports[port].received.count(frame);
+            self.ports[port].received.count(frame, 1);
             self.ports[port].push(frame);
         }
     }

@@ -130,6 +130,11 @@ impl Links {
         self.tx[port].is_clear() && self.rx[port].lane.is_clear() && !self.rx[port].is_pulled
     }
 
+    /// Returns whether frames pass between two ports unchanged and at once.
+    pub(super) fn are_clear(&self, a: usize, b: usize) -> bool {
+        self.is_clear(a) && self.is_clear(b) && self.rx[a].partition == self.rx[b].partition
+    }
+
     /// Sends a frame from a port's station, across the switch, to its receivers.
     pub(super) fn forward(
         &mut self,

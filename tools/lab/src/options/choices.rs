@@ -37,7 +37,7 @@ choices! {
         UnknownEvents, RefusedDestroy, StaleStatus
     }
     Link { Local, Wire }
-    Uplink { Socket, Tap }
+    Uplink { Socket, Shm, Tap }
 }
 
 impl Arch {

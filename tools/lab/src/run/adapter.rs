@@ -100,6 +100,7 @@ fn command(options: &Options, owner: GuestId) -> Command {
     command.args(options.sabotage.then_some("--sabotage"));
     command.args(options.verbose.then_some("--verbose"));
     command.args((options.classes.as_ref()).map(|policy| format!("--classes={policy}")));
+    command.args(options.threads.map(|count| format!("--threads={count}")));
     command.args(options.seed.map(|seed| format!("--seed={seed}")));
     command.arg(format!("--control={}", scratch(owner, "orders")));
     if link.kind() == Link::Wire {
@@ -115,11 +116,16 @@ fn command(options: &Options, owner: GuestId) -> Command {
             ),
             Some(_) if owner != hub && guest != hub => continue,
             Some(Uplink::Tap) => command.arg(format!("--uplink=tap=to-{guest}")),
-            Some(Uplink::Socket) if owner == hub => {
-                command.arg(format!("--uplink=listen={}", scratch(guest, "uplink")))
-            }
-            Some(Uplink::Socket) => {
-                command.arg(format!("--uplink=connect={}", scratch(owner, "uplink")))
+            Some(kind @ (Uplink::Socket | Uplink::Shm)) => {
+                let medium = if kind == Uplink::Shm { "-shm" } else { "" };
+                let (role, spoke) = match owner == hub {
+                    true => ("listen", guest),
+                    false => ("connect", owner),
+                };
+                command.arg(format!(
+                    "--uplink={role}{medium}={}",
+                    scratch(spoke, "uplink")
+                ))
             }
         };
     }

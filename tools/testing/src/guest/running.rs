@@ -7,6 +7,7 @@ use std::time::Duration;
 use ferrule_control::Scenario;
 use ferrule_control::status::Status;
 use ferrule_engine::Engine;
+use ferrule_fabric::FrameQueue;
 
 use super::{Guest, mac};
 
@@ -47,11 +48,29 @@ impl Guest {
     /// Runs [`Engine::step`] once, without letting it sleep, and then sets the simulated time from
     /// the switch's clock.
     pub fn step(&self) {
-        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
         let (handle, inbox) = ferrule_engine::channel();
         handle.wake();
-        assert!(engine.step(&inbox));
+        assert!(self.with_engine(|engine| engine.step(&inbox)));
+    }
+
+    /// Lends the engine to `run`, which may run it on the switch's clock, and then sets the simulated
+    /// time from that clock.
+    pub fn with_engine<T>(&self, run: impl FnOnce(&mut Engine) -> T) -> T {
+        let Simulation { engine, now } = &mut *self.simulation.borrow_mut();
+        let result = run(engine);
         *now = self.switch.clock.advance();
+        result
+    }
+
+    /// Removes and returns every frame that is queued for a switch port.
+    pub fn queued_frames(&self, port: usize) -> Vec<Vec<u8>> {
+        // Queue one more frame, so that `next_batch` cannot block.
+        let other = usize::from(port != 1);
+        self.switch.receive(other, &[0xff; 14], self.now());
+        let mut batch = FrameQueue::default();
+        assert!(self.switch.next_batch(port, &mut batch));
+        let frames = batch.frames().filter(|frame| frame.len() > 14);
+        frames.map(|frame| frame.to_vec()).collect()
     }
 
     /// Ends doorbell suppression for all send queues, as the engine does before it sleeps.
@@ -64,9 +83,14 @@ impl Guest {
         self.simulation.borrow().now
     }
 
+    /// Returns the engine's [deadline](Engine::deadline).
+    pub fn deadline(&self) -> Option<Duration> {
+        self.simulation.borrow().engine.deadline()
+    }
+
     /// Returns whether the engine has no work and no running timer.
     pub fn engine_is_idle(&self) -> bool {
-        self.simulation.borrow().engine.deadline().is_none()
+        self.deadline().is_none()
     }
 
     /// Returns the engine's [report](Engine::report).

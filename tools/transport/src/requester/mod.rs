@@ -146,6 +146,25 @@ impl<E> Requester<E> {
         psn_of(self.sent)
     }
 
+    /// Returns the oldest PSN that has not been acknowledged, which the next response should have.
+    pub fn unacknowledged_psn(&self) -> Psn {
+        psn_of(self.acked)
+    }
+
+    /// Returns true if no WQE is outstanding, and a new one would start at once.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty() && !self.draining && !self.failed
+    }
+
+    /// Accounts for messages of one packet each that the caller has itself delivered to the peer's
+    /// responder, and completed. The requester must be [idle](Self::is_idle).
+    pub fn skip(&mut self, now: Duration, messages: u32) {
+        self.sent += u64::from(messages);
+        (self.acked, self.next) = (self.sent, self.sent);
+        self.window.grow(messages.into());
+        (self.recovery.probe).progressed(now, self.acked, messages.into());
+    }
+
     /// Returns true if every WQE that has started has also completed.
     pub fn is_drained(&self) -> bool {
         (self.pending.front()).is_none_or(|head| matches!(head.stage, Stage::Waiting))
@@ -184,8 +203,8 @@ impl<E> Requester<E> {
     /// complete that packet's WQE.
     ///
     /// Up to `max_packets` consecutive packets of an RC message are coalesced into one, which has
-    /// the PSN of the first and the payload of them all. A value above 1 is only for links that
-    /// build no frames. The peer must then have the same MTU, and be given the packet count.
+    /// the PSN of the first and the payload of them all. The link either [splits](Header::split)
+    /// it, or gives the peer the packet count. A retransmission is never coalesced.
     #[inline]
     pub fn transmit<Q: SendQueue<E>>(
         &mut self,
@@ -320,7 +339,8 @@ impl<E> Requester<E> {
     ) -> Result<Option<Packet<Q::Payload>>, SendError> {
         let pending = &self.pending[self.cursor];
         let (serial, work) = (self.next, pending.work);
-        let max_packets = u64::from(if self.is_reliable() { max_packets } else { 1 });
+        let may_coalesce = self.is_reliable() && serial == self.sent;
+        let max_packets = u64::from(if may_coalesce { max_packets } else { 1 });
         let room = self.window.size().saturating_sub(serial - self.acked);
         let after = serial + (pending.end - serial).min(max_packets).min(room).max(1);
         let (offset, length) = pending.span(serial..after, self.config.mtu);

@@ -147,9 +147,31 @@ impl Responder {
         self.expected
     }
 
+    /// Returns true if an RDMA write with the PSN `psn` would be executed, as far as its R_Key
+    /// allows, and its ACK would be the next response.
+    pub fn is_ready_for_write(&self, psn: Psn) -> bool {
+        psn == self.expected
+            && self.config.permissions.write
+            && matches!(self.incoming, Incoming::None)
+            && self.error.is_none()
+            && !self.has_output()
+    }
+
+    /// Accounts for RDMA writes of one packet each that the caller has itself executed and
+    /// acknowledged. The responder must have been [ready](Self::is_ready_for_write) for the first.
+    pub fn skip(&mut self, messages: u32) {
+        (self.expected, self.msn) = (self.expected.after(messages), self.msn.after(messages));
+        self.nak_sent = false;
+    }
+
     /// Returns true if [`transmit`](Self::transmit) has a response to send.
     pub fn has_output(&self) -> bool {
         !self.replies.is_empty()
+    }
+
+    /// Returns true if the responder is working, and has at most an ACK or a NAK to send.
+    pub fn has_only_ack(&self) -> bool {
+        self.error.is_none() && !self.replies.has_answers()
     }
 
     /// Returns true if the next response is an RDMA read response.

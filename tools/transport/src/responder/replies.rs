@@ -79,6 +79,10 @@ impl Replies {
         self.answers.is_empty() && self.acknowledgement.is_none()
     }
 
+    pub(super) fn has_answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
     pub(super) fn starts_with_data(&self) -> bool {
         (self.answers.front()).is_some_and(|answer| matches!(answer.data, Data::Read { .. }))
     }

@@ -7,6 +7,7 @@
 //! invariant CRC (ICRC).
 
 mod bytes;
+mod coalesced;
 mod headers;
 mod multicast;
 mod network;
@@ -17,6 +18,7 @@ use crate::{Body, Header, Mtu};
 use bytes::{Reader, Writer};
 use network::Layout;
 
+pub use coalesced::Coalesced;
 pub use multicast::{group, multicast_mac};
 pub use network::{Ecn, GRH_BYTES, Gid, Route, Vlan};
 
@@ -24,7 +26,9 @@ pub use network::{Ecn, GRH_BYTES, Gid, Route, Vlan};
 const UDP_PORT: u16 = 4791;
 
 /// An upper bound on the length of a frame that [`encode`] builds.
-pub const MAX_FRAME: usize = 128 + Mtu::MAX.bytes() as usize;
+pub const MAX_FRAME: usize = MAX_OVERHEAD + Mtu::MAX.bytes() as usize;
+/// An upper bound on the bytes of a frame that are not payload.
+const MAX_OVERHEAD: usize = 128;
 
 const CRC_SIZE: usize = 4;
 /// The offset of the BTH byte that switches may change, and that the ICRC therefore masks.
@@ -70,38 +74,57 @@ pub fn encode<'b>(
     length: u32,
     fill: impl FnOnce(&mut [u8]),
 ) -> Option<&'b mut [u8]> {
-    if length > Mtu::MAX.bytes() || !route.is_valid() {
-        return None;
-    }
+    (length <= Mtu::MAX.bytes() && route.is_valid())
+        .then(|| build(buffer, (route, header), length, fill, icrc))
+}
+
+/// Builds a frame, which must fit in `buffer`. `trailer` computes its last four bytes from the
+/// others.
+fn build<'b>(
+    buffer: &'b mut [u8],
+    (route, header): (&Route, &Header),
+    length: u32,
+    fill: impl FnOnce(&mut [u8]),
+    trailer: impl FnOnce(&[u8], Layout) -> u32,
+) -> &'b mut [u8] {
     let pad = length.wrapping_neg().to_le_bytes()[0] % 4;
     let mut writer = Writer::new(buffer);
     let layout = route.write(&mut writer, udp_payload(&header.body, length as usize));
     headers::write(&mut writer, header, pad);
     fill(writer.reserve(length as usize));
     writer.reserve(pad.into()).fill(0);
-    let crc = icrc(writer.written(), layout);
-    writer.put(crc.to_le_bytes());
-    Some(writer.finish())
+    let trailer = trailer(writer.written(), layout);
+    writer.put(trailer.to_le_bytes());
+    writer.finish()
 }
 
 /// Validates and parses a frame.
 pub fn decode(frame: &[u8]) -> Result<Decoded, DecodeError> {
+    parse(frame, Mtu::MAX.bytes(), |covered, layout, crc| {
+        icrc(covered, layout) == crc
+    })
+}
+
+/// Parses a frame that has at most `limit` bytes of payload. `is_intact` checks its last four bytes
+/// against the others.
+fn parse(
+    frame: &[u8],
+    limit: u32,
+    is_intact: impl FnOnce(&[u8], Layout, u32) -> bool,
+) -> Result<Decoded, DecodeError> {
     let layout = Layout::of(frame).ok_or(DecodeError::Malformed)?;
     let (route, end) = Route::read(frame, layout)?;
-    let (covered, crc) = (frame[..end].split_last_chunk::<CRC_SIZE>())
+    let (covered, trailer) = (frame[..end].split_last_chunk::<CRC_SIZE>())
         .filter(|(covered, _)| covered.len() >= layout.transport() + headers::BTH_SIZE)
         .ok_or(DecodeError::Malformed)?;
-    if icrc(covered, layout) != u32::from_le_bytes(*crc) {
+    if !is_intact(covered, layout, u32::from_le_bytes(*trailer)) {
         return Err(DecodeError::Crc);
     }
     let mut reader = Reader(&covered[layout.transport()..]);
     let (header, pad) = headers::read(&mut reader)?;
     let padded = reader.0.len();
-    let limit = match header.body.has_payload() {
-        true => Mtu::MAX.bytes() as usize,
-        false => 0,
-    };
-    if padded % 4 != 0 || padded < pad.into() || padded > limit {
+    let limit = if header.body.has_payload() { limit } else { 0 };
+    if padded % 4 != 0 || padded < pad.into() || padded > limit as usize {
         return Err(DecodeError::Malformed);
     }
     Ok(Decoded {

@@ -2,6 +2,7 @@
 
 //! Two ends of a connection on a simulated link and clock.
 
+mod coalescing;
 mod congestion;
 mod draining;
 mod frames;

@@ -12,11 +12,12 @@ use crate::{
     cmd::Service,
     cqe::Opcode,
     layout::{bit, bits, bytes, nested},
-    limits::{INLINE_PAGES, MAX_MESSAGE},
+    limits::{INLINE_PAGES, MAX_EXTENDED_INLINE, MAX_MESSAGE},
     ring::BLOCK_WORDS,
     sqe::{
         emit_sges, emit_words, Atomic, Buffers, Data, Destination, FastRegistration, Flush, MwBind,
-        Operation, OperationOf, Payload, Remote, ScatterList, SendExtra, SendWqe, SendWqeOf,
+        Operation, OperationOf, Payload, PlainWrite, Remote, ScatterList, SendExtra, SendWqe,
+        SendWqeOf,
     },
     Access, Ahn, Cqn, DmaAddress, Key, Malformed, Qpn, Sge,
 };
@@ -394,6 +395,21 @@ pub fn decode_send(words: &[u64], service: Service) -> Result<SendWqe, Malformed
         solicited: head.solicited,
         fence: head.fence,
     })
+}
+
+impl PlainWrite {
+    /// Decodes the start of an extended WQE of a connected QP, whose WQEs have `blocks` blocks.
+    /// Returns `None` for any other kind of WQE.
+    #[inline(always)]
+    pub fn decode_extended(words: &[u64; Self::WORDS], blocks: u16) -> Option<Self> {
+        let head = (Head::decode(words).ok()).filter(|head| head.opcode == Opcode::Write)?;
+        let to = Remote {
+            address: head.address,
+            key: Key(head.key),
+        };
+        let (limits, shape) = ((blocks, MAX_EXTENDED_INLINE), (head.count, head.inline));
+        Self::new(words, limits, shape, to, head.signaled)
+    }
 }
 
 /// Passes each used word of a receive WQE to `put`, with its index in the WQE. `buffers` must fit

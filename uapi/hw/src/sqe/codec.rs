@@ -4,8 +4,8 @@
 
 use super::{
     data::{emit_words, words_for},
-    Atomic, Buffers, Data, Destination, FastRegistration, Operation, OperationOf, Payload, Remote,
-    SendExtra, SendWqe, SendWqeOf, MAX_BLOCKS,
+    Atomic, Buffers, Data, Destination, FastRegistration, Operation, OperationOf, Payload,
+    PlainWrite, Remote, SendExtra, SendWqe, SendWqeOf, MAX_BLOCKS,
 };
 use crate::{
     cmd::Service,
@@ -313,6 +313,20 @@ impl SendWqe {
             solicited: header.solicited,
             fence: header.fence,
         })
+    }
+}
+
+impl PlainWrite {
+    /// Decodes the start of a base WQE of a connected QP. Returns `None` for any other kind of WQE.
+    #[inline(always)]
+    pub fn decode_base(words: &[u64; Self::WORDS]) -> Option<Self> {
+        let (header, blocks) = (Header::decode(words).ok()?, blocks(words[0]));
+        if header.opcode != Opcode::Write || u32::from(blocks) > MAX_BLOCKS {
+            return None;
+        }
+        let WriteBody { key, address } = WriteBody::decode(words).ok()?;
+        let (shape, to) = ((header.count, header.inline), Remote { address, key });
+        Self::new(words, (blocks, MAX_INLINE), shape, to, header.signaled)
     }
 }
 

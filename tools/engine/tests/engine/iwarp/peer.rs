@@ -17,13 +17,14 @@ use ferrule_testing::setup::{Setup, guests_on};
 use ferrule_testing::wr::{rdma_write, send, sub_sge};
 
 use super::{LOCAL, new_qp};
+use crate::roce_peer::{PEER, UPLINK};
 use crate::tcp_socket::{ACK, Address, FIN, RST, Socket};
 
 /// Returns a QP that is connected to the third-party device, its kernel's socket, and that device's
 /// socket.
 pub(crate) fn qp_to_peer(guest: &Guest, crc: bool) -> (Qp<'_>, [Socket<'_>; 2]) {
     let (qp, from) = (new_qp(guest), Address::of(guest, Network::Ipv4));
-    let [kernel, device] = Socket::pair(guest, from, Address::PEER);
+    let [kernel, device] = Socket::pair(guest, from, Address::new(UPLINK, PEER, 7174));
     device.reply(&kernel);
     guest.exec(ConnectIwarpQp {
         crc,

@@ -6,18 +6,21 @@
 use std::cell::Cell;
 
 use ferrule_hw::Qpn;
-use ferrule_hw::cmd::{IwarpState, ModifyIwarpQp, Network};
+use ferrule_hw::cmd::{AddressVector, IwarpState, ModifyIwarpQp, Network};
 use ferrule_hw::extended::ConnectIwarpQp;
 use ferrule_hw::limits::MAX_READS;
-use ferrule_testing::guest::Guest;
 use ferrule_transport::roce::Gid;
 
-use super::roce_peer::{PEER, UPLINK, queued_frames};
+use crate::guest::Guest;
 
-pub(super) const FIN: u8 = 0x01;
-pub(super) const SYN: u8 = 0x02;
-pub(super) const RST: u8 = 0x04;
-pub(super) const ACK: u8 = 0x10;
+/// The FIN flag of a TCP header.
+pub const FIN: u8 = 0x01;
+/// The SYN flag of a TCP header.
+pub const SYN: u8 = 0x02;
+/// The RST flag of a TCP header.
+pub const RST: u8 = 0x04;
+/// The ACK flag of a TCP header.
+pub const ACK: u8 = 0x10;
 const REQUEST: &[u8] = b"MPA ID Req Frame\0\x01\0\0";
 const REPLY: &[u8] = b"MPA ID Rep Frame\0\x01\0\0";
 /// The options for an MSS of 4,160 and a window scale of 2.
@@ -25,7 +28,7 @@ const SYN_OPTIONS: &[u8] = &[2, 4, 0x10, 0x40, 1, 3, 3, 2];
 
 /// The addresses of one end of a connection.
 #[derive(Clone, Copy)]
-pub(super) struct Address {
+pub struct Address {
     switch_port: usize,
     mac: [u8; 6],
     ip: Gid,
@@ -33,41 +36,46 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) fn of(guest: &Guest, network: Network) -> Self {
-        let path = guest.path(network);
-        Self {
-            switch_port: guest.port.into(),
-            mac: path.mac,
-            ip: path.gid,
-            port: guest.next_id().try_into().unwrap(),
-        }
+    /// Returns a guest's address, with a port number that it has not used.
+    pub fn of(guest: &Guest, network: Network) -> Self {
+        let port = guest.next_id().try_into().unwrap();
+        Self::new(guest.port.into(), guest.path(network), port)
     }
 
-    /// The address of the third-party device on the uplink.
-    pub(super) const PEER: Self = Self {
-        switch_port: UPLINK,
-        mac: PEER.mac,
-        ip: PEER.gid,
-        port: 7174,
-    };
+    /// Returns the address of the TCP port `port`, at the end of a path through a switch port.
+    pub const fn new(switch_port: usize, path: AddressVector, port: u16) -> Self {
+        Self {
+            switch_port,
+            mac: path.mac,
+            ip: path.gid,
+            port,
+        }
+    }
 }
 
 /// A TCP segment that a socket has received.
 #[derive(Debug, PartialEq)]
-pub(super) struct Segment {
-    pub(super) flags: u8,
-    pub(super) sequence: u32,
-    pub(super) acknowledgement: u32,
-    pub(super) payload: Vec<u8>,
+pub struct Segment {
+    /// The flags.
+    pub flags: u8,
+    /// The sequence number.
+    pub sequence: u32,
+    /// The acknowledgement number.
+    pub acknowledgement: u32,
+    /// The data.
+    pub payload: Vec<u8>,
 }
 
-pub(super) struct Socket<'g> {
+/// One end of a TCP connection.
+pub struct Socket<'g> {
     /// Any guest of the engine, through which the socket reaches the switch.
     guest: &'g Guest,
     local: Address,
     remote: Address,
-    pub(super) send_next: Cell<u32>,
-    pub(super) receive_next: Cell<u32>,
+    /// The sequence number of the next byte to send.
+    pub send_next: Cell<u32>,
+    /// The sequence number of the next byte to receive.
+    pub receive_next: Cell<u32>,
 }
 
 fn checksum(bytes: &[u8]) -> [u8; 2] {
@@ -79,7 +87,7 @@ fn checksum(bytes: &[u8]) -> [u8; 2] {
 impl<'g> Socket<'g> {
     /// Returns an initiator and a responder that have completed the TCP handshake and the MPA
     /// request.
-    pub(super) fn pair(guest: &'g Guest, from: Address, to: Address) -> [Self; 2] {
+    pub fn pair(guest: &'g Guest, from: Address, to: Address) -> [Self; 2] {
         // The initiator's sequence numbers soon wrap.
         let pair = [(from, to, 0xffff_f000, 500), (to, from, 500, 0xffff_f000)];
         let [active, passive] = pair.map(|(local, remote, send, receive)| Self {
@@ -99,7 +107,7 @@ impl<'g> Socket<'g> {
     }
 
     /// Sends a segment, and runs the engine.
-    pub(super) fn send(&self, flags: u8, payload: &[u8]) {
+    pub fn send(&self, flags: u8, payload: &[u8]) {
         let (local, remote) = (self.local, self.remote);
         let options = if flags & SYN != 0 { SYN_OPTIONS } else { &[] };
         let mut tcp = [
@@ -143,7 +151,7 @@ impl<'g> Socket<'g> {
     /// Sends a segment, and asserts that it reaches `peer` with its sequence number and payload
     /// unchanged.
     #[track_caller]
-    pub(super) fn send_to(&self, peer: &Self, flags: u8, payload: &[u8]) {
+    pub fn send_to(&self, peer: &Self, flags: u8, payload: &[u8]) {
         let sequence = self.send_next.get();
         self.send(flags, payload);
         if self.local.mac != self.remote.mac {
@@ -158,9 +166,9 @@ impl<'g> Socket<'g> {
 
     /// Runs the engine, and returns the segments for this socket. Other frames on its port are
     /// discarded.
-    pub(super) fn take(&self) -> Vec<Segment> {
+    pub fn take(&self) -> Vec<Segment> {
         self.guest.run_until_idle();
-        let frames = queued_frames(self.guest, self.local.switch_port);
+        let frames = self.guest.queued_frames(self.local.switch_port);
         let parse = |frame: &Vec<u8>| {
             let tcp = &frame[if frame[12] == 8 { 34 } else { 54 }..];
             let number = |at: usize| u32::from_be_bytes(*tcp[at..].first_chunk().unwrap());
@@ -176,14 +184,14 @@ impl<'g> Socket<'g> {
 
     /// Receives the waiting segments, and returns the sequence number of the first one that has
     /// `flag`.
-    pub(super) fn find_flag(&self, flag: u8) -> Option<u32> {
+    pub fn find_flag(&self, flag: u8) -> Option<u32> {
         let mut segments = self.take().into_iter();
         Some(segments.find(|segment| segment.flags & flag != 0)?.sequence)
     }
 
     /// Returns the command that hands this socket's connection over to a QP. A responder's sequence
     /// number includes the MPA reply that it has yet to send.
-    pub(super) fn handover(&self, qpn: Qpn, responder: bool) -> ConnectIwarpQp {
+    pub fn handover(&self, qpn: Qpn, responder: bool) -> ConnectIwarpQp {
         let owed = if responder { REPLY.len() } else { 0 };
         ConnectIwarpQp {
             qpn,
@@ -201,14 +209,14 @@ impl<'g> Socket<'g> {
 
     /// Sends the MPA reply, which the initiator acknowledges.
     #[track_caller]
-    pub(super) fn reply(&self, initiator: &Self) {
+    pub fn reply(&self, initiator: &Self) {
         self.send_to(initiator, ACK, REPLY);
         initiator.send(ACK, &[]);
     }
 }
 
 /// Converts an extended handover command to the base interface's.
-pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
+pub fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
     ModifyIwarpQp {
         qpn: handover.qpn,
         state: IwarpState::ReadyToSend,
@@ -223,7 +231,7 @@ pub(super) fn base(handover: ConnectIwarpQp) -> ModifyIwarpQp {
 }
 
 /// Connects two QPs as the upstream driver does. The first QP is the initiator.
-pub(super) fn link([(a, ours), (b, theirs)]: [(&Guest, Qpn); 2]) -> [Socket<'_>; 2] {
+pub fn link([(a, ours), (b, theirs)]: [(&Guest, Qpn); 2]) -> [Socket<'_>; 2] {
     let [from, to] = [a, b].map(|guest| Address::of(guest, Network::Ipv4));
     let [active, passive] = Socket::pair(a, from, to);
     b.exec(base(passive.handover(theirs, true)));
