@@ -5,7 +5,8 @@ TALLY := tools/lab/scripts/tally
 
 .PHONY: help demo test test-debug test-wire test-iwarp test-card test-failure test-workloads
 .PHONY: test-run
-.PHONY: test-fabric test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint bench docs
+.PHONY: test-fabric test-platforms test-outages test-boots test-stress test-scale test-release fuzz lint docs
+.PHONY: bench bench-publish
 
 help:
 	@echo 'make demo        boot two guests and show RDMA between them'
@@ -32,7 +33,9 @@ help:
 	@echo 'make fuzz [DURATION=600] [TARGET=NAME [INPUT=FILE]]'
 	@echo '                 fuzz each parser for that many seconds, or replay an input'
 	@echo 'make lint        check formatting, and run clippy, shellcheck, ruff and mypy'
-	@echo "make bench       measure bandwidth, latency, QoS and the cache beside their rivals"
+	@echo 'make bench       measure performance, and fail on a regression'
+	@echo 'make bench-publish'
+	@echo "                 the same, and rewrite the manual's table and charts"
 	@echo 'make docs        build the manual and the rustdoc, in target/docs'
 	@echo 'make deb         build Debian packages, in target/debian'
 	@echo 'make install [PREFIX=/usr/local] [DESTDIR=DIR]'
@@ -111,6 +114,9 @@ lint:
 
 bench:
 	@$(LAB) bench
+
+bench-publish:
+	@$(LAB) bench --publish
 
 docs:
 	@$(LAB) exec --with python3-sphinx -- mk/build-docs target/docs

@@ -2,7 +2,8 @@
 # shellcheck shell=sh disable=SC2034 # The benchmarks use these constants.
 #
 # Helpers for the scripts that `make bench` runs in the guests. Each script prints one figure on
-# each line, after the figure's name.
+# each line, after the figure's name. If FIGURES is set, it names the figures that are wanted, and a
+# script may leave out the others.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -14,9 +15,21 @@ BANDWIDTH=4
 RATE=5
 TYPICAL=5
 
-# perftest NAME COLUMN COMMAND: prints that column of the command's result. Guest 1 is the server,
-# and the last guest is the client.
+# perftest's options for a run of fixed length.
+TIMED='-D 2 -f 0'
+
+# Succeeds if the figure $1 is wanted.
+is_wanted() {
+	case " ${FIGURES:-$1} " in
+	*" $1 "*) ;;
+	*) return 1 ;;
+	esac
+}
+
+# perftest NAME COLUMN COMMAND: prints that column of the command's result, if the figure is wanted.
+# Guest 1 is the server, and the last guest is the client.
 perftest() {
+	is_wanted "$1" || return 0
 	case $FERRULE_MODE in
 	roce) command="$3 -F -d $FERRULE_DEV -x $FERRULE_GID" ;;
 	iwarp) command="$3 -F -d $FERRULE_DEV -R" ;;

@@ -6,9 +6,9 @@
 //! does so with scripts/check-usage, which reads help.txt. That file is generated from the
 //! definitions here: run the unit tests with `UPDATE_HELP=1` after changing them.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, fmt, path::PathBuf};
 
-use clap::{Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::options::{Arch, KernelKind, Options, ProcessOptions, package};
 
@@ -85,17 +85,8 @@ pub(crate) enum Action {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Benchmark Ferrule against its baselines
-    Bench {
-        /// How many times to repeat each measurement [range: 1 to 255]
-        #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
-        rounds: u8,
-        /// Write an SVG chart of the ratios
-        #[arg(long, value_name = "FILE")]
-        chart: Option<PathBuf>,
-        /// What to measure [default: everything]
-        parts: Vec<BenchPart>,
-    },
+    /// Benchmark Ferrule against its baselines, or against another commit
+    Bench(BenchOptions),
     /// Test that RDMA survives paused processes and a pulled cable
     TestOutages {
         /// The suite to run
@@ -111,29 +102,80 @@ pub(crate) enum Action {
     Agent,
 }
 
+#[derive(Args)]
+pub(crate) struct BenchOptions {
+    /// What to measure [default: everything]
+    pub(crate) parts: Vec<BenchPart>,
+    /// Measure only the rows whose titles contain this text, in either case; repeatable
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) row: Vec<String>,
+    /// List the rows with their floors and goals, and measure nothing
+    #[arg(long, conflicts_with_all = ["chart", "publish"])]
+    pub(crate) list: bool,
+    /// Compare the checkout with this commit, instead of the baselines
+    #[arg(long, value_name = "COMMIT")]
+    pub(crate) against: Option<String>,
+    /// Measure exactly this many rounds [default: 1 or 3, and up to 20 while a row is undecided] [range:
+    /// 1 to 255]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    pub(crate) rounds: Option<u8>,
+    /// Add no rounds for undecided rows after this time [range: 0 to 255]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 19,
+        conflicts_with = "rounds"
+    )]
+    pub(crate) minutes: u8,
+    /// Write an SVG chart of the ratios
+    #[arg(long, value_name = "FILE")]
+    pub(crate) chart: Option<PathBuf>,
+    /// Measure everything, and rewrite the tables and charts of Documentation/performance.rst
+    #[arg(long, conflicts_with_all = ["parts", "row", "against"])]
+    pub(crate) publish: bool,
+}
+
 /// A part of the benchmark.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum BenchPart {
-    /// Large messages, against memcpy on the host
+    /// The engine with no VM, against memcpy and itself
+    Engine,
+    /// Two adapters with no VM, against bare sockets and memcpy
+    Uplinks,
+    /// Encoding and decoding packets, against memcpy
+    Transports,
+    /// The provider's instructions, with no VM
+    Provider,
+    /// Large messages between guests, against memcpy on the host
     Bulk,
-    /// Bandwidth and latency, against Soft-RoCE and Soft-iWARP
+    /// iWARP against RoCEv2, and RoCEv2 against Soft-RoCE
     Software,
-    /// The driver and the provider, against upstream's
-    Drivers,
-    /// NVMe over Fabrics, against upstream's driver and TCP
-    Nvme,
-    /// Two adapters, against the raw socket that connects them
+    /// Guests on two adapters, against the bare socket and memcpy
     Wire,
     /// Throughput with many QPs, and the cost of idle QPs
     Scale,
+    /// The driver and the provider on the erdma profile, against upstream's
+    Erdma,
+    /// The driver and the provider with the adapter's extensions, against upstream's
+    Drivers,
+    /// NVMe over Fabrics, against upstream's driver and TCP
+    Nvme,
+    /// Rate limits and priorities
+    Qos,
     /// The accuracy of a link's delay and rate, and the times of `on` and `run`
     Lab,
     /// ferrule-run, against memcpy and TCP
     Run,
-    /// Rate limits and priorities
-    Qos,
     /// ferrule-kv gets through a chain, against other methods
     Kv,
+    /// Bandwidth and latency at each message size, with ferrule-run
+    Sizes,
+}
+
+impl fmt::Display for BenchPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
 }
 
 /// A suite of `test-outages`.
@@ -262,6 +304,8 @@ mod tests {
             "bench kv --rounds 1 qos",
             "bench -- kv",
             "bench fast",
+            "bench --against HEAD~1 --row write --row read engine",
+            "bench --against",
             "test-outages",
             "test-outages quick",
             "test-outages slow",

@@ -77,11 +77,7 @@ fn dispatch(Cli { action, name }: Cli) -> Result<u8> {
             with,
             command,
         } => exec(&kernel, arch, &with, &command),
-        Action::Bench {
-            rounds,
-            chart,
-            parts,
-        } => bench::compare(rounds, &parts, chart.as_deref()),
+        Action::Bench(options) => bench::run(&options),
         Action::TestOutages { suite } => Ok(outage::test(suite)),
         Action::Clean => bail!("start the lab with tools/ferrule-lab"),
         Action::Supervise => run::supervise(),

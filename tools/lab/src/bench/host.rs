@@ -8,21 +8,21 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Child};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::build::Cache;
+use super::checkout::Checkout;
 
 const PAGE: usize = 4096;
 const MESSAGE: usize = 1 << 20;
 /// The size of a RoCEv2 frame over IPv4 with one page of payload, including its length prefix.
 const FRAME: usize = 4 + 14 + 20 + 8 + 12 + PAGE + 4;
-const MEASUREMENT_TIME: Duration = Duration::from_secs(2);
-/// The total number of QPs that workloads/bench/many creates in the two guests.
-const QUEUE_PAIRS: f64 = 18_000.0;
+const MEASUREMENT_TIME: Duration = Duration::from_secs(1);
+/// The number of QPs that workloads/bench/idle creates.
+const QUEUE_PAIRS: f64 = 1000.0;
 
 /// Returns how many times a second `work` runs.
 fn rate(mut work: impl FnMut() -> io::Result<()>) -> Result<f64> {
@@ -99,31 +99,15 @@ pub(super) fn tcp() -> Result<String> {
     ))
 }
 
-/// Runs workloads/bench/native as an unprivileged user, on the host's kernel.
-pub(super) fn native() -> Result<String> {
-    let mut lab = Command::new(std::env::current_exe()?);
-    lab.args([
-        "exec",
-        "--",
-        "/src/tools/run/isolate",
-        "/src/workloads/bench/native",
-    ]);
-    let output = lab.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "cannot measure ferrule-run");
-    Ok(String::from_utf8(output.stdout)?)
-}
-
 /// Measures how many seconds `on` and `run` take, from the script that a user calls.
-pub(super) fn commands() -> Result<String> {
-    let script = Cache::from_env()?.checkout.join("tools/ferrule-lab");
+pub(super) fn commands(checkout: &Checkout) -> Result<String> {
     let time = |line: &str| -> Result<f64> {
-        let (mut lab, start) = (Command::new(&script), Instant::now());
+        let (mut lab, start) = (checkout.lab(line), Instant::now());
         lab.env("FERRULE_LAB", format!("bench-{}", process::id()));
-        let status = lab.args(line.split(' ')).stdin(Stdio::null()).status()?;
+        let status = lab.status()?;
         ensure!(status.success(), "`ferrule-lab {line}` has failed");
         Ok(start.elapsed().as_secs_f64())
     };
-    // This also builds whatever `run` needs.
     time("up --guests 2 --timeout 300")?;
     let on = time("on guest2 -- true");
     time("down")?;
@@ -172,7 +156,7 @@ fn memory(process: &Path) -> Result<f64> {
 
 /// Measures the idle CPU load of the adapter of `lab`, and its memory for each QP.
 ///
-/// workloads/bench/many creates the file `empty` before it creates its QPs and `full` afterwards,
+/// workloads/bench/idle creates the file `empty` before it creates its QPs and `full` afterwards,
 /// and waits each time for the matching `.seen` file.
 pub(super) fn adapter(lab: &mut Child, shared_dir: &Path) -> Result<String> {
     let mut sample = |state: &str| -> Result<[f64; 2]> {
@@ -191,4 +175,20 @@ pub(super) fn adapter(lab: &mut Child, shared_dir: &Path) -> Result<String> {
     let ([_, empty], [percent, full]) = (sample("empty")?, sample("full")?);
     let each = (full - empty) / QUEUE_PAIRS;
     Ok(format!("idle-cpu {percent}\nqp-memory {each}\n"))
+}
+
+/// Describes the host's CPU, such as "2 cores of AMD EPYC".
+pub(super) fn description() -> Result<String> {
+    let text = fs::read_to_string("/proc/cpuinfo")?;
+    let field = |name| {
+        let line = text.lines().find(|line| line.starts_with(name));
+        (line.and_then(|line| line.split_once(':'))).map_or("", |(_, value)| value.trim())
+    };
+    let can_virtualize = (field("flags").split(' ')).any(|flag| ["vmx", "svm"].contains(&flag));
+    Ok(format!(
+        "{} cores of {}{}",
+        thread::available_parallelism()?,
+        field("model name"),
+        if can_virtualize { "" } else { ", without KVM" }
+    ))
 }
