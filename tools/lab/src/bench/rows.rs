@@ -73,11 +73,18 @@ fn engine() -> Vec<Row> {
     };
     vec![
         ratio("Engine: write, 1 MiB", "write-1m", "memcpy", "memcpy")
-            .floor(0.5)
+            .floor(0.65)
             .goal(0.85),
         ratio("Engine: read, 1 MiB", "read-1m", "memcpy", "memcpy")
-            .floor(0.5)
+            .floor(0.65)
             .goal(0.85),
+        ratio(
+            "Engine: write, scattered pages",
+            "write-1m-scattered",
+            "memcpy",
+            "memcpy-scattered",
+        )
+        .floor(0.5),
         ratio("Engine: write, 64 KiB", "write-64k", "memcpy", "memcpy"),
         ratio(
             "Engine: iWARP write, 64 KiB",
@@ -85,19 +92,26 @@ fn engine() -> Vec<Row> {
             "RoCEv2",
             "write-64k",
         )
-        .floor(0.08)
+        .floor(0.5)
         .goal(0.7),
         ratio("Engine: 1,000 QPs", "many-qps", "one", "one-qp")
-            .floor(0.5)
+            .floor(0.65)
             .goal(0.85),
+        ratio(
+            "Engine: 1,000 QPs, one WQE each",
+            "many-qps-one-wqe",
+            "one",
+            "one-qp",
+        ),
         row("Engine: write, 64 B", MILLIONS, engine, "write-64"),
-        count("Engine: write, 64 B", "write-64-instructions").goal(300.0),
+        count("Engine: write, 64 B", "write-64-instructions").floor(300.0),
         count(
             "Engine: signaled write, 64 B",
             "write-64-signaled-instructions",
         ),
         row("Engine: two threads", MB_S, threads, "two-threads")
             .versus("one", threads, "one-thread")
+            .floor(1.3)
             .goal(1.7),
         row("Engine: memory per QP", BYTES, scale, "qp-bytes").floor(4096.0),
         growth(
@@ -129,10 +143,14 @@ fn uplinks() -> Vec<Row> {
     };
     vec![
         row("Uplink: stream", "stream", "the bare socket", "bare-stream")
-            .floor(0.1)
+            .floor(0.3)
             .goal(0.5),
-        row("Uplink: shared memory", "shm", "memcpy", "memcpy").goal(0.3),
-        row("Uplink: UDP", "udp", "bare UDP", "bare-udp").goal(0.5),
+        row("Uplink: shared memory", "shm", "memcpy", "memcpy")
+            .floor(0.1)
+            .goal(0.3),
+        row("Uplink: UDP", "udp", "bare UDP", "bare-udp")
+            .floor(0.3)
+            .goal(0.5),
     ]
 }
 
@@ -177,7 +195,7 @@ fn software() -> Vec<Row> {
     vec![
         row("iWARP write, 64 KiB", IWARP)
             .versus("RoCEv2", ROCE, "write-64k")
-            .floor(0.08)
+            .floor(0.5)
             .goal(0.7),
         row("Write, 64 KiB", ROCE)
             .versus("rxe", rxe, "write-64k")
