@@ -103,6 +103,9 @@ pub(crate) struct Options {
     /// Boot without the shortcuts that save time under emulation
     #[arg(long)]
     pub(crate) plain_boot: bool,
+    /// Advance the guests' clocks by 1 ns for each instruction
+    #[arg(long)]
+    pub(crate) count_instructions: bool,
     /// Let each guest inject faults into its adapter
     #[arg(long)]
     pub(crate) sabotage: bool,

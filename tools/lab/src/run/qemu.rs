@@ -66,12 +66,15 @@ impl Qemu {
             true => "-machine virt,gic-version=3",
             false => "-machine q35,sata=off,smbus=off,i8042=off",
         });
-        let has_kvm = !is_foreign && has_kvm();
-        self.add(if has_kvm {
-            "-accel kvm"
+        let has_kvm = !is_foreign && !options.count_instructions && has_kvm();
+        if has_kvm {
+            self.add("-accel kvm");
+        } else if options.count_instructions {
+            self.add("-accel tcg,thread=single");
+            self.add("-icount shift=0");
         } else {
-            "-accel tcg,thread=multi"
-        });
+            self.add("-accel tcg,thread=multi");
+        }
         let model = match &options.cpu_model {
             Some(model) => model,
             // This CPU supports 16 KiB pages, and lacks SVE and pointer authentication, which are
@@ -186,7 +189,9 @@ fn kernel_arguments(options: &Options, arch: Arch) -> String {
     } else {
         // On a busy host, the kernel's timer checks fail because the guest is preempted.
         line += " console=ttyS0 no_timer_check tsc=reliable";
-        if !has_kvm() {
+        if options.count_instructions {
+            line += " tsc_early_khz=1000000";
+        } else if !has_kvm() {
             line += &format!(" tsc_early_khz={}", tsc::host_khz());
         }
     }
