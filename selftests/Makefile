@@ -31,7 +31,7 @@ TEST_PROGS := rdma_core.py kernel_verbs.sh kunit.sh insight.sh example.sh check.
 TEST_PROGS_EXTENDED := ferrule-check run-programs
 TEST_FILES := $(wildcard rdma_core.*required rdma_core.*excluded)
 # `make bench` runs these programs.
-TEST_GEN_PROGS_EXTENDED := qos objects
+TEST_GEN_PROGS_EXTENDED := qos objects instructions
 TEST_GEN_FILES := tool_preload.so rdma-core
 
 # The folder in which rdma-core's package has its tests, some of them compressed.

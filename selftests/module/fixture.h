@@ -98,7 +98,7 @@ static inline bool is_iwarp(const struct ib_device *device)
 
 /* Each list ends with an empty case. */
 extern const struct test_case message_cases[], mr_cases[], srq_cases[];
-extern const struct test_case overrun_cases[], object_cases[];
+extern const struct test_case overrun_cases[], object_cases[], instruction_cases[];
 
 /* These control the background traffic. The caller must serialize the calls. */
 int traffic_start(struct ib_device *device, bool shared);

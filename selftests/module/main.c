@@ -21,7 +21,7 @@
 #include <linux/module.h>
 
 static const struct test_case *const suites[] = {
-	message_cases, mr_cases, srq_cases, overrun_cases, object_cases
+	message_cases, mr_cases, srq_cases, overrun_cases, object_cases, instruction_cases
 };
 
 /* Protects the variables below, and keeps the device from being removed while a case runs. */
