@@ -2,6 +2,13 @@
 
 //! Coherent DMA memory that the CPU and a device access concurrently.
 
+mod ring;
+
+pub use ring::{
+    Block,
+    BlockRing, //
+};
+
 use kernel::{
     device::{
         Bound,

@@ -12,6 +12,7 @@ const __LOG_PREFIX: &[u8] = b"kernel_ext\0";
 pub mod dma;
 pub mod log;
 pub mod net;
+pub mod ordering;
 pub mod pci;
 pub mod random;
 pub mod sync;
