@@ -47,12 +47,16 @@ endif
 abstraction-flags := $(kernel-crate) --extern bindings_ext \
 	$(if $(CONFIG_FERRULE_KUNIT_TEST),--cfg CONFIG_FERRULE_KUNIT_TEST)
 driver-flags := -L $(crate-dir) $(kernel-crate) --extern kernel_ext --extern rdma
+# The encoder of WQEs and the decoder of CQEs shrink to a few instructions once they are inlined.
+# By default LLVM finds them too long for their #[inline], and takes an opcode's branch for cold.
+hw-flags := --extern ferrule_hw -Cllvm-args=-inlinehint-threshold=1000 \
+	-Cllvm-args=-inline-cold-callsite-threshold=200
 
 RUSTFLAGS_rust/bindings/lib.o := $(call library,bindings_ext)
 RUSTFLAGS_rust/kernel_ext/lib.o := $(call library,kernel_ext) $(abstraction-flags)
 RUSTFLAGS_rust/rdma/lib.o := $(call library,rdma) $(abstraction-flags) --extern kernel_ext
 RUSTFLAGS_uapi/hw/src/lib.o := $(call library,ferrule_hw)
-RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) $(driver-flags) $(if $(rdma-hw),--extern ferrule_hw)
+RUSTFLAGS_$(rdma-driver) := --crate-name $(rdma-module) $(driver-flags) $(if $(rdma-hw),$(hw-flags))
 
 $(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
 $(obj)/rust/kernel_ext/lib.o: $(obj)/rust/bindings/lib.o

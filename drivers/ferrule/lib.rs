@@ -24,8 +24,8 @@
 //!    `DoorbellRecordPages::pages` and `Resources::gids`.
 //! 2. The mutex `IwarpQp::connection` or `Listener::handshakes`.
 //! 3. The mutex `ConnectRequests::state`.
-//! 4. The spinlock `KernelCq::consumer`.
-//! 5. The spinlock `WorkQueue::producer` or `KernelSrq::producer`.
+//! 4. The spinlock `KernelCq::consumer` or `WorkQueue::producer`.
+//! 5. The spinlock `KernelSrq::producer`.
 //! 6. The spinlock `CommandQueue::state`, `EventRing::consumer`, `NumberPool::state` or
 //!    `Adapter::orphans`.
 //!

@@ -7,6 +7,7 @@ pub(crate) use kernel::{
     new_mutex,
     new_spinlock_irq,
     prelude::*,
+    static_lock_class,
     sync::{
         atomic::{
             Atomic,
@@ -20,6 +21,9 @@ pub(crate) use kernel::{
 };
 pub(crate) use kernel_ext::{
     log::ratelimit,
-    sync::MaySleep, //
+    sync::{
+        IrqSaveLock,
+        MaySleep, //
+    }, //
 };
 pub(crate) use rdma::log::refuse;

@@ -45,6 +45,19 @@ bool rust_helper_capable(int cap)
 	return capable(cap);
 }
 
+unsigned long rust_helper_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+void rust_helper_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
 bool rust_helper_module_ratelimit(void)
 {
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
@@ -349,7 +362,7 @@ void rust_helper_trace_rdma_cq_event(const struct ib_cq *cq, u32 number)
 	trace_rdma_cq_event(cq, number);
 }
 
-void rust_helper_trace_rdma_completion(const struct ib_wc *wc)
+void rust_helper_trace_rdma_completion(const struct ib_cq *cq, u32 qpn, const struct ib_wc *wc)
 {
-	trace_rdma_completion(wc);
+	trace_rdma_completion(cq, qpn, wc);
 }

@@ -76,10 +76,10 @@ TRACE_EVENT(rdma_cq_event,
 );
 
 TRACE_EVENT(rdma_completion,
-	TP_PROTO(const struct ib_wc *wc),
-	TP_ARGS(wc),
+	TP_PROTO(const struct ib_cq *cq, u32 qpn, const struct ib_wc *wc),
+	TP_ARGS(cq, qpn, wc),
 	TP_STRUCT__entry(
-		__string(dev, dev_name(wc->qp->device->dev.parent))
+		__string(dev, dev_name(cq->device->dev.parent))
 		__field(u32, qpn)
 		__field(u32, opcode)
 		__field(u32, length)
@@ -87,7 +87,7 @@ TRACE_EVENT(rdma_completion,
 	),
 	TP_fast_assign(
 		__assign_str(dev);
-		__entry->qpn = wc->qp->qp_num;
+		__entry->qpn = qpn;
 		__entry->opcode = wc->opcode;
 		__entry->length = wc->byte_len;
 		__entry->status = wc->status;

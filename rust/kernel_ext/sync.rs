@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A token for contexts that may sleep, and a completion with a timeout.
+//! A token for contexts that may sleep, a completion with a timeout, and a spinlock for hot paths.
 //!
 //! C header: [`include/linux/completion.h`](srctree/include/linux/completion.h)
+
+mod irqsave;
+
+pub use irqsave::IrqSaveLock;
 
 use crate::bindings;
 use kernel::{

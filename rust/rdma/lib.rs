@@ -93,7 +93,7 @@ mod ops;
 mod pairing;
 pub mod pci;
 pub mod pd;
-mod pending;
+pub mod pending;
 pub mod pma;
 pub mod port;
 mod prelude;

@@ -3,6 +3,7 @@
 //! Queue pairs (QPs).
 
 mod attributes;
+mod init;
 
 pub use crate::caps::Capacity;
 pub use attributes::{
@@ -10,6 +11,7 @@ pub use attributes::{
     Change,
     State, //
 };
+pub use init::Init;
 
 use crate::{
     details::DriverAttrs,
@@ -17,8 +19,7 @@ use crate::{
         CqObject,
         Creator,
         QpData,
-        QpObject,
-        SrqObject, //
+        QpObject, //
     },
     event::{
         self,
@@ -26,11 +27,6 @@ use crate::{
         QpFilter, //
     },
     log::refuse,
-    pd::PdObject,
-    pending::{
-        Order,
-        PendingWrs, //
-    },
     port,
     prelude::*,
     table::ObjectRef,
@@ -52,8 +48,6 @@ use kernel::sync::atomic::{
 };
 use kernel_ext::task::Waker;
 
-/// The number that consumers see for each port's general services interface (GSI) QP.
-const GSI_NUMBER: u32 = 1;
 /// The largest QP number. QP numbers have 24 bits.
 const MAX_NUMBER: u32 = 0xff_ffff;
 
@@ -99,30 +93,6 @@ c_enum! {
         /// (`IB_EVENT_QP_LAST_WQE_REACHED`).
         LastWqeReached = ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED,
     }
-}
-
-/// The requested attributes of a new QP.
-///
-/// Corresponds to the C `struct ib_qp_init_attr`.
-#[doc(alias = "ib_qp_init_attr")]
-pub struct Init<'a, T: Provider> {
-    /// The transport service.
-    pub kind: Kind,
-    /// The port of a [`Kind::Gsi`] QP. Any other QP starts on the first port.
-    pub port: port::Number,
-    /// The PD of the QP.
-    pub pd: &'a T::Pd,
-    /// The CQ for send completions.
-    pub send_cq: &'a T::Cq,
-    /// The CQ for receive completions.
-    pub receive_cq: &'a T::Cq,
-    /// The SRQ that replaces the QP's receive queue, if any. The receive sizes in `capacity` are
-    /// then zero.
-    pub srq: Option<&'a T::Srq>,
-    /// The minimum sizes. All but `max_inline_data` are within the device's limits.
-    pub capacity: Capacity,
-    /// On an iWARP device, the waker of the QP's [job](crate::iw::Endpoint).
-    pub waker: Option<&'a Waker>,
 }
 
 /// The driver's data for a QP.
@@ -189,7 +159,7 @@ pub struct Init<'a, T: Provider> {
 pub trait QueuePair<T: Provider>: Send + Sync + Sized {
     /// Creates a QP in [`State::Reset`], or on iWARP in [`State::Init`].
     ///
-    /// `user` is `None` for a kernel consumer.
+    /// `user` is `None` for a kernel consumer, whose QP needs [`Init::track_wrs`].
     fn new(
         device: &T,
         init: &Init<'_, T>,
@@ -273,66 +243,6 @@ impl<T: Provider> core::ops::Deref for Handle<'_, T> {
     }
 }
 
-impl<'a, T: Provider + 'a> Init<'a, T> {
-    /// Converts `raw`, and checks it against `limits`.
-    ///
-    /// # Safety
-    ///
-    /// `pd`, and the CQs and the SRQ in `raw`, must each be null or an object of a `Device<T>` that
-    /// is live for `'a`.
-    unsafe fn from_raw(
-        limits: &crate::Attributes,
-        pd: *mut bindings::ib_pd,
-        raw: &bindings::ib_qp_init_attr,
-        waker: Option<&'a Waker>,
-    ) -> Result<Self> {
-        let kind = Kind::try_from(raw.qp_type)?;
-        if raw.create_flags != 0 || !raw.rwq_ind_tbl.is_null() {
-            return Err(EOPNOTSUPP);
-        }
-        let own_receives = |requested| if raw.srq.is_null() { requested } else { 0 };
-        let capacity = Capacity {
-            max_send_wr: raw.cap.max_send_wr,
-            max_recv_wr: own_receives(raw.cap.max_recv_wr),
-            max_send_sge: raw.cap.max_send_sge,
-            max_recv_sge: own_receives(raw.cap.max_recv_sge),
-            max_inline_data: raw.cap.max_inline_data,
-        };
-        if pd.is_null()
-            || raw.send_cq.is_null()
-            || raw.recv_cq.is_null()
-            || capacity.max_send_wr.max(capacity.max_recv_wr) > limits.max_qp_wr
-            || capacity.max_send_sge > limits.max_send_sge
-            || capacity.max_recv_sge > limits.max_recv_sge
-        {
-            return Err(EINVAL);
-        }
-        // SAFETY: Each pointer that is dereferenced is not null, so the caller guarantees that it
-        // is live.
-        let (pd, send_cq, receive_cq, srq) = unsafe {
-            (
-                PdObject::<T>::data(pd),
-                &CqObject::<T>::get(raw.send_cq).cq,
-                &CqObject::<T>::get(raw.recv_cq).cq,
-                (!raw.srq.is_null()).then(|| &SrqObject::<T>::get(raw.srq).srq),
-            )
-        };
-        Ok(Self {
-            kind,
-            port: match kind {
-                Kind::Gsi => raw.port_num.try_into()?,
-                _ => port::Number::FIRST,
-            },
-            pd,
-            send_cq,
-            receive_cq,
-            srq,
-            capacity,
-            waker,
-        })
-    }
-}
-
 /// # Safety
 ///
 /// Must only be called by the RDMA core, as `create_qp` of a `Device<T>`.
@@ -362,11 +272,12 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
         let device = Device::<T>::from_raw((*raw).device);
         let user = User::from_raw(device, udata);
         let limits = device.limits(user.as_ref());
-        let init = Init::from_raw(&limits, (*raw).pd, &*attributes, waker)?;
+        let init = Init::from_raw(&limits, raw, &*attributes, waker)?;
         (device, &mut *attributes, init, user)
     };
     let sleep = MaySleep::check();
     let qp = T::Qp::new(device, &init, user.as_ref(), &sleep)?;
+    let init = &init;
     let signal_all = attributes.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
     let (is_user, requested) = (user.is_some(), init.capacity);
     let (is_gsi, port) = (init.kind == Kind::Gsi, init.port.get());
@@ -374,7 +285,6 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
         true => port..=port,
         false => device.data().ports + 1..=MAX_NUMBER,
     };
-    let pending = |slots| PendingWrs::new(if is_user { 0 } else { slots }, Order::AsPosted);
     let qp = try_pin_init!(QpData::<T> {
         qp <- qp,
         // Both values are checked because the core divides by the sizes, and indexes an array with
@@ -385,8 +295,8 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
         // SAFETY: The core passes null or the command's udata.
         creator: unsafe { Creator::current(udata) },
         events <- QpFilter::new(is_user),
-        sends <- pending(capacity.max_send_wr),
-        receives <- pending(capacity.max_recv_wr),
+        sends: init.sends.take(),
+        receives: init.receives.take(),
         signal_all,
     });
     let finish = |data: &QpData<T>| {
@@ -397,11 +307,15 @@ pub(crate) unsafe fn create_with<T: Provider<Qp: QueuePair<T>>>(
             unsafe { CqObject::<T>::get(cq) }.events.set_in_use();
         }
         // SAFETY: The driver sets this field, and the QP is not yet shared.
-        unsafe { (*raw).qp_num = if is_gsi { GSI_NUMBER } else { data.number } };
+        unsafe { (*raw).qp_num = init.qp_num(data.number) };
         data.number
     };
     // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy_qp` before it frees them.
-    unsafe { device.data().qps.create(raw, qp, finish) }
+    unsafe { device.data().qps.create(raw, qp, finish) }?;
+    // SAFETY: The QP is live, and cannot be destroyed before this function has returned.
+    let data = unsafe { QpObject::<T>::get(raw) };
+    data.fifos().for_each(|fifo| fifo.restart());
+    Ok(())
 }
 
 /// # Safety
@@ -442,9 +356,11 @@ pub(crate) unsafe extern "C" fn modify_qp<T: Provider<Qp: QueuePair<T>>>(
             .modifying(change.target().map(|state| state as u32));
         data.qp.modify(&change, &MaySleep::check())?;
         data.port.store(port, Relaxed);
-        if change.target() == Some(State::Reset) {
-            data.sends.clear();
-            data.receives.clear();
+        for fifo in data.fifos() {
+            fifo.set_port(port);
+            if change.target() == Some(State::Reset) {
+                fifo.restart();
+            }
         }
         Ok(())
     })
@@ -543,7 +459,7 @@ pub(crate) unsafe extern "C" fn post_recv<T: Provider<Qp: QueuePair<T>>>(
     // `bad`.
     unsafe {
         let data = QpObject::<T>::get(raw);
-        let mut requests = ReceiveRequests::new(first, &data.receives);
+        let mut requests = ReceiveRequests::new(first, data.receives.as_ref());
         let result = data.qp.post_receive(&mut requests);
         wr::finish_post(result, requests.unposted(), bad)
     }

@@ -13,16 +13,13 @@ use crate::{
         Element, //
     },
     pd::PdObject,
-    pending::{
-        Order,
-        PendingWrs, //
-    },
+    pending::SrqSlots,
     prelude::*,
     table::ObjectRef,
     user::User,
     wr::{
         self,
-        ReceiveRequests, //
+        SrqRequests, //
     },
     Attributes,
     Device,
@@ -79,7 +76,7 @@ pub struct Change {
 ///
 /// ```
 /// use kernel_ext::sync::MaySleep;
-/// use rdma::{srq, user::User, wr::ReceiveRequests, Provider};
+/// use rdma::{srq, user::User, wr::SrqRequests, Provider};
 ///
 /// /// An SRQ that cannot be modified, and on which kernel consumers cannot post.
 /// struct Srq(srq::Capacity);
@@ -111,7 +108,7 @@ pub struct Change {
 ///         Ok(0)
 ///     }
 ///
-///     fn post(&self, _: &mut ReceiveRequests<'_>) -> Result {
+///     fn post(&self, _: &mut SrqRequests<'_>) -> Result {
 ///         Err(EOPNOTSUPP)
 ///     }
 /// }
@@ -150,10 +147,10 @@ pub trait SharedQueue<T: Provider>: Send + Sync + Sized {
     /// Returns the current limit (`srq_limit`).
     fn limit(&self, sleep: &MaySleep) -> Result<u32>;
 
-    /// Posts a kernel consumer's receive WRs, using [`ReceiveRequests::post_each`].
+    /// Posts a kernel consumer's receive WRs, using [`SrqRequests::post_each`].
     ///
     /// Corresponds to the C `ib_post_srq_recv`.
-    fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+    fn post(&self, requests: &mut SrqRequests<'_>) -> Result;
 
     /// Adds driver-specific attributes to the output of `rdma -dd resource show srq`.
     fn describe(&self, _attrs: &DriverAttrs, _sleep: &MaySleep) -> Result {
@@ -215,11 +212,9 @@ pub(crate) unsafe extern "C" fn create_srq<T: Provider<Srq: SharedQueue<T>>>(
             max_sge: sizes.max_sge,
         };
         let (sleep, user) = (&MaySleep::check(), user.as_ref());
-        let slots = |srq: &T::Srq| user.map_or(srq.capacity(sleep).max_wr, |_| 0);
-        let srq = try_pin_init!(SrqData::<T> {
-            srq: T::Srq::new(device, pd, capacity, user, sleep)?,
-            receives <- PendingWrs::new(slots(srq), Order::Any),
-        });
+        let srq = T::Srq::new(device, pd, capacity, user, sleep)?;
+        let receives = SrqSlots::new(user.map_or(srq.capacity(sleep).max_wr, |_| 0))?;
+        let srq = Ok(SrqData { srq, receives });
         let finish = |SrqData { srq, .. }: &SrqData<T>| {
             srq.capacity(sleep).write_to(sizes);
             srq.number()
@@ -326,7 +321,7 @@ pub(crate) unsafe extern "C" fn post_srq_recv<T: Provider<Srq: SharedQueue<T>>>(
     // `bad`.
     unsafe {
         let data = SrqObject::<T>::get(raw);
-        let mut requests = ReceiveRequests::new(first, &data.receives);
+        let mut requests = SrqRequests::new(first, &data.receives);
         let result = data.srq.post(&mut requests);
         wr::finish_post(result, requests.unposted(), bad)
     }

@@ -2,13 +2,16 @@
 
 //! Work completions (WCs) for kernel consumers.
 
+pub use crate::pending::QueueType;
+
 use crate::{
-    device::SrqObject,
-    pending::PendingWr,
+    pending::{
+        Head,
+        Origin,
+        PendingWr, //
+    },
     prelude::*,
-    qp,
-    wr::ImmOrInvalidate,
-    Provider, //
+    wr::ImmOrInvalidate, //
 };
 use core::mem::{
     ManuallyDrop,
@@ -112,43 +115,34 @@ pub struct Sender {
     pub vlan: Option<u16>,
 }
 
-/// One of the two work queues of a QP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum QueueType {
-    /// The send queue.
-    Send,
-    /// The receive queue, or the SRQ that replaces it.
-    Receive,
-}
-
-/// A work completion, as a driver reports it. It names its WR by slot and not by `wr_id`.
+/// A work completion, as a driver reports it. It names its WR by index and not by `wr_id`.
 ///
 /// Corresponds to the C `struct ib_wc`.
 ///
 /// # Examples
 ///
 /// ```
-/// use rdma::wc::{Completion, Opcode, QueueType, Status};
+/// use rdma::wc::{Completion, Opcode, Status};
 ///
-/// // The receive WR in slot 3 has received 64 bytes.
+/// // The receive WR with index 3 has received 64 bytes.
 /// let completion = Completion {
+///     opcode: Opcode::Receive,
 ///     byte_len: 64,
-///     ..Completion::new(QueueType::Receive, 3, Status::Success)
+///     ..Completion::new(3, Status::Success)
 /// };
-/// assert_eq!(completion.opcode, Opcode::Receive);
+/// assert_eq!(completion.vendor_error, 0);
 /// ```
 #[doc(alias = "ib_wc")]
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
-    /// The work queue that the WR was posted to.
-    pub queue: QueueType,
-    /// The [slot](crate::wr::SendRequests::post_each) that the driver assigned to the WR.
-    pub slot: u32,
+    /// The [index](crate::wr::SendRequests::post_each) that the driver gave to the WR.
+    pub index: u16,
     /// The completion status.
     pub status: Status,
     /// The device-specific error code.
     pub vendor_error: u32,
-    /// The operation that completed.
+    /// The operation that completed. If it does not suit the work queue, the consumer sees a plain
+    /// send or receive.
     pub opcode: Opcode,
     /// The number of bytes transferred. For a receive, it is clamped to the length of the WR's
     /// buffers.
@@ -160,38 +154,39 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Creates a completion for the WR in `slot`, with a send or receive opcode, a length of zero
-    /// and no optional fields.
-    pub fn new(queue: QueueType, slot: u32, status: Status) -> Self {
+    /// Creates a completion for the WR that has `index`, with a length of zero and no optional
+    /// fields.
+    #[inline]
+    pub fn new(index: u16, status: Status) -> Self {
         Self {
-            queue,
-            slot,
+            index,
             status,
             vendor_error: 0,
-            opcode: match queue {
-                QueueType::Send => Opcode::Send,
-                QueueType::Receive => Opcode::Receive,
-            },
+            opcode: Opcode::Send,
             byte_len: 0,
             imm_or_invalidate: ImmOrInvalidate::None,
             sender: None,
         }
     }
 
-    /// Returns the completion that the consumer of `request` is to receive, or `None` for an
-    /// unsignaled WR that succeeded.
+    /// Returns the completion that the consumer of `request` on `queue` is to receive, or `None` for
+    /// an unsignaled WR that succeeded.
     ///
     /// Consumers infer the type of a WR from the opcode, and read `byte_len` bytes of a receive's
     /// buffers whatever the opcode is. Both fields are therefore corrected to agree with the WR.
-    fn checked(mut self, request: &PendingWr) -> Option<Self> {
-        if self.status == Status::Success && request.unsignaled {
-            return None;
-        }
+    #[inline(always)]
+    fn checked(mut self, queue: QueueType, request: &PendingWr) -> Option<Self> {
         let is_receive = matches!(self.opcode, Opcode::Receive | Opcode::ReceiveWrite);
-        if is_receive != (self.queue == QueueType::Receive) {
-            self.opcode = Self::new(self.queue, self.slot, self.status).opcode;
+        if queue == QueueType::Send {
+            if is_receive {
+                self.opcode = Opcode::Send;
+            }
+            return (self.status != Status::Success || !request.unsignaled).then_some(self);
         }
-        if self.queue == QueueType::Receive && self.byte_len > request.buffer_len {
+        if !is_receive {
+            self.opcode = Opcode::Receive;
+        }
+        if self.byte_len > request.buffer_len {
             self.byte_len = request.buffer_len;
             // An RDMA write with immediate data does not use the buffers, so its length may exceed
             // theirs.
@@ -208,23 +203,18 @@ impl Completion {
 /// # Examples
 ///
 /// ```
-/// use core::ops::Range;
-/// use rdma::{qp, wc, Provider};
+/// use rdma::{pending, wc};
 ///
-/// /// Flushes the send WRs in `slots`, and leaves in `slots` those that do not fit in `out`.
-/// fn flush<T: Provider>(
-///     qp: &qp::Handle<'_, T>,
-///     slots: &mut Range<u32>,
-///     out: &mut wc::Completions<'_>,
-/// ) {
+/// /// Flushes the WRs of a work queue, as far as `out` has room.
+/// fn flush(wrs: &mut pending::Head, out: &mut wc::Completions<'_>) {
 ///     while !out.is_full() {
-///         let Some(slot) = slots.next() else { return };
-///         out.push(qp, &wc::Completion::new(wc::QueueType::Send, slot, wc::Status::Flushed));
+///         let Some(index) = wrs.oldest() else { return };
+///         out.push(wrs, wc::Completion::new(index, wc::Status::Flushed));
 ///     }
 /// }
 /// ```
 pub struct Completions<'a> {
-    /// The CQ that is being polled. The pointer is only compared, never dereferenced.
+    /// The CQ that is being polled, which is live for `'a`.
     cq: *mut bindings::ib_cq,
     array: &'a mut [MaybeUninit<bindings::ib_wc>],
     /// The number of completions that have been written to `array`.
@@ -234,8 +224,9 @@ pub struct Completions<'a> {
 impl Completions<'_> {
     /// # Safety
     ///
-    /// `array` must be valid for writes of `count` completions, and unused by anything else, for
-    /// the result's lifetime.
+    /// For the result's lifetime, `cq` must be live, and `array` must be valid for writes of
+    /// `count` completions and unused by anything else.
+    #[inline]
     pub(crate) unsafe fn new(
         cq: *mut bindings::ib_cq,
         array: *mut bindings::ib_wc,
@@ -253,55 +244,62 @@ impl Completions<'_> {
     }
 
     /// Returns true if the array has no room for another completion.
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.filled == self.array.len()
+        self.filled >= self.array.len()
     }
 
-    /// Removes and returns the WR that `completion` names, if it is outstanding and its work queue
-    /// uses this CQ.
-    fn complete<T: Provider>(
-        &self,
-        qp: &qp::Handle<'_, T>,
-        completion: &Completion,
-    ) -> Option<PendingWr> {
-        let (raw, data) = (qp.0.as_raw(), qp.0.data());
-        // SAFETY: The handle keeps the QP live, and with it its SRQ. These fields do not change.
-        let (cq, pending) = unsafe {
-            match (completion.queue, (*raw).srq) {
-                (QueueType::Send, _) => ((*raw).send_cq, &data.sends),
-                (QueueType::Receive, srq) if srq.is_null() => ((*raw).recv_cq, &data.receives),
-                (QueueType::Receive, srq) => ((*raw).recv_cq, &SrqObject::<T>::get(srq).receives),
-            }
-        };
-        (cq == self.cq).then(|| pending.complete(completion.slot))?
-    }
-
-    /// Appends a completion of `qp`. It does nothing if the array is full.
+    /// Appends the completion of a WR in `wrs`, and retires that WR and all earlier ones.
     ///
-    /// The completion is dropped unless it names an outstanding WR whose work queue uses this CQ.
-    /// The successful completion of an unsignaled WR is dropped too. The driver must not reuse the
-    /// slot until this call has returned.
-    pub fn push<T: Provider>(&mut self, qp: &qp::Handle<'_, T>, completion: &Completion) {
-        let request = (!self.is_full())
-            .then(|| self.complete(qp, completion))
-            .flatten();
-        let reported =
-            request.and_then(|request| Some((request.wr_id, completion.checked(&request)?)));
-        let Some(((wr_id, completion), entry)) = reported.zip(self.array.get_mut(self.filled))
-        else {
+    /// Returns false, having done nothing, if the array is full, if the work queue does not use this
+    /// CQ, or if no outstanding WR has the index. The successful completion of an unsignaled WR is
+    /// not appended.
+    #[inline(always)]
+    pub fn push(&mut self, wrs: &mut Head, completion: Completion) -> bool {
+        self.accepts(wrs.origin())
+            && wrs.remove(
+                completion.index,
+                #[inline(always)]
+                |origin, request| self.append(origin, &request, completion),
+            )
+    }
+
+    /// Appends the completion of a WR in an SRQ, and retires that WR. `receives` belongs to the
+    /// receive queue of the QP that took it.
+    ///
+    /// This does nothing in the same cases as [`Self::push`]. The driver must not reuse the index
+    /// until this call has returned.
+    pub fn push_from_srq(&mut self, receives: &Head, completion: Completion) {
+        if self.accepts(receives.origin()) {
+            if let Some(request) = receives.remove_from_srq(completion.index) {
+                self.append(receives.origin(), &request, completion);
+            }
+        }
+    }
+
+    #[inline]
+    fn accepts(&self, origin: &Origin) -> bool {
+        !self.is_full() && origin.cq == self.cq
+    }
+
+    #[inline(always)]
+    fn append(&mut self, origin: &Origin, request: &PendingWr, completion: Completion) {
+        let Some(completion) = completion.checked(origin.queue, request) else {
+            return;
+        };
+        let Some(entry) = self.array.get_mut(self.filled) else {
             return;
         };
         // SAFETY: A completion consists of integers and a pointer, so zero is valid.
         let wc = entry.write(unsafe { core::mem::zeroed() });
-        self.filled += 1;
+        self.filled = self.filled.wrapping_add(1);
 
-        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(wr_id);
+        wc.__bindgen_anon_1.wr_id = ManuallyDrop::new(request.wr_id);
         wc.status = completion.status as u32;
         wc.vendor_err = completion.vendor_error;
         wc.opcode = completion.opcode as u32;
         wc.byte_len = completion.byte_len;
-        wc.qp = qp.0.as_raw();
-        wc.port_num = qp.0.data().port.load(Relaxed);
+        wc.qp = origin.qp;
         let mut flags = match completion.imm_or_invalidate {
             ImmOrInvalidate::None => 0,
             ImmOrInvalidate::Immediate(value) => {
@@ -314,6 +312,7 @@ impl Completions<'_> {
             }
         };
         if let Some(sender) = completion.sender {
+            wc.port_num = origin.port.load(Relaxed);
             wc.src_qp = sender.qpn;
             wc.sl = sender.service_level;
             wc.network_hdr_type = sender.network as u8;
@@ -325,9 +324,9 @@ impl Completions<'_> {
             }
         }
         wc.wc_flags = flags as c_int;
-        // SAFETY: The tracepoint reads the QP, which is live, and the parent of its device, which
-        // is set.
-        unsafe { bindings::trace_rdma_completion(wc) };
+        // SAFETY: The tracepoint reads `wc`, the CQ, which is live, and the parent of its device,
+        // which is set. It does not follow `wc.qp`.
+        unsafe { bindings::trace_rdma_completion(self.cq, origin.qp_num, wc) };
     }
 }
 
@@ -336,20 +335,24 @@ impl Completions<'_> {
 mod tests {
     use super::*;
 
-    fn reported(completion: Completion, unsignaled: bool) -> Option<(Status, Opcode, u32)> {
+    fn reported(
+        queue: QueueType,
+        completion: Completion,
+        unsignaled: bool,
+    ) -> Option<(Status, Opcode, u32)> {
         let request = PendingWr {
             wr_id: 0,
             unsignaled,
             buffer_len: 8,
         };
-        (completion.checked(&request))
+        (completion.checked(queue, &request))
             .map(|reported| (reported.status, reported.opcode, reported.byte_len))
     }
 
     #[test]
     fn an_unsignaled_wr_is_reported_only_if_it_fails() {
         let send = |status, unsignaled| {
-            reported(Completion::new(QueueType::Send, 0, status), unsignaled)
+            reported(QueueType::Send, Completion::new(0, status), unsignaled)
                 .map(|reported| reported.0)
         };
         assert_eq!(send(Status::Success, false), Some(Status::Success));
@@ -384,9 +387,9 @@ mod tests {
             let completion = Completion {
                 opcode,
                 byte_len,
-                ..Completion::new(queue, 0, Success)
+                ..Completion::new(0, Success)
             };
-            assert_eq!(reported(completion, false), Some(expected));
+            assert_eq!(reported(queue, completion, false), Some(expected));
         }
     }
 }

@@ -7,7 +7,9 @@ mod list;
 pub(crate) use list::finish_post;
 pub use list::{
     ReceiveRequests,
-    SendRequests, //
+    SendRequests,
+    SingleReceive,
+    SrqRequests, //
 };
 
 use crate::{
@@ -145,12 +147,19 @@ pub struct Destination<'a, T: AddressHandles> {
 /// # Safety
 ///
 /// If `count` is positive, `list` must point to that many SGEs, which do not change during `'a`.
+#[inline]
 unsafe fn sg_list<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: The caller guarantees it, and `Sge` has the layout of `ib_sge`.
         Ok(count @ 1..) => unsafe { core::slice::from_raw_parts(list.cast(), count) },
         _ => &[],
     }
+}
+
+/// Returns the sum of the lengths of `sges`, or `u32::MAX` if that is less.
+#[inline]
+pub fn total_length(sges: &[Sge]) -> u32 {
+    (sges.iter()).fold(0, |sum, sge| sge.length.saturating_add(sum))
 }
 
 /// A send WR.
@@ -198,6 +207,12 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
         self.has(bindings::ib_send_flags_IB_SEND_FENCE)
     }
 
+    /// Returns true if the WR has `IB_SEND_INLINE`. Otherwise it has no
+    /// [inline data](Self::inline_data).
+    pub fn is_inline(&self) -> bool {
+        self.has(bindings::ib_send_flags_IB_SEND_INLINE)
+    }
+
     fn is_send(&self) -> bool {
         matches!(
             self.header().opcode,
@@ -208,6 +223,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
     }
 
     /// Returns the SGEs of the WR. A fast registration or a local invalidation has none.
+    #[inline]
     pub fn sg_list(&self) -> &'a [Sge] {
         match self.header().opcode {
             bindings::ib_wr_opcode_IB_WR_REG_MR | bindings::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
@@ -218,6 +234,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
 
     /// Returns the payload of a send or an RDMA write that has `IB_SEND_INLINE`, as one slice for
     /// each non-empty SGE.
+    #[inline]
     pub fn inline_data(&self) -> Option<impl Iterator<Item = &'a [u8]>> {
         let has_payload = self.is_send()
             || matches!(
@@ -225,7 +242,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
                 bindings::ib_wr_opcode_IB_WR_RDMA_WRITE
                     | bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM
             );
-        (has_payload && self.has(bindings::ib_send_flags_IB_SEND_INLINE)).then(|| {
+        (has_payload && self.is_inline()).then(|| {
             let sges = self.sg_list().iter().filter(|sge| sge.length != 0);
             sges.map(|sge| {
                 let first = core::ptr::with_exposed_provenance(sge.address as usize);
@@ -238,6 +255,7 @@ impl<'a, T: Provider + 'a> SendRequest<'a, T> {
 
     /// Returns the operation and its operands, or fails with `EOPNOTSUPP` for an unsupported
     /// opcode.
+    #[inline(always)]
     pub fn operation(&self) -> Result<Operation<'a, T>> {
         // SAFETY: Both members of the union are 32-bit integers. Only the opcodes that use `ex`
         // call this closure, so the consumer has set it.

@@ -276,12 +276,52 @@ static bool address_handles_work_in_atomic_context(struct fixture *fix)
 	return true;
 }
 
+/* Flushes a receive on the new QP of @ep. expect_wc() checks that the completion names that QP. */
+static bool flushes_a_receive(struct endpoint *ep)
+{
+	struct ib_qp_attr init = { .qp_state = IB_QPS_INIT, .port_num = PORT };
+	struct ib_qp_attr error = { .qp_state = IB_QPS_ERR };
+
+	CHECK(!ib_modify_qp(ep->qp, &init,
+			    IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS));
+	CHECK(post_recv(ep, dma_sge(ep, 0, 8)));
+	CHECK(!ib_modify_qp(ep->qp, &error, IB_QP_STATE));
+	return expect_wc(ep, IB_WC_WR_FLUSH_ERR, NULL);
+}
+
+/* There are more QPs than fit in the driver's hash table of a CQ without collisions. */
+static bool qps_that_share_a_cq_get_their_own_completions(struct fixture *fix)
+{
+	struct ib_qp_init_attr attr = { .qp_type = IB_QPT_RC, .cap = { 1, 1, 1, 1 },
+					.send_cq = fix->a.cq, .recv_cq = fix->a.cq };
+	static struct ib_qp *qps[130];
+	int created;
+	bool passed;
+
+	for (created = 0; created < ARRAY_SIZE(qps); created++) {
+		qps[created] = ib_create_qp(fix->pd, &attr);
+		if (IS_ERR(qps[created]))
+			break;
+	}
+	passed = created == ARRAY_SIZE(qps);
+	/* The even QPs go first, so that some are removed before and some after their neighbours. */
+	for (int first = 0; first < 2; first++) {
+		for (int i = first; i < created; i += 2) {
+			swap(fix->a.qp, qps[i]);
+			passed = passed && flushes_a_receive(&fix->a);
+			swap(fix->a.qp, qps[i]);
+			ib_destroy_qp(qps[i]);
+		}
+	}
+	return passed;
+}
+
 static bool has_datagrams(const struct ib_device *device)
 {
 	return !is_iwarp(device);
 }
 
-static bool has_unreliable_connections(const struct ib_device *device)
+static bool is_extended_roce(const struct ib_device *device)
 {
 	return is_extended(device) && !is_iwarp(device);
 }
@@ -298,9 +338,10 @@ const struct test_case message_cases[] = {
 	TEST_CASE(inline_send_takes_a_kernel_address),
 	EXTENDED_CASE(inline_send_takes_256_bytes),
 	EXTENDED_CASE(the_largest_queues_carry_messages),
-	CASE_IF(has_unreliable_connections, unreliable_connection_sends_but_does_not_read),
+	CASE_IF(is_extended_roce, unreliable_connection_sends_but_does_not_read),
 	TEST_CASE(drain_returns_after_every_request_is_flushed),
 	TEST_CASE(signaled_sends_end_and_receives_are_flushed),
+	CASE_IF(is_extended_roce, qps_that_share_a_cq_get_their_own_completions),
 	CASE_IF(has_datagrams, address_handles_work_in_atomic_context),
 	{}
 };

@@ -60,14 +60,32 @@ impl EventRing {
     }
 
     /// Passes each new EQE to `handle`, with no lock held, and then arms the EQ. If `handle`
-    /// returns false, this stops at once and leaves the EQ disarmed.
+    /// returns false, this stops at once and leaves the EQ disarmed. `has_suppression` tells whether
+    /// the adapter may be polling the doorbell record.
     ///
     /// The EQ is armed even if it was empty, because a card may disarm it with each interrupt.
-    pub(crate) fn drain(&self, registers: &Registers<'_>, handle: impl Fn(&[u64]) -> bool) {
-        let eqes = core::iter::from_fn(|| self.consumer.lock().pop(&self.ring));
-        if eqes.take(BUDGET).all(|words| handle(&words)) {
-            let value = self.consumer.lock().arm();
-            registers.ring_doorbell(&self.ring, self.doorbell, value);
+    pub(crate) fn drain(
+        &self,
+        registers: &Registers<'_>,
+        has_suppression: bool,
+        handle: impl Fn(&[u64]) -> bool,
+    ) {
+        let mut consumer = self.consumer.lock();
+        for _ in 0..BUDGET {
+            let Some(words) = consumer.pop(&self.ring) else {
+                break;
+            };
+            drop(consumer);
+            if !handle(&words) {
+                return;
+            }
+            consumer = self.consumer.lock();
+        }
+        let value = consumer.arm();
+        drop(consumer);
+        match has_suppression {
+            true => registers.ring_unless_suppressed(&self.ring, self.doorbell, value),
+            false => registers.ring_doorbell(&self.ring, self.doorbell, value),
         }
     }
 }

@@ -63,13 +63,25 @@ impl<'a> Registers<'a> {
         self.bar.try_write64(ring.record_address().0, record_reg)
     }
 
-    /// Stores `value` in the doorbell record of `ring`, and writes it to the doorbell at `offset`
-    /// unless the adapter is polling that record.
+    /// Stores `value` in the doorbell record of `ring`, and writes it to the doorbell at `offset`.
+    #[inline]
     pub(crate) fn ring_doorbell(&self, ring: &Ring, offset: usize, value: u64) {
         ring.write_doorbell_record(value);
-        if ring.is_doorbell_suppressed() {
-            return;
+        self.write_doorbell(offset, value);
+    }
+
+    /// Stores `value` in the doorbell record of `ring`, and writes it to the doorbell at `offset`
+    /// unless the adapter is polling that record. The check costs a full memory barrier, and only an
+    /// extended adapter ever polls.
+    pub(crate) fn ring_unless_suppressed(&self, ring: &Ring, offset: usize, value: u64) {
+        ring.write_doorbell_record(value);
+        if !ring.is_doorbell_suppressed() {
+            self.write_doorbell(offset, value);
         }
+    }
+
+    #[inline]
+    fn write_doorbell(&self, offset: usize, value: u64) {
         // The write cannot fail, because callers pass only kernel doorbells, which are in the BAR.
         let _ = self.bar.try_write64(value, offset);
     }

@@ -10,7 +10,9 @@ use ferrule_hw::{
     extended,
     ring::{
         Depth,
-        Memory, //
+        Memory,
+        BLOCK_SIZE,
+        BLOCK_WORDS, //
     },
     DmaAddress, //
 };
@@ -20,12 +22,19 @@ use kernel::{
     sizes::SZ_128K,
     sync::barrier, //
 };
-use kernel_ext::dma::Words;
+use kernel_ext::{
+    dma::{
+        Block,
+        BlockRing,
+        Words, //
+    },
+    ordering, //
+};
 
 /// The size in bytes of each contiguous chunk of a large ring. Much larger contiguous allocations
 /// often fail. The command and event rings, which must be contiguous, fit in one chunk.
 pub(super) const CHUNK_SIZE: usize = SZ_128K;
-const CHUNK_WORDS: usize = CHUNK_SIZE / 8;
+const CHUNK_BLOCKS: usize = CHUNK_SIZE / BLOCK_SIZE;
 
 /// The word of `Ring::records` that holds the consumer index of an extended CQ.
 const CONSUMER_WORD: usize = extended::CONSUMER_RECORD / 8;
@@ -34,7 +43,7 @@ const SUPPRESSION_WORD: usize = extended::SUPPRESSION_OFFSET / 8;
 
 /// A ring of queue entries in coherent DMA memory, with its doorbell record.
 pub(crate) struct Ring {
-    chunks: KVec<Words>,
+    blocks: BlockRing<BLOCK_WORDS, CHUNK_BLOCKS>,
     mtt: Mtt,
     /// The doorbell record, in word 0, and the words that the extensions put after it.
     records: Words,
@@ -44,15 +53,11 @@ pub(crate) struct Ring {
 impl Ring {
     /// Allocates a zeroed ring of `depth` entries, each of `entry_words` 64-bit words.
     pub(crate) fn new(pdev: &pci::Device<Bound>, depth: Depth, entry_words: usize) -> Result<Self> {
-        let words = entry_words << depth.log2();
-        let mut chunks = KVec::new();
-        for _ in 0..words.div_ceil(CHUNK_WORDS) {
-            let chunk = Words::zeroed(pdev.as_ref(), words.min(CHUNK_WORDS))?;
-            chunks.push(chunk, GFP_KERNEL)?;
-        }
+        let count = (entry_words << depth.log2()).div_ceil(BLOCK_WORDS);
+        let blocks = BlockRing::zeroed(pdev.as_ref(), count)?;
         Ok(Self {
-            mtt: Mtt::flat(pdev, chunks.iter().map(Words::address), 1)?,
-            chunks,
+            mtt: Mtt::flat(pdev, blocks.addresses(), 1)?,
+            blocks,
             records: Words::zeroed(pdev.as_ref(), SUPPRESSION_WORD + 1)?,
             depth,
         })
@@ -64,7 +69,7 @@ impl Ring {
 
     /// Returns the DMA addresses of the ring's chunks, which all have the same size.
     pub(super) fn chunks(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
-        self.chunks.iter().map(|chunk| DmaAddress(chunk.address()))
+        self.blocks.addresses().map(DmaAddress)
     }
 
     /// Returns the DMA address of the ring if it has one chunk, and otherwise that of its MTT.
@@ -77,9 +82,32 @@ impl Ring {
         DmaAddress(self.records.address())
     }
 
+    /// Stores `block` at the free-running `index` of a ring whose entries are blocks.
+    #[inline(always)]
+    pub(crate) fn write_block(&self, index: u32, block: [u64; BLOCK_WORDS]) {
+        self.blocks.block(index as usize).store_all(block);
+    }
+
+    /// Returns the block at the free-running `index`, for code that accesses only that block.
+    #[inline(always)]
+    pub(crate) fn block(&self, index: u32) -> impl Memory + '_ {
+        OneBlock(self.blocks.block(index as usize))
+    }
+
+    /// Stores `words` in the blocks from `index` on, and fills the last of them with zeros.
+    #[inline(always)]
+    pub(crate) fn write_blocks(&self, mut index: u32, words: &[u64]) {
+        for words in words.chunks(BLOCK_WORDS) {
+            let word = |offset: usize| words.get(offset).copied().unwrap_or(0);
+            self.write_block(index, core::array::from_fn(word));
+            index = index.wrapping_add(1);
+        }
+    }
+
     /// Stores `value` in the doorbell record, ordered after the entries that it announces.
+    #[inline]
     pub(crate) fn write_doorbell_record(&self, value: u64) {
-        barrier::dma_mb(barrier::Write);
+        ordering::dma_wmb();
         // The index is in bounds, so the store cannot fail.
         let _ = self.records.store(0, value);
     }
@@ -101,20 +129,36 @@ impl Ring {
     }
 }
 
+/// A block that stands in for its whole ring, so that it is looked up once and not for each word.
+struct OneBlock<'a>(Block<'a, BLOCK_WORDS>);
+
+impl Memory for OneBlock<'_> {
+    #[inline(always)]
+    fn load(&self, index: usize) -> u64 {
+        self.0.load(index)
+    }
+
+    #[inline(always)]
+    fn store(&self, index: usize, value: u64) {
+        self.0.store(index, value);
+    }
+
+    #[inline(always)]
+    fn read_barrier(&self) {
+        ordering::dma_rmb();
+    }
+}
+
 impl Memory for Ring {
     fn load(&self, index: usize) -> u64 {
-        (self.chunks.get(index / CHUNK_WORDS))
-            .and_then(|chunk| chunk.load(index % CHUNK_WORDS))
-            .unwrap_or(0)
+        self.blocks.block(index / BLOCK_WORDS).load(index)
     }
 
     fn store(&self, index: usize, value: u64) {
-        if let Some(chunk) = self.chunks.get(index / CHUNK_WORDS) {
-            let _ = chunk.store(index % CHUNK_WORDS, value);
-        }
+        self.blocks.block(index / BLOCK_WORDS).store(index, value);
     }
 
     fn read_barrier(&self) {
-        barrier::dma_mb(barrier::Read);
+        ordering::dma_rmb();
     }
 }

@@ -3,6 +3,7 @@
 //! Completion queues (CQs).
 
 pub(crate) mod kernel_cq;
+pub(crate) mod links;
 mod user_cq;
 
 use crate::{

@@ -300,6 +300,7 @@ impl<'a> Mr<'a> {
     }
 
     /// Returns the WQE fields for an `IB_WR_REG_MR` of this MR, and remembers its new key.
+    #[inline(always)]
     pub(crate) fn fast_register<T: rdma::Provider>(
         &self,
         wr: &wr::Registration<'_, T>,

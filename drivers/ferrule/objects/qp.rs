@@ -6,8 +6,7 @@
 //!
 //! 1. The mutex `Qp::attributes` or `Qp::groups`.
 //! 2. The mutex `IwarpQp::connection`.
-//! 3. The lock of a CQ.
-//! 4. The lock of the SQ or of the RQ.
+//! 3. The lock of a CQ, of the SQ or of the RQ.
 
 pub(crate) mod iwarp;
 pub(crate) mod kernel_queues;
@@ -15,6 +14,7 @@ mod modify;
 mod multicast;
 mod teardown;
 mod user_queues;
+mod work_queue;
 
 use crate::{
     io::ring_pages::RingLocation,
@@ -162,9 +162,7 @@ impl<'a> Qp<'a> {
             let queues = UserQueues::pin(resources, process, qpn, service, geometry)?;
             (queues.locate(), queues.managed, QpOwner::User(queues))
         } else {
-            let (sq, rq) = (init.send_cq, init.receive_cq);
-            let queues =
-                KernelQueues::new(resources, qpn, geometry, PerQueue { sq, rq }, init.srq)?;
+            let queues = KernelQueues::new(resources, init, qpn, geometry)?;
             let managed = extended::Managed::default();
             (queues.locate()?, managed, QpOwner::Kernel(queues))
         };

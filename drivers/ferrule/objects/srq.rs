@@ -19,12 +19,7 @@ use crate::{
             },
             Process, //
         },
-        wqe::{
-            allocate_slots,
-            complete_wqe,
-            post_wqe,
-            to_hw_sges, //
-        }, //
+        wqe::to_hw_sges, //
     },
     prelude::*,
     resources::{
@@ -60,8 +55,9 @@ pub(crate) struct KernelSrq {
 
 impl KernelSrq {
     fn new(resources: &Resources<'_>, geometry: Geometry) -> Result<Arc<Self>> {
-        let producer =
-            queue::SharedQueue::new(geometry, allocate_slots(geometry)?).ok_or(EINVAL)?;
+        let count = geometry.requests().try_into()?;
+        let slots = KVVec::from_elem(queue::Slot::default(), count, GFP_KERNEL)?;
+        let producer = queue::SharedQueue::new(geometry, slots).ok_or(EINVAL)?;
         let srq = try_pin_init!(Self {
             ring: Ring::new(resources.pdev(), geometry.depth(), BLOCK_WORDS)?,
             producer <- new_spinlock_irq!(producer),
@@ -69,11 +65,13 @@ impl KernelSrq {
         Arc::pin_init(srq, GFP_KERNEL)
     }
 
-    /// Retires the WQE that a CQE names by `tag`, and calls `complete` with its slot. Returns false
-    /// if no such WQE is outstanding.
-    pub(crate) fn retire(&self, tag: u16, complete: impl FnOnce(u32)) -> bool {
+    /// Retires the WQE that a CQE names by `tag`, if it is outstanding, and calls `complete` before
+    /// a new WQE can take the tag.
+    pub(crate) fn retire(&self, tag: u16, complete: impl FnOnce()) {
         let mut producer = self.producer.lock();
-        complete_wqe(producer.retire(tag), complete)
+        if producer.retire(tag).is_some() {
+            complete();
+        }
     }
 }
 
@@ -213,15 +211,18 @@ impl<'a> Srq<'a> {
     }
 
     /// Posts a WQE to a kernel SRQ for each of `wrs`, up to the first that fails.
-    pub(crate) fn post_recv(&self, wrs: &mut wr::ReceiveRequests<'_>) -> Result {
+    pub(crate) fn post_recv(&self, wrs: &mut wr::SrqRequests<'_>) -> Result {
         let srq = self.kernel()?;
         self.hw.adapter.check_running()?;
         let mut producer = srq.producer.lock();
         let result = wrs.post_each(|sg_list| {
-            let sges = to_hw_sges(sg_list);
-            post_wqe(producer.next_slot(), |id| {
-                producer.post(&srq.ring, id, sges)
-            })
+            let tag = producer.next_slot();
+            // The `rdma` crate keeps the `wr_id`, under the tag.
+            match producer.post(&srq.ring, 0, to_hw_sges(sg_list)) {
+                Ok(()) => Ok(tag),
+                Err(queue::PostError::Full) => Err(ENOMEM),
+                Err(_) => Err(EINVAL),
+            }
         });
         // An SRQ has no doorbell: the adapter reads the doorbell record when it needs a WQE.
         srq.ring.write_doorbell_record(producer.record());

@@ -2,6 +2,7 @@
 
 //! The verbs on completion queues (CQs).
 
+mod completion;
 mod poll;
 
 use crate::{
@@ -39,6 +40,7 @@ impl<'a> cq::CompletionQueue<Ferrule<'a>> for Cq<'a> {
         self.cqe_count.load(Relaxed)
     }
 
+    #[inline(always)]
     fn poll(&self, device: &Device<Ferrule<'a>>, out: &mut wc::Completions<'_>) -> Result {
         self.kernel().map(|cq| poll_cq(device, cq, out))
     }

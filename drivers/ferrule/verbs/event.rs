@@ -31,15 +31,19 @@ pub(super) fn dispatch_interrupt(device: &Device<Ferrule<'_>>, vector: Vector) {
     let carry_on = |result: Result<(), _>| result.err().is_none_or(|e| adapter.tolerate_entry(e));
     match vector {
         Vector::Control => {
-            eqs.replies.drain(registers, |_| {
+            eqs.replies.drain(registers, false, |_| {
                 adapter.handle_replies();
                 true
             });
-            (eqs.aeq).drain(registers, |eqe| carry_on(dispatch_async_event(device, eqe)));
+            (eqs.aeq).drain(registers, false, |eqe| {
+                carry_on(dispatch_async_event(device, eqe))
+            });
         }
         Vector::Completion(number) => {
             if let Some(ceq) = eqs.ceqs.get(number as usize) {
-                ceq.drain(registers, |eqe| carry_on(dispatch_cq_event(device, eqe)));
+                ceq.drain(registers, adapter.is_extended(), |eqe| {
+                    carry_on(dispatch_cq_event(device, eqe))
+                });
             }
         }
     }

@@ -63,6 +63,7 @@ fn raise_missing_events(device: &Device<Ferrule<'_>>, qp: &qp::Handle<'_, Ferrul
         if !queues.needs_software_flush(adapter) {
             return;
         }
+        queues.set_needs_reflush(true);
         for link in queues.links_with_wqes() {
             link.start_software_flush();
             if let Some(cq) = device.cq(link.cqn().0) {

@@ -3,6 +3,7 @@
 //! The verbs on queue pairs (QPs).
 
 mod send_wqe;
+mod sg_list;
 
 use crate::{
     objects::qp::Qp,
@@ -20,7 +21,7 @@ use rdma::{
     user::User,
     wr, //
 };
-use send_wqe::build_send_wqe;
+use send_wqe::write_send_wqe;
 
 impl<'a> qp::QueuePair<Ferrule<'a>> for Qp<'a> {
     fn new(
@@ -61,11 +62,18 @@ impl<'a> qp::QueuePair<Ferrule<'a>> for Qp<'a> {
         }
     }
 
+    #[inline(always)]
     fn post_send(&self, wrs: &mut wr::SendRequests<'_, Ferrule<'a>>) -> Result {
         let queues = self.kernel()?;
-        queues.post_send(self.adapter(), wrs, |wr| build_send_wqe(self, queues, wr))
+        queues.post_send(
+            self.adapter(),
+            wrs,
+            #[inline(always)]
+            |sq, encoder, index, wr| write_send_wqe(self, queues, sq, encoder, index, wr),
+        )
     }
 
+    #[inline(always)]
     fn post_receive(&self, wrs: &mut wr::ReceiveRequests<'_>) -> Result {
         self.kernel()?.post_recv(self.adapter(), wrs)
     }

@@ -57,7 +57,7 @@ impl<'a> srq::SharedQueue<Ferrule<'a>> for Srq<'a> {
         self.query_limit(sleep)
     }
 
-    fn post(&self, wrs: &mut wr::ReceiveRequests<'_>) -> Result {
+    fn post(&self, wrs: &mut wr::SrqRequests<'_>) -> Result {
         self.post_recv(wrs)
     }
 

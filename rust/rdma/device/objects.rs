@@ -17,11 +17,17 @@ use crate::{
     },
     mmap::Mappings,
     object::Object,
-    pending::PendingWrs,
+    pending::{
+        Fifo,
+        SrqSlots, //
+    },
     prelude::*,
     table::Entry, //
 };
-use kernel::sync::atomic::Atomic;
+use kernel::sync::{
+    atomic::Atomic,
+    Arc, //
+};
 
 /// The Rust data that follows a `struct ib_ucontext`.
 pub(crate) struct ContextData<T: Provider> {
@@ -41,9 +47,13 @@ pub(crate) struct CqData<T: Provider> {
 
 pub(crate) type CqObject<T> = Object<bindings::ib_cq, Entry<CqData<T>>>;
 
-/// The Rust data that follows a `struct ib_qp`. In a user QP, `sends` and `receives` have no slots.
+/// The Rust data that follows a `struct ib_qp`.
 #[pin_data]
 pub(crate) struct QpData<T: Provider> {
+    /// The outstanding WRs of a kernel QP. These fields are declared before `qp`, so that nothing
+    /// completes while the driver destroys the QP.
+    pub(crate) sends: Option<Fifo>,
+    pub(crate) receives: Option<Fifo>,
     #[pin]
     pub(crate) qp: T::Qp,
     pub(crate) capacity: Capacity,
@@ -53,21 +63,21 @@ pub(crate) struct QpData<T: Provider> {
     pub(crate) creator: Creator,
     #[pin]
     pub(crate) events: QpFilter,
-    #[pin]
-    pub(crate) sends: PendingWrs,
-    #[pin]
-    pub(crate) receives: PendingWrs,
     pub(crate) signal_all: bool,
+}
+
+impl<T: Provider> QpData<T> {
+    pub(crate) fn fifos(&self) -> impl Iterator<Item = &Fifo> {
+        [&self.sends, &self.receives].into_iter().flatten()
+    }
 }
 
 pub(crate) type QpObject<T> = Object<bindings::ib_qp, Entry<QpData<T>>>;
 
 /// The Rust data that follows a `struct ib_srq`. In a user SRQ, `receives` has no slots.
-#[pin_data]
 pub(crate) struct SrqData<T: Provider> {
     pub(crate) srq: T::Srq,
-    #[pin]
-    pub(crate) receives: PendingWrs,
+    pub(crate) receives: Arc<SrqSlots>,
 }
 
 pub(crate) type SrqObject<T> = Object<bindings::ib_srq, Entry<SrqData<T>>>;

@@ -36,6 +36,7 @@ use rdma::{
     mmap::Mapper,
     mr,
     pd,
+    pending,
     port::{
         self,
         Port, //
@@ -264,11 +265,12 @@ impl cq::CompletionQueue<Null> for Cq {
                 _ => wc::Status::Success,
             };
             for which in [wc::QueueType::Send, wc::QueueType::Receive] {
-                while let Some(queue) = queues.ready(which) {
-                    if queue.cq != self.number || out.is_full() {
-                        break;
-                    }
-                    out.push(&qp, &wc::Completion::new(which, queue.pop(), status));
+                let Some(queue) = queues.ready(which).filter(|queue| queue.cq == self.number)
+                else {
+                    continue;
+                };
+                while let Some(index) = queue.head.oldest().filter(|_| !out.is_full()) {
+                    out.push(&mut queue.head, wc::Completion::new(index, status));
                 }
             }
         }
@@ -283,41 +285,34 @@ impl cq::CompletionQueue<Null> for Cq {
     }
 }
 
-/// A ring of slots, of which `pending` are in use, starting at `oldest`.
-#[derive(Default)]
+/// An SQ or an RQ. It has no WQEs, so it only tracks its outstanding WRs.
 struct Queue {
     cq: u32,
-    slots: u32,
-    oldest: u32,
-    pending: u32,
+    tail: pending::Tail,
+    head: pending::Head,
+    /// The index of the next WR.
+    next: u16,
 }
 
 impl Queue {
-    fn new(cq: &Cq, slots: u32) -> Self {
-        Self {
+    fn new(init: &qp::Init<'_, Null>, qpn: u32, which: wc::QueueType) -> Result<Self> {
+        let (cq, capacity) = match which {
+            wc::QueueType::Send => (init.send_cq, init.capacity.max_send_wr),
+            wc::QueueType::Receive => (init.receive_cq, init.capacity.max_recv_wr),
+        };
+        let (tail, head) = init.track_wrs(qpn, which, capacity)?;
+        Ok(Self {
             cq: cq.number,
-            slots,
-            ..Self::default()
-        }
+            tail,
+            head,
+            next: 0,
+        })
     }
+}
 
-    fn slot(&self, age: u32) -> u32 {
-        (self.oldest + age).checked_rem(self.slots).unwrap_or(0)
-    }
-
-    fn push(&mut self) -> Result<u32> {
-        if self.pending == self.slots {
-            return Err(ENOMEM);
-        }
-        self.pending += 1;
-        Ok(self.slot(self.pending - 1))
-    }
-
-    fn pop(&mut self) -> u32 {
-        self.pending -= 1;
-        let next = self.slot(1);
-        core::mem::replace(&mut self.oldest, next)
-    }
+/// Returns the index `next`, and advances it.
+fn take_index(next: &mut u16) -> Result<u16> {
+    Ok(core::mem::replace(next, next.wrapping_add(1)))
 }
 
 struct Queues {
@@ -335,7 +330,7 @@ impl Queues {
             (wc::QueueType::Receive, qp::State::Error) => &mut self.receive,
             _ => return None,
         };
-        (queue.pending != 0).then_some(queue)
+        (!queue.tail.is_empty()).then_some(queue)
     }
 }
 
@@ -365,16 +360,17 @@ impl qp::QueuePair<Null> for Qp {
         _: Option<&User<'_, Null>>,
         _: &MaySleep,
     ) -> Result<impl PinInit<Self, Error>> {
+        let number = match init.kind {
+            qp::Kind::Gsi => 1,
+            _ => device.numbers.fetch_add(1, Relaxed),
+        };
         let queues = Queues {
             state: qp::State::Reset,
-            send: Queue::new(init.send_cq, init.capacity.max_send_wr),
-            receive: Queue::new(init.receive_cq, init.capacity.max_recv_wr),
+            send: Queue::new(init, number, wc::QueueType::Send)?,
+            receive: Queue::new(init, number, wc::QueueType::Receive)?,
         };
         Ok(try_pin_init!(Self {
-            number: match init.kind {
-                qp::Kind::Gsi => 1,
-                _ => device.numbers.fetch_add(1, Relaxed),
-            },
+            number,
             capacity: init.capacity,
             monitor: device.monitor.clone(),
             queues <- new_spinlock_irq!(queues),
@@ -394,7 +390,8 @@ impl qp::QueuePair<Null> for Qp {
             let next = change.starting_from(queues.state)?.state;
             queues.state = next.unwrap_or(queues.state);
             if queues.state == qp::State::Reset {
-                (queues.send.pending, queues.receive.pending) = (0, 0);
+                queues.send.head.clear();
+                queues.receive.head.clear();
             }
             Ok(())
         })
@@ -409,16 +406,20 @@ impl qp::QueuePair<Null> for Qp {
 
     fn post_send(&self, requests: &mut wr::SendRequests<'_, Null>) -> Result {
         self.update(|queues| {
-            requests.post_each(|request| match (request.operation()?, queues.state) {
+            let Queue { tail, next, .. } = &mut queues.send;
+            requests.post_each(tail, |request| match (request.operation()?, queues.state) {
                 // `ib_drain_sq` posts an RDMA write to a QP in error, and waits for it to be
                 // flushed.
-                (wr::Operation::Send(_), _) | (_, qp::State::Error) => queues.send.push(),
+                (wr::Operation::Send(_), _) | (_, qp::State::Error) => take_index(next),
                 _ => Err(EOPNOTSUPP),
             })
         })
     }
 
     fn post_receive(&self, requests: &mut wr::ReceiveRequests<'_>) -> Result {
-        self.update(|queues| requests.post_each(|_| queues.receive.push()))
+        self.update(|queues| {
+            let Queue { tail, next, .. } = &mut queues.receive;
+            requests.post_each(tail, |_| take_index(next))
+        })
     }
 }

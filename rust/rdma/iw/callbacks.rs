@@ -72,11 +72,16 @@ pub(crate) unsafe extern "C" fn destroy_qp<T: Manager>(
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
     let sleep = MaySleep::check();
+    let abandon = |data: &QpData<T>| {
+        // Ending the connection flushes the QP, but the consumer no longer expects completions.
+        data.fifos().for_each(|fifo| fifo.stop());
+        data.qp.abandon(&sleep);
+    };
     // SAFETY: This is the consumer's last use of a QP that `create_qp` made. Once the QP is
     // unpublished, `iw_cm` has dropped its references, and nothing else uses the runner.
     unsafe {
         let table = &Device::<T>::from_raw((*raw).device).data().qps;
-        table.unpublish(raw, |data| data.qp.abandon(&sleep), &sleep);
+        table.unpublish(raw, abandon, &sleep);
         EndpointObject::<T>::destroy(raw.cast());
         table.destroy(raw, &sleep);
     }

@@ -21,6 +21,7 @@ use kernel_ext::{
 use rdma::{
     iw,
     mmap,
+    pending,
     qp,
     umem::Umem,
     user,
@@ -85,9 +86,9 @@ fn pages_do_not_outlive_their_pinning(mut memory: Umem) -> Result {
     Ok(())
 }
 
-fn sges_do_not_outlive_the_post(requests: &mut wr::ReceiveRequests<'_>) {
+fn sges_do_not_outlive_the_post(requests: &mut wr::ReceiveRequests<'_>, tail: &mut pending::Tail) {
     let mut kept: &[wr::Sge] = &[];
-    requests.post_each(|buffers| {
+    requests.post_each(tail, |buffers| {
         #[cfg(misuse)]
         (kept = buffers); // E0521
         Ok(0)
@@ -98,11 +99,18 @@ fn wr_id_can_be_neither_read_nor_forged<T: Provider>(
     request: &wr::SendRequest<'_, T>,
     mut completion: wc::Completion,
 ) {
-    completion.slot = 1;
+    completion.index = 1;
     #[cfg(misuse)]
     request.wr_id(); // E0599
     #[cfg(misuse)]
     (completion.wr_id = 1); // E0609
+}
+
+fn a_fifo_has_one_tail_and_one_head(tail: pending::Tail, head: pending::Head) {
+    #[cfg(misuse)]
+    drop(tail.clone()); // E0599
+    #[cfg(misuse)]
+    drop(head.clone()); // E0599
 }
 
 fn registers_are_mapped_only_while_bound(pdev: &pci::Device<Bound>, unbound: &pci::Device) {

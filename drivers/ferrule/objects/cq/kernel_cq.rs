@@ -5,16 +5,21 @@
 //! # Lock order
 //!
 //! 1. `KernelCq::consumer`.
-//! 2. The lock of the SQ, RQ or SRQ whose WQE is being retired.
+//! 2. The lock of the SRQ whose WQE is being retired.
 
 use crate::{
     io::{
         registers::Registers,
         ring::Ring, //
     },
-    objects::{
-        cq::Cq,
-        srq::KernelSrq, //
+    objects::cq::{
+        links::{
+            LinkKey,
+            LinkNode,
+            LinkedQueue,
+            Links, //
+        },
+        Cq, //
     },
     prelude::*,
     resources::Resources, //
@@ -27,12 +32,7 @@ use ferrule_hw::{
         Depth,
         BLOCK_WORDS, //
     },
-    Cqn,
-    Qpn, //
-};
-use kernel::rbtree::{
-    RBTree,
-    RBTreeNode, //
+    Cqn, //
 };
 use rdma::{
     cq,
@@ -43,12 +43,12 @@ use rdma::{
 pub(crate) struct CqConsumer {
     /// The position in the ring.
     pub(crate) queue: queue::CompletionQueue,
-    /// The SQs and RQs that complete on this CQ, each with the SRQ from which it receives, if any.
+    /// The SQs and RQs that complete on this CQ.
     ///
     /// An entry remains after its QP can no longer be looked up by number. A CQE of a QP that is
     /// being destroyed therefore still frees its SRQ WQE, which would otherwise stay outstanding
     /// for ever.
-    pub(crate) links: RBTree<(Qpn, QueueType), Option<Arc<KernelSrq>>>,
+    pub(crate) links: Links,
     /// True if a linked queue may have WQEs whose flush completions the driver must generate.
     pub(crate) flush_pending: bool,
 }
@@ -61,7 +61,7 @@ pub(crate) struct KernelCq {
     /// The offset of the CQ's doorbell in the BAR.
     doorbell: usize,
     #[pin]
-    consumer: SpinLockIrq<CqConsumer>,
+    consumer: IrqSaveLock<CqConsumer>,
     /// The number of completion events so far. Arming the CQ acknowledges them to the adapter.
     pub(crate) event_count: Atomic<u32>,
 }
@@ -70,7 +70,7 @@ impl KernelCq {
     pub(super) fn new(resources: &Resources<'_>, cqn: Cqn, depth: Depth) -> Result<Arc<Self>> {
         let consumer = CqConsumer {
             queue: queue::CompletionQueue::new(cqn, depth).in_format(resources.format()),
-            links: RBTree::new(),
+            links: Links::new()?,
             flush_pending: false,
         };
         let ring = Ring::new(resources.pdev(), depth, BLOCK_WORDS)?;
@@ -79,7 +79,7 @@ impl KernelCq {
             cqn,
             ring,
             doorbell: resources.doorbells.cq,
-            consumer <- new_spinlock_irq!(consumer),
+            consumer <- IrqSaveLock::new(consumer, c"KernelCq::consumer", static_lock_class!()),
             event_count: Atomic::new(0),
         });
         Arc::pin_init(cq, GFP_KERNEL)
@@ -87,24 +87,30 @@ impl KernelCq {
 
     /// Calls `action` with the CQ locked, and then lets the adapter reuse the CQEs that it
     /// consumed.
+    #[inline(always)]
     pub(crate) fn consume<R>(&self, action: impl FnOnce(&mut CqConsumer) -> R) -> R {
-        let consumer = &mut *self.consumer.lock();
-        let before = consumer.queue.consumed();
-        let result = action(consumer);
-        let after = consumer.queue.consumed();
-        if after != before && consumer.queue.format() == Format::Extended {
-            self.ring.write_consumer_index(after);
-        }
-        result
+        self.consumer.with(
+            #[inline(always)]
+            |consumer| {
+                let before = consumer.queue.consumed();
+                let result = action(consumer);
+                let after = consumer.queue.consumed();
+                if consumer.queue.format() == Format::Extended && after != before {
+                    self.ring.write_consumer_index(after);
+                }
+                result
+            },
+        )
     }
 
     /// Requests the next completion event, and returns whether completions are already waiting.
     pub(super) fn arm(&self, registers: &Registers<'_>, notify: cq::Notify) -> bool {
-        let consumer = &mut *self.consumer.lock();
-        let events = self.event_count.load(Relaxed) as u8;
-        let value = consumer.queue.arm(notify == cq::Notify::Solicited, events);
-        registers.ring_doorbell(&self.ring, self.doorbell, value);
-        consumer.flush_pending || !consumer.queue.is_empty(&self.ring)
+        self.consumer.with(|consumer| {
+            let events = self.event_count.load(Relaxed) as u8;
+            let value = consumer.queue.arm(notify == cq::Notify::Solicited, events);
+            registers.ring_doorbell(&self.ring, self.doorbell, value);
+            consumer.flush_pending || !consumer.queue.is_empty(&self.ring)
+        })
     }
 }
 
@@ -113,21 +119,15 @@ impl KernelCq {
 /// A QP drops its links only after the adapter has destroyed the QP.
 pub(crate) struct CqLink {
     cq: Arc<KernelCq>,
-    key: (Qpn, QueueType),
+    key: LinkKey,
 }
 
 impl CqLink {
-    /// Links the SQ or the RQ of `qpn` to `cq`. If the QP receives from an SRQ, the link of its RQ
-    /// names that SRQ as `srq`.
-    pub(crate) fn new(
-        cq: &Cq<'_>,
-        qpn: Qpn,
-        queue: QueueType,
-        srq: Option<&Arc<KernelSrq>>,
-    ) -> Result<Self> {
-        let (cq, key) = (cq.kernel()?.clone(), (qpn, queue));
-        let node = RBTreeNode::new(key, srq.cloned(), GFP_KERNEL)?;
-        cq.consumer.lock().links.insert(node);
+    /// Links `queue`, which `key` identifies, to `cq`.
+    pub(crate) fn new(cq: &Cq<'_>, key: LinkKey, queue: LinkedQueue) -> Result<Self> {
+        let cq = cq.kernel()?.clone();
+        let node = LinkNode::new(key, queue)?;
+        cq.consumer.with(|consumer| consumer.links.insert(node));
         Ok(Self { cq, key })
     }
 
@@ -138,19 +138,24 @@ impl CqLink {
     /// Makes the next poll of the CQ look for WQEs whose flush completions the driver must
     /// generate.
     pub(crate) fn start_software_flush(&self) {
-        self.cq.consumer.lock().flush_pending = true;
+        self.cq
+            .consumer
+            .with(|consumer| consumer.flush_pending = true);
     }
 
-    /// Removes the QP's CQEs from the CQ, and frees the SRQ WQEs that they name. The adapter must
-    /// have reset or destroyed the QP.
+    /// Removes the QP's CQEs from the CQ, frees the SRQ WQEs that they name, and discards the
+    /// queue's outstanding WRs. The adapter must have reset or destroyed the QP.
     pub(crate) fn purge(&self) {
-        let (qpn, _) = self.key;
+        let qpn = self.key.qpn();
         self.cq.consume(|CqConsumer { queue, links, .. }| {
-            let srq = links.get(&(qpn, QueueType::Receive));
+            let rq = links.get_mut(LinkKey::new(qpn, QueueType::Receive));
+            let srq = rq.and_then(|rq| rq.srq.as_deref());
             queue.purge(&self.cq.ring, qpn, |tag| {
-                srq.and_then(Option::as_ref)
-                    .map(|srq| srq.retire(tag, drop));
+                srq.inspect(|srq| srq.retire(tag, || ()));
             });
+            if let Some(linked) = links.get_mut(self.key) {
+                linked.wrs.clear();
+            }
         });
     }
 }
@@ -160,7 +165,10 @@ impl Drop for CqLink {
         // A CQE that was left behind would be attributed to the next QP that has this number.
         self.purge();
         // The node is freed after the lock has been released.
-        let node = self.cq.consumer.lock().links.remove_node(&self.key);
+        let node = self
+            .cq
+            .consumer
+            .with(|consumer| consumer.links.remove(self.key));
         drop(node);
     }
 }

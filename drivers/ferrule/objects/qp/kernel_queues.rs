@@ -1,29 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The SQ and the RQ of a QP to which a kernel consumer posts.
-//!
-//! # Lock order
-//!
-//! 1. The lock of a CQ, which polling holds while it retires a WQE.
-//! 2. `WorkQueue::producer`, of the SQ or of the RQ.
 
 use crate::{
-    io::{
-        ring::Ring,
-        ring_pages::RingLocation, //
-    },
+    io::ring_pages::RingLocation,
     objects::{
         cq::{
             kernel_cq::CqLink,
+            links::{
+                LinkKey,
+                LinkedQueue, //
+            },
             Cq, //
         },
-        qp::PerQueue,
+        qp::{
+            work_queue::WorkQueue,
+            PerQueue, //
+        },
         srq::Srq,
         wqe::{
-            allocate_slots,
-            complete_wqe,
-            post_wqe,
-            to_hw_sges, //
+            Encoder,
+            WqeRing, //
         }, //
     },
     prelude::*,
@@ -34,15 +31,9 @@ use crate::{
 };
 use ferrule_hw::{
     cmd,
-    doorbell,
     driver::QpGeometry,
     extended::Format,
-    queue::{
-        self,
-        Geometry, //
-    },
-    ring::BLOCK_WORDS,
-    sqe,
+    queue::Geometry,
     Qpn, //
 };
 use rdma::{
@@ -55,56 +46,14 @@ use rdma::{
 /// After that, the driver generates the flush completions.
 const FLUSH_TIMEOUT_RUNS: u32 = 3;
 
-type SqProducer = queue::SendQueue<KVVec<queue::Slot>>;
-type RqProducer = queue::ReceiveQueue<KVVec<queue::Slot>>;
-
-/// An SQ or an RQ: its ring, and the producer `P` that writes and tracks its WQEs.
-#[pin_data]
-struct WorkQueue<P> {
-    ring: Ring,
-    /// The offset of the queue's doorbell in the BAR.
-    doorbell: usize,
-    #[pin]
-    producer: SpinLockIrq<P>,
-}
-
-/// An SQ or an RQ, or `None` if the QP does not have that queue.
-type OptionalQueue<P> = Option<Pin<KBox<WorkQueue<P>>>>;
-
-impl<P: Unpin> WorkQueue<P> {
-    fn new(
-        resources: &Resources<'_>,
-        qpn: Qpn,
-        geometry: Option<Geometry>,
-        doorbell: usize,
-        new_producer: fn(Qpn, Geometry, KVVec<queue::Slot>) -> Option<P>,
-    ) -> Result<OptionalQueue<P>> {
-        let Some(geometry) = geometry else {
-            return Ok(None);
-        };
-        let producer = new_producer(qpn, geometry, allocate_slots(geometry)?).ok_or(EINVAL)?;
-        let queue = try_pin_init!(Self {
-            ring: Ring::new(resources.pdev(), geometry.depth(), BLOCK_WORDS)?,
-            doorbell,
-            producer <- new_spinlock_irq!(producer),
-        });
-        KBox::pin_init(queue, GFP_KERNEL).map(Some)
-    }
-
-    /// Clears the doorbell record, and empties the producer by calling `reset`.
-    fn reset(&self, reset: fn(&mut P)) {
-        self.ring.write_doorbell_record(0);
-        reset(&mut self.producer.lock());
-    }
-}
-
 /// The SQ and the RQ of a kernel QP.
 pub(crate) struct KernelQueues {
     qpn: Qpn,
-    format: Format,
     links: PerQueue<CqLink>,
-    sq: OptionalQueue<SqProducer>,
-    rq: OptionalQueue<RqProducer>,
+    /// The SQ, or `None` if the QP has none.
+    sq: Option<Pin<KBox<WorkQueue>>>,
+    /// The RQ, or `None` if the QP has none.
+    rq: Option<Pin<KBox<WorkQueue>>>,
     has_srq: bool,
     /// The QP's own Q_Key, for UD sends that ask for it.
     pub(crate) qkey: Atomic<u32>,
@@ -115,25 +64,55 @@ pub(crate) struct KernelQueues {
 }
 
 impl KernelQueues {
-    /// Allocates the rings, and links them to `cqs`. Fails with `EINVAL` if a CQ or the SRQ belongs
-    /// to a process.
-    pub(super) fn new(
+    /// Allocates the rings, and links them to their CQs. Fails with `EINVAL` if a CQ or the SRQ
+    /// belongs to a process.
+    pub(super) fn new<'a, T: rdma::Provider<Cq = Cq<'a>, Srq = Srq<'a>>>(
         resources: &Resources<'_>,
+        init: &qp::Init<'_, T>,
         qpn: Qpn,
         geometry: QpGeometry,
-        cqs: PerQueue<&Cq<'_>>,
-        srq: Option<&Srq<'_>>,
     ) -> Result<Self> {
-        let (doorbells, srq) = (&resources.doorbells, srq.map(Srq::kernel).transpose()?);
+        let (doorbells, srq) = (&resources.doorbells, init.srq.map(Srq::kernel).transpose()?);
+        let track = |queue, geometry: Option<Geometry>| {
+            init.track_wrs(qpn.0, queue, geometry.map_or(0, Geometry::requests))
+        };
+        let (sq_tail, sq_head) = track(QueueType::Send, geometry.sq)?;
+        let (rq_tail, mut rq_head) = track(QueueType::Receive, geometry.rq)?;
+        if let Some(rq) = geometry.rq.filter(|rq| rq.format() == Format::Base) {
+            // A card may report the index of a receive WQE modulo the ring size.
+            rq_head.allow_wrapped_index(rq.depth().log2().into());
+        }
+        let sends = LinkedQueue {
+            wrs: sq_head,
+            srq: None,
+            receives_datagrams: false,
+        };
+        let receives = LinkedQueue {
+            wrs: rq_head,
+            srq: srq.cloned(),
+            receives_datagrams: matches!(init.kind, qp::Kind::Ud | qp::Kind::Gsi),
+        };
+        let key = |queue| LinkKey::new(qpn, queue);
+        let new_sq =
+            |sq| WorkQueue::new(resources, qpn, QueueType::Send, sq, doorbells.sq, sq_tail);
+        let new_rq = |rq| {
+            WorkQueue::new(
+                resources,
+                qpn,
+                QueueType::Receive,
+                rq,
+                doorbells.rq,
+                rq_tail,
+            )
+        };
         Ok(Self {
             qpn,
-            format: resources.format(),
             links: PerQueue {
-                sq: CqLink::new(cqs.sq, qpn, QueueType::Send, None)?,
-                rq: CqLink::new(cqs.rq, qpn, QueueType::Receive, srq)?,
+                sq: CqLink::new(init.send_cq, key(QueueType::Send), sends)?,
+                rq: CqLink::new(init.receive_cq, key(QueueType::Receive), receives)?,
             },
-            sq: WorkQueue::new(resources, qpn, geometry.sq, doorbells.sq, SqProducer::new)?,
-            rq: WorkQueue::new(resources, qpn, geometry.rq, doorbells.rq, RqProducer::new)?,
+            sq: geometry.sq.map(new_sq).transpose()?,
+            rq: geometry.rq.map(new_rq).transpose()?,
             has_srq: srq.is_some(),
             qkey: Atomic::new(0),
             flushing: AtomicFlag::new(false),
@@ -143,9 +122,15 @@ impl KernelQueues {
 
     pub(super) fn locate(&self) -> Result<PerQueue<Option<RingLocation>>> {
         Ok(PerQueue {
-            sq: (self.sq.as_ref().map(|sq| sq.ring.locate_for_qp())).transpose()?,
-            rq: (self.rq.as_ref().map(|rq| rq.ring.locate_for_qp())).transpose()?,
+            sq: (self.sq.as_ref().map(|sq| sq.ring().locate_for_qp())).transpose()?,
+            rq: (self.rq.as_ref().map(|rq| rq.ring().locate_for_qp())).transpose()?,
         })
+    }
+
+    fn queues(&self) -> impl Iterator<Item = &WorkQueue> {
+        [self.sq.as_deref(), self.rq.as_deref()]
+            .into_iter()
+            .flatten()
     }
 
     /// Returns whether the consumer has moved the QP to the error state.
@@ -170,22 +155,24 @@ impl KernelQueues {
             self.flush_age.store(0, Relaxed);
             self.links.sq.purge();
             self.links.rq.purge();
-            if let Some(sq) = &self.sq {
-                sq.reset(SqProducer::reset);
-            }
-            if let Some(rq) = &self.rq {
-                rq.reset(RqProducer::reset);
-            }
+            self.queues().for_each(WorkQueue::reset);
         }
+        self.set_needs_reflush(state == qp::State::Error);
         self.reflush(adapter);
+    }
+
+    /// Sets whether each post calls [`Self::reflush`].
+    ///
+    /// This takes the lock of each queue. So either a thread that posts sees the new value, or the
+    /// caller sees that thread's WQEs afterwards.
+    pub(crate) fn set_needs_reflush(&self, value: bool) {
+        self.queues()
+            .for_each(|queue| queue.set_needs_reflush(value));
     }
 
     /// Arranges for all posted WQEs to be flushed, if the QP is in the error state or the adapter
     /// has been stopped.
-    ///
-    /// A thread that posts calls this after it has released the queue's lock, and
-    /// `after_transition` takes that lock after it has set `flushing`. So either the posting thread
-    /// sees the flag, or `after_transition` sees that thread's WQEs.
+    #[cold]
     fn reflush(&self, adapter: &Adapter<'_>) {
         if adapter.is_stopped() {
             return adapter.monitor.wake();
@@ -204,102 +191,49 @@ impl KernelQueues {
         let _ = adapter.post(command);
     }
 
-    /// Calls `write_wqes` with `queue` locked, and rings the doorbell for the WQEs that it wrote,
-    /// even if it then failed. The doorbell is rung once, or once for each WQE if `ring_each` is
-    /// true.
-    fn post<P: Unpin>(
-        &self,
-        adapter: &Adapter<'_>,
-        queue: &OptionalQueue<P>,
-        doorbell_value: impl Fn(&P) -> u64,
-        ring_each: bool,
-        write_wqes: impl FnOnce(&mut P, &Ring) -> Result,
-    ) -> Result {
-        // A queue that was created with room for no WQEs is always full.
-        let queue = queue.as_ref().ok_or(ENOMEM)?;
-        let mut producer = queue.producer.lock();
-        let before = doorbell_value(&producer);
-        let result = write_wqes(&mut producer, &queue.ring);
-        let after = doorbell_value(&producer);
-        let ring = |value| (adapter.registers).ring_doorbell(&queue.ring, queue.doorbell, value);
-        if ring_each {
-            doorbell::one_per_wqe(before, after).for_each(ring);
-        } else if after != before {
-            ring(after);
-        }
-        drop(producer);
-        self.reflush(adapter);
-        result
-    }
-
-    /// Posts the WQE that `build_wqe` returns for each of `wrs`, up to the first that fails.
+    /// Posts a WQE to the SQ for each of `wrs`, up to the first that fails. `write_wqe` writes it at
+    /// the given index, and returns the next index.
+    #[inline(always)]
     pub(crate) fn post_send<T: rdma::Provider>(
         &self,
         adapter: &Adapter<'_>,
         wrs: &mut wr::SendRequests<'_, T>,
-        build_wqe: impl Fn(&wr::SendRequest<'_, T>) -> Result<sqe::SendWqe>,
+        write_wqe: impl Fn(&WqeRing, &mut Encoder, u16, &wr::SendRequest<'_, T>) -> Result<u16>,
     ) -> Result {
-        let write_wqes = |sq: &mut SqProducer, ring: &Ring| {
-            wrs.post_each(|wr| {
-                let wqe = build_wqe(wr)?;
-                post_wqe(sq.next_slot(), |id| sq.post(ring, id, &wqe))
-            })
-        };
-        self.post(adapter, &self.sq, SqProducer::doorbell, false, write_wqes)
+        // A queue that was created with room for no WQEs is always full.
+        let sq = self.sq.as_ref().ok_or(ENOMEM)?;
+        sq.post_send(&adapter.registers, wrs, write_wqe, || self.reflush(adapter))
     }
 
     /// Posts a WQE to the RQ for each of `wrs`, up to the first that fails.
+    #[inline(always)]
     pub(crate) fn post_recv(
         &self,
         adapter: &Adapter<'_>,
         wrs: &mut wr::ReceiveRequests<'_>,
     ) -> Result {
-        if self.has_srq {
-            return Err(EINVAL);
-        }
-        let write_wqes = |rq: &mut RqProducer, ring: &Ring| {
-            wrs.post_each(|sges| post_wqe(rq.next_slot(), |id| rq.post(ring, id, to_hw_sges(sges))))
+        let Some(rq) = &self.rq else {
+            return Err(if self.has_srq { EINVAL } else { ENOMEM });
         };
-        // A card may count its RQ doorbells, so a base RQ needs one for each WQE.
-        let is_base = self.format == Format::Base;
-        self.post(adapter, &self.rq, RqProducer::doorbell, is_base, write_wqes)
-    }
-
-    /// Retires the WQE at ring index `index`, or the oldest if that is `None`, and calls `complete`
-    /// with its slot. Returns false if no such WQE is outstanding.
-    pub(crate) fn retire(
-        &self,
-        queue: QueueType,
-        index: Option<u16>,
-        complete: impl FnOnce(u32),
-    ) -> bool {
-        match (queue, &self.sq, &self.rq) {
-            (QueueType::Send, Some(sq), _) => {
-                let mut producer = sq.producer.lock();
-                let index = index.or(producer.oldest());
-                complete_wqe(index.and_then(|index| producer.retire(index)), complete)
-            }
-            (QueueType::Receive, _, Some(rq)) => {
-                let mut producer = rq.producer.lock();
-                let index = index.or(producer.oldest());
-                complete_wqe(index.and_then(|index| producer.retire(index)), complete)
-            }
-            _ => false,
+        let (registers, reflush) = (&adapter.registers, move || self.reflush(adapter));
+        match wrs.as_single() {
+            Some(wr) if rq.format() == Format::Base => rq.post_single_recv(registers, wr, reflush),
+            _ => rq.post_recv(registers, wrs, reflush),
         }
     }
 
     /// Returns the producer index of each queue, or zero for a queue that the QP does not have.
     pub(crate) fn producer_indices(&self) -> PerQueue<u16> {
         PerQueue {
-            sq: (self.sq.as_ref()).map_or(0, |sq| sq.producer.lock().producer()),
-            rq: (self.rq.as_ref()).map_or(0, |rq| rq.producer.lock().producer()),
+            sq: (self.sq.as_ref()).map_or(0, |sq| sq.producer_index()),
+            rq: (self.rq.as_ref()).map_or(0, |rq| rq.producer_index()),
         }
     }
 
     /// Returns the CQ links of the queues that have outstanding WQEs.
     pub(crate) fn links_with_wqes(&self) -> impl Iterator<Item = &CqLink> {
-        let sq = (self.sq.as_ref()).filter(|sq| !sq.producer.lock().is_empty());
-        let rq = (self.rq.as_ref()).filter(|rq| !rq.producer.lock().is_empty());
+        let sq = (self.sq.as_ref()).filter(|sq| sq.has_wqes());
+        let rq = (self.rq.as_ref()).filter(|rq| rq.has_wqes());
         let links = [sq.map(|_| &self.links.sq), rq.map(|_| &self.links.rq)];
         links.into_iter().flatten()
     }

@@ -5,19 +5,33 @@
 //! # Lock order
 //!
 //! 1. `KernelCq::consumer`, which is held for the whole poll.
-//! 2. The lock of the SQ, RQ or SRQ whose WQE is being retired.
+//! 2. The lock of the SRQ whose WQE is being retired.
 
 use crate::{
-    objects::cq::kernel_cq::{
-        CqConsumer,
-        KernelCq, //
+    objects::cq::{
+        kernel_cq::{
+            CqConsumer,
+            KernelCq, //
+        },
+        links::{
+            LinkKey,
+            LinkedQueue,
+            Links, //
+        }, //
     },
     prelude::*,
-    verbs::device::Ferrule, //
+    verbs::{
+        cq::completion::{
+            to_receive_wc,
+            to_wc, //
+        },
+        device::Ferrule, //
+    }, //
 };
 use ferrule_hw::{
-    cmd,
     cqe,
+    extended::Format,
+    ring::BLOCK_WORDS,
     Malformed, //
 };
 use rdma::{
@@ -25,20 +39,23 @@ use rdma::{
         self,
         QueueType, //
     },
-    wr::ImmOrInvalidate,
     Device, //
 };
 
 /// Moves completions from `cq` to `out`, until the CQ is empty or `out` is full.
+#[inline(always)]
 pub(super) fn poll_cq(device: &Device<Ferrule<'_>>, cq: &KernelCq, out: &mut wc::Completions<'_>) {
-    let result = cq.consume(|consumer| {
-        let result = poll_cqes(device, cq, consumer, out);
-        // Completions must stay in order, so the adapter's CQEs come before any software flush.
-        if consumer.flush_pending && consumer.queue.is_empty(&cq.ring) {
-            flush_in_software(device, consumer, out);
-        }
-        result
-    });
+    let result = cq.consume(
+        #[inline(always)]
+        |consumer| {
+            let result = poll_cqes(cq, consumer, out);
+            // Completions must stay in order, so the adapter's CQEs come before any software flush.
+            if consumer.flush_pending && consumer.queue.is_empty(&cq.ring) {
+                flush_in_software(device, consumer, out);
+            }
+            result
+        },
+    );
     if let Err(error) = result {
         device.resources.adapter.tolerate_entry(error);
     }
@@ -46,111 +63,110 @@ pub(super) fn poll_cq(device: &Device<Ferrule<'_>>, cq: &KernelCq, out: &mut wc:
 
 /// Moves the CQEs that the adapter has written to `out`, and drops any that matches no outstanding
 /// WQE. Fails, after handling the rest, if a CQE is malformed or names a queue of another CQ.
+#[inline(always)]
 fn poll_cqes(
-    device: &Device<Ferrule<'_>>,
     cq: &KernelCq,
     CqConsumer { queue, links, .. }: &mut CqConsumer,
     out: &mut wc::Completions<'_>,
 ) -> Result<(), Malformed> {
-    let mut result = Ok(());
+    let mut is_malformed = false;
     // One pass round the ring is the limit, however fast the adapter writes CQEs that are dropped.
-    for _ in 0..queue.depth().entries() {
-        if out.is_full() {
-            break;
-        }
-        let Some(words) = queue.pop(&cq.ring) else {
+    let start = queue.consumed() as u32;
+    while !out.is_full() {
+        let Some(words) = queue.pop(&cq.ring.block(queue.consumed() as u32)) else {
             break;
         };
-        let decoded = queue.format().decode_completion(&words).ok();
-        let linked = decoded.and_then(|cqe| {
-            let queue_type = match cqe.source {
-                cqe::Source::Send => QueueType::Send,
-                cqe::Source::Receive | cqe::Source::Srq => QueueType::Receive,
-                cqe::Source::Command => return None,
-            };
-            Some((links.get(&(cqe.qpn, queue_type))?, queue_type, cqe))
-        });
-        let Some((srq, queue_type, cqe)) = linked else {
-            result = Err(Malformed("CQE"));
-            continue;
-        };
-        let qp = device.qp(cqe.qpn.0);
-        let complete = |slot| {
-            if let Some(qp) = &qp {
-                out.push(qp, &to_wc(&cqe, queue_type, slot, qp.is_datagram()));
+        if queue.format() != Format::Base || complete_plain(&words, links, out).is_none() {
+            is_malformed |= complete_any(queue.format(), words, links, out).is_none();
+            if (queue.consumed() as u32).wrapping_sub(start) >= queue.depth().entries() {
+                break;
             }
-        };
-        match (cqe.source, srq, qp.as_ref().map(|qp| qp.kernel())) {
-            (cqe::Source::Srq, Some(srq), _) => srq.retire(cqe.index, complete),
-            (cqe::Source::Srq, None, _) | (_, _, None | Some(Err(_))) => false,
-            (_, _, Some(Ok(queues))) => queues.retire(queue_type, Some(cqe.index), complete),
-        };
+        }
     }
-    result
+    match is_malformed {
+        true => Err(Malformed("CQE")),
+        false => Ok(()),
+    }
+}
+
+/// Handles the common base CQEs, which report the success of a send WQE or of a receive WQE on an RC
+/// QP. Returns `None`, having done nothing, for any other CQE, and for one whose WQE is not
+/// outstanding.
+///
+/// This is a special case of [`complete_any`] that is short enough to stay in registers.
+#[inline(always)]
+fn complete_plain(words: &[u64], links: &mut Links, out: &mut wc::Completions<'_>) -> Option<()> {
+    let cqe = cqe::Completion::decode(words).ok()?;
+    match (cqe.status, cqe.source) {
+        (cqe::Status::Success, cqe::Source::Send) => {
+            let sq = links.get_mut(LinkKey::new(cqe.qpn, QueueType::Send))?;
+            out.push(&mut sq.wrs, to_wc(&cqe)).then_some(())
+        }
+        (cqe::Status::Success, cqe::Source::Receive) => {
+            let rq = links.get_mut(LinkKey::new(cqe.qpn, QueueType::Receive));
+            let rq = rq.filter(|rq| !rq.receives_datagrams)?;
+            out.push(&mut rq.wrs, to_receive_wc(&cqe, false))
+                .then_some(())
+        }
+        _ => None,
+    }
+}
+
+/// Completes the WQE that the CQE in `words` names, if it is outstanding. Returns `None` if the CQE
+/// is malformed, or names none of `links`.
+#[inline(never)]
+fn complete_any(
+    format: Format,
+    words: [u64; BLOCK_WORDS],
+    links: &mut Links,
+    out: &mut wc::Completions<'_>,
+) -> Option<()> {
+    let cqe = format.decode_completion(&words).ok()?;
+    let key = |queue| LinkKey::new(cqe.qpn, queue);
+    match cqe.source {
+        cqe::Source::Send => {
+            let sq = links.get_mut(key(QueueType::Send))?;
+            out.push(&mut sq.wrs, to_wc(&cqe));
+        }
+        cqe::Source::Receive => {
+            let rq = links.get_mut(key(QueueType::Receive))?;
+            out.push(&mut rq.wrs, to_receive_wc(&cqe, rq.receives_datagrams));
+        }
+        cqe::Source::Srq => {
+            let rq = links.get_mut(key(QueueType::Receive))?;
+            if let Some(srq) = &rq.srq {
+                let completion = to_receive_wc(&cqe, rq.receives_datagrams);
+                srq.retire(cqe.index, || out.push_from_srq(&rq.wrs, completion));
+            }
+        }
+        cqe::Source::Command => return None,
+    }
+    Some(())
 }
 
 /// Generates an `IB_WC_WR_FLUSH_ERR` completion for each WQE that the adapter will not complete. If
 /// `out` fills up first, the next poll continues the flush.
+#[cold]
+#[inline(never)]
 fn flush_in_software(
     device: &Device<Ferrule<'_>>,
     consumer: &mut CqConsumer,
     out: &mut wc::Completions<'_>,
 ) {
-    let (adapter, linked) = (&device.resources.adapter, consumer.links.keys());
-    for (qp, queue) in linked.filter_map(|(qpn, queue)| Some((device.qp(qpn.0)?, *queue))) {
-        let to_flush = (qp.kernel().ok()).filter(|queues| queues.needs_software_flush(adapter));
-        loop {
+    let adapter = &device.resources.adapter;
+    for (key, LinkedQueue { wrs, .. }) in consumer.links.iter_mut() {
+        let Some(qp) = device.qp(key.qpn().0) else {
+            continue;
+        };
+        if !(qp.kernel()).is_ok_and(|queues| queues.needs_software_flush(adapter)) {
+            continue;
+        }
+        while let Some(index) = wrs.oldest() {
             if out.is_full() {
                 return;
             }
-            let flushed = |slot| wc::Completion::new(queue, slot, wc::Status::Flushed);
-            let complete = |slot| out.push(&qp, &flushed(slot));
-            if !to_flush.is_some_and(|queues| queues.retire(queue, None, complete)) {
-                break;
-            }
+            out.push(wrs, wc::Completion::new(index, wc::Status::Flushed));
         }
     }
     consumer.flush_pending = false;
-}
-
-/// Converts `cqe`, which completes the WQE in `slot` of `queue`, to a work completion.
-fn to_wc(cqe: &cqe::Completion, queue: QueueType, slot: u32, is_datagram: bool) -> wc::Completion {
-    use cqe::Opcode as Op;
-
-    let sender = wc::Sender {
-        qpn: cqe.sender.qpn.0,
-        service_level: cqe.sender.service_level,
-        vlan: cqe.sender.vlan,
-        network: match cqe.sender.network {
-            cmd::Network::Ipv4 => wc::NetworkType::Ipv4,
-            cmd::Network::Ipv6 => wc::NetworkType::Ipv6,
-        },
-    };
-    wc::Completion {
-        queue,
-        slot,
-        status: (cqe.status.verbs_status().try_into()).unwrap_or(wc::Status::General),
-        vendor_error: cqe.status.vendor_error(),
-        opcode: match cqe.opcode {
-            Op::Send | Op::SendWithImmediate | Op::SendWithInvalidate => wc::Opcode::Send,
-            Op::Write | Op::WriteWithImmediate => wc::Opcode::Write,
-            Op::Read | Op::ReadWithInvalidate => wc::Opcode::Read,
-            Op::CompareSwap => wc::Opcode::CompareSwap,
-            Op::FetchAdd => wc::Opcode::FetchAdd,
-            Op::RegisterRegion => wc::Opcode::Register,
-            Op::LocalInvalidate => wc::Opcode::Invalidate,
-            Op::BindWindow => wc::Opcode::Bind,
-            Op::AtomicWrite => wc::Opcode::AtomicWrite,
-            Op::Flush => wc::Opcode::Flush,
-            // `enum ib_wc_opcode` has no value for the operations of chains.
-            Op::Noop | Op::Wait | Op::Enable | Op::Max | Op::Min => wc::Opcode::Send,
-            Op::Receive | Op::ReceiveImmediate | Op::ReceiveInvalidate => wc::Opcode::Receive,
-            Op::ReceiveWriteImmediate => wc::Opcode::ReceiveWrite,
-        },
-        byte_len: cqe.length,
-        imm_or_invalidate: (cqe.immediate().map(ImmOrInvalidate::Immediate))
-            .or((cqe.invalidated()).map(|key| ImmOrInvalidate::Invalidate(key.0)))
-            .unwrap_or(ImmOrInvalidate::None),
-        sender: (is_datagram && cqe.source != cqe::Source::Send).then_some(sender),
-    }
 }

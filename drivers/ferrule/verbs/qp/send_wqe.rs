@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Converting a kernel consumer's send work requests to the adapter's send WQEs.
+//!
+//! On a base RC QP, each operation has its own inlined call of the encoder, which the compiler
+//! reduces to the few stores that the operation needs. Other WQEs are built first and then written.
 
 use crate::{
     objects::{
@@ -8,13 +11,27 @@ use crate::{
             kernel_queues::KernelQueues,
             Qp, //
         },
-        wqe::to_hw_sges, //
+        wqe::{
+            to_hw_sges,
+            Encoder,
+            WqeRing, //
+        }, //
     },
     prelude::*,
-    verbs::device::Ferrule, //
+    verbs::{
+        device::Ferrule,
+        qp::sg_list::{
+            OneSge,
+            SgList, //
+        }, //
+    }, //
 };
 use ferrule_hw::{
-    sqe,
+    extended::Format,
+    sqe::{
+        self,
+        OperationOf as Operation, //
+    },
     Ahn,
     Key,
     Qpn,
@@ -34,61 +51,91 @@ fn to_hw_remote(remote: wr::RemoteAddress) -> sqe::Remote {
     }
 }
 
-/// Returns the inline data or the gather list of `wr`. Fails with `EINVAL` if no WQE can hold it.
-fn payload_of(wr: &SendWr<'_, '_>) -> Result<sqe::Payload> {
-    match wr.inline_data() {
-        Some(buffers) => sqe::Payload::inline(buffers),
-        None => sqe::Payload::gather(to_hw_sges(wr.sg_list())),
+/// Returns the WQE for `operation`, with the flags of `wr`.
+#[inline(always)]
+fn with_flags<D, B>(wr: &SendWr<'_, '_>, operation: Operation<D, B>) -> sqe::SendWqeOf<D, B> {
+    sqe::SendWqeOf {
+        operation,
+        signaled: wr.is_signaled(),
+        solicited: wr.is_solicited(),
+        fence: wr.is_fenced(),
     }
-    .map_err(|_| EINVAL)
 }
 
-/// Returns the operation of a work request on an RC or a UC QP.
-fn connected_operation(wr: &SendWr<'_, '_>) -> Result<sqe::Operation> {
-    // The result of an atomic goes to exactly one SGE of 8 bytes.
-    let atomic = |atomic, target| {
-        let mut sges = to_hw_sges(wr.sg_list());
-        match (sges.next(), sges.next()) {
-            (Some(into @ Sge { length: 8, .. }), None) => Ok(sqe::Operation::Atomic {
-                atomic,
-                target: to_hw_remote(target),
-                into,
-            }),
-            _ => Err(EINVAL),
-        }
-    };
+/// Passes the operation of a work request on an RC or a UC QP to `then`. `payload` returns the data
+/// of a send or an RDMA write, and `buffers` returns the scatter list of an RDMA read.
+#[inline(always)]
+fn connected_operation<D, B, R>(
+    wr: &SendWr<'_, '_>,
+    payload: impl FnOnce() -> Result<D>,
+    buffers: impl FnOnce() -> Result<B>,
+    then: impl FnOnce(Operation<D, B>) -> Result<R>,
+) -> Result<R> {
     match wr.operation()? {
-        wr::Operation::Send(extra) => Ok(sqe::Operation::Send {
-            payload: payload_of(wr)?,
+        wr::Operation::Send(extra) => then(Operation::Send {
+            payload: payload()?,
             extra: match extra {
                 ImmOrInvalidate::None => sqe::SendExtra::None,
                 ImmOrInvalidate::Immediate(value) => sqe::SendExtra::Immediate(value),
                 ImmOrInvalidate::Invalidate(rkey) => sqe::SendExtra::Invalidate(Key(rkey)),
             },
         }),
-        wr::Operation::Write { to, immediate } => Ok(sqe::Operation::Write {
-            payload: payload_of(wr)?,
+        wr::Operation::Write { to, immediate } => then(Operation::Write {
+            payload: payload()?,
             immediate,
             to: to_hw_remote(to),
         }),
-        wr::Operation::Read { from, invalidate } => Ok(sqe::Operation::Read {
+        wr::Operation::Read { from, invalidate } => then(Operation::Read {
             from: to_hw_remote(from),
-            into: sqe::ScatterList::new(to_hw_sges(wr.sg_list())).map_err(|_| EINVAL)?,
+            into: buffers()?,
             invalidate: invalidate.map(Key),
         }),
         wr::Operation::CompareSwap {
             target,
             compare,
             swap,
-        } => atomic(sqe::Atomic::CompareSwap { compare, swap }, target),
-        wr::Operation::FetchAdd { target, add } => atomic(sqe::Atomic::FetchAdd(add), target),
-        wr::Operation::Register(wr) => wr.region.fast_register(&wr).map(sqe::Operation::Register),
-        wr::Operation::Invalidate(key) => Ok(sqe::Operation::Invalidate(Key(key))),
+        } => then(atomic(
+            wr,
+            sqe::Atomic::CompareSwap { compare, swap },
+            target,
+        )?),
+        wr::Operation::FetchAdd { target, add } => {
+            then(atomic(wr, sqe::Atomic::FetchAdd(add), target)?)
+        }
+        // The length of this WQE depends on the number of pages, so the most common number has an
+        // arm of its own.
+        wr::Operation::Register(wr @ wr::Registration { pages: 1, .. }) => {
+            then(Operation::Register(wr.region.fast_register(&wr)?))
+        }
+        wr::Operation::Register(wr) => then(Operation::Register(wr.region.fast_register(&wr)?)),
+        wr::Operation::Invalidate(key) => then(Operation::Invalidate(Key(key))),
+    }
+}
+
+/// Returns the operation of an atomic work request, whose result goes to exactly one SGE of 8 bytes.
+#[inline(always)]
+fn atomic<D, B>(
+    wr: &SendWr<'_, '_>,
+    atomic: sqe::Atomic,
+    target: wr::RemoteAddress,
+) -> Result<Operation<D, B>> {
+    let mut sges = to_hw_sges(wr.sg_list());
+    match (sges.next(), sges.next()) {
+        (Some(into @ Sge { length: 8, .. }), None) => Ok(Operation::Atomic {
+            atomic,
+            target: to_hw_remote(target),
+            into,
+        }),
+        _ => Err(EINVAL),
     }
 }
 
 /// Returns the operation of a work request on a UD QP or on the GSI QP.
-fn datagram_operation(queues: &KernelQueues, wr: &SendWr<'_, '_>) -> Result<sqe::Operation> {
+fn datagram_operation<D, B>(
+    queues: &KernelQueues,
+    wr: &SendWr<'_, '_>,
+    payload: D,
+) -> Result<Operation<D, B>> {
     let (immediate, to) = match (wr.operation()?, wr.destination()) {
         (wr::Operation::Send(ImmOrInvalidate::None), Some(to)) => (None, Some(to)),
         (wr::Operation::Send(ImmOrInvalidate::Immediate(value)), Some(to)) => {
@@ -103,31 +150,94 @@ fn datagram_operation(queues: &KernelQueues, wr: &SendWr<'_, '_>) -> Result<sqe:
         let qkey = to.qkey.unwrap_or_else(|| queues.qkey.load(Relaxed));
         (to.ah.ahn(), Qpn(to.qpn), qkey)
     });
-    Ok(sqe::Operation::Datagram {
-        payload: payload_of(wr)?,
+    Ok(Operation::Datagram {
+        payload,
         immediate,
         to: sqe::Destination { ahn, qpn, qkey },
     })
 }
 
-/// Returns the WQE for `wr` on `qp`, whose SQ and RQ are `queues`. Fails with `EINVAL` if the QP's
-/// type does not have the operation.
-pub(super) fn build_send_wqe(
+/// Returns the WQE of any work request. `payload` returns its data, if the operation has any. Fails
+/// with `EINVAL` if the QP's type does not have the operation.
+#[inline(always)]
+fn build_any<'r, D>(
     qp: &Qp<'_>,
     queues: &KernelQueues,
-    wr: &SendWr<'_, '_>,
-) -> Result<sqe::SendWqe> {
+    wr: &SendWr<'r, '_>,
+    payload: impl FnOnce() -> Result<D>,
+) -> Result<sqe::SendWqeOf<D, SgList<'r>>> {
     let operation = match qp.is_datagram() {
-        true => datagram_operation(queues, wr)?,
-        false => connected_operation(wr)?,
+        true => datagram_operation(queues, wr, payload()?)?,
+        false => connected_operation(wr, payload, || SgList::new(wr.sg_list()), Ok)?,
     };
-    if !qp.service.has(operation.opcode()) {
-        return Err(EINVAL);
+    match qp.service.has(operation.opcode()) {
+        true => Ok(with_flags(wr, operation)),
+        false => Err(EINVAL),
     }
-    Ok(sqe::SendWqe {
-        operation,
-        signaled: wr.is_signaled(),
-        solicited: wr.is_solicited(),
-        fence: wr.is_fenced(),
-    })
+}
+
+/// Writes the WQE of any work request.
+#[inline(never)]
+fn write_any(
+    qp: &Qp<'_>,
+    queues: &KernelQueues,
+    sq: &WqeRing,
+    encoder: &mut Encoder,
+    index: u16,
+    wr: &SendWr<'_, '_>,
+) -> Result<u16> {
+    match wr.inline_data() {
+        Some(pieces) => {
+            let payload = || sqe::Payload::inline(pieces).map_err(|_| EINVAL);
+            sq.write_send(encoder, index, &build_any(qp, queues, wr, payload)?)
+        }
+        None => {
+            let payload = || SgList::new(wr.sg_list());
+            sq.write_send(encoder, index, &build_any(qp, queues, wr, payload)?)
+        }
+    }
+}
+
+/// Writes the WQE of a work request on a base RC QP that has no inline data. `list` returns its
+/// SGEs, if the operation has a list.
+#[inline(always)]
+fn write_base<L: sqe::Data + sqe::Buffers>(
+    sq: &WqeRing,
+    index: u16,
+    wr: &SendWr<'_, '_>,
+    list: impl Fn() -> Result<L>,
+) -> Result<u16> {
+    connected_operation(
+        wr,
+        &list,
+        &list,
+        #[inline(always)]
+        |operation| sq.write_base_send(index, &with_flags(wr, operation)),
+    )
+}
+
+/// A copy of [`write_base`] that is not inlined, for any number of SGEs.
+#[inline(never)]
+fn write_base_list(sq: &WqeRing, index: u16, wr: &SendWr<'_, '_>) -> Result<u16> {
+    write_base(sq, index, wr, || SgList::new(wr.sg_list()))
+}
+
+/// Writes the WQE for `wr` at `index` of `sq`, and returns the next index. `sq` is the SQ among the
+/// `queues` of `qp`.
+#[inline(always)]
+pub(super) fn write_send_wqe(
+    qp: &Qp<'_>,
+    queues: &KernelQueues,
+    sq: &WqeRing,
+    encoder: &mut Encoder,
+    index: u16,
+    wr: &SendWr<'_, '_>,
+) -> Result<u16> {
+    if sq.format() != Format::Base || qp.is_datagram() || wr.is_inline() {
+        return write_any(qp, queues, sq, encoder, index, wr);
+    }
+    // Most lists have one SGE. Nothing has been written if this fails, so the general copy can start
+    // again.
+    write_base(sq, index, wr, || OneSge::new(wr.sg_list()))
+        .or_else(|_| write_base_list(sq, index, wr))
 }
