@@ -76,7 +76,7 @@ impl Doorbell<'_> {
     /// Stores `value` in the queue's doorbell `record`, and then writes it to the register.
     ///
     /// An adapter that observes either write also observes every earlier store.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ring(&self, record: &AtomicU64, value: u64) {
         publish(record, value);
         write_barrier();
@@ -85,7 +85,7 @@ impl Doorbell<'_> {
 
     /// Stores `value` in the queue's doorbell `record`, and writes it to the register unless the
     /// adapter has set the suppression flag, `suppression_flag`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ring_unless_suppressed(
         &self,
         suppression_flag: &AtomicU64,
@@ -102,7 +102,7 @@ impl Doorbell<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, value: u64) {
         match &self.page.0 {
             Access::Mapped(page) => {

@@ -13,7 +13,7 @@ use crate::{
     sys,
 };
 use ferrule_hw::{
-    Qpn,
+    Qpn, Sge,
     abi::{QpReply, QpRequest},
     cmd::Service,
     cqe::Source,
@@ -182,12 +182,16 @@ impl<'ctx> QueuePair<'ctx> {
     }
 
     /// Calls `fill` to post to the SQ, and then rings the doorbell once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&self, fill: impl FnOnce(&mut SendQueue, &Ring<'_>) -> Result) -> Result {
         let [record @ .., _] = self.record.words();
-        let fill = |queue: &mut _| fill(queue, &self.rings.ring(0));
-        self.send
-            .post(Side::Send, record, SendQueue::doorbell, fill)
+        self.send.post(
+            Side::Send,
+            record,
+            SendQueue::doorbell,
+            #[inline(always)]
+            |queue| fill(queue, &self.rings.ring(0)),
+        )
     }
 
     /// Calls `fill` to post to the RQ, and then rings the doorbell.
@@ -200,6 +204,14 @@ impl<'ctx> QueuePair<'ctx> {
         let fill = |queue: &mut _| fill(queue, &self.rings.ring(self.receive_offset));
         self.receive
             .post(Side::Receive, record, ReceiveQueue::doorbell, fill)
+    }
+
+    /// Posts one WQE with the `wr_id` `id` and one SGE to the RQ, and rings the doorbell.
+    #[inline(always)]
+    pub(crate) fn receive_single(&self, id: u64, sge: Sge) -> Result {
+        let [_, record @ ..] = self.record.words();
+        let ring = self.rings.ring(self.receive_offset);
+        self.receive.post_single(record, &ring, id, sge)
     }
 
     /// Returns the address and the sizes of a work queue's ring, or `None` if the QP has no such

@@ -8,11 +8,11 @@ use crate::{
     memory::{Doorbell, Ring},
 };
 use ferrule_hw::{
-    doorbell,
+    Sge, doorbell,
     extended::{Format, Side},
     queue::{self, Slot},
 };
-use std::sync::atomic::AtomicU64;
+use std::{iter, sync::atomic::AtomicU64};
 
 pub(super) type SendQueue = queue::SendQueue<Vec<Slot>>;
 pub(super) type ReceiveQueue = queue::ReceiveQueue<Vec<Slot>>;
@@ -32,7 +32,7 @@ struct PostState<'ctx> {
 }
 
 impl PostState<'_> {
-    #[inline]
+    #[inline(always)]
     fn ring(&self, [record, _, suppression_flag]: &WorkRecord, value: u64) {
         match (&self.doorbell, self.format) {
             (Some(doorbell), Format::Base) => doorbell.ring(record, value),
@@ -92,7 +92,7 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
     /// Calls `fill` to post WQEs, and then rings the doorbell for all that it posted, even if it
     /// returned an error. A base RQ gets one doorbell for each WQE, and other queues get one in
     /// total.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
         &self,
         side: Side,
@@ -114,6 +114,28 @@ impl<'ctx, Q> WorkQueue<'ctx, Q> {
             post_lock.ring(record, after);
         }
         result
+    }
+}
+
+impl WorkQueue<'_, ReceiveQueue> {
+    /// Posts one WQE with the `wr_id` `id` and one SGE, and rings the doorbell.
+    #[inline(always)]
+    pub(super) fn post_single(
+        &self,
+        record: &WorkRecord,
+        ring: &Ring<'_>,
+        id: u64,
+        sge: Sge,
+    ) -> Result {
+        let post_lock = self.post_lock.lock();
+        post_lock.open?;
+        let mut guard = self.requests.lock();
+        let requests = guard.as_mut().ok_or(ENOMEM)?;
+        requests.post(ring, id, iter::once(sge))?;
+        let doorbell = requests.doorbell();
+        drop(guard);
+        post_lock.ring(record, doorbell);
+        Ok(())
     }
 }
 

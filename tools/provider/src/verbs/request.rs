@@ -14,9 +14,12 @@ use ferrule_hw::{
     Key, Qpn, Sge,
     cmd::Service,
     limits::{MAX_EXTENDED_INLINE, MAX_MESSAGE},
-    sqe::{Atomic, BorrowedPayload, Destination, OperationOf, Remote, SendExtra, SendWqeOf},
+    sqe::{
+        Atomic, BorrowedPayload, Buffers, Data, Destination, OperationOf, Remote, SendExtra,
+        SendWqeOf,
+    },
 };
-use std::{ffi::c_int, ptr, slice};
+use std::{ffi::c_int, iter, ptr, slice};
 
 /// An operation that borrows its SGEs or inline data from the application.
 pub(super) type Operation<'a> = OperationOf<BorrowedPayload<'a, ibv_sge>, &'a [ibv_sge]>;
@@ -62,6 +65,44 @@ impl From<ibv_sge> for Sge {
     }
 }
 
+/// A list of exactly one SGE. With it, the compiler knows the layout of the whole WQE.
+#[derive(Clone, Copy)]
+pub(super) struct OneSge(Sge);
+
+impl OneSge {
+    /// Returns `None` if `sge` is too long for a message.
+    #[inline(always)]
+    pub(super) fn new(sge: Sge) -> Option<Self> {
+        (sge.length <= MAX_MESSAGE).then_some(Self(sge))
+    }
+}
+
+impl Data for OneSge {
+    #[inline(always)]
+    fn shape(&self) -> (u16, bool) {
+        (1, false)
+    }
+
+    #[inline(always)]
+    fn length(&self) -> u32 {
+        self.0.length
+    }
+
+    #[inline(always)]
+    fn emit(&self, first: usize, put: &mut impl FnMut(usize, u64)) {
+        let [address, length_and_key] = self.0.encode();
+        put(first, address);
+        put(first + 1, length_and_key);
+    }
+}
+
+impl Buffers for OneSge {
+    #[inline(always)]
+    fn buffers(&self) -> impl ExactSizeIterator<Item = Sge> {
+        iter::once(self.0)
+    }
+}
+
 /// The QP attributes that are needed to build its send WQEs.
 pub(super) struct SendContext {
     pub(super) context: *mut sys::ibv_context,
@@ -79,12 +120,22 @@ impl SendContext {
         if !self.service.has(operation.opcode()) {
             return Err(EINVAL);
         }
-        Ok(SendWqe {
+        Ok(self.with_flags(flags, operation))
+    }
+
+    /// Builds the WQE for `operation`, which the QP's service must support, with the send `flags`.
+    #[inline(always)]
+    pub(super) fn with_flags<D, B>(
+        &self,
+        flags: u32,
+        operation: OperationOf<D, B>,
+    ) -> SendWqeOf<D, B> {
+        SendWqeOf {
             operation,
             signaled: self.signal_all || flags & sys::IBV_SEND_SIGNALED != 0,
             solicited: flags & sys::IBV_SEND_SOLICITED != 0,
             fence: flags & sys::IBV_SEND_FENCE != 0,
-        })
+        }
     }
 
     /// Converts `request` to a WQE, and passes that to `post`.
