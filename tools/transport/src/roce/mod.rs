@@ -167,8 +167,8 @@ fn icrc(frame: &[u8], layout: Layout) -> u32 {
     layout.mask(copy);
     copy[layout.transport() - layout.ip + BTH_VARIANT_BYTE] = 0xff;
 
-    let mut crc = crc32fast::Hasher::new();
+    let mut crc = libdeflater::Crc::new();
     crc.update(&masked[..LOCAL_ROUTE_HEADER + head.len()]);
     crc.update(rest);
-    crc.finalize()
+    crc.sum()
 }
