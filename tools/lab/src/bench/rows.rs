@@ -286,10 +286,14 @@ fn erdma() -> Vec<Row> {
         )
         .floor(0.7)
         .goal(1.1),
-        kernel("erdma: kernel's post and poll", "message").goal(0.9),
-        kernel("erdma: kernel's NVMe read", "storage-read").goal(0.9),
-        provider("erdma: provider's send", "send"),
-        provider("erdma: provider's write", "write"),
+        kernel("erdma: kernel's post and poll", "message")
+            .floor(1.2)
+            .goal(0.9),
+        kernel("erdma: kernel's NVMe read", "storage-read")
+            .floor(1.25)
+            .goal(0.9),
+        provider("erdma: provider's send", "send").floor(1.8),
+        provider("erdma: provider's write", "write").floor(1.6),
     ]
 }
 
