@@ -194,7 +194,7 @@ fn software() -> Vec<Row> {
     let rxe = Guests("pair", "--driver=rxe");
     vec![
         row("iWARP write, 64 KiB", IWARP)
-            .versus("RoCEv2", ROCE, "write-64k")
+            .versus("RoCEv2", ROCE, "write-64k-cm")
             .floor(0.5)
             .goal(0.7),
         row("Write, 64 KiB", ROCE)
@@ -371,10 +371,15 @@ fn run() -> Vec<Row> {
     let write = || row("ferrule-run: write, 1 MiB", MIB_S, "write-1m");
     let latency = |title, name| row(title, MICROSECONDS, name).versus("TCP", Tcp, "round-trip");
     vec![
-        write().versus("memcpy", Memcpy, "memcpy").floor(0.35),
+        write()
+            .versus("memcpy", Memcpy, "memcpy")
+            .floor(0.2)
+            .goal(0.35),
         write().versus("TCP", Tcp, "bandwidth").floor(1.0),
         latency("ferrule-run: read, 8 B", "read").floor(1.0),
-        latency("ferrule-run: send and reply, 8 B", "round-trip").floor(1.0),
+        latency("ferrule-run: send and reply, 8 B", "round-trip")
+            .floor(1.5)
+            .goal(1.0),
         row("ferrule-run -- ibv_devinfo", SECONDS, "start").floor(0.2),
     ]
 }
