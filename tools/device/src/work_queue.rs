@@ -184,6 +184,15 @@ impl WorkQueue {
         self.advance(producer);
     }
 
+    /// Handles a doorbell. A queue with a suppression flag advances by its record alone, so a delayed
+    /// doorbell can be so old that its 16-bit index looks new again. The record is used instead.
+    pub(crate) fn ring(&mut self, producer: u16, memory: &impl Dma) {
+        self.stale_record = None;
+        if self.suppressed.is_none() || self.try_read_record(memory).is_err() {
+            self.advance(producer);
+        }
+    }
+
     /// Sets the producer index from the doorbell record, which software writes before each
     /// doorbell.
     pub(crate) fn try_read_record(&mut self, memory: &impl Dma) -> Result<(), Fault> {

@@ -58,7 +58,7 @@ impl Device {
         if self.card.is_some() && qp.has_failed() {
             return None;
         }
-        qp.with_queue(Side::Send, |sq| sq.set_producer(producer));
+        qp.with_queue(Side::Send, |sq| sq.ring(producer, memory));
         qp.suppress_send_doorbell(&mut self.resources, memory);
         self.scheduler.wake(qpn);
         Some(())
@@ -104,7 +104,7 @@ impl Device {
                 return Some(());
             }
             (Some(qp), None) if !completion.arm => {
-                qp.with_queue(Side::Receive, |rq| rq.set_producer(receive.producer));
+                qp.with_queue(Side::Receive, |rq| rq.ring(receive.producer, memory));
                 qp.suppress_receive_doorbell(memory);
                 qp
             }

@@ -6,6 +6,7 @@
 use ferrule_fuzz::{Input, check};
 use ferrule_hw::cmd::{QpStatus, RegisterRegion, Service, Stats};
 use ferrule_hw::cqe::{Completion, Status};
+use ferrule_hw::doorbell::WorkDoorbell;
 use ferrule_hw::extended::ConnectionAttributes;
 use ferrule_hw::sqe::{Operation, Payload, SendWqe};
 use ferrule_hw::{Access, Key, Pdn, Sge};
@@ -166,4 +167,21 @@ fn a_rate_limit_holds_for_queued_writes() {
     let write = rdma_write(a.pattern_mr(64), b.alloc_mr(64));
     (0..16).for_each(|_| qp.post_send(write));
     assert_eq!(qp.poll().len(), 1);
+}
+
+/// After 2^16 further WQEs, the index in a delayed doorbell is just ahead of the SQ's again.
+#[test]
+fn a_doorbell_that_is_ahead_of_its_record_repeats_no_write() {
+    let [a, b] = guests();
+    let [qp, _peer] = extended::connect_pair([&a, &b].map(|guest| {
+        let cq = extended::Cq::new(guest, 16);
+        extended::Qp::with(&cq, Service::Reliable, |qp| qp.db_suppression = true)
+    }));
+    let write = rdma_write(a.pattern_mr(8), b.alloc_mr(8));
+    assert_eq!(qp.execute(write), Status::Success);
+    let (producer, qpn) = (5, qp.qpn);
+    let doorbell = WorkDoorbell { producer, qpn }.encode();
+    a.ring_doorbell(qp.cq.pages.send.offset(), doorbell);
+    assert_eq!(qp.poll_statuses(), []);
+    assert_eq!(qp.execute(write), Status::Success);
 }
