@@ -69,6 +69,7 @@ impl Access {
     }
 
     /// Converts the access flags of a kernel consumer's MR, which is neither zero-based nor paged.
+    #[inline]
     pub(crate) fn for_kernel(raw: c_int) -> Result<Self> {
         Some(Self::from_raw(raw)?)
             .filter(|access| !access.intersects(Self::ZERO_BASED.with(Self::ON_DEMAND)))

@@ -322,6 +322,7 @@ pub(crate) unsafe fn publish<T: Provider<Qp: QueuePair<T>>>(
     // SAFETY: The core has set the device, and passes attributes that only this call uses.
     let (device, attributes) = unsafe { (Device::<T>::from_raw((*raw).device), &mut *attributes) };
     let signal_all = attributes.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
+    let is_datagram = Kind::try_from(attributes.qp_type).is_ok_and(Kind::is_datagram);
     let (is_user, requested) = (
         !udata.is_null(),
         init.map_or(Capacity::default(), |init| init.capacity),
@@ -347,6 +348,7 @@ pub(crate) unsafe fn publish<T: Provider<Qp: QueuePair<T>>>(
         sends: init.and_then(|init| init.sends.take()),
         receives: init.and_then(|init| init.receives.take()),
         signal_all,
+        is_datagram,
     });
     let finish = |data: &QpData<T>| {
         data.capacity.write_to(&mut attributes.cap);
@@ -492,9 +494,8 @@ pub(crate) unsafe extern "C" fn post_send<T: Provider<Qp: QueuePair<T>>>(
     // kernel, because `uverbs_cmd_mask` does not let a process post. `ib_post_send` never passes a
     // null `bad`.
     unsafe {
-        let datagram = Kind::try_from((*raw).qp_type).is_ok_and(Kind::is_datagram);
         let data = QpObject::<T>::get(raw);
-        let mut requests = SendRequests::new(first, data, datagram);
+        let mut requests = SendRequests::new(first, data);
         let result = data.qp.post_send(&mut requests);
         wr::finish_post(result, requests.unposted(), bad)
     }

@@ -79,6 +79,26 @@ impl Encoder {
     }
 }
 
+/// The conversion of a QP's send WRs to WQEs. Each method that writes a WQE does so at `index` of
+/// `sq`, and returns the next index.
+pub(crate) trait SendWriter<T: rdma::Provider> {
+    /// Returns false if the QP sends datagrams.
+    fn is_connected(&self) -> bool;
+
+    /// Writes a base WQE of a connected QP, if `wr` is of one of the commonest kinds. Otherwise it
+    /// writes nothing, and returns `None`.
+    fn write_plain(&self, sq: &WqeRing, index: u16, wr: &wr::SendRequest<'_, T>) -> Option<u16>;
+
+    /// Writes the WQE of any WR.
+    fn write(
+        &self,
+        sq: &WqeRing,
+        encoder: &mut Encoder,
+        index: u16,
+        wr: &wr::SendRequest<'_, T>,
+    ) -> Result<u16>;
+}
+
 /// The ring of an SQ or an RQ.
 ///
 /// Each method that writes a WQE does so at the index `producer`, where the ring must have room for

@@ -54,7 +54,7 @@ impl<'a> cq::CompletionQueue<Ferrule<'a>> for Cq<'a> {
         attrs.put_string(c"format", self.format.name())?;
         attrs.put_u32(c"vector", self.vector)?;
         if let Ok(cq) = self.kernel() {
-            let consumed = cq.consume(|consumer| consumer.queue.consumed());
+            let consumed = cq.with_consumer(|consumer| consumer.queue.consumed());
             attrs.put_u32(c"consumed", consumed as u32)?;
             attrs.put_u32(c"events", cq.event_count.load(Relaxed))?;
         }

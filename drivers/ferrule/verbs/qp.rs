@@ -21,7 +21,6 @@ use rdma::{
     user::User,
     wr, //
 };
-use send_wqe::write_send_wqe;
 
 impl<'a> qp::QueuePair<Ferrule<'a>> for Qp<'a> {
     fn new(
@@ -64,13 +63,7 @@ impl<'a> qp::QueuePair<Ferrule<'a>> for Qp<'a> {
 
     #[inline(always)]
     fn post_send(&self, wrs: &mut wr::SendRequests<'_, Ferrule<'a>>) -> Result {
-        let queues = self.kernel()?;
-        queues.post_send(
-            self.adapter(),
-            wrs,
-            #[inline(always)]
-            |sq, encoder, index, wr| write_send_wqe(self, queues, sq, encoder, index, wr),
-        )
+        self.kernel()?.post_send(self.adapter(), wrs, self)
     }
 
     #[inline(always)]

@@ -64,6 +64,8 @@ pub(crate) struct QpData<T: Provider> {
     #[pin]
     pub(crate) events: QpFilter,
     pub(crate) signal_all: bool,
+    /// True if the QP's sends are `ib_ud_wr`s.
+    pub(crate) is_datagram: bool,
 }
 
 impl<T: Provider> QpData<T> {

@@ -71,19 +71,14 @@ fn check_tail(fifo: Option<&Fifo>, tail: &Tail) -> Result {
 pub struct SendRequests<'a, T: Provider> {
     next: *const bindings::ib_send_wr,
     qp: &'a QpData<T>,
-    datagram: bool,
 }
 
 impl<'a, T: Provider> SendRequests<'a, T> {
     /// # Safety
     ///
     /// The arguments must meet the type's invariant.
-    pub(crate) unsafe fn new(
-        next: *const bindings::ib_send_wr,
-        qp: &'a QpData<T>,
-        datagram: bool,
-    ) -> Self {
-        Self { next, qp, datagram }
+    pub(crate) unsafe fn new(next: *const bindings::ib_send_wr, qp: &'a QpData<T>) -> Self {
+        Self { next, qp }
     }
 
     /// Calls `post` for each WR in order, adds the WR to `outstanding`, and stops at the first
@@ -106,7 +101,7 @@ impl<'a, T: Provider> SendRequests<'a, T> {
             // the WR.
             let request = SendRequest {
                 raw: self.next,
-                datagram: self.datagram,
+                datagram: self.qp.is_datagram,
                 signal_all: self.qp.signal_all,
                 _request: PhantomData,
             };

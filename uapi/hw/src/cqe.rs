@@ -3,6 +3,11 @@
 //! Completion queue entries (CQEs). A base CQE is one block, and is big-endian except for the
 //! immediate data.
 
+mod plain;
+
+pub(crate) use plain::Fields;
+pub use plain::{PlainCompletion, PlainOperation};
+
 use crate::{
     ids::Network,
     layout::{bit, bits, bytes, Field, Span},
@@ -11,6 +16,15 @@ use crate::{
 
 pub(crate) const OWNER: Span = bit(0, 7);
 pub(crate) const QPN: Span = bytes(8, 4).big_endian();
+pub(crate) const FIELDS: Fields = Fields {
+    opcode: bytes(1, 1),
+    source: bytes(2, 1),
+    status: bytes(3, 1),
+    index: bytes(6, 2).big_endian(),
+    qpn: QPN,
+    invalidated: bytes(12, 4).big_endian(),
+    length: bytes(16, 4).big_endian(),
+};
 
 codes! {
     /// The kind of queue to which a completed WQE was posted.
@@ -279,13 +293,13 @@ pub struct SubnetSource {
 layout! {
     struct Raw[4] {
         owner: bool = OWNER,
-        opcode: u8 = bytes(1, 1),
-        source: Source = bytes(2, 1),
-        status: u8 = bytes(3, 1),
-        index: u16 = bytes(6, 2).big_endian(),
+        opcode: u8 = FIELDS.opcode,
+        source: Source = FIELDS.source,
+        status: u8 = FIELDS.status,
+        index: u16 = FIELDS.index,
         qpn: Qpn = QPN,
         value: u32 = bytes(12, 4),
-        length: u32 = bytes(16, 4).big_endian(),
+        length: u32 = FIELDS.length,
         sender: u32 = bytes(28, 4).big_endian(),
     }
 

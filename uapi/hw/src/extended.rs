@@ -19,7 +19,11 @@ pub(crate) use completion::QPN as COMPLETION_QPN;
 pub use work::{decode_receive, decode_send, encode_receive, encode_send, Receive};
 pub(crate) use work::{emit_receive, emit_send};
 
-use crate::{cqe::Completion, ring::BLOCK_WORDS, Malformed};
+use crate::{
+    cqe::{self, Completion, PlainCompletion},
+    ring::BLOCK_WORDS,
+    Malformed,
+};
 
 /// Feature: every extension that has no feature bit of its own.
 pub const FEATURE_CORE: u32 = 1 << 0;
@@ -102,6 +106,24 @@ impl Format {
         match self {
             Self::Base => completion.encode(owner),
             Self::Extended => completion::encode(completion, owner),
+        }
+    }
+
+    /// Decodes a CQE of this format, if it is of one of the commonest kinds.
+    #[inline(always)]
+    pub fn decode_plain_completion(self, words: &[u64; BLOCK_WORDS]) -> Option<PlainCompletion> {
+        match self {
+            Self::Base => cqe::FIELDS.decode(words),
+            Self::Extended => completion::FIELDS.decode(words),
+        }
+    }
+
+    /// Returns the [timestamp](Completion::timestamp) of a CQE of this format.
+    #[inline(always)]
+    pub fn timestamp(self, words: &[u64]) -> u64 {
+        match self {
+            Self::Base => 0,
+            Self::Extended => completion::TIMESTAMP.read(words),
         }
     }
 

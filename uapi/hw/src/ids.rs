@@ -80,6 +80,7 @@ impl Access {
 
     /// Converts a mask of `enum ib_access_flags`, whose values are part of the user ABI. Local
     /// reads are always allowed, and the flags that the adapter lacks are ignored.
+    #[inline]
     pub fn from_verbs(flags: u32) -> Self {
         let rights = [
             (0, Self::LOCAL_WRITE),

@@ -70,7 +70,8 @@ impl Depth {
     /// Returns the number of entries.
     #[inline]
     pub const fn entries(self) -> u32 {
-        1 << self.0
+        // The shift is at most `MAX_LOG2`, so it needs no check for overflow.
+        1_u32.wrapping_shl(self.0 as u32)
     }
 
     /// Returns the size in bytes of a ring whose entries are blocks.

@@ -85,22 +85,19 @@ impl KernelCq {
         Arc::pin_init(cq, GFP_KERNEL)
     }
 
-    /// Calls `action` with the CQ locked, and then lets the adapter reuse the CQEs that it
-    /// consumed.
+    /// Calls `action` with the CQ locked. It must call [`Self::free_entries`] if it consumes extended
+    /// CQEs.
     #[inline(always)]
-    pub(crate) fn consume<R>(&self, action: impl FnOnce(&mut CqConsumer) -> R) -> R {
-        self.consumer.with(
-            #[inline(always)]
-            |consumer| {
-                let before = consumer.queue.consumed();
-                let result = action(consumer);
-                let after = consumer.queue.consumed();
-                if consumer.queue.format() == Format::Extended && after != before {
-                    self.ring.write_consumer_index(after);
-                }
-                result
-            },
-        )
+    pub(crate) fn with_consumer<R>(&self, action: impl FnOnce(&mut CqConsumer) -> R) -> R {
+        self.consumer.with(action)
+    }
+
+    /// Lets the adapter reuse the CQEs that `queue` has consumed. A base adapter needs no notice.
+    #[inline]
+    pub(crate) fn free_entries(&self, queue: &queue::CompletionQueue) {
+        if queue.format() == Format::Extended {
+            self.ring.write_consumer_index(queue.consumed());
+        }
     }
 
     /// Requests the next completion event, and returns whether completions are already waiting.
@@ -147,12 +144,13 @@ impl CqLink {
     /// queue's outstanding WRs. The adapter must have reset or destroyed the QP.
     pub(crate) fn purge(&self) {
         let qpn = self.key.qpn();
-        self.cq.consume(|CqConsumer { queue, links, .. }| {
+        self.cq.consumer.with(|CqConsumer { queue, links, .. }| {
             let rq = links.get_mut(LinkKey::new(qpn, QueueType::Receive));
             let srq = rq.and_then(|rq| rq.srq.as_deref());
             queue.purge(&self.cq.ring, qpn, |tag| {
                 srq.inspect(|srq| srq.retire(tag, || ()));
             });
+            self.cq.free_entries(queue);
             if let Some(linked) = links.get_mut(self.key) {
                 linked.wrs.clear();
             }

@@ -18,10 +18,7 @@ use crate::{
             PerQueue, //
         },
         srq::Srq,
-        wqe::{
-            Encoder,
-            WqeRing, //
-        }, //
+        wqe::SendWriter, //
     },
     prelude::*,
     resources::{
@@ -191,18 +188,17 @@ impl KernelQueues {
         let _ = adapter.post(command);
     }
 
-    /// Posts a WQE to the SQ for each of `wrs`, up to the first that fails. `write_wqe` writes it at
-    /// the given index, and returns the next index.
+    /// Posts a WQE to the SQ for each of `wrs`, up to the first that fails.
     #[inline(always)]
     pub(crate) fn post_send<T: rdma::Provider>(
         &self,
         adapter: &Adapter<'_>,
         wrs: &mut wr::SendRequests<'_, T>,
-        write_wqe: impl Fn(&WqeRing, &mut Encoder, u16, &wr::SendRequest<'_, T>) -> Result<u16>,
+        writer: &impl SendWriter<T>,
     ) -> Result {
         // A queue that was created with room for no WQEs is always full.
         let sq = self.sq.as_ref().ok_or(ENOMEM)?;
-        sq.post_send(&adapter.registers, wrs, write_wqe, || self.reflush(adapter))
+        sq.post_send(&adapter.registers, wrs, writer, || self.reflush(adapter))
     }
 
     /// Posts a WQE to the RQ for each of `wrs`, up to the first that fails.
@@ -215,11 +211,7 @@ impl KernelQueues {
         let Some(rq) = &self.rq else {
             return Err(if self.has_srq { EINVAL } else { ENOMEM });
         };
-        let (registers, reflush) = (&adapter.registers, move || self.reflush(adapter));
-        match wrs.as_single() {
-            Some(wr) if rq.format() == Format::Base => rq.post_single_recv(registers, wr, reflush),
-            _ => rq.post_recv(registers, wrs, reflush),
-        }
+        rq.post_recv(&adapter.registers, wrs, || self.reflush(adapter))
     }
 
     /// Returns the producer index of each queue, or zero for a queue that the QP does not have.

@@ -13,6 +13,7 @@ use crate::{
     objects::wqe::{
         to_hw_sge,
         Encoder,
+        SendWriter,
         WqeRing, //
     },
     prelude::*,
@@ -83,11 +84,6 @@ impl WorkQueue {
         &self.wqes.ring
     }
 
-    #[inline]
-    pub(super) fn format(&self) -> Format {
-        self.wqes.format()
-    }
-
     pub(super) fn producer_index(&self) -> u16 {
         self.producer.with(|producer| producer.index)
     }
@@ -133,35 +129,42 @@ impl WorkQueue {
         }
     }
 
-    /// Posts `wrs` to an SQ, up to the first that fails, and rings the doorbell once. `write_wqe`
-    /// writes the WQE of one at the given index, and returns the next index.
+    /// Posts `wrs` to an SQ, up to the first that fails, and rings the doorbell once. `writer` writes
+    /// their WQEs.
     #[inline(always)]
     pub(super) fn post_send<T: rdma::Provider>(
         &self,
         registers: &Registers<'_>,
         wrs: &mut wr::SendRequests<'_, T>,
-        write_wqe: impl Fn(&WqeRing, &mut Encoder, u16, &wr::SendRequest<'_, T>) -> Result<u16>,
+        writer: &impl SendWriter<T>,
         reflush: impl FnOnce(),
     ) -> Result {
         self.post(
             #[inline(always)]
-            |Producer {
-                 index,
-                 encoder,
-                 wrs: tail,
-                 ..
-             }| {
-                let before = *index;
-                let result = wrs.post_each(
-                    tail,
-                    #[inline(always)]
-                    |wr| {
-                        let next = write_wqe(&self.wqes, encoder, *index, wr)?;
-                        Ok(mem::replace(index, next))
-                    },
-                );
-                if *index != before {
-                    self.ring_doorbell(registers, self.wqes.format(), *index);
+            |producer| {
+                let (before, format) = (producer.index, self.wqes.format());
+                let Producer {
+                    index, wrs: tail, ..
+                } = producer;
+                let is_done = format == Format::Base
+                    && writer.is_connected()
+                    && wrs
+                        .post_each(
+                            tail,
+                            #[inline(always)]
+                            |wr| {
+                                let next =
+                                    writer.write_plain(&self.wqes, *index, wr).ok_or(EAGAIN)?;
+                                Ok(mem::replace(index, next))
+                            },
+                        )
+                        .is_ok();
+                let result = match is_done {
+                    true => Ok(()),
+                    false => self.post_any_sends(producer, wrs, writer),
+                };
+                if producer.index != before {
+                    self.ring_doorbell(registers, format, producer.index);
                 }
                 result
             },
@@ -169,33 +172,31 @@ impl WorkQueue {
         )
     }
 
-    /// Posts one WR to a base RQ, and rings the doorbell.
-    #[inline(always)]
-    pub(super) fn post_single_recv(
+    /// Writes the WQEs of the rest of `wrs`, up to the first that fails.
+    #[inline(never)]
+    fn post_any_sends<T: rdma::Provider>(
         &self,
-        registers: &Registers<'_>,
-        wr: wr::SingleReceive<'_, '_>,
-        reflush: impl FnOnce(),
+        Producer {
+            index,
+            encoder,
+            wrs: tail,
+            ..
+        }: &mut Producer,
+        wrs: &mut wr::SendRequests<'_, T>,
+        writer: &impl SendWriter<T>,
     ) -> Result {
-        self.post(
+        wrs.post_each(
+            tail,
             #[inline(always)]
-            |Producer {
-                 index, wrs: tail, ..
-             }| {
-                let mut next = *index;
-                wr.post(tail, |sge| {
-                    next = self.wqes.write_base_receive(*index, to_hw_sge(sge));
-                    mem::replace(index, next)
-                })?;
-                self.ring_doorbell(registers, Format::Base, next);
-                Ok(())
+            |wr| {
+                let next = writer.write(&self.wqes, encoder, *index, wr)?;
+                Ok(mem::replace(index, next))
             },
-            reflush,
         )
     }
 
     /// Posts `wrs` to an RQ, up to the first that fails, and rings the doorbell for them.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn post_recv(
         &self,
         registers: &Registers<'_>,
@@ -204,29 +205,49 @@ impl WorkQueue {
     ) -> Result {
         self.post(
             #[inline(always)]
-            |Producer {
-                 index,
-                 encoder,
-                 wrs: tail,
-                 ..
-             }| {
-                let mut announced = *index;
-                let result = wrs.post_each(tail, |sges| {
-                    let next = self.wqes.write_receive(encoder, *index, sges)?;
-                    Ok(mem::replace(index, next))
-                });
-                if self.wqes.format() == Format::Base {
-                    // A card may count its RQ doorbells, so a base RQ needs one for each WQE.
-                    while announced != *index {
-                        announced = announced.wrapping_add(1);
-                        self.ring_doorbell(registers, Format::Base, announced);
-                    }
-                } else if announced != *index {
-                    self.ring_doorbell(registers, Format::Extended, *index);
+            |producer| match wrs.as_single() {
+                Some(wr) if self.wqes.format() == Format::Base => {
+                    let (index, mut next) = (&mut producer.index, 0);
+                    wr.post(&mut producer.wrs, |sge| {
+                        next = self.wqes.write_base_receive(*index, to_hw_sge(sge));
+                        mem::replace(index, next)
+                    })?;
+                    self.ring_doorbell(registers, Format::Base, next);
+                    Ok(())
                 }
-                result
+                _ => self.post_any_receives(producer, registers, wrs),
             },
             reflush,
         )
+    }
+
+    /// The general case of [`Self::post_recv`], for any number of WRs and of SGEs.
+    #[inline(never)]
+    fn post_any_receives(
+        &self,
+        Producer {
+            index,
+            encoder,
+            wrs: tail,
+            ..
+        }: &mut Producer,
+        registers: &Registers<'_>,
+        wrs: &mut wr::ReceiveRequests<'_>,
+    ) -> Result {
+        let mut announced = *index;
+        let result = wrs.post_each(tail, |sges| {
+            let next = self.wqes.write_receive(encoder, *index, sges)?;
+            Ok(mem::replace(index, next))
+        });
+        if self.wqes.format() == Format::Base {
+            // A card may count its RQ doorbells, so a base RQ needs one for each WQE.
+            while announced != *index {
+                announced = announced.wrapping_add(1);
+                self.ring_doorbell(registers, Format::Base, announced);
+            }
+        } else if announced != *index {
+            self.ring_doorbell(registers, Format::Extended, *index);
+        }
+        result
     }
 }

@@ -19,7 +19,7 @@ use crate::{
             Links, //
         }, //
     },
-    prelude::*,
+
     verbs::{
         cq::completion::{
             to_receive_wc,
@@ -29,7 +29,10 @@ use crate::{
     }, //
 };
 use ferrule_hw::{
-    cqe,
+    cqe::{
+        self,
+        PlainOperation, //
+    },
     extended::Format,
     ring::BLOCK_WORDS,
     Malformed, //
@@ -39,49 +42,114 @@ use rdma::{
         self,
         QueueType, //
     },
+    wr::ImmOrInvalidate,
     Device, //
 };
 
 /// Moves completions from `cq` to `out`, until the CQ is empty or `out` is full.
 #[inline(always)]
 pub(super) fn poll_cq(device: &Device<Ferrule<'_>>, cq: &KernelCq, out: &mut wc::Completions<'_>) {
-    let result = cq.consume(
+    let is_malformed = cq.with_consumer(
         #[inline(always)]
-        |consumer| {
-            let result = poll_cqes(cq, consumer, out);
-            // Completions must stay in order, so the adapter's CQEs come before any software flush.
-            if consumer.flush_pending && consumer.queue.is_empty(&cq.ring) {
-                flush_in_software(device, consumer, out);
-            }
-            result
-        },
+        |consumer| !poll_plain(cq, consumer, out) && poll_any(device, cq, consumer, out).is_err(),
     );
-    if let Err(error) = result {
-        device.resources.adapter.tolerate_entry(error);
+    if is_malformed {
+        device.resources.adapter.tolerate_entry(Malformed("CQE"));
     }
 }
 
-/// Moves the CQEs that the adapter has written to `out`, and drops any that matches no outstanding
-/// WQE. Fails, after handling the rest, if a CQE is malformed or names a queue of another CQ.
+/// Moves the commonest base CQEs to `out`. Returns false if [`poll_any`] must go on from there.
+///
+/// This calls nothing that the common case does not need, so that it stays in registers.
 #[inline(always)]
-fn poll_cqes(
+fn poll_plain(cq: &KernelCq, consumer: &mut CqConsumer, out: &mut wc::Completions<'_>) -> bool {
+    let CqConsumer {
+        queue,
+        links,
+        flush_pending,
+    } = consumer;
+    if queue.format() != Format::Base || *flush_pending {
+        return false;
+    }
+    // An unsignaled WR adds nothing to `out`, but the loop ends because each CQE retires a WQE.
+    while !out.is_full() {
+        let block = cq.ring.block(queue.consumed() as u32);
+        match queue.pop_if(
+            &block,
+            #[inline(always)]
+            |words| complete_plain(words, links, out),
+        ) {
+            Some(true) => {}
+            Some(false) => return false,
+            None => break,
+        }
+    }
+    true
+}
+
+/// Completes the WQE that a [`cqe::PlainCompletion`] names. Returns `None`, having done nothing, for
+/// any other CQE, for a datagram, and if the WQE is not outstanding.
+#[inline(always)]
+fn complete_plain(
+    words: &[u64; BLOCK_WORDS],
+    links: &mut Links,
+    out: &mut wc::Completions<'_>,
+) -> Option<()> {
+    let cqe = Format::Base.decode_plain_completion(words)?;
+    let success = |opcode| wc::Completion {
+        opcode,
+        byte_len: cqe.length,
+        ..wc::Completion::new(cqe.index, wc::Status::Success)
+    };
+    // Each use has its own copy of `push`, which the compiler reduces to that kind of completion.
+    macro_rules! push {
+        ($queue:ident, $completion:expr) => {{
+            let linked = links.get_mut(LinkKey::new(cqe.qpn, QueueType::$queue))?;
+            (!linked.receives_datagrams && out.push(&mut linked.wrs, $completion)).then_some(())
+        }};
+    }
+    match cqe.operation {
+        PlainOperation::Send => push!(Send, success(wc::Opcode::Send)),
+        PlainOperation::Write => push!(Send, success(wc::Opcode::Write)),
+        PlainOperation::Read => push!(Send, success(wc::Opcode::Read)),
+        PlainOperation::Receive => push!(Receive, success(wc::Opcode::Receive)),
+        PlainOperation::ReceiveInvalidate(key) => push!(
+            Receive,
+            wc::Completion {
+                imm_or_invalidate: ImmOrInvalidate::Invalidate(key.0),
+                ..success(wc::Opcode::Receive)
+            }
+        ),
+    }
+}
+
+/// Moves any CQEs to `out`, and then the flush completions that the driver must generate. A CQE that
+/// matches no outstanding WQE is dropped. Fails, after handling the rest, if a CQE is malformed or
+/// names a queue of another CQ.
+#[inline(never)]
+fn poll_any(
+    device: &Device<Ferrule<'_>>,
     cq: &KernelCq,
-    CqConsumer { queue, links, .. }: &mut CqConsumer,
+    consumer: &mut CqConsumer,
     out: &mut wc::Completions<'_>,
 ) -> Result<(), Malformed> {
+    let CqConsumer { queue, links, .. } = consumer;
     let mut is_malformed = false;
     // One pass round the ring is the limit, however fast the adapter writes CQEs that are dropped.
     let start = queue.consumed() as u32;
-    while !out.is_full() {
+    while !out.is_full() && (queue.consumed() as u32).wrapping_sub(start) < queue.depth().entries()
+    {
         let Some(words) = queue.pop(&cq.ring.block(queue.consumed() as u32)) else {
             break;
         };
-        if queue.format() != Format::Base || complete_plain(&words, links, out).is_none() {
-            is_malformed |= complete_any(queue.format(), words, links, out).is_none();
-            if (queue.consumed() as u32).wrapping_sub(start) >= queue.depth().entries() {
-                break;
-            }
-        }
+        is_malformed |= complete_any(queue.format(), words, links, out).is_none();
+    }
+    if queue.consumed() as u32 != start {
+        cq.free_entries(queue);
+    }
+    // Completions must stay in order, so the adapter's CQEs come before any software flush.
+    if consumer.flush_pending && consumer.queue.is_empty(&cq.ring) {
+        flush_in_software(device, consumer, out);
     }
     match is_malformed {
         true => Err(Malformed("CQE")),
@@ -89,32 +157,9 @@ fn poll_cqes(
     }
 }
 
-/// Handles the common base CQEs, which report the success of a send WQE or of a receive WQE on an RC
-/// QP. Returns `None`, having done nothing, for any other CQE, and for one whose WQE is not
-/// outstanding.
-///
-/// This is a special case of [`complete_any`] that is short enough to stay in registers.
-#[inline(always)]
-fn complete_plain(words: &[u64], links: &mut Links, out: &mut wc::Completions<'_>) -> Option<()> {
-    let cqe = cqe::Completion::decode(words).ok()?;
-    match (cqe.status, cqe.source) {
-        (cqe::Status::Success, cqe::Source::Send) => {
-            let sq = links.get_mut(LinkKey::new(cqe.qpn, QueueType::Send))?;
-            out.push(&mut sq.wrs, to_wc(&cqe)).then_some(())
-        }
-        (cqe::Status::Success, cqe::Source::Receive) => {
-            let rq = links.get_mut(LinkKey::new(cqe.qpn, QueueType::Receive));
-            let rq = rq.filter(|rq| !rq.receives_datagrams)?;
-            out.push(&mut rq.wrs, to_receive_wc(&cqe, false))
-                .then_some(())
-        }
-        _ => None,
-    }
-}
-
 /// Completes the WQE that the CQE in `words` names, if it is outstanding. Returns `None` if the CQE
 /// is malformed, or names none of `links`.
-#[inline(never)]
+#[inline(always)]
 fn complete_any(
     format: Format,
     words: [u64; BLOCK_WORDS],

@@ -14,6 +14,7 @@ use crate::{
         wqe::{
             to_hw_sges,
             Encoder,
+            SendWriter,
             WqeRing, //
         }, //
     },
@@ -220,28 +221,31 @@ fn write_base<L: sqe::Data + sqe::Buffers>(
     )
 }
 
-/// A copy of [`write_base`] that is not inlined, for any number of SGEs.
-#[inline(never)]
-fn write_base_list(sq: &WqeRing, index: u16, wr: &SendWr<'_, '_>) -> Result<u16> {
-    write_base(sq, index, wr, || SgList::new(wr.sg_list()))
-}
-
-/// Writes the WQE for `wr` at `index` of `sq`, and returns the next index. `sq` is the SQ among the
-/// `queues` of `qp`.
-#[inline(always)]
-pub(super) fn write_send_wqe(
-    qp: &Qp<'_>,
-    queues: &KernelQueues,
-    sq: &WqeRing,
-    encoder: &mut Encoder,
-    index: u16,
-    wr: &SendWr<'_, '_>,
-) -> Result<u16> {
-    if sq.format() != Format::Base || qp.is_datagram() || wr.is_inline() {
-        return write_any(qp, queues, sq, encoder, index, wr);
+impl<'a> SendWriter<Ferrule<'a>> for Qp<'a> {
+    #[inline(always)]
+    fn is_connected(&self) -> bool {
+        !self.is_datagram()
     }
-    // Most lists have one SGE. Nothing has been written if this fails, so the general copy can start
-    // again.
-    write_base(sq, index, wr, || OneSge::new(wr.sg_list()))
-        .or_else(|_| write_base_list(sq, index, wr))
+
+    #[inline(always)]
+    fn write_plain(&self, sq: &WqeRing, index: u16, wr: &SendWr<'_, 'a>) -> Option<u16> {
+        if wr.is_inline() {
+            return None;
+        }
+        write_base(sq, index, wr, || OneSge::new(wr.sg_list())).ok()
+    }
+
+    #[inline(always)]
+    fn write(
+        &self,
+        sq: &WqeRing,
+        encoder: &mut Encoder,
+        index: u16,
+        wr: &SendWr<'_, 'a>,
+    ) -> Result<u16> {
+        match sq.format() != Format::Base || self.is_datagram() || wr.is_inline() {
+            true => write_any(self, self.kernel()?, sq, encoder, index, wr),
+            false => write_base(sq, index, wr, || SgList::new(wr.sg_list())),
+        }
+    }
 }

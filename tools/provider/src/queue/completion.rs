@@ -13,10 +13,11 @@ use ferrule_hw::{
     Cqn, Qpn, Srqn,
     abi::{CqReply, QueueRequest},
     cmd::Service,
+    cqe::Source,
     doorbell::{self, CompletionDoorbell},
     extended::{Format, Side},
     queue,
-    ring::Depth,
+    ring::{BLOCK_WORDS, Depth},
 };
 use std::{
     mem,
@@ -150,7 +151,22 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> Consumer<'ctx, P> {
         self.qps.binary_search_by_key(&qpn, |attached| attached.qpn)
     }
 
-    #[inline]
+    /// Retires the WQE of one of the commonest CQEs. Returns `None`, having done nothing, for any other
+    /// CQE, and if the WQE is not outstanding.
+    #[inline(always)]
+    fn complete_plain(&self, words: &[u64; BLOCK_WORDS]) -> Option<ibv_wc> {
+        let cqe = self.entries.format().decode_plain_completion(words)?;
+        let qp = &self.qps.get(self.find(cqe.qpn).ok()?)?.qp;
+        let source = match cqe.operation.is_receive() {
+            true if qp.service == Service::Datagram => return None,
+            true => Source::Receive,
+            false => Source::Send,
+        };
+        Some(wc::from_plain(&cqe, qp.retire(source, cqe.index)?))
+    }
+
+    /// Retires the WQE of any CQE, and returns its work completion and its timestamp.
+    #[inline(never)]
     fn complete(&self, words: &[u64]) -> Option<(ibv_wc, u64)> {
         let completion = self.entries.format().decode_completion(words).ok()?;
         let (id, service) = match completion.xrc_srqn() {
@@ -267,6 +283,11 @@ impl<'ctx, P: Deref<Target = QueuePair<'ctx>>> CompletionQueue<'ctx, P> {
                 continue;
             };
             consumer.free_entries(&self.record);
+            if let Some(wc) = consumer.complete_plain(&words) {
+                put(place, wc, consumer.entries.format().timestamp(&words));
+                polled += 1;
+                continue;
+            }
             match consumer.complete(&words) {
                 Some((wc, timestamp)) => {
                     put(place, wc, timestamp);

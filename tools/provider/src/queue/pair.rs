@@ -230,7 +230,7 @@ impl<'ctx> QueuePair<'ctx> {
 
     /// Retires the WQE that a CQE names, and returns its `wr_id`. The WQEs of a managed queue are
     /// never retired.
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(&self, source: Source, index: u16) -> Option<u64> {
         match source {
             Source::Send if self.managed.send => {

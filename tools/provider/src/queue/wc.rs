@@ -6,7 +6,7 @@ use crate::sys::{self, ibv_wc};
 use ferrule_hw::{
     Qpn,
     cmd::{Network, Service},
-    cqe::{Completion, Opcode, Source, Status},
+    cqe::{Completion, Opcode, PlainCompletion, PlainOperation, Source, Status},
     extended::Side,
 };
 
@@ -79,6 +79,27 @@ fn packet_type(network: Network) -> u8 {
         Network::Ipv6 => 1,
         Network::Ipv4 => 2,
     }
+}
+
+/// Builds the work completion for a plain CQE, whose WQE had the `wr_id` `id`.
+#[inline(always)]
+pub(super) fn from_plain(cqe: &PlainCompletion, id: u64) -> ibv_wc {
+    let mut wc = ibv_wc {
+        wr_id: id,
+        qp_num: cqe.qpn.0,
+        byte_len: cqe.length,
+        opcode: match cqe.operation {
+            PlainOperation::Send => sys::IBV_WC_SEND,
+            PlainOperation::Write => sys::IBV_WC_RDMA_WRITE,
+            PlainOperation::Read => sys::IBV_WC_RDMA_READ,
+            PlainOperation::Receive | PlainOperation::ReceiveInvalidate(_) => sys::IBV_WC_RECV,
+        },
+        ..ibv_wc::default()
+    };
+    if let PlainOperation::ReceiveInvalidate(key) = cqe.operation {
+        (wc.wc_flags, wc.ex.invalidate_rkey) = (sys::IBV_WC_WITH_INV, key.0);
+    }
+    wc
 }
 
 /// Builds the work completion for a CQE, whose WQE had the `wr_id` `id` and was on a QP of

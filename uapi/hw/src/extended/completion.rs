@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::Network,
-    cqe::{self, Completion, DatagramSource, Source, Status, SubnetSource},
+    cqe::{self, Completion, DatagramSource, Fields, Source, Status, SubnetSource},
     layout::{bit, bits, bytes, Span},
     ring::BLOCK_WORDS,
     Malformed, Qpn,
@@ -12,17 +12,28 @@ use crate::{
 
 pub(crate) const QPN: Span = bytes(4, 3);
 
+pub(super) const TIMESTAMP: Span = bytes(24, 8);
+pub(super) const FIELDS: Fields = Fields {
+    source: bits(0, 2, 0),
+    opcode: bytes(1, 1),
+    index: bytes(2, 2),
+    qpn: QPN,
+    status: bytes(7, 1),
+    length: bytes(8, 4),
+    invalidated: bytes(12, 4),
+};
+
 layout! {
     struct Raw[BLOCK_WORDS] {
-        source: Source = bits(0, 2, 0),
+        source: Source = FIELDS.source,
         owner: bool = cqe::OWNER,
-        opcode: u8 = bytes(1, 1),
-        index: u16 = bytes(2, 2),
+        opcode: u8 = FIELDS.opcode,
+        index: u16 = FIELDS.index,
         qpn: Qpn = QPN,
         // This is the `ib_wc_status` value itself, so that every verbs status can be reported.
-        status: u32 = bytes(7, 1),
-        length: u32 = bytes(8, 4),
-        value: u32 = bytes(12, 4),
+        status: u32 = FIELDS.status,
+        length: u32 = FIELDS.length,
+        value: u32 = FIELDS.invalidated,
         sender: Qpn = bytes(16, 3),
         service_level: u8 = bits(19, 3, 0),
         network: Network = bit(19, 4),
@@ -31,7 +42,7 @@ layout! {
         slid: Option<u16> = bytes(20, 2).when(bit(19, 6)),
         path_bits: u8 = bytes(22, 1),
         pkey_index: u8 = bytes(23, 1),
-        timestamp: u64 = bytes(24, 8),
+        timestamp: u64 = TIMESTAMP,
     }
 }
 

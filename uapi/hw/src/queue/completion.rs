@@ -82,6 +82,21 @@ impl CompletionQueue {
         Some(words)
     }
 
+    /// Passes a copy of the next CQE to `take`, and consumes the CQE if that returns `Some`. Returns
+    /// `None` if no CQE is ready, and otherwise whether it was consumed.
+    #[inline(always)]
+    pub fn pop_if(
+        &mut self,
+        ring: &impl Memory,
+        take: impl FnOnce(&[u64; BLOCK_WORDS]) -> Option<()>,
+    ) -> Option<bool> {
+        let is_taken = take(&self.peek(ring, 0)?).is_some();
+        if is_taken {
+            self.consumer = self.consumer.wrapping_add(1);
+        }
+        Some(is_taken)
+    }
+
     /// Returns the value for an extended CQ's consumer index record, which frees the CQEs consumed
     /// so far.
     ///

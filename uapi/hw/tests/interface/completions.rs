@@ -4,7 +4,7 @@
 
 use crate::{extended_entries::COMPLETION, queues::Ring, seeded};
 use ferrule_hw::{
-    cqe::{Completion, Source, Status},
+    cqe::{Completion, Opcode, PlainCompletion, PlainOperation, Source, Status},
     extended::Format,
     queue::CompletionQueue,
     ring::{store_blocks, Depth, Memory, BLOCK_WORDS},
@@ -36,6 +36,35 @@ fn write(ring: &Ring, queue: &CompletionQueue, index: u32, entry: &Completion) {
 
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn a_plain_completion_is_what_the_whole_decoder_finds(extended: bool, mut words: [u64; 4]) {
+        let format = if extended { Format::Extended } else { Format::Base };
+        let mut first = words[0].to_le_bytes();
+        for (source, opcode, status) in (0..5 * 20 * 2).map(|n| (n % 5, n / 5 % 20, n / 100)) {
+            match format {
+                Format::Base => first[1..4].copy_from_slice(&[opcode, source, status]),
+                Format::Extended => {
+                    (first[0], first[1], first[7]) = ((first[0] & !7) | source, opcode, status);
+                }
+            }
+            words[0] = u64::from_le_bytes(first);
+            let whole = format.decode_completion(&words).unwrap();
+            let operation = match (whole.source, whole.opcode) {
+                _ if whole.status != Status::Success => None,
+                (Source::Send, Opcode::Send | Opcode::SendWithInvalidate) => Some(PlainOperation::Send),
+                (Source::Send, Opcode::Write) => Some(PlainOperation::Write),
+                (Source::Send, Opcode::Read) => Some(PlainOperation::Read),
+                (Source::Receive, Opcode::Receive) => Some(PlainOperation::Receive),
+                (Source::Receive, _) => whole.invalidated().map(PlainOperation::ReceiveInvalidate),
+                _ => None,
+            };
+            let (qpn, index, length) = (whole.qpn, whole.index, whole.length);
+            let expected = operation.map(|operation| PlainCompletion { qpn, index, operation, length });
+            prop_assert_eq!(format.decode_plain_completion(&words), expected);
+            prop_assert_eq!(format.timestamp(&words), whole.timestamp);
+        }
+    }
 
     #[test]
     fn purging_and_resizing_keep_the_other_completions_in_order(
