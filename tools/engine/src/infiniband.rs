@@ -26,6 +26,18 @@ pub(crate) struct InfiniBand {
     pub(crate) subnet: Subnet,
     /// The buffer in which a QP's packet is encoded. It is absent only while it is in use.
     buffer: Option<Box<[u8; MAX_PACKET]>>,
+    /// The routes that the current quantum has taken on the local link. Nothing changes
+    /// the subnet during a quantum, so each is followed once to find it and once to count its load.
+    taken: Vec<TakenRoute>,
+}
+
+/// A route that leads to a port which admits its packets.
+struct TakenRoute {
+    from: DevicePort,
+    route: infiniband::Route,
+    to: DevicePort,
+    /// The packets that the ports on the way have yet to count.
+    load: Load,
 }
 
 /// The devices, as the subnet's channel adapters.
@@ -88,6 +100,7 @@ impl InfiniBand {
         Self {
             subnet: Subnet::default(),
             buffer: None,
+            taken: Vec::new(),
         }
     }
 
@@ -123,6 +136,20 @@ impl InfiniBand {
         }
     }
 
+    /// Counts the load of the routes that have been taken, and forgets them.
+    fn count_taken(&mut self, round: &Round<'_>) {
+        while let Some(TakenRoute {
+            from,
+            route,
+            to,
+            load,
+        }) = self.taken.pop()
+        {
+            self.route(round, from, &route, load);
+            admit(round, to, &route, load);
+        }
+    }
+
     /// Brings the links up to date with the cables and the ports, and tells the drivers and the subnet
     /// manager.
     fn update_links(&mut self, round: &mut Round<'_>) {
@@ -142,10 +169,10 @@ impl InfiniBand {
 
 /// Counts packets at the device's port that they have reached, and returns whether it takes them.
 #[inline]
-fn admit(round: &Round<'_>, at: DevicePort, route: &infiniband::Route, frame: &Frame<'_>) -> bool {
+fn admit(round: &Round<'_>, at: DevicePort, route: &infiniband::Route, load: Load) -> bool {
     node_port(round.devices, at).is_some_and(|port| {
         // A packet with the port's own SLID has been looped back, and has crossed no link.
-        port.path_bits(route.source).is_some() || port.receive(route, load_of(route, frame))
+        port.path_bits(route.source).is_some() || port.receive(route, load)
     })
 }
 
@@ -184,7 +211,15 @@ impl Network for InfiniBand {
             return Delivery::NoRoute;
         };
         let header = &frame.packet.header;
-        let to = self.receiver(round, from, route);
+        // A QP's requests and its peer's responses take turns, so the last two routes are enough.
+        let taken = (0..self.taken.len())
+            .rev()
+            .take(2)
+            .find(|at| self.taken[*at].from == from && self.taken[*at].route == *route);
+        let to = taken.map_or_else(
+            || self.receiver(round, from, route),
+            |at| Some(self.taken[at].to),
+        );
         // All processes of a guest share its LID, so the receiver could not tell this by itself.
         let peer = to.and_then(|to| {
             Some((
@@ -208,9 +243,25 @@ impl Network for InfiniBand {
                 || (*to == from && is_fatal_to_sender(sender, frame))
         };
         if let Some(to) = to.filter(is_local) {
-            self.route(round, from, route, load_of(route, frame));
-            if !admit(round, to, route, frame) {
-                return Delivery::Dropped;
+            let load = load_of(route, frame);
+            match taken {
+                Some(at) => self.taken[at].load += load,
+                // Only a quantum has this kind of link.
+                None if kind == LinkKind::Local && admit(round, to, route, Load::default()) => {
+                    let route = *route;
+                    self.taken.push(TakenRoute {
+                        from,
+                        route,
+                        to,
+                        load,
+                    });
+                }
+                None => {
+                    self.route(round, from, route, load);
+                    if !admit(round, to, route, load) {
+                        return Delivery::Dropped;
+                    }
+                }
             }
             round.devices[to.dev].receive(to.port, frame, &round.memories[to.dev]);
             return Delivery::Local(to.dev);
@@ -242,6 +293,10 @@ impl LinkProtocol for InfiniBand {
     type Path = Path;
 
     fn sync(&mut self, round: &mut Round<'_>) {
+        let has_work = |device: &Device| device.node().is_some_and(Node::has_work);
+        if !self.subnet.links_changed() && !round.devices.iter().any(has_work) {
+            return;
+        }
         let nodes = round.devices.iter_mut().filter_map(Device::node_mut);
         if nodes.fold(self.subnet.links_changed(), |any, node| {
             any | node.take_link_change()
@@ -286,6 +341,10 @@ impl LinkProtocol for InfiniBand {
                 Diverted::FromGuest(_) | Diverted::FromPort(..) | Diverted::ToGuest(_) => None,
             };
         }
+    }
+
+    fn end_quantum(&mut self, round: &mut Round<'_>) {
+        self.count_taken(round);
     }
 
     fn links_changed(&mut self, round: &mut Round<'_>) {

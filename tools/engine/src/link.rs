@@ -112,6 +112,9 @@ pub(crate) trait LinkProtocol {
     /// each frame.
     fn receive(&mut self, round: &mut Round<'_>, frames: &mut FrameQueue, diverted: &[Diverted]);
 
+    /// Finishes what the steps of a quantum have put off.
+    fn end_quantum(&mut self, _round: &mut Round<'_>) {}
+
     /// Reacts to a change in the ports between which [`Round::is_local`] holds.
     fn links_changed(&mut self, _round: &mut Round<'_>) {}
 
@@ -218,6 +221,7 @@ impl<P: LinkProtocol> Link<P> {
             };
             let mut step = |quantum: &mut _| self.protocol.step(round, qp, &mut path, quantum);
             while step(&mut quantum).is_continue() && quantum.left > 0 {}
+            self.protocol.end_quantum(round);
             match quantum.left {
                 0 => round.devices[qp.dev].wake(qp.qpn),
                 _ => round.devices[qp.dev].sleep(qp.qpn, Sleep::Idle),

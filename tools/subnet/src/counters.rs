@@ -4,6 +4,8 @@
 
 use std::cell::Cell;
 
+use std::ops::AddAssign;
+
 use ferrule_transport::Header;
 use ferrule_transport::infiniband::Route;
 
@@ -25,6 +27,14 @@ impl Load {
             packets: packets.into(),
             words: route.words(header, packets, length),
         }
+    }
+}
+
+impl AddAssign for Load {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.packets = self.packets.saturating_add(other.packets);
+        self.words = self.words.saturating_add(other.words);
     }
 }
 

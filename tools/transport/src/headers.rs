@@ -37,6 +37,8 @@ fn flag(set: bool, bit: u8) -> u8 {
     u8::from(set) * bit
 }
 
+/// Returns the size of the transport headers. Nothing reads the bytes, so the compiler only counts them.
+#[inline(always)]
 fn size(header: &Header) -> usize {
     let mut scratch = [0; MAX_SIZE];
     let mut writer = Writer::new(&mut scratch);
@@ -46,6 +48,7 @@ fn size(header: &Header) -> usize {
 
 /// Returns the bytes from the BTH to the ICRC, both included, of a packet with `length` bytes of
 /// payload.
+#[inline(always)]
 pub(crate) fn transport_length(header: &Header, length: u32) -> usize {
     size(header) + (length as usize).next_multiple_of(4) + ICRC_SIZE
 }
@@ -74,6 +77,7 @@ fn write_headers(writer: &mut Writer<'_>, header: &Header, pkey: u16, pad: u8) {
     write_extended(writer, header);
 }
 
+#[inline(always)]
 fn write_extended(writer: &mut Writer<'_>, header: &Header) {
     if let (Body::Request(_), Some(srqn)) = (header.body, header.xrc) {
         writer.tagged(0, srqn);
@@ -102,6 +106,7 @@ fn write_extended(writer: &mut Writer<'_>, header: &Header) {
     }
 }
 
+#[inline(always)]
 fn write_request(writer: &mut Writer<'_>, request: Request) {
     match request {
         Request::Send { last, .. } => match last {

@@ -6,7 +6,7 @@ use ferrule_device::{Frame, Route};
 use ferrule_subnet::{Arrival, Destination, Load, ManagementPacket};
 use ferrule_transport::infiniband::{self, Decoded, MAX_PACKET};
 
-use super::{InfiniBand, adapter_port, admit, device_port, node_port};
+use super::{InfiniBand, adapter_port, admit, device_port, load_of, node_port};
 use crate::link::Round;
 use crate::network::Network;
 use crate::topology::DevicePort;
@@ -99,7 +99,7 @@ impl InfiniBand {
             }
         };
         match &frame.route {
-            Route::InfiniBand(route) if !admit(round, at, route, &frame) => {}
+            Route::InfiniBand(route) if !admit(round, at, route, load_of(route, &frame)) => {}
             route if route.is_multicast() => {
                 round.devices[at.dev].receive_multicast(at.port, &frame, &round.memories[at.dev]);
             }
