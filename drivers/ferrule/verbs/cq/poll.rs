@@ -19,7 +19,6 @@ use crate::{
             Links, //
         }, //
     },
-
     verbs::{
         cq::completion::{
             to_receive_wc,
@@ -142,11 +141,12 @@ fn poll_any(
         let Some(words) = queue.pop(&cq.ring.block(queue.consumed() as u32)) else {
             break;
         };
+        // This comes before the WQE is retired. Otherwise another CPU could post again, and overrun a
+        // CQ that has room for every outstanding WQE.
+        cq.free_entries(queue);
         is_malformed |= complete_any(queue.format(), words, links, out).is_none();
     }
-    if queue.consumed() as u32 != start {
-        cq.free_entries(queue);
-    }
+
     // Completions must stay in order, so the adapter's CQEs come before any software flush.
     if consumer.flush_pending && consumer.queue.is_empty(&cq.ring) {
         flush_in_software(device, consumer, out);
