@@ -26,8 +26,9 @@ pub(crate) struct InfiniBand {
     pub(crate) subnet: Subnet,
     /// The buffer in which a QP's packet is encoded. It is absent only while it is in use.
     buffer: Option<Box<[u8; MAX_PACKET]>>,
-    /// The routes that the current quantum has taken on the local link. Nothing changes
-    /// the subnet during a quantum, so each is followed once to find it and once to count its load.
+    /// The routes that the current quantum has taken on the local link since its last packet on the wire
+    /// link, which alone can manage the subnet. Each is followed once to find it, and once to count its
+    /// load.
     taken: Vec<TakenRoute>,
 }
 
@@ -271,6 +272,7 @@ impl Network for InfiniBand {
             return Delivery::Dropped;
         }
 
+        self.count_taken(round);
         let mut buffer = self
             .buffer
             .take()

@@ -9,7 +9,6 @@ impl Header {
     /// Returns the header of one of the `count` packets that are
     /// [coalesced](crate::Requester::transmit) under this header. The first has the `index` zero.
     #[must_use]
-    #[inline]
     pub fn split(&self, index: u32, count: u32) -> Self {
         let (is_first, is_last) = (index == 0, index + 1 == count);
         let body = match self.body {

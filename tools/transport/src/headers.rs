@@ -14,6 +14,8 @@ pub(crate) const BTH_SIZE: usize = 12;
 /// The offset of the BTH byte that switches may change, and that the ICRC therefore masks.
 pub(crate) const BTH_VARIANT_BYTE: usize = 4;
 pub(crate) const ICRC_SIZE: usize = 4;
+/// The size of an XRCETH, and of an AETH.
+const WORD_HEADER_SIZE: u64 = 4;
 /// The size of the longest transport headers: a BTH, an XRCETH and an AtomicETH.
 const MAX_SIZE: usize = BTH_SIZE + 32;
 
@@ -44,6 +46,23 @@ fn size(header: &Header) -> usize {
     let mut writer = Writer::new(&mut scratch);
     write_extended(&mut writer, header);
     BTH_SIZE + writer.written().len()
+}
+
+/// Returns the total size of the transport headers of the `packets` that are
+/// [coalesced](Header::split) under `header`.
+#[inline]
+pub(crate) fn coalesced_size(header: &Header, packets: u32) -> u64 {
+    let later = u64::from(packets.saturating_sub(1));
+    // The other extended headers are in either the first packet or the last.
+    let repeated = match header.body {
+        Body::Request(_) if header.xrc.is_some() => later * WORD_HEADER_SIZE,
+        Body::Response {
+            response: Response::Read(Position::Only),
+            ..
+        } => later.min(1) * WORD_HEADER_SIZE,
+        _ => 0,
+    };
+    size(header) as u64 + later * BTH_SIZE as u64 + repeated
 }
 
 /// Returns the bytes from the BTH to the ICRC, both included, of a packet with `length` bytes of

@@ -163,16 +163,12 @@ impl Route {
 
     /// Returns the total length, in words of four bytes and without their VCRCs, of the packets that
     /// are [coalesced](Header::split) under `header`. Together they have `length` bytes of payload.
+    #[inline]
     pub fn words(&self, header: &Header, packets: u32, length: u32) -> u64 {
-        let empty = |index| {
-            let header = header.split(index, packets);
-            (self.transport_offset() + headers::transport_length(&header, 0)) as u64 / 4
-        };
-        let headers = match packets {
-            0 | 1 => empty(0),
-            _ => empty(0) + u64::from(packets - 2) * empty(1) + empty(packets - 1),
-        };
-        headers + u64::from(length.div_ceil(4))
+        let each = self.transport_offset() + headers::ICRC_SIZE;
+        let headers =
+            u64::from(packets.max(1)) * each as u64 + headers::coalesced_size(header, packets);
+        headers / 4 + u64::from(length.div_ceil(4))
     }
 }
 

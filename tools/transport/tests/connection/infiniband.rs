@@ -4,7 +4,9 @@
 
 use ferrule_transport::infiniband::{self, GlobalRoute, Lid, MAX_PACKET, PKey, Route};
 use ferrule_transport::roce::DecodeError;
-use ferrule_transport::{Body, Qpn, Request};
+use ferrule_transport::{
+    Body, Header, ImmOrInv, Position, Qpn, Remote, RemoteRange, Request, Response, Rkey,
+};
 
 /// An RDMA READ request that a ConnectX adapter has sent, with both of its CRCs.
 const CAPTURED: [u8; 42] = [
@@ -63,6 +65,59 @@ fn every_changed_bit_is_noticed() {
             let mut damaged = packet.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
             assert_eq!(infiniband::decode(&damaged), Err(DecodeError::Crc));
+        }
+    }
+}
+
+#[test]
+fn coalesced_packets_are_as_long_as_their_parts() {
+    let decoded = infiniband::decode(&with_grh()).unwrap();
+    let extent = RemoteRange {
+        start: Remote {
+            address: 1,
+            key: Rkey(2),
+        },
+        length: 3,
+    };
+    let mut bodies = Vec::new();
+    for (position, first, last) in [
+        (Position::Middle, false, false),
+        (Position::Last, false, true),
+        (Position::First, true, false),
+        (Position::Only, true, true),
+    ] {
+        let response = Response::Read(position);
+        bodies.extend([
+            Body::Response { response, msn: 1 },
+            Body::Request(Request::Send {
+                first,
+                last: last.then_some(ImmOrInv::Immediate(1)),
+            }),
+            Body::Request(Request::Write {
+                first: first.then_some(extent),
+                last: last.then_some(Some(1)),
+            }),
+        ]);
+    }
+    for (body, xrc) in bodies
+        .into_iter()
+        .flat_map(|body| [(body, None), (body, Some(7))])
+    {
+        let (route, header) = (
+            decoded.route,
+            Header {
+                body,
+                xrc,
+                ..decoded.header
+            },
+        );
+        for count in 1..5 {
+            let parts = (0..count).map(|index| route.words(&header.split(index, count), 1, 256));
+            assert_eq!(
+                route.words(&header, count, 256 * count),
+                parts.sum::<u64>(),
+                "{header:?}"
+            );
         }
     }
 }
