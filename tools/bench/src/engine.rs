@@ -12,7 +12,7 @@ use ferrule_testing::{subnet, tcp_socket};
 
 use crate::flow::Layout::{self, Ordered, Scattered};
 use crate::flow::{Buffer, Flow, context, guests};
-use crate::measure::{MIB, memcpy, memcpy_scattered, rate, report};
+use crate::measure::{MIB, Work, compare, copy, copy_scattered, rate, report};
 
 /// The number of WQEs that a QP has outstanding, which is perftest's default.
 const DEPTH: u32 = 128;
@@ -30,19 +30,35 @@ pub(crate) fn drain(guest: &Guest) {
     );
 }
 
-/// Keeps the SQs of `flows` busy, and returns the millions of messages a second.
-fn message_rate(guest: &Guest, flows: &[Flow<'_>]) -> f64 {
-    let result = rate(|| {
-        let messages = flows.iter().map(Flow::post_all).sum();
+/// Passes the work of running the whole SQs of `flows` to `measure`. A message counts as `weight`.
+fn with_messages<T>(
+    guest: &Guest,
+    flows: &[Flow<'_>],
+    weight: u32,
+    measure: impl FnOnce(Work<'_>) -> T,
+) -> T {
+    let result = measure(&|| {
+        let messages: u64 = flows.iter().map(Flow::post_all).sum();
         drain(guest);
-        messages
+        messages * u64::from(weight)
     });
     flows.iter().for_each(Flow::verify);
     result
 }
 
-/// Returns the bandwidth of RDMA writes or reads of `length` bytes on one QP.
-fn bandwidth(protocol: Protocol, length: u32, reading: bool, layout: Layout) -> f64 {
+/// Keeps the SQs of `flows` busy, and returns the millions of messages a second.
+fn message_rate(guest: &Guest, flows: &[Flow<'_>]) -> f64 {
+    with_messages(guest, flows, 1, |work| rate(work))
+}
+
+/// Passes RDMA writes or reads of `length` bytes on one QP to `measure`.
+fn transfer(
+    protocol: Protocol,
+    length: u32,
+    reading: bool,
+    layout: Layout,
+    measure: &dyn Fn(Work<'_>),
+) {
     let [a, b] = guests(protocol, 0, None);
     let (ours, theirs) = (context(&a), context(&b));
     let (from, to) = if reading { (&b, &a) } else { (&a, &b) };
@@ -67,14 +83,13 @@ fn bandwidth(protocol: Protocol, length: u32, reading: bool, layout: Layout) -> 
     };
     let operation = if reading { rdma_read } else { rdma_write };
     flow.fill(1, |_| operation(from.sge, to.sge));
-    let messages = message_rate(&a, &[flow]);
+    with_messages(&a, &[flow], length, measure);
     to.verify();
-    messages * f64::from(length)
 }
 
-/// Returns the bandwidth of `count` QPs with `depth` WQEs each, which together write each of
+/// Passes the work of `count` QPs with `depth` WQEs each to `measure`. Together they write each of
 /// [`MANY`] buffers in turn.
-fn shared_footprint(count: u32, depth: u32) -> f64 {
+fn shared_footprint(count: u32, depth: u32, measure: &dyn Fn(Work<'_>)) {
     let [a, b] = guests(Protocol::RoceV2, 0, None);
     let (ours, theirs) = (context(&a), context(&b));
     let (from, to) = (
@@ -92,9 +107,8 @@ fn shared_footprint(count: u32, depth: u32) -> f64 {
         });
         flow
     }));
-    let messages = message_rate(&a, &flows);
+    with_messages(&a, &flows, MEDIUM, measure);
     to.verify();
-    messages * f64::from(MEDIUM)
 }
 
 /// Calls `run` with a QP that has an SQ full of small writes, and returns its result.
@@ -122,29 +136,37 @@ pub(crate) fn with_small_writes<T>(
 }
 
 pub(crate) fn run() {
-    report("memcpy", memcpy(MIB));
-    report("write-1m", bandwidth(Protocol::RoceV2, MIB, false, Ordered));
-    report("read-1m", bandwidth(Protocol::RoceV2, MIB, true, Ordered));
-    report("memcpy-scattered", memcpy_scattered(MIB));
-    report(
-        "write-1m-scattered",
-        bandwidth(Protocol::RoceV2, MIB, false, Scattered),
-    );
-    report(
-        "write-64k",
-        bandwidth(Protocol::RoceV2, MEDIUM, false, Ordered),
-    );
-    report(
-        "iwarp-write-64k",
-        bandwidth(Protocol::Iwarp, MEDIUM, false, Ordered),
-    );
-    report(
-        "ib-write-64k",
-        bandwidth(Protocol::InfiniBand, MEDIUM, false, Ordered),
-    );
-    report("one-qp", shared_footprint(1, 1024));
-    report("many-qps", shared_footprint(MANY, 16));
-    report("many-qps-one-wqe", shared_footprint(MANY, 1));
+    use Protocol::{InfiniBand, Iwarp, RoceV2};
+    compare(&[
+        ("memcpy", &|then| copy(MIB, then)),
+        ("write-1m", &|then| {
+            transfer(RoceV2, MIB, false, Ordered, then)
+        }),
+        ("read-1m", &|then| {
+            transfer(RoceV2, MIB, true, Ordered, then)
+        }),
+        ("memcpy-scattered", &|then| copy_scattered(MIB, then)),
+        ("write-1m-scattered", &|then| {
+            transfer(RoceV2, MIB, false, Scattered, then)
+        }),
+        ("write-64k", &|then| {
+            transfer(RoceV2, MEDIUM, false, Ordered, then)
+        }),
+        ("iwarp-write-64k", &|then| {
+            transfer(Iwarp, MEDIUM, false, Ordered, then)
+        }),
+        ("ib-write-64k", &|then| {
+            transfer(InfiniBand, MEDIUM, false, Ordered, then)
+        }),
+    ]);
+    // One pass over the many QPs takes about as long as a whole figure should.
+    for (name, count, depth) in [
+        ("one-qp", 1, 1024),
+        ("many-qps", MANY, 16),
+        ("many-qps-one-wqe", MANY, 1),
+    ] {
+        shared_footprint(count, depth, &|work| report(name, rate(work)));
+    }
     let small = with_small_writes((1024, 100), |guest, flow| message_rate(guest, &[flow]));
     report("write-64", small);
 }
