@@ -65,7 +65,7 @@ start_kubelet() {
 		makeIPTablesUtilChains: false
 	END
 	daemon $software/bin/kubelet --config /tmp/kubelet.yaml --node-ip "192.0.2.$FERRULE_GUEST" \
-		--housekeeping-interval 10m
+		--housekeeping-interval 10m --node-labels rdma/ferrule=true
 	kubelet=$!
 }
 

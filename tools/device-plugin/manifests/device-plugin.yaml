@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 #
-# Offers the resource rdma/ferrule on each node. `make kubernetes-image` builds the image.
+# Offers the resource rdma/ferrule on each node that has the label rdma/ferrule=true.
+# `make kubernetes-image` builds the image.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -15,6 +16,11 @@ spec:
       labels:
         app.kubernetes.io/name: ferrule-device-plugin
     spec:
+      nodeSelector:
+        rdma/ferrule: "true"
+      # Nodes with accelerators usually have taints.
+      tolerations:
+        - operator: Exists
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
       # In exclusive mode, only the node's network namespace shows the ports of a free device.

@@ -10,6 +10,10 @@ use crate::node::{Adapter, CharDevice, NetnsMode, Node};
 /// The kind of the CDI devices, which is also the name of the Kubernetes resource.
 pub const KIND: &str = "rdma/ferrule";
 
+/// The name of the only CDI device in shared mode. The kubelet remembers a container's devices, so a
+/// name for each adapter would keep the container from restarting once any of them had gone.
+pub const ALL: &str = "all";
+
 /// The provider's path in a container, to which libibverbs appends `-rdmav`, its private ABI number
 /// and `.so`.
 const PROVIDER: &str = "/usr/lib/ferrule/libferrule";
@@ -32,16 +36,25 @@ fn device_node(device: &CharDevice) -> Value {
     })
 }
 
-fn device(adapter: &Adapter, mode: NetnsMode, files: &Files) -> Value {
-    let mut edits = json!({ "deviceNodes": [device_node(&adapter.uverbs)] });
-    if mode == NetnsMode::Exclusive {
-        edits["hooks"] = json!([{
-            "hookName": "createRuntime",
-            "path": files.hook,
-            "args": [files.hook, "move-device", adapter.pci_address, adapter.uverbs.name],
-        }]);
-    }
+fn exclusive_device(adapter: &Adapter, files: &Files) -> Value {
+    let hook = json!({
+        "hookName": "createRuntime",
+        "path": files.hook,
+        "args": [files.hook, "move-device", adapter.pci_address, adapter.uverbs.name],
+    });
+    let edits = json!({ "deviceNodes": [device_node(&adapter.uverbs)], "hooks": [hook] });
     json!({ "name": adapter.pci_address, "containerEdits": edits })
+}
+
+fn devices(node: &Node, files: &Files) -> Vec<Value> {
+    let adapters = node.adapters.iter();
+    match node.mode {
+        NetnsMode::Exclusive => adapters.map(|it| exclusive_device(it, files)).collect(),
+        NetnsMode::Shared => {
+            let nodes = Vec::from_iter(adapters.map(|it| device_node(&it.uverbs)));
+            vec![json!({ "name": ALL, "containerEdits": { "deviceNodes": nodes } })]
+        }
+    }
 }
 
 /// Returns the specification, or `None` if there is no adapter, since CDI requires a device.
@@ -55,13 +68,13 @@ pub fn specification(node: &Node, files: &Files) -> Option<Value> {
             "options": ["bind", "ro", "nosuid", "nodev"],
         })
     });
-    let devices = (node.adapters.iter()).map(|adapter| device(adapter, node.mode, files));
+
     (!node.adapters.is_empty()).then(|| {
         json!({
             // This is the first version in which a device's name may start with a digit.
             "cdiVersion": "0.5.0",
             "kind": KIND,
-            "devices": Vec::from_iter(devices),
+            "devices": devices(node, files),
             "containerEdits": {
                 // libibverbs loads this provider before the image's own, so it claims the device.
                 "env": [format!("RDMAV_DRIVERS={PROVIDER}")],

@@ -92,9 +92,12 @@ impl Node {
             Some("N") => NetnsMode::Exclusive,
             _ => NetnsMode::Shared,
         };
+        // The class exists for as long as the module `ib_uverbs` is loaded.
+        let may_move =
+            mode == NetnsMode::Exclusive && sysfs.join("class/infiniband_verbs").exists();
         let adapter = |function: &PathBuf| {
             let pci_address = function.file_name()?.to_str()?;
-            let known = previous.adapter(pci_address);
+            let known = previous.adapter(pci_address).filter(|_| may_move);
             Some(Adapter {
                 pci_address: pci_address.into(),
                 uverbs: uverbs(sysfs, pci_address).or(known.map(|it| it.uverbs.clone()))?,

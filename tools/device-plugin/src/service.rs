@@ -26,6 +26,8 @@ pub struct Service {
 /// One unit of the resource.
 struct Unit<'a> {
     id: String,
+    /// The name of its CDI device.
+    device: &'a str,
     adapters: &'a [Adapter],
 }
 
@@ -34,10 +36,12 @@ fn units(node: &Node, shares: u16) -> Vec<Unit<'_>> {
         _ if node.adapters.is_empty() => Vec::new(),
         NetnsMode::Shared => Vec::from_iter((0..shares).map(|index| Unit {
             id: format!("share-{index}"),
+            device: cdi::ALL,
             adapters: &node.adapters,
         })),
         NetnsMode::Exclusive => Vec::from_iter(node.adapters.iter().map(|adapter| Unit {
             id: adapter.pci_address.clone(),
+            device: &adapter.pci_address,
             adapters: std::slice::from_ref(adapter),
         })),
     }
@@ -61,7 +65,7 @@ fn allocate(units: &[Unit<'_>], ids: &[String]) -> Result<api::ContainerAllocate
     for id in ids {
         let unit = (units.iter().find(|unit| unit.id == *id))
             .ok_or_else(|| Status::not_found(format!("this node has no {} {id}", cdi::KIND)))?;
-        names.extend((unit.adapters.iter()).map(|it| format!("{}={}", cdi::KIND, it.pci_address)));
+        names.insert(format!("{}={}", cdi::KIND, unit.device));
     }
     Ok(api::ContainerAllocateResponse {
         cdi_devices: Vec::from_iter(names.into_iter().map(|name| api::CdiDevice { name })),

@@ -32,29 +32,33 @@ async fn a_share_gives_each_adapter_once_with_rdma_cm_and_the_provider() {
         plugin.next_list().await,
         ["share-0 Healthy", "share-1 Healthy"]
     );
-    let both = [FIRST, SECOND].map(|adapter| format!("rdma/ferrule={adapter}"));
-    assert_eq!(plugin.allocate(&["share-1"]).await.unwrap(), both);
-    assert_eq!(
-        plugin.allocate(&["share-0", "share-1"]).await.unwrap(),
-        both
-    );
+    for shares in [&["share-1"][..], &["share-0", "share-1"]] {
+        assert_eq!(plugin.allocate(shares).await.unwrap(), ["rdma/ferrule=all"]);
+    }
 
     let specification = node.specification();
-    let (second, common) = (
-        &specification["devices"][1],
+    let (all, common) = (
+        &specification["devices"][0],
         &specification["containerEdits"],
     );
-    assert_eq!(second["name"], SECOND);
-    assert_eq!(
-        second["containerEdits"]["deviceNodes"][0]["path"],
-        "/dev/infiniband/uverbs3"
-    );
-    assert_eq!(second["containerEdits"]["deviceNodes"][0]["minor"], 195);
-    assert!(second["containerEdits"]["hooks"].is_null());
+    assert_eq!(all["name"], "all");
+    let second = &all["containerEdits"]["deviceNodes"][1];
+    assert_eq!(second["path"], "/dev/infiniband/uverbs3");
+    assert_eq!(second["minor"], 195);
+    assert!(all["containerEdits"]["hooks"].is_null());
     assert_eq!(common["deviceNodes"][0]["path"], "/dev/infiniband/rdma_cm");
     assert_eq!(
         common["mounts"][0]["hostPath"],
         json!(node.path("provider"))
+    );
+
+    // A container that has the share can still restart when an adapter has gone.
+    node.remove(&format!("{DRIVER}/{FIRST}"));
+    plugin.next_list().await;
+    let all = &node.specification()["devices"][0];
+    assert_eq!(
+        (&all["name"], &all["containerEdits"]["deviceNodes"]),
+        (&json!("all"), &json!([second]))
     );
 }
 
@@ -95,6 +99,7 @@ async fn in_exclusive_mode_a_unit_is_one_adapter_with_a_hook() {
 async fn an_adapter_that_is_in_a_pod_or_on_its_way_stays_listed() {
     let mut node = Fixture::new();
     node.set_netns_mode("N");
+    node.write("sys/class/infiniband_verbs/abi_version", "6\n");
     node.add_adapter(FIRST, 0);
     node.add_adapter(SECOND, 1);
     node.remove(&format!("{DRIVER}/{FIRST}/infiniband"));
@@ -111,6 +116,9 @@ async fn an_adapter_that_is_in_a_pod_or_on_its_way_stays_listed() {
             [format!("{FIRST} Healthy"), format!("{SECOND} {health}")]
         );
     }
+    // Without the module `ib_uverbs`, it is not on its way anywhere.
+    node.remove("sys/class/infiniband_verbs");
+    assert_eq!(plugin.next_list().await, [format!("{SECOND} Healthy")]);
 }
 
 #[tokio::test]
@@ -125,7 +133,7 @@ async fn the_list_and_the_specification_follow_the_adapter() {
         plugin.next_list().await,
         ["share-0 Unhealthy", "share-1 Unhealthy"]
     );
-    assert_eq!(node.specification()["devices"][0]["name"], FIRST);
+    assert_eq!(node.specification()["devices"][0]["name"], "all");
     node.remove(&format!("{DRIVER}/{FIRST}"));
     assert!(plugin.next_list().await.is_empty());
     assert!(!node.path("cdi/ferrule.json").exists());
