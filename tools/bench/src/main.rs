@@ -9,6 +9,7 @@ mod engine;
 mod flow;
 mod instructions;
 mod measure;
+mod ring;
 mod scale;
 mod sockets;
 mod transports;

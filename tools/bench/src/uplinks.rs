@@ -21,7 +21,7 @@ use vmm_sys_util::tempdir::TempDir;
 use crate::flow::Layout::Ordered;
 use crate::flow::{Buffer, Flow, context, guests};
 use crate::measure::{MIB, memcpy, rate, report};
-use crate::sockets;
+use crate::{ring, sockets};
 
 /// The number of writes for each doorbell.
 const DEPTH: u32 = 64;
@@ -105,6 +105,7 @@ pub(crate) fn run() -> Result<()> {
     let tunnel = |(own, peer)| format!("vxlan=127.0.0.{own},peer=127.0.0.{peer}");
     report("memcpy", memcpy(MIB));
     report("shm", bandwidth(sides("-shm"))?);
+    report("bare-ring", ring::bandwidth());
     report("bare-stream", sockets::stream()?);
     report("stream", bandwidth(sides(""))?);
     report("bare-udp", sockets::udp()?);

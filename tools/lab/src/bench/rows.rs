@@ -156,6 +156,7 @@ fn uplinks() -> Vec<Row> {
         row("Uplink: shared memory", "shm", "memcpy", "memcpy")
             .floor(0.1)
             .goal(0.3),
+        row("Bare ring", "bare-ring", "memcpy", "memcpy"),
         row("Uplink: UDP", "udp", "bare UDP", "bare-udp")
             .floor(0.3)
             .goal(0.5),
@@ -299,13 +300,13 @@ fn erdma() -> Vec<Row> {
         .floor(0.7)
         .goal(1.1),
         kernel("erdma: kernel's post and poll", "message")
-            .floor(1.2)
+            .floor(1.05)
             .goal(0.9),
         kernel("erdma: kernel's NVMe read", "storage-read")
-            .floor(1.25)
+            .floor(1.1)
             .goal(0.9),
-        provider("erdma: provider's send", "send").floor(1.8),
-        provider("erdma: provider's write", "write").floor(1.6),
+        provider("erdma: provider's send", "send").floor(1.6),
+        provider("erdma: provider's write", "write").floor(1.45),
     ]
 }
 
@@ -419,7 +420,7 @@ fn kv() -> Vec<Row> {
     let near = Guests("kv", "--cpus=2 --with=libmemcached-tools --with=memcached");
     let far = Guests(
         "kv",
-        "--cpus=2 --with=libmemcached-tools --with=memcached --delay=5us",
+        "--cpus=2 --with=libmemcached-tools --with=memcached --delay=7us",
     );
     let row =
         |source, title, unit, name: &str| Row::new(BenchPart::Kv, title, unit, source, name).slow();
