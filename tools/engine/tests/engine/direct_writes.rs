@@ -18,6 +18,8 @@ use ferrule_testing::wr::{gather, rdma_read, rdma_write, remote, signaled, sub_s
 
 /// The length of each MR, which ends in the middle of its third page.
 const LENGTH: u32 = 9000;
+/// The number of packets in a quantum on the local link.
+const QUANTUM: u64 = 128;
 
 /// Returns the MRs of one guest: two that allow everything, one without remote access, and one in
 /// another PD.
@@ -115,7 +117,21 @@ fn outcome(bytes: &[u8], queued: bool) -> Outcome {
 fn fuzz_queued_writes() {
     check(200, |input| {
         let bytes = input.rest();
-        let [queued, single] = [true, false].map(|queued| outcome(bytes, queued));
+        let [mut queued, single] = [true, false].map(|queued| outcome(bytes, queued));
+        // A quantum that ends in the middle of a message asks for one more ACK.
+        let quanta = (queued.2[0].tx_packets + queued.2[0].rx_packets) / QUANTUM;
+        for (queued, single) in queued.2.iter_mut().zip(&single.2) {
+            for (count, least) in [
+                (&mut queued.tx_packets, single.tx_packets),
+                (&mut queued.rx_packets, single.rx_packets),
+            ] {
+                assert!(
+                    (least..=least + quanta).contains(count),
+                    "{count} packets, not {least}"
+                );
+                *count = least;
+            }
+        }
         assert_eq!(
             (queued.0, queued.1, queued.2),
             (single.0, single.1, single.2)
@@ -140,6 +156,23 @@ fn queued_writes_need_no_packets() {
     }
     a.run_round();
     assert_eq!((qp.peek().len(), b.contents(to)), (100, a.contents(from)));
+}
+
+#[test]
+fn a_write_that_spans_two_quanta_has_two_acks() {
+    let [a, b] = guests();
+    let [qp, _peer] = base::connect(&a, &b, Privilege::User);
+    let (from, to) = (a.pattern_mr(1025), b.alloc_mr(1025));
+    // With their ACKs, these leave one packet of the quantum for the last write.
+    let lengths = [[1, 1025, 1].as_slice(), &[1025; 41]].concat();
+    for length in &lengths {
+        qp.post_send(rdma_write(
+            sub_sge(from, 0, *length),
+            sub_sge(to, 0, *length),
+        ));
+    }
+    assert_eq!(qp.poll().len(), lengths.len());
+    assert_eq!(b.stats().tx_packets, lengths.len() as u64 + 1);
 }
 
 #[test]
