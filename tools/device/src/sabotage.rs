@@ -78,7 +78,9 @@ impl Sabotage {
             | Command::CreateExtendedQp(_)
             | Command::CreateQp(_)
             | Command::CreateSrq(_)
+            | Command::RegisterDeviceRegion(_)
             | Command::RegisterExtendedRegion(_)
+            | Command::RegisterPagedRegion(_)
             | Command::RegisterRegion(_) => 1,
             Command::DeregisterRegion(_)
             | Command::DestroyAh(_)

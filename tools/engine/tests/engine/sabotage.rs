@@ -8,6 +8,7 @@ use ferrule_hw::eqe::EventKind;
 use ferrule_hw::regs;
 use ferrule_testing::extended::{Qp, Srq};
 use ferrule_testing::guest::{Guest, PD, refused};
+use ferrule_testing::paging::PagedMr;
 use ferrule_testing::setup::{Setup, guests, guests_on};
 
 const BEHAVE: u32 = 0;
@@ -52,9 +53,12 @@ fn objects_are_counted() {
         sabotage: true,
         ..Setup::LOCAL
     });
-    let key = a.alloc_mr(8).key;
-    assert_eq!(a.request(Request::Sabotage(None)), 1);
-    a.exec(DeregisterRegion { key });
+    let in_device = crate::device_memory::register(&a, 0, 8).1;
+    let mrs = [a.alloc_mr(8), PagedMr::new(&a).sge(0, 8), in_device];
+    assert_eq!(a.request(Request::Sabotage(None)), 3);
+    for mr in mrs {
+        a.exec(DeregisterRegion { key: mr.key });
+    }
     assert_eq!(a.request(Request::Sabotage(None)), 0);
 }
 
