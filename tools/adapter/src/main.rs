@@ -169,7 +169,8 @@ fn run(options: &Options, guests: &[Guest]) -> io::Result<()> {
     (running.add(guests, std::mem::take(&mut opened.listeners))).map_err(io::Error::other)?;
     start_uplinks(std::mem::take(&mut opened.uplinks), &running, &broker)?;
     spawn("orders".into(), move || {
-        // The channel ends only if the broker has been killed, and the guests are still served.
+        // The channel ends if there is no control socket, or if the broker has been killed. The
+        // guests are still served.
         let _ = orders.map(|stream| orders::serve(&stream, &mut running));
     })?;
 

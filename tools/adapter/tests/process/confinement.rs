@@ -29,8 +29,9 @@ fn every_thread_is_under_seccomp_in_every_mode() {
         // A connection starts a thread of its own.
         let _connected = stations(&adapter);
         let tasks = fs::read_dir(format!("/proc/{}/task", adapter.child.id())).unwrap();
+        // The thread for orders may end meanwhile, because there is no control socket.
         let filters: Vec<_> = tasks
-            .map(|task| fs::read_to_string(task.unwrap().path().join("status")).unwrap())
+            .filter_map(|task| fs::read_to_string(task.unwrap().path().join("status")).ok())
             .map(|status| field(&status, "Seccomp_filters:"))
             .collect();
         assert!(filters.len() >= 9, "{arguments}: {filters:?}");
