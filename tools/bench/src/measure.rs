@@ -47,9 +47,16 @@ pub(crate) fn compare(setups: &[(&str, Setup<'_>)]) {
 }
 
 fn prepare(setups: &[(&str, Setup<'_>)], ready: &[(&str, Work<'_>)]) {
-    if let [(name, setup), rest @ ..] = setups {
-        return setup(&|work| prepare(rest, &[ready, &[(name, work)]].concat()));
+    match setups {
+        [(name, setup), rest @ ..] => {
+            setup(&|work| prepare(rest, &[ready, &[(name, work)]].concat()))
+        }
+        [] => take_turns(ready),
     }
+}
+
+/// Does what [`compare`] does, for work that is prepared already.
+pub(crate) fn take_turns(ready: &[(&str, Work<'_>)]) {
     let mut sums = vec![(0, Duration::ZERO); ready.len()];
     for _ in 0..SLICES {
         for ((_, work), sum) in ready.iter().zip(&mut sums) {

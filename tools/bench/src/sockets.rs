@@ -2,6 +2,7 @@
 
 //! What a socket carries between two threads that do nothing else.
 
+use std::cell::RefCell;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::net::UnixStream;
@@ -13,26 +14,28 @@ use anyhow::Result;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::{RcvBuf, UdpGroSegment, UdpGsoSegment};
 
-use crate::measure::rate;
+use crate::measure::{Work, rate};
 
 /// The length of the VXLAN datagram for a packet of 4 KiB, and how many of those fit in one call.
 const DATAGRAM: (u16, usize) = (4162, 15);
 /// The bytes in one call on a stream, which is as many as an uplink reads.
 const STREAM_CHUNK: usize = 128 << 10;
 
-/// Calls `send` on another thread for as long as this one measures the bytes that `receive` returns.
-fn throughput(
+/// Calls `send` on another thread for as long as this one passes `receive` to `measure`.
+fn throughput<T>(
     length: usize,
     mut send: impl FnMut(&[u8]) -> io::Result<usize> + Send,
-    mut receive: impl FnMut(&mut [u8]) -> io::Result<usize>,
-) -> f64 {
-    let (is_done, mut buffer) = (AtomicBool::new(false), vec![0; length]);
+    receive: impl Fn(&mut [u8]) -> io::Result<usize>,
+    measure: impl FnOnce(Work<'_>) -> T,
+) -> T {
+    let (is_done, buffer) = (AtomicBool::new(false), RefCell::new(vec![0; length]));
     thread::scope(|scope| {
         scope.spawn(|| {
             let bytes = vec![1; length];
             while send(&bytes).is_ok() && !is_done.load(Relaxed) {}
         });
-        let result = rate(|| receive(&mut buffer).expect("the sender is running") as u64);
+        let result =
+            measure(&|| receive(&mut buffer.borrow_mut()).expect("the sender is running") as u64);
         is_done.store(true, Relaxed);
         // Closing the socket releases a sender that is blocked.
         drop(receive);
@@ -40,14 +43,14 @@ fn throughput(
     })
 }
 
-/// Returns the bandwidth of a Unix stream socket.
-pub(crate) fn stream() -> Result<f64> {
-    let (mut from, mut to) = UnixStream::pair()?;
+/// Passes the reads of a busy Unix stream socket to `measure`.
+pub(crate) fn stream<T>(measure: impl FnOnce(Work<'_>) -> T) -> Result<T> {
+    let (mut from, to) = UnixStream::pair()?;
     let (send, receive) = (
         move |it: &[u8]| from.write(it),
-        move |it: &mut [u8]| to.read(it),
+        move |it: &mut [u8]| (&to).read(it),
     );
-    Ok(throughput(STREAM_CHUNK, send, receive))
+    Ok(throughput(STREAM_CHUNK, send, receive, measure))
 }
 
 /// Returns the bandwidth of UDP on the loopback interface, with segmentation and receive offload.
@@ -63,5 +66,10 @@ pub(crate) fn udp() -> Result<f64> {
         move |it: &[u8]| from.send(it),
         move |it: &mut [u8]| to.recv(it),
     );
-    Ok(throughput(usize::from(length) * count, send, receive))
+    Ok(throughput(
+        usize::from(length) * count,
+        send,
+        receive,
+        |work| rate(work),
+    ))
 }

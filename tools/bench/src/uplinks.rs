@@ -20,7 +20,7 @@ use vmm_sys_util::tempdir::TempDir;
 
 use crate::flow::Layout::Ordered;
 use crate::flow::{Buffer, Flow, context, guests};
-use crate::measure::{MIB, memcpy, rate, report};
+use crate::measure::{MIB, Work, copy, rate, report, take_turns};
 use crate::{ring, sockets};
 
 /// The number of writes for each doorbell.
@@ -50,8 +50,8 @@ fn guest_behind(uplink: OpenUplink, number: u8, handle: Handle) -> Guest {
     guest
 }
 
-/// Returns the bandwidth of large writes between two engines, which have these `--uplink` options.
-fn bandwidth(options: [String; 2]) -> Result<f64> {
+/// Passes large writes between two engines, which have these `--uplink` options, to `measure`.
+fn writes<T>(options: [String; 2], measure: impl FnOnce(Work<'_>) -> T) -> Result<T> {
     let mut sockets = Sockets::private();
     let [server, client] = options.map(|option| {
         let uplink: Uplink = option.parse().map_err(|error: String| anyhow!(error))?;
@@ -74,19 +74,26 @@ fn bandwidth(options: [String; 2]) -> Result<f64> {
         scope.spawn(serve);
         let (handle, inbox) = ferrule_engine::channel();
         let guest = guest_behind(client, 0, handle);
-        let result = announced.recv().map(|peer| write(&guest, &inbox, peer));
+        let result = announced
+            .recv()
+            .map(|peer| write(&guest, &inbox, peer, measure));
         is_done.store(true, Relaxed);
         waker.wake();
         Ok(result?)
     })
 }
 
-fn write(guest: &Guest, inbox: &Inbox, (peer, to): (Qpn, ferrule_hw::Sge)) -> f64 {
+fn write<T>(
+    guest: &Guest,
+    inbox: &Inbox,
+    (peer, to): (Qpn, ferrule_hw::Sge),
+    measure: impl FnOnce(Work<'_>) -> T,
+) -> T {
     let cq = context(guest);
     let (flow, from) = (Flow::new(&cq, DEPTH), Buffer::filled(guest, MIB, Ordered));
     flow.connect(path_to(1, Network::Ipv4), peer);
     flow.fill(1, |_| rdma_write(from.sge, to));
-    let result = rate(|| {
+    let result = measure(&|| {
         let messages = flow.post_all();
         // A QP has a timer for as long as it has a WQE that is not complete.
         guest.with_engine(|engine| while engine.deadline().is_some() && engine.step(inbox) {});
@@ -103,12 +110,20 @@ pub(crate) fn run() -> Result<()> {
         ["listen", "connect"].map(|side| format!("{side}{medium}={}", path.display()))
     };
     let tunnel = |(own, peer)| format!("vxlan=127.0.0.{own},peer=127.0.0.{peer}");
-    report("memcpy", memcpy(MIB));
-    report("shm", bandwidth(sides("-shm"))?);
+    writes(sides("-shm"), |shm| {
+        copy(MIB, |memcpy| {
+            take_turns(&[("memcpy", memcpy), ("shm", shm)])
+        })
+    })?;
     report("bare-ring", ring::bandwidth());
-    report("bare-stream", sockets::stream()?);
-    report("stream", bandwidth(sides(""))?);
+    writes(sides(""), |uplink| {
+        sockets::stream(|bare| take_turns(&[("bare-stream", bare), ("stream", uplink)]))
+    })??;
+    // The sender of bare UDP never blocks, so it cannot take turns with other work.
     report("bare-udp", sockets::udp()?);
-    report("udp", bandwidth([(2, 3), (3, 2)].map(tunnel))?);
+    report(
+        "udp",
+        writes([(2, 3), (3, 2)].map(tunnel), |work| rate(work))?,
+    );
     Ok(())
 }
