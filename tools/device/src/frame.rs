@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! RoCEv2 frames and InfiniBand packets, as the links carry them.
+use vm_memory::VolatileSlice;
 
 use crate::payload::Payload;
 use ferrule_hw::cmd::AddressVector;
@@ -105,20 +106,19 @@ impl<'m> Frame<'m> {
         })
     }
 
-    /// Checks and decodes a [`Coalesced`] frame, without copying its payload.
-    pub fn decode_coalesced(bytes: &'m mut [u8]) -> Result<Self, DecodeError> {
-        let (all, start) = Coalesced::decode(bytes)?;
-        Ok(Self {
+    /// Refers to packets that have arrived as one frame, whose payload is in two parts.
+    pub fn of_coalesced(all: &Coalesced, payload: [VolatileSlice<'m>; 2]) -> Self {
+        Self {
             route: Route::Ethernet(all.route),
             packet: Packet {
                 header: all.header,
-                payload: Payload::of(&mut bytes[start..][..all.length as usize]),
+                payload: Payload::of_parts(payload),
             },
             packets: all.packets(),
             mtu: all.mtu,
             port: 0,
             ip_header: None,
-        })
+        }
     }
 
     /// Describes the packets that are coalesced in the frame, whose RoCEv2 route is `route`.

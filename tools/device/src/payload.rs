@@ -148,23 +148,36 @@ impl Payload<'_> {
         Payload::Borrowed(Fragments::of(bytes), length)
     }
 
+    /// Refers to a payload in shared memory. Either part may be empty.
+    pub(crate) fn of_parts(parts: [VolatileSlice<'_>; 2]) -> Payload<'_> {
+        let length = (parts[0].len() + parts[1].len())
+            .try_into()
+            .unwrap_or(u32::MAX);
+        let parts = parts.into_iter().filter(|part| !part.is_empty());
+        Payload::Borrowed(Fragments(parts.collect()), length)
+    }
+
     /// Fills `buffer` with the part of the payload that starts at `offset`. That part must exist.
-    pub fn read(&self, mut offset: usize, mut buffer: &mut [u8]) {
+    pub fn read(&self, offset: usize, buffer: &mut [u8]) {
+        self.read_volatile(offset, buffer.into());
+    }
+
+    /// Does the same for a buffer that is shared with another process.
+    pub fn read_volatile(&self, mut offset: usize, mut buffer: VolatileSlice<'_>) {
         let fragments = match self {
             Self::Borrowed(fragments, _) => &fragments.0,
-            Self::Inline(bytes) => return buffer.copy_from_slice(&bytes[offset..][..buffer.len()]),
-            Self::Staged(bytes) => return buffer.copy_from_slice(&bytes[offset..][..buffer.len()]),
+            Self::Inline(bytes) => return buffer.copy_from(&bytes[offset..]),
+            Self::Staged(bytes) => return buffer.copy_from(&bytes[offset..]),
         };
         for fragment in fragments {
-            match fragment.offset(offset) {
-                Ok(rest) => {
-                    let copied = rest.copy_to(buffer);
-                    (offset, buffer) = (0, &mut buffer[copied..]);
-                }
-                Err(_) => offset -= fragment.len(),
-            }
-            if buffer.is_empty() {
-                break;
+            let Ok(rest) = fragment.offset(offset) else {
+                offset -= fragment.len();
+                continue;
+            };
+            rest.copy_to_volatile_slice(buffer);
+            match buffer.offset(rest.len()) {
+                Ok(unfilled) if !unfilled.is_empty() => (offset, buffer) = (0, unfilled),
+                _ => break,
             }
         }
     }

@@ -15,6 +15,7 @@ use ferrule_device::{Device, Frame, NO_GID, Route};
 use ferrule_fabric::{Diverted, FrameQueue, PolledUplinks};
 use ferrule_transport::Mac;
 use ferrule_transport::roce::{self, MAX_FRAME};
+use vm_memory::VolatileSlice;
 
 use crate::link::{Link, LinkKind, LinkProtocol, QpRef, Quantum, Round};
 use crate::network::{Delivery, Hop, Network, Path, connected_peer, encode, is_fatal_to_sender};
@@ -168,7 +169,8 @@ impl Roce {
     ) -> Delivery {
         if frame.packets > 1 {
             let (port, packets) = (from.switch_port, frame.coalesced(*route));
-            let fill = |offset, part: &mut [u8]| frame.packet.payload.read(offset, part);
+            let fill =
+                |offset, part: VolatileSlice<'_>| frame.packet.payload.read_volatile(offset, part);
             return (round.switch.send_coalesced(port, &packets, fill, round.now))
                 .map_or(Delivery::NoRoute, Delivery::Wire);
         }

@@ -3,19 +3,30 @@
 //! What a backend offers so that the engine's thread can move a port's frames itself.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::mpsc::SyncSender;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
+use vm_memory::VolatileSlice;
 
 use crate::queue::{FrameQueue, Record};
+
+/// Copies the part of a payload that starts at the given offset, until the slice is full.
+pub(crate) type Fill<'a> = &'a dyn Fn(usize, VolatileSlice<'_>);
 
 /// The transmitting half of a backend.
 pub(crate) trait Transmitter: Send + Sync {
     /// Sends as much of `queue` as it can without blocking, and removes that. It ignores errors,
     /// which the backend's own threads get too.
     fn try_send(&self, queue: &mut FrameQueue);
+
+    /// Sends `record`, but takes the bytes of its `payload` from `fill`. Returns false, and sends
+    /// nothing, if that would block or would save no copy.
+    fn try_send_filled(&self, _record: &[u8], _payload: Range<usize>, _fill: Fill<'_>) -> bool {
+        false
+    }
 
     /// Ends the connection.
     fn shut_down(&self);

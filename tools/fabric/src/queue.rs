@@ -3,6 +3,9 @@
 //! A queue of Ethernet frames in the format of a stream socket, where each frame follows its
 //! big-endian 32-bit length.
 
+use ferrule_transport::roce::Coalesced;
+use vm_memory::VolatileSlice;
+
 /// The size of the length field before each frame.
 pub(crate) const LENGTH_SIZE: usize = 4;
 /// The bit of the length field that marks a [`Record::Coalesced`].
@@ -21,16 +24,24 @@ const DROP_THRESHOLD: usize = 4 << 20;
 pub enum Record<'a> {
     /// An Ethernet frame.
     Frame(&'a mut [u8]),
-    /// Several RoCEv2 packets in [one frame](ferrule_transport::roce::Coalesced::encode), which only shared memory
+    /// Several RoCEv2 packets in [one frame](Coalesced::encode), which only shared memory
     /// carries.
-    Coalesced(&'a mut [u8]),
+    Coalesced {
+        /// The frame, with arbitrary bytes in the place of its payload.
+        frame: &'a [u8],
+        /// What its headers say.
+        packets: Coalesced,
+        /// The payload, which is still in the ring and may wrap at its end.
+        payload: [VolatileSlice<'a>; 2],
+    },
 }
 
 impl Record<'_> {
     /// Returns the frame, of either kind.
     pub fn bytes(&self) -> &[u8] {
         match self {
-            Self::Frame(bytes) | Self::Coalesced(bytes) => bytes,
+            Self::Frame(frame) => frame,
+            Self::Coalesced { frame, .. } => frame,
         }
     }
 }
@@ -103,6 +114,10 @@ impl FrameQueue {
 
     pub(crate) fn as_stream(&self) -> &[u8] {
         &self.bytes[..self.length]
+    }
+
+    pub(crate) fn as_stream_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.length]
     }
 
     /// Returns the frames, oldest first.

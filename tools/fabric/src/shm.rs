@@ -7,7 +7,8 @@
 //! sleeps, and shows when the peer has gone.
 //!
 //! The peer may change any byte of the file at any time. Bytes are therefore copied out of the ring
-//! before they are parsed, and each side keeps its own index in private memory.
+//! before they are parsed, and each side keeps its own index in private memory. The payload of
+//! coalesced packets is never parsed, so it is copied straight between the ring and a guest.
 //!
 //! # No wake-up is lost
 //!
@@ -15,23 +16,28 @@
 //! loads the writer's index. All four accesses are sequentially consistent, so one side sees the
 //! other's store.
 
+mod reader;
+
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
 use ferrule_control::descriptor;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
-use rustix::net::{RecvFlags, SendFlags, send};
+use rustix::net::{SendFlags, send};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
-use crate::backend::Transmitter;
+use crate::backend::{Fill, Receiver, Transmitter};
 use crate::queue::FrameQueue;
-use crate::stream::{Pipe, SHM_GREETING, read};
+use crate::stream::{Pipe, SHM_GREETING};
+use reader::Reader;
 
 /// The bytes in a ring. A larger one is no faster, because it does not stay in the CPUs' caches.
 const RING_SIZE: usize = 256 << 10;
@@ -121,12 +127,11 @@ impl SharedPipe {
         (self.memory.get_atomic_ref(ring.start + offset)).map_err(io::Error::other)
     }
 
-    /// Returns the `length` bytes at this side's position in a ring, which may wrap at its end.
-    fn span(&self, ring: &Ring, length: usize) -> io::Result<[VolatileSlice<'_>; 2]> {
-        let (data, offset) = (
-            ring.start + HEAD_SIZE,
-            ring.position.load(Relaxed) % RING_SIZE,
-        );
+    /// Returns `length` bytes of a ring, which may wrap at its end. They start `skip` bytes after this
+    /// side's position.
+    fn span(&self, ring: &Ring, skip: usize, length: usize) -> io::Result<[VolatileSlice<'_>; 2]> {
+        let position = ring.position.load(Relaxed).wrapping_add(skip);
+        let (data, offset) = (ring.start + HEAD_SIZE, position % RING_SIZE);
         let first = length.min(RING_SIZE - offset);
         let slice = |at, length| self.memory.get_slice(at, length).map_err(io::Error::other);
         Ok([slice(data + offset, first)?, slice(data, length - first)?])
@@ -138,17 +143,44 @@ impl SharedPipe {
             .ok_or_else(|| invalid("the peer has stored an impossible index in shared memory"))
     }
 
+    /// Returns the number of bytes that may be written.
+    fn room(&self) -> io::Result<usize> {
+        let read = self.word(&self.outgoing, READ)?.load(Acquire);
+        Ok(RING_SIZE - Self::used(self.outgoing.position.load(Relaxed), read)?)
+    }
+
+    /// Writes `length` bytes, for which there is [room](Self::room).
+    fn append(&self, length: usize, fill: Fill<'_>) -> io::Result<()> {
+        let ring = &self.outgoing;
+        let [first, second] = self.span(ring, 0, length)?;
+        fill(0, first);
+        fill(first.len(), second);
+        let position = ring.position.load(Relaxed).wrapping_add(length);
+        ring.position.store(position, Relaxed);
+        Ok(())
+    }
+
+    fn append_bytes(&self, bytes: &[u8]) -> io::Result<()> {
+        self.append(bytes.len(), &|offset, part| {
+            part.copy_from(&bytes[offset..])
+        })
+    }
+
     /// Writes as much as the ring has room for, and returns its length.
     fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
-        let (ring, position) = (&self.outgoing, self.outgoing.position.load(Relaxed));
-        let used = Self::used(position, self.word(ring, READ)?.load(Acquire))?;
-        let length = bytes.len().min(RING_SIZE - used);
-        let [first, second] = self.span(ring, length)?;
-        first.copy_from(bytes);
-        second.copy_from(&bytes[first.len()..]);
-        let position = position.wrapping_add(length);
-        ring.position.store(position, Relaxed);
-        self.word(ring, WRITTEN)?.store(position, SeqCst);
+        let length = bytes.len().min(self.room()?);
+        if length > 0 {
+            self.append_bytes(&bytes[..length])?;
+            self.publish()?;
+        }
+        Ok(length)
+    }
+
+    /// Lets the reader have what has been appended.
+    fn publish(&self) -> io::Result<()> {
+        let ring = &self.outgoing;
+        self.word(ring, WRITTEN)?
+            .store(ring.position.load(Relaxed), SeqCst);
         let sleeping = self.word(ring, SLEEPING)?;
         if sleeping.load(SeqCst) != 0 && sleeping.swap(0, SeqCst) != 0 {
             // If the socket is full, the reader has been woken already.
@@ -158,19 +190,23 @@ impl SharedPipe {
                 SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
             );
         }
-        Ok(length)
-    }
-
-    /// Returns the number of bytes that have arrived and have not been read.
-    fn available(&self) -> io::Result<usize> {
-        let written = self.word(&self.incoming, WRITTEN)?.load(SeqCst);
-        Self::used(written, self.incoming.position.load(Relaxed))
+        Ok(())
     }
 }
 
 impl Transmitter for SharedPipe {
     fn try_send(&self, queue: &mut FrameQueue) {
         queue.discard(self.try_write(queue.as_stream()).unwrap_or(0));
+    }
+
+    fn try_send_filled(&self, record: &[u8], payload: Range<usize>, fill: Fill<'_>) -> bool {
+        let send = || {
+            self.append_bytes(&record[..payload.start])?;
+            self.append(payload.len(), fill)?;
+            self.append_bytes(&record[payload.end..])?;
+            self.publish()
+        };
+        self.room().is_ok_and(|room| room >= record.len()) && send().is_ok()
     }
 
     fn shut_down(&self) {
@@ -199,28 +235,7 @@ impl Pipe for SharedPipe {
         Err(ErrorKind::BrokenPipe.into())
     }
 
-    fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (ring, length) = (&self.incoming, self.available()?.min(buffer.len()));
-        if length > 0 {
-            let [first, second] = self.span(ring, length)?;
-            first.copy_to(buffer);
-            second.copy_to(&mut buffer[first.len()..]);
-            let position = ring.position.load(Relaxed).wrapping_add(length);
-            ring.position.store(position, Relaxed);
-            self.word(ring, READ)?.store(position, Release);
-        }
-        Ok(length)
-    }
-
-    fn wait_readable(&self) -> io::Result<()> {
-        let sleeping = self.word(&self.incoming, SLEEPING)?;
-        loop {
-            sleeping.store(1, SeqCst);
-            if self.available()? > 0 {
-                sleeping.store(0, Relaxed);
-                return Ok(());
-            }
-            read(&self.socket, &mut [0; 256], RecvFlags::empty())?;
-        }
+    fn receiver(self: Arc<Self>) -> impl Receiver + 'static {
+        Reader::new(self)
     }
 }

@@ -17,13 +17,12 @@ use ferrule_transport::Mac;
 use rustix::net::RecvFlags;
 use tracing::{info, warn};
 
-use crate::backend::Receiver;
 use crate::polling;
-use crate::queue::{FrameQueue, Record};
+use crate::queue::FrameQueue;
 use crate::switch::{Station, Switch};
 use deframer::Deframer;
 
-pub(crate) use deframer::SHM_GREETING;
+pub(crate) use deframer::{SHM_GREETING, too_long};
 pub(crate) use pipe::{Pipe, read};
 
 /// How long to wait after a connection fails, so that a persistent error does not cause a busy
@@ -87,8 +86,7 @@ pub(crate) fn connect<C>(
 /// Moves an uplink's frames in both directions until the connection ends.
 pub(crate) fn serve_uplink(switch: &Switch, port: usize, pipe: impl Pipe) -> io::Result<()> {
     serve(switch, port, pipe, |pipe| {
-        let deframer = Deframer::new(pipe.takes_coalesced());
-        Err(polling::receive(switch, port, Reader { pipe, deframer }))
+        Err(polling::receive(switch, port, pipe.receiver()))
     })
 }
 
@@ -116,32 +114,16 @@ fn serve<P: Pipe>(
     })
 }
 
-/// The receiving half of an uplink's pipe.
-struct Reader<P> {
-    pipe: Arc<P>,
-    deframer: Deframer,
-}
-
-impl<P: Pipe> Receiver for Reader<P> {
-    fn wait(&mut self) -> io::Result<()> {
-        self.pipe.wait_readable()
-    }
-
-    fn poll<'a>(&'a mut self, each: &mut dyn FnMut(Record<'a>)) -> io::Result<()> {
-        (self.deframer).read(|buffer| self.pipe.try_read(buffer), each)
-    }
-}
-
 /// Passes a guest's frames to the switch until the connection ends.
 fn read_guest(switch: &Switch, port: usize, socket: &UnixStream) -> io::Result<()> {
-    let (mut deframer, mut unchecked) = (Deframer::new(false), Some(switch.station(port)));
+    let (mut deframer, mut unchecked) = (Deframer::new(), Some(switch.station(port)));
     loop {
         let mut frames = Vec::new();
         let read = |buffer: &mut [u8]| read(socket, buffer, RecvFlags::empty());
-        let result = deframer.read(read, |frame| frames.push(frame));
+        let result = deframer.read(read, |frame| frames.push(&*frame));
         if let Some(first) = frames.first() {
-            (unchecked.take()).inspect(|station| check_source(*station, first.bytes()));
-            switch.receive_all(port, frames.iter().map(Record::bytes), switch.clock.now());
+            (unchecked.take()).inspect(|station| check_source(*station, first));
+            switch.receive_all(port, frames, switch.clock.now());
         }
         result?;
     }

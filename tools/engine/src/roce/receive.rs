@@ -15,7 +15,9 @@ use crate::topology::DevicePort;
 fn decode<'f>(round: &mut Round<'_>, at: DevicePort, record: Record<'f>) -> Option<Frame<'f>> {
     let frame = match record {
         Record::Frame(bytes) => Frame::decode(bytes),
-        Record::Coalesced(bytes) => Frame::decode_coalesced(bytes),
+        Record::Coalesced {
+            packets, payload, ..
+        } => Ok(Frame::of_coalesced(&packets, payload)),
     };
     (frame.map_err(|error| round.devices[at.dev].discard(at.port, error))).ok()
 }

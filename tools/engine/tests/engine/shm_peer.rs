@@ -79,14 +79,19 @@ impl<'g> ShmPeer<'g> {
         let _ = (&self.socket).write(&[0]);
     }
 
+    /// Returns the number of bytes that the engine has read.
+    fn read(&self) -> u64 {
+        let mut read = [0; 8];
+        self.file.read_exact_at(&mut read, READ).unwrap();
+        u64::from_ne_bytes(read)
+    }
+
     /// Runs the engine until it has read every frame that is queued.
     pub(super) fn flush(&self) {
         self.announce(self.written.get());
         wait_until(|| {
             self.guest.run_until_idle();
-            let mut read = [0; 8];
-            self.file.read_exact_at(&mut read, READ).unwrap();
-            u64::from_ne_bytes(read) == self.written.get()
+            self.read() == self.written.get()
         });
         self.guest.run_until_idle();
     }
@@ -120,6 +125,22 @@ fn an_impossible_length_ends_the_connection() {
         peer.announce(peer.written.get());
         peer.assert_disconnected();
     }
+}
+
+#[test]
+fn a_record_stays_in_the_ring_until_all_of_it_has_arrived() {
+    let [a, _] = guests();
+    let peer = ShmPeer::connect(&a);
+    peer.queue(&[2; 100], 0);
+    let first = peer.written.get();
+    peer.queue(&[2; 100], 0);
+    peer.announce(peer.written.get() - 1);
+    wait_until(|| {
+        a.run_until_idle();
+        peer.read() >= first
+    });
+    assert_eq!(peer.read(), first);
+    peer.flush();
 }
 
 #[test]

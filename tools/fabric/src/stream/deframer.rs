@@ -5,7 +5,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
-use crate::queue::{COALESCED, LENGTH_SIZE, MAX_FRAME, Record};
+use crate::queue::{LENGTH_SIZE, MAX_FRAME};
 
 /// What an uplink through shared memory first writes to its socket. It is not a valid length field.
 pub(crate) const SHM_GREETING: [u8; LENGTH_SIZE] = *b"SHM1";
@@ -17,15 +17,13 @@ pub(super) struct Deframer {
     buffer: Vec<u8>,
     /// The start of a frame whose end has not been read.
     rest: Range<usize>,
-    takes_coalesced: bool,
 }
 
 impl Deframer {
-    pub(super) fn new(takes_coalesced: bool) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             buffer: vec![0; LENGTH_SIZE + MAX_FRAME + READ_SIZE],
             rest: 0..0,
-            takes_coalesced,
         }
     }
 
@@ -33,7 +31,7 @@ impl Deframer {
     pub(super) fn read<'a>(
         &'a mut self,
         read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
-        mut each: impl FnMut(Record<'a>),
+        mut each: impl FnMut(&'a mut [u8]),
     ) -> io::Result<()> {
         if self.rest.start > 0 {
             self.buffer.copy_within(self.rest.clone(), 0);
@@ -42,9 +40,7 @@ impl Deframer {
         self.rest.end += read(&mut self.buffer[self.rest.end..][..READ_SIZE])?;
         let mut bytes = &mut self.buffer[self.rest.clone()];
         while let Some((field, tail)) = bytes.split_first_chunk_mut() {
-            let word = u32::from_be_bytes(*field);
-            let is_coalesced = self.takes_coalesced && word & COALESCED != 0;
-            let length = if is_coalesced { word - COALESCED } else { word } as usize;
+            let length = u32::from_be_bytes(*field) as usize;
             if length > MAX_FRAME {
                 return Err(too_long(*field));
             }
@@ -52,16 +48,14 @@ impl Deframer {
                 break;
             };
             (self.rest.start, bytes) = (self.rest.start + LENGTH_SIZE + length, tail);
-            each(match is_coalesced {
-                true => Record::Coalesced(frame),
-                false => Record::Frame(frame),
-            });
+            each(frame);
         }
         Ok(())
     }
 }
 
-fn too_long(field: [u8; LENGTH_SIZE]) -> io::Error {
+/// Returns the error for a length field that is too large.
+pub(crate) fn too_long(field: [u8; LENGTH_SIZE]) -> io::Error {
     let message = match (field, u32::from_be_bytes(field)) {
         (SHM_GREETING, _) => "the peer has connect-shm=, which needs listen-shm= here".into(),
         (_, length) => format!("a frame of {length} bytes; is the peer a -netdev stream?"),

@@ -5,24 +5,23 @@
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use crate::backend::{Transmitter, wait_for};
-use crate::queue::FrameQueue;
+use super::deframer::Deframer;
+use crate::backend::{Receiver, Transmitter, wait_for};
+use crate::queue::{FrameQueue, Record};
 
 /// A byte stream in both directions. One thread at a time reads it, and one writes it.
 pub(crate) trait Pipe: Transmitter + 'static {
     /// Writes all of `bytes`, and blocks while the peer has no room.
     fn write_all(&self, bytes: &[u8]) -> io::Result<()>;
 
-    /// Reads what has arrived, which may be nothing, and returns its length.
-    fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize>;
-
-    /// Blocks until [`Self::try_read`] is likely to have bytes or an error.
-    fn wait_readable(&self) -> io::Result<()>;
+    /// Returns the receiving half.
+    fn receiver(self: Arc<Self>) -> impl Receiver + 'static;
 }
 
 /// Reads a socket with the given flags. The end of the stream is an error.
@@ -51,11 +50,27 @@ impl Pipe for UnixStream {
         Write::write_all(&mut &*self, bytes)
     }
 
-    fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        read(self, buffer, RecvFlags::DONTWAIT)
+    fn receiver(self: Arc<Self>) -> impl Receiver + 'static {
+        Reader {
+            socket: self,
+            deframer: Deframer::new(),
+        }
+    }
+}
+
+/// The receiving half of an uplink's socket.
+struct Reader {
+    socket: Arc<UnixStream>,
+    deframer: Deframer,
+}
+
+impl Receiver for Reader {
+    fn wait(&mut self) -> io::Result<()> {
+        wait_for(&self.socket, PollFlags::IN)
     }
 
-    fn wait_readable(&self) -> io::Result<()> {
-        wait_for(self, PollFlags::IN)
+    fn poll<'a>(&'a mut self, each: &mut dyn FnMut(Record<'a>)) -> io::Result<()> {
+        let read = |buffer: &mut [u8]| read(&self.socket, buffer, RecvFlags::DONTWAIT);
+        self.deframer.read(read, |frame| each(Record::Frame(frame)))
     }
 }

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use ferrule_transport::Mac;
 use ferrule_transport::roce::{self, Coalesced};
+use vm_memory::VolatileSlice;
 
 use super::forwarding::RoceTotals;
 use super::{State, Station, Switch};
-use crate::queue::{COALESCED, Record};
+use crate::queue::Record;
 use crate::shaper::Kind;
 
 impl State {
@@ -55,24 +56,26 @@ impl Switch {
         &self,
         from: usize,
         packets: &Coalesced,
-        fill: impl Fn(usize, &mut [u8]),
+        fill: impl Fn(usize, VolatileSlice<'_>),
         now: Duration,
     ) -> Option<usize> {
+        let fill_bytes = |offset, part: &mut [u8]| fill(offset, part.into());
         let to = Mac(packets.route.destination_mac);
         let (room, reaches) = self.room_after(from, to, now, |state| {
             let Some(uplink) = state.uplink_towards(from, to) else {
-                return segment(packets, fill, |it| {
+                return segment(packets, fill_bytes, |it| {
                     state.forward(from, it, Kind::Ethernet, now)
                 });
             };
             let port = &mut state.forwarder.ports[uplink];
             if (port.transmitter.as_ref()).is_some_and(|it| it.takes_coalesced()) {
-                return port.encode((packets.packets(), COALESCED), |buffer| {
-                    packets.encode(buffer, |payload| fill(0, payload))
-                });
+                port.send_coalesced(packets, &fill);
+                return;
             }
             for index in 0..packets.packets() {
-                port.encode((1, 0), |buffer| packets.encode_packet(index, buffer, &fill));
+                port.encode((1, 0), |buffer| {
+                    packets.encode_packet(index, buffer, fill_bytes)
+                });
             }
         });
         reaches.then_some(room)
@@ -107,19 +110,24 @@ impl<'s> Ingress<'s> {
         let frame = record.bytes();
         let coalesced = match record {
             Record::Frame(_) => None,
-            Record::Coalesced(_) => Some(Coalesced::decode(frame).ok()?),
+            Record::Coalesced {
+                packets, payload, ..
+            } => Some((packets, payload)),
         };
         let macs = Mac::of_frame(frame)?;
         if self.last.is_none_or(|(last, _)| last != macs) || roce::transport_offset(frame).is_none()
         {
             let (from, now, state) = (self.port, self.now, &mut *self.switch.state());
             self.last = self.device_for(state, macs, frame).map(|port| (macs, port));
-            match (self.last, &coalesced) {
+            match (self.last, coalesced) {
                 (Some(_), _) => {}
                 (None, None) => state.admit(from, frame, now),
-                (None, Some((packets, start))) => {
+                (None, Some((packets, payload))) => {
+                    let bytes = &mut vec![0; packets.length as usize];
+                    let copied = payload[0].copy_to(bytes);
+                    payload[1].copy_to(&mut bytes[copied..]);
                     let fill = |offset, part: &mut [u8]| {
-                        part.copy_from_slice(&frame[start + offset..][..part.len()]);
+                        part.copy_from_slice(&bytes[offset..][..part.len()]);
                     };
                     segment(packets, fill, |frame| state.admit(from, frame, now));
                 }

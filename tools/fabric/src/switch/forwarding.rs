@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
+use ferrule_transport::roce::Coalesced;
 use ferrule_transport::tcp::Offload;
 use ferrule_transport::{Mac, roce};
 
 use super::{Diverted, Protocol, Station};
-use crate::backend::Transmitter;
+use crate::backend::{Fill, Transmitter};
 use crate::capture::Capture;
-use crate::queue::FrameQueue;
+use crate::queue::{COALESCED, FrameQueue, LENGTH_SIZE};
 use crate::shaper::Kind;
 
 /// The maximum number of addresses learned on one port. Frames for any other address are flooded.
@@ -87,24 +88,41 @@ impl Port {
     }
 
     /// Queues the RoCEv2 frame that `encode` builds in place, and in which `packets` packets are
-    /// coalesced.
+    /// coalesced. Returns the frame, unless it is dropped.
     pub(super) fn encode<const N: usize>(
         &mut self,
         (packets, flags): (u32, u32),
         encode: impl FnOnce(&mut [u8; N]) -> Option<&mut [u8]>,
-    ) {
-        let Some(queue) = &mut self.queue else {
-            return;
-        };
+    ) -> Option<&mut [u8]> {
+        let queue = self.queue.as_mut()?;
         self.writer_needs_wake |= queue.is_empty();
         let congested = queue.is_congested();
         let build = |spare: &mut [u8]| Some(encode(spare.first_chunk_mut()?)?.len());
-        if let Some(frame) = queue.push_with((N, flags), build) {
-            self.received.count(frame, packets);
-            if congested {
-                roce::mark_congestion(frame);
-            }
+        let frame = queue.push_with((N, flags), build)?;
+        self.received.count(frame, packets);
+        if congested {
+            roce::mark_congestion(frame);
         }
+        Some(frame)
+    }
+
+    /// Sends `packets` as one frame. If nothing waits before it and the backend has room, the payload
+    /// is copied straight to the backend, and otherwise to the queue.
+    pub(super) fn send_coalesced(&mut self, packets: &Coalesced, fill: Fill<'_>) -> Option<()> {
+        let start = self.queue.as_ref()?.as_stream().len();
+        let frame = self.encode((packets.packets(), COALESCED), |buffer| {
+            packets.encode(buffer, |_| {})
+        });
+        let length = frame?.len();
+        let (queue, transmitter) = (self.queue.as_mut()?, self.transmitter.as_ref()?);
+        let payload = packets.payload_before(start + LENGTH_SIZE + length);
+        let is_next = start == 0 && self.writer_idle;
+        if is_next && transmitter.try_send_filled(queue.as_stream(), payload.clone(), fill) {
+            queue.clear();
+        } else {
+            fill(0, queue.as_stream_mut().get_mut(payload)?.into());
+        }
+        Some(())
     }
 
     /// Transmits as much as the backend accepts without blocking, which is cheaper than waking the

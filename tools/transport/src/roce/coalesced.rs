@@ -2,7 +2,11 @@
 
 //! Frames for [coalesced](crate::Requester::transmit) packets.
 
-use super::{DecodeError, Decoded, MAX_FRAME, MAX_OVERHEAD, Route, build, encode, parse};
+use std::ops::Range;
+
+use super::{
+    DecodeError, Decoded, ICRC_SIZE, MAX_FRAME, MAX_OVERHEAD, Route, build, encode, parse,
+};
 use crate::{Body, Header, Mtu};
 
 /// Consecutive packets of one RC message, all but the last of which carry a full MTU.
@@ -60,6 +64,13 @@ impl Coalesced {
         let (headers, mtu) = ((&self.route, &self.header), self.mtu.bytes());
         (self.length <= Self::MAX_PAYLOAD && self.route.is_valid())
             .then(|| build(buffer, headers, self.length, fill, |_, _| mtu))
+    }
+
+    /// Returns where the payload lies in a frame from [`Self::encode`] that ends at `end`.
+    pub fn payload_before(&self, end: usize) -> Range<usize> {
+        let length = self.length as usize;
+        let start = end.saturating_sub(ICRC_SIZE + length.next_multiple_of(4));
+        start..start + length
     }
 
     /// Validates and parses what [`Self::encode`] has built. Also returns the offset of the payload

@@ -30,7 +30,7 @@ const UDP_PORT: u16 = 4791;
 /// An upper bound on the length of a frame that [`encode`] builds.
 pub const MAX_FRAME: usize = MAX_OVERHEAD + Mtu::MAX.bytes() as usize;
 /// An upper bound on the bytes of a frame that are not payload.
-const MAX_OVERHEAD: usize = 128;
+pub const MAX_OVERHEAD: usize = 128;
 
 /// A valid frame, as parsed by [`decode`].
 #[derive(Clone, Debug, PartialEq, Eq)]

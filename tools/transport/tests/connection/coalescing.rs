@@ -104,6 +104,7 @@ fn one_frame_holds_all_the_packets_and_is_not_valid_roce() {
         let frame = all.encode(buffer, |it| it.copy_from_slice(&data)).unwrap();
         let (decoded, start) = Coalesced::decode(frame).unwrap();
         assert_eq!((decoded, &frame[start..][..data.len()]), (all, &data[..]));
+        assert_eq!(all.payload_before(frame.len()), start..start + data.len());
         assert_eq!(roce::decode(frame), Err(DecodeError::Crc));
         // The last four bytes must be an MTU.
         frame[frame.len() - 4] = 1;
