@@ -80,6 +80,15 @@ impl Clock {
         Duration::from_nanos(self.last.load(Ordering::Relaxed))
     }
 
+    /// Returns the time in a round that began at `start`. If that was not this clock's last reading,
+    /// the engine's owner keeps a time of its own, in which a round takes none.
+    pub(crate) fn in_round(&self, start: Duration) -> Duration {
+        match start == self.last() && !start.is_zero() {
+            true => self.now().max(start),
+            false => start,
+        }
+    }
+
     /// Returns the time, for the engine's thread. Any pause since the last reading is excluded.
     pub fn advance(&self) -> Duration {
         let mut now = self.running_time();
@@ -144,6 +153,17 @@ mod tests {
         for now in [clock.now(), clock.advance(), clock.now()] {
             assert!(now > start && now < start + Duration::from_secs(1));
         }
+    }
+
+    #[test]
+    fn time_passes_in_a_round_only_if_it_began_by_this_clock() {
+        let real = AtomicU64::new(0);
+        let clock =
+            Clock::new(move || Duration::from_micros(real.fetch_add(1, Ordering::Relaxed) + 1));
+        assert_eq!(clock.in_round(Duration::ZERO), Duration::ZERO);
+        let start = clock.advance();
+        assert_eq!(clock.in_round(start), start + Duration::from_micros(1));
+        assert_eq!(clock.in_round(start / 2), start / 2);
     }
 
     #[test]

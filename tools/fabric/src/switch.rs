@@ -420,7 +420,7 @@ impl Switch {
         let [to, _] = Mac::of_frame(frame)?;
         let mut must_yield = false;
         let (room, reaches) = self.room_after(from, to, now, |state| {
-            state.forward(from, frame, Kind::Ethernet, now);
+            state.forward(from, frame, Kind::Ethernet, self.departure(state, now));
             // The inbox gets a copy of a multicast frame for each device, and so fills quickly.
             must_yield = to.is_group() && state.forwarder.inbox.is_congested();
         });

@@ -29,7 +29,7 @@ impl Switch {
         self.with_links(|state| {
             let is_clear = state.links.is_clear_from(from);
             if !is_clear {
-                state.forward(from, packet, Kind::InfiniBand, now);
+                state.forward(from, packet, Kind::InfiniBand, self.departure(state, now));
             }
             is_clear
         })

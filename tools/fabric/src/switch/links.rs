@@ -48,6 +48,8 @@ pub(super) struct Links {
     rx: Vec<Downlink>,
     /// No lane has a timer that expires before this.
     deadline: Option<Duration>,
+    /// Whether any lane may have a delay.
+    has_delay: bool,
 }
 
 fn earliest(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
@@ -268,6 +270,15 @@ impl Links {
 }
 
 impl Switch {
+    /// Returns when a frame leaves that a device sends in the round that began at `start`. A delay that
+    /// counted from `start` would hide the work that the device has done since.
+    pub(super) fn departure(&self, state: &State, start: Duration) -> Duration {
+        match state.links.has_delay {
+            true => self.clock.in_round(start),
+            false => start,
+        }
+    }
+
     /// Applies `change` to the links, and then has the engine look at them again.
     fn change_links(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state();
@@ -294,6 +305,11 @@ impl Switch {
                     lane.set_faults(change(lane.faults()), seed);
                 }
             }
+            let mut lanes = links
+                .tx
+                .iter()
+                .chain(links.rx.iter().map(|link| &link.lane));
+            links.has_delay = lanes.any(|lane| lane.faults().delay.is_some());
         });
     }
 

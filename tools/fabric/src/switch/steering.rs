@@ -56,6 +56,7 @@ impl Switch {
         } else {
             Kind::Ethernet
         };
+        let now = self.departure(&state, now);
         state.forward(from, frame, kind, now);
         self.has_events.store(state.has_events(), Ordering::Relaxed);
     }
