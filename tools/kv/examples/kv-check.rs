@@ -49,7 +49,9 @@ impl ChainClient {
     /// Returns whether the adapter's reply has an item after the 8 bytes of the server's time.
     fn finds(&mut self, bucket: u64, key: &[u8]) -> Result<bool> {
         let (length, mut reply) = ([key.len().try_into().unwrap()], Vec::new());
-        let request = [&bucket.to_le_bytes()[..], &length, key].concat();
+        // A key that is longer than a head follows an empty one.
+        let skipped = vec![0; if key.len() < 24 { 0 } else { 24 }];
+        let request = [&bucket.to_le_bytes()[..], &skipped, &length, key].concat();
         self.0.call(&request, &mut reply)?;
         Ok(reply.len() > 8)
     }

@@ -8,7 +8,7 @@ use std::net::ToSocketAddrs;
 use ferrule_chain_host as host;
 
 use crate::clock::{self, ServerTimeEstimate};
-use crate::item::{BODY_HEADER_SIZE, Item, Key};
+use crate::item::{BODY_HEADER_SIZE, HEAD_SIZE, Item, Key};
 use crate::layout::CacheInfo;
 
 /// The size of the server's timestamp, with which each reply starts.
@@ -30,7 +30,7 @@ impl Client {
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
         let size = |bytes: usize| u32::try_from(bytes).map_err(io::Error::other);
         // A request is a bucket number and a key, and a reply is the time and an item's body.
-        let request_size = size(size_of::<u64>() + Key::MAX_STORED)?;
+        let request_size = size(size_of::<u64>() + HEAD_SIZE + Key::MAX_STORED)?;
         let reply_size = size(TIME_SIZE + BODY_HEADER_SIZE + (1 << 20))?;
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in address.to_socket_addrs()? {
@@ -80,6 +80,10 @@ impl Client {
         let key = Key::binary(key)?;
         self.request.clear();
         self.request.extend(self.info.bucket(&key).to_le_bytes());
+        if !key.rest().is_empty() {
+            // The chain has separate arguments for a key that is longer than its head.
+            self.request.extend([0; HEAD_SIZE]);
+        }
         self.request.extend(key.stored());
         let now = self.call()?;
         Ok(self.info.decode_item(&key, &self.reply[TIME_SIZE..], now))

@@ -13,7 +13,7 @@ use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The size of a key's *head*, which is the part in the [`Header`]. It includes the length byte.
-const HEAD_SIZE: usize = 24;
+pub(crate) const HEAD_SIZE: usize = 24;
 /// The size of each *piece* of the rest of a key. The chain compares one piece at a time.
 const PIECE_SIZE: usize = 48;
 

@@ -29,7 +29,7 @@ pub struct CacheInfo {
 }
 
 impl CacheInfo {
-    const SIGNATURE: [u8; 8] = *b"FERRUKV2";
+    const SIGNATURE: [u8; 8] = *b"FERRUKV3";
 
     /// Parses a server's private data. Returns `None` if it is not from this version of the cache.
     pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {

@@ -20,7 +20,10 @@ const KEYS: usize = 1000;
 /// The minimum duration of each measurement.
 const MIN_DURATION: Duration = Duration::from_secs(2);
 /// The minimum number of gets in each measurement.
-const MIN_GETS: usize = 1000;
+const MIN_GETS: u32 = 1000;
+/// The number of slices of each measurement. The methods take turns, so that a change in the host's
+/// speed leaves their ratios as they are.
+const SLICES: u32 = 10;
 
 /// A function that gets a key's value by one of the methods.
 type Get<'a> = Box<dyn FnMut(&[u8]) -> Result<Option<Vec<u8>>> + 'a>;
@@ -42,40 +45,60 @@ fn value(key: &[u8]) -> Vec<u8> {
     key.iter().copied().cycle().take(VALUE_SIZE).collect()
 }
 
-fn measure(
-    name: &str,
-    get: &mut Get<'_>,
-    keys: &[String],
-    control: &mut Control,
-    load: u16,
-) -> Result<Duration> {
-    let mut times = Vec::with_capacity(1 << 20);
-    let (before, start) = (control.sample(load)?, Instant::now());
-    for key in keys.iter().map(String::as_bytes).cycle() {
-        let asked = Instant::now();
-        let found = get(key)?;
-        times.push(asked.elapsed());
-        assert_eq!(found, Some(value(key)));
-        if times.len() >= MIN_GETS && asked - start >= MIN_DURATION {
-            break;
+/// What the slices of one measurement have found.
+#[derive(Default)]
+struct Samples {
+    times: Vec<Duration>,
+    /// The growth of each figure of [`Control::sample`].
+    totals: [u64; 3],
+}
+
+impl Samples {
+    /// Measures one slice, while the writers load the port `load`.
+    fn extend(
+        &mut self,
+        get: &mut Get<'_>,
+        keys: &[String],
+        control: &mut Control,
+        load: u16,
+    ) -> Result<()> {
+        self.times.reserve(1 << 17);
+        let (before, start) = (control.sample(load)?, Instant::now());
+        for (count, key) in (1..).zip(keys.iter().map(String::as_bytes).cycle()) {
+            let asked = Instant::now();
+            let found = get(key)?;
+            self.times.push(asked.elapsed());
+            assert_eq!(found, Some(value(key)));
+            if count >= MIN_GETS / SLICES && asked - start >= MIN_DURATION / SLICES {
+                break;
+            }
         }
+        let after = control.sample(load)?;
+        self.totals =
+            std::array::from_fn(|index| self.totals[index] + after[index] - before[index]);
+        Ok(())
     }
-    let after = control.sample(load)?;
-    times.sort();
-    let condition = if load == 0 { "idle" } else { "loaded" };
-    for (figure, percent) in [("median", 50), ("p99", 99)] {
-        let time = times[times.len() * percent / 100];
-        println!("{name}-{condition}-{figure} {}", time.as_secs_f64() * 1e6);
+
+    /// Prints the figures, and returns the median.
+    fn report(mut self, name: &str, loaded: bool) -> Duration {
+        self.times.sort();
+        let percentile = |percent| self.times[self.times.len() * percent / 100];
+        let condition = if loaded { "loaded" } else { "idle" };
+        for (figure, percent) in [("median", 50), ("p99", 99)] {
+            let time: Duration = percentile(percent);
+            println!("{name}-{condition}-{figure} {}", time.as_secs_f64() * 1e6);
+        }
+        if !loaded {
+            let [cpu, served, sent] = self
+                .totals
+                .map(|total| total as f64 / self.times.len() as f64);
+            println!("{name}-requests {}", served + sent);
+            // The client waits for the answer to each of its work requests before it posts the next.
+            println!("{name}-round-trips {sent}");
+            println!("{name}-cpu {}", cpu / 1e3);
+        }
+        percentile(50)
     }
-    if load == 0 {
-        let each = |total: u64| total as f64 / times.len() as f64;
-        let [served, sent] = [1, 2].map(|counter| after[counter] - before[counter]);
-        println!("{name}-requests {}", each(served + sent));
-        // The client waits for the answer to each of its work requests before it posts the next.
-        println!("{name}-round-trips {}", each(sent));
-        println!("{name}-cpu {}", each(after[0] - before[0]) / 1e3);
-    }
-    Ok(times[times.len() / 2])
 }
 
 /// Returns whether `FIGURES` is unset, or names a figure of this method under this load.
@@ -146,22 +169,24 @@ pub(crate) fn run(host: &str) -> Result<()> {
     ];
     let mut medians = HashMap::new();
     for loaded in [false, true] {
-        for (name, get, port) in &mut methods {
-            if (!loaded || *port != 0) && is_wanted(name, loaded) {
-                let median = measure(
-                    name,
-                    get,
-                    &keys,
-                    &mut control,
-                    if loaded { *port } else { 0 },
-                )?;
-                medians.entry(*name).or_insert(median.as_secs_f64());
+        let mut wanted = Vec::from_iter(
+            (methods.iter_mut())
+                .filter(|(name, _, port)| (!loaded || *port != 0) && is_wanted(name, loaded))
+                .map(|method| (method, Samples::default())),
+        );
+        for _ in 0..SLICES {
+            for ((_, get, port), samples) in &mut wanted {
+                samples.extend(get, &keys, &mut control, if loaded { *port } else { 0 })?;
             }
+        }
+        for ((name, ..), samples) in wanted {
+            let median = samples.report(name, loaded);
+            medians.entry(*name).or_insert(median.as_secs_f64());
         }
     }
     if let (Some(read), Some(chain)) = (medians.get("read"), medians.get("chain")) {
-        // The server's adapter runs 10 work requests for a get.
-        println!("read-in-requests {}", read / ((chain - read) / 10.0));
+        // The server's adapter runs 8 work requests up to and including its reply.
+        println!("read-in-requests {}", read / ((chain - read) / 8.0));
     }
     Ok(())
 }

@@ -264,8 +264,16 @@ fn a_get_from_the_cache_takes_at_most_twelve_work_requests() {
     let requests = || guests.iter().map(|it| it.stats().tx_requests).sum::<u64>();
     let before = requests();
     assert_eq!(machine.call(&[5, 1, 2, 3]), [0, 77, 78]);
-    assert_eq!(requests() - before, 11, "{}", unit.program);
+    assert_eq!(requests() - before, 10, "{}", unit.program);
     assert_eq!(machine.call(&[5, 1, 2, 4]), [0]);
+    assert_eq!(machine.call(&[6, 1, 2, 3]), [0]);
+
+    // The item's key gets a piece, and so no longer comes in the first argument.
+    machine.write(log + 32, &bytes(&[log + 128, (1 << 32) | 16]));
+    machine.write(log + 128, &bytes(&[4]));
+    assert_eq!(machine.call(&[5, 0, 0, 0, 1, 2, 3, 4]), [0, 77, 78]);
+    assert_eq!(machine.call(&[5, 0, 0, 0, 1, 2, 3, 5]), [0]);
+    assert_eq!(machine.call(&[6, 0, 0, 0, 1, 2, 3, 4]), [0]);
 }
 
 #[test]
