@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! RoCEv2 frames and InfiniBand packets, as the links carry them.
-use vm_memory::VolatileSlice;
 
-use crate::payload::Payload;
 use ferrule_hw::cmd::AddressVector;
 use ferrule_transport::roce::{self, Coalesced, DecodeError, Ecn, GRH_BYTES, Gid};
 use ferrule_transport::{Header, Mac, Mtu, Packet, Payload as _, infiniband};
+use vm_memory::VolatileSlice;
+
+use crate::payload::Payload;
 
 /// The unspecified address. A frame with this source GID is dropped.
 pub const NO_GID: Gid = [0; 16];

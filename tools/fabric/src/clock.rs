@@ -84,7 +84,8 @@ impl Clock {
     /// the engine's owner keeps a time of its own, in which a round takes none.
     pub(crate) fn in_round(&self, start: Duration) -> Duration {
         match start == self.last() && !start.is_zero() {
-            true => self.now().max(start),
+            // The next reading may find a pause, and must not be earlier than this.
+            true => self.now().clamp(start, start + PAUSE_COUNTS_AS),
             false => start,
         }
     }
@@ -129,6 +130,7 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+    use std::sync::atomic::AtomicU32;
 
     use super::*;
 
@@ -164,6 +166,14 @@ mod tests {
         let start = clock.advance();
         assert_eq!(clock.in_round(start), start + Duration::from_micros(1));
         assert_eq!(clock.in_round(start / 2), start / 2);
+    }
+
+    #[test]
+    fn a_pause_in_a_round_does_not_delay_its_frames() {
+        let readings = AtomicU32::new(1);
+        let clock = Clock::new(move || PAUSE * readings.fetch_add(1, Ordering::Relaxed));
+        let start = clock.advance();
+        assert_eq!(clock.in_round(start), clock.advance());
     }
 
     #[test]

@@ -8,7 +8,8 @@
 //!
 //! The peer may change any byte of the file at any time. Bytes are therefore copied out of the ring
 //! before they are parsed, and each side keeps its own index in private memory. The payload of
-//! coalesced packets is never parsed, so it is copied straight between the ring and a guest.
+//! coalesced packets is never parsed, so it is copied straight from the ring to a guest, and straight
+//! from a guest to the ring while that has room.
 //!
 //! # No wake-up is lost
 //!

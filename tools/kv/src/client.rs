@@ -29,7 +29,8 @@ impl Client {
     /// Connects to the first of the addresses that accepts.
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
         let size = |bytes: usize| u32::try_from(bytes).map_err(io::Error::other);
-        // A request is a bucket number and a key, and a reply is the time and an item's body.
+        // The longest request is a bucket number, an empty head and a key. A reply is the time and an
+        // item's body.
         let request_size = size(size_of::<u64>() + HEAD_SIZE + Key::MAX_STORED)?;
         let reply_size = size(TIME_SIZE + BODY_HEADER_SIZE + (1 << 20))?;
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());

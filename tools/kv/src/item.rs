@@ -66,7 +66,7 @@ impl Key {
         &self.0[1..=usize::from(self.0[0])]
     }
 
-    /// Returns the stored form, which is also what a get over RDMA sends.
+    /// Returns the stored form, with which a get over RDMA ends its request.
     pub(crate) fn stored(&self) -> &[u8] {
         &self.0
     }

@@ -63,6 +63,7 @@ impl Switch {
         let to = Mac(packets.route.destination_mac);
         let (room, reaches) = self.room_after(from, to, now, |state| {
             let Some(uplink) = state.uplink_towards(from, to) else {
+                let now = self.departure(state, now);
                 return segment(packets, fill_bytes, |it| {
                     state.forward(from, it, Kind::Ethernet, now)
                 });

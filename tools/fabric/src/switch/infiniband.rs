@@ -44,7 +44,10 @@ impl Switch {
             kind: Kind::InfiniBand,
             frame: packet,
         };
-        self.with_links(|state| state.links.send_to(&mut state.forwarder, to, passing, now));
+        self.with_links(|state| {
+            let now = self.departure(state, now);
+            state.links.send_to(&mut state.forwarder, to, passing, now);
+        });
     }
 
     /// Captures a packet that no link to a device will: one that is multicast, or ends in the subnet.
