@@ -420,7 +420,7 @@ fn kv() -> Vec<Row> {
     let near = Guests("kv", "--cpus=2 --with=libmemcached-tools --with=memcached");
     let far = Guests(
         "kv",
-        "--cpus=2 --with=libmemcached-tools --with=memcached --delay=13us",
+        "--cpus=2 --with=libmemcached-tools --with=memcached --delay=15us",
     );
     let row =
         |source, title, unit, name: &str| Row::new(BenchPart::Kv, title, unit, source, name).slow();
