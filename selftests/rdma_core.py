@@ -16,6 +16,7 @@ import gc
 import importlib
 import ipaddress
 import os
+import re
 import signal
 import socket
 import sys
@@ -132,6 +133,9 @@ def huge_pages() -> Iterator[None]:
     before = {pool: int(pool.read_text()) for pool in pools}
     for pool, pages in before.items():
         pool.write_text(str(pages + HUGE_PAGES))
+    # test_odp unmaps 2 MiB of each page, which the kernel refuses if the page is larger.
+    for kibibytes in re.findall(r"Hugepagesize: *(\d+) kB", Path("/proc/meminfo").read_text()):
+        vars(sys.modules["tests.test_odp"])["HUGE_PAGE_SIZE"] = int(kibibytes) << 10
     try:
         yield
     finally:
