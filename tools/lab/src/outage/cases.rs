@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, kill_process};
 
 use super::lab::{GUESTS, Lab};
+use crate::guest_id::GuestId;
 
 /// How much a client must add to its log to show that its connection works: dozens of round trips,
 /// and several times what its output buffer holds.
@@ -67,21 +68,26 @@ impl Case {
     }
 }
 
+/// Makes the connections one at a time, with no traffic beside. An iWARP client waits only 10 s for
+/// its server to accept, and a guest on a busy host may need most of that.
 fn start_traffic(lab: &mut Lab) -> Result<()> {
+    let [first, second] = GUESTS;
     let port = lab.new_port();
     lab.ask_both(&format!("serve {port}"))?;
-    lab.ask_both(&format!("call {port}"))?;
-    expect_progress(lab)
+    lab.ask(first, &format!("call {port}"))?;
+    expect_progress(lab, first)?;
+    lab.ask(first, "signal_client STOP")?;
+    lab.ask(second, &format!("call {port}"))?;
+    expect_progress(lab, second)?;
+    lab.ask(first, "signal_client CONT")?;
+    expect_progress(lab, first)
 }
 
-fn expect_progress(lab: &mut Lab) -> Result<()> {
-    for (guest, start) in GUESTS.into_iter().zip(lab.ask_both("progress")?) {
-        let goal = start.parse::<u64>()? + PROGRESS_BYTES;
-        lab.ask_until(guest, "progress", |bytes| {
-            bytes.parse().is_ok_and(|bytes: u64| bytes >= goal)
-        })?;
-    }
-    Ok(())
+fn expect_progress(lab: &mut Lab, guest: GuestId) -> Result<()> {
+    let goal = lab.ask(guest, "progress")?.parse::<u64>()? + PROGRESS_BYTES;
+    lab.ask_until(guest, "progress", |bytes| {
+        bytes.parse().is_ok_and(|bytes: u64| bytes >= goal)
+    })
 }
 
 fn pause(lab: &mut Lab, paused: Paused, length: Duration) -> Result<()> {
@@ -106,7 +112,9 @@ fn pause(lab: &mut Lab, paused: Paused, length: Duration) -> Result<()> {
 
     // A peer that kept running may have given up on the paused guest.
     if paused != Paused::Qemu {
-        expect_progress(lab).context("on the connections that were paused")?;
+        for guest in GUESTS {
+            expect_progress(lab, guest).context("on the connections that were paused")?;
+        }
     }
     for &guest in waiting_guests {
         lab.ask(guest, "stop_commands")?;
