@@ -15,6 +15,7 @@ import faulthandler
 import gc
 import importlib
 import ipaddress
+import multiprocessing
 import os
 import re
 import signal
@@ -221,6 +222,9 @@ def main() -> Verdict:
 
     # Debian's pyverbs crashes, on any device, when the cycle collector closes its objects.
     gc.disable()
+    # One test passes itself to its children, which works only if they are forked. From Python
+    # 3.14 on, that is not the default.
+    multiprocessing.set_start_method("fork")
     required = required_names()
     tests = load(["--dev", lab_env("DEV"), "--gid", str(gid_index())])
     excluded = listed(EXCLUDED) if IS_IWARP else set()
